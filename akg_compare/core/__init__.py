@@ -1,0 +1,1 @@
+"""Errors, dtypes, shapes and expression nodes. Nothing here imports TVM."""

@@ -1,0 +1,41 @@
+"""The exceptions. Each derives from `Error` and from the built-in that NumPy would raise."""
+
+
+class Error(Exception):
+    """Base class of the errors that akg-compare raises."""
+
+
+class ShapeError(Error, ValueError):
+    """Shapes that do not broadcast, a bad axis, or an `out` that cannot take the result."""
+
+
+class DTypeError(Error, TypeError):
+    """An operand, or a pair of them, whose type the operation does not take."""
+
+
+class DivisionByZeroError(Error, ZeroDivisionError):
+    """An integer division met a zero divisor."""
+
+
+class UndeterminedError(Error, ValueError):
+    """A comparison of symbolic dimensions is true for some sizes and false for others."""
+
+
+class TargetError(Error, RuntimeError):
+    """A kernel cannot be built or run on this machine or device."""
+
+
+class FormatError(Error, ValueError):
+    """A file is missing, damaged or in a format that cannot be read."""
+
+
+class OptionError(Error, ValueError):
+    """An option or a setting has a value that means nothing."""
+
+
+class ScalarOverflowError(Error, OverflowError):
+    """A Python integer does not fit the dtype that it must take."""
+
+
+class TraceError(Error, TypeError):
+    """A fused function did something that cannot become part of a kernel."""

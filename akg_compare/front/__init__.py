@@ -1,0 +1,1 @@
+"""The public functions and the command line. TVM is imported on a cache miss only."""

@@ -1,0 +1,1 @@
+"""Array intake, layouts, the kernel cache and launching. Nothing here imports TVM."""
