@@ -1,0 +1,1 @@
+"""Differences between tensors, nested containers of them, and checkpoints."""
