@@ -1,0 +1,1 @@
+"""Time akg-compare beside its peers: run `python -m benchmarks --help`."""

@@ -1,0 +1,153 @@
+"""The other libraries on the CPU, each in its best forms: all cores, `out=`, its own tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from benchmarks.contest import Case, Peer
+from benchmarks.machine import CORES
+from benchmarks.results import NUMPY, Settings
+from benchmarks.rows import Row
+from benchmarks.timing import Call
+
+_WITHOUT_OUT = ("isclose", "query6_bits")
+_TORCH_NAMES = {"equal": "eq", "array_equal": "equal"}
+
+_CLOSE = "(abs(a - b) <= c + d * abs(b)) & isfinite(b) | (a == b)"
+_QUERY6 = "(a >= d) & (a < e) & (b >= f) & (b <= g) & (c < h)"
+# The operands are a, b, c and so on. NumPy does the reductions: numexpr's own use one thread.
+_NUMEXPR: dict[str, tuple[str, Callable[[np.ndarray], Any] | None]] = {
+    "less_equal": ("a <= b", None),
+    "equal": ("a == b", None),
+    "add": ("a + b", None),
+    "isclose": (_CLOSE, None),
+    "allclose": (_CLOSE, np.all),
+    "array_equal": ("a == b", np.all),
+    "count_in_range": ("(a >= b) & (a < c)", np.count_nonzero),
+    "pixels_in_range": ("(a >= b) & (a <= c)", lambda m: m[..., 0] & m[..., 1] & m[..., 2]),
+    "query6": (_QUERY6, None),
+    "query6_bits": (_QUERY6, partial(np.packbits, bitorder="little")),
+    "attention": ("(b <= a) & (b > a - d) & (b < c)", None),
+}
+
+
+def bind(row: Row, function: Callable[..., Any], operands: list[Any], out: Any) -> Call:
+    """Return the call of a NumPy-like function, with `out=` where it has one."""
+    if out is None or row.operation in _WITHOUT_OUT:
+        return partial(function, *operands)
+    return partial(function, *operands, out=out)
+
+
+def torch_function(row: Row) -> Callable[..., Any]:
+    """Return the row as a function of torch tensors."""
+    import torch
+
+    name = _TORCH_NAMES.get(row.operation)
+    return getattr(torch, name) if name else row.written_for(torch)
+
+
+def _numpy(case: Case) -> Iterator[Call]:
+    yield bind(case.row, case.row.written_for(np), case.operands, case.out)
+
+
+def _torch(case: Case) -> Iterator[Call]:
+    import torch
+
+    def view(x: Any) -> Any:
+        if not isinstance(x, np.ndarray):
+            return x
+        if x.dtype.name == "bfloat16":
+            return torch.from_numpy(x.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(x)
+
+    torch.set_num_threads(CORES)
+    yield bind(case.row, torch_function(case.row), list(map(view, case.operands)), view(case.out))
+
+
+def _jax(case: Case) -> Iterator[Call]:
+    import jax
+
+    jax.config.update("jax_platforms", "cpu")
+    # A JAX array has no strides: it gets the memory as it lies, and transposes under jit.
+    flips = [getattr(operand, "transposed", False) for operand in case.row.operands]
+    operands = [
+        jax.device_put(_aligned(x.T if flip else x))
+        for x, flip in zip(case.operands, flips, strict=True)
+    ]
+    formula = case.row.written_for(jax.numpy)
+
+    def compute(*arrays: Any) -> Any:
+        return formula(*(x.T if flip else x for x, flip in zip(arrays, flips, strict=True)))
+
+    allocating = jax.jit(compute)
+    yield lambda: allocating(*operands).block_until_ready()
+    if case.out is not None:
+        # Donating the last result is JAX's `out=`.
+        reusing = jax.jit(lambda _, *arrays: compute(*arrays), donate_argnums=0, keep_unused=True)
+        out = jax.numpy.zeros(case.out.shape, case.out.dtype)
+
+        def call() -> Any:
+            nonlocal out
+            out = reusing(out, *operands).block_until_ready()
+            return out
+
+        yield call
+
+
+def _aligned(x: Any) -> Any:
+    """Copy to memory that JAX adopts as it is, so that it has huge pages as the others do."""
+    if not isinstance(x, np.ndarray):
+        return x
+    raw = np.empty(x.nbytes + 64, np.uint8)
+    aligned = raw[-raw.ctypes.data % 64 :][: x.nbytes].view(x.dtype).reshape(x.shape)
+    aligned[...] = x
+    return aligned
+
+
+def _narrow_operands(case: Case) -> list[Any]:
+    """Give scalars 32 bits: numexpr and Numba would widen the data, and get other answers."""
+    tolerances = [1e-8, 1e-5] if case.row.operation in ("isclose", "allclose") else []
+    narrow = {float: np.float32, int: np.int32}
+    return [narrow.get(type(x), np.asarray)(x) for x in (*case.operands, *tolerances)]
+
+
+def _numexpr(case: Case) -> Iterator[Call]:
+    import numexpr
+
+    numexpr.set_num_threads(min(CORES, numexpr.MAX_THREADS))
+    expression, finish = _NUMEXPR[case.row.operation]
+    operands = list(map(np.asarray, _narrow_operands(case)))
+    types = map(numexpr.necompiler.getType, operands)
+    # Compiled once, which spares each call the parsing and lookups of `evaluate`.
+    program = numexpr.NumExpr(expression, list(zip("abcdefgh", types, strict=False)))
+    out = np.empty(case.row.shape, bool) if finish or case.out is None else case.out
+    call = partial(program, *operands, out=out, order="K", casting="safe", ex_uses_vml=False)
+    yield (lambda: finish(call())) if finish else call
+
+
+def _numba(case: Case) -> Iterator[Call]:
+    from benchmarks import numba_loops
+
+    if case.row.loop:
+        operands = _narrow_operands(case)
+        if np.ndim(case.expected):
+            operands.append(np.empty_like(case.expected) if case.out is None else case.out)
+        yield partial(getattr(numba_loops, case.row.loop), *operands)
+
+
+PEERS = {
+    NUMPY: Peer("numpy", _numpy),
+    "torch": Peer("torch", _torch),
+    "JAX": Peer("jax", _jax),
+    "numexpr": Peer("numexpr", _numexpr),
+    "Numba": Peer("numba", _numba),
+}
+
+
+def chosen(settings: Settings, *names: str) -> dict[str, Peer]:
+    """Return NumPy, and those of the named peers (by default all) that the run asks for."""
+    return {name: PEERS[name] for name in (NUMPY, *filter(settings.wants_peer, names or PEERS))}
