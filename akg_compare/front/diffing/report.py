@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from akg_compare.core.errors import ShapeError
+from akg_compare.core.errors import DTypeError, ShapeError
 
 Index = tuple[int, ...]
 Scalar = bool | int | float | complex
@@ -75,6 +75,10 @@ class DiffReport:
         """
         fields = {"ok": self.ok, "size": self.size, **vars(self)}
         return {name: _for_json(value) for name, value in fields.items()}
+
+    def __bool__(self) -> bool:
+        # `assert diff(a, b)` would always pass, and `if diff(a, b)` reads as the opposite.
+        raise DTypeError("a DiffReport is neither true nor false; test `report.ok`")
 
     def __repr__(self) -> str:
         return (
