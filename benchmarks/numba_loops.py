@@ -9,7 +9,7 @@ from numpy import float32, int32, ndarray
 parallel = njit(parallel=True, cache=True)
 _TILE = 64
 _FIRST_BLOCK = 2**14
-_PACKED_BLOCK = 4096
+_BLOCK = 4096
 
 
 @parallel
@@ -21,8 +21,17 @@ def less_equal(a: ndarray, b: ndarray, out: ndarray) -> ndarray:
 
 @parallel
 def equal(a: ndarray, b: ndarray, out: ndarray) -> ndarray:
-    for i in prange(a.size):
-        out[i] = (a[i].real == b[i].real) & (a[i].imag == b[i].imag)
+    x, y = a.view(float32), b.view(float32)
+    for block in prange((a.size + _BLOCK - 1) // _BLOCK):
+        first = block * _BLOCK
+        p, q, part = x[2 * first :], y[2 * first :], out[first : first + _BLOCK]
+        # Two plain loops vectorise, where one over real and imaginary parts does not.
+        same = np.empty(2 * _BLOCK, np.uint8)
+        for i in range(2 * part.size):
+            same[i] = p[i] == q[i]
+        pairs = same.view(np.uint16)
+        for i in range(part.size):
+            part[i] = pairs[i] == 0x0101
     return out
 
 
@@ -172,10 +181,10 @@ def query6_bits(
     most: float32,
     out: ndarray,
 ) -> ndarray:
-    for block in prange((day.size + _PACKED_BLOCK - 1) // _PACKED_BLOCK):
-        first = block * _PACKED_BLOCK
-        d, r, q = day[first : first + _PACKED_BLOCK], discount[first:], quantity[first:]
-        mask = np.empty(_PACKED_BLOCK, np.uint8)
+    for block in prange((day.size + _BLOCK - 1) // _BLOCK):
+        first = block * _BLOCK
+        d, r, q = day[first : first + _BLOCK], discount[first:], quantity[first:]
+        mask = np.empty(_BLOCK, np.uint8)
         for i in range(d.size):
             in_year = (d[i] >= start) & (d[i] < stop)
             mask[i] = in_year & (r[i] >= low) & (r[i] <= high) & (q[i] < most)
