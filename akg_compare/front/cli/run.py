@@ -1,0 +1,121 @@
+"""`akg-compare run`: an elementwise operator on .npy files and numbers."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import akg_compare as ac
+from akg_compare.core.dtypes import name_of, to_numpy
+from akg_compare.core.errors import FormatError, OptionError
+from akg_compare.core.operators import OPERATORS
+from akg_compare.front.cli.options import output_file, tolerance
+from akg_compare.front.files.npy_file import map_npy
+from akg_compare.runtime.storage import write_whole
+
+_OPTIONS = ("tolerance", "equal_nan", "rtol", "atol", "rounding_mode", "dtype")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments."""
+    names = [name for name, row in OPERATORS.items() if row.is_elementwise]
+    parser.add_argument("operator", choices=names, metavar="OPERATOR", help=", ".join(names))
+    parser.add_argument(
+        "operands",
+        nargs="+",
+        metavar="OPERAND",
+        help="a .npy file, or a number such as 3, -1e5, -inf, nan, 1+2j or true",
+    )
+    parser.add_argument(
+        "-o", "--output", type=output_file, metavar="FILE", help="save the result as a .npy file"
+    )
+    parser.add_argument("--count", action="store_true", help="print how many results are true")
+
+    options = parser.add_argument_group("options, for the operators that take them")
+    options.add_argument("--tolerance", type=tolerance, help="a smaller difference is equal")
+    options.add_argument("--equal-nan", action="store_true", default=None, help="NaN matches NaN")
+    options.add_argument("--rtol", type=tolerance, help="relative tolerance of isclose")
+    options.add_argument("--atol", type=tolerance, help="absolute tolerance of isclose")
+    options.add_argument("--rounding-mode", choices=("trunc", "floor"), help="rounding of divide")
+    options.add_argument("--dtype", help="the result's dtype; a comparison gives 1 and 0")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Apply the operator, and print, count or save the result."""
+    operator = _bind_options(arguments)
+    parameters = OPERATORS[arguments.operator].parameters
+    if len(arguments.operands) != len(parameters):
+        raise OptionError(
+            f"{arguments.operator} takes the operands {', '.join(parameters)}, "
+            f"but got {len(arguments.operands)}"
+        )
+    if arguments.output:
+        _require_npy(arguments.output, arguments.dtype)
+    operands = [_read_operand(word) for word in arguments.operands]
+    try:
+        if arguments.output:
+            result = _save(arguments.output, lambda: operator(*operands))
+            if arguments.count:
+                print(int(ac.count(result)))
+        elif arguments.count:
+            print(int(ac.fuse(lambda *values: ac.count(operator(*values)))(*operands)))
+        else:
+            print(operator(*operands))
+    except (ac.Error, OverflowError) as error:
+        # The operator knows its operands only by their parameters.
+        given = zip(parameters, arguments.operands, strict=True)
+        legend = ", ".join(f"{parameter} is {word.strip()}" for parameter, word in given)
+        raise OptionError(f"{error} ({legend})") from error
+    return 0
+
+
+def _bind_options(arguments: argparse.Namespace) -> Callable[..., Any]:
+    function = getattr(ac, arguments.operator)
+    parameters = inspect.signature(function).parameters
+    taken = [name for name in _OPTIONS if name in parameters]
+    options = {name: value for name in _OPTIONS if (value := getattr(arguments, name)) is not None}
+    for name in options:
+        if name not in taken:
+            fix = f"it takes {', '.join(map(_flag, taken))}" if taken else "it takes no options"
+            raise OptionError(f"{arguments.operator} does not take {_flag(name)}; {fix}")
+    for name in taken:
+        if name not in options and parameters[name].default is inspect.Parameter.empty:
+            raise OptionError(f"{arguments.operator} needs {_flag(name)}")
+    return lambda *operands: function(*operands, **options)
+
+
+def _flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
+
+
+def _read_operand(word: str) -> Any:
+    if word.lower() in ("true", "false"):
+        return word.lower() == "true"
+    for number in (int, float, complex):
+        with contextlib.suppress(ValueError):
+            return number(word)
+    if not os.path.lexists(word):
+        raise FormatError(f"{word!r} is neither a number nor a file that exists; check the path")
+    return map_npy(Path(word))
+
+
+def _require_npy(output: Path, dtype: str | None) -> None:
+    if output.suffix.lower() != ".npy":
+        raise OptionError(f"-o {output} would hold the .npy format; end its name in .npy")
+    if dtype is not None and to_numpy(name_of(dtype, "--dtype")).isbuiltin != 1:
+        raise OptionError(f"a .npy file cannot record --dtype {dtype}; choose one of NumPy's own")
+
+
+def _save(output: Path, compute: Callable[[], Any]) -> Any:
+    # An input of the same name stays mapped: the draft takes its name, not its bytes.
+    with write_whole(output) as draft, draft.open("wb") as file:
+        result = compute()
+        np.save(file, result, allow_pickle=False)
+    return result

@@ -1,0 +1,10 @@
+"""Showing text that comes from a file."""
+
+
+def printable(text: str) -> str:
+    r"""Spell out the characters that a terminal or a browser would act on, or hide.
+
+    >>> print(printable("poids é\x1b[2J\n"))
+    poids é\x1b[2J\n
+    """
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
