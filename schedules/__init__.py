@@ -1,1 +1,5 @@
 """Per-target schedules."""
+
+from akg_compare.schedules import cpu
+
+_BY_KIND = {"cpu": cpu}

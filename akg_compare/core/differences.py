@@ -1,0 +1,122 @@
+"""The rule of `diff`: every figure of the report as a reduction over one pass."""
+
+from __future__ import annotations
+
+import functools
+from typing import Generic, NamedTuple, TypeVar
+
+from akg_compare.core import comparing, dtypes
+from akg_compare.core.arithmetic import IntegerGap, absolute, combine
+from akg_compare.core.conversions import convert
+from akg_compare.core.nodes import Node, literal, parts, reduce_whole, select, spread
+
+T = TypeVar("T")
+
+_COARSE_TO_FINE = ("float8_e5m2", "float8_e4m3fn", "bfloat16", "float16", "float32", "float64")
+
+
+class Figures(NamedTuple, Generic[T]):
+    """Four counts, the largest ULP distance, and three results of `argmax`.
+
+    A float's key is its bits plus one, so that 0 can mean "no finite pair". An integer
+    distance's key is the distance; one of 2**64 or more is in `huge`, as its excess plus one.
+    """
+
+    mismatches: T
+    nan_mismatches: T
+    inf_mismatches: T
+    unequal: T
+    ulp: T
+    absolute: T
+    relative: T
+    huge: T
+
+
+_REDUCTIONS = Figures("count", "count", "count", "count", "max", "argmax", "argmax", "argmax")
+
+
+def figures(actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool) -> Figures[Node]:
+    """Return the figures of two tensors of one shape."""
+    bound = (convert(rtol, "float64"), convert(atol, "float64"))
+    if dtypes.is_inexact(actual.dtype) or dtypes.is_inexact(expected.dtype):
+        terms = _of_floats(actual, expected, *bound, equal_nan)
+    else:
+        terms = _of_integers(actual, expected, *bound)
+    return Figures(*map(reduce_whole, _REDUCTIONS, (spread(each, actual) for each in terms)))
+
+
+def _of_floats(
+    actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool
+) -> Figures[Node]:
+    exact = dtypes.promote(actual.dtype, expected.dtype, "float64")
+    gap = absolute(combine("subtract", convert(actual, exact), convert(expected, exact)))
+    size = absolute(convert(expected, exact))
+    is_finite = comparing.isfinite(actual) & comparing.isfinite(expected)
+    has_nan = comparing.isnan(actual) | comparing.isnan(expected)
+    unequal = ~comparing.equal(actual, expected, equal_nan=equal_nan)
+    mismatch = unequal & ~(is_finite & (gap <= atol + rtol * size))
+    narrow = min(
+        (
+            dtypes.part_of(each.dtype)
+            for each in (actual, expected)
+            if dtypes.is_inexact(each.dtype)
+        ),
+        key=_COARSE_TO_FINE.index,
+    )
+    as_parts = (
+        parts(convert(each, exact) if exact in dtypes.COMPLEX else each)
+        for each in (actual, expected)
+    )
+    steps = (
+        _steps_between(convert(a, narrow), convert(b, narrow))
+        for a, b in zip(*as_parts, strict=True)
+    )
+    return Figures(
+        mismatches=mismatch,
+        nan_mismatches=unequal & has_nan,
+        inf_mismatches=unequal & ~is_finite & ~has_nan,
+        unequal=unequal,
+        ulp=select(is_finite, functools.reduce(lambda a, b: a.apply("maximum", b), steps), 0),
+        absolute=select(is_finite, _key(gap), 0),
+        relative=select(is_finite, _key(_ratio(gap, size)), 0),
+        huge=literal(0, "uint64"),
+    )
+
+
+def _of_integers(actual: Node, expected: Node, rtol: Node, atol: Node) -> Figures[Node]:
+    gap = IntegerGap.between(actual, expected)
+    size = abs(convert(expected, "float64"))
+    rounded = gap.low.cast("float64") + select(gap.carry, literal(2.0**64, "float64"), 0)
+    return Figures(
+        mismatches=~(gap.is_zero() | gap.is_within(atol + rtol * size)),
+        nan_mismatches=literal(0, "bool"),
+        inf_mismatches=literal(0, "bool"),
+        unequal=~gap.is_zero(),
+        ulp=literal(0, "uint64"),
+        absolute=select(gap.carry, 0, gap.low),
+        relative=_key(_ratio(rounded, size)),
+        huge=select(gap.carry, gap.low + 1, 0),
+    )
+
+
+def _ratio(gap: Node, size: Node) -> Node:
+    ratio = gap / size
+    # 0/0 is no error. A complex pair can also give inf/inf, which is unknown and must not win.
+    return select(ratio > 0, ratio, 0)
+
+
+def _key(size: Node) -> Node:
+    """Floats that are not negative are in the order of their bits."""
+    return size.bitcast("uint64").apply("increment")
+
+
+def _steps_between(one: Node, other: Node) -> Node:
+    """Count the representable numbers from one float to another. The two zeros are one number."""
+    signed = f"int{8 * dtypes.itemsize(one.dtype)}"
+    lowest = dtypes.integer_range(signed)[0]
+    ordered = [
+        select(bits < 0, literal(lowest, signed) - bits, bits)
+        for bits in (one.bitcast(signed), other.bitcast(signed))
+    ]
+    high, low = (ordered[0].apply(name, ordered[1]) for name in ("maximum", "minimum"))
+    return (high - low).cast(f"u{signed}")

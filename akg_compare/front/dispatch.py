@@ -1,0 +1,180 @@
+"""The one path of a call: look at the operands' kinds, then trace, plan and run."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from akg_compare.core import dtypes, nodes
+from akg_compare.core.complex_tensor import Complex
+from akg_compare.core.conversions import convert
+from akg_compare.core.dtypes import WEAK_TYPES
+from akg_compare.core.errors import DTypeError
+from akg_compare.core.nodes import Node
+from akg_compare.core.program import Program, finish
+from akg_compare.runtime import _native, arrays, dlpack
+from akg_compare.runtime.cache import Binary
+from akg_compare.runtime.host import HostRunner, remember
+
+# A dtype and a rank. A rank of None is a NumPy scalar that travels as a Python one.
+Kind = tuple[str, int | None]
+
+_functions: weakref.WeakSet[Function] = weakref.WeakSet()
+
+
+class Results(NamedTuple):
+    """What a trace gives: nodes, whether they came as a tuple, and the arrays that it captured."""
+
+    nodes: Sequence[Node]
+    is_tuple: bool = False
+    captured: Sequence[Any] = ()
+
+
+class Specialised(NamedTuple):
+    """A function for one signature, with its plans for each target."""
+
+    program: Program
+    is_tuple: bool
+    captured: Sequence[Any]
+    runners: dict[str, Any]
+
+
+def build(*request: Any) -> Binary:
+    """Compile a kernel. This is where a cache miss first imports TVM."""
+    from akg_compare.compiler import building
+
+    return building.build(*request)
+
+
+def forget_plans() -> None:
+    """Make every function plan again, and so see new tuning records."""
+    for function in list(_functions):
+        function.table.clear()
+        function.traces.clear()
+
+
+class Function:
+    """An operator or a fused function. `call(options, out, *operands)` runs it.
+
+    Options are whatever is fixed at trace time. They are hashable, and None when there are none.
+    """
+
+    def __init__(self) -> None:
+        self.table: dict[Any, Any] = {}
+        self.traces: dict[Any, Specialised] = {}
+        self.call: Callable[..., Any] = functools.partial(_native.call, self.table, self.route)
+        _functions.add(self)
+
+    def names(self, options: Any, count: int) -> Sequence[str]:
+        """Return what error messages call the operands."""
+        raise NotImplementedError
+
+    def trace(self, options: Any, operands: list[Node]) -> Results:
+        """Build the results from a node for each operand."""
+        raise NotImplementedError
+
+    def traced(self, options: Any, kinds: tuple[Kind, ...]) -> Specialised:
+        """Return the program for operands of these kinds, tracing it the first time."""
+        found = self.traces.get((options, kinds))
+        if found is None:
+            results = self.trace(options, [_argument(*each) for each in enumerate(kinds)])
+            names = [
+                *self.names(options, len(kinds)),
+                *["a captured array"] * len(results.captured),
+            ]
+            found = Specialised(
+                finish(results.nodes, names), results.is_tuple, results.captured, {}
+            )
+            remember(self.traces, (options, kinds), found)
+        return found
+
+    def route(self, options: Any, out: Any, operands: tuple[Any, ...]) -> Any:
+        """Handle a call that has no native plan yet, or whose operands are not plain arrays."""
+        names = self.names(options, len(operands))
+        unusual = [
+            each
+            for each in operands
+            if type(each) is not np.ndarray and type(each) not in WEAK_TYPES
+        ]
+        if any(map(is_te, unusual)):
+            return self._on_te(options, out, operands, names)
+        if any(map(is_dask, unusual)):
+            from akg_compare.front import blockwise
+
+            return blockwise.apply(self, options, out, operands)
+        if any(map(dlpack.is_on_gpu, (*unusual, out))):
+            from akg_compare.front import on_gpu
+
+            return on_gpu.apply(self, options, out, operands)
+        taken = [arrays.take(each, name) for each, name in zip(operands, names, strict=True)]
+        target = None if out is None else arrays.take_out(out)
+        if target is not out or any(
+            new is not old for new, old in zip(taken, operands, strict=True)
+        ):
+            result = self.call(options, target, *taken)
+            if out is not None:
+                return out
+            give = arrays.giver(unusual)
+            if give is None:
+                return result
+            return tuple(map(give, result)) if isinstance(result, tuple) else give(result)
+        return self._on_host(options, out, taken)
+
+    def _on_host(self, options: Any, out: Any, operands: list[Any]) -> Any:
+        views = [arrays.view_of(each) for each in operands]
+        traced = self.traced(options, tuple((view.dtype, len(view.shape)) for view in views))
+        captured = [arrays.take(each, "a captured array") for each in traced.captured]
+        runner = host_runner(traced)
+        if captured:
+            return runner.run(out, [*operands, *captured])
+        return runner.run(out, operands, self.table, options)
+
+    def _on_te(self, options: Any, out: Any, operands: Sequence[Any], names: Sequence[str]) -> Any:
+        from akg_compare.compiler import te_operators
+
+        if out is not None:
+            raise DTypeError("out= takes an array, but TE tensors give a new tensor; leave it away")
+        shape_of_result: list[bool] = []
+
+        def trace(operand_nodes: list[Node]) -> Sequence[Node]:
+            results = self.trace(options, operand_nodes)
+            if results.captured:
+                raise DTypeError(
+                    "the function uses a captured array or tensor beside TE tensors; pass it as an "
+                    "argument, as a te.placeholder"
+                )
+            shape_of_result.append(results.is_tuple)
+            return results.nodes
+
+        tensors = te_operators.apply(trace, operands, names)
+        return tuple(tensors) if shape_of_result[0] else tensors[0]
+
+
+def host_runner(traced: Specialised) -> HostRunner:
+    """Return what runs a traced function on this machine's CPU."""
+    if "cpu" not in traced.runners:
+        traced.runners["cpu"] = HostRunner(traced.program, traced.is_tuple, build)
+    return traced.runners["cpu"]
+
+
+def is_te(operand: Any) -> bool:
+    """Say whether this is a TE tensor, without importing TVM."""
+    return isinstance(operand, (Complex, getattr(sys.modules.get("tvm.te"), "Tensor", Complex)))
+
+
+def is_dask(operand: Any) -> bool:
+    """Say whether this is a Dask array, without importing Dask."""
+    return isinstance(operand, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
+def _argument(position: int, kind: Kind) -> Node:
+    dtype, rank = kind
+    if rank is not None:
+        return nodes.argument(position, dtype, rank)
+    weak = WEAK_TYPES[type(np.zeros((), dtypes.to_numpy(dtype)).item())]
+    return convert(nodes.argument(position, weak, 0), dtype)

@@ -1,0 +1,29 @@
+from collections.abc import Callable
+from typing import Any
+
+def call(
+    table: dict[Any, Any],
+    on_miss: Callable[[Any, Any, tuple[Any, ...]], Any],
+    options: Any,
+    out: Any,
+    /,
+    *operands: Any,
+) -> Any:
+    """Run the plan that `table` holds for these operands, or else `on_miss`."""
+
+def run(plan: tuple[Any, ...], words: list[int], out: Any, /, *operands: Any) -> Any:
+    """Run a plan made for these operands. An int is a failure's status, not a result."""
+
+def key(is_flat: bool, options: Any, out: Any, /, *operands: Any) -> Any:
+    """Return the key under which `call` looks for a plan, or None if it never would."""
+
+def is_flat(out: Any, /, *operands: Any) -> bool:
+    """Say whether the arrays, 0-d ones aside, are contiguous and of one shape."""
+
+def overlaps(out: Any, /, *operands: Any) -> bool:
+    """Say whether writing `out` might change an element before it is read."""
+
+def set_threads(threads: int, /) -> int: ...
+def limit_threads(threads: int, /) -> int: ...
+def cpu_has(feature: str, /) -> int: ...
+def runner_address() -> int: ...

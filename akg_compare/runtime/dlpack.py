@@ -1,0 +1,118 @@
+"""Reads DLPack capsules. NumPy's own reader knows neither bfloat16 and float8 nor GPU memory."""
+
+from __future__ import annotations
+
+import ctypes
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from akg_compare.core import dtypes
+from akg_compare.core.errors import DTypeError, TargetError
+from akg_compare.runtime.planning import View
+
+# The CPU itself, and memory that CUDA has pinned there.
+HOST_DEVICES = (1, 3)
+# A CUDA device's own memory, and managed memory.
+CUDA_DEVICES = (2, 13)
+
+_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+_WHOLE_NAMES = {6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}
+_READ_ONLY = 1
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _Versioned(ctypes.Structure):
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("manager", ctypes.c_void_p * 2),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class Borrowed(NamedTuple):
+    """Memory that stays valid while `owner` lives."""
+
+    address: int
+    view: View
+    is_writable: bool
+    owner: Any
+
+
+def borrow(tensor: Any, name: str, **request: Any) -> Borrowed:
+    """Return the memory of any DLPack tensor. `request` goes to its `__dlpack__`."""
+    try:
+        try:
+            capsule = tensor.__dlpack__(max_version=(1, 1), **request)
+        except TypeError:
+            # The protocol's own way to meet a producer from before version 1.
+            capsule = tensor.__dlpack__(**request)
+    except (BufferError, TypeError) as error:
+        raise DTypeError(f"{name} cannot be shared through DLPack: {error}") from None
+    label = _capsule_name(capsule)
+    address = _capsule_pointer(capsule, label)
+    if label == b"dltensor_versioned":
+        versioned = _Versioned.from_address(address)
+        found, is_writable = versioned.tensor, not versioned.flags & _READ_ONLY
+    else:
+        found, is_writable = _Tensor.from_address(address), True
+    dtype = _WHOLE_NAMES.get(found.code) or f"{_KINDS.get(found.code, 'unknown')}{found.bits}"
+    dtype = dtypes.name_of(dtype if found.lanes == 1 else f"{dtype}x{found.lanes}", name)
+    view = View.dense(dtype, found.shape[: found.ndim])
+    if found.strides:
+        view = View.strided(dtype, view.shape, found.strides[: found.ndim])
+    # JAX hands out memory that it takes to be immutable with no flag to say so.
+    is_writable = is_writable and not type(tensor).__module__.startswith("jax")
+    return Borrowed(found.data + found.byte_offset, view, is_writable, capsule)
+
+
+def to_numpy(tensor: Any, name: str) -> np.ndarray[Any, Any]:
+    """Return a NumPy view of a DLPack tensor in host memory."""
+    device_type, _ = tensor.__dlpack_device__()
+    if device_type not in HOST_DEVICES:
+        raise TargetError(
+            f"{name} is on a device of DLPack type {int(device_type)}; move it to the CPU or to CUDA"
+        )
+    memory = borrow(tensor, name)
+    dtype = dtypes.to_numpy(memory.view.dtype)
+    if 0 in memory.view.shape:
+        return np.empty(memory.view.shape, dtype)
+    interface = {
+        "version": 3,
+        "data": (memory.address, not memory.is_writable),
+        "typestr": f"|V{dtype.itemsize}",
+        "shape": memory.view.shape,
+        "strides": memory.view.byte_strides,
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, memory=memory)).view(dtype)
+
+
+def is_on_gpu(tensor: Any) -> bool:
+    """Say whether this is a tensor in CUDA memory."""
+    if hasattr(tensor, "is_cuda"):
+        return bool(tensor.is_cuda)
+    return hasattr(tensor, "__dlpack_device__") and tensor.__dlpack_device__()[0] in CUDA_DEVICES

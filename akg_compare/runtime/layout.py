@@ -1,0 +1,155 @@
+"""The loop nest of a pass: axes put in memory order and merged, and what is fixed in the code."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+# A last axis up to this long is compiled in, so that vectors can span rows.
+SHORT_AXIS = 16
+# Smaller calls gain nothing from that, and share the general kernel.
+SHORT_AXIS_FROM = 1 << 14
+
+
+class Operand(NamedTuple):
+    """An array as a pass sees it: a stride for each axis of the pass, zero where it is broadcast.
+
+    Strides count real numbers, so `width` is 2 for a complex array. A reduction's strides are
+    zero on the axes that it reduces. For `packbits` and `argmax` they give the flat index.
+    """
+
+    strides: tuple[Any, ...]
+    width: int = 1
+
+
+class Access(NamedTuple):
+    """The strides that are compiled in, None for the rest, and whether they leave no gaps."""
+
+    strides: tuple[int | None, ...]
+    is_dense: bool
+
+
+class Layout(NamedTuple):
+    """What a kernel is specialised on, beside its expression: inputs first, then outputs."""
+
+    rank: int
+    short_axis: int | None
+    accesses: tuple[Access, ...]
+
+
+class Loops(NamedTuple):
+    """A layout, and the axes of the pass that make each of its loops, outermost first."""
+
+    layout: Layout
+    groups: tuple[tuple[int, ...], ...]
+
+    def extents(self, shape: Sequence[Any]) -> list[Any]:
+        """Return how often each loop runs."""
+        return [math.prod(shape[axis] for axis in group) for group in self.groups]
+
+    def words(self, shape: Sequence[Any], operands: Sequence[Operand]) -> list[Any]:
+        """Return the end of a kernel's frame: the extents, then the strides not compiled in."""
+        return self.extents(shape) + [
+            operand.strides[group[-1]] if group else 0
+            for operand, access in zip(operands, self.layout.accesses, strict=True)
+            for group, fixed in zip(self.groups, access.strides, strict=True)
+            if fixed is None
+        ]
+
+
+def dense_strides(shape: Sequence[Any], order: Sequence[int], width: int = 1) -> tuple[Any, ...]:
+    """Return the strides of an array with no gaps whose axes lie in `order`, outermost first."""
+    strides: list[Any] = [0] * len(shape)
+    step: Any = width
+    for axis in reversed(order):
+        strides[axis] = step
+        step = step * shape[axis]
+    return tuple(strides)
+
+
+def memory_order(shape: Sequence[int], operands: Sequence[Operand]) -> list[int]:
+    """Return the axes from the largest stride to the smallest, by the vote of the operands."""
+    order: list[int] = []
+    for axis in (axis for axis, size in enumerate(shape) if size != 1):
+        place = len(order)
+        for earlier in range(len(order) - 1, -1, -1):
+            pairs = [
+                (abs(each.strides[axis]), abs(each.strides[order[earlier]])) for each in operands
+            ]
+            votes = [1 if own > other else -1 for own, other in pairs if own and other]
+            if votes and sum(votes) <= 0:
+                break
+            if votes:
+                place = earlier
+        order.insert(place, axis)
+    return [axis for axis, size in enumerate(shape) if size == 1] + order
+
+
+def choose(
+    shape: Sequence[int], order: Sequence[int], operands: Sequence[Operand], reduced: Sequence[int]
+) -> Loops:
+    """Return the loops for these operands. `reduced` holds the axes of an axis reduction."""
+    groups: list[tuple[int, ...]] = []
+    for axis in (axis for axis in order if shape[axis] != 1):
+        if groups and all(
+            each.strides[groups[-1][-1]] == each.strides[axis] * shape[axis] for each in operands
+        ):
+            groups[-1] += (axis,)
+        else:
+            groups.append((axis,))
+    if not groups:
+        # One element: look like a long contiguous call, and share its kernel.
+        moves = [(each.width * any(each.strides), any(each.strides)) for each in operands]
+        accesses = (Access((stride,), is_dense) for stride, is_dense in moves)
+        return Loops(Layout(1, None, tuple(accesses)), ((),))
+    if len(groups) > 2:
+        groups.insert(-1, groups.pop(_best_row_axis(groups, shape, operands, reduced)))
+    extents = [math.prod(shape[axis] for axis in group) for group in groups]
+    is_short = len(groups) > 1 and extents[-1] <= SHORT_AXIS and math.prod(shape) >= SHORT_AXIS_FROM
+    short_axis = extents[-1] if is_short else None
+    accesses = (
+        _access([each.strides[group[-1]] for group in groups], each.width, extents, short_axis)
+        for each in operands
+    )
+    return Loops(Layout(len(groups), short_axis, tuple(accesses)), tuple(groups))
+
+
+def general(rank: int, operands: Sequence[Operand]) -> Loops:
+    """Return loops that serve any strides. Only a stride that is the number 0 is compiled in."""
+    accesses = tuple(
+        Access(tuple(0 if type(s) is int and s == 0 else None for s in each.strides or (0,)), False)
+        for each in operands
+    )
+    return Loops(Layout(max(rank, 1), None, accesses), tuple((a,) for a in range(rank)) or ((),))
+
+
+def _best_row_axis(
+    groups: Sequence[tuple[int, ...]],
+    shape: Sequence[int],
+    operands: Sequence[Operand],
+    reduced: Sequence[int],
+) -> int:
+    """Pick the loop that forms tiles with the innermost one."""
+    *outer, column = (group[-1] for group in groups)
+    if reduced and column not in reduced:
+        candidates = [place for place, axis in enumerate(outer) if axis in reduced]
+        if candidates:
+            return max(candidates, key=lambda place: math.prod(shape[a] for a in groups[place]))
+    for operand in operands:
+        if abs(operand.strides[column]) > 2 * operand.width:
+            for place, axis in enumerate(outer):
+                if operand.strides[axis] == operand.width:
+                    return place
+    return len(outer) - 1
+
+
+def _access(strides: list[int], width: int, extents: list[int], short_axis: int | None) -> Access:
+    fixed: list[int | None] = [0 if stride == 0 else None for stride in strides]
+    if strides[-1] in (width, -width, 2 * width):
+        fixed[-1] = strides[-1]
+    if len(strides) > 1 and strides[-2] in (width, (short_axis or 1) * width):
+        fixed[-2] = strides[-2]
+    return Access(
+        tuple(fixed), tuple(strides) == dense_strides(extents, range(len(extents)), width)
+    )

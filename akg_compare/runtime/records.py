@@ -1,0 +1,104 @@
+"""Tuning records: one small JSON file for each kernel, kind of hardware and order of size."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from akg_compare.core.errors import FormatError
+from akg_compare.runtime import settings
+from akg_compare.runtime.planning import Signature
+from akg_compare.runtime.storage import write_whole
+from akg_compare.runtime.targets import Target
+
+FORMAT_VERSION = 1
+# A record serves sizes from this many times smaller than the tuned one to as many times larger.
+NEARBY = 4
+
+
+class Record(NamedTuple):
+    """The choices that won for a kernel at one size, with the timings that justified them."""
+
+    kernel: str
+    hardware: str
+    elements: int
+    choices: dict[str, int]
+    call: str
+    default_seconds: float
+    tuned_seconds: float
+
+
+def hardware_of(target: Target) -> str:
+    """Name the kind of hardware, in characters that are safe in a file name."""
+    if target.name != "custom":
+        return target.name
+    return f"custom-{hashlib.sha256(target.options.encode()).hexdigest()[:12]}"
+
+
+def choices_for(signature: Signature, target: Target, elements: int | None) -> dict[str, int]:
+    """Return the choices of the nearest record, or none. With no size, the largest record wins."""
+    digest, hardware = signature.digest(), hardware_of(target)
+    found = [
+        record
+        for path in settings.tuning_folder().glob(f"{digest}.{hardware}.*.json")
+        if (record := _read_or_warn(path)) and record[:2] == (digest, hardware)
+    ]
+
+    def distance(record: Record) -> float:
+        if elements is None:
+            return 1 / record.elements
+        return max(record.elements / elements, elements / record.elements)
+
+    nearest = min(found, key=distance, default=None)
+    return nearest.choices if nearest and distance(nearest) <= NEARBY else {}
+
+
+def store(record: Record) -> Path:
+    """Write a record in place of any for the same order of size. A damaged one is kept aside."""
+    folder = settings.tuning_folder()
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{record.kernel}.{record.hardware}.{record.elements.bit_length()}.json"
+    spare = 0
+    while path.exists() and _read_or_warn(path) is None:
+        spare += 1
+        path = (
+            folder
+            / f"{record.kernel}.{record.hardware}.{record.elements.bit_length()}-{spare}.json"
+        )
+    with write_whole(path) as draft:
+        content = {"version": FORMAT_VERSION, **record._asdict()}
+        draft.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+    return path
+
+
+def read(path: Path) -> Record:
+    """Return the record in a file."""
+    try:
+        content: Any = json.loads(path.read_bytes())
+        if content["version"] != FORMAT_VERSION:
+            raise ValueError(f"it has format {content['version']!r}; upgrade akg-compare")
+        record = Record(**{field: content[field] for field in Record._fields})
+        if not all(
+            type(n) is int and n >= 0 for n in (record.elements - 1, *record.choices.values())
+        ):
+            raise ValueError("its size and its choices must be whole numbers")
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as cause:
+        raise FormatError(f"the tuning record {path} cannot be used: {cause!r}") from None
+    return record
+
+
+def _read_or_warn(path: Path) -> Record | None:
+    try:
+        return read(path)
+    except FormatError as error:
+        _warn_once(f"{error}. It is skipped and left as it is.")
+        return None
+
+
+@functools.lru_cache(maxsize=256)
+def _warn_once(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -1,0 +1,118 @@
+"""The CPU schedule: tiles that threads share out, around a run that LLVM vectorises.
+
+The axes arrive in memory order. Of the last two, the outer is the row and the inner the column.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from akg_compare.schedules.choices import Choices
+from akg_compare.schedules.definition import ELEMENT, Definition
+
+# On a loop and its child: copy these inputs into a contiguous tile first.
+STAGE = "akg.stage"
+# On a loop and its child: run the two as one.
+FLATTEN = "akg.flatten"
+# On the innermost loop: how many elements ahead to prefetch, and how many to do in between.
+PREFETCH = "akg.prefetch"
+UNROLL = "akg.unroll"
+
+_KIB = 1024
+# Staged tiles live on the stack, and should stay in the second-level cache.
+_STAGING_BYTES = 512 * _KIB
+
+
+def schedule(sch: Any, definition: Definition, choose: Choices) -> dict[str, Any]:
+    """Schedule the element block. Returns the bytes of work that are worth a task of their own."""
+    loops = list(sch.get_loops(sch.get_sblock(ELEMENT)))
+    if _can_flatten(definition):
+        tiles, inside = _across_rows(sch, loops, definition, choose)
+    elif definition.short_axis and definition.kept_axes and not _keeps_column(definition):
+        tiles, inside = _along_rows(sch, loops, choose)
+    elif any(place.is_transposed for place in definition.memory.values()):
+        tiles, inside = _in_squares(sch, loops, definition, choose)
+    else:
+        tiles, inside = _in_strips(sch, loops, definition, choose)
+    # With kept axes outermost, a thread can own a stretch of the result.
+    axes = sorted(range(len(tiles)), key=lambda axis: axis not in definition.kept_axes)
+    sch.reorder(*(tiles[axis] for axis in axes), *inside)
+    # Lowering collapses the loops around this one into it.
+    sch.parallel(tiles[axes[-1]])
+    grain = choose("grain", 96 * _KIB, [size * _KIB for size in (24, 48, 192, 768, 4096, 1 << 20)])
+    return {"grain": grain}
+
+
+def _in_strips(sch: Any, loops: list[Any], definition: Definition, choose: Choices) -> Any:
+    """Cut long rows into runs."""
+    *outer, column = loops
+    sums_columns = _keeps_column(definition)
+    run = choose("run", 2048 if sums_columns else 4096, (512, 1024, 2048, 4096, 8192))
+    column_tile, column = sch.split(column, [None, run])
+    if not outer:
+        return [column_tile], [column]
+    rows = choose("rows", 512 if sums_columns else 8, (1, 4, 8, 32, 128, 512, 2048))
+    row_tile, row = sch.split(outer.pop(), [None, max(rows, 2)])
+    return [*outer, row_tile, column_tile], [row, column]
+
+
+def _in_squares(sch: Any, loops: list[Any], definition: Definition, choose: Choices) -> Any:
+    """Work in tiles that fit the cache, and turn transposed inputs round first."""
+    *outer, row, column = loops
+    staged = {name: place for name, place in definition.inputs.items() if place.is_transposed}
+    per_element = max(sum(place.itemsize for place in staged.values()), 1)
+    rows = choose("rows", 256, (16, 32, 64, 128, 256, 512))
+    run = choose("run", 256, (64, 128, 256, 512, 1024))
+    while rows * run * per_element > _STAGING_BYTES and rows > 2:
+        rows, run = (rows // 2, run) if rows >= run or run <= 64 else (rows, run // 2)
+    row_tile, row = sch.split(row, [None, rows])
+    column_tile, column = sch.split(column, [None, run])
+    sch.annotate(row, STAGE, " ".join(staged))
+    return [*outer, row_tile, column_tile], [row, column]
+
+
+def _across_rows(sch: Any, loops: list[Any], definition: Definition, choose: Choices) -> Any:
+    """Let vectors span short rows, with each broadcast input repeated to match."""
+    *outer, row, column = loops
+    assert definition.short_axis
+    staged = {
+        name: place
+        for name, place in definition.inputs.items()
+        if not _spans_rows(definition, name)
+    }
+    rows = choose("rows", 256 if definition.short_axis <= 4 else 64, (64, 128, 256, 512))
+    row_bytes = definition.short_axis * sum(place.itemsize for place in staged.values())
+    rows = max(2, min(rows, _STAGING_BYTES // max(row_bytes, 1)))
+    runs = choose("runs", 128 if definition.kept_axes else 16, (2, 4, 16, 64, 128))
+    row_tile, run, row = sch.split(row, [None, runs, rows])
+    sch.annotate(row, FLATTEN, 1)
+    sch.annotate(row, STAGE, " ".join(staged))
+    return [*outer, row_tile], [run, row, column]
+
+
+def _along_rows(sch: Any, loops: list[Any], choose: Choices) -> Any:
+    """Unroll a short axis that is reduced, so that each vector lane takes one row."""
+    *outer, row, column = loops
+    row_tile, row = sch.split(row, [None, choose("rows", 4096, (512, 1024, 4096, 16384))])
+    sch.unroll(column)
+    return [*outer, row_tile], [row, column]
+
+
+def _keeps_column(definition: Definition) -> bool:
+    return len(definition.extents) - 1 in definition.kept_axes
+
+
+def _can_flatten(definition: Definition) -> bool:
+    if not definition.short_axis:
+        return False
+    row = len(definition.extents) - 2
+    written = (name for name, op in definition.sinks.items() if op in ("store", "packbits"))
+    return row not in definition.kept_axes and all(
+        _spans_rows(definition, name) for name in written
+    )
+
+
+def _spans_rows(definition: Definition, name: str) -> bool:
+    """Say whether one row of a tensor runs straight on into the next."""
+    place, length = definition.memory[name], definition.extents[-1]
+    return isinstance(place.strides[-1], int) and place.has_stride(-2, place.strides[-1] * length)

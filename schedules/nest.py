@@ -1,0 +1,129 @@
+"""Reads a scheduled function back as loops around one element, for a target to lower.
+
+TVM's own lowering guards each element of a ragged tile, reduces through memory and needs its
+runtime for threads. Ours shortens the tile's loops, reduces in registers and needs no runtime.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import tvm
+import tvm_ffi
+from tvm import ir, tirx
+
+from akg_compare.schedules.definition import ELEMENT, Definition
+from akg_compare.schedules.statements import (
+    Buffer,
+    Expr,
+    Statement,
+    ceil_div,
+    flat,
+    int64,
+    local,
+    sequence,
+    smaller,
+)
+
+Coordinates = tuple[Expr, ...]
+
+
+class Loop(NamedTuple):
+    """A scheduled loop. A step of it moves `scale` along `axis`; a fused loop has no axis."""
+
+    var: Any
+    extent: Any
+    axis: int | None
+    scale: int
+    kind: Any
+    thread: str | None
+    notes: dict[str, Any]
+
+
+class Nest:
+    """The loops of a kernel, its element's statements, and the buffers that lowering adds."""
+
+    def __init__(self, definition: Definition, loops: list[Loop], realize: Any) -> None:
+        self.definition = definition
+        self.loops = loops
+        self.bindings = list(realize.iter_values)
+        self._statements = tirx.stmt_list(realize.block.body)
+        self.locals: list[Buffer] = list(realize.block.alloc_buffers)
+        dtypes = {place.slot: place.dtype for place in definition.memory.values()}
+        self.arrays = [flat(f"array{slot}", dtypes[slot]) for slot in sorted(dtypes)]
+
+    @classmethod
+    def of(cls, sch: Any, definition: Definition) -> Nest:
+        """Read the element block's nest from a schedule."""
+        scheduled = [sch.get(each) for each in sch.get_loops(sch.get_sblock(ELEMENT))]
+        realize = scheduled[-1].body
+        counters = [each.loop_var for each in scheduled]
+        moves: dict[int, tuple[int | None, int]] = {}
+        for axis, binding in enumerate(realize.iter_values):
+            for position, scale in enumerate(
+                list(tvm.sym.detect_linear_equation(binding, counters))[:-1]
+            ):
+                if int(scale):
+                    moves[position] = (axis, int(scale))
+        loops = [
+            Loop(
+                each.loop_var,
+                int(each.extent) if isinstance(each.extent, tirx.IntImm) else each.extent,
+                *moves.get(position, (None, 1)),
+                each.kind,
+                str(each.thread_binding.thread_tag) if each.thread_binding is not None else None,
+                dict(each.annotations),
+            )
+            for position, each in enumerate(scheduled)
+        ]
+        return cls(definition, loops, realize)
+
+    def allocate(self, name: str, dtype: str, size: int = 1, scope: str = "local") -> Buffer:
+        """Return a new buffer that lives as long as the kernel's call."""
+        self.locals.append(local(f"{name}{len(self.locals)}", dtype, size, scope))
+        return self.locals[-1]
+
+    def dtype_written(self, name: str) -> str:
+        """Return the dtype of the elements that a sink is given."""
+        return next(str(each.buffer.dtype) for each in self._statements if each.buffer.name == name)
+
+    def element(
+        self, read: Callable[[str], Expr], write: Callable[[str, Expr], Statement | None]
+    ) -> Statement:
+        """Return the element's statements, with each input read and each result written by name."""
+        inputs, sinks = self.definition.inputs, self.definition.sinks
+
+        def reread(load: Any) -> Expr:
+            return read(load.source.name) if load.source.name in inputs else load
+
+        statements = []
+        for each in self._statements:
+            value = tvm_ffi.structural_map(each.value, (ir.TensorLoad, reread))
+            if each.buffer.name in sinks:
+                statements.append(write(each.buffer.name, value))
+            else:
+                statements.append(tirx.BufferStore(each.buffer, value, each.indices))
+        return sequence(statements)
+
+    def trips(self, loop: Loop, at: Coordinates) -> Any:
+        """Return how often a loop inside a tile runs from `at` before it leaves the tensor."""
+        assert loop.axis is not None
+        size = self.definition.extents[loop.axis]
+        if isinstance(size, int) and size == loop.extent:
+            return size
+        return smaller(loop.extent, ceil_div(int64(size) - at[loop.axis], loop.scale))
+
+
+def moved(at: Coordinates, loop: Loop, steps: Expr) -> Coordinates:
+    """Return the coordinates after some steps of a loop."""
+    return tuple(c + steps * loop.scale if axis == loop.axis else c for axis, c in enumerate(at))
+
+
+def unravel(index: Expr, extents: Sequence[Any]) -> list[Expr]:
+    """Return the counters of nested loops at their `index`-th pass."""
+    counters = []
+    for extent in extents[:0:-1]:
+        counters.append(tirx.truncmod(index, int64(extent)))
+        index = tirx.truncdiv(index, int64(extent))
+    return [index, *counters[::-1]][: len(extents)]
