@@ -1,6 +1,7 @@
 """`akg-compare run`."""
 
 import os
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +68,19 @@ def test_count(capsys, output):
     assert run(f"less a.npy 0.25 --count {output}") == 0
     assert capsys.readouterr().out == "3\n"
     assert Path("out.npy").exists() == bool(output)
+
+
+def test_count_alone_stores_no_mask(capsys):
+    values = np.arange(8192, dtype=np.float32)
+    np.save("row.npy", values)
+    np.save("column.npy", values[:, None])
+    run("less column.npy row.npy --count")  # compiles
+    tracemalloc.start()
+    run("less column.npy row.npy --count")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert capsys.readouterr().out.split()[-1] == str(8192 * 8191 // 2)
+    assert peak < 8192 * 8192 // 16
 
 
 def test_the_output_may_replace_an_input():
