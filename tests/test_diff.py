@@ -1,0 +1,220 @@
+"""Every figure of `ac.diff`, against float64 NumPy and Python's integers."""
+
+import math
+
+import numpy as np
+import pytest
+
+import akg_compare as ac
+from tests import oracle
+from tests.oracle import lefts, rights, special
+from tests.processes import threads
+from tests.views import scrambled, view_like
+
+DEFAULTS = {
+    "float16": (1e-3, 1e-5),
+    "bfloat16": (1.6e-2, 1e-5),
+    "float32": (1.3e-6, 1e-5),
+    "float64": (1e-7, 1e-7),
+}
+COARSE_TO_FINE = ("float8_e5m2", "float8_e4m3fn", "bfloat16", "float16", "float32", "float64")
+
+PAIRS = [
+    *((each, each) for each in ("bool", "uint8", "int64", "float16", "float32", "float64")),
+    ("int8", "uint32"),
+    ("int64", "uint64"),
+    ("uint64", "int16"),
+    ("bfloat16", "float32"),
+    ("float16", "bfloat16"),
+    ("float64", "float16"),
+    ("float32", "float8_e4m3fn"),
+    ("float8_e5m2", "float8_e4m3fn"),
+    ("int32", "float32"),
+    ("complex64", "complex128"),
+    ("float32", "complex64"),
+]
+
+
+def rung(values, dtype):
+    """Numbers the floats of a dtype in order, with both zeros at 0, and returns the nearest's."""
+    rounded = oracle.astype(values, dtype)
+    bits = rounded.view(f"u{rounded.itemsize}").astype(object)
+    size = bits % 2 ** (8 * rounded.itemsize - 1)
+    return np.where(np.signbit(values), -size, size)
+
+
+def measure_floats(actual, expected):
+    wide = "complex128" if "c" in (actual.dtype.kind, expected.dtype.kind) else "float64"
+    a, b = oracle.astype(actual, wide), oracle.astype(expected, wide)
+    finite = np.isfinite(a) & np.isfinite(b)
+    names = (actual.real.dtype.name, expected.real.dtype.name)
+    narrow = next(each for each in COARSE_TO_FINE if each in names)
+    ulps = [
+        abs(rung(p(a[finite]), narrow) - rung(p(b[finite]), narrow)) for p in (np.real, np.imag)
+    ]
+    return np.abs(a - b), np.abs(b), finite, a != b, max(np.concatenate(ulps), default=0)
+
+
+def measure_integers(actual, expected):
+    gap = abs(actual.astype(object) - expected.astype(object))
+    size = np.abs(expected.astype("float64"))
+    return gap, size, np.ones(gap.shape, bool), gap != 0, max(gap, default=0)
+
+
+@np.errstate(all="ignore")
+def figures(actual, expected, rtol=None, atol=None, equal_nan=False):
+    defaults = [DEFAULTS.get(each.real.dtype.name, (0, 0)) for each in (actual, expected)]
+    rtol = max(each[0] for each in defaults) if rtol is None else rtol
+    atol = max(each[1] for each in defaults) if atol is None else atol
+    a, b = actual.ravel(), expected.ravel()
+    is_inexact = oracle.is_inexact(a.dtype) or oracle.is_inexact(b.dtype)
+    gap, size, finite, unequal, ulp = (measure_floats if is_inexact else measure_integers)(a, b)
+    unequal &= ~(oracle.isnan(a) & oracle.isnan(b) & equal_nan)
+    has_nan = oracle.isnan(a) | oracle.isnan(b)
+    wrong = unequal & ~(finite & (gap <= atol + rtol * size))
+    found = {
+        "shape": actual.shape,
+        "size": actual.size,
+        "actual_dtype": actual.dtype.name,
+        "expected_dtype": expected.dtype.name,
+        "rtol": rtol,
+        "atol": atol,
+        "equal_nan": equal_nan,
+        "ok": not wrong.any(),
+        "mismatches": wrong.sum(),
+        "nan_mismatches": (wrong & has_nan).sum(),
+        "inf_mismatches": (wrong & ~finite & ~has_nan).sum(),
+        "unequal": unequal.sum(),
+        "max_ulp": ulp,
+    }
+    ratio = gap.astype("float64") / size
+    for name, errors in (("max_abs", gap), ("max_rel", np.where(np.isnan(ratio), 0, ratio))):
+        found |= {name: 0, f"{name}_index": None, f"{name}_values": None}
+        if finite.any():
+            first = np.flatnonzero(finite)[np.argmax(errors[finite])]
+            found[name] = errors[first]
+            found[f"{name}_index"] = np.unravel_index(first, actual.shape)
+            found[f"{name}_values"] = (a[first].item(), b[first].item())
+    return found
+
+
+def check(backend, actual, expected, **options):
+    report = backend.run(ac.diff, actual, expected, **options)
+    wanted = figures(actual, expected, **options)
+    assert {name: getattr(report, name) for name in wanted} == wanted, (actual, expected)
+    return report
+
+
+def nearly_equal(shape, left="float32", right="float32", seed=0):
+    rng = np.random.default_rng(seed)
+    values = 0.5 + 100 * rng.random(shape)
+    noise = 1 + rng.normal(size=shape) * 10 ** rng.uniform(-9, -1.5, shape)
+    return oracle.astype(values * noise, left), oracle.astype(values, right)
+
+
+@pytest.mark.parametrize(("left", "right"), PAIRS)
+def test_every_figure(backend, left, right):
+    a, b = lefts(left), rights(right)
+    for options in ({}, {"rtol": 0, "atol": 0}, {"rtol": 0.5, "atol": 2.5}, {"atol": 2.0**64}):
+        check(backend, a, b, **options)
+    check(backend, *nearly_equal(9001, left, right))
+    # Among all pairs only the worst decides a maximum, so take some alone.
+    for n in np.random.default_rng(0).integers(0, len(a), 100 if backend.name == "cpu" else 10):
+        check(backend, a[n : n + 1], b[n : n + 1])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_equal_nan(backend, dtype):
+    check(backend, lefts(dtype), rights(dtype), equal_nan=True)
+    assert check(backend, special(dtype), special(dtype), equal_nan=True).ok
+
+
+def test_unsigned_values_are_subtracted_without_wrapping(backend):
+    report = backend.run(ac.diff, np.uint8([20, 3]), np.uint8([19, 8]))
+    assert (report.max_abs, report.max_abs_index) == (5, (1,))
+
+
+def test_zero_over_zero_and_matching_infinities_hide_no_maximum(backend):
+    report = backend.run(ac.diff, np.float64([0, 6, math.inf]), np.float64([0, 4, math.inf]))
+    assert (report.mismatches, report.max_abs, report.max_rel) == (1, 2, 0.5)
+
+
+def test_large_integers_are_exact(backend):
+    a, b = np.int64([2**62, -(2**63), -1]), np.uint64([2**62 + 1, 2**64 - 1, 2**64 - 1])
+    assert check(backend, a[:1], b[:1]).max_abs == 1
+    assert check(backend, a[2:], b[2:]).max_abs == 2**64
+    report = check(backend, a, b)
+    assert type(report.max_abs) is int
+    assert report.max_abs == 2**64 + 2**63 - 1
+
+
+def test_a_difference_of_exactly_the_tolerance_matches(backend):
+    a, b = np.float64([101, np.nextafter(101, 200)]), np.float64([100, 100])
+    assert backend.run(ac.diff, a, b, rtol=0.01, atol=0).mismatches == 1
+    # The relative tolerance scales with `expected`, not with `actual`.
+    assert not backend.run(ac.diff, b[:1], b[:1] / 2, rtol=0.5, atol=0).ok
+    assert backend.run(ac.diff, b[:1] / 2, b[:1], rtol=0.5, atol=0).ok
+
+
+def test_ulps_count_through_zero(backend):
+    tiny = np.float32([1e-45])
+    assert backend.run(ac.diff, tiny, -tiny).max_ulp == 2
+    assert backend.run(ac.diff, np.float32([0.0]), np.float32([-0.0])).max_ulp == 0
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (3, 0), (1, 1)])
+def test_empty_and_single_elements(backend, shape):
+    check(backend, np.full(shape, 2, "float32"), np.full(shape, 3, "float32"))
+    check(backend, np.full(shape, 2, "int64"), np.full(shape, 3, "int64"))
+
+
+def test_random_strides(backend):
+    shapes = [(40_001,), (301, 67), (7001, 3), (17, 31, 37)]
+    for seed in range(8 if backend.name == "cpu" else 2):
+        rng = np.random.default_rng(seed)
+        a, b = nearly_equal(shapes[seed % len(shapes)], seed=seed)
+        check(backend, scrambled(rng, a), scrambled(rng, b))
+
+
+def test_broadcast_views(backend):
+    a, b = nearly_equal(67)
+    check(backend, np.broadcast_to(a, (301, 67)), np.broadcast_to(b, (301, 67)))
+
+
+@pytest.mark.parametrize(
+    "layouts",
+    [({}, {}), ({"order": [1, 0]},) * 2, ({}, {"order": [1, 0]}), ({"steps": [-1, -1]},) * 2],
+    ids=["flat", "both transposed", "one transposed", "reversed"],
+)
+def test_ties_go_to_the_first_index_on_any_number_of_threads(backend, layouts):
+    expected = np.ones((901, 1001), "float32")
+    actual = expected.copy()
+    actual[[300, 300, 301, 600, 900], [990, 1000, 0, 3, 1000]] = 3
+    a, b = (view_like(each, **how) for each, how in zip((actual, expected), layouts, strict=True))
+    for count in range(1, 6):
+        with threads(count):
+            report = backend.run(ac.diff, a, b)
+        assert (report.max_abs_index, report.max_rel_index) == ((300, 990), (300, 990))
+        assert (report.mismatches, report.max_abs, report.max_rel) == (5, 2, 2)
+
+
+def test_the_report_is_the_same_on_any_number_of_threads():
+    a, b = nearly_equal(600_001, "bfloat16", "float32")
+    a[::1000], b[7::5000] = math.nan, math.inf
+    wanted = figures(a, b)
+    for count in [1, 2, 3, 4, 5] * 3:
+        with threads(count):
+            report = ac.diff(a, b)
+        assert {name: getattr(report, name) for name in wanted} == wanted, count
+
+
+def test_errors_that_grow_to_the_last_element(backend):
+    expected = np.ones(70_001, "float64")
+    assert check(backend, expected + np.arange(70_001), expected).max_abs_index == (70_000,)
+
+
+def test_lists_scalars_and_big_endian_data():
+    assert ac.diff([[1, 2], [3, 9]], [[1, 2], [3, 4]]).max_abs_index == (1, 1)
+    assert ac.diff(1.5, 1.0).max_abs_values == (1.5, 1.0)
+    a, b = nearly_equal(99)
+    assert ac.diff(a.astype(">f4"), b) == ac.diff(a, b)

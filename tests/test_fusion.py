@@ -1,0 +1,463 @@
+"""`ac.fuse`: how functions are called and traced, what they capture, and what they refuse."""
+
+import collections
+import copy
+import dataclasses
+import functools
+import inspect
+import math
+import os
+import pickle
+import sys
+import types
+
+import numpy as np
+import pytest
+
+import akg_compare as ac
+from tests import oracle
+from tests.oracle import assert_same
+from tests.processes import run_python
+
+X = np.arange(10, dtype="float32")
+LIMIT = 3.0
+
+
+@ac.fuse
+def in_range(x, low, high=8.0):
+    """Counts the values from `low` up to `high`."""
+    return ac.count((x >= low) & (x < high))
+
+
+def undecorated(x, limit):
+    return x < limit
+
+
+def test_it_is_traced_once_for_each_signature():
+    seen = []
+
+    @ac.fuse
+    def below(x, limit):
+        seen.append((x.dtype.name, x.ndim))
+        return x < limit
+
+    for x, limit in [
+        (X, 3.0),
+        (X[:4], 1.5),
+        (X[::2], -1.0),
+        (X.astype("int8"), 3.0),
+        (X[None], 2.0),
+    ]:
+        assert_same(below(x, limit), x < limit)
+    below(X, 9.0)
+    assert seen == [("float32", 1), ("int8", 1), ("float32", 2)]
+
+
+def test_keywords_and_defaults():
+    assert in_range(X, 2.0) == 6
+    assert in_range(X, 2.0, 5.0) == 3
+    assert in_range(X, low=2.0, high=5.0) == 3
+    assert in_range(X, high=2.0, low=5.0) == 0
+    assert in_range(high=5.0, x=X, low=2.0) == 3
+
+
+def test_star_arguments_and_keyword_only_parameters():
+    function = ac.fuse(lambda *terms, scale, **more: sum(terms) * scale + more["shift"])
+    assert_same(function(X, X, 1, shift=X, scale=2), (X + X + 1) * 2 + X)
+
+
+def test_a_call_that_does_not_fit_the_signature_is_a_type_error():
+    with pytest.raises(TypeError, match="low"):
+        in_range(X)
+    with pytest.raises(TypeError, match="hihg"):
+        in_range(X, 1.0, hihg=2.0)
+
+
+def test_it_looks_like_the_function_that_it_wraps():
+    assert in_range.__name__ == "in_range"
+    assert in_range.__doc__.startswith("Counts")
+    assert list(inspect.signature(in_range).parameters) == ["x", "low", "high"]
+
+
+def test_arguments_that_are_not_operands_choose_the_expression():
+    @ac.fuse
+    def select(x, side, dtype=None):
+        mask = x < 3 if side == "below" else x > 3
+        return mask if dtype is None else mask.astype(dtype)
+
+    for _ in range(2):
+        assert_same(select(X, "below"), X < 3)
+        assert_same(select(X, "above", None), X > 3)
+        assert_same(select(X, "above", np.int8), (X > 3).astype("int8"))
+
+
+def test_an_axis_may_be_an_argument():
+    function = ac.fuse(lambda x, axis, keep: ac.count(x > 2, axis, keepdims=keep))
+    x = X.reshape(2, 5)
+    for axis, keep in [
+        (0, False),
+        (1, False),
+        (1, True),
+        ((0, 1), False),
+        (None, False),
+        (0, False),
+    ]:
+        assert_same(function(x, axis, keep), oracle.count(x > 2, axis, keep), (axis, keep))
+
+
+def test_a_tolerance_and_equal_nan_may_be_arguments():
+    function = ac.fuse(lambda x, y, within, nans: ac.equal(x, y, within, equal_nan=nans))
+    x, y = np.float32([1, 1, math.nan]), np.float32([1.5, 3, math.nan])
+    for within, nans in [(1.0, False), (3.0, True), (0.0, False)]:
+        assert_same(function(x, y, within, nans), oracle.equal(x, y, within, nans))
+
+
+def test_a_loop_count_may_be_an_argument():
+    @ac.fuse
+    def doubled(x, times):
+        for _ in range(times):
+            x = x + x
+        return x
+
+    assert_same(doubled(X, 1), X * 2)
+    assert_same(doubled(X, 3), X * 8)
+
+
+def test_python_operators_in_both_directions():
+    def function(x, y):
+        bits = (x & y, 5 | x, x ^ 3, ~x)
+        return (*bits, 2 - x, -x, +x, abs(x), 7 // y, x // y, 1 / y, 3 < x, y != x)  # noqa: SIM300
+
+    x, y = np.int16([-9, 0, 4, 32767]), np.int16([2, -3, 4, 1])
+    for result, expected in zip(ac.fuse(function)(x, y), function(x, y), strict=True):
+        assert_same(result, expected)
+
+
+def test_arithmetic_among_python_scalars_stays_in_python():
+    def function(x, middle, width):
+        return (x >= middle - width / 2) & (x < 2**70 * width - 2**70 * width + 5), x * (
+            width * 0.1
+        )
+
+    for result, expected in zip(ac.fuse(function)(X, 0.1, 3), function(X, 0.1, 3), strict=True):
+        assert_same(result, expected)
+
+
+def test_a_numpy_scalar_or_array_on_the_left():
+    def function(x):
+        return np.float64(0.1) < x / 10, np.int8([1, 2, 3, 4, 5] * 2) * x
+
+    for result, expected in zip(ac.fuse(function)(X), function(X), strict=True):
+        assert_same(result, expected)
+
+
+def test_a_fused_function_calls_others():
+    @ac.fuse
+    def outer(x):
+        return in_range(x, 1.0) - in_range(x * 2, low=4.0, high=6.0) + in_range(X, 7.0)
+
+    assert outer(X) == 7 - 1 + 1
+
+
+def test_tuples():
+    (one,) = ac.fuse(lambda x: (x < 3,))(X)
+    assert_same(one, X < 3)
+    first, second, same, constant = ac.fuse(lambda x: (x + 1, x + 1, x, 2.5))(X)
+    assert_same(second, X + 1)
+    assert_same(same, X)
+    assert_same(constant, np.float64(2.5))
+    assert not np.shares_memory(first, second)
+    assert not np.shares_memory(same, X)
+
+
+def test_a_named_tuple_keeps_its_names():
+    sides = collections.namedtuple("sides", "below above")
+    assert_same(ac.fuse(lambda x: sides(x < 3, x > 3))(X).above, X > 3)
+
+
+def test_an_unused_argument_does_not_shape_the_result():
+    assert_same(ac.fuse(lambda x, unused: x < 3)(X, np.zeros((7, 3))), X < 3)
+
+
+def test_out():
+    out = np.zeros(10, bool)
+    assert ac.fuse(undecorated)(X, limit=3.0, out=out) is out
+    assert_same(out, X < 3)
+    assert_same(ac.fuse(lambda x, out: x + out)(X, out=X), X + X)
+
+
+def test_a_method_sees_its_instance():
+    class Filter:
+        def __init__(self, limit):
+            self.limit = limit
+
+        @ac.fuse
+        def below(self, x):
+            return ac.count(x < self.limit)
+
+    one, other = Filter(3.0), Filter(5.0)
+    assert (one.below(X), other.below(X)) == (3, 5)
+    one.limit = 7.0
+    assert one.below(X) == 7
+
+
+def a_global(monkeypatch):
+    return lambda: LIMIT, lambda: monkeypatch.setattr(sys.modules[__name__], "LIMIT", 7.0)
+
+
+def a_closure(_):
+    limit = 3.0
+
+    def change():
+        nonlocal limit
+        limit = 7.0
+
+    return lambda: limit, change
+
+
+def an_item(container, key):
+    return lambda _: (lambda: container[key], lambda: container.__setitem__(key, 7.0))
+
+
+def an_attribute(holder, changed=None):
+    return lambda _: (lambda: holder.limit, lambda: setattr(changed or holder, "limit", 7.0))
+
+
+def a_nested_item(_):
+    settings = {"bounds": ([0.0, 3.0],)}
+    return lambda: settings["bounds"][0][-1], lambda: settings["bounds"][0].append(7.0)
+
+
+def a_whole_array(size):
+    def case(_):
+        limits = np.full(size, 3.0, "float32")
+        return lambda: limits[:10], lambda: limits.fill(7.0)
+
+    return case
+
+
+def a_module_attribute(_):
+    module = types.ModuleType("settings")
+    module.limit = 3.0
+    return an_attribute(module)(None)
+
+
+def a_class_attribute(_):
+    kind = type("Settings", (), {"limit": 3.0})
+    return an_attribute(kind(), kind)(None)
+
+
+def a_property(_):
+    limits = [3.0]
+    holder = type("Settings", (), {"limit": property(lambda self: limits[0])})()
+    return lambda: holder.limit, lambda: limits.insert(0, 7.0)
+
+
+def a_default(_):
+    limits = [3.0]
+    return lambda limits=limits: limits[0], lambda: limits.insert(0, 7.0)
+
+
+def a_partial(_):
+    limits = [3.0]
+    return functools.partial(max, limits), lambda: limits.append(7.0)
+
+
+def a_cached_function(_):
+    limits = [3.0]
+    read = functools.cache(lambda: limits[-1])
+    return read, lambda: (limits.append(7.0), read.cache_clear())
+
+
+def an_environment_variable(monkeypatch):
+    monkeypatch.setenv("LIMIT", "3")
+    return lambda: float(os.environ["LIMIT"]), lambda: monkeypatch.setenv("LIMIT", "7")
+
+
+def an_attribute_of_a_named_tuples_subclass(_):
+    holder = type("Settings", (collections.namedtuple("Base", "name"),), {"limit": 3.0})("x")
+    return an_attribute(holder)(None)
+
+
+def a_vectorised_function(_):
+    limits = [3.0]
+    read = np.vectorize(lambda _: limits[0])
+    return lambda: float(read(0)), lambda: limits.insert(0, 7.0)
+
+
+def a_record_of_an_array(_):
+    table = np.array([(3.0,)], [("limit", "float32")])
+    record = table[0]
+    return lambda: record["limit"], lambda: table["limit"].fill(7.0)
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    limit: float
+
+
+CAPTURES = {
+    "list": an_item([3.0], 0),
+    "dict": an_item({"limit": 3.0}, "limit"),
+    "defaultdict": an_item(collections.defaultdict(lambda: 3.0), "limit"),
+    "deque": an_item(collections.deque([3.0]), 0),
+    "long list": an_item([3.0] * 5000, 4999),
+    "array element": an_item(np.float32([3.0]), 0),
+    "large array element": an_item(np.full(5000, 3.0, "float32"), 4999),
+    "small array": a_whole_array(10),
+    "large array": a_whole_array(5000),
+    "namespace": an_attribute(types.SimpleNamespace(limit=3.0)),
+    "slots": an_attribute(Slotted(3.0)),
+} | {
+    case.__name__: case
+    for case in (
+        *(a_global, a_closure, a_nested_item, a_module_attribute, a_class_attribute, a_property),
+        *(a_default, a_partial, a_cached_function, an_environment_variable, a_vectorised_function),
+        *(an_attribute_of_a_named_tuples_subclass, a_record_of_an_array),
+    )
+}
+
+
+@pytest.mark.parametrize("kind", CAPTURES)
+def test_a_captured_value_that_changes_is_seen(kind, monkeypatch):
+    read, change = CAPTURES[kind](monkeypatch)
+    function = ac.fuse(lambda x: ac.count(x < read()))
+    assert [function(X), function(X)] == [3, 3]
+    change()
+    assert [function(X), function(X)] == [7, 7]
+
+
+def test_a_change_is_seen_through_another_fused_function_and_for_every_signature():
+    limits = [3.0]
+    inner = ac.fuse(lambda x: x < limits[0])
+    outer = ac.fuse(lambda x: ac.count(inner(x)))
+    assert [outer(X), outer(X[None])] == [3, 3]
+    limits[0] = 7.0
+    assert [outer(X[None]), outer(X)] == [7, 7]
+
+
+def test_a_function_passed_in_is_seen_afresh():
+    function = ac.fuse(lambda x, rule: ac.count(rule(x, 3.0)))
+    assert [function(X, ac.less), function(X, ac.greater), function(X, undecorated)] == [3, 6, 3]
+
+
+def test_captured_values_that_compare_equal_are_told_apart():
+    factors = [0.0]
+    function = ac.fuse(lambda x: x * factors[0])
+    x = np.int8([1, 2])
+    for factors[0] in (0.0, -0.0, 0, False):
+        assert_same(function(x), x * factors[0], factors)
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, lambda f: pickle.loads(pickle.dumps(f))]
+)
+def test_copies_and_pickles(duplicate):
+    assert in_range(X, 2.0) == 6
+    assert duplicate(in_range)(X, 2.0) == 6
+    assert duplicate(duplicate(in_range))(X, 2.0) == 6
+    assert_same(duplicate(ac.fuse(undecorated))(X, 3.0), X < 3)
+
+
+def test_a_pickle_runs_in_another_process():
+    assert in_range(X, 2.0) == 6
+    code = f"""
+        import pickle, numpy as np
+        print(pickle.loads({pickle.dumps(in_range)!r})(np.arange(10, dtype="float32"), 2.0))
+    """
+    assert run_python(code) == "6"
+
+
+def test_cloudpickle_takes_a_closure():
+    cloudpickle = pytest.importorskip("cloudpickle")
+    limit = 3.0
+    function = ac.fuse(lambda x: x < limit)
+    function(X)
+    assert_same(pickle.loads(cloudpickle.dumps(function))(X), X < 3)
+
+
+@pytest.mark.parametrize(
+    ("function", "advice"),
+    [
+        (lambda x: 1 if x > 0 else 0, r"ac\.where"),
+        (lambda x: x > 0 and x < 1, "&"),
+        (lambda x: 0 < x < 1, "&"),
+        (lambda x: not x, "~"),
+        (lambda x: max(x, 0), r"ac\.maximum"),
+        (lambda x: x > 0 & x < 1, r"\(x > 0\) & \(x < 1\)"),
+        (lambda x: np.sin(x), r"np\.sin.*before or after"),
+        (lambda x: np.where(x > 0, x, 0), r"ac\.where"),
+        (lambda x: np.count_nonzero(x), r"ac\.count"),
+        (lambda x: np.asarray(x), "ac functions"),
+        (lambda x: (x > 0).any(), r"ac\.any"),
+        (lambda x: x[1:], "before the call"),
+        (lambda x: x**2, r"x \* x"),
+        (lambda x: x % 2, "//"),
+        (lambda x: float(x), "astype"),
+        (lambda x: math.sqrt(x), "before the call"),
+        (lambda x: ac.less(x, 0, out=x), "pass it to the call"),
+        (lambda x: None, "return a value"),
+        (lambda x: [x, x], "tuple"),
+        (lambda x: (x, (x, x)), "flat"),
+    ],
+)
+def test_what_cannot_be_traced_says_what_to_write(function, advice):
+    with pytest.raises(ac.Error, match=advice):
+        ac.fuse(function)(X)
+
+
+def test_a_traced_value_cannot_be_kept_for_another_call():
+    kept = []
+    ac.fuse(lambda x: kept.append(x) or x)(X)
+    with pytest.raises(ac.TraceError, match="another call"):
+        ac.fuse(lambda x: x + kept[0])(X)
+
+
+def test_the_functions_own_error_passes_and_leaves_it_usable():
+    @ac.fuse
+    def function(x):
+        if x.ndim > 1:
+            raise LookupError("mine")
+        return x < 3
+
+    with pytest.raises(LookupError, match="mine"):
+        function(X[None])
+    assert_same(function(X), X < 3)
+
+
+def chain(steps):
+    def function(x):
+        for step in range(steps):
+            x = x * 0.5 + step
+        return x
+
+    return function
+
+
+def test_an_expression_of_200_operations():
+    assert_same(ac.fuse(chain(100))(X), chain(100)(X))
+
+
+def test_a_shared_step_is_computed_once():
+    def function(x):
+        # As a tree this has 2**60 leaves.
+        for _ in range(60):
+            x = x + x
+        return x
+
+    assert_same(ac.fuse(function)(X), X * 2.0**60)
+
+
+def test_the_size_limit_is_stated_and_can_be_reached():
+    # No element, so nothing is compiled.
+    assert_same(ac.fuse(chain(500))(X[:0]), X[:0])
+    with pytest.raises(ac.TraceError, match=r"1000 operations; split"):
+        ac.fuse(chain(501))(X)
+
+
+def test_the_limit_on_operands_is_stated_and_can_be_reached():
+    function = ac.fuse(lambda *terms: sum(terms))
+    terms = [X + n for n in range(257)]
+    assert_same(function(*terms[:256]), sum(terms[:256]))
+    with pytest.raises(ac.TraceError, match="256"):
+        function(*terms)
