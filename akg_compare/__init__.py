@@ -49,8 +49,11 @@ from akg_compare.front.diffing.assertion import assert_close
 from akg_compare.front.diffing.measure import diff
 from akg_compare.front.diffing.report import DiffReport
 from akg_compare.front.fusion import Fused, fuse
+from akg_compare.front.kernels import Kernel, compile, load
 from akg_compare.front.reductions import all, allclose, any, array_equal, count, packbits
+from akg_compare.front.specs import infer
 from akg_compare.front.symbolic import assume
+from akg_compare.front.tuning import TuneResult, tune
 
 __version__ = "0.1.0"
 
@@ -65,6 +68,7 @@ __all__ = [
     "FormatError",
     "Fused",
     "Inferred",
+    "Kernel",
     "OptionError",
     "Relation",
     "ScalarOverflowError",
@@ -72,6 +76,7 @@ __all__ = [
     "Spec",
     "TargetError",
     "TraceError",
+    "TuneResult",
     "UndeterminedError",
     "abs",
     "add",
@@ -83,6 +88,7 @@ __all__ = [
     "assume",
     "astype",
     "clip",
+    "compile",
     "count",
     "diff",
     "dim",
@@ -91,12 +97,14 @@ __all__ = [
     "fuse",
     "greater",
     "greater_equal",
+    "infer",
     "isclose",
     "isfinite",
     "isinf",
     "isnan",
     "less",
     "less_equal",
+    "load",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -108,5 +116,6 @@ __all__ = [
     "not_equal",
     "packbits",
     "subtract",
+    "tune",
     "where",
 ]

@@ -1,5 +1,5 @@
-"""Per-target schedules."""
+"""Per-target schedules. `schedule` is public; `cpu` and `cuda` serve our own kernels."""
 
-from akg_compare.schedules import cpu
+from akg_compare.schedules.general import schedule
 
-_BY_KIND = {"cpu": cpu}
+__all__ = ["schedule"]

@@ -11,8 +11,8 @@ from akg_compare.core import dtypes
 
 # The annotation by which a reduction's block says which reduction it is.
 SINK = "akg.sink"
-# The packed function that a user's TE calls where an integer divisor is zero.
-RAISE_DIVISION_BY_ZERO = "akg_compare.raise_division_by_zero"
+# The prefix of the packed functions that a user's TE calls to raise an error.
+RAISE = "akg_compare.raise_"
 # The block that all elementwise stages are inlined into.
 ELEMENT = "element"
 
@@ -87,3 +87,13 @@ class Definition(NamedTuple):
                 place = self.memory[name]
                 return tuple(a for a in range(len(self.extents)) if not place.has_stride(a, 0))
         return ()
+
+    @property
+    def keeps_column(self) -> bool:
+        """Whether a reduction along other axes keeps the innermost one."""
+        return len(self.extents) - 1 in self.kept_axes
+
+    def spans_rows(self, name: str) -> bool:
+        """Say whether one short row of a tensor runs straight on into the next."""
+        place, step = self.memory[name], self.memory[name].strides[-1]
+        return isinstance(step, int) and place.has_stride(-2, step * self.extents[-1])

@@ -44,12 +44,11 @@ class Loop(NamedTuple):
 class Nest:
     """The loops of a kernel, its element's statements, and the buffers that lowering adds."""
 
-    def __init__(self, definition: Definition, loops: list[Loop], realize: Any) -> None:
+    def __init__(self, definition: Definition, loops: list[Loop], block: Any) -> None:
         self.definition = definition
         self.loops = loops
-        self.bindings = list(realize.iter_values)
-        self._statements = tirx.stmt_list(realize.block.body)
-        self.locals: list[Buffer] = list(realize.block.alloc_buffers)
+        self._statements = tirx.stmt_list(block.body)
+        self.locals: list[Buffer] = list(block.alloc_buffers)
         dtypes = {place.slot: place.dtype for place in definition.memory.values()}
         self.arrays = [flat(f"array{slot}", dtypes[slot]) for slot in sorted(dtypes)]
 
@@ -77,7 +76,7 @@ class Nest:
             )
             for position, each in enumerate(scheduled)
         ]
-        return cls(definition, loops, realize)
+        return cls(definition, loops, realize.block)
 
     def allocate(self, name: str, dtype: str, size: int = 1, scope: str = "local") -> Buffer:
         """Return a new buffer that lives as long as the kernel's call."""

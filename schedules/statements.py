@@ -74,5 +74,11 @@ def repeat(
     return tirx.For(counter, ZERO, extent, tirx.ForKind.SERIAL, body(counter + int64(start)))
 
 
+def unrolled(name: str, count: int, body: Callable[[Expr], Statement]) -> Statement:
+    """Return a loop that the target's compiler must unroll, so that arrays stay in registers."""
+    counter = tirx.Var(name, "int64")
+    return tirx.For(counter, ZERO, int64(count), tirx.ForKind.UNROLLED, body(counter))
+
+
 def _lanes(index: Any, lanes: int) -> Expr:
     return int64(index) if lanes == 1 else tirx.Ramp(int64(index), int64(1), lanes)

@@ -1,8 +1,33 @@
-"""The targets that one test can run on, each taking and giving NumPy arrays."""
+"""The targets that one test can run on, each taking and giving NumPy arrays.
 
-import contextlib
+Where there is a GPU the CUDA backend uses it. Elsewhere it uses the emulator.
+"""
 
-NAMES = ["cpu"]
+import ctypes
+import functools
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+import akg_compare as ac
+from akg_compare.core import dtypes
+from akg_compare.runtime import arrays, dlpack, driver
+from akg_compare.runtime.gpu_tensors import DeviceArray
+from akg_compare.runtime.planning import View
+from tests import emulator
+
+NAMES = ["cpu", "cuda"]
+
+
+@functools.cache
+def has_gpu():
+    if emulator.start.cache_info().currsize:
+        return False
+    try:
+        driver.target_of(0)
+    except ac.TargetError:
+        return False
+    return True
 
 
 class Cpu:
@@ -12,6 +37,99 @@ class Cpu:
         return function(*operands, **options)
 
 
-@contextlib.contextmanager
-def opened(name):
-    yield Cpu()
+class Tensor:
+    """A DLPack tensor from a library that the product knows nothing of."""
+
+    def __init__(self, storage, offset, model):
+        self.storage, self.offset = storage, offset
+        self.shape, self.dtype, self.strides = model.shape, model.dtype, model.strides
+        self.streams = []
+
+    def __dlpack_device__(self):
+        return self.storage.__dlpack_device__()
+
+    def __dlpack__(self, stream=None):
+        self.streams.append(stream)
+        view = View.dense(dtypes.name_of(self.dtype), self.shape)
+        strides = [stride // self.dtype.itemsize for stride in self.strides]
+        address = self.storage.address + self.offset
+        return dlpack.lend(address, self.__dlpack_device__(), view, self, strides)
+
+
+class Cuda:
+    name = "cuda"
+
+    def __init__(self):
+        self.emulator = None if has_gpu() else emulator.start()
+        self.queue = driver.Queue(0, 0)
+
+    def run(self, function, *operands, **options):
+        values = [*operands, *options.values()]
+        moved = self.put(*values)
+        keywords = dict(zip(options, moved[len(operands) :], strict=True))
+        try:
+            result = function(*moved[: len(operands)], **keywords)
+        finally:
+            if isinstance(keywords.get("out"), Tensor):
+                options["out"][...] = self.get(keywords["out"])
+            assert not self.emulator or not self.emulator.emulated_take_fault()
+        if options.get("out") is not None and result is keywords["out"]:
+            return options["out"]
+        return tuple(map(self.get, result)) if isinstance(result, tuple) else self.get(result)
+
+    def put(self, *values, device=0):
+        """Copy arrays to the GPU with their strides, their alignment and any overlap."""
+        values = [_expressible(value) for value in values]
+        held = [value for value in values if isinstance(value, np.ndarray)]
+        spans = []
+        for low, high in sorted(map(_bounds, held)):
+            if spans and low < spans[-1][1]:
+                spans[-1][1] = max(spans[-1][1], high)
+            else:
+                spans.append([low, high])
+        copies = [(low, high, self._upload(low, high, device)) for low, high in spans]
+
+        def tensor(array):
+            first, last = _bounds(array)
+            low, _, storage = next(each for each in copies if each[0] <= first and last <= each[1])
+            return Tensor(storage, array.ctypes.data - low + low % 16, array)
+
+        return [tensor(value) if isinstance(value, np.ndarray) else value for value in values]
+
+    def get(self, value):
+        """Copy a tensor back. Anything else is returned as it is."""
+        if isinstance(value, DeviceArray):
+            value = Tensor(value, 0, np.empty(value.shape, value.dtype))
+        if not isinstance(value, Tensor):
+            return value
+        size = int(np.prod(value.storage.shape)) * value.storage.dtype.itemsize
+        content = bytearray(self.queue.read(value.storage.address, size))
+        if 0 in value.shape:
+            return np.empty(value.shape, value.dtype)
+        return np.ndarray(value.shape, value.dtype, content, value.offset, value.strides)[()]
+
+    def _upload(self, low, high, device):
+        storage = DeviceArray(driver.Queue(device, 0), View.dense("uint8", [high - low + low % 16]))
+        queue, word = driver.Queue(device, 0), ctypes.c_int64
+        queue._call(
+            "write", word(storage.address + low % 16), word(high - low), ctypes.c_void_p(low)
+        )
+        return storage
+
+
+def _bounds(array):
+    return byte_bounds(array) if array.size else (array.ctypes.data, array.ctypes.data)
+
+
+def _expressible(value):
+    """DLPack has no byte order, and its strides count whole elements."""
+    if isinstance(value, list):
+        value = np.asarray(value)
+    if not isinstance(value, np.ndarray):
+        return value
+    value = arrays.take(value, "an operand")
+    return value.copy() if any(stride % value.itemsize for stride in value.strides) else value
+
+
+def named(name):
+    return {"cpu": Cpu, "cuda": Cuda}[name]()

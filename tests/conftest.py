@@ -17,5 +17,10 @@ def home(tmp_path_factory):
 @pytest.fixture(params=backends.NAMES)
 def backend(request):
     """Runs a test on each target: `backend.run(function, *numpy_operands, **options)`."""
-    with backends.opened(request.param) as opened:
-        yield opened
+    return backends.named(request.param)
+
+
+@pytest.fixture
+def cuda():
+    """The CUDA backend alone."""
+    return backends.Cuda()

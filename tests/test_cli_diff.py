@@ -14,7 +14,8 @@ import pytest
 from safetensors.numpy import save_file
 
 import akg_compare as ac
-from akg_compare.front.cli import main, progress
+from akg_compare.front import progress
+from akg_compare.front.cli import main
 from akg_compare.front.diffing import streaming
 
 ONES = np.ones(4, np.float32)

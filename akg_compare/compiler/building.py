@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import threading
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import tvm
 from tvm import s_tir, tirx
 
-from akg_compare.compiler import linking
+from akg_compare.compiler import linking, nvrtc
 from akg_compare.compiler.defining import define
 from akg_compare.runtime.cache import Binary
+from akg_compare.runtime.gpu import check_frame
 from akg_compare.runtime.planning import Signature
 from akg_compare.runtime.targets import Target
-from akg_compare.schedules import _BY_KIND
+from akg_compare.schedules import cpu, cuda
 from akg_compare.schedules.choices import Choices
 from akg_compare.schedules.inlining import inline_stages
 from akg_compare.schedules.nest import Nest
+
+BACKENDS = {"cpu": cpu, "cuda": cuda}
 
 # TVM's code generators keep global state. A fork waits too, so that no child inherits it locked.
 _one_at_a_time = threading.RLock()
@@ -41,25 +46,47 @@ def generate(
     signature: Signature, target: Target, choices: dict[str, int], name: str = "kernel"
 ) -> Generated:
     """Return a kernel's code, short of linking it."""
-    backend = _BY_KIND[target.kind]
+    backend = BACKENDS[target.kind]
     # A context of our own keeps the caller's passes and options out of a cached kernel.
     with _one_at_a_time, tvm.transform.PassContext():
         definition = inline_stages(define(signature))
         sch = s_tir.Schedule(definition.func)
         notes = backend.schedule(sch, definition, Choices(choices))
-        tvm_target = tvm.target.Target(json.loads(target.options))
+        tvm_target = tvm.target.Target(json.loads(target.options) | _llvm_options(notes))
         lowered = backend.lower(Nest.of(sch, definition))
-        lowered = lowered.with_attr(
-            {"global_symbol": name, "target": tvm_target, "tirx.noalias": True}
-        )
+        if target.kind == "cuda":
+            check_frame(len(lowered.params))
+        lowered = lowered.with_attr({"global_symbol": name, "target": tvm_target})
         # Only this one pass: the usual pipeline has nothing left to do but simplify.
         module = tirx.transform.LowerIntrin()(tvm.IRModule({name: lowered}))
-        code = tvm.get_global_func(f"target.build.{tvm_target.kind.name}")(module, tvm_target)
+        with _source_only():
+            code = tvm.get_global_func(f"target.build.{tvm_target.kind.name}")(module, tvm_target)
     return Generated(lowered, code, notes)
 
 
 def build(signature: Signature, target: Target, choices: dict[str, int]) -> Binary:
     """Return a kernel that is ready to load."""
     with _one_at_a_time:
-        generated = generate(signature, target, choices)
-        return Binary(linking.link(target.machine, [generated.module], {}, []), generated.notes)
+        _, module, notes = generate(signature, target, choices)
+        if target.kind == "cuda":
+            return Binary(nvrtc.compile_source(nvrtc.source_of(module), target.name).cubin, notes)
+        return Binary(linking.link(target.machine, [module], {}, []), notes)
+
+
+def _llvm_options(notes: dict[str, Any]) -> dict[str, Any]:
+    return {"cl-opt": notes["llvm"]} if notes.get("llvm") else {}
+
+
+@contextlib.contextmanager
+def _source_only() -> Iterator[None]:
+    """Stop TVM from compiling CUDA C itself, as it does where it finds a driver."""
+    setting = "TVM_COMPILE_FORCE_FALLBACK"
+    before = os.environ.get(setting)
+    os.environ[setting] = "1"
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[setting]
+        else:
+            os.environ[setting] = before

@@ -192,7 +192,7 @@ def _rounded(dtype: str, product: Expr) -> Expr:
 def _divide_floats(dtype: str, left: Expr, right: Expr) -> Expr:
     quotient = tirx.Div(*_hide_pair(dtype, left, right))
     # LLVM turns division by a constant power of two into a product.
-    return quotient if isinstance(right, ir.TensorLoad) else _rounded(dtype, quotient)
+    return quotient if isinstance(right, ir.Var) else _rounded(dtype, quotient)
 
 
 def _extreme_float(op: str) -> Callable[..., Expr]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import tvm
+import tvm_ffi
 from tvm import te, tirx
 
 from akg_compare.compiler import elements, stages
@@ -18,15 +19,30 @@ from akg_compare.core.dims import dim
 from akg_compare.core.errors import DivisionByZeroError, DTypeError, ShapeError
 from akg_compare.core.nodes import REDUCTIONS, Node
 from akg_compare.core.program import fault_masks, finish, reachable
-from akg_compare.schedules.definition import RAISE_DIVISION_BY_ZERO
+from akg_compare.schedules.definition import RAISE
 
 # The tag of the stage that raises where a division failed. Its inputs are a mask and the values.
 _CHECKED = "akg.checked"
 
 
-@tvm.register_global_func(RAISE_DIVISION_BY_ZERO, override=True)
-def _raise_division_by_zero() -> int:
-    raise DivisionByZeroError("an integer divisor is zero; guard the division with ac.where")
+_RAISE_DIVISION, _RAISE_CLASH = f"{RAISE}division_by_zero", f"{RAISE}clash"
+
+
+def _register(name: str, kind: type[Exception], message: str) -> None:
+    def fail() -> int:
+        raise kind(message)
+
+    # The FFI rebuilds an exception from its class's name.
+    tvm_ffi.register_error(kind.__name__, kind)
+    tvm.register_global_func(name, fail, override=True)
+
+
+_register(
+    _RAISE_DIVISION,
+    DivisionByZeroError,
+    "an integer divisor is zero; guard the division with ac.where",
+)
+_register(_RAISE_CLASH, ShapeError, "two sizes do not broadcast; make them equal, or one of them 1")
 
 
 def apply(
@@ -138,8 +154,31 @@ def _recast(tensor: te.Tensor, dtype: str) -> te.Tensor:
 def _reduced(op: str, mask: te.Tensor, axes: tuple[int, ...], keepdims: bool) -> te.Tensor:
     if op == "packbits":
         return stages.packbits(mask)
-    result = stages.reduce(op, mask, axes, keepdims)
+    result = stages.reduce(op, _never_empty(mask, axes, op == "all"), axes, keepdims)
     return result if op == "count" else stages.as_bool(result)
+
+
+def _never_empty(mask: te.Tensor, axes: Sequence[int], padding: bool) -> te.Tensor:
+    """Pad each axis to be reduced to at least one element: TVM starts a sum in its first step."""
+    sizes = [size_of(size) for size in mask.shape]
+    risky = [axis for axis in axes if not (isinstance(sizes[axis], int) and sizes[axis])]
+    if not risky:
+        return mask
+    # A size that broadcasting worked out is -1 where it failed, and no output would show it here.
+    clashes = [sizes[axis] < 0 for axis in risky if isinstance(sizes[axis], tirx.Select)]
+
+    def element(index: Sequence[Any]) -> Any:
+        other = tirx.const(padding, "bool")
+        if clashes:
+            other = tirx.if_then_else(
+                tirx.any(*clashes), tirx.call_packed(_RAISE_CLASH) != 0, other
+            )
+        return tirx.if_then_else(
+            tirx.all(*(index[a] < mask.shape[a] for a in risky)), mask(*index), other
+        )
+
+    padded = [tirx.max(size, 1) if axis in risky else size for axis, size in enumerate(mask.shape)]
+    return compute(padded, element, "padded")
 
 
 def _hand_over(value: stages.Value, dtype: str, fault: stages.Value | None) -> Any:
@@ -158,7 +197,7 @@ def _hand_over(value: stages.Value, dtype: str, fault: stages.Value | None) -> A
     mask = stages.elementwise("is_zero", lambda failed, _: failed, fault, tensor)
 
     def element(index: Sequence[Any]) -> Any:
-        failure = tirx.call_packed(RAISE_DIVISION_BY_ZERO).astype(dtype)
+        failure = tirx.call_packed(_RAISE_DIVISION).astype(dtype)
         return tirx.if_then_else(mask(*index), failure, tensor(*index))
 
     return compute(tensor.shape, element, "checked", tag=_CHECKED)

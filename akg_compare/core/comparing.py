@@ -8,7 +8,8 @@ import operator
 
 from akg_compare.core import arithmetic, dtypes
 from akg_compare.core.conversions import convert, widen
-from akg_compare.core.nodes import Node, literal, parts, reduce_whole, select
+from akg_compare.core.integer_gap import IntegerGap
+from akg_compare.core.nodes import Node, constant, literal, parts, reduce_whole, select
 from akg_compare.core.scalars import Encoding, python_node
 
 _MIRRORED = {
@@ -57,9 +58,26 @@ def equal(left: Node, right: Node, tolerance: Node | None = None, equal_nan: boo
         )
         same = functools.reduce(operator.and_, near)
     else:
-        gap = arithmetic.IntegerGap.between(left, right)
-        same = gap.is_zero() | gap.is_below(convert(tolerance, "float64"))
+        same = compare("equal", left, right) | _integers_within(left, right, tolerance)
     return same | (isnan(left) & isnan(right)) if equal_nan else same
+
+
+def _integers_within(left: Node, right: Node, tolerance: Node) -> Node:
+    """Return where the distance is below the tolerance, with no rounding."""
+    left, right = (right, left) if left.is_weak else (left, right)
+    left, beyond = arithmetic.as_number(widen(left)), constant(0)
+    if right.dtype == "weak_int":
+        # The part of the distance that lies outside the dtype is the same for every element.
+        low, high = map(constant, dtypes.integer_range(left.dtype))
+        nearest = python_node("min", python_node("max", right, low), high)
+        beyond = python_node("abs", python_node("subtract", right, nearest))
+        right = Encoding("clamp", left.dtype).node(right)
+    gap = IntegerGap.between(left, right)
+    if not tolerance.is_weak:
+        return gap.is_below(convert(tolerance, "float64") - convert(beyond, "float64"))
+    bound = python_node("subtract", python_node("ceil", tolerance), beyond)
+    bounds = (python_node("subtract", bound, constant(2**64)), bound)
+    return select(gap.carry, *(compare("less", gap.low, each) for each in bounds))
 
 
 def not_equal(

@@ -6,8 +6,9 @@ import functools
 from typing import Generic, NamedTuple, TypeVar
 
 from akg_compare.core import comparing, dtypes
-from akg_compare.core.arithmetic import IntegerGap, absolute, combine
+from akg_compare.core.arithmetic import absolute, combine
 from akg_compare.core.conversions import convert
+from akg_compare.core.integer_gap import IntegerGap
 from akg_compare.core.nodes import Node, literal, parts, reduce_whole, select, spread
 
 T = TypeVar("T")

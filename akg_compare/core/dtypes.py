@@ -24,6 +24,7 @@ WEAK_TYPES: dict[type, str] = {
     float: "weak_float",
     complex: "weak_complex",
 }
+SCALAR_TYPES = {name: kind for kind, name in WEAK_TYPES.items()}
 WEAK_DEFAULT = {
     "weak_bool": "bool",
     "weak_int": "int64",

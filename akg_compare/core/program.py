@@ -39,6 +39,14 @@ class Program(NamedTuple):
     faults: tuple[int, ...]
     names: tuple[str, ...]
 
+    @property
+    def writes_in_place(self) -> bool:
+        """Whether the result may go straight to `out`: it is only stored, and cannot fail."""
+        return not self.faults and self.terms[self.results[0]].op not in (
+            *REDUCTIONS,
+            "if_same_shape",
+        )
+
     def scalar_values(self, arguments: Sequence[Any]) -> dict[int, Any]:
         """Work out every Python scalar of a call, by its position among the terms."""
         values: dict[int, Any] = {}

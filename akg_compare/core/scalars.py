@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import struct
 from collections.abc import Callable
@@ -32,6 +33,10 @@ PYTHON_OPERATORS: dict[str, Callable[..., Any]] = {
     "negative": operator.neg,
     "abs": operator.abs,
     "float": float,
+    "max": max,
+    "min": min,
+    # For a tolerance: NaN allows nothing, and infinity more than any distance.
+    "ceil": lambda value: math.ceil(min(value, 2**1100)) if value > 0 else 0,
 }
 _SAMPLES = {name: kind(1) for kind, name in dtypes.WEAK_TYPES.items()}
 

@@ -7,6 +7,7 @@ objects and other functions. Whatever it cannot see through makes every call tra
 from __future__ import annotations
 
 import builtins
+import collections
 import dis
 import enum
 import functools
@@ -22,7 +23,8 @@ _MAX_ARRAY_BYTES = 4096
 _MISSING = object()
 
 _CONSTANTS = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...))
-_LASTING = (np.generic, np.dtype, enum.Enum, types.MemberDescriptorType)
+_LASTING = (np.number, np.bool_, np.character, np.dtype, enum.Enum, types.MemberDescriptorType)
+_PLAIN_CALLABLES = (type, types.FunctionType, types.BuiltinFunctionType, np.ufunc, type(np.where))
 # Functions of these packages depend on their arguments alone, but for the names below.
 _PURE_PACKAGES = {
     *("akg_compare", "numpy", "ml_dtypes", "builtins", "math", "cmath"),
@@ -36,8 +38,19 @@ _BOOKKEEPING = {
     *("__module__", "__doc__", "__dict__", "__weakref__", "__annotations__", "__slots__"),
     *("__init__", "__new__", "__repr__", "__str__", "__eq__", "__hash__", "__setattr__"),
     *("__delattr__", "__dataclass_fields__", "__dataclass_params__", "__match_args__"),
-    *("__getstate__", "__setstate__", "__replace__", "__orig_bases__", "_abc_impl"),
+    *(
+        "__getstate__",
+        "__setstate__",
+        "__replace__",
+        "__orig_bases__",
+        "_make",
+        "_replace",
+        "_asdict",
+        "__getnewargs__",
+        "_abc_impl",
+    ),
 }
+_FIELD = type(vars(collections.namedtuple("Pair", "first"))["first"])
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
@@ -73,13 +86,19 @@ class Captures:
         return not self._tests or all(test() for test in self._tests)
 
     def _watch(self, value: Any) -> None:
-        if id(value) in self._seen or (type(value) is not tuple and is_constant(value)):
+        if (
+            id(value) in self._seen
+            or type(value) is _FIELD
+            or (type(value) is not tuple and is_constant(value))
+        ):
             return
         self._seen[id(value)] = value
         if len(self._seen) > _MAX_VALUES:
             raise _OpaqueError
-        if isinstance(value, tuple | frozenset):
+        if type(value) in (tuple, frozenset):
             self._watch_all(value)
+        elif isinstance(value, tuple):
+            self._watch_all((*value, type(value), getattr(value, "__dict__", None)))
         elif type(value) in (list, set):
             self._watch_reading(lambda: tuple(value))
         elif type(value) is dict:
@@ -169,7 +188,7 @@ class Captures:
 
     def _watch_class(self, kind: type) -> None:
         for base in kind.__mro__:
-            if base in (object, types.SimpleNamespace):
+            if base in (object, tuple, types.SimpleNamespace):
                 continue
             if base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE:
                 raise _OpaqueError
@@ -194,9 +213,10 @@ def _is_torch_dtype(value: Any) -> bool:
 def _is_pure(value: Any) -> bool:
     """Say whether this is a library's function or class that reads nothing but its arguments."""
     owner = getattr(value, "__self__", None)
-    if not callable(value) or not isinstance(owner, types.ModuleType | None):
+    # Not just any callable: an object such as np.vectorize's holds a function of the user's.
+    if not isinstance(value, _PLAIN_CALLABLES) or not isinstance(owner, types.ModuleType | None):
         return False
-    module = getattr(value, "__module__", None) or type(value).__module__
+    module = getattr(value, "__module__", None) or ""
     return (
         module.partition(".")[0] in _PURE_PACKAGES
         and not module.startswith("numpy.random")

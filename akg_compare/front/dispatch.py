@@ -19,7 +19,8 @@ from akg_compare.core.nodes import Node
 from akg_compare.core.program import Program, finish
 from akg_compare.runtime import _native, arrays, dlpack
 from akg_compare.runtime.cache import Binary
-from akg_compare.runtime.host import HostRunner, remember
+from akg_compare.runtime.host import CompilingHostRunner
+from akg_compare.runtime.running import remember
 
 # A dtype and a rank. A rank of None is a NumPy scalar that travels as a Python one.
 Kind = tuple[str, int | None]
@@ -118,6 +119,7 @@ class Function:
         ):
             result = self.call(options, target, *taken)
             if out is not None:
+                arrays.mark_written(out)
                 return out
             give = arrays.giver(unusual)
             if give is None:
@@ -129,7 +131,9 @@ class Function:
         views = [arrays.view_of(each) for each in operands]
         traced = self.traced(options, tuple((view.dtype, len(view.shape)) for view in views))
         captured = [arrays.take(each, "a captured array") for each in traced.captured]
-        runner = host_runner(traced)
+        if "cpu" not in traced.runners:
+            traced.runners["cpu"] = CompilingHostRunner(traced.program, traced.is_tuple, build)
+        runner = traced.runners["cpu"]
         if captured:
             return runner.run(out, [*operands, *captured])
         return runner.run(out, operands, self.table, options)
@@ -153,13 +157,6 @@ class Function:
 
         tensors = te_operators.apply(trace, operands, names)
         return tuple(tensors) if shape_of_result[0] else tensors[0]
-
-
-def host_runner(traced: Specialised) -> HostRunner:
-    """Return what runs a traced function on this machine's CPU."""
-    if "cpu" not in traced.runners:
-        traced.runners["cpu"] = HostRunner(traced.program, traced.is_tuple, build)
-    return traced.runners["cpu"]
 
 
 def is_te(operand: Any) -> bool:

@@ -17,7 +17,7 @@ from akg_compare.core.dtypes import WEAK_TYPES
 from akg_compare.core.errors import DTypeError, TraceError
 from akg_compare.core.nodes import Node
 from akg_compare.front.captures import Captures, is_constant
-from akg_compare.front.dispatch import Function, Results, is_te
+from akg_compare.front.dispatch import Function, Kind, Results, Specialised, is_te
 from akg_compare.front.tracing import NeedsValue, Trace, Traced, current_trace
 from akg_compare.runtime import _native
 
@@ -44,6 +44,20 @@ def fuse(function: Callable[..., Any]) -> Fused:
     return function if isinstance(function, Fused) else Fused(function)
 
 
+def specialise(
+    function: Callable[..., Any],
+    kinds: tuple[Kind, ...],
+    keywords: tuple[str, ...],
+    options: dict[str, Any],
+) -> Specialised:
+    """Trace any function of operators. The last operands go by `keywords`, and `options` are fixed."""
+    fixed = tuple(
+        (position, "", _Unhashable(value))
+        for position, value in enumerate(options.values(), len(kinds))
+    )
+    return _Version(fuse(function)).traced(_Call((*keywords, *options), fixed), kinds)
+
+
 class Fused:
     """The result of `fuse`. Call it as the function that it wraps."""
 
@@ -54,17 +68,22 @@ class Fused:
         self._takes_out = "out" in self._parameters
         # The arguments that turned out to be options, such as an axis.
         self._options: set[str] = set()
+        self._named_tuple: Any = None
         self._current = _Version(self)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         version = self._current
         if not version.captures.are_unchanged():
             version = self._current = _Version(self)
-        if not keywords:
-            return version.enter(None, None, *arguments)
-        out = None if self._takes_out else keywords.pop("out", None)
-        call = _Call(tuple(keywords)) if keywords else None
-        return version.enter(call, out, *arguments, *keywords.values())
+        if keywords:
+            out = None if self._takes_out else keywords.pop("out", None)
+            call = _Call(tuple(keywords)) if keywords else None
+            result = version.enter(call, out, *arguments, *keywords.values())
+        else:
+            result = version.enter(None, None, *arguments)
+        if type(result) is tuple and self._named_tuple:
+            return self._named_tuple._make(result)
+        return result
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -127,6 +146,7 @@ class _Version(Function):
                 f"{self._fused!r} returned a {type(returned).__name__}; return a value or a flat "
                 f"tuple of 1 to {MAX_RESULTS} values"
             )
+        self._fused._named_tuple = type(returned) if hasattr(returned, "_fields") else None
         nodes = [trace.lift(each, "a result") for each in results]
         return Results(nodes, isinstance(returned, tuple), trace.captured)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from akg_compare.core.errors import DTypeError
 from akg_compare.front.operator_calls import caller
+from akg_compare.runtime import dlpack
 
 
 def any(mask: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -77,8 +78,9 @@ def _reduce(name: str, mask: Any, axis: Any, keepdims: bool) -> Any:
 
 def _truth(result: Any) -> Any:
     """Give a Python bool, as NumPy and torch do, unless the value does not exist yet."""
-    return (
-        bool(result)
-        if hasattr(result, "__dlpack__") or hasattr(result, "__array_interface__")
-        else result
-    )
+    if dlpack.is_on_gpu(result):
+        from akg_compare.runtime import gpu_tensors
+
+        return gpu_tensors.read(result)
+    is_ready = hasattr(result, "__dlpack__") or hasattr(result, "__array_interface__")
+    return bool(result) if is_ready else result

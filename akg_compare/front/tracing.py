@@ -153,7 +153,7 @@ class Traced:
 
     __bool__ = _refuse(
         "a traced value has no truth value, so `if`, `and`, `or`, `not`, `max` and `a < x < b` cannot "
-        "take it; write (a < x) & (x < b), use | and ~, or choose with ac.where(mask, a, b)"
+        "take it; write (a < x) & (x < b), use | and ~, or call ac.where, ac.maximum or ac.minimum"
     )
     __float__ = __int__ = __complex__ = _refuse(
         "a traced value has no data yet; convert it with .astype(dtype), or work the number out "

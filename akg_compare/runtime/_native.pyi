@@ -23,6 +23,9 @@ def is_flat(out: Any, /, *operands: Any) -> bool:
 def overlaps(out: Any, /, *operands: Any) -> bool:
     """Say whether writing `out` might change an element before it is read."""
 
+def lend(tensor: bytes, owner: Any, /) -> Any:
+    """Return a DLPack capsule of this DLTensor that holds on to `owner`."""
+
 def set_threads(threads: int, /) -> int: ...
 def limit_threads(threads: int, /) -> int: ...
 def cpu_has(feature: str, /) -> int: ...

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,11 +12,13 @@ import numpy as np
 
 from akg_compare.core import dtypes
 from akg_compare.core.errors import DTypeError, ShapeError, TargetError
+from akg_compare.core.shapes import MAX_RANK
 from akg_compare.runtime import dlpack
 from akg_compare.runtime.planning import View
 
 Array = np.ndarray[Any, Any]
 
+_FOREIGN_ALIGNMENT = 64
 # NumPy cannot exchange these with torch, so they cross as integers of the same width.
 _CROSSES_AS = {"bfloat16": "int16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
 
@@ -61,8 +64,16 @@ def check_torch_out(out: Any) -> None:
         raise DTypeError("out needs gradients or is a conjugate view; pass a plain tensor")
 
 
-def check_out(out: View, result: View, operands: str) -> None:
+def mark_written(out: Any) -> None:
+    """Tell autograd of a write to `out`, so that it does not use what it saved from there."""
+    if is_torch(out) and not out.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(out)
+
+
+def check_out(out: View, result: View, is_tuple: bool, operands: str) -> None:
     """Refuse an `out=` that cannot take the result."""
+    if is_tuple:
+        raise DTypeError("out= takes one array, but the function returns a tuple; leave it away")
     if out.shape != result.shape:
         raise ShapeError(
             f"out has shape {out.shape}, but {operands or 'the scalars'} give {result.shape}; "
@@ -141,9 +152,17 @@ def _as_ndarray(value: Any, name: str) -> Array:
 
 
 def _is_masked(value: Any) -> bool:
-    masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", None)
-    rows = value if isinstance(value, list | tuple) else (value,)
-    return masked is not None and any(issubclass(kind, masked) for kind in set(map(type, rows)))
+    masked: Any = getattr(sys.modules.get("numpy.ma"), "MaskedArray", None)
+    level = [value]
+    for _ in range(MAX_RANK + 1 if masked else 0):
+        kinds = set(map(type, level))
+        if any(issubclass(kind, masked) for kind in kinds):
+            return True
+        if not any(issubclass(kind, list | tuple) for kind in kinds):
+            break
+        rows = {id(row): row for row in level if isinstance(row, list | tuple)}
+        level = list(itertools.chain.from_iterable(rows.values()))
+    return False
 
 
 def _from_torch(tensor: Any, name: str) -> Array:
@@ -168,6 +187,11 @@ def _to_torch(result: Any) -> Any:
 def _to_kind_of(model: Any, result: Any) -> Any:
     if hasattr(model, "__array_namespace__"):
         return model.__array_namespace__().asarray(result)
-    library = sys.modules.get(type(model).__module__.partition(".")[0])
-    from_dlpack = getattr(getattr(library, "runtime", library), "from_dlpack", None)
-    return from_dlpack(np.asarray(result)) if from_dlpack else result
+    from_dlpack = dlpack.importer_of(model)
+    if from_dlpack is None:
+        return result
+    # TVM, for one, takes only memory that is aligned as its own is.
+    room = np.empty(result.nbytes + _FOREIGN_ALIGNMENT, np.uint8)
+    aligned = np.ndarray(result.shape, result.dtype, room, -room.ctypes.data % _FOREIGN_ALIGNMENT)
+    aligned[...] = result
+    return from_dlpack(aligned)

@@ -11,7 +11,7 @@ from akg_compare.core import dtypes
 from akg_compare.core.errors import TraceError
 from akg_compare.core.program import Program
 from akg_compare.runtime.kernels import Kernel
-from akg_compare.runtime.planning import Plan, reduced_axes
+from akg_compare.runtime.planning import Plan, packs_bits, reduced_axes
 
 MAX_ARRAYS = 1024
 MAX_FRAME = 8192
@@ -148,5 +148,5 @@ def _fits_any_size(plan: Plan) -> bool:
         and len(step.work.outputs) == len(plan.arrays)
         and step.elements > 1
         and not reduced_axes(step.work)
-        and all(sink.op != "packbits" for sink in step.work.expression.sinks)
+        and not packs_bits(step.work)
     )

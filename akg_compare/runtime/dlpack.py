@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import sys
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -10,6 +12,7 @@ import numpy as np
 
 from akg_compare.core import dtypes
 from akg_compare.core.errors import DTypeError, TargetError
+from akg_compare.runtime import _native
 from akg_compare.runtime.planning import View
 
 # The CPU itself, and memory that CUDA has pinned there.
@@ -116,3 +119,34 @@ def is_on_gpu(tensor: Any) -> bool:
     if hasattr(tensor, "is_cuda"):
         return bool(tensor.is_cuda)
     return hasattr(tensor, "__dlpack_device__") and tensor.__dlpack_device__()[0] in CUDA_DEVICES
+
+
+def lend(
+    address: int, device: tuple[int, int], view: View, owner: Any, strides: Sequence[int]
+) -> Any:
+    """Return a capsule that keeps `owner` alive while it is used. Strides count elements."""
+    kinds = {name: code for code, name in (_KINDS | _WHOLE_NAMES).items()}
+    code = kinds.get(view.dtype) or kinds[view.dtype.rstrip("0123456789")]
+    sizes = [(ctypes.c_int64 * len(view.shape))(*each) for each in (view.shape, strides)]
+    bits = 8 * dtypes.itemsize(view.dtype)
+    tensor = _Tensor(address, *device, len(view.shape), code, bits, 1, *sizes, 0)
+    return _native.lend(bytes(tensor), (owner, sizes))
+
+
+def importer_of(tensor: Any) -> Any:
+    """Return the `from_dlpack` of the library that a tensor belongs to, or None."""
+    if hasattr(tensor, "__array_namespace__"):
+        return tensor.__array_namespace__().from_dlpack
+    library = sys.modules.get(type(tensor).__module__.partition(".")[0])
+    # TVM keeps it in `tvm.runtime`.
+    return getattr(library, "from_dlpack", None) or getattr(
+        getattr(library, "runtime", None), "from_dlpack", None
+    )
+
+
+class Described:
+    """A tensor that speaks DLPack alone, given a shape and a dtype."""
+
+    def __init__(self, tensor: Any, name: str) -> None:
+        self.dtype, self.shape, _ = borrow(tensor, name).view
+        self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__

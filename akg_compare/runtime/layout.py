@@ -87,9 +87,16 @@ def memory_order(shape: Sequence[int], operands: Sequence[Operand]) -> list[int]
 
 
 def choose(
-    shape: Sequence[int], order: Sequence[int], operands: Sequence[Operand], reduced: Sequence[int]
+    shape: Sequence[int],
+    order: Sequence[int],
+    operands: Sequence[Operand],
+    reduced: Sequence[int],
+    in_order: bool,
 ) -> Loops:
-    """Return the loops for these operands. `reduced` holds the axes of an axis reduction."""
+    """Return the loops for these operands.
+
+    `reduced` holds the axes of an axis reduction. `in_order` forbids any change to `order`.
+    """
     groups: list[tuple[int, ...]] = []
     for axis in (axis for axis in order if shape[axis] != 1):
         if groups and all(
@@ -103,7 +110,7 @@ def choose(
         moves = [(each.width * any(each.strides), any(each.strides)) for each in operands]
         accesses = (Access((stride,), is_dense) for stride, is_dense in moves)
         return Loops(Layout(1, None, tuple(accesses)), ((),))
-    if len(groups) > 2:
+    if len(groups) > 2 and not in_order:
         groups.insert(-1, groups.pop(_best_row_axis(groups, shape, operands, reduced)))
     extents = [math.prod(shape[axis] for axis in group) for group in groups]
     is_short = len(groups) > 1 and extents[-1] <= SHORT_AXIS and math.prod(shape) >= SHORT_AXIS_FROM

@@ -45,6 +45,10 @@ class View(NamedTuple):
         return math.prod(self.shape) * dtypes.itemsize(self.dtype)
 
     @property
+    def element_strides(self) -> tuple[int, ...]:
+        return tuple(stride // _width(self.dtype) for stride in self.strides)
+
+    @property
     def byte_strides(self) -> tuple[int, ...]:
         unit = dtypes.itemsize(dtypes.part_of(self.dtype))
         return tuple(stride * unit for stride in self.strides)
@@ -79,9 +83,13 @@ class Step(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """The arrays to allocate, the byte that each must start as (if any), and the launches."""
+    """The arrays to allocate, the sink that makes each, and the launches.
+
+    `fills` holds the byte that a CPU kernel needs each array to start as, if any.
+    """
 
     arrays: list[View]
+    makers: list[str]
     fills: list[int | None]
     steps: list[Step]
     faults: tuple[int, ...]
@@ -96,6 +104,7 @@ def plan(
     if out is not None:
         views[split.results[0]] = out
     fills: dict[int, int | None] = {}
+    makers: dict[int, str] = {}
     steps = []
     for work in split.passes:
         if math.prod(work.shape) > MAX_ELEMENTS:
@@ -107,7 +116,7 @@ def plan(
             aligned(views[each], work.shape) for each in work.inputs + work.outputs if each in views
         ]
         order = layout.memory_order(work.shape, known)
-        if any(sink.op == "packbits" for sink in work.expression.sinks):
+        if packs_bits(work):
             order = list(range(len(work.shape)))
         for array, sink, axes in zip(
             work.outputs, work.expression.sinks, work.reduced, strict=True
@@ -115,13 +124,20 @@ def plan(
             shape, dtype = split.arrays[array - len(operands)]
             own_order = None if c_order else _kept_order(order, axes, len(shape), sink.op)
             views.setdefault(array, View.dense(dtype, shape, own_order))
+            makers[array] = sink.op
             fills[array] = fill(sink.op, work.shape, shape)
         if math.prod(work.shape):
             seen = seen_by(work, views)
-            loops = layout.choose(work.shape, order, seen, reduced_axes(work))
-            steps.append(Step(work, loops, loops.words(work.shape, seen), _traffic(work, views)))
+            loops = layout.choose(work.shape, order, seen, reduced_axes(work), packs_bits(work))
+            steps.append(Step(work, loops, loops.words(work.shape, seen), traffic(work, views)))
     own = range(len(operands), len(operands) + len(split.arrays))
-    return Plan([views[each] for each in own], [fills[each] for each in own], steps, split.faults)
+    return Plan(
+        [views[each] for each in own],
+        [makers[each] for each in own],
+        [fills[each] for each in own],
+        steps,
+        split.faults,
+    )
 
 
 def describe(program: Program, operands: Sequence[View]) -> str:
@@ -164,9 +180,14 @@ def reduced_axes(work: Pass) -> tuple[int, ...]:
     return next((axes for axes in work.reduced if 0 < len(axes) < len(work.shape)), ())
 
 
-def identity(op: str) -> int | None:
+def packs_bits(work: Pass) -> bool:
+    """Say whether a pass packs bits, and so must visit elements in C order."""
+    return any(sink.op == "packbits" for sink in work.expression.sinks)
+
+
+def identity(op: str) -> int:
     """Return the byte that fills a reduction's result before anything is added to it."""
-    return None if op == "store" else int(op == "all")
+    return int(op == "all")
 
 
 def fill(op: str, swept: Sequence[int], shape: Sequence[int]) -> int | None:
@@ -175,7 +196,7 @@ def fill(op: str, swept: Sequence[int], shape: Sequence[int]) -> int | None:
         # Rows can share a byte; a single row cannot.
         return 0 if sum(size > 1 for size in swept) > 1 else None
     is_owned = math.prod(shape) > SHARED_RESULT_ELEMENTS and math.prod(swept) > 0
-    return None if is_owned else identity(op)
+    return None if is_owned or op == "store" else identity(op)
 
 
 def _kept_order(order: list[int], axes: tuple[int, ...], rank: int, op: str) -> list[int] | None:
@@ -185,7 +206,7 @@ def _kept_order(order: list[int], axes: tuple[int, ...], rank: int, op: str) -> 
     return [sorted(kept).index(axis) for axis in kept]
 
 
-def _traffic(work: Pass, views: dict[int, View]) -> int:
+def traffic(work: Pass, views: dict[int, View]) -> int:
     """Estimate a pass's work in bytes. Broadcast operands are read from cache, but not for free."""
     sizes = [views[each].nbytes for each in work.inputs + work.outputs]
     widest = max(dtypes.itemsize(term.dtype) for term in work.expression.terms)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import json
 import os
+import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from akg_compare.core.errors import TargetError
@@ -43,17 +45,48 @@ NAMED = {
 }
 
 
-def cuda(architecture: str) -> Target:
-    """Return the target of a GPU architecture such as `sm_90`."""
-    options = json.dumps({"kind": "cuda", "arch": architecture})
-    return Target("cuda", architecture, os.uname().machine, (), options)
+# The features that `native/features.c` can test for.
+FEATURES = {
+    "x86_64": (
+        *_V4,
+        *(
+            "avx512ifma",
+            "avx512vbmi",
+            "avx512vbmi2",
+            "avx512vnni",
+            "avx512bitalg",
+            "avx512vpopcntdq",
+        ),
+        *("avx512fp16", "avx512bf16", "avxvnni", "gfni", "sse4a", "xop", "fma4"),
+    ),
+    "aarch64": ("neon", "lse", "fullfp16", "dotprod", "sve", "sve2", "i8mm", "bf16", "sha3"),
+}
+OLDEST_GPU = 75
 
 
-def obstacle(machine: str, features: tuple[str, ...]) -> str | None:
-    """Return why this CPU cannot run code with these needs, or None if it can."""
-    if machine != os.uname().machine:
-        return f"it is for {machine} and this machine is {os.uname().machine}"
-    missing = [feature for feature in features if not _cpu_has(feature)]
+def named(name: str) -> Target:
+    """Return a portable CPU target, or that of a GPU architecture such as `sm_90`."""
+    if name in NAMED:
+        return NAMED[name]
+    if not re.fullmatch(r"sm_\d{2,3}", name) or int(name[3:]) < OLDEST_GPU:
+        raise TargetError(
+            f"the GPU architecture is {name}; use one from sm_{OLDEST_GPU}, such as sm_90"
+        )
+    return Target("cuda", name, os.uname().machine, (), json.dumps({"kind": "cuda", "arch": name}))
+
+
+def check_runnable(target: Target, what: str) -> None:
+    """Refuse code that this machine's CPU would crash on."""
+    if obstacle := _obstacle(target):
+        raise TargetError(
+            f"{what} cannot run here: {obstacle}; compile it with target={host().name!r}"
+        )
+
+
+def _obstacle(target: Target) -> str | None:
+    if target.machine != os.uname().machine:
+        return f"it is for {target.machine} and this machine is {os.uname().machine}"
+    missing = [feature for feature in target.features if not _cpu_has(feature)]
     return f"this CPU lacks {', '.join(missing)}" if missing else None
 
 
@@ -69,9 +102,26 @@ def host() -> Target:
 
 @functools.cache
 def _host(setting: str) -> Target:
-    usable = [name for name, each in NAMED.items() if not obstacle(each.machine, each.features)]
+    usable = [name for name, each in NAMED.items() if not _obstacle(each)]
     if setting and setting not in usable:
         raise TargetError(
             f"AKG_COMPARE_CPU is {setting!r}; this CPU runs {', '.join(usable)}: name one or unset it"
         )
     return NAMED[setting or usable[-1]]
+
+
+def kind_of(target: Any) -> str:
+    """Return "cpu" or "cuda" for a target's name, a TVM target or its dict."""
+    name = (
+        target.get("kind")
+        if isinstance(target, Mapping)
+        else getattr(getattr(target, "kind", None), "name", target)
+    )
+    if isinstance(name, str) and (name in ("cpu", "llvm") or name in NAMED):
+        return "cpu"
+    if isinstance(name, str) and re.fullmatch(r"cuda|sm_\d{2,3}", name):
+        return "cuda"
+    raise TargetError(
+        f"target is {target!r}; use 'cpu', 'cuda', one of {', '.join(NAMED)}, a GPU architecture "
+        "such as sm_90, or a tvm.target.Target of kind llvm or cuda"
+    )

@@ -33,7 +33,12 @@ def exchange(name: str, buffer: Buffer, index: Expr, value: Expr) -> Expr:
 
 
 def update(name: str, buffer: Buffer, index: Expr, value: Expr) -> Statement:
-    return tirx.Evaluate(exchange(name, buffer, index, value))
+    """Apply an operation of `exchange`, or `put`, which only stores."""
+    return tirx.Evaluate(exchange("swap" if name == "put" else name, buffer, index, value))
+
+
+def fence() -> None:
+    """Return no statement: `swap` and `read` order memory themselves."""
 
 
 def read(buffer: Buffer, index: Expr) -> Expr:

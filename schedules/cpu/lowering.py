@@ -43,9 +43,11 @@ def lower(nest: Nest) -> Any:
     unpack += [tirx.Bind(word, load(frame, position)) for position, word in words]
     body = sequence([*unpack, *map(tirx.AllocBuffer, nest.locals), work])
     body = tvm_ffi.structural_map(body, (ir.Call, _vectorisable))
-    return tirx.PrimFunc(
+    kernel = tirx.PrimFunc(
         [frame_pointer, task, tasks], atomics.provided_to(body), ir.PrimType("int32")
     )
+    # Only an element's own result may overwrite it, and that is stored after it is read.
+    return kernel.with_attr("tirx.noalias", True)
 
 
 class _Lowering:

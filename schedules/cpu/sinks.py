@@ -8,9 +8,11 @@ from typing import Any
 
 from tvm import ir, tirx
 
+from akg_compare.schedules import reducing
 from akg_compare.schedules.cpu import atomics
 from akg_compare.schedules.cpu.tile import Tile
 from akg_compare.schedules.nest import Coordinates, moved, unravel
+from akg_compare.schedules.reducing import HIGHEST_INDEX
 from akg_compare.schedules.statements import (
     Expr,
     Statement,
@@ -24,9 +26,6 @@ from akg_compare.schedules.statements import (
 )
 
 Sweep = Callable[[int, Coordinates, dict[str, "Sink"]], Statement]
-
-_COMBINE = {"any": tirx.BitwiseOr, "all": tirx.BitwiseAnd, "count": tirx.Add, "max": tirx.Max}
-_HIGHEST_INDEX = 2**63 - 1
 
 
 class Sink:
@@ -156,16 +155,13 @@ class _Reduction(Sink):
         return store(self.partial, self.combine(load(self.partial, lane), value), lane)
 
     def identity(self, dtype: str) -> Expr:
-        return tirx.const(int(self.op == "all"), dtype)
+        return reducing.identity(self.op, dtype)
 
     def combine(self, total: Expr, value: Expr) -> Expr:
-        return _COMBINE[self.op](total, value.astype(total.ty.dtype))
+        return reducing.combine(self.op, total, value)
 
     def share(self, index: Expr, value: Expr) -> Statement:
-        """Fold a value into an element of the result that other threads fold into too."""
-        name = {"count": "add", "max": "max"}.get(self.op, "swap")
-        folded = atomics.update(name, self.array, index, value.astype(self.place.dtype))
-        return when(value != self.identity(str(value.ty.dtype)), folded)
+        return reducing.share(atomics, self.op, self.array, index, value)
 
     def is_decided(self, index: Expr) -> Expr | None:
         if self.op not in ("any", "all") or self.is_row:
@@ -255,42 +251,21 @@ class _AlongAxes(_Reduction):
 class _Argmax(_Reduction):
     """Finds each tile's largest key, and sweeps again for its index only if that is a record."""
 
-    _KEY, _RANK, _LOCK = map(int64, range(3))
-
     def __init__(self, tile: Tile, name: str, sweep: Sweep) -> None:
         super().__init__("max", tile, name)
         self.sweep = sweep
+        self.record = reducing.Record(atomics, tile.nest, self.array)
         self.finder = _Finder(tile, name, load(self.partial))
 
     def close(self, at: Coordinates) -> Statement:
-        key, one = load(self.partial), tirx.const(1, "uint64")
-        rank = self._rank(load(self.finder.lowest))
-        # The rank is written first, so that a reader who sees a key sees a rank as recent.
-        record = [
-            atomics.update("swap", self.array, *pair)
-            for pair in ((self._RANK, rank), (self._KEY, key))
-        ]
-        is_locked = atomics.exchange("swap", self.array, self._LOCK, one) == one
+        key = load(self.partial)
         search = [
-            store(self.finder.lowest, int64(_HIGHEST_INDEX)),
+            store(self.finder.lowest, int64(HIGHEST_INDEX)),
             self.sweep(self.depth, at, {self.name: self.finder}),
-            tirx.While(is_locked, sequence([])),
-            self._if_better(key, rank, sequence(record)),
-            atomics.update("swap", self.array, self._LOCK, one - one),
+            self.record.offer(key, load(self.finder.lowest)),
         ]
         # No element of the tile has a lower index than its first.
-        best_case = self._rank(self.place.index(at))
-        return when(key >= one, self._if_better(key, best_case, sequence(search)))
-
-    def _if_better(self, key: Expr, rank: Expr, then: Statement) -> Statement:
-        best = self.tile.nest.allocate("best", "uint64")
-        is_earlier = rank > atomics.read(self.array, self._RANK)
-        is_better = tirx.any(key > load(best), tirx.all(key == load(best), is_earlier))
-        return sequence([store(best, atomics.read(self.array, self._KEY)), when(is_better, then)])
-
-    @staticmethod
-    def _rank(index: Expr) -> Expr:
-        return (int64(_HIGHEST_INDEX) - index).astype("uint64")
+        return self.record.if_beaten(key, self.place.index(at), sequence(search))
 
 
 class _Finder(Sink):
@@ -305,5 +280,5 @@ class _Finder(Sink):
         run = self.tile.run
         for loop, counter in zip(run, unravel(step, [each.extent for each in run]), strict=True):
             at = moved(at, loop, counter)
-        index = tirx.Select(value == self.key, self.place.index(at), int64(_HIGHEST_INDEX))
+        index = tirx.Select(value == self.key, self.place.index(at), int64(HIGHEST_INDEX))
         return store(self.lowest, tirx.Min(load(self.lowest), index))

@@ -14,9 +14,6 @@ from akg_compare.schedules.definition import ELEMENT, Definition
 STAGE = "akg.stage"
 # On a loop and its child: run the two as one.
 FLATTEN = "akg.flatten"
-# On the innermost loop: how many elements ahead to prefetch, and how many to do in between.
-PREFETCH = "akg.prefetch"
-UNROLL = "akg.unroll"
 
 _KIB = 1024
 # Staged tiles live on the stack, and should stay in the second-level cache.
@@ -24,29 +21,40 @@ _STAGING_BYTES = 512 * _KIB
 
 
 def schedule(sch: Any, definition: Definition, choose: Choices) -> dict[str, Any]:
-    """Schedule the element block. Returns the bytes of work that are worth a task of their own."""
+    """Schedule the element block. Returns LLVM's options, and the bytes of work that make a task."""
     loops = list(sch.get_loops(sch.get_sblock(ELEMENT)))
     if _can_flatten(definition):
         tiles, inside = _across_rows(sch, loops, definition, choose)
-    elif definition.short_axis and definition.kept_axes and not _keeps_column(definition):
+    elif definition.short_axis and definition.kept_axes and not definition.keeps_column:
         tiles, inside = _along_rows(sch, loops, choose)
     elif any(place.is_transposed for place in definition.memory.values()):
         tiles, inside = _in_squares(sch, loops, definition, choose)
     else:
         tiles, inside = _in_strips(sch, loops, definition, choose)
     # With kept axes outermost, a thread can own a stretch of the result.
-    axes = sorted(range(len(tiles)), key=lambda axis: axis not in definition.kept_axes)
+    axes = list(range(len(tiles)))
+    if len(tiles) == len(loops) > 1 and choose("columns_first", 0, (0, 1)):
+        axes[-2:] = axes[:-3:-1]
+    axes.sort(key=lambda axis: axis not in definition.kept_axes)
     sch.reorder(*(tiles[axis] for axis in axes), *inside)
     # Lowering collapses the loops around this one into it.
     sch.parallel(tiles[axes[-1]])
     grain = choose("grain", 96 * _KIB, [size * _KIB for size in (24, 48, 192, 768, 4096, 1 << 20)])
-    return {"grain": grain}
+    # Zero leaves these two to LLVM's cost model.
+    vector = {
+        "width": choose("lanes", 0, (8, 16, 32, 64)),
+        "interleave": choose("unroll", 0, (1, 2, 4)),
+    }
+    return {
+        "grain": grain,
+        "llvm": [f"-force-vector-{name}:uint={n}" for name, n in vector.items() if n],
+    }
 
 
 def _in_strips(sch: Any, loops: list[Any], definition: Definition, choose: Choices) -> Any:
     """Cut long rows into runs."""
     *outer, column = loops
-    sums_columns = _keeps_column(definition)
+    sums_columns = definition.keeps_column
     run = choose("run", 2048 if sums_columns else 4096, (512, 1024, 2048, 4096, 8192))
     column_tile, column = sch.split(column, [None, run])
     if not outer:
@@ -76,9 +84,7 @@ def _across_rows(sch: Any, loops: list[Any], definition: Definition, choose: Cho
     *outer, row, column = loops
     assert definition.short_axis
     staged = {
-        name: place
-        for name, place in definition.inputs.items()
-        if not _spans_rows(definition, name)
+        name: place for name, place in definition.inputs.items() if not definition.spans_rows(name)
     }
     rows = choose("rows", 256 if definition.short_axis <= 4 else 64, (64, 128, 256, 512))
     row_bytes = definition.short_axis * sum(place.itemsize for place in staged.values())
@@ -98,21 +104,9 @@ def _along_rows(sch: Any, loops: list[Any], choose: Choices) -> Any:
     return [*outer, row_tile], [row, column]
 
 
-def _keeps_column(definition: Definition) -> bool:
-    return len(definition.extents) - 1 in definition.kept_axes
-
-
 def _can_flatten(definition: Definition) -> bool:
     if not definition.short_axis:
         return False
     row = len(definition.extents) - 2
     written = (name for name, op in definition.sinks.items() if op in ("store", "packbits"))
-    return row not in definition.kept_axes and all(
-        _spans_rows(definition, name) for name in written
-    )
-
-
-def _spans_rows(definition: Definition, name: str) -> bool:
-    """Say whether one row of a tensor runs straight on into the next."""
-    place, length = definition.memory[name], definition.extents[-1]
-    return isinstance(place.strides[-1], int) and place.has_stride(-2, place.strides[-1] * length)
+    return row not in definition.kept_axes and all(definition.spans_rows(name) for name in written)

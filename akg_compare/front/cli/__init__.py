@@ -21,6 +21,10 @@ from akg_compare.front.diffing.text import printable
 COMMANDS = {
     "run": "apply an operator to .npy files and numbers",
     "diff": "compare two tensor files or checkpoints",
+    "show": "print the code of a kernel",
+    "export": "write a kernel as a library with a C header",
+    "tune": "search for a faster schedule and record it",
+    "cache": "describe or clear the kernel cache",
 }
 
 _BAD_INPUT = 2

@@ -8,12 +8,12 @@ import json
 
 from akg_compare.core.errors import OptionError
 from akg_compare.front.cli.options import input_path, output_file, tolerance
-from akg_compare.front.cli.progress import progress_bar
 from akg_compare.front.diffing.measure import diff
 from akg_compare.front.diffing.outcome import Outcome
 from akg_compare.front.diffing.selection import Selection
 from akg_compare.front.diffing.streaming import compare_pairs, count_elements
 from akg_compare.front.files.checkpoint import SUFFIXES, open_checkpoint
+from akg_compare.front.progress import progress_bar
 from akg_compare.runtime.storage import write_whole
 
 

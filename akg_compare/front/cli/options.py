@@ -1,10 +1,17 @@
-"""Types of command-line values that several subcommands take."""
+"""Values and options that several subcommands take."""
 
 from __future__ import annotations
 
 import argparse
+import inspect
 import math
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+from akg_compare.core.errors import OptionError
+
+_OPTIONS = ("tolerance", "equal_nan", "rtol", "atol", "rounding_mode", "dtype", "axis")
 
 
 def tolerance(text: str) -> float:
@@ -31,3 +38,37 @@ def output_file(text: str) -> Path:
     if path.exists() and not path.is_file():
         raise argparse.ArgumentTypeError(f"{text} is not a regular file, so it cannot be replaced")
     return path
+
+
+def add_operator_options(parser: argparse.ArgumentParser) -> Any:
+    """Declare the operators' options, and return their group."""
+    options = parser.add_argument_group("options, for the operators that take them")
+    options.add_argument("--tolerance", type=tolerance, help="a smaller difference is equal")
+    options.add_argument("--equal-nan", action="store_true", default=None, help="NaN matches NaN")
+    options.add_argument("--rtol", type=tolerance, help="relative tolerance of isclose")
+    options.add_argument("--atol", type=tolerance, help="absolute tolerance of isclose")
+    options.add_argument("--rounding-mode", choices=("trunc", "floor"), help="rounding of divide")
+    options.add_argument("--dtype", help="the result's dtype; a comparison gives 1 and 0")
+    return options
+
+
+def operator_options(
+    arguments: argparse.Namespace, function: Callable[..., Any], name: str
+) -> dict[str, Any]:
+    """Return the options that were given, after checking that `function` takes them."""
+    parameters = inspect.signature(function).parameters
+    taken = [each for each in _OPTIONS if each in parameters]
+    options = {
+        each: value for each in _OPTIONS if (value := getattr(arguments, each, None)) is not None
+    }
+    for option in options:
+        if option not in taken:
+            fix = f"it takes {', '.join(map(_flag, taken))}" if taken else "it takes no options"
+            raise OptionError(f"{name} does not take {_flag(option)}; {fix}")
+    if name == "astype" and "dtype" not in options:
+        raise OptionError("astype needs --dtype")
+    return options
+
+
+def _flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import inspect
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -16,11 +15,9 @@ import akg_compare as ac
 from akg_compare.core.dtypes import name_of, to_numpy
 from akg_compare.core.errors import FormatError, OptionError
 from akg_compare.core.operators import OPERATORS
-from akg_compare.front.cli.options import output_file, tolerance
+from akg_compare.front.cli.options import add_operator_options, operator_options, output_file
 from akg_compare.front.files.npy_file import map_npy
 from akg_compare.runtime.storage import write_whole
-
-_OPTIONS = ("tolerance", "equal_nan", "rtol", "atol", "rounding_mode", "dtype")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,18 +35,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--count", action="store_true", help="print how many results are true")
 
-    options = parser.add_argument_group("options, for the operators that take them")
-    options.add_argument("--tolerance", type=tolerance, help="a smaller difference is equal")
-    options.add_argument("--equal-nan", action="store_true", default=None, help="NaN matches NaN")
-    options.add_argument("--rtol", type=tolerance, help="relative tolerance of isclose")
-    options.add_argument("--atol", type=tolerance, help="absolute tolerance of isclose")
-    options.add_argument("--rounding-mode", choices=("trunc", "floor"), help="rounding of divide")
-    options.add_argument("--dtype", help="the result's dtype; a comparison gives 1 and 0")
+    add_operator_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Apply the operator, and print, count or save the result."""
-    operator = _bind_options(arguments)
+    function = getattr(ac, arguments.operator)
+    options = operator_options(arguments, function, arguments.operator)
+
+    def operator(*operands: Any) -> Any:
+        return function(*operands, **options)
+
     parameters = OPERATORS[arguments.operator].parameters
     if len(arguments.operands) != len(parameters):
         raise OptionError(
@@ -74,25 +70,6 @@ def run(arguments: argparse.Namespace) -> int:
         legend = ", ".join(f"{parameter} is {word.strip()}" for parameter, word in given)
         raise OptionError(f"{error} ({legend})") from error
     return 0
-
-
-def _bind_options(arguments: argparse.Namespace) -> Callable[..., Any]:
-    function = getattr(ac, arguments.operator)
-    parameters = inspect.signature(function).parameters
-    taken = [name for name in _OPTIONS if name in parameters]
-    options = {name: value for name in _OPTIONS if (value := getattr(arguments, name)) is not None}
-    for name in options:
-        if name not in taken:
-            fix = f"it takes {', '.join(map(_flag, taken))}" if taken else "it takes no options"
-            raise OptionError(f"{arguments.operator} does not take {_flag(name)}; {fix}")
-    for name in taken:
-        if name not in options and parameters[name].default is inspect.Parameter.empty:
-            raise OptionError(f"{arguments.operator} needs {_flag(name)}")
-    return lambda *operands: function(*operands, **options)
-
-
-def _flag(option: str) -> str:
-    return f"--{option.replace('_', '-')}"
 
 
 def _read_operand(word: str) -> Any:

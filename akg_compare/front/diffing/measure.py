@@ -72,7 +72,7 @@ def diff(
         return blockwise.diff(diff, actual, expected, rtol, atol, bool(equal_nan))
 
     results = figures.call(True if equal_nan else None, None, actual, expected, rtol, atol)
-    found = differences.Figures(*(each.tolist() for each in results))
+    found = differences.Figures(*(_read(each) for each in results))
     max_abs, abs_index = _largest(found.absolute, shape)
     max_rel, rel_index = _largest(found.relative, shape)
     max_ulp = found.ulp
@@ -81,7 +81,7 @@ def diff(
         abs_index = _largest(found.huge, shape)[1] or abs_index or rel_index
 
     def values(index: Index | None) -> Any:
-        return None if index is None else (actual[index].item(), expected[index].item())
+        return None if index is None else (_read(actual, index), _read(expected, index))
 
     return DiffReport(
         shape=shape,
@@ -105,11 +105,21 @@ def diff(
 
 
 def _tensor(value: Any, name: str) -> Any:
-    if is_dask(value) or dlpack.is_on_gpu(value):
+    if is_dask(value):
         return value
+    if dlpack.is_on_gpu(value):
+        return value if hasattr(value, "dtype") else dlpack.Described(value, name)
     if type(value) is int and not -(2**63) <= value < 2**64:
         raise DTypeError(f"{name} does not fit 64 bits; pass it as a float")
     return np.asarray(arrays.take(value, name))
+
+
+def _read(tensor: Any, index: Index | None = None) -> Any:
+    if isinstance(tensor, np.ndarray | np.generic):
+        return (tensor if index is None else tensor[index]).tolist()
+    from akg_compare.runtime import gpu_tensors
+
+    return gpu_tensors.read(tensor, index)
 
 
 def _tolerance(name: str, given: Any, default: float) -> float:

@@ -16,5 +16,6 @@ PyObject *akg_py_run(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
 PyObject *akg_py_key(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
 PyObject *akg_py_is_flat(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
 PyObject *akg_py_overlaps(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
+PyObject *akg_py_lend(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
 
 #endif

@@ -30,6 +30,7 @@ static PyMethodDef methods[] = {
     FAST(key),
     FAST(is_flat),
     FAST(overlaps),
+    FAST(lend),
     {"set_threads", set_threads, METH_VARARGS, NULL},
     {"limit_threads", limit_threads, METH_VARARGS, NULL},
     {"cpu_has", cpu_has, METH_VARARGS, NULL},

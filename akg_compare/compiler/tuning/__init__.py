@@ -1,0 +1,1 @@
+"""Searches a kernel's schedule choices with MetaSchedule."""

@@ -1,0 +1,30 @@
+"""`akg-compare cache`: describe or empty the kernel cache."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+
+from akg_compare.front.diffing.text import printable
+from akg_compare.runtime import cache, settings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments."""
+    parser.add_argument("action", choices=("info", "clear"), help="clear keeps the tuning records")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Print where the kernels and records are and how many, or delete the kernels."""
+    count = size = 0
+    for entry in cache.entries():
+        # Another process may be renaming or deleting it.
+        with contextlib.suppress(FileNotFoundError):
+            count, size = count + 1, size + entry.stat().st_size
+            if arguments.action == "clear":
+                entry.unlink()
+    kernels = f"{count} kernels, {size / 1e6:.1f} MB, in {printable(str(settings.cache_folder()))}"
+    print(f"Deleted {kernels}" if arguments.action == "clear" else kernels)
+    records = settings.tuning_folder()
+    print(f"{len(list(records.glob('[!.]*.json')))} tuning records in {printable(str(records))}")
+    return 0

@@ -1,0 +1,121 @@
+"""The schedule for a user's own TE. It gives a module for TVM's usual build and runtime."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import ir, s_tir, tirx
+
+from akg_compare.core.errors import DTypeError, TargetError
+from akg_compare.runtime import targets
+from akg_compare.schedules.definition import RAISE
+from akg_compare.schedules.inlining import block_in
+from akg_compare.schedules.statements import smaller
+
+# Inlining copies a stage into each reader, so a stage larger than this is stored instead.
+_INLINED_NODES = 2000
+_RUN, _THREADS = 4096, 256
+_THREADS_FROM_ELEMENTS = 1 << 16
+
+
+def schedule(prim_func: Any, target: Any = "cpu") -> Any:
+    """Return a scheduled `IRModule` of a function from `te.create_prim_func`.
+
+    Stages are inlined where they can be. On the CPU each remaining one is cut into runs that
+    LLVM vectorises, on TVM's threads; on CUDA each element gets a thread. Reductions stay serial.
+
+    >>> import tvm
+    >>> from akg_compare.schedules import schedule
+    >>> a = tvm.te.placeholder((1000,), "float32")
+    >>> module = schedule(tvm.te.create_prim_func([a, ac.less(a, 0.5)]), "cpu")
+    >>> compiled = tvm.tirx.build(module, "llvm")
+    """
+    if not isinstance(prim_func, tirx.PrimFunc):
+        raise DTypeError(
+            f"prim_func is a {type(prim_func).__name__}; pass the result of te.create_prim_func"
+        )
+    is_cuda = targets.kind_of(target) == "cuda"
+    if is_cuda and RAISE in prim_func.script():
+        raise TargetError(
+            "TE on CUDA has no way to report an integer division by zero, or sizes that clash under "
+            "a reduction; call the function on tensors or through ac.compile, which do"
+        )
+    sch = s_tir.Schedule(prim_func)
+    for block in sch.get_child_blocks(sch.get_sblock("root")):
+        if _size(sch.get(block).body) * _readings(sch, block) <= _INLINED_NODES:
+            # A result, or a reduction, has to stay.
+            with contextlib.suppress(s_tir.ScheduleError):
+                sch.compute_inline(block)
+    for block in sch.get_child_blocks(sch.get_sblock("root")):
+        kinds = [axis.iter_type for axis in sch.get(block).iter_vars]
+        spatial = [
+            loop for loop, kind in zip(sch.get_loops(block), kinds, strict=False) if kind == 0
+        ]
+        if is_cuda:
+            _bind(sch, block, spatial)
+        elif spatial:
+            _cut(sch, spatial)
+    func = sch.mod["main"]
+    return tvm.IRModule(
+        {"main": func.with_body(tvm_ffi.structural_map(func.body, (tirx.For, _shorten)))}
+    )
+
+
+def _size(node: Any) -> int:
+    found: list[Any] = []
+    tvm_ffi.structural_walk(node, (ir.Expr, found.append))
+    return len(found)
+
+
+def _readings(sch: Any, block: Any) -> int:
+    written = [region.source for region in sch.get(block).writes]
+    loads: list[Any] = []
+    for reader in sch.get_consumers(block):
+        tvm_ffi.structural_walk(sch.get(reader).body, (ir.TensorLoad, loads.append))
+    return sum(load.source.same_as(buffer) for load in loads for buffer in written)
+
+
+def _bind(sch: Any, block: Any, spatial: list[Any]) -> None:
+    if not spatial:
+        loops = sch.get_loops(block)
+        spatial = [sch.add_unit_loop(loops[0] if loops else block)]
+    blocks, threads = sch.split(sch.fuse(*spatial), [None, _THREADS])
+    sch.bind(blocks, "blockIdx.x")
+    sch.bind(threads, "threadIdx.x")
+
+
+def _cut(sch: Any, spatial: list[Any]) -> None:
+    extents = [sch.get(loop).extent for loop in spatial]
+    if all(isinstance(extent, tirx.IntImm) for extent in extents):
+        elements = 1
+        for extent in extents:
+            elements *= int(extent)
+        if elements < _THREADS_FROM_ELEMENTS:
+            return
+    *outer, last = spatial
+    if not isinstance(extents[-1], tirx.IntImm) or int(extents[-1]) > _RUN or not outer:
+        outer.append(sch.split(last, [None, _RUN])[0])
+    sch.parallel(sch.fuse(*outer))
+
+
+def _shorten(loop: Any) -> Any:
+    """Turn the guard of a ragged run into its loop's end, so that LLVM sees a plain loop."""
+    realize = block_in(loop)
+    if not loop.body.same_as(realize) or not isinstance(
+        getattr(realize, "predicate", None), tirx.LT
+    ):
+        return loop
+    terms = tvm.sym.detect_linear_equation(realize.predicate.a, [loop.loop_var])
+    if len(terms) != 2 or not (isinstance(terms[0], tirx.IntImm) and int(terms[0]) == 1):
+        return loop
+    end = smaller(loop.extent, realize.predicate.b - terms[1]).astype(loop.extent.ty.dtype)
+    return tirx.For(
+        loop.loop_var,
+        loop.min,
+        end,
+        loop.kind,
+        s_tir.SBlockRealize(realize.iter_values, True, realize.block),
+    )
