@@ -47,7 +47,7 @@ class Tree(NamedTuple):
         return f"{self.name}({', '.join(parts)})"
 
 
-def batch(seed, count):
+def batch(seed, count, depth=4):
     """Returns operands, and `steps(ops, *operands)` that gives `count` trees over them."""
     rng = np.random.default_rng(seed)
     # Two arrays share a dtype, because conversions would hide patterns from a simplifier.
@@ -57,7 +57,7 @@ def batch(seed, count):
     operands += [int(rng.integers(0, 4)), float(rng.choice([0.0, 0.1, -2.5]))]
     trees = []
     while len(trees) < count:
-        tree = _Grower(rng, operands).grow(int(rng.integers(2, 5)))
+        tree = _Grower(rng, operands).grow(int(rng.integers(2, depth + 1)))
         trees += [tree] * bool(tree.children)
 
     def steps(ops, *values):

@@ -29,8 +29,8 @@ def fully_inlined(function):
 def vectorised(function):
     sch = inline(function)
     for block in sch.get_child_blocks(sch.get_sblock("root")):
-        *_, column = sch.get_loops(block)
-        sch.vectorize(sch.split(column, [None, 8])[1])
+        for column in list(sch.get_loops(block))[-1:]:
+            sch.vectorize(sch.split(column, [None, 8])[1])
     return tvm.tirx.build(sch.mod, target=HOST)
 
 
@@ -41,7 +41,7 @@ def node_count(root):
 
 
 def inline(function, most_nodes=100):
-    """Stops at stages of `most_nodes`, as a step that is used twice doubles the expression."""
+    """Stops at stages of `most_nodes`, since TVM simplifies deep expressions very slowly."""
     sch = tvm.s_tir.Schedule(function)
     root = sch.get_sblock("root")
     outputs = {sch.get(each).name_hint for each in sch.get_output_blocks(root)}

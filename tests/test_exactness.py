@@ -34,8 +34,11 @@ def test_random_trees_on_arrays(backend, seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_trees_on_te_tensors(seed):
-    operands, steps = expressions.batch(10**6 + seed, TREES_IN_A_KERNEL // 4)
-    assert_agrees(on_te(BUILDS[seed % len(BUILDS)]), steps, *operands)
+    build = BUILDS[seed % len(BUILDS)]
+    # TVM's simplifier takes exponential time over nested casts and comparisons.
+    depth = 4 if build == "unscheduled" else 2
+    operands, steps = expressions.batch(10**6 + seed, TREES_IN_A_KERNEL // 4, depth)
+    assert_agrees(on_te(build), steps, *operands)
 
 
 def false_identities(ops, x, y):

@@ -249,8 +249,8 @@ def test_inlining_a_chain_of_operators_grows_it_linearly(name, dtype):
 
     assert size(4) <= 2.5 * size(2)
     a, b = lefts(dtype), rights(dtype)
-    result = runner(te_builds.fully_inlined)(lambda x, y: chain(ac, x, y, 8), a, b)
-    assert_same(result, chain(oracle, a, b, 8))
+    result = runner(te_builds.fully_inlined)(lambda x, y: chain(ac, x, y, 3), a, b)
+    assert_same(result, chain(oracle, a, b, 3))
 
 
 def test_a_fused_function_may_return_an_operand_or_one_result_twice():
