@@ -1,0 +1,34 @@
+# Each target makes the environment that it needs, and keeps it until setup.cfg changes.
+PYTHON ?= python3
+NATIVE := $(wildcard akg_compare/runtime/native/*) setup.cfg setup.py
+
+.PHONY: demo test lint bench gpu-bundle clean
+
+demo: .venv/ready
+	.venv/bin/python examples/demo.py
+
+test: .venv-test/ready
+	.venv-test/bin/python -m pytest -n 2 --dist loadfile
+
+lint: .venv-test/ready
+	.venv-test/bin/ruff check .
+	.venv-test/bin/ruff format --check .
+	.venv-test/bin/mypy
+	.venv-test/bin/lint-imports
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+ARCHITECTURE ?= sm_90
+gpu-bundle: .venv-test/ready
+	.venv-test/bin/python tools/gpu_bundle.py --architecture $(ARCHITECTURE) -o dist/gpu-bundle.tar.gz $(ARGS)
+
+.venv-test/ready: EXTRAS := [cuda,dask,tune,test]
+.venv-bench/ready: EXTRAS := [bench]
+.venv/ready .venv-test/ready .venv-bench/ready: $(NATIVE)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable ".$(EXTRAS)"
+	touch $@
+
+clean:
+	rm -rf .venv .venv-test .venv-bench build dist *.egg-info akg_compare/runtime/*.so
