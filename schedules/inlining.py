@@ -48,9 +48,7 @@ def inline_stages(definition: Definition) -> Definition:
             reductions.append(stage)
             continue
         buffer = block.body.buffer
-        value = tvm_ffi.structural_map(
-            block.body.value, [(ir.TensorLoad, reload), (tirx.Let, _substituted)]
-        )
+        value = tvm_ffi.structural_map(block.body.value, (ir.TensorLoad, reload))
         if buffer.name in definition.memory:
             sinks[buffer.name] = "store"
             statements.append(tirx.BufferStore(buffer, value, here(buffer)))
@@ -71,13 +69,6 @@ def inline_stages(definition: Definition) -> Definition:
     body = s_tir.SBlock([], [], [], "root", sequence([nest, *reductions]), None, kept)
     return definition._replace(
         func=func.with_body(s_tir.SBlockRealize([], True, body)), sinks=sinks
-    )
-
-
-def _substituted(let: Any) -> Any:
-    """Remove a name for a load. The element is lowered several times, and a name binds once."""
-    return tvm_ffi.structural_map(
-        let.body, (ir.Var, lambda var: let.value if var.same_as(let.var) else var)
     )
 
 

@@ -3,6 +3,10 @@
 These expressions are also handed to users, whose own pipeline simplifies them. So they must be
 right under TVM's simplifier, which takes floats for reals and integers for unbounded, and under
 its LLVM back end, which marks all 32- and 64-bit arithmetic as unable to wrap, unsigned included.
+
+A user may also inline them into each other. TVM's time then multiplies with each repeat of an
+operand, each cast to int32 or int64, and most of all each operand in a Select's condition. So
+the rules avoid all three where they can.
 """
 
 from __future__ import annotations
@@ -66,6 +70,8 @@ def evaluate(op: str, source: str, result: str, *operands: Expr) -> Expr:
 
 def reinterpret(dtype: str, value: Expr) -> Expr:
     """Return the same bits as another TIR dtype."""
+    if str(value.ty.dtype) == dtype:
+        return value
     if str(value.ty.dtype) in dtypes.INTEGERS:
         # The LLVM back end takes the reinterpretation of a plain zero for a null pointer.
         value = tirx.BitwiseNot(tirx.BitwiseNot(value))
@@ -146,7 +152,8 @@ def _narrow(dtype: str, value: Expr) -> Expr:
     size = bits & _other_bits("float32")
     sign = (bits & _sign_bit("float32")) >> _u32(32 - width)
     if dtype == "bfloat16":
-        code, nan = _round_off(size, 16), _u32(0x7FC0)
+        quiet_bit = tirx.Cast("uint32", size > _u32(0x7F800000)) << _u32(6)
+        code = _round_off(tirx.Min(size, _u32(0x7FC00000)), 16) | quiet_bit
     else:
         mantissa, bias, largest, overflow = _FLOAT8[dtype]
         lowest_normal = _u32((128 - bias) << 23)
@@ -155,8 +162,9 @@ def _narrow(dtype: str, value: Expr) -> Expr:
         anchor = literal(2.0 ** (24 - bias - mantissa), "float32")
         subnormal = _bits("float32", reinterpret("float32", size) + anchor) & _u32(0xFF)
         code = tirx.Select(size < lowest_normal, subnormal, _round_off(rebased, 23 - mantissa))
-        code, nan = tirx.Select(code > _u32(largest), _u32(overflow), code), _u32(0x7F)
-    return tirx.Cast(_unsigned(dtype), sign | tirx.Select(tirx.isnan(value), nan, code))
+        code = tirx.Select(code > _u32(largest), _u32(overflow), code)
+        code = tirx.Select(tirx.isnan(value), _u32(0x7F), code)
+    return tirx.Cast(_unsigned(dtype), sign | code)
 
 
 def _round_off(size: Expr, dropped: int) -> Expr:
@@ -181,27 +189,37 @@ def _absolute(dtype: str, value: Expr) -> Expr:
 def _rounded(dtype: str, product: Expr) -> Expr:
     """Keep LLVM from fusing a product into the sum that uses it.
 
-    The Select changes nothing, since a NaN that a multiplication made is quiet already.
+    The minimum changes one bit pattern alone, a NaN, into another NaN.
     """
-    quiet = tirx.const(1 << (22 if dtype == "float32" else 51), _unsigned(dtype))
-    return tirx.Select(
-        tirx.isnan(product), reinterpret(dtype, _bits(dtype, product) | quiet), product
-    )
+    signed = _unsigned(dtype)[1:]
+    almost_highest = tirx.const(dtypes.integer_range(signed)[1] - 1, signed)
+    return reinterpret(dtype, tirx.Min(tirx.reinterpret(signed, product), almost_highest))
 
 
 def _divide_floats(dtype: str, left: Expr, right: Expr) -> Expr:
     quotient = tirx.Div(*_hide_pair(dtype, left, right))
     # LLVM turns division by a constant power of two into a product.
-    return quotient if isinstance(right, ir.Var) else _rounded(dtype, quotient)
+    is_load = isinstance(right, ir.Call) and right.op.name == "te.tensor_load"
+    return quotient if is_load else _rounded(dtype, quotient)
+
+
+def _mask(dtype: str, condition: Expr) -> Expr:
+    """Return as many bits as a float has: all ones where `condition` holds, else zeros."""
+    return tirx.Cast(_unsigned(dtype), condition) * _all_ones(_unsigned(dtype))
 
 
 def _extreme_float(op: str) -> Callable[..., Expr]:
     def rule(dtype: str, left: Expr, right: Expr) -> Expr:
-        # TVM's max drops a NaN on the left. Equal operands differ at most in the sign of zero.
-        merge = tirx.BitwiseAnd if op == "greater" else tirx.BitwiseOr
-        tie = reinterpret(dtype, merge(_bits(dtype, left), _bits(dtype, right)))
-        keep = tirx.Or(_holds(op, dtype, left, right), tirx.isnan(_hide(dtype, left)))
-        return tirx.Select(keep, left, tirx.Select(_holds("equal", dtype, left, right), tie, right))
+        # TVM's max drops a NaN on the left, and takes the two zeros for one.
+        pair = _hide_pair(dtype, left, right)
+        one, other = _bits(dtype, left), _bits(dtype, right)
+        wins = tirx.Or(_RELATIONS[op](*pair), tirx.isnan(pair[0]))
+        # Equal operands differ at most in the sign of zero.
+        has_better_sign = (tirx.LT if op == "greater" else tirx.GT)(
+            one, _sign_bit(dtype) if op == "greater" else _other_bits(dtype)
+        )
+        keep = tirx.Or(wins, tirx.And(tirx.EQ(*pair), has_better_sign))
+        return reinterpret(dtype, other ^ ((one ^ other) & _mask(dtype, keep)))
 
     return rule
 
@@ -216,14 +234,18 @@ def _from_libm(name: str) -> Callable[..., Expr]:
 def _wrapping(op: str) -> Callable[..., Expr]:
     def rule(dtype: str, left: Expr, right: Expr) -> Expr:
         unsigned = _unsigned(dtype)
-        left, right = (tirx.Cast(unsigned, each) for each in _hide_pair(dtype, left, right))
-        left, right = _hide_pair(unsigned, left, right)
+        left, right = _hide_pair(
+            unsigned, reinterpret(unsigned, left), reinterpret(unsigned, right)
+        )
         if unsigned == "uint64":
-            return tirx.Cast(dtype, _hide(unsigned, _WRAPPING_64[op](left, right)))
+            return reinterpret(dtype, _WRAPPING_64[op](left, right))
         # In twice the width nothing overflows, and LLVM narrows the operation again.
-        wide = ("u" if op == "multiply" else "") + ("int64" if unsigned == "uint32" else "int32")
+        wide = "uint64" if unsigned == "uint32" else "uint32"
+        left, right = tirx.Cast(wide, left), tirx.Cast(wide, right)
+        if op == "subtract":
+            left = left | tirx.const(1 << 8 * dtypes.itemsize(dtype), wide)
         node = {"add": tirx.Add, "subtract": tirx.Sub, "multiply": tirx.Mul}[op]
-        return tirx.Cast(dtype, _hide(wide, node(tirx.Cast(wide, left), tirx.Cast(wide, right))))
+        return reinterpret(dtype, tirx.Cast(unsigned, _hide(wide, node(left, right))))
 
     return rule
 

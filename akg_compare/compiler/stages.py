@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tvm import ir, te, tirx
+from tvm import te, tirx
 
 from akg_compare.compiler import elements
 from akg_compare.compiler.broadcasting import broadcast_to, common_shape, compute, size_of
@@ -58,18 +58,7 @@ def of_term(terms: Sequence[Term], position: int, values: dict[int, Value]) -> V
         return compare(op, source, *operands)
     if op == "cast" and not isinstance(operands[0], te.Tensor):
         return elements.evaluate(op, source, dtype, *operands)
-    return elementwise(op, functools.partial(_once, op, source, dtype), *operands)
-
-
-def _once(op: str, source: str, dtype: str, *operands: Any) -> Any:
-    """Name each loaded operand. A rule may repeat one, and inlining must not copy its stage."""
-    if op == "select" or source == "bool":
-        return elements.evaluate(op, source, dtype, *operands)
-    names = [tirx.Var("operand", x.ty) if isinstance(x, ir.TensorLoad) else x for x in operands]
-    value = elements.evaluate(op, source, dtype, *names)
-    for name, operand in zip(names, operands, strict=True):
-        value = value if name is operand else tirx.Let(name, operand, value)
-    return value
+    return elementwise(op, functools.partial(elements.evaluate, op, source, dtype), *operands)
 
 
 def reduce(op: str, source: te.Tensor, axes: Sequence[int], keepdims: bool) -> te.Tensor:

@@ -42,7 +42,7 @@ def schedule(sch: Any, definition: Definition, choose: Choices) -> dict[str, Any
     grain = choose("grain", 96 * _KIB, [size * _KIB for size in (24, 48, 192, 768, 4096, 1 << 20)])
     # Zero leaves these two to LLVM's cost model.
     vector = {
-        "width": choose("lanes", 0, (8, 16, 32, 64)),
+        "width": choose("lanes", 0, (1, 8, 16, 32, 64)),
         "interleave": choose("unroll", 0, (1, 2, 4)),
     }
     return {
