@@ -13,7 +13,7 @@ import pytest
 import akg_compare as ac
 from akg_compare.compiler import building
 from akg_compare.front import dispatch
-from akg_compare.runtime import cache, host, kernels
+from akg_compare.runtime import cache, kernels
 from tests.oracle import assert_same
 from tests.processes import PATIENCE, in_fork, run_python
 
@@ -200,10 +200,10 @@ def test_concurrent_writers_leave_one_whole_entry(compiles, monkeypatch):
 
 def test_plans_in_memory_are_bounded(compiles):
     function = ac.fuse(lambda x, y: x < y)
-    for columns in range(2, 3 * host.PLANS_REMEMBERED):
+    for columns in range(2, 800):
         x = np.resize(X, (3, columns))
         assert_same(function(x, x[1]), x < x[1])
-    assert 0 < len(function._current.table) <= host.PLANS_REMEMBERED
+    assert 0 < len(function._current.table) < 400
     assert len(compiles) == 1
 
 

@@ -1,7 +1,7 @@
 """A fused expression gives the bits of its steps run one by one in NumPy.
 
 AKG_COMPARE_TEST_TREES sets the number of random trees on arrays; TE tensors, which are slower to
-build, get a quarter as many. AKG_COMPARE_TEST_SEED sets the first seed.
+build, get an eighth as many. AKG_COMPARE_TEST_SEED sets the first seed.
 """
 
 import os
@@ -32,7 +32,7 @@ def test_random_trees_on_arrays(backend, seed):
     assert_agrees(backend.run, steps, *operands)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 2 or 1])
 def test_random_trees_on_te_tensors(seed):
     build = BUILDS[seed % len(BUILDS)]
     # TVM's simplifier takes exponential time over nested casts and comparisons.

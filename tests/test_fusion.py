@@ -175,6 +175,13 @@ def test_a_named_tuple_keeps_its_names():
     assert_same(ac.fuse(lambda x: sides(x < 3, x > 3))(X).above, X > 3)
 
 
+def test_only_the_trace_that_returns_a_named_tuple_gives_one():
+    sides = collections.namedtuple("sides", "below above")
+    function = ac.fuse(lambda x: sides(x < 3, x > 3) if x.ndim == 1 else (x < 3,))
+    kinds = [type(function(x)) for x in (X[None], X, X[None], X)]
+    assert kinds == [tuple, sides, tuple, sides]
+
+
 def test_an_unused_argument_does_not_shape_the_result():
     assert_same(ac.fuse(lambda x, unused: x < 3)(X, np.zeros((7, 3))), X < 3)
 
