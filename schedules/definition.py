@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tvm import tirx
@@ -17,7 +18,8 @@ RAISE = "akg_compare.raise_"
 ELEMENT = "element"
 
 
-class Memory(NamedTuple):
+@dataclass(frozen=True)
+class Memory:
     """A tensor's place: the frame's pointer `slot`, then `offset`, then a stride for each axis.
 
     `width` is 2 for a part of a complex array, else 1. For the operand of a reduction this is the
@@ -63,6 +65,9 @@ class Definition(NamedTuple):
     memory: dict[str, Memory]
     words: tuple[Any, ...]
     sinks: dict[str, str] = {}  # noqa: RUF012
+    # The bytes of each number that is computed anew for each element, and of a vector register.
+    stage_sizes: tuple[int, ...] = ()
+    vector_bytes: int = 16
 
     @property
     def inputs(self) -> dict[str, Memory]:
@@ -74,10 +79,23 @@ class Definition(NamedTuple):
         return self.extents[-1] if isinstance(self.extents[-1], int) else None
 
     @property
+    def moved(self) -> dict[str, Memory]:
+        """The tensors that are loaded or stored, rather than reduced into."""
+        return {
+            n: place for n, place in self.memory.items() if self.sinks.get(n, "store") == "store"
+        }
+
+    @property
+    def streams(self) -> list[Memory]:
+        """The tensors that are read or written once, in order."""
+        rows = len(self.extents) > 1
+        moved = self.moved.values()
+        return [m for m in moved if m.has_stride(-1, 1) and not (rows and m.has_stride(-2, 0))]
+
+    @property
     def widest(self) -> int:
         """The bytes in the widest number that is loaded or stored at every element."""
-        moved = (m for name, m in self.memory.items() if self.sinks.get(name, "store") == "store")
-        return max((place.itemsize for place in moved), default=1)
+        return max((place.itemsize for place in self.moved.values()), default=1)
 
     @property
     def kept_axes(self) -> tuple[int, ...]:

@@ -26,7 +26,7 @@ def inline_stages(definition: Definition) -> Definition:
     scalars: dict[Any, Any] = {}
     regions: dict[str, Any] = {}
     sinks: dict[str, str] = {}
-    statements, reductions = [], []
+    statements, reductions, sizes = [], [], []
 
     def here(buffer: Any) -> list[Any]:
         place = definition.memory[buffer.name]
@@ -48,6 +48,7 @@ def inline_stages(definition: Definition) -> Definition:
             reductions.append(stage)
             continue
         buffer = block.body.buffer
+        sizes += [buffer.dtype.bits // 8] if len(buffer.shape) else []
         value = tvm_ffi.structural_map(block.body.value, (ir.TensorLoad, reload))
         if buffer.name in definition.memory:
             sinks[buffer.name] = "store"
@@ -68,7 +69,9 @@ def inline_stages(definition: Definition) -> Definition:
     kept = [buffer for buffer in root.alloc_buffers if buffer.name in sinks]
     body = s_tir.SBlock([], [], [], "root", sequence([nest, *reductions]), None, kept)
     return definition._replace(
-        func=func.with_body(s_tir.SBlockRealize([], True, body)), sinks=sinks
+        func=func.with_body(s_tir.SBlockRealize([], True, body)),
+        sinks=sinks,
+        stage_sizes=tuple(sizes),
     )
 
 

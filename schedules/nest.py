@@ -15,6 +15,7 @@ from tvm import ir, tirx
 
 from akg_compare.schedules.definition import ELEMENT, Definition
 from akg_compare.schedules.statements import (
+    ZERO,
     Buffer,
     Expr,
     Statement,
@@ -103,6 +104,37 @@ class Nest:
                 statements.append(write(each.buffer.name, value))
             else:
                 statements.append(tirx.BufferStore(each.buffer, value, each.indices))
+        return sequence(statements)
+
+    def vector(
+        self,
+        lanes: int,
+        read: Callable[[str, Expr], Expr],
+        write: Callable[[str, Expr, Expr], Statement | None],
+    ) -> Statement:
+        """Return `element` for several lanes at once. Both callbacks also take the lane."""
+        inputs, sinks = self.definition.inputs, self.definition.sinks
+        # What comes from scalars alone stays a scalar.
+        widened: dict[Any, Buffer] = {}
+        statements = []
+        for each in self._statements:
+            lane = tirx.Var("lane", "int64")
+
+            def reread(load: Any, lane: Expr = lane) -> Expr:
+                if load.source in widened:
+                    return tirx.BufferLoad(widened[load.source], [lane])
+                return read(load.source.name, lane) if load.source.name in inputs else load
+
+            value = tvm_ffi.structural_map(each.value, (ir.TensorLoad, reread))
+            if each.buffer.name in sinks:
+                written = sequence([write(each.buffer.name, lane, value)])
+            elif value.same_as(each.value):
+                statements.append(each)
+                continue
+            else:
+                widened[each.buffer] = self.allocate("vector", str(each.buffer.dtype), lanes)
+                written = tirx.BufferStore(widened[each.buffer], value, [lane])
+            statements.append(tirx.For(lane, ZERO, int64(lanes), tirx.ForKind.VECTORIZED, written))
         return sequence(statements)
 
     def trips(self, loop: Loop, at: Coordinates) -> Any:

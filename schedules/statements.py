@@ -7,7 +7,9 @@ from typing import Any
 
 from tvm import ir, tirx
 
-Expr = Statement = Buffer = Any
+Expr = Any
+Statement = Any
+Buffer = Any
 
 ZERO = tirx.const(0, "int64")
 

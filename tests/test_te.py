@@ -236,7 +236,7 @@ def test_chained_operators_keep_each_rounding_when_inlined():
 
 @pytest.mark.parametrize(
     ("name", "dtype"),
-    [("maximum", "float32"), ("multiply", "float32"), ("add", "bfloat16"), ("add", "int64")],
+    [("multiply", "float32"), ("add", "float64"), ("subtract", "int32"), ("maximum", "int64")],
 )
 def test_inlining_a_chain_of_operators_grows_it_linearly(name, dtype):
     def chain(ops, x, y, length):

@@ -20,6 +20,7 @@ from akg_compare.runtime.planning import Signature
 from akg_compare.runtime.targets import Target
 from akg_compare.schedules import cpu, cuda
 from akg_compare.schedules.choices import Choices
+from akg_compare.schedules.definition import Definition
 from akg_compare.schedules.inlining import inline_stages
 from akg_compare.schedules.nest import Nest
 
@@ -42,6 +43,11 @@ class Generated(NamedTuple):
     notes: dict[str, Any]
 
 
+def definition_of(signature: Signature, target: Target) -> Definition:
+    """Return what the target's schedule starts from."""
+    return inline_stages(define(signature))._replace(vector_bytes=target.vector_bytes)
+
+
 def generate(
     signature: Signature, target: Target, choices: dict[str, int], name: str = "kernel"
 ) -> Generated:
@@ -49,10 +55,10 @@ def generate(
     backend = BACKENDS[target.kind]
     # A context of our own keeps the caller's passes and options out of a cached kernel.
     with _one_at_a_time, tvm.transform.PassContext():
-        definition = inline_stages(define(signature))
+        definition = definition_of(signature, target)
         sch = s_tir.Schedule(definition.func)
         notes = backend.schedule(sch, definition, Choices(choices))
-        tvm_target = tvm.target.Target(json.loads(target.options) | _llvm_options(notes))
+        tvm_target = tvm.target.Target(json.loads(target.options))
         lowered = backend.lower(Nest.of(sch, definition))
         if target.kind == "cuda":
             check_frame(len(lowered.params))
@@ -71,10 +77,6 @@ def build(signature: Signature, target: Target, choices: dict[str, int]) -> Bina
         if target.kind == "cuda":
             return Binary(nvrtc.compile_source(nvrtc.source_of(module), target.name).cubin, notes)
         return Binary(linking.link(target.machine, [module], {}, []), notes)
-
-
-def _llvm_options(notes: dict[str, Any]) -> dict[str, Any]:
-    return {"cl-opt": notes["llvm"]} if notes.get("llvm") else {}
 
 
 @contextlib.contextmanager

@@ -60,8 +60,8 @@ def define(signature: Signature) -> Definition:
 
     for slot, sink in enumerate(sinks, len(inputs)):
         value = values[sink.term]
-        parts = value if isinstance(value, tuple) else (value,)
-        for name, part in zip(place("out", slot, sink.dtype), parts, strict=True):
+        written = value if isinstance(value, tuple) else (value,)
+        for name, part in zip(place("out", slot, sink.dtype), written, strict=True):
             tensors += _sunk(sink, _written(part, extents, name), strides[slot])
 
     words = [*scalars, *sizes, *(s for each in strides for s in each if not isinstance(s, int))]

@@ -62,7 +62,7 @@ def is_constant(value: Any) -> bool:
     """Say whether nothing about a value can change."""
     if type(value) is tuple:
         return all(map(is_constant, value))
-    is_dtype = isinstance(value, type | np.dtype) and _is_pure(value) or _is_torch_dtype(value)
+    is_dtype = (isinstance(value, type) and _is_pure(value)) or _is_torch_dtype(value)
     return type(value) in _CONSTANTS or isinstance(value, _LASTING) or is_dtype
 
 
@@ -196,7 +196,7 @@ class Captures:
             self._watch_reading(lambda m=members: tuple(m[k] for k in m if k not in _BOOKKEEPING))  # type: ignore[misc]
 
     def _watch_object(self, value: Any) -> None:
-        kind = type(value)
+        kind: Any = type(value)
         if kind is object or kind.__new__ not in (object.__new__, types.SimpleNamespace.__new__):
             # Written in C, a module, or a name that is not there yet.
             raise _OpaqueError

@@ -34,6 +34,12 @@ class Results(NamedTuple):
     nodes: Sequence[Node]
     is_tuple: bool = False
     captured: Sequence[Any] = ()
+    # Makes a named tuple, if that is what the function returned.
+    named: Callable[[Sequence[Any]], Any] | None = None
+
+    def pack(self, values: Sequence[Any]) -> Any:
+        """Return a value for each node, in the form that the function returned."""
+        return _pack(self, values)
 
 
 class Specialised(NamedTuple):
@@ -43,6 +49,15 @@ class Specialised(NamedTuple):
     is_tuple: bool
     captured: Sequence[Any]
     runners: dict[str, Any]
+    named: Callable[[Sequence[Any]], Any] | None = None
+
+    def pack(self, values: Sequence[Any]) -> Any:
+        """Return a value for each result, in the form that the function returned."""
+        return _pack(self, values)
+
+
+def _pack(form: Results | Specialised, values: Sequence[Any]) -> Any:
+    return (form.named or tuple)(values) if form.is_tuple else values[0]
 
 
 def build(*request: Any) -> Binary:
@@ -89,7 +104,7 @@ class Function:
                 *["a captured array"] * len(results.captured),
             ]
             found = Specialised(
-                finish(results.nodes, names), results.is_tuple, results.captured, {}
+                finish(results.nodes, names), results.is_tuple, results.captured, {}, results.named
             )
             remember(self.traces, (options, kinds), found)
         return found
@@ -124,7 +139,9 @@ class Function:
             give = arrays.giver(unusual)
             if give is None:
                 return result
-            return tuple(map(give, result)) if isinstance(result, tuple) else give(result)
+            if not isinstance(result, tuple):
+                return give(result)
+            return getattr(result, "_make", tuple)(map(give, result))
         return self._on_host(options, out, taken)
 
     def _on_host(self, options: Any, out: Any, operands: list[Any]) -> Any:
@@ -134,16 +151,17 @@ class Function:
         if "cpu" not in traced.runners:
             traced.runners["cpu"] = CompilingHostRunner(traced.program, traced.is_tuple, build)
         runner = traced.runners["cpu"]
-        if captured:
-            return runner.run(out, [*operands, *captured])
-        return runner.run(out, operands, self.table, options)
+        if not captured and not traced.named:
+            return runner.run(out, operands, self.table, options)
+        result = runner.run(out, [*operands, *captured])
+        return traced.pack(result) if traced.is_tuple else result
 
     def _on_te(self, options: Any, out: Any, operands: Sequence[Any], names: Sequence[str]) -> Any:
         from akg_compare.compiler import te_operators
 
         if out is not None:
             raise DTypeError("out= takes an array, but TE tensors give a new tensor; leave it away")
-        shape_of_result: list[bool] = []
+        traces: list[Results] = []
 
         def trace(operand_nodes: list[Node]) -> Sequence[Node]:
             results = self.trace(options, operand_nodes)
@@ -152,11 +170,11 @@ class Function:
                     "the function uses a captured array or tensor beside TE tensors; pass it as an "
                     "argument, as a te.placeholder"
                 )
-            shape_of_result.append(results.is_tuple)
+            traces.append(results)
             return results.nodes
 
         tensors = te_operators.apply(trace, operands, names)
-        return tuple(tensors) if shape_of_result[0] else tensors[0]
+        return traces[0].pack(tensors)
 
 
 def is_te(operand: Any) -> bool:

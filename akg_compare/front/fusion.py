@@ -50,9 +50,9 @@ def specialise(
     keywords: tuple[str, ...],
     options: dict[str, Any],
 ) -> Specialised:
-    """Trace any function of operators. The last operands go by `keywords`, and `options` are fixed."""
+    """Trace any function of operators. The last operands go by `keywords`; `options` are fixed."""
     fixed = tuple(
-        (position, "", _Unhashable(value))
+        (position, "", _Opaque(value))
         for position, value in enumerate(options.values(), len(kinds))
     )
     return _Version(fuse(function)).traced(_Call((*keywords, *options), fixed), kinds)
@@ -68,22 +68,17 @@ class Fused:
         self._takes_out = "out" in self._parameters
         # The arguments that turned out to be options, such as an axis.
         self._options: set[str] = set()
-        self._named_tuple: Any = None
         self._current = _Version(self)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         version = self._current
         if not version.captures.are_unchanged():
             version = self._current = _Version(self)
-        if keywords:
-            out = None if self._takes_out else keywords.pop("out", None)
-            call = _Call(tuple(keywords)) if keywords else None
-            result = version.enter(call, out, *arguments, *keywords.values())
-        else:
-            result = version.enter(None, None, *arguments)
-        if type(result) is tuple and self._named_tuple:
-            return self._named_tuple._make(result)
-        return result
+        if not keywords:
+            return version.enter(None, None, *arguments)
+        out = None if self._takes_out else keywords.pop("out", None)
+        call = _Call(tuple(keywords)) if keywords else None
+        return version.enter(call, out, *arguments, *keywords.values())
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -91,7 +86,7 @@ class Fused:
     def __reduce__(self) -> tuple[Any, ...]:
         # The function's own name now leads to this object, and pickle finds functions by name.
         function: Any = self._function
-        found = sys.modules.get(getattr(function, "__module__", ""))
+        found: Any = sys.modules.get(getattr(function, "__module__", ""))
         for name in getattr(function, "__qualname__", "").split("."):
             found = getattr(found, name, None)
         if found is self:
@@ -132,7 +127,7 @@ class _Version(Function):
         call, trace = options or _Call(()), Trace(operands)
         arguments: list[Any] = [Traced(node, trace) for node in operands]
         for position, _, value in call.fixed:
-            arguments.insert(position, value.value if isinstance(value, _Unhashable) else value)
+            arguments.insert(position, value.value if isinstance(value, _Opaque) else value)
         token = current_trace.set(trace)
         try:
             returned = self._invoke(call.keywords, arguments)
@@ -146,9 +141,9 @@ class _Version(Function):
                 f"{self._fused!r} returned a {type(returned).__name__}; return a value or a flat "
                 f"tuple of 1 to {MAX_RESULTS} values"
             )
-        self._fused._named_tuple = type(returned) if hasattr(returned, "_fields") else None
         nodes = [trace.lift(each, "a result") for each in results]
-        return Results(nodes, isinstance(returned, tuple), trace.captured)
+        named = getattr(returned, "_make", None) if isinstance(returned, tuple) else None
+        return Results(nodes, isinstance(returned, tuple), trace.captured, named)
 
     def _invoke(self, keywords: Sequence[str], arguments: Sequence[Any]) -> Any:
         positional = len(arguments) - len(keywords)
@@ -174,9 +169,7 @@ class _Version(Function):
         names = self._all_names(keywords, len(arguments))
         fixed = tuple(
             # The repr tells apart values that compare equal, such as 1 and True.
-            (position, repr(value), value)
-            if is_constant(value)
-            else (position, "", _Unhashable(value))
+            (position, repr(value), value) if is_constant(value) else (position, "", _Opaque(value))
             for position, value in enumerate(arguments)
             if names[position] in self._fused._options or not _is_operand(value)
         )
@@ -186,7 +179,7 @@ class _Version(Function):
             if not fixed:
                 return self.route(call, out, operands)
             # Nothing watches an object that is passed in, so its trace serves this call alone.
-            is_lasting = not any(isinstance(value, _Unhashable) for _, _, value in fixed)
+            is_lasting = not any(isinstance(value, _Opaque) for _, _, value in fixed)
             version = self if is_lasting else _Version(self._fused)
             return version.call(_Call(keywords, fixed), out, *operands)
         except NeedsValue as need:
@@ -194,7 +187,7 @@ class _Version(Function):
             return self._sort_arguments(call, out, arguments)
 
 
-class _Unhashable:
+class _Opaque:
     """Lets any object ride in a call's options."""
 
     def __init__(self, value: Any) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from akg_compare.core import operators
+from akg_compare.core.dims import Dim
 from akg_compare.core.errors import DTypeError, OptionError
 from akg_compare.core.nodes import COMPARISONS, Node
 from akg_compare.front import symbolic
@@ -56,7 +57,7 @@ class _Operator(Function):
 
 @functools.cache
 def caller(name: str, *parameters: str) -> Callable[..., Any]:
-    """Return `call(options, out, *operands)` of an operator, for these operands or its usual ones."""
+    """Return an operator's `call(options, out, *operands)`, for these or its usual operands."""
     return _Operator(name, parameters or operators.OPERATORS[name].parameters).call
 
 
@@ -72,4 +73,4 @@ def _may_hold_dims(operand: Any) -> bool:
     if isinstance(operand, list | tuple):
         # Long lists of plain numbers are common, and this test of them runs in C.
         return not set(map(type, operand)) <= {bool, int, float, complex}
-    return isinstance(operand, symbolic.Dim)
+    return isinstance(operand, Dim)

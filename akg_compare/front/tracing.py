@@ -152,8 +152,9 @@ class Traced:
     __invert__, __neg__, __abs__ = _syntax("invert"), _syntax("negative"), _syntax("abs")
 
     __bool__ = _refuse(
-        "a traced value has no truth value, so `if`, `and`, `or`, `not`, `max` and `a < x < b` cannot "
-        "take it; write (a < x) & (x < b), use | and ~, or call ac.where, ac.maximum or ac.minimum"
+        "a traced value has no truth value, so `if`, `and`, `or`, `not`, `max` and `a < x < b` "
+        "cannot take it; write (a < x) & (x < b), use | and ~, "
+        "or call ac.where, ac.maximum or ac.minimum"
     )
     __float__ = __int__ = __complex__ = _refuse(
         "a traced value has no data yet; convert it with .astype(dtype), or work the number out "
@@ -212,4 +213,4 @@ def _advice(numpy_name: str) -> str:
     name = _NUMPY_NAMES.get(numpy_name, numpy_name)
     if name in operators.OPERATORS:
         return f"write ac.{name}(...) instead"
-    return "work it out before or after the fused function, or build it from ac functions such as ac.where"
+    return "work it out outside the fused function, or build it from ac functions such as ac.where"

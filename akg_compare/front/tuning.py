@@ -165,7 +165,7 @@ def _tracker(address: Any, key: Any) -> tuple[str, int, str] | None:
         host and port.isascii() and port.isdigit() and int(port) < 2**16 and isinstance(key, str)
     ):
         raise OptionError(
-            f"tracker is {address!r} and key is {key!r}; give both, as 'host:port' and the devices' key"
+            f"tracker is {address!r} and key is {key!r}; give both 'host:port' and a key"
         )
     return host, int(port), key
 
@@ -177,7 +177,8 @@ def _check_here(machine: targets.Target) -> None:
 
         if (present := driver.target_of(0)) != machine:
             raise TargetError(
-                f"target is {machine.name}, but this GPU is {present.name}; tune for that, or through a tracker"
+                f"target is {machine.name}, but this GPU is {present.name}; tune for that, "
+                "or through a tracker"
             )
 
 

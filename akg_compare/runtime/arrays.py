@@ -1,4 +1,4 @@
-"""Takes in arrays, lists and other libraries' tensors without copying them, and hands results back."""
+"""Takes in arrays, lists and other libraries' tensors with no copy, and hands results back."""
 
 from __future__ import annotations
 

@@ -98,7 +98,8 @@ def to_numpy(tensor: Any, name: str) -> np.ndarray[Any, Any]:
     device_type, _ = tensor.__dlpack_device__()
     if device_type not in HOST_DEVICES:
         raise TargetError(
-            f"{name} is on a device of DLPack type {int(device_type)}; move it to the CPU or to CUDA"
+            f"{name} is on a device of DLPack type {int(device_type)}; "
+            "move it to the CPU or to CUDA"
         )
     memory = borrow(tensor, name)
     dtype = dtypes.to_numpy(memory.view.dtype)

@@ -38,7 +38,9 @@ class HostRunner(Runner):
             if plan is None:
                 self.check_out(target, views)
             is_plain = out.flags.aligned and out.dtype.isnative
-            if not (is_plain and self.can_write_to(target)) or _native.overlaps(out, *operands):
+            if not (
+                is_plain and (self.can_write_to(target) or self.can_reduce_into(target, views))
+            ) or _native.overlaps(out, *operands):
                 np.copyto(out, self.run(None, operands))
                 return out
         if plan is None:
@@ -55,6 +57,10 @@ class HostRunner(Runner):
         if type(result) is int:
             raise self.failure(views, result)
         return result
+
+    def can_reduce_into(self, out: View, views: Sequence[View]) -> bool:
+        """Say whether a reduction may build its result in `out`."""
+        return False
 
     def check_memory(self, views: Sequence[View], results: Sequence[View]) -> None:
         """Refuse results that the system might promise to hold, only to kill the process later."""
@@ -73,6 +79,11 @@ class CompilingHostRunner(HostRunner):
     def __init__(self, program: Program, is_tuple: bool, build: Build) -> None:
         super().__init__(program, is_tuple)
         self._build = build
+
+    def can_reduce_into(self, out: View, views: Sequence[View]) -> bool:
+        # It is cleared first, so it must have no gaps, and cannot be an operand as well.
+        is_apart = all(view[:2] != out[:2] for view in views)
+        return not self.program.faults and is_apart and out == View.dense(out.dtype, out.shape)
 
     def plan(self, views: Sequence[View], out: View | None, is_flat: bool) -> cpu.NativePlan:
         plan = planning.plan(self.program, views, out)

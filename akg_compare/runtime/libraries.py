@@ -1,4 +1,4 @@
-"""Loads native code from memory, so that nothing done to a file later can reach a running kernel."""
+"""Loads native code from memory, so that no later change to a file can reach a kernel."""
 
 from __future__ import annotations
 

@@ -26,6 +26,11 @@ class Target(NamedTuple):
     features: tuple[str, ...]
     options: str
 
+    @property
+    def vector_bytes(self) -> int:
+        """The width of a vector register."""
+        return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
+
 
 def _cpu(name: str, machine: str, features: tuple[str, ...], **options: Any) -> Target:
     described = {"kind": "llvm", "mtriple": f"{machine}-linux-gnu", **options}
@@ -105,7 +110,8 @@ def _host(setting: str) -> Target:
     usable = [name for name, each in NAMED.items() if not _obstacle(each)]
     if setting and setting not in usable:
         raise TargetError(
-            f"AKG_COMPARE_CPU is {setting!r}; this CPU runs {', '.join(usable)}: name one or unset it"
+            f"AKG_COMPARE_CPU is {setting!r}; this CPU runs {', '.join(usable)}: "
+            "name one or unset it"
         )
     return NAMED[setting or usable[-1]]
 

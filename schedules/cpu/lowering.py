@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
-import tvm_ffi
 from tvm import ir, tirx
 
 from akg_compare.runtime.planning import SHARED_RESULT_ELEMENTS
-from akg_compare.schedules.cpu import atomics
+from akg_compare.schedules.cpu import atomics, vectors
 from akg_compare.schedules.cpu.sinks import Sink, sink_for
 from akg_compare.schedules.cpu.staging import Staged
 from akg_compare.schedules.cpu.tile import Tile
@@ -42,12 +40,11 @@ def lower(nest: Nest) -> Any:
     words = enumerate(nest.definition.words, len(nest.arrays))
     unpack += [tirx.Bind(word, load(frame, position)) for position, word in words]
     body = sequence([*unpack, *map(tirx.AllocBuffer, nest.locals), work])
-    body = tvm_ffi.structural_map(body, (ir.Call, _vectorisable))
     kernel = tirx.PrimFunc(
         [frame_pointer, task, tasks], atomics.provided_to(body), ir.PrimType("int32")
     )
     # Only an element's own result may overwrite it, and that is stored after it is read.
-    return kernel.with_attr("tirx.noalias", True)
+    return vectors.vectorised(kernel).with_attr("tirx.noalias", True)
 
 
 class _Lowering:
@@ -131,29 +128,29 @@ class _Lowering:
         return when(tirx.Not(tirx.all(*settled)), statements, skip)
 
     def _run(self, at: Coordinates, sinks: dict[str, Sink]) -> Statement:
-        def element(step: Expr) -> Statement:
-            def read(name: str) -> Expr:
-                if name in self.staged:
-                    return self.staged[name].read(at, step)
-                place = self.nest.definition.memory[name]
-                return load(self.nest.arrays[place.slot], self.tile.index(place, at, step))
+        tile, memory = self.tile, self.nest.definition.memory
 
+        def read(name: str, step: Expr) -> Expr:
+            if name in self.staged:
+                return self.staged[name].read(at, step)
+            return load(self.nest.arrays[memory[name].slot], tile.index(memory[name], at, step))
+
+        def element(step: Expr) -> Statement:
             def write(name: str, value: Expr) -> Statement | None:
                 return sinks[name].take(at, step, value) if name in sinks else None
 
-            return self.nest.element(read, write)
+            return self.nest.element(lambda name: read(name, step), write)
 
-        is_unrolled = self.tile.inside[-1].kind == tirx.ForKind.UNROLLED
-        return repeat("lane", self.tile.length(at), element, unroll=is_unrolled)
+        def vector(first: Expr) -> Statement:
+            def write(name: str, lane: Expr, value: Expr) -> Statement:
+                return sinks[name].take_lane(at, first + lane, lane, value)
 
+            return self.nest.vector(tile.lanes, lambda name, lane: read(name, first + lane), write)
 
-def _vectorisable(call: Any) -> Expr:
-    """Swap a call of C's `fma` for LLVM's own, which is as exact and can be vectorised."""
-    arguments: Sequence[Any] = call.args
-    if (
-        arguments
-        and isinstance(arguments[0], ir.StringImm)
-        and arguments[0].value in ("fma", "fmaf")
-    ):
-        return tirx.call_llvm_pure_intrin(call.ty.dtype, "llvm.fma", *list(arguments)[1:])
-    return call
+        if tile.inside[-1].kind == tirx.ForKind.UNROLLED:
+            return repeat("lane", tile.length(at), element, unroll=True)
+        # A second sweep for one sink is rare, and not worth the code.
+        if tile.lanes == 1 or sinks is not self.sinks:
+            return repeat("lane", tile.length(at), element)
+        whole, covered = vectors.whole_vectors(tile, at, vector)
+        return sequence([whole, repeat("lane", tile.length(at), element, start=covered)])

@@ -14,6 +14,7 @@ from akg_compare.schedules.cpu.tile import Tile
 from akg_compare.schedules.nest import Coordinates, moved, unravel
 from akg_compare.schedules.reducing import HIGHEST_INDEX
 from akg_compare.schedules.statements import (
+    Buffer,
     Expr,
     Statement,
     ceil_div,
@@ -39,6 +40,10 @@ class Sink:
 
     def take(self, at: Coordinates, step: Expr, value: Expr) -> Statement:
         return store(self.array, value, self.tile.index(self.place, at, step))
+
+    def take_lane(self, at: Coordinates, step: Expr, lane: Expr, value: Expr) -> Statement:
+        """Take an element that is one lane of a vector."""
+        return self.take(at, step, value)
 
     def start_task(self) -> Statement | None:
         return None
@@ -142,17 +147,54 @@ class _Reduction(Sink):
         self.partial = tile.nest.allocate(
             "partial", self.dtype, tile.capacity if self.is_row else 1
         )
+        self.has_lanes = tile.lanes > 1 and not self.is_row
+        self.lanes = tile.nest.allocate("lanes", self.dtype, tile.lanes)
+        # `all` gathers failures, since LLVM does not vectorise the loop that gathers successes.
+        self.gather = "any" if op == "all" else op
 
     def open(self, at: Coordinates) -> Statement:
-        start = self.identity(self.dtype)
-        if not self.is_row:
-            return store(self.partial, start)
-        length = self.tile.capacity if self.tile.is_flattened else self.tile.length(at)
-        return repeat("lane", length, lambda lane: store(self.partial, start, lane))
+        zero = tirx.const(0, self.dtype)
+        if self.is_row:
+            length = self.tile.capacity if self.tile.is_flattened else self.tile.length(at)
+            return repeat("lane", length, lambda lane: store(self.partial, zero, lane))
+        lanes = self.tile.lanes
+        zeros = (
+            store(self.lanes, tirx.Broadcast(zero, lanes), lanes=lanes) if self.has_lanes else None
+        )
+        return sequence([store(self.partial, zero), zeros])
 
     def take(self, at: Coordinates, step: Expr, value: Expr) -> Statement:
-        lane = step if self.is_row else 0
-        return store(self.partial, self.combine(load(self.partial, lane), value), lane)
+        return self._gather(self.partial, step if self.is_row else 0, value)
+
+    def take_lane(self, at: Coordinates, step: Expr, lane: Expr, value: Expr) -> Statement:
+        return (
+            self._gather(self.lanes, lane, value) if self.has_lanes else self.take(at, step, value)
+        )
+
+    def close(self, at: Coordinates) -> Statement:
+        if not self.has_lanes:
+            return self.report(at)
+        across = {"count": "add", "max": "umax", "any": "or"}[self.gather]
+        lanes = load(self.lanes, lanes=self.tile.lanes)
+        folded = tirx.call_llvm_pure_intrin(self.dtype, f"llvm.vector.reduce.{across}", lanes)
+        total = reducing.combine(self.gather, load(self.partial), folded)
+        return sequence([store(self.partial, total), self.report(at)])
+
+    def report(self, at: Coordinates) -> Statement:
+        """Pass on what the loops have gathered."""
+        raise NotImplementedError
+
+    def result(self, lane: Any = 0) -> Expr:
+        """Return the reduction of what the loops have covered."""
+        return self._flipped(load(self.partial, lane))
+
+    def _gather(self, total: Buffer, lane: Any, value: Expr) -> Statement:
+        return store(
+            total, reducing.combine(self.gather, load(total, lane), self._flipped(value)), lane
+        )
+
+    def _flipped(self, value: Expr) -> Expr:
+        return value ^ tirx.const(1, value.ty.dtype) if self.op == "all" else value
 
     def identity(self, dtype: str) -> Expr:
         return reducing.identity(self.op, dtype)
@@ -180,10 +222,10 @@ class _Total(_Reduction):
     def start_task(self) -> Statement | None:
         return None if self.total is None else store(self.total, self.identity(self.place.dtype))
 
-    def close(self, at: Coordinates) -> Statement:
+    def report(self, at: Coordinates) -> Statement:
         if self.total is None:
-            return self.share(int64(0), load(self.partial))
-        return store(self.total, self.combine(load(self.total), load(self.partial)))
+            return self.share(int64(0), self.result())
+        return store(self.total, self.combine(load(self.total), self.result()))
 
     def end_task(self) -> Statement | None:
         return None if self.total is None else self.share(int64(0), load(self.total))
@@ -199,7 +241,7 @@ class _AlongAxes(_Reduction):
         super().__init__(op, tile, name)
         self.revisits = [loop for loop in tile.outside if loop.axis not in self.kept]
 
-    def close(self, at: Coordinates) -> Statement:
+    def report(self, at: Coordinates) -> Statement:
         if not self.revisits:
             return self._each_result(at, self._put)
         return when(
@@ -228,17 +270,17 @@ class _AlongAxes(_Reduction):
 
     def _each_result(self, at: Coordinates, write: Callable[[Expr, Expr], Statement]) -> Statement:
         if not self.is_row:
-            return write(self.place.index(at), load(self.partial))
+            return write(self.place.index(at), self.result())
         column = self.tile.run[-1]
 
         def one_column(lane: Expr) -> Statement:
             index = self.place.index(moved(at, column, lane))
             if not self.tile.is_flattened:
-                return write(index, load(self.partial, lane))
+                return write(index, self.result(lane))
             total = self.tile.nest.allocate("column", self.place.dtype)
 
             def add_row(row: Expr) -> Statement:
-                value = load(self.partial, row * column.extent + lane)
+                value = self.result(row * column.extent + lane)
                 return store(total, self.combine(load(total), value))
 
             start = store(total, self.identity(self.place.dtype))
@@ -255,10 +297,10 @@ class _Argmax(_Reduction):
         super().__init__("max", tile, name)
         self.sweep = sweep
         self.record = reducing.Record(atomics, tile.nest, self.array)
-        self.finder = _Finder(tile, name, load(self.partial))
+        self.finder = _Finder(tile, name, self.result())
 
-    def close(self, at: Coordinates) -> Statement:
-        key = load(self.partial)
+    def report(self, at: Coordinates) -> Statement:
+        key = self.result()
         search = [
             store(self.finder.lowest, int64(HIGHEST_INDEX)),
             self.sweep(self.depth, at, {self.name: self.finder}),

@@ -7,6 +7,7 @@ from typing import Any
 from tvm import tirx
 
 from akg_compare.schedules.cpu.tile import Tile
+from akg_compare.schedules.cpu.vectors import CACHE_LINE, prefetch
 from akg_compare.schedules.nest import Coordinates, moved
 from akg_compare.schedules.statements import (
     ZERO,
@@ -19,8 +20,6 @@ from akg_compare.schedules.statements import (
     store,
 )
 
-_CACHE_LINE = 64
-
 
 class Staged:
     """An input's copy for the two innermost loops, made just outside the loop at `depth`."""
@@ -31,7 +30,7 @@ class Staged:
         self.source = tile.nest.arrays[self.place.slot]
         self.row, self.column = tile.inside[-2:]
         # Rows a power of two apart would all fall in a few sets of the cache.
-        padding = 0 if tile.is_flattened else _CACHE_LINE // self.place.itemsize
+        padding = 0 if tile.is_flattened else CACHE_LINE // self.place.itemsize
         self.pitch = self.column.extent + padding
         self.copy = tile.nest.allocate("staged", self.place.dtype, self.row.extent * self.pitch)
         outer_axes = range(len(self.place.strides) - 1)
@@ -104,6 +103,10 @@ class Staged:
             picks = [lane + offset for lane in range(start, start + half) for offset in (0, side)]
             return held(tirx.Shuffle([one, other], picks))
 
+        # The square that is turned two columns of squares later.
+        statements += [
+            prefetch(self.source, self._index(at, row, column + 2 * side + n)) for n in range(side)
+        ]
         vectors = [load(self.source, self._index(at, row, column + n), side) for n in range(side)]
         for _ in range(side.bit_length() - 1):
             vectors = [

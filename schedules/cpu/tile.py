@@ -7,7 +7,7 @@ from typing import Any
 
 from tvm import tirx
 
-from akg_compare.schedules.cpu.tiling import FLATTEN
+from akg_compare.schedules.cpu.tiling import FLATTEN, LANES
 from akg_compare.schedules.definition import Memory
 from akg_compare.schedules.nest import Coordinates, Nest
 from akg_compare.schedules.statements import Expr
@@ -24,6 +24,7 @@ class Tile:
         self.middle = self.inside[: -2 if self.is_flattened else -1]
         self.run = self.inside[len(self.middle) :]
         self.capacity: int = math.prod(loop.extent for loop in self.run)
+        self.lanes = int(self.inside[-1].notes.get(LANES, 1))
         # Whether this task is the only one to write its part of a reduction's result.
         self.is_owned = tirx.Var("is_owned", "bool")
 

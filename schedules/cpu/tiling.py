@@ -14,23 +14,26 @@ from akg_compare.schedules.definition import ELEMENT, Definition
 STAGE = "akg.stage"
 # On a loop and its child: run the two as one.
 FLATTEN = "akg.flatten"
+# On the innermost loop: the lanes of a vector, the vectors in a pass, and the bytes to read ahead.
+LANES, UNROLL, PREFETCH = "akg.lanes", "akg.unroll", "akg.prefetch"
 
 _KIB = 1024
+_MANY_STAGES = 48
 # Staged tiles live on the stack, and should stay in the second-level cache.
 _STAGING_BYTES = 512 * _KIB
 
 
 def schedule(sch: Any, definition: Definition, choose: Choices) -> dict[str, Any]:
-    """Schedule the element block. Returns LLVM's options, and the bytes of work that make a task."""
+    """Schedule the element block. Returns the bytes of work that are worth a task of their own."""
     loops = list(sch.get_loops(sch.get_sblock(ELEMENT)))
     if _can_flatten(definition):
-        tiles, inside = _across_rows(sch, loops, definition, choose)
+        tiles, inside, staged = _across_rows(sch, loops, definition, choose)
     elif definition.short_axis and definition.kept_axes and not definition.keeps_column:
-        tiles, inside = _along_rows(sch, loops, choose)
+        tiles, inside, staged = _along_rows(sch, loops, choose)
     elif any(place.is_transposed for place in definition.memory.values()):
-        tiles, inside = _in_squares(sch, loops, definition, choose)
+        tiles, inside, staged = _in_squares(sch, loops, definition, choose)
     else:
-        tiles, inside = _in_strips(sch, loops, definition, choose)
+        tiles, inside, staged = _in_strips(sch, loops, definition, choose)
     # With kept axes outermost, a thread can own a stretch of the result.
     axes = list(range(len(tiles)))
     if len(tiles) == len(loops) > 1 and choose("columns_first", 0, (0, 1)):
@@ -40,15 +43,31 @@ def schedule(sch: Any, definition: Definition, choose: Choices) -> dict[str, Any
     # Lowering collapses the loops around this one into it.
     sch.parallel(tiles[axes[-1]])
     grain = choose("grain", 96 * _KIB, [size * _KIB for size in (24, 48, 192, 768, 4096, 1 << 20)])
-    # Zero leaves these two to LLVM's cost model.
-    vector = {
-        "width": choose("lanes", 0, (1, 8, 16, 32, 64)),
-        "interleave": choose("unroll", 0, (1, 2, 4)),
-    }
-    return {
-        "grain": grain,
-        "llvm": [f"-force-vector-{name}:uint={n}" for name, n in vector.items() if n],
-    }
+    if _has_plain_vectors(definition, staged):
+        _vectorise(sch, inside[-1], definition, choose)
+    return {"grain": grain}
+
+
+def _vectorise(sch: Any, loop: Any, definition: Definition, choose: Choices) -> None:
+    # Enough lanes to fill a register with the narrowest operand, unless that would spill the rest.
+    filling = definition.vector_bytes // min(
+        (m.itemsize for m in definition.moved.values()), default=1
+    )
+    registers = 4 if len(definition.stage_sizes) < _MANY_STAGES else 2
+    lanes = min(filling, registers * definition.vector_bytes // max(definition.stage_sizes))
+    lanes = choose("lanes", lanes, (1, 8, 16, 32, 64))
+    sch.annotate(loop, LANES, lanes)
+    sch.annotate(loop, UNROLL, choose("unroll", 1, (1, 2, 4)))
+    ahead = 2048 if len(definition.streams) > 1 else 4096
+    sch.annotate(loop, PREFETCH, choose("prefetch", ahead, (0, 512, 1024, 2048, 4096, 8192)))
+
+
+def _has_plain_vectors(definition: Definition, staged: Any) -> bool:
+    """Say whether each tensor is contiguous or constant along the run. If not, LLVM does better."""
+    if definition.short_axis and not _can_flatten(definition):
+        return False
+    direct = (place for name, place in definition.moved.items() if name not in staged)
+    return all(place.has_stride(-1, 0) or place.has_stride(-1, 1) for place in direct)
 
 
 def _in_strips(sch: Any, loops: list[Any], definition: Definition, choose: Choices) -> Any:
@@ -58,10 +77,10 @@ def _in_strips(sch: Any, loops: list[Any], definition: Definition, choose: Choic
     run = choose("run", 2048 if sums_columns else 4096, (512, 1024, 2048, 4096, 8192))
     column_tile, column = sch.split(column, [None, run])
     if not outer:
-        return [column_tile], [column]
+        return [column_tile], [column], ()
     rows = choose("rows", 512 if sums_columns else 8, (1, 4, 8, 32, 128, 512, 2048))
     row_tile, row = sch.split(outer.pop(), [None, max(rows, 2)])
-    return [*outer, row_tile, column_tile], [row, column]
+    return [*outer, row_tile, column_tile], [row, column], ()
 
 
 def _in_squares(sch: Any, loops: list[Any], definition: Definition, choose: Choices) -> Any:
@@ -76,7 +95,7 @@ def _in_squares(sch: Any, loops: list[Any], definition: Definition, choose: Choi
     row_tile, row = sch.split(row, [None, rows])
     column_tile, column = sch.split(column, [None, run])
     sch.annotate(row, STAGE, " ".join(staged))
-    return [*outer, row_tile, column_tile], [row, column]
+    return [*outer, row_tile, column_tile], [row, column], staged
 
 
 def _across_rows(sch: Any, loops: list[Any], definition: Definition, choose: Choices) -> Any:
@@ -93,7 +112,7 @@ def _across_rows(sch: Any, loops: list[Any], definition: Definition, choose: Cho
     row_tile, run, row = sch.split(row, [None, runs, rows])
     sch.annotate(row, FLATTEN, 1)
     sch.annotate(row, STAGE, " ".join(staged))
-    return [*outer, row_tile], [run, row, column]
+    return [*outer, row_tile], [run, row, column], staged
 
 
 def _along_rows(sch: Any, loops: list[Any], choose: Choices) -> Any:
@@ -101,7 +120,7 @@ def _along_rows(sch: Any, loops: list[Any], choose: Choices) -> Any:
     *outer, row, column = loops
     row_tile, row = sch.split(row, [None, choose("rows", 4096, (512, 1024, 4096, 16384))])
     sch.unroll(column)
-    return [*outer, row_tile], [row, column]
+    return [*outer, row_tile], [row, column], ()
 
 
 def _can_flatten(definition: Definition) -> bool:

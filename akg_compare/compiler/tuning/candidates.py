@@ -16,12 +16,10 @@ from tvm import s_tir, te
 from tvm.s_tir import meta_schedule
 
 from akg_compare.compiler import building, c_interface, libraries
-from akg_compare.compiler.defining import define
 from akg_compare.runtime import cpu
 from akg_compare.runtime.planning import Signature
 from akg_compare.runtime.targets import Target
 from akg_compare.schedules.choices import Choices
-from akg_compare.schedules.inlining import inline_stages
 
 _CHOICES = "akg.choices"
 # This many repeats in a row mean that the space has been covered.
@@ -44,14 +42,14 @@ class _Sampled(Choices):
 
 def defaults(signature: Signature, target: Target) -> dict[str, int]:
     """Return every choice of the default schedule."""
-    definition, choices = inline_stages(define(signature)), Choices({})
+    definition, choices = building.definition_of(signature, target), Choices({})
     building.BACKENDS[target.kind].schedule(s_tir.Schedule(definition.func), definition, choices)
     return choices.taken
 
 
 def draws(signature: Signature, target: Target, seed: int) -> Iterator[dict[str, int]]:
     """Yield different choices, in an order that depends on `seed` alone, until they run out."""
-    definition = inline_stages(define(signature))
+    definition = building.definition_of(signature, target)
 
     def sample(sch: Any) -> Any:
         choices = _Sampled(sch)

@@ -56,7 +56,7 @@ def problems(
 
 
 def solve(tasks: Sequence[Problem], module: Any, device: Any) -> list[float]:
-    """Return a candidate's seconds on the first problem, and a checksum of its answers to each other."""
+    """Return a candidate's seconds on the first problem, and a checksum for each of the others."""
     figures = []
     for task in tasks:
         words, samples = (tvm.runtime.tensor(each, device) for each in task[:2])

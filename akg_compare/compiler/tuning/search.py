@@ -57,7 +57,7 @@ def search(
     tracker: Tracker | None,
     advance: Callable[[int], None],
 ) -> Found:
-    """Search a step's schedule. `known` holds the choices of an earlier record, tried again here."""
+    """Search a step's schedule. `known` holds an earlier record's choices, to try again."""
     signature = step.signature
     default = candidates.defaults(signature, target)
     first = [default, *([default | known] if default | known != default else [])]
@@ -70,7 +70,8 @@ def search(
         contextlib.closing(Bench(signature, target, tasks, folder, tracker)) as bench,
     ):
         right: list[_Tried] = []
-        trials, answers = 0, ()
+        trials = 0
+        answers: tuple[float, ...] = ()
         size = _BATCH if budget.deadline == float("inf") else _TIMED_BATCH
         while (not trials or time.monotonic() < budget.deadline) and (
             batch := list(itertools.islice(queue, size))

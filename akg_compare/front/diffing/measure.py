@@ -116,7 +116,7 @@ def _tensor(value: Any, name: str) -> Any:
 
 def _read(tensor: Any, index: Index | None = None) -> Any:
     if isinstance(tensor, np.ndarray | np.generic):
-        return (tensor if index is None else tensor[index]).tolist()
+        return (tensor if index is None else np.asarray(tensor)[index]).tolist()
     from akg_compare.runtime import gpu_tensors
 
     return gpu_tensors.read(tensor, index)
