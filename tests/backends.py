@@ -103,17 +103,16 @@ class Cuda:
         if not isinstance(value, Tensor):
             return value
         size = int(np.prod(value.storage.shape)) * value.storage.dtype.itemsize
-        content = bytearray(self.queue.read(value.storage.address, size))
+        queue = driver.Queue(value.__dlpack_device__()[1], 0)
+        content = bytearray(queue.read(value.storage.address, size))
         if 0 in value.shape:
             return np.empty(value.shape, value.dtype)
         return np.ndarray(value.shape, value.dtype, content, value.offset, value.strides)[()]
 
     def _upload(self, low, high, device):
-        storage = DeviceArray(driver.Queue(device, 0), View.dense("uint8", [high - low + low % 16]))
-        queue, word = driver.Queue(device, 0), ctypes.c_int64
-        queue._call(
-            "write", word(storage.address + low % 16), word(high - low), ctypes.c_void_p(low)
-        )
+        queue = driver.Queue(device, 0)
+        storage = DeviceArray(queue, View.dense("uint8", [high - low + low % 16]))
+        queue.write(storage.address + low % 16, ctypes.string_at(low, high - low))
         return storage
 
 

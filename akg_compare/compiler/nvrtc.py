@@ -51,8 +51,8 @@ def compile_source(source: str, architecture: str) -> Compiled:
         _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     except (ImportError, RuntimeError) as missing:
         raise TargetError(
-            f'compiling for CUDA needs NVRTC ({missing}); run `pip install ".[cuda]"` in a checkout '
-            "of akg-compare"
+            f'compiling for CUDA needs NVRTC ({missing}); run `pip install ".[cuda]"` in a '
+            "checkout of akg-compare"
         ) from None
 
     def output(kind: str) -> bytes:

@@ -25,8 +25,7 @@ def apply(function: dispatch.Function, options: Any, out: Any, operands: Sequenc
         traced.runners["cuda"] = gpu.GpuRunner(traced.program, traced.is_tuple, dispatch.build)
     runner = traced.runners["cuda"]
     if out is None:
-        results = runner.run(session, None, taken)
-        return tuple(results) if traced.is_tuple else results[0]
+        return traced.pack(runner.run(session, None, taken))
 
     target = session.take_out(out)
     runner.check_out(target.view, [gpu.view_of(each) for each in taken])

@@ -17,6 +17,8 @@ MAX_FRAME = 512
 NO_STREAM = -1
 
 _NO_DRIVER, _OUT_OF_MEMORY = -1, 2
+# The driver does not know the image's format, has no code in it to run, or its PTX is too new.
+_IMAGE_REFUSED = (200, 209, 218, 222)
 _word, _pointer = ctypes.c_int64, ctypes.c_void_p
 _library = ctypes.CDLL(_native.__file__)
 _library.akg_cuda_explain.restype = ctypes.c_char_p
@@ -29,9 +31,9 @@ def check(status: int) -> None:
     reason = _library.akg_cuda_explain(status).decode()
     if status == _OUT_OF_MEMORY:
         raise MemoryError(f"CUDA: {reason}")
-    advice = (
-        "install NVIDIA's driver" if status == _NO_DRIVER else "check the device with nvidia-smi"
-    )
+    advice = "check the device with nvidia-smi"
+    if status in (_NO_DRIVER, *_IMAGE_REFUSED):
+        advice = "install an NVIDIA driver for CUDA 13 (release 580 or later)"
     raise TargetError(f"CUDA: {reason}; {advice}, or move the operands to the CPU")
 
 
@@ -65,7 +67,7 @@ class Module:
 
 
 class Queue(ctypes.Structure):
-    """A device and a stream on it. Only `read` waits."""
+    """A device and a stream on it. Only `read` and `write` wait."""
 
     _fields_ = (("device", _word), ("stream", _word))
 
@@ -90,6 +92,10 @@ class Queue(ctypes.Structure):
 
     def fill(self, address: int, byte: int, size: int) -> None:
         self._call("fill", _word(address), _word(byte), _word(size))
+
+    def write(self, address: int, content: bytes) -> None:
+        """Copy these bytes to the device, and wait for the stream."""
+        self._call("write", _word(address), _word(len(content)), content)
 
     def read(self, address: int, size: int) -> bytes:
         """Wait for the stream and return these bytes."""

@@ -48,14 +48,15 @@ class GpuRunner(Runner):
     def run(self, session: Session, out: Borrowed | None, operands: Sequence[Any]) -> list[Any]:
         """Return the results that had to be allocated. It waits only to read a fault flag."""
         views = tuple(map(view_of, operands))
-        key = (views, out and out.view, session.queue.device, session.takes_any_order)
+        key = (views, out and out.view, session.queue.device, session.has_allocator)
         if (found := self.plans.get(key)) is None:
-            plan = planning.plan(self.program, views, out and out.view, not session.takes_any_order)
+            plan = planning.plan(self.program, views, out and out.view, not session.has_allocator)
             source = Source(driver.target_of(session.queue.device), self._build, driver.Module)
             found = plan, [source.kernel(step) for step in plan.steps]
             remember(self.plans, key, found)
+        plan, kernels = found
         try:
-            return self.carry_out(session, *found, out, operands)
+            return self.carry_out(session, plan, kernels, out, operands)
         except MemoryError as error:
             raise self.too_large(views, str(error)) from None
 
@@ -83,8 +84,9 @@ class GpuRunner(Runner):
         }
         with contextlib.ExitStack() as temporaries:
             for view in plan.arrays[len(self.program.results) :]:
-                addresses.append(queue.allocate(view.nbytes))
-                temporaries.callback(queue.free, addresses[-1])
+                address, release = session.scratch(view.nbytes)
+                addresses.append(address)
+                temporaries.callback(release)
             for array, (view, op) in enumerate(zip(plan.arrays, plan.makers, strict=True), first):
                 if op not in ("store", "packbits") and array not in stored:
                     queue.fill(addresses[array], planning.identity(op), view.nbytes)
@@ -101,8 +103,8 @@ def check_frame(words: int) -> None:
     """Refuse a kernel with more parameters than CUDA takes."""
     if words > driver.MAX_FRAME:
         raise TraceError(
-            f"a CUDA kernel takes {driver.MAX_FRAME} pointers, scalars, sizes and strides, and this "
-            f"one needs {words}; split the function"
+            f"a CUDA kernel takes {driver.MAX_FRAME} pointers, scalars, sizes and strides, and "
+            f"this one needs {words}; split the function"
         )
 
 

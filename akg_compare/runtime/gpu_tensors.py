@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import weakref
 from collections.abc import Callable, Sequence
@@ -26,7 +27,6 @@ class Session:
     def __init__(self, values: Sequence[Any], names: Sequence[str]) -> None:
         named = zip(names, values, strict=True)
         self._first_name, self._model = next(each for each in named if dlpack.is_on_gpu(each[1]))
-        self._library = type(self._model).__module__.partition(".")[0]
         device = _device_of(self._model)
         self.queue = Queue(device, self._current_stream(device))
 
@@ -50,11 +50,13 @@ class Session:
                 arrays.dtype_name(tensor.dtype, name), tensor.shape, tensor.stride()
             )
             memory = Borrowed(tensor.data_ptr(), view, True, tensor)
+        elif _is_cupy(value) and _is_cupy(self._model):
+            memory = _borrow_cupy(value, name)
         else:
             tensor = arrays.plain_torch(value, name) if arrays.is_torch(value) else value
-            memory = dlpack.borrow(tensor, name, stream=self.queue.stream or _DEFAULT_STREAM)
-        if memory.address % dtypes.itemsize(dtypes.part_of(memory.view.dtype)):
-            raise DTypeError(f"{name} is not aligned to its elements; pass a copy of it")
+            with _on_device_of(tensor):
+                memory = dlpack.borrow(tensor, name, stream=self.queue.stream or _DEFAULT_STREAM)
+        _check_aligned([memory.address], memory.view.dtype, name)
         return memory
 
     def take_out(self, out: Any) -> Borrowed:
@@ -75,7 +77,7 @@ class Session:
             options = {"dtype": getattr(torch, view.dtype), "device": self._model.device}
             tensor = torch.empty_strided(view.shape, view.element_strides, **options)
             return tensor.data_ptr(), lambda: tensor
-        if self._library == "cupy":
+        if _is_cupy(self._model):
             cupy = sys.modules["cupy"]
             with self._model.device:
                 memory = cupy.cuda.alloc(view.nbytes)
@@ -87,15 +89,23 @@ class Session:
         from_dlpack = dlpack.importer_of(self._model)
         return own.address, lambda: from_dlpack(own) if from_dlpack else own
 
+    def scratch(self, size: int) -> tuple[int, Callable[[], Any]]:
+        """Allocate bytes for this call. Returns their address, and what to call after their use."""
+        if self.has_allocator:
+            # The library's pool keeps its memory, where the driver's gives it up at every wait.
+            return self.empty(View.dense("uint8", [size]))
+        address = self.queue.allocate(size)
+        return address, lambda: self.queue.free(address)
+
     @property
-    def takes_any_order(self) -> bool:
-        """Whether results may have their axes in any memory order."""
-        return arrays.is_torch(self._model) or self._library == "cupy"
+    def has_allocator(self) -> bool:
+        """Whether the tensors' library allocates the results, which it does in any memory order."""
+        return arrays.is_torch(self._model) or _is_cupy(self._model)
 
     def _current_stream(self, device: int) -> int:
         if arrays.is_torch(self._model):
             return sys.modules["torch"].cuda.current_stream(device).cuda_stream
-        if self._library == "cupy":
+        if _is_cupy(self._model):
             with self._model.device:
                 return sys.modules["cupy"].cuda.get_current_stream().ptr
         ffi = sys.modules.get("tvm_ffi")
@@ -103,8 +113,8 @@ class Session:
 
     def _two_devices(self, name: str, place: str) -> TargetError:
         return TargetError(
-            f"{self._first_name} is on GPU {_device_of(self._model)} but {name} is on {place}; move "
-            "them to one device"
+            f"{self._first_name} is on GPU {_device_of(self._model)} but {name} is on {place}; "
+            "move them to one device"
         )
 
 
@@ -132,7 +142,7 @@ class DeviceArray:
 
 
 def read(tensor: Any, index: Sequence[int] | None = None) -> Any:
-    """Wait for a GPU tensor, and return one element or the whole of a small one as Python values."""
+    """Wait for a GPU tensor, and return one element or all of a small one as Python values."""
     session = Session([tensor], ["the tensor"])
     address, view, _, _owner = session.take_tensor(tensor, "the tensor")
     if index is not None:
@@ -140,6 +150,33 @@ def read(tensor: Any, index: Sequence[int] | None = None) -> Any:
         view = View.dense(view.dtype, ())
     content = session.queue.read(address, view.nbytes)
     return np.frombuffer(content, dtypes.to_numpy(view.dtype)).reshape(view.shape).tolist()
+
+
+def _is_cupy(tensor: Any) -> bool:
+    return isinstance(tensor, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def _borrow_cupy(array: Any, name: str) -> Borrowed:
+    """Its own attributes are quicker than DLPack, and give the strides of a field of records."""
+    dtype = arrays.dtype_name(array.dtype, name)
+    unit = _check_aligned(array.strides, dtype, name)
+    view = View(dtype, array.shape, tuple([stride // unit for stride in array.strides]))
+    return Borrowed(array.data.ptr, view, True, array)
+
+
+def _check_aligned(offsets: Sequence[int], dtype: str, name: str) -> int:
+    """Return the bytes of one real number, which every offset must be a multiple of."""
+    unit = dtypes.itemsize(dtypes.part_of(dtype))
+    if any(offset % unit for offset in offsets):
+        raise DTypeError(f"{name} is not aligned to its elements; pass a copy of it")
+    return unit
+
+
+def _on_device_of(tensor: Any) -> contextlib.AbstractContextManager[Any]:
+    """Both libraries order a DLPack export after the stream of their current device."""
+    if arrays.is_torch(tensor):
+        return sys.modules["torch"].cuda.device(tensor.device)
+    return tensor.device if _is_cupy(tensor) else contextlib.nullcontext()
 
 
 def _device_of(tensor: Any) -> int:

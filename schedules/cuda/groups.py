@@ -48,7 +48,7 @@ class Group:
         return when(is_inside, sequence([tirx.Bind(self.count, int64(count)), body]))
 
     def visit(self, place: Memory, act: Visit) -> Statement:
-        """Visit every lane. Those past `count` get an index that exists, to read harmlessly."""
+        """Visit every lane. Past `count` the index still exists, unless the tensor is dense."""
 
         def one(lane: Expr) -> Statement:
             at = self.at
@@ -65,7 +65,9 @@ class Group:
         """Return where a full group starts in a tensor and when it has no gaps, if it ever does."""
         place = self.nest.definition.memory[name]
         spans = len(self.loops) == 1 or self.nest.definition.spans_rows(name)
-        return (place.index(self.at), True) if spans and place.has_stride(-1, place.width) else None
+        axis = self.loops[-1].axis
+        has_run = spans and axis is not None and place.has_stride(axis, place.width)
+        return (place.index(self.at), True) if has_run else None
 
     def fetch(self, name: str, registers: Buffer) -> Statement:
         """Load a tensor's elements, with the parts of a complex one side by side."""
@@ -85,8 +87,13 @@ class Group:
             return store(registers, load(memory, index, lanes), register, lanes)
 
         def one(lane: Expr, index: Expr) -> Statement:
-            parts = (copy(array, index + p, lane * place.width + p) for p in range(place.width))
-            return when(lane < self.count if is_store else True, sequence(parts))
+            slots = [lane * place.width + part for part in range(place.width)]
+            copies = sequence(copy(array, index + part, slot) for part, slot in enumerate(slots))
+            if is_store:
+                return when(lane < self.count, copies)
+            # A guard is cheaper than a clamped index, but would stop equal loads from merging.
+            zeros = sequence(store(registers, tirx.const(0, place.dtype), slot) for slot in slots)
+            return when(lane < self.count if place.is_dense else True, copies, zeros)
 
         numbers = self.size * place.width
         widest = int(self.nest.loops[-1].notes[VECTOR_BYTES])
@@ -137,14 +144,17 @@ class FlatGroup(Group):
         )
 
     def visit(self, place: Memory, act: Visit) -> Statement:
-        def evenly(start: Expr, step: Any, last: Expr) -> Statement:
-            return unrolled("lane", self.size, lambda n: act(n, start + smaller(n, last) * step))
+        def evenly(start: Expr, step: Any, last: Expr | None = None) -> Statement:
+            def one(lane: Expr) -> Statement:
+                return act(lane, start + (lane if last is None else smaller(lane, last)) * step)
+
+            return unrolled("lane", self.size, one)
 
         if place.is_dense:
-            return evenly(self.first * place.width, place.width, self.count - 1)
+            return evenly(self.first * place.width, place.width)
         if len(self.at) == 1 or all(place.has_stride(axis, 0) for axis in range(len(self.at))):
             return evenly(place.index(self.at), place.strides[-1], self.count - 1)
-        within_row = evenly(place.index(self.at), place.strides[-1], int64(self.size))
+        within_row = evenly(place.index(self.at), place.strides[-1])
         return when(self.is_in_one_row, within_row, self._across_rows(place, act))
 
     def _across_rows(self, place: Memory, act: Visit) -> Statement:

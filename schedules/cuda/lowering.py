@@ -72,15 +72,27 @@ class _Lowering:
         """Return a block's work: every `blocks`-th tile, so that any grid covers the tensor."""
         sinks = self.sinks.values()
         tiles = math.prod((loop.extent for loop in self.tiles), start=int64(1))
-        turns = tirx.truncdiv(tiles - self.number + blocks - 1, blocks)
+
+        def take(turn: Expr) -> Statement:
+            # Working out the number of turns would cost every thread a division.
+            tile = self.number + turn * blocks
+            return sequence([_stop_if(tile >= tiles), self._stop_early(turn), self._tile(tile)])
+
         return sequence(
             [
                 *_bind(self.threads, self.block.thread),
                 *(sink.start_kernel() for sink in sinks),
-                repeat("turn", turns, lambda turn: self._tile(self.number + turn * blocks)),
+                repeat("turn", tiles, take),
                 *(sink.end_kernel() for sink in sinks),
             ]
         )
+
+    def _stop_early(self, turn: Expr) -> Statement | None:
+        """Look at the flags on turns 0, 1, 2, 4, 8 and so on: all threads read the same bytes."""
+        settled = [sink.is_settled() for sink in self.sinks.values()]
+        if any(each is None for each in settled):
+            return None
+        return when(turn & (turn - 1) == 0, _stop_if(tirx.all(*settled)))
 
     def _tile(self, tile: Expr) -> Statement:
         sinks = self.sinks.values()
@@ -94,13 +106,8 @@ class _Lowering:
             )
         else:
             work = self._group(tile, at)
-        settled = [sink.is_settled() for sink in sinks]
-        stop = None
-        if all(each is not None for each in settled):
-            stop = when(tirx.all(*settled), tirx.Evaluate(tirx.break_loop()))
         return sequence(
             [
-                stop,
                 *_bind(self.tiles, tile),
                 *(sink.start_tile() for sink in sinks),
                 work,
@@ -133,6 +140,10 @@ class _Lowering:
             *(sink.end_group(group) for sink in self.sinks.values()),
         ]
         return group.enter(sequence(statements))
+
+
+def _stop_if(condition: Expr) -> Statement:
+    return when(condition, tirx.Evaluate(tirx.break_loop()))
 
 
 def _bind(loops: Sequence[Loop], index: Expr) -> list[Statement]:

@@ -229,23 +229,27 @@ class _AlongAxes(_Reduction):
     def end_tile(self, at: Coordinates) -> Statement:
         definition, (held,) = self.nest.definition, self.held
         results = Group(self.nest, self.kept_loops, at)
-        is_owned = owns_results(definition)
 
-        def publish(slot: Expr, index: Expr) -> Statement:
-            value = load(held, slot)
-            if is_owned:
-                return when(
-                    slot < results.count, store(self.array, value.astype(self.place.dtype), index)
-                )
-            return when(
-                slot < results.count, reducing.share(atomics, self.op, self.array, index, value)
-            )
+        def share(slot: Expr, index: Expr) -> Statement:
+            shared = reducing.share(atomics, self.op, self.array, index, load(held, slot))
+            return when(slot < results.count, shared)
 
-        written = results.enter(results.visit(self.place, publish))
+        if owns_results(definition):
+            written = results.enter(self._store(results))
+        else:
+            written = results.enter(results.visit(self.place, share))
         if definition.keeps_column or definition.short_axis:
             return written
         is_first = tirx.truncmod(self.block.thread, int64(WARP)) == 0
         return sequence([self.across_warp(), when(is_first, written)])
+
+    def _store(self, results: Group) -> Statement:
+        (held,), dtype = self.held, self.place.dtype
+        registers = self.nest.allocate("result", dtype, self.size)
+        converted = unrolled(
+            "slot", self.size, lambda slot: store(registers, load(held, slot).astype(dtype), slot)
+        )
+        return sequence([converted, results.flush(self.name, registers)])
 
 
 class _Argmax(_Reduction):

@@ -1,60 +1,81 @@
 """Runs the CUDA path with no GPU.
 
-Each kernel goes through NVRTC as usual. Its CUDA C is also compiled for the host, and a stand-in
-for the driver runs that whenever it is asked to launch the real image.
+Each kernel goes through NVRTC as usual. Its CUDA C is kept beside the real image, and when a
+stand-in for the driver is given that image it compiles the C for the host and runs that.
+With AKG_COMPARE_TEST_HOME set the pairs are kept there, so a cached kernel runs without TVM.
 """
 
 import ctypes
 import functools
+import hashlib
+import importlib.util
 import os
 import re
+import shlex
 import subprocess
 import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).parent
-
-
-def compile_library(output, *arguments):
-    command = ["g++", "-shared", "-fPIC", "-w", "-std=c++17", "-o", output, *arguments]
-    subprocess.run(command, check=True)
+_COMPILE = ["g++", "-shared", "-fPIC", "-w", "-std=c++17"]
 
 
 @functools.cache
 def start():
     """Put the stand-in where the driver would be, for the rest of this process."""
     # TVM goes first, or it would take the stand-in for a driver.
-    from akg_compare.compiler import nvrtc
+    if has_compiler := importlib.util.find_spec("tvm"):
+        from akg_compare.compiler import nvrtc
 
-    folder = tempfile.TemporaryDirectory(prefix="emulator-")
-    path = os.path.join(folder.name, "libcuda.so.1")
-    compile_library(path, "-O1", "-Wl,-soname,libcuda.so.1", HERE / "driver.cpp")
+    scratch = tempfile.TemporaryDirectory(prefix="emulator-")
+    path = os.path.join(scratch.name, "libcuda.so.1")
+    flags = ["-O1", "-Wl,-soname,libcuda.so.1", "-o", path]
+    subprocess.run([*_COMPILE, *flags, HERE / "driver.cpp"], check=True)
     driver = ctypes.CDLL(path)
     driver.emulated_take_fault.restype = ctypes.c_char_p
-    driver.folder = folder
+    driver.scratch = scratch
     variable(driver, "architecture").value = int(os.environ.get("EMULATED_ARCHITECTURE", "90"))
-    compile_for_gpu = nvrtc.compile_source
-
-    def compile_for_both(source, architecture):
-        compiled = compile_for_gpu(source, architecture)
-        name = re.search(r"void __launch_bounds__\(\d+\) (\w+)", source)[1]
-        text = (
-            f'#include "{HERE / "device.h"}"\n{source.removeprefix(nvrtc.PREAMBLE)}\n'
-            f'extern "C" void run(void **addresses) {{ call_with({name}, addresses); }}\n'
-            f"bool has_barriers = {int('_sync' in source)};\n"
+    folder = Path(os.environ.get("AKG_COMPARE_TEST_HOME") or scratch.name, "emulated").absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    for image in folder.glob("*.cubin"):
+        _register(driver, image.read_bytes(), image.with_suffix(""))
+    if has_compiler:
+        nvrtc.compile_source = functools.partial(
+            _compile, nvrtc, nvrtc.compile_source, driver, folder
         )
-        stem = tempfile.mkdtemp(dir=folder.name)
-        Path(stem, "kernel.cpp").write_text(text)
-        flags = ["-O0", "-fno-strict-aliasing", "-ffp-contract=off"]
-        compile_library(f"{stem}/kernel.so", *flags, f"{stem}/kernel.cpp", path)
-        size = ctypes.c_size_t(len(compiled.cubin))
-        driver.emulated_register(compiled.cubin, size, f"{stem}/kernel.so".encode())
-        return compiled
-
-    nvrtc.compile_source = compile_for_both
     return driver
 
 
 def variable(driver, name):
-    """Return one of the stand-in's counters: launches, waits, stream, device or architecture."""
+    """Return one of the stand-in's `emulated_` counters and settings, such as `launches`."""
     return ctypes.c_long.in_dll(driver, f"emulated_{name}")
+
+
+def _compile(nvrtc, compile_for_gpu, driver, folder, source, architecture):
+    compiled = compile_for_gpu(source, architecture)
+    name = re.search(r"void __launch_bounds__\(\d+\) (\w+)", source)[1]
+    text = (
+        f"{(HERE / 'device.h').read_text()}\n{source.removeprefix(nvrtc.PREAMBLE)}\n"
+        f'extern "C" void run(void **addresses) {{ call_with({name}, addresses); }}\n'
+        f"bool has_barriers = {int('_sync' in source)};\n"
+    )
+    stem = folder / f"{hashlib.sha256(text.encode()).hexdigest()[:24]}-{architecture}"
+    stem.with_suffix(".cpp").write_text(text)
+    stem.with_suffix(".cubin").write_bytes(compiled.cubin)
+    for image in (compiled.cubin, compiled.ptx.encode() + b"\0"):
+        _register(driver, image, stem)
+    return compiled
+
+
+def _register(driver, image, stem):
+    flags = ["-O0", "-fno-strict-aliasing", "-ffp-contract=off", "-o", f"{stem}.draft"]
+    compiling = shlex.join([*_COMPILE, *flags, f"{stem}.cpp", driver._name])
+    command = f"{compiling} && {shlex.join(['mv', f'{stem}.draft', f'{stem}.so'])}"
+    size, architecture = len(image), int(stem.name.rpartition("_")[2])
+    driver.emulated_register(
+        image,
+        ctypes.c_size_t(size),
+        ctypes.c_long(architecture),
+        os.fsencode(f"{stem}.so"),
+        os.fsencode(command),
+    )

@@ -3,8 +3,10 @@
 #include <dlfcn.h>
 #include <sys/mman.h>
 #include <ucontext.h>
+#include <unistd.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <string>
@@ -13,6 +15,7 @@
 namespace {
 
 constexpr int INVALID_VALUE = 1, OUT_OF_MEMORY = 2, INVALID_DEVICE = 101, NO_CONTEXT = 201;
+constexpr int INVALID_IMAGE = 200, WRONG_GPU = 209;
 constexpr size_t PAGE = 4096, STACK = 1 << 17, WARP = 32, MOST_THREADS = 1024, DEVICES = 2;
 constexpr unsigned char UNWRITTEN = 0xA5;
 
@@ -21,7 +24,8 @@ struct kernel {
   bool has_barriers;
 };
 struct image {
-  std::string bytes, library;
+  std::string bytes, library, build_command;
+  long architecture;
 };
 struct allocation {
   unsigned char *mapping;
@@ -46,6 +50,7 @@ extern "C" {
 
 struct { unsigned x; } threadIdx, blockIdx;
 long emulated_launches, emulated_waits, emulated_stream, emulated_device, emulated_architecture = 90;
+long emulated_fill_stream, emulated_waiting_stream, emulated_memory = 1L << 34;
 
 void emulated_fault(const char *what) { fault = what; }
 
@@ -55,8 +60,9 @@ const char *emulated_take_fault() {
   return taken.c_str();
 }
 
-void emulated_register(const char *bytes, size_t size, const char *library) {
-  images.push_back({std::string(bytes, size), library});
+void emulated_register(const char *bytes, size_t size, long architecture, const char *library,
+                       const char *build_command) {
+  images.push_back({std::string(bytes, size), library, build_command, architecture});
 }
 
 static void wait_at(state where) {
@@ -127,13 +133,24 @@ int cuDevicePrimaryCtxRetain(void **context, int device) { return *context = (vo
 int cuCtxPushCurrent_v2(void *context) { return contexts.push_back(context), 0; }
 int cuCtxPopCurrent_v2(void **context) { return *context = contexts.back(), contexts.pop_back(), 0; }
 
+int cuCtxSynchronize() { return contexts.empty() ? NO_CONTEXT : 0; }
+long emulated_contexts() { return contexts.size(); }
+
+// Machine code runs within its family of GPUs, and PTX on any later one.
+static int load(void **library, const image &known) {
+  bool is_machine_code = known.bytes[0] == 0x7F;
+  if (known.architecture > emulated_architecture) return WRONG_GPU;
+  if (is_machine_code && known.architecture / 10 != emulated_architecture / 10) return WRONG_GPU;
+  if (access(known.library.c_str(), F_OK) && system(known.build_command.c_str())) return INVALID_VALUE;
+  return (*library = dlopen(known.library.c_str(), RTLD_NOW)) ? 0 : INVALID_VALUE;
+}
 int cuLibraryLoadData(void **library, const char *bytes, void *, void *, unsigned, void *, void *, unsigned) {
   for (const image &known : images) {
     size_t same = 0;
     while (same < known.bytes.size() && known.bytes[same] == bytes[same]) same++;
-    if (same == known.bytes.size()) return (*library = dlopen(known.library.c_str(), RTLD_NOW)) ? 0 : INVALID_VALUE;
+    if (same == known.bytes.size()) return load(library, known);
   }
-  return INVALID_VALUE;
+  return INVALID_IMAGE;
 }
 int cuLibraryGetKernel(void **found, void *library, const char *name) {
   if (!dlsym(library, name)) return INVALID_VALUE;
@@ -159,7 +176,9 @@ int cuLaunchKernel(kernel *chosen, unsigned blocks, unsigned, unsigned, unsigned
 
 // The memory ends within 16 bytes of a page that cannot be read, so a stray read crashes.
 int cuMemAlloc_v2(uint64_t *address, size_t size) {
-  if (size > 1UL << 34) return OUT_OF_MEMORY;
+  if (contexts.empty()) return NO_CONTEXT;
+  if (!size) return INVALID_VALUE;
+  if (size > (size_t)emulated_memory) return OUT_OF_MEMORY;
   size_t usable = (size + 2 * PAGE - 1) / PAGE * PAGE, mapped = usable + 2 * PAGE;
   auto *mapping = (unsigned char *)mmap(nullptr, mapped, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   mprotect(mapping + PAGE, usable, PROT_READ | PROT_WRITE);
@@ -177,11 +196,13 @@ int cuMemFree_v2(uint64_t address) {
 long emulated_allocations() { return allocations.size(); }
 int cuMemAllocAsync(uint64_t *address, size_t size, void *) { return cuMemAlloc_v2(address, size); }
 int cuMemFreeAsync(uint64_t address, void *) { return cuMemFree_v2(address); }
-int cuMemsetD8Async(void *at, unsigned char byte, size_t size, void *) { return memset(at, byte, size), 0; }
+int cuMemsetD8Async(void *at, unsigned char byte, size_t size, void *stream) {
+  return emulated_fill_stream = (long)stream, memset(at, byte, size), 0;
+}
 int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t size, void *) { return memcpy(to, from, size), 0; }
-int cuMemcpyHtoD_v2(void *to, void *from, size_t size) { return memcpy(to, from, size), 0; }
+int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t size, void *) { return memcpy(to, from, size), 0; }
 int cuStreamSynchronize(void *) { return emulated_waits++, 0; }
-int cuStreamWaitEvent(void *, void *, unsigned) { return 0; }
+int cuStreamWaitEvent(void *stream, void *, unsigned) { return emulated_waiting_stream = (long)stream, 0; }
 int cuEventCreate(void **, unsigned) { return 0; }
 int cuEventRecord(void *, void *) { return 0; }
 int cuEventDestroy_v2(void *) { return 0; }

@@ -15,6 +15,7 @@ enum { MAX_DEVICES = 64, INVALID_DEVICE = 101, MAJOR = 75, MINOR = 76, NO_TIMING
   X(cuDeviceGetAttribute, int *, int, int)                                                      \
   X(cuDevicePrimaryCtxRetain, void **, int)                                                     \
   X(cuCtxPushCurrent_v2, void *)                                                                \
+  X(cuCtxSynchronize, void)                                                                     \
   X(cuCtxPopCurrent_v2, void **)                                                                \
   X(cuLibraryLoadData, void **, const void *, void *, void *, unsigned, void *, void *, unsigned) \
   X(cuLibraryGetKernel, void **, void *, const char *)                                          \
@@ -27,7 +28,7 @@ enum { MAX_DEVICES = 64, INVALID_DEVICE = 101, MAJOR = 75, MINOR = 76, NO_TIMING
   X(cuMemFreeAsync, int64_t, void *)                                                            \
   X(cuMemsetD8Async, int64_t, unsigned char, size_t, void *)                                    \
   X(cuMemcpyDtoHAsync_v2, void *, int64_t, size_t, void *)                                      \
-  X(cuMemcpyHtoD_v2, int64_t, const void *, size_t)                                             \
+  X(cuMemcpyHtoDAsync_v2, int64_t, const void *, size_t, void *)                                \
   X(cuStreamSynchronize, void *)                                                                \
   X(cuStreamWaitEvent, void *, void *, unsigned)                                                \
   X(cuEventCreate, void **, unsigned)                                                           \
@@ -91,7 +92,8 @@ int akg_cuda_architecture(int64_t device, int64_t *architecture) {
 int akg_cuda_load(const void *image, const char *name, void **library, void **kernel) {
   int status = open_driver();
   if (!status) status = cuLibraryLoadData(library, image, NULL, NULL, 0, NULL, NULL, 0);
-  return status ? status : cuLibraryGetKernel(kernel, *library, name);
+  if (!status && (status = cuLibraryGetKernel(kernel, *library, name))) cuLibraryUnload(*library);
+  return status;
 }
 
 int akg_cuda_unload(void *library) { return cuLibraryUnload(library); }
@@ -110,8 +112,14 @@ int akg_cuda_allocate(const akg_queue *queue, int64_t bytes, int64_t *address) {
                                 : cuMemAllocAsync(address, size, STREAM));
 }
 
+/* Any stream may still be using the memory, and the driver does not promise to wait for it. */
+static int wait_and_free(int64_t address) {
+  int status = cuCtxSynchronize();
+  return status ? status : cuMemFree_v2(address);
+}
+
 int akg_cuda_free(const akg_queue *queue, int64_t address) {
-  ON_DEVICE(queue->stream == -1 ? cuMemFree_v2(address) : cuMemFreeAsync(address, STREAM));
+  ON_DEVICE(queue->stream == -1 ? wait_and_free(address) : cuMemFreeAsync(address, STREAM));
 }
 
 int akg_cuda_fill(const akg_queue *queue, int64_t address, int64_t byte, int64_t bytes) {
@@ -119,13 +127,13 @@ int akg_cuda_fill(const akg_queue *queue, int64_t address, int64_t byte, int64_t
   ON_DEVICE(cuMemsetD8Async(address, (unsigned char)byte, (size_t)bytes, STREAM));
 }
 
-static int wait_and_write(const akg_queue *queue, int64_t address, int64_t bytes, const void *host) {
-  int status = cuStreamSynchronize(STREAM);
-  return status || !bytes ? status : cuMemcpyHtoD_v2(address, host, (size_t)bytes);
+static int write_and_wait(const akg_queue *queue, int64_t address, int64_t bytes, const void *host) {
+  int status = bytes ? cuMemcpyHtoDAsync_v2(address, host, (size_t)bytes, STREAM) : 0;
+  return status ? status : cuStreamSynchronize(STREAM);
 }
 
 int akg_cuda_write(const akg_queue *queue, int64_t address, int64_t bytes, const void *host) {
-  ON_DEVICE(wait_and_write(queue, address, bytes, host));
+  ON_DEVICE(write_and_wait(queue, address, bytes, host));
 }
 
 static int read_and_wait(const akg_queue *queue, int64_t address, int64_t bytes, void *host) {
@@ -153,6 +161,6 @@ int akg_cuda_precede(const akg_queue *queue, int64_t stream) {
 
 const char *akg_cuda_explain(int status) {
   const char *text = NULL;
-  if (status == AKG_NO_DRIVER) return "no CUDA 12 or later driver (libcuda.so.1) was found";
+  if (status == AKG_NO_DRIVER) return "no recent driver (libcuda.so.1) was found";
   return cuGetErrorString && !cuGetErrorString(status, &text) ? text : "unknown CUDA error";
 }
