@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -67,7 +68,7 @@ class _Entry:
 
     def bytes_of(self, array: int) -> str:
         shape, dtype = self.design.arrays[array]
-        return f"(int64_t){self.c(math.prod(shape) * dtypes.itemsize(dtype))}"
+        return f"akg_own_bytes({self.c(math.prod(shape) * dtypes.itemsize(dtype))})"
 
     def lines(self) -> Iterator[str]:
         yield "int status = AKG_OK;"
@@ -157,7 +158,8 @@ class _CpuEntry(_Entry):
         return f"memset((void *){pointer}, {byte}, {size});"
 
     def launch(self, name: str, words: list[str], elements: str, traffic: int) -> str:
-        tasks = f"akg_own_tasks((akg_own_int){elements} * {traffic}, {self.notes[name]['grain']}, {cpu.MAX_TASKS})"
+        work, grain = f"(akg_own_int){elements} * {traffic}", self.notes[name]["grain"]
+        tasks = f"akg_own_tasks({work}, {grain}, {cpu.MAX_TASKS})"
         return f"int64_t words[] = {{{', '.join(words)}}}; akg_runner({name}, words, {tasks});"
 
     def check_flag(self, pointer: str) -> str:
@@ -203,7 +205,7 @@ def _requirements(
     for operand, access in zip(operands, loops.layout.accesses, strict=True):
         dense = layout.dense_strides(extents, range(len(extents)), operand.width)
         for group, fixed, gapless in zip(loops.groups, access.strides, dense, strict=True):
-            for outer, inner in zip(group, group[1:], strict=False):
+            for outer, inner in itertools.pairwise(group):
                 yield operand.strides[outer], operand.strides[inner] * shape[inner]
             if group and (fixed is not None or access.is_dense):
                 yield operand.strides[group[-1]], gapless if fixed is None else fixed

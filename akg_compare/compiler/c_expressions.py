@@ -26,17 +26,20 @@ _SIZE_FUNCTIONS = {
     "broadcast": "broadcast",
 }
 _CHECKED = ("add", "subtract", "multiply", "floor_divide", "remainder")
+_WHOLE = {"weak_bool", "weak_int"}
+_RELATIONS = {
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "equal": "==",
+    "not_equal": "!=",
+}
 _TEMPLATES = {
-    "less": "{0} < {1}",
-    "less_equal": "{0} <= {1}",
-    "greater": "{0} > {1}",
-    "greater_equal": "{0} >= {1}",
-    "equal": "{0} == {1}",
-    "not_equal": "{0} != {1}",
     "add": "{0} + {1}",
     "subtract": "{0} - {1}",
     "multiply": "{0} * {1}",
-    "divide": "({1} == 0 ? status = AKG_DIVISION_BY_ZERO : 0, 1.0 * {0} / {1})",
+    "divide": "({1} == 0 ? status = AKG_DIVISION_BY_ZERO : 0, {0} / {1})",
     "floor_divide": "akg_own_real_floor_divide(&status, {0}, {1})",
     "remainder": "akg_own_real_remainder(&status, {0}, {1})",
     "bitwise_and": "{0} & {1}",
@@ -87,7 +90,12 @@ def _value(term: Term, terms: Sequence[Term], arguments: Sequence[str]) -> str:
         if term.dtype == "weak_complex":
             return f"__builtin_complex({_real(term.detail.real)}, {_real(term.detail.imag)})"
         return _real(term.detail) if term.dtype == "weak_float" else _integer(term.detail)
-    operands, first = [f"value{each}" for each in term.operands], terms[term.operands[0]].dtype
+    operands = [f"value{each}" for each in term.operands]
+    types = [terms[each].dtype for each in term.operands]
+    if term.detail in _RELATIONS:
+        return _relation(_RELATIONS[term.detail], operands, types)
+    if term.detail == "divide" and set(types) <= _WHOLE:
+        return f"akg_own_true_divide(&status, {', '.join(operands)})"
     if term.dtype == "weak_complex" and term.detail in ("multiply", "divide"):
         raise TargetError(
             "C rounds products of complex scalars otherwise than Python; pass the product in"
@@ -95,7 +103,20 @@ def _value(term: Term, terms: Sequence[Term], arguments: Sequence[str]) -> str:
     if term.dtype == "weak_int" and term.detail in _CHECKED:
         return f"akg_own_{term.detail}(&status, {', '.join(operands)})"
     choices = _BY_OPERAND.get(term.detail) or {"": _TEMPLATES[term.detail]}
-    return choices.get(first, choices[""]).format(*operands)
+    return choices.get(types[0], choices[""]).format(*operands)
+
+
+def _relation(sign: str, operands: Sequence[str], types: Sequence[str]) -> str:
+    left, right = operands
+    if (types[0] in _WHOLE) == (types[1] in _WHOLE):
+        return f"{left} {sign} {right}"
+    whole, other, flip = (left, right, "") if types[0] in _WHOLE else (right, left, "-")
+    order = f"{flip}akg_own_order({whole}, __real__ {other})"
+    return (
+        f"__builtin_complex({order}, __imag__ {other}) {sign} 0"
+        if "weak_complex" in types
+        else f"{order} {sign} 0"
+    )
 
 
 def _word(term: Term, value: str) -> str:

@@ -29,7 +29,7 @@ def build(name: str, interface: Interface, design: Design, target: Target) -> Bi
     notes = {symbol: each.notes for symbol, each in kernels.items()}
     parts = ['#include "interface.h"', *declarations(modules, target)]
     if target.kind == "cpu":
-        parts.append("AKG_PUBLIC int32_t (*akg_runner)(akg_kernel, int64_t *, int64_t) = akg_run;")
+        parts.append("AKG_PUBLIC __typeof__(akg_run) *akg_runner = akg_own_run;")
     parts.append(c_entry.entry(interface, design, notes, target.kind == "cuda"))
     parts.append(c_interface.function(name, interface, target))
     # Several exports can share a program: each keeps its symbols to itself and binds to its own.
@@ -61,7 +61,16 @@ def link(target: Target, modules: list[Any], sources: dict[str, str], flags: lis
         "driver.c" if is_cuda else "runner.c",
     )
     sources = sources | {name: (_NATIVE / name).read_text() for name in support}
-    flags = ["-O1", "-w", "-ffp-contract=off", "-pthread", "-ldl", "-Wl,-Bsymbolic", *flags]
+    flags = [
+        "-O1",
+        "-w",
+        "-D_GNU_SOURCE",
+        "-ffp-contract=off",
+        "-pthread",
+        "-ldl",
+        "-Wl,-Bsymbolic",
+        *flags,
+    ]
     return linking.link(target.machine, [] if is_cuda else modules, sources, flags)
 
 
@@ -90,7 +99,8 @@ def source(design: Design, target: Target, form: str) -> str:
 def _gpu_code(symbol: str, module: Any, target: Target) -> str:
     cubin, ptx, _ = nvrtc.compile_source(nvrtc.source_of(module), target.name)
     images = (
-        f"static _Alignas(16) const unsigned char {symbol}_{form}[] = {{{','.join(map(str, content))}}};"
+        f"static _Alignas(16) const unsigned char {symbol}_{form}[] = "
+        f"{{{','.join(map(str, content))}}};"
         for form, content in (("cubin", cubin), ("ptx", ptx.encode() + b"\0"))
     )
     return "\n".join(

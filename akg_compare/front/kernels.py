@@ -1,4 +1,4 @@
-"""`compile` and `load`: a kernel with a fixed signature, which can be shipped without the compiler."""
+"""`compile` and `load`: a kernel with a fixed signature, which ships without the compiler."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from akg_compare.core.errors import DTypeError, TargetError
 from akg_compare.core.spec import Spec
 from akg_compare.front import specs as tracing
 from akg_compare.front.dispatch import Function, Kind, Specialised, is_dask, is_te
+from akg_compare.front.tracing import Traced
 from akg_compare.runtime import cache, dlpack, entry, exports, variants
 from akg_compare.runtime.interface import Interface
 
@@ -61,13 +62,14 @@ def load(folder: str | os.PathLike[str]) -> Kernel:
     >>> ac.load("below")(np.int8([-1, 1]), 0)
     array([ True, False])
     """
-    if not isinstance(folder, str | os.PathLike):
-        raise DTypeError(f"folder is a {type(folder).__name__}; give the path that export wrote")
-    export = exports.read(folder)
+    return _loaded(exports.read(folder))
 
+
+def _loaded(export: exports.Export) -> Kernel:
     def refuse(_: str) -> Any:
         raise TargetError(
-            "a loaded kernel has only its machine code; use ac.compile for its source or another name"
+            "a loaded kernel has only its machine code; use ac.compile for its source or "
+            "another name"
         )
 
     return Kernel(export, refuse, refuse, is_tuned=False)
@@ -116,11 +118,14 @@ class Kernel:
         return self._source(form)
 
     def export(self, folder: str | os.PathLike[str], name: str | None = None) -> Path:
-        """Write a folder with the library, its C header and a manifest. `name` is the C function's."""
+        """Write a folder with the library, a C header and a manifest. `name` is the function's."""
         if name is None or name == self._export.name:
             return exports.write(self._export, folder)
         exports.check_name(name)
         return exports.write(self._rename(name), folder)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _loaded, (self._export,)
 
     def __repr__(self) -> str:
         inputs = ", ".join(getattr(each, "__name__", None) or repr(each) for each in self.inputs)
@@ -144,7 +149,8 @@ class _Fixed(Function):
         names = self._interface.program.names
         if count != len(names):
             raise DTypeError(
-                f"the kernel takes {', '.join(names)}, but got {count} operands; give out= by keyword"
+                f"the kernel takes {', '.join(names)}, but got {count} operands; give out= by "
+                "keyword"
             )
         return names
 
@@ -153,13 +159,15 @@ class _Fixed(Function):
         return self._only
 
     def route(self, options: Any, out: Any, operands: tuple[Any, ...]) -> Any:
-        if any(is_te(each) or is_dask(each) for each in operands):
+        if any(is_te(each) or is_dask(each) or isinstance(each, Traced) for each in operands):
             raise DTypeError(
-                "a compiled kernel takes arrays in memory; give TE and Dask tensors to the function itself"
+                "a compiled kernel takes arrays in memory; give traced values, TE tensors and Dask "
+                "arrays to the function itself"
             )
         if any(map(dlpack.is_on_gpu, (*operands, out))) != (self._kind == "cuda"):
             wanted = "a GPU" if self._kind == "cuda" else "the CPU"
             raise TargetError(
-                f"the kernel is for {wanted} and its operands are not there; move them, or compile for their device"
+                f"the kernel is for {wanted} and its operands are not there; move them, or "
+                "compile for their device"
             )
         return super().route(options, out, operands)

@@ -36,7 +36,8 @@ def trace(function: Callable[..., Any], specs: Sequence[Any], keywords: dict[str
     """Trace a call. A keyword is an input if it is a spec, and is fixed otherwise."""
     if not callable(function):
         raise DTypeError(
-            f"function is a {type(function).__name__}; pass an operator such as ac.less, or a fused function"
+            f"function is a {type(function).__name__}; pass an operator such as ac.less, or a "
+            "fused function"
         )
     if getattr(function, "__module__", "").endswith("diffing.measure"):
         raise DTypeError("diff can be tuned, but not compiled or inferred; call it on the tensors")
@@ -46,8 +47,8 @@ def trace(function: Callable[..., Any], specs: Sequence[Any], keywords: dict[str
     for position, each in enumerate(specs, 1):
         if not isinstance(each, Spec) and type(each) not in dtypes.WEAK_TYPES:
             raise DTypeError(
-                f"spec {position} is a {type(each).__name__}; describe an array with ac.Spec(shape, "
-                "dtype), and give options by keyword"
+                f"spec {position} is a {type(each).__name__}; describe an array with "
+                "ac.Spec(shape, dtype), and give options by keyword"
             )
     try:
         inspect.signature(function).bind(*specs, **keywords)

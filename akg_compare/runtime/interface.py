@@ -92,11 +92,13 @@ class Interface(NamedTuple):
                     )
             elif dtype != wanted.dtype or rank is None:
                 raise DTypeError(
-                    f"{name} is {given}, but the kernel takes {wanted}; convert it, or compile another"
+                    f"{name} is {given}, but the kernel takes {wanted}; convert it, or compile "
+                    "another"
                 )
             elif rank != wanted.ndim:
                 raise ShapeError(
-                    f"{name} has {rank} axes, but the kernel takes {wanted}; reshape it, or compile another"
+                    f"{name} has rank {rank}, but the kernel takes {wanted}; reshape it, or "
+                    "compile another"
                 )
 
     def bind(self, views: Sequence[View]) -> dict[str, int]:
@@ -114,7 +116,8 @@ class Interface(NamedTuple):
             if dims.evaluate(size, sizes) != actual:
                 raise ShapeError(
                     f"{self.program.names[at]} has shape {views[at].shape}, but the kernel takes "
-                    f"{self.inputs[at]}{bound}; pass that shape, or compile with a name for the size"
+                    f"{self.inputs[at]}{bound}; pass that shape, or compile with a name for the "
+                    "size"
                 )
         shapes = " and ".join(
             f"{self.program.names[at]} of shape {views[at].shape}" for at in self.arrays

@@ -1,4 +1,4 @@
-"""The kernels of a compiled library. Each pass has one for dense operands, and one for any strides."""
+"""The kernels of a compiled library. A pass has one for dense operands and one for any strides."""
 
 from __future__ import annotations
 

@@ -23,8 +23,14 @@ def run(arguments: argparse.Namespace) -> int:
             count, size = count + 1, size + entry.stat().st_size
             if arguments.action == "clear":
                 entry.unlink()
-    kernels = f"{count} kernels, {size / 1e6:.1f} MB, in {printable(str(settings.cache_folder()))}"
+    folder = printable(str(settings.cache_folder()))
+    kernels = f"{_counted(count, 'kernel')}, {size / 1e6:.1f} MB, in {folder}"
     print(f"Deleted {kernels}" if arguments.action == "clear" else kernels)
     records = settings.tuning_folder()
-    print(f"{len(list(records.glob('[!.]*.json')))} tuning records in {printable(str(records))}")
+    count = len(list(records.glob("[!.]*.json")))
+    print(f"{_counted(count, 'tuning record')} in {printable(str(records))}")
     return 0
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 import runpy
 import sys
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from typing import Any
 
 import akg_compare as ac
 from akg_compare.core.dtypes import WEAK_TYPES
-from akg_compare.core.errors import FormatError, OptionError
+from akg_compare.core.errors import FormatError, OptionError, TraceError
 from akg_compare.core.operators import OPERATORS
 from akg_compare.front.cli.options import add_operator_options, operator_options
 
@@ -30,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         type=_spec,
         metavar="SPEC",
-        help="DTYPE:SIZES, as in float32:n,3, or float32: for rank 0; or int, float, bool, complex or a "
-        "number for a run-time scalar",
+        help="DTYPE:SIZES, as in float32:n,3, or float32: for rank 0; or int, float, bool, "
+        "complex or a number for a run-time scalar",
     )
     parser.add_argument(
         "--target",
@@ -56,6 +57,19 @@ def function_of(arguments: argparse.Namespace) -> tuple[Callable[..., Any], dict
     return function, operator_options(arguments, function, name)
 
 
+def compiled(arguments: argparse.Namespace) -> ac.Kernel:
+    """Return the kernel of the call."""
+    function, options = function_of(arguments)
+    try:
+        return ac.compile(function, *arguments.specs, target=arguments.target, **options)
+    except (ac.Error, MemoryError, OSError):
+        raise
+    except Exception as error:
+        if arguments.function in OPERATORS:
+            raise
+        raise TraceError(f"{arguments.function} raised {error!r}; fix it first") from error
+
+
 def _from_file(file: str, name: str) -> Any:
     if not Path(file).is_file():
         raise FormatError(
@@ -65,7 +79,7 @@ def _from_file(file: str, name: str) -> Any:
     sys.path.insert(0, str(Path(file).resolve().parent))
     try:
         module = runpy.run_path(file, run_name=Path(file).stem)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise FormatError(f"running {file} raised {error!r}; fix the file first") from error
     if not callable(module.get(name)):
         raise OptionError(f"{file} defines no function {name!r}; check the name after the colon")
@@ -87,13 +101,7 @@ def _spec(text: str) -> Any:
         )
     words = [word.strip() for word in sizes.removesuffix(",").split(",")] if sizes else []
     try:
-        return ac.Spec(
-            [
-                int(word) if word.isascii() and word.lstrip("-").isdigit() else word
-                for word in words
-            ],
-            dtype,
-        )
+        return ac.Spec([int(w) if re.fullmatch("-?[0-9]{1,30}", w) else w for w in words], dtype)
     except ac.Error as error:
         raise argparse.ArgumentTypeError(f"{text}: {error}") from None
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 
-import akg_compare as ac
 from akg_compare.front.cli import calls
 from akg_compare.front.cli.options import input_path
 from akg_compare.front.diffing.text import printable
@@ -26,8 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Compile and export."""
-    function, options = calls.function_of(arguments)
-    kernel = ac.compile(function, *arguments.specs, target=arguments.target, **options)
+    kernel = calls.compiled(arguments)
     kernel.export(arguments.output, arguments.name)
     print(f"Wrote {printable(str(arguments.output))} for {kernel.target}")
     return 0

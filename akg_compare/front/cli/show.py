@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 
-import akg_compare as ac
 from akg_compare.front.cli import calls
 
 _COMMENT = {"tir": "#", "llvm": ";", "asm": "#", "cuda": "//", "ptx": "//"}
@@ -24,8 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Print the code, under a comment that says which schedule it has."""
-    function, options = calls.function_of(arguments)
-    kernel = ac.compile(function, *arguments.specs, target=arguments.target, **options)
+    kernel = calls.compiled(arguments)
     source = kernel.source(arguments.form)
     schedule = "tuned" if kernel.is_tuned else "default"
     print(f"{_COMMENT[arguments.form]} {kernel.target}, {schedule} schedule\n{source}")

@@ -1,4 +1,5 @@
 /* What the generated C of every export uses. */
+#include <dlfcn.h>
 #include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -53,6 +54,31 @@ static inline double akg_own_real_floor_divide(int *status, double a, double b) 
   return !whole ? copysign(0, a / b) : floor(whole) + (whole - floor(whole) > 0.5);
 }
 
+/* Has the sign of a - b, or is NaN. C would round the integer first, and Python does not. */
+static inline double akg_own_order(akg_own_int a, double b) {
+  if ((double)a != b) return (double)a - b;
+  return b >= 0x1p127 ? -1 : (double)(a - (akg_own_int)b);
+}
+
+/* The quotient rounded once: 64 bits of it by long division, and a last one for any rest. */
+static inline double akg_own_true_divide(int *status, akg_own_int a, akg_own_int b) {
+  if (!b) return *status = AKG_DIVISION_BY_ZERO;
+  unsigned __int128 rest = a, divisor = b, quotient;
+  if (a < 0) rest = -rest;
+  if (b < 0) divisor = -divisor;
+  int exponent = 0;
+  for (quotient = rest / divisor, rest %= divisor; rest && !(quotient >> 64); exponent--) {
+    quotient <<= 1, rest <<= 1;
+    if (rest >= divisor) quotient++, rest -= divisor;
+  }
+  return ldexp((double)(quotient | (rest != 0)), exponent) * ((a < 0) != (b < 0) ? -1 : 1);
+}
+
+/* A size too large for the allocator must not wrap to one that it grants. */
+static inline int64_t akg_own_bytes(akg_own_int bytes) {
+  return bytes < INT64_MAX ? (int64_t)bytes : INT64_MAX - 1;
+}
+
 static inline int64_t akg_own_bits(double value) {
   int64_t word;
   memcpy(&word, &value, sizeof word);
@@ -69,7 +95,16 @@ static inline int64_t akg_own_tasks(akg_own_int work, int64_t grain, int64_t mos
   return work < grain ? 1 : work / grain > most ? most : (int64_t)(work / grain);
 }
 
-#ifdef AKG_OWN_CUDA
+#ifndef AKG_OWN_CUDA
+/* The pool's threads never end, so once they may exist `dlclose` must leave their code in place. */
+static int32_t akg_own_run(akg_kernel kernel, int64_t *frame, int64_t tasks) {
+  static _Atomic int is_pinned;
+  Dl_info self;
+  if (tasks > 1 && !is_pinned && dladdr(&is_pinned, &self))
+    is_pinned = !!dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
+  return akg_run(kernel, frame, tasks);
+}
+#else
 typedef struct {
   const char *name;
   const unsigned char *images[2];
