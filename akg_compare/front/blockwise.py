@@ -36,7 +36,7 @@ def apply(function: dispatch.Function, options: Any, out: Any, operands: Sequenc
     passes.resolve(finish(results.nodes, names), [np.shape(each) for each in values])
     graph = _Graph(values, names)
     lazy = tuple(graph.array(graph.without_reductions(node)) for node in results.nodes)
-    return lazy if results.is_tuple else lazy[0]
+    return results.pack(lazy)
 
 
 def diff(
@@ -110,7 +110,7 @@ class _Graph:
         return specs.inferred(finish([node], self.names), inputs)[0]
 
     def _blockwise(self, swept: Node, result: Node, shrunk: dict[int, int]) -> Any:
-        """Run `result` on each block of the shape of `swept`, given just the inputs that feed it."""
+        """Run `result` on each block of the shape of `swept`, given the inputs that feed it."""
         spec = self._infer(swept)
         program = finish([result], self.names)
         used = sorted({term.detail for term in program.terms if term.op == "argument"})
@@ -171,6 +171,8 @@ def _on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _packed(mask: Any) -> Any:
+    if not mask.size:
+        return da.zeros(0, dtype=np.uint8)
     flat = mask.ravel()
     step = max(8, -(-max(flat.chunks[0]) // 8) * 8)
     flat = flat.rechunk(step)
