@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from typing import Any
 
 import tvm
@@ -40,8 +41,8 @@ def schedule(prim_func: Any, target: Any = "cpu") -> Any:
     is_cuda = targets.kind_of(target) == "cuda"
     if is_cuda and RAISE in prim_func.script():
         raise TargetError(
-            "TE on CUDA has no way to report an integer division by zero, or sizes that clash under "
-            "a reduction; call the function on tensors or through ac.compile, which do"
+            "TE on CUDA has no way to report an integer division by zero, or sizes that clash "
+            "under a reduction; call the function on tensors or through ac.compile, which do"
         )
     sch = s_tir.Schedule(prim_func)
     for block in sch.get_child_blocks(sch.get_sblock("root")):
@@ -89,12 +90,9 @@ def _bind(sch: Any, block: Any, spatial: list[Any]) -> None:
 
 def _cut(sch: Any, spatial: list[Any]) -> None:
     extents = [sch.get(loop).extent for loop in spatial]
-    if all(isinstance(extent, tirx.IntImm) for extent in extents):
-        elements = 1
-        for extent in extents:
-            elements *= int(extent)
-        if elements < _THREADS_FROM_ELEMENTS:
-            return
+    is_fixed = all(isinstance(extent, tirx.IntImm) for extent in extents)
+    if is_fixed and math.prod(map(int, extents)) < _THREADS_FROM_ELEMENTS:
+        return
     *outer, last = spatial
     if not isinstance(extents[-1], tirx.IntImm) or int(extents[-1]) > _RUN or not outer:
         outer.append(sch.split(last, [None, _RUN])[0])
@@ -104,9 +102,8 @@ def _cut(sch: Any, spatial: list[Any]) -> None:
 def _shorten(loop: Any) -> Any:
     """Turn the guard of a ragged run into its loop's end, so that LLVM sees a plain loop."""
     realize = block_in(loop)
-    if not loop.body.same_as(realize) or not isinstance(
-        getattr(realize, "predicate", None), tirx.LT
-    ):
+    is_guarded = isinstance(getattr(realize, "predicate", None), tirx.LT)
+    if not (loop.kind == tirx.ForKind.SERIAL and loop.body.same_as(realize) and is_guarded):
         return loop
     terms = tvm.sym.detect_linear_equation(realize.predicate.a, [loop.loop_var])
     if len(terms) != 2 or not (isinstance(terms[0], tirx.IntImm) and int(terms[0]) == 1):
