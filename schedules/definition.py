@@ -16,6 +16,8 @@ SINK = "akg.sink"
 RAISE = "akg_compare.raise_"
 # The block that all elementwise stages are inlined into.
 ELEMENT = "element"
+# The strides at which a vector is loaded whole, or by one shuffle.
+VECTOR_STRIDES = (1, -1, 2)
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class Definition(NamedTuple):
     extents: tuple[Any, ...]
     memory: dict[str, Memory]
     words: tuple[Any, ...]
+    # Whether a result has an input's dtype, so that `out=` could be that very input.
+    may_be_in_place: bool
     sinks: dict[str, str] = {}  # noqa: RUF012
     # The bytes of each number that is computed anew for each element, and of a vector register.
     stage_sizes: tuple[int, ...] = ()
@@ -88,9 +92,13 @@ class Definition(NamedTuple):
     @property
     def streams(self) -> list[Memory]:
         """The tensors that are read or written once, in order."""
-        rows = len(self.extents) > 1
-        moved = self.moved.values()
-        return [m for m in moved if m.has_stride(-1, 1) and not (rows and m.has_stride(-2, 0))]
+        return [
+            place
+            for place in self.moved.values()
+            if not place.offset
+            and any(place.has_stride(-1, step) for step in VECTOR_STRIDES)
+            and not (len(self.extents) > 1 and place.has_stride(-2, 0))
+        ]
 
     @property
     def widest(self) -> int:

@@ -65,7 +65,9 @@ def define(signature: Signature) -> Definition:
             tensors += _sunk(sink, _written(part, extents, name), strides[slot])
 
     words = [*scalars, *sizes, *(s for each in strides for s in each if not isinstance(s, int))]
-    return Definition(te.create_prim_func([*tensors, *words]), tuple(extents), memory, tuple(words))
+    may_be_in_place = bool({each.dtype for each in inputs} & {each.dtype for each in sinks})
+    func = te.create_prim_func([*tensors, *words])
+    return Definition(func, tuple(extents), memory, tuple(words), may_be_in_place)
 
 
 def _stored(dtype: str) -> str:

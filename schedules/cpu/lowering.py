@@ -141,11 +141,11 @@ class _Lowering:
 
             return self.nest.element(lambda name: read(name, step), write)
 
-        def vector(first: Expr) -> Statement:
+        def vector(first: Expr, lanes: int) -> Statement:
             def write(name: str, lane: Expr, value: Expr) -> Statement:
                 return sinks[name].take_lane(at, first + lane, lane, value)
 
-            return self.nest.vector(tile.lanes, lambda name, lane: read(name, first + lane), write)
+            return self.nest.vector(lanes, lambda name, lane: read(name, first + lane), write)
 
         if tile.inside[-1].kind == tirx.ForKind.UNROLLED:
             return repeat("lane", tile.length(at), element, unroll=True)
@@ -153,4 +153,5 @@ class _Lowering:
         if tile.lanes == 1 or sinks is not self.sinks:
             return repeat("lane", tile.length(at), element)
         whole, covered = vectors.whole_vectors(tile, at, vector)
-        return sequence([whole, repeat("lane", tile.length(at), element, start=covered)])
+        rest = repeat("lane", tile.length(at), element, start=covered)
+        return sequence([whole, vectors.row_end(tile, at, covered, vector, rest)])

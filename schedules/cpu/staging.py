@@ -6,6 +6,7 @@ from typing import Any
 
 from tvm import tirx
 
+from akg_compare.runtime.layout import SHORT_AXIS
 from akg_compare.schedules.cpu.tile import Tile
 from akg_compare.schedules.cpu.vectors import CACHE_LINE, prefetch
 from akg_compare.schedules.nest import Coordinates, moved
@@ -20,6 +21,9 @@ from akg_compare.schedules.statements import (
     store,
 )
 
+# Room for the last row's vector to run on.
+_OVERRUN = 2 * SHORT_AXIS
+
 
 class Staged:
     """An input's copy for the two innermost loops, made just outside the loop at `depth`."""
@@ -32,7 +36,9 @@ class Staged:
         # Rows a power of two apart would all fall in a few sets of the cache.
         padding = 0 if tile.is_flattened else CACHE_LINE // self.place.itemsize
         self.pitch = self.column.extent + padding
-        self.copy = tile.nest.allocate("staged", self.place.dtype, self.row.extent * self.pitch)
+        self.copy = tile.nest.allocate(
+            "staged", self.place.dtype, self.row.extent * self.pitch + _OVERRUN
+        )
         outer_axes = range(len(self.place.strides) - 1)
         self.is_constant = all(self.place.has_stride(axis, 0) for axis in outer_axes)
 
@@ -84,6 +90,11 @@ class Staged:
             return repeat("down", rows[1], lambda row: copy(row, column), start=rows[0])
 
         def across(row: Expr) -> Statement:
+            if self.place.has_stride(-1, 0):
+                # One whole vector. What it writes past the row, the next row overwrites.
+                lanes = 1 << (self.pitch - 1).bit_length()
+                repeated = tirx.Broadcast(load(self.source, self._index(at, row, ZERO)), lanes)
+                return store(self.copy, repeated, row * self.pitch, lanes)
             return repeat("across", columns[1], lambda column: copy(row, column), unroll=True)
 
         if self.tile.is_flattened:

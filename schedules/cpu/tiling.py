@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from akg_compare.schedules.choices import Choices
-from akg_compare.schedules.definition import ELEMENT, Definition
+from akg_compare.schedules.definition import ELEMENT, VECTOR_STRIDES, Definition
 
 # On a loop and its child: copy these inputs into a contiguous tile first.
 STAGE = "akg.stage"
@@ -19,6 +19,7 @@ LANES, UNROLL, PREFETCH = "akg.lanes", "akg.unroll", "akg.prefetch"
 
 _KIB = 1024
 _MANY_STAGES = 48
+_STAGES_PER_LOAD = 5
 # Staged tiles live on the stack, and should stay in the second-level cache.
 _STAGING_BYTES = 512 * _KIB
 
@@ -42,7 +43,11 @@ def schedule(sch: Any, definition: Definition, choose: Choices) -> dict[str, Any
     sch.reorder(*(tiles[axis] for axis in axes), *inside)
     # Lowering collapses the loops around this one into it.
     sch.parallel(tiles[axes[-1]])
-    grain = choose("grain", 96 * _KIB, [size * _KIB for size in (24, 48, 192, 768, 4096, 1 << 20)])
+    # A long expression takes longer over each byte, so fewer of them are worth a thread.
+    effort = min(max(len(definition.stage_sizes) // _STAGES_PER_LOAD, 1), 8)
+    grain = choose(
+        "grain", 96 * _KIB // effort, [size * _KIB for size in (24, 48, 192, 768, 4096, 1 << 20)]
+    )
     if _has_plain_vectors(definition, staged):
         _vectorise(sch, inside[-1], definition, choose)
     return {"grain": grain}
@@ -63,11 +68,17 @@ def _vectorise(sch: Any, loop: Any, definition: Definition, choose: Choices) -> 
 
 
 def _has_plain_vectors(definition: Definition, staged: Any) -> bool:
-    """Say whether each tensor is contiguous or constant along the run. If not, LLVM does better."""
+    """Say whether each tensor moves in whole vectors. If not, LLVM's vectoriser does better."""
     if definition.short_axis and not _can_flatten(definition):
         return False
-    direct = (place for name, place in definition.moved.items() if name not in staged)
-    return all(place.has_stride(-1, 0) or place.has_stride(-1, 1) for place in direct)
+    return all(
+        any(
+            place.has_stride(-1, step)
+            for step in ((1,) if name in definition.sinks else (0, *VECTOR_STRIDES))
+        )
+        for name, place in definition.moved.items()
+        if name not in staged
+    )
 
 
 def _in_strips(sch: Any, loops: list[Any], definition: Definition, choose: Choices) -> Any:
