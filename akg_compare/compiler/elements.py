@@ -306,8 +306,6 @@ _RULES: dict[str, dict[str, Callable[..., Expr]]] = {
         "add": _wrapping("add"),
         "subtract": _wrapping("subtract"),
         "multiply": _wrapping("multiply"),
-        # For a value that is known to be below the highest: no wrapping to provide for.
-        "increment": lambda dtype, value: _hide(dtype, value) + literal(1, dtype),
         "divide": _divide_integers,
         "negative": lambda dtype, value: _wrapping("subtract")(dtype, literal(0, dtype), value),
         "maximum": _plain(tirx.Max),

@@ -17,23 +17,24 @@ _COARSE_TO_FINE = ("float8_e5m2", "float8_e4m3fn", "bfloat16", "float16", "float
 
 
 class Figures(NamedTuple, Generic[T]):
-    """Four counts, the largest ULP distance, and three results of `argmax`.
+    """Four counts, the largest ULP distance, and four results of `argmax`.
 
-    A float's key is its bits plus one, so that 0 can mean "no finite pair". An integer
-    distance's key is the distance; one of 2**64 or more is in `huge`, as its excess plus one.
+    The key of a float is its bits, and of an integer distance the distance. One of 2**64 or more
+    is in `huge` instead, as its excess plus one. `finite` finds the first finite pair.
     """
 
     mismatches: T
     nan_mismatches: T
-    inf_mismatches: T
+    non_finite_mismatches: T
     unequal: T
     ulp: T
     absolute: T
     relative: T
     huge: T
+    finite: T
 
 
-_REDUCTIONS = Figures("count", "count", "count", "count", "max", "argmax", "argmax", "argmax")
+_REDUCTIONS = Figures(*["count"] * 4, "max", *["argmax"] * 4)
 
 
 def figures(actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool) -> Figures[Node]:
@@ -72,15 +73,20 @@ def _of_floats(
         _steps_between(convert(a, narrow), convert(b, narrow))
         for a, b in zip(*as_parts, strict=True)
     )
+    differs, ratio = unequal & is_finite, gap / size
+    if exact in dtypes.COMPLEX:
+        # Both lengths can overflow, and inf/inf is unknown: it must not win.
+        ratio = select(ratio > 0, ratio, 0)
     return Figures(
         mismatches=mismatch,
         nan_mismatches=unequal & has_nan,
-        inf_mismatches=unequal & ~is_finite & ~has_nan,
+        non_finite_mismatches=unequal & ~is_finite,
         unequal=unequal,
-        ulp=select(is_finite, functools.reduce(lambda a, b: a.apply("maximum", b), steps), 0),
-        absolute=select(is_finite, _key(gap), 0),
-        relative=select(is_finite, _key(_ratio(gap, size)), 0),
+        ulp=select(differs, functools.reduce(lambda a, b: a.apply("maximum", b), steps), 0),
+        absolute=select(differs, _key(gap), 0),
+        relative=select(differs, _key(ratio), 0),
         huge=literal(0, "uint64"),
+        finite=is_finite.cast("uint32"),
     )
 
 
@@ -91,24 +97,19 @@ def _of_integers(actual: Node, expected: Node, rtol: Node, atol: Node) -> Figure
     return Figures(
         mismatches=~(gap.is_zero() | gap.is_within(atol + rtol * size)),
         nan_mismatches=literal(0, "bool"),
-        inf_mismatches=literal(0, "bool"),
+        non_finite_mismatches=literal(0, "bool"),
         unequal=~gap.is_zero(),
         ulp=literal(0, "uint64"),
         absolute=select(gap.carry, 0, gap.low),
-        relative=_key(_ratio(rounded, size)),
+        relative=select(gap.is_zero(), 0, _key(rounded / size)),
         huge=select(gap.carry, gap.low + 1, 0),
+        finite=literal(1, "uint32"),
     )
-
-
-def _ratio(gap: Node, size: Node) -> Node:
-    ratio = gap / size
-    # 0/0 is no error. A complex pair can also give inf/inf, which is unknown and must not win.
-    return select(ratio > 0, ratio, 0)
 
 
 def _key(size: Node) -> Node:
     """Floats that are not negative are in the order of their bits."""
-    return size.bitcast("uint64").apply("increment")
+    return size.bitcast("uint64")
 
 
 def _steps_between(one: Node, other: Node) -> Node:

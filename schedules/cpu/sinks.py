@@ -300,7 +300,7 @@ class _Argmax(_Reduction):
         self.finder = _Finder(tile, name, self.result())
 
     def report(self, at: Coordinates) -> Statement:
-        key = self.result()
+        key = self.result().astype("uint64")
         search = [
             store(self.finder.lowest, int64(HIGHEST_INDEX)),
             self.sweep(self.depth, at, {self.name: self.finder}),

@@ -73,12 +73,13 @@ def diff(
 
     results = figures.call(True if equal_nan else None, None, actual, expected, rtol, atol)
     found = differences.Figures(*(_read(each) for each in results))
-    max_abs, abs_index = _largest(found.absolute, shape)
-    max_rel, rel_index = _largest(found.relative, shape)
+    # A largest error of 0 leaves no record, and the first finite pair has it.
+    abs_index = _index(found.huge, found.absolute, found.finite, shape=shape)
+    rel_index = _index(found.relative, found.finite, shape=shape)
+    max_abs, max_rel = (_float(record[0]) for record in (found.absolute, found.relative))
     max_ulp = found.ulp
     if not any(map(dtypes.is_inexact, types)):
         max_ulp = max_abs = 2**64 + found.huge[0] - 1 if found.huge[0] else found.absolute[0]
-        abs_index = _largest(found.huge, shape)[1] or abs_index or rel_index
 
     def values(index: Index | None) -> Any:
         return None if index is None else (_read(actual, index), _read(expected, index))
@@ -92,7 +93,7 @@ def diff(
         equal_nan=bool(equal_nan),
         mismatches=found.mismatches,
         nan_mismatches=found.nan_mismatches,
-        inf_mismatches=found.inf_mismatches,
+        inf_mismatches=found.non_finite_mismatches - found.nan_mismatches,
         unequal=found.unequal,
         max_abs=max_abs,
         max_abs_index=abs_index,
@@ -130,13 +131,17 @@ def _tolerance(name: str, given: Any, default: float) -> float:
     return float(given)
 
 
-def _largest(record: Sequence[int], shape: Index) -> tuple[float, Index | None]:
-    """Read the result of `argmax`, with its key taken as a float's."""
-    key, rank, _ = record
-    if not key:
-        return 0.0, None
+def _float(bits: int) -> float:
+    return struct.unpack("d", struct.pack("Q", bits))[0]
+
+
+def _index(*records: Sequence[int], shape: Index) -> Index | None:
+    """Return the index in the first of these results of `argmax` that found anything."""
+    rank = next((rank for key, rank, _ in records if key), None)
+    if rank is None:
+        return None
     flat, index = 2**63 - 1 - rank, []
     for size in reversed(shape):
         flat, position = divmod(flat, size)
         index.append(position)
-    return struct.unpack("d", struct.pack("Q", key - 1))[0], tuple(reversed(index))
+    return tuple(reversed(index))

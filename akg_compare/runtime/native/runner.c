@@ -9,6 +9,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -182,11 +183,21 @@ int32_t akg_run(akg_kernel kernel, int64_t *frame, int64_t tasks) {
   return status;
 }
 
+/* A container may see every core of its host and still be given the time of only a few. */
+static long cores_of_quota(void) {
+  long quota = 0, period = 0;
+  FILE *limit = fopen("/sys/fs/cgroup/cpu.max", "re");
+  if (!limit) return 0;
+  int is_limited = fscanf(limit, "%ld %ld", &quota, &period) == 2 && period > 0;
+  fclose(limit);
+  return is_limited ? (quota + period - 1) / period : 0;
+}
+
 int akg_set_threads(int threads) {
   if (threads <= 0) {
     cpu_set_t cores;
     const char *setting = getenv("AKG_COMPARE_NUM_THREADS");
-    long cap = setting ? strtol(setting, NULL, 10) : 0;
+    long cap = setting && *setting ? strtol(setting, NULL, 10) : cores_of_quota();
     threads = sched_getaffinity(0, sizeof cores, &cores) ? MAX_THREADS : CPU_COUNT(&cores);
     if (cap > 0 && cap < threads) threads = (int)cap;
   }
