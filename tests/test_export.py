@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
-from akg_compare.runtime import targets
+from akg_compare.runtime import driver, targets
 from tests import emulator, oracle, processes
 
 FIXTURE = Path(__file__).with_name("fixtures") / "export_v1"
@@ -440,6 +440,8 @@ def test_a_temporary_too_large_to_allocate(tmp_path):
 def test_the_c_function_for_cuda(cuda, tmp_path, monkeypatch):
     if not cuda.emulator:
         pytest.skip("changes the emulated GPU")
+    # The product remembers a GPU's architecture, and must not learn one of those below.
+    driver.target_of(0)
     architecture = emulator.variable(cuda.emulator, "architecture")
     monkeypatch.setattr(architecture, "value", 86)
     kernel = ac.compile(ac.greater_equal, ROW, 0.0, target="sm_86")
