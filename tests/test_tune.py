@@ -36,8 +36,8 @@ def step_of(function, *arrays):
 
 
 def test_a_poor_default_is_replaced_and_the_winner_is_used(monkeypatch, capsys):
-    # One lane is no vector at all: many times slower, whatever the noise.
-    poor = {"lanes": 1, "unroll": 1}
+    # Eight bytes at a time, with a prefetch for each: several times slower, whatever the noise.
+    poor = {"lanes": 8, "unroll": 1, "grain": 1 << 30}
     defaults = candidates.defaults
     monkeypatch.setattr(candidates, "defaults", lambda *kernel: defaults(*kernel) | poor)
     assert main(["tune", "less", "uint8:262144", "uint8:262144", "--trials", "4"]) == 0

@@ -25,6 +25,7 @@ from akg_compare.runtime.running import remember
 # A dtype and a rank. A rank of None is a NumPy scalar that travels as a Python one.
 Kind = tuple[str, int | None]
 
+_NATIVE_TYPES = {np.ndarray, *WEAK_TYPES}
 _functions: weakref.WeakSet[Function] = weakref.WeakSet()
 
 
@@ -111,12 +112,10 @@ class Function:
 
     def route(self, options: Any, out: Any, operands: tuple[Any, ...]) -> Any:
         """Handle a call that has no native plan yet, or whose operands are not plain arrays."""
+        if out is None and (shared := arrays.share_plain_torch(operands)):
+            return _each(arrays.to_torch, self.call(options, None, *shared))
         names = self.names(options, len(operands))
-        unusual = [
-            each
-            for each in operands
-            if type(each) is not np.ndarray and type(each) not in WEAK_TYPES
-        ]
+        unusual = [each for each in operands if type(each) not in _NATIVE_TYPES]
         if any(map(is_te, unusual)):
             return self._on_te(options, out, operands, names)
         if any(map(is_dask, unusual)):
@@ -137,11 +136,7 @@ class Function:
                 arrays.mark_written(out)
                 return out
             give = arrays.giver(unusual)
-            if give is None:
-                return result
-            if not isinstance(result, tuple):
-                return give(result)
-            return getattr(result, "_make", tuple)(map(give, result))
+            return result if give is None else _each(give, result)
         return self._on_host(options, out, taken)
 
     def _on_host(self, options: Any, out: Any, operands: list[Any]) -> Any:
@@ -175,6 +170,12 @@ class Function:
 
         tensors = te_operators.apply(trace, operands, names)
         return traces[0].pack(tensors)
+
+
+def _each(give: Callable[[Any], Any], result: Any) -> Any:
+    if not isinstance(result, tuple):
+        return give(result)
+    return getattr(result, "_make", tuple)(map(give, result))
 
 
 def is_te(operand: Any) -> bool:

@@ -46,6 +46,21 @@ def take(value: Any, name: str) -> Any:
     return np.broadcast_to(stored.astype(array.dtype.newbyteorder("=")), array.shape)
 
 
+def share_plain_torch(values: Sequence[Any]) -> list[Any] | None:
+    """Take torch tensors and Python scalars the short way, if there is nothing else among them."""
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    kinds = set(map(type, values))
+    if tensor not in kinds or not kinds <= {tensor, *dtypes.WEAK_TYPES}:
+        return None
+    if not all(each.is_cpu for each in values if type(each) is tensor):
+        return None
+    try:
+        return [each.numpy() if type(each) is tensor else each for each in values]
+    except (RuntimeError, TypeError):
+        # It needs gradients, is sparse, or has a dtype that NumPy lacks.
+        return None
+
+
 def take_out(out: Any) -> Array:
     """Return the array behind `out=`."""
     if not hasattr(out, "__dlpack__"):
@@ -105,7 +120,7 @@ def giver(values: Sequence[Any]) -> Callable[[Any], Any] | None:
     """Return what turns a NumPy result into the kind of the first tensor given, if need be."""
     for value in values:
         if is_torch(value):
-            return _to_torch
+            return to_torch
         if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
             return functools.partial(_to_kind_of, value)
     return None
@@ -176,7 +191,8 @@ def _from_torch(tensor: Any, name: str) -> Array:
     return bits.numpy().view(dtypes.to_numpy(dtype))
 
 
-def _to_torch(result: Any) -> Any:
+def to_torch(result: Any) -> Any:
+    """Return a NumPy result as a torch tensor, in the same memory."""
     torch, array = sys.modules["torch"], np.asarray(result)
     dtype = dtype_name(array.dtype, "the result")
     if dtype not in _CROSSES_AS:

@@ -108,7 +108,8 @@ def plan(
     steps = []
     for work in split.passes:
         if math.prod(work.shape) > MAX_ELEMENTS:
-            raise ShapeError(
+            is_stored = any(sink.op == "store" for sink in work.expression.sinks)
+            raise (MemoryError if is_stored else ShapeError)(
                 f"{describe(program, operands)} broadcast to {work.shape}, more than the limit of "
                 "2**62 elements; work on parts of them"
             )

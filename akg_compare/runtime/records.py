@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+import os
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,6 +42,8 @@ def hardware_of(target: Target) -> str:
 
 def choices_for(signature: Signature, target: Target, elements: int | None) -> dict[str, int]:
     """Return the choices of the nearest record, or none. With no size, the largest record wins."""
+    if not os.path.isdir(settings.tuning_folder()):
+        return {}
     digest, hardware = signature.digest(), hardware_of(target)
     found = [
         record

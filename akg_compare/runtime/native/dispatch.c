@@ -222,15 +222,38 @@ static PyObject *find(PyObject *table, PyObject *options, PyObject *const *opera
   return plan;
 }
 
-/* call(table, on_miss, options, out, *operands) */
-PyObject *akg_py_call(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
-  PyObject *table = args[0], *options = args[2], *const *operands = args + 3, *result = NULL;
-  Py_ssize_t count = nargs - 3;
+static PyObject *find_and_run(PyObject *table, PyObject *options, PyObject *const *operands,
+                              Py_ssize_t count) {
   PyArrayObject *flat = common_flat_shape(operands, count);
-  PyObject *plan = flat ? find(table, options, operands, count, flat) : NULL;
+  PyObject *plan = flat ? find(table, options, operands, count, flat) : NULL, *result = NULL;
   if (!plan && !PyErr_Occurred()) plan = find(table, options, operands, count, flat = NULL);
   if (plan && !spoils_any(operands, count)) result = carry_out(plan, operands, flat, NULL);
   Py_XDECREF(plan);
+  return result;
+}
+
+/* A NumPy scalar, such as `x.max()`, is planned as the 0-d array that holds it. */
+static PyObject *run_with_numpy_scalars(PyObject *table, PyObject *options,
+                                        PyObject *const *operands, Py_ssize_t count) {
+  PyObject *taken[KEY_WORDS], *result = NULL;
+  Py_ssize_t made = 0, scalars = 0;
+  for (; made < count && made < KEY_WORDS; made++) {
+    bool is_scalar = made && PyArray_IsScalar(operands[made], Number);
+    taken[made] = is_scalar ? PyArray_FromScalar(operands[made], NULL) : Py_NewRef(operands[made]);
+    if (!taken[made]) break;
+    scalars += is_scalar;
+  }
+  if (scalars && made == count) result = find_and_run(table, options, taken, count);
+  while (made--) Py_DECREF(taken[made]);
+  return result;
+}
+
+/* call(table, on_miss, options, out, *operands) */
+PyObject *akg_py_call(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
+  PyObject *table = args[0], *options = args[2], *const *operands = args + 3;
+  Py_ssize_t count = nargs - 3;
+  PyObject *result = find_and_run(table, options, operands, count);
+  if (!result && !PyErr_Occurred()) result = run_with_numpy_scalars(table, options, operands, count);
   if (result && !PyLong_CheckExact(result)) return result;
 
   /* Python takes the same steps again, and has the words for whatever went wrong. */
