@@ -94,7 +94,7 @@ def build_wheel(source: Path, wheels: Path) -> Path:
 
 def download_wheels(wheels: Path, versions: list[str]) -> None:
     """Fetch what the tests import, apart from NumPy, which that machine has."""
-    download = ("-m", "pip", "download", "--quiet", "--only-binary=:all:", "--dest", wheels)
+    download = ("-m", "pip", "download", "--quiet", "--only-binary=:all:", f"--dest={wheels}")
     _python(*download, "pytest", "platformdirs", "cachetools")
     tags = (f"--platform=manylinux{glibc}_{platform.machine()}" for glibc in ("_2_28", "2014"))
     matching = (*download, "--no-deps", *tags)
