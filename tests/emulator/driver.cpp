@@ -1,6 +1,9 @@
 // A stand-in for libcuda that runs each kernel's CUDA C, compiled for the host, over its grid.
 // Threads that meet at a barrier or a shuffle are fibers. Every allocation lies between guards.
+// A fortified `longjmp` refuses to change stacks.
+#undef _FORTIFY_SOURCE
 #include <dlfcn.h>
+#include <setjmp.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -37,8 +40,9 @@ std::map<uint64_t, allocation> allocations;
 thread_local std::vector<void *> contexts;
 std::string fault;
 
-enum state { RUNNING, AT_SHUFFLE, AT_BARRIER, DONE };
-ucontext_t scheduler, fibers[MOST_THREADS];
+enum state { NEW, RUNNING, AT_SHUFFLE, AT_BARRIER, DONE };
+// Switching by `swapcontext` would cost a system call each time, so it only starts a fiber.
+jmp_buf scheduler, starts[MOST_THREADS], pauses[MOST_THREADS];
 state states[MOST_THREADS];
 uint64_t offered[MOST_THREADS], exchanged[MOST_THREADS];
 kernel *running;
@@ -67,7 +71,7 @@ void emulated_register(const char *bytes, size_t size, long architecture, const 
 
 static void wait_at(state where) {
   states[threadIdx.x] = where;
-  swapcontext(&fibers[threadIdx.x], &scheduler);
+  if (!_setjmp(pauses[threadIdx.x])) _longjmp(scheduler, 1);
 }
 
 void __syncthreads() { wait_at(AT_BARRIER); }
@@ -79,8 +83,25 @@ uint64_t emulated_shuffle(uint64_t value, int distance) {
 }
 
 static void run_thread() {
-  running->run(parameters);
-  states[threadIdx.x] = DONE;
+  if (_setjmp(starts[threadIdx.x])) {
+    running->run(parameters);
+    states[threadIdx.x] = DONE;
+  }
+  _longjmp(scheduler, 1);
+}
+
+static void make_fiber() {
+  ucontext_t fiber;
+  getcontext(&fiber);
+  fiber.uc_stack.ss_size = STACK;
+  fiber.uc_stack.ss_sp = mmap(nullptr, STACK, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  fiber.uc_link = nullptr;
+  makecontext(&fiber, run_thread, 0);
+  if (!_setjmp(scheduler)) setcontext(&fiber);
+}
+
+static void resume(jmp_buf place) {
+  if (!_setjmp(scheduler)) _longjmp(place, 1);
 }
 
 static bool release(size_t first, size_t end, state where) {
@@ -92,18 +113,12 @@ static bool release(size_t first, size_t end, state where) {
 }
 
 static void run_block_as_fibers(unsigned threads) {
-  static char *stacks = (char *)mmap(nullptr, MOST_THREADS * STACK, PROT_READ | PROT_WRITE,
-                                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  for (unsigned thread = 0; thread < threads; thread++) {
-    getcontext(&fibers[thread]);
-    fibers[thread].uc_stack = {stacks + thread * STACK, 0, STACK};
-    fibers[thread].uc_link = &scheduler;
-    makecontext(&fibers[thread], run_thread, 0);
-    states[thread] = RUNNING;
-  }
+  static unsigned made;
+  for (; made < threads; made++) threadIdx.x = made, make_fiber();
+  for (unsigned thread = 0; thread < threads; thread++) states[thread] = NEW;
   for (bool moved = true; moved;) {
     for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++)
-      if (states[threadIdx.x] == RUNNING) swapcontext(&scheduler, &fibers[threadIdx.x]);
+      if (states[threadIdx.x] <= RUNNING) resume((states[threadIdx.x] == NEW ? starts : pauses)[threadIdx.x]);
     moved = release(0, threads, AT_BARRIER);
     for (size_t first = 0; first + WARP <= threads; first += WARP)
       moved |= release(first, first + WARP, AT_SHUFFLE);
