@@ -213,4 +213,4 @@ def _advice(numpy_name: str) -> str:
     name = _NUMPY_NAMES.get(numpy_name, numpy_name)
     if name in operators.OPERATORS:
         return f"write ac.{name}(...) instead"
-    return "work it out outside the fused function, or build it from ac functions such as ac.where"
+    return "work it out before or after the fused function, or build it from ac functions"

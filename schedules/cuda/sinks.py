@@ -272,7 +272,9 @@ class _Argmax(_Reduction):
         return group.visit(self.place, lambda lane, index: store(self.indices, index, lane))
 
     def take(self, group: Group, lane: Expr, value: Expr) -> Statement:
-        return when(lane < group.count, self.fold([value, load(self.indices, lane)]))
+        return when(
+            lane < group.count, self.fold([value.astype("uint64"), load(self.indices, lane)])
+        )
 
     def end_kernel(self) -> Statement:
         key, index = map(load, self.held)
