@@ -191,7 +191,7 @@ def test_ties_go_to_the_first_index_on_any_number_of_threads(backend, layouts):
     actual = expected.copy()
     actual[[300, 300, 301, 600, 900], [990, 1000, 0, 3, 1000]] = 3
     a, b = (view_like(each, **how) for each, how in zip((actual, expected), layouts, strict=True))
-    for count in range(1, 6):
+    for count in range(1, 6 if backend.name == "cpu" else 2):
         with threads(count):
             report = backend.run(ac.diff, a, b)
         assert (report.max_abs_index, report.max_rel_index) == ((300, 990), (300, 990))

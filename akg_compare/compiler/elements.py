@@ -35,7 +35,7 @@ _FLOAT8 = {"float8_e4m3fn": (3, 7, 0x7E, 0x7F), "float8_e5m2": (2, 15, 0x7B, 0x7
 
 
 def carrier(dtype: str) -> str:
-    """Return the TIR dtype that holds ours. TVM is unreliable on narrow floats, so they are bits."""
+    """Return the TIR dtype that holds ours: bits for narrow floats, which TVM mishandles."""
     return _unsigned(dtype) if dtype in NARROW_FLOATS else dtype
 
 

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from akg_compare.core.errors import DTypeError
 from akg_compare.front.operator_calls import caller
 from akg_compare.runtime import dlpack
@@ -78,6 +80,8 @@ def _reduce(name: str, mask: Any, axis: Any, keepdims: bool) -> Any:
 
 def _truth(result: Any) -> Any:
     """Give a Python bool, as NumPy and torch do, unless the value does not exist yet."""
+    if type(result) is np.bool_:
+        return bool(result)
     if dlpack.is_on_gpu(result):
         from akg_compare.runtime import gpu_tensors
 

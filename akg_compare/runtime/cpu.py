@@ -11,7 +11,7 @@ from akg_compare.core import dtypes
 from akg_compare.core.errors import TraceError
 from akg_compare.core.program import Program
 from akg_compare.runtime.kernels import Kernel
-from akg_compare.runtime.planning import Plan, packs_bits, reduced_axes
+from akg_compare.runtime.planning import Plan, Step, packs_bits, reduced_axes
 
 MAX_ARRAYS = 1024
 MAX_FRAME = 8192
@@ -19,6 +19,7 @@ MAX_FRAME = 8192
 MAX_TASKS = 512
 # Below this many elements a kernel ends sooner than another thread could take the GIL.
 _RELEASE_GIL_FROM = 2048
+_GLANCE_BYTES = 1 << 17
 _SAME_AS_OPERANDS = _NO_FILL = -1
 
 
@@ -39,11 +40,17 @@ Recipe = tuple[int, int, int, int]
 
 
 class Launch(NamedTuple):
-    """A function to call with a frame, in a number of tasks."""
+    """A function to call with a frame, in a number of tasks.
+
+    If `glance` is not 0, the first of that many parts is tried alone, in case it sets the flag
+    that the frame's word `flag` points to.
+    """
 
     address: int
     tasks: int
     frame: list[Recipe]
+    glance: int = 0
+    flag: int = 0
 
 
 class NativePlan(NamedTuple):
@@ -95,7 +102,11 @@ def translate(
         frame += [scalar(program, each) for each in step.work.scalars]
         frame += [(Word.ELEMENTS, 0, 0, 0)] if is_flat else map(fixed, step.words)
         tasks = tasks_for(step.traffic, kernel.notes)
-        launches.append(Launch(kernel.code.address("kernel"), tasks, frame))
+        launches.append(
+            Launch(
+                kernel.code.address("kernel"), tasks, frame, _glance(step), len(step.work.inputs)
+            )
+        )
     scalars = [each for step in plan.steps for each in step.work.scalars]
     follows = [is_flat and fill is None for fill in plan.fills]
     elements = sum(step.elements for step in plan.steps)
@@ -129,7 +140,7 @@ def assemble(
         ]
         code += [] if follows else [*view.shape, *view.byte_strides]
     for launch in launches:
-        code += [launch.address, launch.tasks, len(launch.frame)]
+        code += [launch.address, launch.tasks, launch.glance, launch.flag, len(launch.frame)]
         code += [word for recipe in launch.frame for word in recipe]
     code += plan.faults
     return NativePlan(
@@ -139,6 +150,12 @@ def assemble(
         False,
         keep,
     )
+
+
+def _glance(step: Step) -> int:
+    is_one_flag = [sink.op for sink in step.work.expression.sinks] in (["any"], ["all"])
+    is_worth_it = is_one_flag and not reduced_axes(step.work) and step.traffic >= 32 * _GLANCE_BYTES
+    return step.traffic // _GLANCE_BYTES if is_worth_it else 0
 
 
 def _fits_any_size(plan: Plan) -> bool:

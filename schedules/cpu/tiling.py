@@ -18,7 +18,7 @@ FLATTEN = "akg.flatten"
 LANES, UNROLL, PREFETCH = "akg.lanes", "akg.unroll", "akg.prefetch"
 
 _KIB = 1024
-_MANY_STAGES = 48
+_SEVERAL_STAGES, _MANY_STAGES = 16, 48
 _STAGES_PER_LOAD = 5
 # Staged tiles live on the stack, and should stay in the second-level cache.
 _STAGING_BYTES = 512 * _KIB
@@ -58,11 +58,16 @@ def _vectorise(sch: Any, loop: Any, definition: Definition, choose: Choices) -> 
     filling = definition.vector_bytes // min(
         (m.itemsize for m in definition.moved.values()), default=1
     )
-    registers = 4 if len(definition.stage_sizes) < _MANY_STAGES else 2
-    lanes = min(filling, registers * definition.vector_bytes // max(definition.stage_sizes))
-    lanes = choose("lanes", lanes, (1, 8, 16, 32, 64))
-    sch.annotate(loop, LANES, lanes)
-    sch.annotate(loop, UNROLL, choose("unroll", 1, (1, 2, 4)))
+    stages, in_one = (
+        len(definition.stage_sizes),
+        definition.vector_bytes // max(definition.stage_sizes),
+    )
+    lanes, unroll = min(filling, (4 if stages < _MANY_STAGES else 2) * in_one), 1
+    if definition.vector_bytes == 64 and _SEVERAL_STAGES <= stages < _MANY_STAGES:
+        # Joining AVX-512's masks takes the port that compares, which several comparisons fill.
+        lanes, unroll = min(lanes, in_one), lanes // in_one
+    sch.annotate(loop, LANES, choose("lanes", lanes, (1, 8, 16, 32, 64)))
+    sch.annotate(loop, UNROLL, choose("unroll", max(unroll, 1), (1, 2, 4)))
     ahead = 2048 if len(definition.streams) > 1 else 4096
     sch.annotate(loop, PREFETCH, choose("prefetch", ahead, (0, 512, 1024, 2048, 4096, 8192)))
 

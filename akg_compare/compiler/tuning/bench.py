@@ -75,7 +75,7 @@ class Bench:
         return list(self._builder.build(inputs))
 
     def run(self, built: Sequence[Any], together: bool = False) -> Iterator[Outcome]:
-        """Try each built candidate: in turn, or `together` on as many remote devices as there are."""
+        """Try each built candidate: in turn, or `together` on all the remote devices."""
         start = (self._start(each) for each in built)
         for result, future in zip(
             built, list(start) if together and self._is_remote else start, strict=True
@@ -105,8 +105,8 @@ def _servers(tracker: Tracker) -> int:
         ).count_num_servers()
     except (OSError, ValueError) as error:
         raise TargetError(
-            f"no RPC tracker answers at {tracker.host}:{tracker.port} ({str(error).splitlines()[0]}); start "
-            "one with `python -m tvm.exec.rpc_tracker`"
+            f"no RPC tracker answers at {tracker.host}:{tracker.port} "
+            f"({str(error).splitlines()[0]}); start one with `python -m tvm.exec.rpc_tracker`"
         ) from None
     if not servers:
         raise TargetError(

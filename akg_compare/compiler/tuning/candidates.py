@@ -99,7 +99,7 @@ def carrier(choices: dict[str, int]) -> Any:
 
 
 def build(signature: Signature, target: Target, module: Any, *_: Any) -> bytes:
-    """Return the library of the candidate that `module` carries. This runs in a builder's worker."""
+    """Return the library of the candidate that `module` carries, in a builder's worker."""
     _, code, notes = building.generate(signature, target, _carried(module))
     if target.kind == "cuda":
         settings = {

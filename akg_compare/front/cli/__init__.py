@@ -7,6 +7,8 @@ A subcommand is a row of `COMMANDS` and a module of the same name in this packag
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -40,6 +42,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     True
     0
     """
+    if argv is None:
+        # Collecting the libraries' objects at exit takes a tenth of a short run, and frees nothing.
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A tensor's name may have letters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -156,6 +156,14 @@ static PyObject *hand_over(PyObject *array, PyObject *out) {
   return array == out ? Py_NewRef(out) : PyArray_Return((PyArrayObject *)Py_NewRef(array));
 }
 
+/* An `any` or an `all` that its first elements decide is over before a worker could wake. */
+static bool is_decided_at_a_glance(akg_kernel kernel, int64_t *frame, int64_t parts,
+                                   const char *flag) {
+  char undecided = *flag;
+  akg_run_start(kernel, frame, parts);
+  return *flag != undecided;
+}
+
 /* Returns the result, a status as an int, or NULL. `given` holds the scalars' words, or is NULL
  * to have them encoded here; NULL with no error set means that Python must encode one. */
 static PyObject *carry_out(PyObject *plan, PyObject *const *operands, PyArrayObject *flat,
@@ -172,7 +180,7 @@ static PyObject *carry_out(PyObject *plan, PyObject *const *operands, PyArrayObj
   }
   for (int64_t step = 0; step < header->steps && !status; step++) {
     akg_kernel kernel = (akg_kernel)*code++;
-    int64_t tasks = *code++, words = *code++;
+    int64_t tasks = *code++, glance = *code++, flag_word = *code++, words = *code++;
     const word_recipe *recipe = (const word_recipe *)code;
     for (int64_t *word = frame; word < frame + words; word++, recipe++) {
       if (recipe->kind == FIXED) {
@@ -191,7 +199,8 @@ static PyObject *carry_out(PyObject *plan, PyObject *const *operands, PyArrayObj
     }
     code = (const int64_t *)recipe;
     PyThreadState *thread = header->is_long ? PyEval_SaveThread() : NULL;
-    status = akg_run(kernel, frame, tasks);
+    if (!glance || !is_decided_at_a_glance(kernel, frame, glance, (const char *)frame[flag_word]))
+      status = akg_run(kernel, frame, tasks);
     if (thread) PyEval_RestoreThread(thread);
   }
   for (int64_t fault = 0; fault < header->faults && !status; fault++)

@@ -183,6 +183,13 @@ int32_t akg_run(akg_kernel kernel, int64_t *frame, int64_t tasks) {
   return status;
 }
 
+void akg_run_start(akg_kernel kernel, int64_t *frame, int64_t parts) {
+  float_state callers_floats;
+  use_ieee_defaults(&callers_floats);
+  kernel(frame, 0, parts);
+  restore_floats(&callers_floats);
+}
+
 /* A container may see every core of its host and still be given the time of only a few. */
 static long cores_of_quota(void) {
   long quota = 0, period = 0;

@@ -10,6 +10,9 @@ typedef int32_t (*akg_kernel)(int64_t *frame, int64_t task, int64_t tasks);
 /* Does all of a kernel's work, and returns the kernel's status: zero, unless it is an export. */
 int32_t akg_run(akg_kernel kernel, int64_t *frame, int64_t tasks);
 
+/* Does the first of `parts` parts on this thread. */
+void akg_run_start(akg_kernel kernel, int64_t *frame, int64_t parts);
+
 /* Sets the most threads that a call uses. Zero reads the environment again. Returns the count. */
 int akg_set_threads(int threads);
 
