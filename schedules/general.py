@@ -18,6 +18,8 @@ from akg_compare.schedules.statements import smaller
 
 # Inlining copies a stage into each reader, so a stage larger than this is stored instead.
 _INLINED_NODES = 2000
+# TVM's simplifier takes about 16 times as long for each of the first, and twice for the second.
+_NESTED_CONDITIONS, _NESTED_CASTS = 3, 10
 _RUN, _THREADS = 4096, 256
 _THREADS_FROM_ELEMENTS = 1 << 16
 
@@ -46,7 +48,7 @@ def schedule(prim_func: Any, target: Any = "cpu") -> Any:
         )
     sch = s_tir.Schedule(prim_func)
     for block in sch.get_child_blocks(sch.get_sblock("root")):
-        if _size(sch.get(block).body) * _readings(sch, block) <= _INLINED_NODES:
+        if _is_cheap_to_inline(sch, block):
             # A result, or a reduction, has to stay.
             with contextlib.suppress(s_tir.ScheduleError):
                 sch.compute_inline(block)
@@ -65,17 +67,35 @@ def schedule(prim_func: Any, target: Any = "cpu") -> Any:
     )
 
 
-def _size(node: Any) -> int:
+def _is_cheap_to_inline(sch: Any, block: Any) -> bool:
+    body = sch.get(block).body
+    return (
+        len(_all_of(body, ir.Expr)) * _readings(sch, block) <= _INLINED_NODES
+        and _nesting(body, tirx.Select, "condition") < _NESTED_CONDITIONS
+        and _nesting(body, tirx.Cast, "value") < _NESTED_CASTS
+    )
+
+
+def _all_of(node: Any, kind: type) -> list[Any]:
+    """Return the nodes of a kind under `node`, each after those inside it."""
     found: list[Any] = []
-    tvm_ffi.structural_walk(node, (ir.Expr, found.append))
-    return len(found)
+    tvm_ffi.structural_walk(node, (kind, found.append))
+    return found
+
+
+def _nesting(body: Any, kind: type, field: str) -> int:
+    """Return how deep nodes of a kind lie inside that field of each other."""
+    depths: dict[Any, int] = {}
+    for node in _all_of(body, kind):
+        inner = (depths[each] for each in _all_of(getattr(node, field), kind))
+        depths[node] = 1 + max(inner, default=0)
+    return max(depths.values(), default=0)
 
 
 def _readings(sch: Any, block: Any) -> int:
     written = [region.source for region in sch.get(block).writes]
-    loads: list[Any] = []
-    for reader in sch.get_consumers(block):
-        tvm_ffi.structural_walk(sch.get(reader).body, (ir.TensorLoad, loads.append))
+    readers = (sch.get(reader).body for reader in sch.get_consumers(block))
+    loads = (load for body in readers for load in _all_of(body, ir.TensorLoad))
     return sum(load.source.same_as(buffer) for load in loads for buffer in written)
 
 

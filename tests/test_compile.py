@@ -107,7 +107,7 @@ A, B = floats(2, 3), floats(3)
     [
         (ac.DTypeError, "input1 is an array of float64", lambda k: k(A.astype(float), B)),
         (ac.DTypeError, "input2 is a Python float", lambda k: k(A, 1.0)),
-        (ac.DTypeError, "takes input1, input2, but got 3", lambda k: k(A, B, A < B)),
+        (ac.DTypeError, "input1, input2 and out, but got 4", lambda k: k(A, B, A, B)),
         (ac.DTypeError, "but got 0", lambda k: k()),
         (ac.DTypeError, "traced values", lambda k: ac.fuse(lambda a, b: k(a, b))(A, B)),
         (ac.ShapeError, "input2 has rank 2", lambda k: k(A, A)),
@@ -177,3 +177,9 @@ def test_a_tvm_target_and_its_dict():
 def test_a_target_that_cannot_be_built(target, message):
     with pytest.raises(ac.TargetError, match=message):
         ac.compile(ac.isnan, ROW, target=target)
+
+
+def test_out_may_follow_the_inputs():
+    kernel, mask = ac.compile(ac.isnan, ac.Spec((2,), "float64")), np.ones(2, bool)
+    assert kernel(np.array([0.0, np.nan]), mask) is mask
+    assert mask.tolist() == [False, True]

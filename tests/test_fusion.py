@@ -468,3 +468,16 @@ def test_the_limit_on_operands_is_stated_and_can_be_reached():
     assert_same(function(*terms[:256]), sum(terms[:256]))
     with pytest.raises(ac.TraceError, match="256"):
         function(*terms)
+
+
+def test_a_value_that_a_constructor_reads_is_watched():
+    limits = [1]
+
+    class Bound:
+        def __init__(self):
+            self.value = limits[0]
+
+    below = ac.fuse(lambda x: x < Bound().value)
+    assert below(np.arange(3)).tolist() == [True, False, False]
+    limits[0] = 2
+    assert below(np.arange(3)).tolist() == [True, True, False]

@@ -97,3 +97,15 @@ def test_bad_arguments():
         schedule(function, "metal")
     with pytest.raises(ac.TargetError, match="no way to report an integer division by zero"):
         schedule(function, "cuda")
+
+
+def test_deeply_nested_comparisons_are_stored_on_the_way():
+    # Inlined whole, these would take TVM days to simplify.
+    def steps(ops, a, b):
+        for _ in range(10):
+            a = ops.where(ops.less(a, b), b, ops.negative(b))
+        return a
+
+    run = te_builds.runner(lambda function: tvm.tirx.build(schedule(function), te_builds.HOST))
+    a, b = (oracle.sample(RNG, "float32", (99,)) for _ in range(2))
+    oracle.assert_same(run(lambda a, b: steps(ac, a, b), a, b), steps(oracle, a, b))

@@ -38,17 +38,8 @@ _BOOKKEEPING = {
     *("__module__", "__doc__", "__dict__", "__weakref__", "__annotations__", "__slots__"),
     *("__init__", "__new__", "__repr__", "__str__", "__eq__", "__hash__", "__setattr__"),
     *("__delattr__", "__dataclass_fields__", "__dataclass_params__", "__match_args__"),
-    *(
-        "__getstate__",
-        "__setstate__",
-        "__replace__",
-        "__orig_bases__",
-        "_make",
-        "_replace",
-        "_asdict",
-        "__getnewargs__",
-        "_abc_impl",
-    ),
+    *("__getstate__", "__setstate__", "__replace__", "__orig_bases__", "__getnewargs__"),
+    *("_make", "_replace", "_asdict", "_abc_impl"),
 }
 _FIELD = type(vars(collections.namedtuple("Pair", "first"))["first"])
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
@@ -126,6 +117,9 @@ class Captures:
             self._watch_function(value)
         elif isinstance(value, type):
             self._watch_class(value)
+            # The function may make an instance, unless the class is a named tuple.
+            makers = () if issubclass(value, tuple) else ("__new__", "__init__")
+            self._watch_all([vars(b).get(name) for b in value.__mro__[:-1] for name in makers])
         else:
             self._watch_object(value)
 

@@ -148,10 +148,7 @@ class _Fixed(Function):
     def names(self, options: Any, count: int) -> Sequence[str]:
         names = self._interface.program.names
         if count != len(names):
-            raise DTypeError(
-                f"the kernel takes {', '.join(names)}, but got {count} operands; give out= by "
-                "keyword"
-            )
+            raise DTypeError(f"the kernel takes {', '.join(names)} and out, but got {count} inputs")
         return names
 
     def traced(self, options: Any, kinds: tuple[Kind, ...]) -> Specialised:
@@ -159,6 +156,8 @@ class _Fixed(Function):
         return self._only
 
     def route(self, options: Any, out: Any, operands: tuple[Any, ...]) -> Any:
+        if out is None and len(operands) == len(self._interface.inputs) + 1:
+            return self.call(options, operands[-1], *operands[:-1])
         if any(is_te(each) or is_dask(each) or isinstance(each, Traced) for each in operands):
             raise DTypeError(
                 "a compiled kernel takes arrays in memory; give traced values, TE tensors and Dask "
