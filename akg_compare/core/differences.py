@@ -34,7 +34,7 @@ class Figures(NamedTuple, Generic[T]):
     finite: T
 
 
-_REDUCTIONS = Figures(*["count"] * 4, "max", *["argmax"] * 4)
+_REDUCTIONS = ("count",) * 4 + ("max",) + ("argmax",) * 4
 
 
 def figures(actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool) -> Figures[Node]:
