@@ -11,6 +11,7 @@ from akg_compare.core.axes import Inferred
 from akg_compare.core.errors import DTypeError, TraceError
 from akg_compare.core.program import Program
 from akg_compare.core.spec import Spec
+from akg_compare.front.diffing.measure import diff
 from akg_compare.front.fusion import specialise
 from akg_compare.front.tracing import NeedsValue
 from akg_compare.runtime import targets
@@ -39,7 +40,7 @@ def trace(function: Callable[..., Any], specs: Sequence[Any], keywords: dict[str
             f"function is a {type(function).__name__}; pass an operator such as ac.less, or a "
             "fused function"
         )
-    if getattr(function, "__module__", "").endswith("diffing.measure"):
+    if function is diff:
         raise DTypeError("diff can be tuned, but not compiled or inferred; call it on the tensors")
     named = {key: value for key, value in keywords.items() if isinstance(value, Spec)}
     fixed = {key: value for key, value in keywords.items() if key not in named}

@@ -52,7 +52,7 @@ def share_plain_torch(values: Sequence[Any]) -> list[Any] | None:
     kinds = set(map(type, values))
     if tensor not in kinds or not kinds <= {tensor, *dtypes.WEAK_TYPES}:
         return None
-    if not all(each.is_cpu for each in values if type(each) is tensor):
+    if any(each.is_cuda for each in values if type(each) is tensor):
         return None
     try:
         return [each.numpy() if type(each) is tensor else each for each in values]
