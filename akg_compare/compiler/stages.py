@@ -13,6 +13,7 @@ from akg_compare.compiler import elements
 from akg_compare.compiler.broadcasting import broadcast_to, common_shape, compute, size_of
 from akg_compare.core.nodes import COMPARISONS
 from akg_compare.core.program import Term
+from akg_compare.core.shapes import surviving_axes
 from akg_compare.schedules.definition import SINK
 
 # A tensor, a scalar expression, or a pair of those for a complex number.
@@ -68,7 +69,7 @@ def reduce(op: str, source: te.Tensor, axes: Sequence[int], keepdims: bool) -> t
     reducer = te.comm_reducer(lambda a, b: combine(a, b), lambda t: tirx.const(int(op == "all"), t))
     swept = {axis: _reduce_axis(source.shape[axis]) for axis in axes}
     rank = len(source.shape)
-    kept = [axis for axis in range(rank) if keepdims or axis not in axes]
+    kept = surviving_axes(rank, axes, keepdims)
 
     def element(index: Sequence[Any]) -> Any:
         at = dict(zip(kept, index, strict=True)) | swept

@@ -150,9 +150,8 @@ def _reduced_shape(op: str, shape: Shape, axes: tuple[int, ...], keepdims: bool)
         return ((math.prod(shape) + 7) // 8,)
     if op == "argmax":
         return (3,)
-    if keepdims:
-        return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
-    return tuple(size for axis, size in enumerate(shape) if axis not in axes)
+    kept = shapes.surviving_axes(len(shape), axes, keepdims)
+    return tuple(1 if axis in axes else shape[axis] for axis in kept)
 
 
 def _source(terms: Sequence[Term], position: int) -> int:

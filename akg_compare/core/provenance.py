@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from akg_compare.core.nodes import REDUCTIONS
 from akg_compare.core.program import Term, reachable
+from akg_compare.core.shapes import feeding_axes, surviving_axes
 
 # Pairs of an argument's position and one of its axes; None where slicing cannot pass.
 Feeders = frozenset[tuple[int, int]] | None
@@ -24,18 +25,19 @@ def sources(
         elif op in REDUCTIONS:
             own, (axes, keepdims) = found[operands[0]], detail
             consumed.update(*(own[axis] or () for axis in axes))
-            kept = (
-                frozenset() if a in axes else f
-                for a, f in enumerate(own)
-                if keepdims or a not in axes
-            )
+            surviving = surviving_axes(len(own), axes, keepdims)
+            kept = (frozenset() if axis in axes else own[axis] for axis in surviving)
             found[position] = [None] if op == "packbits" else list(kept)
         else:
             rank = max((len(found[each]) for each in operands), default=0)
-            found[position] = [
-                _union([found[each][axis] for each in operands if len(found[each]) >= -axis])
-                for axis in range(-rank, 0)
+            fed = [
+                [
+                    frozenset() if a is None else found[each][a]
+                    for a in feeding_axes(len(found[each]), rank)
+                ]
+                for each in operands
             ]
+            found[position] = [_union(several) for several in zip(*fed, strict=True)]
     every = [pair for feeders in found[result] for pair in feeders or ()]
     tangled = consumed | {pair for pair in every if every.count(pair) > 1}
     return [sorted(each) if each and not each & tangled else None for each in found[result]]

@@ -100,3 +100,13 @@ def normalise_axes(axis: int | Sequence[int] | None, rank: int) -> tuple[int, ..
     if len(set(axes)) < len(axes):
         raise ShapeError(f"axis {axis} names an axis twice for rank {rank}; list each once")
     return tuple(axes)
+
+
+def feeding_axes(own_rank: int, rank: int) -> list[int | None]:
+    """Return the axis of an operand that feeds each axis of an elementwise result, if any."""
+    return [*[None] * (rank - own_rank), *range(own_rank)]
+
+
+def surviving_axes(rank: int, reduced: Sequence[int], keepdims: bool) -> list[int]:
+    """Return the axis of an operand that each axis of a reduction's result stands for."""
+    return [axis for axis in range(rank) if keepdims or axis not in reduced]

@@ -13,6 +13,7 @@ from akg_compare.core.dims import same_size
 from akg_compare.core.errors import ShapeError
 from akg_compare.core.passes import Expression, Pass
 from akg_compare.core.program import Program
+from akg_compare.core.shapes import feeding_axes, surviving_axes
 from akg_compare.runtime import layout
 from akg_compare.runtime.layout import Layout, Loops, Operand
 
@@ -159,7 +160,7 @@ def seen_by(work: Pass, views: dict[int, View]) -> list[Operand]:
         if sink.op in ("packbits", "argmax"):
             seen.append(Operand(layout.dense_strides(work.shape, range(rank))))
         else:
-            kept = [axis for axis in range(rank) if len(view.shape) == rank or axis not in axes]
+            kept = surviving_axes(rank, axes, keepdims=len(view.shape) == rank)
             strides = dict(zip(kept, view.strides, strict=True))
             own = tuple(0 if axis in axes else strides[axis] for axis in range(rank))
             seen.append(Operand(own, _width(view.dtype)))
@@ -168,12 +169,13 @@ def seen_by(work: Pass, views: dict[int, View]) -> list[Operand]:
 
 def aligned(view: View, shape: Sequence[Any]) -> Operand:
     """Return an array's strides against the shape that it broadcasts to."""
-    missing = len(shape) - len(view.shape)
-    own = (
-        0 if same_size(size, 1) and not same_size(full, 1) else stride
-        for size, stride, full in zip(view.shape, view.strides, shape[missing:], strict=True)
+    strides = (
+        0
+        if own is None or (same_size(view.shape[own], 1) and not same_size(full, 1))
+        else view.strides[own]
+        for own, full in zip(feeding_axes(len(view.shape), len(shape)), shape, strict=True)
     )
-    return Operand((0,) * missing + tuple(own), _width(view.dtype))
+    return Operand(tuple(strides), _width(view.dtype))
 
 
 def reduced_axes(work: Pass) -> tuple[int, ...]:
@@ -203,8 +205,8 @@ def fill(op: str, swept: Sequence[int], shape: Sequence[int]) -> int | None:
 def _kept_order(order: list[int], axes: tuple[int, ...], rank: int, op: str) -> list[int] | None:
     if op in ("packbits", "argmax"):
         return None
-    kept = [axis for axis in order if rank == len(order) or axis not in axes]
-    return [sorted(kept).index(axis) for axis in kept]
+    kept = surviving_axes(len(order), axes, keepdims=rank == len(order))
+    return [kept.index(axis) for axis in order if axis in kept]
 
 
 def traffic(work: Pass, views: dict[int, View]) -> int:

@@ -10,6 +10,7 @@ from akg_compare.core import passes
 from akg_compare.core.dims import Dim, same_size
 from akg_compare.core.passes import Pass, Passes
 from akg_compare.core.program import Program
+from akg_compare.core.shapes import surviving_axes
 from akg_compare.core.spec import Spec
 from akg_compare.runtime import layout, planning, records
 from akg_compare.runtime.layout import Loops
@@ -64,12 +65,8 @@ def _variants(work: Pass, arrays: Sequence[passes.Array], target: Target) -> Var
         )
     for array, axes in zip(work.outputs, work.reduced, strict=True):
         own, dtype = arrays[array]
-        kept = [
-            1 if a in axes else n
-            for a, n in enumerate(shape)
-            if len(own) == len(shape) or a not in axes
-        ]
-        views[array] = View.dense(dtype, kept)
+        kept = surviving_axes(len(shape), axes, keepdims=len(own) == len(shape))
+        views[array] = View.dense(dtype, [1 if axis in axes else shape[axis] for axis in kept])
     laid_out = work._replace(shape=tuple(shape))
     seen = planning.seen_by(laid_out, views)
     dense = layout.choose(
