@@ -110,3 +110,12 @@ def test_false_identities_on_arrays(backend, dtype):
 )
 def test_false_identities_on_te_tensors(dtype, build):
     assert_agrees(on_te(build), false_identities, *pairs(dtype))
+
+
+def test_a_complex_product_of_real_numbers_is_rounded_before_it_is_used(backend):
+    def steps(x, y, z):
+        return z - x.astype("complex128") * y
+
+    # The product needs 54 bits, and the difference is what rounding it loses.
+    x = np.full(67, 2.0**27 + 1)
+    assert not backend.run(ac.fuse(steps), x, x, x * x).any()

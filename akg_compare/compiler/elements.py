@@ -334,7 +334,8 @@ _RULES: dict[str, dict[str, Callable[..., Expr]]] = {
         "trunc": _plain(tirx.trunc),
         "sqrt": _plain(tirx.sqrt),
         "fmod": _from_libm("fmod"),
-        "fma": _from_libm("fma"),
+        # With a constant zero to add, LLVM makes this a plain product.
+        "fma": lambda dtype, *three: _rounded(dtype, _from_libm("fma")(dtype, *three)),
         "round_to_odd": _round_to_odd,
     },
 }
