@@ -9,6 +9,7 @@ import os
 import numpy as np
 import pytest
 
+import akg_compare as ac
 from tests import expressions, oracle
 from tests.oracle import assert_agrees
 
