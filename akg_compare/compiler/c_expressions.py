@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from akg_compare.core import dtypes
 from akg_compare.core.dims import Dim, Size
 from akg_compare.core.errors import ScalarOverflowError, TargetError
+from akg_compare.core.nodes import COMPARISON_SYMBOLS
 from akg_compare.core.program import Program, Term
 
 C_TYPES = {
@@ -27,14 +28,6 @@ _SIZE_FUNCTIONS = {
 }
 _CHECKED = ("add", "subtract", "multiply", "floor_divide", "remainder")
 _WHOLE = {"weak_bool", "weak_int"}
-_RELATIONS = {
-    "less": "<",
-    "less_equal": "<=",
-    "greater": ">",
-    "greater_equal": ">=",
-    "equal": "==",
-    "not_equal": "!=",
-}
 _TEMPLATES = {
     "add": "{0} + {1}",
     "subtract": "{0} - {1}",
@@ -92,8 +85,8 @@ def _value(term: Term, terms: Sequence[Term], arguments: Sequence[str]) -> str:
         return _real(term.detail) if term.dtype == "weak_float" else _integer(term.detail)
     operands = [f"value{each}" for each in term.operands]
     types = [terms[each].dtype for each in term.operands]
-    if term.detail in _RELATIONS:
-        return _relation(_RELATIONS[term.detail], operands, types)
+    if term.detail in COMPARISON_SYMBOLS:
+        return _relation(COMPARISON_SYMBOLS[term.detail], operands, types)
     if term.detail == "divide" and set(types) <= _WHOLE:
         return f"akg_own_true_divide(&status, {', '.join(operands)})"
     if term.dtype == "weak_complex" and term.detail in ("multiply", "divide"):

@@ -11,7 +11,15 @@ from typing import Any
 
 from akg_compare.core import dtypes
 
-COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+COMPARISON_SYMBOLS = {
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+    "equal": "==",
+    "not_equal": "!=",
+}
+COMPARISONS = tuple(COMPARISON_SYMBOLS)
 REDUCTIONS = ("any", "all", "count", "max", "argmax", "packbits")
 
 

@@ -14,15 +14,8 @@ import numpy as np
 from akg_compare.core import dims, shapes
 from akg_compare.core.dims import Dim, Relation, Size
 from akg_compare.core.errors import DivisionByZeroError, DTypeError, ShapeError, UndeterminedError
+from akg_compare.core.nodes import COMPARISON_SYMBOLS
 
-_OPERATORS = {
-    "less": "<",
-    "less_equal": "<=",
-    "greater": ">",
-    "greater_equal": ">=",
-    "equal": "==",
-    "not_equal": "!=",
-}
 _SIZES_TRIED = 256
 
 _scopes: contextvars.ContextVar[tuple[_Scope, ...]] = contextvars.ContextVar("scopes", default=())
@@ -103,7 +96,7 @@ def compare(operator_name: str, input1: Any, input2: Any) -> bool | np.ndarray[A
     >>> compare("less", [n, 4], [n + 1, 2])
     array([ True, False])
     """
-    operator = _OPERATORS[operator_name]
+    operator = COMPARISON_SYMBOLS[operator_name]
     left, right = _as_sizes(input1, "input1"), _as_sizes(input2, "input2")
     shape = shapes.broadcast((left.shape, right.shape), ("input1", "input2"))
     left, right = np.broadcast_to(left, shape), np.broadcast_to(right, shape)

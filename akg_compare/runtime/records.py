@@ -42,12 +42,13 @@ def hardware_of(target: Target) -> str:
 
 def choices_for(signature: Signature, target: Target, elements: int | None) -> dict[str, int]:
     """Return the choices of the nearest record, or none. With no size, the largest record wins."""
-    if not os.path.isdir(settings.tuning_folder()):
+    folder = settings.tuning_folder()
+    if not os.path.isdir(folder):
         return {}
     digest, hardware = signature.digest(), hardware_of(target)
     found = [
         record
-        for path in settings.tuning_folder().glob(f"{digest}.{hardware}.*.json")
+        for path in folder.glob(f"{digest}.{hardware}.*.json")
         if (record := _read_or_warn(path)) and record[:2] == (digest, hardware)
     ]
 
