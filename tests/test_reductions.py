@@ -271,3 +271,16 @@ def test_an_answer_on_one_thread_stops_the_others():
         assert meets(first[:, None], first)
 
     assert in_fork(child) == 0
+
+
+@pytest.mark.parametrize("name", ["any", "all", "count"])
+def test_no_axes_keep_the_shape_of_each_call(backend, name):
+    for size in (1024, 2047, 1025):
+        x = np.arange(size, dtype="int32") % 3
+        assert_same(backend.run(getattr(ac, name), x, axis=()), getattr(oracle, name)(x, ()))
+
+
+def test_no_axes_beside_all_axes(backend):
+    function = ac.fuse(lambda a: (ac.count(a, axis=()), ac.count(a), ac.all(a, (), keepdims=True)))
+    each, total, every = backend.run(function, np.int32([0, 3, 0, 1]))
+    assert (each.tolist(), total, every.tolist()) == ([0, 1, 0, 1], 2, [False, True, False, True])

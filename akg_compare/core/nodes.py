@@ -160,6 +160,9 @@ def reduction(op: str, node: Node, axes: tuple[int, ...], keepdims: bool = False
     lock. All are 0 if no value is above 0.
     """
     dtype = {"count": "int64", "packbits": "uint8", "max": "uint64", "argmax": "uint64"}
+    if node.rank and not axes:
+        # Each element is its own total. Later steps take no axes for all of a scalar's.
+        return node.cast(dtype.get(op, "bool"))
     rank = 1 if op in ("packbits", "argmax") else node.rank - (0 if keepdims else len(axes))
     return Node(op, (node,), dtype.get(op, "bool"), (axes, keepdims), rank)
 
