@@ -1,22 +1,6 @@
 """Exact, fast tensor comparisons: a tensor-expression DSL on Apache TVM."""
 
-from akg_compare.core.axes import AxisChange, Inferred
-from akg_compare.core.complex_tensor import Complex
-from akg_compare.core.dims import Dim, Relation, dim
-from akg_compare.core.errors import (
-    DivisionByZeroError,
-    DTypeError,
-    Error,
-    FormatError,
-    OptionError,
-    ScalarOverflowError,
-    ShapeError,
-    TargetError,
-    TraceError,
-    UndeterminedError,
-)
-from akg_compare.core.spec import Spec
-from akg_compare.front.arithmetic import (
+from akg_compare.api.arithmetic import (
     abs,
     add,
     astype,
@@ -29,7 +13,7 @@ from akg_compare.front.arithmetic import (
     subtract,
     where,
 )
-from akg_compare.front.comparisons import (
+from akg_compare.api.comparisons import (
     equal,
     greater,
     greater_equal,
@@ -45,15 +29,31 @@ from akg_compare.front.comparisons import (
     logical_xor,
     not_equal,
 )
-from akg_compare.front.diffing.assertion import assert_close
-from akg_compare.front.diffing.measure import diff
-from akg_compare.front.diffing.report import DiffReport
-from akg_compare.front.fusion import Fused, fuse
-from akg_compare.front.kernels import Kernel, compile, load
-from akg_compare.front.reductions import all, allclose, any, array_equal, count, packbits
-from akg_compare.front.specs import infer
-from akg_compare.front.symbolic import assume
-from akg_compare.front.tuning import TuneResult, tune
+from akg_compare.api.reductions import all, allclose, any, array_equal, count, packbits
+from akg_compare.diffing.assertion import assert_close
+from akg_compare.diffing.measure import diff
+from akg_compare.diffing.report import DiffReport
+from akg_compare.errors import (
+    DivisionByZeroError,
+    DTypeError,
+    Error,
+    FormatError,
+    OptionError,
+    ScalarOverflowError,
+    ShapeError,
+    TargetError,
+    TraceError,
+    UndeterminedError,
+)
+from akg_compare.export.kernel import Kernel, compile, load
+from akg_compare.interop.te_tensors import Complex
+from akg_compare.proofs.assumptions import assume
+from akg_compare.shapes.axes import AxisChange, Inferred
+from akg_compare.shapes.dims import Dim, Relation, dim
+from akg_compare.shapes.spec import Spec
+from akg_compare.trace.fusion import Fused, fuse
+from akg_compare.trace.specs import infer
+from akg_compare.tuning.tune import TuneResult, tune
 
 __version__ = "0.1.0"
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from akg_compare.front.cli import main
+from akg_compare.cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

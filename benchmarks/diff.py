@@ -30,7 +30,7 @@ from benchmarks.throughput import against_limit, select
 _FILE_BYTES = 250_000_000
 _TENSORS = 25
 _RTOL, _ATOL = 1.3e-6, 1e-5
-_COMMAND_LINE = "import sys; from akg_compare.front.cli import main; sys.exit(main())"
+_COMMAND_LINE = "import sys; from akg_compare.cli import main; sys.exit(main())"
 _SCRIPT = f"""
 import sys
 import numpy as np

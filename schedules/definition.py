@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tvm import tirx
 
-from akg_compare.core import dtypes
+from akg_compare import dtypes
 
 # The annotation by which a reduction's block says which reduction it is.
 SINK = "akg.sink"

@@ -10,7 +10,7 @@ import tvm
 import tvm_ffi
 from tvm import ir, s_tir, tirx
 
-from akg_compare.core.errors import DTypeError, TargetError
+from akg_compare.errors import DTypeError, TargetError
 from akg_compare.runtime import targets
 from akg_compare.schedules.definition import RAISE
 from akg_compare.schedules.inlining import block_in

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 import akg_compare as ac
-from akg_compare.core import dtypes
-from akg_compare.runtime import arrays, dlpack, driver
-from akg_compare.runtime.gpu_tensors import DeviceArray
-from akg_compare.runtime.planning import View
+from akg_compare import dtypes
+from akg_compare.interop import arrays, dlpack
+from akg_compare.interop.gpu_tensors import DeviceArray
+from akg_compare.plan.steps import View
+from akg_compare.runtime import driver
 from tests import emulator
 
 NAMES = ["cpu", "cuda"]

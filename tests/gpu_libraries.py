@@ -8,9 +8,9 @@ import types
 
 import numpy as np
 
+from akg_compare.interop.gpu_tensors import DeviceArray
+from akg_compare.plan.steps import View
 from akg_compare.runtime import driver
-from akg_compare.runtime.gpu_tensors import DeviceArray
-from akg_compare.runtime.planning import View
 from tests import backends
 
 # A stream that is kept busy for this many cycles is still behind when the next call is queued.

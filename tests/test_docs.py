@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
-from akg_compare.front.cli import main
+from akg_compare.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

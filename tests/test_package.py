@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 PROGRAM = """
 import numpy as np, akg_compare as ac, akg_compare.schedules as schedules
-from akg_compare.front.cli import main
+from akg_compare.cli import main
 assert "installed" in ac.__file__ and "installed" in schedules.__file__
 kernel = ac.compile(ac.less, ac.Spec(("n",), "float32"), 0.0)
 print(ac.less([1, 3], 2).tolist(), kernel(np.float32([1, 3]), 2.0).tolist())

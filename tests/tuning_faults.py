@@ -2,8 +2,8 @@
 
 import itertools
 
-from akg_compare.compiler import libraries
-from akg_compare.compiler.tuning import candidates
+from akg_compare.export import library as libraries
+from akg_compare.tuning import candidates
 
 sound_build = candidates.build
 LAUNCH = "return akg_run(kernel,"

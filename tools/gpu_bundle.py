@@ -23,8 +23,8 @@ ROOT = Path(__file__).resolve().parents[1]
 NAME = "akg-compare-gpu"
 MOST_BYTES = 64 * 2**20
 TESTS = (
-    *("cuda_calls", "gpu_libraries", "compile", "semantics", "dtype_pairs", "exactness"),
-    *("layouts", "reductions", "diff"),
+    *("runtime/test_cuda_calls.py", "interop/test_gpu_libraries.py", "export/test_compile.py"),
+    *("api", "diffing/test_diff.py"),
 )
 # The CPU kernels that the tests and the rehearsal use must not depend on this machine's CPU.
 _PORTABLE_CPU = {"x86_64": "x86-64-v2", "aarch64": "aarch64"}
@@ -50,7 +50,7 @@ def main() -> None:
     settings = {
         "EMULATED_ARCHITECTURE": options.architecture.removeprefix("sm_"),
         "AKG_COMPARE_CPU": _PORTABLE_CPU[platform.machine()],
-        "BUNDLE_TESTS": " ".join(f"tests/test_{name}.py" for name in TESTS),
+        "BUNDLE_TESTS": " ".join(f"tests/{name}" for name in TESTS),
         "BUNDLE_SELECTION": f"({selection}) and ({options.only})" if options.only else selection,
         "BUNDLE_SCALE": str(options.scale),
     }

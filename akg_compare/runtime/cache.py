@@ -68,7 +68,7 @@ def _source_digest() -> str:
     """Hash our own code that shapes a kernel, so that no edit or upgrade meets a stale one."""
     package = Path(__file__).parents[1]
     digest = hashlib.sha256()
-    for pattern in ("compiler/*.py", "schedules/**/*.py", "runtime/*.py", "runtime/native/*.[ch]"):
+    for pattern in ("*/*.py", "schedules/**/*.py", "runtime/native/*.[ch]"):
         for path in sorted(package.glob(pattern)):
             digest.update(path.read_bytes())
     return digest.hexdigest()

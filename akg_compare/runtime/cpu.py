@@ -7,11 +7,11 @@ import enum
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from akg_compare.core import dtypes
-from akg_compare.core.errors import TraceError
-from akg_compare.core.program import Program
+from akg_compare import dtypes
+from akg_compare.errors import TraceError
+from akg_compare.ir.program import Program
+from akg_compare.plan.steps import Plan, Step, packs_bits, reduced_axes
 from akg_compare.runtime.kernels import Kernel
-from akg_compare.runtime.planning import Plan, Step, packs_bits, reduced_axes
 
 MAX_ARRAYS = 1024
 MAX_FRAME = 8192

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from akg_compare.core.errors import TargetError
+from akg_compare.errors import TargetError
 from akg_compare.runtime import _native, targets
 
 # A kernel's parameters may take 4 KiB.

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from akg_compare.plan.steps import Signature, Step
 from akg_compare.runtime import cache, records
-from akg_compare.runtime.planning import Signature, Step
 from akg_compare.runtime.targets import Target
 
 KERNELS_IN_MEMORY = 512

@@ -10,9 +10,9 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from akg_compare.core.errors import FormatError
+from akg_compare.errors import FormatError
+from akg_compare.plan.steps import Signature
 from akg_compare.runtime import settings
-from akg_compare.runtime.planning import Signature
 from akg_compare.runtime.storage import write_whole
 from akg_compare.runtime.targets import Target
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from akg_compare.core.errors import OptionError
+from akg_compare.errors import OptionError
 
 
 def cache_folder() -> Path:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from akg_compare.core.errors import TargetError
+from akg_compare.errors import TargetError
 from akg_compare.runtime import _native
 
 _V2 = ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt")

@@ -25,7 +25,7 @@ def start():
     """Put the stand-in where the driver would be, for the rest of this process."""
     # TVM goes first, or it would take the stand-in for a driver.
     if has_compiler := importlib.util.find_spec("tvm"):
-        from akg_compare.compiler import nvrtc
+        from akg_compare.codegen import nvrtc
 
     scratch = tempfile.TemporaryDirectory(prefix="emulator-")
     path = os.path.join(scratch.name, "libcuda.so.1")

@@ -12,9 +12,11 @@ from unittest import mock
 
 import numpy as np
 
-from akg_compare.core import dtypes
-from akg_compare.runtime import dlpack, driver, gpu, gpu_tensors
-from akg_compare.runtime.planning import View
+from akg_compare import dtypes
+from akg_compare.dispatch import gpu
+from akg_compare.interop import dlpack, gpu_tensors
+from akg_compare.plan.steps import View
+from akg_compare.runtime import driver
 from benchmarks.gpu import calls
 from benchmarks.operands import Array
 from benchmarks.rows import Row

@@ -1,0 +1,1 @@
+"""The public operators, with their examples."""

@@ -1,0 +1,115 @@
+"""The arguments that name a call, which `show`, `export` and `tune` share."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import runpy
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import akg_compare as ac
+from akg_compare.cli.options import add_operator_options, operator_options
+from akg_compare.dtypes import WEAK_TYPES
+from akg_compare.errors import FormatError, OptionError, TraceError
+from akg_compare.ir.operators import OPERATORS
+
+_SCALARS = {kind.__name__: kind(1) for kind in WEAK_TYPES}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the function, its specs, its options and the target."""
+    parser.add_argument(
+        "function",
+        metavar="FUNCTION",
+        help="an operator's name, or FILE.py:FUNCTION, which runs that file",
+    )
+    parser.add_argument(
+        "specs",
+        nargs="+",
+        type=_spec,
+        metavar="SPEC",
+        help="DTYPE:SIZES, as in float32:n,3, or float32: for rank 0; or int, float, bool, "
+        "complex or a number for a run-time scalar",
+    )
+    parser.add_argument(
+        "--target",
+        default="cpu",
+        help="cpu (this one), cuda, x86-64-v2, -v3, -v4, aarch64, or sm_80 and later",
+    )
+    options = add_operator_options(parser)
+    options.add_argument("--axis", type=_axes, help="the axes of any, all or count, as in 0,2")
+
+
+def function_of(arguments: argparse.Namespace) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """Return the function and its options."""
+    name = arguments.function
+    if name in (*OPERATORS, "diff"):
+        function = getattr(ac, name)
+    elif ":" in name:
+        function = _from_file(*name.rsplit(":", 1))
+    else:
+        raise OptionError(
+            f"{name} is not an operator; use FILE.py:FUNCTION or one of {', '.join(OPERATORS)}"
+        )
+    return function, operator_options(arguments, function, name)
+
+
+def compiled(arguments: argparse.Namespace) -> ac.Kernel:
+    """Return the kernel of the call."""
+    function, options = function_of(arguments)
+    try:
+        return ac.compile(function, *arguments.specs, target=arguments.target, **options)
+    except (ac.Error, MemoryError, OSError):
+        raise
+    except Exception as error:
+        if arguments.function in OPERATORS:
+            raise
+        raise TraceError(f"{arguments.function} raised {error!r}; fix it first") from error
+
+
+def _from_file(file: str, name: str) -> Any:
+    if not Path(file).is_file():
+        raise FormatError(
+            f"{file} is not a file; give the path of the Python file that defines {name}"
+        )
+    # As for a script, its neighbours can be imported.
+    sys.path.insert(0, str(Path(file).resolve().parent))
+    try:
+        module = runpy.run_path(file, run_name=Path(file).stem)
+    except (Exception, SystemExit) as error:
+        raise FormatError(f"running {file} raised {error!r}; fix the file first") from error
+    if not callable(module.get(name)):
+        raise OptionError(f"{file} defines no function {name!r}; check the name after the colon")
+    return module[name]
+
+
+def _spec(text: str) -> Any:
+    dtype, is_array, sizes = text.strip().partition(":")
+    if not is_array:
+        if dtype in _SCALARS:
+            return _SCALARS[dtype]
+        for kind in (int, float, complex):
+            try:
+                return kind(dtype)
+            except ValueError:
+                continue
+        raise argparse.ArgumentTypeError(
+            f"{dtype!r} is not a spec; write DTYPE:SIZES, as in float32:n,3"
+        )
+    words = [word.strip() for word in sizes.removesuffix(",").split(",")] if sizes else []
+    try:
+        return ac.Spec([int(w) if re.fullmatch("-?[0-9]{1,30}", w) else w for w in words], dtype)
+    except ac.Error as error:
+        raise argparse.ArgumentTypeError(f"{text}: {error}") from None
+
+
+def _axes(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(int(word) for word in text.split(","))
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text.strip()!r} is not a list of axes, as in 0,2"
+        ) from None

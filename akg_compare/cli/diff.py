@@ -1,0 +1,91 @@
+"""`akg-compare diff`: how two tensor files or checkpoints differ."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import json
+
+from akg_compare.cli.options import input_path, output_file, tolerance
+from akg_compare.diffing.measure import diff
+from akg_compare.diffing.outcome import Outcome
+from akg_compare.diffing.selection import Selection
+from akg_compare.diffing.streaming import compare_pairs, count_elements
+from akg_compare.errors import OptionError
+from akg_compare.formats.checkpoint import SUFFIXES, open_checkpoint
+from akg_compare.progress import progress_bar
+from akg_compare.runtime.storage import write_whole
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments."""
+    parser.epilog = (
+        "A pair matches when abs(actual - expected) <= atol + rtol * abs(expected). "
+        "Exit status: 0 all match, 1 differences, 2 bad usage or input."
+    )
+    parser.add_argument(
+        "actual",
+        type=input_path,
+        help=f"a file ({', '.join(SUFFIXES)}), the index of a sharded model, or a model folder",
+    )
+    parser.add_argument("expected", type=input_path, help="the reference, in any of those forms")
+
+    matching = parser.add_argument_group("what matches")
+    matching.add_argument("--rtol", type=tolerance, help="relative tolerance (default: by dtype)")
+    matching.add_argument("--atol", type=tolerance, help="absolute tolerance (default: by dtype)")
+    matching.add_argument("--equal-nan", action="store_true", help="let NaN match NaN")
+
+    names = parser.add_argument_group("which tensors (each option may be repeated)")
+    for option, metavar, summary in (
+        ("--strip-prefix", "PREFIX", "remove this from the start of names, on both sides"),
+        ("--include", "GLOB", "compare only the names that match, once stripped"),
+        ("--exclude", "GLOB", "leave out the names that match, once stripped"),
+    ):
+        names.add_argument(option, action="append", default=[], metavar=metavar, help=summary)
+
+    output = parser.add_argument_group("output")
+    output.add_argument("--all", action="store_true", help="list every tensor that passes, too")
+    output.add_argument("--json", action="store_true", help="print JSON instead of the table")
+    output.add_argument(
+        "--html", type=output_file, metavar="FILE", help="also write a page with a chart"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Compare and report; return 1 if there are differences."""
+    outcome = _compare_into_page(arguments) if arguments.html else _compare(arguments)
+    if arguments.json:
+        print(json.dumps(outcome.to_dict(), allow_nan=False))
+    else:
+        from akg_compare.diffing.table import print_table
+
+        print_table(outcome, every_row=arguments.all)
+    return 0 if outcome.ok else 1
+
+
+def _compare(arguments: argparse.Namespace) -> Outcome:
+    selection = Selection(arguments.strip_prefix, arguments.include, arguments.exclude)
+    measure = functools.partial(
+        diff, rtol=arguments.rtol, atol=arguments.atol, equal_nan=arguments.equal_nan
+    )
+    with (
+        open_checkpoint(arguments.actual) as actual,
+        open_checkpoint(arguments.expected) as expected,
+    ):
+        pairs = selection.pair(actual, expected)
+        with progress_bar("comparing", count_elements(pairs)) as advance:
+            return compare_pairs(pairs, measure, advance)
+
+
+def _compare_into_page(arguments: argparse.Namespace) -> Outcome:
+    from akg_compare.diffing.page import render_page
+
+    if arguments.html.suffix.lower() in (*SUFFIXES, ".json"):
+        raise OptionError(
+            f"--html {arguments.html} would put a page in place of data; name a .html file"
+        )
+    # The draft comes first, so that a folder that cannot be written fails before a long run.
+    with write_whole(arguments.html) as draft:
+        outcome = _compare(arguments)
+        draft.write_text(render_page(outcome, arguments.actual, arguments.expected), "utf-8")
+    return outcome

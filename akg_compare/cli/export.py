@@ -1,0 +1,31 @@
+"""`akg-compare export`: write a kernel's library, header and manifest."""
+
+from __future__ import annotations
+
+import argparse
+
+from akg_compare.cli import calls
+from akg_compare.cli.options import input_path
+from akg_compare.diffing.text import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments."""
+    calls.add_arguments(parser)
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=input_path,
+        required=True,
+        metavar="FOLDER",
+        help="the folder to write",
+    )
+    parser.add_argument("--name", help="the C function's name (default: ac_ and the function's)")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Compile and export."""
+    kernel = calls.compiled(arguments)
+    kernel.export(arguments.output, arguments.name)
+    print(f"Wrote {printable(str(arguments.output))} for {kernel.target}")
+    return 0

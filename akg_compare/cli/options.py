@@ -1,0 +1,74 @@
+"""Values and options that several subcommands take."""
+
+from __future__ import annotations
+
+import argparse
+import inspect
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from akg_compare.errors import OptionError
+
+_OPTIONS = ("tolerance", "equal_nan", "rtol", "atol", "rounding_mode", "dtype", "axis")
+
+
+def tolerance(text: str) -> float:
+    """Parse a number that is not negative and not NaN."""
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not value >= 0:
+        raise argparse.ArgumentTypeError(f"{text.strip()!r} is not a number of 0 or more")
+    return value
+
+
+def input_path(text: str) -> Path:
+    """Parse a path. An empty one, as from an unset shell variable, is not the current folder."""
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text)
+
+
+def output_file(text: str) -> Path:
+    """Parse the path of a file to write. It is replaced whole, which would destroy a device."""
+    path = input_path(text)
+    if path.exists() and not path.is_file():
+        raise argparse.ArgumentTypeError(f"{text} is not a regular file, so it cannot be replaced")
+    return path
+
+
+def add_operator_options(parser: argparse.ArgumentParser) -> Any:
+    """Declare the operators' options, and return their group."""
+    options = parser.add_argument_group("options, for the operators that take them")
+    options.add_argument("--tolerance", type=tolerance, help="a smaller difference is equal")
+    options.add_argument("--equal-nan", action="store_true", default=None, help="NaN matches NaN")
+    options.add_argument("--rtol", type=tolerance, help="relative tolerance of isclose")
+    options.add_argument("--atol", type=tolerance, help="absolute tolerance of isclose")
+    options.add_argument("--rounding-mode", choices=("trunc", "floor"), help="rounding of divide")
+    options.add_argument("--dtype", help="the result's dtype; a comparison gives 1 and 0")
+    return options
+
+
+def operator_options(
+    arguments: argparse.Namespace, function: Callable[..., Any], name: str
+) -> dict[str, Any]:
+    """Return the options that were given, after checking that `function` takes them."""
+    parameters = inspect.signature(function).parameters
+    taken = [each for each in _OPTIONS if each in parameters]
+    options = {
+        each: value for each in _OPTIONS if (value := getattr(arguments, each, None)) is not None
+    }
+    for option in options:
+        if option not in taken:
+            fix = f"it takes {', '.join(map(_flag, taken))}" if taken else "it takes no options"
+            raise OptionError(f"{name} does not take {_flag(option)}; {fix}")
+    if name == "astype" and "dtype" not in options:
+        raise OptionError("astype needs --dtype")
+    return options
+
+
+def _flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"

@@ -1,0 +1,98 @@
+"""`akg-compare run`: an elementwise operator on .npy files and numbers."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import akg_compare as ac
+from akg_compare.cli.options import add_operator_options, operator_options, output_file
+from akg_compare.dtypes import name_of, to_numpy
+from akg_compare.errors import FormatError, OptionError
+from akg_compare.formats.npy_file import map_npy
+from akg_compare.ir.operators import OPERATORS
+from akg_compare.runtime.storage import write_whole
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments."""
+    names = [name for name, row in OPERATORS.items() if row.is_elementwise]
+    parser.add_argument("operator", choices=names, metavar="OPERATOR", help=", ".join(names))
+    parser.add_argument(
+        "operands",
+        nargs="+",
+        metavar="OPERAND",
+        help="a .npy file, or a number such as 3, -1e5, -inf, nan, 1+2j or true",
+    )
+    parser.add_argument(
+        "-o", "--output", type=output_file, metavar="FILE", help="save the result as a .npy file"
+    )
+    parser.add_argument("--count", action="store_true", help="print how many results are true")
+
+    add_operator_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Apply the operator, and print, count or save the result."""
+    function = getattr(ac, arguments.operator)
+    options = operator_options(arguments, function, arguments.operator)
+
+    def operator(*operands: Any) -> Any:
+        return function(*operands, **options)
+
+    parameters = OPERATORS[arguments.operator].parameters
+    if len(arguments.operands) != len(parameters):
+        raise OptionError(
+            f"{arguments.operator} takes the operands {', '.join(parameters)}, "
+            f"but got {len(arguments.operands)}"
+        )
+    if arguments.output:
+        _require_npy(arguments.output, arguments.dtype)
+    operands = [_read_operand(word) for word in arguments.operands]
+    try:
+        if arguments.output:
+            result = _save(arguments.output, lambda: operator(*operands))
+            if arguments.count:
+                print(int(ac.count(result)))
+        elif arguments.count:
+            print(int(ac.fuse(lambda *values: ac.count(operator(*values)))(*operands)))
+        else:
+            print(operator(*operands))
+    except (ac.Error, OverflowError) as error:
+        # The operator knows its operands only by their parameters.
+        given = zip(parameters, arguments.operands, strict=True)
+        legend = ", ".join(f"{parameter} is {word.strip()}" for parameter, word in given)
+        raise OptionError(f"{error} ({legend})") from error
+    return 0
+
+
+def _read_operand(word: str) -> Any:
+    if word.lower() in ("true", "false"):
+        return word.lower() == "true"
+    for number in (int, float, complex):
+        with contextlib.suppress(ValueError):
+            return number(word)
+    if not os.path.lexists(word):
+        raise FormatError(f"{word!r} is neither a number nor a file that exists; check the path")
+    return map_npy(Path(word))
+
+
+def _require_npy(output: Path, dtype: str | None) -> None:
+    if output.suffix.lower() != ".npy":
+        raise OptionError(f"-o {output} would hold the .npy format; end its name in .npy")
+    if dtype is not None and to_numpy(name_of(dtype, "--dtype")).isbuiltin != 1:
+        raise OptionError(f"a .npy file cannot record --dtype {dtype}; choose one of NumPy's own")
+
+
+def _save(output: Path, compute: Callable[[], Any]) -> Any:
+    # An input of the same name stays mapped: the draft takes its name, not its bytes.
+    with write_whole(output) as draft, draft.open("wb") as file:
+        result = compute()
+        np.save(file, result, allow_pickle=False)
+    return result

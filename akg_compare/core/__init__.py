@@ -1,1 +1,0 @@
-"""Errors, dtypes, shapes and expression nodes. Nothing here imports TVM."""

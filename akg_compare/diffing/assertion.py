@@ -1,0 +1,137 @@
+"""`assert_close`: `diff` as an assertion, over nested containers."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from akg_compare.diffing.measure import diff
+from akg_compare.errors import Error, ShapeError
+
+MAX_NESTING = 64
+
+_MISSING = object()
+_PLAIN_VALUES = (str, bytes, type(None))
+
+
+def assert_close(
+    actual: Any,
+    expected: Any,
+    rtol: float | None = None,
+    atol: float | None = None,
+    equal_nan: bool = False,
+) -> None:
+    """Raise `AssertionError` unless `abs(actual - expected) <= atol + rtol * abs(expected)`.
+
+    The operands are tensors or numbers, or dicts, lists and tuples of them, up to 64 levels deep.
+    Strings and None among them must be equal. Shapes must be the same; dtypes need not be. A
+    tolerance left at None follows each leaf's dtypes, as in `diff`. The message reports every
+    leaf that fails, by its path.
+
+    >>> import akg_compare as ac
+    >>> ac.assert_close({"w": [1.0, 2.0]}, {"w": [1.0, 2.0 + 1e-9]})
+    >>> ac.assert_close({"w": [1.0], "step": 3}, {"w": [1.0, 2.0]})
+    Traceback (most recent call last):
+    AssertionError: 2 of 2 leaves differ
+    ['w']: shape (1,), expected (2,)
+    ['step']: only in actual
+    """
+    __tracebackhide__ = True
+    failures: list[tuple[str, str]] = []
+    leaves = 0
+    for path, got, wanted in _leaf_pairs(actual, expected, "", ()):
+        leaves += 1
+        try:
+            failure = _failure(got, wanted, rtol, atol, equal_nan)
+        except Error as error:
+            if not path:
+                raise
+            raise type(error)(f"at {path}: {error}") from None
+        if failure:
+            failures.append((path, failure))
+    if failures:
+        raise AssertionError(_message(failures, leaves))
+
+
+def _leaf_pairs(
+    actual: Any, expected: Any, path: str, ancestors: tuple[tuple[int, int], ...]
+) -> Iterator[tuple[str, Any, Any]]:
+    children = _children(actual, expected)
+    if children is None:
+        yield path, actual, expected
+        return
+    pair = id(actual), id(expected)
+    if pair in ancestors:
+        raise ShapeError(f"actual and expected contain themselves at {path}; remove the cycle")
+    if len(ancestors) == MAX_NESTING:
+        raise ShapeError(
+            f"actual and expected nest deeper than {MAX_NESTING} levels at {path}; flatten them"
+        )
+    for key, got, wanted in children:
+        yield from _leaf_pairs(got, wanted, f"{path}[{key!r}]", (*ancestors, pair))
+
+
+def _children(actual: Any, expected: Any) -> list[tuple[Any, Any, Any]] | None:
+    """Return the keys and the two values under each, or None if the pair is a leaf."""
+    if isinstance(actual, list | tuple) and isinstance(expected, list | tuple):
+        if _is_vector(actual) and _is_vector(expected):
+            return None
+        actual, expected = dict(enumerate(actual)), dict(enumerate(expected))
+    if isinstance(actual, Mapping) and isinstance(expected, Mapping):
+        return [
+            (key, actual.get(key, _MISSING), expected.get(key, _MISSING))
+            for key in dict.fromkeys([*actual, *expected])
+        ]
+    return None
+
+
+def _is_vector(items: list[Any] | tuple[Any, ...]) -> bool:
+    """Say whether the items make one array with no rounding, as ints beside floats might not."""
+    types = set(map(type, items))
+    if types == {int}:
+        return min(items) >= -(2**63) and max(items) < 2**63
+    return types in ({bool}, {float}, {complex})
+
+
+def _failure(
+    actual: Any, expected: Any, rtol: float | None, atol: float | None, equal_nan: bool
+) -> str | None:
+    if actual is _MISSING or expected is _MISSING:
+        return "only in expected" if actual is _MISSING else "only in actual"
+    if isinstance(actual, Mapping) or isinstance(expected, Mapping):
+        return _other_type(actual, expected)
+    if isinstance(actual, _PLAIN_VALUES) and isinstance(expected, _PLAIN_VALUES):
+        differ = actual != expected
+        return f"{reprlib.repr(actual)}, expected {reprlib.repr(expected)}" if differ else None
+    if isinstance(actual, _PLAIN_VALUES) or isinstance(expected, _PLAIN_VALUES):
+        return _other_type(actual, expected)
+    shapes = _shape(actual), _shape(expected)
+    if None not in shapes and shapes[0] != shapes[1]:
+        return f"shape {shapes[0]}, expected {shapes[1]}"
+    try:
+        report = diff(actual, expected, rtol, atol, equal_nan)
+    except ShapeError as error:
+        return str(error)
+    return None if report.ok else str(report)
+
+
+def _shape(leaf: Any) -> tuple[int, ...] | None:
+    """Return the shape where it is known without converting the leaf."""
+    if isinstance(leaf, list | tuple):
+        return (len(leaf),) if _is_vector(leaf) else None
+    shape = getattr(leaf, "shape", None)
+    known = isinstance(shape, tuple) and all(isinstance(size, int) for size in shape)
+    return tuple(shape) if known and shape is not None else None
+
+
+def _other_type(actual: Any, expected: Any) -> str:
+    return f"type {type(actual).__name__}, expected {type(expected).__name__}"
+
+
+def _message(failures: list[tuple[str, str]], leaves: int) -> str:
+    first_path, first_failure = failures[0]
+    if not first_path:
+        return first_failure
+    lines = [f"{path}: {failure}" for path, failure in failures]
+    return "\n".join([f"{len(failures):,} of {leaves:,} leaves differ", *lines])

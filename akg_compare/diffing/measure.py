@@ -1,0 +1,148 @@
+"""`diff`: runs the one-pass kernel on two tensors and reads its figures into a report."""
+
+from __future__ import annotations
+
+import numbers
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from akg_compare import dtypes
+from akg_compare.diffing.report import DiffReport, Index
+from akg_compare.dispatch.function import Function, Results, is_dask
+from akg_compare.errors import DTypeError, OptionError, ShapeError
+from akg_compare.interop import arrays, dlpack
+from akg_compare.ir import differences
+from akg_compare.ir.nodes import Node
+
+# rtol and atol, as `torch.testing.assert_close` has them. Any other dtype must match exactly.
+_TOLERANCES = {
+    "float16": (1e-3, 1e-5),
+    "bfloat16": (1.6e-2, 1e-5),
+    "float32": (1.3e-6, 1e-5),
+    "float64": (1e-7, 1e-7),
+}
+
+
+class _Figures(Function):
+    """Its one option is `equal_nan`."""
+
+    def names(self, options: Any, count: int) -> Sequence[str]:
+        return ("actual", "expected", "rtol", "atol")
+
+    def trace(self, options: Any, operands: list[Node]) -> Results:
+        actual, expected, rtol, atol = operands
+        return Results(differences.figures(actual, expected, rtol, atol, bool(options)), True)
+
+
+figures = _Figures()
+
+
+def diff(
+    actual: Any,
+    expected: Any,
+    rtol: float | None = None,
+    atol: float | None = None,
+    equal_nan: bool = False,
+) -> DiffReport:
+    """Measure, in one pass, how two tensors of one shape and any two dtypes differ.
+
+    A pair matches when `abs(actual - expected) <= atol + rtol * abs(expected)`, worked out in
+    float64, or exactly for two integers. A tolerance left at None is the looser of the two
+    dtypes' defaults.
+
+    >>> report = ac.diff(np.uint8([20, 3]), np.uint8([19, 8]))
+    >>> report.mismatches, report.max_abs, report.max_abs_index
+    (2, 5, (1,))
+    """
+    actual, expected = _tensor(actual, "actual"), _tensor(expected, "expected")
+    shape = tuple(actual.shape)
+    if shape != tuple(expected.shape):
+        raise ShapeError(
+            f"actual has shape {shape} and expected has shape {tuple(expected.shape)}; diff does "
+            "not broadcast, so reshape one or use np.broadcast_to"
+        )
+    types = arrays.dtype_name(actual.dtype, "actual"), arrays.dtype_name(expected.dtype, "expected")
+    defaults = (_TOLERANCES.get(dtypes.part_of(each), (0.0, 0.0)) for each in types)
+    rtol, atol = map(_tolerance, ("rtol", "atol"), (rtol, atol), map(max, *defaults))
+    if is_dask(actual) or is_dask(expected):
+        from akg_compare.dispatch import on_dask as blockwise
+
+        return blockwise.diff(diff, actual, expected, rtol, atol, bool(equal_nan))
+
+    results = figures.call(True if equal_nan else None, None, actual, expected, rtol, atol)
+    found = differences.Figures(*(_read(each) for each in results))
+    # A largest error of 0 leaves no record, and the first finite pair has it.
+    abs_index = _index(found.huge, found.absolute, found.finite, shape=shape)
+    rel_index = _index(found.relative, found.finite, shape=shape)
+    max_abs, max_rel = (_float(record[0]) for record in (found.absolute, found.relative))
+    max_ulp = found.ulp
+    if not any(map(dtypes.is_inexact, types)):
+        max_ulp = max_abs = 2**64 + found.huge[0] - 1 if found.huge[0] else found.absolute[0]
+
+    def values(index: Index | None) -> Any:
+        return None if index is None else (_read(actual, index), _read(expected, index))
+
+    return DiffReport(
+        shape=shape,
+        actual_dtype=types[0],
+        expected_dtype=types[1],
+        rtol=rtol,
+        atol=atol,
+        equal_nan=bool(equal_nan),
+        mismatches=found.mismatches,
+        nan_mismatches=found.nan_mismatches,
+        inf_mismatches=found.non_finite_mismatches - found.nan_mismatches,
+        unequal=found.unequal,
+        max_abs=max_abs,
+        max_abs_index=abs_index,
+        max_abs_values=values(abs_index),
+        max_rel=max_rel,
+        max_rel_index=rel_index,
+        max_rel_values=values(rel_index),
+        max_ulp=max_ulp,
+    )
+
+
+def _tensor(value: Any, name: str) -> Any:
+    if is_dask(value):
+        return value
+    if dlpack.is_on_gpu(value):
+        return value if hasattr(value, "dtype") else dlpack.Described(value, name)
+    if type(value) is int and not -(2**63) <= value < 2**64:
+        raise DTypeError(f"{name} does not fit 64 bits; pass it as a float")
+    return np.asarray(arrays.take(value, name))
+
+
+def _read(tensor: Any, index: Index | None = None) -> Any:
+    if isinstance(tensor, np.ndarray | np.generic):
+        return (tensor if index is None else np.asarray(tensor)[index]).tolist()
+    from akg_compare.interop import gpu_tensors
+
+    return gpu_tensors.read(tensor, index)
+
+
+def _tolerance(name: str, given: Any, default: float) -> float:
+    if given is None:
+        return default
+    if not isinstance(given, numbers.Real) or not float(given) >= 0:
+        raise OptionError(f"{name} is {given!r}; give zero or a positive number, or None")
+    return float(given)
+
+
+def _float(bits: int) -> float:
+    return struct.unpack("d", struct.pack("Q", bits))[0]
+
+
+def _index(*records: Sequence[int], shape: Index) -> Index | None:
+    """Return the index in the first of these results of `argmax` that found anything."""
+    rank = next((rank for key, rank, _ in records if key), None)
+    if rank is None:
+        return None
+    flat, index = 2**63 - 1 - rank, []
+    for size in reversed(shape):
+        flat, position = divmod(flat, size)
+        index.append(position)
+    return tuple(reversed(index))

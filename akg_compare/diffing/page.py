@@ -1,0 +1,62 @@
+"""The outcome of a comparison as one HTML page that needs no other file."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+
+from akg_compare.diffing.outcome import STATUSES, Outcome, Row
+from akg_compare.diffing.report import format_error, format_share
+from akg_compare.diffing.text import printable
+
+_MOST_TICKS = 8
+
+
+class LogScale(NamedTuple):
+    """The chart's axis, from one power of ten to another."""
+
+    low: int
+    high: int
+
+    @classmethod
+    def covering(cls, rows: Sequence[Row]) -> LogScale:
+        """Return the axis on which every finite error but 0 has a visible bar."""
+        errors = [row.report.max_abs for row in rows if row.report is not None]
+        powers = [math.log10(error) for error in errors if 0 < error < math.inf] or [0.0]
+        return cls(math.floor(min(powers) - 0.3), math.ceil(max(powers)))
+
+    def height(self, error: float) -> float:
+        """Return the height of an error's bar, in percent."""
+        return min(self._percent(math.log10(error)), 100.0) if error else 0.0
+
+    def ticks(self) -> list[tuple[str, float]]:
+        """Return the labels of the axis and their heights."""
+        step = math.ceil((self.high - self.low) / _MOST_TICKS)
+        return [(f"1e{p}", self._percent(p)) for p in range(self.high, self.low - 1, -step)]
+
+    def _percent(self, power: float) -> float:
+        return round(100 * (power - self.low) / (self.high - self.low), 3)
+
+
+def render_page(outcome: Outcome, actual: Path, expected: Path) -> str:
+    """Return the page for the comparison of these two paths."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(printable=printable, figure=format_error, share=format_share)
+    return environment.get_template("page.html").render(
+        outcome=outcome,
+        actual=str(actual),
+        expected=str(expected),
+        position={row.name: position for position, row in enumerate(outcome.rows)},
+        statuses=list(STATUSES),
+        scale=LogScale.covering(outcome.rows),
+    )

@@ -1,0 +1,1 @@
+"""Routes a call by the kinds of its operands."""

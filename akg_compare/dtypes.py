@@ -1,0 +1,109 @@
+"""The supported dtypes, by name, and how they promote."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from akg_compare.errors import DTypeError
+
+SIGNED = ("int8", "int16", "int32", "int64")
+UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+INTEGERS = SIGNED + UNSIGNED
+FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
+FLOATS = ("float16", "bfloat16", "float32", "float64", *FLOAT8)
+COMPLEX = ("complex64", "complex128")
+DTYPES = ("bool", *INTEGERS, *FLOATS, *COMPLEX)
+
+# The types of Python scalars. They are weak (NEP 50): a tensor beside one decides the precision.
+WEAK_TYPES: dict[type, str] = {
+    bool: "weak_bool",
+    int: "weak_int",
+    float: "weak_float",
+    complex: "weak_complex",
+}
+SCALAR_TYPES = {name: kind for kind, name in WEAK_TYPES.items()}
+WEAK_DEFAULT = {
+    "weak_bool": "bool",
+    "weak_int": "int64",
+    "weak_float": "float64",
+    "weak_complex": "complex128",
+}
+
+_NOT_IN_NUMPY = {"bfloat16": 2, "float8_e4m3fn": 1, "float8_e5m2": 1}
+
+
+def name_of(dtype: Any, argument: str = "dtype") -> str:
+    """Return our name for a NumPy, torch or TVM dtype, or for a dtype's name."""
+    name = str(dtype).removeprefix("torch.")
+    if name not in DTYPES and dtype is not None:
+        try:
+            name = np.dtype(dtype).name
+        except (TypeError, ValueError, SyntaxError):
+            name = str(dtype)
+    if name not in DTYPES:
+        raise DTypeError(
+            f"{argument} has the unsupported dtype {name}; convert it to one of {', '.join(DTYPES)}"
+        )
+    return name
+
+
+@functools.cache
+def to_numpy(name: str) -> np.dtype[Any]:
+    """Return the NumPy dtype of that name."""
+    if name in _NOT_IN_NUMPY:
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, name))
+    return np.dtype(name)
+
+
+def itemsize(name: str) -> int:
+    """Return the bytes that one element takes."""
+    return _NOT_IN_NUMPY.get(name) or np.dtype(name).itemsize
+
+
+def part_of(name: str) -> str:
+    """Return the dtype of a complex number's parts; a real dtype is its own part."""
+    return {"complex64": "float32", "complex128": "float64"}.get(name, name)
+
+
+def integer_range(name: str) -> tuple[int, int]:
+    """Return the lowest and the highest value of an integer dtype."""
+    limits = np.iinfo(name)
+    return int(limits.min), int(limits.max)
+
+
+def is_inexact(name: str) -> bool:
+    """Say whether the type can hold a NaN."""
+    return WEAK_DEFAULT.get(name, name) in FLOATS + COMPLEX
+
+
+def promote(*names: str) -> str:
+    """Return the dtype in which NumPy 2 would combine operands of these types."""
+    strong = [name for name in names if name not in WEAK_DEFAULT]
+    if not strong:
+        return functools.reduce(_promote_pair, (WEAK_DEFAULT[name] for name in names))
+    # Floats first, as NumPy does: int8, uint8 and float16 meet in float16, not float32.
+    common = functools.reduce(_promote_pair, sorted(strong, key=is_inexact, reverse=True))
+    if "weak_complex" in names:
+        return _promote_pair(common, "complex64") if is_inexact(common) else "complex128"
+    if "weak_float" in names and not is_inexact(common):
+        return "float64"
+    if "weak_int" in names and common == "bool":
+        return "int64"
+    return common
+
+
+def _promote_pair(first: str, second: str) -> str:
+    if first == second:
+        return first
+    for narrow, other in ((first, second), (second, first)):
+        if narrow in _NOT_IN_NUMPY:
+            holds_other = other == "bool" or (narrow == "bfloat16" and other in ("int8", "uint8"))
+            if holds_other:
+                return narrow
+            return _promote_pair("float32", "float32" if other in _NOT_IN_NUMPY else other)
+    return np.promote_types(first, second).name

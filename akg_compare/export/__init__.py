@@ -1,0 +1,1 @@
+"""Compiled kernels: their libraries, headers and folders."""

@@ -1,0 +1,173 @@
+"""The folder of an exported kernel: a library, a C header and `manifest.json`."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from akg_compare.errors import DTypeError, FormatError, OptionError
+from akg_compare.export.interface import Interface
+from akg_compare.runtime import targets
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+_IDENTIFIER = "[A-Za-z][A-Za-z0-9_]{0,63}"
+_C_WORDS = """
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl concept
+    const const_cast consteval constexpr constinit continue decltype default delete do double
+    dynamic_cast else enum explicit export extern false float for friend goto if inline int long
+    mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public
+    register reinterpret_cast requires restrict return short signed sizeof static static_assert
+    static_cast struct switch template this thread_local throw true try typedef typeid typename
+    typeof union unsigned using virtual void volatile wchar_t while xor xor_eq main linux unix
+    alloca assert complex errno fpclassify isfinite isgreater isgreaterequal isless islessequal
+    islessgreater isnormal isunordered offsetof signbit std
+"""
+# The library's own symbols and types, and the forms of C's types and macros.
+_RESERVED = re.compile(
+    r"akg_(run|runner|entry|cpu_has|queue|gpu|(kernel|cuda|set|limit|own).*)|.*_t|cu[A-Z].*|"
+    r"AKG_.*|[A-Z0-9_]+"
+)
+
+
+class Export(NamedTuple):
+    """All that an export holds. `name` is its C function."""
+
+    name: str
+    interface: Interface
+    target: targets.Target
+    library: bytes
+    header: str
+
+
+def check_name(name: Any) -> None:
+    """Refuse a name that cannot be a C function's."""
+    if not (isinstance(name, str) and re.fullmatch(_IDENTIFIER, name)):
+        raise OptionError(
+            f"name is {name!r}; use up to 64 ASCII letters, digits and underscores, from a letter"
+        )
+    # A program that linked it would have that function of the C library replaced.
+    is_taken = any(hasattr(ctypes.CDLL(library), name) for library in ("libc.so.6", "libm.so.6"))
+    if is_taken or name in _C_WORDS.split() or _RESERVED.fullmatch(name):
+        raise OptionError(
+            f"name is {name!r}, which C uses or reserves; add a prefix, as in 'my_{name}'"
+        )
+
+
+def write(export: Export, folder: str | os.PathLike[str]) -> Path:
+    """Write the folder whole or not at all. It may replace an empty one or an earlier export."""
+    final = Path(os.path.realpath(_path(folder)))
+    _check_replaceable(final)
+    manifest: dict[str, Any] = {
+        "version": FORMAT_VERSION,
+        "name": export.name,
+        "library": f"lib{export.name}.so",
+        "header": f"{export.name}.h",
+        "target": {
+            "kind": export.target.kind,
+            "name": export.target.name,
+            "machine": export.target.machine,
+            "cpu_features": list(export.target.features),
+        },
+        "signature": export.interface.to_json(),
+    }
+    manifest["checksums"] = _checksums(export.library, manifest)
+    final.parent.mkdir(parents=True, exist_ok=True)
+    draft, old = (final.with_name(f".{os.urandom(8).hex()}.{role}") for role in ("draft", "old"))
+    draft.mkdir()
+    try:
+        (draft / f"lib{export.name}.so").write_bytes(export.library)
+        (draft / f"{export.name}.h").write_text(export.header, encoding="utf-8")
+        (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+        if final.exists():
+            final.rename(old)
+        draft.rename(final)
+    finally:
+        if old.exists() and not final.exists():
+            old.rename(final)
+        for leftover in (draft, old):
+            shutil.rmtree(leftover, ignore_errors=True)
+    return final
+
+
+def read(folder: str | os.PathLike[str]) -> Export:
+    """Return an export that is whole and that this machine can run. None of its code runs."""
+    root = _path(folder)
+    root = root.parent if root.name == MANIFEST else root
+    try:
+        manifest = json.loads((root / MANIFEST).read_bytes())
+        if manifest["version"] != FORMAT_VERSION:
+            raise FormatError(
+                f"{root} has format version {manifest['version']!r}, and this release reads "
+                f"{FORMAT_VERSION}; upgrade akg-compare"
+            )
+        library = (root / Path(manifest["library"]).name).read_bytes()
+        for part, found in _checksums(library, manifest).items():
+            if manifest["checksums"][part] != found:
+                raise ValueError(f"its {part} does not match its checksum")
+        if not re.fullmatch(_IDENTIFIER, manifest["name"]):
+            raise ValueError(f"its name, {manifest['name']!r}, is not a C function's")
+        built = manifest["target"]
+        target = targets.Target(
+            built["kind"], built["name"], built["machine"], tuple(built["cpu_features"]), ""
+        )
+        targets.check_runnable(target, str(root))
+        header = (root / Path(manifest["header"]).name).read_text(encoding="utf-8")
+        interface = Interface.from_json(manifest["signature"])
+        return Export(manifest["name"], interface, target, library, header)
+    except FormatError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as cause:
+        reason = f"its manifest lacks {cause}" if isinstance(cause, KeyError) else cause
+        raise FormatError(
+            f"{root} is not a whole export: {reason}; give the folder that export wrote, or "
+            "export it again"
+        ) from None
+
+
+def _path(folder: Any) -> Path:
+    if not isinstance(folder, str | os.PathLike):
+        raise DTypeError(f"folder is a {type(folder).__name__}; give a path")
+    if not os.fspath(folder) or "\0" in os.fsdecode(folder):
+        raise OptionError(f"folder is {folder!r}, which is not a path; name a folder")
+    return Path(os.path.expanduser(os.fsdecode(folder)))
+
+
+def _checksums(library: bytes, manifest: dict[str, Any]) -> dict[str, str]:
+    parts = {
+        key: json.dumps(manifest[key], sort_keys=True).encode() for key in ("target", "signature")
+    }
+    return {
+        part: hashlib.sha256(content).hexdigest()
+        for part, content in {"library": library, **parts}.items()
+    }
+
+
+def _check_replaceable(folder: Path) -> None:
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise FormatError(f"{folder} is a file; give a new or empty folder")
+    if folder.samefile("."):
+        raise FormatError(
+            f"{folder} is the current folder, and an export replaces its folder; name one inside it"
+        )
+    names = {path.name for path in folder.iterdir()}
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        if "checksums" in manifest:
+            names -= {MANIFEST, f"lib{manifest['name']}.so", f"{manifest['name']}.h"}
+    except (OSError, ValueError, KeyError, TypeError):
+        pass
+    if names:
+        raise FormatError(
+            f"{folder} holds {min(names)}, which is not part of an export and would be lost; "
+            "give a new or empty folder"
+        )

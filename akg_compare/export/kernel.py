@@ -1,0 +1,176 @@
+"""`compile` and `load`: a kernel with a fixed signature, which ships without the compiler."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from akg_compare.dispatch.function import Function, Kind, Specialised, is_dask, is_te
+from akg_compare.dtypes import SCALAR_TYPES
+from akg_compare.errors import DTypeError, TargetError
+from akg_compare.export import entry
+from akg_compare.export import folder as exports
+from akg_compare.export.interface import Interface
+from akg_compare.interop import dlpack
+from akg_compare.plan import variants
+from akg_compare.runtime import cache
+from akg_compare.shapes.spec import Spec
+from akg_compare.trace import specs as tracing
+from akg_compare.trace.tracing import Traced
+
+
+def compile(
+    function: Callable[..., Any], /, *specs: Any, target: Any = "cpu", **options: Any
+) -> Kernel:
+    """Compile an operator or a fused function for these inputs.
+
+    A name in a spec's shape is a run-time size, and a Python scalar stands for a run-time scalar
+    of its type. Keywords such as `axis` or `tolerance` are fixed in the kernel.
+
+    >>> kernel = ac.compile(ac.less, ac.Spec(("n",), "float32"), 0.0)
+    >>> kernel(np.float32([1, 2, 3]), 2.5)
+    array([ True,  True, False])
+    """
+    call, machine = tracing.trace(function, specs, options), tracing.target_of(target)
+    interface = Interface.of(call.program, call.is_tuple, call.ports)
+    design = variants.design(call.program, call.ports, machine)
+
+    def make(name: str) -> exports.Export:
+        def build() -> cache.Binary:
+            from akg_compare.export import library as libraries
+
+            return libraries.build(name, interface, design, machine)
+
+        binary = cache.fetch([name, interface.to_json(), repr(design), machine], build)
+        return exports.Export(name, interface, machine, binary.image, binary.notes["header"])
+
+    def source(form: str) -> str:
+        from akg_compare.export import library as libraries
+
+        return libraries.source(design, machine, form)
+
+    name = "ac_" + re.sub("[^A-Za-z0-9]+", "_", tracing.name_of(function)).strip("_")[:48]
+    is_tuned = any(each.choices for each in design.variants)
+    return Kernel(make(name), make, source, is_tuned)
+
+
+def load(folder: str | os.PathLike[str]) -> Kernel:
+    """Return the kernel that `Kernel.export` wrote. TVM is not needed.
+
+    Calling it runs the folder's native code, so load only what you trust.
+
+    >>> _ = ac.compile(ac.less, ac.Spec(("n",), "int8"), 0).export("below")
+    >>> ac.load("below")(np.int8([-1, 1]), 0)
+    array([ True, False])
+    """
+    return _loaded(exports.read(folder))
+
+
+def _loaded(export: exports.Export) -> Kernel:
+    def refuse(_: str) -> Any:
+        raise TargetError(
+            "a loaded kernel has only its machine code; use ac.compile for its source or "
+            "another name"
+        )
+
+    return Kernel(export, refuse, refuse, is_tuned=False)
+
+
+class Kernel:
+    """What `compile` and `load` return. Call it with the inputs in order, and perhaps `out=`."""
+
+    def __init__(
+        self,
+        export: exports.Export,
+        rename: Callable[[str], exports.Export],
+        source: Callable[[str], str],
+        is_tuned: bool,
+    ) -> None:
+        self._export, self._rename, self._source, self._is_tuned = export, rename, source, is_tuned
+        self._call = _Fixed(export).call
+
+    def __call__(self, /, *operands: Any, out: Any = None) -> Any:
+        return self._call(None, out, *operands)
+
+    @property
+    def inputs(self) -> tuple[Spec | type, ...]:
+        """A spec for each array, and the type of each Python scalar."""
+        return tuple(
+            port if isinstance(port, Spec) else SCALAR_TYPES[port]
+            for port in self._export.interface.inputs
+        )
+
+    @property
+    def outputs(self) -> tuple[Spec, ...]:
+        return self._export.interface.outputs
+
+    @property
+    def target(self) -> str:
+        """The name of the hardware that it needs, such as `x86-64-v3` or `sm_90`."""
+        return self._export.target.name
+
+    @property
+    def is_tuned(self) -> bool:
+        """Whether `compile` scheduled it by a tuning record."""
+        return self._is_tuned
+
+    def source(self, form: str = "tir") -> str:
+        """Return its code: "tir", "llvm" or "asm" for a CPU; "tir", "cuda" or "ptx" for CUDA."""
+        return self._source(form)
+
+    def export(self, folder: str | os.PathLike[str], name: str | None = None) -> Path:
+        """Write a folder with the library, a C header and a manifest. `name` is the function's."""
+        if name is None or name == self._export.name:
+            return exports.write(self._export, folder)
+        exports.check_name(name)
+        return exports.write(self._rename(name), folder)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _loaded, (self._export,)
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(getattr(each, "__name__", None) or repr(each) for each in self.inputs)
+        return f"<kernel {self._export.name}({inputs}) for {self.target}>"
+
+
+class _Fixed(Function):
+    """Checks each call against the one signature that was compiled."""
+
+    def __init__(self, export: exports.Export) -> None:
+        super().__init__()
+        self._interface, self._kind = export.interface, export.target.kind
+        runner = (entry.GpuEntry if self._kind == "cuda" else entry.HostEntry)(
+            self._interface, export.library, export.target
+        )
+        self._only = Specialised(
+            self._interface.program, self._interface.is_tuple, (), {self._kind: runner}
+        )
+
+    def names(self, options: Any, count: int) -> Sequence[str]:
+        names = self._interface.program.names
+        if count != len(names):
+            raise DTypeError(f"the kernel takes {', '.join(names)} and out, but got {count} inputs")
+        return names
+
+    def traced(self, options: Any, kinds: tuple[Kind, ...]) -> Specialised:
+        self._interface.check_types(kinds)
+        return self._only
+
+    def route(self, options: Any, out: Any, operands: tuple[Any, ...]) -> Any:
+        if out is None and len(operands) == len(self._interface.inputs) + 1:
+            return self.call(options, operands[-1], *operands[:-1])
+        if any(is_te(each) or is_dask(each) or isinstance(each, Traced) for each in operands):
+            raise DTypeError(
+                "a compiled kernel takes arrays in memory; give traced values, TE tensors and Dask "
+                "arrays to the function itself"
+            )
+        if any(map(dlpack.is_on_gpu, (*operands, out))) != (self._kind == "cuda"):
+            wanted = "a GPU" if self._kind == "cuda" else "the CPU"
+            raise TargetError(
+                f"the kernel is for {wanted} and its operands are not there; move them, or "
+                "compile for their device"
+            )
+        return super().route(options, out, operands)

@@ -1,0 +1,86 @@
+"""NumPy's .npy format."""
+
+from __future__ import annotations
+
+import tokenize
+import warnings
+from pathlib import Path
+from typing import IO, Any
+
+from numpy.lib import format as npy_format
+from numpy.typing import NDArray
+
+from akg_compare.formats.source import SourceFile, describe_damage
+from akg_compare.formats.tensors import (
+    Layout,
+    MappedTensor,
+    Tensors,
+    UnreadableTensor,
+    problem_with,
+)
+
+# What NumPy's parser lets through on a bad header, which it reads as a Python literal.
+_HEADER_ERRORS = (ValueError, TypeError, IndexError, SyntaxError, RecursionError, MemoryError)
+
+
+def list_npy(source: SourceFile) -> Tensors:
+    """Return the one tensor of a .npy file."""
+    return {None: _only_tensor(source)}
+
+
+def map_npy(path: Path) -> NDArray[Any]:
+    """Return a .npy file as a read-only mapped array, or raise `FormatError`."""
+    tensor = _only_tensor(SourceFile(path))
+    if isinstance(tensor, UnreadableTensor):
+        raise tensor.source.error(tensor.problem)
+    return tensor.whole()
+
+
+def read_header(source: SourceFile, stream: IO[bytes], size: int) -> Layout | UnreadableTensor:
+    """Read the header of a .npy stream of `size` bytes, and leave the stream at the data."""
+    try:
+        version = npy_format.read_magic(stream)
+        if version not in ((1, 0), (2, 0), (3, 0)):
+            raise ValueError(f"unknown format version {version}")
+        # Version 3 differs from 2 only in the encoding of field names, and records are refused.
+        parse = (
+            npy_format.read_array_header_1_0
+            if version == (1, 0)
+            else npy_format.read_array_header_2_0
+        )
+        with warnings.catch_warnings(action="ignore"):
+            shape, fortran_order, dtype = parse(stream)
+    except (*_HEADER_ERRORS, tokenize.TokenError) as error:
+        return UnreadableTensor(source, describe_damage("a .npy", error))
+    shape = tuple(map(int, shape))
+    if dtype.hasobject:
+        problem: str | None = (
+            "is an object array, which only unpickling could read; save it with a numeric dtype"
+        )
+    elif dtype.kind == "V" and dtype.names is None:
+        problem = (
+            f"holds raw bytes of the stored type {dtype.str}, which is how NumPy saves bfloat16 "
+            "and float8; save it as safetensors, which keeps the dtype"
+        )
+    else:
+        problem = problem_with(dtype.name if dtype.kind in "biufc" else str(dtype), shape)
+    if problem:
+        return UnreadableTensor(source, problem)
+    layout = Layout.packed(shape, dtype, "F" if fortran_order else "C")
+    stored = size - stream.tell()
+    if stored != layout.extent:
+        cause = "is cut off" if stored < layout.extent else "has data after the array"
+        return UnreadableTensor(
+            source,
+            f"{cause} or has a wrong header: {dtype.name} of shape {shape} takes "
+            f"{layout.extent:,} bytes, but {stored:,} are stored; save or download it again",
+        )
+    return layout
+
+
+def _only_tensor(source: SourceFile) -> MappedTensor | UnreadableTensor:
+    with source.open() as file:
+        layout = read_header(source, file, source.size)
+        if isinstance(layout, UnreadableTensor):
+            return layout
+        return MappedTensor(source, layout, file.tell())

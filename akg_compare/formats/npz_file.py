@@ -1,0 +1,118 @@
+"""NumPy's .npz format: a zip archive of .npy files, streamed so that checksums are verified."""
+
+from __future__ import annotations
+
+import math
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+
+from akg_compare.formats.blocks import Blocks, shape_of
+from akg_compare.formats.npy_file import read_header
+from akg_compare.formats.source import SourceFile
+from akg_compare.formats.tensors import (
+    BlockData,
+    StoredTensor,
+    Tensors,
+    UnreadableTensor,
+)
+
+# zipfile returns a new bytes object for each read; one of this size stays in the CPU's cache.
+_PIECE_BYTES = 256 << 10
+# zipfile inflates other methods without a bound on memory, and NumPy does not write them.
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError, OSError)
+
+
+@dataclass(frozen=True)
+class ZippedTensor(StoredTensor):
+    """A member of an archive, which can only be read from its start to its end."""
+
+    archive: zipfile.ZipFile
+    member: zipfile.ZipInfo
+
+    def read(self, blocks: Blocks) -> BlockData:
+        if blocks.is_single or blocks.order == self.layout.order:
+            yield from self._stream(blocks)
+        else:
+            yield from self._unpack_and_map(blocks)
+
+    def _stream(self, blocks: Blocks) -> BlockData:
+        dtype = self.layout.dtype
+        buffer = np.empty(min(blocks.limit * dtype.itemsize, self.layout.extent), np.uint8)
+        with self._data() as stream:
+            for block in blocks:
+                shape = shape_of(block)
+                data = buffer[: math.prod(shape) * dtype.itemsize]
+                for start in range(0, data.size, _PIECE_BYTES):
+                    piece = data[start : start + _PIECE_BYTES]
+                    content = stream.read(piece.size)
+                    if len(content) < piece.size:
+                        raise EOFError(f"{self.member.filename!r} ends early")
+                    piece[:] = np.frombuffer(content, np.uint8)
+                yield data.view(dtype).reshape(shape, order=self.layout.order)
+
+    def _unpack_and_map(self, blocks: Blocks) -> BlockData:
+        with tempfile.TemporaryFile() as scratch:
+            with self._data() as stream:
+                try:
+                    shutil.copyfileobj(stream, scratch, _PIECE_BYTES)
+                    scratch.flush()
+                except OSError as error:
+                    raise self.source.error(
+                        f"cannot be unpacked into {tempfile.gettempdir()} ({error.strerror}); "
+                        f"set TMPDIR to a folder with {self.layout.extent:,} bytes free"
+                    ) from None
+                if scratch.tell() < self.layout.extent:
+                    raise EOFError(f"{self.member.filename!r} ends early")
+            for block in blocks:
+                yield self.layout.map(scratch, 0, block)
+
+    @contextmanager
+    def _data(self) -> Iterator[IO[bytes]]:
+        with _reporting_damage(self.source), self.archive.open(self.member) as stream:
+            stream.read(self.member.file_size - self.layout.extent)
+            yield stream
+
+
+def list_npz(source: SourceFile, resources: ExitStack) -> Tensors:
+    """Return the arrays of a .npz file, which stays open until `resources` closes."""
+    tensors: Tensors = {}
+    with _reporting_damage(source):
+        archive = resources.enter_context(zipfile.ZipFile(source.path))
+        for member in archive.infolist():
+            name = member.filename.removesuffix(".npy")
+            if name in tensors:
+                raise source.error(f"holds two arrays named {name!r}; save it again with one")
+            if not member.filename.endswith("/"):
+                tensors[name] = _list_member(source, archive, member)
+    return tensors
+
+
+def _list_member(
+    source: SourceFile, archive: zipfile.ZipFile, member: zipfile.ZipInfo
+) -> ZippedTensor | UnreadableTensor:
+    if member.compress_type not in _METHODS:
+        return UnreadableTensor(
+            source, "is compressed by a method other than deflate; save it with np.savez_compressed"
+        )
+    with archive.open(member) as stream:
+        layout = read_header(source, stream, member.file_size)
+    if isinstance(layout, UnreadableTensor):
+        return layout
+    return ZippedTensor(source, layout, archive, member)
+
+
+@contextmanager
+def _reporting_damage(source: SourceFile) -> Iterator[None]:
+    try:
+        yield
+    except ZIP_ERRORS as error:
+        raise source.damaged("a .npz", error) from None

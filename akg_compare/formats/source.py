@@ -1,0 +1,73 @@
+"""A file to read tensors from, checked before any parser sees it."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from akg_compare.errors import FormatError
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+class SourceFile:
+    """A regular file that is not empty. It holds no descriptor, so any number can be in use."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            status = path.stat()
+            # Opening a pipe would wait for a writer.
+            if not stat.S_ISREG(status.st_mode):
+                raise self.error("is not a regular file; save the tensors to a file and name that")
+            with path.open("rb") as file:
+                self.start = file.read(len(_LFS_POINTER))
+        except FileNotFoundError:
+            if path.is_symlink():
+                raise self.error(
+                    f"is a link to {os.readlink(path)}, which does not exist; fetch the file again"
+                ) from None
+            raise self.error("does not exist; check the path") from None
+        except OSError as error:
+            raise self.error(f"cannot be read: {error.strerror}") from None
+        if not self.start:
+            raise self.error("is empty; save or download it again")
+        if self.start == _LFS_POINTER:
+            raise self.error("is a Git LFS pointer, not the data; run `git lfs pull` to fetch it")
+        self.size = status.st_size
+        self._version = _version(status)
+
+    def error(self, problem: str) -> FormatError:
+        """Return the error that says `problem` of this file."""
+        return FormatError(f"{self.path} {problem}")
+
+    def damaged(self, kind: str, cause: object) -> FormatError:
+        """Return the error for a file that the parser of its format refused."""
+        return self.error(describe_damage(kind, cause))
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """Open the file, which must be the one whose header was read, before and after its use."""
+        with self.path.open("rb") as file:
+            self.require_unchanged(file)
+            yield file
+            self.require_unchanged(file)
+
+    def require_unchanged(self, file: BinaryIO) -> None:
+        """Refuse a rewritten file: offsets into it mean nothing, and mapping them can crash."""
+        if _version(os.fstat(file.fileno())) != self._version:
+            raise self.error("changed while it was being read; try again once it is written")
+
+
+def describe_damage(kind: str, cause: object) -> str:
+    """Say that data is not a sound file of its kind, with the start of the parser's reason."""
+    reason = str(cause).strip().partition("\n")[0][:200].rstrip(".") or type(cause).__name__
+    return f"is cut off, damaged or not {kind} file ({reason}); save or download it again"
+
+
+def _version(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns

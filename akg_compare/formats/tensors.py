@@ -1,0 +1,135 @@
+"""Tensors whose data stays in a file until a block of it is asked for."""
+
+from __future__ import annotations
+
+import math
+import mmap
+from abc import ABC, abstractmethod
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from akg_compare.dtypes import DTYPES, to_numpy
+from akg_compare.formats.blocks import Block, Blocks, Order, shape_of
+from akg_compare.formats.source import SourceFile
+
+MAX_RANK = 64  # NumPy's
+BlockData = Generator[NDArray[Any], None, None]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the elements of a tensor lie, in bytes from its first."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    strides: tuple[int, ...]
+
+    @classmethod
+    def packed(cls, shape: tuple[int, ...], dtype: np.dtype[Any], order: Order) -> Layout:
+        """Return the layout with no gaps in that order."""
+        inner = [shape[axis + 1 :] if order == "C" else shape[:axis] for axis in range(len(shape))]
+        return cls(shape, dtype, tuple(dtype.itemsize * math.prod(axes) for axes in inner))
+
+    @property
+    def order(self) -> Order | None:
+        """The order in which the axes nest, or None if it is neither C's nor Fortran's."""
+        strides = [step for step, size in zip(self.strides, self.shape, strict=True) if size > 1]
+        if strides == sorted(strides, reverse=True):
+            return "C"
+        return "F" if strides == sorted(strides) else None
+
+    @property
+    def extent(self) -> int:
+        """The bytes from the start of the first element to the end of the last."""
+        if 0 in self.shape:
+            return 0
+        last = sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
+        return last + self.dtype.itemsize
+
+    def map(self, file: BinaryIO, offset: int, block: Block | None = None) -> NDArray[Any]:
+        """Map the tensor that starts at `offset`, or a block of it, while the array lives."""
+        if block is not None:
+            offset += sum(side.start * step for side, step in zip(block, self.strides, strict=True))
+            return Layout(shape_of(block), self.dtype, self.strides).map(file, offset)
+        if not self.extent:
+            return np.empty(self.shape, self.dtype)
+        lead = offset % mmap.ALLOCATIONGRANULARITY
+        pages = mmap.mmap(
+            file.fileno(), lead + self.extent, access=mmap.ACCESS_READ, offset=offset - lead
+        )
+        return np.ndarray(self.shape, self.dtype, pages, lead, self.strides)
+
+
+@dataclass(frozen=True)
+class UnreadableTensor:
+    """A tensor that cannot be compared. It is an error only if it is selected."""
+
+    source: SourceFile
+    problem: str
+
+
+@dataclass(frozen=True)
+class StoredTensor(ABC):
+    """A tensor that can be read block by block."""
+
+    source: SourceFile
+    layout: Layout
+
+    @abstractmethod
+    def read(self, blocks: Blocks) -> BlockData:
+        """Yield the data of each block. An array is valid until the next is asked for."""
+
+
+@dataclass(frozen=True)
+class MappedTensor(StoredTensor):
+    """A tensor stored as plain bytes. One block is mapped at a time, so memory stays flat."""
+
+    offset: int
+
+    def read(self, blocks: Blocks) -> BlockData:
+        with self.source.open() as file:
+            for block in blocks:
+                self.source.require_unchanged(file)
+                yield self.layout.map(file, self.offset, block)
+
+    def whole(self) -> NDArray[Any]:
+        """Map all of the tensor."""
+        with self.source.open() as file:
+            return self.layout.map(file, self.offset)
+
+
+@dataclass(frozen=True)
+class LoadedTensor(StoredTensor):
+    """A tensor that its format's library could only load into memory."""
+
+    array: NDArray[Any]
+
+    @classmethod
+    def of(cls, source: SourceFile, array: NDArray[Any]) -> LoadedTensor:
+        """Wrap an array that came from `source`."""
+        return cls(source, Layout(array.shape, array.dtype, array.strides), array)
+
+    def read(self, blocks: Blocks) -> BlockData:
+        for block in blocks:
+            yield np.asarray(self.array[block])
+
+
+# The key None stands for the one tensor of a file that gives it no name.
+Tensors = dict[str | None, StoredTensor | UnreadableTensor]
+
+
+def problem_with(dtype: str, shape: tuple[int, ...]) -> str | None:
+    """Say why a tensor of this dtype and shape cannot be read, if it cannot."""
+    if dtype not in DTYPES:
+        return f"has the unsupported dtype {dtype}; convert it to one of {', '.join(DTYPES)}"
+    if len(shape) > MAX_RANK:
+        return f"has {len(shape)} axes, and the limit is {MAX_RANK}; reshape it"
+    # An empty tensor takes no bytes, so the file's size puts no bound on its other axes.
+    span = math.prod(size or 1 for size in shape) * to_numpy(dtype).itemsize
+    if min(shape, default=0) < 0 or span >= 2**63:
+        return f"has the impossible shape {shape}; save or download it again"
+    return None

@@ -1,1 +1,0 @@
-"""The public functions and the command line. TVM is imported on a cache miss only."""

@@ -1,0 +1,1 @@
+"""Expressions: nodes, the operator and reduction tables, and NumPy's rules."""

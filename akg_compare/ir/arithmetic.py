@@ -1,0 +1,179 @@
+"""The rules of the operators that give numbers: NumPy's result dtype, and NumPy's bits."""
+
+from __future__ import annotations
+
+import math
+
+from akg_compare import dtypes
+from akg_compare.errors import DTypeError, OptionError
+from akg_compare.ir.conversions import convert, widen
+from akg_compare.ir.nodes import Node, join, literal, parts, select
+from akg_compare.ir.scalars import Encoding
+
+_ON_BOOL = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and"}
+
+
+def promoted(*operands: Node) -> tuple[str, list[Node]]:
+    """Return the operands' common dtype, and each of them rounded to it and ready to compute."""
+    dtype = dtypes.promote(*(each.dtype for each in operands))
+    return dtype, [widen(convert(each, dtype)) for each in operands]
+
+
+def as_number(node: Node) -> Node:
+    """Return a bool as 0 or 1, and anything else as it is."""
+    return node.cast("uint8") if node.dtype == "bool" else node
+
+
+def combine(name: str, left: Node, right: Node) -> Node:
+    """Return `add`, `subtract`, `multiply`, `maximum` or `minimum`."""
+    dtype, (left, right) = promoted(left, right)
+    if dtype == "bool":
+        if name == "subtract":
+            raise DTypeError("subtract does not take two bool operands; use ac.logical_xor or ^")
+        return left.apply(_ON_BOOL[name], right)
+    if dtype not in dtypes.COMPLEX:
+        return left.apply(name, right).cast(dtype)
+    (a, b), (c, d) = parts(left), parts(right)
+    if name == "multiply":
+        # NumPy fuses exactly these two products.
+        return join(a.apply("fma", c, -(b * d)), a.apply("fma", d, b * c))
+    if name in ("add", "subtract"):
+        return join(a.apply(name, c), b.apply(name, d))
+    wins = compare_complex("greater_equal" if name == "maximum" else "less_equal", left, right)
+    keep = wins | a.apply("isnan") | b.apply("isnan")
+    return join(select(keep, a, c), select(keep, b, d))
+
+
+def compare_complex(name: str, left: Node, right: Node) -> Node:
+    """Order by real part, then by imaginary part. A NaN anywhere is in no order."""
+    (a, b), (c, d) = parts(left), parts(right)
+    if name == "not_equal":
+        return a.differs(c) | b.differs(d)
+    by_imag = a.equals(c) & b.apply(name, d)
+    if name == "equal":
+        return by_imag
+    by_real = a.apply(name.removesuffix("_equal"), c)
+    return (by_real & ~(b.apply("isnan") | d.apply("isnan"))) | by_imag
+
+
+def divide(left: Node, right: Node, rounding_mode: str | None = None) -> Node:
+    """Return the quotient: true, or rounded towards zero or downwards."""
+    if rounding_mode not in (None, "trunc", "floor"):
+        raise OptionError(f"rounding_mode is {rounding_mode!r}; use None, 'trunc' or 'floor'")
+    dtype = dtypes.promote(left.dtype, right.dtype)
+    if not dtypes.is_inexact(dtype):
+        dtype = "float64" if rounding_mode is None else "int8" if dtype == "bool" else dtype
+    left, right = widen(convert(left, dtype)), widen(convert(right, dtype))
+    if dtype in dtypes.INTEGERS:
+        return _divide_integers(left, right, floor=rounding_mode == "floor")
+    if dtype in dtypes.COMPLEX:
+        if rounding_mode is not None:
+            raise DTypeError("a complex quotient cannot be rounded; leave rounding_mode as None")
+        return _divide_complex(left, right)
+    if rounding_mode == "floor":
+        return _floor_divide_floats(left, right).cast(dtype)
+    quotient = (left / right).cast(dtype)
+    return quotient if rounding_mode is None else widen(quotient).apply("trunc").cast(dtype)
+
+
+def _divide_integers(left: Node, right: Node, floor: bool) -> Node:
+    is_zero = right.equals(0)
+    if left.dtype in dtypes.UNSIGNED:
+        quotient = left / select(is_zero, 1, right)
+    else:
+        # The machine traps on zero, and on the lowest value over -1.
+        is_minus_one = right.equals(-1)
+        quotient = select(is_minus_one, -left, left / select(is_zero | is_minus_one, 1, right))
+        if floor:
+            rounded_up = (quotient * right).differs(left) & ((left ^ right) < 0)
+            quotient = quotient - rounded_up.cast(left.dtype)
+    return Node("checked", (quotient, is_zero), left.dtype)
+
+
+def _floor_divide_floats(left: Node, right: Node) -> Node:
+    """Floor the exact quotient, which `floor(left / right)` misses when the division rounds up."""
+    rest = left.apply("fmod", right)
+    whole = (left - rest) / right
+    whole = select(rest.differs(0) & ((rest < 0) ^ (right < 0)), whole - 1, whole)
+    below = whole.apply("floor")
+    nearest = select(whole - below > 0.5, below + 1, below)
+    quotient = left / right
+    signed_zero = literal(0, left.dtype).apply("copysign", quotient)
+    return select(right.equals(0), quotient, select(whole.equals(0), signed_zero, nearest))
+
+
+def _divide_complex(left: Node, right: Node) -> Node:
+    """Smith's method, which scales by the divisor's larger part so as not to overflow."""
+    (a, b), (c, d) = parts(left), parts(right)
+    by_real = abs(c) >= abs(d)
+    large, small = select(by_real, c, d), select(by_real, d, c)
+    ratio = small / large
+    scale = literal(1, a.dtype) / (large + small * ratio)
+    real = select(by_real, a + b * ratio, a * ratio + b) * scale
+    imag = select(by_real, b - a * ratio, b * ratio - a) * scale
+    by_zero = c.equals(0) & d.equals(0)
+    return join(select(by_zero, a / abs(c), real), select(by_zero, b / abs(d), imag))
+
+
+def negative(node: Node) -> Node:
+    """Return the negation. Integers wrap."""
+    dtype, (value,) = promoted(node)
+    if dtype == "bool":
+        raise DTypeError("negative does not take a bool operand; use ac.logical_not or ~")
+    return (
+        join(*(-part for part in parts(value))) if dtype in dtypes.COMPLEX else (-value).cast(dtype)
+    )
+
+
+def absolute(node: Node) -> Node:
+    """Return the magnitude. The lowest signed integer stays as it is."""
+    dtype, (value,) = promoted(node)
+    if dtype in dtypes.SIGNED:
+        return select(value < 0, -value, value)
+    if dtype not in dtypes.COMPLEX:
+        return abs(value).cast(dtype) if dtype in dtypes.FLOATS else value
+    real, imag = map(abs, parts(value))
+    large, small = real.apply("maximum", imag), real.apply("minimum", imag)
+    ratio = select(large.equals(0), 0, small / large)
+    length = ratio.apply("fma", ratio, 1).apply("sqrt") * large
+    return select(real.equals(math.inf) | imag.equals(math.inf), math.inf, length)
+
+
+def clip(node: Node, low: Node | None = None, high: Node | None = None) -> Node:
+    """Return `minimum(maximum(node, low), high)`. A bound of None is no bound."""
+    node = widen(node) if node.is_weak else node
+    dtype = dtypes.promote(*(each.dtype for each in (node, low, high) if each is not None))
+    result = convert(node, dtype)
+    for name, side, bound in (("maximum", "lower", low), ("minimum", "upper", high)):
+        if bound is not None:
+            if bound.dtype == "weak_int" and dtype in dtypes.INTEGERS:
+                bound = Encoding(side, dtype).node(bound)
+            result = combine(name, result, convert(bound, dtype))
+    return result
+
+
+def where(mask: Node, chosen: Node, other: Node) -> Node:
+    """Return `chosen` where `mask` is true and `other` elsewhere."""
+    dtype = dtypes.promote(chosen.dtype, other.dtype)
+    mask = convert(mask, "bool")
+    branches = zip(parts(convert(chosen, dtype)), parts(convert(other, dtype)), strict=True)
+    # Unlike `select`, a `where` node hides a zero divisor in the branch that is not taken.
+    picked = [Node("where", (mask, *pair), pair[0].dtype) for pair in branches]
+    return join(*picked) if dtype in dtypes.COMPLEX else picked[0]
+
+
+def logical(name: str, *operands: Node) -> Node:
+    """Return `and`, `or`, `xor` or `not` of the operands' truth values."""
+    first, *rest = (convert(each, "bool") for each in operands)
+    return first.apply(name, *rest)
+
+
+def bitwise(name: str, *operands: Node) -> Node:
+    """Return `and`, `or`, `xor` or `not` of the bits of bools and integers."""
+    dtype, (first, *rest) = promoted(*operands)
+    if dtypes.is_inexact(dtype):
+        raise DTypeError(
+            f"& | ^ and ~ take masks and integers, but these operands meet in {dtype}; they bind "
+            "tighter than comparisons, so write (x > 0) & (x < 1), or use ac.logical_and"
+        )
+    return first.apply(name, *rest)

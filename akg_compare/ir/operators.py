@@ -1,0 +1,113 @@
+"""The operator table. Each row names an operator's operands and the rule that builds its node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from akg_compare import dtypes
+from akg_compare.errors import DTypeError
+from akg_compare.ir import arithmetic, comparing
+from akg_compare.ir.conversions import convert
+from akg_compare.ir.nodes import Node, reduce_whole, reduction
+from akg_compare.shapes.rules import normalise_axes
+
+
+class Operator(NamedTuple):
+    """One operator. `rule` takes a node for each operand, and the options as keywords."""
+
+    parameters: tuple[str, ...]
+    rule: Callable[..., Node]
+    takes_float8: bool = True
+    is_elementwise: bool = True
+
+
+def _reduce(op: str, mask: Node, axis: Any = None, keepdims: bool = False) -> Node:
+    return reduction(op, convert(mask, "bool"), normalise_axes(axis, mask.rank), keepdims)
+
+
+def _packbits(mask: Node) -> Node:
+    return reduce_whole("packbits", convert(mask, "bool"))
+
+
+def _allclose(left: Node, right: Node, **options: Any) -> Node:
+    return reduce_whole("all", comparing.isclose(left, right, **options))
+
+
+def _astype(node: Node, to: str) -> Node:
+    # A Python scalar becomes an array first, so that it wraps as any other value does.
+    return convert(convert(node, dtypes.promote(node.dtype)), to)
+
+
+_ONE, _TWO, _MASK = ("input1",), ("input1", "input2"), ("mask",)
+_arithmetic = partial(Operator, takes_float8=False)
+_reduction = partial(Operator, is_elementwise=False)
+
+OPERATORS: dict[str, Operator] = {
+    "less": Operator(_TWO, partial(comparing.compare, "less")),
+    "less_equal": Operator(_TWO, partial(comparing.compare, "less_equal")),
+    "greater": Operator(_TWO, partial(comparing.compare, "greater")),
+    "greater_equal": Operator(_TWO, partial(comparing.compare, "greater_equal")),
+    "equal": Operator(_TWO, comparing.equal),
+    "not_equal": Operator(_TWO, comparing.not_equal),
+    "isclose": Operator(_TWO, comparing.isclose),
+    "isnan": Operator(_ONE, comparing.isnan),
+    "isinf": Operator(_ONE, comparing.isinf),
+    "isfinite": Operator(_ONE, comparing.isfinite),
+    "logical_and": Operator(_TWO, partial(arithmetic.logical, "and")),
+    "logical_or": Operator(_TWO, partial(arithmetic.logical, "or")),
+    "logical_xor": Operator(_TWO, partial(arithmetic.logical, "xor")),
+    "logical_not": Operator(_ONE, partial(arithmetic.logical, "not")),
+    "astype": Operator(_ONE, _astype),
+    "add": _arithmetic(_TWO, partial(arithmetic.combine, "add")),
+    "subtract": _arithmetic(_TWO, partial(arithmetic.combine, "subtract")),
+    "multiply": _arithmetic(_TWO, partial(arithmetic.combine, "multiply")),
+    "divide": _arithmetic(_TWO, arithmetic.divide),
+    "maximum": _arithmetic(_TWO, partial(arithmetic.combine, "maximum")),
+    "minimum": _arithmetic(_TWO, partial(arithmetic.combine, "minimum")),
+    "negative": _arithmetic(_ONE, arithmetic.negative),
+    "abs": _arithmetic(_ONE, arithmetic.absolute),
+    "clip": _arithmetic(("input1", "low", "high"), arithmetic.clip),
+    "where": _arithmetic(("mask", "input1", "input2"), arithmetic.where),
+    "any": _reduction(_MASK, partial(_reduce, "any")),
+    "all": _reduction(_MASK, partial(_reduce, "all")),
+    "count": _reduction(_MASK, partial(_reduce, "count")),
+    "packbits": _reduction(_MASK, _packbits),
+    "allclose": _reduction(_TWO, _allclose),
+    "array_equal": _reduction(_TWO, comparing.array_equal),
+}
+
+# Python operators on traced values that have no public function.
+SYNTAX_ONLY: dict[str, Operator] = {
+    "floor_divide": _arithmetic(_TWO, partial(arithmetic.divide, rounding_mode="floor")),
+    "bitwise_and": _arithmetic(_TWO, partial(arithmetic.bitwise, "and")),
+    "bitwise_or": _arithmetic(_TWO, partial(arithmetic.bitwise, "or")),
+    "bitwise_xor": _arithmetic(_TWO, partial(arithmetic.bitwise, "xor")),
+    "invert": _arithmetic(_ONE, partial(arithmetic.bitwise, "not")),
+}
+
+
+def build(name: str, operands: dict[str, Node], dtype: Any = None, **options: Any) -> Node:
+    """Check an operator's operands and return its node, converted to `dtype` if one is given."""
+    row = OPERATORS.get(name) or SYNTAX_ONLY[name]
+    for parameter, operand in operands.items():
+        if operand.dtype in dtypes.FLOAT8 and not row.takes_float8:
+            raise DTypeError(
+                f"{parameter} is {operand.dtype}, which {name} does not take; convert it with "
+                "ac.astype(x, 'float32')"
+            )
+        if parameter not in row.parameters and "complex" in operand.dtype:
+            raise DTypeError(f"{parameter} is complex; pass a real number")
+    if "to" in options:
+        options["to"] = _result_dtype(options["to"])
+    rest = {key: node for key, node in operands.items() if key not in row.parameters}
+    node = row.rule(*(operands.get(key) for key in row.parameters), **rest, **options)
+    return node if dtype is None else convert(node, _result_dtype(dtype))
+
+
+def _result_dtype(dtype: Any) -> str:
+    name = dtypes.name_of(dtype, "dtype")
+    if name in dtypes.FLOAT8:
+        raise DTypeError(f"dtype is {name}, which is for inputs only; use float16 or wider")
+    return name

@@ -1,0 +1,102 @@
+"""Python scalars: arithmetic among them, and the word in which one reaches a kernel."""
+
+from __future__ import annotations
+
+import math
+import operator
+import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from akg_compare import dtypes
+from akg_compare.errors import DivisionByZeroError, DTypeError, ScalarOverflowError
+from akg_compare.ir.nodes import Node
+
+# Between two Python scalars, a fused function's operators keep Python's meaning.
+PYTHON_OPERATORS: dict[str, Callable[..., Any]] = {
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "invert": lambda value: ~int(value),
+    "negative": operator.neg,
+    "abs": operator.abs,
+    "float": float,
+    "max": max,
+    "min": min,
+    # For a tolerance: NaN allows nothing, and infinity more than any distance.
+    "ceil": lambda value: math.ceil(min(value, 2**1100)) if value > 0 else 0,
+}
+_SAMPLES = {name: kind(1) for kind, name in dtypes.WEAK_TYPES.items()}
+
+
+def python_node(name: str, *operands: Node) -> Node:
+    """Return the node of a Python operator on Python scalars."""
+    try:
+        sample = PYTHON_OPERATORS[name](*(_SAMPLES[each.dtype] for each in operands))
+    except TypeError as error:
+        raise DTypeError(f"{name} of Python scalars: {error}; convert them first") from None
+    return Node("python", operands, dtypes.WEAK_TYPES[type(sample)], name)
+
+
+def evaluate(name: str, *values: complex) -> complex:
+    """Work out a Python operator at the call."""
+    try:
+        return PYTHON_OPERATORS[name](*values)
+    except ZeroDivisionError:
+        raise DivisionByZeroError(f"{name} of the scalars {values} divides by zero") from None
+
+
+class Encoding(NamedTuple):
+    """How a Python scalar becomes a value of `dtype`.
+
+    `real`, `imag` and `truth` take that of any scalar. The others take an integer and differ in
+    what they do outside the dtype's range: `exact` raises, `clamp` takes the nearest value,
+    `lower` and `upper` clamp on their own side only, and `side` gives -1, 0 or 1 for below,
+    inside or above.
+    """
+
+    kind: str
+    dtype: str
+
+    def node(self, scalar: Node) -> Node:
+        """Return the kernel's view of a weak node."""
+        return Node("scalar", (scalar,), "int8" if self.kind == "side" else self.dtype, self)
+
+    def value(self, scalar: Any, name: str) -> float:
+        """Return the number that the kernel sees."""
+        if self.kind == "truth":
+            return int(scalar != 0)
+        if self.kind in ("real", "imag"):
+            try:
+                return float(getattr(scalar, self.kind))
+            except OverflowError:
+                raise ScalarOverflowError(f"{name} is too large for a float; use inf") from None
+        low, high = dtypes.integer_range(self.dtype)
+        if self.kind == "side":
+            return (scalar > high) - (scalar < low)
+        if low <= scalar <= high or self.kind in ("clamp", "lower" if scalar < low else "upper"):
+            return min(max(int(scalar), low), high)
+        shown = scalar if scalar.bit_length() < 200 else f"an integer of {scalar.bit_length()} bits"
+        raise ScalarOverflowError(
+            f"{name} is {shown}, which does not fit {self.dtype} ({low} to {high}); convert the "
+            "other operand to a wider dtype"
+        )
+
+    def word(self, scalar: Any, name: str) -> int:
+        """Return the bits of `value` as a signed 64-bit word."""
+        value = self.value(scalar, name)
+        if isinstance(value, float):
+            return struct.unpack("q", struct.pack("d", value))[0]
+        return value - (1 << 64) if value >= 1 << 63 else value

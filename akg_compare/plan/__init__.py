@@ -1,0 +1,1 @@
+"""From a program and its operands' layouts to a list of commands."""

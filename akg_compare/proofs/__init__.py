@@ -1,0 +1,1 @@
+"""Decides comparisons of symbolic sizes."""

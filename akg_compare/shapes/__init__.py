@@ -1,0 +1,1 @@
+"""Sizes, specs and the mappings between axes."""

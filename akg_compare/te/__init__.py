@@ -1,0 +1,1 @@
+"""Comparisons, arithmetic and reductions as TE stages. This folder imports TVM."""

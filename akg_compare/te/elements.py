@@ -1,0 +1,341 @@
+"""What each primitive means for one element, in TIR, with every workaround and its reason.
+
+These expressions are also handed to users, whose own pipeline simplifies them. So they must be
+right under TVM's simplifier, which takes floats for reals and integers for unbounded, and under
+its LLVM back end, which marks all 32- and 64-bit arithmetic as unable to wrap, unsigned included.
+
+A user may also inline them into each other. TVM's time then multiplies with each repeat of an
+operand, each cast to int32 or int64, and most of all each operand in a Select's condition. So
+the rules avoid all three where they can.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+from typing import Any
+
+from tvm import ir, tirx
+
+from akg_compare import dtypes
+from akg_compare.ir.conversions import NARROW_FLOATS
+
+Expr = Any
+
+_RELATIONS = {
+    "less": tirx.LT,
+    "less_equal": tirx.LE,
+    "greater": tirx.GT,
+    "greater_equal": tirx.GE,
+    "equal": tirx.EQ,
+    "not_equal": tirx.EQ,
+}
+# Mantissa bits, exponent bias, the largest finite code, and the code of an overflow.
+_FLOAT8 = {"float8_e4m3fn": (3, 7, 0x7E, 0x7F), "float8_e5m2": (2, 15, 0x7B, 0x7C)}
+
+
+def carrier(dtype: str) -> str:
+    """Return the TIR dtype that holds ours: bits for narrow floats, which TVM mishandles."""
+    return _unsigned(dtype) if dtype in NARROW_FLOATS else dtype
+
+
+def literal(value: float, dtype: str) -> Expr:
+    """Return a constant. A float is given by its bits, which no code generator can round."""
+    if dtype in ("float32", "float64"):
+        codes = "fI" if dtype == "float32" else "dQ"
+        (bits,) = struct.unpack(codes[1], struct.pack(codes[0], value))
+        return reinterpret(dtype, tirx.const(bits, _unsigned(dtype)))
+    return tirx.const(bool(value) if dtype == "bool" else value, dtype)
+
+
+def one_or_zero(op: str, dtype: str, left: Expr, right: Expr) -> Expr:
+    """Return a comparison as a Select of 1 and 0."""
+    one, zero = tirx.const(1, "int8"), tirx.const(0, "int8")
+    holds = _RELATIONS[op](*_hide_pair(dtype, left, right))
+    # TVM turns both `a != b` and `not a == b` into a test that is false on NaN.
+    return tirx.Select(holds, zero, one) if op == "not_equal" else tirx.Select(holds, one, zero)
+
+
+def evaluate(op: str, source: str, result: str, *operands: Expr) -> Expr:
+    """Return a primitive other than a comparison. `source` is the first operand's dtype."""
+    if op == "cast":
+        return _cast(source, result, *operands)
+    if op == "bitcast":
+        return reinterpret(carrier(result), *operands)
+    if op == "select":
+        return tirx.Select(*operands)
+    family = "bool" if source == "bool" else "float" if source in dtypes.FLOATS else "integer"
+    return _RULES[family][op](source, *operands)
+
+
+def reinterpret(dtype: str, value: Expr) -> Expr:
+    """Return the same bits as another TIR dtype."""
+    if str(value.ty.dtype) == dtype:
+        return value
+    if str(value.ty.dtype) in dtypes.INTEGERS:
+        # The LLVM back end takes the reinterpretation of a plain zero for a null pointer.
+        value = tirx.BitwiseNot(tirx.BitwiseNot(value))
+    return tirx.reinterpret(dtype, value)
+
+
+def _hide(dtype: str, value: Expr) -> Expr:
+    """Return `value` in a form that the simplifier cannot see into, and that costs nothing."""
+    if dtype in dtypes.FLOATS:
+        return reinterpret(dtype, _bits(dtype, value))
+    return value if dtype == "bool" else tirx.BitwiseNot(tirx.BitwiseNot(value))
+
+
+def _hide_pair(dtype: str, left: Expr, right: Expr) -> tuple[Expr, Expr]:
+    """Hide two operands in different ways, or `x - x` and `x == x` would still be folded."""
+    if dtype in dtypes.FLOATS:
+        signed = tirx.reinterpret(_unsigned(dtype)[1:], right)
+        return _hide(dtype, left), reinterpret(dtype, signed)
+    return _hide(dtype, left), _hide(dtype, _hide(dtype, right))
+
+
+def _unsigned(dtype: str) -> str:
+    return f"uint{8 * dtypes.itemsize(dtype)}"
+
+
+def _bits(dtype: str, value: Expr) -> Expr:
+    return tirx.reinterpret(_unsigned(dtype), value)
+
+
+def _sign_bit(dtype: str) -> Expr:
+    return tirx.const(1 << (8 * dtypes.itemsize(dtype) - 1), _unsigned(dtype))
+
+
+def _other_bits(dtype: str) -> Expr:
+    return tirx.const((1 << (8 * dtypes.itemsize(dtype) - 1)) - 1, _unsigned(dtype))
+
+
+def _holds(op: str, dtype: str, left: Expr, right: Expr) -> Expr:
+    """Return a comparison that the simplifier cannot combine with another or negate."""
+    return tirx.Cast("bool", one_or_zero(op, dtype, left, right))
+
+
+def _u32(value: int) -> Expr:
+    return tirx.const(value, "uint32")
+
+
+def _cast(source: str, result: str, value: Expr) -> Expr:
+    if source in NARROW_FLOATS:
+        return _widen(source, value)
+    if result in NARROW_FLOATS:
+        return _narrow(result, _hide("float32", value))
+    if source == "bool":
+        return tirx.Select(value, literal(1, result), literal(0, result))
+    return tirx.Cast(result, _hide(source, value))
+
+
+def _widen(dtype: str, bits: Expr) -> Expr:
+    if dtype == "bfloat16":
+        return reinterpret("float32", tirx.Cast("uint32", bits) << _u32(16))
+    if dtype == "float16":
+        return tirx.Cast("float32", reinterpret("float16", bits))
+    wide, shift = tirx.Cast("uint16", bits), tirx.const(8, "uint16")
+    if dtype == "float8_e5m2":
+        return _widen("float16", wide << shift)
+    # Placed in a float16, the fields of e4m3 give 1/256 of its value, subnormals included.
+    size = wide & tirx.const(0x7F, "uint16")
+    half = ((wide ^ size) << shift) | (size << tirx.const(7, "uint16"))
+    is_nan = _holds("equal", "uint16", size, tirx.const(0x7F, "uint16"))
+    half = tirx.Select(is_nan, tirx.const(0x7E00, "uint16"), half)
+    return _widen("float16", half) * literal(256, "float32")
+
+
+def _narrow(dtype: str, value: Expr) -> Expr:
+    """Round a float32 to the nearest narrow float, ties to even."""
+    if dtype == "float16":
+        return _bits(dtype, tirx.Cast("float16", value))
+    bits, width = _bits("float32", value), 8 * dtypes.itemsize(dtype)
+    size = bits & _other_bits("float32")
+    sign = (bits & _sign_bit("float32")) >> _u32(32 - width)
+    if dtype == "bfloat16":
+        quiet_bit = tirx.Cast("uint32", size > _u32(0x7F800000)) << _u32(6)
+        code = _round_off(tirx.Min(size, _u32(0x7FC00000)), 16) | quiet_bit
+    else:
+        mantissa, bias, largest, overflow = _FLOAT8[dtype]
+        lowest_normal = _u32((128 - bias) << 23)
+        rebased = tirx.Max(size, lowest_normal) - _u32((127 - bias) << 23)
+        # Adding a number whose last place is the smallest subnormal does the rounding.
+        anchor = literal(2.0 ** (24 - bias - mantissa), "float32")
+        subnormal = _bits("float32", reinterpret("float32", size) + anchor) & _u32(0xFF)
+        code = tirx.Select(size < lowest_normal, subnormal, _round_off(rebased, 23 - mantissa))
+        code = tirx.Select(code > _u32(largest), _u32(overflow), code)
+        code = tirx.Select(tirx.isnan(value), _u32(0x7F), code)
+    return tirx.Cast(_unsigned(dtype), sign | code)
+
+
+def _round_off(size: Expr, dropped: int) -> Expr:
+    is_odd = (size >> _u32(dropped)) & _u32(1)
+    return (size + _u32((1 << (dropped - 1)) - 1) + is_odd) >> _u32(dropped)
+
+
+def _round_to_odd(dtype: str, value: Expr) -> Expr:
+    """Truncate a float64 to float32 and set the last bit if any was lost."""
+    near = tirx.Cast("float32", _hide(dtype, value))
+    size, near_size = _absolute(dtype, value), _absolute(dtype, tirx.Cast(dtype, near))
+    went_up = _holds("greater", dtype, near_size, size)
+    went_down = _holds("less", dtype, near_size, size)
+    truncated = _bits("float32", near) - tirx.Cast("uint32", went_up)
+    return reinterpret("float32", truncated | tirx.Cast("uint32", tirx.Or(went_up, went_down)))
+
+
+def _absolute(dtype: str, value: Expr) -> Expr:
+    return reinterpret(dtype, _bits(dtype, value) & _other_bits(dtype))
+
+
+def _rounded(dtype: str, product: Expr) -> Expr:
+    """Keep LLVM from fusing a product into the sum that uses it.
+
+    The minimum changes one bit pattern alone, a NaN, into another NaN.
+    """
+    signed = _unsigned(dtype)[1:]
+    almost_highest = tirx.const(dtypes.integer_range(signed)[1] - 1, signed)
+    return reinterpret(dtype, tirx.Min(tirx.reinterpret(signed, product), almost_highest))
+
+
+def _divide_floats(dtype: str, left: Expr, right: Expr) -> Expr:
+    quotient = tirx.Div(*_hide_pair(dtype, left, right))
+    # LLVM turns division by a constant power of two into a product.
+    is_load = isinstance(right, ir.Call) and right.op.name == "te.tensor_load"
+    return quotient if is_load else _rounded(dtype, quotient)
+
+
+def _mask(dtype: str, condition: Expr) -> Expr:
+    """Return as many bits as a float has: all ones where `condition` holds, else zeros."""
+    return tirx.Cast(_unsigned(dtype), condition) * _all_ones(_unsigned(dtype))
+
+
+def _extreme_float(op: str) -> Callable[..., Expr]:
+    def rule(dtype: str, left: Expr, right: Expr) -> Expr:
+        # TVM's max drops a NaN on the left, and takes the two zeros for one.
+        pair = _hide_pair(dtype, left, right)
+        one, other = _bits(dtype, left), _bits(dtype, right)
+        wins = tirx.Or(_RELATIONS[op](*pair), tirx.isnan(pair[0]))
+        # Equal operands differ at most in the sign of zero.
+        has_better_sign = (tirx.LT if op == "greater" else tirx.GT)(
+            one, _sign_bit(dtype) if op == "greater" else _other_bits(dtype)
+        )
+        keep = tirx.Or(wins, tirx.And(tirx.EQ(*pair), has_better_sign))
+        return reinterpret(dtype, other ^ ((one ^ other) & _mask(dtype, keep)))
+
+    return rule
+
+
+def _from_libm(name: str) -> Callable[..., Expr]:
+    """TVM has no exact `fmod` or `fma` of its own, but every target has C's."""
+    return lambda dtype, *operands: tirx.call_pure_extern(
+        dtype, name + "f" * (dtype == "float32"), *operands
+    )
+
+
+def _wrapping(op: str) -> Callable[..., Expr]:
+    def rule(dtype: str, left: Expr, right: Expr) -> Expr:
+        unsigned = _unsigned(dtype)
+        left, right = _hide_pair(
+            unsigned, reinterpret(unsigned, left), reinterpret(unsigned, right)
+        )
+        if unsigned == "uint64":
+            return reinterpret(dtype, _WRAPPING_64[op](left, right))
+        # In twice the width nothing overflows, and LLVM narrows the operation again.
+        wide = "uint64" if unsigned == "uint32" else "uint32"
+        left, right = tirx.Cast(wide, left), tirx.Cast(wide, right)
+        if op == "subtract":
+            left = left | tirx.const(1 << 8 * dtypes.itemsize(dtype), wide)
+        node = {"add": tirx.Add, "subtract": tirx.Sub, "multiply": tirx.Mul}[op]
+        return reinterpret(dtype, tirx.Cast(unsigned, _hide(wide, node(left, right))))
+
+    return rule
+
+
+def _add_64(left: Expr, right: Expr) -> Expr:
+    top, rest = _sign_bit("uint64"), _other_bits("uint64")
+    return ((left & rest) + (right & rest)) ^ ((left ^ right) & top)
+
+
+def _subtract_64(left: Expr, right: Expr) -> Expr:
+    top, rest = _sign_bit("uint64"), _other_bits("uint64")
+    return ((left | top) - (right & rest)) ^ ((left ^ right ^ top) & top)
+
+
+def _multiply_64(left: Expr, right: Expr) -> Expr:
+    low, shift = tirx.const(2**32 - 1, "uint64"), tirx.const(32, "uint64")
+    base = (left & low) * (right & low)
+    crossed = ((left >> shift) * (right & low) & low) + ((left & low) * (right >> shift) & low)
+    return (((base >> shift) + crossed) << shift) | (base & low)
+
+
+_WRAPPING_64 = {"add": _add_64, "subtract": _subtract_64, "multiply": _multiply_64}
+
+
+def _divide_integers(dtype: str, left: Expr, right: Expr) -> Expr:
+    """Truncate. The caller has ruled out a zero divisor and the lowest value over -1."""
+    left, right = _hide_pair(dtype, left, right)
+    if dtypes.itemsize(dtype) == 8:
+        return tirx.Div(left, right)
+    # No CPU divides vectors of integers, and a float of twice the width truncates to the same.
+    real = "float64" if dtypes.itemsize(dtype) == 4 else "float32"
+    return tirx.Cast(
+        dtype, tirx.Div(*_hide_pair(real, tirx.Cast(real, left), tirx.Cast(real, right)))
+    )
+
+
+def _plain(node: Callable[..., Expr]) -> Callable[..., Expr]:
+    def rule(dtype: str, *operands: Expr) -> Expr:
+        if len(operands) == 1:
+            return node(_hide(dtype, *operands))
+        return node(*_hide_pair(dtype, *operands))
+
+    return rule
+
+
+def _all_ones(dtype: str) -> Expr:
+    return tirx.const(-1 if dtype in dtypes.SIGNED else dtypes.integer_range(dtype)[1], dtype)
+
+
+_RULES: dict[str, dict[str, Callable[..., Expr]]] = {
+    "bool": {
+        "and": _plain(tirx.And),
+        "or": _plain(tirx.Or),
+        "xor": _plain(lambda left, right: tirx.Cast("int8", left) != tirx.Cast("int8", right)),
+        "not": _plain(tirx.Not),
+    },
+    "integer": {
+        "add": _wrapping("add"),
+        "subtract": _wrapping("subtract"),
+        "multiply": _wrapping("multiply"),
+        "divide": _divide_integers,
+        "negative": lambda dtype, value: _wrapping("subtract")(dtype, literal(0, dtype), value),
+        "maximum": _plain(tirx.Max),
+        "minimum": _plain(tirx.Min),
+        "and": _plain(tirx.BitwiseAnd),
+        "or": _plain(tirx.BitwiseOr),
+        "xor": _plain(tirx.BitwiseXor),
+        # In CUDA C, `~` of a narrow unsigned integer is a negative int.
+        "not": lambda dtype, value: tirx.BitwiseXor(_hide(dtype, value), _all_ones(dtype)),
+    },
+    "float": {
+        "add": _plain(tirx.Add),
+        "subtract": _plain(tirx.Sub),
+        "multiply": lambda dtype, *pair: _rounded(dtype, tirx.Mul(*_hide_pair(dtype, *pair))),
+        "divide": _divide_floats,
+        "negative": lambda dtype, value: reinterpret(dtype, _bits(dtype, value) ^ _sign_bit(dtype)),
+        "abs": _absolute,
+        "copysign": lambda dtype, size, sign: reinterpret(
+            dtype,
+            (_bits(dtype, size) & _other_bits(dtype)) | (_bits(dtype, sign) & _sign_bit(dtype)),
+        ),
+        "maximum": _extreme_float("greater"),
+        "minimum": _extreme_float("less"),
+        "isnan": _plain(tirx.isnan),
+        "floor": _plain(tirx.floor),
+        "trunc": _plain(tirx.trunc),
+        "sqrt": _plain(tirx.sqrt),
+        "fmod": _from_libm("fmod"),
+        # With a constant zero to add, LLVM makes this a plain product.
+        "fma": lambda dtype, *three: _rounded(dtype, _from_libm("fma")(dtype, *three)),
+        "round_to_odd": _round_to_odd,
+    },
+}

@@ -1,0 +1,1 @@
+"""`fuse`: the traced value, and what a traced function captures."""

@@ -1,0 +1,209 @@
+"""`fuse`: a Python function of operators as one kernel."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import numbers
+import sys
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from akg_compare.dispatch.function import Function, Kind, Results, Specialised, is_te
+from akg_compare.dtypes import WEAK_TYPES
+from akg_compare.errors import DTypeError, TraceError
+from akg_compare.ir.nodes import Node
+from akg_compare.runtime import _native
+from akg_compare.shapes.dims import Dim
+from akg_compare.trace.captures import Captures, is_constant
+from akg_compare.trace.tracing import NeedsValue, Trace, Traced, current_trace
+
+MAX_OPERANDS = 256
+MAX_RESULTS = 256
+
+_ARRAY_PROTOCOLS = ("__array__", "__dlpack__", "__array_interface__")
+
+
+def fuse(function: Callable[..., Any]) -> Fused:
+    """Turn a function of operators into one pass over its operands, with no temporaries.
+
+    It is traced once for each combination of dtypes and ranks. Sizes and Python scalars are
+    run-time values. It may return a tuple, and takes `out=` when it returns one array.
+
+    >>> @ac.fuse
+    ... def in_range(x, low, high):
+    ...     return ac.count((x >= low) & (x < high))
+    >>> int(in_range(np.float32([0.07, 0.5, 1.0]), 0.07, high=1.0))
+    2
+    """
+    if not callable(function):
+        raise DTypeError(f"fuse takes a function, not {type(function).__name__}; write @ac.fuse")
+    return function if isinstance(function, Fused) else Fused(function)
+
+
+def specialise(
+    function: Callable[..., Any],
+    kinds: tuple[Kind, ...],
+    keywords: tuple[str, ...],
+    options: dict[str, Any],
+) -> Specialised:
+    """Trace any function of operators. The last operands go by `keywords`; `options` are fixed."""
+    fixed = tuple(
+        (position, "", _Opaque(value))
+        for position, value in enumerate(options.values(), len(kinds))
+    )
+    return _Version(fuse(function)).traced(_Call((*keywords, *options), fixed), kinds)
+
+
+class Fused:
+    """The result of `fuse`. Call it as the function that it wraps."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._parameters = inspect.signature(function).parameters
+        self._takes_out = "out" in self._parameters
+        # The arguments that turned out to be options, such as an axis.
+        self._options: set[str] = set()
+        self._current = _Version(self)
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        version = self._current
+        if not version.captures.are_unchanged():
+            version = self._current = _Version(self)
+        if not keywords:
+            return version.enter(None, None, *arguments)
+        out = None if self._takes_out else keywords.pop("out", None)
+        call = _Call(tuple(keywords)) if keywords else None
+        return version.enter(call, out, *arguments, *keywords.values())
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The function's own name now leads to this object, and pickle finds functions by name.
+        function: Any = self._function
+        found: Any = sys.modules.get(getattr(function, "__module__", ""))
+        for name in getattr(function, "__qualname__", "").split("."):
+            found = getattr(found, name, None)
+        if found is self:
+            function.__qualname__ += ".__wrapped__"
+        return Fused, (function,)
+
+    def __repr__(self) -> str:
+        return f"<fused {getattr(self, '__name__', self._function)}>"
+
+    @property
+    def _traces_to(self) -> Callable[..., Any]:
+        return self._function
+
+
+class _Call(NamedTuple):
+    """How a call was written: its keywords, and the arguments that are fixed, by position."""
+
+    keywords: tuple[str, ...]
+    fixed: tuple[tuple[int, str, Any], ...] = ()
+
+
+class _Version(Function):
+    """A fused function for as long as the values that it captures stay the same."""
+
+    def __init__(self, fused: Fused) -> None:
+        super().__init__()
+        self._fused = fused
+        self.captures = _NOT_YET_TRACED
+        self.enter = functools.partial(_native.call, self.table, self._sort_arguments)
+
+    def names(self, options: Any, count: int) -> Sequence[str]:
+        call = options or _Call(())
+        fixed = {position for position, _, _ in call.fixed}
+        names = self._all_names(call.keywords, count + len(fixed))
+        return [name for position, name in enumerate(names) if position not in fixed]
+
+    def trace(self, options: Any, operands: list[Node]) -> Results:
+        call, trace = options or _Call(()), Trace(operands)
+        arguments: list[Any] = [Traced(node, trace) for node in operands]
+        for position, _, value in call.fixed:
+            arguments.insert(position, value.value if isinstance(value, _Opaque) else value)
+        token = current_trace.set(trace)
+        try:
+            returned = self._invoke(call.keywords, arguments)
+        finally:
+            current_trace.reset(token)
+            # Taken afterwards, so that a function which counts its own traces is not stale.
+            self.captures = Captures(self._fused._function)
+        results = returned if isinstance(returned, tuple) else (returned,)
+        if not 0 < len(results) <= MAX_RESULTS or not all(map(_is_result, results)):
+            raise TraceError(
+                f"{self._fused!r} returned a {type(returned).__name__}; return a value or a flat "
+                f"tuple of 1 to {MAX_RESULTS} values"
+            )
+        nodes = [trace.lift(each, "a result") for each in results]
+        named = getattr(returned, "_make", None) if isinstance(returned, tuple) else None
+        return Results(nodes, isinstance(returned, tuple), trace.captured, named)
+
+    def _invoke(self, keywords: Sequence[str], arguments: Sequence[Any]) -> Any:
+        positional = len(arguments) - len(keywords)
+        named = dict(zip(keywords, arguments[positional:], strict=True))
+        return self._fused._function(*arguments[:positional], **named)
+
+    def _all_names(self, keywords: Sequence[str], count: int) -> list[str]:
+        parameters = self._fused._parameters.values()
+        names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+        rest = next((each.name for each in parameters if each.kind == each.VAR_POSITIONAL), "extra")
+        names += (f"{rest}[{index}]" for index in range(count))
+        return [*names[: count - len(keywords)], *keywords]
+
+    def _sort_arguments(self, call: _Call | None, out: Any, arguments: tuple[Any, ...]) -> Any:
+        """Part the operands from the arguments that are fixed at trace time, and run."""
+        keywords = call.keywords if call else ()
+        if current_trace.get() or any(isinstance(each, Traced) for each in arguments):
+            if out is not None:
+                raise DTypeError("out= cannot be used inside a fused function; pass it to the call")
+            return self._invoke(keywords, arguments)
+        if len(arguments) > MAX_OPERANDS:
+            raise TraceError(f"a fused function takes up to {MAX_OPERANDS} arguments; stack some")
+        names = self._all_names(keywords, len(arguments))
+        fixed = tuple(
+            # The repr tells apart values that compare equal, such as 1 and True.
+            (position, repr(value), value) if is_constant(value) else (position, "", _Opaque(value))
+            for position, value in enumerate(arguments)
+            if names[position] in self._fused._options or not _is_operand(value)
+        )
+        positions = [p for p in range(len(arguments)) if all(p != each[0] for each in fixed)]
+        operands = tuple(arguments[position] for position in positions)
+        try:
+            if not fixed:
+                return self.route(call, out, operands)
+            # Nothing watches an object that is passed in, so its trace serves this call alone.
+            is_lasting = not any(isinstance(value, _Opaque) for _, _, value in fixed)
+            version = self if is_lasting else _Version(self._fused)
+            return version.call(_Call(keywords, fixed), out, *operands)
+        except NeedsValue as need:
+            self._fused._options.add(names[positions[need.position]])
+            return self._sort_arguments(call, out, arguments)
+
+
+class _Opaque:
+    """Lets any object ride in a call's options."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+_NOT_YET_TRACED = Captures(None)
+
+
+def _is_operand(value: Any) -> bool:
+    if isinstance(value, type):
+        return False
+    if isinstance(value, numbers.Number | list | tuple | Dim) or is_te(value):
+        return True
+    return any(hasattr(value, protocol) for protocol in _ARRAY_PROTOCOLS)
+
+
+def _is_result(value: Any) -> bool:
+    return isinstance(value, Traced | np.ndarray | np.generic) or type(value) in WEAK_TYPES

@@ -1,0 +1,126 @@
+"""MetaSchedule's builder and runner, set up for one kernel. Each works in processes of its own."""
+
+from __future__ import annotations
+
+import functools
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import tvm
+from tvm.s_tir.meta_schedule import builder, runner
+
+from akg_compare.errors import TargetError
+from akg_compare.plan.steps import Signature
+from akg_compare.runtime.targets import Target
+from akg_compare.tuning import candidates, problems
+
+# Both include starting a worker, which imports TVM.
+BUILD_SECONDS, RUN_SECONDS = 120, 60
+_CONNECT_SECONDS = 5
+
+
+class Tracker(NamedTuple):
+    """An RPC tracker, and the key that its devices registered under."""
+
+    host: str
+    port: int
+    key: str
+
+
+class Outcome(NamedTuple):
+    """A candidate's seconds a call and the checksums of its answers, or why there are none."""
+
+    seconds: float
+    answers: tuple[float, ...] = ()
+    error: str | None = None
+
+
+class Bench:
+    """Builds and tries candidates. One that crashes or hangs only fails its own trial."""
+
+    def __init__(
+        self,
+        signature: Signature,
+        target: Target,
+        tasks: Sequence[problems.Problem],
+        folder: str,
+        tracker: Tracker | None,
+    ) -> None:
+        hooks = {
+            "f_alloc_argument": _no_arguments,
+            "f_run_evaluator": functools.partial(_evaluate, tasks),
+        }
+        if tracker is None:
+            self._runner = runner.LocalRunner(timeout_sec=RUN_SECONDS, **hooks)
+        else:
+            servers = _servers(tracker)
+            config = runner.RPCConfig(*tracker, session_timeout_sec=RUN_SECONDS)
+            self._runner = runner.RPCRunner(config, max_workers=servers, **hooks)
+        self._builder = builder.LocalBuilder(
+            max_workers=min(len(os.sched_getaffinity(0)), 16),
+            timeout_sec=BUILD_SECONDS,
+            f_build=functools.partial(candidates.build, signature, target),
+            f_export=functools.partial(candidates.export, folder),
+        )
+        self._is_remote = tracker is not None
+
+    def build(self, batch: Sequence[dict[str, int]]) -> list[Any]:
+        """Return a `BuilderResult` for each set of choices."""
+        inputs = [
+            builder.BuilderInput(candidates.carrier(each), tvm.target.Target("llvm"))
+            for each in batch
+        ]
+        return list(self._builder.build(inputs))
+
+    def run(self, built: Sequence[Any], together: bool = False) -> Iterator[Outcome]:
+        """Try each built candidate: in turn, or `together` on all the remote devices."""
+        start = (self._start(each) for each in built)
+        for result, future in zip(
+            built, list(start) if together and self._is_remote else start, strict=True
+        ):
+            result = result if future is None else future.result()
+            if result.error_msg is not None:
+                yield Outcome(float("inf"), error=str(result.error_msg).strip())
+            else:
+                seconds, *answers = (float(each.value) for each in result.run_secs)
+                yield Outcome(seconds, tuple(answers))
+
+    def close(self) -> None:
+        self._runner.pool.shutdown()
+
+    def _start(self, built: Any) -> Any:
+        if built.error_msg is not None:
+            return None
+        return self._runner.run([runner.RunnerInput(built.artifact_path, "cpu", [])])[0]
+
+
+def _servers(tracker: Tracker) -> int:
+    try:
+        # TVM's own attempt leaves a thread behind that prints a traceback.
+        socket.create_connection(tracker[:2], _CONNECT_SECONDS).close()
+        servers = runner.RPCConfig(
+            *tracker, session_timeout_sec=_CONNECT_SECONDS
+        ).count_num_servers()
+    except (OSError, ValueError) as error:
+        raise TargetError(
+            f"no RPC tracker answers at {tracker.host}:{tracker.port} "
+            f"({str(error).splitlines()[0]}); start one with `python -m tvm.exec.rpc_tracker`"
+        ) from None
+    if not servers:
+        raise TargetError(
+            f"the tracker has no device with the key {tracker.key!r}; start `python -m "
+            "tvm.exec.rpc_server` on one, with --tracker and --key"
+        )
+    return servers
+
+
+def _no_arguments(*_: Any) -> list[Any]:
+    return []
+
+
+def _evaluate(tasks: Sequence[problems.Problem], *arguments: Any) -> list[float]:
+    # A remote runner passes its session first.
+    module, device, _, _ = arguments[-4:]
+    return problems.solve(tasks, module, device)

@@ -1,0 +1,142 @@
+"""The inputs that candidates are tried on: the real sizes for time, ragged ones for answers."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tvm
+
+from akg_compare import dtypes
+from akg_compare.plan import steps as planning
+from akg_compare.plan.layout import Access, dense_strides
+from akg_compare.plan.steps import Signature
+
+_SECONDS_A_TIMING = 0.08
+# A prime number of elements, so that the repeats line up with no tile.
+_SAMPLE = 251
+# NumPy's large arrays start this far past a page, and alignment changes timings.
+_PAGE, _MISALIGNMENT = 4096, 16
+_NO_FILL = -1
+# The last two extents. Between them they end inside the first and a later tile of every schedule.
+_RAGGED = ((3, 5), (37, 8209), (2053, 67))
+_SPECIAL = (0.0, -0.0, 1.0, -1.0, 0.1, math.inf, -math.inf, math.nan, 1e-45, 5e-324, 65504.0, 1e300)
+
+
+class Problem(NamedTuple):
+    """`words` and `samples` are the arguments of `trial.c`. Each result is a slice and a dtype."""
+
+    words: np.ndarray[Any, Any]
+    samples: np.ndarray[Any, Any]
+    results: list[tuple[slice, str]]
+
+
+def problems(
+    signature: Signature, extents: Sequence[int], scalars: Sequence[int], work: int
+) -> list[Problem]:
+    """Return the problem to time, then those to check. `work` sets the number of tasks."""
+    rank, short_axis, _ = signature.layout
+    made = [_problem(signature, extents, scalars, work, is_timed=True)]
+    for rows, columns in _RAGGED:
+        last = [rows * columns // short_axis, short_axis] if short_axis else [rows, columns]
+        ragged = [*[1] * rank, 2, *last][-rank:] if rank > 1 else [rows * columns]
+        made.append(
+            _problem(
+                signature,
+                ragged,
+                scalars,
+                work * math.prod(ragged) // math.prod(extents),
+                is_timed=False,
+            )
+        )
+    return made
+
+
+def solve(tasks: Sequence[Problem], module: Any, device: Any) -> list[float]:
+    """Return a candidate's seconds on the first problem, and a checksum for each of the others."""
+    figures = []
+    for task in tasks:
+        words, samples = (tvm.runtime.tensor(each, device) for each in task[:2])
+        module["trial"](words, samples)
+        status, is_timed, nanoseconds = words.numpy()[:3].tolist()
+        if status:
+            raise RuntimeError(f"the candidate failed with status {status}")
+        figures.append(nanoseconds / 1e9 if is_timed else _checksum(samples.numpy(), task.results))
+    return figures
+
+
+def _checksum(samples: np.ndarray[Any, Any], results: Sequence[tuple[slice, str]]) -> float:
+    checksum = 0
+    for where, dtype in results:
+        values = samples[where].view(dtypes.to_numpy(dtypes.part_of(dtype))).copy()
+        # Which NaN comes out depends on the order of an instruction's operands.
+        values[values != values] = values.dtype.type(math.nan if dtypes.is_inexact(dtype) else 0)
+        checksum = zlib.crc32(values.tobytes(), checksum)
+    # A runner returns float32 figures.
+    return float(checksum % 2**24)
+
+
+def _problem(
+    signature: Signature, extents: Sequence[int], scalars: Sequence[int], work: int, is_timed: bool
+) -> Problem:
+    (terms, sinks), layout = signature
+    roles = [("input", term.dtype) for term in terms if term.op == "input"] + [
+        (s.op, s.dtype) for s in sinks
+    ]
+    rng = np.random.default_rng(0)
+    table, strides_given, samples, results = [], [], [], []
+    arena = sample_at = 0
+    for (role, dtype), access in zip(roles, layout.accesses, strict=True):
+        width, unit = 1 + (dtype in dtypes.COMPLEX), dtypes.itemsize(dtypes.part_of(dtype))
+        strides = _strides(access, extents, width, is_index=role in ("packbits", "argmax"))
+        strides_given += [
+            s for s, fixed in zip(strides, access.strides, strict=True) if fixed is None
+        ]
+        reaches = [(n - 1) * stride for n, stride in zip(extents, strides, strict=True)]
+        numbers = {"packbits": -(-math.prod(extents) // 8), "argmax": 3}.get(
+            role, sum(map(abs, reaches)) + width
+        )
+        held = min(numbers, _SAMPLE * width) if is_timed else numbers
+        sample = _values(dtypes.part_of(dtype), held, None if is_timed else rng).view(np.uint8)
+        fill = _NO_FILL if role in ("input", "store") else planning.identity(role)
+        first = -sum(reach for reach in reaches if reach < 0) * unit
+        table += [arena + _MISALIGNMENT, numbers * unit, first, sample_at, sample.size, fill]
+        if role != "input":
+            results.append((slice(sample_at, sample_at + sample.size), dtype))
+        samples.append(sample)
+        arena += (numbers * unit // _PAGE + 2) * _PAGE
+        sample_at += sample.size
+    frame = [*[0] * len(roles), *scalars, *extents, *strides_given]
+    header = [0, int(is_timed * _SECONDS_A_TIMING * 1e9), 0, work, arena, len(roles), len(frame)]
+    return Problem(np.array([*header, *table, *frame], np.int64), np.concatenate(samples), results)
+
+
+def _strides(access: Access, extents: Sequence[int], width: int, is_index: bool) -> list[int]:
+    """Keep the strides that are compiled in, and lay the other axes outside those."""
+    if is_index:
+        dense = dense_strides(extents, range(len(extents)))
+        return [
+            free if fixed is None else fixed
+            for fixed, free in zip(access.strides, dense, strict=True)
+        ]
+    strides = [fixed or 0 for fixed in access.strides]
+    step = max(width, *(abs(stride) * n for stride, n in zip(strides, extents, strict=True)))
+    for axis in reversed(range(len(extents))):
+        if access.strides[axis] is None:
+            strides[axis], step = step, step * extents[axis]
+    return strides
+
+
+def _values(dtype: str, count: int, rng: np.random.Generator | None) -> np.ndarray[Any, Any]:
+    """Return special values at random. With no `rng`, ordinary ones that are the same in every
+    operand, so that a test of equality cannot stop early."""
+    if rng is None:
+        return (np.arange(count) % 100 + 1).astype(dtypes.to_numpy(dtype))
+    if dtype in dtypes.INTEGERS:
+        low, high = dtypes.integer_range(dtype)
+        return rng.choice(np.array([low, low + 1, 0, 1, 2, high - 1, high], dtype), count)
+    with np.errstate(all="ignore"):
+        return rng.choice(np.array(_SPECIAL).astype(dtypes.to_numpy(dtype)), count)

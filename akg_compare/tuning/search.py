@@ -1,0 +1,121 @@
+"""One kernel's search: try candidates, keep those that are right, and confirm the winner."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from akg_compare.errors import TargetError
+from akg_compare.plan.steps import Step
+from akg_compare.runtime.targets import Target
+from akg_compare.tuning import candidates, problems
+from akg_compare.tuning.bench import Bench, Tracker
+
+# Each batch restarts the builder's workers, which takes as long as building a dozen candidates.
+_BATCH, _TIMED_BATCH = 32, 8
+_FINALISTS, _FINAL_ROUNDS = 3, 3
+# By chance alone, a schedule no faster than the default wins this often 2% of the time.
+_DUELS, _DUELS_TO_WIN, _LEAST_GAIN = 9, 8, 1.03
+
+
+class Budget(NamedTuple):
+    """The most candidates, the default among them, and the clock time at which to stop trying."""
+
+    trials: int
+    deadline: float
+
+
+class Found(NamedTuple):
+    """The choices of the default and of the best, which are the same if nothing was confirmed."""
+
+    default: dict[str, int]
+    best: dict[str, int]
+    default_seconds: float
+    best_seconds: float
+    trials: int
+    failures: int
+
+
+class _Tried(NamedTuple):
+    seconds: float
+    choices: dict[str, int]
+    built: Any
+
+
+def search(
+    step: Step,
+    scalars: Sequence[int],
+    target: Target,
+    budget: Budget,
+    seed: int,
+    known: dict[str, int],
+    tracker: Tracker | None,
+    advance: Callable[[int], None],
+) -> Found:
+    """Search a step's schedule. `known` holds an earlier record's choices, to try again."""
+    signature = step.signature
+    default = candidates.defaults(signature, target)
+    first = [default, *([default | known] if default | known != default else [])]
+    drawn = (each for each in candidates.draws(signature, target, seed) if each not in first)
+    queue = itertools.islice(itertools.chain(first, drawn), max(budget.trials, len(first)))
+    work = step.elements if target.kind == "cuda" else step.traffic
+    tasks = problems.problems(signature, step.loops.extents(step.work.shape), scalars, work)
+    with (
+        tempfile.TemporaryDirectory(prefix="akg-compare-") as folder,
+        contextlib.closing(Bench(signature, target, tasks, folder, tracker)) as bench,
+    ):
+        right: list[_Tried] = []
+        trials = 0
+        answers: tuple[float, ...] = ()
+        size = _BATCH if budget.deadline == float("inf") else _TIMED_BATCH
+        while (not trials or time.monotonic() < budget.deadline) and (
+            batch := list(itertools.islice(queue, size))
+        ):
+            built = bench.build(batch)
+            for choices, library, outcome in zip(
+                batch, built, bench.run(built, together=True), strict=True
+            ):
+                if not trials and outcome.error:
+                    raise TargetError(
+                        f"the default schedule could not be tried: {outcome.error.splitlines()[-1]}"
+                    )
+                answers = answers or outcome.answers
+                trials += 1
+                advance(1)
+                if outcome.answers == answers:
+                    right.append(_Tried(outcome.seconds, choices, library))
+        base, best = _confirm(bench, right[0], sorted(right[1:], key=lambda each: each.seconds))
+    return Found(default, best.choices, base.seconds, best.seconds, trials, trials - len(right))
+
+
+def _confirm(bench: Bench, default: _Tried, ranked: Sequence[_Tried]) -> tuple[_Tried, _Tried]:
+    """Return the default and the winner, timed afresh: the best of many timings is partly luck."""
+    finalists = ranked[:_FINALISTS]
+    if not finalists:
+        return default, default
+    medians = list(map(statistics.median, _interleaved(bench, finalists, _FINAL_ROUNDS)))
+    challenger = finalists[medians.index(min(medians))]
+    base, own = _interleaved(bench, [default, challenger], _DUELS)
+    default = default._replace(seconds=statistics.median(base))
+    challenger = challenger._replace(seconds=statistics.median(own))
+    wins = sum(mine < theirs for mine, theirs in zip(own, base, strict=True))
+    is_confirmed = (
+        wins >= _DUELS_TO_WIN and challenger.seconds * _LEAST_GAIN < default.seconds < float("inf")
+    )
+    return default, challenger if is_confirmed else default
+
+
+def _interleaved(bench: Bench, entrants: Sequence[_Tried], rounds: int) -> list[list[float]]:
+    times: list[list[float]] = [[] for _ in entrants]
+    for turn in range(rounds):
+        order = list(range(len(entrants)))[:: -1 if turn % 2 else 1]
+        for place, outcome in zip(
+            order, bench.run([entrants[each].built for each in order]), strict=True
+        ):
+            times[place].append(outcome.seconds)
+    return times

@@ -1,0 +1,1 @@
+"""Turns a scheduled nest into flat TIR, for each target."""

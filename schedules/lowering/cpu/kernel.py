@@ -1,0 +1,157 @@
+"""Lowers a scheduled nest to `int32 kernel(int64 *frame, int64 task, int64 tasks)`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tvm import ir, tirx
+
+from akg_compare.plan.steps import SHARED_RESULT_ELEMENTS
+from akg_compare.schedules.cpu import STAGE
+from akg_compare.schedules.lowering.cpu import atomics, vectors
+from akg_compare.schedules.lowering.cpu.sinks import Sink, sink_for
+from akg_compare.schedules.lowering.cpu.staging import Staged
+from akg_compare.schedules.lowering.cpu.tile import Tile
+from akg_compare.schedules.lowering.nest import Coordinates, Nest, moved, unravel
+from akg_compare.schedules.statements import (
+    ZERO,
+    Expr,
+    Statement,
+    flat,
+    int64,
+    load,
+    pointer_type,
+    repeat,
+    sequence,
+    when,
+)
+
+
+def lower(nest: Nest) -> Any:
+    """Return the kernel's PrimFunc, in TIR that LLVM's code generator takes as it is."""
+    task, tasks = tirx.Var("task", "int64"), tirx.Var("tasks", "int64")
+    work = _Lowering(nest).task(task, tasks)
+    frame_pointer, frame = tirx.Var("frame", pointer_type("int64")), flat("words", "int64")
+    unpack = [tirx.DeclBuffer(frame, data=frame_pointer)]
+    for slot, array in enumerate(nest.arrays):
+        data = tirx.reinterpret(pointer_type(str(array.dtype)), load(frame, slot))
+        unpack.append(tirx.DeclBuffer(array, data=data))
+    words = enumerate(nest.definition.words, len(nest.arrays))
+    unpack += [tirx.Bind(word, load(frame, position)) for position, word in words]
+    body = sequence([*unpack, *map(tirx.AllocBuffer, nest.locals), work])
+    kernel = tirx.PrimFunc(
+        [frame_pointer, task, tasks], atomics.provided_to(body), ir.PrimType("int32")
+    )
+    # Only an element's own result may overwrite it, and that is stored after it is read.
+    return vectors.vectorised(kernel).with_attr("tirx.noalias", True)
+
+
+class _Lowering:
+    def __init__(self, nest: Nest) -> None:
+        self.nest = nest
+        self.tile = Tile(nest)
+        self.staged = {
+            name: Staged(self.tile, name, depth)
+            for depth, loop in enumerate(self.tile.inside)
+            for name in str(loop.notes.get(STAGE, "")).split()
+        }
+        self.sinks = {
+            name: sink_for(op, self.tile, name, self.sweep)
+            for name, op in nest.definition.sinks.items()
+        }
+
+    def task(self, task: Expr, tasks: Expr) -> Statement:
+        """Return one task's share of the tiles."""
+        definition, loops = self.nest.definition, self.tile.outside
+        total = math.prod((loop.extent for loop in loops), start=int64(1))
+        shares, unit, setup = total, int64(1), []
+        if definition.kept_axes:
+            # With enough of the result to go round, each task owns whole elements of it.
+            kept = [loop.extent for loop in loops if loop.axis in definition.kept_axes]
+            owned = math.prod(kept, start=int64(1))
+            results = math.prod(
+                (definition.extents[a] for a in definition.kept_axes), start=int64(1)
+            )
+            is_owned = self.tile.is_owned
+            setup.append(
+                tirx.Bind(is_owned, tirx.any(owned >= tasks, results > SHARED_RESULT_ELEMENTS))
+            )
+            shares = tirx.Select(is_owned, owned, total)
+            unit = tirx.truncdiv(total, shares)
+        first, end = (tirx.truncdiv(shares * each, tasks) * unit for each in (task, task + 1))
+        sinks = self.sinks.values()
+        return sequence(
+            [
+                *setup,
+                *(each.fill_once() for each in self.staged.values()),
+                *(sink.start_task() for sink in sinks),
+                repeat("tile", end, self._one_tile, start=first),
+                *(sink.end_task() for sink in sinks),
+            ]
+        )
+
+    def _one_tile(self, index: Expr) -> Statement:
+        loops = self.tile.outside
+        counters = unravel(index, [loop.extent for loop in loops])
+        statements = [tirx.Bind(loop.var, each) for loop, each in zip(loops, counters, strict=True)]
+        at: Coordinates = (ZERO,) * len(self.nest.definition.extents)
+        for loop in loops:
+            at = moved(at, loop, loop.var)
+        return sequence([*statements, self.sweep(0, at, self.sinks)])
+
+    def sweep(self, depth: int, at: Coordinates, sinks: dict[str, Sink]) -> Statement:
+        """Return the loops of a tile from `depth` inwards, which feed these sinks."""
+        tile = self.tile
+        if depth < len(tile.middle):
+            loop = tile.middle[depth]
+            inner = repeat(
+                "row",
+                self.nest.trips(loop, at),
+                lambda step: self.sweep(depth + 1, moved(at, loop, step), sinks),
+            )
+        else:
+            inner = self._run(at, sinks)
+        opening = [sink for sink in sinks.values() if sink.depth == depth]
+        statements = sequence(
+            [
+                *(each.fill(at) for each in self.staged.values() if each.depth == depth),
+                *(sink.open(at) for sink in opening),
+                inner,
+                *(sink.close(at) for sink in opening),
+            ]
+        )
+        settled = [sink.is_settled(at) for sink in opening]
+        if len(opening) < len(sinks) or any(each is None for each in settled):
+            return statements
+        skip = None if self.nest.definition.kept_axes else tirx.Evaluate(tirx.break_loop())
+        return when(tirx.Not(tirx.all(*settled)), statements, skip)
+
+    def _run(self, at: Coordinates, sinks: dict[str, Sink]) -> Statement:
+        tile, memory = self.tile, self.nest.definition.memory
+
+        def read(name: str, step: Expr) -> Expr:
+            if name in self.staged:
+                return self.staged[name].read(at, step)
+            return load(self.nest.arrays[memory[name].slot], tile.index(memory[name], at, step))
+
+        def element(step: Expr) -> Statement:
+            def write(name: str, value: Expr) -> Statement | None:
+                return sinks[name].take(at, step, value) if name in sinks else None
+
+            return self.nest.element(lambda name: read(name, step), write)
+
+        def vector(first: Expr, lanes: int) -> Statement:
+            def write(name: str, lane: Expr, value: Expr) -> Statement:
+                return sinks[name].take_lane(at, first + lane, lane, value)
+
+            return self.nest.vector(lanes, lambda name, lane: read(name, first + lane), write)
+
+        if tile.inside[-1].kind == tirx.ForKind.UNROLLED:
+            return repeat("lane", tile.length(at), element, unroll=True)
+        # A second sweep for one sink is rare, and not worth the code.
+        if tile.lanes == 1 or sinks is not self.sinks:
+            return repeat("lane", tile.length(at), element)
+        whole, covered = vectors.whole_vectors(tile, at, vector)
+        rest = repeat("lane", tile.length(at), element, start=covered)
+        return sequence([whole, vectors.row_end(tile, at, covered, vector, rest)])

@@ -1,0 +1,37 @@
+"""The parts of a CPU nest: loops over tiles, loops inside one, and the innermost run."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tvm import tirx
+
+from akg_compare.schedules.cpu import FLATTEN, LANES
+from akg_compare.schedules.definition import Memory
+from akg_compare.schedules.lowering.nest import Coordinates, Nest
+from akg_compare.schedules.statements import Expr
+
+
+class Tile:
+    """`outside` picks a tile. `inside` is `middle`, then `run`: one loop, or two made one."""
+
+    def __init__(self, nest: Nest) -> None:
+        self.nest = nest
+        border = 1 + [loop.kind for loop in nest.loops].index(tirx.ForKind.PARALLEL)
+        self.outside, self.inside = nest.loops[:border], nest.loops[border:]
+        self.is_flattened = any(FLATTEN in loop.notes for loop in self.inside)
+        self.middle = self.inside[: -2 if self.is_flattened else -1]
+        self.run = self.inside[len(self.middle) :]
+        self.capacity: int = math.prod(loop.extent for loop in self.run)
+        self.lanes = int(self.inside[-1].notes.get(LANES, 1))
+        # Whether this task is the only one to write its part of a reduction's result.
+        self.is_owned = tirx.Var("is_owned", "bool")
+
+    def length(self, at: Coordinates) -> Any:
+        """Return how many elements the run that starts at `at` has."""
+        return math.prod(self.nest.trips(loop, at) for loop in self.run)
+
+    def index(self, place: Memory, at: Coordinates, step: Expr) -> Expr:
+        """Return where a run's element is, in a tensor that has one stride along the run."""
+        return place.index(at) + step * place.strides[-1]

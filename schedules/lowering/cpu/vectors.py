@@ -1,0 +1,119 @@
+"""The vector loops of a run, with their prefetches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import ir, tirx
+
+from akg_compare.schedules.cpu import LANES, PREFETCH, UNROLL
+from akg_compare.schedules.definition import Memory
+from akg_compare.schedules.lowering.cpu.tile import Tile
+from akg_compare.schedules.lowering.nest import Coordinates, moved
+from akg_compare.schedules.statements import (
+    Buffer,
+    Expr,
+    Statement,
+    address,
+    ceil_div,
+    int64,
+    load,
+    repeat,
+    sequence,
+    smaller,
+    when,
+)
+
+CACHE_LINE = 64
+
+# Given an element's place in the run and a number of lanes, returns the vector that starts there.
+Vector = Callable[[Expr, int], Statement]
+
+_KEEP_IN_ALL_CACHES, _DATA = 3, 1
+_ROW_END_LANES = 16
+
+
+def whole_vectors(tile: Tile, at: Coordinates, vector: Vector) -> tuple[Statement, Expr]:
+    """Return the loop over a run's whole vectors, and how many elements it covers."""
+    lanes, unroll, ahead = (int(tile.inside[-1].notes[note]) for note in (LANES, UNROLL, PREFETCH))
+    stride, streams = lanes * unroll, tile.nest.definition.streams
+
+    def hints(place: Memory, step: Expr) -> list[Statement]:
+        # The hardware's own prefetcher stops at each page, and does little for stores.
+        spacing = place.strides[-1]
+        reach = tile.capacity * spacing * place.itemsize
+        if tile.middle and not tile.is_flattened and 0 < reach <= ahead:
+            # What follows such a short run is in another tile. The rows below it come sooner.
+            index = tile.index(place, moved(at, tile.middle[-1], int64(ahead // reach)), step)
+        else:
+            index = (
+                tile.index(place, at, step) + (ahead if spacing > 0 else -ahead) // place.itemsize
+            )
+        lines = range(0, stride * abs(spacing), CACHE_LINE // place.itemsize)
+        return [prefetch(tile.nest.arrays[place.slot], index + line) for line in lines]
+
+    def one_pass(turn: Expr) -> Statement:
+        first = turn * stride
+        early = (hint for place in streams if ahead for hint in hints(place, first))
+        return sequence([*early, *(vector(first + n, lanes) for n in range(0, stride, lanes))])
+
+    turns = tirx.truncdiv(int64(tile.length(at)), int64(stride))
+    return repeat("turn", turns, one_pass), turns * stride
+
+
+def row_end(
+    tile: Tile, at: Coordinates, covered: Expr, vector: Vector, one_by_one: Statement
+) -> Statement:
+    """Return the rest of a run. Where every row has one, it is done in short vectors.
+
+    The last of those ends with the row, and so does some elements a second time.
+    """
+    definition, lanes = tile.nest.definition, min(tile.lanes, _ROW_END_LANES)
+    only_stores = set(definition.sinks.values()) == {"store"}
+    if not tile.middle or tile.is_flattened or not only_stores or definition.may_be_in_place:
+        return one_by_one
+    length = tile.length(at)
+
+    def one(turn: Expr) -> Statement:
+        return vector(smaller(covered + turn * lanes, length - lanes), lanes)
+
+    return when(length >= lanes, repeat("turn", ceil_div(length - covered, lanes), one), one_by_one)
+
+
+def prefetch(array: Buffer, index: Expr) -> Statement:
+    """Return a hint to load an element's cache line. It is harmless past the end of the array."""
+    line = address(array, index)
+    return tirx.Evaluate(
+        tirx.call_llvm_intrin("void", "llvm.prefetch", line, 0, _KEEP_IN_ALL_CACHES, _DATA)
+    )
+
+
+def vectorised(kernel: Any) -> Any:
+    """Return the kernel with its loops over lanes turned into vector operations."""
+    kernel = kernel.with_body(tvm_ffi.structural_map(kernel.body, (ir.Call, _with_vector_form)))
+    kernel = tirx.transform.VectorizeLoop()(tvm.IRModule({"kernel": kernel}))["kernel"]
+    return kernel.with_body(tvm_ffi.structural_map(kernel.body, (ir.TensorLoad, _shuffled)))
+
+
+def _shuffled(gather: Any) -> Expr:
+    """Swap a load of reversed or alternate elements for contiguous loads that read no further."""
+    (ramp,) = gather.indices
+    if not isinstance(ramp, tirx.Ramp) or int(ramp.stride) == 1:
+        return gather
+    lanes, array = int(ramp.lanes), gather.source
+    if int(ramp.stride) == -1:
+        return tirx.Shuffle([load(array, ramp.base - (lanes - 1), lanes)], list(range(lanes))[::-1])
+    halves = [load(array, ramp.base + start, lanes) for start in (0, lanes - 1)]
+    return tirx.Shuffle(halves, [*range(0, lanes, 2), *range(lanes + 1, 2 * lanes, 2)])
+
+
+def _with_vector_form(call: Any) -> Expr:
+    """Swap a call that would be made lane by lane. Nothing simplifies the result any more."""
+    if call.op.name == "tirx.isnan":
+        return tirx.Not(tirx.EQ(call.args[0], call.args[0]))
+    if call.op.name == "tirx.call_pure_extern" and call.args[0].value in ("fma", "fmaf"):
+        return tirx.call_llvm_pure_intrin(call.ty.dtype, "llvm.fma", *list(call.args)[1:])
+    return call

@@ -1,0 +1,151 @@
+"""Lowers a scheduled nest to a kernel whose parameters are its frame, then the number of blocks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tvm import ir, tirx
+
+from akg_compare.schedules.lowering.cuda.groups import FlatGroup, Group
+from akg_compare.schedules.lowering.cuda.sinks import Block, Sink, sinks_of
+from akg_compare.schedules.lowering.nest import Coordinates, Loop, Nest, moved, unravel
+from akg_compare.schedules.statements import (
+    ZERO,
+    Expr,
+    Statement,
+    int64,
+    load,
+    pointer_type,
+    repeat,
+    sequence,
+    unrolled,
+    when,
+)
+
+_DEVICE_KERNEL = 2
+
+
+def lower(nest: Nest) -> Any:
+    """Return the kernel's PrimFunc, in TIR that TVM's CUDA code generator takes as it is."""
+    blocks = tirx.Var("blocks", "int64")
+    lowering = _Lowering(nest)
+    work = lowering.kernel(blocks)
+    pointers = [
+        tirx.Var(f"pointer{n}", pointer_type(str(a.dtype))) for n, a in enumerate(nest.arrays)
+    ]
+    views = (tirx.DeclBuffer(a, data=p) for a, p in zip(nest.arrays, pointers, strict=True))
+    body = sequence([*views, *map(tirx.AllocBuffer, nest.locals), work])
+    launch = (
+        ("threadIdx.x", lowering.block.thread, int64(lowering.block.threads)),
+        ("blockIdx.x", lowering.number, blocks),
+    )
+    for tag, var, extent in launch:
+        body = tirx.AttrStmt(
+            tirx.IterVar(ir.Range(ZERO, extent), var, 1, tag), "thread_extent", extent, body
+        )
+    kernel = tirx.PrimFunc([*pointers, *nest.definition.words, blocks], body, ir.TupleType([]))
+    tags = [tag for tag, _, _ in launch]
+    return kernel.with_attr({"calling_conv": _DEVICE_KERNEL, "tirx.kernel_launch_params": tags})
+
+
+class _Lowering:
+    def __init__(self, nest: Nest) -> None:
+        self.nest = nest
+        border = 1 + [loop.thread for loop in nest.loops].index("blockIdx.x")
+        self.tiles, inside = nest.loops[:border], nest.loops[border:]
+        self.threads = [loop for loop in inside if loop.thread]
+        self.serial = [loop for loop in inside if loop.kind == tirx.ForKind.SERIAL]
+        group = [loop for loop in inside if loop.kind == tirx.ForKind.UNROLLED]
+        self.number = tirx.Var("block", "int64")
+        threads = math.prod(loop.extent for loop in self.threads)
+        self.block = Block(nest, tirx.Var("thread", "int64"), threads, group)
+        self.sinks: dict[str, Sink] = sinks_of(self.block)
+        self.registers = {
+            place.slot: nest.allocate("operand", place.dtype, self.block.lanes * place.width)
+            for place in nest.definition.inputs.values()
+            if not place.offset
+        }
+
+    def kernel(self, blocks: Expr) -> Statement:
+        """Return a block's work: every `blocks`-th tile, so that any grid covers the tensor."""
+        sinks = self.sinks.values()
+        tiles = math.prod((loop.extent for loop in self.tiles), start=int64(1))
+
+        def take(turn: Expr) -> Statement:
+            # Working out the number of turns would cost every thread a division.
+            tile = self.number + turn * blocks
+            return sequence([_stop_if(tile >= tiles), self._stop_early(turn), self._tile(tile)])
+
+        return sequence(
+            [
+                *_bind(self.threads, self.block.thread),
+                *(sink.start_kernel() for sink in sinks),
+                repeat("turn", tiles, take),
+                *(sink.end_kernel() for sink in sinks),
+            ]
+        )
+
+    def _stop_early(self, turn: Expr) -> Statement | None:
+        """Look at the flags on turns 0, 1, 2, 4, 8 and so on: all threads read the same bytes."""
+        settled = [sink.is_settled() for sink in self.sinks.values()]
+        if any(each is None for each in settled):
+            return None
+        return when(turn & (turn - 1) == 0, _stop_if(tirx.all(*settled)))
+
+    def _tile(self, tile: Expr) -> Statement:
+        sinks = self.sinks.values()
+        at: Coordinates = (ZERO,) * len(self.nest.definition.extents)
+        for loop in self.tiles + self.threads:
+            at = moved(at, loop, loop.var)
+        if self.serial:
+            (loop,) = self.serial
+            work = repeat(
+                "step", loop.extent, lambda step: self._group(tile, moved(at, loop, step))
+            )
+        else:
+            work = self._group(tile, at)
+        return sequence(
+            [
+                *_bind(self.tiles, tile),
+                *(sink.start_tile() for sink in sinks),
+                work,
+                *(sink.end_tile(at) for sink in sinks),
+            ]
+        )
+
+    def _group(self, tile: Expr, at: Coordinates) -> Statement:
+        block, definition = self.block, self.nest.definition
+        group = Group(self.nest, block.group, at)
+        if len(self.nest.loops) == 3:
+            group = FlatGroup(
+                self.nest, block.group, (tile * block.threads + block.thread) * block.lanes
+            )
+
+        def element(lane: Expr) -> Statement:
+            def read(name: str) -> Expr:
+                place = definition.memory[name]
+                return load(self.registers[place.slot], lane * place.width + place.offset)
+
+            return self.nest.element(
+                read, lambda name, value: self.sinks[name].take(group, lane, value)
+            )
+
+        inputs = ((name, place) for name, place in definition.inputs.items() if not place.offset)
+        statements = [
+            *(group.fetch(name, self.registers[place.slot]) for name, place in inputs),
+            *(sink.start_group(group) for sink in self.sinks.values()),
+            unrolled("lane", group.size, element),
+            *(sink.end_group(group) for sink in self.sinks.values()),
+        ]
+        return group.enter(sequence(statements))
+
+
+def _stop_if(condition: Expr) -> Statement:
+    return when(condition, tirx.Evaluate(tirx.break_loop()))
+
+
+def _bind(loops: Sequence[Loop], index: Expr) -> list[Statement]:
+    counters = unravel(index, [loop.extent for loop in loops])
+    return [tirx.Bind(loop.var, counter) for loop, counter in zip(loops, counters, strict=True)]

@@ -1,0 +1,214 @@
+"""The kernel cache: what is compiled again, and what it survives."""
+
+import multiprocessing
+import os
+import platform
+import signal
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import akg_compare as ac
+from akg_compare.codegen import building
+from akg_compare.dispatch import function as dispatch
+from akg_compare.runtime import cache, kernels
+from tests.oracle import assert_same
+from tests.processes import PATIENCE, in_fork, run_python
+
+X = np.arange(100, dtype="float32")
+
+
+def forget():
+    """Leaves only what a new process would find: the entries on disk."""
+    dispatch.forget_plans()
+    kernels._kernel.cache_clear()
+
+
+@pytest.fixture
+def compiles(tmp_path, monkeypatch):
+    """Starts from an empty cache, and lists each request that reaches the compiler."""
+    requests, build = [], building.build
+    monkeypatch.setenv("AKG_COMPARE_HOME", str(tmp_path))
+    monkeypatch.setattr(building, "build", lambda *r: requests.append(r) or build(*r))
+    forget()
+    yield requests
+    forget()
+
+
+def check():
+    assert_same(ac.less(X, 50.0), X < 50)
+
+
+def test_new_sizes_and_scalars_reuse_the_kernel(compiles):
+    for size, limit in [(100, 50.0), (1, -1.0), (7, float("nan")), (3_000_000, 1e30), (0, 0.0)]:
+        x = np.resize(X, size)
+        assert_same(ac.less(x, limit), x < limit)
+    assert_same(ac.less(X.reshape(4, 5, 5), 9.5), X.reshape(4, 5, 5) < 9.5)
+    assert len(compiles) == 1
+
+
+def test_python_ints_of_any_size_reuse_the_kernel(compiles):
+    x = np.uint8([0, 7, 255])
+    for limit in (7, 0, -1, 300, 2**70):
+        assert_same(ac.less(x, limit), x < limit)
+    assert len(compiles) == 1
+
+
+def test_new_sizes_of_a_broadcast_and_new_captured_values_reuse_the_kernel(compiles):
+    limits = [0.0]
+    function = ac.fuse(lambda x, row: ac.count(x + row < limits[0]))
+    for shape, limits[0] in [((4, 25), 30.0), ((300, 517), 70.5), ((2, 2), 1.0)]:
+        x, row = np.resize(X, shape), np.resize(X, shape[1])
+        assert function(x, row) == np.sum(x + row < limits[0])
+    assert len(compiles) == 1
+
+
+def test_what_changes_the_code_gets_an_entry_of_its_own(compiles):
+    def calls():
+        for name, x in [
+            ("less", X),
+            ("greater", X),
+            ("less", X.astype("int32")),
+            ("less", X[::-1]),
+        ]:
+            assert_same(getattr(ac, name)(x, 50), getattr(np, name)(x, 50))
+
+    calls()
+    forget()
+    calls()
+    assert len(compiles) == len(cache.entries()) == 4
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names levels of x86")
+def test_the_cpu_level_is_in_the_key(compiles, monkeypatch):
+    for level, expected in [("x86-64-v2", 1), ("x86-64", 2), ("x86-64-v2", 2)]:
+        monkeypatch.setenv("AKG_COMPARE_CPU", level)
+        forget()
+        check()
+        assert len(compiles) == len(cache.entries()) == expected
+
+
+def test_an_unknown_cpu_level_is_refused(compiles, monkeypatch):
+    monkeypatch.setenv("AKG_COMPARE_CPU", "abacus")
+    with pytest.raises(ac.TargetError, match="AKG_COMPARE_CPU"):
+        check()
+
+
+def test_an_entry_from_another_tvm_is_compiled_again(compiles, monkeypatch):
+    check()
+    monkeypatch.setattr(cache, "_compiler_digest", lambda: "another")
+    forget()
+    check()
+    assert len(compiles) == 2
+
+
+def test_a_warm_process_never_imports_tvm(compiles):
+    code = """
+        import sys
+        import numpy as np
+        import akg_compare as ac
+
+        x = np.arange(100, dtype="float32")
+        in_range = ac.fuse(lambda x, low, high: ac.count((x >= low) & (x < high)))
+        assert (ac.less(x, 50.0).sum(), in_range(x, 2.0, 9.0)) == (50, 7)
+        assert ac.diff(x, -x).unequal == 99
+    """
+    exec(textwrap.dedent(code), {})
+    assert len(compiles) == 3
+    assert run_python(code + "    print([m for m in sys.modules if m.startswith('tvm')])") == "[]"
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: b"",
+        lambda content: content[: len(content) // 2],
+        lambda content: content[:-4000] + bytes([content[-4000] ^ 1]) + content[-3999:],
+        lambda content: bytes(len(content)),
+    ],
+    ids=["empty", "cut off", "one bit", "zeros"],
+)
+def test_a_damaged_entry_is_compiled_again_and_replaced(compiles, damage):
+    check()
+    (entry,) = cache.entries()
+    entry.write_bytes(damage(entry.read_bytes()))
+    check()
+    for _ in range(2):
+        forget()
+        check()
+    assert len(compiles) == 2
+
+
+def test_an_entry_under_another_entrys_name_is_not_used(compiles):
+    check()
+    (entry,) = cache.entries()
+    ac.greater(X, 50.0)
+    (other,) = set(cache.entries()) - {entry}
+    other.replace(entry)
+    forget()
+    check()
+    assert len(compiles) == 3
+
+
+def test_a_folder_that_cannot_be_written_costs_only_a_compile(compiles, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("AKG_COMPARE_HOME", str(tmp_path / "file" / "home"))
+    check()
+    assert_same(ac.less(X[:9], 2.0), X[:9] < 2)
+    assert len(compiles) == 1
+
+
+def test_a_writer_killed_halfway_leaves_nothing_that_is_used(compiles):
+    def child():
+        def write_half(path, content):
+            with path.open("wb") as file:
+                file.write(content[: len(content) // 2])
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        Path.write_bytes = write_half
+        check()
+
+    assert in_fork(child) == -signal.SIGKILL
+    for _ in range(2):
+        forget()
+        check()
+    assert len(compiles) == 1
+
+
+def test_concurrent_writers_leave_one_whole_entry(compiles, monkeypatch):
+    context = multiprocessing.get_context("fork")
+    together, build = context.Barrier(4), building.build
+
+    def build_and_wait(*request):
+        binary = build(*request)
+        together.wait(PATIENCE)
+        return binary
+
+    with monkeypatch.context() as patch:
+        patch.setattr(building, "build", build_and_wait)
+        writers = [context.Process(target=check) for _ in range(4)]
+        for each in writers:
+            each.start()
+        for each in writers:
+            each.join()
+    assert [each.exitcode for each in writers] == [0] * 4
+    check()
+    assert (len(compiles), len(cache.entries())) == (0, 1)
+
+
+def test_plans_in_memory_are_bounded(compiles):
+    function = ac.fuse(lambda x, y: x < y)
+    for columns in range(2, 800):
+        x = np.resize(X, (3, columns))
+        assert_same(function(x, x[1]), x < x[1])
+    assert 0 < len(function._current.table) < 400
+    assert len(compiles) == 1
+
+
+def test_a_missing_linker_says_what_to_install(compiles, monkeypatch, tmp_path):
+    monkeypatch.setenv("CC", str(tmp_path / "no-compiler"))
+    with pytest.raises(ac.TargetError, match="install"):
+        check()
+    assert cache.entries() == []
