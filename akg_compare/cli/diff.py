@@ -10,10 +10,10 @@ from akg_compare.cli.options import input_path, output_file, tolerance
 from akg_compare.diffing.measure import diff
 from akg_compare.diffing.outcome import Outcome
 from akg_compare.diffing.selection import Selection
-from akg_compare.diffing.streaming import compare_pairs, count_elements
+from akg_compare.diffing.streaming import compare_pairs
 from akg_compare.errors import OptionError
-from akg_compare.formats.checkpoint import SUFFIXES, open_checkpoint
-from akg_compare.progress import progress_bar
+from akg_compare.formats.checkpoint import open_checkpoint
+from akg_compare.formats.file_names import SUFFIXES
 from akg_compare.runtime.storage import write_whole
 
 
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the arguments."""
     parser.epilog = (
         "A pair matches when abs(actual - expected) <= atol + rtol * abs(expected). "
-        "Exit status: 0 all match, 1 differences, 2 bad usage or input."
+        "Exit status: 0 all match, 1 differences or weights not read, 2 bad usage or input."
     )
     parser.add_argument(
         "actual",
@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for option, metavar, summary in (
         ("--strip-prefix", "PREFIX", "remove this from the start of names, on both sides"),
         ("--include", "GLOB", "compare only the names that match, once stripped"),
-        ("--exclude", "GLOB", "leave out the names that match, once stripped"),
+        ("--exclude", "GLOB", "leave out the names that match, once stripped, or unread files"),
     ):
         names.add_argument(option, action="append", default=[], metavar=metavar, help=summary)
 
@@ -59,7 +59,8 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         from akg_compare.diffing.table import print_table
 
-        print_table(outcome, every_row=arguments.all)
+        has_folder = arguments.actual.is_dir() or arguments.expected.is_dir()
+        print_table(outcome, every_row=arguments.all, files_read=has_folder)
     return 0 if outcome.ok else 1
 
 
@@ -68,13 +69,13 @@ def _compare(arguments: argparse.Namespace) -> Outcome:
     measure = functools.partial(
         diff, rtol=arguments.rtol, atol=arguments.atol, equal_nan=arguments.equal_nan
     )
+    paths = arguments.actual, arguments.expected
     with (
-        open_checkpoint(arguments.actual) as actual,
-        open_checkpoint(arguments.expected) as expected,
+        open_checkpoint(*paths, arguments.exclude) as (actual, actual_files),
+        open_checkpoint(*paths[::-1], arguments.exclude) as (expected, expected_files),
     ):
-        pairs = selection.pair(actual, expected)
-        with progress_bar("comparing", count_elements(pairs)) as advance:
-            return compare_pairs(pairs, measure, advance)
+        rows = compare_pairs(selection.pair(actual, expected), measure)
+    return Outcome(rows, (actual_files, expected_files))
 
 
 def _compare_into_page(arguments: argparse.Namespace) -> Outcome:

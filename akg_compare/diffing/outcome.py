@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from akg_compare.diffing.report import DiffReport
+from akg_compare.diffing.text import printable
+from akg_compare.formats.checkpoint import Files
+from akg_compare.formats.tensors import Layout
 
 # Each status and its words in the verdict, from worst to best.
 STATUSES = {
@@ -17,21 +20,19 @@ STATUSES = {
     "close": "close",
     "same": "same",
 }
-
-
-class TensorType(NamedTuple):
-    """What a header says of a tensor."""
-
-    dtype: str
-    shape: tuple[int, ...]
+_FILE_HEADINGS = {
+    "read": "read",
+    "missed": "not read (compare separately, or --exclude)",
+    "skipped": "skipped",
+}
 
 
 class Row(NamedTuple):
     """The result for one name. There is a report if both sides have it, in the same shape."""
 
     name: str
-    actual: TensorType | None
-    expected: TensorType | None
+    actual: Layout | None
+    expected: Layout | None
     report: DiffReport | None
 
     @property
@@ -51,55 +52,75 @@ class Row(NamedTuple):
     @property
     def dtype_text(self) -> str:
         """The dtype, or both if they differ."""
-        return self._both("dtype")
+        return _both(side.dtype.name for side in (self.actual, self.expected) if side)
 
     @property
     def shape_text(self) -> str:
         """The shape, or both if they differ."""
-        return self._both("shape")
+        return _both(str(side.shape) for side in (self.actual, self.expected) if side)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the row in a form that strict JSON can hold."""
         fields: dict[str, Any] = {"name": self.name, "status": self.status, "ok": self.ok}
         for side, tensor in (("actual", self.actual), ("expected", self.expected)):
-            fields[f"{side}_dtype"] = tensor.dtype if tensor else None
+            fields[f"{side}_dtype"] = tensor.dtype.name if tensor else None
             fields[f"{side}_shape"] = list(tensor.shape) if tensor else None
         return fields | ({} if self.report is None else self.report.to_dict())
 
-    def _both(self, field: str) -> str:
-        texts = (str(getattr(side, field)) for side in (self.actual, self.expected) if side)
-        return " vs ".join(dict.fromkeys(texts))
-
 
 class Outcome(NamedTuple):
-    """The rows of a comparison, in the order of their names."""
+    """The rows of a comparison, in the order of their names, and the files of the two sides."""
 
     rows: Sequence[Row]
+    files: tuple[Files, Files]
 
     @property
     def ok(self) -> bool:
-        """Whether every row is."""
-        return all(row.ok for row in self.rows)
+        """Whether every row is, and no weights were missed."""
+        return all(row.ok for row in self.rows) and not any(side.missed for side in self.files)
 
     def worst_first(self) -> list[Row]:
         """Sort by status; then rows with a NaN or infinity mismatch; then by absolute error."""
         return sorted(self.rows, key=_rank)
 
-    def verdict(self) -> str:
-        """Sum up in one line."""
+    def summary(self) -> str:
+        """Sum up the rows in one line."""
         counts = Counter(row.status for row in self.rows)
         tally = ", ".join(
             f"{counts[status]:,} {words}" for status, words in STATUSES.items() if counts[status]
         )
+        failure = "INCOMPLETE" if all(row.ok for row in self.rows) else "DIFFERENT"
         total = f"{len(self.rows):,} tensor{'' if len(self.rows) == 1 else 's'}"
-        verdict = f"{'OK' if self.ok else 'DIFFERENT'}: {total}: {tally}"
+        summary = f"{'OK' if self.ok else failure}: {total}: {tally}"
         if counts.keys() == {"only_actual", "only_expected"}:
-            return f"{verdict}; no name is in both, so try --strip-prefix"
-        return verdict
+            return f"{summary}; no name is in both, so try --strip-prefix"
+        return summary
+
+    def file_lists(self) -> dict[str, str]:
+        """Name the files under each heading that has any, with the side if it is only one."""
+        lists = {}
+        for field, heading in _FILE_HEADINGS.items():
+            actual, expected = (getattr(side, field) for side in self.files)
+            names = sorted(actual & expected)
+            names += [f"{name} (actual)" for name in sorted(actual - expected)]
+            names += [f"{name} (expected)" for name in sorted(expected - actual)]
+            if names:
+                lists[heading] = printable(", ".join(names))
+        return lists
 
     def to_dict(self) -> dict[str, Any]:
         """Return the outcome in a form that strict JSON can hold."""
-        return {"ok": self.ok, "tensors": [row.to_dict() for row in self.worst_first()]}
+        read, missed, skipped = (
+            sorted({str(side.folder / n) for side in self.files for n in getattr(side, field)})
+            for field in _FILE_HEADINGS
+        )
+        rows = [row.to_dict() for row in self.worst_first()]
+        files = {"read": read, "unread": missed + skipped, "skipped": skipped}
+        return {"ok": self.ok, "tensors": rows} | files
+
+
+def _both(texts: Iterable[str]) -> str:
+    return " vs ".join(dict.fromkeys(texts))
 
 
 def _rank(row: Row) -> tuple[int, bool, int | float]:

@@ -9,11 +9,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from akg_compare.diffing.outcome import Outcome, Row, TensorType
+from akg_compare.diffing.outcome import Row
 from akg_compare.diffing.report import DiffReport, Index, merge_reports
 from akg_compare.diffing.selection import Pair
 from akg_compare.formats.blocks import Blocks, offset_of
 from akg_compare.formats.tensors import StoredTensor
+from akg_compare.progress import progress_bar
 
 # Large enough to hide the cost of a call; a block is copied if it is byte-swapped or misaligned.
 BLOCK_BYTES = 16 << 20
@@ -21,27 +22,23 @@ BLOCK_BYTES = 16 << 20
 Measure = Callable[[NDArray[Any], NDArray[Any]], DiffReport]
 
 
-def compare_pairs(
-    pairs: Sequence[Pair], measure: Measure, advance: Callable[[int], None]
-) -> Outcome:
-    """Measure each pair of equal shape, telling `advance` of the elements done."""
-    rows = []
-    for name, actual, expected in pairs:
-        report = None
-        if actual and expected and actual.layout.shape == expected.layout.shape:
-            parts = _block_reports(actual, expected, measure, advance)
-            report = merge_reports(actual.layout.shape, parts)
-        rows.append(Row(name, _type_of(actual), _type_of(expected), report))
-    return Outcome(rows)
-
-
-def count_elements(pairs: Sequence[Pair]) -> int:
-    """Return the total that `compare_pairs` will tell `advance` of."""
-    return sum(
-        math.prod(actual.layout.shape)
-        for _, actual, expected in pairs
+def compare_pairs(pairs: Sequence[Pair], measure: Measure) -> list[Row]:
+    """Measure each pair of equal shape, showing the progress of a long run."""
+    comparable = {
+        name: (actual, expected)
+        for name, actual, expected in pairs
         if actual and expected and actual.layout.shape == expected.layout.shape
-    )
+    }
+    total = sum(math.prod(actual.layout.shape) for actual, _ in comparable.values())
+    with progress_bar("comparing", total) as advance:
+        reports = {
+            name: merge_reports(pair[0].layout.shape, _block_reports(*pair, measure, advance))
+            for name, pair in comparable.items()
+        }
+    return [
+        Row(name, got.layout if got else None, wanted.layout if wanted else None, reports.get(name))
+        for name, got, wanted in pairs
+    ]
 
 
 def _block_reports(
@@ -59,7 +56,3 @@ def _block_reports(
             report = measure(got_block, wanted_block)
             advance(report.size)
             yield offset_of(block), report
-
-
-def _type_of(tensor: StoredTensor | None) -> TensorType | None:
-    return None if tensor is None else TensorType(tensor.layout.dtype.name, tensor.layout.shape)

@@ -23,7 +23,7 @@ _COLUMNS = ("tensor", "status", *_NUMBER_COLUMNS, "max abs at", "dtype", "shape"
 _STYLES = {"shape": "red", "different": "red", "close": "green", "same": "green"}
 
 
-def print_table(outcome: Outcome, *, every_row: bool) -> None:
+def print_table(outcome: Outcome, *, every_row: bool, files_read: bool) -> None:
     """Print the rows that fail, the worst of those that are close, and the verdict."""
     rows = outcome.worst_first()
     if not every_row and len(rows) > _CLOSE_ROWS:
@@ -37,7 +37,11 @@ def print_table(outcome: Outcome, *, every_row: bool) -> None:
             console.print(_table(rows))
         if hidden := len(outcome.rows) - len(rows):
             console.print(f"({hidden:,} that pass are not listed; --all lists them)", style="dim")
-        console.print(outcome.verdict(), style="bold green" if outcome.ok else "bold red")
+        read, *unread = (f"{heading}: {names}" for heading, names in outcome.file_lists().items())
+        if files_read:
+            console.print(read, style="dim")
+        verdict = "; ".join([outcome.summary(), *unread])
+        console.print(verdict, style="bold green" if outcome.ok else "bold red")
     for line in capture.get().splitlines():
         print(line.rstrip())
 

@@ -2,43 +2,92 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import NamedTuple
 
 from akg_compare.errors import FormatError
+from akg_compare.formats.file_names import SUFFIXES, choose, is_copy, subfolder_of
+from akg_compare.formats.folder import Folder
 from akg_compare.formats.npy_file import list_npy
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import Tensors
 
-MAX_INDEX_BYTES = 100_000_000  # as for a safetensors header
 
-_TORCH_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt")
-SUFFIXES = (".npy", ".npz", ".safetensors", *_TORCH_SUFFIXES)
+class Files(NamedTuple):
+    """What became of each file of weights, by its path in `folder`."""
 
-# A model folder often holds the same weights in several formats. The first row that matches wins.
-_WEIGHTS_IN_FOLDER = (
-    ("model.safetensors", "model.safetensors.index.json"),
-    ("*.safetensors.index.json",),
-    ("*.safetensors",),
-    ("pytorch_model.bin", "pytorch_model.bin.index.json"),
-    ("*.index.json",),
-    tuple(f"*{suffix}" for suffix in SUFFIXES),
-)
+    folder: Path
+    read: set[str]
+    skipped: set[str]  # not read, for a reason
+    missed: set[str]  # not read, though they may be part of the model
 
 
 @contextmanager
-def open_checkpoint(path: Path) -> Iterator[Tensors]:
-    """Yield the tensors at `path` by name, or raise `FormatError`. No data is read yet."""
-    source = SourceFile(_find_weights(path) if path.is_dir() else path)
+def open_checkpoint(
+    path: Path, other: Path | None = None, exclude: Sequence[str] = ()
+) -> Iterator[tuple[Tensors, Files]]:
+    """Yield the tensors at `path` by name, or raise `FormatError`. No data is read yet.
+
+    In a folder, the subfolders that also hold weights in `other` are read too, and a file that is
+    not read counts as skipped if its path matches a glob in `exclude`.
+    """
     with ExitStack() as resources:
-        is_index = source.path.suffix.lower() == ".json"
-        tensors = _list_shards(source, resources) if is_index else _list_file(source, resources)
-        if not tensors:
-            raise source.error("holds no tensors; check that it is the file with the weights")
-        yield tensors
+        if path.is_dir():
+            yield _list_folder(path, other, exclude, resources)
+        else:
+            tensors, read = _list_weights(path, resources)
+            yield tensors, Files(path.parent, set(read), set(), set())
+
+
+def _list_folder(
+    path: Path, other: Path | None, exclude: Sequence[str], resources: ExitStack
+) -> tuple[Tensors, Files]:
+    folder = Folder(path, exclude)
+    parts = folder.parts(Folder(other, exclude) if other and other.is_dir() else None)
+    tensors: Tensors = {}
+    chosen, files = [], Files(path, set(), set(), set())
+    for part in parts:
+        # An index further out may have its shards here.
+        if file := choose([file for file in part if file not in files.read]):
+            held, read = _list_weights(path / file, resources)
+            chosen.append(file)
+            files.read.update(subfolder_of(file) + name for name in read)
+            for name, tensor in held.items():
+                if len(parts) > 1 or subfolder_of(file):
+                    name = subfolder_of(file) + (Path(file).stem if name is None else name)
+                if tensors.setdefault(name, tensor) is not tensor:
+                    raise tensor.source.error(f"holds a second {name!r}; compare it on its own")
+    if not folder.files:
+        raise FormatError(
+            f"{path} holds no weights; name a folder with an index or a file ending in one of "
+            f"{', '.join(SUFFIXES)}"
+        )
+    if not chosen:
+        found = folder.wanted or folder.files
+        raise FormatError(
+            f"{path} holds {len(found)} file{'s' * (len(found) > 1)} that could be the weights "
+            f"({', '.join(found[:4])}{', ...' * (len(found) > 4)}); "
+            "name the one to compare, or the index of the shards"
+        )
+    for file in set(folder.files) - files.read:
+        excused = is_copy(file, chosen) or any(fnmatchcase(file, glob) for glob in exclude)
+        (files.skipped if excused or file in folder.aside else files.missed).add(file)
+    return tensors, files
+
+
+def _list_weights(path: Path, resources: ExitStack) -> tuple[Tensors, list[str]]:
+    """Return the tensors of a file or an index, and the names of the files that were read."""
+    source = SourceFile(path)
+    if path.suffix.lower() == ".json":
+        tensors, shards = _list_shards(source, resources)
+    else:
+        tensors, shards = _list_file(source, resources), []
+    if not tensors:
+        raise source.error("holds no tensors; check that it is the file with the weights")
+    return tensors, [path.name, *shards]
 
 
 def _list_file(source: SourceFile, resources: ExitStack) -> Tensors:
@@ -54,7 +103,7 @@ def _list_file(source: SourceFile, resources: ExitStack) -> Tensors:
         from akg_compare.formats.safetensors_file import list_safetensors
 
         return list_safetensors(source)
-    if suffix in _TORCH_SUFFIXES:
+    if suffix in SUFFIXES:
         from akg_compare.formats.torch_file import list_torch
 
         return list_torch(source)
@@ -63,29 +112,17 @@ def _list_file(source: SourceFile, resources: ExitStack) -> Tensors:
     )
 
 
-def _find_weights(folder: Path) -> Path:
-    # Hidden files are drafts, or the `._name` companions that macOS adds to a copy.
-    names = sorted(entry.name for entry in folder.iterdir() if not entry.name.startswith("."))
-    for patterns in _WEIGHTS_IN_FOLDER:
-        found = [name for name in names if any(fnmatchcase(name.lower(), p) for p in patterns)]
-        if len(found) == 1:
-            return folder / found[0]
-        if found:
-            listed = ", ".join(found[:4]) + (", ..." if len(found) > 4 else "")
-            raise FormatError(
-                f"{folder} holds {len(found)} files that could be the weights ({listed}); "
-                "name the one to compare, or the index of the shards"
-            )
-    raise FormatError(
-        f"{folder} holds no weights; name a folder with an index or a file ending in one of "
-        f"{', '.join(SUFFIXES)}"
-    )
-
-
-def _list_shards(index: SourceFile, resources: ExitStack) -> Tensors:
-    shard_of = _read_weight_map(index)
+def _list_shards(index: SourceFile, resources: ExitStack) -> tuple[Tensors, list[str]]:
+    content = index.read_json()
+    shard_of = content.get("weight_map") if isinstance(content, dict) else None
+    if not isinstance(shard_of, dict) or not all(isinstance(s, str) for s in shard_of.values()):
+        raise index.error(
+            'has no "weight_map" from tensor names to files; '
+            "name the model's folder or its model.safetensors.index.json"
+        )
     shards = {
-        shard: _list_file(_find_shard(index, shard), resources)
+        # Links are not resolved: in a Hugging Face cache they lead to blobs without names.
+        shard: _list_file(SourceFile(index.path.parent / index.inside(shard)), resources)
         for shard in dict.fromkeys(shard_of.values())
     }
     # A tensor that the index leaves out is still part of the model.
@@ -99,28 +136,4 @@ def _list_shards(index: SourceFile, resources: ExitStack) -> Tensors:
                 "download the index and the shards of one revision"
             )
         tensors[name] = shards[shard][name]
-    return tensors
-
-
-def _read_weight_map(index: SourceFile) -> dict[str, str]:
-    if index.size > MAX_INDEX_BYTES:
-        raise index.error(f"is over the {MAX_INDEX_BYTES:,} bytes of an index; check the path")
-    try:
-        content = json.loads(index.path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise index.damaged("a JSON", error) from None
-    shard_of = content.get("weight_map") if isinstance(content, dict) else None
-    if not isinstance(shard_of, dict) or not all(isinstance(s, str) for s in shard_of.values()):
-        raise index.error(
-            'has no "weight_map" from tensor names to files; '
-            "name the model's folder or its model.safetensors.index.json"
-        )
-    return shard_of
-
-
-def _find_shard(index: SourceFile, shard: str) -> SourceFile:
-    relative = Path(shard)
-    if relative.is_absolute() or ".." in relative.parts or not shard.isprintable():
-        raise index.error(f"names the shard {shard!r}, which is not in its folder; correct it")
-    # Links are not resolved: in a Hugging Face cache they lead to blobs without names.
-    return SourceFile(index.path.parent / relative)
+    return tensors, [index.inside(shard) for shard in shards]

@@ -17,12 +17,7 @@ import numpy as np
 from akg_compare.formats.blocks import Blocks, shape_of
 from akg_compare.formats.npy_file import read_header
 from akg_compare.formats.source import SourceFile
-from akg_compare.formats.tensors import (
-    BlockData,
-    StoredTensor,
-    Tensors,
-    UnreadableTensor,
-)
+from akg_compare.formats.tensors import BlockData, StoredTensor, Tensors, UnreadableTensor
 
 # zipfile returns a new bytes object for each read; one of this size stays in the CPU's cache.
 _PIECE_BYTES = 256 << 10

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from akg_compare.errors import FormatError
 
+MAX_JSON_BYTES = 100_000_000  # as for a safetensors header
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -48,6 +50,22 @@ class SourceFile:
     def damaged(self, kind: str, cause: object) -> FormatError:
         """Return the error for a file that the parser of its format refused."""
         return self.error(describe_damage(kind, cause))
+
+    def read_json(self) -> Any:
+        """Return the content of an index or another JSON file."""
+        if self.size > MAX_JSON_BYTES:
+            raise self.error(f"is over the {MAX_JSON_BYTES:,} bytes of an index; check the path")
+        try:
+            return json.loads(self.path.read_bytes())
+        except (ValueError, RecursionError) as error:
+            raise self.damaged("a JSON", error) from None
+
+    def inside(self, name: str) -> str:
+        """Normalize a path that this file names, which must stay in its folder."""
+        relative = Path(name)
+        if relative.is_absolute() or ".." in relative.parts or not name.isprintable():
+            raise self.error(f"names {name!r}, which is not in its folder; correct it")
+        return relative.as_posix()
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:

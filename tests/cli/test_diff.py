@@ -260,6 +260,29 @@ def test_names_stay_text(command, rows):
     assert "\\x1b[2J.npy does not exist" in command("diff", "\x1b[2J.npy", "a.safetensors")[1]
 
 
+def test_the_table_names_the_files_of_folders(command):
+    for side in "ab":
+        Path(side, "2_Dense").mkdir(parents=True)
+        for file in "model.safetensors", "2_Dense/model.safetensors":
+            save_file({"w": ONES}, f"{side}/{file}")
+        Path(side, "tf_model.h5").write_bytes(b"weights")
+    status, out = command("diff", "a", "b")
+    assert status == 0
+    assert out.splitlines()[-2:] == [
+        "read: 2_Dense/model.safetensors, model.safetensors",
+        "OK: 2 tensors: 2 same; skipped: tf_model.h5",
+    ]
+    Path("b/[bold]\x1b[2J\nOK\udcff.gguf").write_bytes(b"weights")
+    status, out = command("diff", "a", "b")
+    assert status == 1
+    assert out.splitlines()[-1] == (
+        "INCOMPLETE: 2 tensors: 2 same; not read (compare separately, or --exclude): "
+        "[bold]\\x1b[2J\\nOK\\udcff.gguf (expected); skipped: tf_model.h5"
+    )
+    save_file({"w": ONES + 1}, "b/2_Dense/model.safetensors")
+    assert "DIFFERENT: 2 tensors: 1 different, 1 same; not read" in command("diff", "a", "b")[1]
+
+
 def test_a_terminal_that_knows_only_ascii(monkeypatch):
     save_file({"poids_é": ONES}, "a.safetensors")
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))

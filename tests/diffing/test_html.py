@@ -39,11 +39,14 @@ def open_diff(browser, tmp_path):
     page.on("request", lambda request: requests.append(request.url))
     html = tmp_path / "diff.html"
 
-    def open_page(actual, expected):
-        paths = tmp_path / "<b>a.safetensors", tmp_path / "b.safetensors"
+    def open_page(actual, expected, status=1, unread=None):
+        paths = tmp_path / "<b>a.safetensors", tmp_path / "model.safetensors"
         save_file(actual, paths[0])
         save_file(expected, paths[1])
-        assert main(["diff", *map(str, paths), "--html", str(html)]) in (0, 1)
+        if unread:
+            (tmp_path / unread).write_bytes(b"weights")
+            paths = tmp_path, paths[1]
+        assert main(["diff", *map(str, paths), "--html", str(html)]) == status
         page.goto(html.as_uri())
         return page
 
@@ -112,16 +115,28 @@ def test_names_and_paths_stay_text(page):
     assert page.locator(".bar").first.get_attribute("title") == f"{MARKUP}: 0.5"
 
 
+def test_files_that_were_not_read_are_named_as_text(open_diff):
+    page = open_diff({"w": np.ones(2)}, {"w": np.ones(2)}, unread="checkpoint-<img>\n.pt")
+    assert page.inner_text("h1") == "INCOMPLETE: 1 tensor: 1 same"
+    texts = page.locator("dt, dd").all_inner_texts()
+    assert texts[4:] == [
+        *("Read", "model.safetensors"),
+        *("Not read (compare separately, or --exclude)", "<b>a.safetensors (actual)"),
+        *("Skipped", "checkpoint-<img>\\n.pt (actual)"),
+    ]
+    assert page.locator("img, b").count() == 0
+
+
 @pytest.mark.parametrize(
-    ("actual", "expected", "bars"),
+    ("actual", "expected", "status", "bars"),
     [
-        ({"w": np.ones(0)}, {"w": np.ones(0)}, 1),
-        ({"w": np.array([np.nan, 1.7e308])}, {"w": np.array([1, -1.7e308])}, 1),
-        ({"a": np.ones(2)}, {"b": np.ones(2)}, 0),
+        ({"w": np.ones(0)}, {"w": np.ones(0)}, 0, 1),
+        ({"w": np.array([np.nan, 1.7e308])}, {"w": np.array([1, -1.7e308])}, 1, 1),
+        ({"a": np.ones(2)}, {"b": np.ones(2)}, 1, 0),
     ],
     ids=["empty", "not finite", "no common name"],
 )
-def test_nothing_to_scale_the_chart_by(open_diff, actual, expected, bars):
-    page = open_diff(actual, expected)
+def test_nothing_to_scale_the_chart_by(open_diff, actual, expected, status, bars):
+    page = open_diff(actual, expected, status)
     assert page.locator(".bar").count() == bars
     assert sort_by(page, "max abs") == list(actual | expected)

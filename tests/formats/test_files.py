@@ -4,6 +4,7 @@ import io
 import json
 import os
 import pickle
+import re
 import sys
 import tracemalloc
 import zipfile
@@ -55,7 +56,7 @@ def gather(tensor, order="C", limit=7):
 
 
 def assert_holds(path, arrays):
-    with open_checkpoint(path) as tensors:
+    with open_checkpoint(path) as (tensors, _):
         assert tensors.keys() == arrays.keys()
         for name, array in arrays.items():
             for order in ("C", "F", None):
@@ -65,9 +66,11 @@ def assert_holds(path, arrays):
 
 
 def assert_refused(path, cause, named=None):
-    with pytest.raises(ac.FormatError, match=cause) as caught, open_checkpoint(path) as tensors:
+    with pytest.raises(ac.FormatError) as caught, open_checkpoint(path) as (tensors, _):
         list(map(gather, tensors.values()))
     assert str(named or path) in str(caught.value)
+    # The path holds the name of the test, and so often the words that are looked for.
+    assert re.search(cause, str(caught.value).replace(str(path), ""))
 
 
 def npy_bytes(shape, data, descr="<f4"):
@@ -171,7 +174,7 @@ def test_a_shard_that_was_not_downloaded(sharded):
 
 def test_shards_without_their_index_are_not_guessed_at(sharded):
     (sharded / "model.safetensors.index.json").unlink()
-    assert_refused(sharded, "2 files that could be the weights")
+    assert_refused(sharded, r"could be the weights \(model-0.safetensors, model-1")
 
 
 @pytest.mark.parametrize(
@@ -242,7 +245,7 @@ def test_a_damaged_byte_anywhere_is_read_or_refused(tmp_path, name):
     for position, byte in enumerate(sound):
         path.write_bytes(sound[:position] + bytes([byte ^ 0x55]) + sound[position + 1 :])
         try:
-            with open_checkpoint(path) as tensors:
+            with open_checkpoint(path) as (tensors, _):
                 (read,) = map(gather, tensors.values())
         except ac.FormatError:
             refused += 1
@@ -254,7 +257,7 @@ def test_a_damaged_byte_anywhere_is_read_or_refused(tmp_path, name):
 
 def test_a_file_cut_off_between_two_blocks(tmp_path):
     np.save(tmp_path / "a.npy", np.zeros(100_000))
-    with open_checkpoint(tmp_path / "a.npy") as tensors:
+    with open_checkpoint(tmp_path / "a.npy") as (tensors, _):
         data = tensors[None].read(Blocks((100_000,), "C", 50_000))
         next(data)
         os.truncate(tmp_path / "a.npy", 200)
@@ -305,7 +308,7 @@ def test_safetensors_headers_that_cannot_be_followed(tmp_path, dtype, shape, off
 def test_a_compressed_tensor_is_never_held_whole(tmp_path, order):
     np.savez_compressed(tmp_path / "a.npz", w=np.ones((4096, 8192), np.uint8))
     blocks = Blocks((4096, 8192), order, 1 << 20)
-    with open_checkpoint(tmp_path / "a.npz") as tensors:
+    with open_checkpoint(tmp_path / "a.npz") as (tensors, _):
         tracemalloc.start()
         ones = sum(np.count_nonzero(data) for data in tensors["w"].read(blocks))
         _, peak = tracemalloc.get_traced_memory()
@@ -341,7 +344,7 @@ def test_torch(tmp_path, torch, form):
     }
     assert_holds(path, arrays)
     if form == "zip":
-        with open_checkpoint(path) as tensors:
+        with open_checkpoint(path) as (tensors, _):
             assert isinstance(tensors["views.1"], MappedTensor)
 
 

@@ -1,0 +1,79 @@
+"""Finding the files of weights in a model's folder, and the subfolders that belong to it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from akg_compare.errors import FormatError
+from akg_compare.formats.file_names import ASIDE, WEIGHTS, subfolder_of
+from akg_compare.formats.source import SourceFile
+
+MAX_DEPTH = 16
+
+
+class Folder:
+    """Files are named by their relative paths. A subfolder's ends in a slash; the top is ""."""
+
+    def __init__(self, path: Path, exclude: Sequence[str]) -> None:
+        self.named = {"", *_named_subfolders(path)}
+        self.files = list(_walk([path], ""))
+        # Only such a glob is sure to match every tensor of a file whose path it matches.
+        whole = [glob for glob in exclude if glob.endswith("/*")]
+        self.aside = {
+            file
+            for file in self.files
+            if ASIDE.search(Path(file).name if subfolder_of(file) in self.named else file)
+            or any(fnmatchcase(file, glob) for glob in whole)
+        }
+        self.wanted = [file for file in self.files if file not in self.aside]
+        if not self.wanted and not any(map(subfolder_of, self.files)):
+            # With no model around, a lone optimizer.pt is what was meant.
+            self.wanted = [file for file in self.files if not file.startswith(".")]
+
+    def parts(self, other: Folder | None) -> list[list[str]]:
+        """Return the files of each subfolder that is part of the model, outer ones first."""
+        included = self.named | set(map(subfolder_of, other.wanted if other else ()))
+        parts: dict[str, list[str]] = {}
+        for file in self.wanted:
+            parts.setdefault(subfolder_of(file), []).append(file)
+        return [parts[subfolder] for subfolder in sorted(parts.keys() & included)]
+
+
+def _walk(trail: list[Path], subfolder: str) -> Iterator[str]:
+    if len(trail) > MAX_DEPTH + 1:
+        raise FormatError(f"{trail[-1]} is over {MAX_DEPTH} folders deep; name an inner folder")
+    try:
+        entries = [(entry.is_dir(), entry) for entry in trail[-1].iterdir()]
+    except OSError:
+        if not subfolder:
+            raise
+        yield subfolder  # It may hold weights, so it counts as a file that is not read.
+        return
+    for is_folder, entry in sorted(entries):
+        if entry.name == ".git" or entry.name.startswith("._"):  # macOS adds those to a copy
+            continue
+        if not is_folder and WEIGHTS.search(entry.name):
+            yield subfolder + entry.name
+        # A link that leads back up would never end.
+        elif is_folder and not any(up.resolve().is_relative_to(entry.resolve()) for up in trail):
+            yield from _walk([*trail, entry], f"{subfolder}{entry.name}/")
+
+
+def _named_subfolders(folder: Path) -> Iterator[str]:
+    """Yield the modules of a sentence-transformers model, or the parts of a diffusers pipeline."""
+    for name in ("modules.json", "model_index.json"):
+        if not os.path.lexists(folder / name):
+            continue
+        source = SourceFile(folder / name)
+        content = source.read_json()
+        try:
+            if name == "modules.json":
+                paths = [module["path"] for module in content]
+            else:
+                paths = [key for key, value in content.items() if isinstance(value, list)]
+            yield from (f"{source.inside(path)}/" for path in paths)
+        except (AttributeError, KeyError, TypeError):
+            raise source.damaged(f"a {name}", "it does not list subfolders") from None

@@ -1,0 +1,257 @@
+"""Model folders: every file of weights is read, skipped by name, or fails the run."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import save
+
+from akg_compare.cli import main
+from akg_compare.formats.folder import MAX_DEPTH
+
+MODEL = "model.safetensors"
+DENSE = "2_Dense/model.safetensors"
+MODULES = [{"path": ""}, {"path": "1_Pooling"}, {"path": "./2_Dense/"}]
+
+
+def weights(name="w", value=1):
+    return save({name: np.full(2, value, np.float32)})
+
+
+def index(**shard_of):
+    return {"weight_map": shard_of}
+
+
+def write(sides, names="", contents=None):
+    """Only safetensors files are sound, so a run that opens any other fails."""
+    files = {name: weights() if name.endswith(".safetensors") else b"?" for name in names.split()}
+    for side in sides:
+        for name, content in (files | (contents or {})).items():
+            path = Path(side, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            is_raw = isinstance(content, bytes)
+            path.write_bytes(content if is_raw else json.dumps(content).encode())
+
+
+@pytest.fixture
+def diff(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*options, sides=("a", "b"), status):
+        got = main(["diff", *sides, *options, "--json"])
+        out, err = capsys.readouterr()
+        assert got == status, out + err
+        if status == 2:
+            return err
+        result = json.loads(out)
+        assert result["ok"] == (status == 0)
+        return result | {"rows": {row["name"]: row["status"] for row in result["tensors"]}}
+
+    return run
+
+
+def on_both(names):
+    return sorted(f"{side}/{name}" for side in "ab" for name in names.split())
+
+
+@pytest.mark.parametrize("manifest", [{}, {"modules.json": MODULES}])
+@pytest.mark.parametrize("subfolder", ["2_Dense", "1_Router/query/Dense"])
+def test_a_difference_in_a_subfolder(diff, manifest, subfolder):
+    write("ab", f"{MODEL} {subfolder}/{MODEL}", manifest)
+    write("b", contents={f"{subfolder}/{MODEL}": weights(value=2)})
+    result = diff(status=1)
+    assert result["rows"] == {f"{subfolder}/w": "different", "w": "same"}
+    assert (result["read"], result["unread"]) == (on_both(f"{MODEL} {subfolder}/{MODEL}"), [])
+
+
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        {"modules.json": MODULES},
+        {"modules.json": b"\xef\xbb\xbf" + json.dumps(MODULES).encode()},
+        {"model_index.json": {"_class_name": "P", "2_Dense": ["a", "B"], "vae": [None, None]}},
+    ],
+)
+def test_a_named_subfolder_is_read_even_on_one_side(diff, manifest):
+    write("ab", MODEL)
+    write("a", DENSE)
+    result = diff(status=1)
+    assert (result["rows"], result["unread"]) == ({"w": "same"}, [f"a/{DENSE}"])
+    write("a", contents=manifest)
+    for other in "b", f"b/{MODEL}":
+        result = diff(sides=("a", other), status=1)
+        assert result["rows"] == {"2_Dense/w": "only_actual", "w": "same"}
+        assert result["unread"] == []
+
+
+def test_a_named_subfolder_is_read_whatever_it_is_called(diff):
+    write("ab", f"{MODEL} original/{MODEL}", {"modules.json": [{"path": "original"}]})
+    assert list(diff(status=0)["rows"]) == ["original/w", "w"]
+
+
+@pytest.mark.parametrize(
+    ("read", "skipped"),
+    [
+        (MODEL, "pytorch_model.bin tf_model.h5 flax_model.msgpack rust_model.ot 64-8bits.tflite"),
+        (MODEL, "pytorch_model.bin.index.json pytorch_model_00001-of-00002.bin model.pth.tar"),
+        (MODEL, "onnx/model_O1.onnx onnx/decoder_model.onnx_data openvino/openvino_model.bin"),
+        (MODEL, "coreml/fill-mask/float32_model.mlpackage/Data/weights/weight.bin"),
+        (MODEL, "consolidated.safetensors original/consolidated.00.pth model-Q4_K_M.gguf"),
+        (MODEL, "optimizer.pt scheduler.pt training_args.bin rng_state_0.pth scaler.pt"),
+        (MODEL, f"checkpoint-5/{MODEL} checkpoint-5/{DENSE} global_step5/mp_rank_00.pt"),
+        (MODEL, f".draft.safetensors .cache/{MODEL}"),
+        ("x.safetensors", "x.fp16.safetensors x-bf16.safetensors x.bin"),
+        ("x.safetensors", "x.safetensors.index.fp16.json x.fp16-00001-of-00002.safetensors"),
+        ("x.safetensors", "x.safetensors.fp16.index.json x-00001-of-00002.fp16.safetensors"),
+        ("model.fp16.safetensors", "pytorch_model.bin"),
+        (f"checkpoint-500.safetensors ema/{MODEL}", "optimizer.pt"),
+        (MODEL, "checkpoint-500.safetensors"),
+        ("optimizer.safetensors", ""),
+        (
+            f"unet/diffusion_pytorch_model.safetensors text_encoder/{MODEL}",
+            "unet/diffusion_flax_model.msgpack unet/openvino_model.bin text_encoder/model.onnx",
+        ),
+    ],
+)
+def test_files_that_are_skipped(diff, read, skipped):
+    write("ab", f"{read} {skipped} config.json ._{MODEL} .git/annex/{MODEL}")
+    result = diff(status=0)
+    assert result["read"] == on_both(read)
+    assert result["unread"] == result["skipped"] == on_both(skipped)
+
+
+@pytest.mark.parametrize(
+    ("read", "missed"),
+    [
+        (MODEL, "adapter_model.safetensors"),
+        (MODEL, "model.ema.safetensors model_2.safetensors model_f1.pt"),
+        (MODEL, "model_head.pkl mmproj.gguf head.onnx HEAD.H5 best.pth.tar"),
+        (MODEL, "model-00002-of-00002.safetensors"),
+        (MODEL, "vision/model.onnx vision/onnx/model.onnx"),
+        (MODEL, "heads/left.safetensors heads/right.safetensors"),
+        (DENSE, "left.safetensors right.safetensors"),
+        ("diffusion_pytorch_model.safetensors", "diffusion_pytorch_model.non_ema.safetensors"),
+    ],
+)
+def test_files_that_fail_the_run_unless_excluded(diff, read, missed):
+    write("ab", f"{read} {missed}")
+    result = diff(status=1)
+    assert set(result["rows"].values()) == {"same"}
+    assert (result["read"], result["unread"]) == (on_both(read), on_both(missed))
+    assert result["skipped"] == []
+    excused = diff(*(f"--exclude={name}" for name in missed.split()), status=0)
+    assert excused["skipped"] == on_both(missed)
+
+
+@pytest.mark.parametrize(
+    ("name", "shards"),
+    [
+        (f"{MODEL}.index.json", [MODEL]),
+        (f"{MODEL}.index.json", [MODEL, "./mtp.safetensors"]),
+        (f"{MODEL}.index.json", [f"{MODEL}-0000{n}-of-00002.safetensors" for n in (1, 2)]),
+        (f"{MODEL}.index.json", ["shards/1.safetensors"]),
+        ("x.safetensors.index.fp16.json", [f"x.fp16-0000{n}-of-00002.safetensors" for n in (1, 2)]),
+    ],
+)
+def test_an_index_and_its_shards_are_read_once(diff, name, shards):
+    shard_of = {f"w{number}": shard for number, shard in enumerate(shards)}
+    write("ab", contents={shard: weights(tensor) for tensor, shard in shard_of.items()})
+    write("ab", contents={name: index(**shard_of)})
+    result = diff(status=0)
+    assert list(result["rows"]) == list(shard_of)
+    assert result["read"] == on_both(" ".join([name, *map(os.path.normpath, shards)]))
+    assert result["unread"] == []
+
+
+def test_a_file_that_the_index_beside_it_leaves_out(diff):
+    shard = "model-00001-of-00001.safetensors"
+    write("ab", f"{MODEL} {shard}", {f"{MODEL}.index.json": index(w=shard)})
+    assert diff(status=1)["unread"] == on_both(MODEL)
+
+
+def test_options_see_the_subfolder_in_the_name(diff):
+    write("ab", f"{MODEL} {DENSE}")
+    write("b", contents={MODEL: weights(value=2)})
+    assert list(diff("--include", "2_Dense/*", status=0)["rows"]) == ["2_Dense/w"]
+    assert list(diff("--exclude", "*model*", status=1)["rows"]) == ["w", "2_Dense/w"]
+    assert diff("--strip-prefix", "2_", status=1)["rows"]["Dense/w"] == "same"
+
+
+def test_a_damaged_subfolder_is_an_error_unless_excluded(diff):
+    write("ab", f"{MODEL} data/train.bin")
+    assert "a/data/train.bin is cut off" in diff(status=2)
+    assert diff("--exclude", "data/*", status=0)["skipped"] == on_both("data/train.bin")
+
+
+def test_tensors_without_names_take_those_of_their_files(diff):
+    for path in "a/top", "a/head/w", "b/head/w":
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        np.save(path, np.ones(2, np.float32))
+    assert diff(status=1)["rows"] == {"top": "only_actual", "head/w": "same"}
+
+
+def test_two_tensors_of_one_name(diff):
+    write("ab", DENSE, {MODEL: weights("2_Dense/w")})
+    assert f"a/{DENSE} holds a second '2_Dense/w'" in diff(status=2)
+
+
+@pytest.mark.parametrize("files", ["model.gguf", f"checkpoint-5/{MODEL} optimizer.pt"])
+def test_nothing_to_read(diff, files):
+    write("ab", files)
+    error = diff(status=2)
+    assert all(file in error for file in files.split())
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("modules.json", b'[{"pa', "not a JSON file"),
+        ("modules.json", [{"name": "0"}], "does not list subfolders"),
+        ("modules.json", [{"path": None}], "does not list subfolders"),
+        ("modules.json", [{"path": "../b"}], "not in its folder"),
+        ("model_index.json", ["unet"], "does not list subfolders"),
+        ("model_index.json", {"/unet": ["a", "B"]}, "not in its folder"),
+    ],
+)
+def test_a_bad_list_of_subfolders(diff, name, content, cause):
+    write("ab", MODEL)
+    write("b", contents={name: content})
+    error = diff(status=2)
+    assert f"b/{name}" in error
+    assert cause in error
+
+
+def test_links_are_followed_unless_they_lead_back_up(diff):
+    write("ab", MODEL)
+    write(["store"], contents={"blob": weights()})
+    write("b", contents={DENSE: weights(value=2)})
+    Path("store", MODEL).symlink_to("blob")
+    Path("a/2_Dense").symlink_to("../store")
+    for link, target in ("a/here", "."), ("a/up", ".."), ("store/back", "../a"), ("a/me", "me"):
+        Path(link).symlink_to(target)
+    result = diff(status=1)
+    assert (result["rows"], result["unread"]) == ({"2_Dense/w": "different", "w": "same"}, [])
+
+
+def test_the_nesting_limit(diff):
+    write("ab", "d/" * MAX_DEPTH + MODEL)
+    assert list(diff(status=0)["rows"]) == ["d/" * MAX_DEPTH + "w"]
+    write("ab", "d/" * (MAX_DEPTH + 1) + MODEL)
+    assert f"over {MAX_DEPTH} folders deep" in diff(status=2)
+
+
+def test_a_folder_that_cannot_be_listed(diff, monkeypatch):
+    write("ab", f"{MODEL} locked/{MODEL}")
+    iterdir = Path.iterdir
+
+    def refuse(path):  # File modes do not stop root.
+        if path.name == "locked":
+            raise PermissionError(13, "Permission denied", str(path))
+        return iterdir(path)
+
+    monkeypatch.setattr(Path, "iterdir", refuse)
+    assert diff(status=1)["unread"] == on_both("locked")
+    assert diff("--exclude", "locked/*", status=0)["skipped"] == on_both("locked")
+    assert "a/locked: Permission denied" in diff(sides=("a/locked", "b"), status=2)
