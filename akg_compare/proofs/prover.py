@@ -71,30 +71,26 @@ def contradiction(facts: Sequence[Relation]) -> Relation | None:
 
 def _divisions_last(facts: Sequence[Relation]) -> list[Relation]:
     """Order the facts so that the sign of a divisor is learnt before it is needed."""
-    return sorted(
-        facts, key=lambda fact: _symbolic_divisors(fact.left) + _symbolic_divisors(fact.right)
-    )
+    return sorted(facts, key=_symbolic_divisors)
 
 
-def _symbolic_divisors(size: Size) -> int:
-    if not isinstance(size, Dim):
-        return 0
-    by_symbol = size.operator in ("//", "%") and isinstance(size.operands[1], Dim)
-    return by_symbol + sum(map(_symbolic_divisors, size.operands))
+def _symbolic_divisors(fact: Relation) -> int:
+    nodes = (part for part in _parts(fact.left, fact.right) if isinstance(part, Dim))
+    return sum(node.operator in ("//", "%") and isinstance(node.operands[1], Dim) for node in nodes)
+
+
+def _parts(*sizes: Size) -> Iterator[Size]:
+    """Yield every node and leaf of these trees."""
+    for size in sizes:
+        yield size
+        if isinstance(size, Dim):
+            yield from _parts(*size.operands)
 
 
 def _division_depth(size: Size) -> int:
     if not isinstance(size, Dim):
         return 0
     return (size.operator in ("//", "%")) + max(map(_division_depth, size.operands), default=0)
-
-
-def _constants(size: Size) -> Iterator[int]:
-    if isinstance(size, Dim):
-        for operand in size.operands:
-            yield from _constants(operand)
-    else:
-        yield size
 
 
 def _degree(size: Size) -> int:
@@ -108,7 +104,7 @@ def _degree(size: Size) -> int:
 def _largest_safe_constant(sides: Sequence[Size], degree: int) -> int:
     # A symbol that a fact binds to a constant raises it to the power of the degree.
     limit, product = 1 << (_SAFE_BITS // max(degree, 1)), 1
-    for magnitude in sorted(abs(value) for side in sides for value in _constants(side)):
+    for magnitude in sorted(abs(part) for part in _parts(*sides) if isinstance(part, int)):
         product *= max(magnitude, 1)
         if product > limit:
             return magnitude - 1
@@ -229,7 +225,11 @@ class _Knowledge:
             above, below = (tirx.GE, tirx.LE) if taken_as_true else (tirx.GT, tirx.LT)
             positive = self.implies(above(divisor, zero))
             if not (positive or self.implies(below(divisor, zero))):
-                raise _unknown_divisor(size, written)
+                names = ", ".join(sorted(written.symbols))
+                raise UndeterminedError(
+                    f"{size} may divide by zero, depending on {names}; "
+                    f"give the divisor's sign, as in `with ac.assume({written} > 0):`"
+                )
             self.learn((tirx.GT if positive else tirx.LT)(divisor, zero), size)
         else:
             positive = written > 0
@@ -237,10 +237,3 @@ class _Knowledge:
             return _NODES[size.operator](dividend, divisor)
         flipped = _NODES[size.operator](_negated(dividend), _negated(divisor))
         return flipped if size.operator == "//" else _negated(flipped)
-
-
-def _unknown_divisor(size: Dim, divisor: Dim) -> UndeterminedError:
-    return UndeterminedError(
-        f"{size} may divide by zero, depending on {', '.join(sorted(divisor.symbols))}; "
-        f"give the divisor's sign, as in `with ac.assume({divisor} > 0):`"
-    )

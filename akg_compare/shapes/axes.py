@@ -278,18 +278,15 @@ def _one_slice_an_axis(index: Index, rank: int) -> list[slice]:
                 f"index takes slices and ..., not {type(part).__name__}; "
                 "write i:i + 1 for a single position"
             )
-    slices = [_checked_slice(part) for part in parts if isinstance(part, slice)]
+    slices = [part for part in parts if isinstance(part, slice)]
+    for part in slices:
+        try:
+            part.indices(0)
+        except TypeError:
+            raise DTypeError(f"index has {part}; give a slice integer bounds") from None
+        except ValueError:
+            raise ShapeError(f"index has {part}; give a slice a step other than 0") from None
     if len(slices) > rank or len(parts) > len(slices) + 1:
         raise ShapeError(f"index {index} does not fit; give at most {rank} slices and one ...")
     gap = parts.index(...) if len(parts) > len(slices) else len(slices)
     return [*slices[:gap], *[_WHOLE] * (rank - len(slices)), *slices[gap:]]
-
-
-def _checked_slice(part: slice) -> slice:
-    try:
-        part.indices(0)
-    except TypeError:
-        raise DTypeError(f"index has {part}; give a slice integer bounds") from None
-    except ValueError:
-        raise ShapeError(f"index has {part}; give a slice a step other than 0") from None
-    return part

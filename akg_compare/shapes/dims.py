@@ -18,7 +18,6 @@ from akg_compare.errors import (
     OptionError,
     ScalarOverflowError,
     ShapeError,
-    UndeterminedError,
 )
 
 MAX_NAME_LENGTH = 64
@@ -55,6 +54,7 @@ RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "//": 2, "%": 2}
 _TIGHTEST = 3
+_NEUTRAL = {"+": 0, "-": 0, "*": 1, "//": 1}
 
 
 def dim(name: str) -> Dim:
@@ -75,6 +75,17 @@ def dim(name: str) -> Dim:
             "expressions with operators, as in ac.dim('n') + 1"
         )
     return Dim("symbol", (), str(name))
+
+
+def _arithmetic(operator: str, *, reflected: bool = False) -> Callable[[Dim, Operand], Dim]:
+    def method(self: Dim, other: Operand) -> Dim:
+        return _combine(operator, other, self) if reflected else _combine(operator, self, other)
+
+    return method
+
+
+def _ordering(operator: str) -> Callable[[Dim, Operand], Relation]:
+    return lambda self, other: Relation(operator, self, as_size(other))
 
 
 class Dim:
@@ -143,35 +154,13 @@ class Dim:
     def _at(self, sizes: Mapping[str, int]) -> str:
         return "at " + ", ".join(f"{name} = {sizes[name]}" for name in sorted(self.symbols))
 
-    def __add__(self, other: Operand) -> Dim:
-        return _combine("+", self, other)
-
-    def __radd__(self, other: Operand) -> Dim:
-        return _combine("+", other, self)
-
-    def __sub__(self, other: Operand) -> Dim:
-        return _combine("-", self, other)
-
-    def __rsub__(self, other: Operand) -> Dim:
-        return _combine("-", other, self)
-
-    def __mul__(self, other: Operand) -> Dim:
-        return _combine("*", self, other)
-
-    def __rmul__(self, other: Operand) -> Dim:
-        return _combine("*", other, self)
-
-    def __floordiv__(self, other: Operand) -> Dim:
-        return _combine("//", self, other)
-
-    def __rfloordiv__(self, other: Operand) -> Dim:
-        return _combine("//", other, self)
-
-    def __mod__(self, other: Operand) -> Dim:
-        return _combine("%", self, other)
-
-    def __rmod__(self, other: Operand) -> Dim:
-        return _combine("%", other, self)
+    __add__, __radd__ = _arithmetic("+"), _arithmetic("+", reflected=True)
+    __sub__, __rsub__ = _arithmetic("-"), _arithmetic("-", reflected=True)
+    __mul__, __rmul__ = _arithmetic("*"), _arithmetic("*", reflected=True)
+    __floordiv__, __rfloordiv__ = _arithmetic("//"), _arithmetic("//", reflected=True)
+    __mod__, __rmod__ = _arithmetic("%"), _arithmetic("%", reflected=True)
+    __lt__, __le__ = _ordering("<"), _ordering("<=")
+    __gt__, __ge__ = _ordering(">"), _ordering(">=")
 
     def __neg__(self) -> Dim:
         return _combine("*", -1, self)
@@ -180,18 +169,6 @@ class Dim:
         raise DTypeError(f"{self} is a whole number; divide with // instead of /")
 
     __rtruediv__ = __truediv__
-
-    def __lt__(self, other: Operand) -> Relation:
-        return Relation("<", self, as_size(other))
-
-    def __le__(self, other: Operand) -> Relation:
-        return Relation("<=", self, as_size(other))
-
-    def __gt__(self, other: Operand) -> Relation:
-        return Relation(">", self, as_size(other))
-
-    def __ge__(self, other: Operand) -> Relation:
-        return Relation(">=", self, as_size(other))
 
     def __eq__(self, other: object) -> Any:
         if isinstance(other, str):
@@ -275,11 +252,7 @@ class Relation:
         return f"{self.left} {self.operator} {self.right}"
 
 
-def _refuse_to_decide(relation: Relation) -> bool:
-    raise UndeterminedError(f"no prover is loaded to decide {relation}; use ac.less and its kin")
-
-
-_decider: Callable[[Relation], bool] = _refuse_to_decide
+_decider: Callable[[Relation], bool]
 
 
 def register_decider(decider: Callable[[Relation], bool]) -> None:
@@ -363,12 +336,10 @@ def _combine(operator: str, first: object, second: object) -> Dim:
     if operator in ("//", "%") and same_size(right, 0):
         raise DivisionByZeroError(f"{_spell(operator, left, right)} divides by zero")
     # Dropping "+ 0" and "* 1" lets sum() and math.prod() of a shape read as written by hand.
-    neutral = {"+": 0, "-": 0, "*": 1, "//": 1}.get(operator)
-    if neutral is not None:
-        if isinstance(left, Dim) and same_size(right, neutral):
-            return left
-        if isinstance(right, Dim) and operator in ("+", "*") and same_size(left, neutral):
-            return right
+    if isinstance(left, Dim) and isinstance(right, int) and right == _NEUTRAL.get(operator):
+        return left
+    if isinstance(right, Dim) and operator in ("+", "*") and same_size(left, _NEUTRAL[operator]):
+        return right
     return Dim(operator, (left, right))
 
 

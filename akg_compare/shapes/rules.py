@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from akg_compare.errors import DTypeError, ShapeError
-from akg_compare.shapes.dims import Dim, broadcast_dims, same_size
+from akg_compare.shapes.dims import Dim, broadcast_dims
 
 MAX_RANK = 64
 
@@ -44,6 +44,7 @@ def broadcast(shapes: Sequence[tuple[SizeT, ...]], names: Sequence[str]) -> tupl
         name = names[list(map(len, shapes)).index(rank)]
         raise ShapeError(f"{name} has {rank} axes; merge some to have at most {MAX_RANK}")
     merged: list[int | Dim] = [1] * rank
+    fixed_by: dict[int, int] = {}
     for position, shape in enumerate(shapes):
         for axis, size in enumerate(shape, -len(shape)):
             known = merged[axis]
@@ -53,26 +54,16 @@ def broadcast(shapes: Sequence[tuple[SizeT, ...]], names: Sequence[str]) -> tupl
                 elif known == 1:
                     merged[axis] = size
             elif size != 1:
-                if isinstance(known, Dim) or known == 1:
-                    merged[axis] = size
-                elif known != size:
-                    raise _clash(shapes, names, position, axis, known)
+                early = fixed_by.setdefault(axis, position)
+                if early != position and known != size:
+                    raise ShapeError(
+                        f"{names[early]} of shape {shapes[early]} and {names[position]} of shape "
+                        f"{shape} do not broadcast: on axis {axis} their sizes are {known} and "
+                        f"{size}; shapes line up from the right, so make these sizes equal or add "
+                        "an axis of size 1, as in x[..., None]"
+                    )
+                merged[axis] = size
     return cast("tuple[SizeT, ...]", tuple(merged))
-
-
-def _clash(
-    shapes: Sequence[tuple[int | Dim, ...]], names: Sequence[str], late: int, axis: int, known: int
-) -> ShapeError:
-    early = next(
-        position
-        for position, shape in enumerate(shapes)
-        if len(shape) >= -axis and same_size(shape[axis], known)
-    )
-    return ShapeError(
-        f"{names[early]} of shape {shapes[early]} and {names[late]} of shape {shapes[late]} do not "
-        f"broadcast: on axis {axis} their sizes are {known} and {shapes[late][axis]}; shapes line "
-        "up from the right, so make these sizes equal or add an axis of size 1, as in x[..., None]"
-    )
 
 
 def normalise_axis(axis: Any, rank: int, argument: str = "axis") -> int:

@@ -206,7 +206,7 @@ COUNTS = inferred((1, 3, 4), (4,), reduced=(1,))
         (lambda: MATRIX.add_axis(3), ac.ShapeError, "use -3 to 2"),
         (lambda: MATRIX.input_slices(0), ac.DTypeError, "i:i \\+ 1"),
         (lambda: MATRIX.input_slices(np.s_[:, :, :]), ac.ShapeError, "at most 2 slices"),
-        (lambda: MATRIX.input_slices(np.s_[..., ...]), ac.ShapeError, "one ..."),
+        (lambda: MATRIX.input_slices(np.s_[..., ...]), ac.ShapeError, r"one \.\.\."),
         (lambda: MATRIX.input_slices(np.s_[::0]), ac.ShapeError, "step"),
         (lambda: MATRIX.input_slices(np.s_[: dim("n")]), ac.DTypeError, "integer bounds"),
         (lambda: COUNTS.add_axis(0), ac.ShapeError, "cannot add an axis across a reduction"),

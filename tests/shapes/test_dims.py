@@ -323,6 +323,11 @@ def test_bindings_and_divisibility():
         compare("less", n // m, 1)
 
 
+def test_a_divisor_of_unknown_sign_is_named():
+    with pytest.raises(ac.UndeterminedError, match=r"depending on k, m;.*assume\(m - k > 0\)"):
+        prover.proves(n // (m - k) <= n)
+
+
 def test_broadcast_sizes_are_reasoned_about():
     (size,) = broadcast([(n,), (m,)], "ab")
     assert answer("greater_equal", size, n) is None  # 1 and 0 broadcast to 0.
