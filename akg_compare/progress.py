@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -15,25 +16,20 @@ def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]
     """Yield the function to tell of each amount done. A short run does not even import the bar."""
     due = time.monotonic() + DELAY_SECONDS
     done = 0
-    show: Callable[[int], None] | None = None
+    show: Callable[..., None] | None = None
 
     def advance(amount: int) -> None:
         nonlocal done, show
         done += amount
         if show is None and time.monotonic() >= due and sys.stderr.isatty():
-            show = cleanup.enter_context(_bar(description, total))
+            from rich.console import Console
+            from rich.progress import Progress
+
+            bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+            cleanup.enter_context(bar)
+            show = functools.partial(bar.update, bar.add_task(description, total=total))
         if show is not None:
-            show(done)
+            show(completed=done)
 
     with ExitStack() as cleanup:
         yield advance
-
-
-@contextmanager
-def _bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(description, total=total)
-        yield lambda done: bar.update(task, completed=done)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import akg_compare as ac
-from akg_compare.cli.options import add_operator_options, operator_options
+from akg_compare.cli.options import add_operator_options, number, operator_options
 from akg_compare.dtypes import WEAK_TYPES
 from akg_compare.errors import FormatError, OptionError, TraceError
 from akg_compare.ir.operators import OPERATORS
@@ -89,13 +89,8 @@ def _from_file(file: str, name: str) -> Any:
 def _spec(text: str) -> Any:
     dtype, is_array, sizes = text.strip().partition(":")
     if not is_array:
-        if dtype in _SCALARS:
-            return _SCALARS[dtype]
-        for kind in (int, float, complex):
-            try:
-                return kind(dtype)
-            except ValueError:
-                continue
+        if (scalar := _SCALARS.get(dtype, number(dtype))) is not None:
+            return scalar
         raise argparse.ArgumentTypeError(
             f"{dtype!r} is not a spec; write DTYPE:SIZES, as in float32:n,3"
         )

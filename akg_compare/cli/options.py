@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import inspect
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,15 +14,20 @@ from akg_compare.errors import OptionError
 _OPTIONS = ("tolerance", "equal_nan", "rtol", "atol", "rounding_mode", "dtype", "axis")
 
 
+def number(text: str) -> int | float | complex | None:
+    """Parse a number of the narrowest Python type that reads it, or return None."""
+    for kind in (int, float, complex):
+        with contextlib.suppress(ValueError):
+            return kind(text)
+    return None
+
+
 def tolerance(text: str) -> float:
     """Parse a number that is not negative and not NaN."""
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not value >= 0:
-        raise argparse.ArgumentTypeError(f"{text.strip()!r} is not a number of 0 or more")
-    return value
+    with contextlib.suppress(ValueError):
+        if float(text) >= 0:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text.strip()!r} is not a number of 0 or more")
 
 
 def input_path(text: str) -> Path:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import akg_compare as ac
-from akg_compare.cli.options import add_operator_options, operator_options, output_file
+from akg_compare.cli.options import add_operator_options, number, operator_options, output_file
 from akg_compare.dtypes import name_of, to_numpy
 from akg_compare.errors import FormatError, OptionError
 from akg_compare.formats.npy_file import map_npy
@@ -42,10 +40,6 @@ def run(arguments: argparse.Namespace) -> int:
     """Apply the operator, and print, count or save the result."""
     function = getattr(ac, arguments.operator)
     options = operator_options(arguments, function, arguments.operator)
-
-    def operator(*operands: Any) -> Any:
-        return function(*operands, **options)
-
     parameters = OPERATORS[arguments.operator].parameters
     if len(arguments.operands) != len(parameters):
         raise OptionError(
@@ -57,13 +51,16 @@ def run(arguments: argparse.Namespace) -> int:
     operands = [_read_operand(word) for word in arguments.operands]
     try:
         if arguments.output:
-            result = _save(arguments.output, lambda: operator(*operands))
+            # An input of the same name stays mapped: the draft takes its name, not its bytes.
+            with write_whole(arguments.output) as draft, draft.open("wb") as file:
+                result = function(*operands, **options)
+                np.save(file, result, allow_pickle=False)
             if arguments.count:
                 print(int(ac.count(result)))
         elif arguments.count:
-            print(int(ac.fuse(lambda *values: ac.count(operator(*values)))(*operands)))
+            print(int(ac.fuse(lambda *values: ac.count(function(*values, **options)))(*operands)))
         else:
-            print(operator(*operands))
+            print(function(*operands, **options))
     except (ac.Error, OverflowError) as error:
         # The operator knows its operands only by their parameters.
         given = zip(parameters, arguments.operands, strict=True)
@@ -75,9 +72,8 @@ def run(arguments: argparse.Namespace) -> int:
 def _read_operand(word: str) -> Any:
     if word.lower() in ("true", "false"):
         return word.lower() == "true"
-    for number in (int, float, complex):
-        with contextlib.suppress(ValueError):
-            return number(word)
+    if (value := number(word)) is not None:
+        return value
     if not os.path.lexists(word):
         raise FormatError(f"{word!r} is neither a number nor a file that exists; check the path")
     return map_npy(Path(word))
@@ -88,11 +84,3 @@ def _require_npy(output: Path, dtype: str | None) -> None:
         raise OptionError(f"-o {output} would hold the .npy format; end its name in .npy")
     if dtype is not None and to_numpy(name_of(dtype, "--dtype")).isbuiltin != 1:
         raise OptionError(f"a .npy file cannot record --dtype {dtype}; choose one of NumPy's own")
-
-
-def _save(output: Path, compute: Callable[[], Any]) -> Any:
-    # An input of the same name stays mapped: the draft takes its name, not its bytes.
-    with write_whole(output) as draft, draft.open("wb") as file:
-        result = compute()
-        np.save(file, result, allow_pickle=False)
-    return result

@@ -38,7 +38,7 @@ def assert_close(
     ['step']: only in actual
     """
     __tracebackhide__ = True
-    failures: list[tuple[str, str]] = []
+    failures = []
     leaves = 0
     for path, got, wanted in _leaf_pairs(actual, expected, "", ()):
         leaves += 1
@@ -48,10 +48,13 @@ def assert_close(
             if not path:
                 raise
             raise type(error)(f"at {path}: {error}") from None
+        if failure and not path:
+            raise AssertionError(failure)
         if failure:
-            failures.append((path, failure))
+            failures.append(f"{path}: {failure}")
     if failures:
-        raise AssertionError(_message(failures, leaves))
+        heading = f"{len(failures):,} of {leaves:,} leaves differ"
+        raise AssertionError("\n".join([heading, *failures]))
 
 
 def _leaf_pairs(
@@ -99,13 +102,11 @@ def _failure(
 ) -> str | None:
     if actual is _MISSING or expected is _MISSING:
         return "only in expected" if actual is _MISSING else "only in actual"
-    if isinstance(actual, Mapping) or isinstance(expected, Mapping):
-        return _other_type(actual, expected)
     if isinstance(actual, _PLAIN_VALUES) and isinstance(expected, _PLAIN_VALUES):
         differ = actual != expected
         return f"{reprlib.repr(actual)}, expected {reprlib.repr(expected)}" if differ else None
-    if isinstance(actual, _PLAIN_VALUES) or isinstance(expected, _PLAIN_VALUES):
-        return _other_type(actual, expected)
+    if any(isinstance(leaf, (Mapping, *_PLAIN_VALUES)) for leaf in (actual, expected)):
+        return f"type {type(actual).__name__}, expected {type(expected).__name__}"
     shapes = _shape(actual), _shape(expected)
     if None not in shapes and shapes[0] != shapes[1]:
         return f"shape {shapes[0]}, expected {shapes[1]}"
@@ -123,15 +124,3 @@ def _shape(leaf: Any) -> tuple[int, ...] | None:
     shape = getattr(leaf, "shape", None)
     known = isinstance(shape, tuple) and all(isinstance(size, int) for size in shape)
     return tuple(shape) if known and shape is not None else None
-
-
-def _other_type(actual: Any, expected: Any) -> str:
-    return f"type {type(actual).__name__}, expected {type(expected).__name__}"
-
-
-def _message(failures: list[tuple[str, str]], leaves: int) -> str:
-    first_path, first_failure = failures[0]
-    if not first_path:
-        return first_failure
-    lines = [f"{path}: {failure}" for path, failure in failures]
-    return "\n".join([f"{len(failures):,} of {leaves:,} leaves differ", *lines])

@@ -141,23 +141,34 @@ def merge_reports(shape: Index, parts: Iterable[tuple[Index, DiffReport]]) -> Di
     >>> merge_reports((4,), parts).max_abs_index
     (3,)
     """
-    whole: DiffReport | None = None
-    covered = 0
-    for offset, block in parts:
-        placed = dataclasses.replace(
+    blocks = [
+        dataclasses.replace(
             block,
-            shape=tuple(shape),
             max_abs_index=_shifted(block.max_abs_index, offset),
             max_rel_index=_shifted(block.max_rel_index, offset),
         )
-        whole = placed if whole is None else _merged(whole, placed)
-        covered += block.size
-    if whole is None or covered != whole.size:
+        for offset, block in parts
+    ]
+    covered = sum(block.size for block in blocks)
+    if not blocks or covered != math.prod(shape):
         raise ShapeError(
             f"blocks of {covered} elements in all do not make up the shape {tuple(shape)}; "
             "pass every block once, and one empty block for an empty tensor"
         )
-    return whole
+    by_abs = min(blocks, key=lambda block: _rank(block.max_abs, block.max_abs_index))
+    by_rel = min(blocks, key=lambda block: _rank(block.max_rel, block.max_rel_index))
+    return dataclasses.replace(
+        by_abs,
+        shape=tuple(shape),
+        mismatches=sum(block.mismatches for block in blocks),
+        nan_mismatches=sum(block.nan_mismatches for block in blocks),
+        inf_mismatches=sum(block.inf_mismatches for block in blocks),
+        unequal=sum(block.unequal for block in blocks),
+        max_rel=by_rel.max_rel,
+        max_rel_index=by_rel.max_rel_index,
+        max_rel_values=by_rel.max_rel_values,
+        max_ulp=max(block.max_ulp for block in blocks),
+    )
 
 
 def format_error(error: int | float) -> str:
@@ -171,22 +182,6 @@ def format_share(part: int, whole: int) -> str:
         return "100%" if part else "0%"
     percent = 100 * part / whole
     return "<0.01%" if percent < 0.01 else ">99.9%" if percent > 99.9 else f"{percent:.3g}%"
-
-
-def _merged(first: DiffReport, second: DiffReport) -> DiffReport:
-    by_abs = min(first, second, key=lambda report: _rank(report.max_abs, report.max_abs_index))
-    by_rel = min(first, second, key=lambda report: _rank(report.max_rel, report.max_rel_index))
-    return dataclasses.replace(
-        by_abs,
-        mismatches=first.mismatches + second.mismatches,
-        nan_mismatches=first.nan_mismatches + second.nan_mismatches,
-        inf_mismatches=first.inf_mismatches + second.inf_mismatches,
-        unequal=first.unequal + second.unequal,
-        max_rel=by_rel.max_rel,
-        max_rel_index=by_rel.max_rel_index,
-        max_rel_values=by_rel.max_rel_values,
-        max_ulp=max(first.max_ulp, second.max_ulp),
-    )
 
 
 def _rank(error: int | float, index: Index | None) -> tuple[bool, int | float, Index]:
