@@ -1,7 +1,9 @@
 """Every example in the README, the manual and the docstrings runs, and prints what it shows."""
 
+import contextlib
 import doctest
 import importlib
+import io
 import pkgutil
 import re
 import shlex
@@ -16,12 +18,14 @@ from akg_compare.cli import main
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MODULES = [each.name for each in pkgutil.walk_packages(ac.__path__, "akg_compare.")]
-FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE | doctest.DONT_ACCEPT_TRUE_FOR_1
 
 
 @pytest.fixture(autouse=True)
 def scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+    monkeypatch.setenv("COLUMNS", "200")
 
 
 def run_session(test):
@@ -30,20 +34,68 @@ def run_session(test):
     assert not runner.run(test, out=report.append, clear_globs=False).failed, "".join(report)
 
 
+def is_shown(printed, shown):
+    """`...` stands for part of a line or, alone, for any lines. Columns may have other widths."""
+
+    def lines(text):
+        return [" ".join(line.split()) + "\n" for line in text.splitlines()]
+
+    pattern = "".join(
+        r"(.*\n)*" if line == "...\n" else ".+".join(map(re.escape, line.split("...")))
+        for line in lines(shown)
+    )
+    return re.fullmatch(pattern, "".join(lines(printed))) is not None
+
+
+def implied_status(shown):
+    if re.search(r"^akg-compare: error:", shown, re.M):
+        return 2
+    return 1 if re.search(r'^(DIFFERENT:|\{"ok": false)', shown, re.M) else 0
+
+
+def run_console(text):
+    before, *commands = re.split(r"^\$ ", text, flags=re.M)
+    assert not before, "a console block starts with a command"
+    for command in commands:
+        line, _, shown = command.partition("\n")
+        program, *words = shlex.split(line, comments=True)
+        assert program == "akg-compare", "other programs belong in an sh block"
+        terminal = io.StringIO()
+        with contextlib.redirect_stdout(terminal), contextlib.redirect_stderr(terminal):
+            status = main(words)
+        assert is_shown(terminal.getvalue(), shown), f"$ {line}\n{terminal.getvalue()}"
+        assert status == implied_status(shown), line
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page(page, capsys):
-    names = {"np": np, "ac": ac}
-    for kind, text in re.findall(r"^```(pycon|console)\n(.*?)^```", page.read_text(), re.M | re.S):
-        if kind == "pycon":
+def test_a_page(page, monkeypatch, tmp_path):
+    content, names = page.read_text(), {"np": np, "ac": ac}
+    if re.search(r"^\$ akg-compare (cache|tune)", content, re.M):
+        # These would delete the other tests' kernels, or change their schedules.
+        monkeypatch.setenv("AKG_COMPARE_HOME", str(tmp_path / "home"))
+    for kind, text in re.findall(r"^```(pycon|console)\n(.*?)^```", content, re.M | re.S):
+        if kind == "console":
+            run_console(text)
+        else:
             test = doctest.DocTestParser().get_doctest(text, names, page.name, str(page), 0)
             run_session(test)
             names = test.globs
-            continue
-        for command in re.findall(r"^\$ akg-compare (.*)", text, re.M):
-            status = main(shlex.split(command, comments=True))
-            assert status in ((0, 1) if command.startswith("diff") else (0,)), (
-                capsys.readouterr().err
-            )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "$ akg-compare run add 1 2\n4\n",
+        "$ akg-compare run add 1 2\n",
+        "$ akg-compare run add 1 2\n3\n3\n",
+        "$ akg-compare run add 1\n...\n",
+        "$ akg-compare --help\nusage: ...\n",
+    ],
+    ids=["other output", "none shown", "more shown", "a hidden error", "hidden lines"],
+)
+def test_a_wrong_console_block_fails(text):
+    with pytest.raises(AssertionError):
+        run_console(text)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
