@@ -347,6 +347,7 @@ def assert_agrees(run, steps, *operands, note=""):
     """Checks the dict of results that `steps` builds, run as one fused function by `run`."""
     __tracebackhide__ = True
     expected = steps(sys.modules[__name__], *operands)
+    assert expected, "the steps give no result to check"
     actual = run(_fused(steps), *operands)
     wrong = [
         f"{label}: {found}"

@@ -17,7 +17,7 @@ EXAMPLES = ROOT / "examples"
     [
         ("column_filter", "rows kept, by a mask of 125,001 bytes"),
         ("image_in_range", "of 2,073,600 pixels are green"),
-        ("attention_mask", "1 is NaN"),
+        ("attention_mask", ", 1 is NaN"),
         ("relax_function", "outliers in each row: [2, 0]"),
     ],
 )
@@ -43,6 +43,7 @@ def test_export_c(tmp_path):
         text=True,
         timeout=PATIENCE,
     )
-    assert done.stdout.endswith("2 in range: 0.07 0.5\n"), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.endswith("2 in range: 0.07 0.5\n")
     moved = (tmp_path / "with space").rename(tmp_path / "moved")
     assert subprocess.check_output([moved / "main"], env={}) == b"2 in range: 0.07 0.5\n"

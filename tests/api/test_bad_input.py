@@ -2,6 +2,7 @@
 
 import decimal
 import math
+import re
 
 import numpy as np
 import pytest
@@ -75,7 +76,7 @@ def test_a_good_call_leaves_no_plan_that_a_bad_one_of_the_same_size_could_use():
 def test_an_unsupported_operand_is_named_beside_the_supported_dtypes(operand):
     with pytest.raises(ac.DTypeError, match="input2") as caught:
         ac.less(X, operand)
-    assert all(name in str(caught.value) for name in oracle.DTYPES)
+    assert set(oracle.DTYPES) <= set(re.findall(r"\w+", str(caught.value)))
     with pytest.raises(ac.DTypeError, match="expected"):
         ac.diff(np.zeros(np.shape(operand)), operand)
 
@@ -122,7 +123,7 @@ def test_a_sparse_matrix_is_refused():
         (lambda: ac.astype(X, "float8_e5m2"), ac.DTypeError, "inputs only"),
         (lambda: ac.astype(X, None), ac.DTypeError, "dtype"),
         (lambda: ac.less(X, 10**400), OverflowError, "input2"),
-        (lambda: ac.clip(np.uint8([1]), 300, None), OverflowError, "low"),
+        (lambda: ac.clip(np.uint8([1]), 300, None), OverflowError, r"\blow\b"),
         (lambda: ac.count(X, axis=2), ac.ShapeError, "axis"),
         (lambda: ac.count(X, axis=(0, -2)), ac.ShapeError, "axis"),
         (lambda: ac.count(X, axis=1.0), ac.DTypeError, "axis"),
@@ -161,7 +162,7 @@ def read_only():
 def test_a_wrong_out_is_refused_and_untouched(out, error):
     ac.less(X, X, out=np.zeros((2, 3), bool))
     before = np.array(out)
-    with pytest.raises(error, match="out"):
+    with pytest.raises(error, match=r"\bout\b"):
         ac.less(X, X, out=out)
     assert np.array_equal(out, before)
 

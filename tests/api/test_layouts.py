@@ -43,6 +43,16 @@ def broadcastable(rng, shape):
     return tuple(1 if rng.random() < 0.4 else size for size in shape)[rng.integers(0, 2) :]
 
 
+def around_out(backend, function, a, b, *, out, whole):
+    """Returns all of `whole` after a call that writes a part. A GPU would send back only `out`."""
+
+    def call(a, b, out, whole):
+        function(a, b, out=out)
+        return whole
+
+    return backend.run(call, a, b, out, whole)
+
+
 def test_random_shapes_and_strides(backend):
     for seed in range(4 * len(SHAPES) if backend.name == "cpu" else len(SHAPES)):
         rng = np.random.default_rng(seed)
@@ -66,7 +76,7 @@ def test_every_length_and_offset_of_a_flat_run(backend):
         start = length % 19
         x, y = a[start : start + length], b[1 : 1 + length]
         whole = np.full(length + 2 * 64, 7, "uint8")
-        backend.run(ac.less, x, y, out=whole[64:-64].view(bool))
+        whole = around_out(backend, ac.less, x, y, out=whole[64:-64].view(bool), whole=whole)
         assert_same(whole, np.pad((x < y).view("uint8"), 64, constant_values=7), length)
 
 
@@ -226,8 +236,7 @@ def test_a_strided_out_keeps_what_lies_between_its_elements(backend, index):
     whole = np.full((6001, 40), -1, "float32")
     expected, a = whole.copy(), numbers(whole[index].shape)
     expected[index] = a + 1
-    backend.run(ac.add, a, 1, out=whole[index])
-    assert_same(whole, expected)
+    assert_same(around_out(backend, ac.add, a, 1, out=whole[index], whole=whole), expected)
 
 
 OVERLAPS = {

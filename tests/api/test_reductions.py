@@ -205,10 +205,14 @@ def test_reductions_feed_further_steps(backend):
 
 def test_packed_bits_and_verdicts_feed_further_steps():
     x = uniform(1001)
-    function = ac.fuse(lambda x: (ac.packbits(x < 0.5) ^ 255, ac.allclose(x, x) & ac.any(x > 2)))
-    bits, verdict = function(x)
+    function = ac.fuse(
+        lambda x, y: (ac.packbits(x < 0.5) ^ 255, ac.allclose(x, y) & ac.any(x < 0.5))
+    )
+    bits, verdict = function(x, x)
     assert_same(bits, ~oracle.packbits(x < 0.5))
-    assert_same(verdict, np.False_)
+    assert_same(verdict, np.True_)
+    assert_same(function(x, x + 1)[1], np.False_)
+    assert_same(function(x + 1, x + 1)[1], np.False_)
 
 
 def test_a_reduction_writes_to_out():

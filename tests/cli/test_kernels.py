@@ -60,7 +60,7 @@ def test_show(capsys, options, first_line, content):
 def test_export_an_operator(capsys):
     assert run("export equal float32:n,3 -0.5 --tolerance 0.3 -o build/near") == 0
     assert capsys.readouterr().out.startswith("Wrote build/near for ")
-    np.testing.assert_array_equal(ac.load("build/near")(X, 0.5), abs(X - 0.5) < 0.3)
+    np.testing.assert_array_equal(ac.load("build/near")(X, 0.5), abs(X - 0.5) < 0.3, strict=True)
 
 
 def test_export_a_function_of_a_file():
@@ -132,4 +132,4 @@ def test_cache_info_and_clear(capsys, monkeypatch, tmp_path):
         f"1 tuning record in {tmp_path}/home/tuning",
     ]
     assert all(path.exists() for path in kept)
-    np.testing.assert_array_equal(kernel(X), np.isnan(X))
+    np.testing.assert_array_equal(kernel(X), np.isnan(X), strict=True)

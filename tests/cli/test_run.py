@@ -65,8 +65,8 @@ def test_the_result_is_printed_without_an_output_file(capsys):
 
 @pytest.mark.parametrize("output", ["", "-o out.npy"])
 def test_count(capsys, output):
-    assert run(f"less a.npy 0.25 --count {output}") == 0
-    assert capsys.readouterr().out == "3\n"
+    assert run(f"less a.npy 0.75 --count {output}") == 0
+    assert capsys.readouterr().out == "4\n"
     assert Path("out.npy").exists() == bool(output)
 
 
@@ -79,7 +79,7 @@ def test_count_alone_stores_no_mask(capsys):
     run("less column.npy row.npy --count")
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert capsys.readouterr().out.split()[-1] == str(8192 * 8191 // 2)
+    assert capsys.readouterr().out.split() == [str(8192 * 8191 // 2)] * 2
     assert peak < 8192 * 8192 // 16
 
 

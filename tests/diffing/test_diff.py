@@ -7,6 +7,7 @@ import pytest
 
 import akg_compare as ac
 from tests import oracle
+from tests.backends import Cpu
 from tests.oracle import lefts, rights, special
 from tests.processes import threads
 from tests.views import scrambled, view_like
@@ -217,4 +218,4 @@ def test_lists_scalars_and_big_endian_data():
     assert ac.diff([[1, 2], [3, 9]], [[1, 2], [3, 4]]).max_abs_index == (1, 1)
     assert ac.diff(1.5, 1.0).max_abs_values == (1.5, 1.0)
     a, b = nearly_equal(99)
-    assert ac.diff(a.astype(">f4"), b) == ac.diff(a, b)
+    check(Cpu(), a.astype(">f4"), b)

@@ -25,7 +25,8 @@ def counts(ops, a, b):
 
 
 def verdict(ops, a, b):
-    return ops.any(ops.not_equal(a, b))
+    # False, which neither an output left unwritten nor the initial value is.
+    return ops.all(ops.less(a, b))
 
 
 def check_on_cpu():
@@ -53,12 +54,14 @@ def check_on_cpu():
 
 def test_on_the_cpu():
     # In a process of its own, because TVM's thread pool pins the caller to one core.
-    processes.run_python("from tests import test_schedule; test_schedule.check_on_cpu()")
+    processes.run_python(f"from {__name__} import check_on_cpu; check_on_cpu()")
 
 
 def test_the_cpu_schedule_is_one_parallel_vectorised_loop():
     x, y = (te.placeholder((1_000_003,), "float32") for _ in "xy")
-    module = schedule(te.create_prim_func([x, y, ac.less(x, y)]))
+    function = te.create_prim_func([x, y, ac.logical_not(ac.less(x, y))])
+    assert "alloc_buffer" in function.script()
+    module = schedule(function)
     assert module.script().count(".parallel(") == 1
     assert "alloc_buffer" not in module.script()
     code = tvm.tirx.build(module, te_builds.HOST).inspect_source("ll")

@@ -133,8 +133,9 @@ def test_two_symbolic_sizes_broadcast_or_are_refused_at_the_call(build, index_ty
 def test_a_symbolic_size_against_a_fixed_one():
     x, y = te.placeholder((te.var("n"),), "float32"), te.placeholder((4,), "float32")
     module = unscheduled(prim_func(x, y, ac.less(x, y)))
-    for n in (1, 4):
-        assert_same(called(module, [numbers(n), numbers(4)], 4), numbers(n) < numbers(4))
+    b = np.float32([0, 2, 4, 6])
+    for a in (np.float32([3]), np.float32([-1, 3, 3, 7])):
+        assert_same(called(module, [a, b], 4), a < b)
     with pytest.raises((ValueError, RuntimeError), match="shape"):
         called(module, [numbers(3), numbers(4)], 4)
 
@@ -143,7 +144,7 @@ def test_clashing_symbolic_sizes_are_refused_under_a_reduction():
     x, y = (te.placeholder((te.var(name),), "float32") for name in "nm")
     module = unscheduled(prim_func(x, y, ac.count(ac.less(x, y))))
     assert called(module, [numbers(9), np.float32([99])], (), "int64") == 9
-    with pytest.raises((ValueError, RuntimeError)):
+    with pytest.raises((ValueError, RuntimeError), match="do not broadcast"):
         called(module, [numbers(9), numbers(4)], (), "int64")
 
 
@@ -156,6 +157,7 @@ def test_reductions(build, shape):
         mask = ops.less(x, 8)
         return {
             "any": ops.any(ops.greater(x, 8)),
+            "any of a column": ops.any(ops.greater(x, 7), 0),
             "all": ops.all(mask, 0),
             "count": ops.count(mask, -1, keepdims=True),
             "no axes": ops.count(mask, ()),
@@ -179,9 +181,12 @@ def test_reductions_of_symbolic_sizes():
 
 def test_allclose_and_array_equal_give_tensors():
     a = numbers((3, 4))
-    assert run(ac.allclose, a, a + np.float32(1e-9))
-    assert run(ac.array_equal, a, a)
-    assert not run(ac.array_equal, a, a + 1)
+
+    def both(x, *others):
+        return tuple(f(x, y) for y in others for f in (ac.allclose, ac.array_equal))
+
+    verdicts = run(both, a, a, a * np.float32(1 + 1e-6), a + 1)
+    assert verdicts == (True, True, True, False, False, False)
     assert not run(ac.array_equal, np.ones((3, 4)), np.ones(4))
 
 
@@ -247,7 +252,7 @@ def test_inlining_a_chain_of_operators_grows_it_linearly(name, dtype):
         sch = te_builds.inline(prim_func(x, y, chain(ac, x, y, length)), math.inf)
         return te_builds.node_count(sch.mod["main"].body)
 
-    assert size(4) <= 2.5 * size(2)
+    assert 1 < size(4) / size(2) <= 2.5
     a, b = lefts(dtype), rights(dtype)
     result = runner(te_builds.fully_inlined)(lambda x, y: chain(ac, x, y, 3), a, b)
     assert_same(result, chain(oracle, a, b, 3))

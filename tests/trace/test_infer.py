@@ -86,8 +86,9 @@ def test_a_slice_of_the_result_needs_only_the_named_slices():
     ids=["packed", "also reduced", "feeds two axes"],
 )
 def test_an_axis_that_slicing_cannot_pass_is_refused(function):
-    with pytest.raises(ac.ShapeError):
-        ac.infer(function, ac.Spec((4, 4), "int8")).input_slices(np.s_[:1])
+    inferred = ac.infer(function, ac.Spec((4, 4), "int8"))
+    with pytest.raises(ac.ShapeError, match="axis 0 of the output does not follow"):
+        inferred.input_slices(np.s_[:1])
 
 
 TABLE = np.ones(4)
