@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import errno
+import fcntl
 import hashlib
 import json
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,7 +68,14 @@ def check_name(name: Any) -> None:
 def write(export: Export, folder: str | os.PathLike[str]) -> Path:
     """Write the folder whole or not at all. It may replace an empty one or an earlier export."""
     final = Path(os.path.realpath(_path(folder)))
-    _check_replaceable(final)
+    final.parent.mkdir(parents=True, exist_ok=True)
+    with _turn_at(final):
+        _check_replaceable(final)
+        _write(export, final)
+    return final
+
+
+def _write(export: Export, final: Path) -> None:
     manifest: dict[str, Any] = {
         "version": FORMAT_VERSION,
         "name": export.name,
@@ -79,28 +90,49 @@ def write(export: Export, folder: str | os.PathLike[str]) -> Path:
         "signature": export.interface.to_json(),
     }
     manifest["checksums"] = _checksums(export.library, manifest)
-    final.parent.mkdir(parents=True, exist_ok=True)
     draft, old = (final.with_name(f".{os.urandom(8).hex()}.{role}") for role in ("draft", "old"))
     draft.mkdir()
     try:
         (draft / f"lib{export.name}.so").write_bytes(export.library)
         (draft / f"{export.name}.h").write_text(export.header, encoding="utf-8")
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
-        if final.exists():
+        with contextlib.suppress(FileNotFoundError):
             final.rename(old)
         draft.rename(final)
+    except BaseException as error:
+        # Machines on NFS share no lock. An export that slipped in counts as the later one.
+        if getattr(error, "errno", None) not in (errno.ENOTEMPTY, errno.EEXIST):
+            with contextlib.suppress(OSError):
+                old.rename(final)
+            raise
     finally:
-        if old.exists() and not final.exists():
-            old.rename(final)
         for leftover in (draft, old):
             shutil.rmtree(leftover, ignore_errors=True)
-    return final
 
 
 def read(folder: str | os.PathLike[str]) -> Export:
     """Return an export that is whole and that this machine can run. None of its code runs."""
     root = _path(folder)
     root = root.parent if root.name == MANIFEST else root
+    with _turn_at(root):
+        return _read(root)
+
+
+@contextlib.contextmanager
+def _turn_at(folder: Path) -> Iterator[None]:
+    """Lock the nearest folder above that can be locked, if any: `folder` itself gets replaced."""
+    with contextlib.ExitStack() as stack:
+        for parent in Path(os.path.realpath(folder)).parents:
+            with contextlib.suppress(OSError):
+                stack.callback(os.close, held := os.open(parent, os.O_RDONLY | os.O_DIRECTORY))
+                fcntl.flock(held, fcntl.LOCK_EX)
+                # Closing would not unlock it while a forked child has the descriptor.
+                stack.callback(fcntl.flock, held, fcntl.LOCK_UN)
+                break
+        yield
+
+
+def _read(root: Path) -> Export:
     try:
         manifest = json.loads((root / MANIFEST).read_bytes())
         if manifest["version"] != FORMAT_VERSION:
