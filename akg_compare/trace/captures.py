@@ -1,240 +1,180 @@
-"""Watches the Python values that a fused function can read, so that its trace never goes stale.
+"""Watches what a fused function reads, if all of it is on a short list of what is safe to watch.
 
-The walk follows the function's bytecode to its globals and closure, and on into containers,
-objects and other functions. Whatever it cannot see through makes every call trace again.
+The values are copied before any trace, and a trace is kept only if the copy gives the same one.
+So it cannot hold a value that another thread set for a moment.
 """
 
 from __future__ import annotations
 
 import builtins
-import collections
+import contextlib
 import dis
-import enum
 import functools
+import inspect
+import math
 import operator
-import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-_MAX_VALUES = 500
-_MAX_ARRAY_BYTES = 4096
-_MISSING = object()
-
-_CONSTANTS = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...))
-_LASTING = (np.number, np.bool_, np.character, np.dtype, enum.Enum, types.MemberDescriptorType)
-_PLAIN_CALLABLES = (type, types.FunctionType, types.BuiltinFunctionType, np.ufunc, type(np.where))
-# Functions of these packages depend on their arguments alone, but for the names below.
-_PURE_PACKAGES = {
-    *("akg_compare", "numpy", "ml_dtypes", "builtins", "math", "cmath"),
-    *("operator", "_operator", "functools", "_functools", "itertools"),
+_MAX_VALUES, _MAX_BYTES = 500, 4096
+_SCALARS = (type(None), type(...), bool, int, float, complex, str, bytes, range)
+_BUILTINS = """abs all any bool complex dict divmod enumerate filter float frozenset int isinstance
+    iter len list map max min next pow range reversed round set slice sorted str sum tuple zip
+    NotImplementedError RuntimeError TypeError ValueError"""
+_NUMPY = "arange array asarray dtype eye finfo full iinfo issubdtype ones promote_types zeros"
+# The functions that read nothing but their arguments, by name or by type.
+_PURE = {
+    id(value): value
+    for module, names, kinds in [
+        (builtins, _BUILTINS.split(), ()),
+        (np, _NUMPY.split(), (np.ufunc, type(np.where))),
+        (functools, ["partial", "reduce"], ()),
+        (math, [], (BuiltinFunctionType,)),
+        (operator, [], (BuiltinFunctionType,)),
+    ]
+    for name, value in vars(module).items()
+    if name in names or (type(value) in kinds and not name.startswith("save"))
 }
-_READS_THE_WORLD = {
-    *("open", "input", "eval", "exec", "globals", "vars", "__import__"),
-    *("load", "loadtxt", "genfromtxt", "fromfile", "memmap", "datetime64"),
-}
-_BOOKKEEPING = {
-    *("__module__", "__doc__", "__dict__", "__weakref__", "__annotations__", "__slots__"),
-    *("__init__", "__new__", "__repr__", "__str__", "__eq__", "__hash__", "__setattr__"),
-    *("__delattr__", "__dataclass_fields__", "__dataclass_params__", "__match_args__"),
-    *("__getstate__", "__setstate__", "__replace__", "__orig_bases__", "__getnewargs__"),
-    *("_make", "_replace", "_asdict", "_abc_impl"),
-}
-_FIELD = type(vars(collections.namedtuple("Pair", "first"))["first"])
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+# Only the first two can be watched. `except` and `match` can see that an attribute is absent.
+_READING_STEPS = ("LOAD_GLOBAL", "LOAD_DEREF", "IMPORT_NAME", "PUSH_EXC_INFO", "MATCH_CLASS")
+_MISSING, _PRINT = object(), print
+# Every call runs the test, and one expression takes a third of the time of a loop.
+_TEST = """def test():
+    try: return {}
+    except Exception: return False"""
+_compile = functools.lru_cache(maxsize=1024)(compile)
 
-
-class _OpaqueError(Exception):
-    """A value may change in a way that cannot be watched."""
+# The attributes that code takes of a value, and theirs in turn. The key None marks any other use.
+_Uses = dict[Any, "_Uses"]
 
 
 def is_constant(value: Any) -> bool:
-    """Say whether nothing about a value can change."""
-    if type(value) is tuple:
+    """Say whether nothing about a value can change, nor what it returns if it is called."""
+    kind = type(value)
+    if kind in (tuple, frozenset):
         return all(map(is_constant, value))
-    is_dtype = (isinstance(value, type) and _is_pure(value)) or _is_torch_dtype(value)
-    return type(value) in _CONSTANTS or isinstance(value, _LASTING) or is_dtype
+    if kind is FunctionType and value.__globals__.get("__package__") == "akg_compare.api":
+        return True
+    if kind is type and value.__module__ in ("numpy", "ml_dtypes") and np.generic in value.__mro__:
+        # A record is a view of its array, and a date can read the clock.
+        return value not in (np.void, np.record, np.object_, np.datetime64)
+    if issubclass(kind, np.dtype | np.generic):
+        return is_constant(getattr(value, "type", kind))
+    return kind in _SCALARS or id(value) in _PURE or repr(kind) == "<class 'torch.dtype'>"
+
+
+def contents(value: Any) -> Any:
+    """Return something that equals its earlier self while an array, list or dict is unchanged."""
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype, value.tobytes()
+    return [*map(id, (*value, *value.values()) if type(value) is dict else value)]
 
 
 class Captures:
-    """What a function could read at the time that this was made."""
+    """What a function reads. `are_unchanged()` is always false if that cannot be watched."""
 
-    def __init__(self, function: Any) -> None:
-        self._bindings: list[tuple[Any, str, Any]] = []
-        self._tests: list[Callable[[], bool]] = []
-        self._seen: dict[int, Any] = {}
-        try:
-            self._watch(function)
-        except (_OpaqueError, RecursionError):
-            self._bindings, self._tests = [], [bool]
-        self._seen.clear()
+    def __init__(self, function: Any = _MISSING) -> None:
+        self.are_unchanged: Callable[[], bool] = lambda: False
+        self._tests, self._names = ["True"], dict[str, Any]()
+        self._functions: dict[FunctionType, FunctionType] = {}
+        with contextlib.suppress(ValueError, RecursionError):
+            self._frozen = self._copy(function)
+            exec(_compile(_TEST.format(" and ".join(self._tests)), "<test>", "exec"), self._names)
+            self.are_unchanged = self._names["test"]
 
-    def are_unchanged(self) -> bool:
-        for namespace, name, value in self._bindings:
-            if namespace.get(name, _MISSING) is not value:
-                return False
-        return not self._tests or all(test() for test in self._tests)
+    def confirm(self, traces_alike: Callable[[Any], bool]) -> None:
+        """Count as changed from now on, unless the function's copy repeats its latest trace."""
+        with contextlib.suppress(Exception):
+            if self.are_unchanged() and traces_alike(self._frozen):
+                return
+        self.are_unchanged = lambda: False
 
-    def _watch(self, value: Any) -> None:
-        if (
-            id(value) in self._seen
-            or type(value) is _FIELD
-            or (type(value) is not tuple and is_constant(value))
-        ):
-            return
-        self._seen[id(value)] = value
-        if len(self._seen) > _MAX_VALUES:
-            raise _OpaqueError
-        if type(value) in (tuple, frozenset):
-            self._watch_all(value)
-        elif isinstance(value, tuple):
-            self._watch_all((*value, type(value), getattr(value, "__dict__", None)))
-        elif type(value) in (list, set):
-            self._watch_reading(lambda: tuple(value))
-        elif type(value) is dict:
-            self._watch_reading(lambda: (*value, *value.values()))
-        elif (
-            type(value) is np.ndarray
-            and value.nbytes <= _MAX_ARRAY_BYTES
-            and not value.dtype.hasobject
-        ):
-            state = (value.shape, value.dtype, value.tobytes())
-            self._tests.append(lambda: (value.shape, value.dtype, value.tobytes()) == state)
-        elif hasattr(type(value), "_traces_to"):
-            self._watch(value._traces_to)
-        elif isinstance(value, functools.partial):
-            self._watch_all((value.func, value.args, value.keywords))
-        elif isinstance(value, types.MethodType):
-            self._watch_all((value.__func__, value.__self__))
-        elif isinstance(value, property):
-            self._watch(value.fget)
-        elif isinstance(value, staticmethod | classmethod):
-            self._watch(value.__func__)
-        elif _is_pure(value):
-            return
-        elif isinstance(value, types.FunctionType):
-            self._watch_function(value)
-        elif isinstance(value, type):
-            self._watch_class(value)
-            # The function may make an instance, unless the class is a named tuple.
-            makers = () if issubclass(value, tuple) else ("__new__", "__init__")
-            self._watch_all([vars(b).get(name) for b in value.__mro__[:-1] for name in makers])
-        else:
-            self._watch_object(value)
+    def _watch(self, form: str, holder: Any, value: Any) -> Any:
+        """Expect the expression `form` of `holder` to give this very value at each call."""
+        at = len(self._tests)
+        self._names |= {f"holder{at}": holder, f"value{at}": value}
+        self._tests.append(f"{form.format(f'holder{at}')} is value{at}")
+        return value
 
-    def _watch_all(self, values: Any) -> None:
-        if len(values) > _MAX_VALUES:
-            raise _OpaqueError
-        for each in values:
-            self._watch(each)
+    def _copy(self, value: Any, uses: _Uses | None = None) -> Any:
+        """Watch a value and return a private copy, or raise ValueError if it is not on the list."""
+        kind = type(value)
+        if is_constant(value):
+            return value
+        # Output is no part of a trace, and the copy must not repeat it.
+        if value is _PRINT:
+            return lambda *_, **__: None
+        if kind is list and uses and uses.keys() == {"append"}:
+            return []
+        if kind is FunctionType:
+            return self._functions.get(value) or self._copy_function(value)
+        if (kind.__module__, kind.__name__) == ("akg_compare.trace.fusion", "Fused"):
+            return self._copy(value._function)
+        if kind is functools.partial:
+            return kind(*self._copy((value.func, *value.args)), **self._copy(value.keywords))
+        if kind is tuple:
+            return tuple(map(self._copy, value))
+        is_small = kind is np.ndarray and value.nbytes <= _MAX_BYTES and is_constant(value.dtype)
+        if is_small or (kind in (list, dict) and len(value) + len(self._tests) <= _MAX_VALUES):
+            before = value.copy()
+            state = contents(before)
+            # Holding `before` keeps the ids of its items from being reused.
+            self._watch("{}()", lambda _held=before: contents(value) == state, True)
+            if kind is np.ndarray:
+                return before
+            return kind(map(self._copy, before.items() if kind is dict else before))
+        if not uses or None in uses:
+            raise ValueError
+        # Of a module or an object, only stored attributes count: a descriptor is not on the list.
+        stand_in = SimpleNamespace()
+        for name, further in uses.items():
+            found = inspect.getattr_static(value, name, _MISSING)
+            setattr(stand_in, name, self._copy(self._watch(f"{{}}.{name}", value, found), further))
+        return stand_in
 
-    def _watch_reading(self, read: Callable[[], tuple[Any, ...]]) -> None:
-        before = read()
-
-        def is_same() -> bool:
-            now = read()
-            return len(now) == len(before) and all(map(operator.is_, now, before))
-
-        self._tests.append(is_same)
-        self._watch_all(before)
-
-    def _watch_function(self, function: types.FunctionType) -> None:
-        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        if function.__defaults__ or function.__kwdefaults__ or function.__dict__:
-            self._watch_reading(lambda: (function.__defaults__, function.__kwdefaults__))
-        self._watch(function.__dict__ or None)
-        for is_global, name, attributes in _reads(function.__code__):
-            if is_global:
-                value = self._bound(function.__globals__, name)
-                value = getattr(builtins, name, None) if value is _MISSING else value
+    def _copy_function(self, function: FunctionType) -> FunctionType:
+        code = self._watch("{}.__code__", function, function.__code__)
+        cells = {name: CellType() for name in code.co_freevars}
+        # NumPy's C code imports through the builtins of its caller.
+        names: dict[str, Any] = {"__builtins__": {"__import__": __import__}}
+        copy = self._functions[function] = FunctionType(code, names, closure=(*cells.values(),))
+        for name in ("__defaults__", "__kwdefaults__"):
+            # Without any, a call that worked gave every argument.
+            if defaults := getattr(function, name):
+                setattr(copy, name, self._copy(self._watch(f"{{}}.{name}", function, defaults)))
+        for (step, name), uses in _reads(code).items():
+            if step == "LOAD_GLOBAL":
+                scope = function.__globals__
+                if name not in scope:
+                    self._watch(f"({name!r} in {{}})", scope, False)
+                    scope = function.__builtins__
+                found = self._watch(f"{{}}[{name!r}]", scope, scope.get(name, _MISSING))
+                names[name] = self._copy(found, uses)
+            elif step != "LOAD_DEREF":
+                raise ValueError
             elif name in cells:
-                value = self._enclosed(cells[name])
-            else:
-                continue
-            for attribute in attributes:
-                if not isinstance(value, types.ModuleType):
-                    break
-                is_pure = value.__name__.partition(".")[0] in _PURE_PACKAGES
-                value = (
-                    getattr(value, attribute, None)
-                    if is_pure
-                    else self._bound(vars(value), attribute)
-                )
-            self._watch(value)
-
-    def _bound(self, namespace: dict[str, Any], name: str) -> Any:
-        value = namespace.get(name, _MISSING)
-        if not any(known is namespace and key == name for known, key, _ in self._bindings):
-            self._bindings.append((namespace, name, value))
-        return value
-
-    def _enclosed(self, cell: types.CellType) -> Any:
-        def contents() -> Any:
-            try:
-                return cell.cell_contents
-            except ValueError:
-                return _MISSING
-
-        value = contents()
-        self._tests.append(lambda: contents() is value)
-        return value
-
-    def _watch_class(self, kind: type) -> None:
-        for base in kind.__mro__:
-            if base in (object, tuple, types.SimpleNamespace):
-                continue
-            if base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE:
-                raise _OpaqueError
-            members = vars(base)
-            self._watch_reading(lambda m=members: tuple(m[k] for k in m if k not in _BOOKKEEPING))  # type: ignore[misc]
-
-    def _watch_object(self, value: Any) -> None:
-        kind: Any = type(value)
-        if kind is object or kind.__new__ not in (object.__new__, types.SimpleNamespace.__new__):
-            # Written in C, a module, or a name that is not there yet.
-            raise _OpaqueError
-        self._watch_class(kind)
-        members = (each for base in kind.__mro__ for each in vars(base).items())
-        slots = [name for name, each in members if isinstance(each, types.MemberDescriptorType)]
-        self._watch_reading(lambda: tuple(getattr(value, n, None) for n in (*slots, "__dict__")))
-
-
-def _is_torch_dtype(value: Any) -> bool:
-    return (type(value).__module__, type(value).__name__) == ("torch", "dtype")
-
-
-def _is_pure(value: Any) -> bool:
-    """Say whether this is a library's function or class that reads nothing but its arguments."""
-    owner = getattr(value, "__self__", None)
-    # Not just any callable: an object such as np.vectorize's holds a function of the user's.
-    if not isinstance(value, _PLAIN_CALLABLES) or not isinstance(owner, types.ModuleType | None):
-        return False
-    module = getattr(value, "__module__", None) or ""
-    return (
-        module.partition(".")[0] in _PURE_PACKAGES
-        and not module.startswith("numpy.random")
-        and getattr(value, "__name__", "open") not in _READS_THE_WORLD
-    )
+                cell = (function.__closure__ or ())[code.co_freevars.index(name)]
+                found = self._watch("{}.cell_contents", cell, cell.cell_contents)
+                cells[name].cell_contents = self._copy(found, uses)
+        return copy
 
 
 @functools.lru_cache(maxsize=1024)
-def _reads(code: types.CodeType) -> tuple[tuple[bool, str, tuple[str, ...]], ...]:
-    """Return each outer name that code loads: whether it is global, and the attributes taken."""
-    return tuple(dict.fromkeys(_scan(code)))
-
-
-def _scan(code: types.CodeType) -> Iterator[tuple[bool, str, tuple[str, ...]]]:
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for position, step in enumerate(steps):
-        if step.opname == "IMPORT_NAME":
-            raise _OpaqueError
-        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF"):
-            end = position + 1
-            while steps[end].opname in ("LOAD_ATTR", "LOAD_METHOD"):
-                end += 1
-            attributes = tuple(each.argval for each in steps[position + 1 : end])
-            yield "DEREF" not in step.opname, step.argval, attributes
-    for inner in code.co_consts:
-        if isinstance(inner, types.CodeType):
-            yield from _scan(inner)
+def _reads(code: CodeType) -> _Uses:
+    """Return the uses of all that code takes from outside, by the step and the name."""
+    reads: _Uses = {}
+    for each in (pending := [code]):
+        pending += (inner for inner in each.co_consts if isinstance(inner, CodeType))
+        uses: _Uses = {}
+        for step in dis.get_instructions(each):
+            is_attribute = step.opname in ("LOAD_ATTR", "LOAD_METHOD")
+            if is_attribute and not step.argval.startswith("__"):
+                uses = uses.setdefault(step.argval, {})
+            elif step.opname != "EXTENDED_ARG":
+                uses[None] = {}
+                is_read = is_attribute or step.opname in _READING_STEPS
+                uses = reads.setdefault((step.opname, step.argval), {}) if is_read else {}
+    return reads

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import numbers
+import pkgutil
 import sys
 import types
 from collections.abc import Callable, Sequence
@@ -16,9 +18,10 @@ from akg_compare.dispatch.function import Function, Kind, Results, Specialised, 
 from akg_compare.dtypes import WEAK_TYPES
 from akg_compare.errors import DTypeError, TraceError
 from akg_compare.ir.nodes import Node
+from akg_compare.ir.program import finish
 from akg_compare.runtime import _native
 from akg_compare.shapes.dims import Dim
-from akg_compare.trace.captures import Captures, is_constant
+from akg_compare.trace.captures import Captures, contents, is_constant
 from akg_compare.trace.tracing import NeedsValue, Trace, Traced, current_trace
 
 MAX_OPERANDS = 256
@@ -51,11 +54,8 @@ def specialise(
     options: dict[str, Any],
 ) -> Specialised:
     """Trace any function of operators. The last operands go by `keywords`; `options` are fixed."""
-    fixed = tuple(
-        (position, "", _Opaque(value))
-        for position, value in enumerate(options.values(), len(kinds))
-    )
-    return _Version(fuse(function)).traced(_Call((*keywords, *options), fixed), kinds)
+    call = _SingleCall((*keywords, *options), tuple(enumerate(options.values(), len(kinds))))
+    return _Version(fuse(function)).traced(call, kinds)
 
 
 class Fused:
@@ -63,9 +63,7 @@ class Fused:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function = function
-        self._parameters = inspect.signature(function).parameters
-        self._takes_out = "out" in self._parameters
+        self._function, self._alias = function, _Alias(function)
         # The arguments that turned out to be options, such as an axis.
         self._options: set[str] = set()
         self._current = _Version(self)
@@ -73,10 +71,11 @@ class Fused:
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         version = self._current
         if not version.captures.are_unchanged():
-            version = self._current = _Version(self)
+            version.close()
+            version = self._current = _Version(self, Captures(self._function))
         if not keywords:
-            return version.enter(None, None, *arguments)
-        out = None if self._takes_out else keywords.pop("out", None)
+            return version.enter_plainly(*arguments)
+        out = None if "out" in version.parameters else keywords.pop("out", None)
         call = _Call(tuple(keywords)) if keywords else None
         return version.enter(call, out, *arguments, *keywords.values())
 
@@ -84,57 +83,90 @@ class Fused:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The function's own name now leads to this object, and pickle finds functions by name.
-        function: Any = self._function
-        found: Any = sys.modules.get(getattr(function, "__module__", ""))
-        for name in getattr(function, "__qualname__", "").split("."):
+        found: Any = sys.modules.get(self._alias.get.__module__)
+        for name in self._alias.get.__qualname__.split("."):
             found = getattr(found, name, None)
-        if found is self:
-            function.__qualname__ += ".__wrapped__"
-        return Fused, (function,)
+        if found is None or found() is not self._function:
+            return Fused, (self._function,)
+        # As state, so that the function may refer to this object.
+        return object.__new__, (Fused,), found
+
+    def __setstate__(self, get_function: Callable[[], Any]) -> None:
+        Fused.__init__(self, get_function())
 
     def __repr__(self) -> str:
         return f"<fused {getattr(self, '__name__', self._function)}>"
 
-    @property
-    def _traces_to(self) -> Callable[..., Any]:
-        return self._function
+
+class _Alias:
+    """Lets pickle find a function whose own name now leads to its `Fused`.
+
+    `get` is a function of the same module, so cloudpickle sends it by value when it should.
+    """
+
+    def __init__(self, function: Any) -> None:
+        self.get = lambda: function
+        self.get.__module__ = getattr(function, "__module__", "")
+        self.get.__qualname__ = f"{getattr(function, '__qualname__', '')}._alias.get"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Protocols below 4 store the owner of `get` as well.
+        path = self.get.__qualname__.removesuffix(".get")
+        return pkgutil.resolve_name, (f"{self.get.__module__}:{path}",)
 
 
 class _Call(NamedTuple):
     """How a call was written: its keywords, and the arguments that are fixed, by position."""
 
     keywords: tuple[str, ...]
-    fixed: tuple[tuple[int, str, Any], ...] = ()
+    fixed: tuple[tuple[int, Any], ...] = ()
+    # Tells apart values that compare equal, such as 1 and True.
+    text: str = ""
+
+
+class _SingleCall(_Call):
+    """A call that fixes objects which nothing watches, and so shares its trace with no other."""
+
+    __hash__ = object.__hash__
 
 
 class _Version(Function):
     """A fused function for as long as the values that it captures stay the same."""
 
-    def __init__(self, fused: Fused) -> None:
+    def __init__(self, fused: Fused, captures: Captures | None = None) -> None:
         super().__init__()
-        self._fused = fused
-        self.captures = _NOT_YET_TRACED
+        self._fused, self.captures = fused, captures or Captures()
+        self.parameters = inspect.signature(fused._function).parameters
         self.enter = functools.partial(_native.call, self.table, self._sort_arguments)
+        self.enter_plainly = functools.partial(self.enter, None, None)
+
+    def close(self) -> None:
+        """Let go of large arrays now: the version itself waits for the garbage collector."""
+        self.traces.clear()
+        self.table.clear()
 
     def names(self, options: Any, count: int) -> Sequence[str]:
         call = options or _Call(())
-        fixed = {position for position, _, _ in call.fixed}
+        fixed = dict(call.fixed)
         names = self._all_names(call.keywords, count + len(fixed))
         return [name for position, name in enumerate(names) if position not in fixed]
 
     def trace(self, options: Any, operands: list[Node]) -> Results:
-        call, trace = options or _Call(()), Trace(operands)
+        run = functools.partial(self._run, options or _Call(()), operands)
+        results = run(self._fused._function)
+        self.captures.confirm(lambda copy: _summary(run(copy)) == _summary(results))
+        return results
+
+    def _run(self, call: _Call, operands: list[Node], function: Callable[..., Any]) -> Results:
+        trace = Trace(operands)
         arguments: list[Any] = [Traced(node, trace) for node in operands]
-        for position, _, value in call.fixed:
-            arguments.insert(position, value.value if isinstance(value, _Opaque) else value)
+        for position, value in call.fixed:
+            arguments.insert(position, value)
         token = current_trace.set(trace)
         try:
-            returned = self._invoke(call.keywords, arguments)
+            returned = _invoke(function, call.keywords, arguments)
         finally:
             current_trace.reset(token)
-            # Taken afterwards, so that a function which counts its own traces is not stale.
-            self.captures = Captures(self._fused._function)
         results = returned if isinstance(returned, tuple) else (returned,)
         if not 0 < len(results) <= MAX_RESULTS or not all(map(_is_result, results)):
             raise TraceError(
@@ -145,13 +177,8 @@ class _Version(Function):
         named = getattr(returned, "_make", None) if isinstance(returned, tuple) else None
         return Results(nodes, isinstance(returned, tuple), trace.captured, named)
 
-    def _invoke(self, keywords: Sequence[str], arguments: Sequence[Any]) -> Any:
-        positional = len(arguments) - len(keywords)
-        named = dict(zip(keywords, arguments[positional:], strict=True))
-        return self._fused._function(*arguments[:positional], **named)
-
     def _all_names(self, keywords: Sequence[str], count: int) -> list[str]:
-        parameters = self._fused._parameters.values()
+        parameters = self.parameters.values()
         names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
         rest = next((each.name for each in parameters if each.kind == each.VAR_POSITIONAL), "extra")
         names += (f"{rest}[{index}]" for index in range(count))
@@ -163,38 +190,37 @@ class _Version(Function):
         if current_trace.get() or any(isinstance(each, Traced) for each in arguments):
             if out is not None:
                 raise DTypeError("out= cannot be used inside a fused function; pass it to the call")
-            return self._invoke(keywords, arguments)
+            return _invoke(self._fused._function, keywords, arguments)
         if len(arguments) > MAX_OPERANDS:
             raise TraceError(f"a fused function takes up to {MAX_OPERANDS} arguments; stack some")
         names = self._all_names(keywords, len(arguments))
         fixed = tuple(
-            # The repr tells apart values that compare equal, such as 1 and True.
-            (position, repr(value), value) if is_constant(value) else (position, "", _Opaque(value))
+            (position, value)
             for position, value in enumerate(arguments)
             if names[position] in self._fused._options or not _is_operand(value)
         )
-        positions = [p for p in range(len(arguments)) if all(p != each[0] for each in fixed)]
+        positions = sorted(range(len(arguments)) - dict(fixed).keys())
         operands = tuple(arguments[position] for position in positions)
         try:
             if not fixed:
                 return self.route(call, out, operands)
-            # Nothing watches an object that is passed in, so its trace serves this call alone.
-            is_lasting = not any(isinstance(value, _Opaque) for _, _, value in fixed)
-            version = self if is_lasting else _Version(self._fused)
-            return version.call(_Call(keywords, fixed), out, *operands)
+            if is_constant(fixed):
+                return self.call(_Call(keywords, fixed, repr(fixed)), out, *operands)
+            with contextlib.closing(_Version(self._fused)) as single:
+                return single.call(_SingleCall(keywords, fixed), out, *operands)
         except NeedsValue as need:
             self._fused._options.add(names[positions[need.position]])
             return self._sort_arguments(call, out, arguments)
 
 
-class _Opaque:
-    """Lets any object ride in a call's options."""
+def _invoke(function: Callable[..., Any], keywords: Sequence[str], arguments: Sequence[Any]) -> Any:
+    positional = len(arguments) - len(keywords)
+    named = dict(zip(keywords, arguments[positional:], strict=True))
+    return function(*arguments[:positional], **named)
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
 
-
-_NOT_YET_TRACED = Captures(None)
+def _summary(results: Results) -> tuple[Any, ...]:
+    return repr(finish(results.nodes, ())), results.is_tuple, [*map(contents, results.captured)]
 
 
 def _is_operand(value: Any) -> bool:

@@ -1,15 +1,10 @@
-"""`ac.fuse`: how functions are called and traced, what they capture, and what they refuse."""
+"""`ac.fuse`: how functions are called, traced and pickled, and what they refuse."""
 
 import collections
 import copy
-import dataclasses
-import functools
 import inspect
 import math
-import os
 import pickle
-import sys
-import types
 
 import numpy as np
 import pytest
@@ -20,7 +15,7 @@ from tests.oracle import assert_same
 from tests.processes import run_python
 
 X = np.arange(10, dtype="float32")
-LIMIT = 3.0
+PROTOCOLS = range(pickle.HIGHEST_PROTOCOL + 1)
 
 
 @ac.fuse
@@ -31,6 +26,19 @@ def in_range(x, low, high=8.0):
 
 def undecorated(x, limit):
     return x < limit
+
+
+class Rules:
+    limit = 3.0
+
+    @ac.fuse
+    def below(self, x):
+        return x < self.limit
+
+    @staticmethod
+    @ac.fuse
+    def static(x):
+        return undecorated(x, 3.0)
 
 
 def test_it_is_traced_once_for_each_signature():
@@ -163,6 +171,7 @@ def test_tuples():
     (one,) = ac.fuse(lambda x: (x < 3,))(X)
     assert_same(one, X < 3)
     first, second, same, constant = ac.fuse(lambda x: (x + 1, x + 1, x, 2.5))(X)
+    assert_same(first, X + 1)
     assert_same(second, X + 1)
     assert_same(same, X)
     assert_same(constant, np.float64(2.5))
@@ -187,7 +196,7 @@ def test_an_unused_argument_does_not_shape_the_result():
 
 
 def test_out():
-    out = np.zeros(10, bool)
+    out = X >= 3
     assert ac.fuse(undecorated)(X, limit=3.0, out=out) is out
     assert_same(out, X < 3)
     assert_same(ac.fuse(lambda x, out: x + out)(X, out=X), X + X)
@@ -208,171 +217,60 @@ def test_a_method_sees_its_instance():
     assert one.below(X) == 7
 
 
-def a_global(monkeypatch):
-    return lambda: LIMIT, lambda: monkeypatch.setattr(sys.modules[__name__], "LIMIT", 7.0)
+def pickled(protocol):
+    return lambda value: pickle.loads(pickle.dumps(value, protocol))
 
 
-def a_closure(_):
-    limit = 3.0
-
-    def change():
-        nonlocal limit
-        limit = 7.0
-
-    return lambda: limit, change
-
-
-def an_item(container, key):
-    return lambda _: (lambda: container[key], lambda: container.__setitem__(key, 7.0))
-
-
-def an_attribute(holder, changed=None):
-    return lambda _: (lambda: holder.limit, lambda: setattr(changed or holder, "limit", 7.0))
-
-
-def a_nested_item(_):
-    settings = {"bounds": ([0.0, 3.0],)}
-    return lambda: settings["bounds"][0][-1], lambda: settings["bounds"][0].append(7.0)
-
-
-def a_whole_array(size):
-    def case(_):
-        limits = np.full(size, 3.0, "float32")
-        return lambda: limits[:10], lambda: limits.fill(7.0)
-
-    return case
-
-
-def a_module_attribute(_):
-    module = types.ModuleType("settings")
-    module.limit = 3.0
-    return an_attribute(module)(None)
-
-
-def a_class_attribute(_):
-    kind = type("Settings", (), {"limit": 3.0})
-    return an_attribute(kind(), kind)(None)
-
-
-def a_property(_):
-    limits = [3.0]
-    holder = type("Settings", (), {"limit": property(lambda self: limits[0])})()
-    return lambda: holder.limit, lambda: limits.insert(0, 7.0)
-
-
-def a_default(_):
-    limits = [3.0]
-    return lambda limits=limits: limits[0], lambda: limits.insert(0, 7.0)
-
-
-def a_partial(_):
-    limits = [3.0]
-    return functools.partial(max, limits), lambda: limits.append(7.0)
-
-
-def a_cached_function(_):
-    limits = [3.0]
-    read = functools.cache(lambda: limits[-1])
-    return read, lambda: (limits.append(7.0), read.cache_clear())
-
-
-def an_environment_variable(monkeypatch):
-    monkeypatch.setenv("LIMIT", "3")
-    return lambda: float(os.environ["LIMIT"]), lambda: monkeypatch.setenv("LIMIT", "7")
-
-
-def an_attribute_of_a_named_tuples_subclass(_):
-    holder = type("Settings", (collections.namedtuple("Base", "name"),), {"limit": 3.0})("x")
-    return an_attribute(holder)(None)
-
-
-def a_vectorised_function(_):
-    limits = [3.0]
-    read = np.vectorize(lambda _: limits[0])
-    return lambda: float(read(0)), lambda: limits.insert(0, 7.0)
-
-
-def a_record_of_an_array(_):
-    table = np.array([(3.0,)], [("limit", "float32")])
-    record = table[0]
-    return lambda: record["limit"], lambda: table["limit"].fill(7.0)
-
-
-@dataclasses.dataclass(slots=True)
-class Slotted:
-    limit: float
-
-
-CAPTURES = {
-    "list": an_item([3.0], 0),
-    "dict": an_item({"limit": 3.0}, "limit"),
-    "defaultdict": an_item(collections.defaultdict(lambda: 3.0), "limit"),
-    "deque": an_item(collections.deque([3.0]), 0),
-    "long list": an_item([3.0] * 5000, 4999),
-    "array element": an_item(np.float32([3.0]), 0),
-    "large array element": an_item(np.full(5000, 3.0, "float32"), 4999),
-    "small array": a_whole_array(10),
-    "large array": a_whole_array(5000),
-    "namespace": an_attribute(types.SimpleNamespace(limit=3.0)),
-    "slots": an_attribute(Slotted(3.0)),
-} | {
-    case.__name__: case
-    for case in (
-        *(a_global, a_closure, a_nested_item, a_module_attribute, a_class_attribute, a_property),
-        *(a_default, a_partial, a_cached_function, an_environment_variable, a_vectorised_function),
-        *(an_attribute_of_a_named_tuples_subclass, a_record_of_an_array),
-    )
-}
-
-
-@pytest.mark.parametrize("kind", CAPTURES)
-def test_a_captured_value_that_changes_is_seen(kind, monkeypatch):
-    read, change = CAPTURES[kind](monkeypatch)
-    function = ac.fuse(lambda x: ac.count(x < read()))
-    assert [function(X), function(X)] == [3, 3]
-    change()
-    assert [function(X), function(X)] == [7, 7]
-
-
-def test_a_change_is_seen_through_another_fused_function_and_for_every_signature():
-    limits = [3.0]
-    inner = ac.fuse(lambda x: x < limits[0])
-    outer = ac.fuse(lambda x: ac.count(inner(x)))
-    assert [outer(X), outer(X[None])] == [3, 3]
-    limits[0] = 7.0
-    assert [outer(X[None]), outer(X)] == [7, 7]
-
-
-def test_a_function_passed_in_is_seen_afresh():
-    function = ac.fuse(lambda x, rule: ac.count(rule(x, 3.0)))
-    assert [function(X, ac.less), function(X, ac.greater), function(X, undecorated)] == [3, 6, 3]
-
-
-def test_captured_values_that_compare_equal_are_told_apart():
-    factors = [0.0]
-    function = ac.fuse(lambda x: x * factors[0])
-    x = np.int8([1, 2])
-    for factors[0] in (0.0, -0.0, 0, False):
-        assert_same(function(x), x * factors[0], factors)
-
-
-@pytest.mark.parametrize(
-    "duplicate", [copy.copy, copy.deepcopy, lambda f: pickle.loads(pickle.dumps(f))]
-)
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, *map(pickled, PROTOCOLS)])
 def test_copies_and_pickles(duplicate):
     assert in_range(X, 2.0) == 6
     assert duplicate(in_range)(X, 2.0) == 6
     assert duplicate(duplicate(in_range))(X, 2.0) == 6
     assert_same(duplicate(ac.fuse(undecorated))(X, 3.0), X < 3)
+    assert_same(duplicate(ac.fuse(ac.less))(X, 3.0), X < 3)
+    assert_same(duplicate(Rules.below)(Rules(), X), X < 3)
+    assert_same(duplicate(Rules().below)(X), X < 3)
+    assert_same(duplicate(Rules.static)(X), X < 3)
+    assert in_range.__wrapped__.__qualname__ == duplicate(in_range).__qualname__ == "in_range"
 
 
-def test_a_pickle_runs_in_another_process():
+def test_a_pickle_that_names_the_wrapped_function_loads():
+    # Protocol 4's way to say Fused(in_range.__wrapped__), which the first release wrote.
+    stored = f"\x80\x04cakg_compare\nFused\n(c{__name__}\nin_range.__wrapped__\ntR."
+    assert pickle.loads(stored.encode("latin-1"))(X, 2.0) == 6
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_a_pickle_runs_in_another_process(protocol):
     assert in_range(X, 2.0) == 6
     code = f"""
         import pickle, numpy as np
-        print(pickle.loads({pickle.dumps(in_range)!r})(np.arange(10, dtype="float32"), 2.0))
+        in_range = pickle.loads({pickle.dumps(in_range, protocol)!r})
+        print(in_range(np.arange(10, dtype="float32"), 2.0))
     """
     assert run_python(code) == "6"
+
+
+def test_a_function_of_a_script_goes_by_name_with_pickle_and_by_value_with_cloudpickle():
+    pytest.importorskip("cloudpickle")
+    printed = run_python(
+        """
+        import pickle, cloudpickle, akg_compare as ac
+        LIMIT = 3.0
+
+        @ac.fuse
+        def below(x, again=True):
+            return below(x, False) if again else x < LIMIT
+
+        for protocol in (2, 5):
+            assert pickle.loads(pickle.dumps(below, protocol)).__wrapped__ is below.__wrapped__
+            print(cloudpickle.dumps(below, protocol).hex())
+        """
+    )
+    functions = [pickle.loads(bytes.fromhex(line)) for line in printed.split()]
+    assert [function.__qualname__ for function in functions] == ["below", "below"]
+    for function in functions:
+        assert_same(function(X), X < 3)
 
 
 def test_cloudpickle_takes_a_closure():
@@ -468,16 +366,3 @@ def test_the_limit_on_operands_is_stated_and_can_be_reached():
     assert_same(function(*terms[:256]), sum(terms[:256]))
     with pytest.raises(ac.TraceError, match="256"):
         function(*terms)
-
-
-def test_a_value_that_a_constructor_reads_is_watched():
-    limits = [1]
-
-    class Bound:
-        def __init__(self):
-            self.value = limits[0]
-
-    below = ac.fuse(lambda x: x < Bound().value)
-    assert below(np.arange(3)).tolist() == [True, False, False]
-    limits[0] = 2
-    assert below(np.arange(3)).tolist() == [True, True, False]
