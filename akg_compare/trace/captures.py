@@ -24,7 +24,7 @@ _SCALARS = (type(None), type(...), bool, int, float, complex, str, bytes, range)
 _BUILTINS = """abs all any bool complex dict divmod enumerate filter float frozenset int isinstance
     iter len list map max min next pow range reversed round set slice sorted str sum tuple zip
     NotImplementedError RuntimeError TypeError ValueError"""
-_NUMPY = "arange array asarray dtype eye finfo full iinfo issubdtype ones promote_types zeros"
+_NUMPY = "arange array asarray dtype finfo full iinfo issubdtype ndarray ones promote_types zeros"
 # The functions that read nothing but their arguments, by name or by type.
 _PURE = {
     id(value): value
@@ -56,14 +56,14 @@ def is_constant(value: Any) -> bool:
     kind = type(value)
     if kind in (tuple, frozenset):
         return all(map(is_constant, value))
-    if kind is FunctionType and value.__globals__.get("__package__") == "akg_compare.api":
+    if kind in _SCALARS or id(value) in _PURE or repr(kind) == "<class 'torch.dtype'>":
         return True
     if kind is type and value.__module__ in ("numpy", "ml_dtypes") and np.generic in value.__mro__:
         # A record is a view of its array, and a date can read the clock.
         return value not in (np.void, np.record, np.object_, np.datetime64)
     if issubclass(kind, np.dtype | np.generic):
-        return is_constant(getattr(value, "type", kind))
-    return kind in _SCALARS or id(value) in _PURE or repr(kind) == "<class 'torch.dtype'>"
+        return is_constant(getattr(value, "type", kind)) and not getattr(value, "metadata", None)
+    return kind is FunctionType and value.__globals__.get("__package__") == "akg_compare.api"
 
 
 def contents(value: Any) -> Any:

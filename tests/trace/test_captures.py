@@ -243,6 +243,11 @@ def a_dtypes_names(_):
     return lambda: float(len(dtype.names[0])), lambda: setattr(dtype, "names", ("abcdefg",))
 
 
+def a_dtypes_metadata(_):
+    dtype = np.dtype("int8", metadata={"limits": [3.0]})
+    return lambda: dtype.metadata["limits"][0], lambda: dtype.metadata["limits"].insert(0, 7.0)
+
+
 def the_base_of_a_view(_):
     whole = np.float32([0, 3])
     view = whole[:1]
@@ -300,7 +305,13 @@ CAPTURES = {
         *(an_attribute_of_a_named_tuples_subclass, a_record_of_an_array, a_constructor),
         *(a_singleton, a_keyword_default_changed_in_place, a_modules_getattr, an_enums_value),
         *(a_wrapper_that_looks_like_numpys, a_method_of_a_floats_subclass, a_property_added_later),
-        *(a_class_replaced, a_dtypes_names, the_base_of_a_view, numpys_error_state),
+        *(
+            a_class_replaced,
+            a_dtypes_names,
+            a_dtypes_metadata,
+            the_base_of_a_view,
+            numpys_error_state,
+        ),
     )
 }
 
@@ -516,7 +527,7 @@ def test_tracing_again_keeps_no_earlier_arrays(is_passed_in):
         return array
 
     function = ac.fuse(lambda x, make=make: ac.count(x < make()))
-    # It runs too seldom to be relied on for large arrays.
+    # The collector runs too seldom to be relied on for large arrays.
     gc.disable()
     try:
         counts = [function(X, make) if is_passed_in else function(X) for _ in range(4)]
