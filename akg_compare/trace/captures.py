@@ -135,7 +135,7 @@ class Captures:
             setattr(stand_in, name, self._copy(self._watch(f"{{}}.{name}", value, found), further))
         return stand_in
 
-    def _copy_function(self, function: FunctionType) -> FunctionType:
+    def _copy_function(self, function: Any) -> FunctionType:
         code = self._watch("{}.__code__", function, function.__code__)
         cells = {name: CellType() for name in code.co_freevars}
         # NumPy's C code imports through the builtins of its caller.
@@ -156,7 +156,7 @@ class Captures:
             elif step != "LOAD_DEREF":
                 raise ValueError
             elif name in cells:
-                cell = (function.__closure__ or ())[code.co_freevars.index(name)]
+                cell = function.__closure__[code.co_freevars.index(name)]
                 found = self._watch("{}.cell_contents", cell, cell.cell_contents)
                 cells[name].cell_contents = self._copy(found, uses)
         return copy
