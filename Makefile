@@ -23,7 +23,7 @@ ARCHITECTURE ?= sm_90
 gpu-bundle: .venv-test/ready
 	.venv-test/bin/python tools/gpu_bundle.py --architecture $(ARCHITECTURE) -o dist/gpu-bundle.tar.gz $(ARGS)
 
-.venv-test/ready: EXTRAS := [cuda,dask,tune,test]
+.venv-test/ready: EXTRAS := [cuda,dask,toolchain,tune,test]
 .venv-bench/ready: EXTRAS := [bench]
 .venv/ready .venv-test/ready .venv-bench/ready: $(NATIVE)
 	$(PYTHON) -m venv $(@D)

@@ -1,5 +1,6 @@
 """Exact, fast tensor comparisons: a tensor-expression DSL on Apache TVM."""
 
+from akg_compare import released  # noqa: F401
 from akg_compare.api.arithmetic import (
     abs,
     add,
@@ -29,6 +30,7 @@ from akg_compare.api.comparisons import (
     logical_xor,
     not_equal,
 )
+from akg_compare.api.inference import infer
 from akg_compare.api.reductions import all, allclose, any, array_equal, count, packbits
 from akg_compare.diffing.assertion import assert_close
 from akg_compare.diffing.measure import diff
@@ -52,7 +54,6 @@ from akg_compare.shapes.axes import AxisChange, Inferred
 from akg_compare.shapes.dims import Dim, Relation, dim
 from akg_compare.shapes.spec import Spec
 from akg_compare.trace.fusion import Fused, fuse
-from akg_compare.trace.specs import infer
 from akg_compare.tuning.tune import TuneResult, tune
 
 __version__ = "0.1.0"

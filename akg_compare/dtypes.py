@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any
 
 import numpy as np
 
 from akg_compare.errors import DTypeError
+from akg_compare.forks import no_fork
 
 SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
@@ -37,12 +39,10 @@ _NOT_IN_NUMPY = {"bfloat16": 2, "float8_e4m3fn": 1, "float8_e5m2": 1}
 
 def name_of(dtype: Any, argument: str = "dtype") -> str:
     """Return our name for a NumPy, torch or TVM dtype, or for a dtype's name."""
-    name = str(dtype).removeprefix("torch.")
-    if name not in DTYPES and dtype is not None:
-        try:
-            name = np.dtype(dtype).name
-        except (TypeError, ValueError, SyntaxError):
-            name = str(dtype)
+    try:
+        name = _spelled(dtype)
+    except TypeError:  # It cannot be hashed.
+        name = _spelled.__wrapped__(dtype)
     if name not in DTYPES:
         raise DTypeError(
             f"{argument} has the unsupported dtype {name}; convert it to one of {', '.join(DTYPES)}"
@@ -50,16 +50,26 @@ def name_of(dtype: Any, argument: str = "dtype") -> str:
     return name
 
 
+@functools.lru_cache(maxsize=256, typed=True)
+def _spelled(dtype: Any) -> str:
+    name = str(dtype).removeprefix("torch.")
+    try:
+        return name if name in DTYPES or dtype is None else np.dtype(dtype).name
+    except (TypeError, ValueError, SyntaxError):
+        return str(dtype)
+
+
 @functools.cache
 def to_numpy(name: str) -> np.dtype[Any]:
     """Return the NumPy dtype of that name."""
     if name in _NOT_IN_NUMPY:
-        import ml_dtypes
-
+        with no_fork:
+            import ml_dtypes
         return np.dtype(getattr(ml_dtypes, name))
     return np.dtype(name)
 
 
+@functools.cache
 def itemsize(name: str) -> int:
     """Return the bytes that one element takes."""
     return _NOT_IN_NUMPY.get(name) or np.dtype(name).itemsize
@@ -70,6 +80,17 @@ def part_of(name: str) -> str:
     return {"complex64": "float32", "complex128": "float64"}.get(name, name)
 
 
+def width(name: str) -> int:
+    """Return the real numbers in one element."""
+    return 2 if name in COMPLEX else 1
+
+
+def bits_of(value: float, name: str) -> int:
+    """Return the bits of a number as this dtype, in a signed integer."""
+    return int.from_bytes(np.array(value, name).tobytes(), sys.byteorder, signed=True)
+
+
+@functools.cache
 def integer_range(name: str) -> tuple[int, int]:
     """Return the lowest and the highest value of an integer dtype."""
     limits = np.iinfo(name)

@@ -1,4 +1,4 @@
-"""Per-target schedules. `schedule` is public; `cpu` and `cuda` serve our own kernels."""
+"""Per-target schedules. `schedule` is public; `cpu.py` and `cuda.py` serve our own kernels."""
 
 from akg_compare.schedules.general import schedule
 

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from akg_compare.plan.launching import Launch
+from akg_compare.plan.steps import MAX_ELEMENTS
 from akg_compare.schedules.choices import Choices
 from akg_compare.schedules.definition import ELEMENT, VECTOR_STRIDES, Definition
 
@@ -17,6 +19,12 @@ FLATTEN = "akg.flatten"
 # On the innermost loop: the lanes of a vector, the vectors in a pass, and the bytes to read ahead.
 LANES, UNROLL, PREFETCH = "akg.lanes", "akg.unroll", "akg.prefetch"
 
+# Threads fold into a reduction's result of up to this many elements, so it is filled beforehand.
+# A larger one has enough elements for each thread to own some.
+SHARED_RESULT_ELEMENTS = 1 << 16
+
+# Enough for a thread that starts late to leave most of its share to the others.
+_MOST_TASKS = 512
 _KIB = 1024
 _SEVERAL_STAGES, _MANY_STAGES = 16, 48
 _STAGES_PER_LOAD = 5
@@ -24,8 +32,8 @@ _STAGES_PER_LOAD = 5
 _STAGING_BYTES = 512 * _KIB
 
 
-def schedule(sch: Any, definition: Definition, choose: Choices) -> dict[str, Any]:
-    """Schedule the element block. Returns the bytes of work that are worth a task of their own."""
+def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
+    """Schedule the element block, and say how to launch it."""
     loops = list(sch.get_loops(sch.get_sblock(ELEMENT)))
     if _can_flatten(definition):
         tiles, inside, staged = _across_rows(sch, loops, definition, choose)
@@ -50,7 +58,13 @@ def schedule(sch: Any, definition: Definition, choose: Choices) -> dict[str, Any
     )
     if _has_plain_vectors(definition, staged):
         _vectorise(sch, inside[-1], definition, choose)
-    return {"grain": grain}
+    # Rows can share a byte of packed bits; a single row cannot.
+    shared_bytes = MAX_ELEMENTS if len(loops) > 1 else 0
+    fills = [
+        0 if reducer is None else shared_bytes if reducer.bits else SHARED_RESULT_ELEMENTS
+        for reducer in definition.outputs
+    ]
+    return Launch(grain, _MOST_TASKS, fills=fills)
 
 
 def _vectorise(sch: Any, loop: Any, definition: Definition, choose: Choices) -> None:
@@ -143,5 +157,5 @@ def _can_flatten(definition: Definition) -> bool:
     if not definition.short_axis:
         return False
     row = len(definition.extents) - 2
-    written = (name for name, op in definition.sinks.items() if op in ("store", "packbits"))
+    written = (name for name, sink in definition.sinks.items() if not sink or sink.bits)
     return row not in definition.kept_axes and all(definition.spans_rows(name) for name in written)

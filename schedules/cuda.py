@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from akg_compare.plan.launching import Launch
+from akg_compare.plan.steps import MAX_ELEMENTS
 from akg_compare.schedules.choices import Choices
 from akg_compare.schedules.definition import ELEMENT, Definition
 
@@ -30,10 +32,11 @@ class _Loops(NamedTuple):
     group: list[Any]
 
 
-def schedule(sch: Any, definition: Definition, choose: Choices) -> dict[str, Any]:
+def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
     """Schedule the element block. Returns how to launch it; any number of blocks is correct."""
     block = sch.get_sblock(ELEMENT)
-    loops, sinks = list(sch.get_loops(block)), set(definition.sinks.values())
+    loops, sinks = list(sch.get_loops(block)), definition.outputs
+    packs_bits = any(sink and sink.bits for sink in sinks)
     threads = choose("threads", 256, (64, 128, 256, 512))
     lanes = choose("lanes", _lanes(definition, len(sch.get(block).alloc_buffers)), (1, 2, 4, 8, 16))
     is_transposed = any(place.is_transposed for place in definition.memory.values())
@@ -44,11 +47,11 @@ def schedule(sch: Any, definition: Definition, choose: Choices) -> dict[str, Any
             nest = _thread_a_row(sch, loops, definition, threads)
         else:
             nest = _warp_a_row(sch, loops, threads, lanes)
-    elif is_transposed and "packbits" not in sinks:
+    elif is_transposed and not packs_bits:
         nest = _in_squares(sch, loops, threads, lanes)
     else:
         # A thread packs whole bytes.
-        nest = _flat(sch, loops, threads, max(lanes, 8) if "packbits" in sinks else lanes)
+        nest = _flat(sch, loops, threads, max(lanes, 8) if packs_bits else lanes)
 
     sch.reorder(*nest.blocks, *nest.threads, *nest.serial, *nest.group)
     # Lowering collapses the loops around the block's one into it, and so with the threads' loops.
@@ -62,13 +65,13 @@ def schedule(sch: Any, definition: Definition, choose: Choices) -> dict[str, Any
     def size(part: list[Any]) -> int:
         return math.prod(int(sch.get(loop).extent) for loop in part)
 
-    reduces_whole = bool(sinks - {"store", "packbits"}) and not definition.kept_axes
-    return {
-        "threads": size(nest.threads),
-        "block_elements": size(nest.threads + nest.serial + nest.group),
-        "most_blocks": _MOST_REDUCING_BLOCKS if reduces_whole else _MOST_BLOCKS,
-        "needs_fill": not owns_results(definition),
-    }
+    shares = [bool(sink and not sink.bits and not owns_results(definition)) for sink in sinks]
+    return Launch(
+        size(nest.threads + nest.serial + nest.group),
+        _MOST_REDUCING_BLOCKS if any(shares) and not definition.kept_axes else _MOST_BLOCKS,
+        size(nest.threads),
+        fills=[MAX_ELEMENTS * is_shared for is_shared in shares],
+    )
 
 
 def owns_results(definition: Definition) -> bool:
@@ -80,9 +83,7 @@ def owns_results(definition: Definition) -> bool:
 
 def _lanes(definition: Definition, statements: int, row: int = 1) -> int:
     """Return enough elements for the narrowest operand to fill 128 bits, if they fit."""
-    moved = [
-        m for name, m in definition.memory.items() if definition.sinks.get(name, "store") == "store"
-    ]
+    moved = definition.moved.values()
     sizes = [place.itemsize * place.width for place in moved if not place.has_stride(-1, 0)]
     lanes = 16 // min(sizes, default=1)
     held = sum(place.itemsize for place in moved) * row

@@ -6,14 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tvm import tirx
-
 from akg_compare import dtypes
+from akg_compare.schedules.reducers import Reducer
+from akg_compare.schedules.statements import int64
 
-# The annotation by which a reduction's block says which reduction it is.
-SINK = "akg.sink"
-# The prefix of the packed functions that a user's TE calls to raise an error.
-RAISE = "akg_compare.raise_"
 # The block that all elementwise stages are inlined into.
 ELEMENT = "element"
 # The strides at which a vector is loaded whole, or by one shuffle.
@@ -22,16 +18,17 @@ VECTOR_STRIDES = (1, -1, 2)
 
 @dataclass(frozen=True)
 class Memory:
-    """A tensor's place: the frame's pointer `slot`, then `offset`, then a stride for each axis.
+    """A tensor's place: the frame's pointer `slot`, then `start`, then a stride for each loop.
 
-    `width` is 2 for a part of a complex array, else 1. For the operand of a reduction this is the
-    place of the result; for `packbits` and `argmax` the strides give the flat index.
+    `width` is 2 for a `part` of a complex array, else 1. For the operand of a reduction this is the
+    place of the result, or its own flat index if the result is bits or a place.
     """
 
     slot: int
     dtype: str
-    offset: int
+    part: int
     width: int
+    start: Any
     strides: tuple[Any, ...]
     is_dense: bool
 
@@ -42,7 +39,7 @@ class Memory:
     def index(self, at: Sequence[Any]) -> Any:
         """Return where the element at these coordinates is, counted from the pointer."""
         moves = (each * stride for each, stride in zip(at, self.strides, strict=True))
-        return sum(moves, start=tirx.const(self.offset, "int64"))
+        return sum(moves, start=int64(self.start))
 
     @property
     def itemsize(self) -> int:
@@ -56,22 +53,27 @@ class Memory:
 
 
 class Definition(NamedTuple):
-    """A kernel before scheduling. Its frame is a pointer for each slot, then `words`.
+    """A kernel before scheduling. Its frame is a pointer for each slot, then `parameters`.
 
-    `memory` and `sinks` go by buffer name. Inlining fills in `sinks`: what becomes of each buffer
-    that the element block writes, which is `store` or a reduction.
+    `memory` and `sinks` go by buffer name. A sink is the reducer of what the element block writes
+    there, or None if that is stored.
     """
 
     func: Any
     extents: tuple[Any, ...]
     memory: dict[str, Memory]
-    words: tuple[Any, ...]
+    parameters: tuple[Any, ...]
+    sinks: dict[str, Reducer | None]
     # Whether a result has an input's dtype, so that `out=` could be that very input.
     may_be_in_place: bool
-    sinks: dict[str, str] = {}  # noqa: RUF012
     # The bytes of each number that is computed anew for each element, and of a vector register.
-    stage_sizes: tuple[int, ...] = ()
-    vector_bytes: int = 16
+    stage_sizes: tuple[int, ...]
+    vector_bytes: int
+
+    @property
+    def outputs(self) -> list[Reducer | None]:
+        """The sink of each output array."""
+        return [sink for name, sink in self.sinks.items() if not self.memory[name].part]
 
     @property
     def inputs(self) -> dict[str, Memory]:
@@ -85,9 +87,7 @@ class Definition(NamedTuple):
     @property
     def moved(self) -> dict[str, Memory]:
         """The tensors that are loaded or stored, rather than reduced into."""
-        return {
-            n: place for n, place in self.memory.items() if self.sinks.get(n, "store") == "store"
-        }
+        return {n: place for n, place in self.memory.items() if not self.sinks.get(n)}
 
     @property
     def streams(self) -> list[Memory]:
@@ -95,7 +95,7 @@ class Definition(NamedTuple):
         return [
             place
             for place in self.moved.values()
-            if not place.offset
+            if not place.part
             and any(place.has_stride(-1, step) for step in VECTOR_STRIDES)
             and not (len(self.extents) > 1 and place.has_stride(-2, 0))
         ]
@@ -108,8 +108,8 @@ class Definition(NamedTuple):
     @property
     def kept_axes(self) -> tuple[int, ...]:
         """The axes that a reduction along other axes keeps. Empty for any other kernel."""
-        for name, op in self.sinks.items():
-            if op in ("any", "all", "count"):
+        for name, reducer in self.sinks.items():
+            if reducer and reducer.gives_totals:
                 place = self.memory[name]
                 return tuple(a for a in range(len(self.extents)) if not place.has_stride(a, 0))
         return ()

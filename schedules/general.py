@@ -12,9 +12,8 @@ from tvm import ir, s_tir, tirx
 
 from akg_compare.errors import DTypeError, TargetError
 from akg_compare.runtime import targets
-from akg_compare.schedules.definition import RAISE
-from akg_compare.schedules.inlining import block_in
 from akg_compare.schedules.statements import smaller
+from akg_compare.te.user_tensors import RAISE
 
 # Inlining copies a stage into each reader, so a stage larger than this is stored instead.
 _INLINED_NODES = 2000
@@ -121,9 +120,9 @@ def _cut(sch: Any, spatial: list[Any]) -> None:
 
 def _shorten(loop: Any) -> Any:
     """Turn the guard of a ragged run into its loop's end, so that LLVM sees a plain loop."""
-    realize = block_in(loop)
+    realize = loop.body
     is_guarded = isinstance(getattr(realize, "predicate", None), tirx.LT)
-    if not (loop.kind == tirx.ForKind.SERIAL and loop.body.same_as(realize) and is_guarded):
+    if not (loop.kind == tirx.ForKind.SERIAL and is_guarded):
         return loop
     terms = tvm.sym.detect_linear_equation(realize.predicate.a, [loop.loop_var])
     if len(terms) != 2 or not (isinstance(terms[0], tirx.IntImm) and int(terms[0]) == 1):

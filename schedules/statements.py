@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import tvm_ffi
 from tvm import ir, tirx
 
 Expr = Any
@@ -16,6 +17,10 @@ ZERO = tirx.const(0, "int64")
 
 def int64(value: Any) -> Expr:
     return tirx.const(value, "int64") if isinstance(value, int) else value
+
+
+def substitute(expression: Expr, values: dict[Any, Expr]) -> Expr:
+    return tvm_ffi.structural_map(expression, (ir.Var, lambda var: values.get(var, var)))
 
 
 def smaller(one: Any, other: Any) -> Expr:

@@ -11,9 +11,9 @@ from numpy.lib.array_utils import byte_bounds
 
 import akg_compare as ac
 from akg_compare import dtypes
-from akg_compare.interop import arrays, dlpack
-from akg_compare.interop.gpu_tensors import DeviceArray
-from akg_compare.plan.steps import View
+from akg_compare.interop import dlpack, kinds
+from akg_compare.interop.dlpack_tensors import DeviceArray
+from akg_compare.plan.views import View
 from akg_compare.runtime import driver
 from tests import emulator
 
@@ -51,10 +51,9 @@ class Tensor:
 
     def __dlpack__(self, stream=None):
         self.streams.append(stream)
-        view = View.dense(dtypes.name_of(self.dtype), self.shape)
-        strides = [stride // self.dtype.itemsize for stride in self.strides]
+        view = View.of_bytes(dtypes.name_of(self.dtype), self.shape, self.strides)
         address = self.storage.address + self.offset
-        return dlpack.lend(address, self.__dlpack_device__(), view, self, strides)
+        return dlpack.lend(address, self.__dlpack_device__(), view, self)
 
 
 class Cuda:
@@ -127,7 +126,7 @@ def _expressible(value):
         value = np.asarray(value)
     if not isinstance(value, np.ndarray):
         return value
-    value = arrays.take(value, "an operand")
+    value = kinds.take(value, "an operand")
     return value.copy() if any(stride % value.itemsize for stride in value.strides) else value
 
 

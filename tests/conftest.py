@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from tests import backends
+from akg_compare.runtime import worker
+from tests import backends, processes
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -24,3 +25,20 @@ def backend(request):
 def cuda():
     """The CUDA backend alone."""
     return backends.Cuda()
+
+
+@pytest.fixture
+def own_home(tmp_path, monkeypatch):
+    """Starts from no kernels and no tuning records, and leaves none in memory."""
+    monkeypatch.setenv("AKG_COMPARE_HOME", str(tmp_path))
+    processes.forget_kernels()
+    yield tmp_path
+    processes.forget_kernels()
+
+
+@pytest.fixture
+def compiles(own_home, monkeypatch):
+    """Lists the arguments of each request that reaches the compiler."""
+    requests, call = [], worker.call
+    monkeypatch.setattr(worker, "call", lambda name, *r: requests.append(r) or call(name, *r))
+    return requests

@@ -8,8 +8,8 @@ import types
 
 import numpy as np
 
-from akg_compare.interop.gpu_tensors import DeviceArray
-from akg_compare.plan.steps import View
+from akg_compare.interop.dlpack_tensors import DeviceArray
+from akg_compare.plan.views import View
 from akg_compare.runtime import driver
 from tests import backends
 

@@ -8,11 +8,18 @@ import sys
 import textwrap
 from pathlib import Path
 
-from akg_compare.runtime import _native
+from akg_compare.dispatch.function import forget_plans
+from akg_compare.runtime import _native, kernels
 
 # Only a hang comes near this.
 PATIENCE = 180
 ROOT = Path(__file__).parents[1]
+
+
+def forget_kernels():
+    """Leaves only what a new process would find: the entries on disk."""
+    forget_plans()
+    kernels._loaded.cache_clear()
 
 
 def in_fork(function):

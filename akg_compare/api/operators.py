@@ -12,7 +12,8 @@ import numpy as np
 from akg_compare.dispatch.function import Function, Results
 from akg_compare.errors import DTypeError, OptionError
 from akg_compare.ir import operators
-from akg_compare.ir.nodes import COMPARISONS, Node
+from akg_compare.ir.nodes import Node
+from akg_compare.ir.ops import COMPARISONS
 from akg_compare.proofs import assumptions as symbolic
 from akg_compare.shapes.dims import Dim
 from akg_compare.trace.tracing import Traced, plain

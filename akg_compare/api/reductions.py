@@ -1,4 +1,4 @@
-"""The public operators that sum up a mask. Inside a fused function the mask is never stored.
+"""The public operators that reduce. Inside a fused function their operand is never stored.
 
 `axis` is None for all axes, or an axis or a tuple of them, as in NumPy.
 """
@@ -11,7 +11,9 @@ import numpy as np
 
 from akg_compare.api.operators import caller
 from akg_compare.errors import DTypeError
-from akg_compare.interop import dlpack
+from akg_compare.interop.adapter import Place
+from akg_compare.interop.kinds import place_of
+from akg_compare.interop.session import read
 
 
 def any(mask: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -71,20 +73,18 @@ def array_equal(input1: Any, input2: Any, equal_nan: bool = False) -> Any:
     return _truth(caller("array_equal")((("equal_nan", equal_nan),), None, input1, input2))
 
 
-def _reduce(name: str, mask: Any, axis: Any, keepdims: bool) -> Any:
+def _reduce(name: str, operand: Any, axis: Any, keepdims: bool) -> Any:
     if isinstance(axis, bool | float):
         # These would find the plan of the integer that they equal.
         raise DTypeError(f"axis must be an integer, not {type(axis).__name__}")
-    return caller(name)((("axis", axis), ("keepdims", keepdims)), None, mask)
+    return caller(name)((("axis", axis), ("keepdims", keepdims)), None, operand)
 
 
 def _truth(result: Any) -> Any:
     """Give a Python bool, as NumPy and torch do, unless the value does not exist yet."""
     if type(result) is np.bool_:
         return bool(result)
-    if dlpack.is_on_gpu(result):
-        from akg_compare.interop import gpu_tensors
-
-        return gpu_tensors.read(result)
+    if place_of(result) is Place.GPU:
+        return read(result)
     is_ready = hasattr(result, "__dlpack__") or hasattr(result, "__array_interface__")
     return bool(result) if is_ready else result

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
+import shutil
 
 from akg_compare.diffing.text import printable
 from akg_compare.runtime import cache, settings
@@ -16,13 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Print where the kernels and records are and how many, or delete the kernels."""
-    count = size = 0
-    for entry in cache.entries():
-        # Another process may be renaming or deleting it.
-        with contextlib.suppress(FileNotFoundError):
-            count, size = count + 1, size + entry.stat().st_size
-            if arguments.action == "clear":
-                entry.unlink()
+    sizes = [status.st_size for status in cache.entries().values()]
+    count, size = len(sizes), sum(sizes)
+    if arguments.action == "clear":
+        cache.trim(0)
+        shutil.rmtree(settings.cache_folder() / "zig", ignore_errors=True)
     folder = printable(str(settings.cache_folder()))
     kernels = f"{_counted(count, 'kernel')}, {size / 1e6:.1f} MB, in {folder}"
     print(f"Deleted {kernels}" if arguments.action == "clear" else kernels)

@@ -1,19 +1,18 @@
-"""From a kernel's signature to machine code: define, schedule, lower, generate."""
+"""From a kernel's signature to machine code: define, inline, schedule, lower, generate."""
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import tvm
 from tvm import s_tir, tirx
 
 from akg_compare.codegen import linking, nvrtc
-from akg_compare.dispatch.gpu import check_frame
+from akg_compare.errors import TraceError
+from akg_compare.plan.launching import Launch
 from akg_compare.plan.steps import Signature
 from akg_compare.runtime.cache import Binary
 from akg_compare.runtime.targets import Target
@@ -24,74 +23,65 @@ from akg_compare.schedules.inlining import inline_stages
 from akg_compare.schedules.lowering.cpu.kernel import lower as lower_for_cpu
 from akg_compare.schedules.lowering.cuda.kernel import lower as lower_for_cuda
 from akg_compare.schedules.lowering.nest import Nest
-from akg_compare.te.defining import define
+from akg_compare.te.kernel import define
 
-BACKENDS = {"cpu": cpu, "cuda": cuda}
-_LOWER = {"cpu": lower_for_cpu, "cuda": lower_for_cuda}
+# A CUDA kernel's parameters may take 4 KiB.
+_MOST_CUDA_PARAMETERS = 512
 
-# TVM's code generators keep global state. A fork waits too, so that no child inherits it locked.
-_one_at_a_time = threading.RLock()
-os.register_at_fork(
-    before=_one_at_a_time.acquire,
-    after_in_parent=_one_at_a_time.release,
-    after_in_child=_one_at_a_time.release,
-)
+
+class Backend(NamedTuple):
+    """What a kind of target brings."""
+
+    schedule: Callable[[Any, Definition, Choices], Launch]
+    lower: Callable[[Nest], Any]
+
+
+BACKENDS = {
+    "cpu": Backend(cpu.schedule, lower_for_cpu),
+    "cuda": Backend(cuda.schedule, lower_for_cuda),
+}
 
 
 class Generated(NamedTuple):
-    """A kernel as lowered TIR and as TVM's module of LLVM or CUDA C, and its schedule's notes."""
+    """A kernel as lowered TIR and as TVM's module of LLVM or CUDA C, and how to launch it."""
 
     tir: Any
     module: Any
-    notes: dict[str, Any]
+    launch: Launch
 
 
-def definition_of(signature: Signature, target: Target) -> Definition:
-    """Return what the target's schedule starts from."""
-    return inline_stages(define(signature))._replace(vector_bytes=target.vector_bytes)
+def scheduled(signature: Signature, target: Target, choices: Choices) -> tuple[Nest, Launch]:
+    """Return a kernel's loops as its target's schedule leaves them."""
+    definition = inline_stages(define(signature), target.vector_bytes)
+    sch = s_tir.Schedule(definition.func)
+    launch = BACKENDS[target.kind].schedule(sch, definition, choices)
+    return Nest.of(sch, definition), launch
 
 
 def generate(
     signature: Signature, target: Target, choices: dict[str, int], name: str = "kernel"
 ) -> Generated:
     """Return a kernel's code, short of linking it."""
-    backend = BACKENDS[target.kind]
-    # A context of our own keeps the caller's passes and options out of a cached kernel.
-    with _one_at_a_time, tvm.transform.PassContext():
-        definition = definition_of(signature, target)
-        sch = s_tir.Schedule(definition.func)
-        notes = backend.schedule(sch, definition, Choices(choices))
-        tvm_target = tvm.target.Target(json.loads(target.options))
-        lowered = _LOWER[target.kind](Nest.of(sch, definition))
-        if target.kind == "cuda":
-            check_frame(len(lowered.params))
-        lowered = lowered.with_attr({"global_symbol": name, "target": tvm_target})
-        # Only this one pass: the usual pipeline has nothing left to do but simplify.
-        module = tirx.transform.LowerIntrin()(tvm.IRModule({name: lowered}))
-        with _source_only():
-            code = tvm.get_global_func(f"target.build.{tvm_target.kind.name}")(module, tvm_target)
-    return Generated(lowered, code, notes)
+    nest, launch = scheduled(signature, target, Choices(choices))
+    lowered = BACKENDS[target.kind].lower(nest)
+    if target.kind == "cuda" and len(lowered.params) > _MOST_CUDA_PARAMETERS:
+        raise TraceError(
+            f"a CUDA kernel takes {_MOST_CUDA_PARAMETERS} pointers, scalars, sizes and strides, "
+            f"and this one needs {len(lowered.params)}; split the function"
+        )
+    tvm_target = tvm.target.Target(json.loads(target.options))
+    lowered = lowered.with_attr({"global_symbol": name, "target": tvm_target})
+    # Only this one pass: the usual pipeline has nothing left to do but simplify.
+    module = tirx.transform.LowerIntrin()(tvm.IRModule({name: lowered}))
+    # Or TVM would compile CUDA C itself, where it finds a driver.
+    os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"
+    code = tvm.get_global_func(f"target.build.{tvm_target.kind.name}")(module, tvm_target)
+    return Generated(lowered, code, launch._replace(stack=nest.local_bytes))
 
 
-def build(signature: Signature, target: Target, choices: dict[str, int]) -> Binary:
-    """Return a kernel that is ready to load."""
-    with _one_at_a_time:
-        _, module, notes = generate(signature, target, choices)
-        if target.kind == "cuda":
-            return Binary(nvrtc.compile_source(nvrtc.source_of(module), target.name).cubin, notes)
-        return Binary(linking.link(target.machine, [module], {}, []), notes)
-
-
-@contextlib.contextmanager
-def _source_only() -> Iterator[None]:
-    """Stop TVM from compiling CUDA C itself, as it does where it finds a driver."""
-    setting = "TVM_COMPILE_FORCE_FALLBACK"
-    before = os.environ.get(setting)
-    os.environ[setting] = "1"
-    try:
-        yield
-    finally:
-        if before is None:
-            del os.environ[setting]
-        else:
-            os.environ[setting] = before
+def build(signature: Signature, target: Target, choices: Iterable[tuple[str, int]]) -> Binary:
+    """Return a kernel that is ready to load, and how to launch it."""
+    _, module, launch = generate(signature, target, dict(choices))
+    if target.kind == "cuda":
+        return nvrtc.compile_source(nvrtc.source_of(module), target.name).cubin, launch
+    return linking.link(target.machine, [module], {}, []), launch

@@ -1,42 +1,78 @@
-"""Turns object files and C into a shared library, with the system's C compiler."""
+"""Turns object files and C into a shared library, with the system's C compiler or with Zig's."""
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from akg_compare.errors import TargetError
+from akg_compare.errors import OptionError, TargetError
+from akg_compare.runtime import cache, settings
+
+_NATIVE = Path(cache.__file__).with_name("native")
+_C_FLAGS = ("-O1", "-w", "-fPIC", "-ffp-contract=off", "-pthread", f"-I{_NATIVE}")
 
 
 def link(
-    machine: str, modules: Sequence[Any], sources: dict[str, str], flags: Sequence[str]
+    machine: str, modules: Sequence[Any], sources: Mapping[str, str], flags: Sequence[str]
 ) -> bytes:
-    """Return the library of these LLVM modules and of the C files, by name, in `sources`."""
-    is_native = machine == os.uname().machine
-    compiler = shlex.split(
-        (os.environ.get("CC") or "cc") if is_native else f"{machine}-linux-gnu-gcc"
-    )
-    if not shutil.which(compiler[0]):
-        package = "gcc" if is_native else f"gcc-{machine.replace('_', '-')}-linux-gnu"
-        raise TargetError(
-            f"linking a kernel needs {compiler[0]}, which is not on PATH; install it, as in "
-            f"`apt install {package}`"
-        )
+    """Return the library of these LLVM modules and of the files, by name, in `sources`.
+
+    With any sources it holds our own runtime too, so that it needs no other library.
+    """
+    compiler, files = _compiler(machine), [name for name in sources if name.endswith(".c")]
     with tempfile.TemporaryDirectory(prefix="akg-compare-") as folder:
-        files = [name for name in sources if name.endswith(".c")]
         for name, text in sources.items():
-            Path(folder, name).write_text(text)
+            Path(folder, name).write_text(text, encoding="utf-8")
         for number, module in enumerate(modules):
             files.append(f"kernel{number}.o")
             module.write_to_file(os.path.join(folder, files[-1]))
-        command = [*compiler, "-shared", "-fPIC", "-s", "-o", "library.so", *files, *flags, "-lm"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-        if done.returncode:
-            raise TargetError(f"{compiler[0]} could not link the kernel: {done.stderr.strip()}")
-        return Path(folder, "library.so").read_bytes()
+        if sources:
+            command = [*compiler, "-c", *_C_FLAGS, str(_NATIVE / "export.c")]
+            runtime, _ = cache.fetch([compiler, machine], lambda: (_run(command, folder), None))
+            Path(folder, "runtime.o").write_bytes(runtime)
+            files += ["runtime.o", *_C_FLAGS, "-ldl", "-Wl,-Bsymbolic"]
+        return _run([*compiler, "-shared", "-s", *files, *flags, "-lm"], folder)
+
+
+def _compiler(machine: str) -> list[str]:
+    is_native = machine == os.uname().machine
+    try:
+        chosen = shlex.split(os.environ.get("CC", "")) if is_native else []
+    except ValueError as error:
+        raise OptionError(f"CC is {os.environ['CC']!r}: {error}; correct it or unset it") from None
+    program, *options = chosen or ["cc" if is_native else f"{machine}-linux-gnu-gcc"]
+    if found := shutil.which(program):
+        return [os.path.abspath(found), *options]
+    if not chosen and (zig := importlib.util.find_spec("ziglang")) and zig.origin:
+        return [str(Path(zig.origin).with_name("zig")), "cc", f"--target={machine}-linux-gnu.2.28"]
+    package = "gcc" if is_native else f"gcc-{machine.replace('_', '-')}-linux-gnu"
+    raise TargetError(
+        f"linking a kernel needs {program}, which is not on PATH; install it, as in `apt install "
+        f'{package}`, or {"unset CC and " * bool(chosen)}run `pip install ".[toolchain]"` in a '
+        "checkout of akg-compare"
+    )
+
+
+def _run(command: list[str], folder: str) -> bytes:
+    """Return what a compiler's command writes."""
+    # Zig builds its C library's stubs once, and needs a folder to keep them in.
+    try:
+        (kept := settings.cache_folder().absolute() / "zig").parent.mkdir(0o700, True, True)
+    except (OSError, OptionError):
+        kept = Path(folder, "zig")
+    kept = kept if os.access(kept.parent, os.W_OK) else Path(folder, "zig")
+    environment = {"ZIG_GLOBAL_CACHE_DIR": str(kept), "ZIG_LOCAL_CACHE_DIR": folder} | os.environ
+    done = subprocess.run(
+        [*command, "-o", "made.o"], cwd=folder, env=environment, capture_output=True
+    )
+    if done.returncode or not Path(folder, "made.o").exists():
+        said = done.stderr.decode(errors="replace").strip()
+        raise TargetError(f"{command[0]} could not link the kernel: {said}; check CC and TMPDIR")
+    return Path(folder, "made.o").read_bytes()

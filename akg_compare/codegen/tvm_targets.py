@@ -14,9 +14,8 @@ from akg_compare.runtime import targets
 _KEPT = ("mtriple", "mcpu", "mattr")
 
 
-def describe(given: Any) -> targets.Target | None:
+def describe(named: dict[str, Any]) -> targets.Target | None:
     """Return the target, or None if it leaves the hardware open."""
-    named = dict(given.export()) if isinstance(given, tvm.target.Target) else dict(given)
     if named["kind"] == "cuda":
         # TVM calls some GPUs sm_90a or sm_100f, for instructions that no kernel here uses.
         return targets.named(str(named["arch"]).rstrip("af")) if "arch" in named else None

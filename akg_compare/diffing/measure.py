@@ -11,9 +11,12 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.diffing.report import DiffReport, Index
-from akg_compare.dispatch.function import Function, Results, is_dask
+from akg_compare.dispatch.function import Function, Results
 from akg_compare.errors import DTypeError, OptionError, ShapeError
-from akg_compare.interop import arrays, dlpack
+from akg_compare.forks import no_fork
+from akg_compare.interop import dlpack, kinds
+from akg_compare.interop.adapter import Place
+from akg_compare.interop.session import read
 from akg_compare.ir import differences
 from akg_compare.ir.nodes import Node
 
@@ -64,16 +67,16 @@ def diff(
             f"actual has shape {shape} and expected has shape {tuple(expected.shape)}; diff does "
             "not broadcast, so reshape one or use np.broadcast_to"
         )
-    types = arrays.dtype_name(actual.dtype, "actual"), arrays.dtype_name(expected.dtype, "expected")
+    types = dtypes.name_of(actual.dtype, "actual"), dtypes.name_of(expected.dtype, "expected")
     defaults = (_TOLERANCES.get(dtypes.part_of(each), (0.0, 0.0)) for each in types)
     rtol, atol = map(_tolerance, ("rtol", "atol"), (rtol, atol), map(max, *defaults))
-    if is_dask(actual) or is_dask(expected):
-        from akg_compare.dispatch import on_dask as blockwise
-
-        return blockwise.diff(diff, actual, expected, rtol, atol, bool(equal_nan))
+    if kinds.place_of(actual, expected) is Place.DASK:
+        with no_fork:
+            from akg_compare.diffing import on_dask
+        return on_dask.diff(diff, actual, expected, rtol, atol, bool(equal_nan))
 
     results = figures.call(True if equal_nan else None, None, actual, expected, rtol, atol)
-    found = differences.Figures(*(_read(each) for each in results))
+    found = differences.Figures(*(read(each) for each in results))
     # A largest error of 0 leaves no record, and the first finite pair has it.
     abs_index = _index(found.huge, found.absolute, found.finite, shape=shape)
     rel_index = _index(found.relative, found.finite, shape=shape)
@@ -83,7 +86,7 @@ def diff(
         max_ulp = max_abs = 2**64 + found.huge[0] - 1 if found.huge[0] else found.absolute[0]
 
     def values(index: Index | None) -> Any:
-        return None if index is None else (_read(actual, index), _read(expected, index))
+        return None if index is None else (read(actual, index), read(expected, index))
 
     return DiffReport(
         shape=shape,
@@ -107,21 +110,11 @@ def diff(
 
 
 def _tensor(value: Any, name: str) -> Any:
-    if is_dask(value):
-        return value
-    if dlpack.is_on_gpu(value):
+    if kinds.place_of(value) in (Place.GPU, Place.DASK):
         return value if hasattr(value, "dtype") else dlpack.Described(value, name)
     if type(value) is int and not -(2**63) <= value < 2**64:
         raise DTypeError(f"{name} does not fit 64 bits; pass it as a float")
-    return np.asarray(arrays.take(value, name))
-
-
-def _read(tensor: Any, index: Index | None = None) -> Any:
-    if isinstance(tensor, np.ndarray | np.generic):
-        return (tensor if index is None else np.asarray(tensor)[index]).tolist()
-    from akg_compare.interop import gpu_tensors
-
-    return gpu_tensors.read(tensor, index)
+    return np.asarray(kinds.take(value, name))
 
 
 def _tolerance(name: str, given: Any, default: float) -> float:
@@ -137,11 +130,11 @@ def _float(bits: int) -> float:
 
 
 def _index(*records: Sequence[int], shape: Index) -> Index | None:
-    """Return the index in the first of these results of `argmax` that found anything."""
-    rank = next((rank for key, rank, _ in records if key), None)
-    if rank is None:
+    """Return the index in the first of these results of `_argmax` that found anything."""
+    flat = next((flat for key, flat, _ in records if key), None)
+    if flat is None:
         return None
-    flat, index = 2**63 - 1 - rank, []
+    index = []
     for size in reversed(shape):
         flat, position = divmod(flat, size)
         index.append(position)

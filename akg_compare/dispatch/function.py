@@ -1,33 +1,28 @@
-"""The one path of a call: look at the operands' kinds, then trace, plan and run."""
+"""The one path of a call: see where its operands are, then trace, plan and run."""
 
 from __future__ import annotations
 
 import functools
-import sys
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from akg_compare import dtypes
-from akg_compare.dispatch.host import CompilingHostRunner
-from akg_compare.dispatch.running import remember
-from akg_compare.dtypes import WEAK_TYPES
-from akg_compare.errors import DTypeError
-from akg_compare.interop import arrays, dlpack
-from akg_compare.interop.te_tensors import Complex
-from akg_compare.ir import nodes
-from akg_compare.ir.conversions import convert
+from akg_compare.dispatch.runner import Runner, remember
+from akg_compare.errors import DTypeError, ShapeError
+from akg_compare.forks import no_fork
+from akg_compare.interop import kinds, torch_tensors
+from akg_compare.interop.adapter import Place
+from akg_compare.interop.dlpack import overlaps
+from akg_compare.interop.session import Session
 from akg_compare.ir.nodes import Node
-from akg_compare.ir.program import Program, finish
+from akg_compare.ir.operands import Kind, argument, kind_of
+from akg_compare.ir.program import finish
 from akg_compare.runtime import _native
-from akg_compare.runtime.cache import Binary
 
-# A dtype and a rank. A rank of None is a NumPy scalar that travels as a Python one.
-Kind = tuple[str, int | None]
+CAPTURED = "a captured array"
 
-_NATIVE_TYPES = {np.ndarray, *WEAK_TYPES}
 _functions: weakref.WeakSet[Function] = weakref.WeakSet()
 
 
@@ -42,32 +37,14 @@ class Results(NamedTuple):
 
     def pack(self, values: Sequence[Any]) -> Any:
         """Return a value for each node, in the form that the function returned."""
-        return _pack(self, values)
+        return (self.named or tuple)(values) if self.is_tuple else values[0]
 
 
 class Specialised(NamedTuple):
-    """A function for one signature, with its plans for each target."""
+    """A function for one signature."""
 
-    program: Program
-    is_tuple: bool
-    captured: Sequence[Any]
-    runners: dict[str, Any]
-    named: Callable[[Sequence[Any]], Any] | None = None
-
-    def pack(self, values: Sequence[Any]) -> Any:
-        """Return a value for each result, in the form that the function returned."""
-        return _pack(self, values)
-
-
-def _pack(form: Results | Specialised, values: Sequence[Any]) -> Any:
-    return (form.named or tuple)(values) if form.is_tuple else values[0]
-
-
-def build(*request: Any) -> Binary:
-    """Compile a kernel. This is where a cache miss first imports TVM."""
-    from akg_compare.codegen import building
-
-    return building.build(*request)
+    results: Results
+    runner: Runner
 
 
 def forget_plans() -> None:
@@ -101,98 +78,96 @@ class Function:
         """Return the program for operands of these kinds, tracing it the first time."""
         found = self.traces.get((options, kinds))
         if found is None:
-            results = self.trace(options, [_argument(*each) for each in enumerate(kinds)])
-            names = [
-                *self.names(options, len(kinds)),
-                *["a captured array"] * len(results.captured),
-            ]
-            found = Specialised(
-                finish(results.nodes, names), results.is_tuple, results.captured, {}, results.named
-            )
+            results = self.trace(options, [argument(*each) for each in enumerate(kinds)])
+            names = [*self.names(options, len(kinds)), *[CAPTURED] * len(results.captured)]
+            found = Specialised(results, Runner(finish(results.nodes, names), results.is_tuple))
             remember(self.traces, (options, kinds), found)
         return found
 
     def route(self, options: Any, out: Any, operands: tuple[Any, ...]) -> Any:
         """Handle a call that has no native plan yet, or whose operands are not plain arrays."""
-        if out is None and (shared := arrays.share_plain_torch(operands)):
-            return _each(arrays.to_torch, self.call(options, None, *shared))
-        names = self.names(options, len(operands))
-        unusual = [each for each in operands if type(each) not in _NATIVE_TYPES]
-        if any(map(is_te, unusual)):
+        if out is None and (shared := torch_tensors.share_plain(operands)):
+            return _given(kinds.TORCH, None, self.call(options, None, *shared))
+        names, place = self.names(options, len(operands)), kinds.place_of(*operands)
+        if place is Place.TE:
             return self._on_te(options, out, operands, names)
-        if any(map(is_dask, unusual)):
-            from akg_compare.dispatch import on_dask as blockwise
-
-            return blockwise.apply(self, options, out, operands)
-        if any(map(dlpack.is_on_gpu, (*unusual, out))):
-            from akg_compare.dispatch import on_gpu
-
-            return on_gpu.apply(self, options, out, operands)
-        taken = [arrays.take(each, name) for each, name in zip(operands, names, strict=True)]
-        target = None if out is None else arrays.take_out(out)
-        if target is not out or any(
-            new is not old for new, old in zip(taken, operands, strict=True)
-        ):
-            result = self.call(options, target, *taken)
+        if place is Place.DASK:
+            with no_fork:
+                from akg_compare.dispatch import on_dask
             if out is not None:
-                arrays.mark_written(out)
-                return out
-            give = arrays.giver(unusual)
-            return result if give is None else _each(give, result)
-        return self._on_host(options, out, taken)
+                raise DTypeError("out= cannot take a lazy result; use dask.array.store on it")
+            return on_dask.apply(functools.partial(self.trace, options), operands, names, CAPTURED)
+        if out is not None:
+            kinds.adapter_of(out).check_out(out)
+        run = self._on_gpu if Place.GPU in (place, kinds.place_of(out)) else self._on_host
+        result = run(options, out, operands, names)
+        if out is None:
+            return result
+        kinds.adapter_of(out).mark_written(out)
+        return out
 
-    def _on_host(self, options: Any, out: Any, operands: list[Any]) -> Any:
-        views = [arrays.view_of(each) for each in operands]
-        traced = self.traced(options, tuple((view.dtype, len(view.shape)) for view in views))
-        captured = [arrays.take(each, "a captured array") for each in traced.captured]
-        if "cpu" not in traced.runners:
-            traced.runners["cpu"] = CompilingHostRunner(traced.program, traced.is_tuple, build)
-        runner = traced.runners["cpu"]
-        if not captured and not traced.named:
-            return runner.run(out, operands, self.table, options)
-        result = runner.run(out, [*operands, *captured])
-        return traced.pack(result) if traced.is_tuple else result
+    def _on_host(
+        self, options: Any, out: Any, operands: Sequence[Any], names: Sequence[str]
+    ) -> Any:
+        taken = [kinds.take(each, name) for each, name in zip(operands, names, strict=True)]
+        target = None if out is None else kinds.adapter_of(out).to_numpy(out, "out")
+        _require_writable(target is None or target.flags.writeable)
+        if any(new is not old for new, old in zip((target, *taken), (out, *operands), strict=True)):
+            result = self.call(options, target, *taken)
+            model = next((n for n in operands if kinds.adapter_of(n) is not kinds.DEFAULT), None)
+            return _given(kinds.adapter_of(model), model, result) if out is None else out
+        results, runner = self.traced(options, tuple(map(kind_of, taken)))
+        if not results.captured and not results.named:
+            return runner.on_host(out, taken, self.table, options)
+        result = runner.on_host(out, [*taken, *(kinds.take(n, CAPTURED) for n in results.captured)])
+        return results.pack(result) if results.is_tuple else result
+
+    def _on_gpu(self, options: Any, out: Any, operands: Sequence[Any], names: Sequence[str]) -> Any:
+        session = Session([*operands, out], [*names, "out"])
+        taken = [session.take(each, name) for each, name in zip(operands, names, strict=True)]
+        described = (
+            (kind_of(n)[0], None) if isinstance(n, np.generic) else kind_of(getattr(n, "view", n))
+            for n in taken
+        )
+        results, runner = self.traced(options, tuple(described))
+        taken = [each.item() if isinstance(each, np.generic) else each for each in taken]
+        taken += (session.borrow(each, CAPTURED) for each in results.captured)
+        if out is None:
+            return results.pack(runner.on_gpu(session, None, taken))
+        target, views = session.borrow(out, "out"), [kinds.view_of(each) for each in taken]
+        _require_writable(target.is_writable)
+        runner.check_out(target.view, views)
+        if not runner.can_write_to(target.view, views) or overlaps(target, taken):
+            taken = [session.borrow(runner.on_gpu(session, None, taken)[0], "the result")]
+            runner = _copier(kind_of(target.view))
+        return runner.on_gpu(session, target, taken)
 
     def _on_te(self, options: Any, out: Any, operands: Sequence[Any], names: Sequence[str]) -> Any:
-        from akg_compare.te import user_tensors as te_operators
-
+        with no_fork:
+            from akg_compare.te.user_tensors import Leaves
         if out is not None:
             raise DTypeError("out= takes an array, but TE tensors give a new tensor; leave it away")
-        traces: list[Results] = []
-
-        def trace(operand_nodes: list[Node]) -> Sequence[Node]:
-            results = self.trace(options, operand_nodes)
-            if results.captured:
-                raise DTypeError(
-                    "the function uses a captured array or tensor beside TE tensors; pass it as an "
-                    "argument, as a te.placeholder"
-                )
-            traces.append(results)
-            return results.nodes
-
-        tensors = te_operators.apply(trace, operands, names)
-        return traces[0].pack(tensors)
+        leaves = Leaves()
+        results = self.trace(options, list(map(leaves.node, operands, names)))
+        if results.captured:
+            raise DTypeError(
+                "the function uses a captured array or tensor beside TE tensors; pass it as an "
+                "argument, as a te.placeholder"
+            )
+        return results.pack(leaves.tensors_of(results.nodes))
 
 
-def _each(give: Callable[[Any], Any], result: Any) -> Any:
+@functools.cache
+def _copier(kind: Kind) -> Runner:
+    return Runner(finish([argument(0, kind)], ["the result"]))
+
+
+def _require_writable(is_writable: bool) -> None:
+    if not is_writable:
+        raise ShapeError("out is read-only; pass a writable array, or leave out= away")
+
+
+def _given(adapter: Any, model: Any, result: Any) -> Any:
     if not isinstance(result, tuple):
-        return give(result)
-    return getattr(result, "_make", tuple)(map(give, result))
-
-
-def is_te(operand: Any) -> bool:
-    """Say whether this is a TE tensor, without importing TVM."""
-    return isinstance(operand, (Complex, getattr(sys.modules.get("tvm.te"), "Tensor", Complex)))
-
-
-def is_dask(operand: Any) -> bool:
-    """Say whether this is a Dask array, without importing Dask."""
-    return isinstance(operand, getattr(sys.modules.get("dask.array"), "Array", ()))
-
-
-def _argument(position: int, kind: Kind) -> Node:
-    dtype, rank = kind
-    if rank is not None:
-        return nodes.argument(position, dtype, rank)
-    weak = WEAK_TYPES[type(np.zeros((), dtypes.to_numpy(dtype)).item())]
-    return convert(nodes.argument(position, weak, 0), dtype)
+        return adapter.give(model, result)
+    return getattr(result, "_make", tuple)(adapter.give(model, each) for each in result)

@@ -11,6 +11,7 @@ import json
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from akg_compare.runtime import targets
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 
+_LOCK_SECONDS = 5
 _IDENTIFIER = "[A-Za-z][A-Za-z0-9_]{0,63}"
 _C_WORDS = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl concept
@@ -36,7 +38,7 @@ _C_WORDS = """
 """
 # The library's own symbols and types, and the forms of C's types and macros.
 _RESERVED = re.compile(
-    r"akg_(run|runner|entry|cpu_has|queue|gpu|(kernel|cuda|set|limit|own).*)|.*_t|cu[A-Z].*|"
+    r"akg_(run|runner|entry|cpu_has|queue|gpu|launch|number|caller|float_state|(kernel|cuda|set|limit|own).*)|.*_t|cu[A-Z].*|"
     r"AKG_.*|[A-Z0-9_]+"
 )
 
@@ -125,11 +127,19 @@ def _turn_at(folder: Path) -> Iterator[None]:
         for parent in Path(os.path.realpath(folder)).parents:
             with contextlib.suppress(OSError):
                 stack.callback(os.close, held := os.open(parent, os.O_RDONLY | os.O_DIRECTORY))
-                fcntl.flock(held, fcntl.LOCK_EX)
+                _lock(held)
                 # Closing would not unlock it while a forked child has the descriptor.
                 stack.callback(fcntl.flock, held, fcntl.LOCK_UN)
                 break
         yield
+
+
+def _lock(descriptor: int) -> None:
+    """Wait for a folder's lock, but not for ever: the user's own script may be holding it."""
+    for _ in range(_LOCK_SECONDS * 500):
+        with contextlib.suppress(BlockingIOError):
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.002)
 
 
 def _read(root: Path) -> Export:

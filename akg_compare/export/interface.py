@@ -1,6 +1,6 @@
 """The fixed signature of a compiled kernel, and the checks of a call against it.
 
-The library's entry takes one frame: a pointer for each array input and each output, a word for
+The library's entry takes one frame: a pointer for each array input and each output, a number for
 each scalar term, the named sizes, each array input's strides, and for CUDA a device and a stream.
 """
 
@@ -11,13 +11,23 @@ from typing import Any, NamedTuple
 
 from akg_compare.dtypes import SCALAR_TYPES
 from akg_compare.errors import DTypeError, ShapeError
+from akg_compare.ir.ops import Encoding, Op
 from akg_compare.ir.program import Program, Term, reachable
-from akg_compare.ir.scalars import Encoding
-from akg_compare.plan import passes
-from akg_compare.plan.steps import View
+from akg_compare.plan import passes, variants
+from akg_compare.plan.commands import Command, Number
+from akg_compare.plan.steps import Plan
+from akg_compare.plan.views import View
 from akg_compare.shapes import dims
 from akg_compare.shapes.dims import Dim, Size, same_size
 from akg_compare.shapes.spec import Spec
+
+
+class Frame(NamedTuple):
+    """The entry's numbers in order, and which of them are arrays and SCALAR terms."""
+
+    numbers: list[Number]
+    addresses: dict[int, Number]
+    scalars: dict[int, Number]
 
 
 class Interface(NamedTuple):
@@ -36,7 +46,7 @@ class Interface(NamedTuple):
         """Return the interface of a program for these inputs."""
         shapes = [each.shape if isinstance(each, Spec) else () for each in inputs]
         split = passes.split(program, shapes)
-        every = [*shapes, *(array.shape for array in split.arrays)]
+        every = [*shapes, *(array.shape for array in split.arrays.values())]
         pairs = {
             str(pair): pair
             for work in split.passes
@@ -44,7 +54,7 @@ class Interface(NamedTuple):
             for pair in zip(every[array][::-1], work.shape[::-1], strict=False)
             if isinstance(pair[0], Dim) and not same_size(*pair)
         }
-        outputs = tuple(Spec(*array) for array in split.arrays[: len(program.results)])
+        outputs = tuple(Spec(*split.arrays[array]) for array in split.results)
         used = [each for work in split.passes for each in work.scalars]
         scalars = Program(_only(program.terms, used), tuple(range(len(outputs))), (), program.names)
         made = cls(
@@ -78,8 +88,29 @@ class Interface(NamedTuple):
 
     @property
     def scalar_terms(self) -> list[int]:
-        """The terms whose words are in the frame, in order."""
-        return [at for at, term in enumerate(self.program.terms) if term.op == "scalar"]
+        """The terms whose numbers are in the frame, in order."""
+        return [at for at, term in enumerate(self.program.terms) if term.op is Op.SCALAR]
+
+    def planned(self, program: Program) -> tuple[Frame, Plan]:
+        """Return the entry's frame, and the plan of the whole program in terms of it."""
+        given = [
+            passes.Array(n.shape, n.dtype) if isinstance(n, Spec) else passes.Array((), n)
+            for n in self.inputs
+        ]
+        outputs = range(len(given), len(given) + len(self.outputs))
+        addresses: dict[int, Number] = {array: Command() for array in (*self.arrays, *outputs)}
+        sizes = {name: Command() for name in self.size_names}
+        strides = {at: tuple(Command() for _ in spec.shape) for at, spec in self.arrays.items()}
+        plan = variants.plan(program, given, variants.Sizes(sizes), strides)
+        used = sorted({position for work in plan.split.passes for position in work.scalars})
+        scalars: dict[int, Number] = {position: Command() for position in used}
+        numbers = [
+            *addresses.values(),
+            *scalars.values(),
+            *sizes.values(),
+            *sum(strides.values(), ()),
+        ]
+        return Frame(numbers, addresses, scalars), plan
 
     def check_types(self, kinds: Sequence[tuple[str, int | None]]) -> None:
         """Refuse operands of another dtype or rank than was compiled for."""
@@ -139,14 +170,14 @@ class Interface(NamedTuple):
 
     def geometry(self, views: Sequence[View], sizes: dict[str, int]) -> list[int]:
         """Return the frame's sizes and strides."""
-        words = [sizes[name] for name in self.size_names]
+        numbers = [sizes[name] for name in self.size_names]
         for view in (views[at] for at in self.arrays):
             # An axis of size 1 may have any stride. The dense one lets the faster kernel match.
             dense = View.dense(view.dtype, view.shape).strides
-            words += [
+            numbers += [
                 d if n == 1 else s for n, s, d in zip(view.shape, view.strides, dense, strict=True)
             ]
-        return words
+        return numbers
 
     def to_json(self) -> dict[str, Any]:
         """Return the `signature` of a manifest."""
@@ -158,7 +189,7 @@ class Interface(NamedTuple):
             "writes_in_place": self.writes_in_place,
             "broadcasts": [[dims.to_json(size) for size in pair] for pair in self.broadcasts],
             "scalars": [
-                [op, list(operands), dtype, repr(detail) if op == "constant" else detail]
+                [op, list(operands), dtype, repr(detail) if op == Op.CONSTANT else detail]
                 for op, operands, dtype, detail in self.program.terms
             ],
         }
@@ -168,7 +199,7 @@ class Interface(NamedTuple):
         """Return the interface that `to_json` described."""
         outputs = tuple(map(_spec_from_json, content["outputs"]))
         terms = tuple(
-            Term(op, tuple(of), dtype, _detail(op, dtype, d))
+            Term(Op(op), tuple(of), dtype, _detail(op, dtype, d))
             for op, of, dtype, d in content["scalars"]
         )
         names = tuple(each["name"] for each in content["inputs"])
@@ -212,6 +243,6 @@ def _spec_from_json(content: dict[str, Any]) -> Spec:
 
 
 def _detail(op: str, dtype: str, stored: Any) -> Any:
-    if op == "constant":
+    if op == Op.CONSTANT:
         return stored == "True" if dtype == "weak_bool" else SCALAR_TYPES[dtype](stored)
-    return Encoding(*stored) if op == "scalar" else stored
+    return Encoding(*stored) if op == Op.SCALAR else stored

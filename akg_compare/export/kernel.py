@@ -8,18 +8,24 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from akg_compare.dispatch.function import Function, Kind, Specialised, is_dask, is_te
+from akg_compare.dispatch.function import Function, Results, Specialised
 from akg_compare.dtypes import SCALAR_TYPES
-from akg_compare.errors import DTypeError, TargetError
-from akg_compare.export import entry
-from akg_compare.export import folder as exports
+from akg_compare.errors import DTypeError, FormatError, TargetError
+from akg_compare.export.entry import LibraryRunner
+from akg_compare.export.folder import Export, check_name, read, write
 from akg_compare.export.interface import Interface
-from akg_compare.interop import dlpack
-from akg_compare.plan import variants
-from akg_compare.runtime import cache
+from akg_compare.interop.adapter import Place
+from akg_compare.interop.kinds import place_of
+from akg_compare.ir.operands import Kind
+from akg_compare.runtime import cache, records
+from akg_compare.runtime.choosing import target_of
+from akg_compare.runtime.targets import Target
 from akg_compare.shapes.spec import Spec
-from akg_compare.trace import specs as tracing
+from akg_compare.trace import signatures
 from akg_compare.trace.tracing import Traced
+
+_PICKLE_VERSION = 1
+_LIBRARY = "akg_compare.export.library"
 
 
 def compile(
@@ -34,27 +40,22 @@ def compile(
     >>> kernel(np.float32([1, 2, 3]), 2.5)
     array([ True,  True, False])
     """
-    call, machine = tracing.trace(function, specs, options), tracing.target_of(target)
+    call, machine = signatures.trace(function, specs, options), target_of(target)
     interface = Interface.of(call.program, call.is_tuple, call.ports)
-    design = variants.design(call.program, call.ports, machine)
+    choices = [
+        records.choices_for(step.signature, machine, step.elements)
+        for step in interface.planned(call.program)[1].steps[::2]
+    ]
+    design = call.program, interface, machine, choices
 
-    def make(name: str) -> exports.Export:
-        def build() -> cache.Binary:
-            from akg_compare.export import library as libraries
-
-            return libraries.build(name, interface, design, machine)
-
-        binary = cache.fetch([name, interface.to_json(), repr(design), machine], build)
-        return exports.Export(name, interface, machine, binary.image, binary.notes["header"])
+    def make(name: str) -> Export:
+        return Export(name, interface, machine, *cache.built(f"{_LIBRARY}:build", name, *design))
 
     def source(form: str) -> str:
-        from akg_compare.export import library as libraries
+        return cache.compiler().call(f"{_LIBRARY}:source", *design, form)
 
-        return libraries.source(design, machine, form)
-
-    name = "ac_" + re.sub("[^A-Za-z0-9]+", "_", tracing.name_of(function)).strip("_")[:48]
-    is_tuned = any(each.choices for each in design.variants)
-    return Kernel(make(name), make, source, is_tuned)
+    name = "ac_" + re.sub("[^A-Za-z0-9]+", "_", signatures.name_of(function)).strip("_")[:48]
+    return Kernel(make(name), make, source, is_tuned=any(choices))
 
 
 def load(folder: str | os.PathLike[str]) -> Kernel:
@@ -66,10 +67,17 @@ def load(folder: str | os.PathLike[str]) -> Kernel:
     >>> ac.load("below")(np.int8([-1, 1]), 0)
     array([ True, False])
     """
-    return _loaded(exports.read(folder))
+    return _loaded(read(folder))
 
 
-def _loaded(export: exports.Export) -> Kernel:
+def _unpickled(version: int, *fields: Any) -> Kernel:
+    if version != _PICKLE_VERSION:
+        raise FormatError(f"the kernel's pickle has format version {version}; upgrade akg-compare")
+    name, signature, target, *files = fields
+    return _loaded(Export(name, Interface.from_json(signature), Target(*target), *files))
+
+
+def _loaded(export: Export) -> Kernel:
     def refuse(_: str) -> Any:
         raise TargetError(
             "a loaded kernel has only its machine code; use ac.compile for its source or "
@@ -84,8 +92,8 @@ class Kernel:
 
     def __init__(
         self,
-        export: exports.Export,
-        rename: Callable[[str], exports.Export],
+        export: Export,
+        rename: Callable[[str], Export],
         source: Callable[[str], str],
         is_tuned: bool,
     ) -> None:
@@ -124,12 +132,20 @@ class Kernel:
     def export(self, folder: str | os.PathLike[str], name: str | None = None) -> Path:
         """Write a folder with the library, a C header and a manifest. `name` is the function's."""
         if name is None or name == self._export.name:
-            return exports.write(self._export, folder)
-        exports.check_name(name)
-        return exports.write(self._rename(name), folder)
+            return write(self._export, folder)
+        check_name(name)
+        return write(self._rename(name), folder)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _loaded, (self._export,)
+        name, interface, target, library, header = self._export
+        return _unpickled, (
+            _PICKLE_VERSION,
+            name,
+            interface.to_json(),
+            tuple(target),
+            library,
+            header,
+        )
 
     def __repr__(self) -> str:
         inputs = ", ".join(getattr(each, "__name__", None) or repr(each) for each in self.inputs)
@@ -139,15 +155,11 @@ class Kernel:
 class _Fixed(Function):
     """Checks each call against the one signature that was compiled."""
 
-    def __init__(self, export: exports.Export) -> None:
+    def __init__(self, export: Export) -> None:
         super().__init__()
         self._interface, self._kind = export.interface, export.target.kind
-        runner = (entry.GpuEntry if self._kind == "cuda" else entry.HostEntry)(
-            self._interface, export.library, export.target
-        )
-        self._only = Specialised(
-            self._interface.program, self._interface.is_tuple, (), {self._kind: runner}
-        )
+        runner = LibraryRunner(self._interface, export.library, export.target)
+        self._only = Specialised(Results((), self._interface.is_tuple), runner)
 
     def names(self, options: Any, count: int) -> Sequence[str]:
         names = self._interface.program.names
@@ -162,12 +174,13 @@ class _Fixed(Function):
     def route(self, options: Any, out: Any, operands: tuple[Any, ...]) -> Any:
         if out is None and len(operands) == len(self._interface.inputs) + 1:
             return self.call(options, operands[-1], *operands[:-1])
-        if any(is_te(each) or is_dask(each) or isinstance(each, Traced) for each in operands):
+        place = place_of(*operands, out)
+        if place > Place.GPU or any(isinstance(each, Traced) for each in operands):
             raise DTypeError(
                 "a compiled kernel takes arrays in memory; give traced values, TE tensors and Dask "
                 "arrays to the function itself"
             )
-        if any(map(dlpack.is_on_gpu, (*operands, out))) != (self._kind == "cuda"):
+        if (place is Place.GPU) != (self._kind == "cuda"):
             wanted = "a GPU" if self._kind == "cuda" else "the CPU"
             raise TargetError(
                 f"the kernel is for {wanted} and its operands are not there; move them, or "

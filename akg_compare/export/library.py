@@ -1,93 +1,82 @@
-"""Builds the library of a compiled kernel: its kernels, their entry, and the plain C function."""
+"""Builds the library of a compiled kernel: its kernels, their commands, and the two C functions."""
 
 from __future__ import annotations
 
-from pathlib import Path
+import array
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from akg_compare import runtime
+from akg_compare import dtypes
 from akg_compare.codegen import building, linking, nvrtc
 from akg_compare.errors import OptionError
-from akg_compare.export import c_entry
-from akg_compare.export import header as c_interface
+from akg_compare.export import header
 from akg_compare.export.interface import Interface
-from akg_compare.plan.variants import Design
+from akg_compare.ir.program import Program
+from akg_compare.plan import commands, launching, scalars, variants
+from akg_compare.plan.commands import (
+    Code,
+    Command,
+    Number,
+    Status,
+    at_most,
+    compute,
+    negation,
+    require,
+)
+from akg_compare.plan.steps import MAX_ELEMENTS
 from akg_compare.runtime.cache import Binary
 from akg_compare.runtime.targets import Target
 
-_NATIVE = Path(runtime.__file__).with_name("native")
 _FORMS = {"cpu": ("tir", "llvm", "asm"), "cuda": ("tir", "cuda", "ptx")}
 
 
-def build(name: str, interface: Interface, design: Design, target: Target) -> Binary:
-    """Return the library. Its notes hold its header."""
-    kernels = {}
-    for number, variants in enumerate(design.variants):
-        for loops, choices in ((variants.dense, variants.choices), (variants.general, {})):
-            symbol = c_entry.kernel_name(number, loops is variants.dense)
-            kernels[symbol] = building.generate(variants.signature(loops), target, choices, symbol)
-    header = c_interface.header(name, interface, target)
-    modules = {symbol: each.module for symbol, each in kernels.items()}
-    notes = {symbol: each.notes for symbol, each in kernels.items()}
-    parts = ['#include "interface.h"', *declarations(modules, target)]
-    if target.kind == "cpu":
-        parts.append("AKG_PUBLIC __typeof__(akg_run) *akg_runner = akg_own_run;")
-    parts.append(c_entry.entry(interface, design, notes, target.kind == "cuda"))
-    parts.append(c_interface.function(name, interface, target))
+def build(
+    name: str,
+    program: Program,
+    interface: Interface,
+    target: Target,
+    choices: Sequence[dict[str, int]],
+) -> Binary:
+    """Return the library and its header. `choices` schedule each pass's dense kernel."""
+    frame, plan = interface.planned(program)
+    every = (each for dense in choices for each in (dense, {}))
+    modules, kernels = {}, []
+    for number, (step, chosen) in enumerate(zip(plan.steps, every, strict=True)):
+        symbol = f"akg_kernel{number}"
+        _, modules[symbol], launch = building.generate(step.signature, target, chosen, symbol)
+        kernels.append(launching.Kernel(Command(), launch))
+    is_cuda = target.kind == "cuda"
+    listed = launching.commands_for(plan, kernels, frame.addresses, frame.scalars, is_cuda)
+    encoded = commands.encode([*frame.numbers, *(kernel.address for kernel in kernels)], listed)
+    source = launcher(modules, target, len(frame.numbers), encoded) + _function(
+        name, interface, target
+    )
     # Several exports can share a program: each keeps its symbols to itself and binds to its own.
     symbols = f"{{ global: {name}; akg_entry; akg_runner; local: *; }};"
-    sources = {"interface.h": header, "export.c": "\n".join(parts), "symbols": symbols}
-    flags = [f"-Wl,--version-script=symbols,-soname,lib{name}.so"]
-    return Binary(link(target, list(modules.values()), sources, flags), {"header": header})
+    text = header.header(name, interface, target)
+    sources = {"interface.h": text, "library.c": source, "symbols": symbols}
+    flags = ["-Wl,--version-script=symbols", f"-Wl,-soname,lib{name}.so"]
+    return linking.link(
+        target.machine, [] if is_cuda else [*modules.values()], sources, flags
+    ), text
 
 
-def declarations(modules: dict[str, Any], target: Target) -> list[str]:
-    """Return the C that includes `export.h` and declares these kernels, or embeds them for CUDA."""
-    if target.kind == "cpu":
-        return [
-            '#include "export.h"',
-            *(f"int32_t {name}(int64_t *, int64_t, int64_t);" for name in modules),
-        ]
-    opening = [f"#define AKG_OWN_CUDA {target.name.removeprefix('sm_')}", '#include "export.h"']
-    return opening + [_gpu_code(name, module, target) for name, module in modules.items()]
-
-
-def link(target: Target, modules: list[Any], sources: dict[str, str], flags: list[str]) -> bytes:
-    """Link kernels and C with our own runtime, so that the library needs no other."""
-    is_cuda = target.kind == "cuda"
-    support = (
-        "export.h",
-        "driver.h",
-        "runner.h",
-        "features.c",
-        "driver.c" if is_cuda else "runner.c",
-    )
-    sources = sources | {name: (_NATIVE / name).read_text() for name in support}
-    flags = [
-        "-O1",
-        "-w",
-        "-D_GNU_SOURCE",
-        "-ffp-contract=off",
-        "-pthread",
-        "-ldl",
-        "-Wl,-Bsymbolic",
-        *flags,
-    ]
-    return linking.link(target.machine, [] if is_cuda else modules, sources, flags)
-
-
-def source(design: Design, target: Target, form: str) -> str:
+def source(
+    program: Program,
+    interface: Interface,
+    target: Target,
+    choices: Sequence[dict[str, int]],
+    form: str,
+) -> str:
     """Return the code of the kernels for dense operands, in one of the target's forms."""
     if form not in _FORMS[target.kind]:
         raise OptionError(
             f"a {target.kind} kernel has no {form!r} source; use {', '.join(_FORMS[target.kind])}"
         )
     texts = []
-    for number, variants in enumerate(design.variants):
+    for number, step in enumerate(interface.planned(program)[1].steps[::2]):
         name = f"kernel{number or ''}"
-        tir, module, _ = building.generate(
-            variants.signature(variants.dense), target, variants.choices, name
-        )
+        tir, module, _ = building.generate(step.signature, target, choices[number], name)
         if form == "tir":
             texts.append(tir.script())
         elif target.kind == "cpu":
@@ -98,13 +87,97 @@ def source(design: Design, target: Target, form: str) -> str:
     return "\n".join(texts)
 
 
-def _gpu_code(symbol: str, module: Any, target: Target) -> str:
-    cubin, ptx, _ = nvrtc.compile_source(nvrtc.source_of(module), target.name)
-    images = (
-        f"static _Alignas(16) const unsigned char {symbol}_{form}[] = "
-        f"{{{','.join(map(str, content))}}};"
-        for form, content in (("cubin", cubin), ("ptx", ptx.encode() + b"\0"))
+def launcher(modules: dict[str, Any], target: Target, count: int, encoded: bytes) -> str:
+    """Return C that defines `akg_own_entry(frame)`, which runs a list of commands.
+
+    The list's inputs are the frame's `count` numbers, then these kernels, which go by their
+    symbols. For CUDA the frame goes on with a device and a stream.
+    """
+    lines, finds, queue = ['#include "export.h"'], [], "0"
+    for place, (symbol, module) in enumerate(modules.items(), count):
+        if target.kind == "cpu":
+            lines.append(f"int32_t {symbol}(int64_t *, int64_t, int64_t);")
+            finds.append(f"inputs[{place}] = (intptr_t){symbol};")
+            continue
+        cubin, ptx, _ = nvrtc.compile_source(nvrtc.source_of(module), target.name)
+        for form, content in (("cubin", cubin), ("ptx", ptx.encode() + b"\0")):
+            lines.append(
+                f"static _Alignas(16) const unsigned char {symbol}_{form}[] = {_c(content)};"
+            )
+        images = f"{{{symbol}_cubin, {symbol}_ptx}}"
+        lines.append(f'static akg_gpu {symbol} = {{"{symbol}", {target.name[3:]}, {images}}};')
+        finds.append(
+            f"if (!status) status = akg_own_load(&{symbol}, frame[{count}], inputs + {place});"
+        )
+        queue = f"&(akg_queue){{frame[{count}], frame[{count + 1}]}}"
+    body = [
+        f"static const int64_t list[] = {_c(array.array('q', encoded))};",
+        f"akg_number inputs[{count + len(modules)}];",
+        f"for (int place = 0; place < {count}; place++) inputs[place] = frame[place];",
+        "int status = 0;",
+        *finds,
+        f"return status ? status : akg_own_launch(list, inputs, {queue});",
+    ]
+    return "\n".join([*lines, "static int akg_own_entry(int64_t *frame) {", *body, "}\n"])
+
+
+def _function(name: str, interface: Interface, target: Target) -> str:
+    """Return the definition of the header's function: checks, the scalars, then the entry."""
+    parameters = header.parameters(interface, target)
+    numbers = [Command() for _ in parameters]
+    given = iter(numbers)
+    operands = [
+        scalars.Scalar(
+            port in ("weak_bool", "weak_int"),
+            *(next(given) for _ in range(1 + (port == "weak_complex"))),
+        )
+        for port in interface.inputs
+    ]
+    pointers = [
+        *(operands[at].value for at in interface.arrays),
+        *(next(given) for _ in interface.outputs),
+    ]
+    named = {size: next(given) for size in interface.size_names}
+    sizes = variants.Sizes(named)
+    views = [sizes.dense(spec) for spec in (*interface.arrays.values(), *interface.outputs)]
+    holds = [at_most(0, size) for view in views for size in view.shape]
+    holds += [variants.stretches(*map(sizes, pair)) for pair in interface.broadcasts]
+    holds += [at_most(view.size, MAX_ELEMENTS) for view in views]
+    checks = [require(each, Status.BAD_SIZE) for each in holds]
+    steps: list[Number] = []
+    for pointer, view in zip(pointers, views, strict=True):
+        is_aligned = negation(
+            compute(Code.AND, pointer, dtypes.itemsize(dtypes.part_of(view.dtype)) - 1)
+        )
+        is_sound = compute(
+            Code.OR, negation(view.size), is_aligned * compute(Code.LESS, 0, pointer)
+        )
+        steps.append(require(is_sound, Status.BAD_POINTER))
+    frame = [*pointers, *scalars.translate(interface.program, interface.scalar_terms, operands)]
+    frame += [
+        *named.values(),
+        *(s for view in views[: len(interface.arrays)] for s in view.strides),
+    ]
+    steps.append(commands.call(entry := Command(), 0, [*frame, *given]))
+    inputs = ", ".join(each.number for each in parameters)
+    checking, running = (
+        _c(array.array("q", commands.encode([*numbers, entry], s))) for s in (checks, steps)
     )
-    return "\n".join(
-        [*images, f'static akg_gpu {symbol} = {{"{symbol}", {{{symbol}_cubin, {symbol}_ptx}}}};']
-    )
+    features = " && ".join(f'akg_cpu_has("{feature}") == 1' for feature in target.features) or "1"
+    return f"""\
+#include "interface.h"
+AKG_PUBLIC int32_t akg_entry(int64_t *frame, int64_t task, int64_t tasks) {{
+  return akg_own_entry(frame);
+}}
+AKG_PUBLIC {header.prototype(name, parameters)} {{
+  static _Atomic int has_features;
+  if (!has_features && !(has_features = {features})) return AKG_WRONG_CPU;
+  static const int64_t checking[] = {checking}, running[] = {running};
+  const akg_number inputs[] = {{{inputs}, (intptr_t)akg_entry}};
+  return akg_own_launch(checking, inputs, 0) ? AKG_BAD_SIZE : akg_own_launch(running, inputs, 0);
+}}
+"""
+
+
+def _c(numbers: Iterable[int]) -> str:
+    return f"{{{','.join(map(str, numbers))}}}"

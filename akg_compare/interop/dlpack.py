@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from akg_compare import dtypes
-from akg_compare.errors import DTypeError, TargetError
-from akg_compare.plan.steps import View
+from akg_compare.errors import DTypeError
+from akg_compare.plan.views import View
 from akg_compare.runtime import _native
 
 # The CPU itself, and memory that CUDA has pinned there.
@@ -65,6 +61,15 @@ class Borrowed(NamedTuple):
     is_writable: bool
     owner: Any
 
+    @property
+    def span(self) -> tuple[int, int]:
+        """Its lowest address, and that past its highest."""
+        reaches = [
+            (n - 1) * s for n, s in zip(self.view.shape, self.view.byte_strides, strict=True)
+        ]
+        below, above = (sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
+        return self.address + below, self.address + above + dtypes.itemsize(self.view.dtype)
+
 
 def borrow(tensor: Any, name: str, **request: Any) -> Borrowed:
     """Return the memory of any DLPack tensor. `request` goes to its `__dlpack__`."""
@@ -93,56 +98,29 @@ def borrow(tensor: Any, name: str, **request: Any) -> Borrowed:
     return Borrowed(found.data + found.byte_offset, view, is_writable, capsule)
 
 
-def to_numpy(tensor: Any, name: str) -> np.ndarray[Any, Any]:
-    """Return a NumPy view of a DLPack tensor in host memory."""
-    device_type, _ = tensor.__dlpack_device__()
-    if device_type not in HOST_DEVICES:
-        raise TargetError(
-            f"{name} is on a device of DLPack type {int(device_type)}; "
-            "move it to the CPU or to CUDA"
-        )
-    memory = borrow(tensor, name)
-    dtype = dtypes.to_numpy(memory.view.dtype)
-    if 0 in memory.view.shape:
-        return np.empty(memory.view.shape, dtype)
-    interface = {
-        "version": 3,
-        "data": (memory.address, not memory.is_writable),
-        "typestr": f"|V{dtype.itemsize}",
-        "shape": memory.view.shape,
-        "strides": memory.view.byte_strides,
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface, memory=memory)).view(dtype)
+def check_aligned(offsets: Sequence[int], dtype: str, name: str) -> None:
+    """Refuse an address or strides that are not multiples of one real number's bytes."""
+    if any(offset % dtypes.itemsize(dtypes.part_of(dtype)) for offset in offsets):
+        raise DTypeError(f"{name} is not aligned to its elements; pass a copy of it")
 
 
-def is_on_gpu(tensor: Any) -> bool:
-    """Say whether this is a tensor in CUDA memory."""
-    if hasattr(tensor, "is_cuda"):
-        return bool(tensor.is_cuda)
-    return hasattr(tensor, "__dlpack_device__") and tensor.__dlpack_device__()[0] in CUDA_DEVICES
+def overlaps(out: Borrowed, operands: Sequence[Any]) -> bool:
+    """Say whether writing `out` might change an element before it is read."""
+    first, last = out.span
+    spans = (each.span for each in operands if isinstance(each, Borrowed) and each[:2] != out[:2])
+    return any(start < last and first < end for start, end in spans)
 
 
-def lend(
-    address: int, device: tuple[int, int], view: View, owner: Any, strides: Sequence[int]
-) -> Any:
-    """Return a capsule that keeps `owner` alive while it is used. Strides count elements."""
+def lend(address: int, device: tuple[int, int], view: View, owner: Any) -> Any:
+    """Return a capsule that keeps `owner` alive while it is used."""
     kinds = {name: code for code, name in (_KINDS | _WHOLE_NAMES).items()}
     code = kinds.get(view.dtype) or kinds[view.dtype.rstrip("0123456789")]
-    sizes = [(ctypes.c_int64 * len(view.shape))(*each) for each in (view.shape, strides)]
+    sizes = [
+        (ctypes.c_int64 * len(view.shape))(*each) for each in (view.shape, view.element_strides)
+    ]
     bits = 8 * dtypes.itemsize(view.dtype)
     tensor = _Tensor(address, *device, len(view.shape), code, bits, 1, *sizes, 0)
     return _native.lend(bytes(tensor), (owner, sizes))
-
-
-def importer_of(tensor: Any) -> Any:
-    """Return the `from_dlpack` of the library that a tensor belongs to, or None."""
-    if hasattr(tensor, "__array_namespace__"):
-        return tensor.__array_namespace__().from_dlpack
-    library = sys.modules.get(type(tensor).__module__.partition(".")[0])
-    # TVM keeps it in `tvm.runtime`.
-    return getattr(library, "from_dlpack", None) or getattr(
-        getattr(library, "runtime", None), "from_dlpack", None
-    )
 
 
 class Described:

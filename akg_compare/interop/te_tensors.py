@@ -1,8 +1,10 @@
-"""A complex operand on the TE side."""
+"""The adapter for TE tensors, and their form of a complex operand."""
 
 from __future__ import annotations
 
 from typing import Any
+
+from akg_compare.interop.adapter import Adapter, Place
 
 
 class Complex:
@@ -22,3 +24,13 @@ class Complex:
 
     def __repr__(self) -> str:
         return f"Complex({self.real!r}, {self.imag!r})"
+
+
+class TE(Adapter):
+    array_type = ("tvm.te", "Tensor")
+
+    def recognises(self, value: Any) -> bool:
+        return isinstance(value, Complex) or super().recognises(value)
+
+    def place(self, value: Any) -> Place:
+        return Place.TE

@@ -8,9 +8,10 @@ from akg_compare import dtypes
 from akg_compare.errors import DTypeError, OptionError
 from akg_compare.ir.conversions import convert, widen
 from akg_compare.ir.nodes import Node, join, literal, parts, select
-from akg_compare.ir.scalars import Encoding
+from akg_compare.ir.ops import Encoding, Op
+from akg_compare.ir.scalars import encoded
 
-_ON_BOOL = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and"}
+_ON_BOOL = {Op.ADD: Op.OR, Op.MAXIMUM: Op.OR, Op.MULTIPLY: Op.AND, Op.MINIMUM: Op.AND}
 
 
 def promoted(*operands: Node) -> tuple[str, list[Node]]:
@@ -24,36 +25,36 @@ def as_number(node: Node) -> Node:
     return node.cast("uint8") if node.dtype == "bool" else node
 
 
-def combine(name: str, left: Node, right: Node) -> Node:
+def combine(op: Op, left: Node, right: Node) -> Node:
     """Return `add`, `subtract`, `multiply`, `maximum` or `minimum`."""
     dtype, (left, right) = promoted(left, right)
     if dtype == "bool":
-        if name == "subtract":
+        if op is Op.SUBTRACT:
             raise DTypeError("subtract does not take two bool operands; use ac.logical_xor or ^")
-        return left.apply(_ON_BOOL[name], right)
+        return left.apply(_ON_BOOL[op], right)
     if dtype not in dtypes.COMPLEX:
-        return left.apply(name, right).cast(dtype)
+        return left.apply(op, right).cast(dtype)
     (a, b), (c, d) = parts(left), parts(right)
-    if name == "multiply":
+    if op is Op.MULTIPLY:
         # NumPy fuses exactly these two products.
-        return join(a.apply("fma", c, -(b * d)), a.apply("fma", d, b * c))
-    if name in ("add", "subtract"):
-        return join(a.apply(name, c), b.apply(name, d))
-    wins = compare_complex("greater_equal" if name == "maximum" else "less_equal", left, right)
-    keep = wins | a.apply("isnan") | b.apply("isnan")
+        return join(a.apply(Op.FMA, c, -(b * d)), a.apply(Op.FMA, d, b * c))
+    if op in (Op.ADD, Op.SUBTRACT):
+        return join(a.apply(op, c), b.apply(op, d))
+    wins = compare_complex(Op.GREATER_EQUAL if op is Op.MAXIMUM else Op.LESS_EQUAL, left, right)
+    keep = wins | a.apply(Op.ISNAN) | b.apply(Op.ISNAN)
     return join(select(keep, a, c), select(keep, b, d))
 
 
-def compare_complex(name: str, left: Node, right: Node) -> Node:
+def compare_complex(op: Op, left: Node, right: Node) -> Node:
     """Order by real part, then by imaginary part. A NaN anywhere is in no order."""
     (a, b), (c, d) = parts(left), parts(right)
-    if name == "not_equal":
+    if op is Op.NOT_EQUAL:
         return a.differs(c) | b.differs(d)
-    by_imag = a.equals(c) & b.apply(name, d)
-    if name == "equal":
+    by_imag = a.equals(c) & b.apply(op, d)
+    if op is Op.EQUAL:
         return by_imag
-    by_real = a.apply(name.removesuffix("_equal"), c)
-    return (by_real & ~(b.apply("isnan") | d.apply("isnan"))) | by_imag
+    by_real = a.apply(Op(op.removesuffix("_equal")), c)
+    return (by_real & ~(b.apply(Op.ISNAN) | d.apply(Op.ISNAN))) | by_imag
 
 
 def divide(left: Node, right: Node, rounding_mode: str | None = None) -> Node:
@@ -73,7 +74,7 @@ def divide(left: Node, right: Node, rounding_mode: str | None = None) -> Node:
     if rounding_mode == "floor":
         return _floor_divide_floats(left, right).cast(dtype)
     quotient = (left / right).cast(dtype)
-    return quotient if rounding_mode is None else widen(quotient).apply("trunc").cast(dtype)
+    return quotient if rounding_mode is None else widen(quotient).apply(Op.TRUNC).cast(dtype)
 
 
 def _divide_integers(left: Node, right: Node, floor: bool) -> Node:
@@ -87,18 +88,18 @@ def _divide_integers(left: Node, right: Node, floor: bool) -> Node:
         if floor:
             rounded_up = (quotient * right).differs(left) & ((left ^ right) < 0)
             quotient = quotient - rounded_up.cast(left.dtype)
-    return Node("checked", (quotient, is_zero), left.dtype)
+    return Node(Op.CHECKED, (quotient, is_zero), left.dtype)
 
 
 def _floor_divide_floats(left: Node, right: Node) -> Node:
     """Floor the exact quotient, which `floor(left / right)` misses when the division rounds up."""
-    rest = left.apply("fmod", right)
+    rest = left.apply(Op.FMOD, right)
     whole = (left - rest) / right
     whole = select(rest.differs(0) & ((rest < 0) ^ (right < 0)), whole - 1, whole)
-    below = whole.apply("floor")
+    below = whole.apply(Op.FLOOR)
     nearest = select(whole - below > 0.5, below + 1, below)
     quotient = left / right
-    signed_zero = literal(0, left.dtype).apply("copysign", quotient)
+    signed_zero = literal(0, left.dtype).apply(Op.COPYSIGN, quotient)
     return select(right.equals(0), quotient, select(whole.equals(0), signed_zero, nearest))
 
 
@@ -133,9 +134,9 @@ def absolute(node: Node) -> Node:
     if dtype not in dtypes.COMPLEX:
         return abs(value).cast(dtype) if dtype in dtypes.FLOATS else value
     real, imag = map(abs, parts(value))
-    large, small = real.apply("maximum", imag), real.apply("minimum", imag)
+    large, small = real.maximum(imag), real.minimum(imag)
     ratio = select(large.equals(0), 0, small / large)
-    length = ratio.apply("fma", ratio, 1).apply("sqrt") * large
+    length = ratio.apply(Op.FMA, ratio, 1).apply(Op.SQRT) * large
     return select(real.equals(math.inf) | imag.equals(math.inf), math.inf, length)
 
 
@@ -144,11 +145,11 @@ def clip(node: Node, low: Node | None = None, high: Node | None = None) -> Node:
     node = widen(node) if node.is_weak else node
     dtype = dtypes.promote(*(each.dtype for each in (node, low, high) if each is not None))
     result = convert(node, dtype)
-    for name, side, bound in (("maximum", "lower", low), ("minimum", "upper", high)):
+    for op, bound in ((Op.MAXIMUM, low), (Op.MINIMUM, high)):
         if bound is not None:
             if bound.dtype == "weak_int" and dtype in dtypes.INTEGERS:
-                bound = Encoding(side, dtype).node(bound)
-            result = combine(name, result, convert(bound, dtype))
+                bound = encoded(bound, Encoding("lower" if op is Op.MAXIMUM else "upper", dtype))
+            result = combine(op, result, convert(bound, dtype))
     return result
 
 
@@ -158,17 +159,17 @@ def where(mask: Node, chosen: Node, other: Node) -> Node:
     mask = convert(mask, "bool")
     branches = zip(parts(convert(chosen, dtype)), parts(convert(other, dtype)), strict=True)
     # Unlike `select`, a `where` node hides a zero divisor in the branch that is not taken.
-    picked = [Node("where", (mask, *pair), pair[0].dtype) for pair in branches]
+    picked = [Node(Op.WHERE, (mask, *pair), pair[0].dtype) for pair in branches]
     return join(*picked) if dtype in dtypes.COMPLEX else picked[0]
 
 
-def logical(name: str, *operands: Node) -> Node:
+def logical(op: Op, *operands: Node) -> Node:
     """Return `and`, `or`, `xor` or `not` of the operands' truth values."""
     first, *rest = (convert(each, "bool") for each in operands)
-    return first.apply(name, *rest)
+    return first.apply(op, *rest)
 
 
-def bitwise(name: str, *operands: Node) -> Node:
+def bitwise(op: Op, *operands: Node) -> Node:
     """Return `and`, `or`, `xor` or `not` of the bits of bools and integers."""
     dtype, (first, *rest) = promoted(*operands)
     if dtypes.is_inexact(dtype):
@@ -176,4 +177,4 @@ def bitwise(name: str, *operands: Node) -> Node:
             f"& | ^ and ~ take masks and integers, but these operands meet in {dtype}; they bind "
             "tighter than comparisons, so write (x > 0) & (x < 1), or use ac.logical_and"
         )
-    return first.apply(name, *rest)
+    return first.apply(op, *rest)

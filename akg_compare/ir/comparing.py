@@ -10,46 +10,44 @@ from akg_compare import dtypes
 from akg_compare.ir import arithmetic
 from akg_compare.ir.conversions import convert, widen
 from akg_compare.ir.integer_gap import IntegerGap
-from akg_compare.ir.nodes import Node, constant, literal, parts, reduce_whole, select
-from akg_compare.ir.scalars import Encoding, python_node
+from akg_compare.ir.nodes import Node, constant, literal, parts, select
+from akg_compare.ir.ops import Encoding, Op
+from akg_compare.ir.reductions import reduce
+from akg_compare.ir.scalars import encoded, python_node
 
-_MIRRORED = {
-    "less": "greater",
-    "less_equal": "greater_equal",
-    "greater": "less",
-    "greater_equal": "less_equal",
-}
+_MIRRORED = {Op.LESS: Op.GREATER, Op.LESS_EQUAL: Op.GREATER_EQUAL}
+_MIRRORED |= {mirror: op for op, mirror in _MIRRORED.items()}
 
 
-def compare(name: str, left: Node, right: Node) -> Node:
+def compare(op: Op, left: Node, right: Node) -> Node:
     """Return one of the six comparisons, for operands of any two types."""
     if left.dtype == right.dtype == "weak_int":
-        return convert(python_node(name, left, right), "bool")
+        return convert(python_node(op, left, right), "bool")
     if left.dtype == "weak_int" or (left.dtype == "uint64" and right.dtype in dtypes.SIGNED):
-        name, left, right = _MIRRORED.get(name, name), right, left
+        op, left, right = _MIRRORED.get(op, op), right, left
     if right.dtype == "weak_int" and not (left.is_weak or dtypes.is_inexact(left.dtype)):
-        return _compare_with_python_int(name, arithmetic.as_number(left), right)
+        return _compare_with_python_int(op, arithmetic.as_number(left), right)
     if left.dtype in dtypes.SIGNED and right.dtype == "uint64":
         # No dtype holds both, and float64 would round them.
-        when_negative = name in ("less", "less_equal", "not_equal")
-        return select(left < 0, when_negative, left.cast("uint64").apply(name, right))
+        when_negative = op in (Op.LESS, Op.LESS_EQUAL, Op.NOT_EQUAL)
+        return select(left < 0, when_negative, left.cast("uint64").apply(op, right))
     _, (left, right) = arithmetic.promoted(left, right)
     if left.dtype in dtypes.COMPLEX:
-        return arithmetic.compare_complex(name, left, right)
-    return arithmetic.as_number(left).apply(name, arithmetic.as_number(right))
+        return arithmetic.compare_complex(op, left, right)
+    return arithmetic.as_number(left).apply(op, arithmetic.as_number(right))
 
 
-def _compare_with_python_int(name: str, tensor: Node, scalar: Node) -> Node:
+def _compare_with_python_int(op: Op, tensor: Node, scalar: Node) -> Node:
     """Compare in the tensor's own width. An integer outside it gives one answer everywhere."""
-    side = Encoding("side", tensor.dtype).node(scalar)
-    inside = tensor.apply(name, Encoding("clamp", tensor.dtype).node(scalar))
-    return (inside & side.equals(0)) | (literal(0, "int8").apply(name, side) & side.differs(0))
+    side = encoded(scalar, Encoding("side", tensor.dtype))
+    inside = tensor.apply(op, encoded(scalar, Encoding("clamp", tensor.dtype)))
+    return (inside & side.equals(0)) | (literal(0, "int8").apply(op, side) & side.differs(0))
 
 
 def equal(left: Node, right: Node, tolerance: Node | None = None, equal_nan: bool = False) -> Node:
     """Return where two operands are equal, or differ by strictly less than `tolerance`."""
     if tolerance is None:
-        same = compare("equal", left, right)
+        same = compare(Op.EQUAL, left, right)
     elif dtypes.is_inexact(left.dtype) or dtypes.is_inexact(right.dtype):
         bound = convert(tolerance, "float64")
         _, operands = arithmetic.promoted(left, right)
@@ -59,7 +57,7 @@ def equal(left: Node, right: Node, tolerance: Node | None = None, equal_nan: boo
         )
         same = functools.reduce(operator.and_, near)
     else:
-        same = compare("equal", left, right) | _integers_within(left, right, tolerance)
+        same = compare(Op.EQUAL, left, right) | _integers_within(left, right, tolerance)
     return same | (isnan(left) & isnan(right)) if equal_nan else same
 
 
@@ -72,13 +70,13 @@ def _integers_within(left: Node, right: Node, tolerance: Node) -> Node:
         low, high = map(constant, dtypes.integer_range(left.dtype))
         nearest = python_node("min", python_node("max", right, low), high)
         beyond = python_node("abs", python_node("subtract", right, nearest))
-        right = Encoding("clamp", left.dtype).node(right)
+        right = encoded(right, Encoding("clamp", left.dtype))
     gap = IntegerGap.between(left, right)
     if not tolerance.is_weak:
         return gap.is_below(convert(tolerance, "float64") - convert(beyond, "float64"))
     bound = python_node("subtract", python_node("ceil", tolerance), beyond)
     bounds = (python_node("subtract", bound, constant(2**64)), bound)
-    return select(gap.carry, *(compare("less", gap.low, each) for each in bounds))
+    return select(gap.carry, *(compare(Op.LESS, gap.low, each) for each in bounds))
 
 
 def not_equal(
@@ -86,13 +84,13 @@ def not_equal(
 ) -> Node:
     """Return the negation of `equal`."""
     if tolerance is None and not equal_nan:
-        return compare("not_equal", left, right)
+        return compare(Op.NOT_EQUAL, left, right)
     return ~equal(left, right, tolerance, equal_nan)
 
 
 def isnan(node: Node) -> Node:
     """Return where any part is NaN."""
-    return functools.reduce(operator.or_, (part.apply("isnan") for part in _float_parts(node)))
+    return functools.reduce(operator.or_, (part.apply(Op.ISNAN) for part in _float_parts(node)))
 
 
 def isinf(node: Node) -> Node:
@@ -118,19 +116,19 @@ def isclose(left: Node, right: Node, rtol: Node, atol: Node, equal_nan: bool = F
     if not dtypes.is_inexact(right.dtype):
         right = python_node("float", right) if right.is_weak else convert(right, "float64")
 
-    def step(name: str, *operands: Node) -> Node:
+    def step(op: Op, *operands: Node) -> Node:
         if all(each.is_weak for each in operands):
-            return python_node(name, *operands)
-        return arithmetic.combine(name, *operands)
+            return python_node(op, *operands)
+        return arithmetic.combine(op, *operands)
 
     size = python_node("abs", right) if right.is_weak else arithmetic.absolute(right)
-    bound = step("add", atol, step("multiply", rtol, size))
-    gap = arithmetic.absolute(arithmetic.combine("subtract", left, right))
-    near = compare("less_equal", gap, bound) & isfinite(right)
+    bound = step(Op.ADD, atol, step(Op.MULTIPLY, rtol, size))
+    gap = arithmetic.absolute(arithmetic.combine(Op.SUBTRACT, left, right))
+    near = compare(Op.LESS_EQUAL, gap, bound) & isfinite(right)
     return near | equal(left, right, equal_nan=equal_nan)
 
 
 def array_equal(left: Node, right: Node, equal_nan: bool = False) -> Node:
     """Return whether two operands have one shape and equal elements."""
-    same = reduce_whole("all", equal(left, right, equal_nan=equal_nan))
-    return Node("if_same_shape", (same, left, right), "bool", rank=0)
+    same = reduce("all", equal(left, right, equal_nan=equal_nan))
+    return Node(Op.IF_SAME_SHAPE, (same, left, right), "bool", rank=0)

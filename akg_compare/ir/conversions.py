@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from akg_compare import dtypes
-from akg_compare.ir.nodes import Node, constant, join, literal, parts, select
-from akg_compare.ir.scalars import Encoding
+from akg_compare.ir.nodes import Node, join, literal, parts, select
+from akg_compare.ir.ops import Encoding, Op
+from akg_compare.ir.scalars import encoded
 
 # These are stored, never computed in: a step widens to float32 and rounds its result back.
 NARROW_FLOATS = ("float16", "bfloat16", *dtypes.FLOAT8)
@@ -39,20 +38,14 @@ def widen(node: Node) -> Node:
     return node.cast("float32") if node.dtype in NARROW_FLOATS else node
 
 
-def from_numpy_scalar(scalar: Any, name: str) -> Node:
-    """Return a NumPy scalar as a constant that keeps its dtype."""
-    dtype = dtypes.name_of(scalar.dtype, name)
-    return convert(constant(scalar.item()), dtype)
-
-
 def _from_python(scalar: Node, dtype: str) -> Node:
     if dtype == "bool":
-        return Encoding("truth", "bool").node(scalar)
+        return encoded(scalar, Encoding("truth", "bool"))
     if dtype in dtypes.INTEGERS and not dtypes.is_inexact(scalar.dtype):
-        return Encoding("exact", dtype).node(scalar)
-    real = Encoding("real", "float64").node(scalar)
+        return encoded(scalar, Encoding("exact", dtype))
+    real = encoded(scalar, Encoding("real", "float64"))
     if scalar.dtype == "weak_complex":
-        return convert(join(real, Encoding("imag", "float64").node(scalar)), dtype)
+        return convert(join(real, encoded(scalar, Encoding("imag", "float64"))), dtype)
     return convert(real, dtype)
 
 
@@ -60,7 +53,7 @@ def _to_float32_once(node: Node) -> Node:
     """Reach float32 so that rounding further is the same as rounding `node` directly."""
     if node.dtype == "float32" or dtypes.itemsize(node.dtype) <= 2:
         return node.cast("float32")
-    return Node("round_to_odd", (node.cast("float64"),), "float32")
+    return Node(Op.ROUND_TO_ODD, (node.cast("float64"),), "float32")
 
 
 def _truncate(value: Node, dtype: str) -> Node:

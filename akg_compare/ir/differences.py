@@ -10,7 +10,9 @@ from akg_compare.ir import comparing
 from akg_compare.ir.arithmetic import absolute, combine
 from akg_compare.ir.conversions import convert
 from akg_compare.ir.integer_gap import IntegerGap
-from akg_compare.ir.nodes import Node, literal, parts, reduce_whole, select, spread
+from akg_compare.ir.nodes import Node, literal, parts, select, spread
+from akg_compare.ir.ops import Op
+from akg_compare.ir.reductions import reduce
 
 T = TypeVar("T")
 
@@ -18,7 +20,7 @@ _COARSE_TO_FINE = ("float8_e5m2", "float8_e4m3fn", "bfloat16", "float16", "float
 
 
 class Figures(NamedTuple, Generic[T]):
-    """Four counts, the largest ULP distance, and four results of `argmax`.
+    """Four counts, the largest ULP distance, and four results of `_argmax`.
 
     The key of a float is its bits, and of an integer distance the distance. One of 2**64 or more
     is in `huge` instead, as its excess plus one. `finite` finds the first finite pair.
@@ -35,7 +37,7 @@ class Figures(NamedTuple, Generic[T]):
     finite: T
 
 
-_REDUCTIONS = ("count",) * 4 + ("max",) + ("argmax",) * 4
+_REDUCTIONS = ("count",) * 4 + ("_max",) + ("_argmax",) * 4
 
 
 def figures(actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool) -> Figures[Node]:
@@ -45,14 +47,14 @@ def figures(actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: boo
         terms = _of_floats(actual, expected, *bound, equal_nan)
     else:
         terms = _of_integers(actual, expected, *bound)
-    return Figures(*map(reduce_whole, _REDUCTIONS, (spread(each, actual) for each in terms)))
+    return Figures(*map(reduce, _REDUCTIONS, (spread(each, actual) for each in terms)))
 
 
 def _of_floats(
     actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool
 ) -> Figures[Node]:
     exact = dtypes.promote(actual.dtype, expected.dtype, "float64")
-    gap = absolute(combine("subtract", convert(actual, exact), convert(expected, exact)))
+    gap = absolute(combine(Op.SUBTRACT, convert(actual, exact), convert(expected, exact)))
     size = absolute(convert(expected, exact))
     is_finite = comparing.isfinite(actual) & comparing.isfinite(expected)
     has_nan = comparing.isnan(actual) | comparing.isnan(expected)
@@ -83,7 +85,7 @@ def _of_floats(
         nan_mismatches=unequal & has_nan,
         non_finite_mismatches=unequal & ~is_finite,
         unequal=unequal,
-        ulp=select(differs, functools.reduce(lambda a, b: a.apply("maximum", b), steps), 0),
+        ulp=select(differs, functools.reduce(Node.maximum, steps), 0),
         absolute=select(differs, _key(gap), 0),
         relative=select(differs, _key(ratio), 0),
         huge=literal(0, "uint64"),
@@ -121,5 +123,4 @@ def _steps_between(one: Node, other: Node) -> Node:
         select(bits < 0, literal(lowest, signed) - bits, bits)
         for bits in (one.bitcast(signed), other.bitcast(signed))
     ]
-    high, low = (ordered[0].apply(name, ordered[1]) for name in ("maximum", "minimum"))
-    return (high - low).cast(f"u{signed}")
+    return (Node.maximum(*ordered) - Node.minimum(*ordered)).cast(f"u{signed}")

@@ -8,6 +8,7 @@ from akg_compare import dtypes
 from akg_compare.ir.arithmetic import as_number, promoted
 from akg_compare.ir.conversions import convert, widen
 from akg_compare.ir.nodes import Node, literal, select, spread
+from akg_compare.ir.ops import Op
 
 
 class IntegerGap(NamedTuple):
@@ -22,7 +23,7 @@ class IntegerGap(NamedTuple):
         left, right = as_number(widen(left)), as_number(widen(right))
         if dtypes.promote(left.dtype, right.dtype) in dtypes.INTEGERS:
             dtype, (left, right) = promoted(left, right)
-            gap = left.apply("maximum", right) - left.apply("minimum", right)
+            gap = left.maximum(right) - left.minimum(right)
             low = gap.cast("u" + dtype.removeprefix("u")).cast("uint64")
             return cls(low, spread(literal(0, "bool"), low))
         signed, unsigned = (left, right) if right.dtype == "uint64" else (right, left)
@@ -36,12 +37,12 @@ class IntegerGap(NamedTuple):
 
     def is_below(self, bound: Node) -> Node:
         """Return where the distance is less than a float64, with no rounding."""
-        return self._against("less", -(-bound).apply("floor"))
+        return self._against(Op.LESS, -(-bound).apply(Op.FLOOR))
 
     def is_within(self, bound: Node) -> Node:
         """Return where the distance is at most a float64, with no rounding."""
-        return self._against("less_equal", bound.apply("floor"))
+        return self._against(Op.LESS_EQUAL, bound.apply(Op.FLOOR))
 
-    def _against(self, name: str, whole: Node) -> Node:
+    def _against(self, op: Op, whole: Node) -> Node:
         rest = select(self.carry, whole - 2.0**64, whole)
-        return (rest >= 2.0**64) | ((rest >= 0) & self.low.apply(name, convert(rest, "uint64")))
+        return (rest >= 2.0**64) | ((rest >= 0) & self.low.apply(op, convert(rest, "uint64")))

@@ -1,26 +1,15 @@
 """Expression nodes: what an operator call or a trace builds before anything is compiled.
 
 The operators on `Node` are primitives. They promote nothing: both sides have one real dtype, and
-a Python number becomes a literal of that dtype. `rules` builds NumPy's behaviour out of them.
+a Python number becomes a literal of that dtype. The operators' rules are built out of them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 from akg_compare import dtypes
-
-COMPARISON_SYMBOLS = {
-    "less": "<",
-    "less_equal": "<=",
-    "greater": ">",
-    "greater_equal": ">=",
-    "equal": "==",
-    "not_equal": "!=",
-}
-COMPARISONS = tuple(COMPARISON_SYMBOLS)
-REDUCTIONS = ("any", "all", "count", "max", "argmax", "packbits")
+from akg_compare.ir.ops import COMPARISONS, Detail, Op
 
 
 class Node:
@@ -30,10 +19,10 @@ class Node:
 
     def __init__(
         self,
-        op: str,
+        op: Op,
         operands: tuple[Node, ...],
         dtype: str,
-        detail: Any = None,
+        detail: Detail = None,
         rank: int | None = None,
     ) -> None:
         self.op = op
@@ -47,82 +36,83 @@ class Node:
         """Whether this is a Python scalar, which is worked out on the host before the kernel."""
         return self.dtype in dtypes.WEAK_DEFAULT
 
-    def apply(self, op: str, *others: Node | float) -> Node:
+    def apply(self, op: Op, *others: Node | float) -> Node:
         """Return the primitive `op` of this node and others of its dtype."""
         rest = (each if isinstance(each, Node) else literal(each, self.dtype) for each in others)
-        gives_mask = op in COMPARISONS or op == "isnan"
+        gives_mask = op in COMPARISONS or op is Op.ISNAN
         return Node(op, (self, *rest), "bool" if gives_mask else self.dtype)
 
     def cast(self, dtype: str) -> Node:
         """Return the machine's conversion. `conversions.convert` makes it safe for every pair."""
-        return self if dtype == self.dtype else Node("cast", (self,), dtype)
+        return self if dtype == self.dtype else Node(Op.CAST, (self,), dtype)
 
     def bitcast(self, dtype: str) -> Node:
         """Return the same bits as another dtype of the same width."""
-        return Node("bitcast", (self,), dtype)
+        return Node(Op.BITCAST, (self,), dtype)
 
     def equals(self, other: Node | float) -> Node:
-        return self.apply("equal", other)
+        return self.apply(Op.EQUAL, other)
 
     def differs(self, other: Node | float) -> Node:
-        return self.apply("not_equal", other)
+        return self.apply(Op.NOT_EQUAL, other)
+
+    def maximum(self, other: Node | float) -> Node:
+        return self.apply(Op.MAXIMUM, other)
+
+    def minimum(self, other: Node | float) -> Node:
+        return self.apply(Op.MINIMUM, other)
 
     def __lt__(self, other: Node | float) -> Node:
-        return self.apply("less", other)
+        return self.apply(Op.LESS, other)
 
     def __le__(self, other: Node | float) -> Node:
-        return self.apply("less_equal", other)
+        return self.apply(Op.LESS_EQUAL, other)
 
     def __gt__(self, other: Node | float) -> Node:
-        return self.apply("greater", other)
+        return self.apply(Op.GREATER, other)
 
     def __ge__(self, other: Node | float) -> Node:
-        return self.apply("greater_equal", other)
+        return self.apply(Op.GREATER_EQUAL, other)
 
     def __add__(self, other: Node | float) -> Node:
-        return self.apply("add", other)
+        return self.apply(Op.ADD, other)
 
     def __sub__(self, other: Node | float) -> Node:
-        return self.apply("subtract", other)
+        return self.apply(Op.SUBTRACT, other)
 
     def __mul__(self, other: Node | float) -> Node:
-        return self.apply("multiply", other)
+        return self.apply(Op.MULTIPLY, other)
 
     def __truediv__(self, other: Node | float) -> Node:
-        return self.apply("divide", other)
+        return self.apply(Op.DIVIDE, other)
 
     def __and__(self, other: Node | int) -> Node:
-        return self.apply("and", other)
+        return self.apply(Op.AND, other)
 
     def __or__(self, other: Node | int) -> Node:
-        return self.apply("or", other)
+        return self.apply(Op.OR, other)
 
     def __xor__(self, other: Node | int) -> Node:
-        return self.apply("xor", other)
+        return self.apply(Op.XOR, other)
 
     def __invert__(self) -> Node:
-        return self.apply("not")
+        return self.apply(Op.NOT)
 
     def __neg__(self) -> Node:
-        return self.apply("negative")
+        return self.apply(Op.NEGATIVE)
 
     def __abs__(self) -> Node:
-        return self.apply("abs")
-
-
-def argument(position: int, dtype: str, rank: int) -> Node:
-    """Return the node that stands for a call's operand."""
-    return Node("argument", (), dtype, position, rank)
+        return self.apply(Op.ABS)
 
 
 def constant(value: complex) -> Node:
     """Return a user's Python scalar. It reaches the kernel at run time, so it never recompiles."""
-    return Node("constant", (), dtypes.WEAK_TYPES[type(value)], value)
+    return Node(Op.CONSTANT, (), dtypes.WEAK_TYPES[type(value)], value)
 
 
 def literal(value: float, dtype: str) -> Node:
     """Return a number that is part of a rule, and so of the code."""
-    return Node("literal", (), dtype, float(value) if dtype in dtypes.FLOATS else int(value))
+    return Node(Op.LITERAL, (), dtype, float(value) if dtype in dtypes.FLOATS else int(value))
 
 
 def select(mask: Node, chosen: Node | float, other: Node | float) -> Node:
@@ -131,45 +121,26 @@ def select(mask: Node, chosen: Node | float, other: Node | float) -> Node:
     branches = (
         each if isinstance(each, Node) else literal(each, dtype) for each in (chosen, other)
     )
-    return Node("select", (mask, *branches), dtype)
+    return Node(Op.SELECT, (mask, *branches), dtype)
 
 
 def spread(node: Node, like: Node) -> Node:
     """Return `node`, broadcast against the shape of `like`."""
-    return Node("spread", (node, like), node.dtype)
+    return Node(Op.SPREAD, (node, like), node.dtype)
 
 
 def join(real: Node, imag: Node) -> Node:
     """Return the complex number with these parts."""
-    return Node("complex", (real, imag), "complex64" if real.dtype == "float32" else "complex128")
+    return Node(Op.COMPLEX, (real, imag), "complex64" if real.dtype == "float32" else "complex128")
 
 
 def parts(node: Node) -> tuple[Node, ...]:
     """Return the real and imaginary parts of a complex node; a real node is its only part."""
     if node.dtype not in dtypes.COMPLEX:
         return (node,)
-    if node.op == "complex":
+    if node.op is Op.COMPLEX:
         return node.operands
-    return tuple(Node("part", (node,), dtypes.part_of(node.dtype), index) for index in (0, 1))
-
-
-def reduction(op: str, node: Node, axes: tuple[int, ...], keepdims: bool = False) -> Node:
-    """Return one of `REDUCTIONS` over these axes.
-
-    `argmax` gives three words: the largest value, `2**63 - 1` less its first flat index, and a
-    lock. All are 0 if no value is above 0.
-    """
-    dtype = {"count": "int64", "packbits": "uint8", "max": "uint64", "argmax": "uint64"}
-    if node.rank and not axes:
-        # Each element is its own total. Later steps take no axes for all of a scalar's.
-        return node.cast(dtype.get(op, "bool"))
-    rank = 1 if op in ("packbits", "argmax") else node.rank - (0 if keepdims else len(axes))
-    return Node(op, (node,), dtype.get(op, "bool"), (axes, keepdims), rank)
-
-
-def reduce_whole(op: str, node: Node) -> Node:
-    """Return a reduction over every axis."""
-    return reduction(op, node, tuple(range(node.rank)))
+    return tuple(Node(Op.PART, (node,), dtypes.part_of(node.dtype), index) for index in (0, 1))
 
 
 def in_order(roots: Iterable[Node]) -> list[Node]:

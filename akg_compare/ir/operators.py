@@ -10,7 +10,9 @@ from akg_compare import dtypes
 from akg_compare.errors import DTypeError
 from akg_compare.ir import arithmetic, comparing
 from akg_compare.ir.conversions import convert
-from akg_compare.ir.nodes import Node, reduce_whole, reduction
+from akg_compare.ir.nodes import Node
+from akg_compare.ir.ops import Op
+from akg_compare.ir.reductions import REDUCTIONS, reduce
 from akg_compare.shapes.rules import normalise_axes
 
 
@@ -23,16 +25,12 @@ class Operator(NamedTuple):
     is_elementwise: bool = True
 
 
-def _reduce(op: str, mask: Node, axis: Any = None, keepdims: bool = False) -> Node:
-    return reduction(op, convert(mask, "bool"), normalise_axes(axis, mask.rank), keepdims)
-
-
-def _packbits(mask: Node) -> Node:
-    return reduce_whole("packbits", convert(mask, "bool"))
+def _reduce(name: str, node: Node, axis: Any = None, keepdims: bool = False) -> Node:
+    return reduce(name, node, normalise_axes(axis, node.rank), keepdims)
 
 
 def _allclose(left: Node, right: Node, **options: Any) -> Node:
-    return reduce_whole("all", comparing.isclose(left, right, **options))
+    return reduce("all", comparing.isclose(left, right, **options))
 
 
 def _astype(node: Node, to: str) -> Node:
@@ -45,35 +43,36 @@ _arithmetic = partial(Operator, takes_float8=False)
 _reduction = partial(Operator, is_elementwise=False)
 
 OPERATORS: dict[str, Operator] = {
-    "less": Operator(_TWO, partial(comparing.compare, "less")),
-    "less_equal": Operator(_TWO, partial(comparing.compare, "less_equal")),
-    "greater": Operator(_TWO, partial(comparing.compare, "greater")),
-    "greater_equal": Operator(_TWO, partial(comparing.compare, "greater_equal")),
+    "less": Operator(_TWO, partial(comparing.compare, Op.LESS)),
+    "less_equal": Operator(_TWO, partial(comparing.compare, Op.LESS_EQUAL)),
+    "greater": Operator(_TWO, partial(comparing.compare, Op.GREATER)),
+    "greater_equal": Operator(_TWO, partial(comparing.compare, Op.GREATER_EQUAL)),
     "equal": Operator(_TWO, comparing.equal),
     "not_equal": Operator(_TWO, comparing.not_equal),
     "isclose": Operator(_TWO, comparing.isclose),
     "isnan": Operator(_ONE, comparing.isnan),
     "isinf": Operator(_ONE, comparing.isinf),
     "isfinite": Operator(_ONE, comparing.isfinite),
-    "logical_and": Operator(_TWO, partial(arithmetic.logical, "and")),
-    "logical_or": Operator(_TWO, partial(arithmetic.logical, "or")),
-    "logical_xor": Operator(_TWO, partial(arithmetic.logical, "xor")),
-    "logical_not": Operator(_ONE, partial(arithmetic.logical, "not")),
+    "logical_and": Operator(_TWO, partial(arithmetic.logical, Op.AND)),
+    "logical_or": Operator(_TWO, partial(arithmetic.logical, Op.OR)),
+    "logical_xor": Operator(_TWO, partial(arithmetic.logical, Op.XOR)),
+    "logical_not": Operator(_ONE, partial(arithmetic.logical, Op.NOT)),
     "astype": Operator(_ONE, _astype),
-    "add": _arithmetic(_TWO, partial(arithmetic.combine, "add")),
-    "subtract": _arithmetic(_TWO, partial(arithmetic.combine, "subtract")),
-    "multiply": _arithmetic(_TWO, partial(arithmetic.combine, "multiply")),
+    "add": _arithmetic(_TWO, partial(arithmetic.combine, Op.ADD)),
+    "subtract": _arithmetic(_TWO, partial(arithmetic.combine, Op.SUBTRACT)),
+    "multiply": _arithmetic(_TWO, partial(arithmetic.combine, Op.MULTIPLY)),
     "divide": _arithmetic(_TWO, arithmetic.divide),
-    "maximum": _arithmetic(_TWO, partial(arithmetic.combine, "maximum")),
-    "minimum": _arithmetic(_TWO, partial(arithmetic.combine, "minimum")),
+    "maximum": _arithmetic(_TWO, partial(arithmetic.combine, Op.MAXIMUM)),
+    "minimum": _arithmetic(_TWO, partial(arithmetic.combine, Op.MINIMUM)),
     "negative": _arithmetic(_ONE, arithmetic.negative),
     "abs": _arithmetic(_ONE, arithmetic.absolute),
     "clip": _arithmetic(("input1", "low", "high"), arithmetic.clip),
     "where": _arithmetic(("mask", "input1", "input2"), arithmetic.where),
-    "any": _reduction(_MASK, partial(_reduce, "any")),
-    "all": _reduction(_MASK, partial(_reduce, "all")),
-    "count": _reduction(_MASK, partial(_reduce, "count")),
-    "packbits": _reduction(_MASK, _packbits),
+    **{
+        name: _reduction(_MASK if row.takes_mask else _ONE, partial(_reduce, name))
+        for name, row in REDUCTIONS.items()
+        if not name.startswith("_")
+    },
     "allclose": _reduction(_TWO, _allclose),
     "array_equal": _reduction(_TWO, comparing.array_equal),
 }
@@ -81,10 +80,10 @@ OPERATORS: dict[str, Operator] = {
 # Python operators on traced values that have no public function.
 SYNTAX_ONLY: dict[str, Operator] = {
     "floor_divide": _arithmetic(_TWO, partial(arithmetic.divide, rounding_mode="floor")),
-    "bitwise_and": _arithmetic(_TWO, partial(arithmetic.bitwise, "and")),
-    "bitwise_or": _arithmetic(_TWO, partial(arithmetic.bitwise, "or")),
-    "bitwise_xor": _arithmetic(_TWO, partial(arithmetic.bitwise, "xor")),
-    "invert": _arithmetic(_ONE, partial(arithmetic.bitwise, "not")),
+    "bitwise_and": _arithmetic(_TWO, partial(arithmetic.bitwise, Op.AND)),
+    "bitwise_or": _arithmetic(_TWO, partial(arithmetic.bitwise, Op.OR)),
+    "bitwise_xor": _arithmetic(_TWO, partial(arithmetic.bitwise, Op.XOR)),
+    "invert": _arithmetic(_ONE, partial(arithmetic.bitwise, Op.NOT)),
 }
 
 

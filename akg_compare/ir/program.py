@@ -7,29 +7,27 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from akg_compare import dtypes
 from akg_compare.errors import ScalarOverflowError
 from akg_compare.ir import scalars
 from akg_compare.ir.conversions import widen
-from akg_compare.ir.nodes import (
-    REDUCTIONS,
-    Node,
-    in_order,
-    literal,
-    reduce_whole,
-    reduction,
-    select,
-    spread,
-)
+from akg_compare.ir.nodes import Node, in_order, literal, select, spread
+from akg_compare.ir.ops import Detail, Encoding, Op, Reduce
+from akg_compare.ir.reductions import reduce
 
 
 class Term(NamedTuple):
     """A node whose operands are positions in a list of terms."""
 
-    op: str
+    op: Op
     operands: tuple[int, ...]
     dtype: str
-    detail: Any = None
+    detail: Detail = None
+
+    @property
+    def place(self) -> int:
+        """The detail of a term that counts something: an argument, an input or a part."""
+        assert isinstance(self.detail, int)
+        return self.detail
 
 
 class Program(NamedTuple):
@@ -43,39 +41,32 @@ class Program(NamedTuple):
     @property
     def writes_in_place(self) -> bool:
         """Whether the result may go straight to `out`: it is only stored, and cannot fail."""
-        return not self.faults and self.terms[self.results[0]].op not in (
-            *REDUCTIONS,
-            "if_same_shape",
-        )
+        op = self.terms[self.results[0]].op
+        return not self.faults and op not in (Op.REDUCE, Op.IF_SAME_SHAPE)
 
-    def scalar_values(self, arguments: Sequence[Any]) -> dict[int, Any]:
-        """Work out every Python scalar of a call, by its position among the terms."""
+    def scalar_values(self, arguments: Sequence[Any], positions: Sequence[int]) -> list[float]:
+        """Return the numbers that kernels see for these SCALAR terms, worked out by Python."""
         values: dict[int, Any] = {}
-        for position, (op, operands, dtype, detail) in enumerate(self.terms):
-            if op == "python":
-                values[position] = scalars.evaluate(detail, *(values[each] for each in operands))
-            elif dtype in dtypes.WEAK_DEFAULT:
-                values[position] = arguments[detail] if op == "argument" else detail
-        return values
-
-    def scalar_words(self, arguments: Sequence[Any], positions: Sequence[int]) -> list[int]:
-        """Return the words in which these `scalar` terms reach their kernels."""
-        values = self.scalar_values(arguments) if positions else {}
-        words = []
-        for position in positions:
-            _, (source,), _, encoding = self.terms[position]
-            try:
-                words.append(encoding.word(values[source], ""))
-            except ScalarOverflowError as error:
-                raise ScalarOverflowError(f"{self.describe(source)}{error}") from None
-        return words
+        for position in reachable(self.terms, positions):
+            op, sources, _, detail = term = self.terms[position]
+            operands = [values[each] for each in sources]
+            if isinstance(detail, Encoding):
+                try:
+                    values[position] = scalars.encode(operands[0], detail, "")
+                except ScalarOverflowError as error:
+                    raise ScalarOverflowError(f"{self.describe(position)}{error}") from None
+            elif isinstance(detail, str):
+                values[position] = scalars.evaluate(detail, *operands)
+            else:
+                values[position] = arguments[term.place] if op is Op.ARGUMENT else detail
+        return [values[position] for position in positions]
 
     def describe(self, position: int) -> str:
         """Name a term by the arguments that it is computed from, for an error message."""
         names = [
-            self.names[self.terms[each].detail]
+            self.names[self.terms[each].place]
             for each in reachable(self.terms, [position])
-            if self.terms[each].op == "argument"
+            if self.terms[each].op is Op.ARGUMENT
         ]
         if len(names) > 1:
             return f"the expression of {', '.join(names)}"
@@ -92,13 +83,13 @@ def finish(results: Sequence[Node], names: Sequence[str]) -> Program:
     positions: dict[Node, int] = {}
     for node in in_order([*results, *faults]):
         operands = tuple(positions[each] for each in node.operands)
-        if node.op == "checked":
+        if node.op is Op.CHECKED:
             positions[node] = operands[0]
             continue
-        op = "select" if node.op == "where" else node.op
+        op = Op.SELECT if node.op is Op.WHERE else node.op
         # Equal constants stay apart, or changing one of them would change the kernel. The repr
         # tells 0.0 from -0.0.
-        key = (node,) if op == "constant" else (op, operands, node.dtype, repr(node.detail))
+        key = (node,) if op is Op.CONSTANT else (op, operands, node.dtype, repr(node.detail))
         if key not in known:
             known[key] = len(terms)
             terms.append(Term(op, operands, node.dtype, node.detail))
@@ -125,24 +116,22 @@ def fault_masks(results: Sequence[Node]) -> dict[Node, Node]:
     masks: dict[Node, Node] = {}
     for node in in_order(results):
         found = [masks[each] for each in node.operands if each in masks]
-        if node.op == "checked":
+        if node.op is Op.CHECKED:
             found.append(node.operands[1])
         if not found:
             continue
-        if node.op == "where":
+        if node.op is Op.WHERE:
             condition, *branches = node.operands
             chosen, other = (masks.get(each, literal(0, "bool")) for each in branches)
             found = [masks.get(condition, literal(0, "bool")), select(condition, chosen, other)]
-        elif node.op == "if_same_shape":
+        elif node.op is Op.IF_SAME_SHAPE:
             found = [Node(node.op, (found[0], *node.operands[1:]), "bool", rank=0)]
-        elif node.op in REDUCTIONS:
-            found = [reduction("any", spread(found[0], node.operands[0]), *node.detail)]
+        elif isinstance(node.detail, Reduce):
+            found = [reduce("any", spread(found[0], node.operands[0]), *node.detail[1:])]
         masks[node] = functools.reduce(operator.or_, found)
     return masks
 
 
 def _one_flag(mask: Node, result: Node) -> Node:
     # Sweeping the same shape as the result lets the flag share its pass.
-    return reduce_whole(
-        "any", mask.operands[0] if result.op in REDUCTIONS else spread(mask, result)
-    )
+    return reduce("any", mask.operands[0] if result.op is Op.REDUCE else spread(mask, result))

@@ -1,16 +1,16 @@
-"""Python scalars: arithmetic among them, and the word in which one reaches a kernel."""
+"""Python scalars: arithmetic among them, and the number by which one reaches a kernel."""
 
 from __future__ import annotations
 
 import math
 import operator
-import struct
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from akg_compare import dtypes
 from akg_compare.errors import DivisionByZeroError, DTypeError, ScalarOverflowError
 from akg_compare.ir.nodes import Node
+from akg_compare.ir.ops import Encoding, Op
 
 # Between two Python scalars, a fused function's operators keep Python's meaning.
 PYTHON_OPERATORS: dict[str, Callable[..., Any]] = {
@@ -47,7 +47,7 @@ def python_node(name: str, *operands: Node) -> Node:
         sample = PYTHON_OPERATORS[name](*(_SAMPLES[each.dtype] for each in operands))
     except TypeError as error:
         raise DTypeError(f"{name} of Python scalars: {error}; convert them first") from None
-    return Node("python", operands, dtypes.WEAK_TYPES[type(sample)], name)
+    return Node(Op.PYTHON, operands, dtypes.WEAK_TYPES[type(sample)], name)
 
 
 def evaluate(name: str, *values: complex) -> complex:
@@ -58,45 +58,29 @@ def evaluate(name: str, *values: complex) -> complex:
         raise DivisionByZeroError(f"{name} of the scalars {values} divides by zero") from None
 
 
-class Encoding(NamedTuple):
-    """How a Python scalar becomes a value of `dtype`.
+def encoded(scalar: Node, encoding: Encoding) -> Node:
+    """Return the kernel's view of a weak node."""
+    dtype = "int8" if encoding.kind == "side" else encoding.dtype
+    return Node(Op.SCALAR, (scalar,), dtype, encoding)
 
-    `real`, `imag` and `truth` take that of any scalar. The others take an integer and differ in
-    what they do outside the dtype's range: `exact` raises, `clamp` takes the nearest value,
-    `lower` and `upper` clamp on their own side only, and `side` gives -1, 0 or 1 for below,
-    inside or above.
-    """
 
-    kind: str
-    dtype: str
-
-    def node(self, scalar: Node) -> Node:
-        """Return the kernel's view of a weak node."""
-        return Node("scalar", (scalar,), "int8" if self.kind == "side" else self.dtype, self)
-
-    def value(self, scalar: Any, name: str) -> float:
-        """Return the number that the kernel sees."""
-        if self.kind == "truth":
-            return int(scalar != 0)
-        if self.kind in ("real", "imag"):
-            try:
-                return float(getattr(scalar, self.kind))
-            except OverflowError:
-                raise ScalarOverflowError(f"{name} is too large for a float; use inf") from None
-        low, high = dtypes.integer_range(self.dtype)
-        if self.kind == "side":
-            return (scalar > high) - (scalar < low)
-        if low <= scalar <= high or self.kind in ("clamp", "lower" if scalar < low else "upper"):
-            return min(max(int(scalar), low), high)
-        shown = scalar if scalar.bit_length() < 200 else f"an integer of {scalar.bit_length()} bits"
-        raise ScalarOverflowError(
-            f"{name} is {shown}, which does not fit {self.dtype} ({low} to {high}); convert the "
-            "other operand to a wider dtype"
-        )
-
-    def word(self, scalar: Any, name: str) -> int:
-        """Return the bits of `value` as a signed 64-bit word."""
-        value = self.value(scalar, name)
-        if isinstance(value, float):
-            return struct.unpack("q", struct.pack("d", value))[0]
-        return value - (1 << 64) if value >= 1 << 63 else value
+def encode(scalar: Any, encoding: Encoding, name: str) -> float:
+    """Return the number that the kernel sees."""
+    kind, dtype = encoding
+    if kind == "truth":
+        return int(scalar != 0)
+    if kind in ("real", "imag"):
+        try:
+            return float(getattr(scalar, kind))
+        except OverflowError:
+            raise ScalarOverflowError(f"{name} is too large for a float; use inf") from None
+    low, high = dtypes.integer_range(dtype)
+    if kind == "side":
+        return (scalar > high) - (scalar < low)
+    if low <= scalar <= high or kind in ("clamp", "lower" if scalar < low else "upper"):
+        return min(max(int(scalar), low), high)
+    shown = scalar if scalar.bit_length() < 200 else f"an integer of {scalar.bit_length()} bits"
+    raise ScalarOverflowError(
+        f"{name} is {shown}, which does not fit {dtype} ({low} to {high}); convert the other "
+        "operand to a wider dtype"
+    )

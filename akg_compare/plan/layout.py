@@ -16,7 +16,7 @@ class Operand(NamedTuple):
     """An array as a pass sees it: a stride for each axis of the pass, zero where it is broadcast.
 
     Strides count real numbers, so `width` is 2 for a complex array. A reduction's strides are
-    zero on the axes that it reduces. For `packbits` and `argmax` they give the flat index.
+    zero on the axes that it reduces. If it gives bits or a place, they give the flat index.
     """
 
     strides: tuple[Any, ...]
@@ -48,7 +48,7 @@ class Loops(NamedTuple):
         """Return how often each loop runs."""
         return [math.prod(shape[axis] for axis in group) for group in self.groups]
 
-    def words(self, shape: Sequence[Any], operands: Sequence[Operand]) -> list[Any]:
+    def arguments(self, shape: Sequence[Any], operands: Sequence[Operand]) -> list[Any]:
         """Return the end of a kernel's frame: the extents, then the strides not compiled in."""
         return self.extents(shape) + [
             operand.strides[group[-1]] if group else 0

@@ -1,81 +1,111 @@
-"""The kernels of a compiled library. A pass has one for dense operands and one for any strides."""
+"""Plans for sizes and strides that are not known yet: a pass gets a dense and a general kernel."""
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
 
 from akg_compare.ir.program import Program
-from akg_compare.plan import layout, passes
-from akg_compare.plan import steps as planning
-from akg_compare.plan.layout import Loops
-from akg_compare.plan.passes import Pass, Passes
-from akg_compare.plan.steps import Signature, View
-from akg_compare.runtime import records
-from akg_compare.runtime.targets import Target
-from akg_compare.shapes.dims import Dim, same_size
+from akg_compare.plan import layout, passes, scalars
+from akg_compare.plan.commands import Code, Number, Status, compute, negation, require
+from akg_compare.plan.layout import Loops, Operand
+from akg_compare.plan.passes import Array, Pass
+from akg_compare.plan.steps import Plan, Step, laid_out, seen_by
+from akg_compare.plan.views import View
+from akg_compare.shapes.dims import Dim, Shape, Size, same_size
 from akg_compare.shapes.rules import surviving_axes
 from akg_compare.shapes.spec import Spec
 
 # A run-time size is laid out as if it were this long.
 _STAND_IN = layout.SHORT_AXIS_FROM
+_NAMES = {"+": "add", "-": "subtract", "*": "multiply", "//": "floor_divide", "%": "remainder"}
 
 
-class Variants(NamedTuple):
-    """A pass's two layouts, the dense one's tuned choices, and its bytes of work an element."""
+class Sizes:
+    """The command that works out each size. Sizes that are written alike share theirs."""
 
-    work: Pass
-    dense: Loops
-    general: Loops
-    choices: dict[str, int]
-    traffic: int
+    def __init__(self, symbols: Mapping[str, Number]) -> None:
+        self._known = dict(symbols)
 
-    def signature(self, loops: Loops) -> Signature:
-        return Signature(self.work.expression, loops.layout)
+    def __call__(self, size: Size) -> Number:
+        if not isinstance(size, Dim):
+            return size
+        if str(size) not in self._known:
+            one, other = map(self, size.operands)
+            if size.operator == "broadcast":
+                full = compute(Code.SELECT, compute(Code.EQUAL, one, 1), other, one)
+                self._known[str(size)] = require(stretches(other, full), Status.BAD_SIZE, full)
+            else:
+                self._known[str(size)] = scalars.whole(_NAMES[size.operator], one, other)
+        return self._known[str(size)]
 
-
-class Design(NamedTuple):
-    """A program's passes for some specs, each with its kernels, and every array by number."""
-
-    split: Passes
-    arrays: list[passes.Array]
-    variants: list[Variants]
-
-
-def design(program: Program, inputs: Sequence[Spec | str], target: Target) -> Design:
-    """Return the kernels that serve every call that fits these inputs."""
-    given = [
-        passes.Array(i.shape, i.dtype) if isinstance(i, Spec) else passes.Array((), i)
-        for i in inputs
-    ]
-    split = passes.split(program, [each.shape for each in given])
-    arrays = [*given, *split.arrays]
-    return Design(split, arrays, [_variants(work, arrays, target) for work in split.passes])
+    def dense(self, array: Array | Spec) -> View:
+        return View.dense(array.dtype, [self(size) for size in array.shape])
 
 
-def _variants(work: Pass, arrays: Sequence[passes.Array], target: Target) -> Variants:
-    is_fixed = not any(isinstance(size, Dim) for size in work.shape)
+def stretches(own: Number, full: Number) -> Number:
+    """Say whether a size broadcasts to another."""
+    return compute(Code.OR, compute(Code.EQUAL, own, 1), compute(Code.EQUAL, own, full))
+
+
+def plan(
+    program: Program, inputs: Sequence[Array], sizes: Sizes, strides: dict[int, Shape]
+) -> Plan:
+    """Return a plan that serves every call that fits these inputs. Results are in C order."""
+    split = passes.split(program, [each.shape for each in inputs])
+    arrays = dict(enumerate(inputs)) | split.arrays
+    views = {n: sizes.dense(arrays[n]) for n in (*strides, *split.arrays)}
+    views |= {n: views[n]._replace(strides=own) for n, own in strides.items()}
+    sized, steps = [], []
+    for work in split.passes:
+        sample, general = _sample(work, arrays)
+        work = work._replace(shape=tuple(map(sizes, work.shape)))
+        seen = seen_by(work, views | {n: _stretched(views[n], work.shape) for n in work.inputs})
+        pairs = _requirements(sample.loops, work.shape, seen)
+        is_dense = math.prod(compute(Code.EQUAL, *pair) for pair in pairs)
+        assert isinstance(sample.traffic, int)
+        traffic = work.elements * -(-sample.traffic // sample.elements)
+        for loops, condition in ((sample.loops, is_dense), (general, negation(is_dense))):
+            steps.append(Step(work, loops, loops.arguments(work.shape, seen), traffic, condition))
+        sized.append(work)
+    return Plan(split._replace(passes=tuple(sized)), {n: views[n] for n in split.arrays}, steps)
+
+
+def _sample(work: Pass, arrays: Mapping[int, Array]) -> tuple[Step, Loops]:
+    """Return the step for dense operands of a likely shape, and loops that serve any strides."""
     shape = [_STAND_IN if isinstance(size, Dim) or not size else size for size in work.shape]
     views = {}
     for array in work.inputs:
         own, dtype = arrays[array]
         pairs = zip(own, shape[len(shape) - len(own) :], strict=True)
-        views[array] = View.dense(
-            dtype, [1 if same_size(size, 1) else full for size, full in pairs]
-        )
+        views[array] = View.dense(dtype, [1 if same_size(n, 1) else full for n, full in pairs])
     for array, axes in zip(work.outputs, work.reduced, strict=True):
         own, dtype = arrays[array]
         kept = surviving_axes(len(shape), axes, keepdims=len(own) == len(shape))
         views[array] = View.dense(dtype, [1 if axis in axes else shape[axis] for axis in kept])
-    laid_out = work._replace(shape=tuple(shape))
-    seen = planning.seen_by(laid_out, views)
-    dense = layout.choose(
-        shape, range(len(shape)), seen, planning.reduced_axes(work), planning.packs_bits(work)
+    work = work._replace(shape=tuple(shape))
+    return laid_out(work, views, range(len(shape))), layout.general(
+        len(shape), seen_by(work, views)
     )
-    elements = math.prod(shape)
-    choices = records.choices_for(
-        Signature(work.expression, dense.layout), target, elements if is_fixed else None
-    )
-    traffic = -(-planning.traffic(laid_out, views) // elements)
-    return Variants(work, dense, layout.general(len(shape), seen), choices, traffic)
+
+
+def _stretched(view: View, shape: Shape) -> View:
+    """Give a size that turns out to be a broadcast 1 the stride 0."""
+    axes = zip(view.shape, shape[len(shape) - len(view.shape) :], view.strides, strict=True)
+    strides = (s if n == full else s * compute(Code.EQUAL, n, full) for n, full, s in axes)
+    return view._replace(strides=tuple(strides))
+
+
+def _requirements(
+    loops: Loops, shape: Shape, operands: Sequence[Operand]
+) -> Iterator[tuple[Number, Number]]:
+    """Yield the pairs that must be equal for operands to fit a layout."""
+    extents = loops.extents(shape)
+    for operand, access in zip(operands, loops.layout.accesses, strict=True):
+        dense = layout.dense_strides(extents, range(len(extents)), operand.width)
+        for group, fixed, gapless in zip(loops.groups, access.strides, dense, strict=True):
+            for outer, inner in itertools.pairwise(group):
+                yield operand.strides[outer], operand.strides[inner] * shape[inner]
+            if group and (fixed is not None or access.is_dense):
+                yield operand.strides[group[-1]], gapless if fixed is None else fixed

@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 
 from akg_compare.errors import DivisionByZeroError, DTypeError, ShapeError, UndeterminedError
-from akg_compare.ir.nodes import COMPARISON_SYMBOLS
+from akg_compare.ir.ops import COMPARISONS, Op
+from akg_compare.runtime import cache
 from akg_compare.shapes import dims
 from akg_compare.shapes import rules as shapes
 from akg_compare.shapes.dims import Dim, Relation, Size
 
+_PROVER = "akg_compare.proofs.prover"
 _SIZES_TRIED = 256
 
 _scopes: contextvars.ContextVar[tuple[_Scope, ...]] = contextvars.ContextVar("scopes", default=())
@@ -97,7 +99,7 @@ def compare(operator_name: str, input1: Any, input2: Any) -> bool | np.ndarray[A
     >>> compare("less", [n, 4], [n + 1, 2])
     array([ True, False])
     """
-    operator = COMPARISON_SYMBOLS[operator_name]
+    operator = COMPARISONS[Op(operator_name)]
     left, right = _as_sizes(input1, "input1"), _as_sizes(input2, "input2")
     shape = shapes.broadcast((left.shape, right.shape), ("input1", "input2"))
     left, right = np.broadcast_to(left, shape), np.broadcast_to(right, shape)
@@ -151,22 +153,18 @@ def _decide(relation: Relation, facts: tuple[Relation, ...]) -> bool:
             cause = f"it is true at {_spell(examples[True])} and false at {_spell(examples[False])}"
             raise _undetermined(relation, facts, cause)
 
-    from akg_compare.proofs import prover
-
     # An example rules out the opposite answer, whatever the prover would say of it.
     for answer in examples or (True, False):
-        if prover.proves(relation if answer else ~relation, facts):
+        if cache.compiler().call(f"{_PROVER}:proves", relation if answer else ~relation, facts):
             return answer
     raise _undetermined(relation, facts, "neither it nor its opposite could be proved")
 
 
 @functools.lru_cache(maxsize=256)
 def _refuse_contradiction(facts: tuple[Relation, ...]) -> None:
-    from akg_compare.proofs import prover
-
-    impossible = prover.contradiction(facts)
+    impossible = cache.compiler().call(f"{_PROVER}:contradiction", facts)
     if impossible is not None:
-        others = [str(fact) for fact in facts if fact is not impossible]
+        others = [str(fact) for fact in facts if fact != impossible]
         given = f" together with {', '.join(others)}" if others else ""
         raise ShapeError(
             f"the assumptions contradict: no whole numbers, zero or more, satisfy {impossible}"

@@ -11,14 +11,19 @@ def call(
 ) -> Any:
     """Run the plan that `table` holds for these operands, or else `on_miss`."""
 
-def run(plan: tuple[Any, ...], words: list[int], out: Any, /, *operands: Any) -> Any:
-    """Run a plan made for these operands. An int is a failure's status, not a result."""
+def run(plan: tuple[Any, ...], is_flat: bool, scalars: list[float], /, *operands: Any) -> Any:
+    """Run a plan on `out` and these operands. An int is a failure's status, not a result."""
+
+def queue(
+    plan: tuple[Any, ...], allocate: Callable[[bytes], int], scalars: list[float], /, *inputs: Any
+) -> int:
+    """Queue a plan on a GPU, given its device, its stream, then addresses. Returns a status."""
 
 def key(is_flat: bool, options: Any, out: Any, /, *operands: Any) -> Any:
     """Return the key under which `call` looks for a plan, or None if it never would."""
 
-def is_flat(out: Any, /, *operands: Any) -> bool:
-    """Say whether the arrays, 0-d ones aside, are contiguous and of one shape."""
+def flat_rank(out: Any, /, *operands: Any) -> int:
+    """Return the arrays' rank if, 0-d ones aside, they are contiguous and of one shape; else 0."""
 
 def overlaps(out: Any, /, *operands: Any) -> bool:
     """Say whether writing `out` might change an element before it is read."""

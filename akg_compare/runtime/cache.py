@@ -7,56 +7,98 @@ import functools
 import hashlib
 import importlib.util
 import json
+import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from akg_compare.errors import OptionError
+from akg_compare.forks import no_fork
 from akg_compare.runtime import settings
 from akg_compare.runtime.storage import write_whole
 
+# Machine code, and whatever its user must know of it, as JSON.
+Binary = tuple[bytes, Any]
+
 _SUFFIX = ".kernel"
 _CHECKSUM_BYTES = 32
+# A process looks the folder over at its first write, and after each such share of the bound.
+_SHARES = 16
+_room: dict[tuple[Path, int], int] = {}
 
 
-class Binary(NamedTuple):
-    """A shared library or a GPU image, and what its launcher must know of its schedule."""
+def built(function: str, *arguments: Any) -> Binary:
+    """Return what a function of the compiler gives for these arguments, from disk if possible."""
+    identity = [function, repr(arguments)]
+    if found := _read(_key(identity)):
+        return found
+    worker = compiler()
+    # Threads that want the same kernel then find what the first of them built.
+    with worker.turn():
+        return fetch(identity, lambda: worker.call(function, *arguments))
 
-    image: bytes
-    notes: dict[str, Any]
+
+def compiler() -> Any:
+    """Return the `worker` module, which a process that finds all its kernels never imports."""
+    with no_fork:
+        from akg_compare.runtime import worker
+    return worker
 
 
 def fetch(identity: Any, build: Callable[[], Binary]) -> Binary:
     """Return the entry for `identity`, which is JSON, building and storing it if need be."""
-    key = hashlib.sha256(json.dumps([_source_digest(), identity]).encode()).hexdigest()[:40]
-    path = settings.cache_folder() / f"{key}{_SUFFIX}"
-    if found := _read(path, key):
+    key, bound = _key(identity), settings.cache_bytes()
+    if found := _read(key):
         return found
-    binary = build()
-    body = json.dumps([_compiler_digest(), binary.notes]).encode() + b"\n" + binary.image
-    # A full disk or a read-only folder costs a compile next time, and nothing else.
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with write_whole(path) as draft:
+    image, about = build()
+    body = json.dumps([_compiler_digest(), about]).encode() + b"\n" + image
+    # A full disk, a read-only folder or no home costs a compile next time, and nothing else.
+    with contextlib.suppress(OSError, OptionError):
+        folder = settings.cache_folder()
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with write_whole(folder / f"{key}{_SUFFIX}") as draft:
             draft.write_bytes(_checksum(key, body) + body)
-    return binary
+        _room[folder, bound] = _room.get((folder, bound), 0) - _CHECKSUM_BYTES - len(body)
+        if _room[folder, bound] < 0:
+            _room[folder, bound] = bound // _SHARES
+            trim(bound - bound // _SHARES)
+    return image, about
 
 
-def entries() -> list[Path]:
+def entries() -> dict[Path, os.stat_result]:
     """Return the cache's files, with any draft that a killed writer left."""
-    return sorted(settings.cache_folder().glob(f"*{_SUFFIX}"))
+    found = {}
+    for path in settings.cache_folder().glob(f"*{_SUFFIX}"):
+        # Another process may be renaming or deleting it.
+        with contextlib.suppress(FileNotFoundError):
+            found[path] = path.stat()
+    return found
 
 
-def _read(path: Path, key: str) -> Binary | None:
-    try:
+def trim(room: int) -> None:
+    """Delete all but the most recently used entries that fit in this many bytes."""
+    for path, status in sorted(entries().items(), key=lambda entry: -entry[1].st_mtime_ns):
+        room -= max(status.st_size, 1)
+        if room < 0:
+            path.unlink(missing_ok=True)
+
+
+def _key(identity: Any) -> str:
+    return hashlib.sha256(json.dumps([_source_digest(), identity]).encode()).hexdigest()[:40]
+
+
+def _read(key: str) -> Binary | None:
+    content = b""
+    with contextlib.suppress(OSError, OptionError):
+        path = settings.cache_folder() / f"{key}{_SUFFIX}"
         content = path.read_bytes()
-    except OSError:
-        return None
+        os.utime(path)
     body = content[_CHECKSUM_BYTES:]
     if content[:_CHECKSUM_BYTES] != _checksum(key, body):
         return None
     header, _, image = body.partition(b"\n")
-    compiler, notes = json.loads(header)
-    return Binary(image, notes) if _compiler_digest() in (None, compiler) else None
+    built_by, about = json.loads(header)
+    return (image, about) if _compiler_digest() in (None, built_by) else None
 
 
 def _checksum(key: str, body: bytes) -> bytes:
@@ -65,13 +107,14 @@ def _checksum(key: str, body: bytes) -> bytes:
 
 @functools.cache
 def _source_digest() -> str:
-    """Hash our own code that shapes a kernel, so that no edit or upgrade meets a stale one."""
-    package = Path(__file__).parents[1]
-    digest = hashlib.sha256()
-    for pattern in ("*/*.py", "schedules/**/*.py", "runtime/native/*.[ch]"):
-        for path in sorted(package.glob(pattern)):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
+    """Hash all of our own code, so that no edit or upgrade meets a stale kernel."""
+    paths = (
+        os.path.join(folder, name)
+        for folder, _, names in os.walk(Path(__file__).parents[1], followlinks=True)
+        for name in names
+        if name.endswith((".py", ".c", ".h"))
+    )
+    return hashlib.sha256(b"".join(Path(path).read_bytes() for path in sorted(paths))).hexdigest()
 
 
 @functools.cache

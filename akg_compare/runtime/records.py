@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import itertools
 import json
 import os
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from akg_compare.errors import FormatError
+from akg_compare.errors import FormatError, OptionError
+from akg_compare.plan.commands import Number
 from akg_compare.plan.steps import Signature
 from akg_compare.runtime import settings
 from akg_compare.runtime.storage import write_whole
@@ -33,6 +35,13 @@ class Record(NamedTuple):
     tuned_seconds: float
 
 
+def digest(signature: Signature) -> str:
+    """Return the name that a kernel's records are filed under. It is part of the format."""
+    (terms, sinks), layout = signature
+    named = [((name or "store").lstrip("_"), term, dtype) for name, term, dtype in sinks]
+    return hashlib.sha256(json.dumps([[terms, named], layout]).encode()).hexdigest()[:32]
+
+
 def hardware_of(target: Target) -> str:
     """Name the kind of hardware, in characters that are safe in a file name."""
     if target.name != "custom":
@@ -40,20 +49,23 @@ def hardware_of(target: Target) -> str:
     return f"custom-{hashlib.sha256(target.options.encode()).hexdigest()[:12]}"
 
 
-def choices_for(signature: Signature, target: Target, elements: int | None) -> dict[str, int]:
-    """Return the choices of the nearest record, or none. With no size, the largest record wins."""
-    folder = settings.tuning_folder()
-    if not os.path.isdir(folder):
+def choices_for(signature: Signature, target: Target, elements: Number) -> dict[str, int]:
+    """Return the choices of the nearest record, or none. For a run-time size, the largest."""
+    try:
+        folder = settings.tuning_folder()
+    except OptionError:
         return {}
-    digest, hardware = signature.digest(), hardware_of(target)
+    if not elements or not os.path.isdir(folder):
+        return {}
+    kernel, hardware = digest(signature), hardware_of(target)
     found = [
         record
-        for path in folder.glob(f"{digest}.{hardware}.*.json")
-        if (record := _read_or_warn(path)) and record[:2] == (digest, hardware)
+        for path in folder.glob(f"{kernel}.{hardware}.*.json")
+        if (record := _read_or_warn(path)) and record[:2] == (kernel, hardware)
     ]
 
     def distance(record: Record) -> float:
-        if elements is None:
+        if not isinstance(elements, int):
             return 1 / record.elements
         return max(record.elements / elements, elements / record.elements)
 
@@ -65,14 +77,9 @@ def store(record: Record) -> Path:
     """Write a record in place of any for the same order of size. A damaged one is kept aside."""
     folder = settings.tuning_folder()
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{record.kernel}.{record.hardware}.{record.elements.bit_length()}.json"
-    spare = 0
-    while path.exists() and _read_or_warn(path) is None:
-        spare += 1
-        path = (
-            folder
-            / f"{record.kernel}.{record.hardware}.{record.elements.bit_length()}-{spare}.json"
-        )
+    stem = f"{record.kernel}.{record.hardware}.{record.elements.bit_length()}"
+    paths = (folder / f"{stem}{f'-{n}' if n else ''}.json" for n in itertools.count())
+    path = next(each for each in paths if not each.exists() or _read_or_warn(each))
     with write_whole(path) as draft:
         content = {"version": FORMAT_VERSION, **record._asdict()}
         draft.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")

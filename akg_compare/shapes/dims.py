@@ -26,6 +26,8 @@ MAX_NODES = 1000
 MAX_SIZE = 2**63 - 1
 
 Size: TypeAlias = "int | Dim"
+# Sizes are ints, `Dim`s or the commands that work them out, which all have the same arithmetic.
+Shape: TypeAlias = tuple[Any, ...]
 Operand: TypeAlias = "int | np.integer[Any] | Dim"
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tvm_ffi
@@ -43,6 +43,17 @@ def broadcast_to(operand: Any, shape: Sequence[Size]) -> Any:
         return operand(*map(_follow, index[len(shape) - len(own) :], own, full))
 
     return compute(shape, element, "broadcast")
+
+
+def elementwise(name: str, rule: Callable[..., Any], *inputs: Any) -> te.Tensor:
+    """Broadcast tensors and scalar expressions against each other, and apply `rule` to each."""
+    shape = common_shape([each.shape for each in inputs if isinstance(each, te.Tensor)])
+    spread = [broadcast_to(each, shape) for each in inputs]
+
+    def element(index: Sequence[Any]) -> Any:
+        return rule(*(each(*index) if isinstance(each, te.Tensor) else each for each in spread))
+
+    return compute(shape, element, name)
 
 
 def _follow(index: Any, size: Size, full: Size) -> Any:

@@ -11,7 +11,6 @@ the rules avoid all three where they can.
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -19,16 +18,17 @@ from tvm import ir, tirx
 
 from akg_compare import dtypes
 from akg_compare.ir.conversions import NARROW_FLOATS
+from akg_compare.ir.ops import Op
 
 Expr = Any
 
 _RELATIONS = {
-    "less": tirx.LT,
-    "less_equal": tirx.LE,
-    "greater": tirx.GT,
-    "greater_equal": tirx.GE,
-    "equal": tirx.EQ,
-    "not_equal": tirx.EQ,
+    Op.LESS: tirx.LT,
+    Op.LESS_EQUAL: tirx.LE,
+    Op.GREATER: tirx.GT,
+    Op.GREATER_EQUAL: tirx.GE,
+    Op.EQUAL: tirx.EQ,
+    Op.NOT_EQUAL: tirx.EQ,
 }
 # Mantissa bits, exponent bias, the largest finite code, and the code of an overflow.
 _FLOAT8 = {"float8_e4m3fn": (3, 7, 0x7E, 0x7F), "float8_e5m2": (2, 15, 0x7B, 0x7C)}
@@ -42,27 +42,26 @@ def carrier(dtype: str) -> str:
 def literal(value: float, dtype: str) -> Expr:
     """Return a constant. A float is given by its bits, which no code generator can round."""
     if dtype in ("float32", "float64"):
-        codes = "fI" if dtype == "float32" else "dQ"
-        (bits,) = struct.unpack(codes[1], struct.pack(codes[0], value))
+        bits = dtypes.bits_of(value, dtype) % 256 ** dtypes.itemsize(dtype)
         return reinterpret(dtype, tirx.const(bits, _unsigned(dtype)))
     return tirx.const(bool(value) if dtype == "bool" else value, dtype)
 
 
-def one_or_zero(op: str, dtype: str, left: Expr, right: Expr) -> Expr:
+def one_or_zero(op: Op, dtype: str, left: Expr, right: Expr) -> Expr:
     """Return a comparison as a Select of 1 and 0."""
     one, zero = tirx.const(1, "int8"), tirx.const(0, "int8")
-    holds = _RELATIONS[op](*_hide_pair(dtype, left, right))
+    is_true = _RELATIONS[op](*_hide_pair(dtype, left, right))
     # TVM turns both `a != b` and `not a == b` into a test that is false on NaN.
-    return tirx.Select(holds, zero, one) if op == "not_equal" else tirx.Select(holds, one, zero)
+    return tirx.Select(is_true, *((zero, one) if op is Op.NOT_EQUAL else (one, zero)))
 
 
-def evaluate(op: str, source: str, result: str, *operands: Expr) -> Expr:
+def evaluate(op: Op, source: str, result: str, *operands: Expr) -> Expr:
     """Return a primitive other than a comparison. `source` is the first operand's dtype."""
-    if op == "cast":
+    if op is Op.CAST:
         return _cast(source, result, *operands)
-    if op == "bitcast":
+    if op is Op.BITCAST:
         return reinterpret(carrier(result), *operands)
-    if op == "select":
+    if op is Op.SELECT:
         return tirx.Select(*operands)
     family = "bool" if source == "bool" else "float" if source in dtypes.FLOATS else "integer"
     return _RULES[family][op](source, *operands)
@@ -109,7 +108,7 @@ def _other_bits(dtype: str) -> Expr:
     return tirx.const((1 << (8 * dtypes.itemsize(dtype) - 1)) - 1, _unsigned(dtype))
 
 
-def _holds(op: str, dtype: str, left: Expr, right: Expr) -> Expr:
+def holds(op: Op, dtype: str, left: Expr, right: Expr) -> Expr:
     """Return a comparison that the simplifier cannot combine with another or negate."""
     return tirx.Cast("bool", one_or_zero(op, dtype, left, right))
 
@@ -139,7 +138,7 @@ def _widen(dtype: str, bits: Expr) -> Expr:
     # Placed in a float16, the fields of e4m3 give 1/256 of its value, subnormals included.
     size = wide & tirx.const(0x7F, "uint16")
     half = ((wide ^ size) << shift) | (size << tirx.const(7, "uint16"))
-    is_nan = _holds("equal", "uint16", size, tirx.const(0x7F, "uint16"))
+    is_nan = holds(Op.EQUAL, "uint16", size, tirx.const(0x7F, "uint16"))
     half = tirx.Select(is_nan, tirx.const(0x7E00, "uint16"), half)
     return _widen("float16", half) * literal(256, "float32")
 
@@ -176,8 +175,8 @@ def _round_to_odd(dtype: str, value: Expr) -> Expr:
     """Truncate a float64 to float32 and set the last bit if any was lost."""
     near = tirx.Cast("float32", _hide(dtype, value))
     size, near_size = _absolute(dtype, value), _absolute(dtype, tirx.Cast(dtype, near))
-    went_up = _holds("greater", dtype, near_size, size)
-    went_down = _holds("less", dtype, near_size, size)
+    went_up = holds(Op.GREATER, dtype, near_size, size)
+    went_down = holds(Op.LESS, dtype, near_size, size)
     truncated = _bits("float32", near) - tirx.Cast("uint32", went_up)
     return reinterpret("float32", truncated | tirx.Cast("uint32", tirx.Or(went_up, went_down)))
 
@@ -208,15 +207,15 @@ def _mask(dtype: str, condition: Expr) -> Expr:
     return tirx.Cast(_unsigned(dtype), condition) * _all_ones(_unsigned(dtype))
 
 
-def _extreme_float(op: str) -> Callable[..., Expr]:
+def _extreme_float(op: Op) -> Callable[..., Expr]:
     def rule(dtype: str, left: Expr, right: Expr) -> Expr:
         # TVM's max drops a NaN on the left, and takes the two zeros for one.
         pair = _hide_pair(dtype, left, right)
         one, other = _bits(dtype, left), _bits(dtype, right)
         wins = tirx.Or(_RELATIONS[op](*pair), tirx.isnan(pair[0]))
         # Equal operands differ at most in the sign of zero.
-        has_better_sign = (tirx.LT if op == "greater" else tirx.GT)(
-            one, _sign_bit(dtype) if op == "greater" else _other_bits(dtype)
+        has_better_sign = (tirx.LT if op is Op.GREATER else tirx.GT)(
+            one, _sign_bit(dtype) if op is Op.GREATER else _other_bits(dtype)
         )
         keep = tirx.Or(wins, tirx.And(tirx.EQ(*pair), has_better_sign))
         return reinterpret(dtype, other ^ ((one ^ other) & _mask(dtype, keep)))
@@ -231,7 +230,7 @@ def _from_libm(name: str) -> Callable[..., Expr]:
     )
 
 
-def _wrapping(op: str) -> Callable[..., Expr]:
+def _wrapping(op: Op) -> Callable[..., Expr]:
     def rule(dtype: str, left: Expr, right: Expr) -> Expr:
         unsigned = _unsigned(dtype)
         left, right = _hide_pair(
@@ -242,9 +241,9 @@ def _wrapping(op: str) -> Callable[..., Expr]:
         # In twice the width nothing overflows, and LLVM narrows the operation again.
         wide = "uint64" if unsigned == "uint32" else "uint32"
         left, right = tirx.Cast(wide, left), tirx.Cast(wide, right)
-        if op == "subtract":
+        if op is Op.SUBTRACT:
             left = left | tirx.const(1 << 8 * dtypes.itemsize(dtype), wide)
-        node = {"add": tirx.Add, "subtract": tirx.Sub, "multiply": tirx.Mul}[op]
+        node = {Op.ADD: tirx.Add, Op.SUBTRACT: tirx.Sub, Op.MULTIPLY: tirx.Mul}[op]
         return reinterpret(dtype, tirx.Cast(unsigned, _hide(wide, node(left, right))))
 
     return rule
@@ -267,7 +266,7 @@ def _multiply_64(left: Expr, right: Expr) -> Expr:
     return (((base >> shift) + crossed) << shift) | (base & low)
 
 
-_WRAPPING_64 = {"add": _add_64, "subtract": _subtract_64, "multiply": _multiply_64}
+_WRAPPING_64 = {Op.ADD: _add_64, Op.SUBTRACT: _subtract_64, Op.MULTIPLY: _multiply_64}
 
 
 def _divide_integers(dtype: str, left: Expr, right: Expr) -> Expr:
@@ -295,47 +294,49 @@ def _all_ones(dtype: str) -> Expr:
     return tirx.const(-1 if dtype in dtypes.SIGNED else dtypes.integer_range(dtype)[1], dtype)
 
 
-_RULES: dict[str, dict[str, Callable[..., Expr]]] = {
+_RULES: dict[str, dict[Op, Callable[..., Expr]]] = {
     "bool": {
-        "and": _plain(tirx.And),
-        "or": _plain(tirx.Or),
-        "xor": _plain(lambda left, right: tirx.Cast("int8", left) != tirx.Cast("int8", right)),
-        "not": _plain(tirx.Not),
+        Op.AND: _plain(tirx.And),
+        Op.OR: _plain(tirx.Or),
+        Op.XOR: _plain(lambda left, right: tirx.Cast("int8", left) != tirx.Cast("int8", right)),
+        Op.NOT: _plain(tirx.Not),
     },
     "integer": {
-        "add": _wrapping("add"),
-        "subtract": _wrapping("subtract"),
-        "multiply": _wrapping("multiply"),
-        "divide": _divide_integers,
-        "negative": lambda dtype, value: _wrapping("subtract")(dtype, literal(0, dtype), value),
-        "maximum": _plain(tirx.Max),
-        "minimum": _plain(tirx.Min),
-        "and": _plain(tirx.BitwiseAnd),
-        "or": _plain(tirx.BitwiseOr),
-        "xor": _plain(tirx.BitwiseXor),
+        Op.ADD: _wrapping(Op.ADD),
+        Op.SUBTRACT: _wrapping(Op.SUBTRACT),
+        Op.MULTIPLY: _wrapping(Op.MULTIPLY),
+        Op.DIVIDE: _divide_integers,
+        Op.NEGATIVE: lambda dtype, value: _wrapping(Op.SUBTRACT)(dtype, literal(0, dtype), value),
+        Op.MAXIMUM: _plain(tirx.Max),
+        Op.MINIMUM: _plain(tirx.Min),
+        Op.AND: _plain(tirx.BitwiseAnd),
+        Op.OR: _plain(tirx.BitwiseOr),
+        Op.XOR: _plain(tirx.BitwiseXor),
         # In CUDA C, `~` of a narrow unsigned integer is a negative int.
-        "not": lambda dtype, value: tirx.BitwiseXor(_hide(dtype, value), _all_ones(dtype)),
+        Op.NOT: lambda dtype, value: tirx.BitwiseXor(_hide(dtype, value), _all_ones(dtype)),
     },
     "float": {
-        "add": _plain(tirx.Add),
-        "subtract": _plain(tirx.Sub),
-        "multiply": lambda dtype, *pair: _rounded(dtype, tirx.Mul(*_hide_pair(dtype, *pair))),
-        "divide": _divide_floats,
-        "negative": lambda dtype, value: reinterpret(dtype, _bits(dtype, value) ^ _sign_bit(dtype)),
-        "abs": _absolute,
-        "copysign": lambda dtype, size, sign: reinterpret(
+        Op.ADD: _plain(tirx.Add),
+        Op.SUBTRACT: _plain(tirx.Sub),
+        Op.MULTIPLY: lambda dtype, *pair: _rounded(dtype, tirx.Mul(*_hide_pair(dtype, *pair))),
+        Op.DIVIDE: _divide_floats,
+        Op.NEGATIVE: lambda dtype, value: reinterpret(
+            dtype, _bits(dtype, value) ^ _sign_bit(dtype)
+        ),
+        Op.ABS: _absolute,
+        Op.COPYSIGN: lambda dtype, size, sign: reinterpret(
             dtype,
             (_bits(dtype, size) & _other_bits(dtype)) | (_bits(dtype, sign) & _sign_bit(dtype)),
         ),
-        "maximum": _extreme_float("greater"),
-        "minimum": _extreme_float("less"),
-        "isnan": _plain(tirx.isnan),
-        "floor": _plain(tirx.floor),
-        "trunc": _plain(tirx.trunc),
-        "sqrt": _plain(tirx.sqrt),
-        "fmod": _from_libm("fmod"),
+        Op.MAXIMUM: _extreme_float(Op.GREATER),
+        Op.MINIMUM: _extreme_float(Op.LESS),
+        Op.ISNAN: _plain(tirx.isnan),
+        Op.FLOOR: _plain(tirx.floor),
+        Op.TRUNC: _plain(tirx.trunc),
+        Op.SQRT: _plain(tirx.sqrt),
+        Op.FMOD: _from_libm("fmod"),
         # With a constant zero to add, LLVM makes this a plain product.
-        "fma": lambda dtype, *three: _rounded(dtype, _from_libm("fma")(dtype, *three)),
-        "round_to_odd": _round_to_odd,
+        Op.FMA: lambda dtype, *three: _rounded(dtype, _from_libm("fma")(dtype, *three)),
+        Op.ROUND_TO_ODD: _round_to_odd,
     },
 }

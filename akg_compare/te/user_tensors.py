@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import tvm
 import tvm_ffi
 from tvm import te, tirx
@@ -14,19 +13,22 @@ from akg_compare import dtypes
 from akg_compare.errors import DivisionByZeroError, DTypeError, ShapeError
 from akg_compare.interop.te_tensors import Complex
 from akg_compare.ir import nodes
-from akg_compare.ir.conversions import NARROW_FLOATS, from_numpy_scalar, widen
-from akg_compare.ir.nodes import REDUCTIONS, Node
+from akg_compare.ir.conversions import NARROW_FLOATS, widen
+from akg_compare.ir.inference import resolve
+from akg_compare.ir.nodes import Node
+from akg_compare.ir.operands import argument, kind_of, scalar
+from akg_compare.ir.ops import Op, Reduce
 from akg_compare.ir.program import fault_masks, finish, reachable
-from akg_compare.plan import passes
-from akg_compare.schedules.definition import RAISE
+from akg_compare.ir.reductions import REDUCTIONS, Form
 from akg_compare.shapes.dims import dim
-from akg_compare.te import elements, stages
-from akg_compare.te.broadcasting import compute, size_of
+from akg_compare.te import elements, reductions, stages
+from akg_compare.te.broadcasting import compute, elementwise, size_of
+from akg_compare.te.comparisons import as_bool
 
 # The tag of the stage that raises where a division failed. Its inputs are a mask and the values.
 _CHECKED = "akg.checked"
-
-
+# The prefix of the packed functions that a stage calls to raise an error.
+RAISE = "akg_compare.raise_"
 _RAISE_DIVISION, _RAISE_CLASH = f"{RAISE}division_by_zero", f"{RAISE}clash"
 
 
@@ -47,40 +49,7 @@ _register(
 _register(_RAISE_CLASH, ShapeError, "two sizes do not broadcast; make them equal, or one of them 1")
 
 
-def apply(
-    trace: Callable[[list[Node]], Sequence[Node]], operands: Sequence[Any], names: Sequence[str]
-) -> list[Any]:
-    """Return the tensors of the results that `trace` builds from a node for each operand."""
-    leaves = _Leaves()
-    results = trace([leaves.node(each, name) for each, name in zip(operands, names, strict=True)])
-    results = [widen(each) if each.is_weak else each for each in results]
-    masks = fault_masks(results)
-    failing = [each for each in results if each in masks]
-    program = finish([*results, *(masks[each] for each in failing)], leaves.names)
-    terms, _ = passes.resolve(program, leaves.shapes)
-    scalars = program.scalar_values(())
-    values: dict[int, stages.Value] = {}
-    for position in reachable(terms, program.results):
-        op, sources, dtype, detail = terms[position]
-        if op == "argument":
-            values[position] = _recast(leaves.tensors[detail], elements.carrier(dtype))
-        elif op == "scalar":
-            values[position] = elements.literal(
-                detail.value(scalars[sources[0]], "a scalar"), dtype
-            )
-        elif op in REDUCTIONS:
-            values[position] = _reduced(op, _tensor(values[sources[0]]), *detail)
-        elif dtype not in dtypes.WEAK_DEFAULT:
-            values[position] = stages.of_term(terms, position, values)
-    finished = [values[position] for position in program.results]
-    faults = dict(zip(failing, finished[len(results) :], strict=True))
-    return [
-        _hand_over(value, node.dtype, faults.get(node))
-        for node, value in zip(results, finished, strict=False)
-    ]
-
-
-class _Leaves:
+class Leaves:
     """The tensors that an expression starts from, numbered as its arguments."""
 
     def __init__(self) -> None:
@@ -90,10 +59,8 @@ class _Leaves:
         self._symbols: list[tuple[Any, Any]] = []
 
     def node(self, operand: Any, name: str) -> Node:
-        if type(operand) in dtypes.WEAK_TYPES:
-            return nodes.constant(operand)
-        if isinstance(operand, np.generic):
-            return from_numpy_scalar(operand, name)
+        if constant := scalar(operand, name):
+            return constant
         if isinstance(operand, Complex):
             return self._complex(operand, name)
         if tvm.ir.is_prim_expr(operand):
@@ -107,12 +74,36 @@ class _Leaves:
         if operand.op.tag == _CHECKED:
             # Take the check apart, so that `where` can still hide the fault.
             mask, value = (self.node(each, name) for each in operand.op.input_tensors)
-            return Node("checked", (value, mask), value.dtype)
+            return Node(Op.CHECKED, (value, mask), value.dtype)
         self.tensors.append(operand)
         self.names.append(name)
         self.shapes.append(tuple(map(self._size, operand.shape)))
-        dtype = dtypes.name_of(str(operand.dtype), name)
-        return nodes.argument(len(self.tensors) - 1, dtype, operand.ndim)
+        return argument(len(self.tensors) - 1, kind_of(operand, name))
+
+    def tensors_of(self, results: Sequence[Node]) -> list[Any]:
+        """Return the tensors of nodes that were built from these leaves."""
+        results = [widen(each) if each.is_weak else each for each in results]
+        masks = fault_masks(results)
+        failing = [each for each in results if each in masks]
+        program = finish([*results, *(masks[each] for each in failing)], self.names)
+        terms, _ = resolve(program, self.shapes)
+        values: dict[int, stages.Value] = {}
+        for position in reachable(terms, program.results):
+            op, sources, dtype, detail = term = terms[position]
+            if op is Op.ARGUMENT:
+                values[position] = _recast(self.tensors[term.place], elements.carrier(dtype))
+            elif op is Op.SCALAR:
+                values[position] = elements.literal(program.scalar_values((), [position])[0], dtype)
+            elif isinstance(detail, Reduce):
+                values[position] = _reduced(detail, dtype, _tensor(values[sources[0]]))
+            elif dtype not in dtypes.WEAK_DEFAULT:
+                values[position] = stages.of_term(terms, position, values)
+        finished = [values[position] for position in program.results]
+        faults = dict(zip(failing, finished[len(results) :], strict=True))
+        return [
+            _hand_over(value, node.dtype, faults.get(node))
+            for node, value in zip(results, finished, strict=False)
+        ]
 
     def _complex(self, operand: Complex, name: str) -> Node:
         pair = (operand.real, operand.imag)
@@ -150,53 +141,57 @@ def _recast(tensor: te.Tensor, dtype: str) -> te.Tensor:
     """Move between a narrow float and the integer that carries its bits."""
     if dtype not in NARROW_FLOATS and str(tensor.dtype) not in NARROW_FLOATS:
         return tensor
-    return stages.elementwise("bits", lambda value: elements.reinterpret(dtype, value), tensor)
+    return elementwise("bits", lambda value: elements.reinterpret(dtype, value), tensor)
 
 
-def _reduced(op: str, mask: te.Tensor, axes: tuple[int, ...], keepdims: bool) -> te.Tensor:
-    if op == "packbits":
-        return stages.packbits(mask)
-    result = stages.reduce(op, _never_empty(mask, axes, op == "all"), axes, keepdims)
-    return result if op == "count" else stages.as_bool(result)
+def _reduced(reduce: Reduce, dtype: str, operand: te.Tensor) -> te.Tensor:
+    row = REDUCTIONS[reduce.name]
+    if row.form is Form.BITS:
+        return reductions.bits(reduce.name, dtype, operand)
+    padding = row.identity(str(operand.dtype))
+    totals = reductions.totals(reduce, dtype, _never_empty(operand, reduce.axes, padding))
+    return as_bool(totals) if dtype == "bool" else totals
 
 
-def _never_empty(mask: te.Tensor, axes: Sequence[int], padding: bool) -> te.Tensor:
+def _never_empty(operand: te.Tensor, axes: Sequence[int], padding: float) -> te.Tensor:
     """Pad each axis to be reduced to at least one element: TVM starts a sum in its first step."""
-    sizes = [size_of(size) for size in mask.shape]
+    sizes = [size_of(size) for size in operand.shape]
     risky = [axis for axis in axes if not (isinstance(sizes[axis], int) and sizes[axis])]
     if not risky:
-        return mask
+        return operand
     # A size that broadcasting worked out is -1 where it failed, and no output would show it here.
     clashes = [sizes[axis] < 0 for axis in risky if isinstance(sizes[axis], tirx.Select)]
 
     def element(index: Sequence[Any]) -> Any:
-        other = tirx.const(padding, "bool")
+        other = elements.literal(padding, str(operand.dtype))
         if clashes:
             other = tirx.if_then_else(
-                tirx.any(*clashes), tirx.call_packed(_RAISE_CLASH) != 0, other
+                tirx.any(*clashes), tirx.call_packed(_RAISE_CLASH).astype(operand.dtype), other
             )
         return tirx.if_then_else(
-            tirx.all(*(index[a] < mask.shape[a] for a in risky)), mask(*index), other
+            tirx.all(*(index[a] < operand.shape[a] for a in risky)), operand(*index), other
         )
 
-    padded = [tirx.max(size, 1) if axis in risky else size for axis, size in enumerate(mask.shape)]
+    padded = [
+        tirx.max(size, 1) if axis in risky else size for axis, size in enumerate(operand.shape)
+    ]
     return compute(padded, element, "padded")
 
 
 def _hand_over(value: stages.Value, dtype: str, fault: stages.Value | None) -> Any:
     if dtype in dtypes.COMPLEX:
         real, imag = value
-        whole = stages.elementwise("real", lambda part, _: part, real, imag)
-        imag = stages.elementwise("imag", lambda part, _: part, imag, whole)
+        whole = elementwise("real", lambda part, _: part, real, imag)
+        imag = elementwise("imag", lambda part, _: part, imag, whole)
         return Complex(*(_hand_over(part, dtypes.part_of(dtype), fault) for part in (whole, imag)))
     # A copy, if the result is an operand itself: a function cannot write to its own input.
     tensor = _tensor(value)
     if not isinstance(tensor.op, te.ComputeOp):
-        tensor = stages.elementwise("copy", lambda element: element, tensor)
+        tensor = elementwise("copy", lambda element: element, tensor)
     tensor = _recast(tensor, dtype)
     if fault is None:
         return tensor
-    mask = stages.elementwise("is_zero", lambda failed, _: failed, fault, tensor)
+    mask = elementwise("is_zero", lambda failed, _: failed, fault, tensor)
 
     def element(index: Sequence[Any]) -> Any:
         failure = tirx.call_packed(_RAISE_DIVISION).astype(dtype)

@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from akg_compare.dispatch.function import Function, Kind, Results, Specialised, is_te
+from akg_compare.dispatch.function import Function, Results, Specialised
 from akg_compare.dtypes import WEAK_TYPES
 from akg_compare.errors import DTypeError, TraceError
+from akg_compare.interop.te_tensors import TE
 from akg_compare.ir.nodes import Node
+from akg_compare.ir.operands import Kind
 from akg_compare.ir.program import finish
 from akg_compare.runtime import _native
 from akg_compare.shapes.dims import Dim
@@ -226,7 +228,7 @@ def _summary(results: Results) -> tuple[Any, ...]:
 def _is_operand(value: Any) -> bool:
     if isinstance(value, type):
         return False
-    if isinstance(value, numbers.Number | list | tuple | Dim) or is_te(value):
+    if isinstance(value, numbers.Number | list | tuple | Dim) or TE().recognises(value):
         return True
     return any(hasattr(value, protocol) for protocol in _ARRAY_PROTOCOLS)
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import TraceError
-from akg_compare.ir import nodes, operators, scalars
-from akg_compare.ir.conversions import from_numpy_scalar
+from akg_compare.interop.kinds import take
+from akg_compare.ir import operators, scalars
 from akg_compare.ir.nodes import Node
+from akg_compare.ir.operands import argument, kind_of, scalar
 
 MAX_OPERATIONS = 1000
 
@@ -52,17 +53,13 @@ class Trace:
                     f"{name} was traced in another call; return it instead of keeping it"
                 )
             return value._node
-        if type(value) in dtypes.WEAK_TYPES:
-            return nodes.constant(value)
-        if isinstance(value, np.generic):
-            return from_numpy_scalar(value, name)
+        if constant := scalar(value, name):
+            return constant
         if not (hasattr(value, "dtype") and hasattr(value, "shape")):
-            from akg_compare.interop.arrays import take
-
             value = take(value, name)
         self.captured.append(value)
         position = len(self.arguments) + len(self.captured) - 1
-        return nodes.argument(position, dtypes.name_of(value.dtype, name), len(value.shape))
+        return argument(position, kind_of(value, name))
 
     def apply(self, name: str, operands: dict[str, Any], **options: Any) -> Traced:
         """Return an operator's result."""

@@ -5,14 +5,17 @@ from __future__ import annotations
 import functools
 import os
 import socket
+import sys
+import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import tvm
 from tvm.s_tir.meta_schedule import builder, runner
 
 from akg_compare.errors import TargetError
-from akg_compare.plan.steps import Signature
+from akg_compare.plan.steps import Step
 from akg_compare.runtime.targets import Target
 from akg_compare.tuning import candidates, problems
 
@@ -20,13 +23,8 @@ from akg_compare.tuning import candidates, problems
 BUILD_SECONDS, RUN_SECONDS = 120, 60
 _CONNECT_SECONDS = 5
 
-
-class Tracker(NamedTuple):
-    """An RPC tracker, and the key that its devices registered under."""
-
-    host: str
-    port: int
-    key: str
+# An RPC tracker's host and port, and the key that its devices registered under.
+Tracker = tuple[str, int, str]
 
 
 class Outcome(NamedTuple):
@@ -42,12 +40,12 @@ class Bench:
 
     def __init__(
         self,
-        signature: Signature,
+        step: Step,
         target: Target,
         tasks: Sequence[problems.Problem],
-        folder: str,
         tracker: Tracker | None,
     ) -> None:
+        _share_imports()
         hooks = {
             "f_alloc_argument": _no_arguments,
             "f_run_evaluator": functools.partial(_evaluate, tasks),
@@ -61,8 +59,8 @@ class Bench:
         self._builder = builder.LocalBuilder(
             max_workers=min(len(os.sched_getaffinity(0)), 16),
             timeout_sec=BUILD_SECONDS,
-            f_build=functools.partial(candidates.build, signature, target),
-            f_export=functools.partial(candidates.export, folder),
+            f_build=functools.partial(candidates.build, step, target),
+            f_export=candidates.export,
         )
         self._is_remote = tracker is not None
 
@@ -96,6 +94,14 @@ class Bench:
         return self._runner.run([runner.RunnerInput(built.artifact_path, "cpu", [])])[0]
 
 
+def _share_imports() -> None:
+    """Have TVM's workers import what this process does, and so not torch, which takes seconds."""
+    hiding = Path(tempfile.mkdtemp())
+    (hiding / "torch.py").write_text("raise ImportError")
+    (hiding / "akg_compare").symlink_to(Path(__file__).parents[1])
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(hiding), *sys.path])
+
+
 def _servers(tracker: Tracker) -> int:
     try:
         # TVM's own attempt leaves a thread behind that prints a traceback.
@@ -105,12 +111,12 @@ def _servers(tracker: Tracker) -> int:
         ).count_num_servers()
     except (OSError, ValueError) as error:
         raise TargetError(
-            f"no RPC tracker answers at {tracker.host}:{tracker.port} "
+            f"no RPC tracker answers at {tracker[0]}:{tracker[1]} "
             f"({str(error).splitlines()[0]}); start one with `python -m tvm.exec.rpc_tracker`"
         ) from None
     if not servers:
         raise TargetError(
-            f"the tracker has no device with the key {tracker.key!r}; start `python -m "
+            f"the tracker has no device with the key {tracker[2]!r}; start `python -m "
             "tvm.exec.rpc_server` on one, with --tracker and --key"
         )
     return servers

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import logging
 import os
@@ -15,11 +16,11 @@ import tvm_ffi.libinfo
 from tvm import s_tir, te
 from tvm.s_tir import meta_schedule
 
-from akg_compare.codegen import building
-from akg_compare.export import header as c_interface
-from akg_compare.export import library as libraries
-from akg_compare.plan.steps import Signature
-from akg_compare.runtime import cpu
+from akg_compare.codegen import building, linking
+from akg_compare.export.library import launcher
+from akg_compare.plan import commands, launching
+from akg_compare.plan.commands import Command
+from akg_compare.plan.steps import Signature, Step
 from akg_compare.runtime.targets import Target
 from akg_compare.schedules.choices import Choices
 
@@ -44,20 +45,15 @@ class _Sampled(Choices):
 
 def defaults(signature: Signature, target: Target) -> dict[str, int]:
     """Return every choice of the default schedule."""
-    definition, choices = building.definition_of(signature, target), Choices({})
-    building.BACKENDS[target.kind].schedule(s_tir.Schedule(definition.func), definition, choices)
+    building.scheduled(signature, target, choices := Choices({}))
     return choices.taken
 
 
 def draws(signature: Signature, target: Target, seed: int) -> Iterator[dict[str, int]]:
     """Yield different choices, in an order that depends on `seed` alone, until they run out."""
-    definition = building.definition_of(signature, target)
 
     def sample(sch: Any) -> Any:
-        choices = _Sampled(sch)
-        building.BACKENDS[target.kind].schedule(
-            s_tir.Schedule(definition.func), definition, choices
-        )
+        building.scheduled(signature, target, choices := _Sampled(sch))
         sch.annotate(sch.get_sblock("root"), _CHOICES, json.dumps(choices.taken))
         return sch
 
@@ -100,30 +96,32 @@ def carrier(choices: dict[str, int]) -> Any:
     return sch.mod
 
 
-def build(signature: Signature, target: Target, module: Any, *_: Any) -> bytes:
-    """Return the library of the candidate that `module` carries, in a builder's worker."""
-    _, code, notes = building.generate(signature, target, _carried(module))
-    if target.kind == "cuda":
-        settings = {
-            "GRAIN": notes["block_elements"],
-            "MOST_TASKS": notes["most_blocks"],
-            "THREADS": notes["threads"],
-        }
-    else:
-        settings = {"GRAIN": notes["grain"], "MOST_TASKS": cpu.MAX_TASKS}
-    lines = [c_interface.STATUSES, *(f"#define {name} {value}" for name, value in settings.items())]
-    sources = {
-        "candidate.h": "\n".join([*lines, *libraries.declarations({"kernel": code}, target), ""]),
-        "trial.c": Path(__file__).with_name("trial.c").read_text(),
-    }
-    includes = [f"-I{path}" for path in tvm_ffi.libinfo.include_paths()]
-    # The pool's threads outlive the module, so its code must stay loaded.
-    return libraries.link(target, [code], sources, [*includes, "-Wl,-z,nodelete"])
+def build(step: Step, target: Target, module: Any, *_: Any) -> bytes:
+    """Return the library of the candidate that `module` carries, in a builder's worker.
+
+    It has a real call's commands, with every number left for a problem to give.
+    """
+    _, code, launch = building.generate(step.signature, target, _carried(module))
+    work, is_cuda = step.work, target.kind == "cuda"
+    counted = work.inputs + work.outputs, work.outputs, work.scalars, step.arguments, range(3)
+    *groups, (elements, traffic, address) = ([Command() for _ in each] for each in counted)
+    step = Step(work._replace(shape=(elements,)), step.loops, groups[3], traffic)
+    listed = launching.run(
+        step, launching.Kernel(address, launch), groups[0], groups[1], groups[2], is_cuda
+    )
+    frame = [*itertools.chain(*groups), elements, traffic]
+    entry = launcher(
+        {"kernel": code}, target, len(frame), commands.encode([*frame, address], listed)
+    )
+    trial = Path(__file__).with_name("trial.c").read_text()
+    flags = [f"-DON_GPU={int(is_cuda)}", *(f"-I{n}" for n in tvm_ffi.libinfo.include_paths())]
+    sources = {"candidate.h": entry, "trial.c": trial}
+    return linking.link(target.machine, [] if is_cuda else [code], sources, flags)
 
 
-def export(folder: str, library: bytes) -> str:
-    """Write a library where a runner can load it."""
-    descriptor, path = tempfile.mkstemp(".so", dir=folder)
+def export(library: bytes) -> str:
+    """Write a library where a runner can load it. The worker's temporary folder goes with it."""
+    descriptor, path = tempfile.mkstemp(".so")
     with os.fdopen(descriptor, "wb") as file:
         file.write(library)
     return path

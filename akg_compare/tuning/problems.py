@@ -11,47 +11,37 @@ import numpy as np
 import tvm
 
 from akg_compare import dtypes
-from akg_compare.plan import steps as planning
+from akg_compare.ir.ops import Op
+from akg_compare.ir.reductions import Form
 from akg_compare.plan.layout import Access, dense_strides
-from akg_compare.plan.steps import Signature
+from akg_compare.plan.steps import Step
 
 _SECONDS_A_TIMING = 0.08
 # A prime number of elements, so that the repeats line up with no tile.
 _SAMPLE = 251
 # NumPy's large arrays start this far past a page, and alignment changes timings.
 _PAGE, _MISALIGNMENT = 4096, 16
-_NO_FILL = -1
 # The last two extents. Between them they end inside the first and a later tile of every schedule.
 _RAGGED = ((3, 5), (37, 8209), (2053, 67))
 _SPECIAL = (0.0, -0.0, 1.0, -1.0, 0.1, math.inf, -math.inf, math.nan, 1e-45, 5e-324, 65504.0, 1e300)
 
 
 class Problem(NamedTuple):
-    """`words` and `samples` are the arguments of `trial.c`. Each result is a slice and a dtype."""
+    """`numbers` and `samples` are the arguments of `trial.c`. A result is a slice and a dtype."""
 
-    words: np.ndarray[Any, Any]
+    numbers: np.ndarray[Any, Any]
     samples: np.ndarray[Any, Any]
     results: list[tuple[slice, str]]
 
 
-def problems(
-    signature: Signature, extents: Sequence[int], scalars: Sequence[int], work: int
-) -> list[Problem]:
-    """Return the problem to time, then those to check. `work` sets the number of tasks."""
-    rank, short_axis, _ = signature.layout
-    made = [_problem(signature, extents, scalars, work, is_timed=True)]
+def problems(step: Step, scalars: Sequence[float]) -> list[Problem]:
+    """Return the problem to time, then those to check."""
+    rank, short_axis, _ = step.loops.layout
+    made = [_problem(step, step.loops.extents(step.work.shape), scalars, is_timed=True)]
     for rows, columns in _RAGGED:
         last = [rows * columns // short_axis, short_axis] if short_axis else [rows, columns]
         ragged = [*[1] * rank, 2, *last][-rank:] if rank > 1 else [rows * columns]
-        made.append(
-            _problem(
-                signature,
-                ragged,
-                scalars,
-                work * math.prod(ragged) // math.prod(extents),
-                is_timed=False,
-            )
-        )
+        made.append(_problem(step, ragged, scalars, is_timed=False))
     return made
 
 
@@ -59,9 +49,9 @@ def solve(tasks: Sequence[Problem], module: Any, device: Any) -> list[float]:
     """Return a candidate's seconds on the first problem, and a checksum for each of the others."""
     figures = []
     for task in tasks:
-        words, samples = (tvm.runtime.tensor(each, device) for each in task[:2])
-        module["trial"](words, samples)
-        status, is_timed, nanoseconds = words.numpy()[:3].tolist()
+        numbers, samples = (tvm.runtime.tensor(each, device) for each in task[:2])
+        module["trial"](numbers, samples)
+        status, is_timed, nanoseconds = numbers.numpy()[:3].tolist()
         if status:
             raise RuntimeError(f"the candidate failed with status {status}")
         figures.append(nanoseconds / 1e9 if is_timed else _checksum(samples.numpy(), task.results))
@@ -80,37 +70,46 @@ def _checksum(samples: np.ndarray[Any, Any], results: Sequence[tuple[slice, str]
 
 
 def _problem(
-    signature: Signature, extents: Sequence[int], scalars: Sequence[int], work: int, is_timed: bool
+    step: Step, extents: Sequence[int], scalars: Sequence[float], is_timed: bool
 ) -> Problem:
-    (terms, sinks), layout = signature
-    roles = [("input", term.dtype) for term in terms if term.op == "input"] + [
-        (s.op, s.dtype) for s in sinks
-    ]
-    rng = np.random.default_rng(0)
-    table, strides_given, samples, results = [], [], [], []
+    work, elements, rng = step.work, math.prod(extents), np.random.default_rng(0)
+    (terms, sinks), rows = work.expression, dict(work.reductions)
+    types = [term.dtype for term in terms if term.op is Op.INPUT] + [sink.dtype for sink in sinks]
+    table, free_strides, samples, results, sizes = [], [], [], [], []
     arena = sample_at = 0
-    for (role, dtype), access in zip(roles, layout.accesses, strict=True):
-        width, unit = 1 + (dtype in dtypes.COMPLEX), dtypes.itemsize(dtypes.part_of(dtype))
-        strides = _strides(access, extents, width, is_index=role in ("packbits", "argmax"))
-        strides_given += [
+    for array, dtype, access in zip(
+        work.inputs + work.outputs, types, step.loops.layout.accesses, strict=True
+    ):
+        width, unit = dtypes.width(dtype), dtypes.itemsize(dtypes.part_of(dtype))
+        is_index = array in rows and rows[array].form is not Form.TOTALS
+        strides = _strides(access, extents, width, is_index)
+        free_strides += [
             s for s, fixed in zip(strides, access.strides, strict=True) if fixed is None
         ]
         reaches = [(n - 1) * stride for n, stride in zip(extents, strides, strict=True)]
-        numbers = {"packbits": -(-math.prod(extents) // 8), "argmax": 3}.get(
-            role, sum(map(abs, reaches)) + width
+        count = (
+            rows[array].shape((elements,), (), False)[0]
+            if is_index
+            else sum(map(abs, reaches)) + width
         )
-        held = min(numbers, _SAMPLE * width) if is_timed else numbers
+        held = min(count, _SAMPLE * width) if is_timed else count
         sample = _values(dtypes.part_of(dtype), held, None if is_timed else rng).view(np.uint8)
-        fill = _NO_FILL if role in ("input", "store") else planning.identity(role)
         first = -sum(reach for reach in reaches if reach < 0) * unit
-        table += [arena + _MISALIGNMENT, numbers * unit, first, sample_at, sample.size, fill]
-        if role != "input":
+        table += [arena + _MISALIGNMENT, count * unit, first, sample_at, sample.size]
+        if array in work.outputs:
             results.append((slice(sample_at, sample_at + sample.size), dtype))
+            sizes.append(count)
         samples.append(sample)
-        arena += (numbers * unit // _PAGE + 2) * _PAGE
+        arena += (count * unit // _PAGE + 2) * _PAGE
         sample_at += sample.size
-    frame = [*[0] * len(roles), *scalars, *extents, *strides_given]
-    header = [0, int(is_timed * _SECONDS_A_TIMING * 1e9), 0, work, arena, len(roles), len(frame)]
+    bits = [
+        dtypes.bits_of(n, "float64" if type(n) is float else "uint64" if n > 0 else "int64")
+        for n in scalars
+    ]
+    traffic = step.traffic * elements // step.elements
+    # The last two are the GPU and its stream.
+    frame = [*[0] * len(types), *sizes, *bits, *extents, *free_strides, elements, traffic, 0, 0]
+    header = [0, int(is_timed * _SECONDS_A_TIMING * 1e9), 0, arena, len(types), len(frame)]
     return Problem(np.array([*header, *table, *frame], np.int64), np.concatenate(samples), results)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import statistics
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -23,24 +22,6 @@ _FINALISTS, _FINAL_ROUNDS = 3, 3
 _DUELS, _DUELS_TO_WIN, _LEAST_GAIN = 9, 8, 1.03
 
 
-class Budget(NamedTuple):
-    """The most candidates, the default among them, and the clock time at which to stop trying."""
-
-    trials: int
-    deadline: float
-
-
-class Found(NamedTuple):
-    """The choices of the default and of the best, which are the same if nothing was confirmed."""
-
-    default: dict[str, int]
-    best: dict[str, int]
-    default_seconds: float
-    best_seconds: float
-    trials: int
-    failures: int
-
-
 class _Tried(NamedTuple):
     seconds: float
     choices: dict[str, int]
@@ -49,31 +30,32 @@ class _Tried(NamedTuple):
 
 def search(
     step: Step,
-    scalars: Sequence[int],
+    scalars: Sequence[float],
     target: Target,
-    budget: Budget,
+    most_trials: int,
+    deadline: float,
     seed: int,
     known: dict[str, int],
     tracker: Tracker | None,
     advance: Callable[[int], None],
-) -> Found:
-    """Search a step's schedule. `known` holds an earlier record's choices, to try again."""
+) -> tuple[float, float, dict[str, int], dict[str, int], int, int]:
+    """Search a step's schedule. `known` holds an earlier record's choices, to try again.
+
+    Returns the first six fields of a `TuneResult`. Only a confirmed winner is the best.
+    """
     signature = step.signature
     default = candidates.defaults(signature, target)
     first = [default, *([default | known] if default | known != default else [])]
     drawn = (each for each in candidates.draws(signature, target, seed) if each not in first)
-    queue = itertools.islice(itertools.chain(first, drawn), max(budget.trials, len(first)))
-    work = step.elements if target.kind == "cuda" else step.traffic
-    tasks = problems.problems(signature, step.loops.extents(step.work.shape), scalars, work)
-    with (
-        tempfile.TemporaryDirectory(prefix="akg-compare-") as folder,
-        contextlib.closing(Bench(signature, target, tasks, folder, tracker)) as bench,
-    ):
+    queue = itertools.islice(itertools.chain(first, drawn), max(most_trials, len(first)))
+    with contextlib.closing(
+        Bench(step, target, problems.problems(step, scalars), tracker)
+    ) as bench:
         right: list[_Tried] = []
         trials = 0
         answers: tuple[float, ...] = ()
-        size = _BATCH if budget.deadline == float("inf") else _TIMED_BATCH
-        while (not trials or time.monotonic() < budget.deadline) and (
+        size = _BATCH if deadline == float("inf") else _TIMED_BATCH
+        while (not trials or time.monotonic() < deadline) and (
             batch := list(itertools.islice(queue, size))
         ):
             built = bench.build(batch)
@@ -90,7 +72,7 @@ def search(
                 if outcome.answers == answers:
                     right.append(_Tried(outcome.seconds, choices, library))
         base, best = _confirm(bench, right[0], sorted(right[1:], key=lambda each: each.seconds))
-    return Found(default, best.choices, base.seconds, best.seconds, trials, trials - len(right))
+    return base.seconds, best.seconds, default, best.choices, trials, trials - len(right)
 
 
 def _confirm(bench: Bench, default: _Tried, ranked: Sequence[_Tried]) -> tuple[_Tried, _Tried]:

@@ -1,40 +1,25 @@
-/* The entry through which MetaSchedule's runners, local or remote, try one candidate.
- *
- * It launches the kernel as a real call does, on our threads or the GPU, so that timings carry over.
- */
+/* The entry through which MetaSchedule's runners, local or remote, try one candidate. */
 #define _GNU_SOURCE
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <time.h>
 #include <tvm/ffi/c_api.h>
 
 #include "candidate.h"
 
-/* `problems.py` writes these words. */
+/* `problems.py` writes these numbers, and then the frame. */
 typedef struct {
-  int64_t at, bytes, first_element, sample_at, sample_bytes, fill;
+  int64_t at, bytes, first_element, sample_at, sample_bytes;
 } array;
 
 typedef struct {
-  int64_t status, nanoseconds_wanted, nanoseconds_each, work, arena_bytes, arrays, words;
+  int64_t status, nanoseconds_wanted, nanoseconds_each, arena_bytes, arrays, frame_length;
 } problem;
 
-enum { NO_FILL = -1, HUGE_PAGE = 1 << 21, MOST_ROUNDS = 63, ROUND_NANOSECONDS = 2000000 };
+enum { OUT_OF_MEMORY = 2, HUGE_PAGE = 1 << 21, MOST_ROUNDS = 63, ROUND_NANOSECONDS = 2000000 };
 
-#ifdef AKG_OWN_CUDA
 static const akg_queue queue = {0, 0};
-static int fill(int64_t at, int64_t byte, int64_t bytes) { return akg_cuda_fill(&queue, at, byte, bytes); }
-static int finish(void) { return akg_cuda_read(&queue, 0, 0, NULL); }
-static int launch(const problem *task, int64_t *frame) {
-  frame[task->words] = akg_own_tasks(task->work + GRAIN - 1, GRAIN, MOST_TASKS);
-  return akg_own_launch(&queue, &kernel, THREADS, frame, task->words + 1);
-}
-#else
-static int fill(int64_t at, int64_t byte, int64_t bytes) { return !memset((void *)at, (int)byte, bytes); }
-static int finish(void) { return 0; }
-static int launch(const problem *task, int64_t *frame) {
-  return akg_run(kernel, frame, akg_own_tasks(task->work, GRAIN, MOST_TASKS));
-}
-#endif
 
 static int64_t now(void) {
   struct timespec time;
@@ -48,18 +33,14 @@ static int ascending(const void *one, const void *other) {
 
 /* Sets the median time of a call, over rounds that are each long enough for the clock. */
 static int run(problem *task, const array *arrays, int64_t arena) {
-  int64_t frame[task->words + 1], times[MOST_ROUNDS], rounds = 0, calls = 1, start = now();
-  memcpy(frame, arrays + task->arrays, task->words * sizeof *frame);
+  int64_t frame[task->frame_length], times[MOST_ROUNDS], rounds = 0, calls = 1, start = now();
+  memcpy(frame, arrays + task->arrays, task->frame_length * sizeof *frame);
   for (int64_t n = 0; n < task->arrays; n++) frame[n] = arena + arrays[n].at + arrays[n].first_element;
   int status = 0;
   do {
     int64_t before = now();
-    for (int64_t call = 0; call < calls && !status; call++) {
-      for (int64_t n = 0; n < task->arrays && !status; n++)
-        if (arrays[n].fill != NO_FILL) status = fill(arena + arrays[n].at, arrays[n].fill, arrays[n].bytes);
-      if (!status) status = launch(task, frame);
-    }
-    if (!status) status = finish();
+    for (int64_t call = 0; call < calls && !status; call++) status = akg_own_entry(frame);
+    if (ON_GPU && !status) status = akg_cuda_read(&queue, 0, 0, NULL);
     int64_t taken = now() - before;
     if (taken < ROUND_NANOSECONDS && !rounds && task->nanoseconds_wanted) calls *= 2;
     else times[rounds++] = taken / calls;
@@ -71,7 +52,7 @@ static int run(problem *task, const array *arrays, int64_t arena) {
 }
 
 static int run_on_device(problem *task, const array *arrays, char *host) {
-#ifdef AKG_OWN_CUDA
+  if (!ON_GPU) return run(task, arrays, (intptr_t)host);
   int64_t arena;
   int status = akg_cuda_allocate(&queue, task->arena_bytes, &arena);
   if (status) return status;
@@ -80,9 +61,6 @@ static int run_on_device(problem *task, const array *arrays, char *host) {
   if (!status) status = akg_cuda_read(&queue, arena, task->arena_bytes, host);
   akg_cuda_free(&queue, arena);
   return status;
-#else
-  return run(task, arrays, (intptr_t)host);
-#endif
 }
 
 static void *data_of(const TVMFFIAny *tensor) {
@@ -95,7 +73,7 @@ AKG_PUBLIC int __tvm_ffi_trial(void *self, const TVMFFIAny *args, int32_t count,
   problem *task = data_of(args);
   const array *arrays = (const array *)(task + 1), *end = arrays + task->arrays;
   char *samples = data_of(args + 1), *arena;
-  task->status = AKG_OUT_OF_MEMORY;
+  task->status = OUT_OF_MEMORY;
   if (posix_memalign((void **)&arena, HUGE_PAGE, task->arena_bytes)) return 0;
   /* As NumPy does for its own arrays. */
   madvise(arena, task->arena_bytes, MADV_HUGEPAGE);

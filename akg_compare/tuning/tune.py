@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import importlib.util
 import math
@@ -12,16 +13,18 @@ from pathlib import Path
 from typing import Any
 
 from akg_compare.diffing import measure
-from akg_compare.dispatch import function as dispatch
+from akg_compare.dispatch.function import forget_plans
 from akg_compare.errors import OptionError, ShapeError, TargetError
-from akg_compare.interop import arrays
-from akg_compare.plan import steps as planning
-from akg_compare.plan.steps import View
+from akg_compare.interop import kinds
+from akg_compare.ir.operands import kind_of
+from akg_compare.plan.steps import plan
+from akg_compare.plan.views import View
 from akg_compare.progress import progress_bar
-from akg_compare.runtime import records, settings, targets
+from akg_compare.runtime import cache, driver, records, settings, targets
+from akg_compare.runtime.choosing import target_of
 from akg_compare.shapes.dims import Dim, is_integer
 from akg_compare.shapes.spec import Spec
-from akg_compare.trace import specs as tracing
+from akg_compare.trace import signatures
 
 DEFAULT_TRIALS = 64
 MAX_TRIALS = 100_000
@@ -66,13 +69,13 @@ def tune(
     on remote devices. A confirmed winner is stored, and later calls of nearby sizes use it.
 
     >>> row = ac.Spec((4096,), "float32")
-    >>> ac.tune(ac.less, ac.Spec((64, 4096), "float32"), row, trials=2).speedup >= 1.0
-    True
+    >>> ac.tune(ac.less, ac.Spec((64, 4096), "float32"), row, trials=2).trials
+    2
     """
     started, (trials, seconds) = time.monotonic(), _budget(trials, seconds, seed)
     remote = _tracker(tracker, key)
     given = [
-        each if isinstance(each, Spec) else arrays.take(each, f"spec {n}")
+        each if isinstance(each, Spec) else kinds.take(each, f"spec {n}")
         for n, each in enumerate(specs, 1)
     ]
     described = [
@@ -81,13 +84,13 @@ def tune(
     call = (
         _trace_diff(described, options)
         if function is measure.diff
-        else tracing.trace(function, described, options)
+        else signatures.trace(function, described, options)
     )
-    machine = tracing.target_of(target)
+    machine = target_of(target)
     if remote is None:
         _check_here(machine)
     views = [_view(each) for each in (*given, *call.inputs[len(given) :])]
-    steps = planning.plan(call.program, views).steps
+    steps = plan(call.program, views).steps
     if not steps:
         raise ShapeError("the specs have no elements, so there is nothing to time; give real sizes")
     for package in ("cloudpickle", "psutil", "tornado"):
@@ -98,53 +101,36 @@ def tune(
     # Before the search, so that a folder which cannot be made loses nothing.
     settings.tuning_folder().mkdir(parents=True, exist_ok=True)
 
-    from akg_compare.tuning import bench, search
-
-    text = f"{tracing.name_of(function)}({', '.join(map(repr, call.inputs))})"
+    text = f"{signatures.name_of(function)}({', '.join(map(repr, call.inputs))})"
     found, written = [], []
-    with progress_bar("Tuning", min(trials, 8 * DEFAULT_TRIALS)) as advance:
+    with (
+        progress_bar("Tuning", min(trials, 8 * DEFAULT_TRIALS)) as advance,
+        # A worker of its own, so that other threads can go on compiling.
+        contextlib.closing(cache.compiler().Worker()) as worker,
+    ):
         for number, step in enumerate(steps, 1):
-            budget = search.Budget(
-                max(trials // len(steps), 1), started + seconds * number / len(steps)
-            )
-            scalars = call.program.scalar_words(call.inputs, step.work.scalars)
+            budget = max(trials // len(steps), 1), started + seconds * number / len(steps)
+            scalars = call.program.scalar_values(call.inputs, step.work.scalars)
             known = records.choices_for(step.signature, machine, step.elements)
-            result = search.search(
-                step,
-                scalars,
-                machine,
-                budget,
-                seed,
-                known,
-                remote and bench.Tracker(*remote),
-                advance,
+            request = step, scalars, machine, *budget, seed, known, remote
+            found.append(
+                result := worker.call("akg_compare.tuning.search:search", request, advance)
             )
-            found.append(result)
+            *timings, default, best = result[:4]
             # A record that has just lost to the default is replaced by one that chooses nothing.
-            if result.best != result.default or known:
-                choices = result.best if result.best != result.default else {}
-                hardware = records.hardware_of(machine)
-                timings = (result.default_seconds, result.best_seconds)
-                written.append(
-                    records.store(
-                        records.Record(
-                            step.signature.digest(),
-                            hardware,
-                            step.elements,
-                            choices,
-                            text,
-                            *timings,
-                        )
-                    )
-                )
-                dispatch.forget_plans()
+            if best != default or known:
+                place = records.digest(step.signature), records.hardware_of(machine), step.elements
+                choices = best if best != default else {}
+                written.append(records.store(records.Record(*place, choices, text, *timings)))
+                forget_plans()
+    default_seconds, best_seconds, defaults, bests, tried, failed = zip(*found, strict=True)
     return TuneResult(
-        sum(each.default_seconds for each in found),
-        sum(each.best_seconds for each in found),
-        _numbered([each.default for each in found]),
-        _numbered([each.best for each in found]),
-        sum(each.trials for each in found),
-        sum(each.failures for each in found),
+        sum(default_seconds),
+        sum(best_seconds),
+        _numbered(defaults),
+        _numbered(bests),
+        sum(tried),
+        sum(failed),
         tuple(written),
     )
 
@@ -174,31 +160,28 @@ def _tracker(address: Any, key: Any) -> tuple[str, int, str] | None:
 
 def _check_here(machine: targets.Target) -> None:
     targets.check_runnable(machine, f"a kernel for {machine.name}")
-    if machine.kind == "cuda":
-        from akg_compare.runtime import driver
-
-        if (present := driver.target_of(0)) != machine:
-            raise TargetError(
-                f"target is {machine.name}, but this GPU is {present.name}; tune for that, "
-                "or through a tracker"
-            )
+    if machine.kind == "cuda" and (present := driver.target_of(0)) != machine:
+        raise TargetError(
+            f"target is {machine.name}, but this GPU is {present.name}; tune for that, "
+            "or through a tracker"
+        )
 
 
-def _trace_diff(specs: Sequence[Any], options: dict[str, Any]) -> tracing.Call:
+def _trace_diff(specs: Sequence[Any], options: dict[str, Any]) -> signatures.Call:
     if (
         len(specs) != 2
         or not all(isinstance(each, Spec) for each in specs)
         or str(specs[0].shape) != str(specs[1].shape)
     ):
         raise ShapeError("diff takes two specs of one shape")
-    kinds = (*((each.dtype, each.ndim) for each in specs), *[("weak_float", 0)] * 2)
-    traced = measure.figures.traced(True if options.get("equal_nan") else None, kinds)
-    return tracing.Call(traced.program, True, (*specs, 1e-5, 1e-8))
+    inputs, equal_nan = (*specs, 1e-5, 1e-8), True if options.get("equal_nan") else None
+    runner = measure.figures.traced(equal_nan, tuple(map(kind_of, inputs))).runner
+    return signatures.Call(runner.program, True, inputs)
 
 
 def _view(operand: Any) -> View:
     if not isinstance(operand, Spec):
-        return arrays.view_of(operand)
+        return kinds.view_of(operand)
     if any(isinstance(size, Dim) for size in operand.shape):
         raise ShapeError(
             f"{operand} has a named size, which cannot be timed; give a typical number for it"

@@ -39,7 +39,7 @@ class Loop(NamedTuple):
     scale: int
     kind: Any
     thread: str | None
-    notes: dict[str, Any]
+    annotations: dict[str, Any]
 
 
 class Nest:
@@ -79,14 +79,15 @@ class Nest:
         ]
         return cls(definition, loops, realize.block)
 
+    @property
+    def local_bytes(self) -> int:
+        """The stack that its buffers take, at the most."""
+        return sum(int(each.shape[0]) * each.dtype.bits // 8 + 64 for each in self.locals)
+
     def allocate(self, name: str, dtype: str, size: int = 1, scope: str = "local") -> Buffer:
         """Return a new buffer that lives as long as the kernel's call."""
         self.locals.append(local(f"{name}{len(self.locals)}", dtype, size, scope))
         return self.locals[-1]
-
-    def dtype_written(self, name: str) -> str:
-        """Return the dtype of the elements that a sink is given."""
-        return next(str(each.buffer.dtype) for each in self._statements if each.buffer.name == name)
 
     def element(
         self, read: Callable[[str], Expr], write: Callable[[str, Expr], Statement | None]

@@ -1,86 +1,113 @@
-"""What both targets' reductions share: how values combine, and the record of an `argmax`."""
+"""How threads share a reduction's result, on either target."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from types import ModuleType
 
 from tvm import tirx
 
 from akg_compare.schedules.lowering.nest import Nest
+from akg_compare.schedules.reducers import Reducer
 from akg_compare.schedules.statements import (
     Buffer,
     Expr,
     Statement,
+    address,
     int64,
     load,
+    pointer_type,
     sequence,
     store,
     when,
 )
+from akg_compare.te.elements import reinterpret
 
-HIGHEST_INDEX = 2**63 - 1
-
-_COMBINE = {"any": tirx.BitwiseOr, "all": tirx.BitwiseAnd, "count": tirx.Add, "max": tirx.Max}
-
-
-def identity(op: str, dtype: str) -> Expr:
-    """Return what a reduction of no elements gives."""
-    return tirx.const(int(op == "all"), dtype)
+_TOTAL, _INDEX, _LOCK = map(int64, range(3))
 
 
-def combine(op: str, total: Expr, value: Expr) -> Expr:
-    """Return `total` with one more value, in the dtype of `total`."""
-    return _COMBINE[op](total, value.astype(total.ty.dtype))
+class Shared:
+    """An output that other threads write too, through a target's `atomics`.
 
+    If its reducer finds a place, it is three numbers: the total, its index and a lock.
+    """
 
-def share(atomics: ModuleType, op: str, array: Buffer, index: Expr, value: Expr) -> Statement:
-    """Fold a value into an element of a result that other threads fold into too."""
-    name = {"count": "add", "max": "max"}.get(op, "put")
-    folded = atomics.update(name, array, index, value.astype(array.dtype))
-    return when(value != identity(op, str(value.ty.dtype)), folded)
+    def __init__(self, atomics: ModuleType, nest: Nest, reducer: Reducer, array: Buffer) -> None:
+        self._atomics, self._nest, self._reducer, self._array = atomics, nest, reducer, array
+        self._dtype = str(array.dtype)
 
+    def is_decided(self, index: Expr) -> Expr | None:
+        """Return a test of whether an element can no longer change."""
+        return self._read(index) != self._reducer.identity if self._reducer.stops_early else None
 
-class Record:
-    """An `argmax` so far, in three words: the key, the index's rank, and a lock."""
+    def fold(self, index: Expr, total: Expr) -> Statement:
+        """Fold a total into an element."""
+        reducer, total = self._reducer, total.astype(self._dtype)
+        name = (
+            "put" if reducer.stops_early else self._atomics.NATIVE.get((reducer.bare, self._dtype))
+        )
+        folded = self._update(name, index, total) if name else self._fold_by_retry(index, total)
+        # By the bits, since TVM's `!=` is false on NaN.
+        bits = (reinterpret(f"uint{self._array.dtype.bits}", n) for n in (total, reducer.identity))
+        return when(tirx.NE(*bits), folded)
 
-    _KEY, _RANK, _LOCK = map(int64, range(3))
-
-    def __init__(self, atomics: ModuleType, nest: Nest, array: Buffer) -> None:
-        self._atomics, self._array = atomics, array
-        self._best = nest.allocate("best", "uint64")
-
-    def if_beaten(self, key: Expr, index: Expr, then: Statement) -> Statement:
-        """Run `then` if the record has a lower key, or this key at a later index."""
-        atomics, best = self._atomics, load(self._best)
-        is_earlier = self._rank(index) > atomics.read(self._array, self._RANK)
-        is_better = tirx.any(key > best, tirx.all(key == best, is_earlier))
-        look = store(self._best, atomics.read(self._array, self._KEY))
-        return when(key != key_of(0), sequence([look, atomics.fence(), when(is_better, then)]))
-
-    def offer(self, key: Expr, index: Expr) -> Statement:
-        """Make this the record if it is the best so far."""
-        atomics, array = self._atomics, self._array
-        # The rank goes first, so that whoever reads a key without the lock reads a rank as recent.
-        write = [
-            atomics.update("put", array, self._RANK, self._rank(index)),
-            atomics.fence(),
-            atomics.update("put", array, self._KEY, key),
+    def if_beaten(self, pair: Sequence[Expr], then: Statement) -> Statement:
+        """Run `then` if this total and index would replace those that are there."""
+        held = [self._nest.allocate("best", self._dtype) for _ in pair]
+        best = [load(each) for each in held]
+        merged = [each.astype(self._dtype) for each in self._reducer.combine(best, pair)]
+        look = [
+            store(held[0], self._read(_TOTAL)),
+            self._atomics.fence(),
+            store(held[1], self._read(_INDEX)),
+            when(tirx.any(*map(tirx.NE, merged, best)), then),
         ]
-        is_locked = atomics.exchange("swap", array, self._LOCK, key_of(1)) == key_of(1)
+        return when(pair[0].astype(self._dtype) != self._reducer.identity, sequence(look))
+
+    def offer(self, pair: Sequence[Expr]) -> Statement:
+        """Put this total and index there, if they are the best so far."""
+        atomics, (total, index) = self._atomics, (each.astype(self._dtype) for each in pair)
+        # The index goes first, so that whoever reads a total without the lock reads one as recent.
+        write = [self._update("swap", _INDEX, index), atomics.fence()]
+        write.append(self._update("swap", _TOTAL, total))
+        free, taken = (tirx.const(each, self._dtype) for each in (0, 1))
+        is_locked = atomics.apply("swap", address(self._array, _LOCK), taken) == taken
         return sequence(
             [
                 tirx.While(is_locked, sequence([])),
                 atomics.fence(),
-                self.if_beaten(key, index, sequence(write)),
+                self.if_beaten(pair, sequence(write)),
                 atomics.fence(),
-                atomics.update("swap", array, self._LOCK, key_of(0)),
+                self._update("swap", _LOCK, free),
             ]
         )
 
-    @staticmethod
-    def _rank(index: Expr) -> Expr:
-        return (int64(HIGHEST_INDEX) - index).astype("uint64")
+    def _read(self, index: Expr) -> Expr:
+        return self._atomics.read(address(self._array, index), self._dtype)
 
+    def _update(self, name: str, index: Expr, value: Expr) -> Statement:
+        return self._atomics.update(name, self._array, index, value)
 
-def key_of(number: int) -> Expr:
-    return tirx.const(number, "uint64")
+    def _fold_by_retry(self, index: Expr, total: Expr) -> Statement:
+        """Compare and swap the aligned 32 or 64 bits that hold the element, until that succeeds."""
+        width = self._array.dtype.bits
+        own, whole = f"uint{width}", f"uint{max(width, 32)}"
+        at = tirx.reinterpret("int64", address(self._array, index))
+        lead = at & int64(3)
+        pointer, shift = tirx.reinterpret(pointer_type(whole), at - lead), (lead * 8).astype(whole)
+        seen, assumed = (self._nest.allocate(name, whole) for name in ("seen", "assumed"))
+        old = self._nest.allocate("old", own)
+        new = reinterpret(own, self._reducer.merge(reinterpret(self._dtype, load(old)), total))
+        changed = load(assumed) ^ ((load(old) ^ new).astype(whole) << shift)
+        attempt = [
+            store(assumed, load(seen)),
+            store(old, (load(seen) >> shift).astype(own)),
+            store(seen, self._atomics.apply("compare_and_swap", pointer, load(assumed), changed)),
+        ]
+        return sequence(
+            [
+                store(seen, self._atomics.read(pointer, whole)),
+                store(assumed, load(seen) ^ tirx.const(1, whole)),
+                tirx.While(load(seen) != load(assumed), sequence(attempt)),
+            ]
+        )

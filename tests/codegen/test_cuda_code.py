@@ -7,14 +7,13 @@ import pytest
 
 import akg_compare as ac
 from akg_compare.codegen import building, nvrtc
-from akg_compare.diffing.measure import figures
-from akg_compare.plan import steps as planning
-from akg_compare.plan.steps import View
+from akg_compare.plan.views import View
 from akg_compare.runtime import targets
-from akg_compare.trace import specs
+from tests.plans import step_of
 
 ARCHITECTURES = ("sm_80", "sm_86", "sm_89", "sm_90", "sm_100")
 N = 1021
+CONTRACTIBLE = r"\b(fma|mad)\.\w+\.f\d|\b(mul|add|sub)\.f\d"
 WIDE = r"global\.(v4\.[usfb]32|v2\.[usfb]64)"
 
 
@@ -59,12 +58,7 @@ KINDS = {
 @functools.cache
 def source(kind):
     function, views, _ = KINDS[kind]
-    if function is ac.diff:
-        program = figures.traced(None, tuple((v.dtype, len(v.shape)) for v in views)).program
-    else:
-        given = [0.0 if view is SCALAR else ac.Spec(view.shape, view.dtype) for view in views]
-        program = specs.trace(function, given, {}).program
-    (step,) = planning.plan(program, views).steps
+    step = step_of(function, *views)
     return nvrtc.source_of(building.generate(step.signature, targets.named("sm_80"), {}).module)
 
 
@@ -84,13 +78,15 @@ def test_wide_exact_and_in_registers(kind, architecture):
     assert not re.search(r"\.ftz|\.approx|\.full|\.local", ptx)
     assert "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in log
     # The assembler may contract a product and a sum that name no rounding mode.
-    assert not re.search(r"\b(fma|mad)\.\w+\.f\d|\b(mul|add|sub)\.f\d", ptx)
+    assert not re.search(CONTRACTIBLE, ptx)
 
 
 def test_those_patterns_would_show_fast_math(monkeypatch):
     monkeypatch.setattr(nvrtc, "_IEEE_FLAGS", ("--use_fast_math",))
     assert "mul.ftz.f32" in nvrtc.compile_source(source("product and sum"), "sm_90").ptx
     assert "div.approx.ftz" in nvrtc.compile_source(source("float division"), "sm_90").ptx
+    monkeypatch.setattr(nvrtc, "_IEEE_FLAGS", ())
+    assert re.search(CONTRACTIBLE, nvrtc.compile_source(source("product and sum"), "sm_90").ptx)
 
 
 @pytest.mark.parametrize("kind", ["float32", "channels", "short axis", "count", "packbits"])

@@ -8,13 +8,16 @@ With AKG_COMPARE_TEST_HOME set the pairs are kept there, so a cached kernel runs
 import ctypes
 import functools
 import hashlib
-import importlib.util
 import os
+import pkgutil
 import re
 import shlex
 import subprocess
 import tempfile
 from pathlib import Path
+from unittest import mock
+
+from akg_compare.runtime import worker
 
 HERE = Path(__file__).parent
 _COMPILE = ["g++", "-shared", "-fPIC", "-w", "-std=c++17"]
@@ -23,10 +26,6 @@ _COMPILE = ["g++", "-shared", "-fPIC", "-w", "-std=c++17"]
 @functools.cache
 def start():
     """Put the stand-in where the driver would be, for the rest of this process."""
-    # TVM goes first, or it would take the stand-in for a driver.
-    if has_compiler := importlib.util.find_spec("tvm"):
-        from akg_compare.codegen import nvrtc
-
     scratch = tempfile.TemporaryDirectory(prefix="emulator-")
     path = os.path.join(scratch.name, "libcuda.so.1")
     flags = ["-O1", "-Wl,-soname,libcuda.so.1", "-o", path]
@@ -39,10 +38,15 @@ def start():
     folder.mkdir(parents=True, exist_ok=True)
     for image in folder.glob("*.cubin"):
         _register(driver, image.read_bytes(), image.with_suffix(""))
-    if has_compiler:
-        nvrtc.compile_source = functools.partial(
-            _compile, nvrtc, nvrtc.compile_source, driver, folder
-        )
+    ask = worker.call
+
+    def ask_and_register(function, *arguments):
+        result, images = ask(f"{__name__}:recording", folder, function, *arguments)
+        for image, stem in images:
+            _register(driver, image, stem)
+        return result
+
+    worker.call = ask_and_register
     return driver
 
 
@@ -51,7 +55,17 @@ def variable(driver, name):
     return ctypes.c_long.in_dll(driver, f"emulated_{name}")
 
 
-def _compile(nvrtc, compile_for_gpu, driver, folder, source, architecture):
+def recording(folder, function, *arguments):
+    """Answer a request in the compiler's process, and list each GPU image that it makes."""
+    from akg_compare.codegen import nvrtc
+
+    images = []
+    recorder = functools.partial(_compile, nvrtc, nvrtc.compile_source, images, folder)
+    with mock.patch.object(nvrtc, "compile_source", recorder):
+        return pkgutil.resolve_name(function)(*arguments), images
+
+
+def _compile(nvrtc, compile_for_gpu, images, folder, source, architecture):
     compiled = compile_for_gpu(source, architecture)
     name = re.search(r"void __launch_bounds__\(\d+\) (\w+)", source)[1]
     text = (
@@ -62,8 +76,7 @@ def _compile(nvrtc, compile_for_gpu, driver, folder, source, architecture):
     stem = folder / f"{hashlib.sha256(text.encode()).hexdigest()[:24]}-{architecture}"
     stem.with_suffix(".cpp").write_text(text)
     stem.with_suffix(".cubin").write_bytes(compiled.cubin)
-    for image in (compiled.cubin, compiled.ptx.encode() + b"\0"):
-        _register(driver, image, stem)
+    images += [(compiled.cubin, stem), (compiled.ptx.encode() + b"\0", stem)]
     return compiled
 
 

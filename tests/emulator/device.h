@@ -40,10 +40,13 @@ template <typename T> T min(T a, T b) { return b < a ? b : a; }
 template <typename T> T max(T a, T b) { return a < b ? b : a; }
 template <typename T> T __ldcv(T *at) { return *at; }
 template <typename T> T __shfl_xor_sync(unsigned, T value, int distance) {
-  return (T)emulated_shuffle((uint64_t)value, distance);
+  union { uint64_t bits; T value; } held = {0};
+  held.value = value, held.bits = emulated_shuffle(held.bits, distance);
+  return held.value;
 }
 inline void __threadfence() {}
 inline uint64_t atomicExch(uint64_t *at, uint64_t value) { uint64_t old = *at; *at = value; return old; }
+template <typename T> T atomicCAS(T *at, T expected, T value) { T old = *at; if (old == expected) *at = value; return old; }
 inline uint64_t atomicAdd(uint64_t *at, uint64_t value) { return atomicExch(at, *at + value); }
 inline uint64_t atomicMax(uint64_t *at, uint64_t value) { return atomicExch(at, max(*at, value)); }
 

@@ -54,7 +54,7 @@ extern "C" {
 
 struct { unsigned x; } threadIdx, blockIdx;
 long emulated_launches, emulated_waits, emulated_stream, emulated_device, emulated_architecture = 90;
-long emulated_fill_stream, emulated_waiting_stream, emulated_memory = 1L << 34;
+long emulated_threads, emulated_blocks, emulated_fill_stream, emulated_waiting_stream, emulated_memory = 1L << 34;
 
 void emulated_fault(const char *what) { fault = what; }
 
@@ -179,7 +179,7 @@ int cuLaunchKernel(kernel *chosen, unsigned blocks, unsigned, unsigned, unsigned
   if (contexts.empty()) return NO_CONTEXT;
   if (!blocks || blocks >= 1u << 31 || !threads || threads > MOST_THREADS) return INVALID_VALUE;
   emulated_launches++, emulated_stream = (long)stream, emulated_device = (long)contexts.back() - 1;
-  running = chosen, parameters = addresses;
+  emulated_threads = threads, emulated_blocks = blocks, running = chosen, parameters = addresses;
   // Backwards, so that nothing can rely on blocks running in order.
   for (blockIdx.x = blocks; blockIdx.x--;) {
     if (chosen->has_barriers) run_block_as_fibers(threads);
@@ -213,6 +213,10 @@ int cuMemAllocAsync(uint64_t *address, size_t size, void *) { return cuMemAlloc_
 int cuMemFreeAsync(uint64_t address, void *) { return cuMemFree_v2(address); }
 int cuMemsetD8Async(void *at, unsigned char byte, size_t size, void *stream) {
   return emulated_fill_stream = (long)stream, memset(at, byte, size), 0;
+}
+int cuMemsetD2D8Async(char *at, size_t pitch, unsigned char byte, size_t width, size_t rows, void *stream) {
+  for (size_t row = 0; row < rows; row++) cuMemsetD8Async(at + row * pitch, byte, width, stream);
+  return 0;
 }
 int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t size, void *) { return memcpy(to, from, size), 0; }
 int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t size, void *) { return memcpy(to, from, size), 0; }

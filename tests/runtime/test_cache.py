@@ -1,5 +1,6 @@
 """The kernel cache: what is compiled again, and what it survives."""
 
+import concurrent.futures
 import multiprocessing
 import os
 import platform
@@ -11,30 +12,13 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
-from akg_compare.codegen import building
-from akg_compare.dispatch import function as dispatch
-from akg_compare.runtime import cache, kernels
+from akg_compare.dispatch import runner
+from akg_compare.runtime import cache, worker
 from tests.oracle import assert_same
 from tests.processes import PATIENCE, in_fork, run_python
+from tests.processes import forget_kernels as forget
 
 X = np.arange(100, dtype="float32")
-
-
-def forget():
-    """Leaves only what a new process would find: the entries on disk."""
-    dispatch.forget_plans()
-    kernels._kernel.cache_clear()
-
-
-@pytest.fixture
-def compiles(tmp_path, monkeypatch):
-    """Starts from an empty cache, and lists each request that reaches the compiler."""
-    requests, build = [], building.build
-    monkeypatch.setenv("AKG_COMPARE_HOME", str(tmp_path))
-    monkeypatch.setattr(building, "build", lambda *r: requests.append(r) or build(*r))
-    forget()
-    yield requests
-    forget()
 
 
 def check():
@@ -179,7 +163,7 @@ def test_a_writer_killed_halfway_leaves_nothing_that_is_used(compiles):
 
 def test_concurrent_writers_leave_one_whole_entry(compiles, monkeypatch):
     context = multiprocessing.get_context("fork")
-    together, build = context.Barrier(4), building.build
+    together, build = context.Barrier(4), worker.call
 
     def build_and_wait(*request):
         binary = build(*request)
@@ -187,7 +171,7 @@ def test_concurrent_writers_leave_one_whole_entry(compiles, monkeypatch):
         return binary
 
     with monkeypatch.context() as patch:
-        patch.setattr(building, "build", build_and_wait)
+        patch.setattr(worker, "call", build_and_wait)
         writers = [context.Process(target=check) for _ in range(4)]
         for each in writers:
             each.start()
@@ -198,12 +182,48 @@ def test_concurrent_writers_leave_one_whole_entry(compiles, monkeypatch):
     assert (len(compiles), len(cache.entries())) == (0, 1)
 
 
-def test_plans_in_memory_are_bounded(compiles):
-    function = ac.fuse(lambda x, y: x < y)
-    for columns in range(2, 800):
+def test_plans_in_memory_are_evicted_one_at_a_time(compiles, monkeypatch):
+    monkeypatch.setattr(runner, "PLANS_REMEMBERED", 50)
+    function, held = ac.fuse(lambda x, y: x < y), []
+    for columns in range(2, 202):
         x = np.resize(X, (3, columns))
         assert_same(function(x, x[1]), x < x[1])
-    assert 0 < len(function._current.table) < 400
+        held.append(len(function._current.table))
+    assert held == [*range(1, 50), *[50] * 151]
+    assert len(compiles) == 1
+
+
+def test_the_cache_keeps_the_most_recently_used_within_its_bound(own_home, monkeypatch):
+    monkeypatch.setenv("AKG_COMPARE_CACHE_MB", "1")
+    built = []
+
+    def use(number):
+        cache.fetch(number, lambda: built.append(number) or (bytes(40_000), None))
+
+    for number in range(1, 80):
+        use(0), use(number)
+        assert sum(status.st_size for status in cache.entries().values()) <= 10**6
+    assert len(cache.entries()) > 20
+    use(79), use(1)
+    assert built == [*range(80), 1]
+
+
+def test_a_bound_that_means_nothing_is_refused(compiles, monkeypatch):
+    monkeypatch.setenv("AKG_COMPARE_CACHE_MB", "lots")
+    with pytest.raises(ac.OptionError, match="AKG_COMPARE_CACHE_MB is 'lots'"):
+        check()
+
+
+@pytest.mark.parametrize("file", ["ir/comparing.py", "dtypes.py", "schedules/lowering/nest.py"])
+def test_any_edit_of_the_source_changes_the_keys(file, monkeypatch):
+    before, read = cache._source_digest(), Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda p: read(p) + b"#" * str(p).endswith(file))
+    assert cache._source_digest.__wrapped__() != before
+
+
+def test_threads_that_miss_together_compile_once(compiles):
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: check(), range(4)))
     assert len(compiles) == 1
 
 
@@ -211,4 +231,4 @@ def test_a_missing_linker_says_what_to_install(compiles, monkeypatch, tmp_path):
     monkeypatch.setenv("CC", str(tmp_path / "no-compiler"))
     with pytest.raises(ac.TargetError, match="install"):
         check()
-    assert cache.entries() == []
+    assert not cache.entries()

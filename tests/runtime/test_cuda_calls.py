@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
-from akg_compare.runtime import driver, records
+from akg_compare.plan import commands
+from akg_compare.runtime import _native, driver, records, worker
 from tests import backends, emulator, oracle, processes
 
 RNG = np.random.default_rng(0)
@@ -159,16 +160,16 @@ def test_with_no_driver():
         """
         import numpy as np, akg_compare as ac
         from akg_compare.interop import dlpack
-        from akg_compare.runtime import driver
-        from akg_compare.plan import steps as planning
+        from akg_compare.plan.views import View
+        from akg_compare.runtime.choosing import target_of
 
         class Tensor:
             def __dlpack_device__(self):
                 return 2, 0
             def __dlpack__(self, stream=None):
-                return dlpack.lend(256, (2, 0), planning.View.dense("int8", [4]), self, [1])
+                return dlpack.lend(256, (2, 0), View.dense("int8", [4]), self)
 
-        print(driver.default_target().name)
+        print(target_of("cuda").name)
         try:
             ac.less(Tensor(), 1)
         except ac.TargetError as error:
@@ -178,12 +179,13 @@ def test_with_no_driver():
     assert printed.startswith("sm_80\nCUDA: no recent driver (libcuda.so.1) was found; install")
 
 
-def test_with_no_nvrtc(cuda, monkeypatch, tmp_path):
+def test_with_no_nvrtc(monkeypatch):
     pytest.importorskip("tvm")
-    monkeypatch.setenv("AKG_COMPARE_HOME", str(tmp_path))
+    from akg_compare.codegen import nvrtc
+
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
     with pytest.raises(ac.TargetError, match=r'needs NVRTC.*pip install "\.\[cuda\]"'):
-        cuda.run(lambda x: ac.fuse(lambda x: -abs(-x) < x * x)(x), np.uint16([1]))
+        nvrtc.compile_source("", "sm_90")
 
 
 MATRIX = oracle.sample(RNG, "float32", (131, 133))
@@ -209,17 +211,23 @@ def test_every_tuned_choice_gives_the_right_answer(cuda, monkeypatch, nest, choi
     results = cuda.run(ac.fuse(lambda *each: steps(ac, *each)), *operands)
     for got, wanted in zip(results, steps(oracle, *operands), strict=True):
         oracle.assert_same(got, wanted)
+    # A short row's three columns leave some threads over.
+    assert not cuda.emulator or 0 <= choices[0] - Driver(cuda.emulator).threads < 3
 
 
 @pytest.mark.parametrize("blocks", [1, 3])
-def test_a_small_grid_takes_many_turns(cuda, monkeypatch, blocks):
-    monkeypatch.setattr("akg_compare.dispatch.gpu.blocks_for", lambda *_: blocks)
+def test_a_small_grid_takes_many_turns(cuda, monkeypatch, request, blocks):
+    launch = commands.launch
+    monkeypatch.setattr(commands, "launch", lambda k, s, _, *rest: launch(k, s, blocks, *rest))
+    processes.forget_kernels()
+    request.addfinalizer(processes.forget_kernels)
     x = np.zeros(40_001, "float32")
     for hit in (None, 0, 9_000, 23_456, 40_000):
         x[:] = np.arange(x.size) == hit
         assert cuda.run(ac.any, x) == (hit is not None)
         assert cuda.run(ac.count, x) == (hit is not None)
         oracle.assert_same(cuda.run(ac.less, x, x[::-1].copy()), x < x[::-1])
+        assert not cuda.emulator or Driver(cuda.emulator).blocks == blocks
 
 
 def launch_by_hand(cuda, body):
@@ -228,9 +236,10 @@ def launch_by_hand(cuda, body):
 
     head = 'extern "C" __global__ void __launch_bounds__(64) kernel(uchar *data, int64_t blocks)'
     source = f"{nvrtc.PREAMBLE}{head} {{ {body} }}"
-    image = nvrtc.compile_source(source, driver.target_of(0).name).cubin
-    address = cuda.queue.allocate(40)
-    cuda.queue.launch(driver.Module(image), 64, [address, 1])
+    code = worker.call("akg_compare.codegen.nvrtc:compile_source", source, driver.target_of(0).name)
+    module, address = driver.Module(code.cubin), cuda.queue.allocate(40)
+    listed = commands.encode([], [commands.launch(module.address("kernel"), 0, 1, 64, [address])])
+    assert _native.queue((listed, (), 0, False, False), None, [], 0, 0) == 0
     cuda.queue.free(address)
     return cuda.emulator.emulated_take_fault().decode()
 

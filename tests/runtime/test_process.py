@@ -102,13 +102,13 @@ def test_a_fork_while_another_thread_is_in_a_kernel():
         while not stop.is_set():
             ac.less(LARGE, 0.5)
 
-    other = threading.Thread(target=keep_calling)
-    other.start()
-    try:
-        assert [in_fork(check_a_threaded_call) for _ in range(5)] == [0] * 5
-    finally:
-        stop.set()
-        other.join()
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        calling = pool.submit(keep_calling)
+        try:
+            assert [in_fork(check_a_threaded_call) for _ in range(5)] == [0] * 5
+        finally:
+            stop.set()
+        calling.result()
 
 
 def test_the_gil_is_released():
@@ -147,15 +147,21 @@ def test_the_first_compile_leaves_the_process_as_it_was(tmp_path):
         before = state()
         ac.less(np.zeros(4_000_000, "float32"), 0.5)
         assert state() == before, (state(), before)
-        print("tvm" in sys.modules)
+        print(len(os.listdir(os.environ["AKG_COMPARE_HOME"] + "/kernels")))
     """
-    assert run_python(code, AKG_COMPARE_HOME=tmp_path) == "True"
+    assert run_python(code, AKG_COMPARE_HOME=tmp_path) == "1"
 
 
 def test_no_worker_is_pinned():
+    def child():
+        os.sched_setaffinity(0, range(os.cpu_count()))
+        cores = os.sched_getaffinity(0)
+        with threads(3):
+            check_a_threaded_call()
+        assert [os.sched_getaffinity(int(each)) for each in thread_ids()] == [cores] * 3
+
     check_a_threaded_call()
-    cores = os.sched_getaffinity(0)
-    assert all(os.sched_getaffinity(int(each)) == cores for each in thread_ids())
+    assert in_fork(child) == 0
 
 
 @pytest.mark.parametrize("limit", ["setting", "affinity"])

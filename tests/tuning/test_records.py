@@ -13,47 +13,35 @@ import pytest
 
 import akg_compare as ac
 from akg_compare.cli import main
-from akg_compare.codegen import building
-from akg_compare.dispatch import function as dispatch
-from akg_compare.runtime import kernels, records, settings, targets
-from tests.tuning.test_tune import step_of
+from akg_compare.runtime import records, settings, targets
+from tests.plans import step_of
+from tests.processes import forget_kernels
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "tuning_v1"
 SIZE, CHOICES = 100_000, {"run": 512}
 X = np.arange(SIZE, dtype=np.int16)
-
-
-@pytest.fixture(autouse=True)
-def own_home(tmp_path, monkeypatch):
-    monkeypatch.setenv("AKG_COMPARE_HOME", str(tmp_path))
-    yield
-    dispatch.forget_plans()
+pytestmark = pytest.mark.usefixtures("own_home")
 
 
 @pytest.fixture
 def record():
-    digest = step_of(ac.greater, X, X).signature.digest()
+    digest = records.digest(step_of(ac.greater, X, X).signature)
     return records.Record(digest, targets.host().name, SIZE, CHOICES, "greater", 2.0, 1.0)
 
 
-def choices_built_for(monkeypatch, x):
-    built, build = [], building.build
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            building, "build", lambda *request: built.append(request[2]) or build(*request)
-        )
-        dispatch.forget_plans()
-        kernels._kernel.cache_clear()
-        shutil.rmtree(settings.cache_folder(), ignore_errors=True)
-        assert np.array_equal(ac.greater(x, x[::-1].copy()), x > x[::-1])
-    return built
+def choices_built_for(compiles, x):
+    compiles.clear()
+    forget_kernels()
+    shutil.rmtree(settings.cache_folder(), ignore_errors=True)
+    assert np.array_equal(ac.greater(x, x[::-1].copy()), x > x[::-1])
+    return [dict(choices) for _, _, choices in compiles]
 
 
-def test_a_record_reaches_nearby_sizes_of_its_layout_and_hardware(record, monkeypatch):
+def test_a_record_reaches_nearby_sizes_of_its_layout_and_hardware(record, compiles):
     records.store(record)
-    assert choices_built_for(monkeypatch, X[:40_000]) == [CHOICES]
-    assert choices_built_for(monkeypatch, X[:1000]) == [{}]
-    assert choices_built_for(monkeypatch, X[::2]) == [{}]
+    assert choices_built_for(compiles, X[:40_000]) == [CHOICES]
+    assert choices_built_for(compiles, X[:1000]) == [{}]
+    assert choices_built_for(compiles, X[::2]) == [{}]
     assert (
         records.choices_for(step_of(ac.greater, X, X).signature, targets.named("sm_90"), SIZE) == {}
     )
@@ -109,9 +97,9 @@ def test_a_record_saved_by_a_windows_editor_still_counts(record):
     assert records.read(path) == record
 
 
-def test_a_choice_that_is_not_on_offer_falls_back_to_the_default(record, monkeypatch):
+def test_a_choice_that_is_not_on_offer_falls_back_to_the_default(record, compiles):
     records.store(record._replace(choices={"run": 0, "unknown": 3}))
-    assert choices_built_for(monkeypatch, X) == [{"run": 0, "unknown": 3}]
+    assert choices_built_for(compiles, X) == [{"run": 0, "unknown": 3}]
 
 
 def test_concurrent_and_interrupted_writers_leave_whole_records(record, monkeypatch):

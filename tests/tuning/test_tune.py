@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from pathlib import Path
+import tempfile
 
 import numpy as np
 import pytest
@@ -11,11 +11,11 @@ from tvm.rpc import server, tracker
 
 import akg_compare as ac
 from akg_compare.cli import main
-from akg_compare.plan import steps as planning
-from akg_compare.runtime import targets
-from akg_compare.trace import specs
+from akg_compare.runtime import records, targets, worker
+from akg_compare.runtime.choosing import target_of
 from akg_compare.tuning import bench, candidates, problems, search
-from tests import tuning_faults
+from tests.plans import step_of
+from tests.tuning import faults
 
 VECTOR = ac.Spec((1 << 18,), "uint8")
 
@@ -23,50 +23,43 @@ VECTOR = ac.Spec((1 << 18,), "uint8")
 @pytest.fixture(autouse=True)
 def own_records(tmp_path, monkeypatch):
     monkeypatch.setattr("akg_compare.runtime.settings.tuning_folder", lambda: tmp_path / "tuning")
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
 
-def step_of(function, *arrays):
-    call = specs.trace(function, [ac.Spec(each.shape, each.dtype) for each in arrays], {})
-    views = [
-        planning.View.strided(a.dtype.name, a.shape, [s // a.itemsize for s in a.strides])
-        for a in arrays
-    ]
-    (step,) = planning.plan(call.program, views).steps
-    return step
+@pytest.fixture
+def search_by(monkeypatch):
+    """Names a function of `faults` that takes the search's place in the worker."""
+    call = worker.Worker.call
+
+    def choose(name):
+        def redirected(self, function, *rest):
+            own = f"tests.tuning.faults:{name}" if function.endswith(":search") else function
+            return call(self, own, *rest)
+
+        monkeypatch.setattr(worker.Worker, "call", redirected)
+
+    return choose
 
 
-def test_a_poor_default_is_replaced_and_the_winner_is_used(monkeypatch, capsys):
-    # Eight bytes at a time, with a prefetch for each: several times slower, whatever the noise.
-    poor = {"lanes": 8, "unroll": 1, "grain": 1 << 30}
-    defaults = candidates.defaults
-    monkeypatch.setattr(candidates, "defaults", lambda *kernel: defaults(*kernel) | poor)
+def test_a_poor_default_is_replaced_and_the_winner_is_used(search_by, capsys):
+    search_by("where_the_default_takes_twice_as_long")
     assert main(["tune", "less", "uint8:262144", "uint8:262144", "--trials", "4"]) == 0
-    assert "x the default, after 4 trials, of which 0 failed" in capsys.readouterr().out
+    assert "2.00x the default, after 4 trials, of which 0 failed" in capsys.readouterr().out
     assert main(["show", "less", "uint8:n", "uint8:n"]) == 0
     assert "tuned schedule" in capsys.readouterr().out.splitlines()[0]
     a, b = np.random.default_rng(0).integers(0, 256, (2, 300_001), np.uint8)
     assert np.array_equal(ac.less(a, b), a < b)
 
 
-def test_a_crash_a_hang_and_a_wrong_answer_cost_one_trial_each(monkeypatch):
-    monkeypatch.setattr(candidates, "build", tuning_faults.spoilt_build)
-    monkeypatch.setattr(candidates, "draws", tuning_faults.one_of_each)
-    bench_run = bench.Bench.run
-
-    def run_impatiently(self, built, together=False):
-        for number, each in enumerate(built):
-            # The hang follows a crash, so its limit also covers starting a worker.
-            self._runner.pool._timeout = 20 if together and number == 2 else bench.RUN_SECONDS
-            yield from bench_run(self, [each])
-
-    monkeypatch.setattr(bench.Bench, "run", run_impatiently)
+def test_a_crash_a_hang_and_a_wrong_answer_cost_one_trial_each(search_by):
+    search_by("among_spoilt_candidates")
     result = ac.tune(ac.less, VECTOR, VECTOR, trials=5)
     assert (result.trials, result.failures) == (5, 3)
-    assert result.best_choices["run"] not in tuning_faults.FAULTS
+    assert result.best_choices["run"] not in faults.FAULTS
 
 
-def test_diff_is_tuned_on_a_remote_device_within_a_time_budget():
+def test_diff_is_tuned_on_a_remote_device_within_a_time_budget(search_by):
+    search_by("where_the_default_takes_twice_as_long")
     hub = tracker.Tracker(host="127.0.0.1", port=19190, port_end=19290, silent=True)
     address = f"127.0.0.1:{hub.port}"
     try:
@@ -91,8 +84,8 @@ def test_diff_is_tuned_on_a_remote_device_within_a_time_budget():
             device.terminate()
     finally:
         hub.terminate()
-    assert (result.trials, result.failures) == (search._TIMED_BATCH, 0)
-    assert all("x86-64-v2" in path.name for path in result.records)
+    assert (result.trials, result.failures) == (faults.TIMED_BATCH, 0)
+    assert [records.read(path).hardware for path in result.records] == ["x86-64-v2"]
     with pytest.raises(ac.TargetError, match="no RPC tracker answers"):
         ac.tune(ac.less, VECTOR, VECTOR, tracker=address, key="board")
 
@@ -144,34 +137,30 @@ KERNELS = {
 
 
 @pytest.mark.parametrize("kind", KERNELS)
-def test_sampled_schedules_give_the_default_answers(kind, tmp_path):
+def test_sampled_schedules_give_the_default_answers(kind):
     step, target = step_of(*KERNELS[kind]), targets.host()
-    _, *checks = problems.problems(
-        step.signature, step.loops.extents(step.work.shape), [], step.traffic
-    )
+    _, *checks = problems.problems(step, [])
     drawn = itertools.islice(candidates.draws(step.signature, target, 0), 2)
     answers = set()
     for choices in (candidates.defaults(step.signature, target), *drawn):
-        library = candidates.build(step.signature, target, candidates.carrier(choices))
-        module = tvm.runtime.load_module(candidates.export(tmp_path, library))
+        library = candidates.build(step, target, candidates.carrier(choices))
+        module = tvm.runtime.load_module(candidates.export(library))
         answers.add(tuple(problems.solve(checks, module, tvm.cpu())))
     (only,) = answers
     assert len(set(only)) == len(checks)
 
 
-def test_cuda_candidates_give_the_default_answers(cuda, tmp_path):
-    step, target = step_of(*KERNELS["transposed"]), specs.target_of("cuda")
-    tasks = problems.problems(
-        step.signature, step.loops.extents(step.work.shape), [], step.elements
-    )
+def test_cuda_candidates_give_the_default_answers(cuda):
+    step, target = step_of(*KERNELS["transposed"]), target_of("cuda")
+    tasks = problems.problems(step, [])
     figures = []
     for where, choices in [
         (targets.host(), {"run": 64}),
         (target, {"lanes": 4}),
         (target, {"threads": 64}),
     ]:
-        library = candidates.build(step.signature, where, candidates.carrier(choices))
-        module = tvm.runtime.load_module(candidates.export(tmp_path, library))
+        library = worker.call("tests.tuning.faults:built", step, where, choices)
+        module = tvm.runtime.load_module(candidates.export(library))
         figures.append(problems.solve(tasks, module, tvm.cpu()))
     assert figures[0][1:] == figures[1][1:] == figures[2][1:]
     assert all(seconds > 0 for seconds, *_ in figures)

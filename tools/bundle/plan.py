@@ -13,9 +13,10 @@ from unittest import mock
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.dispatch import gpu
-from akg_compare.interop import dlpack, gpu_tensors
-from akg_compare.plan.steps import View
+from akg_compare.interop import dlpack
+from akg_compare.interop.dlpack_tensors import DLPack
+from akg_compare.plan import commands
+from akg_compare.plan.views import View
 from akg_compare.runtime import driver
 from benchmarks.gpu import calls
 from benchmarks.operands import Array
@@ -41,7 +42,7 @@ class _Unallocated:
 
     def __dlpack__(self, **_: Any) -> Any:
         device, view = self.__dlpack_device__(), self.view
-        return dlpack.lend(self.address, device, view, self, view.element_strides)
+        return dlpack.lend(self.address, device, view, self)
 
 
 def plan_for_gpu(row: Row) -> None:
@@ -71,8 +72,8 @@ def run_on_cpu(row: Row) -> None:
         row.ours(*operands, out=np.empty(result.shape, result.dtype))
 
 
-def _stop(_runner: Any, _session: Any, plan: Any, *_: Any) -> None:
-    raise _Planned(plan.arrays[0])
+def _stop(_adapter: Any, _model: Any, _queue: Any, view: View) -> None:
+    raise _Planned(view)
 
 
 def main() -> None:
@@ -82,9 +83,10 @@ def main() -> None:
     # The tests share some of these kernels, and the emulator runs only those that it saw built.
     emulator.start()
     with (
-        mock.patch.object(driver, "Module", bytes),
-        mock.patch.object(gpu.GpuRunner, "carry_out", _stop),
-        mock.patch.object(gpu_tensors.Session, "has_allocator", True),
+        mock.patch.object(driver, "Module"),
+        mock.patch.object(commands, "launch", return_value=0),
+        mock.patch.object(DLPack, "empty", _stop),
+        mock.patch.object(DLPack, "has_allocator", True),
     ):
         for row in calls(scale):
             plan_for_gpu(row)

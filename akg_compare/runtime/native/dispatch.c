@@ -1,29 +1,22 @@
-/* Finds the plan for a call's operands and carries it out, in less time than NumPy takes to start.
- *
- * Plans are made in Python (`cpu.py`). Anything unusual is a miss, and goes back there.
- */
+/* Finds the plan for a call's operands and has the launcher run it, in about the time that NumPy
+ * takes to start. Plans are made in `dispatch/runner.py`; anything unusual goes back there. */
 #include "dispatch.h"
 
 #include <stdbool.h>
-#include <string.h>
 
-#include "runner.h"
+#include "launcher.h"
 
-/* Past these a call is planned in Python each time. */
-enum { KEY_WORDS = 512 };
-/* `cpu.py` refuses a plan past these. */
-enum { MAX_ARRAYS = 1024, MAX_FRAME = 8192 };
-
-enum { FIXED, POINTER, ELEMENTS, REAL, INTEGER, INSIDE, TRUTH, COMPUTED };
-enum { SAME_AS_OPERANDS = -1, NO_FILL = -1, DIVIDED_BY_ZERO = 1 };
+/* A call with a longer key is looked up in Python each time. */
+enum { KEY_LENGTH = 512, INPUTS_ON_STACK = 32, FAILED = 2 };
+/* The fields of a plan. */
+enum { COMMANDS, DTYPES, RESULTS, IS_TUPLE, IS_LONG };
 
 typedef struct {
-  int64_t operands, arrays, results, is_tuple, faults, steps, is_long;
-} plan_header;
-
-typedef struct {
-  int64_t kind, source, low, high;
-} word_recipe;
+  akg_caller caller;
+  /* On the CPU, each array's dtype and room for the arrays. On a GPU, the function that allocates. */
+  PyObject *maker, **arrays;
+  PyThreadState *released;
+} python_caller;
 
 static PyArrayObject *as_array(PyObject *object) {
   return PyArray_CheckExact(object) ? (PyArrayObject *)object : NULL;
@@ -54,13 +47,13 @@ static int64_t elements(PyArrayObject *array) {
  * Returns NULL, with no error set, if the operands are not all plain arrays and scalars. */
 static PyObject *make_key(PyObject *options, PyObject *const *operands, Py_ssize_t count,
                           PyArrayObject *flat) {
-  int64_t words[KEY_WORDS], *end = words;
+  int64_t numbers[KEY_LENGTH], *end = numbers;
   *end++ = flat ? 64 - __builtin_clzll(2 * (uint64_t)elements(flat) + 1) : 0;
   for (Py_ssize_t index = 0; index < count; index++) {
     PyObject *operand = operands[index];
     PyArrayObject *array = as_array(operand);
     int rank = array ? PyArray_NDIM(array) : 0;
-    if (end + 1 + 2 * rank > words + KEY_WORDS) return NULL;
+    if (end + 1 + 2 * rank > numbers + KEY_LENGTH) return NULL;
     if (array) {
       if (!PyArray_ISALIGNED(array) || !PyArray_ISNOTSWAPPED(array)) return NULL;
       if (index == 0 && !PyArray_ISWRITEABLE(array)) return NULL;
@@ -77,7 +70,7 @@ static PyObject *make_key(PyObject *options, PyObject *const *operands, Py_ssize
       return NULL;
     }
   }
-  PyObject *layout = PyBytes_FromStringAndSize((char *)words, (end - words) * sizeof *words);
+  PyObject *layout = PyBytes_FromStringAndSize((char *)numbers, (end - numbers) * sizeof *numbers);
   if (!layout || options == Py_None) return layout;
   PyObject *key = PyTuple_Pack(2, layout, options);
   Py_DECREF(layout);
@@ -114,111 +107,88 @@ static bool spoils_any(PyObject *const *operands, Py_ssize_t count) {
   return false;
 }
 
-static bool encode(const word_recipe *recipe, PyObject *const *operands, int64_t *word) {
-  if (recipe->kind == COMPUTED) return false;
-  PyObject *scalar = operands[recipe->source];
-  if (recipe->kind == TRUTH) {
-    *word = PyObject_IsTrue(scalar);
-    return true;
-  }
-  if (recipe->kind == REAL) {
-    double value = PyFloat_AsDouble(scalar);
-    memcpy(word, &value, sizeof value);
-    return !PyErr_Occurred();
-  }
-  int overflow;
-  int64_t value = PyLong_AsLongLongAndOverflow(scalar, &overflow);
-  *word = recipe->kind == INTEGER ? value : 0;
-  return !overflow && recipe->low <= value && value <= recipe->high;
+static void release_gil(akg_caller *caller) {
+  python_caller *self = (python_caller *)caller;
+  if (!self->released) self->released = PyEval_SaveThread();
 }
 
-static PyObject *allocate(const int64_t **code, PyObject *dtype, PyObject *out,
-                          PyArrayObject *flat) {
-  int64_t rank = *(*code)++, fill = *(*code)++;
-  const npy_intp *shape = (const npy_intp *)*code, *strides = NULL;
-  if (rank == SAME_AS_OPERANDS) {
-    rank = PyArray_NDIM(flat), shape = PyArray_DIMS(flat);
-  } else {
-    strides = shape + rank, *code += 2 * rank;
-  }
-  PyObject *array = out != Py_None
-                        ? Py_NewRef(out)
-                        : PyArray_NewFromDescr(&PyArray_Type, (PyArray_Descr *)Py_NewRef(dtype),
-                                               (int)rank, shape, strides, NULL, 0, NULL);
-  if (array && fill != NO_FILL) {
-    PyArrayObject *dense = (PyArrayObject *)array;
-    memset(PyArray_DATA(dense), (int)fill, elements(dense) * PyArray_ITEMSIZE(dense));
-  }
-  return array;
+static python_caller *with_gil(akg_caller *caller) {
+  python_caller *self = (python_caller *)caller;
+  if (self->released) PyEval_RestoreThread(self->released);
+  return self->released = NULL, self;
 }
 
-static PyObject *hand_over(PyObject *array, PyObject *out) {
-  return array == out ? Py_NewRef(out) : PyArray_Return((PyArrayObject *)Py_NewRef(array));
+static int make_array(akg_caller *caller, const int64_t *request, int64_t rank, int64_t *address) {
+  python_caller *self = with_gil(caller);
+  PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(PyTuple_GetItem(self->maker, request[1]));
+  const npy_intp *shape = (const npy_intp *)request + 2;
+  PyObject *array = PyArray_NewFromDescr(&PyArray_Type, dtype, (int)rank, shape, shape + rank, NULL, 0, NULL);
+  if (!(self->arrays[request[1]] = array)) return FAILED;
+  return *address = (intptr_t)PyArray_DATA((PyArrayObject *)array), 0;
 }
 
-/* An `any` or an `all` that its first elements decide is over before a worker could wake. */
-static bool is_decided_at_a_glance(akg_kernel kernel, int64_t *frame, int64_t parts,
-                                   const char *flag) {
-  char undecided = *flag;
-  akg_run_start(kernel, frame, parts);
-  return *flag != undecided;
+static int ask_python(akg_caller *caller, const int64_t *request, int64_t rank, int64_t *address) {
+  PyObject *maker = with_gil(caller)->maker;
+  PyObject *made = PyObject_CallFunction(maker, "y#", request + 1, (Py_ssize_t)(8 + 16 * rank));
+  if (made) *address = PyLong_AsLongLong(made);
+  Py_XDECREF(made);
+  return PyErr_Occurred() ? FAILED : 0;
 }
 
-/* Returns the result, a status as an int, or NULL. `given` holds the scalars' words, or is NULL
- * to have them encoded here; NULL with no error set means that Python must encode one. */
-static PyObject *carry_out(PyObject *plan, PyObject *const *operands, PyArrayObject *flat,
-                           PyObject *given) {
-  PyObject *out = *operands++, *dtypes = PyTuple_GetItem(plan, 1), *result = NULL;
-  const plan_header *header = (const plan_header *)PyBytes_AsString(PyTuple_GetItem(plan, 0));
-  const int64_t *code = (const int64_t *)(header + 1);
-  PyObject *arrays[MAX_ARRAYS];
-  int64_t frame[MAX_FRAME], made = 0, taken = 0, status = 0;
+/* An array gives its address. Returns false for an integer past int64, and keeps its low bits. */
+static bool read_input(PyObject *operand, akg_number *input) {
+  int overflow = 0;
+  if (as_array(operand)) *input = (intptr_t)PyArray_DATA(as_array(operand));
+  else if (PyFloat_CheckExact(operand)) *input = akg_own_bits(PyFloat_AsDouble(operand));
+  else *input = PyLong_Check(operand) ? PyLong_AsLongLongAndOverflow(operand, &overflow) : 0;
+  if (overflow) *input = PyLong_AsUnsignedLongLongMask(operand);
+  return !overflow;
+}
 
-  for (; made < header->arrays; made++) {
-    arrays[made] = allocate(&code, PyTuple_GetItem(dtypes, made), made ? Py_None : out, flat);
-    if (!arrays[made]) goto done;
-  }
-  for (int64_t step = 0; step < header->steps && !status; step++) {
-    akg_kernel kernel = (akg_kernel)*code++;
-    int64_t tasks = *code++, glance = *code++, flag_word = *code++, words = *code++;
-    const word_recipe *recipe = (const word_recipe *)code;
-    for (int64_t *word = frame; word < frame + words; word++, recipe++) {
-      if (recipe->kind == FIXED) {
-        *word = recipe->low;
-      } else if (recipe->kind == POINTER) {
-        int64_t own = recipe->source - header->operands;
-        PyObject *array = own < 0 ? operands[recipe->source] : arrays[own];
-        *word = (intptr_t)PyArray_DATA((PyArrayObject *)array);
-      } else if (recipe->kind == ELEMENTS) {
-        *word = elements(flat);
-      } else if (given) {
-        *word = PyLong_AsLongLong(PyList_GetItem(given, taken++));
-      } else if (!encode(recipe, operands, word)) {
-        goto done;
-      }
-    }
-    code = (const int64_t *)recipe;
-    PyThreadState *thread = header->is_long ? PyEval_SaveThread() : NULL;
-    if (!glance || !is_decided_at_a_glance(kernel, frame, glance, (const char *)frame[flag_word]))
-      status = akg_run(kernel, frame, tasks);
-    if (thread) PyEval_RestoreThread(thread);
-  }
-  for (int64_t fault = 0; fault < header->faults && !status; fault++)
-    if (*PyArray_BYTES((PyArrayObject *)arrays[*code++ - header->operands]))
-      status = DIVIDED_BY_ZERO;
+/* The list's inputs are `operands`, which start with `out`, the sizes of `flat`, and `scalars`.
+ * Returns the launcher's status, or -1 if Python must work out the scalars. */
+static int launch(PyObject *plan, python_caller *self, PyObject *const *operands, Py_ssize_t count,
+                  PyArrayObject *flat, PyObject *scalars) {
+  Py_ssize_t rank = flat ? PyArray_NDIM(flat) : 0, given = scalars ? PyList_Size(scalars) : 0;
+  akg_number few[INPUTS_ON_STACK], *inputs = few;
+  if (count + rank + given > INPUTS_ON_STACK && !(inputs = malloc((count + rank + given) * sizeof *few)))
+    return FAILED;
+  int status = 0;
+  for (Py_ssize_t index = 0; index < count; index++)
+    if (!read_input(operands[index], inputs + index) && !scalars) status = -1;
+  for (Py_ssize_t axis = 0; axis < rank; axis++) inputs[count + axis] = PyArray_DIM(flat, axis);
+  for (Py_ssize_t index = 0; index < given; index++)
+    read_input(PyList_GetItem(scalars, index), inputs + count + rank + index);
+  self->caller.inputs = inputs, self->caller.has_scalars = scalars != NULL;
+  self->caller.before_launch = PyTuple_GetItem(plan, IS_LONG) == Py_True ? release_gil : NULL;
+  if (!status) status = akg_launch((int64_t *)PyBytes_AsString(PyTuple_GetItem(plan, COMMANDS)), &self->caller);
+  with_gil(&self->caller);
+  if (inputs != few) free(inputs);
+  return status;
+}
 
+static PyObject *hand_over(PyObject *array) { return PyArray_Return((PyArrayObject *)Py_NewRef(array)); }
+
+/* Returns the result, or a status as an int, or NULL with an error set. */
+static PyObject *carry_out(PyObject *plan, PyObject *const *operands, Py_ssize_t count,
+                           PyArrayObject *flat, PyObject *scalars) {
+  PyObject *dtypes = PyTuple_GetItem(plan, DTYPES), *result = NULL;
+  Py_ssize_t made = PyTuple_Size(dtypes);
+  PyObject *arrays[made];
+  for (Py_ssize_t index = 0; index < made; index++) arrays[index] = NULL;
+  python_caller self = {{.allocate = make_array}, dtypes, arrays};
+  int status = launch(plan, &self, operands, count, flat, scalars);
   if (status) {
-    result = PyLong_FromLongLong(status);
-  } else if (!header->is_tuple) {
-    result = hand_over(arrays[0], out);
-  } else if ((result = PyTuple_New(header->results))) {
-    for (int64_t index = 0; result && index < header->results; index++) {
-      PyObject *item = hand_over(arrays[index], out);
+    result = PyErr_Occurred() ? NULL : PyLong_FromLong(status);
+  } else if (PyTuple_GetItem(plan, IS_TUPLE) != Py_True) {
+    result = operands[0] == Py_None ? hand_over(arrays[0]) : Py_NewRef(operands[0]);
+  } else if ((result = PyTuple_New(PyLong_AsSsize_t(PyTuple_GetItem(plan, RESULTS))))) {
+    for (Py_ssize_t index = 0; result && index < PyTuple_Size(result); index++) {
+      PyObject *item = hand_over(arrays[index]);
       if (!item || PyTuple_SetItem(result, index, item)) Py_CLEAR(result);
     }
   }
-done:
-  while (made--) Py_DECREF(arrays[made]);
+  while (made--) Py_XDECREF(arrays[made]);
   return result;
 }
 
@@ -236,7 +206,7 @@ static PyObject *find_and_run(PyObject *table, PyObject *options, PyObject *cons
   PyArrayObject *flat = common_flat_shape(operands, count);
   PyObject *plan = flat ? find(table, options, operands, count, flat) : NULL, *result = NULL;
   if (!plan && !PyErr_Occurred()) plan = find(table, options, operands, count, flat = NULL);
-  if (plan && !spoils_any(operands, count)) result = carry_out(plan, operands, flat, NULL);
+  if (plan && !spoils_any(operands, count)) result = carry_out(plan, operands, count, flat, NULL);
   Py_XDECREF(plan);
   return result;
 }
@@ -244,9 +214,9 @@ static PyObject *find_and_run(PyObject *table, PyObject *options, PyObject *cons
 /* A NumPy scalar, such as `x.max()`, is planned as the 0-d array that holds it. */
 static PyObject *run_with_numpy_scalars(PyObject *table, PyObject *options,
                                         PyObject *const *operands, Py_ssize_t count) {
-  PyObject *taken[KEY_WORDS], *result = NULL;
+  PyObject *taken[KEY_LENGTH], *result = NULL;
   Py_ssize_t made = 0, scalars = 0;
-  for (; made < count && made < KEY_WORDS; made++) {
+  for (; made < count && made < KEY_LENGTH; made++) {
     bool is_scalar = made && PyArray_IsScalar(operands[made], Number);
     taken[made] = is_scalar ? PyArray_FromScalar(operands[made], NULL) : Py_NewRef(operands[made]);
     if (!taken[made]) break;
@@ -265,7 +235,7 @@ PyObject *akg_py_call(PyObject *module, PyObject *const *args, Py_ssize_t nargs)
   if (!result && !PyErr_Occurred()) result = run_with_numpy_scalars(table, options, operands, count);
   if (result && !PyLong_CheckExact(result)) return result;
 
-  /* Python takes the same steps again, and has the words for whatever went wrong. */
+  /* Python takes the same steps again, and can say what went wrong. */
   Py_XDECREF(result);
   if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return NULL;
   PyErr_Clear();
@@ -278,9 +248,18 @@ PyObject *akg_py_call(PyObject *module, PyObject *const *args, Py_ssize_t nargs)
   return result;
 }
 
-/* run(plan, words, out, *operands) */
+/* run(plan, is_flat, scalars, out, *operands) */
 PyObject *akg_py_run(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
-  return carry_out(args[0], args + 2, common_flat_shape(args + 2, nargs - 2), args[1]);
+  PyArrayObject *flat = args[1] == Py_True ? common_flat_shape(args + 3, nargs - 3) : NULL;
+  return carry_out(args[0], args + 3, nargs - 3, flat, args[2]);
+}
+
+/* queue(plan, allocate, scalars, device, stream, out, *operands), with addresses for arrays */
+PyObject *akg_py_queue(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
+  akg_queue queue = {PyLong_AsLongLong(args[3]), PyLong_AsLongLong(args[4])};
+  python_caller self = {{.queue = &queue, .allocate = ask_python}, args[1]};
+  int status = launch(args[0], &self, args + 3, nargs - 3, NULL, args[2]);
+  return PyErr_Occurred() ? NULL : PyLong_FromLong(status);
 }
 
 /* key(is_flat, options, out, *operands) */
@@ -290,9 +269,10 @@ PyObject *akg_py_key(PyObject *module, PyObject *const *args, Py_ssize_t nargs) 
   return key || PyErr_Occurred() ? key : Py_NewRef(Py_None);
 }
 
-/* is_flat(out, *operands) */
-PyObject *akg_py_is_flat(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
-  return PyBool_FromLong(common_flat_shape(args, nargs) != NULL);
+/* flat_rank(out, *operands) */
+PyObject *akg_py_flat_rank(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
+  PyArrayObject *flat = common_flat_shape(args, nargs);
+  return PyLong_FromLong(flat ? PyArray_NDIM(flat) : 0);
 }
 
 /* overlaps(out, *operands) */

@@ -1,6 +1,7 @@
 #ifndef AKG_DISPATCH_H
 #define AKG_DISPATCH_H
 
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
@@ -11,11 +12,7 @@
 #endif
 #include <numpy/arrayobject.h>
 
-PyObject *akg_py_call(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
-PyObject *akg_py_run(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
-PyObject *akg_py_key(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
-PyObject *akg_py_is_flat(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
-PyObject *akg_py_overlaps(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
-PyObject *akg_py_lend(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
+typedef PyObject *akg_py_function(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
+akg_py_function akg_py_call, akg_py_run, akg_py_queue, akg_py_key, akg_py_flat_rank, akg_py_overlaps, akg_py_lend;
 
 #endif

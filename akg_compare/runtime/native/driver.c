@@ -27,6 +27,7 @@ enum { MAX_DEVICES = 64, INVALID_DEVICE = 101, MAJOR = 75, MINOR = 76, NO_TIMING
   X(cuMemFree_v2, int64_t)                                                                      \
   X(cuMemFreeAsync, int64_t, void *)                                                            \
   X(cuMemsetD8Async, int64_t, unsigned char, size_t, void *)                                    \
+  X(cuMemsetD2D8Async, int64_t, size_t, unsigned char, size_t, size_t, void *)                  \
   X(cuMemcpyDtoHAsync_v2, void *, int64_t, size_t, void *)                                      \
   X(cuMemcpyHtoDAsync_v2, int64_t, const void *, size_t, void *)                                \
   X(cuStreamSynchronize, void *)                                                                \
@@ -99,10 +100,10 @@ int akg_cuda_load(const void *image, const char *name, void **library, void **ke
 int akg_cuda_unload(void *library) { return cuLibraryUnload(library); }
 
 int akg_cuda_launch(const akg_queue *queue, void *kernel, int64_t threads, int64_t *frame,
-                    int64_t words) {
-  void *parameters[words];
-  for (int64_t word = 0; word < words; word++) parameters[word] = frame + word;
-  ON_DEVICE(cuLaunchKernel(kernel, (unsigned)frame[words - 1], 1, 1, (unsigned)threads, 1, 1, 0,
+                    int64_t length) {
+  void *parameters[length];
+  for (int64_t place = 0; place < length; place++) parameters[place] = frame + place;
+  ON_DEVICE(cuLaunchKernel(kernel, (unsigned)frame[length - 1], 1, 1, (unsigned)threads, 1, 1, 0,
                            STREAM, parameters, NULL));
 }
 
@@ -122,9 +123,17 @@ int akg_cuda_free(const akg_queue *queue, int64_t address) {
   ON_DEVICE(queue->stream == -1 ? wait_and_free(address) : cuMemFreeAsync(address, STREAM));
 }
 
-int akg_cuda_fill(const akg_queue *queue, int64_t address, int64_t byte, int64_t bytes) {
-  if (!bytes) return 0;
-  ON_DEVICE(cuMemsetD8Async(address, (unsigned char)byte, (size_t)bytes, STREAM));
+/* The driver has no 64-bit pattern, so each byte of one is set as a column. */
+static int set_elements(const akg_queue *queue, int64_t address, int64_t count, int64_t size, int64_t bits) {
+  if (size == 1 || !bits) return cuMemsetD8Async(address, (unsigned char)bits, count * size, STREAM);
+  int status = 0;
+  for (int64_t byte = 0; byte < size && !status; byte++)
+    status = cuMemsetD2D8Async(address + byte, size, (unsigned char)(bits >> 8 * byte), 1, count, STREAM);
+  return status;
+}
+
+int akg_cuda_fill(const akg_queue *queue, int64_t address, int64_t count, int64_t size, int64_t bits) {
+  ON_DEVICE(set_elements(queue, address, count, size, bits));
 }
 
 static int write_and_wait(const akg_queue *queue, int64_t address, int64_t bytes, const void *host) {

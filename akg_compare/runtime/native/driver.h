@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-enum { AKG_NO_DRIVER = -1 };
+enum { AKG_NO_DRIVER = -1, AKG_CUDA_OUT_OF_MEMORY = 2 };
 
 /* Where work goes. A stream of -1 means none: the call waits instead. */
 typedef struct {
@@ -20,10 +20,11 @@ int akg_cuda_load(const void *image, const char *name, void **library, void **ke
 int akg_cuda_unload(void *library);
 /* `frame` ends in the number of blocks. */
 int akg_cuda_launch(const akg_queue *queue, void *kernel, int64_t threads, int64_t *frame,
-                    int64_t words);
+                    int64_t length);
 int akg_cuda_allocate(const akg_queue *queue, int64_t bytes, int64_t *address);
 int akg_cuda_free(const akg_queue *queue, int64_t address);
-int akg_cuda_fill(const akg_queue *queue, int64_t address, int64_t byte, int64_t bytes);
+/* Sets `count` elements of `size` bytes. */
+int akg_cuda_fill(const akg_queue *queue, int64_t address, int64_t count, int64_t size, int64_t bits);
 /* These two wait for the stream. */
 int akg_cuda_write(const akg_queue *queue, int64_t address, int64_t bytes, const void *host);
 int akg_cuda_read(const akg_queue *queue, int64_t address, int64_t bytes, void *host);

@@ -9,32 +9,13 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
 
 #if defined(__x86_64__)
-#include <xmmintrin.h>
-typedef unsigned int float_state;
-#define DEFAULT_MXCSR 0x1F80
 static inline void relax(void) { _mm_pause(); }
-static inline void use_ieee_defaults(float_state *saved) {
-  *saved = _mm_getcsr();
-  if ((*saved & ~0x3Fu) != DEFAULT_MXCSR) _mm_setcsr(DEFAULT_MXCSR);
-}
-static inline void restore_floats(const float_state *saved) {
-  if (_mm_getcsr() != *saved) _mm_setcsr(*saved);
-}
 #else
-#include <fenv.h>
-typedef fenv_t float_state;
 static inline void relax(void) { atomic_signal_fence(memory_order_seq_cst); }
-static inline void use_ieee_defaults(float_state *saved) {
-  fegetenv(saved);
-  fesetenv(FE_DFL_ENV);
-}
-static inline void restore_floats(const float_state *saved) { fesetenv(saved); }
 #endif
 
 enum {
@@ -43,7 +24,7 @@ enum {
   SPIN_NANOSECONDS = 200000,
   /* Waking a worker costs more than a lone call of fewer tasks gains from it. */
   TASKS_WORTH_WAKING = 16,
-  DOOR_OPEN = 1 << 30,
+  MAY_JOIN = 1 << 30,
 };
 
 /* Each thread starts on its own share, so that repeated calls find their data in its cache. */
@@ -58,8 +39,8 @@ typedef struct {
   int64_t tasks;
   int threads;
   atomic_uint calls;
-  /* DOOR_OPEN while workers may join the call, plus the number that are in it. */
-  atomic_int door;
+  /* MAY_JOIN while workers may join the call, plus the number that are in it. */
+  atomic_int joined;
   _Alignas(64) atomic_int is_busy;
   atomic_int sleepers;
   int workers;
@@ -103,16 +84,15 @@ static void await_call(unsigned seen, int may_spin) {
 
 static _Noreturn void *work(void *number) {
   int self = (int)(intptr_t)number, is_wanted = 1;
-  float_state inherited;
-  use_ieee_defaults(&inherited);
+  akg_own_ieee_defaults();
   for (;;) {
     unsigned seen = pool.calls;
-    int door = pool.door;
-    while ((door & DOOR_OPEN) && !atomic_compare_exchange_weak(&pool.door, &door, door + 1)) relax();
-    if (door & DOOR_OPEN) {
+    int joined = pool.joined;
+    while ((joined & MAY_JOIN) && !atomic_compare_exchange_weak(&pool.joined, &joined, joined + 1)) relax();
+    if (joined & MAY_JOIN) {
       is_wanted = self < pool.threads;
       if (is_wanted) take_tasks(self);
-      pool.door--;
+      pool.joined--;
     }
     await_call(seen, is_wanted);
   }
@@ -120,7 +100,7 @@ static _Noreturn void *work(void *number) {
 
 /* A forked child has none of the workers, and perhaps another affinity. */
 static void forget_workers(void) {
-  pool.door = pool.is_busy = pool.sleepers = pool.workers = thread_count = 0;
+  pool.joined = pool.is_busy = pool.sleepers = pool.workers = thread_count = 0;
   pthread_mutex_init(&pool.mutex, NULL);
   pthread_cond_init(&pool.wake, NULL);
 }
@@ -133,10 +113,14 @@ static void hire(int workers) {
   sigset_t every_signal, callers_signals;
   sigfillset(&every_signal);
   pthread_sigmask(SIG_SETMASK, &every_signal, &callers_signals);
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, AKG_WORKER_STACK);
   for (pthread_t thread; pool.workers < workers; pool.workers++) {
-    if (pthread_create(&thread, NULL, work, (void *)(intptr_t)(pool.workers + 1))) break;
+    if (pthread_create(&thread, &attributes, work, (void *)(intptr_t)(pool.workers + 1))) break;
     pthread_detach(thread);
   }
+  pthread_attr_destroy(&attributes);
   pthread_sigmask(SIG_SETMASK, &callers_signals, NULL);
 }
 
@@ -147,7 +131,7 @@ static void share_out(akg_kernel kernel, int64_t *frame, int64_t tasks, int thre
     atomic_store_explicit(&pool.shares[thread].next, tasks * thread / threads, memory_order_relaxed);
     pool.shares[thread].end = tasks * (thread + 1) / threads;
   }
-  pool.door = DOOR_OPEN;
+  pool.joined = MAY_JOIN;
   pool.calls++;
   if (pool.sleepers &&
       (tasks >= TASKS_WORTH_WAKING || nanoseconds() - pool.last_call < SPIN_NANOSECONDS)) {
@@ -157,54 +141,33 @@ static void share_out(akg_kernel kernel, int64_t *frame, int64_t tasks, int thre
   }
   take_tasks(0);
   /* Every task is taken, so only the workers that came in need waiting for. */
-  pool.door -= DOOR_OPEN;
-  for (int turn = 0; pool.door; turn++) turn < 4096 ? relax() : (void)sched_yield();
+  pool.joined -= MAY_JOIN;
+  for (int turn = 0; pool.joined; turn++) turn < 4096 ? relax() : (void)sched_yield();
   pool.last_call = nanoseconds();
 }
 
 int32_t akg_run(akg_kernel kernel, int64_t *frame, int64_t tasks) {
-  int32_t status = 0;
   int64_t threads = tasks;
-  float_state callers_floats;
   if (tasks > 1) {
     int most = thread_count ? thread_count : akg_set_threads(0);
     if (thread_limit && thread_limit < most) most = thread_limit;
     if (threads > most) threads = most;
   }
-  use_ieee_defaults(&callers_floats);
   /* If another thread has the pool, the cores are busy already. */
   if (threads > 1 && !atomic_exchange(&pool.is_busy, 1)) {
     share_out(kernel, frame, tasks, (int)threads);
     pool.is_busy = 0;
   } else {
-    status = kernel(frame, 0, 1);
+    kernel(frame, 0, 1);
   }
-  restore_floats(&callers_floats);
-  return status;
-}
-
-void akg_run_start(akg_kernel kernel, int64_t *frame, int64_t parts) {
-  float_state callers_floats;
-  use_ieee_defaults(&callers_floats);
-  kernel(frame, 0, parts);
-  restore_floats(&callers_floats);
-}
-
-/* A container may see every core of its host and still be given the time of only a few. */
-static long cores_of_quota(void) {
-  long quota = 0, period = 0;
-  FILE *limit = fopen("/sys/fs/cgroup/cpu.max", "re");
-  if (!limit) return 0;
-  int is_limited = fscanf(limit, "%ld %ld", &quota, &period) == 2 && period > 0;
-  fclose(limit);
-  return is_limited ? (quota + period - 1) / period : 0;
+  return 0;
 }
 
 int akg_set_threads(int threads) {
   if (threads <= 0) {
     cpu_set_t cores;
     const char *setting = getenv("AKG_COMPARE_NUM_THREADS");
-    long cap = setting && *setting ? strtol(setting, NULL, 10) : cores_of_quota();
+    long cap = (setting ? strtol(setting, NULL, 10) : 0) ?: akg_own_quota("/proc/self/cgroup", "/sys/fs/cgroup");
     threads = sched_getaffinity(0, sizeof cores, &cores) ? MAX_THREADS : CPU_COUNT(&cores);
     if (cap > 0 && cap < threads) threads = (int)cap;
   }

@@ -4,14 +4,13 @@
 
 #include <stdint.h>
 
+enum { AKG_WORKER_STACK = 16 << 20 };
+
 /* A kernel does part `task` of `tasks`. `frame` holds its pointers, scalars, sizes and strides. */
 typedef int32_t (*akg_kernel)(int64_t *frame, int64_t task, int64_t tasks);
 
-/* Does all of a kernel's work, and returns the kernel's status: zero, unless it is an export. */
+/* Does all of a kernel's work, and returns zero. Exports of version 1 call it by this type. */
 int32_t akg_run(akg_kernel kernel, int64_t *frame, int64_t tasks);
-
-/* Does the first of `parts` parts on this thread. */
-void akg_run_start(akg_kernel kernel, int64_t *frame, int64_t parts);
 
 /* Sets the most threads that a call uses. Zero reads the environment again. Returns the count. */
 int akg_set_threads(int threads);
@@ -21,5 +20,32 @@ int akg_limit_threads(int threads);
 
 /* Says whether this CPU has a feature, by LLVM's name: 1, 0, or -1 if it cannot be tested. */
 int akg_cpu_has(const char *feature);
+
+/* Calls a function with this much stack: the thread's own, or one from the heap. 0 if neither. */
+int akg_own_stack(int64_t bytes, void (*function)(void *), void *argument);
+
+/* Returns the cores' worth of time that the control groups listed in a file allow; 0 for any. */
+long akg_own_quota(const char *groups, const char *root);
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+typedef unsigned int akg_float_state;
+static inline akg_float_state akg_own_ieee_defaults(void) {
+  akg_float_state saved = _mm_getcsr(), defaults = 0x1F80, flags = 0x3F;
+  if ((saved & ~flags) != defaults) _mm_setcsr(defaults);
+  return saved;
+}
+static inline void akg_own_restore_floats(akg_float_state saved) {
+  if (_mm_getcsr() != saved) _mm_setcsr(saved);
+}
+#else
+#include <fenv.h>
+typedef fenv_t akg_float_state;
+static inline akg_float_state akg_own_ieee_defaults(void) {
+  akg_float_state saved;
+  return fegetenv(&saved), fesetenv(FE_DFL_ENV), saved;
+}
+static inline void akg_own_restore_floats(akg_float_state saved) { fesetenv(&saved); }
+#endif
 
 #endif

@@ -1,4 +1,4 @@
-"""Atomic memory operations, which TIR has no words for on the CPU."""
+"""Atomic memory operations, which TIR lacks on the CPU."""
 
 from __future__ import annotations
 
@@ -6,18 +6,22 @@ from tvm import ir, tirx
 
 from akg_compare.schedules.statements import Buffer, Expr, Statement, address
 
-_INSTRUCTIONS = {
-    "add": "atomicrmw add ptr %at, {int} %value monotonic",
-    "or": "atomicrmw or ptr %at, {int} %value monotonic",
-    "max": "atomicrmw umax ptr %at, {int} %value monotonic",
-    "swap": "atomicrmw xchg ptr %at, {int} %value acq_rel",
-    "read": "load atomic {int}, ptr %at acquire, align {bytes}",
+# The reducers that one operation applies, by their node and dtype.
+NATIVE = {(tirx.Add, "int64"): "add"}
+
+_RETURN_OLD = {
+    "add": "(ptr %at, {0} %a) {{ %old = atomicrmw add ptr %at, {0} %a monotonic",
+    "or": "(ptr %at, {0} %a) {{ %old = atomicrmw or ptr %at, {0} %a monotonic",
+    "swap": "(ptr %at, {0} %a) {{ %old = atomicrmw xchg ptr %at, {0} %a acq_rel",
+    "read": "(ptr %at) {{ %old = load atomic {0}, ptr %at acquire, align {1}",
+    "compare_and_swap": "(ptr %at, {0} %a, {0} %b) {{"
+    " %pair = cmpxchg ptr %at, {0} %a, {0} %b monotonic monotonic"
+    " %old = extractvalue {{{0}, i1}} %pair, 0",
 }
 _FUNCTIONS = "\n".join(
-    f"define i{bits} @atomic_{name}{bits}(ptr %at, i{bits} %value) {{\n"
-    f"  %old = {instruction.format(int=f'i{bits}', bytes=bits // 8)}\n  ret i{bits} %old\n}}"
-    for name, instruction in _INSTRUCTIONS.items()
-    for bits in (8, 64)
+    f"define i{bits} @atomic_{name}{bits}{text.format(f'i{bits}', bits // 8)} ret i{bits} %old }}"
+    for name, text in _RETURN_OLD.items()
+    for bits in (8, 32, 64)
 )
 
 
@@ -26,21 +30,21 @@ def provided_to(body: Statement) -> Statement:
     return tirx.AttrStmt(0, "pragma_import_llvm", ir.StringImm(_FUNCTIONS), body)
 
 
-def exchange(name: str, buffer: Buffer, index: Expr, value: Expr) -> Expr:
-    """Apply `add`, `or`, `max` or `swap` to an element, and return what it held."""
-    symbol = f"atomic_{name}{buffer.dtype.bits}"
-    return tirx.call_extern(str(buffer.dtype), symbol, address(buffer, index), value)
+def apply(name: str, pointer: Expr, *values: Expr) -> Expr:
+    """Apply an operation to an integer, and return what that held."""
+    dtype = values[0].ty.dtype
+    return tirx.call_extern(str(dtype), f"atomic_{name}{dtype.bits}", pointer, *values)
 
 
 def update(name: str, buffer: Buffer, index: Expr, value: Expr) -> Statement:
-    """Apply an operation of `exchange`, or `put`, which only stores."""
-    return tirx.Evaluate(exchange("swap" if name == "put" else name, buffer, index, value))
+    """Apply an operation, or `put`, which stores what any other writer would."""
+    return tirx.Evaluate(apply("swap" if name == "put" else name, address(buffer, index), value))
+
+
+def read(pointer: Expr, dtype: str) -> Expr:
+    """Return an integer that another thread may be writing."""
+    return tirx.call_extern(dtype, f"atomic_read{ir.PrimType(dtype).dtype.bits}", pointer)
 
 
 def fence() -> None:
     """Return no statement: `swap` and `read` order memory themselves."""
-
-
-def read(buffer: Buffer, index: Expr) -> Expr:
-    """Return an element that another thread may be writing."""
-    return exchange("read", buffer, index, tirx.const(0, str(buffer.dtype)))

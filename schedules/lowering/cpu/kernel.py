@@ -7,8 +7,7 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from akg_compare.plan.steps import SHARED_RESULT_ELEMENTS
-from akg_compare.schedules.cpu import STAGE
+from akg_compare.schedules.cpu import SHARED_RESULT_ELEMENTS, STAGE
 from akg_compare.schedules.lowering.cpu import atomics, vectors
 from akg_compare.schedules.lowering.cpu.sinks import Sink, sink_for
 from akg_compare.schedules.lowering.cpu.staging import Staged
@@ -32,13 +31,13 @@ def lower(nest: Nest) -> Any:
     """Return the kernel's PrimFunc, in TIR that LLVM's code generator takes as it is."""
     task, tasks = tirx.Var("task", "int64"), tirx.Var("tasks", "int64")
     work = _Lowering(nest).task(task, tasks)
-    frame_pointer, frame = tirx.Var("frame", pointer_type("int64")), flat("words", "int64")
+    frame_pointer, frame = tirx.Var("frame", pointer_type("int64")), flat("arguments", "int64")
     unpack = [tirx.DeclBuffer(frame, data=frame_pointer)]
     for slot, array in enumerate(nest.arrays):
         data = tirx.reinterpret(pointer_type(str(array.dtype)), load(frame, slot))
         unpack.append(tirx.DeclBuffer(array, data=data))
-    words = enumerate(nest.definition.words, len(nest.arrays))
-    unpack += [tirx.Bind(word, load(frame, position)) for position, word in words]
+    numbered = enumerate(nest.definition.parameters, len(nest.arrays))
+    unpack += [tirx.Bind(var, load(frame, position)) for position, var in numbered]
     body = sequence([*unpack, *map(tirx.AllocBuffer, nest.locals), work])
     kernel = tirx.PrimFunc(
         [frame_pointer, task, tasks], atomics.provided_to(body), ir.PrimType("int32")
@@ -54,12 +53,9 @@ class _Lowering:
         self.staged = {
             name: Staged(self.tile, name, depth)
             for depth, loop in enumerate(self.tile.inside)
-            for name in str(loop.notes.get(STAGE, "")).split()
+            for name in str(loop.annotations.get(STAGE, "")).split()
         }
-        self.sinks = {
-            name: sink_for(op, self.tile, name, self.sweep)
-            for name, op in nest.definition.sinks.items()
-        }
+        self.sinks = {name: sink_for(self.tile, name, self.sweep) for name in nest.definition.sinks}
 
     def task(self, task: Expr, tasks: Expr) -> Statement:
         """Return one task's share of the tiles."""

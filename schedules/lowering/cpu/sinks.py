@@ -8,11 +8,11 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from akg_compare.schedules.lowering import reducing
 from akg_compare.schedules.lowering.cpu import atomics
 from akg_compare.schedules.lowering.cpu.tile import Tile
 from akg_compare.schedules.lowering.nest import Coordinates, moved, unravel
-from akg_compare.schedules.lowering.reducing import HIGHEST_INDEX
+from akg_compare.schedules.lowering.reducing import Shared
+from akg_compare.schedules.reducers import Reducer
 from akg_compare.schedules.statements import (
     Buffer,
     Expr,
@@ -25,6 +25,13 @@ from akg_compare.schedules.statements import (
     store,
     when,
 )
+
+_HIGHEST_INDEX = int64(2**63 - 1)
+_ACROSS_LANES: dict[Any, str] = {
+    tirx.Add: "llvm.vector.reduce.add",
+    tirx.BitwiseOr: "llvm.vector.reduce.or",
+    tirx.Max: "llvm.vector.reduce.umax",
+}
 
 Sweep = Callable[[int, Coordinates, dict[str, "Sink"]], Statement]
 
@@ -62,15 +69,16 @@ class Sink:
         return None
 
 
-def sink_for(op: str, tile: Tile, name: str, sweep: Sweep) -> Sink:
+def sink_for(tile: Tile, name: str, sweep: Sweep) -> Sink:
     """Return the sink of one buffer that the element writes."""
-    if op == "store":
+    reducer = tile.nest.definition.sinks[name]
+    if reducer is None:
         return Sink(tile, name)
-    if op == "packbits":
-        return _Bits(tile, name)
-    if op == "argmax":
-        return _Argmax(tile, name, sweep)
-    return _AlongAxes(op, tile, name) if tile.nest.definition.kept_axes else _Total(op, tile, name)
+    if reducer.bits:
+        return _Bits(tile, name, reducer.bits)
+    if reducer.finds_place:
+        return _Place(tile, name, reducer, sweep)
+    return (_AlongAxes if tile.nest.definition.kept_axes else _Total)(tile, name, reducer)
 
 
 class _Bits(Sink):
@@ -78,8 +86,9 @@ class _Bits(Sink):
 
     _LANES = 64
 
-    def __init__(self, tile: Tile, name: str) -> None:
+    def __init__(self, tile: Tile, name: str, bits: tuple[int, ...]) -> None:
         super().__init__(tile, name)
+        self.order = [lane - lane % 8 + bits.index(lane % 8) for lane in range(self._LANES)]
         self.bytes = tile.nest.allocate("bytes", "uint8", tile.capacity + 8 + 2 * self._LANES)
         self.bits = tile.nest.allocate("bits", "uint8", tile.capacity // 8 + 2 * self._LANES)
 
@@ -87,17 +96,18 @@ class _Bits(Sink):
         return store(self.bytes, self._zeros(8), lanes=8)
 
     def take(self, at: Coordinates, step: Expr, value: Expr) -> Statement:
-        return store(self.bytes, value, self._lead(at) + step)
+        return store(self.bytes, value.astype("uint8"), self._lead(at) + step)
 
     def close(self, at: Coordinates) -> Statement:
         lanes, lead, first = self._LANES, self._lead(at), self.place.index(at) >> int64(3)
         end = lead + self.tile.length(at)
         whole = tirx.truncdiv(end, int64(8))
 
-        def pack(word: Expr) -> Statement:
-            mask = tirx.NE(load(self.bytes, word * lanes, lanes), self._zeros(lanes))
+        def pack(turn: Expr) -> Statement:
+            ordered = tirx.Shuffle([load(self.bytes, turn * lanes, lanes)], self.order)
+            mask = tirx.NE(ordered, self._zeros(lanes))
             packed = ir.Call("tirx.reinterpret", [mask], ret_ty=f"uint8x{lanes // 8}")
-            return store(self.bits, packed, word * (lanes // 8), lanes // 8)
+            return store(self.bits, packed, turn * (lanes // 8), lanes // 8)
 
         def copy(byte: Expr) -> Statement:
             return store(self.array, load(self.bits, byte), first + byte)
@@ -108,7 +118,7 @@ class _Bits(Sink):
 
         statements = [
             store(self.bytes, self._zeros(lanes), end, lanes),
-            repeat("word", ceil_div(end, lanes), pack),
+            repeat("turn", ceil_div(end, lanes), pack),
         ]
         if len(at) == 1:
             return sequence([*statements, repeat("byte", ceil_div(end, 8), copy)])
@@ -132,36 +142,29 @@ class _Bits(Sink):
 class _Reduction(Sink):
     """Reduces the innermost loops into a register, or into a row of them if the run is kept."""
 
-    def __init__(self, op: str, tile: Tile, name: str) -> None:
+    def __init__(self, tile: Tile, name: str, reducer: Reducer) -> None:
         super().__init__(tile, name)
-        self.op, self.kept = op, tile.nest.definition.kept_axes
+        nest = tile.nest
+        self.reducer, self.kept = reducer, nest.definition.kept_axes
+        self.shared = Shared(atomics, nest, reducer, self.array)
         while self.depth and tile.middle[self.depth - 1].axis not in self.kept:
             self.depth -= 1
         self.is_row = tile.run[-1].axis in self.kept
-        # As narrow as the operands if it can be, so that the vectors have as many lanes.
         spanned = tile.middle[self.depth :] + ([] if self.is_row else tile.run)
-        most = math.prod(loop.extent for loop in spanned) if op == "count" else 1
-        widths = (size for size in (1, 2, 4, 8) if size >= tile.nest.definition.widest)
-        self.dtype = f"uint{8 * next(size for size in widths if most < 256**size)}"
-        self.dtype = tile.nest.dtype_written(name) if op == "max" else self.dtype
-        self.partial = tile.nest.allocate(
-            "partial", self.dtype, tile.capacity if self.is_row else 1
+        self.way = reducer.partial(
+            math.prod(loop.extent for loop in spanned), nest.definition.widest
         )
+        self.partial = nest.allocate("partial", self.way.dtype, tile.capacity if self.is_row else 1)
         self.has_lanes = tile.lanes > 1 and not self.is_row
-        self.lanes = tile.nest.allocate("lanes", self.dtype, tile.lanes)
-        # `all` gathers failures, since LLVM does not vectorise the loop that gathers successes.
-        self.gather = "any" if op == "all" else op
+        self.lanes = nest.allocate("lanes", self.way.dtype, tile.lanes)
 
     def open(self, at: Coordinates) -> Statement:
-        zero = tirx.const(0, self.dtype)
+        start, lanes = self.way.start, self.tile.lanes
         if self.is_row:
             length = self.tile.capacity if self.tile.is_flattened else self.tile.length(at)
-            return repeat("lane", length, lambda lane: store(self.partial, zero, lane))
-        lanes = self.tile.lanes
-        zeros = (
-            store(self.lanes, tirx.Broadcast(zero, lanes), lanes=lanes) if self.has_lanes else None
-        )
-        return sequence([store(self.partial, zero), zeros])
+            return repeat("lane", length, lambda lane: store(self.partial, start, lane))
+        every = store(self.lanes, tirx.Broadcast(start, lanes), lanes=lanes) if lanes > 1 else None
+        return sequence([store(self.partial, start), every])
 
     def take(self, at: Coordinates, step: Expr, value: Expr) -> Statement:
         return self._gather(self.partial, step if self.is_row else 0, value)
@@ -172,13 +175,16 @@ class _Reduction(Sink):
         )
 
     def close(self, at: Coordinates) -> Statement:
-        if not self.has_lanes:
-            return self.report(at)
-        across = {"count": "add", "max": "umax", "any": "or"}[self.gather]
-        lanes = load(self.lanes, lanes=self.tile.lanes)
-        folded = tirx.call_llvm_pure_intrin(self.dtype, f"llvm.vector.reduce.{across}", lanes)
-        total = reducing.combine(self.gather, load(self.partial), folded)
-        return sequence([store(self.partial, total), self.report(at)])
+        def fold(value: Expr) -> Statement:
+            return store(self.partial, self.way.merge(load(self.partial), value))
+
+        folded = None
+        if self.has_lanes and (across := _ACROSS_LANES.get(self.way.merge)):
+            lanes = load(self.lanes, lanes=self.tile.lanes)
+            folded = fold(tirx.call_llvm_pure_intrin(self.way.dtype, across, lanes))
+        elif self.has_lanes:
+            folded = repeat("lane", self.tile.lanes, lambda lane: fold(load(self.lanes, lane)))
+        return sequence([folded, self.report(at)])
 
     def report(self, at: Coordinates) -> Statement:
         """Pass on what the loops have gathered."""
@@ -186,73 +192,51 @@ class _Reduction(Sink):
 
     def result(self, lane: Any = 0) -> Expr:
         """Return the reduction of what the loops have covered."""
-        return self._flipped(load(self.partial, lane))
+        return self.way.total(load(self.partial, lane)).astype(self.place.dtype)
 
     def _gather(self, total: Buffer, lane: Any, value: Expr) -> Statement:
-        return store(
-            total, reducing.combine(self.gather, load(total, lane), self._flipped(value)), lane
-        )
-
-    def _flipped(self, value: Expr) -> Expr:
-        return value ^ tirx.const(1, value.ty.dtype) if self.op == "all" else value
-
-    def identity(self, dtype: str) -> Expr:
-        return reducing.identity(self.op, dtype)
-
-    def combine(self, total: Expr, value: Expr) -> Expr:
-        return reducing.combine(self.op, total, value)
-
-    def share(self, index: Expr, value: Expr) -> Statement:
-        return reducing.share(atomics, self.op, self.array, index, value)
-
-    def is_decided(self, index: Expr) -> Expr | None:
-        if self.op not in ("any", "all") or self.is_row:
-            return None
-        return atomics.read(self.array, index) != self.identity("uint8")
+        return store(total, self.way.add(load(total, lane), value), lane)
 
 
 class _Total(_Reduction):
-    """Reduces everything to one number."""
+    """Reduces everything to one number, and shares it when the task ends."""
 
-    def __init__(self, op: str, tile: Tile, name: str) -> None:
-        super().__init__(op, tile, name)
-        # `any` and `all` report after each tile instead, so that other threads can stop.
-        self.total = None if op in ("any", "all") else tile.nest.allocate("total", self.place.dtype)
+    def __init__(self, tile: Tile, name: str, reducer: Reducer) -> None:
+        super().__init__(tile, name, reducer)
+        self.total = tile.nest.allocate("total", self.place.dtype)
 
-    def start_task(self) -> Statement | None:
-        return None if self.total is None else store(self.total, self.identity(self.place.dtype))
+    def start_task(self) -> Statement:
+        return store(self.total, self.reducer.identity)
 
     def report(self, at: Coordinates) -> Statement:
-        if self.total is None:
-            return self.share(int64(0), self.result())
-        return store(self.total, self.combine(load(self.total), self.result()))
+        if self.reducer.stops_early:
+            # At once, so that other threads can stop.
+            return self.shared.fold(int64(0), self.result())
+        return store(self.total, self.reducer.merge(load(self.total), self.result()))
 
-    def end_task(self) -> Statement | None:
-        return None if self.total is None else self.share(int64(0), load(self.total))
+    def end_task(self) -> Statement:
+        return self.shared.fold(int64(0), load(self.total))
 
     def is_settled(self, at: Coordinates) -> Expr | None:
-        return self.is_decided(int64(0))
+        return self.shared.is_decided(int64(0))
 
 
 class _AlongAxes(_Reduction):
     """Reduces some axes and keeps the others."""
 
-    def __init__(self, op: str, tile: Tile, name: str) -> None:
-        super().__init__(op, tile, name)
+    def __init__(self, tile: Tile, name: str, reducer: Reducer) -> None:
+        super().__init__(tile, name, reducer)
         self.revisits = [loop for loop in tile.outside if loop.axis not in self.kept]
 
     def report(self, at: Coordinates) -> Statement:
         if not self.revisits:
             return self._each_result(at, self._put)
-        return when(
-            self.tile.is_owned,
-            self._each_result(at, self._add),
-            self._each_result(at, self.share),
-        )
+        owned, shared = (self._each_result(at, write) for write in (self._add, self.shared.fold))
+        return when(self.tile.is_owned, owned, shared)
 
     def is_settled(self, at: Coordinates) -> Expr | None:
-        decided = self.is_decided(self.place.index(at)) if self.revisits else None
-        if decided is None:
+        decided = self.shared.is_decided(self.place.index(at))
+        if decided is None or self.is_row or not self.revisits:
             return None
         return tirx.if_then_else(self._is_first_visit(), tirx.const(False, "bool"), decided)
 
@@ -261,12 +245,11 @@ class _AlongAxes(_Reduction):
         return tirx.all(*(loop.var == 0 for loop in self.revisits))
 
     def _put(self, index: Expr, value: Expr) -> Statement:
-        return store(self.array, value.astype(self.place.dtype), index)
+        return store(self.array, value, index)
 
     def _add(self, index: Expr, value: Expr) -> Statement:
-        start = self.identity(self.place.dtype)
-        so_far = tirx.Select(self._is_first_visit(), start, load(self.array, index))
-        return self._put(index, self.combine(so_far, value))
+        so_far = tirx.Select(self._is_first_visit(), self.reducer.identity, load(self.array, index))
+        return self._put(index, self.reducer.merge(so_far, value))
 
     def _each_result(self, at: Coordinates, write: Callable[[Expr, Expr], Statement]) -> Statement:
         if not self.is_row:
@@ -281,46 +264,48 @@ class _AlongAxes(_Reduction):
 
             def add_row(row: Expr) -> Statement:
                 value = self.result(row * column.extent + lane)
-                return store(total, self.combine(load(total), value))
+                return store(total, self.reducer.merge(load(total), value))
 
-            start = store(total, self.identity(self.place.dtype))
+            start = store(total, self.reducer.identity)
             rows = repeat("row", self.tile.run[0].extent, add_row)
             return sequence([start, rows, write(index, load(total))])
 
         return repeat("lane", self.tile.nest.trips(column, at), one_column)
 
 
-class _Argmax(_Reduction):
-    """Finds each tile's largest key, and sweeps again for its index only if that is a record."""
+class _Place(_Reduction):
+    """Finds each tile's total, and sweeps again for its index only if that is the best so far."""
 
-    def __init__(self, tile: Tile, name: str, sweep: Sweep) -> None:
-        super().__init__("max", tile, name)
+    def __init__(self, tile: Tile, name: str, reducer: Reducer, sweep: Sweep) -> None:
+        super().__init__(tile, name, reducer)
         self.sweep = sweep
-        self.record = reducing.Record(atomics, tile.nest, self.array)
-        self.finder = _Finder(tile, name, self.result())
 
     def report(self, at: Coordinates) -> Statement:
-        key = self.result().astype("uint64")
+        finder = _Finder(self.tile, self.name, self.reducer, load(self.partial))
         search = [
-            store(self.finder.lowest, int64(HIGHEST_INDEX)),
-            self.sweep(self.depth, at, {self.name: self.finder}),
-            self.record.offer(key, load(self.finder.lowest)),
+            store(finder.index, finder.worst),
+            self.sweep(self.depth, at, {self.name: finder}),
+            self.shared.offer([self.result(), load(finder.index)]),
         ]
         # No element of the tile has a lower index than its first.
-        return self.record.if_beaten(key, self.place.index(at), sequence(search))
+        return self.shared.if_beaten([self.result(), self.place.index(at)], sequence(search))
 
 
 class _Finder(Sink):
-    """Finds the lowest flat index that holds `key`."""
+    """Finds the index that the reducer prefers among the elements that equal `total`."""
 
-    def __init__(self, tile: Tile, name: str, key: Expr) -> None:
+    def __init__(self, tile: Tile, name: str, reducer: Reducer, total: Expr) -> None:
         super().__init__(tile, name)
-        self.key = key
-        self.lowest = tile.nest.allocate("lowest", "int64")
+        self.reducer, self.total = reducer, total
+        self.index = tile.nest.allocate("index", "int64")
+        self.worst = _HIGHEST_INDEX - self._preferred(int64(0), _HIGHEST_INDEX)
 
     def take(self, at: Coordinates, step: Expr, value: Expr) -> Statement:
         run = self.tile.run
         for loop, counter in zip(run, unravel(step, [each.extent for each in run]), strict=True):
             at = moved(at, loop, counter)
-        index = tirx.Select(value == self.key, self.place.index(at), int64(HIGHEST_INDEX))
-        return store(self.lowest, tirx.Min(load(self.lowest), index))
+        index = tirx.Select(value == self.total, self.place.index(at), self.worst)
+        return store(self.index, self._preferred(load(self.index), index))
+
+    def _preferred(self, one: Expr, other: Expr) -> Expr:
+        return self.reducer.combine([self.reducer.identity, one], [self.reducer.identity, other])[1]

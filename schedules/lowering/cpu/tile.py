@@ -20,11 +20,11 @@ class Tile:
         self.nest = nest
         border = 1 + [loop.kind for loop in nest.loops].index(tirx.ForKind.PARALLEL)
         self.outside, self.inside = nest.loops[:border], nest.loops[border:]
-        self.is_flattened = any(FLATTEN in loop.notes for loop in self.inside)
+        self.is_flattened = any(FLATTEN in loop.annotations for loop in self.inside)
         self.middle = self.inside[: -2 if self.is_flattened else -1]
         self.run = self.inside[len(self.middle) :]
         self.capacity: int = math.prod(loop.extent for loop in self.run)
-        self.lanes = int(self.inside[-1].notes.get(LANES, 1))
+        self.lanes = int(self.inside[-1].annotations.get(LANES, 1))
         # Whether this task is the only one to write its part of a reduction's result.
         self.is_owned = tirx.Var("is_owned", "bool")
 

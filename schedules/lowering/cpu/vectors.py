@@ -38,7 +38,9 @@ _ROW_END_LANES = 16
 
 def whole_vectors(tile: Tile, at: Coordinates, vector: Vector) -> tuple[Statement, Expr]:
     """Return the loop over a run's whole vectors, and how many elements it covers."""
-    lanes, unroll, ahead = (int(tile.inside[-1].notes[note]) for note in (LANES, UNROLL, PREFETCH))
+    lanes, unroll, ahead = (
+        int(tile.inside[-1].annotations[name]) for name in (LANES, UNROLL, PREFETCH)
+    )
     stride, streams = lanes * unroll, tile.nest.definition.streams
 
     def hints(place: Memory, step: Expr) -> list[Statement]:
@@ -72,7 +74,7 @@ def row_end(
     The last of those ends with the row, and so does some elements a second time.
     """
     definition, lanes = tile.nest.definition, min(tile.lanes, _ROW_END_LANES)
-    only_stores = set(definition.sinks.values()) == {"store"}
+    only_stores = not any(definition.outputs)
     if not tile.middle or tile.is_flattened or not only_stores or definition.may_be_in_place:
         return one_by_one
     length = tile.length(at)

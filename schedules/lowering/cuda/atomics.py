@@ -6,26 +6,27 @@ from tvm import tirx
 
 from akg_compare.schedules.statements import Buffer, Expr, Statement, address, pointer_type, store
 
-_FUNCTIONS = {"add": "atomicAdd", "max": "atomicMax", "swap": "atomicExch"}
+NATIVE = {(tirx.Add, "int64"): "add", (tirx.Max, "uint64"): "max"}
+_FUNCTIONS = {"add": "Add", "max": "Max", "swap": "Exch", "compare_and_swap": "CAS"}
 
 
-def exchange(name: str, buffer: Buffer, index: Expr, value: Expr) -> Expr:
-    """Apply `add`, `max` or `swap` to a 64-bit element, and return what it held."""
-    pointer = tirx.reinterpret(pointer_type("uint64"), address(buffer, index))
-    return tirx.call_extern("uint64", _FUNCTIONS[name], pointer, value.astype("uint64"))
+def apply(name: str, pointer: Expr, *values: Expr) -> Expr:
+    """Apply an operation to 32 or 64 bits, and return what they held."""
+    dtype = f"uint{values[0].ty.dtype.bits}"
+    arguments = tirx.reinterpret(pointer_type(dtype), pointer), *(n.astype(dtype) for n in values)
+    return tirx.call_extern(dtype, f"atomic{_FUNCTIONS[name]}", *arguments)
 
 
 def update(name: str, buffer: Buffer, index: Expr, value: Expr) -> Statement:
-    """Apply an operation of `exchange`, or `put`, which only stores."""
-    if name == "put" and buffer.dtype.bits == 8:
-        # There is no atomic on bytes, and every writer of a flag writes the same value.
+    """Apply an operation, or `put`, which stores what any other writer would."""
+    if name == "put":
         return store(buffer, value, index)
-    return tirx.Evaluate(exchange("swap" if name == "put" else name, buffer, index, value))
+    return tirx.Evaluate(apply(name, address(buffer, index), value))
 
 
-def read(buffer: Buffer, index: Expr) -> Expr:
+def read(pointer: Expr, dtype: str) -> Expr:
     """Return an element that another block may be writing, past the caches."""
-    return tirx.call_extern(str(buffer.dtype), "__ldcv", address(buffer, index))
+    return tirx.call_extern(dtype, "__ldcv", pointer)
 
 
 def fence() -> Statement:

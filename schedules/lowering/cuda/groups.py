@@ -96,7 +96,7 @@ class Group:
             return when(lane < self.count if place.is_dense else True, copies, zeros)
 
         numbers = self.size * place.width
-        widest = int(self.nest.loops[-1].notes[VECTOR_BYTES])
+        widest = int(self.nest.loops[-1].annotations[VECTOR_BYTES])
         lanes = math.gcd(numbers * place.itemsize, widest) // place.itemsize
         run = self.run_of(name)
         if run is None or lanes < 2:

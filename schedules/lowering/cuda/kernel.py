@@ -45,7 +45,7 @@ def lower(nest: Nest) -> Any:
         body = tirx.AttrStmt(
             tirx.IterVar(ir.Range(ZERO, extent), var, 1, tag), "thread_extent", extent, body
         )
-    kernel = tirx.PrimFunc([*pointers, *nest.definition.words, blocks], body, ir.TupleType([]))
+    kernel = tirx.PrimFunc([*pointers, *nest.definition.parameters, blocks], body, ir.TupleType([]))
     tags = [tag for tag, _, _ in launch]
     return kernel.with_attr({"calling_conv": _DEVICE_KERNEL, "tirx.kernel_launch_params": tags})
 
@@ -65,7 +65,7 @@ class _Lowering:
         self.registers = {
             place.slot: nest.allocate("operand", place.dtype, self.block.lanes * place.width)
             for place in nest.definition.inputs.values()
-            if not place.offset
+            if not place.part
         }
 
     def kernel(self, blocks: Expr) -> Statement:
@@ -126,13 +126,13 @@ class _Lowering:
         def element(lane: Expr) -> Statement:
             def read(name: str) -> Expr:
                 place = definition.memory[name]
-                return load(self.registers[place.slot], lane * place.width + place.offset)
+                return load(self.registers[place.slot], lane * place.width + place.part)
 
             return self.nest.element(
                 read, lambda name, value: self.sinks[name].take(group, lane, value)
             )
 
-        inputs = ((name, place) for name, place in definition.inputs.items() if not place.offset)
+        inputs = ((name, place) for name, place in definition.inputs.items() if not place.part)
         statements = [
             *(group.fetch(name, self.registers[place.slot]) for name, place in inputs),
             *(sink.start_group(group) for sink in self.sinks.values()),

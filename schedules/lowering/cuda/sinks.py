@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from tvm import tirx
 
+from akg_compare.plan.steps import MAX_ELEMENTS
 from akg_compare.schedules.cuda import WARP, owns_results
-from akg_compare.schedules.lowering import reducing
 from akg_compare.schedules.lowering.cuda import atomics
 from akg_compare.schedules.lowering.cuda.groups import FlatGroup, Group
 from akg_compare.schedules.lowering.nest import Coordinates, Loop, Nest
+from akg_compare.schedules.lowering.reducing import Shared
+from akg_compare.schedules.reducers import Reducer
 from akg_compare.schedules.statements import (
     Buffer,
     Expr,
@@ -25,6 +27,8 @@ from akg_compare.schedules.statements import (
     unrolled,
     when,
 )
+
+_MOST_IN_A_TILE = 2**31
 
 
 class Block(NamedTuple):
@@ -79,18 +83,18 @@ def sinks_of(block: Block) -> dict[str, Sink]:
     definition = block.nest.definition
     sinks: dict[str, Sink] = {}
     registers: dict[int, Buffer] = {}
-    for name, op in definition.sinks.items():
+    for name, reducer in definition.sinks.items():
         place = definition.memory[name]
-        if op == "store":
+        if reducer is None:
             if place.slot not in registers:
                 registers[place.slot] = block.nest.allocate(
                     "result", place.dtype, block.lanes * place.width
                 )
             sinks[name] = _Store(block, name, registers[place.slot])
-        elif op in ("packbits", "argmax"):
-            sinks[name] = (_Bits if op == "packbits" else _Argmax)(block, name)
+        elif reducer.gives_totals:
+            sinks[name] = (_AlongAxes if definition.kept_axes else _Total)(block, name, reducer)
         else:
-            sinks[name] = (_AlongAxes if definition.kept_axes else _Total)(block, name)
+            sinks[name] = (_Bits if reducer.bits else _Place)(block, name, reducer)
     return sinks
 
 
@@ -100,23 +104,26 @@ class _Store(Sink):
         self.registers = registers
 
     def take(self, group: Group, lane: Expr, value: Expr) -> Statement:
-        return store(self.registers, value, lane * self.place.width + self.place.offset)
+        return store(self.registers, value, lane * self.place.width + self.place.part)
 
     def end_group(self, group: Group) -> Statement | None:
         # The real part stores both parts of a complex number.
-        return None if self.place.offset else group.flush(self.name, self.registers)
+        return None if self.place.part else group.flush(self.name, self.registers)
 
 
 class _Bits(Sink):
-    def __init__(self, block: Block, name: str) -> None:
+    def __init__(self, block: Block, name: str, reducer: Reducer) -> None:
         super().__init__(block, name)
         self.bits = self.nest.allocate("bits", "uint32")
+        # A table, in a number: each element's bit is one hexadecimal digit.
+        self.order = int64(sum(bit << 4 * element for element, bit in enumerate(reducer.bits)))
 
     def start_group(self, group: Group) -> Statement:
         return store(self.bits, tirx.const(0, "uint32"))
 
     def take(self, group: Group, lane: Expr, value: Expr) -> Statement:
-        bit = value.astype("uint32") << lane.astype("uint32")
+        place = (lane & int64(-8)) + ((self.order >> (lane & int64(7)) * 4) & int64(7))
+        bit = value.astype("uint32") << place.astype("uint32")
         return when(lane < group.count, store(self.bits, load(self.bits) | bit))
 
     def end_group(self, group: Group) -> Statement:
@@ -131,24 +138,33 @@ class _Bits(Sink):
 
 
 class _Reduction(Sink):
-    """Keeps `held` values in registers. `fold` merges another thread's into them."""
+    """Gathers up to `most` values in each of `size` registers. `fold` merges another thread's."""
 
-    def __init__(self, block: Block, name: str, dtypes: Sequence[str], size: int = 1) -> None:
+    def __init__(self, block: Block, name: str, reducer: Reducer, most: int, size: int = 1) -> None:
         super().__init__(block, name)
-        self.op = self.nest.definition.sinks[name]
-        self.held = [self.nest.allocate("held", dtype, size) for dtype in dtypes]
+        self.reducer, self.way, self.size = reducer, reducer.partial(most, 4), size
+        self.shared = Shared(atomics, self.nest, reducer, self.array)
+        self.starts = (
+            list(reducer.combiner.identity_element) if reducer.finds_place else [self.way.start]
+        )
+        self.held = [self.nest.allocate("held", str(each.ty.dtype), size) for each in self.starts]
 
-    def fold(self, values: Sequence[Expr], slot: Expr = 0) -> Statement:
-        (held,), (value,) = self.held, values
-        return store(held, reducing.combine(self.op, load(held, slot), value), slot)
+    def take(self, group: Group, lane: Expr, value: Expr) -> Statement:
+        (held,), slot = self.held, tirx.truncdiv(lane, int64(group.size // self.size))
+        slot = slot if self.size > 1 else 0
+        return when(lane < group.count, store(held, self.way.add(load(held, slot), value), slot))
 
-    def clear(self, size: int = 1) -> Statement:
+    def fold(self, values: Sequence[Expr]) -> Statement:
+        return store(self.held[0], self.way.merge(load(self.held[0]), *values))
+
+    def clear(self) -> Statement:
         def one(slot: Expr) -> Statement:
-            return sequence(
-                store(h, reducing.identity(self.op, str(h.dtype)), slot) for h in self.held
-            )
+            return sequence(store(*each, slot) for each in zip(self.held, self.starts, strict=True))
 
-        return unrolled("slot", size, one)
+        return unrolled("slot", self.size, one)
+
+    def result(self, slot: Expr = 0) -> Expr:
+        return self.way.total(load(self.held[0], slot)).astype(self.place.dtype)
 
     def across_warp(self) -> Statement:
         """Leave every thread of a warp with the warp's value."""
@@ -184,55 +200,43 @@ class _Reduction(Sink):
 class _Total(_Reduction):
     """Reduces everything to one number."""
 
-    def __init__(self, block: Block, name: str) -> None:
-        self.is_flag = block.nest.definition.sinks[name] in ("any", "all")
-        super().__init__(block, name, ["uint32" if self.is_flag else "uint64"])
+    def __init__(self, block: Block, name: str, reducer: Reducer) -> None:
+        super().__init__(block, name, reducer, MAX_ELEMENTS)
 
     def start_kernel(self) -> Statement:
         return self.clear()
 
-    def take(self, group: Group, lane: Expr, value: Expr) -> Statement:
-        return when(lane < group.count, self.fold([value]))
-
     def end_tile(self, at: Coordinates) -> Statement | None:
-        # A flag is reported at once, so that every other thread can stop.
-        return self._publish() if self.is_flag else None
+        # At once, so that every other thread can stop.
+        return self._publish() if self.reducer.stops_early else None
 
     def end_kernel(self) -> Statement | None:
-        return None if self.is_flag else self.across_block(self._publish)
+        return None if self.reducer.stops_early else self.across_block(self._publish)
 
     def is_settled(self) -> Expr | None:
-        if not self.is_flag:
-            return None
-        return atomics.read(self.array, int64(0)) != reducing.identity(self.op, "uint8")
+        return self.shared.is_decided(int64(0))
 
     def _publish(self) -> Statement:
-        return reducing.share(atomics, self.op, self.array, int64(0), load(self.held[0]))
+        return self.shared.fold(int64(0), self.result())
 
 
 class _AlongAxes(_Reduction):
     """Reduces some axes and keeps the others. A thread holds one value for each kept lane."""
 
-    def __init__(self, block: Block, name: str) -> None:
+    def __init__(self, block: Block, name: str, reducer: Reducer) -> None:
         kept = block.nest.definition.kept_axes
         self.kept_loops = [loop for loop in block.group if loop.axis in kept]
-        self.size = math.prod(loop.extent for loop in self.kept_loops)
-        super().__init__(block, name, ["uint32"], self.size)
+        size = math.prod(loop.extent for loop in self.kept_loops)
+        super().__init__(block, name, reducer, _MOST_IN_A_TILE, size)
 
     def start_tile(self) -> Statement:
-        return self.clear(self.size)
-
-    def take(self, group: Group, lane: Expr, value: Expr) -> Statement:
-        slot = tirx.truncdiv(lane, int64(group.size // self.size))
-        return when(lane < group.count, self.fold([value], slot))
+        return self.clear()
 
     def end_tile(self, at: Coordinates) -> Statement:
-        definition, (held,) = self.nest.definition, self.held
-        results = Group(self.nest, self.kept_loops, at)
+        definition, results = self.nest.definition, Group(self.nest, self.kept_loops, at)
 
         def share(slot: Expr, index: Expr) -> Statement:
-            shared = reducing.share(atomics, self.op, self.array, index, load(held, slot))
-            return when(slot < results.count, shared)
+            return when(slot < results.count, self.shared.fold(index, self.result(slot)))
 
         if owns_results(definition):
             written = results.enter(self._store(results))
@@ -244,40 +248,29 @@ class _AlongAxes(_Reduction):
         return sequence([self.across_warp(), when(is_first, written)])
 
     def _store(self, results: Group) -> Statement:
-        (held,), dtype = self.held, self.place.dtype
-        registers = self.nest.allocate("result", dtype, self.size)
-        converted = unrolled(
-            "slot", self.size, lambda slot: store(registers, load(held, slot).astype(dtype), slot)
-        )
+        registers = self.nest.allocate("result", self.place.dtype, self.size)
+        converted = unrolled("slot", self.size, lambda n: store(registers, self.result(n), n))
         return sequence([converted, results.flush(self.name, registers)])
 
 
-class _Argmax(_Reduction):
-    """Holds the largest key and its lowest flat index."""
+class _Place(_Total):
+    """Holds the total and its flat index."""
 
-    def __init__(self, block: Block, name: str) -> None:
-        super().__init__(block, name, ["uint64", "int64"])
+    def __init__(self, block: Block, name: str, reducer: Reducer) -> None:
+        super().__init__(block, name, reducer)
         self.indices = self.nest.allocate("indices", "int64", block.lanes)
-        self.record = reducing.Record(atomics, self.nest, self.array)
 
-    def fold(self, values: Sequence[Expr], slot: Expr = 0) -> Statement:
-        (key, index), (best, best_index) = values, map(load, self.held)
-        is_better = tirx.any(key > best, tirx.all(key == best, index < best_index))
-        return when(is_better, sequence(map(store, self.held, values)))
-
-    def start_kernel(self) -> Statement:
-        return self.clear()
+    def fold(self, values: Sequence[Expr]) -> Statement:
+        merged = self.reducer.combine([load(each) for each in self.held], values)
+        # The index goes first, as it depends on the total so far.
+        return sequence(map(store, self.held[::-1], merged[::-1]))
 
     def start_group(self, group: Group) -> Statement:
         return group.visit(self.place, lambda lane, index: store(self.indices, index, lane))
 
     def take(self, group: Group, lane: Expr, value: Expr) -> Statement:
-        return when(
-            lane < group.count, self.fold([value.astype("uint64"), load(self.indices, lane)])
-        )
+        return when(lane < group.count, self.fold([value, load(self.indices, lane)]))
 
-    def end_kernel(self) -> Statement:
-        key, index = map(load, self.held)
-        return self.across_block(
-            lambda: self.record.if_beaten(key, index, self.record.offer(key, index))
-        )
+    def _publish(self) -> Statement:
+        pair = [load(each) for each in self.held]
+        return self.shared.if_beaten(pair, self.shared.offer(pair))

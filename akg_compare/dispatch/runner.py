@@ -1,0 +1,267 @@
+"""Runs one program on arrays in memory, with a plan for each shape and layout that it meets."""
+
+from __future__ import annotations
+
+import array
+import contextlib
+import itertools
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from akg_compare import dtypes
+from akg_compare.errors import DivisionByZeroError, DTypeError, Error, ShapeError
+from akg_compare.interop.dlpack import Borrowed
+from akg_compare.interop.kinds import view_of
+from akg_compare.interop.session import Session
+from akg_compare.ir.ops import Op
+from akg_compare.ir.program import Program
+from akg_compare.plan import commands, launching, passes, scalars, steps
+from akg_compare.plan.commands import Command, Number, Status
+from akg_compare.plan.views import View
+from akg_compare.runtime import _native, driver, kernels, settings, targets
+
+PLANS_REMEMBERED = 1024
+# Below this many elements a kernel ends sooner than another thread could take the GIL.
+_RELEASE_GIL_FROM = 2048
+_INSTALLED_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+class Request(NamedTuple):
+    """What a plan is made from: the operands, and the numbers that stand for them in commands."""
+
+    views: Sequence[View]
+    out: View | None
+    target: targets.Target
+    c_order: bool
+    # The address of each array that is given, by its number, and each SCALAR term, by its position.
+    addresses: dict[int, Number]
+    scalars: dict[int, Number]
+    # The shape of operands that are all contiguous and alike, and a GPU's device and stream.
+    flat_shape: Sequence[Command]
+    queue: Sequence[Command]
+
+
+class Work(NamedTuple):
+    """A request's commands, the arrays that those write, and what keeps their kernels loaded."""
+
+    commands: Iterable[Number]
+    arrays: Sequence[View]
+    elements: int
+    keep: object
+    is_flat: bool = False
+
+
+class NativePlan(NamedTuple):
+    """`native/dispatch.c` reads the first five fields."""
+
+    commands: bytes
+    dtypes: tuple[Any, ...]
+    results: int
+    is_tuple: bool
+    is_long: bool
+    is_flat: bool
+    scalar_terms: list[int]
+    keep: object
+
+
+def remember(table: dict[Any, Any], key: Any, value: Any) -> None:
+    """Add to a table that C reads and threads share. When it is full, one entry makes room."""
+    # Any one: evicting the oldest would miss every time on a cycle of just too many shapes.
+    with contextlib.suppress(RuntimeError, StopIteration, KeyError):
+        while len(table) >= PLANS_REMEMBERED and key not in table:
+            del table[next(itertools.islice(table, hash(key) % PLANS_REMEMBERED, None))]
+    table[key] = value
+
+
+class Runner:
+    """Has a kernel made for each layout. A compiled library overrides the first three methods."""
+
+    def __init__(self, program: Program, is_tuple: bool = False) -> None:
+        self.program, self.is_tuple = program, is_tuple
+        self._plans: dict[Any, NativePlan] = {}
+
+    def results(self, views: Sequence[View]) -> list[View]:
+        """Return the results' shapes and dtypes, in C order."""
+        split = passes.split(self.program, [view.shape for view in views])
+        return [View.dense(split.arrays[n].dtype, split.arrays[n].shape) for n in split.results]
+
+    def can_write_to(self, out: View, views: Sequence[View]) -> bool:
+        """Say whether kernels may write straight to `out`."""
+        # A reduction's result is filled first, so it has no gaps and is not an operand as well.
+        return self.program.writes_in_place or (
+            not self.program.faults and out.is_dense and all(each[:2] != out[:2] for each in views)
+        )
+
+    def work(self, request: Request) -> Work:
+        """Return what serves a request, with its code loaded."""
+        plan = steps.plan(self.program, request.views, request.out, request.c_order)
+        self.check_memory(request, arrays := list(plan.arrays.values()))
+        found = [kernels.find(step, request.target) for step in plan.steps]
+        flat = steps.for_any_shape(plan, tuple(request.flat_shape)) if request.flat_shape else None
+        listed = launching.commands_for(
+            flat or plan,
+            [kernel for kernel, _ in found],
+            request.addresses,
+            request.scalars,
+            is_cuda=bool(request.queue),
+        )
+        return Work(listed, arrays, sum(step.elements for step in plan.steps), found, bool(flat))
+
+    def check_memory(self, request: Request, arrays: Sequence[View]) -> None:
+        """Refuse results that the system might promise to hold, only to kill the process later."""
+        needed = sum(view.nbytes for view in arrays[request.out is not None :])
+        if needed > _INSTALLED_BYTES and not request.queue:
+            sizes = (
+                f"it needs {needed / 2**30:,.0f} GiB and there are {_INSTALLED_BYTES / 2**30:,.0f}"
+            )
+            raise self._too_large(request.views, sizes)
+
+    def on_host(
+        self,
+        out: Any,
+        operands: Sequence[Any],
+        table: dict[Any, Any] | None = None,
+        options: Any = None,
+    ) -> Any:
+        """Return the results. The plan is added to `table`, so that C can repeat the call alone."""
+        views, target = tuple(map(view_of, operands)), None if out is None else view_of(out)
+        plan = self._plans.get((views, target))
+        if target is not None:
+            if plan is None:
+                self.check_out(target, views)
+            is_plain = out.flags.aligned and out.dtype.isnative
+            if not (is_plain and self.can_write_to(target, views)) or _native.overlaps(
+                out, *operands
+            ):
+                np.copyto(out, self.on_host(None, operands))
+                return out
+        flat_rank = _native.flat_rank(out, *operands)
+        if plan is None:
+            settings.whole_number("AKG_COMPARE_NUM_THREADS")
+            plan = self._plan(views, target, targets.host(), flat_rank=flat_rank)
+            remember(self._plans, (views, target), plan)
+        values = self.program.scalar_values(operands, plan.scalar_terms)
+        if table is not None and (key := _native.key(plan.is_flat, options, out, *operands)):
+            remember(table, key, plan)
+        try:
+            result = _native.run(plan, plan.is_flat, values, out, *operands)
+        except MemoryError as error:
+            raise self._too_large(views, str(error)) from None
+        if type(result) is int:
+            raise self.failure(views, result)
+        return result
+
+    def on_gpu(self, session: Session, out: Borrowed | None, operands: Sequence[Any]) -> list[Any]:
+        """Queue the call, and return the results that it made. It waits only to read a flag."""
+        views, queue = tuple(map(view_of, operands)), session.queue
+        key = (
+            views,
+            out and out.view,
+            driver.target_of(queue.device),
+            not session.adapter.has_allocator,
+        )
+        if (plan := self._plans.get(key)) is None:
+            remember(self._plans, key, plan := self._plan(*key))
+        values = self.program.scalar_values(operands, plan.scalar_terms)
+        results: list[Any] = []
+
+        def allocate(request: bytes) -> int:
+            number, *axes = array.array("q", request)
+            dtype, rank = dtypes.name_of(plan.dtypes[number]), len(axes) // 2
+            view = View.of_bytes(dtype, axes[:rank], axes[rank:])
+            if number >= plan.results:
+                return session.scratch(view.nbytes, temporaries)
+            results.append(session.empty(view))
+            return results[-1][0]
+
+        inputs = (getattr(each, "address", 0) for each in (out, *operands))
+        try:
+            with contextlib.ExitStack() as temporaries:
+                status = _native.queue(plan, allocate, values, queue.device, queue.stream, *inputs)
+        except MemoryError as error:
+            raise self._too_large(views, str(error)) from None
+        if status:
+            raise self.failure(views, status)
+        return [hand_over() for _, hand_over in results]
+
+    def check_out(self, out: View, views: Sequence[View]) -> None:
+        """Refuse an `out=` that cannot take the result."""
+        result, given = self.results(views)[0], steps.describe(self.program, views) or "the scalars"
+        if self.is_tuple:
+            raise DTypeError(
+                "out= takes one array, but the function returns a tuple; leave it away"
+            )
+        if out.shape != result.shape:
+            raise ShapeError(
+                f"out has shape {out.shape}, but {given} give {result.shape}; pass an array of "
+                "that shape"
+            )
+        if out.dtype != result.dtype:
+            raise DTypeError(
+                f"out has dtype {out.dtype}, but {given} give {result.dtype}; pass an array of "
+                "that dtype, or convert the result with dtype= or ac.astype"
+            )
+        if out.may_overlap_itself:
+            raise ShapeError("out has elements that may share memory; pass a copy of it")
+
+    def failure(self, views: Sequence[View], status: int) -> Exception:
+        """Return the error that a status stands for."""
+        if status >= Status.CUDA_FAILED - 1:
+            return driver.failure(status - Status.CUDA_FAILED)
+        if status != Status.DIVISION_BY_ZERO:
+            return self._too_large(views, "an intermediate value could not be allocated")
+        given = steps.describe(self.program, views) or "scalars"
+        return DivisionByZeroError(
+            f"an integer divisor is zero in the call on {given}; guard it in a fused function, "
+            "as in ac.where(b != 0, a // b, 0), or divide as floats"
+        )
+
+    def _too_large(self, views: Sequence[View], reason: str) -> MemoryError:
+        return MemoryError(
+            f"the result of {steps.describe(self.program, views)} does not fit in memory "
+            f"({reason}); check the shapes, or reduce it in a fused function with ac.count, ac.any "
+            "or ac.packbits"
+        )
+
+    def _plan(
+        self,
+        views: Sequence[View],
+        out: View | None,
+        target: targets.Target,
+        c_order: bool = False,
+        flat_rank: int = 0,
+    ) -> NativePlan:
+        counts = 2 * (target.kind == "cuda"), 1 + len(views), flat_rank
+        queue, (result, *operands), shape = ([Command() for _ in range(n)] for n in counts)
+        addresses: dict[int, Number] = dict(enumerate([*operands, *([result] if out else [])]))
+        terms = [at for at, term in enumerate(self.program.terms) if term.op is Op.SCALAR]
+        values = dict(zip(terms, self._scalars(terms, views, operands), strict=True))
+        work = self.work(Request(views, out, target, c_order, addresses, values, shape, queue))
+        varying = [at for at in terms if isinstance(values[at], Command)]
+        inputs = [*queue, result, *operands, *(shape if work.is_flat else ())]
+        return NativePlan(
+            commands.encode(inputs, work.commands, [values[at] for at in varying]),
+            tuple(dtypes.to_numpy(view.dtype) for view in work.arrays),
+            len(self.program.results),
+            self.is_tuple,
+            bool(queue) or work.elements >= _RELEASE_GIL_FROM,
+            work.is_flat,
+            varying,
+            work.keep,
+        )
+
+    def _scalars(
+        self, terms: list[int], views: Sequence[View], inputs: list[Command]
+    ) -> list[Number]:
+        given = [
+            scalars.Scalar(not dtypes.is_inexact(v.dtype), n)
+            for v, n in zip(views, inputs, strict=True)
+        ]
+        if all(view.dtype != "weak_complex" for view in views):
+            with contextlib.suppress(Error):
+                return scalars.translate(self.program, terms, given)
+        # The launcher then gives up at once, unless Python has worked them out.
+        return [commands.require(0, Status.SCALAR_OVERFLOW) for _ in terms]

@@ -1,0 +1,81 @@
+"""What an adapter does. Its defaults are the rule for a kind of operand that has none of its own.
+
+That rule: whatever NumPy can convert is read as NumPy converts it, and gives NumPy results. It is
+refused if the conversion would lose a mask, or could not be a dense array of one dtype.
+"""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import sys
+from typing import Any
+
+import numpy as np
+
+from akg_compare.errors import DTypeError
+from akg_compare.shapes.rules import MAX_RANK
+
+Array = np.ndarray[Any, Any]
+
+
+class Place(enum.IntEnum):
+    """Where an operand's elements are. A call goes the way of its highest."""
+
+    HOST, GPU, DASK, TE = range(4)
+
+
+class Adapter:
+    """Recognises one kind of array, views it, and gives results back as that kind."""
+
+    # The module and the name of its class. An adapter never imports its library.
+    array_type = ("", "")
+
+    def recognises(self, value: Any) -> bool:
+        module, name = self.array_type
+        return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+    def place(self, value: Any) -> Place:
+        return Place.HOST
+
+    def to_numpy(self, value: Any, name: str) -> Array:
+        """Return an operand in host memory as an array, in the same memory if that can be."""
+        if hasattr(value, "nnz"):
+            raise DTypeError(f"{name} is sparse; make it a dense array first")
+        try:
+            array = None if _holds_masked(value) else np.asanyarray(value)
+        except ValueError as error:
+            raise DTypeError(
+                f"{name} is ragged or nested too deep; make its rows equally long ({error})"
+            ) from None
+        if array is None or (_holds_masked(array) and np.ma.is_masked(array)):
+            raise DTypeError(
+                f"{name} is masked, and the mask would be lost; pass its .filled(value) or .data"
+            )
+        return np.asarray(array)
+
+    def give(self, model: Any, result: Any) -> Any:
+        """Return a NumPy result as the kind of `model`."""
+        return result
+
+    def check_out(self, out: Any) -> None:
+        """Refuse an `out=` that a kernel may not write."""
+        if not hasattr(out, "__dlpack__"):
+            raise DTypeError(f"out must be an array or a tensor, not {type(out).__name__}")
+
+    def mark_written(self, out: Any) -> None:
+        """Tell the library that a kernel has written to `out`."""
+
+
+def _holds_masked(value: Any) -> bool:
+    masked: Any = getattr(sys.modules.get("numpy.ma"), "MaskedArray", None)
+    level = [value]
+    for _ in range(MAX_RANK + 1 if masked else 0):
+        kinds = set(map(type, level))
+        if any(issubclass(kind, masked) for kind in kinds):
+            return True
+        if not any(issubclass(kind, list | tuple) for kind in kinds):
+            break
+        rows = {id(row): row for row in level if isinstance(row, list | tuple)}
+        level = list(itertools.chain.from_iterable(rows.values()))
+    return False

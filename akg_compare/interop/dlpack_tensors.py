@@ -1,0 +1,117 @@
+"""The adapter for any library that speaks DLPack, in host memory or on a GPU."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from akg_compare import dtypes
+from akg_compare.errors import TargetError
+from akg_compare.interop import dlpack
+from akg_compare.interop.adapter import Adapter, Array, Place
+from akg_compare.plan.views import View
+from akg_compare.runtime.driver import NO_STREAM, Queue
+
+# DLPack's number for the default stream, which the driver calls 0.
+_DEFAULT_STREAM = 1
+_FOREIGN_ALIGNMENT = 64
+
+
+class DLPack(Adapter):
+    """Its further methods are for tensors on a GPU."""
+
+    # Whether the library allocates results itself, which it does in any memory order.
+    has_allocator = False
+
+    def recognises(self, value: Any) -> bool:
+        if self.array_type[0]:
+            return super().recognises(value)
+        speaks = hasattr(value, "__dlpack_device__")
+        return speaks and not isinstance(value, np.ndarray) and not hasattr(value, "nnz")
+
+    def place(self, value: Any) -> Place:
+        return Place.GPU if value.__dlpack_device__()[0] in dlpack.CUDA_DEVICES else Place.HOST
+
+    def to_numpy(self, value: Any, name: str) -> Array:
+        if (device := value.__dlpack_device__()[0]) not in dlpack.HOST_DEVICES:
+            raise TargetError(
+                f"{name} is on a device of DLPack type {int(device)}; move it to the CPU or to CUDA"
+            )
+        memory = dlpack.borrow(value, name)
+        dtype = dtypes.to_numpy(memory.view.dtype)
+        if 0 in memory.view.shape:
+            return np.empty(memory.view.shape, dtype)
+        interface = {
+            "version": 3,
+            "data": (memory.address, not memory.is_writable),
+            "typestr": f"|V{dtype.itemsize}",
+            "shape": memory.view.shape,
+            "strides": memory.view.byte_strides,
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface, memory=memory)).view(dtype)
+
+    def give(self, model: Any, result: Any) -> Any:
+        if hasattr(model, "__array_namespace__"):
+            return model.__array_namespace__().asarray(result)
+        if not (from_dlpack := _importer_of(model)):
+            return result
+        # TVM, for one, takes only memory that is aligned as its own is.
+        room = np.empty(result.nbytes + _FOREIGN_ALIGNMENT, np.uint8)
+        aligned = np.ndarray(
+            result.shape, result.dtype, room, -room.ctypes.data % _FOREIGN_ALIGNMENT
+        )
+        aligned[...] = result
+        return from_dlpack(aligned)
+
+    def device(self, tensor: Any) -> int:
+        return int(tensor.__dlpack_device__()[1])
+
+    def stream(self, tensor: Any) -> int:
+        """Return the library's current stream on a tensor's device."""
+        ffi = sys.modules.get("tvm_ffi")
+        return ffi.get_raw_stream(ffi.device("cuda", self.device(tensor))) if ffi else 0
+
+    def borrow(self, tensor: Any, name: str, stream: int, is_own_stream: bool) -> dlpack.Borrowed:
+        """Return a tensor's memory, ready for work on `stream`, which may be its library's own."""
+        return dlpack.borrow(tensor, name, stream=stream or _DEFAULT_STREAM)
+
+    def empty(self, model: Any, queue: Queue, view: View) -> tuple[int, Callable[[], Any]]:
+        """Allocate a result. Returns its address, and what hands it over once it is written."""
+        own, from_dlpack = DeviceArray(queue, view), _importer_of(model)
+        return own.address, lambda: from_dlpack(own) if from_dlpack else own
+
+
+class DeviceArray:
+    """A result in GPU memory of our own, for a library that can only import through DLPack."""
+
+    def __init__(self, queue: Queue, view: View) -> None:
+        self._queue, self._view = queue, view
+        # Outside any stream, since the library that takes it over may use it on another.
+        unordered = Queue(queue.device, NO_STREAM)
+        self.address = unordered.allocate(view.nbytes)
+        self.shape, self.dtype = view.shape, dtypes.to_numpy(view.dtype)
+        weakref.finalize(self, unordered.free, self.address).atexit = False
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA_DEVICES[0], self._queue.device
+
+    def __dlpack__(self, *, stream: int | None = None, **_: Any) -> Any:
+        wanted = _DEFAULT_STREAM if stream is None else stream
+        if wanted not in (NO_STREAM, self._queue.stream or _DEFAULT_STREAM):
+            self._queue.precede(wanted)
+        return dlpack.lend(self.address, self.__dlpack_device__(), self._view, self)
+
+
+def _importer_of(tensor: Any) -> Any:
+    """Return the `from_dlpack` of the library that a tensor belongs to, or None."""
+    if hasattr(tensor, "__array_namespace__"):
+        return tensor.__array_namespace__().from_dlpack
+    library = sys.modules.get(type(tensor).__module__.partition(".")[0])
+    # TVM keeps it in `tvm.runtime`.
+    homes = (library, getattr(library, "runtime", None))
+    return next((home.from_dlpack for home in homes if home and hasattr(home, "from_dlpack")), None)

@@ -1,0 +1,71 @@
+"""The table of adapters, and what every kind of operand in host memory goes through."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from akg_compare import dtypes
+from akg_compare.errors import DTypeError
+from akg_compare.interop.adapter import Adapter, Place
+from akg_compare.interop.cupy_arrays import CuPy
+from akg_compare.interop.dlpack import Borrowed
+from akg_compare.interop.dlpack_tensors import DLPack
+from akg_compare.interop.te_tensors import TE
+from akg_compare.interop.torch_tensors import Torch
+from akg_compare.plan.views import View
+
+
+class Dask(Adapter):
+    """Its blocks go through the other adapters, when they are computed."""
+
+    array_type = ("dask.array", "Array")
+
+    def place(self, value: Any) -> Place:
+        return Place.DASK
+
+
+TORCH, DEFAULT = Torch(), Adapter()
+# The first that recognises an operand takes it.
+ADAPTERS = (TORCH, CuPy(), Dask(), TE(), DLPack())
+_PLAIN = {np.ndarray, type(None), *dtypes.WEAK_TYPES}
+
+
+def adapter_of(value: Any) -> Adapter:
+    if type(value) in _PLAIN:
+        return DEFAULT
+    return next((adapter for adapter in ADAPTERS if adapter.recognises(value)), DEFAULT)
+
+
+def place_of(*values: Any) -> Place:
+    """Return where a call on these operands runs."""
+    places = (adapter_of(each).place(each) for each in values if type(each) not in _PLAIN)
+    return max(places, default=Place.HOST)
+
+
+def take(value: Any, name: str) -> Any:
+    """Return a Python scalar as it is, and anything else as an array that a kernel can read."""
+    if type(value) in dtypes.WEAK_TYPES:
+        return value
+    array = value if type(value) is np.ndarray else adapter_of(value).to_numpy(value, name)
+    if array.dtype.hasobject and not hasattr(value, "dtype"):
+        raise DTypeError(
+            f"{name}, a {type(value).__name__}, is not made of numbers that fit one dtype; "
+            f"pass an array or a list of one of {', '.join(dtypes.DTYPES)}"
+        )
+    dtypes.name_of(array.dtype, name)
+    if array.dtype.isnative and array.flags.aligned:
+        return array
+    # Broadcast axes stay broadcast, or the copy could be far larger than the data.
+    stored = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+    return np.broadcast_to(stored.astype(array.dtype.newbyteorder("=")), array.shape)
+
+
+def view_of(operand: Any) -> View:
+    """Describe what `take` returned, or memory on a GPU."""
+    if isinstance(operand, np.ndarray):
+        return View.of_bytes(dtypes.name_of(operand.dtype, "out"), operand.shape, operand.strides)
+    if isinstance(operand, Borrowed):
+        return operand.view
+    return View(dtypes.WEAK_TYPES[type(operand)], (), ())

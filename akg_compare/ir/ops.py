@@ -1,0 +1,69 @@
+"""The primitive operations, and the details that some of them carry."""
+
+from __future__ import annotations
+
+import enum
+from enum import auto
+from typing import Literal, NamedTuple
+
+
+class Op(enum.StrEnum):
+    """What a node does. Exports and tuning records store these names, so they never change."""
+
+    # The detail counts the call's operands, or for INPUT a kernel's own.
+    ARGUMENT, INPUT = auto(), auto()
+    # The detail is a number: a user's, which reaches the kernel at run time, or a rule's own.
+    CONSTANT, LITERAL = auto(), auto()
+    # A step among Python scalars, by its name, and the `Encoding` by which a kernel takes one.
+    PYTHON, SCALAR = auto(), auto()
+
+    LESS, LESS_EQUAL, GREATER, GREATER_EQUAL = auto(), auto(), auto(), auto()
+    EQUAL, NOT_EQUAL, ISNAN = auto(), auto(), auto()
+    ADD, SUBTRACT, MULTIPLY, DIVIDE, FMOD, FMA = auto(), auto(), auto(), auto(), auto(), auto()
+    NEGATIVE, ABS, COPYSIGN, MAXIMUM, MINIMUM = auto(), auto(), auto(), auto(), auto()
+    FLOOR, TRUNC, SQRT, ROUND_TO_ODD = auto(), auto(), auto(), auto()
+    AND, OR, XOR, NOT = auto(), auto(), auto(), auto()
+    CAST, BITCAST, SELECT = auto(), auto(), auto()
+
+    # A value with the mask of where its divisor was zero, and a SELECT that can hide that mask.
+    CHECKED, WHERE = auto(), auto()
+    # A complex number from its parts, and the part that the detail counts.
+    COMPLEX, PART = auto(), auto()
+    # The first operand: broadcast against the second, or False unless the others have one shape.
+    SPREAD, IF_SAME_SHAPE = auto(), auto()
+    # The detail is a `Reduce`.
+    REDUCE = auto()
+
+
+COMPARISONS = {
+    Op.LESS: "<",
+    Op.LESS_EQUAL: "<=",
+    Op.GREATER: ">",
+    Op.GREATER_EQUAL: ">=",
+    Op.EQUAL: "==",
+    Op.NOT_EQUAL: "!=",
+}
+
+
+class Reduce(NamedTuple):
+    """A row of the reduction table, by name, and the axes that it runs over."""
+
+    name: str
+    axes: tuple[int, ...]
+    keepdims: bool
+
+
+class Encoding(NamedTuple):
+    """How a Python scalar becomes a value of `dtype`.
+
+    `real`, `imag` and `truth` take that of any scalar. The others take an integer and differ in
+    what they do outside the dtype's range: `exact` raises, `clamp` takes the nearest value,
+    `lower` and `upper` clamp on their own side only, and `side` gives -1, 0 or 1 for below,
+    inside or above.
+    """
+
+    kind: Literal["real", "imag", "truth", "exact", "clamp", "lower", "upper", "side"]
+    dtype: str
+
+
+Detail = int | float | complex | str | Encoding | Reduce | None

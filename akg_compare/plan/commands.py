@@ -1,0 +1,166 @@
+"""The commands that `runtime/native/launcher.c` runs, for every target and every caller.
+
+A command gives a number, which later commands may take, as they take ints. So any size, stride or
+count can be one that is known only at the call, or one that an earlier kernel found.
+"""
+
+from __future__ import annotations
+
+import array
+import enum
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from enum import auto
+from typing import TypeAlias
+
+from akg_compare import dtypes
+from akg_compare.plan.views import View
+
+
+class Code(enum.IntEnum):
+    """In the order of `launcher.c`. Integers have 128 bits, and a float is held as its bits."""
+
+    INPUT = 0
+    ADD, SUBTRACT, MULTIPLY, FLOOR_DIVIDE = auto(), auto(), auto(), auto()
+    MINIMUM, MAXIMUM, AND, OR, XOR = auto(), auto(), auto(), auto(), auto()
+    LESS, EQUAL, SELECT, TRUE_DIVIDE, TO_REAL = auto(), auto(), auto(), auto(), auto()
+    ADD_REAL, SUBTRACT_REAL, MULTIPLY_REAL, DIVIDE_REAL = auto(), auto(), auto(), auto()
+    FLOOR_DIVIDE_REAL, REMAINDER_REAL, LESS_REAL, EQUAL_REAL = auto(), auto(), auto(), auto()
+    HYPOT, CEIL, ORDER = auto(), auto(), auto()
+    REQUIRE, ALLOCATE, FILL, READ = auto(), auto(), auto(), auto()
+    LAUNCH, LAUNCH_FIRST, CALL = auto(), auto(), auto()
+
+
+class Status(enum.IntEnum):
+    """How a list of commands ends. An export's header gives C these numbers."""
+
+    OK, DIVISION_BY_ZERO, OUT_OF_MEMORY, BAD_SIZE, BAD_POINTER = range(5)
+    WRONG_CPU, SCALAR_OVERFLOW, WRONG_GPU, CUDA_FAILED = 5, 6, 7, 1000
+
+
+class Command:
+    """One step. With no code, it is a number that the caller gives."""
+
+    __slots__ = ("code", "operands")
+
+    def __init__(self, code: Code = Code.INPUT, *operands: Number) -> None:
+        self.code, self.operands = code, operands
+
+    def __add__(self, other: Number) -> Number:
+        return compute(Code.ADD, self, other)
+
+    def __mul__(self, other: Number) -> Number:
+        if other in (0, 1):
+            return self if other else 0
+        return Command(Code.MULTIPLY, self, other)
+
+    def __floordiv__(self, other: Number) -> Number:
+        return compute(Code.FLOOR_DIVIDE, self, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+Number: TypeAlias = Command | int
+
+_FOLDED: dict[Code, Callable[..., int]] = {
+    Code.FLOOR_DIVIDE: operator.floordiv,
+    Code.MINIMUM: min,
+    Code.MAXIMUM: max,
+    Code.AND: operator.and_,
+    Code.OR: operator.or_,
+    Code.LESS: operator.lt,
+    Code.EQUAL: operator.eq,
+    Code.SELECT: lambda condition, chosen, other: chosen if condition else other,
+}
+
+
+def compute(code: Code, *operands: Number) -> Number:
+    """Return a step of arithmetic, or its value if that is plain already."""
+    if code in _FOLDED and not any(isinstance(each, Command) for each in operands):
+        return int(_FOLDED[code](*operands))
+    return Command(code, *operands)
+
+
+def negation(condition: Number) -> Number:
+    return compute(Code.EQUAL, condition, 0)
+
+
+def at_most(number: Number, limit: Number) -> Number:
+    return negation(compute(Code.LESS, limit, number))
+
+
+def require(condition: Number, status: Status, value: Number = 0) -> Number:
+    """End the list with `status` unless `condition` holds. Gives `value`."""
+    is_sure = isinstance(condition, int) and condition
+    return value if is_sure else Command(Code.REQUIRE, value, condition, status)
+
+
+def allocate(number: int, view: View) -> Command:
+    """Have the caller make its array of this number. Gives the address."""
+    return Command(Code.ALLOCATE, view.nbytes, number, *view.shape, *view.byte_strides)
+
+
+def fill(address: Number, count: Number, dtype: str, value: float) -> Number:
+    """Set `count` elements."""
+    bits = dtypes.bits_of(value, dtype)
+    return count and Command(Code.FILL, address, count, dtypes.itemsize(dtype), bits)
+
+
+def read(address: Number, dtype: str) -> Command:
+    """Wait for the device. Gives an element's bits, as an integer that is not negative."""
+    return Command(Code.READ, address, dtypes.itemsize(dtype))
+
+
+def launch(
+    kernel: Number, stack: Number, tasks: Number, threads: Number, frame: Sequence[Number]
+) -> Number:
+    """Run a kernel in `tasks` parts, or in as many blocks of `threads`. No tasks run nothing."""
+    return tasks and Command(Code.LAUNCH, kernel, stack, tasks, threads, *frame)
+
+
+def launch_first(kernel: Number, stack: Number, tasks: Number, frame: Sequence[Number]) -> Number:
+    """Run only the first part of a CPU kernel, on the caller's thread."""
+    return tasks and Command(Code.LAUNCH_FIRST, kernel, stack, tasks, 0, *frame)
+
+
+def call(entry: Number, stack: Number, frame: Sequence[Number]) -> Command:
+    """Run an export's entry on the host. Its status may end the list."""
+    return Command(Code.CALL, entry, stack, 1, 0, *frame)
+
+
+def encode(
+    inputs: Sequence[Number], steps: Iterable[Number], scalars: Sequence[Number] = ()
+) -> bytes:
+    """Return a list for the launcher. Whatever a step takes is run just before its first use.
+
+    `scalars` are worked out first, unless the caller gives them too, after the inputs.
+    """
+    registers: dict[Number, int] = {each: place for place, each in enumerate(inputs)}
+    first = [0] * (len(inputs) + len(scalars))
+    code: list[int] = []
+
+    def register_of(root: Number) -> int:
+        pending = [root]
+        while pending:
+            number = pending[-1]
+            operands = () if number in registers else getattr(number, "operands", ())
+            if waiting := [each for each in operands if each not in registers]:
+                pending += reversed(waiting)
+            elif pending.pop() not in registers:
+                registers[number] = len(first)
+                first.append(number if isinstance(number, int) else 0)
+                if isinstance(number, Command):
+                    taken = [registers[each] for each in operands]
+                    code.extend((number.code, registers[number], len(taken), *taken))
+        return registers[root]
+
+    for place, scalar in enumerate(scalars, len(inputs)):
+        code.extend((Code.OR, place, 2, *[register_of(scalar)] * 2))
+    registers.update((scalar, place) for place, scalar in enumerate(scalars, len(inputs)))
+    body = len(code)
+    for step in steps:
+        register_of(step)
+    frame = max((len(each.operands) for each in registers if isinstance(each, Command)), default=0)
+    header = array.array("q", (len(first), frame, len(inputs), len(scalars), body, len(code)))
+    values = (value.to_bytes(16, "little", signed=True) for value in first)
+    return b"".join((header, *values, array.array("q", code)))

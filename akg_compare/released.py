@@ -1,0 +1,74 @@
+"""The module names that the first release's pickles hold, and what they lead to now."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+import types
+from typing import Any
+
+from akg_compare.export import kernel
+from akg_compare.ir.ops import Op, Reduce
+from akg_compare.ir.program import Program, Term
+from akg_compare.ir.reductions import REDUCTIONS
+
+# Any other name in a module here is one of the package's public ones.
+_MOVED = {
+    **dict.fromkeys(("core", "core.axes", "core.complex_tensor", "core.dims", "core.errors"), ""),
+    **dict.fromkeys(("core.spec", "front", "front.arithmetic", "front.comparisons"), ""),
+    **dict.fromkeys(("front.reductions", "front.fusion", "front.specs", "front.tuning"), ""),
+    **{f"front.diffing{name}": "" for name in ("", ".assertion", ".measure", ".report")},
+    "core.program": ".ir.program",
+    "core.scalars": ".ir.ops",
+    "core.shapes": ".shapes.rules",
+    "front.blockwise": ".released",
+    "front.cli": ".cli",
+    "front.kernels": ".released",
+    "front.symbolic": ".proofs.assumptions",
+    "front.tracing": ".trace.tracing",
+    "runtime.exports": ".export.folder",
+    "runtime.interface": ".export.interface",
+}
+
+
+def _find(module: str, name: str) -> Any:
+    if name.startswith("__"):
+        raise AttributeError(name)
+    moved = importlib.import_module(f"akg_compare{module}")
+    return getattr(moved if hasattr(moved, name) else sys.modules["akg_compare"], name)
+
+
+for _old, _new in _MOVED.items():
+    _alias = sys.modules[f"akg_compare.{_old}"] = types.ModuleType(f"akg_compare.{_old}")
+    vars(_alias).update(__getattr__=functools.partial(_find, _new), __path__=[])
+
+
+def _upgraded(program: Any) -> Program:
+    """Operations were strings, and each reduction was one."""
+    terms = (
+        Term(Op.REDUCE, operands, dtype, Reduce(op, *detail))
+        if op in REDUCTIONS
+        else Term(Op(op), operands, dtype, detail)
+        for op, operands, dtype, detail in program.terms
+    )
+    return program._replace(terms=tuple(terms))
+
+
+def _loaded(export: Any) -> kernel.Kernel:
+    interface = export.interface._replace(program=_upgraded(export.interface.program))
+    return kernel._loaded(export._replace(interface=interface))
+
+
+class _Block:
+    """A task of a lazy Dask array."""
+
+    program: Any
+    used: tuple[int, ...]
+
+    def __call__(self, *blocks: Any) -> Any:
+        return _find(".dispatch.on_dask", "Block")(_upgraded(self.program), self.used)(*blocks)
+
+
+def _on_one_thread(*call: Any) -> Any:
+    return _find(".dispatch.on_dask", "on_one_thread")(*call)

@@ -1,0 +1,40 @@
+/* All of the runtime that an export holds, so that it needs no other library. */
+#define _GNU_SOURCE
+#include "export.h"
+
+#include "driver.c"
+#include "features.c"
+#include "launcher.c"
+#include "limits.c"
+#include "runner.c"
+
+enum { WRONG_GPU = 7 };
+
+/* The pool's threads never end, so once they may exist `dlclose` must leave their code in place. */
+static int32_t pin_and_run(akg_kernel kernel, int64_t *frame, int64_t tasks) {
+  static _Atomic int is_pinned;
+  Dl_info self;
+  if (tasks > 1 && !is_pinned && dladdr(&is_pinned, &self))
+    is_pinned = !!dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
+  return akg_run(kernel, frame, tasks);
+}
+
+/* Python points this at its own pool. */
+AKG_PUBLIC __typeof__(akg_run) *akg_runner = pin_and_run;
+
+int akg_own_launch(const int64_t *list, const akg_number *inputs, const akg_queue *queue) {
+  return akg_launch(list, &(akg_caller){.inputs = inputs, .queue = queue, .run = akg_runner});
+}
+
+/* Machine code runs within its own family of GPUs. For a later family the driver compiles PTX. */
+int akg_own_load(akg_gpu *code, int64_t device, akg_number *kernel) {
+  int64_t architecture;
+  int result = akg_cuda_architecture(device, &architecture);
+  if (result) return akg_cuda_status(result);
+  if (architecture < code->architecture) return WRONG_GPU;
+  int form = architecture / 10 != code->architecture / 10;
+  void *library, *found = code->loaded[form];
+  if (!found && !(result = akg_cuda_load(code->images[form], code->name, &library, &found)))
+    code->loaded[form] = found;
+  return *kernel = (intptr_t)found, akg_cuda_status(result);
+}

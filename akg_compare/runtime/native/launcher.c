@@ -1,0 +1,179 @@
+#define _GNU_SOURCE
+#include "launcher.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+  INPUT, ADD, SUBTRACT, MULTIPLY, FLOOR_DIVIDE, MINIMUM, MAXIMUM, AND, OR, XOR, LESS, EQUAL, SELECT,
+  TRUE_DIVIDE, TO_REAL, ADD_REAL, SUBTRACT_REAL, MULTIPLY_REAL, DIVIDE_REAL, FLOOR_DIVIDE_REAL,
+  REMAINDER_REAL, LESS_REAL, EQUAL_REAL, HYPOT, CEIL, ORDER,
+  REQUIRE, ALLOCATE, FILL, READ, LAUNCH, LAUNCH_FIRST, CALL,
+};
+enum { OK, DIVISION_BY_ZERO, OUT_OF_MEMORY, SCALAR_OVERFLOW = 6, CUDA_FAILED = 1000 };
+/* A list with more numbers than these keeps them off the stack, which may be small. */
+enum { NUMBERS_ON_STACK = 128 };
+
+/* Then come the first value of each register, and the commands: each is its code, the register of
+ * its result, a count, and that many registers. */
+typedef struct {
+  int64_t registers, most_operands, inputs, scalars, after_scalars, end;
+} header;
+
+int akg_cuda_status(int result) {
+  return !result ? OK : result == AKG_CUDA_OUT_OF_MEMORY ? OUT_OF_MEMORY : CUDA_FAILED + result;
+}
+
+static double real(akg_number bits) {
+  return (union { int64_t bits; double real; }){(int64_t)bits}.real;
+}
+
+/* The quotient rounded once: 64 bits of it by long division, and a last one for any rest. */
+static double true_divide(akg_number a, akg_number b) {
+  unsigned __int128 rest = a, divisor = b, quotient;
+  if (a < 0) rest = -rest;
+  if (b < 0) divisor = -divisor;
+  int exponent = 0;
+  for (quotient = rest / divisor, rest %= divisor; rest && !(quotient >> 64); exponent--) {
+    quotient <<= 1, rest <<= 1;
+    if (rest >= divisor) quotient++, rest -= divisor;
+  }
+  return ldexp((double)(quotient | (rest != 0)), exponent) * ((a < 0) != (b < 0) ? -1 : 1);
+}
+
+static double divide_reals(int64_t code, double x, double y) {
+  if (code == DIVIDE_REAL) return x / y;
+  double rest = fmod(x, y);
+  int rounded_up = rest && (rest < 0) != (y < 0);
+  if (code == REMAINDER_REAL) return !rest ? copysign(0, y) : rounded_up ? rest + y : rest;
+  double whole = (x - rest) / y - rounded_up;
+  return !whole ? copysign(0, x / y) : floor(whole) + (whole - floor(whole) > 0.5);
+}
+
+/* Has the sign of a - y, or is NaN. C would round the integer first, and Python does not. */
+static double order(akg_number a, double y) {
+  return (double)a != y ? (double)a - y : y >= 0x1p127 ? -1 : (double)(a - (akg_number)y);
+}
+
+static int compute(int64_t code, akg_number a, akg_number b, akg_number c, akg_number *result) {
+  const akg_number highest = (akg_number)(~(unsigned __int128)0 >> 1);
+  double x = real(a), y = real(b);
+#define GIVE(value) return *result = (value), OK
+#define GIVE_REAL(value) GIVE(akg_own_bits(value))
+#define CHECKED(name, a, b) return __builtin_##name##_overflow(a, b, result) ? SCALAR_OVERFLOW : OK
+  switch (code) {
+    case ADD: CHECKED(add, a, b);
+    case SUBTRACT: CHECKED(sub, a, b);
+    case MULTIPLY: CHECKED(mul, a, b);
+    case FLOOR_DIVIDE:
+      if (b == -1) CHECKED(sub, 0, a);
+      if (b) GIVE(a / b - (a % b && (a < 0) != (b < 0)));
+      return DIVISION_BY_ZERO;
+    case MINIMUM: GIVE(b < a ? b : a);
+    case MAXIMUM: GIVE(a < b ? b : a);
+    case AND: GIVE(a & b);
+    case OR: GIVE(a | b);
+    case XOR: GIVE(a ^ b);
+    case LESS: GIVE(a < b);
+    case EQUAL: GIVE(a == b);
+    case SELECT: GIVE(a ? b : c);
+    case TRUE_DIVIDE:
+      if (b) GIVE_REAL(true_divide(a, b));
+      return DIVISION_BY_ZERO;
+    case TO_REAL: GIVE_REAL((double)a);
+    case ADD_REAL: GIVE_REAL(x + y);
+    case SUBTRACT_REAL: GIVE_REAL(x - y);
+    case MULTIPLY_REAL: GIVE_REAL(x * y);
+    case DIVIDE_REAL: case FLOOR_DIVIDE_REAL: case REMAINDER_REAL:
+      if (y) GIVE_REAL(divide_reals(code, x, y));
+      return DIVISION_BY_ZERO;
+    case LESS_REAL: GIVE(x < y);
+    case EQUAL_REAL: GIVE(x == y);
+    case HYPOT: GIVE_REAL(hypot(x, y));
+    case CEIL: GIVE(!(x > 0) ? 0 : x < 0x1p127 ? (akg_number)ceil(x) : highest);
+    case ORDER: GIVE_REAL(order(a, y));
+    default: return *result = a, b ? OK : (int)c; /* REQUIRE */
+  }
+}
+
+static int fill(const akg_queue *queue, int64_t address, int64_t count, int64_t size, int64_t bits) {
+  if (!count) return OK;
+  if (queue) return akg_cuda_status(akg_cuda_fill(queue, address, count, size, bits));
+  char *start = memcpy((char *)address, &bits, size);
+  if (size == 1 || !bits) return memset(start, (int)bits, count * size), OK;
+  for (int64_t done = 1; done < count; done++) memcpy(start + done * size, start, size);
+  return OK;
+}
+
+/* The operands are a function, the stack that it needs, its tasks, its threads and its frame. */
+typedef struct {
+  akg_caller *caller;
+  int64_t code, *operands;
+  int status;
+} host_work;
+
+static void work_on_host(void *argument) {
+  host_work *work = argument;
+  akg_kernel function = (akg_kernel)work->operands[0];
+  int64_t stack = work->operands[1], tasks = work->operands[2], *frame = work->operands + 4;
+  if (work->code != LAUNCH) work->status = function(frame, 0, tasks);
+  else (work->caller->run ?: akg_run)(function, frame, stack > AKG_WORKER_STACK / 2 ? 1 : tasks);
+}
+
+static int act(akg_caller *caller, int64_t code, int64_t *operands, int64_t count, int64_t *result) {
+  const akg_queue *queue = caller->queue;
+  if (code == ALLOCATE) {
+    if (caller->allocate) return caller->allocate(caller, operands, count / 2 - 1, result);
+    if (queue) return akg_cuda_status(akg_cuda_allocate(queue, operands[0], result));
+    return (*result = (intptr_t)malloc(operands[0] ?: 1)) ? OK : OUT_OF_MEMORY;
+  }
+  if (code == FILL) return fill(queue, operands[0], operands[1], operands[2], operands[3]);
+  if (code == READ && !queue) return memcpy(result, (void *)operands[0], operands[1]), OK;
+  if (caller->before_launch) caller->before_launch(caller);
+  if (code == READ) return akg_cuda_status(akg_cuda_read(queue, operands[0], operands[1], result));
+  if (!operands[2]) return OK;
+  if (queue && code == LAUNCH) {
+    operands[count] = operands[2];
+    return akg_cuda_status(akg_cuda_launch(queue, (void *)operands[0], operands[3], operands + 4, count - 3));
+  }
+  host_work work = {caller, code, operands, OK};
+  return akg_own_stack(operands[1], work_on_host, &work) ? work.status : OUT_OF_MEMORY;
+}
+
+int akg_launch(const int64_t *list, akg_caller *caller) {
+  const header *sizes = (const header *)list;
+  const int64_t *start = (const int64_t *)(sizes + 1) + 2 * sizes->registers, *end = start + sizes->end;
+  int64_t numbers = sizes->registers + sizes->most_operands / 2 + 1;
+  akg_number few[NUMBERS_ON_STACK];
+  akg_number *registers = numbers <= NUMBERS_ON_STACK ? few : malloc(numbers * sizeof *few);
+  if (!registers) return OUT_OF_MEMORY;
+  int64_t *operands = (int64_t *)(registers + sizes->registers);
+  memcpy(registers, sizes + 1, sizes->registers * sizeof *few);
+  memcpy(registers, caller->inputs, (sizes->inputs + caller->has_scalars * sizes->scalars) * sizeof *few);
+
+  akg_float_state callers_floats = akg_own_ieee_defaults();
+  int status = OK;
+  const int64_t *at = start + caller->has_scalars * sizes->after_scalars;
+  for (; at < end && !status; at += 3 + at[2]) {
+    int64_t code = at[0], count = at[2], result = 0;
+#define OPERAND(place) (place < count ? registers[at[3 + place]] : 0)
+    if (code <= REQUIRE) {
+      status = compute(code, OPERAND(0), OPERAND(1), OPERAND(2), registers + at[1]);
+    } else if (code == ALLOCATE && OPERAND(0) > INT64_MAX) {
+      status = OUT_OF_MEMORY;
+    } else {
+      for (int64_t place = 0; place < count; place++) operands[place] = (int64_t)OPERAND(place);
+      status = act(caller, code, operands, count, &result);
+      registers[at[1]] = (uint64_t)result;
+    }
+  }
+  akg_own_restore_floats(callers_floats);
+
+  for (at = start; !caller->allocate && at < end; at += 3 + at[2]) {
+    int64_t address = at[0] == ALLOCATE ? (int64_t)registers[at[1]] : 0;
+    if (address) caller->queue ? (void)akg_cuda_free(caller->queue, address) : free((void *)address);
+  }
+  if (registers != few) free(registers);
+  return status;
+}

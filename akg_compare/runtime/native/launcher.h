@@ -1,0 +1,37 @@
+/* Runs a list of commands from `plan/commands.py`: for calls from Python, exports and the tuner. */
+#ifndef AKG_LAUNCHER_H
+#define AKG_LAUNCHER_H
+
+#include "driver.h"
+#include "runner.h"
+
+/* Wide enough for every size, and for a Python integer on its way to any dtype. */
+typedef __int128 akg_number;
+
+typedef struct akg_caller akg_caller;
+struct akg_caller {
+  /* The list's inputs. With `has_scalars`, its scalars follow and are not worked out. */
+  const akg_number *inputs;
+  int has_scalars;
+  /* The GPU to work on, or NULL for the CPU. */
+  const akg_queue *queue;
+  /* Makes an array, given its bytes, its number, then `rank` sizes and strides. Returns a status.
+   * With none, arrays are plain memory that is freed when the list ends. */
+  int (*allocate)(akg_caller *, const int64_t *request, int64_t rank, int64_t *address);
+  /* If set, it is called before each launch. */
+  void (*before_launch)(akg_caller *);
+  /* If set, it takes the place of `akg_run`. */
+  __typeof__(akg_run) *run;
+};
+
+/* Returns one of the statuses of `plan/commands.py`. */
+int akg_launch(const int64_t *list, akg_caller *caller);
+
+/* Returns the status that stands for a result of `driver.h`. */
+int akg_cuda_status(int result);
+
+static inline int64_t akg_own_bits(double real) {
+  return (union { double real; int64_t bits; }){real}.bits;
+}
+
+#endif

@@ -1,0 +1,83 @@
+"""A TE reducer, in the form that schedules and lowering apply it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tvm import tirx
+
+from akg_compare import dtypes
+from akg_compare.schedules.statements import Expr, substitute
+
+
+class Partial(NamedTuple):
+    """How a register gathers values. `flips` means that it gathers those that are false."""
+
+    start: Expr
+    merge: Callable[[Expr, Expr], Expr]
+    flips: bool = False
+
+    @property
+    def dtype(self) -> str:
+        return str(self.start.ty.dtype)
+
+    def add(self, partial: Expr, value: Expr) -> Expr:
+        return self.merge(partial, (tirx.Not(value) if self.flips else value).astype(self.dtype))
+
+    def total(self, partial: Expr) -> Expr:
+        return partial ^ tirx.const(1, self.dtype) if self.flips else partial
+
+
+class Reducer(NamedTuple):
+    """A stage's `CommReducer`, and the dtype that its values have before they join the total."""
+
+    combiner: Any
+    value_dtype: str
+    stops_early: bool
+    # If it packs bits: the bit that each of eight elements goes to.
+    bits: tuple[int, ...]
+
+    @property
+    def finds_place(self) -> bool:
+        """Whether an index goes with the total."""
+        return len(self.combiner.result) == 2
+
+    @property
+    def gives_totals(self) -> bool:
+        return not self.bits and not self.finds_place
+
+    @property
+    def identity(self) -> Expr:
+        return self.combiner.identity_element[0]
+
+    @property
+    def bare(self) -> Any:
+        """The node, such as `tirx.Add`, if the total is that alone of two totals."""
+        result, pair = self.combiner.result[0], (self.combiner.lhs[0], self.combiner.rhs[0])
+        is_bare = all(
+            each.same_as(getattr(result, n, None)) for n, each in zip("ab", pair, strict=True)
+        )
+        return type(result) if is_bare else None
+
+    def combine(self, one: Sequence[Expr], other: Sequence[Expr]) -> list[Expr]:
+        """Return two totals as one, with their indices if those are given."""
+        given = [*zip(self.combiner.lhs, one, strict=False)]
+        given += zip(self.combiner.rhs, other, strict=False)
+        values = {var: value.astype(var.ty.dtype) for var, value in given}
+        return [substitute(each, values) for each in list(self.combiner.result)[: len(one)]]
+
+    def merge(self, one: Expr, other: Expr) -> Expr:
+        return self.combine([one], [other])[0]
+
+    def partial(self, most: int, least_bytes: int) -> Partial:
+        """Return the narrowest way to gather up to `most` values, so that a vector holds many."""
+        bare = self.bare
+        if self.value_dtype == "bool" and bare in (tirx.Add, tirx.Max, tirx.Min):
+            most, merge = (most, tirx.Add) if bare is tirx.Add else (1, tirx.BitwiseOr)
+            size = next(n for n in (1, 2, 4, 8) if n >= least_bytes and most < 256**n)
+            # LLVM does not vectorise a loop that gathers successes, so gather failures.
+            return Partial(tirx.const(0, f"uint{8 * size}"), merge, flips=bare is tirx.Min)
+        if self.value_dtype in dtypes.UNSIGNED and bare is tirx.Max:
+            return Partial(tirx.const(0, self.value_dtype), tirx.Max)
+        return Partial(self.identity, self.merge)

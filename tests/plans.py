@@ -1,0 +1,23 @@
+"""The steps that a call would launch."""
+
+import akg_compare as ac
+from akg_compare.diffing.measure import figures
+from akg_compare.interop.kinds import view_of
+from akg_compare.ir.operands import kind_of
+from akg_compare.plan.steps import plan
+from akg_compare.plan.views import View
+from akg_compare.trace import signatures
+
+
+def steps_of(function, *operands):
+    """Operands are arrays, views or Python floats. `diff` takes its tolerances too."""
+    views = [each if isinstance(each, View) else view_of(each) for each in operands]
+    given = [0.0 if v.dtype == "weak_float" else ac.Spec(v.shape, v.dtype) for v in views]
+    if function is ac.diff:
+        return plan(figures.traced(None, tuple(map(kind_of, given))).runner.program, views).steps
+    return plan(signatures.trace(function, given, {}).program, views).steps
+
+
+def step_of(function, *operands):
+    (step,) = steps_of(function, *operands)
+    return step
