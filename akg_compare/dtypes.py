@@ -87,7 +87,7 @@ def width(name: str) -> int:
 
 def bits_of(value: float, name: str) -> int:
     """Return the bits of a number as this dtype, in a signed integer."""
-    return int.from_bytes(np.array(value, name).tobytes(), sys.byteorder, signed=True)
+    return int.from_bytes(np.array(value, to_numpy(name)).tobytes(), sys.byteorder, signed=True)
 
 
 @functools.cache

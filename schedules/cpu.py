@@ -35,9 +35,12 @@ _STAGING_BYTES = 512 * _KIB
 def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
     """Schedule the element block, and say how to launch it."""
     loops = list(sch.get_loops(sch.get_sblock(ELEMENT)))
+    reduces_short_rows = (
+        definition.short_axis and definition.kept_axes and not definition.keeps_column
+    )
     if _can_flatten(definition):
         tiles, inside, staged = _across_rows(sch, loops, definition, choose)
-    elif definition.short_axis and definition.kept_axes and not definition.keeps_column:
+    elif reduces_short_rows and not definition.is_long:
         tiles, inside, staged = _along_rows(sch, loops, choose)
     elif any(place.is_transposed for place in definition.memory.values()):
         tiles, inside, staged = _in_squares(sch, loops, definition, choose)
@@ -56,7 +59,7 @@ def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
     grain = choose(
         "grain", 96 * _KIB // effort, [size * _KIB for size in (24, 48, 192, 768, 4096, 1 << 20)]
     )
-    if _has_plain_vectors(definition, staged):
+    if definition.is_long or _has_plain_vectors(definition, staged):
         _vectorise(sch, inside[-1], definition, choose)
     # Rows can share a byte of packed bits; a single row cannot.
     shared_bytes = MAX_ELEMENTS if len(loops) > 1 else 0

@@ -71,6 +71,11 @@ class Definition(NamedTuple):
     vector_bytes: int
 
     @property
+    def is_long(self) -> bool:
+        """Whether it has so many stages that a compiler should not unroll or vectorise them."""
+        return len(self.stage_sizes) > 2000
+
+    @property
     def outputs(self) -> list[Reducer | None]:
         """The sink of each output array."""
         return [sink for name, sink in self.sinks.items() if not self.memory[name].part]

@@ -13,8 +13,9 @@ import akg_compare as ac
 from akg_compare import dtypes
 from akg_compare.interop import dlpack, kinds
 from akg_compare.interop.dlpack_tensors import DeviceArray
+from akg_compare.plan import commands
 from akg_compare.plan.views import View
-from akg_compare.runtime import driver
+from akg_compare.runtime import _native, driver, worker
 from tests import emulator
 
 NAMES = ["cpu", "cuda"]
@@ -108,6 +109,17 @@ class Cuda:
         if 0 in value.shape:
             return np.empty(value.shape, value.dtype)
         return np.ndarray(value.shape, value.dtype, content, value.offset, value.strides)[()]
+
+    def launch(self, source, blocks, threads, addresses):
+        """Compile and run CUDA C whose `kernel` takes these pointers and the number of blocks."""
+        target = driver.target_of(0).name
+        module = driver.Module(
+            worker.call("akg_compare.codegen.nvrtc:compile_source", source, target).cubin
+        )
+        listed = commands.encode(
+            [], [commands.launch(module.address("kernel"), 0, blocks, threads, addresses)]
+        )
+        assert _native.queue((listed, (), 0, False, False), None, [], 0, 0) == 0
 
     def _upload(self, low, high, device):
         queue = driver.Queue(device, 0)

@@ -69,7 +69,9 @@ def generate(
             f"a CUDA kernel takes {_MOST_CUDA_PARAMETERS} pointers, scalars, sizes and strides, "
             f"and this one needs {len(lowered.params)}; split the function"
         )
-    tvm_target = tvm.target.Target(json.loads(target.options))
+    # The loop passes of LLVM's higher levels take time and memory quadratic in the stages.
+    level = {"opt-level": 1} if nest.definition.is_long and target.kind == "cpu" else {}
+    tvm_target = tvm.target.Target(json.loads(target.options) | level)
     lowered = lowered.with_attr({"global_symbol": name, "target": tvm_target})
     # Only this one pass: the usual pipeline has nothing left to do but simplify.
     module = tirx.transform.LowerIntrin()(tvm.IRModule({name: lowered}))

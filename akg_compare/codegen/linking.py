@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import os
 import shlex
@@ -13,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from akg_compare.errors import OptionError, TargetError
-from akg_compare.runtime import cache, settings
+from akg_compare.runtime import settings
 
-_NATIVE = Path(cache.__file__).with_name("native")
+_NATIVE = Path(settings.__file__).with_name("native")
 _C_FLAGS = ("-O1", "-w", "-fPIC", "-ffp-contract=off", "-pthread", f"-I{_NATIVE}")
 
 
@@ -34,11 +35,15 @@ def link(
             files.append(f"kernel{number}.o")
             module.write_to_file(os.path.join(folder, files[-1]))
         if sources:
-            command = [*compiler, "-c", *_C_FLAGS, str(_NATIVE / "export.c")]
-            runtime, _ = cache.fetch([compiler, machine], lambda: (_run(command, folder), None))
-            Path(folder, "runtime.o").write_bytes(runtime)
+            Path(folder, "runtime.o").write_bytes(_runtime(*compiler))
             files += ["runtime.o", *_C_FLAGS, "-ldl", "-Wl,-Bsymbolic"]
         return _run([*compiler, "-shared", "-s", *files, *flags, "-lm"], folder)
+
+
+@functools.cache
+def _runtime(*compiler: str) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="akg-compare-") as folder:
+        return _run([*compiler, "-c", *_C_FLAGS, str(_NATIVE / "export.c")], folder)
 
 
 def _compiler(machine: str) -> list[str]:

@@ -156,10 +156,10 @@ def _same(totals: Any, **_: Any) -> Any:
     return totals
 
 
-def _reduced(name: str, dtype: str, block: Any, axis: tuple[int, ...], keepdims: bool) -> Any:
+def _reduced(name: str, to: str, block: Any, axis: tuple[int, ...], keepdims: bool) -> Any:
     """Apply a reduction's own reducer to a block, such as the totals of other blocks."""
     reduce = Reduce(name, tuple(sorted(axis)), keepdims)
-    node = Node(Op.REDUCE, (argument(0, kind_of(block)),), dtype, reduce)
+    node = Node(Op.REDUCE, (argument(0, kind_of(block)),), to, reduce)
     return Block(finish([node], ["a block"]), (0,))(block)
 
 

@@ -29,12 +29,16 @@ from akg_compare.forks import no_fork
 
 IDLE_SECONDS = 60.0
 
-# It takes this very package, without its public functions, and keeps TVM from importing torch.
+# It takes this very package, without its public functions. TVM would spend seconds on importing
+# torch and ml_dtypes, which it has no use for here.
 _START = """
-import sys, types
+import contextlib, sys, types
 package = sys.modules["akg_compare"] = types.ModuleType("akg_compare")
 idle, folder, *sys.path = sys.argv[1:]
-package.__path__, sys.modules["torch"] = [folder], None
+package.__path__, sys.modules["torch"], sys.modules["ml_dtypes"] = [folder], None, None
+with contextlib.suppress(Exception):
+    import tvm
+del sys.modules["ml_dtypes"]
 from akg_compare.runtime.worker import serve
 serve(float(idle))
 """

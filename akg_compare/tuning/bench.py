@@ -95,9 +95,10 @@ class Bench:
 
 
 def _share_imports() -> None:
-    """Have TVM's workers import what this process does, and so not torch, which takes seconds."""
+    """Have TVM's workers start as this process did: with our package, and with no slow import."""
     hiding = Path(tempfile.mkdtemp())
-    (hiding / "torch.py").write_text("raise ImportError")
+    for slow in ("torch", "ml_dtypes"):
+        (hiding / f"{slow}.py").write_text("raise ImportError")
     (hiding / "akg_compare").symlink_to(Path(__file__).parents[1])
     os.environ["PYTHONPATH"] = os.pathsep.join([str(hiding), *sys.path])
 

@@ -27,11 +27,14 @@ _SPECIAL = (0.0, -0.0, 1.0, -1.0, 0.1, math.inf, -math.inf, math.nan, 1e-45, 5e-
 
 
 class Problem(NamedTuple):
-    """`numbers` and `samples` are the arguments of `trial.c`. A result is a slice and a dtype."""
+    """`numbers` and `samples` are the arguments of `trial.c`.
+
+    A result is a slice of the samples, the bytes in a number, and the largest that is not a NaN.
+    """
 
     numbers: np.ndarray[Any, Any]
     samples: np.ndarray[Any, Any]
-    results: list[tuple[slice, str]]
+    results: list[tuple[slice, int, int]]
 
 
 def problems(step: Step, scalars: Sequence[float]) -> list[Problem]:
@@ -58,12 +61,12 @@ def solve(tasks: Sequence[Problem], module: Any, device: Any) -> list[float]:
     return figures
 
 
-def _checksum(samples: np.ndarray[Any, Any], results: Sequence[tuple[slice, str]]) -> float:
+def _checksum(samples: np.ndarray[Any, Any], results: Sequence[tuple[slice, int, int]]) -> float:
     checksum = 0
-    for where, dtype in results:
-        values = samples[where].view(dtypes.to_numpy(dtypes.part_of(dtype))).copy()
+    for where, size, largest in results:
+        values = samples[where].view(f"u{size}").copy()
         # Which NaN comes out depends on the order of an instruction's operands.
-        values[values != values] = values.dtype.type(math.nan if dtypes.is_inexact(dtype) else 0)
+        values[values << 1 >> 1 > largest] = np.iinfo(values.dtype).max
         checksum = zlib.crc32(values.tobytes(), checksum)
     # A runner returns float32 figures.
     return float(checksum % 2**24)
@@ -80,7 +83,7 @@ def _problem(
     for array, dtype, access in zip(
         work.inputs + work.outputs, types, step.loops.layout.accesses, strict=True
     ):
-        width, unit = dtypes.width(dtype), dtypes.itemsize(dtypes.part_of(dtype))
+        width, unit = dtypes.width(dtype), dtypes.itemsize(part := dtypes.part_of(dtype))
         is_index = array in rows and rows[array].form is not Form.TOTALS
         strides = _strides(access, extents, width, is_index)
         free_strides += [
@@ -93,11 +96,12 @@ def _problem(
             else sum(map(abs, reaches)) + width
         )
         held = min(count, _SAMPLE * width) if is_timed else count
-        sample = _values(dtypes.part_of(dtype), held, None if is_timed else rng).view(np.uint8)
+        sample = _values(part, held, None if is_timed else rng).view(np.uint8)
         first = -sum(reach for reach in reaches if reach < 0) * unit
         table += [arena + _MISALIGNMENT, count * unit, first, sample_at, sample.size]
         if array in work.outputs:
-            results.append((slice(sample_at, sample_at + sample.size), dtype))
+            largest = dtypes.bits_of(math.inf, part) if dtypes.is_inexact(dtype) else 256**unit - 1
+            results.append((slice(sample_at, sample_at + sample.size), unit, largest))
             sizes.append(count)
         samples.append(sample)
         arena += (count * unit // _PAGE + 2) * _PAGE

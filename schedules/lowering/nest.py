@@ -6,6 +6,7 @@ runtime for threads. Ours shortens the tile's loops, reduces in registers and ne
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -49,7 +50,14 @@ class Nest:
         self.definition = definition
         self.loops = loops
         self._statements = tirx.stmt_list(block.body)
-        self.locals: list[Buffer] = list(block.alloc_buffers)
+        self.locals: list[Buffer] = []
+        # Stages take turns in locals, as LLVM needs time quadratic in the number of those.
+        self._readings: Counter[Buffer] = Counter()
+        tvm_ffi.structural_walk(
+            block.body, (ir.TensorLoad, lambda n: self._readings.update([n.source]))
+        )
+        self._spare: dict[tuple[str, int], list[Buffer]] = defaultdict(list)
+        self._spilled = 0
         dtypes = {place.slot: place.dtype for place in definition.memory.values()}
         self.arrays = [flat(f"array{slot}", dtypes[slot]) for slot in sorted(dtypes)]
 
@@ -81,61 +89,58 @@ class Nest:
 
     @property
     def local_bytes(self) -> int:
-        """The stack that its buffers take, at the most."""
-        return sum(int(each.shape[0]) * each.dtype.bits // 8 + 64 for each in self.locals)
+        """The stack that it takes, if every stage were spilled."""
+        return self._spilled + sum(
+            int(each.shape[0]) * each.dtype.bits // 8 + 64 for each in self.locals
+        )
 
     def allocate(self, name: str, dtype: str, size: int = 1, scope: str = "local") -> Buffer:
         """Return a new buffer that lives as long as the kernel's call."""
-        self.locals.append(local(f"{name}{len(self.locals)}", dtype, size, scope))
+        self.locals.append(local(f"{name}_{len(self.locals)}", dtype, size, scope))
         return self.locals[-1]
 
     def element(
-        self, read: Callable[[str], Expr], write: Callable[[str, Expr], Statement | None]
-    ) -> Statement:
-        """Return the element's statements, with each input read and each result written by name."""
-        inputs, sinks = self.definition.inputs, self.definition.sinks
-
-        def reread(load: Any) -> Expr:
-            return read(load.source.name) if load.source.name in inputs else load
-
-        statements = []
-        for each in self._statements:
-            value = tvm_ffi.structural_map(each.value, (ir.TensorLoad, reread))
-            if each.buffer.name in sinks:
-                statements.append(write(each.buffer.name, value))
-            else:
-                statements.append(tirx.BufferStore(each.buffer, value, each.indices))
-        return sequence(statements)
-
-    def vector(
         self,
-        lanes: int,
         read: Callable[[str, Expr], Expr],
         write: Callable[[str, Expr, Expr], Statement | None],
+        lanes: int = 1,
     ) -> Statement:
-        """Return `element` for several lanes at once. Both callbacks also take the lane."""
-        inputs, sinks = self.definition.inputs, self.definition.sinks
-        # What comes from scalars alone stays a scalar.
-        widened: dict[Any, Buffer] = {}
-        statements = []
+        """Return the element's statements. The callbacks take a buffer's name and the lane."""
+        held: dict[Buffer, Buffer] = {}
+        unread = self._readings.copy()
+        sources: list[Buffer] = []
+        lane, statements = tirx.Var("lane", "int64") if lanes > 1 else ZERO, []
+
+        def index(buffer: Buffer) -> list[Expr]:
+            return [lane if int(buffer.shape[0]) > 1 else ZERO]
+
+        def reread(load: Any) -> Expr:
+            sources.append(source := load.source)
+            if source not in held:
+                return read(source.name, lane)
+            return tirx.BufferLoad(held[source], index(held[source]))
+
         for each in self._statements:
-            lane = tirx.Var("lane", "int64")
-
-            def reread(load: Any, lane: Expr = lane) -> Expr:
-                if load.source in widened:
-                    return tirx.BufferLoad(widened[load.source], [lane])
-                return read(load.source.name, lane) if load.source.name in inputs else load
-
-            value = tvm_ffi.structural_map(each.value, (ir.TensorLoad, reread))
-            if each.buffer.name in sinks:
-                written = sequence([write(each.buffer.name, lane, value)])
-            elif value.same_as(each.value):
-                statements.append(each)
-                continue
+            sources.clear()
+            stage, value = each.buffer, tvm_ffi.structural_map(each.value, (ir.TensorLoad, reread))
+            # What comes from scalars alone stays a scalar.
+            size = max((int(held[n].shape[0]) if n in held else lanes for n in sources), default=1)
+            if stage.name in self.definition.sinks:
+                size, written = lanes, sequence([write(stage.name, lane, value)])
             else:
-                widened[each.buffer] = self.allocate("vector", str(each.buffer.dtype), lanes)
-                written = tirx.BufferStore(widened[each.buffer], value, [lane])
-            statements.append(tirx.For(lane, ZERO, int64(lanes), tirx.ForKind.VECTORIZED, written))
+                spare = self._spare[str(stage.dtype), size]
+                held[stage] = (
+                    spare.pop() if spare else self.allocate("stage", str(stage.dtype), size)
+                )
+                written = tirx.BufferStore(held[stage], value, index(held[stage]))
+                self._spilled += size * stage.dtype.bits // 8
+            if size > 1:
+                written = tirx.For(lane, ZERO, int64(size), tirx.ForKind.VECTORIZED, written)
+            statements.append(written)
+            for source in sources:
+                unread[source] -= 1
+                if source in held and not unread[source]:
+                    self._spare[str(source.dtype), int(held[source].shape[0])].append(held[source])
         return sequence(statements)
 
     def trips(self, loop: Loop, at: Coordinates) -> Any:

@@ -9,7 +9,7 @@ import pytest
 
 import akg_compare as ac
 from akg_compare.plan import commands
-from akg_compare.runtime import _native, driver, records, worker
+from akg_compare.runtime import driver, records
 from tests import backends, emulator, oracle, processes
 
 RNG = np.random.default_rng(0)
@@ -236,10 +236,7 @@ def launch_by_hand(cuda, body):
 
     head = 'extern "C" __global__ void __launch_bounds__(64) kernel(uchar *data, int64_t blocks)'
     source = f"{nvrtc.PREAMBLE}{head} {{ {body} }}"
-    code = worker.call("akg_compare.codegen.nvrtc:compile_source", source, driver.target_of(0).name)
-    module, address = driver.Module(code.cubin), cuda.queue.allocate(40)
-    listed = commands.encode([], [commands.launch(module.address("kernel"), 0, 1, 64, [address])])
-    assert _native.queue((listed, (), 0, False, False), None, [], 0, 0) == 0
+    cuda.launch(source, 1, 64, [address := cuda.queue.allocate(40)])
     cuda.queue.free(address)
     return cuda.emulator.emulated_take_fault().decode()
 

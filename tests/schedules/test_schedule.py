@@ -84,9 +84,8 @@ def test_on_cuda(cuda, steps):
     # Our launcher passes the number of blocks last.
     source = re.sub(r"(kernel\(.*?)\)", r"\1, int64_t)", source)
     tensors = cuda.put(a, b, np.ones_like(expected))
-    image = driver.Module(nvrtc.compile_source(source, target).cubin)
     addresses = [each.storage.address + each.offset for each in tensors]
-    cuda.queue.launch(image, 256, [*addresses, -(-expected.size // 256)])
+    cuda.launch(source, -(-expected.size // 256), 256, addresses)
     oracle.assert_same(cuda.get(tensors[2]), expected)
     assert not cuda.emulator or not cuda.emulator.emulated_take_fault()
 

@@ -131,23 +131,18 @@ class _Lowering:
                 return self.staged[name].read(at, step)
             return load(self.nest.arrays[memory[name].slot], tile.index(memory[name], at, step))
 
-        def element(step: Expr) -> Statement:
-            def write(name: str, value: Expr) -> Statement | None:
-                return sinks[name].take(at, step, value) if name in sinks else None
+        def vector(first: Expr, lanes: int = 1) -> Statement:
+            def write(name: str, lane: Expr, value: Expr) -> Statement | None:
+                sink = sinks.get(name)
+                return sink and sink.take(at, first + lane, value, lane if lanes > 1 else None)
 
-            return self.nest.element(lambda name: read(name, step), write)
-
-        def vector(first: Expr, lanes: int) -> Statement:
-            def write(name: str, lane: Expr, value: Expr) -> Statement:
-                return sinks[name].take_lane(at, first + lane, lane, value)
-
-            return self.nest.vector(lanes, lambda name, lane: read(name, first + lane), write)
+            return self.nest.element(lambda name, lane: read(name, first + lane), write, lanes)
 
         if tile.inside[-1].kind == tirx.ForKind.UNROLLED:
-            return repeat("lane", tile.length(at), element, unroll=True)
+            return repeat("lane", tile.length(at), vector, unroll=True)
         # A second sweep for one sink is rare, and not worth the code.
         if tile.lanes == 1 or sinks is not self.sinks:
-            return repeat("lane", tile.length(at), element)
+            return repeat("lane", tile.length(at), vector)
         whole, covered = vectors.whole_vectors(tile, at, vector)
-        rest = repeat("lane", tile.length(at), element, start=covered)
+        rest = repeat("lane", tile.length(at), vector, start=covered)
         return sequence([whole, vectors.row_end(tile, at, covered, vector, rest)])

@@ -14,7 +14,6 @@ from akg_compare.schedules.lowering.nest import Coordinates, moved, unravel
 from akg_compare.schedules.lowering.reducing import Shared
 from akg_compare.schedules.reducers import Reducer
 from akg_compare.schedules.statements import (
-    Buffer,
     Expr,
     Statement,
     ceil_div,
@@ -45,12 +44,9 @@ class Sink:
         self.array = tile.nest.arrays[self.place.slot]
         self.depth = len(tile.middle)
 
-    def take(self, at: Coordinates, step: Expr, value: Expr) -> Statement:
+    def take(self, at: Coordinates, step: Expr, value: Expr, lane: Expr | None) -> Statement:
+        """Take the element that is `step` into the run from `at`, and perhaps a vector's `lane`."""
         return store(self.array, value, self.tile.index(self.place, at, step))
-
-    def take_lane(self, at: Coordinates, step: Expr, lane: Expr, value: Expr) -> Statement:
-        """Take an element that is one lane of a vector."""
-        return self.take(at, step, value)
 
     def start_task(self) -> Statement | None:
         return None
@@ -95,7 +91,7 @@ class _Bits(Sink):
     def open(self, at: Coordinates) -> Statement:
         return store(self.bytes, self._zeros(8), lanes=8)
 
-    def take(self, at: Coordinates, step: Expr, value: Expr) -> Statement:
+    def take(self, at: Coordinates, step: Expr, value: Expr, lane: Expr | None) -> Statement:
         return store(self.bytes, value.astype("uint8"), self._lead(at) + step)
 
     def close(self, at: Coordinates) -> Statement:
@@ -166,13 +162,11 @@ class _Reduction(Sink):
         every = store(self.lanes, tirx.Broadcast(start, lanes), lanes=lanes) if lanes > 1 else None
         return sequence([store(self.partial, start), every])
 
-    def take(self, at: Coordinates, step: Expr, value: Expr) -> Statement:
-        return self._gather(self.partial, step if self.is_row else 0, value)
-
-    def take_lane(self, at: Coordinates, step: Expr, lane: Expr, value: Expr) -> Statement:
-        return (
-            self._gather(self.lanes, lane, value) if self.has_lanes else self.take(at, step, value)
-        )
+    def take(self, at: Coordinates, step: Expr, value: Expr, lane: Expr | None) -> Statement:
+        total, place = self.partial, step if self.is_row else 0
+        if self.has_lanes and lane is not None:
+            total, place = self.lanes, lane
+        return store(total, self.way.add(load(total, place), value), place)
 
     def close(self, at: Coordinates) -> Statement:
         def fold(value: Expr) -> Statement:
@@ -193,9 +187,6 @@ class _Reduction(Sink):
     def result(self, lane: Any = 0) -> Expr:
         """Return the reduction of what the loops have covered."""
         return self.way.total(load(self.partial, lane)).astype(self.place.dtype)
-
-    def _gather(self, total: Buffer, lane: Any, value: Expr) -> Statement:
-        return store(total, self.way.add(load(total, lane), value), lane)
 
 
 class _Total(_Reduction):
@@ -300,7 +291,7 @@ class _Finder(Sink):
         self.index = tile.nest.allocate("index", "int64")
         self.worst = _HIGHEST_INDEX - self._preferred(int64(0), _HIGHEST_INDEX)
 
-    def take(self, at: Coordinates, step: Expr, value: Expr) -> Statement:
+    def take(self, at: Coordinates, step: Expr, value: Expr, lane: Expr | None) -> Statement:
         run = self.tile.run
         for loop, counter in zip(run, unravel(step, [each.extent for each in run]), strict=True):
             at = moved(at, loop, counter)

@@ -26,6 +26,7 @@ from akg_compare.schedules.statements import (
     smaller,
     when,
 )
+from akg_compare.te.broadcasting import size_of
 
 CACHE_LINE = 64
 
@@ -103,7 +104,7 @@ def vectorised(kernel: Any) -> Any:
 def _shuffled(gather: Any) -> Expr:
     """Swap a load of reversed or alternate elements for contiguous loads that read no further."""
     (ramp,) = gather.indices
-    if not isinstance(ramp, tirx.Ramp) or int(ramp.stride) == 1:
+    if not isinstance(ramp, tirx.Ramp) or str(size_of(ramp.stride)) not in ("-1", "2"):
         return gather
     lanes, array = int(ramp.lanes), gather.source
     if int(ramp.stride) == -1:

@@ -124,12 +124,12 @@ class _Lowering:
             )
 
         def element(lane: Expr) -> Statement:
-            def read(name: str) -> Expr:
+            def read(name: str, _: Expr) -> Expr:
                 place = definition.memory[name]
                 return load(self.registers[place.slot], lane * place.width + place.part)
 
             return self.nest.element(
-                read, lambda name, value: self.sinks[name].take(group, lane, value)
+                read, lambda name, _, value: self.sinks[name].take(group, lane, value)
             )
 
         inputs = ((name, place) for name, place in definition.inputs.items() if not place.part)
