@@ -8,7 +8,7 @@ demo: .venv/ready
 	.venv/bin/python examples/demo.py
 
 test: .venv-test/ready
-	.venv-test/bin/python -m pytest -n 2 --dist loadfile
+	.venv-test/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: .venv-test/ready
 	.venv-test/bin/ruff check .

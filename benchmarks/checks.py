@@ -56,6 +56,6 @@ def matches(result: Any, expected: Any, *, ours: bool) -> bool:
         ok = expected.mismatches == 0
         return bool(result.ok) == ok and expected.agree_with(result) if ours else result is ok
     result = to_host(result)
-    if ours and np.ndim(expected) and result.dtype != expected.dtype:
+    if ours and result.dtype != np.asarray(expected).dtype:
         return False
     return bool(np.array_equal(result, expected))

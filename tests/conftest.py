@@ -1,9 +1,27 @@
 import os
+import re
 
 import pytest
 
 from akg_compare.runtime import worker
 from tests import backends, processes
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--only-hardware-skips",
+        action="store_true",
+        help="fail if a test skips for want of anything but a GPU or an x86 CPU",
+    )
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if reporter and session.config.getoption("--only-hardware-skips"):
+        for report in reporter.stats.get("skipped", ()):
+            if not re.search("GPU|x86", reason := report.longrepr[2]):
+                reporter.write_line(f"\n{report.nodeid} must run. {reason}", red=True)
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -2,6 +2,7 @@
 
 import akg_compare as ac
 from akg_compare.diffing.measure import figures
+from akg_compare.dtypes import SCALAR_TYPES
 from akg_compare.interop.kinds import view_of
 from akg_compare.ir.operands import kind_of
 from akg_compare.plan.steps import plan
@@ -10,9 +11,9 @@ from akg_compare.trace import signatures
 
 
 def steps_of(function, *operands):
-    """Operands are arrays, views or Python floats. `diff` takes its tolerances too."""
+    """Operands are arrays, views or Python scalars. `diff` takes its tolerances too."""
     views = [each if isinstance(each, View) else view_of(each) for each in operands]
-    given = [0.0 if v.dtype == "weak_float" else ac.Spec(v.shape, v.dtype) for v in views]
+    given = [SCALAR_TYPES[v.dtype]() if "weak" in v.dtype else ac.Spec(*v[1::-1]) for v in views]
     if function is ac.diff:
         return plan(figures.traced(None, tuple(map(kind_of, given))).runner.program, views).steps
     return plan(signatures.trace(function, given, {}).program, views).steps

@@ -13,11 +13,12 @@ import numpy as np, akg_compare as ac, akg_compare.schedules as schedules
 from akg_compare.cli import main
 assert "installed" in ac.__file__ and "installed" in schedules.__file__
 kernel = ac.compile(ac.less, ac.Spec(("n",), "float32"), 0.0)
+kernel = ac.load(kernel.export("exported", name="below"))
 print(ac.less([1, 3], 2).tolist(), kernel(np.float32([1, 3]), 2.0).tolist())
 """
 
 
-def test_a_wheel_has_every_file_and_runs_elsewhere(tmp_path):
+def test_a_wheel_has_every_file_and_runs_elsewhere_with_no_c_compiler(tmp_path):
     source, installed = tmp_path / "source", tmp_path / "installed"
     leave_out = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "*.so", "__pycache__")
     shutil.copytree(ROOT, source, symlinks=True, ignore=leave_out)
@@ -38,7 +39,8 @@ def test_a_wheel_has_every_file_and_runs_elsewhere(tmp_path):
     assert {name.partition("/")[0] for name in shipped if ".dist-info" not in name} == {
         "akg_compare"
     }
-    environment = {**os.environ, "PYTHONPATH": str(installed)}
+    # With no `cc` to be found, the `toolchain` extra links the kernels.
+    environment = {"PYTHONPATH": str(installed), "PATH": "", "AKG_COMPARE_HOME": str(tmp_path)}
     done = subprocess.run(
         [sys.executable, "-c", PROGRAM],
         cwd=tmp_path,

@@ -288,3 +288,21 @@ def test_no_axes_beside_all_axes(backend):
     function = ac.fuse(lambda a: (ac.count(a, axis=()), ac.count(a), ac.all(a, (), keepdims=True)))
     each, total, every = backend.run(function, np.int32([0, 3, 0, 1]))
     assert (each.tolist(), total, every.tolist()) == ([0, 1, 0, 1], 2, [False, True, False, True])
+
+
+@pytest.mark.parametrize("reduce", [ac.count, ac.any, ac.packbits])
+def test_a_scalar_that_overflows_leaves_out_untouched(backend, reduce):
+    function, x = ac.fuse(lambda x, step: reduce(x + step > 0)), np.arange(100, dtype="int8")
+    out = np.array(backend.run(function, x, 1))
+    backend.run(function, x, 1, out=out)
+    before = out.copy()
+    with pytest.raises(ac.ScalarOverflowError, match="step is 300"):
+        backend.run(function, x, 300, out=out)
+    assert before.any()
+    assert_same(out, before)
+
+
+def test_packed_bits_of_rank_zero_go_to_out(backend):
+    out = np.zeros(1, "uint8")
+    backend.run(ac.fuse(ac.packbits), np.array(True), out=out)
+    assert out.tolist() == [1]

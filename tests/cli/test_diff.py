@@ -299,7 +299,7 @@ def test_progress_is_for_long_runs_on_a_terminal(monkeypatch, models, terminal, 
     monkeypatch.setattr(sys, "stderr", stderr)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(progress, "DELAY_SECONDS", delay)
-    main(["diff", *models])
+    assert main(["diff", *models]) == 1
     assert ("100%" in stderr.getvalue()) if shown else not stderr.getvalue()
 
 

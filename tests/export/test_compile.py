@@ -68,10 +68,10 @@ def test_scalars_are_run_time_values_and_a_zero_divisor_raises(backend):
     x = np.int8([-128, -7, 0, 7, 127])
     for divisor in (2, -3, True):
         oracle.assert_same(backend.run(kernel, x, divisor), x // np.int8(divisor))
-    out = np.zeros_like(x)
+    out = np.full_like(x, 77)
     with pytest.raises(ac.DivisionByZeroError):
         backend.run(kernel, x, 0, out=out)
-    assert not out.any()
+    assert (out == 77).all()
     with pytest.raises(ac.ScalarOverflowError, match="input2 is 300"):
         backend.run(kernel, x, 300)
     with pytest.raises(ac.DTypeError, match=r"input2 is a Python float.*takes a Python int"):
@@ -134,7 +134,7 @@ def test_operands_on_the_other_device(cuda):
 def test_it_describes_itself_and_pickles():
     kernel = less()
     assert kernel.inputs == (ROWS, ROW)
-    assert kernel.outputs == (ac.infer(ac.less, ROWS, ROW),)
+    assert repr(kernel.outputs) == "(Spec(('n', broadcast(k, m)), 'bool'),)"
     assert repr(kernel).startswith("<kernel ac_less(Spec(('n', 'm'), 'float32'), ")
     assert "prim_func" in kernel.source()
     assert "fcmp olt" in kernel.source("llvm")

@@ -31,6 +31,16 @@ class Producer:
         return self._values.__dlpack_device__()
 
 
+class Convertible:
+    """A kind that has no adapter."""
+
+    def __init__(self, values):
+        self._values = values
+
+    def __array__(self, dtype=None, copy=None):
+        return self._values
+
+
 class OldProducer(Producer):
     def __dlpack__(self, stream=None):
         return self._values.__dlpack__()
@@ -50,6 +60,7 @@ class OldProducer(Producer):
         np.int8(4),
         np.True_,
         np.array(4.0),
+        Convertible(np.float32([4, 4, 3, 9])),
         enum.IntEnum("Level", {"high": 4}).high,
     ],
     ids=lambda each: type(each).__name__,
@@ -57,6 +68,12 @@ class OldProducer(Producer):
 def test_what_numpy_takes(operand):
     assert_same(ac.less(X, operand), np.less(X, operand))
     assert_same(ac.fuse(lambda a, b: a < b)(X, operand), np.less(X, operand))
+
+
+def test_an_unknown_kind_is_refused_if_its_conversion_would_lose_a_mask():
+    assert_same(ac.less(Convertible(np.ma.masked_less(X, -1)), 4), X < 4)
+    with pytest.raises(ac.DTypeError, match="input1 is masked"):
+        ac.less(Convertible(np.ma.masked_greater(X, 4)), 4)
 
 
 def test_a_list_has_a_dtype_and_a_python_scalar_has_none():
@@ -116,9 +133,7 @@ def test_torch_in_gives_torch_out(torch, dtype):
 def test_torch_results_of_every_kind(torch):
     x = torch.tensor([0.1, 5, 3], dtype=torch.bfloat16)
     total, count = ac.fuse(lambda x: (x + x, ac.count(x > 1)))(x)
-    assert total.dtype == torch.bfloat16
-    assert torch.equal(total, x + x)
-    assert torch.equal(count, torch.tensor(2))
+    torch.testing.assert_close((total, count), (x + x, torch.tensor(2)), rtol=0, atol=0)
     assert ac.less(x, 1, dtype=torch.float16).dtype == torch.float16
     assert ac.array_equal(x, x) is True
     assert ac.diff(x, x.float() + 1).max_abs_index == (0,)
@@ -127,7 +142,7 @@ def test_torch_results_of_every_kind(torch):
 def test_torch_views(torch):
     x = torch.arange(24.0).reshape(4, 6)
     for view in (x.T, x[1:, ::2], x[0].expand(3, 6), x[2, 3], x[:0]):
-        assert torch.equal(ac.less(view, 9.0), view < 9)
+        torch.testing.assert_close(ac.less(view, 9.0), view < 9)
 
 
 def test_torch_conjugate_and_negative_views(torch):

@@ -7,6 +7,7 @@ import platform
 import signal
 import textwrap
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -38,6 +39,14 @@ def test_python_ints_of_any_size_reuse_the_kernel(compiles):
     for limit in (7, 0, -1, 300, 2**70):
         assert_same(ac.less(x, limit), x < limit)
     assert len(compiles) == 1
+
+
+def test_arithmetic_among_scalars_stays_on_the_native_path():
+    function = ac.fuse(lambda x, middle, width: abs(x - middle) < width / 2 + 1)
+    function(X, 1.0, 1)
+    for middle, width in [(50.0, 7), (-3.5, 2**40)]:
+        with mock.patch.object(runner.Runner, "on_host", side_effect=AssertionError):
+            assert_same(function(X, middle, width), abs(X - middle) < width / 2 + 1)
 
 
 def test_new_sizes_of_a_broadcast_and_new_captured_values_reuse_the_kernel(compiles):

@@ -2,8 +2,10 @@
 
 import collections
 import copy
+import functools
 import inspect
 import math
+import operator
 import pickle
 
 import numpy as np
@@ -333,14 +335,23 @@ def test_the_functions_own_error_passes_and_leaves_it_usable():
 def chain(steps):
     def function(x):
         for step in range(steps):
-            x = x * 0.5 + step
+            x = x * 1.001 - step / 64
         return x
 
     return function
 
 
 def test_an_expression_of_200_operations():
-    assert_same(ac.fuse(chain(100))(X), chain(100)(X))
+    expected = chain(100)(X)
+    assert len(np.unique(expected)) == len(np.unique(X))
+    assert_same(ac.fuse(chain(100))(X), expected)
+
+
+def test_499_terms_on_int64():
+    def is_listed(x):
+        return ac.count(functools.reduce(operator.or_, (x == 2 * n for n in range(499))))
+
+    assert ac.fuse(is_listed)(np.arange(-50, 2000)) == 499
 
 
 def test_a_shared_step_is_computed_once():

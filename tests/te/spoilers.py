@@ -1,0 +1,28 @@
+"""Faults to plant in the TE stages. They run in the compiler's process."""
+
+import pkgutil
+from unittest import mock
+
+from tvm import tirx
+
+from akg_compare.te import broadcasting, elements, reductions
+
+follow, one_or_zero = broadcasting._follow, elements.one_or_zero
+
+
+def _second_element(index, size, full):
+    return tirx.const(1, "int64") if broadcasting._same(size, 1) else follow(index, size, full)
+
+
+SPOILERS = {
+    "broadcast index": (broadcasting, "_follow", _second_element),
+    "select": (elements, "one_or_zero", lambda op, dtype, a, b: one_or_zero(op, dtype, b, a)),
+    "reducer": (reductions, "_combine", lambda name, operand, a, b: tirx.BitwiseXor(a, b)),
+    "argmax": (reductions, "_first", tirx.Max),
+    "bit order": (reductions, "_weighted", lambda value, bit: value << (7 - bit)),
+}
+
+
+def answer(spoiler, function, *arguments):
+    with mock.patch.object(*SPOILERS[spoiler]):
+        return pkgutil.resolve_name(function)(*arguments)
