@@ -1,7 +1,5 @@
 """The supported dtypes, by name, and how they promote."""
 
-from __future__ import annotations
-
 import functools
 import sys
 from typing import Any

@@ -1,7 +1,5 @@
 """A progress bar on the terminal, for runs that turn out to be long."""
 
-from __future__ import annotations
-
 import functools
 import sys
 import time

@@ -1,7 +1,5 @@
 """The module names that the first release's pickles hold, and what they lead to now."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import sys

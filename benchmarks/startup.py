@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,7 @@ if mask.tolist() != (a <= b).tolist():
     raise SystemExit("wrong result")
 """
 _OURS = "from akg_compare import less_equal"
+_START_THE_COMPILER = "\nless_equal(*np.zeros((2, 16), np.int8))"
 _NUMBA = """
 import numba
 @numba.njit(parallel=True)
@@ -57,7 +59,8 @@ def run(settings: Settings) -> Group:
         "compiled kernel with out=, 16": _compiled_call,
         "loaded kernel with out=, 16": _loaded_call,
         "new process to first result (NumPy: its import)": _new_process,
-        "first call of a new signature": _new_signature,
+        "first call of a new signature": partial(_first_compile, is_started=True),
+        "first compile of a process": partial(_first_compile, is_started=False),
     }
     results = [row(name, settings) for name, row in rows.items() if settings.wants_row(name)]
     return Group("startup", list(peers.chosen(settings)), results)
@@ -114,19 +117,20 @@ def _new_process(name: str, settings: Settings) -> Result:
     return _within_numpy(result, 2.0)
 
 
-def _new_signature(name: str, settings: Settings) -> Result:
+def _first_compile(name: str, settings: Settings, is_started: bool) -> Result:
     def first_call(prepare: str) -> list[float]:
         with tempfile.TemporaryDirectory() as empty_cache:
-            code = _FIRST_CALL.format(prepare=prepare)
+            code = _FIRST_CALL.format(prepare=prepare + _START_THE_COMPILER * is_started)
             return [float(processes.run(code, AKG_COMPARE_HOME=empty_cache)[1])]
 
     announce(name)
     result = Result(name)
-    samplers = {ALLOCATING: lambda: first_call(f"import tvm\n{_OURS}")}
+    samplers = {ALLOCATING: lambda: first_call(_OURS)}
     if find_spec("numba") is None:
         result.absent["Numba"] = MISSING
     elif settings.wants_peer("Numba"):
         samplers["Numba"] = lambda: first_call(_NUMBA)
     processes.race(result, samplers, settings.seconds or _SECONDS)
-    result.goals.append(Goal("x Numba", result.speedup("Numba"), 2.0))
+    if is_started:
+        result.goals.append(Goal("x Numba", result.speedup("Numba"), 2.0))
     return result

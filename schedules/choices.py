@@ -1,7 +1,5 @@
 """Where a schedule gets its numbers: the default, a stored record, or the tuner's sample."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 

@@ -3,8 +3,6 @@
 The axes arrive in memory order. Of the last two, the outer is the row and the inner the column.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from akg_compare.plan.launching import Launch

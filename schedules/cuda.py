@@ -4,8 +4,6 @@ A thread takes a group of neighbouring elements, enough for 128-bit loads and st
 are: blocks, threads, any serial loop, and the unrolled group.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

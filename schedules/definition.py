@@ -1,7 +1,5 @@
 """What a schedule is given: a function made from TE, and where its tensors lie in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The schedule for a user's own TE. It gives a module for TVM's usual build and runtime."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from typing import Any

@@ -1,7 +1,5 @@
 """A TE reducer, in the form that schedules and lowering apply it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 

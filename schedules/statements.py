@@ -1,7 +1,5 @@
 """Short ways to write the TIR that lowering needs. Indices are always int64."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import Any
 

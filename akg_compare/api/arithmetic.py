@@ -1,7 +1,5 @@
 """The public operators that give numbers, in NumPy's result dtype and with NumPy's bits."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from akg_compare.api.operators import caller

@@ -4,8 +4,6 @@ Each takes arrays, lists, scalars, TE tensors or traced values, and broadcasts t
 `out` is an array of the result's shape and dtype. `dtype` asks for 1 and 0 instead of bool.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from akg_compare.api.operators import caller, check_tolerance

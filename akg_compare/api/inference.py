@@ -1,7 +1,5 @@
 """`infer`: what a call would give, with nothing compiled."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What stands behind each public operator: its row of the table, as a `Function`."""
 
-from __future__ import annotations
-
 import functools
 import numbers
 from collections.abc import Callable, Sequence

@@ -3,8 +3,6 @@
 `axis` is None for all axes, or an axis or a tuple of them, as in NumPy.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -4,8 +4,6 @@ A subcommand is a row of `COMMANDS` and a module of the same name in this packag
 `add_arguments(parser)` and `run(arguments) -> int`. Only the chosen one is imported.
 """
 
-from __future__ import annotations
-
 import argparse
 import atexit
 import gc

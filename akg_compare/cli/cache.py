@@ -1,7 +1,5 @@
 """`akg-compare cache`: describe or empty the kernel cache."""
 
-from __future__ import annotations
-
 import argparse
 import shutil
 

@@ -1,7 +1,5 @@
 """The arguments that name a call, which `show`, `export` and `tune` share."""
 
-from __future__ import annotations
-
 import argparse
 import re
 import runpy

@@ -1,7 +1,5 @@
 """`akg-compare diff`: how two tensor files or checkpoints differ."""
 
-from __future__ import annotations
-
 import argparse
 import functools
 import json

@@ -1,7 +1,5 @@
 """`akg-compare export`: write a kernel's library, header and manifest."""
 
-from __future__ import annotations
-
 import argparse
 
 from akg_compare.cli import calls

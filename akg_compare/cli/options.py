@@ -1,7 +1,5 @@
 """Values and options that several subcommands take."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import inspect

@@ -1,7 +1,5 @@
 """`akg-compare run`: an elementwise operator on .npy files and numbers."""
 
-from __future__ import annotations
-
 import argparse
 import os
 from pathlib import Path

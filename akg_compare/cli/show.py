@@ -1,7 +1,5 @@
 """`akg-compare show`: print a kernel's code."""
 
-from __future__ import annotations
-
 import argparse
 
 from akg_compare.cli import calls

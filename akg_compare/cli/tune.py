@@ -1,7 +1,5 @@
 """`akg-compare tune`: search for a faster schedule, and record it."""
 
-from __future__ import annotations
-
 import argparse
 
 from rich.console import Console

@@ -1,7 +1,5 @@
 """From a kernel's signature to machine code: define, inline, schedule, lower, generate."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Callable, Iterable

@@ -1,7 +1,5 @@
 """Turns object files and C into a shared library, with the system's C compiler or with Zig's."""
 
-from __future__ import annotations
-
 import functools
 import importlib.util
 import os

@@ -1,7 +1,5 @@
 """Compiles generated CUDA C with NVRTC, under our own flags: TVM's flush subnormals to zero."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from akg_compare.errors import TargetError

@@ -1,7 +1,5 @@
 """Describes a user's TVM target in our terms."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`assert_close`: `diff` as an assertion, over nested containers."""
 
-from __future__ import annotations
-
 import reprlib
 from collections.abc import Iterator, Mapping
 from typing import Any

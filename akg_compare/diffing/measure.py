@@ -1,7 +1,5 @@
 """`diff`: runs the one-pass kernel on two tensors and reads its figures into a report."""
 
-from __future__ import annotations
-
 import numbers
 import struct
 from collections.abc import Sequence

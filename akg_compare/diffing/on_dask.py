@@ -1,7 +1,5 @@
 """`diff` on Dask arrays."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable
 from typing import Any

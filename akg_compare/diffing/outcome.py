@@ -1,7 +1,5 @@
 """The result of comparing two checkpoints: a row for each name, and the verdict."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The figures that describe how two tensors differ, and how those of blocks add up."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Iterable

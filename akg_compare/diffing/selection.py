@@ -1,7 +1,5 @@
 """Choosing the tensors of two checkpoints to compare, and pairing them by name."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass

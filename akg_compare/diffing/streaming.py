@@ -1,7 +1,5 @@
 """Comparing stored tensors block by block, in memory that does not grow with them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing

@@ -1,7 +1,5 @@
 """The outcome of a comparison as a table in the terminal."""
 
-from __future__ import annotations
-
 import itertools
 import shutil
 import sys

@@ -1,7 +1,5 @@
 """Operators and fused functions on Dask arrays: one kernel for each block."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Sequence

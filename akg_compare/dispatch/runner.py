@@ -1,7 +1,5 @@
 """Runs one program on arrays in memory, with a plan for each shape and layout that it meets."""
 
-from __future__ import annotations
-
 import array
 import contextlib
 import itertools

@@ -1,7 +1,5 @@
 """Calls the entry of a compiled library, on the CPU or on a GPU."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The folder of an exported kernel: a library, a C header and `manifest.json`."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import errno

@@ -1,7 +1,5 @@
 """An export's C header."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Builds the library of a compiled kernel: its kernels, their commands, and the two C functions."""
 
-from __future__ import annotations
-
 import array
 from collections.abc import Iterable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Cutting a tensor into blocks that are cheap to read and small enough to copy."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator

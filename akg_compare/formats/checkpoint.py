@@ -1,7 +1,5 @@
 """Opening whatever a path names: a tensor file, the index of a sharded model, or its folder."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase

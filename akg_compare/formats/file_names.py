@@ -1,7 +1,5 @@
 """What the name of a file in a model's folder says of the weights in it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase

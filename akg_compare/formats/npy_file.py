@@ -1,7 +1,5 @@
 """NumPy's .npy format."""
 
-from __future__ import annotations
-
 import tokenize
 import warnings
 from pathlib import Path

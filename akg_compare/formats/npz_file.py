@@ -1,7 +1,5 @@
 """NumPy's .npz format: a zip archive of .npy files, streamed so that checksums are verified."""
 
-from __future__ import annotations
-
 import math
 import shutil
 import tempfile

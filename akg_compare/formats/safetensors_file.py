@@ -1,7 +1,5 @@
 """The safetensors format."""
 
-from __future__ import annotations
-
 import json
 
 import safetensors

@@ -1,7 +1,5 @@
 """A file to read tensors from, checked before any parser sees it."""
 
-from __future__ import annotations
-
 import json
 import os
 import stat

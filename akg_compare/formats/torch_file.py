@@ -1,7 +1,5 @@
 """Files from `torch.save`, read by torch's `weights_only` loader, which runs no code."""
 
-from __future__ import annotations
-
 import pickle
 import re
 import struct

@@ -4,8 +4,6 @@ That rule: whatever NumPy can convert is read as NumPy converts it, and gives Nu
 refused if the conversion would lose a mask, or could not be a dense array of one dtype.
 """
 
-from __future__ import annotations
-
 import enum
 import itertools
 import sys

@@ -1,7 +1,5 @@
 """The adapter for CuPy."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Reads DLPack capsules. NumPy's own reader knows neither bfloat16 and float8 nor GPU memory."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Sequence
 from typing import Any, NamedTuple

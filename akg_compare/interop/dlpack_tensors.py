@@ -1,7 +1,5 @@
 """The adapter for any library that speaks DLPack, in host memory or on a GPU."""
 
-from __future__ import annotations
-
 import sys
 import weakref
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The table of adapters, and what every kind of operand in host memory goes through."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

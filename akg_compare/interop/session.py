@@ -1,7 +1,5 @@
 """One call's place on a GPU: it takes tensors where they lie, and makes results of their kind."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The adapter for TE tensors, and their form of a complex operand."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from akg_compare.interop.adapter import Adapter, Place

@@ -1,7 +1,5 @@
 """The rules of the operators that give numbers: NumPy's result dtype, and NumPy's bits."""
 
-from __future__ import annotations
-
 import math
 
 from akg_compare import dtypes

@@ -1,7 +1,5 @@
 """The rules of the comparisons and of the other operators that give a mask."""
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

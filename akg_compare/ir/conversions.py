@@ -1,7 +1,5 @@
 """Conversion of a node to any dtype, with one rounding and a defined result for every value."""
 
-from __future__ import annotations
-
 from akg_compare import dtypes
 from akg_compare.ir.nodes import Node, join, literal, parts, select
 from akg_compare.ir.ops import Encoding, Op

@@ -1,7 +1,5 @@
 """The rule of `diff`: every figure of the report as a reduction over one pass."""
 
-from __future__ import annotations
-
 import functools
 from typing import Generic, NamedTuple, TypeVar
 

@@ -1,7 +1,5 @@
 """The shapes of a program's terms, and which axes of the arguments feed each axis of a result."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from akg_compare.errors import ShapeError, UndeterminedError

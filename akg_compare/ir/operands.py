@@ -1,7 +1,5 @@
 """How an operand of any kind becomes a node."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

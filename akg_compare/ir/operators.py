@@ -1,7 +1,5 @@
 """The operator table. Each row names an operator's operands and the rule that builds its node."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The primitive operations, and the details that some of them carry."""
 
-from __future__ import annotations
-
 import enum
 from enum import auto
 from typing import Literal, NamedTuple

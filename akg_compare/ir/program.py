@@ -1,7 +1,5 @@
 """A finished expression: a flat list of terms, with repeats merged and faults made explicit."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The reduction table. A row is all that any target, TE, `infer` and Dask know of a reduction."""
 
-from __future__ import annotations
-
 import enum
 import math
 import operator

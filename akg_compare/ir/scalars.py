@@ -1,7 +1,5 @@
 """Python scalars: arithmetic among them, and the number by which one reaches a kernel."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable

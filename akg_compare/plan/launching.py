@@ -1,7 +1,5 @@
 """Turns a plan and its kernels into commands: allocate, fill, launch and check."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 

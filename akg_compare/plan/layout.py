@@ -1,7 +1,5 @@
 """The loop nest of a pass: axes put in memory order and merged, and what is fixed in the code."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -3,8 +3,6 @@
 Results of one shape share a pass. Only a reduction that feeds another step ends one early.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

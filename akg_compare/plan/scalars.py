@@ -1,7 +1,5 @@
 """Arithmetic among Python scalars, as commands. It gives Python's answers, or else a status."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Lays out a program's passes for its operands' shapes and strides, for any target."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

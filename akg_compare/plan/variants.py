@@ -1,7 +1,5 @@
 """Plans for sizes and strides that are not known yet: a pass gets a dense and a general kernel."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence

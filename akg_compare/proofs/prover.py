@@ -1,7 +1,5 @@
 """Proofs about symbolic sizes, by TVM's analyzer and the Z3 solver behind it."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """The kernel cache on disk: one file an entry, which proves that it is whole."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib

@@ -1,7 +1,5 @@
 """Finds the target that a user names."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from typing import Any

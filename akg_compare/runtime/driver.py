@@ -1,7 +1,5 @@
 """The CUDA driver, through `native/driver.c`."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import weakref

@@ -1,7 +1,5 @@
 """Finds the loaded kernel for a step: in memory, on disk, or from the compiler."""
 
-from __future__ import annotations
-
 import functools
 
 from akg_compare.plan.launching import Kernel, Launch

@@ -1,7 +1,5 @@
 """Loads native code from memory, so that no later change to a file can reach a kernel."""
 
-from __future__ import annotations
-
 import _ctypes
 import ctypes
 import itertools

@@ -1,7 +1,5 @@
 """Tuning records: one small JSON file for each kernel, kind of hardware and order of size."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import itertools

@@ -1,7 +1,5 @@
 """The environment variables."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Writing files so that a reader sees all of one or none of it."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The machines that kernels are built for, described without TVM."""
 
-from __future__ import annotations
-
 import functools
 import json
 import os

@@ -1,7 +1,5 @@
 """Which input axis feeds each output axis, and the rewrites that follow from that."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import EllipsisType

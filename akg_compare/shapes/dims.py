@@ -25,10 +25,8 @@ MAX_DEPTH = 100
 MAX_NODES = 1000
 MAX_SIZE = 2**63 - 1
 
-Size: TypeAlias = "int | Dim"
 # Sizes are ints, `Dim`s or the commands that work them out, which all have the same arithmetic.
 Shape: TypeAlias = tuple[Any, ...]
-Operand: TypeAlias = "int | np.integer[Any] | Dim"
 
 
 def _broadcast_sizes(first: int, second: int) -> int:
@@ -201,6 +199,10 @@ class Dim:
 
     def __delattr__(self, field: str) -> NoReturn:
         raise AttributeError("a Dim cannot be changed; build a new one")
+
+
+Size: TypeAlias = int | Dim
+Operand: TypeAlias = int | np.integer[Any] | Dim
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)

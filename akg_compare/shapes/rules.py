@@ -1,7 +1,5 @@
 """NumPy's rules for broadcasting and for `axis` arguments, over fixed and symbolic sizes."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 from typing import Any, TypeVar, cast

@@ -1,7 +1,5 @@
 """The description of a tensor that has no data yet."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Broadcasting of TE tensors. TOPI's reads out of bounds when two symbolic sizes differ."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The six comparisons as TE. `schedules/cpu.py` and `schedules/cuda.py` schedule them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tvm import te, tirx

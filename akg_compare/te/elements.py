@@ -9,8 +9,6 @@ operand, each cast to int32 or int64, and most of all each operand in a Select's
 the rules avoid all three where they can.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

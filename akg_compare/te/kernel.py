@@ -1,7 +1,5 @@
 """Writes one kernel's expression as TE, for a layout."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

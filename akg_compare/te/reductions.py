@@ -1,7 +1,5 @@
 """The TE reducer of each row of the reduction table, and a stage for each of its forms."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The TE stage of each term. Users' TE tensors and our own kernels are both built from these."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Operators and fused functions on a user's own TE tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -4,8 +4,6 @@ The values are copied before any trace, and a trace is kept only if the copy giv
 So it cannot hold a value that another thread set for a moment.
 """
 
-from __future__ import annotations
-
 import builtins
 import contextlib
 import dis

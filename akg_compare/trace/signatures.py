@@ -1,7 +1,5 @@
 """Traces an operator or a fused function on specs, which `infer`, `compile` and `tune` share."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple

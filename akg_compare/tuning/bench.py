@@ -1,7 +1,5 @@
 """MetaSchedule's builder and runner, set up for one kernel. Each works in processes of its own."""
 
-from __future__ import annotations
-
 import functools
 import os
 import socket
@@ -39,11 +37,7 @@ class Bench:
     """Builds and tries candidates. One that crashes or hangs only fails its own trial."""
 
     def __init__(
-        self,
-        step: Step,
-        target: Target,
-        tasks: Sequence[problems.Problem],
-        tracker: Tracker | None,
+        self, step: Step, target: Target, tasks: Sequence[problems.Problem], tracker: Tracker | None
     ) -> None:
         _share_imports()
         hooks = {

@@ -1,7 +1,5 @@
 """Draws schedule choices with MetaSchedule's search, and builds each draw into a library."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import logging

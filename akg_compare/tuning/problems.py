@@ -1,7 +1,5 @@
 """The inputs that candidates are tried on: the real sizes for time, ragged ones for answers."""
 
-from __future__ import annotations
-
 import math
 import zlib
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """One kernel's search: try candidates, keep those that are right, and confirm the winner."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import statistics

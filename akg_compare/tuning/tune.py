@@ -1,7 +1,5 @@
 """`tune`: finds a faster schedule for a call, and records it for later calls to use."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import importlib.util

@@ -1,7 +1,5 @@
 """How threads share a reduction's result, on either target."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from types import ModuleType
 

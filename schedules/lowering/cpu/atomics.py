@@ -1,7 +1,5 @@
 """Atomic memory operations, which TIR lacks on the CPU."""
 
-from __future__ import annotations
-
 from tvm import ir, tirx
 
 from akg_compare.schedules.statements import Buffer, Expr, Statement, address

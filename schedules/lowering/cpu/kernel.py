@@ -1,7 +1,5 @@
 """Lowers a scheduled nest to `int32 kernel(int64 *frame, int64 task, int64 tasks)`."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What a CPU kernel does with each element of a result: store it, pack it or reduce it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

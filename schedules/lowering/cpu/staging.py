@@ -1,7 +1,5 @@
 """Copies of a tile's inputs in which the run is contiguous: turned round, or repeated."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tvm import tirx

@@ -1,7 +1,5 @@
 """The parts of a CPU nest: loops over tiles, loops inside one, and the innermost run."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The vector loops of a run, with their prefetches."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """CUDA's atomic memory operations, with the interface of the CPU's."""
 
-from __future__ import annotations
-
 from tvm import tirx
 
 from akg_compare.schedules.statements import Buffer, Expr, Statement, address, pointer_type, store

@@ -1,7 +1,5 @@
 """A thread's group of elements: where each is, and moving them to and from registers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any

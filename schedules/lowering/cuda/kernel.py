@@ -1,7 +1,5 @@
 """Lowers a scheduled nest to a kernel whose parameters are its frame, then the number of blocks."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """What a CUDA kernel does with each element of a result: store it, pack it or reduce it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
