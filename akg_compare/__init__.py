@@ -1,6 +1,9 @@
 """Exact, fast tensor comparisons: a tensor-expression DSL on Apache TVM."""
 
-from akg_compare import released  # noqa: F401
+import pkgutil
+from typing import TYPE_CHECKING
+
+from akg_compare import forks, released  # noqa: F401
 from akg_compare.api.arithmetic import (
     abs,
     add,
@@ -32,9 +35,6 @@ from akg_compare.api.comparisons import (
 )
 from akg_compare.api.inference import infer
 from akg_compare.api.reductions import all, allclose, any, array_equal, count, packbits
-from akg_compare.diffing.assertion import assert_close
-from akg_compare.diffing.measure import diff
-from akg_compare.diffing.report import DiffReport
 from akg_compare.errors import (
     DivisionByZeroError,
     DTypeError,
@@ -47,76 +47,53 @@ from akg_compare.errors import (
     TraceError,
     UndeterminedError,
 )
-from akg_compare.export.kernel import Kernel, compile, load
 from akg_compare.interop.te_tensors import Complex
 from akg_compare.proofs.assumptions import assume
 from akg_compare.shapes.axes import AxisChange, Inferred
 from akg_compare.shapes.dims import Dim, Relation, dim
 from akg_compare.shapes.spec import Spec
 from akg_compare.trace.fusion import Fused, fuse
-from akg_compare.tuning.tune import TuneResult, tune
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "AxisChange",
-    "Complex",
-    "DTypeError",
-    "DiffReport",
-    "Dim",
-    "DivisionByZeroError",
-    "Error",
-    "FormatError",
-    "Fused",
-    "Inferred",
-    "Kernel",
-    "OptionError",
-    "Relation",
-    "ScalarOverflowError",
-    "ShapeError",
-    "Spec",
-    "TargetError",
-    "TraceError",
-    "TuneResult",
-    "UndeterminedError",
-    "abs",
-    "add",
-    "all",
-    "allclose",
-    "any",
-    "array_equal",
-    "assert_close",
-    "assume",
-    "astype",
-    "clip",
-    "compile",
-    "count",
-    "diff",
-    "dim",
-    "divide",
-    "equal",
-    "fuse",
-    "greater",
-    "greater_equal",
-    "infer",
-    "isclose",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "less",
-    "less_equal",
-    "load",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "maximum",
-    "minimum",
-    "multiply",
-    "negative",
-    "not_equal",
-    "packbits",
-    "subtract",
-    "tune",
-    "where",
+# fmt: off
+__all__ = [  # noqa: RUF022
+    "less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "isclose",
+    "isnan", "isinf", "isfinite", "logical_and", "logical_or", "logical_xor", "logical_not",
+    "add", "subtract", "multiply", "divide", "maximum", "minimum", "negative", "abs", "clip",
+    "where", "astype",
+    "any", "all", "count", "packbits", "allclose", "array_equal",
+    "fuse", "Fused", "Complex", "compile", "load", "Kernel", "tune", "TuneResult",
+    "diff", "assert_close", "DiffReport",
+    "Spec", "dim", "Dim", "Relation", "assume", "infer", "Inferred", "AxisChange",
+    "Error", "DTypeError", "DivisionByZeroError", "FormatError", "OptionError", "ShapeError",
+    "ScalarOverflowError", "TargetError", "TraceError", "UndeterminedError",
 ]
+# fmt: on
+
+# A process that only compares arrays starts sooner without these.
+_ON_DEMAND = {
+    "assert_close": "diffing.assertion",
+    **dict.fromkeys(("diff", "DiffReport"), "diffing.measure"),
+    **dict.fromkeys(("compile", "load", "Kernel"), "export.kernel"),
+    **dict.fromkeys(("tune", "TuneResult"), "tuning.tune"),
+}
+
+if TYPE_CHECKING:
+    from akg_compare.diffing.assertion import assert_close
+    from akg_compare.diffing.measure import diff
+    from akg_compare.diffing.report import DiffReport
+    from akg_compare.export.kernel import Kernel, compile, load
+    from akg_compare.tuning.tune import TuneResult, tune
+else:
+
+    def __getattr__(name):
+        if name not in _ON_DEMAND:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        with forks.no_fork:
+            globals()[name] = pkgutil.resolve_name(f"{__name__}.{_ON_DEMAND[name]}:{name}")
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

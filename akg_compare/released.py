@@ -6,7 +6,6 @@ import sys
 import types
 from typing import Any
 
-from akg_compare.export import kernel
 from akg_compare.ir.ops import Op, Reduce
 from akg_compare.ir.program import Program, Term
 from akg_compare.ir.reductions import REDUCTIONS
@@ -53,9 +52,9 @@ def _upgraded(program: Any) -> Program:
     return program._replace(terms=tuple(terms))
 
 
-def _loaded(export: Any) -> kernel.Kernel:
+def _loaded(export: Any) -> Any:
     interface = export.interface._replace(program=_upgraded(export.interface.program))
-    return kernel._loaded(export._replace(interface=interface))
+    return _find(".export.kernel", "_loaded")(export._replace(interface=interface))
 
 
 class _Block:

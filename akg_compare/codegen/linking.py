@@ -41,7 +41,7 @@ def link(
 @functools.cache
 def _runtime(*compiler: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="akg-compare-") as folder:
-        return _run([*compiler, "-c", *_C_FLAGS, str(_NATIVE / "export.c")], folder)
+        return _run([*compiler, "-c", *_C_FLAGS, "-O2", str(_NATIVE / "export.c")], folder)
 
 
 def _compiler(machine: str) -> list[str]:

@@ -74,7 +74,7 @@ def diff(
         return on_dask.diff(diff, actual, expected, rtol, atol, bool(equal_nan))
 
     results = figures.call(True if equal_nan else None, None, actual, expected, rtol, atol)
-    found = differences.Figures(*(read(each) for each in results))
+    found = differences.Figures(*map(read, results))
     # A largest error of 0 leaves no record, and the first finite pair has it.
     abs_index = _index(found.huge, found.absolute, found.finite, shape=shape)
     rel_index = _index(found.relative, found.finite, shape=shape)
@@ -83,9 +83,10 @@ def diff(
     if not any(map(dtypes.is_inexact, types)):
         max_ulp = max_abs = 2**64 + found.huge[0] - 1 if found.huge[0] else found.absolute[0]
 
-    def values(index: Index | None) -> Any:
-        return None if index is None else (read(actual, index), read(expected, index))
-
+    abs_values, rel_values = (
+        None if index is None else (read(actual, index), read(expected, index))
+        for index in (abs_index, rel_index)
+    )
     return DiffReport(
         shape=shape,
         actual_dtype=types[0],
@@ -99,16 +100,16 @@ def diff(
         unequal=found.unequal,
         max_abs=max_abs,
         max_abs_index=abs_index,
-        max_abs_values=values(abs_index),
+        max_abs_values=abs_values,
         max_rel=max_rel,
         max_rel_index=rel_index,
-        max_rel_values=values(rel_index),
+        max_rel_values=rel_values,
         max_ulp=max_ulp,
     )
 
 
 def _tensor(value: Any, name: str) -> Any:
-    if kinds.place_of(value) in (Place.GPU, Place.DASK):
+    if type(value) is not np.ndarray and kinds.place_of(value) in (Place.GPU, Place.DASK):
         return value if hasattr(value, "dtype") else dlpack.Described(value, name)
     if type(value) is int and not -(2**63) <= value < 2**64:
         raise DTypeError(f"{name} does not fit 64 bits; pass it as a float")

@@ -63,7 +63,7 @@ class Function:
     def __init__(self) -> None:
         self.table: dict[Any, Any] = {}
         self.traces: dict[Any, Specialised] = {}
-        self.call: Callable[..., Any] = functools.partial(_native.call, self.table, self.route)
+        self.call = _native.dispatcher((self.table, self.route), False)
         _functions.add(self)
 
     def names(self, options: Any, count: int) -> Sequence[str]:

@@ -17,7 +17,7 @@ from akg_compare.export.interface import Interface
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.kinds import place_of
 from akg_compare.ir.operands import Kind
-from akg_compare.runtime import cache, records
+from akg_compare.runtime import _native, cache, records
 from akg_compare.runtime.choosing import target_of
 from akg_compare.runtime.targets import Target
 from akg_compare.shapes.spec import Spec
@@ -98,10 +98,11 @@ class Kernel:
         is_tuned: bool,
     ) -> None:
         self._export, self._rename, self._source, self._is_tuned = export, rename, source, is_tuned
-        self._call = _Fixed(export).call
+        fixed = _Fixed(export)
+        self._call = _native.dispatcher((fixed.table, fixed.route), True)
 
     def __call__(self, /, *operands: Any, out: Any = None) -> Any:
-        return self._call(None, out, *operands)
+        return self._call(None, out, operands)
 
     @property
     def inputs(self) -> tuple[Spec | type, ...]:

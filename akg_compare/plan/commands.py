@@ -86,7 +86,7 @@ def negation(condition: Number) -> Number:
 
 
 def at_most(number: Number, limit: Number) -> Number:
-    return negation(compute(Code.LESS, limit, number))
+    return compute(Code.LESS, number, limit + 1)
 
 
 def require(condition: Number, status: Status, value: Number = 0) -> Number:
@@ -138,6 +138,17 @@ def encode(
     registers: dict[Number, int] = {each: place for place, each in enumerate(inputs)}
     first = [0] * (len(inputs) + len(scalars))
     code: list[int] = []
+    known: dict[object, int] = {}
+
+    def place_of(number: Number, taken: list[int]) -> int:
+        if isinstance(number, Command):
+            # Equal arithmetic is done once.
+            key = (number.code, *taken) if number.code <= Code.REQUIRE else number
+            if known.setdefault(key, len(first)) < len(first):
+                return known[key]
+            code.extend((number.code, len(first), len(taken), *taken))
+        first.append(number if isinstance(number, int) else 0)
+        return len(first) - 1
 
     def register_of(root: Number) -> int:
         pending = [root]
@@ -147,17 +158,14 @@ def encode(
             if waiting := [each for each in operands if each not in registers]:
                 pending += reversed(waiting)
             elif pending.pop() not in registers:
-                registers[number] = len(first)
-                first.append(number if isinstance(number, int) else 0)
-                if isinstance(number, Command):
-                    taken = [registers[each] for each in operands]
-                    code.extend((number.code, registers[number], len(taken), *taken))
+                registers[number] = place_of(number, [registers[each] for each in operands])
         return registers[root]
 
     for place, scalar in enumerate(scalars, len(inputs)):
         code.extend((Code.OR, place, 2, *[register_of(scalar)] * 2))
     registers.update((scalar, place) for place, scalar in enumerate(scalars, len(inputs)))
     body = len(code)
+    known.clear()
     for step in steps:
         register_of(step)
     frame = max((len(each.operands) for each in registers if isinstance(each, Command)), default=0)

@@ -1,15 +1,11 @@
 from collections.abc import Callable
 from typing import Any
 
-def call(
-    table: dict[Any, Any],
-    on_miss: Callable[[Any, Any, tuple[Any, ...]], Any],
-    options: Any,
-    out: Any,
-    /,
-    *operands: Any,
-) -> Any:
-    """Run the plan that `table` holds for these operands, or else `on_miss`."""
+def dispatcher(table_and_on_miss: tuple[Any, Any], is_packed: bool, /) -> Callable[..., Any]:
+    """Return a `call(options, out, *operands)` that runs the table's plan, or else `on_miss`.
+
+    `on_miss`, and a packed call, take the operands as one tuple.
+    """
 
 def run(plan: tuple[Any, ...], is_flat: bool, scalars: list[float], /, *operands: Any) -> Any:
     """Run a plan on `out` and these operands. An int is a failure's status, not a result."""

@@ -20,6 +20,7 @@ Binary = tuple[bytes, Any]
 
 _SUFFIX = ".kernel"
 _CHECKSUM_BYTES = 32
+_NO_PART_IN_KERNELS = {"__pycache__", "cli", "diffing", "formats"}
 # A process looks the folder over at its first write, and after each such share of the bound.
 _SHARES = 16
 _room: dict[tuple[Path, int], int] = {}
@@ -105,14 +106,14 @@ def _checksum(key: str, body: bytes) -> bytes:
 
 @functools.cache
 def _source_digest() -> str:
-    """Hash all of our own code, so that no edit or upgrade meets a stale kernel."""
-    paths = (
-        os.path.join(folder, name)
-        for folder, _, names in os.walk(Path(__file__).parents[1], followlinks=True)
-        for name in names
-        if name.endswith((".py", ".c", ".h"))
-    )
-    return hashlib.sha256(b"".join(Path(path).read_bytes() for path in sorted(paths))).hexdigest()
+    """Hash our own code, so that no edit or upgrade meets a stale kernel."""
+    digest = hashlib.sha256()
+    for folder, inner, names in os.walk(Path(__file__).parents[1], followlinks=True):
+        inner[:] = sorted(set(inner) - _NO_PART_IN_KERNELS)
+        for name in sorted(each for each in names if each.endswith((".py", ".c", ".h"))):
+            with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                digest.update(file.read())
+    return digest.hexdigest()
 
 
 @functools.cache

@@ -76,10 +76,10 @@ class Fused:
             version.close()
             version = self._current = _Version(self, Captures(self._function))
         if not keywords:
-            return version.enter_plainly(*arguments)
+            return version.enter(None, None, arguments)
         out = None if "out" in version.parameters else keywords.pop("out", None)
         call = _Call(tuple(keywords)) if keywords else None
-        return version.enter(call, out, *arguments, *keywords.values())
+        return version.enter(call, out, (*arguments, *keywords.values()))
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -139,8 +139,7 @@ class _Version(Function):
         super().__init__()
         self._fused, self.captures = fused, captures or Captures()
         self.parameters = inspect.signature(fused._function).parameters
-        self.enter = functools.partial(_native.call, self.table, self._sort_arguments)
-        self.enter_plainly = functools.partial(self.enter, None, None)
+        self.enter = _native.dispatcher((self.table, self._sort_arguments), True)
 
     def close(self) -> None:
         """Let go of large arrays now: the version itself waits for the garbage collector."""

@@ -4,6 +4,7 @@ import concurrent.futures
 import multiprocessing
 import os
 import platform
+import shutil
 import signal
 import textwrap
 from pathlib import Path
@@ -224,9 +225,11 @@ def test_a_bound_that_means_nothing_is_refused(compiles, monkeypatch):
 
 
 @pytest.mark.parametrize("file", ["ir/comparing.py", "dtypes.py", "schedules/lowering/nest.py"])
-def test_any_edit_of_the_source_changes_the_keys(file, monkeypatch):
-    before, read = cache._source_digest(), Path.read_bytes
-    monkeypatch.setattr(Path, "read_bytes", lambda p: read(p) + b"#" * str(p).endswith(file))
+def test_any_edit_of_the_source_changes_the_keys(file, monkeypatch, tmp_path):
+    copy = shutil.copytree(Path(ac.__file__).parent, tmp_path / "copy")
+    monkeypatch.setattr(cache, "__file__", str(copy / "runtime/cache.py"))
+    before = cache._source_digest.__wrapped__()
+    (copy / file).write_text((copy / file).read_text() + "#")
     assert cache._source_digest.__wrapped__() != before
 
 

@@ -227,10 +227,10 @@ static PyObject *run_with_numpy_scalars(PyObject *table, PyObject *options,
   return result;
 }
 
-/* call(table, on_miss, options, out, *operands) */
-PyObject *akg_py_call(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
-  PyObject *table = args[0], *options = args[2], *const *operands = args + 3;
-  Py_ssize_t count = nargs - 3;
+/* call(options, out, *operands), bound to the pair of a table and `on_miss` */
+static PyObject *call(PyObject *pair, PyObject *const *args, Py_ssize_t nargs) {
+  PyObject *table = PyTuple_GetItem(pair, 0), *options = args[0], *const *operands = args + 1;
+  Py_ssize_t count = nargs - 1;
   PyObject *result = find_and_run(table, options, operands, count);
   if (!result && !PyErr_Occurred()) result = run_with_numpy_scalars(table, options, operands, count);
   if (result && !PyLong_CheckExact(result)) return result;
@@ -243,9 +243,25 @@ PyObject *akg_py_call(PyObject *module, PyObject *const *args, Py_ssize_t nargs)
   if (!rest) return NULL;
   for (Py_ssize_t index = 1; index < count; index++)
     PyTuple_SetItem(rest, index - 1, Py_NewRef(operands[index]));
-  result = PyObject_CallFunctionObjArgs(args[1], options, operands[0], rest, NULL);
+  result = PyObject_CallFunctionObjArgs(PyTuple_GetItem(pair, 1), options, operands[0], rest, NULL);
   Py_DECREF(rest);
   return result;
+}
+
+/* call(options, out, operands), which spares Python the unpacking of a tuple */
+static PyObject *call_packed(PyObject *pair, PyObject *const *args, Py_ssize_t nargs) {
+  Py_ssize_t count = PyTuple_Size(args[2]);
+  if (count > KEY_LENGTH) return PyObject_CallFunctionObjArgs(PyTuple_GetItem(pair, 1), args[0], args[1], args[2], NULL);
+  PyObject *unpacked[count + 2];
+  for (Py_ssize_t index = 0; index < count + 2; index++)
+    unpacked[index] = index < 2 ? args[index] : PyTuple_GetItem(args[2], index - 2);
+  return call(pair, unpacked, count + 2);
+}
+
+/* dispatcher((table, on_miss), is_packed) */
+PyObject *akg_py_dispatcher(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
+  static PyMethodDef forms[] = {{"call", (void *)call, METH_FASTCALL}, {"call", (void *)call_packed, METH_FASTCALL}};
+  return PyCFunction_New(forms + (args[1] == Py_True), args[0]);
 }
 
 /* run(plan, is_flat, scalars, out, *operands) */

@@ -13,6 +13,6 @@
 #include <numpy/arrayobject.h>
 
 typedef PyObject *akg_py_function(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
-akg_py_function akg_py_call, akg_py_run, akg_py_queue, akg_py_key, akg_py_flat_rank, akg_py_overlaps, akg_py_lend;
+akg_py_function akg_py_dispatcher, akg_py_run, akg_py_queue, akg_py_key, akg_py_flat_rank, akg_py_overlaps, akg_py_lend;
 
 #endif

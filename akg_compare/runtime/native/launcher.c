@@ -65,8 +65,11 @@ static int compute(int64_t code, akg_number a, akg_number b, akg_number c, akg_n
   switch (code) {
     case ADD: CHECKED(add, a, b);
     case SUBTRACT: CHECKED(sub, a, b);
-    case MULTIPLY: CHECKED(mul, a, b);
+    case MULTIPLY:
+      if (a == (int64_t)a && b == (int64_t)b) GIVE((akg_number)(int64_t)a * (int64_t)b);
+      CHECKED(mul, a, b);
     case FLOOR_DIVIDE:
+      if (!((a | b) >> 63) && b) GIVE((uint64_t)a / (uint64_t)b);
       if (b == -1) CHECKED(sub, 0, a);
       if (b) GIVE(a / b - (a % b && (a < 0) != (b < 0)));
       return DIVISION_BY_ZERO;
@@ -132,7 +135,6 @@ static int act(akg_caller *caller, int64_t code, int64_t *operands, int64_t coun
   if (code == READ && !queue) return memcpy(result, (void *)operands[0], operands[1]), OK;
   if (caller->before_launch) caller->before_launch(caller);
   if (code == READ) return akg_cuda_status(akg_cuda_read(queue, operands[0], operands[1], result));
-  if (!operands[2]) return OK;
   if (queue && code == LAUNCH) {
     operands[count] = operands[2];
     return akg_cuda_status(akg_cuda_launch(queue, (void *)operands[0], operands[3], operands + 4, count - 3));
@@ -162,7 +164,7 @@ int akg_launch(const int64_t *list, akg_caller *caller) {
       status = compute(code, OPERAND(0), OPERAND(1), OPERAND(2), registers + at[1]);
     } else if (code == ALLOCATE && OPERAND(0) > INT64_MAX) {
       status = OUT_OF_MEMORY;
-    } else {
+    } else if (code < LAUNCH || OPERAND(2)) {
       for (int64_t place = 0; place < count; place++) operands[place] = (int64_t)OPERAND(place);
       status = act(caller, code, operands, count, &result);
       registers[at[1]] = (uint64_t)result;

@@ -9,7 +9,7 @@
 #include "runner.h"
 
 /* For the callee's spills, the dynamic linker and a signal handler. */
-enum { STACK_MARGIN = 1 << 16 };
+enum { STACK_MARGIN = 1 << 16, ANY_FUNCTIONS_STACK = 1 << 11 };
 
 static _Thread_local char *stack_low, *stack_high;
 static _Thread_local struct { void (*function)(void *), *argument; } pending;
@@ -28,6 +28,7 @@ static int on_new_stack(int64_t bytes) {
 }
 
 int akg_own_stack(int64_t bytes, void (*function)(void *), void *argument) {
+  if (bytes <= ANY_FUNCTIONS_STACK) return function(argument), 1;
   pthread_attr_t thread;
   if (!stack_high && !pthread_getattr_np(pthread_self(), &thread)) {
     size_t size;

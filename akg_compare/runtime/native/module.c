@@ -25,7 +25,7 @@ static PyObject *runner_address(PyObject *module, PyObject *unused) {
 #define FAST(name) {#name, (PyCFunction)(void (*)(void))akg_py_##name, METH_FASTCALL, NULL}
 
 static PyMethodDef methods[] = {
-    FAST(call),
+    FAST(dispatcher),
     FAST(run),
     FAST(key),
     FAST(queue),
