@@ -177,11 +177,8 @@ def _with_options(
     name: str, input1: Any, input2: Any, tolerance: Any, equal_nan: bool, out: Any, dtype: Any
 ) -> Any:
     check_tolerance(tolerance)
-    options = (
-        None
-        if equal_nan is False and dtype is None
-        else (("equal_nan", equal_nan), ("dtype", dtype))
-    )
+    is_plain = equal_nan is False and dtype is None
+    options = None if is_plain else (("equal_nan", equal_nan), ("dtype", dtype))
     if type(tolerance) in (int, float) and not tolerance:
         return caller(name)(options, out, input1, input2)
     return caller(name, "input1", "input2", "tolerance")(options, out, input1, input2, tolerance)

@@ -70,14 +70,10 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _dispatch(words: Sequence[str]) -> int:
-    parser = _Parser(
-        prog="akg-compare",
-        description="Exact, fast tensor comparisons.",
-        epilog="Exit status: 0 success or no difference, 1 differences, 2 bad usage or input.",
-    )
-    parser.add_argument(
-        "--version", action="version", version=f"akg-compare {akg_compare.__version__}"
-    )
+    epilog = "Exit status: 0 success or no difference, 1 differences, 2 bad usage or input."
+    parser = _Parser("akg-compare", description="Exact, fast tensor comparisons.", epilog=epilog)
+    version = f"akg-compare {akg_compare.__version__}"
+    parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         description = f"{summary[0].upper()}{summary[1:]}."

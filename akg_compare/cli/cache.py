@@ -8,7 +8,6 @@ from akg_compare.runtime import cache, settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the arguments."""
     parser.add_argument("action", choices=("info", "clear"), help="clear keeps the tuning records")
 
 

@@ -19,24 +19,13 @@ _SCALARS = {kind.__name__: kind(1) for kind in WEAK_TYPES}
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the function, its specs, its options and the target."""
-    parser.add_argument(
-        "function",
-        metavar="FUNCTION",
-        help="an operator's name, or FILE.py:FUNCTION, which runs that file",
-    )
-    parser.add_argument(
-        "specs",
-        nargs="+",
-        type=_spec,
-        metavar="SPEC",
-        help="DTYPE:SIZES, as in float32:n,3, or float32: for rank 0; or int, float, bool, "
-        "complex or a number for a run-time scalar",
-    )
-    parser.add_argument(
-        "--target",
-        default="cpu",
-        help="cpu (this one), cuda, x86-64-v2, -v3, -v4, aarch64, or sm_80 and later",
-    )
+    functions = "an operator's name, or FILE.py:FUNCTION, which runs that file"
+    parser.add_argument("function", metavar="FUNCTION", help=functions)
+    specs = "DTYPE:SIZES, as in float32:n,3, or float32: for rank 0"
+    specs += "; or int, float, bool, complex or a number for a run-time scalar"
+    parser.add_argument("specs", nargs="+", type=_spec, metavar="SPEC", help=specs)
+    targets = "cpu (this one), cuda, x86-64-v2, -v3, -v4, aarch64, or sm_80 and later"
+    parser.add_argument("--target", default="cpu", help=targets)
     options = add_operator_options(parser)
     options.add_argument("--axis", type=_axes, help="the axes of any, all or count, as in 0,2")
 
@@ -103,6 +92,5 @@ def _axes(text: str) -> tuple[int, ...]:
     try:
         return tuple(int(word) for word in text.split(","))
     except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"{text.strip()!r} is not a list of axes, as in 0,2"
-        ) from None
+        problem = f"{text.strip()!r} is not a list of axes, as in 0,2"
+        raise argparse.ArgumentTypeError(problem) from None

@@ -16,16 +16,12 @@ from akg_compare.runtime.storage import write_whole
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the arguments."""
     parser.epilog = (
         "A pair matches when abs(actual - expected) <= atol + rtol * abs(expected). "
         "Exit status: 0 all match, 1 differences or weights not read, 2 bad usage or input."
     )
-    parser.add_argument(
-        "actual",
-        type=input_path,
-        help=f"a file ({', '.join(SUFFIXES)}), the index of a sharded model, or a model folder",
-    )
+    forms = f"a file ({', '.join(SUFFIXES)}), the index of a sharded model, or a model folder"
+    parser.add_argument("actual", type=input_path, help=forms)
     parser.add_argument("expected", type=input_path, help="the reference, in any of those forms")
 
     matching = parser.add_argument_group("what matches")
@@ -44,9 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     output = parser.add_argument_group("output")
     output.add_argument("--all", action="store_true", help="list every tensor that passes, too")
     output.add_argument("--json", action="store_true", help="print JSON instead of the table")
-    output.add_argument(
-        "--html", type=output_file, metavar="FILE", help="also write a page with a chart"
-    )
+    page = "also write a page with a chart"
+    output.add_argument("--html", type=output_file, metavar="FILE", help=page)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -64,15 +59,13 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _compare(arguments: argparse.Namespace) -> Outcome:
     selection = Selection(arguments.strip_prefix, arguments.include, arguments.exclude)
-    measure = functools.partial(
-        diff, rtol=arguments.rtol, atol=arguments.atol, equal_nan=arguments.equal_nan
-    )
+    options = {name: getattr(arguments, name) for name in ("rtol", "atol", "equal_nan")}
     paths = arguments.actual, arguments.expected
     with (
         open_checkpoint(*paths, arguments.exclude) as (actual, actual_files),
         open_checkpoint(*paths[::-1], arguments.exclude) as (expected, expected_files),
     ):
-        rows = compare_pairs(selection.pair(actual, expected), measure)
+        rows = compare_pairs(selection.pair(actual, expected), functools.partial(diff, **options))
     return Outcome(rows, (actual_files, expected_files))
 
 

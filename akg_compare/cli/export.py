@@ -8,15 +8,10 @@ from akg_compare.diffing.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the arguments."""
     calls.add_arguments(parser)
+    summary = "the folder to write"
     parser.add_argument(
-        "-o",
-        "--output",
-        type=input_path,
-        required=True,
-        metavar="FOLDER",
-        help="the folder to write",
+        "-o", "--output", type=input_path, required=True, metavar="FOLDER", help=summary
     )
     parser.add_argument("--name", help="the C function's name (default: ac_ and the function's)")
 

@@ -61,9 +61,8 @@ def operator_options(
     """Return the options that were given, after checking that `function` takes them."""
     parameters = inspect.signature(function).parameters
     taken = [each for each in _OPTIONS if each in parameters]
-    options = {
-        each: value for each in _OPTIONS if (value := getattr(arguments, each, None)) is not None
-    }
+    given = {each: getattr(arguments, each, None) for each in _OPTIONS}
+    options = {each: value for each, value in given.items() if value is not None}
     for option in options:
         if option not in taken:
             fix = f"it takes {', '.join(map(_flag, taken))}" if taken else "it takes no options"

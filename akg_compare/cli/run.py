@@ -17,20 +17,13 @@ from akg_compare.runtime.storage import write_whole
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the arguments."""
     names = [name for name, row in OPERATORS.items() if row.is_elementwise]
     parser.add_argument("operator", choices=names, metavar="OPERATOR", help=", ".join(names))
-    parser.add_argument(
-        "operands",
-        nargs="+",
-        metavar="OPERAND",
-        help="a .npy file, or a number such as 3, -1e5, -inf, nan, 1+2j or true",
-    )
-    parser.add_argument(
-        "-o", "--output", type=output_file, metavar="FILE", help="save the result as a .npy file"
-    )
+    operand = "a .npy file, or a number such as 3, -1e5, -inf, nan, 1+2j or true"
+    parser.add_argument("operands", nargs="+", metavar="OPERAND", help=operand)
+    output = "save the result as a .npy file"
+    parser.add_argument("-o", "--output", type=output_file, metavar="FILE", help=output)
     parser.add_argument("--count", action="store_true", help="print how many results are true")
-
     add_operator_options(parser)
 
 
@@ -40,10 +33,8 @@ def run(arguments: argparse.Namespace) -> int:
     options = operator_options(arguments, function, arguments.operator)
     parameters = OPERATORS[arguments.operator].parameters
     if len(arguments.operands) != len(parameters):
-        raise OptionError(
-            f"{arguments.operator} takes the operands {', '.join(parameters)}, "
-            f"but got {len(arguments.operands)}"
-        )
+        wanted, count = ", ".join(parameters), len(arguments.operands)
+        raise OptionError(f"{arguments.operator} takes the operands {wanted}, but got {count}")
     if arguments.output:
         _require_npy(arguments.output, arguments.dtype)
     operands = [_read_operand(word) for word in arguments.operands]

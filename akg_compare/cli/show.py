@@ -8,15 +8,9 @@ _COMMENT = {"tir": "#", "llvm": ";", "asm": "#", "cuda": "//", "ptx": "//"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the arguments."""
     calls.add_arguments(parser)
-    parser.add_argument(
-        "--as",
-        dest="form",
-        choices=_COMMENT,
-        default="tir",
-        help="the form of the code (default: tir)",
-    )
+    summary = "the form of the code (default: tir)"
+    parser.add_argument("--as", dest="form", choices=_COMMENT, default="tir", help=summary)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -80,10 +80,8 @@ def _children(actual: Any, expected: Any) -> list[tuple[Any, Any, Any]] | None:
             return None
         actual, expected = dict(enumerate(actual)), dict(enumerate(expected))
     if isinstance(actual, Mapping) and isinstance(expected, Mapping):
-        return [
-            (key, actual.get(key, _MISSING), expected.get(key, _MISSING))
-            for key in dict.fromkeys([*actual, *expected])
-        ]
+        keys = dict.fromkeys([*actual, *expected])
+        return [(key, actual.get(key, _MISSING), expected.get(key, _MISSING)) for key in keys]
     return None
 
 
@@ -95,9 +93,7 @@ def _is_vector(items: list[Any] | tuple[Any, ...]) -> bool:
     return types in ({bool}, {float}, {complex})
 
 
-def _failure(
-    actual: Any, expected: Any, rtol: float | None, atol: float | None, equal_nan: bool
-) -> str | None:
+def _failure(actual: Any, expected: Any, *options: Any) -> str | None:
     if actual is _MISSING or expected is _MISSING:
         return "only in expected" if actual is _MISSING else "only in actual"
     if isinstance(actual, _PLAIN_VALUES) and isinstance(expected, _PLAIN_VALUES):
@@ -109,7 +105,7 @@ def _failure(
     if None not in shapes and shapes[0] != shapes[1]:
         return f"shape {shapes[0]}, expected {shapes[1]}"
     try:
-        report = diff(actual, expected, rtol, atol, equal_nan)
+        report = diff(actual, expected, *options)
     except ShapeError as error:
         return str(error)
     return None if report.ok else str(report)

@@ -78,7 +78,8 @@ def diff(
     # A largest error of 0 leaves no record, and the first finite pair has it.
     abs_index = _index(found.huge, found.absolute, found.finite, shape=shape)
     rel_index = _index(found.relative, found.finite, shape=shape)
-    max_abs, max_rel = (_float(record[0]) for record in (found.absolute, found.relative))
+    bits = struct.pack("2Q", found.absolute[0], found.relative[0])
+    max_abs, max_rel = struct.unpack("2d", bits)
     max_ulp = found.ulp
     if not any(map(dtypes.is_inexact, types)):
         max_ulp = max_abs = 2**64 + found.huge[0] - 1 if found.huge[0] else found.absolute[0]
@@ -122,10 +123,6 @@ def _tolerance(name: str, given: Any, default: float) -> float:
     if not isinstance(given, numbers.Real) or not float(given) >= 0:
         raise OptionError(f"{name} is {given!r}; give zero or a positive number, or None")
     return float(given)
-
-
-def _float(bits: int) -> float:
-    return struct.unpack("d", struct.pack("Q", bits))[0]
 
 
 def _index(*records: Sequence[int], shape: Index) -> Index | None:

@@ -84,12 +84,10 @@ class Outcome(NamedTuple):
     def summary(self) -> str:
         """Sum up the rows in one line."""
         counts = Counter(row.status for row in self.rows)
-        tally = ", ".join(
-            f"{counts[status]:,} {words}" for status, words in STATUSES.items() if counts[status]
-        )
+        tally = [f"{counts[each]:,} {words}" for each, words in STATUSES.items() if counts[each]]
         failure = "INCOMPLETE" if all(row.ok for row in self.rows) else "DIFFERENT"
         total = f"{len(self.rows):,} tensor{'' if len(self.rows) == 1 else 's'}"
-        summary = f"{'OK' if self.ok else failure}: {total}: {tally}"
+        summary = f"{'OK' if self.ok else failure}: {total}: {', '.join(tally)}"
         if counts.keys() == {"only_actual", "only_expected"}:
             return f"{summary}; no name is in both, so try --strip-prefix"
         return summary

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import jinja2
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from akg_compare.diffing.outcome import STATUSES, Outcome, Row
 from akg_compare.diffing.report import format_error, format_share
@@ -44,19 +44,12 @@ class LogScale(NamedTuple):
 
 def render_page(outcome: Outcome, actual: Path, expected: Path) -> str:
     """Return the page for the comparison of these two paths."""
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    loader = FileSystemLoader(Path(__file__).parent)
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    environment.trim_blocks = environment.lstrip_blocks = True
     environment.filters.update(printable=printable, figure=format_error, share=format_share)
-    return environment.get_template("page.html").render(
-        outcome=outcome,
-        actual=str(actual),
-        expected=str(expected),
-        position={row.name: position for position, row in enumerate(outcome.rows)},
-        statuses=list(STATUSES),
-        scale=LogScale.covering(outcome.rows),
-    )
+    position = {row.name: position for position, row in enumerate(outcome.rows)}
+    scale = LogScale.covering(outcome.rows)
+    paths = {"actual": str(actual), "expected": str(expected)}
+    page = environment.get_template("page.html")
+    return page.render(paths, outcome=outcome, position=position, statuses=[*STATUSES], scale=scale)

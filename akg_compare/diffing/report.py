@@ -79,11 +79,9 @@ class DiffReport:
         raise DTypeError("a DiffReport is neither true nor false; test `report.ok`")
 
     def __repr__(self) -> str:
-        return (
-            f"<DiffReport ok={self.ok} mismatches={self.mismatches} size={self.size} "
-            f"max_abs={format_error(self.max_abs)} max_rel={format_error(self.max_rel)} "
-            f"max_ulp={self.max_ulp}>"
-        )
+        counts = f"mismatches={self.mismatches} size={self.size}"
+        errors = f"max_abs={format_error(self.max_abs)} max_rel={format_error(self.max_rel)}"
+        return f"<DiffReport ok={self.ok} {counts} {errors} max_ulp={self.max_ulp}>"
 
     def __str__(self) -> str:
         lines = [f"  {label + ':':<12}{text}" for label, text in self._details()]
@@ -93,14 +91,10 @@ class DiffReport:
         from html import escape
 
         left = 'style="text-align:left"'
-        rows = "".join(
-            f"<tr><th {left}>{escape(label)}</th><td {left}>{escape(text)}</td></tr>"
-            for label, text in self._details()
-        )
-        return (
-            f'<table><thead><tr><th colspan="2" {left}>{escape(self._verdict())}</th></tr></thead>'
-            f"<tbody>{rows}</tbody></table>"
-        )
+        head = f'<tr><th colspan="2" {left}>{escape(self._verdict())}</th></tr>'
+        row = f"<tr><th {left}>{{}}</th><td {left}>{{}}</td></tr>"
+        body = "".join(row.format(escape(label), escape(text)) for label, text in self._details())
+        return f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
 
     def _verdict(self) -> str:
         if not self.ok:
@@ -139,14 +133,10 @@ def merge_reports(shape: Index, parts: Iterable[tuple[Index, DiffReport]]) -> Di
     >>> merge_reports((4,), parts).max_abs_index
     (3,)
     """
-    blocks = [
-        dataclasses.replace(
-            block,
-            max_abs_index=_shifted(block.max_abs_index, offset),
-            max_rel_index=_shifted(block.max_rel_index, offset),
-        )
-        for offset, block in parts
-    ]
+    blocks = []
+    for offset, block in parts:
+        at_abs, at_rel = (_shifted(at, offset) for at in (block.max_abs_index, block.max_rel_index))
+        blocks.append(dataclasses.replace(block, max_abs_index=at_abs, max_rel_index=at_rel))
     covered = sum(block.size for block in blocks)
     if not blocks or covered != math.prod(shape):
         raise ShapeError(
@@ -155,18 +145,11 @@ def merge_reports(shape: Index, parts: Iterable[tuple[Index, DiffReport]]) -> Di
         )
     by_abs = min(blocks, key=lambda block: _rank(block.max_abs, block.max_abs_index))
     by_rel = min(blocks, key=lambda block: _rank(block.max_rel, block.max_rel_index))
-    return dataclasses.replace(
-        by_abs,
-        shape=tuple(shape),
-        mismatches=sum(block.mismatches for block in blocks),
-        nan_mismatches=sum(block.nan_mismatches for block in blocks),
-        inf_mismatches=sum(block.inf_mismatches for block in blocks),
-        unequal=sum(block.unequal for block in blocks),
-        max_rel=by_rel.max_rel,
-        max_rel_index=by_rel.max_rel_index,
-        max_rel_values=by_rel.max_rel_values,
-        max_ulp=max(block.max_ulp for block in blocks),
-    )
+    fields = {key: getattr(by_rel, key) for key in ("max_rel", "max_rel_index", "max_rel_values")}
+    for count in ("mismatches", "nan_mismatches", "inf_mismatches", "unequal"):
+        fields[count] = sum(getattr(block, count) for block in blocks)
+    max_ulp = max(block.max_ulp for block in blocks)
+    return dataclasses.replace(by_abs, shape=tuple(shape), max_ulp=max_ulp, **fields)
 
 
 def format_error(error: int | float) -> str:

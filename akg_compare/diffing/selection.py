@@ -29,7 +29,12 @@ class Selection:
     def pair(self, actual: Tensors, expected: Tensors) -> list[Pair]:
         """Return the selected tensors side by side, in the order of their names."""
         sides = self._rename(actual), self._rename(expected)
-        self._require_matches([name for side in sides for name in side if name is not None])
+        known = [name for side in sides for name in side if name is not None]
+        # A mistyped glob must not pass for "no differences".
+        for pattern in self.include:
+            if not any(fnmatchcase(name, pattern) for name in known):
+                hint = f"names look like {known[0]!r}" if known else "these tensors have no names"
+                raise OptionError(f"--include {pattern!r} matches no tensor; {hint}")
         left, right = (self._select(side) for side in sides)
         if not (left and right) and not (left.keys() | right.keys()) - {None}:
             raise OptionError("--exclude leaves no tensor to compare; narrow it")
@@ -52,24 +57,14 @@ class Selection:
             renamed[name] = tensor
         return renamed
 
-    def _require_matches(self, names: list[str]) -> None:
-        # A mistyped glob must not pass for "no differences".
-        for pattern in self.include:
-            if not any(fnmatchcase(name, pattern) for name in names):
-                known = f"names look like {names[0]!r}" if names else "these tensors have no names"
-                raise OptionError(f"--include {pattern!r} matches no tensor; {known}")
-
     def _select(self, tensors: Tensors) -> dict[str | None, StoredTensor]:
         selected: dict[str | None, StoredTensor] = {}
         for name, tensor in tensors.items():
             if name is not None and not self._wants(name):
                 continue
             if isinstance(tensor, UnreadableTensor):
-                if name is None:
-                    raise tensor.source.error(tensor.problem)
-                raise tensor.source.error(
-                    f"holds {name!r}, which {tensor.problem}, or leave it out with --exclude"
-                )
+                named = f"holds {name!r}, which {tensor.problem}, or leave it out with --exclude"
+                raise tensor.source.error(tensor.problem if name is None else named)
             selected[name] = tensor
         return selected
 

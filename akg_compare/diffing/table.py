@@ -69,17 +69,13 @@ def _columns_that_fit(cells: list[tuple[str, ...]]) -> int:
 def _cells(row: Row) -> tuple[str, ...]:
     report = row.report
     if report is None:
-        figures = (row.shape_text if row.status == "shape" else "", "", "", "", "")
+        figures = [row.shape_text if row.status == "shape" else "", "", "", "", ""]
     else:
         notes = [format_share(report.mismatches, report.size)] if report.mismatches else []
         notes += [f"{report.nan_mismatches:,} NaN"] if report.nan_mismatches else []
         notes += [f"{report.inf_mismatches:,} inf"] if report.inf_mismatches else []
-        figures = (
-            f"{report.mismatches:,} ({', '.join(notes)})" if notes else "0",
-            format_error(report.max_abs),
-            format_error(report.max_rel),
-            format_error(report.max_ulp),
-            str(report.max_abs_index) if report.max_abs else "",
-        )
+        mismatches = f"{report.mismatches:,} ({', '.join(notes)})" if notes else "0"
+        errors = map(format_error, (report.max_abs, report.max_rel, report.max_ulp))
+        figures = [mismatches, *errors, str(report.max_abs_index) if report.max_abs else ""]
     shape = "" if row.status == "shape" else row.shape_text
     return printable(row.name), row.status, *figures, row.dtype_text, shape

@@ -62,8 +62,3 @@ class Blocks:
 def shape_of(block: Block) -> tuple[int, ...]:
     """Return the lengths of a block's sides."""
     return tuple(side.stop - side.start for side in block)
-
-
-def offset_of(block: Block) -> tuple[int, ...]:
-    """Return the index of a block's first element."""
-    return tuple(side.start for side in block)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from akg_compare.errors import FormatError
 from akg_compare.formats.file_names import SUFFIXES, choose, is_copy, subfolder_of
 from akg_compare.formats.folder import Folder
-from akg_compare.formats.npy_file import list_npy
+from akg_compare.formats.npy_file import npy_tensor
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import Tensors
 
@@ -92,7 +92,7 @@ def _list_file(source: SourceFile, resources: ExitStack) -> Tensors:
     # Each reader is imported on demand: start-up is most of the time that a small diff takes.
     suffix = source.path.suffix.lower()
     if suffix == ".npy":
-        return list_npy(source)
+        return {None: npy_tensor(source)}
     if suffix == ".npz":
         from akg_compare.formats.npz_file import list_npz
 
@@ -124,9 +124,7 @@ def _list_shards(index: SourceFile, resources: ExitStack) -> tuple[Tensors, list
         for shard in dict.fromkeys(shard_of.values())
     }
     # A tensor that the index leaves out is still part of the model.
-    tensors: Tensors = {
-        name: tensor for held in shards.values() for name, tensor in held.items() if name
-    }
+    tensors: Tensors = {name: held[name] for held in shards.values() for name in held if name}
     for name, shard in shard_of.items():
         if name not in shards[shard]:
             raise index.error(

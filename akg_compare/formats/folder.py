@@ -22,12 +22,11 @@ class Folder:
         self.files = list(_walk([path], ""))
         # Only such a glob is sure to match every tensor of a file whose path it matches.
         whole = [glob for glob in exclude if glob.endswith("/*")]
-        self.aside = {
-            file
-            for file in self.files
-            if ASIDE.search(Path(file).name if subfolder_of(file) in self.named else file)
-            or any(fnmatchcase(file, glob) for glob in whole)
-        }
+        self.aside: set[str] = set()
+        for file in self.files:
+            name = Path(file).name if subfolder_of(file) in self.named else file
+            if ASIDE.search(name) or any(fnmatchcase(file, glob) for glob in whole):
+                self.aside.add(file)
         self.wanted = [file for file in self.files if file not in self.aside]
         if not self.wanted and not any(map(subfolder_of, self.files)):
             # With no model around, a lone optimizer.pt is what was meant.

@@ -5,47 +5,40 @@ import warnings
 from pathlib import Path
 from typing import IO, Any
 
-from numpy.lib import format as npy_format
+from numpy.lib.format import read_array_header_1_0, read_array_header_2_0, read_magic
 from numpy.typing import NDArray
 
 from akg_compare.formats.source import SourceFile, describe_damage
-from akg_compare.formats.tensors import (
-    Layout,
-    MappedTensor,
-    Tensors,
-    UnreadableTensor,
-    problem_with,
-)
+from akg_compare.formats.tensors import Layout, MappedTensor, UnreadableTensor, problem_with
 
 # What NumPy's parser lets through on a bad header, which it reads as a Python literal.
 _HEADER_ERRORS = (ValueError, TypeError, IndexError, SyntaxError, RecursionError, MemoryError)
 
 
-def list_npy(source: SourceFile) -> Tensors:
+def npy_tensor(source: SourceFile) -> MappedTensor | UnreadableTensor:
     """Return the one tensor of a .npy file."""
-    return {None: _only_tensor(source)}
+    with source.open() as file:
+        found = read_header(source, file, source.size)
+        return MappedTensor(source, found, file.tell()) if isinstance(found, Layout) else found
 
 
 def map_npy(path: Path) -> NDArray[Any]:
     """Return a .npy file as a read-only mapped array, or raise `FormatError`."""
-    tensor = _only_tensor(SourceFile(path))
+    tensor = npy_tensor(SourceFile(path))
     if isinstance(tensor, UnreadableTensor):
         raise tensor.source.error(tensor.problem)
-    return tensor.whole()
+    with tensor.source.open() as file:
+        return tensor.layout.map(file, tensor.offset)
 
 
 def read_header(source: SourceFile, stream: IO[bytes], size: int) -> Layout | UnreadableTensor:
     """Read the header of a .npy stream of `size` bytes, and leave the stream at the data."""
     try:
-        version = npy_format.read_magic(stream)
+        version = read_magic(stream)
         if version not in ((1, 0), (2, 0), (3, 0)):
             raise ValueError(f"unknown format version {version}")
         # Version 3 differs from 2 only in the encoding of field names, and records are refused.
-        parse = (
-            npy_format.read_array_header_1_0
-            if version == (1, 0)
-            else npy_format.read_array_header_2_0
-        )
+        parse = read_array_header_1_0 if version == (1, 0) else read_array_header_2_0
         with warnings.catch_warnings(action="ignore"):
             shape, fortran_order, dtype = parse(stream)
     except (*_HEADER_ERRORS, tokenize.TokenError) as error:
@@ -74,11 +67,3 @@ def read_header(source: SourceFile, stream: IO[bytes], size: int) -> Layout | Un
             f"{layout.extent:,} bytes, but {stored:,} are stored; save or download it again",
         )
     return layout
-
-
-def _only_tensor(source: SourceFile) -> MappedTensor | UnreadableTensor:
-    with source.open() as file:
-        layout = read_header(source, file, source.size)
-        if isinstance(layout, UnreadableTensor):
-            return layout
-        return MappedTensor(source, layout, file.tell())

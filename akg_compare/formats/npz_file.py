@@ -21,6 +21,7 @@ from akg_compare.formats.tensors import BlockData, StoredTensor, Tensors, Unread
 _PIECE_BYTES = 256 << 10
 # zipfile inflates other methods without a bound on memory, and NumPy does not write them.
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_OTHER_METHOD = "is compressed by a method other than deflate; save it with np.savez_compressed"
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError, OSError)
 
 
@@ -32,10 +33,8 @@ class ZippedTensor(StoredTensor):
     member: zipfile.ZipInfo
 
     def read(self, blocks: Blocks) -> BlockData:
-        if blocks.is_single or blocks.order == self.layout.order:
-            yield from self._stream(blocks)
-        else:
-            yield from self._unpack_and_map(blocks)
+        is_in_order = blocks.is_single or blocks.order == self.layout.order
+        return self._stream(blocks) if is_in_order else self._unpack_and_map(blocks)
 
     def _stream(self, blocks: Blocks) -> BlockData:
         dtype = self.layout.dtype
@@ -84,23 +83,18 @@ def list_npz(source: SourceFile, resources: ExitStack) -> Tensors:
             name = member.filename.removesuffix(".npy")
             if name in tensors:
                 raise source.error(f"holds two arrays named {name!r}; save it again with one")
-            if not member.filename.endswith("/"):
-                tensors[name] = _list_member(source, archive, member)
+            if member.filename.endswith("/"):
+                continue
+            if member.compress_type not in _METHODS:
+                tensors[name] = UnreadableTensor(source, _OTHER_METHOD)
+                continue
+            with archive.open(member) as stream:
+                layout = read_header(source, stream, member.file_size)
+            if isinstance(layout, UnreadableTensor):
+                tensors[name] = layout
+            else:
+                tensors[name] = ZippedTensor(source, layout, archive, member)
     return tensors
-
-
-def _list_member(
-    source: SourceFile, archive: zipfile.ZipFile, member: zipfile.ZipInfo
-) -> ZippedTensor | UnreadableTensor:
-    if member.compress_type not in _METHODS:
-        return UnreadableTensor(
-            source, "is compressed by a method other than deflate; save it with np.savez_compressed"
-        )
-    with archive.open(member) as stream:
-        layout = read_header(source, stream, member.file_size)
-    if isinstance(layout, UnreadableTensor):
-        return layout
-    return ZippedTensor(source, layout, archive, member)
 
 
 @contextmanager

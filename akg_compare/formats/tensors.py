@@ -58,9 +58,8 @@ class Layout:
         if not self.extent:
             return np.empty(self.shape, self.dtype)
         lead = offset % mmap.ALLOCATIONGRANULARITY
-        pages = mmap.mmap(
-            file.fileno(), lead + self.extent, access=mmap.ACCESS_READ, offset=offset - lead
-        )
+        start, length = offset - lead, lead + self.extent
+        pages = mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ, offset=start)
         return np.ndarray(self.shape, self.dtype, pages, lead, self.strides)
 
 
@@ -95,11 +94,6 @@ class MappedTensor(StoredTensor):
             for block in blocks:
                 self.source.require_unchanged(file)
                 yield self.layout.map(file, self.offset, block)
-
-    def whole(self) -> NDArray[Any]:
-        """Map all of the tensor."""
-        with self.source.open() as file:
-            return self.layout.map(file, self.offset)
 
 
 @dataclass(frozen=True)

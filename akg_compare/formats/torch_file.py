@@ -18,7 +18,6 @@ from akg_compare.formats.tensors import (
     Layout,
     LoadedTensor,
     MappedTensor,
-    StoredTensor,
     Tensors,
     UnreadableTensor,
     problem_with,
@@ -52,8 +51,6 @@ def _list_mapped(source: SourceFile) -> Tensors | None:
     `torch.load(mmap=True)` does not serve: its writable mapping is refused for a file larger than
     memory, and it reads past a record that is shorter than its tensor.
     """
-    import torch
-
     records = _plain_records(source)
     if not records:
         return None
@@ -64,7 +61,7 @@ def _list_mapped(source: SourceFile) -> Tensors | None:
         return None
     tensors: Tensors = {}
     for name, leaf in leaves.items():
-        if not isinstance(leaf, torch.Tensor) or _problem_with(leaf):
+        if isinstance(leaf, int | float | complex) or _problem_with(leaf):
             tensors[name] = _loaded(source, leaf)
             continue
         start = getattr(leaf.untyped_storage(), "_checkpoint_offset", None)
@@ -148,7 +145,7 @@ def _flatten(source: SourceFile, content: object) -> dict[str | None, Any]:
     return leaves
 
 
-def _loaded(source: SourceFile, leaf: Any) -> StoredTensor | UnreadableTensor:
+def _loaded(source: SourceFile, leaf: Any) -> LoadedTensor | UnreadableTensor:
     import torch
 
     if not isinstance(leaf, torch.Tensor):
@@ -168,9 +165,7 @@ def _loaded(source: SourceFile, leaf: Any) -> StoredTensor | UnreadableTensor:
 
 
 def _problem_with(tensor: Any) -> str | None:
-    import torch
-
-    if tensor.layout != torch.strided or tensor.is_nested:
+    if str(tensor.layout) != "torch.strided" or tensor.is_nested:
         return "is sparse or ragged; save it as a dense tensor"
     return problem_with(_dtype_name(tensor), tuple(tensor.shape))
 

@@ -71,21 +71,17 @@ class _Scope:
         _scopes.set(tuple(remaining))
 
 
-def holds_dims(operand: object) -> bool:
+def holds_dims(operand: Any) -> bool:
     """Say whether this is a `Dim`, or nested lists, tuples or object arrays with one inside."""
     pending, seen = [operand], set()
     while pending:
         value = pending.pop()
         if isinstance(value, Dim):
             return True
-        if id(value) in seen:
-            continue
-        if isinstance(value, list | tuple):
+        is_array = isinstance(value, np.ndarray) and value.dtype == object
+        if (is_array or isinstance(value, list | tuple)) and id(value) not in seen:
             seen.add(id(value))
-            pending.extend(value)
-        elif isinstance(value, np.ndarray) and value.dtype == object:
-            seen.add(id(value))
-            pending.extend(np.asarray(value).flat)
+            pending.extend(np.asarray(value).flat if is_array else value)
     return False
 
 
@@ -178,12 +174,9 @@ def _small_sizes(symbols: frozenset[str], facts: tuple[Relation, ...]) -> Iterat
     values = range(max(2, int(_SIZES_TRIED ** (1 / len(names)))))
     for chosen in itertools.islice(itertools.product(values, repeat=len(names)), _SIZES_TRIED):
         sizes = dict(zip(names, chosen, strict=True))
-        try:
-            satisfied = all(fact.evaluate(sizes) for fact in facts)
-        except (DivisionByZeroError, ShapeError):
-            continue
-        if satisfied:
-            yield sizes
+        with contextlib.suppress(DivisionByZeroError, ShapeError):
+            if all(fact.evaluate(sizes) for fact in facts):
+                yield sizes
 
 
 def _spell(sizes: dict[str, int]) -> str:
@@ -192,7 +185,5 @@ def _spell(sizes: dict[str, int]) -> str:
 
 def _undetermined(relation: Relation, facts: tuple[Relation, ...], cause: str) -> UndeterminedError:
     given = f" given {', '.join(map(str, facts))}" if facts else ""
-    return UndeterminedError(
-        f"cannot decide {relation}{given}: {cause}; state what is known about "
-        f"{', '.join(sorted(relation.symbols))} with ac.assume"
-    )
+    fix = f"state what is known about {', '.join(sorted(relation.symbols))} with ac.assume"
+    return UndeterminedError(f"cannot decide {relation}{given}: {cause}; {fix}")

@@ -31,19 +31,8 @@ _SAFE_BITS = 60
 _ANALYZER_GAVE_UP = (RuntimeError, ValueError, OverflowError)
 
 # Node constructors, unlike Python's operators, fold no constants.
-_NODES = {
-    "+": tirx.Add,
-    "-": tirx.Sub,
-    "*": tirx.Mul,
-    "//": tirx.FloorDiv,
-    "%": tirx.FloorMod,
-    "<": tirx.LT,
-    "<=": tirx.LE,
-    ">": tirx.GT,
-    ">=": tirx.GE,
-    "==": tirx.EQ,
-    "!=": tirx.NE,
-}
+_NODES = {"+": tirx.Add, "-": tirx.Sub, "*": tirx.Mul, "//": tirx.FloorDiv, "%": tirx.FloorMod}
+_NODES |= {"<": tirx.LT, "<=": tirx.LE, ">": tirx.GT, ">=": tirx.GE, "==": tirx.EQ, "!=": tirx.NE}
 
 
 def proves(claim: Relation, facts: Sequence[Relation] = ()) -> bool:
@@ -202,10 +191,9 @@ class _Knowledge:
     def _broadcast(self, size: Dim, first: Any, second: Any) -> Any:
         """Name the result and state its rule: a nested Select would double at each level."""
         result, one = self._whole_number(size), _constant(1)
-        rule = tirx.Or(
-            tirx.And(tirx.EQ(first, one), tirx.EQ(result, second)),
-            tirx.And(tirx.EQ(result, first), tirx.Or(tirx.EQ(second, one), tirx.EQ(second, first))),
-        )
+        is_second = tirx.And(tirx.EQ(first, one), tirx.EQ(result, second))
+        second_fits = tirx.Or(tirx.EQ(second, one), tirx.EQ(second, first))
+        rule = tirx.Or(is_second, tirx.And(tirx.EQ(result, first), second_fits))
         if self.implies(tirx.Not(rule)):
             raise ShapeError(
                 f"{size} has no value: its sizes can neither be equal nor be 1; "

@@ -15,6 +15,7 @@ from akg_compare.shapes.spec import Spec
 # The (input, input axis) pairs lined up with one output axis; None where there is no such mapping.
 Sources: TypeAlias = Sequence[tuple[int, int]] | None
 Index: TypeAlias = slice | EllipsisType | tuple[slice | EllipsisType, ...]
+_Inputs: TypeAlias = Sequence[Spec | complex]
 
 _WHOLE = slice(None)
 
@@ -67,11 +68,7 @@ class Inferred(Spec):
     _sources: tuple[Sources, ...]
 
     def __init__(
-        self,
-        shape: Sequence[Size | str],
-        dtype: Any,
-        inputs: Sequence[Spec | complex],
-        sources: Sequence[Sources],
+        self, shape: Sequence[Size | str], dtype: Any, inputs: _Inputs, sources: Sequence[Sources]
     ) -> None:
         super().__init__(shape, dtype)
         object.__setattr__(self, "inputs", tuple(inputs))
@@ -87,8 +84,7 @@ class Inferred(Spec):
         >>> mask.input_axes(0), mask.input_axes(1)
         ((0, None), (1, 0))
         """
-        axis = normalise_axis(axis, self.ndim)
-        feeding = self._feeding(axis)
+        feeding = self._feeding(normalise_axis(axis, self.ndim))
         return tuple(feeding.get(position) for position in range(len(self.inputs)))
 
     def input_slices(

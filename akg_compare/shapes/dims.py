@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import numbers
-import operator as builtin
 import reprlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from operator import add, eq, floordiv, ge, gt, index, le, lt, mod, mul, ne, sub
 from typing import Any, ClassVar, NoReturn, TypeAlias
 
 import numpy as np
@@ -35,22 +35,10 @@ def _broadcast_sizes(first: int, second: int) -> int:
     return second if first == 1 else first
 
 
-ARITHMETIC: dict[str, Callable[[int, int], int]] = {
-    "+": builtin.add,
-    "-": builtin.sub,
-    "*": builtin.mul,
-    "//": builtin.floordiv,
-    "%": builtin.mod,
-    "broadcast": _broadcast_sizes,
-}
-RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
-    "<": builtin.lt,
-    "<=": builtin.le,
-    ">": builtin.gt,
-    ">=": builtin.ge,
-    "==": builtin.eq,
-    "!=": builtin.ne,
-}
+ARITHMETIC: dict[str, Callable[[int, int], int]]
+ARITHMETIC = {"+": add, "-": sub, "*": mul, "//": floordiv, "%": mod, "broadcast": _broadcast_sizes}
+RELATIONS: dict[str, Callable[[Any, Any], Any]]
+RELATIONS = {"<": lt, "<=": le, ">": gt, ">=": ge, "==": eq, "!=": ne}
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "//": 2, "%": 2}
 _TIGHTEST = 3
@@ -122,17 +110,10 @@ class Dim:
                 f"a dimension may nest {MAX_DEPTH} deep and hold {MAX_NODES} symbols, numbers and "
                 "operators; give a part of this one its own name with ac.dim"
             )
-        own_symbols = frozenset([name] if name else [])
-        fields = {
-            "operator": operator,
-            "operands": operands,
-            "name": name,
-            "symbols": own_symbols.union(*(branch.symbols for branch in branches)),
-            "_depth": depth,
-            "_nodes": nodes,
-            "_text": name or _spell(operator, *operands),
-        }
-        for field, value in fields.items():
+        symbols = frozenset([name] if name else []).union(*(branch.symbols for branch in branches))
+        public = {"operator": operator, "operands": operands, "name": name, "symbols": symbols}
+        private = {"_depth": depth, "_nodes": nodes, "_text": name or _spell(operator, *operands)}
+        for field, value in (public | private).items():
             object.__setattr__(self, field, value)
 
     def evaluate(self, sizes: Mapping[str, int]) -> int:
@@ -274,7 +255,7 @@ def as_size(value: object, argument: str = "the other operand of a dimension") -
             f"{argument} must be an integer or a dimension, not {type(value).__name__}; "
             "convert a number with int(), and compare arrays with ac.less and its kin"
         )
-    number = builtin.index(value)  # type: ignore[arg-type]
+    number = index(value)  # type: ignore[arg-type]
     if abs(number) > MAX_SIZE:
         raise ScalarOverflowError(f"{argument} is too large; keep it within ±(2**63 - 1)")
     return number
@@ -363,13 +344,11 @@ def _precedence(size: Size) -> int:
     return _PRECEDENCE.get(size.operator, _TIGHTEST) if isinstance(size, Dim) else _TIGHTEST
 
 
-def _broadcast_parts(size: Dim) -> Iterator[Dim]:
+def _broadcast_parts(size: Dim) -> list[Dim]:
     branches = [operand for operand in size.operands if isinstance(operand, Dim)]
     if size.operator == "broadcast" and len(branches) == 2:
-        for branch in branches:
-            yield from _broadcast_parts(branch)
-    else:
-        yield size
+        return [part for branch in branches for part in _broadcast_parts(branch)]
+    return [size]
 
 
 def _is_numeric(value: object) -> bool:

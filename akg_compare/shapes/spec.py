@@ -57,9 +57,8 @@ def _checked_shape(shape: Any) -> tuple[Size, ...]:
         shape = (shape,)
     is_vector = isinstance(shape, np.ndarray) and shape.ndim == 1
     if not (is_vector or isinstance(shape, Sequence)) or isinstance(shape, bytes):
-        raise ShapeError(
-            f"shape must be a tuple of sizes, such as ('n', 3), not {type(shape).__name__}"
-        )
+        given = type(shape).__name__
+        raise ShapeError(f"shape must be a tuple of sizes, such as ('n', 3), not {given}")
     if len(shape) > MAX_RANK:
         raise ShapeError(f"shape has {len(shape)} axes; merge some to have at most {MAX_RANK}")
     return tuple(_checked_size(size, axis) for axis, size in enumerate(shape))

@@ -195,13 +195,10 @@ class _Version(Function):
         if len(arguments) > MAX_OPERANDS:
             raise TraceError(f"a fused function takes up to {MAX_OPERANDS} arguments; stack some")
         names = self._all_names(keywords, len(arguments))
-        fixed = tuple(
-            (position, value)
-            for position, value in enumerate(arguments)
-            if names[position] in self._fused._options or not _is_operand(value)
-        )
-        positions = sorted(range(len(arguments)) - dict(fixed).keys())
-        operands = tuple(arguments[position] for position in positions)
+        free = (at for at, name in enumerate(names) if name not in self._fused._options)
+        by_position = {at: arguments[at] for at in free if _is_operand(arguments[at])}
+        fixed = tuple((at, value) for at, value in enumerate(arguments) if at not in by_position)
+        positions, operands = list(by_position), tuple(by_position.values())
         try:
             if not fixed:
                 return self.route(call, out, operands)

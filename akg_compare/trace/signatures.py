@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from akg_compare import dtypes
+from akg_compare.dtypes import WEAK_TYPES
 from akg_compare.errors import DTypeError, TraceError
 from akg_compare.ir.operands import kind_of
 from akg_compare.ir.program import Program
@@ -23,10 +23,7 @@ class Call(NamedTuple):
     @property
     def ports(self) -> list[Spec | str]:
         """The inputs, with each scalar replaced by its type."""
-        return [
-            each if isinstance(each, Spec) else dtypes.WEAK_TYPES[type(each)]
-            for each in self.inputs
-        ]
+        return [each if isinstance(each, Spec) else WEAK_TYPES[type(each)] for each in self.inputs]
 
 
 def trace(function: Callable[..., Any], specs: Sequence[Any], keywords: dict[str, Any]) -> Call:
@@ -42,7 +39,7 @@ def trace(function: Callable[..., Any], specs: Sequence[Any], keywords: dict[str
     fixed = {key: value for key, value in keywords.items() if key not in named}
     inputs = (*specs, *named.values())
     for position, each in enumerate(specs, 1):
-        if not isinstance(each, Spec) and type(each) not in dtypes.WEAK_TYPES:
+        if not isinstance(each, Spec) and type(each) not in WEAK_TYPES:
             raise DTypeError(
                 f"spec {position} is a {type(each).__name__}; describe an array with "
                 "ac.Spec(shape, dtype), and give options by keyword"

@@ -19,12 +19,7 @@ MAX_OPERATIONS = 1000
 
 current_trace: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("trace", default=None)
 
-_NUMPY_NAMES = {
-    "absolute": "abs",
-    "true_divide": "divide",
-    "count_nonzero": "count",
-    "sum": "count",
-}
+_OUR_NAMES = {"absolute": "abs", "true_divide": "divide", "count_nonzero": "count", "sum": "count"}
 
 
 class NeedsValue(BaseException):
@@ -177,14 +172,10 @@ class Traced:
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Traced:
         # NumPy sends `array < traced` here as np.less, so the ufuncs that are ours must work.
-        name = _NUMPY_NAMES.get(ufunc.__name__, ufunc.__name__)
-        if (
-            method != "__call__"
-            or options
-            or name not in {*operators.OPERATORS, *operators.SYNTAX_ONLY}
-        ):
+        name = _OUR_NAMES.get(ufunc.__name__, ufunc.__name__)
+        row = operators.OPERATORS.get(name) or operators.SYNTAX_ONLY.get(name)
+        if method != "__call__" or options or row is None:
             _refuse_numpy(ufunc.__name__)
-        row = operators.OPERATORS.get(name) or operators.SYNTAX_ONLY[name]
         return self._trace.apply(name, dict(zip(row.parameters, inputs, strict=True)))
 
     def __array_function__(self, function: Any, *_: Any) -> NoReturn:
@@ -208,7 +199,7 @@ def _refuse_numpy(name: str) -> NoReturn:
 
 
 def _advice(numpy_name: str) -> str:
-    name = _NUMPY_NAMES.get(numpy_name, numpy_name)
+    name = _OUR_NAMES.get(numpy_name, numpy_name)
     if name in operators.OPERATORS:
         return f"write ac.{name}(...) instead"
     return "work it out before or after the fused function, or build it from ac functions"
