@@ -40,10 +40,8 @@ class _Operator(Function):
             return traced._trace.apply(self._name, named, **dict(options or ()))
         if any(map(_may_hold_dims, operands)) and any(map(symbolic.holds_dims, operands)):
             if self._name not in COMPARISONS or options or out is not None or len(operands) > 2:
-                raise DTypeError(
-                    f"{self._name} was given a symbolic dimension; those take the six comparisons, "
-                    "with no options, and Python's + - * // %"
-                )
+                fix = "those take the six comparisons, with no options, and Python's + - * // %"
+                raise DTypeError(f"{self._name} was given a symbolic dimension; {fix}")
             return symbolic.compare(self._name, *operands)
         if options:
             options = plain(options)

@@ -18,7 +18,6 @@ _SCALARS = {kind.__name__: kind(1) for kind in WEAK_TYPES}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the function, its specs, its options and the target."""
     functions = "an operator's name, or FILE.py:FUNCTION, which runs that file"
     parser.add_argument("function", metavar="FUNCTION", help=functions)
     specs = "DTYPE:SIZES, as in float32:n,3, or float32: for rank 0"
@@ -31,21 +30,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def function_of(arguments: argparse.Namespace) -> tuple[Callable[..., Any], dict[str, Any]]:
-    """Return the function and its options."""
     name = arguments.function
     if name in (*OPERATORS, "diff"):
         function = getattr(ac, name)
     elif ":" in name:
         function = _from_file(*name.rsplit(":", 1))
     else:
-        raise OptionError(
-            f"{name} is not an operator; use FILE.py:FUNCTION or one of {', '.join(OPERATORS)}"
-        )
+        cause = f"{name} is not an operator"
+        raise OptionError(f"{cause}; use FILE.py:FUNCTION or one of {', '.join(OPERATORS)}")
     return function, operator_options(arguments, function, name)
 
 
 def compiled(arguments: argparse.Namespace) -> ac.Kernel:
-    """Return the kernel of the call."""
     function, options = function_of(arguments)
     try:
         return ac.compile(function, *arguments.specs, target=arguments.target, **options)
@@ -59,9 +55,8 @@ def compiled(arguments: argparse.Namespace) -> ac.Kernel:
 
 def _from_file(file: str, name: str) -> Any:
     if not Path(file).is_file():
-        raise FormatError(
-            f"{file} is not a file; give the path of the Python file that defines {name}"
-        )
+        cause = f"{file} is not a file"
+        raise FormatError(f"{cause}; give the path of the Python file that defines {name}")
     # As for a script, its neighbours can be imported.
     sys.path.insert(0, str(Path(file).resolve().parent))
     try:
@@ -78,9 +73,8 @@ def _spec(text: str) -> Any:
     if not is_array:
         if (scalar := _SCALARS.get(dtype, number(dtype))) is not None:
             return scalar
-        raise argparse.ArgumentTypeError(
-            f"{dtype!r} is not a spec; write DTYPE:SIZES, as in float32:n,3"
-        )
+        cause = f"{dtype!r} is not a spec"
+        raise argparse.ArgumentTypeError(f"{cause}; write DTYPE:SIZES, as in float32:n,3")
     words = [word.strip() for word in sizes.removesuffix(",").split(",")] if sizes else []
     try:
         return ac.Spec([int(w) if re.fullmatch("-?[0-9]{1,30}", w) else w for w in words], dtype)

@@ -73,9 +73,8 @@ def _compare_into_page(arguments: argparse.Namespace) -> Outcome:
     from akg_compare.diffing.page import render_page
 
     if arguments.html.suffix.lower() in (*SUFFIXES, ".json"):
-        raise OptionError(
-            f"--html {arguments.html} would put a page in place of data; name a .html file"
-        )
+        cause = f"--html {arguments.html} would put a page in place of data"
+        raise OptionError(f"{cause}; name a .html file")
     # The draft comes first, so that a folder that cannot be written fails before a long run.
     with write_whole(arguments.html) as draft:
         outcome = _compare(arguments)

@@ -9,15 +9,12 @@ from akg_compare.diffing.text import printable
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     calls.add_arguments(parser)
-    summary = "the folder to write"
-    parser.add_argument(
-        "-o", "--output", type=input_path, required=True, metavar="FOLDER", help=summary
-    )
+    output = parser.add_argument("-o", "--output", type=input_path, required=True, metavar="FOLDER")
+    output.help = "the folder to write"
     parser.add_argument("--name", help="the C function's name (default: ac_ and the function's)")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """Compile and export."""
     kernel = calls.compiled(arguments)
     kernel.export(arguments.output, arguments.name)
     print(f"Wrote {printable(str(arguments.output))} for {kernel.target}")

@@ -66,9 +66,8 @@ def _leaf_pairs(
     if pair in ancestors:
         raise ShapeError(f"actual and expected contain themselves at {path}; remove the cycle")
     if len(ancestors) == MAX_NESTING:
-        raise ShapeError(
-            f"actual and expected nest deeper than {MAX_NESTING} levels at {path}; flatten them"
-        )
+        cause = f"actual and expected nest deeper than {MAX_NESTING} levels at {path}"
+        raise ShapeError(f"{cause}; flatten them")
     for key, got, wanted in children:
         yield from _leaf_pairs(got, wanted, f"{path}[{key!r}]", (*ancestors, pair))
 

@@ -61,10 +61,8 @@ def diff(
     actual, expected = _tensor(actual, "actual"), _tensor(expected, "expected")
     shape = tuple(actual.shape)
     if shape != tuple(expected.shape):
-        raise ShapeError(
-            f"actual has shape {shape} and expected has shape {tuple(expected.shape)}; diff does "
-            "not broadcast, so reshape one or use np.broadcast_to"
-        )
+        cause = f"actual has shape {shape} and expected has shape {tuple(expected.shape)}"
+        raise ShapeError(f"{cause}; diff does not broadcast, so reshape one or use np.broadcast_to")
     types = dtypes.name_of(actual.dtype, "actual"), dtypes.name_of(expected.dtype, "expected")
     defaults = (_TOLERANCES.get(dtypes.part_of(each), (0.0, 0.0)) for each in types)
     rtol, atol = map(_tolerance, ("rtol", "atol"), (rtol, atol), map(max, *defaults))

@@ -43,7 +43,6 @@ class LogScale(NamedTuple):
 
 
 def render_page(outcome: Outcome, actual: Path, expected: Path) -> str:
-    """Return the page for the comparison of these two paths."""
     loader = FileSystemLoader(Path(__file__).parent)
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     environment.trim_blocks = environment.lstrip_blocks = True

@@ -84,7 +84,7 @@ class DiffReport:
         return f"<DiffReport ok={self.ok} {counts} {errors} max_ulp={self.max_ulp}>"
 
     def __str__(self) -> str:
-        lines = [f"  {label + ':':<12}{text}" for label, text in self._details()]
+        lines = [f"  {label + ':':<12}{text}" for label, text in self._details().items()]
         return "\n".join([self._verdict(), *lines])
 
     def _repr_html_(self) -> str:
@@ -93,7 +93,7 @@ class DiffReport:
         left = 'style="text-align:left"'
         head = f'<tr><th colspan="2" {left}>{escape(self._verdict())}</th></tr>'
         row = f"<tr><th {left}>{{}}</th><td {left}>{{}}</td></tr>"
-        body = "".join(row.format(escape(label), escape(text)) for label, text in self._details())
+        body = "".join(row.format(*map(escape, detail)) for detail in self._details().items())
         return f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
 
     def _verdict(self) -> str:
@@ -104,22 +104,18 @@ class DiffReport:
             return f"Close: {self.unequal:,} of {self.size:,} elements differ, all within tolerance"
         return f"Same: {self.size:,} of {self.size:,} elements are equal"
 
-    def _details(self) -> list[tuple[str, str]]:
-        tolerance = f"rtol={self.rtol:g}, atol={self.atol:g}"
-        details = [
-            ("compared", f"{self.actual_dtype} with {self.expected_dtype}, shape {self.shape}"),
-            ("tolerance", f"{tolerance}, equal_nan=True" if self.equal_nan else tolerance),
-        ]
-        if self.nan_mismatches:
-            details.append(("NaN", f"in {self.nan_mismatches:,} of the mismatches"))
-        if self.inf_mismatches:
-            details.append(("infinity", f"in {self.inf_mismatches:,} of the mismatches"))
+    def _details(self) -> dict[str, str]:
+        compared = f"{self.actual_dtype} with {self.expected_dtype}, shape {self.shape}"
+        details = {"compared": compared, "tolerance": f"rtol={self.rtol:g}, atol={self.atol:g}"}
+        if self.equal_nan:
+            details["tolerance"] += ", equal_nan=True"
+        for label, count in (("NaN", self.nan_mismatches), ("infinity", self.inf_mismatches)):
+            if count:
+                details[label] = f"in {count:,} of the mismatches"
         if self.max_abs:
-            details += [
-                ("max abs", _located(self.max_abs, self.max_abs_index, self.max_abs_values)),
-                ("max rel", _located(self.max_rel, self.max_rel_index, self.max_rel_values)),
-                ("max ULP", f"{self.max_ulp:,}"),
-            ]
+            details["max abs"] = _located(self.max_abs, self.max_abs_index, self.max_abs_values)
+            details["max rel"] = _located(self.max_rel, self.max_rel_index, self.max_rel_values)
+            details["max ULP"] = f"{self.max_ulp:,}"
         return details
 
 
@@ -139,10 +135,8 @@ def merge_reports(shape: Index, parts: Iterable[tuple[Index, DiffReport]]) -> Di
         blocks.append(dataclasses.replace(block, max_abs_index=at_abs, max_rel_index=at_rel))
     covered = sum(block.size for block in blocks)
     if not blocks or covered != math.prod(shape):
-        raise ShapeError(
-            f"blocks of {covered} elements in all do not make up the shape {tuple(shape)}; "
-            "pass every block once, and one empty block for an empty tensor"
-        )
+        cause = f"blocks of {covered} elements in all do not make up the shape {tuple(shape)}"
+        raise ShapeError(f"{cause}; pass every block once, and one empty block for an empty tensor")
     by_abs = min(blocks, key=lambda block: _rank(block.max_abs, block.max_abs_index))
     by_rel = min(blocks, key=lambda block: _rank(block.max_rel, block.max_rel_index))
     fields = {key: getattr(by_rel, key) for key in ("max_rel", "max_rel_index", "max_rel_values")}

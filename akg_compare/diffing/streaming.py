@@ -22,11 +22,8 @@ Measure = Callable[[NDArray[Any], NDArray[Any]], DiffReport]
 
 def compare_pairs(pairs: Sequence[Pair], measure: Measure) -> list[Row]:
     """Measure each pair of equal shape, showing the progress of a long run."""
-    comparable = {
-        name: (actual, expected)
-        for name, actual, expected in pairs
-        if actual and expected and actual.layout.shape == expected.layout.shape
-    }
+    both = {name: (actual, expected) for name, actual, expected in pairs if actual and expected}
+    comparable = {name: (a, b) for name, (a, b) in both.items() if a.layout.shape == b.layout.shape}
     total = sum(math.prod(actual.layout.shape) for actual, _ in comparable.values())
     with progress_bar("comparing", total) as advance:
         reports = {name: _compare(*pair, measure, advance) for name, pair in comparable.items()}

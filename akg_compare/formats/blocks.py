@@ -60,5 +60,4 @@ class Blocks:
 
 
 def shape_of(block: Block) -> tuple[int, ...]:
-    """Return the lengths of a block's sides."""
     return tuple(side.stop - side.start for side in block)

@@ -59,10 +59,8 @@ def _list_folder(
                 if tensors.setdefault(name, tensor) is not tensor:
                     raise tensor.source.error(f"holds a second {name!r}; compare it on its own")
     if not folder.files:
-        raise FormatError(
-            f"{path} holds no weights; name a folder with an index or a file ending in one of "
-            f"{', '.join(SUFFIXES)}"
-        )
+        fix = f"name a folder with an index or a file ending in one of {', '.join(SUFFIXES)}"
+        raise FormatError(f"{path} holds no weights; {fix}")
     if not chosen:
         found = folder.wanted or folder.files
         raise FormatError(
@@ -105,19 +103,16 @@ def _list_file(source: SourceFile, resources: ExitStack) -> Tensors:
         from akg_compare.formats.torch_file import list_torch
 
         return list_torch(source)
-    raise source.error(
-        f"has no known extension; give it that of its format, one of {', '.join(SUFFIXES)}"
-    )
+    cause = "has no known extension"
+    raise source.error(f"{cause}; give it that of its format, one of {', '.join(SUFFIXES)}")
 
 
 def _list_shards(index: SourceFile, resources: ExitStack) -> tuple[Tensors, list[str]]:
     content = index.read_json()
     shard_of = content.get("weight_map") if isinstance(content, dict) else None
     if not isinstance(shard_of, dict) or not all(isinstance(s, str) for s in shard_of.values()):
-        raise index.error(
-            'has no "weight_map" from tensor names to files; '
-            "name the model's folder or its model.safetensors.index.json"
-        )
+        fix = "name the model's folder or its model.safetensors.index.json"
+        raise index.error(f'has no "weight_map" from tensor names to files; {fix}')
     shards = {
         # Links are not resolved: in a Hugging Face cache they lead to blobs without names.
         shard: _list_file(SourceFile(index.path.parent / index.inside(shard)), resources)
@@ -127,9 +122,7 @@ def _list_shards(index: SourceFile, resources: ExitStack) -> tuple[Tensors, list
     tensors: Tensors = {name: held[name] for held in shards.values() for name in held if name}
     for name, shard in shard_of.items():
         if name not in shards[shard]:
-            raise index.error(
-                f"places {name!r} in {shard}, which does not hold it; "
-                "download the index and the shards of one revision"
-            )
+            cause = f"places {name!r} in {shard}, which does not hold it"
+            raise index.error(f"{cause}; download the index and the shards of one revision")
         tensors[name] = shards[shard][name]
     return tensors, [index.inside(shard) for shard in shards]

@@ -9,14 +9,13 @@ from numpy.lib.format import read_array_header_1_0, read_array_header_2_0, read_
 from numpy.typing import NDArray
 
 from akg_compare.formats.source import SourceFile, describe_damage
-from akg_compare.formats.tensors import Layout, MappedTensor, UnreadableTensor, problem_with
+from akg_compare.formats.tensors import Layout, MappedTensor, UnreadableTensor, problem_in
 
 # What NumPy's parser lets through on a bad header, which it reads as a Python literal.
 _HEADER_ERRORS = (ValueError, TypeError, IndexError, SyntaxError, RecursionError, MemoryError)
 
 
 def npy_tensor(source: SourceFile) -> MappedTensor | UnreadableTensor:
-    """Return the one tensor of a .npy file."""
     with source.open() as file:
         found = read_header(source, file, source.size)
         return MappedTensor(source, found, file.tell()) if isinstance(found, Layout) else found
@@ -54,16 +53,14 @@ def read_header(source: SourceFile, stream: IO[bytes], size: int) -> Layout | Un
             "and float8; save it as safetensors, which keeps the dtype"
         )
     else:
-        problem = problem_with(dtype.name if dtype.kind in "biufc" else str(dtype), shape)
+        problem = problem_in(dtype.name if dtype.kind in "biufc" else str(dtype), shape)
     if problem:
         return UnreadableTensor(source, problem)
     layout = Layout.packed(shape, dtype, "F" if fortran_order else "C")
     stored = size - stream.tell()
     if stored != layout.extent:
         cause = "is cut off" if stored < layout.extent else "has data after the array"
-        return UnreadableTensor(
-            source,
-            f"{cause} or has a wrong header: {dtype.name} of shape {shape} takes "
-            f"{layout.extent:,} bytes, but {stored:,} are stored; save or download it again",
-        )
+        takes = f"{dtype.name} of shape {shape} takes {layout.extent:,} bytes"
+        cause += f" or has a wrong header: {takes}, but {stored:,} are stored"
+        return UnreadableTensor(source, f"{cause}; save or download it again")
     return layout

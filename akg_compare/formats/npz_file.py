@@ -58,10 +58,9 @@ class ZippedTensor(StoredTensor):
                     shutil.copyfileobj(stream, scratch, _PIECE_BYTES)
                     scratch.flush()
                 except OSError as error:
-                    raise self.source.error(
-                        f"cannot be unpacked into {tempfile.gettempdir()} ({error.strerror}); "
-                        f"set TMPDIR to a folder with {self.layout.extent:,} bytes free"
-                    ) from None
+                    cause = f"cannot be unpacked into {tempfile.gettempdir()} ({error.strerror})"
+                    fix = f"set TMPDIR to a folder with {self.layout.extent:,} bytes free"
+                    raise self.source.error(f"{cause}; {fix}") from None
                 if scratch.tell() < self.layout.extent:
                     raise EOFError(f"{self.member.filename!r} ends early")
             for block in blocks:

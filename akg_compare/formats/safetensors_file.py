@@ -6,13 +6,7 @@ import safetensors
 
 from akg_compare.dtypes import to_numpy
 from akg_compare.formats.source import SourceFile
-from akg_compare.formats.tensors import (
-    Layout,
-    MappedTensor,
-    Tensors,
-    UnreadableTensor,
-    problem_with,
-)
+from akg_compare.formats.tensors import Layout, MappedTensor, Tensors, UnreadableTensor, problem_in
 
 _DTYPES = {
     "BOOL": "bool",
@@ -27,7 +21,6 @@ _DTYPES = {
 
 
 def list_safetensors(source: SourceFile) -> Tensors:
-    """Return the tensors of a safetensors file."""
     # The library checks every size and offset against the file. It hands out only copies and
     # keeps the offsets to itself, so those come from the header that it has accepted.
     with source.open() as file:
@@ -42,7 +35,7 @@ def list_safetensors(source: SourceFile) -> Tensors:
     for name in names:
         entry = header[name]
         dtype, shape = _DTYPES.get(entry["dtype"], entry["dtype"]), tuple(entry["shape"])
-        if problem := problem_with(dtype, shape):
+        if problem := problem_in(dtype, shape):
             tensors[name] = UnreadableTensor(source, problem)
         else:
             layout = Layout.packed(shape, to_numpy(dtype), "C")

@@ -28,9 +28,8 @@ class SourceFile:
                 self.start = file.read(len(_LFS_POINTER))
         except FileNotFoundError:
             if path.is_symlink():
-                raise self.error(
-                    f"is a link to {os.readlink(path)}, which does not exist; fetch the file again"
-                ) from None
+                cause = f"is a link to {os.readlink(path)}, which does not exist"
+                raise self.error(f"{cause}; fetch the file again") from None
             raise self.error("does not exist; check the path") from None
         except OSError as error:
             raise self.error(f"cannot be read: {error.strerror}") from None
@@ -42,7 +41,6 @@ class SourceFile:
         self._version = _version(status)
 
     def error(self, problem: str) -> FormatError:
-        """Return the error that says `problem` of this file."""
         return FormatError(f"{self.path} {problem}")
 
     def damaged(self, kind: str, cause: object) -> FormatError:

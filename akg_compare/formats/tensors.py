@@ -104,7 +104,6 @@ class LoadedTensor(StoredTensor):
 
     @classmethod
     def of(cls, source: SourceFile, array: NDArray[Any]) -> LoadedTensor:
-        """Wrap an array that came from `source`."""
         return cls(source, Layout(array.shape, array.dtype, array.strides), array)
 
     def read(self, blocks: Blocks) -> BlockData:
@@ -116,7 +115,7 @@ class LoadedTensor(StoredTensor):
 Tensors = dict[str | None, StoredTensor | UnreadableTensor]
 
 
-def problem_with(dtype: str, shape: tuple[int, ...]) -> str | None:
+def problem_in(dtype: str, shape: tuple[int, ...]) -> str | None:
     """Say why a tensor of this dtype and shape cannot be read, if it cannot."""
     if dtype not in DTYPES:
         return f"has the unsupported dtype {dtype}; convert it to one of {', '.join(DTYPES)}"

@@ -20,7 +20,7 @@ from akg_compare.formats.tensors import (
     MappedTensor,
     Tensors,
     UnreadableTensor,
-    problem_with,
+    problem_in,
 )
 
 MAX_NESTING = 64
@@ -40,9 +40,9 @@ def list_torch(source: SourceFile) -> Tensors:
         import torch  # noqa: F401
     except ModuleNotFoundError:
         raise source.error("needs torch to be read; run `pip install torch`") from None
-    return _list_mapped(source) or {
-        name: _loaded(source, leaf) for name, leaf in _load_leaves(source, "cpu").items()
-    }
+    if mapped := _list_mapped(source):
+        return mapped
+    return {name: _loaded(source, leaf) for name, leaf in _load_leaves(source, "cpu").items()}
 
 
 def _list_mapped(source: SourceFile) -> Tensors | None:
@@ -61,7 +61,7 @@ def _list_mapped(source: SourceFile) -> Tensors | None:
         return None
     tensors: Tensors = {}
     for name, leaf in leaves.items():
-        if isinstance(leaf, int | float | complex) or _problem_with(leaf):
+        if isinstance(leaf, int | float | complex) or _problem_in(leaf):
             tensors[name] = _loaded(source, leaf)
             continue
         start = getattr(leaf.untyped_storage(), "_checkpoint_offset", None)
@@ -112,10 +112,9 @@ def _load_leaves(source: SourceFile, device: str) -> dict[str | None, Any]:
             if isinstance(error, pickle.UnpicklingError) or "TorchScript" in str(error):
                 found = re.search(r"GLOBAL (\S+)|TorchScript", str(error))
                 what = (found[1] or found[0]) if found else "damaged data or an object"
-                raise source.error(
-                    f"holds {what}, which torch's weights_only loader refuses; "
-                    "save only the tensors, as in torch.save(model.state_dict(), path)"
-                ) from None
+                cause = f"holds {what}, which torch's weights_only loader refuses"
+                fix = "save only the tensors, as in torch.save(model.state_dict(), path)"
+                raise source.error(f"{cause}; {fix}") from None
             raise source.damaged("a torch", str(error).partition(". ")[0] or error) from None
     return _flatten(source, content)
 
@@ -131,10 +130,8 @@ def _flatten(source: SourceFile, content: object) -> dict[str | None, Any]:
         if isinstance(value, Mapping | list | tuple):
             entries += len(value)
             if len(path) >= MAX_NESTING or entries > MAX_ENTRIES:
-                raise source.error(
-                    f"contains itself, nests deeper than {MAX_NESTING} levels or has more than "
-                    f"{MAX_ENTRIES:,} entries; save a flat state dict"
-                )
+                over = f"deeper than {MAX_NESTING} levels or has more than {MAX_ENTRIES:,} entries"
+                raise source.error(f"contains itself, nests {over}; save a flat state dict")
             items = value.items() if isinstance(value, Mapping) else enumerate(value)
             pending += reversed([((*path, key), item) for key, item in items])
         elif isinstance(value, torch.Tensor | int | float | complex):
@@ -153,7 +150,7 @@ def _loaded(source: SourceFile, leaf: Any) -> LoadedTensor | UnreadableTensor:
         if number.dtype.hasobject:
             return UnreadableTensor(source, "is an integer of more than 64 bits; save it smaller")
         return LoadedTensor.of(source, number)
-    if problem := _problem_with(leaf):
+    if problem := _problem_in(leaf):
         return UnreadableTensor(source, problem)
     if leaf.is_meta:
         return UnreadableTensor(source, "is a meta tensor, which has no data; load its weights")
@@ -164,10 +161,10 @@ def _loaded(source: SourceFile, leaf: Any) -> LoadedTensor | UnreadableTensor:
     return LoadedTensor.of(source, tensor.numpy().view(to_numpy(_dtype_name(leaf))))
 
 
-def _problem_with(tensor: Any) -> str | None:
+def _problem_in(tensor: Any) -> str | None:
     if str(tensor.layout) != "torch.strided" or tensor.is_nested:
         return "is sparse or ragged; save it as a dense tensor"
-    return problem_with(_dtype_name(tensor), tuple(tensor.shape))
+    return problem_in(_dtype_name(tensor), tuple(tensor.shape))
 
 
 def _dtype_name(tensor: Any) -> str:

@@ -42,10 +42,9 @@ def assume(*facts: Relation | bool) -> contextlib.AbstractContextManager[None]:
         if isinstance(fact, Relation):
             relations.append(fact)
         elif not isinstance(fact, bool | np.bool_):
-            raise DTypeError(
-                f"fact {position} is a {type(fact).__name__}, not a comparison of dimensions; "
-                "pass each comparison on its own, as in ac.assume(n > 0, n < m)"
-            )
+            cause = f"fact {position} is a {type(fact).__name__}, not a comparison of dimensions"
+            fix = "pass each comparison on its own, as in ac.assume(n > 0, n < m)"
+            raise DTypeError(f"{cause}; {fix}")
         elif not fact:
             # Sizes taken from a shape may be plain integers, which Python has already compared.
             raise ShapeError(f"the assumptions contradict: fact {position} is False; remove it")
@@ -71,9 +70,10 @@ class _Scope:
         _scopes.set(tuple(remaining))
 
 
-def holds_dims(operand: Any) -> bool:
+def holds_dims(operand: object) -> bool:
     """Say whether this is a `Dim`, or nested lists, tuples or object arrays with one inside."""
-    pending, seen = [operand], set()
+    pending: list[Any] = [operand]
+    seen = set()
     while pending:
         value = pending.pop()
         if isinstance(value, Dim):
@@ -141,19 +141,23 @@ def _as_sizes(operand: Any, argument: str) -> np.ndarray[Any, Any]:
 
 @functools.lru_cache(maxsize=4096)
 def _decide(relation: Relation, facts: tuple[Relation, ...]) -> bool:
-    examples: dict[bool, dict[str, int]] = {}
+    examples: dict[bool, str] = {}
     for sizes in _small_sizes(relation.symbols, facts):
         with contextlib.suppress(DivisionByZeroError, ShapeError):
-            examples.setdefault(relation.evaluate(sizes), sizes)
+            if (holds := relation.evaluate(sizes)) not in examples:
+                examples[holds] = ", ".join(f"{name} = {size}" for name, size in sizes.items())
         if len(examples) == 2:
-            cause = f"it is true at {_spell(examples[True])} and false at {_spell(examples[False])}"
-            raise _undetermined(relation, facts, cause)
-
-    # An example rules out the opposite answer, whatever the prover would say of it.
-    for answer in examples or (True, False):
-        if cache.compiler().call(f"{_PROVER}:proves", relation if answer else ~relation, facts):
-            return answer
-    raise _undetermined(relation, facts, "neither it nor its opposite could be proved")
+            cause = f"it is true at {examples[True]} and false at {examples[False]}"
+            break
+    else:
+        # An example rules out the opposite answer, whatever the prover would say of it.
+        for answer in examples or (True, False):
+            if cache.compiler().call(f"{_PROVER}:proves", relation if answer else ~relation, facts):
+                return answer
+        cause = "neither it nor its opposite could be proved"
+    given = f" given {', '.join(map(str, facts))}" if facts else ""
+    fix = f"state what is known about {', '.join(sorted(relation.symbols))} with ac.assume"
+    raise UndeterminedError(f"cannot decide {relation}{given}: {cause}; {fix}")
 
 
 @functools.lru_cache(maxsize=256)
@@ -162,10 +166,8 @@ def _refuse_contradiction(facts: tuple[Relation, ...]) -> None:
     if impossible is not None:
         others = [str(fact) for fact in facts if fact != impossible]
         given = f" together with {', '.join(others)}" if others else ""
-        raise ShapeError(
-            f"the assumptions contradict: no whole numbers, zero or more, satisfy {impossible}"
-            f"{given}; correct or remove one of them"
-        )
+        cause = f"no whole numbers, zero or more, satisfy {impossible}{given}"
+        raise ShapeError(f"the assumptions contradict: {cause}; correct or remove one of them")
 
 
 def _small_sizes(symbols: frozenset[str], facts: tuple[Relation, ...]) -> Iterator[dict[str, int]]:
@@ -177,13 +179,3 @@ def _small_sizes(symbols: frozenset[str], facts: tuple[Relation, ...]) -> Iterat
         with contextlib.suppress(DivisionByZeroError, ShapeError):
             if all(fact.evaluate(sizes) for fact in facts):
                 yield sizes
-
-
-def _spell(sizes: dict[str, int]) -> str:
-    return ", ".join(f"{name} = {size}" for name, size in sizes.items())
-
-
-def _undetermined(relation: Relation, facts: tuple[Relation, ...], cause: str) -> UndeterminedError:
-    given = f" given {', '.join(map(str, facts))}" if facts else ""
-    fix = f"state what is known about {', '.join(sorted(relation.symbols))} with ac.assume"
-    return UndeterminedError(f"cannot decide {relation}{given}: {cause}; {fix}")

@@ -41,7 +41,7 @@ def proves(claim: Relation, facts: Sequence[Relation] = ()) -> bool:
     False means "not proved", which is not "proved false".
     """
     with contextlib.closing(_Knowledge([*facts, claim])) as knowledge:
-        for fact in _divisions_last(facts):
+        for fact in sorted(facts, key=_symbolic_divisors):
             knowledge.learn(knowledge.translate(fact, taken_as_true=True), fact)
         return knowledge.implies(knowledge.translate(claim, taken_as_true=False))
 
@@ -49,19 +49,15 @@ def proves(claim: Relation, facts: Sequence[Relation] = ()) -> bool:
 def contradiction(facts: Sequence[Relation]) -> Relation | None:
     """Return a fact that the others, or `n >= 0`, are proved to rule out; None if none is."""
     with contextlib.closing(_Knowledge(facts)) as knowledge:
-        for fact in _divisions_last(facts):
+        for fact in sorted(facts, key=_symbolic_divisors):
             if knowledge.implies(knowledge.translate(~fact, taken_as_true=True)):
                 return fact
             knowledge.learn(knowledge.translate(fact, taken_as_true=True), fact)
     return None
 
 
-def _divisions_last(facts: Sequence[Relation]) -> list[Relation]:
-    """Order the facts so that the sign of a divisor is learnt before it is needed."""
-    return sorted(facts, key=_symbolic_divisors)
-
-
 def _symbolic_divisors(fact: Relation) -> int:
+    """Sort the facts by this, so that the sign of a divisor is learnt before it is needed."""
     nodes = (part for part in _parts(fact.left, fact.right) if isinstance(part, Dim))
     return sum(node.operator in ("//", "%") and isinstance(node.operands[1], Dim) for node in nodes)
 
@@ -149,10 +145,9 @@ class _Knowledge:
     def translate(self, relation: Relation, *, taken_as_true: bool) -> Any:
         """Return the relation in TIR. One that is taken as true has no zero divisor."""
         if max(map(_division_depth, (relation.left, relation.right))) > MAX_NESTED_DIVISIONS:
-            raise UndeterminedError(
-                f"{relation} nests // and % more than {MAX_NESTED_DIVISIONS} deep; name an inner "
-                "part with ac.dim, and tie the two with ac.assume(name == part)"
-            )
+            cause = f"{relation} nests // and % more than {MAX_NESTED_DIVISIONS} deep"
+            fix = "name an inner part with ac.dim, and tie the two with ac.assume(name == part)"
+            raise UndeterminedError(f"{cause}; {fix}")
         sides = (self._term(side, taken_as_true) for side in (relation.left, relation.right))
         return _NODES[relation.operator](*sides)
 
@@ -195,10 +190,8 @@ class _Knowledge:
         second_fits = tirx.Or(tirx.EQ(second, one), tirx.EQ(second, first))
         rule = tirx.Or(is_second, tirx.And(tirx.EQ(result, first), second_fits))
         if self.implies(tirx.Not(rule)):
-            raise ShapeError(
-                f"{size} has no value: its sizes can neither be equal nor be 1; "
-                "correct the shapes or the assumptions"
-            )
+            cause = f"{size} has no value: its sizes can neither be equal nor be 1"
+            raise ShapeError(f"{cause}; correct the shapes or the assumptions")
         self.learn(rule, size)
         return result
 
@@ -212,10 +205,8 @@ class _Knowledge:
             positive = self.implies(above(divisor, zero))
             if not (positive or self.implies(below(divisor, zero))):
                 names = ", ".join(sorted(written.symbols))
-                raise UndeterminedError(
-                    f"{size} may divide by zero, depending on {names}; "
-                    f"give the divisor's sign, as in `with ac.assume({written} > 0):`"
-                )
+                fix = f"give the divisor's sign, as in `with ac.assume({written} > 0):`"
+                raise UndeterminedError(f"{size} may divide by zero, depending on {names}; {fix}")
             self.learn((tirx.GT if positive else tirx.LT)(divisor, zero), size)
         else:
             positive = written > 0

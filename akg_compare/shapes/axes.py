@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from types import EllipsisType
 from typing import Any, TypeAlias
 
@@ -39,10 +40,8 @@ class AxisChange:
         shape = tuple(np.shape(tensor))
         dropped = [axis for axis in range(self.ndim) if axis not in self.axes]
         if len(shape) != self.ndim or any(shape[axis] != 1 for axis in dropped):
-            raise ShapeError(
-                f"{self} does not fit a tensor of shape {shape}; "
-                "apply each change to the input at the same position"
-            )
+            cause = f"{self} does not fit a tensor of shape {shape}"
+            raise ShapeError(f"{cause}; apply each change to the input at the same position")
         if self.axes == tuple(range(self.ndim)):
             return tensor
         order = [*dropped, *(axis for axis in self.axes if axis is not None)]
@@ -135,10 +134,8 @@ class Inferred(Spec):
         if self.ndim == MAX_RANK:
             raise ShapeError(f"the output already has {MAX_RANK} axes; drop or merge one first")
         if self.ndim == 0:
-            raise ShapeError(
-                "the output is a scalar, so no input axis is known to reach it; "
-                "add the axis to the output instead"
-            )
+            cause = "the output is a scalar, so no input axis is known to reach it"
+            raise ShapeError(f"{cause}; add the axis to the output instead")
         self._require_elementwise("add")
         return self._realigned(layout)
 
@@ -158,9 +155,9 @@ class Inferred(Spec):
         self._require_elementwise("drop")
         return self._realigned([kept for kept in range(self.ndim) if kept != axis])
 
-    def _input_shape(self, position: int) -> tuple[Size, ...]:
-        given = self.inputs[position]
-        return given.shape if isinstance(given, Spec) else ()
+    @cached_property
+    def _shapes(self) -> list[tuple[Size, ...]]:
+        return [given.shape if isinstance(given, Spec) else () for given in self.inputs]
 
     def _is_mapped(self, axis: int) -> bool:
         entry = self._sources[axis] or ()
@@ -179,29 +176,23 @@ class Inferred(Spec):
     def _feeding(self, axis: int) -> dict[int, int]:
         # Nothing is stretched along an output axis of size 1, and a slice of it may be empty.
         stretched = not same_size(self.shape[axis], 1)
-        return {
-            position: input_axis
-            for position, input_axis in self._aligned(axis).items()
-            if not (stretched and same_size(self._input_shape(position)[input_axis], 1))
-        }
+        aligned, shapes = self._aligned(axis).items(), self._shapes
+        return {at: own for at, own in aligned if not (stretched and same_size(shapes[at][own], 1))}
 
     def _spans(self, position: int, input_axis: int, axis: int, sizes: Mapping[str, int]) -> bool:
         """Say whether an input axis is as long as the output axis, and not a broadcast 1."""
-        own, full = self._input_shape(position)[input_axis], self.shape[axis]
+        own, full = self._shapes[position][input_axis], self.shape[axis]
         if same_size(own, full):
             return True
         needed = {name for size in (own, full) if isinstance(size, Dim) for name in size.symbols}
+        where = f"axis {input_axis} of inputs[{position}] has size {own}"
         if missing := sorted(needed.difference(sizes)):
-            raise UndeterminedError(
-                f"axis {input_axis} of inputs[{position}] has size {own}, which may be a 1 that "
-                f"is broadcast to {full}; give {', '.join(missing)} in sizes="
-            )
+            cause = f"{where}, which may be a 1 that is broadcast to {full}"
+            raise UndeterminedError(f"{cause}; give {', '.join(missing)} in sizes=")
         length, full_length = evaluate(own, sizes), evaluate(full, sizes)
         if length not in (1, full_length):
-            raise ShapeError(
-                f"axis {input_axis} of inputs[{position}] has size {own} = {length}, which does "
-                f"not broadcast to {full_length}; make it {full_length} or 1"
-            )
+            cause = f"{where} = {length}, which does not broadcast to {full_length}"
+            raise ShapeError(f"{cause}; make it {full_length} or 1")
         return length == full_length
 
     def _kept_axes(self, position: int, axes: Sequence[int]) -> dict[int, int]:
@@ -211,11 +202,9 @@ class Inferred(Spec):
 
     def _is_elementwise(self) -> bool:
         """Say whether each input reaches the output with all of its axes, or with none."""
-        axes = range(self.ndim)
-        return all(map(self._is_mapped, axes)) and all(
-            len(self._kept_axes(position, axes)) in (0, len(self._input_shape(position)))
-            for position in range(len(self.inputs))
-        )
+        axes, shapes = range(self.ndim), self._shapes
+        whole = (len(self._kept_axes(at, axes)) in (0, len(own)) for at, own in enumerate(shapes))
+        return all(map(self._is_mapped, axes)) and all(whole)
 
     def _require_elementwise(self, verb: str) -> None:
         if not self._is_elementwise():
@@ -228,8 +217,7 @@ class Inferred(Spec):
         """Lay every input out as the output will be, with size 1 where it lacks an axis."""
         changes = []
         rank_is_reached = False
-        for position in range(len(self.inputs)):
-            rank = len(self._input_shape(position))
+        for position, rank in enumerate(map(len, self._shapes)):
             kept = self._kept_axes(position, range(self.ndim))
             if not kept:
                 changes.append(AxisChange(rank, tuple(range(rank))))
@@ -248,9 +236,8 @@ class Inferred(Spec):
         """Reorder kept axes only among themselves, so that a reduction's `axis` stays right."""
         moved = [axis for axis, old in enumerate(order) if axis != old]
         changes = []
-        for position in range(len(self.inputs)):
-            shape, kept = self._input_shape(position), self._kept_axes(position, moved)
-            axes = list(range(len(shape)))
+        for position, shape in enumerate(self._shapes):
+            kept, axes = self._kept_axes(position, moved), list(range(len(shape)))
             if len(kept) == len(moved):
                 for axis in moved:
                     axes[kept[axis]] = kept[order[axis]]
@@ -268,10 +255,8 @@ def _one_slice_an_axis(index: Index, rank: int) -> list[slice]:
     parts = index if isinstance(index, tuple) else (index,)
     for part in parts:
         if not isinstance(part, slice | EllipsisType):
-            raise DTypeError(
-                f"index takes slices and ..., not {type(part).__name__}; "
-                "write i:i + 1 for a single position"
-            )
+            cause = f"index takes slices and ..., not {type(part).__name__}"
+            raise DTypeError(f"{cause}; write i:i + 1 for a single position")
     slices = [part for part in parts if isinstance(part, slice)]
     for part in slices:
         try:

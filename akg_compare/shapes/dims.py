@@ -175,11 +175,10 @@ class Dim:
     def __reduce__(self) -> tuple[Any, ...]:
         return Dim, (self.operator, self.operands, self.name)
 
-    def __setattr__(self, field: str, value: object) -> NoReturn:
+    def __setattr__(self, field: str, value: object = None) -> NoReturn:
         raise AttributeError("a Dim cannot be changed; build a new one")
 
-    def __delattr__(self, field: str) -> NoReturn:
-        raise AttributeError("a Dim cannot be changed; build a new one")
+    __delattr__ = __setattr__
 
 
 Size: TypeAlias = int | Dim
@@ -251,10 +250,9 @@ def as_size(value: object, argument: str = "the other operand of a dimension") -
     if isinstance(value, Dim):
         return value
     if not is_integer(value):
-        raise DTypeError(
-            f"{argument} must be an integer or a dimension, not {type(value).__name__}; "
-            "convert a number with int(), and compare arrays with ac.less and its kin"
-        )
+        cause = f"{argument} must be an integer or a dimension, not {type(value).__name__}"
+        fix = "convert a number with int(), and compare arrays with ac.less and its kin"
+        raise DTypeError(f"{cause}; {fix}")
     number = index(value)  # type: ignore[arg-type]
     if abs(number) > MAX_SIZE:
         raise ScalarOverflowError(f"{argument} is too large; keep it within ±(2**63 - 1)")
@@ -274,7 +272,6 @@ def same_size(first: Size, second: Size) -> bool:
 
 
 def evaluate(size: Size, sizes: Mapping[str, int]) -> int:
-    """Return the value of a fixed or symbolic size."""
     return size.evaluate(sizes) if isinstance(size, Dim) else size
 
 

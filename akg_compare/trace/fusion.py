@@ -30,6 +30,7 @@ MAX_OPERANDS = 256
 MAX_RESULTS = 256
 
 _ARRAY_PROTOCOLS = ("__array__", "__dlpack__", "__array_interface__")
+_RESULTS = (Traced, np.ndarray, np.generic)
 
 
 def fuse(function: Callable[..., Any]) -> Fused:
@@ -169,11 +170,10 @@ class _Version(Function):
         finally:
             current_trace.reset(token)
         results = returned if isinstance(returned, tuple) else (returned,)
-        if not 0 < len(results) <= MAX_RESULTS or not all(map(_is_result, results)):
-            raise TraceError(
-                f"{self._fused!r} returned a {type(returned).__name__}; return a value or a flat "
-                f"tuple of 1 to {MAX_RESULTS} values"
-            )
+        are_values = (isinstance(each, _RESULTS) or type(each) in WEAK_TYPES for each in results)
+        if not 0 < len(results) <= MAX_RESULTS or not all(are_values):
+            fix = f"return a value or a flat tuple of 1 to {MAX_RESULTS} values"
+            raise TraceError(f"{self._fused!r} returned a {type(returned).__name__}; {fix}")
         nodes = [trace.lift(each, "a result") for each in results]
         named = getattr(returned, "_make", None) if isinstance(returned, tuple) else None
         return Results(nodes, isinstance(returned, tuple), trace.captured, named)
@@ -227,7 +227,3 @@ def _is_operand(value: Any) -> bool:
     if isinstance(value, numbers.Number | list | tuple | Dim) or TE().recognises(value):
         return True
     return any(hasattr(value, protocol) for protocol in _ARRAY_PROTOCOLS)
-
-
-def _is_result(value: Any) -> bool:
-    return isinstance(value, Traced | np.ndarray | np.generic) or type(value) in WEAK_TYPES

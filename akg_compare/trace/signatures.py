@@ -29,10 +29,8 @@ class Call(NamedTuple):
 def trace(function: Callable[..., Any], specs: Sequence[Any], keywords: dict[str, Any]) -> Call:
     """Trace a call. A keyword is an input if it is a spec, and is fixed otherwise."""
     if not callable(function):
-        raise DTypeError(
-            f"function is a {type(function).__name__}; pass an operator such as ac.less, or a "
-            "fused function"
-        )
+        cause = f"function is a {type(function).__name__}"
+        raise DTypeError(f"{cause}; pass an operator such as ac.less, or a fused function")
     if getattr(function, "__module__", None) == "akg_compare.diffing.measure":
         raise DTypeError("diff can be tuned, but not compiled or inferred; call it on the tensors")
     named = {key: value for key, value in keywords.items() if isinstance(value, Spec)}
@@ -40,10 +38,8 @@ def trace(function: Callable[..., Any], specs: Sequence[Any], keywords: dict[str
     inputs = (*specs, *named.values())
     for position, each in enumerate(specs, 1):
         if not isinstance(each, Spec) and type(each) not in WEAK_TYPES:
-            raise DTypeError(
-                f"spec {position} is a {type(each).__name__}; describe an array with "
-                "ac.Spec(shape, dtype), and give options by keyword"
-            )
+            fix = "describe an array with ac.Spec(shape, dtype), and give options by keyword"
+            raise DTypeError(f"spec {position} is a {type(each).__name__}; {fix}")
     try:
         inspect.signature(function).bind(*specs, **keywords)
     except TypeError as error:
@@ -51,13 +47,11 @@ def trace(function: Callable[..., Any], specs: Sequence[Any], keywords: dict[str
     try:
         results, runner = specialise(function, tuple(map(kind_of, inputs)), tuple(named), fixed)
     except NeedsValue as need:
-        raise TraceError(
-            f"spec {need.position + 1} is used as an option; give it by keyword"
-        ) from None
+        cause = f"spec {need.position + 1} is used as an option"
+        raise TraceError(f"{cause}; give it by keyword") from None
     if results.captured:
-        raise TraceError(
-            f"{name_of(function)} uses an array that is not among the specs; make it an argument"
-        )
+        cause = f"{name_of(function)} uses an array that is not among the specs"
+        raise TraceError(f"{cause}; make it an argument")
     return Call(runner.program, runner.is_tuple, inputs)
 
 

@@ -41,12 +41,10 @@ class Trace:
         self._operations = 0
 
     def lift(self, value: Any, name: str) -> Node:
-        """Return the node of any operand."""
         if isinstance(value, Traced):
             if value._trace is not self:
-                raise TraceError(
-                    f"{name} was traced in another call; return it instead of keeping it"
-                )
+                cause = f"{name} was traced in another call"
+                raise TraceError(f"{cause}; return it instead of keeping it")
             return value._node
         if constant := scalar(value, name):
             return constant
@@ -57,7 +55,6 @@ class Trace:
         return argument(position, kind_of(value, name))
 
     def apply(self, name: str, operands: dict[str, Any], **options: Any) -> Traced:
-        """Return an operator's result."""
         lifted = {key: self.lift(value, key) for key, value in operands.items()}
         options = {key: plain(value) for key, value in options.items()}
         return self.result(operators.build(name, lifted, **options))
@@ -175,16 +172,16 @@ class Traced:
         name = _OUR_NAMES.get(ufunc.__name__, ufunc.__name__)
         row = operators.OPERATORS.get(name) or operators.SYNTAX_ONLY.get(name)
         if method != "__call__" or options or row is None:
-            _refuse_numpy(ufunc.__name__)
+            raise TraceError(_refusal("np", ufunc.__name__))
         return self._trace.apply(name, dict(zip(row.parameters, inputs, strict=True)))
 
     def __array_function__(self, function: Any, *_: Any) -> NoReturn:
-        _refuse_numpy(function.__name__)
+        raise TraceError(_refusal("np", function.__name__))
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"a traced value has no attribute {name!r}")
-        raise _NoSuchMethodError(f".{name} cannot be traced; {_advice(name)}")
+        raise _NoSuchMethodError(_refusal("", name))
 
     def __repr__(self) -> str:
         return f"<traced {self._node.dtype} of rank {self.ndim}>"
@@ -194,12 +191,9 @@ class _NoSuchMethodError(TraceError, AttributeError):
     """Also an AttributeError, so that `hasattr` keeps working."""
 
 
-def _refuse_numpy(name: str) -> NoReturn:
-    raise TraceError(f"np.{name} cannot be traced; {_advice(name)}")
-
-
-def _advice(numpy_name: str) -> str:
+def _refusal(owner: str, numpy_name: str) -> str:
     name = _OUR_NAMES.get(numpy_name, numpy_name)
+    cause = f"{owner}.{numpy_name} cannot be traced"
     if name in operators.OPERATORS:
-        return f"write ac.{name}(...) instead"
-    return "work it out before or after the fused function, or build it from ac functions"
+        return f"{cause}; write ac.{name}(...) instead"
+    return f"{cause}; work it out before or after the fused function, or build it from ac functions"
