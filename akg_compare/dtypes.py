@@ -18,19 +18,9 @@ COMPLEX = ("complex64", "complex128")
 DTYPES = ("bool", *INTEGERS, *FLOATS, *COMPLEX)
 
 # The types of Python scalars. They are weak (NEP 50): a tensor beside one decides the precision.
-WEAK_TYPES: dict[type, str] = {
-    bool: "weak_bool",
-    int: "weak_int",
-    float: "weak_float",
-    complex: "weak_complex",
-}
-SCALAR_TYPES = {name: kind for kind, name in WEAK_TYPES.items()}
-WEAK_DEFAULT = {
-    "weak_bool": "bool",
-    "weak_int": "int64",
-    "weak_float": "float64",
-    "weak_complex": "complex128",
-}
+SCALAR_TYPES = {"weak_bool": bool, "weak_int": int, "weak_float": float, "weak_complex": complex}
+WEAK_TYPES: dict[type, str] = {kind: name for name, kind in SCALAR_TYPES.items()}
+WEAK_DEFAULT = {name: np.dtype(kind).name for name, kind in SCALAR_TYPES.items()}
 
 _NOT_IN_NUMPY = {"bfloat16": 2, "float8_e4m3fn": 1, "float8_e5m2": 1}
 
@@ -42,9 +32,8 @@ def name_of(dtype: Any, argument: str = "dtype") -> str:
     except TypeError:  # It cannot be hashed.
         name = _spelled.__wrapped__(dtype)
     if name not in DTYPES:
-        raise DTypeError(
-            f"{argument} has the unsupported dtype {name}; convert it to one of {', '.join(DTYPES)}"
-        )
+        fix = f"convert it to one of {', '.join(DTYPES)}"
+        raise DTypeError(f"{argument} has the unsupported dtype {name}; {fix}")
     return name
 
 
@@ -121,8 +110,7 @@ def _promote_pair(first: str, second: str) -> str:
         return first
     for narrow, other in ((first, second), (second, first)):
         if narrow in _NOT_IN_NUMPY:
-            holds_other = other == "bool" or (narrow == "bfloat16" and other in ("int8", "uint8"))
-            if holds_other:
+            if other == "bool" or (narrow == "bfloat16" and other in ("int8", "uint8")):
                 return narrow
             return _promote_pair("float32", "float32" if other in _NOT_IN_NUMPY else other)
     return np.promote_types(first, second).name

@@ -35,6 +35,7 @@ class Figures(NamedTuple, Generic[T]):
     finite: T
 
 
+_Nodes = Figures[Node]
 _REDUCTIONS = ("count",) * 4 + ("_max",) + ("_argmax",) * 4
 
 
@@ -48,9 +49,7 @@ def figures(actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: boo
     return Figures(*map(reduce, _REDUCTIONS, (spread(each, actual) for each in terms)))
 
 
-def _of_floats(
-    actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool
-) -> Figures[Node]:
+def _of_floats(actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool) -> _Nodes:
     exact = dtypes.promote(actual.dtype, expected.dtype, "float64")
     gap = absolute(combine(Op.SUBTRACT, convert(actual, exact), convert(expected, exact)))
     size = absolute(convert(expected, exact))
@@ -58,22 +57,11 @@ def _of_floats(
     has_nan = comparing.isnan(actual) | comparing.isnan(expected)
     unequal = ~comparing.equal(actual, expected, equal_nan=equal_nan)
     mismatch = unequal & ~(is_finite & (gap <= atol + rtol * size))
-    narrow = min(
-        (
-            dtypes.part_of(each.dtype)
-            for each in (actual, expected)
-            if dtypes.is_inexact(each.dtype)
-        ),
-        key=_COARSE_TO_FINE.index,
-    )
-    as_parts = (
-        parts(convert(each, exact) if exact in dtypes.COMPLEX else each)
-        for each in (actual, expected)
-    )
-    steps = (
-        _steps_between(convert(a, narrow), convert(b, narrow))
-        for a, b in zip(*as_parts, strict=True)
-    )
+    pair = actual, expected
+    floats = (dtypes.part_of(each.dtype) for each in pair if dtypes.is_inexact(each.dtype))
+    narrow = min(floats, key=_COARSE_TO_FINE.index)
+    as_parts = (parts(convert(each, exact) if exact in dtypes.COMPLEX else each) for each in pair)
+    narrowed = ([convert(part, narrow) for part in each] for each in as_parts)
     differs, ratio = unequal & is_finite, gap / size
     if exact in dtypes.COMPLEX:
         # Both lengths can overflow, and inf/inf is unknown: it must not win.
@@ -83,7 +71,7 @@ def _of_floats(
         nan_mismatches=unequal & has_nan,
         non_finite_mismatches=unequal & ~is_finite,
         unequal=unequal,
-        ulp=select(differs, functools.reduce(Node.maximum, steps), 0),
+        ulp=select(differs, functools.reduce(Node.maximum, map(_steps_between, *narrowed)), 0),
         absolute=select(differs, _key(gap), 0),
         relative=select(differs, _key(ratio), 0),
         huge=literal(0, "uint64"),
@@ -91,7 +79,7 @@ def _of_floats(
     )
 
 
-def _of_integers(actual: Node, expected: Node, rtol: Node, atol: Node) -> Figures[Node]:
+def _of_integers(actual: Node, expected: Node, rtol: Node, atol: Node) -> _Nodes:
     gap = IntegerGap.between(actual, expected)
     size = abs(convert(expected, "float64"))
     rounded = gap.low.cast("float64") + select(gap.carry, literal(2.0**64, "float64"), 0)
@@ -117,8 +105,6 @@ def _steps_between(one: Node, other: Node) -> Node:
     """Count the representable numbers from one float to another. The two zeros are one number."""
     signed = f"int{8 * dtypes.itemsize(one.dtype)}"
     lowest = dtypes.integer_range(signed)[0]
-    ordered = [
-        select(bits < 0, literal(lowest, signed) - bits, bits)
-        for bits in (one.bitcast(signed), other.bitcast(signed))
-    ]
+    both = one.bitcast(signed), other.bitcast(signed)
+    ordered = [select(bits < 0, literal(lowest, signed) - bits, bits) for bits in both]
     return (Node.maximum(*ordered) - Node.minimum(*ordered)).cast(f"u{signed}")

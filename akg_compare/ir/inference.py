@@ -11,25 +11,24 @@ from akg_compare.shapes.dims import Dim, Shape, same_size
 from akg_compare.shapes.rules import broadcast, feeding_axes, surviving_axes
 from akg_compare.shapes.spec import Spec
 
-# Pairs of an argument's position and one of its axes; None where slicing cannot pass.
-Feeders = frozenset[tuple[int, int]] | None
+Shapes = dict[int, Shape]
+# An argument's position and one of its axes.
+Axis = tuple[int, int]
+# None where slicing cannot pass.
+Feeders = frozenset[Axis] | None
 
 
 def inferred(program: Program, inputs: Sequence[Spec | complex]) -> list[Inferred]:
     """Return the spec of each of a program's results."""
     terms, shapes = resolve(program, [getattr(each, "shape", ()) for each in inputs])
-    return [
-        Inferred(shapes[result], terms[result].dtype, inputs, _sources(terms, shapes, result))
-        for result in program.results
-    ]
+    found = ((result, _sources(terms, shapes, result)) for result in program.results)
+    return [Inferred(shapes[at], terms[at].dtype, inputs, sources) for at, sources in found]
 
 
-def resolve(
-    program: Program, argument_shapes: Sequence[Shape]
-) -> tuple[list[Term], dict[int, Shape]]:
+def resolve(program: Program, argument_shapes: Sequence[Shape]) -> tuple[list[Term], Shapes]:
     """Return the terms with `array_equal`'s shape tests decided, and the shape of each term."""
     terms = list(program.terms)
-    found: dict[int, Shape] = {}
+    found: Shapes = {}
     clashes: dict[int, int] = {}
     for position, term in enumerate(program.terms):
         op, operands, dtype, detail = term
@@ -70,11 +69,9 @@ def _same_shape(left: Shape, right: Shape) -> bool:
     return not unlike
 
 
-def _sources(
-    terms: Sequence[Term], shapes: dict[int, Shape], result: int
-) -> list[list[tuple[int, int]] | None]:
+def _sources(terms: Sequence[Term], shapes: Shapes, result: int) -> list[list[Axis] | None]:
     found: dict[int, list[Feeders]] = {}
-    consumed: set[tuple[int, int]] = set()
+    consumed: set[Axis] = set()
     for position in reachable(terms, [result]):
         term, rank = terms[position], len(shapes[position])
         if term.op is Op.ARGUMENT:

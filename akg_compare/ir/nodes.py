@@ -6,10 +6,16 @@ a Python number becomes a literal of that dtype. The operators' rules are built 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from akg_compare import dtypes
 from akg_compare.ir.ops import COMPARISONS, Detail, Op
+
+Nodes = tuple["Node", ...]
+
+
+def _binary(op: Op) -> Callable[[Node, Node | float], Node]:
+    return lambda self, other: self.apply(op, other)
 
 
 class Node:
@@ -18,17 +24,9 @@ class Node:
     __slots__ = ("detail", "dtype", "op", "operands", "rank")
 
     def __init__(
-        self,
-        op: Op,
-        operands: tuple[Node, ...],
-        dtype: str,
-        detail: Detail = None,
-        rank: int | None = None,
+        self, op: Op, operands: Nodes, dtype: str, detail: Detail = None, rank: int | None = None
     ) -> None:
-        self.op = op
-        self.operands = operands
-        self.dtype = dtype
-        self.detail = detail
+        self.op, self.operands, self.dtype, self.detail = op, operands, dtype, detail
         self.rank: int = max((each.rank for each in operands), default=0) if rank is None else rank
 
     @property
@@ -50,50 +48,21 @@ class Node:
         """Return the same bits as another dtype of the same width."""
         return Node(Op.BITCAST, (self,), dtype)
 
-    def equals(self, other: Node | float) -> Node:
-        return self.apply(Op.EQUAL, other)
-
-    def differs(self, other: Node | float) -> Node:
-        return self.apply(Op.NOT_EQUAL, other)
-
-    def maximum(self, other: Node | float) -> Node:
-        return self.apply(Op.MAXIMUM, other)
-
-    def minimum(self, other: Node | float) -> Node:
-        return self.apply(Op.MINIMUM, other)
-
-    def __lt__(self, other: Node | float) -> Node:
-        return self.apply(Op.LESS, other)
-
-    def __le__(self, other: Node | float) -> Node:
-        return self.apply(Op.LESS_EQUAL, other)
-
-    def __gt__(self, other: Node | float) -> Node:
-        return self.apply(Op.GREATER, other)
-
-    def __ge__(self, other: Node | float) -> Node:
-        return self.apply(Op.GREATER_EQUAL, other)
-
-    def __add__(self, other: Node | float) -> Node:
-        return self.apply(Op.ADD, other)
-
-    def __sub__(self, other: Node | float) -> Node:
-        return self.apply(Op.SUBTRACT, other)
-
-    def __mul__(self, other: Node | float) -> Node:
-        return self.apply(Op.MULTIPLY, other)
-
-    def __truediv__(self, other: Node | float) -> Node:
-        return self.apply(Op.DIVIDE, other)
-
-    def __and__(self, other: Node | int) -> Node:
-        return self.apply(Op.AND, other)
-
-    def __or__(self, other: Node | int) -> Node:
-        return self.apply(Op.OR, other)
-
-    def __xor__(self, other: Node | int) -> Node:
-        return self.apply(Op.XOR, other)
+    equals = _binary(Op.EQUAL)
+    differs = _binary(Op.NOT_EQUAL)
+    maximum = _binary(Op.MAXIMUM)
+    minimum = _binary(Op.MINIMUM)
+    __lt__ = _binary(Op.LESS)
+    __le__ = _binary(Op.LESS_EQUAL)
+    __gt__ = _binary(Op.GREATER)
+    __ge__ = _binary(Op.GREATER_EQUAL)
+    __add__ = _binary(Op.ADD)
+    __sub__ = _binary(Op.SUBTRACT)
+    __mul__ = _binary(Op.MULTIPLY)
+    __truediv__ = _binary(Op.DIVIDE)
+    __and__ = _binary(Op.AND)
+    __or__ = _binary(Op.OR)
+    __xor__ = _binary(Op.XOR)
 
     def __invert__(self) -> Node:
         return self.apply(Op.NOT)
@@ -117,10 +86,9 @@ def literal(value: float, dtype: str) -> Node:
 
 def select(mask: Node, chosen: Node | float, other: Node | float) -> Node:
     """Return `chosen` where `mask` holds and `other` elsewhere. One of the two is a node."""
-    dtype = next(each.dtype for each in (chosen, other) if isinstance(each, Node))
-    branches = (
-        each if isinstance(each, Node) else literal(each, dtype) for each in (chosen, other)
-    )
+    pair = chosen, other
+    dtype = next(each.dtype for each in pair if isinstance(each, Node))
+    branches = (each if isinstance(each, Node) else literal(each, dtype) for each in pair)
     return Node(Op.SELECT, (mask, *branches), dtype)
 
 
@@ -134,7 +102,7 @@ def join(real: Node, imag: Node) -> Node:
     return Node(Op.COMPLEX, (real, imag), "complex64" if real.dtype == "float32" else "complex128")
 
 
-def parts(node: Node) -> tuple[Node, ...]:
+def parts(node: Node) -> Nodes:
     """Return the real and imaginary parts of a complex node; a real node is its only part."""
     if node.dtype not in dtypes.COMPLEX:
         return (node,)

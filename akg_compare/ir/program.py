@@ -61,11 +61,8 @@ class Program(NamedTuple):
 
     def describe(self, position: int) -> str:
         """Name a term by the arguments that it is computed from, for an error message."""
-        names = [
-            self.names[self.terms[each].place]
-            for each in reachable(self.terms, [position])
-            if self.terms[each].op is Op.ARGUMENT
-        ]
+        terms = (self.terms[each] for each in reachable(self.terms, [position]))
+        names = [self.names[term.place] for term in terms if term.op is Op.ARGUMENT]
         if len(names) > 1:
             return f"the expression of {', '.join(names)}"
         return names[0] if names else "a constant"
@@ -92,12 +89,8 @@ def finish(results: Sequence[Node], names: Sequence[str]) -> Program:
             known[key] = len(terms)
             terms.append(Term(op, operands, node.dtype, node.detail))
         positions[node] = known[key]
-    return Program(
-        tuple(terms),
-        tuple(positions[each] for each in results),
-        tuple(positions[each] for each in faults),
-        tuple(names),
-    )
+    given, flags = (tuple(positions[each] for each in roots) for roots in (results, faults))
+    return Program(tuple(terms), given, flags, tuple(names))
 
 
 def reachable(terms: Sequence[Term], roots: Sequence[int]) -> list[int]:
