@@ -21,6 +21,7 @@ from akg_compare.ir.operands import Kind, argument, kind_of
 from akg_compare.ir.program import finish
 from akg_compare.runtime import _native
 
+Names = Sequence[str]
 CAPTURED = "a captured array"
 
 _functions: weakref.WeakSet[Function] = weakref.WeakSet()
@@ -66,7 +67,7 @@ class Function:
         self.call = _native.dispatcher((self.table, self.route), False)
         _functions.add(self)
 
-    def names(self, options: Any, count: int) -> Sequence[str]:
+    def names(self, options: Any, count: int) -> Names:
         """Return what error messages call the operands."""
         raise NotImplementedError
 
@@ -106,9 +107,7 @@ class Function:
         kinds.adapter_of(out).mark_written(out)
         return out
 
-    def _on_host(
-        self, options: Any, out: Any, operands: Sequence[Any], names: Sequence[str]
-    ) -> Any:
+    def _on_host(self, options: Any, out: Any, operands: Sequence[Any], names: Names) -> Any:
         taken = [kinds.take(each, name) for each, name in zip(operands, names, strict=True)]
         target = None if out is None else kinds.adapter_of(out).to_numpy(out, "out")
         _require_writable(target is None or target.flags.writeable)
@@ -122,7 +121,7 @@ class Function:
         result = runner.on_host(out, [*taken, *(kinds.take(n, CAPTURED) for n in results.captured)])
         return results.pack(result) if results.is_tuple else result
 
-    def _on_gpu(self, options: Any, out: Any, operands: Sequence[Any], names: Sequence[str]) -> Any:
+    def _on_gpu(self, options: Any, out: Any, operands: Sequence[Any], names: Names) -> Any:
         session = Session([*operands, out], [*names, "out"])
         taken = [session.take(each, name) for each, name in zip(operands, names, strict=True)]
         described = (
@@ -142,7 +141,7 @@ class Function:
             runner = _copier(kind_of(target.view))
         return runner.on_gpu(session, target, taken)
 
-    def _on_te(self, options: Any, out: Any, operands: Sequence[Any], names: Sequence[str]) -> Any:
+    def _on_te(self, options: Any, out: Any, operands: Sequence[Any], names: Names) -> Any:
         with no_fork:
             from akg_compare.te.user_tensors import Leaves
         if out is not None:

@@ -55,9 +55,8 @@ class _Graph:
             if waiting := [each for each in needs if each not in self._rewritten]:
                 pending += waiting
             elif pending.pop() not in self._rewritten:
-                self._rewritten[node] = self._rewrite(
-                    node, tuple(self._rewritten[each] for each in needs)
-                )
+                operands = tuple(self._rewritten[each] for each in needs)
+                self._rewritten[node] = self._rewrite(node, operands)
         return self._rewritten[root]
 
     def array(self, node: Node) -> Any:
@@ -106,17 +105,10 @@ class _Graph:
             index = tuple(fed.get(own, own + spec.ndim - value.ndim) for own in range(value.ndim))
             arguments += [lazy(value), index]
         dtype = dtypes.to_numpy(program.terms[program.results[0]].dtype)
-        run = Block(program, tuple(used))
+        run, axes = Block(program, tuple(used)), tuple(range(spec.ndim))
         meta = np.empty((0,) * spec.ndim, dtype)
-        return da.blockwise(
-            run,
-            tuple(range(spec.ndim)),
-            *arguments,
-            dtype=dtype,
-            meta=meta,
-            adjust_chunks=shrunk,
-            token="akg-compare",
-        )
+        output = {"dtype": dtype, "meta": meta, "adjust_chunks": shrunk}
+        return da.blockwise(run, axes, *arguments, token="akg-compare", **output)
 
 
 class Block:
@@ -176,9 +168,8 @@ def taken(value: Any, name: str) -> Any:
     if kinds.place_of(value) is not Place.DASK:
         return kinds.take(value, name)
     if any(map(math.isnan, value.shape)):
-        raise ShapeError(
-            f"{name} has blocks of unknown size; call .compute_chunk_sizes() on it first"
-        )
+        fix = "call .compute_chunk_sizes() on it first"
+        raise ShapeError(f"{name} has blocks of unknown size; {fix}")
     kinds.take(value._meta, name)
     return value
 

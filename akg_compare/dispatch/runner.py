@@ -21,6 +21,9 @@ from akg_compare.plan.commands import Command, Number, Status
 from akg_compare.plan.views import View
 from akg_compare.runtime import _native, driver, kernels, settings, targets
 
+Views = Sequence[View]
+Table = dict[Any, Any]
+
 PLANS_REMEMBERED = 1024
 # Below this many elements a kernel ends sooner than another thread could take the GIL.
 _RELEASE_GIL_FROM = 2048
@@ -30,7 +33,7 @@ _INSTALLED_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 class Request(NamedTuple):
     """What a plan is made from: the operands, and the numbers that stand for them in commands."""
 
-    views: Sequence[View]
+    views: Views
     out: View | None
     target: targets.Target
     c_order: bool
@@ -46,7 +49,7 @@ class Work(NamedTuple):
     """A request's commands, the arrays that those write, and what keeps their kernels loaded."""
 
     commands: Iterable[Number]
-    arrays: Sequence[View]
+    arrays: Views
     elements: int
     keep: object
     is_flat: bool = False
@@ -65,7 +68,7 @@ class NativePlan(NamedTuple):
     keep: object
 
 
-def remember(table: dict[Any, Any], key: Any, value: Any) -> None:
+def remember(table: Table, key: Any, value: Any) -> None:
     """Add to a table that C reads and threads share. When it is full, one entry makes room."""
     # Any one: evicting the oldest would miss every time on a cycle of just too many shapes.
     with contextlib.suppress(RuntimeError, StopIteration, KeyError):
@@ -81,12 +84,12 @@ class Runner:
         self.program, self.is_tuple = program, is_tuple
         self._plans: dict[Any, NativePlan] = {}
 
-    def results(self, views: Sequence[View]) -> list[View]:
+    def results(self, views: Views) -> list[View]:
         """Return the results' shapes and dtypes, in C order."""
         split = passes.split(self.program, [view.shape for view in views])
         return [View.dense(split.arrays[n].dtype, split.arrays[n].shape) for n in split.results]
 
-    def can_write_to(self, out: View, views: Sequence[View]) -> bool:
+    def can_write_to(self, out: View, views: Views) -> bool:
         """Say whether kernels may write straight to `out`."""
         # A reduction's result is filled first, so it has no gaps and is not an operand as well.
         return self.program.writes_in_place or (
@@ -99,30 +102,20 @@ class Runner:
         self.check_memory(request, arrays := list(plan.arrays.values()))
         found = [kernels.find(step, request.target) for step in plan.steps]
         flat = steps.for_any_shape(plan, tuple(request.flat_shape)) if request.flat_shape else None
-        listed = launching.commands_for(
-            flat or plan,
-            [kernel for kernel, _ in found],
-            request.addresses,
-            request.scalars,
-            is_cuda=bool(request.queue),
-        )
+        loaded, is_cuda = [kernel for kernel, _ in found], bool(request.queue)
+        given = request.addresses, request.scalars
+        listed = launching.commands_for(flat or plan, loaded, *given, is_cuda)
         return Work(listed, arrays, sum(step.elements for step in plan.steps), found, bool(flat))
 
-    def check_memory(self, request: Request, arrays: Sequence[View]) -> None:
+    def check_memory(self, request: Request, arrays: Views) -> None:
         """Refuse results that the system might promise to hold, only to kill the process later."""
         needed = sum(view.nbytes for view in arrays[request.out is not None :])
         if needed > _INSTALLED_BYTES and not request.queue:
-            sizes = (
-                f"it needs {needed / 2**30:,.0f} GiB and there are {_INSTALLED_BYTES / 2**30:,.0f}"
-            )
-            raise self._too_large(request.views, sizes)
+            needs, has = (f"{size / 2**30:,.0f}" for size in (needed, _INSTALLED_BYTES))
+            raise self._too_large(request.views, f"it needs {needs} GiB and there are {has}")
 
     def on_host(
-        self,
-        out: Any,
-        operands: Sequence[Any],
-        table: dict[Any, Any] | None = None,
-        options: Any = None,
+        self, out: Any, operands: Sequence[Any], table: Table | None = None, options: Any = None
     ) -> Any:
         """Return the results. The plan is added to `table`, so that C can repeat the call alone."""
         views, target = tuple(map(view_of, operands)), None if out is None else view_of(out)
@@ -130,16 +123,14 @@ class Runner:
         if target is not None:
             if plan is None:
                 self.check_out(target, views)
-            is_plain = out.flags.aligned and out.dtype.isnative
-            if not (is_plain and self.can_write_to(target, views)) or _native.overlaps(
-                out, *operands
-            ):
+            fits = out.flags.aligned and out.dtype.isnative and self.can_write_to(target, views)
+            if not fits or _native.overlaps(out, *operands):
                 np.copyto(out, self.on_host(None, operands))
                 return out
         flat_rank = _native.flat_rank(out, *operands)
         if plan is None:
             settings.whole_number("AKG_COMPARE_NUM_THREADS")
-            plan = self._plan(views, target, targets.host(), flat_rank=flat_rank)
+            plan = self._plan(views, target, targets.host(), c_order=False, flat_rank=flat_rank)
             remember(self._plans, (views, target), plan)
         values = self.program.scalar_values(operands, plan.scalar_terms)
         if table is not None and (key := _native.key(plan.is_flat, options, out, *operands)):
@@ -155,14 +146,10 @@ class Runner:
     def on_gpu(self, session: Session, out: Borrowed | None, operands: Sequence[Any]) -> list[Any]:
         """Queue the call, and return the results that it made. It waits only to read a flag."""
         views, queue = tuple(map(view_of, operands)), session.queue
-        key = (
-            views,
-            out and out.view,
-            driver.target_of(queue.device),
-            not session.adapter.has_allocator,
-        )
+        c_order = not session.adapter.has_allocator
+        key = views, out and out.view, driver.target_of(queue.device), c_order
         if (plan := self._plans.get(key)) is None:
-            remember(self._plans, key, plan := self._plan(*key))
+            remember(self._plans, key, plan := self._plan(*key, flat_rank=0))
         values = self.program.scalar_values(operands, plan.scalar_terms)
         results: list[Any] = []
 
@@ -185,13 +172,12 @@ class Runner:
             raise self.failure(views, status)
         return [hand_over() for _, hand_over in results]
 
-    def check_out(self, out: View, views: Sequence[View]) -> None:
+    def check_out(self, out: View, views: Views) -> None:
         """Refuse an `out=` that cannot take the result."""
         result, given = self.results(views)[0], steps.describe(self.program, views) or "the scalars"
         if self.is_tuple:
-            raise DTypeError(
-                "out= takes one array, but the function returns a tuple; leave it away"
-            )
+            cause = "out= takes one array, but the function returns a tuple"
+            raise DTypeError(f"{cause}; leave it away")
         if out.shape != result.shape:
             raise ShapeError(
                 f"out has shape {out.shape}, but {given} give {result.shape}; pass an array of "
@@ -205,7 +191,7 @@ class Runner:
         if out.may_overlap_itself:
             raise ShapeError("out has elements that may share memory; pass a copy of it")
 
-    def failure(self, views: Sequence[View], status: int) -> Exception:
+    def failure(self, views: Views, status: int) -> Exception:
         """Return the error that a status stands for."""
         if status >= Status.CUDA_FAILED - 1:
             return driver.failure(status - Status.CUDA_FAILED)
@@ -217,7 +203,7 @@ class Runner:
             "as in ac.where(b != 0, a // b, 0), or divide as floats"
         )
 
-    def _too_large(self, views: Sequence[View], reason: str) -> MemoryError:
+    def _too_large(self, views: Views, reason: str) -> MemoryError:
         return MemoryError(
             f"the result of {steps.describe(self.program, views)} does not fit in memory "
             f"({reason}); check the shapes, or reduce it in a fused function with ac.count, ac.any "
@@ -225,12 +211,7 @@ class Runner:
         )
 
     def _plan(
-        self,
-        views: Sequence[View],
-        out: View | None,
-        target: targets.Target,
-        c_order: bool = False,
-        flat_rank: int = 0,
+        self, views: Views, out: View | None, target: targets.Target, c_order: bool, flat_rank: int
     ) -> NativePlan:
         counts = 2 * (target.kind == "cuda"), 1 + len(views), flat_rank
         queue, (result, *operands), shape = ([Command() for _ in range(n)] for n in counts)
@@ -240,24 +221,15 @@ class Runner:
         work = self.work(Request(views, out, target, c_order, addresses, values, shape, queue))
         varying = [at for at in terms if isinstance(values[at], Command)]
         inputs = [*queue, result, *operands, *(shape if work.is_flat else ())]
-        return NativePlan(
-            commands.encode(inputs, work.commands, [values[at] for at in varying]),
-            tuple(dtypes.to_numpy(view.dtype) for view in work.arrays),
-            len(self.program.results),
-            self.is_tuple,
-            bool(queue) or work.elements >= _RELEASE_GIL_FROM,
-            work.is_flat,
-            varying,
-            work.keep,
-        )
+        code = commands.encode(inputs, work.commands, [values[at] for at in varying])
+        types = tuple(dtypes.to_numpy(view.dtype) for view in work.arrays)
+        count, is_flat = len(self.program.results), work.is_flat
+        is_long = bool(queue) or work.elements >= _RELEASE_GIL_FROM
+        return NativePlan(code, types, count, self.is_tuple, is_long, is_flat, varying, work.keep)
 
-    def _scalars(
-        self, terms: list[int], views: Sequence[View], inputs: list[Command]
-    ) -> list[Number]:
-        given = [
-            scalars.Scalar(not dtypes.is_inexact(v.dtype), n)
-            for v, n in zip(views, inputs, strict=True)
-        ]
+    def _scalars(self, terms: list[int], views: Views, inputs: list[Command]) -> list[Number]:
+        pairs = zip(views, inputs, strict=True)
+        given = [scalars.Scalar(not dtypes.is_inexact(view.dtype), n) for view, n in pairs]
         if all(view.dtype != "weak_complex" for view in views):
             with contextlib.suppress(Error):
                 return scalars.translate(self.program, terms, given)

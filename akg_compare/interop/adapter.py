@@ -43,13 +43,11 @@ class Adapter:
         try:
             array = None if _holds_masked(value) else np.asanyarray(value)
         except ValueError as error:
-            raise DTypeError(
-                f"{name} is ragged or nested too deep; make its rows equally long ({error})"
-            ) from None
+            fix = "make its rows equally long"
+            raise DTypeError(f"{name} is ragged or nested too deep; {fix} ({error})") from None
         if array is None or (_holds_masked(array) and np.ma.is_masked(array)):
-            raise DTypeError(
-                f"{name} is masked, and the mask would be lost; pass its .filled(value) or .data"
-            )
+            fix = "pass its .filled(value) or .data"
+            raise DTypeError(f"{name} is masked, and the mask would be lost; {fix}")
         return np.asarray(array)
 
     def give(self, model: Any, result: Any) -> Any:

@@ -30,10 +30,8 @@ class CuPy(DLPack):
         return Borrowed(tensor.data.ptr, view, True, tensor)
 
     def empty(self, model: Any, queue: Queue, view: View) -> tuple[int, Callable[[], Any]]:
-        cupy = sys.modules["cupy"]
+        cupy, dtype = sys.modules["cupy"], dtypes.to_numpy(view.dtype)
         with model.device:
             memory = cupy.cuda.alloc(view.nbytes)
-            tensor = cupy.ndarray(
-                view.shape, dtypes.to_numpy(view.dtype), memory, view.byte_strides
-            )
+            tensor = cupy.ndarray(view.shape, dtype, memory, view.byte_strides)
         return memory.ptr, lambda: tensor

@@ -43,12 +43,10 @@ class _Versioned(ctypes.Structure):
     )
 
 
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-    ("PyCapsule_GetName", ctypes.pythonapi)
-)
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
+_NameGetter = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+_PointerGetter = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+_capsule_name = _NameGetter(("PyCapsule_GetName", ctypes.pythonapi))
+_capsule_pointer = _PointerGetter(("PyCapsule_GetPointer", ctypes.pythonapi))
 
 
 class Borrowed(NamedTuple):
@@ -62,9 +60,8 @@ class Borrowed(NamedTuple):
     @property
     def span(self) -> tuple[int, int]:
         """Its lowest address, and that past its highest."""
-        reaches = [
-            (n - 1) * s for n, s in zip(self.view.shape, self.view.byte_strides, strict=True)
-        ]
+        axes = zip(self.view.shape, self.view.byte_strides, strict=True)
+        reaches = [(size - 1) * stride for size, stride in axes]
         below, above = (sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
         return self.address + below, self.address + above + dtypes.itemsize(self.view.dtype)
 
@@ -113,9 +110,8 @@ def lend(address: int, device: tuple[int, int], view: View, owner: Any) -> Any:
     """Return a capsule that keeps `owner` alive while it is used."""
     kinds = {name: code for code, name in (_KINDS | _WHOLE_NAMES).items()}
     code = kinds.get(view.dtype) or kinds[view.dtype.rstrip("0123456789")]
-    sizes = [
-        (ctypes.c_int64 * len(view.shape))(*each) for each in (view.shape, view.element_strides)
-    ]
+    per_axis = ctypes.c_int64 * len(view.shape)
+    sizes = per_axis(*view.shape), per_axis(*view.element_strides)
     bits = 8 * dtypes.itemsize(view.dtype)
     tensor = _Tensor(address, *device, len(view.shape), code, bits, 1, *sizes, 0)
     return _native.lend(bytes(tensor), (owner, sizes))

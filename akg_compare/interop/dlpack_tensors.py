@@ -37,20 +37,15 @@ class DLPack(Adapter):
 
     def to_numpy(self, value: Any, name: str) -> Array:
         if (device := value.__dlpack_device__()[0]) not in dlpack.HOST_DEVICES:
-            raise TargetError(
-                f"{name} is on a device of DLPack type {int(device)}; move it to the CPU or to CUDA"
-            )
+            fix = "move it to the CPU or to CUDA"
+            raise TargetError(f"{name} is on a device of DLPack type {int(device)}; {fix}")
         memory = dlpack.borrow(value, name)
         dtype = dtypes.to_numpy(memory.view.dtype)
         if 0 in memory.view.shape:
             return np.empty(memory.view.shape, dtype)
-        interface = {
-            "version": 3,
-            "data": (memory.address, not memory.is_writable),
-            "typestr": f"|V{dtype.itemsize}",
-            "shape": memory.view.shape,
-            "strides": memory.view.byte_strides,
-        }
+        data = memory.address, not memory.is_writable
+        interface = {"version": 3, "data": data, "typestr": f"|V{dtype.itemsize}"}
+        interface |= {"shape": memory.view.shape, "strides": memory.view.byte_strides}
         return np.asarray(SimpleNamespace(__array_interface__=interface, memory=memory)).view(dtype)
 
     def give(self, model: Any, result: Any) -> Any:
@@ -60,9 +55,8 @@ class DLPack(Adapter):
             return result
         # TVM, for one, takes only memory that is aligned as its own is.
         room = np.empty(result.nbytes + _FOREIGN_ALIGNMENT, np.uint8)
-        aligned = np.ndarray(
-            result.shape, result.dtype, room, -room.ctypes.data % _FOREIGN_ALIGNMENT
-        )
+        offset = -room.ctypes.data % _FOREIGN_ALIGNMENT
+        aligned = np.ndarray(result.shape, result.dtype, room, offset)
         aligned[...] = result
         return from_dlpack(aligned)
 
@@ -106,7 +100,6 @@ class DeviceArray:
 
 
 def _importer_of(tensor: Any) -> Any:
-    """Return the `from_dlpack` of the library that a tensor belongs to, or None."""
     if hasattr(tensor, "__array_namespace__"):
         return tensor.__array_namespace__().from_dlpack
     library = sys.modules.get(type(tensor).__module__.partition(".")[0])

@@ -15,8 +15,6 @@ from akg_compare.interop.dlpack_tensors import DLPack
 from akg_compare.plan.views import View
 from akg_compare.runtime.driver import Queue
 
-_ON_HOST = (np.ndarray, np.generic)
-
 
 class Session:
     """The device and the stream of a call's first GPU tensor, whose kind the results take."""
@@ -64,7 +62,7 @@ class Session:
 
 def read(tensor: Any, index: Sequence[int] | None = None) -> Any:
     """Return one element of a tensor, or all of a small one, as Python values, once it exists."""
-    if isinstance(tensor, _ON_HOST):
+    if isinstance(tensor, np.ndarray | np.generic):
         return (tensor if index is None else np.asarray(tensor)[tuple(index)]).tolist()
     session = Session([tensor], ["the tensor"])
     address, view, _, _owner = session.borrow(tensor, "the tensor")

@@ -17,8 +17,7 @@ class Complex:
     __slots__ = ("imag", "real")
 
     def __init__(self, real: Any, imag: Any) -> None:
-        self.real = real
-        self.imag = imag
+        self.real, self.imag = real, imag
 
     def __repr__(self) -> str:
         return f"Complex({self.real!r}, {self.imag!r})"

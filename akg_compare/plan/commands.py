@@ -61,6 +61,7 @@ class Command:
 
 
 Number: TypeAlias = Command | int
+Numbers = Sequence[Number]
 
 _FOLDED: dict[Code, Callable[..., int]] = {
     Code.FLOOR_DIVIDE: operator.floordiv,
@@ -111,26 +112,22 @@ def read(address: Number, dtype: str) -> Command:
     return Command(Code.READ, address, dtypes.itemsize(dtype))
 
 
-def launch(
-    kernel: Number, stack: Number, tasks: Number, threads: Number, frame: Sequence[Number]
-) -> Number:
+def launch(kernel: Number, stack: Number, tasks: Number, threads: Number, frame: Numbers) -> Number:
     """Run a kernel in `tasks` parts, or in as many blocks of `threads`. No tasks run nothing."""
     return tasks and Command(Code.LAUNCH, kernel, stack, tasks, threads, *frame)
 
 
-def launch_first(kernel: Number, stack: Number, tasks: Number, frame: Sequence[Number]) -> Number:
+def launch_first(kernel: Number, stack: Number, tasks: Number, frame: Numbers) -> Number:
     """Run only the first part of a CPU kernel, on the caller's thread."""
     return tasks and Command(Code.LAUNCH_FIRST, kernel, stack, tasks, 0, *frame)
 
 
-def call(entry: Number, stack: Number, frame: Sequence[Number]) -> Command:
+def call(entry: Number, stack: Number, frame: Numbers) -> Command:
     """Run an export's entry on the host. Its status may end the list."""
     return Command(Code.CALL, entry, stack, 1, 0, *frame)
 
 
-def encode(
-    inputs: Sequence[Number], steps: Iterable[Number], scalars: Sequence[Number] = ()
-) -> bytes:
+def encode(inputs: Numbers, steps: Iterable[Number], scalars: Numbers = ()) -> bytes:
     """Return a list for the launcher. Whatever a step takes is run just before its first use.
 
     `scalars` are worked out first, unless the caller gives them too, after the inputs.

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from akg_compare.ir.reductions import REDUCTIONS
 from akg_compare.plan import commands
-from akg_compare.plan.commands import Code, Number, Status, at_most, compute, negation, require
+from akg_compare.plan.commands import Code, Number, Numbers, Status, at_most, compute, negation
 from akg_compare.plan.steps import MAX_ELEMENTS, Plan, Step
+
+Numbered = Mapping[int, Number]
 
 # A reduction that may stop early tries this much of its work before it wakes any thread.
 _FIRST_TRY_BYTES, _FIRST_TRY_FROM_PARTS = 1 << 17, 32
@@ -22,7 +24,7 @@ class Launch(NamedTuple):
     threads: Number = 0
     stack: Number = 0
     # For each output: up to this many elements, it must start as its reduction's identity.
-    fills: Sequence[Number] = ()
+    fills: Numbers = ()
 
 
 class Kernel(NamedTuple):
@@ -33,11 +35,7 @@ class Kernel(NamedTuple):
 
 
 def commands_for(
-    plan: Plan,
-    kernels: Sequence[Kernel],
-    given: Mapping[int, Number],
-    scalars: Mapping[int, Number],
-    is_cuda: bool,
+    plan: Plan, kernels: Sequence[Kernel], given: Numbered, scalars: Numbered, is_cuda: bool
 ) -> Iterator[Number]:
     """Yield a call's commands. `given` has the addresses of the arrays that the caller holds.
 
@@ -49,7 +47,7 @@ def commands_for(
             addresses[array] = commands.allocate(number, view)
             yield addresses[array]
     for step in plan.steps:
-        yield require(at_most(step.elements, MAX_ELEMENTS), Status.OUT_OF_MEMORY)
+        yield commands.require(at_most(step.elements, MAX_ELEMENTS), Status.OUT_OF_MEMORY)
     for work in plan.split.passes:
         for array, row in work.reductions:
             # No kernel runs on nothing, and every total is then the identity.
@@ -62,29 +60,22 @@ def commands_for(
         sizes = [plan.arrays[each].size for each in work.outputs]
         yield from run(step, kernel, pointers, sizes, [scalars[s] for s in work.scalars], is_cuda)
     for flag in plan.split.faults:
-        yield require(negation(commands.read(addresses[flag], "bool")), Status.DIVISION_BY_ZERO)
+        has_failed = commands.read(addresses[flag], "bool")
+        yield commands.require(negation(has_failed), Status.DIVISION_BY_ZERO)
 
 
 def run(
-    step: Step,
-    kernel: Kernel,
-    pointers: Sequence[Number],
-    sizes: Sequence[Number],
-    scalars: Sequence[Number],
-    is_cuda: bool,
+    step: Step, kernel: Kernel, pointers: Numbers, sizes: Numbers, scalars: Numbers, is_cuda: bool
 ) -> Iterator[Number]:
     """Yield the commands of one step. `sizes` holds the elements of each output."""
     (grain, most_tasks, threads, stack, fills), sinks = kernel.launch, step.work.expression.sinks
     outputs, frame = pointers[-len(sinks) :], [*pointers, *scalars, *step.arguments]
     runs = step.condition * compute(Code.LESS, 0, step.elements)
     rows = [REDUCTIONS[sink.reduction] if sink.reduction else None for sink in sinks]
-    for (_, _, dtype), row, address, size, limit in zip(
-        sinks, rows, outputs, sizes, fills, strict=True
-    ):
+    for sink, row, address, size, limit in zip(sinks, rows, outputs, sizes, fills, strict=True):
         if row:
-            yield commands.fill(
-                address, size * at_most(size, limit) * runs, dtype, row.identity(dtype)
-            )
+            count = size * at_most(size, limit) * runs
+            yield commands.fill(address, count, sink.dtype, row.identity(sink.dtype))
     if is_cuda:
         tasks = compute(Code.FLOOR_DIVIDE, step.elements + grain + -1, grain)
     else:

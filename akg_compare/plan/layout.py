@@ -4,6 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+Ints = Sequence[int]
+Group = tuple[int, ...]
+
 # A last axis up to this long is compiled in, so that vectors can span rows.
 SHORT_AXIS = 16
 # Smaller calls gain nothing from that, and share the general kernel.
@@ -40,7 +43,7 @@ class Loops(NamedTuple):
     """A layout, and the axes of the pass that make each of its loops, outermost first."""
 
     layout: Layout
-    groups: tuple[tuple[int, ...], ...]
+    groups: tuple[Group, ...]
 
     def extents(self, shape: Sequence[Any]) -> list[Any]:
         """Return how often each loop runs."""
@@ -56,7 +59,7 @@ class Loops(NamedTuple):
         ]
 
 
-def dense_strides(shape: Sequence[Any], order: Sequence[int], width: int = 1) -> tuple[Any, ...]:
+def dense_strides(shape: Sequence[Any], order: Ints, width: int = 1) -> tuple[Any, ...]:
     """Return the strides of an array with no gaps whose axes lie in `order`, outermost first."""
     strides: list[Any] = [0] * len(shape)
     step: Any = width
@@ -66,16 +69,14 @@ def dense_strides(shape: Sequence[Any], order: Sequence[int], width: int = 1) ->
     return tuple(strides)
 
 
-def memory_order(shape: Sequence[int], operands: Sequence[Operand]) -> list[int]:
+def memory_order(shape: Ints, operands: Sequence[Operand]) -> list[int]:
     """Return the axes from the largest stride to the smallest, by the vote of the operands."""
     order: list[int] = []
     for axis in (axis for axis, size in enumerate(shape) if size != 1):
         place = len(order)
         for earlier in range(len(order) - 1, -1, -1):
-            pairs = [
-                (abs(each.strides[axis]), abs(each.strides[order[earlier]])) for each in operands
-            ]
-            votes = [1 if own > other else -1 for own, other in pairs if own and other]
+            pairs = [(each.strides[axis], each.strides[order[earlier]]) for each in operands]
+            votes = [1 if abs(own) > abs(other) else -1 for own, other in pairs if own and other]
             if votes and sum(votes) <= 0:
                 break
             if votes:
@@ -85,21 +86,16 @@ def memory_order(shape: Sequence[int], operands: Sequence[Operand]) -> list[int]
 
 
 def choose(
-    shape: Sequence[int],
-    order: Sequence[int],
-    operands: Sequence[Operand],
-    reduced: Sequence[int],
-    in_order: bool,
+    shape: Ints, order: Ints, operands: Sequence[Operand], reduced: Ints, in_order: bool
 ) -> Loops:
     """Return the loops for these operands.
 
     `reduced` holds the axes of an axis reduction. `in_order` forbids any change to `order`.
     """
-    groups: list[tuple[int, ...]] = []
+    groups: list[Group] = []
     for axis in (axis for axis in order if shape[axis] != 1):
-        if groups and all(
-            each.strides[groups[-1][-1]] == each.strides[axis] * shape[axis] for each in operands
-        ):
+        joins = (n.strides[groups[-1][-1]] == n.strides[axis] * shape[axis] for n in operands)
+        if groups and all(joins):
             groups[-1] += (axis,)
         else:
             groups.append((axis,))
@@ -109,38 +105,27 @@ def choose(
         accesses = (Access((stride,), is_dense) for stride, is_dense in moves)
         return Loops(Layout(1, None, tuple(accesses)), ((),))
     if len(groups) > 2 and not in_order:
-        groups.insert(-1, groups.pop(_best_row_axis(groups, shape, operands, reduced)))
+        groups.insert(-1, groups.pop(_row_axis(groups, shape, operands, reduced)))
     extents = [math.prod(shape[axis] for axis in group) for group in groups]
     is_short = len(groups) > 1 and extents[-1] <= SHORT_AXIS and math.prod(shape) >= SHORT_AXIS_FROM
     short_axis = extents[-1] if is_short else None
-    accesses = (
-        _access([each.strides[group[-1]] for group in groups], each.width, extents, short_axis)
-        for each in operands
-    )
+    accesses = (_access(each, groups, extents, short_axis) for each in operands)
     return Loops(Layout(len(groups), short_axis, tuple(accesses)), tuple(groups))
 
 
 def general(rank: int, operands: Sequence[Operand]) -> Loops:
     """Return loops that serve any strides. Only a stride that is the number 0 is compiled in."""
-    accesses = tuple(
-        Access(tuple(0 if type(s) is int and s == 0 else None for s in each.strides or (0,)), False)
-        for each in operands
-    )
+    fixed = ([0 if type(s) is int and s == 0 else None for s in each.strides] for each in operands)
+    accesses = tuple(Access(tuple(strides) or (0,), False) for strides in fixed)
     return Loops(Layout(max(rank, 1), None, accesses), tuple((a,) for a in range(rank)) or ((),))
 
 
-def _best_row_axis(
-    groups: Sequence[tuple[int, ...]],
-    shape: Sequence[int],
-    operands: Sequence[Operand],
-    reduced: Sequence[int],
-) -> int:
+def _row_axis(groups: list[Group], shape: Ints, operands: Sequence[Operand], reduced: Ints) -> int:
     """Pick the loop that forms tiles with the innermost one."""
     *outer, column = (group[-1] for group in groups)
-    if reduced and column not in reduced:
-        candidates = [place for place, axis in enumerate(outer) if axis in reduced]
-        if candidates:
-            return max(candidates, key=lambda place: math.prod(shape[a] for a in groups[place]))
+    candidates = [place for place, axis in enumerate(outer) if axis in reduced]
+    if candidates and column not in reduced:
+        return max(candidates, key=lambda place: math.prod(shape[a] for a in groups[place]))
     for operand in operands:
         if abs(operand.strides[column]) > 2 * operand.width:
             for place, axis in enumerate(outer):
@@ -149,12 +134,12 @@ def _best_row_axis(
     return len(outer) - 1
 
 
-def _access(strides: list[int], width: int, extents: list[int], short_axis: int | None) -> Access:
+def _access(operand: Operand, groups: list[Group], extents: Ints, short_axis: int | None) -> Access:
+    strides, width = [operand.strides[group[-1]] for group in groups], operand.width
     fixed: list[int | None] = [0 if stride == 0 else None for stride in strides]
     if strides[-1] in (width, -width, 2 * width):
         fixed[-1] = strides[-1]
     if len(strides) > 1 and strides[-2] in (width, (short_axis or 1) * width):
         fixed[-2] = strides[-2]
-    return Access(
-        tuple(fixed), tuple(strides) == dense_strides(extents, range(len(extents)), width)
-    )
+    is_dense = tuple(strides) == dense_strides(extents, range(len(extents)), width)
+    return Access(tuple(fixed), is_dense)

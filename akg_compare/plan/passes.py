@@ -7,11 +7,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from akg_compare.ir.inference import resolve
+from akg_compare.ir.inference import Shapes, resolve
 from akg_compare.ir.ops import Op, Reduce
 from akg_compare.ir.program import Program, Term, reachable
 from akg_compare.ir.reductions import REDUCTIONS, Form, Reduction
 from akg_compare.shapes.dims import Shape
+
+Numbering = dict[int, int]
 
 
 class Sink(NamedTuple):
@@ -96,27 +98,18 @@ def split(program: Program, argument_shapes: Sequence[Shape]) -> Passes:
     for position in needed:
         below = (depth[each] + (terms[each].op is Op.REDUCE) for each in terms[position].operands)
         depth[position] = max(below, default=0)
-    groups: dict[tuple[int, str, tuple[int, ...]], list[int]] = {}
-    for index, position in enumerate(stored):
+    groups: dict[tuple[int, str, tuple[int, ...]], Numbering] = {}
+    for array, position in enumerate(stored, first):
         shape = term_shapes[_source(terms, position)]
         axes = _axes(terms[position])
         key = (depth[position], str(shape), () if len(axes) == len(shape) else axes)
-        groups.setdefault(key, []).append(index)
+        groups.setdefault(key, {})[array] = position
 
-    passes = []
-    for key in sorted(groups, key=lambda key: key[0]):
-        sinks = [stored[index] for index in groups[key]]
-        expression, inputs, scalars = _extract(terms, sinks, array_of)
-        shape = term_shapes[_source(terms, sinks[0])]
-        outputs = tuple(first + index for index in groups[key])
-        reduced = tuple(_axes(terms[position]) for position in sinks)
-        passes.append(Pass(expression, shape, inputs, outputs, scalars, reduced))
-    return Passes(
-        tuple(passes),
-        {n: Array(term_shapes[p], terms[p].dtype) for n, p in enumerate(stored, first)},
-        tuple(range(first, first + len(program.results))),
-        tuple(dict.fromkeys(array_of[position] for position in program.faults)),
-    )
+    by_depth = sorted(groups, key=lambda key: key[0])
+    passes = tuple(_extract(terms, term_shapes, groups[key], array_of) for key in by_depth)
+    arrays = {n: Array(term_shapes[p], terms[p].dtype) for n, p in enumerate(stored, first)}
+    faults = tuple(dict.fromkeys(array_of[position] for position in program.faults))
+    return Passes(passes, arrays, tuple(range(first, first + len(program.results))), faults)
 
 
 def _source(terms: Sequence[Term], position: int) -> int:
@@ -127,14 +120,12 @@ def _axes(term: Term) -> tuple[int, ...]:
     return term.detail.axes if isinstance(term.detail, Reduce) else ()
 
 
-def _extract(
-    terms: Sequence[Term], sinks: Sequence[int], array_of: dict[int, int]
-) -> tuple[Expression, tuple[int, ...], tuple[int, ...]]:
-    """Cut out the terms of one pass, and number its inputs and scalars from zero."""
+def _extract(terms: list[Term], shapes: Shapes, sinks: Numbering, array_of: Numbering) -> Pass:
+    """Cut out the pass that gives each array in `sinks` its term. Its operands count from zero."""
     cut = [_as_seen_by_kernel(term) for term in terms]
-    sources = [_source(terms, position) for position in sinks]
+    sources = [_source(terms, position) for position in sinks.values()]
     local: list[Term] = []
-    renumbered: dict[int, int] = {}
+    renumbered: Numbering = {}
     inputs: list[int] = []
     scalars: list[int] = []
     for position in reachable(cut, sources):
@@ -150,11 +141,12 @@ def _extract(
             detail = len(scalars) - 1
         renumbered[position] = len(local)
         local.append(Term(op, tuple(renumbered[each] for each in operands), dtype, detail))
-    made = (
-        Sink(detail.name if isinstance(detail, Reduce) else None, renumbered[source], dtype)
-        for (_, _, dtype, detail), source in zip((terms[p] for p in sinks), sources, strict=True)
-    )
-    return Expression(tuple(local), tuple(made)), tuple(inputs), tuple(scalars)
+    ends = [terms[position] for position in sinks.values()]
+    names = (end.detail.name if isinstance(end.detail, Reduce) else None for end in ends)
+    made = map(Sink, names, (renumbered[each] for each in sources), (end.dtype for end in ends))
+    expression, reduced = Expression(tuple(local), tuple(made)), tuple(map(_axes, ends))
+    shape = shapes[sources[0]]
+    return Pass(expression, shape, tuple(inputs), tuple(sinks), tuple(scalars), reduced)
 
 
 def _as_seen_by_kernel(term: Term) -> Term:

@@ -8,18 +8,11 @@ from akg_compare import dtypes
 from akg_compare.errors import ScalarOverflowError, TargetError
 from akg_compare.ir.ops import Encoding, Op
 from akg_compare.ir.program import Program, reachable
-from akg_compare.plan.commands import (
-    Code,
-    Command,
-    Number,
-    Status,
-    at_most,
-    compute,
-    negation,
-    require,
-)
+from akg_compare.plan import commands
+from akg_compare.plan.commands import Code, Command, Number, Status, at_most, compute, negation
 
 _SIGN = -(2**63)
+_negative = partial(Command, Code.SUBTRACT, 0)
 
 
 class Scalar(NamedTuple):
@@ -38,10 +31,6 @@ class Scalar(NamedTuple):
 
 def _remainder(a: Number, b: Number) -> Number:
     return Command(Code.SUBTRACT, a, Command(Code.MULTIPLY, Command(Code.FLOOR_DIVIDE, a, b), b))
-
-
-def _negative(number: Number) -> Number:
-    return Command(Code.SUBTRACT, 0, number)
 
 
 # What each step is among integers, and among floats or each part of complex numbers.
@@ -126,9 +115,8 @@ def _real(name: str, *operands: Scalar) -> Number:
 
 def _complex(name: str, *operands: Scalar) -> list[Number]:
     if name in ("multiply", "divide"):
-        raise TargetError(
-            "a compiled kernel cannot round products of complex scalars; pass them in"
-        )
+        cause = "a compiled kernel cannot round products of complex scalars"
+        raise TargetError(f"{cause}; pass them in")
     if name == "abs":
         return [Command(Code.HYPOT, operands[0].value, operands[0].imag or 0)]
     imags = [Scalar(False, each.imag or 0) for each in operands]
@@ -151,4 +139,4 @@ def _encoded(encoding: Encoding, scalar: Scalar) -> Number:
     if kind == "clamp":
         return value
     fits = compute(Code.AND, at_most(low, value), at_most(value, high))
-    return require(fits, Status.SCALAR_OVERFLOW, value)
+    return commands.require(fits, Status.SCALAR_OVERFLOW, value)

@@ -104,11 +104,9 @@ def for_any_shape(found: Plan, shape: Shape) -> Plan | None:
 
 def describe(program: Program, operands: Sequence[View]) -> str:
     """Name a call's arrays with their shapes, for an error message."""
-    return " and ".join(
-        f"{name} of shape {view.shape}"
-        for name, view in zip(program.names, operands, strict=True)
-        if view.dtype not in dtypes.WEAK_DEFAULT
-    )
+    named = zip(program.names, operands, strict=True)
+    arrays = ((name, view) for name, view in named if view.dtype not in dtypes.WEAK_DEFAULT)
+    return " and ".join(f"{name} of shape {view.shape}" for name, view in arrays)
 
 
 def seen_by(work: Pass, views: dict[int, View]) -> list[Operand]:

@@ -1,9 +1,11 @@
 """Plans for sizes and strides that are not known yet: a pass gets a dense and a general kernel."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
+from akg_compare.ir.inference import Shapes
 from akg_compare.ir.program import Program
 from akg_compare.plan import layout, passes, scalars
 from akg_compare.plan.commands import Code, Number, Status, compute, negation, require
@@ -17,6 +19,7 @@ from akg_compare.shapes.spec import Spec
 
 # A run-time size is laid out as if it were this long.
 _STAND_IN = layout.SHORT_AXIS_FROM
+_equal = functools.partial(compute, Code.EQUAL)
 _NAMES = {"+": "add", "-": "subtract", "*": "multiply", "//": "floor_divide", "%": "remainder"}
 
 
@@ -32,7 +35,7 @@ class Sizes:
         if str(size) not in self._known:
             one, other = map(self, size.operands)
             if size.operator == "broadcast":
-                full = compute(Code.SELECT, compute(Code.EQUAL, one, 1), other, one)
+                full = compute(Code.SELECT, _equal(one, 1), other, one)
                 self._known[str(size)] = require(stretches(other, full), Status.BAD_SIZE, full)
             else:
                 self._known[str(size)] = scalars.whole(_NAMES[size.operator], one, other)
@@ -44,12 +47,10 @@ class Sizes:
 
 def stretches(own: Number, full: Number) -> Number:
     """Say whether a size broadcasts to another."""
-    return compute(Code.OR, compute(Code.EQUAL, own, 1), compute(Code.EQUAL, own, full))
+    return compute(Code.OR, _equal(own, 1), _equal(own, full))
 
 
-def plan(
-    program: Program, inputs: Sequence[Array], sizes: Sizes, strides: dict[int, Shape]
-) -> Plan:
+def plan(program: Program, inputs: Sequence[Array], sizes: Sizes, strides: Shapes) -> Plan:
     """Return a plan that serves every call that fits these inputs. Results are in C order."""
     split = passes.split(program, [each.shape for each in inputs])
     arrays = dict(enumerate(inputs)) | split.arrays
@@ -60,8 +61,7 @@ def plan(
         sample, general = _sample(work, arrays)
         work = work._replace(shape=tuple(map(sizes, work.shape)))
         seen = seen_by(work, views | {n: _stretched(views[n], work.shape) for n in work.inputs})
-        pairs = _requirements(sample.loops, work.shape, seen)
-        is_dense = math.prod(compute(Code.EQUAL, *pair) for pair in pairs)
+        is_dense = math.prod(_requirements(sample.loops, work.shape, seen))
         assert isinstance(sample.traffic, int)
         traffic = work.elements * -(-sample.traffic // sample.elements)
         for loops, condition in ((sample.loops, is_dense), (general, negation(is_dense))):
@@ -83,27 +83,24 @@ def _sample(work: Pass, arrays: Mapping[int, Array]) -> tuple[Step, Loops]:
         kept = surviving_axes(len(shape), axes, keepdims=len(own) == len(shape))
         views[array] = View.dense(dtype, [1 if axis in axes else shape[axis] for axis in kept])
     work = work._replace(shape=tuple(shape))
-    return laid_out(work, views, range(len(shape))), layout.general(
-        len(shape), seen_by(work, views)
-    )
+    rank = len(shape)
+    return laid_out(work, views, range(rank)), layout.general(rank, seen_by(work, views))
 
 
 def _stretched(view: View, shape: Shape) -> View:
     """Give a size that turns out to be a broadcast 1 the stride 0."""
     axes = zip(view.shape, shape[len(shape) - len(view.shape) :], view.strides, strict=True)
-    strides = (s if n == full else s * compute(Code.EQUAL, n, full) for n, full, s in axes)
+    strides = (s if n == full else s * _equal(n, full) for n, full, s in axes)
     return view._replace(strides=tuple(strides))
 
 
-def _requirements(
-    loops: Loops, shape: Shape, operands: Sequence[Operand]
-) -> Iterator[tuple[Number, Number]]:
-    """Yield the pairs that must be equal for operands to fit a layout."""
+def _requirements(loops: Loops, shape: Shape, operands: Sequence[Operand]) -> Iterator[Number]:
+    """Yield the conditions that must hold for operands to fit a layout."""
     extents = loops.extents(shape)
     for operand, access in zip(operands, loops.layout.accesses, strict=True):
         dense = layout.dense_strides(extents, range(len(extents)), operand.width)
         for group, fixed, gapless in zip(loops.groups, access.strides, dense, strict=True):
             for outer, inner in itertools.pairwise(group):
-                yield operand.strides[outer], operand.strides[inner] * shape[inner]
+                yield _equal(operand.strides[outer], operand.strides[inner] * shape[inner])
             if group and (fixed is not None or access.is_dense):
-                yield operand.strides[group[-1]], gapless if fixed is None else fixed
+                yield _equal(operand.strides[group[-1]], gapless if fixed is None else fixed)

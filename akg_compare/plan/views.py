@@ -70,10 +70,8 @@ class View(NamedTuple):
 
     def against(self, shape: Shape) -> Operand:
         """Return the strides against a shape that this broadcasts to."""
-        strides = (
-            0
-            if own is None or (same_size(self.shape[own], 1) and not same_size(full, 1))
-            else self.strides[own]
-            for own, full in zip(feeding_axes(len(self.shape), len(shape)), shape, strict=True)
-        )
+        strides = []
+        for own, full in zip(feeding_axes(len(self.shape), len(shape)), shape, strict=True):
+            repeats = own is not None and same_size(self.shape[own], 1) and not same_size(full, 1)
+            strides.append(0 if own is None or repeats else self.strides[own])
         return Operand(tuple(strides), dtypes.width(self.dtype))
