@@ -18,8 +18,8 @@ from akg_compare.schedules import cpu, cuda
 from akg_compare.schedules.choices import Choices
 from akg_compare.schedules.definition import Definition
 from akg_compare.schedules.inlining import inline_stages
-from akg_compare.schedules.lowering.cpu.kernel import lower as lower_for_cpu
-from akg_compare.schedules.lowering.cuda.kernel import lower as lower_for_cuda
+from akg_compare.schedules.lowering.cpu.kernel import lower as lower_cpu
+from akg_compare.schedules.lowering.cuda.kernel import lower as lower_cuda
 from akg_compare.schedules.lowering.nest import Nest
 from akg_compare.te.kernel import define
 
@@ -34,10 +34,7 @@ class Backend(NamedTuple):
     lower: Callable[[Nest], Any]
 
 
-BACKENDS = {
-    "cpu": Backend(cpu.schedule, lower_for_cpu),
-    "cuda": Backend(cuda.schedule, lower_for_cuda),
-}
+BACKENDS = {"cpu": Backend(cpu.schedule, lower_cpu), "cuda": Backend(cuda.schedule, lower_cuda)}
 
 
 class Generated(NamedTuple):

@@ -64,7 +64,6 @@ def _compiler(machine: str) -> list[str]:
 
 
 def _run(command: list[str], folder: str) -> bytes:
-    """Return what a compiler's command writes."""
     # Zig builds its C library's stubs once, and needs a folder to keep them in.
     try:
         (kept := settings.cache_folder().absolute() / "zig").parent.mkdir(0o700, True, True)
@@ -72,9 +71,8 @@ def _run(command: list[str], folder: str) -> bytes:
         kept = Path(folder, "zig")
     kept = kept if os.access(kept.parent, os.W_OK) else Path(folder, "zig")
     environment = {"ZIG_GLOBAL_CACHE_DIR": str(kept), "ZIG_LOCAL_CACHE_DIR": folder} | os.environ
-    done = subprocess.run(
-        [*command, "-o", "made.o"], cwd=folder, env=environment, capture_output=True
-    )
+    command = [*command, "-o", "made.o"]
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True)
     if done.returncode or not Path(folder, "made.o").exists():
         said = done.stderr.decode(errors="replace").strip()
         raise TargetError(f"{command[0]} could not link the kernel: {said}; check CC and TMPDIR")

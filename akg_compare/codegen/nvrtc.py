@@ -60,17 +60,10 @@ def compile_source(source: str, architecture: str) -> Compiled:
         return bytes(content)
 
     # We have a cache, and NVRTC would start the driver to reach its own.
-    flags = [
-        f"--gpu-architecture={architecture}",
-        "--no-cache",
-        "--ptxas-options=-v",
-        "-w",
-        *_IEEE_FLAGS,
-    ]
+    flags = [f"--gpu-architecture={architecture}", "--no-cache", "--ptxas-options=-v", "-w"]
+    options = [flag.encode() for flag in (*flags, *_IEEE_FLAGS)]
     try:
-        (status,) = nvrtc.nvrtcCompileProgram(
-            program, len(flags), [flag.encode() for flag in flags]
-        )
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         log = output("ProgramLog").rstrip(b"\0").decode()
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             raise TargetError(f"NVRTC could not compile the kernel for {architecture}: {log}")

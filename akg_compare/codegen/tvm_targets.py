@@ -25,10 +25,8 @@ def describe(named: dict[str, Any]) -> targets.Target | None:
         raise TargetError(f"target is for {triple}; use Linux on {' or '.join(targets.FEATURES)}")
     plain = tvm.target.Target({"kind": "llvm", "mtriple": triple})
     known = ("generic", *tvm.target.codegen.llvm_get_cpu_archlist(plain))
-    if options.get("mcpu", "generic") not in known:
-        raise TargetError(
-            f"target has the mcpu {options['mcpu']!r}; use one that LLVM knows for {machine}"
-        )
+    if (mcpu := options.get("mcpu", "generic")) not in known:
+        raise TargetError(f"target has the mcpu {mcpu!r}; use one that LLVM knows for {machine}")
     try:
         available = set(tvm.target.codegen.llvm_get_cpu_features(tvm.target.Target(named)))
     except (ValueError, TypeError, RuntimeError) as error:

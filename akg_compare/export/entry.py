@@ -42,10 +42,8 @@ class LibraryRunner(Runner):
             # It shares this process's threads, instead of starting its own.
             pool = ctypes.c_void_p.from_address(library.address("akg_runner"))
             pool.value = _native.runner_address()
-        made = [
-            request.addresses.get(len(views) + number) or commands.allocate(number, view)
-            for number, view in enumerate(results)
-        ]
+        outs = (request.addresses.get(len(views) + number) for number in range(len(results)))
+        made = [out or commands.allocate(n, results[n]) for n, out in enumerate(outs)]
         frame = [*(request.addresses[at] for at in interface.arrays), *made]
         frame += [*request.scalars.values(), *interface.geometry(views, sizes), *request.queue]
         call = commands.call(library.address("akg_entry"), _STACK_BYTES, frame)

@@ -54,15 +54,13 @@ class Export(NamedTuple):
 def check_name(name: Any) -> None:
     """Refuse a name that cannot be a C function's."""
     if not (isinstance(name, str) and re.fullmatch(_IDENTIFIER, name)):
-        raise OptionError(
-            f"name is {name!r}; use up to 64 ASCII letters, digits and underscores, from a letter"
-        )
+        fix = "use up to 64 ASCII letters, digits and underscores, from a letter"
+        raise OptionError(f"name is {name!r}; {fix}")
     # A program that linked it would have that function of the C library replaced.
     is_taken = any(hasattr(ctypes.CDLL(library), name) for library in ("libc.so.6", "libm.so.6"))
     if is_taken or name in _C_WORDS.split() or _RESERVED.fullmatch(name):
-        raise OptionError(
-            f"name is {name!r}, which C uses or reserves; add a prefix, as in 'my_{name}'"
-        )
+        fix = f"add a prefix, as in 'my_{name}'"
+        raise OptionError(f"name is {name!r}, which C uses or reserves; {fix}")
 
 
 def write(export: Export, folder: str | os.PathLike[str]) -> Path:
@@ -76,17 +74,13 @@ def write(export: Export, folder: str | os.PathLike[str]) -> Path:
 
 
 def _write(export: Export, final: Path) -> None:
+    kind, chip, machine, features, _ = export.target
     manifest: dict[str, Any] = {
         "version": FORMAT_VERSION,
         "name": export.name,
         "library": f"lib{export.name}.so",
         "header": f"{export.name}.h",
-        "target": {
-            "kind": export.target.kind,
-            "name": export.target.name,
-            "machine": export.target.machine,
-            "cpu_features": list(export.target.features),
-        },
+        "target": {"kind": kind, "name": chip, "machine": machine, "cpu_features": list(features)},
         "signature": export.interface.to_json(),
     }
     manifest["checksums"] = _checksums(export.library, manifest)
@@ -155,9 +149,8 @@ def _read(root: Path) -> Export:
         if not re.fullmatch(_IDENTIFIER, manifest["name"]):
             raise ValueError(f"its name, {manifest['name']!r}, is not a C function's")
         built = manifest["target"]
-        target = targets.Target(
-            built["kind"], built["name"], built["machine"], tuple(built["cpu_features"]), ""
-        )
+        kind, chip, machine = built["kind"], built["name"], built["machine"]
+        target = targets.Target(kind, chip, machine, tuple(built["cpu_features"]), "")
         targets.check_runnable(target, str(root))
         header = (root / Path(manifest["header"]).name).read_text(encoding="utf-8")
         interface = Interface.from_json(manifest["signature"])
@@ -181,13 +174,10 @@ def _path(folder: Any) -> Path:
 
 
 def _checksums(library: bytes, manifest: dict[str, Any]) -> dict[str, str]:
-    parts = {
-        key: json.dumps(manifest[key], sort_keys=True).encode() for key in ("target", "signature")
-    }
-    return {
-        part: hashlib.sha256(content).hexdigest()
-        for part, content in {"library": library, **parts}.items()
-    }
+    parts = {"library": library}
+    for key in ("target", "signature"):
+        parts[key] = json.dumps(manifest[key], sort_keys=True).encode()
+    return {part: hashlib.sha256(content).hexdigest() for part, content in parts.items()}
 
 
 def _check_replaceable(folder: Path) -> None:
@@ -196,16 +186,13 @@ def _check_replaceable(folder: Path) -> None:
     if not folder.is_dir():
         raise FormatError(f"{folder} is a file; give a new or empty folder")
     if folder.samefile("."):
-        raise FormatError(
-            f"{folder} is the current folder, and an export replaces its folder; name one inside it"
-        )
+        cause = f"{folder} is the current folder, and an export replaces its folder"
+        raise FormatError(f"{cause}; name one inside it")
     names = {path.name for path in folder.iterdir()}
-    try:
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         manifest = json.loads((folder / MANIFEST).read_bytes())
         if "checksums" in manifest:
             names -= {MANIFEST, f"lib{manifest['name']}.so", f"{manifest['name']}.h"}
-    except (OSError, ValueError, KeyError, TypeError):
-        pass
     if names:
         raise FormatError(
             f"{folder} holds {min(names)}, which is not part of an export and would be lost; "

@@ -34,11 +34,10 @@ class Parameter(NamedTuple):
     @property
     def number(self) -> str:
         """The C expression by which the launcher takes it."""
+        if self.type == "double ":
+            return f"akg_own_bits({self.name})"
         is_bool = self.type == "int " and self.name != "device"
-        form = (
-            "akg_own_bits({})" if self.type == "double " else "!!{}" if is_bool else "(intptr_t){}"
-        )
-        return form.format(self.name)
+        return f"!!{self.name}" if is_bool else f"(intptr_t){self.name}"
 
 
 def header(name: str, interface: Interface, target: Target) -> str:
@@ -87,30 +86,23 @@ def parameters(interface: Interface, target: Target) -> list[Parameter]:
         if isinstance(port, Spec):
             found.append(_array("const ", name, port))
         elif port == "weak_complex":
-            found += [
-                Parameter("double ", f"{name}_{part}", "a scalar") for part in ("real", "imag")
-            ]
+            found.append(Parameter("double ", f"{name}_real", "a scalar"))
+            found.append(Parameter("double ", f"{name}_imag", "a scalar"))
         else:
             found.append(Parameter(f"{_SCALAR_PARAMETERS[port]} ", name, "a scalar"))
     for at, spec in enumerate(interface.outputs):
         found.append(_array("", f"out{at}" if interface.is_tuple else "out", spec))
-    found += [
-        Parameter("int64_t ", f"size_{name}", f"the size {name}") for name in interface.size_names
-    ]
+    for name in interface.size_names:
+        found.append(Parameter("int64_t ", f"size_{name}", f"the size {name}"))
     if target.kind == "cuda":
-        found += [
-            Parameter("int ", "device", "the GPU's ordinal"),
-            Parameter("void *", "stream", "a CUstream, or null"),
-        ]
+        found.append(Parameter("int ", "device", "the GPU's ordinal"))
+        found.append(Parameter("void *", "stream", "a CUstream, or null"))
     return found
 
 
 def _array(qualifier: str, name: str, spec: Spec) -> Parameter:
     part = dtypes.part_of(spec.dtype)
-    bits = f"uint{8 * dtypes.itemsize(part)}"
-    element = {"float32": "float", "float64": "double"}.get(
-        part
-    ) or f"{part if part in dtypes.INTEGERS else bits}_t"
-    return Parameter(
-        f"{qualifier}{element} *", name, f"{spec.dtype}, shape ({', '.join(map(str, spec.shape))})"
-    )
+    integer = part if part in dtypes.INTEGERS else f"uint{8 * dtypes.itemsize(part)}"
+    element = {"float32": "float", "float64": "double"}.get(part, f"{integer}_t")
+    meaning = f"{spec.dtype}, shape ({', '.join(map(str, spec.shape))})"
+    return Parameter(f"{qualifier}{element} *", name, meaning)

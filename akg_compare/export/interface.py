@@ -57,14 +57,8 @@ class Interface(NamedTuple):
         outputs = tuple(Spec(*split.arrays[array]) for array in split.results)
         used = [each for work in split.passes for each in work.scalars]
         scalars = Program(_only(program.terms, used), tuple(range(len(outputs))), (), program.names)
-        made = cls(
-            tuple(inputs),
-            outputs,
-            is_tuple,
-            program.writes_in_place,
-            tuple(pairs.values()),
-            scalars,
-        )
+        broadcasts = tuple(pairs.values())
+        made = cls(tuple(inputs), outputs, is_tuple, program.writes_in_place, broadcasts, scalars)
         unbound = {n for shape in shapes for size in shape for n in getattr(size, "symbols", ())}
         if unbound := unbound - set(made.size_names):
             raise ShapeError(
@@ -82,9 +76,7 @@ class Interface(NamedTuple):
     def size_names(self) -> tuple[str, ...]:
         """The run-time sizes, in the order in which the inputs first name them."""
         sizes = (size for spec in self.arrays.values() for size in spec.shape)
-        return tuple(
-            dict.fromkeys(size.name for size in sizes if isinstance(size, Dim) and size.name)
-        )
+        return tuple(dict.fromkeys(n.name for n in sizes if isinstance(n, Dim) and n.name))
 
     @property
     def scalar_terms(self) -> list[int]:
@@ -93,10 +85,8 @@ class Interface(NamedTuple):
 
     def planned(self, program: Program) -> tuple[Frame, Plan]:
         """Return the entry's frame, and the plan of the whole program in terms of it."""
-        given = [
-            passes.Array(n.shape, n.dtype) if isinstance(n, Spec) else passes.Array((), n)
-            for n in self.inputs
-        ]
+        ports = ((n.shape, n.dtype) if isinstance(n, Spec) else ((), n) for n in self.inputs)
+        given = [passes.Array(*port) for port in ports]
         outputs = range(len(given), len(given) + len(self.outputs))
         addresses: dict[int, Number] = {array: Command() for array in (*self.arrays, *outputs)}
         sizes = {name: Command() for name in self.size_names}
@@ -104,12 +94,8 @@ class Interface(NamedTuple):
         plan = variants.plan(program, given, variants.Sizes(sizes), strides)
         used = sorted({position for work in plan.split.passes for position in work.scalars})
         scalars: dict[int, Number] = {position: Command() for position in used}
-        numbers = [
-            *addresses.values(),
-            *scalars.values(),
-            *sizes.values(),
-            *sum(strides.values(), ()),
-        ]
+        geometry = [*sizes.values(), *sum(strides.values(), ())]
+        numbers = [*addresses.values(), *scalars.values(), *geometry]
         return Frame(numbers, addresses, scalars), plan
 
     def check_types(self, kinds: Sequence[tuple[str, int | None]]) -> None:
@@ -119,19 +105,14 @@ class Interface(NamedTuple):
             if isinstance(wanted, str):
                 order = list(SCALAR_TYPES)
                 if dtype not in order or order.index(dtype) > order.index(wanted):
-                    raise DTypeError(
-                        f"{name} is {given}, but the kernel takes {_spell(wanted, 0)}; pass one"
-                    )
+                    takes = _spell(wanted, 0)
+                    raise DTypeError(f"{name} is {given}, but the kernel takes {takes}; pass one")
             elif dtype != wanted.dtype or rank is None:
-                raise DTypeError(
-                    f"{name} is {given}, but the kernel takes {wanted}; convert it, or compile "
-                    "another"
-                )
+                fix = "convert it, or compile another"
+                raise DTypeError(f"{name} is {given}, but the kernel takes {wanted}; {fix}")
             elif rank != wanted.ndim:
-                raise ShapeError(
-                    f"{name} has rank {rank}, but the kernel takes {wanted}; reshape it, or "
-                    "compile another"
-                )
+                fix = "reshape it, or compile another"
+                raise ShapeError(f"{name} has rank {rank}, but the kernel takes {wanted}; {fix}")
 
     def bind(self, views: Sequence[View]) -> dict[str, int]:
         """Return the value of each named size, after checking every relation among the sizes."""
@@ -140,9 +121,7 @@ class Interface(NamedTuple):
             for at, spec in self.arrays.items()
             for size, actual in zip(spec.shape, views[at].shape, strict=True)
         ]
-        sizes = {
-            size.name: n for _, size, n in reversed(axes) if isinstance(size, Dim) and size.name
-        }
+        sizes = {dim.name: n for _, dim, n in reversed(axes) if isinstance(dim, Dim) and dim.name}
         bound = f" with {', '.join(f'{n} = {sizes[n]}' for n in self.size_names)}" if sizes else ""
         for at, size, actual in axes:
             if dims.evaluate(size, sizes) != actual:
@@ -151,9 +130,8 @@ class Interface(NamedTuple):
                     f"{self.inputs[at]}{bound}; pass that shape, or compile with a name for the "
                     "size"
                 )
-        shapes = " and ".join(
-            f"{self.program.names[at]} of shape {views[at].shape}" for at in self.arrays
-        )
+        names = self.program.names
+        shapes = " and ".join(f"{names[at]} of shape {views[at].shape}" for at in self.arrays)
         try:
             for own, full in self.broadcasts:
                 if dims.evaluate(own, sizes) not in (1, dims.evaluate(full, sizes)):
@@ -164,19 +142,16 @@ class Interface(NamedTuple):
 
     def results(self, sizes: dict[str, int]) -> list[View]:
         """Return the outputs at these sizes. They are in C order."""
-        return [
-            View.dense(s.dtype, [dims.evaluate(n, sizes) for n in s.shape]) for s in self.outputs
-        ]
+        specs = self.outputs
+        return [View.dense(s.dtype, [dims.evaluate(n, sizes) for n in s.shape]) for s in specs]
 
     def geometry(self, views: Sequence[View], sizes: dict[str, int]) -> list[int]:
         """Return the frame's sizes and strides."""
         numbers = [sizes[name] for name in self.size_names]
         for view in (views[at] for at in self.arrays):
             # An axis of size 1 may have any stride. The dense one lets the faster kernel match.
-            dense = View.dense(view.dtype, view.shape).strides
-            numbers += [
-                d if n == 1 else s for n, s, d in zip(view.shape, view.strides, dense, strict=True)
-            ]
+            axes = zip(view.shape, view.strides, View.dense(*view[:2]).strides, strict=True)
+            numbers += [dense if size == 1 else stride for size, stride, dense in axes]
         return numbers
 
     def to_json(self) -> dict[str, Any]:
@@ -197,33 +172,21 @@ class Interface(NamedTuple):
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Interface:
         """Return the interface that `to_json` described."""
+        ports = content["inputs"]
+        inputs = [f"weak_{p['scalar']}" if "scalar" in p else _spec_from_json(p) for p in ports]
         outputs = tuple(map(_spec_from_json, content["outputs"]))
-        terms = tuple(
-            Term(Op(op), tuple(of), dtype, _detail(op, dtype, d))
-            for op, of, dtype, d in content["scalars"]
-        )
-        names = tuple(each["name"] for each in content["inputs"])
-        return cls(
-            tuple(
-                f"weak_{each['scalar']}" if "scalar" in each else _spec_from_json(each)
-                for each in content["inputs"]
-            ),
-            outputs,
-            content["returns_tuple"],
-            content["writes_in_place"],
-            tuple(
-                (dims.from_json(own), dims.from_json(full)) for own, full in content["broadcasts"]
-            ),
-            Program(terms, tuple(range(len(outputs))), (), names),
-        )
+        terms = tuple(map(_term_from_json, content["scalars"]))
+        names = tuple(port["name"] for port in ports)
+        is_tuple, in_place = content["returns_tuple"], content["writes_in_place"]
+        pairs = tuple((dims.from_json(a), dims.from_json(b)) for a, b in content["broadcasts"])
+        scalars = Program(terms, tuple(range(len(outputs))), (), names)
+        return cls(tuple(inputs), outputs, is_tuple, in_place, pairs, scalars)
 
 
 def _only(terms: Sequence[Term], roots: Sequence[int]) -> tuple[Term, ...]:
     kept = {old: new for new, old in enumerate(reachable(terms, roots))}
-    return tuple(
-        terms[old]._replace(operands=tuple(kept[each] for each in terms[old].operands))
-        for old in kept
-    )
+    used = (terms[old] for old in kept)
+    return tuple(term._replace(operands=tuple(kept[n] for n in term.operands)) for term in used)
 
 
 def _spell(dtype: str, rank: int | None) -> str:
@@ -242,7 +205,8 @@ def _spec_from_json(content: dict[str, Any]) -> Spec:
     return Spec([dims.from_json(size) for size in content["shape"]], content["dtype"])
 
 
-def _detail(op: str, dtype: str, stored: Any) -> Any:
+def _term_from_json(content: list[Any]) -> Term:
+    op, operands, dtype, detail = content
     if op == Op.CONSTANT:
-        return stored == "True" if dtype == "weak_bool" else SCALAR_TYPES[dtype](stored)
-    return Encoding(*stored) if op == Op.SCALAR else stored
+        detail = detail == "True" if dtype == "weak_bool" else SCALAR_TYPES[dtype](detail)
+    return Term(Op(op), tuple(operands), dtype, Encoding(*detail) if op == Op.SCALAR else detail)

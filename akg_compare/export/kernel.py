@@ -24,6 +24,8 @@ from akg_compare.shapes.spec import Spec
 from akg_compare.trace import signatures
 from akg_compare.trace.tracing import Traced
 
+Rename = Callable[[str], Export]
+
 _PICKLE_VERSION = 1
 _LIBRARY = "akg_compare.export.library"
 
@@ -42,10 +44,8 @@ def compile(
     """
     call, machine = signatures.trace(function, specs, options), target_of(target)
     interface = Interface.of(call.program, call.is_tuple, call.ports)
-    choices = [
-        records.choices_for(step.signature, machine, step.elements)
-        for step in interface.planned(call.program)[1].steps[::2]
-    ]
+    dense = interface.planned(call.program)[1].steps[::2]
+    choices = [records.choices_for(step.signature, machine, step.elements) for step in dense]
     design = call.program, interface, machine, choices
 
     def make(name: str) -> Export:
@@ -79,10 +79,8 @@ def _unpickled(version: int, *fields: Any) -> Kernel:
 
 def _loaded(export: Export) -> Kernel:
     def refuse(_: str) -> Any:
-        raise TargetError(
-            "a loaded kernel has only its machine code; use ac.compile for its source or "
-            "another name"
-        )
+        fix = "use ac.compile for its source or another name"
+        raise TargetError(f"a loaded kernel has only its machine code; {fix}")
 
     return Kernel(export, refuse, refuse, is_tuned=False)
 
@@ -91,11 +89,7 @@ class Kernel:
     """What `compile` and `load` return. Call it with the inputs in order, and perhaps `out=`."""
 
     def __init__(
-        self,
-        export: Export,
-        rename: Callable[[str], Export],
-        source: Callable[[str], str],
-        is_tuned: bool,
+        self, export: Export, rename: Rename, source: Callable[[str], str], is_tuned: bool
     ) -> None:
         self._export, self._rename, self._source, self._is_tuned = export, rename, source, is_tuned
         fixed = _Fixed(export)
@@ -107,10 +101,8 @@ class Kernel:
     @property
     def inputs(self) -> tuple[Spec | type, ...]:
         """A spec for each array, and the type of each Python scalar."""
-        return tuple(
-            port if isinstance(port, Spec) else SCALAR_TYPES[port]
-            for port in self._export.interface.inputs
-        )
+        ports = self._export.interface.inputs
+        return tuple(port if isinstance(port, Spec) else SCALAR_TYPES[port] for port in ports)
 
     @property
     def outputs(self) -> tuple[Spec, ...]:
@@ -138,15 +130,8 @@ class Kernel:
         return write(self._rename(name), folder)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        name, interface, target, library, header = self._export
-        return _unpickled, (
-            _PICKLE_VERSION,
-            name,
-            interface.to_json(),
-            tuple(target),
-            library,
-            header,
-        )
+        name, interface, target, *files = self._export
+        return _unpickled, (_PICKLE_VERSION, name, interface.to_json(), tuple(target), *files)
 
     def __repr__(self) -> str:
         inputs = ", ".join(getattr(each, "__name__", None) or repr(each) for each in self.inputs)

@@ -11,29 +11,18 @@ from akg_compare.export import header
 from akg_compare.export.interface import Interface
 from akg_compare.ir.program import Program
 from akg_compare.plan import commands, launching, scalars, variants
-from akg_compare.plan.commands import (
-    Code,
-    Command,
-    Number,
-    Status,
-    at_most,
-    compute,
-    negation,
-    require,
-)
+from akg_compare.plan.commands import Code, Command, Number, Status, at_most, compute, negation
 from akg_compare.plan.steps import MAX_ELEMENTS
 from akg_compare.runtime.cache import Binary
 from akg_compare.runtime.targets import Target
+
+Choices = Sequence[dict[str, int]]
 
 _FORMS = {"cpu": ("tir", "llvm", "asm"), "cuda": ("tir", "cuda", "ptx")}
 
 
 def build(
-    name: str,
-    program: Program,
-    interface: Interface,
-    target: Target,
-    choices: Sequence[dict[str, int]],
+    name: str, program: Program, interface: Interface, target: Target, choices: Choices
 ) -> Binary:
     """Return the library and its header. `choices` schedule each pass's dense kernel."""
     frame, plan = interface.planned(program)
@@ -46,31 +35,23 @@ def build(
     is_cuda = target.kind == "cuda"
     listed = launching.commands_for(plan, kernels, frame.addresses, frame.scalars, is_cuda)
     encoded = commands.encode([*frame.numbers, *(kernel.address for kernel in kernels)], listed)
-    source = launcher(modules, target, len(frame.numbers), encoded) + _function(
-        name, interface, target
-    )
+    source = launcher(modules, target, len(frame.numbers), encoded)
+    source += _function(name, interface, target)
     # Several exports can share a program: each keeps its symbols to itself and binds to its own.
     symbols = f"{{ global: {name}; akg_entry; akg_runner; local: *; }};"
     text = header.header(name, interface, target)
     sources = {"interface.h": text, "library.c": source, "symbols": symbols}
     flags = ["-Wl,--version-script=symbols", f"-Wl,-soname,lib{name}.so"]
-    return linking.link(
-        target.machine, [] if is_cuda else [*modules.values()], sources, flags
-    ), text
+    objects = [] if is_cuda else [*modules.values()]
+    return linking.link(target.machine, objects, sources, flags), text
 
 
 def source(
-    program: Program,
-    interface: Interface,
-    target: Target,
-    choices: Sequence[dict[str, int]],
-    form: str,
+    program: Program, interface: Interface, target: Target, choices: Choices, form: str
 ) -> str:
     """Return the code of the kernels for dense operands, in one of the target's forms."""
-    if form not in _FORMS[target.kind]:
-        raise OptionError(
-            f"a {target.kind} kernel has no {form!r} source; use {', '.join(_FORMS[target.kind])}"
-        )
+    if form not in (forms := _FORMS[target.kind]):
+        raise OptionError(f"a {target.kind} kernel has no {form!r} source; use {', '.join(forms)}")
     texts = []
     for number, step in enumerate(interface.planned(program)[1].steps[::2]):
         name = f"kernel{number or ''}"
@@ -98,15 +79,12 @@ def launcher(modules: dict[str, Any], target: Target, count: int, encoded: bytes
             finds.append(f"inputs[{place}] = (intptr_t){symbol};")
             continue
         cubin, ptx, _ = nvrtc.compile_source(nvrtc.source_of(module), target.name)
-        for form, content in (("cubin", cubin), ("ptx", ptx.encode() + b"\0")):
-            lines.append(
-                f"static _Alignas(16) const unsigned char {symbol}_{form}[] = {_c(content)};"
-            )
+        for form, content in (("cubin", _c(cubin)), ("ptx", _c(ptx.encode() + b"\0"))):
+            lines.append(f"static _Alignas(16) const unsigned char {symbol}_{form}[] = {content};")
         images = f"{{{symbol}_cubin, {symbol}_ptx}}"
         lines.append(f'static akg_gpu {symbol} = {{"{symbol}", {target.name[3:]}, {images}}};')
-        finds.append(
-            f"if (!status) status = akg_own_load(&{symbol}, frame[{count}], inputs + {place});"
-        )
+        load = f"akg_own_load(&{symbol}, frame[{count}], inputs + {place})"
+        finds.append(f"if (!status) status = {load};")
         queue = f"&(akg_queue){{frame[{count}], frame[{count + 1}]}}"
     body = [
         f"static const int64_t list[] = {_c(array.array('q', encoded))};",
@@ -124,43 +102,32 @@ def _function(name: str, interface: Interface, target: Target) -> str:
     parameters = header.parameters(interface, target)
     numbers = [Command() for _ in parameters]
     given = iter(numbers)
-    operands = [
-        scalars.Scalar(
-            port in ("weak_bool", "weak_int"),
-            *(next(given) for _ in range(1 + (port == "weak_complex"))),
-        )
-        for port in interface.inputs
-    ]
-    pointers = [
-        *(operands[at].value for at in interface.arrays),
-        *(next(given) for _ in interface.outputs),
-    ]
+    operands = []
+    for port in interface.inputs:
+        parts = [next(given) for _ in range(2 if port == "weak_complex" else 1)]
+        operands.append(scalars.Scalar(port in ("weak_bool", "weak_int"), *parts))
+    pointers = [operands[at].value for at in interface.arrays]
+    pointers += [next(given) for _ in interface.outputs]
     named = {size: next(given) for size in interface.size_names}
     sizes = variants.Sizes(named)
     views = [sizes.dense(spec) for spec in (*interface.arrays.values(), *interface.outputs)]
     holds = [at_most(0, size) for view in views for size in view.shape]
     holds += [variants.stretches(*map(sizes, pair)) for pair in interface.broadcasts]
     holds += [at_most(view.size, MAX_ELEMENTS) for view in views]
-    checks = [require(each, Status.BAD_SIZE) for each in holds]
+    checks = [commands.require(each, Status.BAD_SIZE) for each in holds]
     steps: list[Number] = []
     for pointer, view in zip(pointers, views, strict=True):
-        is_aligned = negation(
-            compute(Code.AND, pointer, dtypes.itemsize(dtypes.part_of(view.dtype)) - 1)
-        )
-        is_sound = compute(
-            Code.OR, negation(view.size), is_aligned * compute(Code.LESS, 0, pointer)
-        )
-        steps.append(require(is_sound, Status.BAD_POINTER))
+        unit = dtypes.itemsize(dtypes.part_of(view.dtype))
+        is_usable = negation(compute(Code.AND, pointer, unit - 1)) * compute(Code.LESS, 0, pointer)
+        is_sound = compute(Code.OR, negation(view.size), is_usable)
+        steps.append(commands.require(is_sound, Status.BAD_POINTER))
     frame = [*pointers, *scalars.translate(interface.program, interface.scalar_terms, operands)]
-    frame += [
-        *named.values(),
-        *(s for view in views[: len(interface.arrays)] for s in view.strides),
-    ]
+    frame += named.values()
+    frame += [stride for view in views[: len(interface.arrays)] for stride in view.strides]
     steps.append(commands.call(entry := Command(), 0, [*frame, *given]))
     inputs = ", ".join(each.number for each in parameters)
-    checking, running = (
-        _c(array.array("q", commands.encode([*numbers, entry], s))) for s in (checks, steps)
-    )
+    lists = (commands.encode([*numbers, entry], each) for each in (checks, steps))
+    checking, running = (_c(array.array("q", each)) for each in lists)
     features = " && ".join(f'akg_cpu_has("{feature}") == 1' for feature in target.features) or "1"
     return f"""\
 #include "interface.h"

@@ -73,9 +73,8 @@ def _common_size(one: Size, other: Size) -> Size:
         return one
     if _same(one, 1):
         return other
-    one, other = (
-        tirx.const(n, "int64") if isinstance(n, int) else n.astype("int64") for n in (one, other)
-    )
+    pair = one, other
+    one, other = (tirx.const(n, "int64") if isinstance(n, int) else n.astype("int64") for n in pair)
     # No tensor has a size of -1, so TVM's check of the output refuses sizes that clash.
     fitting = tirx.Select(tirx.any(other == 1, other == one), one, tirx.const(-1, "int64"))
     return tirx.Select(one == 1, other, fitting)

@@ -206,15 +206,15 @@ def _mask(dtype: str, condition: Expr) -> Expr:
 
 
 def _extreme_float(op: Op) -> Callable[..., Expr]:
+    relation, bound = (tirx.LT, _sign_bit) if op is Op.GREATER else (tirx.GT, _other_bits)
+
     def rule(dtype: str, left: Expr, right: Expr) -> Expr:
         # TVM's max drops a NaN on the left, and takes the two zeros for one.
         pair = _hide_pair(dtype, left, right)
         one, other = _bits(dtype, left), _bits(dtype, right)
         wins = tirx.Or(_RELATIONS[op](*pair), tirx.isnan(pair[0]))
         # Equal operands differ at most in the sign of zero.
-        has_better_sign = (tirx.LT if op is Op.GREATER else tirx.GT)(
-            one, _sign_bit(dtype) if op is Op.GREATER else _other_bits(dtype)
-        )
+        has_better_sign = relation(one, bound(dtype))
         keep = tirx.Or(wins, tirx.And(tirx.EQ(*pair), has_better_sign))
         return reinterpret(dtype, other ^ ((one ^ other) & _mask(dtype, keep)))
 
@@ -223,17 +223,14 @@ def _extreme_float(op: Op) -> Callable[..., Expr]:
 
 def _from_libm(name: str) -> Callable[..., Expr]:
     """TVM has no exact `fmod` or `fma` of its own, but every target has C's."""
-    return lambda dtype, *operands: tirx.call_pure_extern(
-        dtype, name + "f" * (dtype == "float32"), *operands
-    )
+    names = {"float32": f"{name}f"}
+    return lambda dtype, *operands: tirx.call_pure_extern(dtype, names.get(dtype, name), *operands)
 
 
 def _wrapping(op: Op) -> Callable[..., Expr]:
     def rule(dtype: str, left: Expr, right: Expr) -> Expr:
         unsigned = _unsigned(dtype)
-        left, right = _hide_pair(
-            unsigned, reinterpret(unsigned, left), reinterpret(unsigned, right)
-        )
+        left, right = _hide_pair(unsigned, *(reinterpret(unsigned, each) for each in (left, right)))
         if unsigned == "uint64":
             return reinterpret(dtype, _WRAPPING_64[op](left, right))
         # In twice the width nothing overflows, and LLVM narrows the operation again.
@@ -274,9 +271,8 @@ def _divide_integers(dtype: str, left: Expr, right: Expr) -> Expr:
         return tirx.Div(left, right)
     # No CPU divides vectors of integers, and a float of twice the width truncates to the same.
     real = "float64" if dtypes.itemsize(dtype) == 4 else "float32"
-    return tirx.Cast(
-        dtype, tirx.Div(*_hide_pair(real, tirx.Cast(real, left), tirx.Cast(real, right)))
-    )
+    pair = _hide_pair(real, tirx.Cast(real, left), tirx.Cast(real, right))
+    return tirx.Cast(dtype, tirx.Div(*pair))
 
 
 def _plain(node: Callable[..., Expr]) -> Callable[..., Expr]:
@@ -318,9 +314,7 @@ _RULES: dict[str, dict[Op, Callable[..., Expr]]] = {
         Op.SUBTRACT: _plain(tirx.Sub),
         Op.MULTIPLY: lambda dtype, *pair: _rounded(dtype, tirx.Mul(*_hide_pair(dtype, *pair))),
         Op.DIVIDE: _divide_floats,
-        Op.NEGATIVE: lambda dtype, value: reinterpret(
-            dtype, _bits(dtype, value) ^ _sign_bit(dtype)
-        ),
+        Op.NEGATIVE: lambda dtype, each: reinterpret(dtype, _bits(dtype, each) ^ _sign_bit(dtype)),
         Op.ABS: _absolute,
         Op.COPYSIGN: lambda dtype, size, sign: reinterpret(
             dtype,

@@ -71,9 +71,7 @@ def define(signature: Signature) -> Stages:
     outputs: list[Placed] = []
     for slot, sink in enumerate(sinks, len(strides) - len(sinks)):
         value = values[sink.term]
-        parts = [
-            _spread(each, extents) for each in (value if isinstance(value, tuple) else [value])
-        ]
+        parts = [_spread(n, extents) for n in (value if isinstance(value, tuple) else [value])]
         outputs += placed(slot, [_sunk(sink, each, strides[slot]) for each in parts], strides[slot])
     free = (stride for each in strides for stride in each if not isinstance(stride, int))
     shared = {term.dtype for term in terms if term.op is Op.INPUT} & {sink.dtype for sink in sinks}

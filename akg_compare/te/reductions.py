@@ -87,7 +87,6 @@ def _reducer(name: str, operand: te.Tensor) -> Any:
 
 
 def _combine(name: str, operand: te.Tensor, one: Expr, other: Expr) -> Expr:
-    """Return a row's `combine` in TIR."""
     dtype = str(one.ty.dtype)
     pair = argument(0, (dtype, 0)), argument(1, (dtype, 0))
     result = REDUCTIONS[name].combine(*pair)

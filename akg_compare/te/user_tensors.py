@@ -39,11 +39,8 @@ def _register(name: str, kind: type[Exception], message: str) -> None:
     tvm.register_global_func(name, fail, override=True)
 
 
-_register(
-    _RAISE_DIVISION,
-    DivisionByZeroError,
-    "an integer divisor is zero; guard the division with ac.where",
-)
+_ZERO_DIVISOR = "an integer divisor is zero; guard the division with ac.where"
+_register(_RAISE_DIVISION, DivisionByZeroError, _ZERO_DIVISOR)
 _register(_RAISE_CLASH, ShapeError, "two sizes do not broadcast; make them equal, or one of them 1")
 
 
@@ -98,26 +95,20 @@ class Leaves:
                 values[position] = stages.of_term(terms, position, values)
         finished = [values[position] for position in program.results]
         faults = dict(zip(failing, finished[len(results) :], strict=True))
-        return [
-            _hand_over(value, node.dtype, faults.get(node))
-            for node, value in zip(results, finished, strict=False)
-        ]
+        pairs = zip(results, finished, strict=False)
+        return [_hand_over(value, node.dtype, faults.get(node)) for node, value in pairs]
 
     def _complex(self, operand: Complex, name: str) -> Node:
         pair = (operand.real, operand.imag)
-        types = [
-            str(each.dtype) if isinstance(each, te.Tensor) else type(each).__name__ for each in pair
-        ]
+        types = [str(n.dtype) if isinstance(n, te.Tensor) else type(n).__name__ for n in pair]
         if types not in (["float32"] * 2, ["float64"] * 2):
             raise DTypeError(
                 f"the parts of {name} are {' and '.join(types)}; give two TE tensors that are "
                 "both float32 or both float64"
             )
-        shapes = [tuple(map(self._size, each.shape)) for each in pair]
-        if str(shapes[0]) != str(shapes[1]):
-            raise ShapeError(
-                f"the parts of {name} have shapes {shapes[0]} and {shapes[1]}; make them equal"
-            )
+        real, imag = (tuple(map(self._size, each.shape)) for each in pair)
+        if str(real) != str(imag):
+            raise ShapeError(f"the parts of {name} have shapes {real} and {imag}; make them equal")
         return nodes.join(*(self.node(each, name) for each in pair))
 
     def _size(self, extent: Any) -> Any:
@@ -163,16 +154,12 @@ def _never_empty(operand: te.Tensor, axes: Sequence[int], padding: float) -> te.
     def element(index: Sequence[Any]) -> Any:
         other = elements.literal(padding, str(operand.dtype))
         if clashes:
-            other = tirx.if_then_else(
-                tirx.any(*clashes), tirx.call_packed(_RAISE_CLASH).astype(operand.dtype), other
-            )
-        return tirx.if_then_else(
-            tirx.all(*(index[a] < operand.shape[a] for a in risky)), operand(*index), other
-        )
+            failure = tirx.call_packed(_RAISE_CLASH).astype(operand.dtype)
+            other = tirx.if_then_else(tirx.any(*clashes), failure, other)
+        is_inside = tirx.all(*(index[axis] < operand.shape[axis] for axis in risky))
+        return tirx.if_then_else(is_inside, operand(*index), other)
 
-    padded = [
-        tirx.max(size, 1) if axis in risky else size for axis, size in enumerate(operand.shape)
-    ]
+    padded = [tirx.max(n, 1) if axis in risky else n for axis, n in enumerate(operand.shape)]
     return compute(padded, element, "padded")
 
 
