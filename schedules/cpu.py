@@ -33,12 +33,10 @@ _STAGING_BYTES = 512 * _KIB
 def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
     """Schedule the element block, and say how to launch it."""
     loops = list(sch.get_loops(sch.get_sblock(ELEMENT)))
-    reduces_short_rows = (
-        definition.short_axis and definition.kept_axes and not definition.keeps_column
-    )
+    reduces_rows = definition.kept_axes and not definition.keeps_column
     if _can_flatten(definition):
         tiles, inside, staged = _across_rows(sch, loops, definition, choose)
-    elif reduces_short_rows and not definition.is_long:
+    elif reduces_rows and definition.short_axis and not definition.is_long:
         tiles, inside, staged = _along_rows(sch, loops, choose)
     elif any(place.is_transposed for place in definition.memory.values()):
         tiles, inside, staged = _in_squares(sch, loops, definition, choose)
@@ -54,9 +52,8 @@ def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
     sch.parallel(tiles[axes[-1]])
     # A long expression takes longer over each byte, so fewer of them are worth a thread.
     effort = min(max(len(definition.stage_sizes) // _STAGES_PER_LOAD, 1), 8)
-    grain = choose(
-        "grain", 96 * _KIB // effort, [size * _KIB for size in (24, 48, 192, 768, 4096, 1 << 20)]
-    )
+    grains = [size * _KIB for size in (24, 48, 192, 768, 4096, 1 << 20)]
+    grain = choose("grain", 96 * _KIB // effort, grains)
     if definition.is_long or _has_plain_vectors(definition, staged):
         _vectorise(sch, inside[-1], definition, choose)
     # Rows can share a byte of packed bits; a single row cannot.
@@ -70,13 +67,9 @@ def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
 
 def _vectorise(sch: Any, loop: Any, definition: Definition, choose: Choices) -> None:
     # Enough lanes to fill a register with the narrowest operand, unless that would spill the rest.
-    filling = definition.vector_bytes // min(
-        (m.itemsize for m in definition.moved.values()), default=1
-    )
-    stages, in_one = (
-        len(definition.stage_sizes),
-        definition.vector_bytes // max(definition.stage_sizes),
-    )
+    narrowest = min((place.itemsize for place in definition.moved.values()), default=1)
+    filling, stages = definition.vector_bytes // narrowest, len(definition.stage_sizes)
+    in_one = definition.vector_bytes // max(definition.stage_sizes)
     lanes, unroll = min(filling, (4 if stages < _MANY_STAGES else 2) * in_one), 1
     if definition.vector_bytes == 64 and _SEVERAL_STAGES <= stages < _MANY_STAGES:
         # Joining AVX-512's masks takes the port that compares, which several comparisons fill.
@@ -91,14 +84,11 @@ def _has_plain_vectors(definition: Definition, staged: Any) -> bool:
     """Say whether each tensor moves in whole vectors. If not, LLVM's vectoriser does better."""
     if definition.short_axis and not _can_flatten(definition):
         return False
-    return all(
-        any(
-            place.has_stride(-1, step)
-            for step in ((1,) if name in definition.sinks else (0, *VECTOR_STRIDES))
-        )
-        for name, place in definition.moved.items()
-        if name not in staged
-    )
+    for name, place in definition.moved.items():
+        steps = (1,) if name in definition.sinks else (0, *VECTOR_STRIDES)
+        if name not in staged and not any(place.has_stride(-1, step) for step in steps):
+            return False
+    return True
 
 
 def _in_strips(sch: Any, loops: list[Any], definition: Definition, choose: Choices) -> Any:
@@ -133,9 +123,7 @@ def _across_rows(sch: Any, loops: list[Any], definition: Definition, choose: Cho
     """Let vectors span short rows, with each broadcast input repeated to match."""
     *outer, row, column = loops
     assert definition.short_axis
-    staged = {
-        name: place for name, place in definition.inputs.items() if not definition.spans_rows(name)
-    }
+    staged = {n: place for n, place in definition.inputs.items() if not definition.spans_rows(n)}
     rows = choose("rows", 256 if definition.short_axis <= 4 else 64, (64, 128, 256, 512))
     row_bytes = definition.short_axis * sum(place.itemsize for place in staged.values())
     rows = max(2, min(rows, _STAGING_BYTES // max(row_bytes, 1)))

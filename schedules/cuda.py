@@ -32,11 +32,10 @@ class _Loops(NamedTuple):
 
 def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
     """Schedule the element block. Returns how to launch it; any number of blocks is correct."""
-    block = sch.get_sblock(ELEMENT)
-    loops, sinks = list(sch.get_loops(block)), definition.outputs
+    loops, sinks = list(sch.get_loops(sch.get_sblock(ELEMENT))), definition.outputs
     packs_bits = any(sink and sink.bits for sink in sinks)
     threads = choose("threads", 256, (64, 128, 256, 512))
-    lanes = choose("lanes", _lanes(definition, len(sch.get(block).alloc_buffers)), (1, 2, 4, 8, 16))
+    lanes = choose("lanes", _lanes(sch, definition), (1, 2, 4, 8, 16))
     is_transposed = any(place.is_transposed for place in definition.memory.values())
     if definition.kept_axes and len(loops) > 1:
         if definition.keeps_column:
@@ -64,12 +63,10 @@ def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
         return math.prod(int(sch.get(loop).extent) for loop in part)
 
     shares = [bool(sink and not sink.bits and not owns_results(definition)) for sink in sinks]
-    return Launch(
-        size(nest.threads + nest.serial + nest.group),
-        _MOST_REDUCING_BLOCKS if any(shares) and not definition.kept_axes else _MOST_BLOCKS,
-        size(nest.threads),
-        fills=[MAX_ELEMENTS * is_shared for is_shared in shares],
-    )
+    fills = [MAX_ELEMENTS * is_shared for is_shared in shares]
+    blocks = _MOST_REDUCING_BLOCKS if any(shares) and not definition.kept_axes else _MOST_BLOCKS
+    tile = size(nest.threads + nest.serial + nest.group)
+    return Launch(tile, blocks, size(nest.threads), fills=fills)
 
 
 def owns_results(definition: Definition) -> bool:
@@ -79,15 +76,15 @@ def owns_results(definition: Definition) -> bool:
     return bool(definition.kept_axes) and definition.kept_axes == tuple(range(last))
 
 
-def _lanes(definition: Definition, statements: int, row: int = 1) -> int:
+def _lanes(sch: Any, definition: Definition, row: int = 1) -> int:
     """Return enough elements for the narrowest operand to fill 128 bits, if they fit."""
     moved = definition.moved.values()
     sizes = [place.itemsize * place.width for place in moved if not place.has_stride(-1, 0)]
     lanes = 16 // min(sizes, default=1)
     held = sum(place.itemsize for place in moved) * row
-    while lanes > 1 and (
-        lanes * held > _REGISTER_BYTES or lanes * row * statements > _UNROLLED_STATEMENTS
-    ):
+    statements = len(sch.get(sch.get_sblock(ELEMENT)).alloc_buffers) * row
+    share_per_lane = max(held / _REGISTER_BYTES, statements / _UNROLLED_STATEMENTS)
+    while lanes > 1 and lanes * share_per_lane > 1:
         lanes //= 2
     return max(lanes, 1)
 
@@ -132,9 +129,7 @@ def _warp_a_row(sch: Any, loops: list[Any], threads: int, lanes: int) -> _Loops:
 def _thread_a_row(sch: Any, loops: list[Any], definition: Definition, threads: int) -> _Loops:
     """Let each thread add up several short rows."""
     *outer, row, column = loops
-    statements = len(sch.get(sch.get_sblock(ELEMENT)).alloc_buffers)
-    rows = 1
-    if len(loops) - 2 in definition.kept_axes:
-        rows = _lanes(definition, statements, definition.extents[-1])
+    keeps_rows = len(loops) - 2 in definition.kept_axes
+    rows = _lanes(sch, definition, definition.extents[-1]) if keeps_rows else 1
     row_tile, group, row = sch.split(row, [None, threads, rows])
     return _Loops([*outer, row_tile], [group], [], [row, column])

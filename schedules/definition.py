@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from akg_compare import dtypes
+from akg_compare.schedules.expressions import int64
 from akg_compare.schedules.reducers import Reducer
-from akg_compare.schedules.statements import int64
 
 # The block that all elementwise stages are inlined into.
 ELEMENT = "element"
@@ -95,13 +95,9 @@ class Definition(NamedTuple):
     @property
     def streams(self) -> list[Memory]:
         """The tensors that are read or written once, in order."""
-        return [
-            place
-            for place in self.moved.values()
-            if not place.part
-            and any(place.has_stride(-1, step) for step in VECTOR_STRIDES)
-            and not (len(self.extents) > 1 and place.has_stride(-2, 0))
-        ]
+        arrays = (place for place in self.moved.values() if not place.part)
+        in_order = (p for p in arrays if any(p.has_stride(-1, step) for step in VECTOR_STRIDES))
+        return [place for place in in_order if len(self.extents) < 2 or not place.has_stride(-2, 0)]
 
     @property
     def widest(self) -> int:

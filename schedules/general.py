@@ -10,7 +10,7 @@ from tvm import ir, s_tir, tirx
 
 from akg_compare.errors import DTypeError, TargetError
 from akg_compare.runtime import targets
-from akg_compare.schedules.statements import smaller
+from akg_compare.schedules.expressions import smaller
 from akg_compare.te.user_tensors import RAISE
 
 # Inlining copies a stage into each reader, so a stage larger than this is stored instead.
@@ -51,17 +51,15 @@ def schedule(prim_func: Any, target: Any = "cpu") -> Any:
                 sch.compute_inline(block)
     for block in sch.get_child_blocks(sch.get_sblock("root")):
         kinds = [axis.iter_type for axis in sch.get(block).iter_vars]
-        spatial = [
-            loop for loop, kind in zip(sch.get_loops(block), kinds, strict=False) if kind == 0
-        ]
+        loops = zip(sch.get_loops(block), kinds, strict=False)
+        spatial = [loop for loop, kind in loops if kind == 0]
         if is_cuda:
             _bind(sch, block, spatial)
         elif spatial:
             _cut(sch, spatial)
     func = sch.mod["main"]
-    return tvm.IRModule(
-        {"main": func.with_body(tvm_ffi.structural_map(func.body, (tirx.For, _shorten)))}
-    )
+    body = tvm_ffi.structural_map(func.body, (tirx.For, _shorten))
+    return tvm.IRModule({"main": func.with_body(body)})
 
 
 def _is_cheap_to_inline(sch: Any, block: Any) -> bool:
@@ -126,10 +124,5 @@ def _shorten(loop: Any) -> Any:
     if len(terms) != 2 or not (isinstance(terms[0], tirx.IntImm) and int(terms[0]) == 1):
         return loop
     end = smaller(loop.extent, realize.predicate.b - terms[1]).astype(loop.extent.ty.dtype)
-    return tirx.For(
-        loop.loop_var,
-        loop.min,
-        end,
-        loop.kind,
-        s_tir.SBlockRealize(realize.iter_values, True, realize.block),
-    )
+    unguarded = s_tir.SBlockRealize(realize.iter_values, True, realize.block)
+    return tirx.For(loop.loop_var, loop.min, end, loop.kind, unguarded)

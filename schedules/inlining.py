@@ -16,12 +16,16 @@ from tvm import ir, s_tir, te, tirx
 
 from akg_compare.errors import TargetError
 from akg_compare.ir.nodes import in_order
+from akg_compare.schedules.buffers import Buffer, local
 from akg_compare.schedules.definition import ELEMENT, Definition, Memory
+from akg_compare.schedules.expressions import ZERO, Expr, int64, substitute
 from akg_compare.schedules.reducers import Reducer
-from akg_compare.schedules.statements import ZERO, Buffer, Expr, int64, local, sequence, substitute
+from akg_compare.schedules.statements import sequence
 from akg_compare.te.broadcasting import size_of
 from akg_compare.te.kernel import Placed, Stages
 from akg_compare.te.reductions import PACKS, STOPS_EARLY
+
+_Bindings = dict[Any, Expr]
 
 
 @dataclasses.dataclass(eq=False)
@@ -43,25 +47,17 @@ def inline_stages(stages: Stages, vector_bytes: int) -> Definition:
     own = [each.buffer for each in assignments if each not in outputs]
     reads = [_region(load.source, load.indices) for load in inliner.loads.values()]
     writes = [_region(each.buffer, each.index) for each in outputs]
-    element = s_tir.SBlock(inliner.axes, reads, writes, ELEMENT, sequence(statements), None, own)
+    element = s_tir.SBlock(inliner.axes, reads, writes, ELEMENT, sequence(*statements), None, own)
     counters = [tirx.Var(f"i{axis}", "int64") for axis in range(len(stages.extents))]
     nest = s_tir.SBlockRealize(counters, True, element)
     for counter, extent in zip(counters[::-1], stages.extents[::-1], strict=True):
         nest = tirx.For(counter, ZERO, int64(extent), tirx.ForKind.SERIAL, nest)
     root = s_tir.SBlock([], [], [], "root", nest, None, [each.source for each in reads + writes])
     func = tirx.PrimFunc(list(stages.parameters), s_tir.SBlockRealize([], True, root))
-    sizes = tuple(
-        each.buffer.dtype.bits // 8 for each in assignments if each not in inliner.scalars
-    )
+    sizes = tuple(n.buffer.dtype.bits // 8 for n in assignments if n not in inliner.scalars)
+    memory, sinks, in_place = inliner.memory, inliner.sinks, stages.may_be_in_place
     return Definition(
-        func,
-        stages.extents,
-        inliner.memory,
-        stages.parameters,
-        inliner.sinks,
-        stages.may_be_in_place,
-        sizes,
-        vector_bytes,
+        func, stages.extents, memory, stages.parameters, sinks, in_place, sizes, vector_bytes
     )
 
 
@@ -101,9 +97,7 @@ class _Inliner:
             pending += self._evaluate(*pending.pop())
         return result
 
-    def _evaluate(
-        self, assignment: _Assignment, body: Expr, bindings: dict[Any, Expr]
-    ) -> list[Any]:
+    def _evaluate(self, assignment: _Assignment, body: Expr, bindings: _Bindings) -> list[Any]:
         """Give a statement its value. Returns the stages that it is the first to read there."""
         found = []
 
@@ -139,14 +133,12 @@ class _Inliner:
         """Return how an address moves with each loop."""
         terms = [size_of(each) for each in tvm.sym.detect_linear_equation(address, self.at)]
         _require(bool(terms), "has an index that is not linear")
-        *strides, start = terms
-        is_declared = tvm_ffi.structural_equal([*strides, start], [*placed.strides, placed.part])
+        strides, start = tuple(terms[:-1]), terms[-1]
+        is_declared = tvm_ffi.structural_equal(terms, [*placed.strides, placed.part])
         dtype, is_dense = str(placed.tensor.dtype), placed.is_dense and is_declared
-        return Memory(
-            placed.slot, dtype, placed.part, placed.width, start, tuple(strides), is_dense
-        )
+        return Memory(placed.slot, dtype, placed.part, placed.width, start, strides, is_dense)
 
-    def _swept(self, axes: Sequence[Any], placed: Placed, is_whole: bool) -> dict[Any, Expr]:
+    def _swept(self, axes: Sequence[Any], placed: Placed, is_whole: bool) -> _Bindings:
         """Match a stage's reduce axes to the loops that its result does not move with."""
         is_still = (is_whole or (isinstance(s, int) and s == 0) for s in placed.strides)
         loops = [loop for loop, is_swept in zip(self.axes, is_still, strict=True) if is_swept]
@@ -158,9 +150,8 @@ class _Inliner:
         """Return the element that a stage packs, and the bit that it gives each of eight."""
         (mask,), (source,), (bit,) = op.input_tensors, op.body[0].source, op.body[0].axis
         true = tirx.const(True, "bool")
-        source = tvm_ffi.structural_map(
-            source, (ir.Call, lambda call: true if call.op.name == "te.tensor_load" else call)
-        )
+        all_true = ir.Call, lambda call: true if call.op.name == "te.tensor_load" else call
+        source = tvm_ffi.structural_map(source, all_true)
         first = {op.axis[0].var: ZERO} | dict.fromkeys(self.stages.parameters, int64(8))
         simplify = tvm.sym.Analyzer().simplify
         weights = [int(simplify(substitute(source, first | {bit.var: int64(n)}))) for n in range(8)]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from tvm import tirx
 
 from akg_compare import dtypes
-from akg_compare.schedules.statements import Expr, substitute
+from akg_compare.schedules.expressions import Expr, substitute
 
 
 class Partial(NamedTuple):
@@ -52,11 +52,9 @@ class Reducer(NamedTuple):
     @property
     def bare(self) -> Any:
         """The node, such as `tirx.Add`, if the total is that alone of two totals."""
-        result, pair = self.combiner.result[0], (self.combiner.lhs[0], self.combiner.rhs[0])
-        is_bare = all(
-            each.same_as(getattr(result, n, None)) for n, each in zip("ab", pair, strict=True)
-        )
-        return type(result) if is_bare else None
+        result, lhs, rhs = self.combiner.result[0], self.combiner.lhs[0], self.combiner.rhs[0]
+        a, b = getattr(result, "a", None), getattr(result, "b", None)
+        return type(result) if lhs.same_as(a) and rhs.same_as(b) else None
 
     def combine(self, one: Sequence[Expr], other: Sequence[Expr]) -> list[Expr]:
         """Return two totals as one, with their indices if those are given."""

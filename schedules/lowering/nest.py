@@ -14,21 +14,14 @@ import tvm
 import tvm_ffi
 from tvm import ir, tirx
 
+from akg_compare.schedules.buffers import Buffer, flat, local
 from akg_compare.schedules.definition import ELEMENT, Definition
-from akg_compare.schedules.statements import (
-    ZERO,
-    Buffer,
-    Expr,
-    Statement,
-    ceil_div,
-    flat,
-    int64,
-    local,
-    sequence,
-    smaller,
-)
+from akg_compare.schedules.expressions import ZERO, Expr, ceil_div, int64, smaller
+from akg_compare.schedules.statements import Statement, sequence
 
 Coordinates = tuple[Expr, ...]
+_Read = Callable[[str, Expr], Expr]
+_Write = Callable[[str, Expr, Expr], Statement | None]
 
 
 class Loop(NamedTuple):
@@ -52,10 +45,9 @@ class Nest:
         self._statements = tirx.stmt_list(block.body)
         self.locals: list[Buffer] = []
         # Stages take turns in locals, as LLVM needs time quadratic in the number of those.
-        self._readings: Counter[Buffer] = Counter()
-        tvm_ffi.structural_walk(
-            block.body, (ir.TensorLoad, lambda n: self._readings.update([n.source]))
-        )
+        loads: list[Expr] = []
+        tvm_ffi.structural_walk(block.body, (ir.TensorLoad, loads.append))
+        self._readings = Counter(each.source for each in loads)
         self._spare: dict[tuple[str, int], list[Buffer]] = defaultdict(list)
         self._spilled = 0
         dtypes = {place.slot: place.dtype for place in definition.memory.values()}
@@ -69,42 +61,30 @@ class Nest:
         counters = [each.loop_var for each in scheduled]
         moves: dict[int, tuple[int | None, int]] = {}
         for axis, binding in enumerate(realize.iter_values):
-            for position, scale in enumerate(
-                list(tvm.sym.detect_linear_equation(binding, counters))[:-1]
-            ):
+            terms = list(tvm.sym.detect_linear_equation(binding, counters))
+            for position, scale in enumerate(terms[:-1]):
                 if int(scale):
                     moves[position] = (axis, int(scale))
-        loops = [
-            Loop(
-                each.loop_var,
-                int(each.extent) if isinstance(each.extent, tirx.IntImm) else each.extent,
-                *moves.get(position, (None, 1)),
-                each.kind,
-                str(each.thread_binding.thread_tag) if each.thread_binding is not None else None,
-                dict(each.annotations),
-            )
-            for position, each in enumerate(scheduled)
-        ]
+        loops = []
+        for position, each in enumerate(scheduled):
+            extent = int(each.extent) if isinstance(each.extent, tirx.IntImm) else each.extent
+            thread = None if each.thread_binding is None else str(each.thread_binding.thread_tag)
+            move, annotations = moves.get(position, (None, 1)), dict(each.annotations)
+            loops.append(Loop(each.loop_var, extent, *move, each.kind, thread, annotations))
         return cls(definition, loops, realize.block)
 
     @property
     def local_bytes(self) -> int:
         """The stack that it takes, if every stage were spilled."""
-        return self._spilled + sum(
-            int(each.shape[0]) * each.dtype.bits // 8 + 64 for each in self.locals
-        )
+        sizes = (int(each.shape[0]) * each.dtype.bits // 8 + 64 for each in self.locals)
+        return self._spilled + sum(sizes)
 
     def allocate(self, name: str, dtype: str, size: int = 1, scope: str = "local") -> Buffer:
         """Return a new buffer that lives as long as the kernel's call."""
         self.locals.append(local(f"{name}_{len(self.locals)}", dtype, size, scope))
         return self.locals[-1]
 
-    def element(
-        self,
-        read: Callable[[str, Expr], Expr],
-        write: Callable[[str, Expr, Expr], Statement | None],
-        lanes: int = 1,
-    ) -> Statement:
+    def element(self, read: _Read, write: _Write, lanes: int = 1) -> Statement:
         """Return the element's statements. The callbacks take a buffer's name and the lane."""
         held: dict[Buffer, Buffer] = {}
         unread = self._readings.copy()
@@ -126,12 +106,11 @@ class Nest:
             # What comes from scalars alone stays a scalar.
             size = max((int(held[n].shape[0]) if n in held else lanes for n in sources), default=1)
             if stage.name in self.definition.sinks:
-                size, written = lanes, sequence([write(stage.name, lane, value)])
+                size, written = lanes, sequence(write(stage.name, lane, value))
             else:
-                spare = self._spare[str(stage.dtype), size]
-                held[stage] = (
-                    spare.pop() if spare else self.allocate("stage", str(stage.dtype), size)
-                )
+                dtype = str(stage.dtype)
+                spare = self._spare[dtype, size]
+                held[stage] = spare.pop() if spare else self.allocate("stage", dtype, size)
                 written = tirx.BufferStore(held[stage], value, index(held[stage]))
                 self._spilled += size * stage.dtype.bits // 8
             if size > 1:
@@ -141,7 +120,14 @@ class Nest:
                 unread[source] -= 1
                 if source in held and not unread[source]:
                     self._spare[str(source.dtype), int(held[source].shape[0])].append(held[source])
-        return sequence(statements)
+        return sequence(*statements)
+
+    def reached_by(self, loops: Sequence[Loop]) -> Coordinates:
+        """Return the coordinates that these loops' counters lead to."""
+        at: Coordinates = (ZERO,) * len(self.definition.extents)
+        for loop in loops:
+            at = moved(at, loop, loop.var)
+        return at
 
     def trips(self, loop: Loop, at: Coordinates) -> Any:
         """Return how often a loop inside a tile runs from `at` before it leaves the tensor."""
@@ -155,6 +141,16 @@ class Nest:
 def moved(at: Coordinates, loop: Loop, steps: Expr) -> Coordinates:
     """Return the coordinates after some steps of a loop."""
     return tuple(c + steps * loop.scale if axis == loop.axis else c for axis, c in enumerate(at))
+
+
+def counters_at(index: Expr, loops: Sequence[Loop]) -> list[tuple[Loop, Expr]]:
+    """Return each of these nested loops with its counter at their `index`-th pass."""
+    return list(zip(loops, unravel(index, [loop.extent for loop in loops]), strict=True))
+
+
+def bind(loops: Sequence[Loop], index: Expr) -> Statement:
+    """Give nested loops' variables the values of their `index`-th pass."""
+    return sequence(*(tirx.Bind(loop.var, counter) for loop, counter in counters_at(index, loops)))
 
 
 def unravel(index: Expr, extents: Sequence[Any]) -> list[Expr]:

@@ -5,20 +5,11 @@ from types import ModuleType
 
 from tvm import tirx
 
+from akg_compare.schedules.buffers import Buffer, address, load, pointer_type, store
+from akg_compare.schedules.expressions import Expr, int64
 from akg_compare.schedules.lowering.nest import Nest
 from akg_compare.schedules.reducers import Reducer
-from akg_compare.schedules.statements import (
-    Buffer,
-    Expr,
-    Statement,
-    address,
-    int64,
-    load,
-    pointer_type,
-    sequence,
-    store,
-    when,
-)
+from akg_compare.schedules.statements import Statement, sequence, when
 from akg_compare.te.elements import reinterpret
 
 _TOTAL, _INDEX, _LOCK = map(int64, range(3))
@@ -41,9 +32,8 @@ class Shared:
     def fold(self, index: Expr, total: Expr) -> Statement:
         """Fold a total into an element."""
         reducer, total = self._reducer, total.astype(self._dtype)
-        name = (
-            "put" if reducer.stops_early else self._atomics.NATIVE.get((reducer.bare, self._dtype))
-        )
+        native = self._atomics.NATIVE.get((reducer.bare, self._dtype))
+        name = "put" if reducer.stops_early else native
         folded = self._update(name, index, total) if name else self._fold_by_retry(index, total)
         # By the bits, since TVM's `!=` is false on NaN.
         bits = (reinterpret(f"uint{self._array.dtype.bits}", n) for n in (total, reducer.identity))
@@ -54,13 +44,13 @@ class Shared:
         held = [self._nest.allocate("best", self._dtype) for _ in pair]
         best = [load(each) for each in held]
         merged = [each.astype(self._dtype) for each in self._reducer.combine(best, pair)]
-        look = [
+        look = sequence(
             store(held[0], self._read(_TOTAL)),
             self._atomics.fence(),
             store(held[1], self._read(_INDEX)),
             when(tirx.any(*map(tirx.NE, merged, best)), then),
-        ]
-        return when(pair[0].astype(self._dtype) != self._reducer.identity, sequence(look))
+        )
+        return when(pair[0].astype(self._dtype) != self._reducer.identity, look)
 
     def offer(self, pair: Sequence[Expr]) -> Statement:
         """Put this total and index there, if they are the best so far."""
@@ -70,15 +60,9 @@ class Shared:
         write.append(self._update("swap", _TOTAL, total))
         free, taken = (tirx.const(each, self._dtype) for each in (0, 1))
         is_locked = atomics.apply("swap", address(self._array, _LOCK), taken) == taken
-        return sequence(
-            [
-                tirx.While(is_locked, sequence([])),
-                atomics.fence(),
-                self.if_beaten(pair, sequence(write)),
-                atomics.fence(),
-                self._update("swap", _LOCK, free),
-            ]
-        )
+        lock = sequence(tirx.While(is_locked, sequence()), atomics.fence())
+        unlock = sequence(atomics.fence(), self._update("swap", _LOCK, free))
+        return sequence(lock, self.if_beaten(pair, sequence(*write)), unlock)
 
     def _read(self, index: Expr) -> Expr:
         return self._atomics.read(address(self._array, index), self._dtype)
@@ -102,10 +86,6 @@ class Shared:
             store(old, (load(seen) >> shift).astype(own)),
             store(seen, self._atomics.apply("compare_and_swap", pointer, load(assumed), changed)),
         ]
-        return sequence(
-            [
-                store(seen, self._atomics.read(pointer, whole)),
-                store(assumed, load(seen) ^ tirx.const(1, whole)),
-                tirx.While(load(seen) != load(assumed), sequence(attempt)),
-            ]
-        )
+        look = store(seen, self._atomics.read(pointer, whole))
+        mismatch = store(assumed, load(seen) ^ tirx.const(1, whole))
+        return sequence(look, mismatch, tirx.While(load(seen) != load(assumed), sequence(*attempt)))

@@ -2,7 +2,9 @@
 
 from tvm import ir, tirx
 
-from akg_compare.schedules.statements import Buffer, Expr, Statement, address
+from akg_compare.schedules.buffers import Buffer, address
+from akg_compare.schedules.expressions import Expr
+from akg_compare.schedules.statements import Statement
 
 # The reducers that one operation applies, by their node and dtype.
 NATIVE = {(tirx.Add, "int64"): "add"}

@@ -1,28 +1,18 @@
 """Lowers a scheduled nest to `int32 kernel(int64 *frame, int64 task, int64 tasks)`."""
 
-import math
 from typing import Any
 
 from tvm import ir, tirx
 
+from akg_compare.schedules.buffers import flat, load, pointer_type
 from akg_compare.schedules.cpu import SHARED_RESULT_ELEMENTS, STAGE
+from akg_compare.schedules.expressions import Expr, int64, product
 from akg_compare.schedules.lowering.cpu import atomics, vectors
 from akg_compare.schedules.lowering.cpu.sinks import Sink, sink_for
 from akg_compare.schedules.lowering.cpu.staging import Staged
 from akg_compare.schedules.lowering.cpu.tile import Tile
-from akg_compare.schedules.lowering.nest import Coordinates, Nest, moved, unravel
-from akg_compare.schedules.statements import (
-    ZERO,
-    Expr,
-    Statement,
-    flat,
-    int64,
-    load,
-    pointer_type,
-    repeat,
-    sequence,
-    when,
-)
+from akg_compare.schedules.lowering.nest import Coordinates, Nest, bind, moved
+from akg_compare.schedules.statements import Statement, repeat, sequence, when
 
 
 def lower(nest: Nest) -> Any:
@@ -36,10 +26,8 @@ def lower(nest: Nest) -> Any:
         unpack.append(tirx.DeclBuffer(array, data=data))
     numbered = enumerate(nest.definition.parameters, len(nest.arrays))
     unpack += [tirx.Bind(var, load(frame, position)) for position, var in numbered]
-    body = sequence([*unpack, *map(tirx.AllocBuffer, nest.locals), work])
-    kernel = tirx.PrimFunc(
-        [frame_pointer, task, tasks], atomics.provided_to(body), ir.PrimType("int32")
-    )
+    body = atomics.provided_to(sequence(*unpack, *map(tirx.AllocBuffer, nest.locals), work))
+    kernel = tirx.PrimFunc([frame_pointer, task, tasks], body, ir.PrimType("int32"))
     # Only an element's own result may overwrite it, and that is stored after it is read.
     return vectors.vectorised(kernel).with_attr("tirx.noalias", True)
 
@@ -58,63 +46,40 @@ class _Lowering:
     def task(self, task: Expr, tasks: Expr) -> Statement:
         """Return one task's share of the tiles."""
         definition, loops = self.nest.definition, self.tile.outside
-        total = math.prod((loop.extent for loop in loops), start=int64(1))
-        shares, unit, setup = total, int64(1), []
+        total = product(loop.extent for loop in loops)
+        shares, unit, setup = total, int64(1), None
         if definition.kept_axes:
             # With enough of the result to go round, each task owns whole elements of it.
-            kept = [loop.extent for loop in loops if loop.axis in definition.kept_axes]
-            owned = math.prod(kept, start=int64(1))
-            results = math.prod(
-                (definition.extents[a] for a in definition.kept_axes), start=int64(1)
-            )
-            is_owned = self.tile.is_owned
-            setup.append(
-                tirx.Bind(is_owned, tirx.any(owned >= tasks, results > SHARED_RESULT_ELEMENTS))
-            )
-            shares = tirx.Select(is_owned, owned, total)
+            owned = product(loop.extent for loop in loops if loop.axis in definition.kept_axes)
+            results = product(definition.extents[axis] for axis in definition.kept_axes)
+            is_enough = tirx.any(owned >= tasks, results > SHARED_RESULT_ELEMENTS)
+            setup = tirx.Bind(self.tile.is_owned, is_enough)
+            shares = tirx.Select(self.tile.is_owned, owned, total)
             unit = tirx.truncdiv(total, shares)
         first, end = (tirx.truncdiv(shares * each, tasks) * unit for each in (task, task + 1))
-        sinks = self.sinks.values()
-        return sequence(
-            [
-                *setup,
-                *(each.fill_once() for each in self.staged.values()),
-                *(sink.start_task() for sink in sinks),
-                repeat("tile", end, self._one_tile, start=first),
-                *(sink.end_task() for sink in sinks),
-            ]
-        )
+        fills = [each.fill_once() for each in self.staged.values()]
+        starts = [sink.start_task() for sink in self.sinks.values()]
+        tiles = repeat("tile", end, self._one_tile, start=first)
+        ends = [sink.end_task() for sink in self.sinks.values()]
+        return sequence(setup, *fills, *starts, tiles, *ends)
 
     def _one_tile(self, index: Expr) -> Statement:
         loops = self.tile.outside
-        counters = unravel(index, [loop.extent for loop in loops])
-        statements = [tirx.Bind(loop.var, each) for loop, each in zip(loops, counters, strict=True)]
-        at: Coordinates = (ZERO,) * len(self.nest.definition.extents)
-        for loop in loops:
-            at = moved(at, loop, loop.var)
-        return sequence([*statements, self.sweep(0, at, self.sinks)])
+        return sequence(bind(loops, index), self.sweep(0, self.nest.reached_by(loops), self.sinks))
 
     def sweep(self, depth: int, at: Coordinates, sinks: dict[str, Sink]) -> Statement:
         """Return the loops of a tile from `depth` inwards, which feed these sinks."""
         tile = self.tile
         if depth < len(tile.middle):
             loop = tile.middle[depth]
-            inner = repeat(
-                "row",
-                self.nest.trips(loop, at),
-                lambda step: self.sweep(depth + 1, moved(at, loop, step), sinks),
-            )
+            rows = self.nest.trips(loop, at)
+            inner = repeat("row", rows, lambda n: self.sweep(depth + 1, moved(at, loop, n), sinks))
         else:
             inner = self._run(at, sinks)
         opening = [sink for sink in sinks.values() if sink.depth == depth]
-        statements = sequence(
-            [
-                *(each.fill(at) for each in self.staged.values() if each.depth == depth),
-                *(sink.open(at) for sink in opening),
-                inner,
-                *(sink.close(at) for sink in opening),
-            ]
-        )
+        fills = [each.fill(at) for each in self.staged.values() if each.depth == depth]
+        opens, closes = [sink.open(at) for sink in opening], [sink.close(at) for sink in opening]
+        statements = sequence(*fills, *opens, inner, *closes)
         settled = [sink.is_settled(at) for sink in opening]
         if len(opening) < len(sinks) or any(each is None for each in settled):
             return statements
@@ -142,5 +107,4 @@ class _Lowering:
         if tile.lanes == 1 or sinks is not self.sinks:
             return repeat("lane", tile.length(at), vector)
         whole, covered = vectors.whole_vectors(tile, at, vector)
-        rest = repeat("lane", tile.length(at), vector, start=covered)
-        return sequence([whole, vectors.row_end(tile, at, covered, vector, rest)])
+        return sequence(whole, vectors.row_end(tile, at, covered, vector))

@@ -6,22 +6,14 @@ from typing import Any
 
 from tvm import ir, tirx
 
+from akg_compare.schedules.buffers import load, store
+from akg_compare.schedules.expressions import Expr, ceil_div, int64
 from akg_compare.schedules.lowering.cpu import atomics
 from akg_compare.schedules.lowering.cpu.tile import Tile
-from akg_compare.schedules.lowering.nest import Coordinates, moved, unravel
+from akg_compare.schedules.lowering.nest import Coordinates, counters_at, moved
 from akg_compare.schedules.lowering.reducing import Shared
 from akg_compare.schedules.reducers import Reducer
-from akg_compare.schedules.statements import (
-    Expr,
-    Statement,
-    ceil_div,
-    int64,
-    load,
-    repeat,
-    sequence,
-    store,
-    when,
-)
+from akg_compare.schedules.statements import Statement, repeat, sequence, when
 
 _HIGHEST_INDEX = int64(2**63 - 1)
 _ACROSS_LANES: dict[Any, str] = {
@@ -46,17 +38,10 @@ class Sink:
         """Take the element that is `step` into the run from `at`, and perhaps a vector's `lane`."""
         return store(self.array, value, self.tile.index(self.place, at, step))
 
-    def start_task(self) -> Statement | None:
-        return None
-
-    def open(self, at: Coordinates) -> Statement | None:
-        return None
-
-    def close(self, at: Coordinates) -> Statement | None:
-        return None
-
-    def end_task(self) -> Statement | None:
-        return None
+    def start_task(self) -> Statement | None: ...
+    def open(self, at: Coordinates) -> Statement | None: ...
+    def close(self, at: Coordinates) -> Statement | None: ...
+    def end_task(self) -> Statement | None: ...
 
     def is_settled(self, at: Coordinates) -> Expr | None:
         """Return a test of whether the elements from `at` can no longer change the result."""
@@ -110,20 +95,13 @@ class _Bits(Sink):
             # The byte's other bits belong to another row, and perhaps to another thread.
             return atomics.update("or", self.array, first + byte, load(self.bits, byte))
 
-        statements = [
-            store(self.bytes, self._zeros(lanes), end, lanes),
-            repeat("turn", ceil_div(end, lanes), pack),
-        ]
+        padded = store(self.bytes, self._zeros(lanes), end, lanes)
+        packed = repeat("turn", ceil_div(end, lanes), pack)
         if len(at) == 1:
-            return sequence([*statements, repeat("byte", ceil_div(end, 8), copy)])
-        return sequence(
-            [
-                *statements,
-                when(lead != 0, share(0)),
-                repeat("byte", whole, copy, start=ceil_div(lead, 8)),
-                when(end != whole * 8, share(whole)),
-            ]
-        )
+            return sequence(padded, packed, repeat("byte", ceil_div(end, 8), copy))
+        head, tail = when(lead != 0, share(0)), when(end != whole * 8, share(whole))
+        middle = repeat("byte", whole, copy, start=ceil_div(lead, 8))
+        return sequence(padded, packed, head, middle, tail)
 
     def _lead(self, at: Coordinates) -> Expr:
         return self.place.index(at) & int64(7)
@@ -145,9 +123,8 @@ class _Reduction(Sink):
             self.depth -= 1
         self.is_row = tile.run[-1].axis in self.kept
         spanned = tile.middle[self.depth :] + ([] if self.is_row else tile.run)
-        self.way = reducer.partial(
-            math.prod(loop.extent for loop in spanned), nest.definition.widest
-        )
+        most = math.prod(loop.extent for loop in spanned)
+        self.way = reducer.partial(most, nest.definition.widest)
         self.partial = nest.allocate("partial", self.way.dtype, tile.capacity if self.is_row else 1)
         self.has_lanes = tile.lanes > 1 and not self.is_row
         self.lanes = nest.allocate("lanes", self.way.dtype, tile.lanes)
@@ -158,7 +135,7 @@ class _Reduction(Sink):
             length = self.tile.capacity if self.tile.is_flattened else self.tile.length(at)
             return repeat("lane", length, lambda lane: store(self.partial, start, lane))
         every = store(self.lanes, tirx.Broadcast(start, lanes), lanes=lanes) if lanes > 1 else None
-        return sequence([store(self.partial, start), every])
+        return sequence(store(self.partial, start), every)
 
     def take(self, at: Coordinates, step: Expr, value: Expr, lane: Expr | None) -> Statement:
         total, place = self.partial, step if self.is_row else 0
@@ -176,7 +153,7 @@ class _Reduction(Sink):
             folded = fold(tirx.call_llvm_pure_intrin(self.way.dtype, across, lanes))
         elif self.has_lanes:
             folded = repeat("lane", self.tile.lanes, lambda lane: fold(load(self.lanes, lane)))
-        return sequence([folded, self.report(at)])
+        return sequence(folded, self.report(at))
 
     def report(self, at: Coordinates) -> Statement:
         """Pass on what the loops have gathered."""
@@ -257,7 +234,7 @@ class _AlongAxes(_Reduction):
 
             start = store(total, self.reducer.identity)
             rows = repeat("row", self.tile.run[0].extent, add_row)
-            return sequence([start, rows, write(index, load(total))])
+            return sequence(start, rows, write(index, load(total)))
 
         return repeat("lane", self.tile.nest.trips(column, at), one_column)
 
@@ -271,13 +248,11 @@ class _Place(_Reduction):
 
     def report(self, at: Coordinates) -> Statement:
         finder = _Finder(self.tile, self.name, self.reducer, load(self.partial))
-        search = [
-            store(finder.index, finder.worst),
-            self.sweep(self.depth, at, {self.name: finder}),
-            self.shared.offer([self.result(), load(finder.index)]),
-        ]
+        sweep = self.sweep(self.depth, at, {self.name: finder})
+        offer = self.shared.offer([self.result(), load(finder.index)])
+        search = sequence(store(finder.index, finder.worst), sweep, offer)
         # No element of the tile has a lower index than its first.
-        return self.shared.if_beaten([self.result(), self.place.index(at)], sequence(search))
+        return self.shared.if_beaten([self.result(), self.place.index(at)], search)
 
 
 class _Finder(Sink):
@@ -290,8 +265,7 @@ class _Finder(Sink):
         self.worst = _HIGHEST_INDEX - self._preferred(int64(0), _HIGHEST_INDEX)
 
     def take(self, at: Coordinates, step: Expr, value: Expr, lane: Expr | None) -> Statement:
-        run = self.tile.run
-        for loop, counter in zip(run, unravel(step, [each.extent for each in run]), strict=True):
+        for loop, counter in counters_at(step, self.tile.run):
             at = moved(at, loop, counter)
         index = tirx.Select(value == self.total, self.place.index(at), self.worst)
         return store(self.index, self._preferred(load(self.index), index))

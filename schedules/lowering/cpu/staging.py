@@ -5,19 +5,12 @@ from typing import Any
 from tvm import tirx
 
 from akg_compare.plan.layout import SHORT_AXIS
+from akg_compare.schedules.buffers import load, store
+from akg_compare.schedules.expressions import ZERO, Expr, int64
 from akg_compare.schedules.lowering.cpu.tile import Tile
 from akg_compare.schedules.lowering.cpu.vectors import CACHE_LINE, prefetch
 from akg_compare.schedules.lowering.nest import Coordinates, moved
-from akg_compare.schedules.statements import (
-    ZERO,
-    Expr,
-    Statement,
-    int64,
-    load,
-    repeat,
-    sequence,
-    store,
-)
+from akg_compare.schedules.statements import Statement, repeat, sequence
 
 # Room for the last row's vector to run on.
 _OVERRUN = 2 * SHORT_AXIS
@@ -34,9 +27,8 @@ class Staged:
         # Rows a power of two apart would all fall in a few sets of the cache.
         padding = 0 if tile.is_flattened else CACHE_LINE // self.place.itemsize
         self.pitch = self.column.extent + padding
-        self.copy = tile.nest.allocate(
-            "staged", self.place.dtype, self.row.extent * self.pitch + _OVERRUN
-        )
+        size = self.row.extent * self.pitch + _OVERRUN
+        self.copy = tile.nest.allocate("staged", self.place.dtype, size)
         outer_axes = range(len(self.place.strides) - 1)
         self.is_constant = all(self.place.has_stride(axis, 0) for axis in outer_axes)
 
@@ -64,17 +56,13 @@ class Staged:
         blocks_down, blocks_across = (tirx.truncdiv(int64(n), int64(side)) for n in (rows, columns))
 
         def down(across: Expr) -> Statement:
-            return repeat(
-                "down", blocks_down, lambda d: self._turn(at, d * side, across * side, side)
-            )
+            column = across * side
+            return repeat("down", blocks_down, lambda n: self._turn(at, n * side, column, side))
 
-        return sequence(
-            [
-                repeat("across", blocks_across, down),
-                self._one_by_one(at, (blocks_down * side, rows), (0, columns)),
-                self._one_by_one(at, (0, blocks_down * side), (blocks_across * side, columns)),
-            ]
-        )
+        squares = repeat("across", blocks_across, down)
+        below = self._one_by_one(at, (blocks_down * side, rows), (0, columns))
+        beside = self._one_by_one(at, (0, blocks_down * side), (blocks_across * side, columns))
+        return sequence(squares, below, beside)
 
     def _index(self, at: Coordinates, row: Expr, column: Expr) -> Expr:
         return self.place.index(moved(moved(at, self.row, row), self.column, column))
@@ -113,16 +101,12 @@ class Staged:
             return held(tirx.Shuffle([one, other], picks))
 
         # The square that is turned two columns of squares later.
-        statements += [
-            prefetch(self.source, self._index(at, row, column + 2 * side + n)) for n in range(side)
-        ]
+        later = column + 2 * side
+        statements += [prefetch(self.source, self._index(at, row, later + n)) for n in range(side)]
         vectors = [load(self.source, self._index(at, row, column + n), side) for n in range(side)]
         for _ in range(side.bit_length() - 1):
-            vectors = [
-                interleaved(vectors[n], vectors[n + half], start)
-                for n in range(half)
-                for start in (0, half)
-            ]
+            pairs = zip(vectors[:half], vectors[half:], strict=True)
+            vectors = [interleaved(*pair, start) for pair in pairs for start in (0, half)]
         for n, vector in enumerate(vectors):
             statements.append(store(self.copy, vector, (row + n) * self.pitch + column, side))
-        return sequence(statements)
+        return sequence(*statements)

@@ -7,8 +7,8 @@ from tvm import tirx
 
 from akg_compare.schedules.cpu import FLATTEN, LANES
 from akg_compare.schedules.definition import Memory
+from akg_compare.schedules.expressions import Expr
 from akg_compare.schedules.lowering.nest import Coordinates, Nest
-from akg_compare.schedules.statements import Expr
 
 
 class Tile:

@@ -7,23 +7,13 @@ import tvm
 import tvm_ffi
 from tvm import ir, tirx
 
+from akg_compare.schedules.buffers import Buffer, address, load
 from akg_compare.schedules.cpu import LANES, PREFETCH, UNROLL
 from akg_compare.schedules.definition import Memory
+from akg_compare.schedules.expressions import Expr, ceil_div, int64, smaller
 from akg_compare.schedules.lowering.cpu.tile import Tile
 from akg_compare.schedules.lowering.nest import Coordinates, moved
-from akg_compare.schedules.statements import (
-    Buffer,
-    Expr,
-    Statement,
-    address,
-    ceil_div,
-    int64,
-    load,
-    repeat,
-    sequence,
-    smaller,
-    when,
-)
+from akg_compare.schedules.statements import Statement, repeat, sequence, when
 from akg_compare.te.broadcasting import size_of
 
 CACHE_LINE = 64
@@ -37,9 +27,8 @@ _ROW_END_LANES = 16
 
 def whole_vectors(tile: Tile, at: Coordinates, vector: Vector) -> tuple[Statement, Expr]:
     """Return the loop over a run's whole vectors, and how many elements it covers."""
-    lanes, unroll, ahead = (
-        int(tile.inside[-1].annotations[name]) for name in (LANES, UNROLL, PREFETCH)
-    )
+    annotations = tile.inside[-1].annotations
+    lanes, unroll, ahead = (int(annotations[name]) for name in (LANES, UNROLL, PREFETCH))
     stride, streams = lanes * unroll, tile.nest.definition.streams
 
     def hints(place: Memory, step: Expr) -> list[Statement]:
@@ -50,33 +39,30 @@ def whole_vectors(tile: Tile, at: Coordinates, vector: Vector) -> tuple[Statemen
             # What follows such a short run is in another tile. The rows below it come sooner.
             index = tile.index(place, moved(at, tile.middle[-1], int64(ahead // reach)), step)
         else:
-            index = (
-                tile.index(place, at, step) + (ahead if spacing > 0 else -ahead) // place.itemsize
-            )
+            distance = (ahead if spacing > 0 else -ahead) // place.itemsize
+            index = tile.index(place, at, step) + distance
         lines = range(0, stride * abs(spacing), CACHE_LINE // place.itemsize)
         return [prefetch(tile.nest.arrays[place.slot], index + line) for line in lines]
 
     def one_pass(turn: Expr) -> Statement:
         first = turn * stride
         early = (hint for place in streams if ahead for hint in hints(place, first))
-        return sequence([*early, *(vector(first + n, lanes) for n in range(0, stride, lanes))])
+        return sequence(*early, *(vector(first + n, lanes) for n in range(0, stride, lanes)))
 
     turns = tirx.truncdiv(int64(tile.length(at)), int64(stride))
     return repeat("turn", turns, one_pass), turns * stride
 
 
-def row_end(
-    tile: Tile, at: Coordinates, covered: Expr, vector: Vector, one_by_one: Statement
-) -> Statement:
+def row_end(tile: Tile, at: Coordinates, covered: Expr, vector: Vector) -> Statement:
     """Return the rest of a run. Where every row has one, it is done in short vectors.
 
     The last of those ends with the row, and so does some elements a second time.
     """
     definition, lanes = tile.nest.definition, min(tile.lanes, _ROW_END_LANES)
-    only_stores = not any(definition.outputs)
+    length, only_stores = tile.length(at), not any(definition.outputs)
+    one_by_one = repeat("lane", length, lambda step: vector(step, 1), start=covered)
     if not tile.middle or tile.is_flattened or not only_stores or definition.may_be_in_place:
         return one_by_one
-    length = tile.length(at)
 
     def one(turn: Expr) -> Statement:
         return vector(smaller(covered + turn * lanes, length - lanes), lanes)
@@ -87,9 +73,8 @@ def row_end(
 def prefetch(array: Buffer, index: Expr) -> Statement:
     """Return a hint to load an element's cache line. It is harmless past the end of the array."""
     line = address(array, index)
-    return tirx.Evaluate(
-        tirx.call_llvm_intrin("void", "llvm.prefetch", line, 0, _KEEP_IN_ALL_CACHES, _DATA)
-    )
+    hint = tirx.call_llvm_intrin("void", "llvm.prefetch", line, 0, _KEEP_IN_ALL_CACHES, _DATA)
+    return tirx.Evaluate(hint)
 
 
 def vectorised(kernel: Any) -> Any:

@@ -2,7 +2,9 @@
 
 from tvm import tirx
 
-from akg_compare.schedules.statements import Buffer, Expr, Statement, address, pointer_type, store
+from akg_compare.schedules.buffers import Buffer, address, pointer_type, store
+from akg_compare.schedules.expressions import Expr
+from akg_compare.schedules.statements import Statement
 
 NATIVE = {(tirx.Add, "int64"): "add", (tirx.Max, "uint64"): "max"}
 _FUNCTIONS = {"add": "Add", "max": "Max", "swap": "Exch", "compare_and_swap": "CAS"}

@@ -6,25 +6,12 @@ from typing import Any
 
 from tvm import tirx
 
+from akg_compare.schedules.buffers import Buffer, address, flat, load, pointer_type, store
 from akg_compare.schedules.cuda import VECTOR_BYTES
 from akg_compare.schedules.definition import Memory
-from akg_compare.schedules.lowering.nest import Coordinates, Loop, Nest, moved, unravel
-from akg_compare.schedules.statements import (
-    ZERO,
-    Buffer,
-    Expr,
-    Statement,
-    address,
-    flat,
-    int64,
-    load,
-    pointer_type,
-    sequence,
-    smaller,
-    store,
-    unrolled,
-    when,
-)
+from akg_compare.schedules.expressions import ZERO, Expr, int64, product, smaller
+from akg_compare.schedules.lowering.nest import Coordinates, Loop, Nest, counters_at, moved, unravel
+from akg_compare.schedules.statements import Statement, sequence, unrolled, when
 
 # Given an element's number in the group and its index in a tensor, returns what to do.
 Visit = Callable[[Expr, Expr], Statement]
@@ -43,16 +30,14 @@ class Group:
         extents = self.nest.definition.extents
         is_inside = tirx.all(*(each < size for each, size in zip(self.at, extents, strict=True)))
         count = math.prod(self.nest.trips(loop, self.at) for loop in self.loops)
-        return when(is_inside, sequence([tirx.Bind(self.count, int64(count)), body]))
+        return when(is_inside, sequence(tirx.Bind(self.count, int64(count)), body))
 
     def visit(self, place: Memory, act: Visit) -> Statement:
         """Visit every lane. Past `count` the index still exists, unless the tensor is dense."""
 
         def one(lane: Expr) -> Statement:
             at = self.at
-            for loop, step in zip(
-                self.loops, unravel(lane, [x.extent for x in self.loops]), strict=True
-            ):
+            for loop, step in counters_at(lane, self.loops):
                 last = self.nest.trips(loop, self.at) - 1
                 at = moved(at, loop, step if isinstance(last, int) else smaller(step, last))
             return act(lane, place.index(at))
@@ -67,15 +52,8 @@ class Group:
         has_run = spans and axis is not None and place.has_stride(axis, place.width)
         return (place.index(self.at), True) if has_run else None
 
-    def fetch(self, name: str, registers: Buffer) -> Statement:
-        """Load a tensor's elements, with the parts of a complex one side by side."""
-        return self._move(name, registers, is_store=False)
-
-    def flush(self, name: str, registers: Buffer) -> Statement:
-        """Store the elements that exist."""
-        return self._move(name, registers, is_store=True)
-
-    def _move(self, name: str, registers: Buffer, is_store: bool) -> Statement:
+    def move(self, name: str, registers: Buffer, *, is_store: bool) -> Statement:
+        """Load a tensor's elements, or store those that exist. Complex parts lie side by side."""
         place = self.nest.definition.memory[name]
         array = self.nest.arrays[place.slot]
 
@@ -86,11 +64,12 @@ class Group:
 
         def one(lane: Expr, index: Expr) -> Statement:
             slots = [lane * place.width + part for part in range(place.width)]
-            copies = sequence(copy(array, index + part, slot) for part, slot in enumerate(slots))
+            copies = sequence(*(copy(array, index + part, slot) for part, slot in enumerate(slots)))
             if is_store:
                 return when(lane < self.count, copies)
             # A guard is cheaper than a clamped index, but would stop equal loads from merging.
-            zeros = sequence(store(registers, tirx.const(0, place.dtype), slot) for slot in slots)
+            zero = tirx.const(0, place.dtype)
+            zeros = sequence(*(store(registers, zero, slot) for slot in slots))
             return when(lane < self.count if place.is_dense else True, copies, zeros)
 
         numbers = self.size * place.width
@@ -105,11 +84,9 @@ class Group:
         # TVM emits a wide access only at an index that it can see is aligned: so, at 0 of a view.
         view = flat("run", place.dtype)
         wide = [copy(view, index, index, lanes) for index in range(0, numbers, lanes)]
-        return when(
-            tirx.all(self.count == self.size, has_no_gaps, is_aligned),
-            sequence([tirx.DeclBuffer(view, data=pointer), *wide]),
-            self.visit(place, one),
-        )
+        is_whole = tirx.all(self.count == self.size, has_no_gaps, is_aligned)
+        at_once = sequence(tirx.DeclBuffer(view, data=pointer), *wide)
+        return when(is_whole, at_once, self.visit(place, one))
 
 
 class FlatGroup(Group):
@@ -117,29 +94,23 @@ class FlatGroup(Group):
 
     def __init__(self, nest: Nest, loops: Sequence[Loop], first: Expr) -> None:
         self.extents = nest.definition.extents
-        super().__init__(
-            nest, loops, tuple(tirx.Var(f"at{a}", "int64") for a in range(len(self.extents)))
-        )
+        at = tuple(tirx.Var(f"at{axis}", "int64") for axis in range(len(self.extents)))
+        super().__init__(nest, loops, at)
         self.first = first
         self.is_in_one_row = self.at[-1] + self.size <= self.extents[-1]
 
     def enter(self, body: Statement) -> Statement:
-        left = math.prod(self.extents, start=int64(1)) - self.first
+        left = product(self.extents) - self.first
         coordinates = map(tirx.Bind, self.at, unravel(self.first, self.extents))
-        return when(
-            left > 0,
-            sequence([tirx.Bind(self.count, smaller(self.size, left)), *coordinates, body]),
-        )
+        count = tirx.Bind(self.count, smaller(self.size, left))
+        return when(left > 0, sequence(count, *coordinates, body))
 
     def run_of(self, name: str) -> tuple[Expr, Any] | None:
         place = self.nest.definition.memory[name]
         if place.is_dense:
             return self.first * place.width, True
-        return (
-            (place.index(self.at), self.is_in_one_row)
-            if place.has_stride(-1, place.width)
-            else None
-        )
+        has_run = place.has_stride(-1, place.width)
+        return (place.index(self.at), self.is_in_one_row) if has_run else None
 
     def visit(self, place: Memory, act: Visit) -> Statement:
         def evenly(start: Expr, step: Any, last: Expr | None = None) -> Statement:
@@ -160,11 +131,11 @@ class FlatGroup(Group):
         digits = [self.nest.allocate("digit", "int64") for _ in self.at]
         advance = None
         for axis, digit in enumerate(digits):
-            carry = when(load(digit) == self.extents[axis], sequence([store(digit, ZERO), advance]))
-            advance = sequence([store(digit, load(digit) + 1), carry])
+            carry = when(load(digit) == self.extents[axis], sequence(store(digit, ZERO), advance))
+            advance = sequence(store(digit, load(digit) + 1), carry)
 
         def one(lane: Expr) -> Statement:
             # Past the last element the odometer wraps to the first, which exists.
-            return sequence([act(lane, place.index([load(digit) for digit in digits])), advance])
+            return sequence(act(lane, place.index([load(digit) for digit in digits])), advance)
 
-        return sequence([*map(store, digits, self.at), unrolled("lane", self.size, one)])
+        return sequence(*map(store, digits, self.at), unrolled("lane", self.size, one))

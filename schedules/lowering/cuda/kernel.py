@@ -1,26 +1,16 @@
 """Lowers a scheduled nest to a kernel whose parameters are its frame, then the number of blocks."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from tvm import ir, tirx
 
+from akg_compare.schedules.buffers import load, pointer_type
+from akg_compare.schedules.expressions import ZERO, Expr, int64, product
 from akg_compare.schedules.lowering.cuda.groups import FlatGroup, Group
 from akg_compare.schedules.lowering.cuda.sinks import Block, Sink, sinks_of
-from akg_compare.schedules.lowering.nest import Coordinates, Loop, Nest, moved, unravel
-from akg_compare.schedules.statements import (
-    ZERO,
-    Expr,
-    Statement,
-    int64,
-    load,
-    pointer_type,
-    repeat,
-    sequence,
-    unrolled,
-    when,
-)
+from akg_compare.schedules.lowering.nest import Coordinates, Nest, bind, moved
+from akg_compare.schedules.statements import Statement, repeat, sequence, unrolled, when
 
 _DEVICE_KERNEL = 2
 
@@ -30,19 +20,17 @@ def lower(nest: Nest) -> Any:
     blocks = tirx.Var("blocks", "int64")
     lowering = _Lowering(nest)
     work = lowering.kernel(blocks)
-    pointers = [
-        tirx.Var(f"pointer{n}", pointer_type(str(a.dtype))) for n, a in enumerate(nest.arrays)
-    ]
+    types = (pointer_type(str(array.dtype)) for array in nest.arrays)
+    pointers = [tirx.Var(f"pointer{n}", each) for n, each in enumerate(types)]
     views = (tirx.DeclBuffer(a, data=p) for a, p in zip(nest.arrays, pointers, strict=True))
-    body = sequence([*views, *map(tirx.AllocBuffer, nest.locals), work])
+    body = sequence(*views, *map(tirx.AllocBuffer, nest.locals), work)
     launch = (
         ("threadIdx.x", lowering.block.thread, int64(lowering.block.threads)),
         ("blockIdx.x", lowering.number, blocks),
     )
     for tag, var, extent in launch:
-        body = tirx.AttrStmt(
-            tirx.IterVar(ir.Range(ZERO, extent), var, 1, tag), "thread_extent", extent, body
-        )
+        axis = tirx.IterVar(ir.Range(ZERO, extent), var, 1, tag)
+        body = tirx.AttrStmt(axis, "thread_extent", extent, body)
     kernel = tirx.PrimFunc([*pointers, *nest.definition.parameters, blocks], body, ir.TupleType([]))
     tags = [tag for tag, _, _ in launch]
     return kernel.with_attr({"calling_conv": _DEVICE_KERNEL, "tirx.kernel_launch_params": tags})
@@ -68,22 +56,17 @@ class _Lowering:
 
     def kernel(self, blocks: Expr) -> Statement:
         """Return a block's work: every `blocks`-th tile, so that any grid covers the tensor."""
-        sinks = self.sinks.values()
-        tiles = math.prod((loop.extent for loop in self.tiles), start=int64(1))
+        tiles = product(loop.extent for loop in self.tiles)
 
         def take(turn: Expr) -> Statement:
             # Working out the number of turns would cost every thread a division.
             tile = self.number + turn * blocks
-            return sequence([_stop_if(tile >= tiles), self._stop_early(turn), self._tile(tile)])
+            return sequence(_stop_if(tile >= tiles), self._stop_early(turn), self._tile(tile))
 
-        return sequence(
-            [
-                *_bind(self.threads, self.block.thread),
-                *(sink.start_kernel() for sink in sinks),
-                repeat("turn", tiles, take),
-                *(sink.end_kernel() for sink in sinks),
-            ]
-        )
+        starts = [sink.start_kernel() for sink in self.sinks.values()]
+        turns = repeat("turn", tiles, take)
+        ends = [sink.end_kernel() for sink in self.sinks.values()]
+        return sequence(bind(self.threads, self.block.thread), *starts, turns, *ends)
 
     def _stop_early(self, turn: Expr) -> Statement | None:
         """Look at the flags on turns 0, 1, 2, 4, 8 and so on: all threads read the same bytes."""
@@ -93,57 +76,39 @@ class _Lowering:
         return when(turn & (turn - 1) == 0, _stop_if(tirx.all(*settled)))
 
     def _tile(self, tile: Expr) -> Statement:
-        sinks = self.sinks.values()
-        at: Coordinates = (ZERO,) * len(self.nest.definition.extents)
-        for loop in self.tiles + self.threads:
-            at = moved(at, loop, loop.var)
+        at = self.nest.reached_by(self.tiles + self.threads)
         if self.serial:
             (loop,) = self.serial
-            work = repeat(
-                "step", loop.extent, lambda step: self._group(tile, moved(at, loop, step))
-            )
+            work = repeat("step", loop.extent, lambda n: self._group(tile, moved(at, loop, n)))
         else:
             work = self._group(tile, at)
-        return sequence(
-            [
-                *_bind(self.tiles, tile),
-                *(sink.start_tile() for sink in sinks),
-                work,
-                *(sink.end_tile(at) for sink in sinks),
-            ]
-        )
+        starts = [sink.start_tile() for sink in self.sinks.values()]
+        ends = [sink.end_tile(at) for sink in self.sinks.values()]
+        return sequence(bind(self.tiles, tile), *starts, work, *ends)
 
     def _group(self, tile: Expr, at: Coordinates) -> Statement:
-        block, definition = self.block, self.nest.definition
+        block, definition, sinks = self.block, self.nest.definition, self.sinks
         group = Group(self.nest, block.group, at)
         if len(self.nest.loops) == 3:
-            group = FlatGroup(
-                self.nest, block.group, (tile * block.threads + block.thread) * block.lanes
-            )
+            first = (tile * block.threads + block.thread) * block.lanes
+            group = FlatGroup(self.nest, block.group, first)
 
         def element(lane: Expr) -> Statement:
             def read(name: str, _: Expr) -> Expr:
                 place = definition.memory[name]
                 return load(self.registers[place.slot], lane * place.width + place.part)
 
-            return self.nest.element(
-                read, lambda name, _, value: self.sinks[name].take(group, lane, value)
-            )
+            return self.nest.element(read, lambda name, _, x: sinks[name].take(group, lane, x))
 
-        inputs = ((name, place) for name, place in definition.inputs.items() if not place.part)
+        slots = {name: place.slot for name, place in definition.inputs.items() if not place.part}
         statements = [
-            *(group.fetch(name, self.registers[place.slot]) for name, place in inputs),
-            *(sink.start_group(group) for sink in self.sinks.values()),
+            *(group.move(name, self.registers[n], is_store=False) for name, n in slots.items()),
+            *(sink.start_group(group) for sink in sinks.values()),
             unrolled("lane", group.size, element),
-            *(sink.end_group(group) for sink in self.sinks.values()),
+            *(sink.end_group(group) for sink in sinks.values()),
         ]
-        return group.enter(sequence(statements))
+        return group.enter(sequence(*statements))
 
 
 def _stop_if(condition: Expr) -> Statement:
     return when(condition, tirx.Evaluate(tirx.break_loop()))
-
-
-def _bind(loops: Sequence[Loop], index: Expr) -> list[Statement]:
-    counters = unravel(index, [loop.extent for loop in loops])
-    return [tirx.Bind(loop.var, counter) for loop, counter in zip(loops, counters, strict=True)]

@@ -7,24 +7,15 @@ from typing import NamedTuple
 from tvm import tirx
 
 from akg_compare.plan.steps import MAX_ELEMENTS
+from akg_compare.schedules.buffers import Buffer, load, store
 from akg_compare.schedules.cuda import WARP, owns_results
+from akg_compare.schedules.expressions import Expr, int64
 from akg_compare.schedules.lowering.cuda import atomics
 from akg_compare.schedules.lowering.cuda.groups import FlatGroup, Group
 from akg_compare.schedules.lowering.nest import Coordinates, Loop, Nest
 from akg_compare.schedules.lowering.reducing import Shared
 from akg_compare.schedules.reducers import Reducer
-from akg_compare.schedules.statements import (
-    Buffer,
-    Expr,
-    Statement,
-    int64,
-    load,
-    repeat,
-    sequence,
-    store,
-    unrolled,
-    when,
-)
+from akg_compare.schedules.statements import Statement, repeat, sequence, unrolled, when
 
 _MOST_IN_A_TILE = 2**31
 
@@ -50,26 +41,15 @@ class Sink:
         self.place = block.nest.definition.memory[name]
         self.array = block.nest.arrays[self.place.slot]
 
-    def start_kernel(self) -> Statement | None:
-        return None
-
-    def start_tile(self) -> Statement | None:
-        return None
-
-    def start_group(self, group: Group) -> Statement | None:
-        return None
-
     def take(self, group: Group, lane: Expr, value: Expr) -> Statement:
         raise NotImplementedError
 
-    def end_group(self, group: Group) -> Statement | None:
-        return None
-
-    def end_tile(self, at: Coordinates) -> Statement | None:
-        return None
-
-    def end_kernel(self) -> Statement | None:
-        return None
+    def start_kernel(self) -> Statement | None: ...
+    def start_tile(self) -> Statement | None: ...
+    def start_group(self, group: Group) -> Statement | None: ...
+    def end_group(self, group: Group) -> Statement | None: ...
+    def end_tile(self, at: Coordinates) -> Statement | None: ...
+    def end_kernel(self) -> Statement | None: ...
 
     def is_settled(self) -> Expr | None:
         """Return a test of whether no further element can change the result."""
@@ -85,9 +65,8 @@ def sinks_of(block: Block) -> dict[str, Sink]:
         place = definition.memory[name]
         if reducer is None:
             if place.slot not in registers:
-                registers[place.slot] = block.nest.allocate(
-                    "result", place.dtype, block.lanes * place.width
-                )
+                size = block.lanes * place.width
+                registers[place.slot] = block.nest.allocate("result", place.dtype, size)
             sinks[name] = _Store(block, name, registers[place.slot])
         elif reducer.gives_totals:
             sinks[name] = (_AlongAxes if definition.kept_axes else _Total)(block, name, reducer)
@@ -106,7 +85,7 @@ class _Store(Sink):
 
     def end_group(self, group: Group) -> Statement | None:
         # The real part stores both parts of a complex number.
-        return None if self.place.part else group.flush(self.name, self.registers)
+        return None if self.place.part else group.move(self.name, self.registers, is_store=True)
 
 
 class _Bits(Sink):
@@ -136,15 +115,15 @@ class _Bits(Sink):
 
 
 class _Reduction(Sink):
-    """Gathers up to `most` values in each of `size` registers. `fold` merges another thread's."""
+    """Gathers values in each of `size` registers. `fold` merges another thread's."""
 
-    def __init__(self, block: Block, name: str, reducer: Reducer, most: int, size: int = 1) -> None:
+    def __init__(self, block: Block, name: str, reducer: Reducer, size: int = 1) -> None:
         super().__init__(block, name)
+        most = _MOST_IN_A_TILE if self.nest.definition.kept_axes else MAX_ELEMENTS
         self.reducer, self.way, self.size = reducer, reducer.partial(most, 4), size
         self.shared = Shared(atomics, self.nest, reducer, self.array)
-        self.starts = (
-            list(reducer.combiner.identity_element) if reducer.finds_place else [self.way.start]
-        )
+        identity = reducer.combiner.identity_element
+        self.starts = list(identity) if reducer.finds_place else [self.way.start]
         self.held = [self.nest.allocate("held", str(each.ty.dtype), size) for each in self.starts]
 
     def take(self, group: Group, lane: Expr, value: Expr) -> Statement:
@@ -156,10 +135,8 @@ class _Reduction(Sink):
         return store(self.held[0], self.way.merge(load(self.held[0]), *values))
 
     def clear(self) -> Statement:
-        def one(slot: Expr) -> Statement:
-            return sequence(store(*each, slot) for each in zip(self.held, self.starts, strict=True))
-
-        return unrolled("slot", self.size, one)
+        pairs = list(zip(self.held, self.starts, strict=True))
+        return unrolled("slot", self.size, lambda n: sequence(*(store(*p, n) for p in pairs)))
 
     def result(self, slot: Expr = 0) -> Expr:
         return self.way.total(load(self.held[0], slot)).astype(self.place.dtype)
@@ -167,39 +144,28 @@ class _Reduction(Sink):
     def across_warp(self) -> Statement:
         """Leave every thread of a warp with the warp's value."""
         others = [self.nest.allocate("other", str(held.dtype)) for held in self.held]
-        statements = []
+        everyone, statements = tirx.const(2**WARP - 1, "uint32"), []
         for distance in (16, 8, 4, 2, 1):
             for held, other in zip(self.held, others, strict=True):
-                everyone = tirx.const(2**WARP - 1, "uint32")
-                shuffled = tirx.call_extern(
-                    str(held.dtype), "__shfl_xor_sync", everyone, load(held), distance
-                )
-                statements.append(store(other, shuffled))
+                shuffle = "__shfl_xor_sync", everyone, load(held), distance
+                statements.append(store(other, tirx.call_extern(str(held.dtype), *shuffle)))
             statements.append(self.fold([load(other) for other in others]))
-        return sequence(statements)
+        return sequence(*statements)
 
     def across_block(self, publish: Callable[[], Statement]) -> Statement:
         """Give the block's value to its first thread, which publishes it."""
         thread, warps = self.block.thread, self.block.threads // WARP
         posted = [self.nest.allocate("posted", str(h.dtype), warps, "shared") for h in self.held]
         warp = tirx.truncdiv(thread, int64(WARP))
-        post = sequence(store(p, load(h), warp) for p, h in zip(posted, self.held, strict=True))
+        post = sequence(*(store(p, load(h), warp) for p, h in zip(posted, self.held, strict=True)))
         gather = repeat("warp", warps, lambda n: self.fold([load(p, n) for p in posted]), start=1)
-        return sequence(
-            [
-                self.across_warp(),
-                when(thread == warp * WARP, post),
-                tirx.Evaluate(tirx.call_extern("int32", "__syncthreads")),
-                when(thread == 0, sequence([gather, publish()])),
-            ]
-        )
+        barrier = tirx.Evaluate(tirx.call_extern("int32", "__syncthreads"))
+        posting = sequence(self.across_warp(), when(thread == warp * WARP, post))
+        return sequence(posting, barrier, when(thread == 0, sequence(gather, publish())))
 
 
 class _Total(_Reduction):
     """Reduces everything to one number."""
-
-    def __init__(self, block: Block, name: str, reducer: Reducer) -> None:
-        super().__init__(block, name, reducer, MAX_ELEMENTS)
 
     def start_kernel(self) -> Statement:
         return self.clear()
@@ -225,7 +191,7 @@ class _AlongAxes(_Reduction):
         kept = block.nest.definition.kept_axes
         self.kept_loops = [loop for loop in block.group if loop.axis in kept]
         size = math.prod(loop.extent for loop in self.kept_loops)
-        super().__init__(block, name, reducer, _MOST_IN_A_TILE, size)
+        super().__init__(block, name, reducer, size)
 
     def start_tile(self) -> Statement:
         return self.clear()
@@ -243,12 +209,12 @@ class _AlongAxes(_Reduction):
         if definition.keeps_column or definition.short_axis:
             return written
         is_first = tirx.truncmod(self.block.thread, int64(WARP)) == 0
-        return sequence([self.across_warp(), when(is_first, written)])
+        return sequence(self.across_warp(), when(is_first, written))
 
     def _store(self, results: Group) -> Statement:
         registers = self.nest.allocate("result", self.place.dtype, self.size)
         converted = unrolled("slot", self.size, lambda n: store(registers, self.result(n), n))
-        return sequence([converted, results.flush(self.name, registers)])
+        return sequence(converted, results.move(self.name, registers, is_store=True))
 
 
 class _Place(_Total):
@@ -261,7 +227,7 @@ class _Place(_Total):
     def fold(self, values: Sequence[Expr]) -> Statement:
         merged = self.reducer.combine([load(each) for each in self.held], values)
         # The index goes first, as it depends on the total so far.
-        return sequence(map(store, self.held[::-1], merged[::-1]))
+        return sequence(*map(store, self.held[::-1], merged[::-1]))
 
     def start_group(self, group: Group) -> Statement:
         return group.visit(self.place, lambda lane, index: store(self.indices, index, lane))

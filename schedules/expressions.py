@@ -1,0 +1,32 @@
+"""Short ways to write TIR's index arithmetic. Indices are always int64."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import tvm_ffi
+from tvm import ir, tirx
+
+Expr = Any
+
+ZERO = tirx.const(0, "int64")
+
+
+def int64(value: Any) -> Expr:
+    return tirx.const(value, "int64") if isinstance(value, int) else value
+
+
+def substitute(expression: Expr, values: dict[Any, Expr]) -> Expr:
+    return tvm_ffi.structural_map(expression, (ir.Var, lambda var: values.get(var, var)))
+
+
+def smaller(one: Any, other: Any) -> Expr:
+    return tirx.min(int64(one), int64(other))
+
+
+def ceil_div(size: Any, step: int) -> Expr:
+    return tirx.truncdiv(int64(size) + (step - 1), int64(step))
+
+
+def product(sizes: Iterable[Any]) -> Expr:
+    return math.prod(sizes, start=int64(1))
