@@ -40,10 +40,8 @@ class Bench:
         self, step: Step, target: Target, tasks: Sequence[problems.Problem], tracker: Tracker | None
     ) -> None:
         _share_imports()
-        hooks = {
-            "f_alloc_argument": _no_arguments,
-            "f_run_evaluator": functools.partial(_evaluate, tasks),
-        }
+        evaluate = functools.partial(_evaluate, tasks)
+        hooks = {"f_alloc_argument": lambda *_: [], "f_run_evaluator": evaluate}
         if tracker is None:
             self._runner = runner.LocalRunner(timeout_sec=RUN_SECONDS, **hooks)
         else:
@@ -60,18 +58,14 @@ class Bench:
 
     def build(self, batch: Sequence[dict[str, int]]) -> list[Any]:
         """Return a `BuilderResult` for each set of choices."""
-        inputs = [
-            builder.BuilderInput(candidates.carrier(each), tvm.target.Target("llvm"))
-            for each in batch
-        ]
-        return list(self._builder.build(inputs))
+        modules, target = map(candidates.carrier, batch), tvm.target.Target("llvm")
+        return list(self._builder.build([builder.BuilderInput(each, target) for each in modules]))
 
     def run(self, built: Sequence[Any], together: bool = False) -> Iterator[Outcome]:
         """Try each built candidate: in turn, or `together` on all the remote devices."""
         start = (self._start(each) for each in built)
-        for result, future in zip(
-            built, list(start) if together and self._is_remote else start, strict=True
-        ):
+        futures = list(start) if together and self._is_remote else start
+        for result, future in zip(built, futures, strict=True):
             result = result if future is None else future.result()
             if result.error_msg is not None:
                 yield Outcome(float("inf"), error=str(result.error_msg).strip())
@@ -101,9 +95,8 @@ def _servers(tracker: Tracker) -> int:
     try:
         # TVM's own attempt leaves a thread behind that prints a traceback.
         socket.create_connection(tracker[:2], _CONNECT_SECONDS).close()
-        servers = runner.RPCConfig(
-            *tracker, session_timeout_sec=_CONNECT_SECONDS
-        ).count_num_servers()
+        config = runner.RPCConfig(*tracker, session_timeout_sec=_CONNECT_SECONDS)
+        servers = config.count_num_servers()
     except (OSError, ValueError) as error:
         raise TargetError(
             f"no RPC tracker answers at {tracker[0]}:{tracker[1]} "
@@ -115,10 +108,6 @@ def _servers(tracker: Tracker) -> int:
             "tvm.exec.rpc_server` on one, with --tracker and --key"
         )
     return servers
-
-
-def _no_arguments(*_: Any) -> list[Any]:
-    return []
 
 
 def _evaluate(tasks: Sequence[problems.Problem], *arguments: Any) -> list[float]:

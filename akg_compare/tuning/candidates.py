@@ -13,6 +13,7 @@ import tvm
 import tvm_ffi.libinfo
 from tvm import s_tir, te
 from tvm.s_tir import meta_schedule
+from tvm.s_tir.meta_schedule import search_strategy, space_generator
 
 from akg_compare.codegen import building, linking
 from akg_compare.export.library import launcher
@@ -35,9 +36,8 @@ class _Sampled(Choices):
     def pick(self, name: str, default: int, offered: Sequence[int]) -> int:
         # Most good schedules are a few changes from the default.
         odds = [len(offered) / 2 if each == default else 1 for each in offered]
-        place = self._sch.sample_categorical(
-            list(range(len(offered))), [each / sum(odds) for each in odds]
-        )
+        chances = [each / sum(odds) for each in odds]
+        place = self._sch.sample_categorical(list(range(len(offered))), chances)
         return offered[int(self._sch.get(place))]
 
 
@@ -55,26 +55,14 @@ def draws(signature: Signature, target: Target, seed: int) -> Iterator[dict[str,
         sch.annotate(sch.get_sblock("root"), _CHOICES, json.dumps(choices.taken))
         return sch
 
-    space = meta_schedule.space_generator.ScheduleFn(
-        sample, sch_rules=[], postprocs=[], mutator_probs={}
-    )
-    strategy = meta_schedule.search_strategy.ReplayFunc()
+    space = space_generator.ScheduleFn(sample, sch_rules=[], postprocs=[], mutator_probs={})
+    strategy = search_strategy.ReplayFunc()
     log = meta_schedule.logging.get_logging_func(logging.getLogger(__name__))
     # The Python constructor spends half a minute importing tensor intrinsics, which we do not use.
-    make, start = (
-        tvm.get_global_func(f"s_tir.meta_schedule.TuneContext{part}") for part in ("", "Initialize")
-    )
-    context = make(
-        carrier({}),
-        tvm.target.Target("llvm"),
-        space,
-        strategy,
-        "kernel",
-        1,
-        seed % (2**31 - 2) + 1,
-        log,
-    )
-    start(context)
+    make = tvm.get_global_func("s_tir.meta_schedule.TuneContext")
+    state = seed % (2**31 - 2) + 1
+    context = make(carrier({}), tvm.target.Target("llvm"), space, strategy, "kernel", 1, state, log)
+    tvm.get_global_func("s_tir.meta_schedule.TuneContextInitialize")(context)
     context.pre_tuning(max_trials=2**30, num_trials_per_iter=1)
     seen, repeats = [], 0
     while repeats < _MOST_REPEATS:
@@ -104,13 +92,11 @@ def build(step: Step, target: Target, module: Any, *_: Any) -> bytes:
     counted = work.inputs + work.outputs, work.outputs, work.scalars, step.arguments, range(3)
     *groups, (elements, traffic, address) = ([Command() for _ in each] for each in counted)
     step = Step(work._replace(shape=(elements,)), step.loops, groups[3], traffic)
-    listed = launching.run(
-        step, launching.Kernel(address, launch), groups[0], groups[1], groups[2], is_cuda
-    )
+    kernel = launching.Kernel(address, launch)
+    listed = launching.run(step, kernel, groups[0], groups[1], groups[2], is_cuda)
     frame = [*itertools.chain(*groups), elements, traffic]
-    entry = launcher(
-        {"kernel": code}, target, len(frame), commands.encode([*frame, address], listed)
-    )
+    encoded = commands.encode([*frame, address], listed)
+    entry = launcher({"kernel": code}, target, len(frame), encoded)
     trial = Path(__file__).with_name("trial.c").read_text()
     flags = [f"-DON_GPU={int(is_cuda)}", *(f"-I{n}" for n in tvm_ffi.libinfo.include_paths())]
     sources = {"candidate.h": entry, "trial.c": trial}

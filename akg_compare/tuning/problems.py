@@ -78,21 +78,15 @@ def _problem(
     types = [term.dtype for term in terms if term.op is Op.INPUT] + [sink.dtype for sink in sinks]
     table, free_strides, samples, results, sizes = [], [], [], [], []
     arena = sample_at = 0
-    for array, dtype, access in zip(
-        work.inputs + work.outputs, types, step.loops.layout.accesses, strict=True
-    ):
+    arrays = work.inputs + work.outputs
+    for array, dtype, access in zip(arrays, types, step.loops.layout.accesses, strict=True):
         width, unit = dtypes.width(dtype), dtypes.itemsize(part := dtypes.part_of(dtype))
         is_index = array in rows and rows[array].form is not Form.TOTALS
         strides = _strides(access, extents, width, is_index)
-        free_strides += [
-            s for s, fixed in zip(strides, access.strides, strict=True) if fixed is None
-        ]
+        free_strides += [s for axis, s in enumerate(strides) if access.strides[axis] is None]
         reaches = [(n - 1) * stride for n, stride in zip(extents, strides, strict=True)]
-        count = (
-            rows[array].shape((elements,), (), False)[0]
-            if is_index
-            else sum(map(abs, reaches)) + width
-        )
+        span = sum(map(abs, reaches)) + width
+        count = rows[array].shape((elements,), (), False)[0] if is_index else span
         held = min(count, _SAMPLE * width) if is_timed else count
         sample = _values(part, held, None if is_timed else rng).view(np.uint8)
         first = -sum(reach for reach in reaches if reach < 0) * unit
@@ -104,10 +98,8 @@ def _problem(
         samples.append(sample)
         arena += (count * unit // _PAGE + 2) * _PAGE
         sample_at += sample.size
-    bits = [
-        dtypes.bits_of(n, "float64" if type(n) is float else "uint64" if n > 0 else "int64")
-        for n in scalars
-    ]
+    kinds = ("float64" if type(n) is float else "uint64" if n > 0 else "int64" for n in scalars)
+    bits = list(map(dtypes.bits_of, scalars, kinds))
     traffic = step.traffic * elements // step.elements
     # The last two are the GPU and its stream.
     frame = [*[0] * len(types), *sizes, *bits, *extents, *free_strides, elements, traffic, 0, 0]
@@ -119,10 +111,7 @@ def _strides(access: Access, extents: Sequence[int], width: int, is_index: bool)
     """Keep the strides that are compiled in, and lay the other axes outside those."""
     if is_index:
         dense = dense_strides(extents, range(len(extents)))
-        return [
-            free if fixed is None else fixed
-            for fixed, free in zip(access.strides, dense, strict=True)
-        ]
+        return [dense[axis] if s is None else s for axis, s in enumerate(access.strides)]
     strides = [fixed or 0 for fixed in access.strides]
     step = max(width, *(abs(stride) * n for stride, n in zip(strides, extents, strict=True)))
     for axis in reversed(range(len(extents))):

@@ -46,9 +46,8 @@ def search(
     first = [default, *([default | known] if default | known != default else [])]
     drawn = (each for each in candidates.draws(signature, target, seed) if each not in first)
     queue = itertools.islice(itertools.chain(first, drawn), max(most_trials, len(first)))
-    with contextlib.closing(
-        Bench(step, target, problems.problems(step, scalars), tracker)
-    ) as bench:
+    tasks = problems.problems(step, scalars)
+    with contextlib.closing(Bench(step, target, tasks, tracker)) as bench:
         right: list[_Tried] = []
         trials = 0
         answers: tuple[float, ...] = ()
@@ -57,13 +56,11 @@ def search(
             batch := list(itertools.islice(queue, size))
         ):
             built = bench.build(batch)
-            for choices, library, outcome in zip(
-                batch, built, bench.run(built, together=True), strict=True
-            ):
+            outcomes = bench.run(built, together=True)
+            for choices, library, outcome in zip(batch, built, outcomes, strict=True):
                 if not trials and outcome.error:
-                    raise TargetError(
-                        f"the default schedule could not be tried: {outcome.error.splitlines()[-1]}"
-                    )
+                    reason = outcome.error.splitlines()[-1]
+                    raise TargetError(f"the default schedule could not be tried: {reason}")
                 answers = answers or outcome.answers
                 trials += 1
                 advance(1)
@@ -84,18 +81,15 @@ def _confirm(bench: Bench, default: _Tried, ranked: Sequence[_Tried]) -> tuple[_
     default = default._replace(seconds=statistics.median(base))
     challenger = challenger._replace(seconds=statistics.median(own))
     wins = sum(mine < theirs for mine, theirs in zip(own, base, strict=True))
-    is_confirmed = (
-        wins >= _DUELS_TO_WIN and challenger.seconds * _LEAST_GAIN < default.seconds < float("inf")
-    )
-    return default, challenger if is_confirmed else default
+    is_faster = challenger.seconds * _LEAST_GAIN < default.seconds < float("inf")
+    return default, challenger if wins >= _DUELS_TO_WIN and is_faster else default
 
 
 def _interleaved(bench: Bench, entrants: Sequence[_Tried], rounds: int) -> list[list[float]]:
     times: list[list[float]] = [[] for _ in entrants]
     for turn in range(rounds):
         order = list(range(len(entrants)))[:: -1 if turn % 2 else 1]
-        for place, outcome in zip(
-            order, bench.run([entrants[each].built for each in order]), strict=True
-        ):
+        outcomes = bench.run([entrants[each].built for each in order])
+        for place, outcome in zip(order, outcomes, strict=True):
             times[place].append(outcome.seconds)
     return times

@@ -72,18 +72,13 @@ def tune(
     """
     started, (trials, seconds) = time.monotonic(), _budget(trials, seconds, seed)
     remote = _tracker(tracker, key)
-    given = [
-        each if isinstance(each, Spec) else kinds.take(each, f"spec {n}")
-        for n, each in enumerate(specs, 1)
-    ]
-    described = [
-        Spec(each.shape, each.dtype) if hasattr(each, "strides") else each for each in given
-    ]
-    call = (
-        _trace_diff(described, options)
-        if function is measure.diff
-        else signatures.trace(function, described, options)
-    )
+    numbered = enumerate(specs, 1)
+    given = [x if isinstance(x, Spec) else kinds.take(x, f"spec {n}") for n, x in numbered]
+    described = [Spec(x.shape, x.dtype) if hasattr(x, "strides") else x for x in given]
+    if function is measure.diff:
+        call = _trace_diff(described, options)
+    else:
+        call = signatures.trace(function, described, options)
     machine = target_of(target)
     if remote is None:
         _check_here(machine)
@@ -111,9 +106,8 @@ def tune(
             scalars = call.program.scalar_values(call.inputs, step.work.scalars)
             known = records.choices_for(step.signature, machine, step.elements)
             request = step, scalars, machine, *budget, seed, known, remote
-            found.append(
-                result := worker.call("akg_compare.tuning.search:search", request, advance)
-            )
+            result = worker.call("akg_compare.tuning.search:search", request, advance)
+            found.append(result)
             *timings, default, best = result[:4]
             # A record that has just lost to the default is replaced by one that chooses nothing.
             if best != default or known:
@@ -122,15 +116,9 @@ def tune(
                 written.append(records.store(records.Record(*place, choices, text, *timings)))
                 forget_plans()
     default_seconds, best_seconds, defaults, bests, tried, failed = zip(*found, strict=True)
-    return TuneResult(
-        sum(default_seconds),
-        sum(best_seconds),
-        _numbered(defaults),
-        _numbered(bests),
-        sum(tried),
-        sum(failed),
-        tuple(written),
-    )
+    times = sum(default_seconds), sum(best_seconds)
+    chosen = _numbered(defaults), _numbered(bests)
+    return TuneResult(*times, *chosen, sum(tried), sum(failed), tuple(written))
 
 
 def _budget(trials: Any, seconds: Any, seed: Any) -> tuple[int, float]:
@@ -147,9 +135,8 @@ def _tracker(address: Any, key: Any) -> tuple[str, int, str] | None:
     if address is None and key is None:
         return None
     host, _, port = str(address).rpartition(":")
-    if not (
-        host and port.isascii() and port.isdigit() and int(port) < 2**16 and isinstance(key, str)
-    ):
+    is_port = port.isascii() and port.isdigit()
+    if not (host and is_port and int(port) < 2**16 and isinstance(key, str)):
         raise OptionError(
             f"tracker is {address!r} and key is {key!r}; give both 'host:port' and a key"
         )
@@ -166,11 +153,8 @@ def _check_here(machine: targets.Target) -> None:
 
 
 def _trace_diff(specs: Sequence[Any], options: dict[str, Any]) -> signatures.Call:
-    if (
-        len(specs) != 2
-        or not all(isinstance(each, Spec) for each in specs)
-        or str(specs[0].shape) != str(specs[1].shape)
-    ):
+    is_pair = len(specs) == 2 and all(isinstance(each, Spec) for each in specs)
+    if not is_pair or str(specs[0].shape) != str(specs[1].shape):
         raise ShapeError("diff takes two specs of one shape")
     inputs, equal_nan = (*specs, 1e-5, 1e-8), True if options.get("equal_nan") else None
     runner = measure.figures.traced(equal_nan, tuple(map(kind_of, inputs))).runner
@@ -190,6 +174,5 @@ def _view(operand: Any) -> View:
 def _numbered(choices: Sequence[dict[str, int]]) -> dict[str, int]:
     if len(choices) == 1:
         return choices[0]
-    return {
-        f"{name} {n}": value for n, each in enumerate(choices, 1) for name, value in each.items()
-    }
+    passes = enumerate(choices, 1)
+    return {f"{name} {n}": value for n, each in passes for name, value in each.items()}
