@@ -56,11 +56,8 @@ def choices_for(signature: Signature, target: Target, elements: Number) -> dict[
     if not elements or not os.path.isdir(folder):
         return {}
     kernel, hardware = digest(signature), hardware_of(target)
-    found = [
-        record
-        for path in folder.glob(f"{kernel}.{hardware}.*.json")
-        if (record := _read_or_warn(path)) and record[:2] == (kernel, hardware)
-    ]
+    stored = map(_read_or_warn, folder.glob(f"{kernel}.{hardware}.*.json"))
+    found = [record for record in stored if record and record[:2] == (kernel, hardware)]
 
     def distance(record: Record) -> float:
         if not isinstance(elements, int):
@@ -91,9 +88,8 @@ def read(path: Path) -> Record:
         if content["version"] != FORMAT_VERSION:
             raise ValueError(f"it has format {content['version']!r}; upgrade akg-compare")
         record = Record(**{field: content[field] for field in Record._fields})
-        if not all(
-            type(n) is int and n >= 0 for n in (record.elements - 1, *record.choices.values())
-        ):
+        numbers = record.elements - 1, *record.choices.values()
+        if not all(type(n) is int and n >= 0 for n in numbers):
             raise ValueError("its size and its choices must be whole numbers")
     except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as cause:
         raise FormatError(f"the tuning record {path} cannot be used: {cause!r}") from None

@@ -52,14 +52,8 @@ NAMED = {
 FEATURES = {
     "x86_64": (
         *_V4,
-        *(
-            "avx512ifma",
-            "avx512vbmi",
-            "avx512vbmi2",
-            "avx512vnni",
-            "avx512bitalg",
-            "avx512vpopcntdq",
-        ),
+        *("avx512ifma", "avx512vbmi", "avx512vbmi2"),
+        *("avx512vnni", "avx512bitalg", "avx512vpopcntdq"),
         *("avx512fp16", "avx512bf16", "avxvnni", "gfni", "sse4a", "xop", "fma4"),
     ),
     "aarch64": ("neon", "lse", "fullfp16", "dotprod", "sve", "sve2", "i8mm", "bf16", "sha3"),
@@ -116,11 +110,10 @@ def _host(setting: str) -> Target:
 
 def kind_of(target: Any) -> str:
     """Return "cpu" or "cuda" for a target's name, a TVM target or its dict."""
-    name = (
-        target.get("kind")
-        if isinstance(target, Mapping)
-        else getattr(getattr(target, "kind", None), "name", target)
-    )
+    if isinstance(target, Mapping):
+        name = target.get("kind")
+    else:
+        name = getattr(getattr(target, "kind", None), "name", target)
     if isinstance(name, str) and (name in ("cpu", "llvm") or name in NAMED):
         return "cpu"
     if isinstance(name, str) and re.fullmatch(r"cuda|sm_\d{2,3}", name):

@@ -136,22 +136,16 @@ int akg_cuda_fill(const akg_queue *queue, int64_t address, int64_t count, int64_
   ON_DEVICE(set_elements(queue, address, count, size, bits));
 }
 
-static int write_and_wait(const akg_queue *queue, int64_t address, int64_t bytes, const void *host) {
-  int status = bytes ? cuMemcpyHtoDAsync_v2(address, host, (size_t)bytes, STREAM) : 0;
+static int then_wait(const akg_queue *queue, int status) {
   return status ? status : cuStreamSynchronize(STREAM);
 }
 
 int akg_cuda_write(const akg_queue *queue, int64_t address, int64_t bytes, const void *host) {
-  ON_DEVICE(write_and_wait(queue, address, bytes, host));
-}
-
-static int read_and_wait(const akg_queue *queue, int64_t address, int64_t bytes, void *host) {
-  int status = bytes ? cuMemcpyDtoHAsync_v2(host, address, (size_t)bytes, STREAM) : 0;
-  return status ? status : cuStreamSynchronize(STREAM);
+  ON_DEVICE(then_wait(queue, bytes ? cuMemcpyHtoDAsync_v2(address, host, bytes, STREAM) : 0));
 }
 
 int akg_cuda_read(const akg_queue *queue, int64_t address, int64_t bytes, void *host) {
-  ON_DEVICE(read_and_wait(queue, address, bytes, host));
+  ON_DEVICE(then_wait(queue, bytes ? cuMemcpyDtoHAsync_v2(host, address, bytes, STREAM) : 0));
 }
 
 static int wait_in(const akg_queue *queue, void *stream) {
