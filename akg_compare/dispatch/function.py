@@ -64,7 +64,7 @@ class Function:
     def __init__(self) -> None:
         self.table: dict[Any, Any] = {}
         self.traces: dict[Any, Specialised] = {}
-        self.call = _native.dispatcher((self.table, self.route), False)
+        self.call = _native.dispatcher((self.table, self.route, True), False)
         _functions.add(self)
 
     def names(self, options: Any, count: int) -> Names:

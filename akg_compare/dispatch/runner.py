@@ -1,4 +1,4 @@
-"""Runs one program on arrays in memory, with a plan for each shape and layout that it meets."""
+"""Runs one program on arrays in memory, with a plan for each family of layouts that it meets."""
 
 import array
 import contextlib
@@ -16,10 +16,11 @@ from akg_compare.interop.kinds import view_of
 from akg_compare.interop.session import Session
 from akg_compare.ir.ops import Op
 from akg_compare.ir.program import Program
-from akg_compare.plan import commands, launching, passes, scalars, steps
+from akg_compare.plan import commands, families, launching, passes, scalars, steps
 from akg_compare.plan.commands import Command, Number, Status
 from akg_compare.plan.views import View
 from akg_compare.runtime import _native, driver, kernels, settings, targets
+from akg_compare.runtime.targets import Target
 
 Views = Sequence[View]
 Table = dict[Any, Any]
@@ -35,13 +36,13 @@ class Request(NamedTuple):
 
     views: Views
     out: View | None
-    target: targets.Target
+    target: Target
     c_order: bool
     # The address of each array that is given, by its number, and each SCALAR term, by its position.
     addresses: dict[int, Number]
     scalars: dict[int, Number]
-    # The shape of operands that are all contiguous and alike, and a GPU's device and stream.
-    flat_shape: Sequence[Command]
+    # The sizes and strides, if the plan may serve the call's family; a GPU's device and stream.
+    geometry: Sequence[Command]
     queue: Sequence[Command]
 
 
@@ -52,7 +53,7 @@ class Work(NamedTuple):
     arrays: Views
     elements: int
     keep: object
-    is_flat: bool = False
+    is_family: bool = False
 
 
 class NativePlan(NamedTuple):
@@ -63,7 +64,7 @@ class NativePlan(NamedTuple):
     results: int
     is_tuple: bool
     is_long: bool
-    is_flat: bool
+    is_family: bool
     scalar_terms: list[int]
     keep: object
 
@@ -101,11 +102,15 @@ class Runner:
         plan = steps.plan(self.program, request.views, request.out, request.c_order)
         self.check_memory(request, arrays := list(plan.arrays.values()))
         found = [kernels.find(step, request.target) for step in plan.steps]
-        flat = steps.for_any_shape(plan, tuple(request.flat_shape)) if request.flat_shape else None
-        loaded, is_cuda = [kernel for kernel, _ in found], bool(request.queue)
-        given = request.addresses, request.scalars
-        listed = launching.commands_for(flat or plan, loaded, *given, is_cuda)
-        return Work(listed, arrays, sum(step.elements for step in plan.steps), found, bool(flat))
+        elements, checks = sum(step.elements for step in plan.steps), list[Number]()
+        is_family = bool(request.geometry) and families.has_family(self.program, bool(request.out))
+        if is_family:
+            given = {len(request.views): request.out} if request.out else {}
+            given |= dict(enumerate(request.views))
+            plan, checks = families.generalised(plan, given, request.geometry)
+        loaded, numbers = [kernel for kernel, _ in found], (request.addresses, request.scalars)
+        listed = launching.commands_for(plan, loaded, *numbers, is_cuda=bool(request.queue))
+        return Work([*checks, *listed], arrays, elements, found, is_family)
 
     def check_memory(self, request: Request, arrays: Views) -> None:
         """Refuse results that the system might promise to hold, only to kill the process later."""
@@ -119,7 +124,8 @@ class Runner:
     ) -> Any:
         """Return the results. The plan is added to `table`, so that C can repeat the call alone."""
         views, target = tuple(map(view_of, operands)), None if out is None else view_of(out)
-        plan = self._plans.get((views, target))
+        family = _native.key(True, None, out, *operands)
+        plan = self._plans.get((views, target)) or self._plans.get(family)
         if target is not None:
             if plan is None:
                 self.check_out(target, views)
@@ -127,18 +133,21 @@ class Runner:
             if not fits or _native.overlaps(out, *operands):
                 np.copyto(out, self.on_host(None, operands))
                 return out
-        flat_rank = _native.flat_rank(out, *operands)
         if plan is None:
             settings.whole_number("AKG_COMPARE_NUM_THREADS")
-            plan = self._plan(views, target, targets.host(), c_order=False, flat_rank=flat_rank)
-            remember(self._plans, (views, target), plan)
+            plan = self._plan(views, target, targets.host(), False, is_family=family is not None)
+            remember(self._plans, family if plan.is_family else (views, target), plan)
         values = self.program.scalar_values(operands, plan.scalar_terms)
-        if table is not None and (key := _native.key(plan.is_flat, options, out, *operands)):
+        if table is not None and (key := _native.key(plan.is_family, options, out, *operands)):
             remember(table, key, plan)
         try:
-            result = _native.run(plan, plan.is_flat, values, out, *operands)
+            result = _native.run(plan, plan.is_family, values, out, *operands)
         except MemoryError as error:
             raise self._too_large(views, str(error)) from None
+        if type(result) is int and plan.is_family and result == Status.BAD_SIZE:
+            # The family's plan rests on a coincidence among the numbers that it was made for.
+            remember(self._plans, (views, target), self._plan(views, target, targets.host(), False))
+            return self.on_host(out, operands, table, options)
         if type(result) is int:
             raise self.failure(views, result)
         return result
@@ -149,7 +158,7 @@ class Runner:
         c_order = not session.adapter.has_allocator
         key = views, out and out.view, driver.target_of(queue.device), c_order
         if (plan := self._plans.get(key)) is None:
-            remember(self._plans, key, plan := self._plan(*key, flat_rank=0))
+            remember(self._plans, key, plan := self._plan(*key))
         values = self.program.scalar_values(operands, plan.scalar_terms)
         results: list[Any] = []
 
@@ -211,21 +220,22 @@ class Runner:
         )
 
     def _plan(
-        self, views: Views, out: View | None, target: targets.Target, c_order: bool, flat_rank: int
+        self, views: Views, out: View | None, target: Target, c_order: bool, is_family: bool = False
     ) -> NativePlan:
-        counts = 2 * (target.kind == "cuda"), 1 + len(views), flat_rank
-        queue, (result, *operands), shape = ([Command() for _ in range(n)] for n in counts)
+        axes = sum(len(view.shape) for view in (out, *views) if view) if is_family else 0
+        counts = 2 * (target.kind == "cuda"), 1 + len(views), 2 * axes
+        queue, (result, *operands), geometry = ([Command() for _ in range(n)] for n in counts)
         addresses: dict[int, Number] = dict(enumerate([*operands, *([result] if out else [])]))
         terms = [at for at, term in enumerate(self.program.terms) if term.op is Op.SCALAR]
         values = dict(zip(terms, self._scalars(terms, views, operands), strict=True))
-        work = self.work(Request(views, out, target, c_order, addresses, values, shape, queue))
+        work = self.work(Request(views, out, target, c_order, addresses, values, geometry, queue))
         varying = [at for at in terms if isinstance(values[at], Command)]
-        inputs = [*queue, result, *operands, *(shape if work.is_flat else ())]
+        inputs = [*queue, result, *operands, *(geometry if work.is_family else ())]
         code = commands.encode(inputs, work.commands, [values[at] for at in varying])
         types = tuple(dtypes.to_numpy(view.dtype) for view in work.arrays)
-        count, is_flat = len(self.program.results), work.is_flat
+        count, is_family = len(self.program.results), work.is_family
         is_long = bool(queue) or work.elements >= _RELEASE_GIL_FROM
-        return NativePlan(code, types, count, self.is_tuple, is_long, is_flat, varying, work.keep)
+        return NativePlan(code, types, count, self.is_tuple, is_long, is_family, varying, work.keep)
 
     def _scalars(self, terms: list[int], views: Views, inputs: list[Command]) -> list[Number]:
         pairs = zip(views, inputs, strict=True)

@@ -55,7 +55,7 @@ class Command:
         return Command(Code.MULTIPLY, self, other)
 
     def __floordiv__(self, other: Number) -> Number:
-        return compute(Code.FLOOR_DIVIDE, self, other)
+        return self if other == 1 else compute(Code.FLOOR_DIVIDE, self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 

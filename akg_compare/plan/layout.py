@@ -1,11 +1,13 @@
 """The loop nest of a pass: axes put in memory order and merged, and what is fixed in the code."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 Ints = Sequence[int]
 Group = tuple[int, ...]
+Pair = tuple[Any, Any]
 
 # A last axis up to this long is compiled in, so that vectors can span rows.
 SHORT_AXIS = 16
@@ -57,6 +59,19 @@ class Loops(NamedTuple):
             for group, fixed in zip(self.groups, access.strides, strict=True)
             if fixed is None
         ]
+
+    def requirements(self, shape: Sequence[Any], operands: Sequence[Operand]) -> Iterator[Pair]:
+        """Yield the pairs of numbers that must be equal for other operands to fit these loops."""
+        extents = self.extents(shape)
+        if self.layout.short_axis:
+            yield extents[-1], self.layout.short_axis
+        for operand, access in zip(operands, self.layout.accesses, strict=True):
+            dense = dense_strides(extents, range(len(extents)), operand.width)
+            for group, fixed, gapless in zip(self.groups, access.strides, dense, strict=True):
+                for outer, inner in itertools.pairwise(group):
+                    yield operand.strides[outer], operand.strides[inner] * shape[inner]
+                if group and (fixed is not None or access.is_dense):
+                    yield operand.strides[group[-1]], gapless if fixed is None else fixed
 
 
 def dense_strides(shape: Sequence[Any], order: Ints, width: int = 1) -> tuple[Any, ...]:

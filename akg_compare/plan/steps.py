@@ -1,6 +1,5 @@
 """Lays out a program's passes for its operands' shapes and strides, for any target."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,7 +12,6 @@ from akg_compare.plan.commands import Number
 from akg_compare.plan.layout import Layout, Loops, Operand
 from akg_compare.plan.passes import Expression, Pass, Passes
 from akg_compare.plan.views import View
-from akg_compare.shapes.dims import Shape
 from akg_compare.shapes.rules import surviving_axes
 
 MAX_ELEMENTS = 1 << 62
@@ -87,19 +85,6 @@ def laid_out(work: Pass, views: dict[int, View], order: Sequence[int]) -> Step:
     widest = max(dtypes.itemsize(term.dtype) for term in work.expression.terms)
     traffic = max(sum(views[n].nbytes for n in work.inputs + work.outputs), work.elements * widest)
     return Step(work, loops, loops.arguments(work.shape, seen), traffic)
-
-
-def for_any_shape(found: Plan, shape: Shape) -> Plan | None:
-    """Given a plan for contiguous operands of one shape, return it for this shape, if it can be."""
-    if len(found.split.passes) != 1 or not found.steps:
-        return None
-    (step,) = found.steps
-    work = step.work
-    if len(step.arguments) != 1 or step.elements == 1 or work.reduced_axes or work.packs_bits:
-        return None
-    stored = {n: View.dense(found.arrays[n].dtype, shape) for n in work.stored}
-    step = step._replace(arguments=[math.prod(shape)])
-    return Plan(found.split, found.arrays | stored, [step])
 
 
 def describe(program: Program, operands: Sequence[View]) -> str:

@@ -1,15 +1,14 @@
 """Plans for sizes and strides that are not known yet: a pass gets a dense and a general kernel."""
 
 import functools
-import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from akg_compare.ir.inference import Shapes
 from akg_compare.ir.program import Program
 from akg_compare.plan import layout, passes, scalars
 from akg_compare.plan.commands import Code, Number, Status, compute, negation, require
-from akg_compare.plan.layout import Loops, Operand
+from akg_compare.plan.layout import Loops
 from akg_compare.plan.passes import Array, Pass
 from akg_compare.plan.steps import Plan, Step, laid_out, seen_by
 from akg_compare.plan.views import View
@@ -61,7 +60,7 @@ def plan(program: Program, inputs: Sequence[Array], sizes: Sizes, strides: Shape
         sample, general = _sample(work, arrays)
         work = work._replace(shape=tuple(map(sizes, work.shape)))
         seen = seen_by(work, views | {n: _stretched(views[n], work.shape) for n in work.inputs})
-        is_dense = math.prod(_requirements(sample.loops, work.shape, seen))
+        is_dense = math.prod(_equal(*pair) for pair in sample.loops.requirements(work.shape, seen))
         assert isinstance(sample.traffic, int)
         traffic = work.elements * -(-sample.traffic // sample.elements)
         for loops, condition in ((sample.loops, is_dense), (general, negation(is_dense))):
@@ -92,15 +91,3 @@ def _stretched(view: View, shape: Shape) -> View:
     axes = zip(view.shape, shape[len(shape) - len(view.shape) :], view.strides, strict=True)
     strides = (s if n == full else s * _equal(n, full) for n, full, s in axes)
     return view._replace(strides=tuple(strides))
-
-
-def _requirements(loops: Loops, shape: Shape, operands: Sequence[Operand]) -> Iterator[Number]:
-    """Yield the conditions that must hold for operands to fit a layout."""
-    extents = loops.extents(shape)
-    for operand, access in zip(operands, loops.layout.accesses, strict=True):
-        dense = layout.dense_strides(extents, range(len(extents)), operand.width)
-        for group, fixed, gapless in zip(loops.groups, access.strides, dense, strict=True):
-            for outer, inner in itertools.pairwise(group):
-                yield _equal(operand.strides[outer], operand.strides[inner] * shape[inner])
-            if group and (fixed is not None or access.is_dense):
-                yield _equal(operand.strides[group[-1]], gapless if fixed is None else fixed)

@@ -1,13 +1,14 @@
 from collections.abc import Callable
 from typing import Any
 
-def dispatcher(table_and_on_miss: tuple[Any, Any], is_packed: bool, /) -> Callable[..., Any]:
+def dispatcher(bound: tuple[Any, Any, bool], is_packed: bool, /) -> Callable[..., Any]:
     """Return a `call(options, out, *operands)` that runs the table's plan, or else `on_miss`.
 
-    `on_miss`, and a packed call, take the operands as one tuple.
+    `bound` is the table, `on_miss`, and whether the table may hold plans of families. `on_miss`,
+    and a packed call, take the operands as one tuple.
     """
 
-def run(plan: tuple[Any, ...], is_flat: bool, scalars: list[float], /, *operands: Any) -> Any:
+def run(plan: tuple[Any, ...], is_family: bool, scalars: list[float], /, *operands: Any) -> Any:
     """Run a plan on `out` and these operands. An int is a failure's status, not a result."""
 
 def queue(
@@ -15,11 +16,8 @@ def queue(
 ) -> int:
     """Queue a plan on a GPU, given its device, its stream, then addresses. Returns a status."""
 
-def key(is_flat: bool, options: Any, out: Any, /, *operands: Any) -> Any:
+def key(is_family: bool, options: Any, out: Any, /, *operands: Any) -> Any:
     """Return the key under which `call` looks for a plan, or None if it never would."""
-
-def flat_rank(out: Any, /, *operands: Any) -> int:
-    """Return the arrays' rank if, 0-d ones aside, they are contiguous and of one shape; else 0."""
 
 def overlaps(out: Any, /, *operands: Any) -> bool:
     """Say whether writing `out` might change an element before it is read."""

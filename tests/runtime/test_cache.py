@@ -196,8 +196,9 @@ def test_plans_in_memory_are_evicted_one_at_a_time(compiles, monkeypatch):
     monkeypatch.setattr(runner, "PLANS_REMEMBERED", 50)
     function, held = ac.fuse(lambda x, y: x < y), []
     for columns in range(2, 202):
-        x = np.resize(X, (3, columns))
-        assert_same(function(x, x[1]), x < x[1])
+        # No family of calls has such an `out`, so each has a plan of its own.
+        x, out = np.resize(X, (3, columns)), np.empty((3, columns + 1), bool)[:, 1:]
+        assert_same(function(x, x[1], out=out), x < x[1])
         held.append(len(function._current.table))
     assert held == [*range(1, 50), *[50] * 151]
     assert len(compiles) == 1

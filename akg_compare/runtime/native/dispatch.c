@@ -2,12 +2,9 @@
  * takes to start. Plans are made in `dispatch/runner.py`; anything unusual goes back there. */
 #include "dispatch.h"
 
-#include <stdbool.h>
-
 #include "launcher.h"
 
-/* A call with a longer key is looked up in Python each time. */
-enum { KEY_LENGTH = 512, INPUTS_ON_STACK = 32, FAILED = 2 };
+enum { INPUTS_ON_STACK = 32, FAILED = 2, DOES_NOT_FIT = 3 };
 /* The fields of a plan. */
 enum { COMMANDS, DTYPES, RESULTS, IS_TUPLE, IS_LONG };
 
@@ -17,65 +14,6 @@ typedef struct {
   PyObject *maker, **arrays;
   PyThreadState *released;
 } python_caller;
-
-static PyArrayObject *as_array(PyObject *object) {
-  return PyArray_CheckExact(object) ? (PyArrayObject *)object : NULL;
-}
-
-/* Returns an operand whose shape every other array has, if all are contiguous. */
-static PyArrayObject *common_flat_shape(PyObject *const *operands, Py_ssize_t count) {
-  PyArrayObject *model = NULL;
-  for (Py_ssize_t index = 0; index < count; index++) {
-    PyArrayObject *array = as_array(operands[index]);
-    if (!array || !PyArray_NDIM(array)) continue;
-    if (!PyArray_IS_C_CONTIGUOUS(array)) return NULL;
-    if (!model) model = array;
-    if (PyArray_NDIM(array) != PyArray_NDIM(model)) return NULL;
-    for (int axis = 0; axis < PyArray_NDIM(model); axis++)
-      if (PyArray_DIM(array, axis) != PyArray_DIM(model, axis)) return NULL;
-  }
-  return model;
-}
-
-static int64_t elements(PyArrayObject *array) {
-  int64_t count = 1;
-  for (int axis = 0; axis < PyArray_NDIM(array); axis++) count *= PyArray_DIM(array, axis);
-  return count;
-}
-
-/* `operands[0]` is `out`. With `flat`, one key serves every size of that order of magnitude.
- * Returns NULL, with no error set, if the operands are not all plain arrays and scalars. */
-static PyObject *make_key(PyObject *options, PyObject *const *operands, Py_ssize_t count,
-                          PyArrayObject *flat) {
-  int64_t numbers[KEY_LENGTH], *end = numbers;
-  *end++ = flat ? 64 - __builtin_clzll(2 * (uint64_t)elements(flat) + 1) : 0;
-  for (Py_ssize_t index = 0; index < count; index++) {
-    PyObject *operand = operands[index];
-    PyArrayObject *array = as_array(operand);
-    int rank = array ? PyArray_NDIM(array) : 0;
-    if (end + 1 + 2 * rank > numbers + KEY_LENGTH) return NULL;
-    if (array) {
-      if (!PyArray_ISALIGNED(array) || !PyArray_ISNOTSWAPPED(array)) return NULL;
-      if (index == 0 && !PyArray_ISWRITEABLE(array)) return NULL;
-      *end++ = PyArray_TYPE(array) << 8 | rank;
-      for (int axis = 0; !flat && axis < rank; axis++) {
-        *end++ = PyArray_DIM(array, axis);
-        *end++ = PyArray_STRIDE(array, axis);
-      }
-    } else if (index == 0 ? operand == Py_None
-                          : PyFloat_CheckExact(operand) || PyLong_CheckExact(operand) ||
-                                PyBool_Check(operand)) {
-      *end++ = (intptr_t)Py_TYPE(operand);
-    } else {
-      return NULL;
-    }
-  }
-  PyObject *layout = PyBytes_FromStringAndSize((char *)numbers, (end - numbers) * sizeof *numbers);
-  if (!layout || options == Py_None) return layout;
-  PyObject *key = PyTuple_Pack(2, layout, options);
-  Py_DECREF(layout);
-  return key;
-}
 
 static void span(PyArrayObject *array, char **first, char **last) {
   *first = PyArray_BYTES(array), *last = *first + PyArray_ITEMSIZE(array);
@@ -145,20 +83,20 @@ static bool read_input(PyObject *operand, akg_number *input) {
   return !overflow;
 }
 
-/* The list's inputs are `operands`, which start with `out`, the sizes of `flat`, and `scalars`.
+/* The list's inputs are `operands`, which start with `out`, the `geometry` of a family, and `scalars`.
  * Returns the launcher's status, or -1 if Python must work out the scalars. */
 static int launch(PyObject *plan, python_caller *self, PyObject *const *operands, Py_ssize_t count,
-                  PyArrayObject *flat, PyObject *scalars) {
-  Py_ssize_t rank = flat ? PyArray_NDIM(flat) : 0, given = scalars ? PyList_Size(scalars) : 0;
+                  const akg_geometry *geometry, PyObject *scalars) {
+  Py_ssize_t sizes = geometry ? geometry->count : 0, given = scalars ? PyList_Size(scalars) : 0;
   akg_number few[INPUTS_ON_STACK], *inputs = few;
-  if (count + rank + given > INPUTS_ON_STACK && !(inputs = malloc((count + rank + given) * sizeof *few)))
+  if (count + sizes + given > INPUTS_ON_STACK && !(inputs = malloc((count + sizes + given) * sizeof *few)))
     return FAILED;
   int status = 0;
   for (Py_ssize_t index = 0; index < count; index++)
     if (!read_input(operands[index], inputs + index) && !scalars) status = -1;
-  for (Py_ssize_t axis = 0; axis < rank; axis++) inputs[count + axis] = PyArray_DIM(flat, axis);
+  for (Py_ssize_t index = 0; index < sizes; index++) inputs[count + index] = geometry->numbers[index];
   for (Py_ssize_t index = 0; index < given; index++)
-    read_input(PyList_GetItem(scalars, index), inputs + count + rank + index);
+    read_input(PyList_GetItem(scalars, index), inputs + count + sizes + index);
   self->caller.inputs = inputs, self->caller.has_scalars = scalars != NULL;
   self->caller.before_launch = PyTuple_GetItem(plan, IS_LONG) == Py_True ? release_gil : NULL;
   if (!status) status = akg_launch((int64_t *)PyBytes_AsString(PyTuple_GetItem(plan, COMMANDS)), &self->caller);
@@ -171,13 +109,13 @@ static PyObject *hand_over(PyObject *array) { return PyArray_Return((PyArrayObje
 
 /* Returns the result, or a status as an int, or NULL with an error set. */
 static PyObject *carry_out(PyObject *plan, PyObject *const *operands, Py_ssize_t count,
-                           PyArrayObject *flat, PyObject *scalars) {
+                           const akg_geometry *geometry, PyObject *scalars) {
   PyObject *dtypes = PyTuple_GetItem(plan, DTYPES), *result = NULL;
   Py_ssize_t made = PyTuple_Size(dtypes);
   PyObject *arrays[made];
   for (Py_ssize_t index = 0; index < made; index++) arrays[index] = NULL;
   python_caller self = {{.allocate = make_array}, dtypes, arrays};
-  int status = launch(plan, &self, operands, count, flat, scalars);
+  int status = launch(plan, &self, operands, count, geometry, scalars);
   if (status) {
     result = PyErr_Occurred() ? NULL : PyLong_FromLong(status);
   } else if (PyTuple_GetItem(plan, IS_TUPLE) != Py_True) {
@@ -192,27 +130,26 @@ static PyObject *carry_out(PyObject *plan, PyObject *const *operands, Py_ssize_t
   return result;
 }
 
-static PyObject *find(PyObject *table, PyObject *options, PyObject *const *operands,
-                      Py_ssize_t count, PyArrayObject *flat) {
-  PyObject *key = make_key(options, operands, count, flat);
-  if (!key) return NULL;
-  PyObject *plan = Py_XNewRef(PyDict_GetItemWithError(table, key));
-  Py_DECREF(key);
-  return plan;
-}
-
-static PyObject *find_and_run(PyObject *table, PyObject *options, PyObject *const *operands,
-                              Py_ssize_t count) {
-  PyArrayObject *flat = common_flat_shape(operands, count);
-  PyObject *plan = flat ? find(table, options, operands, count, flat) : NULL, *result = NULL;
-  if (!plan && !PyErr_Occurred()) plan = find(table, options, operands, count, flat = NULL);
-  if (plan && !spoils_any(operands, count)) result = carry_out(plan, operands, count, flat, NULL);
-  Py_XDECREF(plan);
-  return result;
+/* Tries the plan of the call's family, if `has_families`, and then that of its very sizes. */
+static PyObject *find_and_run(PyObject *table, bool has_families, PyObject *options,
+                              PyObject *const *operands, Py_ssize_t count) {
+  akg_geometry geometry;
+  if (spoils_any(operands, count)) return NULL;
+  for (int is_family = has_families; is_family >= 0 && !PyErr_Occurred(); is_family--) {
+    PyObject *key = is_family ? akg_family_key(options, operands, count, &geometry) : akg_exact_key(options, operands, count);
+    PyObject *plan = key ? Py_XNewRef(PyDict_GetItemWithError(table, key)) : NULL;
+    Py_XDECREF(key);
+    if (!plan) continue;
+    PyObject *result = carry_out(plan, operands, count, is_family ? &geometry : NULL, NULL);
+    Py_DECREF(plan);
+    if (!result || !PyLong_CheckExact(result) || PyLong_AsLong(result) != DOES_NOT_FIT) return result;
+    Py_DECREF(result);
+  }
+  return NULL;
 }
 
 /* A NumPy scalar, such as `x.max()`, is planned as the 0-d array that holds it. */
-static PyObject *run_with_numpy_scalars(PyObject *table, PyObject *options,
+static PyObject *run_with_numpy_scalars(PyObject *table, bool has_families, PyObject *options,
                                         PyObject *const *operands, Py_ssize_t count) {
   PyObject *taken[KEY_LENGTH], *result = NULL;
   Py_ssize_t made = 0, scalars = 0;
@@ -222,17 +159,18 @@ static PyObject *run_with_numpy_scalars(PyObject *table, PyObject *options,
     if (!taken[made]) break;
     scalars += is_scalar;
   }
-  if (scalars && made == count) result = find_and_run(table, options, taken, count);
+  if (scalars && made == count) result = find_and_run(table, has_families, options, taken, count);
   while (made--) Py_DECREF(taken[made]);
   return result;
 }
 
-/* call(options, out, *operands), bound to the pair of a table and `on_miss` */
-static PyObject *call(PyObject *pair, PyObject *const *args, Py_ssize_t nargs) {
-  PyObject *table = PyTuple_GetItem(pair, 0), *options = args[0], *const *operands = args + 1;
+/* call(options, out, *operands), bound to a table, `on_miss` and `has_families` */
+static PyObject *call(PyObject *bound, PyObject *const *args, Py_ssize_t nargs) {
+  PyObject *table = PyTuple_GetItem(bound, 0), *options = args[0], *const *operands = args + 1;
   Py_ssize_t count = nargs - 1;
-  PyObject *result = find_and_run(table, options, operands, count);
-  if (!result && !PyErr_Occurred()) result = run_with_numpy_scalars(table, options, operands, count);
+  bool has_families = PyTuple_GetItem(bound, 2) == Py_True;
+  PyObject *result = find_and_run(table, has_families, options, operands, count);
+  if (!result && !PyErr_Occurred()) result = run_with_numpy_scalars(table, has_families, options, operands, count);
   if (result && !PyLong_CheckExact(result)) return result;
 
   /* Python takes the same steps again, and can say what went wrong. */
@@ -243,31 +181,35 @@ static PyObject *call(PyObject *pair, PyObject *const *args, Py_ssize_t nargs) {
   if (!rest) return NULL;
   for (Py_ssize_t index = 1; index < count; index++)
     PyTuple_SetItem(rest, index - 1, Py_NewRef(operands[index]));
-  result = PyObject_CallFunctionObjArgs(PyTuple_GetItem(pair, 1), options, operands[0], rest, NULL);
+  result = PyObject_CallFunctionObjArgs(PyTuple_GetItem(bound, 1), options, operands[0], rest, NULL);
   Py_DECREF(rest);
   return result;
 }
 
 /* call(options, out, operands), which spares Python the unpacking of a tuple */
-static PyObject *call_packed(PyObject *pair, PyObject *const *args, Py_ssize_t nargs) {
+static PyObject *call_packed(PyObject *bound, PyObject *const *args, Py_ssize_t nargs) {
   Py_ssize_t count = PyTuple_Size(args[2]);
-  if (count > KEY_LENGTH) return PyObject_CallFunctionObjArgs(PyTuple_GetItem(pair, 1), args[0], args[1], args[2], NULL);
+  if (count > KEY_LENGTH) return PyObject_CallFunctionObjArgs(PyTuple_GetItem(bound, 1), args[0], args[1], args[2], NULL);
   PyObject *unpacked[count + 2];
   for (Py_ssize_t index = 0; index < count + 2; index++)
     unpacked[index] = index < 2 ? args[index] : PyTuple_GetItem(args[2], index - 2);
-  return call(pair, unpacked, count + 2);
+  return call(bound, unpacked, count + 2);
 }
 
-/* dispatcher((table, on_miss), is_packed) */
+/* dispatcher((table, on_miss, has_families), is_packed) */
 PyObject *akg_py_dispatcher(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
   static PyMethodDef forms[] = {{"call", (void *)call, METH_FASTCALL}, {"call", (void *)call_packed, METH_FASTCALL}};
   return PyCFunction_New(forms + (args[1] == Py_True), args[0]);
 }
 
-/* run(plan, is_flat, scalars, out, *operands) */
+/* run(plan, is_family, scalars, out, *operands) */
 PyObject *akg_py_run(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
-  PyArrayObject *flat = args[1] == Py_True ? common_flat_shape(args + 3, nargs - 3) : NULL;
-  return carry_out(args[0], args + 3, nargs - 3, flat, args[2]);
+  akg_geometry geometry;
+  if (args[1] != Py_True) return carry_out(args[0], args + 3, nargs - 3, NULL, args[2]);
+  PyObject *key = akg_family_key(Py_None, args + 3, nargs - 3, &geometry);
+  if (!key) return PyErr_Occurred() ? NULL : PyLong_FromLong(DOES_NOT_FIT);
+  Py_DECREF(key);
+  return carry_out(args[0], args + 3, nargs - 3, &geometry, args[2]);
 }
 
 /* queue(plan, allocate, scalars, device, stream, out, *operands), with addresses for arrays */
@@ -278,17 +220,12 @@ PyObject *akg_py_queue(PyObject *module, PyObject *const *args, Py_ssize_t nargs
   return PyErr_Occurred() ? NULL : PyLong_FromLong(status);
 }
 
-/* key(is_flat, options, out, *operands) */
+/* key(is_family, options, out, *operands) */
 PyObject *akg_py_key(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
-  PyArrayObject *flat = args[0] == Py_True ? common_flat_shape(args + 2, nargs - 2) : NULL;
-  PyObject *key = make_key(args[1], args + 2, nargs - 2, flat);
+  akg_geometry geometry;
+  PyObject *key = args[0] == Py_True ? akg_family_key(args[1], args + 2, nargs - 2, &geometry)
+                                     : akg_exact_key(args[1], args + 2, nargs - 2);
   return key || PyErr_Occurred() ? key : Py_NewRef(Py_None);
-}
-
-/* flat_rank(out, *operands) */
-PyObject *akg_py_flat_rank(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
-  PyArrayObject *flat = common_flat_shape(args, nargs);
-  return PyLong_FromLong(flat ? PyArray_NDIM(flat) : 0);
 }
 
 /* overlaps(out, *operands) */

@@ -29,7 +29,6 @@ static PyMethodDef methods[] = {
     FAST(run),
     FAST(key),
     FAST(queue),
-    FAST(flat_rank),
     FAST(overlaps),
     FAST(lend),
     {"set_threads", set_threads, METH_VARARGS, NULL},
