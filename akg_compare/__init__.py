@@ -63,7 +63,7 @@ __all__ = [  # noqa: RUF022
     "add", "subtract", "multiply", "divide", "maximum", "minimum", "negative", "abs", "clip",
     "where", "astype",
     "any", "all", "count", "packbits", "allclose", "array_equal",
-    "fuse", "Fused", "Complex", "compile", "load", "Kernel", "tune", "TuneResult",
+    "fuse", "Fused", "Complex", "compile", "load", "Kernel", "tune", "tune_machine", "TuneResult",
     "diff", "assert_close", "DiffReport",
     "Spec", "dim", "Dim", "Relation", "assume", "infer", "Inferred", "AxisChange",
     "Error", "DTypeError", "DivisionByZeroError", "FormatError", "OptionError", "ShapeError",
@@ -77,6 +77,7 @@ _ON_DEMAND = {
     **dict.fromkeys(("diff", "DiffReport"), "diffing.measure"),
     **dict.fromkeys(("compile", "load", "Kernel"), "export.kernel"),
     **dict.fromkeys(("tune", "TuneResult"), "tuning.tune"),
+    "tune_machine": "tuning.machine",
 }
 
 if TYPE_CHECKING:
@@ -84,7 +85,9 @@ if TYPE_CHECKING:
     from akg_compare.diffing.measure import diff
     from akg_compare.diffing.report import DiffReport
     from akg_compare.export.kernel import Kernel, compile, load
-    from akg_compare.tuning.tune import TuneResult, tune
+    from akg_compare.tuning.machine import tune_machine
+    from akg_compare.tuning.searching import TuneResult
+    from akg_compare.tuning.tune import tune
 else:
 
     def __getattr__(name):

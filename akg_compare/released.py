@@ -26,6 +26,7 @@ _MOVED = {
     "front.tracing": ".trace.tracing",
     "runtime.exports": ".export.folder",
     "runtime.interface": ".export.interface",
+    "schedules.general": ".schedules",
 }
 
 
@@ -53,8 +54,11 @@ def _upgraded(program: Any) -> Program:
 
 
 def _loaded(export: Any) -> Any:
-    interface = export.interface._replace(program=_upgraded(export.interface.program))
-    return _find(".export.kernel", "_loaded")(export._replace(interface=interface))
+    """The oldest protocols make a named tuple without the defaults of its newer fields."""
+    name, interface, target, *files = export
+    interface = interface._replace(program=_upgraded(interface.program))
+    whole = type(export)(name, interface, type(target)(*target), *files)
+    return _find(".export.kernel", "_loaded")(whole)
 
 
 class _Block:

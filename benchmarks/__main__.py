@@ -15,7 +15,20 @@ from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks import chart, cliffs, diff, gpu, machine, peers, report, startup, throughput
+from benchmarks import (
+    chart,
+    cliffs,
+    diff,
+    gpu,
+    machine,
+    peers,
+    ragged,
+    relax,
+    report,
+    startup,
+    throughput,
+    tuning,
+)
 from benchmarks.results import Group, Settings
 
 GROUPS: dict[str, Callable[[Settings], Group]] = {
@@ -23,11 +36,14 @@ GROUPS: dict[str, Callable[[Settings], Group]] = {
     "fused": throughput.fused,
     "diff": diff.run,
     "startup": startup.run,
+    "ragged": ragged.run,
+    "relax": relax.run,
+    "tuning": tuning.run,
     "cliffs": cliffs.run,
     "scaling": throughput.scaling,
     "gpu": gpu.run,
 }
-DEFAULT_GROUPS = ("comparisons", "fused", "diff", "startup")
+DEFAULT_GROUPS = ("comparisons", "fused", "diff", "startup", "ragged")
 PEER_NAMES = sorted({name.lower() for name in (*peers.PEERS, *gpu.PEERS)})
 
 
@@ -76,7 +92,7 @@ def _positive(text: str) -> float:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("groups", nargs="*", metavar="group", help=f"{', '.join(GROUPS)} (default: the first four)")
+    add("groups", nargs="*", metavar="group", help=f"{', '.join(GROUPS)} (default: the first five)")
     add("--rows", default="", metavar="SUBSTRING", help="only the rows with this in their name")
     add(
         "--peers",

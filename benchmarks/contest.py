@@ -29,7 +29,7 @@ from benchmarks.results import (
 from benchmarks.rows import Row
 from benchmarks.timing import Call
 
-_EARLY_EXIT_GOAL = 200
+_EARLY_EXIT_GOAL, _COLUMNS_GOAL = 200, 1.2
 
 
 @dataclass
@@ -79,7 +79,7 @@ def measure(
     with_memory: bool = False,
     clock: timing.Clock = timing.wall_clock,
 ) -> Result:
-    """Return the row's times, and the goal of a row that exits early."""
+    """Return the row's times, and the goal of a row that exits early or reads columns."""
     result = Result(case.row.name)
     announce(result.name)
     forms = _our_forms(case, result)
@@ -93,6 +93,10 @@ def measure(
         calls["full pass", 0] = partial(case.row.ours, *case.matching)
         if not matches(calls["full pass", 0](), True, ours=True):
             result.drop(ALLOCATING, FAILED, "wrong result with no mismatch")
+    if any(each.layout == "column" for each in case.row.arrays) and clock is timing.wall_clock:
+        dense = [x.copy() if isinstance(x, np.ndarray) else x for x in case.operands]
+        calls["contiguous", 0] = partial(case.row.ours, *dense, out=case.out)
+        calls["contiguous", 0]()
     samplers = {key: timing.bursts(call, seconds, clock) for key, call in calls.items()}
     medians = timing.interleave(samplers, seconds, on_cpu=clock is timing.wall_clock)
 
@@ -105,6 +109,9 @@ def measure(
     if case.matching:
         saving = ratio(medians.get(("full pass", 0)), result.ours)
         result.goals.append(Goal("x full pass", saving, _EARLY_EXIT_GOAL))
+    if ("contiguous", 0) in medians:
+        cost = ratio(result.ours, medians["contiguous", 0])
+        result.goals.append(Goal("x contiguous", cost, _COLUMNS_GOAL, at_most=True))
     if with_memory:
         sized = {ALLOCATING: forms.get(OUT, forms[ALLOCATING]), NUMPY: forms.get(NUMPY)}
         for name, listed in sized.items():

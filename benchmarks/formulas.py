@@ -64,6 +64,25 @@ def fused_attention(query: Any, key: Any, length: Any, window: Any) -> Any:
     return (key <= query) & (key > query - window) & (key < length)
 
 
+def overlaps(xp: Any, *operands: Any, **out: Any) -> Any:
+    left, top, right, bottom, x1, y1, x2, y2, least = operands
+    width = xp.clip(xp.minimum(right, x2) - xp.maximum(left, x1), 0, None)
+    height = xp.clip(xp.minimum(bottom, y2) - xp.maximum(top, y1), 0, None)
+    shared = width * height
+    both = (right - left) * (bottom - top) + (x2 - x1) * (y2 - y1)
+    return xp.greater(shared / (both - shared), least, **out)
+
+
+@ac.fuse
+def fused_overlaps(*operands: Any) -> Any:
+    left, top, right, bottom, x1, y1, x2, y2, least = operands
+    width = ac.clip(ac.minimum(right, x2) - ac.maximum(left, x1), 0)
+    height = ac.clip(ac.minimum(bottom, y2) - ac.maximum(top, y1), 0)
+    shared = width * height
+    both = (right - left) * (bottom - top) + (x2 - x1) * (y2 - y1)
+    return shared / (both - shared) > least
+
+
 def assertion_passes(xp: Any, actual: Any, expected: Any, rtol: float, atol: float) -> bool:
     try:
         if hasattr(xp.testing, "assert_close"):

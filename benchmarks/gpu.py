@@ -37,11 +37,11 @@ def calls(scale: float = 1.0) -> Iterator[Row]:
     """Yield the rows, with no data and no need of torch, so that kernels can be built ahead.
 
     `row.ours` is called on `row.operands`, and also with `out=` if `row.takes_out`. An operand is
-    a Python scalar, or an `Array` with `shape`, `dtype` and `transposed`.
+    a Python scalar, or an `Array` with `shape`, `dtype` and `strides`.
     """
     for row in COMPARISONS + FUSED + DIFFS:
         # The rows that fit in a CPU's cache differ from another only in size.
-        if row.limit_goal or row.exits_early:
+        if math.prod(row.shape) > MI:
             yield row.scaled(scale * ELEMENTS / math.prod(row.shape))
     yield SMALL_CALL
 
@@ -105,21 +105,23 @@ def _measure(row: Row, peers: dict[str, Peer], probe: Probe, settings: Settings)
 def _upload(case: Case, device: str) -> Case:
     import torch
 
-    def put(x: Any, dtype: str | None = None) -> Any:
+    def put(x: Any, array: Array | None = None) -> Any:
         if not isinstance(x, np.ndarray):
             return x
-        # `to` keeps the strides of a transposed view.
-        tensor = torch.from_numpy(x).to(device)
-        return tensor.to(getattr(torch, dtype)) if dtype else tensor
+        tensor = torch.from_numpy(x)
+        if array is None:
+            return tensor.to(device)
+        kind = getattr(torch, array.dtype)
+        return torch.empty_strided(x.shape, array.strides, dtype=kind, device=device).copy_(tensor)
 
-    dtypes = [x.dtype if isinstance(x, Array) else None for x in case.row.operands]
+    arrays = [x if isinstance(x, Array) else None for x in case.row.operands]
     return replace(
         case,
         row=replace(case.row, ours=_to_python(case, case.row.ours)),
-        operands=list(map(put, case.operands, dtypes)),
+        operands=list(map(put, case.operands, arrays)),
         out=put(case.out),
         wrong=put(case.wrong),
-        matching=case.matching and list(map(put, case.matching, dtypes)),
+        matching=case.matching and list(map(put, case.matching, arrays)),
     )
 
 

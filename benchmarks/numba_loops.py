@@ -64,6 +64,52 @@ def with_row(a: ndarray, row: ndarray, out: ndarray) -> ndarray:
 
 
 @parallel
+def with_column(a: ndarray, column: ndarray, out: ndarray) -> ndarray:
+    for i in prange(a.shape[0]):
+        value = column[i, 0]
+        for j in range(a.shape[1]):
+            out[i, j] = a[i, j] > value
+    return out
+
+
+@parallel
+def by_channel(a: ndarray, bounds: ndarray, out: ndarray) -> ndarray:
+    channels, area = a.shape[1], a.shape[2] * a.shape[3]
+    planes, out_planes = a.reshape(-1, area), out.reshape(-1, area)
+    for i in prange(planes.shape[0]):
+        value = bounds[i % channels, 0, 0]
+        for j in range(area):
+            out_planes[i, j] = planes[i, j] > value
+    return out
+
+
+@njit(parallel=True, cache=True, error_model="numpy")
+def overlaps(
+    left: ndarray,
+    top: ndarray,
+    right: ndarray,
+    bottom: ndarray,
+    x1: ndarray,
+    y1: ndarray,
+    x2: ndarray,
+    y2: ndarray,
+    least: float32,
+    out: ndarray,
+) -> ndarray:
+    a, b, c, d = x1.copy(), y1.copy(), x2.copy(), y2.copy()
+    areas, zero = (c - a) * (d - b), float32(0)
+    for i in prange(left.shape[0]):
+        p, q, r, s = left[i, 0], top[i, 0], right[i, 0], bottom[i, 0]
+        area = (r - p) * (s - q)
+        for j in range(a.size):
+            width = np.maximum(np.minimum(r, c[j]) - np.maximum(p, a[j]), zero)
+            height = np.maximum(np.minimum(s, d[j]) - np.maximum(q, b[j]), zero)
+            shared = width * height
+            out[i, j] = shared / (area + areas[j] - shared) > least
+    return out
+
+
+@parallel
 def outer(column: ndarray, row: ndarray, out: ndarray) -> ndarray:
     for i in prange(column.shape[0]):
         value = column[i, 0]

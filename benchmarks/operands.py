@@ -20,6 +20,7 @@ LAYOUTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "contiguous": lambda x: x,
     "transposed": np.asfortranarray,
     "strided": lambda x: np.repeat(x, 2, axis=-1)[..., ::2],
+    "column": lambda x: np.stack([x] * 4, axis=-1)[..., 0],
     "reversed": lambda x: x[..., ::-1].copy()[..., ::-1],
     "offset": lambda x: np.concatenate([x[..., :1], x], axis=-1)[..., 1:],
 }
@@ -76,6 +77,16 @@ class Array:
     def transposed(self) -> bool:
         """Say whether this is the transposed view of a contiguous array."""
         return self.layout == "transposed"
+
+    @property
+    def strides(self) -> Shape:
+        """Return the strides in elements, for the layouts of the rows that a GPU runs."""
+        step = {"contiguous": 1, "transposed": 1, "column": 4}[self.layout]
+        inner = (
+            self.shape[:n] if self.transposed else self.shape[n + 1 :]
+            for n in range(len(self.shape))
+        )
+        return tuple(step * int(np.prod(sizes)) for sizes in inner)
 
     @property
     def nbytes(self) -> int:

@@ -18,10 +18,12 @@ _WITHOUT_OUT = ("isclose", "query6_bits")
 _TORCH_NAMES = {"equal": "eq", "array_equal": "equal"}
 
 _CLOSE = "(abs(a - b) <= c + d * abs(b)) & isfinite(b) | (a == b)"
+_SHARED = "(maximum(minimum(c, g) - maximum(a, e), 0) * maximum(minimum(d, h) - maximum(b, f), 0))"
 _QUERY6 = "(a >= d) & (a < e) & (b >= f) & (b <= g) & (c < h)"
 # The operands are a, b, c and so on. NumPy does the reductions: numexpr's own use one thread.
 _NUMEXPR: dict[str, tuple[str, Callable[[np.ndarray], Any] | None]] = {
     "less_equal": ("a <= b", None),
+    "greater": ("a > b", None),
     "equal": ("a == b", None),
     "add": ("a + b", None),
     "isclose": (_CLOSE, None),
@@ -31,6 +33,7 @@ _NUMEXPR: dict[str, tuple[str, Callable[[np.ndarray], Any] | None]] = {
     "pixels_in_range": ("(a >= b) & (a <= c)", lambda m: m[..., 0] & m[..., 1] & m[..., 2]),
     "query6": (_QUERY6, None),
     "query6_bits": (_QUERY6, partial(np.packbits, bitorder="little")),
+    "overlaps": (f"{_SHARED} / ((c - a) * (d - b) + (g - e) * (h - f) - {_SHARED}) > i", None),
     "attention": ("(b <= a) & (b > a - d) & (b < c)", None),
 }
 
@@ -123,7 +126,7 @@ def _numexpr(case: Case) -> Iterator[Call]:
     operands = list(map(np.asarray, _narrow_operands(case)))
     types = map(numexpr.necompiler.getType, operands)
     # Compiled once, which spares each call the parsing and lookups of `evaluate`.
-    program = numexpr.NumExpr(expression, list(zip("abcdefgh", types, strict=False)))
+    program = numexpr.NumExpr(expression, list(zip("abcdefghi", types, strict=False)))
     out = np.empty(case.row.shape, bool) if finish or case.out is None else case.out
     call = partial(program, *operands, out=out, order="K", casting="safe", ex_uses_vml=False)
     yield (lambda: finish(call())) if finish else call

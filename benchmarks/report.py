@@ -11,7 +11,13 @@ from benchmarks.results import ALLOCATING, NUMPY, OUT, Goal, Group, Result, rati
 
 Table = list[dict[str, str]]
 _VERDICTS = {True: "met", False: "MISSED", None: "unmeasured"}
-_WITHOUT_COLUMN = ("x full pass", "x time at 1x")
+_WITHOUT_COLUMN = (
+    "x full pass",
+    "x time at 1x",
+    "x contiguous",
+    "x other defaults",
+    "x the time on arrays",
+)
 
 
 def as_json(machine: dict[str, str], groups: list[Group]) -> dict[str, Any]:

@@ -39,7 +39,9 @@ class Row:
     formula: str | Callable[..., Any]
     operands: tuple[Operand, ...]
     # The goal, as a multiple of the memory limit. None where memory does not bound the row.
-    limit_goal: float | None = 1.15
+    limit_goal: float | None = 1.05
+    # The goal, as a multiple of the fastest peer's speed.
+    peer_goal: float = 1.0
     takes_out: bool = True
     # The function of `numba_loops` that computes the row.
     loop: str | None = None
@@ -140,6 +142,8 @@ _FLOATS = Array("float32", (32 * MI,))
 _COMPLEX = Array("complex64", (16 * MI,))
 _MATRIX = Array("float32", (4096, 4096))
 _VECTOR = Array("float32", (4096,))
+_LOGITS = Array("float32", (512, 50257))
+_FEATURES = Array("float32", (48, 67, 91, 93))
 _IMAGE = Array("uint8", (2160, 3840, 3), between(0, 256))
 _DARK = Array("uint8", (3,), constant([20, 30, 40]))
 _BRIGHT = Array("uint8", (3,), constant([200, 220, 240]))
@@ -154,6 +158,12 @@ _SEQUENCES = (
     Array("int32", (2048,), _positions),
     Array("int32", (8, 1, 1), _lengths),
     512,
+)
+# The left, top, right and bottom of one set of boxes down the rows, and of another across.
+_EDGES = tuple(
+    Array("float32", shape, between(low, low + 100), layout="column")
+    for shape in ((3000, 1), (3000,))
+    for low in (0, 0, 100, 100)
 )
 
 SMALL_CALL = _pair("float32", 16, limit_goal=None, takes_out=False)
@@ -181,7 +191,6 @@ COMPARISONS = (
         "float32 outer",
         Array("float32", (4096, 1)),
         _VECTOR,
-        limit_goal=1.6,
         loop="outer",
     ),
     operator(
@@ -189,13 +198,19 @@ COMPARISONS = (
         "float32 with a transposed view",
         _MATRIX,
         replace(_MATRIX, layout="transposed"),
-        limit_goal=2.5,
+        limit_goal=1.6,
         loop="with_transposed",
+    ),
+    operator(
+        "greater", "float32 with a column", _LOGITS, Array("float32", (512, 1)), loop="with_column"
+    ),
+    operator(
+        "greater", "float32 by channel", _FEATURES, Array("float32", (67, 1, 1)), loop="by_channel"
     ),
 )
 
 FUSED = (
-    operator("add", "float32", _FLOATS, _FLOATS, loop="add"),
+    operator("add", "float32", _FLOATS, _FLOATS, peer_goal=1 / 0.9, loop="add"),
     # Noise of twice the default rtol leaves about half of the pairs close.
     operator("isclose", "float32", _FLOATS, _near(noise=2e-5), loop="isclose"),
     _verdict("allclose", "float32, all close", _near(noise=5e-7)),
@@ -212,7 +227,6 @@ FUSED = (
         formulas.fused_pixels_in_range,
         formulas.pixels_in_range,
         (_IMAGE, _DARK, _BRIGHT),
-        limit_goal=1.3,
         loop="pixels_in_range",
     ),
     Row("TPC-H Q6 mask", formulas.fused_query6, formulas.query6, _LINE_ITEMS, loop="query6"),
@@ -228,8 +242,15 @@ FUSED = (
         formulas.fused_attention,
         formulas.attention,
         _SEQUENCES,
-        limit_goal=2.0,
         loop="attention",
+    ),
+    Row(
+        "pairwise IoU from columns",
+        formulas.fused_overlaps,
+        formulas.overlaps,
+        (*_EDGES, 0.5),
+        limit_goal=None,
+        loop="overlaps",
     ),
     *(
         _verdict(name, "early mismatch", _near(changed_at=997), limit_goal=None, exits_early=True)

@@ -49,8 +49,8 @@ def against_limit(
     return result
 
 
-def beats_every_peer(result: Result) -> Goal:
-    return Goal("x fastest peer", result.speedup(result.fastest_peer), 1.0)
+def beats_every_peer(result: Result, bound: float = 1.0) -> Goal:
+    return Goal("x fastest peer", result.speedup(result.fastest_peer), bound)
 
 
 def comparisons(settings: Settings) -> Group:
@@ -86,7 +86,7 @@ def _group(
     speedups = []
     for row in select(rows, settings):
         result = against_limit(row, contenders, settings, with_memory=with_memory)
-        result.goals.insert(0, beats_every_peer(result))
+        result.goals.insert(0, beats_every_peer(result, row.peer_goal))
         if with_memory:
             result.goals.append(_no_temporary(result))
         # Skipping the data is thousands of times faster, and would carry the mean by itself.

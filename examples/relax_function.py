@@ -1,4 +1,4 @@
-"""Put a fused function into a Relax graph with `emit_te`.
+"""Put a fused function into a Relax graph with `emit_te`, and schedule the whole graph.
 
 python examples/relax_function.py
 """
@@ -10,6 +10,7 @@ import tvm
 from tvm import relax
 
 import akg_compare as ac
+from akg_compare.schedules import schedule
 
 
 @ac.fuse
@@ -24,7 +25,9 @@ limit = relax.Var("limit", relax.TensorType((3,), "float32"))
 with builder.function("main", [x, limit]):
     negated = builder.emit(relax.op.negative(x))
     builder.emit_func_output(builder.emit_te(outliers_per_row, negated, limit))
-machine = relax.VirtualMachine(tvm.compile(builder.get(), target="llvm"), tvm.cpu())
+# Relax's own operators become TIR functions here, so that they are scheduled too.
+module = schedule(relax.transform.LegalizeOps()(builder.get()))
+machine = relax.VirtualMachine(tvm.compile(module, target="llvm"), tvm.cpu())
 
 values, limits = np.float32([[0.5, np.nan, -9], [1, -2, 3]]), np.float32([1, 2, 3])
 counts = machine["main"](tvm.runtime.tensor(values), tvm.runtime.tensor(limits)).numpy()

@@ -1,5 +1,5 @@
-"""Per-target schedules. `schedule` is public; `cpu.py` and `cuda.py` serve our own kernels."""
+"""Per-target schedules. `cpu.py` and `cuda.py` hold the rules; `schedule` is public."""
 
-from akg_compare.schedules.general import schedule
+from akg_compare.schedules.user_functions import schedule
 
 __all__ = ["schedule"]

@@ -1,17 +1,27 @@
-"""Where a schedule gets its numbers: the default, a stored record, or the tuner's sample."""
+"""Where a schedule gets its numbers: the default, a record, the user, or the tuner's sample."""
 
 from collections.abc import Sequence
 
+from akg_compare.runtime import processors
+from akg_compare.runtime.targets import Target
+
 
 class Choices:
-    """Answers with the stored value of a choice if the schedule still offers it."""
+    """Answers with the stored value of a choice if the schedule still offers it.
 
-    def __init__(self, stored: dict[str, int]) -> None:
+    A schedule asks for the same choices whatever the answers, so that a search can change any one.
+    """
+
+    def __init__(self, stored: dict[str, int], target: Target) -> None:
         self._stored = stored
+        # What the schedule derives its defaults from.
+        self.machine = dict(target.defaults) or processors.built_in(target)
         self.taken: dict[str, int] = {}
+        self.offered: dict[str, list[int]] = {}
 
     def __call__(self, name: str, default: int, offered: Sequence[int]) -> int:
-        self.taken[name] = self.pick(name, default, sorted({default, *offered}))
+        self.offered[name] = sorted({default, *offered})
+        self.taken[name] = self.pick(name, default, self.offered[name])
         return self.taken[name]
 
     def pick(self, name: str, default: int, offered: Sequence[int]) -> int:

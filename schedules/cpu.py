@@ -8,14 +8,20 @@ from typing import Any
 from akg_compare.plan.launching import Launch
 from akg_compare.plan.steps import MAX_ELEMENTS
 from akg_compare.schedules.choices import Choices
-from akg_compare.schedules.definition import ELEMENT, VECTOR_STRIDES, Definition
+from akg_compare.schedules.definition import ELEMENT, VECTOR_STRIDES, Definition, Memory
 
 # On a loop and its child: copy these inputs into a contiguous tile first.
 STAGE = "akg.stage"
+# Beside that, for transposed inputs: how many columns ahead of the copy to read.
+COLUMNS_AHEAD = "akg.columns_ahead"
 # On a loop and its child: run the two as one.
 FLATTEN = "akg.flatten"
 # On the innermost loop: the lanes of a vector, the vectors in a pass, and the bytes to read ahead.
 LANES, UNROLL, PREFETCH = "akg.lanes", "akg.unroll", "akg.prefetch"
+# On the innermost loop: the bytes of a result from which it is stored past the caches.
+STREAM_FROM = "akg.stream_from"
+# On the loop over a tile's rows: take one row of more than a run, unless it has more than this.
+ONE_ROW_UP_TO = "akg.one_row_up_to"
 
 # Threads fold into a reduction's result of up to this many elements, so it is filled beforehand.
 # A larger one has enough elements for each thread to own some.
@@ -23,11 +29,13 @@ SHARED_RESULT_ELEMENTS = 1 << 16
 
 # Enough for a thread that starts late to leave most of its share to the others.
 _MOST_TASKS = 512
-_KIB = 1024
-_SEVERAL_STAGES, _MANY_STAGES = 16, 48
+_KIB, _MIB = 1 << 10, 1 << 20
+_FEW_STAGES, _SEVERAL_STAGES, _MANY_STAGES = 6, 16, 48
 _STAGES_PER_LOAD = 5
 # Staged tiles live on the stack, and should stay in the second-level cache.
 _STAGING_BYTES = 512 * _KIB
+# A broadcast row of up to this many elements stays in that cache with no tiles.
+_CACHED_ROW = 1 << 16
 
 
 def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
@@ -52,8 +60,8 @@ def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
     sch.parallel(tiles[axes[-1]])
     # A long expression takes longer over each byte, so fewer of them are worth a thread.
     effort = min(max(len(definition.stage_sizes) // _STAGES_PER_LOAD, 1), 8)
-    grains = [size * _KIB for size in (24, 48, 192, 768, 4096, 1 << 20)]
-    grain = choose("grain", 96 * _KIB // effort, grains)
+    grains = [size * _KIB for size in (24, 48, 96, 192, 768, 4096, 1 << 20)]
+    grain = choose("grain", choose.machine["grain"] // effort, grains)
     if definition.is_long or _has_plain_vectors(definition, staged):
         _vectorise(sch, inside[-1], definition, choose)
     # Rows can share a byte of packed bits; a single row cannot.
@@ -74,10 +82,23 @@ def _vectorise(sch: Any, loop: Any, definition: Definition, choose: Choices) -> 
     if definition.vector_bytes == 64 and _SEVERAL_STAGES <= stages < _MANY_STAGES:
         # Joining AVX-512's masks takes the port that compares, which several comparisons fill.
         lanes, unroll = min(lanes, in_one), lanes // in_one
+    elif definition.vector_bytes < 64 and definition.wide_steps > _FEW_STAGES:
+        # Sixteen registers do not hold several vectors for each step of such arithmetic.
+        lanes = min(lanes, max(in_one, 8))
     sch.annotate(loop, LANES, choose("lanes", lanes, (1, 8, 16, 32, 64)))
     sch.annotate(loop, UNROLL, choose("unroll", max(unroll, 1), (1, 2, 4)))
-    ahead = 2048 if len(definition.streams) > 1 else 4096
+    # A long loop body leaves the processor fewer loads in flight, and gains more from hints.
+    ahead = choose.machine["prefetch_short" if stages <= _FEW_STAGES else "prefetch"]
+    ahead *= 1 if len(definition.streams) > 1 else 2
+    if any(place.is_transposed for place in definition.memory.values()):
+        # The processor cannot foresee the jump from one short run to the next.
+        ahead = max(ahead, 2048)
     sch.annotate(loop, PREFETCH, choose("prefetch", ahead, (0, 512, 1024, 2048, 4096, 8192)))
+    if definition.stores_one_run:
+        # With no input to compete with, plain stores are the faster.
+        usual = choose.machine["stream_from"] if len(definition.streams) > 1 else 0
+        mebibytes = choose("stream_from", usual, (0, 1, 4, 16, 64))
+        sch.annotate(loop, STREAM_FROM, mebibytes * _MIB)
 
 
 def _has_plain_vectors(definition: Definition, staged: Any) -> bool:
@@ -92,30 +113,44 @@ def _has_plain_vectors(definition: Definition, staged: Any) -> bool:
 
 
 def _in_strips(sch: Any, loops: list[Any], definition: Definition, choose: Choices) -> Any:
-    """Cut long rows into runs."""
+    """Cut long rows into runs. A strided input that every row reads is copied once a tile."""
     *outer, column = loops
-    sums_columns = definition.keeps_column
-    run = choose("run", 2048 if sums_columns else 4096, (512, 1024, 2048, 4096, 8192))
+    sums_columns, repeated = definition.keeps_column, definition.repeated_rows
+    staged = {name: place for name, place in repeated.items() if not place.is_contiguous}
+    if not (_has_plain_vectors(definition, staged) and _fit(staged, 8192)):
+        staged = {}
+    usual = 1024 if staged else 2048 if sums_columns else 4096
+    run = choose("run", usual, (512, 1024, 2048, 4096, 8192))
     column_tile, column = sch.split(column, [None, run])
     if not outer:
         return [column_tile], [column], ()
-    rows = choose("rows", 512 if sums_columns else 8, (1, 4, 8, 32, 128, 512, 2048))
+    usual = 512 if sums_columns else 32 if staged else 8
+    rows = choose("rows", usual, (1, 4, 8, 32, 128, 512, 2048))
     row_tile, row = sch.split(outer.pop(), [None, max(rows, 2)])
-    return [*outer, row_tile, column_tile], [row, column], ()
+    if staged:
+        sch.annotate(row, STAGE, " ".join(staged))
+    elif not sums_columns and choose("in_order", choose.machine["in_order"], (0, 1)):
+        sch.annotate(row, ONE_ROW_UP_TO, _CACHED_ROW if repeated else MAX_ELEMENTS)
+    return [*outer, row_tile, column_tile], [row, column], staged
+
+
+def _fit(staged: dict[str, Memory], elements: int) -> bool:
+    return elements * sum(place.itemsize for place in staged.values()) <= _STAGING_BYTES
 
 
 def _in_squares(sch: Any, loops: list[Any], definition: Definition, choose: Choices) -> Any:
     """Work in tiles that fit the cache, and turn transposed inputs round first."""
     *outer, row, column = loops
     staged = {name: place for name, place in definition.inputs.items() if place.is_transposed}
-    per_element = max(sum(place.itemsize for place in staged.values()), 1)
-    rows = choose("rows", 256, (16, 32, 64, 128, 256, 512))
-    run = choose("run", 256, (64, 128, 256, 512, 1024))
-    while rows * run * per_element > _STAGING_BYTES and rows > 2:
+    rows = choose("rows", choose.machine["square_rows"], (16, 32, 64, 128, 256, 512))
+    run = choose("run", choose.machine["square_run"], (64, 128, 256, 512, 1024))
+    while not _fit(staged, rows * run) and rows > 2:
         rows, run = (rows // 2, run) if rows >= run or run <= 64 else (rows, run // 2)
     row_tile, row = sch.split(row, [None, rows])
     column_tile, column = sch.split(column, [None, run])
     sch.annotate(row, STAGE, " ".join(staged))
+    ahead = choose("columns_ahead", choose.machine["columns_ahead"], (8, 16, 32))
+    sch.annotate(row, COLUMNS_AHEAD, ahead)
     return [*outer, row_tile, column_tile], [row, column], staged
 
 

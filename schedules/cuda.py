@@ -34,7 +34,7 @@ def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
     """Schedule the element block. Returns how to launch it; any number of blocks is correct."""
     loops, sinks = list(sch.get_loops(sch.get_sblock(ELEMENT))), definition.outputs
     packs_bits = any(sink and sink.bits for sink in sinks)
-    threads = choose("threads", 256, (64, 128, 256, 512))
+    threads = choose("threads", choose.machine["threads"], (64, 128, 256, 512))
     lanes = choose("lanes", _lanes(sch, definition), (1, 2, 4, 8, 16))
     is_transposed = any(place.is_transposed for place in definition.memory.values())
     if definition.kept_axes and len(loops) > 1:
@@ -57,7 +57,8 @@ def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
         sch.bind(loop, f"threadIdx.{axis}")
     for loop in nest.group:
         sch.unroll(loop)
-    sch.annotate(nest.group[-1], VECTOR_BYTES, choose("vector_bytes", 16, (4, 8, 16)))
+    widest = choose.machine["vector_bytes"]
+    sch.annotate(nest.group[-1], VECTOR_BYTES, choose("vector_bytes", widest, (4, 8, 16)))
 
     def size(part: list[Any]) -> int:
         return math.prod(int(sch.get(loop).extent) for loop in part)

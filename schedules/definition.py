@@ -44,6 +44,11 @@ class Memory:
         return dtypes.itemsize(self.dtype)
 
     @property
+    def is_contiguous(self) -> bool:
+        """Whether one load takes a whole vector of it, along the innermost loop."""
+        return any(self.has_stride(-1, step) for step in (0, *VECTOR_STRIDES))
+
+    @property
     def is_transposed(self) -> bool:
         """Whether it is contiguous across the innermost loop instead of along it."""
         has_rows = len(self.strides) > 1 and self.has_stride(-2, self.width)
@@ -67,6 +72,8 @@ class Definition(NamedTuple):
     # The bytes of each number that is computed anew for each element, and of a vector register.
     stage_sizes: tuple[int, ...]
     vector_bytes: int
+    # How many of those numbers take arithmetic on 32 bits or more.
+    wide_steps: int
 
     @property
     def is_long(self) -> bool:
@@ -98,6 +105,18 @@ class Definition(NamedTuple):
         arrays = (place for place in self.moved.values() if not place.part)
         in_order = (p for p in arrays if any(p.has_stride(-1, step) for step in VECTOR_STRIDES))
         return [place for place in in_order if len(self.extents) < 2 or not place.has_stride(-2, 0)]
+
+    @property
+    def repeated_rows(self) -> dict[str, Memory]:
+        """The inputs of which every row reads the same elements."""
+        rows = self.inputs.items() if len(self.extents) > 1 else ()
+        return {n: own for n, own in rows if own.has_stride(-2, 0) and not own.has_stride(-1, 0)}
+
+    @property
+    def stores_one_run(self) -> bool:
+        """Whether just one tensor is stored, and that in order."""
+        stored = [self.memory[name] for name, sink in self.sinks.items() if not sink]
+        return len(stored) == 1 and stored[0].has_stride(-1, 1)
 
     @property
     def widest(self) -> int:

@@ -20,11 +20,18 @@ def substitute(expression: Expr, values: dict[Any, Expr]) -> Expr:
     return tvm_ffi.structural_map(expression, (ir.Var, lambda var: values.get(var, var)))
 
 
+def all_of(node: Any, kind: Any) -> list[Any]:
+    """Return the nodes of a kind under `node`, each after those inside it."""
+    found: list[Any] = []
+    tvm_ffi.structural_walk(node, (kind, found.append))
+    return found
+
+
 def smaller(one: Any, other: Any) -> Expr:
     return tirx.min(int64(one), int64(other))
 
 
-def ceil_div(size: Any, step: int) -> Expr:
+def ceil_div(size: Any, step: Any) -> Expr:
     return tirx.truncdiv(int64(size) + (step - 1), int64(step))
 
 

@@ -54,11 +54,12 @@ def inline_stages(stages: Stages, vector_bytes: int) -> Definition:
         nest = tirx.For(counter, ZERO, int64(extent), tirx.ForKind.SERIAL, nest)
     root = s_tir.SBlock([], [], [], "root", nest, None, [each.source for each in reads + writes])
     func = tirx.PrimFunc(list(stages.parameters), s_tir.SBlockRealize([], True, root))
-    sizes = tuple(n.buffer.dtype.bits // 8 for n in assignments if n not in inliner.scalars)
-    memory, sinks, in_place = inliner.memory, inliner.sinks, stages.may_be_in_place
-    return Definition(
-        func, stages.extents, memory, stages.parameters, sinks, in_place, sizes, vector_bytes
-    )
+    varying = [each for each in assignments if each not in inliner.scalars]
+    sizes = tuple(each.buffer.dtype.bits // 8 for each in varying)
+    steps = (each for each in varying if not isinstance(each.value, ir.TensorLoad))
+    counts = sizes, vector_bytes, sum(each.buffer.dtype.bits >= 32 for each in steps)
+    places = inliner.memory, stages.parameters, inliner.sinks
+    return Definition(func, stages.extents, *places, stages.may_be_in_place, *counts)
 
 
 class _Inliner:

@@ -13,6 +13,9 @@ from akg_compare.interop.adapter import Place
 from akg_compare.interop.kinds import place_of
 from akg_compare.interop.session import read
 
+# These would find the plan of the integer that they equal.
+_NO_AXES = (bool, float, np.bool_, np.floating)
+
 
 def any(mask: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     """Return whether any element is not zero, stopping at the first.
@@ -72,9 +75,9 @@ def array_equal(input1: Any, input2: Any, equal_nan: bool = False) -> Any:
 
 
 def _reduce(name: str, operand: Any, axis: Any, keepdims: bool) -> Any:
-    if isinstance(axis, bool | float):
-        # These would find the plan of the integer that they equal.
-        raise DTypeError(f"axis must be an integer, not {type(axis).__name__}")
+    for each in axis if type(axis) is tuple else (axis,):
+        if isinstance(each, _NO_AXES):
+            raise DTypeError(f"axis must be an integer, not {type(each).__name__}")
     return caller(name)((("axis", axis), ("keepdims", keepdims)), None, operand)
 
 

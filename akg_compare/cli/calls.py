@@ -17,16 +17,27 @@ from akg_compare.ir.operators import OPERATORS
 _SCALARS = {kind.__name__: kind(1) for kind in WEAK_TYPES}
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, is_required: bool = True) -> None:
     functions = "an operator's name, or FILE.py:FUNCTION, which runs that file"
-    parser.add_argument("function", metavar="FUNCTION", help=functions)
+    parser.add_argument(
+        "function", nargs=None if is_required else "?", metavar="FUNCTION", help=functions
+    )
     specs = "DTYPE:SIZES, as in float32:n,3, or float32: for rank 0"
     specs += "; or int, float, bool, complex or a number for a run-time scalar"
-    parser.add_argument("specs", nargs="+", type=_spec, metavar="SPEC", help=specs)
+    parser.add_argument(
+        "specs", nargs="+" if is_required else "*", type=_spec, metavar="SPEC", help=specs
+    )
     targets = "cpu (this one), cuda, x86-64-v2, -v3, -v4, aarch64, or sm_80 and later"
     parser.add_argument("--target", default="cpu", help=targets)
     options = add_operator_options(parser)
     options.add_argument("--axis", type=_axes, help="the axes of any, all or count, as in 0,2")
+
+
+def add_schedule(parser: argparse.ArgumentParser) -> None:
+    summary = "set some of the choices that `show` lists, as in lanes=16,prefetch=0"
+    parser.add_argument(
+        "--schedule", type=_choices, action="extend", metavar="CHOICES", help=summary
+    )
 
 
 def function_of(arguments: argparse.Namespace) -> tuple[Callable[..., Any], dict[str, Any]]:
@@ -43,6 +54,7 @@ def function_of(arguments: argparse.Namespace) -> tuple[Callable[..., Any], dict
 
 def compiled(arguments: argparse.Namespace) -> ac.Kernel:
     function, options = function_of(arguments)
+    options |= {"schedule": dict(arguments.schedule)} if arguments.schedule else {}
     try:
         return ac.compile(function, *arguments.specs, target=arguments.target, **options)
     except (ac.Error, MemoryError, OSError):
@@ -80,6 +92,15 @@ def _spec(text: str) -> Any:
         return ac.Spec([int(w) if re.fullmatch("-?[0-9]{1,30}", w) else w for w in words], dtype)
     except ac.Error as error:
         raise argparse.ArgumentTypeError(f"{text}: {error}") from None
+
+
+def _choices(text: str) -> list[tuple[str, int]]:
+    found = [re.fullmatch(r"\s*([\w ]+?)\s*=\s*([0-9]{1,18})\s*", each) for each in text.split(",")]
+    if not all(found):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a list of choices, as in lanes=16,run=512"
+        )
+    return [(each[1], int(each[2])) for each in found if each]
 
 
 def _axes(text: str) -> tuple[int, ...]:

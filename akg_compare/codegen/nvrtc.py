@@ -3,28 +3,9 @@
 from typing import Any, NamedTuple
 
 from akg_compare.errors import TargetError
+from akg_compare.schedules.lowering.cuda.text import PREAMBLE, kernel_in
 
 _IEEE_FLAGS = ("--ftz=false", "--prec-div=true", "--prec-sqrt=true", "--fmad=false")
-
-# The types that TVM's code names. Its own preamble would need the CUDA toolkit's headers.
-PREAMBLE = """\
-typedef unsigned char uchar;
-typedef unsigned short ushort;
-typedef unsigned int uint;
-typedef long long int64_t;
-typedef unsigned long long uint64_t;
-typedef unsigned long long uintptr_t;
-struct half {
-  unsigned short bits;
-  half() = default;
-  __device__ explicit half(float value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value)); }
-  __device__ explicit operator float() const {
-    float value;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
-    return value;
-  }
-};
-"""
 
 
 class Compiled(NamedTuple):
@@ -37,8 +18,7 @@ class Compiled(NamedTuple):
 
 def source_of(module: Any) -> str:
     """Return the CUDA C of a module that TVM generated."""
-    text = module.inspect_source("cuda")
-    return PREAMBLE + text[text.index('extern "C" __global__') :]
+    return PREAMBLE + kernel_in(module)
 
 
 def compile_source(source: str, architecture: str) -> Compiled:

@@ -84,6 +84,8 @@ class Runner:
     def __init__(self, program: Program, is_tuple: bool = False) -> None:
         self.program, self.is_tuple = program, is_tuple
         self._plans: dict[Any, NativePlan] = {}
+        # An `out` that kernels cannot write to gets no plan, to say that it has been checked.
+        self._checked: Table = {}
 
     def results(self, views: Views) -> list[View]:
         """Return the results' shapes and dtypes, in C order."""
@@ -127,8 +129,9 @@ class Runner:
         family = _native.key(True, None, out, *operands)
         plan = self._plans.get((views, target)) or self._plans.get(family)
         if target is not None:
-            if plan is None:
+            if plan is None and (views, target) not in self._checked:
                 self.check_out(target, views)
+                remember(self._checked, (views, target), True)
             fits = out.flags.aligned and out.dtype.isnative and self.can_write_to(target, views)
             if not fits or _native.overlaps(out, *operands):
                 np.copyto(out, self.on_host(None, operands))

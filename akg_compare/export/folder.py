@@ -10,7 +10,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -49,6 +49,9 @@ class Export(NamedTuple):
     target: targets.Target
     library: bytes
     header: str
+    # The schedule's choices and their valid values, for people to read.
+    choices: Mapping[str, int] = {}
+    valid_choices: Mapping[str, Sequence[int]] = {}
 
 
 def check_name(name: Any) -> None:
@@ -74,7 +77,7 @@ def write(export: Export, folder: str | os.PathLike[str]) -> Path:
 
 
 def _write(export: Export, final: Path) -> None:
-    kind, chip, machine, features, _ = export.target
+    kind, chip, machine, features, *_ = export.target
     manifest: dict[str, Any] = {
         "version": FORMAT_VERSION,
         "name": export.name,
@@ -83,6 +86,7 @@ def _write(export: Export, final: Path) -> None:
         "target": {"kind": kind, "name": chip, "machine": machine, "cpu_features": list(features)},
         "signature": export.interface.to_json(),
     }
+    manifest |= {"choices": export.choices} if export.choices else {}
     manifest["checksums"] = _checksums(export.library, manifest)
     draft, old = (final.with_name(f".{os.urandom(8).hex()}.{role}") for role in ("draft", "old"))
     draft.mkdir()
@@ -154,7 +158,8 @@ def _read(root: Path) -> Export:
         targets.check_runnable(target, str(root))
         header = (root / Path(manifest["header"]).name).read_text(encoding="utf-8")
         interface = Interface.from_json(manifest["signature"])
-        return Export(manifest["name"], interface, target, library, header)
+        choices = dict(manifest.get("choices", {}))
+        return Export(manifest["name"], interface, target, library, header, choices)
     except FormatError:
         raise
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as cause:

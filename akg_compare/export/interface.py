@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from akg_compare.dtypes import SCALAR_TYPES
 from akg_compare.errors import DTypeError, ShapeError
+from akg_compare.ir.inference import Shapes
 from akg_compare.ir.ops import Encoding, Op
 from akg_compare.ir.program import Program, Term, reachable
 from akg_compare.plan import passes, variants
@@ -83,7 +84,7 @@ class Interface(NamedTuple):
         """The terms whose numbers are in the frame, in order."""
         return [at for at, term in enumerate(self.program.terms) if term.op is Op.SCALAR]
 
-    def planned(self, program: Program) -> tuple[Frame, Plan]:
+    def planned(self, program: Program, likely: Shapes) -> tuple[Frame, Plan]:
         """Return the entry's frame, and the plan of the whole program in terms of it."""
         ports = ((n.shape, n.dtype) if isinstance(n, Spec) else ((), n) for n in self.inputs)
         given = [passes.Array(*port) for port in ports]
@@ -91,7 +92,7 @@ class Interface(NamedTuple):
         addresses: dict[int, Number] = {array: Command() for array in (*self.arrays, *outputs)}
         sizes = {name: Command() for name in self.size_names}
         strides = {at: tuple(Command() for _ in spec.shape) for at, spec in self.arrays.items()}
-        plan = variants.plan(program, given, variants.Sizes(sizes), strides)
+        plan = variants.plan(program, given, variants.Sizes(sizes), strides, likely)
         used = sorted({position for work in plan.split.passes for position in work.scalars})
         scalars: dict[int, Number] = {position: Command() for position in used}
         geometry = [*sizes.values(), *sum(strides.values(), ())]

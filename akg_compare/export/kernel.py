@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
+import types
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,13 +13,14 @@ from typing import Any
 from akg_compare.dispatch.function import Function, Results, Specialised
 from akg_compare.dtypes import SCALAR_TYPES
 from akg_compare.errors import DTypeError, FormatError, TargetError
+from akg_compare.export.design import Design, checked
 from akg_compare.export.entry import LibraryRunner
 from akg_compare.export.folder import Export, check_name, read, write
 from akg_compare.export.interface import Interface
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.kinds import place_of
 from akg_compare.ir.operands import Kind
-from akg_compare.runtime import _native, cache, records
+from akg_compare.runtime import _native, cache, processors, records
 from akg_compare.runtime.choosing import target_of
 from akg_compare.runtime.targets import Target
 from akg_compare.shapes.spec import Spec
@@ -27,35 +30,52 @@ from akg_compare.trace.tracing import Traced
 Rename = Callable[[str], Export]
 
 _PICKLE_VERSION = 1
+_UNSET: Any = types.MappingProxyType({})
 _LIBRARY = "akg_compare.export.library"
 
 
 def compile(
-    function: Callable[..., Any], /, *specs: Any, target: Any = "cpu", **options: Any
+    function: Callable[..., Any],
+    /,
+    *specs: Any,
+    target: Any = "cpu",
+    schedule: Any = _UNSET,
+    **options: Any,
 ) -> Kernel:
     """Compile an operator or a fused function for these inputs.
 
     A name in a spec's shape is a run-time size, and a Python scalar stands for a run-time scalar
-    of its type. Keywords such as `axis` or `tolerance` are fixed in the kernel.
+    of its type. An array stands for its spec, and its strides get the fastest code. Keywords such
+    as `axis` or `tolerance` are fixed in the kernel. `schedule` sets any of the kernel's `choices`.
 
     >>> kernel = ac.compile(ac.less, ac.Spec(("n",), "float32"), 0.0)
     >>> kernel(np.float32([1, 2, 3]), 2.5)
     array([ True,  True, False])
+    >>> ac.compile(ac.less, np.zeros(100, "float32"), 0.0, schedule={"lanes": 8}).choices["lanes"]
+    8
     """
+    if schedule is not _UNSET and _takes(function, "schedule"):
+        options["schedule"], schedule = schedule, _UNSET
+    asked = checked(_UNSET if schedule is None else schedule)
     call, machine = signatures.trace(function, specs, options), target_of(target)
     interface = Interface.of(call.program, call.is_tuple, call.ports)
-    dense = interface.planned(call.program)[1].steps[::2]
-    choices = [records.choices_for(step.signature, machine, step.elements) for step in dense]
-    design = call.program, interface, machine, choices
+    design = Design(call.program, interface, processors.fitted(machine), call.strides)
+    recorded = [records.choices_for(s.signature, machine, s.elements) for s in design.first_steps]
+    design = design._replace(recorded=recorded, asked=asked)
 
     def make(name: str) -> Export:
-        return Export(name, interface, machine, *cache.built(f"{_LIBRARY}:build", name, *design))
+        library, about = cache.built(f"{_LIBRARY}:build", name, design)
+        return Export(name, interface, machine, library, *about)
 
     def source(form: str) -> str:
-        return cache.compiler().call(f"{_LIBRARY}:source", *design, form)
+        return cache.compiler().call(f"{_LIBRARY}:source", design, form)
 
     name = "ac_" + re.sub("[^A-Za-z0-9]+", "_", signatures.name_of(function)).strip("_")[:48]
-    return Kernel(make(name), make, source, is_tuned=any(choices))
+    return Kernel(make(name), make, source, is_tuned=any(recorded))
+
+
+def _takes(function: Any, parameter: str) -> bool:
+    return callable(function) and parameter in inspect.signature(function).parameters
 
 
 def load(folder: str | os.PathLike[str]) -> Kernel:
@@ -118,8 +138,18 @@ class Kernel:
         """Whether `compile` scheduled it by a tuning record."""
         return self._is_tuned
 
+    @property
+    def choices(self) -> dict[str, int]:
+        """The numbers that scheduled it. With several passes, each name ends in its pass's."""
+        return dict(self._export.choices)
+
+    @property
+    def valid_choices(self) -> dict[str, tuple[int, ...]]:
+        """The values that `schedule=` may give each choice. An exported kernel keeps none."""
+        return {name: tuple(values) for name, values in self._export.valid_choices.items()}
+
     def source(self, form: str = "tir") -> str:
-        """Return its code: "tir", "llvm" or "asm" for a CPU; "tir", "cuda" or "ptx" for CUDA."""
+        """Return it at one step: "te", "schedule", "tir", then "llvm", "asm" or "cuda", "ptx"."""
         return self._source(form)
 
     def export(self, folder: str | os.PathLike[str], name: str | None = None) -> Path:

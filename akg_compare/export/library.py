@@ -8,29 +8,30 @@ from akg_compare import dtypes
 from akg_compare.codegen import building, linking, nvrtc
 from akg_compare.errors import OptionError
 from akg_compare.export import header
+from akg_compare.export.design import Design, numbered
 from akg_compare.export.interface import Interface
-from akg_compare.ir.program import Program
 from akg_compare.plan import commands, launching, scalars, variants
 from akg_compare.plan.commands import Code, Command, Number, Status, at_most, compute, negation
 from akg_compare.plan.steps import MAX_ELEMENTS
 from akg_compare.runtime.cache import Binary
 from akg_compare.runtime.targets import Target
-
-Choices = Sequence[dict[str, int]]
+from akg_compare.schedules import pipeline
+from akg_compare.schedules.choices import Choices
+from akg_compare.te.kernel import define
 
 _FORMS = {"cpu": ("tir", "llvm", "asm"), "cuda": ("tir", "cuda", "ptx")}
 
 
-def build(
-    name: str, program: Program, interface: Interface, target: Target, choices: Choices
-) -> Binary:
-    """Return the library and its header. `choices` schedule each pass's dense kernel."""
-    frame, plan = interface.planned(program)
-    every = (each for dense in choices for each in (dense, {}))
-    modules, kernels = {}, []
-    for number, (step, chosen) in enumerate(zip(plan.steps, every, strict=True)):
+def build(name: str, design: Design) -> Binary:
+    """Return the library; and its header, its choices and the values that those could have."""
+    (frame, plan), interface, target = design.planned(), design.interface, design.target
+    firsts, modules, kernels = _scheduled(design), {}, []
+    for number, step in enumerate(plan.steps):
         symbol = f"akg_kernel{number}"
-        _, modules[symbol], launch = building.generate(step.signature, target, chosen, symbol)
+        if number % 2:
+            _, modules[symbol], launch = building.generate(step.signature, target, {}, symbol)
+        else:
+            _, modules[symbol], launch = pipeline.generated(firsts[number // 2][0], target, symbol)
         kernels.append(launching.Kernel(Command(), launch))
     is_cuda = target.kind == "cuda"
     listed = launching.commands_for(plan, kernels, frame.addresses, frame.scalars, is_cuda)
@@ -43,19 +44,36 @@ def build(
     sources = {"interface.h": text, "library.c": source, "symbols": symbols}
     flags = ["-Wl,--version-script=symbols", f"-Wl,-soname,lib{name}.so"]
     objects = [] if is_cuda else [*modules.values()]
-    return linking.link(target.machine, objects, sources, flags), text
+    taken, offered = zip(*((each.taken, each.offered) for _, each in firsts), strict=True)
+    about = text, numbered(taken), numbered(offered)
+    return linking.link(target.machine, objects, sources, flags), about
 
 
-def source(
-    program: Program, interface: Interface, target: Target, choices: Choices, form: str
-) -> str:
-    """Return the code of the kernels for dense operands, in one of the target's forms."""
-    if form not in (forms := _FORMS[target.kind]):
+def _scheduled(design: Design) -> list[tuple[pipeline.Scheduled, Choices]]:
+    """Return the first kernel of each pass, with the choices that it took."""
+    target, stages = design.target, [define(step.signature) for step in design.first_steps]
+
+    def under(chosen: Sequence[dict[str, int]]) -> list[tuple[pipeline.Scheduled, Choices]]:
+        pairs = zip(stages, (Choices(each, target) for each in chosen), strict=True)
+        return [(pipeline.scheduled(each, target, choices), choices) for each, choices in pairs]
+
+    found = under(design.recorded)
+    return under(design.choices([each.offered for _, each in found])) if design.asked else found
+
+
+def source(design: Design, form: str) -> str:
+    """Return the first kernel of each pass, at one of the steps from its TE to machine code."""
+    target = design.target
+    if form not in (forms := ("te", "schedule", *_FORMS[target.kind])):
         raise OptionError(f"a {target.kind} kernel has no {form!r} source; use {', '.join(forms)}")
+    if form == "te":
+        return "\n".join(pipeline.text_of(define(step.signature)) for step in design.first_steps)
     texts = []
-    for number, step in enumerate(interface.planned(program)[1].steps[::2]):
-        name = f"kernel{number or ''}"
-        tir, module, _ = building.generate(step.signature, target, choices[number], name)
+    for number, (kernel, _) in enumerate(_scheduled(design)):
+        if form == "schedule":
+            texts.append(kernel.text())
+            continue
+        tir, module, _ = pipeline.generated(kernel, target, f"kernel{number or ''}")
         if form == "tir":
             texts.append(tir.script())
         elif target.kind == "cpu":

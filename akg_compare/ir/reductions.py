@@ -33,7 +33,8 @@ class Reduction(NamedTuple):
     combine: Callable[[Node, Node], Node]
     # The total of no elements, given the total's dtype.
     identity: Callable[[str], float]
-    # The result's dtype, given the operand's. A narrow float is totalled in float32.
+    # The result's dtype, given the operand's; or it raises DTypeError for one that is not taken.
+    # A narrow float is totalled in float32.
     dtype: Callable[[str], str]
     # Whether the operand counts only as zero or not. Otherwise it may have any real dtype.
     takes_mask: bool = False

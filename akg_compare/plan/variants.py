@@ -49,15 +49,20 @@ def stretches(own: Number, full: Number) -> Number:
     return compute(Code.OR, _equal(own, 1), _equal(own, full))
 
 
-def plan(program: Program, inputs: Sequence[Array], sizes: Sizes, strides: Shapes) -> Plan:
-    """Return a plan that serves every call that fits these inputs. Results are in C order."""
+def plan(
+    program: Program, inputs: Sequence[Array], sizes: Sizes, strides: Shapes, likely: Shapes
+) -> Plan:
+    """Return a plan that serves every call that fits these inputs. Results are in C order.
+
+    A pass's first kernel is for the `likely` strides of the inputs that have some, else dense ones.
+    """
     split = passes.split(program, [each.shape for each in inputs])
     arrays = dict(enumerate(inputs)) | split.arrays
     views = {n: sizes.dense(arrays[n]) for n in (*strides, *split.arrays)}
     views |= {n: views[n]._replace(strides=own) for n, own in strides.items()}
     sized, steps = [], []
     for work in split.passes:
-        sample, general = _sample(work, arrays)
+        sample, general = _sample(work, arrays, likely)
         work = work._replace(shape=tuple(map(sizes, work.shape)))
         seen = seen_by(work, views | {n: _stretched(views[n], work.shape) for n in work.inputs})
         is_dense = math.prod(_equal(*pair) for pair in sample.loops.requirements(work.shape, seen))
@@ -69,8 +74,8 @@ def plan(program: Program, inputs: Sequence[Array], sizes: Sizes, strides: Shape
     return Plan(split._replace(passes=tuple(sized)), {n: views[n] for n in split.arrays}, steps)
 
 
-def _sample(work: Pass, arrays: Mapping[int, Array]) -> tuple[Step, Loops]:
-    """Return the step for dense operands of a likely shape, and loops that serve any strides."""
+def _sample(work: Pass, arrays: Mapping[int, Array], likely: Shapes) -> tuple[Step, Loops]:
+    """Return the step for operands of a likely shape, and loops that serve any strides."""
     shape = [_STAND_IN if isinstance(size, Dim) or not size else size for size in work.shape]
     views = {}
     for array in work.inputs:
@@ -82,8 +87,11 @@ def _sample(work: Pass, arrays: Mapping[int, Array]) -> tuple[Step, Loops]:
         kept = surviving_axes(len(shape), axes, keepdims=len(own) == len(shape))
         views[array] = View.dense(dtype, [1 if axis in axes else shape[axis] for axis in kept])
     work = work._replace(shape=tuple(shape))
-    rank = len(shape)
-    return laid_out(work, views, range(rank)), layout.general(rank, seen_by(work, views))
+    general, order = layout.general(len(shape), seen_by(work, views)), [*range(len(shape))]
+    views |= {n: views[n]._replace(strides=likely[n]) for n in work.inputs if n in likely}
+    if likely and not (work.stored or work.packs_bits):
+        order = layout.memory_order(shape, [views[n].against(work.shape) for n in work.inputs])
+    return laid_out(work, views, order), general
 
 
 def _stretched(view: View, shape: Shape) -> View:

@@ -12,7 +12,7 @@ from typing import Any
 
 from akg_compare.errors import OptionError
 from akg_compare.forks import no_fork
-from akg_compare.runtime import settings
+from akg_compare.runtime import settings, source
 from akg_compare.runtime.storage import write_whole
 
 # Machine code, and whatever its user must know of it, as JSON.
@@ -20,7 +20,6 @@ Binary = tuple[bytes, Any]
 
 _SUFFIX = ".kernel"
 _CHECKSUM_BYTES = 32
-_NO_PART_IN_KERNELS = {"__pycache__", "cli", "diffing", "formats"}
 # A process looks the folder over at its first write, and after each such share of the bound.
 _SHARES = 16
 _room: dict[tuple[Path, int], int] = {}
@@ -83,7 +82,7 @@ def trim(room: int) -> None:
 
 
 def _key(identity: Any) -> str:
-    return hashlib.sha256(json.dumps([_source_digest(), identity]).encode()).hexdigest()[:40]
+    return hashlib.sha256(json.dumps([source.as_first_seen(), identity]).encode()).hexdigest()[:40]
 
 
 def _read(key: str) -> Binary | None:
@@ -102,18 +101,6 @@ def _read(key: str) -> Binary | None:
 
 def _checksum(key: str, body: bytes) -> bytes:
     return hashlib.sha256(key.encode() + body).digest()
-
-
-@functools.cache
-def _source_digest() -> str:
-    """Hash our own code, so that no edit or upgrade meets a stale kernel."""
-    digest = hashlib.sha256()
-    for folder, inner, names in os.walk(Path(__file__).parents[1], followlinks=True):
-        inner[:] = sorted(set(inner) - _NO_PART_IN_KERNELS)
-        for name in sorted(each for each in names if each.endswith((".py", ".c", ".h"))):
-            with open(f"{folder}/{name}", "rb", buffering=0) as file:
-                digest.update(file.read())
-    return digest.hexdigest()
 
 
 @functools.cache

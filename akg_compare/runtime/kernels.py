@@ -4,7 +4,7 @@ import functools
 
 from akg_compare.plan.launching import Kernel, Launch
 from akg_compare.plan.steps import Signature, Step
-from akg_compare.runtime import cache, driver, records
+from akg_compare.runtime import cache, driver, processors, records
 from akg_compare.runtime.loading import Library
 from akg_compare.runtime.targets import Target
 
@@ -14,7 +14,7 @@ KERNELS_IN_MEMORY = 512
 def find(step: Step, target: Target) -> tuple[Kernel, object]:
     """Return a step's kernel, scheduled by its tuning record if any, and what keeps it loaded."""
     choices = records.choices_for(step.signature, target, step.elements)
-    return _loaded(step.signature, target, tuple(sorted(choices.items())))
+    return _loaded(step.signature, processors.fitted(target), tuple(sorted(choices.items())))
 
 
 @functools.lru_cache(maxsize=KERNELS_IN_MEMORY)

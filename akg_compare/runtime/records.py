@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -49,13 +50,18 @@ def hardware_of(target: Target) -> str:
 
 def choices_for(signature: Signature, target: Target, elements: Number) -> dict[str, int]:
     """Return the choices of the nearest record, or none. For a run-time size, the largest."""
+    return nearest(functools.partial(digest, signature), hardware_of(target), elements)
+
+
+def nearest(name: Callable[[], str], hardware: str, elements: Number) -> dict[str, int]:
+    """`name` gives the kernel's, which takes time, and is asked for only if there are records."""
     try:
         folder = settings.tuning_folder()
     except OptionError:
         return {}
     if not elements or not os.path.isdir(folder):
         return {}
-    kernel, hardware = digest(signature), hardware_of(target)
+    kernel = name()
     stored = map(_read_or_warn, folder.glob(f"{kernel}.{hardware}.*.json"))
     found = [record for record in stored if record and record[:2] == (kernel, hardware)]
 
@@ -64,8 +70,8 @@ def choices_for(signature: Signature, target: Target, elements: Number) -> dict[
             return 1 / record.elements
         return max(record.elements / elements, elements / record.elements)
 
-    nearest = min(found, key=distance, default=None)
-    return nearest.choices if nearest and distance(nearest) <= NEARBY else {}
+    best = min(found, key=distance, default=None)
+    return best.choices if best and distance(best) <= NEARBY else {}
 
 
 def store(record: Record) -> Path:

@@ -23,6 +23,8 @@ class Target(NamedTuple):
     machine: str
     features: tuple[str, ...]
     options: str
+    # What `processors.fitted` found for the schedules to start from.
+    defaults: tuple[tuple[str, int], ...] = ()
 
     @property
     def vector_bytes(self) -> int:

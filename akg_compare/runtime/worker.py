@@ -26,6 +26,7 @@ from typing import Any
 
 from akg_compare.errors import Error, TargetError
 from akg_compare.forks import no_fork
+from akg_compare.runtime import source
 
 IDLE_SECONDS = 60.0
 
@@ -77,7 +78,10 @@ class Worker:
         python = Path(sys.executable or "")
         if not python.name.startswith("python"):  # A server that embeds Python names itself.
             python = Path(sys.exec_prefix, "bin", f"python3.{sys.version_info.minor}")
-        paths = [str(Path(__file__).parents[1]), *map(os.path.abspath, sys.path)]
+        paths = [str(Path(__file__).parents[1])]
+        for path in (each for each in sys.path if isinstance(each, str)):
+            with contextlib.suppress(FileNotFoundError):  # The current folder has been deleted.
+                paths.append(os.path.abspath(path))
         self._scratch, self._is_abandoned = "", False
         try:
             with no_fork:
@@ -118,14 +122,15 @@ class Worker:
             self._scratch = tempfile.mkdtemp(prefix="akg-compare-")
         environment = os.environ | ({"TMPDIR": self._scratch} if self._scratch else {})
         try:
-            self._connection.send((function, arguments, environment, hear is not None))
+            self._send((function, arguments, environment, hear is not None, source.as_first_seen()))
             while kind not in ("result", "error"):
                 kind, content = self._connection.recv()
                 if hear and kind == "progress":
                     hear(content)
-        except (EOFError, OSError):
-            raise self._ended(TargetError if kind else _NotTakenError) from None
-        except BaseException:
+        except BaseException as error:
+            # Any other error is the user's, such as a TimeoutError from a signal's handler.
+            if type(error) in (EOFError, OSError) or isinstance(error, ConnectionError):
+                raise self._ended(TargetError if kind else _NotTakenError) from None
             self.close()
             raise
         finally:
@@ -139,6 +144,15 @@ class Worker:
         self._process.kill()
         self._process.wait()
         self._remove_scratch()
+
+    def _send(self, request: Any) -> None:
+        """Write to a worker that may have ended, in a program that may not ignore SIGPIPE."""
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
+        try:
+            self._connection.send(request)
+        finally:
+            signal.sigtimedwait([signal.SIGPIPE], 0)
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
     def _remove_scratch(self) -> None:
         shutil.rmtree(self._scratch, ignore_errors=True)
@@ -164,8 +178,10 @@ def serve(idle_seconds: float) -> None:
     """Answer requests, in the worker."""
     connection = multiprocessing.connection.Connection(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    # Each state of the package's files at which this process may have imported some.
+    seen, modules = {source.on_disk()}, 0
     while connection.poll(idle_seconds):
-        function, arguments, environment, reports = connection.recv()
+        function, arguments, environment, reports, callers = connection.recv()
         connection.send(("taken", None))
         os.environ.clear()
         os.environ.update(environment)
@@ -177,6 +193,12 @@ def serve(idle_seconds: float) -> None:
             reply = "result", pkgutil.resolve_name(function)(*arguments, *progress)
         except Exception as error:
             reply = "error", _explained(error)
+        if modules != (modules := len(sys.modules)):
+            seen.add(source.on_disk())
+        if seen != {callers}:
+            cause = "the files of akg-compare have changed since this process started"
+            connection.send(("error", TargetError(f"{cause}; restart it")))
+            break
         connection.send(reply)
     os._exit(0)
 
@@ -198,10 +220,13 @@ def _explained(error: Exception) -> Error:
 
 @atexit.register
 def _close_all() -> None:
-    _idle.clear()
-    for worker in list(_started):
+    # The lock waits for one that a daemon thread is starting.
+    with no_fork:
+        started = list(_started)
+    for worker in started:
         worker._is_abandoned = True
         worker.close()
+    _idle.clear()
 
 
 def _forget_the_parents() -> None:

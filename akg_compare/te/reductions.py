@@ -19,6 +19,8 @@ from akg_compare.te.elements import Expr
 # The attributes of a stage that may stop at its first total other than the identity, and of one
 # that reduces each eight elements of its operand's flat order.
 STOPS_EARLY, PACKS = "akg.stops_early", "akg.packs"
+# The attribute of a stage that only gives an empty axis an element, for a reduction to start from.
+PADS = "akg.pads"
 
 # TVM's schedules, and ours, do more with a reducer that is one bare node. These are right as they
 # are for integers, and a sum is too if it counts, since that cannot wrap.
@@ -27,19 +29,24 @@ _BARE = {Op.MAXIMUM: tirx.Max, Op.MINIMUM: tirx.Min, Op.ADD: tirx.Add}
 
 def totals(reduce: Reduce, dtype: str, operand: te.Tensor) -> te.Tensor:
     """Return a reduction over some axes. A bool total is a uint8."""
-    name, axes, keepdims = reduce
-    dtype, rank = "uint8" if dtype == "bool" else dtype, len(operand.shape)
+    attributes = {STOPS_EARLY: 1} if REDUCTIONS[reduce.name].stops_early else {}
+    dtype = "uint8" if dtype == "bool" else dtype
+    return along(reduce, dtype, operand, _reducer(reduce.name, operand), attributes)
+
+
+def along(reduce: Reduce, dtype: str, operand: te.Tensor, reducer: Any, attrs: Any) -> te.Tensor:
+    """Return the stage that applies a TE reducer over some axes."""
+    (name, axes, keepdims), rank = reduce, len(operand.shape)
     swept = {axis: _reduce_axis(operand.shape[axis]) for axis in axes}
     kept = surviving_axes(rank, axes, keepdims)
 
     def element(index: Sequence[Any]) -> Expr:
         at = dict(zip(kept, index, strict=True)) | swept
         value = tirx.Cast(dtype, operand(*(at[axis] for axis in range(rank))))
-        return _reducer(name, operand)(value, axis=list(swept.values())) if swept else value
+        return reducer(value, axis=list(swept.values())) if swept else value
 
     shape = [1 if axis in axes else operand.shape[axis] for axis in kept]
-    attributes = {STOPS_EARLY: 1} if REDUCTIONS[name].stops_early else {}
-    return compute(shape, element, name, attrs=attributes)
+    return compute(shape, element, name, attrs=attrs)
 
 
 def bits(name: str, dtype: str, mask: te.Tensor) -> te.Tensor:

@@ -160,7 +160,7 @@ def _never_empty(operand: te.Tensor, axes: Sequence[int], padding: float) -> te.
         return tirx.if_then_else(is_inside, operand(*index), other)
 
     padded = [tirx.max(n, 1) if axis in risky else n for axis, n in enumerate(operand.shape)]
-    return compute(padded, element, "padded")
+    return compute(padded, element, "padded", attrs={reductions.PADS: 1})
 
 
 def _hand_over(value: stages.Value, dtype: str, fault: stages.Value | None) -> Any:

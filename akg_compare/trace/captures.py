@@ -23,6 +23,7 @@ _BUILTINS = """abs all any bool complex dict divmod enumerate filter float froze
     iter len list map max min next pow range reversed round set slice sorted str sum tuple zip
     NotImplementedError RuntimeError TypeError ValueError"""
 _NUMPY = "arange array asarray dtype finfo full iinfo issubdtype ndarray ones promote_types zeros"
+_WITH_STATE = ("save", "array_str", "array_repr", "array2string")
 # The functions that read nothing but their arguments, by name or by type.
 _PURE = {
     id(value): value
@@ -34,7 +35,7 @@ _PURE = {
         (operator, [], (BuiltinFunctionType,)),
     ]
     for name, value in vars(module).items()
-    if name in names or (type(value) in kinds and not name.startswith("save"))
+    if name in names or (type(value) in kinds and not name.startswith(_WITH_STATE))
 }
 # Only the first two can be watched. `except` and `match` can see that an attribute is absent.
 _READING_STEPS = ("LOAD_GLOBAL", "LOAD_DEREF", "IMPORT_NAME", "PUSH_EXC_INFO", "MATCH_CLASS")

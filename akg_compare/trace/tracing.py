@@ -192,7 +192,7 @@ class _NoSuchMethodError(TraceError, AttributeError):
 
 
 def _refusal(owner: str, numpy_name: str) -> str:
-    name = _OUR_NAMES.get(numpy_name, numpy_name)
+    name = numpy_name if numpy_name in operators.OPERATORS else _OUR_NAMES.get(numpy_name)
     cause = f"{owner}.{numpy_name} cannot be traced"
     if name in operators.OPERATORS:
         return f"{cause}; write ac.{name}(...) instead"

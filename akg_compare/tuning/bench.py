@@ -1,6 +1,7 @@
-"""MetaSchedule's builder and runner, set up for one kernel. Each works in processes of its own."""
+"""Builds candidates, and has MetaSchedule's runner try them, each in processes of its own."""
 
 import functools
+import math
 import os
 import socket
 import sys
@@ -10,19 +11,30 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import tvm
-from tvm.s_tir.meta_schedule import builder, runner
+from tvm.s_tir.meta_schedule import runner
+from tvm.support.popen_pool import PopenPoolExecutor
 
 from akg_compare.errors import TargetError
-from akg_compare.plan.steps import Step
 from akg_compare.runtime.targets import Target
-from akg_compare.tuning import candidates, problems
+from akg_compare.tuning import candidates
+from akg_compare.tuning.problems import Job, Problem
 
 # Both include starting a worker, which imports TVM.
 BUILD_SECONDS, RUN_SECONDS = 120, 60
 _CONNECT_SECONDS = 5
+_MOST_BUILDERS = 4
 
 # An RPC tracker's host and port, and the key that its devices registered under.
 Tracker = tuple[str, int, str]
+
+
+class Built(NamedTuple):
+    """A candidate's library, or why it has none."""
+
+    job: Job
+    choices: dict[str, int]
+    path: str
+    error: str | None = None
 
 
 class Outcome(NamedTuple):
@@ -34,52 +46,57 @@ class Outcome(NamedTuple):
 
 
 class Bench:
-    """Builds and tries candidates. One that crashes or hangs only fails its own trial."""
+    """A candidate that crashes or hangs only fails its own trial."""
 
-    def __init__(
-        self, step: Step, target: Target, tasks: Sequence[problems.Problem], tracker: Tracker | None
-    ) -> None:
+    def __init__(self, tracker: Tracker | None) -> None:
         _share_imports()
-        evaluate = functools.partial(_evaluate, tasks)
-        hooks = {"f_alloc_argument": lambda *_: [], "f_run_evaluator": evaluate}
+        self.devices = _servers(tracker) if tracker else 1
+        hooks = {"f_alloc_argument": lambda *_: [], "f_run_evaluator": _evaluate}
+        # MetaSchedule's builder would start its workers again for each batch.
+        workers = min(len(os.sched_getaffinity(0)), _MOST_BUILDERS)
+        self._builders = PopenPoolExecutor(workers, BUILD_SECONDS)
         if tracker is None:
             self._runner = runner.LocalRunner(timeout_sec=RUN_SECONDS, **hooks)
         else:
-            servers = _servers(tracker)
             config = runner.RPCConfig(*tracker, session_timeout_sec=RUN_SECONDS)
-            self._runner = runner.RPCRunner(config, max_workers=servers, **hooks)
-        self._builder = builder.LocalBuilder(
-            max_workers=min(len(os.sched_getaffinity(0)), 16),
-            timeout_sec=BUILD_SECONDS,
-            f_build=functools.partial(candidates.build, step, target),
-            f_export=candidates.export,
-        )
-        self._is_remote = tracker is not None
+            self._runner = runner.RPCRunner(config, max_workers=self.devices, **hooks)
 
-    def build(self, batch: Sequence[dict[str, int]]) -> list[Any]:
-        """Return a `BuilderResult` for each set of choices."""
-        modules, target = map(candidates.carrier, batch), tvm.target.Target("llvm")
-        return list(self._builder.build([builder.BuilderInput(each, target) for each in modules]))
+    def build(self, requests: Sequence[tuple[Job, Target, dict[str, int]]]) -> list[Built]:
+        futures = [self._builders.submit(candidates.build, job.step, *r) for job, *r in requests]
+        built = []
+        for (job, _, choices), future in zip(requests, futures, strict=True):
+            error = future.exception()
+            built.append(
+                Built(job, choices, "" if error else future.result(), error and repr(error))
+            )
+        return built
 
-    def run(self, built: Sequence[Any], together: bool = False) -> Iterator[Outcome]:
-        """Try each built candidate: in turn, or `together` on all the remote devices."""
-        start = (self._start(each) for each in built)
-        futures = list(start) if together and self._is_remote else start
-        for result, future in zip(built, futures, strict=True):
-            result = result if future is None else future.result()
-            if result.error_msg is not None:
-                yield Outcome(float("inf"), error=str(result.error_msg).strip())
-            else:
-                seconds, *answers = (float(each.value) for each in result.run_secs)
-                yield Outcome(seconds, tuple(answers))
+    def run(self, built: Sequence[Built], together: bool = False) -> Iterator[Outcome]:
+        """Time and check each candidate: in turn, or `together` on all the remote devices."""
+        started = (self._start(each, each.job.problems) for each in built)
+        return map(_outcome, built, list(started) if together else started)
+
+    def seconds(self, built: Built) -> float:
+        """Time a candidate once more."""
+        return _outcome(built, self._start(built, built.job.problems[:1])).seconds
 
     def close(self) -> None:
+        self._builders.shutdown()
         self._runner.pool.shutdown()
 
-    def _start(self, built: Any) -> Any:
-        if built.error_msg is not None:
+    def _start(self, built: Built, tasks: Sequence[Problem]) -> Any:
+        if built.error:
             return None
-        return self._runner.run([runner.RunnerInput(built.artifact_path, "cpu", [])])[0]
+        self._runner.f_run_evaluator = functools.partial(_evaluate, tasks)
+        return self._runner.run([runner.RunnerInput(built.path, "cpu", [])])[0]
+
+
+def _outcome(built: Built, future: Any) -> Outcome:
+    result = future and future.result()
+    if error := built.error or result.error_msg:
+        return Outcome(math.inf, error=str(error).strip().splitlines()[-1])
+    seconds, *answers = (float(each.value) for each in result.run_secs)
+    return Outcome(seconds, tuple(answers))
 
 
 def _share_imports() -> None:
@@ -110,7 +127,20 @@ def _servers(tracker: Tracker) -> int:
     return servers
 
 
-def _evaluate(tasks: Sequence[problems.Problem], *arguments: Any) -> list[float]:
+def _evaluate(tasks: Sequence[Problem], *arguments: Any) -> list[float]:
     # A remote runner passes its session first.
     module, device, _, _ = arguments[-4:]
-    return problems.solve(tasks, module, device)
+    return solve(tasks, module, device)
+
+
+def solve(tasks: Sequence[Problem], module: Any, device: Any) -> list[float]:
+    """Return a candidate's seconds on a timed problem, and a checksum for each of the others."""
+    figures = []
+    for task in tasks:
+        numbers, samples = (tvm.runtime.tensor(each, device) for each in task[:2])
+        module["trial"](numbers, samples)
+        status, is_timed, nanoseconds = numbers.numpy()[:3].tolist()
+        if status:
+            raise RuntimeError(f"the candidate failed with status {status}")
+        figures.append(nanoseconds / 1e9 if is_timed else task.checksum(samples.numpy()))
+    return figures

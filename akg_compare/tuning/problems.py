@@ -1,22 +1,26 @@
-"""The inputs that candidates are tried on: the real sizes for time, ragged ones for answers."""
+"""The inputs that candidates are tried on: the call's own for time, ragged ones for answers."""
 
+import ctypes
 import math
 import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import tvm
+from numpy.lib.array_utils import byte_bounds
 
 from akg_compare import dtypes
 from akg_compare.ir.ops import Op
 from akg_compare.ir.reductions import Form
 from akg_compare.plan.layout import Access, dense_strides
-from akg_compare.plan.steps import Step
+from akg_compare.plan.steps import Plan, Step
+from akg_compare.trace.signatures import Call
 
-_SECONDS_A_TIMING = 0.08
-# A prime number of elements, so that the repeats line up with no tile.
-_SAMPLE = 251
+Array = np.ndarray[Any, Any]
+
+_SECONDS_A_TIMING = 0.06
+# A timed array repeats this many of its elements: a prime, so that they line up with no tile.
+_SAMPLE = 65_521
 # NumPy's large arrays start this far past a page, and alignment changes timings.
 _PAGE, _MISALIGNMENT = 4096, 16
 # The last two extents. Between them they end inside the first and a later tile of every schedule.
@@ -30,67 +34,86 @@ class Problem(NamedTuple):
     A result is a slice of the samples, the bytes in a number, and the largest that is not a NaN.
     """
 
-    numbers: np.ndarray[Any, Any]
-    samples: np.ndarray[Any, Any]
+    numbers: Array
+    samples: Array
     results: list[tuple[slice, int, int]]
 
-
-def problems(step: Step, scalars: Sequence[float]) -> list[Problem]:
-    """Return the problem to time, then those to check."""
-    rank, short_axis, _ = step.loops.layout
-    made = [_problem(step, step.loops.extents(step.work.shape), scalars, is_timed=True)]
-    for rows, columns in _RAGGED:
-        last = [rows * columns // short_axis, short_axis] if short_axis else [rows, columns]
-        ragged = [*[1] * rank, 2, *last][-rank:] if rank > 1 else [rows * columns]
-        made.append(_problem(step, ragged, scalars, is_timed=False))
-    return made
-
-
-def solve(tasks: Sequence[Problem], module: Any, device: Any) -> list[float]:
-    """Return a candidate's seconds on the first problem, and a checksum for each of the others."""
-    figures = []
-    for task in tasks:
-        numbers, samples = (tvm.runtime.tensor(each, device) for each in task[:2])
-        module["trial"](numbers, samples)
-        status, is_timed, nanoseconds = numbers.numpy()[:3].tolist()
-        if status:
-            raise RuntimeError(f"the candidate failed with status {status}")
-        figures.append(nanoseconds / 1e9 if is_timed else _checksum(samples.numpy(), task.results))
-    return figures
+    def checksum(self, samples: Array) -> float:
+        """Sum up the results that a trial left in a copy of the samples."""
+        checksum = 0
+        for where, size, largest in self.results:
+            values = samples[where].view(f"u{size}").copy()
+            # Which NaN comes out depends on the order of an instruction's operands.
+            values[values << 1 >> 1 > largest] = np.iinfo(values.dtype).max
+            checksum = zlib.crc32(values.tobytes(), checksum)
+        # A runner returns float32 figures.
+        return float(checksum % 2**24)
 
 
-def _checksum(samples: np.ndarray[Any, Any], results: Sequence[tuple[slice, int, int]]) -> float:
-    checksum = 0
-    for where, size, largest in results:
-        values = samples[where].view(f"u{size}").copy()
-        # Which NaN comes out depends on the order of an instruction's operands.
-        values[values << 1 >> 1 > largest] = np.iinfo(values.dtype).max
-        checksum = zlib.crc32(values.tobytes(), checksum)
-    # A runner returns float32 figures.
-    return float(checksum % 2**24)
+class Job(NamedTuple):
+    """A step, its problem to time, and then those to check."""
+
+    step: Step
+    problems: list[Problem]
+
+
+def jobs(call: Call, plan: Plan, has_out: bool) -> list[Job]:
+    """Return a job for each step. Like the call, a timed problem allocates all but its `out`."""
+    arrays = {n: each for n, each in call.arrays.items() if isinstance(each, np.ndarray)}
+    allocated, found = set(plan.arrays) - set(plan.split.results[:has_out]), []
+    for step in plan.steps:
+        scalars, layout = (
+            call.program.scalar_values(call.inputs, step.work.scalars),
+            step.loops.layout,
+        )
+        given: Any = iter(step.arguments)
+        extents = [next(given) for _ in range(layout.rank)]
+        strides = [[next(given) if s is None else s for s in own] for own, _ in layout.accesses]
+        timed = _Timed(strides, arrays, allocated & set(step.work.outputs))
+        made = [_problem(step, extents, scalars, timed)]
+        for rows, columns in _RAGGED:
+            short = layout.short_axis
+            last = [rows * columns // short, short] if short else [rows, columns]
+            ragged = [*[1] * layout.rank, 2, *last][-layout.rank :]
+            made.append(_problem(step, ragged if layout.rank > 1 else [rows * columns], scalars))
+        found.append(Job(step, made))
+    return found
+
+
+class _Timed(NamedTuple):
+    """What the real call has: strides for each loop, its arrays, and those that it allocates."""
+
+    strides: list[list[int]]
+    arrays: dict[int, Array]
+    allocated: set[int]
 
 
 def _problem(
-    step: Step, extents: Sequence[int], scalars: Sequence[float], is_timed: bool
+    step: Step, extents: Sequence[int], scalars: Sequence[float], timed: _Timed | None = None
 ) -> Problem:
     work, elements, rng = step.work, math.prod(extents), np.random.default_rng(0)
     (terms, sinks), rows = work.expression, dict(work.reductions)
     types = [term.dtype for term in terms if term.op is Op.INPUT] + [sink.dtype for sink in sinks]
     table, free_strides, samples, results, sizes = [], [], [], [], []
     arena = sample_at = 0
-    arrays = work.inputs + work.outputs
-    for array, dtype, access in zip(arrays, types, step.loops.layout.accesses, strict=True):
+    for slot, array in enumerate(work.inputs + work.outputs):
+        dtype, access = types[slot], step.loops.layout.accesses[slot]
         width, unit = dtypes.width(dtype), dtypes.itemsize(part := dtypes.part_of(dtype))
         is_index = array in rows and rows[array].form is not Form.TOTALS
-        strides = _strides(access, extents, width, is_index)
+        strides = timed.strides[slot] if timed else _strides(access, extents, width, is_index)
         free_strides += [s for axis, s in enumerate(strides) if access.strides[axis] is None]
         reaches = [(n - 1) * stride for n, stride in zip(extents, strides, strict=True)]
         span = sum(map(abs, reaches)) + width
         count = rows[array].shape((elements,), (), False)[0] if is_index else span
-        held = min(count, _SAMPLE * width) if is_timed else count
-        sample = _values(part, held, None if is_timed else rng).view(np.uint8)
+        held, lead = min(count, _SAMPLE * width) if timed else count, _MISALIGNMENT
+        if timed and array in timed.arrays:
+            low = byte_bounds(timed.arrays[array])[0]
+            sample, lead = np.frombuffer(ctypes.string_at(low, held * unit), np.uint8), low % _PAGE
+        else:
+            sample = _values(part, held, None if timed else rng).view(np.uint8)
         first = -sum(reach for reach in reaches if reach < 0) * unit
-        table += [arena + _MISALIGNMENT, count * unit, first, sample_at, sample.size]
+        is_allocated = timed is not None and array in timed.allocated
+        table += [arena + lead, count * unit, first, sample_at, sample.size, is_allocated]
         if array in work.outputs:
             largest = dtypes.bits_of(math.inf, part) if dtypes.is_inexact(dtype) else 256**unit - 1
             results.append((slice(sample_at, sample_at + sample.size), unit, largest))
@@ -103,7 +126,7 @@ def _problem(
     traffic = step.traffic * elements // step.elements
     # The last two are the GPU and its stream.
     frame = [*[0] * len(types), *sizes, *bits, *extents, *free_strides, elements, traffic, 0, 0]
-    header = [0, int(is_timed * _SECONDS_A_TIMING * 1e9), 0, arena, len(types), len(frame)]
+    header = [0, int(bool(timed) * _SECONDS_A_TIMING * 1e9), 0, arena, len(types), len(frame)]
     return Problem(np.array([*header, *table, *frame], np.int64), np.concatenate(samples), results)
 
 
@@ -120,7 +143,7 @@ def _strides(access: Access, extents: Sequence[int], width: int, is_index: bool)
     return strides
 
 
-def _values(dtype: str, count: int, rng: np.random.Generator | None) -> np.ndarray[Any, Any]:
+def _values(dtype: str, count: int, rng: np.random.Generator | None) -> Array:
     """Return special values at random. With no `rng`, ordinary ones that are the same in every
     operand, so that a test of equality cannot stop early."""
     if rng is None:

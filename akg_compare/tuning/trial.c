@@ -10,14 +10,14 @@
 
 /* `problems.py` writes these numbers, and then the frame. */
 typedef struct {
-  int64_t at, bytes, first_element, sample_at, sample_bytes;
+  int64_t at, bytes, first_element, sample_at, sample_bytes, is_allocated;
 } array;
 
 typedef struct {
   int64_t status, nanoseconds_wanted, nanoseconds_each, arena_bytes, arrays, frame_length;
 } problem;
 
-enum { OUT_OF_MEMORY = 2, HUGE_PAGE = 1 << 21, MOST_ROUNDS = 63, ROUND_NANOSECONDS = 2000000 };
+enum { OUT_OF_MEMORY = 2, PAGE = 1 << 12, HUGE_PAGE = 1 << 21, MOST_ROUNDS = 63, ROUND_NANOSECONDS = 2000000 };
 
 static const akg_queue queue = {0, 0};
 
@@ -31,6 +31,22 @@ static int ascending(const void *one, const void *other) {
   return (*(int64_t *)one > *(int64_t *)other) - (*(int64_t *)one < *(int64_t *)other);
 }
 
+/* Allocates results as NumPy does, since the system's work on new pages is part of a call. */
+static int call_once(const problem *task, const array *arrays, int64_t *frame) {
+  char *made[task->arrays];
+  int status = 0;
+  for (int64_t n = 0; n < task->arrays; n++) {
+    made[n] = NULL;
+    if (ON_GPU || !arrays[n].is_allocated) continue;
+    frame[n] = (intptr_t)(made[n] = malloc(arrays[n].bytes));
+    if (!made[n]) status = OUT_OF_MEMORY;
+    else if (arrays[n].bytes >= 2 * HUGE_PAGE) madvise((void *)((frame[n] | (PAGE - 1)) + 1), arrays[n].bytes - PAGE, MADV_HUGEPAGE);
+  }
+  if (!status) status = akg_own_entry(frame);
+  for (int64_t n = 0; n < task->arrays; n++) free(made[n]);
+  return status;
+}
+
 /* Sets the median time of a call, over rounds that are each long enough for the clock. */
 static int run(problem *task, const array *arrays, int64_t arena) {
   int64_t frame[task->frame_length], times[MOST_ROUNDS], rounds = 0, calls = 1, start = now();
@@ -39,7 +55,7 @@ static int run(problem *task, const array *arrays, int64_t arena) {
   int status = 0;
   do {
     int64_t before = now();
-    for (int64_t call = 0; call < calls && !status; call++) status = akg_own_entry(frame);
+    for (int64_t call = 0; call < calls && !status; call++) status = call_once(task, arrays, frame);
     if (ON_GPU && !status) status = akg_cuda_read(&queue, 0, 0, NULL);
     int64_t taken = now() - before;
     if (taken < ROUND_NANOSECONDS && !rounds && task->nanoseconds_wanted) calls *= 2;
@@ -78,7 +94,7 @@ AKG_PUBLIC int __tvm_ffi_trial(void *self, const TVMFFIAny *args, int32_t count,
   /* As NumPy does for its own arrays. */
   madvise(arena, task->arena_bytes, MADV_HUGEPAGE);
   for (const array *each = arrays; each < end; each++)
-    for (int64_t done = 0, left; (left = each->bytes - done) > 0; done += each->sample_bytes)
+    for (int64_t done = 0, left; !each->is_allocated && (left = each->bytes - done) > 0; done += each->sample_bytes)
       memcpy(arena + each->at + done, samples + each->sample_at, left < each->sample_bytes ? left : each->sample_bytes);
   task->status = run_on_device(task, arrays, arena);
   for (const array *each = arrays; each < end; each++)

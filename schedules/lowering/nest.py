@@ -14,9 +14,9 @@ import tvm
 import tvm_ffi
 from tvm import ir, tirx
 
-from akg_compare.schedules.buffers import Buffer, flat, local
+from akg_compare.schedules.buffers import Buffer, flat, local, pointer_type
 from akg_compare.schedules.definition import ELEMENT, Definition
-from akg_compare.schedules.expressions import ZERO, Expr, ceil_div, int64, smaller
+from akg_compare.schedules.expressions import ZERO, Expr, all_of, ceil_div, int64, smaller
 from akg_compare.schedules.statements import Statement, sequence
 
 Coordinates = tuple[Expr, ...]
@@ -30,10 +30,12 @@ class Loop(NamedTuple):
     var: Any
     extent: Any
     axis: int | None
-    scale: int
+    scale: Any
     kind: Any
     thread: str | None
     annotations: dict[str, Any]
+    # What it stops at, if that is known only at the call. It is at most `extent`.
+    limit: Any = None
 
 
 class Nest:
@@ -45,9 +47,7 @@ class Nest:
         self._statements = tirx.stmt_list(block.body)
         self.locals: list[Buffer] = []
         # Stages take turns in locals, as LLVM needs time quadratic in the number of those.
-        loads: list[Expr] = []
-        tvm_ffi.structural_walk(block.body, (ir.TensorLoad, loads.append))
-        self._readings = Counter(each.source for each in loads)
+        self._readings = Counter(each.source for each in all_of(block.body, ir.TensorLoad))
         self._spare: dict[tuple[str, int], list[Buffer]] = defaultdict(list)
         self._spilled = 0
         dtypes = {place.slot: place.dtype for place in definition.memory.values()}
@@ -122,6 +122,11 @@ class Nest:
                     self._spare[str(source.dtype), int(held[source].shape[0])].append(held[source])
         return sequence(*statements)
 
+    def pointers(self) -> tuple[list[Any], list[Statement]]:
+        """Return a parameter for each array, and what declares the arrays at those."""
+        found = [tirx.Var(f"{each.name}_at", pointer_type(str(each.dtype))) for each in self.arrays]
+        return found, [tirx.DeclBuffer(a, data=p) for a, p in zip(self.arrays, found, strict=True)]
+
     def reached_by(self, loops: Sequence[Loop]) -> Coordinates:
         """Return the coordinates that these loops' counters lead to."""
         at: Coordinates = (ZERO,) * len(self.definition.extents)
@@ -135,7 +140,8 @@ class Nest:
         size = self.definition.extents[loop.axis]
         if isinstance(size, int) and size == loop.extent:
             return size
-        return smaller(loop.extent, ceil_div(int64(size) - at[loop.axis], loop.scale))
+        most = loop.extent if loop.limit is None else loop.limit
+        return smaller(most, ceil_div(int64(size) - at[loop.axis], loop.scale))
 
 
 def moved(at: Coordinates, loop: Loop, steps: Expr) -> Coordinates:

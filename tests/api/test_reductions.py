@@ -302,6 +302,14 @@ def test_a_scalar_that_overflows_leaves_out_untouched(backend, reduce):
     assert_same(out, before)
 
 
+@pytest.mark.parametrize("axis", [1.0, True, np.True_, (1.0,), (True,)])
+def test_what_only_equals_an_axis_is_refused_after_that_axis(axis):
+    x = np.ones((2, 3), bool)
+    ac.count(x, 1), ac.count(x, (1,))
+    with pytest.raises(ac.DTypeError, match="axis must be an integer"):
+        ac.count(x, axis)
+
+
 def test_packed_bits_of_rank_zero_go_to_out(backend):
     out = np.zeros(1, "uint8")
     backend.run(ac.fuse(ac.packbits), np.array(True), out=out)

@@ -5,6 +5,8 @@ typedef unsigned char uchar;
 typedef unsigned short ushort;
 typedef unsigned int uint;
 typedef _Float16 half;
+#define __device__
+#define __forceinline__ inline
 #define __global__
 #define __launch_bounds__(threads)
 // Blocks run one at a time, so one copy serves them all.

@@ -114,7 +114,11 @@ A, B = floats(2, 3), floats(3)
         (ac.ShapeError, r"input2 of shape \(2,\) do not broadcast", lambda k: k(A, B[:2])),
         (ac.ShapeError, r"out has shape \(3,\)", lambda k: k(A, B, out=B < 0)),
         (ac.DTypeError, "out has dtype float32", lambda k: k(A, B, out=A.copy())),
-        (ac.OptionError, "no 'ptx' source; use tir, llvm, asm", lambda k: k.source("ptx")),
+        (
+            ac.OptionError,
+            "no 'ptx' source; use te, schedule, tir, llvm, asm",
+            lambda k: k.source("ptx"),
+        ),
     ],
 )
 def test_a_call_that_does_not_fit(error, message, call):

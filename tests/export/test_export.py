@@ -171,7 +171,7 @@ def test_a_damaged_or_newer_folder(folder, file, damage, message):
 
 def test_every_key_of_the_manifest_is_checked(folder):
     whole = json.loads((folder / "manifest.json").read_text())
-    for key, value in itertools.product(whole, (None, 7, "x/y", [], {})):
+    for key, value in itertools.product(whole.keys() - {"choices"}, (None, 7, "x/y", [], {})):
         for changed in (whole | {key: value}, {k: v for k, v in whole.items() if k != key}):
             (folder / "manifest.json").write_text(json.dumps(changed))
             with pytest.raises(ac.FormatError):

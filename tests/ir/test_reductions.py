@@ -6,10 +6,15 @@ import sys
 
 from tests.processes import PATIENCE, ROOT
 
+HELPER = """
+def highest(dtype):
+    return math.inf if dtypes.is_inexact(dtype) else dtypes.integer_range(dtype)[1]
+
+"""
 ROWS = """
     "total": Reduction(operator.add, lambda _: 0, lambda dtype: dtype),
     "product": Reduction(operator.mul, lambda _: 1, lambda dtype: dtype),
-    "least": Reduction(Node.minimum, lambda _: math.inf, lambda dtype: dtype),
+    "least": Reduction(Node.minimum, highest, lambda dtype: dtype),
 """
 FUNCTION = """
 def {name}(input1, axis=None, *, keepdims=False):
@@ -33,6 +38,7 @@ CASES = [
     (product, np.multiply, whole, 0),
     (least, np.minimum, real.astype("float16"), 0),
     (least, np.minimum, real, None),
+    (least, np.minimum, whole, 1),
 ]
 for function, ufunc, x, axis in CASES:
     expected = ufunc.reduce(x, axis, dtype=x.dtype)
@@ -54,7 +60,7 @@ def test_a_row_and_a_function_serve_every_target(tmp_path):
     shutil.copytree(ROOT / "akg_compare", package)
     (tmp_path / "tests").symlink_to(ROOT / "tests")
     table, start = package / "ir/reductions.py", "REDUCTIONS: dict[str, Reduction] = {"
-    table.write_text(table.read_text().replace(start, start + ROWS))
+    table.write_text(table.read_text().replace(start, HELPER + start + ROWS))
     with (package / "api/reductions.py").open("a") as functions:
         functions.writelines(FUNCTION.format(name=name) for name in ("total", "product", "least"))
     command = [sys.executable, "-c", PROGRAM]

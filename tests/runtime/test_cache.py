@@ -15,7 +15,7 @@ import pytest
 
 import akg_compare as ac
 from akg_compare.dispatch import runner
-from akg_compare.runtime import cache, worker
+from akg_compare.runtime import cache, source, worker
 from tests.oracle import assert_same
 from tests.processes import PATIENCE, in_fork, run_python
 from tests.processes import forget_kernels as forget
@@ -228,10 +228,10 @@ def test_a_bound_that_means_nothing_is_refused(compiles, monkeypatch):
 @pytest.mark.parametrize("file", ["ir/comparing.py", "dtypes.py", "schedules/lowering/nest.py"])
 def test_any_edit_of_the_source_changes_the_keys(file, monkeypatch, tmp_path):
     copy = shutil.copytree(Path(ac.__file__).parent, tmp_path / "copy")
-    monkeypatch.setattr(cache, "__file__", str(copy / "runtime/cache.py"))
-    before = cache._source_digest.__wrapped__()
+    monkeypatch.setattr(source, "__file__", str(copy / "runtime/cache.py"))
+    before = source.on_disk()
     (copy / file).write_text((copy / file).read_text() + "#")
-    assert cache._source_digest.__wrapped__() != before
+    assert source.on_disk() != before
 
 
 def test_threads_that_miss_together_compile_once(compiles):

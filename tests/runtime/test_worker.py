@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 import threading
 import time
@@ -16,7 +17,7 @@ import pytest
 
 import akg_compare as ac
 from akg_compare.cli import main
-from akg_compare.runtime import worker
+from akg_compare.runtime import cache, source, worker
 from tests import processes
 from tests.oracle import assert_same
 from tests.processes import PATIENCE, in_fork, output_of, run_python, start_python
@@ -61,7 +62,7 @@ def test_a_script_with_no_main_guard_runs_once_and_imports_no_compiler(tmp_path)
         print(worker.call("os:getpid"), worker.call("sys:modules.get", "torch"))
     """
     (tmp_path / "script.py").write_text(script(code))
-    command = [sys.executable, tmp_path / "script.py"]
+    command = [sys.executable, "-W", "default", tmp_path / "script.py"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
     *words, pid, torch = done.stdout.split()
     assert (words, torch, done.stderr) == (["started", "2", "4", "True", "[]"], "None", "")
@@ -105,6 +106,45 @@ def test_a_worker_that_was_killed_while_idle_is_replaced():
     process = psutil.Process(shared_worker())
     process.kill()
     wait_until(lambda: has_ended(process))
+    check()
+
+
+def test_a_program_that_dies_of_sigpipe_outlives_its_worker():
+    def child():
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        test_a_worker_that_was_killed_while_idle_is_replaced()
+
+    assert in_fork(child) == 0
+
+
+def test_the_users_own_timeout_gets_through():
+    def time_out(*_):
+        raise TimeoutError
+
+    before = signal.signal(signal.SIGALRM, time_out)
+    try:
+        shared_worker()
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        with pytest.raises(TimeoutError):
+            worker.call("time:sleep", PATIENCE)
+    finally:
+        signal.signal(signal.SIGALRM, before)
+
+
+def test_a_deleted_current_folder_and_an_odd_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(folder := tempfile.mkdtemp(dir=tmp_path))
+    os.rmdir(folder)
+    monkeypatch.setattr(sys, "path", ["", None, *sys.path])
+    with contextlib.closing(worker.Worker()) as own:
+        assert own.call("builtins:abs", (-1,)) == 1
+
+
+def test_nothing_is_compiled_from_files_that_changed_under_the_process(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(source, "as_first_seen", lambda: "an earlier state")
+        with pytest.raises(ac.TargetError, match="have changed since this process started"):
+            check()
+    assert not cache.entries()
     check()
 
 
@@ -156,6 +196,8 @@ def test_ctrl_c_during_the_first_call_and_then_the_same_call():
             time.sleep(0.1)
             os.kill(os.getpid(), signal.SIGINT)
 
+        # A shell's background job starts with the signal ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         threading.Thread(target=interrupt).start()
         try:
             ac.less(x, 2)

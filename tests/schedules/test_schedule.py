@@ -5,13 +5,14 @@ import re
 import numpy as np
 import pytest
 import tvm
-from tvm import te
+from tvm import relax, te
 
 import akg_compare as ac
 from akg_compare.codegen import nvrtc
 from akg_compare.runtime import driver
 from akg_compare.schedules import schedule
-from tests import oracle, processes, te_builds
+from tests import expressions, oracle, processes, te_builds
+from tests.api.test_exactness import SEEDS
 
 RNG = np.random.default_rng(0)
 
@@ -52,14 +53,101 @@ def check_on_cpu():
         oracle.assert_same(out, mask(oracle, a, b))
 
 
-def test_on_the_cpu():
+def check_in_relax():
+    x = relax.Var("x", relax.TensorType((tvm.tirx.Var("n", "int64"), 301), "float32"))
+    builder = relax.BlockBuilder()
+    with builder.function("main", [x]):
+        with builder.dataflow():
+            negated = builder.emit(relax.op.negative(x))
+            counted = builder.emit_te(lambda x: counts(ac, x, 0.5), negated)
+            results = builder.emit_output((counted, builder.emit(relax.op.sum(x > negated))))
+        builder.emit_func_output(results)
+    values = RNG.normal(size=(700, 301)).astype("float32")
+    for module in (builder.get(), relax.get_pipeline("zero")(builder.get())):
+        before = module.script()
+        scheduled = schedule(module)
+        assert "akg_" in scheduled.script()
+        assert module.script() == before
+        assert schedule(scheduled).script() == scheduled.script()
+        machine = relax.VirtualMachine(tvm.compile(scheduled, target="llvm"), tvm.cpu())
+        counted, _ = machine["main"](tvm.runtime.tensor(values))
+        oracle.assert_same(counted.numpy(), (-values < 0.5).sum(-1))
+
+
+def check_own_te():
+    """Stages that the operators did not write, beside ones that no rule recognises."""
+    x, y = te.placeholder((300, 257), "int32", "x"), te.placeholder((257, 300), "int32", "y")
+    k, j = te.reduce_axis((0, 257)), te.reduce_axis((0, 300))
+    total = te.compute((300, 257), lambda r, c: x[r, c] + y[c, r] * 3)
+    rising = te.compute((300, 256), lambda r, c: total[r, c + 1] > total[r, c])
+    backwards = te.compute((300,), lambda r: te.max(total[299 - r, k], axis=k))
+    least = te.compute((257,), lambda c: te.min(total[j, c], axis=j))
+    halves = te.compute((300, 257), lambda r, c: total[r, c].astype("float32") * 0.5)
+    real_sums = te.compute((300,), lambda r: te.sum(halves[r, k], axis=k))
+    triangle = te.compute((300, 256), lambda r, c: tvm.tirx.all(r < c, rising[r, c]))
+    results = [rising, backwards, least, real_sums, ac.count(triangle), ac.less(real_sums, 0.0)]
+    module = schedule(te.create_prim_func([x, y, *results]))
+    assert module.script().count("akg.embedded") == 6
+    a, b = RNG.integers(-99, 99, (300, 257), "int32"), RNG.integers(-99, 99, (257, 300), "int32")
+    t = a + b.T * 3
+    up, sums = t[:, 1:] > t[:, :-1], (t * 0.5).sum(1).astype("float32")
+    expected = [up, t.max(1)[::-1], t.min(0), sums, np.triu(up, 1).sum(), sums < 0]
+    outputs = [np.ones_like(each) for each in expected]
+    te_builds.call(tvm.tirx.build(module, "llvm"), [a, b], outputs)
+    for output, wanted in zip(outputs, expected, strict=True):
+        oracle.assert_same(output, wanted)
+
+
+def check_named_sizes():
+    n, m, k = (te.var(name) for name in "nmk")
+    x, y = te.placeholder((n, m), "float32"), te.placeholder((k,), "float32")
+
+    def steps(ops, a, b):
+        below = ops.less(a, b)
+        return ops.any(below, axis=0), ops.count(below), ops.all(below, axis=1), ops.packbits(below)
+
+    module = tvm.tirx.build(schedule(te.create_prim_func([x, y, *steps(ac, x, y)])), "llvm")
+    for left, right in [((5, 70), 70), ((300, 1), 999), ((999, 300), 1), ((0, 4), 4), ((3, 0), 0)]:
+        a, b = oracle.sample(RNG, "float32", left), oracle.sample(RNG, "float32", right)
+        expected = steps(oracle, a, b)
+        outputs = [np.full_like(each, 77) for each in expected]
+        te_builds.call(module, [a, b], outputs)
+        for output, wanted in zip(outputs, expected, strict=True):
+            oracle.assert_same(output, wanted, left)
+    module = tvm.tirx.build(schedule(te.create_prim_func([x, y, ac.count(ac.less(x, y))])), "llvm")
+    with pytest.raises(ac.ShapeError, match="do not broadcast"):
+        te_builds.call(module, [np.ones((2, 3), "float32"), np.ones(4, "float32")], [np.array(0)])
+
+
+def check_every_dtype():
+    run = te_builds.runner(lambda function: tvm.tirx.build(schedule(function), "llvm"))
+    for dtype in ("bool", "uint8", "int64", "float16", "bfloat16", "float8_e5m2", "complex64"):
+        a, b = oracle.sample(RNG, dtype, (37, 211)), oracle.sample(RNG, dtype, (211,))
+        oracle.assert_same(run(ac.less_equal, a, b), oracle.less_equal(a, b), dtype)
+        if dtype != "float8_e5m2":
+            oracle.assert_same(run(ac.maximum, a, b), oracle.maximum(a, b), dtype)
+
+
+def check_random_trees():
+    run = te_builds.runner(lambda function: tvm.tirx.build(schedule(function), te_builds.HOST))
+    for seed in SEEDS[: len(SEEDS) // 3 or 1]:
+        operands, steps = expressions.batch(10**7 + seed, 4)
+        oracle.assert_agrees(run, steps, *operands)
+
+
+CHECKS = [value for name, value in dict(globals()).items() if name.startswith("check_")]
+
+
+@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
+def test_on_the_cpu(check):
     # In a process of its own, because TVM's thread pool pins the caller to one core.
-    processes.run_python(f"from {__name__} import check_on_cpu; check_on_cpu()")
+    code = f"from {__name__} import *; {check.__name__}()"
+    processes.run_python(f"import sys; sys.modules['torch'] = None; {code}", TVM_NUM_THREADS=2)
 
 
-def test_the_cpu_schedule_is_one_parallel_vectorised_loop():
+def test_a_reduction_is_one_parallel_vectorised_loop_with_no_mask():
     x, y = (te.placeholder((1_000_003,), "float32") for _ in "xy")
-    function = te.create_prim_func([x, y, ac.logical_not(ac.less(x, y))])
+    function = te.create_prim_func([x, y, ac.any(ac.logical_not(ac.less(x, y)))])
     assert "alloc_buffer" in function.script()
     module = schedule(function)
     assert module.script().count(".parallel(") == 1
@@ -68,26 +156,44 @@ def test_the_cpu_schedule_is_one_parallel_vectorised_loop():
     assert re.search(r"fcmp \w+ <\d+ x float>", code)
 
 
-@pytest.mark.parametrize("steps", [mask, counts])
+def float_sums(ops, a, b):
+    if ops is oracle:
+        return (a * b).sum(1)
+    k = te.reduce_axis((0, a.shape[1]))
+    return te.compute(a.shape[:1], lambda row: te.sum(a[row, k] * b[k], axis=k))
+
+
+@pytest.mark.parametrize("steps", [mask, counts, verdict, float_sums])
 def test_on_cuda(cuda, steps):
-    a, b = oracle.sample(RNG, "float32", (301, 5)), oracle.sample(RNG, "float32", 5)
-    expected = steps(oracle, a, b)
+    a, b = (RNG.integers(0, 9, shape).astype("float32") for shape in ((301, 70), 70))
+    expected = np.asarray(steps(oracle, a, b))
     # TVM orders a kernel's parameters by name, and these come before the result's.
     x, y = te.placeholder(a.shape, "float32", "A"), te.placeholder(b.shape, "float32", "B")
     module = schedule(te.create_prim_func([x, y, steps(ac, x, y)]), "cuda")
-    target = driver.target_of(0).name
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TVM_COMPILE_FORCE_FALLBACK", "1")
-        built = tvm.tirx.build(module, {"kind": "cuda", "arch": target})
-    source = re.sub(r"\bmain_kernel\b", "kernel", nvrtc.source_of(built.imports[0]))
-    assert source.count("__global__") == 2, "one kernel: its declaration and its definition"
-    # Our launcher passes the number of blocks last.
-    source = re.sub(r"(kernel\(.*?)\)", r"\1, int64_t)", source)
-    tensors = cuda.put(a, b, np.ones_like(expected))
+        built = tvm.tirx.build(module, {"kind": "cuda", "arch": driver.target_of(0).name})
+    text = built.imports[0].inspect_source("cuda")
+    ours = "".join(re.findall(r"namespace \w+ \{\n.*?\n\}\n(?=#endif)", text, re.S))
+    tensors = cuda.put(a, b, np.full_like(expected, 77))
     addresses = [each.storage.address + each.offset for each in tensors]
-    cuda.launch(source, -(-expected.size // 256), 256, addresses)
+    kernels = sorted(
+        re.findall(r'extern "C" __global__ [^;{]*\{.*?\n\}\n', text, re.S), key=name_in
+    )
+    grids = re.findall(r'thread_binding\((?:T.int64\()?(\d+)\)?, thread="blockIdx', module.script())
+    assert bool(ours) == (steps is not float_sums)
+    for kernel, blocks in zip(kernels, grids, strict=True):
+        # Our launcher passes the number of blocks last.
+        source = re.sub(rf"{name_in(kernel)}(\(.*?)\)", r"kernel\1, int64_t)", kernel)
+        taken = addresses[-kernel.partition("{")[0].count("*") :]
+        source = nvrtc.PREAMBLE + ours.replace(nvrtc.PREAMBLE, "") + source
+        cuda.launch(source, int(blocks), int(re.search(r"bounds__\((\d+)", kernel)[1]), taken)
     oracle.assert_same(cuda.get(tensors[2]), expected)
     assert not cuda.emulator or not cuda.emulator.emulated_take_fault()
+
+
+def name_in(kernel):
+    return re.search(r"main_kernel\w*", kernel)[0]
 
 
 def test_bad_arguments():

@@ -98,8 +98,8 @@ TABLE = np.ones(4)
     ("error", "message", "function", "specs"),
     [
         (ac.DTypeError, "function is a str", "less", (ROWS, ROWS)),
-        (ac.DTypeError, "spec 2 is a ndarray", ac.less, (ROWS, TABLE)),
-        (ac.DTypeError, "spec 2 is a float32", ac.less, (ROWS, np.float32(1))),
+        (ac.DTypeError, "spec 2 is a str", ac.less, (ROWS, "float32")),
+        (ac.DTypeError, "spec 2 is a tuple", ac.less, (ROWS, (4,))),
         (ac.DTypeError, "do not fit less.*input2", ac.less, (ROWS,)),
         (ac.DTypeError, "diff can be tuned", ac.diff, (ROWS, ROWS)),
         (ac.TraceError, "spec 2 is used as an option", ac.count, (ROWS, 0)),

@@ -1,8 +1,9 @@
 """The search, on real builders and runners. Verdicts that rest on timing use made-up times."""
 
-import itertools
+import math
 import random
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,9 +12,13 @@ from tvm.rpc import server, tracker
 
 import akg_compare as ac
 from akg_compare.cli import main
-from akg_compare.runtime import records, targets, worker
+from akg_compare.interop.kinds import view_of
+from akg_compare.plan.steps import plan
+from akg_compare.plan.views import View
+from akg_compare.runtime import processors, records, settings, targets, worker
 from akg_compare.runtime.choosing import target_of
-from akg_compare.tuning import bench, candidates, problems, search
+from akg_compare.trace import signatures
+from akg_compare.tuning import bench, candidates, evolution, machine, problems, verdict
 from tests.plans import step_of
 from tests.tuning import faults
 
@@ -33,7 +38,11 @@ def search_by(monkeypatch):
 
     def choose(name):
         def redirected(self, function, *rest):
-            own = f"tests.tuning.faults:{name}" if function.endswith(":search") else function
+            own = (
+                f"tests.tuning.faults:{name}"
+                if function.endswith((":search", ":fit"))
+                else function
+            )
             return call(self, own, *rest)
 
         monkeypatch.setattr(worker.Worker, "call", redirected)
@@ -58,7 +67,7 @@ def test_a_crash_a_hang_and_a_wrong_answer_cost_one_trial_each(search_by):
     assert result.best_choices["run"] not in faults.FAULTS
 
 
-def test_diff_is_tuned_on_a_remote_device_within_a_time_budget(search_by):
+def test_diff_is_tuned_on_a_remote_device(search_by):
     search_by("where_the_default_takes_twice_as_long")
     hub = tracker.Tracker(host="127.0.0.1", port=19190, port_end=19290, silent=True)
     address = f"127.0.0.1:{hub.port}"
@@ -78,34 +87,48 @@ def test_diff_is_tuned_on_a_remote_device_within_a_time_budget(search_by):
             del session
             spec = ac.Spec((1000,), "float32")
             result = ac.tune(
-                ac.diff, spec, spec, target="x86-64-v2", seconds=0.01, tracker=address, key="board"
+                ac.diff, spec, spec, target="x86-64-v2", trials=3, tracker=address, key="board"
             )
         finally:
             device.terminate()
     finally:
         hub.terminate()
-    assert (result.trials, result.failures) == (faults.TIMED_BATCH, 0)
+    assert (result.trials, result.failures) == (3, 0)
     assert [records.read(path).hardware for path in result.records] == ["x86-64-v2"]
     with pytest.raises(ac.TargetError, match="no RPC tracker answers"):
         ac.tune(ac.less, VECTOR, VECTOR, tracker=address, key="board")
 
 
-class NoisyBench:
-    """Each candidate is its true time."""
+def test_a_machines_defaults_are_fitted_and_reach_kernels_never_tuned(
+    search_by, monkeypatch, capsys
+):
+    search_by("where_only_a_fine_grain_or_few_threads_are_faster")
+    monkeypatch.setattr(machine, "SUITE", [(ac.less, (View.dense("int8", [999]),) * 2, False)])
+    assert main(["tune", "--machine"]) == 0
+    assert "2.00x the default" in capsys.readouterr().out
+    (path,) = settings.tuning_folder().iterdir()
+    assert records.read(path).choices == processors.built_in(targets.host()) | {"grain": 48 << 10}
+    assert ac.compile(ac.isnan, ac.Spec((9,), "float64")).choices["grain"] == 48 << 10
+    monkeypatch.setattr(processors, "model", lambda: "another")
+    assert ac.compile(ac.isnan, ac.Spec((9,), "float64")).choices["grain"] != 48 << 10
 
-    def __init__(self, seed):
-        self.rng = random.Random(seed)
 
-    def run(self, built):
-        return [bench.Outcome(seconds * self.rng.lognormvariate(0, 0.1)) for seconds in built]
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [([], "or --machine"), (["less", "int8:9", "1", "--machine"], "leave out the function")],
+)
+def test_the_command_takes_a_call_or_the_machine(words, message, capsys):
+    assert main(["tune", *words]) == 2
+    assert message in capsys.readouterr().err
 
 
 def wins(true_seconds):
-    default = search._Tried(1.0, {}, 1.0)
-    lucky = [search._Tried(0.5, {"run": 1}, true_seconds)] * 3
-    return sum(
-        bool(search._confirm(NoisyBench(seed), default, lucky)[1].choices) for seed in range(200)
-    )
+    def noisy(rng):
+        return lambda entrant: entrant[0] * rng.lognormvariate(0, 0.1)
+
+    default, lucky = [1.0], [[true_seconds]] * 3
+    verdicts = (verdict.winner(noisy(random.Random(seed)), default, lucky) for seed in range(200))
+    return sum(best is not default for best, _, _ in verdicts)
 
 
 def test_noise_does_not_crown_a_slower_schedule():
@@ -114,15 +137,56 @@ def test_noise_does_not_crown_a_slower_schedule():
     assert wins(0.6) == 200
 
 
-@pytest.mark.parametrize("target", [targets.host(), targets.named("sm_90")], ids=["cpu", "cuda"])
-def test_a_seed_fixes_the_candidates(target):
-    signature = step_of(ac.less, *np.zeros((2, 100), np.float32)).signature
+def searched(target, seed, cost, trials):
+    """Returns the choices that the search tries, when their times are given."""
+    signature = step_of(ac.less, np.zeros((9, 99), "float32"), np.zeros(99, "float32")).signature
+    search, tried = evolution.Evolution(signature, target, seed), []
+    while len(tried) < trials and (batch := search.propose(4)):
+        for choices in batch:
+            search.tell(choices, cost(choices))
+        tried += batch
+    return tried
 
-    def drawn(seed):
-        return list(itertools.islice(candidates.draws(signature, target, seed), 10))
 
-    assert drawn(1) == drawn(1) != drawn(2)
-    assert len(set(map(str, drawn(1)))) == 10
+def test_a_seed_fixes_the_candidates():
+    first, same, other = (searched(targets.host(), n, lambda c: c["run"], 12) for n in (1, 1, 2))
+    assert first == same != other
+    assert len(set(map(str, first))) == 12
+
+
+def test_a_small_space_is_covered_once():
+    tried = searched(targets.named("sm_90"), 0, lambda choices: choices["threads"], 999)
+    assert len(tried) == len(set(map(str, tried))) == 4 * 5 * 3
+
+
+def test_the_search_reaches_a_schedule_that_is_far_from_the_default():
+    best = {"lanes": 16, "unroll": 4, "prefetch": 4096, "run": 512, "rows": 128}
+
+    def cost(choices):
+        return (
+            1 + sum(abs(math.log2((choices[n] + 1) / (v + 1))) ** 0.5 for n, v in best.items()) / 8
+        )
+
+    # One draw in 40,000 has all five.
+    assert min(map(cost, searched(targets.host(), 0, cost, 64))) == 1
+
+
+def jobs_of(function, *operands, has_out=False):
+    call = signatures.trace(function, operands, {})
+    views = [view_of(each) for each in operands]
+    return problems.jobs(call, plan(call.program, views), has_out)
+
+
+def test_the_timed_problem_is_the_real_call():
+    wide = np.arange(40 * 64, dtype="int16").reshape(40, 64)
+    for has_out in (False, True):
+        ((_, (timed, *_)),) = jobs_of(ac.less, wide[:, 3:33:3], wide[0, :10], has_out=has_out)
+        table, frame = timed.numbers[6:24].reshape(3, 6), timed.numbers[24:].tolist()
+        # After three pointers and the result's size: the extents, then the first input's strides.
+        assert frame[4:8] == [40, 10, 64, 3]
+        assert table[0, 0] % 4096 == wide[:, 3:].ctypes.data % 4096
+        assert timed.samples.view("int16")[:2].tolist() == [3, 4]
+        assert table[:, 5].tolist() == [0, 0, not has_out]
 
 
 IMAGE, SQUARE = np.zeros((9000, 3), np.uint8), np.zeros((40, 50), np.float32)
@@ -137,31 +201,25 @@ KERNELS = {
 
 
 @pytest.mark.parametrize("kind", KERNELS)
-def test_sampled_schedules_give_the_default_answers(kind):
-    step, target = step_of(*KERNELS[kind]), targets.host()
-    _, *checks = problems.problems(step, [])
-    drawn = itertools.islice(candidates.draws(step.signature, target, 0), 2)
-    answers = set()
-    for choices in (candidates.defaults(step.signature, target), *drawn):
-        library = candidates.build(step, target, candidates.carrier(choices))
-        module = tvm.runtime.load_module(candidates.export(library))
-        answers.add(tuple(problems.solve(checks, module, tvm.cpu())))
-    (only,) = answers
-    assert len(set(only)) == len(checks)
+def test_a_trial_checks_answers_at_several_sizes(kind):
+    ((step, tasks),) = jobs_of(*KERNELS[kind])
+    module = tvm.runtime.load_module(candidates.build(step, targets.host(), {}))
+    seconds, *answers = bench.solve(tasks, module, tvm.cpu())
+    assert seconds > 0
+    assert len(set(answers)) == len(tasks) - 1
 
 
 def test_cuda_candidates_give_the_default_answers(cuda):
-    step, target = step_of(*KERNELS["transposed"]), target_of("cuda")
-    tasks = problems.problems(step, [])
+    ((step, tasks),), gpu = jobs_of(*KERNELS["transposed"]), target_of("cuda")
     figures = []
     for where, choices in [
         (targets.host(), {"run": 64}),
-        (target, {"lanes": 4}),
-        (target, {"threads": 64}),
+        (gpu, {"lanes": 4}),
+        (gpu, {"threads": 64}),
     ]:
-        library = worker.call("tests.tuning.faults:built", step, where, choices)
-        module = tvm.runtime.load_module(candidates.export(library))
-        figures.append(problems.solve(tasks, module, tvm.cpu()))
+        library = worker.call("tests.tuning.faults:library", step, where, choices)
+        (path := Path(tempfile.mkdtemp(), "library.so")).write_bytes(library)
+        figures.append(bench.solve(tasks, tvm.runtime.load_module(path), tvm.cpu()))
     assert figures[0][1:] == figures[1][1:] == figures[2][1:]
     assert all(seconds > 0 for seconds, *_ in figures)
 
@@ -178,6 +236,7 @@ def test_cuda_candidates_give_the_default_answers(cuda):
             ac.TargetError,
             "cannot run here",
         ),
+        ({"out": np.zeros(3, bool)}, ac.ShapeError, "out has shape"),
         ({"input2": ac.Spec(("n",), "uint8")}, ac.ShapeError, "named size"),
     ],
 )

@@ -19,7 +19,7 @@ from akg_compare.plan import commands
 from akg_compare.plan.views import View
 from akg_compare.runtime import driver
 from benchmarks.gpu import calls
-from benchmarks.operands import Array
+from benchmarks.operands import LAYOUTS, Array
 from benchmarks.rows import Row
 from tests import backends, emulator
 
@@ -47,8 +47,7 @@ class _Unallocated:
 
 def plan_for_gpu(row: Row) -> None:
     def tensor(position: int, array: Array) -> _Unallocated:
-        order = range(len(array.shape))[:: -1 if array.transposed else 1]
-        return _Unallocated(View.dense(array.dtype, array.shape, order), position << 48)
+        return _Unallocated(View.strided(array.dtype, array.shape, array.strides), position << 48)
 
     operands = [tensor(*p) if isinstance(p[1], Array) else p[1] for p in enumerate(row.operands, 2)]
     try:
@@ -62,7 +61,7 @@ def plan_for_gpu(row: Row) -> None:
 
 def run_on_cpu(row: Row) -> None:
     operands = [
-        np.zeros(each.shape, dtypes.to_numpy(each.dtype), "F" if each.transposed else "C")
+        LAYOUTS[each.layout](np.zeros(each.shape, dtypes.to_numpy(each.dtype)))
         if isinstance(each, Array)
         else each
         for each in row.operands

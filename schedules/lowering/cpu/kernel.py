@@ -4,30 +4,33 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from akg_compare.schedules.buffers import flat, load, pointer_type
+from akg_compare.schedules.buffers import flat, load, pointer_type, store
 from akg_compare.schedules.cpu import SHARED_RESULT_ELEMENTS, STAGE
 from akg_compare.schedules.expressions import Expr, int64, product
-from akg_compare.schedules.lowering.cpu import atomics, vectors
+from akg_compare.schedules.lowering.cpu import atomics, streaming, vectors
 from akg_compare.schedules.lowering.cpu.sinks import Sink, sink_for
-from akg_compare.schedules.lowering.cpu.staging import Staged
+from akg_compare.schedules.lowering.cpu.staging import staged
 from akg_compare.schedules.lowering.cpu.tile import Tile
 from akg_compare.schedules.lowering.nest import Coordinates, Nest, bind, moved
 from akg_compare.schedules.statements import Statement, repeat, sequence, when
 
 
-def lower(nest: Nest) -> Any:
+def lower(nest: Nest, is_inlined: bool) -> Any:
     """Return the kernel's PrimFunc, in TIR that LLVM's code generator takes as it is."""
     task, tasks = tirx.Var("task", "int64"), tirx.Var("tasks", "int64")
     work = _Lowering(nest).task(task, tasks)
-    frame_pointer, frame = tirx.Var("frame", pointer_type("int64")), flat("arguments", "int64")
-    unpack = [tirx.DeclBuffer(frame, data=frame_pointer)]
-    for slot, array in enumerate(nest.arrays):
-        data = tirx.reinterpret(pointer_type(str(array.dtype)), load(frame, slot))
-        unpack.append(tirx.DeclBuffer(array, data=data))
-    numbered = enumerate(nest.definition.parameters, len(nest.arrays))
-    unpack += [tirx.Bind(var, load(frame, position)) for position, var in numbered]
-    body = atomics.provided_to(sequence(*unpack, *map(tirx.AllocBuffer, nest.locals), work))
-    kernel = tirx.PrimFunc([frame_pointer, task, tasks], body, ir.PrimType("int32"))
+    pointers, views = nest.pointers()
+    parameters, unpack = [*pointers, *nest.definition.parameters], []
+    if not is_inlined:
+        frame_pointer, frame = tirx.Var("frame", pointer_type("int64")), flat("arguments", "int64")
+        unpack = [tirx.DeclBuffer(frame, data=frame_pointer)]
+        for place, var in enumerate(parameters):
+            number = load(frame, place)
+            value = tirx.reinterpret(var.ty, number) if place < len(pointers) else number
+            unpack.append(tirx.Bind(var, value))
+        parameters = [frame_pointer]
+    body = atomics.provided_to(sequence(*unpack, *views, *map(tirx.AllocBuffer, nest.locals), work))
+    kernel = tirx.PrimFunc([*parameters, task, tasks], body, ir.PrimType("int32"))
     # Only an element's own result may overwrite it, and that is stored after it is read.
     return vectors.vectorised(kernel).with_attr("tirx.noalias", True)
 
@@ -37,11 +40,12 @@ class _Lowering:
         self.nest = nest
         self.tile = Tile(nest)
         self.staged = {
-            name: Staged(self.tile, name, depth)
+            name: staged(self.tile, name, depth)
             for depth, loop in enumerate(self.tile.inside)
             for name in str(loop.annotations.get(STAGE, "")).split()
         }
         self.sinks = {name: sink_for(self.tile, name, self.sweep) for name in nest.definition.sinks}
+        self.stream = streaming.stream_of(self.tile)
 
     def task(self, task: Expr, tasks: Expr) -> Statement:
         """Return one task's share of the tiles."""
@@ -61,7 +65,8 @@ class _Lowering:
         starts = [sink.start_task() for sink in self.sinks.values()]
         tiles = repeat("tile", end, self._one_tile, start=first)
         ends = [sink.end_task() for sink in self.sinks.values()]
-        return sequence(setup, *fills, *starts, tiles, *ends)
+        work = sequence(setup, *fills, *starts, tiles, *ends)
+        return self.stream.around(work) if self.stream else work
 
     def _one_tile(self, index: Expr) -> Statement:
         loops = self.tile.outside
@@ -94,17 +99,19 @@ class _Lowering:
                 return self.staged[name].read(at, step)
             return load(self.nest.arrays[memory[name].slot], tile.index(memory[name], at, step))
 
-        def vector(first: Expr, lanes: int = 1) -> Statement:
+        def vector(first: Expr, lanes: int = 1, stream: Any = None) -> Statement:
             def write(name: str, lane: Expr, value: Expr) -> Statement | None:
+                if stream and name == stream.name:
+                    return store(stream.vector, value, lane)
                 sink = sinks.get(name)
                 return sink and sink.take(at, first + lane, value, lane if lanes > 1 else None)
 
-            return self.nest.element(lambda name, lane: read(name, first + lane), write, lanes)
+            element = self.nest.element(lambda name, lane: read(name, first + lane), write, lanes)
+            return sequence(element, stream and stream.flush(at, first))
 
         if tile.inside[-1].kind == tirx.ForKind.UNROLLED:
             return repeat("lane", tile.length(at), vector, unroll=True)
         # A second sweep for one sink is rare, and not worth the code.
         if tile.lanes == 1 or sinks is not self.sinks:
             return repeat("lane", tile.length(at), vector)
-        whole, covered = vectors.whole_vectors(tile, at, vector)
-        return sequence(whole, vectors.row_end(tile, at, covered, vector))
+        return vectors.run(tile, at, vector, self.stream)

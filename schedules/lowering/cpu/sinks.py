@@ -127,21 +127,24 @@ class _Reduction(Sink):
         self.way = reducer.partial(most, nest.definition.widest)
         self.partial = nest.allocate("partial", self.way.dtype, tile.capacity if self.is_row else 1)
         self.has_lanes = tile.lanes > 1 and not self.is_row
-        self.lanes = nest.allocate("lanes", self.way.dtype, tile.lanes)
+        # A lane sees few of the values, and so may count them in fewer bits.
+        self.lane_way = reducer.partial(most // tile.lanes, nest.definition.widest)
+        self.lanes = nest.allocate("lanes", self.lane_way.dtype, tile.lanes)
 
     def open(self, at: Coordinates) -> Statement:
         start, lanes = self.way.start, self.tile.lanes
         if self.is_row:
             length = self.tile.capacity if self.tile.is_flattened else self.tile.length(at)
             return repeat("lane", length, lambda lane: store(self.partial, start, lane))
-        every = store(self.lanes, tirx.Broadcast(start, lanes), lanes=lanes) if lanes > 1 else None
+        starts = tirx.Broadcast(self.lane_way.start, lanes) if lanes > 1 else self.lane_way.start
+        every = store(self.lanes, starts, lanes=lanes)
         return sequence(store(self.partial, start), every)
 
     def take(self, at: Coordinates, step: Expr, value: Expr, lane: Expr | None) -> Statement:
-        total, place = self.partial, step if self.is_row else 0
+        way, total, place = self.way, self.partial, step if self.is_row else 0
         if self.has_lanes and lane is not None:
-            total, place = self.lanes, lane
-        return store(total, self.way.add(load(total, place), value), place)
+            way, total, place = self.lane_way, self.lanes, lane
+        return store(total, way.add(load(total, place), value), place)
 
     def close(self, at: Coordinates) -> Statement:
         def fold(value: Expr) -> Statement:
@@ -150,6 +153,7 @@ class _Reduction(Sink):
         folded = None
         if self.has_lanes and (across := _ACROSS_LANES.get(self.way.merge)):
             lanes = load(self.lanes, lanes=self.tile.lanes)
+            lanes = lanes.astype(f"{self.way.dtype}x{self.tile.lanes}")
             folded = fold(tirx.call_llvm_pure_intrin(self.way.dtype, across, lanes))
         elif self.has_lanes:
             folded = repeat("lane", self.tile.lanes, lambda lane: fold(load(self.lanes, lane)))

@@ -1,11 +1,13 @@
-"""Copies of a tile's inputs in which the run is contiguous: turned round, or repeated."""
+"""Copies of a tile's inputs in which the run is contiguous: turned round, repeated or gathered."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from tvm import tirx
 
 from akg_compare.plan.layout import SHORT_AXIS
 from akg_compare.schedules.buffers import load, store
+from akg_compare.schedules.cpu import COLUMNS_AHEAD
 from akg_compare.schedules.expressions import ZERO, Expr, int64
 from akg_compare.schedules.lowering.cpu.tile import Tile
 from akg_compare.schedules.lowering.cpu.vectors import CACHE_LINE, prefetch
@@ -14,6 +16,34 @@ from akg_compare.schedules.statements import Statement, repeat, sequence
 
 # Room for the last row's vector to run on.
 _OVERRUN = 2 * SHORT_AXIS
+# Shuffles are cheapest within this many bytes of a vector.
+_PIECE_BYTES = 16
+_LEAST_HEIGHT = 8
+
+
+class StagedRow:
+    """The part of a strided row that all of a tile's rows read."""
+
+    def __init__(self, tile: Tile, name: str, depth: int) -> None:
+        self.tile, self.depth, self.place = tile, depth, tile.nest.definition.memory[name]
+        self.copy = tile.nest.allocate("staged", self.place.dtype, tile.capacity)
+
+    def read(self, at: Coordinates, step: Expr) -> Expr:
+        return load(self.copy, step)
+
+    def fill_once(self) -> None: ...
+
+    def fill(self, at: Coordinates) -> Statement:
+        def copy(step: Expr) -> Statement:
+            source = self.tile.nest.arrays[self.place.slot]
+            return store(self.copy, load(source, self.tile.index(self.place, at, step)), step)
+
+        return repeat("lane", self.tile.length(at), copy)
+
+
+def staged(tile: Tile, name: str, depth: int) -> "Staged | StagedRow":
+    is_row = name in tile.nest.definition.repeated_rows and not tile.is_flattened
+    return (StagedRow if is_row else Staged)(tile, name, depth)
 
 
 class Staged:
@@ -52,16 +82,27 @@ class Staged:
         rows, columns = (self.tile.nest.trips(loop, at) for loop in (self.row, self.column))
         if self.tile.is_flattened or self.place.width > 1:
             return self._one_by_one(at, (0, rows), (0, columns))
-        side = min(16 if self.place.itemsize <= 2 else 8, self.row.extent)
-        blocks_down, blocks_across = (tirx.truncdiv(int64(n), int64(side)) for n in (rows, columns))
+        piece = _PIECE_BYTES // self.place.itemsize
+        height = max(piece, _LEAST_HEIGHT)
+        width = piece * min(self.tile.nest.definition.vector_bytes // _PIECE_BYTES, 2)
+        blocks_down, blocks_across = (
+            tirx.truncdiv(rows, int64(height)),
+            tirx.truncdiv(int64(columns), int64(width)),
+        )
+
+        ahead = int(self.row.annotations[COLUMNS_AHEAD])
+
+        def block(row: Expr, column: Expr) -> Statement:
+            later = (self._index(at, row, column + ahead + n) for n in range(width))
+            turns = (self._turn(at, row + n, column, width) for n in range(0, height, piece))
+            return sequence(*(prefetch(self.source, each) for each in later), *turns)
 
         def down(across: Expr) -> Statement:
-            column = across * side
-            return repeat("down", blocks_down, lambda n: self._turn(at, n * side, column, side))
+            return repeat("down", blocks_down, lambda n: block(n * height, across * width))
 
         squares = repeat("across", blocks_across, down)
-        below = self._one_by_one(at, (blocks_down * side, rows), (0, columns))
-        beside = self._one_by_one(at, (0, blocks_down * side), (blocks_across * side, columns))
+        below = self._one_by_one(at, (blocks_down * height, rows), (0, columns))
+        beside = self._one_by_one(at, (0, blocks_down * height), (blocks_across * width, columns))
         return sequence(squares, below, beside)
 
     def _index(self, at: Coordinates, row: Expr, column: Expr) -> Expr:
@@ -87,26 +128,30 @@ class Staged:
             return repeat("down", rows[1], across)
         return repeat("across", columns[1], down, start=columns[0])
 
-    def _turn(self, at: Coordinates, row: Expr, column: Expr, side: int) -> Statement:
-        """Transpose a square in registers: each round interleaves the two halves of its vectors."""
-        half, statements = side // 2, []
+    def _turn(self, at: Coordinates, row: Expr, column: Expr, width: int) -> Statement:
+        """Transpose squares of one piece a side, with `width` columns of them in each vector.
 
-        def held(value: Expr) -> Expr:
-            register = self.tile.nest.allocate("turned", self.place.dtype, side)
-            statements.append(store(register, value, lanes=side))
-            return load(register, lanes=side)
+        Each round interleaves pairs of vectors within their pieces, which takes one instruction.
+        """
+        side, statements = _PIECE_BYTES // self.place.itemsize, []
+        half, starts = side // 2, range(0, width, side)
 
-        def interleaved(one: Expr, other: Expr, start: int) -> Expr:
-            picks = [lane + offset for lane in range(start, start + half) for offset in (0, side)]
-            return held(tirx.Shuffle([one, other], picks))
+        def held(vectors: list[Expr], picks: Iterable[int]) -> Expr:
+            register = self.tile.nest.allocate("turned", self.place.dtype, width)
+            statements.append(store(register, tirx.Shuffle(vectors, list(picks)), lanes=width))
+            return load(register, lanes=width)
 
-        # The square that is turned two columns of squares later.
-        later = column + 2 * side
-        statements += [prefetch(self.source, self._index(at, row, later + n)) for n in range(side)]
-        vectors = [load(self.source, self._index(at, row, column + n), side) for n in range(side)]
+        def pieces(first: Expr) -> list[Expr]:
+            return [load(self.source, self._index(at, row, first + n), side) for n in starts]
+
+        def interleaved(one: Expr, other: Expr, skipped: int) -> Expr:
+            lanes = (start + skipped + lane for start in starts for lane in range(half))
+            return held([one, other], (lane + offset for lane in lanes for offset in (0, width)))
+
+        vectors = [held(pieces(column + n), range(width)) for n in range(side)]
         for _ in range(side.bit_length() - 1):
             pairs = zip(vectors[:half], vectors[half:], strict=True)
-            vectors = [interleaved(*pair, start) for pair in pairs for start in (0, half)]
+            vectors = [interleaved(*pair, skipped) for pair in pairs for skipped in (0, half)]
         for n, vector in enumerate(vectors):
-            statements.append(store(self.copy, vector, (row + n) * self.pitch + column, side))
+            statements.append(store(self.copy, vector, (row + n) * self.pitch + column, width))
         return sequence(*statements)

@@ -5,9 +5,9 @@ from typing import Any
 
 from tvm import tirx
 
-from akg_compare.schedules.cpu import FLATTEN, LANES
+from akg_compare.schedules.cpu import FLATTEN, LANES, ONE_ROW_UP_TO
 from akg_compare.schedules.definition import Memory
-from akg_compare.schedules.expressions import Expr
+from akg_compare.schedules.expressions import Expr, ceil_div, int64
 from akg_compare.schedules.lowering.nest import Coordinates, Nest
 
 
@@ -18,6 +18,8 @@ class Tile:
         self.nest = nest
         border = 1 + [loop.kind for loop in nest.loops].index(tirx.ForKind.PARALLEL)
         self.outside, self.inside = nest.loops[:border], nest.loops[border:]
+        if ONE_ROW_UP_TO in self.inside[0].annotations and not nest.definition.short_axis:
+            self._walk_long_rows_in_order()
         self.is_flattened = any(FLATTEN in loop.annotations for loop in self.inside)
         self.middle = self.inside[: -2 if self.is_flattened else -1]
         self.run = self.inside[len(self.middle) :]
@@ -25,6 +27,18 @@ class Tile:
         self.lanes = int(self.inside[-1].annotations.get(LANES, 1))
         # Whether this task is the only one to write its part of a reduction's result.
         self.is_owned = tirx.Var("is_owned", "bool")
+
+    def _walk_long_rows_in_order(self) -> None:
+        """Give a tile one row if rows are longer than a run: the schedule's splits are fixed."""
+        row, column = self.inside
+        *_, height, width = self.nest.definition.extents
+        is_long = tirx.all(width > column.extent, width <= int(row.annotations[ONE_ROW_UP_TO]))
+        rows = tirx.Select(is_long, int64(1), int64(row.extent))
+        self.inside[0] = row._replace(limit=rows)
+        tiles = {"extent": ceil_div(height, rows), "scale": rows}
+        self.outside = [
+            each._replace(**tiles) if each.axis == row.axis else each for each in self.outside
+        ]
 
     def length(self, at: Coordinates) -> Any:
         """Return how many elements the run that starts at `at` has."""

@@ -11,6 +11,7 @@ from akg_compare.schedules.buffers import Buffer, address, load
 from akg_compare.schedules.cpu import LANES, PREFETCH, UNROLL
 from akg_compare.schedules.definition import Memory
 from akg_compare.schedules.expressions import Expr, ceil_div, int64, smaller
+from akg_compare.schedules.lowering.cpu.streaming import Stream
 from akg_compare.schedules.lowering.cpu.tile import Tile
 from akg_compare.schedules.lowering.nest import Coordinates, moved
 from akg_compare.schedules.statements import Statement, repeat, sequence, when
@@ -18,15 +19,16 @@ from akg_compare.te.broadcasting import size_of
 
 CACHE_LINE = 64
 
-# Given an element's place in the run and a number of lanes, returns the vector that starts there.
-Vector = Callable[[Expr, int], Statement]
+# Given an element's place in the run, a number of lanes and perhaps a stream for its result,
+# returns the vector that starts there.
+Vector = Callable[..., Statement]
 
 _KEEP_IN_ALL_CACHES, _DATA = 3, 1
 _ROW_END_LANES = 16
 
 
-def whole_vectors(tile: Tile, at: Coordinates, vector: Vector) -> tuple[Statement, Expr]:
-    """Return the loop over a run's whole vectors, and how many elements it covers."""
+def run(tile: Tile, at: Coordinates, vector: Vector, stream: Stream | None) -> Statement:
+    """Return the loop over a run's whole vectors, and then the elements that those leave."""
     annotations = tile.inside[-1].annotations
     lanes, unroll, ahead = (int(annotations[name]) for name in (LANES, UNROLL, PREFETCH))
     stride, streams = lanes * unroll, tile.nest.definition.streams
@@ -46,21 +48,24 @@ def whole_vectors(tile: Tile, at: Coordinates, vector: Vector) -> tuple[Statemen
 
     def one_pass(turn: Expr) -> Statement:
         first = turn * stride
-        early = (hint for place in streams if ahead for hint in hints(place, first))
-        return sequence(*early, *(vector(first + n, lanes) for n in range(0, stride, lanes)))
+        early = {place.slot: sequence(*hints(place, first)) for place in streams if ahead}
+        if stream and ahead and (slot := stream.place.slot) in early:
+            early[slot] = when(tirx.Not(stream.is_on), early[slot])
+        whole = (vector(first + n, lanes, stream) for n in range(0, stride, lanes))
+        return sequence(*early.values(), *whole)
 
     turns = tirx.truncdiv(int64(tile.length(at)), int64(stride))
-    return repeat("turn", turns, one_pass), turns * stride
+    return sequence(repeat("turn", turns, one_pass), _row_end(tile, at, turns * stride, vector))
 
 
-def row_end(tile: Tile, at: Coordinates, covered: Expr, vector: Vector) -> Statement:
+def _row_end(tile: Tile, at: Coordinates, covered: Expr, vector: Vector) -> Statement:
     """Return the rest of a run. Where every row has one, it is done in short vectors.
 
     The last of those ends with the row, and so does some elements a second time.
     """
     definition, lanes = tile.nest.definition, min(tile.lanes, _ROW_END_LANES)
     length, only_stores = tile.length(at), not any(definition.outputs)
-    one_by_one = repeat("lane", length, lambda step: vector(step, 1), start=covered)
+    one_by_one = repeat("lane", length, vector, start=covered)
     if not tile.middle or tile.is_flattened or not only_stores or definition.may_be_in_place:
         return one_by_one
 

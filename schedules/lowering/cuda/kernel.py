@@ -5,7 +5,7 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from akg_compare.schedules.buffers import load, pointer_type
+from akg_compare.schedules.buffers import load
 from akg_compare.schedules.expressions import ZERO, Expr, int64, product
 from akg_compare.schedules.lowering.cuda.groups import FlatGroup, Group
 from akg_compare.schedules.lowering.cuda.sinks import Block, Sink, sinks_of
@@ -15,14 +15,12 @@ from akg_compare.schedules.statements import Statement, repeat, sequence, unroll
 _DEVICE_KERNEL = 2
 
 
-def lower(nest: Nest) -> Any:
+def lower(nest: Nest, _is_inlined: bool) -> Any:
     """Return the kernel's PrimFunc, in TIR that TVM's CUDA code generator takes as it is."""
     blocks = tirx.Var("blocks", "int64")
     lowering = _Lowering(nest)
     work = lowering.kernel(blocks)
-    types = (pointer_type(str(array.dtype)) for array in nest.arrays)
-    pointers = [tirx.Var(f"pointer{n}", each) for n, each in enumerate(types)]
-    views = (tirx.DeclBuffer(a, data=p) for a, p in zip(nest.arrays, pointers, strict=True))
+    pointers, views = nest.pointers()
     body = sequence(*views, *map(tirx.AllocBuffer, nest.locals), work)
     launch = (
         ("threadIdx.x", lowering.block.thread, int64(lowering.block.threads)),

@@ -1,4 +1,4 @@
-"""The schedule for a user's own TE. It gives a module for TVM's usual build and runtime."""
+"""Shares among threads the blocks of a user's function that no rule recognises."""
 
 import contextlib
 import math
@@ -8,10 +8,8 @@ import tvm
 import tvm_ffi
 from tvm import ir, s_tir, tirx
 
-from akg_compare.errors import DTypeError, TargetError
-from akg_compare.runtime import targets
-from akg_compare.schedules.expressions import smaller
-from akg_compare.te.user_tensors import RAISE
+from akg_compare.schedules.embedding import EMBEDDED
+from akg_compare.schedules.expressions import all_of, smaller
 
 # Inlining copies a stage into each reader, so a stage larger than this is stored instead.
 _INLINED_NODES = 2000
@@ -21,35 +19,15 @@ _RUN, _THREADS = 4096, 256
 _THREADS_FROM_ELEMENTS = 1 << 16
 
 
-def schedule(prim_func: Any, target: Any = "cpu") -> Any:
-    """Return a scheduled `IRModule` of a function from `te.create_prim_func`.
-
-    Stages are inlined where they can be. On the CPU each remaining one is cut into runs that
-    LLVM vectorises, on TVM's threads; on CUDA each element gets a thread. Reductions stay serial.
-
-    >>> import tvm
-    >>> from akg_compare.schedules import schedule
-    >>> a = tvm.te.placeholder((1000,), "float32")
-    >>> module = schedule(tvm.te.create_prim_func([a, ac.less(a, 0.5)]), "cpu")
-    >>> compiled = tvm.tirx.build(module, "llvm")
-    """
-    if not isinstance(prim_func, tirx.PrimFunc):
-        raise DTypeError(
-            f"prim_func is a {type(prim_func).__name__}; pass the result of te.create_prim_func"
-        )
-    is_cuda = targets.kind_of(target) == "cuda"
-    if is_cuda and RAISE in prim_func.script():
-        raise TargetError(
-            "TE on CUDA has no way to report an integer division by zero, or sizes that clash "
-            "under a reduction; call the function on tensors or through ac.compile, which do"
-        )
+def schedule(prim_func: Any, is_cuda: bool) -> Any:
+    """Inline stages where that is cheap, and give the rest threads. Reductions stay serial."""
     sch = s_tir.Schedule(prim_func)
-    for block in sch.get_child_blocks(sch.get_sblock("root")):
+    for block in _open_blocks(sch):
         if _is_cheap_to_inline(sch, block):
             # A result, or a reduction, has to stay.
             with contextlib.suppress(s_tir.ScheduleError):
                 sch.compute_inline(block)
-    for block in sch.get_child_blocks(sch.get_sblock("root")):
+    for block in _open_blocks(sch):
         kinds = [axis.iter_type for axis in sch.get(block).iter_vars]
         loops = zip(sch.get_loops(block), kinds, strict=False)
         spatial = [loop for loop, kind in loops if kind == 0]
@@ -58,31 +36,28 @@ def schedule(prim_func: Any, target: Any = "cpu") -> Any:
         elif spatial:
             _cut(sch, spatial)
     func = sch.mod["main"]
-    body = tvm_ffi.structural_map(func.body, (tirx.For, _shorten))
-    return tvm.IRModule({"main": func.with_body(body)})
+    return prim_func.with_body(tvm_ffi.structural_map(func.body, (tirx.For, _shorten)))
+
+
+def _open_blocks(sch: Any) -> list[Any]:
+    blocks = sch.get_child_blocks(sch.get_sblock("root"))
+    return [block for block in blocks if EMBEDDED not in sch.get(block).annotations]
 
 
 def _is_cheap_to_inline(sch: Any, block: Any) -> bool:
     body = sch.get(block).body
     return (
-        len(_all_of(body, ir.Expr)) * _readings(sch, block) <= _INLINED_NODES
+        len(all_of(body, ir.Expr)) * _readings(sch, block) <= _INLINED_NODES
         and _nesting(body, tirx.Select, "condition") < _NESTED_CONDITIONS
         and _nesting(body, tirx.Cast, "value") < _NESTED_CASTS
     )
 
 
-def _all_of(node: Any, kind: type) -> list[Any]:
-    """Return the nodes of a kind under `node`, each after those inside it."""
-    found: list[Any] = []
-    tvm_ffi.structural_walk(node, (kind, found.append))
-    return found
-
-
 def _nesting(body: Any, kind: type, field: str) -> int:
     """Return how deep nodes of a kind lie inside that field of each other."""
     depths: dict[Any, int] = {}
-    for node in _all_of(body, kind):
-        inner = (depths[each] for each in _all_of(getattr(node, field), kind))
+    for node in all_of(body, kind):
+        inner = (depths[each] for each in all_of(getattr(node, field), kind))
         depths[node] = 1 + max(inner, default=0)
     return max(depths.values(), default=0)
 
@@ -90,7 +65,7 @@ def _nesting(body: Any, kind: type, field: str) -> int:
 def _readings(sch: Any, block: Any) -> int:
     written = [region.source for region in sch.get(block).writes]
     readers = (sch.get(reader).body for reader in sch.get_consumers(block))
-    loads = (load for body in readers for load in _all_of(body, ir.TensorLoad))
+    loads = (load for body in readers for load in all_of(body, ir.TensorLoad))
     return sum(load.source.same_as(buffer) for load in loads for buffer in written)
 
 

@@ -1,0 +1,143 @@
+"""Puts a kernel into a user's function, for TVM's usual build and runtime.
+
+TVM's pipeline would rewrite our lowered loops, and not safely. So they go in as the LLVM IR or the
+CUDA C that was generated from them, which TVM inlines into a loop over its own threads.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import tvm
+from tvm import ir, s_tir, tirx
+
+from akg_compare.plan.launching import Launch
+from akg_compare.runtime.targets import Target
+from akg_compare.schedules import pipeline
+from akg_compare.schedules.buffers import Buffer, address, flat, pointer_type, store
+from akg_compare.schedules.choices import Choices
+from akg_compare.schedules.expressions import ZERO, Expr, ceil_div, int64, product, smaller
+from akg_compare.schedules.lowering.cuda.text import PREAMBLE, kernel_in
+from akg_compare.schedules.statements import Statement, repeat, sequence, when
+from akg_compare.schedules.user_kernels import Sweep
+from akg_compare.te.kernel import stored
+
+# On a block that is scheduled already.
+EMBEDDED = "akg.embedded"
+
+_SYMBOL = "akg_inlined_kernel"
+_FILLING_THREADS = 256
+# The target is the user's to choose, and our alias and debug records would clash with theirs.
+_TARGET = re.compile(r'"target-(cpu|features)"="[^"]*"')
+_RECORDS = re.compile(r",? !(tbaa|dbg) !\d+|(?m:^ *#dbg_.*)")
+
+
+def embedded(sweep: Sweep, target: Target) -> Statement:
+    """Return an opaque block that runs a sweep's kernel."""
+    *reads, write = (
+        tirx.BufferRegion(each, [ir.Range(size) for size in each.shape]) for each in sweep.buffers
+    )
+    check = None if sweep.root.check is None else tirx.Evaluate(sweep.root.check)
+    body, name = sequence(check, *_launches(sweep, target)), f"{write.source.name}_kernel"
+    block = s_tir.SBlock([], reads, [write], name, body, annotations={EMBEDDED: 1})
+    return s_tir.SBlockRealize([], True, block)
+
+
+def _launches(sweep: Sweep, target: Target) -> Iterator[Statement]:
+    is_cuda, root = target.kind == "cuda", sweep.root
+    has_elements = tirx.all(tirx.const(True, "bool"), *(int64(size) > 0 for size in sweep.shape))
+    for condition, stages, arguments in sweep.variants():
+        kernel = pipeline.scheduled(stages, target, Choices({}, target))
+        _, module, launch = pipeline.generated(kernel, _portable(target), _SYMBOL, is_inlined=True)
+        run = (_on_blocks if is_cuda else _on_threads)(module, launch, sweep, arguments)
+        size, fill = product(n.astype("int64") for n in sweep.buffers[-1].shape), None
+        if root.combiner:
+            is_needed = tirx.all(
+                size > 0, tirx.any(size <= launch.fills[0], tirx.Not(has_elements))
+            )
+            fill = _when(is_needed, _filled(sweep.buffers[-1], size, root.identity, is_cuda))
+        yield _when(condition, sequence(fill, _when(has_elements, run)))
+
+
+def _portable(target: Target) -> Target:
+    """Leave optimising to the user's build: for a lesser CPU, an intrinsic of ours would abort it."""
+    if target.kind == "cuda":
+        return target
+    options = {"kind": "llvm", "mtriple": f"{target.machine}-linux-gnu", "opt-level": 0}
+    return target._replace(options=json.dumps(options))
+
+
+def _when(condition: Any, then: Statement) -> Statement:
+    known = condition if isinstance(condition, bool) else tvm.sym.Analyzer().simplify(condition)
+    return when(bool(known) if isinstance(known, tirx.IntImm) else known, then)
+
+
+def _viewed(buffer: Buffer) -> tuple[Buffer, Statement]:
+    """Return a buffer as kernels see it, flat and in its stored dtype, and what declares that."""
+    view = flat(buffer.name, stored(str(buffer.dtype)))
+    data = tirx.reinterpret(pointer_type(str(view.dtype)), buffer.data)
+    return view, tirx.DeclBuffer(view, data=data)
+
+
+def _call(sweep: Sweep, function: str, arguments: Sequence[Expr]) -> Statement:
+    views, declarations = zip(*map(_viewed, sweep.buffers), strict=True)
+    pointers = map(address, views, sweep.starts)
+    call = tirx.call_extern("int32", function, *pointers, *arguments)
+    return sequence(*declarations, tirx.Evaluate(call))
+
+
+def _named(code: str) -> tuple[str, str]:
+    """Give a kernel a name that no other in the user's module has."""
+    name = f"akg_{hashlib.sha256(code.encode()).hexdigest()[:16]}"
+    return name, code.replace(_SYMBOL, name)
+
+
+def _on_threads(module: Any, launch: Launch, sweep: Sweep, arguments: Sequence[Expr]) -> Statement:
+    name, code = _named(_TARGET.sub("nounwind", _RECORDS.sub("", module.inspect_source("ll"))))
+    shares = tirx.max(tirx.truncdiv(sweep.traffic, int64(launch.grain)), int64(1))
+    # TVM would narrow a 64-bit counter, and the call would then not match the function.
+    tasks, task = smaller(shares, launch.most_tasks), tirx.Var("task", "int32")
+    one = _call(sweep, name, [*arguments, task.astype("int64"), tasks])
+    is_alone = isinstance(tasks, tirx.IntImm) and int(tasks) == 1
+    kind = tirx.ForKind.SERIAL if is_alone else tirx.ForKind.PARALLEL
+    one = tirx.AttrStmt(0, "pragma_import_llvm", ir.StringImm(code), one)
+    return tirx.For(task, 0, tasks.astype("int32"), kind, one)
+
+
+def _on_blocks(module: Any, launch: Launch, sweep: Sweep, arguments: Sequence[Expr]) -> Statement:
+    head = r'extern "C" __global__ void __launch_bounds__\(\d+\)'
+    name, code = _named(re.sub(head, "__device__ __forceinline__ void", kernel_in(module)))
+    code = (
+        f"#ifndef HAS_{name}\n#define HAS_{name}\nnamespace {name} {{\n{PREAMBLE}{code}}}\n#endif\n"
+    )
+    assert isinstance(launch.grain, int)
+    blocks = smaller(ceil_div(product(sweep.shape), launch.grain), launch.most_tasks)
+    one = _call(sweep, f"{name}::{name}", [*arguments, blocks])
+    one = tirx.AttrStmt(0, "pragma_import_c", ir.StringImm(code), one)
+    return _on_grid(blocks, launch.threads, lambda _: one)
+
+
+def _on_grid(blocks: Expr, threads: Any, body: Any) -> Statement:
+    block, thread = (tirx.Var(name, "int64") for name in ("block", "thread"))
+    nest = body(block * threads + thread)
+    for var, extent, tag in (
+        (thread, int64(threads), "threadIdx.x"),
+        (block, blocks, "blockIdx.x"),
+    ):
+        binding = tirx.IterVar(None, tirx.Var("iter", "int64"), tirx.IterVar.ThreadIndex, tag)
+        nest = tirx.For(var, ZERO, extent, tirx.ForKind.THREAD_BINDING, nest, binding)
+    return nest
+
+
+def _filled(buffer: Buffer, size: Expr, identity: int, is_cuda: bool) -> Statement:
+    view, declaration = _viewed(buffer)
+
+    def one(index: Expr) -> Statement:
+        value = tirx.const(identity, str(view.dtype))
+        return sequence(declaration, when(index < size, store(view, value, index)))
+
+    if is_cuda:
+        return _on_grid(ceil_div(size, _FILLING_THREADS), _FILLING_THREADS, one)
+    return repeat("element", size, one)

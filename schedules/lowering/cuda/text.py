@@ -1,0 +1,29 @@
+"""The CUDA C of a lowered kernel."""
+
+from typing import Any
+
+# The types that TVM's code names. Its own preamble would need the CUDA toolkit's headers.
+PREAMBLE = """\
+typedef unsigned char uchar;
+typedef unsigned short ushort;
+typedef unsigned int uint;
+typedef long long int64_t;
+typedef unsigned long long uint64_t;
+typedef unsigned long long uintptr_t;
+struct half {
+  unsigned short bits;
+  half() = default;
+  __device__ explicit half(float value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value)); }
+  __device__ explicit operator float() const {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+  }
+};
+"""
+
+
+def kernel_in(module: Any) -> str:
+    """Return the kernel that TVM generated, without TVM's preamble."""
+    text = module.inspect_source("cuda")
+    return text[text.index('extern "C" __global__') :]
