@@ -206,17 +206,15 @@ def _mask(dtype: str, condition: Expr) -> Expr:
 
 
 def _extreme_float(op: Op) -> Callable[..., Expr]:
-    relation, bound = (tirx.LT, _sign_bit) if op is Op.GREATER else (tirx.GT, _other_bits)
-
     def rule(dtype: str, left: Expr, right: Expr) -> Expr:
         # TVM's max drops a NaN on the left, and takes the two zeros for one.
-        pair = _hide_pair(dtype, left, right)
-        one, other = _bits(dtype, left), _bits(dtype, right)
-        wins = tirx.Or(_RELATIONS[op](*pair), tirx.isnan(pair[0]))
+        pair, one = _hide_pair(dtype, left, right), _bits(dtype, left)
+        # One instruction on x86. It gives the right operand unless the left one wins outright.
+        best = _bits(dtype, tirx.Select(_RELATIONS[op](*pair), *pair))
         # Equal operands differ at most in the sign of zero.
-        has_better_sign = relation(one, bound(dtype))
-        keep = tirx.Or(wins, tirx.And(tirx.EQ(*pair), has_better_sign))
-        return reinterpret(dtype, other ^ ((one ^ other) & _mask(dtype, keep)))
+        tie = _mask(dtype, tirx.EQ(*pair))
+        best = best & (one | ~tie) if op is Op.GREATER else best | (one & tie)
+        return reinterpret(dtype, tirx.Select(tirx.isnan(pair[0]), one, best))
 
     return rule
 
