@@ -82,12 +82,14 @@ class Row:
         if scale == 1 or not long_axes:
             return self
         growth = scale ** (1 / long_axes)
+        # Rounding up each of many short sizes would grow the row too much.
+        step = 16 if long_axes < 3 else 1
 
         def resized(operand: Operand) -> Operand:
             if not isinstance(operand, Array):
                 return operand
             shape = tuple(
-                16 * math.ceil(size * growth / 16) if size > SHORT_AXIS else size
+                step * math.ceil(size * growth / step) if size > SHORT_AXIS else size
                 for size in operand.shape
             )
             return replace(operand, shape=shape)

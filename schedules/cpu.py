@@ -79,9 +79,10 @@ def _vectorise(sch: Any, loop: Any, definition: Definition, choose: Choices) -> 
     filling, stages = definition.vector_bytes // narrowest, len(definition.stage_sizes)
     in_one = definition.vector_bytes // max(definition.stage_sizes)
     lanes, unroll = min(filling, (4 if stages < _MANY_STAGES else 2) * in_one), 1
-    if definition.vector_bytes == 64 and _SEVERAL_STAGES <= stages < _MANY_STAGES:
-        # Joining AVX-512's masks takes the port that compares, which several comparisons fill.
-        lanes, unroll = min(lanes, in_one), lanes // in_one
+    if definition.vector_bytes == 64 and choose.machine["joined_stages"] <= stages < _MANY_STAGES:
+        # Joining AVX-512's masks takes the port that compares, and puts the loads out of order.
+        apart = min(lanes, in_one if stages >= _SEVERAL_STAGES else max(in_one, 16))
+        lanes, unroll = apart, lanes // apart
     elif definition.vector_bytes < 64 and definition.wide_steps > _FEW_STAGES:
         # Sixteen registers do not hold several vectors for each step of such arithmetic.
         lanes = min(lanes, max(in_one, 8))

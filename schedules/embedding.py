@@ -62,7 +62,7 @@ def _launches(sweep: Sweep, target: Target) -> Iterator[Statement]:
 
 
 def _portable(target: Target) -> Target:
-    """Leave optimising to the user's build: for a lesser CPU, an intrinsic of ours would abort it."""
+    """Leave optimising to the user's build, which an intrinsic for a better CPU would abort."""
     if target.kind == "cuda":
         return target
     options = {"kind": "llvm", "mtriple": f"{target.machine}-linux-gnu", "opt-level": 0}

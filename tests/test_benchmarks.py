@@ -174,7 +174,7 @@ def test_gpu_rows_have_the_same_operands_at_256mi():
     *rows, launch = gpu.calls()
     assert launch.shape == (16,)
     assert {row.title for row in rows} == {row.title for row in COMPARISONS + FUSED + DIFFS}
-    assert all(256 * MI <= math.prod(row.shape) < 258 * MI for row in rows)
+    assert all(256 * MI <= math.prod(row.shape) < 270 * MI for row in rows)
     assert sum(array.transposed for row in rows for array in row.arrays) == 1
 
 

@@ -22,6 +22,7 @@ OFFERED = {
         "prefetch": (1024, 0, 512, 2048),
         "stream_from": (16, 0, 4, 64),
         "in_order": (1, 0),
+        "joined_stages": (0, 16),
         "square_rows": (64, 128, 256),
         "columns_ahead": (8, 16),
         "square_run": (256, 128, 512),
@@ -31,7 +32,7 @@ OFFERED = {
 }
 
 _SKYLAKE = {"prefetch_short": 2048, "prefetch": 2048, "stream_from": 0, "in_order": 0}
-_SKYLAKE |= {"square_rows": 256, "columns_ahead": 16, "grain": 96 * _KIB}
+_SKYLAKE |= {"square_rows": 256, "columns_ahead": 16, "grain": 96 * _KIB, "joined_stages": 16}
 # A name, the models that take its defaults, and where those differ. AMD's Zen 3 and Zen 4 do best
 # with the values above.
 PROCESSORS: dict[str, tuple[str, Defaults]] = {
