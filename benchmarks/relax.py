@@ -79,6 +79,6 @@ def _in_relax(function: Callable[..., Any], operands: list[Any]) -> timing.Call:
     builder = relax.BlockBuilder()
     with builder.function("main", inputs):
         builder.emit_func_output(builder.emit_te(stages, *inputs))
-    target = {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
+    target = tvm.target.Target({"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()})
     machine = relax.VirtualMachine(tvm.compile(schedule(builder.get()), target), tvm.cpu())
     return partial(machine["main"], *map(tvm.runtime.tensor, arrays))

@@ -13,13 +13,15 @@ from typing import Any
 import tvm
 from tvm import ir, s_tir, tirx
 
+from akg_compare import dtypes
 from akg_compare.plan.launching import Launch
 from akg_compare.runtime.targets import Target
 from akg_compare.schedules import pipeline
-from akg_compare.schedules.buffers import Buffer, address, flat, pointer_type, store
+from akg_compare.schedules.buffers import Buffer, pointer_type
 from akg_compare.schedules.choices import Choices
 from akg_compare.schedules.expressions import ZERO, Expr, ceil_div, int64, product, smaller
 from akg_compare.schedules.lowering.cuda.text import PREAMBLE, kernel_in
+from akg_compare.schedules.lowering.nest import unravel
 from akg_compare.schedules.statements import Statement, repeat, sequence, when
 from akg_compare.schedules.user_kernels import Sweep
 from akg_compare.te.kernel import stored
@@ -74,18 +76,16 @@ def _when(condition: Any, then: Statement) -> Statement:
     return when(bool(known) if isinstance(known, tirx.IntImm) else known, then)
 
 
-def _viewed(buffer: Buffer) -> tuple[Buffer, Statement]:
-    """Return a buffer as kernels see it, flat and in its stored dtype, and what declares that."""
-    view = flat(buffer.name, stored(str(buffer.dtype)))
-    data = tirx.reinterpret(pointer_type(str(view.dtype)), buffer.data)
-    return view, tirx.DeclBuffer(view, data=data)
+def _pointer(buffer: Buffer, start: Any = 0) -> Expr:
+    """Return an element's address. TVM drops a temporary that only a view of it mentions."""
+    dtype = stored(str(buffer.dtype))
+    at = tirx.handle_add_byte_offset(buffer.data, int64(start) * dtypes.itemsize(dtype))
+    return tirx.reinterpret(pointer_type(dtype), at)
 
 
 def _call(sweep: Sweep, function: str, arguments: Sequence[Expr]) -> Statement:
-    views, declarations = zip(*map(_viewed, sweep.buffers), strict=True)
-    pointers = map(address, views, sweep.starts)
-    call = tirx.call_extern("int32", function, *pointers, *arguments)
-    return sequence(*declarations, tirx.Evaluate(call))
+    pointers = map(_pointer, sweep.buffers, sweep.starts)
+    return tirx.Evaluate(tirx.call_extern("int32", function, *pointers, *arguments))
 
 
 def _named(code: str) -> tuple[str, str]:
@@ -132,11 +132,9 @@ def _on_grid(blocks: Expr, threads: Any, body: Any) -> Statement:
 
 
 def _filled(buffer: Buffer, size: Expr, identity: int, is_cuda: bool) -> Statement:
-    view, declaration = _viewed(buffer)
-
     def one(index: Expr) -> Statement:
-        value = tirx.const(identity, str(view.dtype))
-        return sequence(declaration, when(index < size, store(view, value, index)))
+        at = unravel(index, [size.astype("int64") for size in buffer.shape])
+        return when(index < size, tirx.BufferStore(buffer, tirx.const(identity, buffer.dtype), at))
 
     if is_cuda:
         return _on_grid(ceil_div(size, _FILLING_THREADS), _FILLING_THREADS, one)

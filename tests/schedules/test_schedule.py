@@ -1,6 +1,7 @@
 """`akg_compare.schedules.schedule`, for a user's own TE."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -117,6 +118,19 @@ def check_named_sizes():
     module = tvm.tirx.build(schedule(te.create_prim_func([x, y, ac.count(ac.less(x, y))])), "llvm")
     with pytest.raises(ac.ShapeError, match="do not broadcast"):
         te_builds.call(module, [np.ones((2, 3), "float32"), np.ones(4, "float32")], [np.array(0)])
+
+
+def check_totals_that_feed_other_stages():
+    def steps(ops, a, b):
+        below = ops.less(a, b)
+        columns = ops.count(ops.greater(ops.count(below, axis=0), ops.count(ops.any(below, 1))))
+        return ops.count(ops.all(below, axis=-1)), columns, ops.less(a, ops.count(below))
+
+    run = te_builds.runner(lambda function: tvm.tirx.build(schedule(function), "llvm"))
+    for shape in ((70_001, 3), (5, 3), (3, 2100)):
+        a, b = RNG.integers(0, 99, shape, "int32"), RNG.integers(50, 99, shape[1:], "int32")
+        for result, wanted in zip(run(partial(steps, ac), a, b), steps(oracle, a, b), strict=True):
+            oracle.assert_same(result, np.asarray(wanted))
 
 
 def check_every_dtype():
