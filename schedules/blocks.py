@@ -204,6 +204,9 @@ def _reduction(extents: dict[Any, Any], block: Any, writers: dict[Buffer, Any]) 
             sizes = zip(load.indices, inner.source.shape, strict=True)
             extents |= {var: _wide(size) for var, size in sizes if isinstance(var, ir.Var)}
             value = tirx.BufferLoad(inner.source, load.indices).astype(dtype)
+    if isinstance(value, tirx.Cast) and str(value.value.ty.dtype) == "bool":
+        # A mask can be counted in narrow lanes.
+        value = value.value
     found = _elementwise(extents, store, value)
     return found._replace(
         combiner=combiner, identity=int(start), attributes=attributes, check=check
