@@ -112,11 +112,13 @@ def _require_whole(store: Any, spatial: dict[Any, Any]) -> None:
 
 
 def _elementwise(extents: dict[Any, Any], store: Any, value: Expr) -> Block:
+    # Found beforehand: what a callback raises does not come back through TVM as it was.
+    accesses = {load: _access(load, extents) for load in all_of(value, ir.TensorLoad)}
     reads = {}
 
     def read(load: Any) -> Expr:
         dtype = str(load.source.dtype)
-        reads[var := tirx.Var(load.source.name, elements.carrier(dtype))] = _access(load, extents)
+        reads[var := tirx.Var(load.source.name, elements.carrier(dtype))] = accesses[load]
         return tirx.reinterpret(dtype, var) if dtype in NARROW_FLOATS else var
 
     value = tvm_ffi.structural_map(value, (ir.TensorLoad, read))

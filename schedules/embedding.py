@@ -15,6 +15,7 @@ from tvm import ir, s_tir, tirx
 
 from akg_compare import dtypes
 from akg_compare.plan.launching import Launch
+from akg_compare.plan.steps import MAX_ELEMENTS
 from akg_compare.runtime.targets import Target
 from akg_compare.schedules import pipeline
 from akg_compare.schedules.buffers import Buffer, pointer_type
@@ -56,9 +57,9 @@ def _launches(sweep: Sweep, target: Target) -> Iterator[Statement]:
         run = (_on_blocks if is_cuda else _on_threads)(module, launch, sweep, arguments)
         size, fill = product(n.astype("int64") for n in sweep.buffers[-1].shape), None
         if root.combiner:
-            is_needed = tirx.all(
-                size > 0, tirx.any(size <= launch.fills[0], tirx.Not(has_elements))
-            )
+            # TVM's simplifier overflows on a bound as large as the limit of elements.
+            is_small = launch.fills[0] == MAX_ELEMENTS or size <= launch.fills[0]
+            is_needed = tirx.all(size > 0, tirx.any(is_small, tirx.Not(has_elements)))
             fill = _when(is_needed, _filled(sweep.buffers[-1], size, root.identity, is_cuda))
         yield _when(condition, sequence(fill, _when(has_elements, run)))
 

@@ -52,6 +52,8 @@ def _tuned(arguments: argparse.Namespace) -> ac.TuneResult:
 
 def _fitted(arguments: argparse.Namespace) -> ac.TuneResult:
     taken = ("machine", "target", "seconds", "run_command")
-    if others := [name for name, value in vars(arguments).items() if value and name not in taken]:
+    given = [name for name, value in vars(arguments).items() if value]
+    given += ["trials"] * (arguments.trials == 0)
+    if others := [name for name in given if name not in taken]:
         raise OptionError(f"--machine takes only --target and --seconds; leave out the {others[0]}")
     return ac.tune_machine(arguments.target, seconds=arguments.seconds)

@@ -192,13 +192,13 @@ class Runner:
             raise DTypeError(f"{cause}; leave it away")
         if out.shape != result.shape:
             raise ShapeError(
-                f"out has shape {out.shape}, but {given} give {result.shape}; pass an array of "
-                "that shape"
+                f"out has shape {out.shape}, but the result of {given} has {result.shape}; "
+                "pass an array of that shape"
             )
         if out.dtype != result.dtype:
             raise DTypeError(
-                f"out has dtype {out.dtype}, but {given} give {result.dtype}; pass an array of "
-                "that dtype, or convert the result with dtype= or ac.astype"
+                f"out has dtype {out.dtype}, but the result of {given} has {result.dtype}; "
+                "pass an array of that dtype, or convert the result with dtype= or ac.astype"
             )
         if out.may_overlap_itself:
             raise ShapeError("out has elements that may share memory; pass a copy of it")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import re
 import types
@@ -75,7 +74,7 @@ def compile(
 
 
 def _takes(function: Any, parameter: str) -> bool:
-    return callable(function) and parameter in inspect.signature(function).parameters
+    return callable(function) and parameter in signatures.signature_of(function).parameters
 
 
 def load(folder: str | os.PathLike[str]) -> Kernel:

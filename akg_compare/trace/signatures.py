@@ -46,8 +46,9 @@ def trace(function: Callable[..., Any], specs: Sequence[Any], keywords: dict[str
     named = {k: v for k, v in keywords.items() if _is_input(v)}
     fixed = {key: value for key, value in keywords.items() if key not in named}
     inputs, arrays = described([*specs, *named.values()])
+    signature = signature_of(function)
     try:
-        inspect.signature(function).bind(*specs, **keywords)
+        signature.bind(*specs, **keywords)
     except TypeError as error:
         raise DTypeError(f"the specs do not fit {name_of(function)}: {error}") from None
     try:
@@ -59,6 +60,14 @@ def trace(function: Callable[..., Any], specs: Sequence[Any], keywords: dict[str
         cause = f"{name_of(function)} uses an array that is not among the specs"
         raise TraceError(f"{cause}; make it an argument")
     return Call(runner.program, runner.is_tuple, inputs, arrays)
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except ValueError:
+        cause = f"{name_of(function)} is built in, and cannot be traced"
+        raise DTypeError(f"{cause}; pass an operator such as ac.less, or a function") from None
 
 
 def _is_input(keyword: Any) -> bool:

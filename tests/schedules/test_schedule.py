@@ -133,6 +133,27 @@ def check_totals_that_feed_other_stages():
             oracle.assert_same(result, np.asarray(wanted))
 
 
+def check_bits_that_rows_share():
+    n, m = te.var("n", "int64"), te.var("m", "int64")
+    x, y = te.placeholder((n, m), "float32"), te.placeholder((m,), "float32")
+    function = te.create_prim_func([x, y, ac.packbits(ac.less(x, y))])
+    a, b, out = RNG.random((37, 13), "float32"), RNG.random(13, "float32"), np.full(61, 255, "u1")
+    te_builds.call(tvm.tirx.build(schedule(function), "llvm"), [a, b], [out])
+    oracle.assert_same(out, np.packbits(a < b, bitorder="little"))
+
+
+def check_indices_that_are_not_linear():
+    run = te_builds.runner(lambda function: tvm.tirx.build(schedule(function), "llvm"))
+    a, at = RNG.integers(0, 99, 8, "int32"), np.arange(8)
+    for index, wanted in [
+        (lambda x, i: i // 2, at // 2),
+        (lambda x, i: x[i] % 8, a % 8),
+        (lambda x, i: tvm.tirx.min(i + 1, 7), np.minimum(at + 1, 7)),
+    ]:
+        found = run(lambda x, f=index: ac.less(te.compute((8,), lambda i: x[f(x, i)]), x), a)
+        oracle.assert_same(found, a[wanted] < a)
+
+
 def check_every_dtype():
     run = te_builds.runner(lambda function: tvm.tirx.build(schedule(function), "llvm"))
     for dtype in ("bool", "uint8", "int64", "float16", "bfloat16", "float8_e5m2", "complex64"):
