@@ -4,6 +4,7 @@ import pkgutil
 from typing import TYPE_CHECKING
 
 from akg_compare import forks, released  # noqa: F401
+from akg_compare.api.aggregates import argmax, argmin, first, max, mean, min, sum  # noqa: F401
 from akg_compare.api.arithmetic import (
     abs,
     add,
@@ -34,8 +35,11 @@ from akg_compare.api.comparisons import (
     not_equal,
 )
 from akg_compare.api.inference import infer
+from akg_compare.api.lookups import bincount, isin, searchsorted
 from akg_compare.api.reductions import all, allclose, any, array_equal, count, packbits
+from akg_compare.api.selections import argwhere, filter, flatnonzero, nonzero  # noqa: F401
 from akg_compare.errors import (
+    BinError,
     DivisionByZeroError,
     DTypeError,
     Error,
@@ -63,13 +67,17 @@ __all__ = [  # noqa: RUF022
     "add", "subtract", "multiply", "divide", "maximum", "minimum", "negative", "abs", "clip",
     "where", "astype",
     "any", "all", "count", "packbits", "allclose", "array_equal",
+    "flatnonzero", "nonzero", "argwhere", "first", "mean", "argmax", "argmin",
+    "isin", "searchsorted", "bincount",
     "fuse", "Fused", "Complex", "compile", "load", "Kernel", "tune", "tune_machine", "TuneResult",
     "diff", "assert_close", "DiffReport",
     "Spec", "dim", "Dim", "Relation", "assume", "infer", "Inferred", "AxisChange",
     "Error", "DTypeError", "DivisionByZeroError", "FormatError", "OptionError", "ShapeError",
-    "ScalarOverflowError", "TargetError", "TraceError", "UndeterminedError",
+    "ScalarOverflowError", "TargetError", "TraceError", "UndeterminedError", "BinError",
 ]
 # fmt: on
+# Public too, but `import *` would hide Python's own.
+_BUILT_INS = ("filter", "sum", "min", "max")
 
 # A process that only compares arrays starts sooner without these.
 _ON_DEMAND = {
@@ -99,4 +107,4 @@ else:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, *_BUILT_INS, "__version__"]

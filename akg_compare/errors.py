@@ -17,6 +17,10 @@ class DivisionByZeroError(Error, ZeroDivisionError):
     """An integer division met a zero divisor."""
 
 
+class BinError(Error, ValueError):
+    """`bincount` met a negative value, or one past its limit."""
+
+
 class UndeterminedError(Error, ValueError):
     """A comparison of symbolic dimensions is true for some sizes and false for others."""
 

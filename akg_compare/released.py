@@ -50,7 +50,7 @@ def _upgraded(program: Any) -> Program:
         else Term(Op(op), operands, dtype, detail)
         for op, operands, dtype, detail in program.terms
     )
-    return program._replace(terms=tuple(terms))
+    return Program(tuple(terms), *program[1:4])
 
 
 def _loaded(export: Any) -> Any:
@@ -68,8 +68,8 @@ class _Block:
     used: tuple[int, ...]
 
     def __call__(self, *blocks: Any) -> Any:
-        return _find(".dispatch.on_dask", "Block")(_upgraded(self.program), self.used)(*blocks)
+        return _find(".dispatch.blocks", "Block")(_upgraded(self.program), self.used)(*blocks)
 
 
 def _on_one_thread(*call: Any) -> Any:
-    return _find(".dispatch.on_dask", "on_one_thread")(*call)
+    return _find(".dispatch.blocks", "on_one_thread")(*call)

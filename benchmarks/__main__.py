@@ -20,6 +20,8 @@ from benchmarks import (
     cliffs,
     diff,
     gpu,
+    job_peers,
+    jobs,
     machine,
     peers,
     ragged,
@@ -34,6 +36,7 @@ from benchmarks.results import Group, Settings
 GROUPS: dict[str, Callable[[Settings], Group]] = {
     "comparisons": throughput.comparisons,
     "fused": throughput.fused,
+    "jobs": jobs.run,
     "diff": diff.run,
     "startup": startup.run,
     "ragged": ragged.run,
@@ -43,8 +46,8 @@ GROUPS: dict[str, Callable[[Settings], Group]] = {
     "scaling": throughput.scaling,
     "gpu": gpu.run,
 }
-DEFAULT_GROUPS = ("comparisons", "fused", "diff", "startup", "ragged")
-PEER_NAMES = sorted({name.lower() for name in (*peers.PEERS, *gpu.PEERS)})
+DEFAULT_GROUPS = ("comparisons", "fused", "jobs", "diff", "startup", "ragged")
+PEER_NAMES = sorted({name.lower() for name in (*peers.PEERS, *gpu.PEERS, *job_peers.PEERS)})
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -92,7 +95,7 @@ def _positive(text: str) -> float:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("groups", nargs="*", metavar="group", help=f"{', '.join(GROUPS)} (default: the first five)")
+    add("groups", nargs="*", metavar="group", help=f"{', '.join(GROUPS)} (default: the first six)")
     add("--rows", default="", metavar="SUBSTRING", help="only the rows with this in their name")
     add(
         "--peers",

@@ -13,6 +13,8 @@ Table = list[dict[str, str]]
 _VERDICTS = {True: "met", False: "MISSED", None: "unmeasured"}
 _WITHOUT_COLUMN = (
     "x full pass",
+    "x Polars",
+    "x Numba",
     "x time at 1x",
     "x contiguous",
     "x other defaults",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from benchmarks import peers
+from benchmarks import jobs, peers
 from benchmarks.bandwidth import read_probe
 from benchmarks.contest import Case, Peer, measure
 from benchmarks.results import (
@@ -64,7 +64,7 @@ def fused(settings: Settings) -> Group:
 def scaling(settings: Settings) -> Group:
     contenders = {NUMPY: peers.PEERS[NUMPY]}
     rows = [row for row in COMPARISONS + FUSED + DIFFS if row.title in _SCALING_TITLES]
-    results = []
+    pairs = list(jobs.scaling(settings))
     for row in select(rows, settings):
         small, large = (
             against_limit(row.scaled(times), contenders, settings, with_memory=True)
@@ -72,6 +72,9 @@ def scaling(settings: Settings) -> Group:
         )
         for result in (small, large):
             result.goals.append(_no_temporary(result))
+        pairs.append((small, large))
+    results = []
+    for small, large in pairs:
         # Linear growth, with a fifth to spare for the share of the small row that stays in cache.
         large.goals.append(Goal("x time at 1x", ratio(large.ours, small.ours), 12.0, at_most=True))
         results += [small, large]

@@ -13,11 +13,11 @@ from tvm import ir, s_tir, tirx
 
 from akg_compare import dtypes
 from akg_compare.ir.conversions import NARROW_FLOATS
-from akg_compare.schedules.buffers import Buffer
-from akg_compare.schedules.expressions import Expr, all_of
 from akg_compare.te import elements
 from akg_compare.te.broadcasting import size_of
 from akg_compare.te.reductions import PACKS, PADS, STOPS_EARLY
+from akg_compare.tir.buffers import Buffer
+from akg_compare.tir.expressions import Expr, all_of
 
 # An index, as a coefficient for each axis of a block and then a constant.
 Linear = tuple[Any, ...]

@@ -1,6 +1,6 @@
 """Where a schedule gets its numbers: the default, a record, the user, or the tuner's sample."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from akg_compare.runtime import processors
 from akg_compare.runtime.targets import Target
@@ -18,8 +18,15 @@ class Choices:
         self.machine = dict(target.defaults) or processors.built_in(target)
         self.taken: dict[str, int] = {}
         self.offered: dict[str, list[int]] = {}
+        self._fixed: Mapping[str, int | None] = {}
+
+    def fix(self, choices: Mapping[str, int | None]) -> None:
+        """Stop offering these, which would change an answer. None keeps the schedule's default."""
+        self._fixed = {**self._fixed, **choices}
 
     def __call__(self, name: str, default: int, offered: Sequence[int]) -> int:
+        if name in self._fixed:
+            return default if (fixed := self._fixed[name]) is None else fixed
         self.offered[name] = sorted({default, *offered})
         self.taken[name] = self.pick(name, default, self.offered[name])
         return self.taken[name]

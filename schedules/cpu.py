@@ -5,10 +5,13 @@ The axes arrive in memory order. Of the last two, the outer is the row and the i
 
 from typing import Any
 
+from akg_compare.ir.reductions import Form
 from akg_compare.plan.launching import Launch
 from akg_compare.plan.steps import MAX_ELEMENTS
 from akg_compare.schedules.choices import Choices
-from akg_compare.schedules.definition import ELEMENT, VECTOR_STRIDES, Definition, Memory
+from akg_compare.schedules.definition import ELEMENT, Definition, Scatter
+from akg_compare.schedules.memory import VECTOR_STRIDES, Memory
+from akg_compare.schedules.reducers import Reducer
 
 # On a loop and its child: copy these inputs into a contiguous tile first.
 STAGE = "akg.stage"
@@ -22,6 +25,8 @@ LANES, UNROLL, PREFETCH = "akg.lanes", "akg.unroll", "akg.prefetch"
 STREAM_FROM = "akg.stream_from"
 # On the loop over a tile's rows: take one row of more than a run, unless it has more than this.
 ONE_ROW_UP_TO = "akg.one_row_up_to"
+# On a selection's run: move whole vectors once one row in this many is kept.
+DENSE_FROM = "akg.dense_from"
 
 # Threads fold into a reduction's result of up to this many elements, so it is filled beforehand.
 # A larger one has enough elements for each thread to own some.
@@ -29,6 +34,9 @@ SHARED_RESULT_ELEMENTS = 1 << 16
 
 # Enough for a thread that starts late to leave most of its share to the others.
 _MOST_TASKS = 512
+# Fewer for a selection, since the last tile of each task has no room for whole vectors.
+_MOST_SELECTING_TASKS = 128
+_GRAINS = [size << 10 for size in (24, 48, 96, 192, 768, 4096, 1 << 20)]
 _KIB, _MIB = 1 << 10, 1 << 20
 _FEW_STAGES, _SEVERAL_STAGES, _MANY_STAGES = 6, 16, 48
 _STAGES_PER_LOAD = 5
@@ -41,6 +49,9 @@ _CACHED_ROW = 1 << 16
 def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
     """Schedule the element block, and say how to launch it."""
     loops = list(sch.get_loops(sch.get_sblock(ELEMENT)))
+    if (scatter := definition.scatter) and scatter.row:
+        return _selecting(sch, loops, definition, scatter.row, choose)
+    _fix_order(definition, choose)
     reduces_rows = definition.kept_axes and not definition.keeps_column
     if _can_flatten(definition):
         tiles, inside, staged = _across_rows(sch, loops, definition, choose)
@@ -60,17 +71,51 @@ def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
     sch.parallel(tiles[axes[-1]])
     # A long expression takes longer over each byte, so fewer of them are worth a thread.
     effort = min(max(len(definition.stage_sizes) // _STAGES_PER_LOAD, 1), 8)
-    grains = [size * _KIB for size in (24, 48, 96, 192, 768, 4096, 1 << 20)]
-    grain = choose("grain", choose.machine["grain"] // effort, grains)
-    if definition.is_long or _has_plain_vectors(definition, staged):
+    grain = choose("grain", choose.machine["grain"] // effort, _GRAINS)
+    # These run a loop of their own for each element.
+    is_serial = scatter and scatter.form in (Form.RANKS, Form.SET)
+    if not is_serial and (definition.is_long or _has_plain_vectors(definition, staged)):
         _vectorise(sch, inside[-1], definition, choose)
+    return Launch(grain, _MOST_TASKS, fills=[_fill(n, len(loops)) for n in definition.outputs])
+
+
+def _fill(sink: Reducer | Scatter | None, rank: int) -> int:
+    if isinstance(sink, Scatter):
+        return MAX_ELEMENTS * (sink.form is not Form.RANKS)
+    if sink is None or sink.finish is not None:
+        return 0
     # Rows can share a byte of packed bits; a single row cannot.
-    shared_bytes = MAX_ELEMENTS if len(loops) > 1 else 0
-    fills = [
-        0 if reducer is None else shared_bytes if reducer.bits else SHARED_RESULT_ELEMENTS
-        for reducer in definition.outputs
-    ]
-    return Launch(grain, _MOST_TASKS, fills=fills)
+    return MAX_ELEMENTS * (rank > 1) if sink.bits else SHARED_RESULT_ELEMENTS
+
+
+def _fix_order(definition: Definition, choose: Choices) -> None:
+    """Give a fold the same tiles on every processor. A sum's bits rest on those and its lanes."""
+    if not definition.folds:
+        return
+    choose.fix({"run": None, "rows": None, "runs": None, "columns_first": 0, "in_order": 0})
+    choose.machine |= {"square_rows": 64, "square_run": 256}
+    if not all(fold.position for fold in definition.folds.values()):
+        choose.fix({"lanes": 16, "unroll": 1})
+
+
+def _selecting(
+    sch: Any, loops: list[Any], definition: Definition, row: Memory, choose: Choices
+) -> Launch:
+    """Cut the mask's last axis into runs. The loops after it copy one row."""
+    last = max(axis for axis in range(len(loops)) if not row.has_stride(axis, 0))
+    within = loops[last + 1 :]
+    is_short = len(within) == 1 and definition.short_axis and not definition.is_long
+    usual = 8192 if not within else 2048 if is_short else 8
+    tile, run = sch.split(
+        loops[last], [None, choose("run", usual, (8, 64, 512, 2048, 8192, 32768))]
+    )
+    sch.parallel(tile)
+    if is_short:
+        sch.unroll(within[0])
+    if not within and all(definition.memory[name].width == 1 for name in definition.sinks):
+        sch.annotate(run, DENSE_FROM, choose("dense_from", 12, (0, 4, 8, 12, 24, 64)))
+    grain = choose("grain", choose.machine["grain"], _GRAINS)
+    return Launch(grain, _MOST_SELECTING_TASKS, fills=[0] * len(definition.outputs))
 
 
 def _vectorise(sch: Any, loop: Any, definition: Definition, choose: Choices) -> None:
@@ -126,6 +171,9 @@ def _in_strips(sch: Any, loops: list[Any], definition: Definition, choose: Choic
     if not outer:
         return [column_tile], [column], ()
     usual = 512 if sums_columns else 32 if staged else 8
+    if sums_columns and definition.folds:
+        # A part is whole tiles, and a unit's totals are on the stack.
+        usual = 2 if len(outer) - 1 in definition.kept_axes else 64
     rows = choose("rows", usual, (1, 4, 8, 32, 128, 512, 2048))
     row_tile, row = sch.split(outer.pop(), [None, max(rows, 2)])
     if staged:
@@ -182,5 +230,9 @@ def _can_flatten(definition: Definition) -> bool:
     if not definition.short_axis:
         return False
     row = len(definition.extents) - 2
-    written = (name for name, sink in definition.sinks.items() if not sink or sink.bits)
+    if not definition.keeps_column and any(fold.position for fold in definition.folds.values()):
+        # An index need not rise from one row to the next.
+        return False
+    packed = [name for name, reducer in definition.reducers.items() if reducer.bits]
+    written = (name for name, sink in definition.sinks.items() if not sink or name in packed)
     return row not in definition.kept_axes and all(definition.spans_rows(name) for name in written)

@@ -7,10 +7,12 @@ are: blocks, threads, any serial loop, and the unrolled group.
 import math
 from typing import Any, NamedTuple
 
+from akg_compare.ir.reductions import Form
 from akg_compare.plan.launching import Launch
 from akg_compare.plan.steps import MAX_ELEMENTS
 from akg_compare.schedules.choices import Choices
-from akg_compare.schedules.definition import ELEMENT, Definition
+from akg_compare.schedules.definition import ELEMENT, Definition, Scatter
+from akg_compare.schedules.reducers import Reducer
 
 WARP = 32
 # On the group's loop: the most bytes that one load or store may move.
@@ -33,7 +35,13 @@ class _Loops(NamedTuple):
 def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
     """Schedule the element block. Returns how to launch it; any number of blocks is correct."""
     loops, sinks = list(sch.get_loops(sch.get_sblock(ELEMENT))), definition.outputs
-    packs_bits = any(sink and sink.bits for sink in sinks)
+    packs_bits, scatter = definition.packs_bits, definition.scatter
+    if not all(fold.position for fold in definition.folds.values()):
+        # A sum's bits rest on these.
+        choose.fix({"threads": 256, "lanes": None})
+    if scatter and scatter.form in (Form.RANKS, Form.SET):
+        # Each element has a loop of its own, which a lane past the end must not run.
+        choose.fix({"lanes": 1})
     threads = choose("threads", choose.machine["threads"], (64, 128, 256, 512))
     lanes = choose("lanes", _lanes(sch, definition), (1, 2, 4, 8, 16))
     is_transposed = any(place.is_transposed for place in definition.memory.values())
@@ -44,7 +52,7 @@ def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
             nest = _thread_a_row(sch, loops, definition, threads)
         else:
             nest = _warp_a_row(sch, loops, threads, lanes)
-    elif is_transposed and not packs_bits:
+    elif is_transposed and not packs_bits and not scatter:
         nest = _in_squares(sch, loops, threads, lanes)
     else:
         # A thread packs whole bytes.
@@ -63,11 +71,20 @@ def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
     def size(part: list[Any]) -> int:
         return math.prod(int(sch.get(loop).extent) for loop in part)
 
-    shares = [bool(sink and not sink.bits and not owns_results(definition)) for sink in sinks]
+    shares = [_is_shared(sink, definition) for sink in sinks]
     fills = [MAX_ELEMENTS * is_shared for is_shared in shares]
     blocks = _MOST_REDUCING_BLOCKS if any(shares) and not definition.kept_axes else _MOST_BLOCKS
+    # Every block of a fold signs off with an atomic, whether or not a part was left for it.
+    blocks = _MOST_REDUCING_BLOCKS if definition.folds else blocks
     tile = size(nest.threads + nest.serial + nest.group)
     return Launch(tile, blocks, size(nest.threads), fills=fills)
+
+
+def _is_shared(sink: Reducer | Scatter | None, definition: Definition) -> bool:
+    """Say whether blocks add to an output, which must then be filled first."""
+    if isinstance(sink, Reducer):
+        return not (sink.bits or sink.finish is not None or owns_results(definition))
+    return sink is not None and sink.form in (Form.BINS, Form.SET)
 
 
 def owns_results(definition: Definition) -> bool:

@@ -1,72 +1,40 @@
 """What a schedule is given: a function made from TE, and where its tensors lie in memory."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from akg_compare import dtypes
-from akg_compare.schedules.expressions import int64
+from akg_compare.ir.reductions import Form
+from akg_compare.schedules.memory import VECTOR_STRIDES, Memory
 from akg_compare.schedules.reducers import Reducer
 
 # The block that all elementwise stages are inlined into.
 ELEMENT = "element"
-# The strides at which a vector is loaded whole, or by one shuffle.
-VECTOR_STRIDES = (1, -1, 2)
 
 
-@dataclass(frozen=True)
-class Memory:
-    """A tensor's place: the frame's pointer `slot`, then `start`, then a stride for each loop.
+class Scatter(NamedTuple):
+    """A sink whose data says where an element goes. A kernel that has one has no other kind."""
 
-    `width` is 2 for a `part` of a complex array, else 1. For the operand of a reduction this is the
-    place of the result, or its own flat index if the result is bits or a place.
-    """
-
-    slot: int
-    dtype: str
-    part: int
-    width: int
-    start: Any
-    strides: tuple[Any, ...]
-    is_dense: bool
-
-    def has_stride(self, axis: int, stride: int) -> bool:
-        """Say whether the stride on an axis is compiled in, and is this one."""
-        return isinstance(self.strides[axis], int) and self.strides[axis] == stride
-
-    def index(self, at: Sequence[Any]) -> Any:
-        """Return where the element at these coordinates is, counted from the pointer."""
-        moves = (each * stride for each, stride in zip(at, self.strides, strict=True))
-        return sum(moves, start=int64(self.start))
-
-    @property
-    def itemsize(self) -> int:
-        return dtypes.itemsize(self.dtype)
-
-    @property
-    def is_contiguous(self) -> bool:
-        """Whether one load takes a whole vector of it, along the innermost loop."""
-        return any(self.has_stride(-1, step) for step in (0, *VECTOR_STRIDES))
-
-    @property
-    def is_transposed(self) -> bool:
-        """Whether it is contiguous across the innermost loop instead of along it."""
-        has_rows = len(self.strides) > 1 and self.has_stride(-2, self.width)
-        return has_rows and not isinstance(self.strides[-1], int)
+    form: Form
+    length: Any
+    # For a selection: the slots of its bits and of their ranks, and each element's row.
+    tables: tuple[int, ...] = ()
+    row: Memory | None = None
 
 
 class Definition(NamedTuple):
     """A kernel before scheduling. Its frame is a pointer for each slot, then `parameters`.
 
     `memory` and `sinks` go by buffer name. A sink is the reducer of what the element block writes
-    there, or None if that is stored.
+    there, a scatter, or None if that is stored.
     """
 
     func: Any
     extents: tuple[Any, ...]
     memory: dict[str, Memory]
     parameters: tuple[Any, ...]
-    sinks: dict[str, Reducer | None]
+    sinks: dict[str, Reducer | Scatter | None]
+    # The dtype at each pointer, and by name the arrays that routines take whole.
+    slots: dict[int, str]
+    tables: dict[str, Memory]
     # Whether a result has an input's dtype, so that `out=` could be that very input.
     may_be_in_place: bool
     # The bytes of each number that is computed anew for each element, and of a vector register.
@@ -81,9 +49,26 @@ class Definition(NamedTuple):
         return len(self.stage_sizes) > 2000
 
     @property
-    def outputs(self) -> list[Reducer | None]:
+    def outputs(self) -> list[Reducer | Scatter | None]:
         """The sink of each output array."""
         return [sink for name, sink in self.sinks.items() if not self.memory[name].part]
+
+    @property
+    def reducers(self) -> dict[str, Reducer]:
+        return {name: sink for name, sink in self.sinks.items() if isinstance(sink, Reducer)}
+
+    @property
+    def folds(self) -> dict[str, Reducer]:
+        """The reducers whose totals are gathered in parts."""
+        return {name: each for name, each in self.reducers.items() if each.finish is not None}
+
+    @property
+    def scatter(self) -> Scatter | None:
+        return next((sink for sink in self.sinks.values() if isinstance(sink, Scatter)), None)
+
+    @property
+    def packs_bits(self) -> bool:
+        return any(reducer.bits for reducer in self.reducers.values())
 
     @property
     def inputs(self) -> dict[str, Memory]:
@@ -97,7 +82,8 @@ class Definition(NamedTuple):
     @property
     def moved(self) -> dict[str, Memory]:
         """The tensors that are loaded or stored, rather than reduced into."""
-        return {n: place for n, place in self.memory.items() if not self.sinks.get(n)}
+        arrays = {name: place for name, place in self.memory.items() if not place.is_position}
+        return {name: place for name, place in arrays.items() if not self.sinks.get(name)}
 
     @property
     def streams(self) -> list[Memory]:
@@ -126,8 +112,8 @@ class Definition(NamedTuple):
     @property
     def kept_axes(self) -> tuple[int, ...]:
         """The axes that a reduction along other axes keeps. Empty for any other kernel."""
-        for name, reducer in self.sinks.items():
-            if reducer and reducer.gives_totals:
+        for name, reducer in self.reducers.items():
+            if reducer.gives_totals:
                 place = self.memory[name]
                 return tuple(a for a in range(len(self.extents)) if not place.has_stride(a, 0))
         return ()

@@ -18,14 +18,14 @@ from akg_compare.plan.launching import Launch
 from akg_compare.plan.steps import MAX_ELEMENTS
 from akg_compare.runtime.targets import Target
 from akg_compare.schedules import pipeline
-from akg_compare.schedules.buffers import Buffer, pointer_type
 from akg_compare.schedules.choices import Choices
-from akg_compare.schedules.expressions import ZERO, Expr, ceil_div, int64, product, smaller
 from akg_compare.schedules.lowering.cuda.text import PREAMBLE, kernel_in
 from akg_compare.schedules.lowering.nest import unravel
-from akg_compare.schedules.statements import Statement, repeat, sequence, when
 from akg_compare.schedules.user_kernels import Sweep
 from akg_compare.te.kernel import stored
+from akg_compare.tir.buffers import Buffer, pointer_type
+from akg_compare.tir.expressions import ZERO, Expr, ceil_div, int64, product, smaller
+from akg_compare.tir.statements import Statement, repeat, sequence, when
 
 # On a block that is scheduled already.
 EMBEDDED = "akg.embedded"

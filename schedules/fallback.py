@@ -9,7 +9,7 @@ import tvm_ffi
 from tvm import ir, s_tir, tirx
 
 from akg_compare.schedules.embedding import EMBEDDED
-from akg_compare.schedules.expressions import all_of, smaller
+from akg_compare.tir.expressions import all_of, smaller
 
 # Inlining copies a stage into each reader, so a stage larger than this is stored instead.
 _INLINED_NODES = 2000

@@ -16,14 +16,17 @@ from tvm import ir, s_tir, te, tirx
 
 from akg_compare.errors import TargetError
 from akg_compare.ir.nodes import in_order
-from akg_compare.schedules.buffers import Buffer, local
-from akg_compare.schedules.definition import ELEMENT, Definition, Memory
-from akg_compare.schedules.expressions import ZERO, Expr, int64, substitute
+from akg_compare.ir.reductions import Form
+from akg_compare.schedules.definition import ELEMENT, Definition, Scatter
+from akg_compare.schedules.memory import Memory
 from akg_compare.schedules.reducers import Reducer
-from akg_compare.schedules.statements import sequence
 from akg_compare.te.broadcasting import size_of
+from akg_compare.te.externs import ROUTINE, SCATTERS
 from akg_compare.te.kernel import Placed, Stages
-from akg_compare.te.reductions import PACKS, STOPS_EARLY
+from akg_compare.te.reductions import BOUND, FINISHES, PACKS, STOPS_EARLY
+from akg_compare.tir.buffers import Buffer, local
+from akg_compare.tir.expressions import ZERO, Expr, all_of, int64, substitute
+from akg_compare.tir.statements import sequence
 
 _Bindings = dict[Any, Expr]
 
@@ -36,6 +39,17 @@ class _Assignment:
     index: Sequence[Expr]
     value: Expr = None
     operands: list[_Assignment] = dataclasses.field(default_factory=list)
+    # For an extern stage: the statements that take the place of `value`, and their own locals.
+    routine: Any = None
+    locals: Sequence[Buffer] = ()
+
+    @property
+    def statement(self) -> Any:
+        return (
+            tirx.BufferStore(self.buffer, self.value, self.index)
+            if self.routine is None
+            else self.routine
+        )
 
 
 def inline_stages(stages: Stages, vector_bytes: int) -> Definition:
@@ -43,9 +57,11 @@ def inline_stages(stages: Stages, vector_bytes: int) -> Definition:
     inliner = _Inliner(stages)
     outputs = [inliner.output(each) for each in stages.outputs]
     assignments: list[Any] = in_order(outputs)  # type: ignore[arg-type]
-    statements = [tirx.BufferStore(each.buffer, each.value, each.index) for each in assignments]
+    statements = [each.statement for each in assignments]
     own = [each.buffer for each in assignments if each not in outputs]
+    own += dict.fromkeys(buffer for each in assignments for buffer in each.locals)
     reads = [_region(load.source, load.indices) for load in inliner.loads.values()]
+    reads += (tirx.BufferRegion(n, [ir.Range(ZERO, n.shape[0])]) for n in inliner.whole.values())
     writes = [_region(each.buffer, each.index) for each in outputs]
     element = s_tir.SBlock(inliner.axes, reads, writes, ELEMENT, sequence(*statements), None, own)
     counters = [tirx.Var(f"i{axis}", "int64") for axis in range(len(stages.extents))]
@@ -58,7 +74,8 @@ def inline_stages(stages: Stages, vector_bytes: int) -> Definition:
     sizes = tuple(each.buffer.dtype.bits // 8 for each in varying)
     steps = (each for each in varying if not isinstance(each.value, ir.TensorLoad))
     counts = sizes, vector_bytes, sum(each.buffer.dtype.bits >= 32 for each in steps)
-    places = inliner.memory, stages.parameters, inliner.sinks
+    slots = {n.slot: str(n.tensor.dtype) for n in (*stages.inputs, *stages.tables, *stages.outputs)}
+    places = inliner.memory, stages.parameters, inliner.sinks, slots, inliner.tables
     return Definition(func, stages.extents, *places, stages.may_be_in_place, *counts)
 
 
@@ -70,7 +87,10 @@ class _Inliner:
         ]
         self.at, self.stages = [axis.var for axis in self.axes], stages
         self.memory: dict[str, Memory] = {}
-        self.sinks: dict[str, Reducer | None] = {}
+        self.sinks: dict[str, Reducer | Scatter | None] = {}
+        self.tables: dict[str, Memory] = {}
+        self.whole: dict[str, Buffer] = {}
+        self._tables = {each.tensor.op: each for each in stages.tables}
         self.loads: dict[Any, Expr] = {}
         self.scalars: set[_Assignment] = set()
         self._inputs = {each.tensor.op: each for each in stages.inputs}
@@ -79,31 +99,69 @@ class _Inliner:
     def output(self, placed: Placed) -> _Assignment:
         """Return the statement that hands an element to an output."""
         op, name = placed.tensor.op, f"out{placed.slot}_{placed.part}"
-        value, reducer = op.body[0], None
-        bindings = dict(zip((axis.var for axis in op.axis), self.at, strict=False))
-        address = _address(placed, self.at)
-        if isinstance(value, te.Reduce):
-            (value, *index), combiner, bits = value.source, value.combiner, tuple[int, ...]()
-            if PACKS in op.attrs:
-                value, bits = self._packing(op)
-            else:
-                bindings |= self._swept(op.body[0].axis, placed, is_whole=bool(index))
-                address = substitute(index[0], bindings) if index else address
-                value = value.value if isinstance(value, tirx.Cast) else value
-            reducer = Reducer(combiner, str(value.ty.dtype), STOPS_EARLY in op.attrs, bits)
-        self.sinks[name], self.memory[name] = reducer, self._memory(placed, address)
+        sink: Reducer | Scatter | None = None
+        address, bindings = _address(placed, self.at), {}
+        if SCATTERS in op.attrs:
+            sink, value = self._scatter(placed), op.input_tensors[0](*self.at)
+        else:
+            stage = op.input_tensors[0].op if FINISHES in op.attrs else op
+            bindings = dict(zip((axis.var for axis in stage.axis), self.at, strict=False))
+            if isinstance(value := stage.body[0], te.Reduce):
+                sink, value, index = self._reducer(placed, stage, bindings)
+                address = address if index is None else index
+        self.sinks[name], self.memory[name] = sink, self._memory(placed, address)
         result = _Assignment(_buffer(name, self.stages.extents, value.ty.dtype), self.at)
-        pending = [(result, value, bindings)]
+        is_routine = isinstance(sink, Scatter) and sink.form is Form.SET
+        pending = [(result, placed, self.at) if is_routine else (result, value, bindings)]
         while pending:
             pending += self._evaluate(*pending.pop())
         return result
 
-    def _evaluate(self, assignment: _Assignment, body: Expr, bindings: _Bindings) -> list[Any]:
-        """Give a statement its value. Returns the stages that it is the first to read there."""
+    def _reducer(self, placed: Placed, op: Any, bindings: _Bindings) -> tuple[Reducer, Expr, Expr]:
+        """Return a stage's reducer, its value, and any flat index that is its place's address."""
+        reduce, last = op.body[0], placed.tensor.op
+        value, *rest = reduce.source
+        if PACKS in op.attrs:
+            value, bits = self._packing(op)
+            return Reducer(reduce.combiner, "bool", False, bits), value, None
+        is_fold = FINISHES in last.attrs
+        bindings |= self._swept(reduce.axis, placed, is_whole=bool(rest) and not is_fold)
+        rest = [substitute(each, bindings) for each in rest]
+        value = value.value if isinstance(value, tirx.Cast) else value
+        found = Reducer(reduce.combiner, str(value.ty.dtype), STOPS_EARLY in op.attrs)
+        if BOUND in op.attrs:
+            position = next(n for n in self.stages.inputs if n.slot == int(op.attrs[BOUND]))
+            found = found._replace(stops_early=True, bound=self._place(position, self.at))
+        if not is_fold:
+            return found, value, rest[0] if rest else None
+
+        def word(call: Expr) -> Expr:
+            return reduce.combiner.lhs[call.args[0].value_index] if _is_load(call) else call
+
+        found = found._replace(finish=tvm_ffi.structural_map(last.body[0], (ir.Call, word)))
+        for tensor, *index in (each.args for each in rest):
+            if tensor.op in self._inputs:
+                found = found._replace(position=self._place(self._inputs[tensor.op], index))
+            else:
+                found = found._replace(rest=[tensor.op.body[0]])
+        return found, value, None
+
+    def _scatter(self, placed: Placed) -> Scatter:
+        form, (_, *rest) = Form[placed.tensor.op.attrs[SCATTERS]], placed.tensor.op.input_tensors
+        if form is not Form.SELECTION:
+            return Scatter(form, placed.tensor.shape[0])
+        row, slots = self._inputs[rest[0].op], tuple(self._tables[n.op].slot for n in rest[1:])
+        return Scatter(form, None, slots, self._place(row, self.at))
+
+    def _evaluate(self, assignment: _Assignment, body: Any, bindings: Any) -> list[Any]:
+        """Give a statement its value. Returns the stages that it is the first to read there.
+
+        For an extern stage, `body` is its tensor or its output, and `bindings` its index.
+        """
         found = []
 
         def read(call: Expr) -> Expr:
-            if call.op.name != "te.tensor_load":
+            if not _is_load(call):
                 return call
             tensor, *index = call.args
             if tensor.op in self._inputs:
@@ -113,22 +171,74 @@ class _Inliner:
                 stage = _Assignment(local(tensor.op.name, str(tensor.dtype)), [ZERO])
                 self._known[key] = stage
                 self.scalars.update([] if index else [stage])
-                own = dict(zip((axis.var for axis in tensor.op.axis), index, strict=True))
-                found.append((stage, tensor.op.body[0], own))
+                if isinstance(tensor.op, te.ExternOp):
+                    found.append((stage, tensor, index))
+                else:
+                    own = dict(zip((axis.var for axis in tensor.op.axis), index, strict=True))
+                    found.append((stage, tensor.op.body[0], own))
             assignment.operands.append(self._known[key])
             return tirx.BufferLoad(assignment.operands[-1].buffer, [ZERO])
 
-        callbacks = [(ir.Var, lambda var: bindings.get(var, var)), (ir.Call, read)]
-        assignment.value = tvm_ffi.structural_map(body, callbacks)
+        if isinstance(body, te.Tensor | Placed):
+            self._take_routine(assignment, body, lambda tensor: read(tensor(*bindings)))
+        else:
+            callbacks = [(ir.Var, lambda var: bindings.get(var, var)), (ir.Call, read)]
+            assignment.value = tvm_ffi.structural_map(body, callbacks)
         return found
+
+    def _take_routine(self, assignment: _Assignment, stage: Any, read: Any) -> None:
+        """Take one element's statements from an extern stage. An output is written as a table."""
+        op = stage.tensor.op if isinstance(stage, Placed) else stage.op
+        given, (out,) = (
+            dict(zip(op.input_placeholders, op.inputs, strict=True)),
+            op.output_placeholders,
+        )
+        whole = {
+            n: self._table(self._tables[t.op]) for n, t in given.items() if t.op in self._tables
+        }
+        whole |= (
+            {out: self._table(stage._replace(strides=(1,)))} if isinstance(stage, Placed) else {}
+        )
+        elements = {buffer: read(tensor) for buffer, tensor in given.items() if buffer not in whole}
+
+        def loaded(load: Any) -> Expr:
+            if load.source in whole:
+                return tirx.BufferLoad(whole[load.source], load.indices)
+            return elements.get(load.source, load)
+
+        def stored(store: Any) -> Any:
+            if store.buffer in whole:
+                return tirx.BufferStore(whole[store.buffer], store.value, store.indices)
+            is_result = store.buffer.same_as(out)
+            return tirx.BufferStore(assignment.buffer, store.value, [ZERO]) if is_result else store
+
+        (routine,) = (each for each in all_of(op.body, tirx.AttrStmt) if each.attr_key == ROUTINE)
+        callbacks = [(ir.TensorLoad, loaded), (tirx.BufferStore, stored)]
+        assignment.routine = tvm_ffi.structural_map(routine, callbacks)
+        assignment.locals = [each.buffer for each in all_of(op.body, tirx.AllocBuffer)]
+
+    def _table(self, placed: Placed) -> Buffer:
+        name, dtype = f"table{placed.slot}", str(placed.tensor.dtype)
+        self.tables[name] = Memory(placed.slot, dtype, 0, 1, 0, placed.strides, False)
+        return self.whole.setdefault(name, _buffer(name, placed.tensor.shape, dtype))
 
     def _load(self, placed: Placed, index: Sequence[Expr]) -> Expr:
         tensor, name = placed.tensor, f"in{placed.slot}_{placed.part}"
         if name not in self.loads:
             self.loads[name] = tirx.BufferLoad(_buffer(name, tensor.shape, tensor.dtype), index)
-            self.memory[name] = self._memory(placed, _address(placed, index))
+            self.memory[name] = self._place(placed, index)
         _require(tvm_ffi.structural_equal(self.loads[name].indices, index), "reads an input twice")
         return self.loads[name]
+
+    def _place(self, placed: Placed, index: Sequence[Expr]) -> Memory:
+        """Return where an input's element is; or for a position, what it is."""
+        op = placed.tensor.op
+        if isinstance(op, te.PlaceholderOp):
+            return self._memory(placed, _address(placed, index))
+        own = dict(zip((axis.var for axis in op.axis), index, strict=True))
+        return dataclasses.replace(
+            self._memory(placed, substitute(op.body[0], own)), is_position=True
+        )
 
     def _memory(self, placed: Placed, address: Expr) -> Memory:
         """Return how an address moves with each loop."""
@@ -144,20 +254,25 @@ class _Inliner:
         is_still = (is_whole or (isinstance(s, int) and s == 0) for s in placed.strides)
         loops = [loop for loop, is_swept in zip(self.axes, is_still, strict=True) if is_swept]
         domains = ([each.dom for each in side] for side in (axes, loops))
-        _require(tvm_ffi.structural_equal(*domains), "reduces a part of an axis")
-        return {axis.var: loop.var for axis, loop in zip(axes, loops, strict=True)}
+        # A fold over no loops has one axis of size 1.
+        _require(not loops or tvm_ffi.structural_equal(*domains), "reduces a part of an axis")
+        return {axis.var: loop.var for axis, loop in zip(axes, loops, strict=False)}
 
     def _packing(self, op: Any) -> tuple[Expr, tuple[int, ...]]:
         """Return the element that a stage packs, and the bit that it gives each of eight."""
         (mask,), (source,), (bit,) = op.input_tensors, op.body[0].source, op.body[0].axis
         true = tirx.const(True, "bool")
-        all_true = ir.Call, lambda call: true if call.op.name == "te.tensor_load" else call
+        all_true = ir.Call, lambda call: true if _is_load(call) else call
         source = tvm_ffi.structural_map(source, all_true)
         first = {op.axis[0].var: ZERO} | dict.fromkeys(self.stages.parameters, int64(8))
         simplify = tvm.sym.Analyzer().simplify
         weights = [int(simplify(substitute(source, first | {bit.var: int64(n)}))) for n in range(8)]
         _require(sorted(weights) == [1 << n for n in range(8)], "does not give each element a bit")
         return mask(*self.at), tuple(weight.bit_length() - 1 for weight in weights)
+
+
+def _is_load(call: Expr) -> bool:
+    return call.op.name == "te.tensor_load"
 
 
 def _address(placed: Placed, index: Sequence[Expr]) -> Expr:

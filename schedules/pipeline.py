@@ -58,7 +58,9 @@ class Generated(NamedTuple):
 
 def text_of(stages: Stages) -> str:
     """Return the TE stages as TVM prints them: a block for each, before any schedule."""
-    tensors = [each.tensor for each in stages.inputs + stages.outputs]
+    given = (each.tensor for each in stages.inputs + stages.tables)
+    tensors = [each for each in given if isinstance(each.op, te.PlaceholderOp)]
+    tensors += (each.tensor for each in stages.outputs)
     return te.create_prim_func([*tensors, *stages.parameters]).script()
 
 

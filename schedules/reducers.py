@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from tvm import tirx
 
 from akg_compare import dtypes
-from akg_compare.schedules.expressions import Expr, substitute
+from akg_compare.schedules.memory import Memory
+from akg_compare.tir.expressions import Expr, substitute
 
 
 class Partial(NamedTuple):
@@ -34,12 +35,31 @@ class Reducer(NamedTuple):
     value_dtype: str
     stops_early: bool
     # If it packs bits: the bit that each of eight elements goes to.
-    bits: tuple[int, ...]
+    bits: tuple[int, ...] = ()
+    # For a fold: its result, in terms of the combiner's left side; and what goes with each value,
+    # which is constants or an index.
+    finish: Expr = None
+    rest: Sequence[Expr] = ()
+    position: Memory | None = None
+    # The position of each element, if it stops early only for those after its total.
+    bound: Memory | None = None
+
+    @property
+    def starts(self) -> list[Expr]:
+        """The words of no elements."""
+        return list(self.combiner.identity_element)
+
+    @property
+    def dtypes(self) -> list[str]:
+        return [str(each.ty.dtype) for each in self.starts]
+
+    def finished(self, words: Sequence[Expr]) -> Expr:
+        return substitute(self.finish, dict(zip(self.combiner.lhs, words, strict=True)))
 
     @property
     def finds_place(self) -> bool:
-        """Whether an index goes with the total."""
-        return len(self.combiner.result) == 2
+        """Whether an index goes with a total that threads share."""
+        return len(self.combiner.result) == 2 and self.finish is None
 
     @property
     def gives_totals(self) -> bool:
@@ -76,4 +96,7 @@ class Reducer(NamedTuple):
             return Partial(tirx.const(0, f"uint{8 * size}"), merge, flips=bare is tirx.Min)
         if self.value_dtype in dtypes.UNSIGNED and bare is tirx.Max:
             return Partial(tirx.const(0, self.value_dtype), tirx.Max)
+        if bare is tirx.Add and self.value_dtype in dtypes.INTEGERS:
+            fits = most * 256 ** dtypes.itemsize(self.value_dtype) < 2**31
+            return Partial(tirx.const(0, "int32") if fits else self.identity, tirx.Add)
         return Partial(self.identity, self.merge)

@@ -13,13 +13,13 @@ from akg_compare.runtime.choosing import target_of
 from akg_compare.runtime.targets import Target
 from akg_compare.schedules import fallback
 from akg_compare.schedules.blocks import Block, block_of, recognised
-from akg_compare.schedules.buffers import Buffer
 from akg_compare.schedules.embedding import embedded
-from akg_compare.schedules.expressions import all_of
-from akg_compare.schedules.statements import sequence
 from akg_compare.schedules.user_kernels import Sweep
 from akg_compare.te.reductions import STOPS_EARLY
 from akg_compare.te.user_tensors import RAISE
+from akg_compare.tir.buffers import Buffer
+from akg_compare.tir.expressions import all_of
+from akg_compare.tir.statements import sequence
 
 
 def schedule(prim_func: Any, target: Any = "cpu") -> Any:
@@ -54,8 +54,9 @@ def schedule(prim_func: Any, target: Any = "cpu") -> Any:
 def _scheduled(func: Any, target: Target) -> Any:
     if target.kind == "cuda" and RAISE in func.script():
         raise TargetError(
-            "TE on CUDA has no way to report an integer division by zero, or sizes that clash "
-            "under a reduction; call the function on tensors or through ac.compile, which do"
+            "TE on CUDA has no way to report an integer division by zero, a bad bin, or sizes that "
+            "do not fit a reduction or a selection; call the function on tensors or through "
+            "ac.compile, which do"
         )
     root = func.body.block
     nests = tirx.stmt_list(root.body)
@@ -67,7 +68,7 @@ def _scheduled(func: Any, target: Target) -> Any:
         elif number in others:
             statements.append(nest)
     body = sequence(*statements)
-    used = {r.source for each in all_of(body, s_tir.SBlock) for r in (*each.reads, *each.writes)}
+    used = {n for each in all_of(body, s_tir.SBlock) for n in _reads(each) | _writes(each)}
     own = [each for each in root.alloc_buffers if each in used]
     root = s_tir.SBlock([], [], [], root.name_hint, body, None, own, root.match_buffers)
     func = func.with_body(s_tir.SBlockRealize([], True, root))
@@ -81,13 +82,13 @@ def _sorted(
     raw = [block_of(nest) for nest in nests]
     if any(each is None for each in raw) or not _each_buffer_is_written_once(raw):
         return {}, {}, set(range(len(nests)))
-    writers = {region.source: block for block in raw for region in block.writes}
+    writers = {buffer: block for block in raw for buffer in _writes(block)}
     roots: dict[int, Block] = {}
     inlined: dict[Buffer, Block] = {}
     others: set[int] = set()
     readers: dict[Buffer, list[int]] = {}
     for number in reversed(range(len(nests))):
-        block, written = recognised(nests[number], writers), {r.source for r in raw[number].writes}
+        block, written = recognised(nests[number], writers), _writes(raw[number])
         later = [reader for buffer in written for reader in readers.get(buffer, ())]
         if written and written <= temporaries and not later:
             continue
@@ -102,8 +103,9 @@ def _sorted(
             )
         else:
             roots[number] = block
-        reads = block.reads.values() if block else [(each.source,) for each in raw[number].reads]
-        for buffer, *_ in reads:
+        for buffer in (
+            [each.buffer for each in block.reads.values()] if block else _reads(raw[number])
+        ):
             readers.setdefault(buffer, []).append(number)
     return roots, inlined, others
 
@@ -112,12 +114,23 @@ def _each_buffer_is_written_once(blocks: Sequence[Any]) -> bool:
     """Say whether no block overwrites what an earlier one used, so that it may be read late."""
     used: set[Buffer] = set()
     for block in blocks:
-        written = {region.source for region in block.writes}
-        used.update(region.source for region in block.reads if block.init is None)
+        written, read = _writes(block), _reads(block)
+        used |= read - written if block.init is not None or not block.iter_vars else read
         if written & used:
             return False
-        used |= written | {region.source for region in block.reads}
+        used |= written
     return True
+
+
+def _reads(block: Any) -> set[Buffer]:
+    """TVM lists no regions for the block of an extern stage, so its statements count too."""
+    return {each.source for each in (*block.reads, *all_of(block.body, ir.TensorLoad))}
+
+
+def _writes(block: Any) -> set[Buffer]:
+    stored = {each.buffer for each in all_of(block.body, tirx.BufferStore)}
+    own = {each.buffer for each in all_of(block.body, tirx.AllocBuffer)}
+    return {region.source for region in block.writes} | (stored - own)
 
 
 def _only_casts(reduction: Block, reader: Block | None) -> bool:

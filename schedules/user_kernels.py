@@ -16,11 +16,11 @@ from akg_compare.ir.ops import Reduce
 from akg_compare.plan import layout
 from akg_compare.plan.layout import Layout, Loops, Operand
 from akg_compare.schedules.blocks import Access, Block, Linear
-from akg_compare.schedules.buffers import Buffer
-from akg_compare.schedules.expressions import Expr, all_of, int64, substitute
 from akg_compare.te import reductions
 from akg_compare.te.broadcasting import elementwise, size_of
 from akg_compare.te.kernel import Frame, Stages, spread, stored
+from akg_compare.tir.buffers import Buffer
+from akg_compare.tir.expressions import Expr, all_of, int64, substitute
 
 
 class Variant(NamedTuple):

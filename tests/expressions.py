@@ -66,6 +66,51 @@ def batch(seed, count, depth=4):
     return operands, steps
 
 
+def _whole(ops, x):
+    """A float sum is not NumPy's bit for bit, so these trees add only integers."""
+    return ops.astype(ops.isfinite(x), "int8") if oracle.is_inexact(x.dtype) else x
+
+
+def _real(ops, x):
+    return ops.isnan(x) if x.dtype.kind == "c" else x
+
+
+# Each takes a tree's value, another's, and the second's truth.
+_JOBS = {
+    "filter": lambda ops, x, y, mask: ops.filter(x, mask),
+    "filtered pair": lambda ops, x, y, mask: ops.less(ops.filter(x, mask), ops.filter(y, mask)),
+    "flatnonzero": lambda ops, x, y, mask: ops.flatnonzero(x),
+    "first": lambda ops, x, y, mask: ops.first(ops.filter(x, mask)),
+    "sum": lambda ops, x, y, mask: ops.sum(_whole(ops, x), where=mask),
+    "max": lambda ops, x, y, mask: ops.max(_real(ops, x), where=mask, initial=1),
+    "below min": lambda ops, x, y, mask: ops.less_equal(y, ops.min(_real(ops, x))),
+    "argmax": lambda ops, x, y, mask: ops.argmax(x),
+    "argmin": lambda ops, x, y, mask: ops.argmin(x),
+    "isin": lambda ops, x, y, mask: ops.isin(x, y),
+    "searchsorted": lambda ops, x, y, mask: ops.searchsorted(ops.flatnonzero(y), _real(ops, x)),
+    "bincount": lambda ops, x, y, mask: ops.bincount(ops.astype(_whole(ops, x), "uint8"), 3, mask),
+}
+
+
+def jobs(seed, count):
+    """As `batch`, with a selection, an aggregate or a lookup over each pair of trees."""
+    operands, trees = batch(10**5 + seed, 2 * count, depth=2)
+    shapes = {name: np.shape(value) for name, value in trees(oracle, *operands).items()}
+    names = [name for name, shape in shapes.items() if shape]
+    kinds = np.roll(list(_JOBS), -seed * count)
+
+    def steps(ops, *values):
+        found = trees(ops, *values)
+        return {
+            f"{kind} of {x} and {y}": _JOBS[kind](
+                ops, found[x], found[y], ops.astype(found[y], "bool")
+            )
+            for kind, x, y in zip(kinds, names[::2], names[1::2], strict=False)
+        }
+
+    return operands, steps
+
+
 class _Grower:
     def __init__(self, rng, operands):
         self._rng, self._operands = rng, operands

@@ -343,10 +343,10 @@ def _fused(steps):
     return ac.fuse(lambda *operands: tuple(steps(ac, *operands).values()))
 
 
-def assert_agrees(run, steps, *operands, note=""):
+def assert_agrees(run, steps, *operands, note="", reference=None):
     """Checks the dict of results that `steps` builds, run as one fused function by `run`."""
     __tracebackhide__ = True
-    expected = steps(sys.modules[__name__], *operands)
+    expected = steps(reference or sys.modules[__name__], *operands)
     assert expected, "the steps give no result to check"
     actual = run(_fused(steps), *operands)
     wrong = [

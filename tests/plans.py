@@ -5,7 +5,7 @@ from akg_compare.diffing.measure import figures
 from akg_compare.dtypes import SCALAR_TYPES
 from akg_compare.interop.kinds import view_of
 from akg_compare.ir.operands import kind_of
-from akg_compare.plan.steps import plan
+from akg_compare.plan.calls import plan
 from akg_compare.plan.views import View
 from akg_compare.trace import signatures
 

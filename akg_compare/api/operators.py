@@ -16,6 +16,9 @@ from akg_compare.proofs import assumptions as symbolic
 from akg_compare.shapes.dims import Dim
 from akg_compare.trace.tracing import Traced, plain
 
+# These would find the plan of the integer that they equal.
+_NO_AXES = (bool, float, np.bool_, np.floating)
+
 
 class _Operator(Function):
     """Its options are pairs of a keyword and a value."""
@@ -29,7 +32,8 @@ class _Operator(Function):
 
     def trace(self, options: Any, operands: list[Node]) -> Results:
         named = dict(zip(self._parameters, operands, strict=True))
-        return Results([operators.build(self._name, named, **dict(options or ()))])
+        built = operators.build(self._name, named, **dict(options or ()))
+        return Results(built, is_tuple=True) if isinstance(built, tuple) else Results([built])
 
     def route(self, options: Any, out: Any, operands: tuple[Any, ...]) -> Any:
         traced = next((each for each in operands if isinstance(each, Traced)), None)
@@ -56,6 +60,21 @@ class _Operator(Function):
 def caller(name: str, *parameters: str) -> Callable[..., Any]:
     """Return an operator's `call(options, out, *operands)`, for these or its usual operands."""
     return _Operator(name, parameters or operators.OPERATORS[name].parameters).call
+
+
+def call_with(name: str, options: Any, **operands: Any) -> Any:
+    """Call an operator with its usual operands, and those of the others that are not None."""
+    usual = operators.OPERATORS[name].parameters
+    given = {key: each for key, each in operands.items() if each is not None or key in usual}
+    return caller(name, *given)(options, None, *given.values())
+
+
+def axis_options(axis: Any, keepdims: bool) -> tuple[tuple[str, Any], ...]:
+    """Return the options of a reduction."""
+    for each in axis if type(axis) is tuple else (axis,):
+        if isinstance(each, _NO_AXES):
+            raise DTypeError(f"axis must be an integer, not {type(each).__name__}")
+    return ("axis", axis), ("keepdims", keepdims)
 
 
 def check_tolerance(tolerance: Any) -> None:

@@ -7,14 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from akg_compare.api.operators import caller
-from akg_compare.errors import DTypeError
+from akg_compare.api.operators import axis_options, caller
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.kinds import place_of
 from akg_compare.interop.session import read
-
-# These would find the plan of the integer that they equal.
-_NO_AXES = (bool, float, np.bool_, np.floating)
 
 
 def any(mask: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -75,10 +71,7 @@ def array_equal(input1: Any, input2: Any, equal_nan: bool = False) -> Any:
 
 
 def _reduce(name: str, operand: Any, axis: Any, keepdims: bool) -> Any:
-    for each in axis if type(axis) is tuple else (axis,):
-        if isinstance(each, _NO_AXES):
-            raise DTypeError(f"axis must be an integer, not {type(each).__name__}")
-    return caller(name)((("axis", axis), ("keepdims", keepdims)), None, operand)
+    return caller(name)(axis_options(axis, keepdims), None, operand)
 
 
 def _truth(result: Any) -> Any:

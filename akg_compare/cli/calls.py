@@ -29,8 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser, is_required: bool = True) -> 
     )
     targets = "cpu (this one), cuda, x86-64-v2, -v3, -v4, aarch64, or sm_80 and later"
     parser.add_argument("--target", default="cpu", help=targets)
-    options = add_operator_options(parser)
-    options.add_argument("--axis", type=_axes, help="the axes of any, all or count, as in 0,2")
+    add_operator_options(parser)
 
 
 def add_schedule(parser: argparse.ArgumentParser) -> None:
@@ -101,11 +100,3 @@ def _choices(text: str) -> list[tuple[str, int]]:
             f"{text!r} is not a list of choices, as in lanes=16,run=512"
         )
     return [(each[1], int(each[2])) for each in found if each]
-
-
-def _axes(text: str) -> tuple[int, ...]:
-    try:
-        return tuple(int(word) for word in text.split(","))
-    except ValueError:
-        problem = f"{text.strip()!r} is not a list of axes, as in 0,2"
-        raise argparse.ArgumentTypeError(problem) from None

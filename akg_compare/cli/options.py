@@ -9,7 +9,8 @@ from typing import Any
 
 from akg_compare.errors import OptionError
 
-_OPTIONS = ("tolerance", "equal_nan", "rtol", "atol", "rounding_mode", "dtype", "axis")
+_OPTIONS = ["tolerance", "equal_nan", "rtol", "atol", "rounding_mode", "dtype"]
+_OPTIONS += ["axis", "keepdims", "initial", "where", "invert", "side", "minlength"]
 
 
 def number(text: str) -> int | float | complex | None:
@@ -52,7 +53,27 @@ def add_operator_options(parser: argparse.ArgumentParser) -> Any:
     options.add_argument("--atol", type=tolerance, help="absolute tolerance of isclose")
     options.add_argument("--rounding-mode", choices=("trunc", "floor"), help="rounding of divide")
     options.add_argument("--dtype", help="the result's dtype; a comparison gives 1 and 0")
+    options.add_argument("--axis", type=_axes, help="the axes of a reduction, as in 0,2")
+    options.add_argument("--keepdims", action="store_true", default=None, help="keep those axes")
+    options.add_argument("--initial", type=_number, help="what max or min starts from")
+    options.add_argument("--invert", action="store_true", default=None, help="negate isin")
+    options.add_argument("--side", choices=("left", "right"), help="the side of searchsorted")
+    options.add_argument("--minlength", type=int, help="the fewest bins of bincount")
     return options
+
+
+def _number(text: str) -> int | float | complex:
+    if (value := number(text)) is None:
+        raise argparse.ArgumentTypeError(f"{text.strip()!r} is not a number")
+    return value
+
+
+def _axes(text: str) -> int | tuple[int, ...]:
+    try:
+        return tuple(int(word) for word in text.split(",")) if "," in text else int(text)
+    except ValueError:
+        problem = f"{text.strip()!r} is not a list of axes, as in 0,2"
+        raise argparse.ArgumentTypeError(problem) from None
 
 
 def operator_options(
@@ -60,7 +81,7 @@ def operator_options(
 ) -> dict[str, Any]:
     """Return the options that were given, after checking that `function` takes them."""
     parameters = inspect.signature(function).parameters
-    taken = [each for each in _OPTIONS if each in parameters]
+    taken = [each for each in _OPTIONS if each in parameters and hasattr(arguments, each)]
     given = {each: getattr(arguments, each, None) for each in _OPTIONS}
     options = {each: value for each, value in given.items() if value is not None}
     for option in options:

@@ -1,4 +1,4 @@
-"""`akg-compare run`: an elementwise operator on .npy files and numbers."""
+"""`akg-compare run`: an operator on .npy files and numbers."""
 
 import argparse
 import os
@@ -15,29 +15,37 @@ from akg_compare.formats.npy_file import map_npy
 from akg_compare.ir.operators import OPERATORS
 from akg_compare.runtime.storage import write_whole
 
+# Operands that are given as flags.
+_FLAGS = ("minlength",)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    names = [name for name, row in OPERATORS.items() if row.is_elementwise]
+    # A file holds one array, and `argwhere` gives what `nonzero` does.
+    names = [name for name in OPERATORS if name != "nonzero"]
     parser.add_argument("operator", choices=names, metavar="OPERATOR", help=", ".join(names))
-    operand = "a .npy file, or a number such as 3, -1e5, -inf, nan, 1+2j or true"
+    operand = (
+        "a .npy file, a number such as 3, -1e5, -inf, nan, 1+2j or true, or a list as in 1,2,5"
+    )
     parser.add_argument("operands", nargs="+", metavar="OPERAND", help=operand)
     output = "save the result as a .npy file"
     parser.add_argument("-o", "--output", type=output_file, metavar="FILE", help=output)
     parser.add_argument("--count", action="store_true", help="print how many results are true")
-    add_operator_options(parser)
+    where = "a .npy file of bools: the elements that a reduction takes"
+    add_operator_options(parser).add_argument("--where", metavar="FILE", help=where)
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Apply the operator, and print, count or save the result."""
     function = getattr(ac, arguments.operator)
     options = operator_options(arguments, function, arguments.operator)
-    parameters = OPERATORS[arguments.operator].parameters
+    parameters = [each for each in OPERATORS[arguments.operator].parameters if each not in _FLAGS]
     if len(arguments.operands) != len(parameters):
         wanted, count = ", ".join(parameters), len(arguments.operands)
         raise OptionError(f"{arguments.operator} takes the operands {wanted}, but got {count}")
     if arguments.output:
         _require_npy(arguments.output, arguments.dtype)
     operands = [_read_operand(word) for word in arguments.operands]
+    options |= {"where": _read_operand(options["where"])} if "where" in options else {}
     try:
         if arguments.output:
             # An input of the same name stays mapped: the draft takes its name, not its bytes.
@@ -64,6 +72,8 @@ def _read_operand(word: str) -> Any:
     if (value := number(word)) is not None:
         return value
     if not os.path.lexists(word):
+        if None not in (listed := [number(each) for each in word.removesuffix(",").split(",")]):
+            return listed
         raise FormatError(f"{word!r} is neither a number nor a file that exists; check the path")
     return map_npy(Path(word))
 

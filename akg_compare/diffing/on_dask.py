@@ -9,7 +9,8 @@ import dask.array as da
 import numpy as np
 
 from akg_compare.diffing.report import DiffReport, merge_reports
-from akg_compare.dispatch.on_dask import lazy, on_one_thread, taken
+from akg_compare.dispatch.blocks import on_one_thread
+from akg_compare.dispatch.on_dask import lazy, taken
 
 
 def diff(

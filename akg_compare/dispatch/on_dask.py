@@ -5,22 +5,30 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.dispatch.runner import Runner
+from akg_compare.dispatch.blocks import Block, added, on_block
 from akg_compare.errors import ShapeError
 from akg_compare.interop import kinds
 from akg_compare.interop.adapter import Place
-from akg_compare.ir import inference
-from akg_compare.ir.nodes import Node, literal
+from akg_compare.ir import aggregates, arithmetic, inference, lookups, selections
+from akg_compare.ir.conversions import convert
+from akg_compare.ir.nodes import Node, Nodes, constant, expand, in_order, literal, select, spread
 from akg_compare.ir.operands import argument, kind_of
 from akg_compare.ir.ops import Op, Reduce
-from akg_compare.ir.program import Program, finish
-from akg_compare.ir.reductions import REDUCTIONS, Form
-from akg_compare.runtime import _native
+from akg_compare.ir.program import finish
+from akg_compare.ir.reductions import REDUCTIONS, Form, highest, reduce, reduction, row_of
+from akg_compare.plan.layout import dense_strides
+from akg_compare.shapes.dims import Dim, dim
 from akg_compare.shapes.spec import Spec
+
+# One block may have no elements, though the whole has some.
+_OF_A_BLOCK = {"max": "_highest", "min": "_lowest"}
+_MERGED_AT_ONCE = 8
+_TOKEN = "akg-compare"
 
 
 def apply(
@@ -33,17 +41,18 @@ def apply(
     values += [taken(each, captured) for each in results.captured]
     inference.resolve(finish(results.nodes, names), [np.shape(each) for each in values])
     graph = _Graph(values, names)
-    return results.pack([graph.array(graph.without_reductions(node)) for node in results.nodes])
+    return results.pack([graph.array(graph.elementwise(node)) for node in results.nodes])
 
 
 class _Graph:
-    """Turns nodes into Dask arrays. A reduction becomes an argument of whatever uses it."""
+    """Turns nodes into Dask arrays. What is not elementwise becomes an argument of its users."""
 
     def __init__(self, values: list[Any], names: list[str]) -> None:
         self.values, self.names = values, names
         self._rewritten: dict[Node, Node] = {}
+        self._tables: set[int] = set()
 
-    def without_reductions(self, root: Node) -> Node:
+    def elementwise(self, root: Node) -> Node:
         pending = [root]
         while pending:
             node = pending[-1]
@@ -52,6 +61,8 @@ class _Graph:
             if node.op is Op.IF_SAME_SHAPE and all(each in self._rewritten for each in needs):
                 shapes = {self._infer(self._rewritten[each]).shape for each in needs}
                 needs = node.operands[:1] if len(shapes) == 1 else ()
+            if chosen := selections.as_selection(node):
+                needs = tuple(chosen)
             if waiting := [each for each in needs if each not in self._rewritten]:
                 pending += waiting
             elif pending.pop() not in self._rewritten:
@@ -60,39 +71,139 @@ class _Graph:
         return self._rewritten[root]
 
     def array(self, node: Node) -> Any:
-        """Return the lazy value of a node with no reduction under it."""
+        """Return the lazy value of an elementwise node."""
         if node.op is Op.ARGUMENT and isinstance(node.detail, int) and not node.is_weak:
             return lazy(self.values[node.detail])
-        return self._blockwise(node, node, {})
+        return self._blockwise(node, node, {}) if self._has_sizes(node) else self._whole(node)
 
-    def _rewrite(self, node: Node, operands: tuple[Node, ...]) -> Node:
+    def _rewrite(self, node: Node, operands: Nodes) -> Node:
         if node.op is Op.IF_SAME_SHAPE:
             return operands[0] if operands else literal(0, "bool")
-        if not isinstance(node.detail, Reduce):
-            return Node(node.op, operands, node.dtype, node.detail, node.rank)
-        (operand,), (name, axes, keepdims) = operands, node.detail
-        if REDUCTIONS[name].form is Form.BITS:
-            value = _packed(self.array(operand), name)
-        else:
-            totals = Node(Op.REDUCE, operands, node.dtype, Reduce(name, axes, True), operand.rank)
-            value = self._blockwise(operand, totals, dict.fromkeys(axes, 1))
-            if axes:
-                # Each block has its totals already, so the first step has nothing to do.
-                merge, meta = functools.partial(_reduced, name, node.dtype), value._meta
-                value = da.reduction(value, _same, merge, axes, keepdims, value.dtype, meta=meta)
+        rebuilt, detail = Node(node.op, operands, node.dtype, node.detail, node.rank), node.detail
+        if node.op is Op.MASKED:
+            return operands[0]
+        if node.op is Op.EXPAND:
+            ends = (..., *[None] * (node.rank - operands[0].rank))
+            return self._argument(self.array(operands[0])[ends])
+        if node.op is Op.TABLE:
+            self._tables.add(len(self.values))
+            whole = self._argument(self.array(operands[0]))
+            return Node(node.op, (whole,), node.dtype, rank=0)
+        if node.op is Op.RANGE:
+            return self._argument(da.arange(detail, dtype=np.int64))
+        if node.op is Op.POSITION and self._has_sizes(operands[0]):
+            return self._position(operands[0], detail)
+        if not (isinstance(detail, Reduce) and (row := row_of(node))):
+            return rebuilt
+        if row.form is Form.SELECTION:
+            return self._argument(self._selected(*operands))
+        if row.form is Form.SET or not self._has_sizes(operands[0]):
+            return self._argument(self._whole(rebuilt))
+        if row.form is Form.BITS:
+            return self._argument(_packed(self.array(operands[0])))
+        if row.form is Form.BINS:
+            return self._argument(self._bins(*operands))
+        return self._totals(operands[0], node.dtype, detail)
+
+    def _argument(self, value: Any) -> Node:
         self.values.append(value)
-        self.names.append(f"the result of {name}")
+        self.names.append("an intermediate value")
         return argument(len(self.values) - 1, kind_of(value))
 
+    def _position(self, like: Node, axes: Any) -> Node:
+        model, index = self.array(like), literal(0, "int64")
+        strides = dense_strides([model.shape[axis] for axis in axes], range(len(axes)))
+        for axis, stride in zip(axes, strides, strict=True):
+            steps = da.arange(model.shape[axis], chunks=(model.chunks[axis],), dtype=np.int64)
+            along = self._argument(steps[(..., *[None] * (like.rank - axis - 1))])
+            index = index + along * convert(constant(stride), "int64")
+        return spread(index, like)
+
+    def _totals(self, operand: Node, dtype: str, detail: Reduce) -> Node:
+        (name, axes, keepdims), row = detail, REDUCTIONS[detail.name]
+        shrunk, words = dict.fromkeys(axes, 1), operand.operands
+
+        def in_blocks(totals: Node) -> Any:
+            return self._blockwise(operand, totals, shrunk)
+
+        def lowest_index(keys: Node, index: Node, keep: bool) -> Node:
+            is_best = keys.equals(reduce("_highest", keys, axes, True))
+            return reduce("_lowest", select(is_best, index, highest("int64")), axes, keep)
+
+        if name == "argmax":
+            best = self._argument(in_blocks(reduce("_highest", words[0], axes, True)))
+            places = self._argument(in_blocks(lowest_index(words[0], words[1], True)))
+            return self.elementwise(lowest_index(best, places, keepdims))
+        if row.is_bounded:
+            # With no sign, -1 comes after every index.
+            earliest = Reduce("_lowest", axes, keepdims)
+            return self._totals(words[0].bitcast("uint64"), "uint64", earliest).bitcast(dtype)
+        name, wide = _OF_A_BLOCK.get(name, name), "float64" if row.fold else dtype
+        value = in_blocks(reduction(name, operand, wide, axes, True))
+        if axes:
+            # Each block has its totals already, so the first step has nothing to do.
+            merge, meta = functools.partial(_reduced, name, wide), value._meta
+            value = da.reduction(value, _same, merge, axes, keepdims, value.dtype, meta=meta)
+        return self._argument(value).cast(dtype)
+
+    def _selected(self, values: Node, mask: Node) -> Any:
+        if any(each.op is Op.CHECKED for each in in_order([values])):
+            is_kept = self.elementwise(expand(mask, values.rank))
+            values = arithmetic.where(is_kept, values, literal(0, "bool"))
+        if not (mask.rank and self._has_sizes(values) and self._has_sizes(mask)):
+            return self._whole(selections.filter(values, mask))
+        # In C order, a block's rows follow those of the last only if it is whole on the other axes.
+        chunks = {0: "auto"} | dict.fromkeys(range(1, mask.rank), -1) if mask.rank > 1 else {}
+        rows, kept = (self.array(each).rechunk(chunks) for each in (values, mask))
+        run, axes = on_block(selections.filter, rows, kept), tuple(range(rows.ndim))
+        own = (0, *axes[mask.rank :])
+        output = {"meta": np.empty((0,) * len(own), rows.dtype), "concatenate": True}
+        output["adjust_chunks"] = {0: lambda _: math.nan}
+        return da.blockwise(run, own, rows, axes, kept, axes[: mask.rank], token=_TOKEN, **output)
+
+    def _bins(self, index: Node, length: Node) -> Any:
+        blocks = self.array(index)
+        count = on_block(lambda x: lookups.bincount(x, constant(0), x >= 0), blocks)
+        counts = [dask.delayed(count)(each) for each in blocks.to_delayed().ravel()]
+        while len(counts) > _MERGED_AT_ONCE:
+            starts = range(0, len(counts), _MERGED_AT_ONCE)
+            counts = [dask.delayed(added)(0, *counts[n : n + _MERGED_AT_ONCE]) for n in starts]
+        total = dask.delayed(added)(self.array(length), *counts)
+        return da.from_delayed(total, (math.nan,), np.int64, np.empty(0, np.int64))
+
     def _infer(self, node: Node) -> Any:
-        inputs = [Spec(v.shape, v.dtype) if hasattr(v, "shape") else v for v in self.values]
+        def spec(position: int, value: Any) -> Any:
+            own = enumerate(value.shape)
+            sizes = [dim(f"size{position}_{axis}") if math.isnan(n) else n for axis, n in own]
+            return Spec(sizes, value.dtype)
+
+        inputs = [
+            spec(*each) if hasattr(each[1], "shape") else each[1] for each in enumerate(self.values)
+        ]
         return inference.inferred(finish([node], self.names), inputs)[0]
+
+    def _has_sizes(self, node: Node) -> bool:
+        """Say whether the blocks under a node have known sizes, and so can be lined up."""
+        used = (self.values[each] for each in self._used(node) if each not in self._tables)
+        return not any(math.isnan(size) for value in used for size in np.shape(value))
+
+    def _used(self, node: Node) -> tuple[int, ...]:
+        terms = finish([node], self.names).terms
+        return tuple(sorted({term.place for term in terms if term.op is Op.ARGUMENT}))
+
+    def _whole(self, node: Node) -> Any:
+        """Run a node as one task, on all the blocks of its inputs."""
+        spec, used = self._infer(node), self._used(node)
+        task = dask.delayed(Block(finish([node], self.names), used))(
+            *(self.values[n] for n in used)
+        )
+        shape = tuple(math.nan if isinstance(size, Dim) else size for size in spec.shape)
+        meta = np.empty((0,) * spec.ndim, dtypes.to_numpy(spec.dtype))
+        return da.from_delayed(task, shape, meta.dtype, meta)
 
     def _blockwise(self, swept: Node, result: Node, shrunk: dict[int, int]) -> Any:
         """Run `result` on each block of the shape of `swept`, given the inputs that feed it."""
-        spec = self._infer(swept)
-        program = finish([result], self.names)
-        used = sorted({term.place for term in program.terms if term.op is Op.ARGUMENT})
+        spec, program, used = self._infer(swept), finish([result], self.names), self._used(result)
         feeds = [spec.input_axes(axis) for axis in range(spec.ndim)]
         arguments: list[Any] = []
         for position in used:
@@ -100,46 +211,17 @@ class _Graph:
             if not hasattr(value, "shape"):
                 arguments += [value, None]
                 continue
-            # Every block gets the whole of an axis that feeds none, which has size 1.
+            # Every block gets the whole of an axis that feeds none: a table, or one of size 1.
             fed = {inputs[position]: axis for axis, inputs in enumerate(feeds)}
-            index = tuple(fed.get(own, own + spec.ndim - value.ndim) for own in range(value.ndim))
-            arguments += [lazy(value), index]
+            shift = -1 - position if position in self._tables else spec.ndim - value.ndim
+            arguments += [
+                lazy(value),
+                tuple(fed.get(own, own + shift) for own in range(value.ndim)),
+            ]
         dtype = dtypes.to_numpy(program.terms[program.results[0]].dtype)
-        run, axes = Block(program, tuple(used)), tuple(range(spec.ndim))
-        meta = np.empty((0,) * spec.ndim, dtype)
-        output = {"dtype": dtype, "meta": meta, "adjust_chunks": shrunk}
-        return da.blockwise(run, axes, *arguments, token="akg-compare", **output)
-
-
-class Block:
-    """Runs a program on one block of each argument that it uses. It pickles as plain data."""
-
-    def __init__(self, program: Program, used: tuple[int, ...]) -> None:
-        self.program, self.used = program, used
-
-    def __dask_tokenize__(self) -> str:
-        return repr(self.program)
-
-    def __call__(self, *blocks: Any) -> Any:
-        operands: list[Any] = [False] * len(self.program.names)
-        for position, block in zip(self.used, blocks, strict=True):
-            operands[position] = kinds.take(block, self.program.names[position])
-        return on_one_thread(_runner(repr(self.program), self.program).on_host, None, operands)
-
-
-@functools.lru_cache(maxsize=64)
-def _runner(_text: str, program: Program) -> Runner:
-    # The text tells apart constants that compare equal, such as 0.0 and -0.0.
-    return Runner(program)
-
-
-def on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Dask runs a block on each core already."""
-    before = _native.limit_threads(1)
-    try:
-        return function(*arguments)
-    finally:
-        _native.limit_threads(before)
+        meta, axes = np.empty((0,) * spec.ndim, dtype), tuple(range(spec.ndim))
+        output = {"dtype": dtype, "meta": meta, "adjust_chunks": shrunk, "concatenate": True}
+        return da.blockwise(Block(program, used), axes, *arguments, token=_TOKEN, **output)
 
 
 def _same(totals: Any, **_: Any) -> Any:
@@ -148,19 +230,20 @@ def _same(totals: Any, **_: Any) -> Any:
 
 def _reduced(name: str, to: str, block: Any, axis: tuple[int, ...], keepdims: bool) -> Any:
     """Apply a reduction's own reducer to a block, such as the totals of other blocks."""
-    reduce = Reduce(name, tuple(sorted(axis)), keepdims)
-    node = Node(Op.REDUCE, (argument(0, kind_of(block)),), to, reduce)
-    return Block(finish([node], ["a block"]), (0,))(block)
+    over = aggregates.Over(tuple(sorted(axis)), keepdims)
+    if REDUCTIONS[name].fold:
+        return on_block(lambda sums: aggregates.total(sums, over), block)(block)
+    return on_block(lambda totals: reduction(name, totals, to, *over[:2]), block)(block)
 
 
-def _packed(mask: Any, name: str) -> Any:
+def _packed(mask: Any) -> Any:
     if not mask.size:
         return da.zeros(0, dtype=np.uint8)
     flat = mask.ravel()
     step = max(8, -(-max(flat.chunks[0]) // 8) * 8)
     flat = flat.rechunk(step)
     chunks = (tuple(-(-size // 8) for size in flat.chunks[0]),)
-    pack = functools.partial(_reduced, name, "uint8", axis=(0,), keepdims=False)
+    pack = on_block(functools.partial(reduce, "packbits"), flat)
     return flat.map_blocks(pack, chunks=chunks, dtype=np.uint8, meta=np.empty(0, np.uint8))
 
 

@@ -10,17 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.errors import DivisionByZeroError, DTypeError, Error, ShapeError
+from akg_compare.errors import DTypeError, Error, ShapeError
 from akg_compare.interop.dlpack import Borrowed
 from akg_compare.interop.kinds import view_of
 from akg_compare.interop.session import Session
+from akg_compare.ir.faults import FAILURES
 from akg_compare.ir.ops import Op
 from akg_compare.ir.program import Program
-from akg_compare.plan import commands, families, launching, passes, scalars, steps
+from akg_compare.plan import calls, commands, families, launching, passes, scalars
 from akg_compare.plan.commands import Command, Number, Status
 from akg_compare.plan.views import View
 from akg_compare.runtime import _native, driver, kernels, settings, targets
 from akg_compare.runtime.targets import Target
+from akg_compare.shapes.dims import symbols_in
 
 Views = Sequence[View]
 Table = dict[Any, Any]
@@ -29,6 +31,14 @@ PLANS_REMEMBERED = 1024
 # Below this many elements a kernel ends sooner than another thread could take the GIL.
 _RELEASE_GIL_FROM = 2048
 _INSTALLED_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+_FAILURES: dict[Status, tuple[type[Exception], str]] = {
+    **{Status[fault.name]: failure for fault, failure in FAILURES.items()},
+    Status.BAD_SIZE: (
+        ShapeError,
+        "a selection in the call on {} has another length than what it is combined with; take "
+        "all the operands with one mask",
+    ),
+}
 
 
 class Request(NamedTuple):
@@ -101,22 +111,26 @@ class Runner:
 
     def work(self, request: Request) -> Work:
         """Return what serves a request, with its code loaded."""
-        plan = steps.plan(self.program, request.views, request.out, request.c_order)
+        plan = calls.plan(self.program, request.views, request.out, request.c_order)
         self.check_memory(request, arrays := list(plan.arrays.values()))
         found = [kernels.find(step, request.target) for step in plan.steps]
-        elements, checks = sum(step.elements for step in plan.steps), list[Number]()
-        is_family = bool(request.geometry) and families.has_family(self.program, bool(request.out))
-        if is_family:
-            given = {len(request.views): request.out} if request.out else {}
-            given |= dict(enumerate(request.views))
-            plan, checks = families.generalised(plan, given, request.geometry)
-        loaded, numbers = [kernel for kernel, _ in found], (request.addresses, request.scalars)
-        listed = launching.commands_for(plan, loaded, *numbers, is_cuda=bool(request.queue))
-        return Work([*checks, *listed], arrays, elements, found, is_family)
+        elements = sum(step.elements for step in plan.steps if isinstance(step.elements, int))
+        given = {len(request.views): request.out} if request.out else {}
+        given |= dict(enumerate(request.views))
+        family = request.geometry and families.generalised(
+            self.program, plan, given, request.geometry
+        )
+        plan, checks = family or (plan, [])
+        memory, is_cuda = launching.Memory(request.addresses), bool(request.queue)
+        memory = memory if is_cuda else memory._replace(most_bytes=_INSTALLED_BYTES)
+        loaded = [kernel for kernel, _ in found]
+        listed = launching.commands_for(plan, loaded, memory, request.scalars, is_cuda)
+        return Work([*checks, *listed], arrays, elements, found, bool(family))
 
     def check_memory(self, request: Request, arrays: Views) -> None:
         """Refuse results that the system might promise to hold, only to kill the process later."""
-        needed = sum(view.nbytes for view in arrays[request.out is not None :])
+        sizes = (view.nbytes for view in arrays[request.out is not None :])
+        needed = sum(size for size in sizes if isinstance(size, int))
         if needed > _INSTALLED_BYTES and not request.queue:
             needs, has = (f"{size / 2**30:,.0f}" for size in (needed, _INSTALLED_BYTES))
             raise self._too_large(request.views, f"it needs {needs} GiB and there are {has}")
@@ -163,7 +177,7 @@ class Runner:
         if (plan := self._plans.get(key)) is None:
             remember(self._plans, key, plan := self._plan(*key))
         values = self.program.scalar_values(operands, plan.scalar_terms)
-        results: list[Any] = []
+        results: dict[int, Any] = {}
 
         def allocate(request: bytes) -> int:
             number, *axes = array.array("q", request)
@@ -171,8 +185,8 @@ class Runner:
             view = View.of_bytes(dtype, axes[:rank], axes[rank:])
             if number >= plan.results:
                 return session.scratch(view.nbytes, temporaries)
-            results.append(session.empty(view))
-            return results[-1][0]
+            results[number] = session.empty(view)
+            return results[number][0]
 
         inputs = (getattr(each, "address", 0) for each in (out, *operands))
         try:
@@ -182,14 +196,18 @@ class Runner:
             raise self._too_large(views, str(error)) from None
         if status:
             raise self.failure(views, status)
-        return [hand_over() for _, hand_over in results]
+        return [hand_over() for _, (_, hand_over) in sorted(results.items())]
 
     def check_out(self, out: View, views: Views) -> None:
         """Refuse an `out=` that cannot take the result."""
-        result, given = self.results(views)[0], steps.describe(self.program, views) or "the scalars"
+        result, given = self.results(views)[0], calls.describe(self.program, views) or "the scalars"
         if self.is_tuple:
             cause = "out= takes one array, but the function returns a tuple"
             raise DTypeError(f"{cause}; leave it away")
+        if symbols_in(result.shape):
+            raise ShapeError(
+                "out= cannot take a result whose length the data decides; leave it away"
+            )
         if out.shape != result.shape:
             raise ShapeError(
                 f"out has shape {out.shape}, but the result of {given} has {result.shape}; "
@@ -207,17 +225,14 @@ class Runner:
         """Return the error that a status stands for."""
         if status >= Status.CUDA_FAILED - 1:
             return driver.failure(status - Status.CUDA_FAILED)
-        if status != Status.DIVISION_BY_ZERO:
-            return self._too_large(views, "an intermediate value could not be allocated")
-        given = steps.describe(self.program, views) or "scalars"
-        return DivisionByZeroError(
-            f"an integer divisor is zero in the call on {given}; guard it in a fused function, "
-            "as in ac.where(b != 0, a // b, 0), or divide as floats"
-        )
+        if status not in _FAILURES:
+            return self._too_large(views, "it, or an intermediate value, could not be allocated")
+        kind, text = _FAILURES[Status(status)]
+        return kind(text.format(calls.describe(self.program, views) or "scalars"))
 
     def _too_large(self, views: Views, reason: str) -> MemoryError:
         return MemoryError(
-            f"the result of {steps.describe(self.program, views)} does not fit in memory "
+            f"the result of {calls.describe(self.program, views)} does not fit in memory "
             f"({reason}); check the shapes, or reduce it in a fused function with ac.count, ac.any "
             "or ac.packbits"
         )

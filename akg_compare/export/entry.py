@@ -43,7 +43,10 @@ class LibraryRunner(Runner):
             pool = ctypes.c_void_p.from_address(library.address("akg_runner"))
             pool.value = _native.runner_address()
         outs = (request.addresses.get(len(views) + number) for number in range(len(results)))
-        made = [out or commands.allocate(n, results[n]) for n, out in enumerate(outs)]
+        made = [
+            commands.caller() if n in interface.found else out or commands.allocate(n, results[n])
+            for n, out in enumerate(outs)
+        ]
         frame = [*(request.addresses[at] for at in interface.arrays), *made]
         frame += [*request.scalars.values(), *interface.geometry(views, sizes), *request.queue]
         call = commands.call(library.address("akg_entry"), _STACK_BYTES, frame)

@@ -18,7 +18,8 @@ from akg_compare.errors import DTypeError, FormatError, OptionError
 from akg_compare.export.interface import Interface
 from akg_compare.runtime import targets
 
-FORMAT_VERSION = 1
+# Version 2 may have outputs whose length the data decides. An export with none is of version 1.
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 
 _LOCK_SECONDS = 5
@@ -79,7 +80,7 @@ def write(export: Export, folder: str | os.PathLike[str]) -> Path:
 def _write(export: Export, final: Path) -> None:
     kind, chip, machine, features, *_ = export.target
     manifest: dict[str, Any] = {
-        "version": FORMAT_VERSION,
+        "version": FORMAT_VERSION if export.interface.found else 1,
         "name": export.name,
         "library": f"lib{export.name}.so",
         "header": f"{export.name}.h",
@@ -141,9 +142,9 @@ def _lock(descriptor: int) -> None:
 def _read(root: Path) -> Export:
     try:
         manifest = json.loads((root / MANIFEST).read_bytes())
-        if manifest["version"] != FORMAT_VERSION:
+        if manifest["version"] not in range(1, FORMAT_VERSION + 1):
             raise FormatError(
-                f"{root} has format version {manifest['version']!r}, and this release reads "
+                f"{root} has format version {manifest['version']!r}, and this release reads up to "
                 f"{FORMAT_VERSION}; upgrade akg-compare"
             )
         library = (root / Path(manifest["library"]).name).read_bytes()

@@ -9,6 +9,7 @@ from akg_compare.runtime.targets import Target
 from akg_compare.shapes.spec import Spec
 
 _SCALAR_PARAMETERS = {"weak_bool": "int", "weak_int": "int64_t", "weak_float": "double"}
+_NUMBERS = {"double ": "akg_own_bits({})", "int ": "!!{}"}
 _STATUSES = """\
 #ifndef AKG_STATUSES
 #define AKG_STATUSES
@@ -24,20 +25,29 @@ enum {
   AKG_CUDA_FAILED = 1000    /* plus the CUresult; 999 means that there is no driver */
 };
 #endif"""
+# Apart, so that a program can include the headers of older exports too.
+_DATA_STATUSES = """\
+#ifndef AKG_DATA_STATUSES
+#define AKG_DATA_STATUSES
+enum {
+  AKG_EMPTY = 8,            /* a maximum or a minimum of no elements */
+  AKG_NEGATIVE_BIN = 9,
+  AKG_TOO_MANY_BINS = 10,
+  AKG_NO_ROOM = 11          /* an output's size now says how many elements it needs */
+};
+#endif"""
 
 
 class Parameter(NamedTuple):
     type: str
     name: str
     meaning: str
+    # The C expression by which the launcher takes it, unless another parameter's has it.
+    number: str
 
-    @property
-    def number(self) -> str:
-        """The C expression by which the launcher takes it."""
-        if self.type == "double ":
-            return f"akg_own_bits({self.name})"
-        is_bool = self.type == "int " and self.name != "device"
-        return f"!!{self.name}" if is_bool else f"(intptr_t){self.name}"
+
+def _plain(kind: str, name: str, meaning: str) -> Parameter:
+    return Parameter(kind, name, meaning, _NUMBERS.get(kind, "(intptr_t){}").format(name))
 
 
 def header(name: str, interface: Interface, target: Target) -> str:
@@ -53,6 +63,7 @@ def header(name: str, interface: Interface, target: Target) -> str:
 #include <stdint.h>
 
 {_STATUSES}
+{_DATA_STATUSES}
 
 #ifdef __cplusplus
 extern "C" {{
@@ -86,18 +97,28 @@ def parameters(interface: Interface, target: Target) -> list[Parameter]:
         if isinstance(port, Spec):
             found.append(_array("const ", name, port))
         elif port == "weak_complex":
-            found.append(Parameter("double ", f"{name}_real", "a scalar"))
-            found.append(Parameter("double ", f"{name}_imag", "a scalar"))
+            found.append(_plain("double ", f"{name}_real", "a scalar"))
+            found.append(_plain("double ", f"{name}_imag", "a scalar"))
         else:
-            found.append(Parameter(f"{_SCALAR_PARAMETERS[port]} ", name, "a scalar"))
+            found.append(_plain(f"{_SCALAR_PARAMETERS[port]} ", name, "a scalar"))
     for at, spec in enumerate(interface.outputs):
-        found.append(_array("", f"out{at}" if interface.is_tuple else "out", spec))
+        output = _array("", f"out{at}" if interface.is_tuple else "out", spec)
+        found += _with_room(output, spec.dtype) if at in interface.found else [output]
     for name in interface.size_names:
-        found.append(Parameter("int64_t ", f"size_{name}", f"the size {name}"))
+        found.append(_plain("int64_t ", f"size_{name}", f"the size {name}"))
     if target.kind == "cuda":
-        found.append(Parameter("int ", "device", "the GPU's ordinal"))
-        found.append(Parameter("void *", "stream", "a CUstream, or null"))
+        found.append(Parameter("int ", "device", "the GPU's ordinal", "device"))
+        found.append(_plain("void *", "stream", "a CUstream, or null"))
     return found
+
+
+def _with_room(output: Parameter, dtype: str) -> list[Parameter]:
+    """The caller allocates an output whose length the data decides, and says how large it is."""
+    size, sizes = f"{output.name}_size", map(dtypes.itemsize, (dtype, dtypes.part_of(dtype)))
+    fields = ", ".join(["akg_own_take_room", output.name, size, *map(str, sizes)])
+    meaning = f"the elements that {output.name} has room for; set to the number that it needs"
+    room = output._replace(number=f"(intptr_t)&(akg_own_room){{{fields}}}")
+    return [room, Parameter("int64_t *", size, f"{meaning} (in host memory)", "")]
 
 
 def _array(qualifier: str, name: str, spec: Spec) -> Parameter:
@@ -105,4 +126,4 @@ def _array(qualifier: str, name: str, spec: Spec) -> Parameter:
     integer = part if part in dtypes.INTEGERS else f"uint{8 * dtypes.itemsize(part)}"
     element = {"float32": "float", "float64": "double"}.get(part, f"{integer}_t")
     meaning = f"{spec.dtype}, shape ({', '.join(map(str, spec.shape))})"
-    return Parameter(f"{qualifier}{element} *", name, meaning)
+    return _plain(f"{qualifier}{element} *", name, meaning)

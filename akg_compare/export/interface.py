@@ -2,10 +2,12 @@
 
 The library's entry takes one frame: a pointer for each array input and each output, a number for
 each scalar term, the named sizes, each array input's strides, and for CUDA a device and a stream.
+For an output whose length the data decides, the pointer is to an `akg_caller` that allocates it.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,10 +18,11 @@ from akg_compare.ir.ops import Encoding, Op
 from akg_compare.ir.program import Program, Term, reachable
 from akg_compare.plan import passes, variants
 from akg_compare.plan.commands import Command, Number
+from akg_compare.plan.launching import Memory
 from akg_compare.plan.steps import Plan
 from akg_compare.plan.views import View
 from akg_compare.shapes import dims
-from akg_compare.shapes.dims import Dim, Size, same_size
+from akg_compare.shapes.dims import Dim, Size, symbols_in
 from akg_compare.shapes.spec import Spec
 
 
@@ -27,7 +30,7 @@ class Frame(NamedTuple):
     """The entry's numbers in order, and which of them are arrays and SCALAR terms."""
 
     numbers: list[Number]
-    addresses: dict[int, Number]
+    memory: Memory
     scalars: dict[int, Number]
 
 
@@ -47,21 +50,12 @@ class Interface(NamedTuple):
         """Return the interface of a program for these inputs."""
         shapes = [each.shape if isinstance(each, Spec) else () for each in inputs]
         split = passes.split(program, shapes)
-        every = [*shapes, *(array.shape for array in split.arrays.values())]
-        pairs = {
-            str(pair): pair
-            for work in split.passes
-            for array in work.inputs
-            for pair in zip(every[array][::-1], work.shape[::-1], strict=False)
-            if isinstance(pair[0], Dim) and not same_size(*pair)
-        }
         outputs = tuple(Spec(*split.arrays[array]) for array in split.results)
         used = [each for work in split.passes for each in work.scalars]
         scalars = Program(_only(program.terms, used), tuple(range(len(outputs))), (), program.names)
-        broadcasts = tuple(pairs.values())
+        broadcasts = tuple(n for n in split.relations if symbols_in(n).isdisjoint(split.lengths))
         made = cls(tuple(inputs), outputs, is_tuple, program.writes_in_place, broadcasts, scalars)
-        unbound = {n for shape in shapes for size in shape for n in getattr(size, "symbols", ())}
-        if unbound := unbound - set(made.size_names):
+        if unbound := symbols_in(itertools.chain(*shapes)) - set(made.size_names):
             raise ShapeError(
                 f"no input has {' or '.join(sorted(unbound))} alone as a size, so a call could not "
                 "tell its value; give the whole size a name instead"
@@ -78,6 +72,12 @@ class Interface(NamedTuple):
         """The run-time sizes, in the order in which the inputs first name them."""
         sizes = (size for spec in self.arrays.values() for size in spec.shape)
         return tuple(dict.fromkeys(n.name for n in sizes if isinstance(n, Dim) and n.name))
+
+    @property
+    def found(self) -> list[int]:
+        """The outputs whose length the data decides, which have sizes that no input names."""
+        known = set(self.size_names)
+        return [at for at, spec in enumerate(self.outputs) if symbols_in(spec.shape) - known]
 
     @property
     def scalar_terms(self) -> list[int]:
@@ -97,7 +97,8 @@ class Interface(NamedTuple):
         scalars: dict[int, Number] = {position: Command() for position in used}
         geometry = [*sizes.values(), *sum(strides.values(), ())]
         numbers = [*addresses.values(), *scalars.values(), *geometry]
-        return Frame(numbers, addresses, scalars), plan
+        makers = {outputs[at]: addresses.pop(outputs[at]) for at in self.found}
+        return Frame(numbers, Memory(addresses, makers), scalars), plan
 
     def check_types(self, kinds: Sequence[tuple[str, int | None]]) -> None:
         """Refuse operands of another dtype or rank than was compiled for."""
@@ -142,9 +143,12 @@ class Interface(NamedTuple):
         return sizes
 
     def results(self, sizes: dict[str, int]) -> list[View]:
-        """Return the outputs at these sizes. They are in C order."""
-        specs = self.outputs
-        return [View.dense(s.dtype, [dims.evaluate(n, sizes) for n in s.shape]) for s in specs]
+        """Return the outputs at these sizes. They are in C order; a found length is a symbol."""
+
+        def known(size: Size) -> Size:
+            return size if symbols_in([size]) - {*sizes} else dims.evaluate(size, sizes)
+
+        return [View.dense(spec.dtype, [*map(known, spec.shape)]) for spec in self.outputs]
 
     def geometry(self, views: Sequence[View], sizes: dict[str, int]) -> list[int]:
         """Return the frame's sizes and strides."""

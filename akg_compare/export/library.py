@@ -34,7 +34,7 @@ def build(name: str, design: Design) -> Binary:
             _, modules[symbol], launch = pipeline.generated(firsts[number // 2][0], target, symbol)
         kernels.append(launching.Kernel(Command(), launch))
     is_cuda = target.kind == "cuda"
-    listed = launching.commands_for(plan, kernels, frame.addresses, frame.scalars, is_cuda)
+    listed = launching.commands_for(plan, kernels, frame.memory, frame.scalars, is_cuda)
     encoded = commands.encode([*frame.numbers, *(kernel.address for kernel in kernels)], listed)
     source = launcher(modules, target, len(frame.numbers), encoded)
     source += _function(name, interface, target)
@@ -118,7 +118,7 @@ def launcher(modules: dict[str, Any], target: Target, count: int, encoded: bytes
 def _function(name: str, interface: Interface, target: Target) -> str:
     """Return the definition of the header's function: checks, the scalars, then the entry."""
     parameters = header.parameters(interface, target)
-    numbers = [Command() for _ in parameters]
+    numbers = [Command() for each in parameters if each.number]
     given = iter(numbers)
     operands = []
     for port in interface.inputs:
@@ -126,15 +126,20 @@ def _function(name: str, interface: Interface, target: Target) -> str:
         operands.append(scalars.Scalar(port in ("weak_bool", "weak_int"), *parts))
     pointers = [operands[at].value for at in interface.arrays]
     pointers += [next(given) for _ in interface.outputs]
+    fixed = [at for at in range(len(interface.outputs)) if at not in interface.found]
+    checked = pointers[: len(interface.arrays)] + [
+        pointers[len(interface.arrays) + n] for n in fixed
+    ]
     named = {size: next(given) for size in interface.size_names}
     sizes = variants.Sizes(named)
-    views = [sizes.dense(spec) for spec in (*interface.arrays.values(), *interface.outputs)]
+    specs = *interface.arrays.values(), *(interface.outputs[at] for at in fixed)
+    views = [sizes.dense(spec) for spec in specs]
     holds = [at_most(0, size) for view in views for size in view.shape]
     holds += [variants.stretches(*map(sizes, pair)) for pair in interface.broadcasts]
     holds += [at_most(view.size, MAX_ELEMENTS) for view in views]
     checks = [commands.require(each, Status.BAD_SIZE) for each in holds]
     steps: list[Number] = []
-    for pointer, view in zip(pointers, views, strict=True):
+    for pointer, view in zip(checked, views, strict=True):
         unit = dtypes.itemsize(dtypes.part_of(view.dtype))
         is_usable = negation(compute(Code.AND, pointer, unit - 1)) * compute(Code.LESS, 0, pointer)
         is_sound = compute(Code.OR, negation(view.size), is_usable)
@@ -143,7 +148,7 @@ def _function(name: str, interface: Interface, target: Target) -> str:
     frame += named.values()
     frame += [stride for view in views[: len(interface.arrays)] for stride in view.strides]
     steps.append(commands.call(entry := Command(), 0, [*frame, *given]))
-    inputs = ", ".join(each.number for each in parameters)
+    inputs = ", ".join(each.number for each in parameters if each.number)
     lists = (commands.encode([*numbers, entry], each) for each in (checks, steps))
     checking, running = (_c(array.array("q", each)) for each in lists)
     features = " && ".join(f'akg_cpu_has("{feature}") == 1' for feature in target.features) or "1"

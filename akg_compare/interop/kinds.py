@@ -24,6 +24,10 @@ class Dask(Adapter):
         return Place.DASK
 
 
+class Listed(np.ndarray[Any, Any]):
+    """An array made from a list, which is on no device and so may be copied to any."""
+
+
 TORCH, DEFAULT = Torch(), Adapter()
 # The first that recognises an operand takes it.
 ADAPTERS = (TORCH, CuPy(), Dask(), TE(), DLPack())

@@ -11,7 +11,7 @@ from akg_compare.errors import TargetError
 from akg_compare.interop import kinds
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.dlpack import Borrowed, check_aligned
-from akg_compare.interop.dlpack_tensors import DLPack
+from akg_compare.interop.dlpack_tensors import DeviceArray, DLPack
 from akg_compare.plan.views import View
 from akg_compare.runtime.driver import Queue
 
@@ -33,7 +33,13 @@ class Session:
         return self.borrow(value, name)
 
     def borrow(self, value: Any, name: str) -> Borrowed:
-        """Return the memory of a tensor that must be on this GPU."""
+        """Return the memory of a tensor that must be on this GPU. A list is copied there."""
+        if isinstance(value, list | tuple | range | kinds.Listed):
+            on_host = kinds.take(value, name)
+            value = DeviceArray(
+                self.queue, View.dense(dtypes.name_of(on_host.dtype), on_host.shape)
+            )
+            self.queue.write(value.address, on_host.tobytes())
         adapter = _on_gpu(value)
         if not adapter or adapter.device(value) != self.queue.device:
             place = f"GPU {adapter.device(value)}" if adapter else "the CPU"

@@ -5,8 +5,8 @@ import math
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, OptionError
 from akg_compare.ir.conversions import convert, widen
-from akg_compare.ir.nodes import Node, join, literal, parts, select
-from akg_compare.ir.ops import Encoding, Op
+from akg_compare.ir.nodes import Node, checked, join, literal, parts, select
+from akg_compare.ir.ops import Encoding, Fault, Op
 from akg_compare.ir.scalars import encoded
 
 _ON_BOOL = {Op.ADD: Op.OR, Op.MAXIMUM: Op.OR, Op.MULTIPLY: Op.AND, Op.MINIMUM: Op.AND}
@@ -86,7 +86,7 @@ def _divide_integers(left: Node, right: Node, floor: bool) -> Node:
         if floor:
             rounded_up = (quotient * right).differs(left) & ((left ^ right) < 0)
             quotient = quotient - rounded_up.cast(left.dtype)
-    return Node(Op.CHECKED, (quotient, is_zero), left.dtype)
+    return checked(quotient, is_zero, Fault.DIVISION_BY_ZERO)
 
 
 def _floor_divide_floats(left: Node, right: Node) -> Node:

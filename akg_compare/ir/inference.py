@@ -1,5 +1,7 @@
 """The shapes of a program's terms, and which axes of the arguments feed each axis of a result."""
 
+import itertools
+import math
 from collections.abc import Sequence
 
 from akg_compare.errors import ShapeError, UndeterminedError
@@ -7,7 +9,7 @@ from akg_compare.ir.ops import Op, Reduce
 from akg_compare.ir.program import Program, Term, reachable
 from akg_compare.ir.reductions import REDUCTIONS, Form
 from akg_compare.shapes.axes import Inferred
-from akg_compare.shapes.dims import Dim, Shape, same_size
+from akg_compare.shapes.dims import Dim, Shape, Size, dim, same_size, symbols_in
 from akg_compare.shapes.rules import broadcast, feeding_axes, surviving_axes
 from akg_compare.shapes.spec import Spec
 
@@ -27,34 +29,91 @@ def inferred(program: Program, inputs: Sequence[Spec | complex]) -> list[Inferre
 
 def resolve(program: Program, argument_shapes: Sequence[Shape]) -> tuple[list[Term], Shapes]:
     """Return the terms with `array_equal`'s shape tests decided, and the shape of each term."""
-    terms = list(program.terms)
-    found: Shapes = {}
-    clashes: dict[int, int] = {}
+    terms, found = list(program.terms), _Shapes(program, argument_shapes)
+    clashes: dict[int, str] = {}
     for position, term in enumerate(program.terms):
-        op, operands, dtype, detail = term
+        op, operands, dtype, _ = term
         needs = operands[1:] if op is Op.IF_SAME_SHAPE else operands
-        clash = next((clashes[each] for each in needs if each in clashes), None)
-        if clash is not None:
+        if clash := next((clashes[each] for each in needs if each in clashes), None):
             clashes[position] = clash
-        elif op is Op.ARGUMENT:
-            found[position] = tuple(argument_shapes[term.place])
         elif op is Op.IF_SAME_SHAPE:
-            is_same = _same_shape(*(found[each] for each in needs))
+            is_same = _same_shape(*(found.shapes[each] for each in needs))
             terms[position] = terms[operands[0]] if is_same else Term(Op.LITERAL, (), dtype, 0)
-            found[position] = ()
-        elif isinstance(detail, Reduce):
-            found[position] = REDUCTIONS[detail.name].shape(found[operands[0]], *detail[1:])
+            found.shapes[position] = ()
         else:
             # A clash may be no error: `array_equal` answers False without its elements.
             try:
-                found[position] = broadcast([found[p] for p in operands], [""] * 3)
-            except ShapeError:
-                clashes[position] = position
+                found.shapes[position] = found.of(term)
+            except ShapeError as error:
+                clashes[position] = str(error)
     for position in program.results:
         if position in clashes:
-            operands = terms[clashes[position]].operands
-            broadcast([found[p] for p in operands], [program.describe(p) for p in operands])
-    return terms, found
+            raise ShapeError(clashes[position])
+    return terms, found.shapes
+
+
+def relations(term: Term, shapes: Shapes) -> list[tuple[Size, Size]]:
+    """Return the pairs of sizes in a MASKED term of which the first must be 1 or the second."""
+    values, mask = (shapes[each] for each in term.operands)
+    if term.detail == "where":
+        return [*zip(mask[::-1], values[::-1], strict=False)]
+    return [*zip(mask, values, strict=False), *zip(values, mask, strict=False)]
+
+
+class _Shapes:
+    """Works out each term's shape. A length that the data decides is a new symbol."""
+
+    def __init__(self, program: Program, arguments: Sequence[Shape]) -> None:
+        self._program, self._arguments = program, arguments
+        self.shapes: Shapes = {}
+        self._lengths: dict[int, Dim] = {}
+
+    def of(self, term: Term) -> Shape:
+        op, operands, _, detail = term
+        shapes = [self.shapes[each] for each in operands]
+        if op is Op.ARGUMENT:
+            return tuple(self._arguments[term.place])
+        if isinstance(detail, Reduce):
+            return self._reduced(operands, detail)
+        if op is Op.RANGE:
+            return ((math.prod(*shapes) + term.place - 1) // term.place if shapes else term.place,)
+        if op in (Op.EXPAND, Op.TABLE):
+            return (*shapes[0], *[1] * term.place) if op is Op.EXPAND else ()
+        if op is Op.MASKED:
+            self._check_mask(term)
+            return shapes[0]
+        try:
+            return broadcast(shapes, [""] * len(shapes))
+        except ShapeError:
+            return broadcast(shapes, [self._program.describe(each) for each in operands])
+
+    def _reduced(self, operands: tuple[int, ...], reduce: Reduce) -> Shape:
+        (source, *length), (name, axes, keepdims) = operands, reduce
+        row, shape = REDUCTIONS[name], self.shapes[source]
+        if row.needs_elements and any(same_size(shape[axis], 0) for axis in axes):
+            raise ShapeError(
+                f"{self._program.describe(source)} has shape {shape}, so there is no element to be "
+                "the highest or the lowest; check for that first, or give max or min an initial="
+            )
+        if length and length[0] not in self._lengths:
+            taken = symbols_in(itertools.chain(*self._arguments, self._lengths.values()))
+            stem = "selected" if row.form is Form.SELECTION else "bins"
+            names = (f"{stem}{n if n > 1 else ''}" for n in itertools.count(1))
+            self._lengths[length[0]] = dim(next(each for each in names if each not in taken))
+        return row.shape(shape, axes, keepdims, *(self._lengths[each] for each in length))
+
+    def _check_mask(self, term: Term) -> None:
+        values, mask = (self.shapes[each] for each in term.operands)
+        fixed = (pair for pair in relations(term, self.shapes) if Dim not in map(type, pair))
+        if len(mask) <= len(values) and all(own in (1, full) for own, full in fixed):
+            return
+        of_values, of_mask = (self._program.describe(each) for each in term.operands)
+        fix = "give it the sizes of the leading axes, one for each row"
+        if term.detail == "where":
+            fix = "give where= a shape that broadcasts to that one"
+        raise ShapeError(
+            f"the mask, {of_mask}, has shape {mask}, but {of_values} has shape {values}; {fix}"
+        )
 
 
 def _same_shape(left: Shape, right: Shape) -> bool:
@@ -81,7 +140,16 @@ def _sources(terms: Sequence[Term], shapes: Shapes, result: int) -> list[list[Ax
             consumed.update(*(own[axis] or () for axis in axes))
             surviving = surviving_axes(len(own), axes, keepdims)
             kept = (frozenset() if axis in axes else own[axis] for axis in surviving)
-            found[position] = list(kept) if REDUCTIONS[name].form is Form.TOTALS else [None]
+            is_totals = REDUCTIONS[name].form is Form.TOTALS
+            found[position] = list(kept) if is_totals else [None] * rank
+            if REDUCTIONS[name].form is Form.SELECTION:
+                found[position][1:] = own[len(axes) :]
+        elif term.op in (Op.TABLE, Op.RANGE):
+            consumed.update(*(axis or () for each in term.operands for axis in found[each]))
+            found[position] = [None] * rank
+        elif term.op in (Op.EXPAND, Op.MASKED):
+            own = found[term.operands[0]]
+            found[position] = own + [frozenset()] * (rank - len(own))
         else:
             fed = (
                 [frozenset() if a is None else own[a] for a in feeding_axes(len(own), rank)]

@@ -6,10 +6,10 @@ a Python number becomes a literal of that dtype. The operators' rules are built 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from akg_compare import dtypes
-from akg_compare.ir.ops import COMPARISONS, Detail, Op
+from akg_compare.ir.ops import COMPARISONS, Detail, Fault, Op
 
 Nodes = tuple["Node", ...]
 
@@ -39,6 +39,14 @@ class Node:
         rest = (each if isinstance(each, Node) else literal(each, self.dtype) for each in others)
         gives_mask = op in COMPARISONS or op is Op.ISNAN
         return Node(op, (self, *rest), "bool" if gives_mask else self.dtype)
+
+    def key(self, numbers: Mapping[Node, int]) -> tuple[object, ...]:
+        """Return what nodes that are written alike share, given a number for each operand."""
+        # Equal constants stay apart, or changing one of them would change the kernel. The repr
+        # tells 0.0 from -0.0.
+        op = Op.SELECT if self.op is Op.WHERE else self.op
+        operands = tuple(numbers[each] for each in self.operands)
+        return (self,) if op is Op.CONSTANT else (op, operands, self.dtype, repr(self.detail))
 
     def cast(self, dtype: str) -> Node:
         """Return the machine's conversion. `conversions.convert` makes it safe for every pair."""
@@ -95,6 +103,33 @@ def select(mask: Node, chosen: Node | float, other: Node | float) -> Node:
 def spread(node: Node, like: Node) -> Node:
     """Return `node`, broadcast against the shape of `like`."""
     return Node(Op.SPREAD, (node, like), node.dtype)
+
+
+def expand(node: Node, rank: int) -> Node:
+    """Return `node` with axes of size 1 at its end, so that it lines up from the left."""
+    return (
+        Node(Op.EXPAND, (node,), node.dtype, rank - node.rank, rank) if rank > node.rank else node
+    )
+
+
+def position(like: Node, axes: Iterable[int]) -> Node:
+    """Return each element's index among these axes, in C order."""
+    return Node(Op.POSITION, (like,), "int64", tuple(axes))
+
+
+def together(*nodes: Node) -> Node:
+    """Return several values as the one operand of a reduction."""
+    return Node(Op.TUPLE, nodes, nodes[0].dtype)
+
+
+def table(node: Node, dtype: str | None = None) -> Node:
+    """Return an array of one axis as a whole, perhaps with its bytes read as another dtype."""
+    return Node(Op.TABLE, (node,), dtype or node.dtype, rank=0)
+
+
+def checked(value: Node, has_failed: Node, fault: Fault) -> Node:
+    """Return `value`, which makes the call raise if it is used where `has_failed` holds."""
+    return Node(Op.CHECKED, (value, has_failed), value.dtype, fault)
 
 
 def join(real: Node, imag: Node) -> Node:

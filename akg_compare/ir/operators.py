@@ -1,34 +1,30 @@
 """The operator table. Each row names an operator's operands and the rule that builds its node."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError
-from akg_compare.ir import arithmetic, comparing
+from akg_compare.ir import aggregates, arithmetic, comparing, lookups, selections
 from akg_compare.ir.conversions import convert
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.ops import Op
-from akg_compare.ir.reductions import REDUCTIONS, reduce
-from akg_compare.shapes.rules import normalise_axes
+from akg_compare.ir.reductions import REDUCTIONS
 
 
 class Operator(NamedTuple):
     """One operator. `rule` takes a node for each operand, and the options as keywords."""
 
     parameters: tuple[str, ...]
-    rule: Callable[..., Node]
+    rule: Callable[..., Any]
     takes_float8: bool = True
     is_elementwise: bool = True
 
 
-def _reduce(name: str, node: Node, axis: Any = None, keepdims: bool = False) -> Node:
-    return reduce(name, node, normalise_axes(axis, node.rank), keepdims)
-
-
-def _allclose(left: Node, right: Node, **options: Any) -> Node:
-    return reduce("all", comparing.isclose(left, right, **options))
+def _allclose(left: Node, right: Node, rtol: Node, atol: Node, equal_nan: bool = False) -> Node:
+    operands = {"input1": left, "input2": right, "rtol": rtol, "atol": atol}
+    return aggregates.plain("all", build("isclose", operands, equal_nan=equal_nan))
 
 
 def _astype(node: Node, to: str) -> Node:
@@ -36,9 +32,16 @@ def _astype(node: Node, to: str) -> Node:
     return convert(convert(node, dtypes.promote(node.dtype)), to)
 
 
-_ONE, _TWO, _MASK = ("input1",), ("input1", "input2"), ("mask",)
+_ONE, _TWO, _MASK, _X = ("input1",), ("input1", "input2"), ("mask",), ("x",)
 _arithmetic = partial(Operator, takes_float8=False)
 _reduction = partial(Operator, is_elementwise=False)
+
+
+def _aggregate(apply: Callable[..., Node], rule: Callable[..., Node], *bound: Op) -> Operator:
+    return _reduction(
+        _MASK if rule is aggregates.first else _X, partial(apply, partial(rule, *bound))
+    )
+
 
 OPERATORS: dict[str, Operator] = {
     "less": Operator(_TWO, partial(comparing.compare, Op.LESS)),
@@ -67,12 +70,26 @@ OPERATORS: dict[str, Operator] = {
     "clip": _arithmetic(("input1", "low", "high"), arithmetic.clip),
     "where": _arithmetic(("mask", "input1", "input2"), arithmetic.where),
     **{
-        name: _reduction(_MASK if row.takes_mask else _ONE, partial(_reduce, name))
+        name: _reduction(_MASK if row.takes_mask else _ONE, partial(aggregates.plain, name))
         for name, row in REDUCTIONS.items()
         if not name.startswith("_")
     },
     "allclose": _reduction(_TWO, _allclose),
     "array_equal": _reduction(_TWO, comparing.array_equal),
+    "sum": _aggregate(aggregates.aggregate, aggregates.total),
+    "mean": _aggregate(aggregates.aggregate, aggregates.mean),
+    "max": _aggregate(aggregates.aggregate, aggregates.extreme, Op.MAXIMUM),
+    "min": _aggregate(aggregates.aggregate, aggregates.extreme, Op.MINIMUM),
+    "argmax": _aggregate(aggregates.one_axis, aggregates.place, Op.MAXIMUM),
+    "argmin": _aggregate(aggregates.one_axis, aggregates.place, Op.MINIMUM),
+    "first": _aggregate(aggregates.one_axis, aggregates.first),
+    "filter": _reduction(("values", "mask"), selections.filter),
+    "flatnonzero": _reduction(_MASK, selections.flatnonzero),
+    "nonzero": _reduction(_MASK, selections.nonzero),
+    "argwhere": _reduction(_MASK, selections.argwhere),
+    "isin": _reduction(("x", "values"), lookups.isin),
+    "searchsorted": _reduction(("edges", "x"), lookups.searchsorted),
+    "bincount": _reduction(("x", "minlength"), lookups.bincount),
 }
 
 # Python operators on traced values that have no public function.
@@ -85,8 +102,8 @@ SYNTAX_ONLY: dict[str, Operator] = {
 }
 
 
-def build(name: str, operands: dict[str, Node], dtype: Any = None, **options: Any) -> Node:
-    """Check an operator's operands and return its node, converted to `dtype` if one is given."""
+def build(name: str, operands: dict[str, Node], dtype: Any = None, **options: Any) -> Any:
+    """Check an operator's operands and return its node, or a tuple of them, as any `dtype`."""
     row = OPERATORS.get(name) or SYNTAX_ONLY[name]
     for parameter, operand in operands.items():
         if operand.dtype in dtypes.FLOAT8 and not row.takes_float8:
@@ -94,13 +111,17 @@ def build(name: str, operands: dict[str, Node], dtype: Any = None, **options: An
                 f"{parameter} is {operand.dtype}, which {name} does not take; convert it with "
                 "ac.astype(x, 'float32')"
             )
-        if parameter not in row.parameters and "complex" in operand.dtype:
+        if parameter not in (*row.parameters, "initial", "where") and "complex" in operand.dtype:
             raise DTypeError(f"{parameter} is complex; pass a real number")
     if "to" in options:
         options["to"] = _result_dtype(options["to"])
-    rest = {key: node for key, node in operands.items() if key not in row.parameters}
-    node = row.rule(*(operands.get(key) for key in row.parameters), **rest, **options)
-    return node if dtype is None else convert(node, _result_dtype(dtype))
+
+    def apply(given: Mapping[str, Node]) -> Any:
+        rest = {key: node for key, node in given.items() if key not in row.parameters}
+        node = row.rule(*(given.get(key) for key in row.parameters), **rest, **options)
+        return node if dtype is None else convert(node, _result_dtype(dtype))
+
+    return selections.elementwise(apply, operands) if row.is_elementwise else apply(operands)
 
 
 def _result_dtype(dtype: Any) -> str:

@@ -23,14 +23,33 @@ class Op(enum.StrEnum):
     AND, OR, XOR, NOT = auto(), auto(), auto(), auto()
     CAST, BITCAST, SELECT = auto(), auto(), auto()
 
-    # A value with the mask of where its divisor was zero, and a SELECT that can hide that mask.
+    # A value with the mask of where it met a `Fault`, and a SELECT that can hide that mask.
     CHECKED, WHERE = auto(), auto()
     # A complex number from its parts, and the part that the detail counts.
     COMPLEX, PART = auto(), auto()
     # The first operand: broadcast against the second, or False unless the others have one shape.
     SPREAD, IF_SAME_SHAPE = auto(), auto()
-    # The detail is a `Reduce`.
+    # The detail is a `Reduce`. A second operand holds, in its first element, the result's length.
     REDUCE = auto()
+    # Several values for one reduction; and a reduction that a pass writes out, step by step.
+    TUPLE, UNROLLED = auto(), auto()
+
+    # Each element's flat index among the axes in the detail.
+    POSITION = auto()
+    # 0, 1, 2 and so on: as many as the detail, or one for that many of the operand's elements.
+    RANGE = auto()
+    # The operand with as many more axes of size 1 at its end as the detail says.
+    EXPAND = auto()
+    # The first operand, if the second has the shape that the detail, "mask" or "where", needs.
+    MASKED = auto()
+    # A whole array of one axis, and a routine of `te/routines.py` that reads one for each element.
+    TABLE, LOOKUP = auto(), auto()
+
+
+class Fault(enum.StrEnum):
+    """What the data can have wrong with it. Each is also a member of `Status`."""
+
+    DIVISION_BY_ZERO, EMPTY, NEGATIVE_BIN, TOO_MANY_BINS = auto(), auto(), auto(), auto()
 
 
 COMPARISONS = {
@@ -64,4 +83,4 @@ class Encoding(NamedTuple):
     dtype: str
 
 
-Detail = int | float | complex | str | Encoding | Reduce | None
+Detail = int | float | complex | str | Encoding | Reduce | tuple[int, ...] | None

@@ -1,16 +1,14 @@
 """A finished expression: a flat list of terms, with repeats merged and faults made explicit."""
 
-import functools
-import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from akg_compare.errors import ScalarOverflowError
-from akg_compare.ir import scalars
+from akg_compare.ir import faults, scalars
 from akg_compare.ir.conversions import widen
-from akg_compare.ir.nodes import Node, in_order, literal, select, spread
-from akg_compare.ir.ops import Detail, Encoding, Op, Reduce
-from akg_compare.ir.reductions import reduce
+from akg_compare.ir.nodes import Node, in_order
+from akg_compare.ir.ops import Detail, Encoding, Fault, Op
+from akg_compare.ir.reductions import row_of
 
 
 class Term(NamedTuple):
@@ -29,18 +27,25 @@ class Term(NamedTuple):
 
 
 class Program(NamedTuple):
-    """Terms, the positions of the results, and those of flags that report a zero divisor."""
+    """Terms, the positions of the results, and those of flags that report faults."""
 
     terms: tuple[Term, ...]
     results: tuple[int, ...]
     faults: tuple[int, ...]
     names: tuple[str, ...]
+    # What each flag reports. The first release's had none, and reported zero divisors.
+    causes: tuple[Fault, ...] = ()
 
     @property
     def writes_in_place(self) -> bool:
         """Whether the result may go straight to `out`: it is only stored, and cannot fail."""
         op = self.terms[self.results[0]].op
-        return not self.faults and op not in (Op.REDUCE, Op.IF_SAME_SHAPE)
+        # These read other elements of an operand than the one that is written.
+        reaches = any(
+            term.op in (Op.TABLE, Op.EXPAND) or ((row := row_of(term)) and row.unrolls)
+            for term in self.terms
+        )
+        return not self.faults and not reaches and op not in (Op.REDUCE, Op.IF_SAME_SHAPE)
 
     def scalar_values(self, arguments: Sequence[Any], positions: Sequence[int]) -> list[float]:
         """Return the numbers that kernels see for these SCALAR terms, worked out by Python."""
@@ -71,26 +76,21 @@ class Program(NamedTuple):
 def finish(results: Sequence[Node], names: Sequence[str]) -> Program:
     """Freeze nodes into a program. `names` are those of its arguments."""
     results = [widen(each) if each.is_weak else each for each in results]
-    masks = fault_masks(results)
-    faults = [_one_flag(masks[each], each) for each in results if each in masks]
+    flags = [(flag, fault) for fault in Fault for flag in faults.flags(results, fault)]
     terms: list[Term] = []
     known: dict[tuple[Any, ...], int] = {}
     positions: dict[Node, int] = {}
-    for node in in_order([*results, *faults]):
+    for node in in_order([*results, *(flag for flag, _ in flags)]):
         operands = tuple(positions[each] for each in node.operands)
         if node.op is Op.CHECKED:
             positions[node] = operands[0]
             continue
-        op = Op.SELECT if node.op is Op.WHERE else node.op
-        # Equal constants stay apart, or changing one of them would change the kernel. The repr
-        # tells 0.0 from -0.0.
-        key = (node,) if op is Op.CONSTANT else (op, operands, node.dtype, repr(node.detail))
-        if key not in known:
-            known[key] = len(terms)
+        positions[node] = known.setdefault(node.key(positions), len(terms))
+        if positions[node] == len(terms):
+            op = Op.SELECT if node.op is Op.WHERE else node.op
             terms.append(Term(op, operands, node.dtype, node.detail))
-        positions[node] = known[key]
-    given, flags = (tuple(positions[each] for each in roots) for roots in (results, faults))
-    return Program(tuple(terms), given, flags, tuple(names))
+    given, raised = tuple(positions[n] for n in results), tuple(positions[n] for n, _ in flags)
+    return Program(tuple(terms), given, raised, tuple(names), tuple(fault for _, fault in flags))
 
 
 def reachable(terms: Sequence[Term], roots: Sequence[int]) -> list[int]:
@@ -100,29 +100,3 @@ def reachable(terms: Sequence[Term], roots: Sequence[int]) -> list[int]:
         if position in needed:
             needed.update(terms[position].operands)
     return sorted(needed)
-
-
-def fault_masks(results: Sequence[Node]) -> dict[Node, Node]:
-    """Map each node that depends on an integer division to a mask of where that failed."""
-    masks: dict[Node, Node] = {}
-    for node in in_order(results):
-        found = [masks[each] for each in node.operands if each in masks]
-        if node.op is Op.CHECKED:
-            found.append(node.operands[1])
-        if not found:
-            continue
-        if node.op is Op.WHERE:
-            condition, *branches = node.operands
-            chosen, other = (masks.get(each, literal(0, "bool")) for each in branches)
-            found = [masks.get(condition, literal(0, "bool")), select(condition, chosen, other)]
-        elif node.op is Op.IF_SAME_SHAPE:
-            found = [Node(node.op, (found[0], *node.operands[1:]), "bool", rank=0)]
-        elif isinstance(node.detail, Reduce):
-            found = [reduce("any", spread(found[0], node.operands[0]), *node.detail[1:])]
-        masks[node] = functools.reduce(operator.or_, found)
-    return masks
-
-
-def _one_flag(mask: Node, result: Node) -> Node:
-    # Sweeping the same shape as the result lets the flag share its pass.
-    return reduce("any", mask.operands[0] if result.op is Op.REDUCE else spread(mask, result))

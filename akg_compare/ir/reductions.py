@@ -1,18 +1,24 @@
 """The reduction table. A row is all that any target, TE, `infer` and Dask know of a reduction."""
 
 import enum
+import functools
 import math
 import operator
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError
 from akg_compare.ir.conversions import NARROW_FLOATS, convert, widen
-from akg_compare.ir.nodes import Node
+from akg_compare.ir.nodes import Node, Nodes, literal, select
 from akg_compare.ir.ops import Op, Reduce
 from akg_compare.shapes.dims import Shape
 from akg_compare.shapes.rules import surviving_axes
+
+# A selection notes how many elements it has kept before each block of this many.
+BLOCK = 2048
+# A set has this many words for each of its values, and these many more.
+SET_SPARSITY, SET_ROOM = 4, 1 << 15
 
 
 class Form(enum.Enum):
@@ -24,6 +30,28 @@ class Form(enum.Enum):
     BITS = enum.auto()
     # The total, its first flat index, and a lock. All are 0 if no element beats the identity.
     PLACE = enum.auto()
+    # The total, then the running totals, and a counter for the kernel's own use.
+    RANKS = enum.auto()
+    # The rows whose bit is set, in C order.
+    SELECTION = enum.auto()
+    # How often each index comes.
+    BINS = enum.auto()
+    # A table in which `isin` finds the elements.
+    SET = enum.auto()
+
+    @property
+    def is_scatter(self) -> bool:
+        """Whether the data says where an element goes. Such a result has a pass to itself."""
+        return self not in (Form.TOTALS, Form.BITS, Form.PLACE)
+
+
+class Fold(NamedTuple):
+    """A total of one or two words. No two threads share one, and they are merged in one order."""
+
+    merge: Callable[[Nodes, Nodes], Nodes]
+    # The words of no elements, given the dtype of the first.
+    start: Callable[[str], tuple[float, ...]]
+    finish: Callable[..., Node]
 
 
 class Reduction(NamedTuple):
@@ -41,21 +69,112 @@ class Reduction(NamedTuple):
     # Whether a total that has left the identity is final, so that the rest need not be read.
     stops_early: bool = False
     form: Form = Form.TOTALS
+    # What takes the place of `combine`, where the order matters or an index goes along.
+    fold: Fold | None = None
+    # Whether an axis with no elements is an error.
+    needs_elements: bool = False
+    # Whether a short axis may be written out, so that its totals are never stored.
+    unrolls: bool = False
+    # Whether an index comes with each value, and only the elements after a total can be skipped.
+    is_bounded: bool = False
+    # The bytes at the result's end that must be zero before a kernel starts.
+    padding: int = 0
 
-    def shape(self, operand: Shape, axes: tuple[int, ...], keepdims: bool) -> Shape:
-        """Return the shape of the result."""
-        if self.form is not Form.TOTALS:
-            return ((math.prod(operand) + 7) // 8,) if self.form is Form.BITS else (3,)
-        kept = surviving_axes(len(operand), axes, keepdims)
-        return tuple(1 if axis in axes else operand[axis] for axis in kept)
+    def shape(self, operand: Shape, axes: tuple[int, ...], keepdims: bool, found: Any = 1) -> Shape:
+        """Return the shape of the result. `found` is a length that the data decides."""
+        if self.form is Form.TOTALS:
+            kept = surviving_axes(len(operand), axes, keepdims)
+            return tuple(1 if axis in axes else operand[axis] for axis in kept)
+        if self.form is Form.SELECTION:
+            return (found, *operand[len(axes) :])
+        return (_LENGTHS[self.form](math.prod(operand), self.padding, found),)
 
+    def unrolled(self, elements: Sequence[Nodes], dtype: str) -> Node:
+        """Return the total of a few elements, each given as its words, in a kernel's order."""
+        if self.fold is None:
+            total = "uint8" if dtype == "bool" else dtype
+            values = (value.cast(total) for value, *_ in elements)
+            return convert(functools.reduce(self.combine, values), dtype)
+        types = (word.dtype for word in elements[0])
+        start = tuple(map(literal, self.fold.start(elements[0][0].dtype), types))
+        return self.fold.finish(*functools.reduce(self.fold.merge, elements, start)).cast(dtype)
+
+
+_LENGTHS: dict[Form, Callable[[Any, int, Any], Any]] = {
+    Form.BITS: lambda size, padding, _: (size + 7) // 8 + padding,
+    Form.PLACE: lambda *_: 3,
+    Form.RANKS: lambda size, *_: size + 2,
+    Form.BINS: lambda size, _, found: found,
+    Form.SET: lambda size, *_: size * SET_SPARSITY + SET_ROOM,
+}
+
+
+def lowest(dtype: str) -> float:
+    if dtype in dtypes.INTEGERS:
+        return dtypes.integer_range(dtype)[0]
+    return 0 if dtype == "bool" else -math.inf
+
+
+def highest(dtype: str) -> float:
+    if dtype in dtypes.INTEGERS:
+        return dtypes.integer_range(dtype)[1]
+    return 1 if dtype == "bool" else math.inf
+
+
+def _add_exactly(one: Nodes, other: Nodes) -> Nodes:
+    """Add two sums, each with the error that its rounding has made so far."""
+    total = one[0] + other[0]
+    from_other = total - one[0]
+    lost = (one[0] - (total - from_other)) + (other[0] - from_other)
+    return total, one[1] + (other[1] + lost)
+
+
+def _corrected(total: Node, error: Node) -> Node:
+    # The error of an infinite sum is NaN.
+    return select(abs(error) < math.inf, total + error, total)
+
+
+def _better(one: Nodes, other: Nodes) -> Nodes:
+    wins = (other[0] > one[0]) | (other[0].equals(one[0]) & (other[1] < one[1]))
+    return one[0].maximum(other[0]), select(wins, other[1], one[1])
+
+
+def _earlier(one: Node, other: Node) -> Node:
+    # With no sign, -1 comes after every index.
+    return one.bitcast("uint64").minimum(other.bitcast("uint64")).bitcast("int64")
+
+
+def _adding(dtype: Callable[[str], str] = str, **rest: Any) -> Reduction:
+    return Reduction(operator.add, lambda _: 0, dtype, **rest)
+
+
+_IN_FLOAT64 = Fold(lambda a, b: (a[0] + b[0],), lambda _: (0.0,), lambda total: total)
+_COMPENSATED = Fold(_add_exactly, lambda _: (0.0, 0.0), _corrected)
+_LOCATED = Fold(_better, lambda dtype: (lowest(dtype), highest("int64")), lambda _, index: index)
+_HIGHEST = Reduction(Node.maximum, lowest, str, unrolls=True)
+_LOWEST = Reduction(Node.minimum, highest, str, unrolls=True)
 
 # Each name is also a row of the operator table, but for those that start with an underscore.
 REDUCTIONS: dict[str, Reduction] = {
     "any": Reduction(Node.maximum, lambda _: 0, lambda _: "bool", True, stops_early=True),
     "all": Reduction(Node.minimum, lambda _: 1, lambda _: "bool", True, stops_early=True),
-    "count": Reduction(operator.add, lambda _: 0, lambda _: "int64", True),
-    "packbits": Reduction(operator.add, lambda _: 0, lambda _: "uint8", True, form=Form.BITS),
+    "count": _adding(lambda _: "int64", takes_mask=True),
+    "packbits": _adding(lambda _: "uint8", takes_mask=True, form=Form.BITS),
+    "sum": _adding(lambda dtype: "uint64" if dtype in dtypes.UNSIGNED else "int64", unrolls=True),
+    "_sum_in_float64": _adding(fold=_IN_FLOAT64, unrolls=True),
+    "_sum_compensated": _adding(fold=_COMPENSATED, unrolls=True),
+    "max": _HIGHEST._replace(needs_elements=True),
+    "min": _LOWEST._replace(needs_elements=True),
+    "_highest": _HIGHEST,
+    "_lowest": _LOWEST,
+    "argmax": _HIGHEST._replace(identity=lambda _: 0, fold=_LOCATED, needs_elements=True),
+    "first": Reduction(_earlier, lambda _: -1, str, stops_early=True, is_bounded=True),
+    # A selection's mask. Whole words can be read from any of its bits on.
+    "_bits": _adding(lambda _: "uint8", takes_mask=True, form=Form.BITS, padding=16),
+    "_ranks": _adding(form=Form.RANKS, padding=8),
+    "_filter": _adding(form=Form.SELECTION),
+    "_bins": _adding(form=Form.BINS),
+    "_set": _adding(form=Form.SET),
     # Of the unsigned keys by which `diff` orders its errors.
     "_max": Reduction(Node.maximum, lambda _: 0, lambda _: "uint64"),
     "_argmax": Reduction(Node.maximum, lambda _: 0, lambda _: "uint64", form=Form.PLACE),
@@ -71,11 +190,29 @@ def reduce(
     if node.dtype in dtypes.COMPLEX:
         raise DTypeError(f"{name} does not take a complex operand; pass its .real or its .imag")
     dtype = row.dtype(node.dtype)
-    if node.rank and axes == ():
-        # Each element is its own total. Later steps take no axes for all of a scalar's.
-        return convert(node, dtype)
-    axes = tuple(range(node.rank)) if axes is None else axes
     total = "float32" if dtype in NARROW_FLOATS else dtype
-    rank = len(row.shape((1,) * node.rank, axes, keepdims))
-    reduced = Node(Op.REDUCE, (widen(node),), total, Reduce(name, axes, keepdims), rank)
-    return convert(reduced, dtype)
+    return convert(reduction(name, widen(node), total, axes, keepdims), dtype)
+
+
+def reduction(
+    name: str,
+    operand: Node,
+    dtype: str,
+    axes: tuple[int, ...] | None = None,
+    keepdims: bool = False,
+    length: Node | None = None,
+) -> Node:
+    """Return a row's node, for an operand that is ready for it."""
+    row = REDUCTIONS[name]
+    if operand.rank and axes == () and row.form is Form.TOTALS:
+        # Each element is its own total. Later steps take no axes for all of a scalar's.
+        return row.unrolled([operand.operands if operand.op is Op.TUPLE else (operand,)], dtype)
+    axes = tuple(range(operand.rank)) if axes is None else axes
+    rank = len(row.shape((1,) * operand.rank, axes, keepdims))
+    operands = (operand,) if length is None else (operand, length)
+    return Node(Op.REDUCE, operands, dtype, Reduce(name, axes, keepdims), rank)
+
+
+def row_of(term: Any) -> Reduction | None:
+    """Return the row of a node or a term that is a reduction."""
+    return REDUCTIONS[term.detail.name] if term.op is Op.REDUCE else None

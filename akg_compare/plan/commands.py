@@ -27,7 +27,8 @@ class Code(enum.IntEnum):
     ADD_REAL, SUBTRACT_REAL, MULTIPLY_REAL, DIVIDE_REAL = auto(), auto(), auto(), auto()
     FLOOR_DIVIDE_REAL, REMAINDER_REAL, LESS_REAL, EQUAL_REAL = auto(), auto(), auto(), auto()
     HYPOT, CEIL, ORDER = auto(), auto(), auto()
-    REQUIRE, ALLOCATE, FILL, READ = auto(), auto(), auto(), auto()
+    REQUIRE, ALLOCATE, ASK, SCRATCH, CALLER = auto(), auto(), auto(), auto(), auto()
+    FILL, READ = auto(), auto()
     LAUNCH, LAUNCH_FIRST, CALL = auto(), auto(), auto()
 
 
@@ -35,7 +36,8 @@ class Status(enum.IntEnum):
     """How a list of commands ends. An export's header gives C these numbers."""
 
     OK, DIVISION_BY_ZERO, OUT_OF_MEMORY, BAD_SIZE, BAD_POINTER = range(5)
-    WRONG_CPU, SCALAR_OVERFLOW, WRONG_GPU, CUDA_FAILED = 5, 6, 7, 1000
+    WRONG_CPU, SCALAR_OVERFLOW, WRONG_GPU, EMPTY, NEGATIVE_BIN, TOO_MANY_BINS = range(5, 11)
+    NO_ROOM, CUDA_FAILED = 11, 1000
 
 
 class Command:
@@ -46,8 +48,13 @@ class Command:
     def __init__(self, code: Code = Code.INPUT, *operands: Number) -> None:
         self.code, self.operands = code, operands
 
+    def become(self, other: Command) -> Command:
+        """Turn a stand-in, which later commands take already, into the step that gives it."""
+        self.code, self.operands = other.code, other.operands
+        return self
+
     def __add__(self, other: Number) -> Number:
-        return compute(Code.ADD, self, other)
+        return self if other == 0 else compute(Code.ADD, self, other)
 
     def __mul__(self, other: Number) -> Number:
         if other in (0, 1):
@@ -77,6 +84,8 @@ _FOLDED: dict[Code, Callable[..., int]] = {
 
 def compute(code: Code, *operands: Number) -> Number:
     """Return a step of arithmetic, or its value if that is plain already."""
+    if code is Code.EQUAL and operands[0] is operands[1]:
+        return 1
     if code in _FOLDED and not any(isinstance(each, Command) for each in operands):
         return int(_FOLDED[code](*operands))
     return Command(code, *operands)
@@ -96,9 +105,20 @@ def require(condition: Number, status: Status, value: Number = 0) -> Number:
     return value if is_sure else Command(Code.REQUIRE, value, condition, status)
 
 
-def allocate(number: int, view: View) -> Command:
-    """Have the caller make its array of this number. Gives the address."""
-    return Command(Code.ALLOCATE, view.nbytes, number, *view.shape, *view.byte_strides)
+def allocate(number: int, view: View, maker: Number | None = None) -> Command:
+    """Have the caller, or the `maker` that it was given, make its array of this number."""
+    request = view.nbytes, number, *view.shape, *view.byte_strides
+    return Command(Code.ALLOCATE, *request) if maker is None else Command(Code.ASK, *request, maker)
+
+
+def caller() -> Command:
+    """Give the address by which another list asks this one's caller for arrays."""
+    return Command(Code.CALLER)
+
+
+def scratch(size: Number) -> Number:
+    """Give the address of that many bytes, which last until the list ends."""
+    return size and Command(Code.SCRATCH, size)
 
 
 def fill(address: Number, count: Number, dtype: str, value: float) -> Number:

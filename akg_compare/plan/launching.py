@@ -1,17 +1,27 @@
 """Turns a plan and its kernels into commands: allocate, fill, launch and check."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
-from akg_compare.ir.reductions import REDUCTIONS
+from akg_compare import dtypes
+from akg_compare.ir.reductions import REDUCTIONS, Form
 from akg_compare.plan import commands
 from akg_compare.plan.commands import Code, Number, Numbers, Status, at_most, compute, negation
+from akg_compare.plan.expressions import NO_ARRAY
+from akg_compare.plan.passes import Pass
 from akg_compare.plan.steps import MAX_ELEMENTS, Plan, Step
+from akg_compare.shapes.dims import Shape, symbols_in
 
 Numbered = Mapping[int, Number]
 
 # A reduction that may stop early tries this much of its work before it wakes any thread.
 _FIRST_TRY_BYTES, _FIRST_TRY_FROM_PARTS = 1 << 17, 32
+# A total whose order is fixed is gathered in parts, each of two words, that tasks take whole.
+PART_BYTES, _PART_ELEMENTS, _MOST_PARTS, _MOST_CELLS = 16, 1 << 15, 1024, 1 << 16
+# Each task clears and merges its own bins, so it should have this many elements for each.
+_ELEMENTS_A_BIN = 32
 
 
 class Launch(NamedTuple):
@@ -34,34 +44,72 @@ class Kernel(NamedTuple):
     launch: Launch
 
 
-def commands_for(
-    plan: Plan, kernels: Sequence[Kernel], given: Numbered, scalars: Numbered, is_cuda: bool
-) -> Iterator[Number]:
-    """Yield a call's commands. `given` has the addresses of the arrays that the caller holds.
+class Memory(NamedTuple):
+    """Where a call's arrays are, or come from."""
 
-    All that can fail comes before the first write, but for a zero divisor.
+    # The address of each array that the caller holds.
+    given: Numbered
+    # For a result whose length the data decides, in an export: who allocates it.
+    makers: Numbered = MappingProxyType({})
+    most_bytes: int = 2**63 - 1
+
+
+def commands_for(
+    plan: Plan, kernels: Sequence[Kernel], memory: Memory, scalars: Numbered, is_cuda: bool
+) -> Iterator[Number]:
+    """Yield a call's commands.
+
+    All that can fail comes before the first write, but for what only the data can show.
     """
-    addresses = dict(given)
-    for number, (array, view) in enumerate(plan.arrays.items()):
-        if array not in given:
-            addresses[array] = commands.allocate(number, view)
+    addresses, numbers = {NO_ARRAY: 0, **memory.given}, {n: at for at, n in enumerate(plan.arrays)}
+    late = {array for array, (shape, _) in plan.split.arrays.items() if _is_found(shape, plan)}
+
+    def allocated(arrays: Iterable[int]) -> Iterator[Number]:
+        for array in (each for each in arrays if each not in addresses):
+            view = plan.arrays[array]
+            if array in late:
+                yield commands.require(
+                    at_most(view.nbytes, memory.most_bytes), Status.OUT_OF_MEMORY
+                )
+            addresses[array] = commands.allocate(numbers[array], view, memory.makers.get(array))
             yield addresses[array]
-    for step in plan.steps:
-        yield commands.require(at_most(step.elements, MAX_ELEMENTS), Status.OUT_OF_MEMORY)
+
+    yield from allocated(array for array in plan.arrays if array not in late)
     for work in plan.split.passes:
+        if not late.intersection(work.inputs + work.outputs):
+            yield from _checks(work)
+    for work in plan.split.passes:
+        yield from (*_checks(work), *allocated(work.outputs))
         for array, row in work.reductions:
             # No kernel runs on nothing, and every total is then the identity.
             view = plan.arrays[array]
-            count = view.size * negation(work.elements)
+            count = view.size * negation(work.elements) * (row.form is not Form.SELECTION)
             yield commands.fill(addresses[array], count, view.dtype, row.identity(view.dtype))
-    for step, kernel in zip(plan.steps, kernels, strict=True):
-        work = step.work
-        pointers = [addresses[each] for each in work.inputs + work.outputs]
-        sizes = [plan.arrays[each].size for each in work.outputs]
-        yield from run(step, kernel, pointers, sizes, [scalars[s] for s in work.scalars], is_cuda)
-    for flag in plan.split.faults:
-        has_failed = commands.read(addresses[flag], "bool")
-        yield commands.require(negation(has_failed), Status.DIVISION_BY_ZERO)
+        for step, kernel in zip(plan.steps, kernels, strict=True):
+            if step.work.outputs == work.outputs:
+                starts = zip(work.inputs, step.offsets, strict=True)
+                pointers = [addresses[array] + offset for array, offset in starts]
+                pointers += [addresses[array] for array in work.outputs]
+                sizes = [plan.arrays[each].size for each in work.outputs]
+                taken = [scalars[each] for each in work.scalars]
+                yield from run(step, kernel, pointers, sizes, taken, is_cuda)
+        for flag in (array for array in work.outputs if array in plan.split.faults):
+            has_failed = commands.read(addresses[flag], "bool")
+            yield commands.require(negation(has_failed), Status[plan.split.faults[flag].name])
+        for array in (array for array in work.outputs if array in plan.lengths):
+            size, checks = plan.lengths[array]
+            yield from (size.become(commands.read(addresses[array], "int64")), *checks)
+
+
+def _is_found(shape: Shape, plan: Plan) -> bool:
+    return not symbols_in(shape).isdisjoint(plan.split.lengths)
+
+
+def _checks(work: Pass) -> Iterator[Number]:
+    yield commands.require(at_most(work.elements, MAX_ELEMENTS), Status.OUT_OF_MEMORY)
+    for sink, axes in zip(work.expression.sinks, work.reduced, strict=True):
+        if sink.reduction and REDUCTIONS[sink.reduction].needs_elements:
+            yield commands.require(math.prod(work.shape[axis] for axis in axes), Status.EMPTY)
 
 
 def run(
@@ -73,18 +121,43 @@ def run(
     runs = step.condition * compute(Code.LESS, 0, step.elements)
     rows = [REDUCTIONS[sink.reduction] if sink.reduction else None for sink in sinks]
     for sink, row, address, size, limit in zip(sinks, rows, outputs, sizes, fills, strict=True):
-        if row:
+        if row and limit:
             count = size * at_most(size, limit) * runs
             yield commands.fill(address, count, sink.dtype, row.identity(sink.dtype))
+        if row and row.padding:
+            end = address + size * dtypes.itemsize(sink.dtype)
+            yield commands.fill(end + -row.padding, runs * row.padding, "uint8", 0)
+    if folded := [size for row, size in zip(rows, sizes, strict=True) if row and row.fold]:
+        parts = _parts(step, folded[0]) * runs
+        shares = compute(Code.LESS, 1, parts)
+        board = commands.scratch(shares * (parts * folded[0] * len(folded) * PART_BYTES + 8))
+        yield commands.fill(board, shares, "int64", 0)
+        frame += board, parts
     if is_cuda:
         tasks = compute(Code.FLOOR_DIVIDE, step.elements + grain + -1, grain)
     else:
         tasks = compute(Code.MAXIMUM, compute(Code.FLOOR_DIVIDE, step.traffic, grain), 1)
-        parts = step.traffic // _FIRST_TRY_BYTES
+        parts, (first, *others) = step.traffic // _FIRST_TRY_BYTES, rows
         tries = at_most(_FIRST_TRY_FROM_PARTS, parts) * runs
-        if tries and len(rows) == 1 and rows[0] and rows[0].stops_early and sizes[0] == 1:
+        if first and first.form is Form.BINS:
+            worth = compute(Code.FLOOR_DIVIDE, step.elements, sizes[0] * _ELEMENTS_A_BIN + 1)
+            tasks = compute(Code.MINIMUM, tasks, worth + 1)
+        is_final = (
+            first and first.stops_early and (step.loops.layout.rank == 1 or not first.is_bounded)
+        )
+        if tries and is_final and not others and sizes[0] == 1:
             before = commands.read(outputs[0], sinks[0].dtype)
             yield from (before, commands.launch_first(kernel.address, stack, parts * tries, frame))
             runs *= compute(Code.EQUAL, before, commands.read(outputs[0], sinks[0].dtype))
     tasks = compute(Code.MINIMUM, tasks, most_tasks) * runs
     yield commands.launch(kernel.address, stack, tasks, threads, frame)
+
+
+def _parts(step: Step, results: Number) -> Number:
+    """Return how many parts each total is gathered in. The order of a sum rests on this alone."""
+    elements = math.prod(step.arguments[: step.loops.layout.rank])
+    # The parts take at most a bit for each element, and one thread merges them.
+    cells = compute(Code.MINIMUM, elements // (8 * PART_BYTES), _MOST_CELLS)
+    room = compute(Code.FLOOR_DIVIDE, cells, compute(Code.MAXIMUM, results, 1))
+    worth = compute(Code.MINIMUM, elements // _PART_ELEMENTS, _MOST_PARTS)
+    return compute(Code.MAXIMUM, compute(Code.MINIMUM, room, worth), 1)

@@ -5,15 +5,24 @@ import math
 from collections.abc import Mapping, Sequence
 
 from akg_compare.ir.inference import Shapes
+from akg_compare.ir.ops import Op
 from akg_compare.ir.program import Program
 from akg_compare.plan import layout, passes, scalars
-from akg_compare.plan.commands import Code, Number, Status, compute, negation, require
+from akg_compare.plan.commands import Code, Command, Number, Status, compute, negation, require
 from akg_compare.plan.layout import Loops
-from akg_compare.plan.passes import Array, Pass
-from akg_compare.plan.steps import Plan, Step, laid_out, seen_by
+from akg_compare.plan.passes import Array, Pass, Passes
+from akg_compare.plan.steps import (
+    Length,
+    Plan,
+    Step,
+    Views,
+    laid_out,
+    memory_order,
+    seen_by,
+    with_rows,
+)
 from akg_compare.plan.views import View
-from akg_compare.shapes.dims import Dim, Shape, Size, same_size
-from akg_compare.shapes.rules import surviving_axes
+from akg_compare.shapes.dims import Dim, Shape, Size, same_size, symbols_in
 from akg_compare.shapes.spec import Spec
 
 # A run-time size is laid out as if it were this long.
@@ -40,6 +49,17 @@ class Sizes:
                 self._known[str(size)] = scalars.whole(_NAMES[size.operator], one, other)
         return self._known[str(size)]
 
+    def find(self, split: Passes) -> dict[int, Length]:
+        """Add the sizes that these passes find. Returns them by the array that holds each."""
+        written = [array for work in split.passes for array in work.outputs]
+        lengths = {array: Length(Command(), []) for array in split.lengths.values()}
+        self._known |= {name: lengths[array].size for name, array in split.lengths.items()}
+        for pair in split.relations:
+            if found := [split.lengths[name] for name in symbols_in(pair) & {*split.lengths}]:
+                holds = require(stretches(*map(self, pair)), Status.BAD_SIZE)
+                lengths[max(found, key=written.index)].checks.append(holds)
+        return lengths
+
     def dense(self, array: Array | Spec) -> View:
         return View.dense(array.dtype, [self(size) for size in array.shape])
 
@@ -52,50 +72,43 @@ def stretches(own: Number, full: Number) -> Number:
 def plan(
     program: Program, inputs: Sequence[Array], sizes: Sizes, strides: Shapes, likely: Shapes
 ) -> Plan:
-    """Return a plan that serves every call that fits these inputs. Results are in C order.
-
-    A pass's first kernel is for the `likely` strides of the inputs that have some, else dense ones.
-    """
+    """Return a plan that serves every call that fits these inputs. Results are in C order."""
     split = passes.split(program, [each.shape for each in inputs])
-    arrays = dict(enumerate(inputs)) | split.arrays
+    arrays, lengths = dict(enumerate(inputs)) | split.arrays, sizes.find(split)
     views = {n: sizes.dense(arrays[n]) for n in (*strides, *split.arrays)}
     views |= {n: views[n]._replace(strides=own) for n, own in strides.items()}
-    sized, steps = [], []
-    for work in split.passes:
-        sample, general = _sample(work, arrays, likely)
-        work = work._replace(shape=tuple(map(sizes, work.shape)))
-        seen = seen_by(work, views | {n: _stretched(views[n], work.shape) for n in work.inputs})
-        is_dense = math.prod(_equal(*pair) for pair in sample.loops.requirements(work.shape, seen))
-        assert isinstance(sample.traffic, int)
-        traffic = work.elements * -(-sample.traffic // sample.elements)
-        for loops, condition in ((sample.loops, is_dense), (general, negation(is_dense))):
-            steps.append(Step(work, loops, loops.arguments(work.shape, seen), traffic, condition))
-        sized.append(work)
-    return Plan(split._replace(passes=tuple(sized)), {n: views[n] for n in split.arrays}, steps)
+    steps = [step for work in split.passes for step in steps_of(work, arrays, views, sizes, likely)]
+    sized = split._replace(passes=tuple(step.work for step in steps[::2]))
+    return Plan(sized, {n: views[n] for n in split.arrays}, steps, lengths)
+
+
+def steps_of(
+    work: Pass, arrays: Mapping[int, Array], views: Views, sizes: Sizes, likely: Shapes
+) -> list[Step]:
+    """Return a step for the `likely` strides, or else dense ones, and a step for any others."""
+    sample, general = _sample(work, arrays, likely)
+    work = work._replace(shape=tuple(map(sizes, work.shape)))
+    needed = sample.loops.requirements(work.shape, seen_by(work, views))
+    is_dense = math.prod(_equal(*pair) for pair in needed)
+    assert isinstance(sample.traffic, int)
+    traffic = work.elements * -(-sample.traffic // sample.elements)
+    both = (sample.loops, is_dense), (general, negation(is_dense))
+    return [Step(work, loops, (), traffic, condition).on(work, views) for loops, condition in both]
 
 
 def _sample(work: Pass, arrays: Mapping[int, Array], likely: Shapes) -> tuple[Step, Loops]:
     """Return the step for operands of a likely shape, and loops that serve any strides."""
-    shape = [_STAND_IN if isinstance(size, Dim) or not size else size for size in work.shape]
-    views = {}
-    for array in work.inputs:
-        own, dtype = arrays[array]
-        pairs = zip(own, shape[len(shape) - len(own) :], strict=True)
-        views[array] = View.dense(dtype, [1 if same_size(n, 1) else full for n, full in pairs])
-    for array, axes in zip(work.outputs, work.reduced, strict=True):
-        own, dtype = arrays[array]
-        kept = surviving_axes(len(shape), axes, keepdims=len(own) == len(shape))
-        views[array] = View.dense(dtype, [1 if axis in axes else shape[axis] for axis in kept])
-    work = work._replace(shape=tuple(shape))
-    general, order = layout.general(len(shape), seen_by(work, views)), [*range(len(shape))]
+    work, views = work._replace(shape=_long(work.shape)), {}
+    for array in (*dict(work.taken(Op.TABLE)), *work.outputs):
+        views[array] = View.dense(arrays[array].dtype, _long(arrays[array].shape))
+    for array, read in work.taken(Op.INPUT):
+        pairs = zip(arrays[array].shape, work.sizes_under(read), strict=True)
+        views[array] = View.dense(read.dtype, [1 if same_size(n, 1) else full for n, full in pairs])
+    general = with_rows(work, layout.general(len(work.shape), seen_by(work, views)))
     views |= {n: views[n]._replace(strides=likely[n]) for n in work.inputs if n in likely}
-    if likely and not (work.stored or work.packs_bits):
-        order = layout.memory_order(shape, [views[n].against(work.shape) for n in work.inputs])
+    order = memory_order(work, views) if likely and not work.stored else range(len(work.shape))
     return laid_out(work, views, order), general
 
 
-def _stretched(view: View, shape: Shape) -> View:
-    """Give a size that turns out to be a broadcast 1 the stride 0."""
-    axes = zip(view.shape, shape[len(shape) - len(view.shape) :], view.strides, strict=True)
-    strides = (s if n == full else s * _equal(n, full) for n, full, s in axes)
-    return view._replace(strides=tuple(strides))
+def _long(shape: Shape) -> Shape:
+    return tuple(_STAND_IN if isinstance(size, Dim) or not size else size for size in shape)

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from akg_compare import dtypes
-from akg_compare.plan.layout import Operand, dense_strides
-from akg_compare.shapes.dims import Shape, same_size
-from akg_compare.shapes.rules import feeding_axes
+from akg_compare.plan.layout import dense_strides
+from akg_compare.shapes.dims import Shape
 
 
 class View(NamedTuple):
@@ -67,11 +66,3 @@ class View(NamedTuple):
     def byte_strides(self) -> tuple[int, ...]:
         unit = dtypes.itemsize(dtypes.part_of(self.dtype))
         return tuple(stride * unit for stride in self.strides)
-
-    def against(self, shape: Shape) -> Operand:
-        """Return the strides against a shape that this broadcasts to."""
-        strides = []
-        for own, full in zip(feeding_axes(len(self.shape), len(shape)), shape, strict=True):
-            repeats = own is not None and same_size(self.shape[own], 1) and not same_size(full, 1)
-            strides.append(0 if own is None or repeats else self.strides[own])
-        return Operand(tuple(strides), dtypes.width(self.dtype))

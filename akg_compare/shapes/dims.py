@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from operator import add, eq, floordiv, ge, gt, index, le, lt, mod, mul, ne, sub
 from typing import Any, ClassVar, NoReturn, TypeAlias
@@ -269,6 +269,10 @@ def same_size(first: Size, second: Size) -> bool:
     if isinstance(first, Dim):
         return isinstance(second, Dim) and first._text == second._text
     return not isinstance(second, Dim) and first == second
+
+
+def symbols_in(sizes: Iterable[Size]) -> set[str]:
+    return {name for size in sizes if isinstance(size, Dim) for name in size.symbols}
 
 
 def evaluate(size: Size, sizes: Mapping[str, int]) -> int:

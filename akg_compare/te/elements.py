@@ -79,6 +79,9 @@ def _hide(dtype: str, value: Expr) -> Expr:
     """Return `value` in a form that the simplifier cannot see into, and that costs nothing."""
     if dtype in dtypes.FLOATS:
         return reinterpret(dtype, _bits(dtype, value))
+    if dtype == "int32" and isinstance(value, tirx.IntImm) and value.value == -(2**31):
+        # In CUDA C this literal is a long, and `max` of that and an int is ambiguous.
+        value = tirx.Cast(dtype, tirx.const(value.value, "int64"))
     return value if dtype == "bool" else tirx.BitwiseNot(tirx.BitwiseNot(value))
 
 

@@ -8,16 +8,21 @@ from tvm import te, tirx
 from akg_compare import dtypes
 from akg_compare.ir.ops import Op, Reduce
 from akg_compare.ir.reductions import REDUCTIONS, Form
+from akg_compare.plan.expressions import Sink
 from akg_compare.plan.layout import Layout
-from akg_compare.plan.passes import Sink
 from akg_compare.plan.steps import Signature
-from akg_compare.te import elements, reductions, stages
+from akg_compare.te import elements, externs, reductions, stages
 from akg_compare.te.broadcasting import broadcast_to, compute, elementwise
 from akg_compare.te.comparisons import as_bool
+from akg_compare.tir.buffers import load
+from akg_compare.tir.expressions import ZERO, int64
 
 
 class Placed(NamedTuple):
-    """A tensor as one `part` of the `width` in each element of the kernel's array `slot`."""
+    """A tensor as one `part` of the `width` in each element of the kernel's array `slot`.
+
+    An input that is a `compute` is a position, and has no memory.
+    """
 
     tensor: te.Tensor
     slot: int
@@ -35,6 +40,8 @@ class Stages(NamedTuple):
     extents: tuple[Any, ...]
     parameters: tuple[Any, ...]
     may_be_in_place: bool
+    # The arrays that are read whole, each with its one stride.
+    tables: list[Placed]
 
 
 class Frame:
@@ -50,6 +57,30 @@ class Frame:
         ]
         self._inputs: list[Placed] = []
         self._outputs: list[Placed] = []
+        self._tables: list[Placed] = []
+        self._numbers: list[Any] = []
+
+    def number(self, name: str) -> Any:
+        """Return one more parameter, which comes after the strides."""
+        self._numbers.append(te.var(name, "int64"))
+        return self._numbers[-1]
+
+    def table(self, slot: int, dtype: str) -> te.Tensor:
+        length, stride = self.number(f"length{slot}"), self.number(f"step{slot}")
+        tensor = te.placeholder((length,), stored(dtype), f"table{slot}")
+        self._tables.append(Placed(tensor, slot, 0, 1, (stride,), False))
+        return tensor
+
+    def position(self, slot: int) -> te.Tensor:
+        def index(at: Sequence[Any]) -> Any:
+            return sum((n * s for n, s in zip(at, self.strides[slot], strict=True)), start=ZERO)
+
+        tensor = compute(self.extents, index, "position")
+        self._inputs += self._placed(slot, [tensor], self.strides[slot])
+        return tensor
+
+    def slot_of(self, tensor: te.Tensor) -> int:
+        return next(each.slot for each in self._inputs if each.tensor.op.same_as(tensor.op))
 
     def input(self, slot: int, dtype: str) -> stages.Value:
         # A broadcast axis has one element, and the stages' indices keep to it.
@@ -69,8 +100,9 @@ class Frame:
 
     def stages(self, scalars: Sequence[Any], may_be_in_place: bool) -> Stages:
         free = (stride for each in self.strides for stride in each if not isinstance(stride, int))
-        parameters = (*scalars, *self._sizes, *free)
-        return Stages(self._inputs, self._outputs, tuple(self.extents), parameters, may_be_in_place)
+        parameters = (*scalars, *self._sizes, *free, *self._numbers)
+        tensors = self._inputs, self._outputs
+        return Stages(*tensors, tuple(self.extents), parameters, may_be_in_place, self._tables)
 
     def _placed(self, slot: int, parts: Sequence[te.Tensor], own: Sequence[Any]) -> list[Placed]:
         rest = len(parts), tuple(own), self._accesses[slot].is_dense
@@ -86,14 +118,19 @@ def define(signature: Signature) -> Stages:
     for position, term in enumerate(terms):
         if term.op is Op.INPUT:
             values[position] = frame.input(term.place, term.dtype)
+        elif term.op is Op.TABLE:
+            values[position] = frame.table(term.place, term.dtype)
+        elif term.op is Op.POSITION:
+            values[position] = frame.position(term.place)
         elif term.op is Op.SCALAR:
             values[position] = _unpacked(scalars[term.place], term.dtype)
         else:
             values[position] = stages.of_term(terms, position, values)
     for slot, sink in enumerate(sinks, len(layout.accesses) - len(sinks)):
-        value = values[sink.term]
-        parts = value if isinstance(value, tuple) else [value]
-        frame.output(slot, [_sunk(sink, spread(n, frame.extents), frame, slot) for n in parts])
+        frame.output(slot, _sunk(sink, values[sink.term], frame, slot))
+    if any(sink.reduction and REDUCTIONS[sink.reduction].fold for sink in sinks):
+        # Where tasks leave their parts of each total, and how many parts there may be.
+        frame.number("board"), frame.number("parts")
     shared = {term.dtype for term in terms if term.op is Op.INPUT} & {sink.dtype for sink in sinks}
     return frame.stages(scalars, may_be_in_place=bool(shared))
 
@@ -114,14 +151,45 @@ def spread(value: stages.Value, extents: Sequence[Any]) -> te.Tensor:
     return compute(extents, lambda _: value, "constant")
 
 
-def _sunk(sink: Sink, value: te.Tensor, frame: Frame, slot: int) -> te.Tensor:
-    if sink.reduction is None:
-        return elementwise("store", lambda element: element.astype(stored(sink.dtype)), value)
-    form = REDUCTIONS[sink.reduction].form
-    if form is Form.BITS:
-        return reductions.bits(sink.reduction, sink.dtype, value)
-    if form is Form.PLACE:
-        return reductions.place(sink.reduction, sink.dtype, value, frame.strides[slot])
-    return reductions.totals(
-        Reduce(sink.reduction, frame.still_axes(slot), True), sink.dtype, value
-    )
+def _sunk(sink: Sink, value: stages.Value, frame: Frame, slot: int) -> list[te.Tensor]:
+    """Return the parts of an output."""
+    name, _, dtype = sink
+    if name and REDUCTIONS[name].form is Form.SELECTION:
+        return [_selected(part, value[1:], frame) for part in _stored(value[0], dtype, frame)]
+    if name is None:
+        return _stored(value, dtype, frame)
+    row, words = REDUCTIONS[name], [spread(each, frame.extents) for each in _parts(value)]
+    if row.form is Form.BITS:
+        return [reductions.bits(name, dtype, *words)]
+    if row.form is Form.PLACE:
+        return [reductions.place(name, dtype, words[0], frame.strides[slot])]
+    if row.form is Form.RANKS:
+        return [externs.ranks(*words)]
+    if row.form is Form.BINS:
+        return [externs.bins(words[0], frame.number("bins"))]
+    if row.form is Form.SET:
+        return [externs.set_of(words, frame.number("words"), dtype, is_shared=True)]
+    reduce = Reduce(name, frame.still_axes(slot), True)
+    bound = frame.slot_of(words[1]) if row.is_bounded else None
+    return [reductions.totals(reduce, dtype, *words, bound=bound)]
+
+
+def _parts(value: stages.Value) -> Sequence[stages.Value]:
+    return value if isinstance(value, tuple) else [value]
+
+
+def _stored(value: stages.Value, dtype: str, frame: Frame) -> list[te.Tensor]:
+    parts = (spread(each, frame.extents) for each in _parts(value))
+    return [elementwise("store", lambda element: element.astype(stored(dtype)), n) for n in parts]
+
+
+def _selected(values: te.Tensor, mask: Sequence[te.Tensor], frame: Frame) -> te.Tensor:
+    """`mask` is each element's row, the bits of the rows, and the running counts of those."""
+    trailing = frame.still_axes(frame.slot_of(mask[0]))
+
+    def is_kept(buffers: list[Any], at: Sequence[Any]) -> Any:
+        row = tirx.BufferLoad(buffers[1], [*at, *[ZERO] * len(trailing)])
+        word = load(buffers[2], row >> int64(6)) >> (row & int64(63)).astype("uint64")
+        return tirx.Cast("bool", word & tirx.const(1, "uint64"))
+
+    return externs.selection([values, *mask], len(frame.extents) - len(trailing), is_kept)

@@ -1,52 +1,88 @@
 """The TE reducer of each row of the reduction table, and a stage for each of its forms."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tvm import te, tirx
 
 from akg_compare import dtypes
-from akg_compare.ir.nodes import in_order
 from akg_compare.ir.operands import argument
-from akg_compare.ir.ops import COMPARISONS, Op, Reduce
-from akg_compare.ir.reductions import REDUCTIONS
+from akg_compare.ir.ops import Op, Reduce
+from akg_compare.ir.reductions import REDUCTIONS, Fold
 from akg_compare.shapes.rules import surviving_axes
 from akg_compare.te import elements
 from akg_compare.te.broadcasting import compute, size_of
 from akg_compare.te.elements import Expr
+from akg_compare.te.rules import applied, typed
 
 # The attributes of a stage that may stop at its first total other than the identity, and of one
 # that reduces each eight elements of its operand's flat order.
 STOPS_EARLY, PACKS = "akg.stops_early", "akg.packs"
 # The attribute of a stage that only gives an empty axis an element, for a reduction to start from.
 PADS = "akg.pads"
+# The attribute of a stage that finishes the words of a `Fold`; and that of a stage that stops only
+# for the elements after its total, which holds the kernel's slot of their position.
+FINISHES, BOUND = "akg.finishes", "akg.bound"
 
 # TVM's schedules, and ours, do more with a reducer that is one bare node. These are right as they
-# are for integers, and a sum is too if it counts, since that cannot wrap.
+# are for integers, and a sum is too if it is wider than its elements.
 _BARE = {Op.MAXIMUM: tirx.Max, Op.MINIMUM: tirx.Min, Op.ADD: tirx.Add}
 
 
-def totals(reduce: Reduce, dtype: str, operand: te.Tensor) -> te.Tensor:
+def totals(reduce: Reduce, dtype: str, *words: te.Tensor, bound: int | None = None) -> te.Tensor:
     """Return a reduction over some axes. A bool total is a uint8."""
-    attributes = {STOPS_EARLY: 1} if REDUCTIONS[reduce.name].stops_early else {}
+    row = REDUCTIONS[reduce.name]
+    if row.fold:
+        return _folded(reduce, dtype, row.fold, words)
+    attributes = {STOPS_EARLY: 1} if row.stops_early and not row.is_bounded else {}
+    attributes |= {} if bound is None else {BOUND: bound}
     dtype = "uint8" if dtype == "bool" else dtype
-    return along(reduce, dtype, operand, _reducer(reduce.name, operand), attributes)
+    return along(reduce, dtype, words[0], _reducer(reduce.name, words[0]), attributes)
 
 
 def along(reduce: Reduce, dtype: str, operand: te.Tensor, reducer: Any, attrs: Any) -> te.Tensor:
     """Return the stage that applies a TE reducer over some axes."""
-    (name, axes, keepdims), rank = reduce, len(operand.shape)
-    swept = {axis: _reduce_axis(operand.shape[axis]) for axis in axes}
+
+    def total(at: Sequence[Any], swept: list[Any]) -> Expr:
+        value = tirx.Cast(dtype, operand(*at))
+        return reducer(value, axis=swept) if swept else value
+
+    return _stage(reduce, operand.shape, total, attrs)
+
+
+def _folded(reduce: Reduce, dtype: str, fold: Fold, words: Sequence[te.Tensor]) -> te.Tensor:
+    count, types = len(words), [str(each.dtype) for each in words]
+
+    def merge(one: Sequence[Expr], other: Sequence[Expr]) -> Any:
+        return applied(lambda *n: fold.merge(n[:count], n[count:]), *typed(*one, *other))
+
+    def total(at: Sequence[Any], swept: list[Any]) -> Any:
+        starts = tuple(map(elements.literal, fold.start(types[0]), types))
+        values = tuple(each(*at) for each in words)
+        return te.comm_reducer(merge, lambda *_: starts)(values, axis=swept or [_reduce_axis(1)])
+
+    def finished(index: Sequence[Any]) -> Expr:
+        values = typed(*(each(*index) for each in found))
+        return applied(lambda *own: fold.finish(*own).cast(dtype), *values)
+
+    found = _stage(reduce, words[0].shape, total, {})
+    found = found if isinstance(found, tuple) else (found,)
+    return compute(found[0].shape, finished, "finished", attrs={FINISHES: 1})
+
+
+def _stage(reduce: Reduce, shape: Sequence[Any], total: Callable[..., Any], attrs: Any) -> Any:
+    (name, axes, keepdims), rank = reduce, len(shape)
+    swept = {axis: _reduce_axis(shape[axis]) for axis in axes}
     kept = surviving_axes(rank, axes, keepdims)
 
     def element(index: Sequence[Any]) -> Expr:
         at = dict(zip(kept, index, strict=True)) | swept
-        value = tirx.Cast(dtype, operand(*(at[axis] for axis in range(rank))))
-        return reducer(value, axis=list(swept.values())) if swept else value
+        return total([at[axis] for axis in range(rank)], list(swept.values()))
 
-    shape = [1 if axis in axes else operand.shape[axis] for axis in kept]
-    return compute(shape, element, name, attrs=attrs)
+    return compute(
+        [1 if axis in axes else shape[axis] for axis in kept], element, name, attrs=attrs
+    )
 
 
 def bits(name: str, dtype: str, mask: te.Tensor) -> te.Tensor:
@@ -94,22 +130,13 @@ def _reducer(name: str, operand: te.Tensor) -> Any:
 
 
 def _combine(name: str, operand: te.Tensor, one: Expr, other: Expr) -> Expr:
-    dtype = str(one.ty.dtype)
+    dtype, combine = str(one.ty.dtype), REDUCTIONS[name].combine
     pair = argument(0, (dtype, 0)), argument(1, (dtype, 0))
-    result = REDUCTIONS[name].combine(*pair)
-    is_bare = dtype in dtypes.INTEGERS and (result.op is not Op.ADD or str(operand.dtype) == "bool")
-    if is_bare and result.op in _BARE and result.operands == pair:
+    result = combine(*pair)
+    may_wrap = result.op is Op.ADD and str(operand.dtype) == dtype
+    if dtype in dtypes.INTEGERS and not may_wrap and result.op in _BARE and result.operands == pair:
         return _BARE[result.op](one, other)
-    values = dict(zip(pair, (one, other), strict=True))
-    for node in in_order([result]):
-        operands = [values[each] for each in node.operands]
-        if node.op is Op.LITERAL and isinstance(node.detail, int | float):
-            values[node] = elements.literal(node.detail, node.dtype)
-        elif node.op in COMPARISONS:
-            values[node] = elements.holds(node.op, node.operands[0].dtype, *operands)
-        elif operands:
-            values[node] = elements.evaluate(node.op, node.operands[0].dtype, node.dtype, *operands)
-    return values[result]
+    return applied(combine, *typed(one, other))
 
 
 def _weighted(value: Expr, bit: Expr) -> Expr:

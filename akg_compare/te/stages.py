@@ -8,8 +8,8 @@ from tvm import te
 
 from akg_compare.ir.ops import COMPARISONS, Op
 from akg_compare.ir.program import Term
-from akg_compare.te import comparisons, elements
-from akg_compare.te.broadcasting import elementwise
+from akg_compare.te import comparisons, elements, externs
+from akg_compare.te.broadcasting import compute, elementwise
 
 # A tensor, a scalar expression, or a pair of those for a complex number.
 Value = Any
@@ -21,8 +21,11 @@ def of_term(terms: Sequence[Term], position: int, values: dict[int, Value]) -> V
     operands = [values[each] for each in positions]
     if isinstance(detail, int | float):
         return elements.literal(detail, dtype) if op is Op.LITERAL else operands[0][detail]
-    if op is Op.COMPLEX:
+    if op in (Op.COMPLEX, Op.TUPLE):
         return tuple(operands)
+    if op is Op.LOOKUP:
+        table, keys = operands[0], as_tensor(operands[1])
+        return externs.lookup(detail, table, terms[positions[0]].dtype, keys, dtype)
     if op is Op.SPREAD:
         return elementwise(op.value, lambda value, _: value, *operands)
     source = terms[positions[0]].dtype
@@ -32,3 +35,7 @@ def of_term(terms: Sequence[Term], position: int, values: dict[int, Value]) -> V
     if op is Op.CAST and not isinstance(operands[0], te.Tensor):
         return rule(*operands)
     return elementwise(op.value, rule, *operands)
+
+
+def as_tensor(value: Value) -> te.Tensor:
+    return value if isinstance(value, te.Tensor) else compute((), lambda _: value, "scalar")

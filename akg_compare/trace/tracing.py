@@ -10,7 +10,7 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import TraceError
-from akg_compare.interop.kinds import take
+from akg_compare.interop.kinds import Listed, take
 from akg_compare.ir import operators, scalars
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.operands import argument, kind_of, scalar
@@ -19,7 +19,13 @@ MAX_OPERATIONS = 1000
 
 current_trace: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("trace", default=None)
 
-_OUR_NAMES = {"absolute": "abs", "true_divide": "divide", "count_nonzero": "count", "sum": "count"}
+_OUR_NAMES = {
+    "absolute": "abs",
+    "true_divide": "divide",
+    "count_nonzero": "count",
+    "amax": "max",
+    "amin": "min",
+}
 
 
 class NeedsValue(BaseException):
@@ -49,15 +55,17 @@ class Trace:
         if constant := scalar(value, name):
             return constant
         if not (hasattr(value, "dtype") and hasattr(value, "shape")):
-            value = take(value, name)
+            array = take(value, name)
+            value = array.view(Listed) if isinstance(value, list | tuple | range) else array
         self.captured.append(value)
         position = len(self.arguments) + len(self.captured) - 1
         return argument(position, kind_of(value, name))
 
-    def apply(self, name: str, operands: dict[str, Any], **options: Any) -> Traced:
+    def apply(self, name: str, operands: dict[str, Any], **options: Any) -> Any:
         lifted = {key: self.lift(value, key) for key, value in operands.items()}
         options = {key: plain(value) for key, value in options.items()}
-        return self.result(operators.build(name, lifted, **options))
+        built = operators.build(name, lifted, **options)
+        return tuple(map(self.result, built)) if isinstance(built, tuple) else self.result(built)
 
     def result(self, node: Node) -> Traced:
         self._operations += 1

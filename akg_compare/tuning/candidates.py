@@ -27,7 +27,8 @@ def build(step: Step, target: Target, choices: dict[str, int]) -> str:
     step = Step(work._replace(shape=(elements,)), step.loops, groups[3], traffic)
     kernel = launching.Kernel(address, launch)
     # A result of one element, which a call may try to decide before it wakes any thread.
-    is_lone = work.reduced == (tuple(range(len(work.shape))),) and not work.packs_bits
+    is_whole = work.reduced == (tuple(range(len(work.shape))),)
+    is_lone = is_whole and all(row.stops_early for _, row in work.reductions)
     listed = launching.run(
         step, kernel, groups[0], [1] if is_lone else groups[1], groups[2], is_cuda
     )

@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from akg_compare.api import arithmetic, comparisons, reductions
-from akg_compare.plan.steps import plan
+from akg_compare.plan.calls import plan
 from akg_compare.plan.views import View
 from akg_compare.runtime import processors, records
 from akg_compare.runtime.choosing import target_of

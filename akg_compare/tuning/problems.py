@@ -10,15 +10,18 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from akg_compare import dtypes
-from akg_compare.ir.ops import Op
 from akg_compare.ir.reductions import Form
+from akg_compare.plan.expressions import NO_ARRAY
 from akg_compare.plan.layout import Access, dense_strides
-from akg_compare.plan.steps import Plan, Step
+from akg_compare.plan.steps import SIZED, Plan, Step
 from akg_compare.trace.signatures import Call
+from akg_compare.tuning import tables
 
 Array = np.ndarray[Any, Any]
 
 _SECONDS_A_TIMING = 0.06
+# A pass with this many times fewer elements than the largest keeps its default.
+_WORTH_TUNING = 1000
 # A timed array repeats this many of its elements: a prime, so that they line up with no tile.
 _SAMPLE = 65_521
 # NumPy's large arrays start this far past a page, and alignment changes timings.
@@ -58,10 +61,14 @@ class Job(NamedTuple):
 
 
 def jobs(call: Call, plan: Plan, has_out: bool) -> list[Job]:
-    """Return a job for each step. Like the call, a timed problem allocates all but its `out`."""
+    """Return a job for each step worth one. A timed problem allocates all but the call's `out`."""
     arrays = {n: each for n, each in call.arrays.items() if isinstance(each, np.ndarray)}
     allocated, found = set(plan.arrays) - set(plan.split.results[:has_out]), []
-    for step in plan.steps:
+    steps = [step for step in plan.steps if isinstance(step.elements, int)]
+    most = max((step.elements for step in steps), default=0)
+    for step in (each for each in steps if each.elements * _WORTH_TUNING >= most):
+        if any(row.form in (Form.RANKS, Form.SET) for _, row in step.work.reductions):
+            continue
         scalars, layout = (
             call.program.scalar_values(call.inputs, step.work.scalars),
             step.loops.layout,
@@ -70,12 +77,14 @@ def jobs(call: Call, plan: Plan, has_out: bool) -> list[Job]:
         extents = [next(given) for _ in range(layout.rank)]
         strides = [[next(given) if s is None else s for s in own] for own, _ in layout.accesses]
         timed = _Timed(strides, arrays, allocated & set(step.work.outputs))
-        made = [_problem(step, extents, scalars, timed)]
+        real = tables.of_call(call, plan, step.work, _ordinary)
+        made = [_problem(step, extents, scalars, real, timed)]
         for rows, columns in _RAGGED:
             short = layout.short_axis
             last = [rows * columns // short, short] if short else [rows, columns]
             ragged = [*[1] * layout.rank, 2, *last][-layout.rank :]
-            made.append(_problem(step, ragged if layout.rank > 1 else [rows * columns], scalars))
+            ragged = ragged if layout.rank > 1 else [rows * columns]
+            made.append(_problem(step, ragged, scalars, tables.resized(real, step, ragged)))
         found.append(Job(step, made))
     return found
 
@@ -89,28 +98,37 @@ class _Timed(NamedTuple):
 
 
 def _problem(
-    step: Step, extents: Sequence[int], scalars: Sequence[float], timed: _Timed | None = None
+    step: Step,
+    extents: Sequence[int],
+    scalars: Sequence[float],
+    whole: tables.Tables,
+    timed: _Timed | None = None,
 ) -> Problem:
     work, elements, rng = step.work, math.prod(extents), np.random.default_rng(0)
-    (terms, sinks), rows = work.expression, dict(work.reductions)
-    types = [term.dtype for term in terms if term.op is Op.INPUT] + [sink.dtype for sink in sinks]
-    table, free_strides, samples, results, sizes = [], [], [], [], []
+    rows = dict(work.reductions)
+    types = [read.dtype for read in work.reads] + [sink.dtype for sink in work.expression.sinks]
+    table, free_strides, samples, results, sizes, lengths = [], [], [], [], [], list[int]()
     arena = sample_at = 0
     for slot, array in enumerate(work.inputs + work.outputs):
         dtype, access = types[slot], step.loops.layout.accesses[slot]
         width, unit = dtypes.width(dtype), dtypes.itemsize(part := dtypes.part_of(dtype))
-        is_index = array in rows and rows[array].form is not Form.TOTALS
+        form = rows[array].form if array in rows else Form.TOTALS
+        is_index = form in (Form.BITS, Form.PLACE)
         strides = timed.strides[slot] if timed else _strides(access, extents, width, is_index)
         free_strides += [s for axis, s in enumerate(strides) if access.strides[axis] is None]
         reaches = [(n - 1) * stride for n, stride in zip(extents, strides, strict=True)]
-        span = sum(map(abs, reaches)) + width
+        span = 1 if array == NO_ARRAY else sum(map(abs, reaches)) + width
         count = rows[array].shape((elements,), (), False)[0] if is_index else span
+        count *= whole.length if form.is_scatter else 1
         held, lead = min(count, _SAMPLE * width) if timed else count, _MISALIGNMENT
-        if timed and array in timed.arrays:
+        if slot in whole.arrays:
+            sample = whole.arrays[slot].view(np.uint8)
+            lengths += (count := sample.size // unit), 1
+        elif timed and array in timed.arrays and not step.offsets[slot]:
             low = byte_bounds(timed.arrays[array])[0]
             sample, lead = np.frombuffer(ctypes.string_at(low, held * unit), np.uint8), low % _PAGE
         else:
-            sample = _values(part, held, None if timed else rng).view(np.uint8)
+            sample = (_ordinary(part, held) if timed else _special(part, held, rng)).view(np.uint8)
         first = -sum(reach for reach in reaches if reach < 0) * unit
         is_allocated = timed is not None and array in timed.allocated
         table += [arena + lead, count * unit, first, sample_at, sample.size, is_allocated]
@@ -118,6 +136,7 @@ def _problem(
             largest = dtypes.bits_of(math.inf, part) if dtypes.is_inexact(dtype) else 256**unit - 1
             results.append((slice(sample_at, sample_at + sample.size), unit, largest))
             sizes.append(count)
+            lengths += [count] * (form in SIZED)
         samples.append(sample)
         arena += (count * unit // _PAGE + 2) * _PAGE
         sample_at += sample.size
@@ -125,7 +144,8 @@ def _problem(
     bits = list(map(dtypes.bits_of, scalars, kinds))
     traffic = step.traffic * elements // step.elements
     # The last two are the GPU and its stream.
-    frame = [*[0] * len(types), *sizes, *bits, *extents, *free_strides, elements, traffic, 0, 0]
+    numbers = [*bits, *extents, *free_strides, *lengths, elements, traffic, 0, 0]
+    frame = [*[0] * len(types), *sizes, *numbers]
     header = [0, int(bool(timed) * _SECONDS_A_TIMING * 1e9), 0, arena, len(types), len(frame)]
     return Problem(np.array([*header, *table, *frame], np.int64), np.concatenate(samples), results)
 
@@ -143,11 +163,12 @@ def _strides(access: Access, extents: Sequence[int], width: int, is_index: bool)
     return strides
 
 
-def _values(dtype: str, count: int, rng: np.random.Generator | None) -> Array:
-    """Return special values at random. With no `rng`, ordinary ones that are the same in every
-    operand, so that a test of equality cannot stop early."""
-    if rng is None:
-        return (np.arange(count) % 100 + 1).astype(dtypes.to_numpy(dtype))
+def _ordinary(dtype: str, count: int) -> Array:
+    """Return values that are the same in every operand, so that no test of equality stops early."""
+    return np.resize(np.arange(1, 101).astype(dtypes.to_numpy(dtype)), count)
+
+
+def _special(dtype: str, count: int, rng: np.random.Generator) -> Array:
     if dtype in dtypes.INTEGERS:
         low, high = dtypes.integer_range(dtype)
         return rng.choice(np.array([low, low + 1, 0, 1, 2, high - 1, high], dtype), count)

@@ -12,7 +12,7 @@ from akg_compare.errors import OptionError, ShapeError
 from akg_compare.export.design import numbered
 from akg_compare.interop import kinds
 from akg_compare.ir.operands import kind_of
-from akg_compare.plan.steps import plan
+from akg_compare.plan.calls import plan
 from akg_compare.plan.views import View
 from akg_compare.runtime import processors, records
 from akg_compare.runtime.choosing import target_of

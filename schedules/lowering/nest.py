@@ -11,17 +11,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tvm
-import tvm_ffi
 from tvm import ir, tirx
 
-from akg_compare.schedules.buffers import Buffer, flat, local, pointer_type
+from akg_compare import dtypes
 from akg_compare.schedules.definition import ELEMENT, Definition
-from akg_compare.schedules.expressions import ZERO, Expr, all_of, ceil_div, int64, smaller
-from akg_compare.schedules.statements import Statement, sequence
+from akg_compare.schedules.lowering.element import Element, Read, Write
+from akg_compare.schedules.memory import Memory
+from akg_compare.tir.buffers import Buffer, flat, load, local, pointer_type
+from akg_compare.tir.expressions import ZERO, Expr, all_of, ceil_div, int64, smaller
+from akg_compare.tir.statements import Statement, sequence
 
 Coordinates = tuple[Expr, ...]
-_Read = Callable[[str, Expr], Expr]
-_Write = Callable[[str, Expr, Expr], Statement | None]
 
 
 class Loop(NamedTuple):
@@ -50,8 +50,9 @@ class Nest:
         self._readings = Counter(each.source for each in all_of(block.body, ir.TensorLoad))
         self._spare: dict[tuple[str, int], list[Buffer]] = defaultdict(list)
         self._spilled = 0
-        dtypes = {place.slot: place.dtype for place in definition.memory.values()}
-        self.arrays = [flat(f"array{slot}", dtypes[slot]) for slot in sorted(dtypes)]
+        self.arrays = [flat(f"array{n}", dtype) for n, dtype in sorted(definition.slots.items())]
+        # A target's atomic operation, given its name, an address and its values.
+        self.atomic: Callable[..., Expr]
 
     @classmethod
     def of(cls, sch: Any, definition: Definition) -> Nest:
@@ -84,43 +85,25 @@ class Nest:
         self.locals.append(local(f"{name}_{len(self.locals)}", dtype, size, scope))
         return self.locals[-1]
 
-    def element(self, read: _Read, write: _Write, lanes: int = 1) -> Statement:
+    def fetch(self, place: Memory, index: Expr) -> Expr:
+        """Return an input's element, by its index."""
+        return index if place.is_position else load(self.arrays[place.slot], index)
+
+    def read(self, name: str, at: Coordinates) -> Expr:
+        return self.fetch(self.definition.memory[name], self.definition.memory[name].index(at))
+
+    def element(self, read: Read, write: Write, lanes: int = 1) -> Statement:
         """Return the element's statements. The callbacks take a buffer's name and the lane."""
-        held: dict[Buffer, Buffer] = {}
-        unread = self._readings.copy()
-        sources: list[Buffer] = []
-        lane, statements = tirx.Var("lane", "int64") if lanes > 1 else ZERO, []
+        return Element(self, read, lanes).lowered(self._statements, write, self._readings.copy())
 
-        def index(buffer: Buffer) -> list[Expr]:
-            return [lane if int(buffer.shape[0]) > 1 else ZERO]
+    def borrow(self, dtype: str, size: int) -> Buffer:
+        """Return a local for a stage, until it is given back."""
+        self._spilled += size * dtypes.itemsize(dtype)
+        spare = self._spare[dtype, size]
+        return spare.pop() if spare else self.allocate("stage", dtype, size)
 
-        def reread(load: Any) -> Expr:
-            sources.append(source := load.source)
-            if source not in held:
-                return read(source.name, lane)
-            return tirx.BufferLoad(held[source], index(held[source]))
-
-        for each in self._statements:
-            sources.clear()
-            stage, value = each.buffer, tvm_ffi.structural_map(each.value, (ir.TensorLoad, reread))
-            # What comes from scalars alone stays a scalar.
-            size = max((int(held[n].shape[0]) if n in held else lanes for n in sources), default=1)
-            if stage.name in self.definition.sinks:
-                size, written = lanes, sequence(write(stage.name, lane, value))
-            else:
-                dtype = str(stage.dtype)
-                spare = self._spare[dtype, size]
-                held[stage] = spare.pop() if spare else self.allocate("stage", dtype, size)
-                written = tirx.BufferStore(held[stage], value, index(held[stage]))
-                self._spilled += size * stage.dtype.bits // 8
-            if size > 1:
-                written = tirx.For(lane, ZERO, int64(size), tirx.ForKind.VECTORIZED, written)
-            statements.append(written)
-            for source in sources:
-                unread[source] -= 1
-                if source in held and not unread[source]:
-                    self._spare[str(source.dtype), int(held[source].shape[0])].append(held[source])
-        return sequence(*statements)
+    def give_back(self, buffer: Buffer) -> None:
+        self._spare[str(buffer.dtype), int(buffer.shape[0])].append(buffer)
 
     def pointers(self) -> tuple[list[Any], list[Statement]]:
         """Return a parameter for each array, and what declares the arrays at those."""

@@ -5,12 +5,12 @@ from types import ModuleType
 
 from tvm import tirx
 
-from akg_compare.schedules.buffers import Buffer, address, load, pointer_type, store
-from akg_compare.schedules.expressions import Expr, int64
 from akg_compare.schedules.lowering.nest import Nest
 from akg_compare.schedules.reducers import Reducer
-from akg_compare.schedules.statements import Statement, sequence, when
 from akg_compare.te.elements import reinterpret
+from akg_compare.tir.buffers import Buffer, address, load, pointer_type, store
+from akg_compare.tir.expressions import Expr, int64
+from akg_compare.tir.statements import Statement, sequence, when
 
 _TOTAL, _INDEX, _LOCK = map(int64, range(3))
 
@@ -25,15 +25,23 @@ class Shared:
         self._atomics, self._nest, self._reducer, self._array = atomics, nest, reducer, array
         self._dtype = str(array.dtype)
 
-    def is_decided(self, index: Expr) -> Expr | None:
-        """Return a test of whether an element can no longer change."""
-        return self._read(index) != self._reducer.identity if self._reducer.stops_early else None
+    def is_decided(self, index: Expr, position: Expr | None) -> Expr | None:
+        """Return a test of whether elements from a bound's `position` on cannot change a total."""
+        reducer = self._reducer
+        if not reducer.stops_early or (reducer.bound and position is None):
+            return None
+        total = self._read(index)
+        return (
+            reducer.merge(total, position) != position
+            if reducer.bound
+            else total != reducer.identity
+        )
 
     def fold(self, index: Expr, total: Expr) -> Statement:
         """Fold a total into an element."""
         reducer, total = self._reducer, total.astype(self._dtype)
         native = self._atomics.NATIVE.get((reducer.bare, self._dtype))
-        name = "put" if reducer.stops_early else native
+        name = "put" if reducer.stops_early and not reducer.bound else native
         folded = self._update(name, index, total) if name else self._fold_by_retry(index, total)
         # By the bits, since TVM's `!=` is false on NaN.
         bits = (reinterpret(f"uint{self._array.dtype.bits}", n) for n in (total, reducer.identity))
@@ -81,10 +89,12 @@ class Shared:
         old = self._nest.allocate("old", own)
         new = reinterpret(own, self._reducer.merge(reinterpret(self._dtype, load(old)), total))
         changed = load(assumed) ^ ((load(old) ^ new).astype(whole) << shift)
+        swapped = self._atomics.apply("compare_and_swap", pointer, load(assumed), changed)
         attempt = [
             store(assumed, load(seen)),
             store(old, (load(seen) >> shift).astype(own)),
-            store(seen, self._atomics.apply("compare_and_swap", pointer, load(assumed), changed)),
+            # A total that changes nothing is not written, so that many threads need not queue.
+            when(changed != load(assumed), store(seen, swapped)),
         ]
         look = store(seen, self._atomics.read(pointer, whole))
         mismatch = store(assumed, load(seen) ^ tirx.const(1, whole))

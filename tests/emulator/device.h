@@ -49,7 +49,9 @@ template <typename T> T __shfl_xor_sync(unsigned, T value, int distance) {
 inline void __threadfence() {}
 inline uint64_t atomicExch(uint64_t *at, uint64_t value) { uint64_t old = *at; *at = value; return old; }
 template <typename T> T atomicCAS(T *at, T expected, T value) { T old = *at; if (old == expected) *at = value; return old; }
-inline uint64_t atomicAdd(uint64_t *at, uint64_t value) { return atomicExch(at, *at + value); }
+template <typename T> T atomicAdd(T *at, T value) { T old = *at; *at += value; return old; }
+template <typename T> T atomicOr(T *at, T value) { T old = *at; *at |= value; return old; }
+inline int __popcll(uint64_t bits) { return __builtin_popcountll(bits); }
 inline uint64_t atomicMax(uint64_t *at, uint64_t value) { return atomicExch(at, max(*at, value)); }
 
 template <typename... Parameters>

@@ -154,7 +154,7 @@ def test_a_folder_that_is_no_path(path):
         ("manifest.json", lambda content: b"\xff" + content, "not a whole export"),
         ("manifest.json", lambda content: b"[]", "not a whole export"),
         ("manifest.json", lambda content: b"[" * 100_000, "not a whole export"),
-        ("manifest.json", lambda content: b'{"version": 2}', "version 2.*upgrade"),
+        ("manifest.json", lambda content: b'{"version": 3}', "version 3.*upgrade"),
         ("manifest.json", lambda content: content.replace(b"t32", b"t64"), "signature does not"),
         ("manifest.json", lambda content: content.replace(b'"cpu"', b'"cuda"'), "target does not"),
         ("manifest.json", lambda content: content.replace(b'"ac_less"', b'"../x"'), "its name"),

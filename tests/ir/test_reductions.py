@@ -6,11 +6,6 @@ import sys
 
 from tests.processes import PATIENCE, ROOT
 
-HELPER = """
-def highest(dtype):
-    return math.inf if dtypes.is_inexact(dtype) else dtypes.integer_range(dtype)[1]
-
-"""
 ROWS = """
     "total": Reduction(operator.add, lambda _: 0, lambda dtype: dtype),
     "product": Reduction(operator.mul, lambda _: 1, lambda dtype: dtype),
@@ -60,7 +55,7 @@ def test_a_row_and_a_function_serve_every_target(tmp_path):
     shutil.copytree(ROOT / "akg_compare", package)
     (tmp_path / "tests").symlink_to(ROOT / "tests")
     table, start = package / "ir/reductions.py", "REDUCTIONS: dict[str, Reduction] = {"
-    table.write_text(table.read_text().replace(start, HELPER + start + ROWS))
+    table.write_text(table.read_text().replace(start, start + ROWS))
     with (package / "api/reductions.py").open("a") as functions:
         functions.writelines(FUNCTION.format(name=name) for name in ("total", "product", "least"))
     command = [sys.executable, "-c", PROGRAM]

@@ -5,6 +5,7 @@ from unittest import mock
 
 from tvm import tirx
 
+from akg_compare.runtime.targets import Target
 from akg_compare.te import broadcasting, elements, reductions
 
 follow, one_or_zero = broadcasting._follow, elements.one_or_zero
@@ -19,6 +20,8 @@ SPOILERS = {
     "select": (elements, "one_or_zero", lambda op, dtype, a, b: one_or_zero(op, dtype, b, a)),
     "reducer": (reductions, "_combine", lambda name, operand, a, b: tirx.BitwiseXor(a, b)),
     "argmax": (reductions, "_first", tirx.Max),
+    # No fault: it takes the way of AVX-512 on any CPU.
+    "wide": (Target, "vector_bytes", 64),
     "bit order": (reductions, "_weighted", lambda value, bit: value << (7 - bit)),
 }
 

@@ -13,7 +13,7 @@ from tvm.rpc import server, tracker
 import akg_compare as ac
 from akg_compare.cli import main
 from akg_compare.interop.kinds import view_of
-from akg_compare.plan.steps import plan
+from akg_compare.plan.calls import plan
 from akg_compare.plan.views import View
 from akg_compare.runtime import processors, records, settings, targets, worker
 from akg_compare.runtime.choosing import target_of

@@ -57,12 +57,16 @@ static python_caller *with_gil(akg_caller *caller) {
 }
 
 static int make_array(akg_caller *caller, const int64_t *request, int64_t rank, int64_t *address) {
+  bool was_released = ((python_caller *)caller)->released;
   python_caller *self = with_gil(caller);
   PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(PyTuple_GetItem(self->maker, request[1]));
   const npy_intp *shape = (const npy_intp *)request + 2;
   PyObject *array = PyArray_NewFromDescr(&PyArray_Type, dtype, (int)rank, shape, shape + rank, NULL, 0, NULL);
   if (!(self->arrays[request[1]] = array)) return FAILED;
-  return *address = (intptr_t)PyArray_DATA((PyArrayObject *)array), 0;
+  *address = (intptr_t)PyArray_DATA((PyArrayObject *)array);
+  /* An export that asks for an array goes on to its kernels with no word. */
+  if (was_released) release_gil(caller);
+  return 0;
 }
 
 static int ask_python(akg_caller *caller, const int64_t *request, int64_t rank, int64_t *address) {

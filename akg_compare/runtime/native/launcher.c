@@ -9,7 +9,7 @@ enum {
   INPUT, ADD, SUBTRACT, MULTIPLY, FLOOR_DIVIDE, MINIMUM, MAXIMUM, AND, OR, XOR, LESS, EQUAL, SELECT,
   TRUE_DIVIDE, TO_REAL, ADD_REAL, SUBTRACT_REAL, MULTIPLY_REAL, DIVIDE_REAL, FLOOR_DIVIDE_REAL,
   REMAINDER_REAL, LESS_REAL, EQUAL_REAL, HYPOT, CEIL, ORDER,
-  REQUIRE, ALLOCATE, FILL, READ, LAUNCH, LAUNCH_FIRST, CALL,
+  REQUIRE, ALLOCATE, ASK, SCRATCH, CALLER, FILL, READ, LAUNCH, LAUNCH_FIRST, CALL,
 };
 enum { OK, DIVISION_BY_ZERO, OUT_OF_MEMORY, SCALAR_OVERFLOW = 6, CUDA_FAILED = 1000 };
 /* A list with more numbers than these keeps them off the stack, which may be small. */
@@ -126,8 +126,14 @@ static void work_on_host(void *argument) {
 
 static int act(akg_caller *caller, int64_t code, int64_t *operands, int64_t count, int64_t *result) {
   const akg_queue *queue = caller->queue;
-  if (code == ALLOCATE) {
-    if (caller->allocate) return caller->allocate(caller, operands, count / 2 - 1, result);
+  if (code == CALLER) return *result = (intptr_t)caller, OK;
+  if (code == ASK) {
+    akg_caller *maker = (akg_caller *)operands[count - 1];
+    return maker->allocate(maker, operands, (count - 3) / 2, result);
+  }
+  if (code == ALLOCATE && caller->allocate) return caller->allocate(caller, operands, count / 2 - 1, result);
+  if (code == ALLOCATE || code == SCRATCH) {
+    if (code == SCRATCH && !operands[0]) return OK;
     if (queue) return akg_cuda_status(akg_cuda_allocate(queue, operands[0], result));
     return (*result = (intptr_t)malloc(operands[0] ?: 1)) ? OK : OUT_OF_MEMORY;
   }
@@ -143,6 +149,10 @@ static int act(akg_caller *caller, int64_t code, int64_t *operands, int64_t coun
   return akg_own_stack(operands[1], work_on_host, &work) ? work.status : OUT_OF_MEMORY;
 }
 
+static int is_own_memory(const akg_caller *caller, int64_t code) {
+  return code == SCRATCH || (code == ALLOCATE && !caller->allocate);
+}
+
 int akg_launch(const int64_t *list, akg_caller *caller) {
   const header *sizes = (const header *)list;
   const int64_t *start = (const int64_t *)(sizes + 1) + 2 * sizes->registers, *end = start + sizes->end;
@@ -155,7 +165,7 @@ int akg_launch(const int64_t *list, akg_caller *caller) {
   memcpy(registers, caller->inputs, (sizes->inputs + caller->has_scalars * sizes->scalars) * sizeof *few);
 
   akg_float_state callers_floats = akg_own_ieee_defaults();
-  int status = OK;
+  int status = OK, holds_memory = 0;
   const int64_t *at = start + caller->has_scalars * sizes->after_scalars;
   for (; at < end && !status; at += 3 + at[2]) {
     int64_t code = at[0], count = at[2], result = 0;
@@ -168,12 +178,13 @@ int akg_launch(const int64_t *list, akg_caller *caller) {
       for (int64_t place = 0; place < count; place++) operands[place] = (int64_t)OPERAND(place);
       status = act(caller, code, operands, count, &result);
       registers[at[1]] = (uint64_t)result;
+      holds_memory |= is_own_memory(caller, code);
     }
   }
   akg_own_restore_floats(callers_floats);
 
-  for (at = start; !caller->allocate && at < end; at += 3 + at[2]) {
-    int64_t address = at[0] == ALLOCATE ? (int64_t)registers[at[1]] : 0;
+  for (at = start; holds_memory && at < end; at += 3 + at[2]) {
+    int64_t address = is_own_memory(caller, at[0]) ? (int64_t)registers[at[1]] : 0;
     if (address) caller->queue ? (void)akg_cuda_free(caller->queue, address) : free((void *)address);
   }
   if (registers != few) free(registers);

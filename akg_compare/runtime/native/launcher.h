@@ -10,14 +10,15 @@ typedef __int128 akg_number;
 
 typedef struct akg_caller akg_caller;
 struct akg_caller {
+  /* Makes an array, given its bytes, its number, then `rank` sizes and strides. Returns a status.
+   * With none, arrays are plain memory that is freed when the list ends. Stored exports call it
+   * for a result whose length they find, so it stays first and as it is. */
+  int (*allocate)(akg_caller *, const int64_t *request, int64_t rank, int64_t *address);
   /* The list's inputs. With `has_scalars`, its scalars follow and are not worked out. */
   const akg_number *inputs;
   int has_scalars;
   /* The GPU to work on, or NULL for the CPU. */
   const akg_queue *queue;
-  /* Makes an array, given its bytes, its number, then `rank` sizes and strides. Returns a status.
-   * With none, arrays are plain memory that is freed when the list ends. */
-  int (*allocate)(akg_caller *, const int64_t *request, int64_t rank, int64_t *address);
   /* If set, it is called before each launch. */
   void (*before_launch)(akg_caller *);
   /* If set, it takes the place of `akg_run`. */

@@ -2,15 +2,16 @@
 
 from tvm import ir, tirx
 
-from akg_compare.schedules.buffers import Buffer, address
-from akg_compare.schedules.expressions import Expr
-from akg_compare.schedules.statements import Statement
+from akg_compare.tir.buffers import Buffer, address
+from akg_compare.tir.expressions import Expr
+from akg_compare.tir.statements import Statement
 
 # The reducers that one operation applies, by their node and dtype.
-NATIVE = {(tirx.Add, "int64"): "add"}
+NATIVE = {(tirx.Add, "int64"): "add", (tirx.Add, "uint64"): "add"}
 
 _RETURN_OLD = {
     "add": "(ptr %at, {0} %a) {{ %old = atomicrmw add ptr %at, {0} %a monotonic",
+    "arrive": "(ptr %at, {0} %a) {{ %old = atomicrmw add ptr %at, {0} %a acq_rel",
     "or": "(ptr %at, {0} %a) {{ %old = atomicrmw or ptr %at, {0} %a monotonic",
     "swap": "(ptr %at, {0} %a) {{ %old = atomicrmw xchg ptr %at, {0} %a acq_rel",
     "read": "(ptr %at) {{ %old = load atomic {0}, ptr %at acquire, align {1}",
@@ -39,6 +40,11 @@ def apply(name: str, pointer: Expr, *values: Expr) -> Expr:
 def update(name: str, buffer: Buffer, index: Expr, value: Expr) -> Statement:
     """Apply an operation, or `put`, which stores what any other writer would."""
     return tirx.Evaluate(apply("swap" if name == "put" else name, address(buffer, index), value))
+
+
+def is_last(buffer: Buffer, index: Expr, tasks: Expr) -> Expr:
+    """Count this task as done. The last to be counted sees all that the others wrote."""
+    return apply("arrive", address(buffer, index), tirx.const(1, "int64")) == tasks - 1
 
 
 def read(pointer: Expr, dtype: str) -> Expr:

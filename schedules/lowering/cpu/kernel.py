@@ -4,21 +4,29 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from akg_compare.schedules.buffers import flat, load, pointer_type, store
+from akg_compare.ir.reductions import Form
 from akg_compare.schedules.cpu import SHARED_RESULT_ELEMENTS, STAGE
-from akg_compare.schedules.expressions import Expr, int64, product
 from akg_compare.schedules.lowering.cpu import atomics, streaming, vectors
-from akg_compare.schedules.lowering.cpu.sinks import Sink, sink_for
+from akg_compare.schedules.lowering.cpu.counting import Bins, Ranks
+from akg_compare.schedules.lowering.cpu.folding import Folded
+from akg_compare.schedules.lowering.cpu.selecting import Selection
+from akg_compare.schedules.lowering.cpu.sinks import Sink, reducing
 from akg_compare.schedules.lowering.cpu.staging import staged
 from akg_compare.schedules.lowering.cpu.tile import Tile
 from akg_compare.schedules.lowering.nest import Coordinates, Nest, bind, moved
-from akg_compare.schedules.statements import Statement, repeat, sequence, when
+from akg_compare.schedules.lowering.parts import Parts
+from akg_compare.schedules.reducers import Reducer
+from akg_compare.tir.buffers import flat, load, pointer_type, store
+from akg_compare.tir.expressions import Expr, int64, product
+from akg_compare.tir.statements import Statement, repeat, sequence, when
 
 
 def lower(nest: Nest, is_inlined: bool) -> Any:
     """Return the kernel's PrimFunc, in TIR that LLVM's code generator takes as it is."""
     task, tasks = tirx.Var("task", "int64"), tirx.Var("tasks", "int64")
-    work = _Lowering(nest).task(task, tasks)
+    nest.atomic, scatter = atomics.apply, nest.definition.scatter
+    lowering = Selection(nest, scatter) if scatter and scatter.row else _Lowering(nest, tasks)
+    work = lowering.task(task, tasks)
     pointers, views = nest.pointers()
     parameters, unpack = [*pointers, *nest.definition.parameters], []
     if not is_inlined:
@@ -36,19 +44,37 @@ def lower(nest: Nest, is_inlined: bool) -> Any:
 
 
 class _Lowering:
-    def __init__(self, nest: Nest) -> None:
+    def __init__(self, nest: Nest, tasks: Expr) -> None:
         self.nest = nest
-        self.tile = Tile(nest)
+        self.tile = Tile(nest, tasks)
         self.staged = {
             name: staged(self.tile, name, depth)
             for depth, loop in enumerate(self.tile.inside)
             for name in str(loop.annotations.get(STAGE, "")).split()
         }
-        self.sinks = {name: sink_for(self.tile, name, self.sweep) for name in nest.definition.sinks}
+        self.sinks = {name: self._sink(name) for name in nest.definition.sinks}
         self.stream = streaming.stream_of(self.tile)
+
+    def _sink(self, name: str) -> Sink:
+        tile, sink = self.tile, self.nest.definition.sinks[name]
+        if isinstance(sink, Reducer):
+            is_fold = sink.finish is not None
+            return Folded(tile, name, sink) if is_fold else reducing(tile, name, sink, self.sweep)
+        if sink and sink.form is Form.BINS:
+            return Bins(tile, name, sink)
+        # A set's routine writes it, and its sink takes nothing.
+        return (Ranks if sink and sink.form is Form.RANKS else Sink)(tile, name)
 
     def task(self, task: Expr, tasks: Expr) -> Statement:
         """Return one task's share of the tiles."""
+        setup, tiles = (self._parts if self.nest.definition.folds else self._tiles)(task, tasks)
+        fills = [each.fill_once() for each in self.staged.values()]
+        starts = [sink.start_task() for sink in self.sinks.values()]
+        ends = [sink.end_task() for sink in self.sinks.values()]
+        work = sequence(setup, *fills, *starts, tiles, *ends)
+        return self.stream.around(work) if self.stream else work
+
+    def _tiles(self, task: Expr, tasks: Expr) -> tuple[Statement | None, Statement]:
         definition, loops = self.nest.definition, self.tile.outside
         total = product(loop.extent for loop in loops)
         shares, unit, setup = total, int64(1), None
@@ -61,12 +87,24 @@ class _Lowering:
             shares = tirx.Select(self.tile.is_owned, owned, total)
             unit = tirx.truncdiv(total, shares)
         first, end = (tirx.truncdiv(shares * each, tasks) * unit for each in (task, task + 1))
-        fills = [each.fill_once() for each in self.staged.values()]
-        starts = [sink.start_task() for sink in self.sinks.values()]
-        tiles = repeat("tile", end, self._one_tile, start=first)
-        ends = [sink.end_task() for sink in self.sinks.values()]
-        work = sequence(setup, *fills, *starts, tiles, *ends)
-        return self.stream.around(work) if self.stream else work
+        return setup, repeat("tile", end, self._one_tile, start=first)
+
+    def _parts(self, task: Expr, tasks: Expr) -> tuple[Statement | None, Statement]:
+        parts = Parts(self.nest, self.tile.outside)
+        folded = [sink for sink in self.sinks.values() if isinstance(sink, Folded)]
+
+        def one_unit(number: Expr) -> Statement:
+            unit = parts.unit(number)
+            starts = [sink.start_unit(parts.corner(unit)) for sink in folded]
+            first, end = (unit.kept * parts.steps + each for each in (unit.first, unit.end))
+            tiles = repeat("tile", end, self._one_tile, start=first)
+            return sequence(*starts, tiles, *(sink.end_unit(parts, unit) for sink in folded))
+
+        first, end = (tirx.truncdiv(parts.units * each, tasks) for each in (task, task + 1))
+        merged = repeat("result", parts.results, lambda index: parts.merged(index, load))
+        last = when(parts.count > 1, when(atomics.is_last(parts.board, int64(0), tasks), merged))
+        setup = sequence(parts.setup(), tirx.Bind(self.tile.is_owned, parts.count == 1))
+        return setup, sequence(repeat("unit", end, one_unit, start=first), last)
 
     def _one_tile(self, index: Expr) -> Statement:
         loops = self.tile.outside
@@ -88,7 +126,12 @@ class _Lowering:
         settled = [sink.is_settled(at) for sink in opening]
         if len(opening) < len(sinks) or any(each is None for each in settled):
             return statements
-        skip = None if self.nest.definition.kept_axes else tirx.Evaluate(tirx.break_loop())
+        definition = self.nest.definition
+        # A later tile may hold an earlier element, unless the tiles come in the index's order.
+        axes = [loop.axis or 0 for loop in tile.outside]
+        bounds = [each.bound for each in definition.reducers.values() if each.bound]
+        may_return = bounds and not (axes == sorted(axes) and all(each.is_dense for each in bounds))
+        skip = None if definition.kept_axes or may_return else tirx.Evaluate(tirx.break_loop())
         return when(tirx.Not(tirx.all(*settled)), statements, skip)
 
     def _run(self, at: Coordinates, sinks: dict[str, Sink]) -> Statement:
@@ -97,7 +140,7 @@ class _Lowering:
         def read(name: str, step: Expr) -> Expr:
             if name in self.staged:
                 return self.staged[name].read(at, step)
-            return load(self.nest.arrays[memory[name].slot], tile.index(memory[name], at, step))
+            return self.nest.fetch(memory[name], tile.index(memory[name], at, step))
 
         def vector(first: Expr, lanes: int = 1, stream: Any = None) -> Statement:
             def write(name: str, lane: Expr, value: Expr) -> Statement | None:

@@ -6,14 +6,15 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from akg_compare.schedules.buffers import load, store
-from akg_compare.schedules.expressions import Expr, ceil_div, int64
 from akg_compare.schedules.lowering.cpu import atomics
 from akg_compare.schedules.lowering.cpu.tile import Tile
+from akg_compare.schedules.lowering.cpu.vectors import halving
 from akg_compare.schedules.lowering.nest import Coordinates, counters_at, moved
 from akg_compare.schedules.lowering.reducing import Shared
 from akg_compare.schedules.reducers import Reducer
-from akg_compare.schedules.statements import Statement, repeat, sequence, when
+from akg_compare.tir.buffers import load, store
+from akg_compare.tir.expressions import Expr, ceil_div, int64
+from akg_compare.tir.statements import Statement, repeat, sequence, when
 
 _HIGHEST_INDEX = int64(2**63 - 1)
 _ACROSS_LANES: dict[Any, str] = {
@@ -48,11 +49,8 @@ class Sink:
         return None
 
 
-def sink_for(tile: Tile, name: str, sweep: Sweep) -> Sink:
-    """Return the sink of one buffer that the element writes."""
-    reducer = tile.nest.definition.sinks[name]
-    if reducer is None:
-        return Sink(tile, name)
+def reducing(tile: Tile, name: str, reducer: Reducer, sweep: Sweep) -> Sink:
+    """Return the sink of a reducer whose result tasks share."""
     if reducer.bits:
         return _Bits(tile, name, reducer.bits)
     if reducer.finds_place:
@@ -156,8 +154,16 @@ class _Reduction(Sink):
             lanes = lanes.astype(f"{self.way.dtype}x{self.tile.lanes}")
             folded = fold(tirx.call_llvm_pure_intrin(self.way.dtype, across, lanes))
         elif self.has_lanes:
-            folded = repeat("lane", self.tile.lanes, lambda lane: fold(load(self.lanes, lane)))
+            folded = sequence(halving(self.tile.lanes, self._merge_lanes), fold(load(self.lanes)))
         return sequence(folded, self.report(at))
+
+    def _merge_lanes(self, lane: Expr, other: Expr) -> Statement:
+        return store(
+            self.lanes, self.way.merge(load(self.lanes, lane), load(self.lanes, other)), lane
+        )
+
+    def is_decided(self, index: Expr, at: Coordinates) -> Expr | None:
+        return self.shared.is_decided(index, self.reducer.bound and self.reducer.bound.index(at))
 
     def report(self, at: Coordinates) -> Statement:
         """Pass on what the loops have gathered."""
@@ -188,7 +194,7 @@ class _Total(_Reduction):
         return self.shared.fold(int64(0), load(self.total))
 
     def is_settled(self, at: Coordinates) -> Expr | None:
-        return self.shared.is_decided(int64(0))
+        return self.is_decided(int64(0), at)
 
 
 class _AlongAxes(_Reduction):
@@ -205,7 +211,7 @@ class _AlongAxes(_Reduction):
         return when(self.tile.is_owned, owned, shared)
 
     def is_settled(self, at: Coordinates) -> Expr | None:
-        decided = self.shared.is_decided(self.place.index(at))
+        decided = self.is_decided(self.place.index(at), at)
         if decided is None or self.is_row or not self.revisits:
             return None
         return tirx.if_then_else(self._is_first_visit(), tirx.const(False, "bool"), decided)

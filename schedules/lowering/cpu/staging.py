@@ -6,13 +6,13 @@ from typing import Any
 from tvm import tirx
 
 from akg_compare.plan.layout import SHORT_AXIS
-from akg_compare.schedules.buffers import load, store
 from akg_compare.schedules.cpu import COLUMNS_AHEAD
-from akg_compare.schedules.expressions import ZERO, Expr, int64
 from akg_compare.schedules.lowering.cpu.tile import Tile
 from akg_compare.schedules.lowering.cpu.vectors import CACHE_LINE, prefetch
 from akg_compare.schedules.lowering.nest import Coordinates, moved
-from akg_compare.schedules.statements import Statement, repeat, sequence
+from akg_compare.tir.buffers import load, store
+from akg_compare.tir.expressions import ZERO, Expr, int64
+from akg_compare.tir.statements import Statement, repeat, sequence
 
 # Room for the last row's vector to run on.
 _OVERRUN = 2 * SHORT_AXIS
@@ -35,8 +35,8 @@ class StagedRow:
 
     def fill(self, at: Coordinates) -> Statement:
         def copy(step: Expr) -> Statement:
-            source = self.tile.nest.arrays[self.place.slot]
-            return store(self.copy, load(source, self.tile.index(self.place, at, step)), step)
+            value = self.tile.nest.fetch(self.place, self.tile.index(self.place, at, step))
+            return store(self.copy, value, step)
 
         return repeat("lane", self.tile.length(at), copy)
 
@@ -110,7 +110,7 @@ class Staged:
 
     def _one_by_one(self, at: Coordinates, rows: Any, columns: Any) -> Statement:
         def copy(row: Expr, column: Expr) -> Statement:
-            value = load(self.source, self._index(at, row, column))
+            value = self.tile.nest.fetch(self.place, self._index(at, row, column))
             return store(self.copy, value, row * self.pitch + column)
 
         def down(column: Expr) -> Statement:
@@ -120,7 +120,8 @@ class Staged:
             if self.place.has_stride(-1, 0):
                 # One whole vector. What it writes past the row, the next row overwrites.
                 lanes = 1 << (self.pitch - 1).bit_length()
-                repeated = tirx.Broadcast(load(self.source, self._index(at, row, ZERO)), lanes)
+                value = self.tile.nest.fetch(self.place, self._index(at, row, ZERO))
+                repeated = tirx.Broadcast(value, lanes)
                 return store(self.copy, repeated, row * self.pitch, lanes)
             return repeat("across", columns[1], lambda column: copy(row, column), unroll=True)
 

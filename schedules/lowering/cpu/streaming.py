@@ -4,12 +4,12 @@ import math
 
 from tvm import ir, tirx
 
-from akg_compare.schedules.buffers import address, load, store
 from akg_compare.schedules.cpu import STREAM_FROM
-from akg_compare.schedules.expressions import ZERO, Expr, int64, product
 from akg_compare.schedules.lowering.cpu.tile import Tile
 from akg_compare.schedules.lowering.nest import Coordinates
-from akg_compare.schedules.statements import Statement, sequence, when
+from akg_compare.tir.buffers import address, load, store
+from akg_compare.tir.expressions import ZERO, Expr, int64, product
+from akg_compare.tir.statements import Statement, sequence, when
 
 # A processor joins these pieces into lines, and NumPy's arrays are aligned to no more.
 _PIECE_BYTES = 16

@@ -6,16 +6,16 @@ from typing import Any
 from tvm import tirx
 
 from akg_compare.schedules.cpu import FLATTEN, LANES, ONE_ROW_UP_TO
-from akg_compare.schedules.definition import Memory
-from akg_compare.schedules.expressions import Expr, ceil_div, int64
 from akg_compare.schedules.lowering.nest import Coordinates, Nest
+from akg_compare.schedules.memory import Memory
+from akg_compare.tir.expressions import Expr, ceil_div, int64
 
 
 class Tile:
     """`outside` picks a tile. `inside` is `middle`, then `run`: one loop, or two made one."""
 
-    def __init__(self, nest: Nest) -> None:
-        self.nest = nest
+    def __init__(self, nest: Nest, tasks: Expr) -> None:
+        self.nest, self.tasks = nest, tasks
         border = 1 + [loop.kind for loop in nest.loops].index(tirx.ForKind.PARALLEL)
         self.outside, self.inside = nest.loops[:border], nest.loops[border:]
         if ONE_ROW_UP_TO in self.inside[0].annotations and not nest.definition.short_axis:

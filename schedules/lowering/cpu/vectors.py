@@ -7,15 +7,15 @@ import tvm
 import tvm_ffi
 from tvm import ir, tirx
 
-from akg_compare.schedules.buffers import Buffer, address, load
 from akg_compare.schedules.cpu import LANES, PREFETCH, UNROLL
-from akg_compare.schedules.definition import Memory
-from akg_compare.schedules.expressions import Expr, ceil_div, int64, smaller
 from akg_compare.schedules.lowering.cpu.streaming import Stream
 from akg_compare.schedules.lowering.cpu.tile import Tile
 from akg_compare.schedules.lowering.nest import Coordinates, moved
-from akg_compare.schedules.statements import Statement, repeat, sequence, when
+from akg_compare.schedules.memory import Memory
 from akg_compare.te.broadcasting import size_of
+from akg_compare.tir.buffers import Buffer, address, load
+from akg_compare.tir.expressions import ZERO, Expr, ceil_div, int64, smaller
+from akg_compare.tir.statements import Statement, repeat, sequence, when
 
 CACHE_LINE = 64
 
@@ -73,6 +73,16 @@ def _row_end(tile: Tile, at: Coordinates, covered: Expr, vector: Vector) -> Stat
         return vector(smaller(covered + turn * lanes, length - lanes), lanes)
 
     return when(length >= lanes, repeat("turn", ceil_div(length - covered, lanes), one), one_by_one)
+
+
+def halving(lanes: int, merge: Callable[[Expr, Expr], Statement]) -> Statement:
+    """Merge a vector's upper half into its lower, until the first lane has it all."""
+    steps = []
+    for half in (lanes >> level for level in range(1, lanes.bit_length())):
+        lane = tirx.Var("lane", "int64") if half > 1 else ZERO
+        step, kind = merge(lane, lane + half), tirx.ForKind.VECTORIZED
+        steps.append(tirx.For(lane, ZERO, int64(half), kind, step) if half > 1 else step)
+    return sequence(*steps)
 
 
 def prefetch(array: Buffer, index: Expr) -> Statement:

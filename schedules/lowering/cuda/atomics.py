@@ -2,12 +2,12 @@
 
 from tvm import tirx
 
-from akg_compare.schedules.buffers import Buffer, address, pointer_type, store
-from akg_compare.schedules.expressions import Expr
-from akg_compare.schedules.statements import Statement
+from akg_compare.tir.buffers import Buffer, address, pointer_type, store
+from akg_compare.tir.expressions import Expr
+from akg_compare.tir.statements import Statement
 
-NATIVE = {(tirx.Add, "int64"): "add", (tirx.Max, "uint64"): "max"}
-_FUNCTIONS = {"add": "Add", "max": "Max", "swap": "Exch", "compare_and_swap": "CAS"}
+NATIVE = {(tirx.Add, "int64"): "add", (tirx.Add, "uint64"): "add", (tirx.Max, "uint64"): "max"}
+_FUNCTIONS = {"add": "Add", "max": "Max", "or": "Or", "swap": "Exch", "compare_and_swap": "CAS"}
 
 
 def apply(name: str, pointer: Expr, *values: Expr) -> Expr:

@@ -6,12 +6,12 @@ from typing import Any
 
 from tvm import tirx
 
-from akg_compare.schedules.buffers import Buffer, address, flat, load, pointer_type, store
 from akg_compare.schedules.cuda import VECTOR_BYTES
-from akg_compare.schedules.definition import Memory
-from akg_compare.schedules.expressions import ZERO, Expr, int64, product, smaller
 from akg_compare.schedules.lowering.nest import Coordinates, Loop, Nest, counters_at, moved, unravel
-from akg_compare.schedules.statements import Statement, sequence, unrolled, when
+from akg_compare.schedules.memory import Memory
+from akg_compare.tir.buffers import Buffer, address, flat, load, pointer_type, store
+from akg_compare.tir.expressions import ZERO, Expr, int64, product, smaller
+from akg_compare.tir.statements import Statement, sequence, unrolled, when
 
 # Given an element's number in the group and its index in a tensor, returns what to do.
 Visit = Callable[[Expr, Expr], Statement]
@@ -56,6 +56,8 @@ class Group:
         """Load a tensor's elements, or store those that exist. Complex parts lie side by side."""
         place = self.nest.definition.memory[name]
         array = self.nest.arrays[place.slot]
+        if place.is_position:
+            return self.visit(place, lambda lane, index: store(registers, index, lane))
 
         def copy(memory: Buffer, index: Any, register: Any, lanes: int = 1) -> Statement:
             if is_store:

@@ -7,17 +7,18 @@ from typing import NamedTuple
 from tvm import tirx
 
 from akg_compare.plan.steps import MAX_ELEMENTS
-from akg_compare.schedules.buffers import Buffer, load, store
 from akg_compare.schedules.cuda import WARP, owns_results
-from akg_compare.schedules.expressions import Expr, int64
 from akg_compare.schedules.lowering.cuda import atomics
 from akg_compare.schedules.lowering.cuda.groups import FlatGroup, Group
 from akg_compare.schedules.lowering.nest import Coordinates, Loop, Nest
 from akg_compare.schedules.lowering.reducing import Shared
 from akg_compare.schedules.reducers import Reducer
-from akg_compare.schedules.statements import Statement, repeat, sequence, unrolled, when
+from akg_compare.tir.buffers import Buffer, address, load, store
+from akg_compare.tir.expressions import Expr, ceil_div, int64
+from akg_compare.tir.statements import Statement, repeat, sequence, unrolled, when
 
 _MOST_IN_A_TILE = 2**31
+BARRIER = tirx.Evaluate(tirx.call_extern("int32", "__syncthreads"))
 
 
 class Block(NamedTuple):
@@ -27,6 +28,19 @@ class Block(NamedTuple):
     thread: Expr
     threads: int
     group: Sequence[Loop]
+    blocks: Expr
+
+    def shared_out(self, count: Expr, act: Callable[[Expr], Statement]) -> Statement:
+        """Act on each of so many things, with the block's threads taking turns."""
+        turns = ceil_div(count - self.thread, self.threads)
+        return repeat("turn", turns, lambda turn: act(turn * self.threads + self.thread))
+
+    def if_last(self, counter: Buffer, index: Expr, then: Statement) -> Statement:
+        """Count this block as done. The last to be counted sees all that the others wrote."""
+        before = self.nest.allocate("before", "int64", 1, "shared")
+        count = atomics.apply("add", address(counter, index), int64(1)).astype("int64")
+        counted = sequence(atomics.fence(), BARRIER, when(self.thread == 0, store(before, count)))
+        return sequence(counted, BARRIER, when(load(before) == self.blocks - 1, then))
 
     @property
     def lanes(self) -> int:
@@ -51,31 +65,19 @@ class Sink:
     def end_tile(self, at: Coordinates) -> Statement | None: ...
     def end_kernel(self) -> Statement | None: ...
 
-    def is_settled(self) -> Expr | None:
-        """Return a test of whether no further element can change the result."""
+    def is_settled(self, first: Expr | None) -> Expr | None:
+        """Return a test of whether no element from the flat index `first` on can change it."""
         return None
 
 
-def sinks_of(block: Block) -> dict[str, Sink]:
-    """Return the sink of each buffer that the element writes."""
-    definition = block.nest.definition
-    sinks: dict[str, Sink] = {}
-    registers: dict[int, Buffer] = {}
-    for name, reducer in definition.sinks.items():
-        place = definition.memory[name]
-        if reducer is None:
-            if place.slot not in registers:
-                size = block.lanes * place.width
-                registers[place.slot] = block.nest.allocate("result", place.dtype, size)
-            sinks[name] = _Store(block, name, registers[place.slot])
-        elif reducer.gives_totals:
-            sinks[name] = (_AlongAxes if definition.kept_axes else _Total)(block, name, reducer)
-        else:
-            sinks[name] = (_Bits if reducer.bits else _Place)(block, name, reducer)
-    return sinks
+def reducing(block: Block, name: str, reducer: Reducer) -> Sink:
+    """Return the sink of a reducer whose result blocks share."""
+    if reducer.gives_totals:
+        return (_AlongAxes if block.nest.definition.kept_axes else _Total)(block, name, reducer)
+    return (_Bits if reducer.bits else _Place)(block, name, reducer)
 
 
-class _Store(Sink):
+class Store(Sink):
     def __init__(self, block: Block, name: str, registers: Buffer) -> None:
         super().__init__(block, name)
         self.registers = registers
@@ -159,9 +161,8 @@ class _Reduction(Sink):
         warp = tirx.truncdiv(thread, int64(WARP))
         post = sequence(*(store(p, load(h), warp) for p, h in zip(posted, self.held, strict=True)))
         gather = repeat("warp", warps, lambda n: self.fold([load(p, n) for p in posted]), start=1)
-        barrier = tirx.Evaluate(tirx.call_extern("int32", "__syncthreads"))
         posting = sequence(self.across_warp(), when(thread == warp * WARP, post))
-        return sequence(posting, barrier, when(thread == 0, sequence(gather, publish())))
+        return sequence(posting, BARRIER, when(thread == 0, sequence(gather, publish())))
 
 
 class _Total(_Reduction):
@@ -177,8 +178,9 @@ class _Total(_Reduction):
     def end_kernel(self) -> Statement | None:
         return None if self.reducer.stops_early else self.across_block(self._publish)
 
-    def is_settled(self) -> Expr | None:
-        return self.shared.is_decided(int64(0))
+    def is_settled(self, first: Expr | None) -> Expr | None:
+        is_in_order = self.reducer.bound and self.reducer.bound.is_dense
+        return self.shared.is_decided(int64(0), first if is_in_order else None)
 
     def _publish(self) -> Statement:
         return self.shared.fold(int64(0), self.result())

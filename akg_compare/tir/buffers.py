@@ -4,8 +4,8 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from akg_compare.schedules.expressions import Expr, int64
-from akg_compare.schedules.statements import Statement
+from akg_compare.tir.expressions import Expr, int64
+from akg_compare.tir.statements import Statement
 
 Buffer = Any
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from tvm import tirx
 
-from akg_compare.schedules.expressions import ZERO, Expr, int64
+from akg_compare.tir.expressions import ZERO, Expr, int64
 
 Statement = Any
 

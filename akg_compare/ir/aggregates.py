@@ -1,0 +1,213 @@
+"""The rules of the operators that reduce: `where=`, NumPy's dtypes, and a selected operand."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from akg_compare import dtypes
+from akg_compare.errors import DTypeError, ShapeError
+from akg_compare.ir import arithmetic, comparing, selections
+from akg_compare.ir.conversions import convert, widen
+from akg_compare.ir.nodes import (
+    Node,
+    checked,
+    join,
+    literal,
+    parts,
+    position,
+    select,
+    spread,
+    together,
+)
+from akg_compare.ir.ops import Fault, Op
+from akg_compare.ir.reductions import REDUCTIONS, Form, highest, lowest, reduce, reduction
+from akg_compare.shapes.rules import normalise_axes
+
+
+class Over(NamedTuple):
+    """The elements that make each total: those along `axes`, and if given only `where` it holds."""
+
+    axes: tuple[int, ...]
+    keepdims: bool
+    where: Node | None = None
+
+    def padded(self, node: Node, identity: float) -> Node:
+        """Return `node` with this in place of each element that is left out, and of its faults."""
+        if self.where is None:
+            return node
+        return Node(Op.WHERE, (self.where, node, literal(identity, node.dtype)), node.dtype)
+
+    def reduce(self, name: str, node: Node) -> Node:
+        identity = REDUCTIONS[name].identity(node.dtype)
+        return reduce(name, self.padded(node, identity), self.axes, self.keepdims)
+
+    def unless_empty(self, total: Node, like: Node) -> Node:
+        """Return totals that raise if `where` left one of them no elements."""
+        if self.where is None:
+            return total
+        has_some = reduce("any", spread(self.where, like), self.axes, self.keepdims)
+        return checked(total, ~has_some, Fault.EMPTY)
+
+
+Rule = Callable[..., Node]
+
+
+def aggregate(
+    rule: Rule,
+    node: Node,
+    axis: Any = None,
+    keepdims: bool = False,
+    where: Node | None = None,
+    **rest: Node,
+) -> Node:
+    """Apply `rule(node, over)`. A selection only leaves rows out, and is never copied."""
+    axes = normalise_axes(axis, node.rank)
+    given = {"x": widen(node) if node.is_weak else node}
+    given |= {} if where is None else {"where": selections.checked_mask(where, "where")}
+    found = selections.on_all_rows(given) if selections.as_selection(node) else None
+    # The kept axis of size 1 would stand for several.
+    if found and keepdims and 0 in axes and found[1].mask.rank > 1:
+        found = None
+    node, where = map((found[0] if found else given).get, ("x", "where"))  # type: ignore[assignment]
+    if where is not None:
+        node = Node(Op.MASKED, (node, where), node.dtype, "where", node.rank)
+    if not found:
+        return rule(node, Over(axes, keepdims, where), **rest)
+    (_, mask), kept = found[1], found[1].spread_mask
+    trailing = tuple(axis + mask.rank - 1 for axis in axes if axis)
+    if 0 not in axes:
+        return selections.filter(rule(node, Over(trailing, keepdims, where), **rest), mask)
+    where = kept if where is None else Node(Op.WHERE, (kept, where, literal(0, "bool")), "bool")
+    return rule(node, Over((*range(mask.rank), *trailing), keepdims, where), **rest)
+
+
+def plain(name: str, node: Node, axis: Any = None, keepdims: bool = False) -> Node:
+    """Return a row of the table that needs no rule of its own."""
+    row = REDUCTIONS[name]
+    if row.form is not Form.TOTALS:
+        return reduce(name, node)
+
+    def rule(each: Node, over: Over) -> Node:
+        return over.reduce(name, convert(each, "bool") if row.takes_mask else each)
+
+    return aggregate(rule, node, axis, keepdims)
+
+
+def total(node: Node, over: Over) -> Node:
+    """Return `sum`."""
+    if not dtypes.is_inexact(node.dtype):
+        return over.reduce("sum", node)
+    dtype = dtypes.part_of(node.dtype)
+    wide = "float32" if dtype == "float32" else "float64"
+    return _joined([convert(_real_sum(part, over, wide), dtype) for part in parts(node)])
+
+
+def mean(node: Node, over: Over) -> Node:
+    """Return `mean`, rounded once from float64."""
+    ones = spread(literal(1, "bool"), node)
+    count = over.reduce("sum", ones).cast("float64")
+    if dtypes.is_inexact(node.dtype):
+        dtype, sums = dtypes.part_of(node.dtype), [_real_sum(part, over) for part in parts(node)]
+    elif dtypes.itemsize(node.dtype) <= 2:
+        dtype, sums = "float64", [over.reduce("sum", node).cast("float64")]
+    else:
+        dtype, sums = "float64", [_real_sum(node.cast("float64"), over)]
+    return _joined([convert(each / count, dtype) for each in sums])
+
+
+def _real_sum(node: Node, over: Over, dtype: str = "float64") -> Node:
+    values = over.padded(widen(node), 0).cast("float64")
+    if node.dtype != "float64":
+        return reduction("_sum_in_float64", values, dtype, over.axes, over.keepdims)
+    # Adding -0.0 changes no number, so it takes no instruction.
+    words = together(values, literal(-0.0, "float64"))
+    return reduction("_sum_compensated", words, dtype, over.axes, over.keepdims)
+
+
+def _joined(found: list[Node]) -> Node:
+    return join(*found) if len(found) > 1 else found[0]
+
+
+def extreme(op: Op, node: Node, over: Over, initial: Node | None = None) -> Node:
+    """Return `max` or `min`. Complex numbers go by their real part, then their imaginary part."""
+    if initial is not None and initial.rank:
+        raise ShapeError("initial is an array; give one number, and apply ac.maximum for more")
+    needs_elements = initial is None and over.where is None
+    name = _EXTREMES[op][needs_elements]
+    if node.dtype in dtypes.COMPLEX:
+        is_chosen = over._replace(where=_is_extreme(op, node, over))
+        best = join(*(is_chosen.reduce(name, part) for part in parts(node)))
+    else:
+        best = over.reduce(name, widen(node))
+    if initial is None:
+        return convert(over.unless_empty(best, node), node.dtype)
+    return convert(arithmetic.combine(op, best, widen(convert(initial, node.dtype))), node.dtype)
+
+
+_EXTREMES = {Op.MAXIMUM: ("_highest", "max"), Op.MINIMUM: ("_lowest", "min")}
+
+
+def place(op: Op, node: Node, over: Over) -> Node:
+    """Return `argmax` or `argmin`."""
+    if node.dtype in dtypes.COMPLEX:
+        key = _is_extreme(op, node, over).cast("int32")
+    else:
+        key = _key(op, widen(arithmetic.as_number(node)))
+    return over.unless_empty(_among_kept(functools.partial(_best, key), node, over), node)
+
+
+def first(node: Node, over: Over) -> Node:
+    """Return the lowest index at which `node` is not zero, or -1."""
+    return _among_kept(functools.partial(_first, convert(node, "bool")), node, over)
+
+
+def _best(key: Node, over: Over) -> Node:
+    words = together(over.padded(key, lowest(key.dtype)), position(key, over.axes))
+    return reduction("argmax", words, "int64", over.axes, over.keepdims)
+
+
+def _first(mask: Node, over: Over) -> Node:
+    index = position(mask, over.axes)
+    words = together(select(over.padded(mask, 0), index, -1), index)
+    return reduction("first", words, "int64", over.axes, over.keepdims)
+
+
+def _among_kept(find: Callable[[Over], Node], like: Node, over: Over) -> Node:
+    """Return an index as a selection counts it: by the elements before it that were kept."""
+    if over.where is None:
+        return find(over)
+    found, index = find(over._replace(keepdims=True)), position(like, over.axes)
+    # With none found, the first element alone adds -1.
+    is_missing = (found < 0) & index.equals(0)
+    steps = select(is_missing, -1, (over.where & (index < found)).cast("int8"))
+    return reduce("sum", steps, over.axes, over.keepdims)
+
+
+def _key(op: Op, node: Node) -> Node:
+    """Return a signed integer that is highest for the best element, and the same for equal ones."""
+    signed = "int64" if dtypes.itemsize(node.dtype) == 8 else "int32"
+    if node.dtype in dtypes.FLOATS:
+        bits = (node if op is Op.MAXIMUM else -node).bitcast(signed)
+        ordered = select(bits < 0, literal(lowest(signed), signed) - bits, bits)
+        return select(node.apply(Op.ISNAN), highest(signed), ordered)
+    key = node.bitcast(signed) ^ lowest(signed) if node.dtype == f"u{signed}" else node.cast(signed)
+    return key if op is Op.MAXIMUM else ~key
+
+
+def _is_extreme(op: Op, node: Node, over: Over) -> Node:
+    """Return where each total's complex number is: the first with a NaN, or else the first best."""
+    wide, name = over._replace(keepdims=True), _EXTREMES[op][False]
+    real, imag = parts(node)
+    is_best = real.equals(wide.reduce(name, real))
+    is_best &= imag.equals(wide._replace(where=over.padded(is_best, 0)).reduce(name, imag))
+    key = select(comparing.isnan(node), 2, is_best.cast("int32"))
+    # Unlike `argmax`, this takes an axis with no elements.
+    index = _first(key.equals(wide.reduce("_highest", key)), wide)
+    return position(node, over.axes).equals(index)
+
+
+def one_axis(rule: Rule, node: Node, axis: Any = None, keepdims: bool = False) -> Node:
+    """Apply a rule that gives an index: along one axis, or into the flattened operand."""
+    if isinstance(axis, tuple | list):
+        raise DTypeError(f"axis is {axis}, but an index runs along one axis; give that, or None")
+    return aggregate(rule, node, axis, keepdims)

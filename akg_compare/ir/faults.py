@@ -1,0 +1,89 @@
+"""Follows a fault, such as a zero divisor, from where it happens to the results that it spoils."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from akg_compare.errors import BinError, DivisionByZeroError, ShapeError
+from akg_compare.ir.nodes import Node, expand, in_order, literal, select, spread
+from akg_compare.ir.ops import Fault, Op, Reduce
+from akg_compare.ir.reductions import reduce, row_of
+from akg_compare.ir.selections import as_selection
+
+MAX_BINS = 1 << 30
+# The error of each fault. Its text has a place for the call's operands.
+FAILURES: dict[Fault, tuple[type[Exception], str]] = {
+    Fault.DIVISION_BY_ZERO: (
+        DivisionByZeroError,
+        "an integer divisor is zero in the call on {}; guard it in a fused function, as in "
+        "ac.where(b != 0, a // b, 0), or divide as floats",
+    ),
+    Fault.EMPTY: (
+        ShapeError,
+        "no element is left to be the highest or the lowest in the call on {}; give max or min an "
+        "initial=, or check the mask with ac.any",
+    ),
+    Fault.NEGATIVE_BIN: (
+        BinError,
+        "bincount met a negative value or minlength in the call on {}; leave such elements out "
+        "with where=, or add an offset",
+    ),
+    Fault.TOO_MANY_BINS: (
+        BinError,
+        "bincount would need more than its limit of 2**30 bins in the call on {}; leave large "
+        "values out with where=, or number them with ac.searchsorted",
+    ),
+}
+# These take just the shape of all but that many of their operands.
+_VALUES_TAKEN = {Op.MASKED: 1, Op.POSITION: 0, Op.RANGE: 0}
+
+
+class Spoiled(NamedTuple):
+    """The mask of each node that a fault reaches, and flags for those that nothing can hide."""
+
+    masks: dict[Node, Node]
+    flags: list[Node]
+
+
+def spoiled(results: Sequence[Node], fault: Fault) -> Spoiled:
+    """Return where one kind of fault spoils the nodes under these."""
+    masks, flags = found = Spoiled({}, [])
+    for node in in_order(results):
+        sources = [each for each in node.operands[: _VALUES_TAKEN.get(node.op)] if each in masks]
+        own = [node.operands[1]] if node.op is Op.CHECKED and node.detail is fault else []
+        if not (sources or own):
+            continue
+        if node.op is Op.TABLE or ((row := row_of(node)) and row.form.is_scatter):
+            # One wrong element may move any other, or leave none to be wrong.
+            kept = [each.spread_mask for each in [as_selection(node)] if each]
+            failures = (functools.reduce(operator.and_, kept, masks[each]) for each in sources)
+            flags += map(_one_flag, failures, sources)
+        else:
+            masks[node] = functools.reduce(operator.or_, [*_passed_on(node, sources, masks), *own])
+    return found
+
+
+def flags(results: Sequence[Node], fault: Fault) -> list[Node]:
+    """Return the flags, each one bool, that say whether a call has met a fault."""
+    masks, sure = spoiled(results, fault)
+    return [*sure, *(_one_flag(masks[each], each) for each in results if each in masks)]
+
+
+def _passed_on(node: Node, sources: list[Node], masks: dict[Node, Node]) -> list[Node]:
+    if node.op is Op.WHERE:
+        condition, chosen, other = (masks.get(each, literal(0, "bool")) for each in node.operands)
+        return [condition, select(node.operands[0], chosen, other)]
+    if node.op is Op.IF_SAME_SHAPE:
+        return [Node(node.op, (masks[sources[0]], *node.operands[1:]), "bool", rank=0)]
+    if node.op is Op.EXPAND:
+        return [expand(spread(masks[sources[0]], sources[0]), node.rank)]
+    if isinstance(node.detail, Reduce):
+        return [reduce("any", spread(masks[sources[0]], sources[0]), *node.detail[1:])]
+    return [masks[each] for each in sources]
+
+
+def _one_flag(mask: Node, result: Node) -> Node:
+    # Sweeping the same shape as the result lets the flag share its pass.
+    is_total = result.op is mask.op is Op.REDUCE
+    return reduce("any", mask.operands[0] if is_total else spread(mask, result))

@@ -1,0 +1,144 @@
+"""The stages that are `te.extern`: those that look in a table, or whose data says where to write.
+
+Each is written as plain loops. A schedule takes the statements of one element from those, or for
+`SCATTERS` the form of the result, and shares the work among threads.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tvm import te, tirx
+
+from akg_compare.ir.reductions import Form
+from akg_compare.te import routines
+from akg_compare.te.broadcasting import size_of
+from akg_compare.te.routines import Scope, Table
+from akg_compare.tir.buffers import Buffer, load, local, store
+from akg_compare.tir.expressions import ZERO, Expr, int64
+from akg_compare.tir.statements import Statement, repeat, sequence, when
+
+# The attribute that names a result's `Form`, and the one around an element's statements.
+SCATTERS, ROUTINE = "akg.scatters", "akg.routine"
+
+At = tuple[Expr, ...]
+# Returns what to do if the length that the caller gave is not the one that the data needs.
+Refusal = Callable[[], Statement] | None
+
+
+def lookup(name: Any, table: te.Tensor, of: str, x: te.Tensor, dtype: str) -> te.Tensor:
+    """Return a routine's result for each element of `x`. The table's elements are `of` a dtype."""
+
+    def body(inputs: list[Buffer], out: Buffer) -> Statement:
+        def element(at: At) -> Statement:
+            scope, key = Scope(is_shared=False), tirx.BufferLoad(inputs[1], at)
+            steps, result = routines.LOOKUPS[name](scope, Table(inputs[0], of), key)
+            return _routine(scope, sequence(steps, tirx.BufferStore(out, result, at)))
+
+        return _over(x.shape, element)
+
+    return _extern(name, x.shape, dtype, [table, x], body)
+
+
+def set_of(members: Sequence[te.Tensor], length: Any, dtype: str, is_shared: bool) -> te.Tensor:
+    """Return the table of `isin`, from the tensors that `routines.add_to_set` takes."""
+
+    def body(inputs: list[Buffer], out: Buffer) -> Statement:
+        def element(at: At) -> Statement:
+            scope, member = Scope(is_shared), (tirx.BufferLoad(each, at) for each in inputs)
+            return _routine(scope, routines.add_to_set(scope, Table(out, dtype), *member))
+
+        return sequence(_cleared(out), _over(members[0].shape, element))
+
+    return _extern("set", [length], dtype, members, body, Form.SET)
+
+
+def bins(index: te.Tensor, length: Any, *needed: te.Tensor, refuse: Refusal = None) -> te.Tensor:
+    """Return how often each index from 0 to `length` comes. Others are left out."""
+
+    def body(inputs: list[Buffer], out: Buffer) -> Statement:
+        def element(at: At) -> Statement:
+            own = tirx.BufferLoad(inputs[0], at).astype("int64")
+            return when(tirx.all(own >= 0, own < length), store(out, load(out, own) + 1, own))
+
+        check = refuse and when(tirx.BufferLoad(inputs[1], []) > length, refuse())
+        return sequence(check, _cleared(out), _over(index.shape, element))
+
+    return _extern("bincount", [length], "int64", [index, *needed], body, Form.BINS)
+
+
+def ranks(counts: te.Tensor) -> te.Tensor:
+    """Return the total of some counts, and after it their running totals."""
+
+    def body(inputs: list[Buffer], out: Buffer) -> Statement:
+        def element(at: At) -> Statement:
+            added = store(out, load(out) + tirx.BufferLoad(inputs[0], at))
+            return sequence(added, store(out, load(out), at[0] + 1))
+
+        return sequence(_cleared(out), _over(counts.shape, element))
+
+    return _extern("ranks", [counts.shape[0] + 2], "int64", [counts], body, Form.RANKS)
+
+
+def selection(
+    inputs: Sequence[te.Tensor],
+    leading: int,
+    is_kept: Callable[[list[Buffer], At], Expr],
+    refuse: Refusal = None,
+) -> te.Tensor:
+    """Return the rows of the first input that are kept. Its first size is a new variable."""
+    values, length = inputs[0], te.var("selected", "int64")
+
+    def body(buffers: list[Buffer], out: Buffer) -> Statement:
+        kept = local("kept", "int64")
+
+        def row(at: At) -> Statement:
+            def copy(rest: At) -> Statement:
+                value = tirx.BufferLoad(buffers[0], [*at, *rest])
+                return tirx.BufferStore(out, value, [load(kept), *rest])
+
+            copied = when(load(kept) < length, _over(values.shape[leading:], copy))
+            return when(is_kept(buffers, at), sequence(copied, store(kept, load(kept) + 1)))
+
+        rows, check = (
+            _over(values.shape[:leading], row),
+            refuse and when(load(kept) != length, refuse()),
+        )
+        return sequence(tirx.AllocBuffer(kept), store(kept, ZERO), rows, check)
+
+    shape = [length, *values.shape[leading:]]
+    return _extern("filter", shape, str(values.dtype), inputs, body, Form.SELECTION)
+
+
+def _extern(
+    name: str,
+    shape: Sequence[Any],
+    dtype: str,
+    inputs: Sequence[te.Tensor],
+    body: Callable[[list[Buffer], Buffer], Statement],
+    form: Form | None = None,
+) -> te.Tensor:
+    shape = [int64(size_of(size)) for size in shape]
+    return te.extern(
+        [shape],
+        list(inputs),
+        lambda given, outs: body(given, outs[0]),
+        name,
+        in_buffers=[tirx.decl_buffer(n.shape, n.dtype, n.op.name, layout=None) for n in inputs],
+        out_buffers=[tirx.decl_buffer(shape, dtype, name, layout=None)],
+        attrs={SCATTERS: form.name} if form else {},
+    )
+
+
+def _over(shape: Sequence[Any], element: Callable[[At], Statement], at: At = ()) -> Statement:
+    if len(at) == len(shape):
+        return element(at)
+    size = int64(size_of(shape[len(at)])).astype("int64")
+    return repeat(f"i{len(at)}", size, lambda index: _over(shape, element, (*at, index)))
+
+
+def _routine(scope: Scope, steps: Statement) -> Statement:
+    return sequence(*map(tirx.AllocBuffer, scope.locals), tirx.AttrStmt(0, ROUTINE, 1, steps))
+
+
+def _cleared(out: Buffer) -> Statement:
+    return _over(out.shape, lambda at: store(out, tirx.const(0, str(out.dtype)), *at))

@@ -1,0 +1,212 @@
+"""What one element does with a table, as statements: no `compute` can loop on its data.
+
+A loop or a branch that depends only on a table is the same for all elements, so that a schedule
+can take a vector of them through it. No routine reads outside its table, whatever that holds.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from tvm import tirx
+
+from akg_compare import dtypes
+from akg_compare.ir import arithmetic
+from akg_compare.ir.conversions import convert, widen
+from akg_compare.ir.nodes import Node
+from akg_compare.ir.ops import Op
+from akg_compare.ir.reductions import BLOCK, SET_ROOM, SET_SPARSITY
+from akg_compare.te import elements
+from akg_compare.te.rules import applied
+from akg_compare.tir.buffers import Buffer, address, load, local, store
+from akg_compare.tir.expressions import ZERO, Expr, int64, smaller
+from akg_compare.tir.statements import Statement, repeat, sequence, when
+
+# The start of the name of a local that is the same for every element.
+UNIFORM = "uniform"
+# The start of the name of an atomic operation, which each target's lowering supplies.
+ATOMIC = "akg.atomic."
+
+# Up to this many edges, or values of a set, are compared one after another.
+_FEW_EDGES, _FEW_VALUES = 48, 16
+# A set starts with its kind, its lowest key and the distance to its highest. Kind 0 is empty.
+_KIND, _LOW, _SPAN, _HEADER = range(4)
+_LIST, _BITMAP, _HASHED = 1, 2, 3
+_GOLDEN, _MIXER = 0x9E3779B1, 0x85EBCA6B
+
+
+class Table(NamedTuple):
+    """A buffer of one axis, and the dtype that its elements stand for."""
+
+    buffer: Buffer
+    dtype: str
+
+    @property
+    def length(self) -> Expr:
+        return self.buffer.shape[0].astype("int64")
+
+
+class Scope:
+    """A routine's locals. With `is_shared`, other threads write to its table too."""
+
+    def __init__(self, is_shared: bool) -> None:
+        self.locals: list[Buffer] = []
+        self._is_shared = is_shared
+
+    def local(self, name: str, dtype: str) -> Buffer:
+        self.locals.append(local(name, dtype))
+        return self.locals[-1]
+
+    def set_bits(self, words: Buffer, index: Expr, bits: Expr) -> Statement:
+        if self._is_shared:
+            return tirx.Evaluate(_atomic("or", words, index, bits))
+        return store(words, load(words, index) | bits, index)
+
+    def claim(self, words: Buffer, index: Expr, word: Expr, seen: Buffer) -> Statement:
+        """Put `word` in an empty place. `seen` gets what was there."""
+        empty = tirx.const(0, str(words.dtype))
+        if self._is_shared:
+            return store(seen, _atomic("compare_and_swap", words, index, empty, word))
+        taken = when(load(seen) == empty, store(words, word, index))
+        return sequence(store(seen, load(words, index)), taken)
+
+
+def _atomic(name: str, words: Buffer, index: Expr, *values: Expr) -> Expr:
+    return tirx.call_extern(str(words.dtype), ATOMIC + name, address(words, index), *values)
+
+
+def count_bits(scope: Scope, bits: Table, block: Expr) -> tuple[Statement, Expr]:
+    """Count the bits that are set in one block."""
+    count, first = scope.local("count", "int64"), block * (BLOCK // 64)
+
+    def add(word: Expr) -> Statement:
+        return store(count, load(count) + tirx.popcount(load(bits.buffer, word)).astype("int64"))
+
+    words = repeat("word", smaller(first + BLOCK // 64, bits.length), add, start=first)
+    return sequence(store(count, ZERO), words), load(count)
+
+
+def search(is_right: bool, scope: Scope, edges: Table, x: Expr) -> tuple[Statement, Expr]:
+    """Count the edges before `x`: one by one if they are few, or else by branchless halving."""
+    dtype, found = str(x.ty.dtype), scope.local("found", "int64")
+    count, left = scope.local("count", "int32"), scope.local(UNIFORM, "int64")
+
+    def precedes(index: Expr) -> Expr:
+        edge = load(edges.buffer, index)
+        edge = tirx.Cast("bool", edge) if edges.dtype == "bool" else edge
+        return applied(partial(_precedes, is_right), (edge, edges.dtype), (x, dtype))
+
+    def add(index: Expr) -> Statement:
+        return store(count, load(count) + precedes(index).astype("int32"))
+
+    def advance(step: Expr) -> Statement:
+        return store(found, load(found) + tirx.Select(precedes(load(found) + step - 1), step, ZERO))
+
+    counting = store(count, tirx.const(0, "int32")), repeat("edge", edges.length, add)
+    one_by_one = sequence(*counting, store(found, load(count).astype("int64")))
+    half = load(left) >> int64(1)
+    halving = tirx.While(load(left) > 1, sequence(advance(half), store(left, load(left) - half)))
+    by_halves = sequence(store(found, ZERO), store(left, edges.length), halving, advance(int64(1)))
+    return when(edges.length <= _FEW_EDGES, one_by_one, by_halves), load(found)
+
+
+def _precedes(is_right: bool, edge: Node, x: Node) -> Node:
+    edge = convert(widen(arithmetic.as_number(edge)), x.dtype)
+    if x.dtype not in dtypes.FLOATS:
+        return edge <= x if is_right else edge < x
+    # NaN sorts last.
+    return (edge <= x) | x.apply(Op.ISNAN) if is_right else ~((edge >= x) | edge.apply(Op.ISNAN))
+
+
+class _Set:
+    """A set's words. A list or a hashed table holds `key ^ low`, so 0 is both empty and `low`."""
+
+    def __init__(self, table: Table, key: Expr, low: Expr) -> None:
+        self.words, self.dtype = table.buffer, table.dtype
+        self.room, self.width = table.length - _HEADER, 8 * dtypes.itemsize(table.dtype)
+        self.values = tirx.truncdiv(table.length - SET_ROOM, int64(SET_SPARSITY))
+        key, self.low = (elements.reinterpret(table.dtype, each) for each in (key, low))
+        self.entry, self.offset = key ^ self.low, self.above_low(key)
+
+    def above_low(self, key: Expr) -> Expr:
+        key = elements.reinterpret(self.dtype, key)
+        return elements.evaluate(Op.SUBTRACT, self.dtype, self.dtype, key, self.low)
+
+    def word(self, number: int) -> Expr:
+        return tirx.const(number, self.dtype)
+
+    def place_of_bit(self, offset: Expr) -> tuple[Expr, Expr]:
+        word = offset >> self.word(self.width.bit_length() - 1)
+        return word.astype("int64") + _HEADER, offset & self.word(self.width - 1)
+
+    def first_place(self) -> Expr:
+        high = self.entry >> self.word(32) if self.width > 32 else self.word(0)
+        halves = ((each.astype("uint32"), "uint32") for each in (high, self.entry))
+        mixed = applied(lambda high, low: (high * _MIXER ^ low) * _GOLDEN, *halves)
+        reach = smaller(self.room, 2**31 - 1)
+        return (mixed.astype("int64") * reach >> int64(32)) + _HEADER
+
+    def probe(self, place: Buffer, seen: Buffer, look: Statement) -> Statement:
+        """Go from place to place until `look` has seen this entry or an empty place."""
+        after = tirx.Select(
+            load(place) == self.room + (_HEADER - 1), int64(_HEADER), load(place) + 1
+        )
+        is_other = tirx.all(load(seen) != self.word(0), load(seen) != self.entry)
+        return sequence(look, tirx.While(is_other, sequence(store(place, after), look)))
+
+
+def add_to_set(scope: Scope, table: Table, *member: Expr) -> Statement:
+    """Put one key into a set that starts as zeros, in the form that its size and range call for."""
+    key, is_valid, index, low, high = member
+    own = _Set(table, key, low)
+    words, span = own.words, own.above_low(high)
+    is_dense = own.place_of_bit(span)[0] < table.length
+    kind = tirx.Select(own.values <= _FEW_VALUES, _LIST, tirx.Select(is_dense, _BITMAP, _HASHED))
+    header = {_KIND: kind.astype(own.dtype), _LOW: own.low, _SPAN: span}
+    word, bit = own.place_of_bit(own.offset)
+    place, seen = scope.local("place", "int64"), scope.local("seen", own.dtype)
+    claim = scope.claim(words, load(place), own.entry, seen)
+    hashed = sequence(store(place, own.first_place()), own.probe(place, seen, claim))
+    many = when(is_dense, scope.set_bits(words, word, own.word(1) << bit), hashed)
+    added = when(own.values <= _FEW_VALUES, store(words, own.entry, index + _HEADER), many)
+    noted = (
+        when(load(words, at) != value, store(words, value, at)) for at, value in header.items()
+    )
+    # A value that another thread has just changed may lie outside the range.
+    return when(tirx.all(is_valid, own.offset <= span), sequence(*noted, added))
+
+
+def is_member(scope: Scope, table: Table, key: Expr) -> tuple[Statement, Expr]:
+    """Look a key up in a set."""
+    words, found = table.buffer, scope.local("found", table.dtype)
+    own, span = _Set(table, key, load(words, _LOW)), load(words, _SPAN)
+    place, seen = scope.local("place", "int64"), scope.local("seen", own.dtype)
+
+    def matches(entry: Expr) -> Expr:
+        # The key is the same for each entry, and the entry for each key.
+        return tirx.Select(elements.reinterpret(own.dtype, key) == entry ^ own.low, *truths)
+
+    def compare(index: Expr) -> Statement:
+        return store(found, load(found) | matches(load(words, index + _HEADER)))
+
+    truths = ~own.word(0), own.word(0)
+    word, _ = own.place_of_bit(tirx.min(own.offset, span))
+    bit = (load(words, word) >> own.place_of_bit(own.offset)[1]) & own.word(1)
+    probed = own.probe(place, seen, store(seen, load(words, load(place))))
+    hit = store(found, matches(load(seen)) | matches(own.word(0)))
+    ways = {
+        _LIST: repeat("value", own.values, compare),
+        _BITMAP: store(found, tirx.Select(own.offset <= span, bit, own.word(0))),
+        _HASHED: sequence(store(place, own.first_place()), probed, hit),
+    }
+    chosen = (when(load(words, _KIND) == own.word(kind), way) for kind, way in ways.items())
+    return sequence(store(found, own.word(0)), *chosen), load(found) != own.word(0)
+
+
+# Each takes a scope, a table and an element. It returns its statements, and then their result.
+LOOKUPS: dict[Any, Callable[..., tuple[Statement, Expr]]] = {
+    "count_bits": count_bits,
+    "search_left": partial(search, False),
+    "search_right": partial(search, True),
+    "is_member": is_member,
+}

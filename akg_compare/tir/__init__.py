@@ -1,0 +1,1 @@
+"""Short ways to write TIR, for the stages that no `compute` can say and for lowering."""

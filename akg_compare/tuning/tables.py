@@ -1,0 +1,61 @@
+"""What a candidate's earlier passes would have left it: its tables, and its result's length."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from akg_compare.dispatch.runner import Runner
+from akg_compare.ir.ops import Op
+from akg_compare.ir.reductions import BLOCK, REDUCTIONS, Form
+from akg_compare.plan.passes import Pass
+from akg_compare.plan.steps import Plan, Step
+from akg_compare.shapes.dims import Shape, symbols_in
+from akg_compare.shapes.spec import Spec
+from akg_compare.trace.signatures import Call
+
+Array = np.ndarray[Any, Any]
+
+
+class Tables(NamedTuple):
+    """A kernel's tables by their slots, and the rows or the bins of its result."""
+
+    arrays: dict[int, Array]
+    length: int
+
+
+def of_call(call: Call, plan: Plan, work: Pass, values: Callable[[str, int], Array]) -> Tables:
+    """Run the call as far as a pass. `values` gives the elements of an input that is a spec."""
+    slots = {n: work.inputs[n] for n, read in enumerate(work.reads) if read.op is Op.TABLE}
+    found = symbols_in(plan.split.arrays[work.outputs[0]].shape)
+    wanted = [*slots.values(), *(plan.split.lengths[name] for name in found)]
+    if not wanted:
+        return Tables({}, 1)
+    known = dict(enumerate(call.inputs))
+    for position, spec in enumerate(call.inputs):
+        if isinstance(given := call.arrays.get(position), np.ndarray):
+            known[position] = given
+        elif isinstance(spec, Spec):
+            shape: Shape = spec.shape
+            known[position] = values(spec.dtype, math.prod(shape)).reshape(shape)
+    if made := [array for array in dict.fromkeys(wanted) if array not in known]:
+        part = call.program._replace(results=tuple(plan.split.terms[each] for each in made))
+        known |= zip(made, Runner(part, True).on_host(None, [*known.values()]), strict=True)
+    arrays = {slot: np.ascontiguousarray(known[array]) for slot, array in slots.items()}
+    return Tables(arrays, int(np.ravel(known[wanted[-1]])[0]) if found else 1)
+
+
+def resized(real: Tables, step: Step, extents: Sequence[int]) -> Tables:
+    """Return the tables for other extents. A selection gets a mask with dense and sparse parts."""
+    (terms, (sink, *_)), rng = step.work.expression, np.random.default_rng(0)
+    if not sink.reduction or REDUCTIONS[sink.reduction].form is not Form.SELECTION:
+        return real
+    row, bits, ranks = (terms[each].place for each in terms[sink.term].operands[1:])
+    moves = zip(extents, step.loops.layout.accesses[row].strides, strict=True)
+    rows = math.prod(extent for extent, stride in moves if stride != 0)
+    mask = rng.random(rows) < np.linspace(1, 0, rows) ** 3
+    totals = np.add.reduceat(mask, np.arange(0, rows, BLOCK), dtype=np.int64).cumsum()
+    packed = np.pad(np.packbits(mask, bitorder="little"), (0, REDUCTIONS["_bits"].padding))
+    own = {bits: packed, ranks: np.concatenate([totals[-1:], totals])}
+    return Tables(real.arrays | own, int(totals[-1]))
