@@ -131,10 +131,21 @@ def _vectorise(sch: Any, loop: Any, definition: Definition, choose: Choices) -> 
     elif definition.vector_bytes < 64 and definition.wide_steps > _FEW_STAGES:
         # Sixteen registers do not hold several vectors for each step of such arithmetic.
         lanes = min(lanes, max(in_one, 8))
+    if definition.tables:
+        # Each step of a lookup waits for the last, so several vectors go through it together.
+        lanes, unroll = 32, 1
+    elif definition.has_slow_reducer:
+        # Likewise for each vector's running total.
+        lanes = max(lanes, (2 if definition.folds else 4) * definition.vector_bytes // 4)
+        lanes, unroll = min(lanes, 32), 1
+    elif definition.packs_bits:
+        lanes = max(lanes, 16)
     sch.annotate(loop, LANES, choose("lanes", lanes, (1, 8, 16, 32, 64)))
     sch.annotate(loop, UNROLL, choose("unroll", max(unroll, 1), (1, 2, 4)))
     # A long loop body leaves the processor fewer loads in flight, and gains more from hints.
-    ahead = choose.machine["prefetch_short" if stages <= _FEW_STAGES else "prefetch"]
+    is_busy = definition.tables or definition.has_slow_reducer or definition.packs_bits
+    is_short = stages <= _FEW_STAGES and not is_busy
+    ahead = choose.machine["prefetch_short" if is_short else "prefetch"]
     ahead *= 1 if len(definition.streams) > 1 else 2
     if any(place.is_transposed for place in definition.memory.values()):
         # The processor cannot foresee the jump from one short run to the next.

@@ -63,6 +63,11 @@ class Definition(NamedTuple):
         return {name: each for name, each in self.reducers.items() if each.finish is not None}
 
     @property
+    def has_slow_reducer(self) -> bool:
+        """Whether a total takes several dependent instructions for each element."""
+        return any(not (each.bare or each.finds_place) for each in self.reducers.values())
+
+    @property
     def scatter(self) -> Scatter | None:
         return next((sink for sink in self.sinks.values() if isinstance(sink, Scatter)), None)
 

@@ -7,8 +7,8 @@ from typing import Any
 from akg_compare import dtypes
 from akg_compare.tir.expressions import int64
 
-# The strides at which a vector is loaded whole, or by one shuffle.
-VECTOR_STRIDES = (1, -1, 2)
+# The strides at which a vector is loaded whole, or by shuffles.
+VECTOR_STRIDES = (1, -1, *range(2, 9))
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ class Operand(NamedTuple):
 
     strides: tuple[Any, ...]
     width: int = 1
+    # How many operands, such as the coordinates of points, take turns in its memory, if known.
+    interleaved: int | None = None
 
 
 class Access(NamedTuple):
@@ -152,7 +154,7 @@ def _row_axis(groups: list[Group], shape: Ints, operands: Sequence[Operand], red
 def _access(operand: Operand, groups: list[Group], extents: Ints, short_axis: int | None) -> Access:
     strides, width = [operand.strides[group[-1]] for group in groups], operand.width
     fixed: list[int | None] = [0 if stride == 0 else None for stride in strides]
-    if strides[-1] in (width, -width, 2 * width):
+    if strides[-1] in (width, -width, 2 * width, operand.interleaved):
         fixed[-1] = strides[-1]
     if len(strides) > 1 and strides[-2] in (width, (short_axis or 1) * width):
         fixed[-2] = strides[-2]

@@ -138,11 +138,17 @@ def _broadcasts(passes: Sequence[Pass], shapes: Sequence[Shape]) -> Iterator[tup
 def _unroll(terms: list[Term], shapes: Shapes, needed: Sequence[int]) -> None:
     """Mark the reductions over a short axis, such as the coordinates of a point."""
     copies: dict[int, int] = {}
-    for count, position in enumerate(needed, 1):
-        term, row = terms[position], row_of(terms[position])
+    rows = {position: row_of(terms[position]) for position in needed}
+    # A program of masks alone keeps the kernels that its stored tuning records name.
+    has_more = any(row.unrolls or row.form.is_scatter for row in rows.values() if row)
+    feeds = {each for position in needed for each in terms[position].operands if has_more}
+    for count, (position, row) in enumerate(rows.items(), 1):
+        term = terms[position]
         below = max((copies[each] for each in term.operands), default=1)
         copies[position] = 1 if row else below
-        if not (row and row.unrolls and isinstance(term.detail, Reduce)) or term.detail.keepdims:
+        if not (row and isinstance(term.detail, Reduce)) or term.detail.keepdims:
+            continue
+        if not (row.unrolls or (row.takes_mask and position in feeds)):
             continue
         shape, axes = shapes[term.operands[0]], term.detail.axes
         size = shape[axes[0]] if len(axes) == 1 < len(shape) else 1

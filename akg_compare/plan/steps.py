@@ -138,7 +138,8 @@ def _seen(work: Pass, view: View | None, read: Read) -> Operand:
     own = _moves(view, full) if view and read.axes else layout.dense_strides(full, range(len(full)))
     strides = dict(zip(read.axes, own, strict=True))
     width = dtypes.width(read.dtype if view is None else view.dtype)
-    return Operand(tuple(strides.get(axis, 0) for axis in range(len(work.shape))), width)
+    turns = next((each.size for each in read.axes if isinstance(each, Fixed)), None)
+    return Operand(tuple(strides.get(axis, 0) for axis in range(len(work.shape))), width, turns)
 
 
 def _moves(view: View, full: Sequence[Number]) -> list[Number]:

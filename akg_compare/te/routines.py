@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 from tvm import tirx
 
 from akg_compare import dtypes
-from akg_compare.ir import arithmetic
+from akg_compare.ir.arithmetic import as_number
 from akg_compare.ir.conversions import convert, widen
-from akg_compare.ir.nodes import Node
 from akg_compare.ir.ops import Op
 from akg_compare.ir.reductions import BLOCK, SET_ROOM, SET_SPARSITY
 from akg_compare.te import elements
-from akg_compare.te.rules import applied
+from akg_compare.te.rules import applied, typed
 from akg_compare.tir.buffers import Buffer, address, load, local, store
 from akg_compare.tir.expressions import ZERO, Expr, int64, smaller
 from akg_compare.tir.statements import Statement, repeat, sequence, when
@@ -91,42 +90,45 @@ def search(is_right: bool, scope: Scope, edges: Table, x: Expr) -> tuple[Stateme
     dtype, found = str(x.ty.dtype), scope.local("found", "int64")
     count, left = scope.local("count", "int32"), scope.local(UNIFORM, "int64")
 
-    def precedes(index: Expr) -> Expr:
+    def edge_at(index: Expr) -> Expr:
         edge = load(edges.buffer, index)
         edge = tirx.Cast("bool", edge) if edges.dtype == "bool" else edge
-        return applied(partial(_precedes, is_right), (edge, edges.dtype), (x, dtype))
+        return applied(lambda own: convert(widen(as_number(own)), dtype), (edge, edges.dtype))
+
+    def precedes(index: Expr) -> Expr:
+        """Any edge that is a number precedes a NaN."""
+        return applied(lambda a, b: ~(a > b if is_right else a >= b), *typed(edge_at(index), x))
+
+    def is_number(value: Expr) -> Any:
+        return applied(lambda own: own.equals(own), *typed(value)) if "float" in dtype else True
 
     def add(index: Expr) -> Statement:
-        return store(count, load(count) + precedes(index).astype("int32"))
+        added = store(count, load(count) + precedes(index).astype("int32"))
+        return when(is_number(edge_at(index)), added)
 
     def advance(step: Expr) -> Statement:
-        return store(found, load(found) + tirx.Select(precedes(load(found) + step - 1), step, ZERO))
+        index = load(found) + step - 1
+        moves = tirx.all(precedes(index), is_number(edge_at(index)))
+        return store(found, load(found) + tirx.Select(moves, step, ZERO))
 
     counting = store(count, tirx.const(0, "int32")), repeat("edge", edges.length, add)
     one_by_one = sequence(*counting, store(found, load(count).astype("int64")))
     half = load(left) >> int64(1)
     halving = tirx.While(load(left) > 1, sequence(advance(half), store(left, load(left) - half)))
     by_halves = sequence(store(found, ZERO), store(left, edges.length), halving, advance(int64(1)))
-    return when(edges.length <= _FEW_EDGES, one_by_one, by_halves), load(found)
-
-
-def _precedes(is_right: bool, edge: Node, x: Node) -> Node:
-    edge = convert(widen(arithmetic.as_number(edge)), x.dtype)
-    if x.dtype not in dtypes.FLOATS:
-        return edge <= x if is_right else edge < x
-    # NaN sorts last.
-    return (edge <= x) | x.apply(Op.ISNAN) if is_right else ~((edge >= x) | edge.apply(Op.ISNAN))
+    result = tirx.Select(is_number(x), load(found), edges.length) if is_right else load(found)
+    return when(edges.length <= _FEW_EDGES, one_by_one, by_halves), result
 
 
 class _Set:
-    """A set's words. A list or a hashed table holds `key ^ low`, so 0 is both empty and `low`."""
+    """A set's words. A hashed table holds `key ^ low`, so 0 is both empty and `low`."""
 
     def __init__(self, table: Table, key: Expr, low: Expr) -> None:
         self.words, self.dtype = table.buffer, table.dtype
         self.room, self.width = table.length - _HEADER, 8 * dtypes.itemsize(table.dtype)
         self.values = tirx.truncdiv(table.length - SET_ROOM, int64(SET_SPARSITY))
-        key, self.low = (elements.reinterpret(table.dtype, each) for each in (key, low))
-        self.entry, self.offset = key ^ self.low, self.above_low(key)
+        self.key, self.low = (elements.reinterpret(table.dtype, each) for each in (key, low))
+        self.entry, self.offset = self.key ^ self.low, self.above_low(key)
 
     def above_low(self, key: Expr) -> Expr:
         key = elements.reinterpret(self.dtype, key)
@@ -143,7 +145,8 @@ class _Set:
         high = self.entry >> self.word(32) if self.width > 32 else self.word(0)
         halves = ((each.astype("uint32"), "uint32") for each in (high, self.entry))
         mixed = applied(lambda high, low: (high * _MIXER ^ low) * _GOLDEN, *halves)
-        reach = smaller(self.room, 2**31 - 1)
+        # By way of 32 bits, which tells LLVM that one narrow multiplication will do.
+        reach = smaller(self.room, 2**31 - 1).astype("uint32").astype("int64")
         return (mixed.astype("int64") * reach >> int64(32)) + _HEADER
 
     def probe(self, place: Buffer, seen: Buffer, look: Statement) -> Statement:
@@ -168,12 +171,12 @@ def add_to_set(scope: Scope, table: Table, *member: Expr) -> Statement:
     claim = scope.claim(words, load(place), own.entry, seen)
     hashed = sequence(store(place, own.first_place()), own.probe(place, seen, claim))
     many = when(is_dense, scope.set_bits(words, word, own.word(1) << bit), hashed)
-    added = when(own.values <= _FEW_VALUES, store(words, own.entry, index + _HEADER), many)
-    noted = (
-        when(load(words, at) != value, store(words, value, at)) for at, value in header.items()
-    )
+    noted = [when(load(words, at) != n, store(words, n, at)) for at, n in header.items()]
     # A value that another thread has just changed may lie outside the range.
-    return when(tirx.all(is_valid, own.offset <= span), sequence(*noted, added))
+    is_taken = tirx.all(is_valid, own.offset <= span)
+    listed = store(words, tirx.Select(is_taken, own.key, own.low), index + _HEADER)
+    added = when(own.values <= _FEW_VALUES, listed, when(is_taken, many))
+    return sequence(when(is_taken, sequence(*noted)), added)
 
 
 def is_member(scope: Scope, table: Table, key: Expr) -> tuple[Statement, Expr]:
@@ -182,18 +185,17 @@ def is_member(scope: Scope, table: Table, key: Expr) -> tuple[Statement, Expr]:
     own, span = _Set(table, key, load(words, _LOW)), load(words, _SPAN)
     place, seen = scope.local("place", "int64"), scope.local("seen", own.dtype)
 
-    def matches(entry: Expr) -> Expr:
-        # The key is the same for each entry, and the entry for each key.
-        return tirx.Select(elements.reinterpret(own.dtype, key) == entry ^ own.low, *truths)
+    def matches(other: Expr) -> Expr:
+        return (own.key == other).astype(own.dtype)
 
     def compare(index: Expr) -> Statement:
-        return store(found, load(found) | matches(load(words, index + _HEADER)))
+        # A count keeps its lanes wide, where LLVM would pack an `or` of masks at every step.
+        return store(found, load(found) + matches(load(words, index + _HEADER)))
 
-    truths = ~own.word(0), own.word(0)
     word, _ = own.place_of_bit(tirx.min(own.offset, span))
     bit = (load(words, word) >> own.place_of_bit(own.offset)[1]) & own.word(1)
     probed = own.probe(place, seen, store(seen, load(words, load(place))))
-    hit = store(found, matches(load(seen)) | matches(own.word(0)))
+    hit = store(found, matches(load(seen) ^ own.low) | matches(own.low))
     ways = {
         _LIST: repeat("value", own.values, compare),
         _BITMAP: store(found, tirx.Select(own.offset <= span, bit, own.word(0))),

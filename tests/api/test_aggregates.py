@@ -190,6 +190,22 @@ def test_several_totals_share_a_pass_and_a_short_axis_stores_none():
     assert len(several.work.outputs) == 4
     near = plans.step_of(lambda p: ac.count(ac.sum(p * p, axis=1) < 1), points)
     assert near.work.shape == (100_000,)
+    assert len(plans.steps_of(lambda p: ac.filter(p, ac.all(p > 0, axis=1)), points)) == 3
+
+
+@pytest.mark.parametrize(("dtype", "width"), [("uint8", 3), ("float64", 2), ("int16", 7)])
+def test_short_axes_that_are_written_out(backend, dtype, width):
+    def steps(ops, rows, low):
+        above = ops.greater(rows, low)
+        return {
+            "all": ops.filter(rows, ops.all(above, 1)),
+            "any": ops.sum(ops.max(rows, 1), where=ops.any(above, 1)),
+            "count": ops.bincount(ops.count(above, 1)),
+        }
+
+    rows, low = small_numbers(dtype, (20_011, width)), small_numbers(dtype, width)
+    for each in (rows, np.asfortranarray(rows)):
+        assert_agrees(backend.run, steps, each, low // 3)
 
 
 def test_no_axes_and_scalars():

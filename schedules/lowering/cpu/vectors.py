@@ -11,7 +11,7 @@ from akg_compare.schedules.cpu import LANES, PREFETCH, UNROLL
 from akg_compare.schedules.lowering.cpu.streaming import Stream
 from akg_compare.schedules.lowering.cpu.tile import Tile
 from akg_compare.schedules.lowering.nest import Coordinates, moved
-from akg_compare.schedules.memory import Memory
+from akg_compare.schedules.memory import VECTOR_STRIDES, Memory
 from akg_compare.te.broadcasting import size_of
 from akg_compare.tir.buffers import Buffer, address, load
 from akg_compare.tir.expressions import ZERO, Expr, ceil_div, int64, smaller
@@ -100,15 +100,21 @@ def vectorised(kernel: Any) -> Any:
 
 
 def _shuffled(gather: Any) -> Expr:
-    """Swap a load of reversed or alternate elements for contiguous loads that read no further."""
+    """Swap a load of reversed or interleaved elements for contiguous loads that read no further."""
     (ramp,) = gather.indices
-    if not isinstance(ramp, tirx.Ramp) or str(size_of(ramp.stride)) not in ("-1", "2"):
+    stride = size_of(ramp.stride) if isinstance(ramp, tirx.Ramp) else None
+    if not isinstance(stride, int) or stride not in VECTOR_STRIDES[1:]:
         return gather
     lanes, array = int(ramp.lanes), gather.source
-    if int(ramp.stride) == -1:
+    if stride == -1:
         return tirx.Shuffle([load(array, ramp.base - (lanes - 1), lanes)], list(range(lanes))[::-1])
-    halves = [load(array, ramp.base + start, lanes) for start in (0, lanes - 1)]
-    return tirx.Shuffle(halves, [*range(0, lanes, 2), *range(lanes + 1, 2 * lanes, 2)])
+    reach = (lanes - 1) * stride + 1
+    starts = [min(start, reach - lanes) for start in range(0, reach, lanes)]
+    places = {
+        start + lane: n * lanes + lane for n, start in enumerate(starts) for lane in range(lanes)
+    }
+    pieces = [load(array, ramp.base + start, lanes) for start in starts]
+    return tirx.Shuffle(pieces, [places[lane * stride] for lane in range(lanes)])
 
 
 def _with_vector_form(call: Any) -> Expr:
