@@ -32,8 +32,8 @@ from benchmarks.results import (
 
 _SECONDS = 4.0
 LIMIT, _FULL_PASS = "limit", "full pass"
-# Above the kernel's counting error.
-_SLACK_BYTES = 1e6
+# The system rounds a large array up to whole pages of this size.
+_SLACK_BYTES = 2**21
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from numba import njit, prange
 from numpy import float32, int32, ndarray
 
 parallel = njit(parallel=True, cache=True)
-_BLOCK = 1 << 14
+_BLOCK, _LANES = 1 << 14, 256
 
 
 @parallel
@@ -86,15 +86,16 @@ def revenue(day, discount, quantity, price, start, stop, low, high, most):  # ty
     return total
 
 
-@njit(parallel=True, cache=True, fastmath={"nnan", "nsz", "reassoc"})
+@parallel
 def highest(x: ndarray, bound: float32) -> float32:
-    best = np.empty(-(-x.size // _BLOCK), np.float32)
-    for block in prange(best.size):
-        part, own = x[block * _BLOCK : (block + 1) * _BLOCK], float32(-np.inf)
-        for i in range(part.size):
-            value = part[i] if part[i] < bound else float32(-np.inf)
-            own = value if value > own else own
-        best[block] = own
+    # A row of running maxima vectorises, where a single one does not.
+    best = np.full((-(-x.size // _BLOCK), _LANES), -np.inf, np.float32)
+    for block in prange(len(best)):
+        own = best[block]
+        for first in range(block * _BLOCK, min((block + 1) * _BLOCK, x.size), _LANES):
+            part = x[first : first + _LANES]
+            for i in range(part.size):
+                own[i] = part[i] if (part[i] < bound) & (part[i] > own[i]) else own[i]
     return best.max()
 
 
@@ -108,13 +109,21 @@ def correct(logits: ndarray, labels: ndarray) -> int:
 
 @parallel
 def _search(edges: ndarray, x: ndarray, out: ndarray) -> ndarray:
-    for i in prange(x.size):
-        base, left = 0, edges.size
-        while left > 1:
-            half = left // 2
-            base += half * (edges[np.uint64(base + half - 1)] < x[i])
+    # Each step goes over a block of elements, so that it vectorises and has no branch.
+    for block in prange(-(-x.size // _LANES)):
+        part, found = x[block * _LANES :][:_LANES], np.zeros(_LANES, np.uint32)
+        left = edges.size if edges.size > 32 else 0
+        for edge in edges[: edges.size - left]:
+            for i in range(part.size):
+                found[i] += edge < part[i]
+        while left:
+            half = np.uint32(max(left // 2, 1))
+            for i in range(part.size):
+                found[i] += half * (edges[np.uint32(found[i] + half - 1)] < part[i])
             left -= half
-        out[i] = base + (edges[base] < x[i])
+        own = out[block * _LANES :]
+        for i in range(part.size):
+            own[i] = found[i]
     return out
 
 

@@ -10,7 +10,7 @@ from tvm import ir, tirx
 from akg_compare.te.routines import ATOMIC, UNIFORM
 from akg_compare.tir.buffers import Buffer, load, store
 from akg_compare.tir.expressions import ZERO, Expr, all_of, int64
-from akg_compare.tir.statements import Statement, sequence
+from akg_compare.tir.statements import Statement, sequence, when
 
 Read = Callable[[str, Expr], Expr]
 Write = Callable[[str, Expr, Expr], Statement | None]
@@ -24,6 +24,7 @@ class Element:
         self._lane = tirx.Var("lane", "int64") if lanes > 1 else ZERO
         self._held: dict[Buffer, Buffer] = {}
         self._sources: list[Buffer] = []
+        self._is_dense = False
 
     def lowered(
         self, given: Sequence[Statement], write: Write, unread: Counter[Buffer]
@@ -55,7 +56,17 @@ class Element:
         for buffer in (each for each in written if each.name not in self._nest.definition.tables):
             size = 1 if buffer.name.startswith(UNIFORM) else self._lanes
             self._held[buffer] = self._nest.borrow(str(buffer.dtype), size)
-        return self._together(body)
+        tables = self._nest.definition.tables
+        read = (tables.get(each.source.name) for each in all_of(body, ir.TensorLoad))
+        steps = {table.slot: table.strides[0] for table in read if table}
+        strided = self._together(body)
+        if self._lanes == 1 or not steps:
+            return strided
+        # Multiplying a vector of indices by a stride would take longer than the lookup.
+        counted, self._is_dense = len(self._sources), True
+        dense = self._together(body)
+        self._sources, self._is_dense = self._sources[:counted], False
+        return when(tirx.all(*(step == 1 for step in steps.values())), dense, strided)
 
     def _together(self, step: Statement) -> Statement:
         """Take all lanes through the branches and loops that are the same for all."""
@@ -96,7 +107,7 @@ class Element:
         if buffer in self._held:
             return self._held[buffer], self._index(buffer)
         table = self._nest.definition.tables[buffer.name]
-        return self._nest.arrays[table.slot], table.index(indices)
+        return self._nest.arrays[table.slot], indices[0] if self._is_dense else table.index(indices)
 
     def _load(self, given: Any) -> Expr:
         self._sources.append(source := given.source)
