@@ -117,10 +117,10 @@ def _on_blocks(module: Any, launch: Launch, sweep: Sweep, arguments: Sequence[Ex
     blocks = smaller(ceil_div(product(sweep.shape), launch.grain), launch.most_tasks)
     one = _call(sweep, f"{name}::{name}", [*arguments, blocks])
     one = tirx.AttrStmt(0, "pragma_import_c", ir.StringImm(code), one)
-    return _on_grid(blocks, launch.threads, lambda _: one)
+    return on_grid(blocks, launch.threads, lambda _: one)
 
 
-def _on_grid(blocks: Expr, threads: Any, body: Any) -> Statement:
+def on_grid(blocks: Expr, threads: Any, body: Any) -> Statement:
     block, thread = (tirx.Var(name, "int64") for name in ("block", "thread"))
     nest = body(block * threads + thread)
     for var, extent, tag in (
@@ -138,5 +138,5 @@ def _filled(buffer: Buffer, size: Expr, identity: int, is_cuda: bool) -> Stateme
         return when(index < size, tirx.BufferStore(buffer, tirx.const(identity, buffer.dtype), at))
 
     if is_cuda:
-        return _on_grid(ceil_div(size, _FILLING_THREADS), _FILLING_THREADS, one)
+        return on_grid(ceil_div(size, _FILLING_THREADS), _FILLING_THREADS, one)
     return repeat("element", size, one)

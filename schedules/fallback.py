@@ -8,8 +8,10 @@ import tvm
 import tvm_ffi
 from tvm import ir, s_tir, tirx
 
-from akg_compare.schedules.embedding import EMBEDDED
-from akg_compare.tir.expressions import all_of, smaller
+from akg_compare.schedules.embedding import EMBEDDED, on_grid
+from akg_compare.te.externs import INDEPENDENT
+from akg_compare.tir.expressions import all_of, ceil_div, smaller, substitute
+from akg_compare.tir.statements import repeat, when
 
 # Inlining copies a stage into each reader, so a stage larger than this is stored instead.
 _INLINED_NODES = 2000
@@ -36,18 +38,43 @@ def schedule(prim_func: Any, is_cuda: bool) -> Any:
         elif spatial:
             _cut(sch, spatial)
     func = sch.mod["main"]
-    return prim_func.with_body(tvm_ffi.structural_map(func.body, (tirx.For, _shorten)))
+    steps = [(tirx.For, _shorten), (s_tir.SBlock, lambda block: _shared_out(block, is_cuda))]
+    return prim_func.with_body(tvm_ffi.structural_map(func.body, steps))
 
 
 def _open_blocks(sch: Any) -> list[Any]:
     blocks = sch.get_child_blocks(sch.get_sblock("root"))
-    return [block for block in blocks if EMBEDDED not in sch.get(block).annotations]
+    closed = (EMBEDDED, INDEPENDENT)
+    return [block for block in blocks if not any(n in sch.get(block).annotations for n in closed)]
+
+
+def _shared_out(block: Any, is_cuda: bool) -> Any:
+    """Give threads to the outer loop of a lookup, which no primitive reaches inside its block."""
+    if INDEPENDENT not in block.annotations:
+        return block
+    loop = (
+        block.body if isinstance(block.body, tirx.For) else repeat("one", 1, lambda _: block.body)
+    )
+
+    def element(index: Any) -> Any:
+        return when(index < loop.extent, substitute(loop.body, {loop.loop_var: index}))
+
+    body = tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.PARALLEL, loop.body)
+    body = on_grid(ceil_div(loop.extent, _THREADS), _THREADS, element) if is_cuda else body
+    return s_tir.SBlock(
+        [], block.reads, block.writes, block.name_hint, body, annotations={EMBEDDED: 1}
+    )
 
 
 def _is_cheap_to_inline(sch: Any, block: Any) -> bool:
-    body = sch.get(block).body
+    body, readers = sch.get(block).body, [sch.get(each) for each in sch.get_consumers(block)]
+    # A reducer of several words, such as `argmax`, has its value in conditions of its own.
+    has_words = any(
+        each.init is not None and isinstance(each.body, tirx.SeqStmt) for each in readers
+    )
     return (
-        len(all_of(body, ir.Expr)) * _readings(sch, block) <= _INLINED_NODES
+        not (has_words and all_of(body, tirx.Select))
+        and len(all_of(body, ir.Expr)) * _readings(sch, block) <= _INLINED_NODES
         and _nesting(body, tirx.Select, "condition") < _NESTED_CONDITIONS
         and _nesting(body, tirx.Cast, "value") < _NESTED_CASTS
     )

@@ -10,14 +10,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from benchmarks import cliffs, gpu, memory, processes, report, throughput, timing
+from benchmarks import cliffs, gpu, jobs, memory, processes, report, throughput, timing
 from benchmarks.__main__ import main
 from benchmarks.bandwidth import Probe
 from benchmarks.checks import DiffFacts, matches
 from benchmarks.contest import Case, Peer, measure
 from benchmarks.operands import LAYOUTS, MI, Array, draw
 from benchmarks.peers import PEERS
-from benchmarks.results import ALLOCATING, NUMPY, OUT, Goal, Group, Result, geometric_mean
+from benchmarks.results import ALLOCATING, NUMPY, OUT, Goal, Group, Result, Settings, geometric_mean
 from benchmarks.rows import COMPARISONS, DIFFS, FUSED
 
 INSTANT = 1e-3
@@ -163,6 +163,16 @@ def test_each_row_gives_numpys_answer_on_data_with_both_outcomes(row):
     if np.ndim(case.expected):
         assert len(np.unique(case.expected)) > 1
     assert matches(row.ours(*case.operands), case.expected, ours=True)
+
+
+@pytest.mark.parametrize("job", jobs.JOBS, ids=lambda job: job.name)
+def test_each_job_is_checked_against_numpy(job, monkeypatch):
+    monkeypatch.setattr(jobs, "read_probe", lambda: Probe(lambda: None, 1))
+    small, settings = job.scaled(20_000 / math.prod(job.swept.shape)), Settings(seconds=INSTANT)
+    assert set(jobs.measure(small, [NUMPY], settings).times) == {ALLOCATING, NUMPY}
+    right = jobs.OURS[job.kind]
+    monkeypatch.setitem(jobs.OURS, job.kind, lambda *operands: np.asarray(right(*operands)) * 2 + 1)
+    assert jobs.measure(small, [], settings).failed
 
 
 def test_row_names_are_distinct():

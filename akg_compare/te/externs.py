@@ -19,6 +19,8 @@ from akg_compare.tir.statements import Statement, repeat, sequence, when
 
 # The attribute that names a result's `Form`, and the one around an element's statements.
 SCATTERS, ROUTINE = "akg.scatters", "akg.routine"
+# The attribute of a stage whose elements do not depend on each other.
+INDEPENDENT = "akg.independent"
 
 At = tuple[Expr, ...]
 # Returns what to do if the length that the caller gave is not the one that the data needs.
@@ -125,7 +127,7 @@ def _extern(
         name,
         in_buffers=[tirx.decl_buffer(n.shape, n.dtype, n.op.name, layout=None) for n in inputs],
         out_buffers=[tirx.decl_buffer(shape, dtype, name, layout=None)],
-        attrs={SCATTERS: form.name} if form else {},
+        attrs={SCATTERS: form.name} if form else {INDEPENDENT: 1},
     )
 
 

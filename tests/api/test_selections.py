@@ -11,6 +11,7 @@ import akg_compare as ac
 from akg_compare.runtime import targets, worker
 from tests import oracle, plans, processes, views
 from tests.job_oracle import assert_agrees
+from tests.jobs import followed, stored_on_the_way
 from tests.oracle import assert_same
 
 RNG = np.random.default_rng(0)
@@ -97,38 +98,6 @@ def test_every_way_to_compress():
     for kernel in kernels:
         for found, each in zip(kernel(mask, *values), values, strict=True):
             assert_same(found, each[mask])
-
-
-def followed(ops, x, y, rows):
-    mask = ops.greater(x, 0)
-    a, b, kept = ops.filter(x, mask), ops.filter(y, mask), ops.filter(rows, mask)
-    return {
-        "elementwise": ops.add(ops.multiply(a, 2), b),
-        "sum": ops.sum(ops.multiply(a, b)),
-        "mean": ops.mean(a, where=ops.less(b, 3)),
-        "above the mean": ops.count(ops.greater(a, ops.mean(a))),
-        "argmin": ops.argmin(b),
-        "first": ops.first(ops.greater(a, 7)),
-        "no first": ops.first(ops.greater(a, 99)),
-        "twice": ops.filter(a, ops.greater(b, 0)),
-        "down": ops.max(kept, 0),
-        "argmax down": ops.argmax(kept, 0),
-        "argmax of all": ops.argmax(kept),
-        "across": ops.sum(kept, 1),
-        "bins": ops.bincount(a),
-        "isin": ops.isin(a, rows),
-    }
-
-
-def stored_on_the_way(ops, x, y, rows):
-    a, b = (ops.filter(each, ops.greater(x, 0)) for each in (x, y))
-    return {
-        "two masks": ops.add(a, b),
-        "positions": ops.flatnonzero(ops.greater(a, 5)),
-        "bits": ops.packbits(ops.greater(b, 5)),
-        "highest bin": ops.argmax(ops.bincount(a)),
-        "as a set": ops.isin(y, a),
-    }
 
 
 @pytest.mark.parametrize("steps", [followed, stored_on_the_way])

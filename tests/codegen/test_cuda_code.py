@@ -9,7 +9,7 @@ import akg_compare as ac
 from akg_compare.codegen import building, nvrtc
 from akg_compare.plan.views import View
 from akg_compare.runtime import targets
-from tests.plans import step_of
+from tests.plans import steps_of
 
 ARCHITECTURES = ("sm_80", "sm_86", "sm_89", "sm_90", "sm_100")
 N = 1021
@@ -51,6 +51,12 @@ KINDS = {
     "count": (lambda x, y: ac.count(x < y), [FLOATS, SCALAR], False),
     "allclose": (ac.allclose, [FLOATS, FLOATS], False),
     "packbits": (lambda x, y: ac.packbits(x < y), [FLOATS, SCALAR], False),
+    "sum": (lambda x, y: ac.sum(x, where=x < y), [FLOATS, SCALAR], False),
+    "argmax": (lambda x: ac.argmax(x, 1), [MATRIX], False),
+    "first": (lambda x, y: ac.first(x < y), [FLOATS, SCALAR], False),
+    "searchsorted": (ac.searchsorted, [View.dense("float32", (N,)), FLOATS], True),
+    "filter": (ac.filter, [FLOATS, flat("bool")], False),
+    "bincount": (ac.bincount, [flat("int32")], False),
     "diff": (ac.diff, [FLOATS, flat("bfloat16"), SCALAR, SCALAR], False),
 }
 
@@ -58,7 +64,7 @@ KINDS = {
 @functools.cache
 def source(kind):
     function, views, _ = KINDS[kind]
-    step = step_of(function, *views)
+    step = steps_of(function, *views)[-1]
     return nvrtc.source_of(building.generate(step.signature, targets.named("sm_80"), {}).module)
 
 

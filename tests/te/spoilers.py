@@ -6,7 +6,8 @@ from unittest import mock
 from tvm import tirx
 
 from akg_compare.runtime.targets import Target
-from akg_compare.te import broadcasting, elements, reductions
+from akg_compare.te import broadcasting, elements, reductions, routines
+from akg_compare.te.rules import applied
 
 follow, one_or_zero = broadcasting._follow, elements.one_or_zero
 
@@ -15,11 +16,22 @@ def _second_element(index, size, full):
     return tirx.const(1, "int64") if broadcasting._same(size, 1) else follow(index, size, full)
 
 
+def _doubled(rule, *operands):
+    """Spoils the stage that finishes a sum, which alone takes one word."""
+    return (
+        applied(lambda word: rule(word + word), *operands)
+        if len(operands) == 1
+        else applied(rule, *operands)
+    )
+
+
 SPOILERS = {
     "broadcast index": (broadcasting, "_follow", _second_element),
     "select": (elements, "one_or_zero", lambda op, dtype, a, b: one_or_zero(op, dtype, b, a)),
     "reducer": (reductions, "_combine", lambda name, operand, a, b: tirx.BitwiseXor(a, b)),
     "argmax": (reductions, "_first", tirx.Max),
+    "fold": (reductions, "applied", _doubled),
+    "lookup": (routines, "LOOKUPS", {"search_left": routines.LOOKUPS["search_right"]}),
     # No fault: it takes the way of AVX-512 on any CPU.
     "wide": (Target, "vector_bytes", 64),
     "bit order": (reductions, "_weighted", lambda value, bit: value << (7 - bit)),

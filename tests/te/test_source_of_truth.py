@@ -46,3 +46,14 @@ def test_the_tie_of_argmax(backend, spoil):
 def test_the_order_of_packed_bits(backend, spoil):
     spoil("bit order")
     assert_same(backend.run(ac.packbits, X < 0.5), np.packbits(X < 0.5, bitorder="big"))
+
+
+def test_the_end_of_a_sum(backend, spoil):
+    spoil("fold")
+    assert_same(backend.run(ac.sum, X, 1), 2 * X.sum(1, "float64").astype("float32"))
+
+
+def test_the_routine_of_a_lookup(backend, spoil):
+    spoil("lookup")
+    edges = np.sort(X[0])
+    assert_same(backend.run(ac.searchsorted, edges, X), np.searchsorted(edges, X, "right"))
