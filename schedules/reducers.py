@@ -22,7 +22,8 @@ class Partial(NamedTuple):
         return str(self.start.ty.dtype)
 
     def add(self, partial: Expr, value: Expr) -> Expr:
-        return self.merge(partial, (tirx.Not(value) if self.flips else value).astype(self.dtype))
+        # The other way round, LLVM gives a float maximum a masked store, which is slow on AMD's.
+        return self.merge((tirx.Not(value) if self.flips else value).astype(self.dtype), partial)
 
     def total(self, partial: Expr) -> Expr:
         return partial ^ tirx.const(1, self.dtype) if self.flips else partial

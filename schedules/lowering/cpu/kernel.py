@@ -10,7 +10,7 @@ from akg_compare.schedules.lowering.cpu import atomics, streaming, vectors
 from akg_compare.schedules.lowering.cpu.counting import Bins, Ranks
 from akg_compare.schedules.lowering.cpu.folding import Folded
 from akg_compare.schedules.lowering.cpu.selecting import Selection
-from akg_compare.schedules.lowering.cpu.sinks import Sink, reducing
+from akg_compare.schedules.lowering.cpu.sinks import Screen, Sink, reducing
 from akg_compare.schedules.lowering.cpu.staging import staged
 from akg_compare.schedules.lowering.cpu.tile import Tile
 from akg_compare.schedules.lowering.nest import Coordinates, Nest, bind, moved
@@ -118,7 +118,7 @@ class _Lowering:
             rows = self.nest.trips(loop, at)
             inner = repeat("row", rows, lambda n: self.sweep(depth + 1, moved(at, loop, n), sinks))
         else:
-            inner = self._run(at, sinks)
+            inner = self._screened(at, self._run(at, sinks))
         opening = [sink for sink in sinks.values() if sink.depth == depth]
         fills = [each.fill(at) for each in self.staged.values() if each.depth == depth]
         opens, closes = [sink.open(at) for sink in opening], [sink.close(at) for sink in opening]
@@ -134,10 +134,22 @@ class _Lowering:
         skip = None if definition.kept_axes or may_return else tirx.Evaluate(tirx.break_loop())
         return when(tirx.Not(tirx.all(*settled)), statements, skip)
 
-    def _run(self, at: Coordinates, sinks: dict[str, Sink]) -> Statement:
+    def _screened(self, at: Coordinates, run: Statement) -> Statement:
+        """Skip a run in which `first` finds nothing: a mask is far narrower than its indices."""
+        (name, sink), *others = self.nest.definition.sinks.items()
+        if others or not (isinstance(sink, Reducer) and sink.bound) or self.tile.lanes == 1:
+            return run
+        screen = Screen(self.tile, name, sink)
+        looked = self._run(at, {name: screen}, blank=sink.bound.slot)
+        return sequence(screen.open(at), looked, when(screen.has_found(), run))
+
+    def _run(self, at: Coordinates, sinks: dict[str, Sink], blank: int | None = None) -> Statement:
+        """Return the innermost loop. The position in the slot `blank` reads as 0."""
         tile, memory = self.tile, self.nest.definition.memory
 
         def read(name: str, step: Expr) -> Expr:
+            if memory[name].slot == blank:
+                return int64(0)
             if name in self.staged:
                 return self.staged[name].read(at, step)
             return self.nest.fetch(memory[name], tile.index(memory[name], at, step))
@@ -155,6 +167,6 @@ class _Lowering:
         if tile.inside[-1].kind == tirx.ForKind.UNROLLED:
             return repeat("lane", tile.length(at), vector, unroll=True)
         # A second sweep for one sink is rare, and not worth the code.
-        if tile.lanes == 1 or sinks is not self.sinks:
+        if tile.lanes == 1 or (sinks is not self.sinks and blank is None):
             return repeat("lane", tile.length(at), vector)
         return vectors.run(tile, at, vector, self.stream)

@@ -282,3 +282,25 @@ class _Finder(Sink):
 
     def _preferred(self, one: Expr, other: Expr) -> Expr:
         return self.reducer.combine([self.reducer.identity, one], [self.reducer.identity, other])[1]
+
+
+class Screen(Sink):
+    """Notes whether any element of a run is other than the reducer's identity."""
+
+    def __init__(self, tile: Tile, name: str, reducer: Reducer) -> None:
+        super().__init__(tile, name)
+        self.identity, self.dtype = reducer.identity, f"uint{8 * tile.nest.definition.widest}"
+        self.found = tile.nest.allocate("found", self.dtype, tile.lanes)
+
+    def open(self, at: Coordinates) -> Statement:
+        lanes = self.tile.lanes
+        return store(self.found, tirx.Broadcast(tirx.const(0, self.dtype), lanes), lanes=lanes)
+
+    def take(self, at: Coordinates, step: Expr, value: Expr, lane: Expr | None) -> Statement:
+        place = 0 if lane is None else lane
+        is_other = (value != self.identity).astype(self.dtype)
+        return store(self.found, load(self.found, place) | is_other, place)
+
+    def has_found(self) -> Expr:
+        lanes = load(self.found, lanes=self.tile.lanes)
+        return tirx.call_llvm_pure_intrin(self.dtype, _ACROSS_LANES[tirx.BitwiseOr], lanes) != 0
