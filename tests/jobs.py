@@ -43,6 +43,8 @@ def followed(ops, x, y, rows):
         "down": ops.max(kept, 0),
         "argmax down": ops.argmax(kept, 0),
         "argmax of all": ops.argmax(kept),
+        "kept axes": ops.sum(a, keepdims=True),
+        "kept row": ops.max(kept, 0, True),
         "across": ops.sum(kept, 1),
         "bins": ops.bincount(a),
         "isin": ops.isin(a, rows),

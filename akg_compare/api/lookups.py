@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from akg_compare.api.operators import call_with, caller
+from akg_compare.api.operators import call_with, caller, typed_if_empty
 
 
 def isin(x: Any, values: Any, invert: bool = False) -> Any:
@@ -30,4 +30,6 @@ def bincount(x: Any, minlength: Any = 0, where: Any = None) -> Any:
     >>> ac.bincount([[1, 1], [3, -1]], minlength=5, where=[[True, True], [True, False]])
     array([0, 2, 0, 1, 0])
     """
-    return call_with("bincount", None, x=x, minlength=minlength, where=where)
+    return call_with(
+        "bincount", None, x=typed_if_empty(x, "int64"), minlength=minlength, where=where
+    )

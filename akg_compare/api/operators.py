@@ -69,6 +69,11 @@ def call_with(name: str, options: Any, **operands: Any) -> Any:
     return caller(name, *given)(options, None, *given.values())
 
 
+def typed_if_empty(operand: Any, dtype: str) -> Any:
+    """An empty list has no dtype of its own to be refused for."""
+    return np.zeros(0, dtype) if type(operand) in (list, tuple) and not operand else operand
+
+
 def axis_options(axis: Any, keepdims: bool) -> tuple[tuple[str, Any], ...]:
     """Return the options of a reduction."""
     for each in axis if type(axis) is tuple else (axis,):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from akg_compare.api.operators import caller
+from akg_compare.api.operators import caller, typed_if_empty
 
 
 def filter(values: Any, mask: Any) -> Any:
@@ -12,7 +12,7 @@ def filter(values: Any, mask: Any) -> Any:
     array([[1, 2],
            [5, 6]])
     """
-    return caller("filter")(None, None, values, mask)
+    return caller("filter")(None, None, values, typed_if_empty(mask, "bool"))
 
 
 def flatnonzero(mask: Any) -> Any:

@@ -90,9 +90,9 @@ def _dispatch(words: Sequence[str]) -> int:
 
 
 def _shield_number(word: str) -> str:
-    """Keep argparse from taking -1e5 or -inf for an option. Number parsers skip the space."""
+    """Keep argparse from taking -1e5, -inf or -1,0 for an option. Number parsers skip the space."""
     try:
-        complex(word)
+        complex(word.partition(",")[0])
     except ValueError:
         return word
     return f" {word}" if word.startswith("-") else word

@@ -29,7 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser, is_required: bool = True) -> 
     )
     targets = "cpu (this one), cuda, x86-64-v2, -v3, -v4, aarch64, or sm_80 and later"
     parser.add_argument("--target", default="cpu", help=targets)
-    add_operator_options(parser)
+    where = "the mask of a reduction, which becomes the last input"
+    add_operator_options(parser).add_argument("--where", type=_spec, metavar="SPEC", help=where)
 
 
 def add_schedule(parser: argparse.ArgumentParser) -> None:

@@ -67,15 +67,18 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _read_operand(word: str) -> Any:
-    if word.lower() in ("true", "false"):
-        return word.lower() == "true"
-    if (value := number(word)) is not None:
+    if (value := _scalar(word)) is not None:
         return value
     if not os.path.lexists(word):
-        if None not in (listed := [number(each) for each in word.removesuffix(",").split(",")]):
+        if None not in (listed := [_scalar(each) for each in word.removesuffix(",").split(",")]):
             return listed
-        raise FormatError(f"{word!r} is neither a number nor a file that exists; check the path")
+        cause = f"{word!r} is neither a number nor a file that exists"
+        raise FormatError(f"{cause}; check the path, or write a list as in 1,2,5")
     return map_npy(Path(word))
+
+
+def _scalar(word: str) -> Any:
+    return word.lower() == "true" if word.lower() in ("true", "false") else number(word)
 
 
 def _require_npy(output: Path, dtype: str | None) -> None:

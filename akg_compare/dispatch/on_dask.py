@@ -107,7 +107,7 @@ class _Graph:
 
     def _argument(self, value: Any) -> Node:
         self.values.append(value)
-        self.names.append("an intermediate value")
+        self.names.append(f"a step on {self.names[0]}")
         return argument(len(self.values) - 1, kind_of(value))
 
     def _position(self, like: Node, axes: Any) -> Node:
@@ -154,7 +154,10 @@ class _Graph:
             return self._whole(selections.filter(values, mask))
         # In C order, a block's rows follow those of the last only if it is whole on the other axes.
         chunks = {0: "auto"} | dict.fromkeys(range(1, mask.rank), -1) if mask.rank > 1 else {}
-        rows, kept = (self.array(each).rechunk(chunks) for each in (values, mask))
+        rows, kept = map(self.array, (values, mask))
+        if not rows.size:
+            return self._whole(selections.filter(values, mask))
+        rows, kept = rows.rechunk(chunks), kept.rechunk(chunks)
         run, axes = on_block(selections.filter, rows, kept), tuple(range(rows.ndim))
         own = (0, *axes[mask.rank :])
         output = {"meta": np.empty((0,) * len(own), rows.dtype), "concatenate": True}

@@ -35,8 +35,8 @@ _FAILURES: dict[Status, tuple[type[Exception], str]] = {
     **{Status[fault.name]: failure for fault, failure in FAILURES.items()},
     Status.BAD_SIZE: (
         ShapeError,
-        "a selection in the call on {} has another length than what it is combined with; take "
-        "all the operands with one mask",
+        "a selection or a bincount in the call on {} has another length than what it meets; take "
+        "all the operands with one mask, or give one minlength",
     ),
 }
 

@@ -22,7 +22,7 @@ from akg_compare.plan.launching import Memory
 from akg_compare.plan.steps import Plan
 from akg_compare.plan.views import View
 from akg_compare.shapes import dims
-from akg_compare.shapes.dims import Dim, Size, symbols_in
+from akg_compare.shapes.dims import Dim, Size, same_size, symbols_in
 from akg_compare.shapes.spec import Spec
 
 
@@ -134,12 +134,18 @@ class Interface(NamedTuple):
                 )
         names = self.program.names
         shapes = " and ".join(f"{names[at]} of shape {views[at].shape}" for at in self.arrays)
-        try:
-            for own, full in self.broadcasts:
-                if dims.evaluate(own, sizes) not in (1, dims.evaluate(full, sizes)):
-                    raise ShapeError(f"{own} must be 1 or {full}")
-        except ShapeError as clash:
-            raise ShapeError(f"{shapes} do not broadcast: {clash}") from None
+        listed = set(map(str, self.broadcasts))
+        for own, full in self.broadcasts:
+            try:
+                if dims.evaluate(own, sizes) in (1, dims.evaluate(full, sizes)):
+                    continue
+                cause = f"do not broadcast: {own} must be 1 or {full}"
+            except ShapeError as clash:
+                cause = f"do not broadcast: {clash}"
+            # A mask's size is listed both ways round, but for a 1.
+            if str((full, own)) in listed or same_size(full, 1):
+                cause = f"do not fit: {own} must equal {full}"
+            raise ShapeError(f"{shapes} {cause}")
         return sizes
 
     def results(self, sizes: dict[str, int]) -> list[View]:

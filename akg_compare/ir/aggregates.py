@@ -11,6 +11,7 @@ from akg_compare.ir.conversions import convert, widen
 from akg_compare.ir.nodes import (
     Node,
     checked,
+    expand,
     join,
     literal,
     parts,
@@ -65,8 +66,12 @@ def aggregate(
     given = {"x": widen(node) if node.is_weak else node}
     given |= {} if where is None else {"where": selections.checked_mask(where, "where")}
     found = selections.on_all_rows(given) if selections.as_selection(node) else None
-    # The kept axis of size 1 would stand for several.
+    # One kept axis of size 1 stands for all of the mask's, so it is put back afterwards.
     if found and keepdims and 0 in axes and found[1].mask.rank > 1:
+        if axes == tuple(range(len(axes))):
+            ones = expand(Node(Op.RANGE, (), "int64", 1, rank=1), node.rank)
+            totals = aggregate(rule, node, axes, False, where, **rest)
+            return _joined([spread(part, ones) for part in parts(totals)])
         found = None
     node, where = map((found[0] if found else given).get, ("x", "where"))  # type: ignore[assignment]
     if where is not None:
@@ -141,7 +146,18 @@ def extreme(op: Op, node: Node, over: Over, initial: Node | None = None) -> Node
         best = over.reduce(name, widen(node))
     if initial is None:
         return convert(over.unless_empty(best, node), node.dtype)
-    return convert(arithmetic.combine(op, best, widen(convert(initial, node.dtype))), node.dtype)
+    return convert(arithmetic.combine(op, best, widen(_fitted(initial, node.dtype))), node.dtype)
+
+
+def _fitted(initial: Node, dtype: str) -> Node:
+    """Return `initial` as a dtype. As in NumPy, it may lose a fraction, but must not wrap."""
+    if "complex" in initial.dtype and dtype not in dtypes.COMPLEX:
+        raise DTypeError(f"initial is complex, but x is {dtype}; give a real number")
+    fitted = convert(initial, dtype)
+    if dtype not in dtypes.INTEGERS or initial.dtype in (dtype, "weak_int", "weak_bool"):
+        return fitted
+    whole = widen(initial).apply(Op.TRUNC) if dtypes.is_inexact(initial.dtype) else initial
+    return checked(fitted, comparing.not_equal(fitted, whole), Fault.SCALAR_OVERFLOW)
 
 
 _EXTREMES = {Op.MAXIMUM: ("_highest", "max"), Op.MINIMUM: ("_lowest", "min")}
@@ -158,7 +174,9 @@ def place(op: Op, node: Node, over: Over) -> Node:
 
 def first(node: Node, over: Over) -> Node:
     """Return the lowest index at which `node` is not zero, or -1."""
-    return _among_kept(functools.partial(_first, convert(node, "bool")), node, over)
+    find = functools.partial(_first, convert(node, "bool"))
+    found = _among_kept(find, node, over)
+    return found if over.where is None else select(find(over) < 0, -1, found)
 
 
 def _best(key: Node, over: Over) -> Node:
@@ -177,10 +195,7 @@ def _among_kept(find: Callable[[Over], Node], like: Node, over: Over) -> Node:
     if over.where is None:
         return find(over)
     found, index = find(over._replace(keepdims=True)), position(like, over.axes)
-    # With none found, the first element alone adds -1.
-    is_missing = (found < 0) & index.equals(0)
-    steps = select(is_missing, -1, (over.where & (index < found)).cast("int8"))
-    return reduce("sum", steps, over.axes, over.keepdims)
+    return reduce("count", over.where & (index < found), over.axes, over.keepdims)
 
 
 def _key(op: Op, node: Node) -> Node:

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from akg_compare.errors import BinError, DivisionByZeroError, ShapeError
+from akg_compare.errors import BinError, DivisionByZeroError, ScalarOverflowError, ShapeError
 from akg_compare.ir.nodes import Node, expand, in_order, literal, select, spread
 from akg_compare.ir.ops import Fault, Op, Reduce
 from akg_compare.ir.reductions import reduce, row_of
@@ -21,8 +21,13 @@ FAILURES: dict[Fault, tuple[type[Exception], str]] = {
     ),
     Fault.EMPTY: (
         ShapeError,
-        "no element is left to be the highest or the lowest in the call on {}; give max or min an "
-        "initial=, or check the mask with ac.any",
+        "no element is left to be the highest or the lowest in the call on {}; check for that with "
+        "ac.any, or for max and min give an initial=",
+    ),
+    Fault.SCALAR_OVERFLOW: (
+        ScalarOverflowError,
+        "initial does not fit the integer dtype of x in the call on {}; give a number in its "
+        "range, such as np.iinfo(x.dtype).max",
     ),
     Fault.NEGATIVE_BIN: (
         BinError,

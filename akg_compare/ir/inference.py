@@ -93,14 +93,15 @@ class _Shapes:
         if row.needs_elements and any(same_size(shape[axis], 0) for axis in axes):
             raise ShapeError(
                 f"{self._program.describe(source)} has shape {shape}, so there is no element to be "
-                "the highest or the lowest; check for that first, or give max or min an initial="
+                "the highest or the lowest; check for that, or for max and min give an initial="
             )
         if length and length[0] not in self._lengths:
             taken = symbols_in(itertools.chain(*self._arguments, self._lengths.values()))
             stem = "selected" if row.form is Form.SELECTION else "bins"
             names = (f"{stem}{n if n > 1 else ''}" for n in itertools.count(1))
             self._lengths[length[0]] = dim(next(each for each in names if each not in taken))
-        return row.shape(shape, axes, keepdims, *(self._lengths[each] for each in length))
+        result = row.shape(shape, axes, keepdims, *(self._lengths[each] for each in length))
+        return broadcast([result], ["the result"])
 
     def _check_mask(self, term: Term) -> None:
         values, mask = (self.shapes[each] for each in term.operands)
@@ -108,12 +109,11 @@ class _Shapes:
         if len(mask) <= len(values) and all(own in (1, full) for own, full in fixed):
             return
         of_values, of_mask = (self._program.describe(each) for each in term.operands)
+        named = of_mask if of_mask in ("mask", "where") else f"the mask from {of_mask}"
         fix = "give it the sizes of the leading axes, one for each row"
         if term.detail == "where":
             fix = "give where= a shape that broadcasts to that one"
-        raise ShapeError(
-            f"the mask, {of_mask}, has shape {mask}, but {of_values} has shape {values}; {fix}"
-        )
+        raise ShapeError(f"{named} has shape {mask}, but {of_values} has shape {values}; {fix}")
 
 
 def _same_shape(left: Shape, right: Shape) -> bool:
@@ -123,7 +123,7 @@ def _same_shape(left: Shape, right: Shape) -> bool:
     if unlike and all(isinstance(one, Dim) or isinstance(other, Dim) for one, other in unlike):
         raise UndeterminedError(
             f"array_equal of shapes {left} and {right} depends on whether they are equal; give "
-            "both operands the same sizes"
+            "both operands the same sizes, or compare selections after the call"
         )
     return not unlike
 

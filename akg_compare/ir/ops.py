@@ -50,6 +50,7 @@ class Fault(enum.StrEnum):
     """What the data can have wrong with it. Each is also a member of `Status`."""
 
     DIVISION_BY_ZERO, EMPTY, NEGATIVE_BIN, TOO_MANY_BINS = auto(), auto(), auto(), auto()
+    SCALAR_OVERFLOW = auto()
 
 
 COMPARISONS = {

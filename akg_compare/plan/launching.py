@@ -63,6 +63,7 @@ def commands_for(
     """
     addresses, numbers = {NO_ARRAY: 0, **memory.given}, {n: at for at, n in enumerate(plan.arrays)}
     late = {array for array, (shape, _) in plan.split.arrays.items() if _is_found(shape, plan)}
+    stand_ins: list[Number] = []
 
     def allocated(arrays: Iterable[int]) -> Iterator[Number]:
         for array in (each for each in arrays if each not in addresses):
@@ -72,6 +73,10 @@ def commands_for(
                     at_most(view.nbytes, memory.most_bytes), Status.OUT_OF_MEMORY
                 )
             addresses[array] = commands.allocate(numbers[array], view, memory.makers.get(array))
+            if array in memory.makers:
+                # With no room the call goes on in memory of its own, to find the other lengths too.
+                stand_ins.append(commands.scratch(view.nbytes * negation(addresses[array])))
+                addresses[array] += stand_ins[-1]
             yield addresses[array]
 
     yield from allocated(array for array in plan.arrays if array not in late)
@@ -99,6 +104,7 @@ def commands_for(
         for array in (array for array in work.outputs if array in plan.lengths):
             size, checks = plan.lengths[array]
             yield from (size.become(commands.read(addresses[array], "int64")), *checks)
+    yield commands.require(negation(sum(stand_ins)), Status.NO_ROOM)
 
 
 def _is_found(shape: Shape, plan: Plan) -> bool:

@@ -119,9 +119,9 @@ def split(program: Program, argument_shapes: Sequence[Shape]) -> Passes:
     faults = {array_of[flag]: cause for flag, cause in zip(program.faults, causes, strict=True)}
     sized = (p for p in stored if terms[p].op is Op.REDUCE and len(terms[p].operands) > 1)
     lengths = {shapes[p][0].name: array_of[terms[p].operands[1]] for p in sized}
-    pairs = [*_broadcasts(passes, [*argument_shapes, *(each.shape for each in arrays.values())])]
     masked = (terms[position] for position in needed if terms[position].op is Op.MASKED)
-    pairs += (pair for term in masked for pair in inference.relations(term, shapes))
+    pairs = [pair for term in masked for pair in inference.relations(term, shapes)]
+    pairs += _broadcasts(passes, [*argument_shapes, *(each.shape for each in arrays.values())])
     unsure = (n for n in pairs if Dim in map(type, n) and not same_size(*n) and str(n[0]) != "1")
     relations = tuple({str(pair): pair for pair in unsure}.values())
     return Passes(

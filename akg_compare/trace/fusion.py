@@ -172,7 +172,9 @@ class _Version(Function):
         results = returned if isinstance(returned, tuple) else (returned,)
         are_values = (isinstance(each, _RESULTS) or type(each) in WEAK_TYPES for each in results)
         if not 0 < len(results) <= MAX_RESULTS or not all(are_values):
-            fix = f"return a value or a flat tuple of 1 to {MAX_RESULTS} values"
+            fix = (
+                f"return a value or a flat tuple of 1 to {MAX_RESULTS} values, with no inner tuple"
+            )
             raise TraceError(f"{self._fused!r} returned a {type(returned).__name__}; {fix}")
         nodes = [trace.lift(each, "a result") for each in results]
         named = getattr(returned, "_make", None) if isinstance(returned, tuple) else None

@@ -161,7 +161,7 @@ class Traced:
     __pow__ = __rpow__ = _refuse("** cannot be traced; write x * x, or pass the power in")
     __getitem__ = __setitem__ = __iter__ = __len__ = _refuse(
         "a traced value cannot be indexed or measured; slice the array before the call, which "
-        "copies nothing, or choose elements with ac.where"
+        "copies nothing, or write ac.filter(x, mask) or ac.where"
     )
     __array__ = _refuse(
         "a traced value cannot become a NumPy array; use the ac functions and Python's operators "

@@ -157,6 +157,8 @@ def test_nothing_to_reduce(backend):
     assert_same(backend.run(ac.mean, empty, 1), np.float32([np.nan] * 3))
     assert_same(backend.run(ac.sum, empty), np.float32(0))
     assert backend.run(ac.first, empty) == -1
+    assert backend.run(ac.fuse(lambda x: ac.first(ac.filter(x, x > 0))), empty) == -1
+    assert_same(backend.run(ac.max, empty.astype("int8"), initial=-2.7), np.int8(-2))
     guarded = ac.fuse(lambda x: ac.where(ac.any(x > 2, 1), ac.max(x, 1, where=x > 2), -1))
     assert_same(backend.run(guarded, x), np.float32([-1, 4]))
 
@@ -219,10 +221,14 @@ def test_no_axes_and_scalars():
     ("call", "error", "words"),
     [
         (lambda x: ac.sum(x, where=x), ac.DTypeError, "where is float64, not bool"),
-        (lambda x: ac.sum(x, where=[True] * 2), ac.ShapeError, r"where, has shape \(2,\)"),
+        (lambda x: ac.sum(x, where=[True] * 2), ac.ShapeError, r"where has shape \(2,\)"),
         (lambda x: ac.max(x[0], where=x > 0), ac.ShapeError, "a shape that broadcasts"),
         (lambda x: ac.max(x, initial=[1, 2]), ac.ShapeError, "initial is an array"),
         (lambda x: ac.max(x.astype("int8"), initial=300), OverflowError, "initial is 300"),
+        (lambda x: ac.min(x.astype("int32"), initial=np.inf), OverflowError, "initial does not"),
+        (lambda x: ac.max(x.astype("uint8"), initial=np.nan), OverflowError, "initial does not"),
+        (lambda x: ac.max(x.astype("int8"), initial=np.int64(300)), OverflowError, "does not fit"),
+        (lambda x: ac.max(x, initial=1j), ac.DTypeError, "initial is complex"),
         (lambda x: ac.argmax(x, (0, 1)), ac.DTypeError, "one axis"),
         (lambda x: ac.mean(x, 2), ac.ShapeError, "axis 2 is out of range"),
         (lambda x: ac.first(x, 1.0), ac.DTypeError, "axis must be an integer"),

@@ -117,6 +117,14 @@ def test_columns_share_their_mask_and_a_reduction_stores_nothing():
     assert (len(bits.work.outputs), len(copy.work.outputs)) == (1, 2)
     assert not any(term.op == "greater" for term in copy.work.expression.terms)
     assert plans.step_of(lambda x, y: ac.sum(ac.filter(y, x > 0) * 2), x, y)
+    total, _ = plans.steps_of(
+        lambda x: ac.sum(ac.filter(x, x > 0), keepdims=True), x.reshape(-1, 50)
+    )
+    assert total.work.expression.sinks[0].reduction == "_sum_in_float64"
+
+
+def test_empty_lists():
+    assert ac.filter([], []).shape == ac.bincount([]).shape == (0,)
 
 
 def test_a_zero_divisor_matters_only_in_the_mask_or_in_a_kept_row(backend):
@@ -157,6 +165,7 @@ HUGE = np.broadcast_to(np.int8(1), (2**20, 2**30))
         (lambda x: ac.filter(x, [True] * 3), ac.ShapeError, r"\(3,\).*\(2, 3\).*leading axes"),
         (lambda x: ac.filter(x, [True]), ac.ShapeError, "leading axes"),
         (lambda x: ac.filter(x[0], x > 0), ac.ShapeError, "leading axes"),
+        (lambda x: ac.filter(np.ones((1,) * 64), True), ac.ShapeError, "65 axes"),
         (lambda x: ac.nonzero(1), ac.ShapeError, "scalar"),
         (lambda x: ac.filter(HUGE, np.ones(2**20, bool)), MemoryError, "does not fit in memory"),
         (lambda x: ac.flatnonzero(HUGE), MemoryError, "does not fit in memory"),

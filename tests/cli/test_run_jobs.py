@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import akg_compare as ac
 from akg_compare.cli import main
 from tests.jobs import X
 from tests.oracle import assert_same
@@ -19,7 +20,9 @@ from tests.oracle import assert_same
         ("isin x.npy 1,5,9 --invert --count", "4"),
         ("searchsorted 1,4 x.npy --side right", "[[0 1 1]\n [1 2 2]]"),
         ("bincount x.npy --minlength 7 --where mask.npy", "[0 0 1 1 1 1 0]"),
-        ("count mask.npy", "4"),
+        ("count mask.npy --axis -1,0", "4"),
+        ("isin x.npy -2,5 --count", "1"),
+        ("filter x.npy false,true", "[[3 4 5]]"),
     ],
 )
 def test_the_command_line(tmp_path, monkeypatch, capsys, words, printed):
@@ -36,3 +39,8 @@ def test_the_command_line_saves_a_selection_or_nothing(tmp_path, monkeypatch):
     assert main(["run", "argwhere", "x.npy", "-o", "at.npy"]) == 0
     assert main(["run", "filter", "x.npy", "x.npy", "-o", "at.npy"]) == 2
     assert_same(np.load("at.npy"), np.argwhere(X))
+
+
+def test_a_reduction_is_exported_with_its_mask(tmp_path):
+    assert main(["export", "sum", "int8:n", "--where", "bool:n", "-o", str(tmp_path / "sum")]) == 0
+    assert ac.load(tmp_path / "sum")(np.int8([1, 2, 4]), np.array([True, False, True])) == 5

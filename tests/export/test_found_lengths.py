@@ -1,5 +1,6 @@
 """Compiled selections, aggregates and lookups, from Python and from C."""
 
+import ctypes
 import json
 import pickle
 import subprocess
@@ -34,7 +35,7 @@ def few_jobs(ops, *operands):
 
 def test_a_compiled_kernel_checks_its_sizes_at_the_call():
     n, m = (ac.Spec((name,), "bool") for name in "nm")
-    with pytest.raises(ac.ShapeError, match="must be 1 or"):
+    with pytest.raises(ac.ShapeError, match=r"m must equal n|n must equal m"):
         ac.compile(ac.filter, n, m)(np.ones(3, bool), np.ones(1, bool))
     with pytest.raises(ac.ShapeError, match="no element"):
         ac.compile(ac.argmax, n)(np.ones(0, bool))
@@ -83,3 +84,12 @@ def test_no_choice_changes_an_answer(backend, seed):
         return backend.run(kernel, *operands)
 
     assert_agrees(run, steps, *OPERANDS)
+
+
+def test_a_call_with_no_room_gives_every_length(tmp_path):
+    function = lambda x: (*ac.nonzero(x), ac.bincount(x))  # noqa: E731
+    ac.compile(function, ac.Spec((2, 3), "int8")).export(tmp_path / "all", "every")
+    x, sizes = np.int8([[0, 8, 1], [1, 0, 1]]), [ctypes.c_int64() for _ in range(3)]
+    rooms = [each for size in sizes for each in (None, ctypes.byref(size))]
+    assert ctypes.CDLL(tmp_path / "all/libevery.so").every(x.ctypes, *rooms) == 11
+    assert [size.value for size in sizes] == [4, 4, 9]

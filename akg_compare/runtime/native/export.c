@@ -8,7 +8,7 @@
 #include "limits.c"
 #include "runner.c"
 
-enum { BAD_POINTER = 4, WRONG_GPU = 7, NO_ROOM = 11 };
+enum { BAD_POINTER = 4, WRONG_GPU = 7 };
 
 /* The pool's threads never end, so once they may exist `dlclose` must leave their code in place. */
 static int32_t pin_and_run(akg_kernel kernel, int64_t *frame, int64_t tasks) {
@@ -43,7 +43,7 @@ int akg_own_take_room(akg_caller *caller, const int64_t *request, int64_t rank, 
   akg_own_room *room = (akg_own_room *)caller;
   if (!room->size) return BAD_POINTER;
   int64_t offered = *room->size;
-  if ((*room->size = request[0] / room->itemsize) > offered) return NO_ROOM;
+  if ((*room->size = request[0] / room->itemsize) > offered) return *address = 0, OK;
   *address = (intptr_t)room->data;
   return request[0] && (!*address || *address % room->alignment) ? BAD_POINTER : OK;
 }

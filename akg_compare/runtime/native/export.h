@@ -24,5 +24,5 @@ typedef struct {
   int64_t *size, itemsize, alignment;
 } akg_own_room;
 
-/* Notes the elements that are needed, and gives the buffer if it has room for them. */
+/* Notes the elements that are needed, and gives the buffer if it has room for them, or else 0. */
 int akg_own_take_room(akg_caller *room, const int64_t *request, int64_t rank, int64_t *address);
