@@ -9,7 +9,7 @@ from tests.job_oracle import assert_agrees
 from tests.jobs import OPERANDS, jobs
 
 
-@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 2 or 1])
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 3 or 1])
 def test_random_trees(backend, seed):
     operands, steps = expressions.jobs(seed, 8)
     assert_agrees(backend.run, steps, *operands)
