@@ -20,6 +20,7 @@ from benchmarks import (
     cliffs,
     diff,
     gpu,
+    idioms,
     job_peers,
     jobs,
     machine,
@@ -37,6 +38,7 @@ GROUPS: dict[str, Callable[[Settings], Group]] = {
     "comparisons": throughput.comparisons,
     "fused": throughput.fused,
     "jobs": jobs.run,
+    "idioms": idioms.run,
     "diff": diff.run,
     "startup": startup.run,
     "ragged": ragged.run,
@@ -46,7 +48,7 @@ GROUPS: dict[str, Callable[[Settings], Group]] = {
     "scaling": throughput.scaling,
     "gpu": gpu.run,
 }
-DEFAULT_GROUPS = ("comparisons", "fused", "jobs", "diff", "startup", "ragged")
+DEFAULT_GROUPS = ("comparisons", "fused", "jobs", "idioms", "diff", "startup", "ragged")
 PEER_NAMES = sorted({name.lower() for name in (*peers.PEERS, *gpu.PEERS, *job_peers.PEERS)})
 
 
@@ -95,7 +97,7 @@ def _positive(text: str) -> float:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("groups", nargs="*", metavar="group", help=f"{', '.join(GROUPS)} (default: the first six)")
+    add("groups", nargs="*", metavar="group", help=f"{', '.join(GROUPS)} (default: up to ragged)")
     add("--rows", default="", metavar="SUBSTRING", help="only the rows with this in their name")
     add(
         "--peers",

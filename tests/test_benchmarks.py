@@ -1,5 +1,6 @@
 """The benchmark harness: its rows, its checks and its arithmetic, but never a speed."""
 
+import copy
 import itertools
 import json
 import math
@@ -10,7 +11,18 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from benchmarks import cliffs, gpu, jobs, memory, processes, report, throughput, timing
+from benchmarks import (
+    cliffs,
+    gpu,
+    idioms,
+    jobs,
+    memory,
+    numpy_functions,
+    processes,
+    report,
+    throughput,
+    timing,
+)
 from benchmarks.__main__ import main
 from benchmarks.bandwidth import Probe
 from benchmarks.checks import DiffFacts, matches
@@ -175,8 +187,70 @@ def test_each_job_is_checked_against_numpy(job, monkeypatch):
     assert jobs.measure(small, [], settings).failed
 
 
+each_idiom = pytest.mark.parametrize(
+    "idiom", [job.scaled(1e-3) for job in idioms.IDIOMS], ids=lambda job: job.kind
+)
+
+
+@each_idiom
+def test_each_idiom_keeps_its_arguments_and_has_data_with_both_outcomes(idiom):
+    arguments = idioms.arguments_of(idiom)
+    before = copy.deepcopy(arguments)
+    found = getattr(numpy_functions, idiom.kind)(*arguments)
+    np.testing.assert_equal(arguments, before)
+    if isinstance(found, dict):
+        found = tuple(found.values())
+    for part in found if isinstance(found, tuple) else [found]:
+        assert len(np.unique(part)) > 1 if np.ndim(part) else part not in (0, 1)
+
+
+@each_idiom
+def test_each_idiom_fuses_unchanged(idiom):
+    result = idioms.measure(idiom, [NUMPY], Settings(seconds=INSTANT))
+    assert set(result.times) == {ALLOCATING, NUMPY}, result.notes
+
+
+@pytest.mark.parametrize(
+    ("fuse", "status"),
+    [
+        pytest.param(lambda function: function, 0, id="right"),
+        pytest.param(lambda function: lambda image: ~function(image), 1, id="wrong"),
+        pytest.param(lambda function: partial(raises, None), 1, id="raises when called"),
+        pytest.param(partial(raises, None), 1, id="raises when decorating"),
+    ],
+)
+def test_an_idiom_that_fails_is_reported_and_earns_no_mean(fuse, status, monkeypatch, capsys):
+    monkeypatch.setattr(idioms.ac, "fuse", fuse)
+    options = "--rows skin --peers numpy --scale 0.001 --seconds 0.001 --json"
+    assert main(["idioms", *options.split()]) == status
+    group = json.loads(capsys.readouterr().out)["groups"]["idioms"]
+    [row], [mean] = group["rows"], group["goals"]
+    assert NUMPY in row["times"]
+    assert (mean["value"] is None) == row["failed"] == bool(status)
+
+
+def test_idioms_are_compared_part_by_part_and_only_sums_with_a_tolerance():
+    values, total = np.array([1, np.nan], np.float32), np.float32(1000)
+
+    def verdicts(*found):
+        expected = values, {"total": total}
+        return [idioms.agrees(found, expected, ours=ours) for ours in (True, False)]
+
+    assert verdicts(values.copy(), {"total": total + 0.01}) == [True, True]
+    assert verdicts(values, {"total": 1000.0}) == [False, True]
+    for wrong in (
+        (np.nextafter(values, 2), {"total": total}),
+        (values, {"total": total + 1}),
+        (values, {"total": total[None]}),
+        (values, {"sum": total}),
+        (values, total),
+        (values,),
+    ):
+        assert verdicts(*wrong) == [False, False]
+
+
 def test_row_names_are_distinct():
-    names = [row.name for row in (*COMPARISONS, *FUSED, *DIFFS, *cliffs.rows())]
+    names = [row.name for row in (*COMPARISONS, *FUSED, *DIFFS, *idioms.IDIOMS, *cliffs.rows())]
     assert len(set(names)) == len(names)
 
 
