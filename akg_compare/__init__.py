@@ -40,10 +40,13 @@ from akg_compare.api.reductions import all, allclose, any, array_equal, count, p
 from akg_compare.api.selections import argwhere, filter, flatnonzero, nonzero  # noqa: F401
 from akg_compare.errors import (
     BinError,
+    BoundsError,
     DivisionByZeroError,
+    DomainError,
     DTypeError,
     Error,
     FormatError,
+    FusionWarning,
     OptionError,
     ScalarOverflowError,
     ShapeError,
@@ -74,6 +77,7 @@ __all__ = [  # noqa: RUF022
     "Spec", "dim", "Dim", "Relation", "assume", "infer", "Inferred", "AxisChange",
     "Error", "DTypeError", "DivisionByZeroError", "FormatError", "OptionError", "ShapeError",
     "ScalarOverflowError", "TargetError", "TraceError", "UndeterminedError", "BinError",
+    "BoundsError", "DomainError", "FusionWarning",
 ]
 # fmt: on
 # Public too, but `import *` would hide Python's own.

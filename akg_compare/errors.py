@@ -21,6 +21,14 @@ class BinError(Error, ValueError):
     """`bincount` met a negative value, or one past its limit."""
 
 
+class BoundsError(Error, IndexError):
+    """An index is outside its axis, or there are more indices than axes."""
+
+
+class DomainError(Error, ValueError):
+    """An integer met a negative power, or a histogram a range that is not finite."""
+
+
 class UndeterminedError(Error, ValueError):
     """A comparison of symbolic dimensions is true for some sizes and false for others."""
 
@@ -43,3 +51,7 @@ class ScalarOverflowError(Error, OverflowError):
 
 class TraceError(Error, TypeError):
     """A fused function did something that cannot become part of a kernel."""
+
+
+class FusionWarning(RuntimeWarning):
+    """A step of a fused function ran in NumPy, on a large array."""

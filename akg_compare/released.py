@@ -23,7 +23,7 @@ _MOVED = {
     "front.cli": ".cli",
     "front.kernels": ".released",
     "front.symbolic": ".proofs.assumptions",
-    "front.tracing": ".trace.tracing",
+    "front.tracing": ".trace.values",
     "runtime.exports": ".export.folder",
     "runtime.interface": ".export.interface",
     "schedules.general": ".schedules",

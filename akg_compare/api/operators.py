@@ -14,7 +14,7 @@ from akg_compare.ir.nodes import Node
 from akg_compare.ir.ops import COMPARISONS
 from akg_compare.proofs import assumptions as symbolic
 from akg_compare.shapes.dims import Dim
-from akg_compare.trace.tracing import Traced, plain
+from akg_compare.trace.values import Traced, plain
 
 # These would find the plan of the integer that they equal.
 _NO_AXES = (bool, float, np.bool_, np.floating)
@@ -30,7 +30,7 @@ class _Operator(Function):
     def names(self, options: Any, count: int) -> Sequence[str]:
         return self._parameters
 
-    def trace(self, options: Any, operands: list[Node]) -> Results:
+    def trace(self, options: Any, operands: list[Node], shapes: Any) -> Results:
         named = dict(zip(self._parameters, operands, strict=True))
         built = operators.build(self._name, named, **dict(options or ()))
         return Results(built, is_tuple=True) if isinstance(built, tuple) else Results([built])
@@ -41,7 +41,7 @@ class _Operator(Function):
             if out is not None:
                 raise DTypeError("out= cannot be used inside a fused function; pass it to the call")
             named = dict(zip(self._parameters, operands, strict=True))
-            return traced._trace.apply(self._name, named, **dict(options or ()))
+            return traced._call("._apply", self._name, named, **dict(options or ()))
         if any(map(_may_hold_dims, operands)) and any(map(symbolic.holds_dims, operands)):
             if self._name not in COMPARISONS or options or out is not None or len(operands) > 2:
                 fix = "those take the six comparisons, with no options, and Python's + - * // %"

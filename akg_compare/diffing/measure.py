@@ -33,7 +33,7 @@ class _Figures(Function):
     def names(self, options: Any, count: int) -> Sequence[str]:
         return ("actual", "expected", "rtol", "atol")
 
-    def trace(self, options: Any, operands: list[Node]) -> Results:
+    def trace(self, options: Any, operands: list[Node], shapes: Any) -> Results:
         actual, expected, rtol, atol = operands
         return Results(differences.figures(actual, expected, rtol, atol, bool(options)), True)
 

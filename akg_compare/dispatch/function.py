@@ -4,25 +4,30 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from akg_compare.dispatch.runner import Runner, remember
-from akg_compare.errors import DTypeError, ShapeError
+from akg_compare.errors import DTypeError, Error, ShapeError
 from akg_compare.forks import no_fork
 from akg_compare.interop import kinds, torch_tensors
 from akg_compare.interop.adapter import Place
-from akg_compare.interop.dlpack import overlaps
+from akg_compare.interop.dlpack import Borrowed, overlaps
 from akg_compare.interop.session import Session
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.operands import Kind, argument, kind_of
 from akg_compare.ir.program import finish
 from akg_compare.runtime import _native
+from akg_compare.shapes.dims import Shape, Size, evaluate
+from akg_compare.shapes.sizes import Guard, of_arguments
 
 Names = Sequence[str]
+Shapes = Sequence[Shape]
 CAPTURED = "a captured array"
+# How many different lists of sizes are remembered for one signature, beside the latest.
+_KINDS_OF_TRACE = 15
 
 _functions: weakref.WeakSet[Function] = weakref.WeakSet()
 
@@ -33,12 +38,25 @@ class Results(NamedTuple):
     nodes: Sequence[Node]
     is_tuple: bool = False
     captured: Sequence[Any] = ()
-    # Makes a named tuple, if that is what the function returned.
-    named: Callable[[Sequence[Any]], Any] | None = None
+    # What the tracer makes of the values, unless they are all that the function returns.
+    outcome: Any = None
+    # The operands that the last nodes are written to.
+    written: tuple[int, ...] = ()
+    # What the sizes must be for this trace to serve a call.
+    guards: tuple[Guard, ...] = ()
 
     def pack(self, values: Sequence[Any]) -> Any:
         """Return a value for each node, in the form that the function returned."""
-        return (self.named or tuple)(values) if self.is_tuple else values[0]
+        if self.outcome:
+            return Unfinished(self, values)
+        return tuple(values) if self.is_tuple else values[0]
+
+
+class Unfinished(NamedTuple):
+    """The values of a trace that has an outcome. There are none if they were written in place."""
+
+    results: Results
+    values: Sequence[Any]
 
 
 class Specialised(NamedTuple):
@@ -64,6 +82,8 @@ class Function:
     def __init__(self) -> None:
         self.table: dict[Any, Any] = {}
         self.traces: dict[Any, Specialised] = {}
+        # For each signature, the sizes that its traces have asked for.
+        self._asked: dict[Any, tuple[tuple[Size, ...], ...]] = {}
         self.call = _native.dispatcher((self.table, self.route, True), False)
         _functions.add(self)
 
@@ -71,18 +91,26 @@ class Function:
         """Return what error messages call the operands."""
         raise NotImplementedError
 
-    def trace(self, options: Any, operands: list[Node]) -> Results:
+    def trace(self, options: Any, operands: list[Node], shapes: Shapes) -> Results:
         """Build the results from a node for each operand."""
         raise NotImplementedError
 
-    def traced(self, options: Any, kinds: tuple[Kind, ...]) -> Specialised:
-        """Return the program for operands of these kinds, tracing it the first time."""
-        found = self.traces.get((options, kinds))
-        if found is None:
-            results = self.trace(options, [argument(*each) for each in enumerate(kinds)])
-            names = [*self.names(options, len(kinds)), *[CAPTURED] * len(results.captured)]
-            found = Specialised(results, Runner(finish(results.nodes, names), results.is_tuple))
-            remember(self.traces, (options, kinds), found)
+    def traced(self, options: Any, kinds: tuple[Kind, ...], shapes: Shapes = ()) -> Specialised:
+        """Return the program for operands of these kinds and shapes, tracing it the first time."""
+        known = self._asked.get((options, kinds), ())
+        for sizes in known:
+            if found := self.traces.get((options, kinds, _answers(sizes, shapes))):
+                return found
+        results = self.trace(options, [argument(*each) for each in enumerate(kinds)], shapes)
+        names = [*self.names(options, len(kinds)), *[CAPTURED] * len(results.captured)]
+        runner = Runner(finish(results.nodes, names), results.is_tuple, results.guards)
+        asked = tuple(size for size, _ in results.guards)
+        if str(asked) not in map(str, known):
+            remember(self._asked, (options, kinds), (asked, *known[:_KINDS_OF_TRACE]))
+        found = Specialised(results, runner)
+        remember(
+            self.traces, (options, kinds, tuple((str(n), v) for n, v in results.guards)), found
+        )
         return found
 
     def route(self, options: Any, out: Any, operands: tuple[Any, ...]) -> Any:
@@ -115,11 +143,17 @@ class Function:
             result = self.call(options, target, *taken)
             model = next((n for n in operands if kinds.adapter_of(n) is not kinds.DEFAULT), None)
             return _given(kinds.adapter_of(model), model, result) if out is None else out
-        results, runner = self.traced(options, tuple(map(kind_of, taken)))
-        if not results.captured and not results.named:
+        shapes = [getattr(each, "shape", ()) for each in taken]
+        results, runner = self.traced(options, tuple(map(kind_of, taken)), shapes)
+        if not results.captured and not results.outcome:
             return runner.on_host(out, taken, self.table, options)
-        result = runner.on_host(out, [*taken, *(kinds.take(n, CAPTURED) for n in results.captured)])
-        return results.pack(result) if results.is_tuple else result
+        taken += (kinds.take(each, CAPTURED) for each in results.captured)
+        only = taken[results.written[0]] if results.written and not results.is_tuple else None
+        if only is not None and only.flags.writeable:
+            runner.on_host(only, taken)
+            return results.pack([])
+        result = runner.on_host(out, taken)
+        return results.pack(result if results.is_tuple else [result])
 
     def _on_gpu(self, options: Any, out: Any, operands: Sequence[Any], names: Names) -> Any:
         session = Session([*operands, out], [*names, "out"])
@@ -128,7 +162,8 @@ class Function:
             (kind_of(n)[0], None) if isinstance(n, np.generic) else kind_of(getattr(n, "view", n))
             for n in taken
         )
-        results, runner = self.traced(options, tuple(described))
+        shapes = [each.view.shape if isinstance(each, Borrowed) else () for each in taken]
+        results, runner = self.traced(options, tuple(described), shapes)
         taken = [each.item() if isinstance(each, np.generic) else each for each in taken]
         taken += (session.borrow(each, CAPTURED) for each in results.captured)
         if out is None:
@@ -147,7 +182,8 @@ class Function:
         if out is not None:
             raise DTypeError("out= takes an array, but TE tensors give a new tensor; leave it away")
         leaves = Leaves()
-        results = self.trace(options, list(map(leaves.node, operands, names)))
+        nodes = list(map(leaves.node, operands, names))
+        results = self.trace(options, nodes, leaves.shapes)
         if results.captured:
             raise DTypeError(
                 "the function uses a captured array or tensor beside TE tensors; pass it as an "
@@ -167,6 +203,16 @@ def _require_writable(is_writable: bool) -> None:
 
 
 def _given(adapter: Any, model: Any, result: Any) -> Any:
+    if isinstance(result, Unfinished):
+        return result._replace(values=_given(adapter, model, tuple(result.values)))
     if not isinstance(result, tuple):
         return adapter.give(model, result)
-    return getattr(result, "_make", tuple)(adapter.give(model, each) for each in result)
+    return tuple(adapter.give(model, each) for each in result)
+
+
+def _answers(sizes: Sequence[Size], shapes: Shapes) -> object:
+    try:
+        given = of_arguments(shapes) if sizes else {}
+        return tuple((str(size), evaluate(size, given)) for size in sizes)
+    except Error:
+        return None

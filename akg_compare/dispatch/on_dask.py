@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 
 from akg_compare import dtypes
+from akg_compare.dispatch import dask_views
 from akg_compare.dispatch.blocks import Block, added, on_block
 from akg_compare.errors import ShapeError
 from akg_compare.interop import kinds
@@ -18,10 +19,11 @@ from akg_compare.ir import aggregates, arithmetic, inference, lookups, selection
 from akg_compare.ir.conversions import convert
 from akg_compare.ir.nodes import Node, Nodes, constant, expand, in_order, literal, select, spread
 from akg_compare.ir.operands import argument, kind_of
-from akg_compare.ir.ops import Op, Reduce
+from akg_compare.ir.ops import SHAPING, Op, Reduce
 from akg_compare.ir.program import finish
 from akg_compare.ir.reductions import REDUCTIONS, Form, highest, reduce, reduction, row_of
 from akg_compare.plan.layout import dense_strides
+from akg_compare.shapes import sizes
 from akg_compare.shapes.dims import Dim, dim
 from akg_compare.shapes.spec import Spec
 
@@ -32,11 +34,12 @@ _TOKEN = "akg-compare"
 
 
 def apply(
-    trace: Callable[[list[Node]], Any], operands: Sequence[Any], names: Sequence[str], captured: str
+    trace: Callable[..., Any], operands: Sequence[Any], names: Sequence[str], captured: str
 ) -> Any:
     """Return lazy Dask arrays of the results. `captured` names the arrays that the trace adds."""
     values = list(map(taken, operands, names))
-    results = trace([argument(position, kind_of(each)) for position, each in enumerate(values)])
+    nodes = [argument(position, kind_of(each)) for position, each in enumerate(values)]
+    results = trace(nodes, [np.shape(each) for each in values])
     names = [*names, *[captured] * len(results.captured)]
     values += [taken(each, captured) for each in results.captured]
     inference.resolve(finish(results.nodes, names), [np.shape(each) for each in values])
@@ -51,6 +54,7 @@ class _Graph:
         self.values, self.names = values, names
         self._rewritten: dict[Node, Node] = {}
         self._tables: set[int] = set()
+        self._sizes = sizes.of_arguments(map(np.shape, values))
 
     def elementwise(self, root: Node) -> Node:
         pending = [root]
@@ -80,6 +84,9 @@ class _Graph:
         if node.op is Op.IF_SAME_SHAPE:
             return operands[0] if operands else literal(0, "bool")
         rebuilt, detail = Node(node.op, operands, node.dtype, node.detail, node.rank), node.detail
+        if node.op in SHAPING:
+            rebuilt.detail = sizes.substituted(detail, self._sizes)
+            return self._shaped(rebuilt)
         if node.op is Op.MASKED:
             return operands[0]
         if node.op is Op.EXPAND:
@@ -104,6 +111,21 @@ class _Graph:
         if row.form is Form.BINS:
             return self._argument(self._bins(*operands))
         return self._totals(operands[0], node.dtype, detail)
+
+    def _shaped(self, node: Node) -> Node:
+        detail: Any = node.detail
+        if node.op is Op.SIZE:
+            return convert(constant(detail), "int64")
+        if node.op is Op.BLANK:
+            return self._argument(da.zeros(detail, dtype=dtypes.to_numpy(node.dtype)))
+        arrays = [*map(self.array, node.operands)] if self._has_sizes(node) else []
+        if not (arrays and all(each.size for each in arrays)):
+            return self._argument(self._whole(node))
+        if node.op is Op.JOINED:
+            return self._argument(da.concatenate(arrays, detail))
+        return self._argument(
+            (dask_views.patched if arrays[1:] else dask_views.viewed)(detail, *arrays)
+        )
 
     def _argument(self, value: Any) -> Node:
         self.values.append(value)
@@ -177,8 +199,8 @@ class _Graph:
     def _infer(self, node: Node) -> Any:
         def spec(position: int, value: Any) -> Any:
             own = enumerate(value.shape)
-            sizes = [dim(f"size{position}_{axis}") if math.isnan(n) else n for axis, n in own]
-            return Spec(sizes, value.dtype)
+            shape = [dim(f"size{position}_{axis}") if math.isnan(n) else n for axis, n in own]
+            return Spec(shape, value.dtype)
 
         inputs = [
             spec(*each) if hasattr(each[1], "shape") else each[1] for each in enumerate(self.values)

@@ -23,6 +23,7 @@ from akg_compare.plan.views import View
 from akg_compare.runtime import _native, driver, kernels, settings, targets
 from akg_compare.runtime.targets import Target
 from akg_compare.shapes.dims import symbols_in
+from akg_compare.shapes.sizes import Guard
 
 Views = Sequence[View]
 Table = dict[Any, Any]
@@ -35,8 +36,9 @@ _FAILURES: dict[Status, tuple[type[Exception], str]] = {
     **{Status[fault.name]: failure for fault, failure in FAILURES.items()},
     Status.BAD_SIZE: (
         ShapeError,
-        "a selection or a bincount in the call on {} has another length than what it meets; take "
-        "all the operands with one mask, or give one minlength",
+        "in the call on {}, a selection or a bincount has another length than what it meets, or a "
+        "size does not fit a reshape, a join or a window; take all the operands with one mask, "
+        "give one minlength, or check the sizes",
     ),
 }
 
@@ -91,8 +93,10 @@ def remember(table: Table, key: Any, value: Any) -> None:
 class Runner:
     """Has a kernel made for each layout. A compiled library overrides the first three methods."""
 
-    def __init__(self, program: Program, is_tuple: bool = False) -> None:
-        self.program, self.is_tuple = program, is_tuple
+    def __init__(
+        self, program: Program, is_tuple: bool = False, guards: Sequence[Guard] = ()
+    ) -> None:
+        self.program, self.is_tuple, self._guards = program, is_tuple, guards
         self._plans: dict[Any, NativePlan] = {}
         # An `out` that kernels cannot write to gets no plan, to say that it has been checked.
         self._checked: Table = {}
@@ -118,7 +122,7 @@ class Runner:
         given = {len(request.views): request.out} if request.out else {}
         given |= dict(enumerate(request.views))
         family = request.geometry and families.generalised(
-            self.program, plan, given, request.geometry
+            self.program, plan, given, request.geometry, self._guards
         )
         plan, checks = family or (plan, [])
         memory, is_cuda = launching.Memory(request.addresses), bool(request.queue)

@@ -18,7 +18,8 @@ from akg_compare.errors import DTypeError, FormatError, OptionError
 from akg_compare.export.interface import Interface
 from akg_compare.runtime import targets
 
-# Version 2 may have outputs whose length the data decides. An export with none is of version 1.
+# Version 2 may have found lengths, `max` and `min` of sizes, and powers of scalars. An export with
+# none of those is of version 1.
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 
@@ -80,7 +81,7 @@ def write(export: Export, folder: str | os.PathLike[str]) -> Path:
 def _write(export: Export, final: Path) -> None:
     kind, chip, machine, features, *_ = export.target
     manifest: dict[str, Any] = {
-        "version": FORMAT_VERSION if export.interface.found else 1,
+        "version": 1 if export.interface.fits_version_1 else FORMAT_VERSION,
         "name": export.name,
         "library": f"lib{export.name}.so",
         "header": f"{export.name}.h",

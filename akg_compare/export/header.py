@@ -33,7 +33,10 @@ enum {
   AKG_EMPTY = 8,            /* a maximum or a minimum of no elements */
   AKG_NEGATIVE_BIN = 9,
   AKG_TOO_MANY_BINS = 10,
-  AKG_NO_ROOM = 11          /* an output's size now says how many elements it needs */
+  AKG_NO_ROOM = 11,         /* an output's size now says how many elements it needs */
+  AKG_BAD_INDEX = 12,
+  AKG_NEGATIVE_POWER = 13,  /* of an integer */
+  AKG_BAD_RANGE = 14        /* of a histogram: it is not finite, or its edges do not rise */
 };
 #endif"""
 

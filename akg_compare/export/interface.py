@@ -8,6 +8,7 @@ For an output whose length the data decides, the pointer is to an `akg_caller` t
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -78,6 +79,13 @@ class Interface(NamedTuple):
         """The outputs whose length the data decides, which have sizes that no input names."""
         known = set(self.size_names)
         return [at for at, spec in enumerate(self.outputs) if symbols_in(spec.shape) - known]
+
+    @property
+    def fits_version_1(self) -> bool:
+        """Whether the first release could read it."""
+        has_powers = any(term.detail == "power" for term in self.program.terms)
+        has_bounds = re.search(r"\b(max|min)\(", str((self.inputs, self.outputs, self.broadcasts)))
+        return not (self.found or has_powers or has_bounds)
 
     @property
     def scalar_terms(self) -> list[int]:

@@ -24,7 +24,7 @@ from akg_compare.runtime.choosing import target_of
 from akg_compare.runtime.targets import Target
 from akg_compare.shapes.spec import Spec
 from akg_compare.trace import signatures
-from akg_compare.trace.tracing import Traced
+from akg_compare.trace.values import Traced
 
 Rename = Callable[[str], Export]
 
@@ -182,7 +182,7 @@ class _Fixed(Function):
             raise DTypeError(f"the kernel takes {', '.join(names)} and out, but got {count} inputs")
         return names
 
-    def traced(self, options: Any, kinds: tuple[Kind, ...]) -> Specialised:
+    def traced(self, options: Any, kinds: tuple[Kind, ...], shapes: Any = ()) -> Specialised:
         self._interface.check_types(kinds)
         return self._only
 

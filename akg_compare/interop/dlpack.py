@@ -2,7 +2,10 @@
 
 import ctypes
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError
@@ -91,6 +94,17 @@ def borrow(tensor: Any, name: str, **request: Any) -> Borrowed:
     # JAX hands out memory that it takes to be immutable with no flag to say so.
     is_writable = is_writable and not type(tensor).__module__.startswith("jax")
     return Borrowed(found.data + found.byte_offset, view, is_writable, capsule)
+
+
+def as_array(memory: Borrowed) -> Any:
+    """Return borrowed memory as a NumPy array, which can be read only if that is on the host."""
+    view, dtype = memory.view, dtypes.to_numpy(memory.view.dtype)
+    if 0 in view.shape:
+        return np.empty(view.shape, dtype)
+    data = memory.address, not memory.is_writable
+    interface = {"version": 3, "data": data, "typestr": f"|V{dtype.itemsize}"}
+    interface |= {"shape": view.shape, "strides": view.byte_strides}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, memory=memory)).view(dtype)
 
 
 def check_aligned(offsets: Sequence[int], dtype: str, name: str) -> None:

@@ -3,7 +3,6 @@
 import sys
 import weakref
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -39,14 +38,7 @@ class DLPack(Adapter):
         if (device := value.__dlpack_device__()[0]) not in dlpack.HOST_DEVICES:
             fix = "move it to the CPU or to CUDA"
             raise TargetError(f"{name} is on a device of DLPack type {int(device)}; {fix}")
-        memory = dlpack.borrow(value, name)
-        dtype = dtypes.to_numpy(memory.view.dtype)
-        if 0 in memory.view.shape:
-            return np.empty(memory.view.shape, dtype)
-        data = memory.address, not memory.is_writable
-        interface = {"version": 3, "data": data, "typestr": f"|V{dtype.itemsize}"}
-        interface |= {"shape": memory.view.shape, "strides": memory.view.byte_strides}
-        return np.asarray(SimpleNamespace(__array_interface__=interface, memory=memory)).view(dtype)
+        return dlpack.as_array(dlpack.borrow(value, name))
 
     def give(self, model: Any, result: Any) -> Any:
         if hasattr(model, "__array_namespace__"):

@@ -1,6 +1,7 @@
 """The rules of the operators that reduce: `where=`, NumPy's dtypes, and a selected operand."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from akg_compare.ir.nodes import (
     Node,
     checked,
     expand,
+    fitting,
     join,
     literal,
     parts,
@@ -75,7 +77,7 @@ def aggregate(
         found = None
     node, where = map((found[0] if found else given).get, ("x", "where"))  # type: ignore[assignment]
     if where is not None:
-        node = Node(Op.MASKED, (node, where), node.dtype, "where", node.rank)
+        node = fitting(node, where, "where")
     if not found:
         return rule(node, Over(axes, keepdims, where), **rest)
     (_, mask), kept = found[1], found[1].spread_mask
@@ -118,6 +120,28 @@ def mean(node: Node, over: Over) -> Node:
     else:
         dtype, sums = "float64", [_real_sum(node.cast("float64"), over)]
     return _joined([convert(each / count, dtype) for each in sums])
+
+
+def variance(is_root: bool, is_strict: bool, node: Node, over: Over, lost: Node) -> Node:
+    """Return `var` or `std`, in float64 and two passes. `lost` is the degrees of freedom given up.
+
+    With none left NumPy divides by zero, or if `is_strict` gives NaN.
+    """
+    dtype = dtypes.part_of(node.dtype) if dtypes.is_inexact(node.dtype) else "float64"
+    wide, ones = over._replace(keepdims=True), spread(literal(1, "bool"), node)
+    squares = []
+    for part in parts(node if dtypes.is_inexact(node.dtype) else node.cast("float64")):
+        centre = _real_sum(part, wide) / wide.reduce("sum", ones).cast("float64")
+        gap = widen(part).cast("float64") - centre
+        squares.append(gap * gap)
+    added = functools.reduce(Node.__add__, squares)
+    if dtype == "float64":
+        summed = _real_sum(added, over)
+    else:
+        summed = reduction("_sum_in_float64", over.padded(added, 0), "float64", *over[:2])
+    free = over.reduce("sum", ones).cast("float64") - lost
+    result = select(free > 0, summed / free, math.nan) if is_strict else summed / free.maximum(0)
+    return convert(result.apply(Op.SQRT) if is_root else result, dtype)
 
 
 def _real_sum(node: Node, over: Over, dtype: str = "float64") -> Node:

@@ -5,7 +5,14 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from akg_compare.errors import BinError, DivisionByZeroError, ScalarOverflowError, ShapeError
+from akg_compare.errors import (
+    BinError,
+    BoundsError,
+    DivisionByZeroError,
+    DomainError,
+    ScalarOverflowError,
+    ShapeError,
+)
 from akg_compare.ir.nodes import Node, expand, in_order, literal, select, spread
 from akg_compare.ir.ops import Fault, Op, Reduce
 from akg_compare.ir.reductions import reduce, row_of
@@ -26,8 +33,8 @@ FAILURES: dict[Fault, tuple[type[Exception], str]] = {
     ),
     Fault.SCALAR_OVERFLOW: (
         ScalarOverflowError,
-        "initial does not fit the integer dtype of x in the call on {}; give a number in its "
-        "range, such as np.iinfo(x.dtype).max",
+        "initial, or another number, does not fit the integer dtype that it must take in the call "
+        "on {}; give a number in that dtype's range, or convert the array to a wider one",
     ),
     Fault.NEGATIVE_BIN: (
         BinError,
@@ -38,6 +45,20 @@ FAILURES: dict[Fault, tuple[type[Exception], str]] = {
         BinError,
         "bincount would need more than its limit of 2**30 bins in the call on {}; leave large "
         "values out with where=, or number them with ac.searchsorted",
+    ),
+    Fault.BAD_INDEX: (
+        BoundsError,
+        "an index is out of bounds in the call on {}; clip an array of them with np.clip, or "
+        "check that a selection is not empty",
+    ),
+    Fault.NEGATIVE_POWER: (
+        DomainError,
+        "an integer has a negative power in the call on {}; write 1 / x**n",
+    ),
+    Fault.BAD_RANGE: (
+        DomainError,
+        "a histogram's range is not finite, or its edges do not rise, in the call on {}; leave "
+        "out NaN and infinity with np.isfinite, or give a range= or sorted bins",
     ),
 }
 # These take just the shape of all but that many of their operands.
@@ -59,7 +80,9 @@ def spoiled(results: Sequence[Node], fault: Fault) -> Spoiled:
         own = [node.operands[1]] if node.op is Op.CHECKED and node.detail is fault else []
         if not (sources or own):
             continue
-        if node.op is Op.TABLE or ((row := row_of(node)) and row.form.is_scatter):
+        if node.op in (Op.TABLE, Op.PATCHED, Op.JOINED) or (
+            (row := row_of(node)) and row.form.is_scatter
+        ):
             # One wrong element may move any other, or leave none to be wrong.
             kept = [each.spread_mask for each in [as_selection(node)] if each]
             failures = (functools.reduce(operator.and_, kept, masks[each]) for each in sources)
@@ -83,6 +106,9 @@ def _passed_on(node: Node, sources: list[Node], masks: dict[Node, Node]) -> list
         return [Node(node.op, (masks[sources[0]], *node.operands[1:]), "bool", rank=0)]
     if node.op is Op.EXPAND:
         return [expand(spread(masks[sources[0]], sources[0]), node.rank)]
+    if node.op is Op.VIEW:
+        whole = spread(masks[sources[0]], sources[0])
+        return [Node(node.op, (whole,), "bool", node.detail, node.rank)]
     if isinstance(node.detail, Reduce):
         return [reduce("any", spread(masks[sources[0]], sources[0]), *node.detail[1:])]
     return [masks[each] for each in sources]

@@ -2,12 +2,16 @@
 
 import itertools
 import math
+import re
 from collections.abc import Sequence
+from typing import Any
 
 from akg_compare.errors import ShapeError, UndeterminedError
-from akg_compare.ir.ops import Op, Reduce
+from akg_compare.ir.nodes import Node
+from akg_compare.ir.ops import SHAPING, Op, Reduce
 from akg_compare.ir.program import Program, Term, reachable
 from akg_compare.ir.reductions import REDUCTIONS, Form
+from akg_compare.shapes import sizes, views
 from akg_compare.shapes.axes import Inferred
 from akg_compare.shapes.dims import Dim, Shape, Size, dim, same_size, symbols_in
 from akg_compare.shapes.rules import broadcast, feeding_axes, surviving_axes
@@ -23,14 +27,18 @@ Feeders = frozenset[Axis] | None
 def inferred(program: Program, inputs: Sequence[Spec | complex]) -> list[Inferred]:
     """Return the spec of each of a program's results."""
     terms, shapes = resolve(program, [getattr(each, "shape", ()) for each in inputs])
-    found = ((result, _sources(terms, shapes, result)) for result in program.results)
+    # Terms that take the value of an argument's size see every part of that axis.
+    named = " ".join(repr(term.detail) for term in program.terms if term.op in SHAPING)
+    measured = {(int(at), int(axis)) for at, axis in re.findall(r"argument(\d+)_(\d+)", named)}
+    found = ((at, _sources(terms, shapes, at, {*measured})) for at in program.results)
     return [Inferred(shapes[at], terms[at].dtype, inputs, sources) for at, sources in found]
 
 
 def resolve(program: Program, argument_shapes: Sequence[Shape]) -> tuple[list[Term], Shapes]:
-    """Return the terms with `array_equal`'s shape tests decided, and the shape of each term."""
+    """Return the terms, with sizes put in and `array_equal`'s tests decided, and their shapes."""
     terms, found = list(program.terms), _Shapes(program, argument_shapes)
     clashes: dict[int, str] = {}
+    given = sizes.of_arguments(argument_shapes)
     for position, term in enumerate(program.terms):
         op, operands, dtype, _ = term
         needs = operands[1:] if op is Op.IF_SAME_SHAPE else operands
@@ -43,7 +51,9 @@ def resolve(program: Program, argument_shapes: Sequence[Shape]) -> tuple[list[Te
         else:
             # A clash may be no error: `array_equal` answers False without its elements.
             try:
-                found.shapes[position] = found.of(term)
+                if op in SHAPING:
+                    terms[position] = term._replace(detail=sizes.substituted(term.detail, given))
+                found.shapes[position] = found.of(terms[position])
             except ShapeError as error:
                 clashes[position] = str(error)
     for position in program.results:
@@ -55,9 +65,54 @@ def resolve(program: Program, argument_shapes: Sequence[Shape]) -> tuple[list[Te
 def relations(term: Term, shapes: Shapes) -> list[tuple[Size, Size]]:
     """Return the pairs of sizes in a MASKED term of which the first must be 1 or the second."""
     values, mask = (shapes[each] for each in term.operands)
-    if term.detail == "where":
+    if term.detail != "mask":
         return [*zip(mask[::-1], values[::-1], strict=False)]
     return [*zip(mask, values, strict=False), *zip(values, mask, strict=False)]
+
+
+def mapped(term: Term, shapes: Shapes) -> views.Mapped:
+    """Return what a VIEW term sees of its operand, or the part that a PATCHED term replaces."""
+    assert isinstance(term.detail, views.Viewing)
+    return term.detail.of(shapes[term.operands[0]])
+
+
+def conditions(term: Term, shapes: Shapes) -> tuple[views.Condition, ...]:
+    """Return what a term needs of symbolic sizes. Fixed ones that fail raise."""
+    if term.op in (Op.VIEW, Op.PATCHED):
+        return mapped(term, shapes).conditions
+    if term.op is Op.JOINED:
+        return views.joined([shapes[each] for each in term.operands], term.place)[1]
+    shape: Any = term.detail if term.op is Op.BLANK else ()
+    error = ShapeError(f"the shape {shape} has a negative size; give sizes of 0 or more")
+    return sum((views.required(sizes.larger(sizes.minus(0, n), 0), error) for n in shape), ())
+
+
+class NodeShapes:
+    """Works out the shapes of nodes, as a trace asks for them. The arguments may grow."""
+
+    def __init__(self, arguments: Sequence[Shape], names: Any) -> None:
+        self._terms: Any = []
+        self._found = _Shapes(Program(self._terms, (), (), names), arguments)
+        self._positions: dict[Node, int] = {}
+
+    def of(self, root: Node) -> Shape:
+        pending = [root]
+        while pending:
+            node = pending[-1]
+            needs = () if node in self._positions or node.op is Op.IF_SAME_SHAPE else node.operands
+            if waiting := [each for each in needs if each not in self._positions]:
+                pending += waiting
+            elif pending.pop() not in self._positions:
+                term = Term(
+                    node.op, tuple(map(self._positions.__getitem__, needs)), "", node.detail
+                )
+                self.note(node, self._found.of(term), term)
+        return self._found.shapes[self._positions[root]]
+
+    def note(self, node: Node, shape: Shape, term: Term = Term(Op.LITERAL, (), "")) -> None:  # noqa: B008
+        """Take a node's shape as known."""
+        self._positions[node], self._found.shapes[len(self._terms)] = len(self._terms), shape
+        self._terms.append(term)
 
 
 class _Shapes:
@@ -75,6 +130,8 @@ class _Shapes:
             return tuple(self._arguments[term.place])
         if isinstance(detail, Reduce):
             return self._reduced(operands, detail)
+        if op in SHAPING:
+            return broadcast([self._shaped(term)], ["a step's result"])
         if op is Op.RANGE:
             return ((math.prod(*shapes) + term.place - 1) // term.place if shapes else term.place,)
         if op in (Op.EXPAND, Op.TABLE):
@@ -87,6 +144,22 @@ class _Shapes:
         except ShapeError:
             return broadcast(shapes, [self._program.describe(each) for each in operands])
 
+    def _shaped(self, term: Term) -> Shape:
+        shapes = [self.shapes[each] for each in term.operands]
+        if term.op is Op.JOINED:
+            return views.joined(shapes, term.place)[0]
+        if not shapes:
+            conditions(term, self.shapes)
+            return tuple(sizes.larger(n, 0) for n in term.detail) if term.op is Op.BLANK else ()  # type: ignore[union-attr, arg-type]
+        part = mapped(term, self.shapes).shape
+        if term.op is Op.VIEW:
+            return part
+        pairs = zip(shapes[1][::-1], part[::-1], strict=False)
+        if any(Dim not in map(type, pair) and pair[0] not in (1, pair[1]) for pair in pairs):
+            cause = f"a value of shape {shapes[1]} is assigned to a part of shape {part}"
+            raise ShapeError(f"{cause}; give it a shape that broadcasts to that one")
+        return shapes[0]
+
     def _reduced(self, operands: tuple[int, ...], reduce: Reduce) -> Shape:
         (source, *length), (name, axes, keepdims) = operands, reduce
         row, shape = REDUCTIONS[name], self.shapes[source]
@@ -95,6 +168,9 @@ class _Shapes:
                 f"{self._program.describe(source)} has shape {shape}, so there is no element to be "
                 "the highest or the lowest; check for that, or for max and min give an initial="
             )
+        if length and (given := self._program.terms[length[0]]).op is Op.SIZE:
+            known = sizes.substituted(given.detail, sizes.of_arguments(self._arguments))
+            return (sizes.larger(known, 0),)
         if length and length[0] not in self._lengths:
             taken = symbols_in(itertools.chain(*self._arguments, self._lengths.values()))
             stem = "selected" if row.form is Form.SELECTION else "bins"
@@ -113,6 +189,8 @@ class _Shapes:
         fix = "give it the sizes of the leading axes, one for each row"
         if term.detail == "where":
             fix = "give where= a shape that broadcasts to that one"
+        if term.detail == "value":
+            named, fix = f"the value from {of_mask}", "give it a shape that broadcasts to that one"
         raise ShapeError(f"{named} has shape {mask}, but {of_values} has shape {values}; {fix}")
 
 
@@ -128,9 +206,10 @@ def _same_shape(left: Shape, right: Shape) -> bool:
     return not unlike
 
 
-def _sources(terms: Sequence[Term], shapes: Shapes, result: int) -> list[list[Axis] | None]:
+def _sources(
+    terms: Sequence[Term], shapes: Shapes, result: int, consumed: set[Axis]
+) -> list[list[Axis] | None]:
     found: dict[int, list[Feeders]] = {}
-    consumed: set[Axis] = set()
     for position in reachable(terms, [result]):
         term, rank = terms[position], len(shapes[position])
         if term.op is Op.ARGUMENT:
@@ -144,7 +223,9 @@ def _sources(terms: Sequence[Term], shapes: Shapes, result: int) -> list[list[Ax
             found[position] = list(kept) if is_totals else [None] * rank
             if REDUCTIONS[name].form is Form.SELECTION:
                 found[position][1:] = own[len(axes) :]
-        elif term.op in (Op.TABLE, Op.RANGE):
+        elif term.op is Op.VIEW:
+            found[position] = _seen_through(mapped(term, shapes), found[term.operands[0]], consumed)
+        elif term.op in (Op.TABLE, Op.RANGE, *SHAPING):
             consumed.update(*(axis or () for each in term.operands for axis in found[each]))
             found[position] = [None] * rank
         elif term.op in (Op.EXPAND, Op.MASKED):
@@ -159,6 +240,18 @@ def _sources(terms: Sequence[Term], shapes: Shapes, result: int) -> list[list[Ax
     every = [pair for feeders in found[result] for pair in feeders or ()]
     tangled = consumed | {pair for pair in every if every.count(pair) > 1}
     return [sorted(each) if each and not each & tangled else None for each in found[result]]
+
+
+def _seen_through(view: views.Mapped, own: list[Feeders], consumed: set[Axis]) -> list[Feeders]:
+    """Slicing passes only the axes that a view keeps whole."""
+    found: list[Feeders] = [frozenset() if same_size(n, 1) else None for n in view.shape]
+    for index, feeders in zip(view.source, own, strict=True):
+        axis = index.moves[0][0] if index.moves else None
+        if axis is not None and str(index) == str(views.along(axis, view.shape[axis])):
+            found[axis] = feeders
+        else:
+            consumed.update(feeders or ())
+    return found
 
 
 def _union(several: Sequence[Feeders]) -> Feeders:

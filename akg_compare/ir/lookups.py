@@ -1,4 +1,4 @@
-"""The rules of `isin`, `searchsorted` and `bincount`. Their tables are run-time values."""
+"""The rules of `isin`, `searchsorted`, `take` and `bincount`. Their tables are run-time values."""
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, OptionError, ShapeError
@@ -6,9 +6,21 @@ from akg_compare.ir import aggregates, arithmetic, comparing, selections
 from akg_compare.ir.aggregates import Over
 from akg_compare.ir.conversions import convert, widen
 from akg_compare.ir.faults import MAX_BINS
-from akg_compare.ir.nodes import Node, checked, expand, literal, parts, position, table, together
+from akg_compare.ir.nodes import (
+    Node,
+    checked,
+    expand,
+    join,
+    literal,
+    parts,
+    position,
+    size,
+    table,
+    together,
+)
 from akg_compare.ir.ops import Fault, Op
 from akg_compare.ir.reductions import reduce, reduction
+from akg_compare.shapes.dims import Size
 
 
 def isin(x: Node, values: Node, invert: bool = False) -> Node:
@@ -71,6 +83,17 @@ def searchsorted(edges: Node, x: Node, side: str = "left") -> Node:
         return Node(Op.LOOKUP, (table(edges), keys), "int64", f"search_{side}")
 
     return selections.elementwise(lambda given: search(given["x"]), {"x": x})
+
+
+def take(whole: Node, index: Node) -> Node:
+    """Return the elements of an array of one axis at these int64 indices."""
+    found = [Node(Op.LOOKUP, (table(each), index), each.dtype, "take") for each in parts(whole)]
+    return join(*found) if len(found) > 1 else found[0]
+
+
+def bins_below(length: Size, index: Node, over: Over) -> Node:
+    """Return how often each index comes, for a number of bins that the shapes decide."""
+    return reduction("_bins", over.padded(index, -1), "int64", length=size(length))
 
 
 def bincount(x: Node, minlength: Node, where: Node | None = None) -> Node:

@@ -6,10 +6,12 @@ a Python number becomes a literal of that dtype. The operators' rules are built 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from akg_compare import dtypes
 from akg_compare.ir.ops import COMPARISONS, Detail, Fault, Op
+from akg_compare.shapes.dims import Size
+from akg_compare.shapes.views import Viewing
 
 Nodes = tuple["Node", ...]
 
@@ -110,6 +112,25 @@ def expand(node: Node, rank: int) -> Node:
     return (
         Node(Op.EXPAND, (node,), node.dtype, rank - node.rank, rank) if rank > node.rank else node
     )
+
+
+def size(value: Size) -> Node:
+    """Return a size. It reaches the kernel at run time, so it never recompiles."""
+    return Node(Op.SIZE, (), "int64", value)
+
+
+def blank(shape: Sequence[Size], dtype: str = "bool") -> Node:
+    """Return an array of this shape whose values do not matter."""
+    return Node(Op.BLANK, (), dtype, tuple(shape), len(shape))
+
+
+def view(node: Node, viewing: Viewing) -> Node:
+    return Node(Op.VIEW, (node,), node.dtype, viewing, viewing.rank(node.rank))
+
+
+def fitting(node: Node, other: Node, role: str) -> Node:
+    """Return `node`, if `other` has the shape that its "mask", "where" or "value" must have."""
+    return Node(Op.MASKED, (node, other), node.dtype, role, node.rank)
 
 
 def position(like: Node, axes: Iterable[int]) -> Node:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError
-from akg_compare.ir import aggregates, arithmetic, comparing, lookups, selections
+from akg_compare.ir import aggregates, arithmetic, comparing, lookups, numerics, selections
 from akg_compare.ir.conversions import convert
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.ops import Op
@@ -92,13 +92,34 @@ OPERATORS: dict[str, Operator] = {
     "bincount": _reduction(("x", "minlength"), lookups.bincount),
 }
 
-# Python operators on traced values that have no public function.
+# What only Python's operators and NumPy's ufuncs reach, on traced values, under NumPy's names.
 SYNTAX_ONLY: dict[str, Operator] = {
     "floor_divide": _arithmetic(_TWO, partial(arithmetic.divide, rounding_mode="floor")),
     "bitwise_and": _arithmetic(_TWO, partial(arithmetic.bitwise, Op.AND)),
     "bitwise_or": _arithmetic(_TWO, partial(arithmetic.bitwise, Op.OR)),
     "bitwise_xor": _arithmetic(_TWO, partial(arithmetic.bitwise, Op.XOR)),
     "invert": _arithmetic(_ONE, partial(arithmetic.bitwise, Op.NOT)),
+    "remainder": _arithmetic(_TWO, numerics.remainder),
+    "fmod": _arithmetic(_TWO, partial(numerics.remainder, has_sign_of_left=True)),
+    "left_shift": _arithmetic(_TWO, partial(numerics.shift, Op.SHIFT_LEFT)),
+    "right_shift": _arithmetic(_TWO, partial(numerics.shift, Op.SHIFT_RIGHT)),
+    "bitwise_count": _arithmetic(_ONE, numerics.bitwise_count),
+    "power": _arithmetic(_TWO, numerics.power),
+    "square": _arithmetic(_ONE, numerics.square),
+    "reciprocal": _arithmetic(_ONE, numerics.reciprocal),
+    "sqrt": _arithmetic(_ONE, partial(numerics.of_floats, Op.SQRT)),
+    "rint": _arithmetic(_ONE, partial(numerics.of_floats, Op.RINT)),
+    "fabs": _arithmetic(_ONE, partial(numerics.of_floats, Op.ABS)),
+    "copysign": _arithmetic(_TWO, partial(numerics.of_floats, Op.COPYSIGN)),
+    "floor": _arithmetic(_ONE, partial(numerics.rounded, Op.FLOOR)),
+    "ceil": _arithmetic(_ONE, partial(numerics.rounded, Op.CEIL)),
+    "trunc": _arithmetic(_ONE, partial(numerics.rounded, Op.TRUNC)),
+    "sign": _arithmetic(_ONE, numerics.sign),
+    "signbit": _arithmetic(_ONE, numerics.signbit),
+    "heaviside": _arithmetic(_TWO, numerics.heaviside),
+    "fmax": _arithmetic(_TWO, partial(numerics.ignoring_nan, Op.MAXIMUM)),
+    "fmin": _arithmetic(_TWO, partial(numerics.ignoring_nan, Op.MINIMUM)),
+    "conjugate": _arithmetic(_ONE, numerics.conjugate),
 }
 
 

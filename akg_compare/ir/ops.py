@@ -4,6 +4,9 @@ import enum
 from enum import auto
 from typing import Literal, NamedTuple
 
+from akg_compare.shapes.dims import Dim, Size
+from akg_compare.shapes.views import Viewing
+
 
 class Op(enum.StrEnum):
     """What a node does. Exports and tuning records store these names, so they never change."""
@@ -20,6 +23,7 @@ class Op(enum.StrEnum):
     ADD, SUBTRACT, MULTIPLY, DIVIDE, FMOD, FMA = auto(), auto(), auto(), auto(), auto(), auto()
     NEGATIVE, ABS, COPYSIGN, MAXIMUM, MINIMUM = auto(), auto(), auto(), auto(), auto()
     FLOOR, TRUNC, SQRT, ROUND_TO_ODD = auto(), auto(), auto(), auto()
+    CEIL, RINT, SHIFT_LEFT, SHIFT_RIGHT, POPCOUNT = auto(), auto(), auto(), auto(), auto()
     AND, OR, XOR, NOT = auto(), auto(), auto(), auto()
     CAST, BITCAST, SELECT = auto(), auto(), auto()
 
@@ -40,17 +44,29 @@ class Op(enum.StrEnum):
     RANGE = auto()
     # The operand with as many more axes of size 1 at its end as the detail says.
     EXPAND = auto()
-    # The first operand, if the second has the shape that the detail, "mask" or "where", needs.
+    # The first operand, if the second has the shape that a "mask", "where" or "value" needs.
     MASKED = auto()
     # A whole array of one axis, and a routine of `te/routines.py` that reads one for each element.
     TABLE, LOOKUP = auto(), auto()
+
+    # A size, and an array of a shape with any values. Like a view's, these details may have symbols
+    # for the arguments' sizes.
+    SIZE, BLANK = auto(), auto()
+    # The operand as a `Viewing` sees it; and the operand with the second in place of that part.
+    VIEW, PATCHED = auto(), auto()
+    # The operands end to end, along the axis in the detail.
+    JOINED = auto()
+
+
+# A program with none of these has only the sizes that its arguments have, or that it finds.
+SHAPING = (Op.SIZE, Op.BLANK, Op.VIEW, Op.PATCHED, Op.JOINED)
 
 
 class Fault(enum.StrEnum):
     """What the data can have wrong with it. Each is also a member of `Status`."""
 
     DIVISION_BY_ZERO, EMPTY, NEGATIVE_BIN, TOO_MANY_BINS = auto(), auto(), auto(), auto()
-    SCALAR_OVERFLOW = auto()
+    SCALAR_OVERFLOW, BAD_INDEX, NEGATIVE_POWER, BAD_RANGE = auto(), auto(), auto(), auto()
 
 
 COMPARISONS = {
@@ -84,4 +100,4 @@ class Encoding(NamedTuple):
     dtype: str
 
 
-Detail = int | float | complex | str | Encoding | Reduce | tuple[int, ...] | None
+Detail = int | float | complex | str | Encoding | Reduce | Viewing | Dim | tuple[Size, ...] | None

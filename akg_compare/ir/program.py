@@ -42,7 +42,8 @@ class Program(NamedTuple):
         op = self.terms[self.results[0]].op
         # These read other elements of an operand than the one that is written.
         reaches = any(
-            term.op in (Op.TABLE, Op.EXPAND) or ((row := row_of(term)) and row.unrolls)
+            term.op in (Op.TABLE, Op.EXPAND, Op.VIEW, Op.PATCHED, Op.JOINED)
+            or ((row := row_of(term)) and row.unrolls)
             for term in self.terms
         )
         return not self.faults and not reaches and op not in (Op.REDUCE, Op.IF_SAME_SHAPE)

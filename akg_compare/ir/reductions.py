@@ -121,6 +121,10 @@ def highest(dtype: str) -> float:
     return 1 if dtype == "bool" else math.inf
 
 
+def _all_ones(dtype: str) -> float:
+    return -1 if dtype in dtypes.SIGNED else highest(dtype)
+
+
 def _add_exactly(one: Nodes, other: Nodes) -> Nodes:
     """Add two sums, each with the error that its rounding has made so far."""
     total = one[0] + other[0]
@@ -169,6 +173,11 @@ REDUCTIONS: dict[str, Reduction] = {
     "_lowest": _LOWEST,
     "argmax": _HIGHEST._replace(identity=lambda _: 0, fold=_LOCATED, needs_elements=True),
     "first": Reduction(_earlier, lambda _: -1, str, stops_early=True, is_bounded=True),
+    # Of integers, for NumPy's `ufunc.reduce`.
+    "_product": Reduction(operator.mul, lambda _: 1, str, unrolls=True),
+    "_and": Reduction(operator.and_, _all_ones, str, unrolls=True),
+    "_or": Reduction(operator.or_, lambda _: 0, str, unrolls=True),
+    "_xor": Reduction(operator.xor, lambda _: 0, str, unrolls=True),
     # A selection's mask. Whole words can be read from any of its bits on.
     "_bits": _adding(lambda _: "uint8", takes_mask=True, form=Form.BITS, padding=16),
     "_ranks": _adding(form=Form.RANKS, padding=8),

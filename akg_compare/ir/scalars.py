@@ -24,6 +24,7 @@ PYTHON_OPERATORS: dict[str, Callable[..., Any]] = {
     "divide": operator.truediv,
     "floor_divide": operator.floordiv,
     "remainder": operator.mod,
+    "power": operator.pow,
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,
@@ -54,6 +55,8 @@ def evaluate(name: str, *values: complex) -> complex:
         return PYTHON_OPERATORS[name](*values)
     except ZeroDivisionError:
         raise DivisionByZeroError(f"{name} of the scalars {values} divides by zero") from None
+    except OverflowError:
+        raise ScalarOverflowError(f"{name} of the scalars is too large for a float") from None
 
 
 def encoded(scalar: Node, encoding: Encoding) -> Node:

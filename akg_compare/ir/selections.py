@@ -4,15 +4,27 @@ A selection takes three passes: the mask to bits, the bits to running counts, an
 on selected rows is done on all rows instead, so that a reduction of them never makes the copy.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, ShapeError
 from akg_compare.ir.conversions import convert, widen
-from akg_compare.ir.nodes import Node, Nodes, expand, in_order, position, select, table, together
+from akg_compare.ir.nodes import (
+    Node,
+    Nodes,
+    expand,
+    fitting,
+    in_order,
+    position,
+    select,
+    table,
+    together,
+    view,
+)
 from akg_compare.ir.ops import Op
 from akg_compare.ir.reductions import BLOCK, Form, reduce, reduction, row_of
+from akg_compare.shapes.views import WHOLE, Indexed, Permuted, Reshaped, Viewing
 
 
 class Selection(NamedTuple):
@@ -47,15 +59,14 @@ def filter(values: Node, mask: Node) -> Node:
     """Return the rows of `values` where `mask`, which covers its leading axes, holds."""
     mask, values = checked_mask(mask, "mask"), widen(values) if values.is_weak else values
     rows, kept = as_selection(values), as_selection(mask)
-    if rows and kept and mask.rank <= values.rank and _are_same(rows.mask, kept.mask):
+    if rows and kept and mask.rank <= values.rank and are_same(rows.mask, kept.mask):
         values, mask = rows.values, kept.spread_mask & kept.values
     bits = table(reduce("_bits", mask), "uint64")
     blocks = Node(Op.RANGE, (mask,), "int64", BLOCK, rank=1)
     ranks = reduction("_ranks", Node(Op.LOOKUP, (bits, blocks), "int64", "count_bits"), "int64")
     leading = tuple(range(mask.rank))
     row = expand(position(mask, leading), values.rank)
-    masked = Node(Op.MASKED, (values, mask), values.dtype, "mask", values.rank)
-    operand = together(masked, row, bits, table(ranks))
+    operand = together(fitting(values, mask, "mask"), row, bits, table(ranks))
     return reduction("_filter", operand, values.dtype, leading, length=ranks)
 
 
@@ -96,7 +107,7 @@ def on_all_rows(operands: Mapping[str, Node]) -> tuple[dict[str, Node], Selectio
         if name not in found:
             fits = node.rank <= trailing
         else:
-            fits = node.rank == trailing + 1 and _are_same(found[name].mask, first.mask)
+            fits = node.rank == trailing + 1 and are_same(found[name].mask, first.mask)
         if not fits:
             return None
     return {**operands, **{name: each.values for name, each in found.items()}}, first
@@ -109,10 +120,43 @@ def elementwise(rule: Callable[[Mapping[str, Node]], Node], operands: Mapping[st
     return filter(rule(found[0]), found[1].mask)
 
 
-def _are_same(one: Node, other: Node) -> bool:
-    """Say whether two nodes are written alike, with the very same constants."""
+def viewed(node: Node, viewing: Viewing) -> Node:
+    """Return a view. One that keeps a selection's rows whole comes before the selection."""
+    if isinstance(viewing, Reshaped) and node.rank == 1 and str(viewing.sizes) == "(-1,)":
+        return node
+    if found := as_selection(node):
+        leading = found.mask.rank
+        if isinstance(viewing, Indexed) and viewing.items[0] is WHOLE:
+            inner = Indexed((*[WHOLE] * leading, *viewing.items[1:]))
+            return filter(view(found.values, inner), found.mask)
+    if isinstance(viewing, Permuted) and node.op is Op.VIEW and isinstance(node.detail, Permuted):
+        order = tuple(node.detail.axes[axis] for axis in viewing.axes)
+        is_undone = order == tuple(range(node.rank))
+        return node.operands[0] if is_undone else view(node.operands[0], Permuted(order))
+    if isinstance(viewing, Indexed) and node.op is Op.VIEW and isinstance(node.detail, Permuted):
+        # As in `x, y = points[mask].T`.
+        (source,), (first, *rest) = node.operands, viewing.items
+        if as_selection(source) and node.rank == 2 and isinstance(first, int) and rest == [WHOLE]:
+            return viewed(source, Indexed((WHOLE, first)))
+    return view(node, viewing)
+
+
+def joined(pieces: Sequence[Node], axis: int) -> Node:
+    """Return arrays end to end. Columns under one mask are joined before they are selected."""
+    if len(pieces) == 1:
+        return pieces[0]
+    named = {str(at): each for at, each in enumerate(pieces)}
+    if axis and (found := on_all_rows(named)):
+        mask = found[1].mask
+        return filter(joined([*found[0].values()], axis + mask.rank - 1), mask)
+    return Node(Op.JOINED, tuple(pieces), pieces[0].dtype, axis)
+
+
+def are_same(one: Node, other: Node) -> bool:
+    """Say whether two nodes are written alike."""
     numbers: dict[Node, int] = {}
     known: dict[Any, int] = {}
     for node in in_order([one, other] if one is not other else ()):
-        numbers[node] = known.setdefault(node.key(numbers), len(known))
+        key = repr(node.detail) if node.op is Op.CONSTANT else node.key(numbers)
+        numbers[node] = known.setdefault(key, len(known))
     return one is other or numbers[one] == numbers[other]

@@ -17,13 +17,14 @@ def plan(
     program: Program, operands: Sequence[View], out: View | None = None, c_order: bool = False
 ) -> Plan:
     """Plan a call. Results follow their inputs' memory order, unless `c_order` is set."""
-    split = passes.split(program, [each.shape for each in operands])
+    split = passes.split(program, [each.shape for each in operands], operands)
+    c_order = c_order or split.needs_c_order
     views = dict(enumerate(operands)) | ({} if out is None else {split.results[0]: out})
     arrays = {n: passes.Array(view.shape, view.dtype) for n, view in views.items()} | split.arrays
     sizes, found, sized = variants.Sizes({}), list[steps.Step](), []
-    lengths = sizes.find(split)
+    lengths, _ = sizes.find(split)
     for work in split.passes:
-        shapes = work.shape, *(arrays[n].shape for n in work.inputs if n in arrays)
+        shapes = work.sizes, *(arrays[n].shape for n in work.inputs if n in arrays)
         if any(Dim in map(type, shape) for shape in shapes):
             # It sweeps a selection, whose length an earlier pass finds.
             views |= {n: sizes.dense(arrays[n]) for n in work.outputs if n not in views}
@@ -37,9 +38,9 @@ def plan(
                 "2**62 elements; work on parts of them"
             )
         order = steps.memory_order(work, views)
-        for array, axes in zip(work.outputs, work.reduced, strict=True):
+        for array, axes, place in zip(work.outputs, work.reduced, work.places, strict=True):
             shape, dtype = tuple(map(sizes, arrays[array].shape)), arrays[array].dtype
-            own = None if c_order else _order_of_result(work, order, axes, len(shape))
+            own = None if c_order or place else _order_of_result(work, order, axes, len(shape))
             views.setdefault(array, View.dense(dtype, shape, own))
         found += [steps.laid_out(work, views, order)] if work.elements else []
         sized.append(work)

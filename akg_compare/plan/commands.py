@@ -26,7 +26,7 @@ class Code(enum.IntEnum):
     LESS, EQUAL, SELECT, TRUE_DIVIDE, TO_REAL = auto(), auto(), auto(), auto(), auto()
     ADD_REAL, SUBTRACT_REAL, MULTIPLY_REAL, DIVIDE_REAL = auto(), auto(), auto(), auto()
     FLOOR_DIVIDE_REAL, REMAINDER_REAL, LESS_REAL, EQUAL_REAL = auto(), auto(), auto(), auto()
-    HYPOT, CEIL, ORDER = auto(), auto(), auto()
+    HYPOT, CEIL, ORDER, POWER_REAL = auto(), auto(), auto(), auto()
     REQUIRE, ALLOCATE, ASK, SCRATCH, CALLER = auto(), auto(), auto(), auto(), auto()
     FILL, READ = auto(), auto()
     LAUNCH, LAUNCH_FIRST, CALL = auto(), auto(), auto()
@@ -37,7 +37,8 @@ class Status(enum.IntEnum):
 
     OK, DIVISION_BY_ZERO, OUT_OF_MEMORY, BAD_SIZE, BAD_POINTER = range(5)
     WRONG_CPU, SCALAR_OVERFLOW, WRONG_GPU, EMPTY, NEGATIVE_BIN, TOO_MANY_BINS = range(5, 11)
-    NO_ROOM, CUDA_FAILED = 11, 1000
+    NO_ROOM, BAD_INDEX, NEGATIVE_POWER, BAD_RANGE = range(11, 15)
+    CUDA_FAILED = 1000
 
 
 class Command:

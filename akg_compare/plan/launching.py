@@ -79,6 +79,7 @@ def commands_for(
                 addresses[array] += stand_ins[-1]
             yield addresses[array]
 
+    yield from plan.checks
     yield from allocated(array for array in plan.arrays if array not in late)
     for work in plan.split.passes:
         if not late.intersection(work.inputs + work.outputs):
@@ -91,10 +92,9 @@ def commands_for(
             count = view.size * negation(work.elements) * (row.form is not Form.SELECTION)
             yield commands.fill(addresses[array], count, view.dtype, row.identity(view.dtype))
         for step, kernel in zip(plan.steps, kernels, strict=True):
-            if step.work.outputs == work.outputs:
-                starts = zip(work.inputs, step.offsets, strict=True)
+            if step.work.turn == work.turn:
+                starts = zip(work.inputs + work.outputs, step.offsets, strict=True)
                 pointers = [addresses[array] + offset for array, offset in starts]
-                pointers += [addresses[array] for array in work.outputs]
                 sizes = [plan.arrays[each].size for each in work.outputs]
                 taken = [scalars[each] for each in work.scalars]
                 yield from run(step, kernel, pointers, sizes, taken, is_cuda)

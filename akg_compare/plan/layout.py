@@ -64,7 +64,8 @@ class Loops(NamedTuple):
 
     def requirements(self, shape: Sequence[Any], operands: Sequence[Operand]) -> Iterator[Pair]:
         """Yield the pairs of numbers that must be equal for other operands to fit these loops."""
-        extents = self.extents(shape)
+        extents, looped = self.extents(shape), sum(self.groups, ())
+        yield from ((size, 1) for axis, size in enumerate(shape) if axis not in looped)
         if self.layout.short_axis:
             yield extents[-1], self.layout.short_axis
         for operand, access in zip(operands, self.layout.accesses, strict=True):

@@ -1,27 +1,30 @@
 """Splits a program, for given shapes, into passes: one kernel and one sweep over memory each.
 
-Results of one shape share a pass. Only a reduction or a table that feeds another step ends one.
+Results of one shape share a pass. One ends only where another step needs a whole array: a
+reduction, a table, or a term that `storing` keeps.
 """
 
+import contextlib
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from akg_compare.ir import inference
 from akg_compare.ir.inference import Shapes
 from akg_compare.ir.ops import Fault, Op, Reduce
 from akg_compare.ir.program import Program, Term, reachable
 from akg_compare.ir.reductions import REDUCTIONS, Form, Reduction, row_of
-from akg_compare.plan.expressions import Cut, Expression, Fixed, Read, source_of
-from akg_compare.plan.layout import SHORT_AXIS_FROM
+from akg_compare.plan import storing
+from akg_compare.plan.expressions import Axes, Cut, Expression, MustStore, Read, reshape_of
+from akg_compare.plan.views import View
+from akg_compare.plan.writes import Place, Write, writes_of
+from akg_compare.shapes import sizes
 from akg_compare.shapes.dims import Dim, Shape, Size, same_size
-
-# A reduction is written out along an axis of up to this size, while the kernel stays short.
-_UNROLLED_AXIS, _UNROLLED_TERMS = 8, 1000
+from akg_compare.shapes.views import Condition, Index, Reshaped
 
 
 class Pass(NamedTuple):
-    """An expression, and the arrays and scalar terms of the program that it works on."""
+    """An expression, and the arrays, scalar terms and sizes of the program that it works on."""
 
     expression: Expression
     shape: Shape
@@ -30,6 +33,11 @@ class Pass(NamedTuple):
     outputs: tuple[int, ...]
     scalars: tuple[int, ...]
     reduced: tuple[tuple[int, ...], ...]
+    numbers: Shape
+    # For each output, the part of it that is written, if not all.
+    places: tuple[Place | None, ...]
+    # Its turn among the call's passes.
+    turn: int
 
     @property
     def elements(self) -> int:
@@ -60,9 +68,33 @@ class Pass(NamedTuple):
         """Return the inputs that it reads in one way."""
         return [pair for pair in zip(self.inputs, self.reads, strict=True) if pair[1].op is op]
 
-    def sizes_under(self, read: Read) -> Shape:
-        """Return the shape that an input is broadcast to."""
-        return tuple(n.size if isinstance(n, Fixed) else self.shape[n] for n in read.axes)
+    @property
+    def indices(self) -> list[Index]:
+        """Those of all its reads and places."""
+        every = (*(read.axes for read in self.reads), *self.places)
+        return [index for axes in every for index in axes or ()]
+
+    @property
+    def sizes(self) -> list[Any]:
+        """All the sizes that it rests on."""
+        own = ((n.start, n.size, *(step for _, step in n.moves)) for n in self.indices)
+        return [*self.shape, *self.numbers, *(size for each in own for size in each)]
+
+    def sized(self, value_of: Callable[[Any], Any]) -> "Pass":
+        """Return it with a value in place of each of those."""
+
+        def put(axes: Axes) -> Axes:
+            return tuple(
+                Index(value_of(start), tuple((n, value_of(s)) for n, s in moves), value_of(size))
+                for start, moves, size in axes
+            )
+
+        return self._replace(
+            shape=tuple(map(value_of, self.shape)),
+            reads=tuple(read._replace(axes=put(read.axes)) for read in self.reads),
+            numbers=tuple(map(value_of, self.numbers)),
+            places=tuple(place and put(place) for place in self.places),
+        )
 
 
 class Array(NamedTuple):
@@ -85,90 +117,134 @@ class Passes(NamedTuple):
     relations: tuple[tuple[Size, Size], ...]
     # The position in the program of each array's term.
     terms: dict[int, int]
+    # What views need of symbolic sizes.
+    conditions: tuple[Condition, ...]
+    # The terms, reductions aside, that are read from their arrays and not computed anew.
+    kept: frozenset[int]
+    # Whether arrays must be made in C order, since some are reshaped or read whole.
+    needs_c_order: bool
 
 
-def split(program: Program, argument_shapes: Sequence[Shape]) -> Passes:
-    """Return the passes of a call, in the order in which they run."""
+def split(
+    program: Program,
+    argument_shapes: Sequence[Shape],
+    views: Sequence[View] = (),
+    kept: Collection[int] | None = None,
+) -> Passes:
+    """Return the passes of a call, in the order in which they run.
+
+    A reshape is stored unless the arguments' `views` show that it need not be. If the terms to be
+    `kept` are given, that is for the caller to check.
+    """
     terms, shapes = inference.resolve(program, argument_shapes)
+    storing.take_dense_tables(terms, views)
     needed = reachable(terms, [*program.results, *program.faults])
-    _unroll(terms, shapes, needed)
+    storing.unroll(terms, shapes, needed)
+    keeping = set(storing.to_keep(terms, needed, program.results) if kept is None else kept)
+    while True:
+        try:
+            found = _split(program, terms, shapes, needed, argument_shapes, keeping)
+            for work in found.passes if kept is None else ():
+                _check_reshapes(work, found.arrays, views)
+            return found
+        except MustStore as error:
+            keeping.add(error.position)
+
+
+def _check_reshapes(work: Pass, arrays: dict[int, Array], views: Sequence[View]) -> None:
+    """Raise if axes that are read as one do not run straight on into each other in some array."""
+    for array, read in zip(work.inputs, work.reads, strict=True):
+        gaps: dict[int, Size] = {}
+        for axis, index in enumerate(read.axes):
+            for seam, step in (move for move in index.moves if move[0] < 0):
+                if array in arrays or read.op is Op.POSITION:
+                    shape = arrays[array].shape if array in arrays else read.shape
+                    stride = sizes.times(*shape[axis + 1 :])
+                elif views:
+                    shape, stride = views[array].shape, views[array].strides[axis]
+                else:
+                    raise MustStore(reshape_of(seam))
+                if not same_size(shape[axis], 1):
+                    if not same_size(shape[axis], index.size):
+                        raise MustStore(reshape_of(seam))
+                    gaps[seam] = sizes.plus(gaps.get(seam, 0), sizes.times(step, stride))
+        with contextlib.suppress(StopIteration):
+            raise MustStore(reshape_of(next(n for n in gaps if not same_size(gaps[n], 0))))
+
+
+def _split(
+    program: Program,
+    terms: Sequence[Term],
+    shapes: Shapes,
+    needed: Sequence[int],
+    argument_shapes: Sequence[Shape],
+    kept: set[int],
+) -> Passes:
     depth: dict[int, int] = {}
     stored = [*program.results, *dict.fromkeys(program.faults)]
     for position in needed:
-        waits = _stored_operands(terms, position)
-        depth[position] = max(
-            (depth[n] + (n in waits) for n in terms[position].operands), default=0
-        )
+        waits, (op, operands, _, _) = _stored_operands(terms, position, kept), terms[position]
+        depth[position] = max((depth[n] + (n in waits) for n in operands), default=0)
+        # A patch goes over what is beneath it, which is written one pass earlier.
+        depth[position] += op is Op.PATCHED
         stored += (each for each in waits if each not in stored)
     first = len(argument_shapes)
     array_of = {position: first + index for index, position in enumerate(stored)}
 
-    groups: dict[tuple[int, object], dict[int, int]] = {}
+    groups: dict[tuple[int, object], list[tuple[int, Write]]] = {}
     for array, position in enumerate(stored, first):
-        groups.setdefault((depth[position], _sweep(terms, shapes, position)), {})[array] = position
-    passes = []
+        for write in writes_of(terms, shapes, position, kept):
+            is_beneath = terms[write.end].op is Op.PATCHED and write.place is None
+            key = depth[write.end] - is_beneath, _sweep(terms, write)
+            groups.setdefault(key, []).append((array, write))
+    passes, pairs = list[Pass](), []
     for key in sorted(groups, key=lambda key: key[0]):
-        cut = Cut(terms, shapes, array_of, ends := [*groups[key].values()])
-        operands = tuple(cut.inputs), tuple(cut.reads), tuple(groups[key]), tuple(cut.scalars)
-        reduced = tuple(_axes(terms[end]) for end in ends)
-        passes.append(Pass(cut.expression, cut.shape, *operands, reduced))
+        outputs, writes = zip(*groups[key], strict=True)
+        cut = Cut(terms, shapes, array_of, kept, writes)
+        taken = tuple(cut.inputs), tuple(cut.reads), outputs, tuple(cut.scalars)
+        reduced, places = zip(*((_axes(terms[n.end]), n.place) for n in writes), strict=True)
+        rest = reduced, tuple(cut.numbers), places, len(passes)
+        passes.append(Pass(cut.expression, writes[0].shape, *taken, *rest))
+        pairs += cut.relations
 
     arrays = {n: Array(shapes[p], terms[p].dtype) for n, p in enumerate(stored, first)}
     results = tuple(range(first, first + len(program.results)))
     causes = program.causes or [Fault.DIVISION_BY_ZERO] * len(program.faults)
     faults = {array_of[flag]: cause for flag, cause in zip(program.faults, causes, strict=True)}
     sized = (p for p in stored if terms[p].op is Op.REDUCE and len(terms[p].operands) > 1)
-    lengths = {shapes[p][0].name: array_of[terms[p].operands[1]] for p in sized}
+    found = (p for p in sized if terms[terms[p].operands[1]].op is not Op.SIZE)
+    lengths = {shapes[p][0].name: array_of[terms[p].operands[1]] for p in found}
     masked = (terms[position] for position in needed if terms[position].op is Op.MASKED)
-    pairs = [pair for term in masked for pair in inference.relations(term, shapes)]
+    pairs += [pair for term in masked for pair in inference.relations(term, shapes)]
     pairs += _broadcasts(passes, [*argument_shapes, *(each.shape for each in arrays.values())])
     unsure = (n for n in pairs if Dim in map(type, n) and not same_size(*n) and str(n[0]) != "1")
     relations = tuple({str(pair): pair for pair in unsure}.values())
-    return Passes(
-        tuple(passes), arrays, results, faults, lengths, relations, dict(enumerate(stored, first))
-    )
+    conditions = {
+        str(each): each for n in needed for each in inference.conditions(terms[n], shapes)
+    }
+    is_reshaped = any(isinstance(terms[position].detail, Reshaped) for position in needed)
+    numbered = dict(enumerate(stored, first))
+    last = tuple(conditions.values()), frozenset(kept), is_reshaped
+    return Passes(tuple(passes), arrays, results, faults, lengths, relations, numbered, *last)
 
 
 def _broadcasts(passes: Sequence[Pass], shapes: Sequence[Shape]) -> Iterator[tuple[Size, Size]]:
     for work in passes:
         for array, read in work.taken(Op.INPUT):
-            yield from zip(shapes[array][::-1], work.sizes_under(read)[::-1], strict=True)
+            yield from zip(shapes[array][::-1], read.shape[::-1], strict=True)
 
 
-def _unroll(terms: list[Term], shapes: Shapes, needed: Sequence[int]) -> None:
-    """Mark the reductions over a short axis, such as the coordinates of a point."""
-    copies: dict[int, int] = {}
-    rows = {position: row_of(terms[position]) for position in needed}
-    # A program of masks alone keeps the kernels that its stored tuning records name.
-    has_more = any(row.unrolls or row.form.is_scatter for row in rows.values() if row)
-    feeds = {each for position in needed for each in terms[position].operands if has_more}
-    for count, (position, row) in enumerate(rows.items(), 1):
-        term = terms[position]
-        below = max((copies[each] for each in term.operands), default=1)
-        copies[position] = 1 if row else below
-        if not (row and isinstance(term.detail, Reduce)) or term.detail.keepdims:
-            continue
-        if not (row.unrolls or (row.takes_mask and position in feeds)):
-            continue
-        shape, axes = shapes[term.operands[0]], term.detail.axes
-        size = shape[axes[0]] if len(axes) == 1 < len(shape) else 1
-        is_large = Dim in map(type, shape) or math.prod(shape) >= SHORT_AXIS_FROM
-        is_short = isinstance(size, int) and 1 < size <= _UNROLLED_AXIS
-        if is_large and is_short and count * below * size <= _UNROLLED_TERMS:
-            terms[position], copies[position] = term._replace(op=Op.UNROLLED), below * size
-
-
-def _stored_operands(terms: Sequence[Term], position: int) -> list[int]:
+def _stored_operands(terms: Sequence[Term], position: int, kept: set[int]) -> list[int]:
     """Return the operands of a term that an earlier pass must have finished."""
     op, operands, _, _ = terms[position]
     whole = operands if op is Op.TABLE else operands[1:] if op is Op.REDUCE else ()
-    computed = (each for each in operands if terms[each].op is not Op.ARGUMENT)
-    return [each for each in computed if each in whole or terms[each].op is Op.REDUCE]
+    computed = (each for each in operands if terms[each].op not in (Op.ARGUMENT, Op.SIZE))
+    return [n for n in computed if n in whole or n in kept or terms[n].op is Op.REDUCE]
 
 
-def _sweep(terms: Sequence[Term], shapes: Shapes, position: int) -> object:
-    """Return what the terms that can share a pass have in common."""
-    shape, axes = shapes[source_of(terms, position)], _axes(terms[position])
+def _sweep(terms: Sequence[Term], write: Write) -> object:
+    """Return what the writes that can share a pass have in common."""
+    position, shape, axes = write.end, write.shape, _axes(terms[write.end])
     if (row := row_of(terms[position])) and row.form.is_scatter:
         # Columns under one mask are copied together.
         return (str(shape), terms[position].operands[1]) if row.form is Form.SELECTION else position

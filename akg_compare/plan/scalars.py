@@ -1,5 +1,6 @@
 """Arithmetic among Python scalars, as commands. It gives Python's answers, or else a status."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -42,6 +43,8 @@ _RULES: dict[str, tuple[Rule, Rule]] = {
     "divide": (Code.TRUE_DIVIDE, Code.DIVIDE_REAL),
     "floor_divide": (partial(Command, Code.FLOOR_DIVIDE), Code.FLOOR_DIVIDE_REAL),
     "remainder": (_remainder, Code.REMAINDER_REAL),
+    # The exponent is a constant, and not negative.
+    "power": (lambda a, b: math.prod([a] * b), Code.POWER_REAL),
     "less": (Code.LESS, Code.LESS_REAL),
     "equal": (Code.EQUAL, Code.EQUAL_REAL),
     "bitwise_and": (Code.AND, None),

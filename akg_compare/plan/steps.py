@@ -1,6 +1,7 @@
 """Lays out one pass for its operands' shapes and strides, for any target."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from akg_compare import dtypes
@@ -8,11 +9,12 @@ from akg_compare.ir.ops import Op
 from akg_compare.ir.reductions import Form
 from akg_compare.plan import layout
 from akg_compare.plan.commands import Code, Command, Number, Numbers, compute
-from akg_compare.plan.expressions import Expression, Fixed, Read
+from akg_compare.plan.expressions import Axes, Expression
 from akg_compare.plan.layout import Layout, Loops, Operand
 from akg_compare.plan.passes import Pass, Passes
 from akg_compare.plan.views import View
 from akg_compare.shapes.rules import surviving_axes
+from akg_compare.shapes.views import along
 
 MAX_ELEMENTS = 1 << 62
 
@@ -29,7 +31,8 @@ class Signature(NamedTuple):
 class Step(NamedTuple):
     """One launch, if `condition` holds. Its frame is pointers, scalars, then `arguments`.
 
-    Those are the extents, the strides that are not compiled in, and the sizes of its tables.
+    Those are the extents, the strides that are not compiled in, the sizes that it takes as
+    numbers, and those of its tables.
     """
 
     work: Pass
@@ -37,7 +40,7 @@ class Step(NamedTuple):
     arguments: Numbers
     traffic: Number
     condition: Number = 1
-    # The bytes from each input's first element to the first that the kernel reads.
+    # The bytes from each array's first element to the first that the kernel reads or writes.
     offsets: Numbers = ()
 
     @property
@@ -51,11 +54,15 @@ class Step(NamedTuple):
     def on(self, work: Pass, views: Views) -> "Step":
         """Return the step with its numbers taken from these sizes and strides."""
         arguments = self.loops.arguments(work.shape, seen_by(work, views))
+        arguments += work.numbers
         for array, read in work.taken(Op.TABLE):
             length = views[array].nbytes // dtypes.itemsize(read.dtype)
-            arguments += length, views[array].strides[0]
+            # A table of several axes has no gaps.
+            arguments += length, views[array].strides[0] if len(views[array].shape) == 1 else 1
         arguments += (views[n].size for n, row in work.reductions if row.form in SIZED)
-        offsets = [_offset(views.get(n), read) for n, read in zip(*work[2:4], strict=True)]
+        every = (*(read.axes for read in work.reads), *work.places)
+        pairs = zip(work.inputs + work.outputs, every, strict=True)
+        offsets = [_offset(views.get(array), axes or ()) for array, axes in pairs]
         return self._replace(arguments=arguments, offsets=offsets)
 
 
@@ -78,6 +85,8 @@ class Plan(NamedTuple):
     steps: list[Step]
     # By the array that starts with each.
     lengths: dict[int, Length]
+    # What must hold of the sizes that are given.
+    checks: Numbers = ()
 
 
 def laid_out(work: Pass, views: Views, order: Sequence[int]) -> Step:
@@ -86,8 +95,12 @@ def laid_out(work: Pass, views: Views, order: Sequence[int]) -> Step:
     loops = layout.choose(work.shape, order, seen, work.reduced_axes, work.is_in_order)
     # Broadcast operands are read from the cache, but not for free.
     widest = max(dtypes.itemsize(term.dtype) for term in work.expression.terms)
-    moved = (views[n].nbytes for n in (*dict(work.taken(Op.INPUT)), *work.outputs))
-    traffic = max(sum(each for each in moved if isinstance(each, int)), work.elements * widest)
+    touched = Counter([*(array for array, _ in work.taken(Op.INPUT)), *work.stored])
+    moved = {n: views[n].nbytes for n in (*touched, *work.outputs)}
+    for array, times in touched.items():
+        most = times * work.elements * dtypes.itemsize(views[array].dtype)
+        moved[array] = min(moved[array], most) if isinstance(moved[array], int) else 0
+    traffic = max(sum(n for n in moved.values() if isinstance(n, int)), work.elements * widest)
     if all(row.form is Form.RANKS for _, row in work.reductions) and work.reductions:
         traffic += sum(views[array].nbytes for array, _ in work.taken(Op.TABLE))
     return Step(work, with_rows(work, loops), (), traffic).on(work, views)
@@ -109,19 +122,23 @@ def with_rows(work: Pass, loops: Loops) -> Loops:
 
 def memory_order(work: Pass, views: Views) -> list[int]:
     """Return a pass's axes, outermost first, by the vote of those of its arrays that exist."""
-    whole = Read(Op.INPUT, tuple(range(len(work.shape))), "")
-    pairs = [*work.taken(Op.INPUT), *((n, whole) for n in work.stored if n in views)]
-    known = [_seen(work, views[array], read) for array, read in pairs]
-    return [*whole.axes] if work.is_in_order else layout.memory_order(work.shape, known)  # type: ignore[list-item]
+    rank, whole = len(work.shape), tuple(along(*each) for each in enumerate(work.shape))
+    pairs = [(array, read.axes) for array, read in work.taken(Op.INPUT)]
+    outputs = zip(work.outputs, work.places, strict=True)
+    pairs += ((n, place or whole) for n, place in outputs if n in work.stored and n in views)
+    known = [_seen(rank, views[array], axes) for array, axes in pairs]
+    return [*range(rank)] if work.is_in_order else layout.memory_order(work.shape, known)
 
 
 def seen_by(work: Pass, views: Views) -> list[Operand]:
     """Return a pass's inputs and outputs with a stride for each of its axes."""
-    seen = [_seen(work, views.get(n), read) for n, read in zip(*work[2:4], strict=True)]
     rank, forms = len(work.shape), {array: row.form for array, row in work.reductions}
-    for array, axes in zip(work.outputs, work.reduced, strict=True):
+    seen = [_seen(rank, views.get(n), read.axes) for n, read in zip(*work[2:4], strict=True)]
+    for array, axes, place in zip(work.outputs, work.reduced, work.places, strict=True):
         view, form = views[array], forms.get(array, Form.TOTALS)
-        if form is Form.TOTALS:
+        if place is not None:
+            seen.append(_seen(rank, view, place))
+        elif form is Form.TOTALS:
             kept = surviving_axes(rank, axes, keepdims=len(view.shape) == rank)
             strides = dict(zip(kept, view.strides, strict=True))
             own = tuple(0 if axis in axes else strides[axis] for axis in range(rank))
@@ -133,13 +150,28 @@ def seen_by(work: Pass, views: Views) -> list[Operand]:
     return seen
 
 
-def _seen(work: Pass, view: View | None, read: Read) -> Operand:
-    full = work.sizes_under(read)
-    own = _moves(view, full) if view and read.axes else layout.dense_strides(full, range(len(full)))
-    strides = dict(zip(read.axes, own, strict=True))
-    width = dtypes.width(read.dtype if view is None else view.dtype)
-    turns = next((each.size for each in read.axes if isinstance(each, Fixed)), None)
-    return Operand(tuple(strides.get(axis, 0) for axis in range(len(work.shape))), width, turns)
+def seams(work: Pass, views: Views) -> Iterator[Number]:
+    """Yield the numbers that are 0 if each input has the strides that its reshapes need."""
+    for array, read in zip(work.inputs, work.reads, strict=True):
+        yield from (gap for axis, gap in _strides(views.get(array), read.axes).items() if axis < 0)
+
+
+def _seen(rank: int, view: View | None, axes: Axes) -> Operand:
+    strides, width = _strides(view, axes), dtypes.width(view.dtype) if view else 1
+    fixed = (each.size for each in axes if not each.moves and isinstance(each.size, int))
+    turns = [size for size in fixed if 1 < size <= layout.SHORT_AXIS]
+    own = tuple(strides.get(axis, 0) for axis in range(rank))
+    return Operand(own, width, turns[-1] if turns else None)
+
+
+def _strides(view: View | None, axes: Axes) -> dict[int, Number]:
+    """Return the stride on each axis that some index moves along. A position has no view."""
+    full, strides = [index.size for index in axes], dict[int, Number]()
+    own = _moves(view, full) if view and axes else layout.dense_strides(full, range(len(full)))
+    for index, stride in zip(axes, own, strict=True):
+        for axis, step in index.moves:
+            strides[axis] = strides.get(axis, 0) + stride * step
+    return strides
 
 
 def _moves(view: View, full: Sequence[Number]) -> list[Number]:
@@ -150,14 +182,8 @@ def _moves(view: View, full: Sequence[Number]) -> list[Number]:
     ]
 
 
-def _offset(view: View | None, read: Read) -> Number:
-    if view is None or not any(isinstance(each, Fixed) for each in read.axes):
+def _offset(view: View | None, axes: Axes) -> Number:
+    if view is None or all(index.start == 0 for index in axes):
         return 0
-    full = [
-        n.size if isinstance(n, Fixed) else own
-        for n, own in zip(read.axes, view.shape, strict=True)
-    ]
-    moves = view._replace(strides=tuple(_moves(view, full))).byte_strides
-    return sum(
-        n.at * move for n, move in zip(read.axes, moves, strict=True) if isinstance(n, Fixed)
-    )
+    moves = view._replace(strides=tuple(_moves(view, [index.size for index in axes])))
+    return sum(index.start * move for index, move in zip(axes, moves.byte_strides, strict=True))

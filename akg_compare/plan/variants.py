@@ -22,13 +22,15 @@ from akg_compare.plan.steps import (
     with_rows,
 )
 from akg_compare.plan.views import View
-from akg_compare.shapes.dims import Dim, Shape, Size, same_size, symbols_in
+from akg_compare.shapes.dims import ARITHMETIC, Dim, Size, same_size, symbols_in
 from akg_compare.shapes.spec import Spec
+from akg_compare.shapes.views import along
 
 # A run-time size is laid out as if it were this long.
 _STAND_IN = layout.SHORT_AXIS_FROM
 _equal = functools.partial(compute, Code.EQUAL)
 _NAMES = {"+": "add", "-": "subtract", "*": "multiply", "//": "floor_divide", "%": "remainder"}
+_NAMES |= {"max": "max", "min": "min"}
 
 
 class Sizes:
@@ -49,16 +51,24 @@ class Sizes:
                 self._known[str(size)] = scalars.whole(_NAMES[size.operator], one, other)
         return self._known[str(size)]
 
-    def find(self, split: Passes) -> dict[int, Length]:
-        """Add the sizes that these passes find. Returns them by the array that holds each."""
+    def find(self, split: Passes) -> tuple[dict[int, Length], list[Number]]:
+        """Add the sizes that these passes find. Returns them by the array that holds each, and
+        the checks that views need of the other sizes."""
         written = [array for work in split.passes for array in work.outputs]
         lengths = {array: Length(Command(), []) for array in split.lengths.values()}
         self._known |= {name: lengths[array].size for name, array in split.lengths.items()}
-        for pair in split.relations:
-            if found := [split.lengths[name] for name in symbols_in(pair) & {*split.lengths}]:
-                holds = require(stretches(*map(self, pair)), Status.BAD_SIZE)
-                lengths[max(found, key=written.index)].checks.append(holds)
-        return lengths
+        first: list[Number] = []
+
+        def checks_of(*sizes: Size) -> list[Number]:
+            found = [split.lengths[name] for name in symbols_in(sizes) & {*split.lengths}]
+            return lengths[max(found, key=written.index)].checks if found else first
+
+        for pair in (each for each in split.relations if checks_of(*each) is not first):
+            checks_of(*pair).append(require(stretches(*map(self, pair)), Status.BAD_SIZE))
+        for size, is_index in split.conditions:
+            status = Status.BAD_INDEX if is_index else Status.BAD_SIZE
+            checks_of(size).append(require(negation(self(size)), status))
+        return lengths, first
 
     def dense(self, array: Array | Spec) -> View:
         return View.dense(array.dtype, [self(size) for size in array.shape])
@@ -74,12 +84,12 @@ def plan(
 ) -> Plan:
     """Return a plan that serves every call that fits these inputs. Results are in C order."""
     split = passes.split(program, [each.shape for each in inputs])
-    arrays, lengths = dict(enumerate(inputs)) | split.arrays, sizes.find(split)
+    arrays, (lengths, checks) = dict(enumerate(inputs)) | split.arrays, sizes.find(split)
     views = {n: sizes.dense(arrays[n]) for n in (*strides, *split.arrays)}
     views |= {n: views[n]._replace(strides=own) for n, own in strides.items()}
     steps = [step for work in split.passes for step in steps_of(work, arrays, views, sizes, likely)]
     sized = split._replace(passes=tuple(step.work for step in steps[::2]))
-    return Plan(sized, {n: views[n] for n in split.arrays}, steps, lengths)
+    return Plan(sized, {n: views[n] for n in split.arrays}, steps, lengths, checks)
 
 
 def steps_of(
@@ -87,7 +97,7 @@ def steps_of(
 ) -> list[Step]:
     """Return a step for the `likely` strides, or else dense ones, and a step for any others."""
     sample, general = _sample(work, arrays, likely)
-    work = work._replace(shape=tuple(map(sizes, work.shape)))
+    work = work.sized(sizes)
     needed = sample.loops.requirements(work.shape, seen_by(work, views))
     is_dense = math.prod(_equal(*pair) for pair in needed)
     assert isinstance(sample.traffic, int)
@@ -98,11 +108,15 @@ def steps_of(
 
 def _sample(work: Pass, arrays: Mapping[int, Array], likely: Shapes) -> tuple[Step, Loops]:
     """Return the step for operands of a likely shape, and loops that serve any strides."""
-    work, views = work._replace(shape=_long(work.shape)), {}
+    # The sizes of a view must keep their differences, or its rows would seem to have no gaps.
+    long = _likely if _has_views(work) else _long
+    work, views = work.sized(long), {}
+    work = work._replace(shape=tuple(size or _STAND_IN for size in work.shape))
     for array in (*dict(work.taken(Op.TABLE)), *work.outputs):
-        views[array] = View.dense(arrays[array].dtype, _long(arrays[array].shape))
+        shape = [long(size) or _STAND_IN for size in arrays[array].shape]
+        views[array] = View.dense(arrays[array].dtype, shape)
     for array, read in work.taken(Op.INPUT):
-        pairs = zip(arrays[array].shape, work.sizes_under(read), strict=True)
+        pairs = zip(arrays[array].shape, read.shape, strict=True)
         views[array] = View.dense(read.dtype, [1 if same_size(n, 1) else full for n, full in pairs])
     general = with_rows(work, layout.general(len(work.shape), seen_by(work, views)))
     views |= {n: views[n]._replace(strides=likely[n]) for n in work.inputs if n in likely}
@@ -110,5 +124,20 @@ def _sample(work: Pass, arrays: Mapping[int, Array], likely: Shapes) -> tuple[St
     return laid_out(work, views, order), general
 
 
-def _long(shape: Shape) -> Shape:
-    return tuple(_STAND_IN if isinstance(size, Dim) or not size else size for size in shape)
+def _has_views(work: Pass) -> bool:
+    moving = (index for index in work.indices if index.moves)
+    whole = {str(along(*each)) for each in enumerate(work.shape)}
+    return any(str(index) not in whole for index in moving)
+
+
+def _long(size: Size) -> int:
+    return _STAND_IN if isinstance(size, Dim) else size
+
+
+def _likely(size: Size) -> int:
+    if not isinstance(size, Dim) or size.name:
+        return _long(size)
+    one, other = map(_likely, size.operands)
+    return (
+        max(one, other) if size.operator == "broadcast" else ARITHMETIC[size.operator](one, other)
+    )

@@ -32,6 +32,7 @@ _ANALYZER_GAVE_UP = (RuntimeError, ValueError, OverflowError)
 
 # Node constructors, unlike Python's operators, fold no constants.
 _NODES = {"+": tirx.Add, "-": tirx.Sub, "*": tirx.Mul, "//": tirx.FloorDiv, "%": tirx.FloorMod}
+_NODES |= {"max": tirx.Max, "min": tirx.Min}
 _NODES |= {"<": tirx.LT, "<=": tirx.LE, ">": tirx.GT, ">=": tirx.GE, "==": tirx.EQ, "!=": tirx.NE}
 
 

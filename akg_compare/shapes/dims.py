@@ -37,6 +37,7 @@ def _broadcast_sizes(first: int, second: int) -> int:
 
 ARITHMETIC: dict[str, Callable[[int, int], int]]
 ARITHMETIC = {"+": add, "-": sub, "*": mul, "//": floordiv, "%": mod, "broadcast": _broadcast_sizes}
+ARITHMETIC |= {"max": max, "min": min}
 RELATIONS: dict[str, Callable[[Any, Any], Any]]
 RELATIONS = {"<": lt, "<=": le, ">": gt, ">=": ge, "==": eq, "!=": ne}
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
@@ -81,7 +82,8 @@ class Dim:
 
     It is a tree. A leaf has the `operator` "symbol", a `name` and no `operands`. Any other node
     has two operands, each an `int` or a `Dim`, and one of the operators "+", "-", "*", "//", "%"
-    (which round down, as in Python) and "broadcast" (the size that two sizes broadcast to).
+    (which round down, as in Python), "broadcast" (the size that two sizes broadcast to), and "max"
+    and "min" (which slices give).
 
     >>> size = 2 * ac.dim("n") + 1
     >>> size.operator, size.operands, size.symbols
@@ -331,8 +333,8 @@ def _combine(operator: str, first: object, second: object) -> Dim:
 
 def _spell(operator: str, left: Size, right: Size) -> str:
     """Write a node as Python would parse it, so that two trees never share a text."""
-    if operator == "broadcast":
-        return f"broadcast({left}, {right})"
+    if operator not in _PRECEDENCE:
+        return f"{operator}({left}, {right})"
     own = _PRECEDENCE[operator]
     left_text = f"({left})" if _precedence(left) < own else str(left)
     right_text = f"({right})" if _precedence(right) <= own else str(right)

@@ -276,6 +276,19 @@ def _divide_integers(dtype: str, left: Expr, right: Expr) -> Expr:
     return tirx.Cast(dtype, tirx.Div(*pair))
 
 
+def _shift(node: Callable[..., Expr]) -> Callable[..., Expr]:
+    """The caller has put the count below the width."""
+
+    def rule(dtype: str, value: Expr, count: Expr) -> Expr:
+        # CUDA C shifts a narrow integer as an int, and a negative one not at all to the left.
+        own = _unsigned(dtype) if node is tirx.shift_left else dtype
+        wide = dtypes.promote(own, "int32" if own in dtypes.SIGNED else "uint32")
+        pair = (tirx.Cast(wide, _hide(own, reinterpret(own, each))) for each in (value, count))
+        return reinterpret(dtype, tirx.Cast(own, _hide(wide, node(*_hide_pair(wide, *pair)))))
+
+    return rule
+
+
 def _plain(node: Callable[..., Expr]) -> Callable[..., Expr]:
     def rule(dtype: str, *operands: Expr) -> Expr:
         if len(operands) == 1:
@@ -307,6 +320,9 @@ _RULES: dict[str, dict[Op, Callable[..., Expr]]] = {
         Op.AND: _plain(tirx.BitwiseAnd),
         Op.OR: _plain(tirx.BitwiseOr),
         Op.XOR: _plain(tirx.BitwiseXor),
+        Op.SHIFT_LEFT: _shift(tirx.shift_left),
+        Op.SHIFT_RIGHT: _shift(tirx.shift_right),
+        Op.POPCOUNT: _plain(tirx.popcount),
         # In CUDA C, `~` of a narrow unsigned integer is a negative int.
         Op.NOT: lambda dtype, value: tirx.BitwiseXor(_hide(dtype, value), _all_ones(dtype)),
     },
@@ -325,6 +341,8 @@ _RULES: dict[str, dict[Op, Callable[..., Expr]]] = {
         Op.MINIMUM: _extreme_float(Op.LESS),
         Op.ISNAN: _plain(tirx.isnan),
         Op.FLOOR: _plain(tirx.floor),
+        Op.CEIL: _plain(tirx.ceil),
+        Op.RINT: _plain(tirx.nearbyint),
         Op.TRUNC: _plain(tirx.trunc),
         Op.SQRT: _plain(tirx.sqrt),
         Op.FMOD: _from_libm("fmod"),

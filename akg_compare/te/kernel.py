@@ -114,6 +114,7 @@ def define(signature: Signature) -> Stages:
     (terms, sinks), layout = signature
     scalars = [te.var(f"scalar{term.detail}", "int64") for term in terms if term.op is Op.SCALAR]
     frame = Frame(layout)
+    sizes = [frame.number(f"number{term.detail}") for term in terms if term.op is Op.SIZE]
     values: dict[int, stages.Value] = {}
     for position, term in enumerate(terms):
         if term.op is Op.INPUT:
@@ -124,6 +125,8 @@ def define(signature: Signature) -> Stages:
             values[position] = frame.position(term.place)
         elif term.op is Op.SCALAR:
             values[position] = _unpacked(scalars[term.place], term.dtype)
+        elif term.op is Op.SIZE:
+            values[position] = _unpacked(sizes[term.place], term.dtype)
         else:
             values[position] = stages.of_term(terms, position, values)
     for slot, sink in enumerate(sinks, len(layout.accesses) - len(sinks)):

@@ -120,6 +120,16 @@ def search(is_right: bool, scope: Scope, edges: Table, x: Expr) -> tuple[Stateme
     return when(edges.length <= _FEW_EDGES, one_by_one, by_halves), result
 
 
+def take(scope: Scope, table: Table, index: Expr) -> tuple[Statement, Expr]:
+    """Load one element. An index outside the table, which is a fault, gets the last."""
+    found = scope.local("found", str(table.buffer.dtype))
+    last = (table.length - 1).astype("uint64")
+    inside = tirx.min(elements.reinterpret("uint64", index), last).astype("int64")
+    nothing = store(found, elements.literal(0, str(found.dtype)))
+    steps = when(table.length > 0, store(found, load(table.buffer, inside)), nothing)
+    return steps, tirx.Cast("bool", load(found)) if table.dtype == "bool" else load(found)
+
+
 class _Set:
     """A set's words. A hashed table holds `key ^ low`, so 0 is both empty and `low`."""
 
@@ -211,4 +221,5 @@ LOOKUPS: dict[Any, Callable[..., tuple[Statement, Expr]]] = {
     "search_left": partial(search, False),
     "search_right": partial(search, True),
     "is_member": is_member,
+    "take": take,
 }

@@ -25,7 +25,9 @@ def of_term(terms: Sequence[Term], position: int, values: dict[int, Value]) -> V
         return tuple(operands)
     if op is Op.LOOKUP:
         table, keys = operands[0], as_tensor(operands[1])
-        return externs.lookup(detail, table, terms[positions[0]].dtype, keys, dtype)
+        return externs.lookup(
+            detail, table, terms[positions[0]].dtype, keys, elements.carrier(dtype)
+        )
     if op is Op.SPREAD:
         return elementwise(op.value, lambda value, _: value, *operands)
     source = terms[positions[0]].dtype

@@ -17,16 +17,18 @@ from akg_compare.ir.conversions import NARROW_FLOATS, widen
 from akg_compare.ir.inference import relations, resolve
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.operands import argument, kind_of, scalar
-from akg_compare.ir.ops import Fault, Op, Reduce
+from akg_compare.ir.ops import SHAPING, Fault, Op, Reduce
 from akg_compare.ir.program import Program, finish, reachable
 from akg_compare.ir.reductions import REDUCTIONS, Form, row_of
 from akg_compare.plan.layout import dense_strides
 from akg_compare.shapes.dims import dim, same_size, symbols_in
+from akg_compare.shapes.views import Condition
 from akg_compare.te import elements, externs, reductions, stages
 from akg_compare.te.broadcasting import common_shape, compute, elementwise, size_of
 from akg_compare.te.comparisons import as_bool
 from akg_compare.te.kernel import spread
 from akg_compare.te.stages import as_tensor
+from akg_compare.te.views import Shaping
 from akg_compare.tir.expressions import ZERO, int64
 
 # The start of the tag of a stage that raises at a fault. Its inputs are a mask and the values.
@@ -47,6 +49,7 @@ def _register(name: str, kind: type[Exception], message: str) -> None:
 for _fault, (_kind, _text) in faults.FAILURES.items():
     _register(_fault, _kind, _text.format("TE tensors"))
 _register("clash", ShapeError, "two sizes do not broadcast; make them equal, or one of them 1")
+_register("unfit", ShapeError, "a size does not fit a reshape, a join or a window; check the sizes")
 _register(
     "length",
     ShapeError,
@@ -57,6 +60,10 @@ _register(
 
 def _raise(name: str) -> Any:
     return tirx.call_packed(RAISE + name)
+
+
+def _unmet(condition: Condition) -> Any:
+    return _raise(Fault.BAD_INDEX if condition.is_index else "unfit")
 
 
 def _refuse_length() -> Any:
@@ -122,6 +129,8 @@ class Leaves:
                 masked = terms[term.operands[0]].operands[0]
                 terms[position] = term._replace(operands=(masked, terms[masked].operands[1]))
         values: dict[int, stages.Value] = {}
+        extents = {str(symbol): extent for extent, symbol in self._symbols}
+        shaping = Shaping(shapes, extents, _unmet)
         for position in reachable(terms, program.results):
             op, sources, dtype, detail = term = terms[position]
             if op is Op.ARGUMENT:
@@ -129,7 +138,12 @@ class Leaves:
             elif op is Op.SCALAR:
                 values[position] = elements.literal(program.scalar_values((), [position])[0], dtype)
             elif isinstance(detail, Reduce):
-                values[position] = _reduced(detail, dtype, *(values[each] for each in sources))
+                made = values[position] = _reduced(detail, dtype, *(values[n] for n in sources))
+                if len(sources) > 1:
+                    first = made[0] if isinstance(made, tuple) else made
+                    extents.setdefault(str(shapes[position][0]), first.shape[0])
+            elif op in SHAPING:
+                values[position] = shaping.value(position, term, [values[n] for n in sources])
             elif op in _OF_SHAPES:
                 if detail == "mask" and not all(same_size(*n) for n in relations(term, shapes)):
                     raise ShapeError("mask and values have other leading sizes; use the same ones")
@@ -223,6 +237,8 @@ def _reduced(
     if row.form is Form.BITS:
         return reductions.bits(reduce.name, dtype, *words)
     if row.form is Form.BINS:
+        if not isinstance(rest[0], te.Tensor):
+            return externs.bins(words[0], *rest)
         length = te.var("bins", "int64")
         return externs.bins(words[0], length, as_tensor(*rest), refuse=_refuse_length)
     if row.form is Form.SET:

@@ -9,6 +9,7 @@ import contextlib
 import dis
 import functools
 import inspect
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -17,12 +18,15 @@ from typing import Any
 
 import numpy as np
 
+from akg_compare.trace.table import SPELLINGS
+
 _MAX_VALUES, _MAX_BYTES = 500, 4096
 _SCALARS = (type(None), type(...), bool, int, float, complex, str, bytes, range)
 _BUILTINS = """abs all any bool complex dict divmod enumerate filter float frozenset int isinstance
     iter len list map max min next pow range reversed round set slice sorted str sum tuple zip
     NotImplementedError RuntimeError TypeError ValueError"""
-_NUMPY = "arange array asarray dtype finfo full iinfo issubdtype ndarray ones promote_types zeros"
+_NUMPY = """arange array asanyarray asarray ascontiguousarray c_ dtype empty errstate eye finfo full
+    iinfo indices isscalar issubdtype mgrid ndarray ogrid ones promote_types r_ tri zeros"""
 _WITH_STATE = ("save", "array_str", "array_repr", "array2string")
 # The functions that read nothing but their arguments, by name or by type.
 _PURE = {
@@ -30,6 +34,8 @@ _PURE = {
     for module, names, kinds in [
         (builtins, _BUILTINS.split(), ()),
         (np, _NUMPY.split(), (np.ufunc, type(np.where))),
+        (np.linalg, [], (type(np.where),)),
+        (np.lib.stride_tricks, ["sliding_window_view"], ()),
         (functools, ["partial", "reduce"], ()),
         (math, [], (BuiltinFunctionType,)),
         (operator, [], (BuiltinFunctionType,)),
@@ -62,6 +68,8 @@ def is_constant(value: Any) -> bool:
         return value not in (np.void, np.record, np.object_, np.datetime64)
     if issubclass(kind, np.dtype | np.generic):
         return is_constant(getattr(value, "type", kind)) and not getattr(value, "metadata", None)
+    if kind is BuiltinFunctionType and value.__module__ == "torch":
+        return f"torch.{value.__name__}" in SPELLINGS
     return kind is FunctionType and value.__globals__.get("__package__") == "akg_compare.api"
 
 
@@ -139,6 +147,7 @@ class Captures:
         cells = {name: CellType() for name in code.co_freevars}
         # NumPy's C code imports through the builtins of its caller.
         names: dict[str, Any] = {"__builtins__": {"__import__": __import__}}
+        names["__name__"] = function.__globals__.get("__name__")
         copy = self._functions[function] = FunctionType(code, names, closure=(*cells.values(),))
         for name in ("__defaults__", "__kwdefaults__"):
             # Without any, a call that worked gave every argument.
@@ -168,7 +177,11 @@ def _reads(code: CodeType) -> _Uses:
     for each in (pending := [code]):
         pending += (inner for inner in each.co_consts if isinstance(inner, CodeType))
         uses: _Uses = {}
-        for step in dis.get_instructions(each):
+        steps = [*dis.get_instructions(each)]
+        for step, following in itertools.pairwise([*steps, steps[-1]]):
+            if following.opname == "WITH_EXCEPT_START":
+                # What `with` does about an exception is up to its manager, which is watched.
+                continue
             is_attribute = step.opname in ("LOAD_ATTR", "LOAD_METHOD")
             if is_attribute and not step.argval.startswith("__"):
                 uses = uses.setdefault(step.argval, {})

@@ -5,44 +5,39 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-import numbers
 import pkgutil
 import sys
 import types
+import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from akg_compare.dispatch.function import Function, Results, Specialised
-from akg_compare.dtypes import WEAK_TYPES
-from akg_compare.errors import DTypeError, TraceError
-from akg_compare.interop.te_tensors import TE
+from akg_compare.dispatch.function import Function, Results, Shapes, Specialised, Unfinished
+from akg_compare.errors import DTypeError, FusionWarning, TraceError
+from akg_compare.interop.kinds import adapter_of
 from akg_compare.ir.nodes import Node
-from akg_compare.ir.operands import Kind
+from akg_compare.ir.operands import kind_of
 from akg_compare.ir.program import finish
 from akg_compare.runtime import _native
-from akg_compare.shapes.dims import Dim
-from akg_compare.trace.captures import Captures, contents, is_constant
-from akg_compare.trace.tracing import NeedsValue, Trace, Traced, current_trace
-
-MAX_OPERANDS = 256
-MAX_RESULTS = 256
-
-_ARRAY_PROTOCOLS = ("__array__", "__dlpack__", "__array_interface__")
-_RESULTS = (Traced, np.ndarray, np.generic)
+from akg_compare.trace import running, spellings  # noqa: F401
+from akg_compare.trace.captures import Captures, contents
+from akg_compare.trace.containers import MAX_OPERANDS, Fixed, Flattened, Operand, Role, operands_in
+from akg_compare.trace.facts import facts_of
+from akg_compare.trace.running import Call, invoke
+from akg_compare.trace.tracing import Facts, Lesson, Needs, current_trace
+from akg_compare.trace.values import Traced
 
 
 def fuse(function: Callable[..., Any]) -> Fused:
-    """Turn a function of operators into one pass over its operands, with no temporaries.
+    """Turn a function of NumPy code, or of operators, into kernels with no temporaries.
 
     It is traced once for each combination of dtypes and ranks. Sizes and Python scalars are
-    run-time values. It may return a tuple, and takes `out=` when it returns one array.
+    run-time values. It may take and return containers, and takes `out=` when it returns one array.
 
     >>> @ac.fuse
-    ... def in_range(x, low, high):
-    ...     return ac.count((x >= low) & (x < high))
-    >>> int(in_range(np.float32([0.07, 0.5, 1.0]), 0.07, high=1.0))
+    ... def rises(x, step):
+    ...     return np.count_nonzero(x[1:] - x[:-1] > step)
+    >>> int(rises(np.float32([0, 2, 2.5, 9]), step=1.0))
     2
     """
     if not callable(function):
@@ -52,13 +47,31 @@ def fuse(function: Callable[..., Any]) -> Fused:
 
 def specialise(
     function: Callable[..., Any],
-    kinds: tuple[Kind, ...],
+    inputs: Sequence[Any],
     keywords: tuple[str, ...],
     options: dict[str, Any],
+    facts: Facts,
 ) -> Specialised:
-    """Trace any function of operators. The last operands go by `keywords`; `options` are fixed."""
-    call = _SingleCall((*keywords, *options), tuple(enumerate(options.values(), len(kinds))))
-    return _Version(fuse(function)).traced(call, kinds)
+    """Trace any function on specs. The last inputs go by `keywords`; `options` are fixed."""
+    version, keywords = _Version(Fused(fuse(function)._function)), (*keywords, *options)
+    names = version.all_names(keywords, len(inputs) + len(options))[: len(inputs)]
+    templates = (
+        *(Operand(n, Role.ARGUMENT) for n in names),
+        *(Fixed(n, "") for n in options.values()),
+    )
+    call, shapes = (
+        _SingleCall(keywords, templates, facts),
+        [getattr(n, "shape", ()) for n in inputs],
+    )
+    while True:
+        try:
+            return version.traced(call, tuple(map(kind_of, inputs)), shapes)
+        except Needs as need:
+            for lesson, *about in need.lessons:
+                if lesson is Lesson.VALUE:
+                    cause = f"spec {names.index(about[0]) + 1} is used as an option"
+                    raise TraceError(f"{cause}; give it by keyword") from None
+            version.learnt.update(need.lessons)
 
 
 class Fused:
@@ -67,8 +80,8 @@ class Fused:
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._alias = function, _Alias(function)
-        # The arguments that turned out to be options, such as an axis.
-        self._options: set[str] = set()
+        # What it has turned out to need, such as the value of an argument that is an axis.
+        self._learnt: set[tuple[Any, ...]] = set()
         self._current = _Version(self)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
@@ -79,7 +92,7 @@ class Fused:
         if not keywords:
             return version.enter(None, None, arguments)
         out = None if "out" in version.parameters else keywords.pop("out", None)
-        call = _Call(tuple(keywords)) if keywords else None
+        call = Call(tuple(keywords)) if keywords else None
         return version.enter(call, out, (*arguments, *keywords.values()))
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -118,19 +131,23 @@ class _Alias:
         return pkgutil.resolve_name, (f"{self.get.__module__}:{path}",)
 
 
-class _Call(NamedTuple):
-    """How a call was written: its keywords, and the arguments that are fixed, by position."""
-
-    keywords: tuple[str, ...]
-    fixed: tuple[tuple[int, Any], ...] = ()
-    # Tells apart values that compare equal, such as 1 and True.
-    text: str = ""
-
-
-class _SingleCall(_Call):
+class _SingleCall(Call):
     """A call that fixes objects which nothing watches, and so shares its trace with no other."""
 
     __hash__ = object.__hash__
+
+
+class _Copy(Function):
+    """Writes a result to the argument that it replaces."""
+
+    def names(self, options: Any, count: int) -> Sequence[str]:
+        return ["the result"]
+
+    def trace(self, options: Any, operands: list[Node], shapes: Shapes) -> Results:
+        return Results(operands)
+
+
+_copy = _Copy().call
 
 
 class _Version(Function):
@@ -138,7 +155,7 @@ class _Version(Function):
 
     def __init__(self, fused: Fused, captures: Captures | None = None) -> None:
         super().__init__()
-        self._fused, self.captures = fused, captures or Captures()
+        self._fused, self.learnt, self.captures = fused, fused._learnt, captures or Captures()
         self.parameters = inspect.signature(fused._function).parameters
         self.enter = _native.dispatcher((self.table, self._sort_arguments, True), True)
 
@@ -148,84 +165,100 @@ class _Version(Function):
         self.table.clear()
 
     def names(self, options: Any, count: int) -> Sequence[str]:
-        call = options or _Call(())
-        fixed = dict(call.fixed)
-        names = self._all_names(call.keywords, count + len(fixed))
-        return [name for position, name in enumerate(names) if position not in fixed]
+        if options and options.templates:
+            return [each.name for each in operands_in(options.templates)]
+        return self.all_names(options.keywords if options else (), count)
 
-    def trace(self, options: Any, operands: list[Node]) -> Results:
-        run = functools.partial(self._run, options or _Call(()), operands)
-        results = run(self._fused._function)
-        self.captures.confirm(lambda copy: _summary(run(copy)) == _summary(results))
+    def trace(self, options: Any, operands: list[Node], shapes: Shapes) -> Results:
+        call, names = options or Call(()), self.names(options, len(operands))
+        call = call._replace(
+            templates=call.templates or tuple(Operand(n, Role.ARGUMENT) for n in names)
+        )
+
+        def run(function: Callable[..., Any]) -> tuple[Results, bool]:
+            return running.run(function, call, operands, shapes, self.learnt)
+
+        def traces_alike(copy: Callable[..., Any]) -> bool:
+            with contextlib.suppress(Needs):
+                return _summary(run(copy)[0]) == _summary(results)
+            return False
+
+        results, is_slow = run(self._fused._function)
+        self.captures.confirm(traces_alike)
+        if is_slow:
+            self._warn("a large array that it captures or makes")
         return results
 
-    def _run(self, call: _Call, operands: list[Node], function: Callable[..., Any]) -> Results:
-        trace = Trace(operands)
-        arguments: list[Any] = [Traced(node, trace) for node in operands]
-        for position, value in call.fixed:
-            arguments.insert(position, value)
-        token = current_trace.set(trace)
-        try:
-            returned = _invoke(function, call.keywords, arguments)
-        finally:
-            current_trace.reset(token)
-        results = returned if isinstance(returned, tuple) else (returned,)
-        are_values = (isinstance(each, _RESULTS) or type(each) in WEAK_TYPES for each in results)
-        if not 0 < len(results) <= MAX_RESULTS or not all(are_values):
-            fix = (
-                f"return a value or a flat tuple of 1 to {MAX_RESULTS} values, with no inner tuple"
-            )
-            raise TraceError(f"{self._fused!r} returned a {type(returned).__name__}; {fix}")
-        nodes = [trace.lift(each, "a result") for each in results]
-        named = getattr(returned, "_make", None) if isinstance(returned, tuple) else None
-        return Results(nodes, isinstance(returned, tuple), trace.captured, named)
-
-    def _all_names(self, keywords: Sequence[str], count: int) -> list[str]:
+    def all_names(self, keywords: Sequence[str], count: int) -> list[str]:
         parameters = self.parameters.values()
         names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
         rest = next((each.name for each in parameters if each.kind == each.VAR_POSITIONAL), "extra")
         names += (f"{rest}[{index}]" for index in range(count))
         return [*names[: count - len(keywords)], *keywords]
 
-    def _sort_arguments(self, call: _Call | None, out: Any, arguments: tuple[Any, ...]) -> Any:
-        """Part the operands from the arguments that are fixed at trace time, and run."""
-        keywords = call.keywords if call else ()
-        if current_trace.get() or any(isinstance(each, Traced) for each in arguments):
+    def _sort_arguments(self, call: Call | None, out: Any, arguments: tuple[Any, ...]) -> Any:
+        """Handle a call that has no native plan. It is tried again whenever the trace learns."""
+        keywords, trace = call.keywords if call else (), current_trace.get()
+        if trace or any(isinstance(each, Traced) for each in arguments):
             if out is not None:
                 raise DTypeError("out= cannot be used inside a fused function; pass it to the call")
-            return _invoke(self._fused._function, keywords, arguments)
+            function = self._fused._function
+            return invoke(trace.inner(function) if trace else function, keywords, arguments)
         if len(arguments) > MAX_OPERANDS:
             raise TraceError(f"a fused function takes up to {MAX_OPERANDS} arguments; stack some")
-        names = self._all_names(keywords, len(arguments))
-        free = (at for at, name in enumerate(names) if name not in self._fused._options)
-        by_position = {at: arguments[at] for at in free if _is_operand(arguments[at])}
-        fixed = tuple((at, value) for at, value in enumerate(arguments) if at not in by_position)
-        positions, operands = list(by_position), tuple(by_position.values())
-        try:
-            if not fixed:
-                return self.route(call, out, operands)
-            if is_constant(fixed):
-                return self.call(_Call(keywords, fixed, repr(fixed)), out, *operands)
+        names, new, shown = self.all_names(keywords, len(arguments)), set[Any](), None
+        while True:
+            flat = Flattened(self.learnt)
+            templates = tuple(map(flat.argument, arguments, names))
+            try:
+                return self._run(keywords, templates, flat, out)
+            except Needs as need:
+                lessons = {flat.lesson(*each) for each in need.lessons}
+                if lessons <= new:
+                    raise TraceError(f"{self._fused!r} traces differently each time") from None
+                new, shown = new | lessons, need.error or shown
+                self.learnt |= lessons
+            except Exception:
+                self.learnt -= new
+                if shown:
+                    raise shown from None
+                raise
+
+    def _run(self, keywords: tuple[str, ...], templates: Any, flat: Flattened, out: Any) -> Any:
+        operands, facts = tuple(flat.operands), facts_of(flat.operands, flat.names, self.learnt)
+        are_operands = all(type(n) is Operand and n.role is Role.ARGUMENT for n in templates)
+        call = Call(keywords, () if are_operands else templates, facts)
+        # Whatever else is written, nothing is before the call has worked.
+        target = None if facts.access else out
+        if not flat.is_constant:
             with contextlib.closing(_Version(self._fused)) as single:
-                return single.call(_SingleCall(keywords, fixed), out, *operands)
-        except NeedsValue as need:
-            self._fused._options.add(names[positions[need.position]])
-            return self._sort_arguments(call, out, arguments)
+                result = single.call(_SingleCall(*call), target, *operands)
+        elif call == Call(keywords):
+            result = self.route(call if keywords else None, target, operands)
+        else:
+            result = self.call(call, target, *operands)
+        if isinstance(result, Unfinished):
+            results, values = result
+            for at, position in enumerate(results.written, len(values) - len(results.written)):
+                if values:
+                    _copy(None, operands[position], values[at])
+                adapter_of(operands[position]).mark_written(operands[position])
+            result = results.outcome.made(values, operands, flat.containers)
+        for name in flat.left_to_numpy:
+            self._warn(name)
+        return result if out is target else _copy(None, out, result)
 
-
-def _invoke(function: Callable[..., Any], keywords: Sequence[str], arguments: Sequence[Any]) -> Any:
-    positional = len(arguments) - len(keywords)
-    named = dict(zip(keywords, arguments[positional:], strict=True))
-    return function(*arguments[:positional], **named)
+    def _warn(self, what: str) -> None:
+        code = getattr(self._fused._function, "__code__", None)
+        warnings.warn_explicit(
+            f"{self._fused!r} has a step that cannot be traced, so NumPy ran it on {what}, at every "
+            "call; compute that step once before the call, and pass its result in",
+            FusionWarning,
+            *((code.co_filename, code.co_firstlineno) if code else ("<fused>", 0)),
+            registry=vars(self._fused).setdefault("_warned", {}),
+        )
 
 
 def _summary(results: Results) -> tuple[Any, ...]:
-    return repr(finish(results.nodes, ())), results.is_tuple, [*map(contents, results.captured)]
-
-
-def _is_operand(value: Any) -> bool:
-    if isinstance(value, type):
-        return False
-    if isinstance(value, numbers.Number | list | tuple | Dim) or TE().recognises(value):
-        return True
-    return any(hasattr(value, protocol) for protocol in _ARRAY_PROTOCOLS)
+    described = repr((finish(results.nodes, ()), results.is_tuple, results[3:]))
+    return described, [*map(contents, results.captured)]

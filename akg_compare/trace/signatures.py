@@ -9,12 +9,12 @@ from akg_compare.errors import DTypeError, TraceError
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.kinds import place_of, take, view_of
 from akg_compare.interop.session import Session
-from akg_compare.ir.operands import kind_of
 from akg_compare.ir.program import Program
 from akg_compare.shapes.dims import Shape
 from akg_compare.shapes.spec import Spec
+from akg_compare.trace.facts import libraries_of
 from akg_compare.trace.fusion import specialise
-from akg_compare.trace.tracing import NeedsValue
+from akg_compare.trace.tracing import Facts
 
 
 class Call(NamedTuple):
@@ -51,11 +51,8 @@ def trace(function: Callable[..., Any], specs: Sequence[Any], keywords: dict[str
         signature.bind(*specs, **keywords)
     except TypeError as error:
         raise DTypeError(f"the specs do not fit {name_of(function)}: {error}") from None
-    try:
-        results, runner = specialise(function, tuple(map(kind_of, inputs)), tuple(named), fixed)
-    except NeedsValue as need:
-        cause = f"spec {need.position + 1} is used as an option"
-        raise TraceError(f"{cause}; give it by keyword") from None
+    facts = Facts(*libraries_of([*specs, *named.values()]), True, False)
+    results, runner = specialise(function, inputs, tuple(named), fixed, facts)
     if results.captured:
         cause = f"{name_of(function)} uses an array that is not among the specs"
         raise TraceError(f"{cause}; make it an argument")

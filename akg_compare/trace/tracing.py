@@ -1,207 +1,187 @@
-"""Traced values: what a fused function sees in place of its arguments."""
+"""One run of a fused function: what it is told of the call, and what it finds that it needs."""
 
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+import enum
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
 
-import numpy as np
-
-from akg_compare import dtypes
-from akg_compare.errors import TraceError
-from akg_compare.interop.kinds import Listed, take
-from akg_compare.ir import operators, scalars
-from akg_compare.ir.nodes import Node
-from akg_compare.ir.operands import argument, kind_of, scalar
+from akg_compare.errors import ShapeError, TraceError, UndeterminedError
+from akg_compare.ir.inference import NodeShapes
+from akg_compare.ir.nodes import Node, in_order
+from akg_compare.ir.operands import argument, kind_of
+from akg_compare.shapes import sizes
+from akg_compare.shapes.dims import Dim, Shape, Size, dim
 
 MAX_OPERATIONS = 1000
+# From this many elements, an array that goes through NumPy is worth a warning.
+LARGE = 1 << 16
+LABELLED = frozenset({"pandas", "polars", "xarray"})
 
 current_trace: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("trace", default=None)
 
-_OUR_NAMES = {
-    "absolute": "abs",
-    "true_divide": "divide",
-    "count_nonzero": "count",
-    "amax": "max",
-    "amin": "min",
-}
+
+class Access(enum.Enum):
+    """What an in-place step does to an argument."""
+
+    WRITES, COPIES, READ_ONLY = enum.auto(), enum.auto(), enum.auto()
 
 
-class NeedsValue(BaseException):
-    """An argument was used as an option, so the function must be traced again with its value.
+class Facts(NamedTuple):
+    """What a trace may depend on, beside dtypes, ranks and guards. It is part of its key."""
 
-    Not an `Exception`, so that the function's own handlers let it pass.
-    """
+    # Each operand's library, if any has spellings of its own; and the device of torch's.
+    libraries: tuple[str, ...] = ()
+    device: str = "cpu"
+    # Whether there are only specs, which nothing can write to or be captured beside.
+    is_compiled: bool = False
+    is_on_host: bool = True
+    # For the operands that the function is known to change: by position, what that does, the
+    # others that are the very same array, and those that overlap it otherwise.
+    access: tuple[tuple[int, Access, tuple[int, ...], tuple[int, ...]], ...] = ()
+    # Each operand's strides, if the function is known to write through a reshape.
+    strides: tuple[tuple[int, ...], ...] | None = None
 
-    def __init__(self, position: int) -> None:
-        self.position = position
+    def has_only(self, library: str) -> bool:
+        return {*self.libraries} - {""} == {library}
+
+    def label_of(self, position: int) -> str:
+        """Return an operand's library, if its arrays have labels."""
+        return "".join(LABELLED.intersection(self.libraries[position : position + 1]))
+
+
+class Lesson(enum.Enum):
+    """What a function can turn out to need. It is then traced again."""
+
+    # Of an argument, by name: its value; its items or one of its columns; its `Access`.
+    VALUE, ITEMS, COLUMN, ACCESS = enum.auto(), enum.auto(), enum.auto(), enum.auto()
+    STRIDES = enum.auto()
+    # Stand-ins for the functions that NumPy does not hand over, such as `np.zeros` and `len`.
+    OVERLAY = enum.auto()
+    # With those: real arrays from `np.arange` and its kin, and real captured arrays.
+    REAL_RANGES, REAL_CAPTURES = enum.auto(), enum.auto()
+
+
+class Needs(BaseException):
+    """Ends a run early. Not an `Exception`, so that the function's own handlers let it pass."""
+
+    def __init__(self, *lessons: tuple[Any, ...], error: Exception | None = None) -> None:
+        # The error is the one to show, if these lessons do not help either.
+        self.lessons, self.error = lessons, error
 
 
 class Trace:
-    """One run of a fused function. Arrays that it captures become further arguments."""
+    """Arrays that the function captures become further arguments."""
 
-    def __init__(self, arguments: Sequence[Node]) -> None:
-        self.arguments = list(arguments)
+    def __init__(self, operands: Mapping[Node, str], shapes: Sequence[Shape], facts: Facts) -> None:
+        self.names, self.shapes, self.facts = list(operands.values()), list(shapes), facts
+        # Those of the operands, and then of the captured arrays.
+        self.positions = {node: position for position, node in enumerate(operands)}
         self.captured: list[Any] = []
+        self.guards: dict[str, sizes.Guard] = {}
+        # The memory of each argument, by position.
+        self.storages: list[Any] = []
+        self.overlay: Any = None
+        self.has_permuted = self.has_real_captures = False
+        # How many rules of the table are running. Inside one, every spelling is NumPy's.
+        self.depth = 0
+        # NumPy's C code swallows or replaces exceptions, so the last of each kind is noted.
+        self.need: Needs | None = None
+        self.refusal: TraceError | None = None
+        # The operands of the step that was refused.
+        self.suspects: list[Node] = []
         self._operations = 0
+        self._captures: dict[int, Node] = {}
+        self._held: list[Any] = []
+        self._given = sizes.of_arguments(shapes)
+        own = (
+            [dim(sizes.of_argument(at, n)) for n in range(len(s))] for at, s in enumerate(shapes)
+        )
+        self.symbolic = [tuple(each) for each in own]
+        self._shapes = NodeShapes(self.symbolic, self.names)
 
-    def lift(self, value: Any, name: str) -> Node:
-        if isinstance(value, Traced):
-            if value._trace is not self:
-                cause = f"{name} was traced in another call"
-                raise TraceError(f"{cause}; return it instead of keeping it")
-            return value._node
-        if constant := scalar(value, name):
-            return constant
-        if not (hasattr(value, "dtype") and hasattr(value, "shape")):
-            array = take(value, name)
-            value = array.view(Listed) if isinstance(value, list | tuple | range) else array
-        self.captured.append(value)
-        position = len(self.arguments) + len(self.captured) - 1
-        return argument(position, kind_of(value, name))
+    def capture(self, array: Any, name: str, kept: Any = None) -> Node:
+        """Return the node of an array, which the call is given as it is or as `kept`."""
+        if id(array) not in self._captures:
+            self._captures[id(array)] = argument(len(self.shapes), kind_of(array, name))
+            self.positions[self._captures[id(array)]] = len(self.names)
+            self.captured.append(array if kept is None else kept)
+            self._held += [] if kept is None else [array]
+            self.names.append("a captured array")
+            self.shapes.append(tuple(array.shape))
+            self.symbolic.append(self.shapes[-1])
+        return self._captures[id(array)]
 
-    def apply(self, name: str, operands: dict[str, Any], **options: Any) -> Any:
-        lifted = {key: self.lift(value, key) for key, value in operands.items()}
-        options = {key: plain(value) for key, value in options.items()}
-        built = operators.build(name, lifted, **options)
-        return tuple(map(self.result, built)) if isinstance(built, tuple) else self.result(built)
-
-    def result(self, node: Node) -> Traced:
+    def count(self) -> None:
         self._operations += 1
         if self._operations > MAX_OPERATIONS:
             raise TraceError(
                 f"the fused function has more than {MAX_OPERATIONS} operations; split it into "
                 "several, or put a loop's values in an array and use ac.any or ac.count along it"
             )
-        return Traced(node, self)
 
+    def ask(self, *lessons: tuple[Any, ...]) -> NoReturn:
+        self.need = self.need or Needs(*lessons)
+        raise self.need
 
-def plain(option: Any) -> Any:
-    """Return an option such as `axis`, which must be known while tracing."""
-    if isinstance(option, tuple | list):
-        return tuple(map(plain, option))
-    if not isinstance(option, Traced):
-        return option
-    if option._node in option._trace.arguments:
-        raise NeedsValue(option._trace.arguments.index(option._node))
-    raise TraceError("an axis, a flag or a count cannot be computed here; pass it as an argument")
-
-
-def _syntax(name: str, is_reflected: bool = False) -> Callable[..., Any]:
-    def method(self: Traced, *others: Any) -> Traced:
-        return self._operate(name, (*others, self) if is_reflected else (self, *others))
-
-    return method
-
-
-def _refuse(message: str) -> Callable[..., NoReturn]:
-    def method(*_: Any, **__: Any) -> NoReturn:
-        raise TraceError(message)
-
-    return method
-
-
-class Traced:
-    """A value inside a fused function. It has a dtype and a rank, but no data and no sizes."""
-
-    __slots__ = ("_node", "_trace")
-    # Makes torch and NumPy operands on the left defer to the reflected operators here.
-    __array_priority__ = 10000
-
-    def __init__(self, node: Node, trace: Trace) -> None:
-        self._node = node
-        self._trace = trace
+    def inner(self, function: Any) -> Any:
+        """Return a fused function's own function, to be run as part of this trace."""
+        return self.overlay(function) if self.overlay else function
 
     @property
-    def dtype(self) -> np.dtype[Any]:
-        return dtypes.to_numpy(dtypes.promote(self._node.dtype))
+    def is_overlaid(self) -> bool:
+        return self.overlay is not None and self.overlay.is_full
 
-    @property
-    def ndim(self) -> int:
-        return self._node.rank
+    def ask_for_overlay(self) -> None:
+        if not self.is_overlaid:
+            self.ask((Lesson.OVERLAY,))
 
-    def astype(self, dtype: Any) -> Traced:
-        """Return the value converted to `dtype`."""
-        return self._trace.apply("astype", {"input1": self}, to=dtype)
+    def refuse(self, message: str, suspects: Iterable[Node] = ()) -> NoReturn:
+        self.suspects, self.refusal = [*suspects] or self.suspects, TraceError(message)
+        raise self.refusal
 
-    def _operate(self, name: str, operands: Sequence[Any]) -> Traced:
-        trace = self._trace
-        lifted = [trace.lift(each, f"an operand of {name}") for each in operands]
-        if name in scalars.PYTHON_OPERATORS and all(each.is_weak for each in lifted):
-            return trace.result(scalars.python_node(name, *lifted))
-        row = operators.OPERATORS.get(name) or operators.SYNTAX_ONLY.get(name)
-        if row is None:
-            raise TraceError("% is not available on arrays; write x - x // y * y for integers")
-        return trace.result(operators.build(name, dict(zip(row.parameters, lifted, strict=True))))
+    def arguments_under(self, nodes: Iterable[Node]) -> list[int]:
+        return [self.positions[node] for node in in_order(nodes) if node in self.positions]
 
-    __lt__, __le__ = _syntax("less"), _syntax("less_equal")
-    __gt__, __ge__ = _syntax("greater"), _syntax("greater_equal")
-    __eq__, __ne__ = _syntax("equal"), _syntax("not_equal")
-    __add__, __radd__ = _syntax("add"), _syntax("add", True)
-    __sub__, __rsub__ = _syntax("subtract"), _syntax("subtract", True)
-    __mul__, __rmul__ = _syntax("multiply"), _syntax("multiply", True)
-    __truediv__, __rtruediv__ = _syntax("divide"), _syntax("divide", True)
-    __floordiv__, __rfloordiv__ = _syntax("floor_divide"), _syntax("floor_divide", True)
-    __mod__, __rmod__ = _syntax("remainder"), _syntax("remainder", True)
-    __and__, __rand__ = _syntax("bitwise_and"), _syntax("bitwise_and", True)
-    __or__, __ror__ = _syntax("bitwise_or"), _syntax("bitwise_or", True)
-    __xor__, __rxor__ = _syntax("bitwise_xor"), _syntax("bitwise_xor", True)
-    __invert__, __neg__, __abs__ = _syntax("invert"), _syntax("negative"), _syntax("abs")
+    def shape_of(self, node: Node) -> Shape:
+        """Return a shape in terms of the arguments' sizes, and of lengths that the data decides."""
+        return self._shapes.of(node)
 
-    __bool__ = _refuse(
-        "a traced value has no truth value, so `if`, `and`, `or`, `not`, `max` and `a < x < b` "
-        "cannot take it; write (a < x) & (x < b), use | and ~, "
-        "or call ac.where, ac.maximum or ac.minimum"
-    )
-    __float__ = __int__ = __complex__ = _refuse(
-        "a traced value has no data yet; convert it with .astype(dtype), or work the number out "
-        "before the call and pass it in"
-    )
-    __pow__ = __rpow__ = _refuse("** cannot be traced; write x * x, or pass the power in")
-    __getitem__ = __setitem__ = __iter__ = __len__ = _refuse(
-        "a traced value cannot be indexed or measured; slice the array before the call, which "
-        "copies nothing, or write ac.filter(x, mask) or ac.where"
-    )
-    __array__ = _refuse(
-        "a traced value cannot become a NumPy array; use the ac functions and Python's operators "
-        "inside a fused function, and call NumPy before or after it"
-    )
-    __hash__ = None  # type: ignore[assignment]
+    def note_shape(self, node: Node, like: Node) -> None:
+        self._shapes.note(node, self.shape_of(like))
 
-    def __pos__(self) -> Traced:
-        return self
+    def is_found(self, size: Size) -> bool:
+        return isinstance(size, Dim) and not size.symbols <= self._given.keys()
 
-    def __index__(self) -> int:
-        return plain(self)
+    def value_of(self, size: Size, assumed: int | None = None) -> int:
+        """Return a size in this call. The trace then serves only the calls that agree."""
+        if not isinstance(size, Dim):
+            return size
+        value = size if self.is_found(size) else sizes.substituted(size, self._given)
+        if not isinstance(value, Dim):
+            self.guards[str(size)] = size, value
+            return value
+        if assumed is not None:
+            return assumed
+        if self.is_found(size):
+            self.refuse(
+                "Python needs a length that the data decides; return the selection, and go on "
+                "with it after the call"
+            )
+        return self._proved(value)
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Traced:
-        # NumPy sends `array < traced` here as np.less, so the ufuncs that are ours must work.
-        name = _OUR_NAMES.get(ufunc.__name__, ufunc.__name__)
-        row = operators.OPERATORS.get(name) or operators.SYNTAX_ONLY.get(name)
-        if method != "__call__" or options or row is None:
-            raise TraceError(_refusal("np", ufunc.__name__))
-        return self._trace.apply(name, dict(zip(row.parameters, inputs, strict=True)))
-
-    def __array_function__(self, function: Any, *_: Any) -> NoReturn:
-        raise TraceError(_refusal("np", function.__name__))
-
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(f"a traced value has no attribute {name!r}")
-        raise _NoSuchMethodError(_refusal("", name))
-
-    def __repr__(self) -> str:
-        return f"<traced {self._node.dtype} of rank {self.ndim}>"
+    def _proved(self, value: Dim) -> int:
+        try:
+            if str(value).startswith("min(") and value.operands[1] == 1:
+                return int(bool(value == 1))
+        except (UndeterminedError, ShapeError):
+            pass
+        names = " and ".join(sorted(value.symbols))
+        self.refuse(f"Python needs the value of the size {names}; give a number for it in the spec")
 
 
-class _NoSuchMethodError(TraceError, AttributeError):
-    """Also an AttributeError, so that `hasattr` keeps working."""
-
-
-def _refusal(owner: str, numpy_name: str) -> str:
-    name = numpy_name if numpy_name in operators.OPERATORS else _OUR_NAMES.get(numpy_name)
-    cause = f"{owner}.{numpy_name} cannot be traced"
-    if name in operators.OPERATORS:
-        return f"{cause}; write ac.{name}(...) instead"
-    return f"{cause}; work it out before or after the fused function, or build it from ac functions"
+def trace() -> Trace:
+    found = current_trace.get()
+    assert found is not None
+    return found

@@ -107,7 +107,8 @@ def _problem(
     work, elements, rng = step.work, math.prod(extents), np.random.default_rng(0)
     rows = dict(work.reductions)
     types = [read.dtype for read in work.reads] + [sink.dtype for sink in work.expression.sinks]
-    table, free_strides, samples, results, sizes, lengths = [], [], [], [], [], list[int]()
+    table, free_strides, samples, results, sizes = [], [], [], [], []
+    lengths = list(work.numbers)
     arena = sample_at = 0
     for slot, array in enumerate(work.inputs + work.outputs):
         dtype, access = types[slot], step.loops.layout.accesses[slot]
@@ -124,7 +125,7 @@ def _problem(
         if slot in whole.arrays:
             sample = whole.arrays[slot].view(np.uint8)
             lengths += (count := sample.size // unit), 1
-        elif timed and array in timed.arrays and not step.offsets[slot]:
+        elif timed and array in timed.arrays and _holds(timed.arrays[array], held * unit):
             low = byte_bounds(timed.arrays[array])[0]
             sample, lead = np.frombuffer(ctypes.string_at(low, held * unit), np.uint8), low % _PAGE
         else:
@@ -148,6 +149,11 @@ def _problem(
     frame = [*[0] * len(types), *sizes, *numbers]
     header = [0, int(bool(timed) * _SECONDS_A_TIMING * 1e9), 0, arena, len(types), len(frame)]
     return Problem(np.array([*header, *table, *frame], np.int64), np.concatenate(samples), results)
+
+
+def _holds(array: Array, size: int) -> bool:
+    low, high = byte_bounds(array)
+    return size <= high - low
 
 
 def _strides(access: Access, extents: Sequence[int], width: int, is_index: bool) -> list[int]:

@@ -8,7 +8,7 @@
 enum {
   INPUT, ADD, SUBTRACT, MULTIPLY, FLOOR_DIVIDE, MINIMUM, MAXIMUM, AND, OR, XOR, LESS, EQUAL, SELECT,
   TRUE_DIVIDE, TO_REAL, ADD_REAL, SUBTRACT_REAL, MULTIPLY_REAL, DIVIDE_REAL, FLOOR_DIVIDE_REAL,
-  REMAINDER_REAL, LESS_REAL, EQUAL_REAL, HYPOT, CEIL, ORDER,
+  REMAINDER_REAL, LESS_REAL, EQUAL_REAL, HYPOT, CEIL, ORDER, POWER_REAL,
   REQUIRE, ALLOCATE, ASK, SCRATCH, CALLER, FILL, READ, LAUNCH, LAUNCH_FIRST, CALL,
 };
 enum { OK, DIVISION_BY_ZERO, OUT_OF_MEMORY, SCALAR_OVERFLOW = 6, CUDA_FAILED = 1000 };
@@ -96,6 +96,9 @@ static int compute(int64_t code, akg_number a, akg_number b, akg_number c, akg_n
     case HYPOT: GIVE_REAL(hypot(x, y));
     case CEIL: GIVE(!(x > 0) ? 0 : x < 0x1p127 ? (akg_number)ceil(x) : highest);
     case ORDER: GIVE_REAL(order(a, y));
+    case POWER_REAL:
+      if (isfinite(pow(x, y)) || !isfinite(x)) GIVE_REAL(pow(x, y));
+      return SCALAR_OVERFLOW;
     default: return *result = a, b ? OK : (int)c; /* REQUIRE */
   }
 }

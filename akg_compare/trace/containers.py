@@ -1,0 +1,277 @@
+"""Takes a call's arguments apart into operands, and puts traced values together in their shape."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import enum
+import numbers
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from akg_compare import dtypes
+from akg_compare.errors import DTypeError
+from akg_compare.interop.te_tensors import TE
+from akg_compare.shapes.dims import Dim
+from akg_compare.trace.captures import is_constant
+from akg_compare.trace.tracing import LARGE, Lesson
+
+MAX_OPERANDS = 256
+MAX_DEPTH = 16
+# A list of up to this many numbers is taken apart, and a longer one is fixed in the trace.
+_MAX_NUMBERS = 64
+_ARRAY_PROTOCOLS = ("__array__", "__dlpack__", "__array_interface__")
+_SEQUENCES, _MAPPINGS = (list, tuple), (dict, collections.OrderedDict)
+# The key of a table's column that stands for all of it, as one array.
+WHOLE_TABLE = ...
+
+
+class Role(enum.Enum):
+    ARGUMENT, LIST, ITEM = enum.auto(), enum.auto(), enum.auto()
+
+
+class Operand(NamedTuple):
+    name: str
+    role: Role
+
+
+class Fixed(NamedTuple):
+    value: Any
+    # Tells apart values that compare equal, such as 1 and True.
+    text: str
+
+
+class Nested(NamedTuple):
+    """A dict, a list, a tuple or a dataclass."""
+
+    name: str
+    kind: type
+    keys: tuple[Any, ...]
+    items: tuple[Template, ...]
+    # Whether it may also be used whole, as one array.
+    is_array: bool
+
+
+class Columns(NamedTuple):
+    """A data frame or a structured array, with those of its columns that the function reads."""
+
+    name: str
+    columns: tuple[Any, ...]
+    keys: tuple[Any, ...]
+    items: tuple[Template, ...]
+
+
+Template = Operand | Fixed | Nested | Columns
+
+
+def is_record(kind: type) -> bool:
+    return dataclasses.is_dataclass(kind) or (issubclass(kind, tuple) and hasattr(kind, "_make"))
+
+
+def entries(container: Any) -> dict[Any, Any] | None:
+    """Return the items of a container that can be made again from them."""
+    kind = type(container)
+    if kind in _MAPPINGS:
+        return dict(container)
+    if kind in _SEQUENCES or (is_record(kind) and issubclass(kind, tuple)):
+        return dict(enumerate(container))
+    if not is_record(kind) or isinstance(container, dict):
+        return None
+    names = (field.name for field in dataclasses.fields(container))
+    found = {name: getattr(container, name) for name in names if hasattr(container, name)}
+    return found | getattr(container, "__dict__", {})
+
+
+def rebuilt(kind: type, keys: Collection[Any], items: Collection[Any]) -> Any:
+    if kind in _MAPPINGS:
+        return kind(zip(keys, items, strict=True))
+    if issubclass(kind, _SEQUENCES):
+        return getattr(kind, "_make", kind)(items)
+    record: Any = object.__new__(kind)
+    for key, item in zip(keys, items, strict=True):
+        put(record, key, item)
+    return record
+
+
+def put(container: Any, key: Any, item: Any) -> None:
+    if dataclasses.is_dataclass(container):
+        object.__setattr__(container, key, item)
+    else:
+        container[key] = item
+
+
+class Flattened:
+    """The operands of one call. `learnt` is what the function has turned out to need."""
+
+    def __init__(self, learnt: Collection[tuple[Any, ...]]) -> None:
+        self._learnt = learnt
+        self.operands: list[Any] = []
+        self.names: list[str] = []
+        # In the order in which their templates end.
+        self.containers: list[Any] = []
+        # Whether all that is fixed is sure to stay as it is, so that the trace can be kept.
+        self.is_constant = True
+        # The large arrays that the function gets as they are, for NumPy to work on.
+        self.left_to_numpy: list[str] = []
+
+    def argument(self, value: Any, name: str) -> Template:
+        operands, containers = len(self.operands), len(self.containers)
+        found = self._take(value, name, 0)
+        if len(self.operands) <= MAX_OPERANDS or isinstance(found, Operand):
+            return found
+        del self.operands[operands:], self.names[operands:], self.containers[containers:]
+        return (
+            self._operand(value, name, Role.LIST)
+            if type(value) in _SEQUENCES
+            else self._fixed(value)
+        )
+
+    def lesson(self, lesson: Lesson, *about: Any) -> tuple[Any, ...]:
+        """Return a lesson as it is kept. That a scalar is fixed says nothing of an array."""
+        if lesson is not Lesson.VALUE:
+            return lesson, *about
+        given = dict(zip(self.names, self.operands, strict=True))
+        return lesson, about[0], bool(getattr(given.get(about[0]), "ndim", 0))
+
+    def _take(self, value: Any, name: str, depth: int) -> Template:
+        if type(value) is np.ndarray and not (self._learnt or depth or value.dtype.names):
+            return self._operand(value, name, Role.ARGUMENT)
+        if (
+            Lesson.VALUE,
+            name,
+            bool(getattr(value, "ndim", 0)),
+        ) in self._learnt or depth > MAX_DEPTH:
+            self.left_to_numpy += [name] * (_elements(value) >= LARGE)
+            return self._fixed(value)
+        if type(value) in _SEQUENCES and _holds_numbers(value):
+            if not depth and (Lesson.ITEMS, name) not in self._learnt:
+                return self._operand(value, name, Role.LIST)
+            if len(value) > _MAX_NUMBERS:
+                return self._fixed(value)
+        if (items := entries(value)) is not None:
+            return self._nested(value, name, items, depth)
+        if (columns := _columns(value)) is not None:
+            keys = [n for n in (WHOLE_TABLE, *columns) if (Lesson.COLUMN, name, n) in self._learnt]
+            taken = tuple(self._column(value, name, key, depth) for key in keys)
+            self.containers.append(value)
+            return Columns(name, columns, tuple(keys), taken)
+        if _is_item(value) if depth else _is_operand(value):
+            return self._operand(value, name, Role.ITEM if depth else Role.ARGUMENT)
+        return self._fixed(value)
+
+    def _nested(self, value: Any, name: str, items: dict[Any, Any], depth: int) -> Template:
+        kind = type(value)
+        if not is_constant(tuple(items)):
+            return self._fixed(value)
+        # The methods of a class may read what nothing watches.
+        self.is_constant &= not (is_record(kind) and _has_methods(kind))
+        fields = getattr(kind, "_fields", None) or (is_record(kind) and [*items])
+        names = [f"{name}.{n}" for n in fields] if fields else [f"{name}[{n!r}]" for n in items]
+        taken = (self._take(*each, depth + 1) for each in zip(items.values(), names, strict=True))
+        found = Nested(
+            name, kind, tuple(items), tuple(taken), not depth and isinstance(value, _SEQUENCES)
+        )
+        self.containers.append(value)
+        return found
+
+    def _column(self, table: Any, name: str, key: Any, depth: int) -> Template:
+        if key is WHOLE_TABLE:
+            return self._operand(table, name, Role.ARGUMENT)
+        return self._take(table[key], f"{name}[{key!r}]", depth + 1)
+
+    def _operand(self, value: Any, name: str, role: Role) -> Operand:
+        self.operands.append(value)
+        self.names.append(name)
+        return Operand(name, role)
+
+    def _fixed(self, value: Any) -> Fixed:
+        if not is_constant(value):
+            self.is_constant = False
+        return Fixed(value, repr(value) if self.is_constant else "")
+
+
+def operands_in(templates: Collection[Template]) -> Iterator[Operand]:
+    for each in templates:
+        if isinstance(each, Operand):
+            yield each
+        elif not isinstance(each, Fixed):
+            yield from operands_in(each.items)
+
+
+def _elements(value: Any) -> int:
+    shape = getattr(value, "shape", None)
+    is_plain = isinstance(shape, tuple) and all(type(size) is int for size in shape)
+    return int(np.prod(shape)) if is_plain and shape else 0
+
+
+def _holds_numbers(sequence: Any) -> bool:
+    """Say whether a list is one of numbers, or of such lists. A long one goes by its first item."""
+    for _ in range(MAX_DEPTH):
+        items = sequence if len(sequence) <= _MAX_NUMBERS else sequence[:1]
+        if not all(
+            isinstance(each, (numbers.Number, np.bool_, Dim, *_SEQUENCES)) for each in items
+        ):
+            return False
+        if not items or type(sequence := items[0]) not in _SEQUENCES:
+            break
+    return True
+
+
+def _columns(value: Any) -> tuple[Any, ...] | None:
+    if isinstance(value, np.ndarray):
+        return value.dtype.names
+    if any(kind.__name__ in ("DataFrame", "_Tabular") for kind in type(value).__mro__):
+        is_lazy = type(value).__module__.startswith("dask")
+        return (
+            None
+            if is_lazy
+            else tuple(
+                (getattr(type(value), "column_names", None) and value.column_names) or value.columns
+            )
+        )
+    return None
+
+
+def _has_methods(kind: type) -> bool:
+    generated = """__init__ __new__ __repr__ __eq__ __hash__ __lt__ __le__ __gt__ __ge__ __setattr__
+        __delattr__ __getstate__ __setstate__ __getnewargs__ __post_init__ __replace__ _make
+        _replace _asdict _fields _field_defaults"""
+    fields = {*getattr(kind, "_fields", ()), *getattr(kind, "__dataclass_fields__", ())}
+    own = (
+        item
+        for base in kind.__mro__
+        if base.__module__ != "builtins"
+        for item in vars(base).items()
+    )
+    return any(
+        name not in fields
+        and name not in generated.split()
+        and (callable(value) or name[:2] != "__")
+        for name, value in own
+    )
+
+
+def _is_operand(value: Any) -> bool:
+    if isinstance(value, type):
+        return False
+    if isinstance(value, numbers.Number | list | tuple | Dim) or TE().recognises(value):
+        return True
+    return any(hasattr(value, protocol) for protocol in _ARRAY_PROTOCOLS)
+
+
+def _is_item(value: Any) -> bool:
+    """An item that no kernel could take, such as an array of strings, is the function's to use."""
+    if type(value) in dtypes.WEAK_TYPES:
+        return True
+    if isinstance(value, np.ma.MaskedArray) or not (_is_operand(value) and hasattr(value, "dtype")):
+        return hasattr(value, "__dlpack__") and not hasattr(value, "dtype")
+    try:
+        return bool(
+            dtypes.name_of(
+                str(value.dtype).lower() if "polars" in str(type(value)) else value.dtype
+            )
+        )
+    except DTypeError:
+        return False

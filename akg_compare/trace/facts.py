@@ -1,0 +1,87 @@
+"""Looks at a call's operands for what a trace may depend on, beside dtypes and sizes."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from akg_compare import dtypes
+from akg_compare.errors import Error
+from akg_compare.interop import dlpack, kinds
+from akg_compare.interop.adapter import Place
+from akg_compare.interop.session import Session
+from akg_compare.shapes.spec import Spec
+from akg_compare.trace.tracing import LABELLED, Access, Facts, Lesson
+
+_PLAIN = {np.ndarray, list, tuple, *dtypes.WEAK_TYPES}
+# Past this much work, two arrays whose bounds overlap are taken to share memory.
+_MOST_WORK = 100_000
+
+
+def libraries_of(operands: Sequence[Any]) -> tuple[tuple[str, ...], str]:
+    """Return each operand's library, if any has spellings of its own, and torch's device."""
+    found = tuple(map(_library, operands))
+    tensors = (each for each, name in zip(operands, found, strict=True) if name == "torch")
+    device = str(next((each.device for each in tensors), "cpu"))
+    return () if set(found) <= {"", "numpy"} else found, device
+
+
+def _library(value: Any) -> str:
+    if kinds.TORCH.recognises(value):
+        return "torch"
+    name = type(value).__module__.partition(".")[0]
+    is_array = hasattr(value, "shape") and len(value.shape) and not isinstance(value, Spec)
+    return name if name in LABELLED else "numpy" if is_array else ""
+
+
+def facts_of(
+    operands: Sequence[Any], names: Sequence[str], learnt: Collection[tuple[Any, ...]]
+) -> Facts:
+    facts = Facts()
+    if not _PLAIN.issuperset(map(type, operands)):
+        place = kinds.place_of(*operands)
+        facts = Facts(*libraries_of(operands), place is Place.TE, place is Place.HOST)
+    written = [at for at, name in enumerate(names) if (Lesson.ACCESS, name) in learnt]
+    if facts.is_compiled or not (written or (Lesson.STRIDES,) in learnt):
+        return facts
+    memory = [*map(_memory, operands, names)]
+    access = tuple((at, _access(operands[at], memory[at]), *_sharing(at, memory)) for at in written)
+    strides = tuple(() if n is None else tuple(s // n.itemsize for s in n.strides) for n in memory)
+    return facts._replace(access=access, strides=strides if (Lesson.STRIDES,) in learnt else None)
+
+
+def _memory(value: Any, name: str) -> Any:
+    """Return an array with an operand's address and strides. It must not be read."""
+    place = kinds.place_of(value)
+    if isinstance(value, np.ndarray):
+        return value
+    if place > Place.GPU or kinds.adapter_of(value) is kinds.DEFAULT:
+        return None
+    if place is Place.GPU:
+        return dlpack.as_array(Session([value], [name]).borrow(value, name))
+    return kinds.take(value, name)
+
+
+def _access(value: Any, memory: Any) -> Access:
+    if kinds.place_of(value) is Place.DASK or type(value).__module__.startswith("jax"):
+        return Access.COPIES
+    try:
+        kinds.adapter_of(value).check_out(value)
+    except Error:
+        return Access.READ_ONLY
+    return Access.WRITES if memory is not None and memory.flags.writeable else Access.READ_ONLY
+
+
+def _sharing(at: int, memory: Sequence[Any]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Return the other operands that are this very array, and those that overlap it otherwise."""
+    own = memory[at]
+    others = [n for n, each in enumerate(memory) if n != at and _overlap(own, each)]
+    same = [n for n in others if memory[n].__array_interface__ == own.__array_interface__]
+    return tuple(same), tuple(n for n in others if n not in same)
+
+
+def _overlap(one: Any, other: Any) -> bool:
+    try:
+        return one is not None and other is not None and np.shares_memory(one, other, _MOST_WORK)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True

@@ -1,0 +1,137 @@
+"""What a traced function returned or changed, as nodes; and the same again, from a call's values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from akg_compare import dtypes
+from akg_compare.dispatch.function import Results
+from akg_compare.errors import TraceError
+from akg_compare.interop.adapter import Place
+from akg_compare.interop.kinds import place_of
+from akg_compare.interop.session import read
+from akg_compare.ir.nodes import Node
+from akg_compare.trace import containers
+from akg_compare.trace.captures import is_constant
+from akg_compare.trace.stand_ins import Items, Made
+from akg_compare.trace.tracing import Access, Lesson, Trace
+from akg_compare.trace.values import Number, Traced, is_python, lift
+
+MAX_RESULTS = 256
+
+
+class _Value(NamedTuple):
+    number: int
+    is_python: bool = False
+
+
+class _Given(NamedTuple):
+    """An operand of the call, or one of its containers."""
+
+    position: int
+    is_container: bool
+
+
+class _Constant(NamedTuple):
+    value: Any
+
+
+class _Nested(NamedTuple):
+    kind: type
+    keys: tuple[Any, ...]
+    items: tuple[Any, ...]
+
+
+class Outcome(NamedTuple):
+    """What is returned, and the items that are set: each by its container and its key."""
+
+    returned: Any
+    updates: tuple[tuple[int, Any, Any], ...]
+
+    def made(self, values: Sequence[Any], operands: Sequence[Any], given: Sequence[Any]) -> Any:
+        """Set those items in the `given` containers, and return what the function would."""
+
+        def make(part: Any) -> Any:
+            if isinstance(part, _Value):
+                return _as_python(values[part.number]) if part.is_python else values[part.number]
+            if isinstance(part, _Given):
+                return (given if part.is_container else operands)[part.position]
+            if isinstance(part, _Nested):
+                return containers.rebuilt(part.kind, part.keys, [*map(make, part.items)])
+            return part.value
+
+        for position, key, part in self.updates:
+            containers.put(given[position], key, make(part))
+        return make(self.returned)
+
+
+def _as_python(value: Any) -> Any:
+    place = place_of(value)
+    return value if place > Place.GPU else read(value) if place is Place.GPU else value.item()
+
+
+class _Gathering:
+    def __init__(self, trace: Trace, given: Sequence[Made]) -> None:
+        self._trace, self._given = trace, given
+        self.nodes: list[Node] = []
+        changed = (each for each in trace.storages if each.node is not each.first)
+        asked = {position: access for position, access, _, _ in trace.facts.access}
+        self.written = [n.position for n in changed if asked.get(n.position) is Access.WRITES]
+
+    def part(self, value: Any, depth: int = 0, is_flat: bool = True) -> Any:
+        """`is_flat` holds for a lone result and the items of a tuple, where numbers are NumPy's."""
+        for position, each in enumerate(self._given):
+            if value is each.given and not (
+                self._trace.facts.is_compiled or isinstance(value, Items)
+            ):
+                return _Given(position, True)
+        if type(value) is Traced and not value._path and value._storage.position in self.written:
+            return _Given(value._storage.position or 0, False)
+        value = value._items if isinstance(value, Items) and depth else value
+        is_number = type(value) in dtypes.WEAK_TYPES or isinstance(value, np.generic)
+        if isinstance(value, Traced) or (is_flat if is_number else hasattr(value, "__array__")):
+            self.nodes.append(lift(value, "a result"))
+            is_own = isinstance(value, Number) or (is_python(value) and not is_flat)
+            return _Value(len(self.nodes) - 1, is_own)
+        items = containers.entries(value)
+        if items is None and is_constant(value):
+            return _Constant(value)
+        if items is None or depth >= containers.MAX_DEPTH:
+            raise TraceError(
+                f"a {type(value).__name__} is returned; return arrays and numbers, in dicts, lists, "
+                f"tuples and dataclasses nested up to {containers.MAX_DEPTH} deep"
+            )
+        is_flat = not depth and isinstance(value, tuple)
+        parts = (self.part(each, depth + 1, is_flat) for each in items.values())
+        return _Nested(type(value), tuple(items), tuple(parts))
+
+    def updates(self) -> list[tuple[int, Any, Any]]:
+        found = []
+        for position, (name, _, holder, before) in enumerate(self._given):
+            now = containers.entries(holder) or {}
+            if before.keys() - now.keys() or (isinstance(holder, list) and len(now) > len(before)):
+                self._trace.ask((Lesson.VALUE, name))
+            changed = (key for key in now if key not in before or now[key] is not before[key])
+            found += [(position, key, self.part(now[key], 1, False)) for key in changed]
+        return found
+
+
+def results_of(trace: Trace, returned: Any, given: Sequence[Made]) -> Results:
+    """Return the nodes that a call must compute: its results, then the arguments that it writes."""
+    found = _Gathering(trace, given)
+    outcome = Outcome(found.part(returned), tuple(found.updates()))
+    nodes = [*found.nodes, *(trace.storages[position].node for position in found.written)]
+    if not 0 < len(nodes) <= MAX_RESULTS:
+        raise TraceError(
+            f"the function returned a {type(returned).__name__} with {len(nodes)} arrays or "
+            f"numbers; return a value, or a container of up to {MAX_RESULTS}"
+        )
+    flat = tuple(map(_Value, range(len(nodes))))
+    is_tuple = len(nodes) > 1 or (bool(found.nodes) and not isinstance(outcome.returned, _Value))
+    plain = _Nested(tuple, tuple(range(len(nodes))), flat) if is_tuple else flat[0]
+    is_plain = repr(outcome) == repr(Outcome(plain, ())) if not found.written else False
+    rest = None if is_plain else outcome, tuple(found.written), tuple(trace.guards.values())
+    return Results(nodes, is_tuple, trace.captured, *rest)

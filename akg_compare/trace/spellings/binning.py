@@ -1,0 +1,185 @@
+"""NumPy's functions that find positions, or put elements into bins."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from akg_compare import dtypes
+from akg_compare.errors import ShapeError, TraceError
+from akg_compare.ir import aggregates, lookups
+from akg_compare.ir.ops import Fault
+from akg_compare.shapes.rules import normalise_axis
+from akg_compare.trace.spellings.common import cast, dtype_of, failing, only, rank_of, size
+from akg_compare.trace.spellings.creation import linspace
+from akg_compare.trace.table import spelled
+from akg_compare.trace.values import Traced, apply, array, fresh, lift, operate, plain
+
+_positions, _bins = (functools.partial(spelled, group) for group in ("Positions", "Bins"))
+_WEIGHTS = "return the mask or the bins' indices, and add the weights up after the call"
+
+
+@_positions("np.nonzero .nonzero")
+def nonzero(a: Any) -> Any:
+    mask = cast(a, bool)
+    found = operate("nonzero", mask)
+    for axis, each in enumerate(found):
+        each._origin = lift(mask), axis
+    return found
+
+
+@_positions("np.flatnonzero")
+def flatnonzero(a: Any) -> Any:
+    return nonzero(a)[0] if rank_of(a) == 1 else operate("flatnonzero", array(a))
+
+
+_positions("np.argwhere")(lambda a: operate("argwhere", array(a)))
+
+
+@_positions("np.unravel_index")
+def unravel_index(indices: Any, shape: Any) -> Any:
+    rest, found = cast(indices, "int64"), []
+    rest = failing(rest, (rest < 0) | (rest >= math.prod(shape)), Fault.BAD_INDEX)
+    for extent in tuple(shape)[:0:-1]:
+        rest, index = divmod(rest, extent)
+        found.append(index)
+    return rest, *found[::-1]
+
+
+@_positions("np.ravel_multi_index")
+def ravel_multi_index(multi_index: Any, dims: Any) -> Any:
+    flat = 0
+    for given, extent in zip(multi_index, dims, strict=True):
+        index = cast(given, "int64")
+        flat = flat * extent + failing(index, (index < 0) | (index >= extent), Fault.BAD_INDEX)
+    return flat
+
+
+@_bins("np.searchsorted .searchsorted")
+def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+    return operate("searchsorted", a if sorter is None else array(a)[sorter], v, side=side)
+
+
+@_bins("np.digitize")
+def digitize(x: Any, bins: Any, right: Any = False) -> Any:
+    side = "left" if plain(right) else "right"
+    if _is_known(bins) and np.digitize(math.inf, bins):
+        return searchsorted(bins, x, side)
+    edges = array(bins)
+    falls = (edges[:1] > edges[-1:]).any()
+    found = searchsorted(_rising(np.where(falls, edges[::-1], edges)), x, side)
+    return np.where(falls, edges.size - found, found)
+
+
+def _is_known(bins: Any) -> bool:
+    if isinstance(bins, list | tuple):
+        return not any(isinstance(each, Traced) for each in bins)
+    return isinstance(bins, np.ndarray | range)
+
+
+def _rising(edges: Any, strictly: bool = False) -> Any:
+    wrong = ~(edges[:-1] < edges[1:]) if strictly else edges[:-1] > edges[1:]
+    return failing(edges, wrong.any(), Fault.BAD_RANGE)
+
+
+@_bins("np.bincount")
+def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
+    only("weights", weights, None, fix=_WEIGHTS)
+    if rank_of(x) != 1:
+        raise ShapeError(f"np.bincount takes one axis, and x has {rank_of(x)}; pass x.ravel()")
+    return apply("bincount", {"x": x, "minlength": minlength})
+
+
+@_bins("np.histogram_bin_edges")
+def bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
+    if isinstance(bins, str):
+        raise TraceError(f"bins={bins!r} needs sorting or a logarithm; give a number, or the edges")
+    if _is_known(bins):
+        return array(np.histogram_bin_edges([], bins))
+    if rank_of(bins):
+        return _rising(array(bins))
+    a = cast(a, "uint8") if dtype_of(a) == "bool" else array(a)
+    if range is not None:
+        model = np.zeros(0, dtypes.to_numpy(dtype_of(a)))
+        return array(np.histogram_bin_edges(model, plain(bins), plain(range)))
+    if (count := plain(bins)) < 1:
+        raise ShapeError(f"bins is {count}; give at least one")
+    a = a if dtypes.is_inexact(dtype_of(a)) else cast(a, "float64")
+    first, last = a.min(initial=math.inf), a.max(initial=-math.inf)
+    is_empty, is_flat = first > last, first == last
+    first = np.where(is_empty, 0, np.where(is_flat, first - 0.5, first))
+    last = np.where(is_empty, 1, np.where(is_flat, last + 0.5, last))
+    return _rising(linspace(first, last, count + 1), strictly=True)
+
+
+def _counts(samples: list[Any], edges: list[Any]) -> Any:
+    """Count points in a grid. Each axis's last bin holds its upper edge too."""
+    index, is_inside, total = 0, True, 1
+    for values, own in zip(samples, edges, strict=True):
+        count = own.size - 1
+        place = np.minimum(searchsorted(own, values, "right") - 1, count - 1)
+        index = place if isinstance(index, int) else index * count + place
+        is_inside, total = (place >= 0) & (values <= own[-1]) & is_inside, total * count
+    rule = functools.partial(lookups.bins_below, size(total))
+    return fresh(aggregates.aggregate(rule, lift(index), where=lift(is_inside)))
+
+
+@_bins("np.histogram")
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    only("weights", weights, None, fix=_WEIGHTS)
+    edges = bin_edges(a, bins, range)
+    counts = _counts([array(a)], [edges])
+    if plain(density):
+        counts = counts / cast(np.diff(edges), "float64") / counts.sum()
+    return counts, edges
+
+
+@_bins("np.histogram2d")
+def histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None) -> Any:
+    is_pair = (isinstance(bins, list | tuple) or rank_of(bins)) and len(bins) == 2
+    samples = list(np.stack([array(x), array(y)]))
+    edges = []
+    for values, own, span in zip(
+        samples, bins if is_pair else [bins] * 2, range or [None] * 2, strict=True
+    ):
+        is_count = not _is_known(own) and not rank_of(own)
+        if is_count and span is not None:
+            own = np.linspace(*np.histogram_bin_edges([], 1, plain(span)), plain(own) + 1)
+        edges.append(bin_edges(values, own))
+    counts = _counts(samples, edges).reshape([each.size - 1 for each in edges])
+    return cast(counts, "float64"), *edges
+
+
+@_bins("np.packbits")
+def packbits(a: Any, axis: Any = None, bitorder: Any = "big") -> Any:
+    only("bitorder", bitorder, "big", "little", fix="use 'big' or 'little'")
+    if axis is None:
+        packed = operate("packbits", array(a))
+        for shift, mask in ((4, 0x0F), (2, 0x33), (1, 0x55)) if bitorder == "big" else ():
+            packed = (packed >> shift) & mask | (packed & mask) << shift
+        return packed
+    axis = normalise_axis(plain(axis), rank_of(a))
+    bits = np.moveaxis(cast(cast(a, bool), "uint8"), axis, -1)
+    bits = np.pad(bits, [*[(0, 0)] * (bits.ndim - 1), (0, 7)])
+    count = bits.shape[-1] // 8
+    places = (bits[..., n : 8 * count : 8] << (7 - n if bitorder == "big" else n) for n in _EIGHT)
+    return np.moveaxis(functools.reduce(np.bitwise_or, places), -1, axis)
+
+
+_EIGHT = range(8)
+
+
+@_bins("np.unpackbits")
+def unpackbits(a: Any, axis: Any = None, count: Any = None, bitorder: Any = "big") -> Any:
+    only("dtype", dtype_of(a), "uint8", fix="convert it with .astype(np.uint8)")
+    only("bitorder", bitorder, "big", "little", fix="use 'big' or 'little'")
+    a, axis = (array(a).ravel(), 0) if axis is None else (array(a), plain(axis))
+    a = np.moveaxis(a, axis, -1)
+    shifts = np.uint8(_EIGHT[:: -1 if bitorder == "big" else 1])
+    bits = (a[..., None] >> shifts & 1).reshape(*a.shape[:-1], a.shape[-1] * 8)
+    if count is not None and plain(count > bits.shape[-1]):
+        bits = np.pad(bits, [*[(0, 0)] * (a.ndim - 1), (0, count - bits.shape[-1])])
+    return np.moveaxis(bits[..., :count], -1, axis)

@@ -1,0 +1,229 @@
+"""NumPy's elementwise functions that are not ufuncs."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from akg_compare import dtypes
+from akg_compare.errors import DTypeError, ShapeError, TraceError
+from akg_compare.ir import nodes, numerics
+from akg_compare.trace.spellings import common
+from akg_compare.trace.spellings.common import by_element, cast, dtype_of, only, rank_of, typed
+from akg_compare.trace.table import spelled
+from akg_compare.trace.values import (
+    Number,
+    Traced,
+    apply,
+    array,
+    fresh,
+    is_python,
+    lift,
+    operate,
+    plain,
+    type_of,
+)
+
+_choices, _tests = (functools.partial(spelled, group) for group in ("Choices", "Tests"))
+_arithmetic, _conversions = (functools.partial(spelled, n) for n in ("Arithmetic", "Conversions"))
+
+
+@_choices("np.where")
+def where(condition: Any, *branches: Any) -> Any:
+    if len(branches) == 1:
+        raise ShapeError("np.where has one branch; give both, or none for the indices")
+    return operate("where", condition, *branches) if branches else np.nonzero(array(condition))
+
+
+@_choices("np.select")
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    masks, choices = list(condlist), list(choicelist)
+    if len(masks) != len(choices) or not masks:
+        raise ShapeError("np.select needs a choice for each condition, and at least one; give them")
+    if any(dtype_of(mask) != "bool" for mask in masks):
+        raise DTypeError("a condition of np.select is not bool; compare it, as in x != 0")
+    dtype = dtypes.promote(*map(type_of, (*choices, default)))
+    result = typed(default, dtype)
+    for mask, choice in zip(masks[::-1], choices[::-1], strict=True):
+        result = operate("where", mask, typed(choice, dtype), result)
+    return result
+
+
+@_choices("np.clip .clip")
+def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **bounds: Any) -> Any:
+    given = {"low": bounds.pop("min", a_min), "high": bounds.pop("max", a_max)}
+    for name, value in bounds.items():
+        only(name, value)
+    given = {name: bound for name, bound in given.items() if bound is not None}
+    dtype = dtypes.promote(dtype_of(a), *map(type_of, given.values()))
+    if dtype in dtypes.INTEGERS:
+        # A size may lie outside the dtype, as a Python integer may.
+        given = {key: array(n) if isinstance(n, Number) else n for key, n in given.items()}
+    result = cast(apply("clip", {"input1": array(a), **given}), dtype)
+    return result if out is None else common.into(out, result)
+
+
+@_choices("np.nan_to_num")
+def nan_to_num(
+    x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    result = array(x)
+    if (dtype := dtype_of(x)) in dtypes.COMPLEX:
+        parts = (nan_to_num(each, True, nan, posinf, neginf) for each in (x.real, x.imag))
+        result = by_element(nodes.join, *parts)
+    elif dtype in dtypes.FLOATS:
+        top = float(np.nextafter(np.array(np.inf, dtypes.to_numpy(dtype)), 0))
+        high, low = (top if posinf is None else posinf), (-top if neginf is None else neginf)
+        for mask, value in ((np.isnan(x), nan), (x == np.inf, high), (x == -np.inf, low)):
+            result = np.where(mask, typed(value, dtype), result)
+    return result.copy() if plain(copy) else common.into(x, result)
+
+
+@_choices("np.copyto")
+def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
+    if is_python(src) and dtypes.promote(dtype_of(dst), type_of(src)) == dtype_of(dst):
+        src = typed(src, dtype_of(dst))
+    common.into(dst, src, where, casting)
+
+
+@_choices("np.putmask np.place")
+def putmask(a: Any, mask: Any, values: Any) -> None:
+    if rank_of(values):
+        raise TraceError("only one value can be put; write a[mask] = b[mask], or use np.where")
+    array(a)[cast(mask, bool)] = values
+
+
+@_choices(".fill")
+def fill(a: Any, value: Any) -> None:
+    common.assign(a, value)
+
+
+@_tests("np.isclose")
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
+    operands = {"input1": a, "input2": b, "rtol": rtol, "atol": atol}
+    return apply("isclose", operands, equal_nan=equal_nan)
+
+
+@_tests("np.allclose")
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
+    return Number(lift(isclose(a, b, rtol, atol, equal_nan).all()))
+
+
+@_tests("np.array_equal")
+def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
+    return Number(lift(operate("array_equal", array(a1), array(a2), equal_nan=equal_nan)))
+
+
+@_tests("np.isin")
+def isin(
+    element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False, **_: Any
+) -> Any:
+    if isinstance(test_elements, set | frozenset):
+        raise TraceError("np.isin takes a set for one object; pass list(values)")
+    return operate("isin", element, test_elements, invert=invert)
+
+
+_tests("np.isposinf")(lambda x: np.isinf(array(x)) & (array(x) > 0))
+_tests("np.isneginf")(lambda x: np.isinf(array(x)) & (array(x) < 0))
+_tests("np.iscomplex")(lambda x: array(x).imag != 0)
+_tests("np.isreal")(lambda x: array(x).imag == 0)
+
+
+@_arithmetic("np.round np.around .round")
+def round_(a: Any, decimals: Any = 0) -> Any:
+    a, dtype, decimals = array(a), dtype_of(a), plain(decimals)
+    if dtype in dtypes.COMPLEX:
+        return by_element(nodes.join, round_(a.real, decimals), round_(a.imag, decimals))
+    if dtype in dtypes.INTEGERS and decimals >= 0:
+        return a.copy()
+    if not decimals:
+        return np.rint(a)
+    scale = 1.0
+    for _ in range(min(abs(decimals), 400)):
+        scale *= 10
+    return cast(np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale, dtype)
+
+
+_arithmetic("np.fix")(lambda x: np.trunc(array(x)))
+_arithmetic(".conj .conjugate")(lambda x: np.conjugate(x) if "complex" in dtype_of(x) else x)
+
+
+def _part(index: int, val: Any) -> Any:
+    whole = array(val)
+    if not index and dtype_of(whole) not in dtypes.COMPLEX:
+        return whole
+    return _follower(whole, by_element(functools.partial(numerics.part, index), whole))
+
+
+def _follower(whole: Traced, view: Traced) -> Traced:
+    """Tie a view that is traced as a copy to its source, so that neither goes stale unnoticed."""
+    view._storage.lock = (
+        "a write through .real, .imag or .view cannot be traced; write to a .copy()"
+    )
+    whole._storage.followers.append(view._storage)
+    return view
+
+
+for _index, _name in enumerate(("real", "imag")):
+    _arithmetic(f"np.{_name}")(functools.partial(_part, _index))
+    _arithmetic(f".{_name}", True)(functools.partial(_part, _index))
+
+
+@_conversions(".astype np.astype")
+def astype(
+    x: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", copy: Any = True, **_: Any
+) -> Any:
+    name = dtypes.name_of(plain(dtype))
+    if not common.can_cast(dtype_of(x), name, casting):
+        raise DTypeError(f"{dtype_of(x)} cannot become {name} under casting={casting!r}; drop that")
+    return x if name == dtype_of(x) and not plain(copy) else operate("astype", x, to=name)
+
+
+@_conversions(".view")
+def view(x: Any, dtype: Any = None) -> Any:
+    source, name = dtype_of(x), dtype_of(x) if dtype is None else dtypes.name_of(dtype)
+    if name == source:
+        return x
+    if dtypes.itemsize(name) != dtypes.itemsize(source) or "complex" in name + source:
+        fix = "take it before the call, which copies nothing"
+        raise TraceError(f"a view of {source} as {name} changes the shape; {fix}")
+    if "bool" in (source, name):
+        return _follower(x, cast(x, name))
+    return _follower(x, by_element(lambda node: node.bitcast(name), array(x)))
+
+
+@_conversions(".copy")
+def copy(a: Any, order: str = "C") -> Any:
+    return fresh(array(a)._node, is_in_c_order=order == "C")
+
+
+_conversions("np.copy")(lambda a, order="K", subok=False: copy(a, order))
+
+
+@_conversions(".item")
+def item(a: Any) -> Any:
+    if is_python(a):
+        return a
+    kind = np.zeros((), dtypes.to_numpy(dtype_of(a))).item()
+    return Number(lift(cast(array(a).reshape(()) if rank_of(a) else a, type(kind))))
+
+
+@_conversions("np.array")
+def array_(object: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0, **_: Any) -> Any:
+    result = array(object)
+    if dtype is not None and dtypes.name_of(dtype) != dtype_of(result):
+        result = typed(object, dtypes.name_of(dtype))
+    elif copy:
+        result = result.copy("K")
+    return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
+
+
+@_conversions("np.asarray np.asanyarray")
+def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, **_: Any) -> Any:
+    return array_(a, dtype, copy=copy)
+
+
+@_conversions("np.ascontiguousarray")
+def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+    result = array_(a, dtype, copy=None, ndmin=1)
+    return result.ravel().reshape(result.shape)

@@ -1,0 +1,294 @@
+"""`x[key]` and `x[key] = value`, and NumPy's functions that do the same."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from akg_compare import dtypes
+from akg_compare.errors import BoundsError, DTypeError, ShapeError, TraceError
+from akg_compare.ir import lookups, nodes, selections
+from akg_compare.ir.ops import Fault
+from akg_compare.shapes import sizes
+from akg_compare.shapes.dims import is_integer
+from akg_compare.shapes.rules import normalise_axis
+from akg_compare.shapes.views import WHOLE, Indexed, Slice
+from akg_compare.trace.spellings import common
+from akg_compare.trace.spellings.common import by_element, cast, dtype_of, failing, rank_of, size
+from akg_compare.trace.spellings.creation import positions
+from akg_compare.trace.spellings.views import moveaxis
+from akg_compare.trace.table import spelled
+from akg_compare.trace.tracing import trace
+from akg_compare.trace.values import (
+    Number,
+    Traced,
+    array,
+    fresh,
+    lift,
+    number,
+    operate,
+    plain,
+    traced_in,
+)
+
+_indexing = functools.partial(spelled, "Indexing")
+_ALL = slice(None)
+# A list of up to this many indices is a view for each, and not a lookup.
+_FEW_INDICES = 16
+_SCATTER = (
+    "values cannot be scattered to the places that a mask or indices name, unless they are one "
+    "value or come from the same mask; write x[m] = y[m] or np.where(m, y, x) with a whole y, or "
+    "assign after the call"
+)
+
+
+class _Key(NamedTuple):
+    """A key's effect: a view whose leading axes the `arrays` index, and where their axes end up."""
+
+    view: Traced
+    arrays: list[Any]
+    place: int
+
+
+def _item(item: Any) -> Any:
+    """Return None, `...`, a `Slice`, a size, or an array."""
+    if item is None or item is ...:
+        return item
+    if isinstance(item, slice):
+        start, stop = (
+            n if n is None else size(n, "a slice's bound") for n in (item.start, item.stop)
+        )
+        if not (step := 1 if item.step is None else size(plain(item.step), "a slice's step")):
+            raise ShapeError("a slice has the step 0; give another")
+        own = Slice(None if str(start) == "0" and step > 0 else start, stop, step)
+        return WHOLE if own.start is None and own.stop is None and step == 1 else own
+    if isinstance(item, list | tuple | range) and next(traced_in(item), None) is None:
+        item = np.array(item, None if len(item) else np.int64)
+    if isinstance(item, str) or (dtype := dtype_of(item)) not in ("bool", *dtypes.INTEGERS):
+        kind = "str" if isinstance(item, str) else dtype
+        raise DTypeError(f"an index is {kind}; use integers or a mask, as in x[i.astype(int)]")
+    is_known = item._size is not None if isinstance(item, Number) else lift(item).is_weak
+    if is_integer(item) or (is_known and dtype != "bool"):
+        return _Integer(size(item))
+    return item if isinstance(item, np.ndarray) else array(item)
+
+
+class _Integer(NamedTuple):
+    at: Any
+
+
+def _axes_of(item: Any) -> int:
+    """Return how many of the array's axes an item takes."""
+    if item is None or item is ...:
+        return 0
+    return rank_of(item) if _is_array(item) and dtype_of(item) == "bool" else 1
+
+
+def _is_array(item: Any) -> bool:
+    return isinstance(item, Traced | np.ndarray)
+
+
+def _read(x: Traced, key: Any) -> _Key:
+    if isinstance(getattr(key, "_items", None), tuple):
+        key = key._items
+    items = [_item(each) for each in (key if isinstance(key, tuple) else (key,))]
+    left = x.ndim - sum(map(_axes_of, items))
+    if left < 0 or sum(each is ... for each in items) > 1:
+        fix = "give at most one index for each, and one ..."
+        raise BoundsError(f"there are too many indices for an array of {x.ndim} axes; {fix}")
+    # As in NumPy, integers count as arrays here, and any other item between two parts them.
+    advanced = [at for at, n in enumerate(items) if _is_array(n) or isinstance(n, _Integer)]
+    are_adjacent = bool(advanced) and advanced[-1] - advanced[0] < len(advanced)
+    basic, indexed, place = list[Any](), list[int](), 0
+    for at, item in enumerate(items if any(each is ... for each in items) else [*items, ...]):
+        rank = Indexed(tuple(basic)).rank(0)
+        place = rank if are_adjacent and at == advanced[0] else place
+        if _is_array(item):
+            indexed += range(rank, rank + _axes_of(item))
+        whole = left if item is ... else _axes_of(item) if _is_array(item) else None
+        basic += (
+            [item.at if isinstance(item, _Integer) else item] if whole is None else [WHOLE] * whole
+        )
+    view = x if all(each is WHOLE for each in basic) else x._viewed(Indexed(tuple(basic)))
+    front = moveaxis(view, indexed, [*range(len(indexed))])
+    return _Key(front, [each for each in items if _is_array(each)], place)
+
+
+def _is_mask(arrays: list[Any]) -> bool:
+    return len(arrays) == 1 and dtype_of(arrays[0]) == "bool"
+
+
+def _is_short_list(arrays: list[Any]) -> bool:
+    first = arrays[0]
+    is_list = len(arrays) == 1 and isinstance(first, np.ndarray) and first.dtype.kind != "b"
+    return is_list and first.ndim == 1 and 0 < first.size <= _FEW_INDICES
+
+
+@spelled("", "._item")
+def item(x: Traced, key: Any) -> Traced:
+    view, arrays, place = _read(array(x), key)
+    if not arrays:
+        is_scalar = not view.ndim and not any(
+            n is ... for n in (key if type(key) is tuple else [key])
+        )
+        return fresh(view._node) if is_scalar else view
+    if _is_mask(arrays):
+        return moveaxis(operate("filter", view, arrays[0]), 0, place)
+    if _is_short_list(arrays):
+        return np.stack([view[at] for at in arrays[0].tolist()], place)
+    index, count = _flat_index(view, arrays)
+    rank, trailing = index.ndim, view.shape[count:]
+    if trailing:
+        rest = positions(trailing, range(len(trailing)))
+        index = index[(..., *[None] * len(trailing))] * math.prod(trailing) + rest
+    whole = lift(view if view.ndim == 1 else view.flat)
+    found = by_element(functools.partial(lookups.take, whole), index)
+    return moveaxis(found, [*range(rank)], [*range(place, place + rank)])
+
+
+def _flat_index(view: Traced, arrays: list[Any]) -> tuple[Traced, int]:
+    """Return the index into the leading axes, as if they were one, and how many those are."""
+    indices: list[Any] = []
+    for each in arrays:
+        if dtype_of(each) != "bool":
+            indices.append(each)
+            continue
+        own = view.shape[len(indices) : len(indices) + rank_of(each)]
+        indices += np.nonzero(np.broadcast_to(array(each), own))
+    flat = None
+    for given, extent in zip(indices, view.shape, strict=False):
+        index = cast(given, "int64")
+        if dtype_of(given) not in dtypes.UNSIGNED[:-1]:
+            index = np.where(index < 0, index + extent, index)
+        index = failing(index, (index < 0) | (index >= extent), Fault.BAD_INDEX)
+        flat = index if flat is None else flat * extent + index
+    assert flat is not None
+    return flat, len(indices)
+
+
+@spelled("", "._set_item")
+def set_item(x: Traced, key: Any, value: Any) -> None:
+    view, arrays, place = _read(array(x), key)
+    if not arrays:
+        # After `x[1:] += 1`, Python assigns the view to itself.
+        is_itself = type(value) is Traced and value._storage is view._storage
+        if not (is_itself and str(value._path) == str(view._path)):
+            common.assign(view, value)
+        return
+    if _is_short_list(arrays):
+        rows = np.broadcast_to(cast(value, dtype_of(x)), item(x, key).shape)
+        for at, row in zip(arrays[0].tolist(), moveaxis(rows.copy(), place, 0), strict=True):
+            common.assign(view[at, ...], row)
+        return
+    mask, rank = (array(arrays[0]) if _is_mask(arrays) else _mask_behind(view, arrays)), 1
+    if mask is None:
+        index, count = _flat_index(view, arrays)
+        mask, rank = np.isin(positions(view.shape[:count], range(count)), index), index.ndim
+    _assign_rows(view, mask, _rows_first(value, view.ndim - mask.ndim, rank, place))
+
+
+def _mask_behind(view: Traced, arrays: list[Any]) -> Traced | None:
+    """Return the mask of which these are the `nonzero`, if it covers the leading axes."""
+    origins = [getattr(each, "_origin", None) for each in arrays]
+    if not origins[0] or origins != [(origins[0][0], n) for n in range(origins[0][0].rank)]:
+        return None
+    if any(each._storage.node is not each._storage.first for each in arrays):
+        return None
+    own, mask = trace(), origins[0][0]
+    pairs = zip(own.shape_of(mask), own.shape_of(view._node), strict=False)
+    return None if any(own.value_of(sizes.differs(*pair), 1) for pair in pairs) else fresh(mask)
+
+
+def _rows_first(value: Any, trailing: int, rank: int, place: int) -> Any:
+    """Line a value up with a result whose `rank` indexed axes are moved to the front."""
+    if rank_of(value) <= trailing - place:
+        return value
+    value = array(value)[(None,) * (trailing + rank - rank_of(value))]
+    value = moveaxis(value, [*range(place, place + rank)], [*range(rank)])
+    own = trace()
+    if all(not own.value_of(sizes.differs(n, 1), 1) for n in own.shape_of(value._node)[:rank]):
+        return value[(0,) * rank]
+    return _Rows(value)
+
+
+class _Rows(NamedTuple):
+    """A value with a row for each place."""
+
+    value: Traced
+
+
+def _assign_rows(view: Traced, mask: Traced, value: Any) -> None:
+    if isinstance(value, _Rows):
+        found = selections.as_selection(value.value._node)
+        kept = selections.as_selection(mask._node)
+        if found and kept and selections.are_same(found.mask, kept.spread_mask & kept.values):
+            value = operate("filter", fresh(found.values), fresh(kept.mask))
+        elif found and selections.are_same(found.mask, mask._node):
+            value = fresh(found.values)
+        else:
+            raise TraceError(_SCATTER)
+    old = by_element(lambda own, kept: nodes.fitting(own, kept, "mask"), view, mask)
+    rows = mask[(..., *[None] * (view.ndim - mask.ndim))]
+    common.assign(view, operate("where", rows, common.typed(value, dtype_of(view)), old))
+
+
+@_indexing("np.take .take")
+def take(a: Any, indices: Any, axis: Any = None, mode: Any = "raise") -> Traced:
+    common.only("mode", mode, "raise", "wrap", "clip", fix="use 'raise', 'wrap' or 'clip'")
+    a = array(a).ravel() if axis is None else array(a)
+    axis = normalise_axis(plain(axis) or 0, a.ndim)
+    if mode != "raise" or dtype_of(indices) == "bool":
+        indices, extent = cast(indices, "int64"), a.shape[axis]
+        bounded = {"wrap": lambda: indices % extent, "clip": lambda: indices.clip(0, extent - 1)}
+        indices = bounded.get(mode, lambda: indices)()
+    return a[(*[_ALL] * axis, indices)].copy()
+
+
+@_indexing("np.take_along_axis")
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Traced:
+    a = array(arr).ravel() if axis is None else array(arr)
+    if rank_of(indices) != a.ndim:
+        raise ShapeError("indices and arr differ in rank; add an axis, as in indices[:, None]")
+    axis = normalise_axis(plain(axis) or 0, a.ndim)
+    key = [
+        positions([size], [0])[(..., *[None] * (a.ndim - n - 1))] for n, size in enumerate(a.shape)
+    ]
+    return a[(*key[:axis], array(indices), *key[axis + 1 :])]
+
+
+@_indexing("np.choose .choose")
+def choose(a: Any, choices: Any) -> Traced:
+    index, options = array(a), list(choices)
+    index = failing(index, (index < 0) | (index >= len(options)), Fault.BAD_INDEX)
+    return np.select([index == n for n in range(len(options))], options, options[0])
+
+
+@_indexing("np.compress")
+def compress(condition: Any, a: Any, axis: Any = None) -> Traced:
+    a = array(a).ravel() if axis is None else array(a)
+    return a[(*[_ALL] * normalise_axis(plain(axis) or 0, a.ndim), cast(condition, bool))]
+
+
+_indexing(".compress")(lambda a, condition, axis=None: compress(condition, a, axis))
+_indexing("np.extract")(lambda condition, arr: compress(array(condition).ravel(), arr))
+
+
+@_indexing("np.diagonal .diagonal")
+def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Traced:
+    a, offset = moveaxis(a, (axis1, axis2), (-2, -1)), plain(offset)
+    a = a[..., max(-offset, 0) :, max(offset, 0) :]
+    index = positions([number(sizes.smaller(*map(size, a.shape[-2:])))], [0])
+    return a[..., index, index]
+
+
+@_indexing("np.diag")
+def diag(v: Any, k: Any = 0) -> Traced:
+    if rank_of(v) != 2:
+        raise TraceError(
+            "np.diag is traced for a matrix; write np.where(np.eye(n, dtype=bool), v, 0)"
+        )
+    return diagonal(v, k)
+
+
+_indexing("np.trace .trace")(lambda a, offset=0: diagonal(a, offset).sum(-1))

@@ -1,0 +1,278 @@
+"""torch's spellings, as rules over NumPy's. So they have NumPy's promotion and values."""
+
+import collections
+import functools
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from akg_compare import dtypes
+from akg_compare.shapes.rules import normalise_axis
+from akg_compare.trace.spellings import common, creation, elementwise, reductions, views
+from akg_compare.trace.spellings.attributes import in_torch
+from akg_compare.trace.spellings.common import cast, dtype_of, packed, rank_of
+from akg_compare.trace.table import SPELLINGS, spelled
+from akg_compare.trace.values import Number, Traced, array, call, operate, plain, traced_in
+
+_KEYWORDS = {"dim": "axis", "dims": "axis", "keepdim": "keepdims"}
+_Pair = collections.namedtuple("_Pair", ["values", "indices"])
+
+
+def _both(names: str) -> Callable[..., Any]:
+    """Enter a rule as functions of `torch` and as methods of a tensor."""
+    return spelled("torch", " ".join(f"torch.{name} tensor.{name}" for name in names.split()))
+
+
+def _functions(names: str) -> Callable[..., Any]:
+    return spelled("torch", " ".join(f"torch.{name}" for name in names.split()))
+
+
+def _methods(names: str) -> Callable[..., Any]:
+    return spelled("torch", " ".join(f"tensor.{name}" for name in names.split()))
+
+
+def _as_numpy(name: str, *arguments: Any, **keywords: Any) -> Any:
+    own = next(traced_in([arguments, keywords]))._trace
+    operands = [keywords.pop(key) for key in ("input", "other") if key in keywords]
+    renamed = {_KEYWORDS.get(key, key): value for key, value in keywords.items() if key != "device"}
+    return call(own, f"np.{name}", (*arguments, *operands), renamed)
+
+
+_SAME = """add subtract multiply floor_divide remainder fmod square sqrt reciprocal negative positive
+    floor ceil trunc round sign signbit copysign heaviside maximum minimum fmax fmin less less_equal
+    greater greater_equal not_equal isnan isinf isfinite isposinf isneginf isclose allclose isin
+    logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor deg2rad rad2deg
+    clip count_nonzero argwhere bincount diff flip fliplr flipud tril triu moveaxis swapaxes take
+    broadcast_to outer diagonal ravel tile"""
+_RENAMED = """abs:absolute sub:subtract mul:multiply true_divide:divide neg:negative pow:power lt:less
+    le:less_equal gt:greater ge:greater_equal eq:equal ne:not_equal bitwise_not:invert clamp:clip
+    bitwise_left_shift:left_shift bitwise_right_shift:right_shift equal:array_equal clone:copy
+    movedim:moveaxis"""
+_FUNCTIONS = """where stack hstack vstack dstack column_stack cat:concatenate concat:concatenate
+    zeros_like ones_like full_like empty_like full real imag"""
+for _enter, _names in ((_both, f"{_SAME} {_RENAMED}"), (_functions, _FUNCTIONS)):
+    for _name in _names.split():
+        _enter(_name.split(":")[0])(functools.partial(_as_numpy, _name.split(":")[-1]))
+
+
+def _reduction(name: str, input: Any, dim: Any = None, keepdim: Any = False, **rest: Any) -> Any:
+    return _as_numpy(name, array(input), **{"axis": dim, "keepdims": keepdim} | rest)
+
+
+for _name in ("sum", "mean", "any", "all", "argmax", "argmin", "amax", "amin", "nansum", "nanmean"):
+    _both(_name)(functools.partial(_reduction, _name))
+_both("prod")(functools.partial(_reduction, "prod"))
+
+
+def _extreme(name: str, input: Any, dim: Any = None, keepdim: Any = False) -> Any:
+    if isinstance(dim, Traced) and not isinstance(dim, Number) and not dim._node.is_weak:
+        return operate(f"{name}imum", input, dim)
+    if dim is None:
+        return _reduction(name, input)
+    if not isinstance(dim := plain(dim), int | np.integer):
+        return operate(f"{name}imum", input, dim)
+    pair = [_reduction(each, input, dim, keepdim) for each in (name, f"arg{name}")]
+    return (
+        getattr(sys.modules["torch"].return_types, name)(pair)
+        if "torch" in sys.modules
+        else _Pair(*pair)
+    )
+
+
+def _spread(
+    name: str,
+    input: Any,
+    dim: Any = None,
+    unbiased: Any = True,
+    keepdim: Any = False,
+    *,
+    correction: Any = None,
+) -> Any:
+    dim, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
+    lost = int(plain(unbiased)) if correction is None else correction
+    return _reduction(name, input, dim, keepdim, ddof=lost)
+
+
+for _name in ("max", "min"):
+    _both(_name)(functools.partial(_extreme, _name))
+for _name in ("std", "var"):
+    _both(_name)(functools.partial(_spread, _name))
+_both("clamp_min")(lambda input, min: elementwise.clip(input, min))
+_both("clamp_max")(lambda input, max: elementwise.clip(input, None, max))
+_both("relu")(lambda input: operate("maximum", input, 0))
+_methods("where")(lambda x, condition, other: operate("where", condition, x, other))
+
+
+@_both("div divide")
+def _divide(input: Any, other: Any, *, rounding_mode: Any = None) -> Any:
+    return operate("divide", input, other, rounding_mode=rounding_mode)
+
+
+@_both("norm")
+def _norm(input: Any, p: Any = "fro", dim: Any = None, keepdim: Any = False) -> Any:
+    return reductions.vector_norm(input, axis=dim, keepdims=keepdim, ord=2 if p == "fro" else p)
+
+
+@_functions("linalg.norm linalg.vector_norm")
+def _linalg_norm(x: Any, ord: Any = None, dim: Any = None, keepdim: Any = False) -> Any:
+    return _norm(x, "fro" if ord is None else ord, dim, keepdim)
+
+
+@_both("nan_to_num")
+def _nan_to_num(input: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    return elementwise.nan_to_num(input, True, nan, posinf, neginf)
+
+
+@_both("masked_fill")
+def _masked_fill(input: Any, mask: Any, value: Any) -> Any:
+    result = common.spread(input, mask)
+    common.assign(result, value, mask)
+    return result
+
+
+@_both("masked_select")
+def _masked_select(input: Any, mask: Any) -> Any:
+    return operate("filter", *np.broadcast_arrays(array(input), array(mask)))
+
+
+@_both("nonzero")
+def _nonzero(input: Any, *, as_tuple: Any = False) -> Any:
+    return (np.nonzero if plain(as_tuple) else np.argwhere)(array(input))
+
+
+@_both("gather")
+def _gather(input: Any, dim: Any, index: Any) -> Any:
+    axis = normalise_axis(plain(dim), rank_of(input))
+    key = tuple(slice(None if n == axis else size) for n, size in enumerate(array(index).shape))
+    return np.take_along_axis(array(input)[key], array(index), axis)
+
+
+_both("index_select")(lambda input, dim, index: np.take(array(input), array(index), dim))
+_both("roll")(lambda input, shifts, dims=None: np.roll(input, shifts, dims))
+_both("repeat_interleave")(lambda input, repeats, dim=None: np.repeat(input, repeats, dim))
+_methods("repeat")(lambda x, *sizes: np.tile(x, packed(sizes)))
+
+
+@_functions("bucketize")
+def _bucketize(input: Any, boundaries: Any, *, right: Any = False) -> Any:
+    return operate("searchsorted", boundaries, input, side="right" if plain(right) else "left")
+
+
+@_functions("searchsorted")
+def _searchsorted(
+    sorted_sequence: Any, values: Any, *, right: Any = False, side: Any = None
+) -> Any:
+    return _bucketize(values, sorted_sequence, right=plain(right) or side == "right")
+
+
+_both("unsqueeze")(lambda input, dim: views.expand_dims(input, dim))
+_both("transpose")(lambda input, dim0, dim1: views.swapaxes(input, dim0, dim1))
+_both("t")(lambda input: views.transpose(input))
+_both("permute")(lambda input, *dims: views.transpose(input, packed(dims)))
+_both("reshape")(lambda input, *shape: views.reshape(input, packed(shape)))
+_both("unbind")(lambda input, dim=0: tuple(views.moveaxis(input, dim, 0)))
+_both("numel")(lambda input: math.prod(input.shape))
+_methods("dim")(rank_of)
+_methods("size")(lambda x, dim=None: x.shape if dim is None else x.shape[plain(dim)])
+_methods("view_as reshape_as")(lambda x, other: views.reshape(x, other.shape))
+_methods("expand_as")(lambda x, other: views.broadcast_to(x, other.shape))
+_methods("detach")(lambda x: x)
+_methods("contiguous")(elementwise.ascontiguousarray)
+_both("is_floating_point")(lambda input: dtype_of(input) in dtypes.FLOATS)
+
+
+@_methods("view")
+def _view(x: Any, *shape: Any) -> Any:
+    is_dtype = (
+        len(shape) == 1
+        and str(in_torch(shape[0])).startswith("torch.")
+        and not isinstance(shape[0], tuple)
+    )
+    return elementwise.view(x, *shape) if is_dtype else views.reshape(x, packed(shape))
+
+
+@_both("squeeze")
+def _squeeze(input: Any, dim: Any = None) -> Any:
+    asked = () if dim is None else dim if isinstance(dim := plain(dim), tuple) else (dim,)
+    return views.squeeze(input, None if dim is None else [n for n in asked if input.shape[n] == 1])
+
+
+@_both("flatten")
+def _flatten(input: Any, start_dim: Any = 0, end_dim: Any = -1) -> Any:
+    shape = input.shape or (1,)
+    first, last = (normalise_axis(plain(each), len(shape)) for each in (start_dim, end_dim))
+    merged = -1 if (first, last + 1) == (0, len(shape)) else math.prod(shape[first : last + 1])
+    return views.reshape(input, (*shape[:first], merged, *shape[last + 1 :]))
+
+
+@_methods("expand")
+def _expand(x: Any, *sizes: Any) -> Any:
+    given = packed(sizes)
+    given = list(given) if isinstance(given, tuple | list) else [given]
+    own = [None] * (len(given) - x.ndim) + list(x.shape)
+    pairs = zip(given, own, strict=True)
+    return views.broadcast_to(x, [n if str(size) == "-1" else size for size, n in pairs])
+
+
+@_methods("to type type_as")
+def _to(x: Any, *targets: Any, dtype: Any = None, **_: Any) -> Any:
+    for each in map(in_torch, targets):
+        if isinstance(each, Traced) or hasattr(each, "is_floating_point"):
+            dtype = dtype_of(each) if hasattr(each, "shape") else each
+    return x if dtype is None else elementwise.astype(x, dtype, copy=False)
+
+
+_CASTS = {"float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16"}
+_CASTS |= {"long": "int64", "int": "int32", "short": "int16", "byte": "uint8", "bool": "bool"}
+for _name, _dtype in _CASTS.items():
+    _methods(_name)(functools.partial(_to, dtype=_dtype))
+
+
+def _buffer(value: int, *size: Any, dtype: Any = None, **_: Any) -> Any:
+    return creation.full(packed(size), value, dtype or "float32")
+
+
+for _value, _name in ((0, "zeros"), (1, "ones"), (0, "empty")):
+    _functions(_name)(functools.partial(_buffer, _value))
+_methods("new_zeros")(lambda x, *size, dtype=None: _buffer(0, *size, dtype=dtype or dtype_of(x)))
+_methods("new_ones")(lambda x, *size, dtype=None: _buffer(1, *size, dtype=dtype or dtype_of(x)))
+_functions("arange")(lambda *bounds, dtype=None, **_: creation.arange(*bounds, dtype=dtype))
+_functions("eye")(lambda n, m=None, dtype="float32", **_: _as_numpy("eye", n, m, dtype=dtype))
+
+
+def _in_place(name: str, x: Any, *arguments: Any, **keywords: Any) -> Any:
+    common.assign(x, cast(call(x._trace, name, (x, *arguments), keywords), dtype_of(x)))
+    return x
+
+
+for _name in ("add", "sub", "mul", "div", "abs", "neg", "clamp", "masked_fill", "nan_to_num"):
+    _methods(f"{_name}_")(functools.partial(_in_place, f"tensor.{_name}"))
+for _name in ("and", "or", "xor", "not"):
+    _methods(f"logical_{_name}_")(functools.partial(_in_place, f"tensor.logical_{_name}"))
+_methods("fill_ copy_")(lambda x, value: (common.assign(x, value), x)[1])
+_methods("zero_")(lambda x: (common.assign(x, 0), x)[1])
+
+
+def name_in_torch(function: Any) -> str:
+    name = getattr(function, "__name__", "")
+    owner = "tensor" if "Tensor" in getattr(function, "__qualname__", "") else "torch"
+    return f"{owner}.{name.replace('linalg_', 'linalg.')}"
+
+
+@spelled("", "._from_torch")
+def _from_torch(function: Any, arguments: Any, keywords: Any) -> Any:
+    """Apply a function of torch's, or a method of a real tensor, that met a traced value."""
+    own, name = next(traced_in([arguments, keywords]))._trace, name_in_torch(function)
+    method = name.removeprefix("tensor.")
+    if method.startswith("__") and hasattr(Traced, method):
+        return getattr(array(arguments[0]), method)(*arguments[1:])
+    if name not in SPELLINGS and all(
+        isinstance(n, Number) for n in traced_in([arguments, keywords])
+    ):
+        return function(*plain(arguments), **{key: in_torch(n) for key, n in keywords.items()})
+    if name.startswith("tensor."):
+        arguments = array(arguments[0]), *arguments[1:]
+    return call(own, name, arguments, keywords)

@@ -1,0 +1,63 @@
+"""The table of what is traced. `spellings` fills it, and the manual's table is printed from it."""
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+
+class Spelling(NamedTuple):
+    group: str
+    rule: Callable[..., Any]
+    is_property: bool = False
+
+
+# "np.sum", ".sum" for a method or a property, "torch.sum", and "tensor.sum" for torch's method.
+SPELLINGS: dict[str, Spelling] = {}
+# What to write in place of a name that is not traced.
+ADVICE: dict[str, str] = {}
+
+
+def spelled(group: str, names: str, is_property: bool = False) -> Callable[[Rule], Rule]:
+    """Enter a rule under each of these names. It takes what the function of that name takes."""
+
+    def enter(rule: Rule) -> Rule:
+        SPELLINGS.update(dict.fromkeys(names.split(), Spelling(group, rule, is_property)))
+        return rule
+
+    return enter
+
+
+@functools.cache
+def signature_of(name: str) -> inspect.Signature:
+    return inspect.signature(SPELLINGS[name].rule)
+
+
+def name_in_numpy(function: Any) -> str | None:
+    return _numpy_names().get(id(function), (None,))[0]
+
+
+@functools.cache
+def _numpy_names() -> dict[int, tuple[str, Any]]:
+    names = (name for name in SPELLINGS if name.startswith("np."))
+    found = ((name, operator.attrgetter(name[3:])(np)) for name in names)
+    return {id(function): (name, function) for name, function in found}
+
+
+def as_markdown() -> str:
+    """Return the manual's table."""
+    groups: dict[str, dict[str, list[str]]] = {}
+    for name, (group, _, _) in sorted(SPELLINGS.items()):
+        owner, _, own = name.partition(".")
+        if not own.startswith("_"):
+            kind = "methods" if owner in ("", "tensor") else "functions"
+            groups.setdefault(group, {"functions": [], "methods": []})[kind].append(f"`{own}`")
+    order = dict.fromkeys(each.group for each in SPELLINGS.values())
+    rows = ([name, *map(" ".join, groups[name].values())] for name in order if name in groups)
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    return "\n".join(["| Kind | Functions | Methods and attributes |", "|---|---|---|", *lines])
