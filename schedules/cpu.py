@@ -51,6 +51,10 @@ def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
     loops = list(sch.get_loops(sch.get_sblock(ELEMENT)))
     if (scatter := definition.scatter) and scatter.row:
         return _selecting(sch, loops, definition, scatter.row, choose)
+    if scatter and scatter.form is Form.ORDERED:
+        # One task takes every element, in C order.
+        sch.parallel(sch.split(loops[-1], [None, 1 << 16])[0])
+        return Launch(_GRAINS[-1], 1, fills=[0])
     _fix_order(definition, choose)
     reduces_rows = definition.kept_axes and not definition.keeps_column
     if _can_flatten(definition):

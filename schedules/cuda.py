@@ -42,7 +42,10 @@ def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
     if scatter and scatter.form in (Form.RANKS, Form.SET):
         # Each element has a loop of its own, which a lane past the end must not run.
         choose.fix({"lanes": 1})
-    threads = choose("threads", choose.machine["threads"], (64, 128, 256, 512))
+    # One thread of one block takes every element of an ordered result.
+    is_ordered = bool(scatter and scatter.form is Form.ORDERED)
+    choose.fix({"lanes": 1} if is_ordered else {})
+    threads = 1 if is_ordered else choose("threads", choose.machine["threads"], (64, 128, 256, 512))
     lanes = choose("lanes", _lanes(sch, definition), (1, 2, 4, 8, 16))
     is_transposed = any(place.is_transposed for place in definition.memory.values())
     if definition.kept_axes and len(loops) > 1:
@@ -77,7 +80,7 @@ def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
     # Every block of a fold signs off with an atomic, whether or not a part was left for it.
     blocks = _MOST_REDUCING_BLOCKS if definition.folds else blocks
     tile = size(nest.threads + nest.serial + nest.group)
-    return Launch(tile, blocks, size(nest.threads), fills=fills)
+    return Launch(tile, 1 if is_ordered else blocks, size(nest.threads), fills=fills)
 
 
 def _is_shared(sink: Reducer | Scatter | None, definition: Definition) -> bool:

@@ -111,7 +111,7 @@ class _Inliner:
                 address = address if index is None else index
         self.sinks[name], self.memory[name] = sink, self._memory(placed, address)
         result = _Assignment(_buffer(name, self.stages.extents, value.ty.dtype), self.at)
-        is_routine = isinstance(sink, Scatter) and sink.form is Form.SET
+        is_routine = isinstance(sink, Scatter) and sink.form in (Form.SET, Form.ORDERED)
         pending = [(result, placed, self.at) if is_routine else (result, value, bindings)]
         while pending:
             pending += self._evaluate(*pending.pop())

@@ -40,14 +40,12 @@ def _key(viewing: Indexed, shape: tuple[int, ...]) -> tuple[Any, ...]:
     sizes, key = iter(shape), list[Any]()
     for item in viewing.items:
         size = 1 if item is None else next(sizes)
-        if isinstance(item, Slice):
-            taken = range(size)[slice(*item)]
-            item = (
-                slice(taken.start, None if taken.stop < 0 else taken.stop, taken.step)
-                if taken
-                else slice(0, 0)
-            )  # type: ignore[assignment]
-        key.append(item)
+        if not isinstance(item, Slice):
+            key.append(item)
+        elif taken := range(size)[item.start : item.stop : item.step]:  # type: ignore[misc]
+            key.append(slice(taken.start, None if taken.stop < 0 else taken.stop, taken.step))
+        else:
+            key.append(slice(0, 0))
     return tuple(key)
 
 

@@ -104,7 +104,7 @@ class _Graph:
             return rebuilt
         if row.form is Form.SELECTION:
             return self._argument(self._selected(*operands))
-        if row.form is Form.SET or not self._has_sizes(operands[0]):
+        if row.form in (Form.SET, Form.ORDERED) or not self._has_sizes(operands[0]):
             return self._argument(self._whole(rebuilt))
         if row.form is Form.BITS:
             return self._argument(_packed(self.array(operands[0])))

@@ -25,7 +25,7 @@ class Dask(Adapter):
 
 
 class Listed(np.ndarray[Any, Any]):
-    """A list, or a small constant of a fused function, which is on no device and so may be copied to any."""
+    """A list, or a small constant of a fused function, which may be copied to any device."""
 
 
 TORCH, DEFAULT = Torch(), Adapter()

@@ -91,8 +91,9 @@ class NodeShapes:
     """Works out the shapes of nodes, as a trace asks for them. The arguments may grow."""
 
     def __init__(self, arguments: Sequence[Shape], names: Any) -> None:
-        self._terms: Any = []
-        self._found = _Shapes(Program(self._terms, (), (), names), arguments)
+        terms: Any = []
+        self._terms = terms
+        self._found = _Shapes(Program(terms, (), (), names), arguments)
         self._positions: dict[Node, int] = {}
 
     def of(self, root: Node) -> Shape:
@@ -168,6 +169,8 @@ class _Shapes:
                 f"{self._program.describe(source)} has shape {shape}, so there is no element to be "
                 "the highest or the lowest; check for that, or for max and min give an initial="
             )
+        if length and row.form is Form.ORDERED:
+            return self.shapes[length[0]]
         if length and (given := self._program.terms[length[0]]).op is Op.SIZE:
             known = sizes.substituted(given.detail, sizes.of_arguments(self._arguments))
             return (sizes.larger(known, 0),)
@@ -217,6 +220,7 @@ def _sources(
         elif isinstance(term.detail, Reduce):
             own, (name, axes, keepdims) = found[term.operands[0]], term.detail
             consumed.update(*(own[axis] or () for axis in axes))
+            consumed.update(*(axis or () for each in term.operands[1:] for axis in found[each]))
             surviving = surviving_axes(len(own), axes, keepdims)
             kept = (frozenset() if axis in axes else own[axis] for axis in surviving)
             is_totals = REDUCTIONS[name].form is Form.TOTALS

@@ -91,6 +91,14 @@ def take(whole: Node, index: Node) -> Node:
     return join(*found) if len(found) > 1 else found[0]
 
 
+def in_order(name: str, target: Node, source: Node, value: Node, base: Node | None) -> Node:
+    """Return the array in which each value, combined with the one at `source`, is at `target`."""
+    words = together(value, target, source)
+    node = reduction(f"_{name}_in_order", words, value.dtype, length=base)
+    node.rank = (base or words).rank
+    return node
+
+
 def bins_below(length: Size, index: Node, over: Over) -> Node:
     """Return how often each index comes, for a number of bins that the shapes decide."""
     return reduction("_bins", over.padded(index, -1), "int64", length=size(length))

@@ -33,7 +33,8 @@ class Op(enum.StrEnum):
     COMPLEX, PART = auto(), auto()
     # The first operand: broadcast against the second, or False unless the others have one shape.
     SPREAD, IF_SAME_SHAPE = auto(), auto()
-    # The detail is a `Reduce`. A second operand holds, in its first element, the result's length.
+    # The detail is a `Reduce`. A second operand holds, in its first element, the result's length;
+    # or for the form ORDERED, what the result starts as.
     REDUCE = auto()
     # Several values for one reduction; and a reduction that a pass writes out, step by step.
     TUPLE, UNROLLED = auto(), auto()

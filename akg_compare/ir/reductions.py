@@ -38,6 +38,8 @@ class Form(enum.Enum):
     BINS = enum.auto()
     # A table in which `isin` finds the elements.
     SET = enum.auto()
+    # An array that the elements update one after another: a running total, or a scatter.
+    ORDERED = enum.auto()
 
     @property
     def is_scatter(self) -> bool:
@@ -85,6 +87,8 @@ class Reduction(NamedTuple):
         if self.form is Form.TOTALS:
             kept = surviving_axes(len(operand), axes, keepdims)
             return tuple(1 if axis in axes else operand[axis] for axis in kept)
+        if self.form is Form.ORDERED:
+            return operand
         if self.form is Form.SELECTION:
             return (found, *operand[len(axes) :])
         return (_LENGTHS[self.form](math.prod(operand), self.padding, found),)
@@ -158,6 +162,25 @@ _LOCATED = Fold(_better, lambda dtype: (lowest(dtype), highest("int64")), lambda
 _HIGHEST = Reduction(Node.maximum, lowest, str, unrolls=True)
 _LOWEST = Reduction(Node.minimum, highest, str, unrolls=True)
 
+
+def _unless_nan(best: Callable[[Node, Node], Node], one: Node, other: Node) -> Node:
+    return select(one.apply(Op.ISNAN), other, select(other.apply(Op.ISNAN), one, best(one, other)))
+
+
+# The ufuncs that can be applied in order, by NumPy's names.
+IN_ORDER: dict[str, Callable[[Node, Node], Node]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "maximum": Node.maximum,
+    "fmax": functools.partial(_unless_nan, Node.maximum),
+    "minimum": Node.minimum,
+    "fmin": functools.partial(_unless_nan, Node.minimum),
+}
+
 # Each name is also a row of the operator table, but for those that start with an underscore.
 REDUCTIONS: dict[str, Reduction] = {
     "any": Reduction(Node.maximum, lambda _: 0, lambda _: "bool", True, stops_early=True),
@@ -184,6 +207,10 @@ REDUCTIONS: dict[str, Reduction] = {
     "_filter": _adding(form=Form.SELECTION),
     "_bins": _adding(form=Form.BINS),
     "_set": _adding(form=Form.SET),
+    **{
+        f"_{n}_in_order": _adding(form=Form.ORDERED)._replace(combine=f)
+        for n, f in IN_ORDER.items()
+    },
     # Of the unsigned keys by which `diff` orders its errors.
     "_max": Reduction(Node.maximum, lambda _: 0, lambda _: "uint64"),
     "_argmax": Reduction(Node.maximum, lambda _: 0, lambda _: "uint64", form=Form.PLACE),
@@ -225,3 +252,9 @@ def reduction(
 def row_of(term: Any) -> Reduction | None:
     """Return the row of a node or a term that is a reduction."""
     return REDUCTIONS[term.detail.name] if term.op is Op.REDUCE else None
+
+
+def base_of(term: Any) -> Any:
+    """Return the operand that a node or a term starts as, if it is one that updates an array."""
+    is_update = (row := row_of(term)) and row.form is Form.ORDERED and len(term.operands) > 1
+    return term.operands[1] if is_update else None

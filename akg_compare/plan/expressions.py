@@ -111,7 +111,7 @@ class Cut:
         for use in sorted(needs, key=lambda use: use[0]):
             numbers[use] = self._take(*use, tuple(numbers[each] for each in needs[use]))
         pairs = zip(writes, tops, strict=True)
-        sinks = (_sink(terms[each.end], numbers[top]) for each, top in pairs)
+        sinks = (_sink(terms[each.end], each, numbers[top]) for each, top in pairs)
         self.expression = Expression(tuple(self._own), tuple(sinks))
 
     def _is_stored(self, position: int) -> bool:
@@ -243,6 +243,6 @@ class Cut:
         return numbers[total]
 
 
-def _sink(end: Term, term: int) -> Sink:
-    is_reduced = end.op is Op.REDUCE and isinstance(end.detail, Reduce)
-    return Sink(end.detail.name if is_reduced else None, term, end.dtype)  # type: ignore[union-attr]
+def _sink(end: Term, write: Write, term: int) -> Sink:
+    reduce = write.reduce(end)
+    return Sink(reduce.name if reduce else None, term, end.dtype)

@@ -25,7 +25,7 @@ from akg_compare.plan.commands import (
 from akg_compare.plan.passes import Pass
 from akg_compare.plan.steps import Plan, seams, seen_by
 from akg_compare.plan.views import View
-from akg_compare.shapes.dims import Shape, Size, dim
+from akg_compare.shapes.dims import Shape, Size, dim, symbols_in
 from akg_compare.shapes.sizes import Guard, of_arguments, substituted
 
 # How far a pass may outgrow the call that was planned, whose threads and checks it keeps.
@@ -60,6 +60,8 @@ def generalised(
     both = zip(program.terms, decided, strict=True)
     terms = tuple(new if old.op is Op.IF_SAME_SHAPE else old for old, new in both)
     has_views = any(term.op in SHAPING for term in terms)
+    if plan.split.conditions or any(symbols_in(n.shape) for n in _read(plan.split)):
+        return None
     if has_views and any(term.op is Op.IF_SAME_SHAPE for term in program.terms):
         return None
     named, own = [shapes[n] for n in operands], [given[n] for n in operands]
@@ -97,6 +99,12 @@ def generalised(
         steps.append(step.on(work, views))
     family = Plan(plan.split, {array: views[array] for array in plan.arrays}, steps, lengths)
     return family, [require(each, Status.BAD_SIZE) for each in holds]
+
+
+def _read(split: passes.Passes) -> Iterator[passes.Array]:
+    """Yield the arrays that one pass makes and another reads element by element."""
+    taken = (array for work in split.passes for array, _ in work.taken(Op.INPUT))
+    return (split.arrays[array] for array in taken if array in split.arrays)
 
 
 def _form(work: Pass) -> object:

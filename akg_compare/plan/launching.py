@@ -89,7 +89,8 @@ def commands_for(
         for array, row in work.reductions:
             # No kernel runs on nothing, and every total is then the identity.
             view = plan.arrays[array]
-            count = view.size * negation(work.elements) * (row.form is not Form.SELECTION)
+            has_identity = row.form not in (Form.SELECTION, Form.ORDERED)
+            count = view.size * negation(work.elements) * has_identity
             yield commands.fill(addresses[array], count, view.dtype, row.identity(view.dtype))
         for step, kernel in zip(plan.steps, kernels, strict=True):
             if step.work.turn == work.turn:

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from akg_compare.ir import inference
 from akg_compare.ir.inference import Shapes
-from akg_compare.ir.ops import Fault, Op, Reduce
+from akg_compare.ir.ops import Fault, Op
 from akg_compare.ir.program import Program, Term, reachable
-from akg_compare.ir.reductions import REDUCTIONS, Form, Reduction, row_of
+from akg_compare.ir.reductions import REDUCTIONS, Form, Reduction, base_of, row_of
 from akg_compare.plan import storing
 from akg_compare.plan.expressions import Axes, Cut, Expression, MustStore, Read, reshape_of
 from akg_compare.plan.views import View
@@ -61,8 +61,10 @@ class Pass(NamedTuple):
 
     @property
     def is_in_order(self) -> bool:
-        """Whether it packs bits or selects, and so must visit elements in C order."""
-        return any(row.form in (Form.BITS, Form.SELECTION) for _, row in self.reductions)
+        """Whether it packs bits, selects or updates, and so must visit elements in C order."""
+        return any(
+            row.form in (Form.BITS, Form.SELECTION, Form.ORDERED) for _, row in self.reductions
+        )
 
     def taken(self, op: Op) -> list[tuple[int, Read]]:
         """Return the inputs that it reads in one way."""
@@ -121,7 +123,7 @@ class Passes(NamedTuple):
     conditions: tuple[Condition, ...]
     # The terms, reductions aside, that are read from their arrays and not computed anew.
     kept: frozenset[int]
-    # Whether arrays must be made in C order, since some are reshaped or read whole.
+    # Whether arrays must be made in C order, since some are reshaped, or indexed as if they were flat.
     needs_c_order: bool
 
 
@@ -186,7 +188,7 @@ def _split(
         waits, (op, operands, _, _) = _stored_operands(terms, position, kept), terms[position]
         depth[position] = max((depth[n] + (n in waits) for n in operands), default=0)
         # A patch goes over what is beneath it, which is written one pass earlier.
-        depth[position] += op is Op.PATCHED
+        depth[position] += op is Op.PATCHED or base_of(terms[position]) is not None
         stored += (each for each in waits if each not in stored)
     first = len(argument_shapes)
     array_of = {position: first + index for index, position in enumerate(stored)}
@@ -194,15 +196,14 @@ def _split(
     groups: dict[tuple[int, object], list[tuple[int, Write]]] = {}
     for array, position in enumerate(stored, first):
         for write in writes_of(terms, shapes, position, kept):
-            is_beneath = terms[write.end].op is Op.PATCHED and write.place is None
-            key = depth[write.end] - is_beneath, _sweep(terms, write)
+            key = depth[write.end] - write.is_beneath, _sweep(terms, write)
             groups.setdefault(key, []).append((array, write))
     passes, pairs = list[Pass](), []
     for key in sorted(groups, key=lambda key: key[0]):
         outputs, writes = zip(*groups[key], strict=True)
         cut = Cut(terms, shapes, array_of, kept, writes)
         taken = tuple(cut.inputs), tuple(cut.reads), outputs, tuple(cut.scalars)
-        reduced, places = zip(*((_axes(terms[n.end]), n.place) for n in writes), strict=True)
+        reduced, places = zip(*((_axes(terms, n), n.place) for n in writes), strict=True)
         rest = reduced, tuple(cut.numbers), places, len(passes)
         passes.append(Pass(cut.expression, writes[0].shape, *taken, *rest))
         pairs += cut.relations
@@ -211,9 +212,8 @@ def _split(
     results = tuple(range(first, first + len(program.results)))
     causes = program.causes or [Fault.DIVISION_BY_ZERO] * len(program.faults)
     faults = {array_of[flag]: cause for flag, cause in zip(program.faults, causes, strict=True)}
-    sized = (p for p in stored if terms[p].op is Op.REDUCE and len(terms[p].operands) > 1)
-    found = (p for p in sized if terms[terms[p].operands[1]].op is not Op.SIZE)
-    lengths = {shapes[p][0].name: array_of[terms[p].operands[1]] for p in found}
+    found = ((position, _length_of(terms, terms[position])) for position in stored)
+    lengths = {shapes[p][0].name: array_of[length] for p, length in found if length is not None}
     masked = (terms[position] for position in needed if terms[position].op is Op.MASKED)
     pairs += [pair for term in masked for pair in inference.relations(term, shapes)]
     pairs += _broadcasts(passes, [*argument_shapes, *(each.shape for each in arrays.values())])
@@ -223,6 +223,7 @@ def _split(
         str(each): each for n in needed for each in inference.conditions(terms[n], shapes)
     }
     is_reshaped = any(isinstance(terms[position].detail, Reshaped) for position in needed)
+    is_reshaped |= any(base_of(terms[position]) is not None for position in needed)
     numbered = dict(enumerate(stored, first))
     last = tuple(conditions.values()), frozenset(kept), is_reshaped
     return Passes(tuple(passes), arrays, results, faults, lengths, relations, numbered, *last)
@@ -237,19 +238,25 @@ def _broadcasts(passes: Sequence[Pass], shapes: Sequence[Shape]) -> Iterator[tup
 def _stored_operands(terms: Sequence[Term], position: int, kept: set[int]) -> list[int]:
     """Return the operands of a term that an earlier pass must have finished."""
     op, operands, _, _ = terms[position]
-    whole = operands if op is Op.TABLE else operands[1:] if op is Op.REDUCE else ()
-    computed = (each for each in operands if terms[each].op not in (Op.ARGUMENT, Op.SIZE))
+    whole = operands if op is Op.TABLE else [_length_of(terms, terms[position])]
+    computed = (each for each in operands if terms[each].op is not Op.ARGUMENT)
     return [n for n in computed if n in whole or n in kept or terms[n].op is Op.REDUCE]
 
 
 def _sweep(terms: Sequence[Term], write: Write) -> object:
     """Return what the writes that can share a pass have in common."""
-    position, shape, axes = write.end, write.shape, _axes(terms[write.end])
-    if (row := row_of(terms[position])) and row.form.is_scatter:
+    position, shape, axes = write.end, write.shape, _axes(terms, write)
+    if (row := row_of(terms[position])) and row.form.is_scatter and not write.is_beneath:
         # Columns under one mask are copied together.
         return (str(shape), terms[position].operands[1]) if row.form is Form.SELECTION else position
     return str(shape), () if len(axes) == len(shape) else axes
 
 
-def _axes(term: Term) -> tuple[int, ...]:
-    return term.detail.axes if term.op is Op.REDUCE and isinstance(term.detail, Reduce) else ()
+def _axes(terms: Sequence[Term], write: Write) -> tuple[int, ...]:
+    return reduce.axes if (reduce := write.reduce(terms[write.end])) else ()
+
+
+def _length_of(terms: Sequence[Term], term: Term) -> int | None:
+    """Return the operand that holds a result's length, if the data decides that."""
+    has_one = term.op is Op.REDUCE and len(term.operands) > 1 and base_of(term) is None
+    return term.operands[1] if has_one and terms[term.operands[1]].op is not Op.SIZE else None

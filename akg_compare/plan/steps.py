@@ -67,7 +67,7 @@ class Step(NamedTuple):
 
 
 # The forms of a result whose length a kernel is told.
-SIZED = (Form.BINS, Form.SET)
+SIZED = (Form.BINS, Form.SET, Form.ORDERED)
 
 
 class Length(NamedTuple):
@@ -144,7 +144,8 @@ def seen_by(work: Pass, views: Views) -> list[Operand]:
             own = tuple(0 if axis in axes else strides[axis] for axis in range(rank))
             seen.append(Operand(own, dtypes.width(view.dtype)))
         elif form.is_scatter:
-            seen.append(Operand((*[0] * len(axes), *view.strides[1:]), dtypes.width(view.dtype)))
+            rows = view.strides[1:] if form is Form.SELECTION else ()
+            seen.append(Operand((*[0] * len(axes), *rows), dtypes.width(view.dtype)))
         else:
             seen.append(Operand(layout.dense_strides(work.shape, range(rank))))
     return seen

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from akg_compare.ir import inference
 from akg_compare.ir.inference import Shapes
-from akg_compare.ir.ops import Op
+from akg_compare.ir.ops import Op, Reduce
 from akg_compare.ir.program import Term
+from akg_compare.ir.reductions import base_of
 from akg_compare.shapes import sizes
 from akg_compare.shapes.dims import Shape
 from akg_compare.shapes.views import Index, Reshaped, along
@@ -22,12 +23,19 @@ class Write(NamedTuple):
     shape: Shape
     # For a part: the index into each of the array's axes.
     place: Place | None = None
+    # Whether it gives what the term then patches or updates, and so comes one pass earlier.
+    is_beneath: bool = False
+
+    def reduce(self, end: Term) -> Reduce | None:
+        """Return the reduction that it makes, if it is not a plain store."""
+        is_reduced = end.op is Op.REDUCE and not self.is_beneath
+        return end.detail if is_reduced and isinstance(end.detail, Reduce) else None
 
 
 def writes_of(
     terms: Sequence[Term], shapes: Shapes, position: int, kept: Collection[int]
 ) -> Iterator[Write]:
-    """Yield a stored term's writes. Those of a PATCHED term must happen in this order."""
+    """Yield a stored term's writes. Any that overlap must happen in this order."""
     op, operands, _, detail = term = terms[position]
     shape = shapes[position]
     if op is Op.PATCHED:
@@ -35,7 +43,7 @@ def writes_of(
         while terms[base := terms[chain[-1]].operands[0]].op is Op.PATCHED and base not in kept:
             chain.append(base)
         if terms[base].op is not Op.BLANK:
-            yield Write(chain[-1], base, shape)
+            yield Write(chain[-1], base, shape, is_beneath=True)
         for end in reversed(chain):
             part = inference.mapped(terms[end], shapes)
             yield Write(end, terms[end].operands[1], part.shape, part.source)
@@ -51,5 +59,7 @@ def writes_of(
         place = [*(Index(0, (), size) for size in shape[:-1]), Index(0, flat, shape[-1])]
         yield Write(position, operands[0], own, tuple(place))
     else:
+        if (base := base_of(term)) is not None:
+            yield Write(position, base, shape, is_beneath=True)
         source = operands[0] if op is Op.REDUCE else position
         yield Write(position, source, shapes[source])

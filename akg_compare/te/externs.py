@@ -11,7 +11,7 @@ from tvm import te, tirx
 
 from akg_compare.ir.reductions import Form
 from akg_compare.te import routines
-from akg_compare.te.broadcasting import size_of
+from akg_compare.te.broadcasting import elementwise, size_of
 from akg_compare.te.routines import Scope, Table
 from akg_compare.tir.buffers import Buffer, load, local, store
 from akg_compare.tir.expressions import ZERO, Expr, int64
@@ -52,6 +52,24 @@ def set_of(members: Sequence[te.Tensor], length: Any, dtype: str, is_shared: boo
         return sequence(_cleared(out), _over(members[0].shape, element))
 
     return _extern("set", [length], dtype, members, body, Form.SET)
+
+
+def ordered(
+    name: str, words: Sequence[te.Tensor], length: Any, dtype: str, *base: te.Tensor
+) -> te.Tensor:
+    """Return a flat array, which may start as a `base`, after `routines.update` of each element."""
+    # Copies, since a stage cannot take one tensor twice.
+    copies = [elementwise("word", lambda element: element, each) for each in words]
+
+    def body(inputs: list[Buffer], out: Buffer) -> Statement:
+        def element(at: At) -> Statement:
+            given = (tirx.BufferLoad(each, at) for each in inputs[: len(words)])
+            return _routine(Scope(False), routines.update(name, Table(out, dtype), *given))
+
+        start = base and _over(out.shape, lambda at: store(out, load(inputs[-1], *at), *at))
+        return sequence(start or None, _over(words[0].shape, element))
+
+    return _extern("ordered", [length], str(words[0].dtype), [*copies, *base], body, Form.ORDERED)
 
 
 def bins(index: te.Tensor, length: Any, *needed: te.Tensor, refuse: Refusal = None) -> te.Tensor:

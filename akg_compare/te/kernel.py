@@ -170,6 +170,8 @@ def _sunk(sink: Sink, value: stages.Value, frame: Frame, slot: int) -> list[te.T
         return [externs.ranks(*words)]
     if row.form is Form.BINS:
         return [externs.bins(words[0], frame.number("bins"))]
+    if row.form is Form.ORDERED:
+        return [externs.ordered(name, words, frame.number("elements"), dtype)]
     if row.form is Form.SET:
         return [externs.set_of(words, frame.number("words"), dtype, is_shared=True)]
     reduce = Reduce(name, frame.still_axes(slot), True)

@@ -13,8 +13,9 @@ from tvm import tirx
 from akg_compare import dtypes
 from akg_compare.ir.arithmetic import as_number
 from akg_compare.ir.conversions import convert, widen
+from akg_compare.ir.nodes import Node
 from akg_compare.ir.ops import Op
-from akg_compare.ir.reductions import BLOCK, SET_ROOM, SET_SPARSITY
+from akg_compare.ir.reductions import BLOCK, REDUCTIONS, SET_ROOM, SET_SPARSITY
 from akg_compare.te import elements
 from akg_compare.te.rules import applied, typed
 from akg_compare.tir.buffers import Buffer, address, load, local, store
@@ -128,6 +129,21 @@ def take(scope: Scope, table: Table, index: Expr) -> tuple[Statement, Expr]:
     nothing = store(found, elements.literal(0, str(found.dtype)))
     steps = when(table.length > 0, store(found, load(table.buffer, inside)), nothing)
     return steps, tirx.Cast("bool", load(found)) if table.dtype == "bool" else load(found)
+
+
+def update(name: str, table: Table, value: Expr, target: Expr, source: Expr) -> Statement:
+    """Store a value at `target`, combined with the one at `source` unless that is outside."""
+    own = table.buffer
+
+    def combined(before: Node, new: Node) -> Node:
+        return convert(REDUCTIONS[name].combine(widen(before), widen(new)), table.dtype)
+
+    def is_inside(index: Expr) -> Expr:
+        return elements.reinterpret("uint64", index) < table.length.astype("uint64")
+
+    total = applied(combined, (load(own, source), table.dtype), (value, table.dtype))
+    steps = when(is_inside(source), store(own, total, target), store(own, value, target))
+    return when(is_inside(target), steps)
 
 
 class _Set:

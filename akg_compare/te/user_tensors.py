@@ -23,12 +23,11 @@ from akg_compare.ir.reductions import REDUCTIONS, Form, row_of
 from akg_compare.plan.layout import dense_strides
 from akg_compare.shapes.dims import dim, same_size, symbols_in
 from akg_compare.shapes.views import Condition
-from akg_compare.te import elements, externs, reductions, stages
+from akg_compare.te import elements, externs, reductions, stages, views
 from akg_compare.te.broadcasting import common_shape, compute, elementwise, size_of
 from akg_compare.te.comparisons import as_bool
 from akg_compare.te.kernel import spread
 from akg_compare.te.stages import as_tensor
-from akg_compare.te.views import Shaping
 from akg_compare.tir.expressions import ZERO, int64
 
 # The start of the tag of a stage that raises at a fault. Its inputs are a mask and the values.
@@ -130,7 +129,7 @@ class Leaves:
                 terms[position] = term._replace(operands=(masked, terms[masked].operands[1]))
         values: dict[int, stages.Value] = {}
         extents = {str(symbol): extent for extent, symbol in self._symbols}
-        shaping = Shaping(shapes, extents, _unmet)
+        shaping = views.Shaping(shapes, extents, _unmet)
         for position in reachable(terms, program.results):
             op, sources, dtype, detail = term = terms[position]
             if op is Op.ARGUMENT:
@@ -241,6 +240,12 @@ def _reduced(
             return externs.bins(words[0], *rest)
         length = te.var("bins", "int64")
         return externs.bins(words[0], length, as_tensor(*rest), refuse=_refuse_length)
+    if row.form is Form.ORDERED:
+        model = as_tensor(*rest) if rest else words[0]
+        flat = views.flattened(model)
+        made = externs.ordered(reduce.name, words, flat.shape[0], dtype, *[flat] * len(rest))
+        index = _position(range(len(model.shape)), model)
+        return compute(model.shape, lambda at: made(index(*at)), "updated")
     if row.form is Form.SET:
         (length,) = row.shape((int64(1), *shape), (), False)
         copies = [elementwise("member", lambda element: element, each) for each in words]

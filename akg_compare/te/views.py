@@ -15,7 +15,7 @@ from akg_compare.shapes.views import Condition, Mapped
 from akg_compare.te import elements, stages
 from akg_compare.te.broadcasting import common_shape, compute
 from akg_compare.te.kernel import spread
-from akg_compare.tir.expressions import Expr, int64
+from akg_compare.tir.expressions import Expr, int64, product
 
 At = Sequence[Expr]
 _OPERATORS: dict[str, Callable[[Expr, Expr], Any]] = {
@@ -54,7 +54,7 @@ class Shaping:
         if term.op is Op.PATCHED:
             shapes[1] = inference.mapped(term, self._shapes).shape
         tensors = [spread(n, self._extent(own)) for n, own in zip(operands, shapes, strict=True)]
-        rules = {Op.VIEW: self._view, Op.PATCHED: self._patched, Op.JOINED: self._joined}
+        rules: Any = {Op.VIEW: self._view, Op.PATCHED: self._patched, Op.JOINED: self._joined}
 
         def element(at: At) -> Expr:
             if term.op is Op.BLANK:
@@ -107,3 +107,15 @@ class Shaping:
             index = index - size
         *others, (_, last) = choices
         return functools.reduce(lambda rest, n: tirx.if_then_else(*n, rest), others[::-1], last)
+
+
+def flattened(tensor: te.Tensor) -> te.Tensor:
+    shape = [size.astype("int64") for size in tensor.shape]
+
+    def element(at: At) -> Expr:
+        inner = (tirx.max(product(shape[axis + 1 :]), 1) for axis in range(len(shape)))
+        return tensor(
+            *(at[0] // n % tirx.max(size, 1) for n, size in zip(inner, shape, strict=True))
+        )
+
+    return compute([product(shape)], element, "flat")

@@ -55,7 +55,7 @@ def specialise(
     """Trace any function on specs. The last inputs go by `keywords`; `options` are fixed."""
     version, keywords = _Version(Fused(fuse(function)._function)), (*keywords, *options)
     names = version.all_names(keywords, len(inputs) + len(options))[: len(inputs)]
-    templates = (
+    templates: Any = (
         *(Operand(n, Role.ARGUMENT) for n in names),
         *(Fixed(n, "") for n in options.values()),
     )
@@ -250,11 +250,13 @@ class _Version(Function):
 
     def _warn(self, what: str) -> None:
         code = getattr(self._fused._function, "__code__", None)
+        file, line = (code.co_filename, code.co_firstlineno) if code else ("<fused>", 0)
         warnings.warn_explicit(
-            f"{self._fused!r} has a step that cannot be traced, so NumPy ran it on {what}, at every "
-            "call; compute that step once before the call, and pass its result in",
+            f"{self._fused!r} has a step that cannot be traced, so NumPy ran it on {what}; "
+            "compute that step once before the call, and pass its result in",
             FusionWarning,
-            *((code.co_filename, code.co_firstlineno) if code else ("<fused>", 0)),
+            file,
+            line,
             registry=vars(self._fused).setdefault("_warned", {}),
         )
 

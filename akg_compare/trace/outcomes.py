@@ -1,4 +1,4 @@
-"""What a traced function returned or changed, as nodes; and the same again, from a call's values."""
+"""What a traced function returned or changed, as nodes, and as a call's values."""
 
 from __future__ import annotations
 
@@ -101,8 +101,8 @@ class _Gathering:
             return _Constant(value)
         if items is None or depth >= containers.MAX_DEPTH:
             raise TraceError(
-                f"a {type(value).__name__} is returned; return arrays and numbers, in dicts, lists, "
-                f"tuples and dataclasses nested up to {containers.MAX_DEPTH} deep"
+                f"a {type(value).__name__} is returned; return arrays and numbers, in dicts, "
+                f"lists, tuples and dataclasses nested up to {containers.MAX_DEPTH} deep"
             )
         is_flat = not depth and isinstance(value, tuple)
         parts = (self.part(each, depth + 1, is_flat) for each in items.values())

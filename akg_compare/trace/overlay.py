@@ -50,11 +50,11 @@ class _Lookup(np.ndarray[Any, Any]):
         return array(self)[key] if is_traced else super().__getitem__(key)
 
     def take(self, *arguments: Any, **keywords: Any) -> Any:
-        own = array(self) if _has_traced(arguments, keywords) else super()
+        own: Any = array(self) if _has_traced(arguments, keywords) else super()
         return own.take(*arguments, **keywords)
 
     def searchsorted(self, *arguments: Any, **keywords: Any) -> Any:
-        own = array(self) if _has_traced(arguments, keywords) else super()
+        own: Any = array(self) if _has_traced(arguments, keywords) else super()
         return own.searchsorted(*arguments, **keywords)
 
     def __array_wrap__(self, result: Any, context: Any = None, return_scalar: bool = False) -> Any:
@@ -165,7 +165,8 @@ def _extreme(builtin: Callable[..., Any], *arguments: Any, **keywords: Any) -> A
 _TYPE_TESTS = {id(isinstance): _is_instance, id(np.isscalar): lambda x: np.isscalar(_model(x))}
 _OTHERS: dict[int, Any] = {id(len): _length}
 _OTHERS |= {id(builtin): functools.partial(_extreme, builtin) for builtin in (max, min)}
-for _kind in (bool, int, float, *(np.dtype(n).type for n in dtypes.DTYPES if hasattr(np, n))):
+_KINDS: list[Any] = [bool, int, float, *(getattr(np, n) for n in dtypes.DTYPES if hasattr(np, n))]
+for _kind in _KINDS:
     _OTHERS[id(_kind)] = _Type(_kind.__name__, (), {"_real": _kind, "dtype": np.dtype(_kind)})
 
 

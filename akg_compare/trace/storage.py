@@ -52,7 +52,7 @@ class Storage:
         return node
 
     def write(self, path: Path, node: Node, fits: bool) -> None:
-        """Replace a view's contents by a node of its dtype, which broadcasts to it unless `fits`."""
+        """Replace a view's contents by a node of its dtype. If it `fits`, it has its shape."""
         self._need_strides(path)
         if not (path and _is_part(path[-1])):
             old = self.read(path, self.node)

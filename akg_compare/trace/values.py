@@ -33,8 +33,8 @@ _NO_NUMBER = (
     "of math's, or work the number out before the call and pass it in"
 )
 _NO_INDEX = (
-    "an axis, a flag, a count or a slice's bound cannot come from the data; pass it as an argument, "
-    "or return it and slice after the call"
+    "an axis, a flag, a count or a slice's bound cannot come from the data; pass it as an "
+    "argument, or return it and slice after the call"
 )
 _NO_ARRAY = (
     "a traced value was handed to code that needs its data; use NumPy's functions or the ac "

@@ -2,5 +2,5 @@
 
 # isort: off
 from akg_compare.trace.spellings import ufuncs, elementwise, reductions, binning  # noqa: F401
-from akg_compare.trace.spellings import views, indexing, joining, creation  # noqa: F401
+from akg_compare.trace.spellings import views, indexing, joining, creation, ordered  # noqa: F401
 from akg_compare.trace.spellings import syntax, attributes, tensors, labels, advice  # noqa: F401

@@ -10,8 +10,6 @@ _REASONS = {
     f"it needs sorting, so compute it {_OUTSIDE}": """sort argsort partition argpartition median
         nanmedian percentile nanpercentile quantile nanquantile unique lexsort intersect1d union1d
         setdiff1d topk kthvalue""",
-    f"each element waits for the last, so compute it {_OUTSIDE}": """cumsum cumprod nancumsum
-        cumulative_sum accumulate cummax cummin unwrap""",
     f"compute it {_OUTSIDE}, or write the sum of products, as in (a * b).sum(-1) for a vector b, "
     "which rounds otherwise": "matmul dot vdot vecdot inner einsum tensordot mm bmm",
     f"compute it {_OUTSIDE}, or write np.sqrt(x * x + y * y), which rounds otherwise and can "

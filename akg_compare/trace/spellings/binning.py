@@ -8,16 +8,16 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import ShapeError, TraceError
-from akg_compare.ir import aggregates, lookups
+from akg_compare.ir import aggregates, lookups, nodes
 from akg_compare.ir.ops import Fault
 from akg_compare.shapes.rules import normalise_axis
 from akg_compare.trace.spellings.common import cast, dtype_of, failing, only, rank_of, size
-from akg_compare.trace.spellings.creation import linspace
+from akg_compare.trace.spellings.creation import full, linspace
+from akg_compare.trace.spellings.ordered import in_order
 from akg_compare.trace.table import spelled
 from akg_compare.trace.values import Traced, apply, array, fresh, lift, operate, plain
 
 _positions, _bins = (functools.partial(spelled, group) for group in ("Positions", "Bins"))
-_WEIGHTS = "return the mask or the bins' indices, and add the weights up after the call"
 
 
 @_positions("np.nonzero .nonzero")
@@ -85,10 +85,17 @@ def _rising(edges: Any, strictly: bool = False) -> Any:
 
 @_bins("np.bincount")
 def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
-    only("weights", weights, None, fix=_WEIGHTS)
     if rank_of(x) != 1:
         raise ShapeError(f"np.bincount takes one axis, and x has {rank_of(x)}; pass x.ravel()")
-    return apply("bincount", {"x": x, "minlength": minlength})
+    counts = apply("bincount", {"x": x, "minlength": minlength})
+    return counts if weights is None else _weighted(counts, cast(x, "int64"), weights)
+
+
+def _weighted(counts: Any, index: Any, weights: Any) -> Any:
+    """Return the sum of the weights in each bin. An index of -1 is in none."""
+    values = cast(weights, dtypes.promote(dtype_of(weights), "float64"))
+    index = fresh(nodes.fitting(index._node, values._node, "mask"))
+    return in_order("add", index, index, values, np.zeros_like(counts, values.dtype))
 
 
 @_bins("np.histogram_bin_edges")
@@ -113,7 +120,7 @@ def bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
     return _rising(linspace(first, last, count + 1), strictly=True)
 
 
-def _counts(samples: list[Any], edges: list[Any]) -> Any:
+def _counts(samples: list[Any], edges: list[Any], weights: Any) -> Any:
     """Count points in a grid. Each axis's last bin holds its upper edge too."""
     index, is_inside, total = 0, True, 1
     for values, own in zip(samples, edges, strict=True):
@@ -121,6 +128,8 @@ def _counts(samples: list[Any], edges: list[Any]) -> Any:
         place = np.minimum(searchsorted(own, values, "right") - 1, count - 1)
         index = place if isinstance(index, int) else index * count + place
         is_inside, total = (place >= 0) & (values <= own[-1]) & is_inside, total * count
+    if weights is not None:
+        return _weighted(full(total, 0), np.where(is_inside, index, -1), weights)
     rule = functools.partial(lookups.bins_below, size(total))
     return fresh(aggregates.aggregate(rule, lift(index), where=lift(is_inside)))
 
@@ -129,16 +138,16 @@ def _counts(samples: list[Any], edges: list[Any]) -> Any:
 def histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
-    only("weights", weights, None, fix=_WEIGHTS)
     edges = bin_edges(a, bins, range)
-    counts = _counts([array(a)], [edges])
+    counts = _counts([array(a)], [edges], weights)
+    counts = counts if weights is None else cast(counts, dtype_of(weights))
     if plain(density):
         counts = counts / cast(np.diff(edges), "float64") / counts.sum()
     return counts, edges
 
 
 @_bins("np.histogram2d")
-def histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None) -> Any:
+def histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None, *, weights: Any = None) -> Any:
     is_pair = (isinstance(bins, list | tuple) or rank_of(bins)) and len(bins) == 2
     samples = list(np.stack([array(x), array(y)]))
     edges = []
@@ -149,7 +158,7 @@ def histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None) -> Any:
         if is_count and span is not None:
             own = np.linspace(*np.histogram_bin_edges([], 1, plain(span)), plain(own) + 1)
         edges.append(bin_edges(values, own))
-    counts = _counts(samples, edges).reshape([each.size - 1 for each in edges])
+    counts = _counts(samples, edges, weights).reshape([each.size - 1 for each in edges])
     return cast(counts, "float64"), *edges
 
 

@@ -130,7 +130,7 @@ def assign(target: Any, value: Any, where: Any = True) -> None:
     own = typed(value, dtype_of(target))
     while own.ndim > rank_of(target):
         own = own.squeeze(0)
-    store(target, (own if where is True else np.where(where, own, target))._node)
+    store(target, lift(own if where is True else np.where(where, own, target)))
 
 
 @spelled("", "._into")

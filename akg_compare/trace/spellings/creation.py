@@ -83,7 +83,7 @@ def empty(shape: Any, dtype: Any = None, order: Any = "C", **_: Any) -> Traced:
     like, name = _blank(shape), dtypes.name_of(float if dtype is None else dtype)
     if like.operands or name not in (*dtypes.INTEGERS, "bool", "float32", "float64"):
         return _filled(like, 0, name, True)
-    return fresh(nodes.blank(like.detail, name), True)  # type: ignore[arg-type]
+    return fresh(nodes.blank(like.detail, name), True)
 
 
 def _constant(value: int, shape: Any, dtype: Any = None, order: Any = "C", **_: Any) -> Traced:
@@ -199,7 +199,7 @@ _making("np.tri")(functools.partial(_band, np.less_equal))
 
 def _triangle(test: Any, m: Any, k: Any = 0) -> Traced:
     m = array(m)
-    mask = _band(test, *(m.shape[-2:] if m.ndim > 1 else m.shape * 2), k, bool)
+    mask = _band(test, m.shape[-min(m.ndim, 2)], m.shape[-1], k, bool)
     return np.where(mask, m, np.zeros_like(m))
 
 
@@ -211,4 +211,4 @@ _making("np.triu")(functools.partial(_triangle, np.greater_equal))
 def fill_diagonal(a: Any, val: Any) -> None:
     if rank_of(a) != 2 or rank_of(val):
         raise TraceError("np.fill_diagonal is traced for a matrix and a number; use np.where")
-    common.assign(a, val, _band(np.equal, *array(a).shape, dtype=bool))
+    common.assign(a, val, _band(np.equal, a.shape[0], a.shape[1], 0, bool))

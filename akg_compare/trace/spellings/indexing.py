@@ -14,7 +14,7 @@ from akg_compare.shapes import sizes
 from akg_compare.shapes.dims import is_integer
 from akg_compare.shapes.rules import normalise_axis
 from akg_compare.shapes.views import WHOLE, Indexed, Slice
-from akg_compare.trace.spellings import common
+from akg_compare.trace.spellings import common, ordered
 from akg_compare.trace.spellings.common import by_element, cast, dtype_of, failing, rank_of, size
 from akg_compare.trace.spellings.creation import positions
 from akg_compare.trace.spellings.views import moveaxis
@@ -36,11 +36,6 @@ _indexing = functools.partial(spelled, "Indexing")
 _ALL = slice(None)
 # A list of up to this many indices is a view for each, and not a lookup.
 _FEW_INDICES = 16
-_SCATTER = (
-    "values cannot be scattered to the places that a mask or indices name, unless they are one "
-    "value or come from the same mask; write x[m] = y[m] or np.where(m, y, x) with a whole y, or "
-    "assign after the call"
-)
 
 
 class _Key(NamedTuple):
@@ -137,18 +132,14 @@ def item(x: Traced, key: Any) -> Traced:
         return moveaxis(operate("filter", view, arrays[0]), 0, place)
     if _is_short_list(arrays):
         return np.stack([view[at] for at in arrays[0].tolist()], place)
-    index, count = _flat_index(view, arrays)
-    rank, trailing = index.ndim, view.shape[count:]
-    if trailing:
-        rest = positions(trailing, range(len(trailing)))
-        index = index[(..., *[None] * len(trailing))] * math.prod(trailing) + rest
+    index, rank = _flat_index(view, arrays)
     whole = lift(view if view.ndim == 1 else view.flat)
     found = by_element(functools.partial(lookups.take, whole), index)
     return moveaxis(found, [*range(rank)], [*range(place, place + rank)])
 
 
 def _flat_index(view: Traced, arrays: list[Any]) -> tuple[Traced, int]:
-    """Return the index into the leading axes, as if they were one, and how many those are."""
+    """Return the flat index of each element that is taken, and the rank of the `arrays`."""
     indices: list[Any] = []
     for each in arrays:
         if dtype_of(each) != "bool":
@@ -164,7 +155,10 @@ def _flat_index(view: Traced, arrays: list[Any]) -> tuple[Traced, int]:
         index = failing(index, (index < 0) | (index >= extent), Fault.BAD_INDEX)
         flat = index if flat is None else flat * extent + index
     assert flat is not None
-    return flat, len(indices)
+    if not (trailing := view.shape[len(indices) :]):
+        return flat, flat.ndim
+    rest = positions(trailing, range(len(trailing)))
+    return flat[(..., *[None] * len(trailing))] * math.prod(trailing) + rest, flat.ndim
 
 
 @spelled("", "._set_item")
@@ -175,17 +169,29 @@ def set_item(x: Traced, key: Any, value: Any) -> None:
         is_itself = type(value) is Traced and value._storage is view._storage
         if not (is_itself and str(value._path) == str(view._path)):
             common.assign(view, value)
-        return
+        return None
     if _is_short_list(arrays):
         rows = np.broadcast_to(cast(value, dtype_of(x)), item(x, key).shape)
         for at, row in zip(arrays[0].tolist(), moveaxis(rows.copy(), place, 0), strict=True):
             common.assign(view[at, ...], row)
-        return
-    mask, rank = (array(arrays[0]) if _is_mask(arrays) else _mask_behind(view, arrays)), 1
-    if mask is None:
-        index, count = _flat_index(view, arrays)
-        mask, rank = np.isin(positions(view.shape[:count], range(count)), index), index.ndim
-    _assign_rows(view, mask, _rows_first(value, view.ndim - mask.ndim, rank, place))
+        return None
+    mask = array(arrays[0]) if _is_mask(arrays) else _mask_behind(view, arrays)
+    rows = None if mask is None else _for_all_rows(view, mask, value, place)
+    if mask is None or rows is None:
+        return update_at(x, key, value)
+    old = by_element(lambda own, kept: nodes.fitting(own, kept, "mask"), view, mask)
+    chosen = mask[(..., *[None] * (view.ndim - mask.ndim))]
+    return common.assign(view, operate("where", chosen, common.typed(rows, dtype_of(view)), old))
+
+
+@spelled("", "._at")
+def update_at(x: Any, key: Any, value: Any, name: str | None = None) -> None:
+    """Do `ufunc.at`, or with no name assign, one element after another."""
+    view, arrays, place = _read(array(x), key)
+    if not arrays:
+        return common.assign(view, getattr(np, name)(view, value) if name else value)
+    index, rank = _flat_index(view, arrays)
+    return ordered.scatter(view, index, _rows_first(value, index.ndim, rank, place), name)
 
 
 def _mask_behind(view: Traced, arrays: list[Any]) -> Traced | None:
@@ -200,37 +206,26 @@ def _mask_behind(view: Traced, arrays: list[Any]) -> Traced | None:
     return None if any(own.value_of(sizes.differs(*pair), 1) for pair in pairs) else fresh(mask)
 
 
-def _rows_first(value: Any, trailing: int, rank: int, place: int) -> Any:
-    """Line a value up with a result whose `rank` indexed axes are moved to the front."""
-    if rank_of(value) <= trailing - place:
+def _rows_first(value: Any, total: int, rank: int, place: int) -> Any:
+    """Line a value up with a result of `total` axes, whose `rank` indexed ones are moved first."""
+    if rank_of(value) <= total - rank - place:
         return value
-    value = array(value)[(None,) * (trailing + rank - rank_of(value))]
-    value = moveaxis(value, [*range(place, place + rank)], [*range(rank)])
-    own = trace()
-    if all(not own.value_of(sizes.differs(n, 1), 1) for n in own.shape_of(value._node)[:rank]):
-        return value[(0,) * rank]
-    return _Rows(value)
+    value = array(value)[(None,) * (total - rank_of(value))]
+    return moveaxis(value, [*range(place, place + rank)], [*range(rank)])
 
 
-class _Rows(NamedTuple):
-    """A value with a row for each place."""
-
-    value: Traced
-
-
-def _assign_rows(view: Traced, mask: Traced, value: Any) -> None:
-    if isinstance(value, _Rows):
-        found = selections.as_selection(value.value._node)
-        kept = selections.as_selection(mask._node)
-        if found and kept and selections.are_same(found.mask, kept.spread_mask & kept.values):
-            value = operate("filter", fresh(found.values), fresh(kept.mask))
-        elif found and selections.are_same(found.mask, mask._node):
-            value = fresh(found.values)
-        else:
-            raise TraceError(_SCATTER)
-    old = by_element(lambda own, kept: nodes.fitting(own, kept, "mask"), view, mask)
-    rows = mask[(..., *[None] * (view.ndim - mask.ndim))]
-    common.assign(view, operate("where", rows, common.typed(value, dtype_of(view)), old))
+def _for_all_rows(view: Traced, mask: Traced, value: Any, place: int) -> Any:
+    """Return a value for every row, kept or not, if it is one for all or comes from this mask."""
+    total = view.ndim - mask.ndim + 1
+    if rank_of(value := _rows_first(value, total, 1, place)) != total:
+        return value if rank_of(value) < total else None
+    found, kept = (selections.as_selection(each._node) for each in (value, mask))
+    if not found:
+        own = trace()
+        return None if own.value_of(sizes.differs(own.shape_of(value._node)[0], 1), 1) else value[0]
+    if kept and selections.are_same(found.mask, kept.spread_mask & kept.values):
+        return operate("filter", fresh(found.values), fresh(kept.mask))
+    return fresh(found.values) if selections.are_same(found.mask, mask._node) else None
 
 
 @_indexing("np.take .take")
@@ -248,13 +243,27 @@ def take(a: Any, indices: Any, axis: Any = None, mode: Any = "raise") -> Traced:
 @_indexing("np.take_along_axis")
 def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Traced:
     a = array(arr).ravel() if axis is None else array(arr)
+    return a[key_along(a, indices, axis or 0)]
+
+
+def key_along(a: Traced, indices: Any, axis: Any) -> tuple[Traced, ...]:
+    """Return the key that takes these indices on one axis, and each position on the others."""
     if rank_of(indices) != a.ndim:
         raise ShapeError("indices and arr differ in rank; add an axis, as in indices[:, None]")
-    axis = normalise_axis(plain(axis) or 0, a.ndim)
-    key = [
-        positions([size], [0])[(..., *[None] * (a.ndim - n - 1))] for n, size in enumerate(a.shape)
-    ]
-    return a[(*key[:axis], array(indices), *key[axis + 1 :])]
+    axis = normalise_axis(plain(axis), a.ndim)
+    key = [positions([size, *[1] * (a.ndim - n - 1)], [0]) for n, size in enumerate(a.shape)]
+    return *key[:axis], array(indices), *key[axis + 1 :]
+
+
+@_indexing("np.put_along_axis")
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    a = array(arr).flat if axis is None else array(arr)
+    a[key_along(a, indices, axis or 0)] = values
+
+
+@_indexing("np.put .put")
+def put(a: Any, ind: Any, v: Any) -> None:
+    array(a).flat[array(ind).ravel()] = array(v).ravel() if rank_of(v) else v
 
 
 @_indexing("np.choose .choose")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.errors import ShapeError, TraceError
+from akg_compare.errors import BoundsError, ShapeError, TraceError
 from akg_compare.ir import selections
 from akg_compare.shapes.rules import normalise_axis
 from akg_compare.trace.spellings import common, creation
@@ -75,6 +75,28 @@ def _bracketed(join: Any, *items: Any) -> Traced:
 
 _joining("np.r_")(functools.partial(_bracketed, concatenate))
 _joining("np.c_")(functools.partial(_bracketed, column_stack))
+
+
+@_joining("np.insert")
+def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Traced:
+    if rank_of(obj):
+        raise TraceError("np.insert is traced at one place; join the pieces with np.concatenate")
+    a, obj = moveaxis(array(arr).ravel() if axis is None else arr, axis or 0, 0), plain(obj)
+    if obj and abs(obj) > a.shape[0]:
+        raise BoundsError(f"obj is {obj}, which is past the end of the axis; use np.append")
+    new = np.atleast_1d(common.typed(values, dtype_of(a)))
+    new = new[(None,) * (a.ndim - new.ndim)]
+    new = np.broadcast_to(new, (new.shape[0], *a.shape[1:]))
+    pieces = [a[:obj], new, a[obj:]] if obj else [new, a]
+    return moveaxis(concatenate(pieces), 0, axis or 0)
+
+
+@_joining("np.delete")
+def delete(arr: Any, obj: Any, axis: Any = None) -> Traced:
+    a = array(arr).ravel() if axis is None else array(arr)
+    keep = creation.full(a.shape[plain(axis) or 0], True)
+    keep[obj] = False
+    return np.compress(keep, a, axis or 0)
 
 
 @_joining("np.repeat .repeat")

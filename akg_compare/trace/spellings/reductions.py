@@ -108,7 +108,9 @@ def _test(
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     count = operate("count", array(a), axis=axis, keepdims=keepdims)
     # NumPy gave a Python integer until 2.3.
-    is_python = axis is None and not plain(keepdims) and type(np.count_nonzero(0)) is int
+    is_python = (
+        axis is None and not plain(keepdims) and np.lib.NumpyVersion(np.__version__) < "2.3.0"
+    )
     return Number(lift(count)) if is_python else count
 
 

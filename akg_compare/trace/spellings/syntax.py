@@ -43,7 +43,7 @@ _TESTS: dict[str, Callable[[Size, Size], Size]] = {
     "not_equal": sizes.differs,
     "equal": lambda a, b: sizes.minus(1, sizes.differs(a, b)),
 }
-_SUMS = {"add": sizes.plus, "subtract": sizes.minus, "multiply": sizes.times}
+_SUMS: dict[str, Any] = {"add": sizes.plus, "subtract": sizes.minus, "multiply": sizes.times}
 _SUMS |= {"negative": functools.partial(sizes.minus, 0)}
 _DIVISIONS = {"floor_divide": sizes.over, "remainder": operator.mod}
 
@@ -57,7 +57,11 @@ def _operator(name: str, *operands: Any) -> Any:
             return name == "not_equal"
         raise DTypeError(f"an operand of {name} is None or a string; test for that with `is`")
     if not all(map(is_python, operands)):
-        return ufuncs.power(*operands, True) if name == "power" else operate(name, *operands)
+        return (
+            ufuncs.power(operands[0], operands[1], True)
+            if name == "power"
+            else operate(name, *operands)
+        )
     is_small_power = type(operands[-1]) is int and operands[-1] in range(_MAX_POWER)
     if name not in scalars.PYTHON_OPERATORS or (name == "power" and not is_small_power):
         if name == "power" and type(operands[1]) is float and _is_from_data(operands[0]):

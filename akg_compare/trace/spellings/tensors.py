@@ -11,10 +11,11 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.shapes.rules import normalise_axis
-from akg_compare.trace.spellings import common, creation, elementwise, reductions, views
+from akg_compare.trace.spellings import common, creation, elementwise, indexing, reductions, views
 from akg_compare.trace.spellings.attributes import in_torch
 from akg_compare.trace.spellings.common import cast, dtype_of, packed, rank_of
 from akg_compare.trace.table import SPELLINGS, spelled
+from akg_compare.trace.tracing import trace
 from akg_compare.trace.values import Number, Traced, array, call, operate, plain, traced_in
 
 _KEYWORDS = {"dim": "axis", "dims": "axis", "keepdim": "keepdims"}
@@ -35,22 +36,21 @@ def _methods(names: str) -> Callable[..., Any]:
 
 
 def _as_numpy(name: str, *arguments: Any, **keywords: Any) -> Any:
-    own = next(traced_in([arguments, keywords]))._trace
     operands = [keywords.pop(key) for key in ("input", "other") if key in keywords]
     renamed = {_KEYWORDS.get(key, key): value for key, value in keywords.items() if key != "device"}
-    return call(own, f"np.{name}", (*arguments, *operands), renamed)
+    return call(trace(), f"np.{name}", (*arguments, *operands), renamed)
 
 
-_SAME = """add subtract multiply floor_divide remainder fmod square sqrt reciprocal negative positive
-    floor ceil trunc round sign signbit copysign heaviside maximum minimum fmax fmin less less_equal
+_SAME = """add subtract multiply floor_divide remainder fmod square sqrt reciprocal negative floor
+    ceil trunc round sign signbit copysign heaviside maximum minimum fmax fmin less less_equal
     greater greater_equal not_equal isnan isinf isfinite isposinf isneginf isclose allclose isin
-    logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor deg2rad rad2deg
-    clip count_nonzero argwhere bincount diff flip fliplr flipud tril triu moveaxis swapaxes take
-    broadcast_to outer diagonal ravel tile"""
-_RENAMED = """abs:absolute sub:subtract mul:multiply true_divide:divide neg:negative pow:power lt:less
-    le:less_equal gt:greater ge:greater_equal eq:equal ne:not_equal bitwise_not:invert clamp:clip
-    bitwise_left_shift:left_shift bitwise_right_shift:right_shift equal:array_equal clone:copy
-    movedim:moveaxis"""
+    logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor deg2rad
+    rad2deg clip count_nonzero argwhere bincount diff flip fliplr flipud tril triu moveaxis swapaxes
+    take broadcast_to outer diagonal ravel tile cumsum cumprod"""
+_RENAMED = """abs:absolute sub:subtract mul:multiply true_divide:divide neg:negative pow:power
+    lt:less le:less_equal gt:greater ge:greater_equal eq:equal ne:not_equal bitwise_not:invert
+    clamp:clip bitwise_left_shift:left_shift bitwise_right_shift:right_shift equal:array_equal
+    clone:copy movedim:moveaxis"""
 _FUNCTIONS = """where stack hstack vstack dstack column_stack cat:concatenate concat:concatenate
     zeros_like ones_like full_like empty_like full real imag"""
 for _enter, _names in ((_both, f"{_SAME} {_RENAMED}"), (_functions, _FUNCTIONS)):
@@ -143,13 +143,24 @@ def _nonzero(input: Any, *, as_tuple: Any = False) -> Any:
     return (np.nonzero if plain(as_tuple) else np.argwhere)(array(input))
 
 
-@_both("gather")
-def _gather(input: Any, dim: Any, index: Any) -> Any:
-    axis = normalise_axis(plain(dim), rank_of(input))
-    key = tuple(slice(None if n == axis else size) for n, size in enumerate(array(index).shape))
-    return np.take_along_axis(array(input)[key], array(index), axis)
+def _key(dim: Any, index: Any) -> Any:
+    return indexing.key_along(array(index), index, dim)
 
 
+_both("gather")(lambda input, dim, index: array(input)[_key(dim, index)])
+
+
+def _scatter(
+    name: str | None, input: Any, dim: Any, index: Any, src: Any = None, value: Any = None
+) -> Any:
+    result, given = array(input).copy(), value if src is None else src
+    given = array(given)[tuple(map(slice, array(index).shape))] if rank_of(given) else given
+    indexing.update_at(result, _key(dim, index), given, name)
+    return result
+
+
+_both("scatter")(functools.partial(_scatter, None))
+_both("scatter_add")(functools.partial(_scatter, "add"))
 _both("index_select")(lambda input, dim, index: np.take(array(input), array(index), dim))
 _both("roll")(lambda input, shifts, dims=None: np.roll(input, shifts, dims))
 _both("repeat_interleave")(lambda input, repeats, dim=None: np.repeat(input, repeats, dim))
@@ -239,7 +250,7 @@ for _value, _name in ((0, "zeros"), (1, "ones"), (0, "empty")):
     _functions(_name)(functools.partial(_buffer, _value))
 _methods("new_zeros")(lambda x, *size, dtype=None: _buffer(0, *size, dtype=dtype or dtype_of(x)))
 _methods("new_ones")(lambda x, *size, dtype=None: _buffer(1, *size, dtype=dtype or dtype_of(x)))
-_functions("arange")(lambda *bounds, dtype=None, **_: creation.arange(*bounds, dtype=dtype))
+_functions("arange")(functools.partial(_as_numpy, "arange"))
 _functions("eye")(lambda n, m=None, dtype="float32", **_: _as_numpy("eye", n, m, dtype=dtype))
 
 
@@ -248,12 +259,27 @@ def _in_place(name: str, x: Any, *arguments: Any, **keywords: Any) -> Any:
     return x
 
 
-for _name in ("add", "sub", "mul", "div", "abs", "neg", "clamp", "masked_fill", "nan_to_num"):
+for _name in (
+    "add",
+    "sub",
+    "mul",
+    "div",
+    "abs",
+    "neg",
+    "clamp",
+    "masked_fill",
+    "nan_to_num",
+    "scatter",
+):
     _methods(f"{_name}_")(functools.partial(_in_place, f"tensor.{_name}"))
 for _name in ("and", "or", "xor", "not"):
     _methods(f"logical_{_name}_")(functools.partial(_in_place, f"tensor.logical_{_name}"))
-_methods("fill_ copy_")(lambda x, value: (common.assign(x, value), x)[1])
-_methods("zero_")(lambda x: (common.assign(x, 0), x)[1])
+
+
+@_methods("fill_ copy_ zero_")
+def _fill(x: Any, value: Any = 0) -> Any:
+    common.assign(x, value)
+    return x
 
 
 def name_in_torch(function: Any) -> str:

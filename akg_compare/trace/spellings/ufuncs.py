@@ -105,6 +105,10 @@ def _method(function: Any, method: str, inputs: Any, keywords: Any) -> Any:
     if method == "outer":
         first, second = map(array, inputs)
         return function(first[(..., *[None] * second.ndim)], second, **keywords)
+    if method == "at" and len(inputs) == 3:
+        return array(inputs[0])._call("._at", *inputs, name)
+    if method == "accumulate":
+        return array(inputs[0])._call("._accumulate", function, *inputs, **keywords)
     if method != "reduce":
         raise TraceError(refusal_of(f"np.{name}.{method}"))
     (x, *rest), keywords = inputs, dict(keywords)

@@ -44,7 +44,7 @@ def transpose(a: Any, axes: Any = None) -> Traced:
 
 _views(".transpose")(lambda a, *axes: transpose(a, packed(axes) if axes else None))
 _views(".T", True)(transpose)
-_views(".mT", True)(lambda a: swapaxes(a, -1, -2))
+_views(".mT", True)(lambda a: a.swapaxes(-1, -2))
 
 
 @_views("np.swapaxes .swapaxes")

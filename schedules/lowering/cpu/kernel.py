@@ -62,7 +62,7 @@ class _Lowering:
             return Folded(tile, name, sink) if is_fold else reducing(tile, name, sink, self.sweep)
         if sink and sink.form is Form.BINS:
             return Bins(tile, name, sink)
-        # A set's routine writes it, and its sink takes nothing.
+        # A routine writes a set or an ordered result, and its sink takes nothing.
         return (Ranks if sink and sink.form is Form.RANKS else Sink)(tile, name)
 
     def task(self, task: Expr, tasks: Expr) -> Statement:

@@ -1,0 +1,87 @@
+"""Running totals and scatters. Their elements go one by one in C order, as NumPy's do."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from akg_compare import dtypes
+from akg_compare.errors import TraceError
+from akg_compare.ir import lookups, nodes
+from akg_compare.ir.reductions import IN_ORDER
+from akg_compare.shapes.rules import normalise_axis
+from akg_compare.trace.spellings import common
+from akg_compare.trace.spellings.common import cast, dtype_of
+from akg_compare.trace.table import spelled
+from akg_compare.trace.values import Traced, array, fresh, lift, plain, refusal_of, type_of
+
+_running = functools.partial(spelled, "Running totals")
+# What a ufunc is on bools, which are taken as 0 and 1.
+_ON_BOOL = {"add": "bitwise_or", "multiply": "bitwise_and", "not_equal": "bitwise_xor"}
+_ON_BOOL |= {f"logical_{name}": f"bitwise_{name}" for name in ("and", "or", "xor")}
+
+
+def in_order(name: str, target: Any, source: Any, values: Any, base: Any = None) -> Traced:
+    """Do `result[target] = ufunc(result[source], value)` for each value, with flat indices.
+
+    A `source` of -1 stores the value itself. The result starts as `base`, or has the values' shape.
+    """
+    dtype = dtype_of(values)
+    if dtype == "bool":
+        numbers = [each if each is None else cast(each, "uint8") for each in (values, base)]
+        return in_order(_ON_BOOL.get(name, name), target, source, *numbers) != 0
+    if dtype in dtypes.COMPLEX and name in ("add", "subtract"):
+        parts = (
+            (part(values), base if base is None else part(base)) for part in (np.real, np.imag)
+        )
+        found = (lift(in_order(name, target, source, *each)) for each in parts)
+        return fresh(nodes.join(*found))
+    name = (
+        name if dtype in dtypes.FLOATS else {"fmax": "maximum", "fmin": "minimum"}.get(name, name)
+    )
+    if name not in IN_ORDER or dtype in dtypes.COMPLEX or ("bitwise" in name and "float" in dtype):
+        raise TraceError(refusal_of(f"np.{name} of {dtype}, one element after another,"))
+    words = (lift(array(each)) for each in (target, source, values))
+    return fresh(lookups.in_order(name, *words, base if base is None else lift(base)), True)
+
+
+@spelled("", "._accumulate")
+def accumulate(function: Any, a: Any, axis: Any = 0, dtype: Any = None) -> Traced:
+    name, own = function.__name__, dtype_of(a)
+    if dtype is None and name in ("add", "multiply") and not dtypes.is_inexact(own):
+        dtype = "uint64" if own in dtypes.UNSIGNED else "int64"
+    a = cast(a, bool if name.startswith("logical") else dtype or own)
+    axis = normalise_axis(plain(axis), a.ndim)
+    place, step = (fresh(nodes.position(a._node, n)) for n in (range(a.ndim), [axis]))
+    before = place - math.prod(a.shape[axis + 1 :])
+    return in_order(name, place, np.where(step > 0, before, -1) if axis else before, a)
+
+
+def _running_total(function: Any, a: Any, axis: Any = None, dtype: Any = None) -> Traced:
+    return accumulate(function, array(a).ravel() if axis is None else a, axis or 0, dtype)
+
+
+def _of_numbers(function: Any, a: Any, axis: Any = None, dtype: Any = None) -> Traced:
+    a = array(a)
+    filled = np.where(np.isnan(a), function.identity, a) if dtypes.is_inexact(dtype_of(a)) else a
+    return _running_total(function, filled, axis, dtype)
+
+
+for _name, _function in (("cumsum", np.add), ("cumprod", np.multiply)):
+    _running(f"np.{_name} .{_name}")(functools.partial(_running_total, _function))
+    _running(f"np.nan{_name}")(functools.partial(_of_numbers, _function))
+
+
+def scatter(view: Traced, index: Traced, value: Any, name: str | None = None) -> None:
+    """Assign at flat indices, or with the name of a ufunc, apply that there."""
+    dtype = dtype_of(view)
+    wide = dtypes.promote(dtype, type_of(value))
+    if name and wide != dtype and (dtypes.is_inexact(wide) or name in ("maximum", "minimum")):
+        fix = f"convert the values with .astype(np.{dtype}) if another rounding will do"
+        raise TraceError(f"np.{name}.at would convert each {wide} step to {dtype}; {fix}")
+    values = common.typed(value, dtype)
+    while values.ndim > index.ndim:
+        values = values.squeeze(0)
+    target = fresh(nodes.fitting(index._node, values._node, "value"))
+    common.assign(view, in_order(name or "add", target, target if name else -1, values, view))
