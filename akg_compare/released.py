@@ -33,6 +33,7 @@ _MOVED = {
 def _find(module: str, name: str) -> Any:
     if name.startswith("__"):
         raise AttributeError(name)
+    name = {"_NoSuchMethodError": "MissingAttributeError"}.get(name, name)
     moved = importlib.import_module(f"akg_compare{module}")
     return getattr(moved if hasattr(moved, name) else sys.modules["akg_compare"], name)
 

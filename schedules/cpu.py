@@ -135,6 +135,9 @@ def _vectorise(sch: Any, loop: Any, definition: Definition, choose: Choices) -> 
     elif definition.vector_bytes < 64 and definition.wide_steps > _FEW_STAGES:
         # Sixteen registers do not hold several vectors for each step of such arithmetic.
         lanes = min(lanes, max(in_one, 8))
+        if definition.stores_one_run and definition.reducers:
+            # But a mask is counted in bytes, and a line is streamed whole.
+            lanes = max(lanes, 16)
     if definition.tables:
         # Each step of a lookup waits for the last, so several vectors go through it together.
         lanes, unroll = 32, 1

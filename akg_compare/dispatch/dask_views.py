@@ -42,7 +42,7 @@ def _key(viewing: Indexed, shape: tuple[int, ...]) -> tuple[Any, ...]:
         size = 1 if item is None else next(sizes)
         if not isinstance(item, Slice):
             key.append(item)
-        elif taken := range(size)[item.start : item.stop : item.step]:  # type: ignore[misc]
+        elif taken := range(size)[slice(*list[Any](item))]:
             key.append(slice(taken.start, None if taken.stop < 0 else taken.stop, taken.step))
         else:
             key.append(slice(0, 0))

@@ -111,15 +111,24 @@ def total(node: Node, over: Over) -> Node:
 
 def mean(node: Node, over: Over) -> Node:
     """Return `mean`, rounded once from float64."""
-    ones = spread(literal(1, "bool"), node)
-    count = over.reduce("sum", ones).cast("float64")
+    count = _count(node, over)
     if dtypes.is_inexact(node.dtype):
         dtype, sums = dtypes.part_of(node.dtype), [_real_sum(part, over) for part in parts(node)]
     elif dtypes.itemsize(node.dtype) <= 2:
-        dtype, sums = "float64", [over.reduce("sum", node).cast("float64")]
+        dtype, sums = "float64", [over.reduce(_row_adding(node), node).cast("float64")]
     else:
         dtype, sums = "float64", [_real_sum(node.cast("float64"), over)]
     return _joined([convert(each / count, dtype) for each in sums])
+
+
+def _row_adding(node: Node) -> str:
+    """A mask is counted in narrow lanes."""
+    return "count" if node.dtype == "bool" else "sum"
+
+
+def _count(node: Node, over: Over) -> Node:
+    """Return how many elements make each total, as a float64."""
+    return over.reduce("count", spread(literal(1, "bool"), node)).cast("float64")
 
 
 def variance(is_root: bool, is_strict: bool, node: Node, over: Over, lost: Node) -> Node:
@@ -128,10 +137,11 @@ def variance(is_root: bool, is_strict: bool, node: Node, over: Over, lost: Node)
     With none left NumPy divides by zero, or if `is_strict` gives NaN.
     """
     dtype = dtypes.part_of(node.dtype) if dtypes.is_inexact(node.dtype) else "float64"
-    wide, ones = over._replace(keepdims=True), spread(literal(1, "bool"), node)
+    # A total of everything broadcasts as it is, and is then the very one that `mean` takes.
+    wide = over._replace(keepdims=over.keepdims or len(over.axes) < node.rank)
     squares = []
     for part in parts(node if dtypes.is_inexact(node.dtype) else node.cast("float64")):
-        centre = _real_sum(part, wide) / wide.reduce("sum", ones).cast("float64")
+        centre = _real_sum(part, wide) / _count(node, wide)
         gap = widen(part).cast("float64") - centre
         squares.append(gap * gap)
     added = functools.reduce(Node.__add__, squares)
@@ -139,7 +149,7 @@ def variance(is_root: bool, is_strict: bool, node: Node, over: Over, lost: Node)
         summed = _real_sum(added, over)
     else:
         summed = reduction("_sum_in_float64", over.padded(added, 0), "float64", *over[:2])
-    free = over.reduce("sum", ones).cast("float64") - lost
+    free = _count(node, over) - lost
     result = select(free > 0, summed / free, math.nan) if is_strict else summed / free.maximum(0)
     return convert(result.apply(Op.SQRT) if is_root else result, dtype)
 

@@ -122,6 +122,18 @@ def heaviside(node: Node, at_zero: Node) -> Node:
     return select(value.apply(Op.ISNAN), value, step).cast(dtype)
 
 
+def extreme(op: Op, ties_go_right: bool, is_number: bool, left: Node, right: Node) -> Node:
+    """Return `maximum` or `minimum` of floats, with a tie to one side. `right` may be no NaN."""
+    dtype, (left, right) = _real(op, left, right)
+    beats = Op.GREATER if op is Op.MAXIMUM else Op.LESS
+    if ties_go_right and is_number:
+        return select(right.apply(Op(f"{beats}_equal"), left), right, left).cast(dtype)
+    left, right = (left, right) if ties_go_right else (right, left)
+    # The inner choice is one instruction on x86.
+    best = select(left.apply(beats, right), left, right)
+    return select(left.apply(Op.ISNAN), left, best).cast(dtype)
+
+
 def ignoring_nan(op: Op, left: Node, right: Node) -> Node:
     """Return `fmax` or `fmin`."""
     best = arithmetic.combine(op, left, right)

@@ -123,7 +123,7 @@ class Passes(NamedTuple):
     conditions: tuple[Condition, ...]
     # The terms, reductions aside, that are read from their arrays and not computed anew.
     kept: frozenset[int]
-    # Whether arrays must be made in C order, since some are reshaped, or indexed as if they were flat.
+    # Whether arrays must be made in C order, since some are indexed as if they were flat.
     needs_c_order: bool
 
 
@@ -142,7 +142,7 @@ def split(
     storing.take_dense_tables(terms, views)
     needed = reachable(terms, [*program.results, *program.faults])
     storing.unroll(terms, shapes, needed)
-    keeping = set(storing.to_keep(terms, needed, program.results) if kept is None else kept)
+    keeping = set(storing.to_keep(terms, shapes, needed, program.results) if kept is None else kept)
     while True:
         try:
             found = _split(program, terms, shapes, needed, argument_shapes, keeping)

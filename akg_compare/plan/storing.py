@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from akg_compare.ir.inference import Shapes
 from akg_compare.ir.ops import Op, Reduce
 from akg_compare.ir.program import Term
 from akg_compare.ir.reductions import row_of
-from akg_compare.plan.layout import SHORT_AXIS_FROM
+from akg_compare.plan.layout import SHORT_AXIS, SHORT_AXIS_FROM
 from akg_compare.plan.views import View
 from akg_compare.shapes.dims import Dim
 from akg_compare.shapes.views import Reshaped
@@ -17,6 +17,9 @@ from akg_compare.shapes.views import Reshaped
 _UNROLLED_AXIS, _UNROLLED_TERMS = 8, 1000
 # A step is computed anew for each view of it, until that would take this many loads.
 _REPEATED_LOADS = 48
+# A term is stored first if a step of at least so many elements repeats it so many times.
+_REPEATED_FROM, _REPEATS = 1 << 16, 16
+_NOT_ELEMENTWISE = (Op.TUPLE, Op.TABLE, Op.MASKED, Op.POSITION, Op.PATCHED, Op.JOINED)
 
 
 def unroll(terms: list[Term], shapes: Shapes, needed: Sequence[int]) -> None:
@@ -53,14 +56,17 @@ def take_dense_tables(terms: list[Term], views: Sequence[View]) -> None:
                 terms[position] = term._replace(operands=(source,))
 
 
-def to_keep(terms: Sequence[Term], needed: Sequence[int], results: Sequence[int]) -> set[int]:
+def to_keep(
+    terms: Sequence[Term], shapes: Shapes, needed: Sequence[int], results: Sequence[int]
+) -> set[int]:
     """Return the terms that are stored whatever the strides: joins aside, which may need no array.
 
-    Those are patched arrays, and the steps under many views, such as a stencil of a stencil.
+    Those are patched arrays, the steps under many views, such as a stencil of a stencil, and those
+    that broadcasting repeats.
     """
     uses = Counter([*results, *(each for position in needed for each in terms[position].operands)])
     viewers = Counter(terms[n].operands[0] for n in needed if terms[n].op is Op.VIEW)
-    kept: set[int] = set()
+    kept = set(_repeated(terms, shapes, needed))
     loads: dict[int, set[object]] = {}
     for position in needed:
         op, operands, _, _ = terms[position]
@@ -73,3 +79,23 @@ def to_keep(terms: Sequence[Term], needed: Sequence[int], results: Sequence[int]
             kept.add(position)
         loads[position] = {position} if op in (Op.ARGUMENT, Op.REDUCE) or position in kept else own
     return kept
+
+
+def _repeated(terms: Sequence[Term], shapes: Shapes, needed: Sequence[int]) -> Iterator[int]:
+    """Yield what a large step would work out many times over: rows taken from views, and means."""
+    from_views, from_sums = set[int](), set[int]()
+    for position in needed:
+        op, operands, _, _ = terms[position]
+        if row := row_of(terms[position]):
+            from_sums |= {position} if row.fold else set()
+        if row or Dim in map(type, shapes[position]):
+            continue
+        from_views |= {position} if op is Op.VIEW or from_views & {*operands} else set()
+        from_sums |= {position} if from_sums & {*operands} else set()
+        elements, last = math.prod(shapes[position]), shapes[position][-1:]
+        if elements < _REPEATED_FROM or op is Op.VIEW or op in _NOT_ELEMENTWISE:
+            continue
+        for each in (n for n in operands if terms[n].op not in (Op.REDUCE, *_NOT_ELEMENTWISE)):
+            is_row = each in from_views and shapes[each][-1:] == last and last[0] > SHORT_AXIS
+            if (is_row or each in from_sums) and math.prod(shapes[each]) * _REPEATS <= elements:
+                yield each

@@ -20,7 +20,7 @@ import numpy as np
 
 from akg_compare.trace.table import SPELLINGS
 
-_MAX_VALUES, _MAX_BYTES = 500, 4096
+_MAX_VALUES, MAX_BYTES = 500, 4096
 _SCALARS = (type(None), type(...), bool, int, float, complex, str, bytes, range)
 _BUILTINS = """abs all any bool complex dict divmod enumerate filter float frozenset int isinstance
     iter len list map max min next pow range reversed round set slice sorted str sum tuple zip
@@ -124,7 +124,7 @@ class Captures:
             return kind(*self._copy((value.func, *value.args)), **self._copy(value.keywords))
         if kind is tuple:
             return tuple(map(self._copy, value))
-        is_small = kind is np.ndarray and value.nbytes <= _MAX_BYTES and is_constant(value.dtype)
+        is_small = kind is np.ndarray and value.nbytes <= MAX_BYTES and is_constant(value.dtype)
         if is_small or (kind in (list, dict) and len(value) + len(self._tests) <= _MAX_VALUES):
             before = value.copy()
             state = contents(before)

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
+from akg_compare.interop.kinds import Listed
 from akg_compare.trace import table
 from akg_compare.trace.spellings.attributes import in_torch
 from akg_compare.trace.spellings.common import cast, dtype_of
@@ -58,11 +59,15 @@ class _Lookup(np.ndarray[Any, Any]):
         return own.searchsorted(*arguments, **keywords)
 
     def __array_wrap__(self, result: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return result[()] if return_scalar else result.view(_Lookup)
+        return result[()] if return_scalar else result.view(type(self))
 
 
-def _as_lookup(value: Any) -> Any:
-    return value.view(_Lookup) if type(value) is np.ndarray else value
+class _Made(_Lookup, Listed):
+    """One that the function made, and so is a constant."""
+
+
+def _as_lookup(value: Any, kind: type = _Made) -> Any:
+    return value.view(kind) if type(value) is np.ndarray else value
 
 
 class _Function:
@@ -223,7 +228,7 @@ class Overlay:
             return _TYPE_TESTS.get(id(value), value)
         if table.name_in_numpy(value):
             return _Function(value, self._makes_ranges)
-        return _OTHERS.get(id(value)) or self._of_torch(value) or _as_lookup(value)
+        return _OTHERS.get(id(value)) or self._of_torch(value) or _as_lookup(value, _Lookup)
 
     def _of_torch(self, value: Any) -> Any:
         torch = sys.modules.get("torch")

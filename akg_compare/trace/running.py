@@ -76,10 +76,13 @@ def run(
         raise shown from None
     finally:
         current_trace.reset(token)
+        trace.close()
     if trace.need:
         raise trace.need
-    is_slow = _has_made_large(trace.captured)
-    if is_slow and (Lesson.OVERLAY,) not in learnt:
+    is_slow = _has_made_large(results.captured)
+    if (is_slow or (results.captured and call.facts.is_compiled)) and (
+        Lesson.OVERLAY,
+    ) not in learnt:
         raise Needs((Lesson.OVERLAY,))
     return results, is_slow or trace.has_real_captures
 
@@ -92,10 +95,7 @@ def _results(
         function = trace.overlay(function)
     trace.has_real_captures = (Lesson.REAL_CAPTURES,) in learnt
     returned = invoke(function, call.keywords, [*map(given.of, call.templates)])
-    try:
-        return outcomes.results_of(trace, returned, given.containers)
-    finally:
-        trace.overlay = None
+    return outcomes.results_of(trace, returned, given.containers)
 
 
 def _lessons(trace: Trace, nodes: list[Node], items: list[str]) -> list[tuple[Any, ...]]:
@@ -134,7 +134,7 @@ def _located(refusal: Exception, error: Exception) -> Exception:
     return type(refusal)(f"{refusal}{where}").with_traceback(error.__traceback__)
 
 
-def _has_made_large(captured: list[Any]) -> bool:
+def _has_made_large(captured: Sequence[Any]) -> bool:
     """Say whether a large array that the trace took was held by nothing else, and so is new."""
 
     def holders(arrays: list[Any], at: int) -> int:
@@ -142,7 +142,7 @@ def _has_made_large(captured: list[Any]) -> bool:
 
     alone = holders([np.empty(0)], 0)
     for at in range(len(captured)):
-        if isinstance(captured[at], np.ndarray) and not isinstance(captured[at], Listed):
+        if isinstance(captured[at], np.ndarray) and type(captured[at]) is not Listed:
             chain = [captured[at]]
             while isinstance(chain[-1].base, np.ndarray):
                 chain.append(chain[-1].base)

@@ -113,6 +113,10 @@ class Trace:
             self.symbolic.append(self.shapes[-1])
         return self._captures[id(array)]
 
+    def close(self) -> None:
+        """Let go of large arrays now: the trace itself waits for the garbage collector."""
+        self.captured, self._held, self.overlay = [], [], None
+
     def count(self) -> None:
         self._operations += 1
         if self._operations > MAX_OPERATIONS:

@@ -20,9 +20,10 @@ from akg_compare.ir.ops import COMPARISONS, Fault
 from akg_compare.shapes.dims import Dim, Size
 from akg_compare.shapes.views import Viewing
 from akg_compare.trace import table
+from akg_compare.trace.captures import MAX_BYTES
 from akg_compare.trace.storage import Path, Storage
 from akg_compare.trace.table import ADVICE, SPELLINGS
-from akg_compare.trace.tracing import LABELLED, LARGE, Lesson, Trace, current_trace, trace
+from akg_compare.trace.tracing import LABELLED, Lesson, Trace, current_trace, trace
 
 _NO_TRUTH = (
     "a traced value has no truth value, so `if`, `and`, `or`, `not`, `max` and `a < x < b` cannot "
@@ -324,18 +325,19 @@ def lift(value: Any, name: str = "an operand") -> Node:
         if value._trace is not own:
             raise TraceError(f"{name} was traced in another call; return it instead of keeping it")
         return value._node
-    if constant := scalar(value, name):
-        return constant
+    if found := scalar(value, name):
+        return found
     if isinstance(value, list | tuple) and next(traced_in(value), None) is not None:
         return lift(SPELLINGS["np.stack"].rule(value))
     if not (hasattr(value, "dtype") and hasattr(value, "shape")):
         taken = take(value, name)
         value = taken.view(Listed) if isinstance(value, list | tuple | range) else taken
-    if isinstance(value, np.ndarray) and not isinstance(value, np.ma.MaskedArray):
-        if own.facts.is_compiled and 0 < value.size <= _WRITTEN_OUT and value.ndim:
-            return chosen([lift(each, name) for each in value.flat], value.shape)
-        if value.size < LARGE and not isinstance(value, Listed):
-            return own.capture(value, name, value.view(Listed))
+    is_constant = isinstance(value, Listed)
+    if is_constant and own.facts.is_compiled and 0 < value.size <= _WRITTEN_OUT:
+        return chosen([lift(each, name) for each in value.flat], value.shape)
+    is_small = isinstance(value, np.ndarray) and value.nbytes <= MAX_BYTES and not is_constant
+    if is_small and not isinstance(value, np.ma.MaskedArray):
+        return own.capture(value, name, value.view(Listed))
     return own.capture(value, name)
 
 
@@ -362,6 +364,11 @@ def array(value: Any, name: str = "an operand") -> Traced:
             "argument, or make it with np.zeros_like or .copy()"
         )
     return made
+
+
+def constant(values: Any) -> Traced:
+    """Return a new array of values that the trace has worked out."""
+    return array(np.asarray(values).view(Listed)).copy()
 
 
 def type_of(value: Any) -> str:

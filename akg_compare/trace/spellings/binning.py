@@ -15,7 +15,7 @@ from akg_compare.trace.spellings.common import cast, dtype_of, failing, only, ra
 from akg_compare.trace.spellings.creation import full, linspace
 from akg_compare.trace.spellings.ordered import in_order
 from akg_compare.trace.table import spelled
-from akg_compare.trace.values import Traced, apply, array, fresh, lift, operate, plain
+from akg_compare.trace.values import Traced, apply, array, constant, fresh, lift, operate, plain
 
 _positions, _bins = (functools.partial(spelled, group) for group in ("Positions", "Bins"))
 
@@ -103,13 +103,13 @@ def bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
     if isinstance(bins, str):
         raise TraceError(f"bins={bins!r} needs sorting or a logarithm; give a number, or the edges")
     if _is_known(bins):
-        return array(np.histogram_bin_edges([], bins))
+        return constant(np.histogram_bin_edges([], bins))
     if rank_of(bins):
         return _rising(array(bins))
     a = cast(a, "uint8") if dtype_of(a) == "bool" else array(a)
     if range is not None:
         model = np.zeros(0, dtypes.to_numpy(dtype_of(a)))
-        return array(np.histogram_bin_edges(model, plain(bins), plain(range)))
+        return constant(np.histogram_bin_edges(model, plain(bins), plain(range)))
     if (count := plain(bins)) < 1:
         raise ShapeError(f"bins is {count}; give at least one")
     a = a if dtypes.is_inexact(dtype_of(a)) else cast(a, "float64")
@@ -187,7 +187,7 @@ def unpackbits(a: Any, axis: Any = None, count: Any = None, bitorder: Any = "big
     only("bitorder", bitorder, "big", "little", fix="use 'big' or 'little'")
     a, axis = (array(a).ravel(), 0) if axis is None else (array(a), plain(axis))
     a = np.moveaxis(a, axis, -1)
-    shifts = np.uint8(_EIGHT[:: -1 if bitorder == "big" else 1])
+    shifts = constant(np.uint8(_EIGHT[:: -1 if bitorder == "big" else 1]))
     bits = (a[..., None] >> shifts & 1).reshape(*a.shape[:-1], a.shape[-1] * 8)
     if count is not None and plain(count > bits.shape[-1]):
         bits = np.pad(bits, [*[(0, 0)] * (a.ndim - 1), (0, count - bits.shape[-1])])

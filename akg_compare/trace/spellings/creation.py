@@ -20,6 +20,7 @@ from akg_compare.trace.values import (
     Traced,
     array,
     as_dtype,
+    constant,
     fresh,
     number,
     plain,
@@ -115,7 +116,7 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None, *
         # NumPy's own first two elements and length give the rest.
         model = np.arange(*plain((start, stop, step)), dtype=dtype)
         if model.size < 3 or model.dtype.name not in ("float32", "float64", *dtypes.INTEGERS):
-            return array(model).copy()
+            return constant(model)
         index = cast(positions([model.size], [0]), model.dtype)
         return np.where(index == 1, model[1], model[0] + index * np.diff(model[:2])[0])
     if isinstance(stop, Number) and stop._length_of and (plain(start), step) == (0, 1):

@@ -8,7 +8,7 @@ import numpy as np
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, ShapeError, TraceError
 from akg_compare.ir import nodes, numerics
-from akg_compare.trace.spellings import common
+from akg_compare.trace.spellings import common, ufuncs
 from akg_compare.trace.spellings.common import by_element, cast, dtype_of, only, rank_of, typed
 from akg_compare.trace.table import spelled
 from akg_compare.trace.values import (
@@ -59,8 +59,28 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **bounds
     if dtype in dtypes.INTEGERS:
         # A size may lie outside the dtype, as a Python integer may.
         given = {key: array(n) if isinstance(n, Number) else n for key, n in given.items()}
-    result = cast(apply("clip", {"input1": array(a), **given}), dtype)
+    if dtype in dtypes.FLOATS and given:
+        result = _clip_floats(cast(a, dtype), given)
+    else:
+        result = cast(apply("clip", {"input1": array(a), **given}), dtype)
     return result if out is None else common.into(out, result)
+
+
+def _clip_floats(x: Traced, bounds: dict[str, Any]) -> Traced:
+    """NumPy has a loop for one bound, one for two numbers and one for arrays. Their ties differ."""
+    are_numbers = not any(map(rank_of, bounds.values()))
+
+    def probe(key: str, value: Any, bound: Any) -> Any:
+        far = {"low": np.full_like(bound, -np.inf), "high": np.full_like(bound, np.inf), key: bound}
+        ends = (
+            None if n not in bounds else far[n][0] if are_numbers else far[n].repeat(2) for n in far
+        )
+        return np.clip(value.repeat(2), *ends)
+
+    for key, bound in bounds.items():
+        name = "maximum" if key == "low" else "minimum"
+        x = ufuncs.extreme(name, x, bound, functools.partial(probe, key))
+    return x
 
 
 @_choices("np.nan_to_num")

@@ -8,6 +8,7 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import BoundsError, DTypeError, ShapeError, TraceError
+from akg_compare.interop.kinds import Listed
 from akg_compare.ir import lookups, nodes, selections
 from akg_compare.ir.ops import Fault
 from akg_compare.shapes import sizes
@@ -59,7 +60,7 @@ def _item(item: Any) -> Any:
         own = Slice(None if str(start) == "0" and step > 0 else start, stop, step)
         return WHOLE if own.start is None and own.stop is None and step == 1 else own
     if isinstance(item, list | tuple | range) and next(traced_in(item), None) is None:
-        item = np.array(item, None if len(item) else np.int64)
+        item = np.array(item, None if len(item) else np.int64).view(Listed)
     if isinstance(item, str) or (dtype := dtype_of(item)) not in ("bool", *dtypes.INTEGERS):
         kind = "str" if isinstance(item, str) else dtype
         raise DTypeError(f"an index is {kind}; use integers or a mask, as in x[i.astype(int)]")

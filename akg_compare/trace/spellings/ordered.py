@@ -29,13 +29,13 @@ def in_order(name: str, target: Any, source: Any, values: Any, base: Any = None)
     """
     dtype = dtype_of(values)
     if dtype == "bool":
-        numbers = [each if each is None else cast(each, "uint8") for each in (values, base)]
-        return in_order(_ON_BOOL.get(name, name), target, source, *numbers) != 0
+        values, base = (each if each is None else cast(each, "uint8") for each in (values, base))
+        return in_order(_ON_BOOL.get(name, name), target, source, values, base) != 0
     if dtype in dtypes.COMPLEX and name in ("add", "subtract"):
         parts = (
             (part(values), base if base is None else part(base)) for part in (np.real, np.imag)
         )
-        found = (lift(in_order(name, target, source, *each)) for each in parts)
+        found = (lift(in_order(name, target, source, own, start)) for own, start in parts)
         return fresh(nodes.join(*found))
     name = (
         name if dtype in dtypes.FLOATS else {"fmax": "maximum", "fmin": "minimum"}.get(name, name)

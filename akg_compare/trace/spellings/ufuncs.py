@@ -9,7 +9,8 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import DomainError, TraceError
-from akg_compare.ir import operators
+from akg_compare.ir import numerics, operators
+from akg_compare.ir.ops import Op
 from akg_compare.trace.spellings import common
 from akg_compare.trace.spellings.common import cast, dtype_of, rank_of
 from akg_compare.trace.table import spelled
@@ -58,10 +59,30 @@ def _scaled(numerator: float, denominator: float, x: Any) -> Any:
     return cast(cast(x, wide) * (wide(numerator) / wide(denominator)), dtype_of(x))
 
 
+def extreme(name: str, left: Any, right: Any, probe: Any = None) -> Any:
+    """Return `maximum` or `minimum`. Of 0.0 and -0.0 it takes the one that this NumPy takes.
+
+    That rests on the processor, the dtype and the function, which a `probe` may stand for.
+    """
+    dtype = dtypes.promote(type_of(left), type_of(right))
+    if dtype in dtypes.FLOATS and dtype not in dtypes.FLOAT8:
+        zeros = np.array([0.0, -0.0], dtypes.to_numpy(dtype))
+        signs = [
+            bool(np.signbit((probe or getattr(np, name))(n[:1], n[1:])[0]))
+            for n in (zeros, zeros[::-1])
+        ]
+        if signs[0] != signs[1]:
+            is_number = isinstance(right, int | float) and not math.isnan(right)
+            rule = functools.partial(numerics.extreme, Op(name), signs[0], is_number)
+            return common.by_element(rule, common.typed(left, dtype), common.typed(right, dtype))
+    return operate(name, left, right)
+
+
 _OTHERS: dict[str, Callable[..., Any]] = {
     "absolute": functools.partial(operate, "abs"),
     "positive": lambda x: array(x).copy(),
     "power": power,
+    **{name: functools.partial(extreme, name) for name in ("maximum", "minimum")},
     "divmod": lambda a, b: (np.floor_divide(a, b), np.remainder(a, b)),
     **dict.fromkeys(("deg2rad", "radians"), functools.partial(_scaled, math.pi, 180)),
     **dict.fromkeys(("rad2deg", "degrees"), functools.partial(_scaled, 180, math.pi)),
