@@ -12,9 +12,10 @@ import numpy as np
 import akg_compare as ac
 from benchmarks import job_peers, numpy_functions, timing
 from benchmarks.contest import announce
-from benchmarks.jobs import Job, _agrees, _chosen, _hundredths
+from benchmarks.jobs import Job, chosen, hundredths
+from benchmarks.jobs import agrees as values_agree
 from benchmarks.operands import MI, Array, Fill, between, draw
-from benchmarks.peers import _aligned
+from benchmarks.peers import aligned
 from benchmarks.results import (
     ALLOCATING,
     FAILED,
@@ -77,7 +78,7 @@ _COLUMNS = {
     "day": Array("int32", _ORDERS, between(19_000, 20_096)),
     "quantity": Array("int16", _ORDERS, between(1, 21)),
     "price": Array("float32", _ORDERS, between(1, 500)),
-    "discount": Array("float32", _ORDERS, _hundredths),
+    "discount": Array("float32", _ORDERS, hundredths),
     "returned": Array("bool", _ORDERS, _one_of({0: 0.95, 1: 0.05})),
 }
 _MASKS = (128, 512, 512)
@@ -147,7 +148,7 @@ def _jax(kind: str, arguments: list[Any]) -> Call:
     from benchmarks import jax_idioms
 
     jax.config.update("jax_platforms", "cpu")
-    function, own = getattr(jax_idioms, kind), jax.device_put(jax.tree.map(_aligned, arguments))
+    function, own = getattr(jax_idioms, kind), jax.device_put(jax.tree.map(aligned, arguments))
     return lambda: jax.block_until_ready(function(*own))
 
 
@@ -157,7 +158,7 @@ PEERS = {NUMPY: ("numpy", _numpy), "JAX": ("jax", _jax), "Numba": ("numba", _num
 
 def run(settings: Settings) -> Group:
     peers = [name for name in PEERS if name == NUMPY or settings.wants_peer(name)]
-    results = [measure(job, peers, settings) for job in _chosen(IDIOMS, settings)]
+    results = [measure(job, peers, settings) for job in chosen(IDIOMS, settings)]
     mean = geometric_mean(result.speedup(NUMPY) for result in results)
     return Group("idioms", peers, results, [Goal("x NumPy, geometric mean", mean, _MEAN_GOAL)])
 
@@ -203,4 +204,4 @@ def agrees(found: Any, expected: Any, *, ours: bool) -> bool:
     found, expected = np.asarray(found), np.asarray(expected)
     if found.shape != expected.shape or (ours and found.dtype != expected.dtype):
         return False
-    return np.array_equal(found, expected, equal_nan=True) or _agrees(found, expected)
+    return np.array_equal(found, expected, equal_nan=True) or values_agree(found, expected)

@@ -86,7 +86,7 @@ OURS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _hundredths(rng: np.random.Generator, array: Array, earlier: list[Any]) -> np.ndarray:
+def hundredths(rng: np.random.Generator, array: Array, earlier: list[Any]) -> np.ndarray:
     return rng.integers(0, 11, array.shape) / 100
 
 
@@ -98,7 +98,7 @@ _X = Array("float32", (32 * MI,), between(0, 1))
 _LABELS, _ITEMS = Array("uint8", _X.shape, between(0, 21)), (24_000_000,)
 _LINE_ITEMS = (
     Array("int32", _ITEMS, between(8036, 10562)),
-    Array("float32", _ITEMS, _hundredths),
+    Array("float32", _ITEMS, hundredths),
     Array("float32", _ITEMS, between(1, 51)),
     Array("float32", _ITEMS, between(900, 105_000)),
     *(8766, 9131, 0.05, 0.07, 24.0),
@@ -140,7 +140,7 @@ _SCALED = ("x[x < t], 50% kept", "TPC-H Q6 with its sum", "confusion matrix of u
 
 def run(settings: Settings) -> Group:
     peers = [name for name in job_peers.PEERS if name == NUMPY or settings.wants_peer(name)]
-    jobs = _chosen(JOBS, settings)
+    jobs = chosen(JOBS, settings)
     group = Group("jobs", peers, [measure(job, peers, settings) for job in jobs])
     pairs = zip(jobs, group.results, strict=True)
     if gains := [result.speedup(NUMPY) for job, result in pairs if _FULL_PASS not in job.goals]:
@@ -151,12 +151,12 @@ def run(settings: Settings) -> Group:
 
 def scaling(settings: Settings) -> Iterator[tuple[Result, Result]]:
     """Yield some jobs at their size, and at ten times that."""
-    for job in _chosen([each for each in JOBS if each.title in _SCALED], settings):
+    for job in chosen([each for each in JOBS if each.title in _SCALED], settings):
         small, large = (measure(replace(job, goals={}).scaled(n), [], settings) for n in (1, 10))
         yield small, large
 
 
-def _chosen(jobs: Any, settings: Settings) -> list[Job]:
+def chosen(jobs: Any, settings: Settings) -> list[Job]:
     return [job.scaled(settings.scale) for job in jobs if settings.wants_row(job.name)]
 
 
@@ -167,7 +167,7 @@ def measure(job: Job, peers: list[str], settings: Settings) -> Result:
     expected = np.asarray(getattr(job_peers.NumPy, job.kind)(*operands))
     calls = {ALLOCATING: partial(OURS[job.kind], *operands)}
     if (
-        not _agrees(ours := np.asarray(calls[ALLOCATING]()), expected)
+        not agrees(ours := np.asarray(calls[ALLOCATING]()), expected)
         or ours.dtype != expected.dtype
     ):
         result.drop(ALLOCATING, FAILED, "wrong result")
@@ -177,7 +177,7 @@ def measure(job: Job, peers: list[str], settings: Settings) -> Result:
             result.absent[name] = MISSING
         elif hasattr(peer, job.kind):
             calls[name] = partial(getattr(peer, job.kind), *peer.own(operands))
-            if not _agrees(peer.to_numpy(calls[name]()), expected):
+            if not agrees(peer.to_numpy(calls[name]()), expected):
                 result.drop(name, NOT_APPLICABLE, "wrong result")
     timed = {name: call for name, call in calls.items() if name not in result.absent}
     timed[LIMIT] = probe.call
@@ -208,7 +208,7 @@ def _goals(job: Job, result: Result, times: dict[str, float]) -> Iterator[Goal]:
     yield Goal("MB extra", ratio(result.extra_bytes.get(ALLOCATING), 1e6), allowed, at_most=True)
 
 
-def _agrees(found: np.ndarray, expected: np.ndarray) -> bool:
+def agrees(found: np.ndarray, expected: np.ndarray) -> bool:
     """Compare exactly, but for one float: a sum, which each library rounds in its own way."""
     if expected.ndim or expected.dtype.kind != "f":
         return bool(np.array_equal(found, expected))

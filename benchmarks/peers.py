@@ -78,7 +78,7 @@ def _jax(case: Case) -> Iterator[Call]:
     # A JAX array has no strides: it gets the memory as it lies, and transposes under jit.
     flips = [getattr(operand, "transposed", False) for operand in case.row.operands]
     operands = [
-        jax.device_put(_aligned(x.T if flip else x))
+        jax.device_put(aligned(x.T if flip else x))
         for x, flip in zip(case.operands, flips, strict=True)
     ]
     formula = case.row.written_for(jax.numpy)
@@ -101,7 +101,7 @@ def _jax(case: Case) -> Iterator[Call]:
         yield call
 
 
-def _aligned(x: Any) -> Any:
+def aligned(x: Any) -> Any:
     """Copy to memory that JAX adopts as it is, so that it has huge pages as the others do."""
     if not isinstance(x, np.ndarray):
         return x

@@ -14,6 +14,7 @@ import pytest
 
 import akg_compare as ac
 from akg_compare.cli import main
+from akg_compare.trace import table
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -121,3 +122,8 @@ def test_the_docstrings():
 def test_every_public_function_has_an_example():
     functions = [name for name in ac.__all__ if name.islower()]
     assert [name for name in functions if ">>>" not in getattr(ac, name).__doc__] == []
+
+
+def test_the_table_of_what_is_traced_is_the_codes_own():
+    shown = re.search(r"(?s)<!-- table -->\n(.*?)\n<!--", (ROOT / "docs/numpy.md").read_text())[1]
+    assert shown == table.as_markdown(), f"put this in docs/numpy.md:\n{table.as_markdown()}"

@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from akg_compare import dtypes
+from akg_compare.errors import ShapeError
 from akg_compare.ir.inference import resolve
 from akg_compare.ir.ops import SHAPING, Op
 from akg_compare.ir.program import Program
@@ -22,6 +23,7 @@ from akg_compare.plan.commands import (
     negation,
     require,
 )
+from akg_compare.plan.expressions import MustStore
 from akg_compare.plan.passes import Pass
 from akg_compare.plan.steps import Plan, seams, seen_by
 from akg_compare.plan.views import View
@@ -65,7 +67,11 @@ def generalised(
     if has_views and any(term.op is Op.IF_SAME_SHAPE for term in program.terms):
         return None
     named, own = [shapes[n] for n in operands], [given[n] for n in operands]
-    split = passes.split(program._replace(terms=terms), named, own, plan.split.kept)
+    try:
+        split = passes.split(program._replace(terms=terms), named, own, plan.split.kept)
+    except (ShapeError, MustStore):
+        # As symbols, the sizes of its views nest too deep, or no longer say which piece is read.
+        return None
     outs = [str(shapes[n]) == str(split.arrays[n].shape) for n in given if n not in operands]
     pairs = [*itertools.zip_longest(split.passes, plan.split.passes)]
     alike = (a and b and _form(a) == _form(b) for a, b in pairs)

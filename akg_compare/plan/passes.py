@@ -150,6 +150,8 @@ def split(
                 _check_reshapes(work, found.arrays, views)
             return found
         except MustStore as error:
+            if kept is not None:
+                raise
             keeping.add(error.position)
 
 

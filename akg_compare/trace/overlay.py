@@ -50,6 +50,10 @@ class _Lookup(np.ndarray[Any, Any]):
         is_traced = any(not is_python(each) for each in traced_in([key]))
         return array(self)[key] if is_traced else super().__getitem__(key)
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        own: Any = array(self) if _has_traced(key, value) else super()
+        own.__setitem__(key, value)
+
     def take(self, *arguments: Any, **keywords: Any) -> Any:
         own: Any = array(self) if _has_traced(arguments, keywords) else super()
         return own.take(*arguments, **keywords)

@@ -43,7 +43,8 @@ def in_order(name: str, target: Any, source: Any, values: Any, base: Any = None)
     if name not in IN_ORDER or dtype in dtypes.COMPLEX or ("bitwise" in name and "float" in dtype):
         raise TraceError(refusal_of(f"np.{name} of {dtype}, one element after another,"))
     words = (lift(array(each)) for each in (target, source, values))
-    return fresh(lookups.in_order(name, *words, base if base is None else lift(base)), True)
+    start = base if base is None else lift(base)
+    return fresh(lookups.in_order(name, next(words), next(words), next(words), start), True)
 
 
 @spelled("", "._accumulate")

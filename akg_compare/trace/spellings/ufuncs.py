@@ -89,6 +89,10 @@ _OTHERS: dict[str, Callable[..., Any]] = {
 }
 
 
+def _gives_mask(function: Any) -> bool:
+    return not {"d->?", "dd->?"}.isdisjoint(function.types)
+
+
 def _ufunc(function: Any, rule: Callable[..., Any]) -> Callable[..., Any]:
     def spelling(
         *inputs: Any,
@@ -99,7 +103,7 @@ def _ufunc(function: Any, rule: Callable[..., Any]) -> Callable[..., Any]:
         order: Any = None,
     ) -> Any:
         inputs, out = inputs[: function.nin], inputs[function.nin :] or out
-        if dtype is not None and not function.types[-1].endswith("?"):
+        if dtype is not None and not _gives_mask(function):
             name = dtypes.name_of(dtype)
             inputs = tuple(common.typed(each, name) for each in inputs)
         result = rule(*inputs)
@@ -113,8 +117,9 @@ def _ufunc(function: Any, rule: Callable[..., Any]) -> Callable[..., Any]:
 for _name in (*operators.OPERATORS, *operators.SYNTAX_ONLY, *_OTHERS):
     if isinstance(_function := getattr(np, _name, None), np.ufunc) and _function.__name__ == _name:
         _rule = _OTHERS.get(_name) or functools.partial(operate, _name)
-        _tests = _function.types[-1].endswith("?") or _name.startswith(("logical", "is"))
-        spelled("Tests" if _tests else "Arithmetic", f"np.{_name}")(_ufunc(_function, _rule))
+        spelled("Tests" if _gives_mask(_function) else "Arithmetic", f"np.{_name}")(
+            _ufunc(_function, _rule)
+        )
 
 _REDUCERS = {"add": "sum", "maximum": "max", "minimum": "min", "fmax": "nanmax", "fmin": "nanmin"}
 _REDUCERS |= {"logical_and": "all", "logical_or": "any", "multiply": "prod"}
