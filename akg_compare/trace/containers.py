@@ -6,7 +6,9 @@ import collections
 import dataclasses
 import enum
 import numbers
+import operator
 from collections.abc import Collection, Iterator
+from types import MappingProxyType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,12 +26,16 @@ MAX_DEPTH = 16
 _MAX_NUMBERS = 64
 _ARRAY_PROTOCOLS = ("__array__", "__dlpack__", "__array_interface__")
 _SEQUENCES, _MAPPINGS = (list, tuple), (dict, collections.OrderedDict)
+_EAGER_MAPPINGS = (collections.defaultdict, collections.UserDict, MappingProxyType)
 # The key of a table's column that stands for all of it, as one array.
 WHOLE_TABLE = ...
 
 
 class Role(enum.Enum):
-    ARGUMENT, LIST, ITEM = enum.auto(), enum.auto(), enum.auto()
+    ARGUMENT, LIST, TUPLE, ITEM = enum.auto(), enum.auto(), enum.auto(), enum.auto()
+
+
+_WHOLE: dict[type, Role] = {list: Role.LIST, tuple: Role.TUPLE}
 
 
 class Operand(NamedTuple):
@@ -58,16 +64,28 @@ class Columns(NamedTuple):
     """A data frame or a structured array, with those of its columns that the function reads."""
 
     name: str
+    kind: type
+    # That of a structured array.
+    dtype: Any
     columns: tuple[Any, ...]
     keys: tuple[Any, ...]
     items: tuple[Template, ...]
 
 
-Template = Operand | Fixed | Nested | Columns
+class Again(NamedTuple):
+    """A container that the call has had before, by its place among those."""
+
+    position: int
+
+
+Template = Operand | Fixed | Nested | Columns | Again
 
 
 def is_record(kind: type) -> bool:
-    return dataclasses.is_dataclass(kind) or (issubclass(kind, tuple) and hasattr(kind, "_make"))
+    if issubclass(kind, tuple):
+        # The second is for those written in C, such as what torch's `max` returns.
+        return hasattr(kind, "_make") or hasattr(kind, "n_sequence_fields")
+    return kind is SimpleNamespace or dataclasses.is_dataclass(kind)
 
 
 def entries(container: Any) -> dict[Any, Any] | None:
@@ -79,6 +97,8 @@ def entries(container: Any) -> dict[Any, Any] | None:
         return dict(enumerate(container))
     if not is_record(kind) or isinstance(container, dict):
         return None
+    if kind is SimpleNamespace:
+        return dict(vars(container))
     names = (field.name for field in dataclasses.fields(container))
     found = {name: getattr(container, name) for name in names if hasattr(container, name)}
     return found | getattr(container, "__dict__", {})
@@ -88,18 +108,24 @@ def rebuilt(kind: type, keys: Collection[Any], items: Collection[Any]) -> Any:
     if kind in _MAPPINGS:
         return kind(zip(keys, items, strict=True))
     if issubclass(kind, _SEQUENCES):
-        return getattr(kind, "_make", kind)(items)
-    record: Any = object.__new__(kind)
+        return getattr(kind, "_make", kind)([*items])
+    record: Any = SimpleNamespace() if kind is SimpleNamespace else object.__new__(kind)
     for key, item in zip(keys, items, strict=True):
         put(record, key, item)
     return record
 
 
 def put(container: Any, key: Any, item: Any) -> None:
-    if dataclasses.is_dataclass(container):
+    if is_record(type(container)):
         object.__setattr__(container, key, item)
+    elif type(container) is list:
+        container[key : key + 1] = [item]
     else:
         container[key] = item
+
+
+def remove(container: Any, key: Any) -> None:
+    (object.__delattr__ if is_record(type(container)) else operator.delitem)(container, key)
 
 
 class Flattened:
@@ -122,11 +148,8 @@ class Flattened:
         if len(self.operands) <= MAX_OPERANDS or isinstance(found, Operand):
             return found
         del self.operands[operands:], self.names[operands:], self.containers[containers:]
-        return (
-            self._operand(value, name, Role.LIST)
-            if type(value) in _SEQUENCES
-            else self._fixed(value)
-        )
+        role = _WHOLE.get(type(value))
+        return self._operand(value, name, role) if role else self._fixed(value)
 
     def lesson(self, lesson: Lesson, *about: Any) -> tuple[Any, ...]:
         """Return a lesson as it is kept. That a scalar is fixed says nothing of an array."""
@@ -138,27 +161,36 @@ class Flattened:
     def _take(self, value: Any, name: str, depth: int) -> Template:
         if type(value) is np.ndarray and not (self._learnt or depth or value.dtype.names):
             return self._operand(value, name, Role.ARGUMENT)
-        if (
-            Lesson.VALUE,
-            name,
-            bool(getattr(value, "ndim", 0)),
-        ) in self._learnt or depth > MAX_DEPTH:
+        is_pinned = (Lesson.VALUE, name, bool(getattr(value, "ndim", 0))) in self._learnt
+        # An item that is a bool is a flag, which the function may test with `is`.
+        if is_pinned or depth > MAX_DEPTH or (depth and type(value) is bool):
             self.left_to_numpy += [name] * (_elements(value) >= LARGE)
             return self._fixed(value)
         if type(value) in _SEQUENCES and _holds_numbers(value):
             if not depth and (Lesson.ITEMS, name) not in self._learnt:
-                return self._operand(value, name, Role.LIST)
+                return self._operand(value, name, _WHOLE[type(value)])
             if len(value) > _MAX_NUMBERS:
                 return self._fixed(value)
+        if not isinstance(value, tuple) and id(value) in (known := [*map(id, self.containers)]):
+            return Again(known.index(id(value)))
         if (items := entries(value)) is not None:
             return self._nested(value, name, items, depth)
         if (columns := _columns(value)) is not None:
             keys = [n for n in (WHOLE_TABLE, *columns) if (Lesson.COLUMN, name, n) in self._learnt]
             taken = tuple(self._column(value, name, key, depth) for key in keys)
             self.containers.append(value)
-            return Columns(name, columns, tuple(keys), taken)
+            return Columns(
+                name,
+                type(value),
+                value.dtype if isinstance(value, np.ndarray) else None,
+                columns,
+                tuple(keys),
+                taken,
+            )
         if _is_item(value) if depth else _is_operand(value):
             return self._operand(value, name, Role.ITEM if depth else Role.ARGUMENT)
+        if type(value) in _EAGER_MAPPINGS and len(value) <= MAX_OPERANDS:
+            self.left_to_numpy += [name] * any(_elements(n) >= LARGE for n in value.values())
         return self._fixed(value)
 
     def _nested(self, value: Any, name: str, items: dict[Any, Any], depth: int) -> Template:
@@ -166,7 +198,7 @@ class Flattened:
         if not is_constant(tuple(items)):
             return self._fixed(value)
         # The methods of a class may read what nothing watches.
-        self.is_constant &= not (is_record(kind) and _has_methods(kind))
+        self.is_constant &= kind is SimpleNamespace or not (is_record(kind) and _has_methods(kind))
         fields = getattr(kind, "_fields", None) or (is_record(kind) and [*items])
         names = [f"{name}.{n}" for n in fields] if fields else [f"{name}[{n!r}]" for n in items]
         taken = (self._take(*each, depth + 1) for each in zip(items.values(), names, strict=True))
@@ -196,7 +228,7 @@ def operands_in(templates: Collection[Template]) -> Iterator[Operand]:
     for each in templates:
         if isinstance(each, Operand):
             yield each
-        elif not isinstance(each, Fixed):
+        elif isinstance(each, Nested | Columns):
             yield from operands_in(each.items)
 
 
@@ -222,16 +254,10 @@ def _holds_numbers(sequence: Any) -> bool:
 def _columns(value: Any) -> tuple[Any, ...] | None:
     if isinstance(value, np.ndarray):
         return value.dtype.names
-    if any(kind.__name__ in ("DataFrame", "_Tabular") for kind in type(value).__mro__):
-        is_lazy = type(value).__module__.startswith("dask")
-        return (
-            None
-            if is_lazy
-            else tuple(
-                (getattr(type(value), "column_names", None) and value.column_names) or value.columns
-            )
-        )
-    return None
+    is_table = any(kind.__name__ in ("DataFrame", "_Tabular") for kind in type(value).__mro__)
+    if not is_table or type(value).__module__.startswith("dask"):
+        return None
+    return tuple(value.column_names if hasattr(type(value), "column_names") else value.columns)
 
 
 def _has_methods(kind: type) -> bool:

@@ -46,7 +46,7 @@ class _Nested(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What is returned, and the items that are set: each by its container and its key."""
+    """What is returned, and the items that are set or removed: each by container and key."""
 
     returned: Any
     updates: tuple[tuple[int, Any, Any], ...]
@@ -64,7 +64,10 @@ class Outcome(NamedTuple):
             return part.value
 
         for position, key, part in self.updates:
-            containers.put(given[position], key, make(part))
+            if part is None:
+                containers.remove(given[position], key)
+            else:
+                containers.put(given[position], key, make(part))
         return make(self.returned)
 
 
@@ -97,6 +100,8 @@ class _Gathering:
             is_own = isinstance(value, Number) or (is_python(value) and not is_flat)
             return _Value(len(self.nodes) - 1, is_own)
         items = containers.entries(value)
+        if any(isinstance(each, str) and "<traced " in each for each in (value, *(items or ()))):
+            raise TraceError("a traced value has no text yet; return it, and format it afterwards")
         if items is None and is_constant(value):
             return _Constant(value)
         if items is None or depth >= containers.MAX_DEPTH:
@@ -108,14 +113,24 @@ class _Gathering:
         parts = (self.part(each, depth + 1, is_flat) for each in items.values())
         return _Nested(type(value), tuple(items), tuple(parts))
 
+    def _item(self, value: Any) -> Any:
+        """An operand that only moves within the containers stays the caller's own object."""
+        own = value._storage if type(value) is Traced and not value._path else None
+        if own and own.position is not None and own.node is own.first:
+            return _Given(own.position, False)
+        return self.part(value, 1, False)
+
     def updates(self) -> list[tuple[int, Any, Any]]:
-        found = []
+        found: list[tuple[int, Any, Any]] = []
         for position, (name, _, holder, before) in enumerate(self._given):
             now = containers.entries(holder) or {}
-            if before.keys() - now.keys() or (isinstance(holder, list) and len(now) > len(before)):
+            if isinstance(holder, dict) and [n for n in now if n in before] != [
+                n for n in before if n in now
+            ]:
                 self._trace.ask((Lesson.VALUE, name))
+            found += [(position, key, None) for key in reversed(before) if key not in now]
             changed = (key for key in now if key not in before or now[key] is not before[key])
-            found += [(position, key, self.part(now[key], 1, False)) for key in changed]
+            found += [(position, key, self._item(now[key])) for key in changed]
         return found
 
 
@@ -125,9 +140,10 @@ def results_of(trace: Trace, returned: Any, given: Sequence[Made]) -> Results:
     outcome = Outcome(found.part(returned), tuple(found.updates()))
     nodes = [*found.nodes, *(trace.storages[position].node for position in found.written)]
     if not 0 < len(nodes) <= MAX_RESULTS:
+        kind = getattr(returned, "_kind", type(returned)).__name__
         raise TraceError(
-            f"the function returned a {type(returned).__name__} with {len(nodes)} arrays or "
-            f"numbers; return a value, or a container of up to {MAX_RESULTS}"
+            f"the function returned a {kind} with {len(nodes)} arrays or numbers that it "
+            f"computes; return a value, or a container of up to {MAX_RESULTS}"
         )
     flat = tuple(map(_Value, range(len(nodes))))
     is_tuple = len(nodes) > 1 or (bool(found.nodes) and not isinstance(outcome.returned, _Value))

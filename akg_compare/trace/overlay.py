@@ -8,65 +8,39 @@ names up through an `Overlay`. No module is changed, and no other thread sees an
 from __future__ import annotations
 
 import builtins
-import dis
 import functools
 import sys
-from collections.abc import Callable, Collection, Iterator
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from collections.abc import Callable, Collection
+from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.interop.kinds import Listed
-from akg_compare.trace import table
+from akg_compare.trace import bytecode, table, type_tests
 from akg_compare.trace.spellings.attributes import in_torch
-from akg_compare.trace.spellings.common import cast, dtype_of
+from akg_compare.trace.spellings.common import cast
 from akg_compare.trace.spellings.creation import MADE_FROM_SHAPES
-from akg_compare.trace.stand_ins import Items, Table, Unopened
+from akg_compare.trace.stand_ins import Lookup, Table
 from akg_compare.trace.tracing import LARGE, Lesson, Trace, trace
 from akg_compare.trace.values import (
     Traced,
     array,
     call,
     call_numpy,
+    has_traced,
     is_python,
     plain,
     traced_in,
 )
 
-_LIBRARIES = {"numpy", "torch", "akg_compare", "ml_dtypes", "tvm", *sys.stdlib_module_names}
-_TORCH_MAKERS = ("zeros", "ones", "empty", "full", "arange", "eye")
+# What makes an array that a function may go on to write to.
+_BUFFERS = ("zeros", "ones", "empty", "full", "array", "copy")
+_TORCH_MAKERS = ("zeros", "ones", "empty", "full", "arange", "eye", "as_tensor")
 
 
-def _has_traced(*values: Any) -> bool:
-    return next(traced_in(values), None) is not None
-
-
-class _Lookup(np.ndarray[Any, Any]):
-    """A real array that a traced value can index."""
-
-    def __getitem__(self, key: Any) -> Any:
-        is_traced = any(not is_python(each) for each in traced_in([key]))
-        return array(self)[key] if is_traced else super().__getitem__(key)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        own: Any = array(self) if _has_traced(key, value) else super()
-        own.__setitem__(key, value)
-
-    def take(self, *arguments: Any, **keywords: Any) -> Any:
-        own: Any = array(self) if _has_traced(arguments, keywords) else super()
-        return own.take(*arguments, **keywords)
-
-    def searchsorted(self, *arguments: Any, **keywords: Any) -> Any:
-        own: Any = array(self) if _has_traced(arguments, keywords) else super()
-        return own.searchsorted(*arguments, **keywords)
-
-    def __array_wrap__(self, result: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return result[()] if return_scalar else result.view(type(self))
-
-
-class _Made(_Lookup, Listed):
+class _Made(Lookup, Listed):
     """One that the function made, and so is a constant."""
 
 
@@ -82,13 +56,15 @@ class _Function:
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         found = [*traced_in([arguments, keywords])]
-        makes = table.name_in_numpy(self._function) in MADE_FROM_SHAPES
-        if self._is_maker if makes and all(map(is_python, found)) else found:
+        name = table.name_in_numpy(self._function) or ""
+        makes = name in MADE_FROM_SHAPES and all(map(is_python, found))
+        is_buffer = trace().overlay.traces_buffers and name[3:].removesuffix("_like") in _BUFFERS
+        if is_buffer or (self._is_maker if makes else found):
             return call_numpy(trace(), self._function, self._method, arguments, keywords)
         real = getattr(self._function, self._method)
         if self._method == "__getitem__":
             return real(arguments[0] if len(arguments) == 1 else arguments)
-        return _as_lookup(real(*(plain(n) if _has_traced(n) else n for n in arguments), **keywords))
+        return _as_lookup(real(*(plain(n) if has_traced(n) else n for n in arguments), **keywords))
 
     def __getitem__(self, key: Any) -> Any:
         own = _Function(self._function, self._is_maker, "__getitem__")
@@ -113,14 +89,16 @@ class _Type(type):
     _real: Any
 
     def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
-        if len(arguments) != 1 or not _has_traced(arguments):
+        if cls._real is type and len(arguments) == 1:
+            return type_tests.answer(type, *arguments)
+        if len(arguments) != 1 or not has_traced(arguments):
             return _as_lookup(cls._real(*arguments, **keywords))
         if cls._real in dtypes.WEAK_TYPES:
             return call(trace(), "._as_python", (cls._real, *arguments), {})
         return cast(arguments[0], cls._real)
 
     def __instancecheck__(cls, value: Any) -> bool:
-        return _is_instance(value, cls._real)
+        return bool(type_tests.answer(isinstance, value, cls._real))
 
     def __subclasscheck__(cls, kind: type) -> bool:
         return issubclass(kind, cls._real)
@@ -138,24 +116,6 @@ class _Type(type):
         return repr(cls._real)
 
 
-def _model(value: Any) -> Any:
-    """Return a value of the type that the function would have here if it were not traced."""
-    if isinstance(value, Items | Unopened):
-        return getattr(value, "_items", [])
-    if not isinstance(value, Traced) or isinstance(value, Table):
-        return value
-    zero = np.zeros((), dtypes.to_numpy(dtype_of(value)))
-    if is_python(value):
-        return zero.item()
-    if trace().facts.has_only("torch"):
-        return sys.modules["torch"].zeros(())
-    return zero if value.ndim else zero[()]
-
-
-def _is_instance(value: Any, kinds: Any) -> bool:
-    return isinstance(_model(value), kinds)
-
-
 def _length(value: Any) -> Any:
     if isinstance(value, Table):
         return value._length()
@@ -165,13 +125,12 @@ def _length(value: Any) -> Any:
 def _extreme(builtin: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     values = list(arguments[0]) if len(arguments) == 1 else arguments
     are_scalars = all(isinstance(n, Traced | np.generic) or is_python(n) for n in values)
-    if keywords or not (are_scalars and _has_traced(values)) or any(map(np.ndim, values)):
+    if keywords or not (are_scalars and has_traced(values)) or any(map(np.ndim, values)):
         return builtin(values, **keywords)
     return call(trace(), "._extreme", (builtin, *values), {})
 
 
-# These stand in whenever the function names them, since they would give a wrong answer unasked.
-_TYPE_TESTS = {id(isinstance): _is_instance, id(np.isscalar): lambda x: np.isscalar(_model(x))}
+_TYPE = _Type("type", (), {"_real": type})
 _OTHERS: dict[int, Any] = {id(len): _length}
 _OTHERS |= {id(builtin): functools.partial(_extreme, builtin) for builtin in (max, min)}
 _KINDS: list[Any] = [bool, int, float, *(getattr(np, n) for n in dtypes.DTYPES if hasattr(np, n))]
@@ -186,15 +145,19 @@ class _Names(dict[str, Any]):
         self._overlay, self._scopes = overlay, (real, function.__builtins__)
 
     def __missing__(self, name: str) -> Any:
-        return self._overlay(self._scopes[name not in self._scopes[0]][name])
+        return self._overlay(self._scopes[name not in self._scopes[0]][name], name)
 
 
 class _Module:
+    __slots__ = ("_module", "_overlay")
+    __class__ = property(lambda self: type(self._module))
+
     def __init__(self, overlay: Overlay, module: Any) -> None:
-        vars(self).update(_overlay=overlay, _module=module)
+        object.__setattr__(self, "_overlay", overlay)
+        object.__setattr__(self, "_module", module)
 
     def __getattr__(self, name: str) -> Any:
-        return self._overlay(getattr(self._module, name))
+        return self._overlay(getattr(self._module, name), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._module, name, value)
@@ -207,9 +170,12 @@ class Overlay:
         self.is_full = (Lesson.OVERLAY,) in learnt
         self._makes_ranges = (Lesson.REAL_RANGES,) not in learnt
         self._takes_captures = trace.facts.is_on_host and (Lesson.REAL_CAPTURES,) not in learnt
+        self.traces_buffers, self._identities = (Lesson.BUFFERS,) in learnt, trace.identities
         self._made: dict[int, tuple[Any, Any]] = {}
 
-    def __call__(self, value: Any) -> Any:
+    def __call__(self, value: Any, name: str = "") -> Any:
+        if name in self._identities and isinstance(value, type | np.ufunc):
+            return value
         if id(value) not in self._made:
             # A function may find itself among its own closure variables.
             self._made[id(value)] = value, value
@@ -220,19 +186,20 @@ class Overlay:
         kind = type(value)
         if kind is np.ndarray and self._takes_captures and _is_large(value):
             return array(value)
-        if kind is MethodType and _is_users(value.__func__):
+        if kind is MethodType and bytecode.is_users(value.__func__):
             return MethodType(self(value.__func__), value.__self__)
         if kind is functools.partial:
             return kind(self(value.func), *value.args, **value.keywords)
         if kind is SimpleNamespace or (isinstance(value, ModuleType) and value is not builtins):
             return _Module(self, value)
-        if _is_users(value):
+        if bytecode.is_users(value):
             return self._copy(value)
-        if id(value) in _TYPE_TESTS or not self.is_full:
-            return _TYPE_TESTS.get(id(value), value)
+        # These stand in whenever the function names them, since they would be wrong unasked.
+        if (test := _TYPE if value is type else type_tests.stand_in(value)) or not self.is_full:
+            return test or value
         if table.name_in_numpy(value):
             return _Function(value, self._makes_ranges)
-        return _OTHERS.get(id(value)) or self._of_torch(value) or _as_lookup(value, _Lookup)
+        return _OTHERS.get(id(value)) or self._of_torch(value) or _as_lookup(value, Lookup)
 
     def _of_torch(self, value: Any) -> Any:
         torch = sys.modules.get("torch")
@@ -245,12 +212,13 @@ class Overlay:
 
     def _copy(self, function: Any) -> Any:
         code = function.__code__
-        if any(step == "STORE_GLOBAL" or name == "globals" for step, name in _steps(code)):
+        self._identities |= bytecode.identities(function)
+        if any(step == "STORE_GLOBAL" or name == "globals" for step, name in bytecode.steps(code)):
             return function
         cells = [
             cell
-            if ("STORE_DEREF", name) in _steps(code) or not _is_set(cell)
-            else CellType(self(cell.cell_contents))
+            if ("STORE_DEREF", name) in bytecode.steps(code) or not bytecode.is_set(cell)
+            else CellType(self(cell.cell_contents, name))
             for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)
         ]
         copy = FunctionType(code, _Names(self, function), None, function.__defaults__, (*cells,))
@@ -258,41 +226,10 @@ class Overlay:
         return copy
 
 
-def _is_set(cell: CellType) -> bool:
-    return cell != CellType()
-
-
 def _is_large(value: Any) -> bool:
     return type(value) is np.ndarray and value.size >= LARGE and value.dtype.name in dtypes.DTYPES
 
 
-def _is_users(value: Any) -> bool:
-    if type(value) is not FunctionType:
-        return False
-    return str(value.__globals__.get("__name__")).partition(".")[0] not in _LIBRARIES
-
-
-@functools.lru_cache(maxsize=1024)
-def _steps(code: CodeType) -> frozenset[tuple[str, Any]]:
-    """Return each step of some code and the code inside it that names a variable or attribute."""
-    named = (n for n in dis.get_instructions(code) if n.opcode in (*dis.hasname, *dis.hasfree))
-    inner = (_steps(each) for each in code.co_consts if isinstance(each, CodeType))
-    return frozenset((step.opname, step.argval) for step in named).union(*inner)
-
-
-def is_needed(function: Any) -> bool:
+def is_needed(reach: bytecode.Reach) -> bool:
     """Say whether a function or a helper tests a type, or reads a large array from outside."""
-    pending, seen = [getattr(function, "__func__", function)], set()
-    while pending:
-        if _is_users(each := pending.pop()) and each not in seen:
-            seen.add(each)
-            names = {name for _, name in _steps(each.__code__)}
-            pending += _read_by(each, names)
-            if not names.isdisjoint(("isinstance", "isscalar")) or any(map(_is_large, pending)):
-                return True
-    return False
-
-
-def _read_by(function: Any, names: Collection[str]) -> Iterator[Any]:
-    yield from (function.__globals__.get(name) for name in names)
-    yield from (cell.cell_contents for cell in function.__closure__ or () if _is_set(cell))
+    return not type_tests.NAMES.isdisjoint(reach.names) or any(map(_is_large, reach.values))

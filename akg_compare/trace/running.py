@@ -7,24 +7,31 @@ import math
 import re
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from akg_compare.dispatch.function import Results
-from akg_compare.errors import DTypeError, Error, TraceError
+from akg_compare.errors import DTypeError, Error, FusionWarning, TraceError
 from akg_compare.interop.kinds import Listed
 from akg_compare.ir.nodes import Node, in_order
 from akg_compare.ir.ops import Op
 from akg_compare.shapes.dims import Shape
-from akg_compare.trace import outcomes, overlay
+from akg_compare.trace import bytecode, outcomes, overlay
+from akg_compare.trace.captures import is_constant
 from akg_compare.trace.containers import Role, Template, operands_in
 from akg_compare.trace.stand_ins import Arguments
 from akg_compare.trace.tracing import LARGE, Facts, Lesson, Needs, Trace, current_trace
+from akg_compare.trace.values import Traced, has_traced, plain, traced_in
 
 # Python's and other libraries' own errors name these when a traced value is the cause.
 _OURS = re.compile(r"\b(Traced|Number|Items|Unopened|Table|_TensorDType)\b|<traced")
+_LEFT_BEHIND = (
+    "a fused function has left a traced value, which has no data, in the {} that it was given; "
+    "return the value, or pass a dict, a list or a dataclass"
+)
 _NOT_THE_USERS = ("akg_compare", "numpy", "torch")
 
 
@@ -90,11 +97,22 @@ def run(
 def _results(
     function: Any, call: Call, given: Arguments, trace: Trace, learnt: Collection[tuple[Any, ...]]
 ) -> Results:
-    if (Lesson.OVERLAY,) in learnt or overlay.is_needed(function):
+    reach = bytecode.reach(function)
+    trace.identities = reach.identities
+    if (Lesson.OVERLAY,) in learnt or overlay.is_needed(reach):
         trace.overlay = overlay.Overlay(trace, learnt)
         function = trace.overlay(function)
     trace.has_real_captures = (Lesson.REAL_CAPTURES,) in learnt
-    returned = invoke(function, call.keywords, [*map(given.of, call.templates)])
+    arguments = [*map(given.of, call.templates)]
+    if trace.identities & {"True", "False"} and not trace.facts.is_compiled:
+        for each in traced_in(arguments, 1):
+            if type(each) is Traced and each._node.is_weak and each._node.dtype == "weak_bool":
+                plain(each)
+    returned = invoke(function, call.keywords, arguments)
+    for each in given.fixed:
+        held = each if isinstance(each, dict | list) else getattr(each, "__dict__", None)
+        if not is_constant(each) and has_traced(held):
+            warnings.warn(_LEFT_BEHIND.format(type(each).__name__), FusionWarning, stacklevel=1)
     return outcomes.results_of(trace, returned, given.containers)
 
 
@@ -102,6 +120,8 @@ def _lessons(trace: Trace, nodes: list[Node], items: list[str]) -> list[tuple[An
     """Return what might help. A step on scalars, items or captures alone can run in NumPy."""
     if not trace.is_overlaid:
         return [(Lesson.OVERLAY,)]
+    if trace.has_written_to_capture:
+        return [(Lesson.BUFFERS,)]
     under = trace.arguments_under(trace.suspects)
     own = [trace.names[at] for at in under if at < len(nodes)]
     if any(at < len(nodes) and nodes[at].rank and trace.names[at] not in items for at in under):

@@ -1,8 +1,8 @@
-"""What a fused function gets in place of its containers."""
+"""What a fused function gets in place of its containers, and of the arrays that it captures."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +10,19 @@ import numpy as np
 from akg_compare.ir.nodes import Node
 from akg_compare.shapes.dims import is_integer
 from akg_compare.trace import containers
-from akg_compare.trace.containers import WHOLE_TABLE, Columns, Fixed, Operand, Role, Template
+from akg_compare.trace.containers import WHOLE_TABLE, Again, Columns, Fixed, Operand, Role, Template
 from akg_compare.trace.storage import Storage
-from akg_compare.trace.tracing import Lesson, Trace
-from akg_compare.trace.values import Number, Traced, lift, plain, traced_in
+from akg_compare.trace.tracing import LABELLED, Lesson, Trace, current_trace
+from akg_compare.trace.values import (
+    Number,
+    Traced,
+    array,
+    has_traced,
+    is_python,
+    lift,
+    plain,
+    traced_in,
+)
 
 
 def _is_position(key: Any) -> bool:
@@ -21,10 +30,48 @@ def _is_position(key: Any) -> bool:
     return is_number or is_integer(key) or isinstance(key, slice)
 
 
+class Lookup(np.ndarray[Any, Any]):
+    """A real array that a traced value can index."""
+
+    def __getitem__(self, key: Any) -> Any:
+        is_traced = any(not is_python(each) for each in traced_in([key]))
+        return array(self)[key] if is_traced else super().__getitem__(key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        own: Any = array(self) if has_traced(key, value) else super()
+        own.__setitem__(key, value)
+
+    def take(self, *arguments: Any, **keywords: Any) -> Any:
+        own: Any = array(self) if has_traced(arguments, keywords) else super()
+        return own.take(*arguments, **keywords)
+
+    def searchsorted(self, *arguments: Any, **keywords: Any) -> Any:
+        own: Any = array(self) if has_traced(arguments, keywords) else super()
+        return own.searchsorted(*arguments, **keywords)
+
+    def copy(self, *arguments: Any, **keywords: Any) -> Any:
+        own = current_trace.get()
+        is_traced = own is not None and not own.depth and own.overlay.traces_buffers
+        source: Any = array(self) if is_traced else super()
+        return source.copy(*arguments, **keywords)
+
+    def __array_wrap__(self, result: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return result[()] if return_scalar else result.view(type(self))
+
+
 class Unopened(Traced):
     """A list of numbers. It is one array, until the function asks for its items."""
 
-    __slots__ = ()
+    __slots__ = ("_kind",)
+    _has_value = True
+
+    def __init__(self, storage: Storage, kind: type) -> None:
+        super().__init__(storage)
+        self._kind = kind
+
+    def __getattr__(self, name: str) -> Any:
+        is_own = not name.startswith("_") and hasattr(self._kind, name)
+        return self._open() if is_own else super().__getattr__(name)
 
     def _open(self, *_: Any) -> Any:
         self._trace.ask((Lesson.ITEMS, self._trace.names[self._storage.position or 0]))
@@ -32,7 +79,7 @@ class Unopened(Traced):
     def __getitem__(self, key: Any) -> Any:
         return self._open() if _is_position(key) else super().__getitem__(key)
 
-    __iter__ = __len__ = __setitem__ = __contains__ = __bool__ = _open
+    __iter__ = __len__ = __setitem__ = __delitem__ = __contains__ = __bool__ = _open
 
 
 class _Composite(Traced):
@@ -47,21 +94,19 @@ class _Composite(Traced):
 class Items(_Composite):
     """A list or a tuple of operands."""
 
-    __slots__ = ("_items",)
+    __slots__ = ("_items", "_kind")
+    _has_value = True
 
     def __init__(self, trace: Trace, items: Any) -> None:
         super().__init__(trace)
-        self._items = items
+        self._items, self._kind = items, list if isinstance(items, list) else tuple
 
     @property
     def _node(self) -> Node:
         return lift(list(self._items))
 
     def __getitem__(self, key: Any) -> Any:
-        if not _is_position(key):
-            return super().__getitem__(key)
-        found = self._items[key]
-        return Items(self._trace, found) if isinstance(key, slice) else found
+        return self._items[key] if _is_position(key) else super().__getitem__(key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self._items[key] = value
@@ -82,22 +127,26 @@ class Items(_Composite):
         is_own = name != "_items" and hasattr(self._items, name) and not name.startswith("__")
         return getattr(self._items, name) if is_own else super().__getattr__(name)
 
-    def __repr__(self) -> str:
-        return repr(self._items)
+    def __delitem__(self, key: Any) -> None:
+        del self._items[key]
+
+    def _as_text(self, write: Callable[[Any], str]) -> str:
+        return write(self._items)
 
 
 class Table(_Composite):
     """A data frame or a structured array. Only the columns that are read become operands."""
 
-    __slots__ = ("_columns", "_template")
+    __slots__ = ("_columns", "_is_changed", "_template")
 
     def __init__(self, trace: Trace, template: Columns, columns: dict[Any, Any]) -> None:
         super().__init__(trace)
-        self._template, self._columns = template, columns
+        self._template, self._columns, self._is_changed = template, columns, False
+        self._label = "".join(LABELLED & {template.kind.__module__.partition(".")[0]})
 
     @property
     def _node(self) -> Node:
-        return lift(self._column(WHOLE_TABLE))
+        return lift(self[self._names()] if self._is_changed else self._column(WHOLE_TABLE))
 
     def _column(self, key: Any) -> Any:
         if key not in self._columns:
@@ -117,13 +166,23 @@ class Table(_Composite):
         if self._is_name(key):
             return self._column(key)
         if type(key) is list and all(map(self._is_name, key)):
-            return np.stack([self._column(each) for each in key], -1)
+            return self._labelled(np.stack([array(self._column(each)) for each in key], -1))
         return self._refuse("rows")
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if not isinstance(key, str):
             self._refuse("rows")
-        self._columns[key] = value
+        if self._template.dtype is not None:
+            self[key][...] = value
+            return
+        if not isinstance(value, str) and type(value).__module__.partition(".")[0] not in LABELLED:
+            column = array(value)
+            value = self._labelled(np.broadcast_to(column, (self._length(),)).copy())
+        self._columns[key], self._is_changed = value, True
+
+    def _labelled(self, made: Any) -> Any:
+        made._label = self._label
+        return made
 
     def _refuse(self, what: str) -> Any:
         self._trace.refuse(
@@ -132,7 +191,11 @@ class Table(_Composite):
         )
 
     def _length(self) -> Any:
-        return np.shape(self._column(next(iter([*self._columns, *self._names()]))))[0]
+        return np.shape(self._first())[0]
+
+    def _first(self) -> Any:
+        known = (key for key in self._columns if key is not WHOLE_TABLE)
+        return self._column(next(known, self._names()[0]))
 
     def __len__(self) -> int:
         self._trace.ask_for_overlay()
@@ -145,13 +208,18 @@ class Table(_Composite):
         return key in self._names()
 
     def __getattr__(self, name: str) -> Any:
+        if name == "dtype" and self._template.dtype is not None:
+            return self._template.dtype
+        if name == "shape":
+            columns = (len(self._names()),) * (self._template.dtype is None)
+            return *np.shape(self._first()), *columns
         if name.startswith("_") or name in ("dtype", "ndim", "astype", "values", "to_numpy"):
             return super().__getattr__(name)
         if name in ("columns", "column_names"):
             return self._names()
         return self._column(name) if name in self._names() else self._refuse(f".{name}")
 
-    def __repr__(self) -> str:
+    def _as_text(self, write: Callable[[Any], str]) -> str:
         return f"<traced table of {self._names()}>"
 
 
@@ -170,15 +238,21 @@ class Arguments:
     def __init__(self, trace: Trace, nodes: list[Node]) -> None:
         self._trace, self._nodes = trace, iter(enumerate(nodes))
         self.containers: list[Made] = []
+        # What the function gets as it is.
+        self.fixed: list[Any] = []
 
     def of(self, template: Template) -> Any:
         trace = self._trace
         if isinstance(template, Fixed):
+            self.fixed.append(template.value)
             return template.value
+        if isinstance(template, Again):
+            return self.containers[template.position].given
         if isinstance(template, Operand):
             position, node = next(self._nodes)
             trace.storages.append(Storage(trace, node, position))
-            value = (Unopened if template.role is Role.LIST else Traced)(trace.storages[-1])
+            kind = {Role.LIST: list, Role.TUPLE: tuple}.get(template.role)
+            value = Unopened(trace.storages[-1], kind) if kind else Traced(trace.storages[-1])
             value._label = trace.facts.label_of(position)
             return value
         items = dict(zip(template.keys, map(self.of, template.items), strict=True))

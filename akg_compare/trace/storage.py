@@ -1,7 +1,7 @@
 """The memory that a traced array and its views share, so that all see an in-place step."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -24,10 +24,11 @@ class Storage:
         self.trace, self.node, self.first, self.position = trace, node, node, position
         # Whether NumPy would make it in C order, whatever the order of its inputs.
         self.is_in_c_order = False
-        self.is_read_only = not node.rank
-        # Why a write cannot be traced; why it can no longer be read; and views traced as copies.
+        self.is_read_only = self.is_captured = False
+        # Whether it is a NumPy scalar, which `+=` replaces, and not an array of no axes.
+        self.is_scalar = not node.rank and position is None and not trace.facts.has_only("torch")
+        # Why a write cannot be traced, and why it can no longer be read.
         self.lock = self.spoiled = ""
-        self.followers: list[Storage] = []
 
     @property
     def access(self) -> Access:
@@ -62,8 +63,6 @@ class Storage:
         for depth in reversed(range(len(path))):
             node = self._restored(self.read(path[:depth], self.node), path[depth], node)
         self.node = node
-        for each in self.followers:
-            each.spoiled = "this view is traced as a copy, and is read after a write; take it again"
         for position, _, same, overlapping in self.trace.facts.access:
             for other in (*same, *overlapping) if position == self.position else ():
                 self.trace.storages[other].node = node if other in same else self.first
@@ -133,6 +132,33 @@ class Storage:
             )
         order = next((each for each in orders if len(each) == len(shape)), in_order)
         return list(dense_strides(shape, order))
+
+
+class Derived(Storage):
+    """A view that no `Viewing` describes. `read` makes it of `source`, and `write` stores it."""
+
+    def __init__(
+        self,
+        trace: Trace,
+        source: Callable[[], Node],
+        read: Callable[[], Node],
+        write: Callable[[Node], None] | None,
+    ) -> None:
+        self._source, self._read, self._write = source, read, None
+        self._seen = source(), read()
+        super().__init__(trace, self.node)
+        self._write, self.is_read_only = write, write is None
+
+    @property
+    def node(self) -> Node:
+        if self._seen[0] is not (source := self._source()):
+            self._seen = source, self._read()
+        return self._seen[1]
+
+    @node.setter
+    def node(self, node: Node) -> None:
+        if self._write:
+            self._write(node)
 
 
 def _is_part(viewing: Viewing) -> bool:

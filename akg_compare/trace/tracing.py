@@ -7,12 +7,16 @@ import enum
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
+
 from akg_compare.errors import ShapeError, TraceError, UndeterminedError
+from akg_compare.interop.kinds import Listed
 from akg_compare.ir.inference import NodeShapes
 from akg_compare.ir.nodes import Node, in_order
 from akg_compare.ir.operands import argument, kind_of
 from akg_compare.shapes import sizes
 from akg_compare.shapes.dims import Dim, Shape, Size, dim
+from akg_compare.trace.captures import MAX_BYTES, contents
 
 MAX_OPERATIONS = 1000
 # From this many elements, an array that goes through NumPy is worth a warning.
@@ -61,6 +65,8 @@ class Lesson(enum.Enum):
     OVERLAY = enum.auto()
     # With those: real arrays from `np.arange` and its kin, and real captured arrays.
     REAL_RANGES, REAL_CAPTURES = enum.auto(), enum.auto()
+    # Traced arrays from `np.array([...])`, `TABLE.copy()` and their kin, which it writes to.
+    BUFFERS = enum.auto()
 
 
 class Needs(BaseException):
@@ -83,7 +89,9 @@ class Trace:
         # The memory of each argument, by position.
         self.storages: list[Any] = []
         self.overlay: Any = None
-        self.has_permuted = self.has_real_captures = False
+        self.has_permuted = self.has_real_captures = self.has_written_to_capture = False
+        # The names and constants that the function compares with `is`.
+        self.identities: set[str] = set()
         # How many rules of the table are running. Inside one, every spelling is NumPy's.
         self.depth = 0
         # NumPy's C code swallows or replaces exceptions, so the last of each kind is noted.
@@ -92,7 +100,7 @@ class Trace:
         # The operands of the step that was refused.
         self.suspects: list[Node] = []
         self._operations = 0
-        self._captures: dict[int, Node] = {}
+        self._captures: dict[Any, Node] = {}
         self._held: list[Any] = []
         self._given = sizes.of_arguments(shapes)
         own = (
@@ -101,17 +109,23 @@ class Trace:
         self.symbolic = [tuple(each) for each in own]
         self._shapes = NodeShapes(self.symbolic, self.names)
 
-    def capture(self, array: Any, name: str, kept: Any = None) -> Node:
-        """Return the node of an array, which the call is given as it is or as `kept`."""
-        if id(array) not in self._captures:
-            self._captures[id(array)] = argument(len(self.shapes), kind_of(array, name))
-            self.positions[self._captures[id(array)]] = len(self.names)
-            self.captured.append(array if kept is None else kept)
-            self._held += [] if kept is None else [array]
+    def capture(self, array: Any, name: str) -> Node:
+        """Return the node of an array. Unless it is large, later writes to it change nothing."""
+        is_copied = isinstance(array, np.ndarray) and array.size < LARGE
+        is_copied &= not isinstance(array, np.ma.MaskedArray)
+        key = id(array), is_copied and contents(array)
+        if key not in self._captures:
+            node = self._captures[key] = argument(len(self.shapes), kind_of(array, name))
+            self.positions[node] = len(self.names)
+            if is_copied:
+                self._held.append(array)
+                is_small = isinstance(array, Listed) or array.nbytes <= MAX_BYTES
+                array = np.array(array).view(Listed if is_small else np.ndarray)
+            self.captured.append(array)
             self.names.append("a captured array")
             self.shapes.append(tuple(array.shape))
             self.symbolic.append(self.shapes[-1])
-        return self._captures[id(array)]
+        return self._captures[key]
 
     def close(self) -> None:
         """Let go of large arrays now: the trace itself waits for the garbage collector."""

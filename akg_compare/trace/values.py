@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,10 +21,9 @@ from akg_compare.ir.ops import COMPARISONS, Fault
 from akg_compare.shapes.dims import Dim, Size
 from akg_compare.shapes.views import Viewing
 from akg_compare.trace import table
-from akg_compare.trace.captures import MAX_BYTES
-from akg_compare.trace.storage import Path, Storage
+from akg_compare.trace.storage import Derived, Path, Storage
 from akg_compare.trace.table import ADVICE, SPELLINGS
-from akg_compare.trace.tracing import LABELLED, Lesson, Trace, current_trace, trace
+from akg_compare.trace.tracing import Lesson, Trace, current_trace, trace
 
 _NO_TRUTH = (
     "a traced value has no truth value, so `if`, `and`, `or`, `not`, `max` and `a < x < b` cannot "
@@ -42,6 +42,7 @@ _NO_ARRAY = (
     "functions on it, and call other libraries before or after the fused function. To index an "
     "array that an object holds, write np.take(table, index, axis=0)"
 )
+_NO_KEY = "a traced value cannot be a key or be in a set; look it up in an array, as in table[x]"
 _BEFORE_OR_AFTER = "compute it before or after the call, outside the fused function"
 # A compiled kernel holds a constant array of up to this many elements in its code.
 _WRITTEN_OUT = 64
@@ -71,7 +72,17 @@ def _method(name: str) -> Callable[..., Any]:
 class Traced:
     """An array inside a fused function. It has a dtype, a rank and sizes, but no data."""
 
-    __slots__ = ("_label", "_origin", "_path", "_seen", "_since", "_storage", "_trace")
+    __slots__ = (
+        "_is_flat",
+        "_is_rebound",
+        "_label",
+        "_origin",
+        "_path",
+        "_seen",
+        "_since",
+        "_storage",
+        "_trace",
+    )
     # Makes operands on the left defer to the reflected operators here.
     __array_priority__, __pandas_priority__ = 10000, 10000
 
@@ -83,6 +94,8 @@ class Traced:
         self._origin: tuple[Node, int] | None = None
         # The library of a column with labels, whose methods may mean something else.
         self._label = ""
+        # Whether it is `.flat`; and whether it comes of an augmented assignment that NumPy refuses.
+        self._is_flat = self._is_rebound = False
 
     @property
     def _node(self) -> Node:
@@ -130,7 +143,9 @@ class Traced:
     __pos__, __round__ = _method("._positive"), _method("._round")
     __getitem__, __setitem__ = _method("._item"), _method("._set_item")
     __copy__ = __deepcopy__ = lambda self, *_: self._call("._positive", self)
-    __hash__ = None  # type: ignore[assignment]
+
+    def __hash__(self) -> int:
+        return hash(plain(self) if self._has_value else self._known(_NO_KEY))
 
     def __divmod__(self, other: Any) -> Any:
         return self // other, self % other
@@ -154,7 +169,15 @@ class Traced:
         return math.trunc(self._converted(_NO_NUMBER))
 
     def __format__(self, form: str) -> str:
-        return format(self._known(_NO_NUMBER), form) if form else repr(self)
+        if not form:
+            return self._as_text(format)
+        return format(plain(self) if self._has_value else self._known(_NO_NUMBER), form)
+
+    def __str__(self) -> str:
+        return self._as_text(str)
+
+    def __repr__(self) -> str:
+        return self._as_text(repr)
 
     def __index__(self) -> int:
         if isinstance(self, Number) or self._node.rank or self._node not in self._trace.positions:
@@ -199,7 +222,18 @@ class Traced:
             self._trace.refuse(f"setting .{name} cannot be traced; {fix}", [self._node])
         object.__setattr__(self, name, value)
 
-    def __repr__(self) -> str:
+    @property
+    def _has_value(self) -> bool:
+        """Whether it is a number that the arguments decide with no kernel."""
+        node, own = self._node, self._trace
+        is_given = own.positions.get(node, math.inf) < len(own.storages)
+        return node.is_weak or (is_given and not node.rank)
+
+    def _as_text(self, write: Callable[[Any], str]) -> str:
+        own = self._trace
+        is_users = current_trace.get() is own and not (own.depth or own.facts.is_compiled)
+        if is_users and self._has_value:
+            return write(plain(self))
         return f"<traced {self._node.dtype} of rank {self._node.rank}>"
 
 
@@ -230,8 +264,11 @@ class Number(Traced):
             return super().__bool__()
         return bool((self if self._node.dtype == "bool" else self != 0)._known(_NO_TRUTH))
 
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash(self._known(_NO_NUMBER))
+    @property
+    def _has_value(self) -> bool:
+        if self._size is None:
+            return self._work_out is not None
+        return not self._trace.is_found(self._size)
 
 
 class MissingAttributeError(TraceError, AttributeError):
@@ -251,6 +288,10 @@ def traced_in(value: Any, depth: int = 4) -> Iterator[Traced]:
                 yield from traced_in(each, depth - 1)
 
 
+def has_traced(*values: Any) -> bool:
+    return next(traced_in(values), None) is not None
+
+
 def call(own: Trace, name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Apply a row of the table, in this trace if the thread is in none."""
     token = current_trace.set(current_trace.get() or own)
@@ -265,7 +306,7 @@ def call(own: Trace, name: str, arguments: Sequence[Any], keywords: Mapping[str,
         except TypeError as error:
             taken = ", ".join(signature.parameters)
             raise TraceError(f"{name} is traced with ({taken}), but {error}; use those") from None
-        if own.depth == 1 and not LABELLED.isdisjoint(own.facts.libraries):
+        if own.depth == 1 and any(each._label for each in traced_in(arguments, 1)):
             result = SPELLINGS["._labelled"].rule(name, arguments, keywords)
         else:
             result = SPELLINGS[name].rule(*arguments, **keywords)
@@ -314,6 +355,23 @@ def fresh(node: Node, is_in_c_order: bool = False) -> Traced:
     return Traced(storage)
 
 
+def derived(source: Traced, read: Callable[[], Any], write: Callable[[Any], None] | None) -> Traced:
+    """Return a view that is traced as a copy: it is made again after each write to its source."""
+    own, again = trace(), functools.partial(call, trace(), "._again", keywords={})
+    own.count()
+    return Traced(
+        Derived(
+            own,
+            lambda: source._node,
+            lambda: lift(again([read])),
+            write and (lambda node: again([write, fresh(node)])),
+        )
+    )
+
+
+table.spelled("", "._again")(lambda rule, *arguments: rule(*arguments))
+
+
 def number(size: Size) -> Any:
     return Number(nodes.size(size), size) if isinstance(size, Dim) else size
 
@@ -332,12 +390,8 @@ def lift(value: Any, name: str = "an operand") -> Node:
     if not (hasattr(value, "dtype") and hasattr(value, "shape")):
         taken = take(value, name)
         value = taken.view(Listed) if isinstance(value, list | tuple | range) else taken
-    is_constant = isinstance(value, Listed)
-    if is_constant and own.facts.is_compiled and 0 < value.size <= _WRITTEN_OUT:
+    if isinstance(value, Listed) and own.facts.is_compiled and 0 < value.size <= _WRITTEN_OUT:
         return chosen([lift(each, name) for each in value.flat], value.shape)
-    is_small = isinstance(value, np.ndarray) and value.nbytes <= MAX_BYTES and not is_constant
-    if is_small and not isinstance(value, np.ma.MaskedArray):
-        return own.capture(value, name, value.view(Listed))
     return own.capture(value, name)
 
 
@@ -359,9 +413,12 @@ def array(value: Any, name: str = "an operand") -> Traced:
         return value
     made = fresh(widen(node) if node.is_weak else node)
     if not isinstance(value, Traced | list | tuple) and node.rank:
-        made._storage.lock = (
-            "a fused function cannot write to an array that it does not own; pass it as an "
-            "argument, or make it with np.zeros_like or .copy()"
+        made._storage.is_captured, made._storage.lock = (
+            True,
+            (
+                "a fused function cannot write to an array that it does not own; pass it as an "
+                "argument, or make it with np.zeros_like or .copy()"
+            ),
         )
     return made
 

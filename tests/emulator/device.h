@@ -20,6 +20,8 @@ void __syncthreads();
 uint64_t emulated_shuffle(uint64_t value, int distance);
 void emulated_fault(const char *what);
 float fmaf(float, float, float), fmodf(float, float), floorf(float), truncf(float), sqrtf(float);
+float ceilf(float), nearbyintf(float);
+double ceil(double), nearbyint(double);
 double fma(double, double, double), fmod(double, double), floor(double), trunc(double), sqrt(double);
 }
 
@@ -52,6 +54,7 @@ template <typename T> T atomicCAS(T *at, T expected, T value) { T old = *at; if 
 template <typename T> T atomicAdd(T *at, T value) { T old = *at; *at += value; return old; }
 template <typename T> T atomicOr(T *at, T value) { T old = *at; *at |= value; return old; }
 inline int __popcll(uint64_t bits) { return __builtin_popcountll(bits); }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline uint64_t atomicMax(uint64_t *at, uint64_t value) { return atomicExch(at, max(*at, value)); }
 
 template <typename... Parameters>

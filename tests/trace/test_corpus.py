@@ -18,8 +18,11 @@ def odd(array):
 @pytest.mark.parametrize("idiom", corpus.IDIOMS, ids=lambda idiom: idiom.name)
 def test_numpy(idiom, backend):
     fused, rng = ac.fuse(idiom.function), np.random.default_rng(0)
-    sums = idiom.sums and "float32"
-    for layout in [np.asarray, odd] * 4:
+    sums, layouts = idiom.sums and "float32", [np.asarray, odd] * 4
+    if backend.name == "cuda" and backend.emulator:
+        # Each kernel is compiled twice for it, so the idioms take the layouts in turn.
+        layouts = layouts[corpus.IDIOMS.index(idiom) % 2 :: 4]
+    for layout in layouts:
         arguments = idiom.draw(rng, layout)
         assert_unchanged(idiom.function, *arguments, backend=backend, sums=sums, fused=fused)
 

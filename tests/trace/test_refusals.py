@@ -22,7 +22,6 @@ REFUSED = {
         lambda x: np.add.reduceat(x, [0]),
         lambda x: x.no_such_method(),
         lambda x: torch.sigmoid(x),
-        lambda x: {x: 1},
     ],
     "sorting": [lambda x: np.median(x), lambda x: np.percentile(x, 5), lambda x: x.argsort()],
     r"\(a \* b\)\.sum\(-1\)": [lambda x: x @ x[0], lambda x: x.dot(x[0])],

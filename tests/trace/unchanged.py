@@ -61,7 +61,7 @@ def assert_alike(actual, expected, sums=False, note=""):
     assert repr(mapped(lambda _: 0, actual)) == repr(mapped(lambda _: 0, expected)), note
     for at, (got, wanted) in enumerate(zip(leaves(actual), leaves(expected), strict=True)):
         where = f"{note} value {at}:"
-        if wanted is None or isinstance(wanted, str):
+        if wanted is None or isinstance(wanted, str | slice | type):
             assert got == wanted, where
             continue
         # A Python number that is returned alone or in a tuple comes back as NumPy's.

@@ -1,6 +1,7 @@
 """Finds a traced value's attribute, in the spelling of the operands' library."""
 
 import functools
+import math
 import sys
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import TraceError
-from akg_compare.trace.spellings.common import dtype_of
+from akg_compare.trace.spellings.common import dtype_of, shape_of
 from akg_compare.trace.table import SPELLINGS, spelled
 from akg_compare.trace.tracing import trace
 from akg_compare.trace.values import MissingAttributeError, Traced, array, call, refusal_of
@@ -23,11 +24,17 @@ def _attribute(x: Traced, name: str) -> Any:
     ours, torchs, is_users = f".{name}", f"tensor.{name}", trace().depth == 1
     if ours not in SPELLINGS and torchs not in SPELLINGS:
         raise MissingAttributeError(refusal_of(ours))
-    x = x if hasattr(x, "_storage") else array(x)
+    if not hasattr(x, "_storage"):
+        label, x = x._label, array(x)
+        x._label = label
     if is_users and name == "size" and _uses_torch(name, (), {}):
         return functools.partial(x._call, torchs, x)
     if is_users and name == "dtype" and trace().facts.has_only("torch"):
-        return _TensorDType(dtype_of(x))
+        own, torch = _TensorDType(dtype_of(x)), sys.modules["torch"]
+        is_named = any(vars(torch).get(each) is own.torch for each in trace().identities)
+        return own.torch if is_named else own
+    if is_users and name == "shape" and trace().facts.has_only("torch"):
+        return TensorShape(shape_of(x))
     if (found := SPELLINGS.get(ours) or SPELLINGS[torchs]).is_property:
         return found.rule(x)
 
@@ -55,6 +62,15 @@ def _uses_torch(name: str, arguments: Any, keywords: Any) -> bool:
             f"both; write np.{name} or torch.{name}, or pass one kind"
         )
     return facts.has_only("torch")
+
+
+class TensorShape(tuple[Any, ...]):
+    """Stands for `torch.Size`, which takes only integers."""
+
+    _make = tuple
+
+    def numel(self) -> Any:
+        return math.prod(self)
 
 
 class _TensorDType:

@@ -109,6 +109,7 @@ def store(target: Any, node: Node, fits: bool = False) -> None:
     """Replace a target's elements by a node of its dtype. If it `fits`, it has its shape too."""
     target = array(target)
     if target._storage.lock:
+        trace().has_written_to_capture |= target._storage.is_captured
         trace().refuse(target._storage.lock, [target._node])
     if not is_writable(target):
         position = target._storage.position
@@ -119,7 +120,11 @@ def store(target: Any, node: Node, fits: bool = False) -> None:
 
 def typed(value: Any, dtype: str) -> Traced:
     """Convert a value as assignment does."""
-    if isinstance(value, float) and dtype in dtypes.INTEGERS:
+    if is_python(value) and dtype_of(value) == "float64" and dtype in dtypes.INTEGERS:
+        if isinstance(value, Traced):
+            whole, limits = np.trunc(array(value)), np.iinfo(dtype)
+            fits = (whole >= float(limits.min)) & (whole < float(limits.max + 1))
+            return failing(cast(value, dtype), ~fits, Fault.SCALAR_OVERFLOW)
         # It raises what NumPy raises, on NaN or a number out of range.
         np.zeros(1, dtypes.to_numpy(dtype))[0] = value
     return fresh(as_dtype(value, dtype)) if is_python(value) else cast(value, dtype)
@@ -144,6 +149,12 @@ def into(out: Any, result: Any, where: Any = True, casting: str = "same_kind") -
         raise DTypeError(f"{cause}; convert it with .astype, or pass casting='unsafe'")
     assign(out, result, where)
     return out
+
+
+def is_c(order: Any) -> bool:
+    """Say whether an `order=` asks for C's. Any other leaves the layout unknown."""
+    trace().has_permuted |= order in ("F", "A")
+    return bool(order == "C")
 
 
 def only(name: str, value: Any, *allowed: Any, fix: str = "leave it away") -> None:

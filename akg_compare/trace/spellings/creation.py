@@ -29,22 +29,8 @@ from akg_compare.trace.values import (
 
 _making = functools.partial(spelled, "New arrays")
 # These take no array, so only an overlay can hand them over.
-MADE_FROM_SHAPES = {
-    f"np.{name}"
-    for name in [
-        "zeros",
-        "ones",
-        "empty",
-        "full",
-        "arange",
-        "linspace",
-        "indices",
-        "ogrid",
-        "mgrid",
-        "eye",
-        "tri",
-    ]
-}
+_FROM_SHAPES = "zeros ones empty full arange linspace indices ogrid mgrid eye tri"
+MADE_FROM_SHAPES = {f"np.{name}" for name in _FROM_SHAPES.split()}
 
 
 def _blank(shape: Any) -> Node:
@@ -68,33 +54,37 @@ def positions(shape: Any, axes: Iterable[int]) -> Traced:
 
 @_making("np.full")
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", **_: Any) -> Traced:
-    return _filled(
-        _blank(shape), fill_value, dtype_of(fill_value) if dtype is None else dtype, True
-    )
+    name = dtype_of(fill_value) if dtype is None else dtype
+    return _filled(_blank(shape), fill_value, name, common.is_c(order))
 
 
 def _filled(like: Node, value: Any, dtype: Any, is_in_c_order: bool) -> Traced:
     made = common.typed(value, dtypes.name_of(dtype))
     model = fresh(nodes.fitting(like, made._node, "value") if made.ndim else like)
-    return fresh(common.spread(made, model)._node, is_in_c_order)
+    made = fresh(common.spread(made, model)._node, is_in_c_order)
+    made._storage.is_scalar = False
+    return made
 
 
 @_making("np.empty")
 def empty(shape: Any, dtype: Any = None, order: Any = "C", **_: Any) -> Traced:
     like, name = _blank(shape), dtypes.name_of(float if dtype is None else dtype)
-    if like.operands or name not in (*dtypes.INTEGERS, "bool", "float32", "float64"):
-        return _filled(like, 0, name, True)
-    return fresh(nodes.blank(like.detail, name), True)
+    is_simple = name in (*dtypes.INTEGERS, "bool", "float32", "float64")
+    if like.operands or not (like.rank and is_simple):
+        return _filled(like, 0, name, common.is_c(order))
+    return fresh(nodes.blank(like.detail, name), common.is_c(order))
 
 
 def _constant(value: int, shape: Any, dtype: Any = None, order: Any = "C", **_: Any) -> Traced:
-    return full(shape, value, float if dtype is None else dtype)
+    return full(shape, value, float if dtype is None else dtype, order)
 
 
 @_making("np.full_like")
-def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None, **_: Any) -> Traced:
-    name = dtype_of(a) if dtype is None else dtype
-    return _filled(array(a)._node if shape is None else _blank(shape), fill_value, name, False)
+def full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None, **_: Any
+) -> Traced:
+    like = array(a)._node if shape is None else _blank(shape)
+    return _filled(like, fill_value, dtype_of(a) if dtype is None else dtype, common.is_c(order))
 
 
 def _constant_like(value: int, a: Any, dtype: Any = None, **keywords: Any) -> Traced:

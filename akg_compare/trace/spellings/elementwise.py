@@ -1,6 +1,7 @@
 """NumPy's elementwise functions that are not ufuncs."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, ShapeError, TraceError
 from akg_compare.ir import nodes, numerics
+from akg_compare.ir.ops import Fault
 from akg_compare.trace.spellings import common, ufuncs
 from akg_compare.trace.spellings.common import by_element, cast, dtype_of, only, rank_of, typed
 from akg_compare.trace.table import spelled
@@ -16,6 +18,7 @@ from akg_compare.trace.values import (
     Traced,
     apply,
     array,
+    derived,
     fresh,
     is_python,
     lift,
@@ -51,6 +54,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 @_choices("np.clip .clip")
 def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **bounds: Any) -> Any:
+    a_min, a_max = bounds.pop("lower", a_min), bounds.pop("upper", a_max)
     given = {"low": bounds.pop("min", a_min), "high": bounds.pop("max", a_max)}
     for name, value in bounds.items():
         only(name, value)
@@ -172,15 +176,14 @@ def _part(index: int, val: Any) -> Any:
     whole = array(val)
     if not index and dtype_of(whole) not in dtypes.COMPLEX:
         return whole
-    return _follower(whole, by_element(functools.partial(numerics.part, index), whole))
+    return _reading(whole, lambda: by_element(functools.partial(numerics.part, index), whole))
 
 
-def _follower(whole: Traced, view: Traced) -> Traced:
-    """Tie a view that is traced as a copy to its source, so that neither goes stale unnoticed."""
+def _reading(whole: Traced, read: Callable[[], Traced]) -> Traced:
+    view = derived(whole, read, None)
     view._storage.lock = (
         "a write through .real, .imag or .view cannot be traced; write to a .copy()"
     )
-    whole._storage.followers.append(view._storage)
     return view
 
 
@@ -194,6 +197,7 @@ def astype(
     x: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", copy: Any = True, **_: Any
 ) -> Any:
     name = dtypes.name_of(plain(dtype))
+    common.is_c(order)
     if not common.can_cast(dtype_of(x), name, casting):
         raise DTypeError(f"{dtype_of(x)} cannot become {name} under casting={casting!r}; drop that")
     return x if name == dtype_of(x) and not plain(copy) else operate("astype", x, to=name)
@@ -208,13 +212,15 @@ def view(x: Any, dtype: Any = None) -> Any:
         fix = "take it before the call, which copies nothing"
         raise TraceError(f"a view of {source} as {name} changes the shape; {fix}")
     if "bool" in (source, name):
-        return _follower(x, cast(x, name))
-    return _follower(x, by_element(lambda node: node.bitcast(name), array(x)))
+        return _reading(x, lambda: cast(x, name))
+    return _reading(x, lambda: by_element(lambda node: node.bitcast(name), array(x)))
 
 
 @_conversions(".copy")
 def copy(a: Any, order: str = "C") -> Any:
-    return fresh(array(a)._node, is_in_c_order=order == "C")
+    made = fresh(array(a)._node, common.is_c(order))
+    made._storage.is_scalar &= array(a)._storage.is_scalar or array(a)._storage.position is not None
+    return made
 
 
 _conversions("np.copy")(lambda a, order="K", subok=False: copy(a, order))
@@ -225,22 +231,29 @@ def item(a: Any) -> Any:
     if is_python(a):
         return a
     kind = np.zeros((), dtypes.to_numpy(dtype_of(a))).item()
-    return Number(lift(cast(array(a).reshape(()) if rank_of(a) else a, type(kind))))
+    only_one = array(a).reshape(()) if rank_of(a) else a
+    if dtype_of(a) == "uint64":
+        only_one = common.failing(only_one, cast(only_one, int) < 0, Fault.SCALAR_OVERFLOW)
+    return Number(lift(cast(only_one, type(kind))))
 
 
 @_conversions("np.array")
-def array_(object: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0, **_: Any) -> Any:
+def array_(
+    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0, **_: Any
+) -> Any:
     result = array(object)
+    common.is_c(order)
     if dtype is not None and dtypes.name_of(dtype) != dtype_of(result):
         result = typed(object, dtypes.name_of(dtype))
-    elif copy:
-        result = result.copy("K")
+    elif copy or result._storage.is_scalar:
+        result = result.copy(order or "K")
+    result._storage.is_scalar = False
     return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
 
 
 @_conversions("np.asarray np.asanyarray")
 def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, **_: Any) -> Any:
-    return array_(a, dtype, copy=copy)
+    return array_(a, dtype, copy=copy, order=order)
 
 
 @_conversions("np.ascontiguousarray")

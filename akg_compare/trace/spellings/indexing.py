@@ -25,6 +25,7 @@ from akg_compare.trace.values import (
     Number,
     Traced,
     array,
+    derived,
     fresh,
     lift,
     number,
@@ -64,6 +65,8 @@ def _item(item: Any) -> Any:
     if isinstance(item, str) or (dtype := dtype_of(item)) not in ("bool", *dtypes.INTEGERS):
         kind = "str" if isinstance(item, str) else dtype
         raise DTypeError(f"an index is {kind}; use integers or a mask, as in x[i.astype(int)]")
+    if dtype == "uint8" and trace().depth == 1 and trace().facts.has_only("torch"):
+        return cast(item, bool)
     is_known = item._size is not None if isinstance(item, Number) else lift(item).is_weak
     if is_integer(item) or (is_known and dtype != "bool"):
         return _Integer(size(item))
@@ -86,8 +89,8 @@ def _is_array(item: Any) -> bool:
 
 
 def _read(x: Traced, key: Any) -> _Key:
-    if isinstance(getattr(key, "_items", None), tuple):
-        key = key._items
+    if isinstance(key, Traced) and getattr(key, "_kind", None) is tuple:
+        key = tuple(key)
     items = [_item(each) for each in (key if isinstance(key, tuple) else (key,))]
     left = x.ndim - sum(map(_axes_of, items))
     if left < 0 or sum(each is ... for each in items) > 1:
@@ -100,6 +103,10 @@ def _read(x: Traced, key: Any) -> _Key:
     for at, item in enumerate(items if any(each is ... for each in items) else [*items, ...]):
         rank = Indexed(tuple(basic)).rank(0)
         place = rank if are_adjacent and at == advanced[0] else place
+        if _is_array(item) and not _axes_of(item):
+            # A mask of no axes selects from a new one.
+            indexed, basic, items[at] = [*indexed, rank], [*basic, None], array(item)[None]
+            continue
         if _is_array(item):
             indexed += range(rank, rank + _axes_of(item))
         whole = left if item is ... else _axes_of(item) if _is_array(item) else None
@@ -124,11 +131,20 @@ def _is_short_list(arrays: list[Any]) -> bool:
 @spelled("", "._item")
 def item(x: Traced, key: Any) -> Traced:
     view, arrays, place = _read(array(x), key)
+    is_scalar = not any(n is ... for n in (key if type(key) is tuple else [key]))
+    is_scalar &= not trace().facts.has_only("torch")
     if not arrays:
-        is_scalar = not view.ndim and not any(
-            n is ... for n in (key if type(key) is tuple else [key])
-        )
-        return fresh(view._node) if is_scalar else view
+        is_copy = getattr(x, "_is_flat", False) or (is_scalar and not view.ndim)
+        return fresh(view._node) if is_copy else view
+    are_integers = all(type(n) is Traced and not n.ndim and dtype_of(n) != "bool" for n in arrays)
+    if are_integers and view.ndim > len(arrays):
+        # To NumPy these are integers, so they give a view.
+        at = tuple(array(each).copy() for each in arrays)
+        return derived(view, lambda: _taken(view, [*at], 0), lambda row: update_at(view, at, row))
+    return _taken(view, arrays, place)
+
+
+def _taken(view: Traced, arrays: list[Any], place: int) -> Traced:
     if _is_mask(arrays):
         return moveaxis(operate("filter", view, arrays[0]), 0, place)
     if _is_short_list(arrays):
@@ -165,6 +181,9 @@ def _flat_index(view: Traced, arrays: list[Any]) -> tuple[Traced, int]:
 @spelled("", "._set_item")
 def set_item(x: Traced, key: Any, value: Any) -> None:
     view, arrays, place = _read(array(x), key)
+    if getattr(value, "_is_rebound", False) and not common.can_cast(dtype_of(value), dtype_of(x)):
+        cause = f"an in-place step gives {dtype_of(value)}, which {dtype_of(x)} cannot take"
+        raise DTypeError(f"{cause}; write it out, as in x[i] = x[i] / 2, to drop the fraction")
     if not arrays:
         # After `x[1:] += 1`, Python assigns the view to itself.
         is_itself = type(value) is Traced and value._storage is view._storage
@@ -289,7 +308,7 @@ def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Traced:
     a, offset = moveaxis(a, (axis1, axis2), (-2, -1)), plain(offset)
     a = a[..., max(-offset, 0) :, max(offset, 0) :]
     index = positions([number(sizes.smaller(*map(size, a.shape[-2:])))], [0])
-    return a[..., index, index]
+    return derived(a, lambda: a[..., index, index], None)
 
 
 @_indexing("np.diag")

@@ -56,6 +56,12 @@ def _operator(name: str, *operands: Any) -> Any:
         if name in ("equal", "not_equal") and all(map(_is_no_array, operands)):
             return name == "not_equal"
         raise DTypeError(f"an operand of {name} is None or a string; test for that with `is`")
+    kinds = {getattr(each, "_kind", type(each)) for each in operands}
+    if any(isinstance(each, list | tuple) for each in operands):
+        if kinds == {tuple} and name in ("add", "equal", "not_equal"):
+            return _PYTHON[name](*map(tuple, operands))
+        if kinds == {list} and name == "add":
+            return [*operands[0], *operands[1]]
     if not all(map(is_python, operands)):
         return (
             ufuncs.power(operands[0], operands[1], True)
@@ -118,7 +124,10 @@ def _augmented(name: str, target: Traced, other: Any) -> Any:
     result = _operator(name, target, other)
     if is_python(target) or type(target) is not Traced or result.ndim > target.ndim:
         return result
+    if target._storage.is_scalar:
+        return result
     if not common.can_cast(dtype_of(result), dtype_of(target)) or not _fits(other, target):
+        result._is_rebound = True
         return result
     if not target._storage.lock and not common.is_writable(target):
         return result

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
+from akg_compare.errors import TraceError
 from akg_compare.shapes.rules import normalise_axis
 from akg_compare.trace.spellings import common, creation, elementwise, indexing, reductions, views
-from akg_compare.trace.spellings.attributes import in_torch
+from akg_compare.trace.spellings.attributes import TensorShape, in_torch
 from akg_compare.trace.spellings.common import cast, dtype_of, packed, rank_of
 from akg_compare.trace.table import SPELLINGS, spelled
 from akg_compare.trace.tracing import trace
@@ -41,13 +42,13 @@ def _as_numpy(name: str, *arguments: Any, **keywords: Any) -> Any:
     return call(trace(), f"np.{name}", (*arguments, *operands), renamed)
 
 
-_SAME = """add subtract multiply floor_divide remainder fmod square sqrt reciprocal negative floor
+_SAME = """multiply floor_divide remainder fmod square sqrt reciprocal negative floor
     ceil trunc round sign signbit copysign heaviside maximum minimum fmax fmin less less_equal
     greater greater_equal not_equal isnan isinf isfinite isposinf isneginf isclose allclose isin
     logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor deg2rad
-    rad2deg clip count_nonzero argwhere bincount diff flip fliplr flipud tril triu moveaxis swapaxes
+    rad2deg clip count_nonzero argwhere bincount diff tril triu moveaxis swapaxes
     take broadcast_to outer diagonal ravel tile cumsum cumprod"""
-_RENAMED = """abs:absolute sub:subtract mul:multiply true_divide:divide neg:negative pow:power
+_RENAMED = """abs:absolute mul:multiply true_divide:divide neg:negative pow:power
     lt:less le:less_equal gt:greater ge:greater_equal eq:equal ne:not_equal bitwise_not:invert
     clamp:clip bitwise_left_shift:left_shift bitwise_right_shift:right_shift equal:array_equal
     clone:copy movedim:moveaxis"""
@@ -56,6 +57,32 @@ _FUNCTIONS = """where stack hstack vstack dstack column_stack cat:concatenate co
 for _enter, _names in ((_both, f"{_SAME} {_RENAMED}"), (_functions, _FUNCTIONS)):
     for _name in _names.split():
         _enter(_name.split(":")[0])(functools.partial(_as_numpy, _name.split(":")[-1]))
+
+
+def _scaled(name: str, input: Any, other: Any, *, alpha: Any = 1) -> Any:
+    # torch may round the product and the sum as one.
+    if plain(alpha) != 1 and any(dtypes.is_inexact(dtype_of(n)) for n in (input, other)):
+        raise TraceError("alpha= is traced for integers only; write other * alpha")
+    return _as_numpy(name, input, other if plain(alpha) == 1 else other * alpha)
+
+
+_both("add")(functools.partial(_scaled, "add"))
+_both("sub subtract")(functools.partial(_scaled, "subtract"))
+_both("flip")(lambda input, *axes, dims=None: np.flip(input, packed(axes or (dims,))).copy())
+_both("fliplr")(lambda input: np.fliplr(input).copy())
+_both("flipud")(lambda input: np.flipud(input).copy())
+_functions("as_tensor")(lambda data, dtype=None, device=None: elementwise.asarray(data, dtype))
+
+
+@_both("split")
+def _split(tensor: Any, split_size_or_sections: Any, dim: Any = 0) -> Any:
+    each = plain(split_size_or_sections)
+    is_listed = isinstance(each, tuple)
+    cuts = np.cumsum(each)[:-1].tolist() if is_listed else [*range(each, tensor.shape[dim], each)]
+    return tuple(views.array_split(tensor, cuts, dim))
+
+
+_both("chunk")(lambda input, chunks, dim=0: _split(input, -(-input.shape[dim] // chunks), dim))
 
 
 def _reduction(name: str, input: Any, dim: Any = None, keepdim: Any = False, **rest: Any) -> Any:
@@ -102,7 +129,7 @@ for _name in ("std", "var"):
     _both(_name)(functools.partial(_spread, _name))
 _both("clamp_min")(lambda input, min: elementwise.clip(input, min))
 _both("clamp_max")(lambda input, max: elementwise.clip(input, None, max))
-_both("relu")(lambda input: operate("maximum", input, 0))
+_both("relu")(lambda input, inplace=False: np.maximum(input, 0, out=input if inplace else None))
 _methods("where")(lambda x, condition, other: operate("where", condition, x, other))
 
 
@@ -112,7 +139,10 @@ def _divide(input: Any, other: Any, *, rounding_mode: Any = None) -> Any:
 
 
 @_both("norm")
-def _norm(input: Any, p: Any = "fro", dim: Any = None, keepdim: Any = False) -> Any:
+def _norm(
+    input: Any, p: Any = "fro", dim: Any = None, keepdim: Any = False, dtype: Any = None
+) -> Any:
+    input = input if dtype is None else cast(input, dtype)
     return reductions.vector_norm(input, axis=dim, keepdims=keepdim, ord=2 if p == "fro" else p)
 
 
@@ -187,7 +217,7 @@ _both("reshape")(lambda input, *shape: views.reshape(input, packed(shape)))
 _both("unbind")(lambda input, dim=0: tuple(views.moveaxis(input, dim, 0)))
 _both("numel")(lambda input: math.prod(input.shape))
 _methods("dim")(rank_of)
-_methods("size")(lambda x, dim=None: x.shape if dim is None else x.shape[plain(dim)])
+_methods("size")(lambda x, dim=None: TensorShape(x.shape) if dim is None else x.shape[plain(dim)])
 _methods("view_as reshape_as")(lambda x, other: views.reshape(x, other.shape))
 _methods("expand_as")(lambda x, other: views.broadcast_to(x, other.shape))
 _methods("detach")(lambda x: x)
@@ -259,18 +289,8 @@ def _in_place(name: str, x: Any, *arguments: Any, **keywords: Any) -> Any:
     return x
 
 
-for _name in (
-    "add",
-    "sub",
-    "mul",
-    "div",
-    "abs",
-    "neg",
-    "clamp",
-    "masked_fill",
-    "nan_to_num",
-    "scatter",
-):
+_IN_PLACE = "add sub mul div abs neg clamp masked_fill nan_to_num scatter"
+for _name in _IN_PLACE.split():
     _methods(f"{_name}_")(functools.partial(_in_place, f"tensor.{_name}"))
 for _name in ("and", "or", "xor", "not"):
     _methods(f"logical_{_name}_")(functools.partial(_in_place, f"tensor.logical_{_name}"))
@@ -301,4 +321,6 @@ def _from_torch(function: Any, arguments: Any, keywords: Any) -> Any:
         return function(*plain(arguments), **{key: in_torch(n) for key, n in keywords.items()})
     if name.startswith("tensor."):
         arguments = array(arguments[0]), *arguments[1:]
-    return call(own, name, arguments, keywords)
+    return call(
+        own, name, arguments, {k: n for k, n in keywords.items() if k != "out" or n is not None}
+    )

@@ -16,7 +16,17 @@ from akg_compare.shapes.views import Permuted, Reshaped, Windows
 from akg_compare.trace.spellings.common import dtype_of, only, packed, rank_of, shape_of, sizes
 from akg_compare.trace.table import spelled
 from akg_compare.trace.tracing import trace
-from akg_compare.trace.values import Number, Traced, array, fresh, lift, number, plain, type_of
+from akg_compare.trace.values import (
+    Number,
+    Traced,
+    array,
+    derived,
+    fresh,
+    lift,
+    number,
+    plain,
+    type_of,
+)
 
 _views, _sizes = (functools.partial(spelled, group) for group in ("Views", "Sizes and types"))
 _ALL = slice(None)
@@ -70,14 +80,16 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: Any = None) -> Traced
     if order == "F":
         return transpose(reshape(transpose(a), [*map(number, sizes(shape))][::-1], copy=copy))
     own = shape if isinstance(shape, tuple | list) else [shape]
-    # A length that the data decides is whatever is left.
-    is_counted = [isinstance(each, Number) and bool(each._length_of) for each in own]
-    shape = (
-        [-1 if n else each for n, each in zip(is_counted, own, strict=True)]
-        if any(is_counted)
-        else shape
-    )
+    if any(map(_is_counted, own)):
+        # A length that the data decides is whatever is left, so a -1 must be worked out.
+        given = (n for n in own if not _is_counted(n) and str(n) != "-1")
+        rest = math.prod(n for n in shape_of(a) if not _is_counted(n)) // math.prod(given)
+        shape = [-1 if _is_counted(n) else rest if str(n) == "-1" else n for n in own]
     return _reshaped(array(a).copy() if copy else array(a), Reshaped(sizes(shape)), False)
+
+
+def _is_counted(size: Any) -> bool:
+    return isinstance(size, Number) and bool(size._length_of)
 
 
 def _reshaped(a: Traced, viewing: Reshaped, is_ravel: bool) -> Traced:
@@ -98,7 +110,13 @@ def ravel(a: Any, order: Any = "C") -> Traced:
 
 
 _views(".flatten")(lambda a, order="C": ravel(a.copy(), order).copy())
-_views(".flat", True)(lambda a: a._viewed(Reshaped((-1,))))
+
+
+@_views(".flat", True)
+def _flat(a: Traced) -> Traced:
+    view = a._viewed(Reshaped((-1,)))
+    view._is_flat = True
+    return view
 
 
 @_views("np.squeeze .squeeze")
@@ -155,10 +173,7 @@ def broadcast_to(array_: Any, shape: Any, subok: Any = False) -> Traced:
 
 
 def _stretched(source: Traced, like: nodes.Node) -> Traced:
-    made = fresh(nodes.spread(source._node, like))
-    made._storage.is_read_only = True
-    source._storage.followers.append(made._storage)
-    return made
+    return derived(source, lambda: fresh(nodes.spread(source._node, like)), None)
 
 
 @_views("np.broadcast_arrays")

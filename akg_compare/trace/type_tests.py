@@ -1,0 +1,48 @@
+"""`isinstance` and its kin, with the answers that they give without the decorator."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from akg_compare import dtypes
+from akg_compare.trace.spellings.common import dtype_of
+from akg_compare.trace.stand_ins import Items, Lookup, Table, Unopened
+from akg_compare.trace.tracing import trace
+from akg_compare.trace.values import Traced, is_python, plain
+
+NAMES = frozenset({"isinstance", "isscalar", "iterable", "hasattr", "type", "is_tensor"})
+
+
+def _models(value: Any) -> list[Any]:
+    """Return a value of each type that the function could have here if it were not traced."""
+    if isinstance(value, Items | Unopened):
+        return [value._kind()]
+    if isinstance(value, Lookup):
+        return [value.view(np.ndarray)]
+    if isinstance(value, Table):
+        return [object.__new__(value._template.kind) if value._label else np.zeros(1)]
+    if not isinstance(value, Traced):
+        return [value if type(value) is value.__class__ else getattr(value, "_module", value)]
+    zero, facts = np.zeros((1,) * value.ndim, dtypes.to_numpy(dtype_of(value))), trace().facts
+    if is_python(value):
+        return [zero.item()]
+    if facts.has_only("torch"):
+        return [sys.modules["torch"].zeros(zero.shape)]
+    if value.ndim or not value._storage.is_scalar:
+        is_given = not (value.ndim or value._storage.position is None or facts.is_compiled)
+        return [zero, zero[()]] if is_given else [zero]
+    return [zero[()]]
+
+
+def answer(test: Callable[..., Any], value: Any, *rest: Any) -> Any:
+    first, *others = (test(each, *rest) for each in _models(value))
+    return test(plain(value), *rest) if any(each != first for each in others) else first
+
+
+def stand_in(function: Any) -> Callable[..., Any] | None:
+    is_tensor = getattr(sys.modules.get("torch"), "is_tensor", isinstance)
+    is_test = any(function is n for n in (isinstance, hasattr, np.isscalar, np.iterable, is_tensor))
+    return functools.partial(answer, function) if is_test else None
