@@ -23,6 +23,15 @@ def as_number(node: Node) -> Node:
     return node.cast("uint8") if node.dtype == "bool" else node
 
 
+def unwidened(node: Node) -> Node:
+    """Return the narrower integers that these were made of, of which a vector holds more."""
+    if node.op is Op.CAST and {node.dtype, node.operands[0].dtype} <= {*dtypes.INTEGERS}:
+        (low, high), (least, most) = (dtypes.integer_range(n.dtype) for n in (*node.operands, node))
+        if least <= low and high <= most:
+            return unwidened(node.operands[0])
+    return node
+
+
 def combine(op: Op, left: Node, right: Node) -> Node:
     """Return `add`, `subtract`, `multiply`, `maximum` or `minimum`."""
     dtype, (left, right) = promoted(left, right)
@@ -30,6 +39,8 @@ def combine(op: Op, left: Node, right: Node) -> Node:
         if op is Op.SUBTRACT:
             raise DTypeError("subtract does not take two bool operands; use ac.logical_xor or ^")
         return left.apply(_ON_BOOL[op], right)
+    if op in (Op.MAXIMUM, Op.MINIMUM) and unwidened(left).dtype == unwidened(right).dtype:
+        left, right = unwidened(left), unwidened(right)
     if dtype not in dtypes.COMPLEX:
         return left.apply(op, right).cast(dtype)
     (a, b), (c, d) = parts(left), parts(right)

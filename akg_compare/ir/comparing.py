@@ -37,6 +37,7 @@ def compare(op: Op, left: Node, right: Node) -> Node:
 
 def _compare_with_python_int(op: Op, tensor: Node, scalar: Node) -> Node:
     """Compare in the tensor's own width. An integer outside it gives one answer everywhere."""
+    tensor = arithmetic.unwidened(tensor)
     side = encoded(scalar, Encoding("side", tensor.dtype))
     inside = tensor.apply(op, encoded(scalar, Encoding("clamp", tensor.dtype)))
     return (inside & side.equals(0)) | (literal(0, "int8").apply(op, side) & side.differs(0))
