@@ -23,8 +23,8 @@ ARCHITECTURE ?= sm_90
 gpu-bundle: .venv-test/ready
 	.venv-test/bin/python tools/gpu_bundle.py --architecture $(ARCHITECTURE) -o dist/gpu-bundle.tar.gz $(ARGS)
 
-.venv-test/ready: EXTRAS := [cuda,dask,toolchain,tune,test]
-.venv-bench/ready: EXTRAS := [bench]
+.venv-test/ready: EXTRAS := [cuda,dask,tables,toolchain,tune,test]
+.venv-bench/ready: EXTRAS := [bench,tables]
 .venv/ready .venv-test/ready .venv-bench/ready: $(NATIVE)
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --editable ".$(EXTRAS)"

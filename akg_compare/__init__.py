@@ -47,12 +47,15 @@ from akg_compare.errors import (
     Error,
     FormatError,
     FusionWarning,
+    LabelError,
+    LabelWarning,
     OptionError,
     ScalarOverflowError,
     ShapeError,
     TargetError,
     TraceError,
     UndeterminedError,
+    UnitError,
 )
 from akg_compare.interop.te_tensors import Complex
 from akg_compare.proofs.assumptions import assume
@@ -77,7 +80,7 @@ __all__ = [  # noqa: RUF022
     "Spec", "dim", "Dim", "Relation", "assume", "infer", "Inferred", "AxisChange",
     "Error", "DTypeError", "DivisionByZeroError", "FormatError", "OptionError", "ShapeError",
     "ScalarOverflowError", "TargetError", "TraceError", "UndeterminedError", "BinError",
-    "BoundsError", "DomainError", "FusionWarning",
+    "BoundsError", "DomainError", "FusionWarning", "LabelError", "LabelWarning", "UnitError",
 ]
 # fmt: on
 # Public too, but `import *` would hide Python's own.

@@ -1,5 +1,10 @@
 """The exceptions. Each derives from `Error` and from the built-in that NumPy would raise."""
 
+import itertools
+import sys
+import traceback
+import warnings
+
 
 class Error(Exception):
     """Base class of the errors that akg-compare raises."""
@@ -11,6 +16,14 @@ class ShapeError(Error, ValueError):
 
 class DTypeError(Error, TypeError):
     """An operand, or a pair of them, whose type the operation does not take."""
+
+
+class LabelError(ShapeError):
+    """Operands whose labels or dimension names do not line up."""
+
+
+class UnitError(DTypeError):
+    """Quantities of different units meet."""
 
 
 class DivisionByZeroError(Error, ZeroDivisionError):
@@ -55,3 +68,16 @@ class TraceError(Error, TypeError):
 
 class FusionWarning(RuntimeWarning):
     """A step of a fused function ran in NumPy, on a large array."""
+
+
+class LabelWarning(RuntimeWarning):
+    """Operands with different labels were read by position."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the caller's line, however deep in this package the cause was found."""
+    modules = (
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    own = itertools.takewhile(lambda name: str(name).partition(".")[0] == __package__, modules)
+    warnings.warn(message, category, stacklevel=len([*own]) + 1)

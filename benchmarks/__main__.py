@@ -18,6 +18,7 @@ from pathlib import Path
 from benchmarks import (
     chart,
     cliffs,
+    columns,
     diff,
     gpu,
     idioms,
@@ -39,6 +40,7 @@ GROUPS: dict[str, Callable[[Settings], Group]] = {
     "fused": throughput.fused,
     "jobs": jobs.run,
     "idioms": idioms.run,
+    "columns": columns.run,
     "diff": diff.run,
     "startup": startup.run,
     "ragged": ragged.run,
@@ -48,7 +50,7 @@ GROUPS: dict[str, Callable[[Settings], Group]] = {
     "scaling": throughput.scaling,
     "gpu": gpu.run,
 }
-DEFAULT_GROUPS = ("comparisons", "fused", "jobs", "idioms", "diff", "startup", "ragged")
+DEFAULT_GROUPS = ("comparisons", "fused", "jobs", "idioms", "columns", "diff", "startup", "ragged")
 PEER_NAMES = sorted({name.lower() for name in (*peers.PEERS, *gpu.PEERS, *job_peers.PEERS)})
 
 

@@ -290,3 +290,9 @@ def test_bad_usage_exits_with_2(arguments):
     with pytest.raises(SystemExit) as raised:
         main(arguments)
     assert raised.value.code == 2
+
+
+def test_every_contender_agrees_on_columns_with_nulls(capsys):
+    assert main(["columns", "--scale", "0.02", "--seconds", "0.001", "--json"]) == 0
+    rows = json.loads(capsys.readouterr().out)["groups"]["columns"]["rows"]
+    assert [set(row["times"]) for row in rows] == [{ALLOCATING, "Polars", "pyarrow"}] * 2

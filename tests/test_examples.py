@@ -19,6 +19,7 @@ EXAMPLES = ROOT / "examples"
         ("image_in_range", "of 2,073,600 pixels are green"),
         ("attention_mask", ", 1 is NaN"),
         ("query6", "of 6,000,000 orders bring"),
+        ("parquet_filter", "were late or returned"),
         ("crop_points", "of 2,000,000 points kept"),
         ("accuracy", "top-1 accuracy 8"),
         ("relax_function", "outliers in each row: [2, 0]"),

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from akg_compare.api import rich_operands
 from akg_compare.dispatch.function import Function, Results
 from akg_compare.errors import DTypeError, OptionError
 from akg_compare.ir import operators
@@ -53,7 +54,9 @@ class _Operator(Function):
                 hash(options)
             except TypeError:
                 raise OptionError(f"the options {dict(options)} must be plain values") from None
-        return super().route(options, out, operands)
+        return rich_operands.call(
+            self._name, self._parameters, super().route, options, out, operands
+        )
 
 
 @functools.cache

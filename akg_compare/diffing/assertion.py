@@ -1,11 +1,16 @@
 """`assert_close`: `diff` as an assertion, over nested containers."""
 
+import itertools
 import reprlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from akg_compare.diffing.measure import diff
-from akg_compare.errors import Error, ShapeError
+from akg_compare.errors import Error, LabelError, ShapeError
+from akg_compare.interop.columns import frames, labels, reading
+from akg_compare.interop.columns.column import Column, Opaque
 
 MAX_NESTING = 64
 
@@ -74,6 +79,11 @@ def _leaf_pairs(
 
 def _children(actual: Any, expected: Any) -> list[tuple[Any, Any, Any]] | None:
     """Return the keys and the two values under each, or None if the pair is a leaf."""
+    pair = actual, expected
+    if all(isinstance(each, Mapping) or frames.is_frame(each) for each in pair):
+        if _clash(actual, expected):
+            return None
+        actual, expected = (n if isinstance(n, Mapping) else _columns(n) for n in pair)
     if isinstance(actual, list | tuple) and isinstance(expected, list | tuple):
         if _is_vector(actual) and _is_vector(expected):
             return None
@@ -82,6 +92,44 @@ def _children(actual: Any, expected: Any) -> list[tuple[Any, Any, Any]] | None:
         keys = dict.fromkeys([*actual, *expected])
         return [(key, actual.get(key, _MISSING), expected.get(key, _MISSING)) for key in keys]
     return None
+
+
+def _clash(actual: Any, expected: Any) -> str | None:
+    """Return why the labels do not line up. Names that only one frame has are reported later."""
+    rows = [
+        n.index.to_series() if _are_renamed(actual, expected) and hasattr(n, "index") else n
+        for n in (actual, expected)
+    ]
+    try:
+        labels.check(zip(("actual", "expected"), rows, strict=True))
+    except LabelError as error:
+        return str(error)
+    return None
+
+
+def _are_renamed(*pair: Any) -> bool:
+    names = [frames.names_of(each) for each in pair]
+    return None not in names and len({frozenset(each or ()) for each in names}) > 1
+
+
+def _columns(frame: Any) -> dict[Any, Any]:
+    names: Any = frames.names_of(frame)
+    keys = names if len(set(names)) == len(names) else zip(names, itertools.count())
+    return dict(zip(keys, frames.unlabelled_columns(frame) or (), strict=True))
+
+
+def _items(leaf: Any) -> list[Any] | None:
+    """Return the values of a column that no kernel can read, with None for each null."""
+    found = reading.read(leaf, "a leaf")
+    if not (isinstance(found, Column) and isinstance(found.meaning, Opaque)):
+        return None
+    if frames.library_of(leaf) == "pandas":
+        return leaf.to_numpy(object, na_value=None).tolist()
+    return (
+        (leaf.to_list if hasattr(leaf, "to_list") else np.ravel(leaf).tolist)()
+        if frames.library_of(leaf) != "pyarrow"
+        else leaf.to_pylist()
+    )
 
 
 def _is_vector(items: list[Any] | tuple[Any, ...]) -> bool:
@@ -103,11 +151,27 @@ def _failure(actual: Any, expected: Any, *options: Any) -> str | None:
     shapes = _shape(actual), _shape(expected)
     if None not in shapes and shapes[0] != shapes[1]:
         return f"shape {shapes[0]}, expected {shapes[1]}"
+    if None not in (items := [_items(actual), _items(expected)]):
+        return _clash(actual, expected) or _unequal_items(*items)
     try:
         report = diff(actual, expected, *options)
     except ShapeError as error:
         return str(error)
     return None if report.ok else str(report)
+
+
+def _unequal_items(actual: Any, expected: Any) -> str | None:
+    if len(actual) != len(expected):
+        return f"shape ({len(actual)},), expected ({len(expected)},)"
+    places = [
+        at for at, (got, wanted) in enumerate(zip(actual, expected, strict=True)) if got != wanted
+    ]
+    if not places:
+        return None
+    got, wanted = (reprlib.repr(each[places[0]]) for each in (actual, expected))
+    return (
+        f"{len(places):,} of {len(actual):,} items differ; at {places[0]}: {got}, expected {wanted}"
+    )
 
 
 def _shape(leaf: Any) -> tuple[int, ...] | None:

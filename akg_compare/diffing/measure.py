@@ -1,5 +1,6 @@
 """`diff`: runs the one-pass kernel on two tensors and reads its figures into a report."""
 
+import dataclasses
 import numbers
 import struct
 from collections.abc import Sequence
@@ -8,12 +9,17 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.diffing.report import DiffReport, Index
+from akg_compare.diffing import columns
+from akg_compare.diffing.report import DiffReport, Index, merge_reports
+from akg_compare.dispatch import pieces
 from akg_compare.dispatch.function import Function, Results
 from akg_compare.errors import DTypeError, OptionError, ShapeError
 from akg_compare.forks import no_fork
 from akg_compare.interop import dlpack, kinds
 from akg_compare.interop.adapter import Place
+from akg_compare.interop.columns import frames, labels, reading
+from akg_compare.interop.columns.column import Column
+from akg_compare.interop.columns.frames import is_frame
 from akg_compare.interop.session import read
 from akg_compare.ir import differences
 from akg_compare.ir.nodes import Node
@@ -58,20 +64,37 @@ def diff(
     >>> report.mismatches, report.max_abs, report.max_abs_index
     (2, 5, (1,))
     """
+    labels.check({"actual": actual, "expected": expected}.items())
+    if any(is_frame(each) and not frames.is_one_array(each) for each in (actual, expected)):
+        shape = _common_shape(
+            *(n if hasattr(n, "shape") else np.asarray(n) for n in (actual, expected))
+        )
+        pairs = frames.by_column((actual, expected), frames.unlabelled_columns)
+        reports = (diff(one, other, rtol, atol, equal_nan) for one, other in pairs)
+        return merge_reports(shape, (((0, n), _as_column(each)) for n, each in enumerate(reports)))
     actual, expected = _tensor(actual, "actual"), _tensor(expected, "expected")
-    shape = tuple(actual.shape)
-    if shape != tuple(expected.shape):
-        cause = f"actual has shape {shape} and expected has shape {tuple(expected.shape)}"
-        raise ShapeError(f"{cause}; diff does not broadcast, so reshape one or use np.broadcast_to")
-    types = dtypes.name_of(actual.dtype, "actual"), dtypes.name_of(expected.dtype, "expected")
+    shape, pair = _common_shape(actual, expected), (actual, expected)
+    rich = [each for each in pair if isinstance(each, Column)]
+    if any(each.chunks[1:] for each in rich) and (bounds := pieces.bounds_of(rich)):
+        reports = (
+            diff(_cut(actual, *n), _cut(expected, *n), rtol, atol, equal_nan) for n in bounds
+        )
+        return merge_reports(shape, zip((each[:1] for each in bounds), reports, strict=True))
+    types = columns.dtype_name(actual, "actual"), columns.dtype_name(expected, "expected")
+    rtol, atol = columns.tolerances(pair, rtol, atol)
     defaults = (_TOLERANCES.get(dtypes.part_of(each), (0.0, 0.0)) for each in types)
     rtol, atol = map(_tolerance, ("rtol", "atol"), (rtol, atol), map(max, *defaults))
-    if kinds.place_of(actual, expected) is Place.DASK:
+    if not rich and kinds.place_of(actual, expected) is Place.DASK:
         with no_fork:
             from akg_compare.diffing import on_dask
         return on_dask.diff(diff, actual, expected, rtol, atol, bool(equal_nan))
 
-    results = figures.call(True if equal_nan else None, None, actual, expected, rtol, atol)
+    nulls = nats = 0
+    if rich:
+        *results, nulls, nats = columns.figures(actual, expected, rtol, atol, bool(equal_nan))
+    else:
+        results = figures.call(True if equal_nan else None, None, actual, expected, rtol, atol)
+    nulls, nats = int(nulls), int(nats)
     found = differences.Figures(*map(read, results))
     # A largest error of 0 leaves no record, and the first finite pair has it.
     abs_index = _index(found.huge, found.absolute, found.finite, shape=shape)
@@ -83,7 +106,7 @@ def diff(
         max_ulp = max_abs = 2**64 + found.huge[0] - 1 if found.huge[0] else found.absolute[0]
 
     abs_values, rel_values = (
-        None if index is None else (read(actual, index), read(expected, index))
+        None if index is None else (_at(actual, index), _at(expected, index))
         for index in (abs_index, rel_index)
     )
     return DiffReport(
@@ -93,10 +116,11 @@ def diff(
         rtol=rtol,
         atol=atol,
         equal_nan=bool(equal_nan),
-        mismatches=found.mismatches,
-        nan_mismatches=found.nan_mismatches,
+        mismatches=found.mismatches + nulls + nats,
+        null_mismatches=nulls,
+        nan_mismatches=found.nan_mismatches + nats,
         inf_mismatches=found.non_finite_mismatches - found.nan_mismatches,
-        unequal=found.unequal,
+        unequal=found.unequal + nulls + nats,
         max_abs=max_abs,
         max_abs_index=abs_index,
         max_abs_values=abs_values,
@@ -107,7 +131,30 @@ def diff(
     )
 
 
+def _common_shape(actual: Any, expected: Any) -> Index:
+    if (shape := tuple(actual.shape)) != tuple(expected.shape):
+        cause = f"actual has shape {shape} and expected has shape {tuple(expected.shape)}"
+        raise ShapeError(f"{cause}; diff does not broadcast, so reshape one or use np.broadcast_to")
+    return shape
+
+
+def _as_column(report: DiffReport) -> DiffReport:
+    by_abs, by_rel = (at and (*at, 0) for at in (report.max_abs_index, report.max_rel_index))
+    return dataclasses.replace(report, max_abs_index=by_abs, max_rel_index=by_rel)
+
+
+def _cut(value: Any, start: int, stop: int) -> Any:
+    is_rich = isinstance(value, Column)
+    return Column([value.cut(start, stop)], value.meaning) if is_rich else value[start:stop]
+
+
+def _at(value: Any, index: Index) -> Any:
+    return value.at(index) if isinstance(value, Column) else read(value, index)
+
+
 def _tensor(value: Any, name: str) -> Any:
+    if isinstance(value := reading.read(value, name), Column):
+        return value
     if type(value) is not np.ndarray and kinds.place_of(value) in (Place.GPU, Place.DASK):
         return value if hasattr(value, "dtype") else dlpack.Described(value, name)
     if type(value) is int and not -(2**63) <= value < 2**64:

@@ -36,6 +36,8 @@ class DiffReport:
     """Pairs that fail and hold a NaN."""
     inf_mismatches: int
     """Pairs that fail and hold an infinity, but no NaN."""
+    null_mismatches: int = 0
+    """Pairs of a null and a value."""
     unequal: int
     """Pairs that are not equal in value, within the tolerance or not."""
     max_abs: int | float
@@ -109,7 +111,8 @@ class DiffReport:
         details = {"compared": compared, "tolerance": f"rtol={self.rtol:g}, atol={self.atol:g}"}
         if self.equal_nan:
             details["tolerance"] += ", equal_nan=True"
-        for label, count in (("NaN", self.nan_mismatches), ("infinity", self.inf_mismatches)):
+        counts = self.nan_mismatches, self.inf_mismatches, self.null_mismatches
+        for label, count in zip(("NaN", "infinity", "null"), counts, strict=True):
             if count:
                 details[label] = f"in {count:,} of the mismatches"
         if self.max_abs:
@@ -140,7 +143,7 @@ def merge_reports(shape: Index, parts: Iterable[tuple[Index, DiffReport]]) -> Di
     by_abs = min(blocks, key=lambda block: _rank(block.max_abs, block.max_abs_index))
     by_rel = min(blocks, key=lambda block: _rank(block.max_rel, block.max_rel_index))
     fields = {key: getattr(by_rel, key) for key in ("max_rel", "max_rel_index", "max_rel_values")}
-    for count in ("mismatches", "nan_mismatches", "inf_mismatches", "unequal"):
+    for count in ("mismatches", "nan_mismatches", "inf_mismatches", "null_mismatches", "unequal"):
         fields[count] = sum(getattr(block, count) for block in blocks)
     max_ulp = max(block.max_ulp for block in blocks)
     return dataclasses.replace(by_abs, shape=tuple(shape), max_ulp=max_ulp, **fields)

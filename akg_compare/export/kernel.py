@@ -17,6 +17,7 @@ from akg_compare.export.entry import LibraryRunner
 from akg_compare.export.folder import Export, check_name, read, write
 from akg_compare.export.interface import Interface
 from akg_compare.interop.adapter import Place
+from akg_compare.interop.columns import labels, reading
 from akg_compare.interop.kinds import place_of
 from akg_compare.ir.operands import Kind
 from akg_compare.runtime import _native, cache, processors, records
@@ -24,6 +25,7 @@ from akg_compare.runtime.choosing import target_of
 from akg_compare.runtime.targets import Target
 from akg_compare.shapes.spec import Spec
 from akg_compare.trace import signatures
+from akg_compare.trace.rich import units
 from akg_compare.trace.values import Traced
 
 Rename = Callable[[str], Export]
@@ -201,4 +203,7 @@ class _Fixed(Function):
                 f"the kernel is for {wanted} and its operands are not there; move them, or "
                 "compile for their device"
             )
+        names = self.names(options, len(operands))
+        labels.check(zip(names, operands, strict=True))
+        units.check_operands("a compiled kernel", map(reading.read, operands, names))
         return super().route(options, out, operands)

@@ -7,6 +7,7 @@ import numpy as np
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError
 from akg_compare.interop.adapter import Adapter, Place
+from akg_compare.interop.columns import reading
 from akg_compare.interop.cupy_arrays import CuPy
 from akg_compare.interop.dlpack import Borrowed
 from akg_compare.interop.dlpack_tensors import DLPack
@@ -50,7 +51,8 @@ def take(value: Any, name: str) -> Any:
     """Return a Python scalar as it is, and anything else as an array that a kernel can read."""
     if type(value) in dtypes.WEAK_TYPES:
         return value
-    array = value if type(value) is np.ndarray else adapter_of(value).to_numpy(value, name)
+    array = reading.numbers_of(value, name) if reading.may_be_rich(value) else value
+    array = array if type(array) is np.ndarray else adapter_of(array).to_numpy(array, name)
     if array.dtype.hasobject and not hasattr(value, "dtype"):
         raise DTypeError(
             f"{name}, a {type(value).__name__}, is not made of numbers that fit one dtype; "

@@ -39,13 +39,17 @@ _Nodes = Figures[Node]
 _REDUCTIONS = ("count",) * 4 + ("_max",) + ("_argmax",) * 4
 
 
-def figures(actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool) -> Figures[Node]:
-    """Return the figures of two tensors of one shape."""
+def figures(
+    actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool, where: Node | None = None
+) -> Figures[Node]:
+    """Return the figures of two tensors of one shape, or of the pairs `where` a mask holds."""
     bound = (convert(rtol, "float64"), convert(atol, "float64"))
     if dtypes.is_inexact(actual.dtype) or dtypes.is_inexact(expected.dtype):
         terms = _of_floats(actual, expected, *bound, equal_nan)
     else:
         terms = _of_integers(actual, expected, *bound)
+    if where is not None:
+        terms = Figures(*(select(where, each, 0) for each in terms))
     return Figures(*map(reduce, _REDUCTIONS, (spread(each, actual) for each in terms)))
 
 

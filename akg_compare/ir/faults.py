@@ -33,8 +33,8 @@ FAILURES: dict[Fault, tuple[type[Exception], str]] = {
     ),
     Fault.SCALAR_OVERFLOW: (
         ScalarOverflowError,
-        "a number, such as an initial=, a size or int() of data, does not fit the integer dtype "
-        "that it must take in the call on {}; keep it in that dtype's range, or "
+        "a number, such as an initial=, a size, a time or int() of data, does not fit the integer "
+        "dtype that it must take in the call on {}; keep it in that dtype's range, or "
         "convert the array to a wider one",
     ),
     Fault.NEGATIVE_BIN: (

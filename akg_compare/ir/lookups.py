@@ -91,6 +91,11 @@ def take(whole: Node, index: Node) -> Node:
     return join(*found) if len(found) > 1 else found[0]
 
 
+def bits(data: Node, offset: Node, like: Node) -> Node:
+    """Return a bitmap in Arrow's order, from a bit on, as a mask of the shape of `like`."""
+    return Node(Op.LOOKUP, (table(data), position(like, [0]) + offset), "bool", "bit")
+
+
 def in_order(name: str, target: Node, source: Node, value: Node, base: Node | None) -> Node:
     """Return the array in which each value, combined with the one at `source`, is at `target`."""
     words = together(value, target, source)

@@ -6,6 +6,7 @@ So it cannot hold a value that another thread set for a moment.
 
 import builtins
 import contextlib
+import datetime
 import dis
 import functools
 import inspect
@@ -22,6 +23,7 @@ from akg_compare.trace.table import SPELLINGS
 
 _MAX_VALUES, MAX_BYTES = 500, 4096
 _SCALARS = (type(None), type(...), bool, int, float, complex, str, bytes, range)
+_TIMES = (datetime.date, datetime.datetime, datetime.timedelta, np.datetime64, np.timedelta64)
 _BUILTINS = """abs all any bool complex dict divmod enumerate filter float frozenset int isinstance
     iter len list map max min next pow range reversed round set slice sorted str sum tuple zip
     NotImplementedError RuntimeError TypeError ValueError"""
@@ -62,6 +64,10 @@ def is_constant(value: Any) -> bool:
     if kind in (tuple, frozenset):
         return all(map(is_constant, value))
     if kind in _SCALARS or id(value) in _PURE or repr(kind) == "<class 'torch.dtype'>":
+        return True
+    if kind in _TIMES or (
+        kind.__name__ in ("Timestamp", "Timedelta") and isinstance(value, _TIMES)
+    ):
         return True
     if kind is type and value.__module__ in ("numpy", "ml_dtypes") and np.generic in value.__mro__:
         # A record is a view of its array, and a date can read the clock.

@@ -14,11 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from akg_compare import dtypes
+from akg_compare.dispatch import pieces
 from akg_compare.errors import DTypeError
+from akg_compare.interop.columns import frames, reading
+from akg_compare.interop.columns.column import Column, Form
 from akg_compare.interop.te_tensors import TE
 from akg_compare.shapes.dims import Dim
 from akg_compare.trace.captures import is_constant
-from akg_compare.trace.tracing import LARGE, Lesson
+from akg_compare.trace.tracing import LABELLED, LARGE, Lesson
 
 MAX_OPERANDS = 256
 MAX_DEPTH = 16
@@ -41,6 +44,17 @@ _WHOLE: dict[type, Role] = {list: Role.LIST, tuple: Role.TUPLE}
 class Operand(NamedTuple):
     name: str
     role: Role
+    # Its library, if that has labels.
+    label: str = ""
+
+
+class Carried(NamedTuple):
+    """An operand that carries more than numbers, as the plain ones that it is made of."""
+
+    name: str
+    form: Form
+    label: str
+    items: tuple[Operand, ...]
 
 
 class Fixed(NamedTuple):
@@ -65,6 +79,7 @@ class Columns(NamedTuple):
 
     name: str
     kind: type
+    label: str
     # That of a structured array.
     dtype: Any
     columns: tuple[Any, ...]
@@ -78,7 +93,7 @@ class Again(NamedTuple):
     position: int
 
 
-Template = Operand | Fixed | Nested | Columns | Again
+Template = Operand | Fixed | Nested | Columns | Again | Carried
 
 
 def is_record(kind: type) -> bool:
@@ -135,6 +150,8 @@ class Flattened:
         self._learnt = learnt
         self.operands: list[Any] = []
         self.names: list[str] = []
+        # By name, the arguments that have labels or were taken apart.
+        self.sources: dict[str, Any] = {}
         # In the order in which their templates end.
         self.containers: list[Any] = []
         # Whether all that is fixed is sure to stay as it is, so that the trace can be kept.
@@ -155,11 +172,15 @@ class Flattened:
         """Return a lesson as it is kept. That a scalar is fixed says nothing of an array."""
         if lesson is not Lesson.VALUE:
             return lesson, *about
-        given = dict(zip(self.names, self.operands, strict=True))
+        given = dict(zip(self.names, self.operands, strict=True)) | self.sources
         return lesson, about[0], bool(getattr(given.get(about[0]), "ndim", 0))
 
     def _take(self, value: Any, name: str, depth: int) -> Template:
-        if type(value) is np.ndarray and not (self._learnt or depth or value.dtype.names):
+        if (
+            type(value) is np.ndarray
+            and value.dtype.kind in "biufc"
+            and not (self._learnt or depth)
+        ):
             return self._operand(value, name, Role.ARGUMENT)
         is_pinned = (Lesson.VALUE, name, bool(getattr(value, "ndim", 0))) in self._learnt
         # An item that is a bool is a flag, which the function may test with `is`.
@@ -171,6 +192,11 @@ class Flattened:
                 return self._operand(value, name, _WHOLE[type(value)])
             if len(value) > _MAX_NUMBERS:
                 return self._fixed(value)
+        is_short = isinstance(value, _SEQUENCES) and len(value) <= _MAX_NUMBERS
+        if not is_short and isinstance(found := reading.read(value, name), Column):
+            self.sources[name] = value
+            parts = (self._operand(each, name, _role(depth)) for each in pieces.operands_of(found))
+            return Carried(name, found.form, label_of(value), tuple(parts))
         if not isinstance(value, tuple) and id(value) in (known := [*map(id, self.containers)]):
             return Again(known.index(id(value)))
         if (items := entries(value)) is not None:
@@ -179,16 +205,22 @@ class Flattened:
             keys = [n for n in (WHOLE_TABLE, *columns) if (Lesson.COLUMN, name, n) in self._learnt]
             taken = tuple(self._column(value, name, key, depth) for key in keys)
             self.containers.append(value)
+            self.sources[name] = value
             return Columns(
                 name,
                 type(value),
+                label_of(value),
                 value.dtype if isinstance(value, np.ndarray) else None,
                 columns,
                 tuple(keys),
                 taken,
             )
-        if _is_item(value) if depth else _is_operand(value):
-            return self._operand(value, name, Role.ITEM if depth else Role.ARGUMENT)
+        if not is_short and (_is_item(found) if depth else _is_operand(found)):
+            if label := label_of(value):
+                self.sources[name] = value
+            return self._operand(found, name, _role(depth))._replace(label=label)
+        if not depth and is_short:
+            return self._operand(value, name, Role.ARGUMENT)
         if type(value) in _EAGER_MAPPINGS and len(value) <= MAX_OPERANDS:
             self.left_to_numpy += [name] * any(_elements(n) >= LARGE for n in value.values())
         return self._fixed(value)
@@ -210,7 +242,8 @@ class Flattened:
 
     def _column(self, table: Any, name: str, key: Any, depth: int) -> Template:
         if key is WHOLE_TABLE:
-            return self._operand(table, name, Role.ARGUMENT)
+            is_whole = isinstance(table, np.ndarray) or frames.is_one_array(table)
+            return self._operand(table, name, Role.ARGUMENT) if is_whole else Fixed(None, "")
         return self._take(table[key], f"{name}[{key!r}]", depth + 1)
 
     def _operand(self, value: Any, name: str, role: Role) -> Operand:
@@ -224,11 +257,20 @@ class Flattened:
         return Fixed(value, repr(value) if self.is_constant else "")
 
 
+def _role(depth: int) -> Role:
+    return Role.ITEM if depth else Role.ARGUMENT
+
+
+def label_of(value: Any) -> str:
+    is_column = hasattr(value, "shape") and type(value).__name__ not in ("Index", "Variable")
+    return library if (library := frames.library_of(value)) in LABELLED and is_column else ""
+
+
 def operands_in(templates: Collection[Template]) -> Iterator[Operand]:
     for each in templates:
         if isinstance(each, Operand):
             yield each
-        elif isinstance(each, Nested | Columns):
+        elif isinstance(each, Nested | Columns | Carried):
             yield from operands_in(each.items)
 
 
@@ -252,12 +294,7 @@ def _holds_numbers(sequence: Any) -> bool:
 
 
 def _columns(value: Any) -> tuple[Any, ...] | None:
-    if isinstance(value, np.ndarray):
-        return value.dtype.names
-    is_table = any(kind.__name__ in ("DataFrame", "_Tabular") for kind in type(value).__mro__)
-    if not is_table or type(value).__module__.startswith("dask"):
-        return None
-    return tuple(value.column_names if hasattr(type(value), "column_names") else value.columns)
+    return value.dtype.names if isinstance(value, np.ndarray) else frames.names_of(value)
 
 
 def _has_methods(kind: type) -> bool:
@@ -291,13 +328,9 @@ def _is_item(value: Any) -> bool:
     """An item that no kernel could take, such as an array of strings, is the function's to use."""
     if type(value) in dtypes.WEAK_TYPES:
         return True
-    if isinstance(value, np.ma.MaskedArray) or not (_is_operand(value) and hasattr(value, "dtype")):
+    if not (_is_operand(value) and hasattr(value, "dtype")):
         return hasattr(value, "__dlpack__") and not hasattr(value, "dtype")
     try:
-        return bool(
-            dtypes.name_of(
-                str(value.dtype).lower() if "polars" in str(type(value)) else value.dtype
-            )
-        )
+        return bool(dtypes.name_of(value.dtype))
     except DTypeError:
         return False

@@ -11,7 +11,7 @@ from akg_compare.interop import dlpack, kinds
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.session import Session
 from akg_compare.shapes.spec import Spec
-from akg_compare.trace.tracing import LABELLED, Access, Facts, Lesson
+from akg_compare.trace.tracing import Access, Facts, Lesson
 
 _PLAIN = {np.ndarray, list, tuple, *dtypes.WEAK_TYPES}
 # Past this much work, two arrays whose bounds overlap are taken to share memory.
@@ -29,9 +29,8 @@ def libraries_of(operands: Sequence[Any]) -> tuple[tuple[str, ...], str]:
 def _library(value: Any) -> str:
     if kinds.TORCH.recognises(value):
         return "torch"
-    name = type(value).__module__.partition(".")[0]
     is_array = hasattr(value, "shape") and len(value.shape) and not isinstance(value, Spec)
-    return name if name in LABELLED else "numpy" if is_array else ""
+    return "numpy" if is_array else ""
 
 
 def facts_of(

@@ -12,9 +12,10 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from akg_compare.dispatch import pieces
 from akg_compare.dispatch.function import Function, Results, Shapes, Specialised, Unfinished
 from akg_compare.errors import DTypeError, FusionWarning, TraceError
-from akg_compare.interop.kinds import adapter_of
+from akg_compare.interop.kinds import adapter_of, take
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.operands import kind_of
 from akg_compare.ir.program import finish
@@ -23,6 +24,7 @@ from akg_compare.trace import running, spellings  # noqa: F401
 from akg_compare.trace.captures import Captures, contents
 from akg_compare.trace.containers import MAX_OPERANDS, Fixed, Flattened, Operand, Role, operands_in
 from akg_compare.trace.facts import facts_of
+from akg_compare.trace.rich import results as rich
 from akg_compare.trace.running import Call, invoke
 from akg_compare.trace.tracing import Facts, Lesson, Needs, current_trace
 from akg_compare.trace.values import Traced
@@ -72,6 +74,13 @@ def specialise(
                     cause = f"spec {names.index(about[0]) + 1} is used as an option"
                     raise TraceError(f"{cause}; give it by keyword") from None
             version.learnt.update(need.lessons)
+
+
+def unwatched(function: Callable[..., Any], names: Sequence[str]) -> Callable[..., Any]:
+    """Return `call(out, operands)` for a function of ours, which reads nothing that changes."""
+    only = inspect.Parameter.POSITIONAL_ONLY
+    function.__signature__ = inspect.Signature([inspect.Parameter(n, only) for n in names])  # type: ignore[attr-defined]
+    return functools.partial(_Version(Fused(function)).enter, None)
 
 
 class Fused:
@@ -135,19 +144,6 @@ class _SingleCall(Call):
     """A call that fixes objects which nothing watches, and so shares its trace with no other."""
 
     __hash__ = object.__hash__
-
-
-class _Copy(Function):
-    """Writes a result to the argument that it replaces."""
-
-    def names(self, options: Any, count: int) -> Sequence[str]:
-        return ["the result"]
-
-    def trace(self, options: Any, operands: list[Node], shapes: Shapes) -> Results:
-        return Results(operands)
-
-
-_copy = _Copy().call
 
 
 class _Version(Function):
@@ -226,27 +222,52 @@ class _Version(Function):
 
     def _run(self, keywords: tuple[str, ...], templates: Any, flat: Flattened, out: Any) -> Any:
         operands, facts = tuple(flat.operands), facts_of(flat.operands, flat.names, self.learnt)
-        are_operands = all(type(n) is Operand and n.role is Role.ARGUMENT for n in templates)
+        are_operands = all(
+            n == Operand(n[0], Role.ARGUMENT) for n in templates if type(n) is Operand
+        )
+        are_operands &= {*map(type, templates)} <= {Operand}
         call = Call(keywords, () if are_operands else templates, facts)
         # Whatever else is written, nothing is before the call has worked.
-        target = None if facts.access else out
+        target = None if facts.access or flat.sources else out
         if not flat.is_constant:
             with contextlib.closing(_Version(self._fused)) as single:
-                result = single.call(_SingleCall(*call), target, *operands)
+                result = single._computed(_SingleCall(*call), target, operands)
         elif call == Call(keywords):
             result = self.route(call if keywords else None, target, operands)
         else:
-            result = self.call(call, target, *operands)
+            result = self._computed(call, target, operands)
         if isinstance(result, Unfinished):
             results, values = result
+            results.outcome.check_labels(flat)
             for at, position in enumerate(results.written, len(values) - len(results.written)):
                 if values:
-                    _copy(None, operands[position], values[at])
+                    rich.copy(None, operands[position], values[at])
                 adapter_of(operands[position]).mark_written(operands[position])
-            result = results.outcome.made(values, operands, flat.containers)
+            result = results.outcome.made(values, flat)
         for name in flat.left_to_numpy:
             self._warn(name)
-        return result if out is target else _copy(None, out, result)
+        if out is target:
+            return result
+        if isinstance(result, tuple | list | dict):
+            raise DTypeError(
+                "out= takes one array, but the function returns several; leave it away"
+            )
+        return rich.write(out, result)
+
+    def _computed(self, call: Call, out: Any, operands: Sequence[Any]) -> Any:
+        if pieces.Part not in map(type, operands):
+            return self.call(call, out, *operands)
+        if call.facts.is_on_host and not call.facts.access:
+            names = self.names(call, len(operands))
+            taken = [
+                n if type(n) is pieces.Part else take(n, name)
+                for n, name in zip(operands, names, strict=True)
+            ]
+            shapes = [getattr(each, "shape", ()) for each in taken]
+            results = self.traced(call, tuple(map(kind_of, taken)), shapes).results
+            if (values := pieces.run(results, taken, names)) is not None:
+                return results.pack(values)
+        return self.call(call, out, *pieces.joined(operands))
 
     def _warn(self, what: str) -> None:
         code = getattr(self._fused._function, "__code__", None)

@@ -8,15 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.dispatch.function import Results
+from akg_compare.dispatch.function import CAPTURED, Results
 from akg_compare.errors import TraceError
 from akg_compare.interop.adapter import Place
+from akg_compare.interop.columns import frames, labels
+from akg_compare.interop.columns.column import Opaque, Time
 from akg_compare.interop.kinds import place_of
 from akg_compare.interop.session import read
 from akg_compare.ir.nodes import Node
 from akg_compare.trace import containers
+from akg_compare.trace.arguments import Made
 from akg_compare.trace.captures import is_constant
-from akg_compare.trace.stand_ins import Items, Made
+from akg_compare.trace.rich import nulls
+from akg_compare.trace.rich import results as rich
+from akg_compare.trace.rich.steps import as_rich
+from akg_compare.trace.rich.value import Rich, values_of
+from akg_compare.trace.stand_ins import Items, Table
 from akg_compare.trace.tracing import Access, Lesson, Trace
 from akg_compare.trace.values import Number, Traced, is_python, lift
 
@@ -35,6 +42,21 @@ class _Given(NamedTuple):
     is_container: bool
 
 
+class _Rich(NamedTuple):
+    """Values with perhaps their mask of nulls, and perhaps the dtype of a time."""
+
+    values: _Value
+    is_null: _Value | None
+    dtype: Any
+
+
+class _Rows(NamedTuple):
+    """Some rows, or all, of what only its library can move: an argument by name, or a capture."""
+
+    source: Any
+    indices: _Value | None
+
+
 class _Constant(NamedTuple):
     value: Any
 
@@ -50,9 +72,16 @@ class Outcome(NamedTuple):
 
     returned: Any
     updates: tuple[tuple[int, Any, Any], ...]
+    meetings: tuple[tuple[tuple[Any, ...], bool], ...] = ()
 
-    def made(self, values: Sequence[Any], operands: Sequence[Any], given: Sequence[Any]) -> Any:
-        """Set those items in the `given` containers, and return what the function would."""
+    def check_labels(self, flat: containers.Flattened) -> None:
+        for sources, from_left in self.meetings:
+            named = ((n, flat.sources[n]) if isinstance(n, str) else (CAPTURED, n) for n in sources)
+            labels.check(named, from_left)
+
+    def made(self, values: Sequence[Any], flat: containers.Flattened) -> Any:
+        """Set those items in the call's containers, and return what the function would."""
+        operands, given = flat.operands, flat.containers
 
         def make(part: Any) -> Any:
             if isinstance(part, _Value):
@@ -61,6 +90,11 @@ class Outcome(NamedTuple):
                 return (given if part.is_container else operands)[part.position]
             if isinstance(part, _Nested):
                 return containers.rebuilt(part.kind, part.keys, [*map(make, part.items)])
+            if isinstance(part, _Rich):
+                return rich.made(make(part.values), part.is_null and make(part.is_null), part.dtype)
+            if isinstance(part, _Rows):
+                whole = flat.sources[part.source] if isinstance(part.source, str) else part.source
+                return frames.rows_at(whole, make(part.indices)) if part.indices else whole
             return part.value
 
         for position, key, part in self.updates:
@@ -94,6 +128,16 @@ class _Gathering:
         if type(value) is Traced and not value._path and value._storage.position in self.written:
             return _Given(value._storage.position or 0, False)
         value = value._items if isinstance(value, Items) and depth else value
+        if isinstance(value, Table) and value._kept:
+            if value._is_changed or value._kept[0]._is_changed:
+                raise TraceError(
+                    "the rows of a changed table are returned; return a dict of columns"
+                )
+            return _Rows(value._template.name, self.part(value._rows()))
+        is_container = isinstance(value, Items) or containers.entries(value) is not None
+        value = value if is_container else as_rich(value)
+        if isinstance(value, Rich):
+            return self._rich(value)
         is_number = type(value) in dtypes.WEAK_TYPES or isinstance(value, np.generic)
         if isinstance(value, Traced) or (is_flat if is_number else hasattr(value, "__array__")):
             self.nodes.append(lift(value, "a result"))
@@ -112,6 +156,15 @@ class _Gathering:
         is_flat = not depth and isinstance(value, tuple)
         parts = (self.part(each, depth + 1, is_flat) for each in items.values())
         return _Nested(type(value), tuple(items), tuple(parts))
+
+    def _rich(self, value: Rich) -> Any:
+        if isinstance(value._meaning, Opaque):
+            source, rows = value._source or value._refuse("a result")
+            return _Rows(source, None if rows is None else self.part(rows))
+        values = self.part(values_of(nulls.filled(value)))
+        is_null = None if value._valid is None else self.part(~nulls.validity(value))
+        dtype = value._meaning.dtype if isinstance(value._meaning, Time) else None
+        return values if is_null is None and dtype is None else _Rich(values, is_null, dtype)
 
     def _item(self, value: Any) -> Any:
         """An operand that only moves within the containers stays the caller's own object."""
@@ -137,7 +190,7 @@ class _Gathering:
 def results_of(trace: Trace, returned: Any, given: Sequence[Made]) -> Results:
     """Return the nodes that a call must compute: its results, then the arguments that it writes."""
     found = _Gathering(trace, given)
-    outcome = Outcome(found.part(returned), tuple(found.updates()))
+    outcome = Outcome(found.part(returned), tuple(found.updates()), (*trace.meetings.values(),))
     nodes = [*found.nodes, *(trace.storages[position].node for position in found.written)]
     if not 0 < len(nodes) <= MAX_RESULTS:
         kind = getattr(returned, "_kind", type(returned)).__name__
@@ -146,7 +199,12 @@ def results_of(trace: Trace, returned: Any, given: Sequence[Made]) -> Results:
             f"computes; return a value, or a container of up to {MAX_RESULTS}"
         )
     flat = tuple(map(_Value, range(len(nodes))))
-    is_tuple = len(nodes) > 1 or (bool(found.nodes) and not isinstance(outcome.returned, _Value))
+    # A tuple is never written in place, which would come before the labels are checked.
+    is_tuple = (
+        len(nodes) > 1
+        or bool(trace.meetings)
+        or (bool(found.nodes) and not isinstance(outcome.returned, _Value))
+    )
     plain = _Nested(tuple, tuple(range(len(nodes))), flat) if is_tuple else flat[0]
     is_plain = repr(outcome) == repr(Outcome(plain, ())) if not found.written else False
     rest = None if is_plain else outcome, tuple(found.written), tuple(trace.guards.values())

@@ -23,7 +23,7 @@ from akg_compare.trace.spellings.attributes import in_torch
 from akg_compare.trace.spellings.common import cast
 from akg_compare.trace.spellings.creation import MADE_FROM_SHAPES
 from akg_compare.trace.stand_ins import Lookup, Table
-from akg_compare.trace.tracing import LARGE, Lesson, Trace, trace
+from akg_compare.trace.tracing import LARGE, Lesson, Trace, current_trace, trace
 from akg_compare.trace.values import (
     Traced,
     array,
@@ -167,14 +167,16 @@ class Overlay:
     """Call it on a value to get its stand-in. Without the lesson `OVERLAY`, few have one."""
 
     def __init__(self, trace: Trace, learnt: Collection[tuple[Any, ...]]) -> None:
-        self.is_full = (Lesson.OVERLAY,) in learnt
+        self._trace, self.is_full = trace, (Lesson.OVERLAY,) in learnt
         self._makes_ranges = (Lesson.REAL_RANGES,) not in learnt
         self._takes_captures = trace.facts.is_on_host and (Lesson.REAL_CAPTURES,) not in learnt
         self.traces_buffers, self._identities = (Lesson.BUFFERS,) in learnt, trace.identities
         self._made: dict[int, tuple[Any, Any]] = {}
 
     def __call__(self, value: Any, name: str = "") -> Any:
-        if name in self._identities and isinstance(value, type | np.ufunc):
+        # A thread that the function starts is no part of the trace.
+        is_outside = current_trace.get() is not self._trace
+        if is_outside or (name in self._identities and isinstance(value, type | np.ufunc)):
             return value
         if id(value) not in self._made:
             # A function may find itself among its own closure variables.

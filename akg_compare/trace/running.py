@@ -20,9 +20,9 @@ from akg_compare.ir.nodes import Node, in_order
 from akg_compare.ir.ops import Op
 from akg_compare.shapes.dims import Shape
 from akg_compare.trace import bytecode, outcomes, overlay
+from akg_compare.trace.arguments import Arguments
 from akg_compare.trace.captures import is_constant
 from akg_compare.trace.containers import Role, Template, operands_in
-from akg_compare.trace.stand_ins import Arguments
 from akg_compare.trace.tracing import LARGE, Facts, Lesson, Needs, Trace, current_trace
 from akg_compare.trace.values import Traced, has_traced, plain, traced_in
 

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from akg_compare.ir import nodes
 from akg_compare.ir.nodes import Node
 from akg_compare.shapes.dims import is_integer
-from akg_compare.trace import containers
-from akg_compare.trace.containers import WHOLE_TABLE, Again, Columns, Fixed, Operand, Role, Template
+from akg_compare.trace.containers import (
+    WHOLE_TABLE,
+    Columns,
+)
 from akg_compare.trace.storage import Storage
 from akg_compare.trace.tracing import LABELLED, Lesson, Trace, current_trace
 from akg_compare.trace.values import (
+    Composite,
     Number,
     Traced,
     array,
+    fresh,
     has_traced,
     is_python,
     lift,
@@ -28,6 +33,14 @@ from akg_compare.trace.values import (
 def _is_position(key: Any) -> bool:
     is_number = isinstance(key, Number) or (type(key) is Traced and key._node.is_weak)
     return is_number or is_integer(key) or isinstance(key, slice)
+
+
+def _traced(value: Any) -> Traced:
+    return value if isinstance(value, Traced) else array(value)
+
+
+def row_numbers(column: Any) -> Traced:
+    return fresh(nodes.position(lift(column), [0]))
 
 
 class Lookup(np.ndarray[Any, Any]):
@@ -82,16 +95,7 @@ class Unopened(Traced):
     __iter__ = __len__ = __setitem__ = __delitem__ = __contains__ = __bool__ = _open
 
 
-class _Composite(Traced):
-    """It has no memory of its own. Used whole, it is a new array."""
-
-    __slots__ = ()
-
-    def __init__(self, trace: Trace) -> None:
-        self._trace, self._origin, self._label = trace, None, ""
-
-
-class Items(_Composite):
+class Items(Composite):
     """A list or a tuple of operands."""
 
     __slots__ = ("_items", "_kind")
@@ -134,27 +138,51 @@ class Items(_Composite):
         return write(self._items)
 
 
-class Table(_Composite):
+class Table(Composite):
     """A data frame or a structured array. Only the columns that are read become operands."""
 
-    __slots__ = ("_columns", "_is_changed", "_template")
+    __slots__ = ("_columns", "_is_changed", "_kept", "_template")
 
     def __init__(self, trace: Trace, template: Columns, columns: dict[Any, Any]) -> None:
         super().__init__(trace)
         self._template, self._columns, self._is_changed = template, columns, False
-        self._label = "".join(LABELLED & {template.kind.__module__.partition(".")[0]})
+        self._label, self._labels = template.label, template.name if template.label else None
+        # The table whose rows these are, and the mask that keeps them.
+        self._kept: tuple[Table, Any] | None = None
+
+    @property
+    def _is_mixed(self) -> bool:
+        """Whether it goes column by column when it is used whole."""
+        return bool(self._is_changed or self._kept or self._column(WHOLE_TABLE) is None)
+
+    def _all_names(self) -> list[Any]:
+        missing = [key for key in self._names() if key not in self._columns]
+        if missing and not self._kept:
+            self._trace.ask(*((Lesson.COLUMN, self._template.name, key) for key in missing))
+        return self._names()
+
+    def _rows(self) -> Any:
+        """Return the positions of its rows in the caller's table."""
+        if self._kept:
+            return self._kept[0]._rows()[self._kept[1]]
+        return row_numbers(getattr(self._first(), "_values", self._first()))
 
     @property
     def _node(self) -> Node:
-        return lift(self[self._names()] if self._is_changed else self._column(WHOLE_TABLE))
+        return lift(self[self._all_names()] if self._is_mixed else self._column(WHOLE_TABLE))
 
     def _column(self, key: Any) -> Any:
+        if key not in self._columns and self._kept:
+            self._columns[key] = self._kept[0]._column(key)[self._kept[1]]
         if key not in self._columns:
             self._trace.ask((Lesson.COLUMN, self._template.name, key))
         return self._columns[key]
 
     def _names(self) -> list[Any]:
-        every = (*self._template.columns, *self._columns)
+        every = (
+            *(self._kept[0]._names() if self._kept else self._template.columns),
+            *self._columns,
+        )
         return [key for key in dict.fromkeys(every) if key is not WHOLE_TABLE]
 
     def _is_name(self, key: Any) -> bool:
@@ -166,8 +194,12 @@ class Table(_Composite):
         if self._is_name(key):
             return self._column(key)
         if type(key) is list and all(map(self._is_name, key)):
-            return self._labelled(np.stack([array(self._column(each)) for each in key], -1))
-        return self._refuse("rows")
+            return self._labelled(np.stack([_traced(self._column(each)) for each in key], -1))
+        if not (isinstance(key, Traced) and key.ndim == 1 and key.dtype == bool):
+            self._refuse("rows")
+        rows = Table(self._trace, self._template, {})
+        rows._kept, rows._labels = (self, key), None
+        return rows
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if not isinstance(key, str):
@@ -176,8 +208,7 @@ class Table(_Composite):
             self[key][...] = value
             return
         if not isinstance(value, str) and type(value).__module__.partition(".")[0] not in LABELLED:
-            column = array(value)
-            value = self._labelled(np.broadcast_to(column, (self._length(),)).copy())
+            value = self._labelled(np.broadcast_to(_traced(value), (self._length(),)).copy())
         self._columns[key], self._is_changed = value, True
 
     def _labelled(self, made: Any) -> Any:
@@ -186,8 +217,8 @@ class Table(_Composite):
 
     def _refuse(self, what: str) -> Any:
         self._trace.refuse(
-            f"{self._template.name} is traced by its columns, so its {what} cannot be taken; use "
-            "the columns, as in table['x'][mask], or return the mask and apply it after the call"
+            f"{self._template.name} is traced by its columns, so its {what} cannot be taken; "
+            "write table['x'] for a column, and table[mask] for rows"
         )
 
     def _length(self) -> Any:
@@ -213,55 +244,15 @@ class Table(_Composite):
         if name == "shape":
             columns = (len(self._names()),) * (self._template.dtype is None)
             return *np.shape(self._first()), *columns
-        if name.startswith("_") or name in ("dtype", "ndim", "astype", "values", "to_numpy"):
+        if name == "ndim":
+            return 2 if self._template.dtype is None else np.ndim(self._first())
+        if name.startswith("_") or name in ("dtype", "astype", "values", "to_numpy"):
             return super().__getattr__(name)
         if name in ("columns", "column_names"):
             return self._names()
+        if name == "filter" and self._label != "pandas":
+            return self.__getitem__
         return self._column(name) if name in self._names() else self._refuse(f".{name}")
 
     def _as_text(self, write: Callable[[Any], str]) -> str:
         return f"<traced table of {self._names()}>"
-
-
-class Made(NamedTuple):
-    """A container that the function got, what holds its items, and those as they were."""
-
-    name: str
-    given: Any
-    holder: Any
-    before: dict[Any, Any]
-
-
-class Arguments:
-    """Makes a traced value for each operand, in containers like the caller's."""
-
-    def __init__(self, trace: Trace, nodes: list[Node]) -> None:
-        self._trace, self._nodes = trace, iter(enumerate(nodes))
-        self.containers: list[Made] = []
-        # What the function gets as it is.
-        self.fixed: list[Any] = []
-
-    def of(self, template: Template) -> Any:
-        trace = self._trace
-        if isinstance(template, Fixed):
-            self.fixed.append(template.value)
-            return template.value
-        if isinstance(template, Again):
-            return self.containers[template.position].given
-        if isinstance(template, Operand):
-            position, node = next(self._nodes)
-            trace.storages.append(Storage(trace, node, position))
-            kind = {Role.LIST: list, Role.TUPLE: tuple}.get(template.role)
-            value = Unopened(trace.storages[-1], kind) if kind else Traced(trace.storages[-1])
-            value._label = trace.facts.label_of(position)
-            return value
-        items = dict(zip(template.keys, map(self.of, template.items), strict=True))
-        if isinstance(template, Columns):
-            holder = dict(items)
-            given: Any = Table(trace, template, holder)
-        else:
-            given = holder = containers.rebuilt(template.kind, items.keys(), items.values())
-            if template.is_array and next(traced_in(holder), None) is not None:
-                given = Items(trace, holder)
-        self.containers.append(Made(template.name, given, holder, items))
-        return given

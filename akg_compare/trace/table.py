@@ -23,6 +23,10 @@ SPELLINGS: dict[str, Spelling] = {}
 ADVICE: dict[str, str] = {}
 
 
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 def spelled(group: str, names: str, is_property: bool = False) -> Callable[[Rule], Rule]:
     """Enter a rule under each of these names. It takes what the function of that name takes."""
 

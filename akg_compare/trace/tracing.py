@@ -50,10 +50,6 @@ class Facts(NamedTuple):
     def has_only(self, library: str) -> bool:
         return {*self.libraries} - {""} == {library}
 
-    def label_of(self, position: int) -> str:
-        """Return an operand's library, if its arrays have labels."""
-        return "".join(LABELLED.intersection(self.libraries[position : position + 1]))
-
 
 class Lesson(enum.Enum):
     """What a function can turn out to need. It is then traced again."""
@@ -90,6 +86,8 @@ class Trace:
         self.storages: list[Any] = []
         self.overlay: Any = None
         self.has_permuted = self.has_real_captures = self.has_written_to_capture = False
+        # The labelled operands that meet, and whether they line up from the left.
+        self.meetings: dict[Any, tuple[tuple[Any, ...], bool]] = {}
         # The names and constants that the function compares with `is`.
         self.identities: set[str] = set()
         # How many rules of the table are running. Inside one, every spelling is NumPy's.

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
+from akg_compare.trace.rich.value import Rich
 from akg_compare.trace.spellings.common import dtype_of
 from akg_compare.trace.stand_ins import Items, Lookup, Table, Unopened
 from akg_compare.trace.tracing import trace
@@ -24,6 +25,9 @@ def _models(value: Any) -> list[Any]:
         return [value.view(np.ndarray)]
     if isinstance(value, Table):
         return [object.__new__(value._template.kind) if value._label else np.zeros(1)]
+    if isinstance(value, Rich):
+        zero = np.zeros((1,) * value.ndim, value.dtype)
+        return [zero[()] if value._valid is None else np.ma.MaskedArray(zero)]
     if not isinstance(value, Traced):
         return [value if type(value) is value.__class__ else getattr(value, "_module", value)]
     zero, facts = np.zeros((1,) * value.ndim, dtypes.to_numpy(dtype_of(value))), trace().facts

@@ -12,6 +12,7 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, TraceError
+from akg_compare.interop.columns import reading
 from akg_compare.interop.kinds import Listed, take
 from akg_compare.ir import comparing, nodes, operators
 from akg_compare.ir.conversions import convert, widen
@@ -76,6 +77,7 @@ class Traced:
         "_is_flat",
         "_is_rebound",
         "_label",
+        "_labels",
         "_origin",
         "_path",
         "_seen",
@@ -94,6 +96,8 @@ class Traced:
         self._origin: tuple[Node, int] | None = None
         # The library of a column with labels, whose methods may mean something else.
         self._label = ""
+        # Whose labels it has: an argument's, by name, or those of a captured column.
+        self._labels: Any = None
         # Whether it is `.flat`; and whether it comes of an augmented assignment that NumPy refuses.
         self._is_flat = self._is_rebound = False
 
@@ -271,6 +275,15 @@ class Number(Traced):
         return not self._trace.is_found(self._size)
 
 
+class Composite(Traced):
+    """It has no memory of its own. Used whole, it is a new array."""
+
+    __slots__ = ()
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace, self._origin, self._label, self._labels = trace, None, "", None
+
+
 class MissingAttributeError(TraceError, AttributeError):
     """Also an AttributeError, so that `hasattr` keeps working."""
 
@@ -306,10 +319,10 @@ def call(own: Trace, name: str, arguments: Sequence[Any], keywords: Mapping[str,
         except TypeError as error:
             taken = ", ".join(signature.parameters)
             raise TraceError(f"{name} is traced with ({taken}), but {error}; use those") from None
-        if own.depth == 1 and any(each._label for each in traced_in(arguments, 1)):
+        if own.depth == 1 and any(each._label for each in traced_in([arguments, keywords], 3)):
             result = SPELLINGS["._labelled"].rule(name, arguments, keywords)
         else:
-            result = SPELLINGS[name].rule(*arguments, **keywords)
+            result = run(name, arguments, keywords)
         return result if out is None else SPELLINGS["._into"].rule(out, result)
     except (TraceError, DTypeError) as error:
         if error is not own.refusal:
@@ -320,12 +333,17 @@ def call(own: Trace, name: str, arguments: Sequence[Any], keywords: Mapping[str,
         current_trace.reset(token)
 
 
+def run(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """Apply a row's rule, by way of the rules for whatever its operands carry."""
+    return SPELLINGS["._rich"].rule(name, arguments, keywords)
+
+
 def _contents(values: Any) -> Iterator[Node]:
     for each in traced_in(values):
         if hasattr(each, "_storage"):
             yield each._storage.node
         else:
-            yield from _contents([getattr(each, "_items", ())])
+            yield from _contents([getattr(each, "_items", ()), getattr(each, "_values", ())])
 
 
 def call_numpy(own: Trace, function: Any, method: str, arguments: Any, keywords: Any) -> Any:
@@ -385,6 +403,8 @@ def lift(value: Any, name: str = "an operand") -> Node:
         return value._node
     if found := scalar(value, name):
         return found
+    if reading.may_be_rich(value) and not isinstance(value, list | tuple):
+        value = reading.numbers_of(value, name)
     if isinstance(value, list | tuple) and next(traced_in(value), None) is not None:
         return lift(SPELLINGS["np.stack"].rule(value))
     if not (hasattr(value, "dtype") and hasattr(value, "shape")):

@@ -7,9 +7,9 @@ from typing import Any
 import tvm_ffi
 from tvm import ir, tirx
 
-from akg_compare.te.routines import ATOMIC, UNIFORM
+from akg_compare.te.routines import ATOMIC, RUN_START, UNIFORM
 from akg_compare.tir.buffers import Buffer, load, store
-from akg_compare.tir.expressions import ZERO, Expr, all_of, int64
+from akg_compare.tir.expressions import ZERO, Expr, all_of, int64, substitute
 from akg_compare.tir.statements import Statement, sequence, when
 
 Read = Callable[[str, Expr], Expr]
@@ -73,6 +73,8 @@ class Element:
         if isinstance(step, tirx.SeqStmt):
             return sequence(*map(self._together, step.seq))
         if isinstance(step, tirx.BufferStore):
+            if step.buffer.name == RUN_START and self._lanes > 1:
+                return store(self._held[step.buffer], self._run_start(self._mapped(step.value)))
             is_uniform = not self._varies(step.buffer)
             return self._mapped(step) if is_uniform else self._in_lanes(self._mapped(step))
         control = getattr(step, "condition", getattr(step, "extent", step))
@@ -85,6 +87,12 @@ class Element:
         if isinstance(step, tirx.While):
             return tirx.While(control, self._together(step.body))
         return tirx.For(step.loop_var, step.min, control, step.kind, self._together(step.body))
+
+    def _run_start(self, index: Expr) -> Expr:
+        """Where the index's step is known, LLVM settles this test."""
+        own = [substitute(index, {self._lane: int64(n)}) for n in range(self._lanes)]
+        is_run = tirx.all(self._lanes <= 32, *(each == own[0] + n for n, each in enumerate(own)))
+        return tirx.Select(is_run, own[0], int64(-1))
 
     def _varies(self, source: Buffer) -> bool:
         if source in self._held:

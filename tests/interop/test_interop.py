@@ -70,12 +70,6 @@ def test_what_numpy_takes(operand):
     assert_same(ac.fuse(lambda a, b: a < b)(X, operand), np.less(X, operand))
 
 
-def test_an_unknown_kind_is_refused_if_its_conversion_would_lose_a_mask():
-    assert_same(ac.less(Convertible(np.ma.masked_less(X, -1)), 4), X < 4)
-    with pytest.raises(ac.DTypeError, match="input1 is masked"):
-        ac.less(Convertible(np.ma.masked_greater(X, 4)), 4)
-
-
 def test_a_list_has_a_dtype_and_a_python_scalar_has_none():
     assert_same(ac.add(X, [0.1]), X + np.float64([0.1]))
     assert_same(ac.add(X, 0.1), X + np.float32(0.1))
@@ -207,8 +201,6 @@ def test_arrow_arrays_and_bitmaps():
     bits = ac.packbits(np.arange(11) % 3 == 0)
     mask = arrow.Array.from_buffers(arrow.bool_(), 11, [None, arrow.py_buffer(bits)])
     assert column.filter(mask).to_pylist() == [0, 3, 6, 9]
-    with pytest.raises(ac.DTypeError, match="input1"):
-        ac.less(arrow.array([1.0, None]), 4.0)
 
 
 def test_a_tvm_tensor():

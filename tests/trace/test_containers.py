@@ -93,7 +93,7 @@ def test_a_column_is_traced_only_where_its_library_would_agree():
     series = pd.Series([1, np.nan, 2, 9], index=[3, 2, 1, 0])
     for actual, expected in zip(ac.fuse(function)(series), function(series), strict=True):
         assert_same(actual, expected)
-    for refused in (lambda s: s.mean(), lambda s: np.max(s * 2), lambda s: s[0]):
+    for refused in (lambda s: s.cumsum(), lambda s: s.diff(), lambda s: s[0]):
         with pytest.raises(ac.TraceError, match="to_numpy"):
             ac.fuse(refused)(series)
 

@@ -12,7 +12,7 @@ from akg_compare.errors import TraceError
 from akg_compare.trace.spellings.common import dtype_of, shape_of
 from akg_compare.trace.table import SPELLINGS, spelled
 from akg_compare.trace.tracing import trace
-from akg_compare.trace.values import MissingAttributeError, Traced, array, call, refusal_of
+from akg_compare.trace.values import MissingAttributeError, Traced, array, call, refusal_of, run
 
 # NumPy and torch both have these, and mean different things by the same words.
 _COLLIDING = ("transpose", "nonzero", "size", "view", "repeat", "std", "var", "max", "min")
@@ -24,9 +24,8 @@ def _attribute(x: Traced, name: str) -> Any:
     ours, torchs, is_users = f".{name}", f"tensor.{name}", trace().depth == 1
     if ours not in SPELLINGS and torchs not in SPELLINGS:
         raise MissingAttributeError(refusal_of(ours))
-    if not hasattr(x, "_storage"):
-        label, x = x._label, array(x)
-        x._label = label
+    if hasattr(x, "_items"):
+        x = array(x)
     if is_users and name == "size" and _uses_torch(name, (), {}):
         return functools.partial(x._call, torchs, x)
     if is_users and name == "dtype" and trace().facts.has_only("torch"):
@@ -35,8 +34,8 @@ def _attribute(x: Traced, name: str) -> Any:
         return own.torch if is_named else own
     if is_users and name == "shape" and trace().facts.has_only("torch"):
         return TensorShape(shape_of(x))
-    if (found := SPELLINGS.get(ours) or SPELLINGS[torchs]).is_property:
-        return found.rule(x)
+    if (SPELLINGS.get(ours) or SPELLINGS[torchs]).is_property:
+        return run(ours if ours in SPELLINGS else torchs, (x,), {})
 
     def method(*arguments: Any, **keywords: Any) -> Any:
         is_torchs = is_users and torchs in SPELLINGS and _uses_torch(name, arguments, keywords)

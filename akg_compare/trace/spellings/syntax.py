@@ -159,7 +159,7 @@ spelled("", "._positive")(lambda x: x if is_python(x) else x.copy("K"))
 
 @spelled("", "._length")
 def length(x: Traced) -> Any:
-    if not rank_of(x):
+    if not x.ndim:
         raise TraceError("a scalar has no len() and no items; give it an axis with np.atleast_1d")
     return x.shape[0]
 

@@ -1,0 +1,63 @@
+"""The figures of `diff` for operands with nulls, times or units."""
+
+from typing import Any
+
+import numpy as np
+
+from akg_compare import dtypes
+from akg_compare.interop.columns import reading
+from akg_compare.interop.columns.column import Column, Time, Unit
+from akg_compare.ir import differences
+from akg_compare.trace.fusion import unwatched
+from akg_compare.trace.rich import nulls, times, units
+from akg_compare.trace.rich.ticks import is_nat
+from akg_compare.trace.rich.value import meaning_of
+from akg_compare.trace.values import fresh, lift
+
+
+def _figures(actual: Any, expected: Any, rtol: Any, atol: Any, nat: str) -> tuple[Any, ...]:
+    """Return the usual figures, then how often a null meets a value, and a NaT fails."""
+    (has_actual, has_expected), equal_nan = map(nulls.validity, (actual, expected)), nat == "equal"
+    meanings = [meaning_of(each) for each in (actual, expected)]
+    if own := [each for each in meanings if isinstance(each, Unit)]:
+        units.require_alike("diff", own)
+    actual, expected = map(nulls.known, (actual, expected))
+    compared = has_actual & has_expected
+    failed = compared & False
+    if any(isinstance(each, Time) for each in meanings):
+        _, (actual, expected) = times.aligned(actual, expected)
+        one, other = is_nat(actual), is_nat(expected)
+        failed = compared & (one ^ other if equal_nan else one | other)
+        compared = compared & ~(one | other)
+    found = differences.figures(
+        lift(actual), lift(expected), lift(rtol), lift(atol), equal_nan, lift(compared)
+    )
+    return *map(fresh, found), (has_actual ^ has_expected).sum(), failed.sum()
+
+
+_call = unwatched(_figures, ("actual", "expected", "rtol", "atol", "equal_nan"))
+
+
+def figures(actual: Any, expected: Any, rtol: float, atol: float, equal_nan: bool) -> Any:
+    return _call(None, (actual, expected, rtol, atol, "equal" if equal_nan else "unequal"))
+
+
+def dtype_name(value: Any, name: str) -> str:
+    if not isinstance(value, Column):
+        return dtypes.name_of(value.dtype, name)
+    if isinstance(value.meaning, Time):
+        return str(value.meaning.dtype)
+    return dtypes.name_of(value.chunks[0].values.dtype, name)
+
+
+def tolerances(pair: tuple[Any, Any], rtol: Any, atol: Any) -> tuple[Any, Any]:
+    """Count a duration in the ticks that times are compared in. A date has no size for `rtol`."""
+    found = [each.meaning for each in pair if isinstance(each, Column)]
+    own = [each.dtype for each in found if isinstance(each, Time)]
+    if not own:
+        return rtol, atol
+    given = reading.read(atol, "atol")
+    if isinstance(given, Column) and isinstance(given.meaning, Time):
+        tick = np.ones((), np.result_type(*own).str.replace("M8", "m8"))
+        atol = float(given.chunks[0].values.view(given.meaning.dtype) / tick)
+    return (0.0 if own[0].kind == "M" else rtol), atol

@@ -1,0 +1,1 @@
+"""Operands that carry more than numbers: nulls, times, units, labels or text."""

@@ -1,0 +1,84 @@
+"""Reads any column that speaks the Arrow C data interface, where it lies."""
+
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from akg_compare.errors import DTypeError
+from akg_compare.forks import no_fork
+from akg_compare.interop.columns.column import Bits, Chunk, Column, Opaque, Time, blank, opaque
+
+# By the interface's format strings.
+_NUMBERS = {"c": "i1", "s": "i2", "i": "i4", "l": "i8", "e": "f2", "f": "f4", "g": "f8"}
+_NUMBERS |= {"C": "u1", "S": "u2", "I": "u4", "L": "u8"}
+_UNITS = {"s": "s", "m": "ms", "u": "us", "n": "ns"}
+_TIMES = {"tdD": ("i4", "M8[D]"), "tdm": ("i8", "M8[ms]")}
+_TIMES |= {f"ts{key}": ("i8", f"M8[{unit}]") for key, unit in _UNITS.items()}
+_TIMES |= {f"tD{key}": ("i8", f"m8[{unit}]") for key, unit in _UNITS.items()}
+_OTHERS = {"u": "string", "U": "string", "vu": "string", "d": "decimal", "n": "null"}
+_OTHERS |= {"z": "binary", "Z": "binary", "vz": "binary", "w": "binary", "tt": "time of day"}
+
+
+def read(value: Any, name: str) -> Any:
+    """Return a `Column`, or an array if that says it all."""
+    with no_fork:
+        if not find_spec("nanoarrow"):
+            return _without_extra(value, name)
+        import nanoarrow
+    stream = nanoarrow.c_array_stream(value)
+    schema, chunks = stream.get_schema(), [each for each in stream if each.length]
+    code, _, zone = schema.format.partition(":")
+    shape = (sum(each.length for each in chunks),)
+    if schema.dictionary is not None:
+        return categories(value, shape, any(each.null_count for each in chunks), schema.flags & 1)
+    if code == "+w" and not any(map(_has_nulls, chunks)) and _is_numeric(rows := np.asarray(value)):
+        return rows
+    if code not in (*_NUMBERS, *_TIMES, "b"):
+        kind = _OTHERS.get(code) or _OTHERS.get(code[:2]) or getattr(value, "dtype", "nested")
+        return opaque(str(kind), shape)
+    stored, time = _TIMES.get(code) or (_NUMBERS.get(code, "?"), None)
+    views = [each.view() for each in chunks]
+    has_nulls = any(each.null_count for each in views)
+    parts = [_chunk(each, stored, has_nulls) for each in views] or [Chunk(np.empty(0, stored))]
+    if len(parts) == 1 and not (has_nulls or time or parts[0].packed):
+        return parts[0].values
+    return Column(parts, Time(np.dtype(time), bool(zone)) if time else None)
+
+
+def _chunk(view: Any, dtype: str, has_nulls: bool) -> Chunk:
+    start, stop = view.offset, view.offset + view.length
+    valid: Bits | None = None
+    if view.null_count:
+        valid = Bits(np.frombuffer(view.buffer(0), np.uint8), 0).cut(start, stop)
+    elif has_nulls:
+        valid = Bits(np.broadcast_to(np.uint8(255), ((view.length + 7) // 8,)), 0)
+    data = np.frombuffer(view.buffer(1), np.uint8)
+    if dtype == "?":
+        return Chunk(blank((view.length,)), Bits(data, 0).cut(start, stop), valid)
+    return Chunk(data.view(dtype)[start:stop], None, valid)
+
+
+def _has_nulls(chunk: Any) -> bool:
+    return bool(chunk.null_count) or any(map(_has_nulls, chunk.children))
+
+
+def _is_numeric(array: Any) -> bool:
+    return array.dtype.kind in "biufc"
+
+
+def categories(value: Any, shape: tuple[int, ...], has_nulls: bool, is_ordered: bool) -> Column:
+    """Categories that are numbers, and have no order of their own, also serve as those."""
+    if has_nulls or is_ordered or not _is_numeric(np.asarray(value[:1])):
+        return opaque("categorical", shape)
+    return Column([Chunk(np.asarray(value))], Opaque("categorical", has_values=True))
+
+
+def _without_extra(value: Any, name: str) -> Any:
+    count = getattr(value, "null_count", 0)
+    if not (count() if callable(count) else count) and _is_numeric(array := np.asarray(value)):
+        return array
+    raise DTypeError(
+        f"{name} is an Arrow or Polars column with nulls, times or text, which needs the extra "
+        "`tables`; in the checkout, run: pip install '.[tables]'"
+    )

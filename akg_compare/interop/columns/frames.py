@@ -1,0 +1,102 @@
+"""Data frames of pandas and Polars, and Arrow's tables."""
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from akg_compare.errors import ShapeError
+
+_FRAMES = {("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "_Tabular")}
+
+
+@functools.lru_cache(maxsize=1024)
+def _library(kind: Any) -> str:
+    """A subclass, such as GeoPandas' frame, is of its base's library."""
+    names = [base.__module__.partition(".")[0] for base in kind.__mro__]
+    return next((n for n in names if n in ("pandas", "polars", "pyarrow", "xarray")), names[0])
+
+
+def library_of(value: Any) -> str:
+    kind: Any = type(value)
+    return _library(kind)
+
+
+def is_frame(value: Any) -> bool:
+    return is_kind_of_frame(type(value))
+
+
+def is_kind_of_frame(kind: type) -> bool:
+    return any((n.__module__.partition(".")[0], n.__name__) in _FRAMES for n in kind.__mro__)
+
+
+def names_of(value: Any) -> tuple[Any, ...] | None:
+    """Return the names of a frame's columns, or None if it is no frame."""
+    if not is_frame(value):
+        return None
+    return tuple(value.column_names if hasattr(type(value), "column_names") else value.columns)
+
+
+def columns_of(frame: Any) -> list[Any]:
+    """Names may repeat, so this goes by position."""
+    if library_of(frame) == "pandas":
+        return [column for _, column in frame.items()]
+    return frame.get_columns() if library_of(frame) == "polars" else frame.columns
+
+
+def unlabelled_columns(value: Any) -> list[Any] | None:
+    if not is_frame(value):
+        return None
+    return [getattr(each, "array", each) for each in columns_of(value)]
+
+
+def is_one_array(frame: Any) -> bool:
+    """Say whether NumPy's conversion of a frame keeps every value."""
+    if library_of(frame) == "pandas":
+        kinds = set(frame.dtypes)
+    else:
+        columns = columns_of(frame)
+        if any(n.null_count() if callable(n.null_count) else n.null_count for n in columns):
+            return False
+        kinds = {np.asarray(each[:0]).dtype for each in columns}
+    if not all(isinstance(each, np.dtype) and each.kind in "biufc" for each in kinds):
+        return False
+    # Beside another dtype, 64-bit integers may be rounded, and bools become objects.
+    return len(kinds) < 2 or not any(n.kind == "b" or n.name.endswith("int64") for n in kinds)
+
+
+def by_column(operands: Sequence[Any], split: Callable[[Any], Any]) -> list[list[Any]]:
+    """Return the operands that meet in each column. `split` gives a frame's columns, or None."""
+    own = [*map(split, operands)]
+    count = max(len(each) for each in own if each is not None)
+
+    def columns(value: Any, given: Any) -> Any:
+        if given is None:
+            value = np.asanyarray(value) if isinstance(value, list | tuple) else value
+            value = value.data if library_of(value) == "xarray" else value
+            value = getattr(value, "array", value) if library_of(value) == "pandas" else value
+            rank = np.ndim(value)
+            given = (
+                [
+                    value[(*[slice(None)] * (rank - 1), n) if rank > 1 else n]
+                    for n in range(np.shape(value)[-1])
+                ]
+                if rank
+                else [value]
+            )
+        if len(given) not in (1, count):
+            cause = f"a frame of {count} columns meets an operand with {len(given)}"
+            raise ShapeError(f"{cause}; give one value for each column, or one for all")
+        return given * (count // len(given))
+
+    return [list(each) for each in zip(*map(columns, operands, own), strict=True)]
+
+
+def rows_at(value: Any, indices: Any) -> Any:
+    """Return some rows of a column or a frame, as its own kind."""
+    indices = np.asarray(indices)
+    if library_of(value) == "pyarrow":
+        return value.take(sys.modules["pyarrow"].array(indices))
+    return value.take(indices) if library_of(value) == "pandas" else value[indices]

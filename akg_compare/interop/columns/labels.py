@@ -1,0 +1,64 @@
+"""Operands are read by position. This refuses those whose labels say that is not what is meant."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from akg_compare.errors import LabelError, LabelWarning, warn
+from akg_compare.interop.columns.frames import library_of
+
+_FIXES = {
+    "pandas": "align them, as in b.reindex_like(a) or b.loc[a.index]",
+    "xarray": "align them, as in xr.broadcast(a, b), b.transpose(*a.dims) or b.reindex_like(a)",
+}
+
+
+class _Axis(NamedTuple):
+    name: Any
+    labels: Any
+
+
+def axes_of(value: Any) -> list[_Axis]:
+    """Return nothing for an operand with no labels."""
+    library = library_of(value)
+    if library == "xarray" and hasattr(value, "dims"):
+        indexes = getattr(value, "indexes", {})
+        return [_Axis(name, indexes.get(name)) for name in value.dims]
+    if library == "pandas":
+        return [_Axis(None, each) for each in getattr(value, "axes", ())]
+    names = getattr(type(value), "column_names", None) and value.column_names
+    names = value.columns if library == "polars" and hasattr(value, "get_columns") else names
+    return [_Axis(None, None), _Axis(None, names)] if names else []
+
+
+def check(named: Iterable[tuple[str, Any]], from_left: bool = False) -> None:
+    """Check operands that meet element by element, lined up from the right or from the left."""
+    labelled = [(name, value, axes) for name, value in named if (axes := axes_of(value))]
+    step = 1 if from_left else -1
+    for (one, value, own), (other, _, its) in itertools.combinations(labelled, 2):
+        fix = _FIXES.get(library_of(value), "select the columns in one order")
+        fix += ", or pass .to_numpy() of one to go by position"
+        for left, right in zip(own[::step], its[::step], strict=False):
+            if None not in (left.name, right.name) and left.name != right.name:
+                cause = f"dimension {left.name!r} of {one} lines up with {right.name!r} of {other}"
+                raise LabelError(f"{cause}; {fix}")
+            if _agree(left.labels, right.labels):
+                continue
+            if _are_reordered(left.labels, right.labels):
+                raise LabelError(f"{one} and {other} have the same labels in another order; {fix}")
+            cause = f"{one} and {other} have different labels, and are read by position"
+            warn(f"{cause}; {fix}", LabelWarning)
+
+
+def _agree(one: Any, other: Any) -> bool:
+    """Labels of two lengths are left to broadcasting."""
+    if one is None or other is None or len(one) != len(other):
+        return True
+    are_indexes = hasattr(one, "equals") and hasattr(other, "equals")
+    return one.equals(other) if are_indexes else list(one) == list(other)
+
+
+def _are_reordered(one: Any, other: Any) -> bool:
+    if hasattr(one, "isin") and hasattr(other, "isin"):
+        return bool(one.isin(other).all() and other.isin(one).all())
+    return set(one) == set(other)

@@ -1,0 +1,76 @@
+"""Makes what a fused function is called with, from the templates of a call."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from akg_compare.ir.nodes import Node
+from akg_compare.trace import containers
+from akg_compare.trace.containers import (
+    Again,
+    Carried,
+    Columns,
+    Fixed,
+    Operand,
+    Role,
+    Template,
+)
+from akg_compare.trace.rich.value import Rich
+from akg_compare.trace.stand_ins import Items, Table, Unopened
+from akg_compare.trace.storage import Storage
+from akg_compare.trace.tracing import Trace
+from akg_compare.trace.values import (
+    Traced,
+    traced_in,
+)
+
+
+def _labelled(value: Traced, template: Operand | Carried) -> Traced:
+    value._label, value._labels = template.label, template.name if template.label else None
+    return value
+
+
+class Made(NamedTuple):
+    """A container that the function got, what holds its items, and those as they were."""
+
+    name: str
+    given: Any
+    holder: Any
+    before: dict[Any, Any]
+
+
+class Arguments:
+    """Makes a traced value for each operand, in containers like the caller's."""
+
+    def __init__(self, trace: Trace, nodes: list[Node]) -> None:
+        self._trace, self._nodes = trace, iter(enumerate(nodes))
+        self.containers: list[Made] = []
+        # What the function gets as it is.
+        self.fixed: list[Any] = []
+
+    def of(self, template: Template) -> Any:
+        trace = self._trace
+        if isinstance(template, Fixed):
+            self.fixed.append(template.value)
+            return template.value
+        if isinstance(template, Again):
+            return self.containers[template.position].given
+        if isinstance(template, Operand):
+            position, node = next(self._nodes)
+            trace.storages.append(Storage(trace, node, position))
+            kind = {Role.LIST: list, Role.TUPLE: tuple}.get(template.role)
+            value = Unopened(trace.storages[-1], kind) if kind else Traced(trace.storages[-1])
+            return _labelled(value, template)
+        if isinstance(template, Carried):
+            parts = [*map(self.of, template.items)]
+            return _labelled(Rich.of(template.form, parts, template.name), template)
+        items = dict(zip(template.keys, map(self.of, template.items), strict=True))
+        if isinstance(template, Columns):
+            holder = dict(items)
+            given: Any = Table(trace, template, holder)
+        else:
+            given = holder = containers.rebuilt(template.kind, items.keys(), items.values())
+            if template.is_array and next(traced_in(holder), None) is not None:
+                given = Items(trace, holder)
+        self.containers.append(Made(template.name, given, holder, items))
+        return given

@@ -1,0 +1,267 @@
+"""Applies a row of the table to operands that carry more than numbers, one layer at a time."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from akg_compare import dtypes
+from akg_compare.errors import TraceError
+from akg_compare.interop.columns import frames, reading
+from akg_compare.interop.columns.column import Column, Opaque, Time, Unit
+from akg_compare.shapes.rules import normalise_axis
+from akg_compare.trace.rich import nulls, ticks, times, units
+from akg_compare.trace.rich.value import (
+    JOINING,
+    MOVING,
+    SIZES,
+    Rich,
+    Step,
+    carrying,
+    leaves,
+    meaning_of,
+    valid_of,
+    values_of,
+)
+from akg_compare.trace.spellings.common import dtype_of, rank_of
+from akg_compare.trace.stand_ins import Items, Table, row_numbers
+from akg_compare.trace.table import SPELLINGS, spelled
+from akg_compare.trace.values import Traced, array, plain
+
+# These only pass their operands on to other rows.
+_PASSING = {"._attribute", "._again", "._ufunc_method", "._from_torch", "._rows"}
+_PASSING |= {".between", ".is_between", ".isin", ".is_in", ".isna", ".isnull", ".notna", ".notnull"}
+_PASSING |= {".fillna", ".fill_null", ".filled", ".mask", ".is_null", ".is_not_null", ".filter"}
+_SIMPLE = {type(None), str, slice, type, *dtypes.WEAK_TYPES}
+
+
+def as_rich(value: Any, depth: int = 3) -> Any:
+    """Return an operand with each column that the function captured as a `Rich`."""
+    if isinstance(value, Items) and any(isinstance(each, Rich) for each in value):
+        return value._items
+    if type(value) in _SIMPLE or isinstance(value, Traced):
+        return value
+    if depth and type(value) is dict:
+        return {key: as_rich(each, depth - 1) for key, each in value.items()}
+    found = reading.read(value, "a captured array")
+    if isinstance(found, Column):
+        made = Rich.of(found.form, found.joined().arrays(), value)
+        return made
+    if depth and type(value) in (list, tuple) and not set(map(type, value)) <= _SIMPLE:
+        items = [as_rich(each, depth - 1) for each in value]
+        return type(value)(items)
+    return value
+
+
+def _stacked(value: Any) -> Any:
+    is_list = type(value) in (list, tuple) and any(isinstance(each, Rich) for each in value)
+    return np.stack(value) if is_list else value
+
+
+@spelled("", "._rich")
+def _apply(name: str, arguments: Sequence[Any], keywords: Any) -> Any:
+    arguments = [*map(as_rich, arguments)]
+    keywords = {key: as_rich(each) for key, each in keywords.items()}
+    if name in _PASSING:
+        return SPELLINGS[name].rule(*arguments, **keywords)
+    step = Step.of(name, arguments, keywords)
+    if step.op not in (*JOINING, "select", "_item", "_set_item"):
+        step = step.on(*map(_stacked, step.given))
+    if step.op in ("shape", "ndim") and isinstance(table := step.given[0], Table):
+        return getattr(table, step.op)
+    if step.op not in SIZES and any(isinstance(n, Table) and n._is_mixed for n in step.given):
+        return _of_frames(step)
+    makes_time = step.op in ("astype", "view") and any(
+        times.as_dtype(n) is not None for n in (*step.given[1:2], step.options.get("to"))
+    )
+    found = [each for each in leaves(step.given) if isinstance(each, Rich)]
+    if not (found or makes_time):
+        return SPELLINGS[name].rule(*arguments, **keywords)
+    if step.op in SIZES:
+        return step.each(values_of).run()
+    if step.operands.get("out") is not None:
+        raise TraceError("out= is not traced beside nulls, times or units; assign the result")
+    result = _rule_of(step, found, makes_time)(step)
+    if (
+        step.op in MOVING - {"copy", "filter", "take"}
+        and isinstance(step.given[0], Rich)
+        and isinstance(result, Rich)
+    ):
+        step.given[0]._is_shared = result._is_shared = True
+    return result
+
+
+def _rule_of(step: Step, found: list[Rich], makes_time: bool) -> Callable[[Step], Any]:
+    kinds = {type(each._meaning) for each in found}
+    if step.op in _OWN:
+        return _OWN[step.op]
+    if Opaque in kinds:
+        return _opaque
+    if any(each._valid is not None for each in found):
+        return nulls.RULES.get(step.op, Step.refuse)
+    if Time in kinds or makes_time:
+        return times.RULES.get(step.op, Step.refuse)
+    return units.apply if Unit in kinds else lambda _: step.each(values_of).run()
+
+
+def _opaque(step: Step) -> Any:
+    x, mask = step.given[0], step.given[-1]
+    if step.op in ("filter", "_item") and isinstance(meaning_of(x), Opaque) and x._source:
+        is_mask = isinstance(mask, Traced | np.ndarray | list) and not meaning_of(mask)
+        if is_mask and dtype_of(mask := nulls.as_mask(mask)) == "bool" and rank_of(mask) == 1:
+            kept = Rich(x._values[mask], None, x._meaning)
+            source, rows = x._source
+            column = x._values[(slice(None), *[0] * (x.ndim - 1))]
+            rows = row_numbers(column) if rows is None else rows
+            kept._source = source, rows[mask]
+            return kept
+
+    def numbers(each: Any) -> Any:
+        if not isinstance(meaning := meaning_of(each), Opaque):
+            return each
+        return each._values if meaning.has_values else each._refuse(step.op.strip("_"))
+
+    return step.each(numbers).run()
+
+
+def _of_frames(step: Step) -> Any:
+    """A frame whose columns no one array could hold goes column by column."""
+
+    def columns(value: Any) -> Any:
+        return [value[key] for key in value._all_names()] if isinstance(value, Table) else None
+
+    if step.op == "filter":
+        return step.given[0][step.given[1]]
+    if step.op in nulls.ELEMENTWISE:
+        rows = frames.by_column(step.given, columns)
+        return np.stack([step.on(*each).run() for each in rows], -1)
+    return step.each(lambda n: np.stack(columns(n), -1) if isinstance(n, Table) else n).run()
+
+
+def _plain_array(step: Step) -> Any:
+    """`.values` and `.to_numpy()` keep what the numbers mean, and drop only the labels."""
+    x, dtype = step.given[0], step.option("dtype", step.operands.get(1))
+    if isinstance(x._meaning, Opaque):
+        return _opaque(step)
+    return Rich(x._values, x._valid, x._meaning) if dtype is None else x.astype(dtype)
+
+
+def _dtype(step: Step) -> Any:
+    x = step.given[0]
+    if isinstance(x._meaning, Opaque) and not x._meaning.has_values:
+        return np.dtype(object)
+    return (
+        x._meaning.dtype if isinstance(x._meaning, Time) else dtypes.to_numpy(dtype_of(x._values))
+    )
+
+
+def _become(target: Rich, result: Any) -> Rich:
+    target._values, target._valid, target._meaning = (
+        values_of(result),
+        valid_of(result),
+        meaning_of(result),
+    )
+    target._truths = getattr(result, "_truths", None)
+    return target
+
+
+def _augmented(step: Step) -> Any:
+    """Other names of a value that the function made see the step. An argument is never written."""
+    name, target, other = step.given
+    result = Step("._operator", name, {0: target, 1: other}, {}).run()
+    if isinstance(target, Rich):
+        is_alike = dtype_of(values_of(result)) == dtype_of(target._values)
+        is_own = not target._is_shared and target.ndim == np.ndim(result) > 0
+        return _become(target, result) if is_own and is_alike else result
+    if valid_of(result) is None and not isinstance(meaning_of(result), Time):
+        return step.each(values_of).run()
+    return result
+
+
+def _set_item(step: Step) -> None:
+    x, key, value = step.given
+    key = tuple(map(nulls.as_mask, key)) if type(key) is tuple else nulls.as_mask(key)
+    if not isinstance(x, Rich):
+        if valid_of(value) is not None or isinstance(meaning_of(value), Time | Opaque):
+            value._refuse("an assignment to a plain array")
+        return SPELLINGS["._set_item"].rule(x, key, values_of(value))
+    if x._is_shared:
+        raise TraceError(
+            "an argument with nulls, times or units is never written, nor a value that has views; "
+            "assign to a .copy(), or use np.where"
+        )
+    own, valid = x._values.copy(), nulls.validity(x).copy()
+    if isinstance(x._meaning, Time):
+        times.aligned(nulls.known(x), given := times.as_time(nulls.known(value), x._meaning))
+        own[key] = ticks.converted(given._values, given._meaning.dtype, x._meaning.dtype)
+    else:
+        if meanings := [each for each in map(meaning_of, (x, value)) if each]:
+            units.require_alike("an assignment", meanings)
+        own[key] = values_of(value)
+    valid[key] = True if valid_of(value) is None else value._valid
+    has_nulls = x._valid is not None or valid_of(value) is not None
+    _become(x, carrying(own, valid if has_nulls else None, x._meaning))
+    return None
+
+
+def _diff(step: Step) -> Any:
+    x, times_, axis = (
+        step.given[0],
+        step.option("n", step.operands.get(1, 1)),
+        step.option("axis", step.operands.get(2, -1)),
+    )
+    before = (slice(None),) * normalise_axis(plain(axis), x.ndim)
+    if {"prepend", "append"} & step.operands.keys():
+        step.refuse()
+    for _ in range(plain(times_)):
+        later, earlier = x[(*before, slice(1, None))], x[(*before, slice(-1))]
+        x = later != earlier if x.dtype == bool else later - earlier
+    return x
+
+
+def _ptp(step: Step) -> Any:
+    high, low = (step._replace(name=f"np.{op}", op=op).run() for op in ("max", "min"))
+    return high - low
+
+
+_OWN: dict[str, Callable[[Step], Any]] = {
+    "dtype": _dtype,
+    **dict.fromkeys(("values", "to_numpy", "asarray", "asanyarray"), _plain_array),
+    "_augmented": _augmented,
+    "_set_item": _set_item,
+    "diff": _diff,
+    "ptp": _ptp,
+}
+
+_columns = functools.partial(spelled, "Columns")
+
+
+@_columns(".isna .isnull")
+def _is_missing(x: Any) -> Any:
+    found = np.isnan(nulls.known(x))
+    return found if valid_of(x) is None else found | ~x._valid
+
+
+_columns(".mask", True)(lambda x: ~nulls.validity(x))
+_columns(".is_null")(lambda x: ~nulls.validity(x))
+_columns(".is_not_null")(nulls.validity)
+_columns(".fill_null .filled")(lambda x, value: nulls.filled(x, value))
+_columns(".filter")(lambda x, predicate: x[predicate])
+_columns(".between .is_between")(lambda x, left, right: (x >= left) & (x <= right))
+_columns(".notna .notnull")(lambda x: ~_is_missing(x))
+_columns(".fillna")(lambda x, value: np.where(_is_missing(x), value, nulls.known(x)))
+spelled("Tests", "np.isnat")(lambda x: np.isnan(x))
+
+
+@_columns(".isin .is_in")
+def _isin(x: Any, values: Any) -> Any:
+    """In these libraries NaN is found among NaN, and in pandas a null is in no set."""
+    values = as_rich(list(values) if isinstance(values, set | frozenset) else values)
+    values = values if isinstance(values, Traced) else array(values)
+    found = np.isin(x, values)
+    if all(dtypes.is_inexact(dtype_of(values_of(each))) for each in (x, values)):
+        found = found | (
+            np.isnan(nulls.known(x)) & np.isnan(nulls.filled(values)).any() & nulls.validity(x)
+        )
+    return nulls.as_mask(found) if x._label == "pandas" else found

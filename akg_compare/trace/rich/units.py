@@ -1,0 +1,85 @@
+"""Quantities of pint and astropy. Their numbers are read as they are, if their units agree."""
+
+import contextlib
+import itertools
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from akg_compare.errors import UnitError
+from akg_compare.interop.columns.column import Column, Unit
+from akg_compare.trace.rich.value import (
+    COMPARING,
+    JOINING,
+    MOVING,
+    Step,
+    carrying,
+    leaves,
+    meaning_of,
+    values_of,
+)
+from akg_compare.trace.spellings.common import dtype_of
+from akg_compare.trace.table import words
+from akg_compare.trace.values import Traced, plain
+
+# The operands of these must agree, and the result has their unit.
+_KEEPING = (
+    MOVING
+    | JOINING
+    | words("""add subtract maximum minimum fmax fmin clip where select remainder fmod negative
+    positive abs fabs floor ceil trunc rint round astype real imag conj nan_to_num append
+    pad sum mean max min std nansum nanmean nanmax nanmin nanstd cumsum norm vector_norm""")
+)
+_TESTING = COMPARING | words(
+    """isclose allclose array_equal isin searchsorted digitize histogram _set_item"""
+)
+_MADE: dict[str, Callable[..., Any]] = {
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "square": lambda unit: unit**2,
+    "var": lambda unit, *_: unit**2,
+    "sqrt": lambda unit: unit**0.5,
+    "reciprocal": lambda unit: unit**-1,
+}
+
+
+def require_alike(step: str, units: Iterable[Unit]) -> None:
+    first, *others = dict.fromkeys(units)
+    for other in others:
+        with contextlib.suppress(ValueError):
+            if first.own == other.own:
+                continue
+        raise UnitError(
+            f"{first.text or 'no unit'} and {other.text or 'no unit'} meet in {step}, which would "
+            f"read only their numbers; convert one first, as in x.to({first.text!r})"
+        )
+
+
+def check_operands(step: str, operands: Iterable[Any]) -> None:
+    """Where it is not known which operands meet, refuse two units of one dimension."""
+    found = (each.meaning for each in operands if isinstance(each, Column))
+    for pair in itertools.combinations([each for each in found if isinstance(each, Unit)], 2):
+        one, other = (each.own for each in pair)
+        if (getattr(one, "is_equivalent", None) or one.is_compatible_with)(other):
+            require_alike(step, pair)
+
+
+def apply(step: Step) -> Any:
+    units = [each for each in map(meaning_of, leaves(step.given)) if each]
+    if step.op in _KEEPING | _TESTING:
+        require_alike(step.op, units)
+    result = step.each(values_of).run()
+    if type(result) is not Traced or dtype_of(result) == "bool":
+        return result
+    return carrying(result, None, units[0] if step.op in _KEEPING else _made(step, units[0]))
+
+
+def _made(step: Step, some: Unit) -> Unit | None:
+    own = [getattr(meaning_of(each), "own", None) for each in step.given]
+    # Pint has no product of units such as degrees Celsius, and two libraries have none at all.
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        given = (some.own**0 if each is None else each for each in own)
+        is_power = step.op == "power" and own[1] is None
+        unit = own[0] ** plain(step.given[1]) if is_power else _MADE[step.op](*given)
+        return Unit(str(unit), unit)
+    return None
