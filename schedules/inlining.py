@@ -180,7 +180,7 @@ class _Inliner:
             return tirx.BufferLoad(assignment.operands[-1].buffer, [ZERO])
 
         if isinstance(body, te.Tensor | Placed):
-            self._take_routine(assignment, body, lambda tensor: read(tensor(*bindings)))
+            self._take_routine(assignment, body, lambda tensor: read(_element(tensor, bindings)))
         else:
             callbacks = [(ir.Var, lambda var: bindings.get(var, var)), (ir.Call, read)]
             assignment.value = tvm_ffi.structural_map(body, callbacks)
@@ -290,3 +290,9 @@ def _region(buffer: Buffer, index: Sequence[Expr]) -> Any:
 def _require(holds: bool, fault: str) -> None:
     if not holds:
         raise TargetError(f"a stage of the kernel {fault}, which no schedule here can lower")
+
+
+def _element(tensor: te.Tensor, at: Sequence[Expr]) -> Expr:
+    """Return what a routine reads of a tensor, which may be one number for all its elements."""
+    sizes = map(size_of, tensor.shape)
+    return tensor(*(ZERO if str(size) == "1" else n for size, n in zip(sizes, at, strict=False)))

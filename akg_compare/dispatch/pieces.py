@@ -108,19 +108,24 @@ class _Split:
         while pending:
             node = pending[-1]
             needs = tuple(selections.as_selection(node) or node.operands)
-            if (
-                node.op is Op.LOOKUP
-                and node.detail == "bit"
-                and node.operands[0].operands[0].detail in self._cut
-            ):
-                # A chunk's own bitmap, and the position in it.
-                needs, self._made[node] = (), node
-                self._of_rows.add(node)
+            if node.op is Op.LOOKUP and node.detail == "bit":
+                needs = () if node in self._made else self._bits(node)
             if waiting := [each for each in needs if each not in self._made]:
                 pending += waiting
             elif pending.pop() not in self._made:
                 self._made[node] = self._rewrite(node, tuple(self._made[each] for each in needs))
         return self._made[root]
+
+    def _bits(self, node: Node) -> tuple[Node, ...]:
+        """A bitmap is read at the piece's own positions, which are quickest. It needs nothing."""
+        data, index, offset = node.operands
+        if data.operands[0].detail not in self._cut:
+            offset = offset + self._start
+        self._made[node] = Node(node.op, (data, index, offset), node.dtype, node.detail)
+        if index.operands[0].detail not in self._cut:
+            raise _NeedsAllRowsError
+        self._of_rows.add(self._made[node])
+        return ()
 
     def _rewrite(self, node: Node, operands: tuple[Node, ...]) -> Node:
         level = max((self._levels.get(each, 0) for each in operands), default=0)

@@ -93,7 +93,7 @@ def take(whole: Node, index: Node) -> Node:
 
 def bits(data: Node, offset: Node, like: Node) -> Node:
     """Return a bitmap in Arrow's order, from a bit on, as a mask of the shape of `like`."""
-    return Node(Op.LOOKUP, (table(data), position(like, [0]) + offset), "bool", "bit")
+    return Node(Op.LOOKUP, (table(data), position(like, [0]), offset), "bool", "bit")
 
 
 def in_order(name: str, target: Node, source: Node, value: Node, base: Node | None) -> Node:

@@ -27,18 +27,21 @@ At = tuple[Expr, ...]
 Refusal = Callable[[], Statement] | None
 
 
-def lookup(name: Any, table: te.Tensor, of: str, x: te.Tensor, dtype: str) -> te.Tensor:
+def lookup(
+    name: Any, table: te.Tensor, of: str, x: te.Tensor, dtype: str, *numbers: te.Tensor
+) -> te.Tensor:
     """Return a routine's result for each element of `x`. The table's elements are `of` a dtype."""
 
     def body(inputs: list[Buffer], out: Buffer) -> Statement:
         def element(at: At) -> Statement:
             scope, key = Scope(is_shared=False), tirx.BufferLoad(inputs[1], at)
-            steps, result = routines.LOOKUPS[name](scope, Table(inputs[0], of), key)
+            rest = (tirx.BufferLoad(each, [ZERO] * len(each.shape)) for each in inputs[2:])
+            steps, result = routines.LOOKUPS[name](scope, Table(inputs[0], of), key, *rest)
             return _routine(scope, sequence(steps, tirx.BufferStore(out, result, at)))
 
         return _over(x.shape, element)
 
-    return _extern(name, x.shape, dtype, [table, x], body)
+    return _extern(name, x.shape, dtype, [table, x, *numbers], body)
 
 
 def set_of(members: Sequence[te.Tensor], length: Any, dtype: str, is_shared: bool) -> te.Tensor:

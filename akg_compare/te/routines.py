@@ -6,7 +6,7 @@ can take a vector of them through it. No routine reads outside its table, whatev
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -26,7 +26,7 @@ from akg_compare.tir.statements import Statement, repeat, sequence, when
 
 # The start of the name of a local that is the same for every element.
 UNIFORM = "uniform"
-# Such a local, which gets the first of up to 32 consecutive indices, or -1 for any others.
+# Such a local, which gets the first of up to 32 consecutive indices. Others go one by one.
 RUN_START = "uniform_run_start"
 # The start of the name of an atomic operation, which each target's lowering supplies.
 ATOMIC = "akg.atomic."
@@ -135,21 +135,26 @@ def take(scope: Scope, table: Table, index: Expr) -> tuple[Statement, Expr]:
     return steps, tirx.Cast("bool", load(found)) if table.dtype == "bool" else load(found)
 
 
-def bit(scope: Scope, data: Table, index: Expr) -> tuple[Statement, Expr]:
-    """Read one bit. The elements of a run take theirs from one word."""
-    start, word = scope.local(RUN_START, "int64"), scope.local(UNIFORM, "uint32")
-    found, first = scope.local("found", "uint8"), load(start) >> int64(3)
-    # Five bytes hold any 32 bits, and LLVM makes one load of eight.
-    bytes_ = (load(data.buffer, first + n).astype("int64") << int64(8 * n) for n in range(8))
-    bits = (functools.reduce(operator.or_, bytes_) >> (load(start) & int64(7))).astype("uint32")
+def bit(scope: Scope, data: Table, index: Expr, offset: Expr) -> tuple[Statement, Expr]:
+    """Read a bit, counted from an offset. The elements of a run take theirs from one word."""
+    start, word = scope.local(RUN_START, "int64"), scope.local(UNIFORM, "int64")
+    place = scope.local(UNIFORM, "int64")
+    first = load(place) >> int64(3)
+
+    def bytes_at(places: Iterable[Expr]) -> Statement:
+        each = (
+            load(data.buffer, at).astype("int64") << int64(8 * n) for n, at in enumerate(places)
+        )
+        return store(word, functools.reduce(operator.or_, each))
+
+    # Five bytes hold any 32 bits, but LLVM makes one load of eight.
+    whole = bytes_at(first + n for n in range(8))
+    last = bytes_at(smaller(first + n, data.length - 1) for n in range(5))
+    found = store(start, index), store(place, load(start) + offset)
+    steps = sequence(*found, when(first + 8 <= data.length, whole, last))
+    bits = (load(word) >> (load(place) & int64(7))).astype("uint32")
     own = tirx.const(1, "uint32") << (index - load(start)).astype("uint32")
-    is_set = (load(word) & own) != tirx.const(0, "uint32")
-    from_word = sequence(store(word, bits), store(found, is_set.astype("uint8")))
-    byte = load(data.buffer, tirx.max(smaller(index >> int64(3), data.length - 1), ZERO))
-    alone = store(found, (byte >> (index & int64(7)).astype("uint8")) & tirx.const(1, "uint8"))
-    has_word = tirx.all(load(start) >= 0, first + 8 <= data.length)
-    steps = sequence(store(start, index), when(has_word, from_word, alone))
-    return steps, tirx.Cast("bool", load(found))
+    return steps, (bits & own) != tirx.const(0, "uint32")
 
 
 def update(name: str, table: Table, value: Expr, target: Expr, source: Expr) -> Statement:

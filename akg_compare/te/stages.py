@@ -24,10 +24,8 @@ def of_term(terms: Sequence[Term], position: int, values: dict[int, Value]) -> V
     if op in (Op.COMPLEX, Op.TUPLE):
         return tuple(operands)
     if op is Op.LOOKUP:
-        table, keys = operands[0], as_tensor(operands[1])
-        return externs.lookup(
-            detail, table, terms[positions[0]].dtype, keys, elements.carrier(dtype)
-        )
+        (keys, *rest), of = map(as_tensor, operands[1:]), terms[positions[0]].dtype
+        return externs.lookup(detail, operands[0], of, keys, elements.carrier(dtype), *rest)
     if op is Op.SPREAD:
         return elementwise(op.value, lambda value, _: value, *operands)
     source = terms[positions[0]].dtype

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import tvm
 import tvm_ffi
 from tvm import ir, tirx
 
@@ -52,10 +53,20 @@ class Element:
         return self._in_lanes(written) if size > 1 else written
 
     def _routine(self, body: Statement) -> Statement:
-        written = dict.fromkeys(each.buffer for each in all_of(body, tirx.BufferStore))
-        for buffer in (each for each in written if each.name not in self._nest.definition.tables):
-            size = 1 if buffer.name.startswith(UNIFORM) else self._lanes
-            self._held[buffer] = self._nest.borrow(str(buffer.dtype), size)
+        stores = all_of(body, tirx.BufferStore)
+        starts = [each.value for each in stores if each.buffer.name == RUN_START]
+        has_uniforms = self._lanes == 1 or all(map(self._is_run, starts))
+        for buffer in dict.fromkeys(each.buffer for each in stores):
+            if buffer.name not in self._nest.definition.tables:
+                size = 1 if has_uniforms and buffer.name.startswith(UNIFORM) else self._lanes
+                self._held[buffer] = self._nest.borrow(str(buffer.dtype), size)
+        if starts:
+            # Only the word depends on the table's stride, so the lanes stay out of that branch.
+            *steps, result = body.seq
+            return sequence(self._on_tables(sequence(*steps)), self._together(result))
+        return self._on_tables(body)
+
+    def _on_tables(self, body: Statement) -> Statement:
         tables = self._nest.definition.tables
         read = (tables.get(each.source.name) for each in all_of(body, ir.TensorLoad))
         steps = {table.slot: table.strides[0] for table in read if table}
@@ -73,10 +84,10 @@ class Element:
         if isinstance(step, tirx.SeqStmt):
             return sequence(*map(self._together, step.seq))
         if isinstance(step, tirx.BufferStore):
-            if step.buffer.name == RUN_START and self._lanes > 1:
-                return store(self._held[step.buffer], self._run_start(self._mapped(step.value)))
-            is_uniform = not self._varies(step.buffer)
-            return self._mapped(step) if is_uniform else self._in_lanes(self._mapped(step))
+            if self._varies(step.buffer):
+                return self._in_lanes(self._mapped(step))
+            # What it reads of the elements, it reads of the first.
+            return substitute(self._mapped(step), {self._lane: ZERO} if self._lanes > 1 else {})
         control = getattr(step, "condition", getattr(step, "extent", step))
         if control is step or any(self._varies(n.source) for n in all_of(control, ir.TensorLoad)):
             return self._in_lanes(self._mapped(step), tirx.ForKind.SERIAL)
@@ -88,11 +99,12 @@ class Element:
             return tirx.While(control, self._together(step.body))
         return tirx.For(step.loop_var, step.min, control, step.kind, self._together(step.body))
 
-    def _run_start(self, index: Expr) -> Expr:
-        """Where the index's step is known, LLVM settles this test."""
-        own = [substitute(index, {self._lane: int64(n)}) for n in range(self._lanes)]
-        is_run = tirx.all(self._lanes <= 32, *(each == own[0] + n for n, each in enumerate(own)))
-        return tirx.Select(is_run, own[0], int64(-1))
+    def _is_run(self, index: Expr) -> bool:
+        """Say whether an index goes up by one with each lane."""
+        counted = len(self._sources)
+        step = next(iter(tvm.sym.detect_linear_equation(self._mapped(index), [self._lane])), None)
+        del self._sources[counted:]
+        return self._lanes <= 32 and isinstance(step, tirx.IntImm) and int(step) == 1
 
     def _varies(self, source: Buffer) -> bool:
         if source in self._held:

@@ -12,6 +12,7 @@ from akg_compare.interop.columns.column import Bits, Chunk, Column, Opaque, Time
 # By the interface's format strings.
 _NUMBERS = {"c": "i1", "s": "i2", "i": "i4", "l": "i8", "e": "f2", "f": "f4", "g": "f8"}
 _NUMBERS |= {"C": "u1", "S": "u2", "I": "u4", "L": "u8"}
+_BYTE = np.dtype(np.uint8)
 _UNITS = {"s": "s", "m": "ms", "u": "us", "n": "ns"}
 _TIMES = {"tdD": ("i4", "M8[D]"), "tdm": ("i8", "M8[ms]")}
 _TIMES |= {f"ts{key}": ("i8", f"M8[{unit}]") for key, unit in _UNITS.items()}
@@ -40,23 +41,27 @@ def read(value: Any, name: str) -> Any:
     stored, time = _TIMES.get(code) or (_NUMBERS.get(code, "?"), None)
     views = [each.view() for each in chunks]
     has_nulls = any(each.null_count for each in views)
-    parts = [_chunk(each, stored, has_nulls) for each in views] or [Chunk(np.empty(0, stored))]
+    parts = [_chunk(each, np.dtype(stored), has_nulls) for each in views] or [
+        Chunk(np.empty(0, stored))
+    ]
     if len(parts) == 1 and not (has_nulls or time or parts[0].packed):
         return parts[0].values
     return Column(parts, Time(np.dtype(time), bool(zone)) if time else None)
 
 
-def _chunk(view: Any, dtype: str, has_nulls: bool) -> Chunk:
-    start, stop = view.offset, view.offset + view.length
-    valid: Bits | None = None
-    if view.null_count:
-        valid = Bits(np.frombuffer(view.buffer(0), np.uint8), 0).cut(start, stop)
-    elif has_nulls:
-        valid = Bits(np.broadcast_to(np.uint8(255), ((view.length + 7) // 8,)), 0)
-    data = np.frombuffer(view.buffer(1), np.uint8)
-    if dtype == "?":
-        return Chunk(blank((view.length,)), Bits(data, 0).cut(start, stop), valid)
-    return Chunk(data.view(dtype)[start:stop], None, valid)
+def _chunk(view: Any, dtype: np.dtype[Any], has_nulls: bool) -> Chunk:
+    start, length = view.offset, view.length
+
+    def bits(buffer: int) -> Bits:
+        count = (start % 8 + length + 7) // 8
+        return Bits(np.frombuffer(view.buffer(buffer), _BYTE, count, start // 8), start % 8)
+
+    valid = bits(0) if view.null_count else None
+    if has_nulls and not valid:
+        valid = Bits(np.broadcast_to(np.uint8(255), ((length + 7) // 8,)), 0)
+    if dtype.kind == "b":
+        return Chunk(blank((length,)), bits(1), valid)
+    return Chunk(np.frombuffer(view.buffer(1), dtype, length, start * dtype.itemsize), None, valid)
 
 
 def _has_nulls(chunk: Any) -> bool:

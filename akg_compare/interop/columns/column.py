@@ -10,6 +10,8 @@ import numpy as np
 
 from akg_compare.interop.adapter import Array
 
+_OFFSETS = [np.array(bit) for bit in range(8)]
+
 
 class Time(NamedTuple):
     """Ticks of a datetime64 or timedelta64 dtype. Those of a zoned time count from UTC's epoch."""
@@ -65,6 +67,9 @@ class Chunk(NamedTuple):
     nulls: Array | Bits | None = None
 
     def cut(self, start: int, stop: int) -> "Chunk":
+        if not start and stop == len(self.values):
+            return self
+
         def own(part: Any) -> Any:
             return part.cut(start, stop) if isinstance(part, Bits) else part[start:stop]
 
@@ -75,7 +80,7 @@ class Chunk(NamedTuple):
         found: list[Any] = []
         for part in self[::-1]:
             if part is not None:
-                found += [part.data, np.array(part.offset)] if isinstance(part, Bits) else [part]
+                found += [part.data, _OFFSETS[part.offset]] if isinstance(part, Bits) else [part]
         return found
 
 
