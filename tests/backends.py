@@ -12,7 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 import akg_compare as ac
 from akg_compare import dtypes
 from akg_compare.interop import dlpack, kinds
-from akg_compare.interop.dlpack_tensors import DeviceArray
+from akg_compare.interop.device_arrays import DeviceArray
 from akg_compare.plan import commands
 from akg_compare.plan.views import View
 from akg_compare.runtime import _native, driver, worker
@@ -105,6 +105,8 @@ class Cuda:
             return value
         size = int(np.prod(value.storage.shape)) * value.storage.dtype.itemsize
         queue = driver.Queue(value.__dlpack_device__()[1], 0)
+        # This makes the default stream wait for the call that wrote it.
+        value.storage.__dlpack__()
         content = bytearray(queue.read(value.storage.address, size))
         if 0 in value.shape:
             return np.empty(value.shape, value.dtype)
@@ -113,12 +115,9 @@ class Cuda:
     def launch(self, source, blocks, threads, addresses):
         """Compile and run CUDA C whose `kernel` takes these pointers and the number of blocks."""
         target = driver.target_of(0).name
-        module = driver.Module(
-            worker.call("akg_compare.codegen.nvrtc:compile_source", source, target).cubin
-        )
-        listed = commands.encode(
-            [], [commands.launch(module.address("kernel"), 0, blocks, threads, addresses)]
-        )
+        image = worker.call("akg_compare.codegen.nvrtc:compile_source", source, target).cubin
+        launch = commands.launch(driver.kernel_in(image), 0, blocks, threads, addresses)
+        listed = commands.encode([], [launch])
         assert _native.queue((listed, (), 0, False, False), None, [], 0, 0) == 0
 
     def _upload(self, low, high, device):

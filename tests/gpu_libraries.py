@@ -4,14 +4,15 @@ A stand-in has only what the product calls, so it shows our side of the exchange
 """
 
 import contextlib
+import ctypes
 import types
+import weakref
 
 import numpy as np
 
-from akg_compare.interop.dlpack_tensors import DeviceArray
-from akg_compare.plan.views import View
+from akg_compare.interop import dlpack
 from akg_compare.runtime import driver
-from tests import backends
+from tests import backends, gpu_streams
 
 # A stream that is kept busy for this many cycles is still behind when the next call is queued.
 _BUSY_CYCLES = 200_000_000
@@ -43,6 +44,14 @@ class Torch:
             yield stream.cuda_stream
         stream.synchronize()
 
+    @contextlib.contextmanager
+    def capture(self):
+        with self.module.cuda.graph(graph := self.module.cuda.CUDAGraph()):
+            yield graph
+
+    def assign(self, tensor, array):
+        tensor.copy_(self.put(array))
+
 
 class Cupy:
     def __init__(self, cupy):
@@ -66,6 +75,36 @@ class Cupy:
             yield stream.ptr
         stream.synchronize()
 
+    @contextlib.contextmanager
+    def capture(self):
+        self.module.cuda.Device().synchronize()
+        stream = self.module.cuda.Stream(non_blocking=True)
+        with stream, gpu_streams.Graph(stream.ptr) as graph:
+            graph.owner = stream
+            yield graph
+
+    def assign(self, tensor, array):
+        tensor.set(array)
+        self.module.cuda.Device().synchronize()
+
+
+class _Block:
+    """Memory of a pool, which reuses it in the order of the stream that it was allocated on."""
+
+    def __init__(self, library, size):
+        emulator = backends.Cuda().emulator
+        self.library, self.streams = library, [library.stream]
+        self.address = self.ptr = emulator.emulated_pool_take(ctypes.c_size_t(size))
+        weakref.finalize(self, _give_back, emulator, self.address, self.streams).atexit = False
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+
+def _give_back(emulator, address, streams):
+    handles = (ctypes.c_void_p * len(streams))(*streams)
+    emulator.emulated_pool_give(ctypes.c_uint64(address), handles, len(streams))
+
 
 class _Array:
     """The emulator's memory is the host's, so a NumPy array can do the indexing."""
@@ -87,6 +126,9 @@ class _Array:
         return 2, 0
 
     def __dlpack__(self, stream=None):
+        own = self.memory.library.stream
+        if stream not in (dlpack.NO_STREAM, own or dlpack.DEFAULT_STREAM):
+            driver.Queue(0, own).mark().precede(stream or 0)
         offset = self.array.ctypes.data - self.memory.address
         return backends.Tensor(self.memory, offset, self.array).__dlpack__(stream)
 
@@ -95,6 +137,8 @@ class _Tensor(_Array):
     is_cuda, layout = True, "torch.strided"
     is_nested = requires_grad = False
     _version = 0
+    # Not so for one that `from_dlpack` made.
+    is_in_pool = True
 
     def is_conj(self):
         return False
@@ -106,6 +150,13 @@ class _Tensor(_Array):
 
     def data_ptr(self):
         return self.array.ctypes.data
+
+    def untyped_storage(self):
+        return types.SimpleNamespace(resizable=lambda: self.is_in_pool)
+
+    def record_stream(self, stream):
+        if self.is_in_pool:
+            self.memory.streams.append(stream.cuda_stream)
 
     def stride(self):
         return tuple(each // self.array.itemsize for each in self.array.strides)
@@ -121,10 +172,9 @@ class _CupyArray(_Array):
         self.data = types.SimpleNamespace(ptr=self.array.ctypes.data)
 
 
-def _allocate(size):
-    memory = DeviceArray(driver.Queue(0, 0), View.dense("uint8", [size]))
-    memory.ptr = memory.address
-    return memory
+class _XlaArray(_Array):
+    def __array_namespace__(self):
+        return self.memory.library.module
 
 
 def _array_in(memory, shape, dtype, strides=None):
@@ -137,12 +187,11 @@ class StandIn:
     """`module` goes into `sys.modules` under the library's name."""
 
     def __init__(self, name):
-        self.stream = 0
-        self.type, self.module = (
-            {"torch": _Tensor, "cupy": _CupyArray}[name],
-            types.ModuleType(name),
-        )
-        vars(self.module).update(self._as_torch() if name == "torch" else self._as_cupy())
+        # XLA has one stream of its own, which nothing orders with the default one.
+        self.stream = gpu_streams.new_stream() if name == "xla" else 0
+        self.type = {"torch": _Tensor, "cupy": _CupyArray, "xla": _XlaArray}[name]
+        self.module, self._graph_pool = types.ModuleType(name), None
+        vars(self.module).update(getattr(self, f"_as_{name}")())
 
     def put(self, array):
         tensor = self._empty(array.shape, array.dtype)
@@ -155,14 +204,38 @@ class StandIn:
     def zeros(self, size, dtype):
         return self.put(np.zeros(size, dtype))
 
+    def assign(self, tensor, array):
+        tensor[...] = array
+
+    @contextlib.contextmanager
+    def on_stream(self, stream):
+        before, self.stream = self.stream, stream
+        try:
+            yield stream
+        finally:
+            self.stream = before
+
     @contextlib.contextmanager
     def busy_stream(self):
-        self.stream = 4096
-        yield self.stream
-        self.stream = 0
+        with self.on_stream(gpu_streams.new_stream()) as stream, gpu_streams.paused(stream):
+            yield stream
+
+    @contextlib.contextmanager
+    def capture(self):
+        with self.on_stream(gpu_streams.new_stream()) as stream, gpu_streams.Graph(stream) as graph:
+            # torch keeps for a graph what was allocated in its capture, and CuPy does not.
+            self._graph_pool = graph.pool = [] if self.type is _Tensor else None
+            yield graph
+        self._graph_pool = None
+
+    def _allocate(self, size):
+        memory = _Block(self, size)
+        if self._graph_pool is not None:
+            self._graph_pool.append(memory)
+        return memory
 
     def _empty(self, shape, dtype, strides=None):
-        memory = _allocate(int(np.prod(shape)) * np.dtype(dtype).itemsize)
+        memory = self._allocate(int(np.prod(shape)) * np.dtype(dtype).itemsize)
         return self.type(memory, _array_in(memory, shape, dtype, strides))
 
     def _as_torch(self):
@@ -186,5 +259,22 @@ class StandIn:
 
     def _as_cupy(self):
         space = types.SimpleNamespace
-        cuda = space(alloc=_allocate, get_current_stream=lambda: space(ptr=self.stream))
+        cuda = space(alloc=self._allocate, get_current_stream=lambda: space(ptr=self.stream))
         return {"ndarray": _CupyArray, "cuda": cuda}
+
+    def _as_xla(self):
+        """It gives imported memory back when its array goes, whatever its stream has yet to do."""
+
+        def from_dlpack(tensor):
+            taken = dlpack.borrow(tensor, "it", stream=self.stream)
+            memory = types.SimpleNamespace(address=taken.address, library=self, taken=taken)
+            memory.__dlpack_device__ = tensor.__dlpack_device__
+            return _XlaArray(memory, dlpack.as_array(taken))
+
+        def asarray(tensor, copy):
+            twin = self._empty(tensor.shape, tensor.dtype)
+            where = twin.memory.address, tensor.memory.address, tensor.array.nbytes
+            driver.Queue(0, self.stream).copy(*where)
+            return twin
+
+        return {"from_dlpack": from_dlpack, "asarray": asarray}

@@ -24,6 +24,7 @@ NAME = "akg-compare-gpu"
 MOST_BYTES = 64 * 2**20
 TESTS = (
     *("runtime/test_cuda_calls.py", "interop/test_gpu_libraries.py", "export/test_compile.py"),
+    *("interop/test_cuda_holding.py", "interop/test_cuda_graphs.py", "interop/test_dlpack.py"),
     *("api", "diffing/test_diff.py"),
 )
 # The CPU kernels that the tests and the rehearsal use must not depend on this machine's CPU.

@@ -199,7 +199,8 @@ def _copier(kind: Kind) -> Runner:
 
 def _require_writable(is_writable: bool) -> None:
     if not is_writable:
-        raise ShapeError("out is read-only; pass a writable array, or leave out= away")
+        cause = "out is read-only, or its library shares only a copy of it"
+        raise ShapeError(f"{cause}; pass a writable array, or leave out= away")
 
 
 def _given(adapter: Any, model: Any, result: Any) -> Any:

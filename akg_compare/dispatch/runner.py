@@ -56,6 +56,7 @@ class Request(NamedTuple):
     # The sizes and strides, if the plan may serve the call's family; a GPU's device and stream.
     geometry: Sequence[Command]
     queue: Sequence[Command]
+    is_capturing: bool = False
 
 
 class Work(NamedTuple):
@@ -117,7 +118,7 @@ class Runner:
         """Return what serves a request, with its code loaded."""
         plan = calls.plan(self.program, request.views, request.out, request.c_order)
         self.check_memory(request, arrays := list(plan.arrays.values()))
-        found = [kernels.find(step, request.target) for step in plan.steps]
+        found = [kernels.find(step, request.target, request.is_capturing) for step in plan.steps]
         elements = sum(step.elements for step in plan.steps if isinstance(step.elements, int))
         given = {len(request.views): request.out} if request.out else {}
         given |= dict(enumerate(request.views))
@@ -179,7 +180,8 @@ class Runner:
         c_order = not session.adapter.has_allocator
         key = views, out and out.view, driver.target_of(queue.device), c_order
         if (plan := self._plans.get(key)) is None:
-            remember(self._plans, key, plan := self._plan(*key))
+            plan = self._plan(*key, is_capturing=session.is_capturing)
+            remember(self._plans, key, plan)
         values = self.program.scalar_values(operands, plan.scalar_terms)
         results: dict[int, Any] = {}
 
@@ -194,7 +196,7 @@ class Runner:
 
         inputs = (getattr(each, "address", 0) for each in (out, *operands))
         try:
-            with contextlib.ExitStack() as temporaries:
+            with session, contextlib.ExitStack() as temporaries:
                 status = _native.queue(plan, allocate, values, queue.device, queue.stream, *inputs)
         except MemoryError as error:
             raise self._too_large(views, str(error)) from None
@@ -229,6 +231,13 @@ class Runner:
         """Return the error that a status stands for."""
         if status >= Status.CUDA_FAILED - 1:
             return driver.failure(status - Status.CUDA_FAILED)
+        if status == Status.NOT_LOADED:
+            return driver.not_loaded()
+        if status == Status.NOT_CAPTURABLE:
+            return driver.not_captured(
+                f"on {calls.describe(self.program, views)} it must read back a length that the "
+                "data decides, or a flag such as that of a zero divisor or a bad index"
+            )
         if status not in _FAILURES:
             return self._too_large(views, "it, or an intermediate value, could not be allocated")
         kind, text = _FAILURES[Status(status)]
@@ -242,7 +251,13 @@ class Runner:
         )
 
     def _plan(
-        self, views: Views, out: View | None, target: Target, c_order: bool, is_family: bool = False
+        self,
+        views: Views,
+        out: View | None,
+        target: Target,
+        c_order: bool,
+        is_family: bool = False,
+        is_capturing: bool = False,
     ) -> NativePlan:
         axes = sum(len(view.shape) for view in (out, *views) if view) if is_family else 0
         counts = 2 * (target.kind == "cuda"), 1 + len(views), 2 * axes
@@ -250,7 +265,8 @@ class Runner:
         addresses: dict[int, Number] = dict(enumerate([*operands, *([result] if out else [])]))
         terms = [at for at, term in enumerate(self.program.terms) if term.op is Op.SCALAR]
         values = dict(zip(terms, self._scalars(terms, views, operands), strict=True))
-        work = self.work(Request(views, out, target, c_order, addresses, values, geometry, queue))
+        request = Request(views, out, target, c_order, addresses, values, geometry, queue)
+        work = self.work(request._replace(is_capturing=is_capturing))
         varying = [at for at in terms if isinstance(values[at], Command)]
         inputs = [*queue, result, *operands, *(geometry if work.is_family else ())]
         code = commands.encode(inputs, work.commands, [values[at] for at in varying])

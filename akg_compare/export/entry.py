@@ -10,7 +10,7 @@ from akg_compare.export.interface import Interface
 from akg_compare.plan import commands
 from akg_compare.plan.commands import Status
 from akg_compare.plan.views import View
-from akg_compare.runtime import _native, targets
+from akg_compare.runtime import _native, driver, targets
 from akg_compare.runtime.loading import Library
 
 # A library of the first release runs its kernels on the stack that it is called with.
@@ -36,6 +36,9 @@ class LibraryRunner(Runner):
         sizes = interface.bind(views)
         self.check_memory(request, results := interface.results(sizes))
         if (library := self._library) is None:
+            if request.is_capturing:
+                # A library of the first release would load its kernels without asking.
+                raise driver.not_loaded()
             targets.check_runnable(self._target, "the kernel")
             library = self._library = Library(self._image)
         if self._target.kind == "cpu":

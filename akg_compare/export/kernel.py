@@ -63,7 +63,8 @@ def compile(
     design = design._replace(recorded=recorded, asked=asked)
 
     def make(name: str) -> Export:
-        library, about = cache.built(f"{_LIBRARY}:build", name, design)
+        is_cuda = machine.kind == "cuda"
+        library, about = cache.built(f"{_LIBRARY}:build", name, design, is_cuda=is_cuda)
         return Export(name, interface, machine, library, *about)
 
     def source(form: str) -> str:

@@ -40,7 +40,7 @@ def build(name: str, design: Design) -> Binary:
     source += _function(name, interface, target)
     # Several exports can share a program: each keeps its symbols to itself and binds to its own.
     symbols = f"{{ global: {name}; akg_entry; akg_runner; local: *; }};"
-    text = header.header(name, interface, target)
+    text = header.header(name, interface, target, nvrtc.version() if is_cuda else None)
     sources = {"interface.h": text, "library.c": source, "symbols": symbols}
     flags = ["-Wl,--version-script=symbols", f"-Wl,-soname,lib{name}.so"]
     objects = [] if is_cuda else [*modules.values()]
@@ -101,9 +101,8 @@ def launcher(modules: dict[str, Any], target: Target, count: int, encoded: bytes
             lines.append(f"static _Alignas(16) const unsigned char {symbol}_{form}[] = {content};")
         images = f"{{{symbol}_cubin, {symbol}_ptx}}"
         lines.append(f'static akg_gpu {symbol} = {{"{symbol}", {target.name[3:]}, {images}}};')
-        load = f"akg_own_load(&{symbol}, frame[{count}], inputs + {place})"
-        finds.append(f"if (!status) status = {load};")
         queue = f"&(akg_queue){{frame[{count}], frame[{count + 1}]}}"
+        finds.append(f"if (!status) status = akg_own_load(&{symbol}, {queue}, inputs + {place});")
     body = [
         f"static const int64_t list[] = {_c(array.array('q', encoded))};",
         f"akg_number inputs[{count + len(modules)}];",

@@ -1,4 +1,4 @@
-"""Reads DLPack capsules. NumPy's own reader knows neither bfloat16 and float8 nor GPU memory."""
+"""Reads and makes DLPack capsules. NumPy's reader knows neither narrow floats nor GPU memory."""
 
 import ctypes
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.errors import DTypeError
+from akg_compare.errors import DTypeError, Error
 from akg_compare.plan.views import View
 from akg_compare.runtime import _native
 
@@ -16,10 +16,18 @@ from akg_compare.runtime import _native
 HOST_DEVICES = (1, 3)
 # A CUDA device's own memory, and managed memory.
 CUDA_DEVICES = (2, 13)
+# DLPack's numbers for the default stream, which the driver also calls 0, and for no ordering.
+DEFAULT_STREAM, NO_STREAM = 1, -1
+VERSION = (1, 1)
+READ_ONLY, IS_COPIED = 1, 2
 
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _WHOLE_NAMES = {6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}
-_READ_ONLY = 1
+# What is asked of a producer, from the newest protocol to the oldest.
+_REQUESTS = ({"max_version": VERSION, "copy": False}, {"max_version": VERSION}, {})
+# The specification has a producer refuse with the first. JAX, CuPy and torch use the others too.
+_REFUSALS = (BufferError, ValueError, RuntimeError)
+_MOST_AXES = 64
 
 
 class _Tensor(ctypes.Structure):
@@ -46,12 +54,6 @@ class _Versioned(ctypes.Structure):
     )
 
 
-_NameGetter = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
-_PointerGetter = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-_capsule_name = _NameGetter(("PyCapsule_GetName", ctypes.pythonapi))
-_capsule_pointer = _PointerGetter(("PyCapsule_GetPointer", ctypes.pythonapi))
-
-
 class Borrowed(NamedTuple):
     """Memory that stays valid while `owner` lives."""
 
@@ -70,30 +72,72 @@ class Borrowed(NamedTuple):
 
 
 def borrow(tensor: Any, name: str, **request: Any) -> Borrowed:
-    """Return the memory of any DLPack tensor. `request` goes to its `__dlpack__`."""
-    try:
-        try:
-            capsule = tensor.__dlpack__(max_version=(1, 1), **request)
-        except TypeError:
-            # The protocol's own way to meet a producer from before version 1.
-            capsule = tensor.__dlpack__(**request)
-    except (BufferError, TypeError) as error:
-        raise DTypeError(f"{name} cannot be shared through DLPack: {error}") from None
-    label = _capsule_name(capsule)
-    address = _capsule_pointer(capsule, label)
-    if label == b"dltensor_versioned":
+    """Return the memory of any DLPack tensor. `request` goes to its `__dlpack__`.
+
+    A copy is not writable, since the tensor would never see what was written.
+    """
+    is_jax = type(tensor).__module__.startswith("jax")
+    if is_jax and request.get("stream") == NO_STREAM:
+        # It would take -1 for a stream's handle. With none it waits on the host.
+        request["stream"] = None
+    capsule, is_copy = _exported(tensor, name, request)
+    if not (taken := _native.take(capsule)):
+        raise _refusal(name, "its __dlpack__ returned no unused capsule")
+    owner, address, is_versioned = taken
+    if is_versioned:
         versioned = _Versioned.from_address(address)
-        found, is_writable = versioned.tensor, not versioned.flags & _READ_ONLY
+        if (major := versioned.version[0]) != VERSION[0]:
+            raise _refusal(name, f"it is of major version {major}, and we read {VERSION[0]}")
+        found, flags = versioned.tensor, versioned.flags
     else:
-        found, is_writable = _Tensor.from_address(address), True
+        found, flags = _Tensor.from_address(address), 0
+    view = _view_of(found, name)
+    if _place(said := int(tensor.__dlpack_device__()[0])) != _place(found.device_type):
+        raise _refusal(name, f"it names device type {said} but gave type {found.device_type}")
+    # JAX hands out memory that it takes to be immutable with no flag to say so.
+    is_writable = not (flags & (READ_ONLY | IS_COPIED) or is_copy or is_jax)
+    return Borrowed(found.data + found.byte_offset, view, is_writable, owner)
+
+
+def _exported(tensor: Any, name: str, request: dict[str, Any]) -> tuple[Any, bool]:
+    """Return a capsule, and whether its producer refused to give it without copying."""
+    is_copy, reason = False, ""
+    for options in _REQUESTS:
+        try:
+            return tensor.__dlpack__(**options, **request), is_copy
+        except TypeError as error:
+            # The protocol's own way to meet an older producer.
+            reason = str(error)
+        except Error:
+            raise
+        except _REFUSALS as error:
+            is_copy, reason = True, str(error)
+            if "copy" not in options:
+                break
+    raise _refusal(name, reason)
+
+
+def _view_of(found: _Tensor, name: str) -> View:
     dtype = _WHOLE_NAMES.get(found.code) or f"{_KINDS.get(found.code, 'unknown')}{found.bits}"
     dtype = dtypes.name_of(dtype if found.lanes == 1 else f"{dtype}x{found.lanes}", name)
-    view = View.dense(dtype, found.shape[: found.ndim])
+    has_shape = 0 <= found.ndim <= _MOST_AXES and (found.shape or not found.ndim)
+    if not has_shape or min(shape := found.shape[: found.ndim], default=0) < 0:
+        raise _refusal(name, "its capsule has no valid shape")
+    if not found.data and 0 not in shape:
+        raise _refusal(name, "its capsule has elements but no memory")
     if found.strides:
-        view = View.strided(dtype, view.shape, found.strides[: found.ndim])
-    # JAX hands out memory that it takes to be immutable with no flag to say so.
-    is_writable = is_writable and not type(tensor).__module__.startswith("jax")
-    return Borrowed(found.data + found.byte_offset, view, is_writable, capsule)
+        return View.strided(dtype, tuple(shape), found.strides[: found.ndim])
+    return View.dense(dtype, shape)
+
+
+def _place(kind: int) -> int:
+    """Libraries differ on whether pinned and managed memory is a device of its own."""
+    return next((group[0] for group in (HOST_DEVICES, CUDA_DEVICES) if kind in group), kind)
+
+
+def _refusal(name: str, reason: str) -> DTypeError:
+    fix = "convert it to an array of NumPy, torch or CuPy"
+    return DTypeError(f"{name} cannot be shared through DLPack: {reason}; {fix}")
 
 
 def as_array(memory: Borrowed) -> Any:
@@ -120,20 +164,28 @@ def overlaps(out: Borrowed, operands: Sequence[Any]) -> bool:
     return any(start < last and first < end for start, end in spans)
 
 
-def lend(address: int, device: tuple[int, int], view: View, owner: Any) -> Any:
-    """Return a capsule that keeps `owner` alive while it is used."""
+def lend(
+    address: int,
+    device: tuple[int, int],
+    view: View,
+    owner: Any,
+    version: tuple[int, int] | None = None,
+    flags: int = 0,
+) -> Any:
+    """Return a capsule that keeps `owner` alive while it is used. Flags need a version."""
     kinds = {name: code for code, name in (_KINDS | _WHOLE_NAMES).items()}
     code = kinds.get(view.dtype) or kinds[view.dtype.rstrip("0123456789")]
     per_axis = ctypes.c_int64 * len(view.shape)
     sizes = per_axis(*view.shape), per_axis(*view.element_strides)
     bits = 8 * dtypes.itemsize(view.dtype)
-    tensor = _Tensor(address, *device, len(view.shape), code, bits, 1, *sizes, 0)
-    return _native.lend(bytes(tensor), (owner, sizes))
+    data = 0 if 0 in view.shape else address
+    tensor = _Tensor(data, *device, len(view.shape), code, bits, 1, *sizes, 0)
+    return _native.lend(bytes(tensor), (owner, sizes), version, flags)
 
 
 class Described:
-    """A tensor that speaks DLPack alone, given a shape and a dtype."""
+    """A GPU tensor that speaks DLPack alone, given a shape and a dtype."""
 
     def __init__(self, tensor: Any, name: str) -> None:
-        self.dtype, self.shape, _ = borrow(tensor, name).view
+        self.dtype, self.shape, _ = borrow(tensor, name, stream=NO_STREAM).view
         self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__

@@ -1,21 +1,19 @@
 """The adapter for any library that speaks DLPack, in host memory or on a GPU."""
 
 import sys
-import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from akg_compare import dtypes
 from akg_compare.errors import TargetError
 from akg_compare.interop import dlpack
 from akg_compare.interop.adapter import Adapter, Array, Place
+from akg_compare.interop.device_arrays import DeviceArray
 from akg_compare.plan.views import View
-from akg_compare.runtime.driver import NO_STREAM, Queue
+from akg_compare.runtime import holding
+from akg_compare.runtime.driver import Queue
 
-# DLPack's number for the default stream, which the driver calls 0.
-_DEFAULT_STREAM = 1
 _FOREIGN_ALIGNMENT = 64
 
 
@@ -24,6 +22,8 @@ class DLPack(Adapter):
 
     # Whether the library allocates results itself, which it does in any memory order.
     has_allocator = False
+    # Whether what it allocates during a capture stays the graph's after it is freed.
+    has_graph_pool = False
 
     def recognises(self, value: Any) -> bool:
         if self.array_type[0]:
@@ -62,33 +62,29 @@ class DLPack(Adapter):
 
     def borrow(self, tensor: Any, name: str, stream: int, is_own_stream: bool) -> dlpack.Borrowed:
         """Return a tensor's memory, ready for work on `stream`, which may be its library's own."""
-        return dlpack.borrow(tensor, name, stream=stream or _DEFAULT_STREAM)
+        return dlpack.borrow(tensor, name, stream=stream or dlpack.DEFAULT_STREAM)
+
+    def reserve(self, tensor: Any) -> bool:
+        """Have the library keep memory from reuse until its current stream is done, if it can."""
+        return False
 
     def empty(self, model: Any, queue: Queue, view: View) -> tuple[int, Callable[[], Any]]:
         """Allocate a result. Returns its address, and what hands it over once it is written."""
-        own, from_dlpack = DeviceArray(queue, view), _importer_of(model)
-        return own.address, lambda: from_dlpack(own) if from_dlpack else own
+        own = DeviceArray(queue, view)
+        return own.address, lambda: _handed_over(own, model)
 
 
-class DeviceArray:
-    """A result in GPU memory of our own, for a library that can only import through DLPack."""
-
-    def __init__(self, queue: Queue, view: View) -> None:
-        self._queue, self._view = queue, view
-        # Outside any stream, since the library that takes it over may use it on another.
-        unordered = Queue(queue.device, NO_STREAM)
-        self.address = unordered.allocate(view.nbytes)
-        self.shape, self.dtype = view.shape, dtypes.to_numpy(view.dtype)
-        weakref.finalize(self, unordered.free, self.address).atexit = False
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.CUDA_DEVICES[0], self._queue.device
-
-    def __dlpack__(self, *, stream: int | None = None, **_: Any) -> Any:
-        wanted = _DEFAULT_STREAM if stream is None else stream
-        if wanted not in (NO_STREAM, self._queue.stream or _DEFAULT_STREAM):
-            self._queue.precede(wanted)
-        return dlpack.lend(self.address, self.__dlpack_device__(), self._view, self)
+def _handed_over(own: DeviceArray, model: Any) -> Any:
+    if not (from_dlpack := _importer_of(model)):
+        return own
+    if not hasattr(model, "__array_namespace__"):
+        return from_dlpack(own)
+    # XLA gives memory back while a stream that we cannot name still reads it. So such a library
+    # gets a copy in its own pool, and ours is held until that is made.
+    result, queue = model.__array_namespace__().asarray(from_dlpack(own), copy=True), own.queue
+    ordered = dlpack.borrow(result, "the result", stream=queue.stream or dlpack.DEFAULT_STREAM)
+    holding.until_done(queue, own, ordered.view.nbytes)
+    return result
 
 
 def _importer_of(tensor: Any) -> Any:

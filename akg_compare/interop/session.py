@@ -10,19 +10,48 @@ from akg_compare import dtypes
 from akg_compare.errors import TargetError
 from akg_compare.interop import kinds
 from akg_compare.interop.adapter import Place
-from akg_compare.interop.dlpack import Borrowed, check_aligned
-from akg_compare.interop.dlpack_tensors import DeviceArray, DLPack
+from akg_compare.interop.device_arrays import DeviceArray
+from akg_compare.interop.dlpack import NO_STREAM, Borrowed, check_aligned
+from akg_compare.interop.dlpack_tensors import DLPack
 from akg_compare.plan.views import View
+from akg_compare.runtime import driver, holding
 from akg_compare.runtime.driver import Queue
 
 
 class Session:
-    """The device and the stream of a call's first GPU tensor, whose kind the results take."""
+    """The device and the stream of a call's first GPU tensor, whose kind the results take.
+
+    Work is queued within `with session`, which then holds all that the work may touch.
+    """
 
     def __init__(self, values: Sequence[Any], names: Sequence[str]) -> None:
         named = ((_on_gpu(value), value, name) for value, name in zip(values, names, strict=True))
         self.adapter, self._model, self._name = next((a, v, n) for a, v, n in named if a)
         self.queue = Queue(self.adapter.device(self._model), self.adapter.stream(self._model))
+        self._capture = self.queue.capture()
+        self.is_capturing = bool(self._capture)
+        self._held: list[object] = []
+        self._held_bytes = 0
+        # What must come after the call: other libraries' streams, and exports of our own arrays.
+        self._streams: set[int] = set()
+        self._own: list[DeviceArray] = []
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        if not self._held:
+            return
+        if self.is_capturing:
+            holding.while_graph_lives(self.queue, tuple(self._held))
+            done = self.queue.mark()
+        else:
+            done = holding.until_done(self.queue, tuple(self._held), self._held_bytes)
+            self.queue.done = done
+            for array in self._own:
+                array.queue = self.queue
+        for stream in self._streams:
+            done.precede(stream)
 
     def take(self, value: Any, name: str) -> Any:
         """Return a GPU tensor's memory, a Python scalar as it is, or a host scalar as NumPy's."""
@@ -35,11 +64,7 @@ class Session:
     def borrow(self, value: Any, name: str) -> Borrowed:
         """Return the memory of a tensor that must be on this GPU. A list is copied there."""
         if isinstance(value, list | tuple | range | kinds.Listed):
-            on_host = kinds.take(value, name)
-            value = DeviceArray(
-                self.queue, View.dense(dtypes.name_of(on_host.dtype), on_host.shape)
-            )
-            self.queue.write(value.address, on_host.tobytes())
+            value = self._uploaded(value, name)
         adapter = _on_gpu(value)
         if not adapter or adapter.device(value) != self.queue.device:
             place = f"GPU {adapter.device(value)}" if adapter else "the CPU"
@@ -47,13 +72,33 @@ class Session:
                 f"{self._name} is on GPU {self.queue.device} but {name} is on {place}; "
                 "move them to one device"
             )
-        memory = adapter.borrow(value, name, self.queue.stream, adapter is self.adapter)
+        is_own, stream = adapter is self.adapter, self._stream_for(adapter, value, name)
+        if self.is_capturing:
+            with driver.beside_captures():
+                memory = adapter.borrow(value, name, stream, is_own)
+        else:
+            memory = adapter.borrow(value, name, stream, is_own)
         check_aligned([memory.address], memory.view.dtype, name)
+        if not (is_own and adapter.reserve(memory.owner)):
+            first, end = memory.span
+            self._hold(memory.owner, max(end - first, 0))
+        if isinstance(value, DeviceArray):
+            self._own.append(value)
         return memory
 
     def empty(self, view: View) -> tuple[int, Callable[[], Any]]:
         """Allocate a result. Returns its address, and what hands it over once it is written."""
-        return self.adapter.empty(self._model, self.queue, view)
+        adapter = self.adapter
+        if self.is_capturing and not adapter.has_allocator:
+            raise driver.not_captured(
+                f"the library of {self._name} cannot allocate its result",
+                "pass an out= that overlaps no operand, or call it outside the capture",
+            )
+        address, hand_over = adapter.empty(self._model, self.queue, view)
+        # A library's pool reuses memory in the order of this stream, but knows of no replay.
+        if not adapter.has_allocator or (self.is_capturing and not adapter.has_graph_pool):
+            self._hold(hand_over, view.nbytes)
+        return address, hand_over
 
     def scratch(self, size: int, until: contextlib.ExitStack) -> int:
         """Allocate bytes for this call."""
@@ -65,12 +110,46 @@ class Session:
             until.callback(self.queue.free, address := self.queue.allocate(size))
         return address
 
+    def _hold(self, owner: object, size: int) -> None:
+        self._held.append(owner)
+        self._held_bytes += size
+
+    def _uploaded(self, value: Any, name: str) -> DeviceArray:
+        if self.is_capturing:
+            cause = f"{name} would be copied from the host"
+            raise driver.not_captured(cause, "move it to the GPU before the capture")
+        on_host = kinds.take(value, name)
+        array = DeviceArray(self.queue, View.dense(dtypes.name_of(on_host.dtype), on_host.shape))
+        self.queue.write(array.address, on_host.tobytes())
+        return array
+
+    def _stream_for(self, adapter: DLPack, value: Any, name: str) -> int:
+        """Return the stream that an operand's library is to make wait for it."""
+        stream = self.queue.stream
+        # Only a library with an allocator tells us its current stream.
+        if not adapter.has_allocator:
+            return NO_STREAM if self.is_capturing else stream
+        if adapter is self.adapter or (theirs := adapter.stream(value)) == stream:
+            return stream
+        # The default stream is never captured, and asking after it may fail.
+        capture = theirs and Queue(self.queue.device, theirs).capture()
+        if capture == self._capture:
+            self._streams.add(theirs)
+            return stream
+        if capture:
+            cause = f"the stream of {name} is being captured, but it runs on that of {self._name}"
+            raise driver.not_captured(cause, "give both libraries one current stream")
+        # A graph cannot wait for what is outside it.
+        return NO_STREAM
+
 
 def read(tensor: Any, index: Sequence[int] | None = None) -> Any:
     """Return one element of a tensor, or all of a small one, as Python values, once it exists."""
     if isinstance(tensor, np.ndarray | np.generic):
         return (tensor if index is None else np.asarray(tensor)[tuple(index)]).tolist()
     session = Session([tensor], ["the tensor"])
+    if session.is_capturing:
+        raise driver.not_captured("it returns a Python value, which must be read back")
     address, view, _, _owner = session.borrow(tensor, "the tensor")
     if index is not None:
         address += sum(at * stride for at, stride in zip(index, view.byte_strides, strict=True))

@@ -49,6 +49,14 @@ class Torch(DLPack):
         if not out.is_inference():
             sys.modules["torch"].autograd.graph.increment_version(out)
 
+    has_graph_pool = True
+
+    def reserve(self, tensor: Any) -> bool:
+        # A storage that cannot grow is another library's memory, which torch's pool does not know.
+        if is_in_pool := tensor.untyped_storage().resizable():
+            tensor.record_stream(sys.modules["torch"].cuda.current_stream(tensor.get_device()))
+        return is_in_pool
+
     def device(self, tensor: Any) -> int:
         return tensor.get_device()
 

@@ -22,8 +22,14 @@ def key(is_family: bool, options: Any, out: Any, /, *operands: Any) -> Any:
 def overlaps(out: Any, /, *operands: Any) -> bool:
     """Say whether writing `out` might change an element before it is read."""
 
-def lend(tensor: bytes, owner: Any, /) -> Any:
+def lend(tensor: bytes, owner: Any, version: tuple[int, int] | None, flags: int, /) -> Any:
     """Return a DLPack capsule of this DLTensor that holds on to `owner`."""
+
+def take(capsule: Any, /) -> tuple[Any, int, bool] | None:
+    """Consume a DLPack capsule, or return None if it is no unused one.
+
+    Returns what calls its deleter in the end, its struct's address, and whether it has a version.
+    """
 
 def set_threads(threads: int, /) -> int: ...
 def limit_threads(threads: int, /) -> int: ...

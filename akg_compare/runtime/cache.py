@@ -12,7 +12,7 @@ from typing import Any
 
 from akg_compare.errors import OptionError
 from akg_compare.forks import no_fork
-from akg_compare.runtime import settings, source
+from akg_compare.runtime import settings, source, toolkit
 from akg_compare.runtime.storage import write_whole
 
 # Machine code, and whatever its user must know of it, as JSON.
@@ -25,15 +25,15 @@ _SHARES = 16
 _room: dict[tuple[Path, int], int] = {}
 
 
-def built(function: str, *arguments: Any) -> Binary:
+def built(function: str, *arguments: Any, is_cuda: bool = False) -> Binary:
     """Return what a function of the compiler gives for these arguments, from disk if possible."""
     identity = [function, repr(arguments)]
-    if found := _read(_key(identity)):
+    if found := _find(_key(identity), is_cuda):
         return found
     worker = compiler()
     # Threads that want the same kernel then find what the first of them built.
     with worker.turn():
-        return fetch(identity, lambda: worker.call(function, *arguments))
+        return fetch(identity, lambda: worker.call(function, *arguments), is_cuda)
 
 
 def compiler() -> Any:
@@ -43,11 +43,12 @@ def compiler() -> Any:
     return worker
 
 
-def fetch(identity: Any, build: Callable[[], Binary]) -> Binary:
+def fetch(identity: Any, build: Callable[[], Binary], is_cuda: bool = False) -> Binary:
     """Return the entry for `identity`, which is JSON, building and storing it if need be."""
     key, bound = _key(identity), settings.cache_bytes()
-    if found := _read(key):
+    if found := _find(key, is_cuda):
         return found
+    key += _nvrtc_tag() if is_cuda else ""
     image, about = build()
     body = json.dumps([_compiler_digest(), about]).encode() + b"\n" + image
     # A full disk, a read-only folder or no home costs a compile next time, and nothing else.
@@ -83,6 +84,23 @@ def trim(room: int) -> None:
 
 def _key(identity: Any) -> str:
     return hashlib.sha256(json.dumps([source.as_first_seen(), identity]).encode()).hexdigest()[:40]
+
+
+def _nvrtc_tag() -> str:
+    return f"-nvrtc{found.version}" if (found := toolkit.nvrtc()) else ""
+
+
+def _find(key: str, is_cuda: bool) -> Binary | None:
+    if not is_cuda:
+        return _read(key)
+    tag = _nvrtc_tag()
+    if (found := _read(key + tag)) or (tag and _compiler_digest()):
+        return found
+    # Nothing can be compiled here, so any NVRTC's will do. The oldest suits the most drivers.
+    with contextlib.suppress(OSError, OptionError):
+        others = sorted(settings.cache_folder().glob(f"{key}*{_SUFFIX}"))
+        found = next(filter(None, (_read(path.stem) for path in others)), None)
+    return found
 
 
 def _read(key: str) -> Binary | None:

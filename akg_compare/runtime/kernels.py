@@ -11,16 +11,20 @@ from akg_compare.runtime.targets import Target
 KERNELS_IN_MEMORY = 512
 
 
-def find(step: Step, target: Target) -> tuple[Kernel, object]:
+def find(step: Step, target: Target, is_capturing: bool = False) -> tuple[Kernel, object]:
     """Return a step's kernel, scheduled by its tuning record if any, and what keeps it loaded."""
-    choices = records.choices_for(step.signature, target, step.elements)
-    return _loaded(step.signature, processors.fitted(target), tuple(sorted(choices.items())))
+    choices = tuple(sorted(records.choices_for(step.signature, target, step.elements).items()))
+    code, launch = _loaded(step.signature, processors.fitted(target), choices)
+    if isinstance(code, Library):
+        return Kernel(code.address("kernel"), launch), code
+    return Kernel(driver.kernel_in(code, is_capturing), launch), None
 
 
 @functools.lru_cache(maxsize=KERNELS_IN_MEMORY)
 def _loaded(
     signature: Signature, target: Target, choices: tuple[tuple[str, int], ...]
-) -> tuple[Kernel, object]:
-    image, launch = cache.built("akg_compare.codegen.building:build", signature, target, choices)
-    code = (driver.Module if target.kind == "cuda" else Library)(image)
-    return Kernel(code.address("kernel"), Launch(*launch)), code
+) -> tuple[Library | bytes, Launch]:
+    """A GPU's image is left for the driver to load."""
+    build, is_cuda = "akg_compare.codegen.building:build", target.kind == "cuda"
+    image, launch = cache.built(build, signature, target, choices, is_cuda=is_cuda)
+    return image if is_cuda else Library(image), Launch(*launch)

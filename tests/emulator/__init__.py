@@ -28,10 +28,11 @@ def start():
     """Put the stand-in where the driver would be, for the rest of this process."""
     scratch = tempfile.TemporaryDirectory(prefix="emulator-")
     path = os.path.join(scratch.name, "libcuda.so.1")
-    flags = ["-O1", "-Wl,-soname,libcuda.so.1", "-o", path]
+    flags = ["-O1", "-pthread", "-Wl,-soname,libcuda.so.1", "-o", path]
     subprocess.run([*_COMPILE, *flags, HERE / "driver.cpp"], check=True)
     driver = ctypes.CDLL(path)
     driver.emulated_take_fault.restype = ctypes.c_char_p
+    driver.emulated_pool_take.restype = ctypes.c_uint64
     driver.scratch = scratch
     variable(driver, "architecture").value = int(os.environ.get("EMULATED_ARCHITECTURE", "90"))
     folder = Path(os.environ.get("AKG_COMPARE_TEST_HOME") or scratch.name, "emulated").absolute()
@@ -71,6 +72,7 @@ def _compile(nvrtc, compile_for_gpu, images, folder, source, architecture):
     text = (
         f"{(HERE / 'device.h').read_text()}\n{source.removeprefix(nvrtc.PREAMBLE)}\n"
         f'extern "C" void run(void **addresses) {{ call_with({name}, addresses); }}\n'
+        f"int parameter_count = count_of({name});\n"
         f"bool has_barriers = {int('_sync' in source)};\n"
     )
     stem = folder / f"{hashlib.sha256(text.encode()).hexdigest()[:24]}-{architecture}"

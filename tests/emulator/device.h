@@ -1,4 +1,4 @@
-// What generated CUDA C needs in order to run on the host. `driver.cpp` runs the grid.
+// What generated CUDA C needs in order to run on the host. `grid.h` runs the grid.
 #include <stdint.h>
 
 typedef unsigned char uchar;
@@ -64,3 +64,6 @@ void call_with(void (*kernel)(Parameters...), void **addresses) {
     in_order(void (*kernel)(Parameters...), Parameters... values) { kernel(values...); }
   } call{kernel, *(Parameters *)addresses[next++]...};
 }
+
+template <typename... Parameters>
+constexpr int count_of(void (*)(Parameters...)) { return sizeof...(Parameters); }

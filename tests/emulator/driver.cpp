@@ -1,8 +1,8 @@
 // A stand-in for libcuda that runs each kernel's CUDA C, compiled for the host, over its grid.
-// Threads that meet at a barrier or a shuffle are fibers. Every allocation lies between guards.
 // A fortified `longjmp` refuses to change stacks.
 #undef _FORTIFY_SOURCE
 #include <dlfcn.h>
+#include <pthread.h>
 #include <setjmp.h>
 #include <sys/mman.h>
 #include <ucontext.h>
@@ -11,54 +11,58 @@
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
+#include <functional>
 #include <map>
+#include <memory>
+#include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
+
+static std::string fault;
+extern "C" void emulated_fault(const char *what) { fault = what; }
+
+#include "grid.h"
+#include "memory.h"
+#include "streams.h"
 
 namespace {
 
 constexpr int INVALID_VALUE = 1, OUT_OF_MEMORY = 2, INVALID_DEVICE = 101, NO_CONTEXT = 201;
-constexpr int INVALID_IMAGE = 200, WRONG_GPU = 209;
-constexpr size_t PAGE = 4096, STACK = 1 << 17, WARP = 32, MOST_THREADS = 1024, DEVICES = 2;
-constexpr unsigned char UNWRITTEN = 0xA5;
+constexpr int INVALID_IMAGE = 200, WRONG_GPU = 209, NOT_READY = 600, CAPTURED_EVENT = 907;
+constexpr size_t DEVICES = 2;
 
-struct kernel {
-  void (*run)(void **);
-  bool has_barriers;
-};
 struct image {
   std::string bytes, library, build_command;
   long architecture;
 };
-struct allocation {
-  unsigned char *mapping;
-  size_t mapped, size;
+struct loaded {
+  void *code;
+  bool is_loaded;
 };
 
 std::vector<image> images;
-std::map<uint64_t, allocation> allocations;
 thread_local std::vector<void *> contexts;
-std::string fault;
-
-enum state { NEW, RUNNING, AT_SHUFFLE, AT_BARRIER, DONE };
-// Switching by `swapcontext` would cost a system call each time, so it only starts a fiber.
-jmp_buf scheduler, starts[MOST_THREADS], pauses[MOST_THREADS];
-state states[MOST_THREADS];
-uint64_t offered[MOST_THREADS], exchanged[MOST_THREADS];
-kernel *running;
-void **parameters;
+std::mutex turn;
+const int locks_at_fork = pthread_atfork([] { turn.lock(); }, [] { turn.unlock(); }, [] { turn.unlock(); });
 
 }  // namespace
 
+#define LOCKED std::lock_guard<std::mutex> held(turn)
+#define IN_CONTEXT \
+  LOCKED;          \
+  if (contexts.empty()) return NO_CONTEXT
+
 extern "C" {
 
-struct { unsigned x; } threadIdx, blockIdx;
 long emulated_launches, emulated_waits, emulated_stream, emulated_device, emulated_architecture = 90;
 long emulated_threads, emulated_blocks, emulated_fill_stream, emulated_waiting_stream, emulated_memory = 1L << 34;
 
-void emulated_fault(const char *what) { fault = what; }
+long emulated_loads, emulated_events;
 
 const char *emulated_take_fault() {
+  LOCKED;
   static std::string taken;
   taken = fault, fault = "";
   return taken.c_str();
@@ -66,72 +70,26 @@ const char *emulated_take_fault() {
 
 void emulated_register(const char *bytes, size_t size, long architecture, const char *library,
                        const char *build_command) {
+  LOCKED;
   images.push_back({std::string(bytes, size), library, build_command, architecture});
 }
 
-static void wait_at(state where) {
-  states[threadIdx.x] = where;
-  if (!_setjmp(pauses[threadIdx.x])) _longjmp(scheduler, 1);
-}
+long emulated_contexts() { return contexts.size(); }
+long emulated_allocations() { LOCKED; return allocations.size(); }
+long emulated_backlog(void *handle) { LOCKED; return stream_of(handle).waiting.size(); }
+void emulated_pause(void *handle, int is_paused) { LOCKED; streams[(long)handle].is_paused = is_paused, run_what_can_run(); }
 
-void __syncthreads() { wait_at(AT_BARRIER); }
-
-uint64_t emulated_shuffle(uint64_t value, int distance) {
-  offered[threadIdx.x] = value;
-  wait_at(AT_SHUFFLE);
-  return exchanged[threadIdx.x ^ distance];
-}
-
-static void run_thread() {
-  if (_setjmp(starts[threadIdx.x])) {
-    running->run(parameters);
-    states[threadIdx.x] = DONE;
+// A library's pool, which asks nothing of the driver. A block is reused after the work that is in
+// these streams when it is given back.
+uint64_t emulated_pool_take(size_t size) { LOCKED; return allocate(size ?: 1); }
+void emulated_pool_give(uint64_t address, void **handles, int count) {
+  LOCKED;
+  std::shared_ptr<void> block(nullptr, [=](void *) { discard(address); });
+  for (int place = 0; place < count; place++) {
+    stream &each = streams[(long)handles[place]];
+    each.waiting.push_back({[block] {}}), each.queued++;
   }
-  _longjmp(scheduler, 1);
-}
-
-static void make_fiber() {
-  ucontext_t fiber;
-  getcontext(&fiber);
-  fiber.uc_stack.ss_size = STACK;
-  fiber.uc_stack.ss_sp = mmap(nullptr, STACK, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  fiber.uc_link = nullptr;
-  makecontext(&fiber, run_thread, 0);
-  if (!_setjmp(scheduler)) setcontext(&fiber);
-}
-
-static void resume(jmp_buf place) {
-  if (!_setjmp(scheduler)) _longjmp(place, 1);
-}
-
-static bool release(size_t first, size_t end, state where) {
-  for (size_t thread = first; thread < end; thread++)
-    if (states[thread] != where) return false;
-  for (size_t thread = first; thread < end; thread++)
-    states[thread] = RUNNING, exchanged[thread] = offered[thread];
-  return true;
-}
-
-static void run_block_as_fibers(unsigned threads) {
-  static unsigned made;
-  for (; made < threads; made++) threadIdx.x = made, make_fiber();
-  for (unsigned thread = 0; thread < threads; thread++) states[thread] = NEW;
-  for (bool moved = true; moved;) {
-    for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++)
-      if (states[threadIdx.x] <= RUNNING) resume((states[threadIdx.x] == NEW ? starts : pauses)[threadIdx.x]);
-    moved = release(0, threads, AT_BARRIER);
-    for (size_t first = 0; first + WARP <= threads; first += WARP)
-      moved |= release(first, first + WARP, AT_SHUFFLE);
-  }
-  if (!release(0, threads, DONE)) emulated_fault("threads that wait for ever at a barrier");
-}
-
-static void check_guards(uint64_t address, const allocation &block) {
-  unsigned char *first = (unsigned char *)address, *end = block.mapping + block.mapped - PAGE;
-  for (unsigned char *at = block.mapping + PAGE; at < end; at++) {
-    if (at == first) at += block.size;
-    if (at < end && *at != UNWRITTEN) return emulated_fault("a write outside an allocation");
-  }
+  run_what_can_run();
 }
 
 int cuInit(unsigned) { return 0; }
@@ -148,18 +106,20 @@ int cuDevicePrimaryCtxRetain(void **context, int device) { return *context = (vo
 int cuCtxPushCurrent_v2(void *context) { return contexts.push_back(context), 0; }
 int cuCtxPopCurrent_v2(void **context) { return *context = contexts.back(), contexts.pop_back(), 0; }
 
-int cuCtxSynchronize() { return contexts.empty() ? NO_CONTEXT : 0; }
-long emulated_contexts() { return contexts.size(); }
+int cuCtxSynchronize() { IN_CONTEXT; return emulated_waits++, wait_for_all(); }
 
 // Machine code runs within its family of GPUs, and PTX on any later one.
-static int load(void **library, const image &known) {
+static int load(loaded **library, const image &known) {
   bool is_machine_code = known.bytes[0] == 0x7F;
   if (known.architecture > emulated_architecture) return WRONG_GPU;
   if (is_machine_code && known.architecture / 10 != emulated_architecture / 10) return WRONG_GPU;
   if (access(known.library.c_str(), F_OK) && system(known.build_command.c_str())) return INVALID_VALUE;
-  return (*library = dlopen(known.library.c_str(), RTLD_NOW)) ? 0 : INVALID_VALUE;
+  void *code = dlopen(known.library.c_str(), RTLD_NOW);
+  return code ? (emulated_loads++, *library = new loaded{code, true}, 0) : INVALID_VALUE;
 }
-int cuLibraryLoadData(void **library, const char *bytes, void *, void *, unsigned, void *, void *, unsigned) {
+int cuLibraryLoadData(loaded **library, const char *bytes, void *, void *, unsigned, void *, void *, unsigned) {
+  LOCKED;
+  if (int status = unsafe()) return status;
   for (const image &known : images) {
     size_t same = 0;
     while (same < known.bytes.size() && known.bytes[same] == bytes[same]) same++;
@@ -167,62 +127,161 @@ int cuLibraryLoadData(void **library, const char *bytes, void *, void *, unsigne
   }
   return INVALID_IMAGE;
 }
-int cuLibraryGetKernel(void **found, void *library, const char *name) {
-  if (!dlsym(library, name)) return INVALID_VALUE;
-  *found = new kernel{(void (*)(void **))dlsym(library, "run"), *(bool *)dlsym(library, "has_barriers")};
+int cuLibraryGetKernel(kernel **found, loaded *library, const char *name) {
+  void *code = library->code;
+  if (!dlsym(code, name)) return INVALID_VALUE;
+  *found = new kernel{(void (*)(void **))dlsym(code, "run"), *(bool *)dlsym(code, "has_barriers"),
+                      *(int *)dlsym(code, "parameter_count"), &library->is_loaded};
   return 0;
 }
-int cuLibraryUnload(void *) { return 0; }
+int cuLibraryUnload(loaded *library) { LOCKED; return library->is_loaded = false, unsafe(); }
 
 int cuLaunchKernel(kernel *chosen, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned,
-                   unsigned, unsigned, void *stream, void **addresses, void **) {
-  if (contexts.empty()) return NO_CONTEXT;
+                   unsigned, unsigned, void *stream, uint64_t **addresses, void **) {
+  IN_CONTEXT;
   if (!blocks || blocks >= 1u << 31 || !threads || threads > MOST_THREADS) return INVALID_VALUE;
   emulated_launches++, emulated_stream = (long)stream, emulated_device = (long)contexts.back() - 1;
-  emulated_threads = threads, emulated_blocks = blocks, running = chosen, parameters = addresses;
-  // Backwards, so that nothing can rely on blocks running in order.
-  for (blockIdx.x = blocks; blockIdx.x--;) {
-    if (chosen->has_barriers) run_block_as_fibers(threads);
-    else for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++) chosen->run(addresses);
-  }
-  for (const auto &[address, block] : allocations) check_guards(address, block);
-  return 0;
+  emulated_threads = threads, emulated_blocks = blocks;
+  // Our launcher gives each parameter a whole word.
+  std::vector<uint64_t> frame;
+  for (int place = 0; place < chosen->parameters; place++) frame.push_back(*addresses[place]);
+  return enqueue(stream, touching(frame, [=]() mutable {
+    if (!*chosen->is_loaded) return emulated_fault("a kernel that was unloaded");
+    std::vector<void *> places;
+    for (uint64_t &word : frame) places.push_back(&word);
+    run_grid(chosen, blocks, threads, places.data());
+    for (const auto &[address, block] : allocations) check_guards(address, block);
+  }));
 }
 
-// The memory ends within 16 bytes of a page that cannot be read, so a stray read crashes.
-int cuMemAlloc_v2(uint64_t *address, size_t size) {
-  if (contexts.empty()) return NO_CONTEXT;
+static int allocate_checked(uint64_t *address, size_t size) {
   if (!size) return INVALID_VALUE;
-  if (size > (size_t)emulated_memory) return OUT_OF_MEMORY;
-  size_t usable = (size + 2 * PAGE - 1) / PAGE * PAGE, mapped = usable + 2 * PAGE;
-  auto *mapping = (unsigned char *)mmap(nullptr, mapped, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  mprotect(mapping + PAGE, usable, PROT_READ | PROT_WRITE);
-  memset(mapping + PAGE, UNWRITTEN, usable);
-  *address = (uint64_t)(mapping + PAGE + usable - (size + 15) / 16 * 16);
-  allocations[*address] = {mapping, mapped, size};
-  return 0;
+  return size > (size_t)emulated_memory ? OUT_OF_MEMORY : (*address = allocate(size), 0);
 }
+int cuMemAlloc_v2(uint64_t *address, size_t size) { IN_CONTEXT; return unsafe() ?: allocate_checked(address, size); }
 int cuMemFree_v2(uint64_t address) {
-  auto found = allocations.find(address);
-  if (found == allocations.end()) return INVALID_VALUE;
-  munmap(found->second.mapping, found->second.mapped);
-  return allocations.erase(found), 0;
+  IN_CONTEXT;
+  return emulated_waits++, unsafe() ?: wait_for_all() ?: (discard(address), 0);
 }
-long emulated_allocations() { return allocations.size(); }
-int cuMemAllocAsync(uint64_t *address, size_t size, void *) { return cuMemAlloc_v2(address, size); }
-int cuMemFreeAsync(uint64_t address, void *) { return cuMemFree_v2(address); }
-int cuMemsetD8Async(void *at, unsigned char byte, size_t size, void *stream) {
-  return emulated_fill_stream = (long)stream, memset(at, byte, size), 0;
+
+// In a capture these two make nodes, and the memory is the graph's. Each replay must free it again.
+static auto &is_in_use_by_graph = *new std::map<uint64_t, bool>;
+int cuMemAllocAsync(uint64_t *address, size_t size, void *stream) {
+  IN_CONTEXT;
+  graph *capture = stream_of(stream).capture;
+  if (int status = (capture ? 0 : unsafe()) ?: check_usable(stream_of(stream)) ?: allocate_checked(address, size))
+    return status;
+  if (!capture) return 0;
+  uint64_t at = *address;
+  is_in_use_by_graph[at] = false;
+  capture->owned.emplace_back(nullptr, [=](void *) { is_in_use_by_graph.erase(at), discard(at); });
+  return enqueue(stream, [=] {
+    if (std::exchange(is_in_use_by_graph[at], true)) emulated_fault("a graph that allocates and never frees");
+  });
 }
+int cuMemFreeAsync(uint64_t address, void *stream) {
+  IN_CONTEXT;
+  if (!allocations.count(address)) return INVALID_VALUE;
+  graph *capture = stream_of(stream).capture;
+  if (!capture) return unsafe() ?: enqueue(stream, [=] { discard(address); });
+  if (!is_in_use_by_graph.count(address)) return spoil(capture, INVALID_VALUE);
+  return enqueue(stream, [=] { is_in_use_by_graph[address] = false; });
+}
+
 int cuMemsetD2D8Async(char *at, size_t pitch, unsigned char byte, size_t width, size_t rows, void *stream) {
-  for (size_t row = 0; row < rows; row++) cuMemsetD8Async(at + row * pitch, byte, width, stream);
+  LOCKED;
+  emulated_fill_stream = (long)stream;
+  return enqueue(stream, touching({(uint64_t)at}, [=] {
+    for (size_t row = 0; row < rows; row++) memset(at + row * pitch, byte, width);
+  }));
+}
+int cuMemsetD8Async(char *at, unsigned char byte, size_t size, void *stream) {
+  return cuMemsetD2D8Async(at, 0, byte, size, 1, stream);
+}
+int cuMemcpyDtoDAsync_v2(void *to, void *from, size_t size, void *stream) {
+  LOCKED;
+  return enqueue(stream, touching({(uint64_t)to, (uint64_t)from}, [=] { memcpy(to, from, size); }));
+}
+// A graph would use the host's address again, long after that memory has gone.
+static int copy_with_host(void *to, void *from, size_t size, void *stream) {
+  if (LOCKED; stream_of(stream).capture) return emulated_fault("a graph that copies host memory"), 0;
+  return cuMemcpyDtoDAsync_v2(to, from, size, stream);
+}
+int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t size, void *stream) { return copy_with_host(to, from, size, stream); }
+int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t size, void *stream) { return copy_with_host(to, from, size, stream); }
+
+int cuStreamCreate(long *handle, unsigned is_non_blocking) {
+  LOCKED;
+  static long made = 1 << 20;
+  return streams[*handle = ++made].is_blocking = !is_non_blocking, 0;
+}
+int cuStreamDestroy_v2(void *stream) { LOCKED; return stream_of(stream).is_destroyed = true, 0; }
+int cuStreamSynchronize(void *stream) { LOCKED; return emulated_waits++, wait_for(stream); }
+
+int cuEventCreate(event **made, unsigned) { IN_CONTEXT; return emulated_events++, *made = new event{}, 0; }
+int cuEventDestroy_v2(event *point) { LOCKED; return emulated_events--, delete point, 0; }
+int cuEventRecord(event *point, void *handle) {
+  LOCKED;
+  stream &chosen = stream_of(handle);
+  *point = {&chosen, chosen.queued, chosen.capture ? chosen.capture->id : 0};
+  return check_usable(chosen);
+}
+static int check_event(event *point) {
+  if (!point->capture) return unsafe();
+  return spoil_each(0, [=](stream &each) { return each.capture->id == point->capture; }), CAPTURED_EVENT;
+}
+int cuEventQuery(event *point) { LOCKED; return check_event(point) ?: has_passed(*point) ? 0 : NOT_READY; }
+int cuEventSynchronize(event *point) {
+  LOCKED;
+  return emulated_waits++, check_event(point) ?: (run_until(*point), run_what_can_run(), 0);
+}
+// A real driver would draw the waiting stream into the event's capture, which must then join it.
+int cuStreamWaitEvent(void *handle, event *point, unsigned) {
+  LOCKED;
+  emulated_waiting_stream = (long)handle;
+  graph *capture = stream_of(handle).capture;
+  if (capture) return point->capture == capture->id ? 0 : spoil(capture, ISOLATION);
+  return point->capture ? check_event(point) : enqueue(handle, nullptr, *point);
+}
+
+int cuThreadExchangeStreamCaptureMode(int *mode) { return std::swap(*mode, capture_mode), 0; }
+int cuStreamBeginCapture_v2(void *stream, int mode) {
+  LOCKED;
+  static long begun;
+  return stream_of(stream).capture = new graph{++begun, mode, pthread_self()}, 0;
+}
+int cuStreamGetCaptureInfo_v2(void *handle, int *state, long *id, graph **found, void *, void *) {
+  IN_CONTEXT;
+  stream &chosen = stream_of(handle);
+  for (auto &[_, each] : streams)
+    if (&chosen == &streams[0] && each.capture && each.is_blocking) return IMPLICIT;
+  *state = chosen.capture ? 1 + chosen.capture->is_spoilt : 0;
+  if (*state == 1 && id) *id = chosen.capture->id;
+  if (*state == 1 && found) *found = chosen.capture;
   return 0;
 }
-int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t size, void *) { return memcpy(to, from, size), 0; }
-int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t size, void *) { return memcpy(to, from, size), 0; }
-int cuStreamSynchronize(void *) { return emulated_waits++, 0; }
-int cuStreamWaitEvent(void *stream, void *, unsigned) { return emulated_waiting_stream = (long)stream, 0; }
-int cuEventCreate(void **, unsigned) { return 0; }
-int cuEventRecord(void *, void *) { return 0; }
-int cuEventDestroy_v2(void *) { return 0; }
+int cuStreamEndCapture(void *stream, graph **made) {
+  LOCKED;
+  *made = std::exchange(stream_of(stream).capture, nullptr);
+  return (*made)->is_spoilt ? (delete std::exchange(*made, nullptr), CAPTURE_SPOILT) : 0;
+}
+int cuGraphGetNodes(graph *whole, void *, size_t *count) { return *count = whole->nodes.size(), 0; }
+int cuGraphInstantiateWithFlags(graph **copy, graph *whole, uint64_t) { LOCKED; return *copy = new graph(*whole), 0; }
+int cuGraphLaunch(graph *whole, void *stream) {
+  LOCKED;
+  return enqueue(stream, [copy = *whole] { for (auto &node : copy.nodes) node(); });
+}
+int cuGraphDestroy(graph *whole) { LOCKED; return delete whole, 0; }
+int cuGraphExecDestroy(graph *whole) { return cuGraphDestroy(whole); }
+
+using user_object = std::shared_ptr<void>;
+int cuUserObjectCreate(user_object **made, void *data, void (*destroy)(void *), unsigned, unsigned) {
+  return *made = new user_object(data, destroy), 0;
+}
+int cuUserObjectRelease(user_object *object, unsigned) { return delete object, 0; }
+int cuGraphRetainUserObject(graph *whole, user_object *object, unsigned count, unsigned moves) {
+  LOCKED;
+  whole->owned.push_back(*object);
+  return moves ? cuUserObjectRelease(object, count) : 0;
+}
 }

@@ -4,44 +4,15 @@ With no GPU those cases are skipped, and the same tests run on stand-ins over th
 also builds every kernel that the real cases need, for a machine that has no compiler.
 """
 
-import sys
-
 import numpy as np
 import pytest
 
 import akg_compare as ac
-from tests import backends, emulator, gpu_libraries, oracle
+from tests import backends, emulator, oracle
 
 RNG = np.random.default_rng(0)
 A, B = oracle.sample(RNG, "float32", (2, 203, 203))
 NAMES = ("torch", "cupy")
-
-
-@pytest.fixture(params=["real", "stand-in"])
-def open_library(request, monkeypatch):
-    if request.param == "real" and not backends.has_gpu():
-        pytest.skip("needs a GPU")
-    if request.param == "stand-in" and not backends.Cuda().emulator:
-        pytest.skip("the real libraries run instead")
-
-    def real(name):
-        return getattr(gpu_libraries, name.title())(pytest.importorskip(name))
-
-    def stand_in(name):
-        library = gpu_libraries.StandIn(name)
-        monkeypatch.setitem(sys.modules, name, library.module)
-        return library
-
-    if request.param == "real":
-        yield real
-    else:
-        yield stand_in
-        assert not emulator.start().emulated_take_fault()
-
-
-@pytest.fixture(params=NAMES)
-def library(request, open_library):
-    return open_library(request.param)
 
 
 def check(library, result, expected):

@@ -1,6 +1,5 @@
 """What a call on GPU tensors asks of the driver. Most tests read the emulator's counters."""
 
-import gc
 import signal
 import sys
 
@@ -10,7 +9,7 @@ import pytest
 import akg_compare as ac
 from akg_compare.plan import commands
 from akg_compare.runtime import driver, records
-from tests import backends, emulator, oracle, processes
+from tests import backends, emulator, gpu_streams, oracle, processes
 
 RNG = np.random.default_rng(0)
 X, Y = oracle.sample(RNG, "float32", (2, 5001))
@@ -28,7 +27,7 @@ class Driver:
         return emulator.variable(self.library, name).value
 
     def allocations(self):
-        gc.collect()
+        gpu_streams.settle()
         return self.library.emulated_allocations()
 
 
@@ -81,7 +80,7 @@ def test_the_callers_stream_and_device(cuda, seen):
     assert result.__dlpack_device__() == (2, 1)
     assert cuda.get(result) == np.count_nonzero(X)
     # Whoever takes the result over on another stream is made to wait for this one.
-    for asked, waiting in ((8192, 8192), (4096, 8192), (-1, 8192), (None, 1)):
+    for asked, waiting in ((8192, 8192), (-1, 8192), (2, 2), (None, 1)):
         result.__dlpack__(stream=asked)
         assert seen.waiting_stream == waiting
 
@@ -150,8 +149,8 @@ def test_a_result_too_large_for_the_gpu(cuda):
 
 
 def test_the_driver_is_too_old_for_the_image(cuda, seen):
-    with pytest.raises(ac.TargetError, match="driver for CUDA 13"):
-        driver.Module(b"an image of a format that the driver does not know")
+    with pytest.raises(ac.TargetError, match=r"driver for CUDA 12 .*525.* or CUDA 13 .*580"):
+        driver.kernel_in(b"an image of a format that the driver does not know")
 
 
 @needs_no_gpu
@@ -184,7 +183,7 @@ def test_with_no_nvrtc(monkeypatch):
     from akg_compare.codegen import nvrtc
 
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
-    with pytest.raises(ac.TargetError, match=r'needs NVRTC.*pip install "\.\[cuda\]"'):
+    with pytest.raises(ac.TargetError, match=r'needs NVRTC.*"\.\[cuda\]".*"\.\[cuda12\]"'):
         nvrtc.compile_source("", "sm_90")
 
 

@@ -82,7 +82,7 @@ def main() -> None:
     # The tests share some of these kernels, and the emulator runs only those that it saw built.
     emulator.start()
     with (
-        mock.patch.object(driver, "Module"),
+        mock.patch.object(driver, "kernel_in", return_value=0),
         mock.patch.object(commands, "launch", return_value=0),
         mock.patch.object(DLPack, "empty", _stop),
         mock.patch.object(DLPack, "has_allocator", True),

@@ -1,38 +1,89 @@
-/* Lends memory through DLPack. Its deleter may run on any thread, so it cannot be Python's. */
+/* Lends and takes memory through DLPack. A deleter may run on any thread, so it is not Python's. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "dispatch.h"
 
-enum { TENSOR_BYTES = 48 };
+#define PLAIN "dltensor"
+#define VERSIONED "dltensor_versioned"
+#define TAKEN "akg_compare.taken"
 
-typedef struct managed {
-  char tensor[TENSOR_BYTES];
+typedef struct {
+  int64_t words[6];
+} tensor;
+
+typedef struct plain {
+  tensor tensor;
   PyObject *owner;
-  void (*deleter)(struct managed *);
-} managed;
+  void (*deleter)(struct plain *);
+} plain;
 
-static void give_back(managed *loan) {
+/* Every major version keeps the deleter where it is here. */
+typedef struct versioned {
+  uint32_t major, minor;
+  PyObject *owner;
+  void (*deleter)(struct versioned *);
+  uint64_t flags;
+  tensor tensor;
+} versioned;
+
+static void give_back(void *loan, PyObject *owner) {
   if (Py_IsInitialized()) {
     PyGILState_STATE lock = PyGILState_Ensure();
-    Py_DECREF(loan->owner);
+    Py_DECREF(owner);
     PyGILState_Release(lock);
   }
   free(loan);
 }
 
-/* A consumer renames the capsule when it takes over the loan. */
-static void drop_if_unused(PyObject *capsule) {
-  if (PyCapsule_IsValid(capsule, "dltensor")) give_back(PyCapsule_GetPointer(capsule, "dltensor"));
+static void give_back_plain(plain *loan) { give_back(loan, loan->owner); }
+static void give_back_versioned(versioned *loan) { give_back(loan, loan->owner); }
+
+/* A deleter may be null, and may run Python code while an exception is on its way. */
+static void end_loan(void *loan, int is_versioned) {
+  PyObject *type, *value, *traceback;
+  PyErr_Fetch(&type, &value, &traceback);
+  if (is_versioned && ((versioned *)loan)->deleter) ((versioned *)loan)->deleter(loan);
+  if (!is_versioned && ((plain *)loan)->deleter) ((plain *)loan)->deleter(loan);
+  PyErr_Restore(type, value, traceback);
 }
 
-/* lend(tensor, owner) */
+/* A consumer renames the capsule when it takes over the loan. */
+static void end_if_unused(PyObject *capsule) {
+  if (PyCapsule_IsValid(capsule, PLAIN)) end_loan(PyCapsule_GetPointer(capsule, PLAIN), 0);
+  if (PyCapsule_IsValid(capsule, VERSIONED)) end_loan(PyCapsule_GetPointer(capsule, VERSIONED), 1);
+}
+
+static void end_taken(PyObject *holder) {
+  end_loan(PyCapsule_GetPointer(holder, TAKEN), PyCapsule_GetContext(holder) != NULL);
+}
+
+/* lend(tensor, owner, version or None, flags) */
 PyObject *akg_py_lend(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
-  managed *loan = malloc(sizeof *loan);
+  int is_versioned = args[2] != Py_None;
+  unsigned major = 0, minor = 0;
+  if (is_versioned && !PyArg_ParseTuple(args[2], "II", &major, &minor)) return NULL;
+  void *loan = malloc(sizeof(versioned));
   if (!loan) return PyErr_NoMemory();
-  memcpy(loan->tensor, PyBytes_AsString(args[0]), TENSOR_BYTES);
-  loan->owner = Py_NewRef(args[1]), loan->deleter = give_back;
-  PyObject *capsule = PyCapsule_New(loan, "dltensor", drop_if_unused);
-  if (!capsule) give_back(loan);
+  tensor described;
+  memcpy(&described, PyBytes_AsString(args[0]), sizeof described);
+  PyObject *owner = Py_NewRef(args[1]);
+  uint64_t flags = PyLong_AsUnsignedLongLongMask(args[3]);
+  if (is_versioned) *(versioned *)loan = (versioned){major, minor, owner, give_back_versioned, flags, described};
+  else *(plain *)loan = (plain){described, owner, give_back_plain};
+  PyObject *capsule = PyCapsule_New(loan, is_versioned ? VERSIONED : PLAIN, end_if_unused);
+  if (!capsule) give_back(loan, owner);
   return capsule;
+}
+
+/* take(capsule) */
+PyObject *akg_py_take(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
+  int is_versioned = PyCapsule_IsValid(args[0], VERSIONED);
+  if (!is_versioned && !PyCapsule_IsValid(args[0], PLAIN)) Py_RETURN_NONE;
+  void *loan = PyCapsule_GetPointer(args[0], is_versioned ? VERSIONED : PLAIN);
+  PyObject *holder = PyCapsule_New(loan, TAKEN, end_taken);
+  if (!holder) return NULL;
+  PyCapsule_SetContext(holder, is_versioned ? loan : NULL);
+  PyCapsule_SetName(args[0], is_versioned ? "used_" VERSIONED : "used_" PLAIN);
+  return Py_BuildValue("NNN", holder, PyLong_FromVoidPtr(loan), PyBool_FromLong(is_versioned));
 }

@@ -33,5 +33,6 @@ PyObject *akg_family_key(PyObject *options, PyObject *const *operands, Py_ssize_
 
 typedef PyObject *akg_py_function(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
 akg_py_function akg_py_dispatcher, akg_py_run, akg_py_queue, akg_py_key, akg_py_overlaps, akg_py_lend;
+akg_py_function akg_py_take;
 
 #endif

@@ -3,9 +3,10 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stddef.h>
+#include <stdlib.h>
 
 enum { MAX_DEVICES = 64, INVALID_DEVICE = 101, MAJOR = 75, MINOR = 76, NO_TIMING = 2 };
+enum { RELAXED = 2, CAPTURE_ACTIVE = 1, CAPTURE_SPOILT = 901, NO_DESTRUCTOR_SYNC = 1, MOVE = 1 };
 
 /* Handles and streams are pointers, and device addresses are 64-bit integers. */
 #define DRIVER_FUNCTIONS(X)                                                                     \
@@ -15,16 +16,12 @@ enum { MAX_DEVICES = 64, INVALID_DEVICE = 101, MAJOR = 75, MINOR = 76, NO_TIMING
   X(cuDeviceGetAttribute, int *, int, int)                                                      \
   X(cuDevicePrimaryCtxRetain, void **, int)                                                     \
   X(cuCtxPushCurrent_v2, void *)                                                                \
-  X(cuCtxSynchronize, void)                                                                     \
   X(cuCtxPopCurrent_v2, void **)                                                                \
   X(cuLibraryLoadData, void **, const void *, void *, void *, unsigned, void *, void *, unsigned) \
   X(cuLibraryGetKernel, void **, void *, const char *)                                          \
-  X(cuLibraryUnload, void *)                                                                    \
   X(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
     void *, void **, void **)                                                                   \
-  X(cuMemAlloc_v2, int64_t *, size_t)                                                           \
   X(cuMemAllocAsync, int64_t *, size_t, void *)                                                 \
-  X(cuMemFree_v2, int64_t)                                                                      \
   X(cuMemFreeAsync, int64_t, void *)                                                            \
   X(cuMemsetD8Async, int64_t, unsigned char, size_t, void *)                                    \
   X(cuMemsetD2D8Async, int64_t, size_t, unsigned char, size_t, size_t, void *)                  \
@@ -34,6 +31,14 @@ enum { MAX_DEVICES = 64, INVALID_DEVICE = 101, MAJOR = 75, MINOR = 76, NO_TIMING
   X(cuStreamWaitEvent, void *, void *, unsigned)                                                \
   X(cuEventCreate, void **, unsigned)                                                           \
   X(cuEventRecord, void *, void *)                                                              \
+  X(cuMemcpyDtoDAsync_v2, int64_t, int64_t, size_t, void *)                                     \
+  X(cuThreadExchangeStreamCaptureMode, int *)                                                   \
+  X(cuStreamGetCaptureInfo_v2, void *, int *, uint64_t *, void **, void *, void *)              \
+  X(cuUserObjectCreate, void **, void *, void (*)(void *), unsigned, unsigned)                  \
+  X(cuUserObjectRelease, void *, unsigned)                                                      \
+  X(cuGraphRetainUserObject, void *, void *, unsigned, unsigned)                                \
+  X(cuEventQuery, void *)                                                                       \
+  X(cuEventSynchronize, void *)                                                                 \
   X(cuEventDestroy_v2, void *)
 
 #define DECLARE(name, ...) static int (*name)(__VA_ARGS__);
@@ -70,16 +75,26 @@ static int enter(int64_t device) {
   return status ? status : cuCtxPushCurrent_v2(contexts[device]);
 }
 
-static int leave(int status) {
+int akg_cuda_swap_mode(int mode) {
+  if (is_open) cuThreadExchangeStreamCaptureMode(&mode);
+  return mode;
+}
+
+static int leave(int status, int mode) {
   void *context;
+  akg_cuda_swap_mode(mode);
   cuCtxPopCurrent_v2(&context);
   return status;
 }
 
+/* By default, waiting or allocating ends a capture on any other stream. Callers see to their own. */
+#define ON(device, call)                    \
+  int entered = enter(device);              \
+  if (entered) return entered;              \
+  int mode = akg_cuda_swap_mode(RELAXED);   \
+  return leave(call, mode)
+#define ON_DEVICE(call) ON(queue->device, call)
 #define STREAM ((void *)(intptr_t)queue->stream)
-#define ON_DEVICE(call)                \
-  int entered = enter(queue->device);  \
-  return entered ? entered : leave(call)
 
 int akg_cuda_architecture(int64_t device, int64_t *architecture) {
   int handle, major = 0, minor = 0, status = open_driver();
@@ -90,14 +105,13 @@ int akg_cuda_architecture(int64_t device, int64_t *architecture) {
   return status;
 }
 
-int akg_cuda_load(const void *image, const char *name, void **library, void **kernel) {
-  int status = open_driver();
-  if (!status) status = cuLibraryLoadData(library, image, NULL, NULL, 0, NULL, NULL, 0);
-  if (!status && (status = cuLibraryGetKernel(kernel, *library, name))) cuLibraryUnload(*library);
-  return status;
+int akg_cuda_load(const void *image, const char *name, void **kernel) {
+  void *library;
+  int status = open_driver(), mode = akg_cuda_swap_mode(RELAXED);
+  if (!status) status = cuLibraryLoadData(&library, image, NULL, NULL, 0, NULL, NULL, 0);
+  if (!status) status = cuLibraryGetKernel(kernel, library, name);
+  return akg_cuda_swap_mode(mode), status;
 }
-
-int akg_cuda_unload(void *library) { return cuLibraryUnload(library); }
 
 int akg_cuda_launch(const akg_queue *queue, void *kernel, int64_t threads, int64_t *frame,
                     int64_t length) {
@@ -107,20 +121,50 @@ int akg_cuda_launch(const akg_queue *queue, void *kernel, int64_t threads, int64
                            STREAM, parameters, NULL));
 }
 
+static int find_capture(const akg_queue *queue, int64_t *number, void **graph) {
+  int state = 0;
+  uint64_t id = 0;
+  int status = cuStreamGetCaptureInfo_v2(STREAM, &state, &id, graph, NULL, NULL);
+  *number = !status && state == CAPTURE_ACTIVE ? id + 1 : 0;
+  return status ? status : state > CAPTURE_ACTIVE ? CAPTURE_SPOILT : 0;
+}
+
+int akg_cuda_capture(const akg_queue *queue, int64_t *number) {
+  ON_DEVICE(find_capture(queue, number, NULL));
+}
+
+/* The driver calls it on a thread of its own, where it may neither block nor use CUDA. */
+static void note_end(void *sign) { *(atomic_int *)sign = 1; }
+
+static int attach_sign(const akg_queue *queue, void **sign) {
+  int64_t number;
+  void *graph = NULL, *object;
+  int status = find_capture(queue, &number, &graph);
+  if (status) return status;
+  if (!(*sign = calloc(1, sizeof(atomic_int)))) return AKG_CUDA_OUT_OF_MEMORY;
+  if ((status = cuUserObjectCreate(&object, *sign, note_end, 1, NO_DESTRUCTOR_SYNC))) free(*sign);
+  else if ((status = cuGraphRetainUserObject(graph, object, 1, MOVE))) cuUserObjectRelease(object, 1);
+  return status;
+}
+
+int akg_cuda_follow_graph(const akg_queue *queue, void **sign) { ON_DEVICE(attach_sign(queue, sign)); }
+
+int akg_cuda_has_ended(void *sign) { return *(atomic_int *)sign ? (free(sign), 1) : 0; }
+
 int akg_cuda_allocate(const akg_queue *queue, int64_t bytes, int64_t *address) {
-  size_t size = bytes ? (size_t)bytes : 1;
-  ON_DEVICE(queue->stream == -1 ? cuMemAlloc_v2(address, size)
-                                : cuMemAllocAsync(address, size, STREAM));
+  ON_DEVICE(cuMemAllocAsync(address, bytes ? (size_t)bytes : 1, STREAM));
 }
 
-/* Any stream may still be using the memory, and the driver does not promise to wait for it. */
-static int wait_and_free(int64_t address) {
-  int status = cuCtxSynchronize();
-  return status ? status : cuMemFree_v2(address);
+int akg_cuda_free(const akg_queue *queue, int64_t address) { ON_DEVICE(cuMemFreeAsync(address, STREAM)); }
+
+/* Asking fails harmlessly while a blocking stream is captured, where freeing would end the capture. */
+int akg_cuda_release(int64_t device, int64_t address) {
+  int64_t number;
+  ON(device, find_capture(&(akg_queue){device, 0}, &number, NULL) ?: cuMemFreeAsync(address, NULL));
 }
 
-int akg_cuda_free(const akg_queue *queue, int64_t address) {
-  ON_DEVICE(queue->stream == -1 ? wait_and_free(address) : cuMemFreeAsync(address, STREAM));
+int akg_cuda_copy(const akg_queue *queue, int64_t address, int64_t bytes, int64_t source) {
+  ON_DEVICE(bytes ? cuMemcpyDtoDAsync_v2(address, source, bytes, STREAM) : 0);
 }
 
 /* The driver has no 64-bit pattern, so each byte of one is set as a column. */
@@ -148,19 +192,23 @@ int akg_cuda_read(const akg_queue *queue, int64_t address, int64_t bytes, void *
   ON_DEVICE(then_wait(queue, bytes ? cuMemcpyDtoHAsync_v2(host, address, bytes, STREAM) : 0));
 }
 
-static int wait_in(const akg_queue *queue, void *stream) {
-  void *event;
-  int status = cuEventCreate(&event, NO_TIMING);
-  if (status) return status;
-  status = cuEventRecord(event, STREAM);
-  if (!status) status = cuStreamWaitEvent(stream, event, 0);
-  cuEventDestroy_v2(event);
+static int record(const akg_queue *queue, void **event) {
+  int status = cuEventCreate(event, NO_TIMING);
+  if (!status && (status = cuEventRecord(*event, STREAM))) cuEventDestroy_v2(*event);
   return status;
 }
 
-int akg_cuda_precede(const akg_queue *queue, int64_t stream) {
-  ON_DEVICE(wait_in(queue, (void *)(intptr_t)stream));
+int akg_cuda_mark(const akg_queue *queue, void **event) { ON_DEVICE(record(queue, event)); }
+
+int akg_cuda_query(int64_t device, void *event, int waits) {
+  ON(device, waits ? cuEventSynchronize(event) : cuEventQuery(event));
 }
+
+int akg_cuda_precede(int64_t device, void *event, int64_t stream) {
+  ON(device, cuStreamWaitEvent((void *)(intptr_t)stream, event, 0));
+}
+
+int akg_cuda_forget(int64_t device, void *event) { ON(device, cuEventDestroy_v2(event)); }
 
 const char *akg_cuda_explain(int status) {
   const char *text = NULL;

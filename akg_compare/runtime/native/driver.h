@@ -7,7 +7,7 @@
 
 enum { AKG_NO_DRIVER = -1, AKG_CUDA_OUT_OF_MEMORY = 2 };
 
-/* Where work goes. A stream of -1 means none: the call waits instead. */
+/* Where work goes. */
 typedef struct {
   int64_t device, stream;
 } akg_queue;
@@ -16,20 +16,33 @@ typedef struct {
 #pragma GCC visibility push(default)
 #endif
 int akg_cuda_architecture(int64_t device, int64_t *architecture);
-int akg_cuda_load(const void *image, const char *name, void **library, void **kernel);
-int akg_cuda_unload(void *library);
+/* A kernel is never unloaded. */
+int akg_cuda_load(const void *image, const char *name, void **kernel);
 /* `frame` ends in the number of blocks. */
 int akg_cuda_launch(const akg_queue *queue, void *kernel, int64_t threads, int64_t *frame,
                     int64_t length);
 int akg_cuda_allocate(const akg_queue *queue, int64_t bytes, int64_t *address);
 int akg_cuda_free(const akg_queue *queue, int64_t address);
+/* Frees in the default stream, unless a capture forbids its use. */
+int akg_cuda_release(int64_t device, int64_t address);
+int akg_cuda_copy(const akg_queue *queue, int64_t address, int64_t bytes, int64_t source);
 /* Sets `count` elements of `size` bytes. */
 int akg_cuda_fill(const akg_queue *queue, int64_t address, int64_t count, int64_t size, int64_t bits);
 /* These two wait for the stream. */
 int akg_cuda_write(const akg_queue *queue, int64_t address, int64_t bytes, const void *host);
 int akg_cuda_read(const akg_queue *queue, int64_t address, int64_t bytes, void *host);
-/* Makes `stream` wait for what is in the queue, without blocking the caller. */
-int akg_cuda_precede(const akg_queue *queue, int64_t stream);
+/* Records a new event. One can ask after it or wait for it, make a stream wait, and destroy it. */
+int akg_cuda_mark(const akg_queue *queue, void **event);
+int akg_cuda_query(int64_t device, void *event, int waits);
+int akg_cuda_precede(int64_t device, void *event, int64_t stream);
+int akg_cuda_forget(int64_t device, void *event);
+/* Gives a number for the capture that the stream is in, or 0. */
+int akg_cuda_capture(const akg_queue *queue, int64_t *number);
+/* Gives a sign for the graph being captured. Once `akg_cuda_has_ended` returns 1, it is spent. */
+int akg_cuda_follow_graph(const akg_queue *queue, void **sign);
+int akg_cuda_has_ended(void *sign);
+/* Sets the thread's CUstreamCaptureMode, and returns the one that it had. */
+int akg_cuda_swap_mode(int mode);
 const char *akg_cuda_explain(int status);
 #ifdef Py_LIMITED_API
 #pragma GCC visibility pop

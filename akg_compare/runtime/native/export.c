@@ -8,7 +8,7 @@
 #include "limits.c"
 #include "runner.c"
 
-enum { BAD_POINTER = 4, WRONG_GPU = 7 };
+enum { BAD_POINTER = 4, WRONG_GPU = 7, NOT_LOADED = 16 };
 
 /* The pool's threads never end, so once they may exist `dlclose` must leave their code in place. */
 static int32_t pin_and_run(akg_kernel kernel, int64_t *frame, int64_t tasks) {
@@ -27,14 +27,16 @@ int akg_own_launch(const int64_t *list, const akg_number *inputs, const akg_queu
 }
 
 /* Machine code runs within its own family of GPUs. For a later family the driver compiles PTX. */
-int akg_own_load(akg_gpu *code, int64_t device, akg_number *kernel) {
+int akg_own_load(akg_gpu *code, const akg_queue *queue, akg_number *kernel) {
   int64_t architecture;
-  int result = akg_cuda_architecture(device, &architecture);
+  int result = akg_cuda_architecture(queue->device, &architecture);
   if (result) return akg_cuda_status(result);
   if (architecture < code->architecture) return WRONG_GPU;
   int form = architecture / 10 != code->architecture / 10;
-  void *library, *found = code->loaded[form];
-  if (!found && !(result = akg_cuda_load(code->images[form], code->name, &library, &found)))
+  void *found = code->loaded[form];
+  int refusal = found ? OK : akg_refuse_capture(queue, NOT_LOADED);
+  if (refusal) return refusal;
+  if (!found && !(result = akg_cuda_load(code->images[form], code->name, &found)))
     code->loaded[form] = found;
   return *kernel = (intptr_t)found, akg_cuda_status(result);
 }

@@ -12,7 +12,7 @@ typedef struct {
 } akg_gpu;
 
 /* Finds a CUDA kernel for a device. Returns a status. */
-int akg_own_load(akg_gpu *code, int64_t device, akg_number *kernel);
+int akg_own_load(akg_gpu *code, const akg_queue *queue, akg_number *kernel);
 
 /* Runs a list with plain memory for its arrays. */
 int akg_own_launch(const int64_t *list, const akg_number *inputs, const akg_queue *queue);

@@ -11,7 +11,7 @@ enum {
   REMAINDER_REAL, LESS_REAL, EQUAL_REAL, HYPOT, CEIL, ORDER, POWER_REAL,
   REQUIRE, ALLOCATE, ASK, SCRATCH, CALLER, FILL, READ, LAUNCH, LAUNCH_FIRST, CALL,
 };
-enum { OK, DIVISION_BY_ZERO, OUT_OF_MEMORY, SCALAR_OVERFLOW = 6, CUDA_FAILED = 1000 };
+enum { OK, DIVISION_BY_ZERO, OUT_OF_MEMORY, SCALAR_OVERFLOW = 6, NOT_CAPTURABLE = 15, CUDA_FAILED = 1000 };
 /* A list with more numbers than these keeps them off the stack, which may be small. */
 enum { NUMBERS_ON_STACK = 128 };
 
@@ -156,6 +156,18 @@ static int is_own_memory(const akg_caller *caller, int64_t code) {
   return code == SCRATCH || (code == ALLOCATE && !caller->allocate);
 }
 
+int akg_refuse_capture(const akg_queue *queue, int status) {
+  int64_t capture;
+  return akg_cuda_status(akg_cuda_capture(queue, &capture)) ?: capture ? status : OK;
+}
+
+/* A graph cannot wait for the device. Refusing before the first command leaves nothing in it. */
+static int check_reads(const akg_queue *queue, const int64_t *at, const int64_t *end) {
+  for (; at < end; at += 3 + at[2])
+    if (at[0] == READ) return akg_refuse_capture(queue, NOT_CAPTURABLE);
+  return OK;
+}
+
 int akg_launch(const int64_t *list, akg_caller *caller) {
   const header *sizes = (const header *)list;
   const int64_t *start = (const int64_t *)(sizes + 1) + 2 * sizes->registers, *end = start + sizes->end;
@@ -168,7 +180,7 @@ int akg_launch(const int64_t *list, akg_caller *caller) {
   memcpy(registers, caller->inputs, (sizes->inputs + caller->has_scalars * sizes->scalars) * sizeof *few);
 
   akg_float_state callers_floats = akg_own_ieee_defaults();
-  int status = OK, holds_memory = 0;
+  int status = caller->queue ? check_reads(caller->queue, start, end) : OK, holds_memory = 0;
   const int64_t *at = start + caller->has_scalars * sizes->after_scalars;
   for (; at < end && !status; at += 3 + at[2]) {
     int64_t code = at[0], count = at[2], result = 0;

@@ -31,6 +31,9 @@ int akg_launch(const int64_t *list, akg_caller *caller);
 /* Returns the status that stands for a result of `driver.h`. */
 int akg_cuda_status(int result);
 
+/* Returns `status` if the stream is being captured into a graph. */
+int akg_refuse_capture(const akg_queue *queue, int status);
+
 static inline int64_t akg_own_bits(double real) {
   return (union { double real; int64_t bits; }){real}.bits;
 }

@@ -31,6 +31,7 @@ static PyMethodDef methods[] = {
     FAST(queue),
     FAST(overlaps),
     FAST(lend),
+    FAST(take),
     {"set_threads", set_threads, METH_VARARGS, NULL},
     {"limit_threads", limit_threads, METH_VARARGS, NULL},
     {"cpu_has", cpu_has, METH_VARARGS, NULL},
