@@ -93,7 +93,7 @@ class _Block:
 
     def __init__(self, library, size):
         emulator = backends.Cuda().emulator
-        self.library, self.streams = library, [library.stream]
+        self.library, self.streams, self.shape = library, [library.stream], (size,)
         self.address = self.ptr = emulator.emulated_pool_take(ctypes.c_size_t(size))
         weakref.finalize(self, _give_back, emulator, self.address, self.streams).atexit = False
 
@@ -152,7 +152,9 @@ class _Tensor(_Array):
         return self.array.ctypes.data
 
     def untyped_storage(self):
-        return types.SimpleNamespace(resizable=lambda: self.is_in_pool)
+        return types.SimpleNamespace(
+            nbytes=lambda: self.memory.shape[0], resizable=lambda: self.is_in_pool
+        )
 
     def record_stream(self, stream):
         if self.is_in_pool:

@@ -24,7 +24,11 @@ READ_ONLY, IS_COPIED = 1, 2
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _WHOLE_NAMES = {6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}
 # What is asked of a producer, from the newest protocol to the oldest.
-_REQUESTS = ({"max_version": VERSION, "copy": False}, {"max_version": VERSION}, {})
+_REQUESTS: tuple[dict[str, Any], ...] = (
+    {"max_version": VERSION, "copy": False},
+    {"max_version": VERSION},
+    {},
+)
 # The specification has a producer refuse with the first. JAX, CuPy and torch use the others too.
 _REFUSALS = (BufferError, ValueError, RuntimeError)
 _MOST_AXES = 64
@@ -76,7 +80,8 @@ def borrow(tensor: Any, name: str, **request: Any) -> Borrowed:
 
     A copy is not writable, since the tensor would never see what was written.
     """
-    is_jax = type(tensor).__module__.startswith("jax")
+    # By its method, which a wrapper may have taken over.
+    is_jax = str(getattr(tensor.__dlpack__, "__module__", "")).startswith("jax")
     if is_jax and request.get("stream") == NO_STREAM:
         # It would take -1 for a stream's handle. With none it waits on the host.
         request["stream"] = None

@@ -71,10 +71,11 @@ class DLPack(Adapter):
     def empty(self, model: Any, queue: Queue, view: View) -> tuple[int, Callable[[], Any]]:
         """Allocate a result. Returns its address, and what hands it over once it is written."""
         own = DeviceArray(queue, view)
-        return own.address, lambda: _handed_over(own, model)
+        return own.address, lambda: handed_over(own, model)
 
 
-def _handed_over(own: DeviceArray, model: Any) -> Any:
+def handed_over(own: DeviceArray, model: Any) -> Any:
+    """Return a result, once its work is queued, as the kind of `model`."""
     if not (from_dlpack := _importer_of(model)):
         return own
     if not hasattr(model, "__array_namespace__"):

@@ -8,7 +8,7 @@ import pytest
 import akg_compare as ac
 from akg_compare.codegen import building, nvrtc
 from akg_compare.plan.views import View
-from akg_compare.runtime import targets
+from akg_compare.runtime import targets, toolkit
 from tests.plans import steps_of
 
 ARCHITECTURES = ("sm_80", "sm_86", "sm_89", "sm_90", "sm_100")
@@ -113,6 +113,32 @@ def test_a_verdict_looks_past_the_caches_for_another_blocks_answer():
 def test_code_that_does_not_compile_is_reported():
     with pytest.raises(ac.TargetError, match=r"(?s)could not compile.*undeclared"):
         nvrtc.compile_source(source("uint8") + "int x = undeclared;", "sm_90")
+
+
+@pytest.mark.parametrize(("release", "is_passed"), [((12, 8), False), ((12, 9), True)])
+def test_only_an_nvrtc_with_a_cache_is_told_not_to_use_it(monkeypatch, release, is_passed):
+    given = []
+    # It is not run, since with its cache it would start the driver.
+    monkeypatch.setattr(
+        nvrtc._bindings(), "nvrtcCompileProgram", lambda _, n, flags: given.extend(flags) or [None]
+    )
+    monkeypatch.setattr(nvrtc, "version", lambda: release)
+    with pytest.raises(ac.TargetError):
+        nvrtc.compile_source("", "sm_90")
+    assert b"--fmad=false" in given
+    assert (b"--no-cache" in given) == is_passed
+
+
+def test_an_architecture_that_nvrtc_does_not_know():
+    with pytest.raises(ac.TargetError, match=r"NVRTC 1\d\.\d+ cannot compile for sm_999.*sm_90"):
+        nvrtc.compile_source("", "sm_999")
+
+
+def test_the_nvrtc_that_is_found_is_the_one_that_compiles(tmp_path):
+    release = "{}.{}".format(*nvrtc.version())
+    assert toolkit.nvrtc().version.startswith(f"{release}-")
+    folder = ac.compile(ac.isnan, ac.Spec(("n",), "float32"), target="sm_90").export(tmp_path / "k")
+    assert f"Built by NVRTC {release}. It needs a driver" in (folder / "ac_isnan.h").read_text()
 
 
 def test_more_parameters_than_cuda_takes():

@@ -35,7 +35,9 @@ def start():
     driver.emulated_pool_take.restype = ctypes.c_uint64
     driver.scratch = scratch
     variable(driver, "architecture").value = int(os.environ.get("EMULATED_ARCHITECTURE", "90"))
-    folder = Path(os.environ.get("AKG_COMPARE_TEST_HOME") or scratch.name, "emulated").absolute()
+    # Kernels that were built with another header may lack what this driver looks for.
+    name = "emulated-" + hashlib.sha256((HERE / "device.h").read_bytes()).hexdigest()[:8]
+    folder = Path(os.environ.get("AKG_COMPARE_TEST_HOME") or scratch.name, name).absolute()
     folder.mkdir(parents=True, exist_ok=True)
     for image in folder.glob("*.cubin"):
         _register(driver, image.read_bytes(), image.with_suffix(""))

@@ -103,8 +103,19 @@ def test_what_is_no_unused_capsule_is_refused():
             ac.count(producer)
 
 
+def test_jax_is_never_given_the_stream_that_it_would_take_for_a_handle(monkeypatch):
+    array, streams = pytest.importorskip("jax.numpy").asarray(X), []
+    module = pytest.importorskip("jax._src.dlpack")
+    export = module.to_dlpack
+    monkeypatch.setattr(
+        module, "to_dlpack", lambda x, stream, **_: streams.append(stream) or export(x)
+    )
+    assert not dlpack.borrow(array, "x", stream=dlpack.NO_STREAM).is_writable
+    assert streams == [None]
+
+
 def increment(x):
-    x += 1
+    x[...] = x + 1
     return x
 
 
@@ -122,7 +133,7 @@ def test_a_copy_is_read_but_not_written(kind):
     assert ac.count(producer) == 4
     with pytest.raises(ac.ShapeError, match=r"out is .*only a copy"):
         ac.add(X, 1.0, out=producer)
-    with pytest.raises((ac.Error, ValueError), match="read-only"):
+    with pytest.raises(ac.ShapeError, match="x is read-only"):
         ac.fuse(increment)(producer)
 
 
