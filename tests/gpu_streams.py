@@ -73,6 +73,12 @@ def settle():
     """Lets go of what earlier calls and graphs still hold."""
     gc.collect()
     holding.release(wait=True)
+    # The product's thread may be in the middle of dropping something.
+    if (watcher := holding._held.watcher) and not holding._held.lasting:
+        holding._held.wake.set()
+        watcher.join()
+    # What was let go may be in a cycle.
+    gc.collect()
 
 
 def eventually(condition):

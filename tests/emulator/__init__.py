@@ -70,7 +70,7 @@ def recording(folder, function, *arguments):
 
 def _compile(nvrtc, compile_for_gpu, images, folder, source, architecture):
     compiled = compile_for_gpu(source, architecture)
-    name = re.search(r"void (?:__launch_bounds__\(\d+\) )?(\w+)", source)[1]
+    name = re.search(r"__global__ void (?:__launch_bounds__\(\d+\) )?(\w+)", source)[1]
     text = (
         f"{(HERE / 'device.h').read_text()}\n{source.removeprefix(nvrtc.PREAMBLE)}\n"
         f'extern "C" void run(void **addresses) {{ call_with({name}, addresses); }}\n'

@@ -1,5 +1,7 @@
 """Memory lasts until the GPU has finished with it. The emulator's streams are paused to show it."""
 
+import contextlib
+import gc
 import sys
 import weakref
 
@@ -7,9 +9,10 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
+from akg_compare.interop import dlpack
 from akg_compare.runtime import holding
-from tests import emulator, gpu_libraries, processes
-from tests.gpu_streams import Pointer, call, eventually, new_stream, paused, settle
+from tests import backends, emulator, gpu_libraries, processes
+from tests.gpu_streams import Graph, Pointer, call, eventually, new_stream, paused, settle
 
 X, Y = np.random.default_rng(0).normal(size=(2, 300)).astype("float32")
 ROW = ac.Spec(("n",), "float32")
@@ -52,14 +55,17 @@ CALLS = {
 
 
 @pytest.mark.parametrize("kind", CALLS)
-def test_operands_that_are_dropped_at_once(stand_in, kind):
+def test_operands_that_are_dropped_at_once(stand_in, cuda, kind):
     xla, waits = stand_in("xla"), count_of("waits")
+    # With its library hidden, no import of the result makes the pool's stream wait.
+    operands = (dlpack.Described(xla.put(each), "it") for each in (X, Y))
     with paused(0) as backlog:
-        result = CALLS[kind](xla.put(X), xla.put(Y))
+        result = CALLS[kind](*operands)
         processes.forget_kernels()
+        gc.collect()
         assert backlog()
     assert count_of("waits") == waits
-    np.testing.assert_array_equal(xla.get(result), X < Y)
+    np.testing.assert_array_equal(cuda.get(result), X < Y)
 
 
 def test_an_out_that_is_dropped_at_once(stand_in):
@@ -177,6 +183,32 @@ def test_a_library_that_gives_a_result_back_while_it_still_reads_it(stand_in):
         del result
         settle()
     np.testing.assert_array_equal(xla.get(later), X < 0)
+
+
+def test_a_result_lasts_until_it_has_been_copied(stand_in, cuda):
+    xla, tvm_ffi = stand_in("xla"), pytest.importorskip("tvm_ffi")
+    with tvm_ffi.use_raw_stream(tvm_ffi.device("cuda", 0), new_stream()):
+        x = xla.put(X)
+        # The call itself is done at once, and only the copy is behind.
+        x.__dlpack__ = backends.Tensor(x.memory, 0, X).__dlpack__
+        with paused(xla.stream):
+            result = ac.less(x, 0.0)
+    np.testing.assert_array_equal(xla.get(result), X < 0)
+    with paused(stream := new_stream()):
+        capsule = ac.less(*cuda.put(X), 0.0).__dlpack__(stream=stream, copy=True)
+    del capsule
+
+
+def test_a_deleter_that_frees_leaves_a_capture_alone(stand_in, cuda):
+    (x,), address = cuda.put(X), cuda.queue.allocate(8)
+    freeing = weakref.finalize(x, call, "cuMemFreeAsync", Pointer(address), None)
+    with contextlib.ExitStack() as pause:
+        pause.enter_context(paused(0))
+        ac.less(x, 0.0)
+        del x
+        with Graph(new_stream()):
+            pause.close()
+            eventually(lambda: not freeing.alive and holding._held.watcher is None)
 
 
 def test_a_failed_allocation_first_takes_back_what_is_held(stand_in, cuda):
