@@ -47,6 +47,7 @@ from akg_compare.errors import (
     Error,
     FormatError,
     FusionWarning,
+    GradientWarning,
     OptionError,
     ScalarOverflowError,
     ShapeError,
@@ -54,6 +55,7 @@ from akg_compare.errors import (
     TraceError,
     UndeterminedError,
 )
+from akg_compare.frameworks import imports as _imports
 from akg_compare.interop.te_tensors import Complex
 from akg_compare.proofs.assumptions import assume
 from akg_compare.shapes.axes import AxisChange, Inferred
@@ -77,7 +79,7 @@ __all__ = [  # noqa: RUF022
     "Spec", "dim", "Dim", "Relation", "assume", "infer", "Inferred", "AxisChange",
     "Error", "DTypeError", "DivisionByZeroError", "FormatError", "OptionError", "ShapeError",
     "ScalarOverflowError", "TargetError", "TraceError", "UndeterminedError", "BinError",
-    "BoundsError", "DomainError", "FusionWarning",
+    "BoundsError", "DomainError", "FusionWarning", "GradientWarning",
 ]
 # fmt: on
 # Public too, but `import *` would hide Python's own.
@@ -112,3 +114,6 @@ else:
 
 def __dir__() -> list[str]:
     return [*__all__, *_BUILT_INS, "__version__"]
+
+
+_imports.watch()

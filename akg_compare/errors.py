@@ -53,5 +53,9 @@ class TraceError(Error, TypeError):
     """A fused function did something that cannot become part of a kernel."""
 
 
+class GradientWarning(UserWarning):
+    """A float result carries no gradient, though an operand had one."""
+
+
 class FusionWarning(RuntimeWarning):
     """A step of a fused function ran in NumPy, on a large array."""

@@ -93,7 +93,8 @@ class _Array:
 
 class _Tensor(_Array):
     is_cuda, layout = True, "torch.strided"
-    is_nested = requires_grad = False
+    is_nested = is_meta = requires_grad = False
+    __torch_dispatch__ = None
     _version = 0
 
     def is_conj(self):
@@ -106,6 +107,12 @@ class _Tensor(_Array):
 
     def data_ptr(self):
         return self.array.ctypes.data
+
+    def storage_offset(self):
+        return (self.data_ptr() - self.memory.address) // self.array.itemsize
+
+    def untyped_storage(self):
+        return types.SimpleNamespace(nbytes=lambda: self.memory.shape[0])
 
     def stride(self):
         return tuple(each // self.array.itemsize for each in self.array.strides)
@@ -172,12 +179,22 @@ class StandIn:
         def increment_version(tensor):
             tensor._version += 1
 
+        def never(*_):
+            return False
+
         space = types.SimpleNamespace
+        modes = ("_len_torch_dispatch_stack", "_is_torch_function_mode_enabled", "_is_tracing")
+        functorch = space(is_functorch_wrapped_tensor=never)
         return {
+            "_C": space(_functorch=functorch, **dict.fromkeys(modes, never)),
+            "_is_functional_tensor": never,
             **{np.dtype(code).name: np.dtype(code) for code in "?bhilBHILefdFD"},
             "Tensor": _Tensor,
             "empty_strided": empty_strided,
-            "autograd": space(graph=space(increment_version=increment_version)),
+            "autograd": space(
+                graph=space(increment_version=increment_version),
+                forward_ad=space(_current_level=-1),
+            ),
             "cuda": space(
                 current_stream=lambda device: space(cuda_stream=self.stream),
                 device=contextlib.nullcontext,

@@ -11,6 +11,7 @@ from akg_compare.api.operators import axis_options, caller
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.kinds import place_of
 from akg_compare.interop.session import read
+from akg_compare.interop.torch_tensors import local
 
 
 def any(mask: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -78,7 +79,9 @@ def _truth(result: Any) -> Any:
     """Give a Python bool, as NumPy and torch do, unless the value does not exist yet."""
     if type(result) is np.bool_:
         return bool(result)
-    if place_of(result) is Place.GPU:
+    if (place := place_of(result := local(result))) is Place.GPU:
         return read(result)
+    if place is Place.TRACED:
+        return result
     is_ready = hasattr(result, "__dlpack__") or hasattr(result, "__array_interface__")
     return bool(result) if is_ready else result

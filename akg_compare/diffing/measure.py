@@ -108,6 +108,7 @@ def diff(
 
 
 def _tensor(value: Any, name: str) -> Any:
+    value = kinds.adapter_of(value).readable(value, name)
     if type(value) is not np.ndarray and kinds.place_of(value) in (Place.GPU, Place.DASK):
         return value if hasattr(value, "dtype") else dlpack.Described(value, name)
     if type(value) is int and not -(2**63) <= value < 2**64:

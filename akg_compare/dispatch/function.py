@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import pkgutil
 import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -84,7 +85,7 @@ class Function:
         self.traces: dict[Any, Specialised] = {}
         # For each signature, the sizes that its traces have asked for.
         self._asked: dict[Any, tuple[tuple[Size, ...], ...]] = {}
-        self.call = _native.dispatcher((self.table, self.route, True), False)
+        self.call = _native.dispatcher((self.table, self.route, True, True), False)
         _functions.add(self)
 
     def names(self, options: Any, count: int) -> Names:
@@ -115,8 +116,6 @@ class Function:
 
     def route(self, options: Any, out: Any, operands: tuple[Any, ...]) -> Any:
         """Handle a call that has no native plan yet, or whose operands are not plain arrays."""
-        if out is None and (shared := torch_tensors.share_plain(operands)):
-            return _given(kinds.TORCH, None, self.call(options, None, *shared))
         names, place = self.names(options, len(operands)), kinds.place_of(*operands)
         if place is Place.TE:
             return self._on_te(options, out, operands, names)
@@ -126,10 +125,16 @@ class Function:
             if out is not None:
                 raise DTypeError("out= cannot take a lazy result; use dask.array.store on it")
             return on_dask.apply(functools.partial(self.trace, options), operands, names, CAPTURED)
+        if Place.TRACED in (place, kinds.place_of(out)):
+            traced = kinds.adapter_of(kinds.model_of([*operands, out])).traced_call
+            return _handler(traced)(self, options, out, operands)
+        if own := kinds.adapter_of(kinds.model_of(operands)).own_call:
+            return _handler(own)(self, options, out, operands)
         if out is not None:
             kinds.adapter_of(out).check_out(out)
         run = self._on_gpu if Place.GPU in (place, kinds.place_of(out)) else self._on_host
         result = run(options, out, operands, names)
+        torch_tensors.warn_if_detached(operands, _values_of(result))
         if out is None:
             return result
         kinds.adapter_of(out).mark_written(out)
@@ -147,6 +152,10 @@ class Function:
         results, runner = self.traced(options, tuple(map(kind_of, taken)), shapes)
         if not results.captured and not results.outcome:
             return runner.on_host(out, taken, self.table, options)
+        if kinds.place_of(*results.captured) is Place.TRACED:
+            traced = kinds.adapter_of(kinds.model_of(results.captured)).traced_call
+            return _handler(traced)(self, options, out, operands)
+        torch_tensors.warn_if_detached(results.captured, results.nodes)
         taken += (kinds.take(each, CAPTURED) for each in results.captured)
         only = taken[results.written[0]] if results.written and not results.is_tuple else None
         if only is not None and only.flags.writeable:
@@ -165,6 +174,7 @@ class Function:
         shapes = [each.view.shape if isinstance(each, Borrowed) else () for each in taken]
         results, runner = self.traced(options, tuple(described), shapes)
         taken = [each.item() if isinstance(each, np.generic) else each for each in taken]
+        torch_tensors.warn_if_detached(results.captured, results.nodes)
         taken += (session.borrow(each, CAPTURED) for each in results.captured)
         if out is None:
             return results.pack(runner.on_gpu(session, None, taken))
@@ -193,6 +203,18 @@ class Function:
 
 
 @functools.cache
+def _handler(name: str) -> Any:
+    with no_fork:
+        return pkgutil.resolve_name(name)
+
+
+def _values_of(result: Any) -> Sequence[Any]:
+    if isinstance(result, Unfinished):
+        return result.results.nodes
+    return result if isinstance(result, tuple) else [result]
+
+
+@functools.cache
 def _copier(kind: Kind) -> Runner:
     return Runner(finish([argument(0, kind)], ["the result"]))
 
@@ -206,8 +228,8 @@ def _given(adapter: Any, model: Any, result: Any) -> Any:
     if isinstance(result, Unfinished):
         return result._replace(values=_given(adapter, model, tuple(result.values)))
     if not isinstance(result, tuple):
-        return adapter.give(model, result)
-    return tuple(adapter.give(model, each) for each in result)
+        return result if kinds.place_of(result) is Place.TRACED else adapter.give(model, result)
+    return tuple(_given(adapter, model, each) for each in result)
 
 
 def _answers(sizes: Sequence[Size], shapes: Shapes) -> object:

@@ -12,7 +12,7 @@ import numpy as np
 from akg_compare import dtypes
 from akg_compare.dispatch import dask_views
 from akg_compare.dispatch.blocks import Block, added, on_block
-from akg_compare.errors import ShapeError
+from akg_compare.errors import DTypeError, ShapeError
 from akg_compare.interop import kinds
 from akg_compare.interop.adapter import Place
 from akg_compare.ir import aggregates, arithmetic, inference, lookups, selections
@@ -274,7 +274,15 @@ def _packed(mask: Any) -> Any:
 
 def taken(value: Any, name: str) -> Any:
     if kinds.place_of(value) is not Place.DASK:
-        return kinds.take(value, name)
+        # A graph outlives the call, and torch may move or free a tensor's memory meanwhile.
+        array = kinds.take(value, name)
+        return array.copy() if kinds.TORCH.recognises(value) else array
+    if not isinstance(value, da.core.Array):
+        # Those arrays lack most of what the graphs here are built with.
+        raise DTypeError(
+            f"{name} is a Dask array made with array.query-planning on, which is not supported; "
+            "turn that setting off before importing dask.array, or pass its .compute()"
+        )
     if any(map(math.isnan, value.shape)):
         fix = "call .compute_chunk_sizes() on it first"
         raise ShapeError(f"{name} has blocks of unknown size; {fix}")

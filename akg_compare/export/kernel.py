@@ -112,7 +112,7 @@ class Kernel:
     ) -> None:
         self._export, self._rename, self._source, self._is_tuned = export, rename, source, is_tuned
         fixed = _Fixed(export)
-        self._call = _native.dispatcher((fixed.table, fixed.route, False), True)
+        self._call = _native.dispatcher((fixed.table, fixed.route, False, True), True)
 
     def __call__(self, /, *operands: Any, out: Any = None) -> Any:
         return self._call(None, out, operands)
@@ -192,8 +192,8 @@ class _Fixed(Function):
         place = place_of(*operands, out)
         if place > Place.GPU or any(isinstance(each, Traced) for each in operands):
             raise DTypeError(
-                "a compiled kernel takes arrays in memory; give traced values, TE tensors and Dask "
-                "arrays to the function itself"
+                "a compiled kernel takes arrays in memory; give traced, wrapped or distributed "
+                "values, TE tensors and Dask arrays to the function itself"
             )
         if (place is Place.GPU) != (self._kind == "cuda"):
             wanted = "a GPU" if self._kind == "cuda" else "the CPU"

@@ -20,7 +20,8 @@ Array = np.ndarray[Any, Any]
 class Place(enum.IntEnum):
     """Where an operand's elements are. A call goes the way of its highest."""
 
-    HOST, GPU, DASK, TE = range(4)
+    # TRACED is wherever only its framework can reach them, if they exist yet.
+    HOST, GPU, TRACED, DASK, TE = range(5)
 
 
 class Adapter:
@@ -28,6 +29,8 @@ class Adapter:
 
     # The module and the name of its class. An adapter never imports its library.
     array_type = ("", "")
+    # The functions, by name, that take over a call: if it is TRACED, and if it is not.
+    traced_call = own_call = ""
 
     def recognises(self, value: Any) -> bool:
         module, name = self.array_type
@@ -35,6 +38,10 @@ class Adapter:
 
     def place(self, value: Any) -> Place:
         return Place.HOST
+
+    def readable(self, value: Any, name: str) -> Any:
+        """Return an operand as one whose values are in one place, for Python to read."""
+        return value
 
     def to_numpy(self, value: Any, name: str) -> Array:
         """Return an operand in host memory as an array, in the same memory if that can be."""

@@ -10,8 +10,9 @@ from akg_compare.interop.adapter import Adapter, Place
 from akg_compare.interop.cupy_arrays import CuPy
 from akg_compare.interop.dlpack import Borrowed
 from akg_compare.interop.dlpack_tensors import DLPack
+from akg_compare.interop.jax_arrays import Jax
 from akg_compare.interop.te_tensors import TE
-from akg_compare.interop.torch_tensors import Torch
+from akg_compare.interop.torch_tensors import Torch, TorchNumber
 from akg_compare.plan.views import View
 
 
@@ -29,8 +30,9 @@ class Listed(np.ndarray[Any, Any]):
 
 
 TORCH, DEFAULT = Torch(), Adapter()
+TORCH_NUMBER, JAX = TorchNumber(), Jax()
 # The first that recognises an operand takes it.
-ADAPTERS = (TORCH, CuPy(), Dask(), TE(), DLPack())
+ADAPTERS = (TORCH, TORCH_NUMBER, JAX, CuPy(), Dask(), TE(), DLPack())
 _PLAIN = {np.ndarray, type(None), *dtypes.WEAK_TYPES}
 
 
@@ -44,6 +46,12 @@ def place_of(*values: Any) -> Place:
     """Return where a call on these operands runs."""
     places = (adapter_of(each).place(each) for each in values if type(each) not in _PLAIN)
     return max(places, default=Place.HOST)
+
+
+def model_of(values: Any) -> Any:
+    """Return the operand whose kind the results take: the first of those in the highest place."""
+    own = (each for each in values if adapter_of(each) is not DEFAULT)
+    return max(own, key=place_of, default=None)
 
 
 def take(value: Any, name: str) -> Any:

@@ -1,42 +1,66 @@
-"""The adapter for torch."""
+"""The adapters for torch. `frameworks/torch_calls.py` takes the tensors that have no memory."""
 
+import contextlib
+import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, TargetError
-from akg_compare.interop.adapter import Array, Place
-from akg_compare.interop.dlpack import Borrowed
+from akg_compare.interop import gradients
+from akg_compare.interop.adapter import Adapter, Array, Place
+from akg_compare.interop.dlpack import Borrowed, as_array
 from akg_compare.interop.dlpack_tensors import DLPack
 from akg_compare.plan.views import View
+from akg_compare.runtime import _native
 from akg_compare.runtime.driver import Queue
 
 # NumPy cannot exchange these with torch, so they cross as integers of the same width.
 _CROSSES_AS = {"bfloat16": "int16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
+_DLPACK_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
+_DLPACK_CODES |= {"float8_e4m3fn": 10, "float8_e5m2": 12}
+# For `native/tensors.c`: NumPy's dtype by DLPack's code and bits, and those by the scalar type.
+_exchanged: dict[Any, Any] = {}
+_CALLS = "akg_compare.frameworks.torch_calls:call"
 
 
 class Torch(DLPack):
-    array_type, has_allocator = ("torch", "Tensor"), True
+    array_type, has_allocator, traced_call = ("torch", "Tensor"), True, _CALLS
 
     def place(self, value: Any) -> Place:
+        if is_wrapped(value) or is_tracing():
+            return Place.TRACED
         return Place.GPU if value.is_cuda else Place.HOST
 
+    def readable(self, value: Any, name: str) -> Any:
+        check_dense(value, name)
+        if is_distributed(value):
+            value = value.full_tensor()
+        if value.is_meta:
+            raise TargetError(f"{name} is on meta, and has no values; move it to the CPU or CUDA")
+        if is_wrapped(value):
+            raise DTypeError(
+                f"{name} is a {type(value).__name__} that torch traces or wraps, with no memory "
+                "of its own; pass a plain tensor, outside torch's transforms"
+            )
+        return value
+
     def to_numpy(self, value: Any, name: str) -> Array:
-        tensor = _plain(value, name)
+        tensor = self.readable(value, name)
         if not tensor.is_cpu:
             raise TargetError(f"{name} is on {tensor.device}; move it to the CPU or to CUDA")
-        dtype = dtypes.name_of(tensor.dtype, name)
-        if dtype not in _CROSSES_AS:
-            return tensor.numpy()
-        bits = tensor.view(getattr(sys.modules["torch"], _CROSSES_AS[dtype]))
-        return bits.numpy().view(dtypes.to_numpy(dtype))
+        # Not `.numpy()`, after which the storage could never be resized.
+        memory = _memory(tensor, name)
+        _exchange(memory.view.dtype)
+        return as_array(memory)
 
     def give(self, model: Any, result: Any) -> Any:
         torch, array = sys.modules["torch"], np.asarray(result)
-        if (dtype := dtypes.name_of(array.dtype)) not in _CROSSES_AS:
+        _exchange(dtype := dtypes.name_of(array.dtype))
+        if dtype not in _CROSSES_AS:
             return torch.from_numpy(array)
         return torch.from_numpy(array.view(_CROSSES_AS[dtype])).view(getattr(torch, dtype))
 
@@ -46,7 +70,7 @@ class Torch(DLPack):
 
     def mark_written(self, out: Any) -> None:
         # Or autograd would go on to use what it had saved from there.
-        if not out.is_inference():
+        if self.place(out) is not Place.TRACED and not out.is_inference():
             sys.modules["torch"].autograd.graph.increment_version(out)
 
     def device(self, tensor: Any) -> int:
@@ -56,40 +80,182 @@ class Torch(DLPack):
         return sys.modules["torch"].cuda.current_stream(tensor.get_device()).cuda_stream
 
     def borrow(self, tensor: Any, name: str, stream: int, is_own_stream: bool) -> Borrowed:
-        tensor = _plain(tensor, name)
+        memory = _memory(self.readable(tensor, name), name)
         if is_own_stream:
-            view = View.strided(dtypes.name_of(tensor.dtype, name), tensor.shape, tensor.stride())
-            return Borrowed(tensor.data_ptr(), view, True, tensor)
+            return memory
         # torch orders an export after the stream of its current device.
         with sys.modules["torch"].cuda.device(tensor.device):
+            tensor = memory.owner.detach() if memory.owner.requires_grad else memory.owner
             return super().borrow(tensor, name, stream, False)
 
     def empty(self, model: Any, queue: Queue, view: View) -> tuple[int, Callable[[], Any]]:
         torch = sys.modules["torch"]
         options = {"dtype": getattr(torch, view.dtype), "device": model.device}
-        tensor = torch.empty_strided(view.shape, view.element_strides, **options)
+        with allocating():
+            tensor = torch.empty_strided(view.shape, view.element_strides, **options)
         return tensor.data_ptr(), lambda: tensor
 
 
-def share_plain(values: Sequence[Any]) -> list[Any] | None:
-    """Take torch tensors and Python scalars the short way, if there is nothing else among them."""
-    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
-    kinds = set(map(type, values))
-    if tensor not in kinds or not kinds <= {tensor, *dtypes.WEAK_TYPES}:
-        return None
-    if any(each.is_cuda for each in values if type(each) is tensor):
-        return None
-    try:
-        return [each.numpy() if type(each) is tensor else each for each in values]
-    except (RuntimeError, TypeError):
-        # It needs gradients, is sparse, or has a dtype that NumPy lacks.
-        return None
+class TorchNumber(Adapter):
+    """A Python number that torch traces, such as a dynamic size."""
+
+    traced_call = _CALLS
+
+    def recognises(self, value: Any) -> bool:
+        return type(value).__name__ in SYMBOLIC and type(value).__module__ == "torch"
+
+    def place(self, value: Any) -> Place:
+        return Place.TRACED
 
 
-def _plain(tensor: Any, name: str) -> Any:
-    """Return a dense tensor whose memory holds its values."""
+SYMBOLIC: dict[str, type] = {"SymBool": bool, "SymInt": int, "SymFloat": float}
+
+
+def pinned(value: Any) -> Any:
+    """Return a traced number's present value, which torch then guards. Others stay as they are."""
+    return SYMBOLIC[type(value).__name__](value) if TorchNumber().recognises(value) else value
+
+
+def hint(size: Any) -> Any:
+    """Return that value with no guard. One that the data decides has none, so any will do."""
+    if not TorchNumber().recognises(size):
+        return int(size)
+    return 2 if size.node.hint is None else SYMBOLIC[type(size).__name__](size.node.hint)
+
+
+def is_wrapped(tensor: Any) -> bool:
+    """Say whether only torch's dispatcher can reach a tensor's values, if it has any."""
+    torch = sys.modules["torch"]
+    return bool(
+        type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        or torch._is_functional_tensor(tensor)
+        or tensor.is_meta
+    )
+
+
+def is_distributed(tensor: Any) -> bool:
+    return isinstance(tensor, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
+
+
+def local(result: Any) -> Any:
+    """Return this rank's copy of a replicated result, so that Python can read it."""
+    return result.to_local() if is_distributed(result) else result
+
+
+def is_tracing() -> bool:
+    """Say whether torch is recording, and would take a result made behind its back as constant."""
+    core = sys.modules["torch"]._C
+    if not (core._len_torch_dispatch_stack() or core._is_torch_function_mode_enabled()):
+        return bool(core._is_tracing())
+    return bool(
+        any(map(core._get_dispatch_mode, core._TorchDispatchModeKey.__members__.values()))
+        or core._dispatch_tls_is_dispatch_key_included(core.DispatchKey.PreDispatch)
+        or core._is_tracing()
+    )
+
+
+def check_dense(tensor: Any, name: str) -> None:
     if tensor.is_nested or str(tensor.layout) != "torch.strided" or hasattr(tensor, "get_mask"):
         raise DTypeError(f"{name} is sparse, ragged or masked; make it a dense tensor first")
-    if tensor.requires_grad:
-        tensor = tensor.detach()
-    return tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
+
+
+def layers(tensor: Any) -> Iterator[Any]:
+    """Yield a tensor, and what each of torch.func's wrappers around it holds."""
+    functorch = sys.modules["torch"]._C._functorch
+    yield tensor
+    while functorch.is_functorch_wrapped_tensor(tensor):
+        yield (tensor := functorch.get_unwrapped(tensor))
+
+
+def placed(tensor: Any, name: str, storages: list[int]) -> Array:
+    """Return a traced tensor's layout, at a made-up address that only its own views share."""
+    check_dense(tensor, name)
+    *_, inner = layers(tensor._local_tensor if is_distributed(tensor) else tensor)
+    storages.append(storage := inner.untyped_storage()._cdata)
+    sizes, strides = ([*map(hint, each)] for each in (tensor.shape, tensor.stride()))
+    view = View.strided(dtypes.name_of(tensor.dtype, name), sizes, strides)
+    offset = hint(inner.storage_offset()) * dtypes.itemsize(view.dtype)
+    return as_array(Borrowed((storages.index(storage) + 1 << 48) + offset, view, True, None))
+
+
+@contextlib.contextmanager
+def allocating() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        # On the CPU it has no class of its own.
+        if type(error).__name__ == "OutOfMemoryError" or "can't allocate memory" in str(error):
+            raise MemoryError(str(error)) from None
+        raise
+
+
+def warn_if_detached(operands: Iterable[Any], results: Iterable[Any]) -> None:
+    """Warn if one of these results, each with a dtype, loses the gradient of a tensor."""
+    tensor = getattr(sys.modules.get("torch"), "Tensor", ())
+    if any(_has_gradient(each) for each in operands if isinstance(each, tensor)):
+        types = (str(each.dtype).removeprefix("torch.") for each in results)
+        if any(map(dtypes.is_inexact, types)):
+            gradients.warn("tensor.detach()")
+
+
+def _has_gradient(tensor: Any) -> bool:
+    torch = sys.modules["torch"]
+    forward = torch.autograd.forward_ad
+    for each in layers(tensor):
+        if each.requires_grad and torch.is_grad_enabled():
+            return True
+        is_open = forward._current_level >= 0 and not torch._C._functorch.is_batchedtensor(each)
+        if is_open and forward.unpack_dual(each).tangent is not None:
+            return True
+    return False
+
+
+def open_short_way() -> None:
+    """Let the C dispatcher take plain CPU tensors itself, if this torch has DLPack's functions."""
+    torch = sys.modules["torch"]
+    core, forward = torch._C, torch.autograd.forward_ad
+
+    def on_inexact(tensor: Any) -> None:
+        if (tensor.requires_grad or forward._current_level >= 0) and _has_gradient(tensor):
+            gradients.warn("tensor.detach()")
+
+    if capsule := getattr(torch.Tensor, "__dlpack_c_exchange_api__", None):
+        modes = core._len_torch_dispatch_stack, core._is_torch_function_mode_enabled
+        tests = (*modes, core._is_tracing)
+        types = torch.Tensor, torch.nn.Parameter
+        _native.know_tensors((*types, capsule, tests, _exchanged, on_inexact))
+
+
+@functools.cache
+def _exchange(name: str) -> None:
+    """Teach C a dtype when it is first met, since some need another package."""
+    code = _DLPACK_CODES.get(name) or _DLPACK_CODES[name.rstrip("0123456789")]
+    dtype = dtypes.to_numpy(name)
+    key = code << 8 | 8 * dtype.itemsize
+    _exchanged.update({key: dtype, dtype.type: key})
+
+
+def check_stored(tensor: Any, name: str) -> View:
+    """Return the view of a tensor that is not wrapped, if its storage holds all of that."""
+    view = View.strided(dtypes.name_of(tensor.dtype, name), tensor.shape, tensor.stride())
+    if 0 not in view.shape:
+        axes = zip(view.shape, tensor.stride(), strict=True)
+        end = tensor.storage_offset() + 1 + sum((size - 1) * stride for size, stride in axes)
+        stored = tensor.untyped_storage().nbytes()
+        if stored < end * dtypes.itemsize(view.dtype) or not tensor.data_ptr():
+            raise DTypeError(
+                f"{name} has shape {view.shape}, but its storage has been freed or shrunk; gather "
+                "or restore it first, as FSDP's unshard does"
+            )
+    return view
+
+
+def _memory(tensor: Any, name: str) -> Borrowed:
+    """Return memory that holds a tensor's very values."""
+    view = check_stored(tensor, name)
+    if tensor.is_conj() or tensor.is_neg():
+        with allocating():
+            resolved = tensor.resolve_conj().resolve_neg()
+        return _memory([*layers(resolved)][-1], name)
+    return Borrowed(tensor.data_ptr(), view, True, tensor)

@@ -1,12 +1,15 @@
 from collections.abc import Callable
 from typing import Any
 
-def dispatcher(bound: tuple[Any, Any, bool], is_packed: bool, /) -> Callable[..., Any]:
+def dispatcher(bound: tuple[Any, Any, bool, bool], is_packed: bool, /) -> Callable[..., Any]:
     """Return a `call(options, out, *operands)` that runs the table's plan, or else `on_miss`.
 
-    `bound` is the table, `on_miss`, and whether the table may hold plans of families. `on_miss`,
-    and a packed call, take the operands as one tuple.
+    `bound` is the table, `on_miss`, whether the table may hold plans of families, and whether its
+    plans serve torch tensors too. `on_miss`, and a packed call, take the operands as one tuple.
     """
+
+def know_tensors(known: tuple[Any, ...], /) -> None:
+    """Let calls take torch's tensors: see `open_short_way` in `interop/torch_tensors.py`."""
 
 def run(plan: tuple[Any, ...], is_family: bool, scalars: list[float], /, *operands: Any) -> Any:
     """Run a plan on `out` and these operands. An int is a failure's status, not a result."""

@@ -15,7 +15,9 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError
+from akg_compare.interop.kinds import TORCH_NUMBER
 from akg_compare.interop.te_tensors import TE
+from akg_compare.interop.torch_tensors import pinned
 from akg_compare.shapes.dims import Dim
 from akg_compare.trace.captures import is_constant
 from akg_compare.trace.tracing import LARGE, Lesson
@@ -219,7 +221,7 @@ class Flattened:
         return Operand(name, role)
 
     def _fixed(self, value: Any) -> Fixed:
-        if not is_constant(value):
+        if not is_constant(value := pinned(value)):
             self.is_constant = False
         return Fixed(value, repr(value) if self.is_constant else "")
 
@@ -284,12 +286,12 @@ def _is_operand(value: Any) -> bool:
         return False
     if isinstance(value, numbers.Number | list | tuple | Dim) or TE().recognises(value):
         return True
-    return any(hasattr(value, protocol) for protocol in _ARRAY_PROTOCOLS)
+    return TORCH_NUMBER.recognises(value) or any(hasattr(value, n) for n in _ARRAY_PROTOCOLS)
 
 
 def _is_item(value: Any) -> bool:
     """An item that no kernel could take, such as an array of strings, is the function's to use."""
-    if type(value) in dtypes.WEAK_TYPES:
+    if type(value) in dtypes.WEAK_TYPES or TORCH_NUMBER.recognises(value):
         return True
     if isinstance(value, np.ma.MaskedArray) or not (_is_operand(value) and hasattr(value, "dtype")):
         return hasattr(value, "__dlpack__") and not hasattr(value, "dtype")

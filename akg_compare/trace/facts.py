@@ -7,7 +7,7 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import Error
-from akg_compare.interop import dlpack, kinds
+from akg_compare.interop import dlpack, kinds, torch_tensors
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.session import Session
 from akg_compare.shapes.spec import Spec
@@ -40,21 +40,25 @@ def facts_of(
     facts = Facts()
     if not _PLAIN.issuperset(map(type, operands)):
         place = kinds.place_of(*operands)
-        facts = Facts(*libraries_of(operands), place is Place.TE, place is Place.HOST)
+        takes_host_arrays = place in (Place.HOST, Place.TRACED)
+        facts = Facts(*libraries_of(operands), place is Place.TE, takes_host_arrays)
     written = [at for at, name in enumerate(names) if (Lesson.ACCESS, name) in learnt]
     if facts.is_compiled or not (written or (Lesson.STRIDES,) in learnt):
         return facts
-    memory = [*map(_memory, operands, names)]
+    storages: list[int] = []
+    memory = [_memory(*each, storages) for each in zip(operands, names, strict=True)]
     access = tuple((at, _access(operands[at], memory[at]), *_sharing(at, memory)) for at in written)
     strides = tuple(() if n is None else tuple(s // n.itemsize for s in n.strides) for n in memory)
     return facts._replace(access=access, strides=strides if (Lesson.STRIDES,) in learnt else None)
 
 
-def _memory(value: Any, name: str) -> Any:
+def _memory(value: Any, name: str, storages: list[int]) -> Any:
     """Return an array with an operand's address and strides. It must not be read."""
     place = kinds.place_of(value)
     if isinstance(value, np.ndarray):
         return value
+    if place is Place.TRACED and kinds.TORCH.recognises(value):
+        return torch_tensors.placed(value, name, storages)
     if place > Place.GPU or kinds.adapter_of(value) is kinds.DEFAULT:
         return None
     if place is Place.GPU:

@@ -157,7 +157,7 @@ class _Version(Function):
         super().__init__()
         self._fused, self.learnt, self.captures = fused, fused._learnt, captures or Captures()
         self.parameters = inspect.signature(fused._function).parameters
-        self.enter = _native.dispatcher((self.table, self._sort_arguments, True), True)
+        self.enter = _native.dispatcher((self.table, self._sort_arguments, True, False), True)
 
     def close(self) -> None:
         """Let go of large arrays now: the version itself waits for the garbage collector."""

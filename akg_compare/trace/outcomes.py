@@ -13,6 +13,7 @@ from akg_compare.errors import TraceError
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.kinds import place_of
 from akg_compare.interop.session import read
+from akg_compare.interop.torch_tensors import local
 from akg_compare.ir.nodes import Node
 from akg_compare.trace import containers
 from akg_compare.trace.captures import is_constant
@@ -51,6 +52,13 @@ class Outcome(NamedTuple):
     returned: Any
     updates: tuple[tuple[int, Any, Any], ...]
 
+    def arrays(self) -> set[int]:
+        """Return the numbers of the values that the caller gets as arrays."""
+        parts = [self.returned, *(part for _, _, part in self.updates)]
+        for part in parts:
+            parts += part.items if isinstance(part, _Nested) else ()
+        return {part.number for part in parts if isinstance(part, _Value) and not part.is_python}
+
     def made(self, values: Sequence[Any], operands: Sequence[Any], given: Sequence[Any]) -> Any:
         """Set those items in the `given` containers, and return what the function would."""
 
@@ -72,7 +80,7 @@ class Outcome(NamedTuple):
 
 
 def _as_python(value: Any) -> Any:
-    place = place_of(value)
+    place = place_of(value := local(value))
     return value if place > Place.GPU else read(value) if place is Place.GPU else value.item()
 
 

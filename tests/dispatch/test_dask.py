@@ -7,7 +7,7 @@ import pytest
 
 import akg_compare as ac
 from akg_compare.runtime import _native
-from tests import oracle
+from tests import oracle, processes
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -153,3 +153,16 @@ def test_a_zero_divisor_raises_when_it_is_computed():
 def test_bad_input_is_refused_before_anything_is_computed(error, message, call):
     with pytest.raises(error, match=message):
         call(lazy(A))
+
+
+def test_arrays_made_with_query_planning_are_refused():
+    code = """
+        import dask.array as da, akg_compare as ac
+        x = da.arange(10, chunks=3)
+        for call in (ac.less, ac.fuse(lambda a, b: a < b), ac.diff, ac.assert_close):
+            try:
+                call(x, x)
+            except ac.DTypeError as error:
+                print("query-planning" in str(error))
+    """
+    assert processes.run_python(code, DASK_ARRAY__QUERY_PLANNING="True").split() == ["True"] * 4

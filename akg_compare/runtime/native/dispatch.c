@@ -168,13 +168,29 @@ static PyObject *run_with_numpy_scalars(PyObject *table, bool has_families, PyOb
   return result;
 }
 
-/* call(options, out, *operands), bound to a table, `on_miss` and `has_families` */
+/* Plain torch tensors on the CPU are planned as the arrays that view them. */
+static PyObject *run_with_tensors(PyObject *table, bool has_families, PyObject *options,
+                                  PyObject *const *operands, Py_ssize_t count) {
+  PyObject *taken[KEY_LENGTH];
+  if (count > KEY_LENGTH || !akg_view_tensors(operands, count, taken)) return NULL;
+  PyObject *result = find_and_run(table, has_families, options, taken, count);
+  if (!result && !PyErr_Occurred()) result = run_with_numpy_scalars(table, has_families, options, taken, count);
+  for (Py_ssize_t index = 0; index < count; index++) Py_DECREF(taken[index]);
+  if (!result || PyLong_CheckExact(result)) return result;
+  PyObject *given = akg_give_tensors(result, operands, count);
+  Py_DECREF(result);
+  return given;
+}
+
+/* call(options, out, *operands), bound to a table, `on_miss`, `has_families` and `takes_tensors` */
 static PyObject *call(PyObject *bound, PyObject *const *args, Py_ssize_t nargs) {
   PyObject *table = PyTuple_GetItem(bound, 0), *options = args[0], *const *operands = args + 1;
   Py_ssize_t count = nargs - 1;
   bool has_families = PyTuple_GetItem(bound, 2) == Py_True;
   PyObject *result = find_and_run(table, has_families, options, operands, count);
   if (!result && !PyErr_Occurred()) result = run_with_numpy_scalars(table, has_families, options, operands, count);
+  if (!result && !PyErr_Occurred() && PyTuple_GetItem(bound, 3) == Py_True)
+    result = run_with_tensors(table, has_families, options, operands, count);
   if (result && !PyLong_CheckExact(result)) return result;
 
   /* Python takes the same steps again, and can say what went wrong. */
@@ -200,7 +216,7 @@ static PyObject *call_packed(PyObject *bound, PyObject *const *args, Py_ssize_t 
   return call(bound, unpacked, count + 2);
 }
 
-/* dispatcher((table, on_miss, has_families), is_packed) */
+/* dispatcher((table, on_miss, has_families, takes_tensors), is_packed) */
 PyObject *akg_py_dispatcher(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
   static PyMethodDef forms[] = {{"call", (void *)call, METH_FASTCALL}, {"call", (void *)call_packed, METH_FASTCALL}};
   return PyCFunction_New(forms + (args[1] == Py_True), args[0]);

@@ -31,7 +31,14 @@ static inline PyArrayObject *as_array(PyObject *object) {
 PyObject *akg_exact_key(PyObject *options, PyObject *const *operands, Py_ssize_t count);
 PyObject *akg_family_key(PyObject *options, PyObject *const *operands, Py_ssize_t count, akg_geometry *geometry);
 
+/* Fills `taken` with the operands, each torch tensor as an array. Returns false, perhaps with an
+ * error set, if there are none or Python must look at them. */
+bool akg_view_tensors(PyObject *const *operands, Py_ssize_t count, PyObject **taken);
+/* Returns the result of those arrays as tensors, or NULL. */
+PyObject *akg_give_tensors(PyObject *result, PyObject *const *operands, Py_ssize_t count);
+
 typedef PyObject *akg_py_function(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
+akg_py_function akg_py_know_tensors;
 akg_py_function akg_py_dispatcher, akg_py_run, akg_py_queue, akg_py_key, akg_py_overlaps, akg_py_lend;
 
 #endif

@@ -26,6 +26,7 @@ static PyObject *runner_address(PyObject *module, PyObject *unused) {
 
 static PyMethodDef methods[] = {
     FAST(dispatcher),
+    FAST(know_tensors),
     FAST(run),
     FAST(key),
     FAST(queue),
