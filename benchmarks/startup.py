@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import akg_compare as ac
-from benchmarks import peers, processes
+from benchmarks import peers, processes, timing
 from benchmarks.contest import Case, announce, measure
 from benchmarks.results import (
     ALLOCATING,
@@ -56,6 +56,7 @@ def less_equal(a, b):
 def run(settings: Settings) -> Group:
     rows: dict[str, Callable[[str, Settings], Result]] = {
         SMALL_CALL.name: _plain_call,
+        "less on torch tensors, 16": _torch_call,
         "compiled kernel with out=, 16": _compiled_call,
         "loaded kernel with out=, 16": _loaded_call,
         "new process to first result (NumPy: its import)": _new_process,
@@ -75,6 +76,27 @@ def _within_numpy(result: Result, bound: float) -> Result:
 def _plain_call(name: str, settings: Settings) -> Result:
     seconds = settings.seconds or _SECONDS
     return _within_numpy(measure(Case.on_host(SMALL_CALL), peers.chosen(settings), seconds), 3.0)
+
+
+def _torch_call(name: str, settings: Settings) -> Result:
+    announce(name)
+    result, seconds = Result(name), settings.seconds or _SECONDS
+    if find_spec("torch") is None:
+        result.absent[ALLOCATING] = result.absent["torch"] = MISSING
+        return result
+    import torch
+
+    a, b = torch.rand(16), torch.rand(16)
+    calls = {ALLOCATING: partial(ac.less, a, b), "torch": partial(torch.less, a, b)}
+    # The first call plans, and the second goes the way of those that are timed.
+    if not all(torch.equal(calls[ALLOCATING](), a < b) for _ in range(2)):
+        result.drop(ALLOCATING, FAILED, "wrong result")
+        return result
+    samplers = {who: timing.bursts(call, seconds, timing.wall_clock) for who, call in calls.items()}
+    result.times.update(timing.interleave(samplers, seconds, on_cpu=True))
+    cost = ratio(result.ours, result.times["torch"])
+    result.goals.append(Goal("x torch's time", cost, 2.0, at_most=True))
+    return result
 
 
 def _compile() -> Any:

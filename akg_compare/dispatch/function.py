@@ -125,14 +125,15 @@ class Function:
             if out is not None:
                 raise DTypeError("out= cannot take a lazy result; use dask.array.store on it")
             return on_dask.apply(functools.partial(self.trace, options), operands, names, CAPTURED)
-        if Place.TRACED in (place, kinds.place_of(out)):
+        place = place if out is None else max(place, kinds.place_of(out))
+        if place is Place.TRACED:
             traced = kinds.adapter_of(kinds.model_of([*operands, out])).traced_call
             return _handler(traced)(self, options, out, operands)
-        if own := kinds.adapter_of(kinds.model_of(operands)).own_call:
-            return _handler(own)(self, options, out, operands)
+        if kinds.gives_jax(operands):
+            return _handler(kinds.JAX.eager_call)(self, options, out, operands)
         if out is not None:
             kinds.adapter_of(out).check_out(out)
-        run = self._on_gpu if Place.GPU in (place, kinds.place_of(out)) else self._on_host
+        run = self._on_gpu if place is Place.GPU else self._on_host
         result = run(options, out, operands, names)
         torch_tensors.warn_if_detached(operands, _values_of(result))
         if out is None:
@@ -228,7 +229,9 @@ def _given(adapter: Any, model: Any, result: Any) -> Any:
     if isinstance(result, Unfinished):
         return result._replace(values=_given(adapter, model, tuple(result.values)))
     if not isinstance(result, tuple):
-        return result if kinds.place_of(result) is Place.TRACED else adapter.give(model, result)
+        # A captured array may have had the call traced, and then its framework gave the result.
+        is_ours = isinstance(result, np.ndarray | np.generic)
+        return adapter.give(model, result) if is_ours else result
     return tuple(_given(adapter, model, each) for each in result)
 
 

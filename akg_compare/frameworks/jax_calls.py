@@ -53,7 +53,7 @@ def _narrowed(result: Any, dtype: str, names: Sequence[str]) -> Any:
     if not read(is_exact):
         raise DTypeError(
             f"the {wide} result of {', '.join(names)} has values that JAX's {dtype} cannot hold; "
-            f"set jax_enable_x64, or ask for the rounding with .astype('{dtype}') in a fused function"
+            f"set jax_enable_x64, or end a fused function with .astype('{dtype}')"
         )
     return narrow
 

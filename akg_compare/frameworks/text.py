@@ -1,4 +1,4 @@
-"""A staged call as JSON. It goes into torch's graphs, so a saved one needs no Python of the user's."""
+"""A staged call as JSON. It goes into torch's graphs, which then need none of the user's code."""
 
 import base64
 import json

@@ -126,7 +126,7 @@ def _through_op(staged: Staged, tensors: list[Any]) -> list[Any]:
         if isinstance(error, Error) or not kind:
             raise
         cause = f"a {kind} among {', '.join(staged.program.names)} does not run custom ops"
-        raise DTypeError(f"{cause} ({error}); pass plain tensors") from None
+        raise DTypeError(f"{cause}; pass plain tensors") from error
 
 
 def _on_shards(staged: Staged, tensors: list[Any]) -> list[Any]:

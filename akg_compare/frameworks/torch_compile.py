@@ -233,7 +233,7 @@ def _register() -> None:
     vars(Fused.__get__)["_torchdynamo_inline"] = _bind_fused
     for name in _UNREAD.split():
         trace_rules.add(f"akg_compare.{name}")
-    # Past a break in the graph, it must not compile what these call, such as a fused function's body.
+    # Past a break in the graph, torch must not compile what these call, such as the user's body.
     never = eval_frame._FrameExecStrategy(*[eval_frame._FrameAction.SKIP] * 2)
     for entry in (Fused.__call__, Function.route, _Operator.route):
         eval_frame.set_code_exec_strategy(entry.__code__, never)

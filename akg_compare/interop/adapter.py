@@ -29,8 +29,8 @@ class Adapter:
 
     # The module and the name of its class. An adapter never imports its library.
     array_type = ("", "")
-    # The functions, by name, that take over a call: if it is TRACED, and if it is not.
-    traced_call = own_call = ""
+    # The function, by name, that takes over a call on a TRACED operand.
+    traced_call = ""
 
     def recognises(self, value: Any) -> bool:
         module, name = self.array_type

@@ -23,7 +23,7 @@ class Bare:
 class Jax(DLPack):
     array_type = ("jax", "Array")
     traced_call = "akg_compare.frameworks.jax_calls:traced"
-    own_call = "akg_compare.frameworks.jax_calls:eager"
+    eager_call = "akg_compare.frameworks.jax_calls:eager"
 
     def place(self, value: Any) -> Place:
         if isinstance(value, sys.modules["jax"].core.Tracer):

@@ -1,5 +1,6 @@
 """The table of adapters, and what every kind of operand in host memory goes through."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,15 @@ def model_of(values: Any) -> Any:
     """Return the operand whose kind the results take: the first of those in the highest place."""
     own = (each for each in values if adapter_of(each) is not DEFAULT)
     return max(own, key=place_of, default=None)
+
+
+def gives_jax(values: Any) -> bool:
+    """Say whether a call's results are JAX arrays, which hold fewer dtypes than ours."""
+    return (
+        "jax" in sys.modules
+        and any(map(JAX.recognises, values))
+        and JAX.recognises(model_of(values))
+    )
 
 
 def take(value: Any, name: str) -> Any:

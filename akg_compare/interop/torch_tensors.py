@@ -49,6 +49,8 @@ class Torch(DLPack):
         return value
 
     def to_numpy(self, value: Any, name: str) -> Array:
+        if (array := _native.view_tensor(value)) is not None:
+            return array
         tensor = self.readable(value, name)
         if not tensor.is_cpu:
             raise TargetError(f"{name} is on {tensor.device}; move it to the CPU or to CUDA")
@@ -70,7 +72,7 @@ class Torch(DLPack):
 
     def mark_written(self, out: Any) -> None:
         # Or autograd would go on to use what it had saved from there.
-        if self.place(out) is not Place.TRACED and not out.is_inference():
+        if not (is_wrapped(out) or out.is_inference()):
             sys.modules["torch"].autograd.graph.increment_version(out)
 
     def device(self, tensor: Any) -> int:
@@ -220,11 +222,16 @@ def open_short_way() -> None:
         if (tensor.requires_grad or forward._current_level >= 0) and _has_gradient(tensor):
             gradients.warn("tensor.detach()")
 
-    if capsule := getattr(torch.Tensor, "__dlpack_c_exchange_api__", None):
-        modes = core._len_torch_dispatch_stack, core._is_torch_function_mode_enabled
-        tests = (*modes, core._is_tracing)
-        types = torch.Tensor, torch.nn.Parameter
-        _native.know_tensors((*types, capsule, tests, _exchanged, on_inexact))
+    tensor, storage = torch.Tensor, torch.UntypedStorage
+    if capsule := getattr(tensor, "__dlpack_c_exchange_api__", None):
+        _native.know_tensors(
+            *(tensor, torch.nn.Parameter, capsule, _exchanged),
+            *(on_inexact, torch.autograd.graph.increment_version, tensor.requires_grad.__get__),
+            *(tensor.is_neg, tensor.is_conj, tensor.untyped_storage),
+            *(storage.data_ptr, storage.nbytes),
+            *(core._len_torch_dispatch_stack, core._is_torch_function_mode_enabled),
+            core._is_tracing,
+        )
 
 
 @functools.cache

@@ -8,8 +8,11 @@ def dispatcher(bound: tuple[Any, Any, bool, bool], is_packed: bool, /) -> Callab
     plans serve torch tensors too. `on_miss`, and a packed call, take the operands as one tuple.
     """
 
-def know_tensors(known: tuple[Any, ...], /) -> None:
+def know_tensors(*known: Any) -> None:
     """Let calls take torch's tensors: see `open_short_way` in `interop/torch_tensors.py`."""
+
+def view_tensor(tensor: Any, /) -> Any:
+    """Return an array in a plain CPU tensor's memory, or None if Python must look at it."""
 
 def run(plan: tuple[Any, ...], is_family: bool, scalars: list[float], /, *operands: Any) -> Any:
     """Run a plan on `out` and these operands. An int is a failure's status, not a result."""

@@ -8,6 +8,7 @@ import numpy as np
 import akg_compare as ac
 
 TABLE = np.float32([0.5, -1, 4, 9, 2])
+BATCH_AXES = (0, None, 0)
 _PAIRS = """less less_equal greater greater_equal equal not_equal isclose logical_and logical_or
     logical_xor add subtract multiply maximum minimum"""
 _SINGLES = "isnan isinf isfinite logical_not negative abs"
@@ -17,6 +18,12 @@ def operands(*shape, seed=0):
     rng = np.random.default_rng(seed)
     x, y = rng.integers(-4, 5, (2, *shape)).astype("float32") / 2
     return x, y, rng.integers(0, 5, shape, dtype="int32")
+
+
+def batches():
+    """Return operands for `BATCH_AXES`."""
+    x, _, k = operands(3, 4, 6)
+    return x, operands(4, 6)[1], k
 
 
 def _on(name, count, **options):

@@ -34,8 +34,7 @@ def test_every_call_of_fixed_size_under_jit():
 
 
 def test_every_call_of_fixed_size_under_vmap():
-    axes = (None, 2, 0)
-    given = [calls.operands(*shape)[at] for at, shape in enumerate([(4, 6), (4, 6, 3), (3, 4, 6)])]
+    axes, given = calls.BATCH_AXES, calls.batches()
     results = jax.jit(jax.vmap(calls.ours(calls.FIXED), axes))(*given)
     check(results, calls.expected_for_each(calls.FIXED, given, axes))
 

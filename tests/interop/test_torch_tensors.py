@@ -45,17 +45,27 @@ def test_a_dask_graph_outlives_a_tensors_memory():
 def test_a_repeated_call_runs_no_python_of_the_route(dtype):
     values = oracle.lefts(dtype)[:12].reshape(3, 4).copy()
     x = torch.from_numpy(values.view("uint8")).view(getattr(torch, dtype))[1:, ::2].T
-    ac.astype(x, x.dtype)
-    called = []
+    out = torch.zeros(2, 2, dtype=torch.bool)
+
+    def calls():
+        return ac.equal(x, x[:1]), ac.isnan(x, out=out), ac.astype(out, "bfloat16")
+
+    calls()
+    called, version = [], out._version
     sys.setprofile(lambda frame, *_: called.append(frame.f_code))
     try:
-        result = ac.astype(x, x.dtype)
+        mask, written, numbers = calls()
     finally:
         sys.setprofile(None)
     assert Function.route.__code__ not in called
-    assert result.dtype == x.dtype
-    bits = result.contiguous().view(torch.uint8).numpy()
-    oracle.assert_same(bits.view(values.dtype), values[1:, ::2].T)
+    own = values[1:, ::2].T
+    oracle.assert_same(mask.numpy(), own == own[:1])
+    assert written is out
+    assert out._version > version
+    assert (numbers.dtype, numbers.tolist()) == (torch.bfloat16, np.isnan(own).tolist())
+    ac.add(numbers, 1, out=torch.zeros_like(numbers))
+    with pytest.raises(ac.DTypeError, match="out needs gradients"):
+        ac.add(numbers, 1, out=torch.zeros_like(numbers, requires_grad=True))
 
 
 def test_repeated_calls_see_lazy_signs_and_give_every_form():

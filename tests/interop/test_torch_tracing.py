@@ -290,10 +290,8 @@ def test_a_recorded_graph_has_no_frozen_mask(way):
     same(graph(x), (x < 1, torch.tensor(False)))
 
 
-@pytest.mark.parametrize("axes", [(0, 0, 0), (None, 2, 0)], ids=str)
-def test_every_call_of_fixed_size_under_vmap(axes):
-    shapes = {0: (3, 4, 6), 2: (4, 6, 3), None: (4, 6)}
-    given = [calls.operands(*shapes[axis])[at] for at, axis in enumerate(axes)]
+def test_every_call_of_fixed_size_under_vmap():
+    axes, given = calls.BATCH_AXES, calls.batches()
     results = torch.vmap(calls.ours(calls.FIXED), axes)(*tensors(given))
     results = {name: n if isinstance(n, tuple) else (n,) for name, n in results.items()}
     calls.check(results, calls.expected_for_each(calls.FIXED, given, axes), torch.Tensor)
@@ -306,6 +304,7 @@ def test_vmap_in_vmap_with_faults_writes_and_closures():
     among = torch.vmap(torch.vmap(ac.isin, (None, 0)), (0, None))
     same(among(x, k), (x[:, None, :, None] == k[:, None]).any(-1))
     same(torch.vmap(lambda row: ac.fuse(lambda t: t < row)(x[1] - 2))(x), x[1] - 2 < x)
+    same(torch.vmap(ac.argmin, 1)(x - x[:, 1:2] * 2), (x - x[:, 1:2] * 2).argmin(0))
     same(torch.vmap(ac.count)(x[:0]), torch.zeros(0, dtype=torch.int64))
     with pytest.raises(ac.DivisionByZeroError):
         torch.vmap(lambda k: ac.divide(6, k, "floor"))(k)

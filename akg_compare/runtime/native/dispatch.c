@@ -170,13 +170,14 @@ static PyObject *run_with_numpy_scalars(PyObject *table, bool has_families, PyOb
 
 /* Plain torch tensors on the CPU are planned as the arrays that view them. */
 static PyObject *run_with_tensors(PyObject *table, bool has_families, PyObject *options,
-                                  PyObject *const *operands, Py_ssize_t count) {
+                                  PyObject *const *operands, Py_ssize_t count, bool *has_run) {
   PyObject *taken[KEY_LENGTH];
   if (count > KEY_LENGTH || !akg_view_tensors(operands, count, taken)) return NULL;
   PyObject *result = find_and_run(table, has_families, options, taken, count);
   if (!result && !PyErr_Occurred()) result = run_with_numpy_scalars(table, has_families, options, taken, count);
   for (Py_ssize_t index = 0; index < count; index++) Py_DECREF(taken[index]);
   if (!result || PyLong_CheckExact(result)) return result;
+  *has_run = true;
   PyObject *given = akg_give_tensors(result, operands, count);
   Py_DECREF(result);
   return given;
@@ -188,9 +189,13 @@ static PyObject *call(PyObject *bound, PyObject *const *args, Py_ssize_t nargs) 
   Py_ssize_t count = nargs - 1;
   bool has_families = PyTuple_GetItem(bound, 2) == Py_True;
   PyObject *result = find_and_run(table, has_families, options, operands, count);
+  if (!result && !PyErr_Occurred() && PyTuple_GetItem(bound, 3) == Py_True) {
+    bool has_run = false;
+    result = run_with_tensors(table, has_families, options, operands, count, &has_run);
+    /* A warning may have been made an error, and a second run could write `out` twice. */
+    if (has_run && PyErr_Occurred()) return NULL;
+  }
   if (!result && !PyErr_Occurred()) result = run_with_numpy_scalars(table, has_families, options, operands, count);
-  if (!result && !PyErr_Occurred() && PyTuple_GetItem(bound, 3) == Py_True)
-    result = run_with_tensors(table, has_families, options, operands, count);
   if (result && !PyLong_CheckExact(result)) return result;
 
   /* Python takes the same steps again, and can say what went wrong. */

@@ -38,7 +38,7 @@ bool akg_view_tensors(PyObject *const *operands, Py_ssize_t count, PyObject **ta
 PyObject *akg_give_tensors(PyObject *result, PyObject *const *operands, Py_ssize_t count);
 
 typedef PyObject *akg_py_function(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
-akg_py_function akg_py_know_tensors;
+akg_py_function akg_py_know_tensors, akg_py_view_tensor;
 akg_py_function akg_py_dispatcher, akg_py_run, akg_py_queue, akg_py_key, akg_py_overlaps, akg_py_lend;
 
 #endif

@@ -27,6 +27,7 @@ static PyObject *runner_address(PyObject *module, PyObject *unused) {
 static PyMethodDef methods[] = {
     FAST(dispatcher),
     FAST(know_tensors),
+    FAST(view_tensor),
     FAST(run),
     FAST(key),
     FAST(queue),
