@@ -22,12 +22,14 @@ def entries(value: Any) -> dict[Any, Any] | None:
     kind = type(value)
     if kind in _MAPPINGS:
         return dict(value)
-    if kind in (list, tuple, torch.Size) or (isinstance(value, tuple) and hasattr(kind, "_make")):
+    is_record = hasattr(kind, "_make") or hasattr(kind, "n_sequence_fields")
+    if kind in (list, tuple, torch.Size) or (isinstance(value, tuple) and is_record):
         return dict(enumerate(value))
     if kind is types.SimpleNamespace:
         return dict(value.__dict__)
     if hasattr(kind, "__dataclass_fields__") and not isinstance(value, (dict, torch.nn.Module)):
-        return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+        fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+        return {**fields, **getattr(value, "__dict__", {})}
     return None
 
 
@@ -95,7 +97,7 @@ def value_of(form: Any, leaves: Any, containers: list[Any], kept: Callable[[int]
         return (leaves if form[0] == LEAF else containers)[form[1]]
     kind, items = kept(form[1]), [value_of(each, leaves, containers, kept) for each in form[3]]
     if issubclass(kind, tuple):
-        return kind(*items) if hasattr(kind, "_make") else tuple(items)
+        return kind(*items) if hasattr(kind, "_make") else kind(items)
     made = kind() if kind in (list, *_MAPPINGS, types.SimpleNamespace) else object.__new__(kind)
     for key, item in zip(form[2], items, strict=True):
         put(made, key, item)

@@ -39,13 +39,13 @@ def call(function: Function, options: Any, out: Any, operands: Sequence[Any]) ->
         raise Rehearsed(results, staged)
     if out is not None and not isinstance(out, torch.Tensor):
         raise DTypeError(f"out is a {type(out).__name__} beside traced tensors; pass a tensor")
-    if not passed:
+    if out is not None and not passed:
         # Only `out` is traced, and the op needs a tensor to know the device by.
         passed[len(staged.slots)] = torch.zeros((), device=out.device)
         program = staged.program._replace(names=(*staged.program.names, "out"))
         staged = Staged(program, (*staged.slots, Slot(("float32", 0))), staged.guards)
     _guard(staged, [getattr(each, "shape", ()) for each in operands])
-    _check_devices(staged, passed)
+    _check_devices(staged, passed, operands)
     tensors = [_tensor(each, staged.program.names[at]) for at, each in passed.items()]
     run = _on_shards if any(map(is_distributed, tensors)) else _through_op
     with torch_tensors.allocating():
@@ -95,7 +95,7 @@ def _guard(staged: Staged, shapes: Sequence[Shape]) -> None:
             ) from None
 
 
-def _check_devices(staged: Staged, passed: dict[int, Any]) -> None:
+def _check_devices(staged: Staged, passed: dict[int, Any], operands: Sequence[Any]) -> None:
     places = {at: n.device for at, n in passed.items() if isinstance(n, torch.Tensor)}
     first = next((at for at, device in places.items() if device.type != "cpu"), None)
     if first is None:
@@ -103,9 +103,10 @@ def _check_devices(staged: Staged, passed: dict[int, Any]) -> None:
     names, device = staged.program.names, places[first]
     for at, ((_, rank), constant) in enumerate(staged.slots):
         own = places.get(at, torch.device("cpu"))
-        # What is written into the call is copied to a GPU, but meta would drop its values.
-        is_copied = constant is not None and device.type != "meta"
-        if own != device and (own.type != "cpu" or (rank and not is_copied and at in passed)):
+        # As in a plain call, a list or a small captured array is copied to the device.
+        is_array = at < len(operands) and isinstance(operands[at], np.ndarray)
+        is_copied = constant is not None and not is_array
+        if own != device and (own.type != "cpu" or (rank and not is_copied)):
             cause = f"{names[first]} is on {device} but {names[at]} is on {own}"
             raise TargetError(f"{cause}; move them to one device")
 

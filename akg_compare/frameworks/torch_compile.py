@@ -6,7 +6,6 @@ Each call is one node of its graph, which its backends trace down to our custom 
 import functools
 import inspect
 import itertools
-import types
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,18 +13,17 @@ from typing import Any
 import numpy as np
 import torch
 from torch._C._dynamo import eval_frame
-from torch._dynamo import guards, source, symbolic_convert, trace_rules
+from torch._dynamo import guards, source, trace_rules
 from torch._subclasses.fake_tensor import fake_tensor_tls
 
 from akg_compare.api import aggregates, arithmetic, comparisons, lookups, reductions, selections
 from akg_compare.api.operators import _Operator
 from akg_compare.dispatch.function import Function
-from akg_compare.errors import Error, TraceError
+from akg_compare.errors import Error
 from akg_compare.frameworks import torch_arguments as arguments
 from akg_compare.frameworks.torch_arguments import entries, form_of, leaves_of, value_of
-from akg_compare.frameworks.torch_guards import Watch
+from akg_compare.frameworks.torch_guards import Watch, check_assignments
 from akg_compare.interop.torch_tensors import pinned
-from akg_compare.trace import bytecode
 from akg_compare.trace.captures import is_constant
 from akg_compare.trace.fusion import Fused
 
@@ -63,7 +61,8 @@ class _Site:
 
     def _first_run(self, leaves: Sequence[Any]) -> list[Any]:
         try:
-            self._check_assignments()
+            if isinstance(fused := _kept(self._function), Fused):
+                check_assignments(fused, [*_kept_in(self._form)])
             returned, containers, before = self._call(leaves)
         except Error as error:
             self.outcome = f"{type(error).__name__}: {error}"
@@ -96,24 +95,6 @@ class _Site:
             builder.guard_manager.root.add_lambda_guard(lambda _: watch.holds(), reason, None)
 
         guards.install_guard(source.GlobalStateSource().make_guard(install))
-
-    def _check_assignments(self) -> None:
-        """The compiler puts off assignments until the graph has run, so we would not see them."""
-        if not isinstance(fused := _kept(self._function), Fused):
-            return
-        effects = symbolic_convert.InstructionTranslator.current_tx().output.side_effects
-        reach = bytecode.reach(fused._function)
-        functions = [each for each in reach.values if isinstance(each, types.FunctionType)]
-        cells = [cell for each in functions for cell in each.__closure__ or ()]
-        read = [*cells, *(each for each in reach.values if isinstance(each, list | dict))]
-        known = (effects.id_to_variable.get(id(each)) for each in read)
-        pending = effects.store_attr_mutations.items()
-        names = {name for holder, own in pending if holder.source for name in own}
-        if names & reach.names or any(n is not None and effects.is_modified(n) for n in known):
-            raise TraceError(
-                f"{fused!r} reads a variable that the compiled code assigns before the call; pass "
-                "its value as an argument"
-            )
 
     def _call(self, leaves: Sequence[Any]) -> tuple[Any, list[Any], list[dict[Any, Any]]]:
         """Returns the result, the call's containers, and their items as they were before it."""

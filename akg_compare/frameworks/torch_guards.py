@@ -2,15 +2,20 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 import torch
+from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._dynamo.variables import NewGlobalVariable, UserDefinedObjectVariable
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.utils._python_dispatch import _disable_current_modes
 
+from akg_compare.errors import TraceError
 from akg_compare.frameworks import torch_calls
 from akg_compare.interop.torch_tensors import SYMBOLIC, hint
+from akg_compare.trace import bytecode
 from akg_compare.trace.captures import Captures, contents
 from akg_compare.trace.fusion import Fused
 
@@ -59,6 +64,33 @@ class Watch:
         finally:
             torch_calls.rehearsing.reset(token)
         return "", ()
+
+
+def check_assignments(fused: Fused, arguments: Sequence[Any]) -> None:
+    """The compiler puts off assignments until the graph has run, so a trace would not see them."""
+    effects = InstructionTranslator.current_tx().output.side_effects
+    reach = bytecode.reach(fused._function)
+    read = {id(each): each for each in (*reach.values, *arguments)}
+    for each in (pending := [*read.values()]):
+        # A module keeps its submodules in a dict of their own.
+        held = {**getattr(each, "__dict__", {})}
+        held |= each._modules if isinstance(each, torch.nn.Module) else {}
+        cells = each.__closure__ or () if isinstance(each, FunctionType) else ()
+        for inner in (*cells, *(held[name] for name in reach.names if name in held)):
+            if id(inner) not in read:
+                pending.append(read.setdefault(id(inner), inner))
+    tracked = (effects.id_to_variable.get(key) for key in read)
+    is_stale = any(each is not None and effects.is_modified(each) for each in tracked)
+    for holder, names in effects.store_attr_mutations.items():
+        if isinstance(holder, NewGlobalVariable):
+            is_stale |= not reach.names.isdisjoint(names)
+        elif isinstance(holder, UserDefinedObjectVariable):
+            is_stale |= id(holder.value) in read
+    if is_stale:
+        raise TraceError(
+            f"{fused!r} reads a variable or an object that the compiled code assigns before the "
+            "call; pass its value as an argument"
+        )
 
 
 @contextlib.contextmanager

@@ -15,7 +15,8 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError
-from akg_compare.interop.kinds import TORCH_NUMBER
+from akg_compare.interop.adapter import Place
+from akg_compare.interop.kinds import TORCH_NUMBER, place_of
 from akg_compare.interop.te_tensors import TE
 from akg_compare.interop.torch_tensors import pinned
 from akg_compare.shapes.dims import Dim
@@ -286,7 +287,7 @@ def _is_operand(value: Any) -> bool:
         return False
     if isinstance(value, numbers.Number | list | tuple | Dim) or TE().recognises(value):
         return True
-    return TORCH_NUMBER.recognises(value) or any(hasattr(value, n) for n in _ARRAY_PROTOCOLS)
+    return any(hasattr(value, n) for n in _ARRAY_PROTOCOLS) or place_of(value) > Place.GPU
 
 
 def _is_item(value: Any) -> bool:

@@ -92,6 +92,10 @@ FOUND |= {
     "two selections": _both(lambda x, y, k: (x[k > 1], y[k > 1])),
 }
 EVERY = FIXED | FOUND
+# Elementwise operators share one rule for a batch, and each case compiles a kernel.
+MAPPED = {
+    name: FIXED[name] for name in FIXED if name not in (_PAIRS.split() + _SINGLES.split())[1:]
+}
 
 
 def ours(cases):

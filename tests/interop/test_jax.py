@@ -33,10 +33,10 @@ def test_every_call_of_fixed_size_under_jit():
         check(function(*given), calls.expected(calls.FIXED, *given))
 
 
-def test_every_call_of_fixed_size_under_vmap():
+def test_every_sort_of_call_under_vmap():
     axes, given = calls.BATCH_AXES, calls.batches()
-    results = jax.jit(jax.vmap(calls.ours(calls.FIXED), axes))(*given)
-    check(results, calls.expected_for_each(calls.FIXED, given, axes))
+    results = jax.jit(jax.vmap(calls.ours(calls.MAPPED), axes))(*given)
+    check(results, calls.expected_for_each(calls.MAPPED, given, axes))
 
 
 def test_vmap_in_vmap_scan_and_closures():

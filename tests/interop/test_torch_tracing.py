@@ -76,6 +76,7 @@ def test_an_operator_or_a_fused_function_compiles_by_itself(backend):
     x = torch.tensor([0.1, 0.3, 5], dtype=torch.bfloat16)
     same(compiled(ac.less, backend)(x, 0.3), x < 0.3)
     same(compiled(ac.fuse(lambda x: x + x), backend)(x), x + x)
+    same(compiled(ac.fuse(lambda x: x.max(dim=0)), backend)(x).indices, torch.tensor(2))
     same(compiled(ac.allclose, backend)(x, x), torch.tensor(True))
 
 
@@ -187,19 +188,34 @@ def test_a_fused_method_follows_its_module_and_lets_it_go():
     assert gone() is None
 
 
-def test_an_assignment_in_the_compiled_code_is_seen_or_refused():
-    limit = 0.0
-    fused = ac.fuse(lambda x: x > limit)
+@pytest.mark.parametrize("way", ["cell", "global", "attribute", "new object"])
+def test_an_assignment_in_the_compiled_code_is_seen_or_refused(way, monkeypatch):
+    class Settings:
+        limit = 0.0
 
-    def function(x):
+    monkeypatch.setitem(globals(), "LIMIT", 0.0)
+    limit, model = 0.0, Wrapper(Wrapper(None))
+    model.function.limit = 0.0
+    fused = ac.fuse(lambda x, own: x > limit + LIMIT + model.function.limit + own.limit)
+
+    def function(x, own):
         nonlocal limit
-        limit = 2.0
-        return fused(x)
+        global LIMIT
+        if way == "cell":
+            limit = 2.0
+        elif way == "global":
+            LIMIT = 2.0
+        elif way == "attribute":
+            model.function.limit = 2.0
+        else:
+            own = Settings()
+            own.limit = 2.0
+        return fused(x, own)
 
     x = torch.arange(4.0)
     with pytest.raises(Exception, match="assigns before the call"):
-        compiled(function)(x)
-    same(compiled(function, fullgraph=False)(x), x > 2)
+        compiled(function)(x, Settings())
+    same(compiled(function, fullgraph=False)(x, Settings()), x > 2)
 
 
 def test_errors_and_breaks_in_the_graph():
@@ -227,25 +243,37 @@ def test_a_mask_inside_a_compiled_backward_pass():
     assert x.grad.tolist() == [0, 4]
 
 
-def test_an_exported_program_runs_in_other_processes(tmp_path):
+@pytest.mark.parametrize(
+    ("order", "cases"), [("akg_compare, torch", "EVERY"), ("torch, akg_compare", "FOUND")]
+)
+def test_an_exported_program_runs_in_another_process(tmp_path, order, cases):
     axes = [{0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}] * 3
-    module, example = Wrapper(calls.ours(calls.EVERY)), tensors(calls.operands(4, 6))
+    module, example = Wrapper(calls.ours(getattr(calls, cases))), tensors(calls.operands(4, 6))
     program = torch.export.export(module, example, dynamic_shapes={"given": tuple(axes)})
-    torch.export.save(program, tmp_path / "every.pt2")
-    code = """
-        import sys, {}
-        assert "torch._dynamo" not in sys.modules
+    torch.export.save(program, tmp_path / "saved.pt2")
+    code = f"""
+        import sys, {order}
+        assert "torch._dynamo" not in sys.modules and "jax" not in sys.modules
         from tests.interop import calls
         given = calls.operands(5, 7, seed=1)
-        results = torch.export.load({!r}).module()(*map(torch.tensor, given))
-        calls.check(results, calls.expected(calls.EVERY, *given), torch.Tensor)
+        results = torch.export.load("{tmp_path}/saved.pt2").module()(*map(torch.tensor, given))
+        calls.check(results, calls.expected(calls.{cases}, *given), torch.Tensor)
         less = torch.compile(lambda x: akg_compare.less(x, 1), fullgraph=True, backend="eager")
         print(less(torch.arange(2.0)).tolist())
     """
-    for order in ("akg_compare, torch", "torch, akg_compare"):
-        assert (
-            processes.run_python(code.format(order, str(tmp_path / "every.pt2"))) == "[True, False]"
-        )
+    assert processes.run_python(code) == "[True, False]"
+
+
+def test_torch_is_never_imported_first_and_its_compiler_may_be():
+    assert (
+        processes.run_python("import sys, akg_compare; print({'torch', 'jax'} & {*sys.modules})")
+        == "set()"
+    )
+    code = """
+        import torch._dynamo, akg_compare as ac
+        print(torch.compile(ac.count, fullgraph=True, backend="eager")(torch.arange(3)).item())
+    """
+    assert processes.run_python(code) == "2"
 
 
 @pytest.mark.parametrize("strict", [False, True])
@@ -290,11 +318,11 @@ def test_a_recorded_graph_has_no_frozen_mask(way):
     same(graph(x), (x < 1, torch.tensor(False)))
 
 
-def test_every_call_of_fixed_size_under_vmap():
+def test_every_sort_of_call_under_vmap():
     axes, given = calls.BATCH_AXES, calls.batches()
-    results = torch.vmap(calls.ours(calls.FIXED), axes)(*tensors(given))
+    results = torch.vmap(calls.ours(calls.MAPPED), axes)(*tensors(given))
     results = {name: n if isinstance(n, tuple) else (n,) for name, n in results.items()}
-    calls.check(results, calls.expected_for_each(calls.FIXED, given, axes), torch.Tensor)
+    calls.check(results, calls.expected_for_each(calls.MAPPED, given, axes), torch.Tensor)
 
 
 def test_vmap_in_vmap_with_faults_writes_and_closures():
