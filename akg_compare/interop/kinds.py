@@ -1,5 +1,6 @@
 """The table of adapters, and what every kind of operand in host memory goes through."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from akg_compare.interop.columns import reading
 from akg_compare.interop.cupy_arrays import CuPy
 from akg_compare.interop.dlpack import Borrowed
 from akg_compare.interop.dlpack_tensors import DLPack
+from akg_compare.interop.jax_arrays import Jax
 from akg_compare.interop.te_tensors import TE
-from akg_compare.interop.torch_tensors import Torch
+from akg_compare.interop.torch_tensors import Torch, TorchNumber
 from akg_compare.plan.views import View
 
 
@@ -30,8 +32,9 @@ class Listed(np.ndarray[Any, Any]):
 
 
 TORCH, DEFAULT = Torch(), Adapter()
+TORCH_NUMBER, JAX = TorchNumber(), Jax()
 # The first that recognises an operand takes it.
-ADAPTERS = (TORCH, CuPy(), Dask(), TE(), DLPack())
+ADAPTERS = (TORCH, TORCH_NUMBER, JAX, CuPy(), Dask(), TE(), DLPack())
 _PLAIN = {np.ndarray, type(None), *dtypes.WEAK_TYPES}
 
 
@@ -45,6 +48,21 @@ def place_of(*values: Any) -> Place:
     """Return where a call on these operands runs."""
     places = (adapter_of(each).place(each) for each in values if type(each) not in _PLAIN)
     return max(places, default=Place.HOST)
+
+
+def model_of(values: Any) -> Any:
+    """Return the operand whose kind the results take: the first of those in the highest place."""
+    own = (each for each in values if adapter_of(each) is not DEFAULT)
+    return max(own, key=place_of, default=None)
+
+
+def gives_jax(values: Any) -> bool:
+    """Say whether a call's results are JAX arrays, which hold fewer dtypes than ours."""
+    return (
+        "jax" in sys.modules
+        and any(map(JAX.recognises, values))
+        and JAX.recognises(model_of(values))
+    )
 
 
 def take(value: Any, name: str) -> Any:

@@ -15,6 +15,7 @@ from akg_compare.interop.columns import frames, labels
 from akg_compare.interop.columns.column import Opaque, Time
 from akg_compare.interop.kinds import place_of
 from akg_compare.interop.session import read
+from akg_compare.interop.torch_tensors import local
 from akg_compare.ir.nodes import Node
 from akg_compare.trace import containers
 from akg_compare.trace.arguments import Made
@@ -74,6 +75,19 @@ class Outcome(NamedTuple):
     updates: tuple[tuple[int, Any, Any], ...]
     meetings: tuple[tuple[tuple[Any, ...], bool], ...] = ()
 
+    def arrays(self) -> set[int]:
+        """Return the numbers of the values that the caller gets as arrays."""
+        parts = [self.returned, *(part for _, _, part in self.updates)]
+        for part in parts:
+            parts += (
+                part.items
+                if isinstance(part, _Nested)
+                else part[:2]
+                if isinstance(part, _Rich)
+                else ()
+            )
+        return {part.number for part in parts if isinstance(part, _Value) and not part.is_python}
+
     def check_labels(self, flat: containers.Flattened) -> None:
         for sources, from_left in self.meetings:
             named = ((n, flat.sources[n]) if isinstance(n, str) else (CAPTURED, n) for n in sources)
@@ -106,7 +120,7 @@ class Outcome(NamedTuple):
 
 
 def _as_python(value: Any) -> Any:
-    place = place_of(value)
+    place = place_of(value := local(value))
     return value if place > Place.GPU else read(value) if place is Place.GPU else value.item()
 
 
