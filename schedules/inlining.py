@@ -7,6 +7,7 @@ shared, and gives each result its own loops. Here a stage becomes one local scal
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -295,4 +296,9 @@ def _require(holds: bool, fault: str) -> None:
 def _element(tensor: te.Tensor, at: Sequence[Expr]) -> Expr:
     """Return what a routine reads of a tensor, which may be one number for all its elements."""
     sizes = map(size_of, tensor.shape)
-    return tensor(*(ZERO if str(size) == "1" else n for size, n in zip(sizes, at, strict=False)))
+    return tensor(
+        *(
+            ZERO if str(size) == "1" else n
+            for size, n in zip(sizes, at or itertools.repeat(ZERO), strict=False)
+        )
+    )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from akg_compare.errors import DTypeError
 from akg_compare.interop.columns import frames, labels, reading
 from akg_compare.interop.columns.column import Column, Opaque
 from akg_compare.ir.operators import OPERATORS
@@ -30,6 +31,8 @@ def call(
     given: Sequence[Any],
 ) -> Any:
     """Apply an operator, by the `plain` route if its operands turn out to be numbers alone."""
+    if results.is_masked(out):
+        return results.write(out, call(name, parameters, plain, options, None, given))
     makes_time = name == "astype" and as_dtype(options[0][1]) is not None
     if not (makes_time or any(map(reading.may_be_rich, given))):
         return plain(options, out, (*given,))
@@ -58,7 +61,11 @@ def _by_column(name: str, apply: Callable[..., Any], given: Sequence[Any]) -> An
     found = [apply(None, each) for each in frames.by_column(given, frames.unlabelled_columns)]
     if name in _OF_PAIRS:
         return np.bool_(all(found))
-    return (np.ma.stack if any(map(np.ma.isMaskedArray, found)) else np.stack)(found, -1)
+    if len({each.dtype.kind if each.dtype.kind in "mM" else "" for each in found}) > 1:
+        raise DTypeError(
+            f"{name} gives times for some columns and numbers for others; select one kind"
+        )
+    return (np.ma.stack if any(map(results.is_masked, found)) else np.stack)(found, -1)
 
 
 @functools.lru_cache(maxsize=256)

@@ -81,7 +81,7 @@ def _children(actual: Any, expected: Any) -> list[tuple[Any, Any, Any]] | None:
     """Return the keys and the two values under each, or None if the pair is a leaf."""
     pair = actual, expected
     if all(isinstance(each, Mapping) or frames.is_frame(each) for each in pair):
-        if _clash(actual, expected):
+        if _clash(actual, expected) or () in map(frames.names_of, pair):
             return None
         actual, expected = (n if isinstance(n, Mapping) else _columns(n) for n in pair)
     if isinstance(actual, list | tuple) and isinstance(expected, list | tuple):
@@ -123,6 +123,10 @@ def _items(leaf: Any) -> list[Any] | None:
     found = reading.read(leaf, "a leaf")
     if not (isinstance(found, Column) and isinstance(found.meaning, Opaque)):
         return None
+    if found.meaning.has_values:
+        return None
+    if hasattr(leaf, "as_py"):
+        return [leaf.as_py()]
     if frames.library_of(leaf) == "pandas":
         return leaf.to_numpy(object, na_value=None).tolist()
     return (
@@ -152,7 +156,7 @@ def _failure(actual: Any, expected: Any, *options: Any) -> str | None:
     if None not in shapes and shapes[0] != shapes[1]:
         return f"shape {shapes[0]}, expected {shapes[1]}"
     if None not in (items := [_items(actual), _items(expected)]):
-        return _clash(actual, expected) or _unequal_items(*items)
+        return _clash(actual, expected) or _unequal_items(items[0], items[1], options)
     try:
         report = diff(actual, expected, *options)
     except ShapeError as error:
@@ -160,12 +164,18 @@ def _failure(actual: Any, expected: Any, *options: Any) -> str | None:
     return None if report.ok else str(report)
 
 
-def _unequal_items(actual: Any, expected: Any) -> str | None:
+def _is_close(actual: Any, expected: Any, options: Any) -> bool:
+    """The items of a nested column are compared as any other leaves are."""
+    if not isinstance(actual, list | dict | float | np.ndarray):
+        return not isinstance(expected, np.ndarray) and bool(actual == expected)
+    pairs = _leaf_pairs(actual, expected, "", ())
+    return not any(_failure(got, wanted, *options) for _, got, wanted in pairs)
+
+
+def _unequal_items(actual: Any, expected: Any, options: Any) -> str | None:
     if len(actual) != len(expected):
         return f"shape ({len(actual)},), expected ({len(expected)},)"
-    places = [
-        at for at, (got, wanted) in enumerate(zip(actual, expected, strict=True)) if got != wanted
-    ]
+    places = [at for at, got in enumerate(actual) if not _is_close(got, expected[at], options)]
     if not places:
         return None
     got, wanted = (reprlib.repr(each[places[0]]) for each in (actual, expected))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
+from akg_compare.errors import OptionError
 from akg_compare.interop.columns import reading
 from akg_compare.interop.columns.column import Column, Time, Unit
 from akg_compare.ir import differences
@@ -54,10 +55,17 @@ def tolerances(pair: tuple[Any, Any], rtol: Any, atol: Any) -> tuple[Any, Any]:
     """Count a duration in the ticks that times are compared in. A date has no size for `rtol`."""
     found = [each.meaning for each in pair if isinstance(each, Column)]
     own = [each.dtype for each in found if isinstance(each, Time)]
-    if not own:
-        return rtol, atol
     given = reading.read(atol, "atol")
-    if isinstance(given, Column) and isinstance(given.meaning, Time):
-        tick = np.ones((), np.result_type(*own).str.replace("M8", "m8"))
-        atol = float(given.chunks[0].values.view(given.meaning.dtype) / tick)
+    is_duration = isinstance(given, Column) and isinstance(given.meaning, Time)
+    if not own:
+        # A frame's one `atol` may be meant for its times.
+        return rtol, None if is_duration else atol
+    if is_duration:
+        try:
+            tick = np.ones((), np.result_type(*own).str.replace("M8", "m8"))
+            atol = float(given.chunks[0].values.view(given.meaning.dtype) / tick)
+        except TypeError:
+            raise OptionError(
+                f"atol is {atol!r}, which {own[0]} cannot count; give ticks"
+            ) from None
     return (0.0 if own[0].kind == "M" else rtol), atol

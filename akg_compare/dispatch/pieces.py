@@ -14,7 +14,7 @@ import numpy as np
 from akg_compare.dispatch.function import Function, Results
 from akg_compare.interop.columns.column import Column
 from akg_compare.ir import aggregates, selections
-from akg_compare.ir.nodes import Node, select
+from akg_compare.ir.nodes import Node, select, together
 from akg_compare.ir.operands import argument
 from akg_compare.ir.ops import SHAPING, Op, Reduce
 from akg_compare.ir.reductions import Form, highest, reduce, reduction, row_of
@@ -177,7 +177,9 @@ class _Split:
         name, _, keepdims = node.detail
         if name == "argmax":
             best = self._gathered(reduce("_highest", operand.operands[0]), level)
-            places = self._gathered(reduction(name, operand, "int64"), level)
+            # This reducer takes the piece's own positions.
+            own = together(operand.operands[0], operand.operands[1].operands[0])
+            places = self._gathered(reduction(name, own, "int64") + self._start, level)
             chosen = select(best.equals(reduce("_highest", best)), places, highest("int64"))
             total = reduce("_lowest", chosen, None, keepdims)
         elif row.is_bounded:

@@ -18,6 +18,7 @@ from akg_compare.errors import DTypeError, TraceError
 from akg_compare.frameworks.staged import Replay, Slot, Staged, stage
 from akg_compare.interop import gradients, kinds
 from akg_compare.interop.adapter import Place
+from akg_compare.interop.dlpack_tensors import handed_over
 from akg_compare.interop.session import read
 from akg_compare.ir import comparing
 from akg_compare.ir.conversions import convert
@@ -93,12 +94,10 @@ def _placed(result: Any, model: Any) -> Any:
     library, sharding = model.__array_namespace__(), model.sharding
     is_on_gpu = kinds.place_of(result) is Place.GPU
     if len(sharding.device_set) == 1 and (is_on_gpu or not model.committed):
-        return library.from_dlpack(result) if is_on_gpu else library.asarray(result)
+        return handed_over(result, model) if is_on_gpu else library.asarray(result)
     if result.shape != model.shape and isinstance(sharding, jax.NamedSharding):
         sharding = jax.NamedSharding(sharding.mesh, jax.P())
-    return jax.device_put(
-        library.from_dlpack(result) if is_on_gpu else np.asarray(result), sharding
-    )
+    return jax.device_put(handed_over(result, model) if is_on_gpu else np.asarray(result), sharding)
 
 
 def traced(function: Function, options: Any, out: Any, operands: Sequence[Any]) -> Any:

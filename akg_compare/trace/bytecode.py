@@ -8,6 +8,7 @@ from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 _LIBRARIES = {"numpy", "torch", "akg_compare", "ml_dtypes", "tvm", *sys.stdlib_module_names}
+_LIBRARIES |= {"pandas", "polars", "pyarrow", "xarray", "pint", "astropy"}
 
 
 class Reach(NamedTuple):

@@ -265,8 +265,7 @@ def _role(depth: int) -> Role:
 
 
 def label_of(value: Any) -> str:
-    is_column = hasattr(value, "shape") and type(value).__name__ not in ("Index", "Variable")
-    return library if (library := frames.library_of(value)) in LABELLED and is_column else ""
+    return library if (library := frames.library_of(value)) in LABELLED else ""
 
 
 def operands_in(templates: Collection[Template]) -> Iterator[Operand]:

@@ -228,7 +228,7 @@ class _Version(Function):
         are_operands &= {*map(type, templates)} <= {Operand}
         call = Call(keywords, () if are_operands else templates, facts)
         # Whatever else is written, nothing is before the call has worked.
-        target = None if facts.access or flat.sources else out
+        target = None if facts.access or flat.sources or rich.is_masked(out) else out
         if not flat.is_constant:
             with contextlib.closing(_Version(self._fused)) as single:
                 result = single._computed(_SingleCall(*call), target, operands)

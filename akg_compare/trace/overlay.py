@@ -199,6 +199,10 @@ class Overlay:
         # These stand in whenever the function names them, since they would be wrong unasked.
         if (test := _TYPE if value is type else type_tests.stand_in(value)) or not self.is_full:
             return test or value
+        if any(value is getattr(sys.modules.get("pandas"), n, self) for n in ("isna", "notna")):
+            return lambda x: (
+                call(trace(), f".{value.__name__}", [x], {}) if isinstance(x, Traced) else value(x)
+            )
         if table.name_in_numpy(value):
             return _Function(value, self._makes_ranges)
         return _OTHERS.get(id(value)) or self._of_torch(value) or _as_lookup(value, Lookup)

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from akg_compare.interop.columns.column import blank
+from akg_compare.interop.columns.labels import Named
 from akg_compare.ir import nodes
 from akg_compare.ir.nodes import Node
 from akg_compare.shapes.dims import is_integer
@@ -14,6 +16,7 @@ from akg_compare.trace.containers import (
     WHOLE_TABLE,
     Columns,
 )
+from akg_compare.trace.spellings import labels
 from akg_compare.trace.storage import Storage
 from akg_compare.trace.tracing import LABELLED, Lesson, Trace, current_trace
 from akg_compare.trace.values import (
@@ -21,6 +24,7 @@ from akg_compare.trace.values import (
     Number,
     Traced,
     array,
+    call,
     fresh,
     has_traced,
     is_python,
@@ -165,7 +169,11 @@ class Table(Composite):
         """Return the positions of its rows in the caller's table."""
         if self._kept:
             return self._kept[0]._rows()[self._kept[1]]
-        return row_numbers(getattr(self._first(), "_values", self._first()))
+        first = self._first()
+        # A column that its library works on is no operand.
+        return row_numbers(
+            getattr(first, "_values", first) if isinstance(first, Traced) else blank((len(first),))
+        )
 
     @property
     def _node(self) -> Node:
@@ -193,12 +201,19 @@ class Table(Composite):
     def __getitem__(self, key: Any) -> Any:
         if self._is_name(key):
             return self._column(key)
-        if type(key) is list and all(map(self._is_name, key)):
-            return self._labelled(np.stack([_traced(self._column(each)) for each in key], -1))
-        if not (isinstance(key, Traced) and key.ndim == 1 and key.dtype == bool):
+        if type(key) is list and all(type(n) is not bool and self._is_name(n) for n in key):
+            made = self._labelled(np.stack([_traced(self._column(each)) for each in key], -1))
+            made._labels = Named(tuple(key))
+            return made
+        is_array = not isinstance(key, tuple) and (
+            isinstance(key, list) or hasattr(key, "__array__")
+        )
+        mask = call(self._trace, "._taken", [key], {}) if is_array else None
+        if mask is None or mask.ndim != 1 or mask.dtype != bool:
             self._refuse("rows")
+        labels.meet([self, key], from_left=True)
         rows = Table(self._trace, self._template, {})
-        rows._kept, rows._labels = (self, key), None
+        rows._kept, rows._labels = (self, mask), None
         return rows
 
     def __setitem__(self, key: Any, value: Any) -> None:

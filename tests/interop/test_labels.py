@@ -132,3 +132,47 @@ def test_units_that_differ_do_not_meet(library):
         assert_same(ac.multiply(near, time), np.array([1000.0]))
         speed = ac.fuse(lambda a, b, t: (np.sqrt(a * a) / t < 600 * library.m / t) & (b > 0))
         assert_same(speed(near, far, time), np.array([True]))
+
+
+@pytest.mark.parametrize("library", [UNITS, u])
+def test_a_fused_function_converts_units(library):
+    near, far = np.array([1.0, 3.0]) * library.m, 200 * library.cm
+    assert ac.fuse(lambda a, b: a.to("cm") > b)(near, far).tolist() == [False, True]
+    assert ac.where(np.ones(2) * library.s, near, near).tolist() == [1, 3]
+    with pytest.raises(ac.UnitError):
+        ac.fuse(lambda a, b: np.average(a) > b)(near, far)
+
+
+def test_rows_by_a_mask_of_text():
+    columns = {"a": [1, 2, 3], "c": ["x", None, "y"]}
+    assert ac.fuse(lambda t: t[t["c"].is_not_null()])(pl.DataFrame(columns))["a"].to_list() == [
+        1,
+        3,
+    ]
+    assert ac.fuse(lambda t: t[t["c"] == "y"])(pd.DataFrame(columns))["a"].to_list() == [3]
+
+
+def test_a_frames_rows_and_columns_are_checked():
+    for call in (
+        lambda: ac.fuse(lambda t, v: t[v])(FRAME, (FRAME.v > 1)[::-1]),
+        lambda: ac.fuse(lambda t: t[["t", "v"]] > t[["v", "t"]])(FRAME),
+    ):
+        with pytest.raises(ac.LabelError):
+            call()
+    assert not ac.isin(FRAME, [2**60]).any()
+    assert (
+        ac.less(FRAME[["t"]].astype("Int64"), [0, 2**62, 0]).tolist() == [[False, True, False]] * 2
+    )
+    assert ac.equal(pd.Series([5], pd.Index([0], "Int64")), pd.Series([5])).all()
+
+
+def test_nested_columns_are_compared_with_the_tolerance():
+    def frame(value):
+        return pa.table({"a": [[1.0, value]], "b": [{"x": value}]})
+
+    for kind in (pa.table, pl.DataFrame, pa.Table.to_pandas):
+        ac.assert_close(kind(frame(2.0)), kind(frame(2 + 1e-12)))
+        with pytest.raises(AssertionError, match="2 of 2 leaves"):
+            ac.assert_close(kind(frame(2.0)), kind(frame(2.1)))
+    with pytest.raises(AssertionError, match="shape"):
+        ac.assert_close(pd.DataFrame(index=[1]), pd.DataFrame(index=[1, 2]))

@@ -58,11 +58,10 @@ def operands(form, rows=203, seed=0):
     return arrays, [FORMS[form](each, rng) for each in arrays]
 
 
-@pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("name", PAIRS)
-def test_operators(name, form):
+def test_operators(name):
     ours, theirs = PAIRS[name]
-    for rows in (203, MANY) if form == "chunks" else (203,):
+    for form, rows in [*((form, 203) for form in FORMS), ("chunks", MANY)]:
         arrays, given = operands(form, rows)
         assert listed(ours(*given)) == listed(theirs(*arrays))
 
@@ -270,3 +269,45 @@ except ac.DTypeError as error:
     first, second = processes.run_python(code).splitlines()
     assert first == "[True --] [ True]"
     assert "pip install '.[tables]'" in second
+
+
+def test_chunks_with_no_nulls_and_single_elements():
+    values = np.random.default_rng(0).permutation(MANY)
+    assert ac.argmax(pa.chunked_array([values[:15001], values[15001:]])) == values.argmax()
+    first, second = ac.fuse(lambda x: (x - x[0], x[1]))(pa.array([1, None, 4]))
+    assert (listed(first), second is np.ma.masked) == ([0, None, 3], True)
+
+
+def test_the_usual_tests_for_nulls_and_other_spellings():
+    def function(x):
+        found = np.ma.getmaskarray(x), pd.isna(x), np.bincount(x), np.average(x)
+        return *found, np.add.reduce(x)
+
+    found = listed(ac.fuse(function)(pa.array([1, None, 3])))
+    assert found == ([False, True, False], [False, True, False], [0, 1, 0, 1], 2, 4)
+    assert listed(ac.less(pl.Series([None, None]), 1)) == [None, None]
+    assert listed(ac.less([1, 3], 2, out=np.ma.array([False, True], mask=True))) == [True, False]
+    assert listed(ac.isnan(pd.Series([1.0, None], dtype="category"))) == [False, True]
+    with pytest.raises(ac.DTypeError, match="item of input1 is masked or has nulls"):
+        ac.equal([pd.Series([2**60 + 1, None], dtype="Int64")], 2**60)
+
+
+def test_in_place_steps_are_seen_or_refused():
+    def aliased(x, wide):
+        own = same = x * 1
+        own += wide
+        return same
+
+    def viewed(x):
+        own = x * 1
+        rest = own[1:]
+        own += 1
+        return rest
+
+    x = np.ma.array(np.float32([1, 2]), mask=[0, 1])
+    result = ac.fuse(aliased)(x, np.ones(2))
+    assert (listed(result), result.dtype) == ([2, None], np.float32)
+    with pytest.raises(ac.TraceError, match="view"):
+        ac.fuse(viewed)(x)
+    with pytest.raises(ac.DTypeError, match="nulls"):
+        ac.fuse(lambda plain, x: plain.__iadd__(x))(np.ones(2), x)

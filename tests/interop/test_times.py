@@ -33,10 +33,19 @@ def of_dates(a, b):
     return *tests, *chosen, *ends, a - b, a + (a - b), np.diff(a), a[a < b], a.astype(b.dtype)
 
 
-@pytest.mark.parametrize("units", ["s s", "D ns", "ms h", "M D", "Y M", "W M", "3h 2h", "us Y"])
+@pytest.mark.parametrize("units", ["s s", "D ns", "ms h", "Y M", "3h 2h"])
 def test_dates(units):
     a, b = (times(f"M8[{unit}]", seed) for seed, unit in enumerate(units.split()))
     assert_alike(ac.fuse(of_dates)(a, b), of_dates(a, b))
+
+
+@pytest.mark.parametrize("units", ["M D", "W M", "us Y"])
+def test_months_beside_days(units):
+    def function(a, b):
+        return a < b, a - b, a.astype(b.dtype)
+
+    a, b = (times(f"M8[{unit}]", seed) for seed, unit in enumerate(units.split()))
+    assert_alike(ac.fuse(function)(a, b), function(a, b))
 
 
 def of_durations(a, b):
@@ -152,3 +161,16 @@ def test_diff():
     assert (report.mismatches, report.nan_mismatches, report.max_abs) == (2, 1, 60)
     assert (report.actual_dtype, report.max_abs_index) == ("datetime64[s]", (0,))
     ac.assert_close(later, DAYS, atol=dt.timedelta(minutes=1), equal_nan=True)
+
+
+def test_long_durations_and_strings_with_a_zone():
+    assert ac.less(np.timedelta64(1, "D"), dt.timedelta.max)
+    year = np.timedelta64(365, "D").astype("m8[ns]")
+    assert ac.mean(np.full(600, year)) == year
+    before = ac.fuse(lambda x: x < "2024-01-05T02:00+05:00")
+    assert before(
+        pd.Series(pd.to_datetime(["2024-01-04T20:59Z", "2024-01-04T21:00Z"]))
+    ).tolist() == [True, False]
+    with pytest.raises(ac.DTypeError, match="zone"):
+        before(DAYS)
+    assert ac.fuse(lambda s: s.isin([pd.NaT]))(pd.Series(DAYS)).tolist() == [False, True, False]

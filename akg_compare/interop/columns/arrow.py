@@ -17,7 +17,7 @@ _UNITS = {"s": "s", "m": "ms", "u": "us", "n": "ns"}
 _TIMES = {"tdD": ("i4", "M8[D]"), "tdm": ("i8", "M8[ms]")}
 _TIMES |= {f"ts{key}": ("i8", f"M8[{unit}]") for key, unit in _UNITS.items()}
 _TIMES |= {f"tD{key}": ("i8", f"m8[{unit}]") for key, unit in _UNITS.items()}
-_OTHERS = {"u": "string", "U": "string", "vu": "string", "d": "decimal", "n": "null"}
+_OTHERS = {"u": "string", "U": "string", "vu": "string", "d": "decimal"}
 _OTHERS |= {"z": "binary", "Z": "binary", "vz": "binary", "w": "binary", "tt": "time of day"}
 
 
@@ -32,7 +32,9 @@ def read(value: Any, name: str) -> Any:
     code, _, zone = schema.format.partition(":")
     shape = (sum(each.length for each in chunks),)
     if schema.dictionary is not None:
-        return categories(value, shape, any(each.null_count for each in chunks), schema.flags & 1)
+        return _categories(value, shape, any(each.null_count for each in chunks), schema.flags & 1)
+    if code == "n":
+        return Column([Chunk(blank(shape), None, np.broadcast_to(True, shape))])
     if code == "+w" and not any(map(_has_nulls, chunks)) and _is_numeric(rows := np.asarray(value)):
         return rows
     if code not in (*_NUMBERS, *_TIMES, "b"):
@@ -72,7 +74,7 @@ def _is_numeric(array: Any) -> bool:
     return array.dtype.kind in "biufc"
 
 
-def categories(value: Any, shape: tuple[int, ...], has_nulls: bool, is_ordered: bool) -> Column:
+def _categories(value: Any, shape: tuple[int, ...], has_nulls: bool, is_ordered: bool) -> Column:
     """Categories that are numbers, and have no order of their own, also serve as those."""
     if has_nulls or is_ordered or not _is_numeric(np.asarray(value[:1])):
         return opaque("categorical", shape)

@@ -69,29 +69,21 @@ def is_one_array(frame: Any) -> bool:
 
 def by_column(operands: Sequence[Any], split: Callable[[Any], Any]) -> list[list[Any]]:
     """Return the operands that meet in each column. `split` gives a frame's columns, or None."""
-    own = [*map(split, operands)]
-    count = max(len(each) for each in own if each is not None)
+    own = [split(each) or _along_last_axis(each) for each in operands]
+    count = max(map(len, own))
+    if others := {len(each) for each in own} - {1, count}:
+        cause = f"an operand of {count} columns meets one of {others.pop()}"
+        raise ShapeError(f"{cause}; give one value for each column of the frame, or one for all")
+    return [list(each) for each in zip(*(n * (count // len(n)) for n in own), strict=True)]
 
-    def columns(value: Any, given: Any) -> Any:
-        if given is None:
-            value = np.asanyarray(value) if isinstance(value, list | tuple) else value
-            value = value.data if library_of(value) == "xarray" else value
-            value = getattr(value, "array", value) if library_of(value) == "pandas" else value
-            rank = np.ndim(value)
-            given = (
-                [
-                    value[(*[slice(None)] * (rank - 1), n) if rank > 1 else n]
-                    for n in range(np.shape(value)[-1])
-                ]
-                if rank
-                else [value]
-            )
-        if len(given) not in (1, count):
-            cause = f"a frame of {count} columns meets an operand with {len(given)}"
-            raise ShapeError(f"{cause}; give one value for each column, or one for all")
-        return given * (count // len(given))
 
-    return [list(each) for each in zip(*map(columns, operands, own), strict=True)]
+def _along_last_axis(value: Any) -> list[Any]:
+    value = np.asanyarray(value) if isinstance(value, list | tuple) else value
+    value = value.data if library_of(value) == "xarray" else value
+    value = getattr(value, "array", value) if library_of(value) == "pandas" else value
+    if not (shape := np.shape(value)):
+        return [value]
+    return [value[..., n] if shape[1:] else value[n] for n in range(shape[-1])]
 
 
 def rows_at(value: Any, indices: Any) -> Any:

@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from akg_compare.errors import LabelError, LabelWarning, warn
 from akg_compare.interop.columns.frames import library_of
 
@@ -16,6 +18,12 @@ _FIXES = {
 class _Axis(NamedTuple):
     name: Any
     labels: Any
+
+
+class Named(NamedTuple):
+    """Stands for some columns of a frame."""
+
+    column_names: tuple[Any, ...]
 
 
 def axes_of(value: Any) -> list[_Axis]:
@@ -55,7 +63,13 @@ def _agree(one: Any, other: Any) -> bool:
     if one is None or other is None or len(one) != len(other):
         return True
     are_indexes = hasattr(one, "equals") and hasattr(other, "equals")
-    return one.equals(other) if are_indexes else list(one) == list(other)
+    # `equals` also minds some dtypes.
+    return (are_indexes and one.equals(other)) or all(map(_is_same, one, other))
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    # The answer for a null is a null.
+    return one is other or (isinstance(same := one == other, bool | np.bool_) and bool(same))
 
 
 def _are_reordered(one: Any, other: Any) -> bool:

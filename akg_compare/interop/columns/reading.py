@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from akg_compare import dtypes
 from akg_compare.errors import DTypeError
 from akg_compare.interop.columns import arrow, frames
 from akg_compare.interop.columns.column import Chunk, Column, Nulls, Opaque, Time, Unit, opaque
@@ -80,8 +81,12 @@ def _time(value: Any, _: str = "") -> Column:
     if value is getattr(sys.modules.get("pandas"), "NaT", None):
         return _array(np.array("NaT", "M8"))
     if isinstance(value, datetime.timedelta):
-        exact = hasattr(value, "to_timedelta64")
-        return _time(value.to_timedelta64() if exact else np.timedelta64(value))  # type: ignore[attr-defined]
+        if hasattr(value, "to_timedelta64"):
+            return _time(value.to_timedelta64())
+        # The longest do not fit 64 bits of microseconds, and NumPy would wrap them round.
+        ticks = value // datetime.timedelta(microseconds=1)
+        fits = abs(ticks) < 2**63
+        return _time(np.timedelta64(ticks, "us") if fits else np.timedelta64(ticks // 1000, "ms"))
     offset = value.utcoffset() if isinstance(value, datetime.datetime) else None
     if hasattr(value, "to_datetime64"):
         own = value.to_datetime64()
@@ -138,6 +143,8 @@ def _of_pandas(value: Any, name: str) -> Any:
     """A series or an index with plain values stays as it is, for its labels' sake."""
     if isinstance(value.dtype, np.dtype) and value.dtype.kind in "biufc":
         return value
+    if getattr(value, "nlevels", 1) > 1:
+        return opaque("multi-level", value.shape)
     own = getattr(value, "array", value)
     if hasattr(own, "_mask"):
         # No public way gives these two without a copy.
@@ -148,7 +155,13 @@ def _of_pandas(value: Any, name: str) -> Any:
         return arrow.read(own.__arrow_array__(), name)
     if hasattr(own.dtype, "categories"):
         is_ordered = own.ordered and not own.categories.is_monotonic_increasing
-        return arrow.categories(own, own.shape, bool(own.isna().any()), is_ordered)
+        if is_ordered or own.categories.dtype.kind not in "biuf" or own.categories.empty:
+            return opaque("categorical", own.shape)
+        is_null = own.codes < 0
+        chunk = Chunk(
+            np.asarray(own.categories)[own.codes], None, is_null if is_null.any() else None
+        )
+        return Column([chunk], Opaque("categorical", has_values=True))
     if getattr(own.dtype, "tz", None) is not None:
         ticks = _read_only(own.view("i8"))
         return Column([Chunk(ticks)], Time(np.dtype(f"M8[{own.unit}]"), True))
@@ -196,8 +209,15 @@ _READERS: dict[tuple[str, str], Callable[[Any, str], Any]] = {
 }
 
 
-def numbers_of(value: Any, name: str) -> Any:
-    """Return an operand for what takes numbers alone, such as a compiled kernel."""
+def numbers_of(value: Any, name: str, depth: int = 2) -> Any:
+    """Return an operand for what takes numbers alone, such as a compiled kernel or a list."""
+    if (
+        depth
+        and isinstance(value, list | tuple)
+        and not set(map(type, value)) <= {*dtypes.WEAK_TYPES}
+    ):
+        for each in filter(may_be_rich, value):
+            numbers_of(each, f"an item of {name}", depth - 1)
     is_mixed = frames.is_frame(value) and not frames.is_one_array(value)
     for each in frames.columns_of(value) if is_mixed else ():
         numbers_of(each, name)
@@ -205,7 +225,7 @@ def numbers_of(value: Any, name: str) -> Any:
         return found
     meaning, _, nulls = found.form
     if nulls is not Nulls.NONE:
-        fix = "fill them first, as with .filled(value), or call an operator or a fused function"
+        fix = "fill them first, as with .filled(value), or pass it alone to an operator"
         raise DTypeError(f"{name} is masked or has nulls, which would be lost here; {fix}")
     if isinstance(meaning, Time):
         raise DTypeError(f"{name} is {meaning}, which only operators and fused functions take")

@@ -23,7 +23,7 @@ from akg_compare.trace.rich.value import (
 )
 from akg_compare.trace.spellings.common import cast, dtype_of, spread
 from akg_compare.trace.table import words
-from akg_compare.trace.values import Number, apply, array, lift, operate
+from akg_compare.trace.values import Number, array, lift, operate
 
 ELEMENTWISE = {name for name, row in (OPERATORS | SYNTAX_ONLY).items() if row.is_elementwise}
 ELEMENTWISE |= {"round", "positive", "real", "imag", "conj", "nan_to_num", "isposinf", "isneginf"}
@@ -157,9 +157,8 @@ def _bincount(step: Step) -> Any:
     x = step.given[0]
     if valid_of(x) is None or step.option("weights", step.operands.get(1)) is not None:
         step.refuse()
-    return apply(
-        "bincount", {"x": x, "minlength": step.option("minlength", step.operands.get(2, 0))}
-    )
+    least = step.option("minlength", step.operands.get(2, 0))
+    return Step("._apply", "bincount", {"x": x, "minlength": least}, {}).run()
 
 
 def _of_mask(step: Step) -> Any:
@@ -199,7 +198,7 @@ def _all_match(step: Step) -> Any:
 
 
 RULES: dict[str, Callable[[Step], Any]] = {
-    **dict.fromkeys(ELEMENTWISE, _elementwise),
+    **dict.fromkeys((*ELEMENTWISE, "to", "magnitude", "value"), _elementwise),
     **dict.fromkeys(MOVING | JOINING, _moved),
     **dict.fromkeys(_SKIPPING, _skipping),
     **dict.fromkeys((*_OF_A_MASK, "all"), _of_mask),

@@ -39,6 +39,11 @@ def made(values: Any, is_null: Any, dtype: Any) -> Any:
     return np.ma.MaskedArray(values, np.asarray(is_null), copy=False)
 
 
+def is_masked(value: Any) -> bool:
+    """`numpy.ma` is slow to import, so this first looks for a mask."""
+    return hasattr(type(value), "mask") and np.ma.isMaskedArray(value)
+
+
 def write(out: Any, result: Any) -> Any:
     """Write any result to `out`."""
     if type(result) is np.ndarray and type(out) is np.ndarray and result.dtype.kind not in "mM":

@@ -24,15 +24,19 @@ from akg_compare.trace.rich.value import (
     valid_of,
     values_of,
 )
-from akg_compare.trace.spellings.common import dtype_of, rank_of
+from akg_compare.trace.spellings.common import can_cast, cast, dtype_of, rank_of
 from akg_compare.trace.stand_ins import Items, Table, row_numbers
 from akg_compare.trace.table import SPELLINGS, spelled
 from akg_compare.trace.values import Traced, array, plain
 
 # These only pass their operands on to other rows.
-_PASSING = {"._attribute", "._again", "._ufunc_method", "._from_torch", "._rows"}
+_PASSING = {"._attribute", "._again", "._ufunc_method", "._from_torch", "._rows", "._taken"}
 _PASSING |= {".between", ".is_between", ".isin", ".is_in", ".isna", ".isnull", ".notna", ".notnull"}
 _PASSING |= {".fillna", ".fill_null", ".filled", ".mask", ".is_null", ".is_not_null", ".filter"}
+_NOT_WRITTEN = (
+    "an argument with nulls, times or units is never written, nor such a value that has or is a "
+    "view; write to a .copy(), or use np.where or x = x + y"
+)
 _SIMPLE = {type(None), str, slice, type, *dtypes.WEAK_TYPES}
 
 
@@ -46,8 +50,7 @@ def as_rich(value: Any, depth: int = 3) -> Any:
         return {key: as_rich(each, depth - 1) for key, each in value.items()}
     found = reading.read(value, "a captured array")
     if isinstance(found, Column):
-        made = Rich.of(found.form, found.joined().arrays(), value)
-        return made
+        return Rich.of(found.form, found.joined().arrays(), value)
     if depth and type(value) in (list, tuple) and not set(map(type, value)) <= _SIMPLE:
         items = [as_rich(each, depth - 1) for each in value]
         return type(value)(items)
@@ -64,6 +67,8 @@ def _apply(name: str, arguments: Sequence[Any], keywords: Any) -> Any:
     arguments = [*map(as_rich, arguments)]
     keywords = {key: as_rich(each) for key, each in keywords.items()}
     if name in _PASSING:
+        if SPELLINGS[name].group and name != ".filter":
+            arguments[0] = _numbers(arguments[0], name[1:])
         return SPELLINGS[name].rule(*arguments, **keywords)
     step = Step.of(name, arguments, keywords)
     if step.op not in (*JOINING, "select", "_item", "_set_item"):
@@ -83,12 +88,10 @@ def _apply(name: str, arguments: Sequence[Any], keywords: Any) -> Any:
     if step.operands.get("out") is not None:
         raise TraceError("out= is not traced beside nulls, times or units; assign the result")
     result = _rule_of(step, found, makes_time)(step)
-    if (
-        step.op in MOVING - {"copy", "filter", "take"}
-        and isinstance(step.given[0], Rich)
-        and isinstance(result, Rich)
-    ):
-        step.given[0]._is_shared = result._is_shared = True
+    source = step.given[0]
+    if step.op in MOVING and isinstance(source, Rich) and isinstance(result, Rich):
+        is_view = result._values._storage is source._values._storage
+        source._is_shared, result._is_shared = source._is_shared or is_view, is_view
     return result
 
 
@@ -110,19 +113,20 @@ def _opaque(step: Step) -> Any:
     if step.op in ("filter", "_item") and isinstance(meaning_of(x), Opaque) and x._source:
         is_mask = isinstance(mask, Traced | np.ndarray | list) and not meaning_of(mask)
         if is_mask and dtype_of(mask := nulls.as_mask(mask)) == "bool" and rank_of(mask) == 1:
-            kept = Rich(x._values[mask], None, x._meaning)
+            kept = Rich(x._values[mask], None if x._valid is None else x._valid[mask], x._meaning)
             source, rows = x._source
             column = x._values[(slice(None), *[0] * (x.ndim - 1))]
             rows = row_numbers(column) if rows is None else rows
             kept._source = source, rows[mask]
             return kept
 
-    def numbers(each: Any) -> Any:
-        if not isinstance(meaning := meaning_of(each), Opaque):
-            return each
-        return each._values if meaning.has_values else each._refuse(step.op.strip("_"))
+    return step.each(lambda each: _numbers(each, step.op.strip("_"))).run()
 
-    return step.each(numbers).run()
+
+def _numbers(value: Any, step: str) -> Any:
+    if not isinstance(meaning := meaning_of(value), Opaque):
+        return value
+    return carrying(value._values, value._valid) if meaning.has_values else value._refuse(step)
 
 
 def _of_frames(step: Step) -> Any:
@@ -133,6 +137,8 @@ def _of_frames(step: Step) -> Any:
 
     if step.op == "filter":
         return step.given[0][step.given[1]]
+    if step.op == "isin" and isinstance(step.given[0], Table):
+        return np.stack([step.on(each).run() for each in columns(step.given[0])], -1)
     if step.op in nulls.ELEMENTWISE:
         rows = frames.by_column(step.given, columns)
         return np.stack([step.on(*each).run() for each in rows], -1)
@@ -170,13 +176,20 @@ def _augmented(step: Step) -> Any:
     """Other names of a value that the function made see the step. An argument is never written."""
     name, target, other = step.given
     result = Step("._operator", name, {0: target, 1: other}, {}).run()
-    if isinstance(target, Rich):
-        is_alike = dtype_of(values_of(result)) == dtype_of(target._values)
-        is_own = not target._is_shared and target.ndim == np.ndim(result) > 0
-        return _become(target, result) if is_own and is_alike else result
-    if valid_of(result) is None and not isinstance(meaning_of(result), Time):
-        return step.each(values_of).run()
-    return result
+    if not isinstance(target, Rich):
+        if valid_of(result) is None and not isinstance(meaning_of(result), Time):
+            return step.each(values_of).run()
+        if target.ndim and getattr(getattr(target, "_storage", None), "position", None) is not None:
+            other._refuse("an in-place step on a plain argument")
+        return result
+    given, own = (dtype_of(values_of(each)) for each in (result, target))
+    if target._source or not (target.ndim == np.ndim(result) > 0 and can_cast(given, own)):
+        return result
+    if target._is_shared:
+        raise TraceError(_NOT_WRITTEN)
+    if given != own:
+        result = carrying(cast(values_of(result), own), valid_of(result), meaning_of(result))
+    return _become(target, result)
 
 
 def _set_item(step: Step) -> None:
@@ -187,10 +200,7 @@ def _set_item(step: Step) -> None:
             value._refuse("an assignment to a plain array")
         return SPELLINGS["._set_item"].rule(x, key, values_of(value))
     if x._is_shared:
-        raise TraceError(
-            "an argument with nulls, times or units is never written, nor a value that has views; "
-            "assign to a .copy(), or use np.where"
-        )
+        raise TraceError(_NOT_WRITTEN)
     own, valid = x._values.copy(), nulls.validity(x).copy()
     if isinstance(x._meaning, Time):
         times.aligned(nulls.known(x), given := times.as_time(nulls.known(value), x._meaning))
@@ -220,6 +230,13 @@ def _diff(step: Step) -> Any:
     return x
 
 
+def _average(step: Step) -> Any:
+    if step.operands.keys() & {2, "weights"} and not isinstance(meaning_of(step.given[0]), Unit):
+        step.refuse()
+    is_weighted = step.operands.keys() & {2, "weights"}
+    return units.apply(step) if is_weighted else step._replace(name="np.mean", op="mean").run()
+
+
 def _ptp(step: Step) -> Any:
     high, low = (step._replace(name=f"np.{op}", op=op).run() for op in ("max", "min"))
     return high - low
@@ -232,6 +249,7 @@ _OWN: dict[str, Callable[[Step], Any]] = {
     "_set_item": _set_item,
     "diff": _diff,
     "ptp": _ptp,
+    "average": _average,
 }
 
 _columns = functools.partial(spelled, "Columns")
@@ -251,6 +269,8 @@ _columns(".filter")(lambda x, predicate: x[predicate])
 _columns(".between .is_between")(lambda x, left, right: (x >= left) & (x <= right))
 _columns(".notna .notnull")(lambda x: ~_is_missing(x))
 _columns(".fillna")(lambda x, value: np.where(_is_missing(x), value, nulls.known(x)))
+_columns(".magnitude .value", True)(array)
+spelled("", "._taken")(lambda x: x if isinstance(x, Traced) else array(x))
 spelled("Tests", "np.isnat")(lambda x: np.isnan(x))
 
 
@@ -258,9 +278,10 @@ spelled("Tests", "np.isnat")(lambda x: np.isnan(x))
 def _isin(x: Any, values: Any) -> Any:
     """In these libraries NaN is found among NaN, and in pandas a null is in no set."""
     values = as_rich(list(values) if isinstance(values, set | frozenset) else values)
+    values = _stacked(values)
     values = values if isinstance(values, Traced) else array(values)
     found = np.isin(x, values)
-    if all(dtypes.is_inexact(dtype_of(values_of(each))) for each in (x, values)):
+    if all(np.dtype(each.dtype).kind in "fmM" for each in (x, values)):
         found = found | (
             np.isnan(nulls.known(x)) & np.isnan(nulls.filled(values)).any() & nulls.validity(x)
         )

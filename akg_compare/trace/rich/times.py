@@ -1,5 +1,6 @@
 """datetime64 and timedelta64, by NumPy's rules for units, differences and NaT."""
 
+import datetime
 import functools
 import re
 from collections.abc import Callable
@@ -9,6 +10,7 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError
+from akg_compare.interop.columns import reading
 from akg_compare.interop.columns.column import Time
 from akg_compare.trace.rich import ticks
 from akg_compare.trace.rich.ticks import NOT_A_TIME, is_nat, unless_nat
@@ -49,10 +51,12 @@ def as_time(value: Any, beside: Time) -> Rich:
         )
     if isinstance(value, str) and beside.dtype.kind == "M":
         try:
-            own = np.datetime64(value)
+            is_zoned = re.search(r"[T ].*(Z|[+-]\d\d(:?\d\d)?)$", value)
+            own = datetime.datetime.fromisoformat(value) if is_zoned else np.datetime64(value)
         except ValueError:
             raise DTypeError(f"{value!r} is no date; write it as in '2024-01-31T12:00'") from None
-        return Rich(own.astype(np.int64), None, Time(own.dtype))
+        column = reading.read(own, "a date")
+        return Rich(np.int64(column.at(())), None, column.meaning)
     if isinstance(value, str) or meaning or dtype_of(value) not in ("bool", *dtypes.INTEGERS):
         kind = "a string" if isinstance(value, str) else getattr(meaning, "text", dtype_of(value))
         raise DTypeError(f"{beside} meets {kind}; make that a np.datetime64 or a np.timedelta64")
@@ -220,7 +224,15 @@ def _reduced(step: Step) -> Any:
         return Rich(step.on(keys, **named).run() + (step.op == "nanmin"), None, unit)
     if step.op == "mean":
         summing = step._replace(name=step.name.replace("mean", "sum"), op="sum")
-        return summing.run() / summing.on(np.ones_like(own)).run()
+        count, rough = summing.on(np.ones_like(own)).run(), step.on(own).run()
+        exact = (summing.run() / count)._values
+        # The sum may wrap round where the mean does not.
+        has_nat = summing.on(is_nat(own)).run() > 0
+        return Rich(
+            np.where(has_nat | ~(abs(rough * count) > 2.0**62), exact, cast(rough, "int64")),
+            None,
+            unit,
+        )
     if step.op == "sum":
         has_nat = step.on(is_nat(own), **dict.fromkeys(named)).run() > 0
         return Rich(np.where(has_nat, NOT_A_TIME, step.on(own, **named).run()), None, unit)

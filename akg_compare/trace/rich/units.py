@@ -6,7 +6,8 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from akg_compare.errors import UnitError
+from akg_compare.errors import TraceError, UnitError
+from akg_compare.interop.columns import reading
 from akg_compare.interop.columns.column import Column, Unit
 from akg_compare.trace.rich.value import (
     COMPARING,
@@ -37,10 +38,13 @@ _MADE: dict[str, Callable[..., Any]] = {
     "multiply": operator.mul,
     "divide": operator.truediv,
     "square": lambda unit: unit**2,
-    "var": lambda unit, *_: unit**2,
+    **dict.fromkeys(("var", "nanvar"), lambda unit, *_: unit**2),
     "sqrt": lambda unit: unit**0.5,
     "reciprocal": lambda unit: unit**-1,
 }
+
+
+_KEEPING |= {"average", "nancumsum", "gradient", "fix", "insert", "delete", "tril", "triu"}
 
 
 def require_alike(step: str, units: Iterable[Unit]) -> None:
@@ -64,8 +68,25 @@ def check_operands(step: str, operands: Iterable[Any]) -> None:
             require_alike(step, pair)
 
 
+def _converted(step: Step) -> Any:
+    """Return `x.to(unit)`, where that is a product."""
+    x, wanted = step.given[:2]
+    # Pint refuses to multiply a unit such as degrees Celsius.
+    with contextlib.suppress(TypeError):
+        zero, one = (reading.read((n * x._meaning.own).to(wanted), "unit") for n in (0.0, 1.0))
+        if not zero.at(()):
+            return carrying(x._values * one.at(()), None, one.meaning)
+    raise TraceError(f"{x._meaning.text} to {wanted} is no product; convert it before the call")
+
+
 def apply(step: Step) -> Any:
-    units = [each for each in map(meaning_of, leaves(step.given)) if each]
+    if step.op == "to":
+        return _converted(step)
+    # A condition counts only as zero or not.
+    met = step.given[step.op in ("where", "select") :]
+    units = [each for each in map(meaning_of, leaves(met)) if each]
+    if not units:
+        return step.each(values_of).run()
     if step.op in _KEEPING | _TESTING:
         require_alike(step.op, units)
     result = step.each(values_of).run()

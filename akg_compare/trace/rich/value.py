@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
+
 from akg_compare.errors import DTypeError
 from akg_compare.interop.columns.column import Form, Meaning, Nulls, Opaque, Time, Unit
 from akg_compare.ir import lookups
@@ -47,6 +49,11 @@ class Rich(Composite):
         made = cls(values, valid, form.meaning)
         made._is_shared, made._source = True, (source, None)
         return made
+
+    @property
+    def _mask(self) -> Any:
+        """The functions of `np.ma` look for this."""
+        return np.ma.nomask if self._valid is None else self._call(".mask", self)
 
     @property
     def _node(self) -> Node:

@@ -60,7 +60,7 @@ def _in_numpy(label: str, name: str, x: Traced, keywords: Any) -> tuple[str, Any
     return name, keywords
 
 
-def _meet(operands: Any, from_left: bool) -> Any:
+def meet(operands: Any, from_left: bool) -> Any:
     """Note the labelled operands that meet, for each call to check. Returns the widest."""
     flat = (n for each in operands for n in (each.values() if type(each) is dict else [each]))
     found = [n for n in flat if (n._labels is not None if isinstance(n, Traced) else axes_of(n))]
@@ -79,7 +79,7 @@ def _labelled(name: str, arguments: Any, keywords: Any) -> Any:
     own = arguments[1] if name == "._attribute" else name.rpartition(".")[2]
     step = arguments[0] if name == "._apply" else own
     met = arguments[:1] if step in _NOT_MEETING else [*arguments, *keywords.values()]
-    labels, rank = _meet(met, step in _SELECTING)
+    labels, rank = meet(met, step in _SELECTING)
     is_function = name.startswith("np.") and not isinstance(getattr(np, own, None), np.ufunc)
     is_plain = own in (*_UNLABELLING, "_apply") or (is_function and own not in ("clip", "round"))
     if getattr(arguments[0], "_label", ""):

@@ -14,8 +14,10 @@ from akg_compare.ir.ops import Op
 from akg_compare.trace.spellings import common
 from akg_compare.trace.spellings.common import cast, dtype_of, rank_of
 from akg_compare.trace.table import spelled
+from akg_compare.trace.tracing import trace
 from akg_compare.trace.values import (
     array,
+    call,
     is_python,
     operate,
     plain,
@@ -149,4 +151,4 @@ def _method(function: Any, method: str, inputs: Any, keywords: Any) -> Any:
         dtype = dtypes.promote(*map(dtype_of, x))
         return functools.reduce(function, (cast(each, dtype) for each in x))
     reducer = f"np.{_REDUCERS[name]}" if name in _REDUCERS else "._reduce"
-    return array(x)._call(reducer, *([] if name in _REDUCERS else [function]), x, **keywords)
+    return call(trace(), reducer, (*([] if name in _REDUCERS else [function]), x), keywords)
