@@ -156,6 +156,8 @@ def _tensor(value: Any, name: str) -> Any:
     if isinstance(value := reading.read(value, name), Column):
         return value
     value = kinds.adapter_of(value).readable(value, name)
+    if type(value) is not np.ndarray and kinds.place_of(value) is Place.TRACED:
+        raise DTypeError(f"{name} is traced, and a graph cannot hold a report; call diff outside")
     if type(value) is not np.ndarray and kinds.place_of(value) in (Place.GPU, Place.DASK):
         return value if hasattr(value, "dtype") else dlpack.Described(value, name)
     if type(value) is int and not -(2**63) <= value < 2**64:

@@ -53,8 +53,8 @@ def _narrowed(result: Any, dtype: str, names: Sequence[str]) -> Any:
     narrow, is_exact = _narrowing(dtype, None, result)
     if not read(is_exact):
         raise DTypeError(
-            f"the {wide} result of {', '.join(names)} has values that JAX's {dtype} cannot hold; "
-            f"set jax_enable_x64, or end a fused function with .astype('{dtype}')"
+            f"the {wide} result of {', '.join(dict.fromkeys(names))} has values that JAX's {dtype} "
+            f"cannot hold; set jax_enable_x64, or end a fused function with .astype('{dtype}')"
         )
     return narrow
 
@@ -121,6 +121,8 @@ def _described(has_dtype: bool, value: Any, name: str) -> tuple[Slot, Shape]:
         return Slot(kind_of(taken, name), taken), np.shape(taken)
     if not all(isinstance(size, int) for size in value.shape):
         raise TraceError(f"{name} has the symbolic shape {value.shape}; trace it with fixed sizes")
+    if not isinstance(value, jax.core.Tracer):
+        kinds.JAX.readable(value, name)
     kind = kind_of(value, name)
     if has_dtype and not value.ndim and value.weak_type:
         # `jit` has made this of a Python scalar, which takes the dtype of the arrays beside it.

@@ -7,7 +7,7 @@ import functools
 import inspect
 import itertools
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,11 @@ from torch._subclasses.fake_tensor import fake_tensor_tls
 from akg_compare.api import aggregates, arithmetic, comparisons, lookups, reductions, selections
 from akg_compare.api.operators import _Operator
 from akg_compare.dispatch.function import Function
-from akg_compare.errors import Error
+from akg_compare.errors import Error, TraceError
 from akg_compare.frameworks import torch_arguments as arguments
 from akg_compare.frameworks.torch_arguments import entries, form_of, leaves_of, value_of
 from akg_compare.frameworks.torch_guards import Watch, check_assignments
+from akg_compare.interop.columns import reading
 from akg_compare.interop.torch_tensors import pinned
 from akg_compare.trace.captures import is_constant
 from akg_compare.trace.fusion import Fused
@@ -61,6 +62,7 @@ class _Site:
 
     def _first_run(self, leaves: Sequence[Any]) -> list[Any]:
         try:
+            _refuse_columns(_kept_in(self._form))
             if isinstance(fused := _kept(self._function), Fused):
                 check_assignments(fused, [*_kept_in(self._form)])
             returned, containers, before = self._call(leaves)
@@ -118,6 +120,13 @@ def _kept_in(form: Any) -> Iterator[Any]:
         yield _kept(form[1])
     for each in form[3] if form[0] == arguments.NESTED else ():
         yield from _kept_in(each)
+
+
+def _refuse_columns(kept: Iterable[Any]) -> None:
+    for each in kept:
+        if reading.may_be_rich(each) and hasattr(each, "shape") and not is_constant(each):
+            cause = f"the values of a {type(each).__name__} would be fixed in the graph"
+            raise TraceError(f"{cause}; pass a tensor")
 
 
 def _is_plain(kept: Any) -> bool:

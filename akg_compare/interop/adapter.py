@@ -52,6 +52,13 @@ class Adapter:
         except ValueError as error:
             fix = "make its rows equally long"
             raise DTypeError(f"{name} is ragged or nested too deep; {fix} ({error})") from None
+        except (TypeError, RuntimeError) as error:
+            if not isinstance(value, list | tuple):
+                raise
+            fix = "stack it in its own library, and detach it"
+            raise DTypeError(
+                f"{name} holds a tensor that is traced or needs gradients; {fix}"
+            ) from error
         if array is None or (_holds_masked(array) and np.ma.is_masked(array)):
             fix = "pass its .filled(value) or .data"
             raise DTypeError(f"{name} is masked, and the mask would be lost; {fix}")

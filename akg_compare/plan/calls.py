@@ -58,6 +58,8 @@ def _order_of_result(
 
 def describe(program: Program, operands: Sequence[View]) -> str:
     """Name a call's arrays with their shapes, for an error message."""
-    named = zip(program.names, operands, strict=True)
+    # A column's bitmaps come before its values, under its name.
+    given = zip(program.names, operands, strict=True)
+    named = dict(given).items()
     arrays = ((name, view) for name, view in named if view.dtype not in dtypes.WEAK_DEFAULT)
     return " and ".join(f"{name} of shape {view.shape}" for name, view in arrays)

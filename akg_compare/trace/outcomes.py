@@ -76,16 +76,10 @@ class Outcome(NamedTuple):
     meetings: tuple[tuple[tuple[Any, ...], bool], ...] = ()
 
     def arrays(self) -> set[int]:
-        """Return the numbers of the values that the caller gets as arrays."""
+        """Return the numbers of the values that the caller gets as its own library's arrays."""
         parts = [self.returned, *(part for _, _, part in self.updates)]
         for part in parts:
-            parts += (
-                part.items
-                if isinstance(part, _Nested)
-                else part[:2]
-                if isinstance(part, _Rich)
-                else ()
-            )
+            parts += part.items if isinstance(part, _Nested) else ()
         return {part.number for part in parts if isinstance(part, _Value) and not part.is_python}
 
     def check_labels(self, flat: containers.Flattened) -> None:
@@ -108,7 +102,11 @@ class Outcome(NamedTuple):
                 return rich.made(make(part.values), part.is_null and make(part.is_null), part.dtype)
             if isinstance(part, _Rows):
                 whole = flat.sources[part.source] if isinstance(part.source, str) else part.source
-                return frames.rows_at(whole, make(part.indices)) if part.indices else whole
+                return (
+                    frames.rows_at(whole, rich.made(make(part.indices), None, None))
+                    if part.indices
+                    else whole
+                )
             return part.value
 
         for position, key, part in self.updates:

@@ -404,7 +404,7 @@ def lift(value: Any, name: str = "an operand") -> Node:
     if found := scalar(value, name):
         return found
     if reading.may_be_rich(value) and not isinstance(value, list | tuple):
-        value = reading.numbers_of(value, name)
+        value = np.asanyarray(reading.numbers_of(value, name))
     if isinstance(value, list | tuple) and next(traced_in(value), None) is not None:
         return lift(SPELLINGS["np.stack"].rule(value))
     if not (hasattr(value, "dtype") and hasattr(value, "shape")):

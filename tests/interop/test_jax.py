@@ -189,3 +189,13 @@ def test_on_a_gpu_diff_has_the_true_maxima_and_results_are_exact(cuda, on_gpu):
     assert (type(count), count.dtype, cuda.get(count)) == (type(k), np.int32, 2)
     with pytest.raises(ac.DTypeError, match="jax_enable_x64"):
         ac.sum(k)
+
+
+def test_nulls_and_times_beside_jax_arrays_stay_numpys():
+    k, masked = jnp.array([1, 2]), np.ma.array([2**40, 0], mask=[0, 1])
+    assert ac.multiply(k, np.timedelta64(2**33, "s")).astype("int64").tolist() == [2**33, 2**34]
+    assert ac.add(k, masked).tolist() == [2**40 + 1, None]
+    assert jax.jit(ac.fuse(lambda x: (x < masked).sum()))(k) == 1
+    for refused in (lambda x: ac.less(x, masked), lambda x: ac.isin(x, [x[0], 2])):
+        with pytest.raises(ac.DTypeError, match="traced"):
+            jax.jit(refused)(k)

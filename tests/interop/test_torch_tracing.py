@@ -367,3 +367,16 @@ def test_masks_under_the_other_transforms():
     for transform in (func.grad, func.jacfwd, lambda f: func.grad(lambda x: func.vmap(f)(x).sum())):
         with pytest.raises(ac.GradientWarning):
             transform(lambda x: ac.sum(x))(x)
+
+
+def test_a_column_is_never_fixed_in_a_graph_nor_a_report():
+    import pandas as pd
+
+    x, column = torch.tensor([1.0, 2.0]), pd.Series(np.zeros(2, "float32"))
+    captured = ac.fuse(lambda a: a < column)
+    both = torch.compile(lambda a, s: ac.less(a, s) & captured(a), backend="eager")
+    assert not both(x, column).any()
+    column.iloc[:] = 9
+    assert both(x, column).all()
+    with pytest.raises(ac.DTypeError, match="traced"):
+        torch.fx.experimental.proxy_tensor.make_fx(lambda a: a * ac.diff(a, x).ok)(x)

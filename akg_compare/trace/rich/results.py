@@ -33,6 +33,11 @@ def made(values: Any, is_null: Any, dtype: Any) -> Any:
             if is_null is None
             else sys.modules["dask.array"].ma.masked_array(values, is_null)
         )
+    if place_of(values) is not Place.HOST:
+        raise DTypeError(
+            "a result with nulls, times or text is NumPy's or its column's, so it cannot be "
+            "traced, distributed or on a GPU; return a total, or fill nulls with x.filled(value)"
+        )
     values = np.asarray(values) if dtype is None else np.asarray(values).view(dtype)
     if is_null is None or not values.ndim:
         return np.ma.masked if is_null else values[()]
