@@ -2,13 +2,16 @@
 PYTHON ?= python3
 NATIVE := $(wildcard akg_compare/runtime/native/*) setup.cfg setup.py
 
-.PHONY: demo test lint bench gpu-bundle clean
+.PHONY: demo test test-all lint bench gpu-bundle clean
 
 demo: .venv/ready
 	.venv/bin/python examples/demo.py
 
 test: .venv-test/ready
 	.venv-test/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+test-all:
+	AKG_COMPARE_TEST_ALL=1 $(MAKE) test
 
 lint: .venv-test/ready
 	.venv-test/bin/ruff check .
@@ -27,7 +30,7 @@ gpu-bundle: .venv-test/ready
 .venv-bench/ready: EXTRAS := [bench,tables]
 .venv/ready .venv-test/ready .venv-bench/ready: $(NATIVE)
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --editable ".$(EXTRAS)"
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".$(EXTRAS)"
 	touch $@
 
 clean:

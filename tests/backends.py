@@ -5,6 +5,7 @@ Where there is a GPU the CUDA backend uses it. Elsewhere it uses the emulator.
 
 import ctypes
 import functools
+import os
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -17,6 +18,8 @@ from akg_compare.plan import commands
 from akg_compare.plan.views import View
 from akg_compare.runtime import _native, driver, worker
 from tests import emulator
+
+RUNS_ALL = bool(os.environ.get("AKG_COMPARE_TEST_ALL"))
 
 NAMES = ["cpu", "cuda"]
 

@@ -1,3 +1,4 @@
+import collections
 import os
 import re
 
@@ -13,6 +14,26 @@ def pytest_addoption(parser):
         action="store_true",
         help="fail if a test skips for want of anything but a GPU or an x86 CPU",
     )
+
+
+# The emulator compiles each kernel twice, so a plain run takes every fourth case of these sweeps.
+SWEEPS = ("api/", "trace/", "diffing/test_diff", "schedules/test_choices", "export/test_found")
+SAMPLE = 4
+
+
+def pytest_collection_modifyitems(config, items):
+    if backends.RUNS_ALL:
+        return
+    emulated = collections.defaultdict(list)
+    for item in items:
+        is_sweep = item.nodeid.removeprefix("tests/").startswith(SWEEPS)
+        if is_sweep and re.search(r"[\[-]cuda[\]-]", item.name):
+            emulated[item.path, item.originalname].append(item)
+    long = [cases for cases in emulated.values() if len(cases) >= SAMPLE]
+    left = {item for cases in long for item in cases if cases.index(item) % SAMPLE}
+    left |= {item for item in items if item.get_closest_marker("exhaustive")}
+    config.hook.pytest_deselected(items=[*left])
+    items[:] = [item for item in items if item not in left]
 
 
 def pytest_sessionfinish(session):

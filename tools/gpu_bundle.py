@@ -53,6 +53,7 @@ def main() -> None:
         "AKG_COMPARE_CPU": _PORTABLE_CPU[platform.machine()],
         "BUNDLE_TESTS": " ".join(f"tests/{name}" for name in TESTS),
         "BUNDLE_SELECTION": f"({selection}) and ({options.only})" if options.only else selection,
+        "AKG_COMPARE_TEST_ALL": "1",
         "BUNDLE_SCALE": str(options.scale),
     }
     with tempfile.TemporaryDirectory(dir=options.output.parent, prefix=".bundle-") as scratch:

@@ -74,6 +74,8 @@ class DiffReport:
         'inf'
         """
         fields = {"ok": self.ok, "size": self.size, **vars(self)}
+        if not self.null_mismatches:
+            fields.pop("null_mismatches", None)
         return {name: _for_json(value) for name, value in fields.items()}
 
     def __bool__(self) -> bool:

@@ -286,6 +286,8 @@ def taken(value: Any, name: str) -> Any:
     if any(map(math.isnan, value.shape)):
         fix = "call .compute_chunk_sizes() on it first"
         raise ShapeError(f"{name} has blocks of unknown size; {fix}")
+    if np.ma.isMaskedArray(value._meta):
+        raise DTypeError(f"{name} is a masked Dask array; pass dask.array.ma.filled(x, value)")
     kinds.take(value._meta, name)
     return value
 

@@ -61,7 +61,7 @@ class Adapter:
             ) from error
         if array is None or (_holds_masked(array) and np.ma.is_masked(array)):
             fix = "pass its .filled(value) or .data"
-            raise DTypeError(f"{name} is masked, and the mask would be lost; {fix}")
+            raise DTypeError(f"{name} has nulls, and their mask would be lost; {fix}")
         return np.asarray(array)
 
     def give(self, model: Any, result: Any) -> Any:

@@ -9,6 +9,7 @@ import akg_compare as ac
 from akg_compare.codegen import building, nvrtc
 from akg_compare.plan.views import View
 from akg_compare.runtime import targets, toolkit
+from tests.backends import RUNS_ALL
 from tests.plans import steps_of
 
 ARCHITECTURES = ("sm_80", "sm_86", "sm_89", "sm_90", "sm_100")
@@ -73,7 +74,7 @@ def compiled(kind, architecture="sm_90"):
     return nvrtc.compile_source(source(kind), architecture)
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", ARCHITECTURES if RUNS_ALL else ["sm_90"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_wide_exact_and_in_registers(kind, architecture):
     cubin, ptx, log = compiled(kind, architecture)

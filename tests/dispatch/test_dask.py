@@ -145,7 +145,7 @@ def test_a_zero_divisor_raises_when_it_is_computed():
         (ac.ShapeError, "input1 .* input2 .* do not broadcast", lambda x: ac.less(x, x.T)),
         (ac.ShapeError, "input2 has blocks of unknown size", lambda x: ac.less(1, x[x > 0])),
         (ac.ShapeError, "diff does not broadcast", lambda x: ac.diff(x, x[0])),
-        (ac.DTypeError, "unsupported dtype", lambda x: ac.less(x.astype("U3"), 1)),
+        (ac.DTypeError, "string", lambda x: ac.less(x.astype("U3"), 1)),
         (ac.DTypeError, "masked", lambda x: ac.less(da.ma.masked_less(x, 0), 1)),
         (ac.DTypeError, "out= cannot take a lazy result", lambda x: ac.less(x, 1, out=A < 1)),
     ],

@@ -170,7 +170,7 @@ def on_gpu(cuda, monkeypatch):
             return False
 
         def __array_namespace__(self):
-            return types.SimpleNamespace(from_dlpack=imported)
+            return types.SimpleNamespace(from_dlpack=imported, asarray=lambda x, copy: imported(x))
 
     def put(values):
         tensor = cuda.put(values)[0]

@@ -5,6 +5,7 @@ import pytest
 
 import akg_compare as ac
 from tests import views
+from tests.backends import RUNS_ALL
 from tests.trace import corpus
 from tests.trace.unchanged import assert_alike, assert_unchanged, mapped
 
@@ -19,9 +20,9 @@ def odd(array):
 def test_numpy(idiom, backend):
     fused, rng = ac.fuse(idiom.function), np.random.default_rng(0)
     sums, layouts = idiom.sums and "float32", [np.asarray, odd] * 4
-    if backend.name == "cuda" and backend.emulator:
-        # Each kernel is compiled twice for it, so the idioms take the layouts in turn.
-        layouts = layouts[corpus.IDIOMS.index(idiom) % 2 :: 4]
+    if not RUNS_ALL:
+        # Each layout has kernels of its own, so the idioms take them in turn.
+        layouts = layouts[corpus.IDIOMS.index(idiom) // 4 % 2 :: 2]
     for layout in layouts:
         arguments = idiom.draw(rng, layout)
         assert_unchanged(idiom.function, *arguments, backend=backend, sums=sums, fused=fused)

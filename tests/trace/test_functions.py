@@ -180,6 +180,7 @@ def test_every_spelling_of_numpys_is_tested(monkeypatch):
 
     noting = Noting(table.SPELLINGS)
     monkeypatch.setattr(values, "SPELLINGS", noting)
+    monkeypatch.setattr("akg_compare.trace.rich.steps.SPELLINGS", noting)
     monkeypatch.setattr("akg_compare.trace.spellings.attributes.SPELLINGS", noting)
     for group in GROUPS:
         assert_unchanged(listed(group), like(X), GAPS, K, sums=group is sums)

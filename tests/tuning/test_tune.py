@@ -67,6 +67,7 @@ def test_a_crash_a_hang_and_a_wrong_answer_cost_one_trial_each(search_by):
     assert result.best_choices["run"] not in faults.FAULTS
 
 
+@pytest.mark.exhaustive
 def test_diff_is_tuned_on_a_remote_device(search_by):
     search_by("where_the_default_takes_twice_as_long")
     hub = tracker.Tracker(host="127.0.0.1", port=19190, port_end=19290, silent=True)

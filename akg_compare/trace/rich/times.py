@@ -40,7 +40,7 @@ def as_dtype(value: Any) -> Any:
     return np.dtype(value) if is_time or value is np.datetime64 or value is np.timedelta64 else None
 
 
-def as_time(value: Any, beside: Time) -> Rich:
+def as_time(value: Any, beside: Time, name: str = "the target") -> Rich:
     """As in NumPy, an integer is a duration in the other operand's unit."""
     if isinstance(meaning := meaning_of(value), Time):
         # pandas has one NaT for both kinds.
@@ -59,14 +59,16 @@ def as_time(value: Any, beside: Time) -> Rich:
         return Rich(np.int64(column.at(())), None, column.meaning)
     if isinstance(value, str) or meaning or dtype_of(value) not in ("bool", *dtypes.INTEGERS):
         kind = "a string" if isinstance(value, str) else getattr(meaning, "text", dtype_of(value))
-        raise DTypeError(f"{beside} meets {kind}; make that a np.datetime64 or a np.timedelta64")
+        fix = "make that a np.datetime64 or a np.timedelta64"
+        raise DTypeError(f"{name} is {beside} and meets {kind}; {fix}")
     return Rich(cast(value, "int64"), None, _ANY_DURATION)
 
 
 def _times(values: Any) -> list[Rich]:
     meanings = [each for each in map(meaning_of, values) if isinstance(each, Time)]
     beside = next((each for each in meanings if each != _ANY_DATE), _ANY_DATE)
-    return [as_time(each, beside) for each in values]
+    name = next((n._name for n in values if meaning_of(n) == beside), "an operand")
+    return [as_time(each, beside, name) for each in values]
 
 
 def common(values: Any, is_mixed: bool = False) -> Time:

@@ -66,11 +66,15 @@ class Rich(Composite):
             self._refuse("this step")
         return lift(self._values)
 
-    def _refuse(self, step: str, name: str = "an operand") -> NoReturn:
-        own, meaning = self._trace, self._meaning
-        own.suspects = [lift(self._values)]
-        if positions := own.arguments_under(own.suspects):
-            name = own.names[positions[-1]]
+    @property
+    def _name(self) -> str:
+        """That of the last argument which it is made of."""
+        positions = self._trace.arguments_under([lift(self._values)])
+        return self._trace.names[positions[-1]] if positions else "an operand"
+
+    def _refuse(self, step: str) -> NoReturn:
+        name, meaning = self._name, self._meaning
+        self._trace.suspects = [lift(self._values)]
         if isinstance(meaning, Opaque) and not meaning.has_values:
             fix = "only ac.filter does, so compare it in its own library and pass the mask in"
             raise DTypeError(
