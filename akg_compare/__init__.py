@@ -78,7 +78,7 @@ __all__ = [  # noqa: RUF022
     "flatnonzero", "nonzero", "argwhere", "first", "mean", "argmax", "argmin",
     "isin", "searchsorted", "bincount",
     "fuse", "Fused", "Complex", "compile", "load", "Kernel", "tune", "tune_machine", "TuneResult",
-    "diff", "assert_close", "DiffReport",
+    "diff", "assert_close", "DiffReport", "diff_all", "DiffResult",
     "Spec", "dim", "Dim", "Relation", "assume", "infer", "Inferred", "AxisChange",
     "Error", "DTypeError", "DivisionByZeroError", "FormatError", "OptionError", "ShapeError",
     "ScalarOverflowError", "TargetError", "TraceError", "UndeterminedError", "BinError",
@@ -93,6 +93,7 @@ _BUILT_INS = ("filter", "sum", "min", "max")
 _ON_DEMAND = {
     "assert_close": "diffing.assertion",
     **dict.fromkeys(("diff", "DiffReport"), "diffing.measure"),
+    **dict.fromkeys(("diff_all", "DiffResult"), "diffing.comparison"),
     **dict.fromkeys(("compile", "load", "Kernel"), "export.kernel"),
     **dict.fromkeys(("tune", "TuneResult"), "tuning.tune"),
     "tune_machine": "tuning.machine",
@@ -100,8 +101,10 @@ _ON_DEMAND = {
 
 if TYPE_CHECKING:
     from akg_compare.diffing.assertion import assert_close
+    from akg_compare.diffing.comparison import diff_all
     from akg_compare.diffing.measure import diff
     from akg_compare.diffing.report import DiffReport
+    from akg_compare.diffing.result import DiffResult
     from akg_compare.export.kernel import Kernel, compile, load
     from akg_compare.tuning.machine import tune_machine
     from akg_compare.tuning.searching import TuneResult

@@ -1,7 +1,7 @@
 """The steps that a call would launch."""
 
 import akg_compare as ac
-from akg_compare.diffing.measure import figures
+from akg_compare.diffing.kernels import figures
 from akg_compare.dtypes import SCALAR_TYPES
 from akg_compare.interop.kinds import view_of
 from akg_compare.ir.operands import kind_of

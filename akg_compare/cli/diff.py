@@ -1,24 +1,32 @@
 """`akg-compare diff`: how two tensor files or checkpoints differ."""
 
 import argparse
-import functools
 import json
+from typing import Any
 
-from akg_compare.cli.options import input_path, output_file, tolerance
-from akg_compare.diffing.measure import diff
-from akg_compare.diffing.outcome import Outcome
+from akg_compare.cli.options import input_path, number, output_file, tolerance
+from akg_compare.diffing.comparison import compare
+from akg_compare.diffing.criteria import BY_NAME, GATES, Criteria, Rules
+from akg_compare.diffing.outcome import ORDERS
+from akg_compare.diffing.result import DiffResult
 from akg_compare.diffing.selection import Selection
-from akg_compare.diffing.streaming import compare_pairs
+from akg_compare.diffing.table import print_table
 from akg_compare.errors import OptionError
-from akg_compare.formats.checkpoint import open_checkpoint
 from akg_compare.formats.file_names import SUFFIXES
 from akg_compare.runtime.storage import write_whole
+
+_GATES = {
+    "min_snr": ("DB", "the lowest signal-to-noise ratio"),
+    "min_cosine": ("X", "the lowest cosine between the two tensors"),
+    "max_ulp": ("N", "the most steps of the narrower dtype between a pair"),
+    "max_mismatch_share": ("X", "the share of pairs, 0 to 1, that may be outside the tolerance"),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "A pair matches when abs(actual - expected) <= atol + rtol * abs(expected). "
-        "Exit status: 0 all match, 1 differences or weights not read, 2 bad usage or input."
+        "Exit status: 0 all pass, 1 differences or weights not read, 2 bad usage or input."
     )
     forms = f"a file ({', '.join(SUFFIXES)}), the index of a sharded model, or a model folder"
     parser.add_argument("actual", type=input_path, help=forms)
@@ -27,7 +35,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     matching = parser.add_argument_group("what matches")
     matching.add_argument("--rtol", type=tolerance, help="relative tolerance (default: by dtype)")
     matching.add_argument("--atol", type=tolerance, help="absolute tolerance (default: by dtype)")
-    matching.add_argument("--equal-nan", action="store_true", help="let NaN match NaN")
+    for option, summary in (
+        ("--exact", "set both tolerances to 0"),
+        ("--equal-nan", "let NaN match NaN"),
+        ("--check-dtype", "fail a tensor whose two dtypes differ"),
+        ("--ignore-missing", "pass a name that only one side has"),
+    ):
+        matching.add_argument(option, action="store_true", help=summary)
+    matching.add_argument(
+        "--tolerance",
+        action="append",
+        default=[],
+        type=_by_pattern,
+        metavar="GLOB:rtol=X,atol=Y",
+        help="other tolerances or gates for the names that match; may be repeated",
+    )
+
+    gates = parser.add_argument_group("gates (they replace the rule that every pair match)")
+    for name, (metavar, summary) in _GATES.items():
+        flag = f"--{name.replace('_', '-')}"
+        gates.add_argument(flag, type=_real, metavar=metavar, help=summary)
 
     names = parser.add_argument_group("which tensors (each option may be repeated)")
     for option, metavar, summary in (
@@ -38,38 +65,68 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         names.add_argument(option, action="append", default=[], metavar=metavar, help=summary)
 
     output = parser.add_argument_group("output")
+    order = (
+        "worst status and error first (default), lowest SNR first, the model's order, or by name"
+    )
+    output.add_argument("--sort", choices=ORDERS, default="worst", help=order)
     output.add_argument("--all", action="store_true", help="list every tensor that passes, too")
     output.add_argument("--json", action="store_true", help="print JSON instead of the table")
-    page = "also write a page with a chart"
+    page = "also write a page with charts"
     output.add_argument("--html", type=output_file, metavar="FILE", help=page)
+    _keep_abbreviations(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Compare and report; return 1 if there are differences."""
-    outcome = _compare_into_page(arguments) if arguments.html else _compare(arguments)
+    result = _compare_into_page(arguments) if arguments.html else _compare(arguments)
     if arguments.json:
-        print(json.dumps(outcome.to_dict(), allow_nan=False))
+        print(json.dumps(result.to_dict(arguments.sort), allow_nan=False))
     else:
-        from akg_compare.diffing.table import print_table
-
         has_folder = arguments.actual.is_dir() or arguments.expected.is_dir()
-        print_table(outcome, every_row=arguments.all, files_read=has_folder)
-    return 0 if outcome.ok else 1
+        print_table(result, arguments.sort, every_row=arguments.all, files_read=has_folder)
+    return 0 if result.ok else 1
 
 
-def _compare(arguments: argparse.Namespace) -> Outcome:
-    selection = Selection(arguments.strip_prefix, arguments.include, arguments.exclude)
-    options = {name: getattr(arguments, name) for name in ("rtol", "atol", "equal_nan")}
-    paths = arguments.actual, arguments.expected
-    with (
-        open_checkpoint(*paths, arguments.exclude) as (actual, actual_files),
-        open_checkpoint(*paths[::-1], arguments.exclude) as (expected, expected_files),
-    ):
-        rows = compare_pairs(selection.pair(actual, expected), functools.partial(diff, **options))
-    return Outcome(rows, (actual_files, expected_files))
+def _keep_abbreviations(parser: argparse.ArgumentParser) -> None:
+    """argparse takes any start of an option, and newer options would make these ambiguous."""
+    for dest, starts in {"exclude": ["--ex"], "include": ["--i"], "strip_prefix": ["--s"]}.items():
+        parser.add_argument(*starts, dest=dest, action="append", help=argparse.SUPPRESS)
 
 
-def _compare_into_page(arguments: argparse.Namespace) -> Outcome:
+def _real(text: str) -> float:
+    if (value := number(text)) is None or isinstance(value, complex):
+        raise argparse.ArgumentTypeError(f"{text.strip()!r} is not a number")
+    return value
+
+
+def _by_pattern(text: str) -> tuple[str, dict[str, Any]]:
+    glob, _, settings = text.rpartition(":")
+    options: dict[str, Any] = {}
+    for key, is_set, value in (each.partition("=") for each in settings.split(",")):
+        name = key.strip().replace("-", "_")
+        if not (glob and is_set and name in BY_NAME):
+            form = f"GLOB:NAME=VALUE,... with names from {', '.join(BY_NAME)}"
+            raise argparse.ArgumentTypeError(f"{text!r} is not {form}")
+        parse = _real if name in GATES else tolerance
+        options[name] = None if value.strip().lower() == "none" else parse(value)
+    return glob.strip(), options
+
+
+def _compare(arguments: argparse.Namespace) -> DiffResult:
+    if arguments.exact and (arguments.rtol, arguments.atol) != (None, None):
+        raise OptionError("--exact sets --rtol and --atol to 0; leave it or them away")
+    rtol, atol = (0.0, 0.0) if arguments.exact else (arguments.rtol, arguments.atol)
+    usual = Criteria(rtol, atol, arguments.equal_nan, {}, arguments.check_dtype)
+    usual = usual.changed(**{name: getattr(arguments, name) for name in GATES})
+    patterns: dict[str, dict[str, Any]] = {}
+    for glob, options in arguments.tolerance:
+        patterns[glob] = patterns.pop(glob, {}) | options
+    selection = Selection(arguments.strip_prefix, arguments.include, arguments.exclude, True)
+    sides = arguments.actual, arguments.expected
+    return compare(*sides, Rules(usual, patterns), selection, arguments.ignore_missing)
+
+
+def _compare_into_page(arguments: argparse.Namespace) -> DiffResult:
     from akg_compare.diffing.page import render_page
 
     if arguments.html.suffix.lower() in (*SUFFIXES, ".json"):
@@ -77,6 +134,6 @@ def _compare_into_page(arguments: argparse.Namespace) -> Outcome:
         raise OptionError(f"{cause}; name a .html file")
     # The draft comes first, so that a folder that cannot be written fails before a long run.
     with write_whole(arguments.html) as draft:
-        outcome = _compare(arguments)
-        draft.write_text(render_page(outcome, arguments.actual, arguments.expected), "utf-8")
-    return outcome
+        result = _compare(arguments)
+        draft.write_text(render_page(result), "utf-8")
+    return result

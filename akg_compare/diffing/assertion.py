@@ -1,21 +1,21 @@
 """`assert_close`: `diff` as an assertion, over nested containers."""
 
-import itertools
-import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from akg_compare.diffing.measure import diff
-from akg_compare.errors import Error, LabelError, ShapeError
-from akg_compare.interop.columns import frames, labels, reading
-from akg_compare.interop.columns.column import Column, Opaque
-
-MAX_NESTING = 64
-
-_MISSING = object()
-_PLAIN_VALUES = (str, bytes, type(None))
+from akg_compare.diffing import kernels
+from akg_compare.diffing.comparison import result_of
+from akg_compare.diffing.containers import Leaves, leaf_pairs
+from akg_compare.diffing.criteria import Criteria, Rules
+from akg_compare.diffing.judging import judge
+from akg_compare.diffing.operands import Operands, tensor
+from akg_compare.diffing.outcome import Row
+from akg_compare.diffing.result import DiffResult
+from akg_compare.errors import Error, OptionError
+from akg_compare.interop import kinds
+from akg_compare.interop.adapter import Place
+from akg_compare.interop.columns import reading
+from akg_compare.interop.session import read
 
 
 def assert_close(
@@ -24,16 +24,26 @@ def assert_close(
     rtol: float | None = None,
     atol: float | None = None,
     equal_nan: bool = False,
+    *,
+    min_snr: float | None = None,
+    min_cosine: float | None = None,
+    max_ulp: int | None = None,
+    max_mismatch_share: float | None = None,
+    check_dtype: bool = False,
+    msg: str | Callable[[str], str] | None = None,
 ) -> None:
     """Raise `AssertionError` unless `abs(actual - expected) <= atol + rtol * abs(expected)`.
 
-    The operands are tensors or numbers, or dicts, lists and tuples of them, up to 64 levels deep.
-    Strings and None among them must be equal. Shapes must be the same; dtypes need not be. A
-    tolerance left at None follows each leaf's dtypes, as in `diff`. The message reports every
-    leaf that fails, by its path.
+    The operands are tensors or numbers, or dicts, lists, tuples, dataclasses and model outputs of
+    them, up to 64 levels deep. Strings and None among them must be equal. Shapes must be the same;
+    dtypes need not be, unless `check_dtype`. A tolerance left at None follows each leaf's dtypes,
+    as in `diff`. The gates that are given must all hold, and replace the rule for each pair.
 
-    >>> import akg_compare as ac
+    The message reports every leaf that fails, by its path. `msg` goes before it, or is a function
+    that rewrites it. The error's `result` is a `DiffResult`.
+
     >>> ac.assert_close({"w": [1.0, 2.0]}, {"w": [1.0, 2.0 + 1e-9]})
+    >>> ac.assert_close([1.0, 2.01], [1.0, 2.0], min_snr=40)
     >>> ac.assert_close({"w": [1.0], "step": 3}, {"w": [1.0, 2.0]})
     Traceback (most recent call last):
     AssertionError: 2 of 2 leaves differ
@@ -41,153 +51,76 @@ def assert_close(
     ['step']: only in actual
     """
     __tracebackhide__ = True
-    failures = []
-    leaves = 0
-    for path, got, wanted in _leaf_pairs(actual, expected, "", ()):
-        leaves += 1
-        try:
-            failure = _failure(got, wanted, rtol, atol, equal_nan)
-        except Error as error:
-            if not path:
-                raise
-            raise type(error)(f"at {path}: {error}") from None
-        if failure and not path:
-            raise AssertionError(failure)
-        if failure:
-            failures.append(f"{path}: {failure}")
-    if failures:
-        heading = f"{len(failures):,} of {leaves:,} leaves differ"
-        raise AssertionError("\n".join([heading, *failures]))
-
-
-def _leaf_pairs(
-    actual: Any, expected: Any, path: str, ancestors: tuple[tuple[int, int], ...]
-) -> Iterator[tuple[str, Any, Any]]:
-    children = _children(actual, expected)
-    if children is None:
-        yield path, actual, expected
+    if not (msg is None or isinstance(msg, str) or callable(msg)):
+        raise OptionError(f"msg is {msg!r}; give a string, or a function of the message")
+    options = rtol, atol, equal_nan
+    has_gates = not (min_snr is min_cosine is max_ulp is max_mismatch_share is None)
+    if not has_gates and _surely_passes(actual, expected, options, check_dtype):
         return
-    pair = id(actual), id(expected)
-    if pair in ancestors:
-        raise ShapeError(f"actual and expected contain themselves at {path}; remove the cycle")
-    if len(ancestors) == MAX_NESTING:
-        cause = f"actual and expected nest deeper than {MAX_NESTING} levels at {path}"
-        raise ShapeError(f"{cause}; flatten them")
-    for key, got, wanted in children:
-        yield from _leaf_pairs(got, wanted, f"{path}[{key!r}]", (*ancestors, pair))
-
-
-def _children(actual: Any, expected: Any) -> list[tuple[Any, Any, Any]] | None:
-    """Return the keys and the two values under each, or None if the pair is a leaf."""
-    pair = actual, expected
-    if all(isinstance(each, Mapping) or frames.is_frame(each) for each in pair):
-        if _clash(actual, expected) or () in map(frames.names_of, pair):
-            return None
-        actual, expected = (n if isinstance(n, Mapping) else _columns(n) for n in pair)
-    if isinstance(actual, list | tuple) and isinstance(expected, list | tuple):
-        if _is_vector(actual) and _is_vector(expected):
-            return None
-        actual, expected = dict(enumerate(actual)), dict(enumerate(expected))
-    if isinstance(actual, Mapping) and isinstance(expected, Mapping):
-        keys = dict.fromkeys([*actual, *expected])
-        return [(key, actual.get(key, _MISSING), expected.get(key, _MISSING)) for key in keys]
-    return None
-
-
-def _clash(actual: Any, expected: Any) -> str | None:
-    """Return why the labels do not line up. Names that only one frame has are reported later."""
-    rows = [
-        n.index.to_series() if _are_renamed(actual, expected) and hasattr(n, "index") else n
-        for n in (actual, expected)
-    ]
-    try:
-        labels.check(zip(("actual", "expected"), rows, strict=True))
-    except LabelError as error:
-        return str(error)
-    return None
-
-
-def _are_renamed(*pair: Any) -> bool:
-    names = [frames.names_of(each) for each in pair]
-    return None not in names and len({frozenset(each or ()) for each in names}) > 1
-
-
-def _columns(frame: Any) -> dict[Any, Any]:
-    names: Any = frames.names_of(frame)
-    keys = names if len(set(names)) == len(names) else zip(names, itertools.count())
-    return dict(zip(keys, frames.unlabelled_columns(frame) or (), strict=True))
-
-
-def _items(leaf: Any) -> list[Any] | None:
-    """Return the values of a column that no kernel can read, with None for each null."""
-    found = reading.read(leaf, "a leaf")
-    if not (isinstance(found, Column) and isinstance(found.meaning, Opaque)):
-        return None
-    if found.meaning.has_values:
-        return None
-    if hasattr(leaf, "as_py"):
-        return [leaf.as_py()]
-    if frames.library_of(leaf) == "pandas":
-        return leaf.to_numpy(object, na_value=None).tolist()
-    return (
-        (leaf.to_list if hasattr(leaf, "to_list") else np.ravel(leaf).tolist)()
-        if frames.library_of(leaf) != "pyarrow"
-        else leaf.to_pylist()
+    criteria = Criteria(*options, {}, bool(check_dtype)).changed(
+        min_snr=min_snr,
+        min_cosine=min_cosine,
+        max_ulp=max_ulp,
+        max_mismatch_share=max_mismatch_share,
     )
-
-
-def _is_vector(items: list[Any] | tuple[Any, ...]) -> bool:
-    """Say whether the items make one array with no rounding, as ints beside floats might not."""
-    types = set(map(type, items))
-    if types == {int}:
-        return min(items) >= -(2**63) and max(items) < 2**63
-    return types in ({bool}, {float}, {complex})
-
-
-def _failure(actual: Any, expected: Any, *options: Any) -> str | None:
-    if actual is _MISSING or expected is _MISSING:
-        return "only in expected" if actual is _MISSING else "only in actual"
-    if isinstance(actual, _PLAIN_VALUES) and isinstance(expected, _PLAIN_VALUES):
-        differ = actual != expected
-        return f"{reprlib.repr(actual)}, expected {reprlib.repr(expected)}" if differ else None
-    if any(isinstance(leaf, (Mapping, *_PLAIN_VALUES)) for leaf in (actual, expected)):
-        return f"type {type(actual).__name__}, expected {type(expected).__name__}"
-    shapes = _shape(actual), _shape(expected)
-    if None not in shapes and shapes[0] != shapes[1]:
-        return f"shape {shapes[0]}, expected {shapes[1]}"
-    if None not in (items := [_items(actual), _items(expected)]):
-        return _clash(actual, expected) or _unequal_items(items[0], items[1], options)
-    try:
-        report = diff(actual, expected, *options)
-    except ShapeError as error:
-        return str(error)
-    return None if report.ok else str(report)
-
-
-def _is_close(actual: Any, expected: Any, options: Any) -> bool:
-    """The items of a nested column are compared as any other leaves are."""
-    if not isinstance(actual, list | dict | float | np.ndarray):
-        return not isinstance(expected, np.ndarray) and bool(actual == expected)
-    pairs = _leaf_pairs(actual, expected, "", ())
-    return not any(_failure(got, wanted, *options) for _, got, wanted in pairs)
-
-
-def _unequal_items(actual: Any, expected: Any, options: Any) -> str | None:
-    if len(actual) != len(expected):
-        return f"shape ({len(actual)},), expected ({len(expected)},)"
-    places = [at for at, got in enumerate(actual) if not _is_close(got, expected[at], options)]
-    if not places:
-        return None
-    got, wanted = (reprlib.repr(each[places[0]]) for each in (actual, expected))
-    return (
-        f"{len(places):,} of {len(actual):,} items differ; at {places[0]}: {got}, expected {wanted}"
+    pairs = list(leaf_pairs(Leaves("", "", actual, expected)))
+    is_quick = not has_gates and any(pair.path for pair in pairs)
+    if is_quick and all(_passes(pair, criteria) for pair in pairs):
+        return
+    # The message goes in the order of `actual`, and the rows in that of `expected`.
+    turned = leaf_pairs(Leaves("", "", expected, actual))
+    places = {pair.name: place for place, pair in enumerate(turned)}
+    ordered = sorted(range(len(pairs)), key=lambda n: places.get(pairs[n].name, 0))
+    result = result_of([pairs[n] for n in ordered], Rules(criteria, None))
+    if result.ok:
+        return
+    rows = dict(zip(ordered, result.rows, strict=True))
+    message = _message([(pair.path, rows[n]) for n, pair in enumerate(pairs)], result, criteria)
+    error = AssertionError(
+        msg(message) if callable(msg) else f"{msg or ''}\n{message}".lstrip("\n")
     )
+    vars(error)["result"] = result
+    raise error
 
 
-def _shape(leaf: Any) -> tuple[int, ...] | None:
-    """Return the shape where it is known without converting the leaf."""
-    if isinstance(leaf, list | tuple):
-        return (len(leaf),) if _is_vector(leaf) else None
-    shape = getattr(leaf, "shape", None)
-    known = isinstance(shape, tuple) and all(isinstance(size, int) for size in shape)
-    return tuple(shape) if known and shape is not None else None
+def _surely_passes(actual: Any, expected: Any, options: tuple[Any, ...], check_dtype: Any) -> bool:
+    """Try two plain tensors with a kernel that gives the verdict alone, at the memory's speed."""
+    for each in actual, expected:
+        if not hasattr(type(each), "__dlpack__") or reading.may_be_rich(each):
+            return False
+    try:
+        pair = Operands.of(tensor(actual, "actual"), tensor(expected, "expected"), *options)
+        if pair.actual.shape != pair.expected.shape or (check_dtype and len({*pair.dtypes}) > 1):
+            return False
+        if not pair.are_arrays and kinds.place_of(*pair[:2]) is not Place.GPU:
+            return False
+        return not read(kernels.any_mismatch.call(pair.equal_nan or None, None, *pair[:4])[0])
+    except Error:
+        # The long way reports it, with the path.
+        return False
+
+
+def _passes(pair: Leaves, criteria: Criteria) -> bool:
+    options = criteria.rtol, criteria.atol, criteria.equal_nan
+    is_sure = _surely_passes(pair.actual, pair.expected, options, criteria.check_dtype)
+    return is_sure or judge(pair, criteria).ok
+
+
+def _message(rows: list[tuple[str, Row]], result: DiffResult, criteria: Criteria) -> str:
+    failing = [(path, row) for path, row in rows if not row.ok]
+    if not failing[0][0]:
+        return _failure(failing[0][1], criteria)
+    lines = [f"{len(failing):,} of {len(rows):,} leaves differ"]
+    if len(failing) > 1 and result.first_divergence is not None:
+        lines.append(f"  first divergence: {result.first_divergence}")
+    return "\n".join(lines + [f"{path}: {_failure(row, criteria)}" for path, row in failing])
+
+
+def _failure(row: Row, criteria: Criteria) -> str:
+    if row.report is None:
+        return row.problems[0]
+    if not criteria.gates and row.status != "dtype":
+        return str(row.report)
+    _, *details = str(row.report).splitlines()
+    required = f"  {'required:':<12}{criteria.requirement([row.report])}"
+    return "\n".join([f"Different: {'; '.join(row.problems)}", required, *details])

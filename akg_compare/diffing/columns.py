@@ -1,6 +1,6 @@
 """The figures of `diff` for operands with nulls, times or units."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from akg_compare.errors import OptionError
 from akg_compare.interop.columns import reading
 from akg_compare.interop.columns.column import Column, Time, Unit
 from akg_compare.ir import differences
+from akg_compare.ir.nodes import Node
 from akg_compare.trace.fusion import unwatched
 from akg_compare.trace.rich import nulls, times, units
 from akg_compare.trace.rich.ticks import is_nat
@@ -16,9 +17,18 @@ from akg_compare.trace.rich.value import meaning_of
 from akg_compare.trace.values import fresh, lift
 
 
-def _figures(actual: Any, expected: Any, rtol: Any, atol: Any, nat: str) -> tuple[Any, ...]:
-    """Return the usual figures, then how often a null meets a value, and a NaT fails."""
-    (has_actual, has_expected), equal_nan = map(nulls.validity, (actual, expected)), nat == "equal"
+class _Aligned(NamedTuple):
+    """Two operands as plain numbers, and which pairs are compared or fail without that."""
+
+    actual: Node
+    expected: Node
+    compared: Node
+    null_mismatch: Any
+    nat_mismatch: Any
+
+
+def _aligned(actual: Any, expected: Any, equal_nan: bool) -> _Aligned:
+    has_actual, has_expected = map(nulls.validity, (actual, expected))
     meanings = [meaning_of(each) for each in (actual, expected)]
     if own := [each for each in meanings if isinstance(each, Unit)]:
         units.require_alike("diff", own)
@@ -30,17 +40,31 @@ def _figures(actual: Any, expected: Any, rtol: Any, atol: Any, nat: str) -> tupl
         one, other = is_nat(actual), is_nat(expected)
         failed = compared & (one ^ other if equal_nan else one | other)
         compared = compared & ~(one | other)
-    found = differences.figures(
-        lift(actual), lift(expected), lift(rtol), lift(atol), equal_nan, lift(compared)
-    )
-    return *map(fresh, found), (has_actual ^ has_expected).sum(), failed.sum()
+    return _Aligned(lift(actual), lift(expected), lift(compared), has_actual ^ has_expected, failed)
 
 
-_call = unwatched(_figures, ("actual", "expected", "rtol", "atol", "equal_nan"))
+def _figures(actual: Any, expected: Any, rtol: Any, atol: Any, nan: str) -> tuple[Any, ...]:
+    """Return the usual figures, then how often a null meets a value, and a NaT fails."""
+    own = _aligned(actual, expected, nan == "equal")
+    found = differences.figures(*own[:2], lift(rtol), lift(atol), nan == "equal", own.compared)
+    return *map(fresh, found), own.null_mismatch.sum(), own.nat_mismatch.sum()
 
 
-def figures(actual: Any, expected: Any, rtol: float, atol: float, equal_nan: bool) -> Any:
-    return _call(None, (actual, expected, rtol, atol, "equal" if equal_nan else "unequal"))
+def _failures(actual: Any, expected: Any, rtol: Any, atol: Any, nan: str) -> tuple[Any, ...]:
+    own = _aligned(actual, expected, nan == "equal")
+    masks = own.compared, lift(own.null_mismatch | own.nat_mismatch)
+    found = differences.failures(*own[:2], lift(rtol), lift(atol), nan == "equal", masks)
+    return tuple(map(fresh, found))
+
+
+def _scaled_sums(actual: Any, expected: Any, error: Any, one: Any, other: Any) -> tuple[Any, ...]:
+    own, scales = _aligned(actual, expected, True), [*map(lift, (error, one, other))]
+    return tuple(map(fresh, differences.sums(*own[:2], own.compared, scales)))
+
+
+_NAMES = ("actual", "expected", "rtol", "atol", "equal_nan")
+figures, failures = unwatched(_figures, _NAMES), unwatched(_failures, _NAMES)
+scaled_sums = unwatched(_scaled_sums, (*_NAMES[:2], "error_scale", "scale", "other_scale"))
 
 
 def dtype_name(value: Any, name: str) -> str:

@@ -1,17 +1,31 @@
-"""The result of comparing two checkpoints: a row for each name, and the verdict."""
+"""The result of comparing many tensors: a row for each name, and the verdict."""
 
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from akg_compare.diffing.report import DiffReport
+from akg_compare.diffing import divergence
+from akg_compare.diffing.report import (
+    LOW_SNR,
+    DiffReport,
+    Index,
+    is_only_rounded,
+    non_finite_mismatches,
+)
 from akg_compare.diffing.text import printable
+from akg_compare.errors import DTypeError, OptionError
 from akg_compare.formats.checkpoint import Files
-from akg_compare.formats.tensors import Layout
+from akg_compare.formats.tensors import natural_order
 
 # Each status and its words in the verdict, from worst to best.
 STATUSES = {
     "shape": "of another shape",
+    "dtype": "of another dtype",
     "different": "different",
     "only_actual": "only in actual",
     "only_expected": "only in expected",
@@ -23,63 +37,118 @@ _FILE_HEADINGS = {
     "missed": "not read (compare separately, or --exclude)",
     "skipped": "skipped",
 }
+_RANKS = {status: rank for rank, status in enumerate(STATUSES)}
+_NAMED = 3
+
+# Gives each block of a pair again: the index of its first element, and its two sides.
+Revisit = Callable[[], Iterable[tuple[Index, Any, Any]]]
 
 
-class Row(NamedTuple):
-    """The result for one name. There is a report if both sides have it, in the same shape."""
+class Side(NamedTuple):
+    """What one side holds under a name. What is not a tensor has its type's name, and no shape."""
+
+    dtype: str
+    shape: Index | None
+
+
+@dataclasses.dataclass(frozen=True, slots=True, repr=False)
+class Row:
+    """The result for one name. There is a report if both sides have a tensor of one shape."""
 
     name: str
-    actual: Layout | None
-    expected: Layout | None
-    report: DiffReport | None
-
-    @property
-    def status(self) -> str:
-        """One of `STATUSES`."""
-        if self.actual is None or self.expected is None:
-            return "only_expected" if self.actual is None else "only_actual"
-        if self.report is None:
-            return "shape"
-        return "different" if not self.report.ok else "close" if self.report.unequal else "same"
-
-    @property
-    def ok(self) -> bool:
-        """Whether the two tensors were compared and are within the tolerance."""
-        return self.report is not None and self.report.ok
+    status: str
+    ok: bool
+    actual: Side | None
+    expected: Side | None
+    report: DiffReport | None = None
+    problems: tuple[str, ...] = ()
+    """Each way in which it fails."""
 
     @property
     def dtype_text(self) -> str:
         """The dtype, or both if they differ."""
-        return _both(side.dtype.name for side in (self.actual, self.expected) if side)
+        return _both(side.dtype for side in (self.actual, self.expected) if side)
 
     @property
     def shape_text(self) -> str:
         """The shape, or both if they differ."""
-        return _both(str(side.shape) for side in (self.actual, self.expected) if side)
+        shapes = (side.shape for side in (self.actual, self.expected) if side)
+        return _both(str(shape) for shape in shapes if shape is not None)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the row in a form that strict JSON can hold."""
         fields: dict[str, Any] = {"name": self.name, "status": self.status, "ok": self.ok}
-        for side, tensor in (("actual", self.actual), ("expected", self.expected)):
-            fields[f"{side}_dtype"] = tensor.dtype.name if tensor else None
-            fields[f"{side}_shape"] = list(tensor.shape) if tensor else None
-        return fields | ({} if self.report is None else self.report.to_dict())
+        for name, side in (("actual", self.actual), ("expected", self.expected)):
+            fields[f"{name}_dtype"] = side and side.dtype
+            fields[f"{name}_shape"] = list(side.shape) if side and side.shape is not None else None
+        figures = {} if self.report is None else self.report.to_dict()
+        return fields | figures | {"ok": self.ok, "problems": list(self.problems)}
+
+    def __repr__(self) -> str:
+        snr = "" if self.report is None else f" snr_db={self.report.snr_db:.1f}"
+        return f"<Row {self.name!r} {self.status}{snr}>"
 
 
-class Outcome(NamedTuple):
-    """The rows of a comparison, in the order of their names, and the files of the two sides."""
+def _by_error(row: Row) -> tuple[Any, ...]:
+    if row.report is None:
+        return _RANKS[row.status], False, 0
+    return _RANKS[row.status], not non_finite_mismatches(row.report), -row.report.max_abs
 
-    rows: Sequence[Row]
-    files: tuple[Files, Files]
+
+def by_snr(row: Row) -> tuple[Any, ...]:
+    """Sort NaN and infinity mismatches first, then the lowest SNR, and other rows last."""
+    if row.report is None:
+        return True, math.inf, _RANKS[row.status]
+    return not non_finite_mismatches(row.report), row.report.snr_db, math.inf
+
+
+ORDERS: dict[str, Callable[[Row], Any] | None] = {
+    "worst": lambda row: (_by_error(row), natural_order(row.name)),
+    "snr": by_snr,
+    "order": None,
+    "name": lambda row: natural_order(row.name),
+}
+
+
+@dataclasses.dataclass(repr=False)
+class Outcome:
+    """The rows, in the expected side's order, and the verdict on them."""
+
+    rows: list[Row]
+    required: str
+    """What a row had to meet, in words."""
+    sides: tuple[str, str] = ("actual", "expected")
+    files: tuple[Files | None, Files | None] = (None, None)
+    revisits: Mapping[str, Revisit] = dataclasses.field(default_factory=dict, compare=False)
+    # Whether advice names flags, and not keywords.
+    is_command: bool = False
 
     @property
     def ok(self) -> bool:
-        """Whether every row is, and no weights were missed."""
-        return all(row.ok for row in self.rows) and not any(side.missed for side in self.files)
+        """Whether every row passes, and no weights were missed."""
+        return all(row.ok for row in self.rows) and not any(n and n.missed for n in self.files)
 
-    def worst_first(self) -> list[Row]:
-        """Sort by status; then rows with a NaN or infinity mismatch; then by absolute error."""
-        return sorted(self.rows, key=_rank)
+    @functools.cached_property
+    def first_divergence(self) -> str | None:
+        """The name of the first row at which the error jumps above rounding noise."""
+        return divergence.first_divergence(self.rows)
+
+    @functools.cached_property
+    def warnings(self) -> list[str]:
+        """What the verdict alone would hide."""
+        close = (row for row in self.rows if row.status == "close")
+        faint = [row for row in close if row.report is not None and row.report.snr_db < LOW_SNR]
+        if not faint:
+            return []
+        fix = "lower --atol, or set --min-snr" if self.is_command else "lower atol, or set min_snr"
+        cause = f"under {LOW_SNR} dB, so the error is over a tenth of the values"
+        return [f"close, but {cause}: {_some(sorted(faint, key=by_snr))}; {fix}"]
+
+    def sorted(self, order: str = "worst") -> list[Row]:
+        """Return the rows by "worst" status and error, lowest "snr", "order" or "name"."""
+        if not isinstance(order, str) or order not in ORDERS:
+            raise OptionError(f"order is {order!r}; give one of {', '.join(ORDERS)}")
+        return sorted(self.rows, key=key) if (key := ORDERS[order]) else list(self.rows)
 
     def summary(self) -> str:
         """Sum up the rows in one line."""
@@ -87,41 +156,52 @@ class Outcome(NamedTuple):
         tally = [f"{counts[each]:,} {words}" for each, words in STATUSES.items() if counts[each]]
         failure = "INCOMPLETE" if all(row.ok for row in self.rows) else "DIFFERENT"
         total = f"{len(self.rows):,} tensor{'' if len(self.rows) == 1 else 's'}"
-        summary = f"{'OK' if self.ok else failure}: {total}: {', '.join(tally)}"
+        summary = f"{'OK' if self.ok else failure}: {total}{': ' * bool(tally)}{', '.join(tally)}"
         if counts.keys() == {"only_actual", "only_expected"}:
-            return f"{summary}; no name is in both, so try --strip-prefix"
+            option = "--strip-prefix" if self.is_command else "strip_prefix="
+            return f"{summary}; no name is in both, so try {option}"
         return summary
 
-    def file_lists(self) -> dict[str, str]:
-        """Name the files under each heading that has any, with the side if it is only one."""
-        lists = {}
+    def notes(self) -> dict[str, str]:
+        """Return what goes with the summary, by heading, as text that is safe to print."""
+        notes = {"required": self.required, "first divergence": self.first_divergence}
+        notes["warning"] = "; ".join(self.warnings)
+        failing = (row for row in self.rows if row.status == "different")
+        if cast := [n for n in failing if n.report is not None and is_only_rounded(n.report)]:
+            fix = "gate with --max-ulp 0" if self.is_command else "gate with max_ulp=0"
+            notes["hint"] = f"only rounded to the narrower dtype: {_some(cast)}; {fix}"
         for field, heading in _FILE_HEADINGS.items():
-            actual, expected = (getattr(side, field) for side in self.files)
+            actual, expected = (getattr(side, field) if side else set[str]() for side in self.files)
             names = sorted(actual & expected)
             names += [f"{name} (actual)" for name in sorted(actual - expected)]
             names += [f"{name} (expected)" for name in sorted(expected - actual)]
-            if names:
-                lists[heading] = printable(", ".join(names))
-        return lists
+            notes[heading] = ", ".join(names)
+        return {heading: printable(text) for heading, text in notes.items() if text}
 
-    def to_dict(self) -> dict[str, Any]:
-        """Return the outcome in a form that strict JSON can hold."""
+    def to_dict(self, order: str = "worst") -> dict[str, Any]:
+        """Return the result in a form that strict JSON can hold."""
+        sides = [side for side in self.files if side]
         read, missed, skipped = (
-            sorted({str(side.folder / n) for side in self.files for n in getattr(side, field)})
+            sorted({str(side.folder / n) for side in sides for n in getattr(side, field)})
             for field in _FILE_HEADINGS
         )
-        rows = [row.to_dict() for row in self.worst_first()]
+        rows = [row.to_dict() for row in self.sorted(order)]
         files = {"read": read, "unread": missed + skipped, "skipped": skipped}
-        return {"ok": self.ok, "tensors": rows} | files
+        notes = {name: getattr(self, name) for name in ("required", "first_divergence", "warnings")}
+        return {"ok": self.ok, "tensors": rows} | files | notes
+
+    def __bool__(self) -> bool:
+        raise DTypeError("a DiffResult is neither true nor false; test `result.ok`")
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The tensors stay behind.
+        return vars(self) | {"revisits": {}}
 
 
 def _both(texts: Iterable[str]) -> str:
     return " vs ".join(dict.fromkeys(texts))
 
 
-def _rank(row: Row) -> tuple[int, bool, int | float]:
-    status = list(STATUSES).index(row.status)
-    if row.report is None:
-        return status, False, 0
-    finite = not (row.report.nan_mismatches or row.report.inf_mismatches)
-    return status, finite, -row.report.max_abs
+def _some(rows: list[Row]) -> str:
+    named = ", ".join(row.name or "the tensor" for row in rows[:_NAMED])
+    return named + (f" and {len(rows) - _NAMED:,} more" if rows[_NAMED:] else "")

@@ -42,13 +42,17 @@ class LogScale(NamedTuple):
         return round(100 * (power - self.low) / (self.high - self.low), 3)
 
 
-def render_page(outcome: Outcome, actual: Path, expected: Path) -> str:
+def render_page(outcome: Outcome) -> str:
     loader = FileSystemLoader(Path(__file__).parent)
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     environment.trim_blocks = environment.lstrip_blocks = True
     environment.filters.update(printable=printable, figure=format_error, share=format_share)
     position = {row.name: position for position, row in enumerate(outcome.rows)}
     scale = LogScale.covering(outcome.rows)
-    paths = {"actual": str(actual), "expected": str(expected)}
+    paths = dict(zip(("actual", "expected"), outcome.sides, strict=True))
     page = environment.get_template("page.html")
     return page.render(paths, outcome=outcome, position=position, statuses=[*STATUSES], scale=scale)
+
+
+def render_embedded(outcome: Outcome) -> str:
+    return render_page(outcome)

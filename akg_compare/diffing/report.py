@@ -1,22 +1,31 @@
 """The figures that describe how two tensors differ, and how those of blocks add up."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterable
 from typing import Any
 
+from akg_compare.diffing.moments import Moments
 from akg_compare.errors import DTypeError, ShapeError
 
 Index = tuple[int, ...]
 Scalar = bool | int | float | complex
+# An index, and `actual` and `expected` there. A null is None.
+Mismatch = tuple[Index, Scalar | None, Scalar | None]
+Ranges = tuple[tuple[int, int], ...]
+
+MISMATCHES_LISTED = 10
+# Under this signal-to-noise ratio, in dB, the error is over a tenth of the values.
+LOW_SNR = 20
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class DiffReport:
     """How `actual` differs from `expected`.
 
-    The maxima are over finite pairs, and each index is the first in C order. With no finite pair
-    the maxima are 0, and their indices and values are None.
+    The maxima and means are over finite pairs, and each index is the first in C order. With no
+    finite pair the errors are 0, and the maxima's indices and values are None.
 
     >>> import akg_compare as ac
     >>> report = ac.diff([0.0, 6.0, 1.0], [0.0, 4.0, 1.0])
@@ -52,6 +61,30 @@ class DiffReport:
     """`(actual, expected)` at `max_rel_index`."""
     max_ulp: int
     """The largest distance in steps of the narrower dtype; for integers, the difference."""
+    mean_abs: float = math.nan
+    """The mean of `abs(actual - expected)`."""
+    rmse: float = math.nan
+    """The root of the mean squared error."""
+    bias: float | complex = math.nan
+    """The mean of `actual - expected`."""
+    rel_l2: float = math.nan
+    """The norm of the error over the norm of `expected`."""
+    snr_db: float = math.nan
+    """The signal-to-noise ratio, `-20 * log10(rel_l2)`."""
+    cosine: float = math.nan
+    """The cosine of the angle between the two tensors; 0 if just one is all zeros."""
+    worst_index: Index | None = None
+    """The first mismatch that is not finite, or else the failing pair with the largest error."""
+    worst_values: tuple[Scalar | None, Scalar | None] | None = None
+    """`(actual, expected)` at `worst_index`."""
+    first_mismatches: tuple[Mismatch, ...] = ()
+    """Up to ten of `(index, actual, expected)`, in C order."""
+    mismatch_ranges: Ranges | None = None
+    """For each axis, the lowest and the highest index that fails."""
+
+    # What the reports of blocks need to be merged.
+    _moments: Moments | None = dataclasses.field(default=None, compare=False)
+    _worst_key: tuple[int, int] = dataclasses.field(default=(0, 0), compare=False)
 
     @property
     def ok(self) -> bool:
@@ -73,10 +106,10 @@ class DiffReport:
         >>> ac.diff([1.0], [0.0]).to_dict()["max_rel"]
         'inf'
         """
-        fields = {"ok": self.ok, "size": self.size, **vars(self)}
+        fields = {name: _for_json(getattr(self, name)) for name in _PUBLIC}
         if not self.null_mismatches:
-            fields.pop("null_mismatches", None)
-        return {name: _for_json(value) for name, value in fields.items()}
+            del fields["null_mismatches"]
+        return fields
 
     def __bool__(self) -> bool:
         # `assert diff(a, b)` would always pass, and `if diff(a, b)` reads as the opposite.
@@ -88,7 +121,7 @@ class DiffReport:
         return f"<DiffReport ok={self.ok} {counts} {errors} max_ulp={self.max_ulp}>"
 
     def __str__(self) -> str:
-        lines = [f"  {label + ':':<12}{text}" for label, text in self._details().items()]
+        lines = [f"  {label + ':':<12}{text}" for label, text in self.details().items()]
         return "\n".join([self._verdict(), *lines])
 
     def _repr_html_(self) -> str:
@@ -97,7 +130,7 @@ class DiffReport:
         left = 'style="text-align:left"'
         head = f'<tr><th colspan="2" {left}>{escape(self._verdict())}</th></tr>'
         row = f"<tr><th {left}>{{}}</th><td {left}>{{}}</td></tr>"
-        body = "".join(row.format(*map(escape, detail)) for detail in self._details().items())
+        body = "".join(row.format(*map(escape, detail)) for detail in self.details().items())
         return f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
 
     def _verdict(self) -> str:
@@ -108,7 +141,8 @@ class DiffReport:
             return f"Close: {self.unequal:,} of {self.size:,} elements differ, all within tolerance"
         return f"Same: {self.size:,} of {self.size:,} elements are equal"
 
-    def _details(self) -> dict[str, str]:
+    def details(self) -> dict[str, str]:
+        """Return the lines that are printed under the verdict, by their labels."""
         compared = f"{self.actual_dtype} with {self.expected_dtype}, shape {self.shape}"
         details = {"compared": compared, "tolerance": f"rtol={self.rtol:g}, atol={self.atol:g}"}
         if self.equal_nan:
@@ -117,11 +151,49 @@ class DiffReport:
         for label, count in zip(("NaN", "infinity", "null"), counts, strict=True):
             if count:
                 details[label] = f"in {count:,} of the mismatches"
+        if self.worst_index is not None and self.worst_values:
+            details["worst"] = _pair_at(self.worst_index, self.worst_values)
+        if self.mismatches > 1 and self.mismatch_ranges:
+            details["first"] = ", ".join(str(index) for index, *_ in self.first_mismatches)
+            details["first"] += ", ..." * (self.mismatches > len(self.first_mismatches))
+            details["range"] = format_ranges(self.mismatch_ranges, self.shape)
         if self.max_abs:
             details["max abs"] = _located(self.max_abs, self.max_abs_index, self.max_abs_values)
             details["max rel"] = _located(self.max_rel, self.max_rel_index, self.max_rel_values)
             details["max ULP"] = f"{self.max_ulp:,}"
+        if self.max_abs and not math.isnan(self.rmse):
+            details["error"] = f"mean {self.mean_abs:.3g}, RMSE {self.rmse:.3g}, "
+            details["error"] += f"bias {self.bias:.3g}"
+            details["SNR"] = f"{self.snr_db:.1f} dB, relative L2 {self.rel_l2:.3g}, "
+            details["SNR"] += f"cosine {self.cosine:.9g}"
+        if is_faint(self):
+            details["warning"] = (
+                "the error is large beside these values; lower atol, or set min_snr"
+            )
+        if is_only_rounded(self):
+            details["hint"] = (
+                "they differ only by rounding to the narrower dtype; gate with max_ulp=0"
+            )
         return details
+
+
+_PUBLIC = ("ok", "size", *(n.name for n in dataclasses.fields(DiffReport) if n.name[0] != "_"))
+
+
+def non_finite_mismatches(report: DiffReport) -> int:
+    """Count the mismatches that no gate excuses: those with a NaN, an infinity or a null."""
+    return report.nan_mismatches + report.inf_mismatches + report.null_mismatches
+
+
+def is_faint(report: DiffReport) -> bool:
+    """Say whether the pairs match only because the tolerance is large beside the values."""
+    return report.ok and report.snr_db < LOW_SNR
+
+
+def is_only_rounded(report: DiffReport) -> bool:
+    """Say whether pairs fail although one side is the other, cast to a narrower float."""
+    is_cast = report.actual_dtype != report.expected_dtype and not report.max_ulp
+    return is_cast and not report.ok and not non_finite_mismatches(report)
 
 
 def merge_reports(shape: Index, parts: Iterable[tuple[Index, DiffReport]]) -> DiffReport:
@@ -134,10 +206,7 @@ def merge_reports(shape: Index, parts: Iterable[tuple[Index, DiffReport]]) -> Di
     >>> merge_reports((4,), parts).max_abs_index
     (3,)
     """
-    blocks = []
-    for offset, block in parts:
-        at_abs, at_rel = (_shifted(at, offset) for at in (block.max_abs_index, block.max_rel_index))
-        blocks.append(dataclasses.replace(block, max_abs_index=at_abs, max_rel_index=at_rel))
+    blocks = [_moved(block, offset) for offset, block in parts]
     covered = sum(block.size for block in blocks)
     if not blocks or covered != math.prod(shape):
         cause = f"blocks of {covered} elements in all do not make up the shape {tuple(shape)}"
@@ -147,8 +216,47 @@ def merge_reports(shape: Index, parts: Iterable[tuple[Index, DiffReport]]) -> Di
     fields = {key: getattr(by_rel, key) for key in ("max_rel", "max_rel_index", "max_rel_values")}
     for count in ("mismatches", "nan_mismatches", "inf_mismatches", "null_mismatches", "unequal"):
         fields[count] = sum(getattr(block, count) for block in blocks)
+    if all(moments := [block._moments for block in blocks]):
+        fields |= Moments.merged([*filter(None, moments)]).fields()
+    if failing := [block for block in blocks if block.worst_index is not None]:
+        worst = min(failing, key=lambda block: worst_rank(block._worst_key, block.worst_index))
+        fields |= {n: getattr(worst, n) for n in ("worst_index", "worst_values", "_worst_key")}
+        listed = (each for block in failing for each in block.first_mismatches)
+        fields["first_mismatches"] = tuple(sorted(listed)[:MISMATCHES_LISTED])
+        fields["mismatch_ranges"] = hull(block.mismatch_ranges or () for block in failing)
     max_ulp = max(block.max_ulp for block in blocks)
     return dataclasses.replace(by_abs, shape=tuple(shape), max_ulp=max_ulp, **fields)
+
+
+def worst_rank(key: tuple[int, int], index: Index | None) -> tuple[Any, ...]:
+    """Sort failing pairs, the worst first, by the two keys of `differences.Failures`."""
+    severe, largest = key
+    return -severe, 0 if severe else -largest, index
+
+
+def hull(boxes: Iterable[Ranges]) -> Ranges:
+    """Return the narrowest ranges that hold all of these."""
+    return tuple((min(axis)[0], max(end for _, end in axis)) for axis in zip(*boxes, strict=True))
+
+
+def shifted(index: Index, offset: Index) -> Index:
+    """Return a block's index as one of the whole. A column of a frame has one axis fewer."""
+    steps = itertools.zip_longest(offset, index, fillvalue=0)
+    return tuple(int(start + step) for start, step in steps)
+
+
+def shifted_ranges(ranges: Ranges, offset: Index) -> Ranges:
+    lows, highs = (shifted(tuple(axis[end] for axis in ranges), offset) for end in (0, 1))
+    return tuple(zip(lows, highs, strict=True))
+
+
+def format_ranges(ranges: Ranges, shape: Index) -> str:
+    """Write where the mismatches lie, as in "axis 0: all 8; axis 1: 60 to 63 of 64"."""
+    spans = (
+        f"all {size}" if high - low == size - 1 else f"{_span(low, high)} of {size}"
+        for (low, high), size in zip(ranges, shape, strict=True)
+    )
+    return "; ".join(f"axis {axis}: {span}" for axis, span in enumerate(spans))
 
 
 def format_error(error: int | float) -> str:
@@ -169,16 +277,27 @@ def _rank(error: int | float, index: Index | None) -> tuple[bool, int | float, I
     return index is None, -error, index or ()
 
 
-def _shifted(index: Index | None, offset: Index) -> Index | None:
-    if index is None:
-        return None
-    return tuple(int(start + step) for start, step in zip(offset, index, strict=True))
+def _moved(block: DiffReport, offset: Index) -> DiffReport:
+    indices = ((n, getattr(block, n)) for n in ("max_abs_index", "max_rel_index", "worst_index"))
+    fields: dict[str, Any] = {n: shifted(at, offset) for n, at in indices if at is not None}
+    if block.mismatch_ranges is not None:
+        listed = ((shifted(at, offset), *values) for at, *values in block.first_mismatches)
+        fields["first_mismatches"] = tuple(listed)
+        fields["mismatch_ranges"] = shifted_ranges(block.mismatch_ranges, offset)
+    return dataclasses.replace(block, **fields)
+
+
+def _span(low: int, high: int) -> str:
+    return f"only {low}" if low == high else f"{low} to {high}"
 
 
 def _located(error: int | float, index: Index | None, values: tuple[Scalar, Scalar] | None) -> str:
-    if values is None:
-        return format_error(error)
-    return f"{format_error(error)} at {index}: actual {values[0]}, expected {values[1]}"
+    return format_error(error) + (f" {_pair_at(index, values)}" if values else "")
+
+
+def _pair_at(index: Index | None, values: tuple[Any, Any]) -> str:
+    actual, expected = ("null" if each is None else each for each in values)
+    return f"at {index}: actual {actual}, expected {expected}"
 
 
 def _for_json(value: object) -> object:

@@ -1,69 +1,82 @@
-"""Choosing the tensors of two checkpoints to compare, and pairing them by name."""
+"""Choosing the tensors of two sides to compare, and pairing them by name."""
 
-import re
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import Any
 
+from akg_compare.diffing.containers import MISSING, Leaves
 from akg_compare.errors import OptionError
-from akg_compare.formats.tensors import StoredTensor, Tensors, UnreadableTensor
+from akg_compare.formats.tensors import StoredTensor, UnreadableTensor
 
-
-class Pair(NamedTuple):
-    """The tensors of one name. One of them is None if its checkpoint lacks the name."""
-
-    name: str
-    actual: StoredTensor | None
-    expected: StoredTensor | None
+# The key None stands for a tensor that has no name.
+Named = Mapping[str | None, Any]
 
 
 @dataclass(frozen=True)
 class Selection:
     """Prefixes to strip from names, in order, and globs to match against what is left."""
 
-    strip_prefixes: Sequence[str] = ()
+    strip_prefix: Sequence[str] = ()
     include: Sequence[str] = ()
     exclude: Sequence[str] = ()
+    is_command: bool = False
 
-    def pair(self, actual: Tensors, expected: Tensors) -> list[Pair]:
-        """Return the selected tensors side by side, in the order of their names."""
-        sides = self._rename(actual), self._rename(expected)
+    @classmethod
+    def of(cls, **options: Any) -> Selection:
+        """Take keywords from Python, each a string or several."""
+        for name, given in options.items():
+            options[name] = own = (given,) if isinstance(given, str) else given or ()
+            if not isinstance(own, Sequence) or not all(isinstance(each, str) for each in own):
+                raise OptionError(f"{name} is {given!r}; give a string, or a list of them")
+        return cls(**options)
+
+    def spelled(self, option: str) -> str:
+        """Return an option as the caller writes it."""
+        return f"--{option.replace('_', '-')}" if self.is_command else f"{option}="
+
+    def pair(self, actual: Named, expected: Named) -> list[Leaves]:
+        """Return the selected tensors side by side, in the order of `expected`."""
+        sides = self._rename(actual, "actual"), self._rename(expected, "expected")
         known = [name for side in sides for name in side if name is not None]
         # A mistyped glob must not pass for "no differences".
         for pattern in self.include:
             if not any(fnmatchcase(name, pattern) for name in known):
                 hint = f"names look like {known[0]!r}" if known else "these tensors have no names"
-                raise OptionError(f"--include {pattern!r} matches no tensor; {hint}")
+                raise OptionError(
+                    f"{self.spelled('include')} {pattern!r} matches no tensor; {hint}"
+                )
         left, right = (self._select(side) for side in sides)
-        if not (left and right) and not (left.keys() | right.keys()) - {None}:
-            raise OptionError("--exclude leaves no tensor to compare; narrow it")
-        named_actual = _name_bare(left, right)
-        named_expected = _name_bare(right, dict(named_actual.items()))
-        names = sorted(dict.fromkeys([*named_actual, *named_expected]), key=_natural_order)
-        return [Pair(name, named_actual.get(name), named_expected.get(name)) for name in names]
+        if known and not (left and right) and not (left.keys() | right.keys()) - {None}:
+            raise OptionError(f"{self.spelled('exclude')} leaves no tensor to compare; narrow it")
+        one = _name_bare(left, right)
+        other = _name_bare(right, dict(one.items()))
+        return [Leaves(n, n, one.get(n, MISSING), other.get(n, MISSING)) for n in other | one]
 
-    def _rename(self, tensors: Tensors) -> Tensors:
-        renamed: Tensors = {}
+    def _rename(self, tensors: Named, side: str) -> Named:
+        renamed = {}
         for original, tensor in tensors.items():
             name = original
-            for prefix in self.strip_prefixes:
+            for prefix in self.strip_prefix:
                 name = name and name.removeprefix(prefix)
             if name in renamed:
-                raise OptionError(
-                    f"--strip-prefix gives two tensors of {tensor.source.path} the name {name!r}; "
-                    "strip a prefix that keeps them apart"
-                )
+                holder = tensor.source.path if isinstance(tensor, StoredTensor) else side
+                cause = f"gives two tensors of {holder} the name {name!r}"
+                fix = "strip a prefix that keeps them apart"
+                raise OptionError(f"{self.spelled('strip_prefix')} {cause}; {fix}")
             renamed[name] = tensor
         return renamed
 
-    def _select(self, tensors: Tensors) -> dict[str | None, StoredTensor]:
-        selected: dict[str | None, StoredTensor] = {}
+    def _select(self, tensors: Named) -> Named:
+        selected = {}
         for name, tensor in tensors.items():
             if name is not None and not self._wants(name):
                 continue
             if isinstance(tensor, UnreadableTensor):
-                named = f"holds {name!r}, which {tensor.problem}, or leave it out with --exclude"
+                fix = f"leave it out with {self.spelled('exclude')}"
+                named = f"holds {name!r}, which {tensor.problem}, or {fix}"
                 raise tensor.source.error(tensor.problem if name is None else named)
             selected[name] = tensor
         return selected
@@ -73,20 +86,13 @@ class Selection:
         return included and not any(fnmatchcase(name, glob) for glob in self.exclude)
 
 
-def _name_bare(
-    tensors: dict[str | None, StoredTensor], others: dict[str | None, StoredTensor]
-) -> dict[str, StoredTensor]:
+def _name_bare(tensors: Named, others: Named) -> dict[str, Any]:
     """Give a tensor without a name that of the other side's only tensor, or else its file's."""
     only_other = next(iter(others)) if len(others) == 1 else None
     named = {}
     for name, tensor in tensors.items():
         if name is None:
-            name = tensor.source.path.stem if only_other is None else only_other
+            stem = tensor.source.path.stem if isinstance(tensor, StoredTensor) else ""
+            name = stem if only_other is None else only_other
         named[name] = tensor
     return named
-
-
-def _natural_order(name: str) -> list[tuple[int, str]]:
-    """Sort layer.2 before layer.10."""
-    runs = re.split(r"([0-9]+)", name)
-    return [(len(run) if position % 2 else 0, run) for position, run in enumerate(runs)]

@@ -1,81 +1,106 @@
-"""The outcome of a comparison as a table in the terminal."""
+"""The result of a comparison as a table in the terminal."""
 
 import itertools
 import shutil
 import sys
-
-from rich.cells import cell_len
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from collections.abc import Iterator
 
 from akg_compare.diffing.outcome import Outcome, Row
 from akg_compare.diffing.report import format_error, format_share
 from akg_compare.diffing.text import printable
 
-_CLOSE_ROWS = 10
+_CLOSE_ROWS, _EXPLAINED_ROWS = 10, 3
 _FEWEST_COLUMNS = 4
-_GAP = 2
-_NUMBER_COLUMNS = ("mismatches", "max abs", "max rel", "max ULP")
+_GAP = "  "
+_NUMBER_COLUMNS = ("mismatches", "max abs", "max rel", "max ULP", "SNR dB")
 _COLUMNS = ("tensor", "status", *_NUMBER_COLUMNS, "max abs at", "dtype", "shape")
-_STYLES = {"shape": "red", "different": "red", "close": "green", "same": "green"}
+_STYLES = dict.fromkeys(("shape", "dtype", "different"), "red") | {"close": "green", "same": ""}
 
 
-def print_table(outcome: Outcome, *, every_row: bool, files_read: bool) -> None:
-    """Print the rows that fail, the worst of those that are close, and the verdict."""
-    rows = outcome.worst_first()
+def print_table(result: Outcome, order: str, *, every_row: bool, files_read: bool) -> None:
+    """Print the rows that fail, the first of those that are close, and the verdict."""
+    is_terminal = sys.stdout.isatty()
+    width = shutil.get_terminal_size().columns if is_terminal else sys.maxsize
+    lines = lines_of(result, order, every_row, files_read, width)
+    if not is_terminal:
+        print("\n".join(text for text, _ in lines))
+        return
+    from rich.console import Console
+    from rich.segment import Segment, Segments
+    from rich.style import Style
+
+    styled = ((Segment(text, Style.parse(style)), Segment.line()) for text, style in lines)
+    Console().print(Segments(itertools.chain.from_iterable(styled)), crop=False, end="")
+
+
+def lines_of(
+    result: Outcome,
+    order: str = "worst",
+    every_row: bool = False,
+    files_read: bool = False,
+    width: int = sys.maxsize,
+) -> Iterator[tuple[str, str]]:
+    """Yield each line and its style. None is cut or folded, so that all can be searched for."""
+    rows = result.sorted(order)
     if not every_row and len(rows) > _CLOSE_ROWS:
-        close = [row for row in rows if row.status == "close"]
-        rows = [row for row in rows if not row.ok] + close[:_CLOSE_ROWS]
-    # As wide as its content: a name or a number that is cut or folded cannot be searched for.
-    # On a dumb terminal, rich heeds a width only together with a height.
-    console = Console(width=sys.maxsize, height=1, highlight=False, markup=False, emoji=False)
-    with console.capture() as capture:
-        if rows:
-            console.print(_table(rows))
-        if hidden := len(outcome.rows) - len(rows):
-            console.print(f"({hidden:,} that pass are not listed; --all lists them)", style="dim")
-        read, *unread = (f"{heading}: {names}" for heading, names in outcome.file_lists().items())
-        if files_read:
-            console.print(read, style="dim")
-        verdict = "; ".join([outcome.summary(), *unread])
-        console.print(verdict, style="bold green" if outcome.ok else "bold red")
-    for line in capture.get().splitlines():
-        print(line.rstrip())
+        close = {id(row) for row in [n for n in rows if n.status == "close"][:_CLOSE_ROWS]}
+        rows = [row for row in rows if not row.ok or id(row) in close]
+    if rows:
+        styles = ["bold", *(_STYLES.get(row.status, "yellow") for row in rows)]
+        yield from zip(_aligned([_COLUMNS, *map(_cells, rows)], width), styles, strict=True)
+    if hidden := len(result.rows) - len(rows):
+        fix = "--all lists them" if result.is_command else "see .rows"
+        yield f"({hidden:,} that pass are not listed; {fix})", "dim"
+    failing = (row for row in rows if row.status == "different")
+    for row in itertools.islice(failing, _EXPLAINED_ROWS):
+        yield printable(f"{row.name}{': ' * bool(row.name)}{_explained(row)}"), ""
+    notes = result.notes()
+    for heading in ("read", "first divergence", "warning", "hint"):
+        if (text := notes.pop(heading, "")) and (files_read or heading != "read"):
+            yield f"{heading}: {text}", "dim" if heading == "read" else "yellow"
+    notes["required"] = notes.pop("required")
+    verdict = [result.summary(), *(f"{heading}: {text}" for heading, text in notes.items())]
+    yield "; ".join(verdict), "bold green" if result.ok else "bold red"
 
 
-def _table(rows: list[Row]) -> Table:
-    cells = [_cells(row) for row in rows]
-    columns = _COLUMNS[: _columns_that_fit(cells)]
-    table = Table(box=None, pad_edge=False)
-    for column in columns:
-        table.add_column(column, justify="right" if column in _NUMBER_COLUMNS else "left")
-    for row, texts in zip(rows, cells, strict=True):
-        name, status, *rest = map(Text, texts[: len(columns)])
-        status.stylize(_STYLES.get(row.status, "yellow"))
-        table.add_row(name, status, *rest)
-    return table
+def _explained(row: Row) -> str:
+    details = {} if row.report is None else row.report.details()
+    where = [f"worst {details['worst']}"] if "worst" in details else []
+    return "; ".join([*row.problems, *where, *filter(None, [details.get("range")])])
 
 
-def _columns_that_fit(cells: list[tuple[str, ...]]) -> int:
-    """Leave out the last columns where a terminal would wrap them."""
-    if not sys.stdout.isatty():
-        return len(_COLUMNS)
-    widths = (max(map(cell_len, column)) + _GAP for column in zip(_COLUMNS, *cells, strict=True))
-    room = shutil.get_terminal_size().columns + _GAP
-    return max(_FEWEST_COLUMNS, sum(end <= room for end in itertools.accumulate(widths)))
+def _aligned(cells: list[tuple[str, ...]], room: int) -> Iterator[str]:
+    """Pad each column, and leave out the last ones where a terminal would wrap them."""
+    names, *others = zip(*cells, strict=True)
+    lengths = list(map(_cell_length, names))
+    widths = [max(lengths), *(max(map(len, column)) for column in others)]
+    ends = itertools.accumulate(width + len(_GAP) for width in widths)
+    kept = max(_FEWEST_COLUMNS, sum(end - len(_GAP) <= room for end in ends))
+    sides = (">" if title in _NUMBER_COLUMNS else "<" for title in _COLUMNS[1:kept])
+    rest = "".join(f"{_GAP}{{:{side}{n}}}" for side, n in zip(sides, widths[1:], strict=False))
+    for (name, *row), length in zip(cells, lengths, strict=True):
+        yield (name + " " * (widths[0] - length) + rest.format(*row)).rstrip()
+
+
+def _cell_length(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def _cells(row: Row) -> tuple[str, ...]:
     report = row.report
     if report is None:
-        figures = [row.shape_text if row.status == "shape" else "", "", "", "", ""]
+        figures = [row.shape_text if row.status == "shape" else "", "", "", "", "", ""]
     else:
         notes = [format_share(report.mismatches, report.size)] if report.mismatches else []
         notes += [f"{report.nan_mismatches:,} NaN"] if report.nan_mismatches else []
         notes += [f"{report.inf_mismatches:,} inf"] if report.inf_mismatches else []
         mismatches = f"{report.mismatches:,} ({', '.join(notes)})" if notes else "0"
         errors = map(format_error, (report.max_abs, report.max_rel, report.max_ulp))
-        figures = [mismatches, *errors, str(report.max_abs_index) if report.max_abs else ""]
+        place = str(report.max_abs_index) if report.max_abs else ""
+        figures = [mismatches, *errors, f"{report.snr_db:.1f}", place]
     shape = "" if row.status == "shape" else row.shape_text
-    return printable(row.name), row.status, *figures, row.dtype_text, shape
+    return printable(row.name), row.status, *figures, printable(row.dtype_text), shape

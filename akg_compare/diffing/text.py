@@ -7,4 +7,6 @@ def printable(text: str) -> str:
     >>> print(printable("poids é\x1b[2J\n"))
     poids é\x1b[2J\n
     """
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -1,7 +1,6 @@
 """Opening whatever a path names: a tensor file, the index of a sharded model, or its folder."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from akg_compare.formats.file_names import SUFFIXES, choose, is_copy, subfolder_
 from akg_compare.formats.folder import Folder
 from akg_compare.formats.npy_file import npy_tensor
 from akg_compare.formats.source import SourceFile
-from akg_compare.formats.tensors import Tensors
+from akg_compare.formats.tensors import Tensors, natural_order
 
 
 class Files(NamedTuple):
@@ -23,26 +22,21 @@ class Files(NamedTuple):
     missed: set[str]  # not read, though they may be part of the model
 
 
-@contextmanager
 def open_checkpoint(
     path: Path, other: Path | None = None, exclude: Sequence[str] = ()
-) -> Iterator[tuple[Tensors, Files]]:
-    """Yield the tensors at `path` by name, or raise `FormatError`. No data is read yet.
+) -> tuple[Tensors, Files]:
+    """Return the tensors at `path` by name, or raise `FormatError`. No data is read yet.
 
     In a folder, the subfolders that also hold weights in `other` are read too, and a file that is
     not read counts as skipped if its path matches a glob in `exclude`.
     """
-    with ExitStack() as resources:
-        if path.is_dir():
-            yield _list_folder(path, other, exclude, resources)
-        else:
-            tensors, read = _list_weights(path, resources)
-            yield tensors, Files(path.parent, set(read), set(), set())
+    if path.is_dir():
+        return _list_folder(path, other, exclude)
+    tensors, read = _list_weights(path)
+    return tensors, Files(path.parent, set(read), set(), set())
 
 
-def _list_folder(
-    path: Path, other: Path | None, exclude: Sequence[str], resources: ExitStack
-) -> tuple[Tensors, Files]:
+def _list_folder(path: Path, other: Path | None, exclude: Sequence[str]) -> tuple[Tensors, Files]:
     folder = Folder(path, exclude)
     parts = folder.parts(Folder(other, exclude) if other and other.is_dir() else None)
     tensors: Tensors = {}
@@ -50,7 +44,7 @@ def _list_folder(
     for part in parts:
         # An index further out may have its shards here.
         if file := choose([file for file in part if file not in files.read]):
-            held, read = _list_weights(path / file, resources)
+            held, read = _list_weights(path / file)
             chosen.append(file)
             files.read.update(subfolder_of(file) + name for name in read)
             for name, tensor in held.items():
@@ -74,19 +68,19 @@ def _list_folder(
     return tensors, files
 
 
-def _list_weights(path: Path, resources: ExitStack) -> tuple[Tensors, list[str]]:
+def _list_weights(path: Path) -> tuple[Tensors, list[str]]:
     """Return the tensors of a file or an index, and the names of the files that were read."""
     source = SourceFile(path)
     if path.suffix.lower() == ".json":
-        tensors, shards = _list_shards(source, resources)
+        tensors, shards = _list_shards(source)
     else:
-        tensors, shards = _list_file(source, resources), []
+        tensors, shards = _list_file(source), []
     if not tensors:
         raise source.error("holds no tensors; check that it is the file with the weights")
     return tensors, [path.name, *shards]
 
 
-def _list_file(source: SourceFile, resources: ExitStack) -> Tensors:
+def _list_file(source: SourceFile) -> Tensors:
     # Each reader is imported on demand: start-up is most of the time that a small diff takes.
     suffix = source.path.suffix.lower()
     if suffix == ".npy":
@@ -94,7 +88,7 @@ def _list_file(source: SourceFile, resources: ExitStack) -> Tensors:
     if suffix == ".npz":
         from akg_compare.formats.npz_file import list_npz
 
-        return list_npz(source, resources)
+        return list_npz(source)
     if suffix == ".safetensors":
         from akg_compare.formats.safetensors_file import list_safetensors
 
@@ -107,7 +101,7 @@ def _list_file(source: SourceFile, resources: ExitStack) -> Tensors:
     raise source.error(f"{cause}; give it that of its format, one of {', '.join(SUFFIXES)}")
 
 
-def _list_shards(index: SourceFile, resources: ExitStack) -> tuple[Tensors, list[str]]:
+def _list_shards(index: SourceFile) -> tuple[Tensors, list[str]]:
     content = index.read_json()
     shard_of = content.get("weight_map") if isinstance(content, dict) else None
     if not isinstance(shard_of, dict) or not all(isinstance(s, str) for s in shard_of.values()):
@@ -115,7 +109,7 @@ def _list_shards(index: SourceFile, resources: ExitStack) -> tuple[Tensors, list
         raise index.error(f'has no "weight_map" from tensor names to files; {fix}')
     shards = {
         # Links are not resolved: in a Hugging Face cache they lead to blobs without names.
-        shard: _list_file(SourceFile(index.path.parent / index.inside(shard)), resources)
+        shard: _list_file(SourceFile(index.path.parent / index.inside(shard)))
         for shard in dict.fromkeys(shard_of.values())
     }
     # A tensor that the index leaves out is still part of the model.
@@ -125,4 +119,5 @@ def _list_shards(index: SourceFile, resources: ExitStack) -> tuple[Tensors, list
             cause = f"places {name!r} in {shard}, which does not hold it"
             raise index.error(f"{cause}; download the index and the shards of one revision")
         tensors[name] = shards[shard][name]
-    return tensors, [index.inside(shard) for shard in shards]
+    names = sorted(filter(None, tensors), key=natural_order)
+    return {name: tensors[name] for name in names}, [index.inside(shard) for shard in shards]

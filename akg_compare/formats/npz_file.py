@@ -6,7 +6,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO
 
@@ -73,11 +73,11 @@ class ZippedTensor(StoredTensor):
             yield stream
 
 
-def list_npz(source: SourceFile, resources: ExitStack) -> Tensors:
-    """Return the arrays of a .npz file, which stays open until `resources` closes."""
+def list_npz(source: SourceFile) -> Tensors:
+    """Return the arrays of a .npz file, which stays open while any of them lives."""
     tensors: Tensors = {}
     with _reporting_damage(source):
-        archive = resources.enter_context(zipfile.ZipFile(source.path))
+        archive = zipfile.ZipFile(source.path)
         for member in archive.infolist():
             name = member.filename.removesuffix(".npy")
             if name in tensors:

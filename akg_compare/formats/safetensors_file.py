@@ -6,7 +6,14 @@ import safetensors
 
 from akg_compare.dtypes import to_numpy
 from akg_compare.formats.source import SourceFile
-from akg_compare.formats.tensors import Layout, MappedTensor, Tensors, UnreadableTensor, problem_in
+from akg_compare.formats.tensors import (
+    Layout,
+    MappedTensor,
+    Tensors,
+    UnreadableTensor,
+    natural_order,
+    problem_in,
+)
 
 _DTYPES = {
     "BOOL": "bool",
@@ -32,7 +39,7 @@ def list_safetensors(source: SourceFile) -> Tensors:
             raise source.damaged("a safetensors", error) from None
         data_start = file.tell()
     tensors: Tensors = {}
-    for name in names:
+    for name in sorted(names, key=natural_order):
         entry = header[name]
         dtype, shape = _DTYPES.get(entry["dtype"], entry["dtype"]), tuple(entry["shape"])
         if problem := problem_in(dtype, shape):

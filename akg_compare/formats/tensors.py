@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import mmap
+import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -82,6 +84,11 @@ class StoredTensor(ABC):
     def read(self, blocks: Blocks) -> BlockData:
         """Yield the data of each block. An array is valid until the next is asked for."""
 
+    def whole(self) -> NDArray[Any]:
+        """Return all of the data."""
+        (array,) = self.read(Blocks(self.layout.shape, self.layout.order, sys.maxsize))
+        return array
+
 
 @dataclass(frozen=True)
 class MappedTensor(StoredTensor):
@@ -126,3 +133,9 @@ def problem_in(dtype: str, shape: tuple[int, ...]) -> str | None:
     if min(shape, default=0) < 0 or span >= 2**63:
         return f"has the impossible shape {shape}; save or download it again"
     return None
+
+
+def natural_order(name: str) -> list[tuple[int, str]]:
+    """Sort layer.2 before layer.10."""
+    runs = re.split(r"([0-9]+)", name)
+    return [(len(run) if position % 2 else 0, run) for position, run in enumerate(runs)]

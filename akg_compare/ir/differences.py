@@ -1,6 +1,7 @@
 """The rule of `diff`: every figure of the report as a reduction over one pass."""
 
 import functools
+from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from akg_compare import dtypes
@@ -8,9 +9,9 @@ from akg_compare.ir import comparing
 from akg_compare.ir.arithmetic import absolute, combine
 from akg_compare.ir.conversions import convert
 from akg_compare.ir.integer_gap import IntegerGap
-from akg_compare.ir.nodes import Node, literal, parts, select, spread
+from akg_compare.ir.nodes import Node, join, literal, parts, select, spread
 from akg_compare.ir.ops import Op
-from akg_compare.ir.reductions import reduce
+from akg_compare.ir.reductions import reduce, reduction
 
 T = TypeVar("T")
 
@@ -35,22 +36,111 @@ class Figures(NamedTuple, Generic[T]):
     finite: T
 
 
+class Sums(NamedTuple, Generic[T]):
+    """The number of finite pairs, and float64 sums over them. The error is actual - expected."""
+
+    pairs: T
+    error: T
+    distance: T
+    error_squares: T
+    actual_squares: T
+    expected_squares: T
+    products: T
+    # Only for complex operands.
+    imaginary_error: T | None = None
+
+
+class Failures(NamedTuple, Generic[T]):
+    """The mask of the pairs that fail, and two results of `_argmax` among them.
+
+    `severe` finds the first that is not finite, or else the largest integer distance of 2**64 or
+    more. `largest` finds the largest other error. Their keys are as in `Figures`.
+    """
+
+    mask: T
+    severe: T
+    largest: T
+
+
 _Nodes = Figures[Node]
 _REDUCTIONS = ("count",) * 4 + ("_max",) + ("_argmax",) * 4
+NOT_FINITE = 2**64 - 1
 
 
 def figures(
     actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool, where: Node | None = None
-) -> Figures[Node]:
-    """Return the figures of two tensors of one shape, or of the pairs `where` a mask holds."""
+) -> list[Node]:
+    """Return the `Figures` and then the `Sums` of two tensors, or of the pairs `where` it holds."""
+    terms = _terms(actual, expected, rtol, atol, equal_nan, where)
+    found = map(reduce, _REDUCTIONS, (spread(each, actual) for each in terms))
+    return [*found, *sums(actual, expected, where)]
+
+
+def mismatch(actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool) -> Node:
+    """Return the mask of the pairs that fail."""
+    return _terms(actual, expected, rtol, atol, equal_nan).mismatches
+
+
+def failures(
+    actual: Node,
+    expected: Node,
+    rtol: Node,
+    atol: Node,
+    equal_nan: bool,
+    masks: tuple[Node, Node] | None = None,
+) -> Failures[Node]:
+    """Return what fails. `masks` say which pairs are compared, and which fail as a NaN does."""
+    terms = _terms(actual, expected, rtol, atol, equal_nan, masks[0] if masks else None)
+    mask, is_severe = terms.mismatches, terms.non_finite_mismatches
+    if masks:
+        mask, is_severe = mask | masks[1], is_severe | masks[1]
+    keys = select(is_severe, NOT_FINITE, terms.huge), terms.absolute
+    return Failures(mask, *(reduce("_argmax", select(mask, key, 0)) for key in keys))
+
+
+def sums(
+    actual: Node, expected: Node, where: Node | None = None, scales: Sequence[Node] = ()
+) -> list[Node]:
+    """Return the `Sums`, with the error, `actual` and `expected` each times its scale, if given."""
+    exact = dtypes.promote(actual.dtype, expected.dtype, "float64")
+    is_finite = comparing.isfinite(actual) & comparing.isfinite(expected)
+    counted = is_finite if where is None else is_finite & where
+    one, other = (
+        [select(counted, part, 0) for part in parts(convert(each, exact))]
+        for each in (actual, expected)
+    )
+    error = list(map(Node.__sub__, one, other))
+    if not dtypes.is_inexact(actual.dtype) and not dtypes.is_inexact(expected.dtype):
+        size = select(counted, _rounded(IntegerGap.between(actual, expected)), 0)
+        error = [select(comparing.compare(Op.LESS, actual, expected), -size, size)]
+    elif scales:
+        of_error, of_one, of_other = (convert(each, "float64") for each in scales)
+        # Shrink before subtracting and grow after it, so that neither overflows.
+        before, after = of_error.minimum(1), of_error.maximum(1)
+        error = [(a * before - b * before) * after for a, b in zip(one, other, strict=True)]
+        one, other = [each * of_one for each in one], [each * of_other for each in other]
+    distance = absolute(join(*error) if error[1:] else error[0])
+    products = _dot(error, error), _dot(one, one), _dot(other, other), _dot(one, other)
+    terms = error[0], distance, *products, *error[1:]
+    totals = (reduction("_sum_in_float64", each, "float64") for each in terms)
+    return [reduce("count", spread(counted, actual)), *totals]
+
+
+def _dot(one: Sequence[Node], other: Sequence[Node]) -> Node:
+    products = (a.apply(Op.PRODUCT, b) for a, b in zip(one, other, strict=True))
+    return functools.reduce(Node.__add__, products)
+
+
+def _terms(
+    actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool, where: Node | None = None
+) -> _Nodes:
+    """Return what each pair adds to the figures."""
     bound = (convert(rtol, "float64"), convert(atol, "float64"))
     if dtypes.is_inexact(actual.dtype) or dtypes.is_inexact(expected.dtype):
         terms = _of_floats(actual, expected, *bound, equal_nan)
     else:
         terms = _of_integers(actual, expected, *bound)
-    if where is not None:
-        terms = Figures(*(select(where, each, 0) for each in terms))
-    return Figures(*map(reduce, _REDUCTIONS, (spread(each, actual) for each in terms)))
+    return terms if where is None else Figures(*(select(where, each, 0) for each in terms))
 
 
 def _of_floats(actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool) -> _Nodes:
@@ -86,7 +176,6 @@ def _of_floats(actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: 
 def _of_integers(actual: Node, expected: Node, rtol: Node, atol: Node) -> _Nodes:
     gap = IntegerGap.between(actual, expected)
     size = abs(convert(expected, "float64"))
-    rounded = gap.low.cast("float64") + select(gap.carry, literal(2.0**64, "float64"), 0)
     return Figures(
         mismatches=~(gap.is_zero() | gap.is_within(atol + rtol * size)),
         nan_mismatches=literal(0, "bool"),
@@ -94,10 +183,14 @@ def _of_integers(actual: Node, expected: Node, rtol: Node, atol: Node) -> _Nodes
         unequal=~gap.is_zero(),
         ulp=literal(0, "uint64"),
         absolute=select(gap.carry, 0, gap.low),
-        relative=select(gap.is_zero(), 0, _key(rounded / size)),
+        relative=select(gap.is_zero(), 0, _key(_rounded(gap) / size)),
         huge=select(gap.carry, gap.low + 1, 0),
         finite=literal(1, "uint32"),
     )
+
+
+def _rounded(gap: IntegerGap) -> Node:
+    return gap.low.cast("float64") + select(gap.carry, literal(2.0**64, "float64"), 0)
 
 
 def _key(size: Node) -> Node:

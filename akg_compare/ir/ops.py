@@ -21,6 +21,8 @@ class Op(enum.StrEnum):
     LESS, LESS_EQUAL, GREATER, GREATER_EQUAL = auto(), auto(), auto(), auto()
     EQUAL, NOT_EQUAL, ISNAN = auto(), auto(), auto()
     ADD, SUBTRACT, MULTIPLY, DIVIDE, FMOD, FMA = auto(), auto(), auto(), auto(), auto(), auto()
+    # A product of floats that may be fused into the sum which takes it, and so not be rounded.
+    PRODUCT = auto()
     NEGATIVE, ABS, COPYSIGN, MAXIMUM, MINIMUM = auto(), auto(), auto(), auto(), auto()
     FLOOR, TRUNC, SQRT, ROUND_TO_ODD = auto(), auto(), auto(), auto()
     CEIL, RINT, SHIFT_LEFT, SHIFT_RIGHT, POPCOUNT = auto(), auto(), auto(), auto(), auto()

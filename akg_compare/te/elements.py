@@ -330,6 +330,7 @@ _RULES: dict[str, dict[Op, Callable[..., Expr]]] = {
         Op.ADD: _plain(tirx.Add),
         Op.SUBTRACT: _plain(tirx.Sub),
         Op.MULTIPLY: lambda dtype, *pair: _rounded(dtype, tirx.Mul(*_hide_pair(dtype, *pair))),
+        Op.PRODUCT: lambda dtype, *pair: tirx.Mul(*_hide_pair(dtype, *pair)),
         Op.DIVIDE: _divide_floats,
         Op.NEGATIVE: lambda dtype, each: reinterpret(dtype, _bits(dtype, each) ^ _sign_bit(dtype)),
         Op.ABS: _absolute,

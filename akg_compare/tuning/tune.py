@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from akg_compare.diffing import measure
+from akg_compare.diffing import kernels, measure
 from akg_compare.dispatch.runner import Runner
 from akg_compare.errors import OptionError, ShapeError
 from akg_compare.export.design import numbered
@@ -119,7 +119,7 @@ def _trace_diff(given: Sequence[Any], options: dict[str, Any]) -> signatures.Cal
     if not is_pair or str(specs[0].shape) != str(specs[1].shape):
         raise ShapeError("diff takes two specs of one shape")
     inputs, equal_nan = (*specs, 1e-5, 1e-8), True if options.get("equal_nan") else None
-    runner = measure.figures.traced(equal_nan, tuple(map(kind_of, inputs))).runner
+    runner = kernels.figures.traced(equal_nan, tuple(map(kind_of, inputs))).runner
     return signatures.Call(runner.program, True, inputs, arrays)
 
 

@@ -56,18 +56,18 @@ def gather(tensor, order="C", limit=7):
 
 
 def assert_holds(path, arrays):
-    with open_checkpoint(path) as (tensors, _):
-        assert tensors.keys() == arrays.keys()
-        for name, array in arrays.items():
-            for order in ("C", "F", None):
-                read = gather(tensors[name], order)
-                assert (read.dtype, read.shape) == (array.dtype, array.shape)
-                assert read.tobytes() == array.tobytes(), (name, order)
+    tensors, _ = open_checkpoint(path)
+    assert tensors.keys() == arrays.keys()
+    for name, array in arrays.items():
+        for order in ("C", "F", None):
+            read = gather(tensors[name], order)
+            assert (read.dtype, read.shape) == (array.dtype, array.shape)
+            assert read.tobytes() == array.tobytes(), (name, order)
 
 
 def assert_refused(path, cause, named=None):
-    with pytest.raises(ac.FormatError) as caught, open_checkpoint(path) as (tensors, _):
-        list(map(gather, tensors.values()))
+    with pytest.raises(ac.FormatError) as caught:
+        list(map(gather, open_checkpoint(path)[0].values()))
     assert str(named or path) in str(caught.value)
     # The path holds the name of the test, and so often the words that are looked for.
     assert re.search(cause, str(caught.value).replace(str(path), ""))
@@ -245,8 +245,8 @@ def test_a_damaged_byte_anywhere_is_read_or_refused(tmp_path, name):
     for position, byte in enumerate(sound):
         path.write_bytes(sound[:position] + bytes([byte ^ 0x55]) + sound[position + 1 :])
         try:
-            with open_checkpoint(path) as (tensors, _):
-                (read,) = map(gather, tensors.values())
+            tensors, _ = open_checkpoint(path)
+            (read,) = map(gather, tensors.values())
         except ac.FormatError:
             refused += 1
         else:
@@ -257,12 +257,12 @@ def test_a_damaged_byte_anywhere_is_read_or_refused(tmp_path, name):
 
 def test_a_file_cut_off_between_two_blocks(tmp_path):
     np.save(tmp_path / "a.npy", np.zeros(100_000))
-    with open_checkpoint(tmp_path / "a.npy") as (tensors, _):
-        data = tensors[None].read(Blocks((100_000,), "C", 50_000))
+    tensors, _ = open_checkpoint(tmp_path / "a.npy")
+    data = tensors[None].read(Blocks((100_000,), "C", 50_000))
+    next(data)
+    os.truncate(tmp_path / "a.npy", 200)
+    with pytest.raises(ac.FormatError, match="changed while"):
         next(data)
-        os.truncate(tmp_path / "a.npy", 200)
-        with pytest.raises(ac.FormatError, match="changed while"):
-            next(data)
 
 
 @pytest.mark.parametrize(
@@ -308,11 +308,11 @@ def test_safetensors_headers_that_cannot_be_followed(tmp_path, dtype, shape, off
 def test_a_compressed_tensor_is_never_held_whole(tmp_path, order):
     np.savez_compressed(tmp_path / "a.npz", w=np.ones((4096, 8192), np.uint8))
     blocks = Blocks((4096, 8192), order, 1 << 20)
-    with open_checkpoint(tmp_path / "a.npz") as (tensors, _):
-        tracemalloc.start()
-        ones = sum(np.count_nonzero(data) for data in tensors["w"].read(blocks))
-        _, peak = tracemalloc.get_traced_memory()
-        tracemalloc.stop()
+    tensors, _ = open_checkpoint(tmp_path / "a.npz")
+    tracemalloc.start()
+    ones = sum(np.count_nonzero(data) for data in tensors["w"].read(blocks))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
     assert ones == 32 << 20
     assert peak < 4 << 20
 
@@ -344,8 +344,8 @@ def test_torch(tmp_path, torch, form):
     }
     assert_holds(path, arrays)
     if form == "zip":
-        with open_checkpoint(path) as (tensors, _):
-            assert isinstance(tensors["views.1"], MappedTensor)
+        tensors, _ = open_checkpoint(path)
+        assert isinstance(tensors["views.1"], MappedTensor)
 
 
 def test_bare_torch_tensors(tmp_path, torch):

@@ -125,11 +125,18 @@ class Column:
         return Chunk(blank(self.shape) if packed[0] else np.concatenate(values), *bitmaps)
 
     def at(self, index: tuple[int, ...]) -> Any:
-        """Return one value as a Python number."""
-        chunk = self.cut(index[0], index[0] + 1) if len(self.shape) == 1 else self.chunks[0]
+        """Return one value as a Python number, or None for a null."""
+        chunk = self.chunks[0]
+        if len(self.shape) == 1:
+            chunk, index = self.cut(index[0], index[0] + 1), (0,)
+        if isinstance(chunk.nulls, Bits):
+            if not _unpacked(chunk.nulls, 1)[0]:
+                return None
+        elif chunk.nulls is not None and chunk.nulls[index]:
+            return None
         if chunk.packed:
             return bool(_unpacked(chunk.packed, 1)[0])
-        return np.asarray(chunk.values[0 if len(self.shape) == 1 else index]).item()
+        return np.asarray(chunk.values[index]).item()
 
 
 def blank(shape: tuple[int, ...]) -> Array:

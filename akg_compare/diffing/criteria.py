@@ -1,0 +1,123 @@
+"""What two tensors must meet to pass: a tolerance, or gates on the figures."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+from akg_compare.diffing.operands import number
+from akg_compare.diffing.report import DiffReport, format_share, non_finite_mismatches
+from akg_compare.errors import OptionError
+
+
+class Gate(NamedTuple):
+    """A bound on one figure. `words` writes the figure, and `valid` is the range of the bound."""
+
+    figure: Callable[[DiffReport], float]
+    label: str
+    words: Callable[[float], str]
+    valid: tuple[float, float]
+
+
+GATES = {
+    "min_snr": Gate(lambda n: n.snr_db, "SNR", "{:.6g} dB".format, (-math.inf, math.inf)),
+    "min_cosine": Gate(lambda n: n.cosine, "cosine", "{:.12g}".format, (-1, 1)),
+    "max_ulp": Gate(lambda n: n.max_ulp, "max ULP", "{:,.0f}".format, (0, math.inf)),
+    "max_mismatch_share": Gate(
+        lambda n: n.mismatches / (n.size or 1), "mismatch share", "{:.6g}".format, (0, 1)
+    ),
+}
+# What can be set for the names that match a pattern.
+BY_NAME = ("rtol", "atol", *GATES)
+
+
+@dataclasses.dataclass(frozen=True)
+class Criteria:
+    """With any gate, the gates decide. With none, every pair must be within the tolerance."""
+
+    rtol: Any = None
+    atol: Any = None
+    equal_nan: bool = False
+    gates: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    check_dtype: bool = False
+
+    def changed(self, **options: Any) -> Criteria:
+        """Return these with other values of `BY_NAME`. None lifts a gate."""
+        gates = {**self.gates, **{n: options.pop(n) for n in GATES if n in options}}
+        checked = {name: _bound(name, given) for name, given in gates.items() if given is not None}
+        return dataclasses.replace(self, gates=checked, **options)
+
+    def problems(self, report: DiffReport) -> tuple[str, ...]:
+        """Say each way in which a report fails."""
+        if not self.gates:
+            share = format_share(report.mismatches, report.size)
+            return () if report.ok else (f"{share} of the pairs are outside the tolerance",)
+        found = []
+        if count := non_finite_mismatches(report):
+            found.append(f"a NaN, infinity or null mismatches in {count:,} of the pairs")
+        for name, bound in self.gates.items():
+            gate, is_least = GATES[name], name.startswith("min_")
+            value = gate.figure(report)
+            if not (value >= bound if is_least else value <= bound):
+                side = "under" if is_least else "over"
+                found.append(f"{gate.label} {gate.words(value)} is {side} {gate.words(bound)}")
+        return tuple(found)
+
+    def requirement(self, reports: Iterable[DiffReport]) -> str:
+        """Say what these reports had to meet, with the default tolerances that applied to them."""
+        used = sorted({(each.rtol, each.atol) for each in reports}, reverse=True)
+        within = " or ".join(f"rtol={rtol:g}, atol={atol:g}" for rtol, atol in used)
+        if self.rtol is None or self.atol is None:
+            within = f"{within} (by dtype)" if used else "its dtype's tolerance"
+        parts = [] if self.gates else [f"every pair within {within or 'the tolerance'}"]
+        for name, bound in self.gates.items():
+            gate, side = GATES[name], "at least" if name.startswith("min_") else "at most"
+            outside = f" outside {within}" if name == "max_mismatch_share" and used else ""
+            parts.append(f"{gate.label} {side} {gate.words(bound)}{outside}")
+        return " and ".join([*parts, *["the same dtype"] * self.check_dtype])
+
+
+class Rules:
+    """The criteria for each name. Each pattern that matches changes them, in the order given."""
+
+    def __init__(self, usual: Criteria, patterns: Mapping[str, Mapping[str, Any]] | None) -> None:
+        self._patterns = _checked({} if patterns is None else patterns)
+        self.criteria: dict[tuple[str, ...], Criteria] = {(): usual}
+        for options in self._patterns.values():
+            usual.changed(**options)
+
+    def matching(self, name: str) -> tuple[str, ...]:
+        """Return a name's key in `criteria`."""
+        globs = tuple(glob for glob in self._patterns if fnmatchcase(name, glob))
+        if globs not in self.criteria:
+            options = {key: each for glob in globs for key, each in self._patterns[glob].items()}
+            self.criteria[globs] = self.criteria[()].changed(**options)
+        return globs
+
+    def unused(self, names: Collection[str]) -> list[str]:
+        """Return the patterns that match none of these names."""
+        return [n for n in self._patterns if not any(fnmatchcase(name, n) for name in names)]
+
+
+def _checked(patterns: Any) -> Mapping[str, Mapping[str, Any]]:
+    pairs = patterns.items() if isinstance(patterns, Mapping) else [(None, None)]
+    for glob, options in pairs:
+        if not (isinstance(glob, str) and isinstance(options, Mapping)):
+            fix = "give options by pattern, as in {'*.bias': {'atol': 1e-3}}"
+            raise OptionError(f"tolerances is {patterns!r}; {fix}")
+        for key in options.keys() - BY_NAME:
+            raise OptionError(f"the tolerance for {glob!r} sets {key!r}; use {', '.join(BY_NAME)}")
+    return patterns
+
+
+def _bound(name: str, given: Any) -> float:
+    low, high = GATES[name].valid
+    # A distance between integers can be too large for a float to hold exactly.
+    value = given if type(given) is int and abs(given) < 2**66 else number(given)
+    if value is None or not low <= value <= high:
+        span = f" from {low:g} to {high:g}" if low > -math.inf else ""
+        raise OptionError(f"{name} is {given!r}; give a number{span}, or None")
+    return value

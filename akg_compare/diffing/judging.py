@@ -1,0 +1,131 @@
+"""The row for one pair of leaves, whatever they are."""
+
+import reprlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from akg_compare.diffing import containers
+from akg_compare.diffing.containers import MISSING, Leaves
+from akg_compare.diffing.criteria import Criteria
+from akg_compare.diffing.outcome import Row, Side
+from akg_compare.diffing.report import DiffReport
+from akg_compare.diffing.streaming import measure_stored
+from akg_compare.errors import Error, FormatError, LabelError, ShapeError
+from akg_compare.formats.tensors import StoredTensor
+from akg_compare.interop.columns import frames, reading
+from akg_compare.interop.columns.column import Column, Opaque
+
+
+def judge(pair: Leaves, criteria: Criteria, advance: Callable[[int], None] = lambda _: None) -> Row:
+    """Compare the leaves. `advance` is told of the elements as they are done."""
+    name, path, actual, expected = pair
+    try:
+        found = _compared(actual, expected, criteria, advance)
+    except Error as error:
+        if not path or isinstance(error, FormatError):
+            raise
+        raise type(error)(f"at {path}: {error}") from None
+    if not isinstance(found, DiffReport):
+        status, problem = found
+        own = (problem,) if problem else ()
+        return Row(name, status, not problem, _side(actual), _side(expected), None, own)
+    sides = Side(found.actual_dtype, found.shape), Side(found.expected_dtype, found.shape)
+    problems = criteria.problems(found)
+    status = "different" if problems else "close" if found.unequal else "same"
+    if criteria.check_dtype and found.actual_dtype != found.expected_dtype:
+        status = "dtype"
+        problems = (f"dtype {found.actual_dtype}, expected {found.expected_dtype}", *problems)
+    return Row(name, status, not problems, *sides, found, problems)
+
+
+def _compared(
+    actual: Any, expected: Any, criteria: Criteria, advance: Callable[[int], None]
+) -> DiffReport | tuple[str, str | None]:
+    """Return a report, or else the status and what is wrong."""
+    if actual is MISSING:
+        return "only_expected", "only in expected"
+    if expected is MISSING:
+        return "only_actual", "only in actual"
+    shapes = shape_of(actual), shape_of(expected)
+    if None in shapes:
+        if containers.is_plain(actual) and containers.is_plain(expected):
+            is_same = (actual is None) == (expected is None) and actual == expected
+            values = f"{reprlib.repr(actual)}, expected {reprlib.repr(expected)}"
+            return _verdict(None if is_same else values)
+        if any(containers.is_plain(n) or containers.is_record(n) for n in (actual, expected)):
+            return _verdict(f"type {type(actual).__name__}, expected {type(expected).__name__}")
+        if actual is expected and callable(actual):
+            return _verdict(None)
+    elif shapes[0] != shapes[1]:
+        return "shape", f"shape {shapes[0]}, expected {shapes[1]}"
+    if reading.may_be_rich(actual) and None not in (items := [_items(actual), _items(expected)]):
+        problem = containers.clash(actual, expected) or _unequal_items(*items, criteria=criteria)
+        return _verdict(problem)
+    try:
+        options = criteria.rtol, criteria.atol, criteria.equal_nan
+        return measure_stored(actual, expected, options, advance)
+    except ShapeError as error:
+        return "different" if isinstance(error, LabelError) else "shape", str(error)
+
+
+def shape_of(leaf: Any) -> tuple[int, ...] | None:
+    """Return the shape where it is known without converting the leaf."""
+    if isinstance(leaf, StoredTensor):
+        return leaf.layout.shape
+    if isinstance(leaf, list | tuple):
+        return (len(leaf),) if containers.is_vector(leaf) else None
+    shape = None if isinstance(leaf, str | bytes | np.dtype) else getattr(leaf, "shape", None)
+    known = isinstance(shape, tuple) and all(isinstance(size, int) for size in shape)
+    return tuple(shape) if known and shape is not None else None
+
+
+def _verdict(problem: str | None) -> tuple[str, str | None]:
+    return "different" if problem else "same", problem
+
+
+def _side(leaf: Any) -> Side | None:
+    if leaf is MISSING:
+        return None
+    if isinstance(leaf, StoredTensor):
+        return Side(leaf.layout.dtype.name, leaf.layout.shape)
+    shape = shape_of(leaf)
+    dtype = getattr(leaf, "dtype", None) if shape is not None else None
+    return Side(type(leaf).__name__ if dtype is None else str(dtype).removeprefix("torch."), shape)
+
+
+def _items(leaf: Any) -> list[Any] | None:
+    """Return the values of a column that no kernel can read, with None for each null."""
+    found = reading.read(leaf, "a leaf")
+    if not (isinstance(found, Column) and isinstance(found.meaning, Opaque)):
+        return None
+    if found.meaning.has_values:
+        return None
+    if hasattr(leaf, "as_py"):
+        return [leaf.as_py()]
+    if frames.library_of(leaf) == "pandas":
+        return leaf.to_numpy(object, na_value=None).tolist()
+    if frames.library_of(leaf) == "pyarrow":
+        return leaf.to_pylist()
+    return leaf.to_list() if hasattr(leaf, "to_list") else np.ravel(leaf).tolist()
+
+
+def _is_close(actual: Any, expected: Any, criteria: Criteria) -> bool:
+    """The items of a nested column are compared as any other leaves are."""
+    if not isinstance(actual, list | dict | float | np.ndarray):
+        return not isinstance(expected, np.ndarray) and bool(actual == expected)
+    pairs = containers.leaf_pairs(Leaves("", "", actual, expected))
+    return all(judge(pair, criteria).ok for pair in pairs)
+
+
+def _unequal_items(*sides: Any, criteria: Criteria) -> str | None:
+    actual, expected = sides
+    if len(actual) != len(expected):
+        return f"shape ({len(actual)},), expected ({len(expected)},)"
+    places = [at for at, got in enumerate(actual) if not _is_close(got, expected[at], criteria)]
+    if not places:
+        return None
+    got, wanted = (reprlib.repr(each[places[0]]) for each in sides)
+    count = f"{len(places):,} of {len(actual):,} items differ"
+    return f"{count}; at {places[0]}: {got}, expected {wanted}"

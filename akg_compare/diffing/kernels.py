@@ -1,0 +1,37 @@
+"""The rules of `ir/differences.py` as functions on arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from akg_compare.dispatch.function import Function, Results
+from akg_compare.ir import differences
+from akg_compare.ir.nodes import Node
+from akg_compare.ir.reductions import reduce
+
+
+class Rule(Function):
+    """A function with a tuple of results. Its rule is given the option, then the operands."""
+
+    def __init__(self, names: str, rule: Callable[..., Sequence[Node]]) -> None:
+        super().__init__()
+        self._names, self._rule = names.split(), rule
+
+    def names(self, options: Any, count: int) -> Sequence[str]:
+        return self._names
+
+    def trace(self, options: Any, operands: list[Node], shapes: Any) -> Results:
+        return Results(self._rule(options, *operands), True)
+
+
+def _on_pairs(rule: Callable[..., Sequence[Node]]) -> Rule:
+    """The option is `equal_nan`."""
+    return Rule("actual expected rtol atol", lambda option, *given: rule(*given, bool(option)))
+
+
+figures = _on_pairs(differences.figures)
+failures = _on_pairs(differences.failures)
+any_mismatch = _on_pairs(lambda *given: [reduce("any", differences.mismatch(*given))])
+scaled_sums = Rule(
+    "actual expected error_scale scale other_scale",
+    lambda _, actual, expected, *scales: differences.sums(actual, expected, None, scales),
+)

@@ -1,0 +1,138 @@
+"""Two tensors made ready for the kernels of `diff`, with the tolerance that applies to them."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from akg_compare import dtypes
+from akg_compare.diffing import columns, kernels
+from akg_compare.diffing.report import Index
+from akg_compare.errors import DTypeError, Error, OptionError, ShapeError
+from akg_compare.interop import dlpack, kinds
+from akg_compare.interop.adapter import Place
+from akg_compare.interop.columns import reading
+from akg_compare.interop.columns.column import Column
+from akg_compare.interop.session import read
+
+# rtol and atol, as `torch.testing.assert_close` has them. Any other dtype must match exactly.
+_TOLERANCES = {
+    "float16": (1e-3, 1e-5),
+    "bfloat16": (1.6e-2, 1e-5),
+    "float32": (1.3e-6, 1e-5),
+    "float64": (1e-7, 1e-7),
+}
+
+
+class Operands(NamedTuple):
+    """Each side is a NumPy array, a `Column`, or a tensor on a GPU or in Dask."""
+
+    actual: Any
+    expected: Any
+    rtol: float
+    atol: float
+    equal_nan: bool
+    dtypes: tuple[str, str]
+
+    @classmethod
+    def of(cls, actual: Any, expected: Any, rtol: Any, atol: Any, equal_nan: Any) -> Operands:
+        """Take two results of `tensor` that have one shape."""
+        types = columns.dtype_name(actual, "actual"), columns.dtype_name(expected, "expected")
+        if atol is not None or isinstance(actual, Column) or isinstance(expected, Column):
+            rtol, atol = columns.tolerances((actual, expected), rtol, atol)
+        usual_rtol, usual_atol = default_tolerances(*types)
+        rtol = usual_rtol if rtol is None else tolerance("rtol", rtol)
+        atol = usual_atol if atol is None else tolerance("atol", atol)
+        return cls(actual, expected, rtol, atol, bool(equal_nan), types)
+
+    @property
+    def is_rich(self) -> bool:
+        return isinstance(self.actual, Column) or isinstance(self.expected, Column)
+
+    @property
+    def are_arrays(self) -> bool:
+        """Whether both are plain and on the host."""
+        return isinstance(self.actual, np.ndarray) and isinstance(self.expected, np.ndarray)
+
+    def run(self, name: str) -> Sequence[Any]:
+        """Return the results of a kernel that takes the pair and its tolerance."""
+        if self.is_rich:
+            nan = "equal" if self.equal_nan else "unequal"
+            return getattr(columns, name)(None, (*self[:4], nan))
+        return getattr(kernels, name).call(self.equal_nan or None, None, *self[:4])
+
+    def scaled_sums(self, exponents: Sequence[int]) -> Sequence[Any]:
+        operands = *self[:2], *(2.0**-each for each in exponents)
+        if self.is_rich:
+            return columns.scaled_sums(None, operands)
+        return kernels.scaled_sums.call(None, None, *operands)
+
+    def at(self, index: Index) -> tuple[Any, Any]:
+        """Return a pair as Python's numbers."""
+        return _at(self.actual, index), _at(self.expected, index)
+
+
+@functools.cache
+def default_tolerances(*types: str) -> tuple[float, ...]:
+    """Return the looser of two dtypes' rtol and atol."""
+    return tuple(map(max, *(_TOLERANCES.get(dtypes.part_of(each), (0.0, 0.0)) for each in types)))
+
+
+def tensor(value: Any, name: str) -> Any:
+    """Return an operand as `Operands` holds it."""
+    if isinstance(value := reading.read(value, name), Column | kinds.Listed):
+        return value
+    value = kinds.adapter_of(value).readable(value, name)
+    place = kinds.place_of(value)
+    if place is Place.TRACED:
+        raise DTypeError(f"{name} is traced, and a graph cannot hold a report; call diff outside")
+    if place in (Place.GPU, Place.DASK):
+        return value if hasattr(value, "dtype") else dlpack.Described(value, name)
+    if type(value) is int and not -(2**63) <= value < 2**64:
+        raise DTypeError(f"{name} does not fit 64 bits; pass it as a float")
+    return np.asarray(kinds.take(value, name))
+
+
+def common_shape(actual: Any, expected: Any) -> Index:
+    if (shape := tuple(actual.shape)) != tuple(expected.shape):
+        cause = f"actual has shape {shape} and expected has shape {tuple(expected.shape)}"
+        raise ShapeError(f"{cause}; diff does not broadcast, so reshape one or use np.broadcast_to")
+    return shape
+
+
+def number(given: Any) -> float | None:
+    """Return a real number, or a tensor of one with no axes, as a float; or else None."""
+    if not isinstance(given, numbers.Real) and getattr(given, "shape", None) == ():
+        try:
+            own = tensor(given, "it")
+            given = read(own if kinds.place_of(own) is not Place.DASK else own.compute())
+        except Error:
+            return None
+    try:
+        return float(given) if isinstance(given, numbers.Real) else None
+    except OverflowError:
+        return float("inf") if given > 0 else None
+
+
+def tolerance(name: str, given: Any) -> float:
+    if (value := given if type(given) is float else number(given)) is None or not value >= 0:
+        raise OptionError(f"{name} is {given!r}; give zero or a positive number, or None")
+    return value
+
+
+def unravel(flat: int, shape: Index) -> Index:
+    index = []
+    for size in reversed(shape):
+        flat, position = divmod(flat, size)
+        index.append(position)
+    return tuple(reversed(index))
+
+
+def _at(value: Any, index: Index) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.item(index)
+    return value.at(index) if isinstance(value, Column) else read(value, index)
