@@ -1,5 +1,7 @@
 # Each target makes the environment that it needs, and keeps it until setup.cfg changes.
 PYTHON ?= python3
+# Modules are compiled as they are first imported. The tests start hundreds of processes.
+unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(wildcard akg_compare/runtime/native/*) setup.cfg setup.py
 
 .PHONY: demo test test-all lint bench gpu-bundle clean

@@ -99,7 +99,9 @@ def _fix_order(definition: Definition, choose: Choices) -> None:
     choose.fix({"run": None, "rows": None, "runs": None, "columns_first": 0, "in_order": 0})
     choose.machine |= {"square_rows": 64, "square_run": 256}
     if not all(fold.position for fold in definition.folds.values()):
-        choose.fix({"lanes": 16, "unroll": 1})
+        # The totals of `diff` would spill from AVX2's registers. Their last bits may vary.
+        is_diff = any(each.finds_place for each in definition.reducers.values())
+        choose.fix({"lanes": 8 if is_diff and definition.vector_bytes < 64 else 16, "unroll": 1})
 
 
 def _selecting(

@@ -4,6 +4,7 @@ import inspect
 import json
 import pickle
 import platform
+import re
 import runpy
 import shutil
 from pathlib import Path
@@ -39,7 +40,10 @@ def check_mixed(kernel):
 
 def test_a_program_prints_what_it_did(capsys):
     runpy.run_path(program.__file__, run_name="__main__")
-    assert capsys.readouterr().out == (FIXTURES / "program.txt").read_text()
+    printed, released = capsys.readouterr().out, (FIXTURES / "program.txt").read_text()
+    # A report has gained fields at its end, and lines.
+    printed = re.sub(r", 'mean_abs'.*(?=})|  (worst|error|SNR):.*\n", "", printed)
+    assert printed == released
 
 
 def test_every_function_keeps_its_parameters():
@@ -62,7 +66,11 @@ def test_pickled_names_and_values(protocol):
         assert ac.less(n, 5) is True
     assert old["inferred"].input_axes(1) == (1, 0)
     assert old["change"](X).shape == (3, 1, 4)
-    assert old["report"].to_dict() == ac.diff(X, X + (X == 5)).to_dict()
+    stored, fresh = (each.to_dict() for each in (old["report"], ac.diff(X, X + (X == 5))))
+    known = list(fresh)[: list(fresh).index("mean_abs")]
+    assert [stored[name] for name in known] == [fresh[name] for name in known]
+    assert (stored["snr_db"], stored["worst_index"]) == ("nan", None)
+    assert "SNR" not in str(old["report"])
     assert old["tuned"].speedup == 2
     kinds = ac.ShapeError, np.exceptions.AxisError, ac.TraceError
     assert [isinstance(*pair) for pair in zip(old["errors"], kinds, strict=True)] == [True] * 3

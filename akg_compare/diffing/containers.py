@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from akg_compare.errors import Error, LabelError, ShapeError
+from akg_compare.formats.tensors import StoredTensor
 from akg_compare.interop import kinds
 from akg_compare.interop.columns import frames, labels
 
@@ -137,7 +138,9 @@ def _children(value: Any) -> Mapping[Any, Any] | None:
         return value
     if isinstance(value, list | tuple):
         return dict(zip(_fields(value) or itertools.count(), value, strict=False))
-    if callable(value) or is_plain(value) or any(hasattr(value, n) for n in _TENSOR_MARKS):
+    if isinstance(value, StoredTensor) or callable(value) or is_plain(value):
+        return None
+    if any(hasattr(value, n) for n in _TENSOR_MARKS):
         return None
     if dataclasses.is_dataclass(value):
         fields = (each.name for each in dataclasses.fields(value) if each.compare)

@@ -70,8 +70,8 @@ class Criteria:
         """Say what these reports had to meet, with the default tolerances that applied to them."""
         used = sorted({(each.rtol, each.atol) for each in reports}, reverse=True)
         within = " or ".join(f"rtol={rtol:g}, atol={atol:g}" for rtol, atol in used)
-        if self.rtol is None or self.atol is None:
-            within = f"{within} (by dtype)" if used else "its dtype's tolerance"
+        if self.rtol is None and self.atol is None and used:
+            within += " (by dtype)"
         parts = [] if self.gates else [f"every pair within {within or 'the tolerance'}"]
         for name, bound in self.gates.items():
             gate, side = GATES[name], "at least" if name.startswith("min_") else "at most"

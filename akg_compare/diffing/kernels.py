@@ -29,6 +29,8 @@ def _on_pairs(rule: Callable[..., Sequence[Node]]) -> Rule:
 
 
 figures = _on_pairs(differences.figures)
+finite_figures = _on_pairs(lambda *given: differences.finite_figures(*given[:4]))
+equal_figures = Rule("actual expected", lambda _, *pair: differences.equal_figures(*pair))
 failures = _on_pairs(differences.failures)
 any_mismatch = _on_pairs(lambda *given: [reduce("any", differences.mismatch(*given))])
 scaled_sums = Rule(

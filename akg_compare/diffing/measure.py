@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
+from akg_compare.diffing import short_cuts
 from akg_compare.diffing.locating import locate
 from akg_compare.diffing.moments import Moments
 from akg_compare.diffing.operands import Operands, common_shape, tensor, unravel
@@ -71,9 +72,13 @@ def _by_column(actual: Any, expected: Any, options: Sequence[Any]) -> DiffReport
 
 
 def _report(pair: Operands, shape: Index) -> DiffReport:
-    results = list(map(read, pair.run("figures")))
-    nats, nulls = (results.pop(), results.pop()) if pair.is_rich else (0, 0)
-    found, moments = Figures(*results[:_FIGURES]), Moments(Sums(*results[_FIGURES:]))
+    nats = nulls = 0
+    if not (both := short_cuts.results_of(pair)):
+        results = list(map(read, pair.run("figures")))
+        if pair.is_rich:
+            nats, nulls = results.pop(), results.pop()
+        both = Figures(*results[:_FIGURES]), Sums(*results[_FIGURES:])
+    found, moments = both[0], Moments(both[1])
     # A largest error of 0 leaves no record, and the first finite pair has it.
     abs_index = _index(found.huge, found.absolute, found.finite, shape=shape)
     rel_index = _index(found.relative, found.finite, shape=shape)

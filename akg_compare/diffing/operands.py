@@ -26,6 +26,7 @@ _TOLERANCES = {
     "float32": (1.3e-6, 1e-5),
     "float64": (1e-7, 1e-7),
 }
+_PLAIN = set(map(dtypes.to_numpy, dtypes.DTYPES))
 
 
 class Operands(NamedTuple):
@@ -84,6 +85,8 @@ def default_tolerances(*types: str) -> tuple[float, ...]:
 
 def tensor(value: Any, name: str) -> Any:
     """Return an operand as `Operands` holds it."""
+    if type(value) is np.ndarray and value.dtype in _PLAIN and value.flags.aligned:
+        return value
     if isinstance(value := reading.read(value, name), Column | kinds.Listed):
         return value
     value = kinds.adapter_of(value).readable(value, name)
@@ -108,7 +111,8 @@ def number(given: Any) -> float | None:
     """Return a real number, or a tensor of one with no axes, as a float; or else None."""
     if not isinstance(given, numbers.Real) and getattr(given, "shape", None) == ():
         try:
-            own = tensor(given, "it")
+            if isinstance(own := tensor(given, "it"), Column):
+                return None
             given = read(own if kinds.place_of(own) is not Place.DASK else own.compute())
         except Error:
             return None

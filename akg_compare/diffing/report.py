@@ -75,9 +75,10 @@ class DiffReport:
     """The cosine of the angle between the two tensors; 0 if just one is all zeros."""
     worst_index: Index | None = None
     """The first mismatch that is not finite, or else the failing pair with the largest error."""
-    worst_values: tuple[Scalar | None, Scalar | None] | None = None
+    # These two may hold a NaN, which would make a report unequal to its copy.
+    worst_values: tuple[Any, Any] | None = dataclasses.field(default=None, compare=False)
     """`(actual, expected)` at `worst_index`."""
-    first_mismatches: tuple[Mismatch, ...] = ()
+    first_mismatches: tuple[Mismatch, ...] = dataclasses.field(default=(), compare=False)
     """Up to ten of `(index, actual, expected)`, in C order."""
     mismatch_ranges: Ranges | None = None
     """For each axis, the lowest and the highest index that fails."""

@@ -10,9 +10,9 @@ from akg_compare.diffing.report import format_error, format_share
 from akg_compare.diffing.text import printable
 
 _CLOSE_ROWS, _EXPLAINED_ROWS = 10, 3
-_FEWEST_COLUMNS = 4
+_FEWEST_COLUMNS = 5
 _GAP = "  "
-_NUMBER_COLUMNS = ("mismatches", "max abs", "max rel", "max ULP", "SNR dB")
+_NUMBER_COLUMNS = ("mismatches", "SNR dB", "max abs", "max rel", "max ULP")
 _COLUMNS = ("tensor", "status", *_NUMBER_COLUMNS, "max abs at", "dtype", "shape")
 _STYLES = dict.fromkeys(("shape", "dtype", "different"), "red") | {"close": "green", "same": ""}
 
@@ -101,6 +101,6 @@ def _cells(row: Row) -> tuple[str, ...]:
         mismatches = f"{report.mismatches:,} ({', '.join(notes)})" if notes else "0"
         errors = map(format_error, (report.max_abs, report.max_rel, report.max_ulp))
         place = str(report.max_abs_index) if report.max_abs else ""
-        figures = [mismatches, *errors, f"{report.snr_db:.1f}", place]
+        figures = [mismatches, f"{report.snr_db:.1f}", *errors, place]
     shape = "" if row.status == "shape" else row.shape_text
     return printable(row.name), row.status, *figures, printable(row.dtype_text), shape

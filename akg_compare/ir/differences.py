@@ -64,6 +64,7 @@ class Failures(NamedTuple, Generic[T]):
 
 _Nodes = Figures[Node]
 _REDUCTIONS = ("count",) * 4 + ("_max",) + ("_argmax",) * 4
+FINITE_FIGURES = ("mismatches", "unequal", "ulp", "absolute", "relative")
 NOT_FINITE = 2**64 - 1
 
 
@@ -74,6 +75,30 @@ def figures(
     terms = _terms(actual, expected, rtol, atol, equal_nan, where)
     found = map(reduce, _REDUCTIONS, (spread(each, actual) for each in terms))
     return [*found, *sums(actual, expected, where)]
+
+
+def finite_figures(actual: Node, expected: Node, rtol: Node, atol: Node) -> list[Node]:
+    """Return `FINITE_FIGURES` and the float `Sums`, with no test for a NaN or an infinity.
+
+    That saves a third of the instructions. They are right if `rtol` and the sums are finite.
+    """
+    gap, size = _gap_and_size(actual, expected)
+    unequal = ~comparing.equal(actual, expected)
+    terms = (
+        gap > convert(atol, "float64") + convert(rtol, "float64") * size,
+        unequal,
+        _steps(actual, expected),
+        _key(gap),
+        select(unequal, _key(_ratio(gap, size, actual, expected)), 0),
+    )
+    rows = (getattr(Figures(*_REDUCTIONS), name) for name in FINITE_FIGURES)
+    return [*map(reduce, rows, terms), *_float_sums(actual, expected, None, ())]
+
+
+def equal_figures(actual: Node, expected: Node) -> list[Node]:
+    """Return how many pairs are unequal, and the one sum that is not 0 if none is."""
+    squares = Sums(actual, *_float_sums(expected, expected, None, ())).expected_squares
+    return [reduce("count", ~comparing.equal(actual, expected)), squares]
 
 
 def mismatch(actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool) -> Node:
@@ -102,16 +127,24 @@ def sums(
     actual: Node, expected: Node, where: Node | None = None, scales: Sequence[Node] = ()
 ) -> list[Node]:
     """Return the `Sums`, with the error, `actual` and `expected` each times its scale, if given."""
-    exact = dtypes.promote(actual.dtype, expected.dtype, "float64")
     is_finite = comparing.isfinite(actual) & comparing.isfinite(expected)
     counted = is_finite if where is None else is_finite & where
-    one, other = (
-        [select(counted, part, 0) for part in parts(convert(each, exact))]
-        for each in (actual, expected)
-    )
+    return [
+        reduce("count", spread(counted, actual)),
+        *_float_sums(actual, expected, counted, scales),
+    ]
+
+
+def _float_sums(
+    actual: Node, expected: Node, counted: Node | None, scales: Sequence[Node]
+) -> list[Node]:
+    def kept(value: Node) -> Node:
+        return value if counted is None else select(counted, value, 0)
+
+    one, other = ([*map(kept, parts(each))] for each in _exact(actual, expected))
     error = list(map(Node.__sub__, one, other))
     if not dtypes.is_inexact(actual.dtype) and not dtypes.is_inexact(expected.dtype):
-        size = select(counted, _rounded(IntegerGap.between(actual, expected)), 0)
+        size = kept(_rounded(IntegerGap.between(actual, expected)))
         error = [select(comparing.compare(Op.LESS, actual, expected), -size, size)]
     elif scales:
         of_error, of_one, of_other = (convert(each, "float64") for each in scales)
@@ -122,8 +155,7 @@ def sums(
     distance = absolute(join(*error) if error[1:] else error[0])
     products = _dot(error, error), _dot(one, one), _dot(other, other), _dot(one, other)
     terms = error[0], distance, *products, *error[1:]
-    totals = (reduction("_sum_in_float64", each, "float64") for each in terms)
-    return [reduce("count", spread(counted, actual)), *totals]
+    return [reduction("_sum_in_float64", each, "float64") for each in terms]
 
 
 def _dot(one: Sequence[Node], other: Sequence[Node]) -> Node:
@@ -144,33 +176,49 @@ def _terms(
 
 
 def _of_floats(actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool) -> _Nodes:
-    exact = dtypes.promote(actual.dtype, expected.dtype, "float64")
-    gap = absolute(combine(Op.SUBTRACT, convert(actual, exact), convert(expected, exact)))
-    size = absolute(convert(expected, exact))
+    gap, size = _gap_and_size(actual, expected)
     is_finite = comparing.isfinite(actual) & comparing.isfinite(expected)
     has_nan = comparing.isnan(actual) | comparing.isnan(expected)
     unequal = ~comparing.equal(actual, expected, equal_nan=equal_nan)
     mismatch = unequal & ~(is_finite & (gap <= atol + rtol * size))
-    pair = actual, expected
-    floats = (dtypes.part_of(each.dtype) for each in pair if dtypes.is_inexact(each.dtype))
-    narrow = min(floats, key=_COARSE_TO_FINE.index)
-    as_parts = (parts(convert(each, exact) if exact in dtypes.COMPLEX else each) for each in pair)
-    narrowed = ([convert(part, narrow) for part in each] for each in as_parts)
-    differs, ratio = unequal & is_finite, gap / size
-    if exact in dtypes.COMPLEX:
-        # Both lengths can overflow, and inf/inf is unknown: it must not win.
-        ratio = select(ratio > 0, ratio, 0)
+    differs = unequal & is_finite
     return Figures(
         mismatches=mismatch,
         nan_mismatches=unequal & has_nan,
         non_finite_mismatches=unequal & ~is_finite,
         unequal=unequal,
-        ulp=select(differs, functools.reduce(Node.maximum, map(_steps_between, *narrowed)), 0),
+        ulp=select(differs, _steps(actual, expected), 0),
         absolute=select(differs, _key(gap), 0),
-        relative=select(differs, _key(ratio), 0),
+        relative=select(differs, _key(_ratio(gap, size, actual, expected)), 0),
         huge=literal(0, "uint64"),
         finite=is_finite.cast("uint32"),
     )
+
+
+def _exact(actual: Node, expected: Node) -> tuple[Node, Node]:
+    dtype = dtypes.promote(actual.dtype, expected.dtype, "float64")
+    return convert(actual, dtype), convert(expected, dtype)
+
+
+def _gap_and_size(actual: Node, expected: Node) -> tuple[Node, Node]:
+    actual, expected = _exact(actual, expected)
+    return absolute(combine(Op.SUBTRACT, actual, expected)), absolute(expected)
+
+
+def _ratio(gap: Node, size: Node, *pair: Node) -> Node:
+    ratio = gap / size
+    # Two complex lengths can both overflow, and inf/inf is unknown: it must not win.
+    return select(ratio > 0, ratio, 0) if any(n.dtype in dtypes.COMPLEX for n in pair) else ratio
+
+
+def _steps(*pair: Node) -> Node:
+    """Return the distance in steps of the narrower float; of two parts, the larger."""
+    floats = (dtypes.part_of(each.dtype) for each in pair if dtypes.is_inexact(each.dtype))
+    narrow = min(floats, key=_COARSE_TO_FINE.index)
+    is_complex = any(each.dtype in dtypes.COMPLEX for each in pair)
+    as_parts = map(parts, _exact(*pair) if is_complex else pair)
+    narrowed = ([convert(part, narrow) for part in each] for each in as_parts)
+    return functools.reduce(Node.maximum, map(_steps_between, *narrowed))
 
 
 def _of_integers(actual: Node, expected: Node, rtol: Node, atol: Node) -> _Nodes:

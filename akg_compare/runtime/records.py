@@ -50,7 +50,20 @@ def hardware_of(target: Target) -> str:
 
 def choices_for(signature: Signature, target: Target, elements: Number) -> dict[str, int]:
     """Return the choices of the nearest record, or none. For a run-time size, the largest."""
-    return nearest(functools.partial(digest, signature), hardware_of(target), elements)
+    for kernel in signature, *_as_released(signature):
+        if found := nearest(functools.partial(digest, kernel), hardware_of(target), elements):
+            return found
+    return {}
+
+
+def _as_released(signature: Signature) -> list[Any]:
+    """The first release's `diff` is today's without its sums, which come last."""
+    (terms, sinks), layout = signature
+    if [name for name, _, _ in sinks[5:9]] != ["_argmax"] * 4:
+        return []
+    expression = terms[: 1 + max(term for _, term, _ in sinks[:9])], sinks[:9]
+    accesses = layout.accesses[: len(layout.accesses) - len(sinks[9:])]
+    return [(expression, layout._replace(accesses=accesses))]
 
 
 def nearest(name: Callable[[], str], hardware: str, elements: Number) -> dict[str, int]:

@@ -2,11 +2,12 @@
 
 import functools
 import inspect
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from akg_compare.diffing import kernels, measure
+from akg_compare.diffing import kernels, measure, short_cuts
 from akg_compare.dispatch.runner import Runner
 from akg_compare.errors import OptionError, ShapeError
 from akg_compare.export.design import numbered
@@ -119,7 +120,10 @@ def _trace_diff(given: Sequence[Any], options: dict[str, Any]) -> signatures.Cal
     if not is_pair or str(specs[0].shape) != str(specs[1].shape):
         raise ShapeError("diff takes two specs of one shape")
     inputs, equal_nan = (*specs, 1e-5, 1e-8), True if options.get("equal_nan") else None
-    runner = kernels.figures.traced(equal_nan, tuple(map(kind_of, inputs))).runner
+    size = math.prod(each for each in specs[0].shape if isinstance(each, int))
+    is_usual = short_cuts.assumes_finite(size, [each.dtype for each in specs])
+    kernel, option = (kernels.finite_figures, None) if is_usual else (kernels.figures, equal_nan)
+    runner = kernel.traced(option, tuple(map(kind_of, inputs))).runner
     return signatures.Call(runner.program, True, inputs, arrays)
 
 

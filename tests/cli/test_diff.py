@@ -84,22 +84,24 @@ def test_table(command, models):
     lines = [" ".join(line.split()) for line in out.splitlines()]
     assert status == 1
     assert lines[1] == "shape shape (3,) vs (4,) float32"
-    assert lines[2] == "nan different 2 (50%, 1 NaN, 1 inf) 0 0 0 float32 (4,)"
-    assert lines[4] == "small different 4 (100%) 1 1 8,388,608 (0,) float32 (4,)"
+    assert lines[2] == "nan different 2 (50%, 1 NaN, 1 inf) inf 0 0 0 float32 (4,)"
+    assert lines[4] == "small different 4 (100%) 0.0 1 1 8,388,608 (0,) float32 (4,)"
     assert lines[-1] == (
         "DIFFERENT: 8 tensors: 1 of another shape, 3 different, 1 only in actual, "
-        "1 only in expected, 1 close, 1 same"
+        "1 only in expected, 1 close, 1 same; "
+        "required: every pair within rtol=1.3e-06, atol=1e-05 (by dtype)"
     )
+    assert lines[10].startswith("large: 100% of the pairs are outside the tolerance; worst at (")
 
 
 def test_a_narrow_terminal_loses_columns_not_digits(command, models, monkeypatch):
     monkeypatch.setenv("COLUMNS", "72")
     monkeypatch.setenv("TERM", "dumb")
-    wide = command("diff", *models)[1].splitlines()[:-1]
+    wide = command("diff", *models)[1].splitlines()[:9]
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    narrow = command("diff", *models)[1].splitlines()[:-1]
+    narrow = command("diff", *models)[1].splitlines()[:9]
     assert max(map(len, narrow)) <= 72 < max(map(len, wide))
-    assert narrow[0].endswith("max rel")
+    assert narrow[0].endswith("max abs")
     assert all(whole.startswith(part) for part, whole in zip(narrow, wide, strict=True))
 
 
@@ -107,11 +109,11 @@ def test_a_long_table_keeps_every_failure_and_the_worst_passes(command):
     np.savez("a.npz", **{f"w{n}": ONES + n for n in range(40)})
     np.savez("b.npz", **{f"w{n}": ONES for n in range(40)})
     _, out = command("diff", "a.npz", "b.npz", "--atol", "19.5")
-    assert [line.split()[0] for line in out.splitlines()[1:-2]] == [
+    assert [line.split()[0] for line in out.splitlines()[1:31]] == [
         f"w{n}" for n in range(39, 9, -1)
     ]
-    assert "10 that pass are not listed" in out
-    assert len(command("diff", "a.npz", "b.npz", "--atol", "19.5", "--all")[1].splitlines()) == 42
+    assert "10 that pass are not listed" in out.splitlines()[31]
+    assert command("diff", "a.npz", "b.npz", "--atol", "19.5", "--all")[1].count("(4,)\n") == 40
 
 
 def test_tolerance_options(command, rows):
@@ -126,7 +128,7 @@ def test_tolerance_options(command, rows):
     ]:
         assert rows("a.npy", "b.npy", *options)["a"]["mismatches"] == mismatches
     status, out = command("diff", "a.npy", "b.npy", "--atol", "1", "--equal-nan")
-    assert (status, out.splitlines()[-1]) == (0, "OK: 1 tensor: 1 close")
+    assert (status, out.splitlines()[-1].split(";")[0]) == (0, "OK: 1 tensor: 1 close")
 
 
 def save_as(form, stem, array):
@@ -268,14 +270,14 @@ def test_the_table_names_the_files_of_folders(command):
         Path(side, "tf_model.h5").write_bytes(b"weights")
     status, out = command("diff", "a", "b")
     assert status == 0
-    assert out.splitlines()[-2:] == [
+    assert out.partition("; required")[0].splitlines()[-2:] == [
         "read: 2_Dense/model.safetensors, model.safetensors",
         "OK: 2 tensors: 2 same; skipped: tf_model.h5",
     ]
     Path("b/[bold]\x1b[2J\nOK\udcff.gguf").write_bytes(b"weights")
     status, out = command("diff", "a", "b")
     assert status == 1
-    assert out.splitlines()[-1] == (
+    assert out.splitlines()[-1].partition("; required")[0] == (
         "INCOMPLETE: 2 tensors: 2 same; not read (compare separately, or --exclude): "
         "[bold]\\x1b[2J\\nOK\\udcff.gguf (expected); skipped: tf_model.h5"
     )
@@ -311,7 +313,7 @@ def test_a_run_that_is_stopped_writes_nothing(capsys, monkeypatch, models, error
     def stop(*_, **__):
         raise error
 
-    monkeypatch.setattr("akg_compare.cli.diff.diff", stop)
+    monkeypatch.setattr("akg_compare.diffing.streaming.measure", stop)
     assert main(["diff", *models, "--html", "page.html"]) == status
     assert message in capsys.readouterr().err
     assert sorted(os.listdir()) == list(models)

@@ -2,6 +2,8 @@
 
 import collections
 import copy
+import dataclasses
+import pickle
 
 import numpy as np
 import pytest
@@ -130,3 +132,92 @@ def test_pytest_points_at_the_caller():
     assert [entry.name for entry in caught.traceback.filter(caught)] == [
         "test_pytest_points_at_the_caller"
     ]
+
+
+# The error is 0.1 in one of four pairs: 26.02 dB, a cosine of 0.99911, and 1,678,000 steps or so.
+NOISY, CLEAN = np.float32([1, 1, 1, 0.9]), np.ones(4, "float32")
+
+
+@pytest.mark.parametrize(
+    ("gate", "passing", "failing", "words"),
+    [
+        ("min_snr", 26, 26.1, "SNR 26.0206 dB is under 26.1 dB"),
+        ("min_cosine", 0.999, 0.9992, "is under 0.9992"),
+        ("max_ulp", 1_677_722, 1_677_721, "max ULP 1,677,722 is over 1,677,721"),
+        ("max_mismatch_share", 0.25, 0.24, "mismatch share 0.25 is over 0.24"),
+    ],
+)
+def test_a_gate_replaces_the_tolerance(backend, gate, passing, failing, words):
+    backend.run(ac.assert_close, NOISY, CLEAN, **{gate: passing})
+    with pytest.raises(AssertionError, match=f"{words}\n  required: "):
+        backend.run(ac.assert_close, NOISY, CLEAN, **{gate: failing})
+
+
+def test_all_gates_must_hold_and_none_excuses_a_nan():
+    assert "SNR" in failure(NOISY, CLEAN, min_snr=30, min_cosine=0.5).splitlines()[0]
+    assert "SNR" in failure(NOISY, CLEAN, atol=1, min_snr=30).splitlines()[0]
+    for special in np.nan, np.inf:
+        assert "in 1 of the pairs" in failure(NOISY * [1, 1, 1, special], CLEAN, min_snr=-9)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [{"min_snr": np.nan}, {"min_snr": "9"}, {"min_cosine": 99}, {"max_ulp": -1}, {"msg": 3}],
+)
+def test_a_gate_that_means_nothing_is_refused(option):
+    with pytest.raises(ac.OptionError, match=f"{next(iter(option))} is"):
+        ac.assert_close(CLEAN, CLEAN, **option)
+
+
+def test_dtypes_are_checked_on_request():
+    ac.assert_close(CLEAN.astype("float16"), CLEAN)
+    ac.assert_close(CLEAN, CLEAN, check_dtype=True)
+    message = failure([CLEAN.astype("float16")], [CLEAN], check_dtype=True)
+    assert "[0]: Different: dtype float16, expected float32" in message
+
+
+def test_a_message_goes_first_or_rewrites_ours():
+    assert failure(NOISY, CLEAN, msg="step 3").startswith("step 3\nDifferent: 1 of 4")
+    assert failure(NOISY, CLEAN, msg=str.upper).startswith("DIFFERENT: 1 OF 4")
+
+
+def test_the_error_has_every_row_and_pickles():
+    with pytest.raises(AssertionError) as caught:
+        ac.assert_close({"b": NOISY, "a": CLEAN}, {"a": CLEAN, "b": CLEAN})
+    result = pickle.loads(pickle.dumps(caught.value)).result
+    assert [(row.name, row.status) for row in result.rows] == [("a", "same"), ("b", "different")]
+    assert result.rows[1].report.worst_index == (3,)
+
+
+Pair = collections.namedtuple("Pair", "keys values")
+
+
+class Cache:
+    """As a language model's, it has a length and items, but is no array."""
+
+    def __init__(self, values):
+        self.layers, self.dtype, self.kind = [Pair(CLEAN, values)], CLEAN.dtype, Pair
+
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, at):
+        return [(self.layers[at], None)]
+
+
+@dataclasses.dataclass
+class Output:
+    logits: np.ndarray
+    cache: Cache
+    loss: float | None = None
+    seconds: float = dataclasses.field(default=0.0, compare=False)
+
+
+def test_dataclasses_named_tuples_and_the_objects_in_a_models_output():
+    ac.assert_close(Output(CLEAN, Cache(CLEAN), seconds=3), Output(CLEAN, Cache(CLEAN)))
+    message = failure(Output(CLEAN, Cache(NOISY), 1.0), Output(CLEAN, Cache(CLEAN)))
+    assert "\n.cache.layers[0].values: Different: 1 of 4" in message
+    assert "\n.loss: type float, expected NoneType" in message
+    ac.assert_close(Pair(CLEAN, NOISY), {"values": NOISY, "keys": CLEAN})
+    ac.assert_close(Pair(CLEAN, NOISY), (CLEAN, NOISY))
+    assert failure(Output(CLEAN, Cache(CLEAN)), CLEAN) == "type Output, expected ndarray"

@@ -1,11 +1,13 @@
 """Every figure of `ac.diff`, against float64 NumPy and Python's integers."""
 
+import decimal
 import math
 
 import numpy as np
 import pytest
 
 import akg_compare as ac
+from akg_compare.diffing import locating
 from tests import oracle
 from tests.backends import Cpu
 from tests.oracle import lefts, rights, special
@@ -62,6 +64,75 @@ def measure_integers(actual, expected):
     return gap, size, np.ones(gap.shape, bool), gap != 0, max(gap, default=0)
 
 
+def means(actual, expected):
+    """The figures of finite pairs, from decimals, which do not overflow."""
+    is_complex = "c" in (actual.dtype.kind, expected.dtype.kind)
+    is_exact = not (oracle.is_inexact(actual.dtype) or oracle.is_inexact(expected.dtype))
+
+    def parts(array):
+        wide = array if is_exact else oracle.astype(array, "complex128")
+        both = np.real(wide), np.imag(wide)
+        return np.array([[*map(decimal.Decimal, part.tolist())] for part in both], object)
+
+    def root(value):
+        return decimal.Decimal(value).sqrt()
+
+    a, b, count = parts(actual), parts(expected), decimal.Decimal(len(actual) or 1)
+    error, one, other = (root((each * each).sum()) for each in (a - b, a, b))
+    found = {"mean_abs": sum(map(root, ((a - b) ** 2).sum(0))) / count, "rmse": error / root(count)}
+    found |= {"rel_l2": 0, "snr_db": math.inf, "cosine": 1}
+    if error:
+        found["rel_l2"] = error / other if other else math.inf
+        found["snr_db"] = -20 * (error / other).log10() if other else -math.inf
+        found["cosine"] = (a * b).sum() / one / other if one and other else 0
+    slack = {"snr_db": 1e-10, "cosine": 1e-12}
+    close = {n: pytest.approx(float(v), 1e-12, slack.get(n, 1e-322)) for n, v in found.items()}
+    bias = complex(*(float(each / count) for each in (a - b).sum(1)))
+    lost = float(found["mean_abs"] * decimal.Decimal("1e-12")) + 1e-322
+    return close | {"bias": pytest.approx(bias if is_complex else bias.real, abs=lost)}
+
+
+def float64_means(actual, expected):
+    a, b = (oracle.astype(each, "float64") for each in (actual, expected))
+    error, norm = a - b, np.linalg.norm
+    found = {"mean_abs": abs(error).mean(), "rmse": np.sqrt(np.mean(error**2))}
+    found |= {"bias": error.mean(), "rel_l2": norm(error) / norm(b)}
+    found |= {"snr_db": -20 * np.log10(found["rel_l2"]), "cosine": a @ b / norm(a) / norm(b)}
+    return {name: pytest.approx(value, rel=1e-9, abs=0) for name, value in found.items()}
+
+
+def places(a, b, wrong, finite, gap, shape):
+    def pair(flat):
+        return np.unravel_index(flat, shape), a[flat].item(), b[flat].item()
+
+    if not wrong.any():
+        return {"worst_index": None, "worst_values": None, "mismatch_ranges": None}
+    failing = np.flatnonzero(wrong)
+    severe = np.flatnonzero(wrong & ~finite)
+    worst = pair(severe[0] if severe.size else failing[np.argmax(gap[failing])])
+    axes = np.unravel_index(failing, shape) if shape else ()
+    return {
+        "worst_index": worst[0],
+        "worst_values": Spelled(worst[1:]),
+        "first_mismatches": Spelled(tuple(map(pair, failing[:10]))),
+        "mismatch_ranges": tuple((axis.min(), axis.max()) for axis in axes),
+    }
+
+
+class Spelled:
+    """Equals what prints the same, as NaN then does."""
+
+    def __init__(self, value):
+        with np.printoptions(legacy="1.25"):
+            self.text = repr(value)
+
+    def __eq__(self, other):
+        return repr(other) == self.text
+
+    def __repr__(self):
+        return self.text
+
+
 @np.errstate(all="ignore")
 def figures(actual, expected, rtol=None, atol=None, equal_nan=False):
     defaults = [DEFAULTS.get(each.real.dtype.name, (0, 0)) for each in (actual, expected)]
@@ -88,6 +159,8 @@ def figures(actual, expected, rtol=None, atol=None, equal_nan=False):
         "unequal": unequal.sum(),
         "max_ulp": ulp,
     }
+    found |= places(a, b, wrong, finite, gap, actual.shape)
+    found |= (means if a.size < 10_000 else float64_means)(a[finite], b[finite])
     ratio = gap.astype("float64") / size
     for name, errors in (("max_abs", gap), ("max_rel", np.where(np.isnan(ratio), 0, ratio))):
         found |= {name: 0, f"{name}_index": None, f"{name}_values": None}
@@ -118,7 +191,7 @@ def test_every_figure(backend, left, right):
     a, b = lefts(left), rights(right)
     for options in ({}, {"rtol": 0, "atol": 0}, {"rtol": 0.5, "atol": 2.5}, {"atol": 2.0**64}):
         check(backend, a, b, **options)
-    check(backend, *nearly_equal(9001, left, right))
+    check(backend, *nearly_equal(4201, left, right))
     # Among all pairs only the worst decides a maximum, so take some alone.
     for n in np.random.default_rng(0).integers(0, len(a), 100 if backend.name == "cpu" else 10):
         check(backend, a[n : n + 1], b[n : n + 1])
@@ -199,14 +272,15 @@ def test_ties_go_to_the_first_index_on_any_number_of_threads(backend, layouts):
         assert (report.mismatches, report.max_abs, report.max_rel) == (5, 2, 2)
 
 
-def test_the_report_is_the_same_on_any_number_of_threads():
+@pytest.mark.parametrize("has_specials", [False, True])
+def test_the_report_is_the_same_on_any_number_of_threads(has_specials):
     a, b = nearly_equal(600_001, "bfloat16", "float32")
-    a[::1000], b[7::5000] = math.nan, math.inf
-    wanted = figures(a, b)
+    if has_specials:
+        a[::1000], b[7::5000] = math.nan, math.inf
+    wanted = check(Cpu(), a, b).to_dict()
     for count in [1, 2, 3, 4, 5] * 3:
         with threads(count):
-            report = ac.diff(a, b)
-        assert {name: getattr(report, name) for name in wanted} == wanted, count
+            assert ac.diff(a, b).to_dict() == wanted, count
 
 
 def test_errors_that_grow_to_the_last_element(backend):
@@ -219,3 +293,72 @@ def test_lists_scalars_and_big_endian_data():
     assert ac.diff(1.5, 1.0).max_abs_values == (1.5, 1.0)
     a, b = nearly_equal(99)
     check(Cpu(), a.astype(">f4"), b)
+
+
+@pytest.mark.parametrize("scale", [1e308, 1e200, 1e153, 1e-153, 1e-200, 1e-320])
+def test_means_of_huge_and_tiny_values(backend, scale):
+    a, b = np.random.default_rng(0).uniform(-1.7, 1.7, (2, 40)) * scale
+    for pair in (a, b), (a * (1 - 1e-9), a), (a, b / scale), (a / scale, b), (a, a), (a, 0 * b):
+        check(backend, *pair)
+    # The error is tiny beside values that are huge and equal.
+    check(backend, np.append(a, 1e308), np.append(b, 1e308))
+
+
+def test_the_worst_pair_is_one_that_fails(backend):
+    a, b = np.float32([1000.5, 0.101]), np.float32([1000, 0.001])
+    report = check(backend, a, b, rtol=1e-3)
+    assert (report.max_abs_index, report.worst_index) == ((0,), (1,))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_large_arrays_that_are_equal_or_nearly(dtype):
+    b = nearly_equal(50_000, dtype, dtype)[1]
+    for value in (None, 7, math.nan, -math.inf)[: 4 if dtype == "float32" else 2]:
+        a = b.copy()
+        a[49_998] = a[49_998] if value is None else value
+        check(Cpu(), a, b)
+        check(Cpu(), b, a, equal_nan=True)
+        check(Cpu(), a, a)
+    zeros = ac.diff(0 * b, 0 * b)
+    assert (zeros.rel_l2, zeros.snr_db, zeros.cosine) == (0, math.inf, 1)
+    check(Cpu(), b + 1, b * (b > 50), rtol=math.inf)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_mismatches_are_found_among_many_blocks(seed, monkeypatch):
+    monkeypatch.setattr(locating, "_BLOCK", 200)
+    rng = np.random.default_rng(seed)
+    shape = [(9000,), (90, 100), (9, 10, 100)][seed % 3]
+    b = rng.choice(np.float32([1, 4000]), shape)
+    box = tuple(slice(*sorted(rng.choice(n + 1, 2, replace=False))) for n in shape)
+    is_wrong = np.zeros(shape, bool)
+    is_wrong[box if seed % 4 else ...] = True
+    is_wrong &= rng.random(shape) < rng.choice([1e-3, 0.05, 1])
+    errors = np.float32([1, 2, 3, 5, math.nan if seed % 5 == 0 else 1][: rng.integers(3, 6)])
+    check(Cpu(), b + is_wrong * np.where(is_wrong, rng.choice(errors, shape), 0), b, rtol=1e-3)
+
+
+def test_a_tolerance_may_be_a_tensor_with_no_axes():
+    torch = pytest.importorskip("torch")
+    w = torch.tensor([4.0, -8.0], requires_grad=True)
+    for atol in 0.125 * w.abs().max(), np.array(1), torch.tensor(1, dtype=torch.bfloat16):
+        assert ac.diff(w + 1, w, rtol=0, atol=atol).atol == 1
+    for atol in w.abs(), -w.abs().max(), np.array("1"), torch.tensor(1j):
+        with pytest.raises(ac.OptionError, match="atol is"):
+            ac.diff(w, w, atol=atol)
+
+
+def test_a_null_is_the_worst_mismatch_and_stays_out_of_the_means():
+    pyarrow = pytest.importorskip("pyarrow")
+    actual = pyarrow.chunked_array([[1.0, 9.0], [None, 5.0, None]])
+    report = ac.diff(actual, pyarrow.array([1.0, 2.0, 3.0, 4.0, None]))
+    assert (report.worst_index, report.worst_values) == ((2,), (None, 3.0))
+    assert report.first_mismatches == (((1,), 9.0, 2.0), ((2,), None, 3.0), ((3,), 5.0, 4.0))
+    assert (report.mismatch_ranges, report.bias) == (((1, 3),), 8 / 3)
+
+
+def test_dask_gives_the_report_of_the_whole():
+    da = pytest.importorskip("dask.array")
+    a, b = nearly_equal((60, 70))
+    report, wanted = ac.diff(da.from_array(a, (25, 40)), da.from_array(b, (30, 70))), figures(a, b)
+    assert {name: getattr(report, name) for name in wanted} == wanted

@@ -12,6 +12,7 @@ import pytest
 
 import akg_compare as ac
 from akg_compare.diffing.report import DiffReport, format_share, merge_reports
+from tests.diffing.test_diff import means
 
 DIFFERENT = DiffReport(
     shape=(20, 100),
@@ -80,7 +81,8 @@ def test_notebook_view_is_a_well_formed_table():
 def test_dict_survives_strict_json():
     report = dataclasses.replace(DIFFERENT, max_abs=2**64 - 1, max_abs_values=(1 + 2j, -math.inf))
     fields = json.loads(json.dumps(report.to_dict(), allow_nan=False))
-    assert fields.keys() == {"ok", "size", *(field.name for field in dataclasses.fields(report))}
+    public = {field.name for field in dataclasses.fields(report) if field.name[0] != "_"}
+    assert fields.keys() == {"ok", "size", *public} - {"null_mismatches"}
     assert fields["max_abs"] == 2**64 - 1
     assert fields["max_abs_values"] == [{"real": 1.0, "imag": 2.0}, "-inf"]
     assert float(fields["max_rel"]) == math.inf
@@ -107,6 +109,7 @@ def test_blocks_merge_to_the_figures_of_the_whole(seed):
     assert merged.max_abs_index == np.unravel_index(error.argmax(), (5, 6))
     assert merged.max_rel_index == np.unravel_index(relative.argmax(), (5, 6))
     assert merged == ac.diff(actual, expected)
+    assert merged.to_dict() == ac.diff(actual, expected).to_dict()
 
 
 def test_a_block_with_no_finite_pair_does_not_hide_an_error_of_zero():
@@ -124,3 +127,30 @@ def test_integer_maxima_merge_without_rounding():
 def test_blocks_must_cover_the_shape(parts):
     with pytest.raises(ac.ShapeError, match=r"\(40, 100\)"):
         merge_reports((40, 100), parts)
+
+
+@pytest.mark.parametrize("scales", [(1e300, 1e-300), (1e-310, 0), (1e154, 1e130), (0, 1e-200)])
+def test_blocks_of_any_size_merge_without_overflow(scales):
+    expected = np.outer(scales, [1, -2, 3])
+    actual = expected * [1.5, 1, 0.75]
+    merged = merge_reports((2, 3), [((n, 0), ac.diff(actual[[n]], expected[[n]])) for n in (1, 0)])
+    for name, value in means(actual.ravel(), expected.ravel()).items():
+        assert getattr(merged, name) == value, name
+
+
+def test_text_says_where():
+    expected = np.ones((8, 64), "float32")
+    actual = expected.copy()
+    actual[:, 60:] += np.float32([1, 1, 2, 1])
+    details = ac.diff(actual, expected).details()
+    assert details["worst"] == "at (0, 62): actual 3.0, expected 1.0"
+    assert details["first"].startswith("(0, 60), (0, 61), (0, 62), (0, 63), (1, 60), ")
+    assert details["first"].endswith("(2, 61), ...")
+    assert details["range"] == "axis 0: all 8; axis 1: 60 to 63 of 64"
+
+
+def test_text_warns_of_a_tolerance_that_hides_the_values_and_hints_at_a_cast():
+    assert "lower atol" in ac.diff(np.float32([1e-10]), np.float32([0])).details()["warning"]
+    exact = np.float32([0.3])
+    assert "max_ulp=0" in ac.diff(exact.astype("float8_e4m3fn"), exact).details()["hint"]
+    assert not {"warning", "hint"} & ac.diff(exact.astype("float16") * 2, exact).details().keys()
