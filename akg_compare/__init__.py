@@ -100,6 +100,7 @@ _ON_DEMAND = {
 }
 
 if TYPE_CHECKING:
+    from akg_compare import testing as testing
     from akg_compare.diffing.assertion import assert_close
     from akg_compare.diffing.comparison import diff_all
     from akg_compare.diffing.measure import diff
@@ -112,6 +113,9 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
+        if name == "testing":
+            with forks.no_fork:
+                return pkgutil.resolve_name(f"{__name__}.testing:")
         if name not in _ON_DEMAND:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         with forks.no_fork:
