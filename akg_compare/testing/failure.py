@@ -3,11 +3,10 @@
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from akg_compare import dtypes
 from akg_compare.diffing.locating import locate_in
 from akg_compare.diffing.measure import diff
+from akg_compare.diffing.operands import unravel
 from akg_compare.diffing.report import Index
 from akg_compare.dispatch.function import Results
 from akg_compare.interop.session import read
@@ -112,12 +111,11 @@ def examine(case: Case) -> Failure:
     mismatches, nans, lone, unlike, *records = map(read, figures)
     pair, shape = (case.actual, case.expected), tuple(mask.shape)
 
-    def pair_at(index: Any) -> Pair:
-        at = tuple(map(int, index))
+    def pair_at(at: Index) -> Pair:
         return Pair(at, *(read(each, at if len(each.shape) else ()) for each in pair))
 
-    by_absolute, by_relative = (pair_at(np.unravel_index(flat, shape)) for _, flat, _ in records)
-    first, ranges = locate_in(mask) if shape else ((), ())
+    by_absolute, by_relative = (pair_at(unravel(flat, shape)) for _, flat, _ in records)
+    first, ranges = locate_in(mask)
     is_whole = bool(shape) and all(len(each.shape) for each in pair)
     return Failure(
         size=math.prod(shape),
@@ -129,7 +127,8 @@ def examine(case: Case) -> Failure:
         by_relative=by_relative,
         first=[*map(pair_at, first[:_PAIRS_SHOWN])],
         ranges=ranges or (),
-        snr_db=diff(*pair).snr_db if is_whole else None,
+        # With this tolerance it looks for no failures of its own.
+        snr_db=diff(*pair, 0, math.inf).snr_db if is_whole else None,
     )
 
 

@@ -14,7 +14,7 @@ _CLOSE, _EQUAL = rules.Rule(rules.by_numpy), rules.Rule(rules.exactly)
 # Other subclasses, such as masked arrays, and other packages' dtypes bring rules of their own.
 _PLAIN_ARRAYS = (np.ndarray, np.memmap)
 _NAMES = ("bool", *dtypes.INTEGERS, "float16", "float32", "float64", *dtypes.COMPLEX)
-_DTYPES = {np.dtype(name).newbyteorder(order) for name in _NAMES for order in "<>"}
+_DTYPES = {np.dtype(name).newbyteorder(order) for name in _NAMES for order in ("<", ">")}
 _TOLERANCES = (float, int, np.float16, np.float32, np.float64)
 
 

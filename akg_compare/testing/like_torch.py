@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.diffing.measure import _TOLERANCES
 from akg_compare.forks import no_fork
 from akg_compare.interop import kinds, torch_tensors
 from akg_compare.shapes.rules import MAX_RANK
@@ -18,6 +17,13 @@ from akg_compare.testing.verdict import Case, passes
 Path = tuple[Any, ...]
 # torch has no promotion for these, so its assertion treats them as int64.
 _WIDE_UNSIGNED = ("uint16", "uint32", "uint64")
+# rtol and atol, by the dtype of a number's parts. Any other dtype must match exactly.
+_TOLERANCES = {
+    "float16": (1e-3, 1e-5),
+    "bfloat16": (1.6e-2, 1e-5),
+    "float32": (1.3e-6, 1e-5),
+    "float64": (1e-7, 1e-7),
+}
 _NUMBERS = (float, int, np.float16, np.float32, np.float64)
 
 

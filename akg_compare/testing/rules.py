@@ -17,7 +17,7 @@ _DOUBTFUL_ULP = 16
 
 
 class Judged(NamedTuple):
-    """Masks of the pairs that fail, and of those that the original's rounding may judge otherwise."""
+    """Masks of the pairs that fail, and of those that the original may judge otherwise."""
 
     fails: Node
     in_doubt: Node | None = None

@@ -48,6 +48,6 @@ def passes(case: Case) -> bool | None:
     rule, *operands = case
     if not read(_any_fails((rule, True), None, *operands)):
         return True
-    if not has_doubts(rule, *(dtypes.name_of(each.dtype) for each in operands[:2])):
+    if not has_doubts(rule, *(dtypes.name_of(each.dtype) for each in (case.actual, case.expected))):
         return False
     return False if read(_any_fails((rule, False), None, *operands)) else None
