@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from akg_compare import dtypes
+from akg_compare.diffing.operands import default_tolerances
 from akg_compare.forks import no_fork
 from akg_compare.interop import kinds, torch_tensors
 from akg_compare.shapes.rules import MAX_RANK
@@ -17,13 +18,6 @@ from akg_compare.testing.verdict import Case, passes
 Path = tuple[Any, ...]
 # torch has no promotion for these, so its assertion treats them as int64.
 _WIDE_UNSIGNED = ("uint16", "uint32", "uint64")
-# rtol and atol, by the dtype of a number's parts. Any other dtype must match exactly.
-_TOLERANCES = {
-    "float16": (1e-3, 1e-5),
-    "bfloat16": (1.6e-2, 1e-5),
-    "float32": (1.3e-6, 1e-5),
-    "float64": (1e-7, 1e-7),
-}
 _NUMBERS = (float, int, np.float16, np.float32, np.float64)
 
 
@@ -172,7 +166,7 @@ def _case(actual: Any, expected: Any, options: _Options) -> Case | None:
         actual, expected = actual.cpu(), expected.cpu()
     given = None if options.rtol is None else (float(options.rtol), float(options.atol))
     types = actual.dtype, expected.dtype
-    rtol, atol = given or _default_tolerances(*types)
+    rtol, atol = given or default_tolerances(*map(_name, types))
     rule = rule_for(*types, torch.get_default_dtype(), rtol == atol == 0, actual.is_cuda)
     if rule is None:
         return None
@@ -182,14 +176,9 @@ def _case(actual: Any, expected: Any, options: _Options) -> Case | None:
     return Case(rule, actual, expected, rtol, atol, options.equal_nan)
 
 
+@functools.cache
 def _name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
-
-
-@functools.cache
-def _default_tolerances(*types: Any) -> tuple[float, float]:
-    rtol, atol = map(max, *(_TOLERANCES.get(dtypes.part_of(_name(n)), (0.0, 0.0)) for n in types))
-    return rtol, atol
 
 
 @functools.cache

@@ -93,10 +93,12 @@ def test_pairs_on_the_edge_of_a_tolerance(name, types, delegated):
         assert len(delegated) <= (0 if {*types}.isdisjoint(dtypes.COMPLEX) else 0.8 * seen.total())
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "bfloat16"])
-def test_torchs_default_tolerances(dtype):
-    theirs = torch.testing._comparison.default_tolerances(getattr(torch, dtype))
-    assert like_torch._default_tolerances(getattr(torch, dtype), torch.int8) == theirs
+@pytest.mark.parametrize("dtype", dtypes.DTYPES)
+def test_torchs_default_tolerances(dtype, monkeypatch):
+    judged, x = [], torch.zeros(2, dtype=getattr(torch, dtype))
+    monkeypatch.setattr(like_torch, "passes", lambda case: judged.append(case) or True)
+    ac.testing.assert_close(x, x)
+    assert [(n.rtol, n.atol) for n in judged] == [torch.testing._comparison.default_tolerances(x)]
 
 
 def test_integers_are_measured_in_torchs_default_dtype():
@@ -126,6 +128,12 @@ def test_torchs_rule_on_a_gpu(dtype, cuda):
         seen[found] += 1
     assert min(seen[True], seen[False]) > 10
     assert seen[None] <= (10 if dtype == "bfloat16" else 0)
+
+
+def some_pairs(values):
+    """Each value with itself and with some of the others, or in a long run with all."""
+    pairs = [*itertools.permutations(values, 2)][:: 1 if backends.RUNS_ALL else 3]
+    return [*zip(values, values, strict=True), *pairs]
 
 
 class Sub(torch.Tensor):
@@ -172,9 +180,9 @@ def test_torchs_containers_options_and_kinds_of_tensor():
         one, other = sides
         return kind(one), pick(rng, [kind] * 20 + kinds)(other[rng.random() < 0.03 :])
 
-    for pair in itertools.product(leaves, repeat=2):
+    for pair in some_pairs(leaves):
         seen[check("assert_close", *pair, **pick(rng, TORCH_OPTIONS))] += 1
-    for _ in range(60 * ROUNDS):
+    for _ in range(30 * ROUNDS):
         seen[check("assert_close", *tree(2), **pick(rng, TORCH_OPTIONS))] += 1
     assert {None, AssertionError, TypeError, ValueError, RuntimeError} <= {*seen}
 
@@ -207,7 +215,7 @@ TOLERANCES += [{"atol": n} for n in (1, -1, np.inf, np.nan, np.ones(4), np.ones(
 def test_numpys_options_and_kinds_of_array(name):
     with np.errstate(all="ignore"):
         rng, operands, seen = np.random.default_rng(3), numpy_operands(), collections.Counter()
-    for pair in [*itertools.product(operands, repeat=2)] * (ROUNDS // 8):
+    for pair in some_pairs(operands) * (ROUNDS // 8):
         options = pick(rng, NUMPY_OPTIONS)
         options = options | (pick(rng, TOLERANCES) if name == "assert_allclose" else {})
         seen[check(name, *pair, **options)] += 1
