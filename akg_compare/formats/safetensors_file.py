@@ -1,19 +1,15 @@
 """The safetensors format."""
 
 import json
+from pathlib import Path
+from typing import Any
 
 import safetensors
 
 from akg_compare.dtypes import to_numpy
+from akg_compare.errors import DTypeError
 from akg_compare.formats.source import SourceFile
-from akg_compare.formats.tensors import (
-    Layout,
-    MappedTensor,
-    Tensors,
-    UnreadableTensor,
-    natural_order,
-    problem_in,
-)
+from akg_compare.formats.tensors import Layout, MappedTensor, Tensors, UnreadableTensor, natural_order, problem_in
 
 _DTYPES = {
     "BOOL": "bool",
@@ -25,9 +21,12 @@ _DTYPES = {
     "F8_E5M2": "float8_e5m2",
     "C64": "complex64",
 }
+# The format stores tensors by dtype and name, so a recording lists its order in the metadata.
+_ORDER_KEY, _ORDER_VERSION = "akg_compare.order", 1
 
 
 def list_safetensors(source: SourceFile) -> Tensors:
+    """List the tensors in the order that the file keeps, or else in that of their names."""
     # The library checks every size and offset against the file. It hands out only copies and
     # keeps the offsets to itself, so those come from the header that it has accepted.
     with source.open() as file:
@@ -39,7 +38,7 @@ def list_safetensors(source: SourceFile) -> Tensors:
             raise source.damaged("a safetensors", error) from None
         data_start = file.tell()
     tensors: Tensors = {}
-    for name in sorted(names, key=natural_order):
+    for name in _in_order(names, header.get("__metadata__") or {}):
         entry = header[name]
         dtype, shape = _DTYPES.get(entry["dtype"], entry["dtype"]), tuple(entry["shape"])
         if problem := problem_in(dtype, shape):
@@ -48,3 +47,29 @@ def list_safetensors(source: SourceFile) -> Tensors:
             layout = Layout.packed(shape, to_numpy(dtype), "C")
             tensors[name] = MappedTensor(source, layout, data_start + entry["data_offsets"][0])
     return tensors
+
+
+def _in_order(names: list[str], metadata: dict[str, str]) -> list[str]:
+    try:
+        kept = json.loads(metadata[_ORDER_KEY])
+        # A tool that edits the tensors may carry the old metadata over.
+        if kept["version"] == _ORDER_VERSION and sorted(kept["names"]) == sorted(names):
+            return list(kept["names"])
+    except (KeyError, TypeError, ValueError, RecursionError):
+        pass
+    return sorted(names, key=natural_order)
+
+
+def save_in_order(tensors: dict[str, Any], path: Path) -> None:
+    """Write torch tensors, which are contiguous and share no memory, and their order."""
+    from safetensors.torch import save_file
+
+    for name, tensor in tensors.items():
+        if (dtype := str(tensor.dtype).removeprefix("torch.")) not in _DTYPES.values():
+            cause = f"{name!r} has the dtype {dtype}, which cannot be saved as safetensors"
+            raise DTypeError(f"{cause}; exclude its module")
+    order = json.dumps({"version": _ORDER_VERSION, "names": list(tensors)})
+    try:
+        save_file(tensors, path, {_ORDER_KEY: order})
+    except safetensors.SafetensorError as error:
+        raise OSError(f"the recording could not be written: {error}") from None
