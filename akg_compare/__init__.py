@@ -78,7 +78,7 @@ __all__ = [  # noqa: RUF022
     "flatnonzero", "nonzero", "argwhere", "first", "mean", "argmax", "argmin",
     "isin", "searchsorted", "bincount",
     "fuse", "Fused", "Complex", "compile", "load", "Kernel", "tune", "tune_machine", "TuneResult",
-    "diff", "assert_close", "DiffReport", "diff_all", "DiffResult",
+    "diff", "assert_close", "DiffReport", "diff_all", "DiffResult", "record", "Recording",
     "Spec", "dim", "Dim", "Relation", "assume", "infer", "Inferred", "AxisChange",
     "Error", "DTypeError", "DivisionByZeroError", "FormatError", "OptionError", "ShapeError",
     "ScalarOverflowError", "TargetError", "TraceError", "UndeterminedError", "BinError",
@@ -94,6 +94,7 @@ _ON_DEMAND = {
     "assert_close": "diffing.assertion",
     **dict.fromkeys(("diff", "DiffReport"), "diffing.measure"),
     **dict.fromkeys(("diff_all", "DiffResult"), "diffing.comparison"),
+    **dict.fromkeys(("record", "Recording"), "diffing.recording"),
     **dict.fromkeys(("compile", "load", "Kernel"), "export.kernel"),
     **dict.fromkeys(("tune", "TuneResult"), "tuning.tune"),
     "tune_machine": "tuning.machine",
@@ -103,6 +104,7 @@ if TYPE_CHECKING:
     from akg_compare.diffing.assertion import assert_close
     from akg_compare.diffing.comparison import diff_all
     from akg_compare.diffing.measure import diff
+    from akg_compare.diffing.recording import Recording, record
     from akg_compare.diffing.report import DiffReport
     from akg_compare.diffing.result import DiffResult
     from akg_compare.export.kernel import Kernel, compile, load

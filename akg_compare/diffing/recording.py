@@ -5,18 +5,19 @@ import dataclasses
 import itertools
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
+from akg_compare.diffing.containers import MAX_NESTING
 from akg_compare.diffing.text import printable
-from akg_compare.errors import DTypeError, FormatError, OptionError, ShapeError, TargetError, warn
+from akg_compare.errors import DTypeError, FormatError, OptionError, ShapeError, TargetError
 from akg_compare.formats import safetensors_file
 from akg_compare.interop.torch_tensors import Torch
 from akg_compare.runtime.storage import write_whole
 
 ROOT = "<output>"
-MAX_NESTING = 64
 # Where torch.compile, FSDP and the checkpoint wrapper keep the module that they stand for.
 _WRAPPED_AS = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 _Keys = tuple[Any, ...]
@@ -85,7 +86,7 @@ def record(
         if any(map(_is_compiled, model.modules())):
             # Code that is already compiled would skip the hooks, and say nothing.
             undo.enter_context(torch.compiler.set_stance("force_eager"))
-            warn("a compiled model runs eagerly while it is recorded", RuntimeWarning)
+            warnings.warn("a compiled model runs eagerly while it is recorded", RuntimeWarning, 3)
         for name, module in modules:
             hook = _Hook(name, tensors, keep_on_device)
             # A ScriptModule hides the method, but runs its hooks when Python calls it.
@@ -93,7 +94,8 @@ def record(
         yield Recording(tensors)
     if not tensors:
         cause = "nothing was recorded, as no selected module returned a tensor"
-        warn(f"{cause}; call the model inside the `with` block", RuntimeWarning)
+        fix = "call the model inside the `with` block, and outside any compiled function"
+        warnings.warn(f"{cause}; {fix}", RuntimeWarning, 3)
 
 
 @dataclasses.dataclass(eq=False)
@@ -182,7 +184,9 @@ def _select(modules: dict[str, Any], include: Any, exclude: Any) -> list[tuple[s
 def _globs(given: Any, argument: str) -> list[str]:
     globs = [*given] if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not all(isinstance(glob, str) for glob in globs):
-        raise OptionError(f"{argument} is {given!r}; pass a glob of module names, or a list of them")
+        raise OptionError(
+            f"{argument} is {given!r}; pass a glob of module names, or a list of them"
+        )
     return globs
 
 

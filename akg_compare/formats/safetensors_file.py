@@ -9,7 +9,14 @@ import safetensors
 from akg_compare.dtypes import to_numpy
 from akg_compare.errors import DTypeError
 from akg_compare.formats.source import SourceFile
-from akg_compare.formats.tensors import Layout, MappedTensor, Tensors, UnreadableTensor, natural_order, problem_in
+from akg_compare.formats.tensors import (
+    Layout,
+    MappedTensor,
+    Tensors,
+    UnreadableTensor,
+    natural_order,
+    problem_in,
+)
 
 _DTYPES = {
     "BOOL": "bool",
@@ -61,7 +68,7 @@ def _in_order(names: list[str], metadata: dict[str, str]) -> list[str]:
 
 
 def save_in_order(tensors: dict[str, Any], path: Path) -> None:
-    """Write torch tensors, which are contiguous and share no memory, and their order."""
+    """Overwrite a file with torch tensors, contiguous and sharing no memory, and their order."""
     from safetensors.torch import save_file
 
     for name, tensor in tensors.items():
@@ -69,7 +76,10 @@ def save_in_order(tensors: dict[str, Any], path: Path) -> None:
             cause = f"{name!r} has the dtype {dtype}, which cannot be saved as safetensors"
             raise DTypeError(f"{cause}; exclude its module")
     order = json.dumps({"version": _ORDER_VERSION, "names": list(tensors)})
+    # The library puts a file in its place that only the owner can read.
+    mode = path.stat().st_mode
     try:
         save_file(tensors, path, {_ORDER_KEY: order})
     except safetensors.SafetensorError as error:
         raise OSError(f"the recording could not be written: {error}") from None
+    path.chmod(mode)
