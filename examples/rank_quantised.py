@@ -1,6 +1,6 @@
 """Quantise MiniLM's matrices to int8, and rank them by how much of their signal is left.
 
-The largest error mostly says which tensor has the largest values. The model takes 90 MB to
+The last column is the rank that the largest error would give. The model takes 90 MB to
 download.
 
     pip install '.[examples]'
@@ -19,8 +19,8 @@ MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def through_int8(weights: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Round to int8 with one scale for the tensor, and scale back."""
-    scale = np.abs(weights).max() / np.float32(127)
+    """Round to int8 with one scale for each row, and scale back."""
+    scale = np.abs(weights).max(axis=1, keepdims=True) / np.float32(127)
     return np.round(weights / scale).astype(np.int8) * scale
 
 
@@ -30,7 +30,7 @@ def main() -> None:
     expected = {name: array for name, array in expected.items() if array.ndim == 2}
     actual = {name: through_int8(array) for name, array in expected.items()}
 
-    result = ac.diff_all(actual, expected, min_snr=30)
+    result = ac.diff_all(actual, expected, min_snr=40)
     print(f"{result.summary()}\nrequired: {result.required}\n")
     by_error = [row.name for row in sorted(result.rows, key=lambda row: -row.report.max_abs)]
     print(f"{'tensor':<48}{'SNR, dB':>8}{'cosine':>10}{'max abs':>10}{'its rank':>10}")
