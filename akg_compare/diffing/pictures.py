@@ -1,0 +1,218 @@
+"""Where the error of one tensor lies and how large it is, counted by a kernel, block by block."""
+
+import functools
+import math
+import operator
+import struct
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from akg_compare import dtypes
+from akg_compare.diffing import columns, measure
+from akg_compare.diffing.operands import common_shape, tensor
+from akg_compare.diffing.report import DiffReport, Index
+from akg_compare.dispatch import pieces
+from akg_compare.errors import DTypeError, ShapeError
+from akg_compare.forks import no_fork
+from akg_compare.interop import kinds
+from akg_compare.interop.adapter import Place
+from akg_compare.interop.columns import frames
+from akg_compare.interop.columns.column import Column
+from akg_compare.interop.session import read
+from akg_compare.ir import differences
+from akg_compare.ir.conversions import convert
+from akg_compare.ir.nodes import Node, position, select, size, spread
+from akg_compare.ir.ops import Op
+from akg_compare.ir.reductions import reduce, reduction
+from akg_compare.trace.fusion import unwatched
+from akg_compare.trace.values import fresh, lift
+
+Block = tuple[Index, Any, Any]
+Counts = NDArray[np.int64]
+
+_MOST_ROWS, _MOST_COLUMNS, _MOST_IN_A_LINE = 64, 128, 2048
+# A pair's grade is 0 if it is equal, then one of `LEVELS` within the tolerance, one of `LEVELS`
+# outside it, or `NO_NUMBER`. Levels are two to an octave, and end at the tensor's largest error.
+LEVELS = 31
+NO_NUMBER = 2 * LEVELS + 1
+_GRADES = NO_NUMBER + 1
+_LEVEL_SHIFT, _EXPONENT_SHIFT, _EXPONENTS = 51, 52, 2048
+
+
+class Side(NamedTuple):
+    """The axes that run along one side of a map, in C order, cut into cells of `2**shift`."""
+
+    axes: tuple[int, ...]
+    shift: int
+    cells: int
+
+    @classmethod
+    def of(cls, shape: Index, axes: Iterable[int], most: int) -> "Side":
+        # Cells of a power of two line up with a kernel's tiles, and need no division.
+        axes = tuple(axes)
+        last = max(math.prod(shape[axis] for axis in axes) - 1, 0)
+        shift = (last // most).bit_length()
+        return cls(axes, shift, (last >> shift) + 1)
+
+    def steps(self, shape: Index) -> list[int]:
+        """Return how far a step on each axis of the tensor goes along this side."""
+        return [
+            math.prod(shape[later] for later in self.axes if later > axis) * (axis in self.axes)
+            for axis in range(len(shape))
+        ]
+
+
+class Map(NamedTuple):
+    """For each cell, in C order: its highest grade, and how many of its pairs fail."""
+
+    down: Side
+    across: Side
+    grades: Counts
+    failures: Counts
+
+
+class Picture(NamedTuple):
+    """The first map is of the whole tensor. Over two axes, a map of each axis alone follows."""
+
+    maps: list[Map]
+    sizes: Counts
+    """Finite errors but 0, by float64's exponent field: those that pass, and those that fail."""
+    no_number: int
+    """Pairs that fail for a NaN, an infinity or a null."""
+    largest: float
+
+    def merged(self, other: "Picture") -> "Picture":
+        maps = [
+            a._replace(grades=np.maximum(a.grades, b.grades), failures=a.failures + b.failures)
+            for a, b in zip(self.maps, other.maps, strict=True)
+        ]
+        counts = self.sizes + other.sizes, self.no_number + other.no_number
+        return Picture(maps, *counts, max(self.largest, other.largest))
+
+    def agrees_with(self, report: DiffReport) -> bool:
+        """Whether the tensors still give the counts and the largest error that they gave."""
+        passing, failing = self.sizes.sum(axis=1).tolist()
+        failing += self.no_number
+        has_counts = (failing, passing + failing) == (report.mismatches, report.unequal)
+        return has_counts and math.isclose(self.largest, report.max_abs, rel_tol=1e-12)
+
+
+def picture_of(report: DiffReport, blocks: Iterable[Block]) -> Picture:
+    """Return the picture of the two tensors that gave a report, from blocks that cover them."""
+    return functools.reduce(Picture.merged, (_of_pair(report, *block) for block in blocks))
+
+
+def level_bounds(report: DiffReport) -> list[float]:
+    """Return the errors between which the levels lie. The lowest takes all that is smaller."""
+    top, infinite = _level_of(report.max_abs), _level_of(math.inf)
+    levels = (min(max(top - LEVELS + 1 + n, 0), infinite) for n in range(1, LEVELS + 1))
+    return [0.0, *(struct.unpack("d", struct.pack("Q", n << _LEVEL_SHIFT))[0] for n in levels)]
+
+
+def _level_of(error: float) -> int:
+    return struct.unpack("Q", struct.pack("d", error))[0] >> _LEVEL_SHIFT
+
+
+def _folds(shape: Index) -> list[tuple[Side, Side]]:
+    """Lay the axes out as the matrix that is nearest to a square."""
+    axes = [axis for axis, length in enumerate(shape) if length > 1]
+    nothing = Side.of(shape, (), 1)
+    if len(axes) < 2:
+        return [(nothing, Side.of(shape, axes, _MOST_IN_A_LINE))]
+    cut = min(
+        range(1, len(axes)), key=lambda n: math.prod(shape[: axes[n]]) + math.prod(shape[axes[n] :])
+    )
+    whole = Side.of(shape, axes[:cut], _MOST_ROWS), Side.of(shape, axes[cut:], _MOST_COLUMNS)
+    # Folding can put one wrong channel into every cell.
+    alone = [(nothing, Side.of(shape, [axis], _MOST_COLUMNS)) for axis in axes if axes[2:]]
+    return [whole, *alone]
+
+
+def _of_pair(report: DiffReport, offset: Index, actual: Any, expected: Any) -> Picture:
+    """Cut a block into what one kernel can take."""
+    if any(frames.is_frame(each) and not frames.is_one_array(each) for each in (actual, expected)):
+        raise DTypeError("each column of a frame has its own tolerance; give both sides as frames")
+    pair = tensor(actual, "actual"), tensor(expected, "expected")
+    shape = common_shape(*pair)
+    offset = (*offset, *[0] * len(shape))[: len(shape)]
+    ends = map(operator.add, offset, shape)
+    if len(shape) != len(report.shape) or any(map(operator.gt, ends, report.shape)):
+        raise ShapeError(f"a block of shape {shape} at {offset} is not within {report.shape}")
+    rich = [each for each in pair if isinstance(each, Column)]
+    if any(each.chunks[1:] for each in rich) and (bounds := pieces.bounds_of(rich)):
+        cuts = (((offset[0] + n[0],), *(measure._cut(each, *n) for each in pair)) for n in bounds)
+        return functools.reduce(Picture.merged, (_of_block(report, *each) for each in cuts))
+    if not rich and kinds.place_of(*pair) is Place.DASK:
+        with no_fork:
+            from akg_compare.diffing import on_dask
+        return on_dask.folded(functools.partial(_of_pair, report), Picture.merged, offset, *pair)
+    return _of_block(report, offset, *pair)
+
+
+def _of_block(report: DiffReport, offset: Index, actual: Any, expected: Any) -> Picture:
+    rule = report.rtol, report.atol, _level_of(report.max_abs), "equal" * report.equal_nan
+    maps = []
+    for down, across in _folds(report.shape):
+        grid: list[int] = []
+        for side in (down, across):
+            steps = side.steps(report.shape)
+            start = sum(at * step for at, step in zip(offset, steps, strict=True))
+            grid += [side.shift, start, *steps]
+        operands = actual, expected, *rule, down.cells, across.cells, *grid
+        cells, sizes, largest = _kernel(len(operands))(None, operands)
+        by_grade = _on_host(cells).reshape(-1, _GRADES)
+        grades = ((by_grade > 0) * np.arange(_GRADES)).max(axis=1)
+        maps.append(Map(down, across, grades, by_grade[:, LEVELS + 1 :].sum(axis=1)))
+    (error,) = struct.unpack("d", struct.pack("Q", read(largest)))
+    return Picture(maps, _on_host(sizes).reshape(2, -1), int(by_grade[:, NO_NUMBER].sum()), error)
+
+
+def _on_host(counts: Any) -> Counts:
+    return np.asarray(read(counts) if kinds.place_of(counts) is Place.GPU else counts)
+
+
+@functools.cache
+def _kernel(count: int) -> Callable[..., Any]:
+    """Every map of a tensor has the same kernel, as its grid is made of run-time numbers."""
+    names = ["actual", "expected", *(f"option_{n}" for n in range(count - 2))]
+    return unwatched(lambda *operands: _counts(*operands), names)
+
+
+def _counts(
+    actual: Any, expected: Any, rtol: Any, atol: Any, top: Any, nan: str, *grid: Any
+) -> tuple[Any, ...]:
+    """Return the count of each grade in each cell, that of each exponent, and the largest error."""
+    own = columns._aligned(actual, expected, nan == "equal")
+    like = own.actual
+    terms = differences._terms(*own[:2], lift(rtol), lift(atol), nan == "equal", own.compared)
+    fails, bits = terms.mismatches, terms.absolute
+    has_size = terms.unequal & ~terms.non_finite_mismatches
+    has_none = terms.non_finite_mismatches | lift(own.null_mismatch | own.nat_mismatch)
+    if not any(dtypes.is_inexact(each.dtype) for each in own[:2]):
+        huge = (terms.huge - 1).cast("float64") + 2.0**64
+        bits = select(terms.huge > 0, huge, bits.cast("float64")).bitcast("uint64")
+
+    level = bits.apply(Op.SHIFT_RIGHT, _LEVEL_SHIFT).cast("int32") - convert(lift(top), "int32")
+    grade = (level + LEVELS).maximum(1).minimum(LEVELS) + fails.cast("int32") * LEVELS
+    rows, width, *sides = (convert(lift(each), "int64") for each in grid)
+    row, column = _cell(like, *sides[: len(sides) // 2]), _cell(like, *sides[len(sides) // 2 :])
+    graded = (row * width + column).cast("int32") * _GRADES + select(has_none, NO_NUMBER, grade)
+    exponent = bits.apply(Op.SHIFT_RIGHT, _EXPONENT_SHIFT).cast("int32")
+    exponent += fails.cast("int32") * _EXPONENTS
+
+    def bins(index: Node, where: Node, length: Node) -> Node:
+        return reduction("_bins", spread(select(where, index, -1), like), "int64", length=length)
+
+    return (
+        fresh(bins(graded, has_size | has_none, rows * width * _GRADES)),
+        fresh(bins(exponent, has_size, size(2 * _EXPONENTS))),
+        fresh(reduce("_max", spread(bits, like))),
+    )
+
+
+def _cell(like: Node, shift: Node, start: Node, *steps: Node) -> Node:
+    along = sum((position(like, [axis]) * step for axis, step in enumerate(steps)), start)
+    return along.apply(Op.SHIFT_RIGHT, shift)
