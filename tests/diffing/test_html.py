@@ -1,15 +1,25 @@
-"""The page of `akg-compare diff --html`, in a real browser."""
+"""The page of `akg-compare diff --html` and of a notebook, in a real browser."""
 
+import base64
+import dataclasses
+import re
 import shutil
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+import akg_compare as ac
 from akg_compare.cli import main
+from akg_compare.diffing.page import render_page
 
-MARKUP = "\"'></script><img src=x onerror=\"document.title='run'\">{{ 7*7 }}&amp;"
+MARKUP = "\"'></script><!--<script><img src=x onerror=\"document.title='run'\">{{ 7*7 }}&amp;"
 ERRORS = {"layer.2": 10.0, "layer.10": 2.0, "layer.1": 0.0, "layer.3": 1e-9, MARKUP: 0.5}
+PIXELS = """canvas => {
+    const {data} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+    const bytes = Array.from(data, (byte) => String.fromCharCode(byte)).join("");
+    return [canvas.height, canvas.width, btoa(bytes)];
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -31,14 +41,30 @@ def browser():
 
 
 @pytest.fixture
-def open_diff(browser, tmp_path):
-    page = browser.new_page()
-    problems, requests = [], []
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("console", lambda message: problems.append(message.text))
-    page.on("request", lambda request: requests.append(request.url))
+def show(browser, tmp_path):
+    """Opens the page in diff.html, which must log nothing and fetch nothing."""
+    pages, problems, requests = [], [], []
     html = tmp_path / "diff.html"
 
+    def open_page(text=None, **settings):
+        if text is not None:
+            html.write_text(text, "utf-8")
+        pages.append(page := browser.new_page(**settings))
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("console", lambda message: problems.append(message.text))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(html.as_uri())
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert problems == []
+    assert set(requests) == {html.as_uri()}
+
+
+@pytest.fixture
+def open_diff(show, tmp_path):
     def open_page(actual, expected, status=1, unread=None):
         paths = tmp_path / "<b>a.safetensors", tmp_path / "model.safetensors"
         save_file(actual, paths[0])
@@ -46,21 +72,16 @@ def open_diff(browser, tmp_path):
         if unread:
             (tmp_path / unread).write_bytes(b"weights")
             paths = tmp_path, paths[1]
-        assert main(["diff", *map(str, paths), "--html", str(html)]) == status
-        page.goto(html.as_uri())
-        return page
+        assert main(["diff", *map(str, paths), "--html", str(tmp_path / "diff.html")]) == status
+        return show()
 
-    yield open_page
-    page.close()
-    assert problems == []
-    assert requests == [html.as_uri()]
+    return open_page
 
 
-@pytest.fixture
-def page(open_diff):
+def layers():
     expected = {name: np.ones(2) for name in ERRORS} | {"layer.10": np.zeros(2)}
     actual = {name: expected[name] + error for name, error in ERRORS.items()}
-    return open_diff(actual | {"head": np.ones(2)}, expected)
+    return actual | {"head": np.ones(2)}, expected
 
 
 def names(page):
@@ -72,71 +93,220 @@ def sort_by(page, title):
     return names(page)
 
 
-def test_opens_with_the_verdict_and_the_worst_first(page):
+def terms(part):
+    return dict(zip(*(part.locator(tag).all_inner_texts() for tag in ("dt", "dd")), strict=True))
+
+
+def pixels(canvas):
+    *shape, content = canvas.evaluate(PIXELS)
+    return np.frombuffer(base64.b64decode(content), "uint8").reshape(*shape, 4)
+
+
+def point_at(page, part, across, down):
+    box = part.bounding_box()
+    part.hover(position={"x": across * box["width"], "y": down * box["height"]})
+    return page.inner_text("#tip")
+
+
+def middle_of_bar(position):
+    """Where there are few bars, each has 56 pixels."""
+    return 56 * position + 28
+
+
+def test_opens_with_the_verdict_and_the_worst_first_and_sorts_by_value(open_diff):
+    page = open_diff(*layers())
     assert page.inner_text("h1") == (
         "DIFFERENT: 6 tensors: 3 different, 1 only in actual, 1 close, 1 same"
     )
+    assert "<b>a.safetensors" in page.title()
     assert names(page) == ["layer.2", "layer.10", MARKUP, "head", "layer.3", "layer.1"]
     cells = page.locator("tbody tr").first.locator("td").all_inner_texts()
     row = dict(zip(page.locator("th").all_inner_texts(), cells, strict=True))
-    assert (row["mismatches"], row["share"], row["max abs"]) == ("2", "100%", "10")
+    shown = [row[title] for title in ("mismatches", "share", "max abs", "SNR dB", "RMSE")]
+    assert shown == ["2", "100%", "10", "-20.00", "10"]
 
-
-def test_columns_sort_by_value_with_empty_cells_last(page):
     by_error = sorted(ERRORS, key=ERRORS.get)
     assert sort_by(page, "max abs") == [*reversed(by_error), "head"]
     assert sort_by(page, "max abs") == [*by_error, "head"]
     assert sort_by(page, "max rel")[:2] == ["layer.10", "layer.2"]  # infinity, then 10
-    assert sort_by(page, "tensor")[2:] == ["layer.1", "layer.2", "layer.3", "layer.10"]
+    assert sort_by(page, "SNR") == ["layer.10", "layer.2", MARKUP, "layer.3", "layer.1", "head"]
+    assert sort_by(page, "tensor")[1:5] == ["layer.1", "layer.2", "layer.3", "layer.10"]
 
 
-def test_bars_stand_on_the_log_axis(page):
-    def top(locator):
-        return locator.bounding_box()["y"]
-
-    ticks = {float(tick.inner_text()): top(tick) for tick in page.locator(".tick").all()}
-    axis = np.polynomial.Polynomial.fit(np.log10(list(ticks)), list(ticks.values()), 1)
-    assert page.locator(".bar").count() == len(ERRORS)
-    for name in ("layer.2", "layer.10", "layer.3"):
-        bar = page.locator(f'.bar[title^="{name}:"] span')
-        assert top(bar) == pytest.approx(axis(np.log10(ERRORS[name])), abs=2)
+def test_errors_of_64_bit_integers_stay_exact(show):
+    errors = {"a": 2**63 - 2, "b": 2**63 - 1, "c": 2**63 - 3}
+    actual = {name: np.int64([error]) for name, error in errors.items()}
+    result = ac.diff_all(actual, dict.fromkeys(errors, np.int64([0])))
+    page = show(render_page(dataclasses.replace(result, revisits={})))
+    assert sort_by(page, "max abs") == ["b", "a", "c"]
+    assert sort_by(page, "max abs") == ["c", "a", "b"]
+    assert f"{2**63 - 3:,}" in page.locator("tbody tr").first.inner_text()
 
 
-def test_a_bar_leads_to_its_row_even_when_filtered_out(page):
+def test_the_chart_has_a_mark_for_each_tensor_in_order(show):
+    errors = {"z": 0.0, "y": 1e-15, "x": 1e-2, "w": 0.1, "v": np.nan}
+    expected = dict.fromkeys([*errors, "gone"], np.ones(2))
+    result = ac.diff_all({name: 1 + np.full(2, error) for name, error in errors.items()}, expected)
+    page = show(render_page(result))
+    chart = page.locator("#chart").bounding_box()
+    ticks = {
+        n.inner_text(): n.bounding_box()["y"] - chart["y"] for n in page.locator(".tick").all()
+    }
+    on_axis = {float(label[:-3]): y for label, y in ticks.items() if label.endswith(" dB")}
+    axis = np.polynomial.Polynomial.fit(list(on_axis), list(on_axis.values()), 1)
+    is_solid = pixels(page.locator("#chart canvas"))[..., 3] == 255
+    marks = [np.flatnonzero(is_solid[:, middle_of_bar(n)]).mean() for n in range(6)]
+    lanes = ticks["NaN, inf, null"], ticks["no figures"]
+    assert marks == pytest.approx([ticks["equal"], *axis(np.array([299.1, 40, 20])), *lanes], abs=2)
+
+    assert page.inner_text("#divergence span") == f"first divergence: {result.first_divergence}"
+    x = page.locator("#divergence").bounding_box()["x"] - chart["x"]
+    assert x == pytest.approx(middle_of_bar([*expected].index(result.first_divergence)), abs=2)
+
+
+def test_a_bar_leads_to_its_row_even_when_filtered_out(show):
+    page = show(render_page(ac.diff_all(*layers(), min_snr=30)))
     page.get_by_label("Filter by name").fill("LAYER.1")
     assert names(page) == ["layer.10", "layer.1"]
-    page.click('.bar[title^="layer.3:"]')
-    assert page.locator("tr:target:visible td").first.inner_text() == "layer.3"
+    page.click("#chart", position={"x": middle_of_bar(4), "y": 100})
+    assert page.locator("tr[aria-selected=true]:visible td").first.inner_text() == MARKUP
+    assert re.search(r"SNR 6\.0\d* dB", page.inner_text("#detail li"))
+    details = terms(page.locator("#detail"))
+    assert details["worst"] == "at (0,): actual 1.5, expected 1.0"
+    assert details["first"].splitlines()[1] == "at (1,): actual 1.5, expected 1.0"
+    page.locator("#scroller").press("ArrowDown")
+    assert page.inner_text("#detail h3") == "head"
 
 
-def test_names_and_paths_stay_text(page):
-    assert page.locator("img, b").count() == 0
-    assert "<b>a.safetensors" in page.title()
-    assert page.locator(".bar").first.get_attribute("title") == f"{MARKUP}: 0.5"
+def test_one_wrong_element_shows_in_the_heat_map(show):
+    expected = np.ones((200, 1000))
+    actual = expected + 1e-9
+    actual[130, 803], actual[0, 9] = 4, np.nan
+    page = show(render_page(ac.diff_all({"w": actual}, {"w": expected})))
+    assert page.inner_text(".folding").endswith("A cell is 4 \u00d7 8.")
+    cells = pixels(page.locator(".map canvas"))
+    assert np.argwhere((cells != cells[-1, -1]).any(axis=2)).tolist() == [[0, 1], [32, 100]]
+    assert point_at(page, page.locator(".map"), 100.5 / 125, 32.5 / 50).splitlines() == [
+        *("axis 0: 128 to 131", "axis 1: 800 to 807"),
+        *("worst: error 3 to 4", "mismatches: 1"),
+    ]
+    page.emulate_media(color_scheme="dark")
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    assert pixels(page.locator(".map canvas"))[-1, -1, :3].max() < 128 < cells[-1, -1, :3].min()
+    bins = page.locator(".histogram")
+    assert point_at(page, bins, 0.995, 0.5) == "error 2.00 to 4.00\npairs: 1\nmismatches: 1"
+    assert point_at(page, bins, 0.005, 0.5).endswith("pairs: 199,998\nmismatches: 0")
+
+
+def test_the_page_says_how_axes_were_folded(show):
+    expected = np.zeros((4, 6, 5, 5))
+    actual = expected.copy()
+    actual[2, 3, 1, 4] = 1
+    page = show(render_page(ac.diff_all({"conv": actual}, {"conv": expected})))
+    assert "Down: axes 0, 1 flattened. Across: axes 2, 3 flattened." in page.inner_text(".folding")
+    whole, *alone = page.locator(".map").all()
+    assert point_at(page, whole, 9.5 / 25, 15.5 / 24).startswith(
+        "axes 0, 1: (2, 3)\naxes 2, 3: (1, 4)"
+    )
+    ring, box = page.locator(".ring").bounding_box(), whole.bounding_box()
+    assert ring["x"] + ring["width"] / 2 == pytest.approx(box["x"] + box["width"] * 9.5 / 25, abs=2)
+    assert re.fullmatch(r"axis 1: 3\n.*\nmismatches: 1", point_at(page, alone[1], 3.5 / 6, 0.5))
+
+
+def test_says_why_there_is_no_picture(show, tmp_path):
+    actual, path = {"w": np.ones(2)}, tmp_path / "model.safetensors"
+    save_file({"w": np.zeros(2)}, path)
+    result = ac.diff_all(actual, path)
+    actual["w"][0] = 0
+    assert "have changed since" in show(render_page(result)).inner_text(".absent")
+    path.unlink()
+    assert "model.safetensors" in show(render_page(result)).inner_text(".absent")
+
+
+def test_names_stay_text_on_the_page_and_in_a_notebook(show):
+    name = f"{MARKUP}\u202e\x00\n\ud800\u2028 é"
+    spelled = MARKUP + r"\u202e\x00\n\ud800\u2028 é"
+    result = ac.diff_all({name: np.ones(2), "text": "<b>"}, {name: np.zeros(2), "text": "<img>"})
+    page, notebook = show(render_page(result)), show(result._repr_html_())
+    for part in (page, notebook.frames[1]):
+        assert names(part) == ["text", spelled]
+        assert part.text_content("#divergence") == f"first divergence: {spelled}"
+        assert part.inner_text("#detail li") == "'<b>', expected '<img>'"
+        part.click("tbody tr:last-child td")
+        assert part.locator("h3").all_text_contents() == [spelled, spelled]
+        assert part.locator("img, b").count() == 0
+    assert notebook.locator("img, b, script").count() == 0
 
 
 def test_files_that_were_not_read_are_named_as_text(open_diff):
     page = open_diff({"w": np.ones(2)}, {"w": np.ones(2)}, unread="checkpoint-<img>\n.pt")
     assert page.inner_text("h1") == "INCOMPLETE: 1 tensor: 1 same"
-    texts = page.locator("dt, dd").all_inner_texts()
-    assert texts[4:] == [
-        *("Read", "model.safetensors"),
-        *("Not read (compare separately, or --exclude)", "<b>a.safetensors (actual)"),
-        *("Skipped", "checkpoint-<img>\\n.pt (actual)"),
+    assert list(terms(page.locator("header")).items())[-3:] == [
+        ("Read", "model.safetensors"),
+        ("Not read (compare separately, or --exclude)", "<b>a.safetensors (actual)"),
+        ("Skipped", "checkpoint-<img>\\n.pt (actual)"),
     ]
     assert page.locator("img, b").count() == 0
 
 
 @pytest.mark.parametrize(
-    ("actual", "expected", "status", "bars"),
+    ("actual", "expected"),
     [
-        ({"w": np.ones(0)}, {"w": np.ones(0)}, 0, 1),
-        ({"w": np.array([np.nan, 1.7e308])}, {"w": np.array([1, -1.7e308])}, 1, 1),
-        ({"a": np.ones(2)}, {"b": np.ones(2)}, 1, 0),
+        ({"w": np.ones(0)}, {"w": np.ones(0)}),
+        ({"w": np.array([np.nan, 1.7e308, 5e-324])}, {"w": np.array([1, -1.7e308, 0])}),
+        ({"w": np.array([np.nan, 1])}, {"w": np.ones(2)}),
+        ({"a": np.ones(2)}, {"b": np.ones(2)}),
     ],
-    ids=["empty", "not finite", "no common name"],
+    ids=["empty", "overflow", "only a NaN", "no common name"],
 )
-def test_nothing_to_scale_the_chart_by(open_diff, actual, expected, status, bars):
-    page = open_diff(actual, expected, status)
-    assert page.locator(".bar").count() == bars
+def test_nothing_to_scale_by(show, actual, expected):
+    page = show(render_page(ac.diff_all(actual, expected)))
     assert sort_by(page, "max abs") == list(actual | expected)
+    assert page.locator(".absent").count() == 0
+    assert not re.search("undefined|Infinity", page.inner_text("main"))
+
+
+def test_many_rows_are_drawn_only_where_they_are_seen(show):
+    result = ac.diff_all({"t": np.array([1.0, 3.0])}, {"t": np.ones(2)})
+    rows = [dataclasses.replace(result.rows[0], name=f"t.{n}") for n in range(20_000)]
+    html = render_page(dataclasses.replace(result, rows=rows, revisits={}))
+    assert len(html) < 300 * len(rows)
+    page = show(html)
+    assert page.locator("*").count() < 1000
+    page.evaluate("document.querySelector('#scroller').scrollTop = 1e9")
+    page.get_by_text("t.19999").click()
+    assert terms(page.locator("#detail"))["worst"] == "at (1,): actual 3.0, expected 1.0"
+    page.get_by_label("Filter by name").fill("t.1234")
+    assert names(page) == ["t.1234", *(f"t.1234{n}" for n in range(10))]
+    assert page.inner_text("#count") == "11 of 20,000"
+
+
+def test_results_in_a_notebook_keep_to_themselves(show):
+    results = ac.diff_all(*layers()), ac.diff_all({"w": np.ones(2)}, {"w": np.ones(2)})
+    page = show(
+        "<style>h1, td { display: none }</style>" + "".join(n._repr_html_() for n in results)
+    )
+    first, second = page.frames[1:]
+    first.get_by_label("Filter by name").fill("layer.3")
+    assert (names(first), names(second)) == (["layer.3"], ["w"])
+    assert [n.inner_text("h1:visible") for n in (first, second)] == [n.summary() for n in results]
+    assert page.inner_text("body").strip() == ""
+
+
+@pytest.mark.parametrize("viewer", ["no scripts", "no frames"])
+def test_a_plain_viewer_shows_the_verdict_and_the_worst_rows(show, viewer):
+    result = ac.diff_all(*layers())
+    html = result._repr_html_()
+    if viewer == "no frames":
+        part = show(re.sub(r"(?s)<(iframe|style)\b.*?</\1>", "", html))
+    else:
+        part = show(html, java_script_enabled=False).frames[1]
+    assert result.summary() in part.inner_text("body")
+    assert names(part) == [row.name for row in result.sorted("worst")]
+
+
+@pytest.mark.exhaustive
+def test_says_why_a_frame_beside_an_array_has_no_picture():
+    frame = pytest.importorskip("pandas").DataFrame({"a": [1.0, 2.0], "b": [3, 4]})
+    result = ac.diff_all({"t": frame}, {"t": np.zeros((2, 2))})
+    assert "give both sides as frames" in render_page(result)
