@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import json
 import os
+import subprocess
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
-from benchmarks import memory, peers, processes
+import numpy as np
+
+import akg_compare as ac
+from benchmarks import memory, peers, processes, timing
 from benchmarks.checks import DiffFacts
 from benchmarks.contest import announce
 from benchmarks.operands import Array, draw, first_operand
@@ -50,14 +57,68 @@ def run(settings: Settings) -> Group:
             result.goals += [Goal(f"x {name}", result.speedup(name), 30.0) for name in contenders]
         group.results.append(result)
     name = f"akg-compare diff, two {_FILE_BYTES * settings.scale / 1e6:g} MB safetensors files"
-    if settings.wants_row(name):
-        group.results.append(_checkpoints(Result(name), settings))
+    others = {
+        "assert_close on NumPy arrays, 16": partial(_small_assertion, np.asarray),
+        "assert_close on torch tensors, 16": partial(_small_assertion, lambda tensor: tensor),
+        name: _checkpoints,
+        f"{_count(settings):,} small tensors, table and HTML (CPU time)": _many_tensors,
+    }
+    for name, row in others.items():
+        if settings.wants_row(name):
+            announce(name)
+            group.results.append(row(Result(name), settings))
+    if any(result.name.startswith("akg-compare") for result in group.results):
         group.notes.append("The memory of the command line is the process's peak anonymous memory.")
     return group
 
 
+def _small_assertion(convert: Callable[[Any], Any], result: Result, settings: Settings) -> Result:
+    if find_spec("torch") is None:
+        result.absent[ALLOCATING] = result.absent["torch"] = MISSING
+        return result
+    import torch
+
+    expected, seconds = torch.rand(16), settings.seconds or 2.0
+    pair = expected * (1 + 2e-7), expected
+    calls = {
+        ALLOCATING: partial(ac.assert_close, *map(convert, pair)),
+        "torch": partial(torch.testing.assert_close, *pair),
+    }
+    samplers = {who: timing.bursts(call, seconds, timing.wall_clock) for who, call in calls.items()}
+    result.times.update(timing.interleave(samplers, seconds, on_cpu=True))
+    result.goals.append(Goal("x torch", result.speedup("torch"), 5.0))
+    return result
+
+
+def _count(settings: Settings) -> int:
+    return max(1, int(20_000 * settings.scale))
+
+
+def _many_tensors(result: Result, settings: Settings) -> Result:
+    """Every tensor differs, so that each has a line in the table and mismatches to locate."""
+    from safetensors.numpy import save_file
+
+    shape = (_count(settings), 16, 16)
+    pair = draw([Array("float32", shape), Array("float32", shape, first_operand(noise=2e-6))])
+    with tempfile.TemporaryDirectory() as folder:
+        files = [str(Path(folder, f"{name}.safetensors")) for name in ("actual", "expected")]
+        for file, tensors in zip(files, pair, strict=True):
+            save_file({f"layers.{n}.weight": each for n, each in enumerate(tensors)}, file)
+        command = processes.command(_COMMAND_LINE, "diff", *files, "--html", f"{folder}/page.html")
+
+        def sample() -> list[float]:
+            before = sum(os.times()[2:4])
+            child = subprocess.run(command, env=processes.environment(), capture_output=True)
+            if child.returncode > 1 or child.stdout.count(b"layers.") < shape[0] // 2:
+                raise processes.ChildError("wrong result")
+            return [sum(os.times()[2:4]) - before]
+
+        processes.race(result, {ALLOCATING: sample}, settings.seconds or 4.0)
+    result.goals.append(Goal("s", result.ours, 5.0, at_most=True))
+    return result
+
+
 def _checkpoints(result: Result, settings: Settings) -> Result:
-    announce(result.name)
     if find_spec("safetensors") is None:
         result.drop(NUMPY, MISSING, "this row needs the safetensors package")
         return result

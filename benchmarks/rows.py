@@ -263,5 +263,6 @@ FUSED = (
 DIFFS = (
     _diff("float32, all close", _near(noise=5e-7), rtol=1.3e-6, limit_goal=1.5),
     _diff("float32, 1% different", _near(noise=5e-7, changed=0.01), rtol=1.3e-6, limit_goal=1.5),
+    _diff("float32, equal", _near(), rtol=1.3e-6, limit_goal=1.1),
     _diff("float32 with bfloat16", _near("bfloat16"), rtol=1.6e-2, limit_goal=2.0),
 )

@@ -27,7 +27,7 @@ class _Aligned(NamedTuple):
     nat_mismatch: Any
 
 
-def _aligned(actual: Any, expected: Any, equal_nan: bool) -> _Aligned:
+def aligned(actual: Any, expected: Any, equal_nan: bool) -> _Aligned:
     has_actual, has_expected = map(nulls.validity, (actual, expected))
     meanings = [meaning_of(each) for each in (actual, expected)]
     if own := [each for each in meanings if isinstance(each, Unit)]:
@@ -45,20 +45,20 @@ def _aligned(actual: Any, expected: Any, equal_nan: bool) -> _Aligned:
 
 def _figures(actual: Any, expected: Any, rtol: Any, atol: Any, nan: str) -> tuple[Any, ...]:
     """Return the usual figures, then how often a null meets a value, and a NaT fails."""
-    own = _aligned(actual, expected, nan == "equal")
+    own = aligned(actual, expected, nan == "equal")
     found = differences.figures(*own[:2], lift(rtol), lift(atol), nan == "equal", own.compared)
     return *map(fresh, found), own.null_mismatch.sum(), own.nat_mismatch.sum()
 
 
 def _failures(actual: Any, expected: Any, rtol: Any, atol: Any, nan: str) -> tuple[Any, ...]:
-    own = _aligned(actual, expected, nan == "equal")
+    own = aligned(actual, expected, nan == "equal")
     masks = own.compared, lift(own.null_mismatch | own.nat_mismatch)
     found = differences.failures(*own[:2], lift(rtol), lift(atol), nan == "equal", masks)
     return tuple(map(fresh, found))
 
 
 def _scaled_sums(actual: Any, expected: Any, error: Any, one: Any, other: Any) -> tuple[Any, ...]:
-    own, scales = _aligned(actual, expected, True), [*map(lift, (error, one, other))]
+    own, scales = aligned(actual, expected, True), [*map(lift, (error, one, other))]
     return tuple(map(fresh, differences.sums(*own[:2], own.compared, scales)))
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from akg_compare.diffing import containers
 from akg_compare.diffing.containers import MISSING, Leaves
 from akg_compare.diffing.criteria import Criteria, Rules
+from akg_compare.diffing.divergence import first_divergence
 from akg_compare.diffing.judging import judge, shape_of
 from akg_compare.diffing.outcome import Row, by_snr
 from akg_compare.diffing.result import DiffResult
@@ -112,8 +113,10 @@ def result_of(
         rows = [judge(n, rules.criteria[key], tell) for n, key in zip(pairs, keys, strict=True)]
     if ignore_missing:
         rows = [_excused(row) if row.status.startswith("only_") else row for row in rows]
-    differing = (n for n, row in enumerate(rows) if row.report is not None and row.report.unequal)
-    worst = sorted(differing, key=lambda n: (rows[n].ok, by_snr(rows[n])))[:_REVISITED]
+    differing = [n for n, row in enumerate(rows) if row.report is not None and row.report.unequal]
+    cause = first_divergence(rows)
+    differing.sort(key=lambda n: (rows[n].name != cause, rows[n].ok, by_snr(rows[n])))
+    worst = differing[:_REVISITED]
     revisits = {rows[n].name: functools.partial(blocks_of, *pairs[n][2:]) for n in worst}
     required = _required(rules, zip(keys, rows, strict=True))
     return DiffResult(

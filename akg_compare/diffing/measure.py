@@ -55,7 +55,7 @@ def measure(actual: Any, expected: Any, *options: Any) -> DiffReport:
     shape = common_shape(actual, expected)
     rich = [each for each in (actual, expected) if isinstance(each, Column)]
     if any(each.chunks[1:] for each in rich) and (bounds := pieces.bounds_of(rich)):
-        reports = (measure(_cut(actual, *n), _cut(expected, *n), *options) for n in bounds)
+        reports = (measure(cut(actual, *n), cut(expected, *n), *options) for n in bounds)
         return merge_reports(shape, zip((each[:1] for each in bounds), reports, strict=True))
     pair = Operands.of(actual, expected, *options)
     if not rich and kinds.place_of(actual, expected) is Place.DASK:
@@ -116,7 +116,7 @@ def _report(pair: Operands, shape: Index) -> DiffReport:
     )
 
 
-def _cut(value: Any, start: int, stop: int) -> Any:
+def cut(value: Any, start: int, stop: int) -> Any:
     is_rich = isinstance(value, Column)
     return Column([value.cut(start, stop)], value.meaning) if is_rich else value[start:stop]
 

@@ -103,10 +103,10 @@ def by_snr(row: Row) -> tuple[Any, ...]:
 
 
 ORDERS: dict[str, Callable[[Row], Any] | None] = {
-    "worst": lambda row: (_by_error(row), natural_order(row.name)),
+    "worst": _by_error,
     "snr": by_snr,
     "order": None,
-    "name": lambda row: natural_order(row.name),
+    "name": None,
 }
 
 
@@ -148,7 +148,12 @@ class Outcome:
         """Return the rows by "worst" status and error, lowest "snr", "order" or "name"."""
         if not isinstance(order, str) or order not in ORDERS:
             raise OptionError(f"order is {order!r}; give one of {', '.join(ORDERS)}")
-        return sorted(self.rows, key=key) if (key := ORDERS[order]) else list(self.rows)
+        rows = self._by_name if order in ("worst", "name") else self.rows
+        return sorted(rows, key=key) if (key := ORDERS[order]) else list(rows)
+
+    @functools.cached_property
+    def _by_name(self) -> list[Row]:
+        return sorted(self.rows, key=lambda row: natural_order(row.name))
 
     def summary(self) -> str:
         """Sum up the rows in one line."""

@@ -143,7 +143,7 @@ def _of_pair(report: DiffReport, offset: Index, actual: Any, expected: Any) -> P
         raise ShapeError(f"a block of shape {shape} at {offset} is not within {report.shape}")
     rich = [each for each in pair if isinstance(each, Column)]
     if any(each.chunks[1:] for each in rich) and (bounds := pieces.bounds_of(rich)):
-        cuts = (((offset[0] + n[0],), *(measure._cut(each, *n) for each in pair)) for n in bounds)
+        cuts = (((offset[0] + n[0],), *(measure.cut(each, *n) for each in pair)) for n in bounds)
         return functools.reduce(Picture.merged, (_of_block(report, *each) for each in cuts))
     if not rich and kinds.place_of(*pair) is Place.DASK:
         with no_fork:
@@ -185,9 +185,9 @@ def _counts(
     actual: Any, expected: Any, rtol: Any, atol: Any, top: Any, nan: str, *grid: Any
 ) -> tuple[Any, ...]:
     """Return the count of each grade in each cell, that of each exponent, and the largest error."""
-    own = columns._aligned(actual, expected, nan == "equal")
+    own = columns.aligned(actual, expected, nan == "equal")
     like = own.actual
-    terms = differences._terms(*own[:2], lift(rtol), lift(atol), nan == "equal", own.compared)
+    terms = differences.terms_of(*own[:2], lift(rtol), lift(atol), nan == "equal", own.compared)
     fails, bits = terms.mismatches, terms.absolute
     has_size = terms.unequal & ~terms.non_finite_mismatches
     has_none = terms.non_finite_mismatches | lift(own.null_mismatch | own.nat_mismatch)

@@ -153,7 +153,7 @@ class DiffReport:
             if count:
                 details[label] = f"in {count:,} of the mismatches"
         if self.worst_index is not None and self.worst_values:
-            details["worst"] = _pair_at(self.worst_index, self.worst_values)
+            details["worst"] = format_pair(self.worst_index, self.worst_values)
         if self.mismatches > 1 and self.mismatch_ranges:
             details["first"] = ", ".join(str(index) for index, *_ in self.first_mismatches)
             details["first"] += ", ..." * (self.mismatches > len(self.first_mismatches))
@@ -293,10 +293,10 @@ def _span(low: int, high: int) -> str:
 
 
 def _located(error: int | float, index: Index | None, values: tuple[Scalar, Scalar] | None) -> str:
-    return format_error(error) + (f" {_pair_at(index, values)}" if values else "")
+    return format_error(error) + (f" {format_pair(index, values)}" if values else "")
 
 
-def _pair_at(index: Index | None, values: tuple[Any, Any]) -> str:
+def format_pair(index: Index | None, values: tuple[Any, Any]) -> str:
     actual, expected = ("null" if each is None else each for each in values)
     return f"at {index}: actual {actual}, expected {expected}"
 

@@ -72,7 +72,7 @@ def figures(
     actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool, where: Node | None = None
 ) -> list[Node]:
     """Return the `Figures` and then the `Sums` of two tensors, or of the pairs `where` it holds."""
-    terms = _terms(actual, expected, rtol, atol, equal_nan, where)
+    terms = terms_of(actual, expected, rtol, atol, equal_nan, where)
     found = map(reduce, _REDUCTIONS, (spread(each, actual) for each in terms))
     return [*found, *sums(actual, expected, where)]
 
@@ -103,7 +103,7 @@ def equal_figures(actual: Node, expected: Node) -> list[Node]:
 
 def mismatch(actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool) -> Node:
     """Return the mask of the pairs that fail."""
-    return _terms(actual, expected, rtol, atol, equal_nan).mismatches
+    return terms_of(actual, expected, rtol, atol, equal_nan).mismatches
 
 
 def failures(
@@ -115,7 +115,7 @@ def failures(
     masks: tuple[Node, Node] | None = None,
 ) -> Failures[Node]:
     """Return what fails. `masks` say which pairs are compared, and which fail as a NaN does."""
-    terms = _terms(actual, expected, rtol, atol, equal_nan, masks[0] if masks else None)
+    terms = terms_of(actual, expected, rtol, atol, equal_nan, masks[0] if masks else None)
     mask, is_severe = terms.mismatches, terms.non_finite_mismatches
     if masks:
         mask, is_severe = mask | masks[1], is_severe | masks[1]
@@ -163,7 +163,7 @@ def _dot(one: Sequence[Node], other: Sequence[Node]) -> Node:
     return functools.reduce(Node.__add__, products)
 
 
-def _terms(
+def terms_of(
     actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool, where: Node | None = None
 ) -> _Nodes:
     """Return what each pair adds to the figures."""
