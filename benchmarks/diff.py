@@ -84,6 +84,8 @@ def _small_assertion(convert: Callable[[Any], Any], result: Result, settings: Se
         ALLOCATING: partial(ac.assert_close, *map(convert, pair)),
         "torch": partial(torch.testing.assert_close, *pair),
     }
+    for call in calls.values():
+        call()
     samplers = {who: timing.bursts(call, seconds, timing.wall_clock) for who, call in calls.items()}
     result.times.update(timing.interleave(samplers, seconds, on_cpu=True))
     result.goals.append(Goal("x torch", result.speedup("torch"), 5.0))

@@ -136,6 +136,7 @@ def test_goals_and_means():
 def test_a_diff_report_must_give_every_figure():
     facts = DiffFacts.of(np.array([1.0, 6.0, 3.0]), np.array([1.0, 4.0, 1.5]), rtol=0.6, atol=0)
     right = {"ok": False, "size": 3, "mismatches": 1, "max_abs": 2.0, "max_rel": 1.0}
+    right["rel_l2"] = 2.5 / 19.25**0.5
     assert matches(SimpleNamespace(**right), facts, ours=True)
     for name, value in right.items():
         assert not matches(SimpleNamespace(**right | {name: value + 1}), facts, ours=True)

@@ -43,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         # Collecting the libraries' objects at exit takes a tenth of a short run, and frees nothing.
         atexit.register(gc.freeze)
+        # Nor is there anything to free among the rows of a large model.
+        gc.set_threshold(100_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A tensor's name may have letters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -8,13 +8,12 @@ from akg_compare.diffing.comparison import result_of
 from akg_compare.diffing.containers import Leaves, leaf_pairs
 from akg_compare.diffing.criteria import Criteria, Rules
 from akg_compare.diffing.judging import judge
-from akg_compare.diffing.operands import Operands, tensor
+from akg_compare.diffing.operands import Operands, plain_array, tensor
 from akg_compare.diffing.outcome import Row
 from akg_compare.diffing.result import DiffResult
 from akg_compare.errors import Error, OptionError
 from akg_compare.interop import kinds
 from akg_compare.interop.adapter import Place
-from akg_compare.interop.columns import reading
 from akg_compare.interop.session import read
 
 
@@ -85,19 +84,25 @@ def assert_close(
 
 def _surely_passes(actual: Any, expected: Any, options: tuple[Any, ...], check_dtype: Any) -> bool:
     """Try two plain tensors with a kernel that gives the verdict alone, at the memory's speed."""
-    for each in actual, expected:
-        if not hasattr(type(each), "__dlpack__") or reading.may_be_rich(each):
-            return False
+    one, other = plain_array(actual), plain_array(expected)
     try:
-        pair = Operands.of(tensor(actual, "actual"), tensor(expected, "expected"), *options)
-        if pair.actual.shape != pair.expected.shape or (check_dtype and len({*pair.dtypes}) > 1):
+        if one is None or other is None:
+            if not (_is_on_gpu(actual) and _is_on_gpu(expected)):
+                return False
+            one, other = tensor(actual, "actual"), tensor(expected, "expected")
+        _, _, rtol, atol, equal_nan, types = Operands.of(one, other, *options)
+        if one.shape != other.shape or (check_dtype and types[0] != types[1]):
             return False
-        if not pair.are_arrays and kinds.place_of(*pair[:2]) is not Place.GPU:
-            return False
-        return not read(kernels.any_mismatch.call(pair.equal_nan or None, None, *pair[:4])[0])
+        return not read(
+            kernels.any_mismatch.call(equal_nan or None, None, one, other, rtol, atol)[0]
+        )
     except Error:
         # The long way reports it, with the path.
         return False
+
+
+def _is_on_gpu(value: Any) -> bool:
+    return kinds.place_of(value) is Place.GPU
 
 
 def _passes(pair: Leaves, criteria: Criteria) -> bool:

@@ -10,7 +10,7 @@ from akg_compare import dtypes
 from akg_compare.diffing import short_cuts
 from akg_compare.diffing.locating import locate
 from akg_compare.diffing.moments import Moments
-from akg_compare.diffing.operands import Operands, common_shape, tensor, unravel
+from akg_compare.diffing.operands import Operands, common_shape, plain_array, tensor, unravel
 from akg_compare.diffing.report import DiffReport, Index, merge_reports
 from akg_compare.dispatch import pieces
 from akg_compare.forks import no_fork
@@ -47,10 +47,13 @@ def diff(
 
 def measure(actual: Any, expected: Any, *options: Any) -> DiffReport:
     """Cut the operands into what one kernel can take, and report on the whole."""
-    if type(actual) is not np.ndarray or type(expected) is not np.ndarray:
-        labels.check({"actual": actual, "expected": expected}.items())
-        if any(frames.is_frame(n) and not frames.is_one_array(n) for n in (actual, expected)):
-            return _by_column(actual, expected, options)
+    one, other = plain_array(actual), plain_array(expected)
+    if one is not None and other is not None:
+        shape = common_shape(one, other)
+        return _report(Operands.of(one, other, *options), shape)
+    labels.check({"actual": actual, "expected": expected}.items())
+    if any(frames.is_frame(n) and not frames.is_one_array(n) for n in (actual, expected)):
+        return _by_column(actual, expected, options)
     actual, expected = tensor(actual, "actual"), tensor(expected, "expected")
     shape = common_shape(actual, expected)
     rich = [each for each in (actual, expected) if isinstance(each, Column)]

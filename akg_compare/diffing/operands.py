@@ -13,11 +13,12 @@ from akg_compare import dtypes
 from akg_compare.diffing import columns, kernels
 from akg_compare.diffing.report import Index
 from akg_compare.errors import DTypeError, Error, OptionError, ShapeError
-from akg_compare.interop import dlpack, kinds
+from akg_compare.interop import dlpack, kinds, torch_tensors
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.columns import reading
 from akg_compare.interop.columns.column import Column
 from akg_compare.interop.session import read
+from akg_compare.runtime import _native
 
 # rtol and atol, as `torch.testing.assert_close` has them. Any other dtype must match exactly.
 _TOLERANCES = {
@@ -26,7 +27,6 @@ _TOLERANCES = {
     "float32": (1.3e-6, 1e-5),
     "float64": (1e-7, 1e-7),
 }
-_PLAIN = set(map(dtypes.to_numpy, dtypes.DTYPES))
 
 
 class Operands(NamedTuple):
@@ -42,8 +42,12 @@ class Operands(NamedTuple):
     @classmethod
     def of(cls, actual: Any, expected: Any, rtol: Any, atol: Any, equal_nan: Any) -> Operands:
         """Take two results of `tensor` that have one shape."""
-        types = columns.dtype_name(actual, "actual"), columns.dtype_name(expected, "expected")
-        if atol is not None or isinstance(actual, Column) or isinstance(expected, Column):
+        types: Any
+        if are_arrays := type(actual) is type(expected) is np.ndarray:
+            types = _plain_name(actual.dtype), _plain_name(expected.dtype)
+        else:
+            types = columns.dtype_name(actual, "actual"), columns.dtype_name(expected, "expected")
+        if not (are_arrays and (atol is None or type(atol) is float)):
             rtol, atol = columns.tolerances((actual, expected), rtol, atol)
         usual_rtol, usual_atol = default_tolerances(*types)
         rtol = usual_rtol if rtol is None else tolerance("rtol", rtol)
@@ -74,6 +78,8 @@ class Operands(NamedTuple):
 
     def at(self, index: Index) -> tuple[Any, Any]:
         """Return a pair as Python's numbers."""
+        if type(self.actual) is type(self.expected) is np.ndarray:
+            return self.actual.item(index), self.expected.item(index)
         return _at(self.actual, index), _at(self.expected, index)
 
 
@@ -83,10 +89,23 @@ def default_tolerances(*types: str) -> tuple[float, ...]:
     return tuple(map(max, *(_TOLERANCES.get(dtypes.part_of(each), (0.0, 0.0)) for each in types)))
 
 
+def plain_array(value: Any) -> Any:
+    """Return a NumPy array or a torch tensor that a kernel can read as it is, or else None."""
+    array = value if type(value) is np.ndarray else _native.view_tensor(value)
+    if array is None or (array is not value and torch_tensors.is_tracing()):
+        return None
+    return array if _plain_name(array.dtype) and array.flags.aligned else None
+
+
+@functools.lru_cache(maxsize=256)
+def _plain_name(dtype: np.dtype[Any]) -> str | None:
+    return dtype.name if dtype.isnative and dtype.name in dtypes.DTYPES else None
+
+
 def tensor(value: Any, name: str) -> Any:
     """Return an operand as `Operands` holds it."""
-    if type(value) is np.ndarray and value.dtype in _PLAIN and value.flags.aligned:
-        return value
+    if (array := plain_array(value)) is not None:
+        return array
     if isinstance(value := reading.read(value, name), Column | kinds.Listed):
         return value
     value = kinds.adapter_of(value).readable(value, name)
@@ -129,6 +148,8 @@ def tolerance(name: str, given: Any) -> float:
 
 
 def unravel(flat: int, shape: Index) -> Index:
+    if len(shape) == 2:
+        return divmod(flat, shape[1])
     index = []
     for size in reversed(shape):
         flat, position = divmod(flat, size)
@@ -137,6 +158,4 @@ def unravel(flat: int, shape: Index) -> Index:
 
 
 def _at(value: Any, index: Index) -> Any:
-    if isinstance(value, np.ndarray):
-        return value.item(index)
     return value.at(index) if isinstance(value, Column) else read(value, index)

@@ -11,7 +11,7 @@ from akg_compare.ir.differences import FINITE_FIGURES, Figures, Sums
 
 # Under this many elements, they would not repay their compiling.
 LARGE = 1 << 15
-_MOST_SAMPLES, _SAMPLE_SPACING = 1024, 1024
+_FEW_SAMPLES, _MOST_SAMPLES = 8, 1024
 _NO_PLACE = 0, 0, 0
 _ALL_EQUAL = Figures[Any](0, 0, 0, 0, 0, _NO_PLACE, _NO_PLACE, _NO_PLACE, finite=(1, 0, 0))
 
@@ -43,5 +43,7 @@ def results_of(pair: Operands) -> tuple[Figures[Any], Sums[Any]] | None:
 
 def _look_equal(actual: Any, expected: Any) -> bool:
     """A sample only chooses the kernel to try first. An odd step meets every column."""
-    step = max(actual.size // _MOST_SAMPLES, _SAMPLE_SPACING) | 1
-    return actual.flat[::step].tolist() == expected.flat[::step].tolist()
+    steps = (
+        actual.size // count | 1 for count in (_FEW_SAMPLES, min(actual.size >> 10, _MOST_SAMPLES))
+    )
+    return all(actual.flat[::step].tolist() == expected.flat[::step].tolist() for step in steps)

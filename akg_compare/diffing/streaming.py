@@ -1,5 +1,6 @@
 """Comparing stored tensors block by block, in memory that does not grow with them."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any
@@ -20,8 +21,11 @@ def blocks_of(actual: Any, expected: Any) -> Iterator[tuple[Index, Any, Any]]:
     stored = [each for each in (actual, expected) if isinstance(each, StoredTensor)]
     if len(stored) == 2:
         left, right = actual.layout, expected.layout
-        order = left.order if left.order == right.order else None
         limit = BLOCK_BYTES // max(left.dtype.itemsize, right.dtype.itemsize)
+        if math.prod(left.shape) <= limit:
+            yield (0,) * len(left.shape), actual.whole(), expected.whole()
+            return
+        order = left.order if left.order == right.order else None
         blocks = Blocks(left.shape, order, limit)
         with closing(actual.read(blocks)) as got, closing(expected.read(blocks)) as wanted:
             # Strict, so that both readers run to their ends, where they check the file once more.

@@ -67,13 +67,23 @@ class SourceFile:
     def open(self) -> Iterator[BinaryIO]:
         """Open the file, which must be the one whose header was read, before and after its use."""
         with self.path.open("rb") as file:
-            self.require_unchanged(file)
+            self.require_unchanged(file.fileno())
             yield file
-            self.require_unchanged(file)
+            self.require_unchanged(file.fileno())
 
-    def require_unchanged(self, file: BinaryIO) -> None:
+    def read(self, offset: int, size: int) -> bytes:
+        """Return a few bytes. For those, this is quicker than a mapping."""
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            content = os.pread(descriptor, size, offset)
+            self.require_unchanged(descriptor)
+        finally:
+            os.close(descriptor)
+        return content
+
+    def require_unchanged(self, descriptor: int) -> None:
         """Refuse a rewritten file: offsets into it mean nothing, and mapping them can crash."""
-        if _version(os.fstat(file.fileno())) != self._version:
+        if _version(os.fstat(descriptor)) != self._version:
             raise self.error("changed while it was being read; try again once it is written")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import mmap
 import re
@@ -19,6 +20,7 @@ from akg_compare.formats.blocks import Block, Blocks, Order, shape_of
 from akg_compare.formats.source import SourceFile
 
 MAX_RANK = 64  # NumPy's
+_SMALL_BYTES = 64 << 10
 BlockData = Generator[NDArray[Any], None, None]
 
 
@@ -31,12 +33,13 @@ class Layout:
     strides: tuple[int, ...]
 
     @classmethod
+    @functools.lru_cache(maxsize=1024)
     def packed(cls, shape: tuple[int, ...], dtype: np.dtype[Any], order: Order) -> Layout:
         """Return the layout with no gaps in that order."""
         inner = [shape[axis + 1 :] if order == "C" else shape[:axis] for axis in range(len(shape))]
         return cls(shape, dtype, tuple(dtype.itemsize * math.prod(axes) for axes in inner))
 
-    @property
+    @functools.cached_property
     def order(self) -> Order | None:
         """The order in which the axes nest, or None if it is neither C's nor Fortran's."""
         strides = [step for step, size in zip(self.strides, self.shape, strict=True) if size > 1]
@@ -44,7 +47,7 @@ class Layout:
             return "C"
         return "F" if strides == sorted(strides) else None
 
-    @property
+    @functools.cached_property
     def extent(self) -> int:
         """The bytes from the start of the first element to the end of the last."""
         if 0 in self.shape:
@@ -96,10 +99,17 @@ class MappedTensor(StoredTensor):
 
     offset: int
 
+    def whole(self) -> NDArray[Any]:
+        layout = self.layout
+        if not 0 < layout.extent <= _SMALL_BYTES:
+            return super().whole()
+        content = self.source.read(self.offset, layout.extent)
+        return np.ndarray(layout.shape, layout.dtype, content, 0, layout.strides)
+
     def read(self, blocks: Blocks) -> BlockData:
         with self.source.open() as file:
             for block in blocks:
-                self.source.require_unchanged(file)
+                self.source.require_unchanged(file.fileno())
                 yield self.layout.map(file, self.offset, block)
 
 
@@ -122,6 +132,7 @@ class LoadedTensor(StoredTensor):
 Tensors = dict[str | None, StoredTensor | UnreadableTensor]
 
 
+@functools.lru_cache(maxsize=1024)
 def problem_in(dtype: str, shape: tuple[int, ...]) -> str | None:
     """Say why a tensor of this dtype and shape cannot be read, if it cannot."""
     if dtype not in DTYPES:

@@ -17,6 +17,8 @@ from akg_compare.plan.views import View
 from akg_compare.runtime import driver, holding
 from akg_compare.runtime.driver import Queue
 
+_ON_HOST = np.generic, np.ndarray
+
 
 class Session:
     """The device and the stream of a call's first GPU tensor, whose kind the results take.
@@ -145,7 +147,7 @@ class Session:
 
 def read(tensor: Any, index: Sequence[int] | None = None) -> Any:
     """Return one element of a tensor, or all of a small one, as Python values, once it exists."""
-    if isinstance(tensor, np.ndarray | np.generic):
+    if isinstance(tensor, _ON_HOST):
         return (tensor if index is None else np.asarray(tensor)[tuple(index)]).tolist()
     session = Session([tensor], ["the tensor"])
     if session.is_capturing:
