@@ -24,7 +24,7 @@ from akg_compare.schedules.reducers import Reducer
 from akg_compare.te.broadcasting import size_of
 from akg_compare.te.externs import ROUTINE, SCATTERS
 from akg_compare.te.kernel import Placed, Stages
-from akg_compare.te.reductions import BOUND, FINISHES, PACKS, STOPS_EARLY
+from akg_compare.te.reductions import BOUND, CEILING, FINISHES, PACKS, STOPS_EARLY
 from akg_compare.tir.buffers import Buffer, local
 from akg_compare.tir.expressions import ZERO, Expr, all_of, int64, substitute
 from akg_compare.tir.statements import sequence
@@ -130,6 +130,7 @@ class _Inliner:
         rest = [substitute(each, bindings) for each in rest]
         value = value.value if isinstance(value, tirx.Cast) else value
         found = Reducer(reduce.combiner, str(value.ty.dtype), STOPS_EARLY in op.attrs)
+        found = found._replace(is_ceiling=CEILING in op.attrs)
         if BOUND in op.attrs:
             position = next(n for n in self.stages.inputs if n.slot == int(op.attrs[BOUND]))
             found = found._replace(stops_early=True, bound=self._place(position, self.at))

@@ -44,6 +44,8 @@ class Reducer(NamedTuple):
     position: Memory | None = None
     # The position of each element, if it stops early only for those after its total.
     bound: Memory | None = None
+    # Whether it is a ceiling on the keys of the next sink, as `Reduction` says.
+    is_ceiling: bool = False
 
     @property
     def starts(self) -> list[Expr]:

@@ -116,7 +116,10 @@ def _message(rows: list[tuple[str, Row]], result: DiffResult, criteria: Criteria
     if not failing[0][0]:
         return _failure(failing[0][1], criteria)
     lines = [f"{len(failing):,} of {len(rows):,} leaves differ"]
-    if sum(row.report is not None for _, row in failing) > 1 and result.first_divergence is not None:
+    if (
+        sum(row.report is not None for _, row in failing) > 1
+        and result.first_divergence is not None
+    ):
         lines.append(f"  first divergence: {result.first_divergence}")
     return "\n".join(lines + [f"{path}: {_failure(row, criteria)}" for path, row in failing])
 

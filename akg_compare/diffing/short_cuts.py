@@ -34,7 +34,8 @@ def results_of(pair: Operands) -> tuple[Figures[Any], Sums[Any]] | None:
             return _ALL_EQUAL, Sums[Any](size, 0.0, 0.0, 0.0, squares, squares, squares, imaginary)
     if not assumes_finite(size, pair.dtypes) or math.isinf(pair.rtol):
         return None
-    results = [each.tolist() for each in kernels.finite_figures.call(None, None, *pair[:4])]
+    given = kernels.finite_figures.call(None, None, *pair[:4])
+    results = [each.tolist() for each in given if each.dtype != "uint32"]
     sums = Sums(size, *results[len(FINITE_FIGURES) :])
     if not math.isfinite(sums.actual_squares + sums.expected_squares):
         return None

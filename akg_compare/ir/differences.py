@@ -64,7 +64,7 @@ class Failures(NamedTuple, Generic[T]):
 
 _Nodes = Figures[Node]
 _REDUCTIONS = ("count",) * 4 + ("_max",) + ("_argmax",) * 4
-FINITE_FIGURES = ("mismatches", "unequal", "ulp", "absolute", "relative")
+FINITE_FIGURES = ("relative", "mismatches", "unequal", "ulp", "absolute")
 NOT_FINITE = 2**64 - 1
 
 
@@ -81,18 +81,30 @@ def finite_figures(actual: Node, expected: Node, rtol: Node, atol: Node) -> list
     """Return `FINITE_FIGURES` and the float `Sums`, with no test for a NaN or an infinity.
 
     That saves a third of the instructions. They are right if `rtol` and the sums are finite.
+    Before them may come a uint32 that is of use only within the kernel.
     """
     gap, size = _gap_and_size(actual, expected)
     unequal = ~comparing.equal(actual, expected)
     terms = (
+        select(unequal, _key(_ratio(gap, size, actual, expected)), 0),
         gap > convert(atol, "float64") + convert(rtol, "float64") * size,
         unequal,
-        _steps(actual, expected),
+        _finite_steps(actual, expected),
         _key(gap),
-        select(unequal, _key(_ratio(gap, size, actual, expected)), 0),
     )
     rows = (getattr(Figures(*_REDUCTIONS), name) for name in FINITE_FIGURES)
-    return [*map(reduce, rows, terms), *_float_sums(actual, expected, None, ())]
+    relative, *found = map(reduce, rows, terms)
+    has_ceiling = all(each.dtype in _COARSE_TO_FINE[:-1] for each in (actual, expected))
+    ceiling = [_ratio_ceiling(actual, expected, unequal)] if has_ceiling else []
+    return [*ceiling, relative, *found, *_float_sums(actual, expected, None, ())]
+
+
+def _ratio_ceiling(actual: Node, expected: Node, unequal: Node) -> Node:
+    """Bound the relative error in float32, whose division takes a third of float64's time."""
+    actual, expected = convert(actual, "float32"), convert(expected, "float32")
+    bits = (abs(actual - expected) / abs(expected)).bitcast("uint32")
+    # Two roundings lose under three steps. A zero gives exactly 1, and often in every tile.
+    return reduce("_ceiling", select(unequal, select(actual.equals(0), bits, bits + 3), 0))
 
 
 def equal_figures(actual: Node, expected: Node) -> list[Node]:
@@ -219,6 +231,17 @@ def _steps(*pair: Node) -> Node:
     as_parts = map(parts, _exact(*pair) if is_complex else pair)
     narrowed = ([convert(part, narrow) for part in each] for each in as_parts)
     return functools.reduce(Node.maximum, map(_steps_between, *narrowed))
+
+
+def _finite_steps(*pair: Node) -> Node:
+    """With no NaN, rounding to bfloat16 is an addition, and the lanes need not be narrowed."""
+    if {each.dtype for each in pair} != {"bfloat16", "float32"}:
+        return _steps(*pair)
+    narrow, wide = sorted(pair, key=lambda each: each.dtype)
+    bits = wide.bitcast("uint32")
+    rounded = (bits + (bits.apply(Op.SHIFT_RIGHT, 16) & 1) + 0x7FFF) & 0xFFFF0000
+    steps = _steps_between(convert(narrow, "float32"), rounded.bitcast("float32"))
+    return steps.apply(Op.SHIFT_RIGHT, 16)
 
 
 def _of_integers(actual: Node, expected: Node, rtol: Node, atol: Node) -> _Nodes:

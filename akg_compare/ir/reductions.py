@@ -79,6 +79,9 @@ class Reduction(NamedTuple):
     unrolls: bool = False
     # Whether an index comes with each value, and only the elements after a total can be skipped.
     is_bounded: bool = False
+    # Whether it is the bits of a float32 that no key of the next result, an `_argmax` of float64
+    # bits, is above. A tile whose ceiling is no record need not work those keys out.
+    is_ceiling: bool = False
     # The bytes at the result's end that must be zero before a kernel starts.
     padding: int = 0
 
@@ -213,6 +216,7 @@ REDUCTIONS: dict[str, Reduction] = {
     },
     # Of the unsigned keys by which `diff` orders its errors.
     "_max": Reduction(Node.maximum, lambda _: 0, lambda _: "uint64"),
+    "_ceiling": Reduction(Node.maximum, lambda _: 0, str, is_ceiling=True),
     "_argmax": Reduction(Node.maximum, lambda _: 0, lambda _: "uint64", form=Form.PLACE),
 }
 

@@ -24,6 +24,8 @@ PADS = "akg.pads"
 # The attribute of a stage that finishes the words of a `Fold`; and that of a stage that stops only
 # for the elements after its total, which holds the kernel's slot of their position.
 FINISHES, BOUND = "akg.finishes", "akg.bound"
+# The attribute of a stage that is a ceiling on the next one's keys.
+CEILING = "akg.ceiling"
 
 # TVM's schedules, and ours, do more with a reducer that is one bare node. These are right as they
 # are for integers, and a sum is too if it is wider than its elements.
@@ -37,6 +39,7 @@ def totals(reduce: Reduce, dtype: str, *words: te.Tensor, bound: int | None = No
         return _folded(reduce, dtype, row.fold, words)
     attributes = {STOPS_EARLY: 1} if row.stops_early and not row.is_bounded else {}
     attributes |= {} if bound is None else {BOUND: bound}
+    attributes |= {CEILING: 1} if row.is_ceiling else {}
     dtype = "uint8" if dtype == "bool" else dtype
     return along(reduce, dtype, words[0], _reducer(reduce.name, words[0]), attributes)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
-from akg_compare.diffing import locating
+from akg_compare.diffing import locating, short_cuts
 from tests import oracle
 from tests.backends import Cpu
 from tests.oracle import lefts, rights, special
@@ -98,7 +98,10 @@ def float64_means(actual, expected):
     found = {"mean_abs": abs(error).mean(), "rmse": np.sqrt(np.mean(error**2))}
     found |= {"bias": error.mean(), "rel_l2": norm(error) / norm(b)}
     found |= {"snr_db": -20 * np.log10(found["rel_l2"]), "cosine": a @ b / norm(a) / norm(b)}
-    return {name: pytest.approx(value, rel=1e-9, abs=0) for name, value in found.items()}
+    return {
+        name: pytest.approx(value, 1e-9, 1e-10 * (name == "snr_db"))
+        for name, value in found.items()
+    }
 
 
 def places(a, b, wrong, finite, gap, shape):
@@ -362,3 +365,22 @@ def test_dask_gives_the_report_of_the_whole():
     a, b = nearly_equal((60, 70))
     report, wanted = ac.diff(da.from_array(a, (25, 40)), da.from_array(b, (30, 70))), figures(a, b)
     assert {name: getattr(report, name) for name in wanted} == wanted
+
+
+@pytest.mark.parametrize(("left", "right"), [("float32", "float32"), ("bfloat16", "float32")])
+def test_finite_values_take_the_quick_kernel_to_the_same_figures(left, right, monkeypatch):
+    monkeypatch.setattr(short_cuts, "LARGE", 1)
+    monkeypatch.setattr(short_cuts, "_look_equal", lambda *_: False)
+    a, b = lefts(left), rights(right)
+    a, b = (each[np.isfinite(a) & np.isfinite(b)] for each in (a, b))
+    check(Cpu(), a, b)
+    for n in range(0, len(a), 3):
+        check(Cpu(), a[n : n + 1], b[n : n + 1])
+    check(Cpu(), *nearly_equal(30_001, left, right))
+
+
+def test_a_ratio_that_wins_only_in_float64_is_found_in_a_later_tile():
+    rng = np.random.default_rng(0)
+    for factor in 1.3, -0.7, 3e-9, 9e4:
+        expected = rng.uniform(1, 2, 100_000).astype("float32")
+        check(Cpu(), (expected * np.float64(factor)).astype("float32"), expected)

@@ -1,5 +1,6 @@
 """Lowers a scheduled nest to `int32 kernel(int64 *frame, int64 task, int64 tasks)`."""
 
+import itertools
 from typing import Any
 
 from tvm import ir, tirx
@@ -10,7 +11,7 @@ from akg_compare.schedules.lowering.cpu import atomics, streaming, vectors
 from akg_compare.schedules.lowering.cpu.counting import Bins, Ranks
 from akg_compare.schedules.lowering.cpu.folding import Folded
 from akg_compare.schedules.lowering.cpu.selecting import Selection
-from akg_compare.schedules.lowering.cpu.sinks import Screen, Sink, reducing
+from akg_compare.schedules.lowering.cpu.sinks import Screen, Sink, UnderCeiling, reducing
 from akg_compare.schedules.lowering.cpu.staging import staged
 from akg_compare.schedules.lowering.cpu.tile import Tile
 from akg_compare.schedules.lowering.nest import Coordinates, Nest, bind, moved
@@ -53,6 +54,9 @@ class _Lowering:
             for name in str(loop.annotations.get(STAGE, "")).split()
         }
         self.sinks = {name: self._sink(name) for name in nest.definition.sinks}
+        for before, name in itertools.pairwise(nest.definition.sinks):
+            if getattr(nest.definition.sinks[before], "is_ceiling", False):
+                self.sinks[name] = UnderCeiling(self.sinks[name], self.sinks[before], self.sweep)
         self.stream = streaming.stream_of(self.tile)
 
     def _sink(self, name: str) -> Sink:

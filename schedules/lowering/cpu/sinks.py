@@ -12,11 +12,13 @@ from akg_compare.schedules.lowering.cpu.vectors import halving
 from akg_compare.schedules.lowering.nest import Coordinates, counters_at, moved
 from akg_compare.schedules.lowering.reducing import Shared
 from akg_compare.schedules.reducers import Reducer
+from akg_compare.te.elements import reinterpret
 from akg_compare.tir.buffers import load, store
 from akg_compare.tir.expressions import Expr, ceil_div, int64
 from akg_compare.tir.statements import Statement, repeat, sequence, when
 
 _HIGHEST_INDEX = int64(2**63 - 1)
+_INFINITY = 0x7F800000
 _ACROSS_LANES: dict[Any, str] = {
     tirx.Add: "llvm.vector.reduce.add",
     tirx.BitwiseOr: "llvm.vector.reduce.or",
@@ -263,6 +265,25 @@ class _Place(_Reduction):
         search = sequence(store(finder.index, finder.worst), sweep, offer)
         # No element of the tile has a lower index than its first.
         return self.shared.if_beaten([self.result(), self.place.index(at)], search)
+
+
+class UnderCeiling(Sink):
+    """Sweeps a tile for a place only if the ceiling that the tile has just given is a record."""
+
+    def __init__(self, place: Sink, ceiling: Sink, sweep: Sweep) -> None:
+        assert isinstance(place, _Place)
+        assert isinstance(ceiling, _Reduction)
+        super().__init__(place.tile, place.name)
+        self.exact, self.ceiling, self.sweep, self.depth = place, ceiling, sweep, place.depth
+
+    def take(self, at: Coordinates, step: Expr, value: Expr, lane: Expr | None) -> Statement:
+        return sequence()
+
+    def close(self, at: Coordinates) -> Statement:
+        bits = tirx.Min(self.ceiling.result().astype("uint32"), tirx.const(_INFINITY, "uint32"))
+        key = reinterpret("uint64", reinterpret("float32", bits).astype("float64"))
+        sweep = self.sweep(self.depth, at, {self.name: self.exact})
+        return self.exact.shared.if_beaten([key, self.place.index(at)], sweep)
 
 
 class _Finder(Sink):
