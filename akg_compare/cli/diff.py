@@ -1,12 +1,13 @@
 """`akg-compare diff`: how two tensor files or checkpoints differ."""
 
 import argparse
+import functools
 import json
 from typing import Any
 
 from akg_compare.cli.options import input_path, number, output_file, tolerance
 from akg_compare.diffing.comparison import compare
-from akg_compare.diffing.criteria import BY_NAME, GATES, Criteria, Rules
+from akg_compare.diffing.criteria import BY_NAME, GATES, Criteria, Rules, bound_of
 from akg_compare.diffing.outcome import ORDERS
 from akg_compare.diffing.result import DiffResult
 from akg_compare.diffing.selection import Selection
@@ -54,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     gates = parser.add_argument_group("gates (they replace the rule that every pair match)")
     for name, (metavar, summary) in _GATES.items():
         flag = f"--{name.replace('_', '-')}"
-        gates.add_argument(flag, type=_real, metavar=metavar, help=summary)
+        gates.add_argument(flag, type=functools.partial(_gate, name), metavar=metavar, help=summary)
 
     names = parser.add_argument_group("which tensors (each option may be repeated)")
     for option, metavar, summary in (
@@ -93,10 +94,11 @@ def _keep_abbreviations(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(*starts, dest=dest, action="append", help=argparse.SUPPRESS)
 
 
-def _real(text: str) -> float:
-    if (value := number(text)) is None or isinstance(value, complex):
-        raise argparse.ArgumentTypeError(f"{text.strip()!r} is not a number")
-    return value
+def _gate(name: str, text: str) -> float:
+    try:
+        return bound_of(name, text if (value := number(text)) is None else value)
+    except OptionError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _by_pattern(text: str) -> tuple[str, dict[str, Any]]:
@@ -107,7 +109,7 @@ def _by_pattern(text: str) -> tuple[str, dict[str, Any]]:
         if not (glob and is_set and name in BY_NAME):
             form = f"GLOB:NAME=VALUE,... with names from {', '.join(BY_NAME)}"
             raise argparse.ArgumentTypeError(f"{text!r} is not {form}")
-        parse = _real if name in GATES else tolerance
+        parse = functools.partial(_gate, name) if name in GATES else tolerance
         options[name] = None if value.strip().lower() == "none" else parse(value)
     return glob.strip(), options
 
@@ -118,12 +120,9 @@ def _compare(arguments: argparse.Namespace) -> DiffResult:
     rtol, atol = (0.0, 0.0) if arguments.exact else (arguments.rtol, arguments.atol)
     usual = Criteria(rtol, atol, arguments.equal_nan, {}, arguments.check_dtype)
     usual = usual.changed(**{name: getattr(arguments, name) for name in GATES})
-    patterns: dict[str, dict[str, Any]] = {}
-    for glob, options in arguments.tolerance:
-        patterns[glob] = patterns.pop(glob, {}) | options
     selection = Selection(arguments.strip_prefix, arguments.include, arguments.exclude, True)
     sides = arguments.actual, arguments.expected
-    return compare(*sides, Rules(usual, patterns), selection, arguments.ignore_missing)
+    return compare(*sides, Rules(usual, arguments.tolerance), selection, arguments.ignore_missing)
 
 
 def _compare_into_page(arguments: argparse.Namespace) -> DiffResult:

@@ -70,7 +70,7 @@ def assert_close(
     turned = leaf_pairs(Leaves("", "", expected, actual))
     places = {pair.name: place for place, pair in enumerate(turned)}
     ordered = sorted(range(len(pairs)), key=lambda n: places.get(pairs[n].name, 0))
-    result = result_of([pairs[n] for n in ordered], Rules(criteria, None))
+    result = result_of([pairs[n] for n in ordered], Rules(criteria))
     if result.ok:
         return
     rows = dict(zip(ordered, result.rows, strict=True))

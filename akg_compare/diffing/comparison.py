@@ -10,7 +10,7 @@ from typing import Any
 
 from akg_compare.diffing import containers
 from akg_compare.diffing.containers import MISSING, Leaves
-from akg_compare.diffing.criteria import Criteria, Rules
+from akg_compare.diffing.criteria import Criteria, Rules, patterns_of
 from akg_compare.diffing.divergence import first_divergence
 from akg_compare.diffing.judging import judge, shape_of
 from akg_compare.diffing.outcome import Row, by_snr
@@ -64,7 +64,8 @@ def diff_all(
         max_mismatch_share=max_mismatch_share,
     )
     selection = Selection.of(strip_prefix=strip_prefix, include=include, exclude=exclude)
-    return compare(actual, expected, Rules(usual, tolerances), selection, ignore_missing)
+    rules = Rules(usual, () if tolerances is None else patterns_of(tolerances))
+    return compare(actual, expected, rules, selection, ignore_missing)
 
 
 def compare(
@@ -78,13 +79,14 @@ def compare(
     for side, path in paths.items():
         other = paths.get("actual" if side == "expected" else "expected")
         tensors[side], files[side] = open_checkpoint(path, other, selection.exclude)
-    stored = next(iter(tensors.values()), None)
+    stored = {selection.renamed(name) for own in tensors.values() for name in own if name}
     for side in given.keys() - paths.keys():
-        tensors[side] = _leaves(given[side], side, stored)
-    named = selection.pair(tensors["actual"], tensors["expected"])
-    pairs = named if len(paths) == 2 else [n for each in named for n in containers.leaf_pairs(each)]
+        tensors[side] = _leaves(given[side], side, stored if paths else None, selection)
+    pairs = selection.pair(tensors["actual"], tensors["expected"], len(paths))
+    if not pairs:
+        raise OptionError("actual and expected hold nothing to compare; pass their tensors")
     for glob in rules.unused([pair.name for pair in pairs]):
-        hint = f"names look like {pairs[0].name!r}" if pairs else "there are none"
+        hint = f"names look like {pairs[0].name!r}"
         option = "--tolerance" if selection.is_command else "tolerances"
         raise OptionError(f"{option} {glob!r} matches no tensor; {hint}")
     if ignore_missing and all(n.actual is MISSING or n.expected is MISSING for n in pairs):
@@ -119,6 +121,8 @@ def result_of(
     worst = differing[:_REVISITED]
     revisits = {rows[n].name: functools.partial(blocks_of, *pairs[n][2:]) for n in worst}
     required = _required(rules, zip(keys, rows, strict=True))
+    if any(rules.criteria[key].ignores_tolerance for key in {*keys}):
+        required += "; gates replace the given rtol and atol, unless a pattern lifts them"
     return DiffResult(
         rows, required + "; names on one side pass" * ignore_missing, revisits=revisits
     )
@@ -130,13 +134,13 @@ def _path(given: Any, side: str) -> Path:
     return Path(text)
 
 
-def _leaves(value: Any, side: str, stored: Mapping[str | None, Any] | None) -> dict[Any, Any]:
+def _leaves(value: Any, side: str, stored: set[str] | None, selection: Selection) -> dict[Any, Any]:
     if hasattr(value, "state_dict") and callable(value):
         raise DTypeError(f"{side} is a model; pass its state_dict(), or a recording of it")
     if stored is None:
         return containers.flattened(value, side, lambda _: True)
     # A file has a row for each number of a list, and none for a string.
-    leaves = containers.flattened(value, side, lambda name: not name or name in stored)
+    leaves = containers.flattened(value, side, lambda n: not n or selection.renamed(n) in stored)
     return {name: leaf for name, leaf in leaves.items() if not containers.is_plain(leaf)}
 
 

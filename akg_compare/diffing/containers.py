@@ -18,8 +18,14 @@ from akg_compare.interop.columns import frames, labels
 MAX_NESTING = 64
 MISSING: Any = object()
 
-_PLAIN = (str, bytes, type(None), type, enum.Enum, set, frozenset, PurePath, np.dtype)
-_TENSOR_MARKS = ("__array__", "__dlpack__", "__array_interface__", "__arrow_c_stream__")
+_PLAIN = (str, bytes, type(None), type, enum.Enum, set, frozenset, slice, PurePath, np.dtype)
+_TENSOR_MARKS: tuple[str, ...] = (
+    "__array__",
+    "__dlpack__",
+    "__array_interface__",
+    "__arrow_c_stream__",
+)
+_TENSOR_MARKS += ("__arrow_c_array__",)
 
 
 class Leaves(NamedTuple):
@@ -126,7 +132,7 @@ def _paired_children(actual: Any, expected: Any) -> list[tuple[Any, Any, Any]] |
         if clash(actual, expected) or () in map(frames.names_of, pair):
             return None
         one, other = (dict(n) if isinstance(n, Mapping) else _columns(n) for n in pair)
-    elif all(is_record(each) or _fields(each) for each in pair):
+    elif all(map(is_record, pair)) and (type(actual) is type(expected) or all(map(_is_data, pair))):
         one, other = (dict(_children(each) or {}) for each in pair)
     else:
         return None
@@ -138,17 +144,27 @@ def _children(value: Any) -> Mapping[Any, Any] | None:
         return value
     if isinstance(value, list | tuple):
         return dict(zip(_fields(value) or itertools.count(), value, strict=False))
-    if isinstance(value, StoredTensor) or callable(value) or is_plain(value):
+    if isinstance(value, StoredTensor | BaseException) or is_plain(value):
         return None
-    if any(hasattr(value, n) for n in _TENSOR_MARKS):
+    if any(hasattr(value, each) for each in _TENSOR_MARKS):
         return None
     if dataclasses.is_dataclass(value):
         fields = (each.name for each in dataclasses.fields(value) if each.compare)
         return {name: getattr(value, name) for name in fields if hasattr(value, name)}
-    # Such as the cache in a language model's output.
-    is_tensor = hasattr(value, "shape") or isinstance(value, numbers.Number)
-    own = None if is_tensor else getattr(value, "__dict__", None)
+    if callable(value) or hasattr(value, "shape") or isinstance(value, numbers.Number):
+        return None
+    # Such as the cache in a language model's output. The state is its attributes and its slots.
+    try:
+        state: Any = object.__getstate__(value)
+    except TypeError:
+        return None
+    own = (state[0] or {}) | state[1] if isinstance(state, tuple) else state
     return own if own and not (hasattr(value, "__getitem__") and _converts(value)) else None
+
+
+def _is_data(record: Any) -> bool:
+    """Say whether a record is only its fields, so that its class does not matter."""
+    return isinstance(record, Mapping) or dataclasses.is_dataclass(record)
 
 
 def _converts(value: Any) -> bool:

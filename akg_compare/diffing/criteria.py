@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from akg_compare.diffing.operands import number
-from akg_compare.diffing.report import DiffReport, format_share, non_finite_mismatches
+from akg_compare.diffing.report import DiffReport, format_share, non_finite_mismatches, steps_apart
 from akg_compare.errors import OptionError
 
 
@@ -25,13 +25,14 @@ class Gate(NamedTuple):
 GATES = {
     "min_snr": Gate(lambda n: n.snr_db, "SNR", "{:.6g} dB".format, (-math.inf, math.inf)),
     "min_cosine": Gate(lambda n: n.cosine, "cosine", "{:.12g}".format, (-1, 1)),
-    "max_ulp": Gate(lambda n: n.max_ulp, "max ULP", "{:,.0f}".format, (0, math.inf)),
+    "max_ulp": Gate(steps_apart, "max ULP", "{:,.0f}".format, (0, math.inf)),
     "max_mismatch_share": Gate(
         lambda n: n.mismatches / (n.size or 1), "mismatch share", "{:.6g}".format, (0, 1)
     ),
 }
 # What can be set for the names that match a pattern.
 BY_NAME = ("rtol", "atol", *GATES)
+Pattern = tuple[str, Mapping[str, Any]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,8 +48,16 @@ class Criteria:
     def changed(self, **options: Any) -> Criteria:
         """Return these with other values of `BY_NAME`. None lifts a gate."""
         gates = {**self.gates, **{n: options.pop(n) for n in GATES if n in options}}
-        checked = {name: _bound(name, given) for name, given in gates.items() if given is not None}
+        checked = {
+            name: bound_of(name, given) for name, given in gates.items() if given is not None
+        }
         return dataclasses.replace(self, gates=checked, **options)
+
+    @property
+    def ignores_tolerance(self) -> bool:
+        """Whether one was given that cannot change the verdict."""
+        is_given = self.rtol is not None or self.atol is not None
+        return is_given and bool(self.gates) and "max_mismatch_share" not in self.gates
 
     def problems(self, report: DiffReport) -> tuple[str, ...]:
         """Say each way in which a report fails."""
@@ -83,41 +92,43 @@ class Criteria:
 class Rules:
     """The criteria for each name. Each pattern that matches changes them, in the order given."""
 
-    def __init__(self, usual: Criteria, patterns: Mapping[str, Mapping[str, Any]] | None) -> None:
-        self._patterns = _checked({} if patterns is None else patterns)
+    def __init__(self, usual: Criteria, patterns: Sequence[Pattern] = ()) -> None:
+        self._patterns = patterns
         self.criteria: dict[tuple[str, ...], Criteria] = {(): usual}
-        for options in self._patterns.values():
+        for _, options in patterns:
             usual.changed(**options)
 
     def matching(self, name: str) -> tuple[str, ...]:
         """Return a name's key in `criteria`."""
-        globs = tuple(glob for glob in self._patterns if fnmatchcase(name, glob))
-        if globs not in self.criteria:
-            options = {key: each for glob in globs for key, each in self._patterns[glob].items()}
+        if not (own := [each for each in self._patterns if fnmatchcase(name, each[0])]):
+            return ()
+        if (globs := tuple(dict(own))) not in self.criteria:
+            options = {key: each for _, options in own for key, each in options.items()}
             self.criteria[globs] = self.criteria[()].changed(**options)
         return globs
 
     def unused(self, names: Collection[str]) -> list[str]:
         """Return the patterns that match none of these names."""
-        return [n for n in self._patterns if not any(fnmatchcase(name, n) for name in names)]
+        return [n for n, _ in self._patterns if not any(fnmatchcase(name, n) for name in names)]
 
 
-def _checked(patterns: Any) -> Mapping[str, Mapping[str, Any]]:
-    pairs = patterns.items() if isinstance(patterns, Mapping) else [(None, None)]
+def patterns_of(tolerances: Any) -> list[Pattern]:
+    """Check the `tolerances` of `diff_all`."""
+    pairs: list[Any] = [*tolerances.items()] if isinstance(tolerances, Mapping) else [(None, None)]
     for glob, options in pairs:
         if not (isinstance(glob, str) and isinstance(options, Mapping)):
             fix = "give options by pattern, as in {'*.bias': {'atol': 1e-3}}"
-            raise OptionError(f"tolerances is {patterns!r}; {fix}")
+            raise OptionError(f"tolerances is {tolerances!r}; {fix}")
         for key in options.keys() - BY_NAME:
             raise OptionError(f"the tolerance for {glob!r} sets {key!r}; use {', '.join(BY_NAME)}")
-    return patterns
+    return pairs
 
 
-def _bound(name: str, given: Any) -> float:
+def bound_of(name: str, given: Any) -> float:
     low, high = GATES[name].valid
     # A distance between integers can be too large for a float to hold exactly.
     value = given if type(given) is int and abs(given) < 2**66 else number(given)
     if value is None or not low <= value <= high:
         span = f" from {low:g} to {high:g}" if low > -math.inf else ""
-        raise OptionError(f"{name} is {given!r}; give a number{span}, or None")
+        raise OptionError(f"{name} is {given!r}; give a number{span}")
     return value

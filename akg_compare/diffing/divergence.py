@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from typing import Protocol
 
-from akg_compare.diffing.report import DiffReport, is_faint, non_finite_mismatches
+from akg_compare.diffing.report import DiffReport, is_faint, non_finite_mismatches, steps_apart
 from akg_compare.dtypes import part_of
 
 # In sound runs of four transformers and ResNet-50, no layer multiplied the noise by as much as 4.
 JUMP = 6
+# Masks hold -1e9, or the dtype's lowest value.
+_MASKED = 1e9
 # The relative error that one layer may add. Narrow floats are summed in float32 and rounded once,
 # so theirs is the unit roundoff; in the wide ones, each step of a long sum rounds.
 _ROUNDING = {
@@ -47,7 +49,7 @@ def first_divergence(rows: Iterable[Compared]) -> str | None:
             # Noise flips the near ties of an argmax or a mask, however far apart the values are.
             if report.unequal > JUMP * relative_noise * report.size:
                 return row.name
-        elif all(roundings) and report.max_ulp <= 1:
+        elif all(roundings) and report.max_ulp <= 1 and not _is_clipped(report):
             # Only a cast, even if values underflowed, or a mask holds each dtype's lowest value.
             relative_noise = max(relative_noise, min(report.rel_l2, rounding))
         elif report.rel_l2 <= JUMP * max(relative_noise, rounding):
@@ -57,3 +59,8 @@ def first_divergence(rows: Iterable[Compared]) -> str | None:
         elif not (is_faint(report) and report.rmse <= JUMP * absolute_noise):
             return row.name
     return None
+
+
+def _is_clipped(report: DiffReport) -> bool:
+    """Say whether a value overflowed the narrower dtype, and is no mask's stand-in for -inf."""
+    return steps_apart(report) > 1 and max(map(abs, report.max_abs_values or ())) < _MASKED

@@ -140,7 +140,7 @@ class Outcome:
         faint = [row for row in close if row.report is not None and row.report.snr_db < LOW_SNR]
         if not faint:
             return []
-        fix = "lower --atol, or set --min-snr" if self.is_command else "lower atol, or set min_snr"
+        fix = f"to fail them, give {'--min-snr ' if self.is_command else 'min_snr='}{LOW_SNR}"
         cause = f"under {LOW_SNR} dB, so the error is over a tenth of the values"
         return [f"close, but {cause}: {_some(sorted(faint, key=by_snr))}; {fix}"]
 

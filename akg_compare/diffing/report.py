@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from akg_compare import dtypes
 from akg_compare.diffing.moments import Moments
 from akg_compare.errors import DTypeError, ShapeError
 
@@ -18,6 +19,9 @@ Ranges = tuple[tuple[int, int], ...]
 MISMATCHES_LISTED = 10
 # Under this signal-to-noise ratio, in dB, the error is over a tenth of the values.
 LOW_SNR = 20
+# The distance between each float's two largest values, from the coarsest float to the finest.
+_TOP_STEPS = {"float8_e5m2": 2.0**13, "float8_e4m3fn": 2.0**5, "bfloat16": 2.0**120}
+_TOP_STEPS |= {"float16": 2.0**5, "float32": 2.0**104}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -191,9 +195,20 @@ def is_faint(report: DiffReport) -> bool:
     return report.ok and report.snr_db < LOW_SNR
 
 
+def steps_apart(report: DiffReport) -> int:
+    """Return `max_ulp`, which counts any overflow as one step, with the top steps going on."""
+    floats = {dtypes.part_of(n) for n in (report.actual_dtype, report.expected_dtype)}
+    if len(floats) == 1 or not (narrow := floats & _TOP_STEPS.keys()):
+        return report.max_ulp
+    # A complex distance is up to this many times its larger part.
+    slack = 2**0.5 if "complex" in report.actual_dtype + report.expected_dtype else 1
+    step = next(step for dtype, step in _TOP_STEPS.items() if dtype in narrow)
+    return max(report.max_ulp, int(min(report.max_abs / step / slack, 2.0**64)))
+
+
 def is_only_rounded(report: DiffReport) -> bool:
     """Say whether pairs fail although one side is the other, cast to a narrower float."""
-    is_cast = report.actual_dtype != report.expected_dtype and not report.max_ulp
+    is_cast = report.actual_dtype != report.expected_dtype and not steps_apart(report)
     return is_cast and not report.ok and not non_finite_mismatches(report)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from akg_compare.diffing.containers import MISSING, Leaves
+from akg_compare.diffing.containers import MISSING, Leaves, leaf_pairs
 from akg_compare.errors import OptionError
 from akg_compare.formats.tensors import StoredTensor, UnreadableTensor
 
@@ -37,31 +37,44 @@ class Selection:
         """Return an option as the caller writes it."""
         return f"--{option.replace('_', '-')}" if self.is_command else f"{option}="
 
-    def pair(self, actual: Named, expected: Named) -> list[Leaves]:
-        """Return the selected tensors side by side, in the order of `expected`."""
+    def renamed(self, name: str) -> str:
+        for prefix in self.strip_prefix:
+            name = name.removeprefix(prefix)
+        return name
+
+    def pair(self, actual: Named, expected: Named, files: int) -> list[Leaves]:
+        """Return the selected tensors side by side, in the order of `expected`.
+
+        `files` says how many of the two sides were read from one.
+        """
         sides = self._rename(actual, "actual"), self._rename(expected, "expected")
         known = [name for side in sides for name in side if name is not None]
+        # The columns of a frame have no names until it is paired.
+        is_late = not files
+        left, right = sides if is_late else map(self._select, sides)
+        is_emptied = known and not (left and right) and not (left.keys() | right.keys()) - {None}
+        one = _name_bare(left, right)
+        other = _name_bare(right, dict(one.items()))
+        pairs = [Leaves(n, n, one.get(n, MISSING), other.get(n, MISSING)) for n in other | one]
+        if files < 2:
+            pairs = [leaves for pair in pairs for leaves in leaf_pairs(pair)]
+        if is_late and (known := [pair.name for pair in pairs if pair.name]):
+            pairs = [pair for pair in pairs if self._wants(pair.name)]
+            is_emptied = not pairs
         # A mistyped glob must not pass for "no differences".
         for pattern in self.include:
             if not any(fnmatchcase(name, pattern) for name in known):
                 hint = f"names look like {known[0]!r}" if known else "these tensors have no names"
-                raise OptionError(
-                    f"{self.spelled('include')} {pattern!r} matches no tensor; {hint}"
-                )
-        left, right = (self._select(side) for side in sides)
-        if known and not (left and right) and not (left.keys() | right.keys()) - {None}:
+                cause = f"{self.spelled('include')} {pattern!r} matches no tensor"
+                raise OptionError(f"{cause}; {hint}")
+        if is_emptied:
             raise OptionError(f"{self.spelled('exclude')} leaves no tensor to compare; narrow it")
-        one = _name_bare(left, right)
-        other = _name_bare(right, dict(one.items()))
-        return [Leaves(n, n, one.get(n, MISSING), other.get(n, MISSING)) for n in other | one]
+        return pairs
 
     def _rename(self, tensors: Named, side: str) -> Named:
         renamed = {}
         for original, tensor in tensors.items():
-            name = original
-            for prefix in self.strip_prefix:
-                name = name and name.removeprefix(prefix)
-            if name in renamed:
+            if (name := original and self.renamed(original)) in renamed:
                 holder = tensor.source.path if isinstance(tensor, StoredTensor) else side
                 cause = f"gives two tensors of {holder} the name {name!r}"
                 fix = "strip a prefix that keeps them apart"

@@ -100,7 +100,9 @@ def _cells(row: Row) -> tuple[str, ...]:
         notes += [f"{report.inf_mismatches:,} inf"] if report.inf_mismatches else []
         mismatches = f"{report.mismatches:,} ({', '.join(notes)})" if notes else "0"
         errors = map(format_error, (report.max_abs, report.max_rel, report.max_ulp))
+        # With a NaN beside pairs that are equal, "inf" would read as perfect.
+        snr = "" if report.unequal and not report.max_abs else f"{report.snr_db:.1f}"
         place = str(report.max_abs_index) if report.max_abs else ""
-        figures = [mismatches, f"{report.snr_db:.1f}", *errors, place]
+        figures = [mismatches, snr, *errors, place]
     shape = "" if row.status == "shape" else row.shape_text
     return printable(row.name), row.status, *figures, printable(row.dtype_text), shape

@@ -84,7 +84,7 @@ def test_table(command, models):
     lines = [" ".join(line.split()) for line in out.splitlines()]
     assert status == 1
     assert lines[1] == "shape shape (3,) vs (4,) float32"
-    assert lines[2] == "nan different 2 (50%, 1 NaN, 1 inf) inf 0 0 0 float32 (4,)"
+    assert lines[2] == "nan different 2 (50%, 1 NaN, 1 inf) 0 0 0 float32 (4,)"
     assert lines[4] == "small different 4 (100%) 0.0 1 1 8,388,608 (0,) float32 (4,)"
     assert lines[-1] == (
         "DIFFERENT: 8 tensors: 1 of another shape, 3 different, 1 only in actual, "

@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import pickle
 
+import ml_dtypes  # noqa: F401
 import numpy as np
 import pytest
 
@@ -218,6 +219,36 @@ def test_dataclasses_named_tuples_and_the_objects_in_a_models_output():
     message = failure(Output(CLEAN, Cache(NOISY), 1.0), Output(CLEAN, Cache(CLEAN)))
     assert "\n.cache.layers[0].values: Different: 1 of 4" in message
     assert "\n.loss: type float, expected NoneType" in message
-    ac.assert_close(Pair(CLEAN, NOISY), {"values": NOISY, "keys": CLEAN})
     ac.assert_close(Pair(CLEAN, NOISY), (CLEAN, NOISY))
     assert failure(Output(CLEAN, Cache(CLEAN)), CLEAN) == "type Output, expected ndarray"
+
+
+class Slotted:
+    __slots__ = ("values",)
+
+
+class Named(Slotted):
+    def __init__(self, values):
+        self.values, self.name = values, "a"
+
+
+def test_no_part_of_an_object_is_passed_over():
+    assert ".values: Different" in failure(Named(NOISY), Named(CLEAN))
+    assert "type Other, expected Named" in failure(type("Other", (Named,), {})(CLEAN), Named(CLEAN))
+
+
+def test_an_object_that_exports_a_column_is_that_column():
+    pyarrow = pytest.importorskip("pyarrow")
+    column = pyarrow.array([1.0, None])
+    holder = type("Holder", (), {"__arrow_c_array__": column.__arrow_c_array__})()
+    holder.column = column
+    ac.assert_close(holder, column)
+
+
+@pytest.mark.parametrize(("dtype", "top"), [("float16", 65504), ("float8_e4m3fn", 448)])
+def test_clipping_is_more_than_one_step(dtype, top):
+    exact = np.float32([100, top, 3e6])
+    clipped = np.minimum(exact, top).astype(dtype)
+    ac.assert_close(clipped[:2], exact[:2], max_ulp=0)
+    assert "max ULP" in failure(clipped, exact, max_ulp=1000).splitlines()[0]
+    assert ac.diff_all({"a": clipped}, {"a": exact}).first_divergence == "a"

@@ -107,6 +107,8 @@ def test_tolerances_by_pattern_and_the_later_one_wins(run):
     assert status == 0
     assert "for layers.*, every pair within rtol=0.6, atol=0; for head, SNR at least 50 dB" in text
     assert run(*loose, "--tolerance", "*.2.*:rtol=0.4")[0] == 1
+    assert run(*loose, "--tolerance", "*.2.*:rtol=0.4", "--tolerance", "layers.*:atol=0")[0] == 1
+    assert "gates replace the given rtol" in run("--min-snr", "3", "--exact")[1]
     by_name = {"head": {"min_snr": None, "rtol": 0}, "layers.2.*": {"min_snr": 6}}
     result = ac.diff_all(ACTUAL, EXPECTED, min_snr=30, tolerances=by_name)
     assert [row.name for row in result.rows if not row.ok] == ["head"]
@@ -178,3 +180,14 @@ def test_released_abbreviations_still_work(run):
 def test_a_result_is_neither_true_nor_false():
     with pytest.raises(TypeError, match=r"result\.ok"):
         bool(ac.diff_all(1, 2))
+
+
+def test_globs_see_the_names_of_the_rows(files):
+    pandas = pytest.importorskip("pandas")
+    one, other = (pandas.DataFrame({"x": [n], "y": [1.0]}) for n in (1.0, 2.0))
+    assert statuses(ac.diff_all(one, other, exclude="x")) == {"y": "same"}
+    assert statuses(ac.diff_all({"a": one}, {"a": other}, include="a.x")) == {"a.x": "different"}
+    listed = {"module.bias": [1.0] * 100}
+    assert ac.diff_all(listed, files[1], strip_prefix="module.", include="bias*").ok
+    with pytest.raises(ac.OptionError, match="nothing to compare"):
+        ac.diff_all({}, {})
