@@ -99,8 +99,11 @@ class _Search:
         blocks = list(Blocks(self.shape, "C", _BLOCK))
         starts = [tuple(side.start for side in block) for block in blocks]
         likely = sum(start <= largest for start in starts[1:]) if largest else 0
-        for number in dict.fromkeys([likely, 0, len(blocks) - 1, *range(len(blocks))]):
-            if self.count == mismatches:
+        ends = dict.fromkeys([likely, 0, len(blocks) - 1])
+        middle = (slice(starts[1][0], blocks[-2][0].stop), *(slice(0, n) for n in self.shape[1:]))
+        for turn, number in enumerate(ends | dict.fromkeys(range(len(blocks)))):
+            is_done = turn == len(ends) and self._can_skip(middle, starts[1], largest)
+            if is_done or self.count == mismatches:
                 return
             if not self._can_skip(blocks[number], starts[number], largest):
                 actual, expected = (each[blocks[number]] for each in self.pair[:2])
