@@ -78,7 +78,8 @@ def compare(
     files: dict[str, Files] = {}
     for side, path in paths.items():
         other = paths.get("actual" if side == "expected" else "expected")
-        tensors[side], files[side] = open_checkpoint(path, other, selection.exclude)
+        listing, files[side] = open_checkpoint(path, other, selection.exclude)
+        tensors[side] = listing.tensors
     stored = {selection.renamed(name) for own in tensors.values() for name in own if name}
     for side in given.keys() - paths.keys():
         tensors[side] = _leaves(given[side], side, stored if paths else None, selection)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -61,3 +61,22 @@ class Blocks:
 
 def shape_of(block: Block) -> tuple[int, ...]:
     return tuple(side.stop - side.start for side in block)
+
+
+@dataclass(frozen=True)
+class Boxes(Blocks):
+    """Chosen boxes of a shape, which need not cover it. `limit` is the size of the largest."""
+
+    boxes: tuple[Block, ...] = ()
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], boxes: Iterable[Block]) -> "Boxes":
+        own = tuple(boxes)
+        return cls(shape, None, max((math.prod(shape_of(box)) for box in own), default=0), own)
+
+    @property
+    def is_single(self) -> bool:
+        return False
+
+    def __iter__(self) -> Iterator[Block]:
+        return iter(self.boxes)

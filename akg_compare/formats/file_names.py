@@ -4,7 +4,17 @@ import re
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
-SUFFIXES = (".npy", ".npz", ".safetensors", ".pt", ".pth", ".bin", ".ckpt")
+# Each suffix, and the X of its reader: `list_X` in `X_file.py`.
+READERS = {
+    ".npy": "npy",
+    ".npz": "npz",
+    ".safetensors": "safetensors",
+    **dict.fromkeys((".pt", ".pth", ".bin", ".ckpt", ".pt.tar", ".pth.tar"), "torch"),
+    ".gguf": "gguf",
+    ".onnx": "onnx",
+    **dict.fromkeys((".h5", ".hdf5", ".keras"), "hdf5"),
+}
+SUFFIXES = tuple(READERS)
 _INDEX = ".index.json"
 _FORMAT = (
     r"\.(?:onnx(?:[._]data)?|gguf|ggml|h5|hdf5|keras|pb|data-\d+-of-\d+|tflite|msgpack|ot|mlmodel"
@@ -66,6 +76,11 @@ def is_copy(file: str, chosen: Collection[str]) -> bool:
         return subfolder_of(file) in map(subfolder_of, chosen)
     weights, form = _identify(file)
     return any(weights == same and form != other for same, other in map(_identify, chosen))
+
+
+def suffix_of(file: str) -> str | None:
+    """Return the key in `READERS` that a name ends in, in either case."""
+    return next((suffix for suffix in READERS if file.lower().endswith(suffix)), None)
 
 
 def subfolder_of(file: str) -> str:

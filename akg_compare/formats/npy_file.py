@@ -9,7 +9,7 @@ from numpy.lib.format import read_array_header_1_0, read_array_header_2_0, read_
 from numpy.typing import NDArray
 
 from akg_compare.formats.source import SourceFile, describe_damage
-from akg_compare.formats.tensors import Layout, MappedTensor, UnreadableTensor, problem_in
+from akg_compare.formats.tensors import Layout, Listing, MappedTensor, UnreadableTensor, problem_in
 
 # What NumPy's parser lets through on a bad header, which it reads as a Python literal.
 _HEADER_ERRORS = (ValueError, TypeError, IndexError, SyntaxError, RecursionError, MemoryError)
@@ -19,6 +19,10 @@ def npy_tensor(source: SourceFile) -> MappedTensor | UnreadableTensor:
     with source.open() as file:
         found = read_header(source, file, source.size)
         return MappedTensor(source, found, file.tell()) if isinstance(found, Layout) else found
+
+
+def list_npy(source: SourceFile) -> Listing:
+    return Listing({None: npy_tensor(source)})
 
 
 def map_npy(path: Path) -> NDArray[Any]:

@@ -15,7 +15,7 @@ import numpy as np
 from akg_compare.formats.blocks import Blocks, shape_of
 from akg_compare.formats.npy_file import read_header
 from akg_compare.formats.source import SourceFile
-from akg_compare.formats.tensors import BlockData, StoredTensor, Tensors, UnreadableTensor
+from akg_compare.formats.tensors import BlockData, Listing, StoredTensor, Tensors, UnreadableTensor
 
 # zipfile returns a new bytes object for each read; one of this size stays in the CPU's cache.
 _PIECE_BYTES = 256 << 10
@@ -73,7 +73,7 @@ class ZippedTensor(StoredTensor):
             yield stream
 
 
-def list_npz(source: SourceFile) -> Tensors:
+def list_npz(source: SourceFile) -> Listing:
     """Return the arrays of a .npz file, which stays open while any of them lives."""
     tensors: Tensors = {}
     with _reporting_damage(source):
@@ -93,7 +93,7 @@ def list_npz(source: SourceFile) -> Tensors:
                 tensors[name] = layout
             else:
                 tensors[name] = ZippedTensor(source, layout, archive, member)
-    return tensors
+    return Listing(tensors)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from akg_compare.errors import DTypeError
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import (
     Layout,
+    Listing,
     MappedTensor,
     Tensors,
     UnreadableTensor,
@@ -32,7 +33,7 @@ _DTYPES = {
 _ORDER_KEY, _ORDER_VERSION = "akg_compare.order", 1
 
 
-def list_safetensors(source: SourceFile) -> Tensors:
+def list_safetensors(source: SourceFile) -> Listing:
     """List the tensors in the order that the file keeps, or else in that of their names."""
     # The library checks every size and offset against the file. It hands out only copies and
     # keeps the offsets to itself, so those come from the header that it has accepted.
@@ -53,7 +54,7 @@ def list_safetensors(source: SourceFile) -> Tensors:
         else:
             layout = Layout.packed(shape, to_numpy(dtype), "C")
             tensors[name] = MappedTensor(source, layout, data_start + entry["data_offsets"][0])
-    return tensors
+    return Listing(tensors)
 
 
 def _in_order(names: list[str], metadata: dict[str, str]) -> list[str]:

@@ -1,5 +1,6 @@
 """A file to read tensors from, checked before any parser sees it."""
 
+import importlib
 import json
 import os
 import stat
@@ -46,6 +47,14 @@ class SourceFile:
     def damaged(self, kind: str, cause: object) -> FormatError:
         """Return the error for a file that the parser of its format refused."""
         return self.error(describe_damage(kind, cause))
+
+    def library(self, name: str) -> Any:
+        """Import the library of this file's format."""
+        try:
+            return importlib.import_module(name)
+        except ModuleNotFoundError:
+            fix = 'in akg-compare\'s folder, run `pip install ".[formats]"`'
+            raise self.error(f"needs the {name} package to be read; {fix}") from None
 
     def read_json(self) -> Any:
         """Return the content of an index or another JSON file."""

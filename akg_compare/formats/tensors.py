@@ -8,8 +8,8 @@ import mmap
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Generator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Generator
+from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -83,9 +83,17 @@ class StoredTensor(ABC):
     source: SourceFile
     layout: Layout
 
+    @property
+    def stored_dtype(self) -> str:
+        """What the file calls its type, such as Q4_0. `read` yields the layout's."""
+        return self.layout.dtype.name
+
     @abstractmethod
     def read(self, blocks: Blocks) -> BlockData:
-        """Yield the data of each block. An array is valid until the next is asked for."""
+        """Yield the data of each block. An array is valid until the next is asked for.
+
+        Unless the blocks have the layout's own order, they are any boxes, in any order.
+        """
 
     def whole(self) -> NDArray[Any]:
         """Return all of the data."""
@@ -128,8 +136,36 @@ class LoadedTensor(StoredTensor):
             yield np.asarray(self.array[block])
 
 
+@dataclass(frozen=True)
+class OpaqueTensor:
+    """A tensor whose dtype has no arithmetic here. `data` is its bytes, as uint8 on one axis."""
+
+    source: SourceFile
+    stored_dtype: str
+    shape: tuple[int, ...]
+    data: StoredTensor
+
+
+FileTensor = StoredTensor | OpaqueTensor | UnreadableTensor
 # The key None stands for the one tensor of a file that gives it no name.
-Tensors = dict[str | None, StoredTensor | UnreadableTensor]
+Tensors = dict[str | None, FileTensor]
+
+
+@dataclass
+class Listing:
+    """What a file or a folder holds."""
+
+    tensors: Tensors
+    # Names that are not stored because they are tied to another, each with that other name.
+    aliases: dict[str, str] = field(default_factory=dict)
+    # The entries that are not compared, each with what it is, such as "argparse.Namespace".
+    passed_over: dict[str, str] = field(default_factory=dict)
+    # What the user must be told, each a clause with no full stop.
+    warnings: list[str] = field(default_factory=list)
+    # The other files that it takes in, by their paths from its folder.
+    parts: list[str] = field(default_factory=list)
+    # For a converted model: given the other side's names, the listing as its source has it.
+    as_source: Callable[[Collection[str]], Listing] | None = None
 
 
 @functools.lru_cache(maxsize=1024)

@@ -16,6 +16,7 @@ from akg_compare.formats.npz_file import ZIP_ERRORS
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import (
     Layout,
+    Listing,
     LoadedTensor,
     MappedTensor,
     Tensors,
@@ -32,7 +33,7 @@ _PICKLE_START = b"\x80"
 _RECORD_HEADER = struct.Struct("<26xHH")
 
 
-def list_torch(source: SourceFile) -> Tensors:
+def list_torch(source: SourceFile) -> Listing:
     """Return the tensors and numbers of a torch file, named by their dotted paths."""
     if not source.start.startswith((_ZIP_START, _PICKLE_START)):
         raise source.damaged("a torch", "it is neither a zip archive nor a pickle")
@@ -41,8 +42,8 @@ def list_torch(source: SourceFile) -> Tensors:
     except ModuleNotFoundError:
         raise source.error("needs torch to be read; run `pip install torch`") from None
     if mapped := _list_mapped(source):
-        return mapped
-    return {name: _loaded(source, leaf) for name, leaf in _load_leaves(source, "cpu").items()}
+        return Listing(mapped)
+    return Listing({n: _loaded(source, leaf) for n, leaf in _load_leaves(source, "cpu").items()})
 
 
 def _list_mapped(source: SourceFile) -> Tensors | None:

@@ -56,7 +56,7 @@ def gather(tensor, order="C", limit=7):
 
 
 def assert_holds(path, arrays):
-    tensors, _ = open_checkpoint(path)
+    tensors = open_checkpoint(path)[0].tensors
     assert tensors.keys() == arrays.keys()
     for name, array in arrays.items():
         for order in ("C", "F", None):
@@ -67,7 +67,7 @@ def assert_holds(path, arrays):
 
 def assert_refused(path, cause, named=None):
     with pytest.raises(ac.FormatError) as caught:
-        list(map(gather, open_checkpoint(path)[0].values()))
+        list(map(gather, open_checkpoint(path)[0].tensors.values()))
     assert str(named or path) in str(caught.value)
     # The path holds the name of the test, and so often the words that are looked for.
     assert re.search(cause, str(caught.value).replace(str(path), ""))
@@ -245,7 +245,7 @@ def test_a_damaged_byte_anywhere_is_read_or_refused(tmp_path, name):
     for position, byte in enumerate(sound):
         path.write_bytes(sound[:position] + bytes([byte ^ 0x55]) + sound[position + 1 :])
         try:
-            tensors, _ = open_checkpoint(path)
+            tensors = open_checkpoint(path)[0].tensors
             (read,) = map(gather, tensors.values())
         except ac.FormatError:
             refused += 1
@@ -257,7 +257,7 @@ def test_a_damaged_byte_anywhere_is_read_or_refused(tmp_path, name):
 
 def test_a_file_cut_off_between_two_blocks(tmp_path):
     np.save(tmp_path / "a.npy", np.zeros(100_000))
-    tensors, _ = open_checkpoint(tmp_path / "a.npy")
+    tensors = open_checkpoint(tmp_path / "a.npy")[0].tensors
     data = tensors[None].read(Blocks((100_000,), "C", 50_000))
     next(data)
     os.truncate(tmp_path / "a.npy", 200)
@@ -308,7 +308,7 @@ def test_safetensors_headers_that_cannot_be_followed(tmp_path, dtype, shape, off
 def test_a_compressed_tensor_is_never_held_whole(tmp_path, order):
     np.savez_compressed(tmp_path / "a.npz", w=np.ones((4096, 8192), np.uint8))
     blocks = Blocks((4096, 8192), order, 1 << 20)
-    tensors, _ = open_checkpoint(tmp_path / "a.npz")
+    tensors = open_checkpoint(tmp_path / "a.npz")[0].tensors
     tracemalloc.start()
     ones = sum(np.count_nonzero(data) for data in tensors["w"].read(blocks))
     _, peak = tracemalloc.get_traced_memory()
@@ -344,7 +344,7 @@ def test_torch(tmp_path, torch, form):
     }
     assert_holds(path, arrays)
     if form == "zip":
-        tensors, _ = open_checkpoint(path)
+        tensors = open_checkpoint(path)[0].tensors
         assert isinstance(tensors["views.1"], MappedTensor)
 
 
