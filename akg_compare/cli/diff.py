@@ -1,6 +1,7 @@
 """`akg-compare diff`: how two tensor files or checkpoints differ."""
 
 import argparse
+import dataclasses
 import functools
 import json
 from typing import Any
@@ -10,7 +11,7 @@ from akg_compare.diffing.comparison import compare
 from akg_compare.diffing.criteria import BY_NAME, GATES, Criteria, Rules, bound_of
 from akg_compare.diffing.outcome import ORDERS
 from akg_compare.diffing.result import DiffResult
-from akg_compare.diffing.selection import Selection
+from akg_compare.diffing.selection import Renaming, Selection, renaming
 from akg_compare.diffing.table import print_table
 from akg_compare.errors import OptionError
 from akg_compare.formats.file_names import SUFFIXES
@@ -60,10 +61,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     names = parser.add_argument_group("which tensors (each option may be repeated)")
     for option, metavar, summary in (
         ("--strip-prefix", "PREFIX", "remove this from the start of names, on both sides"),
-        ("--include", "GLOB", "compare only the names that match, once stripped"),
-        ("--exclude", "GLOB", "leave out the names that match, once stripped, or unread files"),
+        ("--include", "GLOB", "compare only the names that match, once renamed"),
+        ("--exclude", "GLOB", "leave out the names that match, once renamed, or unread files"),
     ):
         names.add_argument(option, action="append", default=[], metavar=metavar, help=summary)
+    names.add_argument(
+        "--rename",
+        action="append",
+        default=[],
+        type=_renaming,
+        metavar="REGEX=REPLACEMENT",
+        help="rewrite the names of both sides, once stripped, as re.sub does",
+    )
+
+    forms_group = parser.add_argument_group("other forms of one model")
+    forms_group.add_argument(
+        "--transpose",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="transpose the tensors of ACTUAL whose names match; may be repeated",
+    )
+    for option, summary in (
+        ("--match-values", "pair the tensors that names leave over by content, transposed or not"),
+        ("--dequantize", "multiply each weight by the scales that are stored beside it"),
+    ):
+        forms_group.add_argument(option, action="store_true", help=summary)
 
     output = parser.add_argument_group("output")
     order = (
@@ -92,11 +115,23 @@ def _keep_abbreviations(parser: argparse.ArgumentParser) -> None:
     """argparse takes any start of an option, and newer options would make these ambiguous."""
     for dest, starts in {"exclude": ["--ex"], "include": ["--i"], "strip_prefix": ["--s"]}.items():
         parser.add_argument(*starts, dest=dest, action="append", help=argparse.SUPPRESS)
+    parser.add_argument("--r", dest="rtol", type=tolerance, help=argparse.SUPPRESS)
 
 
 def _gate(name: str, text: str) -> float:
     try:
         return bound_of(name, text if (value := number(text)) is None else value)
+    except OptionError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _renaming(text: str) -> Renaming:
+    # A pattern may hold the sign, as a lookahead does.
+    pattern, _, replacement = text.rpartition("=")
+    if not pattern:
+        raise argparse.ArgumentTypeError(f"{text!r} is not REGEX=REPLACEMENT")
+    try:
+        return renaming(pattern, replacement)
     except OptionError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 
@@ -120,7 +155,8 @@ def _compare(arguments: argparse.Namespace) -> DiffResult:
     rtol, atol = (0.0, 0.0) if arguments.exact else (arguments.rtol, arguments.atol)
     usual = Criteria(rtol, atol, arguments.equal_nan, {}, arguments.check_dtype)
     usual = usual.changed(**{name: getattr(arguments, name) for name in GATES})
-    selection = Selection(arguments.strip_prefix, arguments.include, arguments.exclude, True)
+    options = {each.name for each in dataclasses.fields(Selection)} & vars(arguments).keys()
+    selection = Selection(is_command=True, **{name: getattr(arguments, name) for name in options})
     sides = arguments.actual, arguments.expected
     return compare(*sides, Rules(usual, arguments.tolerance), selection, arguments.ignore_missing)
 
@@ -128,7 +164,7 @@ def _compare(arguments: argparse.Namespace) -> DiffResult:
 def _compare_into_page(arguments: argparse.Namespace) -> DiffResult:
     from akg_compare.diffing.page import render_page
 
-    if arguments.html.suffix.lower() in (*SUFFIXES, ".json"):
+    if arguments.html.name.lower().endswith((*SUFFIXES, ".json")):
         cause = f"--html {arguments.html} would put a page in place of data"
         raise OptionError(f"{cause}; name a .html file")
     # The draft comes first, so that a folder that cannot be written fails before a long run.

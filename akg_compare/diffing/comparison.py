@@ -3,22 +3,22 @@
 import dataclasses
 import functools
 import math
-import os
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from akg_compare.diffing import containers
+from akg_compare.diffing import suggestions
 from akg_compare.diffing.containers import MISSING, Leaves
 from akg_compare.diffing.criteria import Criteria, Rules, patterns_of
 from akg_compare.diffing.divergence import first_divergence
-from akg_compare.diffing.judging import judge, shape_of
+from akg_compare.diffing.judging import judge
+from akg_compare.diffing.leaves import shape_of
 from akg_compare.diffing.outcome import Row, by_snr
+from akg_compare.diffing.pairing import pair_up
 from akg_compare.diffing.result import DiffResult
-from akg_compare.diffing.selection import Selection
+from akg_compare.diffing.selection import Selection, renaming, strings
+from akg_compare.diffing.sides import open_sides
 from akg_compare.diffing.streaming import blocks_of
-from akg_compare.errors import DTypeError, OptionError
-from akg_compare.formats.checkpoint import Files, open_checkpoint
+from akg_compare.errors import OptionError
 from akg_compare.progress import progress_bar
 
 # How many of the worst pairs a result keeps within reach, for its pictures.
@@ -43,6 +43,10 @@ def diff_all(
     strip_prefix: str | Sequence[str] = (),
     include: str | Sequence[str] = (),
     exclude: str | Sequence[str] = (),
+    rename: Mapping[str, str] | None = None,
+    transpose: str | Sequence[str] = (),
+    match_values: bool = False,
+    dequantize: bool = False,
 ) -> DiffResult:
     """Compare every tensor of two sides, each a container or the path of a checkpoint.
 
@@ -63,7 +67,17 @@ def diff_all(
         max_ulp=max_ulp,
         max_mismatch_share=max_mismatch_share,
     )
-    selection = Selection.of(strip_prefix=strip_prefix, include=include, exclude=exclude)
+    if not isinstance(rename := rename or {}, Mapping):
+        raise OptionError(f"rename is {rename!r}; give a dict of patterns and their replacements")
+    selection = Selection(
+        strip_prefix=strings("strip_prefix", strip_prefix),
+        include=strings("include", include),
+        exclude=strings("exclude", exclude),
+        rename=[renaming(*each) for each in rename.items()],
+        transpose=strings("transpose", transpose),
+        match_values=bool(match_values),
+        dequantize=bool(dequantize),
+    )
     rules = Rules(usual, () if tolerances is None else patterns_of(tolerances))
     return compare(actual, expected, rules, selection, ignore_missing)
 
@@ -72,32 +86,31 @@ def compare(
     actual: Any, expected: Any, rules: Rules, selection: Selection, ignore_missing: bool
 ) -> DiffResult:
     """Compare two sides, each a container or a path."""
-    given = {"actual": actual, "expected": expected}
-    paths = {side: _path(n, side) for side, n in given.items() if isinstance(n, str | os.PathLike)}
-    tensors: dict[str, Any] = {}
-    files: dict[str, Files] = {}
-    for side, path in paths.items():
-        other = paths.get("actual" if side == "expected" else "expected")
-        listing, files[side] = open_checkpoint(path, other, selection.exclude)
-        tensors[side] = listing.tensors
-    stored = {selection.renamed(name) for own in tensors.values() for name in own if name}
-    for side in given.keys() - paths.keys():
-        tensors[side] = _leaves(given[side], side, stored if paths else None, selection)
-    pairs = selection.pair(tensors["actual"], tensors["expected"], len(paths))
-    if not pairs:
-        raise OptionError("actual and expected hold nothing to compare; pass their tensors")
+    sides = open_sides(actual, expected, selection)
+    pairs, tied, matched = pair_up(*sides, selection)
     for glob in rules.unused([pair.name for pair in pairs]):
         hint = f"names look like {pairs[0].name!r}"
         option = "--tolerance" if selection.is_command else "tolerances"
         raise OptionError(f"{option} {glob!r} matches no tensor; {hint}")
     if ignore_missing and all(n.actual is MISSING or n.expected is MISSING for n in pairs):
-        fix = f"try {selection.spelled('strip_prefix')}"
-        raise OptionError(f"no name is on both sides, so nothing would be compared; {fix}")
+        fix = suggestions.for_names(pairs, selection) or selection.spelled("rename")
+        raise OptionError(f"no name is on both sides, so nothing would be compared; try {fix}")
+    files = sides[0].files, sides[1].files
+    result = result_of(pairs, rules, ignore_missing, shows_progress=any(files))
+    passed_over = (each for side in sides for each in side.listing.passed_over.items())
+    renamed = ((selection.renamed(name), kind) for name, kind in passed_over)
     return dataclasses.replace(
-        result_of(pairs, rules, ignore_missing, shows_progress=bool(paths)),
-        sides=(str(paths.get("actual", "actual")), str(paths.get("expected", "expected"))),
-        files=(files.get("actual"), files.get("expected")),
+        result,
+        sides=(sides[0].title, sides[1].title),
+        files=files,
         is_command=selection.is_command,
+        tied=tied,
+        matched=matched,
+        passed_over={name: kind for name, kind in renamed if selection.wants(name)},
+        cautions=[*dict.fromkeys(each for side in sides for each in side.listing.warnings)],
+        hints=suggestions.for_all(pairs, sides, selection)
+        if any(n.report is None for n in result.rows)
+        else [],
     )
 
 
@@ -127,22 +140,6 @@ def result_of(
     return DiffResult(
         rows, required + "; names on one side pass" * ignore_missing, revisits=revisits
     )
-
-
-def _path(given: Any, side: str) -> Path:
-    if not (text := os.fsdecode(given)) or "\0" in text:
-        raise OptionError(f"{side} is {given!r}, which is no path; name a file or a folder")
-    return Path(text)
-
-
-def _leaves(value: Any, side: str, stored: set[str] | None, selection: Selection) -> dict[Any, Any]:
-    if hasattr(value, "state_dict") and callable(value):
-        raise DTypeError(f"{side} is a model; pass its state_dict(), or a recording of it")
-    if stored is None:
-        return containers.flattened(value, side, lambda _: True)
-    # A file has a row for each number of a list, and none for a string.
-    leaves = containers.flattened(value, side, lambda n: not n or selection.renamed(n) in stored)
-    return {name: leaf for name, leaf in leaves.items() if not containers.is_plain(leaf)}
 
 
 def _excused(row: Row) -> Row:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from akg_compare.errors import Error, LabelError, ShapeError
-from akg_compare.formats.tensors import StoredTensor
+from akg_compare.formats.tensors import FileTensor
 from akg_compare.interop import kinds
 from akg_compare.interop.columns import frames, labels
 
@@ -144,7 +144,7 @@ def _children(value: Any) -> Mapping[Any, Any] | None:
         return value
     if isinstance(value, list | tuple):
         return dict(zip(_fields(value) or itertools.count(), value, strict=False))
-    if isinstance(value, StoredTensor | BaseException) or is_plain(value):
+    if isinstance(value, FileTensor | BaseException) or is_plain(value):
         return None
     if any(hasattr(value, each) for each in _TENSOR_MARKS):
         return None

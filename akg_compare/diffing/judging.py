@@ -9,11 +9,12 @@ import numpy as np
 from akg_compare.diffing import containers
 from akg_compare.diffing.containers import MISSING, Leaves
 from akg_compare.diffing.criteria import Criteria
+from akg_compare.diffing.leaves import shape_of
 from akg_compare.diffing.outcome import Row, Side
 from akg_compare.diffing.report import DiffReport
 from akg_compare.diffing.streaming import measure_stored
 from akg_compare.errors import Error, FormatError, LabelError, ShapeError
-from akg_compare.formats.tensors import StoredTensor
+from akg_compare.formats.tensors import OpaqueTensor, StoredTensor
 from akg_compare.interop.columns import frames, reading
 from akg_compare.interop.columns.column import Column, Opaque
 
@@ -31,12 +32,14 @@ def judge(pair: Leaves, criteria: Criteria, advance: Callable[[int], None] = lam
         status, problem = found
         own = (problem,) if problem else ()
         return Row(name, status, not problem, _side(actual), _side(expected), None, own)
-    sides = Side(found.actual_dtype, found.shape), Side(found.expected_dtype, found.shape)
+    one = actual.stored_dtype if isinstance(actual, StoredTensor) else found.actual_dtype
+    other = expected.stored_dtype if isinstance(expected, StoredTensor) else found.expected_dtype
+    sides = Side(one, found.shape), Side(other, found.shape)
     problems = criteria.problems(found)
     status = "different" if problems else "close" if found.unequal else "same"
-    if criteria.check_dtype and found.actual_dtype != found.expected_dtype:
+    if criteria.check_dtype and one != other:
         status = "dtype"
-        problems = (f"dtype {found.actual_dtype}, expected {found.expected_dtype}", *problems)
+        problems = (f"dtype {one}, expected {other}", *problems)
     return Row(name, status, not problems, *sides, found, problems)
 
 
@@ -60,6 +63,8 @@ def _compared(
             return _verdict(None)
     elif shapes[0] != shapes[1]:
         return "shape", f"shape {shapes[0]}, expected {shapes[1]}"
+    if isinstance(actual, OpaqueTensor) or isinstance(expected, OpaqueTensor):
+        return _verdict(_unequal_bytes(actual, expected, advance))
     if reading.may_be_rich(actual) and None not in (items := [_items(actual), _items(expected)]):
         problem = containers.clash(actual, expected) or _unequal_items(*items, criteria=criteria)
         return _verdict(problem)
@@ -70,17 +75,6 @@ def _compared(
         return "different" if isinstance(error, LabelError) else "shape", str(error)
 
 
-def shape_of(leaf: Any) -> tuple[int, ...] | None:
-    """Return the shape where it is known without converting the leaf."""
-    if isinstance(leaf, StoredTensor):
-        return leaf.layout.shape
-    if isinstance(leaf, list | tuple):
-        return (len(leaf),) if containers.is_vector(leaf) else None
-    shape = None if isinstance(leaf, str | bytes | np.dtype) else getattr(leaf, "shape", None)
-    known = isinstance(shape, tuple) and all(isinstance(size, int) for size in shape)
-    return tuple(shape) if known and shape is not None else None
-
-
 def _verdict(problem: str | None) -> tuple[str, str | None]:
     return "different" if problem else "same", problem
 
@@ -88,11 +82,22 @@ def _verdict(problem: str | None) -> tuple[str, str | None]:
 def _side(leaf: Any) -> Side | None:
     if leaf is MISSING:
         return None
-    if isinstance(leaf, StoredTensor):
-        return Side(leaf.layout.dtype.name, leaf.layout.shape)
     shape = shape_of(leaf)
+    if isinstance(leaf, StoredTensor | OpaqueTensor):
+        return Side(leaf.stored_dtype, shape)
     dtype = getattr(leaf, "dtype", None) if shape is not None else None
     return Side(type(leaf).__name__ if dtype is None else str(dtype).removeprefix("torch."), shape)
+
+
+def _unequal_bytes(actual: Any, expected: Any, advance: Callable[[int], None]) -> str | None:
+    one, other = (getattr(_side(each), "dtype", None) for each in (actual, expected))
+    if one != other or not all(isinstance(each, OpaqueTensor) for each in (actual, expected)):
+        opaque = one if isinstance(actual, OpaqueTensor) else other
+        return f"dtype {one}, expected {other}, and {opaque} is compared only with its own bytes"
+    if (size := shape_of(actual.data)) != shape_of(expected.data) or size is None:
+        return f"{actual.data.layout.extent:,} bytes, expected {expected.data.layout.extent:,}"
+    report = measure_stored(actual.data, expected.data, (None, None, False), advance)
+    return None if report.ok else f"{report.mismatches:,} of {size[0]:,} bytes differ"
 
 
 def _items(leaf: Any) -> list[Any] | None:

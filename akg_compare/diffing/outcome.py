@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from akg_compare.diffing import divergence
@@ -38,10 +38,18 @@ _FILE_HEADINGS = {
     "skipped": "skipped",
 }
 _RANKS = {status: rank for rank, status in enumerate(STATUSES)}
-_NAMED = 3
+_NAMED, _LISTED = 3, 10
 
 # Gives each block of a pair again: the index of its first element, and its two sides.
 Revisit = Callable[[], Iterable[tuple[Index, Any, Any]]]
+
+
+class Match(NamedTuple):
+    """Two names that were paired by their values."""
+
+    actual: str
+    expected: str
+    transposed: bool
 
 
 class Side(NamedTuple):
@@ -82,7 +90,7 @@ class Row:
             fields[f"{name}_dtype"] = side and side.dtype
             fields[f"{name}_shape"] = list(side.shape) if side and side.shape is not None else None
         figures = {} if self.report is None else self.report.to_dict()
-        return fields | figures | {"ok": self.ok, "problems": list(self.problems)}
+        return fields | figures | fields | {"problems": list(self.problems)}
 
     def __repr__(self) -> str:
         snr = "" if self.report is None else f" snr_db={self.report.snr_db:.1f}"
@@ -122,6 +130,14 @@ class Outcome:
     revisits: Mapping[str, Revisit] = dataclasses.field(default_factory=dict, compare=False)
     # Whether advice names flags, and not keywords.
     is_command: bool = False
+    tied: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """The names that one side does not store, each with the name that stood in for it."""
+    matched: Sequence[Match] = ()
+    """The pairs that `match_values` made."""
+    passed_over: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """The entries of a file that are no tensors to compare, each with what it is."""
+    cautions: Sequence[str] = ()
+    hints: Sequence[str] = ()
 
     @property
     def ok(self) -> bool:
@@ -139,10 +155,11 @@ class Outcome:
         close = (row for row in self.rows if row.status == "close")
         faint = [row for row in close if row.report is not None and row.report.snr_db < LOW_SNR]
         if not faint:
-            return []
+            return [*self.cautions]
         fix = f"to fail them, give {'--min-snr ' if self.is_command else 'min_snr='}{LOW_SNR}"
         cause = f"under {LOW_SNR} dB, so the error is over a tenth of the values"
-        return [f"close, but {cause}: {_some(sorted(faint, key=by_snr))}; {fix}"]
+        names = _some([row.name for row in sorted(faint, key=by_snr)])
+        return [*self.cautions, f"close, but {cause}: {names}; {fix}"]
 
     def sorted(self, order: str = "worst") -> list[Row]:
         """Return the rows by "worst" status and error, lowest "snr", "order" or "name"."""
@@ -161,20 +178,25 @@ class Outcome:
         tally = [f"{counts[each]:,} {words}" for each, words in STATUSES.items() if counts[each]]
         failure = "INCOMPLETE" if all(row.ok for row in self.rows) else "DIFFERENT"
         total = f"{len(self.rows):,} tensor{'' if len(self.rows) == 1 else 's'}"
-        summary = f"{'OK' if self.ok else failure}: {total}{': ' * bool(tally)}{', '.join(tally)}"
-        if counts.keys() == {"only_actual", "only_expected"}:
-            option = "--strip-prefix" if self.is_command else "strip_prefix="
-            return f"{summary}; no name is in both, so try {option}"
-        return summary
+        summary = f"{'OK' if self.ok else failure}: {total}: {', '.join(tally)}"
+        return summary + "; no name is in both" * (
+            counts.keys() == {"only_actual", "only_expected"}
+        )
 
     def notes(self) -> dict[str, str]:
         """Return what goes with the summary, by heading, as text that is safe to print."""
         notes = {"required": self.required, "first divergence": self.first_divergence}
-        notes["warning"] = "; ".join(self.warnings)
+        notes["tied"] = _some([f"{n} is {target}" for n, target in self.tied.items()], _LISTED)
+        objects = [f"{name} ({kind})" for name, kind in self.passed_over.items()]
+        notes["skipped entries"] = _some(objects, _LISTED)
+        if self.matched:
+            notes["matched"] = f"{len(self.matched):,} by their values"
+        notes["warning"], hints = "; ".join(self.warnings), [*self.hints]
         failing = (row for row in self.rows if row.status == "different")
-        if cast := [n for n in failing if n.report is not None and is_only_rounded(n.report)]:
+        if cast := [n.name for n in failing if n.report is not None and is_only_rounded(n.report)]:
             fix = "gate with --max-ulp 0" if self.is_command else "gate with max_ulp=0"
-            notes["hint"] = f"only rounded to the narrower dtype: {_some(cast)}; {fix}"
+            hints.append(f"only rounded to the narrower dtype: {_some(cast)}; {fix}")
+        notes["hint"] = "; ".join(hints)
         for field, heading in _FILE_HEADINGS.items():
             actual, expected = (getattr(side, field) if side else set[str]() for side in self.files)
             names = sorted(actual & expected)
@@ -193,6 +215,12 @@ class Outcome:
         rows = [row.to_dict() for row in self.sorted(order)]
         files = {"read": read, "unread": missed + skipped, "skipped": skipped}
         notes = {name: getattr(self, name) for name in ("required", "first_divergence", "warnings")}
+        notes |= {
+            "hints": [*self.hints],
+            "tied": {**self.tied},
+            "passed_over": {**self.passed_over},
+        }
+        notes["matched"] = [each._asdict() for each in self.matched]
         return {"ok": self.ok, "tensors": rows} | files | notes
 
     def __bool__(self) -> bool:
@@ -207,6 +235,6 @@ def _both(texts: Iterable[str]) -> str:
     return " vs ".join(dict.fromkeys(texts))
 
 
-def _some(rows: list[Row]) -> str:
-    named = ", ".join(row.name or "the tensor" for row in rows[:_NAMED])
-    return named + (f" and {len(rows) - _NAMED:,} more" if rows[_NAMED:] else "")
+def _some(names: list[str], most: int = _NAMED) -> str:
+    named = ", ".join(name or "the tensor" for name in names[:most])
+    return named + (f" and {len(names) - most:,} more" if names[most:] else "")

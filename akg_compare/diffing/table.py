@@ -41,6 +41,8 @@ def lines_of(
     width: int = sys.maxsize,
 ) -> Iterator[tuple[str, str]]:
     """Yield each line and its style. None is cut or folded, so that all can be searched for."""
+    for actual, expected, transposed in result.matched:
+        yield printable(f"matched {actual} with {expected}{', transposed' * transposed}"), "dim"
     rows = result.sorted(order)
     if not every_row and len(rows) > _CLOSE_ROWS:
         close = {id(row) for row in [n for n in rows if n.status == "close"][:_CLOSE_ROWS]}
@@ -55,7 +57,7 @@ def lines_of(
     for row in itertools.islice(failing, _EXPLAINED_ROWS):
         yield printable(f"{row.name}{': ' * bool(row.name)}{_explained(row)}"), ""
     notes = result.notes()
-    for heading in ("read", "first divergence", "warning", "hint"):
+    for heading in ("read", "tied", "skipped entries", "first divergence", "warning", "hint"):
         if (text := notes.pop(heading, "")) and (files_read or heading != "read"):
             yield f"{heading}: {text}", "dim" if heading == "read" else "yellow"
     notes["required"] = notes.pop("required")

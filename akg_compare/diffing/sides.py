@@ -1,0 +1,64 @@
+"""The two sides of a comparison, each a container or a checkpoint, as tensors by name."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from akg_compare.diffing import containers
+from akg_compare.diffing.selection import Selection
+from akg_compare.errors import DTypeError, OptionError
+from akg_compare.formats.checkpoint import Files, open_checkpoint
+from akg_compare.formats.tensors import Listing
+
+
+class Opened(NamedTuple):
+    """One side. A container has no files, and its listing holds its leaves."""
+
+    title: str
+    listing: Listing
+    files: Files | None = None
+
+
+def open_sides(actual: Any, expected: Any, selection: Selection) -> tuple[Opened, Opened]:
+    """List both sides. A converted model takes the names and the layout of the other."""
+    given = {"actual": actual, "expected": expected}
+    paths = {side: _path(n, side) for side, n in given.items() if isinstance(n, str | os.PathLike)}
+    sides: dict[str, Opened] = {}
+    for side, path in paths.items():
+        other = paths.get("actual" if side == "expected" else "expected")
+        listing, files = open_checkpoint(path, other, selection.exclude)
+        if selection.dequantize:
+            from akg_compare.formats.scaled import dequantized
+
+            listing = dequantized(listing, files.folder)
+        sides[side] = Opened(str(path), listing, files)
+    stored = {selection.renamed(n) for own in sides.values() for n in own.listing.tensors if n}
+    for side in given.keys() - sides.keys():
+        leaves = _leaves(given[side], side, stored if sides.keys() & paths else None, selection)
+        sides[side] = Opened(side, Listing(leaves))
+    one, other_side = sides["actual"], sides["expected"]
+    return _as_source(one, other_side.listing), _as_source(other_side, one.listing)
+
+
+def _as_source(side: Opened, other: Listing) -> Opened:
+    if not side.listing.as_source or other.as_source:
+        return side
+    return side._replace(
+        listing=side.listing.as_source([*filter(None, other.tensors), *other.aliases])
+    )
+
+
+def _path(given: Any, side: str) -> Path:
+    if not (text := os.fsdecode(given)) or "\0" in text:
+        raise OptionError(f"{side} is {given!r}, which is no path; name a file or a folder")
+    return Path(text)
+
+
+def _leaves(value: Any, side: str, stored: set[str] | None, selection: Selection) -> dict[Any, Any]:
+    if hasattr(value, "state_dict") and callable(value):
+        raise DTypeError(f"{side} is a model; pass its state_dict(), or a recording of it")
+    if stored is None:
+        return containers.flattened(value, side, lambda _: True)
+    # A file has a row for each number of a list, and none for a string.
+    leaves = containers.flattened(value, side, lambda n: not n or selection.renamed(n) in stored)
+    return {name: leaf for name, leaf in leaves.items() if not containers.is_plain(leaf)}
