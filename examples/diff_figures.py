@@ -1,4 +1,4 @@
-"""The check that find_layer.py and rank_quantised.py share: every figure, against NumPy."""
+"""The check that the examples on real models share: every figure, against NumPy."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -25,17 +25,22 @@ def numpy_figures(actual: Any, expected: Any) -> dict[str, float]:
     }
 
 
+def check_row(name: str, row: Mapping[str, Any], actual: Any, expected: Any) -> None:
+    """Require ten digits of each figure in a row of JSON."""
+    figures = numpy_figures(actual, expected)
+    for field, value in figures.items():
+        # The terms of the bias cancel, so its rounding is relative to their size.
+        slack = 1e-10 * figures["mean_abs"] if field == "bias" else 0
+        message = f"{field} of {name}"
+        np.testing.assert_allclose(float(row[field]), value, 1e-10, slack, err_msg=message)
+
+
 def check_figures(
     result: ac.DiffResult, actual: Mapping[str, Any], expected: Mapping[str, Any]
 ) -> None:
-    """Require ten digits of each figure, in each row that both sides have."""
+    """Check each row that both sides have."""
     rows = [row for row in result.rows if row.report is not None]
     assert {row.name for row in rows} == actual.keys() & expected.keys()
     for row in rows:
-        figures = numpy_figures(actual[row.name], expected[row.name])
-        for field, value in figures.items():
-            # The terms of the bias cancel, so its rounding is relative to their size.
-            slack = 1e-10 * figures["mean_abs"] if field == "bias" else 0
-            ours, message = getattr(row.report, field), f"{field} of {row.name}"
-            np.testing.assert_allclose(ours, value, rtol=1e-10, atol=slack, err_msg=message)
+        check_row(row.name, row.report.to_dict(), actual[row.name], expected[row.name])
     print(f"\nAll six figures of {len(rows)} tensors agree with NumPy in float64.")
