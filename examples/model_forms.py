@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 import gguf
-import numpy as np
 import onnx
 import torch
 from diff_figures import check_row

@@ -110,7 +110,8 @@ def test_a_warm_process_never_imports_tvm(compiles):
         assert ac.diff(x, -x).unequal == 99
     """
     exec(textwrap.dedent(code), {})
-    assert len(compiles) == 3
+    # Three more locate the pairs that fail.
+    assert len(compiles) == 6
     assert run_python(code + "    print([m for m in sys.modules if m.startswith('tvm')])") == "[]"
 
 

@@ -188,7 +188,14 @@ def _of_arrow_scalar(value: Any, name: str) -> Any:
         return found[0]
     null = None if value.is_valid else np.array(True)
     return Column(
-        [Chunk(np.array(found.at((0,)), found.chunks[0].values.dtype), None, null)], found.meaning
+        [
+            Chunk(
+                np.array(found.at((0,)) if null is None else 0, found.chunks[0].values.dtype),
+                None,
+                null,
+            )
+        ],
+        found.meaning,
     )
 
 
