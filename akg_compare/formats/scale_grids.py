@@ -1,0 +1,64 @@
+"""Which elements of a weight each of its scales covers."""
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+Shape = tuple[int, ...]
+
+
+class RefusalError(Exception):
+    """A weight cannot be dequantised. The text follows its name, and ends with the fix."""
+
+
+class Grid(NamedTuple):
+    """For each axis of a weight: the number of scales, and the elements that one covers."""
+
+    cells: Shape
+    steps: Shape
+
+
+def grid_of(shape: Shape, scales: Shape, blocks: Collection[Shape]) -> Grid:
+    """Lay scales over a weight. `blocks` are the sizes that its config gives, on the last axes.
+
+    >>> grid_of((300, 256), (3, 2), [(128, 128)]).steps, grid_of((6, 6), (6,), []).steps
+    ((128, 128), (1, 6))
+    """
+    cells = _lined_up(shape, scales)
+    problem = f"has the shape {shape} and scales of the shape {scales}"
+    if cells is None or (0 in cells and 0 not in shape):
+        raise RefusalError(f"{problem}, which do not line up; save a scale for each block")
+    if all(count in (1, size) for count, size in zip(cells, shape, strict=True)) or 0 in shape:
+        return Grid(cells, tuple(n if c == 1 else 1 for c, n in zip(cells, shape, strict=True)))
+    if not blocks:
+        if any(size % count for size, count in zip(shape, cells, strict=True)):
+            fix = 'put the model\'s config.json, with "quantization_config", in its folder'
+            raise RefusalError(f"{problem}, which do not divide it, and no block size; {fix}")
+        return Grid(cells, tuple(size // count for size, count in zip(shape, cells, strict=True)))
+    padded = (((1,) * len(shape) + block)[-len(shape) :] for block in blocks)
+    fitting = {
+        tuple(map(min, steps, shape))
+        for steps in padded
+        if tuple(-(-size // step) for size, step in zip(shape, steps, strict=True)) == cells
+    }
+    if len(fitting) != 1:
+        given = f"the block sizes in config.json ({', '.join(map(spelled, sorted(blocks)))})"
+        count = "several" if fitting else "none"
+        raise RefusalError(f"{problem}, which fit {count} of {given}; correct that file")
+    return Grid(cells, fitting.pop())
+
+
+def spelled(block: Shape) -> str:
+    return "x".join(map(str, block))
+
+
+def _lined_up(shape: Shape, scales: Shape) -> Shape | None:
+    """Give the scales the weight's rank. Output channels come first, which settles a square."""
+    if math.prod(scales) == 1:
+        return (1,) * len(shape)
+    ones = (1,) * (len(shape) - len(scales))
+    if len(scales) == len(shape) or scales == shape[: len(scales)]:
+        return scales + ones
+    if ones and scales == shape[: len(scales) - 1] + shape[-1:]:
+        return scales[:-1] + ones + scales[-1:]
+    return None
