@@ -79,6 +79,7 @@ __all__ = [  # noqa: RUF022
     "isin", "searchsorted", "bincount",
     "fuse", "Fused", "Complex", "compile", "load", "Kernel", "tune", "tune_machine", "TuneResult",
     "diff", "assert_close", "DiffReport", "diff_all", "DiffResult", "record", "Recording",
+    "open_tensors", "TensorMapping",
     "Spec", "dim", "Dim", "Relation", "assume", "infer", "Inferred", "AxisChange",
     "Error", "DTypeError", "DivisionByZeroError", "FormatError", "OptionError", "ShapeError",
     "ScalarOverflowError", "TargetError", "TraceError", "UndeterminedError", "BinError",
@@ -95,6 +96,7 @@ _ON_DEMAND = {
     **dict.fromkeys(("diff", "DiffReport"), "diffing.measure"),
     **dict.fromkeys(("diff_all", "DiffResult"), "diffing.comparison"),
     **dict.fromkeys(("record", "Recording"), "diffing.recording"),
+    **dict.fromkeys(("open_tensors", "TensorMapping"), "formats.mapping"),
     **dict.fromkeys(("compile", "load", "Kernel"), "export.kernel"),
     **dict.fromkeys(("tune", "TuneResult"), "tuning.tune"),
     "tune_machine": "tuning.machine",
@@ -109,6 +111,7 @@ if TYPE_CHECKING:
     from akg_compare.diffing.report import DiffReport
     from akg_compare.diffing.result import DiffResult
     from akg_compare.export.kernel import Kernel, compile, load
+    from akg_compare.formats.mapping import TensorMapping, open_tensors
     from akg_compare.tuning.machine import tune_machine
     from akg_compare.tuning.searching import TuneResult
     from akg_compare.tuning.tune import tune

@@ -51,7 +51,7 @@ def is_shown(printed, shown):
 def implied_status(shown):
     if re.search(r"^akg-compare: error:", shown, re.M):
         return 2
-    return 1 if re.search(r'^(DIFFERENT:|\{"ok": false)', shown, re.M) else 0
+    return 1 if re.search(r'^(DIFFERENT:|FAILED:|\{"ok": false)', shown, re.M) else 0
 
 
 def run_console(text):

@@ -21,6 +21,7 @@ from akg_compare.errors import Error, OptionError
 COMMANDS = {
     "run": "apply an operator to .npy files and numbers",
     "diff": "compare two tensor files or checkpoints",
+    "check": "find NaN, infinity and what a narrower dtype cannot hold, in one checkpoint",
     "show": "print the code of a kernel",
     "export": "write a kernel as a library with a C header",
     "tune": "search for a faster schedule and record it",

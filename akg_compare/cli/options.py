@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from akg_compare.errors import OptionError
+from akg_compare.formats.file_names import suffix_of
+from akg_compare.runtime.storage import write_whole
 
 _OPTIONS = ["tolerance", "equal_nan", "rtol", "atol", "rounding_mode", "dtype"]
 _OPTIONS += ["axis", "keepdims", "initial", "where", "invert", "side", "minlength"]
@@ -42,6 +44,13 @@ def output_file(text: str) -> Path:
     if path.exists() and not path.is_file():
         raise argparse.ArgumentTypeError(f"{text} is not a regular file, so it cannot be replaced")
     return path
+
+
+def page_draft(path: Path) -> contextlib.AbstractContextManager[Path]:
+    """Open the draft of `--html`. Do so before a long run, in case it cannot be written."""
+    if path.suffix.lower() == ".json" or suffix_of(path.name):
+        raise OptionError(f"--html {path} would put a page in place of data; name a .html file")
+    return write_whole(path)
 
 
 def add_operator_options(parser: argparse.ArgumentParser) -> Any:

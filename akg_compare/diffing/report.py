@@ -111,7 +111,7 @@ class DiffReport:
         >>> ac.diff([1.0], [0.0]).to_dict()["max_rel"]
         'inf'
         """
-        fields = {name: _for_json(getattr(self, name)) for name in _PUBLIC}
+        fields = {name: for_json(getattr(self, name)) for name in _PUBLIC}
         if not self.null_mismatches:
             del fields["null_mismatches"]
         return fields
@@ -316,11 +316,11 @@ def format_pair(index: Index | None, values: tuple[Any, Any]) -> str:
     return f"at {index}: actual {actual}, expected {expected}"
 
 
-def _for_json(value: object) -> object:
+def for_json(value: object) -> object:
     if isinstance(value, tuple):
-        return [_for_json(item) for item in value]
+        return [for_json(item) for item in value]
     if isinstance(value, complex):
-        return {"real": _for_json(value.real), "imag": _for_json(value.imag)}
+        return {"real": for_json(value.real), "imag": for_json(value.imag)}
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     return value

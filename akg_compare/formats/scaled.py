@@ -193,8 +193,8 @@ class _Model:
         if odd:
             yield f"{odd[0]}, since no config.json gives their size"
         lone = (n for n in self.held if n not in self.used and n not in self.changed)
-        if name := next((n for n in lone if _last_of(n).startswith("weight_scale")), None):
-            yield f"{name} has no weight to multiply; it may be in another shard"
+        if scale := next((n for n in lone if _last_of(n).startswith("weight_scale")), None):
+            yield f"{scale} has no weight to multiply; it may be in another shard"
 
 
 def _scales_of(name: str, held: Mapping[str, FileTensor]) -> list[str]:

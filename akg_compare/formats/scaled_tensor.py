@@ -96,7 +96,7 @@ class ScaledTensor(StoredTensor):
             yield from tensor.read(Boxes.of(cells, boxes))
         else:
             whole = tensor.whole().reshape(cells)
-            yield from (whole[(*box, ...)] for box in boxes)
+            yield from (np.asarray(whole[box]) for box in boxes)
 
     def _multiply(
         self, block: Block, result: NDArray[Any], weight: NDArray[Any], beside: list[NDArray[Any]]
@@ -104,8 +104,8 @@ class ScaledTensor(StoredTensor):
         if not result.size:
             return
         for runs in itertools.product(*map(_runs, block, self.grid.steps)):
-            elements = (*(run.elements for run in runs), ...)
-            cells = (*(run.cells for run in runs), ...)
+            elements: Any = (*(run.elements for run in runs), ...)
+            cells: Any = (*(run.cells for run in runs), ...)
             shape = [size for run in runs for size in run.element_axes]
             spread = [size for run in runs for size in run.cell_axes]
             # Splitting an axis never copies.

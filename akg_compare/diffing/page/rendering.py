@@ -30,13 +30,18 @@ def render_embedded(result: Outcome) -> str:
     return _render("embedded.html", fields | {"page": _render("page.html", fields)})
 
 
+def render_other(template: Path, script: Path, fields: dict[str, Any], data: dict[str, Any]) -> str:
+    """Fill a template that extends page.html, for a script that uses its table."""
+    parts = _parts(data, "common.js", "table.js", script)
+    return _templates().from_string(template.read_text("utf-8")).render(fields | parts)
+
+
 def _render(template: str, fields: dict[str, Any]) -> str:
     return _templates().get_template(template).render(fields)
 
 
 def _fields(result: Outcome) -> dict[str, Any]:
     worst_first = result.sorted("worst")
-    data = json.dumps(content.of(result, worst_first), separators=(",", ":"))
     return {
         "ok": result.ok,
         "summary": result.summary(),
@@ -44,10 +49,15 @@ def _fields(result: Outcome) -> dict[str, Any]:
         "notes": result.notes(),
         "worst": worst_first[:_PLAIN_ROWS],
         "count": len(result.rows),
+    } | _parts(content.of(result, worst_first), *_SCRIPTS)
+
+
+def _parts(data: dict[str, Any], *scripts: str | Path) -> dict[str, str]:
+    return {
         # With no "<" in it, nothing can end the script element or open a comment.
-        "data": data.replace("<", "\\u003c"),
+        "data": json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
         "style": _text_of("page.css"),
-        "script": _text_of(*_SCRIPTS),
+        "script": _text_of(*scripts),
     }
 
 
@@ -60,7 +70,7 @@ def _templates() -> Environment:
     return environment
 
 
-def _text_of(*names: str) -> str:
+def _text_of(*names: str | Path) -> str:
     return "".join((_FOLDER / name).read_text("utf-8") for name in names)
 
 

@@ -1,0 +1,1 @@
+"""What is wrong with the values of one checkpoint: `akg-compare check`."""
