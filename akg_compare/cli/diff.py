@@ -6,7 +6,7 @@ import functools
 import json
 from typing import Any
 
-from akg_compare.cli.options import input_path, number, output_file, tolerance
+from akg_compare.cli.options import input_path, number, output_file, page_draft, tolerance
 from akg_compare.diffing.comparison import compare
 from akg_compare.diffing.criteria import BY_NAME, GATES, Criteria, Rules, bound_of
 from akg_compare.diffing.outcome import ORDERS
@@ -15,7 +15,6 @@ from akg_compare.diffing.selection import Renaming, Selection, renaming
 from akg_compare.diffing.table import print_table
 from akg_compare.errors import OptionError
 from akg_compare.formats.file_names import SUFFIXES
-from akg_compare.runtime.storage import write_whole
 
 _GATES = {
     "min_snr": ("DB", "the lowest signal-to-noise ratio"),
@@ -164,11 +163,7 @@ def _compare(arguments: argparse.Namespace) -> DiffResult:
 def _compare_into_page(arguments: argparse.Namespace) -> DiffResult:
     from akg_compare.diffing.page import render_page
 
-    if arguments.html.name.lower().endswith((*SUFFIXES, ".json")):
-        cause = f"--html {arguments.html} would put a page in place of data"
-        raise OptionError(f"{cause}; name a .html file")
-    # The draft comes first, so that a folder that cannot be written fails before a long run.
-    with write_whole(arguments.html) as draft:
+    with page_draft(arguments.html) as draft:
         result = _compare(arguments)
         draft.write_text(render_page(result), "utf-8")
     return result

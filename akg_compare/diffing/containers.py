@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from akg_compare.errors import Error, LabelError, ShapeError
+from akg_compare.formats.mapping import TensorMapping
 from akg_compare.formats.tensors import FileTensor
 from akg_compare.interop import kinds
 from akg_compare.interop.columns import frames, labels
@@ -141,7 +142,7 @@ def _paired_children(actual: Any, expected: Any) -> list[tuple[Any, Any, Any]] |
 
 def _children(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, Mapping):
-        return value
+        return value._tensors if isinstance(value, TensorMapping) else value
     if isinstance(value, list | tuple):
         return dict(zip(_fields(value) or itertools.count(), value, strict=False))
     if isinstance(value, FileTensor | BaseException) or is_plain(value):

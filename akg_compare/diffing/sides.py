@@ -8,6 +8,7 @@ from akg_compare.diffing import containers
 from akg_compare.diffing.selection import Selection
 from akg_compare.errors import DTypeError, OptionError
 from akg_compare.formats.checkpoint import Files, open_checkpoint
+from akg_compare.formats.mapping import TensorMapping
 from akg_compare.formats.tensors import Listing
 
 
@@ -24,20 +25,37 @@ def open_sides(actual: Any, expected: Any, selection: Selection) -> tuple[Opened
     given = {"actual": actual, "expected": expected}
     paths = {side: _path(n, side) for side, n in given.items() if isinstance(n, str | os.PathLike)}
     sides: dict[str, Opened] = {}
-    for side, path in paths.items():
-        other = paths.get("actual" if side == "expected" else "expected")
-        listing, files = open_checkpoint(path, other, selection.exclude)
-        if selection.dequantize:
-            from akg_compare.formats.scaled import dequantized
-
-            listing = dequantized(listing, files.folder)
-        sides[side] = Opened(str(path), listing, files)
+    for side, value in given.items():
+        if side in paths:
+            other = paths.get("actual" if side == "expected" else "expected")
+            opened = Opened(
+                str(paths[side]), *open_checkpoint(paths[side], other, selection.exclude)
+            )
+        elif isinstance(value, TensorMapping):
+            opened = Opened(value._title, value._listing, value._files)
+        else:
+            continue
+        sides[side] = _dequantized(opened, selection)
+    has_files = bool(sides)
     stored = {selection.renamed(n) for own in sides.values() for n in own.listing.tensors if n}
     for side in given.keys() - sides.keys():
-        leaves = _leaves(given[side], side, stored if sides.keys() & paths else None, selection)
-        sides[side] = Opened(side, Listing(leaves))
+        leaves = _leaves(given[side], side, stored if has_files else None, selection)
+        sides[side] = _dequantized(Opened(side, Listing(leaves)), selection)
     one, other_side = sides["actual"], sides["expected"]
     return _as_source(one, other_side.listing), _as_source(other_side, one.listing)
+
+
+def _dequantized(side: Opened, selection: Selection) -> Opened:
+    if not selection.dequantize:
+        return side
+    from akg_compare.formats import scaled, scaled_leaves
+
+    if side.files:
+        return side._replace(listing=scaled.dequantized(side.listing, side.files.folder))
+    listing = scaled_leaves.dequantized_leaves(side.listing.tensors, side.title)
+    # Two containers are selected only once they are paired, too late to refuse a weight.
+    selection.select(selection.rename_all(listing.tensors, side.title))
+    return side._replace(listing=listing)
 
 
 def _as_source(side: Opened, other: Listing) -> Opened:

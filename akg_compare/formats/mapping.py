@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import mmap
 import os
 import weakref
@@ -108,6 +107,8 @@ class TensorMapping(Mapping[str, NDArray[Any]]):
         if name not in self._tensors:
             if kind := self.passed_over.get(name):
                 raise KeyError(f"{name!r} of {self._title} is skipped ({kind})")
+            import difflib
+
             close = difflib.get_close_matches(str(name)[:200], self._tensors, 1)
             hint = "the closest is" if close else "names look like"
             example = (close or [*self._tensors] or [""])[0]
