@@ -84,9 +84,10 @@ def census_of(tensor: StoredTensor, target: str | None, advance: Callable[[int],
         if place[0]:
             index = unravel(place[1], values.shape)
             first_bad = tuple(map(operator.add, start, index)), values[index].item()
-        ends = (least, most) if least <= most else (None, None)
+        if least > most:
+            least = most = None
         nan, inf, overflow, underflow = counts if counts[1:] else (0, 0, counts[0], 0)
-        found = Census(nan, inf, overflow, underflow, *ends, first_bad)
+        found = Census(nan, inf, overflow, underflow, least, most, first_bad)
         total = total.plus(found) if total else found
         advance(values.size)
     return total or Census()

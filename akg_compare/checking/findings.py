@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from akg_compare.checking.census import Census, census_of
 from akg_compare.diffing.report import Index, for_json
-from akg_compare.diffing.selection import Selection
+from akg_compare.diffing.selection import Named, Selection
 from akg_compare.diffing.text import printable
 from akg_compare.errors import OptionError
 from akg_compare.formats.checkpoint import Files, open_checkpoint
@@ -117,12 +117,12 @@ def check(path: Path, fits: str | None, selection: Selection) -> Findings:
         listing = dequantized(listing, files.folder)
     elif has_scales(listing):
         warnings.append("weights are checked without their scales; --dequantize applies them")
-    named = {path.stem if name is None else name: n for name, n in listing.tensors.items()}
+    named: Named = {path.stem if n is None else n: each for n, each in listing.tensors.items()}
     # A tied weight is checked once, under the name that is stored unless that is left out.
     tied = ((n, to) for n, to in listing.aliases.items() if to in named and not selection.wants(to))
     named |= {name: named[target] for name, target in tied}
-    selection.require_matches("include", [*named, *listing.aliases])
-    if not (tensors := selection.select({**named})):
+    selection.require_matches("include", [*map(str, named), *listing.aliases])
+    if not (tensors := selection.select(named)):
         raise OptionError("--exclude leaves no tensor to check; narrow it")
     shapes = (each.layout.shape for each in tensors.values() if isinstance(each, StoredTensor))
     with progress_bar("checking", sum(map(math.prod, shapes))) as advance:

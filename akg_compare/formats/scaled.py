@@ -27,7 +27,7 @@ _ACTIVATION = re.compile(
     r"(?:(?:\w+_)?(?:input|output|activation)|[qkv]|kv|prob)(?:_global)?_(?:scale|zero_point)(?:_ub)?"
 )
 _LIKE_A_SCALE = re.compile("scale|zero|offset")
-_WIDE_FLOATS = ("float16", "bfloat16", "float32", "float64")
+_FLOAT8 = ("f8", "float8")
 _AS_STORED = "take it as it is stored, without dequantizing"
 
 
@@ -221,15 +221,17 @@ def _packing(
 
 
 def _is_wide(tensor: FileTensor) -> bool:
-    """Whether it is stored as floats of 16 bits or more."""
-    return isinstance(tensor, StoredTensor) and tensor.stored_dtype.lower() in _WIDE_FLOATS
+    """Whether it has floats of 16 bits or more, and not because its reader widens float8."""
+    if not isinstance(tensor, StoredTensor) or tensor.stored_dtype.lower().startswith(_FLOAT8):
+        return False
+    return tensor.layout.dtype.name in FLOATS
 
 
 def _may_be_quantised(tensor: FileTensor) -> bool:
     """Masks and positions are not."""
     if isinstance(tensor, UnreadableTensor) or _is_wide(tensor):
         return False
-    return tensor.stored_dtype not in ("bool", "int64", "complex64", "complex128")
+    return tensor.stored_dtype.lower() not in ("bool", "int64", "complex64", "complex128")
 
 
 def _unknown(scheme: str) -> str:

@@ -310,3 +310,18 @@ def test_says_why_a_frame_beside_an_array_has_no_picture():
     frame = pytest.importorskip("pandas").DataFrame({"a": [1.0, 2.0], "b": [3, 4]})
     result = ac.diff_all({"t": frame}, {"t": np.zeros((2, 2))})
     assert "give both sides as frames" in render_page(result)
+
+
+def test_the_page_of_check_filters_and_keeps_names_as_text(show, tmp_path):
+    arrays = {f"layer.{n}": np.float32([n, 1]) for n in range(3)}
+    save_file(arrays | {MARKUP: np.float32([1, np.nan])}, path := tmp_path / "<b>a.safetensors")
+    assert main(["check", str(path), "--html", str(tmp_path / "diff.html")]) == 1
+    page = show()
+    names = page.locator("#scroller tbody td:first-child")
+    assert names.all_text_contents() == [MARKUP, "layer.2", "layer.0", "layer.1"]
+    assert page.title() == f"Check of {path}"
+    assert "nan at (1,)" in page.inner_text("#detail")
+    page.fill("#filter", "layer.1")
+    assert names.all_text_contents() == ["layer.1"]
+    plain = show(java_script_enabled=False)
+    assert plain.locator("#plain td").first.text_content() == MARKUP
