@@ -26,6 +26,8 @@ from akg_compare.formats.tensors import (
 )
 
 _NAMED = 3
+# Reading one byte may make this many around it resident.
+_HUGE_PAGE = 2 << 20
 
 
 def open_tensors(path: str | os.PathLike[str], *, dequantize: bool = False) -> TensorMapping:
@@ -158,7 +160,7 @@ def _mapped(tensor: MappedTensor) -> NDArray[Any]:
         layout.shape, layout.dtype, pages, tensor.offset, layout.strides
     )
     # Without this, a loop over the arrays would end with the whole file resident.
-    lead = tensor.offset % mmap.PAGESIZE
-    span = tensor.offset - lead, lead + layout.extent
+    lead = tensor.offset % _HUGE_PAGE
+    span = tensor.offset - lead, lead + layout.extent + _HUGE_PAGE
     weakref.finalize(array, pages.madvise, mmap.MADV_DONTNEED, *span).atexit = False
     return array
