@@ -38,7 +38,7 @@ def open_sides(actual: Any, expected: Any, selection: Selection) -> tuple[Opened
         sides[side] = _dequantized(opened, selection)
     has_files = bool(sides)
     stored = {selection.renamed(n) for own in sides.values() for n in own.listing.tensors if n}
-    for side in given.keys() - sides.keys():
+    for side in [each for each in given if each not in sides]:
         leaves = _leaves(given[side], side, stored if has_files else None, selection)
         sides[side] = _dequantized(Opened(side, Listing(leaves)), selection)
     one, other_side = sides["actual"], sides["expected"]
