@@ -14,7 +14,10 @@ from akg_compare.formats.scaled_tensor import ScaledTensor
 from akg_compare.formats.schemes import Config, marked_scheme, read_config
 from akg_compare.formats.tensors import (
     FileTensor,
+    Layout,
     Listing,
+    LoadedTensor,
+    MappedTensor,
     OpaqueTensor,
     StoredTensor,
     UnreadableTensor,
@@ -113,7 +116,7 @@ class _Model:
 
     def _scaled(self, name: str, names: list[str]) -> ScaledTensor:
         config = self.config(name)
-        weight, *beside = (self._readable(each) for each in (name, *names))
+        weight, *beside = (self._readable(n, is_scale=n == names[0]) for n in (name, *names))
         shape, scales = weight.layout.shape, beside[0].layout.shape
         if config.is_unknown:
             raise RefusalError(_unknown(config.method))
@@ -127,15 +130,19 @@ class _Model:
             if name.removesuffix(_RENAMED) in self.held:
                 raise RefusalError(f"has {name.removesuffix(_RENAMED)!r} beside it; remove one")
             if len(shape) == 2 and scales == shape[:1] == shape[1:] != (1,):
-                raise RefusalError(
-                    f"is square, and only its graph has the scales' axis; {_AS_STORED}"
-                )
+                # Exporters name the right operand of a MatMul after it.
+                if "MatMul" not in name:
+                    cause = "is square, and only its graph has the axis of its scales"
+                    raise RefusalError(f"{cause}; {_AS_STORED}")
+                scales = (1, *scales)
         return ScaledTensor.of(weight, beside, grid_of(shape, scales, config.blocks))
 
-    def _readable(self, name: str) -> StoredTensor:
+    def _readable(self, name: str, is_scale: bool) -> StoredTensor:
         tensor = self.held[name]
         if isinstance(tensor, UnreadableTensor):
             raise RefusalError(f"needs {name!r}, which {tensor.problem}")
+        if is_scale and isinstance(tensor, OpaqueTensor) and "e8m0" in tensor.stored_dtype.lower():
+            return _exponents(tensor)
         if isinstance(tensor, OpaqueTensor) or tensor.layout.dtype.kind in "bc":
             raise RefusalError(_unknown(f"{name!r} as {tensor.stored_dtype}"))
         return tensor
@@ -183,7 +190,7 @@ class _Model:
         for name, tensor in self.scaled.items():
             shape, (cells, steps) = tensor.layout.shape, tensor.grid
             if len(shape) == 2 and len(tensor.beside[0].layout.shape) == 1 and cells != (1, 1):
-                squares += [name] * (shape[0] == shape[1])
+                squares += [name] * (shape[0] == shape[1] == cells[0])
                 by_column += [name] * (cells[0] == 1)
             inner = [step for step, count in zip(steps, cells, strict=True) if count > 1]
             if any(step.bit_count() > 1 for step in inner) and not self.config(name).blocks:
@@ -202,6 +209,14 @@ def _scales_of(name: str, held: Mapping[str, FileTensor]) -> list[str]:
     found = [stem + suffix for suffix in _SCALES if stem + suffix in held]
     # Stacked experts have other names. So have `logit` and `logit_scale`, which are two weights.
     return found if found and (_last_of(name) == "weight" or _may_be_quantised(held[name])) else []
+
+
+def _exponents(scales: OpaqueTensor) -> StoredTensor:
+    """Return E8M0 scales as uint8. Those that cannot be mapped are loaded."""
+    data = scales.data
+    if isinstance(data, MappedTensor):
+        return dataclasses.replace(data, layout=Layout.packed(scales.shape, data.layout.dtype, "C"))
+    return LoadedTensor.of(data.source, data.whole().reshape(scales.shape))
 
 
 def _packing(

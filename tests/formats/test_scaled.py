@@ -1,5 +1,6 @@
 """Weights times the scales beside them, against NumPy's product with the scales repeated."""
 
+import dataclasses
 import json
 import tracemalloc
 
@@ -14,6 +15,7 @@ from akg_compare.formats import scaled_tensor
 from akg_compare.formats.blocks import Blocks, Boxes
 from akg_compare.formats.checkpoint import open_checkpoint
 from akg_compare.formats.scaled import dequantized, has_scales
+from akg_compare.formats.tensors import Layout, OpaqueTensor
 
 FLOAT8 = ml_dtypes.float8_e4m3fn
 DEEPSEEK = {"quant_method": "fp8", "weight_block_size": [4, 8]}
@@ -111,14 +113,26 @@ def test_memory_stays_flat(tmp_path):
     assert (count, peak < 1 << 20) == (2048 * 2048, True)
 
 
-def test_every_float8_times_every_bare_exponent(tmp_path):
+@pytest.mark.parametrize("is_opaque", [False, True])
+def test_every_float8_times_every_bare_exponent(tmp_path, is_opaque):
     exponents = np.arange(256, dtype="uint8")
     weight = np.tile(exponents, (256, 1)).view(FLOAT8)
     write(tmp_path, {"weight": weight, "weight_scale": exponents[:, None]})
     factors = exponents.view(ml_dtypes.float8_e8m0fnu).astype("float32")[:, None]
     with np.errstate(all="ignore"):
         expected = weight.astype("float32") * factors
-    np.testing.assert_array_equal(listed(tmp_path).tensors["weight"].whole(), expected)
+    listing = open_checkpoint(tmp_path)[0]
+    if is_opaque:
+        data = listing.tensors["weight_scale"]
+        data = dataclasses.replace(data, layout=Layout.packed((256,), exponents.dtype, "C"))
+        listing.tensors["weight_scale"] = OpaqueTensor(data.source, "F8_E8M0", (256, 1), data)
+    np.testing.assert_array_equal(dequantized(listing, None).tensors["weight"].whole(), expected)
+
+
+def test_a_square_operand_of_an_onnx_matmul_is_scaled_by_column(tmp_path):
+    write(tmp_path, {"MatMul_7_quantized": codes(6, 6), "MatMul_7_scale": scales(6)})
+    tensor = listed(tmp_path).tensors["MatMul_7"]
+    np.testing.assert_array_equal(tensor.whole(), codes(6, 6) * scales(6))
 
 
 @pytest.mark.parametrize("stored", ["up.weight", "up.weight_quantized"])
@@ -204,6 +218,7 @@ BYTES, WORDS = codes(9, 32, dtype="uint8"), codes(9, 4, dtype="int32")
         ({"down_proj_blocks": BYTES, "down_proj_scales": BYTES}, None, "MXFP4"),
         ({"codes": WORDS}, {"quant_method": "aqlm"}, "(aqlm)"),
         ({"weight": codes(9, 32, dtype=FLOAT8), "scale_weight": scales()}, None, "scale_weight"),
+        ({"w_quantized": codes(6, 6), "w_scale": scales(6)}, None, "only its graph"),
         (scaled(), {"quant_method": "bitnet"}, "(bitnet)"),
         (scaled(BYTES, weight_scale_2=scales()), {"quant_method": "modelopt"}, "NVFP4"),
         (scaled(scale=scales(9, 2)), {"quant_method": "fp8"}, "MXFP4"),
