@@ -14,6 +14,7 @@ import numpy as np
 
 from akg_compare.formats.blocks import Blocks, shape_of
 from akg_compare.formats.npy_file import read_header
+from akg_compare.formats.opaque import comparable
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import BlockData, Listing, StoredTensor, Tensors, UnreadableTensor
 
@@ -92,7 +93,7 @@ def list_npz(source: SourceFile) -> Listing:
             if isinstance(layout, UnreadableTensor):
                 tensors[name] = layout
             else:
-                tensors[name] = ZippedTensor(source, layout, archive, member)
+                tensors[name] = comparable(ZippedTensor(source, layout, archive, member))
     return Listing(tensors)
 
 

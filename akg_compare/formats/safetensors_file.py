@@ -8,11 +8,13 @@ import safetensors
 
 from akg_compare.dtypes import to_numpy
 from akg_compare.errors import DTypeError
+from akg_compare.formats.opaque import bytes_layout
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import (
     Layout,
     Listing,
     MappedTensor,
+    OpaqueTensor,
     Tensors,
     UnreadableTensor,
     natural_order,
@@ -28,6 +30,15 @@ _DTYPES = {
     "F8_E4M3": "float8_e4m3fn",
     "F8_E5M2": "float8_e5m2",
     "C64": "complex64",
+}
+# Those with no arithmetic here, under the names that the other formats give them.
+_OPAQUE = {
+    "F4": "float4_e2m1fn",
+    "F6_E2M3": "float6_e2m3fn",
+    "F6_E3M2": "float6_e3m2fn",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
 }
 # The format stores tensors by dtype and name, so a recording lists its order in the metadata.
 _ORDER_KEY, _ORDER_VERSION = "akg_compare.order", 1
@@ -46,15 +57,22 @@ def list_safetensors(source: SourceFile) -> Listing:
             raise source.damaged("a safetensors", error) from None
         data_start = file.tell()
     tensors: Tensors = {}
-    for name in _in_order(names, header.get("__metadata__") or {}):
+    metadata = header.get("__metadata__") or {}
+    for name in _in_order(names, metadata):
         entry = header[name]
-        dtype, shape = _DTYPES.get(entry["dtype"], entry["dtype"]), tuple(entry["shape"])
-        if problem := problem_in(dtype, shape):
+        code, shape = entry["dtype"], tuple(entry["shape"])
+        start, stop = (data_start + offset for offset in entry["data_offsets"])
+        if problem := problem_in(_DTYPES.get(code, "uint8"), shape):
             tensors[name] = UnreadableTensor(source, problem)
+        elif code in _DTYPES:
+            layout = Layout.packed(shape, to_numpy(_DTYPES[code]), "C")
+            tensors[name] = MappedTensor(source, layout, start)
         else:
-            layout = Layout.packed(shape, to_numpy(dtype), "C")
-            tensors[name] = MappedTensor(source, layout, data_start + entry["data_offsets"][0])
-    return Listing(tensors)
+            data = MappedTensor(source, bytes_layout(stop - start), start)
+            tensors[name] = OpaqueTensor(source, _OPAQUE.get(code, code), shape, data)
+    # `save_model` stores one of several tied tensors, and notes its name under each of the others.
+    aliases = {name: kept for name, kept in metadata.items() if kept in tensors}
+    return Listing(tensors, {n: aliases[n] for n in aliases if n not in tensors and n != "format"})
 
 
 def _in_order(names: list[str], metadata: dict[str, str]) -> list[str]:
