@@ -1,0 +1,132 @@
+"""The weights of an ONNX model: its initializers, and the tensors that its nodes hold."""
+
+import math
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from akg_compare.formats.onnx_tensors import Decoder
+from akg_compare.formats.source import SourceFile
+from akg_compare.formats.tensors import Listing, StoredTensor
+
+MAX_BYTES = 2**31 - 1  # Protobuf's
+# A node's constant is taken for a weight if it has more elements than these.
+_MOST_FLOATS, _MOST_OTHERS = 1, 64
+# A string this long is no option of an operator, but something like a compiled model.
+_BLOB_BYTES = 1024
+_CLASSIC_ML = "ai.onnx.ml"
+
+
+def list_onnx(source: SourceFile) -> Listing:
+    """Return the weights in the file's order. The library loads all that are inside the file."""
+    onnx = source.library("onnx")
+    from google.protobuf.message import DecodeError
+
+    if source.size > MAX_BYTES:
+        raise source.damaged("an ONNX", f"it is over the format's {MAX_BYTES:,} bytes")
+    try:
+        with source.open() as file:
+            model = onnx.load_model(file, "protobuf", load_external_data=False)
+    except DecodeError as error:
+        raise source.damaged("an ONNX", error) from None
+    if not model.HasField("graph"):
+        raise source.damaged("an ONNX", "it has no graph")
+    decoder, listing, small = Decoder(source, onnx), Listing({}), set()
+    for name, proto, is_in_node in _Walk(onnx).model(model):
+        if name in listing.tensors:
+            raise source.error(f"holds two tensors named {name!r}; export it again")
+        listing.tensors[name] = tensor = decoder.decode(proto)
+        if is_in_node and isinstance(tensor, StoredTensor):
+            most = _MOST_FLOATS if "float" in tensor.stored_dtype else _MOST_OTHERS
+            if math.prod(tensor.layout.shape) <= most:
+                small.add(name)
+    listing.parts = [*decoder.files]
+
+    def as_source(names: Collection[str]) -> Listing:
+        """Leave out the graph's own axes, sizes and factors, which no other format has."""
+        own = small.difference(names)
+        kept = {name: each for name, each in listing.tensors.items() if name not in own}
+        passed_over = {name: "constant" for name in listing.tensors if name and name in own}
+        return replace(listing, tensors=kept, passed_over=passed_over, as_source=None)
+
+    listing.as_source = as_source
+    return listing
+
+
+# A name, a dense or sparse tensor's proto, and whether a node holds it.
+_Found = Iterator[tuple[str, Any, bool]]
+
+
+class _Walk:
+    """Protobuf bounds how deep the graphs nest."""
+
+    def __init__(self, onnx: Any) -> None:
+        self._onnx = onnx
+
+    def model(self, model: Any) -> _Found:
+        yield from self._graph(model.graph, "")
+        for function in model.functions:
+            name = ":".join(_text(n) for n in (function.domain, function.name, function.overload))
+            prefix = f"{name.strip(':')}/"
+            yield from self._nodes(function.node, prefix)
+            for default in function.attribute_proto:
+                yield from self._attribute(default, prefix + _text(default.name), False)
+        for number, step in enumerate(model.training_info):
+            for part in ("initialization", "algorithm"):
+                yield from self._graph(getattr(step, part), f"training_info.{number}/{part}/")
+
+    def _graph(self, graph: Any, prefix: str) -> _Found:
+        for dense in graph.initializer:
+            yield prefix + _text(dense.name), dense, False
+        for sparse in graph.sparse_initializer:
+            yield prefix + _text(sparse.values.name), sparse, False
+        yield from self._nodes(graph.node, prefix)
+
+    def _nodes(self, nodes: Iterable[Any], prefix: str) -> _Found:
+        for node in nodes:
+            # Unlike its name, a node's output is unique in its graph.
+            output = prefix + _text(next(filter(None, node.output), node.name))
+            is_constant = node.op_type == "Constant"
+            for attribute in node.attribute:
+                name = output if is_constant else f"{output}/{_text(attribute.name)}"
+                yield from self._attribute(attribute, name, is_constant, node.domain == _CLASSIC_ML)
+
+    def _attribute(self, held: Any, name: str, is_constant: bool, is_ml: bool = False) -> _Found:
+        onnx = self._onnx
+        for field in ("t", "sparse_tensor"):
+            if held.HasField(field):
+                yield name, getattr(held, field), True
+        for number, tensor in enumerate([*held.tensors, *held.sparse_tensors]):
+            yield f"{name}.{number}", tensor, True
+        if held.HasField("g"):
+            yield from self._graph(held.g, f"{name}/")
+        for number, graph in enumerate(held.graphs):
+            yield from self._graph(graph, f"{name}.{number}/")
+        # Trees and linear models keep their weights in lists. Elsewhere, integers are options.
+        values: list[Any] = [np.array(held.floats, np.float32)] if held.floats else []
+        if is_constant or is_ml:
+            values += [np.array(held.ints, np.int64)] if held.ints else []
+            values += [np.array(held.f, np.float32)] if held.HasField("f") else []
+            values += [np.array(held.i, np.int64)] if held.HasField("i") else []
+            if held.strings:
+                dims, kind = [len(held.strings)], onnx.TensorProto.STRING
+                yield (
+                    name,
+                    onnx.TensorProto(dims=dims, data_type=kind, string_data=held.strings),
+                    True,
+                )
+        if len(text := held.s) > (0 if is_constant else _BLOB_BYTES):
+            yield (
+                name,
+                onnx.TensorProto(data_type=onnx.TensorProto.STRING, string_data=[text]),
+                True,
+            )
+        for array in values:
+            yield name, onnx.numpy_helper.from_array(array), True
+
+
+def _text(name: str | bytes) -> str:
+    """Protobuf gives bytes for a name that is not UTF-8."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
