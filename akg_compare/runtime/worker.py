@@ -1,7 +1,7 @@
 """The process that holds TVM, so that its memory, its imports and its crashes are not the caller's.
 
 It is a plain child, not one of `multiprocessing`, which would run the user's script again and
-which a daemonic process may not use.
+which a daemonic process may not use. Another of the same kind holds libhdf5.
 """
 
 from __future__ import annotations
@@ -38,32 +38,38 @@ package = sys.modules["akg_compare"] = types.ModuleType("akg_compare")
 idle, folder, *sys.path = sys.argv[1:]
 package.__path__, sys.modules["torch"], sys.modules["ml_dtypes"] = [folder], None, None
 with contextlib.suppress(Exception):
-    import tvm
+    import {}
 del sys.modules["ml_dtypes"]
 from akg_compare.runtime.worker import serve
 serve(float(idle))
 """
 
 _turn = threading.RLock()
-_idle: list[Worker] = []
+_idle: dict[str, Worker] = {}
 _started: weakref.WeakSet[Worker] = weakref.WeakSet()
 
 
-class _NotTakenError(TargetError):
+class CrashError(TargetError):
+    """The worker has ended. `status` is that of its process."""
+
+    status = 0
+
+
+class _NotTakenError(CrashError):
     """The worker had ended before it took the request."""
 
 
-def call(function: str, *arguments: Any) -> Any:
-    """Return `function(*arguments)` from the shared worker. `function` is "module:name"."""
+def call(function: str, *arguments: Any, library: str = "tvm") -> Any:
+    """Return `function(*arguments)` from the library's shared worker. It is "module:name"."""
     with _turn:
-        worker = _idle.pop() if _idle else Worker()
+        worker = _idle.pop(library, None) or Worker(library)
         try:
             with contextlib.suppress(_NotTakenError):
                 return worker.call(function, arguments)
-            worker = Worker()
+            worker = Worker(library)
             return worker.call(function, arguments)
         finally:
-            _idle.append(worker)
+            _idle[library] = worker
 
 
 def turn() -> threading.RLock:
@@ -74,7 +80,7 @@ def turn() -> threading.RLock:
 class Worker:
     """One such process. It ends when it is closed, is idle for long, or loses its parent."""
 
-    def __init__(self) -> None:
+    def __init__(self, library: str = "tvm") -> None:
         python = Path(sys.executable or "")
         if not python.name.startswith("python"):  # A server that embeds Python names itself.
             python = Path(sys.exec_prefix, "bin", f"python3.{sys.version_info.minor}")
@@ -93,7 +99,7 @@ class Worker:
                 self._ends.enter_context(self._connection)
                 with theirs:
                     self._process = subprocess.Popen(
-                        [python, "-P", "-c", _START, str(IDLE_SECONDS), *paths],
+                        [python, "-P", "-c", _START.format(library), str(IDLE_SECONDS), *paths],
                         stdin=theirs.fileno(),
                         stdout=self._log,
                         stderr=self._log,
@@ -130,7 +136,7 @@ class Worker:
         except BaseException as error:
             # Any other error is the user's, such as a TimeoutError from a signal's handler.
             if type(error) in (EOFError, OSError) or isinstance(error, ConnectionError):
-                raise self._ended(TargetError if kind else _NotTakenError) from None
+                raise self._ended(CrashError if kind else _NotTakenError) from None
             self.close()
             raise
         finally:
@@ -158,7 +164,7 @@ class Worker:
         shutil.rmtree(self._scratch, ignore_errors=True)
         self._scratch = ""
 
-    def _ended(self, kind: type[TargetError]) -> BaseException:
+    def _ended(self, kind: type[CrashError]) -> BaseException:
         if self._is_abandoned:
             # This ends a daemon thread without a traceback.
             return SystemExit()
@@ -168,10 +174,12 @@ class Worker:
         self.close()
         status, said = self._process.returncode, written.decode(errors="replace").strip()
         cause = signal.strsignal(-status) if status < 0 else f"status {status}"
-        return kind(
+        error = kind(
             f"the compiler's process ended ({cause}){said and ': ' + said.splitlines()[-1]}; check "
             "that there is free memory and room in TMPDIR, and call again"
         )
+        error.status = status
+        return error
 
 
 def serve(idle_seconds: float) -> None:

@@ -1,0 +1,43 @@
+"""HDF5 files, and the Keras archives that hold one.
+
+libhdf5 crashes or never returns on some damaged files, so it runs in a process of its own, in
+`hdf5_reading`. A dataset that is stored as plain bytes is mapped here.
+"""
+
+import signal
+from dataclasses import dataclass
+from typing import Any
+
+from akg_compare.formats.blocks import Blocks
+from akg_compare.formats.source import SourceFile
+from akg_compare.formats.tensors import BlockData, Listing, StoredTensor
+from akg_compare.runtime import worker
+
+
+@dataclass(frozen=True)
+class DecodedTensor(StoredTensor):
+    """A dataset that only the library can read, such as a chunked or compressed one."""
+
+    path: bytes
+
+    def read(self, blocks: Blocks) -> BlockData:
+        with self.source.open():
+            for block in blocks:
+                yield _call("read_block", self.source, self.path, block).view(self.layout.dtype)
+
+
+def list_hdf5(source: SourceFile) -> Listing:
+    source.library("h5py")
+    with source.open():
+        return _call("list_datasets", source)
+
+
+def _call(function: str, source: SourceFile, *arguments: Any) -> Any:
+    try:
+        name = f"{__package__}.hdf5_reading:{function}"
+        return worker.call(name, source, *arguments, library="h5py")
+    except worker.CrashError as error:
+        if error.status == -signal.SIGPROF:
+            raise source.damaged("an HDF5", "libhdf5 did not finish a step on it") from None
+        cause = signal.strsignal(-error.status) if error.status < 0 else f"status {error.status}"
+        raise source.damaged("an HDF5", f"libhdf5 ended on it: {cause}") from None

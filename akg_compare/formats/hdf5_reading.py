@@ -1,0 +1,283 @@
+"""Listing and decoding the datasets of an HDF5 file. This runs only in libhdf5's own process."""
+
+import itertools
+import math
+import resource
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from akg_compare.dtypes import DTYPES, itemsize, to_numpy
+from akg_compare.errors import FormatError
+from akg_compare.formats import keras
+from akg_compare.formats.blocks import Block, Blocks
+from akg_compare.formats.hdf5_file import DecodedTensor
+from akg_compare.formats.opaque import comparable, of_items, problem_in_shape
+from akg_compare.formats.source import SourceFile
+from akg_compare.formats.tensors import (
+    FileTensor,
+    Layout,
+    Listing,
+    MappedTensor,
+    UnreadableTensor,
+    natural_order,
+)
+
+MAX_DEPTH = 64
+MAX_ENTRIES = 1_000_000
+# What was never written reads as a fill value, and the file's size puts no bound on it.
+MAX_UNWRITTEN_BYTES = 4 << 30
+MAX_MEMORY_BYTES = 4 << 30
+# Of processor time, so that a slow disk or a busy machine does not count.
+SECONDS_TO_LIST_ONE, SECONDS_TO_READ_BLOCK = 3.0, 30.0
+_CHUNK_CACHE_BYTES = 32 << 20
+_ITEMS_AT_ONCE = 1 << 14
+_OUTSIDE = "is stored outside the file, as {}; compare the file that holds it"
+# The two sides' last datasets, which keep their caches of chunks from block to block.
+_recent: dict[tuple[Any, ...], Any] = {}
+
+
+def list_datasets(source: SourceFile) -> Listing:
+    with _guarded(source, SECONDS_TO_LIST_ONE):
+        stored = keras.weights_in(source)
+        with _open(stored) as file:
+            walk = _Walk(source, stored.start)
+            walk.group(file, b"", 0)
+            listing = keras.renamed(walk.finished(), walk.layers)
+        listing.passed_over |= stored.beside
+        return listing
+
+
+def read_block(source: SourceFile, path: bytes, block: Block) -> NDArray[Any]:
+    with _guarded(source, SECONDS_TO_READ_BLOCK):
+        status = source.path.stat()
+        key = status.st_dev, status.st_ino, status.st_ctime_ns, status.st_size, path
+        dataset = _recent.pop(key, None)
+        _recent[key] = dataset = (
+            _open(keras.weights_in(source))[path] if dataset is None else dataset
+        )
+        if len(_recent) > 2:
+            del _recent[next(iter(_recent))]
+        # The axes of an array dtype follow the dataset's own.
+        array: Any = np.asarray(dataset[block[: dataset.ndim]], dataset.dtype.base)
+        return array[(..., *block[dataset.ndim :])]
+
+
+def _open(stored: keras.Weights) -> Any:
+    return h5py.File(stored.file, "r", locking=False, rdcc_nbytes=_CHUNK_CACHE_BYTES)
+
+
+@contextmanager
+def _guarded(source: SourceFile, seconds: float) -> Iterator[None]:
+    for kind, most in (resource.RLIMIT_DATA, MAX_MEMORY_BYTES), (resource.RLIMIT_CORE, 0):
+        soft, hard = resource.getrlimit(kind)
+        resource.setrlimit(kind, (most if soft < 0 else min(most, soft), hard))
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    _allow(seconds)
+    try:
+        yield
+    except FormatError:
+        raise
+    except MemoryError:
+        raise source.damaged("an HDF5", f"it needs over {MAX_MEMORY_BYTES:,} bytes") from None
+    except Exception as error:  # h5py maps libhdf5's failures to most of Python's classes.
+        raise source.damaged("an HDF5", error) from None
+    finally:
+        _allow(0)
+
+
+def _allow(seconds: float) -> None:
+    """End this process after so much more work. No handler could run inside the library."""
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+
+
+class _Walk:
+    """Visits each object once, and follows no link that could lead out of the file."""
+
+    def __init__(self, source: SourceFile, start: int | None) -> None:
+        self._source, self._start = source, start
+        self._listing = Listing({})
+        self._first_names: dict[Any, str] = {}
+        self._links: dict[str, str] = {}
+        self._unwritten = 0
+        self.layers: dict[str, list[str]] = {}
+
+    def group(self, group: Any, path: bytes, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise self._source.error(f"nests groups over {MAX_DEPTH} deep; save it flatter")
+        self._first_names.setdefault(_identity(group), _text(path))
+        self._attributes(group, _text(path))
+        if weights := keras.listed(group.attrs, "weight_names"):
+            self.layers[_text(path)] = weights
+        links = group.id.links
+        for key in _members(group):
+            _allow(SECONDS_TO_LIST_ONE)
+            inner = path + b"/" + key
+            name, kind = _text(inner), links.get_info(key).type
+            if kind == h5py.h5l.TYPE_SOFT:
+                target = links.get_val(key)
+                self._links[name] = _text(target if target[:1] == b"/" else path + b"/" + target)
+            elif kind != h5py.h5l.TYPE_HARD:
+                self._add(name, UnreadableTensor(self._source, _OUTSIDE.format("a link")))
+            elif (
+                first := self._first_names.setdefault(_identity(held := group[key]), name)
+            ) != name:
+                self._links[name] = first
+            elif isinstance(held, h5py.Group):
+                self.group(held, inner, depth + 1)
+            elif isinstance(held, h5py.Dataset):
+                self._attributes(held, name)
+                self._add(name, self._dataset(held, inner))
+
+    def finished(self) -> Listing:
+        """Give each link the rows of the datasets that it leads to."""
+        stored = {name: each for name, each in self._listing.tensors.items() if name}
+        under: dict[str, list[str]] = {}
+        for name in stored if self._links else ():
+            _allow(SECONDS_TO_LIST_ONE)
+            for end in itertools.accumulate(name.split("/"), lambda a, b: f"{a}/{b}"):
+                under.setdefault(end, []).append(name)
+        for link, target in self._links.items():
+            _allow(SECONDS_TO_LIST_ONE)
+            for _ in range(MAX_DEPTH):
+                target = self._links.get(target, target)
+            if target not in under or link.startswith(f"{target}/"):
+                self._add(link, f"link to /{target}")
+                continue
+            for name in under[target]:
+                self._add(link + name.removeprefix(target), stored[name])
+        return self._listing
+
+    def _add(self, name: str, found: FileTensor | str) -> None:
+        tensors, passed_over = self._listing.tensors, self._listing.passed_over
+        if len(tensors) + len(passed_over) >= MAX_ENTRIES:
+            raise self._source.error(f"has over {MAX_ENTRIES:,} entries; split it")
+        if isinstance(found, str):
+            passed_over[name] = found
+        elif tensors.setdefault(name, found) is not found:
+            raise self._source.damaged("an HDF5", f"two datasets are named {name!r}")
+
+    def _attributes(self, held: Any, name: str) -> None:
+        for key in held.attrs:
+            attribute = held.attrs.get_id(key)
+            if attribute.get_type().get_class() != h5py.h5t.STRING and attribute.shape != (0,):
+                self._add(f"{name}@{_text(key)}", "attribute")
+
+    def _dataset(self, dataset: Any, path: bytes) -> FileTensor | str:
+        source, settings = self._source, dataset.id.get_create_plist()
+        # Even to ask a virtual dataset for its shape may open other files.
+        if settings.get_layout() == h5py.h5d.VIRTUAL:
+            return UnreadableTensor(source, _OUTSIDE.format("a virtual dataset"))
+        if settings.get_external_count():
+            return UnreadableTensor(source, _OUTSIDE.format("external storage"))
+        try:
+            stored = dataset.dtype
+        except (TypeError, ValueError) as error:
+            return UnreadableTensor(
+                source, f"has a type that h5py cannot read ({error}); convert it"
+            )
+        if dataset.shape is None or h5py.check_ref_dtype(stored.base):
+            return "no data" if dataset.shape is None else "references"
+        shape, dtype = dataset.shape + stored.shape, stored.base
+        problem = problem_in_shape(shape, dtype.itemsize) or _missing_filter(settings)
+        if problem := problem or self._too_sparse(dataset):
+            return UnreadableTensor(source, problem)
+        if dtype.hasobject:
+            is_text = h5py.check_string_dtype(dtype)
+            kind = "string" if is_text else f"ragged {h5py.check_vlen_dtype(dtype) or dtype}"
+            return of_items(source, kind, shape, _items(dataset))
+        layout = Layout.packed(shape, _as_keras_meant(dataset, dtype), "C")
+        offset = dataset.id.get_offset() if dataset.id.get_storage_size() else None
+        is_plain = dataset.id.get_type() == h5py.h5t.py_create(stored, logical=True)
+        if offset is None or self._start is None or not is_plain:
+            return comparable(DecodedTensor(source, layout, path), is_plain=False)
+        if (
+            dataset.id.get_storage_size() != layout.extent
+            or self._start + offset + layout.extent > source.size
+        ):
+            raise source.damaged("an HDF5", f"the data of {_text(path)!r} does not fit its shape")
+        return comparable(MappedTensor(source, layout, self._start + offset))
+
+    def _too_sparse(self, dataset: Any) -> str | None:
+        size = dataset.dtype.itemsize
+        if dataset.chunks:
+            written = dataset.id.get_num_chunks() * math.prod(dataset.chunks) * size
+        else:
+            written = min(dataset.id.get_storage_size(), self._source.size)
+        unwritten = max(math.prod(dataset.shape) * size - written, 0)
+        # Elements of varying length are read one by one.
+        cost = unwritten * (256 if dataset.dtype.hasobject else 1)
+        if self._unwritten + cost > MAX_UNWRITTEN_BYTES:
+            cause = (
+                f"has the shape {dataset.shape}, of which {unwritten:,} bytes were never written"
+            )
+            return f"{cause}; save the part that is in use"
+        self._unwritten += cost
+        return None
+
+
+def _members(group: Any) -> list[bytes]:
+    """Return the names in a group: in the order that it keeps, if any, or else naturally."""
+    keys = []
+    for key in group.id:
+        _allow(SECONDS_TO_LIST_ONE)
+        keys.append(key)
+    if not group.id.get_create_plist().get_link_creation_order():
+        keys.sort(key=lambda key: natural_order(_text(key)))
+    ranks = {name: rank for rank, name in enumerate(keras.listed(group.attrs, "layer_names"))}
+    return sorted(keys, key=lambda key: ranks.get(_text(key), len(ranks))) if ranks else keys
+
+
+def _missing_filter(settings: Any) -> str | None:
+    for number in range(settings.get_nfilters()):
+        code, _, _, name = settings.get_filter(number)
+        if not h5py.h5z.filter_avail(code):
+            cause = f"needs the HDF5 filter {code}{f' ({_text(name)})' if name else ''}"
+            return f"{cause}; set HDF5_PLUGIN_PATH to a folder that has it, such as hdf5plugin's"
+    return None
+
+
+def _as_keras_meant(dataset: Any, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Keras stores bfloat16 as opaque bytes, and names it in an attribute."""
+    if dtype.kind == "V" and not dtype.names:
+        named = dataset.attrs.get("dtype")
+        if isinstance(named, str) and named in DTYPES and itemsize(named) == dtype.itemsize:
+            return to_numpy(named)
+    return dtype if dtype.names else np.dtype(dtype.str)
+
+
+def _items(dataset: Any) -> Iterator[bytes]:
+    """Yield the bytes of each string, ragged row, or field of a record with such."""
+
+    def pieces(item: Any) -> Iterator[bytes]:
+        if isinstance(item, bytes):
+            yield item
+        elif isinstance(item, h5py.Reference):
+            yield b""
+        elif item.dtype.hasobject or item.dtype.names:
+            parts = [item[name] for name in item.dtype.names] if item.dtype.names else [*item.flat]
+            yield str(len(parts)).encode()
+            for part in parts:
+                yield from pieces(part)
+        else:
+            yield item.tobytes()
+
+    for block in Blocks(dataset.shape, "C", _ITEMS_AT_ONCE):
+        _allow(SECONDS_TO_LIST_ONE)
+        for item in dataset[block or ...].flat:
+            yield from pieces(item)
+
+
+def _identity(held: Any) -> int:
+    return h5py.h5o.get_info(held.id).addr
+
+
+def _text(path: str | bytes) -> str:
+    """Return a path without its first slash, and with bytes that are not UTF-8 escaped."""
+    text = path if isinstance(path, str) else path.decode(errors="backslashreplace")
+    return text.lstrip("/")
