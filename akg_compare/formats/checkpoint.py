@@ -1,8 +1,9 @@
 """Opening whatever a path names: a tensor file, the index of a sharded model, or its folder."""
 
+import functools
 import pkgutil
-from collections.abc import Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,14 +11,16 @@ from akg_compare.errors import FormatError
 from akg_compare.formats.file_names import (
     READERS,
     SUFFIXES,
-    choose,
     is_copy,
+    owner_of,
     subfolder_of,
     suffix_of,
 )
 from akg_compare.formats.folder import Folder
+from akg_compare.formats.magic import mislabelled
 from akg_compare.formats.source import SourceFile
-from akg_compare.formats.tensors import Listing, Tensors, natural_order
+from akg_compare.formats.tensors import Listing, Tensors, UnreadableTensor, natural_order
+from akg_compare.formats.tied import tied_by_config
 
 
 class Files(NamedTuple):
@@ -45,21 +48,16 @@ def open_checkpoint(
 
 def _list_folder(path: Path, other: Path | None, exclude: Sequence[str]) -> tuple[Listing, Files]:
     folder = Folder(path, exclude)
-    parts = folder.parts(Folder(other, exclude) if other and other.is_dir() else None)
-    tensors: Tensors = {}
-    chosen, files = [], Files(path, set(), set(), set())
-    for part in parts:
+    theirs = Folder(other, exclude) if other and other.is_dir() else None
+    chosen: dict[str, Listing] = {}
+    files = Files(path, set(), set(), set())
+    for part in folder.parts(theirs):
         # An index further out may have its shards here.
-        if file := choose([file for file in part if file not in files.read]):
-            held = _list_weights(path / file)
-            read = Path(file).name, *held.parts
-            chosen.append(file)
-            files.read.update(subfolder_of(file) + name for name in read)
-            for name, tensor in held.tensors.items():
-                if len(parts) > 1 or subfolder_of(file):
-                    name = subfolder_of(file) + (Path(file).stem if name is None else name)
-                if tensors.setdefault(name, tensor) is not tensor:
-                    raise tensor.source.error(f"holds a second {name!r}; compare it on its own")
+        for file in folder.main_files([file for file in part if file not in files.read], theirs):
+            held = chosen[file] = _list_weights(path / file)
+            config = path / owner_of(file) / "config.json"
+            held.aliases = tied_by_config(config, held.tensors) | held.aliases
+            files.read.update(subfolder_of(file) + name for name in (Path(file).name, *held.parts))
     if not folder.files:
         fix = f"name a folder with an index or a file ending in one of {', '.join(SUFFIXES)}"
         raise FormatError(f"{path} holds no weights; {fix}")
@@ -71,9 +69,41 @@ def _list_folder(path: Path, other: Path | None, exclude: Sequence[str]) -> tupl
             "name the one to compare, or the index of the shards"
         )
     for file in set(folder.files) - files.read:
-        excused = is_copy(file, chosen) or any(fnmatchcase(file, glob) for glob in exclude)
+        excused = is_copy(file, chosen) or folder.is_excluded(file)
         (files.skipped if excused or file in folder.aside else files.missed).add(file)
-    return Listing(tensors), files
+    return _joined(chosen, len(folder.parts(theirs)) > 1), files
+
+
+def _joined(listings: dict[str, Listing], has_parts: bool) -> Listing:
+    """Join the listings of a folder's files, each with its subfolder before its names."""
+    whole = Listing({})
+    for file, held in listings.items():
+        prefix = owner_of(file)
+        for name, tensor in held.tensors.items():
+            if has_parts or prefix or len(listings) > 1:
+                name = prefix + (Path(file).stem if name is None else name)
+            if whole.tensors.setdefault(name, tensor) is not tensor:
+                raise tensor.source.error(f"holds a second {name!r}; compare it on its own")
+        _add_notes(whole, held, prefix)
+        whole.parts += [subfolder_of(file) + name for name in held.parts]
+
+    def as_source(names: Collection[str]) -> Listing:
+        converted = dict(listings)
+        for file, held in listings.items():
+            if held.as_source:
+                prefix = owner_of(file)
+                own = [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
+                converted[file] = held.as_source(own)
+        return replace(_joined(converted, has_parts), as_source=None)
+
+    whole.as_source = as_source if any(held.as_source for held in listings.values()) else None
+    return whole
+
+
+def _add_notes(whole: Listing, part: Listing, prefix: str = "") -> None:
+    whole.aliases |= {prefix + name: prefix + kept for name, kept in part.aliases.items()}
+    whole.passed_over |= {prefix + name: kind for name, kind in part.passed_over.items()}
+    whole.warnings += [f"in {prefix}, {text}" if prefix else text for text in part.warnings]
 
 
 def _list_weights(path: Path) -> Listing:
@@ -88,29 +118,59 @@ def _list_weights(path: Path) -> Listing:
 def _list_file(source: SourceFile) -> Listing:
     if not (suffix := suffix_of(source.path.name)):
         cause = "has no known extension"
-        raise source.error(f"{cause}; give it that of its format, one of {', '.join(SUFFIXES)}")
+        fix = f"give it that of its format, one of {', '.join(SUFFIXES)}"
+        raise mislabelled(source, None) or source.error(f"{cause}; {fix}")
     # Each reader is imported on demand: start-up is most of the time that a small diff takes.
     reader = READERS[suffix]
-    return pkgutil.resolve_name(f"{__package__}.{reader}_file:list_{reader}")(source)
+    # The first bytes are only a hint, so they are asked once the reader has failed.
+    try:
+        listing = pkgutil.resolve_name(f"{__package__}.{reader}_file:list_{reader}")(source)
+    except FormatError as error:
+        raise mislabelled(source, suffix) or error from None
+    is_unread = all(isinstance(each, UnreadableTensor) for each in listing.tensors.values())
+    if is_unread and (other_format := mislabelled(source, suffix)):
+        raise other_format
+    return listing
 
 
 def _list_shards(index: SourceFile) -> Listing:
-    content = index.read_json()
-    shard_of = content.get("weight_map") if isinstance(content, dict) else None
-    if not isinstance(shard_of, dict) or not all(isinstance(s, str) for s in shard_of.values()):
-        fix = "name the model's folder or its model.safetensors.index.json"
-        raise index.error(f'has no "weight_map" from tensor names to files; {fix}')
+    places = _read_index(index)
     shards = {
         # Links are not resolved: in a Hugging Face cache they lead to blobs without names.
-        shard: _list_file(SourceFile(index.path.parent / index.inside(shard))).tensors
-        for shard in dict.fromkeys(shard_of.values())
+        shard: _list_file(SourceFile(index.path.parent / shard))
+        for shard in dict.fromkeys(shard for _, shard in places)
     }
     # A tensor that the index leaves out is still part of the model.
-    tensors: Tensors = {name: held[name] for held in shards.values() for name in held if name}
-    for name, shard in shard_of.items():
-        if name not in shards[shard]:
+    tensors: Tensors = {
+        n: each for held in shards.values() for n, each in held.tensors.items() if n
+    }
+    for name, shard in places:
+        if name in shards[shard].tensors:
+            tensors[name] = shards[shard].tensors[name]
+        # The indexes of Keras and TensorFlow name layers and variables, not datasets.
+        elif not shard.endswith(".h5"):
             cause = f"places {name!r} in {shard}, which does not hold it"
             raise index.error(f"{cause}; download the index and the shards of one revision")
-        tensors[name] = shards[shard][name]
     names = sorted(filter(None, tensors), key=natural_order)
-    return Listing({name: tensors[name] for name in names}, parts=[*map(index.inside, shards)])
+    whole = Listing({name: tensors[name] for name in names})
+    for shard, held in shards.items():
+        _add_notes(whole, held)
+        whole.parts += [shard, *(subfolder_of(shard) + name for name in held.parts)]
+    return whole
+
+
+def _read_index(index: SourceFile) -> list[tuple[str, str]]:
+    """Return each name in an index with its shard. Keras gives some names several."""
+    try:
+        content = index.read_json()
+    except FormatError as error:
+        raise mislabelled(index, ".json") or error from None
+    shards_of = content.get("weight_map") if isinstance(content, dict) else None
+    if isinstance(shards_of, dict):
+        lists = {name: own if isinstance(own, list) else [own] for name, own in shards_of.items()}
+        places = [(name, shard) for name, own in lists.items() for shard in own]
+        if all(isinstance(shard, str) for _, shard in places):
+            inside = functools.cache(index.inside)
+            return [(name, inside(shard)) for name, shard in places]
+    fix = "name the model's folder or its model.safetensors.index.json"
+    raise index.error(f'has no "weight_map" from tensor names to files; {fix}')

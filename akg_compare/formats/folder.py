@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from akg_compare.errors import FormatError
-from akg_compare.formats.file_names import ASIDE, WEIGHTS, subfolder_of
+from akg_compare.formats.file_names import ADAPTER, ASIDE, WEIGHTS, choose, owner_of, subfolder_of
 from akg_compare.formats.source import SourceFile
 
 MAX_DEPTH = 16
@@ -18,6 +18,7 @@ class Folder:
     """Files are named by their relative paths. A subfolder's ends in a slash; the top is ""."""
 
     def __init__(self, path: Path, exclude: Sequence[str]) -> None:
+        self.exclude = exclude
         self.named = {"", *_named_subfolders(path)}
         self.files = list(_walk([path], ""))
         # Only such a glob is sure to match every tensor of a file whose path it matches.
@@ -34,11 +35,25 @@ class Folder:
 
     def parts(self, other: Folder | None) -> list[list[str]]:
         """Return the files of each subfolder that is part of the model, outer ones first."""
-        included = self.named | set(map(subfolder_of, other.wanted if other else ()))
+        included = self.named | set(map(owner_of, other.wanted if other else ()))
         parts: dict[str, list[str]] = {}
         for file in self.wanted:
-            parts.setdefault(subfolder_of(file), []).append(file)
+            parts.setdefault(owner_of(file), []).append(file)
         return [parts[subfolder] for subfolder in sorted(parts.keys() & included)]
+
+    def main_files(self, part: Sequence[str], other: Folder | None) -> list[str]:
+        """Return a part's model, and its adapter if that is alone or `other` has one there too."""
+        adapters = [file for file in part if ADAPTER.search(file)]
+        base, adapter = choose([file for file in part if file not in adapters]), choose(adapters)
+        if not (base and adapter):
+            return [*filter(None, (base, adapter))]
+        theirs = filter(ADAPTER.search, other.wanted if other else ())
+        is_shared = subfolder_of(adapter) in map(subfolder_of, theirs)
+        wanted = [file for file in (base, adapter) if not self.is_excluded(file)] or [base]
+        return wanted if is_shared else wanted[:1]
+
+    def is_excluded(self, file: str) -> bool:
+        return any(fnmatchcase(file, glob) for glob in self.exclude)
 
 
 def _walk(trail: list[Path], subfolder: str) -> Iterator[str]:
