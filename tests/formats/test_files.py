@@ -210,7 +210,7 @@ def test_paths_that_hold_no_tensors(tmp_path):
     [
         (b"", "is empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12\n", "Git LFS"),
-        (b"<!doctype html><title>Not found</title>", "damaged or not a"),
+        (b"<!doctype html><title>Not found</title>", "looks like an HTML page"),
     ],
 )
 def test_failed_downloads(tmp_path, suffix, content, cause):
@@ -275,8 +275,7 @@ def test_a_file_cut_off_between_two_blocks(tmp_path):
         (npy_bytes((1,) * 65, bytes(4)), "65 axes"),
         (npy_bytes((1,), pickle.dumps([1]), "|O"), "object array"),
         (npy_bytes((1,), bytes(2), "<V2"), "stored type .V2.*safetensors"),
-        (npy_bytes((1,), bytes(4), "<U1"), "unsupported dtype <U1"),
-        (npy_bytes((1,), bytes(4), [("x", "<f4")]), "unsupported dtype"),
+        (npy_bytes((1,), bytes(8), [("x", "|O")]), "object array"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -295,7 +294,7 @@ def test_npy_headers_that_cannot_be_followed(tmp_path, content, cause):
         ("F32", [2**40], [0, 2**42], "damaged"),
         ("F32", [1], [4, 8], "damaged"),
         ("F32", [-2], [0, 8], "damaged"),
-        ("F8_E8M0", [8], [0, 8], "unsupported dtype F8_E8M0"),
+        ("F4", [8], [0, 8], "damaged"),
     ],
 )
 def test_safetensors_headers_that_cannot_be_followed(tmp_path, dtype, shape, offsets, cause):

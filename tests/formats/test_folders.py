@@ -9,10 +9,14 @@ import pytest
 from safetensors.numpy import save
 
 from akg_compare.cli import main
+from akg_compare.formats import checkpoint
+from akg_compare.formats.file_names import choose, is_copy
+from akg_compare.formats.tensors import Listing
 from akg_compare.formats.folder import MAX_DEPTH
 
 MODEL = "model.safetensors"
 DENSE = "2_Dense/model.safetensors"
+ADAPTER = "adapter_model.safetensors"
 MODULES = [{"path": ""}, {"path": "1_Pooling"}, {"path": "./2_Dense/"}]
 
 
@@ -125,11 +129,10 @@ def test_files_that_are_skipped(diff, read, skipped):
 @pytest.mark.parametrize(
     ("read", "missed"),
     [
-        (MODEL, "adapter_model.safetensors"),
         (MODEL, "model.ema.safetensors model_2.safetensors model_f1.pt"),
         (MODEL, "model_head.pkl mmproj.gguf head.onnx HEAD.H5 best.pth.tar"),
         (MODEL, "model-00002-of-00002.safetensors"),
-        (MODEL, "vision/model.onnx vision/onnx/model.onnx"),
+        (MODEL, "vision/model.tflite vision/openvino_model.bin"),
         (MODEL, "heads/left.safetensors heads/right.safetensors"),
         (DENSE, "left.safetensors right.safetensors"),
         ("diffusion_pytorch_model.safetensors", "diffusion_pytorch_model.non_ema.safetensors"),
@@ -197,7 +200,7 @@ def test_two_tensors_of_one_name(diff):
     assert f"a/{DENSE} holds a second '2_Dense/w'" in diff(status=2)
 
 
-@pytest.mark.parametrize("files", ["model.gguf", f"checkpoint-5/{MODEL} optimizer.pt"])
+@pytest.mark.parametrize("files", ["model.msgpack", "a.onnx b.onnx", f"checkpoint-5/{MODEL} optimizer.pt"])
 def test_nothing_to_read(diff, files):
     write("ab", files)
     error = diff(status=2)
@@ -255,3 +258,88 @@ def test_a_folder_that_cannot_be_listed(diff, monkeypatch):
     assert diff(status=1)["unread"] == on_both("locked")
     assert diff("--exclude", "locked/*", status=0)["skipped"] == on_both("locked")
     assert "a/locked: Permission denied" in diff(sides=("a/locked", "b"), status=2)
+
+
+def test_an_adapter_is_read_alone_or_where_both_sides_have_one(diff):
+    write("abc", contents={ADAPTER: weights("lora_A")})
+    assert diff(status=0)["rows"] == {"lora_A": "same"}
+    write("abd", MODEL)
+    write("b", contents={ADAPTER: weights("lora_A", 2)})
+    assert diff(status=1)["rows"] == {"lora_A": "different", "w": "same"}
+    assert diff("--exclude", ADAPTER, status=0)["skipped"] == on_both(ADAPTER)
+    assert diff("--exclude", MODEL, status=1)["rows"] == {"lora_A": "different"}
+    assert diff(sides="ac", status=1)["rows"] == {"w": "only_actual", "lora_A": "same"}
+    result = diff(sides="ad", status=1)
+    assert (result["rows"], result["unread"]) == ({"w": "same"}, [f"a/{ADAPTER}"])
+
+
+@pytest.mark.parametrize(
+    ("chosen", "copies", "others"),
+    [
+        ("x.bin", "x.gguf x.onnx x.h5 x.keras x.weights.h5", "y.gguf"),
+        ("x.npz", "", "model.gguf model.onnx tf_model.h5.index.json model.weights.json"),
+        ("x-f16.gguf", "x-Q4_0.gguf x-IQ4_XS.gguf x-UD-Q4_K_XL.gguf", "mmproj-x-f16.gguf"),
+        ("x-Q8_0-00001-of-00002.gguf", "", "x-Q8_0-00002-of-00002.gguf"),
+        ("model.onnx", "tf_model.h5 onnx/model_O2.onnx", "head.h5"),
+        ("onnx/model.onnx", "onnx/model_q4f16.onnx onnx/model_qint8_arm64.onnx", "onnx/a.onnx_data"),
+        ("tf_model.h5", "flax_model.msgpack", ""),
+        ("tf_model.h5.index.json", "", "tf_model-00001-of-00002.h5"),
+        (None, "", "x-Q4_0.gguf x-Q8_0.gguf"),
+        (None, "", "onnx/encoder_model.onnx onnx/decoder_model.onnx"),
+        (None, "", "left.safetensors right.safetensors model.gguf"),
+    ],
+)
+def test_converted_models_are_the_last_resort(chosen, copies, others):
+    files = sorted(f"{chosen or ''} {copies} {others}".split())
+    assert choose(files) == chosen
+    if chosen:
+        assert [n for n in files if n != chosen and is_copy(n, [chosen])] == sorted(copies.split())
+
+
+@pytest.mark.parametrize(
+    ("config", "is_tied"),
+    [
+        ({"tie_word_embeddings": True}, True),
+        ({"model_type": "gpt2"}, True),
+        ({"model_type": "llama", "tie_word_embeddings": False}, False),
+        ([], False),
+    ],
+)
+@pytest.mark.parametrize(
+    ("stored", "head"),
+    [
+        ("model.embed_tokens.weight", "lm_head.weight"),
+        ("transformer.wte.weight", "lm_head.weight"),
+        ("bert.embeddings.word_embeddings.weight", "cls.predictions.decoder.weight"),
+    ],
+)
+def test_weights_that_the_config_ties(diff, config, is_tied, stored, head):
+    write("a", contents={f"text/{MODEL}": weights(stored), "text/config.json": config})
+    for value, status in (1, "same"), (2, "different"):
+        both = {stored: np.ones(2, np.float32), head: np.full(2, value, np.float32)}
+        write("b", contents={f"text/{MODEL}": save(both)})
+        rows = diff(status=int(not is_tied or value == 2))["rows"]
+        head_status = status if is_tied else "only_expected"
+        assert rows == {f"text/{stored}": "same", f"text/{head}": head_status}
+
+
+@pytest.mark.parametrize("manifest", [{}, {f"{MODEL}.index.json": index(w=MODEL)}])
+def test_weights_that_the_header_ties(diff, manifest):
+    ones = np.ones(2, np.float32)
+    write("a", contents={MODEL: save({"w": ones}, {"head": "w", "note": "text"})} | manifest)
+    write("b", contents={MODEL: save({"w": ones, "head": ones, "note": ones})})
+    assert diff(status=1)["rows"] == {"w": "same", "head": "same", "note": "only_expected"}
+
+
+def test_a_folder_keeps_all_that_its_readers_say(tmp_path, monkeypatch):
+    def convert(names):
+        return Listing(dict.fromkeys(names, "converted"), warnings=["unknown"])
+
+    listing = Listing({"w": "stored"}, {"x": "w"}, {"args": "object"}, ["odd"], ["2.gguf"], convert)
+    monkeypatch.setattr(checkpoint, "_list_file", lambda source: listing)
+    write([tmp_path], "text/1.gguf", {"modules.json": [{"path": "text"}]})
+    whole, files = checkpoint.open_checkpoint(tmp_path)
+    assert (whole.aliases, whole.passed_over) == ({"text/x": "text/w"}, {"text/args": "object"})
+    assert (whole.warnings, files.read) == (["in text/, odd"], {"text/1.gguf", "text/2.gguf"})
+    converted = whole.as_source(["text/v", "vision/v"])
+    assert (converted.tensors, converted.warnings) == ({"text/v": "converted"}, ["in text/, unknown"])
