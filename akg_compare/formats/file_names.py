@@ -18,7 +18,7 @@ SUFFIXES = tuple(READERS)
 _INDEX = ".index.json"
 # Formats that a model is converted to. They are read only where there is no other, in this order.
 _CONVERTED = ((".gguf",), (".onnx",), (".h5", ".hdf5", ".keras", ".h5.index.json", ".weights.json"))
-_LAST_RESORT = tuple(suffix for suffixes in _CONVERTED for suffix in suffixes)
+LAST_RESORT = tuple(suffix for suffixes in _CONVERTED for suffix in suffixes)
 _FORMAT = (
     r"\.(?:onnx(?:[._]data(?:_\d+)?)?|ggml|weights\.h5|pb|data-\d+-of-\d+|tflite|msgpack|ot"
     r"|mlmodel|pth?\.tar|pt[2el]|distcp|nemo|pdi?params|engine|pkl|pickle|joblib)|"
@@ -71,7 +71,7 @@ def choose(files: Sequence[str]) -> str | None:
     """Return the one to read of a folder's files, or None if there is no clear choice."""
     plain = {file: re.sub(_PRECISION, "", _base(file)) for file in files if not _EXPORT.match(file)}
     plain = {file: name for file, name in plain.items() if name.endswith((*SUFFIXES, _INDEX))}
-    plain = {file: name for file, name in plain.items() if not name.endswith(_LAST_RESORT)}
+    plain = {file: name for file, name in plain.items() if not name.endswith(LAST_RESORT)}
     for pattern in _PREFERRED:
         found = {name.removesuffix(_INDEX) for name in plain.values() if fnmatchcase(name, pattern)}
         if found:

@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from akg_compare.errors import FormatError
-from akg_compare.formats.file_names import ADAPTER, ASIDE, WEIGHTS, choose, owner_of, subfolder_of
+from akg_compare.formats.file_names import (
+    ADAPTER,
+    ASIDE,
+    LAST_RESORT,
+    WEIGHTS,
+    choose,
+    owner_of,
+    subfolder_of,
+)
 from akg_compare.formats.source import SourceFile
 
 MAX_DEPTH = 16
@@ -18,7 +27,7 @@ class Folder:
     """Files are named by their relative paths. A subfolder's ends in a slash; the top is ""."""
 
     def __init__(self, path: Path, exclude: Sequence[str]) -> None:
-        self.exclude = exclude
+        self.path, self.exclude = path, exclude
         self.named = {"", *_named_subfolders(path)}
         self.files = list(_walk([path], ""))
         # Only such a glob is sure to match every tensor of a file whose path it matches.
@@ -43,6 +52,11 @@ class Folder:
 
     def main_files(self, part: Sequence[str], other: Folder | None) -> list[str]:
         """Return a part's model, and its adapter if that is alone or `other` has one there too."""
+        beside_onnx = {subfolder_of(file) for file in part if file.lower().endswith(".onnx")}
+        part = [n for n in part if not (subfolder_of(n) in beside_onnx and self._is_raw_data(n))]
+        # In a subfolder, a converted model is left alone on request.
+        converted = [file for file in part if owner_of(file) and file.lower().endswith(LAST_RESORT)]
+        part = [file for file in part if not (file in converted and self.is_excluded(file))]
         adapters = [file for file in part if ADAPTER.search(file)]
         base, adapter = choose([file for file in part if file not in adapters]), choose(adapters)
         if not (base and adapter):
@@ -51,6 +65,15 @@ class Folder:
         is_shared = subfolder_of(adapter) in map(subfolder_of, theirs)
         wanted = [file for file in (base, adapter) if not self.is_excluded(file)] or [base]
         return wanted if is_shared else wanted[:1]
+
+    def _is_raw_data(self, file: str) -> bool:
+        """Whether a .bin file is neither named nor begins as torch's, like ONNX's external data."""
+        if not file.lower().endswith(".bin") or "pytorch_model" in file or ADAPTER.search(file):
+            return False
+        try:
+            return not re.match(rb"PK\x03\x04|\x80[\x02-\x05]", SourceFile(self.path / file).start)
+        except FormatError:
+            return False
 
     def is_excluded(self, file: str) -> bool:
         return any(fnmatchcase(file, glob) for glob in self.exclude)

@@ -8,7 +8,9 @@ import signal
 from dataclasses import dataclass
 from typing import Any
 
-from akg_compare.formats.blocks import Blocks
+import numpy as np
+
+from akg_compare.formats.blocks import Blocks, shape_of
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import BlockData, Listing, StoredTensor
 from akg_compare.runtime import worker
@@ -23,7 +25,8 @@ class DecodedTensor(StoredTensor):
     def read(self, blocks: Blocks) -> BlockData:
         with self.source.open():
             for block in blocks:
-                yield _call("read_block", self.source, self.path, block).view(self.layout.dtype)
+                content = _call("read_block", self.source, self.path, block)
+                yield np.ndarray(shape_of(block), self.layout.dtype, content)
 
 
 def list_hdf5(source: SourceFile) -> Listing:

@@ -10,9 +10,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from numpy.typing import NDArray
 
-from akg_compare.dtypes import DTYPES, itemsize, to_numpy
 from akg_compare.errors import FormatError
 from akg_compare.formats import keras
 from akg_compare.formats.blocks import Block, Blocks
@@ -44,16 +42,18 @@ _recent: dict[tuple[Any, ...], Any] = {}
 
 def list_datasets(source: SourceFile) -> Listing:
     with _guarded(source, SECONDS_TO_LIST_ONE):
+        _recent.clear()  # libhdf5 would take a rewritten file for the one that it has open.
         stored = keras.weights_in(source)
         with _open(stored) as file:
             walk = _Walk(source, stored.start)
-            walk.group(file, b"", 0)
+            walk.group(file["/"], b"", 0)
             listing = keras.renamed(walk.finished(), walk.layers)
         listing.passed_over |= stored.beside
         return listing
 
 
-def read_block(source: SourceFile, path: bytes, block: Block) -> NDArray[Any]:
+def read_block(source: SourceFile, path: bytes, block: Block) -> bytes:
+    """Return a block in C order. An array would lose its byte order when it is pickled."""
     with _guarded(source, SECONDS_TO_READ_BLOCK):
         status = source.path.stat()
         key = status.st_dev, status.st_ino, status.st_ctime_ns, status.st_size, path
@@ -65,7 +65,7 @@ def read_block(source: SourceFile, path: bytes, block: Block) -> NDArray[Any]:
             del _recent[next(iter(_recent))]
         # The axes of an array dtype follow the dataset's own.
         array: Any = np.asarray(dataset[block[: dataset.ndim]], dataset.dtype.base)
-        return array[(..., *block[dataset.ndim :])]
+        return array[(..., *block[dataset.ndim :])].tobytes()
 
 
 def _open(stored: keras.Weights) -> Any:
@@ -191,7 +191,12 @@ class _Walk:
             is_text = h5py.check_string_dtype(dtype)
             kind = "string" if is_text else f"ragged {h5py.check_vlen_dtype(dtype) or dtype}"
             return of_items(source, kind, shape, _items(dataset))
-        layout = Layout.packed(shape, _as_keras_meant(dataset, dtype), "C")
+        name = _text(path)
+        if dtype.kind == "V" and not dtype.names:
+            dtype = keras.dtype_of(name, dataset.attrs, self.layers, dtype)
+        elif not dtype.names:
+            dtype = np.dtype(dtype.str)  # without h5py's notes on enums and encodings
+        layout = Layout.packed(shape, dtype, "C")
         offset = dataset.id.get_offset() if dataset.id.get_storage_size() else None
         is_plain = dataset.id.get_type() == h5py.h5t.py_create(stored, logical=True)
         if offset is None or self._start is None or not is_plain:
@@ -200,7 +205,7 @@ class _Walk:
             dataset.id.get_storage_size() != layout.extent
             or self._start + offset + layout.extent > source.size
         ):
-            raise source.damaged("an HDF5", f"the data of {_text(path)!r} does not fit its shape")
+            raise source.damaged("an HDF5", f"the data of {name!r} does not fit its shape")
         return comparable(MappedTensor(source, layout, self._start + offset))
 
     def _too_sparse(self, dataset: Any) -> str | None:
@@ -223,12 +228,20 @@ class _Walk:
 
 def _members(group: Any) -> list[bytes]:
     """Return the names in a group: in the order that it keeps, if any, or else naturally."""
-    keys = []
-    for key in group.id:
-        _allow(SECONDS_TO_LIST_ONE)
+    keys: list[bytes] = []
+
+    def note(key: bytes) -> bool | None:
+        _allow(SECONDS_TO_LIST_ONE + len(keys) / 20_000)  # with time to sort them
         keys.append(key)
-    if not group.id.get_create_plist().get_link_creation_order():
+        return len(keys) > MAX_ENTRIES or None
+
+    if group.id.get_create_plist().get_link_creation_order():
+        group.id.links.iterate(note, idx_type=h5py.h5.INDEX_CRT_ORDER)
+    else:
+        group.id.links.iterate(note)
         keys.sort(key=lambda key: natural_order(_text(key)))
+    if len(keys) > MAX_ENTRIES:
+        raise ValueError(f"a group has over {MAX_ENTRIES:,} entries")
     ranks = {name: rank for rank, name in enumerate(keras.listed(group.attrs, "layer_names"))}
     return sorted(keys, key=lambda key: ranks.get(_text(key), len(ranks))) if ranks else keys
 
@@ -240,15 +253,6 @@ def _missing_filter(settings: Any) -> str | None:
             cause = f"needs the HDF5 filter {code}{f' ({_text(name)})' if name else ''}"
             return f"{cause}; set HDF5_PLUGIN_PATH to a folder that has it, such as hdf5plugin's"
     return None
-
-
-def _as_keras_meant(dataset: Any, dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Keras stores bfloat16 as opaque bytes, and names it in an attribute."""
-    if dtype.kind == "V" and not dtype.names:
-        named = dataset.attrs.get("dtype")
-        if isinstance(named, str) and named in DTYPES and itemsize(named) == dtype.itemsize:
-            return to_numpy(named)
-    return dtype if dtype.names else np.dtype(dtype.str)
 
 
 def _items(dataset: Any) -> Iterator[bytes]:

@@ -7,11 +7,13 @@ import signal
 import struct
 import tempfile
 import zipfile
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from akg_compare.dtypes import DTYPES, itemsize, to_numpy
 from akg_compare.formats.npz_file import ZIP_ERRORS
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import Listing
@@ -89,6 +91,16 @@ def listed(attributes: Any, key: str) -> list[str]:
     keys = [key] if key in attributes else numbered
     names = [name for each in keys for name in np.ravel(attributes[each]).tolist()]
     return [n.decode(errors="backslashreplace") if isinstance(n, bytes) else str(n) for n in names]
+
+
+def dtype_of(
+    path: str, attributes: Any, layers: Iterable[str], raw: np.dtype[Any]
+) -> np.dtype[Any]:
+    """Return the dtype of opaque bytes. Keras 3 names it; older files have only bfloat16 so."""
+    is_weight = "/vars/" in f"/{path}" or any(path.startswith(f"{layer}/") for layer in layers)
+    named = attributes.get("dtype", "bfloat16" if is_weight else None)
+    is_known = isinstance(named, str) and named in DTYPES and itemsize(named) == raw.itemsize
+    return to_numpy(named) if is_known else raw
 
 
 def renamed(listing: Listing, layers: dict[str, list[str]]) -> Listing:

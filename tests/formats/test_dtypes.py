@@ -66,4 +66,6 @@ def test_numpy_loses_the_narrow_floats(tmp_path, name):
     np.save(tmp_path / "a.npy", NARROW[name])
     np.savez(tmp_path / "a.npz", w=NARROW[name])
     for file in "a.npy", "a.npz":
-        assert_refused(tmp_path / file, r"^ holds raw bytes of the stored type .[Vf]\d.*safetensors")
+        assert_refused(
+            tmp_path / file, r"^ holds raw bytes of the stored type .[Vf]\d.*safetensors"
+        )

@@ -11,8 +11,8 @@ from safetensors.numpy import save
 from akg_compare.cli import main
 from akg_compare.formats import checkpoint
 from akg_compare.formats.file_names import choose, is_copy
-from akg_compare.formats.tensors import Listing
 from akg_compare.formats.folder import MAX_DEPTH
+from akg_compare.formats.tensors import Listing
 
 MODEL = "model.safetensors"
 DENSE = "2_Dense/model.safetensors"
@@ -200,7 +200,9 @@ def test_two_tensors_of_one_name(diff):
     assert f"a/{DENSE} holds a second '2_Dense/w'" in diff(status=2)
 
 
-@pytest.mark.parametrize("files", ["model.msgpack", "a.onnx b.onnx", f"checkpoint-5/{MODEL} optimizer.pt"])
+@pytest.mark.parametrize(
+    "files", ["model.msgpack", "a.onnx b.onnx", f"checkpoint-5/{MODEL} optimizer.pt"]
+)
 def test_nothing_to_read(diff, files):
     write("ab", files)
     error = diff(status=2)
@@ -281,7 +283,11 @@ def test_an_adapter_is_read_alone_or_where_both_sides_have_one(diff):
         ("x-f16.gguf", "x-Q4_0.gguf x-IQ4_XS.gguf x-UD-Q4_K_XL.gguf", "mmproj-x-f16.gguf"),
         ("x-Q8_0-00001-of-00002.gguf", "", "x-Q8_0-00002-of-00002.gguf"),
         ("model.onnx", "tf_model.h5 onnx/model_O2.onnx", "head.h5"),
-        ("onnx/model.onnx", "onnx/model_q4f16.onnx onnx/model_qint8_arm64.onnx", "onnx/a.onnx_data"),
+        (
+            "onnx/model.onnx",
+            "onnx/model_q4f16.onnx onnx/model_qint8_arm64.onnx",
+            "onnx/a.onnx_data",
+        ),
         ("tf_model.h5", "flax_model.msgpack", ""),
         ("tf_model.h5.index.json", "", "tf_model-00001-of-00002.h5"),
         (None, "", "x-Q4_0.gguf x-Q8_0.gguf"),
@@ -342,4 +348,13 @@ def test_a_folder_keeps_all_that_its_readers_say(tmp_path, monkeypatch):
     assert (whole.aliases, whole.passed_over) == ({"text/x": "text/w"}, {"text/args": "object"})
     assert (whole.warnings, files.read) == (["in text/, odd"], {"text/1.gguf", "text/2.gguf"})
     converted = whole.as_source(["text/v", "vision/v"])
-    assert (converted.tensors, converted.warnings) == ({"text/v": "converted"}, ["in text/, unknown"])
+    assert (converted.tensors, converted.warnings) == (
+        {"text/v": "converted"},
+        ["in text/, unknown"],
+    )
+
+
+def test_a_converted_model_in_a_subfolder_is_read_unless_excluded(diff):
+    write("ab", f"{MODEL} vision/model.onnx")
+    assert "a/vision/model.onnx" in diff(status=2)
+    assert diff("--exclude", "*.onnx", status=0)["skipped"] == on_both("vision/model.onnx")

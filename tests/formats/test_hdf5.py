@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 import signal
 import sys
 import zipfile
@@ -12,7 +11,7 @@ import pytest
 
 import akg_compare as ac
 from akg_compare.formats.checkpoint import open_checkpoint
-from akg_compare.formats.tensors import MappedTensor, OpaqueTensor
+from akg_compare.formats.tensors import MappedTensor
 from akg_compare.runtime import worker
 from tests.formats.test_files import CUBE, LAYOUTS, NARROW, PLAIN, assert_refused, gather
 
@@ -41,7 +40,11 @@ def assert_holds(path, arrays):
     assert tensors.keys() == arrays.keys()
     for name, array in arrays.items():
         read = gather(tensors[name], None, limit=31)
-        assert (read.dtype, read.shape, read.tobytes()) == (array.dtype, array.shape, array.tobytes())
+        assert (read.dtype, read.shape, read.tobytes()) == (
+            array.dtype,
+            array.shape,
+            array.tobytes(),
+        )
     return tensors
 
 
@@ -156,7 +159,11 @@ def test_keras_2_names_and_order(tmp_path, top, scope):
 @pytest.mark.parametrize("options", [{}, PACKED])
 def test_keras_3_archives(tmp_path, method, options):
     arrays = {"layers/dense/vars/0": CUBE, "layers/dense/vars/1": NARROW["bfloat16"]}
-    inner = write(tmp_path / "a.h5", arrays | {"layers/dense/vars/1": NARROW["bfloat16"].view("V2")}, **options)
+    inner = write(
+        tmp_path / "a.h5",
+        arrays | {"layers/dense/vars/1": NARROW["bfloat16"].view("V2")},
+        **options,
+    )
     with h5py.File(inner, "a") as file:
         file["layers/dense/vars/1"].attrs["dtype"] = "bfloat16"
     with zipfile.ZipFile(path := tmp_path / "a.keras", "w", method) as archive:
@@ -167,6 +174,11 @@ def test_keras_3_archives(tmp_path, method, options):
     assert list(listed(path).passed_over) == ["assets/vocabulary.txt"]
     os.truncate(path, path.stat().st_size - 30)
     assert_refused(path, "cut off")
+
+
+def test_bfloat16_that_an_older_keras_did_not_name(tmp_path):
+    path = write(tmp_path / "a.h5", dict.fromkeys(["vars/0", "x"], NARROW["bfloat16"].view("V2")))
+    assert [each.stored_dtype for each in listed(path).tensors.values()] == ["bfloat16", "|V2"]
 
 
 def test_keras_3_shards(tmp_path):
@@ -196,8 +208,9 @@ def test_a_file_on_which_the_library_never_returns(tmp_path):
     free = content.index(b"GCOL") + 16 + 24
     content[free : free + 16] = bytes(16)
     path.write_bytes(content)
-    assert_refused(path, "damaged")
-    assert_holds(write(path, {"w": CUBE}), {"w": CUBE})
+    hurry = "import akg_compare.formats.hdf5_reading as own; own.SECONDS_TO_LIST_ONE = 0.2"
+    worker.call("builtins:exec", hurry, library="h5py")
+    assert_refused(path, "libhdf5 did not finish")
 
 
 def test_a_crash_of_the_library(tmp_path, monkeypatch):

@@ -19,7 +19,9 @@ ARRAYS = PLAIN | NARROW | {np.dtype(code).name: CUBE.astype(code) for code in "b
 
 
 def typed(array, name):
-    return helper.make_tensor(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape, array)
+    return helper.make_tensor(
+        name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape, array
+    )
 
 
 def graph(tensors=(), nodes=(), sparse=()):
@@ -68,7 +70,9 @@ def test_every_type_of_the_library_has_a_row(tmp_path):
     kinds = helper.get_all_tensor_dtypes() - {Tensor.STRING}
     tensors = [raw(np.ones(5, helper.tensor_dtype_to_np_dtype(n)), str(n)) for n in kinds]
     listed = open_checkpoint(write(tmp_path / "a.onnx", tensors))[0].tensors
-    assert [isinstance(n, StoredTensor | OpaqueTensor) for n in listed.values()] == [True] * len(kinds)
+    assert [isinstance(n, StoredTensor | OpaqueTensor) for n in listed.values()] == [True] * len(
+        kinds
+    )
 
 
 def test_strings_that_are_cut_elsewhere_differ(tmp_path):
@@ -112,10 +116,14 @@ def test_sparse_initializers(tmp_path, find):
     assert_holds(write(tmp_path / "a.onnx", sparse=[held]), {"s": dense})
 
 
-@pytest.mark.parametrize("in_one", [True, False])
-def test_external_data_is_mapped_and_counts_as_read(tmp_path, in_one):
+@pytest.mark.parametrize("data", ["model.onnx_data", "model.onnx.data", "weights.bin", None])
+def test_external_data_is_mapped_and_counts_as_read(tmp_path, data):
     model = helper.make_model(graph([raw(CUBE, "a"), raw(-CUBE, "b")]))
-    options = {"all_tensors_to_one_file": in_one, "location": "model.onnx_data", "size_threshold": 0}
+    options = {
+        "all_tensors_to_one_file": bool(data),
+        "location": data,
+        "size_threshold": 0,
+    }
     onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, **options)
     assert_holds(tmp_path, {"a": CUBE, "b": -CUBE})
     listing, files = open_checkpoint(tmp_path)
@@ -205,8 +213,8 @@ def damaged_models(folder, count):
         yield path
 
 
-def test_damaged_files_are_read_or_refused(tmp_path, count=400):
-    refused = 0
+def test_damaged_files_are_read_or_refused(tmp_path):
+    count, refused = 400, 0
     for path in damaged_models(tmp_path, count):
         try:
             for tensor in open_checkpoint(path)[0].tensors.values():
