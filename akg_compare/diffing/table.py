@@ -1,17 +1,16 @@
 """The result of a comparison as a table in the terminal."""
 
+import functools
 import itertools
-import shutil
 import sys
 from collections.abc import Iterator
 
 from akg_compare.diffing.outcome import Outcome, Row
 from akg_compare.diffing.report import format_error, format_share
+from akg_compare.diffing.terminal import aligned, print_lines
 from akg_compare.diffing.text import printable
 
 _CLOSE_ROWS, _EXPLAINED_ROWS = 10, 3
-_FEWEST_COLUMNS = 5
-_GAP = "  "
 _NUMBER_COLUMNS = ("mismatches", "SNR dB", "max abs", "max rel", "max ULP")
 _COLUMNS = ("tensor", "status", *_NUMBER_COLUMNS, "max abs at", "dtype", "shape")
 _STYLES = dict.fromkeys(("shape", "dtype", "different"), "red") | {"close": "green", "same": ""}
@@ -19,18 +18,7 @@ _STYLES = dict.fromkeys(("shape", "dtype", "different"), "red") | {"close": "gre
 
 def print_table(result: Outcome, order: str, *, every_row: bool, files_read: bool) -> None:
     """Print the rows that fail, the first of those that are close, and the verdict."""
-    is_terminal = sys.stdout.isatty()
-    width = shutil.get_terminal_size().columns if is_terminal else sys.maxsize
-    lines = lines_of(result, order, every_row, files_read, width)
-    if not is_terminal:
-        print("\n".join(text for text, _ in lines))
-        return
-    from rich.console import Console
-    from rich.segment import Segment, Segments
-    from rich.style import Style
-
-    styled = ((Segment(text, Style.parse(style)), Segment.line()) for text, style in lines)
-    Console().print(Segments(itertools.chain.from_iterable(styled)), crop=False, end="")
+    print_lines(functools.partial(lines_of, result, order, every_row, files_read))
 
 
 def lines_of(
@@ -48,8 +36,9 @@ def lines_of(
         close = {id(row) for row in [n for n in rows if n.status == "close"][:_CLOSE_ROWS]}
         rows = [row for row in rows if not row.ok or id(row) in close]
     if rows:
+        cells = [_COLUMNS, *map(_cells, rows)]
         styles = ["bold", *(_STYLES.get(row.status, "yellow") for row in rows)]
-        yield from zip(_aligned([_COLUMNS, *map(_cells, rows)], width), styles, strict=True)
+        yield from zip(aligned(cells, _NUMBER_COLUMNS, width), styles, strict=True)
     if hidden := len(result.rows) - len(rows):
         fix = "--all lists them" if result.is_command else "see .rows"
         yield f"({hidden:,} that pass are not listed; {fix})", "dim"
@@ -69,27 +58,6 @@ def _explained(row: Row) -> str:
     details = {} if row.report is None else row.report.details()
     where = [f"worst {details['worst']}"] if "worst" in details else []
     return "; ".join([*row.problems, *where, *filter(None, [details.get("range")])])
-
-
-def _aligned(cells: list[tuple[str, ...]], room: int) -> Iterator[str]:
-    """Pad each column, and leave out the last ones where a terminal would wrap them."""
-    names, *others = zip(*cells, strict=True)
-    lengths = list(map(_cell_length, names))
-    widths = [max(lengths), *(max(map(len, column)) for column in others)]
-    ends = itertools.accumulate(width + len(_GAP) for width in widths)
-    kept = max(_FEWEST_COLUMNS, sum(end - len(_GAP) <= room for end in ends))
-    sides = (">" if title in _NUMBER_COLUMNS else "<" for title in _COLUMNS[1:kept])
-    rest = "".join(f"{_GAP}{{:{side}{n}}}" for side, n in zip(sides, widths[1:], strict=False))
-    for (name, *row), length in zip(cells, lengths, strict=True):
-        yield (name + " " * (widths[0] - length) + rest.format(*row)).rstrip()
-
-
-def _cell_length(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)
 
 
 def _cells(row: Row) -> tuple[str, ...]:
