@@ -1,0 +1,290 @@
+"""Finding the tensors and numbers in what a torch file holds, and naming them by their paths.
+
+The first walk follows containers and attributes in the file's order. The second follows every
+reference, shortest path first, and takes the tensors that the first did not reach. So no tensor is
+lost, and one that an object merely points back to gets no second name.
+"""
+
+import enum
+import functools
+from collections import Counter, deque
+from collections.abc import Iterator
+from typing import Any
+
+from akg_compare.formats.inert_pickle import DICT, SET, Name, Placeholder
+from akg_compare.formats.pickled_arrays import TYPE_NAMES
+from akg_compare.formats.source import SourceFile
+from akg_compare.formats.torch_dtypes import ITEM_SIZES
+from akg_compare.formats.torch_stand_ins import ORDERED_DICT
+from akg_compare.formats.torch_tensors import TORCH_TENSORS, is_number, is_tensor
+
+MAX_NESTING = 64
+MAX_ENTRIES = 1_000_000
+MAX_NAME_CHARACTERS = 100_000_000  # of all names together
+TOP = "(top level)"
+
+_CONTAINERS = (DICT, ORDERED_DICT, "collections.defaultdict", "collections.Counter")
+# Like text, these are settings and not objects.
+_SETTINGS = frozenset(("torch.device", "torch.strided", *(f"torch.{name}" for name in ITEM_SIZES)))
+_MODULE_PARTS = ("_parameters", "_buffers", "_modules")
+_UNSAVED = "_non_persistent_buffers_set"
+_ATOMS = (str, bytes, int, float, complex, Name)
+Path = tuple[object, ...]
+
+
+class _Role(enum.Enum):
+    ITEM = enum.auto()  # of a container: numbers count too
+    FIELD = enum.auto()  # of an object: only tensors count
+    OTHER = enum.auto()  # for the second walk
+    EXTRA = enum.auto()  # for the second walk, and no part of a state dict
+
+
+# The key None adds nothing to the name.
+Entry = tuple[object, Any, _Role]
+
+
+class _Key:
+    """A dict's key that is not text. It is spelled out if that is short, or else numbered."""
+
+    def __init__(self, key: object, position: int) -> None:
+        self._key, self._position = key, position
+
+    def __str__(self) -> str:
+        key = self._key
+        if isinstance(key, Name):
+            return key.text
+        return str(key) if _is_short(key, 2) else f"#{self._position}"
+
+
+class Names:
+    """What a file holds. `extras` are the leaves that a state dict would not have."""
+
+    def __init__(self, source: SourceFile, content: object) -> None:
+        self.leaves: dict[str | None, Any] = {}
+        self.passed_over: dict[str, str] = {}
+        self.extras: list[str] = []
+        self._source, self._content = source, content
+        self._open: set[int] = set()
+        self._in_cycles: set[int] = set()
+        self._taken: set[int] = set()
+        self._plain_names: set[str | None] = set()
+        self._repeats: Counter[str | None] = Counter()
+        self._entries = self._characters = 0
+        # A rehearsal counts the entries. It enters a shared container once, so it is always quick.
+        self._counts: dict[tuple[int, bool], int] | None = {}
+        self._walk(content, (), 0, True)
+        self._counts, self._entries, self._in_cycles = None, 0, set()
+        self._walk(content, (), 0, True)
+        self._entries = 0
+        self._take_the_rest(content)
+        if None in self.leaves and len(self.leaves) > 1:
+            self.leaves = {TOP if name is None else name: n for name, n in self.leaves.items()}
+
+    @functools.cached_property
+    def _holders(self) -> set[int]:
+        return _holders_in(self._content)
+
+    def _walk(self, node: Any, path: Path, depth: int, is_plain: bool) -> bool:
+        """Say whether the walk led back up. `is_plain`: only containers lead here."""
+        counts = self._counts
+        if is_tensor(node) or (is_plain and is_number(node)):
+            if counts is None:
+                self._take(node, path, is_plain)
+            return False
+        if is_plain:
+            if counts is None and (kind := _unknown_kind(node)):
+                self.passed_over[self._name(path) or TOP] = kind
+            if not isinstance(node, list | tuple | Placeholder):
+                return False
+        elif id(node) not in self._holders or depth >= MAX_NESTING:
+            return False
+        elif id(node) in self._open or id(node) in self._in_cycles:
+            return True
+        if id(node) in self._open or depth >= MAX_NESTING:
+            raise self._too_large()
+        if counts and (id(node), is_plain) in counts:
+            self._count(counts[id(node), is_plain])
+            return False
+        self._open.add(id(node))
+        leads_back, before = False, self._entries
+        for key, value, role in self._entries_of(node):
+            if role is _Role.ITEM or role is _Role.FIELD:
+                inner = path if key is None else (*path, key)
+                leads_back |= self._walk(value, inner, depth + 1, is_plain and role is _Role.ITEM)
+        self._open.remove(id(node))
+        if leads_back:  # The paths through a web of objects are countless, so it is entered once.
+            self._in_cycles.add(id(node))
+        elif counts is not None:
+            counts[id(node), is_plain] = self._entries - before
+        return leads_back
+
+    def _take_the_rest(self, content: object) -> None:
+        seen = {id(content)}
+        pending: deque[tuple[Any, Path, bool]] = deque([(content, (), False)])
+        while pending:
+            node, path, is_extra = pending.popleft()
+            if is_tensor(node) and id(node) not in self._taken:
+                if len(path) > MAX_NESTING:
+                    raise self._too_large()
+                name = self._take(node, path, False)
+                if is_extra and name is not None:
+                    self.extras.append(name)
+            for key, value, role in self._entries_of(node):
+                if id(value) in self._holders and id(value) not in seen:
+                    seen.add(id(value))
+                    inner = path if key is None or len(path) > MAX_NESTING else (*path, key)
+                    pending.append((value, inner, is_extra or role is _Role.EXTRA))
+
+    def _take(self, node: object, path: Path, is_plain: bool) -> str | None:
+        name = wanted = self._name(path)
+        if is_plain:
+            if name in self._plain_names:
+                raise self._source.error(f"has two entries with the path {name!r}; rename one")
+            self._plain_names.add(name)
+        # An object may hold one tensor as an item and as an attribute, or two under one name.
+        while self.leaves.setdefault(name, node) is not node:
+            self._repeats[wanted] += 1
+            name = f"{wanted or ''}#{self._repeats[wanted] + 1}"
+        self._taken.add(id(node))
+        return name
+
+    def _name(self, path: Path) -> str | None:
+        words = [*map(str, path)]
+        self._characters += sum(map(len, words))
+        if self._characters > MAX_NAME_CHARACTERS:
+            cause = f"has names of over {MAX_NAME_CHARACTERS:,} characters in all"
+            raise self._source.error(f"{cause}; save a flat state dict")
+        return ".".join(words) if path else None
+
+    def _entries_of(self, node: Any) -> Iterator[Entry]:
+        if isinstance(node, list | tuple):
+            yield from ((key, item, _Role.ITEM) for key, item in enumerate(self._counted(node)))
+        elif type(node) is not Placeholder:
+            return
+        elif node.kind in TORCH_TENSORS:
+            if node.states:
+                yield from ((None, state, _Role.EXTRA) for state in self._counted(node.states))
+        elif not is_tensor(node):
+            for position, (key, value) in enumerate(self._pairs_of(node)):
+                if type(key) is not str:
+                    if id(key) in self._holders:
+                        yield f"#{position}.key", key, _Role.OTHER
+                    key = _Key(key, position)
+                yield key, value, _Role.ITEM
+            role = _Role.FIELD if _unknown_kind(node) else _Role.ITEM
+            yield from ((key, item, role) for key, item in enumerate(self._counted(node.items)))
+            for state in self._counted(node.states):
+                if id(state) in self._holders:
+                    yield from self._attributes(state)
+            if id(node.args) in self._holders:
+                # A graph module of torch.fx has its attributes as an argument.
+                if is_module := bool(self._module_attributes(node.args[0])):
+                    yield from self._attributes(node.args[0])
+                is_repeat = is_module or node.states or node.pairs
+                yield None, node.args, _Role.OTHER if is_repeat else _Role.FIELD
+
+    def _attributes(self, state: Any) -> Iterator[Entry]:
+        match state:
+            case (None | Placeholder(kind="builtins.dict") as own, Placeholder() as slots) if (
+                slots.kind == DICT
+            ):
+                yield from ((None, part, _Role.FIELD) for part in (own, slots))
+                return
+        if not (named := self._module_attributes(state)):
+            yield None, state, _Role.FIELD
+            return
+        # A module's tensors get the names and the order of its state dict.
+        parameters, buffers, modules = (named[part] for part in _MODULE_PARTS)
+        listed = named[_UNSAVED].items if type(named.get(_UNSAVED)) is Placeholder else ()
+        unsaved = {name for name in self._counted(listed) if _is_attribute(name)}
+        yield None, parameters, _Role.FIELD
+        for key, value in self._pairs_of(buffers):
+            if _is_attribute(key):
+                yield key, value, _Role.EXTRA if key in unsaved else _Role.FIELD
+        yield None, modules, _Role.FIELD
+        yield None, state, _Role.EXTRA
+
+    def _module_attributes(self, state: object) -> dict[str, Any]:
+        """Return the entries of a dict if they are those of a `torch.nn.Module`."""
+        pairs = self._pairs_of(state) if type(state) is Placeholder and state.kind == DICT else ()
+        named = {key: value for key, value in pairs if _is_attribute(key)}
+        return named if all(type(named.get(part)) is Placeholder for part in _MODULE_PARTS) else {}
+
+    def _pairs_of(self, node: Placeholder) -> Any:
+        pairs = self._counted(node.pairs)
+        if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+            raise ValueError("its pickle has a key without a value")
+        return pairs
+
+    def _counted(self, entries: Any) -> Any:
+        self._count(len(entries))
+        return entries
+
+    def _count(self, entries: int) -> None:
+        self._entries += entries
+        if self._entries > MAX_ENTRIES:
+            raise self._too_large()
+
+    def _too_large(self) -> Exception:
+        over = f"deeper than {MAX_NESTING} levels or has more than {MAX_ENTRIES:,} entries"
+        return self._source.error(f"contains itself, nests {over}; save a flat state dict")
+
+
+def _unknown_kind(node: object) -> str | None:
+    """Return the class of an object that is not compared, or None for data and settings."""
+    if type(node) is Placeholder:
+        is_only_entries = (node.pairs or node.items) and not (node.args or node.states)
+        if node.kind in _CONTAINERS or node.kind in _SETTINGS:
+            return None
+        if is_only_entries and node.kind != SET:
+            return None
+        return TYPE_NAMES.get(node.kind, node.kind).removeprefix("builtins.")
+    if type(node) is Name:
+        return None if node.text in _SETTINGS else node.text.removeprefix("builtins.")
+    return "bytes" if type(node) is bytes else None
+
+
+def _is_attribute(key: object) -> bool:
+    return type(key) is str and _is_short(key, 0)
+
+
+def _is_short(key: object, depth: int) -> bool:
+    if isinstance(key, tuple):
+        return depth > 0 and len(key) <= 16 and all(_is_short(each, depth - 1) for each in key)
+    if isinstance(key, str | bytes):
+        return len(key) <= 1000
+    return (
+        key is None
+        or isinstance(key, float | complex)
+        or (isinstance(key, int) and key.bit_length() <= 1000)
+    )
+
+
+def _holders_in(content: object) -> set[int]:
+    """Return the ids of the tensors, and of all that lead to one."""
+    referrers: dict[int, list[int]] = {id(content): []}
+    pending: list[Any] = [content]
+    found = []
+    parts: Any
+    while pending:
+        node = pending.pop()
+        if is_tensor(node):
+            found.append(id(node))
+            parts = (node.states,) if getattr(node, "kind", None) in TORCH_TENSORS else ()
+        elif type(node) is Placeholder:
+            parts = node.args, node.items, node.pairs, node.states
+        else:
+            parts = node if isinstance(node, list | tuple) else ()
+        for part in parts:
+            if part and not isinstance(part, _ATOMS):
+                if id(part) not in referrers:
+                    referrers[id(part)] = []
+                    pending.append(part)
+                referrers[id(part)].append(id(node))
+    holders = set(found)
+    while found:
+        for referrer in referrers[found.pop()]:
+            if referrer not in holders:
+                holders.add(referrer)
+                found.append(referrer)
+    return holders
