@@ -33,7 +33,6 @@ _ZIP_START = b"PK\x03\x04"
 _PICKLE_STARTS = (b"\x80", b"L")  # Protocol 1 has no mark of its own.
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _MAX_KEY = 100
-_TAR_MARK = 257, b"ustar"
 # A zip record's header ends with the lengths of the name and the extra field that precede its data.
 _RECORD_HEADER = struct.Struct("<4s22xHH")
 
@@ -80,9 +79,6 @@ def read_content(source: SourceFile) -> Any:
     if source.start.startswith(_PICKLE_STARTS):
         with source.open() as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as pages:
             return _read_legacy(source, pages)
-    if source.read(_TAR_MARK[0], len(_TAR_MARK[1])) == _TAR_MARK[1]:
-        fix = "unpack it or, if torch 0.1 wrote it, load it with torch and save it again"
-        raise source.error(f"is a tar archive, which torch.save does not write; {fix}")
     raise ValueError("it is neither a zip archive nor a pickle")
 
 

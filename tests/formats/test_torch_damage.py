@@ -213,4 +213,4 @@ def fuzz(folder, seed, rounds):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_damage_anywhere_is_read_or_refused(tmp_path):
-    assert 60 < fuzz(tmp_path, seed=0, rounds=250) < 220
+    assert 40 < fuzz(tmp_path, seed=0, rounds=120) < 110

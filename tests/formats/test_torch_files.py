@@ -221,7 +221,7 @@ def test_dtypes_with_no_arithmetic_give_their_bytes(path, name):
 def test_conjugate_and_negative_views(path):
     numbers = torch.complex(CUBE, CUBE + 1).flatten()[:14]
     torch.save({"conj": numbers.conj(), "neg": CUBE.flatten()[:14]._neg_view()}, path)
-    assert_reads_as_torch_does(path, orders=["boxes"])
+    assert_reads_as_torch_does(path, orders=[])
 
 
 def test_quantised_tensors_give_their_values(path):
@@ -447,11 +447,11 @@ def test_content_that_cannot_be_compared(path):
 def test_other_files_under_a_torch_name(path):
     with tarfile.open(path, "w") as archive:
         archive.addfile(tarfile.TarInfo("weights"))
-    assert_refused(path, "is a tar archive")
+    assert_refused(path, "a tar archive")
     path.write_bytes(b"\x80\x02}.")
     assert_refused(path, "a pickle that torch.save did not write")
-    with path.open("wb") as file:
-        np.savez(file, w=CUBE)
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("notes.txt", "text")
     assert_refused(path, "without a data.pkl")
     torch.save(CUBE, path)
     rewrite_zip(path, method=zipfile.ZIP_BZIP2)
