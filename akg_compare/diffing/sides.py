@@ -9,6 +9,7 @@ from akg_compare.diffing.selection import Selection
 from akg_compare.errors import DTypeError, OptionError
 from akg_compare.formats.checkpoint import Files, open_checkpoint
 from akg_compare.formats.mapping import TensorMapping
+from akg_compare.formats.file_names import READERS, suffix_of
 from akg_compare.formats.tensors import Listing
 
 
@@ -42,6 +43,8 @@ def open_sides(actual: Any, expected: Any, selection: Selection) -> tuple[Opened
         leaves = _leaves(given[side], side, stored if has_files else None, selection)
         sides[side] = _dequantized(Opened(side, Listing(leaves)), selection)
     one, other_side = sides["actual"], sides["expected"]
+    if _formats(one) == _formats(other_side):
+        return one, other_side
     return _as_source(one, other_side.listing), _as_source(other_side, one.listing)
 
 
@@ -58,8 +61,14 @@ def _dequantized(side: Opened, selection: Selection) -> Opened:
     return side._replace(listing=listing)
 
 
+def _formats(side: Opened) -> set[str | None]:
+    """Return the readers of a side that would convert itself. Two alike need not."""
+    names = side.files.read if side.files and side.listing.as_source else ()
+    return {READERS.get(suffix_of(name) or "") for name in names} - {None}
+
+
 def _as_source(side: Opened, other: Listing) -> Opened:
-    if not side.listing.as_source or other.as_source:
+    if not side.listing.as_source:
         return side
     return side._replace(
         listing=side.listing.as_source([*filter(None, other.tensors), *other.aliases])

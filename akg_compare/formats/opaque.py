@@ -41,12 +41,17 @@ def comparable(tensor: StoredTensor, is_plain: bool = True) -> StoredTensor | Op
     layout = tensor.layout
     if layout.dtype.name in DTYPES:
         return tensor
-    dtype, flat = _canonical(layout.dtype), bytes_layout(layout.extent)
-    data = replace(tensor, layout=flat)
+    dtype, data = _canonical(layout.dtype), replace(tensor, layout=bytes_layout(layout.extent))
     if layout.extent and (dtype != layout.dtype or layout.order != "C" or not is_plain):
-        size = math.prod(layout.shape) * dtype.itemsize
-        data = _Bytes(tensor.source, bytes_layout(size), tensor, dtype)
+        data = in_c_order(tensor)
     return OpaqueTensor(tensor.source, str(dtype), layout.shape, data)
+
+
+def in_c_order(tensor: StoredTensor) -> StoredTensor:
+    """Return a tensor's bytes, whatever its strides."""
+    dtype = _canonical(tensor.layout.dtype)
+    size = math.prod(tensor.layout.shape) * dtype.itemsize
+    return _Bytes(tensor.source, bytes_layout(size), tensor, dtype)
 
 
 def of_items(

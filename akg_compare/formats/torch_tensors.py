@@ -10,6 +10,7 @@ import numpy as np
 from akg_compare.dtypes import DTYPES, FLOAT8, to_numpy
 from akg_compare.formats.inert_pickle import Name, Placeholder
 from akg_compare.formats.pickled_arrays import SCALAR, Arrays, are_sizes, is_numeric
+from akg_compare.formats.opaque import in_c_order
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import (
     MAX_RANK,
@@ -24,7 +25,7 @@ from akg_compare.formats.tensors import (
 from akg_compare.formats.torch_archive import Storage
 from akg_compare.formats.torch_dtypes import ITEM_SIZES, QUANTISED, is_size
 from akg_compare.formats.torch_stand_ins import SIZES
-from akg_compare.formats.torch_views import ComputedTensor, FlatBytes, SwappedTensor
+from akg_compare.formats.torch_views import ComputedTensor, SwappedTensor
 
 # A few bytes could otherwise stand for more elements than can be compared in a lifetime.
 MAX_EXPANDED = 2**31
@@ -130,7 +131,10 @@ class TensorMaker:
         if dtype not in DTYPES:
             flat = Layout.packed((count * itemsize,), _BYTE, "C")
             is_flat = layout == Layout.packed(layout.shape, _BYTE, "C")
-            data = record.at(flat, start) if is_flat else FlatBytes.of(record.at(layout, start))
+            data = record.at(flat, start) if is_flat else in_c_order(record.at(layout, start))
+            if dtype == "float4_e2m1fn_x2" and shape:
+                # torch counts pairs, where safetensors and ONNX count the numbers.
+                dtype, shape = "float4_e2m1fn", (*shape[:-1], 2 * shape[-1])
             return OpaqueTensor(self._source, dtype, shape, data)
         if dtype == "bfloat16" and record.is_big_endian:
             own = dataclasses.replace(layout, dtype=to_numpy(dtype))

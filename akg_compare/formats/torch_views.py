@@ -57,23 +57,6 @@ class SwappedTensor(StoredTensor):
                 yield part.astype(np.uint16).view(self.layout.dtype)
 
 
-@dataclass(frozen=True)
-class FlatBytes(StoredTensor):
-    """The bytes of a strided tensor in C order. In `strided`, they are the last axis."""
-
-    strided: StoredTensor
-
-    @classmethod
-    def of(cls, strided: StoredTensor) -> "FlatBytes":
-        layout = Layout.packed((math.prod(strided.layout.shape),), strided.layout.dtype, "C")
-        return cls(strided.source, layout, strided)
-
-    def read(self, blocks: Blocks) -> BlockData:
-        for (run,) in blocks:
-            # Mapped anew for each block, so that its pages do not pile up.
-            yield self.strided.whole().flat[run]
-
-
 @functools.cache
 def _kernel(rule: str) -> Callable[..., NDArray[Any]]:
     names, function = _RULES[rule]
