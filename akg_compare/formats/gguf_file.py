@@ -1,0 +1,27 @@
+"""The GGUF format. The files named `gguf_*` import its package, so only this one leads to them."""
+
+from dataclasses import replace
+from functools import partial
+
+from akg_compare.formats.source import SourceFile
+from akg_compare.formats.tensors import Listing, Tensors, natural_order
+
+
+def list_gguf(source: SourceFile) -> Listing:
+    """List a file, or the whole of the split model that it is a part of."""
+    source.library("gguf")
+    from akg_compare.formats.gguf_names import as_source
+    from akg_compare.formats.gguf_parts import read_parts
+    from akg_compare.formats.gguf_tensors import tensors_of
+
+    parts = read_parts(source)
+    found = {}
+    for part in parts:
+        for name, tensor in tensors_of(part):
+            if name in found:
+                raise part.source.damaged("a GGUF", f"it holds a second {name!r}")
+            found[name] = tensor
+    tensors: Tensors = {name: found[name] for name in sorted(found, key=natural_order)}
+    others = [part.source.path.name for part in parts if part.source is not source]
+    own = Listing(tensors, parts=others)
+    return replace(own, as_source=partial(as_source, parts[0], own))

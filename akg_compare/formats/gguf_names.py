@@ -1,0 +1,111 @@
+"""Giving a GGUF model's tensors the names, and the form, that they have in its source."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import Any
+
+import gguf
+
+from akg_compare.formats.gguf_conversions import CONVERSIONS, undone, unstacked
+from akg_compare.formats.gguf_header import Header
+from akg_compare.formats.tensors import FileTensor, Listing, StoredTensor, Tensors, natural_order
+
+MAX_BLOCKS = 1024
+MAX_EXPERTS = 200_000  # in all tensors
+_ARCHITECTURES = {name: code for code, name in gguf.MODEL_ARCH_NAMES.items()}
+_WRAPPER = re.compile(
+    r"(?:module|_orig_mod|base_model|language_model|model|transformer|bert|distilbert|roberta)\."
+)
+# A base model lacks the prefix that the table has.
+_PREFIXES = "", "model.", "transformer."
+_EXPERT = re.compile(r"(.*\.experts)\.[0-9]+(\..*)")
+_OLD_ENDINGS = {"gamma": "weight", "beta": "bias"}
+_EMBEDDING, _OUTPUT = "token_embd.weight", "output.weight"
+_ADDED = "rope_freqs.weight", "rope_factors_long.weight", "rope_factors_short.weight"
+
+
+def as_source(header: Header, listing: Listing, names: Collection[str]) -> Listing:
+    """Return the listing with those of the other side's `names` that the converter changed."""
+    architecture = header.strings.get("general.architecture", "")
+    left = {name: tensor for name, tensor in listing.tensors.items() if name and name not in names}
+    # The shortest name that leads to a tensor is the likeliest.
+    wanted = sorted((n for n in names if n and n not in listing.tensors), key=lambda n: (len(n), n))
+    if not wanted:
+        return listing
+    if architecture not in _ARCHITECTURES:
+        cause = f"the gguf package has no names for the architecture {architecture!r}"
+        warning = f"{cause}, so its conversion is unknown and nothing was renamed or undone"
+        return replace(listing, warnings=[warning] if left else [])
+
+    table, claims = _table(architecture, left), dict[str, list[str]]()
+    for name in wanted:
+        for stored in _stored_names(name, table):
+            if stored in listing.tensors:
+                claims.setdefault(stored, []).append(name)
+                break
+    facts = {key.removeprefix(f"{architecture}."): n for key, n in header.integers.items()}
+    tensors: Tensors = {name: n for name, n in listing.tensors.items() if name not in left}
+    result = replace(listing, tensors=tensors, aliases={}, passed_over={}, warnings=[])
+    for stored, tensor in left.items():
+        if stored in claims:
+            # The embedding goes by its own name, if the other side has that and the head's.
+            name = min(claims[stored], key=lambda each: _OUTPUT in _stored_names(each, table))
+            for own, part in _experts(name, tensor, MAX_EXPERTS - len(tensors)):
+                if own in tensors or own in left:
+                    raise header.source.damaged("a GGUF", f"it holds a second {own!r}")
+                tensors[own] = undone(part, own, architecture, facts)
+        elif stored in _ADDED:
+            result.passed_over[stored] = "added by the converter"
+        else:
+            tensors[stored] = tensor
+    tied = claims.get(_EMBEDDING, [])
+    embedding = next((name for name in tied if name in tensors), _EMBEDDING)
+    result.aliases = {name: embedding for name in tied if name not in tensors}
+    result.tensors = {n: tensors[n] for n in sorted(tensors, key=lambda n: natural_order(n or ""))}
+    if claims and architecture not in CONVERSIONS:
+        result.warnings.append(
+            f"the conversion of the architecture {architecture!r} is unknown, so a tensor may "
+            "differ only because the converter rearranged it"
+        )
+    return result
+
+
+def _table(architecture: str, stored: Collection[str]) -> Any:
+    # The names give the count of blocks: the metadata leaves out those of T5's decoder.
+    numbers = (re.search(r"\bblk\.([0-9]{1,9})\.", name) for name in stored)
+    count = max((int(found[1]) + 1 for found in numbers if found), default=0)
+
+    class Table(gguf.TensorNameMap):  # type: ignore[misc]
+        # Some architectures write to this, which would change the tables of later files.
+        block_mappings_cfg = dict(gguf.TensorNameMap.block_mappings_cfg)
+
+    return Table(_ARCHITECTURES[architecture], min(count, MAX_BLOCKS))
+
+
+def _stored_names(name: str, table: Any) -> Iterator[str]:
+    """Yield what a GGUF file may call the tensor that has this name in its source."""
+    stem, dot, ending = _EXPERT.sub(r"\1\2", name).rpartition(".")
+    name = stem + dot + _OLD_ENDINGS.get(ending, ending)
+    while True:
+        found = [table.get_name(prefix + name, (".weight", ".bias")) for prefix in _PREFIXES]
+        yield from filter(None, found)
+        # A head that is not stored is the embedding. Gemma's table has no head.
+        if _OUTPUT in found or name == "lm_head.weight":
+            yield from (_OUTPUT, _EMBEDDING)
+        if not (wrapper := _WRAPPER.match(name)):
+            return
+        name = name[wrapper.end() :]
+
+
+def _experts(name: str, tensor: FileTensor, room: int) -> Iterator[tuple[str, FileTensor]]:
+    """Yield every expert of a stack, also those that the other side lacks, or else the tensor."""
+    expert = _EXPERT.fullmatch(name)
+    if not (expert and isinstance(tensor, StoredTensor) and len(tensor.layout.shape) == 3):
+        yield name, tensor
+        return
+    if not 0 < (count := tensor.layout.shape[0]) <= room:
+        cause = f"has a stack of {count:,} experts, and the limit is 1 to {MAX_EXPERTS:,} in all"
+        raise tensor.source.error(f"{cause}; convert the model again")
+    for index in range(count):
+        yield f"{expert[1]}.{index}{expert[2]}", unstacked(tensor, index)
