@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 import akg_compare as ac
-from benchmarks import memory, peers, processes, timing
+from benchmarks import gguf_diff, memory, peers, processes, timing
 from benchmarks.checks import DiffFacts
 from benchmarks.contest import announce
 from benchmarks.operands import Array, draw, first_operand
@@ -61,6 +61,7 @@ def run(settings: Settings) -> Group:
         "assert_close on NumPy arrays, 16": partial(_small_assertion, np.asarray),
         "assert_close on torch tensors, 16": partial(_small_assertion, lambda tensor: tensor),
         name: _checkpoints,
+        gguf_diff.NAME: gguf_diff.row,
         f"{_count(settings):,} small tensors, table and HTML (CPU time)": _many_tensors,
     }
     for name, row in others.items():

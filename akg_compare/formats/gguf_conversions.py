@@ -18,6 +18,7 @@ from akg_compare.formats.tensors import (
     StoredTensor,
     UnreadableTensor,
 )
+from akg_compare.formats.transposed import transposed
 from akg_compare.trace.fusion import unwatched
 
 # It is given the model's integers by their keys, without the architecture's name.
@@ -55,14 +56,6 @@ class _HalvesApart(_View):
 
 
 @dataclass(frozen=True)
-class _Transposed(_View):
-    def read(self, blocks: Blocks) -> BlockData:
-        boxes = Boxes.of(self.stored.layout.shape, (box[::-1] for box in blocks))
-        with closing(self.stored.read(boxes)) as stored:
-            yield from (array.T for array in stored)
-
-
-@dataclass(frozen=True)
 class _MinusOne(_View):
     def read(self, blocks: Blocks) -> BlockData:
         with closing(self.stored.read(blocks)) as stored:
@@ -91,8 +84,7 @@ def _keys(tensor: StoredTensor, facts: dict[str, int]) -> FileTensor:
 
 
 def _transposed(tensor: StoredTensor, _: dict[str, int]) -> FileTensor:
-    layout = Layout.packed(tensor.layout.shape[::-1], tensor.layout.dtype, "F")
-    return _Transposed(tensor.source, layout, tensor)
+    return transposed(tensor, tuple(reversed(range(len(tensor.layout.shape)))))
 
 
 def _less_one(tensor: StoredTensor, _: dict[str, int]) -> FileTensor:
@@ -101,15 +93,19 @@ def _less_one(tensor: StoredTensor, _: dict[str, int]) -> FileTensor:
 
 # Each pattern is for the end of the source's name. So Meta's wq and wk, which the converter leaves
 # as they are, meet none.
-_LLAMA: dict[str, Undo] = {r"q_proj\.(weight|bias)": _queries, r"k_proj\.(weight|bias)": _keys}
-CONVERSIONS: dict[str, dict[str, Undo]] = {
-    **dict.fromkeys(("llama", "arcee", "granite", "mistral3", "smollm3"), _LLAMA),
-    **dict.fromkeys(("minicpm", "olmo"), {r"q_proj\.weight": _queries, r"k_proj\.weight": _keys}),
-    **dict.fromkeys(("gemma", "gemma2", "gemma3", "nemotron"), {r"norm\.weight": _less_one}),
+_ROTARY: dict[str, Undo] = {r"q_proj\.weight": _queries, r"k_proj\.weight": _keys}
+_FAMILIES: dict[str, dict[str, Undo]] = {
+    "llama arcee granite mistral3 smollm3": {
+        **_ROTARY,
+        r"q_proj\.bias": _queries,
+        r"k_proj\.bias": _keys,
+    },
+    "minicpm olmo": _ROTARY,
+    "gemma gemma2 gemma3 nemotron": {r"norm\.weight": _less_one},
     "gpt2": {r"\.c_(attn|proj|fc)\.weight": _transposed},
-    **dict.fromkeys(("qwen2", "qwen2moe", "qwen3", "qwen3moe", "phi2", "phi3", "olmo2"), {}),
-    **dict.fromkeys(("bert", "t5", "t5encoder", "starcoder2", "command-r"), {}),
+    "bert command-r olmo2 phi2 phi3 qwen2 qwen2moe qwen3 qwen3moe starcoder2 t5 t5encoder": {},
 }
+CONVERSIONS = {name: rules for names, rules in _FAMILIES.items() for name in names.split()}
 
 
 def undone(tensor: FileTensor, name: str, architecture: str, facts: dict[str, int]) -> FileTensor:

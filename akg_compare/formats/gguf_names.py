@@ -14,12 +14,15 @@ from akg_compare.formats.tensors import FileTensor, Listing, StoredTensor, Tenso
 MAX_BLOCKS = 1024
 MAX_EXPERTS = 200_000  # in all tensors
 _ARCHITECTURES = {name: code for code, name in gguf.MODEL_ARCH_NAMES.items()}
+# A word that holds a whole model, with any words before it.
 _WRAPPER = re.compile(
+    r"(?:[A-Za-z_]\w*\.)*?"
     r"(?:module|_orig_mod|base_model|language_model|model|transformer|bert|distilbert|roberta)\."
 )
 # A base model lacks the prefix that the table has.
 _PREFIXES = "", "model.", "transformer."
 _EXPERT = re.compile(r"(.*\.experts)\.[0-9]+(\..*)")
+_COPY = re.compile(r"\b(?:en|de)coder\.embed_tokens\.weight$")  # T5's
 _OLD_ENDINGS = {"gamma": "weight", "beta": "bias"}
 _EMBEDDING, _OUTPUT = "token_embd.weight", "output.weight"
 _ADDED = "rope_freqs.weight", "rope_factors_long.weight", "rope_factors_short.weight"
@@ -59,9 +62,7 @@ def as_source(header: Header, listing: Listing, names: Collection[str]) -> Listi
             result.passed_over[stored] = "added by the converter"
         else:
             tensors[stored] = tensor
-    tied = claims.get(_EMBEDDING, [])
-    embedding = next((name for name in tied if name in tensors), _EMBEDDING)
-    result.aliases = {name: embedding for name in tied if name not in tensors}
+    result.aliases = _ties(claims.get(_EMBEDDING, []), tensors, table)
     result.tensors = {n: tensors[n] for n in sorted(tensors, key=lambda n: natural_order(n or ""))}
     if claims and architecture not in CONVERSIONS:
         result.warnings.append(
@@ -76,11 +77,10 @@ def _table(architecture: str, stored: Collection[str]) -> Any:
     numbers = (re.search(r"\bblk\.([0-9]{1,9})\.", name) for name in stored)
     count = max((int(found[1]) + 1 for found in numbers if found), default=0)
 
-    class Table(gguf.TensorNameMap):  # type: ignore[misc]
-        # Some architectures write to this, which would change the tables of later files.
-        block_mappings_cfg = dict(gguf.TensorNameMap.block_mappings_cfg)
-
-    return Table(_ARCHITECTURES[architecture], min(count, MAX_BLOCKS))
+    # Some architectures write to this attribute, which would change the tables of later files.
+    own = {"block_mappings_cfg": dict(gguf.TensorNameMap.block_mappings_cfg)}
+    table = type("Table", (gguf.TensorNameMap,), own)
+    return table(_ARCHITECTURES[architecture], min(count, MAX_BLOCKS))
 
 
 def _stored_names(name: str, table: Any) -> Iterator[str]:
@@ -90,12 +90,24 @@ def _stored_names(name: str, table: Any) -> Iterator[str]:
     while True:
         found = [table.get_name(prefix + name, (".weight", ".bias")) for prefix in _PREFIXES]
         yield from filter(None, found)
+        if _COPY.fullmatch(name):
+            yield _EMBEDDING
         # A head that is not stored is the embedding. Gemma's table has no head.
         if _OUTPUT in found or name == "lm_head.weight":
             yield from (_OUTPUT, _EMBEDDING)
         if not (wrapper := _WRAPPER.match(name)):
             return
         name = name[wrapper.end() :]
+
+
+def _ties(claims: list[str], tensors: Tensors, table: Any) -> dict[str, str]:
+    """Of the names that lead to the embedding, tie those that the converter stores only once."""
+    embedding = next((name for name in claims if name in tensors), _EMBEDDING)
+    return {
+        name: embedding
+        for name in claims
+        if name not in tensors and (_OUTPUT in _stored_names(name, table) or _COPY.search(name))
+    }
 
 
 def _experts(name: str, tensor: FileTensor, room: int) -> Iterator[tuple[str, FileTensor]]:
