@@ -14,90 +14,90 @@ from numpy.typing import NDArray
 
 from akg_compare.trace.fusion import unwatched
 
-# A byte holds two elements of four bits, which lie one run apart.
-_NIBBLES = np.array([[0], [4]], np.uint8)
-_BITS_OF_16 = np.arange(16, dtype=np.uint16)
-_BITS_OF_8 = np.arange(8, dtype=np.uint8).reshape(2, 2, 2, 1)
-_PAIRS_OF_BITS = np.arange(0, 8, 2, dtype=np.uint8).reshape(2, 2, 1, 1)
-_IS_SECOND_HALF = np.array([False, True]).reshape(2, 1, 1, 1)
-
 
 def _real(x: Any) -> Any:
     return x.astype(np.float32)
 
 
-def _four_bits(packed: Any) -> Any:
-    return (packed >> _NIBBLES) & 15
+def _four_bits(packed: Any, nibble: Any) -> Any:
+    return (packed >> nibble) & 15
 
 
-def _five_bits(fifth: Any, packed: Any) -> Any:
-    return _four_bits(packed) | ((fifth >> _BITS_OF_16) & 1) << 4
+def _five_bits(fifth: Any, packed: Any, nibble: Any, bit: Any) -> Any:
+    return _four_bits(packed, nibble) | ((fifth >> bit) & 1) << 4
 
 
-def _q4_0(scale: Any, packed: Any) -> Any:
-    return _real(scale) * (_real(_four_bits(packed)) - 8)
+def _q4_0(scale: Any, *levels: Any) -> Any:
+    return _real(scale) * (_real(_four_bits(*levels)) - 8)
 
 
-def _q4_1(scale: Any, least: Any, packed: Any) -> Any:
-    return _real(scale) * _real(_four_bits(packed)) + _real(least)
+def _q4_1(scale: Any, least: Any, *levels: Any) -> Any:
+    return _real(scale) * _real(_four_bits(*levels)) + _real(least)
 
 
-def _q5_0(scale: Any, fifth: Any, packed: Any) -> Any:
-    return _real(scale) * (_real(_five_bits(fifth, packed)) - 16)
+def _q5_0(scale: Any, *levels: Any) -> Any:
+    return _real(scale) * (_real(_five_bits(*levels)) - 16)
 
 
-def _q5_1(scale: Any, least: Any, fifth: Any, packed: Any) -> Any:
-    return _real(scale) * _real(_five_bits(fifth, packed)) + _real(least)
+def _q5_1(scale: Any, least: Any, *levels: Any) -> Any:
+    return _real(scale) * _real(_five_bits(*levels)) + _real(least)
 
 
 def _q8_0(scale: Any, levels: Any) -> Any:
     return _real(scale) * _real(levels)
 
 
-def _in_runs(levels: Any, scale: Any, drop: Any, scales: Any, drops: Any, rest: Any) -> Any:
-    """Each of eight runs has two factors of six bits. The last four's are spread over two bytes."""
+def _in_runs(unpack: Callable[..., Any]) -> Callable[..., Any]:
+    """Each of eight runs has two factors of six bits. Those of the last four lie in two bytes."""
 
-    def factor(first: Any, low: Any) -> Any:
-        return _real(np.where(_IS_SECOND_HALF, first >> 6 << 4 | low, first & 63))
+    def rule(scale: Any, drop: Any, scales: Any, drops: Any, rest: Any, *others: Any) -> Any:
+        *levels, is_late = others
 
-    step, fall = _real(scale) * factor(scales, rest & 15), _real(drop) * factor(drops, rest >> 4)
-    return step * _real(levels) - fall
+        def factor(first: Any, low: Any) -> Any:
+            return _real(np.where(is_late, first >> 6 << 4 | low, first & 63))
 
+        step = _real(scale) * factor(scales, rest & 15)
+        return step * _real(unpack(*levels)) - _real(drop) * factor(drops, rest >> 4)
 
-def _q4_k(*fields: Any) -> Any:
-    *factors, packed = fields
-    return _in_runs(_four_bits(packed), *factors)
-
-
-def _q5_k(*fields: Any) -> Any:
-    *factors, fifth, packed = fields
-    return _in_runs(_four_bits(packed) | ((fifth >> _BITS_OF_8) & 1) << 4, *factors)
+    return rule
 
 
-def _q6_k(low: Any, high: Any, scales: Any, scale: Any) -> Any:
-    levels = (low >> _NIBBLES[..., None, None]) & 15 | ((high >> _PAIRS_OF_BITS) & 3) << 4
+def _q6_k(low: Any, high: Any, scales: Any, scale: Any, nibble: Any, pair: Any) -> Any:
+    levels = _four_bits(low, nibble) | ((high >> pair) & 3) << 4
     return _real(scale) * _real(scales) * (_real(levels) - 32)
 
 
 class _Format(NamedTuple):
     rule: Callable[..., Any]
-    shape: tuple[int, ...]
-    # The type and the shape of each of its arguments, as they follow each other in a block.
+    # The shape and the type of each of its first arguments, as they follow each other in a block.
     fields: str
+    # Its other arguments. Captured, they would keep each call off the native path.
+    constants: tuple[NDArray[Any], ...] = ()
 
 
-_SCALE, _PACKED, _FIFTH = "(1,1)<f2", "(1,16)u1", "(2,1)<u2"
+# A byte holds two elements of four bits, which lie one run apart.
+_NIBBLE = np.array([[0], [4]], np.uint8)
+_BIT_OF_16 = np.arange(16, dtype=np.uint16)
+_BIT_OF_8 = np.arange(8, dtype=np.uint8).reshape(2, 2, 2, 1)
+_PAIR = np.arange(0, 8, 2, dtype=np.uint8).reshape(2, 2, 1, 1)
+_IS_LATE = np.array([False, True]).reshape(2, 1, 1, 1)
 _FACTORS = "(1,1,1,1)<f2, (1,1,1,1)<f2, (1,2,2,1)u1, (1,2,2,1)u1, (1,2,2,1)u1"
 _FORMATS = {
-    "Q4_0": _Format(_q4_0, (2, 16), f"{_SCALE}, {_PACKED}"),
-    "Q4_1": _Format(_q4_1, (2, 16), f"{_SCALE}, {_SCALE}, {_PACKED}"),
-    "Q5_0": _Format(_q5_0, (2, 16), f"{_SCALE}, {_FIFTH}, {_PACKED}"),
-    "Q5_1": _Format(_q5_1, (2, 16), f"{_SCALE}, {_SCALE}, {_FIFTH}, {_PACKED}"),
-    "Q8_0": _Format(_q8_0, (32,), "(1,)<f2, (32,)i1"),
-    "Q4_K": _Format(_q4_k, (2, 2, 2, 32), f"{_FACTORS}, (2,2,1,32)u1"),
-    "Q5_K": _Format(_q5_k, (2, 2, 2, 32), f"{_FACTORS}, (1,1,1,32)u1, (2,2,1,32)u1"),
+    "Q4_0": _Format(_q4_0, "(1,1)<f2, (1,16)u1", (_NIBBLE,)),
+    "Q4_1": _Format(_q4_1, "(1,1)<f2, (1,1)<f2, (1,16)u1", (_NIBBLE,)),
+    "Q5_0": _Format(_q5_0, "(1,1)<f2, (2,1)<u2, (1,16)u1", (_NIBBLE, _BIT_OF_16)),
+    "Q5_1": _Format(_q5_1, "(1,1)<f2, (1,1)<f2, (2,1)<u2, (1,16)u1", (_NIBBLE, _BIT_OF_16)),
+    "Q8_0": _Format(_q8_0, "(1,)<f2, (32,)i1"),
+    "Q4_K": _Format(_in_runs(_four_bits), f"{_FACTORS}, (2,2,1,32)u1", (_NIBBLE, _IS_LATE)),
+    "Q5_K": _Format(
+        _in_runs(_five_bits),
+        f"{_FACTORS}, (1,1,1,32)u1, (2,2,1,32)u1",
+        (_NIBBLE, _BIT_OF_8, _IS_LATE),
+    ),
     "Q6_K": _Format(
-        _q6_k, (2, 2, 2, 2, 16), "(2,1,2,2,16)u1, (2,1,1,2,16)u1, (2,2,2,2,1)i1, (1,1,1,1,1)<f2"
+        _q6_k,
+        "(2,1,2,2,16)u1, (2,1,1,2,16)u1, (2,2,2,2,1)i1, (1,1,1,1,1)<f2",
+        (_NIBBLE.reshape(2, 1, 1, 1), _PAIR),
     ),
 }
 
@@ -115,11 +115,9 @@ def can_decode(kind: str) -> bool:
 def decode(kind: str, blocks: NDArray[np.uint8], out: NDArray[np.float32]) -> None:
     """Fill a flat array with the elements of `blocks`, which has a block in each row."""
     if kind in _FORMATS:
-        kernel, record, shape = _kernel(kind)
-        records = blocks.reshape(-1).view(record)
-        kernel(out.reshape(-1, *shape), tuple(records[name] for name in record.names))
+        _kernel(kind)(blocks, out)
         return
-    # The package works on 16 rows at a time, so short rows are slow and long ones leave the cache.
+    # A little at a time, so that the package's temporaries stay in the cache.
     code, width = gguf.GGMLQuantizationType[kind], out.size // len(blocks)
     step = (1 << 15) // width
     with np.errstate(all="ignore"):
@@ -129,7 +127,15 @@ def decode(kind: str, blocks: NDArray[np.uint8], out: NDArray[np.float32]) -> No
 
 
 @functools.cache
-def _kernel(kind: str) -> tuple[Callable[..., Any], Any, tuple[int, ...]]:
-    rule, shape, fields = _FORMATS[kind]
+def _kernel(kind: str) -> Callable[[NDArray[np.uint8], NDArray[np.float32]], None]:
+    rule, fields, constants = _FORMATS[kind]
     record: Any = np.dtype(fields)
-    return unwatched(rule, record.names), record, shape
+    shapes = [each.shape for each in (*(record[name] for name in record.names), *constants)]
+    call = unwatched(rule, [f"{kind}_{n}" for n in range(len(shapes))])
+    shape = np.broadcast_shapes(*shapes)
+
+    def kernel(blocks: NDArray[np.uint8], out: NDArray[np.float32]) -> None:
+        records = blocks.reshape(-1).view(record)
+        call(out.reshape(-1, *shape), (*(records[name] for name in record.names), *constants))
+
+    return kernel
