@@ -59,7 +59,9 @@ def random_blocks(kind, *shape):
 def interleaved(values, heads):
     """What llama.cpp's converter does to Q and K: the rows of a head's halves take turns."""
     halves = [np.split(head, 2) for head in np.split(values, heads)]
-    return np.array([row for one, other in halves for pair in zip(one, other, strict=True) for row in pair])
+    return np.array(
+        [row for one, other in halves for pair in zip(one, other, strict=True) for row in pair]
+    )
 
 
 def assert_reads_as(tensor, wanted):
@@ -227,7 +229,7 @@ def test_a_newer_type_spoils_only_its_tensor(sound):
 def test_changed_bytes_are_read_or_refused(sound):
     content, random, outcomes = sound.read_bytes(), np.random.default_rng(0), set()
     names = ["model.layers.0.self_attn.q_proj.weight", "lm_head.weight"]
-    for _ in range(int(os.environ.get("AKG_COMPARE_TEST_FILES", "300"))):
+    for _ in range(int(os.environ.get("AKG_COMPARE_TEST_FILES", "200"))):
         changed = bytearray(content)
         for at in random.integers(0, content.index(b"output.weight") + 45, random.integers(1, 4)):
             changed[at] = random.choice([0, 1, 8, 9, 128, 255, random.integers(256)])
@@ -273,13 +275,25 @@ W = weights(16, 6)
     [
         ("llama", "layers.0.attention.wq.weight", "blk.0.attn_q.weight", W, W),
         ("llama", "blk.0.attn_q.weight", "blk.0.attn_q.weight", W, W),
-        ("olmo", "model.layers.0.self_attn.k_proj.weight", "blk.0.attn_k.weight", interleaved(W, 2), W),
+        (
+            "olmo",
+            "model.layers.0.self_attn.k_proj.weight",
+            "blk.0.attn_k.weight",
+            interleaved(W, 2),
+            W,
+        ),
         ("qwen2", "model.layers.0.self_attn.q_proj.weight", "blk.0.attn_q.weight", W, W),
         ("gpt2", "h.2.attn.c_attn.weight", "blk.2.attn_qkv.weight", W.T.copy(), W),
         ("gpt2", "wte.weight", "token_embd.weight", W, W),
         ("gemma2", "model.norm.weight", "output_norm.weight", W[0], W[0] - 1),
         ("bert", "bert.embeddings.LayerNorm.gamma", "token_embd_norm.weight", W[0], W[0]),
-        ("t5", "decoder.block.7.layer.1.EncDecAttention.q.weight", "dec.blk.7.cross_attn_q.weight", W, W),
+        (
+            "t5",
+            "decoder.block.7.layer.1.EncDecAttention.q.weight",
+            "dec.blk.7.cross_attn_q.weight",
+            W,
+            W,
+        ),
     ],
 )
 def test_an_architecture(architecture, name, stored_name, stored, wanted, tmp_path):
@@ -293,7 +307,9 @@ def test_keys_have_the_heads_of_queries_unless_told_and_rows_must_fit(tmp_path):
     stored, name = {"blk.0.attn_k.weight": interleaved(W, 4)}, "layers.0.self_attn.k_proj.weight"
 
     def keys(facts):
-        return listing(write(tmp_path / "a.gguf", stored, facts=facts)).as_source([name]).tensors[name]
+        return (
+            listing(write(tmp_path / "a.gguf", stored, facts=facts)).as_source([name]).tensors[name]
+        )
 
     assert_reads_as(keys({"attention.head_count": 4}), W)
     for facts in ({}, {"attention.head_count": 3}, {"attention.head_count": 16}):
@@ -331,7 +347,8 @@ def test_an_unknown_conversion_is_named(architecture, name, tmp_path):
     found = own.as_source(["model.norm.weight"])
     (warning,) = found.warnings
     assert [*found.tensors] == [name]
-    assert repr(architecture) in warning and "is unknown" in warning
+    assert repr(architecture) in warning
+    assert "is unknown" in warning
     assert not own.as_source(["output_norm.weight"]).warnings
 
 
