@@ -31,7 +31,7 @@ def write(path, tensors, architecture="llama", facts=HEADS, tokens=("a", "bc"), 
     writer.add_array("nested", [["x"], ["y", "z"]])
     for name, tensor in tensors.items():
         data, kind = tensor if isinstance(tensor, tuple) else (tensor, None)
-        writer.add_tensor(name, data, raw_dtype=kind)
+        writer.add_tensor(name, data.copy(), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -205,7 +205,8 @@ def test_a_header_that_lies(sound, after, skip, value, cause):
     at = content.index(after) + len(after) + skip
     content[at : at + len(value)] = value
     sound.write_bytes(content)
-    with pytest.raises(FormatError, match=rf"a\.gguf is cut off, damaged or not a GGUF.*{cause}"):
+    # Later releases of the package refuse some of these first, in words of their own.
+    with pytest.raises(FormatError, match=rf"a\.gguf is cut off, damaged .*({cause}|exceeds)"):
         listing(sound)
 
 
