@@ -31,7 +31,8 @@ _MOVED = {
 
 
 def _find(module: str, name: str) -> Any:
-    if name.startswith("__"):
+    # pickle asks every module for a name whose home it seeks, and that must not import TVM.
+    if name.startswith("__") or (module == ".schedules" and name != "schedule"):
         raise AttributeError(name)
     name = {"_NoSuchMethodError": "MissingAttributeError"}.get(name, name)
     moved = importlib.import_module(f"akg_compare{module}")

@@ -18,6 +18,7 @@ from akg_compare.schedules import schedule
 from tests.fixtures.released import program
 from tests.oracle import assert_same
 from tests.plans import steps_of
+from tests.processes import run_python
 
 FIXTURES = Path(program.__file__).parent
 X = np.arange(12, dtype="float32").reshape(4, 3)
@@ -107,3 +108,8 @@ def test_a_tuning_record_finds_its_kernel(name, own_home):
     for step in steps_of(*program.TUNED[name], *(0.0, 0.0) * (name == "diff")):
         found = records.choices_for(step.signature, targets.named("x86-64"), step.elements)
         assert found == {"grain": 24576}
+
+
+def test_looking_through_every_module_does_not_import_tvm():
+    code = "import pickle, sys, akg_compare; pickle.whichmodule(..., 'nowhere')"
+    assert run_python(f"{code}; print('tvm' in sys.modules)") == "False"

@@ -8,8 +8,8 @@ from akg_compare.diffing import containers
 from akg_compare.diffing.selection import Selection
 from akg_compare.errors import DTypeError, OptionError
 from akg_compare.formats.checkpoint import Files, open_checkpoint
-from akg_compare.formats.mapping import TensorMapping
 from akg_compare.formats.file_names import READERS, suffix_of
+from akg_compare.formats.mapping import TensorMapping
 from akg_compare.formats.tensors import Listing
 
 

@@ -46,6 +46,8 @@ def lines_of(
     for row in itertools.islice(failing, _EXPLAINED_ROWS):
         yield printable(f"{row.name}{': ' * bool(row.name)}{_explained(row)}"), ""
     notes = result.notes()
+    if result.ok or len(result.rows) == 1:
+        notes.pop("first divergence", None)
     for heading in ("read", "tied", "skipped entries", "first divergence", "warning", "hint"):
         if (text := notes.pop(heading, "")) and (files_read or heading != "read"):
             yield f"{heading}: {text}", "dim" if heading == "read" else "yellow"

@@ -9,8 +9,8 @@ import numpy as np
 
 from akg_compare.dtypes import DTYPES, FLOAT8, to_numpy
 from akg_compare.formats.inert_pickle import Name, Placeholder
-from akg_compare.formats.pickled_arrays import SCALAR, Arrays, are_sizes, is_numeric
 from akg_compare.formats.opaque import in_c_order
+from akg_compare.formats.pickled_arrays import SCALAR, Arrays, are_sizes, is_numeric
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import (
     MAX_RANK,

@@ -1,7 +1,6 @@
 """Tensors of a torch file whose values are not simply the bytes in it."""
 
 import functools
-import math
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from akg_compare.formats.blocks import Blocks
-from akg_compare.formats.tensors import BlockData, Layout, StoredTensor
+from akg_compare.formats.tensors import BlockData, StoredTensor
 from akg_compare.trace.fusion import unwatched
 
 # For each: the names of the operands, and the expression.

@@ -214,7 +214,9 @@ def test_dtypes_with_no_arithmetic_give_their_bytes(path, name):
     torch.save({key: view.view(kind) for key, view in views.items()}, path)
     for key, tensor in listed(path).tensors.items():
         assert isinstance(tensor, OpaqueTensor)
-        assert (tensor.stored_dtype, tensor.shape) == (name, views[key].shape)
+        *outer, last = views[key].shape
+        shape = (*outer, last * (2 if name.endswith("_x2") else 1))
+        assert (tensor.stored_dtype, tensor.shape) == (name.removesuffix("_x2"), shape)
         assert gather(tensor).tobytes() == views[key].numpy().tobytes()
 
 
