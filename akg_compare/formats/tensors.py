@@ -20,6 +20,7 @@ from akg_compare.formats.blocks import Block, Blocks, Order, shape_of
 from akg_compare.formats.source import SourceFile
 
 MAX_RANK = 64  # NumPy's
+_NUMBER = re.compile("[0-9]+")
 _SMALL_BYTES = 64 << 10
 BlockData = Generator[NDArray[Any], None, None]
 
@@ -38,6 +39,10 @@ class Layout:
         """Return the layout with no gaps in that order."""
         inner = [shape[axis + 1 :] if order == "C" else shape[:axis] for axis in range(len(shape))]
         return cls(shape, dtype, tuple(dtype.itemsize * math.prod(axes) for axes in inner))
+
+    @functools.cached_property
+    def dtype_name(self) -> str:
+        return self.dtype.name
 
     @functools.cached_property
     def order(self) -> Order | None:
@@ -86,7 +91,7 @@ class StoredTensor(ABC):
     @property
     def stored_dtype(self) -> str:
         """What the file calls its type, such as Q4_0. `read` yields the layout's."""
-        return self.layout.dtype.name
+        return self.layout.dtype_name
 
     @abstractmethod
     def read(self, blocks: Blocks) -> BlockData:
@@ -182,7 +187,6 @@ def problem_in(dtype: str, shape: tuple[int, ...]) -> str | None:
     return None
 
 
-def natural_order(name: str) -> list[tuple[int, str]]:
-    """Sort layer.2 before layer.10."""
-    runs = re.split(r"([0-9]+)", name)
-    return [(len(run) if position % 2 else 0, run) for position, run in enumerate(runs)]
+def natural_order(name: str) -> str:
+    """Sort layer.2 before layer.10: each number comes after its length, and before any letter."""
+    return _NUMBER.sub(lambda run: f"\0{len(run[0]):09}{run[0]}", name)

@@ -18,6 +18,8 @@ from akg_compare.runtime import driver, holding
 from akg_compare.runtime.driver import Queue
 
 _ON_HOST = np.generic, np.ndarray
+# A scalar's `tolist` makes an array first.
+_QUICKLY: dict[type, type] = {np.bool_: bool, np.int64: int, np.uint64: int, np.float64: float}
 
 
 class Session:
@@ -147,6 +149,8 @@ class Session:
 
 def read(tensor: Any, index: Sequence[int] | None = None) -> Any:
     """Return one element of a tensor, or all of a small one, as Python values, once it exists."""
+    if as_python := _QUICKLY.get(type(tensor)):
+        return as_python(tensor)
     if isinstance(tensor, _ON_HOST):
         return (tensor if index is None else np.asarray(tensor)[tuple(index)]).tolist()
     session = Session([tensor], ["the tensor"])
