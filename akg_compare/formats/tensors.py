@@ -163,6 +163,8 @@ class Listing:
     tensors: Tensors
     # Names that are not stored because they are tied to another, each with that other name.
     aliases: dict[str, str] = field(default_factory=dict)
+    # Those of the aliases that the model may well not have: they serve only to meet another side.
+    guessed: set[str] = field(default_factory=set)
     # The entries that are not compared, each with what it is, such as "argparse.Namespace".
     passed_over: dict[str, str] = field(default_factory=dict)
     # What the user must be told, each a clause with no full stop.
