@@ -65,7 +65,8 @@ class Findings:
 
     @property
     def ok(self) -> bool:
-        return all(row.ok for row in self.rows) and not self.files.missed
+        is_complete = not self.files.missed and any(row.census for row in self.rows)
+        return is_complete and all(row.ok for row in self.rows)
 
     def worst_first(self) -> list[int]:
         """Return the rows' positions by status. Clean rows go by their largest size."""
@@ -119,9 +120,9 @@ def check(path: Path, fits: str | None, selection: Selection) -> Findings:
         warnings.append("weights are checked without their scales; --dequantize applies them")
     named: Named = {path.stem if n is None else n: each for n, each in listing.tensors.items()}
     # A tied weight is checked once, under the name that is stored unless that is left out.
-    tied = ((n, to) for n, to in listing.aliases.items() if to in named and not selection.wants(to))
-    named |= {name: named[target] for name, target in tied}
-    selection.require_matches("include", [*map(str, named), *listing.aliases])
+    tied = {to: n for n, to in listing.aliases.items() if n not in listing.guessed}
+    named |= {n: named[to] for to, n in tied.items() if to in named and not selection.wants(to)}
+    selection.require_matches("include", [*map(str, named), *tied.values()])
     if not (tensors := selection.select(named)):
         raise OptionError("--exclude leaves no tensor to check; narrow it")
     shapes = (each.layout.shape for each in tensors.values() if isinstance(each, StoredTensor))

@@ -87,7 +87,7 @@ def compare(
 ) -> DiffResult:
     """Compare two sides, each a container or a path."""
     sides = open_sides(actual, expected, selection)
-    pairs, tied, matched = pair_up(*sides, selection)
+    pairs, tied, matched, passed_over = pair_up(*sides, selection)
     for glob in rules.unused([pair.name for pair in pairs]):
         hint = f"names look like {pairs[0].name!r}"
         option = "--tolerance" if selection.is_command else "tolerances"
@@ -97,8 +97,6 @@ def compare(
         raise OptionError(f"no name is on both sides, so nothing would be compared; try {fix}")
     files = sides[0].files, sides[1].files
     result = result_of(pairs, rules, ignore_missing, shows_progress=any(files))
-    passed_over = (each for side in sides for each in side.listing.passed_over.items())
-    renamed = ((selection.renamed(name), kind) for name, kind in passed_over)
     return dataclasses.replace(
         result,
         sides=(sides[0].title, sides[1].title),
@@ -106,11 +104,9 @@ def compare(
         is_command=selection.is_command,
         tied=tied,
         matched=matched,
-        passed_over={name: kind for name, kind in renamed if selection.wants(name)},
+        passed_over=passed_over,
         cautions=[*dict.fromkeys(each for side in sides for each in side.listing.warnings)],
-        hints=suggestions.for_all(pairs, sides, selection)
-        if any(n.report is None for n in result.rows)
-        else [],
+        hints=suggestions.for_all(pairs, result.rows, sides, selection),
     )
 
 

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -57,20 +57,26 @@ def match(actual: Mapping[str, Any], expected: Mapping[str, Any]) -> Iterator[tu
             if (kind := _kind(own)) in shaped and (sample := _sample(own)) is not None:
                 shelves[kind] = shelves.get(kind) or _Shelf(shaped[kind])
                 forms.append(_Form(name, is_turned, own, sample, shelves[kind]))
-    queue = [(0.0, form.is_turned, number) for number, form in enumerate(forms)]
+    alike = Counter((id(form.shelf), form.sample.tobytes()) for form in forms)
+    queue = [(0.0, 0.0, form.is_turned, number) for number, form in enumerate(forms)]
     heapq.heapify(queue)
     done = set()
     while queue:
-        distance, is_turned, number = heapq.heappop(queue)
+        *known, is_turned, number = heapq.heappop(queue)
         if (form := forms[number]).name in done:
             continue
-        now, places = form.shelf.nearest(form.sample)
-        if places and now > distance:
+        distance, places = form.shelf.nearest(form.sample)
+        if not places:
+            continue
+        is_tie = places[1:] or alike[id(form.shelf), form.sample.tobytes()] > 1
+        is_due = is_tie and distance <= known[0]
+        error, place = form.shelf.best(places, form.leaf) if is_due else (0.0, places[0])
+        if [distance, error] > known:
             # Others go first if they are nearer, and may take its choice.
-            heapq.heappush(queue, (now, is_turned, number))
-        elif places:
+            heapq.heappush(queue, (distance, error, is_turned, number))
+        else:
             done.add(form.name)
-            yield Match(form.name, form.shelf.take(places, form.leaf), is_turned), form.leaf
+            yield Match(form.name, form.shelf.take(place), bool(is_turned)), form.leaf
 
 
 class _Shelf:
@@ -97,17 +103,21 @@ class _Shelf:
         distance, places = self._search(sample, slice(*map(int, ends)))
         return (distance / (size or 1), places) if distance <= reach else (math.inf, [])
 
-    def take(self, places: Sequence[int], leaf: Any) -> str:
-        """Return the name of the nearest of these, which is then no longer free."""
+    def best(self, places: Sequence[int], leaf: Any) -> tuple[float, int]:
+        """Return the least error of a whole tensor against those at these places, and the place."""
         best = math.inf, places[0]
-        for place in places if places[1:] else ():
+        for place in places:
             other = _numbers(self._leaves[self._names[place]])
             report = measure_stored(_numbers(leaf), other, (None, None, True), lambda _: None)
             best = min(best, (report.rmse + report.nan_mismatches * _HUGE, place))
             if not report.unequal:
                 break
-        self._is_taken[best[1]] = True
-        return self._names[best[1]]
+        return best
+
+    def take(self, place: int) -> str:
+        """Return a tensor's name. It is then no longer free."""
+        self._is_taken[place] = True
+        return self._names[place]
 
     def _search(self, sample: Sample, window: slice) -> tuple[float, list[int]]:
         if window.start >= window.stop:

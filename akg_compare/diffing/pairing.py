@@ -4,7 +4,8 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from akg_compare.diffing.containers import MISSING, Leaves, leaf_pairs
-from akg_compare.diffing.leaves import shape_of, turned
+from akg_compare.diffing.leaves import shape_of, turned, turns_of
+from akg_compare.diffing.operands import tensor
 from akg_compare.diffing.outcome import Match
 from akg_compare.diffing.selection import Named, Selection
 from akg_compare.diffing.sides import Opened
@@ -18,6 +19,7 @@ class Pairing(NamedTuple):
     pairs: list[Leaves]
     tied: dict[str, str]
     matched: list[Match]
+    passed_over: dict[str, str]
 
 
 def pair_up(actual: Opened, expected: Opened, selection: Selection) -> Pairing:
@@ -32,6 +34,9 @@ def pair_up(actual: Opened, expected: Opened, selection: Selection) -> Pairing:
     one = _name_bare(left, right)
     other = _name_bare(right, dict(one.items()))
     pairs = [Leaves(n, n, one.get(n, MISSING), other.get(n, MISSING)) for n in other | one]
+    if selection.transpose:
+        # Before a list of lists is walked, so that it is one tensor.
+        pairs = [_transposed(pair, selection) for pair in pairs]
     if files < 2:
         pairs = [leaves for pair in pairs for leaves in leaf_pairs(pair)]
     known = [name for own in named for name in own if name] if files else [n.name for n in pairs]
@@ -40,13 +45,35 @@ def pair_up(actual: Opened, expected: Opened, selection: Selection) -> Pairing:
         pairs = [pair for pair in pairs if not pair.name or selection.wants(pair.name)]
     if known and not (pairs and ((left and right) or (left.keys() | right.keys()) - {None})):
         raise OptionError(f"{selection.spelled('exclude')} leaves no tensor to compare; narrow it")
+    passed_over = _renamed([side.listing.passed_over for side in sides], selection)
+    optional = _renamed([side.listing.optional for side in sides], selection)
+    lone = (pair.name for pair in pairs if pair.actual is MISSING or pair.expected is MISSING)
+    dropped = {name: optional[name] for name in lone if name in optional}
+    pairs = [pair for pair in pairs if pair.name not in dropped]
     if not pairs:
         raise OptionError("actual and expected hold nothing to compare; pass their tensors")
     if selection.transpose:
         selection.require_matches("transpose", [n.name for n in pairs if n.actual is not MISSING])
-        pairs = [_transposed(pair, selection) for pair in pairs]
     tied = {name: target for name, target in tied.items() if selection.wants(name)}
-    return _by_value(pairs, tied) if selection.match_values else Pairing(pairs, tied, [])
+    found = Pairing(pairs, tied, [], passed_over | dropped)
+    if selection.match_values:
+        found = _by_value(found, [{}, {}])
+        spares = [_spares(side, own, selection) for side, own in zip(sides, named, strict=True)]
+        found = _by_value(found, spares) if any(spares) else found
+    return found
+
+
+def _renamed(notes: list[dict[str, str]], selection: Selection) -> dict[str, str]:
+    renamed = ((selection.renamed(name), kind) for own in notes for name, kind in own.items())
+    return {name: kind for name, kind in renamed if selection.wants(name)}
+
+
+def _spares(side: Opened, own: Named, selection: Selection) -> dict[str, tuple[str, Any]]:
+    """Return the tied names that no name has called for, each with its stored name and tensor."""
+    aliases = (
+        (selection.renamed(n), selection.renamed(m)) for n, m in side.listing.aliases.items()
+    )
+    return {n: (m, own[m]) for n, m in aliases if n not in own and m in own and selection.wants(n)}
 
 
 def _tie(side: Opened, own: Named, other: Named, selection: Selection) -> dict[str, str]:
@@ -61,27 +88,42 @@ def _name_bare(tensors: Named, others: Named) -> dict[str, Any]:
     """Give a tensor without a name that of the other side's only tensor, or else its file's."""
     only_other = next(iter(others)) if len(others) == 1 else None
     named = {}
-    for name, tensor in tensors.items():
+    for name, leaf in tensors.items():
         if name is None:
-            stem = tensor.source.path.stem if isinstance(tensor, FileTensor) else ""
+            stem = leaf.source.path.stem if isinstance(leaf, FileTensor) else ""
             name = stem if only_other is None else only_other
-        named[name] = tensor
+        named[name] = leaf
     return named
 
 
 def _transposed(pair: Leaves, selection: Selection) -> Leaves:
-    if not any(fnmatchcase(pair.name, glob) for glob in selection.transpose):
+    is_named = any(fnmatchcase(pair.name, glob) for glob in selection.transpose)
+    if not (is_named and selection.wants(pair.name)):
         return pair
-    return pair._replace(actual=turned(pair.actual, shape_of(pair.expected)))
+    actual = (
+        tensor(pair.actual, pair.name) if isinstance(pair.actual, list | tuple) else pair.actual
+    )
+    if len(shape_of(actual) or ()) > 1 and not turns_of(actual):
+        cause = f"{selection.spelled('transpose')} matches {pair.name!r}, which has no arithmetic"
+        raise OptionError(f"{cause} here, or is a frame; narrow the glob")
+    return pair._replace(actual=turned(actual, shape_of(pair.expected)))
 
 
-def _by_value(pairs: list[Leaves], tied: dict[str, str]) -> Pairing:
+def _by_value(so_far: Pairing, spares: list[dict[str, tuple[str, Any]]]) -> Pairing:
     from akg_compare.diffing.matching import match
 
-    left = {pair.name: pair.actual for pair in pairs if pair.expected is MISSING}
-    right = {pair.name: pair.expected for pair in pairs if pair.actual is MISSING}
-    found = {made.expected: (made, leaf) for made, leaf in match(left, right)}
+    left = {pair.name: pair.actual for pair in so_far.pairs if pair.expected is MISSING}
+    right = {pair.name: pair.expected for pair in so_far.pairs if pair.actual is MISSING}
+    one, other = ({name: leaf for name, (_, leaf) in own.items()} for own in spares)
+    found = {made.expected: (made, leaf) for made, leaf in match(left | one, right)}
     taken = {made.actual for made, _ in found.values()}
-    kept = (pair for pair in pairs if pair.name not in taken)
-    paired = [n._replace(actual=found[n.name][1]) if n.name in found else n for n in kept]
-    return Pairing(paired, tied, [found[name][0] for name in right if name in found])
+    rest = {name: leaf for name, leaf in left.items() if name not in taken}
+    found |= {made.expected: (made, leaf) for made, leaf in match(rest, other)}
+    taken = {made.actual for made, _ in found.values()}
+    kept = [pair for pair in so_far.pairs if pair.name not in taken or pair.name not in left]
+    kept += [Leaves(name, name, MISSING, other[name]) for name in other if name in found]
+    pairs = [n._replace(actual=found[n.name][1]) if n.name in found else n for n in kept]
+    tied = {name: spares[0][name][0] for name in one if name in taken}
+    tied |= {name: spares[1][name][0] for name in other if name in found}
+    matched = [found[pair.name][0] for pair in pairs if pair.name in found]
+    return so_far._replace(pairs=pairs, tied=so_far.tied | tied, matched=so_far.matched + matched)

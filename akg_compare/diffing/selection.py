@@ -50,6 +50,10 @@ class Selection:
                     "narrow the pattern" if self.rename else "strip a prefix that keeps them apart"
                 )
                 raise OptionError(f"{cause}; {fix}")
+            if original and self.rename and not name:
+                raise OptionError(
+                    f"{self.spelled('rename')} leaves {original!r} no name; narrow it"
+                )
             renamed[name] = tensor
         return renamed
 

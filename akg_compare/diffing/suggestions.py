@@ -10,6 +10,7 @@ from typing import Any
 
 from akg_compare.diffing.containers import MISSING, Leaves
 from akg_compare.diffing.leaves import shape_of, turns_of
+from akg_compare.diffing.outcome import Row
 from akg_compare.diffing.selection import Selection
 from akg_compare.diffing.sides import Opened
 from akg_compare.formats.tensors import MappedTensor
@@ -17,25 +18,27 @@ from akg_compare.formats.tensors import MappedTensor
 _WORD = re.compile(r"[^./]+")
 _PREFIX_WORDS, _CANDIDATES, _MOST_STEPS, _MOST_GLOBS = 4, 3, 3, 8
 
+_UNLIKE = 0.5
+
 Names = Collection[str]
 # An option, its values, and what they do to a name.
 Step = tuple[str, Sequence[str], Callable[[str], str]]
 
 
-def for_all(pairs: Sequence[Leaves], sides: Sequence[Opened], selection: Selection) -> list[str]:
+def for_all(
+    pairs: Sequence[Leaves], rows: Sequence[Row], sides: Sequence[Opened], selection: Selection
+) -> list[str]:
     """Return each hint, as a clause."""
-    from akg_compare.formats.scaled import has_scales
-
     hints = []
+    if not selection.dequantize and any(_lacks_scales(side, rows, selection) for side in sides):
+        fix = _flag(selection, "dequantize")
+        hints.append(f"weights are compared without their scales, so try {fix}")
+    if options := _for_shapes(pairs, rows, selection):
+        hints.append(f"to line the values up, try {options}")
+    if all(row.report is not None for row in rows):
+        return hints
     if options := for_names(pairs, selection):
         hints.append(f"to make the names meet, try {options}")
-    if options := _for_shapes(pairs, selection):
-        hints.append(f"to make the shapes meet, try {options}")
-    scaled = [side.files is not None and has_scales(side.listing) for side in sides]
-    if not selection.dequantize and scaled[0] != scaled[1]:
-        hints.append(
-            f"to apply the scales of the quantised side, try {_flag(selection, 'dequantize')}"
-        )
     for name, target in itertools.islice(_ties(pairs).items(), _MOST_GLOBS):
         fix = _spelled(selection, "exclude", [name])
         hints.append(f"{name} shares its storage with {target}, so if they are tied, try {fix}")
@@ -59,6 +62,14 @@ def for_names(pairs: Sequence[Leaves], selection: Selection) -> str:
             met = left.keys() & right.keys()
             shared = [*map(best[2], shared), *met]
             left, right = ({n: own[n] for n in own if n not in met} for own in (left, right))
+    if selection.rename:
+        # Prefixes are stripped first, and these are of the names once they are renamed.
+        steps = [
+            ("rename", [f"^{re.escape(n)}=" for n in own], act)
+            if name != "rename"
+            else (name, own, act)
+            for name, own, act in steps
+        ]
     values = {option: [v for n in steps if n[0] == option for v in n[1]] for option, *_ in steps}
     options = [_spelled(selection, *each) for each in values.items()]
     shapes = set(map(shape_of, right.values())) - {None}
@@ -69,15 +80,36 @@ def for_names(pairs: Sequence[Leaves], selection: Selection) -> str:
     return (" " if selection.is_command else ", ").join(options)
 
 
-def _for_shapes(pairs: Sequence[Leaves], selection: Selection) -> str:
-    """Return the option that transposes the tensors whose shapes would then meet."""
-    shaped = ((pair, shape_of(pair.expected)) for pair in pairs)
-    turned = [
-        n.name for n, own in shaped if own != shape_of(n.actual) and own in turns_of(n.actual)
-    ]
-    # A square weight of the same kind needs it too, and the glob takes it in.
-    globs = dict.fromkeys(re.sub(r"[0-9]+(?=[./])|[\[\]?]", "*", name) or "*" for name in turned)
-    return _spelled(selection, "transpose", [*globs][:_MOST_GLOBS]) if globs else ""
+def _lacks_scales(side: Opened, rows: Sequence[Row], selection: Selection) -> bool:
+    """Say whether a side has scales that were neither applied nor compared."""
+    scales = {selection.renamed(n) for n in side.listing.tensors if n and "_scale" in n}
+    if not side.files or scales <= {row.name for row in rows if scales and row.report is not None}:
+        return False
+    from akg_compare.formats.scaled import has_scales
+
+    return has_scales(side.listing)
+
+
+def _for_shapes(pairs: Sequence[Leaves], rows: Sequence[Row], selection: Selection) -> str:
+    """Return the option that transposes the tensors whose shapes or values would then meet."""
+    needs: dict[str, bool] = {}
+    for pair, row in zip(pairs, rows, strict=True):
+        # A square weight that is the wrong way round has nothing in common with the other.
+        is_unlike = row.report is not None and not row.ok and abs(row.report.cosine) < _UNLIKE
+        if (row.status == "shape" or is_unlike) and shape_of(pair.expected) in turns_of(
+            pair.actual
+        ):
+            glob = re.sub(r"[0-9]+(?=[./])|[\[\]?]", "*", pair.name) or "*"
+            if glob not in needs and len(needs) < _MOST_GLOBS * 4:
+                needs[glob] = not is_unlike or _is_turned(pair)
+    globs = [glob for glob, is_needed in needs.items() if is_needed]
+    return _spelled(selection, "transpose", globs[:_MOST_GLOBS]) if globs else ""
+
+
+def _is_turned(pair: Leaves) -> bool:
+    from akg_compare.diffing.matching import match
+
+    return any(made.transposed for made, _ in match({"": pair.actual}, {"": pair.expected}))
 
 
 def _ties(pairs: Sequence[Leaves]) -> dict[str, str]:

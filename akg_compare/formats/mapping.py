@@ -79,7 +79,7 @@ class TensorMapping(Mapping[str, NDArray[Any]]):
             for name, tensor in listing.tensors.items()
         }
         for name, target in listing.aliases.items():
-            if target in self._tensors:
+            if target in self._tensors and name not in listing.guessed:
                 self._tensors.setdefault(name, self._tensors[target])
 
     @property

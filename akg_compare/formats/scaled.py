@@ -55,7 +55,7 @@ def dequantized(listing: Listing, folder: Path | None) -> Listing:
             model.changed.get(name, tensor) if name else tensor
         )
         for name, tensor in listing.tensors.items()
-        if name not in model.used
+        if name not in model.used or name in model.activations
     }
     aliases = {}
     for name, target in listing.aliases.items():
@@ -69,6 +69,7 @@ def dequantized(listing: Listing, folder: Path | None) -> Listing:
         tensors=tensors,
         aliases=aliases,
         passed_over=listing.passed_over | model.passed_over,
+        optional=dict.fromkeys(model.activations, "activation scale"),
         warnings=[*listing.warnings, *model.warnings()],
         as_source=as_source and (lambda names: dequantized(as_source(names), folder)),
     )
@@ -89,6 +90,7 @@ class _Model:
         self.scaled: dict[str, ScaledTensor] = {}
         self.used: set[str] = set()
         self.passed_over: dict[str, str] = {}
+        self.activations: list[str] = []
 
     def config(self, name: str) -> Config:
         return self._read(subfolder_of(name))
@@ -154,7 +156,7 @@ class _Model:
             is_named = name not in self.used and _ACTIVATION.fullmatch(_last_of(name))
             if is_named and (subfolder_of(name) in quantised or self.config(name).method):
                 self.used.add(name)
-                self.passed_over[name] = "activation scale"
+                self.activations.append(name)
 
     def refuse_other_schemes(self) -> None:
         marks = [found for name in self.held if (found := marked_scheme(name))]
@@ -198,8 +200,11 @@ class _Model:
         if squares and by_column:
             yield f"{squares[0]} is square and scaled by row, though {by_column[0]} is by column"
         if odd:
-            yield f"{odd[0]}, since no config.json gives their size"
-        lone = (n for n in self.held if n not in self.used and n not in self.changed)
+            yield f"{odd[0]}, since no config.json gives their size; set its weight_block_size"
+        lone = [n for n in self.held if n not in self.used and n not in self.changed]
+        codes = (n for n in lone if _last_of(n) == "weight" and _may_be_quantised(self.held[n]))
+        if bare := next((n for n in codes if self.scaled or self.config(n).method), None):
+            yield f"{bare} has no scale, so it is taken as stored; one may be in another shard"
         if scale := next((n for n in lone if _last_of(n).startswith("weight_scale")), None):
             yield f"{scale} has no weight to multiply; it may be in another shard"
 

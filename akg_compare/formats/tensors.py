@@ -167,6 +167,8 @@ class Listing:
     guessed: set[str] = field(default_factory=set)
     # The entries that are not compared, each with what it is, such as "argparse.Namespace".
     passed_over: dict[str, str] = field(default_factory=dict)
+    # The tensors that only a model of the same kind has, each with what it is.
+    optional: dict[str, str] = field(default_factory=dict)
     # What the user must be told, each a clause with no full stop.
     warnings: list[str] = field(default_factory=list)
     # The other files that it takes in, by their paths from its folder.

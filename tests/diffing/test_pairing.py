@@ -80,6 +80,7 @@ def test_bad_options(run, words, cause):
         (renamed(lambda n: n.replace("norm.weight", "norm.gamma")), "--rename"),
         (renamed(lambda n: "it's." + n.replace("h.", "layers.")), "--strip-prefix"),
         (renamed(str, lambda n: "up" in n), "--transpose 'h.*.up.weight'"),
+        (renamed(str, lambda n: ".q." in n), "--transpose 'h.*.q.weight'"),
         ({f"onnx::MatMul_{n}": v.T for n, v in enumerate(MODEL.values())}, "--match-values"),
     ],
 )
@@ -141,3 +142,47 @@ def test_tied_weights_meet_where_a_file_names_the_tie(tmp_path, capsys):
     save_file({"emb.weight": model["emb"].weight.detach().numpy()}, paths[0])
     assert main(["diff", *paths]) == 1
     assert "head.weight shares its storage with emb.weight" in capsys.readouterr().out
+
+
+def test_a_list_of_lists_is_transposed_too():
+    square = [[1.0, 2.0], [3.0, 4.0]]
+    assert not ac.diff_all({"w": square}, {"w": square}, transpose="w").ok
+    assert ac.diff_all({"w": square}, {"w": np.transpose(square)}, transpose="w").ok
+
+
+def test_equal_samples_do_not_decide_which_tensor_or_which_way_round():
+    one = np.eye(64, dtype="float32")
+    other = one.copy()
+    other[20, 45] = 5
+    result = ac.diff_all({"extra": one, "p": other.T}, {"P": other}, match_values=True)
+    assert result.matched == [("p", "P", True)]
+
+
+def test_values_find_a_tied_name(run):
+    embedding = MODEL["h.0.up.weight"]
+    both = {"tokens": embedding, "output": embedding}
+    status, text = run(
+        {"emb.weight": embedding},
+        "--match-values",
+        expected=both,
+        metadata={"head.weight": "emb.weight"},
+    )
+    assert (status, "tied: head.weight is emb" in text) == (0, True), text
+
+
+def test_a_hint_follows_the_renaming_that_is_there(run):
+    port, given = renamed(lambda name: f"a.module.{name}"), ("--rename", r"^a\.=")
+    (hint,) = json.loads(run(port, *given, "--json")[1])["hints"]
+    assert run(port, *given, *shlex.split(hint.partition(", try ")[2]))[0] == 0
+
+
+def test_scales_are_compared_or_named(run):
+    codes, scale = np.ones((2, 2), "int8"), np.float32([2])
+    one, other = (
+        {"a.weight": codes, "a.weight_scale": scale, "a.input_scale": scale * n} for n in (1, 2)
+    )
+    assert "without their scales" in run(one, "--include", "*.weight", expected=other)[1]
+    assert run(one, "--dequantize", expected=other)[0] == 1
+    status, text = run(one, "--dequantize", expected={"a.weight": codes * scale})
+    assert (status, "a.input_scale (activation scale)" in text) == (0, True)
+    assert "b.weight has no scale" in run(one | {"b.weight": codes}, "--dequantize")[1]

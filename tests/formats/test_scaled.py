@@ -156,8 +156,13 @@ def test_what_is_no_weights_scale_stays_or_is_named(tmp_path):
     own = {"a.weight": codes(6, 9), "a.weight_scale": scales(), "a.input_scale": scales()}
     assert has_scales(open_checkpoint(write(tmp_path, plain | own))[0])
     listing = listed(tmp_path)
-    assert listing.tensors.keys() == {"logit", "logit_scale", "a.bias", "a.weight"}
-    assert listing.passed_over == dict.fromkeys(("a.input_scale", "a.k_scale"), "activation scale")
+    assert listing.tensors.keys() - listing.optional == {
+        "logit",
+        "logit_scale",
+        "a.bias",
+        "a.weight",
+    }
+    assert listing.optional == dict.fromkeys(("a.input_scale", "a.k_scale"), "activation scale")
     assert dequantized(listing, tmp_path) == listing
 
 
