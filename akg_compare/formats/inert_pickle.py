@@ -70,10 +70,11 @@ class Placeholder:
 
 
 class Meanings(NamedTuple):
-    """What stands for a call and for a persistent id. Both must take constant time."""
+    """What stands for a call, a persistent id and a tuple. None may walk into its arguments."""
 
     call: Callable[[object, tuple[Any, ...]], object]
     persistent: Callable[[object], object]
+    group: Callable[[tuple[Any, ...]], tuple[Any, ...]]
 
 
 def read_pickle(stream: Stream, size: int, meanings: Meanings) -> Any:
@@ -128,7 +129,7 @@ class _Machine:
         self.stack: list[Any] = []
         self.outer: list[list[Any]] = []
         self.memo: dict[int, Any] = {}
-        self.call, self.persistent = meanings
+        self.call, self.persistent, self.group = meanings
 
     def push(self, value: object) -> None:
         self.stack.append(value)
@@ -230,7 +231,7 @@ _ACTIONS: dict[str, Callable[[_Machine, Any], object]] = {
     "TUPLE1": lambda m, _: m.stack.append((m.stack.pop(),)),
     "TUPLE2": lambda m, _: m.stack.append(tuple(m.last(2))),
     "TUPLE3": lambda m, _: m.stack.append(tuple(m.last(3))),
-    "TUPLE": _pushing(lambda m, _: tuple(m.marked())),
+    "TUPLE": _pushing(lambda m, _: m.group(tuple(m.marked()))),
     "LIST": _pushing(_Machine.marked),
     "DICT": _pushing(lambda m, _: Placeholder.holding(DICT, "pairs", _pairs(m.marked()))),
     "FROZENSET": _pushing(lambda m, _: Placeholder.holding(SET, "items", m.marked())),

@@ -19,6 +19,7 @@ from typing import Any, BinaryIO
 from akg_compare.errors import FormatError
 from akg_compare.formats.blocks import Blocks
 from akg_compare.formats.inert_pickle import Meanings, Name, Placeholder, read_pickle
+from akg_compare.formats.pickled_arrays import regrouped
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import BlockData, Layout, MappedTensor, StoredTensor
 from akg_compare.formats.torch_dtypes import ITEM_SIZES, STORAGE_DTYPES, is_size
@@ -117,7 +118,9 @@ def _mapped(source: SourceFile, start: int, layout: Layout, offset: int) -> Mapp
 def _read_legacy(source: SourceFile, pages: mmap.mmap) -> Any:
     """Five pickles, then each storage after its length, always little-endian."""
     records = _Records()
-    read = functools.partial(read_pickle, pages, source.size, Meanings(stand_in, records.resolve))
+    read = functools.partial(
+        read_pickle, pages, source.size, Meanings(stand_in, records.resolve, regrouped)
+    )
     if read() != _LEGACY_MAGIC:
         raise source.error("is a pickle that torch.save did not write; save it with torch.save")
     _version, _machine, content, keys = read(), read(), read(), read()
@@ -166,7 +169,9 @@ class _Archive:
 
     def _pickle(self, name: str) -> Any:
         records, data = _Records(), self._read(f"{name}.pkl")
-        content = read_pickle(io.BytesIO(data), len(data), Meanings(stand_in, records.resolve))
+        content = read_pickle(
+            io.BytesIO(data), len(data), Meanings(stand_in, records.resolve, regrouped)
+        )
         for key, record in records.items():
             member = self._member(f"{name}/{key}")
             if member.file_size < record.size:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from akg_compare.formats.inert_pickle import DICT, SET, Name, Placeholder
-from akg_compare.formats.pickled_arrays import TYPE_NAMES
+from akg_compare.formats.pickled_arrays import TYPE_NAMES, masked_parts
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.torch_dtypes import ITEM_SIZES
 from akg_compare.formats.torch_stand_ins import ORDERED_DICT
@@ -28,7 +28,7 @@ _CONTAINERS = (DICT, ORDERED_DICT, "collections.defaultdict", "collections.Count
 _SETTINGS = frozenset(("torch.device", "torch.strided", *(f"torch.{name}" for name in ITEM_SIZES)))
 _MODULE_PARTS = ("_parameters", "_buffers", "_modules")
 _UNSAVED = "_non_persistent_buffers_set"
-_ATOMS = (str, bytes, int, float, complex, Name)
+_ATOMS = (str, int, float, complex, Name)
 Path = tuple[object, ...]
 
 
@@ -158,12 +158,16 @@ class Names:
 
     def _entries_of(self, node: Any) -> Iterator[Entry]:
         if isinstance(node, list | tuple):
+            if is_tensor(node):
+                return
             yield from ((key, item, _Role.ITEM) for key, item in enumerate(self._counted(node)))
         elif type(node) is not Placeholder:
             return
         elif node.kind in TORCH_TENSORS:
             if node.states:
                 yield from ((None, state, _Role.EXTRA) for state in self._counted(node.states))
+        elif parts := masked_parts(node):
+            yield from ((key, part, _Role.FIELD) for key, part in parts.items())
         elif not is_tensor(node):
             for position, (key, value) in enumerate(self._pairs_of(node)):
                 if type(key) is not str:
@@ -234,7 +238,7 @@ def _unknown_kind(node: object) -> str | None:
     """Return the class of an object that is not compared, or None for data and settings."""
     if type(node) is Placeholder:
         is_only_entries = (node.pairs or node.items) and not (node.args or node.states)
-        if node.kind in _CONTAINERS or node.kind in _SETTINGS:
+        if node.kind in _CONTAINERS or node.kind in _SETTINGS or masked_parts(node):
             return None
         if is_only_entries and node.kind != SET:
             return None

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from akg_compare.formats.inert_pickle import DICT, SET, Name, Placeholder
+from akg_compare.formats.pickled_arrays import is_array
 
 ORDERED_DICT = "collections.OrderedDict"
 SIZES = "torch.Size"
@@ -69,6 +70,11 @@ def _nested(args: Args) -> object:
 
 def _record(pairs: list[tuple[str, Any]]) -> Placeholder:
     return Placeholder.holding(DICT, "pairs", pairs)
+
+
+def _jax_array(args: Args) -> object:
+    """JAX passes on how NumPy would make the array, and then its state."""
+    return args[2] if len(args) > 2 and is_array(args[2]) else None
 
 
 def _layout(args: Args) -> object:
@@ -143,6 +149,7 @@ _RULES: dict[str, Callable[[Args], object]] = {
     "torch._utils._rebuild_sparse_tensor": _sparse,
     "torch._utils._rebuild_nested_tensor": _nested,
     "torch.serialization._get_layout": _layout,
+    "jax._src.array._reconstruct_array": _jax_array,
     "builtins.getattr": _attribute,
     "builtins.complex": _complex,
     **dict.fromkeys((ORDERED_DICT, "collections.Counter"), _mapping),

@@ -10,7 +10,7 @@ import numpy as np
 from akg_compare.dtypes import DTYPES, FLOAT8, to_numpy
 from akg_compare.formats.inert_pickle import Name, Placeholder
 from akg_compare.formats.opaque import in_c_order
-from akg_compare.formats.pickled_arrays import SCALAR, Arrays, are_sizes, is_numeric
+from akg_compare.formats.pickled_arrays import Arrays, are_sizes, is_array, is_scalar
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import (
     MAX_RANK,
@@ -41,14 +41,14 @@ Place = tuple[Any, Any, Any]  # the offset, shape and strides that the file give
 
 def is_number(node: object) -> bool:
     if type(node) is Placeholder:
-        return node.kind == SCALAR and is_numeric(node)
+        return is_scalar(node)
     return isinstance(node, int | float | complex)
 
 
 def is_tensor(node: object) -> bool:
     if type(node) is Placeholder:
-        return node.kind in TORCH_TENSORS or (node.kind != SCALAR and is_numeric(node))
-    return type(node) is Storage
+        return node.kind in TORCH_TENSORS or is_array(node)
+    return type(node) is Storage or (isinstance(node, tuple | bytes) and is_array(node))
 
 
 class _UnreadableError(Exception):
@@ -59,7 +59,7 @@ class TensorMaker:
     """Makes each tensor of a file once, however many names it has."""
 
     def __init__(self, source: SourceFile) -> None:
-        self._source, self._arrays = source, Arrays()
+        self._source, self._arrays = source, Arrays(source)
         self._made: dict[int, FileTensor] = {}
 
     def make(self, node: Any) -> FileTensor:
@@ -74,10 +74,10 @@ class TensorMaker:
     def _make(self, node: Any) -> FileTensor:
         if type(node) is Storage:
             return self._view(node, node.dtype, (0, (node.size // ITEM_SIZES[node.dtype],), (1,)))
-        if type(node) is not Placeholder:
+        if isinstance(node, int | float | complex):
             return self._number(node)
-        if node.kind not in TORCH_TENSORS:
-            return LoadedTensor.of(self._source, self._arrays.make(node))
+        if type(node) is not Placeholder or node.kind not in TORCH_TENSORS:
+            return self._arrays.make(node)
         if node.kind == _META:
             raise _UnreadableError("is a meta tensor, which has no data; load its weights")
         match node.args[:9]:

@@ -270,6 +270,40 @@ def test_numpy_arrays_and_scalars(path, protocol):
     assert listed(path).passed_over == kinds
 
 
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_arrays_in_other_classes(path, protocol):
+    jnp = pytest.importorskip("jax.numpy")
+    cube = CUBE.numpy()
+    state = cube.__reduce__()[2]
+    content = {
+        "jax": jnp.asarray(cube),
+        "masked": np.ma.masked_less(np.asfortranarray(cube), 9),
+        "held": Average(0.9, state),
+        "longer": Average(0.9, (*state, cube + 1)),
+    }
+    torch.save(content, path, pickle_protocol=protocol)
+    wanted = {"jax": cube, "masked.data": cube, "masked.mask": cube < 9, "held.shadow": cube}
+    assert_holds(path, wanted | {"longer.shadow.0": cube, "longer.shadow.1": cube + 1}, orders=[])
+    assert listed(path).passed_over.keys() == {"held", "longer"}
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_records_and_long_bytes_are_compared_by_their_bytes(path, protocol):
+    fields = [("a", "f4", (2,)), ("b", [("c", "i2")])]
+    arrays = {
+        "record": np.array([([1, 2], (3,))], fields).view(np.recarray),
+        "time": np.array([5], "M8[s]"),
+        "int4": np.array([1, 2], ml_dtypes.int4),
+    }
+    payload = bytes(range(256))
+    torch.save(arrays | {"held": Average(0.9, payload)}, path, pickle_protocol=protocol)
+    tensors = listed(path).tensors
+    wanted = {name: array.tobytes() for name, array in arrays.items()} | {"held.shadow": payload}
+    assert {name: gather(each).tobytes() for name, each in tensors.items()} == wanted
+    dtypes = [str(np.dtype(fields)), "datetime64[s]", "int4", "bytes"]
+    assert [each.stored_dtype for each in tensors.values()] == dtypes
+
+
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_a_training_checkpoint(path, protocol):
     model = torch.nn.Linear(2, 1)
