@@ -144,14 +144,28 @@ class _Walk:
                 under.setdefault(end, []).append(name)
         for link, target in self._links.items():
             _allow(SECONDS_TO_LIST_ONE)
-            for _ in range(MAX_DEPTH):
-                target = self._links.get(target, target)
+            target = self._resolved(target)
             if target not in under or link.startswith(f"{target}/"):
                 self._add(link, f"link to /{target}")
                 continue
             for name in under[target]:
                 self._add(link + name.removeprefix(target), stored[name])
         return self._listing
+
+    def _resolved(self, path: str) -> str:
+        """Follow the links in each step of a path, among those listed. No file is asked."""
+        pending, hops = path.split("/")[::-1], 0
+        done: list[str] = []
+        while pending:
+            # To HDF5, ".." is a name like any other.
+            if (step := pending.pop()) not in ("", "."):
+                done.append(step)
+                if (target := self._links.get("/".join(done))) is not None:
+                    pending += target.split("/")[::-1]
+                    done, hops = [], hops + 1
+                if hops > MAX_DEPTH or len(done) > MAX_DEPTH + 1:
+                    return path
+        return "/".join(done)
 
     def _add(self, name: str, found: FileTensor | str) -> None:
         tensors, passed_over = self._listing.tensors, self._listing.passed_over

@@ -168,8 +168,10 @@ def _shape(proto: Any, dtype: np.dtype[Any]) -> tuple[int, ...]:
 
 def _homes(model: Path) -> list[Path]:
     """Return the folders in which a model's external data may really lie."""
-    homes = [model.parent.resolve(), model.resolve().parent]
+    homes = [model.parent.resolve()]
     # A Hugging Face cache links each file to its repository's blobs, and those to the cache's.
-    if model.is_symlink() and (blobs := (model.parent / model.readlink()).parent).name == "blobs":
-        homes += [blobs.resolve(), blobs.resolve().parent.parent / "blobs"]
+    if model.is_symlink():
+        for blobs in (model.parent / model.readlink()).parent.resolve(), model.resolve().parent:
+            if blobs.name == "blobs" and (blobs.parent / "snapshots").is_dir():
+                homes += [blobs, blobs.parent.parent / "blobs"]
     return homes

@@ -108,6 +108,17 @@ def test_links_and_what_is_not_compared(tmp_path):
     assert listed(path).passed_over.keys() == {"a/up", "lost", "me", "none", "a/w@scale"}
 
 
+def test_soft_links_are_resolved_step_by_step(tmp_path):
+    path = write(tmp_path / "a.h5", {"g/x": CUBE, "g/y": CUBE + 1})
+    links = {"l": "/g", "w": "/l/y", "g/v": "./x", "u": "l//./v", "g/no": "../w", "o": "/o/x"}
+    with h5py.File(path, "a") as file:
+        for name, target in links.items():
+            file[name] = h5py.SoftLink(target)
+        wanted = {name: file[name][()] for name in ("g/x", "g/y", "l/x", "l/y", "w", "g/v", "u")}
+    assert_holds(path, wanted)
+    assert listed(path).passed_over.keys() == {"g/no", "o"}
+
+
 @pytest.mark.parametrize("kind", ["a link", "external storage", "a virtual dataset"])
 def test_nothing_outside_the_file_is_opened(tmp_path, kind):
     with h5py.File(path := tmp_path / "a.h5", "w") as file:

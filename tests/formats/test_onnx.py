@@ -146,6 +146,16 @@ def test_external_data_in_a_hugging_face_cache(tmp_path, is_shared):
     assert_holds(folder.parent, {"w": CUBE.ravel()})
 
 
+@pytest.mark.parametrize("store", ["store", "blobs"])
+def test_a_linked_model_does_not_open_the_folder_of_its_target(tmp_path, store):
+    write(tmp_path / store / "1", [external()])
+    CUBE.tofile(tmp_path / store / "2")
+    (folder := tmp_path / "model").mkdir()
+    (folder / "a.onnx").symlink_to(f"../{store}/1")
+    (folder / "data").symlink_to(f"../{store}/2")
+    assert_refused(folder / "a.onnx", "out of its folder")
+
+
 @pytest.mark.parametrize("location", ["../outside", "{}/outside", "link", "up/outside", "a\0"])
 def test_external_data_outside_the_folder(tmp_path, location):
     CUBE.tofile(tmp_path / "outside")
