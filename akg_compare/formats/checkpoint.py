@@ -1,6 +1,7 @@
 """Opening whatever a path names: a tensor file, the index of a sharded model, or its folder."""
 
 import functools
+import itertools
 import pkgutil
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -12,12 +13,14 @@ from akg_compare.formats.file_names import (
     READERS,
     SUFFIXES,
     is_copy,
+    is_main,
     owner_of,
     subfolder_of,
     suffix_of,
 )
 from akg_compare.formats.folder import Folder
 from akg_compare.formats.magic import mislabelled
+from akg_compare.formats.opaque import have_same_bytes
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import Listing, Tensors, UnreadableTensor, natural_order
 from akg_compare.formats.tied import tied_by_config
@@ -35,7 +38,7 @@ class Files(NamedTuple):
 def open_checkpoint(
     path: Path, other: Path | None = None, exclude: Sequence[str] = ()
 ) -> tuple[Listing, Files]:
-    """Return what `path` holds, or raise `FormatError`. No data is read yet.
+    """Return what `path` holds, or raise `FormatError`. No data is read yet, as a rule.
 
     In a folder, the subfolders that also hold weights in `other` are read too, and a file that is
     not read counts as skipped if its path matches a glob in `exclude`.
@@ -43,6 +46,8 @@ def open_checkpoint(
     if path.is_dir():
         return _list_folder(path, other, exclude)
     listing = _list_weights(path)
+    if is_main(path.name):
+        _add_ties(listing, path.parent)
     return listing, Files(path.parent, {path.name, *listing.parts}, set(), set())
 
 
@@ -55,8 +60,7 @@ def _list_folder(path: Path, other: Path | None, exclude: Sequence[str]) -> tupl
         # An index further out may have its shards here.
         for file in folder.main_files([file for file in part if file not in files.read], theirs):
             held = chosen[file] = _list_weights(path / file)
-            config = path / owner_of(file) / "config.json"
-            held.aliases = tied_by_config(config, held.tensors) | held.aliases
+            _add_ties(held, path / owner_of(file))
             files.read.update(subfolder_of(file) + name for name in (Path(file).name, *held.parts))
     if not folder.files:
         fix = f"name a folder with an index or a file ending in one of {', '.join(SUFFIXES)}"
@@ -72,6 +76,12 @@ def _list_folder(path: Path, other: Path | None, exclude: Sequence[str]) -> tupl
         excused = is_copy(file, chosen) or folder.is_excluded(file)
         (files.skipped if excused or file in folder.aside else files.missed).add(file)
     return _joined(chosen, len(folder.parts(theirs)) > 1), files
+
+
+def _add_ties(listing: Listing, folder: Path) -> None:
+    guesses = tied_by_config(folder / "config.json", listing.tensors)
+    listing.guessed |= guesses.keys() - listing.aliases.keys()
+    listing.aliases = guesses | listing.aliases
 
 
 def _joined(listings: dict[str, Listing], has_parts: bool) -> Listing:
@@ -102,6 +112,7 @@ def _joined(listings: dict[str, Listing], has_parts: bool) -> Listing:
 
 def _add_notes(whole: Listing, part: Listing, prefix: str = "") -> None:
     whole.aliases |= {prefix + name: prefix + kept for name, kept in part.aliases.items()}
+    whole.guessed |= {prefix + name for name in part.guessed}
     whole.passed_over |= {prefix + name: kind for name, kind in part.passed_over.items()}
     whole.warnings += [f"in {prefix}, {text}" if prefix else text for text in part.warnings]
 
@@ -151,6 +162,11 @@ def _list_shards(index: SourceFile) -> Listing:
         elif not shard.endswith(".h5"):
             cause = f"places {name!r} in {shard}, which does not hold it"
             raise index.error(f"{cause}; download the index and the shards of one revision")
+    for held in shards.values():
+        for own, tensor in held.tensors.items():
+            if own and tensor is not tensors[own] and not have_same_bytes(tensor, tensors[own]):
+                numbered = (f"{own}#{number}" for number in itertools.count(2))
+                tensors[next(n for n in numbered if n not in tensors)] = tensor
     names = sorted(filter(None, tensors), key=natural_order)
     whole = Listing({name: tensors[name] for name in names})
     for shard, held in shards.items():

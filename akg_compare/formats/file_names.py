@@ -21,8 +21,11 @@ _CONVERTED = ((".gguf",), (".onnx",), (".h5", ".hdf5", ".keras", ".h5.index.json
 LAST_RESORT = tuple(suffix for suffixes in _CONVERTED for suffix in suffixes)
 _FORMAT = (
     r"\.(?:onnx(?:[._]data(?:_\d+)?)?|ggml|weights\.h5|pb|data-\d+-of-\d+|tflite|msgpack|ot"
-    r"|mlmodel|pth?\.tar|pt[2el]|distcp|nemo|pdi?params|engine|pkl|pickle|joblib)|"
+    r"|mlmodel|pth?\.tar|pt[2el]|distcp|nemo|pdi?params|engine|pkl|pickle|joblib"
+    r"|th|tar|ort|sft|params|pdema|weights|wts|t7|caffemodel|mat|hdf|he5|jit|torchscript|mar|dill"
+    r"|llamafile|uqff|tensors|plan|trt|mnn|rknn|dlc|ubj|cbm|skops)|"
 ) + "|".join(map(re.escape, SUFFIXES))
+_PACKING = r"\.(?:gz|bz2|xz|lzma|lz4|zstd?|zip|7z|tar|tgz)"
 _PRECISION = (
     r"[._-](?:b?f(?:p|loat)?(?:8|16|32|64)|q?u?int[48]|i?q[2-8](?:_[01klms])*|[48]bits?|quantized)"
     r"(?![^._-])"
@@ -35,15 +38,32 @@ _VARIANT = (
 )
 # Each library's word for the main weights.
 _MAIN = r"(?:diffusion_)?(?:pytorch_|tf_|flax_|rust_)?model|consolidated(?:\.\d+)?"
-_FORM = re.compile(rf"{_VARIANT}|(?:{_FORMAT})(?=\.|$)|{_MAIN}")
+_FORM = re.compile(rf"{_VARIANT}|(?:{_FORMAT}|{_PACKING})(?=\.|$)|{_MAIN}")
 _SHARDING = re.compile(r"[-_]\d+-of-\d+(?=\.)|\.index|\.weights(?=\.json$)|\.json$")
 
-WEIGHTS = re.compile(rf"(?:{_FORMAT}|\.(?:index(?:\.\w+)?|weights)\.json)$", re.IGNORECASE)
-# Earlier or upstream weights, hidden drafts, and trainer state.
-ASIDE = re.compile(
-    r"(?:^|/)(?:checkpoint-[^/]*/|original/|global_step\d+/|\.|"
-    r"(?:optimizer|scheduler|scaler|sampler|training_args|rng_state|random_states)[_\d]*\.\w+$)"
+WEIGHTS = re.compile(
+    rf"(?:(?:{_FORMAT}|\.ckpt-\d+|(?:model|weights|checkpoint).*{_PACKING})(?:{_PACKING})*"
+    r"|\.(?:index(?:\.\w+)?|weights)\.json)$",
+    re.IGNORECASE,
 )
+_NOTES = (
+    r"(?:tokeni[sz]er|vocab|vocabulary|merges|spiece|sentencepiece|bpe|config|cfg|args|hparams"
+    r"|hyperparameters|settings|options|metadata|labels|logs?|events|history|metrics|results|notes"
+    r"|trainer|trainer_state)"
+)
+_ASIDE = (
+    # Earlier or upstream weights, and hidden drafts.
+    r"checkpoint-[^/]*/|original/|global_step\d+/|\.",
+    # Trainer state. A sampler or a scaler in another format is a network.
+    r"(?:optimizer|scheduler|training_args|rng_state|random_states)[_\d]*\.\w+$",
+    r"(?:scaler|sampler)[_\d]*\.(?:pth?|bin|pkl)$",
+    # What is named as no weights. The likelier its format is to hold some, the less may be added.
+    rf"{_NOTES}[_\d]*\.(?:pth?|bin|np[yz])$",
+    rf"(?:(?:[^/]*[._-])?{_NOTES}[_\d]*"
+    rf"|(?:{_NOTES}[._-]|logs?/)(?![^/]*(?:model|weight|param|head|embed|coder|best))[^/]*)"
+    rf"\.(?:pkl|pickle|dill|joblib|pb|msgpack|mat|tar|zip)(?:{_PACKING})*$",
+)
+ASIDE = re.compile(rf"(?:^|/)(?:{'|'.join(_ASIDE)})", re.IGNORECASE)
 # Weights that are added to a model's own, as PEFT, diffusers and MLX name them.
 ADAPTER = re.compile(r"(?:^|/)(?:adapter_model|pytorch_lora_weights|adapters)[.-][^/]*$")
 # A GGUF model's projector for images, and the parts that a first file or an index leads to.
@@ -101,13 +121,24 @@ def _most_precise(files: list[str]) -> str | None:
 def is_copy(file: str, chosen: Collection[str]) -> bool:
     """Whether a file is named as another format, precision or earlier step of a chosen one."""
     # Beside a chosen export, another under a name of its own is another part of the model.
-    originals = [subfolder_of(each) for each in chosen if not _EXPORT.match(each)]
+    # So it is beside weights that are ONNX themselves.
+    sources = [each for each in chosen if not (".onnx" in _base(each) and ".onnx" in _base(file))]
+    originals = [subfolder_of(each) for each in sources if not _EXPORT.match(each)]
     if (export := _EXPORT.match(file)) and export[1] in originals:
         return True
     if _base(file).startswith("checkpoint-"):
         return subfolder_of(file) in map(subfolder_of, chosen)
     weights, form = _identify(file)
-    return any(weights == same and form != other for same, other in map(_identify, chosen))
+    return any(
+        weights == same and (form != other or subfolder_of(file) != subfolder_of(each))
+        for each in chosen
+        for same, other in [_identify(each)]
+    )
+
+
+def is_main(name: str) -> bool:
+    """Whether a file is named as a whole model's weights or as an index, in any form."""
+    return name.lower().endswith(".json") or not (_identify(name)[0] or "-of-" in name)
 
 
 def suffix_of(file: str) -> str | None:

@@ -13,13 +13,16 @@ from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import (
     MAX_RANK,
     BlockData,
+    FileTensor,
     Layout,
     LoadedTensor,
     OpaqueTensor,
     StoredTensor,
+    UnreadableTensor,
     problem_in,
 )
 
+_BLOCK_BYTES = 4 << 20
 _IMPOSSIBLE = "has the impossible shape {}; save or download it again"
 
 
@@ -52,6 +55,27 @@ def in_c_order(tensor: StoredTensor) -> StoredTensor:
     dtype = _canonical(tensor.layout.dtype)
     size = math.prod(tensor.layout.shape) * dtype.itemsize
     return _Bytes(tensor.source, bytes_layout(size), tensor, dtype)
+
+
+def have_same_bytes(one: FileTensor, other: FileTensor) -> bool:
+    """Whether two tensors can be read, and are copies of each other."""
+    if isinstance(one, UnreadableTensor) or isinstance(other, UnreadableTensor):
+        return False
+    (form, data), (other_form, other_data) = _as_bytes(one), _as_bytes(other)
+    if form != other_form or data.layout != other_data.layout:
+        return False
+    blocks = Blocks(data.layout.shape, "C", _BLOCK_BYTES)
+    pairs = zip(data.read(blocks), other_data.read(blocks), strict=True)
+    return all(left.tobytes() == right.tobytes() for left, right in pairs)
+
+
+def _as_bytes(tensor: StoredTensor | OpaqueTensor) -> tuple[object, StoredTensor]:
+    if isinstance(tensor, OpaqueTensor):
+        return (tensor.stored_dtype, tensor.shape), tensor.data
+    # A dtype of ml_dtypes has no code of its own, so it is kept as it is.
+    dtype = tensor.layout.dtype
+    layout = bytes_layout(math.prod(tensor.layout.shape) * dtype.itemsize)
+    return (dtype, tensor.layout.shape), _Bytes(tensor.source, layout, tensor, dtype)
 
 
 def of_items(

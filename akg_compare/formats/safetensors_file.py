@@ -70,9 +70,20 @@ def list_safetensors(source: SourceFile) -> Listing:
         else:
             data = MappedTensor(source, bytes_layout(stop - start), start)
             tensors[name] = OpaqueTensor(source, _OPAQUE.get(code, code), shape, data)
-    # `save_model` stores one of several tied tensors, and notes its name under each of the others.
-    aliases = {name: kept for name, kept in metadata.items() if kept in tensors}
-    return Listing(tensors, {n: aliases[n] for n in aliases if n not in tensors and n != "format"})
+    return Listing(tensors, _ties(metadata, tensors))
+
+
+def _ties(metadata: dict[str, str], tensors: Tensors) -> dict[str, str]:
+    """`save_model` stores one of several tied tensors, and notes its name under each of the others.
+
+    It keeps the name that sorts first. huggingface_hub may keep another, of a module's weight.
+    """
+    return {
+        name: kept
+        for name, kept in metadata.items()
+        if kept in tensors and name not in tensors and name != "format"
+        if name > kept or ("." in name and name.rpartition(".")[2] == kept.rpartition(".")[2])
+    }
 
 
 def _in_order(names: list[str], metadata: dict[str, str]) -> list[str]:

@@ -26,6 +26,8 @@ _WITH_THE_HEAD: _Ties = (
     ),
     (r"(cls\.predictions|predictions|lm_head)\.bias", r"\1.decoder.bias"),
 )
+# Where a model of several parts keeps the settings of the one that writes text.
+_TEXT_PARTS = ("text_config", "llm_config", "language_config", "decoder", "generator")
 _WORDS = ("shared", "wte", "embed", "predictions.bias", "lm_head.bias")
 
 
@@ -38,7 +40,9 @@ def tied_by_config(config: Path, names: Collection[str | None]) -> dict[str, str
     if not isinstance(content, dict):
         return {}
     # Before version 5, transformers left the setting out when it was true.
-    is_tied = content.get("tie_word_embeddings", "model_type" in content)
+    parts = (part for part in (content, *map(content.get, _TEXT_PARTS)) if isinstance(part, dict))
+    said = [part["tie_word_embeddings"] for part in parts if "tie_word_embeddings" in part]
+    is_tied = all(said) if said else "model_type" in content
     likely = [name for name in names if name and any(word in name for word in _WORDS)]
     aliases: dict[str, str] = {}
     for pattern, tied in _ALWAYS + (_WITH_THE_HEAD if is_tied else ()):

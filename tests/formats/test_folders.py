@@ -113,6 +113,8 @@ def test_a_named_subfolder_is_read_whatever_it_is_called(diff):
         (f"checkpoint-500.safetensors ema/{MODEL}", "optimizer.pt"),
         (MODEL, "checkpoint-500.safetensors"),
         ("optimizer.safetensors", ""),
+        (MODEL, "tokenizer.pkl runs/events.pb vocab.pt model_config.pkl logs/a.pkl sampler.bin"),
+        (MODEL, "model.pt.gz model.ort"),
         (
             f"unet/diffusion_pytorch_model.safetensors text_encoder/{MODEL}",
             "unet/diffusion_flax_model.msgpack unet/openvino_model.bin text_encoder/model.onnx",
@@ -132,6 +134,9 @@ def test_files_that_are_skipped(diff, read, skipped):
         (MODEL, "model.ema.safetensors model_2.safetensors model_f1.pt"),
         (MODEL, "model_head.pkl mmproj.gguf head.onnx HEAD.H5 best.pth.tar"),
         (MODEL, "model-00002-of-00002.safetensors"),
+        (MODEL, "a.th a.tar a.ort a.sft a.params a.pdema a.weights a.t7 a.caffemodel a.mat a.hdf"),
+        (MODEL, "a.pt.gz a.pth.zip model.ckpt-100 best_model.zip"),
+        (MODEL, "sampler.safetensors tokenizer.safetensors speech_tokenizer.pt logs/model.pkl"),
         (MODEL, "vision/model.tflite vision/openvino_model.bin"),
         (MODEL, "heads/left.safetensors heads/right.safetensors"),
         (DENSE, "left.safetensors right.safetensors"),
@@ -282,7 +287,11 @@ def test_an_adapter_is_read_alone_or_where_both_sides_have_one(diff):
         ("x.npz", "", "model.gguf model.onnx tf_model.h5.index.json model.weights.json"),
         ("x-f16.gguf", "x-Q4_0.gguf x-IQ4_XS.gguf x-UD-Q4_K_XL.gguf", "mmproj-x-f16.gguf"),
         ("x-Q8_0-00001-of-00002.gguf", "", "x-Q8_0-00002-of-00002.gguf"),
-        ("model.onnx", "tf_model.h5 onnx/model_O2.onnx", "head.h5"),
+        (
+            "model.onnx",
+            "tf_model.h5 onnx/model_O2.onnx onnx/model.onnx",
+            "head.h5 onnx/vision.onnx",
+        ),
         (
             "onnx/model.onnx",
             "onnx/model_q4f16.onnx onnx/model_qint8_arm64.onnx",
@@ -308,6 +317,7 @@ def test_converted_models_are_the_last_resort(chosen, copies, others):
         ({"tie_word_embeddings": True}, True),
         ({"model_type": "gpt2"}, True),
         ({"model_type": "llama", "tie_word_embeddings": False}, False),
+        ({"model_type": "llava", "text_config": {"tie_word_embeddings": False}}, False),
         ([], False),
     ],
 )
@@ -332,16 +342,44 @@ def test_weights_that_the_config_ties(diff, config, is_tied, stored, head):
 @pytest.mark.parametrize("manifest", [{}, {f"{MODEL}.index.json": index(w=MODEL)}])
 def test_weights_that_the_header_ties(diff, manifest):
     ones = np.ones(2, np.float32)
-    write("a", contents={MODEL: save({"w": ones}, {"head": "w", "note": "text"})} | manifest)
-    write("b", contents={MODEL: save({"w": ones, "head": ones, "note": ones})})
-    assert diff(status=1)["rows"] == {"w": "same", "head": "same", "note": "only_expected"}
+    write(
+        "a", contents={MODEL: save({"w": ones}, {"x": "w", "note": "text", "bias": "w"})} | manifest
+    )
+    write("b", contents={MODEL: save({"w": ones, "x": ones, "note": ones, "bias": ones})})
+    untied = dict.fromkeys(("note", "bias"), "only_expected")
+    assert diff(status=1)["rows"] == {"w": "same", "x": "same"} | untied
+
+
+def test_the_config_ties_a_file_that_is_named_and_its_ties_are_guesses(diff):
+    stored, head = "model.embed_tokens.weight", "lm_head.weight"
+    files = dict.fromkeys((MODEL, "other.safetensors"), weights(stored))
+    files |= {f"{MODEL}.index.json": index(**{stored: MODEL}), "config.json": {"model_type": "x"}}
+    write(["a/text"], contents=files)
+    write("b", contents={MODEL: save(dict.fromkeys((stored, head), np.ones(2, np.float32)))})
+    for name, status in (MODEL, 0), (f"{MODEL}.index.json", 0), ("other.safetensors", 1):
+        diff(sides=(f"a/text/{name}", "b"), status=status)
+    write("a", contents={"modules.json": [{"path": "text"}]})
+    assert checkpoint.open_checkpoint(Path("a"))[0].guessed == {f"text/{head}"}
+
+
+def test_a_name_that_two_shards_hold(diff):
+    one, two = "1.safetensors", "2.safetensors"
+    write("abc", f"{one} {two}", {f"{MODEL}.index.json": index(w=one, v=two)})
+    ones = np.ones(2, np.float32)
+    for side, value in ("a", 1), ("b", 2), ("c", 3):
+        write(side, contents={two: save({"v": ones, "w": ones * value})})
+    assert diff(sides="aa", status=0)["rows"] == {"v": "same", "w": "same"}
+    assert diff(status=1)["rows"] == {"v": "same", "w": "same", "w#2": "only_expected"}
+    assert diff(sides="bc", status=1)["rows"] == {"v": "same", "w": "same", "w#2": "different"}
 
 
 def test_a_folder_keeps_all_that_its_readers_say(tmp_path, monkeypatch):
     def convert(names):
         return Listing(dict.fromkeys(names, "converted"), warnings=["unknown"])
 
-    listing = Listing({"w": "stored"}, {"x": "w"}, {"args": "object"}, ["odd"], ["2.gguf"], convert)
+    listing = Listing(
+        {"w": "stored"}, {"x": "w"}, set(), {"args": "object"}, ["odd"], ["2.gguf"], convert
+    )
     monkeypatch.setattr(checkpoint, "_list_file", lambda source: listing)
     write([tmp_path], "text/1.gguf", {"modules.json": [{"path": "text"}]})
     whole, files = checkpoint.open_checkpoint(tmp_path)
