@@ -377,9 +377,8 @@ def test_a_folder_keeps_all_that_its_readers_say(tmp_path, monkeypatch):
     def convert(names):
         return Listing(dict.fromkeys(names, "converted"), warnings=["unknown"])
 
-    listing = Listing(
-        {"w": "stored"}, {"x": "w"}, set(), {"args": "object"}, ["odd"], ["2.gguf"], convert
-    )
+    notes = {"passed_over": {"args": "object"}, "warnings": ["odd"], "parts": ["2.gguf"]}
+    listing = Listing({"w": "stored"}, {"x": "w"}, as_source=convert, **notes)
     monkeypatch.setattr(checkpoint, "_list_file", lambda source: listing)
     write([tmp_path], "text/1.gguf", {"modules.json": [{"path": "text"}]})
     whole, files = checkpoint.open_checkpoint(tmp_path)
