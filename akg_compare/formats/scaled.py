@@ -69,7 +69,7 @@ def dequantized(listing: Listing, folder: Path | None) -> Listing:
         tensors=tensors,
         aliases=aliases,
         passed_over=listing.passed_over | model.passed_over,
-        optional=dict.fromkeys(model.activations, "activation scale"),
+        optional=listing.optional | dict.fromkeys(model.activations, "activation scale"),
         warnings=[*listing.warnings, *model.warnings()],
         as_source=as_source and (lambda names: dequantized(as_source(names), folder)),
     )

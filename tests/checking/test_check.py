@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+import akg_compare as ac
 from akg_compare import dtypes
 from akg_compare.checking import census, findings
 from akg_compare.checking.limits import TARGETS, limits_of
@@ -163,3 +164,15 @@ def test_bad_options(tmp_path, run, monkeypatch, words, cause):
     np.save("a.npy", np.ones(2))
     status, text = run("a.npy", *words)
     assert (status, cause in text) == (2, True)
+
+
+def test_names_that_are_only_guessed_to_be_tied_are_not_listed(tmp_path, capsys):
+    tensors = {
+        "bert.embeddings.word_embeddings.weight": np.float32([np.nan]),
+        "b": np.ones(1, "f4"),
+    }
+    save_file(tensors, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text('{"model_type": "bert"}')
+    assert ac.open_tensors(tmp_path).keys() == tensors.keys()
+    assert main(["check", str(tmp_path), "--exclude", "*word_embeddings*"]) == 0
+    assert "OK: 1 tensor" in capsys.readouterr().out
