@@ -16,21 +16,43 @@ def pytest_addoption(parser):
     )
 
 
-# The emulator compiles each kernel twice, so a plain run takes every fourth case of these sweeps.
-SWEEPS = ("api/", "trace/", "diffing/test_diff", "schedules/test_choices", "export/test_found")
-SAMPLE = 4
+# Each case of a sweep compiles its own kernels, and the emulator compiles them twice. So a plain
+# run takes every sixth CUDA case of these tests,
+EMULATED = ("api/", "trace/", "diffing/test_diff", "schedules/test_choices", "export/test_found")
+# and every second other case of these.
+LONGEST = (
+    *(
+        "trace/test_corpus.py",
+        "trace/test_views.py::test_compiled",
+        "api/test_lookups.py::test_isin_is",
+    ),
+    *("api/test_aggregates.py::test_special", "api/test_aggregates.py::test_every_total"),
+    *(
+        "api/test_dtype_pairs.py::test_python_scalars_compare",
+        "api/test_exactness.py::test_false_identities_on_te",
+    ),
+    *("diffing/test_diff.py::test_every_figure", "dispatch/test_dask.py::test_operators"),
+    *("interop/test_nulls.py::test_operators", "interop/test_times.py::test_dates"),
+    *("schedules/test_choices.py::test_no_valid", "runtime/test_cuda_calls.py::test_every_tuned"),
+    *("codegen/test_cuda_code.py::test_wide", "interop/test_cuda_holding.py::test_operands_that"),
+    *("export/test_found_lengths.py::test_no_choice", "trace/test_tensors.py::test_as_torch"),
+)
 
 
 def pytest_collection_modifyitems(config, items):
     if backends.RUNS_ALL:
         return
-    emulated = collections.defaultdict(list)
+    sweeps = collections.defaultdict(list)
     for item in items:
-        is_sweep = item.nodeid.removeprefix("tests/").startswith(SWEEPS)
-        if is_sweep and re.search(r"[\[-]cuda[\]-]", item.name):
-            emulated[item.path, item.originalname].append(item)
-    long = [cases for cases in emulated.values() if len(cases) >= SAMPLE]
-    left = {item for cases in long for item in cases if cases.index(item) % SAMPLE}
+        name = item.nodeid.removeprefix("tests/")
+        if name.startswith(EMULATED) and re.search(r"[\[-]cuda[\]-]", item.name):
+            sweeps[item.path, item.originalname, 0, 6].append(item)
+        elif name.startswith(LONGEST):
+            # From the second on, so that the two targets take different cases.
+            sweeps[item.path, item.originalname, 1, 2].append(item)
+    left = set()
+    for (*_, first, step), cases in sweeps.items():
+        left |= {*cases} - {*(cases[first::step] or cases)}
     left |= {item for item in items if item.get_closest_marker("exhaustive")}
     config.hook.pytest_deselected(items=[*left])
     items[:] = [item for item in items if item not in left]

@@ -48,7 +48,7 @@ def has_hooks(model):
 
 
 def listed(path):
-    return list(list_safetensors(SourceFile(path)))
+    return list(list_safetensors(SourceFile(path)).tensors)
 
 
 @pytest.mark.parametrize("keep_on_device", [False, True])

@@ -43,7 +43,9 @@ def start():
         _register(driver, image.read_bytes(), image.with_suffix(""))
     ask = worker.call
 
-    def ask_and_register(function, *arguments):
+    def ask_and_register(function, *arguments, **library):
+        if library:  # Another library's process, which compiles nothing.
+            return ask(function, *arguments, **library)
         result, images = ask(f"{__name__}:recording", folder, function, *arguments)
         for image, stem in images:
             _register(driver, image, stem)
