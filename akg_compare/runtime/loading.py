@@ -15,16 +15,17 @@ class Library:
     """A loaded shared library. It is unloaded when the last plan that uses it is dropped."""
 
     def __init__(self, image: bytes) -> None:
-        with open(os.memfd_create("akg-compare"), "wb") as memory:
-            memory.write(image)
-            memory.flush()
-            # The loader takes a name that it has seen for a library that it has, and descriptors
-            # are reused. So spell the same folder in a new way each time.
-            detour = f"{next(_loads):b}".replace("0", "/").replace("1", "./")
-            try:
+        # The loader takes a name that it has seen for a library that it has, and descriptors
+        # are reused. So spell the same folder in a new way each time.
+        detour = f"{next(_loads):b}".replace("0", "/").replace("1", "./")
+        try:
+            with open(os.memfd_create("akg-compare"), "wb") as memory:
+                memory.write(image)
+                memory.flush()
                 self._library = ctypes.CDLL(f"/proc/self/fd/{detour}{memory.fileno()}")
-            except OSError as error:
-                raise TargetError(f"this system cannot load the kernel: {error}") from None
+        except OSError as error:
+            fix = "check that /proc is mounted, and the limits that `ulimit -a` shows"
+            raise TargetError(f"this system cannot load the kernel: {error}; {fix}") from None
         weakref.finalize(self, _ctypes.dlclose, self._library._handle).atexit = False
 
     def address(self, symbol: str) -> int:

@@ -174,3 +174,18 @@ def test_long_durations_and_strings_with_a_zone():
     with pytest.raises(ac.DTypeError, match="zone"):
         before(DAYS)
     assert ac.fuse(lambda s: s.isin([pd.NaT]))(pd.Series(DAYS)).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("dtype", ["M8[s]", "m8[D]"])
+@pytest.mark.parametrize("nothing", [[], (), np.array([])])
+def test_no_time_is_in_an_empty_set(dtype, nothing):
+    x, none = times(dtype), np.array([], dtype)
+
+    def function(x, values):
+        return np.isin(x, values), np.isin(x, values, invert=True), np.searchsorted(values, x)
+
+    fused = ac.fuse(function)
+    assert_alike(fused(x, nothing), function(x, none))
+    assert_alike([ac.isin(da.from_array(x, 30), nothing).compute()], [np.isin(x, none)])
+    with pytest.raises(ac.DTypeError, match="meets float64"):
+        fused(x, np.array([1.5]))

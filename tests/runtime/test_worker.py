@@ -148,6 +148,28 @@ def test_nothing_is_compiled_from_files_that_changed_under_the_process(monkeypat
     check()
 
 
+def test_with_no_descriptor_left_a_call_is_an_error_and_the_next_works():
+    code = """
+        import contextlib, resource
+        from akg_compare.runtime import loading, source
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        held = []
+        with contextlib.suppress(OSError):
+            while True:
+                held.append(os.dup(1))
+        for step in (source.as_first_seen, lambda: loading.Library(b"")):
+            try:
+                step()
+            except ac.TargetError as error:
+                print("Too many open files" in str(error), "ulimit" in str(error))
+        for each in held:
+            os.close(each)
+        print(ac.less(x, 2).sum())
+    """
+    assert run_python(script(code)) == "True True\nTrue True\n2"
+
+
 def test_a_full_disk_is_an_error_and_not_a_difference(tmp_path, capsys):
     np.save(tmp_path / "x.npy", X)
     # With no room for a file, LLVM ends its process with status 1, as on a full disk.

@@ -26,7 +26,7 @@ from akg_compare.trace.rich.value import (
 )
 from akg_compare.trace.spellings.common import cast, dtype_of
 from akg_compare.trace.table import words
-from akg_compare.trace.values import Number, lift, operate, plain
+from akg_compare.trace.values import Number, array, lift, operate, plain
 
 _ANY_DURATION, _ANY_DATE = Time(np.dtype("m8")), Time(np.dtype("M8"))
 
@@ -244,9 +244,20 @@ def _reduced(step: Step) -> Any:
     return result if step.op.startswith("arg") else Rich(result + shift, None, unit)
 
 
+def _times_if_empty(value: Any, beside: Time) -> Any:
+    """An empty list comes as float64, but holds no number to be refused."""
+    if meaning_of(value) or isinstance(value, str):
+        return value
+    is_empty = array(value).size == 0
+    is_known = getattr(is_empty, "_has_value", True)
+    return Rich(cast(value, "int64"), None, beside) if is_known and is_empty else value
+
+
 def _looked_up(step: Step) -> Any:
     """NaT is in no set, and sorts last."""
-    _, (one, other) = aligned(*step.given[:2])
+    pair = step.given[:2]
+    unit = next((each for each in map(meaning_of, pair) if isinstance(each, Time)), _ANY_DATE)
+    _, (one, other) = aligned(*(_times_if_empty(each, unit) for each in pair))
     if step.op != "isin":
         return step.on(one - 1, other - 1).run()
     found = step.on(one, other).run()
