@@ -21,6 +21,8 @@ COLUMNS_AHEAD = "akg.columns_ahead"
 FLATTEN = "akg.flatten"
 # On the innermost loop: the lanes of a vector, the vectors in a pass, and the bytes to read ahead.
 LANES, UNROLL, PREFETCH = "akg.lanes", "akg.unroll", "akg.prefetch"
+# On the innermost loop: the running totals of a float sum, if they are fewer than its lanes.
+SUM_LANES = "akg.sum_lanes"
 # On the innermost loop: the bytes of a result from which it is stored past the caches.
 STREAM_FROM = "akg.stream_from"
 # On the loop over a tile's rows: take one row of more than a run, unless it has more than this.
@@ -99,9 +101,13 @@ def _fix_order(definition: Definition, choose: Choices) -> None:
     choose.fix({"run": None, "rows": None, "runs": None, "columns_first": 0, "in_order": 0})
     choose.machine |= {"square_rows": 64, "square_run": 256}
     if not all(fold.position for fold in definition.folds.values()):
-        # The totals of `diff` would spill from AVX2's registers. Their last bits may vary.
-        is_diff = any(each.finds_place for each in definition.reducers.values())
-        choose.fix({"lanes": 8 if is_diff and definition.vector_bytes < 64 else 16, "unroll": 1})
+        choose.fix({"lanes": 8 if _is_short_of_registers(definition) else 16, "unroll": 1})
+
+
+def _is_short_of_registers(definition: Definition) -> bool:
+    """The totals of `diff` would spill from AVX2's registers. Their last bits may vary."""
+    is_diff = any(each.finds_place for each in definition.reducers.values())
+    return is_diff and definition.vector_bytes < 64
 
 
 def _selecting(
@@ -150,6 +156,8 @@ def _vectorise(sch: Any, loop: Any, definition: Definition, choose: Choices) -> 
     elif definition.packs_bits:
         lanes = max(lanes, 16)
     sch.annotate(loop, LANES, choose("lanes", lanes, (1, 8, 16, 32, 64)))
+    if _is_short_of_registers(definition):
+        sch.annotate(loop, SUM_LANES, definition.vector_bytes // 8)
     sch.annotate(loop, UNROLL, choose("unroll", max(unroll, 1), (1, 2, 4)))
     # A long loop body leaves the processor fewer loads in flight, and gains more from hints.
     is_busy = definition.tables or definition.has_slow_reducer or definition.packs_bits

@@ -1,5 +1,6 @@
 """Cheaper kernels for large arrays that turn out to be equal, or at least finite."""
 
+import cmath
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from akg_compare.ir.differences import FINITE_FIGURES, Figures, Sums
 
 # Under this many elements, they would not repay their compiling.
 LARGE = 1 << 15
-_FEW_SAMPLES, _MOST_SAMPLES = 8, 1024
+_FEW_SAMPLES, _SOME_SAMPLES, _MOST_SAMPLES = 8, 32, 1024
 _NO_PLACE = 0, 0, 0
 _ALL_EQUAL = Figures[Any](0, 0, 0, 0, 0, _NO_PLACE, _NO_PLACE, _NO_PLACE, finite=(1, 0, 0))
 
@@ -34,6 +35,9 @@ def results_of(pair: Operands) -> tuple[Figures[Any], Sums[Any]] | None:
             return _ALL_EQUAL, Sums[Any](size, 0.0, 0.0, 0.0, squares, squares, squares, imaginary)
     if not assumes_finite(size, pair.dtypes) or math.isinf(pair.rtol):
         return None
+    # Such as a mask of -inf, or a layer that has turned to NaN.
+    if not all(cmath.isfinite(n) for each in pair[:2] for n in _sample(each, _SOME_SAMPLES)):
+        return None
     given = kernels.finite_figures.call(None, None, *pair[:4])
     results = [each.tolist() for each in given if each.dtype != "uint32"]
     sums = Sums(size, *results[len(FINITE_FIGURES) :])
@@ -43,8 +47,10 @@ def results_of(pair: Operands) -> tuple[Figures[Any], Sums[Any]] | None:
 
 
 def _look_equal(actual: Any, expected: Any) -> bool:
+    counts = _FEW_SAMPLES, min(actual.size >> 10, _MOST_SAMPLES)
+    return all(_sample(actual, count) == _sample(expected, count) for count in counts)
+
+
+def _sample(array: Any, count: int) -> list[Any]:
     """A sample only chooses the kernel to try first. An odd step meets every column."""
-    steps = (
-        actual.size // count | 1 for count in (_FEW_SAMPLES, min(actual.size >> 10, _MOST_SAMPLES))
-    )
-    return all(actual.flat[::step].tolist() == expected.flat[::step].tolist() for step in steps)
+    return list(array.flat[:: array.size // count | 1].tolist())

@@ -85,18 +85,19 @@ def finite_figures(actual: Node, expected: Node, rtol: Node, atol: Node) -> list
     """
     gap, size = _gap_and_size(actual, expected)
     unequal = ~comparing.equal(actual, expected)
-    terms = (
-        select(unequal, _key(_ratio(gap, size, actual, expected)), 0),
-        gap > convert(atol, "float64") + convert(rtol, "float64") * size,
-        unequal,
-        _finite_steps(actual, expected),
-        _key(gap),
-    )
-    rows = (getattr(Figures(*_REDUCTIONS), name) for name in FINITE_FIGURES)
-    relative, *found = map(reduce, rows, terms)
+    exact = size if len(parts(expected)) > 1 else convert(expected, "float64")
+    # Taking the magnitude last keeps the product from being fused into the sum, at no cost.
+    allowed = convert(atol, "float64") + abs(convert(rtol, "float64").apply(Op.PRODUCT, exact))
+    found = [
+        reduce("_argmax", select(unequal, _key(_ratio(gap, size, actual, expected)), 0)),
+        reduce("count", gap > allowed),
+        reduce("count", unequal),
+        reduce("_max", _finite_steps(actual, expected)),
+        reduce("_argmax_of_floats", _key(gap)),
+    ]
     has_ceiling = all(each.dtype in _COARSE_TO_FINE[:-1] for each in (actual, expected))
     ceiling = [_ratio_ceiling(actual, expected, unequal)] if has_ceiling else []
-    return [*ceiling, relative, *found, *_float_sums(actual, expected, None, ())]
+    return [*ceiling, *found, *_float_sums(actual, expected, None, ())]
 
 
 def _ratio_ceiling(actual: Node, expected: Node, unequal: Node) -> Node:

@@ -155,6 +155,12 @@ def _earlier(one: Node, other: Node) -> Node:
     return one.bitcast("uint64").minimum(other.bitcast("uint64")).bitcast("int64")
 
 
+def _larger_float(one: Node, other: Node) -> Node:
+    """Of float64 bits with no sign or NaN. AVX2 takes four instructions to do it on integers."""
+    one, other = one.bitcast("float64"), other.bitcast("float64")
+    return select(one > other, one, other).bitcast("uint64")
+
+
 def _adding(dtype: Callable[[str], str] = str, **rest: Any) -> Reduction:
     return Reduction(operator.add, lambda _: 0, dtype, **rest)
 
@@ -218,6 +224,7 @@ REDUCTIONS: dict[str, Reduction] = {
     "_max": Reduction(Node.maximum, lambda _: 0, lambda _: "uint64"),
     "_ceiling": Reduction(Node.maximum, lambda _: 0, str, is_ceiling=True),
     "_argmax": Reduction(Node.maximum, lambda _: 0, lambda _: "uint64", form=Form.PLACE),
+    "_argmax_of_floats": Reduction(_larger_float, lambda _: 0, lambda _: "uint64", form=Form.PLACE),
 }
 
 

@@ -379,6 +379,22 @@ def test_finite_values_take_the_quick_kernel_to_the_same_figures(left, right, mo
     check(Cpu(), *nearly_equal(30_001, left, right))
 
 
+def test_the_quick_kernel_rounds_the_bound_as_numpy_does():
+    rtol, atol = 0.3, 0.7
+    expected = np.random.default_rng(0).uniform(-2, -1, 2 * short_cuts.LARGE)
+    # Pairs that are on the bound: a fused multiply-add would move it past some of them.
+    actual = expected + (atol + rtol * abs(expected))
+    failing = abs(actual - expected) > atol + rtol * abs(expected)
+    assert ac.diff(actual, expected, rtol, atol).mismatches == failing.sum()
+
+
+def test_arrays_whose_sample_is_not_finite_are_read_once(monkeypatch):
+    monkeypatch.setattr(short_cuts.kernels, "finite_figures", None)
+    actual, expected = nearly_equal((300, 300))
+    masked = np.triu(np.ones((300, 300), bool))
+    check(Cpu(), *(np.where(masked, -np.inf, each) for each in (actual, expected)))
+
+
 def test_a_ratio_that_wins_only_in_float64_is_found_in_a_later_tile():
     rng = np.random.default_rng(0)
     for factor in 1.3, -0.7, 3e-9, 9e4:

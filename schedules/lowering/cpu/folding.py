@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from tvm import tirx
 
+from akg_compare.schedules.cpu import SUM_LANES
 from akg_compare.schedules.lowering.cpu.sinks import Sink
 from akg_compare.schedules.lowering.cpu.tile import Tile
 from akg_compare.schedules.lowering.cpu.vectors import halving
@@ -35,7 +36,13 @@ class Folded(Sink):
             self.starts = [self.starts[0], tirx.const(0, reducer.dtypes[0])]
         self.own = [loop for loop in tile.inside if loop.axis in kept]
         self.partial = self._words("partial", self.starts, tile.capacity if self.is_row else 1)
-        self.lanes = self._words("lanes", self.starts, tile.lanes)
+        # With fewer running totals than lanes, a vector waits and is added a piece at a time.
+        self.held_lanes, self.waiting = tile.lanes, None
+        most = int(tile.inside[-1].annotations.get(SUM_LANES, tile.lanes))
+        if most < tile.lanes and not (self.is_row or reducer.position):
+            self.held_lanes = most
+            self.waiting = tile.nest.allocate("waiting", reducer.dtypes[0], tile.lanes)
+        self.lanes = self._words("lanes", self.starts, self.held_lanes)
         self.totals = self._words("totals", reducer.starts, math.prod(n.extent for n in self.own))
 
     def start_unit(self, corner: Coordinates) -> Statement:
@@ -48,13 +55,15 @@ class Folded(Sink):
         if self.is_row:
             return repeat("lane", self._width(at), lambda n: _set(self.partial, self.starts, n))
         lanes = repeat(
-            "lane", self.tile.lanes, lambda n: _set(self.lanes, self.starts, n), unroll=True
+            "lane", self.held_lanes, lambda n: _set(self.lanes, self.starts, n), unroll=True
         )
         return sequence(_set(self.partial, self.starts, ZERO), lanes)
 
     def take(self, at: Coordinates, step: Expr, value: Expr, lane: Expr | None) -> Statement:
         held, place = (self.partial, step if self.is_row else ZERO)
         if not self.is_row and lane is not None:
+            if self.waiting is not None:
+                return store(self.waiting, value.astype(self.reducer.dtypes[0]), lane)
             held, place = self.lanes, lane
         if not self.reducer.position:
             return fold_into(self.reducer, held, place, [value, *self.reducer.rest])
@@ -62,6 +71,18 @@ class Folded(Sink):
         counter = self._counter(at) if self.is_row else step
         count = tirx.Select(later == 1, counter.astype(str(held[1].dtype)), load(held[1], place))
         return sequence(store(held[1], count, place), store(held[0], best, place))
+
+    def end_vector(self) -> Statement | None:
+        if self.waiting is None:
+            return None
+
+        def piece(first: int) -> Statement:
+            lane = tirx.Var("lane", "int64")
+            words = [load(self.waiting, lane + first), *self.reducer.rest]
+            step = fold_into(self.reducer, self.lanes, lane, words)
+            return tirx.For(lane, ZERO, int64(self.held_lanes), tirx.ForKind.VECTORIZED, step)
+
+        return sequence(*map(piece, range(0, self.tile.lanes, self.held_lanes)))
 
     def close(self, at: Coordinates) -> Statement:
         if not self.is_row:
@@ -89,7 +110,7 @@ class Folded(Sink):
             return fold_into(self.reducer, self.lanes, lane, [load(n, other) for n in self.lanes])
 
         total = fold_into(self.reducer, self.partial, ZERO, [load(each) for each in self.lanes])
-        return sequence(halving(self.tile.lanes, merge), total)
+        return sequence(halving(self.held_lanes, merge), total)
 
     def _add(self, slot: Expr, lane: Expr, at: Coordinates, counted: list[Loop]) -> Statement:
         words = [load(each, lane) for each in self.partial]

@@ -166,7 +166,8 @@ class _Lowering:
                 return sink and sink.take(at, first + lane, value, lane if lanes > 1 else None)
 
             element = self.nest.element(lambda name, lane: read(name, first + lane), write, lanes)
-            return sequence(element, stream and stream.flush(at, first))
+            ends = [sink.end_vector() for sink in sinks.values() if lanes > 1]
+            return sequence(element, *ends, stream and stream.flush(at, first))
 
         if tile.inside[-1].kind == tirx.ForKind.UNROLLED:
             return repeat("lane", tile.length(at), vector, unroll=True)
