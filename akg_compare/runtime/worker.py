@@ -113,7 +113,8 @@ class Worker:
                 fcntl.fcntl(watched, fcntl.F_SETFL, os.O_ASYNC)
                 _started.add(self)
         except OSError as error:
-            raise TargetError(f"the compiler's process could not start: {error}") from None
+            fix = "check the limits that `ulimit -a` shows"
+            raise TargetError(f"the compiler's process could not start: {error}; {fix}") from None
         # Without this, one that ends when idle would be a zombie until the next request.
         with contextlib.suppress(RuntimeError):
             threading.Thread(target=self._process.wait, name="akg-compare", daemon=True).start()

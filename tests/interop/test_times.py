@@ -176,6 +176,11 @@ def test_long_durations_and_strings_with_a_zone():
     assert ac.fuse(lambda s: s.isin([pd.NaT]))(pd.Series(DAYS)).tolist() == [False, True, False]
 
 
+@pytest.mark.parametrize("nothing", [pl.Series([]), pa.array([])])
+def test_no_date_is_in_an_empty_column_of_no_type(nothing):
+    assert ac.isin(DAYS, nothing).tolist() == [False] * len(DAYS)
+
+
 @pytest.mark.parametrize("dtype", ["M8[s]", "m8[D]"])
 @pytest.mark.parametrize("nothing", [[], (), np.array([])])
 def test_no_time_is_in_an_empty_set(dtype, nothing):

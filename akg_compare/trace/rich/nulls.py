@@ -15,6 +15,7 @@ from akg_compare.trace.rich.value import (
     Rich,
     Step,
     carrying,
+    is_untyped_and_empty,
     leaves,
     mapped,
     meaning_of,
@@ -180,7 +181,9 @@ def _looked_up(at: int, step: Step) -> Any:
     if valid_of(table) is not None:
         if step.op != "isin":
             table._refuse(step.op)
-        table = known(table)[validity(table)]
+        # An empty column of no type may stand beside times, if its length stays known.
+        is_bare = meaning_of(x) and is_untyped_and_empty(table)
+        table = known(table) if is_bare else known(table)[validity(table)]
     result = step.on(*(table, known(x))[:: 1 if at else -1]).run()
     return result if valid_of(x) is None else _with(result, x._valid)
 

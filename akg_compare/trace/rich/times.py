@@ -20,13 +20,14 @@ from akg_compare.trace.rich.value import (
     MOVING,
     Rich,
     Step,
+    is_untyped_and_empty,
     leaves,
     mapped,
     meaning_of,
 )
 from akg_compare.trace.spellings.common import cast, dtype_of
 from akg_compare.trace.table import words
-from akg_compare.trace.values import Number, array, lift, operate, plain
+from akg_compare.trace.values import Number, lift, operate, plain
 
 _ANY_DURATION, _ANY_DATE = Time(np.dtype("m8")), Time(np.dtype("M8"))
 
@@ -246,11 +247,7 @@ def _reduced(step: Step) -> Any:
 
 def _times_if_empty(value: Any, beside: Time) -> Any:
     """An empty list comes as float64, but holds no number to be refused."""
-    if meaning_of(value) or isinstance(value, str):
-        return value
-    is_empty = array(value).size == 0
-    is_known = getattr(is_empty, "_has_value", True)
-    return Rich(cast(value, "int64"), None, beside) if is_known and is_empty else value
+    return Rich(cast(value, "int64"), None, beside) if is_untyped_and_empty(value) else value
 
 
 def _looked_up(step: Step) -> Any:

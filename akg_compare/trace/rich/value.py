@@ -114,6 +114,14 @@ def values_of(value: Any) -> Any:
     return value._values if isinstance(value, Rich) else value
 
 
+def is_untyped_and_empty(value: Any) -> bool:
+    """Say whether an operand is bare numbers, and is known before the kernel to have none."""
+    if meaning_of(value) or isinstance(value, str):
+        return False
+    is_empty = array(values_of(value)).size == 0
+    return getattr(is_empty, "_has_value", True) and bool(is_empty)
+
+
 def mapped(change: Callable[[Any], Any], value: Any, depth: int = 2) -> Any:
     """Apply a change to an operand, or to each in a list of them."""
     if depth and type(value) in (list, tuple) and has_traced(*value):
