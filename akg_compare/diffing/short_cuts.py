@@ -26,6 +26,9 @@ def results_of(pair: Operands) -> tuple[Figures[Any], Sums[Any]] | None:
     """Return what the general kernel would, or None if only that can tell."""
     if not pair.are_arrays or (size := pair.actual.size) < LARGE:
         return None
+    # Neither kernel can tell with a mask of -inf, or a layer that has turned to NaN.
+    if not all(cmath.isfinite(n) for each in pair[:2] for n in _sample(each, _SOME_SAMPLES)):
+        return None
     if _look_equal(pair.actual, pair.expected):
         unequal, squares = map(float, kernels.equal_figures.call(None, None, *pair[:2]))
         if not math.isfinite(squares):
@@ -34,9 +37,6 @@ def results_of(pair: Operands) -> tuple[Figures[Any], Sums[Any]] | None:
             imaginary = 0.0 if any(each in dtypes.COMPLEX for each in pair.dtypes) else None
             return _ALL_EQUAL, Sums[Any](size, 0.0, 0.0, 0.0, squares, squares, squares, imaginary)
     if not assumes_finite(size, pair.dtypes) or math.isinf(pair.rtol):
-        return None
-    # Such as a mask of -inf, or a layer that has turned to NaN.
-    if not all(cmath.isfinite(n) for each in pair[:2] for n in _sample(each, _SOME_SAMPLES)):
         return None
     given = kernels.finite_figures.call(None, None, *pair[:4])
     results = [each.tolist() for each in given if each.dtype != "uint32"]

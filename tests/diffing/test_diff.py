@@ -390,9 +390,11 @@ def test_the_quick_kernel_rounds_the_bound_as_numpy_does():
 
 def test_arrays_whose_sample_is_not_finite_are_read_once(monkeypatch):
     monkeypatch.setattr(short_cuts.kernels, "finite_figures", None)
+    monkeypatch.setattr(short_cuts.kernels, "equal_figures", None)
     actual, expected = nearly_equal((300, 300))
     masked = np.triu(np.ones((300, 300), bool))
     check(Cpu(), *(np.where(masked, -np.inf, each) for each in (actual, expected)))
+    check(Cpu(), *[np.where(masked, -np.inf, expected)] * 2)
 
 
 def test_a_ratio_that_wins_only_in_float64_is_found_in_a_later_tile():

@@ -65,9 +65,13 @@ def as_time(value: Any, beside: Time, name: str = "the target") -> Rich:
     return Rich(cast(value, "int64"), None, _ANY_DURATION)
 
 
-def _times(values: Any) -> list[Rich]:
+def _first_unit(values: Any) -> Time:
     meanings = [each for each in map(meaning_of, values) if isinstance(each, Time)]
-    beside = next((each for each in meanings if each != _ANY_DATE), _ANY_DATE)
+    return next((each for each in meanings if each != _ANY_DATE), _ANY_DATE)
+
+
+def _times(values: Any) -> list[Rich]:
+    beside = _first_unit(values)
     name = next((n._name for n in values if meaning_of(n) == beside), "an operand")
     return [as_time(each, beside, name) for each in values]
 
@@ -252,8 +256,7 @@ def _times_if_empty(value: Any, beside: Time) -> Any:
 
 def _looked_up(step: Step) -> Any:
     """NaT is in no set, and sorts last."""
-    pair = step.given[:2]
-    unit = next((each for each in map(meaning_of, pair) if isinstance(each, Time)), _ANY_DATE)
+    unit = _first_unit(pair := step.given[:2])
     _, (one, other) = aligned(*(_times_if_empty(each, unit) for each in pair))
     if step.op != "isin":
         return step.on(one - 1, other - 1).run()

@@ -1,5 +1,6 @@
 """The CPU's sink for a total of words, such as a float sum or a highest element with its index."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -8,7 +9,7 @@ from tvm import tirx
 from akg_compare.schedules.cpu import SUM_LANES
 from akg_compare.schedules.lowering.cpu.sinks import Sink
 from akg_compare.schedules.lowering.cpu.tile import Tile
-from akg_compare.schedules.lowering.cpu.vectors import halving
+from akg_compare.schedules.lowering.cpu.vectors import halving, in_lanes
 from akg_compare.schedules.lowering.nest import Coordinates, Loop, counters_at, moved
 from akg_compare.schedules.lowering.parts import Parts, Unit, fold_into
 from akg_compare.schedules.reducers import Reducer
@@ -76,13 +77,12 @@ class Folded(Sink):
         if self.waiting is None:
             return None
 
-        def piece(first: int) -> Statement:
-            lane = tirx.Var("lane", "int64")
+        def add(first: int, lane: Expr) -> Statement:
             words = [load(self.waiting, lane + first), *self.reducer.rest]
-            step = fold_into(self.reducer, self.lanes, lane, words)
-            return tirx.For(lane, ZERO, int64(self.held_lanes), tirx.ForKind.VECTORIZED, step)
+            return fold_into(self.reducer, self.lanes, lane, words)
 
-        return sequence(*map(piece, range(0, self.tile.lanes, self.held_lanes)))
+        starts = range(0, self.tile.lanes, self.held_lanes)
+        return sequence(*(in_lanes(self.held_lanes, functools.partial(add, n)) for n in starts))
 
     def close(self, at: Coordinates) -> Statement:
         if not self.is_row:

@@ -75,14 +75,21 @@ def _row_end(tile: Tile, at: Coordinates, covered: Expr, vector: Vector) -> Stat
     return when(length >= lanes, repeat("turn", ceil_div(length - covered, lanes), one), one_by_one)
 
 
+def in_lanes(lanes: int, body: Callable[[Expr], Statement]) -> Statement:
+    """Return one statement for all the lanes of a vector."""
+    if lanes == 1:
+        return body(ZERO)
+    lane = tirx.Var("lane", "int64")
+    return tirx.For(lane, ZERO, int64(lanes), tirx.ForKind.VECTORIZED, body(lane))
+
+
 def halving(lanes: int, merge: Callable[[Expr, Expr], Statement]) -> Statement:
     """Merge a vector's upper half into its lower, until the first lane has it all."""
-    steps = []
-    for half in (lanes >> level for level in range(1, lanes.bit_length())):
-        lane = tirx.Var("lane", "int64") if half > 1 else ZERO
-        step, kind = merge(lane, lane + half), tirx.ForKind.VECTORIZED
-        steps.append(tirx.For(lane, ZERO, int64(half), kind, step) if half > 1 else step)
-    return sequence(*steps)
+
+    def step(half: int) -> Statement:
+        return in_lanes(half, lambda lane: merge(lane, lane + half))
+
+    return sequence(*(step(lanes >> level) for level in range(1, lanes.bit_length())))
 
 
 def prefetch(array: Buffer, index: Expr) -> Statement:
