@@ -199,11 +199,13 @@ _EXTREMES = {Op.MAXIMUM: ("_highest", "max"), Op.MINIMUM: ("_lowest", "min")}
 
 def place(op: Op, node: Node, over: Over) -> Node:
     """Return `argmax` or `argmin`."""
-    if node.dtype in dtypes.COMPLEX:
-        key = _is_extreme(op, node, over).cast("int32")
+    if node.dtype == "bool":
+        find = functools.partial(_first_or_zero, node if op is Op.MAXIMUM else ~node)
+    elif node.dtype in dtypes.COMPLEX:
+        find = functools.partial(_best, _is_extreme(op, node, over).cast("int32"))
     else:
-        key = _key(op, widen(arithmetic.as_number(node)))
-    return over.unless_empty(_among_kept(functools.partial(_best, key), node, over), node)
+        find = functools.partial(_best, _key(op, widen(node)))
+    return over.unless_empty(_among_kept(find, node, over), node)
 
 
 def first(node: Node, over: Over) -> Node:
@@ -218,10 +220,15 @@ def _best(key: Node, over: Over) -> Node:
     return reduction("argmax", words, "int64", over.axes, over.keepdims)
 
 
-def _first(mask: Node, over: Over) -> Node:
+def _first_or_zero(mask: Node, over: Over) -> Node:
+    """Nothing beats a True, so a mask need not be read past its first."""
+    return _first(mask, over, "_first_of_some").maximum(0)
+
+
+def _first(mask: Node, over: Over, name: str = "first") -> Node:
     index = position(mask, over.axes)
     words = together(select(over.padded(mask, 0), index, -1), index)
-    return reduction("first", words, "int64", over.axes, over.keepdims)
+    return reduction(name, words, "int64", over.axes, over.keepdims)
 
 
 def _among_kept(find: Callable[[Over], Node], like: Node, over: Over) -> Node:

@@ -170,6 +170,7 @@ _COMPENSATED = Fold(_add_exactly, lambda _: (0.0, 0.0), _corrected)
 _LOCATED = Fold(_better, lambda dtype: (lowest(dtype), highest("int64")), lambda _, index: index)
 _HIGHEST = Reduction(Node.maximum, lowest, str, unrolls=True)
 _LOWEST = Reduction(Node.minimum, highest, str, unrolls=True)
+_FIRST = Reduction(_earlier, lambda _: -1, str, stops_early=True, is_bounded=True)
 
 
 def _unless_nan(best: Callable[[Node, Node], Node], one: Node, other: Node) -> Node:
@@ -204,7 +205,8 @@ REDUCTIONS: dict[str, Reduction] = {
     "_highest": _HIGHEST,
     "_lowest": _LOWEST,
     "argmax": _HIGHEST._replace(identity=lambda _: 0, fold=_LOCATED, needs_elements=True),
-    "first": Reduction(_earlier, lambda _: -1, str, stops_early=True, is_bounded=True),
+    "first": _FIRST,
+    "_first_of_some": _FIRST._replace(needs_elements=True),
     # Of integers, for NumPy's `ufunc.reduce`.
     "_product": Reduction(operator.mul, lambda _: 1, str, unrolls=True),
     "_and": Reduction(operator.and_, _all_ones, str, unrolls=True),

@@ -179,11 +179,48 @@ def test_first_gives_the_lowest_index_on_any_threads(shape):
                 assert ac.first(mask) == start
 
 
-def test_first_stops_early():
+def test_a_search_of_a_mask_stops_early():
     # All of it would take hours.
-    code = "print(ac.first(np.broadcast_to(np.arange(9) > 4, (2**44, 9))), end=' ')"
-    code += "; print(ac.first(np.broadcast_to(True, 2**47)))"
-    assert processes.run_python(f"import numpy as np, akg_compare as ac; {code}") == "5 0"
+    code = """
+        import numpy as np, akg_compare as ac
+        rows = np.broadcast_to(np.arange(9) > 4, (2**44, 9))
+        print(ac.first(rows), ac.argmax(rows), ac.argmin(rows))
+        print(ac.first(np.broadcast_to(True, 2**47)))
+        """
+    assert processes.run_python(code).split() == ["5", "5", "0", "0"]
+
+
+def thinning(shape):
+    """Returns a mask whose rows go from full to empty."""
+    shares = np.geomspace(1, 0.01 / shape[-1], math.prod(shape)).reshape(shape)
+    return RNG.random(shape) < shares
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((131, 517), 1), ((131, 517), 0), ((9, 9001), 1), ((2501, 3), None)]
+)
+def test_the_place_of_a_masks_extreme(backend, shape, axis):
+    mask = thinning(shape)
+    for each in (mask, mask[::-1, ::-1], mask & False):
+        expected = np.asarray(each.argmax(axis))
+        assert_same(np.asarray(backend.run(ac.argmax, each, axis)), expected)
+        assert_same(np.asarray(backend.run(ac.argmin, ~each, axis)), expected)
+
+
+def test_the_place_of_a_masks_extreme_among_few_elements(backend):
+    with pytest.raises(ValueError, match=r"x has shape \(3, 0\).*no element"):
+        backend.run(ac.argmax, np.zeros((3, 0), bool), 1)
+    among, x = ac.fuse(lambda x, low, high: np.argmax(x[x > low] > high)), np.arange(99)
+    assert [backend.run(among, x, 9, high) for high in (0, 20, 99)] == [0, 11, 0]
+    with pytest.raises(ac.ShapeError, match="no element"):
+        backend.run(among, x, 99, 0)
+
+
+@pytest.mark.parametrize(("lanes", "unroll"), [(8, 4), (64, 2)])
+def test_each_row_stops_at_its_own_first(lanes, unroll):
+    mask = thinning((301, 5003))
+    kernel = ac.compile(ac.first, mask, axis=1, schedule={"lanes": lanes, "unroll": unroll})
+    assert_same(kernel(mask), job_oracle.first(mask, 1))
 
 
 def test_several_totals_share_a_pass_and_a_short_axis_stores_none():

@@ -122,7 +122,7 @@ class _Lowering:
             rows = self.nest.trips(loop, at)
             inner = repeat("row", rows, lambda n: self.sweep(depth + 1, moved(at, loop, n), sinks))
         else:
-            inner = self._screened(at, self._run(at, sinks))
+            inner = self._screened(at, sinks)
         opening = [sink for sink in sinks.values() if sink.depth == depth]
         fills = [each.fill(at) for each in self.staged.values() if each.depth == depth]
         opens, closes = [sink.open(at) for sink in opening], [sink.close(at) for sink in opening]
@@ -138,17 +138,41 @@ class _Lowering:
         skip = None if definition.kept_axes or may_return else tirx.Evaluate(tirx.break_loop())
         return when(tirx.Not(tirx.all(*settled)), statements, skip)
 
-    def _screened(self, at: Coordinates, run: Statement) -> Statement:
-        """Skip a run in which `first` finds nothing: a mask is far narrower than its indices."""
+    def _screened(self, at: Coordinates, sinks: dict[str, Sink]) -> Statement:
+        """Skip elements in which `first` finds nothing: a mask is far narrower than its indices."""
+        tile, vector = self.tile, self._vector(at, sinks)
         (name, sink), *others = self.nest.definition.sinks.items()
-        if others or not (isinstance(sink, Reducer) and sink.bound) or self.tile.lanes == 1:
-            return run
-        screen = Screen(self.tile, name, sink)
-        looked = self._run(at, {name: screen}, blank=sink.bound.slot)
-        return sequence(screen.open(at), looked, when(screen.has_found(), run))
+        if others or not (isinstance(sink, Reducer) and sink.bound) or tile.lanes == 1:
+            # A second sweep for one sink is rare, and not worth the code of vectors.
+            return self._run(at, vector, is_scalar=sinks is not self.sinks)
+        screen = Screen(tile, name, sink)
+        look = self._vector(at, {name: screen}, blank=sink.bound.slot)
+        # A test for each vector halves the speed in cache, and pays if each row has its own answer.
+        is_by_row = self.nest.definition.kept_axes and sink.bound.has_stride(-1, 1)
+        if tile.is_flattened or not is_by_row:
+            return screen.before(at, self._run(at, look), self._run(at, vector))
 
-    def _run(self, at: Coordinates, sinks: dict[str, Sink], blank: int | None = None) -> Statement:
-        """Return the innermost loop. The position in the slot `blank` reads as 0."""
+        def until_found(first: Expr, lanes: int = 1, _: Any = None) -> Statement:
+            if lanes == 1:
+                return vector(first)
+            taken = sequence(vector(first, lanes), tirx.Evaluate(tirx.break_loop()))
+            return screen.before(at, look(first, lanes), taken)
+
+        return self._run(at, until_found)
+
+    def _run(self, at: Coordinates, vector: vectors.Vector, is_scalar: bool = False) -> Statement:
+        """Return the innermost loop."""
+        tile = self.tile
+        if tile.inside[-1].kind == tirx.ForKind.UNROLLED:
+            return repeat("lane", tile.length(at), vector, unroll=True)
+        if tile.lanes == 1 or is_scalar:
+            return repeat("lane", tile.length(at), vector)
+        return vectors.run(tile, at, vector, self.stream)
+
+    def _vector(
+        self, at: Coordinates, sinks: dict[str, Sink], blank: int | None = None
+    ) -> vectors.Vector:
+        """Return the body of the innermost loop. The position in the slot `blank` reads as 0."""
         tile, memory = self.tile, self.nest.definition.memory
 
         def read(name: str, step: Expr) -> Expr:
@@ -169,9 +193,4 @@ class _Lowering:
             ends = [sink.end_vector() for sink in sinks.values() if lanes > 1]
             return sequence(element, *ends, stream and stream.flush(at, first))
 
-        if tile.inside[-1].kind == tirx.ForKind.UNROLLED:
-            return repeat("lane", tile.length(at), vector, unroll=True)
-        # A second sweep for one sink is rare, and not worth the code.
-        if tile.lanes == 1 or (sinks is not self.sinks and blank is None):
-            return repeat("lane", tile.length(at), vector)
-        return vectors.run(tile, at, vector, self.stream)
+        return vector

@@ -307,7 +307,7 @@ class _Finder(Sink):
 
 
 class Screen(Sink):
-    """Notes whether any element of a run is other than the reducer's identity."""
+    """Notes whether any element is other than the reducer's identity."""
 
     def __init__(self, tile: Tile, name: str, reducer: Reducer) -> None:
         super().__init__(tile, name)
@@ -323,6 +323,8 @@ class Screen(Sink):
         is_other = (value != self.identity).astype(self.dtype)
         return store(self.found, load(self.found, place) | is_other, place)
 
-    def has_found(self) -> Expr:
+    def before(self, at: Coordinates, look: Statement, then: Statement) -> Statement:
+        """Run `look`, which feeds this sink, and `then` only if it has found an element."""
         lanes = load(self.found, lanes=self.tile.lanes)
-        return tirx.call_llvm_pure_intrin(self.dtype, _ACROSS_LANES[tirx.BitwiseOr], lanes) != 0
+        found = tirx.call_llvm_pure_intrin(self.dtype, _ACROSS_LANES[tirx.BitwiseOr], lanes)
+        return sequence(self.open(at), look, when(found != 0, then))
