@@ -13,6 +13,8 @@ from akg_compare.runtime import _native
 _V2 = ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt")
 _V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+# Left alone, LLVM copies a selection's rows by gathers, which take twice as long as plain loads.
+_V4_TUNING = ("-prefer-256-bit", "+prefer-no-gather", "+prefer-no-scatter")
 
 
 class Target(NamedTuple):
@@ -44,7 +46,7 @@ NAMED = {
         _cpu("x86-64", "x86_64", (), mcpu="x86-64"),
         _cpu("x86-64-v2", "x86_64", _V2, mcpu="x86-64-v2"),
         _cpu("x86-64-v3", "x86_64", _V3, mcpu="x86-64-v3"),
-        _cpu("x86-64-v4", "x86_64", _V4, mcpu="x86-64-v4", mattr=["-prefer-256-bit"]),
+        _cpu("x86-64-v4", "x86_64", _V4, mcpu="x86-64-v4", mattr=_V4_TUNING),
         _cpu("aarch64", "aarch64", ("neon",), mattr=["+neon"]),
     )
 }
