@@ -10,7 +10,7 @@ from akg_compare.plan.launching import Launch
 from akg_compare.plan.steps import MAX_ELEMENTS
 from akg_compare.schedules.choices import Choices
 from akg_compare.schedules.definition import ELEMENT, Definition, Scatter
-from akg_compare.schedules.memory import VECTOR_STRIDES, Memory
+from akg_compare.schedules.memory import Memory
 from akg_compare.schedules.reducers import Reducer
 
 # On a loop and its child: copy these inputs into a contiguous tile first.
@@ -80,7 +80,7 @@ def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
     grain = choose("grain", choose.machine["grain"] // effort, _GRAINS)
     # These run a loop of their own for each element.
     is_serial = scatter and scatter.form in (Form.RANKS, Form.SET)
-    if not is_serial and (definition.is_long or _has_plain_vectors(definition, staged)):
+    if not is_serial and (definition.is_long or _suits_vectors(definition, staged)):
         _vectorise(sch, inside[-1], definition, choose)
     return Launch(grain, _MOST_TASKS, fills=[_fill(n, len(loops)) for n in definition.outputs])
 
@@ -175,13 +175,17 @@ def _vectorise(sch: Any, loop: Any, definition: Definition, choose: Choices) -> 
         sch.annotate(loop, STREAM_FROM, mebibytes * _MIB)
 
 
-def _has_plain_vectors(definition: Definition, staged: Any) -> bool:
-    """Say whether each tensor moves in whole vectors. If not, LLVM's vectoriser does better."""
+def _suits_vectors(definition: Definition, staged: Any) -> bool:
+    """Say whether to write the vectors out. LLVM's vectoriser does better with odd strides."""
     if definition.short_axis and not _can_flatten(definition):
         return False
     for name, place in definition.moved.items():
-        steps = (1,) if name in definition.sinks else (0, *VECTOR_STRIDES)
-        if name not in staged and not any(place.has_stride(-1, step) for step in steps):
+        if name in definition.sinks:
+            suits = place.has_stride(-1, 1)
+        else:
+            # LLVM leaves a slow reducer scalar, which costs more than loading lane by lane.
+            suits = name in staged or place.is_contiguous or definition.has_slow_reducer
+        if not suits:
             return False
     return True
 
@@ -191,7 +195,7 @@ def _in_strips(sch: Any, loops: list[Any], definition: Definition, choose: Choic
     *outer, column = loops
     sums_columns, repeated = definition.keeps_column, definition.repeated_rows
     staged = {name: place for name, place in repeated.items() if not place.is_contiguous}
-    if not (_has_plain_vectors(definition, staged) and _fit(staged, 8192)):
+    if not (_suits_vectors(definition, staged) and _fit(staged, 8192)):
         staged = {}
     usual = 1024 if staged else 2048 if sums_columns else 4096
     run = choose("run", usual, (512, 1024, 2048, 4096, 8192))

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 
 import numpy as np
 import pytest
@@ -80,6 +81,14 @@ def test_special_values_of_every_dtype(backend, dtype):
     assert_agrees(backend.run, orderings, x)
 
 
+@pytest.mark.parametrize(("dtype", "step"), [("float32", 3), ("float16", -11)])
+def test_a_column_is_reduced_in_vectors(dtype, step):
+    x = small_numbers(dtype, (5, 60_001))[:, ::step]
+    x[0, 77], x[1], x[1, 4100] = np.nan, -0.0, 0.0
+    assert_agrees(lambda f, x: f(x), orderings, x)
+    assert re.search(r"fcmp \w+ <\d+ x float>", ac.compile(ac.max, x[2]).source("llvm"))
+
+
 def sums(ops, x):
     return {"sum": ops.sum(x, 1), "all": ops.sum(x), "several": ops.sum(x, (0, 1), True)}
 
@@ -115,12 +124,14 @@ def test_a_nan_or_an_infinity_spreads_unless_it_is_left_out(backend):
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((1 << 20,), None), ((9001, 130), 0), ((3, 300_001), 1)]
+    ("shape", "axis", "step"),
+    [((1 << 20,), None, 1), ((9001, 130), 0, 1), ((3, 300_001), 1, 1), ((100_001,), None, 5)],
 )
-def test_a_sums_bits_rest_on_no_threads_cpu_level_or_choice(monkeypatch, shape, axis):
+def test_a_sums_bits_rest_on_no_threads_cpu_level_or_choice(monkeypatch, shape, axis, step):
     # Most of these digits cancel, so any other order gives other bits.
     half = (RNG.normal(size=shape) * 2.0 ** RNG.integers(-40, 40, shape)).astype("float32")
     x = np.concatenate([half, -np.flip(half, axis or 0)], axis or 0)
+    x = x.repeat(step, -1)[..., ::step]
     expected = ac.sum(x, axis)
     assert np.any(expected != 0)
     for count in (1, 3, 7):

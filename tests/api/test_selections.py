@@ -82,6 +82,12 @@ def test_one_plan_serves_many_lengths(compiles):
     assert len(compiles) == 3
 
 
+@pytest.mark.skipif(targets.host().machine != "x86_64", reason="needs an x86 CPU")
+def test_rows_are_copied_without_gathers():
+    x, mask = RNG.random(99, "float32"), patchy(99)
+    assert "vgather" not in ac.compile(ac.filter, x, mask, target="x86-64-v4").source("asm")
+
+
 def test_every_way_to_compress():
     """AVX-512's instruction is given to LLVM for this CPU, which then spells it out."""
     host, values = targets.host(), [RNG.integers(0, 99, 70_001).astype(n) for n in "BHfd"]
