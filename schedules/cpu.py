@@ -176,14 +176,14 @@ def _vectorise(sch: Any, loop: Any, definition: Definition, choose: Choices) -> 
 
 
 def _suits_vectors(definition: Definition, staged: Any) -> bool:
-    """Say whether to write the vectors out. LLVM's vectoriser does better with odd strides."""
+    """Say whether our own vectors would beat those of LLVM's vectoriser."""
     if definition.short_axis and not _can_flatten(definition):
         return False
     for name, place in definition.moved.items():
         if name in definition.sinks:
             suits = place.has_stride(-1, 1)
         else:
-            # LLVM leaves a slow reducer scalar, which costs more than loading lane by lane.
+            # LLVM does better with odd strides, but cannot vectorise a float maximum or sum.
             suits = name in staged or place.is_contiguous or definition.has_slow_reducer
         if not suits:
             return False

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import tvm
@@ -9,9 +10,11 @@ import tvm_ffi
 from tvm import ir, s_tir, tirx
 
 from akg_compare.schedules.embedding import EMBEDDED, on_grid
+from akg_compare.schedules.raising import may_raise, without_size_checks
 from akg_compare.te.externs import INDEPENDENT
+from akg_compare.tir.buffers import Buffer
 from akg_compare.tir.expressions import all_of, ceil_div, smaller, substitute
-from akg_compare.tir.statements import repeat, when
+from akg_compare.tir.statements import Statement, repeat, sequence, when
 
 # Inlining copies a stage into each reader, so a stage larger than this is stored instead.
 _INLINED_NODES = 2000
@@ -23,7 +26,8 @@ _THREADS_FROM_ELEMENTS = 1 << 16
 
 def schedule(prim_func: Any, is_cuda: bool) -> Any:
     """Inline stages where that is cheap, and give the rest threads. Reductions stay serial."""
-    sch = s_tir.Schedule(prim_func)
+    body, checks = without_size_checks(prim_func.body)
+    sch = s_tir.Schedule(prim_func.with_body(body))
     for block in _open_blocks(sch):
         if _is_cheap_to_inline(sch, block):
             # A result, or a reduction, has to stay.
@@ -39,13 +43,26 @@ def schedule(prim_func: Any, is_cuda: bool) -> Any:
             _cut(sch, spatial)
     func = sch.mod["main"]
     steps = [(tirx.For, _shorten), (s_tir.SBlock, lambda block: _shared_out(block, is_cuda))]
-    return prim_func.with_body(tvm_ffi.structural_map(func.body, steps))
+    root = tvm_ffi.structural_map(func.body, steps).block
+    return with_root(prim_func, sequence(*checks, root.body), root.alloc_buffers)
+
+
+def with_root(func: Any, body: Statement, temporaries: Sequence[Buffer]) -> Any:
+    """Return the function with other contents in its root block."""
+    old = func.body.block
+    root = s_tir.SBlock([], [], [], old.name_hint, body, None, temporaries, old.match_buffers)
+    return func.with_body(s_tir.SBlockRealize([], True, root))
 
 
 def _open_blocks(sch: Any) -> list[Any]:
-    blocks = sch.get_child_blocks(sch.get_sblock("root"))
-    closed = (EMBEDDED, INDEPENDENT)
-    return [block for block in blocks if not any(n in sch.get(block).annotations for n in closed)]
+    """Return the blocks that may be inlined and given threads."""
+
+    def is_open(block: Any) -> bool:
+        return not (
+            any(n in block.annotations for n in (EMBEDDED, INDEPENDENT)) or may_raise(block)
+        )
+
+    return [each for each in sch.get_child_blocks(sch.get_sblock("root")) if is_open(sch.get(each))]
 
 
 def _shared_out(block: Any, is_cuda: bool) -> Any:

@@ -14,9 +14,9 @@ from akg_compare.runtime.targets import Target
 from akg_compare.schedules import fallback
 from akg_compare.schedules.blocks import Block, block_of, recognised
 from akg_compare.schedules.embedding import embedded
+from akg_compare.schedules.raising import may_raise
 from akg_compare.schedules.user_kernels import Sweep
 from akg_compare.te.reductions import STOPS_EARLY
-from akg_compare.te.user_tensors import RAISE
 from akg_compare.tir.buffers import Buffer
 from akg_compare.tir.expressions import all_of
 from akg_compare.tir.statements import sequence
@@ -52,7 +52,7 @@ def schedule(prim_func: Any, target: Any = "cpu") -> Any:
 
 
 def _scheduled(func: Any, target: Target) -> Any:
-    if target.kind == "cuda" and RAISE in func.script():
+    if target.kind == "cuda" and may_raise(func.body):
         raise TargetError(
             "TE on CUDA has no way to report an integer division by zero, a bad bin, or sizes that "
             "do not fit a reduction or a selection; call the function on tensors or through "
@@ -69,9 +69,7 @@ def _scheduled(func: Any, target: Target) -> Any:
             statements.append(nest)
     body = sequence(*statements)
     used = {n for each in all_of(body, s_tir.SBlock) for n in _reads(each) | _writes(each)}
-    own = [each for each in root.alloc_buffers if each in used]
-    root = s_tir.SBlock([], [], [], root.name_hint, body, None, own, root.match_buffers)
-    func = func.with_body(s_tir.SBlockRealize([], True, root))
+    func = fallback.with_root(func, body, [each for each in root.alloc_buffers if each in used])
     return fallback.schedule(func, target.kind == "cuda") if others else func
 
 

@@ -206,6 +206,7 @@ REDUCTIONS: dict[str, Reduction] = {
     "_lowest": _LOWEST,
     "argmax": _HIGHEST._replace(identity=lambda _: 0, fold=_LOCATED, needs_elements=True),
     "first": _FIRST,
+    # As `first`, but an empty axis is an error, as it is for `argmax`.
     "_first_of_some": _FIRST._replace(needs_elements=True),
     # Of integers, for NumPy's `ufunc.reduce`.
     "_product": Reduction(operator.mul, lambda _: 1, str, unrolls=True),

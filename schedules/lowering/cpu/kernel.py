@@ -139,7 +139,7 @@ class _Lowering:
         return when(tirx.Not(tirx.all(*settled)), statements, skip)
 
     def _screened(self, at: Coordinates, sinks: dict[str, Sink]) -> Statement:
-        """Skip elements in which `first` finds nothing: a mask is far narrower than its indices."""
+        """Return the innermost loop. `first` screens it, as a mask is narrower than its indices."""
         tile, vector = self.tile, self._vector(at, sinks)
         (name, sink), *others = self.nest.definition.sinks.items()
         if others or not (isinstance(sink, Reducer) and sink.bound) or tile.lanes == 1:
@@ -152,7 +152,7 @@ class _Lowering:
         if tile.is_flattened or not is_by_row:
             return screen.before(at, self._run(at, look), self._run(at, vector))
 
-        def until_found(first: Expr, lanes: int = 1, _: Any = None) -> Statement:
+        def until_found(first: Expr, lanes: int = 1, _stream: Any = None) -> Statement:
             if lanes == 1:
                 return vector(first)
             taken = sequence(vector(first, lanes), tirx.Evaluate(tirx.break_loop()))
@@ -161,7 +161,6 @@ class _Lowering:
         return self._run(at, until_found)
 
     def _run(self, at: Coordinates, vector: vectors.Vector, is_scalar: bool = False) -> Statement:
-        """Return the innermost loop."""
         tile = self.tile
         if tile.inside[-1].kind == tirx.ForKind.UNROLLED:
             return repeat("lane", tile.length(at), vector, unroll=True)
