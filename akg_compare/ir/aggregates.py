@@ -48,7 +48,7 @@ class Over(NamedTuple):
         """Return totals that raise if `where` left one of them no elements."""
         if self.where is None:
             return total
-        has_some = reduce("any", spread(self.where, like), self.axes, self.keepdims)
+        has_some = self.reduce("any", spread(literal(1, "bool"), like))
         return checked(total, ~has_some, Fault.EMPTY)
 
 
@@ -80,11 +80,11 @@ def aggregate(
         node = fitting(node, where, "where")
     if not found:
         return rule(node, Over(axes, keepdims, where), **rest)
-    (_, mask), kept = found[1], found[1].spread_mask
+    rows, mask = found[1], found[1].mask
     trailing = tuple(axis + mask.rank - 1 for axis in axes if axis)
     if 0 not in axes:
         return selections.filter(rule(node, Over(trailing, keepdims, where), **rest), mask)
-    where = kept if where is None else Node(Op.WHERE, (kept, where, literal(0, "bool")), "bool")
+    where = rows.spread_mask if where is None else rows.narrowed(where)
     return rule(node, Over((*range(mask.rank), *trailing), keepdims, where), **rest)
 
 

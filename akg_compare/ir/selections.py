@@ -16,6 +16,7 @@ from akg_compare.ir.nodes import (
     expand,
     fitting,
     in_order,
+    literal,
     position,
     select,
     table,
@@ -37,6 +38,10 @@ class Selection(NamedTuple):
     def spread_mask(self) -> Node:
         """The mask, lined up with the values."""
         return expand(self.mask, self.values.rank)
+
+    def narrowed(self, mask: Node) -> Node:
+        """Return where both masks hold. Unlike `&`, this hides the faults of rows left out."""
+        return Node(Op.WHERE, (self.spread_mask, mask, literal(0, "bool")), "bool")
 
 
 def as_selection(node: Any) -> Selection | None:
@@ -60,7 +65,7 @@ def filter(values: Node, mask: Node) -> Node:
     mask, values = checked_mask(mask, "mask"), widen(values) if values.is_weak else values
     rows, kept = as_selection(values), as_selection(mask)
     if rows and kept and mask.rank <= values.rank and are_same(rows.mask, kept.mask):
-        values, mask = rows.values, kept.spread_mask & kept.values
+        values, mask = rows.values, kept.narrowed(kept.values)
     bits = table(reduce("_bits", mask), "uint64")
     blocks = Node(Op.RANGE, (mask,), "int64", BLOCK, rank=1)
     ranks = reduction("_ranks", Node(Op.LOOKUP, (bits, blocks), "int64", "count_bits"), "int64")

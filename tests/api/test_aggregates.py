@@ -129,7 +129,8 @@ def test_a_nan_or_an_infinity_spreads_unless_it_is_left_out(backend):
 )
 def test_a_sums_bits_rest_on_no_threads_cpu_level_or_choice(monkeypatch, shape, axis, step):
     # Most of these digits cancel, so any other order gives other bits.
-    half = (RNG.normal(size=shape) * 2.0 ** RNG.integers(-40, 40, shape)).astype("float32")
+    rng = np.random.default_rng(0)
+    half = (rng.normal(size=shape) * 2.0 ** rng.integers(-40, 40, shape)).astype("float32")
     x = np.concatenate([half, -np.flip(half, axis or 0)], axis or 0)
     x = x.repeat(step, -1)[..., ::step]
     expected = ac.sum(x, axis)
@@ -153,6 +154,22 @@ def test_a_zero_divisor_that_is_left_out_has_no_effect(backend):
     assert backend.run(guarded, a, b, 1) == (a[b > 0] // b[b > 0]).sum()
     with pytest.raises(ac.DivisionByZeroError):
         backend.run(guarded, a, b, 0)
+
+
+@pytest.mark.parametrize("name", ["max", "min", "argmax", "argmin", "mean", "var", "nanmax", "ptp"])
+def test_no_total_of_a_selection_meets_the_faults_that_it_left_out(backend, name):
+    def totals(table, b, least):
+        kept, total = b[b >= least], getattr(np, name)
+        shares = 60 // kept
+        return total(shares), total(table[kept - 1]), total(shares[shares > 15])
+
+    table, b = np.float64([4, 8, 0, 4]), np.array([2, -9, 0, 4, 1, 0, 3])
+    for found, expected in zip(
+        backend.run(ac.fuse(totals), table, b, 1), totals(table, b, 1), strict=True
+    ):
+        assert_same(found, expected)
+    with pytest.raises(ac.DivisionByZeroError):
+        backend.run(ac.fuse(totals), table, b, 0)
 
 
 def test_nothing_to_reduce(backend):

@@ -243,7 +243,7 @@ def _for_all_rows(view: Traced, mask: Traced, value: Any, place: int) -> Any:
     if not found:
         own = trace()
         return None if own.value_of(sizes.differs(own.shape_of(value._node)[0], 1), 1) else value[0]
-    if kept and selections.are_same(found.mask, kept.spread_mask & kept.values):
+    if kept and selections.are_same(found.mask, kept.narrowed(kept.values)):
         return operate("filter", fresh(found.values), fresh(kept.mask))
     return fresh(found.values) if selections.are_same(found.mask, mask._node) else None
 
