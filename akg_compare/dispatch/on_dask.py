@@ -18,6 +18,7 @@ from akg_compare.interop.adapter import Place
 from akg_compare.ir import aggregates, arithmetic, inference, lookups, selections
 from akg_compare.ir.conversions import convert
 from akg_compare.ir.nodes import Node, Nodes, constant, expand, in_order, literal, select, spread
+from akg_compare.ir.nodes import position as position_in
 from akg_compare.ir.operands import argument, kind_of
 from akg_compare.ir.ops import SHAPING, Op, Reduce
 from akg_compare.ir.program import finish
@@ -139,7 +140,8 @@ class _Graph:
             steps = da.arange(model.shape[axis], chunks=(model.chunks[axis],), dtype=np.int64)
             along = self._argument(steps[(..., *[None] * (like.rank - axis - 1))])
             index = index + along * convert(constant(stride), "int64")
-        return spread(index, like)
+        # A position has the shape of `like`, and none of its faults.
+        return spread(index, position_in(like, axes))
 
     def _totals(self, operand: Node, dtype: str, detail: Reduce) -> Node:
         (name, axes, keepdims), row = detail, REDUCTIONS[detail.name]

@@ -14,14 +14,14 @@ from akg_compare.errors import DTypeError, ShapeError
 from akg_compare.interop.te_tensors import Complex
 from akg_compare.ir import faults, nodes, selections
 from akg_compare.ir.conversions import NARROW_FLOATS, widen
-from akg_compare.ir.inference import relations, resolve
+from akg_compare.ir.inference import Shapes, relations, resolve
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.operands import argument, kind_of, scalar
 from akg_compare.ir.ops import SHAPING, Fault, Op, Reduce
-from akg_compare.ir.program import Program, finish, reachable
+from akg_compare.ir.program import Program, Term, finish, reachable
 from akg_compare.ir.reductions import REDUCTIONS, Form, row_of
 from akg_compare.plan.layout import dense_strides
-from akg_compare.shapes.dims import dim, same_size, symbols_in
+from akg_compare.shapes.dims import Dim, dim, same_size, symbols_in
 from akg_compare.shapes.views import Condition
 from akg_compare.te import elements, externs, reductions, stages, views
 from akg_compare.te.broadcasting import common_shape, compute, elementwise, size_of
@@ -48,7 +48,11 @@ def _register(name: str, kind: type[Exception], message: str) -> None:
 for _fault, (_kind, _text) in faults.FAILURES.items():
     _register(_fault, _kind, _text.format("TE tensors"))
 _register("clash", ShapeError, "two sizes do not broadcast; make them equal, or one of them 1")
-_register("unfit", ShapeError, "a size does not fit a reshape, a join or a window; check the sizes")
+_register(
+    "unfit",
+    ShapeError,
+    "a size does not fit a reshape, a join, a window or a mask; check the sizes",
+)
 _register(
     "length",
     ShapeError,
@@ -126,12 +130,15 @@ class Leaves:
             if (row := row_of(term)) and row.form is Form.SELECTION:
                 # One loop needs neither the mask's bits nor their counts.
                 masked = terms[term.operands[0]].operands[0]
+                terms[term.operands[0]] = terms[masked]
                 terms[position] = term._replace(operands=(masked, terms[masked].operands[1]))
         values: dict[int, stages.Value] = {}
         extents = {str(symbol): extent for extent, symbol in self._symbols}
         shaping = views.Shaping(shapes, extents, _unmet)
+        misfits: list[tuple[Any, str]] = []
         for position in reachable(terms, program.results):
             op, sources, dtype, detail = term = terms[position]
+            misfits += _misfits(term, shapes, shaping)
             if op is Op.ARGUMENT:
                 values[position] = _recast(self.tensors[term.place], elements.carrier(dtype))
             elif op is Op.SCALAR:
@@ -157,7 +164,7 @@ class Leaves:
                 "TE cannot store a selection or bins that no output gives the length of; return "
                 "them too, or take all the operands of a step with one mask"
             )
-        return [values[position] for position in program.results]
+        return [functools.reduce(_if_fitting, misfits, values[at]) for at in program.results]
 
     def _complex(self, operand: Complex, name: str) -> Node:
         pair = (operand.real, operand.imag)
@@ -181,6 +188,26 @@ class Leaves:
                 return symbol
         self._symbols.append((extent, dim(f"size{len(self._symbols)}")))
         return self._symbols[-1][1]
+
+
+def _misfits(term: Term, shapes: Shapes, shaping: views.Shaping) -> list[tuple[Any, str]]:
+    """Return tests for wrong sizes that no output's shape would show, each with its error."""
+    if term.op is Op.MASKED:
+        pairs = [n for n in relations(term, shapes) if not (same_size(*n) or same_size(n[0], 1))]
+        sized = (map(shaping.size, pair) for pair in pairs)
+        return [(tirx.all(own != 1, own != full), "unfit") for own, full in sized]
+    # A size that broadcasting worked out is -1 where it failed, and a slice or a join hides that.
+    taken = (size for each in term.operands if term.op in SHAPING for size in shapes[each])
+    shared = (size for size in taken if isinstance(size, Dim) and size.operator == "broadcast")
+    return [(shaping.size(size) < 0, "clash") for size in shared]
+
+
+def _if_fitting(value: stages.Value, misfit: tuple[Any, str]) -> stages.Value:
+    if isinstance(value, tuple):
+        return tuple(_if_fitting(part, misfit) for part in value)
+    (fails, name), tensor = misfit, as_tensor(value)
+    failure = _raise(name).astype(tensor.dtype)
+    return elementwise("fitting", lambda own: tirx.if_then_else(fails, failure, own), tensor)
 
 
 def _selected_by(tensor: te.Tensor) -> Sequence[te.Tensor]:

@@ -4,6 +4,7 @@ import functools
 import math
 import re
 
+import dask.array as da
 import numpy as np
 import pytest
 
@@ -307,3 +308,8 @@ def test_bad_input(call, error, words):
 def test_a_star_import_hides_no_more_built_ins():
     assert not {"filter", "sum", "min", "max"} & set(ac.__all__)
     assert {"filter", "sum", "min", "max"} <= set(dir(ac))
+
+
+def test_a_place_on_dask_meets_no_fault_that_was_left_out():
+    place, b = ac.fuse(lambda b: (60 // b[b != 0]).argmax()), np.array([2, 0, 4, 1])
+    assert place(da.from_array(b, 2)).compute() == 2

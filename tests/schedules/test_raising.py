@@ -19,6 +19,17 @@ CASES = {
     "column": (lambda x: x[:, 1] * 0.5, GOOD, GOOD[:, :1], ac.BoundsError),
     "argmax": (lambda x: x.argmax(1), GOOD, GOOD[:, :0], ac.ShapeError),
     "float max": (lambda x: (x * 0.5).max(1), GOOD, GOOD[:, :0], ac.ShapeError),
+    "selected divisor": (lambda x: 100 // x[x != 3], GOOD, ZEROED, ac.DivisionByZeroError),
+    "left-out divisor": (lambda x: 100 // x[x != 0], ZEROED, GOOD, ac.ShapeError),
+    "squeeze": (lambda x: x.squeeze(1), GOOD[:, :1], GOOD, ac.ShapeError),
+    "sliced clash": (lambda x: (x[0] + x[:, 0])[1:].sum(), GOOD[:2], GOOD, ac.ShapeError),
+    "joined clash": (
+        lambda x: np.hstack([x[0] + x[:, 0], x[0]]).sum(),
+        GOOD[:2],
+        GOOD,
+        ac.ShapeError,
+    ),
+    "where": (lambda x: x[0].sum(where=x[:, 0] > 2), GOOD[:2], GOOD[:, :1], ac.ShapeError),
 }
 
 
@@ -28,11 +39,11 @@ def scheduled(function):
 
 
 def check_errors():
-    for function, good, bad, error in CASES.values():
+    for name, (function, good, bad, error) in CASES.items():
         module, expected = tvm.tirx.build(scheduled(function), "llvm"), function(good)
         out = np.zeros_like(expected)
         te_builds.call(module, [good], [out])
-        assert np.array_equal(out, expected)
+        assert np.array_equal(out, expected), name
         with pytest.raises(error):
             te_builds.call(module, [bad], [out])
 
@@ -47,3 +58,10 @@ def test_an_error_keeps_its_class_on_any_threads(threads):
 def test_a_check_of_sizes_costs_no_threads(name):
     text = scheduled(CASES[name][0]).script()
     assert text.rindex("raise_") < text.index("T.parallel")
+
+
+def test_a_compiled_squeeze_checks_its_size_too():
+    kernel = ac.compile(lambda x: x.squeeze(1), ac.Spec(("n", "m"), "int32"))
+    assert np.array_equal(kernel(GOOD[:, :1]), GOOD[:, 0])
+    with pytest.raises(ac.ShapeError):
+        kernel(GOOD)
