@@ -28,7 +28,7 @@ from akg_compare.te.broadcasting import common_shape, compute, elementwise, size
 from akg_compare.te.comparisons import as_bool
 from akg_compare.te.kernel import spread
 from akg_compare.te.stages import as_tensor
-from akg_compare.tir.expressions import ZERO, int64
+from akg_compare.tir.expressions import ZERO, Expr, int64
 
 # The start of the tag of a stage that raises at a fault. Its inputs are a mask and the values.
 _CHECKED = "akg.checked."
@@ -130,15 +130,14 @@ class Leaves:
             if (row := row_of(term)) and row.form is Form.SELECTION:
                 # One loop needs neither the mask's bits nor their counts.
                 masked = terms[term.operands[0]].operands[0]
+                # A fault's flag takes its shape from the tuple, and would bring them back.
                 terms[term.operands[0]] = terms[masked]
                 terms[position] = term._replace(operands=(masked, terms[masked].operands[1]))
         values: dict[int, stages.Value] = {}
         extents = {str(symbol): extent for extent, symbol in self._symbols}
         shaping = views.Shaping(shapes, extents, _unmet)
-        misfits: list[tuple[Any, str]] = []
-        for position in reachable(terms, program.results):
+        for position in (used := reachable(terms, program.results)):
             op, sources, dtype, detail = term = terms[position]
-            misfits += _misfits(term, shapes, shaping)
             if op is Op.ARGUMENT:
                 values[position] = _recast(self.tensors[term.place], elements.carrier(dtype))
             elif op is Op.SCALAR:
@@ -164,6 +163,7 @@ class Leaves:
                 "TE cannot store a selection or bins that no output gives the length of; return "
                 "them too, or take all the operands of a step with one mask"
             )
+        misfits = _misfits([terms[at] for at in used], shapes, shaping).items()
         return [functools.reduce(_if_fitting, misfits, values[at]) for at in program.results]
 
     def _complex(self, operand: Complex, name: str) -> Node:
@@ -190,22 +190,25 @@ class Leaves:
         return self._symbols[-1][1]
 
 
-def _misfits(term: Term, shapes: Shapes, shaping: views.Shaping) -> list[tuple[Any, str]]:
-    """Return tests for wrong sizes that no output's shape would show, each with its error."""
-    if term.op is Op.MASKED:
-        pairs = [n for n in relations(term, shapes) if not (same_size(*n) or same_size(n[0], 1))]
-        sized = (map(shaping.size, pair) for pair in pairs)
-        return [(tirx.all(own != 1, own != full), "unfit") for own, full in sized]
+def _misfits(terms: Sequence[Term], shapes: Shapes, shaping: views.Shaping) -> dict[str, Expr]:
+    """Return, by its error, one test for the wrong sizes that no output's shape would show."""
+    pairs = {str(n): n for term in terms if term.op is Op.MASKED for n in relations(term, shapes)}
+    unproved = (n for n in pairs.values() if not (same_size(*n) or same_size(n[0], 1)))
+    sized = (map(shaping.size, pair) for pair in unproved)
     # A size that broadcasting worked out is -1 where it failed, and a slice or a join hides that.
-    taken = (size for each in term.operands if term.op in SHAPING for size in shapes[each])
-    shared = (size for size in taken if isinstance(size, Dim) and size.operator == "broadcast")
-    return [(shaping.size(size) < 0, "clash") for size in shared]
+    taken = (shapes[each] for term in terms if term.op in SHAPING for each in term.operands)
+    shared = {str(n): n for n in sum(taken, ()) if isinstance(n, Dim) and n.operator == "broadcast"}
+    tests = {
+        "clash": [shaping.size(size) < 0 for size in shared.values()],
+        "unfit": [tirx.all(own != 1, own != full) for own, full in sized],
+    }
+    return {name: tirx.any(*own) for name, own in tests.items() if own}
 
 
-def _if_fitting(value: stages.Value, misfit: tuple[Any, str]) -> stages.Value:
+def _if_fitting(value: stages.Value, misfit: tuple[str, Expr]) -> stages.Value:
     if isinstance(value, tuple):
         return tuple(_if_fitting(part, misfit) for part in value)
-    (fails, name), tensor = misfit, as_tensor(value)
+    (name, fails), tensor = misfit, as_tensor(value)
     failure = _raise(name).astype(tensor.dtype)
     return elementwise("fitting", lambda own: tirx.if_then_else(fails, failure, own), tensor)
 
