@@ -15,8 +15,9 @@ from akg_compare.trace.containers import (
     Role,
     Template,
 )
+from akg_compare.trace.rich.frames import Table
 from akg_compare.trace.rich.value import Rich
-from akg_compare.trace.stand_ins import Items, Table, Unopened
+from akg_compare.trace.stand_ins import Items, Unopened
 from akg_compare.trace.storage import Storage
 from akg_compare.trace.tracing import Trace
 from akg_compare.trace.values import (

@@ -22,9 +22,10 @@ from akg_compare.trace.arguments import Made
 from akg_compare.trace.captures import is_constant
 from akg_compare.trace.rich import nulls
 from akg_compare.trace.rich import results as rich
+from akg_compare.trace.rich.frames import Table
 from akg_compare.trace.rich.steps import as_rich
 from akg_compare.trace.rich.value import Rich, values_of
-from akg_compare.trace.stand_ins import Items, Table
+from akg_compare.trace.stand_ins import Items
 from akg_compare.trace.tracing import Access, Lesson, Trace
 from akg_compare.trace.values import Number, Traced, is_python, lift
 

@@ -19,10 +19,11 @@ import numpy as np
 from akg_compare import dtypes
 from akg_compare.interop.kinds import Listed
 from akg_compare.trace import bytecode, table, type_tests
+from akg_compare.trace.rich.frames import Table
 from akg_compare.trace.spellings.attributes import in_torch
 from akg_compare.trace.spellings.common import cast
 from akg_compare.trace.spellings.creation import MADE_FROM_SHAPES
-from akg_compare.trace.stand_ins import Lookup, Table
+from akg_compare.trace.stand_ins import Lookup
 from akg_compare.trace.tracing import LARGE, Lesson, Trace, current_trace, trace
 from akg_compare.trace.values import (
     Traced,

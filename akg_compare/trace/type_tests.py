@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
+from akg_compare.trace.rich.frames import Table
 from akg_compare.trace.rich.value import Rich
 from akg_compare.trace.spellings.common import dtype_of
-from akg_compare.trace.stand_ins import Items, Lookup, Table, Unopened
+from akg_compare.trace.stand_ins import Items, Lookup, Unopened
 from akg_compare.trace.tracing import trace
 from akg_compare.trace.values import Traced, is_python, plain
 

@@ -12,6 +12,7 @@ from akg_compare.interop.columns import frames, reading
 from akg_compare.interop.columns.column import Column, Opaque, Time, Unit
 from akg_compare.shapes.rules import normalise_axis
 from akg_compare.trace.rich import nulls, ticks, times, units
+from akg_compare.trace.rich.frames import Table, row_numbers
 from akg_compare.trace.rich.value import (
     JOINING,
     MOVING,
@@ -25,7 +26,7 @@ from akg_compare.trace.rich.value import (
     values_of,
 )
 from akg_compare.trace.spellings.common import can_cast, cast, dtype_of, rank_of
-from akg_compare.trace.stand_ins import Items, Table, row_numbers
+from akg_compare.trace.stand_ins import Items
 from akg_compare.trace.table import SPELLINGS, spelled
 from akg_compare.trace.values import Traced, array, plain
 
