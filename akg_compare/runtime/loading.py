@@ -3,10 +3,10 @@
 import _ctypes
 import ctypes
 import itertools
-import os
 import weakref
 
 from akg_compare.errors import TargetError
+from akg_compare.runtime.storage import memory_file
 
 _loads = itertools.count(1)
 
@@ -19,7 +19,7 @@ class Library:
         # are reused. So spell the same folder in a new way each time.
         detour = f"{next(_loads):b}".replace("0", "/").replace("1", "./")
         try:
-            with open(os.memfd_create("akg-compare"), "wb") as memory:
+            with open(memory_file(), "wb") as memory:
                 memory.write(image)
                 memory.flush()
                 self._library = ctypes.CDLL(f"/proc/self/fd/{detour}{memory.fileno()}")

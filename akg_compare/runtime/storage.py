@@ -1,9 +1,21 @@
-"""Writing files so that a reader sees all of one or none of it."""
+"""Files that no reader sees half written: renamed into place, or with no name at all."""
 
 import contextlib
+import ctypes
 import os
 from collections.abc import Iterator
 from pathlib import Path
+
+_MFD_CLOEXEC = 1
+
+
+def memory_file() -> int:
+    """Return the descriptor of a new file that needs no disk."""
+    # A Python built against an old glibc, as conda-forge's is, has no `os.memfd_create`.
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"akg-compare", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    return descriptor
 
 
 @contextlib.contextmanager

@@ -27,6 +27,7 @@ from typing import Any
 from akg_compare.errors import Error, TargetError
 from akg_compare.forks import no_fork
 from akg_compare.runtime import source
+from akg_compare.runtime.storage import memory_file
 
 IDLE_SECONDS = 60.0
 
@@ -92,7 +93,7 @@ class Worker:
         try:
             with no_fork:
                 self._connection, theirs = multiprocessing.connection.Pipe()
-                self._log, watched, lifeline = os.memfd_create("akg-compare"), *os.pipe()
+                self._log, watched, lifeline = memory_file(), *os.pipe()
                 self._ends = contextlib.ExitStack()
                 for descriptor in (self._log, watched, lifeline):
                     self._ends.enter_context(open(descriptor, "rb", buffering=0))  # noqa: SIM115
