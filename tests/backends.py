@@ -14,7 +14,7 @@ import akg_compare as ac
 from akg_compare import dtypes
 from akg_compare.interop import dlpack, kinds
 from akg_compare.interop.device_arrays import DeviceArray
-from akg_compare.plan import commands
+from akg_compare.plan import commands, encoding
 from akg_compare.plan.views import View
 from akg_compare.runtime import _native, driver, worker
 from tests import emulator
@@ -120,7 +120,7 @@ class Cuda:
         target = driver.target_of(0).name
         image = worker.call("akg_compare.codegen.nvrtc:compile_source", source, target).cubin
         launch = commands.launch(driver.kernel_in(image), 0, blocks, threads, addresses)
-        listed = commands.encode([], [launch])
+        listed = encoding.encode([], [launch])
         assert _native.queue((listed, (), 0, False, False), None, [], 0, 0) == 0
 
     def _upload(self, low, high, device):

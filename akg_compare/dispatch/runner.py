@@ -17,8 +17,8 @@ from akg_compare.interop.session import Session
 from akg_compare.ir.faults import FAILURES
 from akg_compare.ir.ops import Op
 from akg_compare.ir.program import Program
-from akg_compare.plan import calls, commands, families, launching, passes, scalars
-from akg_compare.plan.commands import Command, Number, Status
+from akg_compare.plan import calls, commands, encoding, families, launching, passes, scalars
+from akg_compare.plan.commands import Command, Listed, Number, Status
 from akg_compare.plan.views import View
 from akg_compare.runtime import _native, driver, kernels, settings, targets
 from akg_compare.runtime.targets import Target
@@ -62,7 +62,7 @@ class Request(NamedTuple):
 class Work(NamedTuple):
     """A request's commands, the arrays that those write, and what keeps their kernels loaded."""
 
-    commands: Iterable[Number]
+    commands: Iterable[Listed]
     arrays: Views
     elements: int
     keep: object
@@ -269,7 +269,7 @@ class Runner:
         work = self.work(request._replace(is_capturing=is_capturing))
         varying = [at for at in terms if isinstance(values[at], Command)]
         inputs = [*queue, result, *operands, *(geometry if work.is_family else ())]
-        code = commands.encode(inputs, work.commands, [values[at] for at in varying])
+        code = encoding.encode(inputs, work.commands, [values[at] for at in varying])
         types = tuple(dtypes.to_numpy(view.dtype) for view in work.arrays)
         count, is_family = len(self.program.results), work.is_family
         is_long = bool(queue) or work.elements >= _RELEASE_GIL_FROM

@@ -10,7 +10,7 @@ from akg_compare.errors import OptionError
 from akg_compare.export import header
 from akg_compare.export.design import Design, numbered
 from akg_compare.export.interface import Interface
-from akg_compare.plan import commands, launching, scalars, variants
+from akg_compare.plan import commands, encoding, launching, scalars, variants
 from akg_compare.plan.commands import Code, Command, Number, Status, at_most, compute, negation
 from akg_compare.plan.steps import MAX_ELEMENTS
 from akg_compare.runtime.cache import Binary
@@ -35,7 +35,7 @@ def build(name: str, design: Design) -> Binary:
         kernels.append(launching.Kernel(Command(), launch))
     is_cuda = target.kind == "cuda"
     listed = launching.commands_for(plan, kernels, frame.memory, frame.scalars, is_cuda)
-    encoded = commands.encode([*frame.numbers, *(kernel.address for kernel in kernels)], listed)
+    encoded = encoding.encode([*frame.numbers, *(kernel.address for kernel in kernels)], listed)
     source = launcher(modules, target, len(frame.numbers), encoded)
     source += _function(name, interface, target)
     # Several exports can share a program: each keeps its symbols to itself and binds to its own.
@@ -148,7 +148,7 @@ def _function(name: str, interface: Interface, target: Target) -> str:
     frame += [stride for view in views[: len(interface.arrays)] for stride in view.strides]
     steps.append(commands.call(entry := Command(), 0, [*frame, *given]))
     inputs = ", ".join(each.number for each in parameters if each.number)
-    lists = (commands.encode([*numbers, entry], each) for each in (checks, steps))
+    lists = (encoding.encode([*numbers, entry], each) for each in (checks, steps))
     checking, running = (_c(array.array("q", each)) for each in lists)
     features = " && ".join(f'akg_cpu_has("{feature}") == 1' for feature in target.features) or "1"
     return f"""\

@@ -6,12 +6,11 @@ count can be one that is known only at the call, or one that an earlier kernel f
 
 from __future__ import annotations
 
-import array
 import enum
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from enum import auto
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from akg_compare import dtypes
 from akg_compare.plan.views import View
@@ -42,18 +41,34 @@ class Status(enum.IntEnum):
     CUDA_FAILED = 1000
 
 
+class Use(enum.Enum):
+    """What a command does to memory. Nothing may write it after a READ, as it may after a PEEK."""
+
+    READ, PEEK, WRITE = auto(), auto(), auto()
+
+
+class Extent(NamedTuple):
+    """The memory that a command touches, if `when` is not 0.
+
+    That is `nbytes` at `address`, and again at each turn of some loops: their counts and strides.
+    """
+
+    use: Use
+    address: Number
+    nbytes: Number
+    loops: Sequence[tuple[Number, Number]] = ()
+    when: Number = 1
+
+
 class Command:
-    """One step. With no code, it is a number that the caller gives."""
+    """One step. With no code, it is a number that the caller gives, or that a `Found` does."""
 
-    __slots__ = ("code", "operands")
+    __slots__ = ("code", "extents", "operands")
 
-    def __init__(self, code: Code = Code.INPUT, *operands: Number) -> None:
-        self.code, self.operands = code, operands
-
-    def become(self, other: Command) -> Command:
-        """Turn a stand-in, which later commands take already, into the step that gives it."""
-        self.code, self.operands = other.code, other.operands
-        return self
+    def __init__(
+        self, code: Code = Code.INPUT, *operands: Number, extents: Sequence[Extent] = ()
+    ) -> None:
+        self.code, self.operands, self.extents = code, operands, extents
 
     def __add__(self, other: Number) -> Number:
         return self if other == 0 else compute(Code.ADD, self, other)
@@ -71,6 +86,16 @@ class Command:
 
 Number: TypeAlias = Command | int
 Numbers = Sequence[Number]
+
+
+class Found(NamedTuple):
+    """The step from which on a stand-in has a value. No earlier one may take it."""
+
+    stand_in: Command
+    value: Number
+
+
+Listed: TypeAlias = Number | Found
 
 _FOLDED: dict[Code, Callable[..., int]] = {
     Code.FLOOR_DIVIDE: operator.floordiv,
@@ -107,6 +132,14 @@ def require(condition: Number, status: Status, value: Number = 0) -> Number:
     return value if is_sure else Command(Code.REQUIRE, value, condition, status)
 
 
+def as_int64(number: Number) -> Number:
+    """End the list unless a kernel can take this number whole."""
+    if isinstance(number, Command) and number.code is Code.INPUT:
+        return number
+    fits = compute(Code.AND, at_most(-(2**63), number), at_most(number, 2**63 - 1))
+    return require(fits, Status.SCALAR_OVERFLOW, fits and number)
+
+
 def allocate(number: int, view: View, maker: Number | None = None) -> Command:
     """Have the caller, or the `maker` that it was given, make its array of this number."""
     request = view.nbytes, number, *view.shape, *view.byte_strides
@@ -123,71 +156,35 @@ def scratch(size: Number) -> Number:
     return size and Command(Code.SCRATCH, size)
 
 
-def fill(address: Number, count: Number, dtype: str, value: float) -> Number:
-    """Set `count` elements."""
-    bits = dtypes.bits_of(value, dtype)
-    return count and Command(Code.FILL, address, count, dtypes.itemsize(dtype), bits)
+def fill(address: Number, count: Number, dtype: str, value: float, when: Number = 1) -> Number:
+    """Set `count` elements, if `when` is 1."""
+    size, bits = dtypes.itemsize(dtype), dtypes.bits_of(value, dtype)
+    extent = Extent(Use.WRITE, address, count * size, (), when)
+    return when and Command(Code.FILL, address, count * when, size, bits, extents=[extent])
 
 
-def read(address: Number, dtype: str) -> Command:
+def read(address: Number, dtype: str, use: Use = Use.READ) -> Command:
     """Wait for the device. Gives an element's bits, as an integer that is not negative."""
-    return Command(Code.READ, address, dtypes.itemsize(dtype))
+    size = dtypes.itemsize(dtype)
+    return Command(Code.READ, address, size, extents=[Extent(use, address, size)])
 
 
-def launch(kernel: Number, stack: Number, tasks: Number, threads: Number, frame: Numbers) -> Number:
-    """Run a kernel in `tasks` parts, or in as many blocks of `threads`. No tasks run nothing."""
-    return tasks and Command(Code.LAUNCH, kernel, stack, tasks, threads, *frame)
+def launch(
+    kernel: Number,
+    stack: Number,
+    tasks: Number,
+    threads: Number,
+    frame: Numbers,
+    extents: Sequence[Extent] = (),
+    code: Code = Code.LAUNCH,
+) -> Number:
+    """Run a kernel in `tasks` parts, or in as many blocks of `threads`. No tasks run nothing.
 
-
-def launch_first(kernel: Number, stack: Number, tasks: Number, frame: Numbers) -> Number:
-    """Run only the first part of a CPU kernel, on the caller's thread."""
-    return tasks and Command(Code.LAUNCH_FIRST, kernel, stack, tasks, 0, *frame)
+    LAUNCH_FIRST runs only the first part of a CPU kernel, on the caller's thread.
+    """
+    return tasks and Command(code, kernel, stack, tasks, threads, *frame, extents=extents)
 
 
 def call(entry: Number, stack: Number, frame: Numbers) -> Command:
     """Run an export's entry on the host. Its status may end the list."""
     return Command(Code.CALL, entry, stack, 1, 0, *frame)
-
-
-def encode(inputs: Numbers, steps: Iterable[Number], scalars: Numbers = ()) -> bytes:
-    """Return a list for the launcher. Whatever a step takes is run just before its first use.
-
-    `scalars` are worked out first, unless the caller gives them too, after the inputs.
-    """
-    registers: dict[Number, int] = {each: place for place, each in enumerate(inputs)}
-    first = [0] * (len(inputs) + len(scalars))
-    code: list[int] = []
-    known: dict[object, int] = {}
-
-    def place_of(number: Number, taken: list[int]) -> int:
-        if isinstance(number, Command):
-            # Equal arithmetic is done once.
-            key = (number.code, *taken) if number.code <= Code.REQUIRE else number
-            if known.setdefault(key, len(first)) < len(first):
-                return known[key]
-            code.extend((number.code, len(first), len(taken), *taken))
-        first.append(number if isinstance(number, int) else 0)
-        return len(first) - 1
-
-    def register_of(root: Number) -> int:
-        pending = [root]
-        while pending:
-            number = pending[-1]
-            operands = () if number in registers else getattr(number, "operands", ())
-            if waiting := [each for each in operands if each not in registers]:
-                pending += reversed(waiting)
-            elif pending.pop() not in registers:
-                registers[number] = place_of(number, [registers[each] for each in operands])
-        return registers[root]
-
-    for place, scalar in enumerate(scalars, len(inputs)):
-        code.extend((Code.OR, place, 2, *[register_of(scalar)] * 2))
-    registers.update((scalar, place) for place, scalar in enumerate(scalars, len(inputs)))
-    body = len(code)
-    known.clear()
-    for step in steps:
-        register_of(step)
-    frame = max((len(each.operands) for each in registers if isinstance(each, Command)), default=0)
-    header = array.array("q", (len(first), frame, len(inputs), len(scalars), body, len(code)))
-    values = (value.to_bytes(16, "little", signed=True) for value in first)
-    return b"".join((header, *values, array.array("q", code)))

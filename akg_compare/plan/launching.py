@@ -8,11 +8,23 @@ from typing import NamedTuple
 from akg_compare import dtypes
 from akg_compare.ir.reductions import REDUCTIONS, Form
 from akg_compare.plan import commands
-from akg_compare.plan.commands import Code, Number, Numbers, Status, at_most, compute, negation
+from akg_compare.plan.commands import (
+    Code,
+    Extent,
+    Found,
+    Listed,
+    Number,
+    Numbers,
+    Status,
+    Use,
+    at_most,
+    compute,
+    negation,
+)
 from akg_compare.plan.expressions import NO_ARRAY
 from akg_compare.plan.passes import Pass
 from akg_compare.plan.steps import MAX_ELEMENTS, Plan, Step
-from akg_compare.shapes.dims import Shape, symbols_in
+from akg_compare.shapes.dims import symbols_in
 
 Numbered = Mapping[int, Number]
 
@@ -56,13 +68,14 @@ class Memory(NamedTuple):
 
 def commands_for(
     plan: Plan, kernels: Sequence[Kernel], memory: Memory, scalars: Numbered, is_cuda: bool
-) -> Iterator[Number]:
+) -> Iterator[Listed]:
     """Yield a call's commands.
 
     All that can fail comes before the first write, but for what only the data can show.
     """
     addresses, numbers = {NO_ARRAY: 0, **memory.given}, {n: at for at, n in enumerate(plan.arrays)}
-    late = {array for array, (shape, _) in plan.split.arrays.items() if _is_found(shape, plan)}
+    found = plan.split.lengths.keys()
+    late = {array for array, (shape, _) in plan.split.arrays.items() if found & symbols_in(shape)}
     stand_ins: list[Number] = []
 
     def allocated(arrays: Iterable[int]) -> Iterator[Number]:
@@ -82,16 +95,19 @@ def commands_for(
     yield from plan.checks
     yield from allocated(array for array in plan.arrays if array not in late)
     for work in plan.split.passes:
-        if not late.intersection(work.inputs + work.outputs):
+        if not work.lengths:
             yield from _checks(work)
     for work in plan.split.passes:
         yield from (*_checks(work), *allocated(work.outputs))
+        if work.elements == 0:
+            # Later passes may read what this one has no need to write.
+            yield from (commands.fill(addresses[array], 0, "bool", 0) for array in work.outputs)
         for array, row in work.reductions:
             # No kernel runs on nothing, and every total is then the identity.
             view = plan.arrays[array]
-            has_identity = row.form not in (Form.SELECTION, Form.ORDERED)
-            count = view.size * negation(work.elements) * has_identity
-            yield commands.fill(addresses[array], count, view.dtype, row.identity(view.dtype))
+            when = negation(work.elements) * (row.form not in (Form.SELECTION, Form.ORDERED))
+            identity = row.identity(view.dtype)
+            yield commands.fill(addresses[array], view.size, view.dtype, identity, when)
         for step, kernel in zip(plan.steps, kernels, strict=True):
             if step.work.turn == work.turn:
                 starts = zip(work.inputs + work.outputs, step.offsets, strict=True)
@@ -104,12 +120,8 @@ def commands_for(
             yield commands.require(negation(has_failed), Status[plan.split.faults[flag].name])
         for array in (array for array in work.outputs if array in plan.lengths):
             size, checks = plan.lengths[array]
-            yield from (size.become(commands.read(addresses[array], "int64")), *checks)
+            yield from (Found(size, commands.read(addresses[array], "int64")), *checks)
     yield commands.require(negation(sum(stand_ins)), Status.NO_ROOM)
-
-
-def _is_found(shape: Shape, plan: Plan) -> bool:
-    return not symbols_in(shape).isdisjoint(plan.split.lengths)
 
 
 def _checks(work: Pass) -> Iterator[Number]:
@@ -126,19 +138,22 @@ def run(
     (grain, most_tasks, threads, stack, fills), sinks = kernel.launch, step.work.expression.sinks
     outputs, frame = pointers[-len(sinks) :], [*pointers, *scalars, *step.arguments]
     runs = step.condition * compute(Code.LESS, 0, step.elements)
+    pairs = zip(pointers, step.footprints, strict=False)
+    extents = [own._replace(address=address, when=runs) for address, own in pairs]
     rows = [REDUCTIONS[sink.reduction] if sink.reduction else None for sink in sinks]
     for sink, row, address, size, limit in zip(sinks, rows, outputs, sizes, fills, strict=True):
         if row and limit:
-            count = size * at_most(size, limit) * runs
-            yield commands.fill(address, count, sink.dtype, row.identity(sink.dtype))
+            when = at_most(size, limit) * runs
+            yield commands.fill(address, size, sink.dtype, row.identity(sink.dtype), when)
         if row and row.padding:
             end = address + size * dtypes.itemsize(sink.dtype)
-            yield commands.fill(end + -row.padding, runs * row.padding, "uint8", 0)
+            yield commands.fill(end + -row.padding, row.padding, "uint8", 0, runs)
     if folded := [size for row, size in zip(rows, sizes, strict=True) if row and row.fold]:
         parts = _parts(step, folded[0]) * runs
         shares = compute(Code.LESS, 1, parts)
-        board = commands.scratch(shares * (parts * folded[0] * len(folded) * PART_BYTES + 8))
-        yield commands.fill(board, shares, "int64", 0)
+        nbytes = shares * (parts * folded[0] * len(folded) * PART_BYTES + 8)
+        yield commands.fill(board := commands.scratch(nbytes), shares, "int64", 0)
+        extents.append(Extent(Use.WRITE, board, nbytes))
         frame += board, parts
     if is_cuda:
         tasks = compute(Code.FLOOR_DIVIDE, step.elements + grain + -1, grain)
@@ -153,11 +168,12 @@ def run(
             first and first.stops_early and (step.loops.layout.rank == 1 or not first.is_bounded)
         )
         if tries and is_final and not others and sizes[0] == 1:
-            before = commands.read(outputs[0], sinks[0].dtype)
-            yield from (before, commands.launch_first(kernel.address, stack, parts * tries, frame))
-            runs *= compute(Code.EQUAL, before, commands.read(outputs[0], sinks[0].dtype))
+            before, after = (commands.read(outputs[0], sinks[0].dtype, Use.PEEK) for _ in range(2))
+            first_part = kernel.address, stack, parts * tries, 0, frame, extents
+            yield from (before, commands.launch(*first_part, Code.LAUNCH_FIRST), after)
+            runs *= compute(Code.EQUAL, before, after)
     tasks = compute(Code.MINIMUM, tasks, most_tasks) * runs
-    yield commands.launch(kernel.address, stack, tasks, threads, frame)
+    yield commands.launch(kernel.address, stack, tasks, threads, frame, extents)
 
 
 def _parts(step: Step, results: Number) -> Number:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from akg_compare.ir import inference
 from akg_compare.ir.inference import Shapes
-from akg_compare.ir.ops import Fault, Op
+from akg_compare.ir.ops import SHAPING, Fault, Op
 from akg_compare.ir.program import Program, Term, reachable
 from akg_compare.ir.reductions import REDUCTIONS, Form, Reduction, base_of, row_of
 from akg_compare.plan import storing
@@ -19,7 +19,7 @@ from akg_compare.plan.expressions import Axes, Cut, Expression, MustStore, Read,
 from akg_compare.plan.views import View
 from akg_compare.plan.writes import Place, Write, writes_of
 from akg_compare.shapes import sizes
-from akg_compare.shapes.dims import Dim, Shape, Size, same_size
+from akg_compare.shapes.dims import Dim, Shape, Size, same_size, symbols_in
 from akg_compare.shapes.views import Condition, Index, Reshaped
 
 
@@ -38,6 +38,8 @@ class Pass(NamedTuple):
     places: tuple[Place | None, ...]
     # Its turn among the call's passes.
     turn: int
+    # The lengths that earlier passes must have found.
+    lengths: frozenset[str] = frozenset()
 
     @property
     def elements(self) -> int:
@@ -185,10 +187,15 @@ def _split(
     kept: set[int],
 ) -> Passes:
     depth: dict[int, int] = {}
+    # Each length that the data decides, by its symbol: the term that starts with it.
+    finders: dict[str, int] = {}
     stored = [*program.results, *dict.fromkeys(program.faults)]
     for position in needed:
         waits, (op, operands, _, _) = _stored_operands(terms, position, kept), terms[position]
-        depth[position] = max((depth[n] + (n in waits) for n in operands), default=0)
+        if (length := _length_of(terms, terms[position])) is not None:
+            finders[shapes[position][0].name] = length
+        after = [depth[finders[n]] + 1 for n in symbols_in(shapes[position]) & finders.keys()]
+        depth[position] = max((*after, *(depth[n] + (n in waits) for n in operands)), default=0)
         # A patch goes over what is beneath it, which is written one pass earlier.
         depth[position] += op is Op.PATCHED or base_of(terms[position]) is not None
         stored += (each for each in waits if each not in stored)
@@ -207,18 +214,19 @@ def _split(
         taken = tuple(cut.inputs), tuple(cut.reads), outputs, tuple(cut.scalars)
         reduced, places = zip(*((_axes(terms, n), n.place) for n in writes), strict=True)
         rest = reduced, tuple(cut.numbers), places, len(passes)
-        passes.append(Pass(cut.expression, writes[0].shape, *taken, *rest))
+        work = Pass(cut.expression, writes[0].shape, *taken, *rest)
+        passes.append(work._replace(lengths=frozenset(symbols_in(work.sizes) & finders.keys())))
         pairs += cut.relations
 
     arrays = {n: Array(shapes[p], terms[p].dtype) for n, p in enumerate(stored, first)}
     results = tuple(range(first, first + len(program.results)))
     causes = program.causes or [Fault.DIVISION_BY_ZERO] * len(program.faults)
     faults = {array_of[flag]: cause for flag, cause in zip(program.faults, causes, strict=True)}
-    found = ((position, _length_of(terms, terms[position])) for position in stored)
-    lengths = {shapes[p][0].name: array_of[length] for p, length in found if length is not None}
+    lengths = {name: array_of[length] for name, length in finders.items()}
     masked = (terms[position] for position in needed if terms[position].op is Op.MASKED)
     pairs += [pair for term in masked for pair in inference.relations(term, shapes)]
     pairs += _broadcasts(passes, [*argument_shapes, *(each.shape for each in arrays.values())])
+    pairs += (pair for position in needed for pair in _absorbed(terms[position], position, shapes))
     unsure = (n for n in pairs if Dim in map(type, n) and not same_size(*n) and str(n[0]) != "1")
     relations = tuple({str(pair): pair for pair in unsure}.values())
     conditions = {
@@ -235,6 +243,21 @@ def _broadcasts(passes: Sequence[Pass], shapes: Sequence[Shape]) -> Iterator[tup
     for work in passes:
         for array, read in work.taken(Op.INPUT):
             yield from zip(shapes[array][::-1], read.shape[::-1], strict=True)
+
+
+def _absorbed(term: Term, position: int, shapes: Shapes) -> Iterator[tuple[Size, Size]]:
+    """Yield each symbolic size that a step broadcasts to a fixed one, even if nothing reads it."""
+    is_elementwise = term.op not in (
+        Op.REDUCE,
+        Op.UNROLLED,
+        Op.RANGE,
+        Op.EXPAND,
+        Op.MASKED,
+        *SHAPING,
+    )
+    for each in term.operands if is_elementwise else ():
+        pairs = zip(shapes[each][::-1], shapes[position][::-1], strict=False)
+        yield from (pair for pair in pairs if isinstance(pair[1], int))
 
 
 def _stored_operands(terms: Sequence[Term], position: int, kept: set[int]) -> list[int]:

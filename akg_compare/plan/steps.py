@@ -1,14 +1,15 @@
 """Lays out one pass for its operands' shapes and strides, for any target."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from akg_compare import dtypes
 from akg_compare.ir.ops import Op
-from akg_compare.ir.reductions import Form
+from akg_compare.ir.reductions import REDUCTIONS, Form
 from akg_compare.plan import layout
-from akg_compare.plan.commands import Code, Command, Number, Numbers, compute
+from akg_compare.plan.commands import Code, Command, Extent, Number, Numbers, Use, as_int64, compute
 from akg_compare.plan.expressions import Axes, Expression
 from akg_compare.plan.layout import Layout, Loops, Operand
 from akg_compare.plan.passes import Pass, Passes
@@ -42,6 +43,8 @@ class Step(NamedTuple):
     condition: Number = 1
     # The bytes from each array's first element to the first that the kernel reads or writes.
     offsets: Numbers = ()
+    # What it touches of each array, from there.
+    footprints: Sequence[Extent] = ()
 
     @property
     def signature(self) -> Signature:
@@ -54,7 +57,8 @@ class Step(NamedTuple):
     def on(self, work: Pass, views: Views) -> "Step":
         """Return the step with its numbers taken from these sizes and strides."""
         arguments = self.loops.arguments(work.shape, seen_by(work, views))
-        arguments += work.numbers
+        footprints = [*_footprints(work, views, self.loops.layout, arguments)]
+        arguments += map(as_int64, work.numbers)
         for array, read in work.taken(Op.TABLE):
             length = views[array].nbytes // dtypes.itemsize(read.dtype)
             # A table of several axes has no gaps.
@@ -63,7 +67,30 @@ class Step(NamedTuple):
         every = (*(read.axes for read in work.reads), *work.places)
         pairs = zip(work.inputs + work.outputs, every, strict=True)
         offsets = [_offset(views.get(array), axes or ()) for array, axes in pairs]
-        return self._replace(arguments=arguments, offsets=offsets)
+        return self._replace(arguments=arguments, offsets=offsets, footprints=footprints)
+
+
+def _footprints(work: Pass, views: Views, loops: Layout, arguments: Numbers) -> Iterator[Extent]:
+    """Yield what a kernel touches of each array, by the extents and strides that it is given."""
+    counts, free = arguments[: loops.rank], iter(arguments[loops.rank :])
+    kinds = [*((Use.READ, each.dtype, each.op, ()) for each in work.reads)] + [
+        (Use.WRITE, sink.dtype, sink.reduction, axes)
+        for sink, axes in zip(work.expression.sinks, work.reduced, strict=True)
+    ]
+    for array, access, (use, dtype, how, axes) in zip(
+        work.inputs + work.outputs, loops.accesses, kinds, strict=True
+    ):
+        size, unit = dtypes.itemsize(dtype), dtypes.itemsize(dtypes.part_of(dtype))
+        strides = [(next(free) if each is None else each) * unit for each in access.strides]
+        row = REDUCTIONS.get(how) if use is Use.WRITE and how else None
+        if how is Op.TABLE or (row and row.form in SIZED):
+            # The kernel is told its length.
+            yield Extent(use, 0, views[array].nbytes)
+        elif row and row.form is not Form.TOTALS:
+            found = views[array].shape[0]
+            yield Extent(use, 0, math.prod(row.shape(work.shape, axes, False, found)) * size)
+        else:
+            yield Extent(use, 0, size, [*zip(counts, strides, strict=True)])
 
 
 # The forms of a result whose length a kernel is told.

@@ -9,7 +9,7 @@ import tvm_ffi.libinfo
 
 from akg_compare.codegen import building, linking
 from akg_compare.export.library import launcher
-from akg_compare.plan import commands, launching
+from akg_compare.plan import encoding, launching
 from akg_compare.plan.commands import Command
 from akg_compare.plan.steps import Step
 from akg_compare.runtime.targets import Target
@@ -33,7 +33,7 @@ def build(step: Step, target: Target, choices: dict[str, int]) -> str:
         step, kernel, groups[0], [1] if is_lone else groups[1], groups[2], is_cuda
     )
     frame = [*itertools.chain(*groups), elements, traffic]
-    encoded = commands.encode([*frame, address], listed)
+    encoded = encoding.encode([*frame, address], listed)
     entry = launcher({"kernel": code}, target, len(frame), encoded)
     trial = Path(__file__).with_name("trial.c").read_text()
     flags = [f"-DON_GPU={int(is_cuda)}", *(f"-I{n}" for n in tvm_ffi.libinfo.include_paths())]

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
-from akg_compare.plan import commands, launching
-from akg_compare.plan.commands import Command, Status
+from akg_compare.plan import commands, encoding, launching
+from akg_compare.plan.bounds import Bounds
+from akg_compare.plan.commands import Command, Extent, Found, Status, Use
 from akg_compare.plan.views import View
 from akg_compare.runtime import _native, driver, kernels, targets
 from tests.oracle import assert_same
@@ -23,7 +24,7 @@ def sevens_for_each_true(target, queue=()):
     found = commands.read(total, "int64")
     result = commands.allocate(0, View.dense("int16", [found]))
     listed = [*counting, result, commands.fill(result, found, "int16", 7)]
-    encoded = commands.encode([*queue, Command(), mask], listed)
+    encoded = encoding.encode([*queue, Command(), mask], listed)
     return encoded, (np.dtype("int16"), np.dtype("int64")), 1, False, False, loaded
 
 
@@ -57,6 +58,97 @@ def test_a_failed_requirement_ends_the_list():
         commands.require(commands.at_most(limit, 127), Status.SCALAR_OVERFLOW),
         commands.fill(address := Command(), 3, "int8", 1),
     ]
-    plan = commands.encode([address, limit], listed), (out.dtype,), 1, False, False
+    plan = encoding.encode([address, limit], listed), (out.dtype,), 1, False, False
     assert (_native.run(plan, False, [], out, 128), out.sum()) == (Status.SCALAR_OVERFLOW, 0)
     assert _native.run(plan, False, [], out, 127).sum() == 3
+
+
+# Lists that are not sound
+
+
+def eight_bytes():
+    return commands.allocate(0, View.dense("int64", ()))
+
+
+def kernel_on(*extents):
+    return commands.launch(1, 0, 1, 0, [each.address for each in extents], extents)
+
+
+def _length_before_it_is_found():
+    total, length = eight_bytes(), Command()
+    found = Found(length, commands.read(total, "int64"))
+    return [commands.fill(total, 1, "int64", 3), commands.scratch(length), found]
+
+
+def _length_found_twice():
+    return [Found(length := Command(), 1), Found(length, 2)]
+
+
+def _read_between_fill_and_kernel():
+    total = eight_bytes()
+    early = commands.read(total, "int64")
+    return [commands.fill(total, 1, "int64", 0), early, kernel_on(Extent(Use.WRITE, total, 8))]
+
+
+UNSOUND = {
+    "before the step that gives": [
+        lambda: [commands.scratch(Command())],
+        _length_before_it_is_found,
+    ],
+    "twice": [_length_found_twice],
+    "no earlier step wrote": [
+        lambda: [commands.read(eight_bytes(), "int64")],
+        lambda: [kernel_on(Extent(Use.READ, commands.scratch(8), 8))],
+    ],
+    "before the last write": [_read_between_fill_and_kernel],
+    "does not say": [lambda: [commands.launch(1, 0, 1, 0, [eight_bytes() + 4])]],
+    "past the end": [
+        lambda: [commands.fill(eight_bytes(), 9, "int8", 0)],
+        lambda: [commands.fill(eight_bytes() + 1, 1, "int64", 0)],
+        lambda: [commands.fill(eight_bytes() + -1, 1, "int8", 0)],
+        lambda: [kernel_on(Extent(Use.WRITE, eight_bytes(), 2, [(2, 4), (2, 3)]))],
+        lambda: [kernel_on(Extent(Use.WRITE, eight_bytes() + 4, 2, [(4, -2)]))],
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("cause", "listed"), [(cause, each) for cause, lists in UNSOUND.items() for each in lists]
+)
+def test_the_encoder_refuses(cause, listed):
+    with pytest.raises(encoding.UnsoundError, match=cause):
+        encoding.encode([], listed())
+
+
+def test_a_step_is_checked_by_the_numbers_that_its_kernel_takes():
+    step = step_of(ac.less, np.zeros((5, 7))[:, :6], 0.0)
+    kernel, _ = kernels.find(step, targets.host())
+
+    def into(*shape):
+        result = commands.allocate(0, View.dense("bool", shape))
+        listed = launching.run(step, kernel, [given := Command(), result], [30], [0], False)
+        return encoding.encode([given], listed)
+
+    assert into(5, 6)
+    with pytest.raises(encoding.UnsoundError, match="past the end"):
+        into(29)
+
+
+def test_an_extent_that_only_the_call_knows_is_checked_then():
+    room, count = Command(), Command()
+    result = commands.allocate(0, View.dense("int16", [room]))
+    code = encoding.encode([Command(), room, count], [commands.fill(result, count, "int16", 7)])
+    plan = code, (np.dtype("int16"),), 1, False, False
+    assert _native.run(plan, False, [], None, 3, 4) == Status.BAD_SIZE
+    assert_same(_native.run(plan, False, [], None, 3, 3), np.full(3, 7, "int16"))
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x < 1, lambda x: x.sum(0), lambda x: (x > 0).any(), lambda x: x.sum()]
+)
+def test_a_common_call_has_nothing_left_to_check(function, monkeypatch):
+    left, doubts = [], Bounds.doubts
+    monkeypatch.setattr(Bounds, "doubts", lambda *given: left.append([*doubts(*given)]) or left[-1])
+    ac.fuse(function)(np.ones((30, 20)))
+    assert left
+    assert not any(left)
