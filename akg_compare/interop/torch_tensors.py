@@ -67,7 +67,8 @@ class Torch(DLPack):
         return torch.from_numpy(array.view(_CROSSES_AS[dtype])).view(getattr(torch, dtype))
 
     def check_out(self, out: Any) -> None:
-        if out.requires_grad or out.is_conj() or out.is_neg():
+        needs_gradient = out.requires_grad and sys.modules["torch"].is_grad_enabled()
+        if needs_gradient or out.is_conj() or out.is_neg():
             raise DTypeError("out needs gradients or is a conjugate view; pass a plain tensor")
 
     def mark_written(self, out: Any) -> None:

@@ -61,6 +61,8 @@ class Arguments:
             trace.storages.append(Storage(trace, node, position))
             kind = {Role.LIST: list, Role.TUPLE: tuple}.get(template.role)
             value = Unopened(trace.storages[-1], kind) if kind else Traced(trace.storages[-1])
+            if trace.facts.libraries:
+                value._library, value._is_weak = trace.facts.libraries[position]
             return _labelled(value, template)
         if isinstance(template, Carried):
             parts = [*map(self.of, template.items)]

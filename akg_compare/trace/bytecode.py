@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
-_LIBRARIES = {"numpy", "torch", "akg_compare", "ml_dtypes", "tvm", *sys.stdlib_module_names}
+_LIBRARIES = {"numpy", "torch", "jax", "akg_compare", "ml_dtypes", "tvm", *sys.stdlib_module_names}
 _LIBRARIES |= {"pandas", "polars", "pyarrow", "xarray", "pint", "astropy"}
 
 

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from akg_compare.trace.table import SPELLINGS
+from akg_compare.trace.table import SPELLINGS, name_in_jax
 
 _MAX_VALUES, MAX_BYTES = 500, 4096
 _SCALARS = (type(None), type(...), bool, int, float, complex, str, bytes, range)
@@ -74,6 +74,8 @@ def is_constant(value: Any) -> bool:
         return value not in (np.void, np.record, np.object_, np.datetime64)
     if issubclass(kind, np.dtype | np.generic):
         return is_constant(getattr(value, "type", kind)) and not getattr(value, "metadata", None)
+    if name_in_jax(value) or kind.__name__ == "_ScalarMeta":
+        return True
     if kind is BuiltinFunctionType and value.__module__ == "torch":
         return f"torch.{value.__name__}" in SPELLINGS
     return kind is FunctionType and value.__globals__.get("__package__") == "akg_compare.api"

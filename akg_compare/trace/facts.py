@@ -1,5 +1,6 @@
 """Looks at a call's operands for what a trace may depend on, beside dtypes and sizes."""
 
+import sys
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -10,27 +11,27 @@ from akg_compare.errors import Error
 from akg_compare.interop import dlpack, kinds, torch_tensors
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.session import Session
-from akg_compare.shapes.spec import Spec
-from akg_compare.trace.tracing import Access, Facts, Lesson
+from akg_compare.trace.tracing import Access, Facts, Lesson, Library
 
 _PLAIN = {np.ndarray, list, tuple, *dtypes.WEAK_TYPES}
 # Past this much work, two arrays whose bounds overlap are taken to share memory.
 _MOST_WORK = 100_000
 
 
-def libraries_of(operands: Sequence[Any]) -> tuple[tuple[str, ...], str]:
-    """Return each operand's library, if any has spellings of its own, and torch's device."""
-    found = tuple(map(_library, operands))
-    tensors = (each for each, name in zip(operands, found, strict=True) if name == "torch")
-    device = str(next((each.device for each in tensors), "cpu"))
-    return () if set(found) <= {"", "numpy"} else found, device
-
-
-def _library(value: Any) -> str:
-    if kinds.TORCH.recognises(value):
-        return "torch"
-    is_array = hasattr(value, "shape") and len(value.shape) and not isinstance(value, Spec)
-    return "numpy" if is_array else ""
+def libraries_of(operands: Sequence[Any]) -> Facts:
+    """Return the facts that decide whose rules a step has."""
+    found = tuple(map(Library.of, operands))
+    names = [each.name for each in found]
+    if set(names) <= {"", "numpy"}:
+        return Facts()
+    device, settings = "cpu", list[Any]()
+    if "torch" in names:
+        torch, device = sys.modules["torch"], str(operands[names.index("torch")].device)
+        settings += torch.get_default_dtype(), torch.is_autocast_enabled("cuda")
+    if "jax" in names:
+        config = sys.modules["jax"].config
+        settings += config.jax_enable_x64, config.jax_numpy_dtype_promotion
+    return Facts(found, device, tuple(settings))
 
 
 def facts_of(
@@ -39,8 +40,10 @@ def facts_of(
     facts = Facts()
     if not _PLAIN.issuperset(map(type, operands)):
         place = kinds.place_of(*operands)
-        takes_host_arrays = place in (Place.HOST, Place.TRACED)
-        facts = Facts(*libraries_of(operands), place is Place.TE, takes_host_arrays)
+        is_on_host = place in (Place.HOST, Place.TRACED)
+        facts = libraries_of(operands)._replace(
+            is_compiled=place is Place.TE, is_on_host=is_on_host
+        )
     written = [at for at, name in enumerate(names) if (Lesson.ACCESS, name) in learnt]
     if facts.is_compiled or not (written or (Lesson.STRIDES,) in learnt):
         return facts
@@ -66,13 +69,15 @@ def _memory(value: Any, name: str, storages: list[int]) -> Any:
 
 
 def _access(value: Any, memory: Any) -> Access:
-    if kinds.place_of(value) is Place.DASK or type(value).__module__.startswith("jax"):
-        return Access.COPIES
+    if isinstance(value, np.generic):
+        return Access.SCALAR
+    if kinds.place_of(value) is Place.DASK:
+        return Access.NO_MEMORY
     try:
         kinds.adapter_of(value).check_out(value)
     except Error:
         return Access.READ_ONLY
-    return Access.WRITES if memory is not None and memory.flags.writeable else Access.READ_ONLY
+    return Access.WRITABLE if memory is not None and memory.flags.writeable else Access.READ_ONLY
 
 
 def _sharing(at: int, memory: Sequence[Any]) -> tuple[tuple[int, ...], tuple[int, ...]]:

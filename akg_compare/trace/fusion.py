@@ -20,7 +20,7 @@ from akg_compare.ir.nodes import Node
 from akg_compare.ir.operands import kind_of
 from akg_compare.ir.program import finish
 from akg_compare.runtime import _native
-from akg_compare.trace import running, spellings  # noqa: F401
+from akg_compare.trace import libraries, running, spellings  # noqa: F401
 from akg_compare.trace.captures import Captures, contents
 from akg_compare.trace.containers import MAX_OPERANDS, Fixed, Flattened, Operand, Role, operands_in
 from akg_compare.trace.facts import facts_of

@@ -129,7 +129,7 @@ class _Gathering:
         self.nodes: list[Node] = []
         changed = (each for each in trace.storages if each.node is not each.first)
         asked = {position: access for position, access, _, _ in trace.facts.access}
-        self.written = [n.position for n in changed if asked.get(n.position) is Access.WRITES]
+        self.written = [n.position for n in changed if asked.get(n.position) is Access.WRITABLE]
 
     def part(self, value: Any, depth: int = 0, is_flat: bool = True) -> Any:
         """`is_flat` holds for a lone result and the items of a tuple, where numbers are NumPy's."""

@@ -204,6 +204,8 @@ class Overlay:
             return lambda x: (
                 call(trace(), f".{value.__name__}", [x], {}) if isinstance(x, Traced) else value(x)
             )
+        if name := table.name_in_jax(value):
+            return lambda *given, **named: call(trace(), name, given, named)
         if table.name_in_numpy(value):
             return _Function(value, self._makes_ranges)
         return _OTHERS.get(id(value)) or self._of_torch(value) or _as_lookup(value, Lookup)

@@ -32,7 +32,7 @@ _LEFT_BEHIND = (
     "a fused function has left a traced value, which has no data, in the {} that it was given; "
     "return the value, or pass a dict, a list or a dataclass"
 )
-_NOT_THE_USERS = ("akg_compare", "numpy", "torch")
+_NOT_THE_USERS = ("akg_compare", "numpy", "torch", "jax")
 
 
 class Call(NamedTuple):

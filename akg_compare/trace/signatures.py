@@ -14,7 +14,6 @@ from akg_compare.shapes.dims import Shape
 from akg_compare.shapes.spec import Spec
 from akg_compare.trace.facts import libraries_of
 from akg_compare.trace.fusion import specialise
-from akg_compare.trace.tracing import Facts
 
 
 class Call(NamedTuple):
@@ -51,7 +50,7 @@ def trace(function: Callable[..., Any], specs: Sequence[Any], keywords: dict[str
         signature.bind(*specs, **keywords)
     except TypeError as error:
         raise DTypeError(f"the specs do not fit {name_of(function)}: {error}") from None
-    facts = Facts(*libraries_of([*specs, *named.values()]), True, False)
+    facts = libraries_of([*specs, *named.values()])._replace(is_compiled=True, is_on_host=False)
     results, runner = specialise(function, inputs, tuple(named), fixed, facts)
     if results.captured:
         cause = f"{name_of(function)} uses an array that is not among the specs"

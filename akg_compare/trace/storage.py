@@ -26,16 +26,16 @@ class Storage:
         self.is_in_c_order = False
         self.is_read_only = self.is_captured = False
         # Whether it is a NumPy scalar, which `+=` replaces, and not an array of no axes.
-        self.is_scalar = not node.rank and position is None and not trace.facts.has_only("torch")
+        self.is_scalar = not node.rank and position is None
         # Why a write cannot be traced, and why it can no longer be read.
         self.lock = self.spoiled = ""
 
     @property
     def access(self) -> Access:
         if self.position is None:
-            return Access.READ_ONLY if self.is_read_only else Access.COPIES
+            return Access.READ_ONLY if self.is_read_only else Access.WRITABLE
         if self.trace.facts.is_compiled:
-            return Access.COPIES
+            return Access.NO_MEMORY
         for position, access, _, _ in self.trace.facts.access:
             if position == self.position:
                 return access

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,7 +18,7 @@ class Spelling(NamedTuple):
     is_property: bool = False
 
 
-# "np.sum", ".sum" for a method or a property, "torch.sum", and "tensor.sum" for torch's method.
+# "np.sum", ".sum" for a method or a property, "torch.sum", "tensor.sum" and "jnp.sum".
 SPELLINGS: dict[str, Spelling] = {}
 # What to write in place of a name that is not traced.
 ADVICE: dict[str, str] = {}
@@ -44,6 +45,16 @@ def signature_of(name: str) -> inspect.Signature:
 
 def name_in_numpy(function: Any) -> str | None:
     return _numpy_names().get(id(function), (None,))[0]
+
+
+def name_in_jax(function: Any) -> str | None:
+    return _jax_names().get(id(function)) if sys.modules.get("jax.numpy") else None
+
+
+@functools.cache
+def _jax_names() -> dict[int, str]:
+    names = (name for name in SPELLINGS if name.startswith("jnp."))
+    return {id(getattr(sys.modules["jax.numpy"], name[4:])): name for name in names}
 
 
 @functools.cache

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import enum
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from akg_compare.errors import ShapeError, TraceError, UndeterminedError
+from akg_compare.interop import kinds
 from akg_compare.interop.kinds import Listed
 from akg_compare.ir.inference import NodeShapes
 from akg_compare.ir.nodes import Node, in_order
@@ -27,17 +29,37 @@ current_trace: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("tr
 
 
 class Access(enum.Enum):
-    """What an in-place step does to an argument."""
+    """Whether an argument can be written. A scalar cannot, and `+=` replaces it."""
 
-    WRITES, COPIES, READ_ONLY = enum.auto(), enum.auto(), enum.auto()
+    WRITABLE, READ_ONLY, SCALAR, NO_MEMORY = enum.auto(), enum.auto(), enum.auto(), enum.auto()
+
+
+class Library(NamedTuple):
+    """Whose operators a value has. It has no name for a scalar, or for any other like NumPy's."""
+
+    name: str = ""
+    # Whether JAX lets the other operand decide the precision.
+    is_weak: bool = False
+
+    @classmethod
+    def of(cls, value: Any) -> Library:
+        name = (
+            "numpy" if isinstance(value, np.ndarray) else _NAMES.get(type(kinds.adapter_of(value)))
+        )
+        return cls(name or "", name == "jax" and getattr(value, "weak_type", False))
+
+
+_NAMES = {type(kinds.TORCH): "torch", type(kinds.JAX): "jax", kinds.Dask: "dask"}
 
 
 class Facts(NamedTuple):
     """What a trace may depend on, beside dtypes, ranks and guards. It is part of its key."""
 
-    # Each operand's library, if any has spellings of its own; and the device of torch's.
-    libraries: tuple[str, ...] = ()
+    # Each operand's library, unless all are like NumPy's; and the device of torch's.
+    libraries: tuple[Library, ...] = ()
     device: str = "cpu"
+    # Those of torch's and JAX's settings that decide dtypes.
+    settings: tuple[Any, ...] = ()
     # Whether there are only specs, which nothing can write to or be captured beside.
     is_compiled: bool = False
     is_on_host: bool = True
@@ -46,9 +68,6 @@ class Facts(NamedTuple):
     access: tuple[tuple[int, Access, tuple[int, ...], tuple[int, ...]], ...] = ()
     # Each operand's strides, if the function is known to write through a reshape.
     strides: tuple[tuple[int, ...], ...] | None = None
-
-    def has_only(self, library: str) -> bool:
-        return {*self.libraries} - {""} == {library}
 
 
 class Lesson(enum.Enum):
@@ -128,6 +147,15 @@ class Trace:
     def close(self) -> None:
         """Let go of large arrays now: the trace itself waits for the garbage collector."""
         self.captured, self._held, self.overlay = [], [], None
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        """Make this the thread's trace, if it is in none."""
+        token = current_trace.set(current_trace.get() or self)
+        try:
+            yield
+        finally:
+            current_trace.reset(token)
 
     def count(self) -> None:
         self._operations += 1

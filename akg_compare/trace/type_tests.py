@@ -16,6 +16,11 @@ from akg_compare.trace.tracing import trace
 from akg_compare.trace.values import Traced, is_python, plain
 
 NAMES = frozenset({"isinstance", "isscalar", "iterable", "hasattr", "type", "is_tensor"})
+_MAKERS: dict[str, Callable[[Any], Any]] = {
+    "torch": lambda zero: sys.modules["torch"].zeros(zero.shape),
+    "jax": lambda zero: sys.modules["jax"].numpy.zeros(zero.shape),
+    "dask": lambda zero: sys.modules["dask.array"].from_array(zero),
+}
 
 
 def _models(value: Any) -> list[Any]:
@@ -34,8 +39,8 @@ def _models(value: Any) -> list[Any]:
     zero, facts = np.zeros((1,) * value.ndim, dtypes.to_numpy(dtype_of(value))), trace().facts
     if is_python(value):
         return [zero.item()]
-    if facts.has_only("torch"):
-        return [sys.modules["torch"].zeros(zero.shape)]
+    if value._library in _MAKERS:
+        return [_MAKERS[value._library](zero)]
     if value.ndim or not value._storage.is_scalar:
         is_given = not (value.ndim or value._storage.position is None or facts.is_compiled)
         return [zero, zero[()]] if is_given else [zero]

@@ -24,7 +24,7 @@ from akg_compare.shapes.views import Viewing
 from akg_compare.trace import table
 from akg_compare.trace.storage import Derived, Path, Storage
 from akg_compare.trace.table import ADVICE, SPELLINGS
-from akg_compare.trace.tracing import Lesson, Trace, current_trace, trace
+from akg_compare.trace.tracing import Lesson, Library, Trace, current_trace, trace
 
 _NO_TRUTH = (
     "a traced value has no truth value, so `if`, `and`, `or`, `not`, `max` and `a < x < b` cannot "
@@ -75,9 +75,10 @@ class Traced:
 
     __slots__ = (
         "_is_flat",
-        "_is_rebound",
+        "_is_weak",
         "_label",
         "_labels",
+        "_library",
         "_origin",
         "_path",
         "_seen",
@@ -98,8 +99,9 @@ class Traced:
         self._label = ""
         # Whose labels it has: an argument's, by name, or those of a captured column.
         self._labels: Any = None
-        # Whether it is `.flat`; and whether it comes of an augmented assignment that NumPy refuses.
-        self._is_flat = self._is_rebound = False
+        # Whose operators and methods it has, if not NumPy's; and whether JAX types it weakly.
+        self._library, self._is_weak = "", False
+        self._is_flat = False
 
     @property
     def _node(self) -> Node:
@@ -213,7 +215,8 @@ class Traced:
         cls, function: Any, _: Any, arguments: Any = (), named: Any = None
     ) -> Any:
         own = next(traced_in([arguments, named]))._trace
-        return call(own, "._from_torch", (function, arguments, named or {}), {})
+        with own.entered():
+            return SPELLINGS["._from_torch"].rule(function, arguments, named or {})
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -282,6 +285,7 @@ class Composite(Traced):
 
     def __init__(self, trace: Trace) -> None:
         self._trace, self._origin, self._label, self._labels = trace, None, "", None
+        self._library, self._is_weak = "", False
 
 
 class MissingAttributeError(TraceError, AttributeError):
@@ -321,6 +325,8 @@ def call(own: Trace, name: str, arguments: Sequence[Any], keywords: Mapping[str,
             raise TraceError(f"{name} is traced with ({taken}), but {error}; use those") from None
         if own.depth == 1 and any(each._label for each in traced_in([arguments, keywords], 3)):
             result = SPELLINGS["._labelled"].rule(name, arguments, keywords)
+        elif own.depth == 1:
+            result = SPELLINGS["._in_library"].rule(name, arguments, keywords)
         else:
             result = run(name, arguments, keywords)
         return result if out is None else SPELLINGS["._into"].rule(out, result)
@@ -432,6 +438,7 @@ def array(value: Any, name: str = "an operand") -> Traced:
     if type(value) is Traced and not node.is_weak:
         return value
     made = fresh(widen(node) if node.is_weak else node)
+    made._library, made._is_weak = library_of(value)
     if not isinstance(value, Traced | list | tuple) and node.rank:
         made._storage.is_captured, made._storage.lock = (
             True,
@@ -441,6 +448,12 @@ def array(value: Any, name: str = "an operand") -> Traced:
             ),
         )
     return made
+
+
+def library_of(value: Any) -> Library:
+    if isinstance(value, Traced):
+        return Library(value._library, value._is_weak)
+    return Library.of(value)
 
 
 def constant(values: Any) -> Traced:

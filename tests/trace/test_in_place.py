@@ -87,19 +87,15 @@ def test_a_changed_argument_comes_back_as_itself():
         assert (x == expected).all()
 
 
-def test_what_numpy_would_refuse_only_rebinds():
+def test_what_numpy_refuses_is_refused_and_only_a_scalar_is_replaced():
     fused, locked = ac.fuse(add_to), np.broadcast_to(X, X.shape)
-    for x, y in [
-        (X.copy(), X),
-        (np.uint8([1]), 0.5),
-        (X[:1].copy(), X),
-        (X[0].copy(), X),
-        (locked, 1),
-    ]:
-        before, is_written = x.copy(), x.shape == X.shape and x.flags.writeable
-        assert_same(fused(x, y), before + y)
-        assert_same(x, before + y if is_written else before)
-    assert_same(fused([1, 2], 1), np.array([2, 3]))
+    for x, y in [(np.uint8([1]), 0.5), (X[:1].copy(), X), (X[0].copy(), X), (locked, 1)]:
+        before = x.copy()
+        with pytest.raises((TypeError, ValueError)):
+            add_to(x, y)
+        with pytest.raises(ac.Error):
+            fused(x, y)
+        assert_same(x, before)
     assert fused(np.float32(1), np.float64(1)).dtype == "float64"
 
 
@@ -112,7 +108,8 @@ def test_whether_a_step_fits_is_asked_at_every_size():
     fused = ac.fuse(function)
     for _ in range(2):
         assert_same(fused(X, X + 1), (X > 0) & (X > 1))
-        assert_same(fused(X[2:], X + 1), X[2:] > 0)
+        with pytest.raises(ac.ShapeError, match="broadcasts to that one"):
+            fused(X[2:], X + 1)
 
 
 def test_arguments_that_share_memory():
@@ -145,25 +142,38 @@ def test_out_beside_a_write():
     assert_same(np.stack([x, out]), np.stack([X + 1] * 2))
 
 
-def test_other_kinds_of_operand_are_never_written():
+def test_a_write_to_what_has_no_memory_is_refused():
     import dask.array as da
     import jax.numpy as jnp
 
-    x, expected = X.copy(), masks(X.copy())[0]
-    assert_same(ac.compile(masks, x)(x)[0], expected)
-    assert_same(ac.fuse(masks)(da.from_array(x, chunks=2))[0].compute(), expected)
-    assert_same(ac.fuse(masks)(frozen := jnp.asarray(x))[0], expected)
-    assert_same(np.stack([x, frozen]), np.stack([X, X]))
+    lazy, frozen = da.from_array(X, chunks=2), jnp.asarray(X)
+    for call in (
+        lambda: ac.compile(masks, X),
+        lambda: ac.compile(add_to, X, 1),
+        lambda: ac.infer(add_to, X, 1),
+        lambda: ac.fuse(masks)(lazy),
+        lambda: ac.fuse(masks)(frozen),
+    ):
+        with pytest.raises(ac.Error, match=r"(?s)\bx\b.*test_in_place.py"):
+            call()
+    assert_same(ac.compile(lambda x: masks(x.copy()), X)(X)[0], masks(X.copy())[0])
+    # These two have no in-place operators and no views.
+    for x in (lazy, frozen):
+        assert_same(np.asarray(ac.fuse(an_alias)(x)), np.asarray(an_alias(x)))
+        assert_same(np.asarray(ac.fuse(add_to)(x, 1)), X + 1)
 
 
 def test_torch_learns_of_the_write():
     import torch
 
-    x, needs_gradient = torch.zeros(3), torch.zeros(3, requires_grad=True)
+    x, weight = torch.zeros(3), torch.nn.Parameter(torch.zeros(3))
     assert ac.fuse(add_to)(x, 1) is x
     assert (x.tolist(), x._version) == ([1, 1, 1], 1)
-    assert ac.fuse(add_to)(needs_gradient, 1).tolist() == [1, 1, 1]
-    assert needs_gradient.tolist() == [0, 0, 0]
+    with pytest.raises(ac.ShapeError, match="needs a gradient"):
+        ac.fuse(add_to)(weight, 1)
+    with torch.no_grad():
+        assert ac.fuse(add_to)(weight, 1) is weight
+    assert (weight.tolist(), weight._version) == ([1, 1, 1], 1)
 
 
 def test_writes_that_are_refused():

@@ -65,13 +65,20 @@ def test_the_operands_library_is_part_of_the_key():
         assert [each.shape for each in fused(X.numpy())] == [(2, 3), (5,)]
 
 
-def test_a_mix_is_refused_only_where_the_two_collide():
-    with pytest.raises(ac.TraceError, match=r"np\.max or torch\.max"):
-        ac.fuse(lambda x, y: (x + y).max(1))(X, X.numpy())
-    found = ac.fuse(lambda x, y: (x + y).max(axis=1) + x.float().max())(X, X.numpy())
-    assert found.tolist() == [11, 12]
+def test_in_a_mix_each_value_has_its_own_librarys_rules():
+    def function(x, k, array):
+        return (
+            x.max(1).values,
+            array.max(1),
+            k / 2,
+            array / 2,
+            (k + array) / 2,
+            np.where(k, 1, 0) / 2,
+        )
+
+    given = X, K, K.numpy()
+    assert_alike(arrays(ac.fuse(function)(*given)), arrays(function(*given)))
 
 
-def test_promotion_is_numpys():
-    assert ac.fuse(lambda k: k / 2)(K).dtype == torch.float64
-    assert ac.fuse(lambda x: x.max(dim=1).values)(np.int8([[1, 2]])).tolist() == [2]
+def test_torchs_methods_on_an_array_have_numpys_rules():
+    assert ac.fuse(lambda x: x.max(dim=1).values / 2)(np.int8([[1, 2]])).dtype == "float64"

@@ -101,21 +101,36 @@ def can_cast(source: str, target: str, casting: Any = "same_kind") -> bool:
     return bool(np.can_cast(dtypes.to_numpy(source), dtypes.to_numpy(target), casting))
 
 
-def is_writable(target: Traced) -> bool:
-    return target._storage.access is not Access.READ_ONLY and Windows not in map(type, target._path)
-
-
 def store(target: Any, node: Node, fits: bool = False) -> None:
     """Replace a target's elements by a node of its dtype. If it `fits`, it has its shape too."""
     target = array(target)
     if target._storage.lock:
         trace().has_written_to_capture |= target._storage.is_captured
         trace().refuse(target._storage.lock, [target._node])
-    if not is_writable(target):
-        position = target._storage.position
-        name = "the target" if position is None else trace().names[position]
-        raise ShapeError(f"{name} is read-only, a list or a scalar; write to a .copy() of an array")
+    access, position = target._storage.access, target._storage.position
+    name = "the target" if position is None else trace().names[position]
+    if access is Access.NO_MEMORY:
+        raise TraceError(
+            f"the function writes to {name}, which is a spec, a TE tensor or a Dask array; write "
+            "x = x + y for x += y, or start with x = x.copy()"
+        )
+    if target._library == "jax":
+        raise DTypeError(f"{name} is a JAX array, which cannot be written; use jnp.where")
+    if access is not Access.WRITABLE or Windows in map(type, target._path):
+        raise ShapeError(
+            f"{name} is read-only, a list, a scalar or a tensor that needs a gradient; write "
+            "x = x + y for x += y, or write to a .copy()"
+        )
     target._storage.write(target._path, node, fits)
+
+
+def update(target: Traced, result: Traced, *others: Any) -> Traced:
+    """Store the result of an in-place step. Its other operands must not stretch the target."""
+    if result.ndim > target.ndim:
+        cause = f"an in-place step gives {result.ndim} axes, but its target has {target.ndim}"
+        raise ShapeError(f"{cause}; write it out, as in x = x + y")
+    store(target, result._node, fits=not any(map(rank_of, others)))
+    return target
 
 
 def typed(value: Any, dtype: str) -> Traced:

@@ -65,8 +65,6 @@ def _item(item: Any) -> Any:
     if isinstance(item, str) or (dtype := dtype_of(item)) not in ("bool", *dtypes.INTEGERS):
         kind = "str" if isinstance(item, str) else dtype
         raise DTypeError(f"an index is {kind}; use integers or a mask, as in x[i.astype(int)]")
-    if dtype == "uint8" and trace().depth == 1 and trace().facts.has_only("torch"):
-        return cast(item, bool)
     is_known = item._size is not None if isinstance(item, Number) else lift(item).is_weak
     if is_integer(item) or (is_known and dtype != "bool"):
         return _Integer(size(item))
@@ -132,12 +130,11 @@ def _is_short_list(arrays: list[Any]) -> bool:
 def item(x: Traced, key: Any) -> Traced:
     view, arrays, place = _read(array(x), key)
     is_scalar = not any(n is ... for n in (key if type(key) is tuple else [key]))
-    is_scalar &= not trace().facts.has_only("torch")
     if not arrays:
         is_copy = getattr(x, "_is_flat", False) or (is_scalar and not view.ndim)
         return fresh(view._node) if is_copy else view
     are_integers = all(type(n) is Traced and not n.ndim and dtype_of(n) != "bool" for n in arrays)
-    if are_integers and view.ndim > len(arrays):
+    if are_integers and (view.ndim > len(arrays) or not is_scalar):
         # To NumPy these are integers, so they give a view.
         at = tuple(array(each).copy() for each in arrays)
         return derived(view, lambda: _taken(view, [*at], 0), lambda row: update_at(view, at, row))
@@ -181,9 +178,6 @@ def _flat_index(view: Traced, arrays: list[Any]) -> tuple[Traced, int]:
 @spelled("", "._set_item")
 def set_item(x: Traced, key: Any, value: Any) -> None:
     view, arrays, place = _read(array(x), key)
-    if getattr(value, "_is_rebound", False) and not common.can_cast(dtype_of(value), dtype_of(x)):
-        cause = f"an in-place step gives {dtype_of(value)}, which {dtype_of(x)} cannot take"
-        raise DTypeError(f"{cause}; write it out, as in x[i] = x[i] / 2, to drop the fraction")
     if not arrays:
         # After `x[1:] += 1`, Python assigns the view to itself.
         is_itself = type(value) is Traced and value._storage is view._storage

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.errors import DTypeError, ShapeError, TraceError
+from akg_compare.errors import DTypeError, TraceError
 from akg_compare.ir import nodes, scalars
 from akg_compare.ir.ops import Fault
 from akg_compare.shapes import sizes
@@ -16,7 +16,7 @@ from akg_compare.shapes.dims import Dim, Size
 from akg_compare.trace.spellings import common, ufuncs
 from akg_compare.trace.spellings.common import cast, dtype_of, failing, rank_of
 from akg_compare.trace.table import spelled
-from akg_compare.trace.tracing import trace
+from akg_compare.trace.tracing import Access
 from akg_compare.trace.values import (
     Number,
     Traced,
@@ -34,7 +34,7 @@ from akg_compare.trace.values import (
 # Python unpacks, or loops over, an axis of up to this size.
 MAX_UNPACKED = 64
 _MAX_POWER = 8
-_PYTHON = scalars.PYTHON_OPERATORS | {"left_shift": operator.lshift, "right_shift": operator.rshift}
+PYTHON = scalars.PYTHON_OPERATORS | {"left_shift": operator.lshift, "right_shift": operator.rshift}
 _TESTS: dict[str, Callable[[Size, Size], Size]] = {
     "less": lambda a, b: sizes.is_positive(sizes.minus(b, a)),
     "less_equal": lambda a, b: sizes.is_positive(sizes.minus(sizes.plus(b, 1), a)),
@@ -59,7 +59,7 @@ def _operator(name: str, *operands: Any) -> Any:
     kinds = {getattr(each, "_kind", type(each)) for each in operands}
     if any(isinstance(each, list | tuple) for each in operands):
         if kinds == {tuple} and name in ("add", "equal", "not_equal"):
-            return _PYTHON[name](*map(tuple, operands))
+            return PYTHON[name](*map(tuple, operands))
         if kinds == {list} and name == "add":
             return [*operands[0], *operands[1]]
     if not all(map(is_python, operands)):
@@ -72,7 +72,7 @@ def _operator(name: str, *operands: Any) -> Any:
     if name not in scalars.PYTHON_OPERATORS or (name == "power" and not is_small_power):
         if name == "power" and type(operands[1]) is float and _is_from_data(operands[0]):
             return Number(lift(ufuncs.power(array(operands[0]), operands[1])))
-        return _PYTHON[name](*plain(operands))
+        return PYTHON[name](*plain(operands))
     if not any(isinstance(each, Number) for each in operands):
         return fresh(scalars.python_node(name, *map(lift, operands)))
     return _of_sizes(name, operands) if _are_sizes(name, operands) else _of_numbers(name, operands)
@@ -115,43 +115,21 @@ def _of_numbers(name: str, operands: tuple[Any, ...]) -> Number:
         result = failing(result, array(given[1]) == 0, Fault.DIVISION_BY_ZERO)
     if any(map(_is_from_data, operands)):
         return Number(lift(result))
-    return Number(lift(result), work_out=lambda: _PYTHON[name](*plain(operands)))
+    return Number(lift(result), work_out=lambda: PYTHON[name](*plain(operands)))
 
 
 @spelled("", "._augmented")
 def _augmented(name: str, target: Traced, other: Any) -> Any:
-    """Work in place where NumPy would. Elsewhere, only the name is bound anew."""
+    """Work in place on an array. Only a scalar is replaced."""
     result = _operator(name, target, other)
-    if is_python(target) or type(target) is not Traced or result.ndim > target.ndim:
+    if is_python(target) or type(target) is not Traced or target._storage.is_scalar:
         return result
-    if target._storage.is_scalar:
+    if not target.ndim and target._storage.access is Access.SCALAR:
         return result
-    if not common.can_cast(dtype_of(result), dtype_of(target)) or not _fits(other, target):
-        result._is_rebound = True
-        return result
-    if not target._storage.lock and not common.is_writable(target):
-        return result
-    common.store(target, cast(result, dtype_of(target))._node, fits=True)
-    return target
-
-
-def _fits(other: Any, target: Traced) -> bool:
-    """Say whether an operand stretches no axis of the target."""
-    own = trace()
-    try:
-        shapes = (
-            (own.shape_of(lift(each))[::-1] for each in (other, target)) if rank_of(other) else ()
-        )
-        return not any(
-            own.value_of(
-                sizes.is_positive(sizes.minus(sizes.differs(given, 1), sizes.differs(size, 1))), 0
-            )
-            for given, size in zip(*shapes, strict=False)
-            if str(given) != str(size)
-        )
-    except ShapeError:
-        # The plan names the shapes that clash.
-        return True
+    if not common.can_cast(dtype_of(result), dtype_of(target)):
+        cause = f"an in-place step gives {dtype_of(result)}, which {dtype_of(target)} cannot take"
+        raise DTypeError(f"{cause}; write it out, as in x = x / 2")
+    return common.update(target, cast(result, dtype_of(target)), other)
 
 
 spelled("", "._positive")(lambda x: x if is_python(x) else x.copy("K"))

@@ -1,4 +1,4 @@
-"""torch's spellings, as rules over NumPy's. So they have NumPy's promotion and values."""
+"""torch's spellings, as rules over NumPy's. `libraries` gives them torch's dtypes and values."""
 
 import collections
 import functools
@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.errors import TraceError
+from akg_compare.errors import ShapeError, TraceError
+from akg_compare.ir.conversions import NARROW_FLOATS
 from akg_compare.shapes.rules import normalise_axis
 from akg_compare.trace.spellings import common, creation, elementwise, indexing, reductions, views
-from akg_compare.trace.spellings.attributes import TensorShape, in_torch
+from akg_compare.trace.spellings.attributes import TensorShape, in_torch, without_aliases
 from akg_compare.trace.spellings.common import cast, dtype_of, packed, rank_of
 from akg_compare.trace.table import SPELLINGS, spelled
 from akg_compare.trace.tracing import trace
@@ -54,6 +55,8 @@ _RENAMED = """abs:absolute mul:multiply true_divide:divide neg:negative pow:powe
     clone:copy movedim:moveaxis"""
 _FUNCTIONS = """where stack hstack vstack dstack column_stack cat:concatenate concat:concatenate
     zeros_like ones_like full_like empty_like full real imag"""
+NUMPY_NAMES = dict(each.split(":") for each in f"{_RENAMED} {_FUNCTIONS}".split() if ":" in each)
+NUMPY_NAMES |= {"sub": "subtract", "div": "divide", "clamp_min": "clip", "clamp_max": "clip"}
 for _enter, _names in ((_both, f"{_SAME} {_RENAMED}"), (_functions, _FUNCTIONS)):
     for _name in _names.split():
         _enter(_name.split(":")[0])(functools.partial(_as_numpy, _name.split(":")[-1]))
@@ -79,14 +82,22 @@ def _split(tensor: Any, split_size_or_sections: Any, dim: Any = 0) -> Any:
     each = plain(split_size_or_sections)
     is_listed = isinstance(each, tuple)
     cuts = np.cumsum(each)[:-1].tolist() if is_listed else [*range(each, tensor.shape[dim], each)]
+    if is_listed and sum(each) != tensor.shape[dim]:
+        raise ShapeError(
+            f"the sections {each} do not add up to the size of dim {dim}; list them all"
+        )
     return tuple(views.array_split(tensor, cuts, dim))
 
 
-_both("chunk")(lambda input, chunks, dim=0: _split(input, -(-input.shape[dim] // chunks), dim))
+@_both("chunk")
+def _chunk(input: Any, chunks: Any, dim: Any = 0) -> Any:
+    return _split(input, -(-input.shape[dim] // chunks) or [0] * chunks, dim)
 
 
 def _reduction(name: str, input: Any, dim: Any = None, keepdim: Any = False, **rest: Any) -> Any:
-    return _as_numpy(name, array(input), **{"axis": dim, "keepdims": keepdim} | rest)
+    # A scalar has a dimension 0, and to most an empty list of dimensions means all.
+    is_whole = not rank_of(input) or (plain(dim) == () and name not in ("any", "all"))
+    return _as_numpy(name, array(input), axis=None if is_whole else dim, keepdims=keepdim, **rest)
 
 
 for _name in ("sum", "mean", "any", "all", "argmax", "argmin", "amax", "amin", "nansum", "nanmean"):
@@ -146,9 +157,14 @@ def _norm(
     return reductions.vector_norm(input, axis=dim, keepdims=keepdim, ord=2 if p == "fro" else p)
 
 
-@_functions("linalg.norm linalg.vector_norm")
-def _linalg_norm(x: Any, ord: Any = None, dim: Any = None, keepdim: Any = False) -> Any:
+@_functions("linalg.vector_norm")
+def _vector_norm(x: Any, ord: Any = None, dim: Any = None, keepdim: Any = False) -> Any:
     return _norm(x, "fro" if ord is None else ord, dim, keepdim)
+
+
+@_functions("linalg.norm")
+def _linalg_norm(input: Any, ord: Any = None, dim: Any = None, keepdim: Any = False) -> Any:
+    return reductions.norm(input, ord, dim, keepdim)
 
 
 @_both("nan_to_num")
@@ -174,7 +190,12 @@ def _nonzero(input: Any, *, as_tuple: Any = False) -> Any:
 
 
 def _key(dim: Any, index: Any) -> Any:
-    return indexing.key_along(array(index), index, dim)
+    return indexing.key_along(array(index), _not_negative(index), dim)
+
+
+def _not_negative(index: Any) -> Any:
+    """Return indices in which a negative one is out of bounds, and does not count from the end."""
+    return np.where(array(index) < 0, np.iinfo(dtype_of(index)).max, index)
 
 
 _both("gather")(lambda input, dim, index: array(input)[_key(dim, index)])
@@ -191,7 +212,9 @@ def _scatter(
 
 _both("scatter")(functools.partial(_scatter, None))
 _both("scatter_add")(functools.partial(_scatter, "add"))
-_both("index_select")(lambda input, dim, index: np.take(array(input), array(index), dim))
+_both("index_select")(
+    lambda input, dim, index: np.take(array(input), _not_negative(index).reshape(-1), dim)
+)
 _both("roll")(lambda input, shifts, dims=None: np.roll(input, shifts, dims))
 _both("repeat_interleave")(lambda input, repeats, dim=None: np.repeat(input, repeats, dim))
 _methods("repeat")(lambda x, *sizes: np.tile(x, packed(sizes)))
@@ -221,7 +244,7 @@ _methods("size")(lambda x, dim=None: TensorShape(x.shape) if dim is None else x.
 _methods("view_as reshape_as")(lambda x, other: views.reshape(x, other.shape))
 _methods("expand_as")(lambda x, other: views.broadcast_to(x, other.shape))
 _methods("detach")(lambda x: x)
-_methods("contiguous")(elementwise.ascontiguousarray)
+_methods("contiguous")(lambda x: elementwise.ascontiguousarray(x) if x.ndim else x)
 _both("is_floating_point")(lambda input: dtype_of(input) in dtypes.FLOATS)
 
 
@@ -232,7 +255,12 @@ def _view(x: Any, *shape: Any) -> Any:
         and str(in_torch(shape[0])).startswith("torch.")
         and not isinstance(shape[0], tuple)
     )
-    return elementwise.view(x, *shape) if is_dtype else views.reshape(x, packed(shape))
+    if is_dtype:
+        return elementwise.view(x, *shape)
+    result = views.reshape(x, packed(shape))
+    if result._storage is not x._storage and not x._trace.facts.is_compiled:
+        raise ShapeError("the tensor's strides allow no view of that shape; use .reshape")
+    return result
 
 
 @_both("squeeze")
@@ -259,11 +287,26 @@ def _expand(x: Any, *sizes: Any) -> Any:
 
 
 @_methods("to type type_as")
-def _to(x: Any, *targets: Any, dtype: Any = None, **_: Any) -> Any:
+def _to(
+    x: Any, *targets: Any, dtype: Any = None, device: Any = None, copy: Any = False, **_: Any
+) -> Any:
     for each in map(in_torch, targets):
         if isinstance(each, Traced) or hasattr(each, "is_floating_point"):
             dtype = dtype_of(each) if hasattr(each, "shape") else each
-    return x if dtype is None else elementwise.astype(x, dtype, copy=False)
+        else:
+            device = each
+    if device is not None and not trace().facts.device.startswith(str(device)):
+        raise TraceError(
+            f"a tensor cannot go to {device} in a kernel; give a dtype, or move it first"
+        )
+    name = dtype_of(x) if dtype is None else dtypes.name_of(dtype)
+    return elementwise.astype(on_the_way_to(name, x), name, copy=copy)
+
+
+def on_the_way_to(dtype: str, value: Any) -> Any:
+    """torch and JAX round to float32 before they round to a narrower float."""
+    is_narrowed = dtype in NARROW_FLOATS and dtypes.itemsize(dtype_of(value)) > 2
+    return cast(value, "float32") if is_narrowed else value
 
 
 _CASTS = {"float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16"}
@@ -272,8 +315,12 @@ for _name, _dtype in _CASTS.items():
     _methods(_name)(functools.partial(_to, dtype=_dtype))
 
 
+def _default_dtype() -> Any:
+    return sys.modules["torch"].get_default_dtype()
+
+
 def _buffer(value: int, *size: Any, dtype: Any = None, **_: Any) -> Any:
-    return creation.full(packed(size), value, dtype or "float32")
+    return creation.full(packed(size), value, dtype or _default_dtype())
 
 
 for _value, _name in ((0, "zeros"), (1, "ones"), (0, "empty")):
@@ -281,12 +328,14 @@ for _value, _name in ((0, "zeros"), (1, "ones"), (0, "empty")):
 _methods("new_zeros")(lambda x, *size, dtype=None: _buffer(0, *size, dtype=dtype or dtype_of(x)))
 _methods("new_ones")(lambda x, *size, dtype=None: _buffer(1, *size, dtype=dtype or dtype_of(x)))
 _functions("arange")(functools.partial(_as_numpy, "arange"))
-_functions("eye")(lambda n, m=None, dtype="float32", **_: _as_numpy("eye", n, m, dtype=dtype))
+_functions("eye")(
+    lambda n, m=None, dtype=None, **_: _as_numpy("eye", n, m, dtype=dtype or _default_dtype())
+)
 
 
 def _in_place(name: str, x: Any, *arguments: Any, **keywords: Any) -> Any:
-    common.assign(x, cast(call(x._trace, name, (x, *arguments), keywords), dtype_of(x)))
-    return x
+    result = SPELLINGS["._in_library"].rule(name, (x, *arguments), keywords)
+    return common.update(x, cast(on_the_way_to(dtype_of(x), result), dtype_of(x)), result)
 
 
 _IN_PLACE = "add sub mul div abs neg clamp masked_fill nan_to_num scatter"
@@ -321,6 +370,5 @@ def _from_torch(function: Any, arguments: Any, keywords: Any) -> Any:
         return function(*plain(arguments), **{key: in_torch(n) for key, n in keywords.items()})
     if name.startswith("tensor."):
         arguments = array(arguments[0]), *arguments[1:]
-    return call(
-        own, name, arguments, {k: n for k, n in keywords.items() if k != "out" or n is not None}
-    )
+    given = {key: each for key, each in keywords.items() if key != "out" or each is not None}
+    return call(own, name, arguments, without_aliases(given))

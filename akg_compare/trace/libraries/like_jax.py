@@ -1,0 +1,283 @@
+"""JAX's dtypes and values. JAX itself names each dtype, and the rows here say what differs."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from akg_compare import dtypes
+from akg_compare.ir.conversions import NARROW_FLOATS
+from akg_compare.shapes import sizes
+from akg_compare.trace.libraries import rehearsal
+from akg_compare.trace.libraries.rehearsal import Model, Question
+from akg_compare.trace.libraries.shared import converted, refuse, remainder, with_converted
+from akg_compare.trace.rich.value import COMPARING, JOINING, Step
+from akg_compare.trace.spellings.common import cast, dtype_of, store, typed
+from akg_compare.trace.spellings.syntax import PYTHON
+from akg_compare.trace.table import SPELLINGS, words
+from akg_compare.trace.tracing import trace
+from akg_compare.trace.values import Traced, array, is_python, library_of, lift, plain
+
+_refuse = functools.partial(refuse, "JAX")
+
+
+def apply(step: Step) -> Any:
+    if step.op == "_augmented":
+        step = Step.of("._operator", step.given, {})
+    if step.op in ("_set_item", "fill"):
+        store(step.given[0], lift(step.given[0]))
+    is_own = step.name != "._round" and not step.name.startswith("tensor.")
+    if is_own and step.op in _RULES and (step.op, len(step.given)) != ("where", 1):
+        dtype, is_weak = _type(step)
+        result = cast(_RULES[step.op](step, dtype), dtype)
+        result._is_weak = is_weak
+        return result
+    if step.op in _REFUSED or step.name == "._round":
+        _refuse(step.op)
+    if step.op in ("nonzero", "where"):
+        step = step.each(_flushed)
+    return _held(step.run(), step.given[0])
+
+
+def _held(result: Any, source: Any) -> Any:
+    """Return what a step moved or found, in the dtype that JAX holds it in."""
+    if isinstance(result, tuple | list):
+        return type(result)(_held(each, source) for each in result)
+    if type(result) is not Traced or is_python(result):
+        return result
+    dtype = _canonical(dtype_of(result))
+    result = result if dtype == dtype_of(result) else cast(result, dtype)
+    result._is_weak = library_of(source).is_weak and dtype == dtype_of(source)
+    return result
+
+
+def _canonical(dtype: str) -> str:
+    return dtypes.name_of(sys.modules["jax"].dtypes.canonicalize_dtype(dtypes.to_numpy(dtype)))
+
+
+def _ask(asked: Question) -> tuple[str, bool]:
+    jax, models = sys.modules["jax"], list[Any]()
+
+    def spec(model: Model) -> None:
+        dtype = dtypes.to_numpy(_canonical(model.dtype))
+        models.append(jax.ShapeDtypeStruct((1,) * model.rank, dtype, weak_type=model.is_weak))
+
+    def on(*arrays: Any) -> Any:
+        rest = iter(arrays)
+        return asked.asked(lambda _: next(rest))
+
+    asked._replace(function=lambda *_, **__: None).asked(spec)
+    found = jax.eval_shape(on, *models)
+    return dtypes.name_of(found.dtype), found.weak_type
+
+
+def _type(step: Step, function: Any = None) -> tuple[str, bool]:
+    """Return the dtype that JAX gives, and whether that is weak. It raises where JAX does."""
+    jax, own = sys.modules["jax"], step.name.rpartition(".")[2]
+    function = function or (PYTHON[step.op] if own == "_operator" else getattr(jax.numpy, own))
+    if step.op in _FROM_SHAPES and step.op != "arange":
+        step = step.on((1,))
+    operands = 1 if _RULES.get(step.op) in (_reduced, _astype, _round) else None
+    asked = rehearsal.question(function, step, operands)
+    settings = jax.config.jax_enable_x64, jax.config.jax_numpy_dtype_promotion
+    return rehearsal.answer("JAX", _ask, asked, settings)
+
+
+class _Habits(NamedTuple):
+    """What XLA does with one dtype on this device, and so what JAX gives."""
+
+    flushes_subnormals: bool
+    are_subnormals_false: bool
+    multiplies_by_reciprocal: bool
+
+
+@functools.cache
+def _habits(dtype: str) -> _Habits:
+    jax, kind = sys.modules["jax"], dtypes.to_numpy(dtype)
+    least, values = np.nextafter(kind.type(0), kind.type(1)), np.arange(1, 99).astype(kind)
+    with jax.ensure_compile_time_eval():
+        tiny, thirds = jax.numpy.asarray([least] * 2), jax.numpy.asarray(values) / 3
+        is_exact = np.array_equal(thirds, values / kind.type(3))
+        return _Habits(
+            np.all(np.asarray(tiny == 0)), not np.any(np.asarray(tiny.astype(bool))), not is_exact
+        )
+
+
+def _flushed(value: Any) -> Any:
+    if not isinstance(value, Traced) or (dtype := dtype_of(value)) not in dtypes.FLOATS:
+        return value
+    if dtype in dtypes.FLOAT8 or not _habits(dtype := _canonical(dtype)).flushes_subnormals:
+        return value
+    tiny = float(sys.modules["jax"].numpy.finfo(dtype).tiny)
+    return np.where(abs(value) < tiny, value * 0, value)
+
+
+def _truth(value: Any) -> Any:
+    is_float = isinstance(value, Traced) and dtype_of(value) in dtypes.FLOATS
+    return _flushed(value) if is_float and _habits(dtype_of(value)).are_subnormals_false else value
+
+
+def _as(step: Step, dtype: str) -> Step:
+    """Return the step with its operands as a dtype, by way of those that JAX holds them in."""
+
+    def held(value: Any) -> Any:
+        if type(value) is int or value is None:
+            return value
+        if isinstance(value, list | tuple) or hasattr(value, "_items"):
+            return [*map(held, value)]
+        return typed(value, _canonical(dtype_of(value)))
+
+    keys = [k for k, n in step.operands.items() if rehearsal.is_operand(k) and n is not None]
+    keys = keys[:1] if step.op in (*JOINING, "round") else keys[step.op == "where" :]
+    if (
+        step.op == "power"
+        and type(exponent := plain(step.given[1]) if is_python(step.given[1]) else None) is int
+    ):
+        step, keys = step.on(step.given[0], exponent), keys[:1]
+    step = step._replace(operands=step.operands | {key: held(step.operands[key]) for key in keys})
+    return with_converted(step, keys, dtype)
+
+
+def _moved(step: Step, dtype: str) -> Any:
+    """Return a step that does no arithmetic on floats."""
+    if step.op == "abs" and dtype_of(step.given[0]) in dtypes.COMPLEX:
+        _refuse("abs of complex numbers")
+    if step.op == "where":
+        step = step.on(_flushed(step.given[0]))
+    return _as(step, dtype).run()
+
+
+def _arithmetic(step: Step, dtype: str) -> Any:
+    if dtype in dtypes.COMPLEX and step.op not in ("add", "subtract"):
+        _refuse(f"{step.op} of complex numbers")
+    if step.op == "remainder":
+        return remainder(_as(step, dtype), _flushed)
+    return _flushed(_VALUES.get(step.op, Step.run)(_as(step, dtype).each(_flushed)))
+
+
+def _compared(step: Step, _: str) -> Any:
+    pair = Step.of("._operator", ["add", *step.given[:2]], {})
+    dtype, _ = _type(pair, lambda *both: sys.modules["jax"].numpy.where(True, *both))
+    if dtype in dtypes.COMPLEX and step.op.removeprefix("not_") != "equal":
+        _refuse("the order of complex numbers")
+    pair = _as(pair, dtype).each(_flushed)
+    return step.on(*pair.given).run()
+
+
+def _tested(step: Step, _: str) -> Any:
+    return step.each(_flushed).run()
+
+
+def _reduced(step: Step, dtype: str) -> Any:
+    x = (_truth if step.op in ("any", "all") else _flushed)(step.given[0])
+    if dtypes.is_inexact(dtype) and "prod" in step.op:
+        _refuse(f"{step.op} of floats")
+    if step.op == "cumsum" and dtypes.is_inexact(dtype):
+        # It is a float sum, whose order is XLA's own.
+        x = cast(cast(x, dtype), dtypes.promote(dtype, "float64"))
+        return np.cumsum(x, step.option("axis", step.operands.get(1)))
+    if step.op in ("std", "var", "nanstd", "nanvar") and "ddof" in step.operands:
+        result = step.on(x).run()
+        return np.where(np.isinf(result) & np.isfinite(x).all(), np.nan, result)
+    return _flushed(cast(step.on(x).run(), dtype))
+
+
+def _astype(step: Step, dtype: str) -> Any:
+    """A float out of an integer's range becomes the nearest integer, and NaN becomes 0."""
+    x = array(step.given[0])
+    if dtype_of(x) not in dtypes.FLOATS or dtype not in dtypes.INTEGERS:
+        if dtype != dtype_of(x) and "float64" in (dtype, dtype_of(x)):
+            return _flushed(converted(_flushed(x), dtype))
+        return converted(_truth(x) if dtype == "bool" else x, dtype)
+    (low, high), wide = dtypes.integer_range(dtype), cast(x, "float64")
+    inside = cast(np.where(np.isnan(wide), 0, wide), dtype)
+    return np.where(wide >= float(high), high, np.where(wide <= float(low), low, inside))
+
+
+def _filled(step: Step, dtype: str) -> Any:
+    given = [n for key, n in step.operands.items() if key != "dtype"]
+    if step.op == "arange" and any(dtypes.is_inexact(dtype_of(each)) for each in given):
+        _refuse("arange of floats")
+    return step.run()
+
+
+def _quotient(left: Any, right: Any) -> Any:
+    """XLA multiplies by the reciprocal of a divisor that it broadcasts."""
+    own, dtype = trace(), dtype_of(left)
+    if not _habits(dtype).multiplies_by_reciprocal:
+        return left / right
+    shapes = [own.shape_of(lift(each)) for each in (right, left / right)]
+    pairs = zip((*[1] * (len(shapes[1]) - len(shapes[0])), *shapes[0]), shapes[1], strict=True)
+    for size, full in pairs:
+        if own.is_found(full) and str(size) == "1":
+            return np.where(np.size(left) > 1, left * _flushed(1 / right), left / right)
+        if own.value_of(sizes.differs(size, full), int(str(size) == "1")):
+            return left * _flushed(1 / right)
+    return left / right
+
+
+def _floor_divide(step: Step) -> Any:
+    left, right = step.given
+    if dtype_of(left) in NARROW_FLOATS:
+        _refuse(f"// of {dtype_of(left)}")
+    if dtype_of(left) not in dtypes.FLOATS:
+        return step.run()
+    rest = np.fmod(left, right)
+    whole = _flushed(_quotient(np.where(right == 0, left, _flushed(left - rest)), right))
+    return np.rint(np.where((rest != 0) & (np.sign(right) != np.sign(rest)), whole - 1, whole))
+
+
+def _power(step: Step) -> Any:
+    is_whole = type(step.given[1]) is int or not dtypes.is_inexact(dtype_of(step.given[0]))
+    return step.run() if is_whole else _refuse("** with an exponent that is no Python int")
+
+
+def _round(step: Step, dtype: str) -> Any:
+    if plain(step.option("decimals", step.operands.get(1, 0))):
+        _refuse("round with decimals")
+    return step.run()
+
+
+# Where JAX's values are not NumPy's, on operands of one dtype.
+_VALUES: dict[str, Callable[[Step], Any]] = {
+    "divide": lambda step: _quotient(*step.given),
+    "floor_divide": _floor_divide,
+    "power": _power,
+    "sign": lambda step: np.where(step.given[0] == 0, step.given[0], step.run()),
+}
+_FROM_SHAPES = words("zeros ones full arange")
+_REFUSED = words("choose compress trace put")
+_RULES: dict[str, Callable[[Step, str], Any]] = {
+    **dict.fromkeys(
+        words("""add subtract multiply divide floor_divide remainder power square sqrt sign floor
+        ceil trunc maximum minimum clip"""),
+        _arithmetic,
+    ),
+    **dict.fromkeys(
+        words("""negative abs where bitwise_and bitwise_or bitwise_xor invert left_shift
+        right_shift""")
+        | JOINING,
+        _moved,
+    ),
+    **dict.fromkeys((*COMPARING, "isin", "searchsorted"), _compared),
+    **dict.fromkeys(
+        words("isnan isinf isfinite logical_and logical_or logical_xor logical_not"), _tested
+    ),
+    **dict.fromkeys(
+        words("""sum prod mean std var max min argmax argmin any all count cumsum cumprod nansum
+        nanmean nanmax nanmin"""),
+        _reduced,
+    ),
+    **dict.fromkeys((*_FROM_SHAPES, "zeros_like", "ones_like", "full_like"), _filled),
+    "astype": _astype,
+    "round": _round,
+}
+
+_VIEWS = """reshape ravel transpose swapaxes moveaxis squeeze expand_dims flip broadcast_to roll
+    tile repeat nonzero tril triu take_along_axis"""
+_ALIASES = {"count": "count_nonzero", "abs": "absolute"}
+for _name in (*(_ALIASES.get(each, each) for each in _RULES), *_VIEWS.split()):
+    SPELLINGS[f"jnp.{_name}"] = SPELLINGS[f"np.{_name}"]._replace(group="JAX")
+SPELLINGS["jnp.abs"] = SPELLINGS["jnp.absolute"]
