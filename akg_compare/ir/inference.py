@@ -1,9 +1,10 @@
 """The shapes of a program's terms, and which axes of the arguments feed each axis of a result."""
 
+import functools
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from akg_compare.errors import ShapeError, UndeterminedError
@@ -14,6 +15,7 @@ from akg_compare.ir.reductions import REDUCTIONS, Form
 from akg_compare.shapes import sizes, views
 from akg_compare.shapes.axes import Inferred
 from akg_compare.shapes.dims import Dim, Shape, Size, dim, same_size, symbols_in
+from akg_compare.shapes.piecewise import shortest
 from akg_compare.shapes.rules import broadcast, feeding_axes, surviving_axes
 from akg_compare.shapes.spec import Spec
 
@@ -22,6 +24,8 @@ Shapes = dict[int, Shape]
 Axis = tuple[int, int]
 # None where slicing cannot pass.
 Feeders = frozenset[Axis] | None
+# The characters of a size from which a trace takes its value instead.
+_LONG = 300
 
 
 def inferred(program: Program, inputs: Sequence[Spec | complex]) -> list[Inferred]:
@@ -73,7 +77,12 @@ def relations(term: Term, shapes: Shapes) -> list[tuple[Size, Size]]:
 def mapped(term: Term, shapes: Shapes) -> views.Mapped:
     """Return what a VIEW term sees of its operand, or the part that a PATCHED term replaces."""
     assert isinstance(term.detail, views.Viewing)
-    return term.detail.of(shapes[term.operands[0]])
+    return _seen(term.detail, shapes[term.operands[0]])
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _seen(viewing: views.Viewing, source: Shape) -> views.Mapped:
+    return viewing.of(source)
 
 
 def conditions(term: Term, shapes: Shapes) -> tuple[views.Condition, ...]:
@@ -88,11 +97,14 @@ def conditions(term: Term, shapes: Shapes) -> tuple[views.Condition, ...]:
 
 
 class NodeShapes:
-    """Works out the shapes of nodes, as a trace asks for them. The arguments may grow."""
+    """Works out the shapes of nodes, as a trace asks for them. The arguments may grow.
 
-    def __init__(self, arguments: Sequence[Shape], names: Any) -> None:
+    A size that has grown long is replaced by what `pin` gives for it: its value, if that is known.
+    """
+
+    def __init__(self, arguments: Sequence[Shape], names: Any, pin: Callable[[Any], Size]) -> None:
         terms: Any = []
-        self._terms = terms
+        self._terms, self._pin = terms, pin
         self._found = _Shapes(Program(terms, (), (), names), arguments)
         self._positions: dict[Node, int] = {}
 
@@ -107,7 +119,8 @@ class NodeShapes:
                 term = Term(
                     node.op, tuple(map(self._positions.__getitem__, needs)), "", node.detail
                 )
-                self.note(node, self._found.of(term), term)
+                shape = (self._pin(n) if len(str(n)) > _LONG else n for n in self._found.of(term))
+                self.note(node, tuple(shape), term)
         return self._found.shapes[self._positions[root]]
 
     def note(self, node: Node, shape: Shape, term: Term = Term(Op.LITERAL, (), "")) -> None:  # noqa: B008
@@ -141,7 +154,7 @@ class _Shapes:
             self._check_mask(term)
             return shapes[0]
         try:
-            return broadcast(shapes, [""] * len(shapes))
+            return tuple(map(shortest, broadcast(shapes, [""] * len(shapes))))
         except ShapeError:
             return broadcast(shapes, [self._program.describe(each) for each in operands])
 

@@ -15,8 +15,9 @@ from akg_compare.shapes.views import Reshaped
 
 # A reduction is written out along an axis of up to this size, while the kernel stays short.
 _UNROLLED_AXIS, _UNROLLED_TERMS = 8, 1000
-# A step is computed anew for each view of it, until that would take this many loads.
-_REPEATED_LOADS = 48
+# A step is computed anew for each view of it, until that would take this many loads; or
+# under one view, as in many steps of `x + x[::-1]`, this many.
+_REPEATED_LOADS, _MOST_LOADS = 48, 192
 # A term is stored first if a step of at least so many elements repeats it so many times.
 _REPEATED_FROM, _REPEATS = 1 << 16, 16
 _NOT_ELEMENTWISE = (Op.TUPLE, Op.TABLE, Op.MASKED, Op.POSITION, Op.PATCHED, Op.JOINED)
@@ -72,7 +73,8 @@ def to_keep(
         op, operands, _, _ = terms[position]
         own = set[object]().union(*(loads[each] for each in operands))
         own = {(position, each) for each in own} if op is Op.VIEW else own
-        is_costly = viewers[position] > 1 and len(own) * viewers[position] > _REPEATED_LOADS
+        most = _REPEATED_LOADS if viewers[position] > 1 else _MOST_LOADS
+        is_costly = len(own) * viewers[position] > most
         if op is Op.PATCHED and uses[operands[0]] == 1:
             kept -= {operands[0]} if terms[operands[0]].op is Op.PATCHED else set()
         if op is Op.PATCHED or (is_costly and len(own) > 1 and op is not Op.REDUCE):

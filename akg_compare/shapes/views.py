@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from akg_compare.errors import BoundsError, ShapeError
 from akg_compare.shapes.dims import Dim, Shape, Size, same_size
+from akg_compare.shapes.piecewise import shortest
 from akg_compare.shapes.sizes import (
     differs,
     is_never_negative,
@@ -85,7 +86,7 @@ class Slice(NamedTuple):
         end = size if stop is None else smaller(size, _from_the_left(stop, size))
         is_tail = isinstance(start, int) and start < 0 and stop is None
         span = smaller(size, minus(0, start or 0)) if is_tail else larger(minus(end, first), 0)
-        return first, over(plus(span, step - 1), step)
+        return first, over(plus(shortest(span), step - 1), step)
 
 
 WHOLE = Slice()
@@ -217,7 +218,7 @@ def joined(shapes: Sequence[Shape], axis: int) -> tuple[Shape, tuple[Condition, 
     shape, conditions = [], list[Condition]()
     for at, sizes in enumerate(zip(*shapes, strict=True)):
         known = next((size for size in sizes if isinstance(size, int)), sizes[0])
-        shape.append(plus(*sizes) if at == axis else known)
+        shape.append(shortest(plus(*sizes)) if at == axis else known)
         for size in sizes if at != axis else ():
             conditions += required(differs(size, known), error)
     return tuple(shape), tuple(conditions)

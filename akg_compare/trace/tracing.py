@@ -124,7 +124,7 @@ class Trace:
             [dim(sizes.of_argument(at, n)) for n in range(len(s))] for at, s in enumerate(shapes)
         )
         self.symbolic = [tuple(each) for each in own]
-        self._shapes = NodeShapes(self.symbolic, self.names)
+        self._shapes = NodeShapes(self.symbolic, self.names, lambda size: self.value_of(size, size))
 
     def capture(self, array: Any, name: str) -> Node:
         """Return the node of an array. Unless it is large, later writes to it change nothing."""
