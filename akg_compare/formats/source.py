@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from akg_compare import versions
 from akg_compare.errors import FormatError
 
 MAX_JSON_BYTES = 100_000_000  # as for a safetensors header
@@ -51,10 +52,12 @@ class SourceFile:
     def library(self, name: str) -> Any:
         """Import the library of this file's format."""
         try:
-            return importlib.import_module(name)
+            module = importlib.import_module(name)
         except ModuleNotFoundError:
             fix = 'in akg-compare\'s folder, run `pip install ".[formats]"`'
             raise self.error(f"needs the {name} package to be read; {fix}") from None
+        versions.require(name, f"reading {self.path}", FormatError)
+        return module
 
     def read_json(self) -> Any:
         """Return the content of an index or another JSON file."""

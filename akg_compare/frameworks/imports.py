@@ -10,6 +10,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from akg_compare import versions
+
 # A module of torch's, and ours that registers with it.
 _WAITING = {
     "torch": "akg_compare.frameworks.torch_op",
@@ -26,8 +28,11 @@ def watch() -> None:
 
 def _introduce(name: str) -> None:
     try:
-        if ours := _WAITING.pop(name, None):
+        ours = _WAITING.pop(name, None)
+        if ours and not versions.is_too_old(name):
             importlib.import_module(ours)
+        elif ours and name == "torch._dynamo":
+            importlib.import_module("akg_compare.frameworks.torch_entries").refuse()
     except Exception as error:
         # A release of torch that we do not fit must still import, and run plain calls.
         cause = f"akg-compare cannot register with this {name} ({error!r})"

@@ -10,9 +10,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
+from jax.sharding import NamedSharding, PartitionSpec
 
-from akg_compare import dtypes
+from akg_compare import dtypes, versions
 from akg_compare.dispatch.function import Function, Results, Unfinished
 from akg_compare.errors import DTypeError, TraceError
 from akg_compare.frameworks.staged import Replay, Slot, Staged, stage
@@ -95,12 +95,13 @@ def _placed(result: Any, model: Any) -> Any:
     is_on_gpu = kinds.place_of(result) is Place.GPU
     if len(sharding.device_set) == 1 and (is_on_gpu or not model.committed):
         return handed_over(result, model) if is_on_gpu else library.asarray(result)
-    if result.shape != model.shape and isinstance(sharding, jax.NamedSharding):
-        sharding = jax.NamedSharding(sharding.mesh, jax.P())
+    if result.shape != model.shape and isinstance(sharding, NamedSharding):
+        sharding = NamedSharding(sharding.mesh, PartitionSpec())
     return jax.device_put(handed_over(result, model) if is_on_gpu else np.asarray(result), sharding)
 
 
 def traced(function: Function, options: Any, out: Any, operands: Sequence[Any]) -> Any:
+    versions.require("jax", "a call that JAX traces")
     if out is not None:
         raise DTypeError("out= cannot be written while JAX traces; use the returned array")
     has_dtype = any(
@@ -163,6 +164,9 @@ def _mappable(staged: Staged) -> Any:
 
 
 def _called_back(staged: Staged, *arrays: Any) -> list[Any]:
+    # A JAX that is too old for this still makes calls that are not traced.
+    from jax.experimental.buffer_callback import buffer_callback
+
     shapes, replay = staged.shapes([each.shape for each in arrays]), Replay(staged)
     held = [*map(_held_as, staged.dtypes)]
     promised = [*map(jax.ShapeDtypeStruct, shapes, map(dtypes.to_numpy, held))]
@@ -189,8 +193,19 @@ def _called_back(staged: Staged, *arrays: Any) -> list[Any]:
         default=functools.partial(jax.pure_callback, on_copies, promised),
     )
     # Under `shard_map`, a callback's results would be taken for the same on every device.
-    varying = {axis for each in arrays for axis in jax.typeof(each).manual_axis_type.varying}
-    return [jax.lax.pcast(n, tuple(varying), to="varying") if varying else n for n in results]
+    varying = tuple({axis for each in arrays for axis in _varying_axes(jax.typeof(each))})
+    return [_made_varying(each, varying) if varying else each for each in results]
+
+
+def _varying_axes(kind: Any) -> Any:
+    """JAX 0.10 renamed them."""
+    return kind.manual_axis_type.varying if hasattr(kind, "manual_axis_type") else kind.vma
+
+
+def _made_varying(array: Any, axes: Any) -> Any:
+    if hasattr(jax.lax, "pcast"):
+        return jax.lax.pcast(array, axes, to="varying")
+    return jax.lax.pvary(array, axes)
 
 
 def _viewed(buffer: Any) -> Any:

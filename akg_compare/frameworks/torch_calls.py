@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, guard_or_false
+from torch.fx.experimental import symbolic_shapes
 
 from akg_compare import dtypes
 from akg_compare.dispatch.function import Function, Results
@@ -88,7 +88,7 @@ def _guard(staged: Staged, shapes: Sequence[Shape]) -> None:
     for size, value in staged.guards:
         try:
             bool(evaluated(size, given.__getitem__, torch_op.OPERATORS) == value)
-        except GuardOnDataDependentSymNode:
+        except symbolic_shapes.GuardOnDataDependentSymNode:
             raise TraceError(
                 "the function's Python code needs a length that the data decides; make the "
                 "selection inside the fused function, or work with its mask"
@@ -167,7 +167,8 @@ def _written(out: Any, results: Results, result: Any) -> Any:
     if results.is_tuple:
         raise DTypeError("out= takes one array, but the function returns a tuple; leave it away")
     pairs = zip(out.shape, result.shape, strict=False)
-    if out.ndim != result.ndim or not all(guard_or_false(one == other) for one, other in pairs):
+    are_equal = (symbolic_shapes.guard_or_false(one == other) for one, other in pairs)
+    if out.ndim != result.ndim or not all(are_equal):
         cause = f"out has shape {tuple(out.shape)}, but the result has {tuple(result.shape)}"
         raise ShapeError(f"{cause}; pass a tensor of that shape")
     if out.dtype != result.dtype:

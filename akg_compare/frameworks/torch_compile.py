@@ -16,20 +16,19 @@ from torch._C._dynamo import eval_frame
 from torch._dynamo import guards, source, trace_rules
 from torch._subclasses.fake_tensor import fake_tensor_tls
 
-from akg_compare.api import aggregates, arithmetic, comparisons, lookups, reductions, selections
 from akg_compare.api.operators import _Operator
 from akg_compare.dispatch.function import Function
 from akg_compare.errors import Error, TraceError
 from akg_compare.frameworks import torch_arguments as arguments
 from akg_compare.frameworks.torch_arguments import entries, form_of, leaves_of, value_of
+from akg_compare.frameworks.torch_entries import OPERATORS
 from akg_compare.frameworks.torch_guards import Watch, check_assignments
 from akg_compare.interop.columns import reading
 from akg_compare.interop.torch_tensors import pinned
 from akg_compare.trace.captures import is_constant
 from akg_compare.trace.fusion import Fused
 
-_OPERATORS = (aggregates, arithmetic, comparisons, lookups, reductions, selections)
-# The parameters of those that decide the program, where any other number is read at run time.
+# The parameters of operators that decide the program, where any other number is read at run time.
 _OPTIONS = ("axis", "keepdims", "equal_nan", "invert")
 _UNREAD = "api diffing dispatch export interop ir plan proofs runtime shapes trace tuning"
 
@@ -215,10 +214,8 @@ def _bind_fused(self: Fused, instance: Any, owner: Any = None) -> Any:
 
 
 def _register() -> None:
-    for module in _OPERATORS:
-        for name, value in vars(module).items():
-            if inspect.isfunction(value) and value.__module__ == module.__name__ and name[0] != "_":
-                _substitute(value)
+    for operator in OPERATORS:
+        _substitute(operator)
     vars(Fused.__call__)["_torchdynamo_inline"] = _call_fused
     vars(Fused.__get__)["_torchdynamo_inline"] = _bind_fused
     for name in _UNREAD.split():

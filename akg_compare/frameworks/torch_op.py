@@ -6,11 +6,14 @@ from typing import Any
 
 import torch
 
+from akg_compare import versions
 from akg_compare.errors import ShapeError
 from akg_compare.frameworks import text
 from akg_compare.frameworks.staged import Replay, evaluated
 from akg_compare.interop import kinds, torch_tensors
 from akg_compare.shapes.dims import ARITHMETIC, Shape, dim
+
+versions.require("torch", "a call on tensors that torch traces, wraps or distributes")
 
 _library = torch.library.Library("akg_compare", "DEF")
 _library.define("run(str call, Tensor[] tensors) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag])

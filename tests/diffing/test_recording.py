@@ -145,6 +145,7 @@ def test_a_model_that_is_already_compiled(model, way):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 def test_a_script_module_is_one_layer(model):
     model[1] = torch.jit.script(model[1])
     assert list(recorded(model)) == ["0", "1", "<output>"]

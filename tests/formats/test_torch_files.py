@@ -428,6 +428,7 @@ def test_a_graph_module(path):
     assert_holds(path, model.state_dict())
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 def test_torchscript(path):
     model = torch.nn.Sequential(torch.nn.Linear(2, 3)).eval()
     script = torch.jit.trace(model, torch.ones(2))

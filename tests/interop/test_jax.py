@@ -88,7 +88,7 @@ def test_nothing_is_narrowed_unless_it_is_exact():
     for wrap in (lambda f: f, jax.jit):
         assert wrap(lambda k: ac.less(k, WIDE - 4))(small).tolist() == [True, False]
         assert wrap(lambda k: ac.divide(k, 2))(small).tolist() == [0.5, 1]
-        with jax.enable_x64():
+        with (getattr(jax, "enable_x64", None) or jax.experimental.enable_x64)():
             assert wrap(lambda k: ac.maximum(k, WIDE))(small).tolist() == [2**32 + 5, 2]
     assert ac.maximum(small, WIDE, out=np.empty_like(WIDE)).tolist() == [2**32 + 5, 2]
     assert ac.fuse(lambda k: int((k + WIDE).sum()))(small) == 2**32 + 8
@@ -129,11 +129,12 @@ def test_the_callback_for_other_platforms(monkeypatch):
 def test_sharded_arrays():
     code = """
         import jax, numpy as np, akg_compare as ac
+        from jax.sharding import PartitionSpec as P
         whole = np.arange(24, dtype="float32").reshape(8, 3)
         rises = ac.fuse(lambda x: np.count_nonzero(x[1:] > x[:-1]))
         for kind in (jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit):
-            mesh = jax.make_mesh((4,), ("rows",), (kind,))
-            for spec in (jax.P(), jax.P("rows")):
+            mesh = jax.make_mesh((4,), ("rows",), axis_types=(kind,))
+            for spec in (P(), P("rows")):
                 x = jax.device_put(whole, jax.NamedSharding(mesh, spec))
                 for wrap in (lambda f: f, jax.jit):
                     mask = wrap(ac.less)(x, 7)
@@ -143,7 +144,7 @@ def test_sharded_arrays():
                 assert ac.filter(x, whole > 21).tolist() == [22, 23]
                 assert ac.diff(x, whole[::-1]).max_abs == 21
             total = lambda part: jax.lax.psum(ac.count(part), "rows")
-            assert jax.shard_map(total, mesh=mesh, in_specs=spec, out_specs=jax.P())(x) == 23
+            assert jax.shard_map(total, mesh=mesh, in_specs=spec, out_specs=P())(x) == 23
         third = jax.devices()[2]
         print(ac.count(jax.device_put(whole, third)).devices() == {third})
     """

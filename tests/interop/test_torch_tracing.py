@@ -303,6 +303,9 @@ def test_a_graph_refuses_other_dtypes_and_damaged_calls():
 def test_a_recorded_graph_has_no_frozen_mask(way):
     from torch.fx.experimental.proxy_tensor import make_fx
 
+    if way == "jit" and not hasattr(torch.jit, "trace"):
+        pytest.skip("this torch has no TorchScript")
+
     def function(x):
         return ac.less(x, 1.0), ac.allclose(x, 0.0)
 
