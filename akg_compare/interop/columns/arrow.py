@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from akg_compare import versions
 from akg_compare.errors import DTypeError
 from akg_compare.forks import no_fork
 from akg_compare.interop.columns.column import Bits, Chunk, Column, Opaque, Time, blank, opaque
@@ -27,6 +28,8 @@ def read(value: Any, name: str) -> Any:
         if not find_spec("nanoarrow"):
             return _without_extra(value, name)
         import nanoarrow
+    if versions.is_too_old("nanoarrow"):
+        return _without_extra(value, name)
     stream = nanoarrow.c_array_stream(value)
     schema, chunks = stream.get_schema(), [each for each in stream if each.length]
     code, _, zone = schema.format.partition(":")
@@ -86,6 +89,6 @@ def _without_extra(value: Any, name: str) -> Any:
     if not (count() if callable(count) else count) and _is_numeric(array := np.asarray(value)):
         return array
     raise DTypeError(
-        f"{name} is an Arrow or Polars column with nulls, times or text, which needs the extra "
-        "`tables`; in the checkout, run: pip install '.[tables]'"
+        f"{name} is an Arrow or Polars column with nulls, times or text, which needs nanoarrow "
+        f"{versions.OLDEST['nanoarrow']} or later; in the checkout, run: pip install '.[tables]'"
     )
