@@ -4,7 +4,7 @@ PYTHON ?= python3
 unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(wildcard akg_compare/runtime/native/*) setup.cfg setup.py
 
-.PHONY: demo test test-all lint bench gpu-bundle clean
+.PHONY: demo test test-all test-oldest test-newest lint bench gpu-bundle clean
 
 demo: .venv/ready
 	.venv/bin/python examples/demo.py
@@ -14,6 +14,14 @@ test: .venv-test/ready
 
 test-all:
 	AKG_COMPARE_TEST_ALL=1 $(MAKE) test
+
+# Each starts from an empty environment, since the newest releases change by themselves.
+test-oldest test-newest: test-%:
+	$(PYTHON) -m venv --clear .venv-$*
+	$(PYTHON) tools/requirements.py $* >.venv-$*/requirements.txt
+	.venv-$*/bin/python -m pip install --quiet --no-compile --upgrade -r .venv-$*/requirements.txt
+	.venv-$*/bin/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	.venv-$*/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: .venv-test/ready
 	.venv-test/bin/ruff check .
@@ -28,7 +36,7 @@ ARCHITECTURE ?= sm_90
 gpu-bundle: .venv-test/ready
 	.venv-test/bin/python tools/gpu_bundle.py --architecture $(ARCHITECTURE) -o dist/gpu-bundle.tar.gz $(ARGS)
 
-.venv-test/ready: EXTRAS := [cuda,dask,formats,tables,toolchain,tune,test]
+.venv-test/ready: EXTRAS := [cuda,dask,formats,tables,toolchain,tune,lint,test]
 .venv-bench/ready: EXTRAS := [bench,formats,tables]
 .venv/ready .venv-test/ready .venv-bench/ready: $(NATIVE)
 	$(PYTHON) -m venv $(@D)
@@ -36,4 +44,4 @@ gpu-bundle: .venv-test/ready
 	touch $@
 
 clean:
-	rm -rf .venv .venv-test .venv-bench build dist *.egg-info akg_compare/runtime/*.so
+	rm -rf .venv .venv-* build dist *.egg-info akg_compare/runtime/*.so
