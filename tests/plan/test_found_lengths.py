@@ -65,3 +65,17 @@ def test_a_size_past_int64_is_not_cut():
             function(np.zeros(56_000, int))
     with pytest.raises(ac.ScalarOverflowError):
         fused(np.broadcast_to(0, 2**40))
+
+
+def test_a_reshape_takes_only_its_own_arrays_length():
+    x, m = np.array([1, -1, 2]), np.ones((3, 4))
+    assert ac.fuse(lambda x, m: m[x > 0].reshape(len(x[x > 0]), 2, -1))(x, m).shape == (2, 2, 2)
+    with pytest.raises(ac.TraceError, match="the array's own"):
+        ac.fuse(lambda x, m: m.reshape(len(x[x > 0]), -1))(x, m)
+
+
+def test_a_mask_that_is_only_counted_must_fit():
+    fused = ac.fuse(lambda x, y: len(x[y > 0]))
+    assert fused(np.ones((3, 2)), np.ones(3)) == 3
+    with pytest.raises(ac.ShapeError, match="mask"):
+        fused(np.ones((3, 2)), np.ones(4))

@@ -13,6 +13,7 @@ from akg_compare.ir.nodes import Node
 from akg_compare.ir.ops import Fault
 from akg_compare.ir.reductions import reduce
 from akg_compare.shapes.dims import Size, is_integer
+from akg_compare.shapes.sizes import differs
 from akg_compare.shapes.views import Windows
 from akg_compare.trace.table import spelled
 from akg_compare.trace.tracing import Access, trace
@@ -46,6 +47,12 @@ def shape_of(value: Any) -> tuple[Any, ...]:
 
 def _counted(node: Node, axis: int) -> Number:
     if (found := selections.as_selection(node)) and not axis:
+        # Only the mask is counted, so no kernel would check it.
+        rows, mask = map(trace().shape_of, found.values.operands)
+        if any(trace().value_of(differs(*pair), 0) for pair in zip(rows, mask, strict=False)):
+            raise ShapeError(
+                "a mask has other sizes than the array that it indexes; make them equal"
+            )
         length = Number(reduce("count", found.mask))
         length._length_of = node if node.rank == 1 else selections.filter(found.mask, found.mask)
         return length

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.errors import ShapeError
+from akg_compare.errors import ShapeError, TraceError
 from akg_compare.ir import nodes, selections
 from akg_compare.shapes import sizes as arithmetic
 from akg_compare.shapes.rules import normalise_axes, normalise_axis
@@ -81,6 +81,10 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: Any = None) -> Traced
         return transpose(reshape(transpose(a), [*map(number, sizes(shape))][::-1], copy=copy))
     own = shape if isinstance(shape, tuple | list) else [shape]
     if any(map(_is_counted, own)):
+        if "-1" in map(str, own) and not _is_own_length(own, a):
+            raise TraceError(
+                "beside -1, a length from the data must be the array's own; give the size"
+            )
         # A length that the data decides is whatever is left, so a -1 must be worked out.
         given = (n for n in own if not _is_counted(n) and str(n) != "-1")
         rest = math.prod(n for n in shape_of(a) if not _is_counted(n)) // math.prod(given)
@@ -90,6 +94,14 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: Any = None) -> Traced
 
 def _is_counted(size: Any) -> bool:
     return isinstance(size, Number) and bool(size._length_of)
+
+
+def _is_own_length(shape: Any, a: Any) -> bool:
+    given, own = ([*filter(_is_counted, each)] for each in (shape, shape_of(a)))
+    if len(given) != 1 or len(own) != 1:
+        return False
+    symbols = {str(trace().shape_of(each._length_of)) for each in given + own}
+    return len(symbols) == 1 or selections.are_same(given[0]._node, own[0]._node)
 
 
 def _reshaped(a: Traced, viewing: Reshaped, is_ravel: bool) -> Traced:

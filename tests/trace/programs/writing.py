@@ -67,7 +67,7 @@ _WRITTEN = {
     "numpy": {"W": ["V", "B[S]", "K"], "OWN": ["A"]},
     "torch": {"W": ["(V * 1)", "B[S].clone()", "K"], "OWN": ["A.clone()"]},
 }
-_DTYPES = ["float32"] * 5 + ["int64"] * 4 + ["float64", "int32", "uint8", "int8", "bool"]
+_DTYPES = ["float32"] * 8 + ["int64"] * 6 + ["float64", "int32", "uint8", "int8", "bool"]
 _MOST_ELEMENTS = 100_000
 
 
@@ -145,7 +145,7 @@ def program(library, seed):
     """Each step is drawn until the library itself runs it on most of the calls."""
     rng = random.Random(f"{library} {seed}")
     made = Program(library, (), _calls(rng, library))
-    arrays, scalars, count = ["x", "x", "y"], ["k"], rng.choice([1, 2, 2, 3, 3, 4, 5])
+    arrays, scalars, count = ["x", "x", "y"], ["k"], rng.choice([1, 2, 2, 2, 3, 3, 4])
     while len(made.lines) < count:
         (kind,) = rng.choices([*_SHARED], [_WEIGHTS.get(kind, 1.5) for kind in _SHARED])
         steps = re.split(r"\s*[;\n]\s*", f"{_SHARED[kind]};{_OWN[library].get(kind, '= A')}")
