@@ -79,6 +79,10 @@ def spoiled(results: Sequence[Node], fault: Fault) -> Spoiled:
     for node in in_order(results):
         sources = [each for each in node.operands[: _VALUES_TAKEN.get(node.op)] if each in masks]
         own = [node.operands[1]] if node.op is Op.CHECKED and node.detail is fault else []
+        if node.rank and fault is Fault.EMPTY:
+            # The maximum of no rows raises though no row takes it.
+            flags += (_one_flag(masks[each], each) for each in sources if not each.rank)
+            sources = [each for each in sources if each.rank]
         if not (sources or own):
             continue
         if node.op in (Op.TABLE, Op.PATCHED, Op.JOINED) or (

@@ -79,3 +79,11 @@ def test_a_mask_that_is_only_counted_must_fit():
     assert fused(np.ones((3, 2)), np.ones(3)) == 3
     with pytest.raises(ac.ShapeError, match="mask"):
         fused(np.ones((3, 2)), np.ones(4))
+
+
+@pytest.mark.parametrize("last", [lambda s: s, np.sum])
+def test_the_maximum_of_no_rows_raises_though_no_row_takes_it(last):
+    fused = ac.fuse(lambda x: last(x[x > 0] - x[x > 0].max()))
+    assert_same(fused(np.array([1, -1, 3])), last(np.array([-2, 0])))
+    with pytest.raises(ac.ShapeError):
+        fused(np.array([-1, -1, -3]))
