@@ -27,8 +27,8 @@ _SHARED = {
     "scans": "= A.cumsum(D); = (M).cumsum(0); = A[M].cumsum(0)",
     "scatters": """A[i] = K; A[i] += 1; = A[i]; = A[..., i]; A[i] = B[i]; = xp.bincount(abs(i))
         A[xp.where(R)[0]] = K; = xp.bincount(i[i > 0], minlength=2)""",
-    "joins": """= xp.concatenate([A, B]); = xp.stack([A, B]); = xp.roll(A, 1, 0); = xp.diff(A)
-        = xp.concatenate([A[M], B[B < 0]]); = xp.tile(A, (2,))""",
+    "joins": """= xp.concat([A, B]); = xp.stack([A, B]); = xp.roll(A, 1, 0); = xp.diff(A)
+        = xp.concat([A[M], B[B < 0]]); = xp.tile(A, (2,))""",
 }
 _OWN = {
     "numpy": {
