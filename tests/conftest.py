@@ -5,6 +5,7 @@ import re
 import pytest
 
 from akg_compare.runtime import worker
+from akg_compare.trace import fusion
 from tests import backends, processes
 
 
@@ -95,6 +96,20 @@ def own_home(tmp_path, monkeypatch):
     processes.forget_kernels()
     yield tmp_path
     processes.forget_kernels()
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """Lists the dtypes and ranks of each trace that a fused function finishes."""
+    finished, trace = [], fusion._Version.trace
+
+    def noting(self, options, operands, shapes):
+        results = trace(self, options, operands, shapes)
+        finished.append([(each.dtype, each.rank) for each in operands])
+        return results
+
+    monkeypatch.setattr(fusion._Version, "trace", noting)
+    return finished
 
 
 @pytest.fixture

@@ -15,9 +15,9 @@ from torch.utils._python_dispatch import _disable_current_modes
 from akg_compare.errors import TraceError
 from akg_compare.frameworks import torch_calls
 from akg_compare.interop.torch_tensors import SYMBOLIC, hint
-from akg_compare.trace import bytecode
 from akg_compare.trace.captures import Captures, contents
 from akg_compare.trace.fusion import Fused
+from akg_compare.trace.reach import Reach
 
 
 class Watch:
@@ -69,8 +69,11 @@ class Watch:
 def check_assignments(fused: Fused, arguments: Sequence[Any]) -> None:
     """The compiler puts off assignments until the graph has run, so a trace would not see them."""
     effects = InstructionTranslator.current_tx().output.side_effects
-    reach = bytecode.reach(fused._function)
-    read = {id(each): each for each in (*reach.values, *arguments)}
+    reach = Reach(fused._function)
+    read = {
+        id(each): each
+        for each in (fused._function, *reach.variables, *reach.values.values(), *arguments)
+    }
     for each in (pending := [*read.values()]):
         # A module keeps its submodules in a dict of their own.
         held = {**getattr(each, "__dict__", {})}

@@ -46,13 +46,11 @@ class Arguments:
     def __init__(self, trace: Trace, nodes: list[Node]) -> None:
         self._trace, self._nodes = trace, iter(enumerate(nodes))
         self.containers: list[Made] = []
-        # What the function gets as it is.
-        self.fixed: list[Any] = []
+        self._values: list[Traced] = []
 
     def of(self, template: Template) -> Any:
         trace = self._trace
         if isinstance(template, Fixed):
-            self.fixed.append(template.value)
             return template.value
         if isinstance(template, Again):
             return self.containers[template.position].given
@@ -61,6 +59,8 @@ class Arguments:
             trace.storages.append(Storage(trace, node, position))
             kind = {Role.LIST: list, Role.TUPLE: tuple}.get(template.role)
             value = Unopened(trace.storages[-1], kind) if kind else Traced(trace.storages[-1])
+            self._values.append(value)
+            value = self._values[trace.facts.same[position]] if trace.facts.same else value
             if trace.facts.libraries:
                 value._library, value._is_weak = trace.facts.libraries[position]
             return _labelled(value, template)

@@ -2,27 +2,45 @@
 
 import dis
 import functools
+import itertools
+import linecache
 import sys
-from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
-_LIBRARIES = {"numpy", "torch", "jax", "akg_compare", "ml_dtypes", "tvm", *sys.stdlib_module_names}
-_LIBRARIES |= {"pandas", "polars", "pyarrow", "xarray", "pint", "astropy"}
+from akg_compare.trace.table import words
+
+LIBRARIES = {"numpy", "torch", "jax", "akg_compare", "ml_dtypes", "tvm", *sys.stdlib_module_names}
+LIBRARIES |= {"pandas", "polars", "pyarrow", "xarray", "pint", "astropy"}
+_WRITING_STEPS = words("""STORE_ATTR STORE_SUBSCR STORE_SLICE STORE_GLOBAL STORE_DEREF DELETE_ATTR
+    DELETE_SUBSCR DELETE_GLOBAL DELETE_DEREF""")
+_WRITING_NAMES = words("""append appendleft extend insert pop popleft popitem remove discard clear
+    update setdefault sort reverse rotate setattr delattr setitem delitem fill copyto put putmask
+    place at""")
 
 
-class Reach(NamedTuple):
-    """What a function and its plain helpers name, compare with `is`, and read from outside."""
+class Code(NamedTuple):
+    """What some code, and the code inside it, does."""
 
-    names: set[str]
-    identities: set[str]
-    values: list[Any]
+    # Each step that names a variable, an attribute or a key, with that name.
+    steps: frozenset[tuple[str, Any]]
+    # The names and constants that are operands of `is`.
+    identities: frozenset[str]
+    # "writes", "handles" for an `except`, and "compares" for an `is` with no constant.
+    traits: frozenset[str]
+
+
+def package_of(value: Any) -> str:
+    """Return the top package of a module, a function or a class, or else of the value's class."""
+    if type(value) is FunctionType:
+        return str(value.__globals__.get("__name__")).partition(".")[0]
+    name = value.__name__ if isinstance(value, type(sys)) else None
+    kind = value if isinstance(value, type) else type(value)
+    return str(name or kind.__module__).partition(".")[0]
 
 
 def is_users(value: Any) -> bool:
-    if type(value) is not FunctionType:
-        return False
-    return str(value.__globals__.get("__name__")).partition(".")[0] not in _LIBRARIES
+    return type(value) is FunctionType and package_of(value) not in LIBRARIES
 
 
 def is_set(cell: CellType) -> bool:
@@ -30,35 +48,46 @@ def is_set(cell: CellType) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def steps(code: CodeType) -> frozenset[tuple[str, Any]]:
-    """Return each step of some code and the code inside it that names a variable or attribute.
-
-    A name or a constant that is an operand of `is` also counts as a step `IS_OP`.
-    """
+def read(code: CodeType) -> Code:
     own = [*dis.get_instructions(code)]
-    found = {(n.opname, n.argval) for n in own if n.opcode in (*dis.hasname, *dis.hasfree)}
-    for at, step in enumerate(own):
-        if step.opname == "IS_OP":
-            found |= {("IS_OP", str(n.argval)) for n in own[max(at - 2, 0) : at]}
-    return frozenset(found).union(*(steps(n) for n in code.co_consts if isinstance(n, CodeType)))
+    steps = {(n.opname, n.argval) for n in own if n.opcode in (*dis.hasname, *dis.hasfree)}
+    tests = [own[max(at - 2, 0) : at] for at, step in enumerate(own) if step.opname == "IS_OP"]
+    names = {name for _, name in steps}
+    # Keywords and the names of columns are constants.
+    constants = (n for each in code.co_consts for n in (each if type(each) is tuple else [each]))
+    steps |= {("LOAD_CONST", each) for each in constants if type(each) is str and len(each) < 99}
+    has = {
+        "writes": ("LOAD_CONST", "out") in steps or any(map(_writes, own)),
+        "handles": "suppress" in names
+        or any(
+            step.opname == "PUSH_EXC_INFO" and following.opname != "WITH_EXCEPT_START"
+            for step, following in itertools.pairwise(own)
+        ),
+        "compares": not names.isdisjoint(("id", "is_", "is_not"))
+        or any(all(n.opname != "LOAD_CONST" for n in pair[-1:]) for pair in tests),
+    }
+    identities = {str(each.argval) for pair in tests for each in pair}
+    parts = [Code(frozenset(steps), frozenset(identities), frozenset(filter(has.get, has)))]
+    parts += (read(each) for each in code.co_consts if isinstance(each, CodeType))
+    return Code(*(frozenset().union(*each) for each in zip(*parts, strict=True)))
 
 
-def identities(function: Any) -> set[str]:
-    return {name for step, name in steps(function.__code__) if step == "IS_OP"}
+def _writes(step: dis.Instruction) -> bool:
+    name = step.argval if step.opcode in dis.hasname else ""
+    is_augmented = step.opname == "BINARY_OP" and step.argrepr.endswith("=")
+    is_named = name in _WRITING_NAMES or (name.endswith("_") and len(name) > 2)
+    return step.opname in _WRITING_STEPS or is_augmented or is_named
 
 
-def reach(function: Any) -> Reach:
-    found, seen = Reach(set(), set(), [getattr(function, "__func__", function)]), set()
-    for each in found.values:
-        if is_users(each) and each not in seen:
-            seen.add(each)
-            names = {name for _, name in steps(each.__code__)}
-            found.names.update(names)
-            found.identities.update(identities(each))
-            found.values.extend(_read_by(each, names))
-    return found
+def place(file: str, line: int) -> str:
+    """Return the end of an error message that names a line."""
+    return f'\n  File "{file}", line {line}\n    {linecache.getline(file, line).strip()}'.rstrip()
 
 
-def _read_by(function: Any, names: set[str]) -> Iterator[Any]:
-    yield from (function.__globals__.get(name) for name in names)
-    yield from (cell.cell_contents for cell in function.__closure__ or () if is_set(cell))
+def place_of(function: Any) -> str:
+    """Name a function's first line that may write, or else its first."""
+    if (code := getattr(function, "__code__", None)) is None:
+        return ""
+    writes = (n.positions for n in dis.get_instructions(code) if _writes(n))
+    line = next((each.lineno for each in writes if each and each.lineno), code.co_firstlineno)
+    return place(code.co_filename, line)

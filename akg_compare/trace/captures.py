@@ -47,7 +47,7 @@ _PURE = {
 }
 # Only the first two can be watched. `except` and `match` can see that an attribute is absent.
 _READING_STEPS = ("LOAD_GLOBAL", "LOAD_DEREF", "IMPORT_NAME", "PUSH_EXC_INFO", "MATCH_CLASS")
-_MISSING, _PRINT = object(), print
+_MISSING = object()
 # Every call runs the test, and one expression takes a third of the time of a loop.
 _TEST = """def test():
     try: return {}
@@ -93,12 +93,12 @@ class Captures:
 
     def __init__(self, function: Any = _MISSING) -> None:
         self.are_unchanged: Callable[[], bool] = lambda: False
-        self._tests, self._names = ["True"], dict[str, Any]()
+        self.is_watched, self._tests, self._names = False, ["True"], dict[str, Any]()
         self._functions: dict[FunctionType, FunctionType] = {}
         with contextlib.suppress(ValueError, RecursionError):
             self._frozen = self._copy(function)
             exec(_compile(_TEST.format(" and ".join(self._tests)), "<test>", "exec"), self._names)
-            self.are_unchanged = self._names["test"]
+            self.are_unchanged, self.is_watched = self._names["test"], True
 
     def confirm(self, traces_alike: Callable[[Any], bool]) -> None:
         """Count as changed from now on, unless the function's copy repeats its latest trace."""
@@ -119,11 +119,6 @@ class Captures:
         kind = type(value)
         if is_constant(value):
             return value
-        # Output is no part of a trace, and the copy must not repeat it.
-        if value is _PRINT:
-            return lambda *_, **__: None
-        if kind is list and uses and uses.keys() == {"append"}:
-            return []
         if kind is FunctionType:
             return self._functions.get(value) or self._copy_function(value)
         if (kind.__module__, kind.__name__) == ("akg_compare.trace.fusion", "Fused"):

@@ -24,7 +24,7 @@ from akg_compare.interop.te_tensors import TE
 from akg_compare.interop.torch_tensors import pinned
 from akg_compare.shapes.dims import Dim
 from akg_compare.trace.captures import is_constant
-from akg_compare.trace.tracing import LABELLED, LARGE, Lesson
+from akg_compare.trace.tracing import LABELLED, LARGE, Lesson, has_own_operators
 
 MAX_OPERANDS = 256
 MAX_DEPTH = 16
@@ -150,7 +150,7 @@ class Flattened:
     """The operands of one call. `learnt` is what the function has turned out to need."""
 
     def __init__(self, learnt: Collection[tuple[Any, ...]]) -> None:
-        self._learnt = learnt
+        self.learnt = learnt
         self.operands: list[Any] = []
         self.names: list[str] = []
         # By name, the arguments that have labels or were taken apart.
@@ -179,19 +179,15 @@ class Flattened:
         return lesson, about[0], bool(getattr(given.get(about[0]), "ndim", 0))
 
     def _take(self, value: Any, name: str, depth: int) -> Template:
-        if (
-            type(value) is np.ndarray
-            and value.dtype.kind in "biufc"
-            and not (self._learnt or depth)
-        ):
+        if type(value) is np.ndarray and value.dtype.kind in "biufc" and not (self.learnt or depth):
             return self._operand(value, name, Role.ARGUMENT)
-        is_pinned = (Lesson.VALUE, name, bool(getattr(value, "ndim", 0))) in self._learnt
+        is_pinned = (Lesson.VALUE, name, bool(getattr(value, "ndim", 0))) in self.learnt
         # An item that is a bool is a flag, which the function may test with `is`.
         if is_pinned or depth > MAX_DEPTH or (depth and type(value) is bool):
             self.left_to_numpy += [name] * (_elements(value) >= LARGE)
             return self._fixed(value)
         if type(value) in _SEQUENCES and _holds_numbers(value):
-            if not depth and (Lesson.ITEMS, name) not in self._learnt:
+            if not depth and (Lesson.ITEMS, name) not in self.learnt:
                 return self._operand(value, name, _WHOLE[type(value)])
             if len(value) > _MAX_NUMBERS:
                 return self._fixed(value)
@@ -205,7 +201,7 @@ class Flattened:
         if (items := entries(value)) is not None:
             return self._nested(value, name, items, depth)
         if (columns := _columns(value)) is not None:
-            keys = [n for n in (WHOLE_TABLE, *columns) if (Lesson.COLUMN, name, n) in self._learnt]
+            keys = [n for n in (WHOLE_TABLE, *columns) if (Lesson.COLUMN, name, n) in self.learnt]
             taken = tuple(self._column(value, name, key, depth) for key in keys)
             self.containers.append(value)
             self.sources[name] = value
@@ -221,6 +217,7 @@ class Flattened:
         if not is_short and (_is_item(found) if depth else _is_operand(found)):
             if label := label_of(value):
                 self.sources[name] = value
+            found = value if has_own_operators(value.__class__) else found
             return self._operand(found, name, _role(depth))._replace(label=label)
         if not depth and is_short:
             return self._operand(value, name, Role.ARGUMENT)
@@ -274,6 +271,15 @@ def operands_in(templates: Collection[Template]) -> Iterator[Operand]:
             yield each
         elif isinstance(each, Nested | Columns | Carried):
             yield from operands_in(each.items)
+
+
+def fixed_in(templates: Collection[Template]) -> Iterator[Any]:
+    """Yield what the function gets as it is, and the classes whose methods it may call."""
+    for each in templates:
+        if isinstance(each, Fixed):
+            yield each.value
+        elif isinstance(each, Nested | Columns):
+            yield from (*[each.kind] * isinstance(each, Nested), *fixed_in(each.items))
 
 
 def _elements(value: Any) -> int:

@@ -1,5 +1,6 @@
 """Looks at a call's operands for what a trace may depend on, beside dtypes and sizes."""
 
+import contextlib
 import sys
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from akg_compare.errors import Error
 from akg_compare.interop import dlpack, kinds, torch_tensors
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.session import Session
+from akg_compare.trace.libraries import like_numpy
 from akg_compare.trace.tracing import Access, Facts, Lesson, Library
 
 _PLAIN = {np.ndarray, list, tuple, *dtypes.WEAK_TYPES}
@@ -42,8 +44,12 @@ def facts_of(
         place = kinds.place_of(*operands)
         is_on_host = place in (Place.HOST, Place.TRACED)
         facts = libraries_of(operands)._replace(
-            is_compiled=place is Place.TE, is_on_host=is_on_host
+            is_lazy=place > Place.GPU, is_compiled=place is Place.TE, is_on_host=is_on_host
         )
+    if traps := like_numpy.traps():
+        facts = facts._replace(settings=(*facts.settings, traps))
+    if (Lesson.IDENTITY,) in learnt:
+        facts = facts._replace(same=tuple(map([*map(id, operands)].index, map(id, operands))))
     written = [at for at, name in enumerate(names) if (Lesson.ACCESS, name) in learnt]
     if facts.is_compiled or not (written or (Lesson.STRIDES,) in learnt):
         return facts
@@ -86,6 +92,16 @@ def _sharing(at: int, memory: Sequence[Any]) -> tuple[tuple[int, ...], tuple[int
     others = [n for n, each in enumerate(memory) if n != at and _overlap(own, each)]
     same = [n for n in others if memory[n].__array_interface__ == own.__array_interface__]
     return tuple(same), tuple(n for n in others if n not in same)
+
+
+def shares_memory(one: Any, other: Any) -> bool:
+    """Say whether two values are arrays or tensors in memory, and overlap."""
+    pair = [n for n in (one, other) if isinstance(n, np.ndarray) or kinds.TORCH.recognises(n)]
+    if len(pair) < 2 or one is other or kinds.place_of(*pair) > Place.GPU:
+        return len(pair) == 2 and one is other
+    with contextlib.suppress(Error):
+        return _overlap(*(_memory(each, "an array", []) for each in pair))
+    return False
 
 
 def _overlap(one: Any, other: Any) -> bool:

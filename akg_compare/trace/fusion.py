@@ -20,14 +20,26 @@ from akg_compare.ir.nodes import Node
 from akg_compare.ir.operands import kind_of
 from akg_compare.ir.program import finish
 from akg_compare.runtime import _native
-from akg_compare.trace import libraries, running, spellings  # noqa: F401
+from akg_compare.trace import effects, libraries, running, spellings  # noqa: F401
 from akg_compare.trace.captures import Captures, contents
-from akg_compare.trace.containers import MAX_OPERANDS, Fixed, Flattened, Operand, Role, operands_in
+from akg_compare.trace.containers import (
+    MAX_OPERANDS,
+    Fixed,
+    Flattened,
+    Operand,
+    Role,
+    fixed_in,
+    operands_in,
+)
 from akg_compare.trace.facts import facts_of
+from akg_compare.trace.libraries.like_numpy import ERROR_STATE, traps
+from akg_compare.trace.reach import Reach
 from akg_compare.trace.rich import results as rich
 from akg_compare.trace.running import Call, invoke
 from akg_compare.trace.tracing import Facts, Lesson, Needs, current_trace
 from akg_compare.trace.values import Traced
+
+_error_state = ERROR_STATE.get
 
 
 def fuse(function: Callable[..., Any]) -> Fused:
@@ -98,11 +110,13 @@ class Fused:
         if not version.captures.are_unchanged():
             version.close()
             version = self._current = _Version(self, Captures(self._function))
+        # No plan that C finds was made for an error state that raises.
+        enter = version.sort_arguments if _error_state(None) and traps() else version.enter
         if not keywords:
-            return version.enter(None, None, arguments)
+            return enter(None, None, arguments)
         out = None if "out" in version.parameters else keywords.pop("out", None)
         call = Call(tuple(keywords)) if keywords else None
-        return version.enter(call, out, (*arguments, *keywords.values()))
+        return enter(call, out, (*arguments, *keywords.values()))
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -153,7 +167,7 @@ class _Version(Function):
         super().__init__()
         self._fused, self.learnt, self.captures = fused, fused._learnt, captures or Captures()
         self.parameters = inspect.signature(fused._function).parameters
-        self.enter = _native.dispatcher((self.table, self._sort_arguments, True, False), True)
+        self.enter = _native.dispatcher((self.table, self.sort_arguments, True, False), True)
 
     def close(self) -> None:
         """Let go of large arrays now: the version itself waits for the garbage collector."""
@@ -192,7 +206,7 @@ class _Version(Function):
         names += (f"{rest}[{index}]" for index in range(count))
         return [*names[: count - len(keywords)], *keywords]
 
-    def _sort_arguments(self, call: Call | None, out: Any, arguments: tuple[Any, ...]) -> Any:
+    def sort_arguments(self, call: Call | None, out: Any, arguments: tuple[Any, ...]) -> Any:
         """Handle a call that has no native plan. It is tried again whenever the trace learns."""
         keywords, trace = call.keywords if call else (), current_trace.get()
         if trace or any(isinstance(each, Traced) for each in arguments):
@@ -204,9 +218,8 @@ class _Version(Function):
             raise TraceError(f"a fused function takes up to {MAX_OPERANDS} arguments; stack some")
         names, new, shown = self.all_names(keywords, len(arguments)), set[Any](), None
         while True:
-            flat = Flattened(self.learnt)
-            templates = tuple(map(flat.argument, arguments, names))
             try:
+                flat, templates = self._flattened(arguments, names)
                 return self._run(keywords, templates, flat, out)
             except Needs as need:
                 lessons = {flat.lesson(*each) for each in need.lessons}
@@ -219,6 +232,24 @@ class _Version(Function):
                 if shown:
                     raise shown from None
                 raise
+
+    def _flattened(self, arguments: Sequence[Any], names: Sequence[str]) -> tuple[Flattened, Any]:
+        """Take the arguments apart, as the function has turned out to need or surely will."""
+        flat = Flattened(self.learnt)
+        templates = tuple(map(flat.argument, arguments, names))
+        is_pure = self.captures.is_watched and flat.is_constant
+        if is_pure and not any(each[0] in (Lesson.ACCESS, Lesson.IDENTITY) for each in self.learnt):
+            return flat, templates
+        function = self._fused._function
+        reach = self._reach if is_pure else Reach(function, fixed_in(templates))
+        if lessons := effects.lessons(reach, flat, templates, function) - self.learnt:
+            self.learnt |= lessons
+            return self._flattened(arguments, names)
+        return flat, templates
+
+    @functools.cached_property
+    def _reach(self) -> Reach:
+        return Reach(self._fused._function)
 
     def _run(self, keywords: tuple[str, ...], templates: Any, flat: Flattened, out: Any) -> Any:
         operands, facts = tuple(flat.operands), facts_of(flat.operands, flat.names, self.learnt)

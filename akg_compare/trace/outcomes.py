@@ -9,7 +9,7 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.dispatch.function import CAPTURED, Results
-from akg_compare.errors import TraceError
+from akg_compare.errors import DivisionByZeroError, ScalarOverflowError, TraceError
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.columns import frames, labels
 from akg_compare.interop.columns.column import Opaque, Time
@@ -25,16 +25,27 @@ from akg_compare.trace.rich import results as rich
 from akg_compare.trace.rich.frames import Table
 from akg_compare.trace.rich.steps import as_rich
 from akg_compare.trace.rich.value import Rich, values_of
+from akg_compare.trace.spellings.numbers import Either
 from akg_compare.trace.stand_ins import Items
 from akg_compare.trace.tracing import Access, Lesson, Trace
-from akg_compare.trace.values import Number, Traced, is_python, lift
+from akg_compare.trace.values import Number, Traced, is_python, library_of, lift
 
 MAX_RESULTS = 256
+_WIDE = ("int64", "uint64", "float64", "complex128")
 
 
 class _Value(NamedTuple):
     number: int
     is_python: bool = False
+    # Whether it is NumPy's and has 64 bits, which JAX would not keep.
+    is_wide: bool = False
+
+
+class _Computed(NamedTuple):
+    """A number that Python works out after the kernels. With no function, a mask picks one."""
+
+    function: Any
+    items: tuple[Any, ...]
 
 
 class _Given(NamedTuple):
@@ -80,8 +91,8 @@ class Outcome(NamedTuple):
         """Return the numbers of the values that the caller gets as its own library's arrays."""
         parts = [self.returned, *(part for _, _, part in self.updates)]
         for part in parts:
-            parts += part.items if isinstance(part, _Nested) else ()
-        return {part.number for part in parts if isinstance(part, _Value) and not part.is_python}
+            parts += part.items if isinstance(part, _Nested | _Computed) else ()
+        return {part.number for part in parts if isinstance(part, _Value) and not any(part[1:])}
 
     def check_labels(self, flat: containers.Flattened) -> None:
         for sources, from_left in self.meetings:
@@ -99,6 +110,10 @@ class Outcome(NamedTuple):
                 return (given if part.is_container else operands)[part.position]
             if isinstance(part, _Nested):
                 return containers.rebuilt(part.kind, part.keys, [*map(make, part.items)])
+            if isinstance(part, _Computed):
+                if part.function:
+                    return _evaluated(part.function, [*map(make, part.items)])
+                return make(part.items[1 if _as_python(make(part.items[0])) else 2])
             if isinstance(part, _Rich):
                 return rich.made(make(part.values), part.is_null and make(part.is_null), part.dtype)
             if isinstance(part, _Rows):
@@ -118,7 +133,19 @@ class Outcome(NamedTuple):
         return make(self.returned)
 
 
+def _evaluated(function: Any, operands: list[Any]) -> Any:
+    numbers = [*map(_as_python, operands)]
+    try:
+        return function(*numbers)
+    except ZeroDivisionError:
+        raise DivisionByZeroError(f"the Python numbers {numbers} divide by zero") from None
+    except (OverflowError, ValueError) as error:
+        raise ScalarOverflowError(f"{error}; test the value with np.isfinite first") from None
+
+
 def _as_python(value: Any) -> Any:
+    if type(value) in dtypes.WEAK_TYPES:
+        return value
     place = place_of(value := local(value))
     return value if place > Place.GPU else read(value) if place is Place.GPU else value.item()
 
@@ -127,12 +154,21 @@ class _Gathering:
     def __init__(self, trace: Trace, given: Sequence[Made]) -> None:
         self._trace, self._given = trace, given
         self.nodes: list[Node] = []
+        is_eager = trace.facts.is_on_host and not trace.is_staged
+        self._keeps_numpys = is_eager and any(each.name == "jax" for each in trace.facts.libraries)
         changed = (each for each in trace.storages if each.node is not each.first)
         asked = {position: access for position, access, _, _ in trace.facts.access}
         self.written = [n.position for n in changed if asked.get(n.position) is Access.WRITABLE]
 
     def part(self, value: Any, depth: int = 0, is_flat: bool = True) -> Any:
-        """`is_flat` holds for a lone result and the items of a tuple, where numbers are NumPy's."""
+        """`is_flat` holds for a lone result and the items of a tuple, which a kernel must give."""
+        if not self._trace.is_staged and len(self.nodes) < MAX_RESULTS // 2:
+            if isinstance(value, Either):
+                pair = (self.part(each, depth, False) for each in value._choices)
+                return _Computed(None, (self.part(value._mask_of_first), *pair))
+            if isinstance(value, Number) and value._recipe:
+                function, operands = value._recipe
+                return _Computed(function, tuple(self.part(n, depth, False) for n in operands))
         for position, each in enumerate(self._given):
             if value is each.given and not (
                 self._trace.facts.is_compiled or isinstance(value, Items)
@@ -153,12 +189,12 @@ class _Gathering:
             return self._rich(value)
         is_number = type(value) in dtypes.WEAK_TYPES or isinstance(value, np.generic)
         if isinstance(value, Traced) or (is_flat if is_number else hasattr(value, "__array__")):
-            self.nodes.append(lift(value, "a result"))
-            is_own = isinstance(value, Number) or (is_python(value) and not is_flat)
-            return _Value(len(self.nodes) - 1, is_own)
+            self.nodes.append(node := lift(value, "a result"))
+            is_own = type(value) is not Either and is_python(value)
+            is_own &= isinstance(value, Number) or not (is_flat and self._trace.is_staged)
+            is_wide = self._keeps_numpys and node.dtype in _WIDE and library_of(value).name != "jax"
+            return _Value(len(self.nodes) - 1, is_own, is_wide)
         items = containers.entries(value)
-        if any(isinstance(each, str) and "<traced " in each for each in (value, *(items or ()))):
-            raise TraceError("a traced value has no text yet; return it, and format it afterwards")
         if items is None and is_constant(value):
             return _Constant(value)
         if items is None or depth >= containers.MAX_DEPTH:

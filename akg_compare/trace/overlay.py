@@ -19,7 +19,9 @@ import numpy as np
 from akg_compare import dtypes
 from akg_compare.interop.kinds import Listed
 from akg_compare.trace import bytecode, table, type_tests
+from akg_compare.trace.reach import Reach
 from akg_compare.trace.rich.frames import Table
+from akg_compare.trace.spellings import numbers
 from akg_compare.trace.spellings.attributes import in_torch
 from akg_compare.trace.spellings.common import cast
 from akg_compare.trace.spellings.creation import MADE_FROM_SHAPES
@@ -128,7 +130,7 @@ def _extreme(builtin: Callable[..., Any], *arguments: Any, **keywords: Any) -> A
     are_scalars = all(isinstance(n, Traced | np.generic) or is_python(n) for n in values)
     if keywords or not (are_scalars and has_traced(values)) or any(map(np.ndim, values)):
         return builtin(values, **keywords)
-    return call(trace(), "._extreme", (builtin, *values), {})
+    return numbers.extreme(builtin, values)
 
 
 _TYPE = _Type("type", (), {"_real": type})
@@ -221,12 +223,13 @@ class Overlay:
 
     def _copy(self, function: Any) -> Any:
         code = function.__code__
-        self._identities |= bytecode.identities(function)
-        if any(step == "STORE_GLOBAL" or name == "globals" for step, name in bytecode.steps(code)):
+        steps, identities, _ = bytecode.read(code)
+        self._identities |= identities
+        if any(step == "STORE_GLOBAL" or name == "globals" for step, name in steps):
             return function
         cells = [
             cell
-            if ("STORE_DEREF", name) in bytecode.steps(code) or not bytecode.is_set(cell)
+            if ("STORE_DEREF", name) in steps or not bytecode.is_set(cell)
             else CellType(self(cell.cell_contents, name))
             for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)
         ]
@@ -239,6 +242,6 @@ def _is_large(value: Any) -> bool:
     return type(value) is np.ndarray and value.size >= LARGE and value.dtype.name in dtypes.DTYPES
 
 
-def is_needed(reach: bytecode.Reach) -> bool:
+def is_needed(reach: Reach) -> bool:
     """Say whether a function or a helper tests a type, or reads a large array from outside."""
-    return not type_tests.NAMES.isdisjoint(reach.names) or any(map(_is_large, reach.values))
+    return not type_tests.NAMES.isdisjoint(reach.names) or any(map(_is_large, reach.variables))

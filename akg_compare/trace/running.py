@@ -2,37 +2,42 @@
 
 from __future__ import annotations
 
-import linecache
+import contextlib
+import contextvars
 import math
 import re
 import sys
 import traceback
-import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from akg_compare.dispatch.function import Results
-from akg_compare.errors import DTypeError, Error, FusionWarning, TraceError
+from akg_compare.errors import DTypeError, Error, TraceError
 from akg_compare.interop.kinds import Listed
 from akg_compare.ir.nodes import Node, in_order
 from akg_compare.ir.ops import Op
 from akg_compare.shapes.dims import Shape
 from akg_compare.trace import bytecode, outcomes, overlay
 from akg_compare.trace.arguments import Arguments
-from akg_compare.trace.captures import is_constant
-from akg_compare.trace.containers import Role, Template, operands_in
+from akg_compare.trace.containers import Role, Template, fixed_in, operands_in
+from akg_compare.trace.effects import Snapshot
+from akg_compare.trace.reach import Reach, is_array
 from akg_compare.trace.tracing import LARGE, Facts, Lesson, Needs, Trace, current_trace
-from akg_compare.trace.values import Traced, has_traced, plain, traced_in
+from akg_compare.trace.values import Traced, plain, traced_in
 
 # Python's and other libraries' own errors name these when a traced value is the cause.
-_OURS = re.compile(r"\b(Traced|Number|Items|Unopened|Table|_TensorDType)\b|<traced")
+_OURS = re.compile(r"\b(Traced|Number|Items|Unopened|Table|Either|Rich|_TensorDType)\b|<traced")
 _LEFT_BEHIND = (
-    "a fused function has left a traced value, which has no data, in the {} that it was given; "
-    "return the value, or pass a dict, a list or a dataclass"
+    "the function stores a traced value, which has no data, in an object that is not among its "
+    "containers; return the value, and store it after the call"
 )
-_NOT_THE_USERS = ("akg_compare", "numpy", "torch", "jax")
+_RUNS_AGAIN = (
+    "this step makes the function run again, which would repeat what it has done with {}; move "
+    "that out of the fused function"
+)
+_PROBES = frozenset({"getattr", "hasattr"})
 
 
 class Call(NamedTuple):
@@ -64,41 +69,77 @@ def run(
     trace = Trace(
         {n: each.name for n, each in zip(nodes, operands, strict=True)}, shapes, call.facts
     )
-    token = current_trace.set(trace)
+    reach = Reach(function, fixed_in(call.templates))
+    if "compares" in reach.traits and call.facts.same is None and not call.facts.is_compiled:
+        raise Needs((Lesson.IDENTITY,))
+    token, before = current_trace.set(trace), Snapshot(reach)
     try:
-        results = _results(function, call, Arguments(trace, nodes), trace, learnt)
-    except Exception as error:
-        is_foreign = not isinstance(error, Error) and bool(_OURS.search(str(error)))
-        is_ours = is_foreign or isinstance(error, TraceError | DTypeError) or bool(trace.refusal)
-        shown = _located(trace.refusal or error, error) if is_ours else error
-        pinned = [each.name for each in operands if each.role is Role.ITEM]
-        lessons = _lessons(trace, nodes, pinned) if is_ours else []
-        if trace.need or (lessons := [each for each in lessons if each not in learnt]):
-            raise trace.need or Needs(*lessons) from None
-        if pinned:
+        results = _results(function, call, Arguments(trace, nodes), trace, learnt, reach)
+        _check_changes(function, before, trace)
+    except (Exception, Needs) as error:
+        current_trace.set(None)
+        is_ours = isinstance(error, TraceError | DTypeError) or bool(trace.refusal)
+        is_ours |= _is_about_traced(error)
+        cause = trace.refusal or trace.failure or error
+        shown = _located(cause, error) if is_ours or isinstance(cause, Error) else error
+        items = [each.name for each in operands if each.role is Role.ITEM]
+        need = trace.need or (error if isinstance(error, Needs) else None)
+        lessons = [n for n in _lessons(trace, nodes, items) if n not in learnt] if is_ours else []
+        need = need or (Needs(*lessons) if lessons else None)
+        if items and not (need or reach.effect):
             # Without the decorator the items are what they are, so that may still work.
-            raise Needs(*((Lesson.VALUE, name) for name in pinned), error=shown) from None
+            need = Needs(*((Lesson.VALUE, name) for name in items), error=shown)
+        is_undone = before.undo() if need or is_ours or before.holds_traced() else False
+        # A spec has no call for an effect to belong to.
+        if need and is_undone and (call.facts.is_compiled or not reach.effect):
+            raise need from None
+        if need and not isinstance(shown, Error):
+            cause = TraceError(_RUNS_AGAIN.format(reach.effect or "a captured array"))
+            shown = _located(cause, error)
         if shown is error:
             raise
         raise shown from None
     finally:
         current_trace.reset(token)
         trace.close()
-    if trace.need:
-        raise trace.need
     is_slow = _has_made_large(results.captured)
-    if (is_slow or (results.captured and call.facts.is_compiled)) and (
-        Lesson.OVERLAY,
-    ) not in learnt:
+    is_worth = is_slow or (results.captured and call.facts.is_compiled)
+    if is_worth and (Lesson.OVERLAY,) not in learnt and not reach.effect and before.undo():
         raise Needs((Lesson.OVERLAY,))
     return results, is_slow or trace.has_real_captures
 
 
+def _is_about_traced(error: BaseException) -> bool:
+    """Say whether Python or another library has refused a traced value."""
+    # Outside the trace, such a value has a text.
+    text = contextvars.Context().run(str, error)
+    return not isinstance(error, Error | Needs) and bool(_OURS.search(text))
+
+
+def _check_changes(function: Any, before: Snapshot, own: Trace) -> None:
+    """Refuse changes that a kernel, which runs after all of the function, would get wrong."""
+    changed, message = before.changed(), ""
+    if before.holds_traced():
+        message = _LEFT_BEHIND
+    elif any(map(is_array, changed)):
+        message = "the function writes to an array that it captures; pass that as an argument"
+    elif changed and own.facts.is_lazy and "torch" in (n.name for n in own.facts.libraries):
+        message = "the function changes state outside itself, which a graph cannot; move that out"
+    if message:
+        before.undo()
+        raise TraceError(f"{message}{bytecode.place_of(function)}")
+
+
 def _results(
-    function: Any, call: Call, given: Arguments, trace: Trace, learnt: Collection[tuple[Any, ...]]
+    function: Any,
+    call: Call,
+    given: Arguments,
+    trace: Trace,
+    learnt: Collection[tuple[Any, ...]],
+    reach: Reach,
 ) -> Results:
-    reach = bytecode.reach(function)
     trace.identities = reach.identities
+    trace.probes = "handles" in reach.traits or not _PROBES.isdisjoint(reach.names)
     if (Lesson.OVERLAY,) in learnt or overlay.is_needed(reach):
         trace.overlay = overlay.Overlay(trace, learnt)
         function = trace.overlay(function)
@@ -108,12 +149,31 @@ def _results(
         for each in traced_in(arguments, 1):
             if type(each) is Traced and each._node.is_weak and each._node.dtype == "weak_bool":
                 plain(each)
-    returned = invoke(function, call.keywords, arguments)
-    for each in given.fixed:
-        held = each if isinstance(each, dict | list) else getattr(each, "__dict__", None)
-        if not is_constant(each) and has_traced(held):
-            warnings.warn(_LEFT_BEHIND.format(type(each).__name__), FusionWarning, stacklevel=1)
+    with _noting_errors(trace) if "handles" in reach.traits else contextlib.nullcontext():
+        returned = invoke(function, call.keywords, arguments)
+    if missed := trace.need or trace.failure:
+        raise missed
     return outcomes.results_of(trace, returned, given.containers)
+
+
+@contextlib.contextmanager
+def _noting_errors(own: Trace) -> Iterator[None]:
+    """Note another library's error that a traced value causes, before the function can catch it."""
+
+    def hear(frame: Any, event: str, raised: Any) -> Any:
+        if event == "exception" and _is_about_traced(raised[1]):
+            own.failure = own.failure or raised[1]
+        frame.f_trace_lines = False
+        return None if _package(frame) in bytecode.LIBRARIES else hear
+
+    if sys.gettrace():
+        yield
+        return
+    sys.settrace(hear)
+    try:
+        yield
+    finally:
+        sys.settrace(None)
 
 
 def _lessons(trace: Trace, nodes: list[Node], items: list[str]) -> list[tuple[Any, ...]]:
@@ -137,20 +197,22 @@ def _lessons(trace: Trace, nodes: list[Node], items: list[str]) -> list[tuple[An
     return found
 
 
-def _located(refusal: Exception, error: Exception) -> Exception:
+def _package(frame: Any) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _located(refusal: BaseException, error: BaseException) -> Exception:
     """Return an error that names the user's own line."""
     frames = [*traceback.walk_tb(error.__traceback__)]
-    packages = (str(frame.f_globals.get("__name__")).partition(".")[0] for frame, _ in frames)
-    users = [at for at, package in enumerate(packages) if package not in _NOT_THE_USERS]
-    if not users:
-        return refusal
+    users = [
+        at for at, (frame, _) in enumerate(frames) if _package(frame) not in bytecode.LIBRARIES
+    ]
     installed = [at for at in users if "-packages" not in frames[at][0].f_code.co_filename]
-    frame, line = frames[(installed or users)[-1]]
-    file = frame.f_code.co_filename
-    where = f'\n  File "{file}", line {line}\n    {linecache.getline(file, line).strip()}'.rstrip()
     if not isinstance(refusal, Error):
         fix = "do that step before or after the call, outside the fused function"
         refusal = TraceError(f"this cannot take a traced value ({refusal}); {fix}")
+    frame, line = frames[(installed or users or [0])[-1]]
+    where = bytecode.place(frame.f_code.co_filename, line) if users else ""
     return type(refusal)(f"{refusal}{where}").with_traceback(error.__traceback__)
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import enum
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from akg_compare import dtypes
 from akg_compare.errors import ShapeError, TraceError, UndeterminedError
 from akg_compare.interop import kinds
 from akg_compare.interop.kinds import Listed
@@ -18,7 +20,9 @@ from akg_compare.ir.nodes import Node, in_order
 from akg_compare.ir.operands import argument, kind_of
 from akg_compare.shapes import sizes
 from akg_compare.shapes.dims import Dim, Shape, Size, dim
+from akg_compare.trace import bytecode
 from akg_compare.trace.captures import MAX_BYTES, contents
+from akg_compare.trace.table import words
 
 MAX_OPERATIONS = 1000
 # From this many elements, an array that goes through NumPy is worth a warning.
@@ -43,13 +47,25 @@ class Library(NamedTuple):
 
     @classmethod
     def of(cls, value: Any) -> Library:
-        name = (
-            "numpy" if isinstance(value, np.ndarray) else _NAMES.get(type(kinds.adapter_of(value)))
-        )
-        return cls(name or "", name == "jax" and getattr(value, "weak_type", False))
+        if type(value) in _PLAIN:
+            return cls("numpy" * (type(value) is np.ndarray))
+        name = _NAMES.get(type(kinds.adapter_of(value)), "numpy" * isinstance(value, np.ndarray))
+        name = "foreign" if has_own_operators(value.__class__) else name
+        return cls(name, name == "jax" and getattr(value, "weak_type", False))
 
 
 _NAMES = {type(kinds.TORCH): "torch", type(kinds.JAX): "jax", kinds.Dask: "dask"}
+_PLAIN = {np.ndarray, *dtypes.WEAK_TYPES}
+_OPERATORS = words("__add__ __mul__ __truediv__ __lt__ __gt__ __array_ufunc__ sum mean max min")
+
+
+@functools.lru_cache(maxsize=1024)
+def has_own_operators(kind: Any) -> bool:
+    """Say whether an array's class, or a base of it, brings rules that no table here has."""
+    known = (*bytecode.LIBRARIES, "jaxlib", "dask", "cupy")
+    others = (n for n in kind.__mro__ if n is np.matrix or bytecode.package_of(n) not in known)
+    is_array = hasattr(kind, "__array__") or hasattr(kind, "__dlpack__")
+    return is_array and any(not _OPERATORS.isdisjoint(vars(base)) for base in others)
 
 
 class Facts(NamedTuple):
@@ -58,11 +74,15 @@ class Facts(NamedTuple):
     # Each operand's library, unless all are like NumPy's; and the device of torch's.
     libraries: tuple[Library, ...] = ()
     device: str = "cpu"
-    # Those of torch's and JAX's settings that decide dtypes.
+    # Those of the libraries' settings that decide dtypes and errors.
     settings: tuple[Any, ...] = ()
     # Whether there are only specs, which nothing can write to or be captured beside.
     is_compiled: bool = False
     is_on_host: bool = True
+    # Whether the call's values come later, from a framework's graph or a lazy array.
+    is_lazy: bool = False
+    # If the function compares objects: for each operand, the first that is that very one.
+    same: tuple[int, ...] | None = None
     # For the operands that the function is known to change: by position, what that does, the
     # others that are the very same array, and those that overlap it otherwise.
     access: tuple[tuple[int, Access, tuple[int, ...], tuple[int, ...]], ...] = ()
@@ -82,12 +102,14 @@ class Lesson(enum.Enum):
     REAL_RANGES, REAL_CAPTURES = enum.auto(), enum.auto()
     # Traced arrays from `np.array([...])`, `TABLE.copy()` and their kin, which it writes to.
     BUFFERS = enum.auto()
+    # Which of its arguments are one object.
+    IDENTITY = enum.auto()
 
 
 class Needs(BaseException):
     """Ends a run early. Not an `Exception`, so that the function's own handlers let it pass."""
 
-    def __init__(self, *lessons: tuple[Any, ...], error: Exception | None = None) -> None:
+    def __init__(self, *lessons: tuple[Any, ...], error: BaseException | None = None) -> None:
         # The error is the one to show, if these lessons do not help either.
         self.lessons, self.error = lessons, error
 
@@ -114,6 +136,10 @@ class Trace:
         # NumPy's C code swallows or replaces exceptions, so the last of each kind is noted.
         self.need: Needs | None = None
         self.refusal: TraceError | None = None
+        # The first error of ours that reached the function. Catching it does not undo it.
+        self.failure: Exception | None = None
+        # Whether the function may try an attribute or a step, and go another way if that fails.
+        self.probes = False
         # The operands of the step that was refused.
         self.suspects: list[Node] = []
         self._operations = 0
@@ -183,7 +209,13 @@ class Trace:
 
     def refuse(self, message: str, suspects: Iterable[Node] = ()) -> NoReturn:
         self.suspects, self.refusal = [*suspects] or self.suspects, TraceError(message)
+        self.failure = self.failure or (None if self.depth else self.refusal)
         raise self.refusal
+
+    @property
+    def is_staged(self) -> bool:
+        """Whether every result must be an array, since no Python runs after the kernels."""
+        return self.facts.is_compiled or self.facts.is_lazy
 
     def arguments_under(self, nodes: Iterable[Node]) -> list[int]:
         return [self.positions[node] for node in in_order(nodes) if node in self.positions]

@@ -11,11 +11,12 @@ from akg_compare import dtypes
 from akg_compare.trace.rich.frames import Table
 from akg_compare.trace.rich.value import Rich
 from akg_compare.trace.spellings.common import dtype_of
+from akg_compare.trace.spellings.numbers import Either
 from akg_compare.trace.stand_ins import Items, Lookup, Unopened
 from akg_compare.trace.tracing import trace
 from akg_compare.trace.values import Traced, is_python, plain
 
-NAMES = frozenset({"isinstance", "isscalar", "iterable", "hasattr", "type", "is_tensor"})
+NAMES = frozenset({"isinstance", "isscalar", "iterable", "hasattr", "getattr", "type", "is_tensor"})
 _MAKERS: dict[str, Callable[[Any], Any]] = {
     "torch": lambda zero: sys.modules["torch"].zeros(zero.shape),
     "jax": lambda zero: sys.modules["jax"].numpy.zeros(zero.shape),
@@ -34,6 +35,8 @@ def _models(value: Any) -> list[Any]:
     if isinstance(value, Rich):
         zero = np.zeros((1,) * value.ndim, value.dtype)
         return [zero[()] if value._valid is None else np.ma.MaskedArray(zero)]
+    if isinstance(value, Either):
+        return [model for each in value._choices for model in _models(each)]
     if not isinstance(value, Traced):
         return [value if type(value) is value.__class__ else getattr(value, "_module", value)]
     zero, facts = np.zeros((1,) * value.ndim, dtypes.to_numpy(dtype_of(value))), trace().facts
@@ -52,7 +55,15 @@ def answer(test: Callable[..., Any], value: Any, *rest: Any) -> Any:
     return test(plain(value), *rest) if any(each != first for each in others) else first
 
 
+def _attribute(value: Any, name: str, *default: Any) -> Any:
+    return default[0] if default and not answer(hasattr, value, name) else getattr(value, name)
+
+
 def stand_in(function: Any) -> Callable[..., Any] | None:
     is_tensor = getattr(sys.modules.get("torch"), "is_tensor", isinstance)
     is_test = any(function is n for n in (isinstance, hasattr, np.isscalar, np.iterable, is_tensor))
-    return functools.partial(answer, function) if is_test else None
+    return (
+        functools.partial(answer, function)
+        if is_test
+        else {id(getattr): _attribute}.get(id(function))
+    )

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.errors import DTypeError, TraceError
+from akg_compare.errors import DTypeError, Error, TraceError
 from akg_compare.interop.columns import reading
 from akg_compare.interop.kinds import Listed, take
 from akg_compare.ir import comparing, nodes, operators
@@ -43,6 +44,7 @@ _NO_ARRAY = (
     "functions on it, and call other libraries before or after the fused function. To index an "
     "array that an object holds, write np.take(table, index, axis=0)"
 )
+_NO_TEXT = "a traced value has no text yet; return it, and format or print it after the call"
 _NO_KEY = "a traced value cannot be a key or be in a set; look it up in an array, as in table[x]"
 _BEFORE_OR_AFTER = "compute it before or after the call, outside the fused function"
 # A compiled kernel holds a constant array of up to this many elements in its code.
@@ -176,14 +178,23 @@ class Traced:
 
     def __format__(self, form: str) -> str:
         if not form:
-            return self._as_text(format)
+            return self._text(format)
         return format(plain(self) if self._has_value else self._known(_NO_NUMBER), form)
 
     def __str__(self) -> str:
-        return self._as_text(str)
+        return self._text(str)
 
     def __repr__(self) -> str:
-        return self._as_text(repr)
+        # A debugger may show it.
+        return (
+            self._as_text(repr) if sys.gettrace() and not self._trace.probes else self._text(repr)
+        )
+
+    def _text(self, write: Callable[[Any], str]) -> str:
+        text, own = self._as_text(write), self._trace
+        if "<traced " in text and current_trace.get() is own and not own.depth:
+            own.refuse(_NO_TEXT, contents(self))
+        return text
 
     def __index__(self) -> int:
         if isinstance(self, Number) or self._node.rank or self._node not in self._trace.positions:
@@ -250,7 +261,7 @@ class Number(Traced):
     Its node is a bool, an int64 or a float64, but it promotes as a Python number does.
     """
 
-    __slots__ = ("_length_of", "_size", "_work_out")
+    __slots__ = ("_length_of", "_recipe", "_size", "_work_out")
 
     def __init__(
         self, node: Node, size: Size | None = None, work_out: Callable[[], Any] | None = None
@@ -259,6 +270,8 @@ class Number(Traced):
         self._size, self._work_out = size, work_out
         # For a length that the data decides: an array of one axis that has it.
         self._length_of: Node | None = None
+        # The function and the operands by which Python can work it out exactly, after the kernels.
+        self._recipe: tuple[Callable[..., Any], tuple[Any, ...]] | None = None
 
     def _known(self, refusal: str) -> Any:
         if self._size is not None:
@@ -323,16 +336,13 @@ def call(own: Trace, name: str, arguments: Sequence[Any], keywords: Mapping[str,
         except TypeError as error:
             taken = ", ".join(signature.parameters)
             raise TraceError(f"{name} is traced with ({taken}), but {error}; use those") from None
-        if own.depth == 1 and any(each._label for each in traced_in([arguments, keywords], 3)):
-            result = SPELLINGS["._labelled"].rule(name, arguments, keywords)
-        elif own.depth == 1:
-            result = SPELLINGS["._in_library"].rule(name, arguments, keywords)
-        else:
-            result = run(name, arguments, keywords)
+        result = (SPELLINGS["._step"].rule if own.depth == 1 else run)(name, arguments, keywords)
         return result if out is None else SPELLINGS["._into"].rule(out, result)
-    except (TraceError, DTypeError) as error:
-        if error is not own.refusal:
-            own.suspects = [*_contents([arguments, keywords])]
+    except Error as error:
+        if isinstance(error, TraceError | DTypeError) and error is not own.refusal:
+            own.suspects = [*contents([arguments, keywords])]
+        if own.depth == 1 and (own.probes or not isinstance(error, MissingAttributeError)):
+            own.failure = own.failure or error
         raise
     finally:
         own.depth -= 1
@@ -344,12 +354,12 @@ def run(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any
     return SPELLINGS["._rich"].rule(name, arguments, keywords)
 
 
-def _contents(values: Any) -> Iterator[Node]:
+def contents(values: Any) -> Iterator[Node]:
     for each in traced_in(values):
         if hasattr(each, "_storage"):
             yield each._storage.node
         else:
-            yield from _contents([getattr(each, "_items", ()), getattr(each, "_values", ())])
+            yield from contents([getattr(each, "_items", ()), getattr(each, "_values", ())])
 
 
 def call_numpy(own: Trace, function: Any, method: str, arguments: Any, keywords: Any) -> Any:
@@ -363,7 +373,7 @@ def call_numpy(own: Trace, function: Any, method: str, arguments: Any, keywords:
     if all(isinstance(each, Number) for each in traced_in([arguments, keywords])):
         # Such as the logarithm of a size.
         return getattr(function, method)(*plain(arguments, refusal_of(name)), **keywords)
-    own.refuse(refusal_of(name), _contents([arguments, keywords]))
+    own.refuse(refusal_of(name), contents([arguments, keywords]))
 
 
 def refusal_of(name: str) -> str:

@@ -94,12 +94,9 @@ def test_scalars_and_columns_of_each_library(limit):
     assert ac.less([FIRST.date(), dt.date(2020, 1, 1)], limit).tolist() == [False, True]
 
 
-def test_durations_nat_and_bounds_that_do_not_recompile():
-    traces = []
-
+def test_durations_nat_and_bounds_that_do_not_recompile(traces):
     @ac.fuse
     def recent(day, now, window):
-        traces.append(None)
         return (now - day < window) & (day > "2024-01-01")
 
     for days, expected in [(30, [True, False, True]), (1, [False, False, True])]:

@@ -501,12 +501,14 @@ PLAIN = {
 
 
 @pytest.mark.parametrize("kind", PLAIN)
-def test_a_plain_function_is_traced_once(kind, capsys):
+def test_a_plain_function_is_traced_once(kind, traces):
     body = PLAIN[kind]
-    function = ac.fuse(lambda x: print("traced") or body(x))
+    function = ac.fuse(lambda x: body(x))
+    expected = body(X)
+    traces.clear()
     for _ in range(3):
-        assert_same(function(X), body(X))
-    assert capsys.readouterr().out == "traced\n"
+        assert_same(function(X), expected)
+    assert len(traces) == 1
 
 
 def test_tracing_again_compiles_nothing(monkeypatch):

@@ -40,20 +40,17 @@ def test_nested_arguments_and_results(backend):
     assert_unchanged(function, box, more, backend=backend)
 
 
-def test_a_dict_is_traced_once_and_its_numbers_are_run_time_values():
-    seen = []
-
+def test_a_dict_is_traced_once_and_its_numbers_are_run_time_values(traces):
     @ac.fuse
     def function(p):
-        seen.append(str(p["x"]))
         return (p["x"] > p["t"]).sum()
 
     assert [function({"x": LARGE[:n], "t": t}) for n, t in [(9, -1.0), (LARGE.size, 2.0)]] == [9, 0]
-    assert seen == ["<traced float32 of rank 1>"]
+    assert len(traces) == 1
 
 
 def test_a_list_is_one_array_or_its_items():
-    assert_same(ac.fuse(lambda x, v: x * (v * 2))(X[:2], [1, 2]), X[:2] * np.array([2, 4]))
+    assert_same(ac.fuse(lambda x, v: x * v)(X[:2], [2, 4]), X[:2] * np.array([2, 4]))
     assert_same(ac.fuse(lambda rows: rows > 2)([X, X[::-1]]), np.array([X, X[::-1]]) > 2)
     assert_unchanged(lambda x, v: (x + v[0], x[: v[0]] * v[1], np.isin(x, v)), X, [2, 0.1])
     assert_unchanged(

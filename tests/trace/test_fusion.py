@@ -43,12 +43,9 @@ class Rules:
         return undecorated(x, 3.0)
 
 
-def test_it_is_traced_once_for_each_signature():
-    seen = []
-
+def test_it_is_traced_once_for_each_signature(traces):
     @ac.fuse
     def below(x, limit):
-        seen.append((x.dtype.name, x.ndim))
         return x < limit
 
     for x, limit in [
@@ -60,7 +57,7 @@ def test_it_is_traced_once_for_each_signature():
     ]:
         assert_same(below(x, limit), x < limit)
     below(X, 9.0)
-    assert seen == [("float32", 1), ("int8", 1), ("float32", 2)]
+    assert [each[0] for each in traces] == [("float32", 1), ("int8", 1), ("float32", 2)]
 
 
 def test_keywords_and_defaults():
@@ -306,10 +303,14 @@ def test_what_cannot_be_traced_says_what_to_write(function, advice):
 
 
 def test_a_traced_value_cannot_be_kept_for_another_call():
-    kept = []
-    ac.fuse(lambda x: kept.append(x) or x)(X)
+    def failing(x):
+        raise KeyError(lambda: x)
+
+    with pytest.raises(KeyError) as caught:
+        ac.fuse(failing)(X)
+    (kept,) = caught.value.args
     with pytest.raises(ac.TraceError, match="another call"):
-        ac.fuse(lambda x: x + kept[0])(X)
+        ac.fuse(lambda x: x + kept())(X)
 
 
 def test_the_functions_own_error_passes_and_leaves_it_usable():

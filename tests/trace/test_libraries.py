@@ -30,65 +30,19 @@ def steps(text):
 OPERANDS = "x,y x,r x,z z,x x,3 x,0.1 x,300 0.1,x 3,x x,k x,f n,x"
 SIGNS = ("+", "-", "*", "/", "//", "%", "<", "==", "&", ">>")
 OPERATORS = [pair.replace(",", f" {sign} ") for sign in SIGNS for pair in OPERANDS.split()]
-OPERATORS += [
-    "-x",
-    " abs(x)",
-    " ~x",
-    " x**2",
-    " x**0",
-    " x**-1",
-    " x**0.5",
-    " x**2.0",
-    " 2**abs(a)",
-    " x*0.1 > 0.3",
-    " x/255",
-    "\n    (x * 2.5) * y",
-    " x * True",
-    " x + -1",
-    " x / x.shape[0]",
-    " x[0, 0] / z",
-    " x[x > 0] / 3",
-]
-METHODS = [
-    "a.sum()",
-    " a.sum(0)",
-    " a.sum(axis=1, keepdims=True)",
-    " a.mean()",
-    " a.mean(1)",
-    " a.std()",
-    " a.var(0)",
-    "\n    x.max()",
-    " x.min()",
-    " x.argmax()",
-    " x.argmin(1)",
-    " x.any()",
-    " x.all(0)",
-    " a.cumsum(1)",
-    " a.cumprod(0)",
-    "\n    a[:, :2].prod(1)",
-    " a.prod(0)",
-    " x.clip(0, 100)",
-    " x.clip(0.5, 3)",
-    " x.clip(5, 1)",
-    " x.clip(y, None)",
-    "\n    x.round()",
-    " x.T",
-    " x.reshape(-1)",
-    " x[1:, None]",
-    " x[x > 0]",
-    " x[0, i]",
-    " x[None][0, :, i]",
-    " x.nonzero()",
-    "\n    (x > 0).sum() - (y > 0).sum()",
-    " a.sum() - b.sum()",
-    " x.max().item()",
-    " np.abs(a) / 3",
-    " np.round(a) / 3",
-    "\n    np.where(a > 0, a, 1) / 3",
-    " np.cumsum(a, 0) / 3",
-    " np.transpose(a, (1, 0))",
-    " ac.abs(a) / 3",
-]
+OPERATORS += steps("""
+    -x; abs(x); ~x; x**2; x**0; x**-1; x**0.5; x**2.0; 2**abs(a); x*0.1 > 0.3; x/255; (x * 2.5) * y;
+    x * True; x + -1; x / x.shape[0]; x[0, 0] / z; x[x > 0] / 3
+""")
+METHODS = steps("""
+    a.sum(); a.sum(0); a.sum(axis=1, keepdims=True); a.mean(); a.mean(1); a.std(); a.var(0);
+    x.max(); x.min(); x.argmax(); x.argmin(1); x.any(); x.all(0); a.cumsum(1); a.cumprod(0);
+    a[:, :2].prod(1); a.prod(0); x.clip(0, 100); x.clip(0.5, 3); x.clip(5, 1); x.clip(y, None);
+    x.round(); x.T; x.reshape(-1); x[1:, None]; x[x > 0]; x[0, i]; x[None][0, :, i]; x.nonzero();
+    (x > 0).sum() - (y > 0).sum(); a.sum() - b.sum(); x.max().item(); np.abs(a) / 3;
+    np.round(a) / 3; np.where(a > 0, a, 1) / 3; np.cumsum(a, 0) / 3; np.transpose(a, (1, 0));
+    ac.abs(a) / 3
+""")
 SHARED = steps("""
     where(x > 0, x, y); where(x > 0, 1.0, 0.0); where(x > 0, x, 0.1); where(x > 0, 1, 0);
     where(x > 0, z, x); maximum(x, y); minimum(x, z); sqrt(x); square(x); sign(x); floor(x);
@@ -99,108 +53,35 @@ SHARED = steps("""
     subtract(x, y); divide(x, 3); multiply(x, f)
 """)
 TORCH = [f"torch.{step}" for step in SHARED]
-TORCH += [
-    "x.float()",
-    " x.half()",
-    " x.bfloat16()",
-    " a.long()",
-    " x.bool()",
-    " x.to(y.dtype).dtype == y.dtype",
-    "\n    x.div(3, rounding_mode='trunc')",
-    " x.div(y, rounding_mode='trunc')",
-    " x.div(y, rounding_mode='floor')",
-    "\n    x.fmod(y)",
-    " x.fmod(0.3)",
-    " x.fmax(y)",
-    " x.copysign(-1)",
-    " x.reciprocal()",
-    " x.heaviside(x)",
-    " x.relu()",
-    "\n    a.round(decimals=1)",
-    " x.deg2rad()",
-    " x.rad2deg()",
-    " x.signbit()",
-    " x.nan_to_num()",
-    " x.clamp(min=k)",
-    "\n    x.clamp(-1, 3)",
-    " x.clamp(0, 300)",
-    " x.clamp_max(0.1)",
-    " x.masked_fill(y > 0, 2.7)",
-    " x.where(y > 0, y)",
-    "\n    x.masked_fill(y > 0, -1)",
-    " x.add(y, alpha=2)",
-    " x.isclose(x + 1, 0.1)",
-    " x.isclose(y)",
-    " a.allclose(a)",
-    "\n    a.isclose(a * 1.01, 0.01, 0)",
-    " torch.equal(x, y)",
-    " torch.cat([x, y], 1)",
-    " torch.outer(r, r)",
-    "\n    torch.bucketize(x, T([0.1, 2.5, 30.0]), right=True)",
-    " torch.bucketize(0.1, T([0.1, 0.7]), right=True)",
-    "\n    torch.searchsorted(T([0, 3, 44]), x)",
-    " x.max(1)",
-    " x.min(axis=0)",
-    " x.max(y)",
-    " x.amax((0, 1))",
-    " a.sum(())",
-    "\n    z.sum(0)",
-    " z.cumsum(0)",
-    " a.sum(dtype=torch.float64)",
-    " a.norm(dim=1)",
-    " a.std(axis=0)",
-    " x.diff()",
-    "\n    torch.linalg.norm(a, 1)",
-    " torch.bincount(i, a[0, :3])",
-    " x.gather(1, i[None])",
-    " x.index_select(1, i[0])",
-    "\n    x.gather(1, -i[None])",
-    " a.scatter_add(1, i[None], a)",
-    " x.scatter(1, i[None], 3)",
-    " x.chunk(2)",
-    "\n    x.split([1, 2])",
-    " torch.as_tensor([0.1, 2])",
-    " x[i[0], i]",
-    " x[i[0], i[1]]",
-    " x + np.ones(16)",
-    " x * np.float64(0.1)",
-    "\n    x.clone().mul_(0.1)",
-    " x.clone().add_(y)",
-    " x.clone().clamp_(0, 2.5)",
-    " x.clone().div_(2)",
-    "\n    iadd(x.clone(), y)",
-    " itruediv(x.clone(), 2)",
-    " iadd(r.clone(), x)",
-    " imul(x.clone(), 0.1)",
-    "\n    put(x.clone(), y > 0, 2.7)",
-    " put(x.clone(), 0, r)",
-    " put(x.clone(), 0, 300)",
-    " str(x.dtype) == 'torch.uint8'",
-]
+TORCH += steps("""
+    x.float(); x.half(); x.bfloat16(); a.long(); x.bool(); x.to(y.dtype).dtype == y.dtype;
+    x.div(3, rounding_mode='trunc'); x.div(y, rounding_mode='trunc');
+    x.div(y, rounding_mode='floor'); x.fmod(y); x.fmod(0.3); x.fmax(y); x.copysign(-1);
+    x.reciprocal(); x.heaviside(x); x.relu(); a.round(decimals=1); x.deg2rad(); x.rad2deg();
+    x.signbit(); x.nan_to_num(); x.clamp(min=k); x.clamp(-1, 3); x.clamp(0, 300); x.clamp_max(0.1);
+    x.masked_fill(y > 0, 2.7); x.where(y > 0, y); x.masked_fill(y > 0, -1); x.add(y, alpha=2);
+    x.isclose(x + 1, 0.1); x.isclose(y); a.allclose(a); a.isclose(a * 1.01, 0.01, 0);
+    torch.equal(x, y); torch.cat([x, y], 1); torch.outer(r, r);
+    torch.bucketize(x, T([0.1, 2.5, 30.0]), right=True);
+    torch.bucketize(0.1, T([0.1, 0.7]), right=True); torch.searchsorted(T([0, 3, 44]), x); x.max(1);
+    x.min(axis=0); x.max(y); x.amax((0, 1)); a.sum(()); z.sum(0); z.cumsum(0);
+    a.sum(dtype=torch.float64); a.norm(dim=1); a.std(axis=0); x.diff(); torch.linalg.norm(a, 1);
+    torch.bincount(i, a[0, :3]); x.gather(1, i[None]); x.index_select(1, i[0]);
+    x.gather(1, -i[None]); a.scatter_add(1, i[None], a); x.scatter(1, i[None], 3); x.chunk(2);
+    x.split([1, 2]); torch.as_tensor([0.1, 2]); x[i[0], i]; x[i[0], i[1]]; x + np.ones(16);
+    x * np.float64(0.1); x.clone().mul_(0.1); x.clone().add_(y); x.clone().clamp_(0, 2.5);
+    x.clone().div_(2); iadd(x.clone(), y); itruediv(x.clone(), 2); iadd(r.clone(), x);
+    imul(x.clone(), 0.1); put(x.clone(), y > 0, 2.7); put(x.clone(), 0, r); put(x.clone(), 0, 300);
+    str(x.dtype) == 'torch.uint8'
+""")
 JAX = [f"jnp.{step}" for step in SHARED]
-JAX += [
-    "x.astype('int32')",
-    " x.astype('uint8')",
-    " x.astype(float)",
-    " x.astype(bool)",
-    " x.astype('float16')",
-    "\n    x.astype(jnp.bfloat16)",
-    " x + np.ones(16)",
-    " x * np.float64(0.1)",
-    " np.sum(a)",
-    " np.mean(a)",
-    " x.round(1)",
-    "\n    jnp.concatenate([x, y], 1)",
-    " jnp.abs(x)",
-    " jnp.clip(x, 0, 300)",
-    " iadd(x, y)",
-    " itruediv(x, 2)",
-    " (a * 2.5)[0] * y",
-    "\n    (a * 2.5).max() * y",
-    " a[:1].var(ddof=20)",
-    " put(x, 0, 1)",
-    " jnp.searchsorted(jnp.arange(9), x)",
-]
+JAX += steps("""
+    x.astype('int32'); x.astype('uint8'); x.astype(float); x.astype(bool); x.astype('float16');
+    x.astype(jnp.bfloat16); x + np.ones(16); x * np.float64(0.1); np.sum(a); np.mean(a); x.round(1);
+    jnp.concatenate([x, y], 1); jnp.abs(x); jnp.clip(x, 0, 300); iadd(x, y); itruediv(x, 2);
+    (a * 2.5)[0] * y; (a * 2.5).max() * y; a[:1].var(ddof=20); put(x, 0, 1);
+    jnp.searchsorted(jnp.arange(9), x)
+""")
 
 
 def put(x, key, value):
@@ -239,8 +120,8 @@ def sweep(texts, convert, first, second):
         converted = {name: convert(np.asarray(each)) for name, each in arrays.items()}
         return converted | {"k": 7, "f": 0.7, "n": 300}
 
-    names = {"np": np, "ac": ac, "torch": torch, "T": T, "jnp": jnp, "put": put, **vars(operator)}
-    names["abs"] = abs
+    names = {"np": np, "ac": ac, "torch": torch, "T": T, "jnp": jnp, "put": put}
+    names |= {name: getattr(operator, name) for name in ("iadd", "imul", "itruediv")}
     *wrong, refused = sweeps.differences(texts, names, make, to_numpy)
     assert not wrong, "\n".join(wrong)
     return refused

@@ -117,11 +117,11 @@ def test_containers_grow_shrink_and_keep_their_own_items():
     assert totals["last"] is X
 
 
-def test_a_namespace_is_a_container_and_other_objects_are_warned_of():
+def test_a_namespace_is_a_container_and_other_objects_are_not():
     given = types.SimpleNamespace(x=X)
     ac.fuse(lambda p: setattr(p, "top", p.x.max()))(given)
     assert_same(given.top, np.float32(3))
-    with pytest.warns(ac.FusionWarning, match="left a traced value"):
+    with pytest.raises(ac.TraceError, match="stores a traced value"):
         ac.fuse(lambda x, p: p.setdefault("top", x.max()))(X, collections.defaultdict(list))
     with pytest.warns(ac.FusionWarning, match="NumPy ran it on p"):
         ac.fuse(lambda p: p["x"].sum())(collections.defaultdict(list, x=np.ones(1 << 16)))

@@ -14,15 +14,9 @@ def ramp(*shape):
     return np.arange(np.prod(shape), dtype="float32").reshape(shape)
 
 
-def traces_of(function, *arrays):
-    """Returns how many more runs of a function the later arrays take than the first did."""
-    seen = []
-
-    def noting(x):
-        seen.append(0)
-        return function(x)
-
-    fused = ac.fuse(noting)
+def traces_of(seen, function, *arrays):
+    """Returns how many more traces of a function the later arrays take than the first did."""
+    fused = ac.fuse(function)
     assert_unchanged(function, arrays[0], fused=fused)
     seen.clear()
     for x in arrays[1:] * 2:
@@ -40,26 +34,26 @@ def traces_of(function, *arrays):
         lambda x: sum(x.T),
     ],
 )
-def test_a_size_that_is_only_a_number_needs_no_other_trace(function):
-    assert traces_of(function, ramp(6, 4), ramp(9, 4), ramp(30, 4)) == 0
+def test_a_size_that_is_only_a_number_needs_no_other_trace(function, traces):
+    assert traces_of(traces, function, ramp(6, 4), ramp(9, 4), ramp(30, 4)) == 0
 
 
-def test_python_gets_a_size_by_another_trace_and_the_same_kernels(compiles):
+def test_python_gets_a_size_by_another_trace_and_the_same_kernels(compiles, traces):
     def function(x):
         return x * int(f"{x.shape[0]:d}")
 
-    assert traces_of(function, ramp(6), ramp(7), ramp(9)) == 2
+    assert traces_of(traces, function, ramp(6), ramp(7), ramp(9)) == 2
     assert len(compiles) == 1
 
 
-def test_each_outcome_of_a_test_on_sizes_has_its_trace():
+def test_each_outcome_of_a_test_on_sizes_has_its_trace(traces):
     def function(x):
         if x.size == 0:
             return np.zeros(1)
         return x.sum(1) if x.shape[1] > 3 else x.squeeze()
 
     shapes = [(5, 4), (6, 7), (5, 3), (6, 2), (5, 1), (0, 4), (7, 5)]
-    assert traces_of(function, *(ramp(*shape) for shape in shapes)) == 3
+    assert traces_of(traces, function, *(ramp(*shape) for shape in shapes)) == 3
 
 
 def test_the_length_of_a_selection_is_a_python_number(backend):

@@ -5,10 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from akg_compare.trace.libraries import like_jax, like_torch
-from akg_compare.trace.rich.value import Rich, Step, leaves
-from akg_compare.trace.table import spelled, words
-from akg_compare.trace.values import Traced, fresh, is_python, library_of, run
+from akg_compare.errors import TraceError
+from akg_compare.ir.conversions import NARROW_FLOATS
+from akg_compare.ir.nodes import in_order
+from akg_compare.ir.operators import OPERATORS, SYNTAX_ONLY
+from akg_compare.trace.libraries import like_jax, like_numpy, like_torch
+from akg_compare.trace.rich.value import SIZES, Rich, Step, leaves
+from akg_compare.trace.spellings.common import dtype_of
+from akg_compare.trace.spellings.numbers import Either, either
+from akg_compare.trace.table import SPELLINGS, spelled, words
+from akg_compare.trace.values import Traced, contents, fresh, is_python, library_of, run, traced_in
 
 # The functions of NumPy's that hand an array to its own method, or to its own indexing.
 _HANDED_ON = {
@@ -18,6 +24,11 @@ _HANDED_ON = {
         moveaxis nonzero prod real repeat reshape round searchsorted squeeze std sum swapaxes
         transpose var"""),
 }
+_WRITING = words(
+    "_augmented _set_item fill copyto put putmask place put_along_axis fill_diagonal _at"
+)
+# These give another object, also where they see the whole array as it is.
+_NEW_VIEWS = words("_item transpose swapaxes moveaxis view")
 _OWNERS = {"torch": "torch", "jnp": "jax"}
 
 
@@ -29,25 +40,91 @@ def _like_dask(step: Step) -> Any:
     return fresh(result._node) if type(result) is Traced and result._path else result
 
 
+def _foreign(step: Step) -> Any:
+    """Nothing is known of the operators of `np.matrix`, or of another library's arrays."""
+    if step.op in SIZES or step.op == "_attribute":
+        return step.run()
+    raise TraceError(
+        f"an operand's class has its own rules for {step.op.strip('_')}, which are not traced; "
+        "write np.asarray(x) for NumPy's"
+    )
+
+
 _RULES: dict[str, Callable[[Step], Any]] = {
+    "foreign": _foreign,
     "torch": like_torch.apply,
     "jax": like_jax.apply,
     "dask": _like_dask,
 }
 
 
+@spelled("", "._step")
+def _step(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """Apply a row of the table that the user's own code has reached."""
+    step = Step.of(name, arguments, keywords)
+    operands = [n for each in step.given for n in _items(each)]
+    for choice in (each for each in operands if isinstance(each, Either)):
+        return _on_either(step, choice, operands)
+    is_numpys = name != "._apply" and not all(
+        is_python(n) for n in operands if isinstance(n, Traced)
+    )
+    traps = like_numpy.traps() if is_numpys else ()
+    old = {*in_order(contents(operands))} if traps else ()
+    if any(each._label for each in traced_in([arguments, keywords], 3)):
+        result = SPELLINGS["._labelled"].rule(name, arguments, keywords)
+    else:
+        result = apply(name, arguments, keywords)
+    if traps and not (library_of(result).name in ("torch", "jax") and name[:3] != "np."):
+        new = (node for node in in_order(contents([result, operands])) if node not in old)
+        if kind := next((n for node in new for n in like_numpy.signals(node) if n in traps), None):
+            raise TraceError(
+                f"np.errstate has {kind}={dict(np.geterr())[kind]!r}, which no kernel can do; "
+                "set it to 'ignore' around this step, and test the result with np.isfinite"
+            )
+    return result
+
+
+def _on_either(step: Step, choice: Either, operands: Sequence[Any]) -> Any:
+    """Apply a step to each of two scalars, unless the array beside them takes both alike."""
+
+    def given(value: Any) -> Any:
+        return step.each(lambda each: value if each is choice else each).run(_step)
+
+    arrays = [n for n in operands if type(n) is Traced and not is_python(n) and n.ndim]
+    if step.op == "_set_item" and operands[-1] is choice and arrays:
+        return given(choice._as(dtype_of(arrays[0])))
+    dtype, types = choice._dtype, {*map(dtype_of, arrays)}
+    is_promoted = step.op in (*OPERATORS, *SYNTAX_ONLY, "_augmented")
+    if is_promoted and dtype not in NARROW_FLOATS and dtype in types and types <= {dtype, "bool"}:
+        return given(choice._as(dtype))
+    if step.op == "_augmented" and step.given[1] is choice:
+        return Step.of("._operator", step.given, {}).run(_step)
+    if step.op == "_attribute":
+        found = [*map(given, choice._choices)]
+        if callable(found[0]) and not isinstance(found[0], np.dtype):
+            return lambda *a, **k: either(choice._mask_of_first, *(n(*a, **k) for n in found))
+    elif step.op not in _WRITING and step.option("out") is None:
+        found = [*map(given, choice._choices)]
+    else:
+        return choice._node
+    return either(choice._mask_of_first, *found)
+
+
 @spelled("", "._in_library")
 def apply(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    """Apply a row of the table that the user's own code has reached."""
     step = Step.of(name, arguments, keywords)
     operands = [n for each in step.given for n in _items(each)]
     names = [library_of(each).name for each in operands]
     library = _OWNERS.get(name.partition(".")[0]) or next((n for n in names if n in _RULES), "")
     if not library or any(isinstance(each, Rich) for each in operands):
-        return run(name, arguments, keywords)
-    has_rules, gives_own = _roles(step, library, names)
-    result = _RULES[library](step) if has_rules else step.run()
-    return _marked(result, library if gives_own else "", operands)
+        result = run(name, arguments, keywords)
+    else:
+        has_rules, gives_own = _roles(step, library, names)
+        result = _RULES[library](step) if has_rules else step.run()
+        result = _marked(result, library if gives_own else "", operands)
+    if step.op in _NEW_VIEWS and type(result) is Traced and result is step.given[0]:
+        return _marked(Traced(result._storage, result._path), result._library, ())
+    return result
 
 
 def _items(value: Any) -> list[Any]:
@@ -57,6 +134,8 @@ def _items(value: Any) -> list[Any]:
 
 def _roles(step: Step, library: str, names: Sequence[str]) -> tuple[bool, bool]:
     """Say whether a library's rules hold for a step on its arrays, and whether it gives one."""
+    if library == "foreign":
+        return step.name not in ("._apply", "np.array", "np.asarray"), False
     if step.name in ("._apply", "._ufunc_method"):
         return False, step.name == "._apply" or library == "dask"
     if step.name.startswith("np."):
@@ -67,7 +146,7 @@ def _roles(step: Step, library: str, names: Sequence[str]) -> tuple[bool, bool]:
         if library == "jax":
             return is_handed_on, is_handed_on
         return False, is_handed_on or isinstance(getattr(np, own, None), np.ufunc)
-    if step.name.startswith((".", "tensor.")) and step.name not in ("._operator", "._extreme"):
+    if step.name.startswith((".", "tensor.")) and step.name != "._operator":
         # A method is its receiver's.
         return (names[step.op == "_augmented"] == library,) * 2
     return True, True

@@ -15,7 +15,7 @@ from akg_compare.trace.libraries.rehearsal import Model, Question
 from akg_compare.trace.libraries.shared import converted, refuse, remainder, with_converted
 from akg_compare.trace.rich.value import COMPARING, JOINING, Step
 from akg_compare.trace.spellings.common import cast, dtype_of, store, typed
-from akg_compare.trace.spellings.syntax import PYTHON
+from akg_compare.trace.spellings.numbers import PYTHON
 from akg_compare.trace.table import SPELLINGS, words
 from akg_compare.trace.tracing import trace
 from akg_compare.trace.values import Traced, array, is_python, library_of, lift, plain
@@ -79,7 +79,9 @@ def _type(step: Step, function: Any = None) -> tuple[str, bool]:
     function = function or (PYTHON[step.op] if own == "_operator" else getattr(jax.numpy, own))
     if step.op in _FROM_SHAPES and step.op != "arange":
         step = step.on((1,))
-    operands = 1 if _RULES.get(step.op) in (_reduced, _astype, _round) else None
+    operands = (
+        1 if step.op in JOINING or _RULES.get(step.op) in (_reduced, _astype, _round) else None
+    )
     asked = rehearsal.question(function, step, operands)
     settings = jax.config.jax_enable_x64, jax.config.jax_numpy_dtype_promotion
     return rehearsal.answer("JAX", _ask, asked, settings)

@@ -14,7 +14,6 @@ from akg_compare.ir.conversions import NARROW_FLOATS
 from akg_compare.trace.libraries import rehearsal
 from akg_compare.trace.libraries.rehearsal import Model, Question
 from akg_compare.trace.libraries.shared import (
-    IN_PLACE,
     converted,
     refuse,
     remainder,
@@ -23,7 +22,8 @@ from akg_compare.trace.libraries.shared import (
 from akg_compare.trace.rich.value import COMPARING, JOINING, Step
 from akg_compare.trace.spellings import common, ordered
 from akg_compare.trace.spellings.common import cast, dtype_of, rank_of
-from akg_compare.trace.spellings.syntax import PYTHON
+from akg_compare.trace.spellings.numbers import PYTHON
+from akg_compare.trace.spellings.syntax import IN_PLACE
 from akg_compare.trace.spellings.tensors import NUMPY_NAMES
 from akg_compare.trace.table import words
 from akg_compare.trace.tracing import trace
@@ -105,6 +105,8 @@ def _common_dtype(*pair: Any) -> str:
 def _operands(step: Step) -> list[Any]:
     """Return the keys of the operands that are promoted: all but a mask."""
     keys = [k for k, n in step.operands.items() if rehearsal.is_operand(k) and n is not None]
+    if step.op in JOINING:
+        return keys[:1]
     if step.op in ("where", "masked_fill"):
         named = next((key for key in keys if key in ("condition", "mask")), None)
         keys.remove(named or int(step.name != "torch.where"))
@@ -115,7 +117,7 @@ def _promoted(step: Step) -> Any:
     """Convert each operand to the result's dtype, in which the step is then NumPy's."""
     if step.name == "torch.where" and len(step.given) == 1:
         return step.run()
-    dtype, keys = _dtype(step), _operands(step)
+    dtype, keys = _dtype(step, 1 if step.op in JOINING else None), _operands(step)
     if step.op == "power" and is_python(step.operands[keys[-1]]):
         keys.pop()
     own = with_converted(step, keys, dtype, step.op in _CHECKING)

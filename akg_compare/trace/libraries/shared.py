@@ -1,6 +1,5 @@
 """What torch and JAX do alike, and NumPy does otherwise."""
 
-import operator
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
@@ -10,14 +9,8 @@ from akg_compare import dtypes
 from akg_compare.errors import TraceError
 from akg_compare.trace.rich.value import Step
 from akg_compare.trace.spellings.common import cast, dtype_of, typed
-from akg_compare.trace.spellings.syntax import PYTHON
 from akg_compare.trace.spellings.tensors import on_the_way_to
 from akg_compare.trace.values import Traced, is_python
-
-IN_PLACE = {
-    name: getattr(operator, f"i{function.__name__.rstrip('_')}", None)
-    for name, function in PYTHON.items()
-}
 
 
 def refuse(library: str, step: str) -> NoReturn:

@@ -170,7 +170,7 @@ class Step(NamedTuple):
             operands=self.operands | dict(zip(self.operands, first, strict=False)) | named
         )
 
-    def run(self) -> Any:
+    def run(self, run: Callable[..., Any] = run) -> Any:
         if self.name == "._apply":
             return run(self.name, (self.op, self.operands), self.options)
         arguments = [each for key, each in self.operands.items() if isinstance(key, int)]

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import pkgutil
 import sys
 from typing import Any
 
@@ -11,16 +12,31 @@ from akg_compare import dtypes
 from akg_compare.trace.spellings.common import dtype_of, shape_of
 from akg_compare.trace.table import SPELLINGS, spelled
 from akg_compare.trace.tracing import trace
-from akg_compare.trace.values import MissingAttributeError, Traced, array, call, refusal_of, run
+from akg_compare.trace.values import (
+    MissingAttributeError,
+    Traced,
+    array,
+    call,
+    is_python,
+    refusal_of,
+    run,
+)
 
 # A method that both libraries have is torch's on a tensor, unless one of these says otherwise.
 _TORCH_KEYWORDS = {"dim", "keepdim", "unbiased", "as_tuple", "dim0", "dim1", "start_dim", "end_dim"}
 _NUMPY_KEYWORDS = {"ddof", "where", "initial", "order"}
+_CLASSES = {"numpy": "numpy:ndarray", "torch": "torch:Tensor", "jax": "jax:Array"}
 
 
 @spelled("", "._attribute")
 def _attribute(x: Traced, name: str) -> Any:
     ours, torchs, is_users = f".{name}", f"tensor.{name}", trace().depth == 1
+    if is_users and trace().probes and type(x) is Traced and not (x._label or is_python(x)):
+        # A function that tries an attribute must find just those that the real value has.
+        kind = _CLASSES.get(x._library or "numpy")
+        is_numpys = x._library or not trace().facts.is_compiled
+        if kind and is_numpys and not hasattr(pkgutil.resolve_name(kind), name):
+            raise AttributeError(f"{kind.replace(':', '.')} has no attribute {name!r}")
     if ours not in SPELLINGS and torchs not in SPELLINGS:
         raise MissingAttributeError(refusal_of(ours))
     if hasattr(x, "_items"):

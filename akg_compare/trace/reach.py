@@ -1,0 +1,136 @@
+"""Finds all that a function can reach outside its operands, by the names in its code."""
+
+import collections
+import enum
+import functools
+import inspect
+from collections.abc import Iterable, Iterator
+from types import MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from akg_compare.interop import kinds
+from akg_compare.trace import bytecode
+from akg_compare.trace.captures import is_constant
+from akg_compare.trace.table import words
+
+CONTAINERS = (dict, list, set, collections.deque, bytearray)
+# What these packages hold only computes, but for what has one of those words in its name.
+_QUIET = words("""akg_compare astropy builtins collections contextlib dataclasses datetime dask enum
+    fractions functools itertools jax jaxlib math ml_dtypes numbers numpy operator pandas pint
+    polars pyarrow scipy torch types typing xarray _functools _operator""")
+_EFFECTS = words("""print input open next exec eval breakpoint random seed manual_seed rand randn
+    randint randperm rand_like randn_like bernoulli normal multinomial dropout save savez savetxt
+    Generator RandomState""")
+_SCALARS = {type(None), bool, int, float, complex, str, bytes}
+
+
+class Reach:
+    """A function, its helpers and methods, and the values that those name."""
+
+    def __init__(self, function: Any, arguments: Iterable[Any] = ()) -> None:
+        self.names, self.identities, self.traits = set[str](), set[str](), set[str]()
+        self.values: dict[int, Any] = {}
+        # Those that a function names as a global or a closure variable.
+        self.variables: list[Any] = []
+        # The name of something whose effects could not be undone, such as `print`.
+        self.effect = ""
+        pending, holders = [function, *arguments], list[Any]()
+        while pending:
+            for value in pending:
+                if id(value) not in self.values and not is_constant(value):
+                    self.values[id(value)] = value
+                    pending += self._held_by(value, holders)
+            # A method that was found last may name more of an object that was found first.
+            attributes = (each for holder in holders for each in self._attributes(holder))
+            pending = [n for n in attributes if not (id(n) in self.values or is_constant(n))]
+
+    @property
+    def arrays(self) -> list[Any]:
+        return [*filter(is_array, self.values.values())]
+
+    def _held_by(self, value: Any, holders: list[Any]) -> Iterable[Any]:
+        if bytecode.is_users(value):
+            holders.append(value)
+            return self._read_by(value)
+        if isinstance(value, MethodType):
+            return value.__func__, value.__self__
+        if isinstance(value, functools.partial):
+            return value.func, value.args, value.keywords
+        if isinstance(value, property | staticmethod | classmethod):
+            return [getattr(value, name, None) for name in ("fget", "fset", "__func__")]
+        if is_array(value) or isinstance(value, enum.Enum):
+            return ()
+        holders.append(value)
+        if isinstance(value, (*CONTAINERS, tuple)):
+            items = value.values() if isinstance(value, dict) else value
+            return () if set(map(type, items)) <= _SCALARS else [*items]
+        self.effect = self.effect or _effect_of(value)
+        # Such as the list of a captured `log.append`, or the function that `fuse` wraps.
+        return [_static(value, "__wrapped__"), value.__self__ if inspect.isbuiltin(value) else None]
+
+    def _read_by(self, function: Any) -> list[Any]:
+        steps, identities, traits = bytecode.read(function.__code__)
+        self.names |= {name for _, name in steps}
+        self.identities |= identities
+        self.traits |= traits
+        if imports := sorted(name for step, name in steps if step == "IMPORT_NAME"):
+            self.effect = self.effect or next(
+                (n for n in imports if n.split(".")[0] not in _QUIET), ""
+            )
+        scope = collections.ChainMap(function.__globals__, function.__builtins__)
+        found = [scope.get(name) for step, name in steps if step == "LOAD_GLOBAL"]
+        found += (
+            cell.cell_contents for cell in function.__closure__ or () if bytecode.is_set(cell)
+        )
+        self.variables += found
+        return [*found, function.__defaults__, function.__kwdefaults__]
+
+    def _attributes(self, holder: Any) -> Iterator[Any]:
+        kind = holder if isinstance(holder, type) else type(holder)
+        is_users = bytecode.package_of(kind) not in bytecode.LIBRARIES
+        if isinstance(holder, CONTAINERS) and not is_users:
+            return
+        # Python calls these with no name in the code.
+        called = (
+            {n for base in kind.__mro__ for n in vars(base) if n[:2] == "__"} if is_users else ()
+        )
+        own = getattr(holder, "__dict__", {})
+        # A torch module keeps these in dicts of their own, and calls `forward`.
+        stores = [own[n] for n in ("_parameters", "_buffers", "_modules") if n in own]
+        for name in self.names.union(called, ["forward"]):
+            found = _static(holder, name)
+            if name in called:
+                yield found if bytecode.is_users(found) else None
+            elif isinstance(holder, ModuleType):
+                yield getattr(holder, name, None) if name == "random" else found
+            elif is_users or name in own:
+                yield from (found, *(store.get(name) for store in stores))
+
+
+def _static(holder: Any, name: str) -> Any:
+    """Return an attribute without running a property."""
+    if isinstance(holder, ModuleType):
+        return vars(holder).get(name)
+    found = inspect.getattr_static(holder, name, None)
+    is_slot = isinstance(found, MemberDescriptorType) and not isinstance(holder, type)
+    return getattr(holder, name, None) if is_slot else found
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or kinds.TORCH.recognises(value)
+
+
+def _effect_of(value: Any) -> str:
+    """Name a library's module, function or object, unless all that it changes can be put back."""
+    is_named = inspect.isroutine(value) or isinstance(value, ModuleType | type)
+    name = getattr(value, "__name__", "") if is_named else type(value).__name__
+    module = getattr(value, "__module__", None) if inspect.isroutine(value) else None
+    package = module.partition(".")[0] if module else bytecode.package_of(value)
+    if name.rpartition(".")[2] in _EFFECTS or (hasattr(type(value), "__next__") and not is_named):
+        return name
+    # The user's own classes and modules are followed, as far as they are Python.
+    is_python = hasattr(value, "__dict__") or hasattr(value, "__slots__")
+    is_followed = package not in bytecode.LIBRARIES and is_python
+    return "" if package in _QUIET or is_followed else name
