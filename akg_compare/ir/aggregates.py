@@ -180,18 +180,18 @@ def extreme(op: Op, node: Node, over: Over, initial: Node | None = None) -> Node
         best = over.reduce(name, widen(node))
     if initial is None:
         return convert(over.unless_empty(best, node), node.dtype)
-    return convert(arithmetic.combine(op, best, widen(_fitted(initial, node.dtype))), node.dtype)
+    return convert(arithmetic.combine(op, best, widen(fitted(initial, node.dtype))), node.dtype)
 
 
-def _fitted(initial: Node, dtype: str) -> Node:
-    """Return `initial` as a dtype. As in NumPy, it may lose a fraction, but must not wrap."""
+def fitted(initial: Node, dtype: str) -> Node:
+    """Return a scalar as a dtype. As in NumPy, it may lose a fraction, but must not wrap."""
     if "complex" in initial.dtype and dtype not in dtypes.COMPLEX:
         raise DTypeError(f"initial is complex, but x is {dtype}; give a real number")
-    fitted = convert(initial, dtype)
+    made = convert(initial, dtype)
     if dtype not in dtypes.INTEGERS or initial.dtype in (dtype, "weak_int", "weak_bool"):
-        return fitted
+        return made
     whole = widen(initial).apply(Op.TRUNC) if dtypes.is_inexact(initial.dtype) else initial
-    return checked(fitted, comparing.not_equal(fitted, whole), Fault.SCALAR_OVERFLOW)
+    return checked(made, comparing.not_equal(made, whole), Fault.SCALAR_OVERFLOW)
 
 
 _EXTREMES = {Op.MAXIMUM: ("_highest", "max"), Op.MINIMUM: ("_lowest", "min")}

@@ -60,6 +60,12 @@ def square(node: Node) -> Node:
     return arithmetic.combine(Op.MULTIPLY, node, node)
 
 
+def plain_product(left: Node, right: Node) -> Node:
+    """Return a complex product in which, unlike in an array's, no step is fused."""
+    (a, b), (c, d) = map(parts, arithmetic.promoted(left, right)[1])
+    return join(a * c - b * d, a * d + b * c)
+
+
 def power(base: Node, exponent: Node) -> Node:
     """Return a whole power of integers, by squaring. It wraps, as NumPy's does."""
     known = exponent.detail if exponent.op is Op.CONSTANT else None
@@ -89,7 +95,7 @@ def reciprocal(node: Node) -> Node:
 
 
 def of_floats(op: Op, *operands: Node) -> Node:
-    """Return `sqrt`, `rint`, `fabs` or `copysign`, for which integers become floats."""
+    """Return `sqrt`, `rint`, `copysign` or their kin, for which integers become floats."""
     dtype, (first, *rest) = _real(op, *operands, is_inexact=True)
     return first.apply(op, *rest).cast(dtype)
 

@@ -21,6 +21,8 @@ class Op(enum.StrEnum):
     LESS, LESS_EQUAL, GREATER, GREATER_EQUAL = auto(), auto(), auto(), auto()
     EQUAL, NOT_EQUAL, ISNAN = auto(), auto(), auto()
     ADD, SUBTRACT, MULTIPLY, DIVIDE, FMOD, FMA = auto(), auto(), auto(), auto(), auto(), auto()
+    # C's own functions, which NumPy's scalars call.
+    POW, HYPOT = auto(), auto()
     # A product of floats that may be fused into the sum which takes it, and so not be rounded.
     PRODUCT = auto()
     NEGATIVE, ABS, COPYSIGN, MAXIMUM, MINIMUM = auto(), auto(), auto(), auto(), auto()

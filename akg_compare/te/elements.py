@@ -346,7 +346,7 @@ _RULES: dict[str, dict[Op, Callable[..., Expr]]] = {
         Op.RINT: _plain(tirx.nearbyint),
         Op.TRUNC: _plain(tirx.trunc),
         Op.SQRT: _plain(tirx.sqrt),
-        Op.FMOD: _from_libm("fmod"),
+        **{op: _from_libm(op.value) for op in (Op.FMOD, Op.POW, Op.HYPOT)},
         # With a constant zero to add, LLVM makes this a plain product.
         Op.FMA: lambda dtype, *three: _rounded(dtype, _from_libm("fma")(dtype, *three)),
         Op.ROUND_TO_ODD: _round_to_odd,

@@ -23,7 +23,6 @@ from akg_compare.trace.reach import Reach
 from akg_compare.trace.rich.frames import Table
 from akg_compare.trace.spellings import numbers
 from akg_compare.trace.spellings.attributes import in_torch
-from akg_compare.trace.spellings.common import cast
 from akg_compare.trace.spellings.creation import MADE_FROM_SHAPES
 from akg_compare.trace.stand_ins import Lookup
 from akg_compare.trace.tracing import LARGE, Lesson, Trace, current_trace, trace
@@ -98,7 +97,8 @@ class _Type(type):
             return _as_lookup(cls._real(*arguments, **keywords))
         if cls._real in dtypes.WEAK_TYPES:
             return call(trace(), "._as_python", (cls._real, *arguments), {})
-        return cast(arguments[0], cls._real)
+        made = call(trace(), "np.asarray", (*arguments, cls._real), {})
+        return made if made.ndim else made[()]
 
     def __instancecheck__(cls, value: Any) -> bool:
         return bool(type_tests.answer(isinstance, value, cls._real))

@@ -147,7 +147,7 @@ class Derived(Storage):
         self._source, self._read, self._write = source, read, None
         self._seen = source(), read()
         super().__init__(trace, self.node)
-        self._write, self.is_read_only = write, write is None
+        self._write, self.is_read_only, self.is_scalar = write, write is None, False
 
     @property
     def node(self) -> Node:

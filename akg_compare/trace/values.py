@@ -114,7 +114,12 @@ class Traced:
 
     def _viewed(self, viewing: Viewing) -> Traced:
         self._trace.count()
-        return Traced(self._storage, (*self._path, viewing))
+        storage = self._storage
+        if storage.is_scalar:
+            # A scalar has no memory to share.
+            storage = Storage(self._trace, storage.node)
+            storage.is_scalar = False
+        return Traced(storage, (*self._path, viewing))
 
     def _call(self, name: str, *arguments: Any, **keywords: Any) -> Any:
         return call(self._trace, name, arguments, keywords)
@@ -329,7 +334,7 @@ def call(own: Trace, name: str, arguments: Sequence[Any], keywords: Mapping[str,
     try:
         if name not in SPELLINGS:
             raise TraceError(refusal_of(name))
-        signature, keywords = table.signature_of(name), dict(keywords)
+        signature, given, keywords = table.signature_of(name), keywords, dict(keywords)
         out = None if "out" in signature.parameters else keywords.pop("out", None)
         try:
             signature.bind(*arguments, **keywords)
@@ -337,6 +342,8 @@ def call(own: Trace, name: str, arguments: Sequence[Any], keywords: Mapping[str,
             taken = ", ".join(signature.parameters)
             raise TraceError(f"{name} is traced with ({taken}), but {error}; use those") from None
         result = (SPELLINGS["._step"].rule if own.depth == 1 else run)(name, arguments, keywords)
+        if own.depth == 1:
+            result = SPELLINGS["._dry_run"].rule(name, arguments, given, result)
         return result if out is None else SPELLINGS["._into"].rule(out, result)
     except Error as error:
         if isinstance(error, TraceError | DTypeError) and error is not own.refusal:

@@ -9,7 +9,7 @@ from akg_compare import dtypes
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.ops import Op, Reduce
 
-_ARITHMETIC = (Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.DIVIDE, Op.FMOD, Op.FMA, Op.SQRT)
+_ARITHMETIC = (Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.DIVIDE, Op.FMOD, Op.FMA, Op.SQRT, Op.POW)
 
 
 def _variable() -> contextvars.ContextVar[object]:
@@ -35,7 +35,12 @@ def signals(node: Node) -> Iterator[str]:
         "sum" in node.detail.name or "order" in node.detail.name
     )
     if is_float and (node.op in _ARITHMETIC or is_sum):
-        yield from ("invalid", "over", "under", *["divide"] * (node.op in (Op.DIVIDE, Op.FMOD)))
+        yield from (
+            "invalid",
+            "over",
+            "under",
+            *["divide"] * (node.op in (Op.DIVIDE, Op.FMOD, Op.POW)),
+        )
     elif node.op in (*_ARITHMETIC, Op.NEGATIVE) and not (node.rank or is_float):
         # Integer scalars signal, and integer arrays wrap round.
         yield "over"

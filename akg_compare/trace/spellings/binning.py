@@ -8,11 +8,12 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import ShapeError, TraceError
-from akg_compare.ir import aggregates, lookups, nodes
+from akg_compare.ir import aggregates, lookups
 from akg_compare.ir.ops import Fault
 from akg_compare.shapes.rules import normalise_axis
 from akg_compare.trace.spellings.common import cast, dtype_of, failing, only, rank_of, size
-from akg_compare.trace.spellings.creation import full, linspace
+from akg_compare.trace.spellings.creation import full, linspace, positions
+from akg_compare.trace.spellings.fitting import exactly, is_empty
 from akg_compare.trace.spellings.ordered import in_order
 from akg_compare.trace.table import spelled
 from akg_compare.trace.values import Traced, apply, array, constant, fresh, lift, operate, plain
@@ -40,6 +41,9 @@ _positions("np.argwhere")(lambda a: operate("argwhere", array(a)))
 @_positions("np.unravel_index")
 def unravel_index(indices: Any, shape: Any) -> Any:
     rest, found = cast(indices, "int64"), []
+    shape = shape if isinstance(shape, tuple | list) or rank_of(shape) else [shape]
+    if not len(shape):
+        raise ShapeError("shape has no axes, so there are no indices; give at least one size")
     rest = failing(rest, (rest < 0) | (rest >= math.prod(shape)), Fault.BAD_INDEX)
     for extent in tuple(shape)[:0:-1]:
         rest, index = divmod(rest, extent)
@@ -58,17 +62,26 @@ def ravel_multi_index(multi_index: Any, dims: Any) -> Any:
 
 @_bins("np.searchsorted .searchsorted")
 def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
-    return operate("searchsorted", a if sorter is None else array(a)[sorter], v, side=side)
+    if sorter is not None:
+        order = exactly(cast(sorter, "int64"), a, "sorter")
+        a = array(a)[failing(order, order < 0, Fault.BAD_INDEX)]
+    return operate("searchsorted", a, v, side=side)
 
 
 @_bins("np.digitize")
 def digitize(x: Any, bins: Any, right: Any = False) -> Any:
     side = "left" if plain(right) else "right"
-    if _is_known(bins) and np.digitize(math.inf, bins):
+    if _is_known(bins) and np.all(np.asarray(bins)[:-1] <= np.asarray(bins)[1:]):
         return searchsorted(bins, x, side)
     edges = array(bins)
-    falls = (edges[:1] > edges[-1:]).any()
-    found = searchsorted(_rising(np.where(falls, edges[::-1], edges)), x, side)
+    # NumPy goes by the first two edges that differ, and a NaN does not rise.
+    falls = operate("first", edges[:-1] != edges[1:]) != operate("first", edges[:-1] < edges[1:])
+    edges = np.where(falls, edges[::-1], edges)
+    if dtype_of(edges) in dtypes.FLOATS:
+        # Its search reaches one NaN at the start only if the next edge is too high as well.
+        is_first = np.isnan(edges) & (positions(edges.shape, [0]) == 0)
+        edges = np.where(is_first, np.nanmin(edges, initial=math.nan), edges)
+    found = searchsorted(_rising(edges), x, side)
     return np.where(falls, edges.size - found, found)
 
 
@@ -79,7 +92,8 @@ def _is_known(bins: Any) -> bool:
 
 
 def _rising(edges: Any, strictly: bool = False) -> Any:
-    wrong = ~(edges[:-1] < edges[1:]) if strictly else edges[:-1] > edges[1:]
+    before, after = edges[:-1], edges[1:]
+    wrong = ~(before < after) if strictly else ~(before <= after) & ~np.isnan(after)
     return failing(edges, wrong.any(), Fault.BAD_RANGE)
 
 
@@ -88,13 +102,17 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     if rank_of(x) != 1:
         raise ShapeError(f"np.bincount takes one axis, and x has {rank_of(x)}; pass x.ravel()")
     counts = apply("bincount", {"x": x, "minlength": minlength})
-    return counts if weights is None else _weighted(counts, cast(x, "int64"), weights)
+    # Of no elements, NumPy gives integers whatever the weights.
+    return (
+        counts if weights is None or is_empty(x) else _weighted(counts, cast(x, "int64"), weights)
+    )
 
 
-def _weighted(counts: Any, index: Any, weights: Any) -> Any:
+def _weighted(counts: Any, index: Any, weights: Any, dtype: str = "") -> Any:
     """Return the sum of the weights in each bin. An index of -1 is in none."""
-    values = cast(weights, dtypes.promote(dtype_of(weights), "float64"))
-    index = fresh(nodes.fitting(index._node, values._node, "mask"))
+    values = exactly(
+        cast(weights, dtype or dtypes.promote(dtype_of(weights), "float64")), index, "weights"
+    )
     return in_order("add", index, index, values, np.zeros_like(counts, values.dtype))
 
 
@@ -103,7 +121,8 @@ def bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
     if isinstance(bins, str):
         raise TraceError(f"bins={bins!r} needs sorting or a logarithm; give a number, or the edges")
     if _is_known(bins):
-        return constant(np.histogram_bin_edges([], bins))
+        edges = np.histogram_bin_edges([], bins)
+        return _rising(constant(edges)) if np.isnan(edges).any() else constant(edges)
     if rank_of(bins):
         return _rising(array(bins))
     a = cast(a, "uint8") if dtype_of(a) == "bool" else array(a)
@@ -114,13 +133,13 @@ def bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
         raise ShapeError(f"bins is {count}; give at least one")
     a = a if dtypes.is_inexact(dtype_of(a)) else cast(a, "float64")
     first, last = a.min(initial=math.inf), a.max(initial=-math.inf)
-    is_empty, is_flat = first > last, first == last
-    first = np.where(is_empty, 0, np.where(is_flat, first - 0.5, first))
-    last = np.where(is_empty, 1, np.where(is_flat, last + 0.5, last))
+    has_none, is_flat = first > last, first == last
+    first = np.where(has_none, 0, np.where(is_flat, first - 0.5, first))
+    last = np.where(has_none, 1, np.where(is_flat, last + 0.5, last))
     return _rising(linspace(first, last, count + 1), strictly=True)
 
 
-def _counts(samples: list[Any], edges: list[Any], weights: Any) -> Any:
+def _counts(samples: list[Any], edges: list[Any], weights: Any, dtype: str = "") -> Any:
     """Count points in a grid. Each axis's last bin holds its upper edge too."""
     index, is_inside, total = 0, True, 1
     for values, own in zip(samples, edges, strict=True):
@@ -129,7 +148,7 @@ def _counts(samples: list[Any], edges: list[Any], weights: Any) -> Any:
         index = place if isinstance(index, int) else index * count + place
         is_inside, total = (place >= 0) & (values <= own[-1]) & is_inside, total * count
     if weights is not None:
-        return _weighted(full(total, 0), np.where(is_inside, index, -1), weights)
+        return _weighted(full(total, 0), np.where(is_inside, index, -1), weights, dtype)
     rule = functools.partial(lookups.bins_below, size(total))
     return fresh(aggregates.aggregate(rule, lift(index), where=lift(is_inside)))
 
@@ -139,7 +158,9 @@ def histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
     edges = bin_edges(a, bins, range)
-    counts = _counts([array(a)], [edges], weights)
+    # Between given edges NumPy adds integers as such, and otherwise as floats.
+    is_exact = weights is not None and dtype_of(weights) in dtypes.INTEGERS and rank_of(bins)
+    counts = _counts([array(a)], [edges], weights, "int64" if is_exact else "")
     counts = counts if weights is None else cast(counts, dtype_of(weights))
     if plain(density):
         counts = counts / cast(np.diff(edges), "float64") / counts.sum()
@@ -149,7 +170,9 @@ def histogram(
 @_bins("np.histogram2d")
 def histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None, *, weights: Any = None) -> Any:
     is_pair = (isinstance(bins, list | tuple) or rank_of(bins)) and len(bins) == 2
-    samples = list(np.stack([array(x), array(y)]))
+    if rank_of(x) != 1:
+        raise ShapeError(f"np.histogram2d takes one axis, and x has {rank_of(x)}; pass x.ravel()")
+    samples = list(np.stack([array(x), array(y)], dtype="float64" if is_empty(x) else None))
     edges = []
     for values, own, span in zip(
         samples, bins if is_pair else [bins] * 2, range or [None] * 2, strict=True
@@ -189,6 +212,8 @@ def unpackbits(a: Any, axis: Any = None, count: Any = None, bitorder: Any = "big
     a = np.moveaxis(a, axis, -1)
     shifts = constant(np.uint8(_EIGHT[:: -1 if bitorder == "big" else 1]))
     bits = (a[..., None] >> shifts & 1).reshape(*a.shape[:-1], a.shape[-1] * 8)
+    if count is not None and plain(-count > bits.shape[-1]):
+        raise ShapeError("count takes off more bits than there are; give one nearer to 0")
     if count is not None and plain(count > bits.shape[-1]):
         bits = np.pad(bits, [*[(0, 0)] * (a.ndim - 1), (0, count - bits.shape[-1])])
     return np.moveaxis(bits[..., :count], -1, axis)

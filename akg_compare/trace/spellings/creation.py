@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.errors import ShapeError, TraceError
+from akg_compare.errors import DTypeError, ShapeError, TraceError
 from akg_compare.ir import nodes
 from akg_compare.ir.nodes import Node
 from akg_compare.shapes import sizes as arithmetic
@@ -87,8 +87,8 @@ def full_like(
     return _filled(like, fill_value, dtype_of(a) if dtype is None else dtype, common.is_c(order))
 
 
-def _constant_like(value: int, a: Any, dtype: Any = None, **keywords: Any) -> Traced:
-    return full_like(a, value, dtype, **keywords)
+def _constant_like(value: int, a: Any, dtype: Any = None, order: Any = "K", **rest: Any) -> Traced:
+    return full_like(a, value, dtype, order, **rest)
 
 
 for _value, _name in enumerate(("zeros", "ones")):
@@ -102,7 +102,12 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None, *
     start, stop = (0, start) if stop is None else (start, stop)
     step = 1 if step is None else plain(step)
     are_whole = all(type_of(each) == "weak_int" for each in (start, stop, step))
-    if not (are_whole and step) or (dtype is not None and dtypes.name_of(dtype) in _INEXACT):
+    name = "int64" if dtype is None else dtypes.name_of(dtype)
+    # In other dtypes NumPy rounds each step, or checks the first two elements.
+    is_exact = name in ("int64", "float64") or (
+        name in ("float32", *dtypes.INTEGERS) and (str(start), step) == ("0", 1)
+    )
+    if not (are_whole and step and is_exact):
         # NumPy's own first two elements and length give the rest.
         model = np.arange(*plain((start, stop, step)), dtype=dtype)
         if model.size < 3 or model.dtype.name not in ("float32", "float64", *dtypes.INTEGERS):
@@ -116,9 +121,6 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None, *
     index = positions([number(count)], [0])
     index = index if step == 1 else index * step
     return cast(index if str(start) == "0" else index + start, dtype or "int64")
-
-
-_INEXACT = ("float16", "bfloat16", *dtypes.COMPLEX)
 
 
 @_making("np.linspace")
@@ -148,14 +150,15 @@ def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "x
     axes = [*range(len(xi))]
     axes[:2] = axes[:2][:: -1 if indexing == "xy" else 1]
     keys = (tuple(WHOLE if n == axis else None for n in range(len(xi))) for axis in axes)
-    lines = [array(x).ravel()._viewed(Indexed(key)) for x, key in zip(xi, keys, strict=True)]
-    return tuple(each.copy() for each in (lines if plain(sparse) else np.broadcast_arrays(*lines)))
+    lines = [array(x).reshape(-1)._viewed(Indexed(key)) for x, key in zip(xi, keys, strict=True)]
+    grids = lines if plain(sparse) else np.broadcast_arrays(*lines)
+    return tuple(each.copy() for each in grids) if plain(copy) else grids
 
 
 @_making("np.ix_")
 def ix_(*args: Any) -> Any:
     lines = (np.flatnonzero(array(n)) if dtype_of(n) == "bool" else n for n in args)
-    return meshgrid(*lines, sparse=True, indexing="ij")
+    return tuple(meshgrid(*lines, copy=False, sparse=True, indexing="ij"))
 
 
 @_making("np.indices")
@@ -165,14 +168,17 @@ def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
 
 
 def _grid(sparse: bool, *slices: Any) -> Any:
-    lines = [
-        linspace(s.start or 0, s.stop, int(abs(s.step)))
-        if isinstance(s.step, complex)
-        else arange(0 if s.start is None else s.start, s.stop, s.step)
-        for s in slices
-    ]
-    dtype = dtypes.promote(*map(dtype_of, lines))
-    grids = meshgrid(*(cast(each, dtype) for each in lines), sparse=sparse, indexing="ij")
+    bounds = [(0 if s.start is None else s.start, s.stop, s.step) for s in slices]
+    if all(n is None or type_of(n) == "weak_int" for own in bounds for n in own):
+        lines = [arange(*own) for own in bounds]
+        spans = ((stop - start) // -(1 if step is None else step) for start, stop, step in bounds)
+        if not sparse and bounds[1:] and any(each > 0 for each in spans):
+            raise ShapeError("a slice of np.mgrid ends before it starts; swap its bounds")
+    else:
+        # NumPy's steps here are not those of `arange` and `linspace`.
+        known: Any = tuple(slice(*plain(own)) for own in bounds)
+        lines = [*map(constant, np.ogrid[known] if known[1:] else [np.ogrid[known[0]]])]
+    grids = meshgrid(*lines, sparse=sparse, indexing="ij")
     return grids[0] if len(grids) == 1 else grids if sparse else np.stack(grids)
 
 
@@ -181,6 +187,8 @@ _making("np.mgrid")(functools.partial(_grid, False))
 
 
 def _band(test: Any, N: Any, M: Any = None, k: Any = 0, dtype: Any = float, **_: Any) -> Traced:
+    if dtypes.is_inexact(dtype_of(k)):
+        raise DTypeError("k is no integer, but it counts diagonals; use // or int()")
     return cast(test(positions([N if M is None else M], [0]), positions([N, 1], [0]) + k), dtype)
 
 

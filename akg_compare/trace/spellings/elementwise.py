@@ -10,8 +10,9 @@ from akg_compare import dtypes
 from akg_compare.errors import DTypeError, ShapeError, TraceError
 from akg_compare.ir import nodes, numerics
 from akg_compare.ir.ops import Fault
-from akg_compare.trace.spellings import common, ufuncs
+from akg_compare.trace.spellings import common, ufuncs, views
 from akg_compare.trace.spellings.common import by_element, cast, dtype_of, only, rank_of, typed
+from akg_compare.trace.spellings.fitting import differ, element, exactly
 from akg_compare.trace.table import spelled
 from akg_compare.trace.values import (
     Number,
@@ -20,6 +21,7 @@ from akg_compare.trace.values import (
     array,
     derived,
     fresh,
+    has_traced,
     is_python,
     lift,
     operate,
@@ -100,7 +102,9 @@ def nan_to_num(
         high, low = (top if posinf is None else posinf), (-top if neginf is None else neginf)
         for mask, value in ((np.isnan(x), nan), (x == np.inf, high), (x == -np.inf, low)):
             result = np.where(mask, typed(value, dtype), result)
-    return result.copy() if plain(copy) else common.into(x, result)
+    if plain(copy) or is_python(x) or array(x)._storage.is_scalar:
+        return result.copy("K")
+    return common.into(x, result) if dtypes.is_inexact(dtype) else x
 
 
 @_choices("np.copyto")
@@ -110,15 +114,21 @@ def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) ->
     common.into(dst, src, where, casting)
 
 
-@_choices("np.putmask np.place")
+@_choices("np.putmask")
 def putmask(a: Any, mask: Any, values: Any) -> None:
     if rank_of(values):
         raise TraceError("only one value can be put; write a[mask] = b[mask], or use np.where")
-    array(a)[cast(mask, bool)] = values
+    a, mask = array(a), cast(mask, bool)
+    common.assign(a, values, mask.reshape(a.shape) if differ(mask, a) else exactly(mask, a, "mask"))
+
+
+_choices("np.place")(lambda arr, mask, vals: putmask(arr, mask, vals))
 
 
 @_choices(".fill")
 def fill(a: Any, value: Any) -> None:
+    if rank_of(value):
+        raise ShapeError(".fill takes one number; write a[...] = value")
     common.assign(a, value)
 
 
@@ -140,10 +150,17 @@ def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
 
 @_tests("np.isin")
 def isin(
-    element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False, **_: Any
+    element: Any,
+    test_elements: Any,
+    assume_unique: Any = False,
+    invert: Any = False,
+    *,
+    kind: Any = None,
 ) -> Any:
     if isinstance(test_elements, set | frozenset):
         raise TraceError("np.isin takes a set for one object; pass list(values)")
+    # With repeated elements, NumPy's answer would depend on the method that it picks.
+    only("assume_unique", bool(plain(assume_unique)), False, fix="omit it: it saves no time here")
     return operate("isin", element, test_elements, invert=invert)
 
 
@@ -159,7 +176,7 @@ def round_(a: Any, decimals: Any = 0) -> Any:
     if dtype in dtypes.COMPLEX:
         return by_element(nodes.join, round_(a.real, decimals), round_(a.imag, decimals))
     if dtype in dtypes.INTEGERS and decimals >= 0:
-        return a.copy()
+        return a.copy("K")
     if not decimals:
         return np.rint(a)
     scale = 1.0
@@ -174,6 +191,8 @@ _arithmetic(".conj .conjugate")(lambda x: np.conjugate(x) if "complex" in dtype_
 
 def _part(index: int, val: Any) -> Any:
     whole = array(val)
+    if whole._storage.is_scalar:
+        return by_element(functools.partial(numerics.part, index), whole)
     if not index and dtype_of(whole) not in dtypes.COMPLEX:
         return whole
     return _reading(whole, lambda: by_element(functools.partial(numerics.part, index), whole))
@@ -194,13 +213,23 @@ for _index, _name in enumerate(("real", "imag")):
 
 @_conversions(".astype np.astype")
 def astype(
-    x: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", copy: Any = True, **_: Any
+    x: Any,
+    dtype: Any,
+    order: Any = "K",
+    casting: Any = "unsafe",
+    subok: Any = True,
+    copy: Any = True,
+    *,
+    device: Any = None,
 ) -> Any:
     name = dtypes.name_of(plain(dtype))
-    common.is_c(order)
+    only("casting", casting, "no", "equiv", "safe", "same_kind", "unsafe")
     if not common.can_cast(dtype_of(x), name, casting):
         raise DTypeError(f"{dtype_of(x)} cannot become {name} under casting={casting!r}; drop that")
-    return x if name == dtype_of(x) and not plain(copy) else operate("astype", x, to=name)
+    if name == dtype_of(x) and not plain(copy):
+        only("order", order, None, "K", "C", "F", fix="use 'C', 'F' or 'K' beside copy=False")
+        return array_(x, copy=None, order=order) if rank_of(x) else x
+    return fresh(operate("astype", x, to=name)._node, common.is_c(order))
 
 
 @_conversions(".view")
@@ -239,24 +268,53 @@ def item(a: Any) -> Any:
 
 @_conversions("np.array")
 def array_(
-    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0, **_: Any
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: Any = True,
+    order: Any = "K",
+    subok: Any = False,
+    ndmin: int = 0,
+    like: Any = None,
 ) -> Any:
-    result = array(object)
-    common.is_c(order)
-    if dtype is not None and dtypes.name_of(dtype) != dtype_of(result):
-        result = typed(object, dtypes.name_of(dtype))
+    result, copy, ndmin = array(object), _COPY_MODES.get(plain(copy), plain(copy)), plain(ndmin)
+    if dtype is not None and type(object) in (list, tuple) and has_traced(object):
+        # Each item is converted on its own, and not by way of their common dtype.
+        name = dtypes.name_of(dtype)
+        result = np.stack([array_(n, name) if rank_of(n) else element(n, name) for n in object])
+    elif dtype is not None and dtypes.name_of(dtype) != dtype_of(result):
+        result = fresh(typed(object, dtypes.name_of(dtype))._node, common.is_c(order))
     elif copy or result._storage.is_scalar:
         result = result.copy(order or "K")
+    elif order in ("C", "F"):
+        result = _in_order(result, order, may_copy=copy is None)
     result._storage.is_scalar = False
     return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
 
 
+def _in_order(x: Traced, order: str, may_copy: bool) -> Traced:
+    """Return a view of an array that has this order in memory, and a copy of any other."""
+    if order == "F":
+        return _in_order(x.T, "C", may_copy).T
+    return views.reshape(views.flattened(x, may_copy), x.shape) if x.ndim else x
+
+
+_COPY_MODES = {np._CopyMode.ALWAYS: True, np._CopyMode.NEVER: False, np._CopyMode.IF_NEEDED: None}
+
+
 @_conversions("np.asarray np.asanyarray")
-def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, **_: Any) -> Any:
+def asarray(
+    a: Any,
+    dtype: Any = None,
+    order: Any = None,
+    *,
+    device: Any = None,
+    copy: Any = None,
+    like: Any = None,
+) -> Any:
     return array_(a, dtype, copy=copy, order=order)
 
 
 @_conversions("np.ascontiguousarray")
 def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
-    result = array_(a, dtype, copy=None, ndmin=1)
-    return result.ravel().reshape(result.shape)
+    return array_(a, dtype, copy=None, order="C", ndmin=1)

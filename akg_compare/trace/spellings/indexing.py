@@ -15,9 +15,10 @@ from akg_compare.shapes import sizes
 from akg_compare.shapes.dims import is_integer
 from akg_compare.shapes.rules import normalise_axis
 from akg_compare.shapes.views import WHOLE, Indexed, Slice
-from akg_compare.trace.spellings import common, ordered
+from akg_compare.trace.spellings import common, dry_run, ordered
 from akg_compare.trace.spellings.common import by_element, cast, dtype_of, failing, rank_of, size
 from akg_compare.trace.spellings.creation import positions
+from akg_compare.trace.spellings.fitting import differ, element, exactly
 from akg_compare.trace.spellings.views import moveaxis
 from akg_compare.trace.table import spelled
 from akg_compare.trace.tracing import trace
@@ -27,6 +28,7 @@ from akg_compare.trace.values import (
     array,
     derived,
     fresh,
+    library_of,
     lift,
     number,
     operate,
@@ -134,6 +136,10 @@ def item(x: Traced, key: Any) -> Traced:
         is_copy = getattr(x, "_is_flat", False) or (is_scalar and not view.ndim)
         return fresh(view._node) if is_copy else view
     are_integers = all(type(n) is Traced and not n.ndim and dtype_of(n) != "bool" for n in arrays)
+    # An array of no axes gives a copy. Only a function that writes to an argument asks which it is.
+    are_integers &= library_of(x).name == "torch" or all(
+        dry_run.is_scalar(each, may_ask=bool(trace().facts.access)) for each in arrays
+    )
     if are_integers and (view.ndim > len(arrays) or not is_scalar):
         # To NumPy these are integers, so they give a view.
         at = tuple(array(each).copy() for each in arrays)
@@ -160,7 +166,7 @@ def _flat_index(view: Traced, arrays: list[Any]) -> tuple[Traced, int]:
             indices.append(each)
             continue
         own = view.shape[len(indices) : len(indices) + rank_of(each)]
-        indices += np.nonzero(np.broadcast_to(array(each), own))
+        indices += np.nonzero(exactly(each, positions(own, []), "a mask"))
     flat = None
     for given, extent in zip(indices, view.shape, strict=False):
         index = cast(given, "int64")
@@ -177,15 +183,19 @@ def _flat_index(view: Traced, arrays: list[Any]) -> tuple[Traced, int]:
 
 @spelled("", "._set_item")
 def set_item(x: Traced, key: Any, value: Any) -> None:
+    if getattr(x, "_is_flat", False) and rank_of(value):
+        value = _cycled(array(value).ravel(), item(x, key))
     view, arrays, place = _read(array(x), key)
     if not arrays:
         # After `x[1:] += 1`, Python assigns the view to itself.
         is_itself = type(value) is Traced and value._storage is view._storage
         if not (is_itself and str(value._path) == str(view._path)):
-            common.assign(view, value)
+            common.assign(
+                view, value if library_of(x).name == "torch" else element(value, dtype_of(x))
+            )
         return None
     if _is_short_list(arrays):
-        rows = np.broadcast_to(cast(value, dtype_of(x)), item(x, key).shape)
+        rows = np.broadcast_to(common.typed(value, dtype_of(x)), item(x, key).shape)
         for at, row in zip(arrays[0].tolist(), moveaxis(rows.copy(), place, 0), strict=True):
             common.assign(view[at, ...], row)
         return None
@@ -196,6 +206,15 @@ def set_item(x: Traced, key: Any, value: Any) -> None:
     old = by_element(lambda own, kept: nodes.fitting(own, kept, "mask"), view, mask)
     chosen = mask[(..., *[None] * (view.ndim - mask.ndim))]
     return common.assign(view, operate("where", chosen, common.typed(rows, dtype_of(view)), old))
+
+
+def _cycled(values: Traced, like: Traced) -> Traced:
+    """Return values repeated or cut short to fill a shape, as `.flat[...] =` takes them."""
+    own = trace()
+    is_found, fills_found = (any(map(own.is_found, own.shape_of(n._node))) for n in (values, like))
+    if like.ndim == 1 and (is_found or not (fills_found or differ(values, like))):
+        return values
+    return take(values, fresh(nodes.position(like._node, range(like.ndim))), mode="wrap")
 
 
 @spelled("", "._at")
@@ -243,9 +262,9 @@ def _for_all_rows(view: Traced, mask: Traced, value: Any, place: int) -> Any:
 
 
 @_indexing("np.take .take")
-def take(a: Any, indices: Any, axis: Any = None, mode: Any = "raise") -> Traced:
+def take(a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Traced:
     common.only("mode", mode, "raise", "wrap", "clip", fix="use 'raise', 'wrap' or 'clip'")
-    a = array(a).ravel() if axis is None else array(a)
+    a = array(a).ravel() if axis is None or not rank_of(a) else array(a)
     axis = normalise_axis(plain(axis) or 0, a.ndim)
     if mode != "raise" or dtype_of(indices) == "bool":
         indices, extent = cast(indices, "int64"), a.shape[axis]
@@ -262,6 +281,8 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Traced:
 
 def key_along(a: Traced, indices: Any, axis: Any) -> tuple[Traced, ...]:
     """Return the key that takes these indices on one axis, and each position on the others."""
+    if dtype_of(indices) == "bool":
+        raise DTypeError("indices is bool; give integers, or select with arr[mask]")
     if rank_of(indices) != a.ndim:
         raise ShapeError("indices and arr differ in rank; add an axis, as in indices[:, None]")
     axis = normalise_axis(plain(axis), a.ndim)
@@ -277,7 +298,7 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 
 @_indexing("np.put .put")
 def put(a: Any, ind: Any, v: Any) -> None:
-    array(a).flat[array(ind).ravel()] = array(v).ravel() if rank_of(v) else v
+    array(a).flat[cast(ind, "int64").ravel()] = v
 
 
 @_indexing("np.choose .choose")
@@ -289,8 +310,11 @@ def choose(a: Any, choices: Any) -> Traced:
 
 @_indexing("np.compress")
 def compress(condition: Any, a: Any, axis: Any = None) -> Traced:
-    a = array(a).ravel() if axis is None else array(a)
-    return a[(*[_ALL] * normalise_axis(plain(axis) or 0, a.ndim), cast(condition, bool))]
+    a = array(a).ravel() if axis is None or not rank_of(a) else array(a)
+    axis, mask = normalise_axis(plain(axis) or 0, a.ndim), cast(condition, bool)
+    # A condition may be shorter than the axis, or longer if the rest of it is False.
+    is_whole = not differ(mask, positions([a.shape[axis]], []))
+    return a[(*[_ALL] * axis, mask if is_whole else np.flatnonzero(mask))]
 
 
 _indexing(".compress")(lambda a, condition, axis=None: compress(condition, a, axis))

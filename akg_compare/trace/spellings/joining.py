@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.errors import BoundsError, ShapeError, TraceError
+from akg_compare.errors import BoundsError, DTypeError, ShapeError, TraceError
 from akg_compare.ir import selections
-from akg_compare.shapes.rules import normalise_axis
+from akg_compare.shapes.rules import normalise_axes, normalise_axis
 from akg_compare.trace.spellings import common, creation
 from akg_compare.trace.spellings.common import cast, dtype_of, rank_of
-from akg_compare.trace.spellings.views import moveaxis
+from akg_compare.trace.spellings.views import flattened, moveaxis
 from akg_compare.trace.table import spelled
 from akg_compare.trace.values import Traced, array, chosen, fresh, is_python, plain, type_of
 
@@ -30,6 +30,9 @@ def _alike(arrays: Any, dtype: Any) -> list[Traced]:
 
 @_joining("np.concatenate")
 def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Traced:
+    if axis is None:
+        # Only here may they be Python numbers, which are weak.
+        dtype = dtype or dtypes.promote(*map(type_of, arrays := list(arrays)))
     given = _alike([array(each).ravel() for each in arrays] if axis is None else arrays, dtype)
     axis = normalise_axis(plain(axis) or 0, given[0].ndim)
     return fresh(selections.joined([each._node for each in given], axis))
@@ -56,13 +59,15 @@ def vstack(tup: Any, *, dtype: Any = None) -> Traced:
 
 
 _joining("np.dstack")(lambda tup: concatenate([np.atleast_3d(array(each)) for each in tup], 2))
-_joining("np.append")(lambda arr, values, axis=None: concatenate([arr, values], axis))
+_joining("np.append")(lambda arr, values, axis=None: concatenate([array(arr), array(values)], axis))
 
 
-@_joining("np.column_stack")
-def column_stack(tup: Any) -> Traced:
+def _columns(axis: int, tup: Any) -> Traced:
     given = (np.atleast_1d(array(each)) for each in tup)
-    return concatenate([each[:, None] if each.ndim == 1 else each for each in given], 1)
+    return concatenate([each[:, None] if each.ndim == 1 else each for each in given], axis)
+
+
+_joining("np.column_stack")(functools.partial(_columns, 1))
 
 
 def _bracketed(join: Any, *items: Any) -> Traced:
@@ -70,11 +75,11 @@ def _bracketed(join: Any, *items: Any) -> Traced:
     if any(isinstance(each, slice | str) for each in items):
         raise TraceError("np.r_ and np.c_ are traced for arrays and numbers; use np.arange in them")
     dtype = dtypes.promote(*(type_of(n) if is_python(n) else dtype_of(n) for n in items))
-    return join([np.atleast_1d(cast(each, dtype)) for each in items])
+    return join([np.atleast_1d(common.typed(each, dtype)) for each in items])
 
 
 _joining("np.r_")(functools.partial(_bracketed, concatenate))
-_joining("np.c_")(functools.partial(_bracketed, column_stack))
+_joining("np.c_")(functools.partial(_bracketed, functools.partial(_columns, -1)))
 
 
 @_joining("np.insert")
@@ -95,7 +100,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Traced:
 def delete(arr: Any, obj: Any, axis: Any = None) -> Traced:
     a = array(arr).ravel() if axis is None else array(arr)
     keep = creation.full(a.shape[plain(axis) or 0], True)
-    keep[obj] = False
+    keep[(obj,)] = False
     return np.compress(keep, a, axis or 0)
 
 
@@ -103,7 +108,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Traced:
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Traced:
     if rank_of(repeats):
         raise TraceError("repeats is traced as one number; repeat by an array after the call")
-    a = array(a).ravel() if axis is None else array(a)
+    a = array(a).ravel() if axis is None or not rank_of(a) else array(a)
     axis = normalise_axis(plain(axis) or 0, a.ndim)
     before, size, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     wide = np.broadcast_to(np.expand_dims(a, axis + 1), (*before, size, repeats, *after))
@@ -144,9 +149,12 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Traced:
 
 @_neighbours("np.gradient")
 def gradient(f: Any, *spacing: Any, axis: Any = None) -> Any:
+    if dtype_of(f) == "bool":
+        raise DTypeError("np.gradient does not take bools; convert them with .astype(float)")
     f = array(f) if dtypes.is_inexact(dtype_of(f)) else cast(f, "float64")
     axis = plain(axis)
     axes = range(f.ndim) if axis is None else axis if isinstance(axis, tuple) else [axis]
+    normalise_axes(axis, f.ndim)
     steps = list(spacing or [1.0]) * (len(axes) if len(spacing) < 2 else 1)
     if any(map(rank_of, steps)):
         raise TraceError("np.gradient is traced for even spacing; compute it before the call")
@@ -173,7 +181,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Traced:
         if by:
             rows = [slice(None)] * each
             a = concatenate([a[(*rows, slice(-by, None))], a[(*rows, slice(-by))]], each)
-    return a.copy()
+    return a.copy("K")
 
 
 # The rows before and after an array, given how many.
@@ -193,6 +201,7 @@ def _repeated(row: Traced, count: Any) -> Traced:
 def pad(array_: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Traced:
     common.only("mode", mode, "constant", *_BORDERS, fix="pad before the call")
     a = array(array_)
+    is_in_c_order = flattened(a)._storage is a._storage
     widths, values = _pairs(pad_width, a.ndim), _pairs(constant_values, a.ndim)
     for axis, ((before, after), ends) in enumerate(zip(widths, values, strict=True)):
         if before < 0 or after < 0:
@@ -210,7 +219,7 @@ def pad(array_: Any, pad_width: Any, mode: Any = "constant", *, constant_values:
             borders = list(_BORDERS[mode](x, before, after))
         pieces = zip((borders[0], x, borders[1]), (before, True, after), strict=True)
         a = concatenate([moveaxis(each, 0, axis) for each, width in pieces if width], axis)
-    return a.copy()
+    return a.copy("C" if is_in_c_order else "K")
 
 
 def _pairs(given: Any, rank: int) -> list[tuple[Any, Any]]:

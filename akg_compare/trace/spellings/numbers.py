@@ -100,7 +100,10 @@ def _in_kernel(name: str, operands: Sequence[Any]) -> Traced:
         given = [cast(n, "int64") if dtype_of(n) == "bool" else n for n in given]
 
     def run(*own: Any) -> Any:
-        return ufuncs.power(array(own[0]), own[1]) if name == "power" else operate(name, *own)
+        if name != "power":
+            return operate(name, *own)
+        # A float's power is C's, as that of a NumPy scalar is.
+        return ufuncs.power(array(own[0]), own[1], dtype_of(own[0]) == "float64")
 
     result, kinds = run(*given), {*map(dtype_of, given)}
     if name in ("divide", *_DIVISIONS) and (isinstance(given[1], Traced) or not given[1]):

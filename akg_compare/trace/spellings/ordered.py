@@ -12,7 +12,8 @@ from akg_compare.ir import lookups, nodes
 from akg_compare.ir.reductions import IN_ORDER
 from akg_compare.shapes.rules import normalise_axis
 from akg_compare.trace.spellings import common
-from akg_compare.trace.spellings.common import cast, dtype_of
+from akg_compare.trace.spellings.common import cast, dtype_of, rank_of
+from akg_compare.trace.spellings.fitting import widened, written
 from akg_compare.trace.table import spelled
 from akg_compare.trace.values import Traced, array, fresh, lift, plain, refusal_of, type_of
 
@@ -20,6 +21,7 @@ _running = functools.partial(spelled, "Running totals")
 # What a ufunc is on bools, which are taken as 0 and 1.
 _ON_BOOL = {"add": "bitwise_or", "multiply": "bitwise_and", "not_equal": "bitwise_xor"}
 _ON_BOOL |= {f"logical_{name}": f"bitwise_{name}" for name in ("and", "or", "xor")}
+_EXTREMES = ("maximum", "minimum", "fmax", "fmin")
 
 
 def in_order(name: str, target: Any, source: Any, values: Any, base: Any = None) -> Traced:
@@ -48,25 +50,31 @@ def in_order(name: str, target: Any, source: Any, values: Any, base: Any = None)
 
 
 @spelled("", "._accumulate")
-def accumulate(function: Any, a: Any, axis: Any = 0, dtype: Any = None) -> Traced:
-    name, own = function.__name__, dtype_of(a)
+def accumulate(function: Any, a: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Traced:
+    name, own, dtype = function.__name__, dtype_of(a), widened(a, dtype, out)
     if dtype is None and name in ("add", "multiply") and not dtypes.is_inexact(own):
         dtype = "uint64" if own in dtypes.UNSIGNED else "int64"
     a = cast(a, bool if name.startswith("logical") else dtype or own)
     axis = normalise_axis(plain(axis), a.ndim)
     place, step = (fresh(nodes.position(a._node, n)) for n in (range(a.ndim), [axis]))
     before = place - math.prod(a.shape[axis + 1 :])
-    return in_order(name, place, np.where(step > 0, before, -1) if axis else before, a)
+    source = np.where(step > 0, before, -1) if axis else before
+    return written(in_order(name, place, source, a), out)
 
 
-def _running_total(function: Any, a: Any, axis: Any = None, dtype: Any = None) -> Traced:
-    return accumulate(function, array(a).ravel() if axis is None else a, axis or 0, dtype)
+def _running_total(
+    function: Any, a: Any, axis: Any = None, dtype: Any = None, out: Any = None
+) -> Traced:
+    a = array(a).ravel() if axis is None or not rank_of(a) else a
+    return accumulate(function, a, 0 if axis is None else axis, dtype, out)
 
 
-def _of_numbers(function: Any, a: Any, axis: Any = None, dtype: Any = None) -> Traced:
+def _of_numbers(
+    function: Any, a: Any, axis: Any = None, dtype: Any = None, out: Any = None
+) -> Traced:
     a = array(a)
     filled = np.where(np.isnan(a), function.identity, a) if dtypes.is_inexact(dtype_of(a)) else a
-    return _running_total(function, filled, axis, dtype)
+    return _running_total(function, filled, axis, dtype, out)
 
 
 for _name, _function in (("cumsum", np.add), ("cumprod", np.multiply)):
@@ -78,7 +86,8 @@ def scatter(view: Traced, index: Traced, value: Any, name: str | None = None) ->
     """Assign at flat indices, or with the name of a ufunc, apply that there."""
     dtype = dtype_of(view)
     wide = dtypes.promote(dtype, type_of(value))
-    if name and wide != dtype and (dtypes.is_inexact(wide) or name in ("maximum", "minimum")):
+    wraps = dtype in dtypes.INTEGERS and wide in dtypes.INTEGERS and name not in _EXTREMES
+    if name and wide != dtype and not wraps:
         fix = f"convert the values with .astype(np.{dtype}) if another rounding will do"
         raise TraceError(f"np.{name}.at would convert each {wide} step to {dtype}; {fix}")
     values = common.typed(value, dtype)

@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.errors import TraceError
+from akg_compare.errors import OptionError, ShapeError, TraceError
 from akg_compare.ir import aggregates
 from akg_compare.ir.conversions import convert
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.ops import Fault
-from akg_compare.shapes.rules import normalise_axes
+from akg_compare.shapes.rules import normalise_axes, normalise_axis
 from akg_compare.trace.spellings import common
 from akg_compare.trace.spellings.common import cast, dtype_of, failing, only
+from akg_compare.trace.spellings.fitting import differ, exactly, widened, written
 from akg_compare.trace.table import spelled
-from akg_compare.trace.values import Number, apply, array, fresh, lift, operate, plain
+from akg_compare.trace.values import Number, apply, array, fresh, lift, operate, plain, type_of
 
 _reductions = functools.partial(spelled, "Reductions")
 # A ufunc with no reduction of its own is written out along an axis of up to this size.
@@ -29,11 +30,7 @@ def _reduce(name: str, a: Any, axis: Any, keepdims: Any, out: Any = None, **rest
     if given.get("where") is True:
         del given["where"]
     result = apply(name, {"x": array(a), **given}, axis=axis, keepdims=keepdims)
-    return _done(result, out)
-
-
-def _done(result: Any, out: Any) -> Any:
-    return result if out is None else common.into(out, result, casting="unsafe")
+    return written(result, out, name not in ("sum", "mean") and "initial" not in given)
 
 
 def _as(a: Any, dtype: Any) -> Any:
@@ -50,13 +47,15 @@ def sum_(
     initial: Any = None,
     where: Any = True,
 ) -> Any:
-    a = _as(a, dtype)
+    a = _as(a, dtype := widened(a, dtype, out))
     if dtype_of(a) == "bool" and where is True:
         total = operate("count", a, axis=axis, keepdims=keepdims)
     else:
         total = _reduce("sum", a, axis, keepdims, where=where)
     total = _as(total, dtype)
-    return _done(total if initial is None else total + cast(initial, dtype_of(total)), out)
+    return written(
+        total if initial is None else total + common.typed(initial, dtype_of(total)), out
+    )
 
 
 @_reductions("np.mean .mean")
@@ -72,7 +71,7 @@ def mean(
     if dtype is not None and not dtypes.is_inexact(dtypes.name_of(dtype)):
         raise TraceError("a mean is traced in floats only; write x.sum(dtype=dtype) // x.size")
     a = array(a) if dtype is None or not dtypes.is_inexact(dtype_of(a)) else cast(a, dtype)
-    return _done(_as(_reduce("mean", a, axis, keepdims, where=where), dtype), out)
+    return written(_as(_reduce("mean", a, axis, keepdims, where=where), dtype), out)
 
 
 def _extreme(
@@ -100,8 +99,15 @@ def _test(
     *,
     where: Any = True,
 ) -> Any:
-    a = array(a) if where is True else np.where(where, cast(a, bool), name == "all")
-    return _done(operate(name, a, axis=axis, keepdims=keepdims), out)
+    if where is not True:
+        return written(
+            _aggregate(_only_where(name), cast(a, bool), axis, keepdims, where), out, True
+        )
+    return written(operate(name, array(a), axis=axis, keepdims=keepdims), out, True)
+
+
+def _only_where(row: str) -> Callable[..., Node]:
+    return lambda node, over: over.reduce(row, node)
 
 
 @_reductions("np.count_nonzero")
@@ -127,12 +133,17 @@ def _spread(
     where: Any = True,
     correction: Any = None,
 ) -> Any:
+    least = dtypes.promote(dtype_of(a), "float16")
+    if dtype is not None and not common.can_cast(least, dtypes.name_of(dtype)):
+        raise TraceError(f"a variance of {dtype_of(a)} is not traced in that dtype; omit dtype=")
+    if correction is not None and plain(ddof):
+        raise OptionError("ddof and correction mean the same; give one of them")
     a = _as(a, dtype)
     skips_nan = skips_nan and dtypes.is_inexact(dtype_of(a))
     where = _numbers(a, where) if skips_nan else where
     lost = convert(lift(ddof if correction is None else correction), "float64")
     rule = functools.partial(aggregates.variance, is_root, skips_nan)
-    return _done(_aggregate(rule, a, axis, keepdims, where, lost=lost), out)
+    return written(_aggregate(rule, a, axis, keepdims, where, lost=lost), out)
 
 
 def _aggregate(
@@ -169,12 +180,13 @@ def _extreme_number(
     if dtype_of(a := array(a)) not in dtypes.FLOATS:
         only("dtype", dtype_of(a), *dtypes.INTEGERS, "bool", fix="pass .real or abs(z)")
         return _extreme(name, a, axis, out, keepdims, initial, where)
-    is_nan = np.isnan(a)
-    filled = np.where(is_nan, -math.inf if name == "max" else math.inf, a)
-    best = _extreme(name, filled, axis, None, keepdims, initial, where)
-    if initial is None:
-        best = np.where(_test("all", is_nan, axis, None, keepdims, where=where), math.nan, best)
-    return _done(best, out)
+    is_nan, last = np.isnan(a), -math.inf if name == "max" else math.inf
+    filled = np.where(is_nan, last, a)
+    best = _extreme(name, filled, axis, None, keepdims, None if initial is None else last, where)
+    best = np.where(_test("all", is_nan, axis, None, keepdims, where=where), math.nan, best)
+    if initial is not None:
+        best = operate(f"f{name}", best, common.typed(initial, dtype_of(a)))
+    return written(best, out, initial is None)
 
 
 def _place_of_number(
@@ -184,7 +196,7 @@ def _place_of_number(
         return _place(name, a, axis, out, keepdims=keepdims)
     filled = np.where(np.isnan(a), -math.inf if name == "argmax" else math.inf, a)
     has_none = np.isnan(a).all(axis, keepdims=keepdims)
-    return _done(failing(_reduce(name, filled, axis, keepdims), has_none, Fault.EMPTY), out)
+    return written(failing(_reduce(name, filled, axis, keepdims), has_none, Fault.EMPTY), out)
 
 
 for _name in ("max", "min"):
@@ -204,7 +216,7 @@ _reductions("np.nanmean")(_without_nan(mean))
 @_reductions("np.ptp")
 def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
     a = array(a)
-    return _done(a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims), out)
+    return written(a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims), out)
 
 
 @_reductions("np.average")
@@ -214,9 +226,17 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = Fa
     a, weights = array(a), array(weights)
     least = [] if dtypes.is_inexact(dtype_of(a)) else ["float64"]
     dtype = dtypes.promote(dtype_of(a), dtype_of(weights), *least)
-    if weights.ndim == 1 < a.ndim:
-        (along,) = normalise_axes(plain(axis), a.ndim)
-        weights = weights[(..., *[None] * (a.ndim - along - 1))]
+    given = () if (axis := plain(axis)) is None else axis if isinstance(axis, tuple) else (axis,)
+    if (axes := [normalise_axis(each, a.ndim) for each in given]) and differ(weights, a):
+        # They then have the sizes of the axes that are reduced, in the order of `axis`.
+        if weights.ndim != len(axes):
+            raise ShapeError("weights differs from a in shape; give it the sizes along axis")
+        weights = exactly(weights, np.zeros_like(a, shape=[a.shape[n] for n in axes]), "weights")
+        weights = np.moveaxis(
+            weights[(..., *[None] * (a.ndim - len(axes)))], range(len(axes)), axes
+        )
+    else:
+        weights = exactly(weights, a, "weights")
     weights = common.spread(cast(weights, dtype), a)
     total = weights.sum(axis, keepdims=keepdims)
     total = failing(total, total == 0, Fault.DIVISION_BY_ZERO)
@@ -261,14 +281,17 @@ def _by_ufunc(
     dtype: Any = None,
     keepdims: Any = False,
     where: Any = True,
+    out: Any = None,
 ) -> Any:
+    if out is not None:
+        return written(_by_ufunc(function, a, axis, widened(a, dtype, out), keepdims, where), out)
     a, name = _as(a, dtype), function.__name__
     if name == "logical_xor":
         return sum_(cast(a, bool), axis, keepdims=keepdims, where=where) % 2 == 1
     if name in _ROWS and not dtypes.is_inexact(own := dtype_of(a)):
         wide = own if name != "multiply" else "uint64" if own in dtypes.UNSIGNED else "int64"
         a = cast(a, "uint8" if wide == "bool" else wide)
-        total = _aggregate(lambda n, over: over.reduce(_ROWS[name], n), a, axis, keepdims, where)
+        total = _aggregate(_only_where(_ROWS[name]), a, axis, keepdims, where)
         return cast(total, wide if dtype is None else dtype) if wide != "bool" else total % 2 == 1
     axes = normalise_axes(plain(axis), a.ndim)
     rows = plain(a.shape[axes[0]]) if len(axes) == 1 and where is True else 0
@@ -290,8 +313,10 @@ def prod(
     dtype: Any = None,
     out: Any = None,
     keepdims: Any = False,
+    *,
     where: Any = True,
 ) -> Any:
-    if isinstance(a, tuple) and all(isinstance(each, int | Number) for each in a):
+    is_shape = isinstance(a, tuple) and a and all(type_of(each) == "weak_int" for each in a)
+    if is_shape and where is True and not keepdims and all(n is None for n in (axis, dtype, out)):
         return array(math.prod(a))
-    return _done(_by_ufunc(np.multiply, a, axis, dtype, keepdims, where), out)
+    return _by_ufunc(np.multiply, a, axis, dtype, keepdims, where, out)

@@ -12,7 +12,7 @@ from akg_compare.trace.spellings.common import cast, dtype_of, rank_of
 from akg_compare.trace.spellings.numbers import PYTHON
 from akg_compare.trace.table import spelled
 from akg_compare.trace.tracing import Access
-from akg_compare.trace.values import Traced, is_python, operate, plain, refusal_of
+from akg_compare.trace.values import Traced, is_python, plain, refusal_of
 
 # Python unpacks, or loops over, an axis of up to this size.
 MAX_UNPACKED = 64
@@ -34,11 +34,7 @@ def _operator(name: str, *operands: Any) -> Any:
         return PYTHON[name](*map(_opened, operands))
     if all(map(is_python, operands)):
         return numbers.apply(name, operands)
-    return (
-        ufuncs.power(operands[0], operands[1], True)
-        if name == "power"
-        else operate(name, *operands)
-    )
+    return ufuncs.of_operator(name, *operands)
 
 
 def _is_no_array(value: Any) -> bool:

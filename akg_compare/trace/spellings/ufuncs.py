@@ -8,16 +8,20 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.errors import DomainError, TraceError
+from akg_compare.errors import DomainError, DTypeError, TraceError
 from akg_compare.ir import numerics, operators
 from akg_compare.ir.ops import Op
 from akg_compare.trace.spellings import common
 from akg_compare.trace.spellings.common import cast, dtype_of, rank_of
+from akg_compare.trace.spellings.dry_run import is_scalar
+from akg_compare.trace.spellings.fitting import exactly
 from akg_compare.trace.table import spelled
 from akg_compare.trace.tracing import trace
 from akg_compare.trace.values import (
+    Traced,
     array,
     call,
+    fresh,
     is_python,
     operate,
     plain,
@@ -33,25 +37,85 @@ _FLOAT_POWERS: dict[Any, Callable[[Any], Any]] = {
     2: np.square,
     0.5: np.sqrt,
     -1: np.reciprocal,
-    0: np.ones_like,
+    0: lambda x: fresh(np.ones_like(x)._node),
     1: np.positive,
+}
+
+
+def of_operator(name: str, *operands: Any) -> Any:
+    """Apply one of Python's operators. NumPy's scalars have code of their own for a few."""
+    if name == "power":
+        return power(operands[0], operands[1], True)
+    is_complex = any("complex" in type_of(each) for each in operands)
+    if is_complex and name in _OF_COMPLEX_SCALARS and (dtype := _scalar_dtype(*operands)):
+        return _OF_COMPLEX_SCALARS[name](*(common.typed(each, dtype) for each in operands))
+    return operate(name, *operands)
+
+
+def _scalar_dtype(*operands: Any) -> str | None:
+    """Return the dtype in which the user's operands meet, if NumPy takes them all as scalars."""
+    own, dtype = trace(), dtypes.promote(*map(type_of, operands))
+    typed = [each for each in operands if not is_python(each)]
+    if own.depth > 1 or not own.facts.is_on_host or own.facts.is_compiled:
+        return None
+    if dtype not in map(type_of, typed) or dtypes.to_numpy(dtype).isbuiltin != 1:
+        return None
+    return dtype if not any(map(rank_of, typed)) and all(map(is_scalar, typed)) else None
+
+
+def _in_order(name: str, left: Traced, right: Traced) -> Any:
+    by_parts = (getattr(np, name)(part(left), part(right)) for part in (np.imag, np.real))
+    return operate("where", left.real == right.real, *by_parts)
+
+
+def _of_floats(op: Op, *operands: Any) -> Traced:
+    return common.by_element(functools.partial(numerics.of_floats, op), *operands)
+
+
+_plain_product = functools.partial(common.by_element, numerics.plain_product)
+_OF_COMPLEX_SCALARS: dict[str, Callable[..., Any]] = {
+    "multiply": _plain_product,
+    "abs": lambda z: _of_floats(Op.HYPOT, z.real, z.imag),
+    **{
+        name: functools.partial(_in_order, name)
+        for name in ("less", "less_equal", "greater", "greater_equal")
+    },
 }
 
 
 def power(base: Any, exponent: Any, is_operator: bool = False) -> Any:
     dtype = dtypes.promote(type_of(base), type_of(exponent))
+    are_scalars = is_operator and dtypes.is_inexact(dtype) and _scalar_dtype(base, exponent)
     if is_python(exponent) or (dtypes.is_inexact(dtype) and not rank_of(exponent)):
         exponent = plain(exponent, _POWERS)
-        if is_operator and dtype_of(base) == "bool":
-            dtype = dtypes.name_of((np.zeros(1, bool) ** abs(exponent)).dtype)
+        if is_operator and dtype_of(base) == "bool" and not is_scalar(base):
+            dtype = dtypes.name_of((np.zeros(1, bool) ** max(exponent, -exponent)).dtype)
     if not dtypes.is_inexact(dtype):
         if isinstance(exponent, int) and exponent < 0:
             raise DomainError(f"an integer has the negative power {exponent}; write 1 / x**n")
         return operate("power", base if is_python(base) else cast(base, dtype), exponent)
-    is_scalar = isinstance(exponent, int | float | np.generic)
-    if not is_scalar or exponent not in _FLOAT_POWERS or ("complex" in dtype and exponent != 2):
+    is_number = isinstance(exponent, int | float | np.generic)
+    if not is_number or exponent not in _FLOAT_POWERS or ("complex" in dtype and exponent != 2):
         raise TraceError(_POWERS)
-    return _FLOAT_POWERS[exponent](cast(base, dtype))
+    # With these operands, `**` calls the ufunc of the same meaning.
+    is_short_cut = is_operator and dtype_of(base) == dtype and is_python(exponent)
+    x = cast(base, dtype)
+    if "complex" in dtype and (are_scalars or not is_short_cut or type(exponent) is not int):
+        return operate("where", x == 0, 0, _plain_product(x, x))
+    if are_scalars:
+        return _of_floats(Op.POW, x, float(exponent))
+    if is_short_cut or exponent not in (0.5, -1) or _has_short_cuts(dtype):
+        return _FLOAT_POWERS[exponent](x)
+    if dtypes.itemsize(dtype) > 2:
+        raise TraceError("this NumPy rounds such a power in its own way; write np.sqrt(x) or 1 / x")
+    # So few digits hide how `pow` rounds, but not that its roots have no sign.
+    return 1 / x if exponent == -1 else np.sqrt(np.where(x == -math.inf, math.inf, x + 0.0))
+
+
+def _has_short_cuts(dtype: str) -> bool:
+    """Say whether `np.power` takes a root and a reciprocal for what they are."""
+    with np.errstate(invalid="ignore"):
+        return bool(np.isnan(np.power(np.array([-math.inf], dtypes.to_numpy(dtype)), 0.5)[0]))
 
 
 def _scaled(numerator: float, denominator: float, x: Any) -> Any:
@@ -95,6 +159,21 @@ def _gives_mask(function: Any) -> bool:
     return not {"d->?", "dd->?"}.isdisjoint(function.types)
 
 
+def _loop(function: Any, inputs: Any, dtype: Any) -> list[str]:
+    """Return the dtypes of the inputs of a ufunc's loop that gives this dtype."""
+    given = (dtypes.SCALAR_TYPES.get(n) or dtypes.to_numpy(n) for n in map(type_of, inputs))
+    wanted = dtypes.to_numpy(dtypes.name_of(dtype))
+    try:
+        found = function.resolve_dtypes(
+            (*(np.dtype(n) if n is bool else n for n in given), *[None] * function.nout),
+            signature=(*[None] * function.nin, *[wanted] * function.nout),
+            casting="unsafe",
+        )
+    except TypeError:
+        raise DTypeError(f"np.{function.__name__} cannot give {wanted}; omit dtype=") from None
+    return [*map(dtypes.name_of, found)]
+
+
 def _ufunc(function: Any, rule: Callable[..., Any]) -> Callable[..., Any]:
     def spelling(
         *inputs: Any,
@@ -106,12 +185,12 @@ def _ufunc(function: Any, rule: Callable[..., Any]) -> Callable[..., Any]:
     ) -> Any:
         inputs, out = inputs[: function.nin], inputs[function.nin :] or out
         if dtype is not None and not _gives_mask(function):
-            name = dtypes.name_of(dtype)
-            inputs = tuple(common.typed(each, name) for each in inputs)
+            inputs = tuple(map(common.typed, inputs, _loop(function, inputs, dtype)))
         result = rule(*inputs)
-        if out is not None:
+        if out is not None and out is not ...:
             return common.into(out, result, where, casting)
-        return result if where is True else np.where(where, result, np.zeros_like(result))
+        result = result if where is True else np.where(where, result, np.zeros_like(result))
+        return result.copy() if common.is_c(order) else result
 
     return spelling
 
@@ -149,6 +228,7 @@ def _method(function: Any, method: str, inputs: Any, keywords: Any) -> Any:
     if is_list and keywords == {"axis": 0} and name not in ("add", "multiply") and len(x) > 1:
         # A list of masks is never stacked.
         dtype = dtypes.promote(*map(dtype_of, x))
-        return functools.reduce(function, (cast(each, dtype) for each in x))
+        rows = (exactly(cast(each, dtype), x[0], "an item of the list") for each in x)
+        return functools.reduce(function, rows)
     reducer = f"np.{_REDUCERS[name]}" if name in _REDUCERS else "._reduce"
     return call(trace(), reducer, (*([] if name in _REDUCERS else [function]), x), keywords)

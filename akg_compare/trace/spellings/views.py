@@ -89,7 +89,8 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: Any = None) -> Traced
         given = (n for n in own if not _is_counted(n) and str(n) != "-1")
         rest = math.prod(n for n in shape_of(a) if not _is_counted(n)) // math.prod(given)
         shape = [-1 if _is_counted(n) else rest if str(n) == "-1" else n for n in own]
-    return _reshaped(array(a).copy() if copy else array(a), Reshaped(sizes(shape)), False)
+    source = array(a).copy() if (copy := plain(copy)) else array(a)
+    return _reshaped(source, Reshaped(sizes(shape)), False, copy is not False)
 
 
 def _is_counted(size: Any) -> bool:
@@ -104,9 +105,13 @@ def _is_own_length(shape: Any, a: Any) -> bool:
     return len(symbols) == 1 or selections.are_same(given[0]._node, own[0]._node)
 
 
-def _reshaped(a: Traced, viewing: Reshaped, is_ravel: bool) -> Traced:
+def _reshaped(a: Traced, viewing: Reshaped, is_ravel: bool, may_copy: bool) -> Traced:
+    if not may_copy:
+        a._storage._need_strides((viewing,))
     if a._storage.can_view((*a._path, viewing), is_ravel):
         return a._viewed(viewing)
+    if not may_copy:
+        raise ShapeError("copy is False, but the array's strides need a copy; pass copy=None")
     return fresh(selections.viewed(a._node, viewing), is_in_c_order=True)
 
 
@@ -118,7 +123,12 @@ _views(".reshape")(
 @_views("np.ravel .ravel")
 def ravel(a: Any, order: Any = "C") -> Traced:
     only("order", order, "C", "F", fix="use 'C' or 'F'")
-    return _reshaped(transpose(a) if order == "F" else array(a), Reshaped((-1,)), True)
+    return flattened(transpose(a) if order == "F" else array(a))
+
+
+def flattened(a: Traced, may_copy: bool = True) -> Traced:
+    """Return the elements in C order. They are a view only if they lie so in memory."""
+    return _reshaped(a, Reshaped((-1,)), True, may_copy)
 
 
 _views(".flatten")(lambda a, order="C": ravel(a.copy(), order).copy())
@@ -135,7 +145,7 @@ def _flat(a: Traced) -> Traced:
 def squeeze(a: Any, axis: Any = None) -> Traced:
     a, own = array(a), trace()
     shape = own.shape_of(a._node)
-    asked = range(a.ndim) if axis is None else _axes(axis, a.ndim)
+    asked = normalise_axes(plain(axis), a.ndim)
     assumed = None if axis is None else 0
     ones = [n for n in asked if not own.value_of(arithmetic.differs(shape[n], 1), assumed)]
     if axis is not None and len(ones) < len(asked):
@@ -150,7 +160,7 @@ def squeeze(a: Any, axis: Any = None) -> Traced:
 def expand_dims(a: Any, axis: Any) -> Traced:
     rank = rank_of(a) + (len(axis) if isinstance(axis := plain(axis), tuple) else 1)
     new = _axes(axis, rank)
-    return array(a)[tuple(None if n in new else _ALL for n in range(rank))]
+    return array(a)[(*(None if n in new else _ALL for n in range(rank)), ...)]
 
 
 def _at_least(keys: dict[int, Any], *arrays: Any) -> Any:
@@ -176,8 +186,9 @@ _views("np.fliplr")(lambda m: flip(m, 1))
 
 @_views("np.rot90")
 def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Traced:
+    one, other = _axes(axes, rank_of(m))
     for _ in range(plain(k) % 4):
-        m = swapaxes(flip(m, axes[1]), *axes)
+        m = swapaxes(flip(m, other), one, other)
     return array(m)
 
 
@@ -194,7 +205,10 @@ def _stretched(source: Traced, like: nodes.Node) -> Traced:
 @_views("np.broadcast_arrays")
 def broadcast_arrays(*args: Any, subok: Any = False) -> Any:
     like = functools.reduce(nodes.spread, (array(each)._node for each in args))
-    return tuple(_stretched(array(each), like) for each in args)
+    found = tuple(_stretched(array(each), like) for each in args)
+    for each in found:
+        each._storage.lock = "a write to a broadcast array cannot be traced; write to a .copy()"
+    return found
 
 
 @_views("np.lib.stride_tricks.sliding_window_view")
@@ -212,7 +226,9 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Traced:
 def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0, is_even: bool = False) -> Any:
     a, cuts = moveaxis(ary, axis, 0), indices_or_sections
     if not isinstance(cuts, list | tuple) and not rank_of(cuts):
-        each, extra = divmod(a.shape[0], count := plain(cuts))
+        if (count := plain(cuts)) < 1:
+            raise ShapeError(f"the axis cannot split into {count} parts; give 1 or more")
+        each, extra = divmod(a.shape[0], count)
         if is_even and extra:
             raise ShapeError(f"the axis does not split into {count} equal parts; use array_split")
         cuts = [n * each + (0 if is_even else min(n, extra)) for n in range(1, count)]
