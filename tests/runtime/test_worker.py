@@ -81,9 +81,13 @@ def test_it_starts_from_a_notebook():
     assert "".join(printed) == "2\n"
 
 
+def count_first(rows):
+    return int(ac.count(rows[0]))
+
+
 def test_it_starts_from_a_daemonic_data_loader_worker():
     data = pytest.importorskip("torch.utils.data")
-    loader = data.DataLoader([X], num_workers=1, collate_fn=lambda rows: int(ac.count(*rows)))
+    loader = data.DataLoader([X], num_workers=1, collate_fn=count_first)
     assert list(loader) == [4]
 
 
