@@ -17,6 +17,8 @@ OLDEST = {
     "torch": "2.8",
     "torch._dynamo": "2.12",
 }
+# Later releases crash when this TVM serialises a function, as only the tuner does.
+TUNERS_FFI = "0.1.14.post1"
 
 
 def require(module: str, step: str, error: type[Error] = TargetError) -> None:
@@ -36,11 +38,12 @@ def is_too_old(module: str) -> bool:
 
 
 def _version(package: str) -> str:
-    return str(getattr(sys.modules[package], "__version__", None) or _installed(package))
+    return str(getattr(sys.modules[package], "__version__", None) or installed(package))
 
 
 @functools.cache
-def _installed(package: str) -> str:
+def installed(package: str) -> str:
+    """Return a package's version without importing it, or "" if pip has no record of it."""
     with no_fork:
         from importlib import metadata
     return next((each.version for each in metadata.distributions(name=package)), "")

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from akg_compare import versions
 from akg_compare.dispatch.function import forget_plans
 from akg_compare.errors import OptionError, TargetError
 from akg_compare.progress import progress_bar
@@ -61,11 +62,13 @@ def check_here(machine: targets.Target) -> None:
 @contextlib.contextmanager
 def searcher(description: str, total: int) -> Iterator[Callable[..., Any]]:
     """Yield what calls a "module:function" of this folder in a worker, and shows its progress."""
-    for package in ("cloudpickle", "psutil", "tornado"):
-        if importlib.util.find_spec(package) is None:
-            raise TargetError(
-                f'tuning needs {package}; run `pip install ".[tune]"` in a checkout of akg-compare'
-            )
+    missing = [n for n in ("cloudpickle", "psutil", "tornado") if not importlib.util.find_spec(n)]
+    if versions.installed("apache-tvm-ffi") not in ("", versions.TUNERS_FFI):
+        missing.append(f"apache-tvm-ffi {versions.TUNERS_FFI}")
+    if missing:
+        raise TargetError(
+            f'tuning needs {missing[0]}; run `pip install ".[tune]"` in a checkout of akg-compare'
+        )
     # Before the search, so that a folder which cannot be made loses nothing.
     settings.tuning_folder().mkdir(parents=True, exist_ok=True)
 
