@@ -260,6 +260,8 @@ class StandIn:
         return {
             "_C": space(_functorch=functorch, **dict.fromkeys(modes, never)),
             "_is_functional_tensor": never,
+            "is_autocast_enabled": never,
+            "get_default_dtype": lambda: np.dtype("float32"),
             **{np.dtype(code).name: np.dtype(code) for code in "?bhilBHILefdFD"},
             "Tensor": _Tensor,
             "empty_strided": empty_strided,

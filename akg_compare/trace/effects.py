@@ -37,7 +37,7 @@ def lessons(reach: Reach, flat: Flattened, templates: Any, function: Any) -> set
         for n, name in zip(flat.operands, flat.names, strict=True)
         if (Lesson.ACCESS, name) in flat.learnt
     ]
-    is_shared = any(shares_memory(one, other) for other in reach.arrays for one in written)
+    is_shared = any(shares_memory(each, *written) for each in reach.arrays)
     is_shared |= "writes" in reach.traits and any(id(n) in reach.values for n in flat.containers)
     for operand, name in zip(flat.operands, flat.names, strict=True):
         is_scalar = type(operand) in (*dtypes.WEAK_TYPES, list, tuple) or isinstance(
@@ -56,6 +56,8 @@ def lessons(reach: Reach, flat: Flattened, templates: Any, function: Any) -> set
             "an argument is also a variable that the function captures, and the function writes to "
             f"it or tests it with `is`; use one name for it, or pass a copy{place_of(function)}"
         )
+    if "writes" in reach.traits and any(shares_memory(n, *flat.operands) for n in reach.arrays):
+        found.add((Lesson.SHARED,))
     if reach.effect:
         found |= {(Lesson.OVERLAY,), *[(Lesson.STRIDES,)] * ("writes" in reach.traits)}
         tables = (each for each in templates if isinstance(each, Columns))

@@ -94,14 +94,17 @@ def _sharing(at: int, memory: Sequence[Any]) -> tuple[tuple[int, ...], tuple[int
     return tuple(same), tuple(n for n in others if n not in same)
 
 
-def shares_memory(one: Any, other: Any) -> bool:
-    """Say whether two values are arrays or tensors in memory, and overlap."""
-    pair = [n for n in (one, other) if isinstance(n, np.ndarray) or kinds.TORCH.recognises(n)]
-    if len(pair) < 2 or one is other or kinds.place_of(*pair) > Place.GPU:
-        return len(pair) == 2 and one is other
-    with contextlib.suppress(Error):
-        return _overlap(*(_memory(each, "an array", []) for each in pair))
-    return False
+def shares_memory(array: Any, *others: Any) -> bool:
+    """Say whether an array or a tensor overlaps any such among other values."""
+
+    def memory(value: Any) -> Any:
+        is_array = isinstance(value, np.ndarray) or kinds.TORCH.recognises(value)
+        with contextlib.suppress(Error):
+            is_read = is_array and kinds.place_of(value) <= Place.GPU
+            return _memory(value, "an array", []) if is_read else None
+        return None
+
+    return any(array is each or _overlap(memory(array), memory(each)) for each in others)
 
 
 def _overlap(one: Any, other: Any) -> bool:

@@ -237,11 +237,10 @@ class _Version(Function):
         """Take the arguments apart, as the function has turned out to need or surely will."""
         flat = Flattened(self.learnt)
         templates = tuple(map(flat.argument, arguments, names))
-        is_pure = self.captures.is_watched and flat.is_constant
-        if is_pure and not any(each[0] in (Lesson.ACCESS, Lesson.IDENTITY) for each in self.learnt):
-            return flat, templates
-        function = self._fused._function
+        function, is_pure = self._fused._function, self.captures.is_watched and flat.is_constant
         reach = self._reach if is_pure else Reach(function, fixed_in(templates))
+        if not (reach.effect or reach.traits):
+            return flat, templates
         if lessons := effects.lessons(reach, flat, templates, function) - self.learnt:
             self.learnt |= lessons
             return self._flattened(arguments, names)

@@ -28,17 +28,14 @@ from akg_compare.trace.rich.value import Rich, values_of
 from akg_compare.trace.spellings.numbers import Either
 from akg_compare.trace.stand_ins import Items
 from akg_compare.trace.tracing import Access, Lesson, Trace
-from akg_compare.trace.values import Number, Traced, is_python, library_of, lift
+from akg_compare.trace.values import Number, Traced, is_python, lift
 
 MAX_RESULTS = 256
-_WIDE = ("int64", "uint64", "float64", "complex128")
 
 
 class _Value(NamedTuple):
     number: int
     is_python: bool = False
-    # Whether it is NumPy's and has 64 bits, which JAX would not keep.
-    is_wide: bool = False
 
 
 class _Computed(NamedTuple):
@@ -92,7 +89,7 @@ class Outcome(NamedTuple):
         parts = [self.returned, *(part for _, _, part in self.updates)]
         for part in parts:
             parts += part.items if isinstance(part, _Nested | _Computed) else ()
-        return {part.number for part in parts if isinstance(part, _Value) and not any(part[1:])}
+        return {part.number for part in parts if isinstance(part, _Value) and not part.is_python}
 
     def check_labels(self, flat: containers.Flattened) -> None:
         for sources, from_left in self.meetings:
@@ -154,8 +151,6 @@ class _Gathering:
     def __init__(self, trace: Trace, given: Sequence[Made]) -> None:
         self._trace, self._given = trace, given
         self.nodes: list[Node] = []
-        is_eager = trace.facts.is_on_host and not trace.is_staged
-        self._keeps_numpys = is_eager and any(each.name == "jax" for each in trace.facts.libraries)
         changed = (each for each in trace.storages if each.node is not each.first)
         asked = {position: access for position, access, _, _ in trace.facts.access}
         self.written = [n.position for n in changed if asked.get(n.position) is Access.WRITABLE]
@@ -189,11 +184,10 @@ class _Gathering:
             return self._rich(value)
         is_number = type(value) in dtypes.WEAK_TYPES or isinstance(value, np.generic)
         if isinstance(value, Traced) or (is_flat if is_number else hasattr(value, "__array__")):
-            self.nodes.append(node := lift(value, "a result"))
+            self.nodes.append(lift(value, "a result"))
             is_own = type(value) is not Either and is_python(value)
             is_own &= isinstance(value, Number) or not (is_flat and self._trace.is_staged)
-            is_wide = self._keeps_numpys and node.dtype in _WIDE and library_of(value).name != "jax"
-            return _Value(len(self.nodes) - 1, is_own, is_wide)
+            return _Value(len(self.nodes) - 1, is_own)
         items = containers.entries(value)
         if items is None and is_constant(value):
             return _Constant(value)

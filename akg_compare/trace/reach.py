@@ -46,7 +46,7 @@ class Reach:
             attributes = (each for holder in holders for each in self._attributes(holder))
             pending = [n for n in attributes if not (id(n) in self.values or is_constant(n))]
 
-    @property
+    @functools.cached_property
     def arrays(self) -> list[Any]:
         return [*filter(is_array, self.values.values())]
 

@@ -23,6 +23,7 @@ from akg_compare.trace import bytecode, outcomes, overlay
 from akg_compare.trace.arguments import Arguments
 from akg_compare.trace.containers import Role, Template, fixed_in, operands_in
 from akg_compare.trace.effects import Snapshot
+from akg_compare.trace.facts import shares_memory
 from akg_compare.trace.reach import Reach, is_array
 from akg_compare.trace.tracing import LARGE, Facts, Lesson, Needs, Trace, current_trace
 from akg_compare.trace.values import Traced, plain, traced_in
@@ -75,7 +76,7 @@ def run(
     token, before = current_trace.set(trace), Snapshot(reach)
     try:
         results = _results(function, call, Arguments(trace, nodes), trace, learnt, reach)
-        _check_changes(function, before, trace)
+        _check_changes(function, before, trace, (Lesson.SHARED,) in learnt)
     except (Exception, Needs) as error:
         current_trace.set(None)
         is_ours = isinstance(error, TraceError | DTypeError) or bool(trace.refusal)
@@ -116,13 +117,13 @@ def _is_about_traced(error: BaseException) -> bool:
     return not isinstance(error, Error | Needs) and bool(_OURS.search(text))
 
 
-def _check_changes(function: Any, before: Snapshot, own: Trace) -> None:
+def _check_changes(function: Any, before: Snapshot, own: Trace, is_shared: bool) -> None:
     """Refuse changes that a kernel, which runs after all of the function, would get wrong."""
     changed, message = before.changed(), ""
     if before.holds_traced():
         message = _LEFT_BEHIND
-    elif any(map(is_array, changed)):
-        message = "the function writes to an array that it captures; pass that as an argument"
+    elif any(is_shared or shares_memory(n, *own.captured) for n in filter(is_array, changed)):
+        message = "the function writes to an array that it captures and also reads; pass that in"
     elif changed and own.facts.is_lazy and "torch" in (n.name for n in own.facts.libraries):
         message = "the function changes state outside itself, which a graph cannot; move that out"
     if message:

@@ -104,6 +104,8 @@ class Lesson(enum.Enum):
     BUFFERS = enum.auto()
     # Which of its arguments are one object.
     IDENTITY = enum.auto()
+    # That an argument has shared memory with an array that it captures.
+    SHARED = enum.auto()
 
 
 class Needs(BaseException):

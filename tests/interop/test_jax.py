@@ -68,7 +68,7 @@ def test_containers_and_steps_in_place_under_jit():
     @ac.fuse
     def clean(batch, *, low):
         x = batch["x"]
-        x[x < low] = low
+        x += jnp.where(x < low, low - x, 0)
         return {"x": x, "total": float(x.sum())}
 
     x = jnp.arange(4.0)
@@ -78,7 +78,7 @@ def test_containers_and_steps_in_place_under_jit():
 
 
 def test_nothing_is_narrowed_unless_it_is_exact():
-    small, third = jnp.array([1, 2]), ac.fuse(lambda k: k / 3)
+    small, third = jnp.array([1, 2]), ac.fuse(lambda k: ac.divide(k, 3))
     for call in (lambda k: ac.maximum(k, WIDE), third, lambda k: ac.sum(k * 2**29 + 2**29)):
         with pytest.raises(ac.DTypeError, match="jax_enable_x64"):
             call(small)
@@ -91,7 +91,7 @@ def test_nothing_is_narrowed_unless_it_is_exact():
         with (getattr(jax, "enable_x64", None) or jax.experimental.enable_x64)():
             assert wrap(lambda k: ac.maximum(k, WIDE))(small).tolist() == [2**32 + 5, 2]
     assert ac.maximum(small, WIDE, out=np.empty_like(WIDE)).tolist() == [2**32 + 5, 2]
-    assert ac.fuse(lambda k: int((k + WIDE).sum()))(small) == 2**32 + 8
+    assert ac.fuse(lambda k: int(np.add(k, WIDE).sum()))(small) == 2**32 + 8
 
 
 @pytest.mark.filterwarnings("error::akg_compare.GradientWarning")

@@ -219,7 +219,7 @@ def test_an_argument_that_is_also_captured_is_not_written(make, size):
     assert shared[0] == 1
 
 
-def test_a_write_to_a_captured_array_is_refused():
+def test_a_write_to_a_captured_array_that_a_kernel_reads_is_refused():
     own, large = Counter(), types.SimpleNamespace(values=np.zeros(1 << 16))
 
     def after_reading(x, target):
@@ -227,9 +227,11 @@ def test_a_write_to_a_captured_array_is_refused():
         target()[0] = 5
         return result
 
+    assert ac.fuse(after_reading)(np.ones(2), lambda: own.array).tolist() == [1, 1]
+    own.array[0] = 0
     for target in (lambda: own.tensor, lambda: large.values, lambda: own.array):
         with pytest.raises(ac.TraceError, match=f"(?s)an array that it captures.*{NAMES_THE_LINE}"):
-            ac.fuse(after_reading)(target() + 1, target)
+            ac.fuse(after_reading)(own.array if target() is own.array else target() + 1, target)
     assert own.array.tolist() == [0, 0]
 
 

@@ -32,7 +32,7 @@ SIGNS = ("+", "-", "*", "/", "//", "%", "<", "==", "&", ">>")
 OPERATORS = [pair.replace(",", f" {sign} ") for sign in SIGNS for pair in OPERANDS.split()]
 OPERATORS += steps("""
     -x; abs(x); ~x; x**2; x**0; x**-1; x**0.5; x**2.0; 2**abs(a); x*0.1 > 0.3; x/255; (x * 2.5) * y;
-    x * True; x + -1; x / x.shape[0]; x[0, 0] / z; x[x > 0] / 3
+    x * True; y * (x > 0); (x > 0) / z; (r > 0) * y; x + -1; x / x.shape[0]; x[0, 0] / z; x[x > 0] / 3
 """)
 METHODS = steps("""
     a.sum(); a.sum(0); a.sum(axis=1, keepdims=True); a.mean(); a.mean(1); a.std(); a.var(0);
@@ -40,7 +40,7 @@ METHODS = steps("""
     a[:, :2].prod(1); a.prod(0); x.clip(0, 100); x.clip(0.5, 3); x.clip(5, 1); x.clip(y, None);
     x.round(); x.T; x.reshape(-1); x[1:, None]; x[x > 0]; x[0, i]; x[None][0, :, i]; x.nonzero();
     (x > 0).sum() - (y > 0).sum(); a.sum() - b.sum(); x.max().item(); np.abs(a) / 3;
-    np.round(a) / 3; np.where(a > 0, a, 1) / 3; np.cumsum(a, 0) / 3; np.transpose(a, (1, 0));
+    np.round(a) / 3; np.where(a > 0, a, 1) / 3; np.cumsum(a, 0) / 3; np.transpose(a * 1, (1, 0));
     ac.abs(a) / 3
 """)
 SHARED = steps("""
@@ -82,6 +82,9 @@ JAX += steps("""
     (a * 2.5)[0] * y; (a * 2.5).max() * y; a[:1].var(ddof=20); put(x, 0, 1);
     jnp.searchsorted(jnp.arange(9), x)
 """)
+# No kernel has the library's bits for these in some dtype. All the others must run.
+TORCH_MAY_REFUSE = r"//|floor'|\*\*|prod|alpha|arange\(0|linalg"
+JAX_MAY_REFUSE = r"//|\*\*|prod|arange\(0|round\(1|^np\."
 
 
 def put(x, key, value):
@@ -132,13 +135,11 @@ def test_torch(first, second):
     # Where the quotient overflows, torch's remainder is NaN in its vectors and right after them.
     texts = [re.sub(r"(% |fmod\()[xyr]\b", r"\1b", n) for n in (*OPERATORS, *METHODS, *TORCH)]
     refused = sweep(texts, to_torch, first, second)
-    print(refused)
-    assert len(refused) < 30
+    assert not [step for step in refused if not re.search(TORCH_MAY_REFUSE, step)]
 
 
 @pytest.mark.parametrize(("first", "second"), CASES)
 def test_jax(first, second):
     with jax.enable_x64("64" in first + second):
         refused = sweep([*OPERATORS, *METHODS, *JAX], jnp.asarray, first, second)
-    print(refused)
-    assert len(refused) < 30
+    assert not [step for step in refused if not re.search(JAX_MAY_REFUSE, step)]

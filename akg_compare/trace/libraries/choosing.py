@@ -10,6 +10,7 @@ from akg_compare.ir.conversions import NARROW_FLOATS
 from akg_compare.ir.nodes import in_order
 from akg_compare.ir.operators import OPERATORS, SYNTAX_ONLY
 from akg_compare.trace.libraries import like_jax, like_numpy, like_torch
+from akg_compare.trace.rich.steps import as_rich
 from akg_compare.trace.rich.value import SIZES, Rich, Step, leaves
 from akg_compare.trace.spellings.common import dtype_of
 from akg_compare.trace.spellings.numbers import Either, either
@@ -116,7 +117,7 @@ def apply(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> A
     operands = [n for each in step.given for n in _items(each)]
     names = [library_of(each).name for each in operands]
     library = _OWNERS.get(name.partition(".")[0]) or next((n for n in names if n in _RULES), "")
-    if not library or any(isinstance(each, Rich) for each in operands):
+    if not library or any(isinstance(as_rich(each), Rich) for each in operands):
         result = run(name, arguments, keywords)
     else:
         has_rules, gives_own = _roles(step, library, names)

@@ -12,10 +12,15 @@ from akg_compare.ir.conversions import NARROW_FLOATS
 from akg_compare.shapes import sizes
 from akg_compare.trace.libraries import rehearsal
 from akg_compare.trace.libraries.rehearsal import Model, Question
-from akg_compare.trace.libraries.shared import converted, refuse, remainder, with_converted
+from akg_compare.trace.libraries.shared import (
+    OPERATORS,
+    converted,
+    refuse,
+    remainder,
+    with_converted,
+)
 from akg_compare.trace.rich.value import COMPARING, JOINING, Step
 from akg_compare.trace.spellings.common import cast, dtype_of, store, typed
-from akg_compare.trace.spellings.numbers import PYTHON
 from akg_compare.trace.table import SPELLINGS, words
 from akg_compare.trace.tracing import trace
 from akg_compare.trace.values import Traced, array, is_python, library_of, lift, plain
@@ -76,7 +81,7 @@ def _ask(asked: Question) -> tuple[str, bool]:
 def _type(step: Step, function: Any = None) -> tuple[str, bool]:
     """Return the dtype that JAX gives, and whether that is weak. It raises where JAX does."""
     jax, own = sys.modules["jax"], step.name.rpartition(".")[2]
-    function = function or (PYTHON[step.op] if own == "_operator" else getattr(jax.numpy, own))
+    function = function or (OPERATORS[step.op] if own == "_operator" else getattr(jax.numpy, own))
     if step.op in _FROM_SHAPES and step.op != "arange":
         step = step.on((1,))
     operands = (
@@ -93,6 +98,7 @@ class _Habits(NamedTuple):
     flushes_subnormals: bool
     are_subnormals_false: bool
     multiplies_by_reciprocal: bool
+    selects_by_mask: bool
 
 
 @functools.cache
@@ -100,11 +106,11 @@ def _habits(dtype: str) -> _Habits:
     jax, kind = sys.modules["jax"], dtypes.to_numpy(dtype)
     least, values = np.nextafter(kind.type(0), kind.type(1)), np.arange(1, 99).astype(kind)
     with jax.ensure_compile_time_eval():
-        tiny, thirds = jax.numpy.asarray([least] * 2), jax.numpy.asarray(values) / 3
-        is_exact = np.array_equal(thirds, values / kind.type(3))
-        return _Habits(
-            np.all(np.asarray(tiny == 0)), not np.any(np.asarray(tiny.astype(bool))), not is_exact
-        )
+        tiny, nan = (jax.numpy.asarray([each] * 2, kind) for each in (least, np.nan))
+        found = tiny == 0, tiny.astype(bool), jax.numpy.asarray(values) / 3, nan * (nan < 0)
+    is_zero, is_true, thirds, masked = map(np.asarray, found)
+    is_exact = np.array_equal(thirds, values / kind.type(3))
+    return _Habits(is_zero[0], not is_true[0], not is_exact, masked[0] == 0)
 
 
 def _flushed(value: Any) -> Any:
@@ -156,7 +162,9 @@ def _arithmetic(step: Step, dtype: str) -> Any:
         _refuse(f"{step.op} of complex numbers")
     if step.op == "remainder":
         return remainder(_as(step, dtype), _flushed)
-    return _flushed(_VALUES.get(step.op, Step.run)(_as(step, dtype).each(_flushed)))
+    result = _flushed(_VALUES.get(step.op, Step.run)(_as(step, dtype).each(_flushed)))
+    is_product = step.op in ("multiply", "divide") and dtype in dtypes.FLOATS
+    return _masked(step, result) if is_product else result
 
 
 def _compared(step: Step, _: str) -> Any:
@@ -205,19 +213,38 @@ def _filled(step: Step, dtype: str) -> Any:
     return step.run()
 
 
+def _is_broadcast(value: Any, result: Any) -> Any:
+    """Say whether an operand has fewer elements than a result. Only the data may know."""
+    own = trace()
+    shape, full = (own.shape_of(lift(each)) for each in (value, result))
+    for size, whole in zip((*[1] * (len(full) - len(shape)), *shape), full, strict=True):
+        if own.is_found(whole) and str(size) == "1":
+            return np.size(result) > np.size(value)
+        if own.value_of(sizes.differs(size, whole), int(str(size) == "1")):
+            return True
+    return False
+
+
+def _chosen(mask: Any, first: Any, second: Any) -> Any:
+    return np.where(mask, first, second) if isinstance(mask, Traced) else first if mask else second
+
+
 def _quotient(left: Any, right: Any) -> Any:
     """XLA multiplies by the reciprocal of a divisor that it broadcasts."""
-    own, dtype = trace(), dtype_of(left)
-    if not _habits(dtype).multiplies_by_reciprocal:
-        return left / right
-    shapes = [own.shape_of(lift(each)) for each in (right, left / right)]
-    pairs = zip((*[1] * (len(shapes[1]) - len(shapes[0])), *shapes[0]), shapes[1], strict=True)
-    for size, full in pairs:
-        if own.is_found(full) and str(size) == "1":
-            return np.where(np.size(left) > 1, left * _flushed(1 / right), left / right)
-        if own.value_of(sizes.differs(size, full), int(str(size) == "1")):
-            return left * _flushed(1 / right)
-    return left / right
+    exact = left / right
+    if not _habits(dtype_of(left)).multiplies_by_reciprocal:
+        return exact
+    return _chosen(_is_broadcast(right, exact), left * _flushed(1 / right), exact)
+
+
+def _masked(step: Step, result: Any) -> Any:
+    """XLA takes a product with a whole mask for a choice, so False times NaN is 0."""
+    masks = [n for n in step.given[: 1 + (step.op == "multiply")] if dtype_of(n) == "bool"]
+    if len(masks) != 1 or is_python(masks[0]) or not _habits(dtype_of(result)).selects_by_mask:
+        return result
+    chosen = _chosen(_is_broadcast(masks[0], result), result, np.where(masks[0], result, 0))
+    is_product = step.op == "multiply" or _is_broadcast(step.given[1], result)
+    return _chosen(is_product, chosen, result)
 
 
 def _floor_divide(step: Step) -> Any:

@@ -14,6 +14,7 @@ from akg_compare.ir.conversions import NARROW_FLOATS
 from akg_compare.trace.libraries import rehearsal
 from akg_compare.trace.libraries.rehearsal import Model, Question
 from akg_compare.trace.libraries.shared import (
+    OPERATORS,
     converted,
     refuse,
     remainder,
@@ -22,7 +23,6 @@ from akg_compare.trace.libraries.shared import (
 from akg_compare.trace.rich.value import COMPARING, JOINING, Step
 from akg_compare.trace.spellings import common, ordered
 from akg_compare.trace.spellings.common import cast, dtype_of, rank_of
-from akg_compare.trace.spellings.numbers import PYTHON
 from akg_compare.trace.spellings.syntax import IN_PLACE
 from akg_compare.trace.spellings.tensors import NUMPY_NAMES
 from akg_compare.trace.table import words
@@ -91,7 +91,7 @@ def _dtype(step: Step, operands: int | None = None, function: Any = None) -> Any
     """Return the dtype of the tensor that torch gives, or None. It raises where torch does."""
     torch, (owner, _, own) = sys.modules["torch"], step.name.partition(".")
     if function is None and not owner:
-        function = PYTHON[step.op]
+        function = OPERATORS[step.op]
     function = function or operator.attrgetter(own)(torch if owner == "torch" else torch.Tensor)
     given = {key: n for key, n in step.operands.items() if key not in ("device", "inplace")}
     asked = rehearsal.question(function, step._replace(operands=given), operands)
@@ -279,6 +279,14 @@ def _real_only(step: Step) -> Any:
     return _refuse(f"{step.op} of complex numbers") if is_complex else step.run()
 
 
+def _power(step: Step) -> Any:
+    """For float16 alone, torch takes a power of 0.5 for no root."""
+    x, exponent = step.given
+    if dtype_of(x) == "float16" and is_python(exponent) and plain(exponent) == 0.5:
+        return np.where(x == -np.inf, np.inf, np.sqrt(x) + 0)
+    return _real_only(step)
+
+
 def _magnitude(step: Step) -> Any:
     return _promoted(step) if dtype_of(step.given[0]) not in dtypes.COMPLEX else _real_only(step)
 
@@ -291,7 +299,8 @@ _VALUES: dict[str, Callable[[Step], Any]] = {
     "round": _round,
     "deg2rad": functools.partial(_angle, np.pi / 180),
     "rad2deg": functools.partial(_angle, 180 / np.pi),
-    **dict.fromkeys(("square", "power", "outer"), _real_only),
+    "power": _power,
+    **dict.fromkeys(("square", "outer"), _real_only),
 }
 
 

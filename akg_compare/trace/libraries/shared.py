@@ -1,5 +1,6 @@
 """What torch and JAX do alike, and NumPy does otherwise."""
 
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
@@ -9,8 +10,12 @@ from akg_compare import dtypes
 from akg_compare.errors import TraceError
 from akg_compare.trace.rich.value import Step
 from akg_compare.trace.spellings.common import cast, dtype_of, typed
+from akg_compare.trace.spellings.numbers import PYTHON
 from akg_compare.trace.spellings.tensors import on_the_way_to
 from akg_compare.trace.values import Traced, is_python
+
+# Python's operators as an array gets them.
+OPERATORS = PYTHON | {"invert": operator.invert}
 
 
 def refuse(library: str, step: str) -> NoReturn:

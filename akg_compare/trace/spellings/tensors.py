@@ -54,7 +54,7 @@ _RENAMED = """abs:absolute mul:multiply true_divide:divide neg:negative pow:powe
     clamp:clip bitwise_left_shift:left_shift bitwise_right_shift:right_shift equal:array_equal
     clone:copy movedim:moveaxis"""
 _FUNCTIONS = """where stack hstack vstack dstack column_stack cat:concatenate concat:concatenate
-    zeros_like ones_like full_like empty_like full real imag"""
+    concatenate zeros_like ones_like full_like empty_like full real imag"""
 NUMPY_NAMES = dict(each.split(":") for each in f"{_RENAMED} {_FUNCTIONS}".split() if ":" in each)
 NUMPY_NAMES |= {"sub": "subtract", "div": "divide", "clamp_min": "clip", "clamp_max": "clip"}
 for _enter, _names in ((_both, f"{_SAME} {_RENAMED}"), (_functions, _FUNCTIONS)):
