@@ -196,7 +196,7 @@ def test_nulls_and_times_beside_jax_arrays_stay_numpys():
     k, masked = jnp.array([1, 2]), np.ma.array([2**40, 0], mask=[0, 1])
     assert ac.multiply(k, np.timedelta64(2**33, "s")).astype("int64").tolist() == [2**33, 2**34]
     assert ac.add(k, masked).tolist() == [2**40 + 1, None]
-    assert jax.jit(ac.fuse(lambda x: (x < masked).sum()))(k) == 1
+    assert jax.jit(ac.fuse(lambda x: ac.count(ac.less(x, masked))))(k) == 1
     for refused in (lambda x: ac.less(x, masked), lambda x: ac.isin(x, [x[0], 2])):
         with pytest.raises(ac.DTypeError, match="traced"):
             jax.jit(refused)(k)

@@ -32,7 +32,8 @@ SIGNS = ("+", "-", "*", "/", "//", "%", "<", "==", "&", ">>")
 OPERATORS = [pair.replace(",", f" {sign} ") for sign in SIGNS for pair in OPERANDS.split()]
 OPERATORS += steps("""
     -x; abs(x); ~x; x**2; x**0; x**-1; x**0.5; x**2.0; 2**abs(a); x*0.1 > 0.3; x/255; (x * 2.5) * y;
-    x * True; y * (x > 0); (x > 0) / z; (r > 0) * y; x + -1; x / x.shape[0]; x[0, 0] / z; x[x > 0] / 3
+    x * True; y * (x > 0); (x > 0) / z; (r > 0) * y;
+    x + -1; x / x.shape[0]; x[0, 0] / z; x[x > 0] / 3
 """)
 METHODS = steps("""
     a.sum(); a.sum(0); a.sum(axis=1, keepdims=True); a.mean(); a.mean(1); a.std(); a.var(0);

@@ -254,7 +254,7 @@ def _floor_divide(step: Step) -> Any:
     if dtype_of(left) not in dtypes.FLOATS:
         return step.run()
     rest = np.fmod(left, right)
-    whole = _flushed(_quotient(np.where(right == 0, left, _flushed(left - rest)), right))
+    whole = _flushed(np.where(right == 0, left, _flushed(left - rest)) / right)
     return np.rint(np.where((rest != 0) & (np.sign(right) != np.sign(rest)), whole - 1, whole))
 
 

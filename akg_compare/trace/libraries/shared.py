@@ -57,6 +57,6 @@ def remainder(step: Step, flushed: Callable[[Any], Any] = lambda value: value) -
     left, right = step.given
     if dtype_of(left) not in dtypes.FLOATS:
         return step.run()
-    rest = np.fmod(left, right)
-    own, right = flushed(rest), flushed(right)
+    rest = np.fmod(left, right := flushed(right))
+    own = flushed(rest)
     return np.where((own != 0) & ((own < 0) != (right < 0)), flushed(own + right), rest)
