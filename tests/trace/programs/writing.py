@@ -67,7 +67,7 @@ _WRITTEN = {
     "numpy": {"W": ["V", "B[S]", "K"], "OWN": ["A"]},
     "torch": {"W": ["(V * 1)", "B[S].clone()", "K"], "OWN": ["A.clone()"]},
 }
-_DTYPES = ["float32"] * 8 + ["int64"] * 6 + ["float64", "int32", "uint8", "int8", "bool"]
+_DTYPES = ["float32"] * 12 + ["int64"] * 8 + ["float64", "int32", "uint8", "int8", "bool"]
 _MOST_ELEMENTS = 100_000
 
 
@@ -145,7 +145,7 @@ def program(library, seed):
     """Each step is drawn until the library itself runs it on most of the calls."""
     rng = random.Random(f"{library} {seed}")
     made = Program(library, (), _calls(rng, library))
-    arrays, scalars, count = ["x", "x", "y"], ["k"], rng.choice([1, 2, 2, 2, 3, 3, 4])
+    arrays, scalars, count = ["x", "x", "y"], ["k"], rng.choice([1, 1, 2, 2, 2, 3, 3, 4])
     while len(made.lines) < count:
         (kind,) = rng.choices([*_SHARED], [_WEIGHTS.get(kind, 1.5) for kind in _SHARED])
         steps = re.split(r"\s*[;\n]\s*", f"{_SHARED[kind]};{_OWN[library].get(kind, '= A')}")
@@ -181,10 +181,10 @@ def _filled(step, holes, rng):
 
 def _calls(rng, library):
     """Some calls repeat a shape with other data, so that they meet a plan that is warm."""
-    rank, first = rng.choice([1, 1, 1, 2, 2, 3]), rng.choice(_DTYPES)
+    rank, first = rng.choice([1] * 6 + [2] * 3 + [3]), rng.choice(_DTYPES)
     dtypes = first, rng.choice([first, rng.choice(_DTYPES)])
     numbers = rng.choice([[0, 1, 2, 3], [0, 1, 2, 3], [0.0, 0.5, 1.5, 2.0]])
-    layouts = ["gaps", "columns", *["backwards"] * (library == "numpy")]
+    layouts = ["gaps", *["columns"] * (rank > 1), *["backwards"] * (library == "numpy")]
 
     def call(shape, kept, layout="rows", y_is="apart"):
         return Call(rng.getrandbits(32), shape, dtypes, kept, layout, y_is, rng.choice(numbers))
@@ -193,5 +193,6 @@ def _calls(rng, library):
     odd = (rng.choice([0, 1, 1, 2, 70, 2100]), *other[1:])
     y_is = rng.choice(["x", "a view of x", "part of x"]) if first == dtypes[1] else "apart"
     calls = [call(usual, 0.4), call(usual, 0.8), call(usual, 0), call(other, 1, y_is=y_is)]
-    calls += [call(odd, 0.5), call(other, 0.3, rng.choice(layouts))]
+    # Each new layout costs kernels, so one call has both an odd size and other strides.
+    calls.append(call(rng.choice([odd, odd, other]), 0.5, rng.choice(layouts)))
     return tuple(rng.sample(calls, len(calls)))
