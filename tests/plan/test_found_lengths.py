@@ -5,6 +5,7 @@ import pytest
 
 import akg_compare as ac
 from tests.oracle import assert_same
+from tests.trace.unchanged import assert_unchanged
 
 
 def _over_its_width(x, m):
@@ -87,3 +88,16 @@ def test_the_maximum_of_no_rows_raises_though_no_row_takes_it(last):
     assert_same(fused(np.array([1, -1, 3])), last(np.array([-2, 0])))
     with pytest.raises(ac.ShapeError):
         fused(np.array([-1, -1, -3]))
+
+
+def test_a_reshape_checks_another_arrays_length():
+    def function(x, m):
+        rows = m.reshape(2, len(x[x > 0]))
+        rows[0] += 1
+        return rows * 2
+
+    fused = ac.fuse(function)
+    assert_unchanged(function, np.array([1, -1, 2]), np.arange(4), fused=fused)
+    for x in ([1, 1, 2], [1, 0, 0], [0, 0, 0]):
+        with pytest.raises(ac.ShapeError):
+            fused(np.array(x), np.arange(4))

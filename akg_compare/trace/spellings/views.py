@@ -13,7 +13,15 @@ from akg_compare.ir import nodes, selections
 from akg_compare.shapes import sizes as arithmetic
 from akg_compare.shapes.rules import normalise_axes, normalise_axis
 from akg_compare.shapes.views import Permuted, Reshaped, Windows
-from akg_compare.trace.spellings.common import dtype_of, only, packed, rank_of, shape_of, sizes
+from akg_compare.trace.spellings.common import (
+    assign,
+    dtype_of,
+    only,
+    packed,
+    rank_of,
+    shape_of,
+    sizes,
+)
 from akg_compare.trace.table import spelled
 from akg_compare.trace.tracing import trace
 from akg_compare.trace.values import (
@@ -81,10 +89,8 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: Any = None) -> Traced
         return transpose(reshape(transpose(a), [*map(number, sizes(shape))][::-1], copy=copy))
     own = shape if isinstance(shape, tuple | list) else [shape]
     if any(map(_is_counted, own)):
-        if "-1" in map(str, own) and not _is_own_length(own, a):
-            raise TraceError(
-                "beside -1, a length from the data must be the array's own; give the size"
-            )
+        if not _is_own_length(own, a):
+            return _reshaped_to_another(array(a), own, copy)
         # A length that the data decides is whatever is left, so a -1 must be worked out.
         given = (n for n in own if not _is_counted(n) and str(n) != "-1")
         rest = math.prod(n for n in shape_of(a) if not _is_counted(n)) // math.prod(given)
@@ -103,6 +109,21 @@ def _is_own_length(shape: Any, a: Any) -> bool:
         return False
     symbols = {str(trace().shape_of(each._length_of)) for each in given + own}
     return len(symbols) == 1 or selections.are_same(given[0]._node, own[0]._node)
+
+
+def _reshaped_to_another(a: Traced, shape: Any, copy: Any) -> Traced:
+    """Reshape by a length that the data decides of another array. The call checks that it fits."""
+    axis, *others = (at for at, n in enumerate(shape) if _is_counted(n) or str(n) == "-1")
+    if others:
+        raise TraceError("beside -1, a length from the data must be the array's own; give the size")
+    rows = moveaxis(reshape(a, [*shape[:axis], -1, *shape[axis + 1 :]], copy=copy), axis, 0)
+    length = shape[axis]._length_of
+    checked = derived(
+        rows,
+        lambda: fresh(nodes.fitting(rows._node, length, "mask")),
+        functools.partial(assign, rows),
+    )
+    return moveaxis(checked, 0, axis)
 
 
 def _reshaped(a: Traced, viewing: Reshaped, is_ravel: bool, may_copy: bool) -> Traced:
