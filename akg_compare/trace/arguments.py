@@ -16,6 +16,7 @@ from akg_compare.trace.containers import (
     Template,
 )
 from akg_compare.trace.rich.frames import Table
+from akg_compare.trace.rich.steps import as_column
 from akg_compare.trace.rich.value import Rich
 from akg_compare.trace.stand_ins import Items, Unopened
 from akg_compare.trace.storage import Storage
@@ -24,11 +25,6 @@ from akg_compare.trace.values import (
     Traced,
     traced_in,
 )
-
-
-def _labelled(value: Traced, template: Operand | Carried) -> Traced:
-    value._label, value._labels = template.label, template.name if template.label else None
-    return value
 
 
 class Made(NamedTuple):
@@ -63,10 +59,12 @@ class Arguments:
             value = self._values[trace.facts.same[position]] if trace.facts.same else value
             if trace.facts.libraries:
                 value._library, value._is_weak = trace.facts.libraries[position]
-            return _labelled(value, template)
+            return as_column(value, template.label, template.name)
         if isinstance(template, Carried):
             parts = [*map(self.of, template.items)]
-            return _labelled(Rich.of(template.form, parts, template.name), template)
+            return as_column(
+                Rich.of(template.form, parts, template.name), template.label, template.name
+            )
         items = dict(zip(template.keys, map(self.of, template.items), strict=True))
         if isinstance(template, Columns):
             holder = dict(items)

@@ -67,6 +67,7 @@ def read(code: CodeType) -> Code:
         or any(all(n.opname != "LOAD_CONST" for n in pair[-1:]) for pair in tests),
     }
     identities = {str(each.argval) for pair in tests for each in pair}
+    identities |= {"None" for step in own if step.opname.endswith("_NONE")}
     parts = [Code(frozenset(steps), frozenset(identities), frozenset(filter(has.get, has)))]
     parts += (read(each) for each in code.co_consts if isinstance(each, CodeType))
     return Code(*(frozenset().union(*each) for each in zip(*parts, strict=True)))

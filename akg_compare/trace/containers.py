@@ -19,12 +19,13 @@ from akg_compare.errors import DTypeError
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.columns import frames, reading
 from akg_compare.interop.columns.column import Column, Form
+from akg_compare.interop.columns.libraries import label_of
 from akg_compare.interop.kinds import TORCH_NUMBER, place_of
 from akg_compare.interop.te_tensors import TE
 from akg_compare.interop.torch_tensors import pinned
 from akg_compare.shapes.dims import Dim
 from akg_compare.trace.captures import is_constant
-from akg_compare.trace.tracing import LABELLED, LARGE, Lesson, has_own_operators
+from akg_compare.trace.tracing import LARGE, Lesson, has_own_operators
 
 MAX_OPERANDS = 256
 MAX_DEPTH = 16
@@ -259,10 +260,6 @@ class Flattened:
 
 def _role(depth: int) -> Role:
     return Role.ITEM if depth else Role.ARGUMENT
-
-
-def label_of(value: Any) -> str:
-    return library if (library := frames.library_of(value)) in LABELLED else ""
 
 
 def operands_in(templates: Collection[Template]) -> Iterator[Operand]:

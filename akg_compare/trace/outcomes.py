@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.dispatch.function import CAPTURED, Results
+from akg_compare.dispatch.function import Results
 from akg_compare.errors import DivisionByZeroError, ScalarOverflowError, TraceError
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.columns import frames, labels
-from akg_compare.interop.columns.column import Opaque, Time
+from akg_compare.interop.columns.column import Opaque
 from akg_compare.interop.kinds import place_of
 from akg_compare.interop.session import read
 from akg_compare.interop.torch_tensors import local
@@ -20,11 +20,11 @@ from akg_compare.ir.nodes import Node
 from akg_compare.trace import containers
 from akg_compare.trace.arguments import Made
 from akg_compare.trace.captures import is_constant
-from akg_compare.trace.rich import nulls
+from akg_compare.trace.rich import columns, nulls
 from akg_compare.trace.rich import results as rich
 from akg_compare.trace.rich.frames import Table
 from akg_compare.trace.rich.steps import as_rich
-from akg_compare.trace.rich.value import Rich, values_of
+from akg_compare.trace.rich.value import Rich, valid_of, values_of
 from akg_compare.trace.spellings.numbers import Either
 from akg_compare.trace.stand_ins import Items
 from akg_compare.trace.tracing import Access, Lesson, Trace
@@ -53,11 +53,11 @@ class _Given(NamedTuple):
 
 
 class _Rich(NamedTuple):
-    """Values with perhaps their mask of nulls, and perhaps the dtype of a time."""
+    """Values with perhaps their mask of nulls, and what they mean."""
 
     values: _Value
     is_null: _Value | None
-    dtype: Any
+    kind: rich.Kind
 
 
 class _Rows(NamedTuple):
@@ -82,7 +82,7 @@ class Outcome(NamedTuple):
 
     returned: Any
     updates: tuple[tuple[int, Any, Any], ...]
-    meetings: tuple[tuple[tuple[Any, ...], bool], ...] = ()
+    meetings: tuple[labels.Meeting, ...] = ()
 
     def arrays(self) -> set[int]:
         """Return the numbers of the values that the caller gets as its own library's arrays."""
@@ -92,9 +92,8 @@ class Outcome(NamedTuple):
         return {part.number for part in parts if isinstance(part, _Value) and not part.is_python}
 
     def check_labels(self, flat: containers.Flattened) -> None:
-        for sources, from_left in self.meetings:
-            named = ((n, flat.sources[n]) if isinstance(n, str) else (CAPTURED, n) for n in sources)
-            labels.check(named, from_left)
+        for each in self.meetings:
+            each.check(flat.sources)
 
     def made(self, values: Sequence[Any], flat: containers.Flattened) -> Any:
         """Set those items in the call's containers, and return what the function would."""
@@ -112,13 +111,11 @@ class Outcome(NamedTuple):
                     return _evaluated(part.function, [*map(make, part.items)])
                 return make(part.items[1 if _as_python(make(part.items[0])) else 2])
             if isinstance(part, _Rich):
-                return rich.made(make(part.values), part.is_null and make(part.is_null), part.dtype)
+                return rich.made(make(part.values), part.is_null and make(part.is_null), part.kind)
             if isinstance(part, _Rows):
                 whole = flat.sources[part.source] if isinstance(part.source, str) else part.source
                 return (
-                    frames.rows_at(whole, rich.made(make(part.indices), None, None))
-                    if part.indices
-                    else whole
+                    frames.rows_at(whole, rich.made(make(part.indices))) if part.indices else whole
                 )
             return part.value
 
@@ -204,10 +201,10 @@ class _Gathering:
         if isinstance(value._meaning, Opaque):
             source, rows = value._source or value._refuse("a result")
             return _Rows(source, None if rows is None else self.part(rows))
+        kind, value = rich.kind_of(value), columns.returned(value)
         values = self.part(values_of(nulls.filled(value)))
-        is_null = None if value._valid is None else self.part(~nulls.validity(value))
-        dtype = value._meaning.dtype if isinstance(value._meaning, Time) else None
-        return values if is_null is None and dtype is None else _Rich(values, is_null, dtype)
+        is_null = None if valid_of(value) is None else self.part(~nulls.validity(value))
+        return values if is_null is None and kind == rich.Kind() else _Rich(values, is_null, kind)
 
     def _item(self, value: Any) -> Any:
         """An operand that only moves within the containers stays the caller's own object."""

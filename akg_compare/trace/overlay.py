@@ -21,6 +21,7 @@ from akg_compare.interop.kinds import Listed
 from akg_compare.trace import bytecode, table, type_tests
 from akg_compare.trace.reach import Reach
 from akg_compare.trace.rich.frames import Table
+from akg_compare.trace.rich.value import Rich
 from akg_compare.trace.spellings import numbers
 from akg_compare.trace.spellings.attributes import in_torch
 from akg_compare.trace.spellings.creation import MADE_FROM_SHAPES
@@ -122,7 +123,7 @@ class _Type(type):
 def _length(value: Any) -> Any:
     if isinstance(value, Table):
         return value._length()
-    return value._call("._length", value) if type(value) is Traced else len(value)
+    return value._call("._length", value) if type(value) in (Traced, Rich) else len(value)
 
 
 def _extreme(builtin: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:

@@ -14,6 +14,7 @@ import numpy as np
 from akg_compare import dtypes
 from akg_compare.errors import ShapeError, TraceError, UndeterminedError
 from akg_compare.interop import kinds
+from akg_compare.interop.columns.labels import Meeting
 from akg_compare.interop.kinds import Listed
 from akg_compare.ir.inference import NodeShapes
 from akg_compare.ir.nodes import Node, in_order
@@ -27,7 +28,6 @@ from akg_compare.trace.table import words
 MAX_OPERATIONS = 1000
 # From this many elements, an array that goes through NumPy is worth a warning.
 LARGE = 1 << 16
-LABELLED = frozenset({"pandas", "polars", "xarray"})
 
 current_trace: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("trace", default=None)
 
@@ -129,8 +129,8 @@ class Trace:
         self.storages: list[Any] = []
         self.overlay: Any = None
         self.has_permuted = self.has_real_captures = self.has_written_to_capture = False
-        # The labelled operands that meet, and whether they line up from the left.
-        self.meetings: dict[Any, tuple[tuple[Any, ...], bool]] = {}
+        # The labelled axes that meet.
+        self.meetings: dict[Any, Meeting] = {}
         # The names and constants that the function compares with `is`.
         self.identities: set[str] = set()
         # How many rules of the table are running. Inside one, every spelling is NumPy's.

@@ -9,6 +9,7 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.trace.rich.frames import Table
+from akg_compare.trace.rich.models import model_of
 from akg_compare.trace.rich.value import Rich
 from akg_compare.trace.spellings.common import dtype_of
 from akg_compare.trace.spellings.numbers import Either
@@ -31,7 +32,9 @@ def _models(value: Any) -> list[Any]:
     if isinstance(value, Lookup):
         return [value.view(np.ndarray)]
     if isinstance(value, Table):
-        return [object.__new__(value._template.kind) if value._label else np.zeros(1)]
+        return [value._model()]
+    if isinstance(value, Rich) and value._label:
+        return [model_of(value, is_operand=False)]
     if isinstance(value, Rich):
         zero = np.zeros((1,) * value.ndim, value.dtype)
         return [zero[()] if value._valid is None else np.ma.MaskedArray(zero)]

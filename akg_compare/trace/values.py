@@ -489,7 +489,7 @@ _WEAK = {default: weak for weak, default in dtypes.WEAK_DEFAULT.items()}
 
 def is_python(value: Any) -> bool:
     """Say whether the function, undecorated, would have a Python number here."""
-    if isinstance(value, Traced):
+    if isinstance(value, Traced) and not isinstance(value, Composite):
         return isinstance(value, Number) or value._node.is_weak
     return type(value) in dtypes.WEAK_TYPES
 

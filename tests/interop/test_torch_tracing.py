@@ -376,7 +376,7 @@ def test_a_column_is_never_fixed_in_a_graph_nor_a_report():
     import pandas as pd
 
     x, column = torch.tensor([1.0, 2.0]), pd.Series(np.zeros(2, "float32"))
-    captured = ac.fuse(lambda a: a < column)
+    captured = ac.fuse(lambda a: ac.less(a, column))
     both = torch.compile(lambda a, s: ac.less(a, s) & captured(a), backend="eager")
     assert not both(x, column).any()
     column.iloc[:] = 9

@@ -8,7 +8,16 @@ import numpy as np
 from akg_compare import versions
 from akg_compare.errors import DTypeError
 from akg_compare.forks import no_fork
-from akg_compare.interop.columns.column import Bits, Chunk, Column, Opaque, Time, blank, opaque
+from akg_compare.interop.columns.column import (
+    Bits,
+    Chunk,
+    Column,
+    Opaque,
+    Time,
+    Zone,
+    blank,
+    opaque,
+)
 
 # By the interface's format strings.
 _NUMBERS = {"c": "i1", "s": "i2", "i": "i4", "l": "i8", "e": "f2", "f": "f4", "g": "f8"}
@@ -35,7 +44,7 @@ def read(value: Any, name: str) -> Any:
     code, _, zone = schema.format.partition(":")
     shape = (sum(each.length for each in chunks),)
     if schema.dictionary is not None:
-        return _categories(value, shape, any(each.null_count for each in chunks), schema.flags & 1)
+        return _categories(schema, chunks, shape)
     if code == "n":
         return Column([Chunk(blank(shape), None, np.broadcast_to(True, shape))])
     if code == "+w" and not any(map(_has_nulls, chunks)) and _is_numeric(rows := np.asarray(value)):
@@ -49,9 +58,11 @@ def read(value: Any, name: str) -> Any:
     parts = [_chunk(each, np.dtype(stored), has_nulls) for each in views] or [
         Chunk(np.empty(0, stored))
     ]
+    if dict(schema.metadata or {}).get(b"ARROW:extension:name") == b"arrow.bool8":
+        parts = [each._replace(values=each.values != 0) for each in parts]
     if len(parts) == 1 and not (has_nulls or time or parts[0].packed):
         return parts[0].values
-    return Column(parts, Time(np.dtype(time), bool(zone)) if time else None)
+    return Column(parts, Time(np.dtype(time), Zone.of(zone)) if time else None)
 
 
 def _chunk(view: Any, dtype: np.dtype[Any], has_nulls: bool) -> Chunk:
@@ -77,11 +88,26 @@ def _is_numeric(array: Any) -> bool:
     return array.dtype.kind in "biufc"
 
 
-def _categories(value: Any, shape: tuple[int, ...], has_nulls: bool, is_ordered: bool) -> Column:
-    """Categories that are numbers, and have no order of their own, also serve as those."""
-    if has_nulls or is_ordered or not _is_numeric(np.asarray(value[:1])):
+def _categories(schema: Any, chunks: list[Any], shape: tuple[int, ...]) -> Column:
+    """Categories that are numbers, and have no order of their own, also serve as those.
+
+    A null may be among the indices, or among the values that they pick.
+    """
+    code, is_ordered = schema.dictionary.format, schema.flags & 1
+    if is_ordered or code not in (*_NUMBERS, "b"):
         return opaque("categorical", shape)
-    return Column([Chunk(np.asarray(value))], Opaque("categorical", has_values=True))
+    dtype = np.dtype(_NUMBERS.get(code, "?"))
+    values, nulls = [np.empty(0, dtype)], [np.empty(0, bool)]
+    for view in (each.view() for each in chunks):
+        indices, is_null = _chunk(view, np.dtype(_NUMBERS[schema.format]), True).unpacked()
+        own, is_own_null = _chunk(view.dictionary, dtype, True).unpacked()
+        # One more category stands for a null index, under which anything may lie.
+        indices = np.where(is_null, len(own), indices.astype(np.intp))
+        values.append(np.append(own, dtype.type(0))[indices])
+        nulls.append(np.append(is_own_null, True)[indices])
+    is_null = np.concatenate(nulls)
+    chunk = Chunk(np.concatenate(values), None, is_null if is_null.any() else None)
+    return Column([chunk], Opaque("categorical", has_values=True))
 
 
 def _without_extra(value: Any, name: str) -> Any:

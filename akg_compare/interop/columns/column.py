@@ -13,11 +13,27 @@ from akg_compare.interop.adapter import Array
 _OFFSETS = [np.array(bit) for bit in range(8)]
 
 
+@dataclasses.dataclass(frozen=True)
+class Zone:
+    """A time zone as its library gives it, which may not be hashable."""
+
+    text: str
+    own: Any = dataclasses.field(compare=False)
+
+    @classmethod
+    def of(cls, own: Any) -> "Zone | None":
+        return cls(str(own), own) if own else None
+
+
 class Time(NamedTuple):
     """Ticks of a datetime64 or timedelta64 dtype. Those of a zoned time count from UTC's epoch."""
 
     dtype: np.dtype[Any]
-    is_zoned: bool = False
+    zone: Zone | None = None
+
+    @property
+    def is_zoned(self) -> bool:
+        return self.zone is not None
 
     def __str__(self) -> str:
         return f"{'zoned ' * self.is_zoned}{self.dtype}"
@@ -74,6 +90,13 @@ class Chunk(NamedTuple):
             return part.cut(start, stop) if isinstance(part, Bits) else part[start:stop]
 
         return Chunk(*(None if part is None else own(part) for part in self))
+
+    def unpacked(self) -> tuple[Array, Array]:
+        """Return the values of a chunk that has a bitmap of nulls, and where those are."""
+        assert isinstance(self.nulls, Bits)
+        length = len(self.values)
+        values = _unpacked(self.packed, length).view(bool) if self.packed else self.values
+        return values, _unpacked(self.nulls, length) == 0
 
     def arrays(self) -> list[Any]:
         """Return the operands of a kernel, the values last. A bitmap makes two."""

@@ -1,7 +1,7 @@
 """Operands are read by position. This refuses those whose labels say that is not what is meant."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ _FIXES = {
 class _Axis(NamedTuple):
     name: Any
     labels: Any
+    size: int | None = None
 
 
 class Named(NamedTuple):
@@ -31,9 +32,9 @@ def axes_of(value: Any) -> list[_Axis]:
     library = library_of(value)
     if library == "xarray" and hasattr(value, "dims"):
         indexes = getattr(value, "indexes", {})
-        return [_Axis(name, indexes.get(name)) for name in value.dims]
+        return [_Axis(name, indexes.get(name), size) for name, size in value.sizes.items()]
     if library == "pandas":
-        return [_Axis(None, each) for each in getattr(value, "axes", ())]
+        return [_Axis(None, each, len(each)) for each in getattr(value, "axes", ())]
     names = getattr(type(value), "column_names", None) and value.column_names
     names = value.columns if library == "polars" and hasattr(value, "get_columns") else names
     return [_Axis(None, None), _Axis(None, names)] if names else []
@@ -44,18 +45,45 @@ def check(named: Iterable[tuple[str, Any]], from_left: bool = False) -> None:
     labelled = [(name, value, axes) for name, value in named if (axes := axes_of(value))]
     step = 1 if from_left else -1
     for (one, value, own), (other, _, its) in itertools.combinations(labelled, 2):
-        fix = _FIXES.get(library_of(value), "select the columns in one order")
-        fix += ", or pass .to_numpy() of one to go by position"
         for left, right in zip(own[::step], its[::step], strict=False):
-            if None not in (left.name, right.name) and left.name != right.name:
-                cause = f"dimension {left.name!r} of {one} lines up with {right.name!r} of {other}"
-                raise LabelError(f"{cause}; {fix}")
-            if _agree(left.labels, right.labels):
-                continue
-            if _are_reordered(left.labels, right.labels):
-                raise LabelError(f"{one} and {other} have the same labels in another order; {fix}")
-            cause = f"{one} and {other} have different labels, and are read by position"
-            warn(f"{cause}; {fix}", LabelWarning)
+            _check_axes((one, other), library_of(value), left, right)
+
+
+class Meeting(NamedTuple):
+    """Two axes that meet in a fused function: each a captured column or a name, and a number.
+
+    It is strict in a step of their library, which would align labels that differ, or raise.
+    """
+
+    one: tuple[Any, int]
+    other: tuple[Any, int]
+    is_strict: bool
+
+    def check(self, arguments: Mapping[str, Any]) -> None:
+        names = [n if isinstance(n, str) else "a captured column" for n, _ in self[:2]]
+        values = [arguments[n] if isinstance(n, str) else n for n, _ in self[:2]]
+        left, right = axes_of(values[0])[self.one[1]], axes_of(values[1])[self.other[1]]
+        _check_axes(names, library_of(values[0]), left, right, self.is_strict)
+
+
+def _check_axes(
+    names: Sequence[str], library: str, left: _Axis, right: _Axis, is_strict: bool = False
+) -> None:
+    one, other = names
+    fix = _FIXES.get(library, "select the columns in one order")
+    fix += ", or pass .to_numpy() of one to go by position"
+    if None not in (left.name, right.name) and left.name != right.name:
+        cause = f"dimension {left.name!r} of {one} lines up with {right.name!r} of {other}"
+        raise LabelError(f"{cause}; {fix}")
+    if is_strict and None not in (left.size, right.size) and left.size != right.size:
+        raise LabelError(f"{one} has {left.size} labels and {other} has {right.size}; {fix}")
+    if _agree(left.labels, right.labels):
+        return
+    if _are_reordered(left.labels, right.labels):
+        raise LabelError(f"{one} and {other} have the same labels in another order; {fix}")
+    if is_strict:
+        raise LabelError(f"{one} and {other} have different labels; {fix}")
+    warn(f"{one} and {other} have different labels, and are read by position; {fix}", LabelWarning)
 
 
 def _agree(one: Any, other: Any) -> bool:

@@ -11,7 +11,16 @@ import numpy as np
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError
 from akg_compare.interop.columns import arrow, frames
-from akg_compare.interop.columns.column import Chunk, Column, Nulls, Opaque, Time, Unit, opaque
+from akg_compare.interop.columns.column import (
+    Chunk,
+    Column,
+    Nulls,
+    Opaque,
+    Time,
+    Unit,
+    Zone,
+    opaque,
+)
 
 _TIMES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
 _TEXT = {"U": "string", "T": "string", "S": "binary"}
@@ -94,7 +103,7 @@ def _time(value: Any, _: str = "") -> Column:
         own = np.datetime64(value)
     else:
         own = np.datetime64(value.replace(tzinfo=None)) - np.timedelta64(offset)
-    return Column(_time(own).chunks, Time(own.dtype, offset is not None))
+    return Column(_time(own).chunks, Time(own.dtype, Zone.of(offset is not None and value.tzinfo)))
 
 
 def _times(objects: Any) -> Any:
@@ -105,8 +114,8 @@ def _times(objects: Any) -> Any:
     if len(kinds) > 1:
         raise DTypeError("a list has times of several kinds; make all zoned, naive or durations")
     array = np.array([n.chunks[0].values.view(n.meaning.dtype) for n in each])
-    is_zoned = any(is_zoned for _, is_zoned in kinds)
-    return Column(_array(array.reshape(objects.shape)).chunks, Time(array.dtype, is_zoned))
+    zone = next((n.meaning.zone for n in each if n.meaning.zone), None)
+    return Column(_array(array.reshape(objects.shape)).chunks, Time(array.dtype, zone))
 
 
 def _with_nulls(data: Any, is_null: Any, name: str) -> Any:
@@ -164,7 +173,7 @@ def _of_pandas(value: Any, name: str) -> Any:
         return Column([chunk], Opaque("categorical", has_values=True))
     if getattr(own.dtype, "tz", None) is not None:
         ticks = _read_only(own.view("i8"))
-        return Column([Chunk(ticks)], Time(np.dtype(f"M8[{own.unit}]"), True))
+        return Column([Chunk(ticks)], Time(np.dtype(f"M8[{own.unit}]"), Zone.of(own.dtype.tz)))
     if own.dtype.kind == "O" and not isinstance(value.dtype, np.dtype):
         return opaque("string" if str(own.dtype) == "str" else str(own.dtype), own.shape)
     found = read(_read_only(np.asarray(own)), name)
@@ -175,6 +184,11 @@ def _of_pandas(value: Any, name: str) -> Any:
 def _of_xarray(value: Any, name: str) -> Any:
     found = read(_read_only(data) if type(data := value.data) is np.ndarray else data, name)
     return found if isinstance(found, Column) else value
+
+
+def _of_dataset(value: Any, name: str) -> Any:
+    fix = "pass its variables, as in ds['t'], or dict(ds) to a fused function"
+    raise DTypeError(f"{name} is an xarray {type(value).__name__}, which is no one array; {fix}")
 
 
 def _of_dask(value: Any, _: str) -> Any:
@@ -210,6 +224,7 @@ _READERS: dict[tuple[str, str], Callable[[Any, str], Any]] = {
     **{("pandas", kind): _of_pandas for kind in ("Series", "Index", "ExtensionArray")},
     ("pyarrow", "Scalar"): _of_arrow_scalar,
     **{("xarray", kind): _of_xarray for kind in ("DataArray", "Variable")},
+    **{("xarray", kind): _of_dataset for kind in ("Dataset", "DataTree")},
     ("dask", "Array"): _of_dask,
     ("pint", "PlainQuantity"): lambda value, name: _quantity(value.magnitude, value.units, name),
     **{("astropy", kind): _of_astropy for kind in ("Quantity", "Masked", "BaseColumn")},

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from akg_compare.errors import TraceError
+from akg_compare.interop.columns.libraries import label_of
 from akg_compare.ir.conversions import NARROW_FLOATS
 from akg_compare.ir.nodes import in_order
 from akg_compare.ir.operators import OPERATORS, SYNTAX_ONLY
@@ -71,7 +72,8 @@ def _step(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> A
     )
     traps = like_numpy.traps() if is_numpys else ()
     old = {*in_order(contents(operands))} if traps else ()
-    if any(each._label for each in traced_in([arguments, keywords], 3)):
+    is_labelled = any(each._label for each in traced_in([arguments, keywords], 3))
+    if is_labelled or any(map(label_of, operands)):
         result = SPELLINGS["._labelled"].rule(name, arguments, keywords)
     else:
         result = apply(name, arguments, keywords)

@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from akg_compare.interop.columns.column import blank
+from akg_compare.interop.columns.column import Opaque, blank
 from akg_compare.interop.columns.labels import Named
+from akg_compare.interop.columns.libraries import Label, label_of
 from akg_compare.ir import nodes
 from akg_compare.ir.nodes import Node
 from akg_compare.trace.containers import (
     WHOLE_TABLE,
     Columns,
 )
-from akg_compare.trace.spellings import labels
-from akg_compare.trace.tracing import LABELLED, Lesson, Trace
+from akg_compare.trace.rich import alignment, conversions
+from akg_compare.trace.rich.conversions import as_key, as_numpy, bare, labelled
+from akg_compare.trace.rich.value import (
+    NotImitatedError,
+    Rich,
+    Total,
+    carrying,
+    decline,
+    meaning_of,
+    valid_of,
+    values_of,
+)
+from akg_compare.trace.spellings.common import dtype_of, rank_of
+from akg_compare.trace.tracing import Lesson, Trace
 from akg_compare.trace.values import (
     Composite,
     Traced,
@@ -27,9 +41,13 @@ from akg_compare.trace.values import (
     plain,
 )
 
+_OF_PANDAS = (Label.FRAME, Label.MIXED_FRAME)
+_CONVERTED = (Label.SERIES, Label.POLARS, Label.ARROW_CHUNKS, Label.ARROW)
 
-def _traced(value: Any) -> Traced:
-    return value if isinstance(value, Traced) else array(value)
+
+def _plain_dtype(column: Any) -> str:
+    is_plain = isinstance(column, Rich) and column._label == Label.SERIES and not column._meaning
+    return dtype_of(column._values) if is_plain else ""
 
 
 def row_numbers(column: Any) -> Traced:
@@ -39,14 +57,17 @@ def row_numbers(column: Any) -> Traced:
 class Table(Composite):
     """A data frame or a structured array. Only the columns that are read become operands."""
 
-    __slots__ = ("_columns", "_is_changed", "_kept", "_template")
+    __slots__ = ("_columns", "_is_changed", "_is_shared", "_kept", "_picked", "_template")
 
     def __init__(self, trace: Trace, template: Columns, columns: dict[Any, Any]) -> None:
         super().__init__(trace)
         self._template, self._columns, self._is_changed = template, columns, False
-        self._label, self._labels = template.label, template.name if template.label else None
+        self._label = template.label
+        self._labels = alignment.axes(template.name, template.label, 2)
         # The table whose rows these are, and the mask that keeps them.
         self._kept: tuple[Table, Any] | None = None
+        # The names of its columns, if it has only some of the caller's.
+        self._picked: list[Any] | None = None
 
     @property
     def _is_mixed(self) -> bool:
@@ -71,21 +92,52 @@ class Table(Composite):
 
     @property
     def _node(self) -> Node:
-        return lift(self[self._all_names()] if self._is_mixed else self._column(WHOLE_TABLE))
+        if not self._is_mixed:
+            return lift(self._column(WHOLE_TABLE))
+        return lift(np.stack([*map(bare, self._all_columns())], -1))
+
+    def _all_columns(self) -> list[Any]:
+        return [call(self._trace, "._column", [self._column(n)], {}) for n in self._all_names()]
+
+    def _whole(self) -> Any:
+        """Return a frame of one dtype as one array, with its labels."""
+        return labelled(fresh(self._node), self._label, self._labels)
+
+    def _as_numpy(self) -> Any:
+        if not self._is_mixed:
+            return conversions.locked(self._column(WHOLE_TABLE))
+        columns = self._all_columns()
+        is_plain = all(n._label in _CONVERTED and not meaning_of(n) for n in columns)
+        if not is_plain or len({dtype_of(n._values) == "bool" for n in columns}) > 1:
+            decline("for these dtypes")
+        return conversions.locked(np.stack([*map(as_numpy, columns)], -1))
+
+    def _model(self) -> Any:
+        """Return an empty table of its type, with its columns."""
+        kind: Any = self._template.kind
+        empty: dict[Any, list[Any]] = {name: [] for name in self._names()}
+        if self._template.dtype is not None:
+            return np.zeros(1, self._template.dtype).view(kind)
+        return kind.from_pydict(empty) if self._label == Label.ARROW_TABLE else kind(empty)
 
     def _column(self, key: Any) -> Any:
         if key not in self._columns and self._kept:
-            self._columns[key] = self._kept[0]._column(key)[self._kept[1]]
+            whole, mask = self._kept
+            self._columns[key] = conversions.rows(whole._column(key), mask)
         if key not in self._columns:
             self._trace.ask((Lesson.COLUMN, self._template.name, key))
-        return self._columns[key]
+        own = self._columns[key]
+        if self._label not in _OF_PANDAS or key is WHOLE_TABLE:
+            return own
+        # Since version 3, a write to a frame's column reaches only the object that it is made on.
+        is_view = int(sys.modules["pandas"].__version__.partition(".")[0]) < 3
+        if not isinstance(own, Rich):
+            return own.copy(deep=is_view) if label_of(own) else own
+        return labelled(own, own._label, self._labels[:1], is_view)
 
     def _names(self) -> list[Any]:
-        every = (
-            *(self._kept[0]._names() if self._kept else self._template.columns),
-            *self._columns,
-        )
-        return [key for key in dict.fromkeys(every) if key is not WHOLE_TABLE]
+        given = self._kept[0]._names() if self._kept else self._picked or self._template.columns
+        return [key for key in dict.fromkeys((*given, *self._columns)) if key is not WHOLE_TABLE]
 
     def _is_name(self, key: Any) -> bool:
         if isinstance(key, str) and key not in self._names():
@@ -95,20 +147,54 @@ class Table(Composite):
     def __getitem__(self, key: Any) -> Any:
         if self._is_name(key):
             return self._column(key)
-        if type(key) is list and all(type(n) is not bool and self._is_name(n) for n in key):
-            made = self._labelled(np.stack([_traced(self._column(each)) for each in key], -1))
-            made._labels = Named(tuple(key))
-            return made
-        is_array = not isinstance(key, tuple) and (
-            isinstance(key, list) or hasattr(key, "__array__")
-        )
-        mask = call(self._trace, "._taken", [key], {}) if is_array else None
-        if mask is None or mask.ndim != 1 or mask.dtype != bool:
-            self._refuse("rows")
-        labels.meet([self, key], from_left=True)
-        rows = Table(self._trace, self._template, {})
-        rows._kept, rows._labels = (self, mask), None
+        if type(key) is list and key and all(type(n) is not bool and self._is_name(n) for n in key):
+            return self._with_columns(key)
+        rows = self._filter(key)
+        # Polars takes a mask for one of columns, and raises unless it has a flag for each.
+        length = self._length() if self._label == Label.POLARS_FRAME else None
+        if getattr(length, "_has_value", True) and length == len(self._names()):
+            self._trace.refuse(
+                f"{self._template.name} has as many rows as columns, so Polars would take this "
+                "mask for one of columns; write table.filter(mask)"
+            )
         return rows
+
+    def _with_columns(self, names: list[Any]) -> Any:
+        if not self._label or len(set(names)) < len(names):
+            self._refuse("fields as one array")
+        made = Table(self._trace, self._template, {name: self._column(name) for name in names})
+        made._picked, made._is_changed = names, True
+        made._labels = self._labels[0], alignment.Axis(Named(tuple(names)), 1)
+        made._note_dtypes()
+        return made
+
+    def _note_dtypes(self) -> None:
+        """A frame of pandas is one array only while all its columns have one plain dtype."""
+        if self._label in _OF_PANDAS:
+            found = {_plain_dtype(self._columns.get(name)) for name in self._names()}
+            self._label = Label.FRAME if len(found) == 1 and all(found) else Label.MIXED_FRAME
+
+    def _filter(self, key: Any) -> Any:
+        is_array = isinstance(key, list) or hasattr(key, "__array__")
+        given = call(self._trace, "._column", [key], {}) if is_array else None
+        try:
+            mask = None if given is None else as_key(given, self._label)
+        except NotImitatedError:
+            mask = None
+        if mask is None or meaning_of(mask) or (rank_of(mask), dtype_of(mask)) != (1, "bool"):
+            self._refuse("rows")
+        alignment.meet([self, given], from_left=True)
+        # The rows are a copy, which a later write to this table does not reach.
+        rows = Table(self._trace, self._template, {})
+        rows._kept, rows._label = (self._copy(), fresh(lift(mask))), self._label
+        rows._labels = alignment.kept(self._labels, lift(mask))
+        return rows
+
+    def _copy(self) -> Table:
+        made = Table(self._trace, self._template, dict(self._columns))
+        made._is_changed, made._kept, made._picked = self._is_changed, self._kept, self._picked
+        made._label, made._labels = self._label, self._labels
+        return made
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if not isinstance(key, str):
@@ -116,13 +202,27 @@ class Table(Composite):
         if self._template.dtype is not None:
             self[key][...] = value
             return
-        if not isinstance(value, str) and type(value).__module__.partition(".")[0] not in LABELLED:
-            value = self._labelled(np.broadcast_to(_traced(value), (self._length(),)).copy())
-        self._columns[key], self._is_changed = value, True
+        if self._label not in _OF_PANDAS:
+            self._trace.refuse(f"{self._label} takes no new column in place; return the values")
+        given = value if isinstance(value, str) else call(self._trace, "._column", [value], {})
+        is_text = isinstance(meaning_of(given), Opaque) and not isinstance(value, Traced)
+        self._columns[key] = value if is_text or isinstance(value, str) else self._assigned(given)
+        self._is_changed = True
+        self._labels = self._labels[0], alignment.Axis(Named(tuple(self._names())), 1)
+        self._note_dtypes()
 
-    def _labelled(self, made: Any) -> Any:
-        made._label = self._label
-        return made
+    def _assigned(self, value: Any) -> Any:
+        value = value._settled() if isinstance(value, Total) else value
+        meaning, own = meaning_of(value), values_of(value)
+        is_plain = value._label in ("", Label.SERIES) and valid_of(value) is None
+        if not is_plain or rank_of(own) > 1 or (meaning and not hasattr(meaning, "dtype")):
+            self._trace.refuse(
+                "only a plain array, a number or a Series of NumPy's dtypes is assigned to a "
+                "frame; return the values, and assign them after the call"
+            )
+        alignment.meet([value, self], from_left=True)
+        rows = np.broadcast_to(array(own), (self._length(),))
+        return labelled(carrying(rows, None, meaning), Label.SERIES, self._labels[:1])
 
     def _refuse(self, what: str) -> Any:
         self._trace.refuse(
@@ -131,7 +231,7 @@ class Table(Composite):
         )
 
     def _length(self) -> Any:
-        return np.shape(self._first())[0]
+        return np.shape(values_of(self._first()))[0]
 
     def _first(self) -> Any:
         known = (key for key in self._columns if key is not WHOLE_TABLE)
@@ -155,13 +255,15 @@ class Table(Composite):
             return *np.shape(self._first()), *columns
         if name == "ndim":
             return 2 if self._template.dtype is None else np.ndim(self._first())
-        if name.startswith("_") or name in ("dtype", "astype", "values", "to_numpy"):
+        if name.startswith("_"):
             return super().__getattr__(name)
         if name in ("columns", "column_names"):
             return self._names()
-        if name == "filter" and self._label != "pandas":
-            return self.__getitem__
-        return self._column(name) if name in self._names() else self._refuse(f".{name}")
+        if name == "filter" and self._label not in _OF_PANDAS:
+            return self._filter
+        if name in self._names() and not hasattr(self._template.kind, name):
+            return self._column(name)
+        return super().__getattr__(name) if self._label else self._refuse(f".{name}")
 
     def _as_text(self, write: Callable[[Any], str]) -> str:
         return f"<traced table of {self._names()}>"

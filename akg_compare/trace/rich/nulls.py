@@ -9,6 +9,7 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.ir.operators import OPERATORS, SYNTAX_ONLY
+from akg_compare.ir.ops import Fault
 from akg_compare.trace.rich.value import (
     JOINING,
     MOVING,
@@ -22,7 +23,7 @@ from akg_compare.trace.rich.value import (
     valid_of,
     values_of,
 )
-from akg_compare.trace.spellings.common import cast, dtype_of, spread
+from akg_compare.trace.spellings.common import cast, dtype_of, failing, spread
 from akg_compare.trace.table import words
 from akg_compare.trace.values import Number, array, lift, operate
 
@@ -172,7 +173,9 @@ def _place(step: Step) -> Any:
     skips_nan = step.op.startswith("nan")
     best = getattr(np, step.op.replace("arg", ""))(x, axis=axis, keepdims=True)
     is_best = known(x) == best if skips_nan else (known(x) == best) | np.isnan(known(x))
-    return operate("first", is_best & x._valid, axis=axis, keepdims=step.option("keepdims", False))
+    over = {"axis": axis, "keepdims": step.option("keepdims", False)}
+    first = operate("first", is_best & x._valid, **over)
+    return failing(first, first < 0, Fault.EMPTY)
 
 
 def _looked_up(at: int, step: Step) -> Any:

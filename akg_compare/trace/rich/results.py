@@ -1,16 +1,30 @@
 """Puts a call's plain results together again as times, masked arrays or another library's rows."""
 
+import math
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from akg_compare.dispatch.function import Function, Results, Shapes
 from akg_compare.errors import DTypeError
 from akg_compare.interop.adapter import Place
+from akg_compare.interop.columns import frames, libraries
+from akg_compare.interop.columns.column import Meaning, Time, Unit
+from akg_compare.interop.columns.libraries import Label
 from akg_compare.interop.kinds import place_of
 from akg_compare.ir.nodes import Node
+from akg_compare.trace.rich.value import Rich, Total
+
+_HOLDING_ZONES = {Label.SERIES, Label.INDEX, Label.ARROW_BACKED, Label.POLARS}
+_HOLDING_ZONES |= {Label.ARROW, Label.ARROW_CHUNKS}
+# A total of nothing. For the other kinds of pandas it is NA.
+_NULLS: dict[str, Callable[[], Any]] = {
+    Label.POLARS: lambda: None,
+    **dict.fromkeys((Label.MASKED, Label.NO_MASK), lambda: np.ma.masked),
+    **dict.fromkeys((Label.SERIES, Label.INDEX, Label.XARRAY), lambda: math.nan),
+}
 
 
 class _Copy(Function):
@@ -24,8 +38,28 @@ class _Copy(Function):
 copy = _Copy().call
 
 
-def made(values: Any, is_null: Any, dtype: Any) -> Any:
-    """`is_null` and a time's `dtype` may be None."""
+class Kind(NamedTuple):
+    """What a result's numbers mean. With a label, it comes back as that library's own."""
+
+    meaning: Meaning = None
+    label: str = ""
+    is_python: bool = False
+
+
+def kind_of(value: Rich) -> Kind:
+    """A plain array could not hold a unit or a zone, and each library has its own null scalar."""
+    meaning, label = value._meaning, value._label
+    if isinstance(meaning, Unit):
+        return Kind(meaning, label) if label in (Label.PINT, Label.ASTROPY) else Kind()
+    is_zoned = isinstance(meaning, Time) and meaning.zone and label in _HOLDING_ZONES
+    if is_zoned or isinstance(value, Total) or label in (Label.DATETIME, Label.TIMESTAMP):
+        return Kind(meaning, label, getattr(value, "_is_python", False))
+    return Kind(meaning)
+
+
+def made(values: Any, is_null: Any = None, kind: Kind = Kind()) -> Any:  # noqa: B008
+    """Put a result's values, and its mask of nulls if it has one, together."""
+    dtype = kind.meaning.dtype if isinstance(kind.meaning, Time) else None
     if place_of(values) is Place.DASK:
         values = values if dtype is None else values.view(dtype)
         return (
@@ -39,6 +73,14 @@ def made(values: Any, is_null: Any, dtype: Any) -> Any:
             "traced, distributed or on a GPU; return a total, or fill nulls with x.filled(value)"
         )
     values = np.asarray(values) if dtype is None else np.asarray(values).view(dtype)
+    if kind.meaning and kind.label not in ("", Label.MASKED):
+        own = libraries.made(kind.label, values, is_null, kind.meaning)
+        # The index of a new Series would not be the caller's.
+        return own.array if frames.library_of(own) == "pandas" and values.ndim else own
+    if kind.label and is_null:
+        return _NULLS.get(kind.label, lambda: sys.modules["pandas"].NA)()
+    if kind.is_python:
+        return values.item()
     if is_null is None or not values.ndim:
         return np.ma.masked if is_null else values[()]
     return np.ma.MaskedArray(values, np.asarray(is_null), copy=False)

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.errors import TraceError
+from akg_compare.errors import DTypeError, TraceError
 from akg_compare.interop.columns import frames, reading
 from akg_compare.interop.columns.column import Column, Opaque, Time, Unit
+from akg_compare.interop.columns.libraries import Label, label_of
 from akg_compare.shapes.rules import normalise_axis
-from akg_compare.trace.rich import nulls, ticks, times, units
+from akg_compare.trace.rich import alignment, nulls, ticks, times, units
+from akg_compare.trace.rich.conversions import labelled
 from akg_compare.trace.rich.frames import Table, row_numbers
 from akg_compare.trace.rich.value import (
     JOINING,
@@ -19,43 +21,58 @@ from akg_compare.trace.rich.value import (
     SIZES,
     Rich,
     Step,
+    become,
     carrying,
     leaves,
     meaning_of,
     valid_of,
     values_of,
 )
-from akg_compare.trace.spellings.common import can_cast, cast, dtype_of, rank_of
+from akg_compare.trace.spellings.common import dtype_of, rank_of
 from akg_compare.trace.stand_ins import Items
 from akg_compare.trace.table import SPELLINGS, spelled
-from akg_compare.trace.values import Traced, array, plain
+from akg_compare.trace.tracing import trace
+from akg_compare.trace.values import MissingAttributeError, Traced, array, plain
 
 # These only pass their operands on to other rows.
-_PASSING = {"._attribute", "._again", "._ufunc_method", "._from_torch", "._rows", "._taken"}
+_PASSING = {"._attribute", "._again", "._ufunc_method", "._from_torch", "._rows", "._column"}
 _PASSING |= {".between", ".is_between", ".isin", ".is_in", ".isna", ".isnull", ".notna", ".notnull"}
 _PASSING |= {".fillna", ".fill_null", ".filled", ".mask", ".is_null", ".is_not_null", ".filter"}
 _NOT_WRITTEN = (
-    "an argument with nulls, times or units is never written, nor such a value that has or is a "
-    "view; write to a .copy(), or use np.where or x = x + y"
+    "a value with nulls is not written if it is an argument, or has or is a view; write "
+    "x = x + y for x += y, or start with x = x.copy()"
 )
+_CHANGES_KIND = "an in-place step gives what its target cannot hold; write it out, as in x = x - y"
 _SIMPLE = {type(None), str, slice, type, *dtypes.WEAK_TYPES}
 
 
 def as_rich(value: Any, depth: int = 3) -> Any:
     """Return an operand with each column that the function captured as a `Rich`."""
-    if isinstance(value, Items) and any(isinstance(each, Rich) for each in value):
+    if isinstance(value, Items) and any(isinstance(each, Rich) for each in value._items):
         return value._items
     if type(value) in _SIMPLE or isinstance(value, Traced):
         return value
     if depth and type(value) is dict:
         return {key: as_rich(each, depth - 1) for key, each in value.items()}
-    found = reading.read(value, "a captured array")
+    found, label = reading.read(value, "a captured array"), label_of(value)
     if isinstance(found, Column):
-        return Rich.of(found.form, found.joined().arrays(), value)
+        made = Rich.of(found.form, found.joined().arrays(), value)
+        return as_column(made, label, value)
+    if label:
+        is_whole = frames.is_frame(value) and label != Label.FRAME
+        return as_column(array(found), Label.OTHER if is_whole else label, value)
     if depth and type(value) in (list, tuple) and not set(map(type, value)) <= _SIMPLE:
         items = [as_rich(each, depth - 1) for each in value]
         return type(value)(items)
     return value
+
+
+def as_column(value: Any, label: str, source: Any) -> Any:
+    """Return an argument, by name, or a captured column with its library's label."""
+    if not label:
+        return value
+    label = Label.OTHER if value._library == "foreign" else label
+    return labelled(value, label, alignment.axes(source, label, rank_of(values_of(value))), True)
 
 
 def _stacked(value: Any) -> Any:
@@ -67,6 +84,9 @@ def _stacked(value: Any) -> Any:
 def _apply(name: str, arguments: Sequence[Any], keywords: Any) -> Any:
     arguments = [*map(as_rich, arguments)]
     keywords = {key: as_rich(each) for key, each in keywords.items()}
+    is_of_times = name == "._attribute" and trace().depth == 1 and _is_time(arguments[0])
+    if is_of_times and valid_of(arguments[0]) is None and not hasattr(np.ndarray, arguments[1]):
+        raise MissingAttributeError(f"NumPy's times have no attribute {arguments[1]!r}")
     if name in _PASSING:
         if SPELLINGS[name].group and name != ".filter":
             arguments[0] = _numbers(arguments[0], name[1:])
@@ -163,34 +183,31 @@ def _dtype(step: Step) -> Any:
     )
 
 
-def _become(target: Rich, result: Any) -> Rich:
-    target._values, target._valid, target._meaning = (
-        values_of(result),
-        valid_of(result),
-        meaning_of(result),
-    )
-    target._truths = getattr(result, "_truths", None)
-    return target
-
-
 def _augmented(step: Step) -> Any:
-    """Other names of a value that the function made see the step. An argument is never written."""
+    """Times are written in place. Nulls only reach a value that the function made."""
     name, target, other = step.given
     result = Step("._operator", name, {0: target, 1: other}, {}).run()
+    if not rank_of(values_of(target)):
+        return result
+    if not isinstance(target, Rich) and (valid_of(result) is not None or _is_time(result)):
+        other._refuse("an in-place step on a plain array")
     if not isinstance(target, Rich):
-        if valid_of(result) is None and not isinstance(meaning_of(result), Time):
-            return step.each(values_of).run()
-        if target.ndim and getattr(getattr(target, "_storage", None), "position", None) is not None:
-            other._refuse("an in-place step on a plain argument")
-        return result
-    given, own = (dtype_of(values_of(each)) for each in (result, target))
-    if target._source or not (target.ndim == np.ndim(result) > 0 and can_cast(given, own)):
-        return result
+        return step.each(values_of).run()
+    if _is_time(target) != _is_time(result) or result.ndim > target.ndim:
+        raise DTypeError(_CHANGES_KIND)
+    if not np.can_cast(result.dtype, target.dtype, "same_kind"):
+        raise DTypeError(_CHANGES_KIND)
+    result = result if result.dtype == target.dtype else result.astype(target.dtype)
+    if _is_time(target) and target._valid is None and result._valid is None:
+        target._values[...] = result._values
+        return target
     if target._is_shared:
         raise TraceError(_NOT_WRITTEN)
-    if given != own:
-        result = carrying(cast(values_of(result), own), valid_of(result), meaning_of(result))
-    return _become(target, result)
+    return become(target, result)
+
+
+def _is_time(value: Any) -> bool:
+    return isinstance(meaning_of(value), Time)
 
 
 def _set_item(step: Step) -> None:
@@ -200,19 +217,20 @@ def _set_item(step: Step) -> None:
         if valid_of(value) is not None or isinstance(meaning_of(value), Time | Opaque):
             value._refuse("an assignment to a plain array")
         return SPELLINGS["._set_item"].rule(x, key, values_of(value))
-    if x._is_shared:
+    has_nulls = x._valid is not None or valid_of(value) is not None
+    if x._is_shared and (has_nulls or not _is_time(x)):
         raise TraceError(_NOT_WRITTEN)
-    own, valid = x._values.copy(), nulls.validity(x).copy()
-    if isinstance(x._meaning, Time):
+    own, valid = x._values.copy() if has_nulls else x._values, nulls.validity(x).copy()
+    if _is_time(x):
         times.aligned(nulls.known(x), given := times.as_time(nulls.known(value), x._meaning))
         own[key] = ticks.converted(given._values, given._meaning.dtype, x._meaning.dtype)
     else:
         if meanings := [each for each in map(meaning_of, (x, value)) if each]:
             units.require_alike("an assignment", meanings)
         own[key] = values_of(value)
-    valid[key] = True if valid_of(value) is None else value._valid
-    has_nulls = x._valid is not None or valid_of(value) is not None
-    _become(x, carrying(own, valid if has_nulls else None, x._meaning))
+    if has_nulls:
+        valid[key] = True if valid_of(value) is None else value._valid
+        become(x, Rich(own, valid, x._meaning))
     return None
 
 
@@ -271,13 +289,13 @@ _columns(".between .is_between")(lambda x, left, right: (x >= left) & (x <= righ
 _columns(".notna .notnull")(lambda x: ~_is_missing(x))
 _columns(".fillna")(lambda x, value: np.where(_is_missing(x), value, nulls.known(x)))
 _columns(".magnitude .value", True)(array)
-spelled("", "._taken")(lambda x: x if isinstance(x, Traced) else array(x))
+spelled("", "._column")(lambda x: x if isinstance(x, Traced) else array(x))
 spelled("Tests", "np.isnat")(lambda x: np.isnan(x))
 
 
 @_columns(".isin .is_in")
 def _isin(x: Any, values: Any) -> Any:
-    """In these libraries NaN is found among NaN, and in pandas a null is in no set."""
+    """As in Arrow, NaN is found among NaN."""
     values = as_rich(list(values) if isinstance(values, set | frozenset) else values)
     values = _stacked(values)
     values = values if isinstance(values, Traced) else array(values)
@@ -286,4 +304,12 @@ def _isin(x: Any, values: Any) -> Any:
         found = found | (
             np.isnan(nulls.known(x)) & np.isnan(nulls.filled(values)).any() & nulls.validity(x)
         )
-    return nulls.as_mask(found) if x._label == "pandas" else found
+    return found
+
+
+_columns(".values", True)(array)
+
+
+@_columns(".to_numpy")
+def _to_numpy(x: Traced, dtype: Any = None, copy: Any = False) -> Any:
+    return x.astype(dtype or x.dtype, copy=copy) if rank_of(x) else x

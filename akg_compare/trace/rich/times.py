@@ -91,7 +91,7 @@ def common(values: Any, is_mixed: bool = False) -> Time:
         dtype = functools.reduce(np.promote_types, (each.dtype for each in meanings))
     except (TypeError, OverflowError):
         raise DTypeError(f"{named} have no common unit; convert one with .astype") from None
-    return Time(dtype, any(each.is_zoned for each in dates))
+    return Time(dtype, next((each.zone for each in dates if each.zone), None))
 
 
 def ticks_in(value: Any, unit: Time) -> Any:
@@ -111,6 +111,9 @@ def _duration(unit: Time) -> Time:
 
 def _compare(step: Step) -> Any:
     """A time past the finer unit's range, which NumPy would wrap, still compares rightly."""
+    is_text = any(isinstance(each, str) for each in step.given)
+    if is_text and step.name != "._apply" and step.op in ("equal", "not_equal"):
+        raise DTypeError("NumPy finds no date equal to a string; write np.datetime64('2024-01-31')")
     one, other = times = _times(step.given[:2])
     unit, test = common(times), functools.partial(operate, step.op)
     pairs = (ticks.scaled(each._values, each._meaning.dtype, unit.dtype) for each in times)
@@ -200,7 +203,7 @@ def _clip(step: Step) -> Any:
         if step.operands[key] is not None:
             is_low = key in (1, "low", "a_min", "min", "lower")
             result = (np.maximum if is_low else np.minimum)(result, step.operands[key])
-    return result
+    return result.copy()
 
 
 def _chosen(step: Step) -> Any:
@@ -279,10 +282,11 @@ def _astype(step: Step) -> Any:
         x = np.where(np.isnan(x), NOT_A_TIME, cast(x, "int64")) if "float" in dtype_of(x) else x
         return Rich(cast(x, "int64"), None, Time(dtype))
     if np.datetime_data(dtype)[0] == "generic" and dtype.kind == own.dtype.kind:
-        return Rich(x._values, None, own)
+        return Rich(x._values.copy(), None, own)
     is_same = step.op == "view" or dtype.kind != own.dtype.kind
     values = x._values if is_same else ticks.converted(x._values, own.dtype, dtype)
-    return Rich(values, None, Time(dtype, own.is_zoned and dtype.kind == "M"))
+    values = values if step.op == "view" else values.copy()
+    return Rich(values, None, Time(dtype, own.zone if dtype.kind == "M" else None))
 
 
 RULES: dict[str, Callable[[Step], Any]] = {

@@ -15,13 +15,14 @@ from akg_compare.trace.rich.value import (
     MOVING,
     Step,
     carrying,
+    decline,
     leaves,
     meaning_of,
     values_of,
 )
 from akg_compare.trace.spellings.common import dtype_of
 from akg_compare.trace.table import words
-from akg_compare.trace.values import Traced, plain
+from akg_compare.trace.values import Traced, is_python, plain
 
 # The operands of these must agree, and the result has their unit.
 _KEEPING = (
@@ -42,8 +43,7 @@ _MADE: dict[str, Callable[..., Any]] = {
     "sqrt": lambda unit: unit**0.5,
     "reciprocal": lambda unit: unit**-1,
 }
-
-
+_MEETING = COMPARING | words("add subtract maximum minimum clip where")
 _KEEPING |= {"average", "nancumsum", "gradient", "fix", "insert", "delete", "tril", "triu"}
 
 
@@ -77,6 +77,42 @@ def _converted(step: Step) -> Any:
         if not zero.at(()):
             return carrying(x._values * one.at(()), None, one.meaning)
     raise TraceError(f"{x._meaning.text} to {wanted} is no product; convert it before the call")
+
+
+def require_quantities(step: str, operands: list[Any]) -> None:
+    """A plain number has no unit, and so meets only a quantity that has none, or is zero."""
+    units = [meaning_of(each) for each in operands if _is_quantity(each)]
+    if units:
+        require_alike(step, units)
+    for each in operands if units and units[0].own != units[0].own ** 0 else ():
+        if not (each is None or _is_quantity(each) or (is_python(each) and plain(each) == 0)):
+            raise UnitError(
+                f"{units[0].text} and a plain number meet in {step}; give the number a unit, or "
+                "take the quantity's .magnitude or .value"
+            )
+
+
+def _is_quantity(value: Any) -> bool:
+    return isinstance(meaning_of(value), Unit) and bool(value._label)
+
+
+def as_the_library_reads(step: Step) -> Step:
+    """Check the units of a step on quantities. What an `ac` function gave has none."""
+    step = step.each(lambda each: each if _is_quantity(each) else values_of(each))
+    if step.op in _MEETING:
+        is_keyword = ("min", "max", "a_min", "a_max").__contains__
+        met = (n for key, n in step.operands.items() if isinstance(key, int) or is_keyword(key))
+        require_quantities(step.op, [*met][step.op == "where" :])
+    elif step.op not in _MADE and any(map(_is_quantity, step.given[1:])):
+        decline()
+    elif step.operands.keys() & {"initial", "where", "weights", "prepend", "append", "dtype"}:
+        decline("with these keywords")
+    is_pinned = step.op in (*_MEETING, "power")
+    return step.each(lambda n: plain(n) if is_pinned and _is_given_number(n) else n)
+
+
+def _is_given_number(value: Any) -> bool:
+    return isinstance(value, Traced) and not meaning_of(value) and is_python(value)
 
 
 def apply(step: Step) -> Any:

@@ -9,12 +9,14 @@ import numpy as np
 
 from akg_compare.errors import DTypeError
 from akg_compare.interop.columns.column import Form, Meaning, Nulls, Opaque, Time, Unit
+from akg_compare.interop.columns.libraries import Label
 from akg_compare.ir import lookups
 from akg_compare.ir.nodes import Node
-from akg_compare.trace.spellings.common import cast
+from akg_compare.ir.ops import Fault
+from akg_compare.trace.spellings.common import cast, dtype_of, failing
 from akg_compare.trace.table import words
 from akg_compare.trace.tracing import trace
-from akg_compare.trace.values import Composite, array, fresh, has_traced, lift, run
+from akg_compare.trace.values import Composite, Number, array, fresh, has_traced, lift, run
 
 
 class Rich(Composite):
@@ -44,7 +46,7 @@ class Rich(Composite):
             valid = fresh(lookups.bits(*map(lift, (*bitmaps[:2], values))))
         if form.is_packed:
             values = fresh(lookups.bits(*map(lift, (*bitmaps[-2:], values))))
-        if isinstance(form.meaning, Time) and values.dtype != "int64":
+        if isinstance(form.meaning, Time) and dtype_of(values) != "int64":
             values = cast(values, "int64")
         made = cls(values, valid, form.meaning)
         made._is_shared, made._source = True, (source, None)
@@ -53,7 +55,8 @@ class Rich(Composite):
     @property
     def _mask(self) -> Any:
         """The functions of `np.ma` look for this."""
-        return np.ma.nomask if self._valid is None else self._call(".mask", self)
+        is_read = self._valid is not None and self._label in ("", Label.MASKED, Label.OURS)
+        return self._call("._attribute", self, "mask") if is_read else np.ma.nomask
 
     @property
     def _node(self) -> Node:
@@ -98,8 +101,49 @@ class Rich(Composite):
         return f"<traced {self._meaning or self._values.dtype} of rank {self._values.ndim}{nulls}>"
 
 
+class Total(Rich):
+    """A scalar that a library's column gave, and that may be its null: None, NA or masked."""
+
+    __slots__ = ("_is_python", "_plain_label")
+    _is_python: bool
+    # The label of a time once it is known not to be null.
+    _plain_label: str
+
+    def _settled(self) -> Any:
+        """Return it as a scalar of its library. The call then raises if it is null."""
+        own = self._values
+        own = own if self._valid is None else failing(own, ~self._valid, Fault.EMPTY)
+        if self._meaning:
+            time = Rich(own, None, self._meaning)
+            time._label = self._plain_label
+            return time
+        if self._is_python and dtype_of(own) == "uint64":
+            own = failing(cast(own, "int64"), own >= 2**63, Fault.SCALAR_OVERFLOW)
+        return Number(lift(own)) if self._is_python else own
+
+    @property
+    def _node(self) -> Node:
+        return lift(self._settled())
+
+
+class NotImitatedError(Exception):
+    """A library's step has no rule for these operands. Its text completes "is not traced"."""
+
+
+def decline(cause: str = "for these operands") -> NoReturn:
+    raise NotImitatedError(cause)
+
+
+def become(target: Rich, result: Any) -> Rich:
+    """Give a value new contents, which all its names then see."""
+    target._values, target._valid = values_of(result), valid_of(result)
+    target._meaning, target._truths = meaning_of(result), getattr(result, "_truths", None)
+    target._source = None
+    return target
+
+
 def carrying(values: Any, valid: Any = None, meaning: Meaning = None) -> Any:
-    return values if valid is None and meaning is None else Rich(values, valid, meaning)
+    return values if valid is None and not meaning else Rich(values, valid, meaning)
 
 
 def meaning_of(value: Any) -> Any:
@@ -170,11 +214,15 @@ class Step(NamedTuple):
             operands=self.operands | dict(zip(self.operands, first, strict=False)) | named
         )
 
+    def split(self) -> tuple[list[Any], dict[str, Any]]:
+        """Return the operands that are given by position, and those by keyword."""
+        named = {key: each for key, each in self.operands.items() if isinstance(key, str)}
+        return [each for key, each in self.operands.items() if key not in named], named
+
     def run(self, run: Callable[..., Any] = run) -> Any:
         if self.name == "._apply":
             return run(self.name, (self.op, self.operands), self.options)
-        arguments = [each for key, each in self.operands.items() if isinstance(key, int)]
-        named = {key: each for key, each in self.operands.items() if isinstance(key, str)}
+        arguments, named = self.split()
         return run(self.name, [self.op] * (self.name == "._operator") + arguments, named)
 
     def refuse(self) -> NoReturn:

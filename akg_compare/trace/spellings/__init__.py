@@ -3,4 +3,4 @@
 # isort: off
 from akg_compare.trace.spellings import ufuncs, elementwise, reductions, binning, dry_run  # noqa: F401
 from akg_compare.trace.spellings import views, indexing, joining, creation, ordered  # noqa: F401
-from akg_compare.trace.spellings import syntax, attributes, tensors, labels, advice  # noqa: F401
+from akg_compare.trace.spellings import syntax, attributes, tensors, advice  # noqa: F401
