@@ -9,6 +9,7 @@ from packaging.version import Version
 
 import akg_compare as ac
 from akg_compare import versions
+from akg_compare.trace import bytecode
 from tests.processes import run_python
 from tools.requirements import declared, requirements
 
@@ -135,3 +136,15 @@ def test_an_old_torch_makes_plain_calls_and_is_refused_where_it_traces():
     """
     needs = [f"torch {each} or later, and this is 2.6.0" for each in ("2.8", *["2.12"] * 4)]
     assert run_python(code).splitlines() == ["[True, False] [True, False]", *needs]
+
+
+def test_the_bytecode_of_each_python_reads_alike():
+    from contextlib import suppress
+
+    def guarded(x):
+        with suppress(ValueError):
+            return x
+
+    assert bytecode.read(guarded.__code__).traits == {"handles"}
+    assert not bytecode.read((lambda xs: all(x > 0 for x in xs)).__code__).traits
+    assert bytecode.read((lambda x, y: x is y).__code__).traits == {"compares"}

@@ -12,6 +12,8 @@ from akg_compare.trace.table import words
 
 LIBRARIES = {"numpy", "torch", "jax", "akg_compare", "ml_dtypes", "tvm", *sys.stdlib_module_names}
 LIBRARIES |= {"pandas", "polars", "pyarrow", "xarray", "pint", "astropy"}
+# Python 3.14 lists the last among the steps on local variables.
+_NAMING_STEPS = {*dis.hasname, *dis.hasfree, dis.opmap["LOAD_DEREF"]}
 _WRITING_STEPS = words("""STORE_ATTR STORE_SUBSCR STORE_SLICE STORE_GLOBAL STORE_DEREF DELETE_ATTR
     DELETE_SUBSCR DELETE_GLOBAL DELETE_DEREF""")
 _WRITING_NAMES = words("""append appendleft extend insert pop popleft popitem remove discard clear
@@ -50,8 +52,10 @@ def is_set(cell: CellType) -> bool:
 @functools.lru_cache(maxsize=1024)
 def read(code: CodeType) -> Code:
     own = [*dis.get_instructions(code)]
-    steps = {(n.opname, n.argval) for n in own if n.opcode in (*dis.hasname, *dis.hasfree)}
+    steps = {(n.opname, n.argval) for n in own if n.opcode in _NAMING_STEPS}
     tests = [own[max(at - 2, 0) : at] for at, step in enumerate(own) if step.opname == "IS_OP"]
+    # Python 3.14 itself asks whether the `all` of `all(x for ...)` is the built-in one.
+    tests = [n for n in tests if [each.opname for each in n] != ["COPY", "LOAD_COMMON_CONSTANT"]]
     names = {name for _, name in steps}
     # Keywords and the names of columns are constants.
     constants = (n for each in code.co_consts for n in (each if type(each) is tuple else [each]))
