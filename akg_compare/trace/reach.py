@@ -23,6 +23,10 @@ _QUIET = words("""akg_compare astropy builtins collections contextlib dataclasse
 _EFFECTS = words("""print input open next exec eval breakpoint random seed manual_seed rand randn
     randint randperm rand_like randn_like bernoulli normal multinomial dropout save savez savetxt
     Generator RandomState""")
+# Python, or torch, calls these with no name in the code.
+_CALLED = words("""__call__ __getattr__ __setattr__ __getitem__ __setitem__ __enter__ __exit__
+    __iter__ __next__ __iadd__ forward""")
+_MAKING = words("__new__ __init__ __post_init__")
 _SCALARS = {type(None), bool, int, float, complex, str, bytes}
 
 
@@ -68,7 +72,10 @@ class Reach:
             return () if set(map(type, items)) <= _SCALARS else [*items]
         self.effect = self.effect or _effect_of(value)
         # Such as the list of a captured `log.append`, or the function that `fuse` wraps.
-        return [_static(value, "__wrapped__"), value.__self__ if inspect.isbuiltin(value) else None]
+        return [
+            getattr(value, "__dict__", {}).get("__wrapped__"),
+            value.__self__ if inspect.isbuiltin(value) else None,
+        ]
 
     def _read_by(self, function: Any) -> list[Any]:
         steps, identities, traits = bytecode.read(function.__code__)
@@ -88,34 +95,24 @@ class Reach:
         return [*found, function.__defaults__, function.__kwdefaults__]
 
     def _attributes(self, holder: Any) -> Iterator[Any]:
-        kind = holder if isinstance(holder, type) else type(holder)
-        is_users = bytecode.package_of(kind) not in bytecode.LIBRARIES
-        if isinstance(holder, CONTAINERS) and not is_users:
+        if isinstance(holder, ModuleType):
+            # NumPy imports this one when it is first named.
+            yield getattr(holder, "random", None) if "random" in self.names else None
+            yield from map(vars(holder).get, self.names)
             return
-        # Python calls these with no name in the code.
-        called = (
-            {n for base in kind.__mro__ for n in vars(base) if n[:2] == "__"} if is_users else ()
+        kind, own = (
+            holder if isinstance(holder, type) else type(holder),
+            getattr(holder, "__dict__", {}),
         )
-        own = getattr(holder, "__dict__", {})
-        # A torch module keeps these in dicts of their own, and calls `forward`.
-        stores = [own[n] for n in ("_parameters", "_buffers", "_modules") if n in own]
-        for name in self.names.union(called, ["forward"]):
-            found = _static(holder, name)
-            if name in called:
-                yield found if bytecode.is_users(found) else None
-            elif isinstance(holder, ModuleType):
-                yield getattr(holder, name, None) if name == "random" else found
-            elif is_users or name in own:
-                yield from (found, *(store.get(name) for store in stores))
-
-
-def _static(holder: Any, name: str) -> Any:
-    """Return an attribute without running a property."""
-    if isinstance(holder, ModuleType):
-        return vars(holder).get(name)
-    found = inspect.getattr_static(holder, name, None)
-    is_slot = isinstance(found, MemberDescriptorType) and not isinstance(holder, type)
-    return getattr(holder, name, None) if is_slot else found
+        # A torch module keeps these in dicts of their own.
+        for store in (own, *(own[n] for n in ("_parameters", "_buffers", "_modules") if n in own)):
+            yield from map(store.get, self.names)
+        for base in (n for n in kind.__mro__ if bytecode.package_of(n) not in bytecode.LIBRARIES):
+            for name, found in vars(base).items():
+                is_called = name in _CALLED or (holder is kind and name in _MAKING)
+                if name in self.names or is_called:
+                    is_slot = isinstance(found, MemberDescriptorType) and holder is not kind
+                    yield getattr(holder, name, None) if is_slot else found
 
 
 def is_array(value: Any) -> bool:
