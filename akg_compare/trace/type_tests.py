@@ -18,6 +18,7 @@ from akg_compare.trace.tracing import trace
 from akg_compare.trace.values import Traced, is_python, plain
 
 NAMES = frozenset({"isinstance", "isscalar", "iterable", "hasattr", "getattr", "type", "is_tensor"})
+NAMES |= {"isMaskedArray", "isMA"}
 _MAKERS: dict[str, Callable[[Any], Any]] = {
     "torch": lambda zero: sys.modules["torch"].zeros(zero.shape),
     "jax": lambda zero: sys.modules["jax"].numpy.zeros(zero.shape),
@@ -64,7 +65,9 @@ def _attribute(value: Any, name: str, *default: Any) -> Any:
 
 def stand_in(function: Any) -> Callable[..., Any] | None:
     is_tensor = getattr(sys.modules.get("torch"), "is_tensor", isinstance)
-    is_test = any(function is n for n in (isinstance, hasattr, np.isscalar, np.iterable, is_tensor))
+    is_masked = getattr(sys.modules.get("numpy.ma"), "isMaskedArray", isinstance)
+    tests = isinstance, hasattr, np.isscalar, np.iterable, is_tensor, is_masked
+    is_test = any(function is each for each in tests)
     return (
         functools.partial(answer, function)
         if is_test

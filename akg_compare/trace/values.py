@@ -341,6 +341,8 @@ def call(own: Trace, name: str, arguments: Sequence[Any], keywords: Mapping[str,
         except TypeError as error:
             taken = ", ".join(signature.parameters)
             raise TraceError(f"{name} is traced with ({taken}), but {error}; use those") from None
+        if isinstance(out, Composite) or (out is not None and reading.may_be_rich(out)):
+            raise TraceError("out= is traced for a plain array only; assign the result to a name")
         result = (SPELLINGS["._step"].rule if own.depth == 1 else run)(name, arguments, keywords)
         if own.depth == 1:
             result = SPELLINGS["._dry_run"].rule(name, arguments, given, result)

@@ -320,6 +320,9 @@ def faults(case, forms, seeds):
             elif seed % 5 > 2 and re.search(r"[-+*/%<>=] \w\.m..n?\(\)", form):
                 # A total of nothing raises once an element meets it, and here none may.
                 is_fault = False
+            elif seed % 5 == 4 and case.library == "frame" and form.startswith("x["):
+                # NumPy takes an empty mask that is no array of its own for indices.
+                is_fault = False
             elif isinstance(expected, BaseException):
                 is_fault = not _is_extension(case, form, expected)
             else:
@@ -335,7 +338,9 @@ def _is_extension(case, form, error):
     if case.library in ("arrow", "chunks"):
         return isinstance(error, TypeError | AttributeError | NotImplementedError | IndexError)
     if case.library == "polars":
-        return "boolean mask" in str(error) or isinstance(error, IndexError)
+        # Python hands a traced `x < a` over as `a > x`, which Polars takes.
+        is_swapped = "No loop" in str(error) and re.fullmatch(r"[xg] [<>=!]+ a", form)
+        return is_swapped or "boolean mask" in str(error) or isinstance(error, IndexError)
     if case.library == "xarray":
         return "NoneType" in str(error)
     return case.library == "numpy" and isinstance(error, TypeError)

@@ -90,6 +90,7 @@ def test_a_frame_with_text_and_nulls(kind):
         "day": pd.to_datetime(["2024"] * 3),
     }
     source = pd.DataFrame(columns)
+    source["m"] = 0
     frame = kind(source)
     for rows in (ac.fuse(lambda t: t[t["n"] > 1])(frame), ac.filter(frame, [False, False, True])):
         assert type(rows) is type(frame)
@@ -98,7 +99,7 @@ def test_a_frame_with_text_and_nulls(kind):
     with pytest.raises(AssertionError, match="at 1: 'b', expected 'x'"):
         ac.assert_close(frame, kind(source.assign(name=["a", "x", None])))
     with pytest.raises(AssertionError, match=r"\['day'\]: only in actual"):
-        ac.assert_close(frame, kind(source[["name", "n"]]))
+        ac.assert_close(frame, kind(source[["name", "n", "m"]]))
 
 
 @pytest.mark.parametrize("kind", [pd.Series, pl.Series, xr.DataArray])

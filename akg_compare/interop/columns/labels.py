@@ -62,7 +62,9 @@ class Meeting(NamedTuple):
     def check(self, arguments: Mapping[str, Any]) -> None:
         names = [n if isinstance(n, str) else "a captured column" for n, _ in self[:2]]
         values = [arguments[n] if isinstance(n, str) else n for n, _ in self[:2]]
-        left, right = axes_of(values[0])[self.one[1]], axes_of(values[1])[self.other[1]]
+        if not all(axes := [*map(axes_of, values)]):
+            return
+        left, right = axes[0][self.one[1]], axes[1][self.other[1]]
         _check_axes(names, library_of(values[0]), left, right, self.is_strict)
 
 

@@ -29,6 +29,7 @@ class Label(enum.StrEnum):
     MASKED = "a masked array"
     NO_MASK = "a masked array with no mask"
     PINT = "a pint quantity"
+    PINT_NUMBER = "a pint quantity of a Python number"
     ASTROPY = "an astropy quantity"
     ARROW = "an Arrow array"
     ARROW_CHUNKS = "an Arrow chunked array"
@@ -40,6 +41,9 @@ class Label(enum.StrEnum):
     DATETIME = "a Python date, time or duration"
     TIMESTAMP = "a pandas time or duration"
     OTHER = "this kind of column"
+
+
+QUANTITIES = (Label.PINT, Label.PINT_NUMBER, Label.ASTROPY)
 
 
 def label_of(value: Any) -> str:
@@ -58,7 +62,7 @@ def _of_series(value: Any) -> str:
 
 
 def _is_numpys(dtype: Any) -> bool:
-    return isinstance(dtype, np.dtype) or hasattr(dtype, "tz")
+    return not dtype.hasobject if isinstance(dtype, np.dtype) else hasattr(dtype, "tz")
 
 
 def _of_frame(value: Any) -> str:
@@ -73,9 +77,17 @@ def _of_masked(value: Any) -> str:
     return Label.NO_MASK if np.ma.getmask(value) is np.ma.nomask else Label.MASKED
 
 
+def _of_pint(value: Any) -> str:
+    if type(value.magnitude) in (int, float):
+        return Label.PINT_NUMBER
+    is_plain = type(value.magnitude) is np.ndarray or isinstance(value.magnitude, np.generic)
+    return Label.PINT if is_plain else Label.OTHER
+
+
 def _of_xarray(value: Any) -> str:
-    is_plain = not any(hasattr(value.variable.data, name) for name in ("magnitude", "unit"))
-    return Label.XARRAY if is_plain and not hasattr(value.dtype, "tz") else Label.OTHER
+    has_unit = any(hasattr(value.variable.data, name) for name in ("magnitude", "unit"))
+    is_plain = isinstance(value.dtype, np.dtype) and not (value.dtype.hasobject or has_unit)
+    return Label.XARRAY if is_plain else Label.OTHER
 
 
 # By a class's library and name. The nearest of an operand's classes that is here decides.
@@ -91,7 +103,7 @@ _ROWS: dict[tuple[str, str], str | Callable[[Any], str]] = {
     ("xarray", "DataArray"): _of_xarray,
     ("xarray", "Variable"): Label.OTHER,
     ("numpy", "MaskedArray"): _of_masked,
-    ("pint", "PlainQuantity"): lambda n: Label.OTHER if hasattr(n.m, "mask") else Label.PINT,
+    ("pint", "PlainQuantity"): _of_pint,
     ("astropy", "Quantity"): Label.ASTROPY,
     **{
         ("astropy", kind): Label.OTHER
@@ -114,7 +126,9 @@ def made(label: str, values: Any, is_null: Any = None, meaning: Any = None) -> A
     """Return a library's own column of a NumPy array, or its scalar if that has no axes."""
     if isinstance(meaning, Unit):
         if frames.library_of(meaning.own) == "pint":
-            return meaning.own._REGISTRY.Quantity(values[()], meaning.own)
+            return meaning.own._REGISTRY.Quantity(
+                values.item() if label == Label.PINT_NUMBER else values[()], meaning.own
+            )
         return sys.modules["astropy.units"].Quantity(values, meaning.own, values.dtype, None)
     if label == Label.XARRAY:
         return sys.modules["xarray"].DataArray(values)

@@ -115,7 +115,7 @@ def _times(objects: Any) -> Any:
         raise DTypeError("a list has times of several kinds; make all zoned, naive or durations")
     array = np.array([n.chunks[0].values.view(n.meaning.dtype) for n in each])
     zone = next((n.meaning.zone for n in each if n.meaning.zone), None)
-    return Column(_array(array.reshape(objects.shape)).chunks, Time(array.dtype, zone))
+    return Column(_array(_read_only(array.reshape(objects.shape))).chunks, Time(array.dtype, zone))
 
 
 def _with_nulls(data: Any, is_null: Any, name: str) -> Any:

@@ -12,7 +12,7 @@ from akg_compare.ir.selections import are_same
 from akg_compare.trace.tracing import trace
 
 _ALIGNING = {Label.SERIES, Label.NULLABLE, Label.ARROW_BACKED, Label.XARRAY}
-_ALIGNING |= {Label.FRAME, Label.MIXED_FRAME, Label.POLARS_FRAME, Label.ARROW_TABLE}
+_ALIGNING |= {Label.FRAME, Label.MIXED_FRAME, Label.POLARS_FRAME, Label.ARROW_TABLE, Label.OTHER}
 
 
 class Axis(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 from akg_compare.errors import DTypeError, LabelError, TraceError, UnitError
 from akg_compare.interop.columns import frames
 from akg_compare.interop.columns.column import Opaque, Time, Unit
-from akg_compare.interop.columns.libraries import Label, label_of
+from akg_compare.interop.columns.libraries import QUANTITIES, Label, label_of
 from akg_compare.trace.rich import alignment, conversions, models, units, writes
 from akg_compare.trace.rich.conversions import MASKED, WITH_NA, as_key, as_numpy, bare, labelled
 from akg_compare.trace.rich.frames import Table
@@ -355,7 +355,7 @@ def _on_models(key: str, step: Step) -> Any:
 
 
 def _computed(key: str, label: str, rule: Callable[..., Any] | Way, step: Step) -> Any:
-    is_quantity = label in (Label.PINT, Label.ASTROPY)
+    is_quantity = label in QUANTITIES
     axes = alignment.meet(step.given[:1] if step.op in _NOT_MEETING else step.given)
     if is_quantity:
         step = units.as_the_library_reads(step)
@@ -378,7 +378,7 @@ def _computed(key: str, label: str, rule: Callable[..., Any] | Way, step: Step) 
     if isinstance(rule, Way):
         if is_quantity and key != ".to" and not models.is_plain_step(key, step, model):
             raise NotImitatedError("where it converts units")
-        result = step.each(bare if key == ".to" else values_of).run()
+        result = step.each(bare if key == ".to" else conversions.numbers).run()
     else:
         result = _applied(rule, How(step.op, dtype, meaning, model), step.each(bare))
     own, is_scalar = meaning_of(result), not rank_of(values_of(result))

@@ -22,7 +22,7 @@ from akg_compare.trace.rich.value import (
 )
 from akg_compare.trace.spellings.common import cast, dtype_of, rank_of
 from akg_compare.trace.tracing import trace
-from akg_compare.trace.values import Traced, fresh, lift, run
+from akg_compare.trace.values import Number, Traced, fresh, lift, run
 
 MASKED = (Label.MASKED, Label.NO_MASK)
 WITH_NA = (Label.NULLABLE, Label.NULLABLE_ARRAY, Label.ARROW_BACKED)
@@ -48,6 +48,12 @@ def bare(value: Any) -> Any:
     made = labelled(value, "", is_view=True)
     made._is_shared = value._is_shared
     return made
+
+
+def numbers(value: Any) -> Any:
+    """Return an operand's values alone."""
+    is_python = getattr(value, "_label", "") == Label.PINT_NUMBER
+    return Number(lift(value._values)) if is_python else values_of(value)
 
 
 def as_masked(value: Rich) -> Any:
@@ -114,6 +120,8 @@ def unwrapped(key: str, step: Step) -> Any:
     x = step.given[0]
     if step.operands.keys() - {0, 1, "dtype", "copy", "zero_copy_only"}:
         decline("with these arguments")
+    if x._label == Label.PINT_NUMBER:
+        return numbers(x)
     model = models.tried(models.function_of(key), *models.of_step(step).split())
     if isinstance(model, Exception):
         raise DTypeError(f"{key[1:]} of {x._label} fails ({model}); fill its nulls first")

@@ -211,7 +211,6 @@ _POLARS = (
     | _rows(rules.polars_arithmetic, f"{_SUMS} {_DIVISIONS} {_SIGNS} .abs")
     | _rows(rules.power, "power")
     | _rows(rules.logic, _LOGIC)
-    | _rows(only("bif", rules.as_numpy_does), f"{_COMPARISONS} {_TESTS}", "n")
     | _rows(only("f", rules.as_numpy_does), f"{_SUMS} divide sqrt abs maximum minimum", "n")
     | _rows(only("f", rules.as_numpy_does), "square floor ceil trunc rint sign", "n")
     | _rows(Way.CONVERTS, "nansum nanmean nanstd nanvar", "n")
@@ -314,6 +313,7 @@ LIBRARIES: dict[str, Library] = {
     Label.MASKED: Library("np.ma", _FILLED, _MASKED),
     Label.NO_MASK: Library("np.ma", _FILLED, _NO_MASK),
     Label.PINT: Library("pint", "x.magnitude", _QUANTITY),
+    Label.PINT_NUMBER: Library("pint", "x.magnitude", _QUANTITY),
     Label.ASTROPY: Library("astropy", "x.value", _QUANTITY),
     Label.ARROW_EQUALITY: Library("pyarrow", "ac.equal(a, b) or ac.not_equal(a, b)", {}),
     Label.ARROW: Library("pyarrow", "np.asarray(x.fill_null(0))", _ARROW),

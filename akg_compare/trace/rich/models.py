@@ -102,6 +102,10 @@ def tried(function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
             return function(*arguments, **keywords)
         except Exception as error:
             return error
+        except BaseException as error:
+            if type(error).__name__ != "PanicException":
+                raise
+            return RuntimeError(str(error))
 
 
 def compares_times(step: Step, model: Any) -> bool:

@@ -12,7 +12,7 @@ from akg_compare.errors import DTypeError
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.columns import frames, libraries
 from akg_compare.interop.columns.column import Meaning, Time, Unit
-from akg_compare.interop.columns.libraries import Label
+from akg_compare.interop.columns.libraries import QUANTITIES, Label
 from akg_compare.interop.kinds import place_of
 from akg_compare.ir.nodes import Node
 from akg_compare.trace.rich.value import Rich, Total
@@ -50,7 +50,7 @@ def kind_of(value: Rich) -> Kind:
     """A plain array could not hold a unit or a zone, and each library has its own null scalar."""
     meaning, label = value._meaning, value._label
     if isinstance(meaning, Unit):
-        return Kind(meaning, label) if label in (Label.PINT, Label.ASTROPY) else Kind()
+        return Kind(meaning, label) if label in QUANTITIES else Kind()
     is_zoned = isinstance(meaning, Time) and meaning.zone and label in _HOLDING_ZONES
     if is_zoned or isinstance(value, Total) or label in (Label.DATETIME, Label.TIMESTAMP):
         return Kind(meaning, label, getattr(value, "_is_python", False))

@@ -28,7 +28,7 @@ from akg_compare.trace.values import Traced, array, fresh, is_python, lift, run
 
 # These have no in-place operators, so Python binds the name anew.
 _IMMUTABLE = {Label.POLARS, Label.INDEX, Label.OURS, Label.DATETIME, Label.TIMESTAMP}
-_IMMUTABLE |= {Label.ARROW, Label.ARROW_CHUNKS, Label.ARROW_EQUALITY}
+_IMMUTABLE |= {Label.ARROW, Label.ARROW_CHUNKS, Label.ARROW_EQUALITY, Label.NULLABLE_ARRAY}
 # A step on one of these may change its dtype.
 _OF_PANDAS = (Label.SERIES, Label.NULLABLE, Label.ARROW_BACKED, Label.FRAME)
 _IDENTITIES = {"add": 0, "subtract": 0, "multiply": 1}
