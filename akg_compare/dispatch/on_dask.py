@@ -15,12 +15,21 @@ from akg_compare.dispatch.blocks import Block, added, on_block
 from akg_compare.errors import DTypeError, ShapeError
 from akg_compare.interop import kinds
 from akg_compare.interop.adapter import Place
-from akg_compare.ir import aggregates, arithmetic, inference, lookups, selections
+from akg_compare.ir import aggregates, arithmetic, faults, inference, lookups, selections
 from akg_compare.ir.conversions import convert
-from akg_compare.ir.nodes import Node, Nodes, constant, expand, in_order, literal, select, spread
-from akg_compare.ir.nodes import position as position_in
+from akg_compare.ir.nodes import (
+    Node,
+    Nodes,
+    checked,
+    constant,
+    expand,
+    in_order,
+    literal,
+    select,
+    spread,
+)
 from akg_compare.ir.operands import argument, kind_of
-from akg_compare.ir.ops import SHAPING, Op, Reduce
+from akg_compare.ir.ops import SHAPING, Fault, Op, Reduce
 from akg_compare.ir.program import finish
 from akg_compare.ir.reductions import REDUCTIONS, Form, highest, reduce, reduction, row_of
 from akg_compare.plan.layout import dense_strides
@@ -44,17 +53,23 @@ def apply(
     names = [*names, *[captured] * len(results.captured)]
     values += [taken(each, captured) for each in results.captured]
     inference.resolve(finish(results.nodes, names), [np.shape(each) for each in values])
-    graph = _Graph(values, names)
+    graph = _Graph(values, names, results.nodes)
     return results.pack([graph.array(graph.elementwise(node)) for node in results.nodes])
 
 
 class _Graph:
     """Turns nodes into Dask arrays. What is not elementwise becomes an argument of its users."""
 
-    def __init__(self, values: list[Any], names: list[str]) -> None:
+    def __init__(self, values: list[Any], names: list[str], results: Sequence[Node]) -> None:
         self.values, self.names = values, names
         self._rewritten: dict[Node, Node] = {}
         self._tables: set[int] = set()
+        hiding = (
+            n
+            for n in in_order(results)
+            if n.op in (Op.WHERE, Op.VIEW) or selections.as_selection(n)
+        )
+        self._may_be_left_out = {*in_order(each for node in hiding for each in node.operands)}
         self._sizes = sizes.of_arguments(map(np.shape, values))
 
     def elementwise(self, root: Node) -> Node:
@@ -72,7 +87,9 @@ class _Graph:
                 pending += waiting
             elif pending.pop() not in self._rewritten:
                 operands = tuple(self._rewritten[each] for each in needs)
-                self._rewritten[node] = self._rewrite(node, operands)
+                is_deferred = node in self._may_be_left_out and _passes_faults_on(node)
+                rewrite = self._with_masks if is_deferred else self._rewrite
+                self._rewritten[node] = rewrite(node, operands)
         return self._rewritten[root]
 
     def array(self, node: Node) -> Any:
@@ -80,6 +97,18 @@ class _Graph:
         if node.op is Op.ARGUMENT and isinstance(node.detail, int) and not node.is_weak:
             return lazy(self.values[node.detail])
         return self._blockwise(node, node, {}) if self._has_sizes(node) else self._whole(node)
+
+    def _with_masks(self, node: Node, operands: Nodes) -> Node:
+        """Rewrite a step whose tasks must not raise, as a later step may leave its faults out."""
+        rebuilt = Node(node.op, operands, node.dtype, node.detail, node.rank)
+        spoiled = {fault: faults.spoiled([rebuilt], fault) for fault in Fault}
+        masks = {
+            n: own[rebuilt] for n, (own, sure) in spoiled.items() if rebuilt in own and not sure
+        }
+        made = self._rewrite(node, faults.unchecked(rebuilt, masks).operands)
+        for fault, mask in masks.items():
+            made = checked(made, self.elementwise(faults.unchecked(mask, masks)), fault)
+        return made
 
     def _rewrite(self, node: Node, operands: Nodes) -> Node:
         if node.op is Op.IF_SAME_SHAPE:
@@ -140,8 +169,7 @@ class _Graph:
             steps = da.arange(model.shape[axis], chunks=(model.chunks[axis],), dtype=np.int64)
             along = self._argument(steps[(..., *[None] * (like.rank - axis - 1))])
             index = index + along * convert(constant(stride), "int64")
-        # A position has the shape of `like`, and none of its faults.
-        return spread(index, position_in(like, axes))
+        return spread(index, like)
 
     def _totals(self, operand: Node, dtype: str, detail: Reduce) -> Node:
         (name, axes, keepdims), row = detail, REDUCTIONS[detail.name]
@@ -249,6 +277,12 @@ class _Graph:
         meta, axes = np.empty((0,) * spec.ndim, dtype), tuple(range(spec.ndim))
         output = {"dtype": dtype, "meta": meta, "adjust_chunks": shrunk, "concatenate": True}
         return da.blockwise(Block(program, used), axes, *arguments, token=_TOKEN, **output)
+
+
+def _passes_faults_on(node: Node) -> bool:
+    """Say whether a step gets tasks of its own, and spoils only some of its elements."""
+    row = row_of(node)
+    return node.op in (Op.VIEW, Op.EXPAND) or bool(row and row.form is Form.TOTALS)
 
 
 def _same(totals: Any, **_: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from akg_compare.errors import (
@@ -63,7 +63,7 @@ FAILURES: dict[Fault, tuple[type[Exception], str]] = {
     ),
 }
 # These take just the shape of all but that many of their operands.
-_VALUES_TAKEN = {Op.MASKED: 1, Op.POSITION: 0, Op.RANGE: 0}
+_VALUES_TAKEN = {Op.MASKED: 1, Op.SPREAD: 1, Op.POSITION: 0, Op.RANGE: 0}
 
 
 class Spoiled(NamedTuple):
@@ -101,6 +101,21 @@ def flags(results: Sequence[Node], fault: Fault) -> list[Node]:
     """Return the flags, each one bool, that say whether a call has met a fault."""
     masks, sure = spoiled(results, fault)
     return [*sure, *(_one_flag(masks[each], each) for each in results if each in masks)]
+
+
+def unchecked(root: Node, dropped: Collection[Fault]) -> Node:
+    """Return a node that has the same values, and raises at none of these faults."""
+    made: dict[Node, Node] = {}
+    for node in in_order([root]):
+        operands = tuple(made[each] for each in node.operands)
+        if node.op is Op.CHECKED and node.detail in dropped:
+            made[node] = operands[0]
+        else:
+            is_same = operands == node.operands
+            made[node] = (
+                node if is_same else Node(node.op, operands, node.dtype, node.detail, node.rank)
+            )
+    return made[root]
 
 
 def _passed_on(node: Node, sources: list[Node], masks: dict[Node, Node]) -> list[Node]:
