@@ -10,11 +10,11 @@ import tvm_ffi
 from tvm import ir, s_tir, tirx
 
 from akg_compare.schedules.embedding import EMBEDDED, on_grid
-from akg_compare.schedules.raising import may_raise, without_size_checks
+from akg_compare.schedules.raising import may_raise
 from akg_compare.te.externs import INDEPENDENT
 from akg_compare.tir.buffers import Buffer
 from akg_compare.tir.expressions import all_of, ceil_div, smaller, substitute
-from akg_compare.tir.statements import Statement, repeat, sequence, when
+from akg_compare.tir.statements import Statement, repeat, when
 
 # Inlining copies a stage into each reader, so a stage larger than this is stored instead.
 _INLINED_NODES = 2000
@@ -26,8 +26,7 @@ _THREADS_FROM_ELEMENTS = 1 << 16
 
 def schedule(prim_func: Any, is_cuda: bool) -> Any:
     """Inline stages where that is cheap, and give the rest threads. Reductions stay serial."""
-    body, checks = without_size_checks(prim_func.body)
-    sch = s_tir.Schedule(prim_func.with_body(body))
+    sch = s_tir.Schedule(prim_func)
     for block in _open_blocks(sch):
         if _is_cheap_to_inline(sch, block):
             # A result, or a reduction, has to stay.
@@ -44,7 +43,7 @@ def schedule(prim_func: Any, is_cuda: bool) -> Any:
     func = sch.mod["main"]
     steps = [(tirx.For, _shorten), (s_tir.SBlock, lambda block: _shared_out(block, is_cuda))]
     root = tvm_ffi.structural_map(func.body, steps).block
-    return with_root(prim_func, sequence(*checks, root.body), root.alloc_buffers)
+    return with_root(prim_func, root.body, root.alloc_buffers)
 
 
 def with_root(func: Any, body: Statement, temporaries: Sequence[Buffer]) -> Any:

@@ -1,12 +1,10 @@
 """Operators and fused functions on a user's own TE tensors."""
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tvm
-import tvm_ffi
 from tvm import te, tirx
 
 from akg_compare import dtypes
@@ -14,7 +12,7 @@ from akg_compare.errors import DTypeError, ShapeError
 from akg_compare.interop.te_tensors import Complex
 from akg_compare.ir import faults, nodes, selections
 from akg_compare.ir.conversions import NARROW_FLOATS, widen
-from akg_compare.ir.inference import Shapes, relations, resolve
+from akg_compare.ir.inference import Shapes, conditions, relations, resolve
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.operands import argument, kind_of, scalar
 from akg_compare.ir.ops import SHAPING, Fault, Op, Reduce
@@ -22,55 +20,12 @@ from akg_compare.ir.program import Program, Term, finish, reachable
 from akg_compare.ir.reductions import REDUCTIONS, Form, row_of
 from akg_compare.plan.layout import dense_strides
 from akg_compare.shapes.dims import Dim, dim, same_size, symbols_in
-from akg_compare.shapes.views import Condition
-from akg_compare.te import elements, externs, reductions, stages, views
+from akg_compare.te import checks, elements, externs, reductions, stages, views
 from akg_compare.te.broadcasting import common_shape, compute, elementwise, size_of
 from akg_compare.te.comparisons import as_bool
 from akg_compare.te.kernel import spread
 from akg_compare.te.stages import as_tensor
 from akg_compare.tir.expressions import ZERO, Expr, int64
-
-# The start of the tag of a stage that raises at a fault. Its inputs are a mask and the values.
-_CHECKED = "akg.checked."
-# The prefix of the packed functions that a stage calls to raise an error.
-RAISE = "akg_compare.raise_"
-
-
-def _register(name: str, kind: type[Exception], message: str) -> None:
-    def fail() -> int:
-        raise kind(message)
-
-    # The FFI rebuilds an exception from its class's name.
-    tvm_ffi.register_error(kind.__name__, kind)
-    tvm.register_global_func(RAISE + name, fail, override=True)
-
-
-for _fault, (_kind, _text) in faults.FAILURES.items():
-    _register(_fault, _kind, _text.format("TE tensors"))
-_register("clash", ShapeError, "two sizes do not broadcast; make them equal, or one of them 1")
-_register(
-    "unfit",
-    ShapeError,
-    "a size does not fit a reshape, a join, a window or a mask; check the sizes",
-)
-_register(
-    "length",
-    ShapeError,
-    "an output does not have the length that the data gives it; allocate ac.count(mask) rows for a "
-    "selection, and at least ac.max(x) + 1 bins",
-)
-
-
-def _raise(name: str) -> Any:
-    return tirx.call_packed(RAISE + name)
-
-
-def _unmet(condition: Condition) -> Any:
-    return _raise(Fault.BAD_INDEX if condition.is_index else "unfit")
-
-
-def _refuse_length() -> Any:
-    return tirx.Evaluate(_raise("length"))
 
 
 class Leaves:
@@ -81,6 +36,7 @@ class Leaves:
         self.names: list[str] = []
         self.shapes: list[tuple[Any, ...]] = []
         self._symbols: list[tuple[Any, Any]] = []
+        self._gates: list[te.Tensor] = []
 
     def node(self, operand: Any, name: str) -> Node:
         if constant := scalar(operand, name):
@@ -95,10 +51,14 @@ class Leaves:
                 f"{name} is a {type(operand).__name__}, but {others} is a TE tensor, which has no "
                 f"data; make {name} a te.placeholder or a scalar, or pass arrays throughout"
             )
-        if operand.op.tag.startswith(_CHECKED):
+        if operand.op.tag == checks.GATED:
+            *gates, value = operand.op.input_tensors
+            self._gates += (n for n in gates if not any(map(n.same_as, self._gates)))
+            return self.node(value, name)
+        if operand.op.tag.startswith(checks.CHECKED):
             # Take the check apart, so that `where` can still hide the fault.
             mask, value = (self.node(each, name) for each in operand.op.input_tensors)
-            return nodes.checked(value, mask, Fault(operand.op.tag.removeprefix(_CHECKED)))
+            return nodes.checked(value, mask, Fault(operand.op.tag.removeprefix(checks.CHECKED)))
         if selected := _selected_by(operand):
             # And a selection, so that a reduction of it needs no length.
             return selections.filter(*(self.node(each, name) for each in selected))
@@ -111,18 +71,21 @@ class Leaves:
 
     def tensors_of(self, results: Sequence[Node]) -> list[Any]:
         """Return the tensors of nodes that were built from these leaves."""
-        results, masks = [widen(each) if each.is_weak else each for each in results], {}
-        for fault in Fault:
-            own, flags = faults.spoiled(results, fault)
-            for node in results:
-                if found := [*flags, *([own[node]] if node in own else [])]:
-                    masks[node, fault] = functools.reduce(operator.or_, found)
-        finished = self._values(finish([*results, *masks.values()], self.names))
-        raised: dict[Node, dict[Fault, stages.Value]] = {node: {} for node in results}
-        for (node, fault), mask in zip(masks, finished[len(results) :], strict=True):
-            raised[node][fault] = mask
-        pairs = zip(results, finished, strict=False)
-        return [_hand_over(value, node.dtype, raised[node]) for node, value in pairs]
+        results = [widen(each) if each.is_weak else each for each in results]
+        spoiled = {fault: faults.spoiled(results, fault) for fault in Fault}
+        masks = [(n, fault) for fault in Fault for n in results if n in spoiled[fault].masks]
+        flags = [(flag, fault) for fault in Fault for flag in spoiled[fault].flags]
+        # A fault in a mask must raise before the length of what it selects is found wrong.
+        flags.sort(key=lambda flag: sum(map(_has_own_length, nodes.in_order(flag[:1]))))
+        roots = [*results, *(spoiled[fault].masks[n] for n, fault in masks), *(n for n, _ in flags)]
+        program = finish(roots, self.names)
+        value_of = dict(zip(roots, self._values(program), strict=True))
+        self._gates += (checks.gate(fault, as_tensor(value_of[n])()) for n, fault in flags)
+
+        def raised(node: Node) -> list[tuple[Fault, stages.Value]]:
+            return [(fault, value_of[spoiled[fault].masks[n]]) for n, fault in masks if n is node]
+
+        return [_hand_over(value_of[n], n.dtype, raised(n), self._gates) for n in results]
 
     def _values(self, program: Program) -> list[stages.Value]:
         terms, shapes = resolve(program, self.shapes)
@@ -135,7 +98,7 @@ class Leaves:
                 terms[position] = term._replace(operands=(masked, terms[masked].operands[1]))
         values: dict[int, stages.Value] = {}
         extents = {str(symbol): extent for extent, symbol in self._symbols}
-        shaping = views.Shaping(shapes, extents, _unmet)
+        shaping = views.Shaping(shapes, extents)
         for position in (used := reachable(terms, program.results)):
             op, sources, dtype, detail = term = terms[position]
             if op is Op.ARGUMENT:
@@ -150,8 +113,6 @@ class Leaves:
             elif op in SHAPING:
                 values[position] = shaping.value(position, term, [values[n] for n in sources])
             elif op in _OF_SHAPES:
-                if detail == "mask" and not all(same_size(*n) for n in relations(term, shapes)):
-                    raise ShapeError("mask and values have other leading sizes; use the same ones")
                 values[position] = _OF_SHAPES[op](detail, *(values[each] for each in sources))
             elif dtype not in dtypes.WEAK_DEFAULT:
                 values[position] = stages.of_term(terms, position, values)
@@ -163,8 +124,9 @@ class Leaves:
                 "TE cannot store a selection or bins that no output gives the length of; return "
                 "them too, or take all the operands of a step with one mask"
             )
-        misfits = _misfits([terms[at] for at in used], shapes, shaping).items()
-        return [functools.reduce(_if_fitting, misfits, values[at]) for at in program.results]
+        for name, tests in _misfits([terms[at] for at in used], shapes, shaping).items():
+            self._gates.append(checks.gate(name, tirx.any(*tests)))
+        return [values[at] for at in program.results]
 
     def _complex(self, operand: Complex, name: str) -> Node:
         pair = (operand.real, operand.imag)
@@ -190,27 +152,33 @@ class Leaves:
         return self._symbols[-1][1]
 
 
-def _misfits(terms: Sequence[Term], shapes: Shapes, shaping: views.Shaping) -> dict[str, Expr]:
-    """Return, by its error, one test for the wrong sizes that no output's shape would show."""
-    pairs = {str(n): n for term in terms if term.op is Op.MASKED for n in relations(term, shapes)}
-    unproved = (n for n in pairs.values() if not (same_size(*n) or same_size(n[0], 1)))
-    sized = (map(shaping.size, pair) for pair in unproved)
-    # A size that broadcasting worked out is -1 where it failed, and a slice or a join hides that.
-    taken = (shapes[each] for term in terms if term.op in SHAPING for each in term.operands)
-    shared = {str(n): n for n in sum(taken, ()) if isinstance(n, Dim) and n.operator == "broadcast"}
-    tests = {
-        "clash": [shaping.size(size) < 0 for size in shared.values()],
-        "unfit": [tirx.all(own != 1, own != full) for own, full in sized],
-    }
-    return {name: tirx.any(*own) for name, own in tests.items() if own}
+def _has_own_length(node: Node) -> bool:
+    return isinstance(node.detail, Reduce) and len(node.operands) > 1
 
 
-def _if_fitting(value: stages.Value, misfit: tuple[str, Expr]) -> stages.Value:
-    if isinstance(value, tuple):
-        return tuple(_if_fitting(part, misfit) for part in value)
-    (name, fails), tensor = misfit, as_tensor(value)
-    failure = _raise(name).astype(tensor.dtype)
-    return elementwise("fitting", lambda own: tirx.if_then_else(fails, failure, own), tensor)
+def _misfits(
+    terms: Sequence[Term], shapes: Shapes, shaping: views.Shaping
+) -> dict[str, list[Expr]]:
+    """Return, by their error, the tests for the wrong sizes that no output's shape would show."""
+    errors = ("clash", Fault.BAD_INDEX, "unfit", Fault.EMPTY)
+    found: dict[str, dict[str, Expr]] = {name: {} for name in errors}
+    for term in terms:
+        taken = [n for each in term.operands for n in shapes[each]] if term.op in SHAPING else []
+        if isinstance(term.detail, Reduce) and (row := row_of(term)):
+            taken = [shapes[term.operands[0]][axis] for axis in term.detail.axes]
+            needed = (n for n in taken if row.needs_elements and isinstance(n, Dim))
+            found[Fault.EMPTY] |= {str(size): shaping.size(size) == 0 for size in needed}
+        # A size that broadcasting worked out is -1 where it failed, and these steps hide that.
+        shared = (n for n in taken if isinstance(n, Dim) and n.operator == "broadcast")
+        found["clash"] |= {str(size): shaping.size(size) < 0 for size in shared}
+        for each in conditions(term, shapes):
+            name = Fault.BAD_INDEX if each.is_index else "unfit"
+            found[name][str(each.size)] = shaping.size(each.size) != 0
+        for pair in relations(term, shapes) if term.op is Op.MASKED else ():
+            if not (same_size(*pair) or same_size(pair[0], 1)):
+                own, full = map(shaping.size, pair)
+                found["unfit"][str(pair)] = tirx.all(own != 1, own != full)
+    return {name: [*tests.values()] for name, tests in found.items() if tests}
 
 
 def _selected_by(tensor: te.Tensor) -> Sequence[te.Tensor]:
@@ -269,7 +237,7 @@ def _reduced(
         if not isinstance(rest[0], te.Tensor):
             return externs.bins(words[0], *rest)
         length = te.var("bins", "int64")
-        return externs.bins(words[0], length, as_tensor(*rest), refuse=_refuse_length)
+        return externs.bins(words[0], length, as_tensor(*rest), refuse=checks.refuse_length)
     if row.form is Form.ORDERED:
         model = as_tensor(*rest) if rest else words[0]
         flat = views.flattened(model)
@@ -283,7 +251,7 @@ def _reduced(
     first = str(words[0].dtype)
     starts = row.fold.start(first) if row.fold else (row.identity(first),)
     pairs = zip(words, starts, strict=False)
-    padded = (_never_empty(word, reduce.axes, start, row.needs_elements) for word, start in pairs)
+    padded = (_never_empty(word, reduce.axes, start) for word, start in pairs)
     totals = reductions.totals(reduce, dtype, *padded)
     return as_bool(totals) if dtype == "bool" else totals
 
@@ -295,27 +263,18 @@ def _selection(values: te.Tensor, mask: te.Tensor) -> te.Tensor:
     def is_kept(buffers: list[Any], at: Sequence[Any]) -> Any:
         return tirx.BufferLoad(buffers[1], at)
 
-    return externs.selection(inputs, len(mask.shape), is_kept, _refuse_length)
+    return externs.selection(inputs, len(mask.shape), is_kept, checks.refuse_length)
 
 
-def _never_empty(
-    operand: te.Tensor, axes: Sequence[int], padding: float, is_needed: bool
-) -> te.Tensor:
+def _never_empty(operand: te.Tensor, axes: Sequence[int], padding: float) -> te.Tensor:
     """Pad each axis to be reduced to at least one element: TVM starts a sum in its first step."""
     sizes = [size_of(size) for size in operand.shape]
     risky = [axis for axis in axes if not (isinstance(sizes[axis], int) and sizes[axis])]
     if not risky:
         return operand
-    # A size that broadcasting worked out is -1 where it failed, and no output would show it here.
-    clashes = [sizes[axis] < 0 for axis in risky if isinstance(sizes[axis], tirx.Select)]
-    empties = [sizes[axis] == 0 for axis in risky if is_needed]
 
     def element(index: Sequence[Any]) -> Any:
         other = elements.literal(padding, str(operand.dtype))
-        for name, tests in ((Fault.EMPTY, empties), ("clash", clashes)):
-            if tests:
-                failure = _raise(name).astype(operand.dtype)
-                other = tirx.if_then_else(tirx.any(*tests), failure, other)
         is_inside = tirx.all(*(index[axis] < operand.shape[axis] for axis in risky))
         return tirx.if_then_else(is_inside, operand(*index), other)
 
@@ -323,23 +282,16 @@ def _never_empty(
     return compute(padded, element, "padded", attrs={reductions.PADS: 1})
 
 
-def _hand_over(value: stages.Value, dtype: str, raised: dict[Fault, stages.Value]) -> Any:
+def _hand_over(value: stages.Value, dtype: str, raised: Any, gates: Sequence[te.Tensor]) -> Any:
     if dtype in dtypes.COMPLEX:
         real, imag = value
         whole = elementwise("real", lambda part, _: part, real, imag)
         imag = elementwise("imag", lambda part, _: part, imag, whole)
-        return Complex(*(_hand_over(part, dtypes.part_of(dtype), raised) for part in (whole, imag)))
+        return Complex(
+            *(_hand_over(n, dtypes.part_of(dtype), raised, gates) for n in (whole, imag))
+        )
     # A copy, if the result is an operand itself: a function cannot write to its own input.
     tensor = as_tensor(value)
     if isinstance(tensor.op, te.PlaceholderOp):
         tensor = elementwise("copy", lambda element: element, tensor)
-    return functools.reduce(_checked, raised.items(), _recast(tensor, dtype))
-
-
-def _checked(tensor: te.Tensor, raised: tuple[Fault, stages.Value]) -> te.Tensor:
-    fault, mask = raised[0], elementwise("has_failed", lambda failed, _: failed, raised[1], tensor)
-
-    def element(index: Sequence[Any]) -> Any:
-        return tirx.if_then_else(mask(*index), _raise(fault).astype(tensor.dtype), tensor(*index))
-
-    return compute(tensor.shape, element, "checked", tag=_CHECKED + fault)
+    return checks.gated(functools.reduce(checks.checked, raised, _recast(tensor, dtype)), gates)

@@ -11,7 +11,7 @@ from akg_compare.ir.inference import Shapes
 from akg_compare.ir.ops import Op
 from akg_compare.ir.program import Term
 from akg_compare.shapes.dims import Dim, Size
-from akg_compare.shapes.views import Condition, Mapped
+from akg_compare.shapes.views import Mapped
 from akg_compare.te import elements, stages
 from akg_compare.te.broadcasting import common_shape, compute
 from akg_compare.te.kernel import spread
@@ -31,12 +31,10 @@ _OPERATORS: dict[str, Callable[[Expr, Expr], Any]] = {
 
 
 class Shaping:
-    """`extents` has the TIR size of each symbol. `failure` gives a call that raises."""
+    """`extents` has the TIR size of each symbol. The caller checks that the sizes fit."""
 
-    def __init__(
-        self, shapes: Shapes, extents: Mapping[str, Expr], failure: Callable[[Condition], Expr]
-    ) -> None:
-        self._shapes, self._extents, self._failure = shapes, extents, failure
+    def __init__(self, shapes: Shapes, extents: Mapping[str, Expr]) -> None:
+        self._shapes, self._extents = shapes, extents
 
     def size(self, size: Size) -> Expr:
         if not isinstance(size, Dim):
@@ -59,11 +57,7 @@ class Shaping:
         def element(at: At) -> Expr:
             if term.op is Op.BLANK:
                 return elements.literal(0, term.dtype)
-            value = rules[term.op](term, [each.astype("int64") for each in at], *tensors)
-            for condition in inference.conditions(term, self._shapes):
-                failure = self._failure(condition).astype(tensors[0].dtype)
-                value = tirx.if_then_else(self.size(condition.size) == 0, value, failure)
-            return value
+            return rules[term.op](term, [each.astype("int64") for each in at], *tensors)
 
         return compute(self._extent(self._shapes[position]), element, term.op.value)
 

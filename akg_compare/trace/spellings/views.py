@@ -171,10 +171,16 @@ def squeeze(a: Any, axis: Any = None) -> Traced:
     ones = [n for n in asked if not own.value_of(arithmetic.differs(shape[n], 1), assumed)]
     if axis is not None and len(ones) < len(asked):
         raise ShapeError(f"axis {axis} cannot be squeezed out, as its size is not 1; index it")
-    if any(own.value_of(arithmetic.differs(shape[n], 1), 1) for n in ones):
-        # Only the call knows these sizes, and a reshape checks them.
-        return a.reshape(tuple(size for n, size in enumerate(a.shape) if n not in ones))
-    return a[(*(0 if n in ones else _ALL for n in range(a.ndim)), ...)]
+    key = (*(0 if n in ones else _ALL for n in range(a.ndim)), ...)
+    if not any(own.value_of(arithmetic.differs(shape[n], 1), 1) for n in ones):
+        return a[key]
+    # Only the call knows these sizes, and checks that each is that of its first row.
+    first = a[tuple(slice(1) if n in ones else _ALL for n in range(a.ndim))]
+    return derived(
+        a,
+        lambda: fresh(nodes.fitting(first._node, a._node, "value"))[key],
+        lambda value: assign(a[key], value),
+    )
 
 
 @_views("np.expand_dims")

@@ -1,0 +1,85 @@
+"""The stages by which a user's TE raises.
+
+A check of sizes, or of a flag, is a gate: a stage of one element that runs before the stages that
+rest on it, however few elements those have.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import te, tirx
+
+from akg_compare.errors import ShapeError
+from akg_compare.ir import faults
+from akg_compare.ir.ops import Fault
+from akg_compare.te import stages
+from akg_compare.te.broadcasting import compute, elementwise
+from akg_compare.tir.expressions import Expr
+
+# The start of the tag of a stage that raises at a fault. Its inputs are a mask and the values.
+CHECKED = "akg.checked."
+# The tag of a copy that waits for gates. Its inputs are those, and then the values.
+GATED = "akg.gated"
+# The prefix of the packed functions that a stage calls to raise an error.
+RAISE = "akg_compare.raise_"
+
+
+def _register(name: str, kind: type[Exception], message: str) -> None:
+    def fail() -> int:
+        raise kind(message)
+
+    # The FFI rebuilds an exception from its class's name.
+    tvm_ffi.register_error(kind.__name__, kind)
+    tvm.register_global_func(RAISE + name, fail, override=True)
+
+
+for _fault, (_kind, _text) in faults.FAILURES.items():
+    _register(_fault, _kind, _text.format("TE tensors"))
+_register("clash", ShapeError, "two sizes do not broadcast; make them equal, or one of them 1")
+_register(
+    "unfit",
+    ShapeError,
+    "a size does not fit a reshape, a join, a window or a mask; check the sizes",
+)
+_register(
+    "length",
+    ShapeError,
+    "an output does not have the length that the data gives it; allocate ac.count(mask) rows for a "
+    "selection, and at least ac.max(x) + 1 bins",
+)
+
+
+def _raise(name: str) -> Any:
+    return tirx.call_packed(RAISE + name)
+
+
+def refuse_length() -> Any:
+    return tirx.Evaluate(_raise("length"))
+
+
+def gate(name: str, fails: Expr) -> te.Tensor:
+    """Return a stage that raises if a test holds. As a reduction, it cannot be inlined."""
+    once, failure = te.reduce_axis((0, 1), "once"), tirx.if_then_else(fails, _raise(name), 0)
+    return compute((), lambda _: te.sum(failure, axis=once), "gate")
+
+
+def gated(tensor: te.Tensor, gates: Sequence[te.Tensor]) -> te.Tensor:
+    """Return a copy that reads the gates first, so that TVM puts their stages first."""
+    if not gates:
+        return tensor
+    is_open, zero = tirx.all(*(each() == 0 for each in gates)), tirx.const(0, tensor.dtype)
+    return compute(
+        tensor.shape, lambda at: tirx.Select(is_open, tensor(*at), zero), "gated", tag=GATED
+    )
+
+
+def checked(tensor: te.Tensor, raised: tuple[Fault, stages.Value]) -> te.Tensor:
+    """Return a copy that raises at each element where a mask holds."""
+    fault, mask = raised[0], elementwise("has_failed", lambda failed, _: failed, raised[1], tensor)
+
+    def element(index: Sequence[Any]) -> Any:
+        return tirx.if_then_else(mask(*index), _raise(fault).astype(tensor.dtype), tensor(*index))
+
+    return compute(tensor.shape, element, "checked", tag=CHECKED + fault)
