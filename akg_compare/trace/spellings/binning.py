@@ -81,7 +81,7 @@ def digitize(x: Any, bins: Any, right: Any = False) -> Any:
         # Its search reaches one NaN at the start only if the next edge is too high as well.
         is_first = np.isnan(edges) & (positions(edges.shape, [0]) == 0)
         edges = np.where(is_first, np.nanmin(edges, initial=math.nan), edges)
-    found = searchsorted(_rising(edges), x, side)
+    found = searchsorted(_rising(edges, lambda a, b: (a <= b) | np.isnan(b)), x, side)
     return np.where(falls, edges.size - found, found)
 
 
@@ -91,10 +91,8 @@ def _is_known(bins: Any) -> bool:
     return isinstance(bins, np.ndarray | range)
 
 
-def _rising(edges: Any, strictly: bool = False) -> Any:
-    before, after = edges[:-1], edges[1:]
-    wrong = ~(before < after) if strictly else ~(before <= after) & ~np.isnan(after)
-    return failing(edges, wrong.any(), Fault.BAD_RANGE)
+def _rising(edges: Any, test: Any = np.less_equal) -> Any:
+    return failing(edges, ~test(edges[:-1], edges[1:]).all(), Fault.BAD_RANGE)
 
 
 @_bins("np.bincount")
@@ -136,7 +134,7 @@ def bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
     has_none, is_flat = first > last, first == last
     first = np.where(has_none, 0, np.where(is_flat, first - 0.5, first))
     last = np.where(has_none, 1, np.where(is_flat, last + 0.5, last))
-    return _rising(linspace(first, last, count + 1), strictly=True)
+    return _rising(linspace(first, last, count + 1), np.less)
 
 
 def _counts(samples: list[Any], edges: list[Any], weights: Any, dtype: str = "") -> Any:

@@ -145,7 +145,10 @@ def _checked(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any], r
         cause = f"NumPy refuses this call of {name}, tried on one element"
         raise refusal(f"{cause}: {str(error).rstrip('. ')}; correct the call") from None
     out = {**dict(zip(parameters, arguments, strict=False)), **keywords}.get("out")
-    return result if any(result is n for n in traced_in([out])) else _like(model, result, name)
+    if any(result is each for each in traced_in([out])):
+        return result
+    # Its dtype is another with no elements.
+    return result if last == "bincount" else _like(model, result, name)
 
 
 def _is_numpys_call(name: str, arguments: Sequence[Any], result: Any) -> bool:
