@@ -59,8 +59,12 @@ def refuse_length() -> Any:
     return tirx.Evaluate(_raise("length"))
 
 
-def gate(name: str, fails: Expr) -> te.Tensor:
-    """Return a stage that raises if a test holds. As a reduction, it cannot be inlined."""
+def gate(name: str, *tests: Expr) -> te.Tensor:
+    """Return a stage that raises if any test holds. As a reduction, it cannot be inlined."""
+    is_same = tvm_ffi.structural_equal
+    fails = tirx.any(
+        *(n for at, n in enumerate(tests) if not any(is_same(n, m) for m in tests[:at]))
+    )
     once, failure = te.reduce_axis((0, 1), "once"), tirx.if_then_else(fails, _raise(name), 0)
     return compute((), lambda _: te.sum(failure, axis=once), "gate")
 

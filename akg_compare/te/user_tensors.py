@@ -19,7 +19,7 @@ from akg_compare.ir.ops import SHAPING, Fault, Op, Reduce
 from akg_compare.ir.program import Program, Term, finish, reachable
 from akg_compare.ir.reductions import REDUCTIONS, Form, row_of
 from akg_compare.plan.layout import dense_strides
-from akg_compare.shapes.dims import Dim, dim, same_size, symbols_in
+from akg_compare.shapes.dims import dim, same_size, symbols_in
 from akg_compare.te import checks, elements, externs, reductions, stages, views
 from akg_compare.te.broadcasting import common_shape, compute, elementwise, size_of
 from akg_compare.te.comparisons import as_bool
@@ -124,8 +124,8 @@ class Leaves:
                 "TE cannot store a selection or bins that no output gives the length of; return "
                 "them too, or take all the operands of a step with one mask"
             )
-        for name, tests in _misfits([terms[at] for at in used], shapes, shaping).items():
-            self._gates.append(checks.gate(name, tirx.any(*tests)))
+        for name, tests in _misfits([terms[at] for at in used], values, shapes, shaping).items():
+            self._gates.append(checks.gate(name, *tests))
         return [values[at] for at in program.results]
 
     def _complex(self, operand: Complex, name: str) -> Node:
@@ -156,29 +156,35 @@ def _has_own_length(node: Node) -> bool:
     return isinstance(node.detail, Reduce) and len(node.operands) > 1
 
 
+def _sizes(value: stages.Value) -> list[Any]:
+    parts = value if isinstance(value, tuple) else (value,)
+    return common_shape([each.shape for each in parts if isinstance(each, te.Tensor)])
+
+
 def _misfits(
-    terms: Sequence[Term], shapes: Shapes, shaping: views.Shaping
+    terms: Sequence[Term], values: dict[int, stages.Value], shapes: Shapes, shaping: views.Shaping
 ) -> dict[str, list[Expr]]:
     """Return, by their error, the tests for the wrong sizes that no output's shape would show."""
     errors = ("clash", Fault.BAD_INDEX, "unfit", Fault.EMPTY)
-    found: dict[str, dict[str, Expr]] = {name: {} for name in errors}
+    found: dict[str, list[Expr]] = {name: [] for name in errors}
     for term in terms:
-        taken = [n for each in term.operands for n in shapes[each]] if term.op in SHAPING else []
+        hides = term.op in (*SHAPING, Op.TABLE, Op.MASKED)
+        taken = [n for each in term.operands for n in _sizes(values[each])] if hides else []
         if isinstance(term.detail, Reduce) and (row := row_of(term)):
-            taken = [shapes[term.operands[0]][axis] for axis in term.detail.axes]
-            needed = (n for n in taken if row.needs_elements and isinstance(n, Dim))
-            found[Fault.EMPTY] |= {str(size): shaping.size(size) == 0 for size in needed}
+            own, axes = _sizes(values[term.operands[0]]), term.detail.axes
+            taken = [own[axis] for axis in axes] if row.form is Form.TOTALS else own
+            needed = (n for n in taken if row.needs_elements and not isinstance(n, int))
+            found[Fault.EMPTY] += (size == 0 for size in needed)
         # A size that broadcasting worked out is -1 where it failed, and these steps hide that.
-        shared = (n for n in taken if isinstance(n, Dim) and n.operator == "broadcast")
-        found["clash"] |= {str(size): shaping.size(size) < 0 for size in shared}
+        found["clash"] += (size < 0 for size in taken if isinstance(size, tirx.Select))
         for each in conditions(term, shapes):
             name = Fault.BAD_INDEX if each.is_index else "unfit"
-            found[name][str(each.size)] = shaping.size(each.size) != 0
+            found[name].append(shaping.size(each.size) != 0)
         for pair in relations(term, shapes) if term.op is Op.MASKED else ():
             if not (same_size(*pair) or same_size(pair[0], 1)):
                 own, full = map(shaping.size, pair)
-                found["unfit"][str(pair)] = tirx.all(own != 1, own != full)
-    return {name: [*tests.values()] for name, tests in found.items() if tests}
+                found["unfit"].append(tirx.all(own != 1, own != full))
+    return {name: tests for name, tests in found.items() if tests}
 
 
 def _selected_by(tensor: te.Tensor) -> Sequence[te.Tensor]:

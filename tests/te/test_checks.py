@@ -22,6 +22,7 @@ CASES = {
     "squeeze": (lambda x: x[:, :-1].squeeze(1), zeros(0, 3), (0,), ac.ShapeError),
     "max": (lambda x: x.max(1), zeros(0, 0), (0,), ac.ShapeError),
     "sliced clash": (lambda x: (x[0] + x[:, 0])[:0], zeros(2, 3), (0,), ac.ShapeError),
+    "fixed clash": (lambda x: (x[0] + np.arange(2))[1:], zeros(2, 3), (1,), ac.ShapeError),
     "joined divisor": (
         lambda x: np.concatenate([8 // x, x])[:0],
         zeros(2, 2),

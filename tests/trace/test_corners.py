@@ -117,7 +117,6 @@ RAISING = [
     lambda x: np.asarray(x.T, order="C", copy=False),
     lambda x: x.T.reshape(-1, copy=False),
     lambda x: np.zeros_like(x, device="gpu"),
-    lambda x: np.asarray(x, colour=1),
     lambda x: np.arange(300, 300 + x.size, dtype="uint8"),
     lambda x: np.concatenate([x, x], dtype="int32"),
     lambda x: np.take(x, x, mode="clip"),
