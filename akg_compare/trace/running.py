@@ -214,6 +214,10 @@ def _located(refusal: BaseException, error: BaseException) -> Exception:
         refusal = TraceError(f"this cannot take a traced value ({refusal}); {fix}")
     frame, line = frames[(installed or users or [0])[-1]]
     where = bytecode.place(frame.f_code.co_filename, line) if users else ""
+    if isinstance(refusal, np.exceptions.AxisError):
+        # Its text is made from its fields.
+        refusal.add_note(where.lstrip("\n"))
+        return refusal
     return type(refusal)(f"{refusal}{where}").with_traceback(error.__traceback__)
 
 
