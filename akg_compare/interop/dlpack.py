@@ -151,7 +151,9 @@ def as_array(memory: Borrowed) -> Any:
     if 0 in view.shape:
         return np.empty(view.shape, dtype)
     data = memory.address, not memory.is_writable
-    interface = {"version": 3, "data": data, "typestr": f"|V{dtype.itemsize}"}
+    raw = f"|V{dtype.itemsize}"
+    # NumPy 2.1.0 crashes on raw items with no "descr".
+    interface = {"version": 3, "data": data, "typestr": raw, "descr": [("", raw)]}
     interface |= {"shape": view.shape, "strides": view.byte_strides}
     return np.asarray(SimpleNamespace(__array_interface__=interface, memory=memory)).view(dtype)
 

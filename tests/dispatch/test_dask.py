@@ -156,6 +156,7 @@ def test_bad_input_is_refused_before_anything_is_computed(error, message, call):
 
 
 def test_arrays_made_with_query_planning_are_refused():
+    pytest.importorskip("dask", minversion="2025.2", reason="this Dask plans no queries")
     code = """
         import dask.array as da, akg_compare as ac
         x = da.arange(10, chunks=3)
