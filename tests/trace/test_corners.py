@@ -147,6 +147,9 @@ def test_it_raises_where_numpy_does(function):
         (lambda x: np.isin(x, x, assume_unique=True), "assume_unique"),
         (lambda x: np.sum(x, 0, out=x[0].astype("int32")), "out is int32"),
         (written(lambda x: np.broadcast_arrays(x, x)[0]), "broadcast"),
+        (lambda x: (x * 1j).prod(1), "layout"),
+        (lambda x: x.astype("float16").prod(1), "layout"),
+        (lambda x: (np.add.at(y := x.astype("float32"), [0], 0.1), y)[1], "each float64 step"),
     ],
 )
 def test_what_would_differ_is_refused_by_name(function, named):
@@ -159,7 +162,7 @@ def of_real_scalars(x):
 
 
 def of_complex_scalars(z):
-    return z[0] * z[1], z[0] ** 2, abs(z[0]), z[0] < z[1], np.power(z, 2)[0]
+    return z[0] * z[1], z[0] ** 2, abs(z[0]), z[0] < z[1], np.power(z, 2)[0], np.square(z[0])
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])

@@ -31,7 +31,7 @@ def exactly(value: Any, like: Any, name: str) -> Traced:
     shapes = (own.shape_of(lift(each)) for each in (value, like))
     if all(own.value_of(sizes.differs(*pair), 1) == 0 for pair in zip(*shapes, strict=True)):
         return array(value)
-    return by_element(lambda *pair: nodes.fitting(*pair, "mask"), array(value), array(like))
+    return by_element(lambda n, m: nodes.fitting(n, m, "mask"), array(value), array(like))
 
 
 def is_empty(value: Any) -> bool:

@@ -15,7 +15,16 @@ from akg_compare.trace.spellings import common
 from akg_compare.trace.spellings.common import cast, dtype_of, rank_of
 from akg_compare.trace.spellings.fitting import widened, written
 from akg_compare.trace.table import spelled
-from akg_compare.trace.values import Traced, array, fresh, lift, plain, refusal_of, type_of
+from akg_compare.trace.values import (
+    Traced,
+    array,
+    fresh,
+    is_python,
+    lift,
+    plain,
+    refusal_of,
+    type_of,
+)
 
 _running = functools.partial(spelled, "Running totals")
 # What a ufunc is on bools, which are taken as 0 and 1.
@@ -86,6 +95,11 @@ def scatter(view: Traced, index: Traced, value: Any, name: str | None = None) ->
     """Assign at flat indices, or with the name of a ufunc, apply that there."""
     dtype = dtype_of(view)
     wide = dtypes.promote(dtype, type_of(value))
+    if name and is_python(value) and dtypes.is_inexact(wide) and dtypes.part_of(wide) != "float64":
+        # Here a Python number is not weak. That changes nothing if the dtype holds it.
+        with np.errstate(over="ignore"):
+            is_held = dtypes.to_numpy(wide).type(known := plain(value)).item() == known
+        wide = wide if is_held or known != known else dtypes.promote(wide, "float64")
     wraps = dtype in dtypes.INTEGERS and wide in dtypes.INTEGERS and name not in _EXTREMES
     if name and wide != dtype and not wraps:
         fix = f"convert the values with .astype(np.{dtype}) if another rounding will do"

@@ -298,9 +298,15 @@ def _by_ufunc(
     if not 0 < rows <= _SHORT_AXIS:
         cause = f"np.{name}.reduce of {dtype_of(a)} is traced along one axis of up to {_SHORT_AXIS}"
         raise TraceError(f"{cause}, since its order matters; compute it before or after the call")
+    # NumPy has other steps for these along the axis that is innermost in memory.
+    is_widened = dtype_of(a) == "float16" and name in ("subtract", "multiply", "divide")
+    if (is_widened and a.ndim > 1 and rows > 2) or (
+        name == "multiply" and "complex" in dtype_of(a)
+    ):
+        cause = f"np.{name}.reduce of {dtype_of(a)} rounds according to the layout in memory"
+        raise TraceError(f"{cause}; write it out, as in x[0] * x[1] * x[2]")
     first, *rest = np.moveaxis(a, axes[0], 0)
-    # NumPy keeps a narrow float's running total in float32.
-    first = cast(first, "float32") if dtype_of(a) == "float16" and a.ndim == axes[0] + 1 else first
+    first = cast(first, "float32") if is_widened else first
     total = functools.reduce(function, rest, first.copy())
     total = cast(total, dtype_of(a)) if dtype_of(a) == "float16" else total
     return np.expand_dims(total, axes) if plain(keepdims) else total

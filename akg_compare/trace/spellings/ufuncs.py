@@ -118,6 +118,11 @@ def _has_short_cuts(dtype: str) -> bool:
         return bool(np.isnan(np.power(np.array([-math.inf], dtypes.to_numpy(dtype)), 0.5)[0]))
 
 
+def _square(x: Any) -> Any:
+    is_plain = "complex" in dtype_of(x) and _scalar_dtype(x)
+    return _plain_product(x, x) if is_plain else operate("square", x)
+
+
 def _scaled(numerator: float, denominator: float, x: Any) -> Any:
     """Multiply by a quotient that C works out in the dtype of the loop."""
     x = np.copysign(x, x)
@@ -148,6 +153,7 @@ _OTHERS: dict[str, Callable[..., Any]] = {
     "absolute": functools.partial(operate, "abs"),
     "positive": lambda x: array(x).copy(),
     "power": power,
+    "square": _square,
     **{name: functools.partial(extreme, name) for name in ("maximum", "minimum")},
     "divmod": lambda a, b: (np.floor_divide(a, b), np.remainder(a, b)),
     **dict.fromkeys(("deg2rad", "radians"), functools.partial(_scaled, math.pi, 180)),
