@@ -34,7 +34,7 @@ _SEQUENCES = words("shape arrays tup condlist choicelist")
 _ITEMS = {"._item": ".__getitem__", "._set_item": ".__setitem__"}
 # These need certain sizes, so a ValueError on one element says nothing of the real call.
 _SIZED = words("""reshape broadcast_to sliding_window_view split array_split gradient cross choose
-    unravel_index ravel_multi_index histogram2d""")
+    concatenate stack select unravel_index ravel_multi_index histogram2d""")
 # These raise a TypeError about sizes, or are no functions.
 _UNCHECKED = words("average r_ c_ mgrid ogrid")
 # An integer may be a size, so it is cut down to this.
@@ -45,8 +45,8 @@ _LONGEST_LIST = 64
 class _Models:
     """`are_exact` says whether the models broadcast and join whenever the operands do."""
 
-    def __init__(self) -> None:
-        self.are_exact = True
+    def __init__(self, are_exact: bool) -> None:
+        self.are_exact = are_exact
 
     def of(self, value: Any, parameter: str = "") -> Any:
         """Return a value's model. It raises `NotImplementedError` for a column and its kin."""
@@ -116,7 +116,7 @@ def _checked(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any], r
         function, path, arguments, keywords = arguments
         name, parameters = (
             f"np.{function.__name__}.{path}",
-            ["a", "axis" * (path not in ("at", "outer"))],
+            ["a", "axis" * (path not in ("at", "outer")), ""],
         )
     elif _is_numpys_call(name, arguments, result):
         function, parameters = np if owner else None, [*signature_of(name).parameters]
@@ -125,8 +125,10 @@ def _checked(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any], r
     else:
         return result
     name = _ITEMS.get(name, name)
-    models, last = _Models(), name.rpartition(".")[2]
-    parameters += [""] * len(arguments)
+    last = name.rpartition(".")[2]
+    models = _Models(last not in _SIZED)
+    # The last may take several, as the `axes` of `.transpose` do.
+    parameters += parameters[-1:] * len(arguments)
     try:
         given = [*map(models.of, arguments, parameters)]
         named = {key: models.of(value, key) for key, value in keywords.items()}
@@ -138,7 +140,7 @@ def _checked(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any], r
         with np.errstate(all="ignore"):
             model = operator.attrgetter(path)(function or given.pop(0))(*given, **named)
     except Exception as error:
-        is_sure = isinstance(error, ValueError) and models.are_exact and last not in _SIZED
+        is_sure = isinstance(error, ValueError) and models.are_exact
         if not (is_sure or isinstance(error, TypeError | np.exceptions.AxisError)):
             return result
         refusal = DTypeError if isinstance(error, TypeError) else OptionError
