@@ -125,7 +125,7 @@ OF_ONE = [
         np.bincount(p); np.packbits(p); np.ma.getmaskarray(a); np.take(a, [0, 0]); np.repeat(a, 2)
         updated(a > 1, p, 'and'); updated(a > 1, x > 1, 'or'); updated(x > 1, p, 'and')
         updated(a * 1, 1, 'add'); updated(a * 1, f, 'mul'); updated(a * 1, 2, 'truediv')
-        assigned(a * 1, p, 0); assigned(a * 1, a > 1, i); assigned(a * 1, x > 1, f)
+        assigned(a * 1, p, 0); assigned(a * 1, a > 1, i); assigned(a * 1, x == x, f)
         assigned(a * 1, x > 1, np.ma.masked); assigned(x * 1, p, 0); assigned(a * 1, slice(2), 1)
         a.to('cm'); a > 2 * METRE; a > 2 * METRE * METRE; a / a + 1; (a * a).sum() ** 0.5
         isinstance(a, np.ndarray); isinstance(a > 1, pd.Series); hasattr(a, 'mask')
@@ -317,7 +317,7 @@ def faults(case, forms, seeds):
                 # A step that is traced must take ordinary values.
                 is_fault = seed == 0 and not isinstance(expected, BaseException)
                 is_fault &= type(actual) is ac.ShapeError and "p & ~p" not in form
-            elif seed % 5 > 2 and re.search(r"[-+*/%<>=] \w\.m..n?\(\)", form):
+            elif seed % 5 > 2 and re.search(r"([-+*/%<>=] |\()\w\.(sum|mean|max|min)\(\)", form):
                 # A total of nothing raises once an element meets it, and here none may.
                 is_fault = False
             elif seed % 5 == 4 and case.library == "frame" and form.startswith("x["):

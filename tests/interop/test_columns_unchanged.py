@@ -169,7 +169,7 @@ def into(x):
         (into, S([1.0, 2])),
         (lambda x: np.take(np.ones(2), [0, 1], out=x), np.ma.array([1.0, 2])),
         (lambda x: np.concatenate([np.ones(2)] * 2, out=x), MASKED),
-        (lambda x: x.__iadd__(dt.timedelta(1)), np.array([dt.datetime(2030, 1, 1)])),
+        (lambda x: x.__iadd__(np.timedelta64(1, "D")), np.array([dt.datetime(2030, 1, 1)])),
         (lambda x: x.__imul__(2), np.ones(2) * u.m),
         (lambda t: t.__setitem__("b", t["a"]), pl.DataFrame({"a": [1]})),
         (lambda t: t.__setitem__("b", t["a"]), pd.DataFrame({"a": pd.array([1, None])})),

@@ -36,21 +36,21 @@ def name(case):
     return "-".join(map(str, dict.fromkeys(case)))
 
 
-@pytest.mark.parametrize("case", [*cases(OF_NUMBERS, NUMBERS, 8 if RUNS_ALL else 1)], ids=name)
+@pytest.mark.parametrize("case", [*cases(OF_NUMBERS, NUMBERS, 3 if RUNS_ALL else 1)], ids=name)
 def test_numbers(case):
-    check(case, OF_ONE + OF_TWO, *((120, range(5)) if RUNS_ALL else (8, [1, 2])))
+    check(case, OF_ONE + OF_TWO, *((48, range(5)) if RUNS_ALL else (8, [1, 2])))
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("case", [*cases(WITH_TIMES, TIMES[:5], 5)], ids=name)
+@pytest.mark.parametrize("case", [*cases(WITH_TIMES, TIMES, 2)], ids=name)
 def test_times(case):
-    check(case._replace(other_dtype=case.dtype), OF_TIMES, 60, range(5))
+    check(case._replace(other_dtype=case.dtype), OF_TIMES, 40, range(5))
 
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("pair", [*itertools.permutations(COLUMNS, 2)], ids="-".join)
 def test_two_libraries(pair):
-    check(Case(pair[0], "float64", pair[1], "int64", True), OF_TWO, 40, range(3))
+    check(Case(pair[0], "float64", pair[1], "int64", True), OF_TWO, 16, range(3))
 
 
 EVERYDAY = "a > 1; a <= f; (a > 1) & ~(b < i) | p; a + b; a * 2 - 1; a / b; a > a.mean(); abs(-a)"

@@ -271,8 +271,12 @@ def place_skipping_nan(how: How, x: Any) -> Any:
 
 
 def pandas_floor_divide(how: How, one: Any, other: Any) -> Any:
-    if how.dtype in ("float16", "float32"):
-        decline("for float32, which a zero divisor would make float64")
+    """A zero divisor makes the result float64, even one that lies under a null."""
+    are_whole = "f" not in (kind_of(one), kind_of(other))
+    if how.dtype in ("float16", "float32") or (are_whole and valid_of(other) is not None):
+        decline("for float32 or an integer divisor with nulls, where the data decides the dtype")
+    if are_whole and how.dtype == "float64" and is_python(other):
+        decline("for the divisor 0")
     return arithmetic(how, one, other)
 
 
@@ -664,8 +668,12 @@ def masked_totals(how: How, x: Any, axis: Any = None, *, keepdims: Any = False) 
 def masked_spread(
     how: How, x: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False
 ) -> Any:
-    total = _total(how, x, axis=axis, ddof=ddof, keepdims=keepdims)
-    return Rich(total, np.isfinite(total))
+    """One that is not finite is masked. Along an axis, `np.ma` shows the 0 under that mask."""
+    over = {"axis": axis, "keepdims": keepdims}
+    total = _total(how, x, ddof=ddof, **over)
+    if not total.ndim:
+        return Rich(total, np.isfinite(total))
+    return Rich(np.where(np.isfinite(np.mean(x, **over)), total, 0), _count(x, **over) > ddof)
 
 
 def masked_place(how: How, x: Any, axis: Any = None) -> Any:
