@@ -146,3 +146,10 @@ def _expressible(value):
 
 def named(name):
     return {"cpu": Cpu, "cuda": Cuda}[name]()
+
+
+def jax_x64(is_on=True):
+    """Returns a context in which JAX holds 64 bits. Before 0.8 that was experimental."""
+    import jax
+
+    return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(is_on)

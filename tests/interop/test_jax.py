@@ -88,7 +88,7 @@ def test_nothing_is_narrowed_unless_it_is_exact():
     for wrap in (lambda f: f, jax.jit):
         assert wrap(lambda k: ac.less(k, WIDE - 4))(small).tolist() == [True, False]
         assert wrap(lambda k: ac.divide(k, 2))(small).tolist() == [0.5, 1]
-        with (getattr(jax, "enable_x64", None) or jax.experimental.enable_x64)():
+        with backends.jax_x64():
             assert wrap(lambda k: ac.maximum(k, WIDE))(small).tolist() == [2**32 + 5, 2]
     assert ac.maximum(small, WIDE, out=np.empty_like(WIDE)).tolist() == [2**32 + 5, 2]
     assert ac.fuse(lambda k: int(np.add(k, WIDE).sum()))(small) == 2**32 + 8

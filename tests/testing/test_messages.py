@@ -84,7 +84,9 @@ def test_numpys_message_is_kept_and_added_to():
 def test_a_nan_or_an_infinity_is_the_worst_pair(one, other, phrase):
     actual, expected = wrong_tile()
     actual[6, 1], expected[6, 1] = one, other
-    assert phrase in message(np.testing.assert_allclose, actual, expected)
+    # Older releases of NumPy word an infinity's mismatch otherwise.
+    if np.lib.NumpyVersion(np.__version__) >= "2.4.0":
+        assert phrase in message(np.testing.assert_allclose, actual, expected)
     ours = message(ac.testing.assert_allclose, actual, expected)
     assert re.findall(r"\w+ (?:location|values) mismatch", ours) == [phrase]
     assert "Worst pair: [6, 1]" in ours

@@ -4,7 +4,6 @@ import itertools
 import operator
 import re
 
-import jax
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
@@ -12,7 +11,7 @@ import pytest
 import torch
 
 import akg_compare as ac
-from tests.backends import RUNS_ALL
+from tests.backends import RUNS_ALL, jax_x64
 from tests.trace import sweeps
 
 T = torch.tensor
@@ -141,6 +140,6 @@ def test_torch(first, second):
 
 @pytest.mark.parametrize(("first", "second"), CASES)
 def test_jax(first, second):
-    with jax.enable_x64("64" in first + second):
+    with jax_x64("64" in first + second):
         refused = sweep([*OPERATORS, *METHODS, *JAX], jnp.asarray, first, second)
     assert not [step for step in refused if not re.search(JAX_MAY_REFUSE, step)]

@@ -98,7 +98,7 @@ def nan_to_num(
         parts = (nan_to_num(each, True, nan, posinf, neginf) for each in (x.real, x.imag))
         result = by_element(nodes.join, *parts)
     elif dtype in dtypes.FLOATS:
-        top = float(np.nextafter(np.array(np.inf, dtypes.to_numpy(dtype)), 0))
+        top = float(np.nextafter(*np.array([np.inf, 0], dtypes.to_numpy(dtype))))
         high, low = (top if posinf is None else posinf), (-top if neginf is None else neginf)
         for mask, value in ((np.isnan(x), nan), (x == np.inf, high), (x == -np.inf, low)):
             result = np.where(mask, typed(value, dtype), result)
