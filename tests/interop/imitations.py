@@ -98,7 +98,7 @@ OF_ONE = [
     *_each("np.{f}(a)", f="""isnan isinf isfinite signbit logical_not sqrt square floor ceil trunc
         rint sign abs negative invert round asarray array asanyarray count_nonzero flatnonzero diff
         nan_to_num average nansum nanmean nanmax nanmin nanstd nanvar linalg.norm ravel flip
-        transpose squeeze size"""),
+        transpose squeeze size zeros_like ones_like"""),
     *_each("a.{f}(); np.{f}(a); a[p].{f}(); a[p & ~p].{f}(); a.{f}(axis=0); a.{f}(1)",
            f="sum mean max min std var any all argmax argmin cumsum prod"),
     *_each("a.count(); a[p].count(); a.count(axis=0)"),

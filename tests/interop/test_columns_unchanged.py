@@ -166,6 +166,8 @@ def into(x):
         *((cap, each) for each in (S([3]), pl.Series([3]), GRID.x)),
         (unmask, MASKED),
         (through_values, GRID),
+        (lambda t: t.__delitem__("a"), ORDERS),
+        (lambda t: setattr(t, "a", t["b"]), ORDERS),
         (into, S([1.0, 2])),
         (lambda x: np.take(np.ones(2), [0, 1], out=x), np.ma.array([1.0, 2])),
         (lambda x: np.concatenate([np.ones(2)] * 2, out=x), MASKED),
@@ -199,7 +201,8 @@ def test_a_column_that_is_assigned_reaches_the_callers_frame():
         t["b"] *= 2
         t["c"] = t["a"].diff()
         t["d"] = t["b"] > 4
-        return before["b"], own
+        before["e"] = before["b"] * 2
+        return before["e"], own
 
     ours, theirs = ORDERS.copy(), ORDERS.copy()
     assert described(ac.fuse(function)(ours)) == described(function(theirs))

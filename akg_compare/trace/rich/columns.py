@@ -390,7 +390,8 @@ def _computed(key: str, label: str, rule: Callable[..., Any] | Way, step: Step) 
         is_same = dtype_of(values_of(result)) == dtype or type(model) in (bool, int, float)
     if not is_same:
         raise NotImitatedError("for these dtypes")
-    result, kind = carrying(values_of(result), valid_of(result), meaning), label_of(model)
+    result = carrying(values_of(result), valid_of(result), meaning) if meaning or own else result
+    kind = label_of(model)
     if is_scalar and kind != Label.XARRAY and kind not in _ARROW and not isinstance(meaning, Unit):
         return conversions.total(result, label, model)
     if label == Label.FRAME and result.ndim == 1:

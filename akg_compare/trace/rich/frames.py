@@ -211,6 +211,14 @@ class Table(Composite):
         self._labels = self._labels[0], alignment.Axis(Named(tuple(self._names())), 1)
         self._note_dtypes()
 
+    def __delitem__(self, key: Any) -> None:
+        self._trace.refuse("a column cannot be deleted; drop it before or after the call")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            self._trace.refuse(f"setting .{name} cannot be traced; write table[{name!r}] = values")
+        super().__setattr__(name, value)
+
     def _assigned(self, value: Any) -> Any:
         value = value._settled() if isinstance(value, Total) else value
         meaning, own = meaning_of(value), values_of(value)
@@ -221,7 +229,7 @@ class Table(Composite):
                 "frame; return the values, and assign them after the call"
             )
         alignment.meet([value, self], from_left=True)
-        rows = np.broadcast_to(array(own), (self._length(),))
+        rows = own if value._labels else np.broadcast_to(array(own), (self._length(),))
         return labelled(carrying(rows, None, meaning), Label.SERIES, self._labels[:1])
 
     def _refuse(self, what: str) -> Any:

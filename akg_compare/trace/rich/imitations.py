@@ -138,6 +138,18 @@ def _of_times(how: How, *operands: Any) -> Any:
     return result
 
 
+def of_time_scalars(how: How, one: Any, other: Any) -> Any:
+    """Python's and pandas' times, among themselves or beside NumPy's."""
+    operands = (one, other)
+    if not all(map(_has_times, operands)):
+        decline()
+    if how.op in ("add", "subtract"):
+        # Python drops the hours of a duration beside a date, and counts on a zone's wall clock.
+        is_civil = any(n.dtype == "M8[D]" or n._meaning.is_zoned for n in operands)
+        return decline("on days or zones") if is_civil else _of_times(how, one, other)
+    return as_numpy_does(how, one, other)
+
+
 def power(how: How, x: Any, exponent: Any) -> Any:
     if not is_python(exponent) or plain(exponent) != 2 or _has_times(x):
         decline("but for the exponent 2")
@@ -173,6 +185,17 @@ def copy(_: How, x: Any) -> Any:
 
 def rounded(how: How, x: Any, decimals: Any = 0) -> Any:
     return carrying(np.round(values_of(x), decimals), valid_of(x))
+
+
+def on_data(name: str) -> Rule:
+    """Return the rule of a method that works on the data alone, and keeps the mask."""
+
+    def rule(_: How, x: Any, *rest: Any, **named: Any) -> Any:
+        if any(valid_of(each) is not None for each in (*rest, *named.values())):
+            decline("for a second masked operand")
+        return carrying(call(trace(), name, (values_of(x), *rest), named), valid_of(x))
+
+    return rule
 
 
 def is_null(how: How, x: Any) -> Any:
@@ -268,6 +291,10 @@ def skipping_nan(how: How, x: Any, axis: Any = None, *, ddof: Any = None) -> Any
 
 def place_skipping_nan(how: How, x: Any) -> Any:
     return getattr(np, how.op)(_without_nan(x))
+
+
+def on_whole_column(how: How, x: Any, axis: Any = None) -> Any:
+    return getattr(np, how.op)(x, axis)
 
 
 def pandas_floor_divide(how: How, one: Any, other: Any) -> Any:
@@ -372,6 +399,18 @@ def pandas_astype(how: How, x: Any, dtype: Any) -> Any:
         is_negative = own < 0 if how.dtype in dtypes.UNSIGNED else False
         return _raising(result, ~np.isfinite(own) | is_negative)
     return result if valid is None else np.where(valid, result, math.nan)
+
+
+def xarray_totals(how: How, x: Any) -> Any:
+    """A `max` or a `min` of no elements raises, and one of times does not skip NaT."""
+    if how.op not in ("max", "min"):
+        return skipping_nan(how, x)
+    best = getattr(np, how.op if _has_times(x) else f"nan{how.op}")(x)
+    return carrying(failing(values_of(best), ~_has_some(x), Fault.EMPTY), None, meaning_of(best))
+
+
+def xarray_isin(_: How, x: Any, test_elements: Any) -> Any:
+    return np.isin(x, test_elements) if valid_of(test_elements) is None else decline()
 
 
 # pandas' nullable dtypes, and Arrow.
@@ -493,11 +532,7 @@ def arrow_totals(how: How, x: Any, *, ddof: Any = 1) -> Any:
 
 
 def arrow_sum(how: How, x: Any) -> Any:
-    return Rich(_total(how, cast_of(x, how.dtype)), _has_some(x))
-
-
-def cast_of(x: Any, dtype: str) -> Any:
-    return carrying(cast(values_of(x), dtype), valid_of(x))
+    return Rich(_total(how, carrying(cast(values_of(x), how.dtype), valid_of(x))), _has_some(x))
 
 
 # Polars.
@@ -564,6 +599,10 @@ def polars_arithmetic(how: How, *operands: Any) -> Any:
 
 def _is_one(size: Any) -> bool:
     return getattr(size, "_has_value", True) and bool(size == 1)
+
+
+def polars_fill_null(how: How, x: Any, value: Any) -> Any:
+    return fill_nulls(how, x, _beside(value, x))
 
 
 def polars_clip(_: How, x: Any, lower_bound: Any = None, upper_bound: Any = None) -> Any:
@@ -698,46 +737,3 @@ def masked_filled(_: How, x: Any, fill_value: Any) -> Any:
 
 def masked_mask(how: How, x: Any) -> Any:
     return spread(np.False_, _data(x)) if valid_of(x) is None else ~nulls.validity(x)
-
-
-def on_data(name: str) -> Rule:
-    """Return the rule of a method that works on the data alone, and keeps the mask."""
-
-    def rule(_: How, x: Any, *rest: Any, **named: Any) -> Any:
-        if any(valid_of(each) is not None for each in (*rest, *named.values())):
-            decline("for a second masked operand")
-        return carrying(call(trace(), name, (values_of(x), *rest), named), valid_of(x))
-
-    return rule
-
-
-def on_whole_column(how: How, x: Any, axis: Any = None) -> Any:
-    return getattr(np, how.op)(x, axis)
-
-
-def xarray_totals(how: How, x: Any) -> Any:
-    """A `max` or a `min` of no elements raises, and one of times does not skip NaT."""
-    if how.op not in ("max", "min"):
-        return skipping_nan(how, x)
-    best = getattr(np, how.op if _has_times(x) else f"nan{how.op}")(x)
-    return carrying(failing(values_of(best), ~_has_some(x), Fault.EMPTY), None, meaning_of(best))
-
-
-def xarray_isin(_: How, x: Any, test_elements: Any) -> Any:
-    return np.isin(x, test_elements) if valid_of(test_elements) is None else decline()
-
-
-def polars_fill_null(how: How, x: Any, value: Any) -> Any:
-    return fill_nulls(how, x, _beside(value, x))
-
-
-def of_time_scalars(how: How, one: Any, other: Any) -> Any:
-    """Python's and pandas' times, among themselves or beside NumPy's."""
-    operands = (one, other)
-    if not all(map(_has_times, operands)):
-        decline()
-    if how.op in ("add", "subtract"):
-        # Python drops the hours of a duration beside a date, and counts on a zone's wall clock.
-        is_civil = any(n.dtype == "M8[D]" or n._meaning.is_zoned for n in operands)
-        return decline("on days or zones") if is_civil else _of_times(how, one, other)
-    return as_numpy_does(how, one, other)

@@ -68,7 +68,7 @@ _CONVERTING = _rows(
 _OF_OTHER_KINDS = _CONVERTING | _rows(
     Way.CONVERTS,
     """asanyarray flatnonzero concatenate stack column_stack hstack vstack diff roll allclose
-    array_equal linalg.norm""",
+    array_equal linalg.norm zeros_like ones_like""",
     "n",
 )
 _OF_PLAIN_VALUES = _OF_OTHER_KINDS | _rows(Way.CONVERTS, "isclose nan_to_num average select", "n")
