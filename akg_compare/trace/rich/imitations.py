@@ -302,7 +302,7 @@ def pandas_floor_divide(how: How, one: Any, other: Any) -> Any:
     are_whole = "f" not in (kind_of(one), kind_of(other))
     if how.dtype in ("float16", "float32") or (are_whole and valid_of(other) is not None):
         decline("for float32 or an integer divisor with nulls, where the data decides the dtype")
-    if are_whole and how.dtype == "float64" and is_python(other):
+    if not isinstance(other, Traced) and not np.all(other):
         decline("for the divisor 0")
     return arithmetic(how, one, other)
 
