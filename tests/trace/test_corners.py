@@ -180,5 +180,9 @@ def test_scalars_have_their_own_bits(dtype):
         oracle.assert_same(np.array(ours), np.array(theirs))
 
 
+def test_the_parts_of_a_python_number_stay_weak():
+    assert_unchanged(lambda x, k: x * k.real + np.imag(k), X.astype("float32"), 0.1 + 2j)
+
+
 def test_a_root_of_each_float16_as_a_power():
     assert_unchanged(lambda x: np.power(x, 0.5), np.arange(2**16, dtype="uint16").view("float16"))

@@ -95,7 +95,7 @@ def nan_to_num(
 ) -> Any:
     result = array(x)
     if (dtype := dtype_of(x)) in dtypes.COMPLEX:
-        parts = (nan_to_num(each, True, nan, posinf, neginf) for each in (x.real, x.imag))
+        parts = (nan_to_num(n, True, nan, posinf, neginf) for n in (result.real, result.imag))
         result = by_element(nodes.join, *parts)
     elif dtype in dtypes.FLOATS:
         top = float(np.nextafter(*np.array([np.inf, 0], dtypes.to_numpy(dtype))))
@@ -190,6 +190,9 @@ _arithmetic(".conj .conjugate")(lambda x: np.conjugate(x) if "complex" in dtype_
 
 
 def _part(index: int, val: Any) -> Any:
+    if is_python(val):
+        is_itself = not index and dtype_of(val) in ("int64", "float64")
+        return val if is_itself else getattr(plain(val), ("real", "imag")[index])
     whole = array(val)
     if whole._storage.is_scalar:
         return by_element(functools.partial(numerics.part, index), whole)
