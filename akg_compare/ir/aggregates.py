@@ -118,6 +118,9 @@ def mean(node: Node, over: Over) -> Node:
         dtype, sums = "float64", [over.reduce(_row_adding(node), node).cast("float64")]
     else:
         dtype, sums = "float64", [_real_sum(node.cast("float64"), over)]
+    if len(sums) > 1:
+        # NumPy's complex division makes a part NaN if the other is not finite.
+        sums = [sums[0] + sums[1] * 0, sums[1] - sums[0] * 0]
     return _joined([convert(each / count, dtype) for each in sums])
 
 

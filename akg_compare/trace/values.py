@@ -458,7 +458,8 @@ def array(value: Any, name: str = "an operand") -> Traced:
         return value
     made = fresh(widen(node) if node.is_weak else node)
     made._library, made._is_weak = library_of(value)
-    if not isinstance(value, Traced | list | tuple) and node.rank:
+    if not isinstance(value, Traced | list | tuple | np.generic | int | float | complex):
+        made._storage.is_scalar = False
         made._storage.is_captured, made._storage.lock = (
             True,
             (

@@ -56,6 +56,8 @@ AGREED = {
     "last axis": lambda x: np.c_[x[None], x[None]],
     "short condition": lambda x: np.compress([False, True], x, 1),
     "cycled": cycled,
+    "out of no axes": lambda x: np.max(x, out=np.zeros(())),
+    "infinite mean": lambda x: np.mean(np.where(x > 3, complex(1, INF), x)),
     "masks as an array": lambda x: np.select(x > 2, [x[0], 5]),
     "many axes": lambda x: x[None, None, None].transpose(0, 4, 3, 2, 1) + 1,
     "joined into out": lambda x: np.concatenate([x[0], x[1]], out=np.zeros_like(x).ravel()),
