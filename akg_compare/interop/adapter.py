@@ -70,7 +70,7 @@ class Adapter:
 
     def check_out(self, out: Any) -> None:
         """Refuse an `out=` that a kernel may not write."""
-        if not hasattr(out, "__dlpack__"):
+        if not hasattr(out, "__dlpack__") or isinstance(out, np.generic):
             raise DTypeError(f"out must be an array or a tensor, not {type(out).__name__}")
 
     def mark_written(self, out: Any) -> None:

@@ -29,7 +29,9 @@ class DLPack(Adapter):
         if self.array_type[0]:
             return super().recognises(value)
         speaks = hasattr(value, "__dlpack_device__")
-        return speaks and not isinstance(value, np.ndarray) and not hasattr(value, "nnz")
+        # NumPy 2.6 gave its scalars the protocol too.
+        is_numpys = isinstance(value, np.ndarray | np.generic)
+        return speaks and not is_numpys and not hasattr(value, "nnz")
 
     def place(self, value: Any) -> Place:
         return Place.GPU if value.__dlpack_device__()[0] in dlpack.CUDA_DEVICES else Place.HOST
