@@ -58,7 +58,7 @@ class Arguments:
             self._values.append(value)
             value = self._values[trace.facts.same[position]] if trace.facts.same else value
             if trace.facts.libraries:
-                value._library, value._is_weak = trace.facts.libraries[position]
+                value._library, value._is_weak, _ = trace.facts.libraries[position]
             return as_column(value, template.label, template.name)
         if isinstance(template, Carried):
             parts = [*map(self.of, template.items)]

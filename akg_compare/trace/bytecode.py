@@ -5,7 +5,7 @@ import functools
 import itertools
 import linecache
 import sys
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 from akg_compare.trace.table import words
@@ -39,6 +39,34 @@ def package_of(value: Any) -> str:
     name = value.__name__ if isinstance(value, type(sys)) else None
     kind = value if isinstance(value, type) else type(value)
     return str(name or kind.__module__).partition(".")[0]
+
+
+def package_at(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def is_at_operator(frame: FrameType) -> bool:
+    """Say whether a frame is running one of Python's binary operators."""
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]] in ("BINARY_OP", "COMPARE_OP")
+
+
+def is_at_type_test(frame: Any) -> bool:
+    """Say whether a frame of the user's is in a call of `isinstance`, or at a class pattern."""
+    while frame.f_code.co_name == "__instancecheck__":
+        frame = frame.f_back
+    return package_at(frame) not in LIBRARIES and frame.f_lasti in _type_tests(frame.f_code)
+
+
+@functools.lru_cache(maxsize=1024)
+def _type_tests(code: CodeType) -> set[int]:
+    own: list[Any] = [*dis.get_instructions(code)]
+    # A call starts in the source where the name of its function does.
+    starts = {
+        n.positions[::2] for n in own if (n.opname, n.argval) == ("LOAD_GLOBAL", "isinstance")
+    }
+    calls = (n for n in own if n.opname in ("PRECALL", "CALL") and n.positions.col_offset)
+    found = {each.offset for each in calls if each.positions[::2] in starts}
+    return found | {each.offset for each in own if each.opname == "MATCH_CLASS"}
 
 
 def is_users(value: Any) -> bool:

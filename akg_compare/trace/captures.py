@@ -47,7 +47,7 @@ _PURE = {
 }
 # Only the first two can be watched. `except` and `match` can see that an attribute is absent.
 _READING_STEPS = ("LOAD_GLOBAL", "LOAD_DEREF", "IMPORT_NAME", "PUSH_EXC_INFO", "MATCH_CLASS")
-_MISSING = object()
+_MISSING, _PRINT = object(), print
 # Every call runs the test, and one expression takes a third of the time of a loop.
 _TEST = """def test():
     try: return {}
@@ -94,18 +94,29 @@ class Captures:
     def __init__(self, function: Any = _MISSING) -> None:
         self.are_unchanged: Callable[[], bool] = lambda: False
         self.is_watched, self._tests, self._names = False, ["True"], dict[str, Any]()
+        self._has_printed = False
         self._functions: dict[FunctionType, FunctionType] = {}
         with contextlib.suppress(ValueError, RecursionError):
             self._frozen = self._copy(function)
             exec(_compile(_TEST.format(" and ".join(self._tests)), "<test>", "exec"), self._names)
             self.are_unchanged, self.is_watched = self._names["test"], True
 
-    def confirm(self, traces_alike: Callable[[Any], bool]) -> None:
-        """Count as changed from now on, unless the function's copy repeats its latest trace."""
+    def rehearse(self, trace: Callable[[Any], Any]) -> Any:
+        """Return the trace of the function's private copy, on which effects do no harm, or None."""
+        self._has_printed = False
         with contextlib.suppress(Exception):
-            if self.are_unchanged() and traces_alike(self._frozen):
-                return
-        self.are_unchanged = lambda: False
+            return trace(self._frozen) if self.are_unchanged() else None
+        return None
+
+    def confirm(self, is_alike: bool) -> None:
+        """Count as changed from now on, unless the function has traced as its copy did."""
+        if self._has_printed or not is_alike:
+            self.are_unchanged = lambda: False
+
+    def _print(self, *values: Any, **_: Any) -> None:
+        self._has_printed = True
+        for each in values:
+            str(each)
 
     def _watch(self, form: str, holder: Any, value: Any) -> Any:
         """Expect the expression `form` of `holder` to give this very value at each call."""
@@ -119,6 +130,8 @@ class Captures:
         kind = type(value)
         if is_constant(value):
             return value
+        if value is _PRINT:
+            return self._print
         if kind is FunctionType:
             return self._functions.get(value) or self._copy_function(value)
         if (kind.__module__, kind.__name__) == ("akg_compare.trace.fusion", "Fused"):
@@ -128,6 +141,7 @@ class Captures:
         if kind is tuple:
             return tuple(map(self._copy, value))
         is_small = kind is np.ndarray and value.nbytes <= MAX_BYTES and is_constant(value.dtype)
+        is_small &= "base" not in (uses or ())
         if is_small or (kind in (list, dict) and len(value) + len(self._tests) <= _MAX_VALUES):
             before = value.copy()
             state = contents(before)

@@ -158,6 +158,8 @@ class Flattened:
         self.sources: dict[str, Any] = {}
         # In the order in which their templates end.
         self.containers: list[Any] = []
+        # The places among those of the ones that the function also captures.
+        self.captured: list[int] = []
         # Whether all that is fixed is sure to stay as it is, so that the trace can be kept.
         self.is_constant = True
         # The large arrays that the function gets as they are, for NumPy to work on.

@@ -1,15 +1,16 @@
 """What a function changes outside itself must change once a call, and with real values.
 
-A trace may run the function several times. So its changes are undone between runs, and a function
-whose changes could not be undone is told everything beforehand, and gets one run.
+A trace may run the function several times. If all that it reads can be watched, the spare runs are
+those of a private copy. Otherwise it is told all that it may need beforehand, and its changes are
+undone between runs. One whose changes could not be undone gets one run.
 """
 
 import contextlib
 import gc
 import operator
-import zlib
+import sys
 from collections.abc import Callable, Iterator
-from types import CellType, FunctionType, ModuleType
+from types import CellType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,51 +21,70 @@ from akg_compare.trace import bytecode
 from akg_compare.trace.bytecode import place_of
 from akg_compare.trace.containers import Columns, Flattened
 from akg_compare.trace.facts import shares_memory
-from akg_compare.trace.reach import CONTAINERS, Reach
-from akg_compare.trace.tracing import LARGE, Lesson
-from akg_compare.trace.values import Traced
+from akg_compare.trace.reach import CONTAINERS, MOST_ITEMS, Reach
+from akg_compare.trace.tracing import LARGE, Lesson, Trace, checksum
+from akg_compare.trace.values import Traced, has_traced
 
 _UNSET = object()
-# How far below a changed variable a traced value is looked for.
-_DEPTH = 6
+
+Lessons = set[tuple[Any, ...]]
 
 
-def lessons(reach: Reach, flat: Flattened, templates: Any, function: Any) -> set[tuple[Any, ...]]:
-    """Return what a function must be told before it runs. It may not alias an operand."""
-    found: set[tuple[Any, ...]] = set()
-    written = [
-        n
-        for n, name in zip(flat.operands, flat.names, strict=True)
-        if (Lesson.ACCESS, name) in flat.learnt
-    ]
-    is_shared = any(shares_memory(each, *written) for each in reach.arrays)
-    is_shared |= "writes" in reach.traits and any(id(n) in reach.values for n in flat.containers)
+def of_function(reach: Reach, flat: Flattened, is_pure: bool) -> Lessons:
+    """Return what a function must be told before it runs, in this call and in later ones."""
+    is_shared = "writes" in reach.traits and any(
+        shares_memory(n, *flat.operands) for n in reach.arrays
+    )
+    needs = {Lesson.SHARED: is_shared, Lesson.OVERLAY: reach.effect and not is_pure}
+    return {(lesson,) for lesson, is_needed in needs.items() if is_needed}
+
+
+def of_call(reach: Reach, flat: Flattened, templates: Any, is_pure: bool) -> Lessons:
+    """Return what to tell it in this call. One that is traced at every call gets real numbers."""
+    found: Lessons = set()
+    is_once = bool(reach.effect) and not is_pure
     for operand, name in zip(flat.operands, flat.names, strict=True):
-        is_scalar = type(operand) in (*dtypes.WEAK_TYPES, list, tuple) or isinstance(
-            operand, np.generic
-        )
-        is_compared = "compares" in reach.traits and (
-            id(operand) in reach.values or any(operand is n for n in reach.variables)
-        )
-        is_shared |= is_compared and not is_scalar
-        if is_scalar and (reach.effect or is_compared):
+        is_number = type(operand) in dtypes.WEAK_TYPES or isinstance(operand, np.generic)
+        is_listed = is_once and type(operand) in (list, tuple)
+        if is_listed or (is_number and (not is_pure or _is_compared(operand, reach))):
             found.add((Lesson.VALUE, name, False))
-        elif reach.effect and "writes" in reach.traits:
-            found.add((Lesson.ACCESS, name))
-    if is_shared:
-        raise TraceError(
-            "an argument is also a variable that the function captures, and the function writes to "
-            f"it or tests it with `is`; use one name for it, or pass a copy{place_of(function)}"
-        )
-    if "writes" in reach.traits and any(shares_memory(n, *flat.operands) for n in reach.arrays):
-        found.add((Lesson.SHARED,))
-    if reach.effect:
-        found |= {(Lesson.OVERLAY,), *[(Lesson.STRIDES,)] * ("writes" in reach.traits)}
-        tables = (each for each in templates if isinstance(each, Columns))
-        found |= {
-            (Lesson.COLUMN, n.name, key) for n in tables for key in n.columns if key in reach.names
-        }
+        elif is_once and "writes" in reach.traits:
+            found |= {(Lesson.ACCESS, name), (Lesson.STRIDES,)}
+    for table in (each for each in templates if is_once and isinstance(each, Columns)):
+        found |= {(Lesson.COLUMN, table.name, key) for key in table.columns if key in reach.names}
     return found
+
+
+def _is_compared(operand: Any, reach: Reach) -> bool:
+    is_captured = id(operand) in reach.values or any(operand is each for each in reach.variables)
+    return is_captured and "compares" in reach.traits
+
+
+def require_distinct(reach: Reach, flat: Flattened, function: Any) -> None:
+    """Refuse an operand that the function also captures, if it could tell the two apart."""
+    named = zip(flat.operands, flat.names, strict=True)
+    written = [each for each, name in named if (Lesson.ACCESS, name) in flat.learnt]
+    is_written = written and any(shares_memory(each, *written) for each in reach.arrays)
+    if is_written or any(_is_compared(each, reach) for each in flat.operands):
+        raise aliased(function)
+    flat.captured = [at for at, each in enumerate(flat.containers) if id(each) in reach.values]
+
+
+def aliased(function: Any) -> TraceError:
+    return TraceError(
+        "an argument is also a variable that the function captures, and the function writes to it "
+        f"or tests it with `is`; use one name for it, or pass a copy{place_of(function)}"
+    )
+
+
+def survivors(trace: Trace) -> list[Traced]:
+    """Return the traced values that something still holds, once the trace has let go of them."""
+    for generation in (None, 1, 2):
+        if generation:
+            gc.collect(generation)
+        if all(each() is None for each in trace.values):
+            return []
+    return [value for each in trace.values if (value := each()) is not None]
 
 
 class _State(NamedTuple):
@@ -79,10 +99,10 @@ class _State(NamedTuple):
 class Snapshot:
     """All that a function can reach and change, as it was before a run."""
 
-    def __init__(self, reach: Reach) -> None:
-        may_change = reach.effect or "writes" in reach.traits
-        states = (each for value in reach.values.values() for each in _states(value, reach))
-        self._before = [(each, each.read()) for each in states] if may_change else []
+    def __init__(self, reach: Reach, is_shared: bool) -> None:
+        """`is_shared` says that a large array which it captures may be an operand too."""
+        states = (n for value in reach.values.values() for n in _states(value, reach, is_shared))
+        self._before = [(each, each.read()) for each in states]
 
     def _changes(self) -> Iterator[tuple[_State, list[Any], list[Any]]]:
         for state, old in self._before:
@@ -101,25 +121,12 @@ class Snapshot:
         return all(state.put_back for state, _, _ in changes)
 
     def holds_traced(self) -> bool:
-        """Say whether the run has left a traced value, which has no data, outside."""
-        added: list[Any] = []
-        for _, old, new in self._changes():
-            known = {*map(id, old)}
-            added += (each for each in new if id(each) not in known)
-        for _ in range(_DEPTH):
-            if any(isinstance(each, Traced) for each in added):
-                return True
-            added = gc.get_referents(*filter(_is_data, added))
-        return False
+        return any(has_traced(*new) for _, _, new in self._changes())
 
 
-def _is_data(value: Any) -> bool:
-    return not isinstance(value, type | ModuleType | FunctionType)
-
-
-def _states(value: Any, reach: Reach) -> Iterator[_State]:
+def _states(value: Any, reach: Reach, is_shared: bool) -> Iterator[_State]:
     if isinstance(value, np.ndarray):
-        yield from _of_array(value, reach)
+        yield from _of_array(value, is_shared) if "writes" in reach.traits else ()
     elif hasattr(type(value), "_version") and hasattr(value, "is_inference"):
         yield _State(value, lambda: [value.is_inference() or value._version], None, operator.eq)
     elif isinstance(value, CONTAINERS):
@@ -137,14 +144,14 @@ def _states(value: Any, reach: Reach) -> Iterator[_State]:
         type(own := getattr(value, "__dict__", None)) is dict
         and bytecode.package_of(value) != "akg_compare"
     ):
-        yield from map(
-            _of_container, (own, *(n for n in own.values() if isinstance(n, CONTAINERS)))
-        )
+        # A library's object, such as a queue, keeps its items under names that the code lacks.
+        held = own.values() if bytecode.package_of(value) in sys.stdlib_module_names else ()
+        yield from map(_of_container, (own, *(n for n in held if isinstance(n, CONTAINERS))))
     else:
         yield from (_of_attribute(value, name) for name in getattr(value, "__slots__", ()))
 
 
-def _of_array(array: Any, reach: Reach) -> Iterator[_State]:
+def _of_array(array: Any, is_shared: bool) -> Iterator[_State]:
     if not array.flags.writeable or array.dtype.hasobject:
         return
     if array.size < LARGE:
@@ -152,12 +159,25 @@ def _of_array(array: Any, reach: Reach) -> Iterator[_State]:
         yield _State(
             array, lambda: [array.tobytes()], lambda _: np.copyto(array, saved), operator.eq
         )
-    elif not any(array is each for each in reach.variables):
-        # A large variable is traced, and so cannot be written.
-        yield _State(array, lambda: [zlib.crc32(array.ravel("K").view("u1"))], None, operator.eq)
+    elif is_shared:
+        yield _State(array, lambda: [checksum(array)], None, operator.eq)
+
+
+def _of_long(container: Any) -> _State:
+    """Only what is added to a long one, such as a log or a cache, is noticed."""
+
+    def shorten(old: list[int]) -> None:
+        while len(container) > old[0]:
+            container.popitem() if isinstance(container, dict) else container.pop()
+
+    put_back = None if isinstance(container, set) else shorten
+    return _State(container, lambda: [len(container)], put_back, operator.eq)
 
 
 def _of_container(container: Any) -> _State:
+    if len(container) > MOST_ITEMS:
+        return _of_long(container)
+
     def read() -> list[Any]:
         return [*container, *container.values()] if isinstance(container, dict) else [*container]
 

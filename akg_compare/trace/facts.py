@@ -24,7 +24,7 @@ def libraries_of(operands: Sequence[Any]) -> Facts:
     """Return the facts that decide whose rules a step has."""
     found = tuple(map(Library.of, operands))
     names = [each.name for each in found]
-    if set(names) <= {"", "numpy"}:
+    if set(found) <= {Library(), Library("numpy")}:
         return Facts()
     device, settings = "cpu", list[Any]()
     if "torch" in names:
@@ -57,6 +57,8 @@ def facts_of(
     memory = [_memory(*each, storages) for each in zip(operands, names, strict=True)]
     access = tuple((at, _access(operands[at], memory[at]), *_sharing(at, memory)) for at in written)
     strides = tuple(() if n is None else tuple(s // n.itemsize for s in n.strides) for n in memory)
+    if any(each[1] is Access.WITHOUT_GRADIENT for each in access):
+        facts = facts._replace(settings=(*facts.settings, sys.modules["torch"].is_grad_enabled()))
     return facts._replace(access=access, strides=strides if (Lesson.STRIDES,) in learnt else None)
 
 
@@ -79,6 +81,8 @@ def _access(value: Any, memory: Any) -> Access:
         return Access.SCALAR
     if kinds.place_of(value) is Place.DASK:
         return Access.NO_MEMORY
+    if kinds.TORCH.recognises(value) and value.requires_grad:
+        return Access.WITHOUT_GRADIENT
     try:
         kinds.adapter_of(value).check_out(value)
     except Error:

@@ -188,13 +188,9 @@ class _Version(Function):
         def run(function: Callable[..., Any]) -> tuple[Results, bool]:
             return running.run(function, call, operands, shapes, self.learnt)
 
-        def traces_alike(copy: Callable[..., Any]) -> bool:
-            with contextlib.suppress(Needs):
-                return _summary(run(copy)[0]) == _summary(results)
-            return False
-
+        rehearsed = self.captures.rehearse(lambda copy: _summary(run(copy)[0]))
         results, is_slow = run(self._fused._function)
-        self.captures.confirm(traces_alike)
+        self.captures.confirm(rehearsed is not None and rehearsed == _summary(results))
         if is_slow:
             self._warn("a large array that it captures or makes")
         return results
@@ -238,12 +234,14 @@ class _Version(Function):
         flat = Flattened(self.learnt)
         templates = tuple(map(flat.argument, arguments, names))
         function, is_pure = self._fused._function, self.captures.is_watched and flat.is_constant
-        reach = self._reach if is_pure else Reach(function, fixed_in(templates))
-        if not (reach.effect or reach.traits):
+        if is_pure and not self._reach.traits:
             return flat, templates
-        if lessons := effects.lessons(reach, flat, templates, function) - self.learnt:
-            self.learnt |= lessons
-            return self._flattened(arguments, names)
+        reach = self._reach if is_pure else Reach(function, fixed_in(templates))
+        self.learnt |= effects.of_function(reach, flat, is_pure)
+        if told := effects.of_call(reach, flat, templates, is_pure) - self.learnt:
+            flat = Flattened(self.learnt | told)
+            templates = tuple(map(flat.argument, arguments, names))
+        effects.require_distinct(reach, flat, function)
         return flat, templates
 
     @functools.cached_property
@@ -251,7 +249,7 @@ class _Version(Function):
         return Reach(self._fused._function)
 
     def _run(self, keywords: tuple[str, ...], templates: Any, flat: Flattened, out: Any) -> Any:
-        operands, facts = tuple(flat.operands), facts_of(flat.operands, flat.names, self.learnt)
+        operands, facts = tuple(flat.operands), facts_of(flat.operands, flat.names, flat.learnt)
         are_operands = all(
             n == Operand(n[0], Role.ARGUMENT) for n in templates if type(n) is Operand
         )
@@ -269,9 +267,11 @@ class _Version(Function):
         if isinstance(result, Unfinished):
             results, values = result
             results.outcome.check_labels(flat)
+            if any(position in flat.captured for position, _, _ in results.outcome.updates):
+                raise effects.aliased(self._fused._function)
             for at, position in enumerate(results.written, len(values) - len(results.written)):
                 if values:
-                    rich.copy(None, operands[position], values[at])
+                    rich.copy(None, _detached(operands[position]), values[at])
                 adapter_of(operands[position]).mark_written(operands[position])
             result = results.outcome.made(values, flat)
         for name in flat.left_to_numpy:
@@ -310,6 +310,11 @@ class _Version(Function):
             line,
             registry=vars(self._fused).setdefault("_warned", {}),
         )
+
+
+def _detached(operand: Any) -> Any:
+    """The function may have turned gradients off itself, just for its write."""
+    return operand.detach() if getattr(operand, "requires_grad", False) else operand
 
 
 def _summary(results: Results) -> tuple[Any, ...]:

@@ -27,7 +27,7 @@ from akg_compare.trace.rich.steps import as_rich
 from akg_compare.trace.rich.value import Rich, valid_of, values_of
 from akg_compare.trace.spellings.numbers import Either
 from akg_compare.trace.stand_ins import Items
-from akg_compare.trace.tracing import Access, Lesson, Trace
+from akg_compare.trace.tracing import Lesson, Trace
 from akg_compare.trace.values import Number, Traced, is_python, lift
 
 MAX_RESULTS = 256
@@ -149,8 +149,9 @@ class _Gathering:
         self._trace, self._given = trace, given
         self.nodes: list[Node] = []
         changed = (each for each in trace.storages if each.node is not each.first)
-        asked = {position: access for position, access, _, _ in trace.facts.access}
-        self.written = [n.position for n in changed if asked.get(n.position) is Access.WRITABLE]
+        self.written = [
+            n.position for n in changed if n.position in {at for at, *_ in trace.facts.access}
+        ]
 
     def part(self, value: Any, depth: int = 0, is_flat: bool = True) -> Any:
         """`is_flat` holds for a lone result and the items of a tuple, which a kernel must give."""

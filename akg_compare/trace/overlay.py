@@ -23,7 +23,6 @@ from akg_compare.trace.reach import Reach
 from akg_compare.trace.rich.frames import Table
 from akg_compare.trace.rich.value import Rich
 from akg_compare.trace.spellings import numbers
-from akg_compare.trace.spellings.attributes import in_torch
 from akg_compare.trace.spellings.creation import MADE_FROM_SHAPES
 from akg_compare.trace.stand_ins import Lookup
 from akg_compare.trace.tracing import LARGE, Lesson, Trace, current_trace, trace
@@ -188,10 +187,16 @@ class Overlay:
             self._made[id(value)] = value, self._stand_in(value)
         return self._made[id(value)][1]
 
+    def close(self) -> None:
+        self._made.clear()
+
     def _stand_in(self, value: Any) -> Any:
         kind = type(value)
         if kind is np.ndarray and self._takes_captures and _is_large(value):
-            return array(value)
+            # Traced, it cannot be written, and so needs no checksum.
+            checksums, self._trace.checksums = self._trace.checksums, None
+            made, self._trace.checksums = array(value), checksums
+            return made
         if kind is MethodType and bytecode.is_users(value.__func__):
             return MethodType(self(value.__func__), value.__self__)
         if kind is functools.partial:
@@ -218,8 +223,6 @@ class Overlay:
         for name in _TORCH_MAKERS if torch and self._makes_ranges else ():
             if value is getattr(torch, name):
                 return lambda *given, **named: call(trace(), f"torch.{name}", given, named)
-        if torch and (value is torch.finfo or value is torch.iinfo):
-            return lambda dtype: value(in_torch(dtype))
         return None
 
     def _copy(self, function: Any) -> Any:

@@ -22,11 +22,14 @@ _QUIET = words("""akg_compare astropy builtins collections contextlib dataclasse
     polars pyarrow scipy torch types typing xarray _functools _operator""")
 _EFFECTS = words("""print input open next exec eval breakpoint random seed manual_seed rand randn
     randint randperm rand_like randn_like bernoulli normal multinomial dropout save savez savetxt
-    Generator RandomState""")
+    Generator RandomState Optimizer LRScheduler Distribution Dropout""")
+_RANDOM_METHODS = words("uniform_ normal_ bernoulli_ random_ rvs")
 # Python, or torch, calls these with no name in the code.
 _CALLED = words("""__call__ __getattr__ __setattr__ __getitem__ __setitem__ __enter__ __exit__
     __iter__ __next__ __iadd__ forward""")
 _MAKING = words("__new__ __init__ __post_init__")
+# The items of a longer container are not followed, nor any value past so many.
+MOST_ITEMS, _MOST_VALUES = 256, 2000
 _SCALARS = {type(None), bool, int, float, complex, str, bytes}
 
 
@@ -43,16 +46,22 @@ class Reach:
         pending, holders = [function, *arguments], list[Any]()
         while pending:
             for value in pending:
-                if id(value) not in self.values and not is_constant(value):
+                if self._is_new(value):
                     self.values[id(value)] = value
                     pending += self._held_by(value, holders)
             # A method that was found last may name more of an object that was found first.
             attributes = (each for holder in holders for each in self._attributes(holder))
-            pending = [n for n in attributes if not (id(n) in self.values or is_constant(n))]
+            pending = [*filter(self._is_new, attributes)]
+        self.effect = self.effect or min(self.names & _RANDOM_METHODS, default="")
 
     @functools.cached_property
     def arrays(self) -> list[Any]:
         return [*filter(is_array, self.values.values())]
+
+    def _is_new(self, value: Any) -> bool:
+        if type(value) in _SCALARS or id(value) in self.values or len(self.values) >= _MOST_VALUES:
+            return False
+        return type(value) is tuple or not is_constant(value)
 
     def _held_by(self, value: Any, holders: list[Any]) -> Iterable[Any]:
         if bytecode.is_users(value):
@@ -69,7 +78,7 @@ class Reach:
         holders.append(value)
         if isinstance(value, (*CONTAINERS, tuple)):
             items = value.values() if isinstance(value, dict) else value
-            return () if set(map(type, items)) <= _SCALARS else [*items]
+            return [*items] if len(value) <= MOST_ITEMS else ()
         self.effect = self.effect or _effect_of(value)
         # Such as the list of a captured `log.append`, or the function that `fuse` wraps.
         return [
@@ -97,8 +106,10 @@ class Reach:
     def _attributes(self, holder: Any) -> Iterator[Any]:
         if isinstance(holder, ModuleType):
             # NumPy imports this one when it is first named.
-            yield getattr(holder, "random", None) if "random" in self.names else None
-            yield from map(vars(holder).get, self.names)
+            yield np.random if holder is np and "random" in self.names else None
+            is_library = bytecode.package_of(holder) in _QUIET
+            found = map(vars(holder).get, self.names)
+            yield from (each for each in found if not (is_library and bytecode.is_users(each)))
             return
         kind, own = (
             holder if isinstance(holder, type) else type(holder),
@@ -107,6 +118,8 @@ class Reach:
         # A torch module keeps these in dicts of their own.
         for store in (own, *(own[n] for n in ("_parameters", "_buffers", "_modules") if n in own)):
             yield from map(store.get, self.names)
+        if bytecode.package_of(kind) == "torch":
+            yield from map(own.get, ("_modules", "_forward_hooks", "_forward_pre_hooks"))
         for base in (n for n in kind.__mro__ if bytecode.package_of(n) not in bytecode.LIBRARIES):
             for name, found in vars(base).items():
                 is_called = name in _CALLED or (holder is kind and name in _MAKING)
@@ -125,7 +138,9 @@ def _effect_of(value: Any) -> str:
     name = getattr(value, "__name__", "") if is_named else type(value).__name__
     module = getattr(value, "__module__", None) if inspect.isroutine(value) else None
     package = module.partition(".")[0] if module else bytecode.package_of(value)
-    if name.rpartition(".")[2] in _EFFECTS or (hasattr(type(value), "__next__") and not is_named):
+    bases = (value if isinstance(value, type) else type(value)).__mro__
+    names = {name.rpartition(".")[2], *(base.__name__ for base in bases)}
+    if names & _EFFECTS or (hasattr(type(value), "__next__") and not is_named):
         return name
     # The user's own classes and modules are followed, as far as they are Python.
     is_python = hasattr(value, "__dict__") or hasattr(value, "__slots__")

@@ -19,25 +19,26 @@ from akg_compare.interop.kinds import Listed
 from akg_compare.ir.nodes import Node, in_order
 from akg_compare.ir.ops import Op
 from akg_compare.shapes.dims import Shape
-from akg_compare.trace import bytecode, outcomes, overlay
+from akg_compare.trace import bytecode, effects, outcomes, overlay
 from akg_compare.trace.arguments import Arguments
 from akg_compare.trace.containers import Role, Template, fixed_in, operands_in
 from akg_compare.trace.effects import Snapshot
 from akg_compare.trace.facts import shares_memory
 from akg_compare.trace.reach import Reach, is_array
-from akg_compare.trace.tracing import LARGE, Facts, Lesson, Needs, Trace, current_trace
+from akg_compare.trace.tracing import LARGE, Facts, Lesson, Needs, Trace, checksum, current_trace
 from akg_compare.trace.values import Traced, plain, traced_in
 
 # Python's and other libraries' own errors name these when a traced value is the cause.
-_OURS = re.compile(r"\b(Traced|Number|Items|Unopened|Table|Either|Rich|_TensorDType)\b|<traced")
+_OURS = re.compile(r"\b(Traced|Number|Items|Unopened|Table|Either|Rich)\b|<traced")
 _LEFT_BEHIND = (
     "the function stores a traced value, which has no data, in an object that is not among its "
     "containers; return the value, and store it after the call"
 )
 _RUNS_AGAIN = (
-    "this step makes the function run again, which would repeat what it has done with {}; move "
-    "that out of the fused function"
+    "This step needs the function to run again, which would repeat what it has done with {}; "
+    "move one of them out of the fused function"
 )
+_NOT_IN_GRAPH = "the function has an effect outside itself, which a graph cannot; move that out"
 _PROBES = frozenset({"getattr", "hasattr"})
 
 
@@ -66,48 +67,65 @@ def run(
 
     Raises `Needs` if the function should be run again in another way.
     """
-    operands = [*operands_in(call.templates)]
-    trace = Trace(
-        {n: each.name for n, each in zip(nodes, operands, strict=True)}, shapes, call.facts
-    )
+    names = (each.name for each in operands_in(call.templates))
+    trace = Trace(dict(zip(nodes, names, strict=True)), shapes, call.facts)
     reach = Reach(function, fixed_in(call.templates))
     if "compares" in reach.traits and call.facts.same is None and not call.facts.is_compiled:
         raise Needs((Lesson.IDENTITY,))
-    token, before = current_trace.set(trace), Snapshot(reach)
+    is_shared = (Lesson.SHARED,) in learnt
+    if reach.effect and _is_in_graph(trace):
+        raise TraceError(f"{_NOT_IN_GRAPH}{bytecode.place_of(function)}")
+    token, before = current_trace.set(trace), Snapshot(reach, is_shared)
     try:
         results = _results(function, call, Arguments(trace, nodes), trace, learnt, reach)
-        _check_changes(function, before, trace, (Lesson.SHARED,) in learnt)
+        refusal = _wrong_change(before, trace, is_shared)
     except (Exception, Needs) as error:
         current_trace.set(None)
         is_ours = isinstance(error, TraceError | DTypeError) or bool(trace.refusal)
         is_ours |= _is_about_traced(error)
         cause = trace.refusal or trace.failure or error
         shown = _located(cause, error) if is_ours or isinstance(cause, Error) else error
-        items = [each.name for each in operands if each.role is Role.ITEM]
         need = trace.need or (error if isinstance(error, Needs) else None)
-        lessons = [n for n in _lessons(trace, nodes, items) if n not in learnt] if is_ours else []
-        need = need or (Needs(*lessons) if lessons else None)
-        if items and not (need or reach.effect):
-            # Without the decorator the items are what they are, so that may still work.
-            need = Needs(*((Lesson.VALUE, name) for name in items), error=shown)
+        if not need and (is_ours or not reach.effect):
+            need = _untried(trace, call, learnt, shown, is_ours)
         is_undone = before.undo() if need or is_ours or before.holds_traced() else False
         # A spec has no call for an effect to belong to.
         if need and is_undone and (call.facts.is_compiled or not reach.effect):
             raise need from None
-        if need and not isinstance(shown, Error):
-            cause = TraceError(_RUNS_AGAIN.format(reach.effect or "a captured array"))
-            shown = _located(cause, error)
+        if need:
+            again = _RUNS_AGAIN.format(reach.effect or "a captured array")
+            shown = _located(
+                TraceError(f"{cause}. {again}" if isinstance(cause, Error) else again), error
+            )
         if shown is error:
             raise
         raise shown from None
     finally:
         current_trace.reset(token)
         trace.close()
+    if refusal:
+        before.undo()
+        raise TraceError(f"{refusal}{bytecode.place_of(function)}")
     is_slow = _has_made_large(results.captured)
     is_worth = is_slow or (results.captured and call.facts.is_compiled)
     if is_worth and (Lesson.OVERLAY,) not in learnt and not reach.effect and before.undo():
         raise Needs((Lesson.OVERLAY,))
     return results, is_slow or trace.has_real_captures
+
+
+def _untried(
+    trace: Trace, call: Call, learnt: Collection[tuple[Any, ...]], error: Any, is_ours: bool
+) -> Needs | None:
+    """Return what another run might get past an error with."""
+    items = [each.name for each in operands_in(call.templates) if each.role is Role.ITEM]
+    lessons = _lessons(trace, items) if is_ours else []
+    if type(error) is TypeError:
+        # torch's functions take no stand-in for a size, and do not say so.
+        lessons = [(Lesson.REAL_SIZES,) if trace.is_overlaid else (Lesson.OVERLAY,)]
+    if lessons := [each for each in lessons if each not in learnt]:
+        return Needs(*lessons)
+    # Without the decorator the items are what they are, so that may still work.
+    return Needs(*((Lesson.VALUE, name) for name in items), error=error) if items else None
 
 
 def _is_about_traced(error: BaseException) -> bool:
@@ -117,18 +135,28 @@ def _is_about_traced(error: BaseException) -> bool:
     return not isinstance(error, Error | Needs) and bool(_OURS.search(text))
 
 
-def _check_changes(function: Any, before: Snapshot, own: Trace, is_shared: bool) -> None:
-    """Refuse changes that a kernel, which runs after all of the function, would get wrong."""
-    changed, message = before.changed(), ""
-    if before.holds_traced():
-        message = _LEFT_BEHIND
-    elif any(is_shared or shares_memory(n, *own.captured) for n in filter(is_array, changed)):
-        message = "the function writes to an array that it captures and also reads; pass that in"
-    elif changed and own.facts.is_lazy and "torch" in (n.name for n in own.facts.libraries):
-        message = "the function changes state outside itself, which a graph cannot; move that out"
-    if message:
-        before.undo()
-        raise TraceError(f"{message}{bytecode.place_of(function)}")
+def _is_in_graph(own: Trace) -> bool:
+    """torch traces a function several times, and runs a graph with no word to it."""
+    return own.facts.is_lazy and any(each.name == "torch" for each in own.facts.libraries)
+
+
+def _wrong_change(before: Snapshot, own: Trace, is_shared: bool) -> str:
+    """Name a change that a kernel, which runs after all of the function, would get wrong."""
+    changed = before.changed()
+    arrays = [*filter(is_array, changed)]
+    if any(is_shared or shares_memory(each, *own.captured) for each in arrays) or any(
+        checksum(array) != old for array, old in own.checksums or ()
+    ):
+        return "the function writes to an array that it captures and also reads; pass that in"
+    if own.overlay:
+        own.overlay.close()
+    # A debugger may hold on to any value.
+    if left := [] if sys.gettrace() else effects.survivors(own):
+        if all(each._has_value for each in left) and not own.has_real_sizes:
+            scalars = own.arguments_under(each._node for each in left)
+            own.ask((Lesson.REAL_SIZES,), *((Lesson.VALUE, own.names[at]) for at in scalars))
+        return _LEFT_BEHIND
+    return _NOT_IN_GRAPH if changed and _is_in_graph(own) else ""
 
 
 def _results(
@@ -145,6 +173,8 @@ def _results(
         trace.overlay = overlay.Overlay(trace, learnt)
         function = trace.overlay(function)
     trace.has_real_captures = (Lesson.REAL_CAPTURES,) in learnt
+    trace.has_real_sizes = (Lesson.REAL_SIZES,) in learnt and not trace.facts.is_compiled
+    trace.checksums = [] if "writes" in reach.traits else None
     arguments = [*map(given.of, call.templates)]
     if trace.identities & {"True", "False"} and not trace.facts.is_compiled:
         for each in traced_in(arguments, 1):
@@ -165,7 +195,7 @@ def _noting_errors(own: Trace) -> Iterator[None]:
         if event == "exception" and _is_about_traced(raised[1]):
             own.failure = own.failure or raised[1]
         frame.f_trace_lines = False
-        return None if _package(frame) in bytecode.LIBRARIES else hear
+        return None if bytecode.package_at(frame) in bytecode.LIBRARIES else hear
 
     if sys.gettrace():
         yield
@@ -177,8 +207,9 @@ def _noting_errors(own: Trace) -> Iterator[None]:
         sys.settrace(None)
 
 
-def _lessons(trace: Trace, nodes: list[Node], items: list[str]) -> list[tuple[Any, ...]]:
+def _lessons(trace: Trace, items: list[str]) -> list[tuple[Any, ...]]:
     """Return what might help. A step on scalars, items or captures alone can run in NumPy."""
+    nodes = [*trace.positions][: len(trace.storages)]
     if not trace.is_overlaid:
         return [(Lesson.OVERLAY,)]
     if trace.has_written_to_capture:
@@ -198,15 +229,13 @@ def _lessons(trace: Trace, nodes: list[Node], items: list[str]) -> list[tuple[An
     return found
 
 
-def _package(frame: Any) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
-
-
 def _located(refusal: BaseException, error: BaseException) -> Exception:
     """Return an error that names the user's own line."""
     frames = [*traceback.walk_tb(error.__traceback__)]
     users = [
-        at for at, (frame, _) in enumerate(frames) if _package(frame) not in bytecode.LIBRARIES
+        at
+        for at, (frame, _) in enumerate(frames)
+        if bytecode.package_at(frame) not in bytecode.LIBRARIES
     ]
     installed = [at for at in users if "-packages" not in frames[at][0].f_code.co_filename]
     if not isinstance(refusal, Error):

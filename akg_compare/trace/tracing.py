@@ -6,6 +6,7 @@ import contextlib
 import contextvars
 import enum
 import functools
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -36,6 +37,8 @@ class Access(enum.Enum):
     """Whether an argument can be written. A scalar cannot, and `+=` replaces it."""
 
     WRITABLE, READ_ONLY, SCALAR, NO_MEMORY = enum.auto(), enum.auto(), enum.auto(), enum.auto()
+    # A tensor that needs a gradient can be written only under `torch.no_grad`.
+    WITHOUT_GRADIENT = enum.auto()
 
 
 class Library(NamedTuple):
@@ -44,6 +47,8 @@ class Library(NamedTuple):
     name: str = ""
     # Whether JAX lets the other operand decide the precision.
     is_weak: bool = False
+    # The class of a parameter, or of an array or a tensor of the user's own.
+    subclass: type | None = None
 
     @classmethod
     def of(cls, value: Any) -> Library:
@@ -51,7 +56,12 @@ class Library(NamedTuple):
             return cls("numpy" * (type(value) is np.ndarray))
         name = _NAMES.get(type(kinds.adapter_of(value)), "numpy" * isinstance(value, np.ndarray))
         name = "foreign" if has_own_operators(value.__class__) else name
-        return cls(name, name == "jax" and getattr(value, "weak_type", False))
+        is_users = bytecode.package_of(value) not in bytecode.LIBRARIES
+        is_special = name in ("numpy", "torch") and (
+            is_users or type(value).__name__ == "Parameter"
+        )
+        is_weak = name == "jax" and getattr(value, "weak_type", False)
+        return cls(name, is_weak, type(value) if is_special else None)
 
 
 _NAMES = {type(kinds.TORCH): "torch", type(kinds.JAX): "jax", kinds.Dask: "dask"}
@@ -106,6 +116,8 @@ class Lesson(enum.Enum):
     IDENTITY = enum.auto()
     # That an argument has shared memory with an array that it captures.
     SHARED = enum.auto()
+    # Python's own integers for sizes.
+    REAL_SIZES = enum.auto()
 
 
 class Needs(BaseException):
@@ -128,6 +140,11 @@ class Trace:
         # The memory of each argument, by position.
         self.storages: list[Any] = []
         self.overlay: Any = None
+        # Weak references to its traced values, none of which may outlive it.
+        self.values: list[Any] = []
+        self.has_real_sizes = False
+        # If the function may write to large arrays that it captures: their checksums when read.
+        self.checksums: list[tuple[Any, int]] | None = None
         self.has_permuted = self.has_real_captures = self.has_written_to_capture = False
         # The labelled axes that meet.
         self.meetings: dict[Any, Meeting] = {}
@@ -166,6 +183,8 @@ class Trace:
                 self._held.append(array)
                 is_small = isinstance(array, Listed) or array.nbytes <= MAX_BYTES
                 array = np.array(array).view(Listed if is_small else np.ndarray)
+            elif self.checksums is not None and isinstance(array, np.ndarray):
+                self.checksums.append((array, checksum(array)))
             self.captured.append(array)
             self.names.append("a captured array")
             self.shapes.append(tuple(array.shape))
@@ -174,7 +193,7 @@ class Trace:
 
     def close(self) -> None:
         """Let go of large arrays now: the trace itself waits for the garbage collector."""
-        self.captured, self._held, self.overlay = [], [], None
+        self.captured, self._held, self.overlay, self.checksums = [], [], None, None
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
@@ -257,6 +276,10 @@ class Trace:
             pass
         names = " and ".join(sorted(value.symbols))
         self.refuse(f"Python needs the value of the size {names}; give a number for it in the spec")
+
+
+def checksum(array: Any) -> int:
+    return zlib.crc32(np.ascontiguousarray(array.ravel("K")).view(np.uint8))
 
 
 def trace() -> Trace:

@@ -14,6 +14,7 @@ from akg_compare.trace.rich.value import Rich
 from akg_compare.trace.spellings.common import dtype_of
 from akg_compare.trace.spellings.numbers import Either
 from akg_compare.trace.stand_ins import Items, Lookup, Unopened
+from akg_compare.trace.table import spelled
 from akg_compare.trace.tracing import trace
 from akg_compare.trace.values import Traced, is_python, plain
 
@@ -46,6 +47,10 @@ def _models(value: Any) -> list[Any]:
     zero, facts = np.zeros((1,) * value.ndim, dtypes.to_numpy(dtype_of(value))), trace().facts
     if is_python(value):
         return [zero.item()]
+    position = None if value._path else value._storage.position
+    if position is not None and facts.libraries and (kind := facts.libraries[position].subclass):
+        is_array = issubclass(kind, np.ndarray)
+        return [zero.view(kind) if is_array else _MAKERS["torch"](zero).as_subclass(kind)]
     if value._library in _MAKERS:
         return [_MAKERS[value._library](zero)]
     if value.ndim or not value._storage.is_scalar:
@@ -57,6 +62,9 @@ def _models(value: Any) -> list[Any]:
 def answer(test: Callable[..., Any], value: Any, *rest: Any) -> Any:
     first, *others = (test(each, *rest) for each in _models(value))
     return test(plain(value), *rest) if any(each != first for each in others) else first
+
+
+spelled("", "._class")(functools.partial(answer, type))
 
 
 def _attribute(value: Any, name: str, *default: Any) -> Any:

@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -22,7 +23,7 @@ from akg_compare.ir.operands import scalar
 from akg_compare.ir.ops import COMPARISONS, Fault
 from akg_compare.shapes.dims import Dim, Size
 from akg_compare.shapes.views import Viewing
-from akg_compare.trace import table
+from akg_compare.trace import bytecode, table
 from akg_compare.trace.storage import Derived, Path, Storage
 from akg_compare.trace.table import ADVICE, SPELLINGS
 from akg_compare.trace.tracing import Lesson, Library, Trace, current_trace, trace
@@ -76,6 +77,7 @@ class Traced:
     """An array inside a fused function. It has a dtype, a rank and sizes, but no data."""
 
     __slots__ = (
+        "__weakref__",
         "_is_flat",
         "_is_weak",
         "_label",
@@ -93,6 +95,7 @@ class Traced:
 
     def __init__(self, storage: Storage, path: Path = ()) -> None:
         self._trace, self._storage, self._path = storage.trace, storage, path
+        self._trace.values.append(weakref.ref(self))
         self._since = storage.node
         self._seen: tuple[Node, Node] | None = None
         # For the indices that `nonzero` gave: its mask, and their axis.
@@ -111,6 +114,15 @@ class Traced:
         if self._seen is None or self._seen[0] is not whole or self._storage.spoiled:
             self._seen = whole, self._storage.read(self._path, self._since)
         return self._seen[1]
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """To the user's own `isinstance` and `match`, it is what it would be with no decorator."""
+        is_users = current_trace.get() is self._trace and not self._trace.depth
+        # C code that took it for a real tensor would read memory that it does not have.
+        if is_users and bytecode.is_at_type_test(sys._getframe(1)):
+            return SPELLINGS["._class"].rule(self)
+        return type(self)
 
     def _viewed(self, viewing: Viewing) -> Traced:
         self._trace.count()
@@ -221,6 +233,11 @@ class Traced:
         self._trace.refuse(f"{cause}; write (x == value).any()", [self._node])
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        if not options and bytecode.is_at_operator(sys._getframe(1)):
+            # This is `array * x`, which without the decorator is the reflected operator of `x`.
+            left, right = inputs
+            is_boxed = type(left) is np.ndarray and not left.ndim
+            return self._call("._operator", ufunc.__name__, left[()] if is_boxed else left, right)
         return call_numpy(self._trace, ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, _: Any, arguments: Any, keywords: Any) -> Any:
@@ -457,7 +474,7 @@ def array(value: Any, name: str = "an operand") -> Traced:
     if type(value) is Traced and not node.is_weak:
         return value
     made = fresh(widen(node) if node.is_weak else node)
-    made._library, made._is_weak = library_of(value)
+    made._library, made._is_weak, _ = library_of(value)
     if not isinstance(value, Traced | list | tuple | np.generic | int | float | complex):
         made._storage.is_scalar = False
         made._storage.is_captured, made._storage.lock = (

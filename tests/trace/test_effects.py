@@ -2,11 +2,13 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import json
 import logging
 import queue
 import sys
+import threading
 import types
 
 import numpy as np
@@ -29,6 +31,13 @@ class Counter:
         self.count, self.array, self.tensor = 0, np.zeros(2), torch.zeros(2)
 
     def step(self):
+        self.count += 1
+
+
+class Counting(torch.nn.Module):
+    count = 0
+
+    def forward(self, x):
         self.count += 1
 
 
@@ -68,6 +77,10 @@ def counters():
     yield in_a_closure()
     yield lambda: next(ticks), lambda: int(repr(ticks)[6:-1])
     yield lambda: line.put(1), line.qsize
+    long, names, stack = [0] * 9999, set(), torch.nn.Sequential(Counting())
+    yield functools.partial(long.append, 1), lambda: len(long) - 9999
+    yield lambda: "a" in names or names.add(len(names)), lambda: len(names)
+    yield lambda: stack(0), lambda: stack[0].count
 
 
 @pytest.mark.parametrize("at", range(len([*counters()])))
@@ -103,11 +116,11 @@ def test_output_logging_and_random_numbers_come_once_a_call(capsys, caplog):
 
 def test_a_step_that_would_repeat_an_effect_is_refused(capsys):
     own = Counter()
-    with pytest.raises(ac.TraceError, match=f"(?s)exp.*{NAMES_THE_LINE}"):
-        ac.fuse(lambda x: print("once") or x * np.exp(np.arange(4)))(X)
-    assert capsys.readouterr().out == "once\n"
+    with pytest.raises(ac.TraceError, match=f"(?s)exp.*run again.*{NAMES_THE_LINE}"):
+        ac.fuse(lambda x: sys.stdout.write("once") * x * np.exp(np.arange(4)))(X)
+    assert capsys.readouterr().out == "once"
     with pytest.raises(ac.TraceError, match=f"(?s)run again.*{NAMES_THE_LINE}"):
-        ac.fuse(lambda x, k: (own.tensor.add_(1), x if k else -x)[1])(X, 1)
+        ac.fuse(lambda x, k: (own.tensor.add_(1), x * len(x))[1])(X, 1)
     assert own.tensor.tolist() == [1, 1]
 
 
@@ -117,7 +130,7 @@ def stores(seen):
 
     yield to_attribute
     yield lambda x: seen.items.append({"best": [x.max()]})
-    yield lambda x: seen.items.append(types.SimpleNamespace(size=x.size))
+    yield lambda x: seen.items.append(types.SimpleNamespace(best=x.max()))
     yield lambda x: seen.line.put(x.sum())
 
 
@@ -128,6 +141,66 @@ def test_a_traced_value_is_never_left_outside(at):
     with pytest.raises(ac.TraceError, match=f"(?s)stores a traced value.*{NAMES_THE_LINE}"):
         ac.fuse(lambda x: (store(x), x + 1)[1])(X)
     assert (seen.best, seen.items, seen.line.qsize()) == (None, [], 0)
+
+
+def test_a_traced_value_is_found_wherever_it_is_left():
+    kept = threading.local()
+    with pytest.raises(ac.TraceError, match="stores a traced value"):
+        ac.fuse(lambda x, keep: keep("best", x.max()) or x)(X, kept.__setattr__)
+
+
+def test_sizes_and_numbers_are_stored_as_they_are():
+    own, state = Counter(), {"rows": 0}
+
+    def function(x, k):
+        own.count, own.last = own.count + len(x), k
+        return x * k
+
+    def watched(x):
+        state["rows"] += x.shape[0]
+        return x
+
+    for _ in range(2):
+        ac.fuse(function)(X, 2.5), ac.fuse(watched)(X)
+    assert repr((own.count, own.last, state)) == "(8, 2.5, {'rows': 8})"
+
+
+def test_a_print_that_is_not_reached_costs_no_trace(traces, capsys):
+    fused = ac.fuse(
+        lambda x, k, mode: (mode == "loud" and print(k), x * np.exp(np.arange(4)) > k)[1]
+    )
+    for k in (1, 2, 3):
+        fused(X, k, "quiet")
+    assert len(traces) == 1
+    for k in (1, 1, 2):
+        fused(X, k, "loud")
+    assert capsys.readouterr().out == "1\n1\n2\n"
+
+
+def test_torchs_random_numbers_are_drawn_once():
+    def function(x, k):
+        return x * torch.distributions.Normal(0.0, 1.0).sample((4,)) if k > 0 else x
+
+    results = []
+    for each in (function, ac.fuse(function), torch.compile(ac.fuse(function), backend="eager")):
+        torch.manual_seed(0)
+        results.append([each(torch.ones(4), 1).tolist() for _ in range(2)])
+    assert results[0] == results[1] == results[2]
+
+
+class Checker:
+    def kind(self, value):
+        return isinstance(value, np.ndarray) + 2 * isinstance(value, torch.nn.Parameter | float)
+
+
+def test_a_method_sees_the_real_class():
+    def function(x, *others):
+        return [Checker().kind(each) + x for each in (x, x.max(), *others)]
+
+    assert_unchanged(function, X, 1.5)
+    with torch.no_grad():
+        weight = torch.nn.Parameter(torch.ones(1))
+        assert ac.fuse(function)(weight) == function(weight)
 
 
 def test_a_traced_value_is_never_printed(capsys):

@@ -174,6 +174,8 @@ def test_torch_learns_of_the_write():
     with torch.no_grad():
         assert ac.fuse(add_to)(weight, 1) is weight
     assert (weight.tolist(), weight._version) == ([1, 1, 1], 1)
+    ac.fuse(torch.no_grad()(add_to))(weight, 1)
+    assert weight.tolist() == [2, 2, 2]
 
 
 def test_writes_that_are_refused():

@@ -32,7 +32,8 @@ OPERATORS = [pair.replace(",", f" {sign} ") for sign in SIGNS for pair in OPERAN
 OPERATORS += steps("""
     -x; abs(x); ~x; x**2; x**0; x**-1; x**0.5; x**2.0; 2**abs(a); x*0.1 > 0.3; x/255; (x * 2.5) * y;
     x * True; y * (x > 0); (x > 0) / z; (r > 0) * y;
-    x + -1; x / x.shape[0]; x[0, 0] / z; x[x > 0] / 3
+    x + -1; x / x.shape[0]; x[0, 0] / z; x[x > 0] / 3;
+    np.float64(0.1) < x; np.float64(0.1) * x
 """)
 METHODS = steps("""
     a.sum(); a.sum(0); a.sum(axis=1, keepdims=True); a.mean(); a.mean(1); a.std(); a.var(0);
@@ -72,12 +73,14 @@ TORCH += steps("""
     x * np.float64(0.1); x.clone().mul_(0.1); x.clone().add_(y); x.clone().clamp_(0, 2.5);
     x.clone().div_(2); iadd(x.clone(), y); itruediv(x.clone(), 2); iadd(r.clone(), x);
     imul(x.clone(), 0.1); put(x.clone(), y > 0, 2.7); put(x.clone(), 0, r); put(x.clone(), 0, 300);
-    str(x.dtype) == 'torch.uint8'
+    x.dtype in {torch.uint8};
+    torch.ones(x.size(0), x.size(1)) * x; torch.tensor(2, dtype=x.dtype) * x
 """)
 JAX = [f"jnp.{step}" for step in SHARED]
 JAX += steps("""
     x.astype('int32'); x.astype('uint8'); x.astype(float); x.astype(bool); x.astype('float16');
-    x.astype(jnp.bfloat16); x + np.ones(16); x * np.float64(0.1); np.sum(a); np.mean(a); x.round(1);
+    x.astype(jnp.bfloat16); x + np.ones(16); np.full(16, 3.0) * x > 0.3;
+    x * np.float64(0.1); np.sum(a); np.mean(a); x.round(1);
     jnp.concatenate([x, y], 1); jnp.abs(x); jnp.clip(x, 0, 300); iadd(x, y); itruediv(x, 2);
     (a * 2.5)[0] * y; (a * 2.5).max() * y; a[:1].var(ddof=20); put(x, 0, 1);
     jnp.searchsorted(jnp.arange(9), x)

@@ -60,6 +60,8 @@ def scaled_in_place(x):
         lambda x: x.astype(int) / max((x > 0).sum(), 1),
         lambda x: x.astype(np.int16) > max(x.max(), 0.5),
         lambda x: np.clip(x, max(x.min(), -1), min(x.max(), 2, 2.5)),
+        lambda x: (x / max((x > 0).sum(), 1))[1:] * 2,
+        lambda x: (x / max((x > 0).sum(), 1)).reshape(x.shape[0], 1).max(1),
         scaled_in_place,
     ],
 )
@@ -69,9 +71,9 @@ def test_the_builtin_max_gives_the_winners_value(function):
         assert_unchanged(function, x, fused=fused)
 
 
-def test_a_dtype_that_the_winner_would_decide_is_refused():
+def test_a_dtype_that_the_winner_decides_is_refused_in_a_kernel():
     with pytest.raises(ac.TraceError, match=r"np\.maximum"):
-        ac.fuse(lambda x: x * max(x.sum(), 1))(np.uint8([200, 100]))
+        ac.compile(lambda x: x * max(x.sum(), 1), np.uint8([200, 100]))
     assert_same(ac.compile(lambda x: max(x.max(), 0), X)(-abs(X)), np.float32(0))
     assert_identical(lambda x: (x / max(x.max(), 1e-8), max(x.min(), 0)), torch.tensor(X))
 

@@ -16,7 +16,18 @@ from akg_compare.trace.rich.value import SIZES, Rich, Step, leaves
 from akg_compare.trace.spellings.common import dtype_of
 from akg_compare.trace.spellings.numbers import Either, either
 from akg_compare.trace.table import SPELLINGS, spelled, words
-from akg_compare.trace.values import Traced, contents, fresh, is_python, library_of, run, traced_in
+from akg_compare.trace.tracing import trace
+from akg_compare.trace.values import (
+    Number,
+    Traced,
+    contents,
+    fresh,
+    is_python,
+    library_of,
+    plain,
+    run,
+    traced_in,
+)
 
 # The functions of NumPy's that hand an array to its own method, or to its own indexing.
 _HANDED_ON = {
@@ -77,6 +88,8 @@ def _step(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> A
         result = SPELLINGS["._labelled"].rule(name, arguments, keywords)
     else:
         result = apply(name, arguments, keywords)
+    if trace().has_real_sizes and (step.op in SIZES or step.op in ("_attribute", "numel")):
+        result = _with_real_sizes(result)
     if traps and not (library_of(result).name in ("torch", "jax") and name[:3] != "np."):
         new = (node for node in in_order(contents([result, operands])) if node not in old)
         if kind := next((n for node in new for n in like_numpy.signals(node) if n in traps), None):
@@ -87,6 +100,12 @@ def _step(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> A
     return result
 
 
+def _with_real_sizes(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return type(value)(map(_with_real_sizes, value))
+    return plain(value) if isinstance(value, Number) and value._has_value else value
+
+
 def _on_either(step: Step, choice: Either, operands: Sequence[Any]) -> Any:
     """Apply a step to each of two scalars, unless the array beside them takes both alike."""
 
@@ -94,22 +113,28 @@ def _on_either(step: Step, choice: Either, operands: Sequence[Any]) -> Any:
         return step.each(lambda each: value if each is choice else each).run(_step)
 
     arrays = [n for n in operands if type(n) is Traced and not is_python(n) and n.ndim]
-    if step.op == "_set_item" and operands[-1] is choice and arrays:
+    if step.op == "_set_item" and operands[-1] is choice and arrays and arrays[0] is operands[0]:
         return given(choice._as(dtype_of(arrays[0])))
     dtype, types = choice._dtype, {*map(dtype_of, arrays)}
     is_promoted = step.op in (*OPERATORS, *SYNTAX_ONLY, "_augmented")
-    if is_promoted and dtype not in NARROW_FLOATS and dtype in types and types <= {dtype, "bool"}:
+    if (
+        is_promoted
+        and choice._is_scalar
+        and dtype not in NARROW_FLOATS
+        and dtype in types
+        and types <= {dtype, "bool"}
+    ):
         return given(choice._as(dtype))
-    if step.op == "_augmented" and step.given[1] is choice:
+    if step.op == "_augmented" and step.given[1] is choice and choice._is_scalar:
         return Step.of("._operator", step.given, {}).run(_step)
     if step.op == "_attribute":
         found = [*map(given, choice._choices)]
         if callable(found[0]) and not isinstance(found[0], np.dtype):
             return lambda *a, **k: either(choice._mask_of_first, *(n(*a, **k) for n in found))
-    elif step.op not in _WRITING and step.option("out") is None:
+    elif step.op not in _WRITING and not step.op.endswith("_") and step.option("out") is None:
         found = [*map(given, choice._choices)]
     else:
-        return choice._node
+        choice._refuse()
     return either(choice._mask_of_first, *found)
 
 

@@ -42,7 +42,7 @@ def apply(step: Step) -> Any:
     if step.op in _REFUSED or step.name == "._round":
         _refuse(step.op)
     if step.op in ("nonzero", "where"):
-        step = step.each(_flushed)
+        step = step.each(_truth)
     return _held(step.run(), step.given[0])
 
 
@@ -153,7 +153,7 @@ def _moved(step: Step, dtype: str) -> Any:
     if step.op == "abs" and dtype_of(step.given[0]) in dtypes.COMPLEX:
         _refuse("abs of complex numbers")
     if step.op == "where":
-        step = step.on(_flushed(step.given[0]))
+        step = step.on(_truth(step.given[0]))
     return _as(step, dtype).run()
 
 
@@ -177,11 +177,11 @@ def _compared(step: Step, _: str) -> Any:
 
 
 def _tested(step: Step, _: str) -> Any:
-    return step.each(_flushed).run()
+    return step.each(_truth).run()
 
 
 def _reduced(step: Step, dtype: str) -> Any:
-    x = (_truth if step.op in ("any", "all") else _flushed)(step.given[0])
+    x = (_truth if step.op in ("any", "all", "count") else _flushed)(step.given[0])
     if dtypes.is_inexact(dtype) and "prod" in step.op:
         _refuse(f"{step.op} of floats")
     if step.op == "cumsum" and dtypes.is_inexact(dtype):

@@ -10,7 +10,6 @@ import numpy as np
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError
 from akg_compare.trace.rich.value import Step
-from akg_compare.trace.spellings.attributes import in_torch
 from akg_compare.trace.spellings.common import dtype_of, rank_of
 from akg_compare.trace.table import words
 from akg_compare.trace.values import Traced, is_python, library_of, plain, type_of
@@ -52,11 +51,11 @@ def described(value: Any) -> Any:
         return tuple(map(described, value))
     if isinstance(value, Traced) and is_python(value):
         return dtypes.SCALAR_TYPES[type_of(value)](1)
-    if isinstance(value, Traced) or (hasattr(value, "ndim") and not isinstance(value, type)):
-        is_dtype = isinstance(value, np.dtype) or in_torch(value) is not value
-        if not is_dtype:
-            return Model(dtype_of(value), rank_of(value), *library_of(value))
-    return in_torch(value)
+    if isinstance(value, Traced) or (
+        hasattr(value, "ndim") and not isinstance(value, type | np.dtype)
+    ):
+        return Model(dtype_of(value), rank_of(value), *library_of(value)[:2])
+    return value
 
 
 def question(function: Callable[..., Any], step: Step, operands: int | None = None) -> Question:

@@ -6,8 +6,6 @@ import pkgutil
 import sys
 from typing import Any
 
-import numpy as np
-
 from akg_compare import dtypes
 from akg_compare.trace.spellings.common import dtype_of, shape_of
 from akg_compare.trace.table import SPELLINGS, spelled
@@ -45,9 +43,7 @@ def _attribute(x: Traced, name: str) -> Any:
     if is_tensor and name == "size":
         return functools.partial(x._call, torchs, x)
     if is_tensor and name == "dtype":
-        own, torch = _TensorDType(dtype_of(x)), sys.modules["torch"]
-        is_named = any(vars(torch).get(each) is own.torch for each in trace().identities)
-        return own.torch if is_named else own
+        return getattr(sys.modules["torch"], dtype_of(x))
     if is_tensor and name == "shape":
         return TensorShape(shape_of(x))
     if (SPELLINGS.get(ours) or SPELLINGS[torchs]).is_property:
@@ -77,32 +73,6 @@ class TensorShape(tuple[Any, ...]):
 
     def numel(self) -> Any:
         return math.prod(self)
-
-
-class _TensorDType:
-    """The dtype of a traced torch tensor. It stands for NumPy's and for torch's."""
-
-    def __init__(self, name: str) -> None:
-        self.dtype, self.torch = dtypes.to_numpy(name), getattr(sys.modules["torch"], name)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.dtype if hasattr(np.dtype, name) else self.torch, name)
-
-    def __eq__(self, other: object) -> bool:
-        return in_torch(other) is self.torch or (
-            not str(other).startswith("torch.") and self.dtype == other
-        )
-
-    def __hash__(self) -> int:
-        return hash(self.dtype)
-
-    def __repr__(self) -> str:
-        return str(self.torch)
-
-
-def in_torch(value: Any) -> Any:
-    """Return what a function of torch's own takes for a value."""
-    return value.torch if isinstance(value, _TensorDType) else value
 
 
 spelled("Sizes and types", ".dtype", True)(lambda x: dtypes.to_numpy(dtype_of(x)))

@@ -1,5 +1,6 @@
 """What the rules of several spellings share."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -123,10 +124,13 @@ def store(target: Any, node: Node, fits: bool = False) -> None:
         )
     if target._library == "jax":
         raise DTypeError(f"{name} is a JAX array, which cannot be written; use jnp.where")
-    if access is not Access.WRITABLE or Windows in map(type, target._path):
+    if access is Access.WITHOUT_GRADIENT and sys.modules["torch"].is_grad_enabled():
+        raise ShapeError(f"{name} needs a gradient; write to it under torch.no_grad()")
+    if access not in (Access.WRITABLE, Access.WITHOUT_GRADIENT) or Windows in map(
+        type, target._path
+    ):
         raise ShapeError(
-            f"{name} is read-only, a list, a scalar or a tensor that needs a gradient; write "
-            "x = x + y for x += y, or write to a .copy()"
+            f"{name} is read-only, a list or a scalar; write x = x + y for x += y, or copy it"
         )
     target._storage.write(target._path, node, fits)
 

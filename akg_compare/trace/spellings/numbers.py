@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -48,7 +48,7 @@ _DIVISIONS = {"floor_divide": sizes.over, "remainder": operator.mod}
 # Rounding in float64 cannot take a result that is past int64 below this.
 _INT64_SAFE = 2.0**63 - 2.0**20
 _WINNER = (
-    "the data decides whether this max or min is {} or {}, and so the result's dtype; write "
+    "the winner of a built-in max or min decides whether this is {} or {}; write "
     "np.maximum or np.minimum, or give both one type"
 )
 
@@ -150,7 +150,7 @@ def as_python(kind: type, x: Traced) -> Any:
 
 
 class Either(Composite):
-    """One of two scalars whose types differ. A step on it is a step on each."""
+    """One of two values whose types differ. A step on it is a step on each."""
 
     __slots__ = ("_choices", "_mask_of_first")
 
@@ -162,9 +162,14 @@ class Either(Composite):
     def _node(self) -> Node:
         """A compiled kernel gives only arrays, so there a Python number takes the other's dtype."""
         dtype = self._dtype if self._trace.is_staged else None
-        if dtype is None:
-            self._trace.refuse(_WINNER.format(*map(_type_name, self._choices)))
-        return lift(self._as(dtype))
+        return lift(self._as(dtype or self._refuse()))
+
+    def _refuse(self) -> NoReturn:
+        self._trace.refuse(_WINNER.format(*map(_type_name, self._choices)))
+
+    @property
+    def _is_scalar(self) -> bool:
+        return all(n._is_scalar if isinstance(n, Either) else not rank_of(n) for n in self._choices)
 
     @property
     def _dtype(self) -> str | None:
@@ -185,7 +190,7 @@ class Either(Composite):
     _has_value = False
 
     def _as_text(self, write: Callable[[Any], str]) -> str:
-        return "<traced scalar>"
+        return "<traced value>"
 
 
 def _type_name(value: Any) -> str:
@@ -198,16 +203,18 @@ def either(mask: Any, first: Any, second: Any) -> Any:
     """Return `first if mask else second`, for a mask of no axes."""
     if not isinstance(mask, Traced):
         return first if mask else second
+    if type(first) is type(second) is tuple and len(first) == len(second):
+        return tuple(map(functools.partial(either, mask), first, second))
     if not any(isinstance(n, Traced) or is_python(n) or np.isscalar(n) for n in (first, second)):
         is_same = type(first) is type(second) and first == second
         return first if is_same else trace().refuse(_WINNER.format(first, second))
     pair = first, second
+    if str(_size_of(first)) == str(_size_of(second)) != "None":
+        return first
     if Either not in map(type, pair) and len({(type_of(n), library_of(n).name) for n in pair}) == 1:
         result = operate("where", mask, *map(array, pair))
         result._library = library_of(first).name
         return Number(lift(result)) if is_python(first) else result
-    if any(rank_of(each) for each in pair if not isinstance(each, Either)):
-        trace().refuse(_WINNER.format("of one dtype", "another"))
     return Either(mask, first, second)
 
 

@@ -14,7 +14,7 @@ from akg_compare.errors import ShapeError, TraceError
 from akg_compare.ir.conversions import NARROW_FLOATS
 from akg_compare.shapes.rules import normalise_axis
 from akg_compare.trace.spellings import common, creation, elementwise, indexing, reductions, views
-from akg_compare.trace.spellings.attributes import TensorShape, in_torch, without_aliases
+from akg_compare.trace.spellings.attributes import TensorShape, without_aliases
 from akg_compare.trace.spellings.common import cast, dtype_of, packed, rank_of
 from akg_compare.trace.table import SPELLINGS, spelled
 from akg_compare.trace.tracing import trace
@@ -251,9 +251,7 @@ _both("is_floating_point")(lambda input: dtype_of(input) in dtypes.FLOATS)
 @_methods("view")
 def _view(x: Any, *shape: Any) -> Any:
     is_dtype = (
-        len(shape) == 1
-        and str(in_torch(shape[0])).startswith("torch.")
-        and not isinstance(shape[0], tuple)
+        len(shape) == 1 and str(shape[0]).startswith("torch.") and not isinstance(shape[0], tuple)
     )
     if is_dtype:
         return elementwise.view(x, *shape)
@@ -290,7 +288,7 @@ def _expand(x: Any, *sizes: Any) -> Any:
 def _to(
     x: Any, *targets: Any, dtype: Any = None, device: Any = None, copy: Any = False, **_: Any
 ) -> Any:
-    for each in map(in_torch, targets):
+    for each in targets:
         if isinstance(each, Traced) or hasattr(each, "is_floating_point"):
             dtype = dtype_of(each) if hasattr(each, "shape") else each
         else:
@@ -367,7 +365,7 @@ def _from_torch(function: Any, arguments: Any, keywords: Any) -> Any:
     if name not in SPELLINGS and all(
         isinstance(n, Number) for n in traced_in([arguments, keywords])
     ):
-        return function(*plain(arguments), **{key: in_torch(n) for key, n in keywords.items()})
+        return function(*plain(arguments), **keywords)
     if name.startswith("tensor."):
         arguments = array(arguments[0]), *arguments[1:]
     given = {key: each for key, each in keywords.items() if key != "out" or each is not None}
