@@ -35,7 +35,8 @@ def of_function(reach: Reach, flat: Flattened, is_pure: bool) -> Lessons:
     is_shared = "writes" in reach.traits and any(
         shares_memory(n, *flat.operands) for n in reach.arrays
     )
-    needs = {Lesson.SHARED: is_shared, Lesson.OVERLAY: reach.effect and not is_pure}
+    is_once = bool(reach.effect) and not is_pure
+    needs = {Lesson.SHARED: is_shared, Lesson.OVERLAY: is_once, Lesson.REAL_SIZES: is_once}
     return {(lesson,) for lesson, is_needed in needs.items() if is_needed}
 
 

@@ -19,7 +19,7 @@ CONTAINERS = (dict, list, set, collections.deque, bytearray)
 # What these packages hold only computes, but for what has one of those words in its name.
 _QUIET = words("""akg_compare astropy builtins collections contextlib dataclasses datetime dask enum
     fractions functools itertools jax jaxlib math ml_dtypes numbers numpy operator pandas pint
-    polars pyarrow scipy torch types typing xarray _functools _operator""")
+    polars pyarrow scipy torch types typing xarray""")
 _EFFECTS = words("""print input open next exec eval breakpoint random seed manual_seed rand randn
     randint randperm rand_like randn_like bernoulli normal multinomial dropout save savez savetxt
     Generator RandomState Optimizer LRScheduler Distribution Dropout""")
@@ -145,4 +145,4 @@ def _effect_of(value: Any) -> str:
     # The user's own classes and modules are followed, as far as they are Python.
     is_python = hasattr(value, "__dict__") or hasattr(value, "__slots__")
     is_followed = package not in bytecode.LIBRARIES and is_python
-    return "" if package in _QUIET or is_followed else name
+    return "" if package.lstrip("_") in _QUIET or is_followed else name

@@ -152,9 +152,11 @@ def _wrong_change(before: Snapshot, own: Trace, is_shared: bool) -> str:
         own.overlay.close()
     # A debugger may hold on to any value.
     if left := [] if sys.gettrace() else effects.survivors(own):
-        if all(each._has_value for each in left) and not own.has_real_sizes:
-            scalars = own.arguments_under(each._node for each in left)
-            own.ask((Lesson.REAL_SIZES,), *((Lesson.VALUE, own.names[at]) for at in scalars))
+        nodes, positions = [*own.positions], own.arguments_under(each._node for each in left)
+        if all(nodes[at].is_weak for at in positions) and not own.has_real_sizes:
+            # They come of sizes and numbers alone, which can be real ones.
+            values = ((Lesson.VALUE, own.names[at]) for at in positions)
+            own.ask((Lesson.REAL_SIZES,), (Lesson.REAL_RANGES,), *values)
         return _LEFT_BEHIND
     return _NOT_IN_GRAPH if changed and _is_in_graph(own) else ""
 

@@ -49,7 +49,7 @@ class Lookup(np.ndarray[Any, Any]):
 
     def copy(self, *arguments: Any, **keywords: Any) -> Any:
         own = current_trace.get()
-        is_traced = own is not None and not own.depth and own.overlay.traces_buffers
+        is_traced = own and not own.depth and own.overlay and own.overlay.traces_buffers
         source: Any = array(self) if is_traced else super()
         return source.copy(*arguments, **keywords)
 

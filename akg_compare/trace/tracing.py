@@ -279,7 +279,7 @@ class Trace:
 
 
 def checksum(array: Any) -> int:
-    return zlib.crc32(np.ascontiguousarray(array.ravel("K")).view(np.uint8))
+    return zlib.crc32(np.ascontiguousarray(array.ravel("K")).view(np.uint8).data)
 
 
 def trace() -> Trace:
