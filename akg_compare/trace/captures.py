@@ -93,13 +93,13 @@ class Captures:
 
     def __init__(self, function: Any = _MISSING) -> None:
         self.are_unchanged: Callable[[], bool] = lambda: False
-        self.is_watched, self._tests, self._names = False, ["True"], dict[str, Any]()
+        self._tests, self._names = ["True"], dict[str, Any]()
         self._has_printed = False
         self._functions: dict[FunctionType, FunctionType] = {}
         with contextlib.suppress(ValueError, RecursionError):
             self._frozen = self._copy(function)
             exec(_compile(_TEST.format(" and ".join(self._tests)), "<test>", "exec"), self._names)
-            self.are_unchanged, self.is_watched = self._names["test"], True
+            self.are_unchanged = self._names["test"]
 
     def rehearse(self, trace: Callable[[Any], Any]) -> Any:
         """Return the trace of the function's private copy, on which effects do no harm, or None."""

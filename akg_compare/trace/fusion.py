@@ -233,7 +233,10 @@ class _Version(Function):
         """Take the arguments apart, as the function has turned out to need or surely will."""
         flat = Flattened(self.learnt)
         templates = tuple(map(flat.argument, arguments, names))
-        function, is_pure = self._fused._function, self.captures.is_watched and flat.is_constant
+        function, is_pure = (
+            self._fused._function,
+            self.captures.are_unchanged() and flat.is_constant,
+        )
         if is_pure and not self._reach.traits:
             return flat, templates
         reach = self._reach if is_pure else Reach(function, fixed_in(templates))

@@ -114,6 +114,12 @@ def test_output_logging_and_random_numbers_come_once_a_call(capsys, caplog):
     assert caplog.messages == ["k is 2"] * 2
 
 
+def test_a_captured_logger_is_an_effect(caplog):
+    log = logging.getLogger("fused")
+    assert_unchanged(lambda x: log.warning("%s", x.shape) or x + np.zeros(x.shape), X)
+    assert caplog.messages == ["(4,)"] * 2
+
+
 def test_a_step_that_would_repeat_an_effect_is_refused(capsys):
     own = Counter()
     with pytest.raises(ac.TraceError, match=f"(?s)exp.*run again.*{NAMES_THE_LINE}"):

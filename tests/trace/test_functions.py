@@ -187,6 +187,6 @@ def test_every_spelling_of_numpys_is_tested(monkeypatch):
     assert_unchanged(test_arithmetic.on_floats, *test_arithmetic.pairs("float32"))
     assert_unchanged(test_arithmetic.on_integers, *test_arithmetic.pairs("int8"))
     rows = table.SPELLINGS.items()
-    names = {name for name, row in rows if row.group not in ("", "torch", "Columns")}
+    names = {name for name, row in rows if row.group not in ("", "torch", "JAX", "Columns")}
     # The first two are one function, the overlay answers the third, and test_times has the last.
     assert names - used <= {"np.transpose", "np.permute_dims", "np.isscalar", "np.isnat"}

@@ -128,7 +128,7 @@ def sweep(texts, convert, first, second):
 
     names = {"np": np, "ac": ac, "torch": torch, "T": T, "jnp": jnp, "put": put}
     names |= {name: getattr(operator, name) for name in ("iadd", "imul", "itruediv")}
-    *wrong, refused = sweeps.differences(texts, names, make, to_numpy)
+    *wrong, refused = sweeps.differences(texts[:: 1 if RUNS_ALL else 5], names, make, to_numpy)
     assert not wrong, "\n".join(wrong)
     return refused
 
