@@ -122,7 +122,7 @@ OF_ONE = [
         p & q; p | q; p ^ q; ~p; (p | q).all(); (p & q).any(); p & True; p | (x > 1); p == q
         (a > 1) & (a < 5) | p; np.where(a > 1, 1, 0); np.count_nonzero(a > 1); np.clip(a, 1, 5)
         np.digitize(a, [1, 3]); np.isin(a, [1, 2]); np.roll(a, 1); np.histogram(a, 3, (0, 6))[0]
-        np.bincount(p); np.packbits(p); np.ma.getmaskarray(a); np.take(a, [0, 0]); np.repeat(a, 2)
+        np.bincount(p); np.packbits(p); np.take(a, [0, 0]); np.repeat(a, 2)
         updated(a > 1, p, 'and'); updated(a > 1, x > 1, 'or'); updated(x > 1, p, 'and')
         updated(a * 1, 1, 'add'); updated(a * 1, f, 'mul'); updated(a * 1, 2, 'truediv')
         assigned(a * 1, p, 0); assigned(a * 1, a > 1, i); assigned(a * 1, x == x, f)

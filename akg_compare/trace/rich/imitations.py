@@ -699,7 +699,7 @@ def masked_totals(how: How, x: Any, axis: Any = None, *, keepdims: Any = False) 
     if how.op in ("max", "min"):
         best = _extreme(how.op, x, **over)
         is_empty = array(_data(x).size == 0)
-        return Rich(failing(best._values, is_empty, Fault.EMPTY), best._valid)
+        return Rich(best._values, failing(best._valid, is_empty, Fault.EMPTY))
     total, valid = _total(how, x, **over), _has_some(x, **over)
     return Rich(total, valid & np.isfinite(total) if how.op == "mean" and total.ndim else valid)
 
@@ -713,6 +713,12 @@ def masked_spread(
     if not total.ndim:
         return Rich(total, np.isfinite(total))
     return Rich(np.where(np.isfinite(np.mean(x, **over)), total, 0), _count(x, **over) > ddof)
+
+
+def unmasked_std(how: How, x: Any, axis: Any = None, *, ddof: Any = 0) -> Any:
+    """Even with no mask, the root of `np.ma` masks what is not finite."""
+    total = _total(how, x, axis=axis, ddof=ddof)
+    return Rich(np.where(np.isfinite(total), total, np.var(x, axis, ddof=ddof)), np.isfinite(total))
 
 
 def masked_place(how: How, x: Any, axis: Any = None) -> Any:

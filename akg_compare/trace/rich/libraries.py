@@ -269,7 +269,8 @@ _MASKED = (
     | _rows(Way.MOVES, "_item .T .flatten .copy np.flip np.moveaxis np.expand_dims np.diff")
     | _rows(Way.UNWRAPS, ".data")
 )
-_NO_MASK = _MASKED | _rows(Way.AS_NUMPY, f"{_TOTALS} std var any all", "nm")
+_NO_MASK = _MASKED | _rows(Way.AS_NUMPY, f"{_TOTALS} var any all", "nm")
+_NO_MASK |= _rows(only("bif", rules.unmasked_std), "std", "nm")
 _QUANTITY = (
     _rows(Way.AS_NUMPY, f"{_COMPARISONS} {_SUMS} divide power {_SIGNS}", "on")
     | _rows(Way.AS_NUMPY, f"{_TOTALS} std var argmax argmin clip cumsum", "nm")
