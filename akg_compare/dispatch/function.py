@@ -80,6 +80,9 @@ class Function:
     Options are whatever is fixed at trace time. They are hashable, and None when there are none.
     """
 
+    # Whether it stands for the user's own function, which a framework could differentiate.
+    is_users = False
+
     def __init__(self) -> None:
         self.table: dict[Any, Any] = {}
         self.traces: dict[Any, Specialised] = {}

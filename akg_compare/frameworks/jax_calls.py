@@ -111,7 +111,7 @@ def traced(function: Function, options: Any, out: Any, operands: Sequence[Any]) 
         function, options, operands, functools.partial(_described, has_dtype)
     )
     staged.require_fixed([each.shape for each in passed.values()], "JAX's tracing")
-    return results.pack(_differentiable(staged)(*passed.values()))
+    return results.pack(_differentiable(staged, function.is_users)(*passed.values()))
 
 
 def _described(has_dtype: bool, value: Any, name: str) -> tuple[Slot, Shape]:
@@ -131,12 +131,17 @@ def _described(has_dtype: bool, value: Any, name: str) -> tuple[Slot, Shape]:
     return Slot(kind), value.shape
 
 
-def _differentiable(staged: Staged) -> Any:
+def _differentiable(staged: Staged, is_users: bool) -> Any:
     """As in torch, results are constants to differentiation."""
     call = jax.custom_jvp(_mappable(staged))
 
     def without_tangents(primals: Any, _: Any) -> Any:
         if any(map(dtypes.is_inexact, staged.dtypes)):
+            if is_users:
+                raise TraceError(
+                    "a fused function's float result has no gradient, and JAX would take it for "
+                    "0; return just the mask and apply it outside, or pass jax.lax.stop_gradient(x)"
+                )
             gradients.warn("jax.lax.stop_gradient(array)")
         results = call(*primals)
         zeros = (

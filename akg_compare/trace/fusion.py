@@ -119,7 +119,12 @@ class Fused:
         return enter(call, out, (*arguments, *keywords.values()))
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        return self if instance is None else types.MethodType(self._method, instance)
+
+    @functools.cached_property
+    def _method(self) -> Callable[..., Any]:
+        """`torch.compile` of a module asks for the file of its `forward`, as of a real function."""
+        return functools.wraps(self._function)(lambda *given, **named: self(*given, **named))
 
     def __reduce__(self) -> tuple[Any, ...]:
         found: Any = sys.modules.get(self._alias.get.__module__)
@@ -162,6 +167,8 @@ class _SingleCall(Call):
 
 class _Version(Function):
     """A fused function for as long as the values that it captures stay the same."""
+
+    is_users = True
 
     def __init__(self, fused: Fused, captures: Captures | None = None) -> None:
         super().__init__()

@@ -101,6 +101,10 @@ def test_results_are_constants_to_grad():
         assert jax.grad(wrap(lambda x: (x * x * ac.greater(x, 0)).sum()))(x).tolist() == [0, 4]
         with pytest.raises(ac.GradientWarning):
             jax.grad(wrap(lambda x: ac.sum(x)))(x)
+        with pytest.raises(ac.TraceError, match="stop_gradient"):
+            jax.grad(wrap(ac.fuse(lambda x: (x * x).sum())))(x)
+    squares = ac.fuse(lambda x: x * x)
+    assert jax.grad(lambda x: x @ squares(jax.lax.stop_gradient(x)))(x).tolist() == [1, 4]
     assert jax.grad(lambda x: (x * ac.abs(jax.lax.stop_gradient(x))).sum())(x).tolist() == [1, 2]
 
 

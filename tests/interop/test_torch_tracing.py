@@ -383,3 +383,14 @@ def test_a_column_is_never_fixed_in_a_graph_nor_a_report():
     assert both(x, column).all()
     with pytest.raises(ac.DTypeError, match="traced"):
         torch.fx.experimental.proxy_tensor.make_fx(lambda a: a * ac.diff(a, x).ok)(x)
+
+
+def test_a_module_whose_forward_is_fused():
+    class Above(torch.nn.Module):
+        limit = 1
+
+        @ac.fuse
+        def forward(self, x):
+            return x > self.limit
+
+    assert compiled(Above())(torch.arange(3)).tolist() == [False, False, True]
