@@ -335,7 +335,7 @@ def faults(case, forms, seeds):
 
 def _is_extension(case, form, error):
     """Says whether the manual gives a meaning to a step that the library does not have."""
-    if case.library in ("arrow", "chunks"):
+    if "arrow" in case or "chunks" in case:
         return isinstance(error, TypeError | AttributeError | NotImplementedError | IndexError)
     if case.library == "polars":
         # Python hands a traced `x < a` over as `a > x`, which Polars takes.

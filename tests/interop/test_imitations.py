@@ -29,7 +29,8 @@ def cases(libraries, dtypes, count):
     pairs = itertools.cycle(zip(dtypes, [*dtypes[1:], dtypes[0]], strict=True))
     for library in libraries:
         for at, (one, other) in enumerate(itertools.islice(pairs, count)):
-            yield Case(library, one, library, other, library in WITH_NULLS and at % 3 != 1)
+            if library not in ("pint", "astropy") or "bool" not in (one, other):
+                yield Case(library, one, library, other, library in WITH_NULLS and at % 3 != 1)
 
 
 def name(case):

@@ -270,6 +270,10 @@ def _require_one_library(key: str, label: str, step: Step, columns: list[Any]) -
         is_alike = LIBRARIES[each._label].family == LIBRARIES[label].family
         if not is_alike and each._label not in _TIME_SCALARS:
             raise NotImitatedError(f"beside {each._label}")
+    for each in step.given if label in (Label.POLARS, Label.ARROW_BACKED, Label.ARROW) else ():
+        is_times = isinstance(meaning_of(each), Time) and rank_of(each._values)
+        if is_times and each._label in ("", Label.SERIES, Label.INDEX):
+            raise NotImitatedError("beside an array of times, whose NaT it would make null")
     ranks = [rank_of(values_of(n)) for n in columns if n._labels]
     if step.op not in _NOT_MEETING and ranks and ranks[0] < max(ranks) and label == Label.XARRAY:
         raise LabelError(
