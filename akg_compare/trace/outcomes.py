@@ -88,7 +88,8 @@ class Outcome(NamedTuple):
         """Return the numbers of the values that the caller gets as its own library's arrays."""
         parts = [self.returned, *(part for _, _, part in self.updates)]
         for part in parts:
-            parts += part.items if isinstance(part, _Nested | _Computed) else ()
+            is_picked = isinstance(part, _Computed) and not part.function
+            parts += part.items if is_picked or isinstance(part, _Nested) else ()
         return {part.number for part in parts if isinstance(part, _Value) and not part.is_python}
 
     def check_labels(self, flat: containers.Flattened) -> None:

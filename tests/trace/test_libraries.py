@@ -86,7 +86,7 @@ JAX += steps("""
     jnp.searchsorted(jnp.arange(9), x)
 """)
 # No kernel has the library's bits for these in some dtype. All the others must run.
-TORCH_MAY_REFUSE = r"//|floor'|\*\*|prod|alpha|arange\(0|linalg"
+TORCH_MAY_REFUSE = r"//|floor'|\*\*|prod|alpha|clamp\((-1|0, 300)|arange\(0|linalg"
 JAX_MAY_REFUSE = r"//|\*\*|prod|arange\(0|round\(1|^np\."
 
 

@@ -239,10 +239,14 @@ def _quotient(left: Any, right: Any) -> Any:
 
 def _masked(step: Step, result: Any) -> Any:
     """XLA takes a product with a whole mask for a choice, so False times NaN is 0."""
-    masks = [n for n in step.given[: 1 + (step.op == "multiply")] if dtype_of(n) == "bool"]
-    if len(masks) != 1 or is_python(masks[0]) or not _habits(dtype_of(result)).selects_by_mask:
+    are_masks = [dtype_of(each) == "bool" for each in step.given]
+    if are_masks not in ([True, False], [False, step.op == "multiply"]) or not any(are_masks):
         return result
-    chosen = _chosen(_is_broadcast(masks[0], result), result, np.where(masks[0], result, 0))
+    mask, other = step.given[:: 1 if are_masks[0] else -1]
+    if is_python(mask) or not _habits(dtype := dtype_of(result)).selects_by_mask:
+        return result
+    kept = converted(other, dtype) if step.op == "multiply" else result
+    chosen = _chosen(_is_broadcast(mask, result), result, np.where(mask, kept, 0))
     is_product = step.op == "multiply" or _is_broadcast(step.given[1], result)
     return _chosen(is_product, chosen, result)
 

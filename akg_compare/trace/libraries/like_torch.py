@@ -120,6 +120,11 @@ def _promoted(step: Step) -> Any:
     dtype, keys = _dtype(step, 1 if step.op in JOINING else None), _operands(step)
     if step.op == "power" and is_python(step.operands[keys[-1]]):
         keys.pop()
+    if step.op == "clip" and dtype in dtypes.UNSIGNED:
+        bounds = (step.operands[key] for key in keys)
+        if any(type(each) is int and each < 0 for each in bounds):
+            # Some releases wrap it round, and others pass it over.
+            _refuse(f"a negative bound of {dtype}")
     own = with_converted(step, keys, dtype, step.op in _CHECKING)
     return cast(_VALUES.get(step.op, Step.run)(own), dtype)
 
