@@ -193,3 +193,11 @@ def test_writes_that_are_refused():
         ac.fuse(masks)(np.broadcast_to(X, X.shape))
     with pytest.raises(ac.ShapeError, match="assigned to a part of shape"):
         ac.fuse(lambda x: x.__setitem__(np.s_[1:], x))(X.copy())
+
+
+def test_a_date_of_no_axes_is_written_and_a_scalar_one_is_replaced():
+    fused, day = ac.fuse(add_to), np.datetime64("2030-01-01")
+    for _ in range(2):
+        boxed = np.array(day)
+        assert fused(boxed, np.timedelta64(2, "D")) == boxed == day + 2
+        assert fused(day, np.timedelta64(2, "D")) == day + 2

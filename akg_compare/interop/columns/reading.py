@@ -86,7 +86,7 @@ def _sequence(items: Any, _: str) -> Any:
 def _time(value: Any, _: str = "") -> Column:
     """Return a scalar of Python's, NumPy's or pandas'."""
     if isinstance(value, np.generic):
-        return _array(np.array(value))
+        return _array(_read_only(np.array(value)))
     if value is getattr(sys.modules.get("pandas"), "NaT", None):
         return _array(np.array("NaT", "M8"))
     if isinstance(value, datetime.timedelta):

@@ -17,7 +17,8 @@ from akg_compare.interop.columns.libraries import QUANTITIES, Label, label_of
 from akg_compare.trace.rich import alignment, conversions, models, units, writes
 from akg_compare.trace.rich.conversions import MASKED, WITH_NA, as_key, as_numpy, bare, labelled
 from akg_compare.trace.rich.frames import Table
-from akg_compare.trace.rich.imitations import How, as_nullable
+from akg_compare.trace.rich.imitations.in_arrow import as_nullable
+from akg_compare.trace.rich.imitations.shared import How
 from akg_compare.trace.rich.libraries import LIBRARIES, Way
 from akg_compare.trace.rich.steps import as_rich
 from akg_compare.trace.rich.value import (

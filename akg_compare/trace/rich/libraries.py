@@ -9,8 +9,9 @@ import functools
 from typing import Any, NamedTuple
 
 from akg_compare.interop.columns.libraries import Label
-from akg_compare.trace.rich import imitations as rules
-from akg_compare.trace.rich.imitations import How, Rule, nan_as_null, only
+from akg_compare.trace.rich.imitations import in_arrow, in_masked, in_pandas, in_polars, shared
+from akg_compare.trace.rich.imitations.in_arrow import nan_as_null
+from akg_compare.trace.rich.imitations.shared import How, Rule, only
 from akg_compare.trace.rich.value import decline
 from akg_compare.trace.table import words
 
@@ -80,7 +81,7 @@ def _with_ddof(ddof: int, rule: Rule) -> Rule:
 
 def _pandas_between(compare: Rule) -> Rule:
     def rule(how: How, x: Any, left: Any, right: Any, inclusive: Any = "both") -> Any:
-        return rules.between(compare)(how, x, left, right, inclusive)
+        return shared.between(compare)(how, x, left, right, inclusive)
 
     return rule
 
@@ -88,7 +89,7 @@ def _pandas_between(compare: Rule) -> Rule:
 def _polars_between(
     how: How, x: Any, lower_bound: Any, upper_bound: Any, closed: Any = "both"
 ) -> Any:
-    return rules.between(rules.polars_compare)(how, x, lower_bound, upper_bound, closed)
+    return shared.between(in_polars.polars_compare)(how, x, lower_bound, upper_bound, closed)
 
 
 def _whole(rule: Rule) -> Rule:
@@ -112,20 +113,20 @@ def _along_axis(rule: Rule) -> Rule:
 
 
 _PANDAS_OPERATORS = (
-    _rows(rules.pandas_compare, _COMPARISONS, "on")
-    | _rows(rules.arithmetic, f"{_SUMS} {_DIVISIONS} {_SIGNS}", "on")
-    | _rows(rules.pandas_floor_divide, "floor_divide", "on")
-    | _rows(rules.numpy_power, "power")
-    | _rows(rules.logic, _LOGIC, "on")
-    | _rows(only("bif", rules.as_numpy_does), _UFUNCS, "n")
-    | _rows(rules.as_numpy_does, "isnan isnat", "n")
+    _rows(in_pandas.pandas_compare, _COMPARISONS, "on")
+    | _rows(shared.arithmetic, f"{_SUMS} {_DIVISIONS} {_SIGNS}", "on")
+    | _rows(in_pandas.pandas_floor_divide, "floor_divide", "on")
+    | _rows(shared.numpy_power, "power")
+    | _rows(shared.logic, _LOGIC, "on")
+    | _rows(only("bif", shared.as_numpy_does), _UFUNCS, "n")
+    | _rows(shared.as_numpy_does, "isnan isnat", "n")
 )
 _PANDAS_METHODS = (
-    _rows(rules.arithmetic, ".abs")
-    | _rows(rules.copy, ".copy positive")
-    | _rows(only("f", rules.rounded), "round", "nm")
-    | _rows(only("if", rules.pandas_clip), "clip", "nm")
-    | _rows(rules.pandas_astype, ".astype")
+    _rows(shared.arithmetic, ".abs")
+    | _rows(shared.copy, ".copy positive")
+    | _rows(only("f", shared.rounded), "round", "nm")
+    | _rows(only("if", in_pandas.pandas_clip), "clip", "nm")
+    | _rows(in_pandas.pandas_astype, ".astype")
     | _rows(Way.UNWRAPS, ".to_numpy")
 )
 _MISSING = "isna isnull notna notnull"
@@ -134,23 +135,23 @@ _SERIES = (
     | _PANDAS_OPERATORS
     | _PANDAS_METHODS
     | _rows(Way.CONVERTS, "nansum nanmean nanmax nanmin nanstd nanvar", "n")
-    | _rows(rules.is_missing, _MISSING, "m")
-    | _rows(only("bif", rules.fill_missing), ".fillna")
-    | _rows(_pandas_between(rules.pandas_compare), ".between")
-    | _rows(rules.pandas_isin, ".isin")
-    | _rows(_whole(rules.skipping_nan), _TOTALS, "nm")
-    | _rows(rules.skipping_nan, ".count")
-    | _rows(_with_ddof(1, _whole(rules.skipping_nan)), "std var", "m")
-    | _rows(_with_ddof(0, _whole(rules.skipping_nan)), "std var", "n")
-    | _rows(only("bif", rules.place_skipping_nan), "argmax argmin", "nm")
-    | _rows(only("bi", rules.on_whole_column), "any all cumsum prod", "nm")
+    | _rows(shared.is_missing, _MISSING, "m")
+    | _rows(only("bif", shared.fill_missing), ".fillna")
+    | _rows(_pandas_between(in_pandas.pandas_compare), ".between")
+    | _rows(in_pandas.pandas_isin, ".isin")
+    | _rows(_whole(in_pandas.skipping_nan), _TOTALS, "nm")
+    | _rows(in_pandas.skipping_nan, ".count")
+    | _rows(_with_ddof(1, _whole(in_pandas.skipping_nan)), "std var", "m")
+    | _rows(_with_ddof(0, _whole(in_pandas.skipping_nan)), "std var", "n")
+    | _rows(only("bif", in_pandas.place_skipping_nan), "argmax argmin", "nm")
+    | _rows(only("bi", in_pandas.on_whole_column), "any all cumsum prod", "nm")
     | _rows(Way.SELECTS, "_item")
     | _rows(Way.UNWRAPS, ".values")
 )
 _INDEX = (
     _OF_OTHER_KINDS
-    | _rows(rules.pandas_compare, _COMPARISONS)
-    | _rows(rules.arithmetic, f"{_SUMS} divide")
+    | _rows(in_pandas.pandas_compare, _COMPARISONS)
+    | _rows(shared.arithmetic, f"{_SUMS} divide")
     | {key: _SERIES[key] for key in (".isin", ".max", ".min", "_item", ".values", ".to_numpy")}
 )
 _FRAME = (
@@ -158,90 +159,90 @@ _FRAME = (
     | _PANDAS_OPERATORS
     | {key: _SERIES[key] for key in words(".abs .copy .isna .isnull .notna .notnull .values")}
     | _rows(Way.UNWRAPS, ".to_numpy")
-    | _rows(_along_axis(rules.skipping_nan), f"{_TOTALS} count", "m")
-    | _rows(_with_ddof(1, _along_axis(rules.skipping_nan)), "std var", "m")
-    | _rows(only("b", _along_axis(rules.on_whole_column)), "any all", "m")
+    | _rows(_along_axis(in_pandas.skipping_nan), f"{_TOTALS} count", "m")
+    | _rows(_with_ddof(1, _along_axis(in_pandas.skipping_nan)), "std var", "m")
+    | _rows(only("b", _along_axis(in_pandas.on_whole_column)), "any all", "m")
 )
 _WITH_NULLS = (
     _OF_OTHER_KINDS
-    | _rows(only("b", rules.logic), _LOGIC)
-    | _rows(rules.is_null, _MISSING, "m")
-    | _rows(only("bif", rules.nullable_fillna), ".fillna")
-    | _rows(only("b", rules.skipping_nulls), "any all", "m")
+    | _rows(only("b", shared.logic), _LOGIC)
+    | _rows(shared.is_null, _MISSING, "m")
+    | _rows(only("bif", in_arrow.nullable_fillna), ".fillna")
+    | _rows(only("b", in_arrow.skipping_nulls), "any all", "m")
     | _rows(Way.SELECTS, "_item")
     | _rows(Way.UNWRAPS, ".to_numpy")
-    | _rows(rules.copy, ".copy")
-    | _rows(rules.pandas_astype, ".astype")
+    | _rows(shared.copy, ".copy")
+    | _rows(in_pandas.pandas_astype, ".astype")
 )
 _NULLABLE_ARRAY = (
     _WITH_NULLS
-    | _rows(rules.pandas_compare, _COMPARISONS, "on")
-    | _rows(nan_as_null(rules.arithmetic), f"{_SUMS} {_DIVISIONS}", "on")
-    | _rows(nan_as_null(rules.pandas_floor_divide), "floor_divide", "on")
-    | _rows(rules.arithmetic, _SIGNS, "on")
-    | _rows(rules.logic, _LOGIC)
-    | _rows(nan_as_null(rules.power), "power")
-    | _rows(rules.as_numpy_does, _TESTS, "n")
-    | _rows(nan_as_null(rules.as_numpy_does), "sqrt floor ceil maximum minimum", "n")
-    | _rows(rules.nullable_isin, ".isin")
-    | _rows(nan_as_null(rules.skipping_nulls), f"{_TOTALS} std var", "m")
+    | _rows(in_pandas.pandas_compare, _COMPARISONS, "on")
+    | _rows(nan_as_null(shared.arithmetic), f"{_SUMS} {_DIVISIONS}", "on")
+    | _rows(nan_as_null(in_pandas.pandas_floor_divide), "floor_divide", "on")
+    | _rows(shared.arithmetic, _SIGNS, "on")
+    | _rows(shared.logic, _LOGIC)
+    | _rows(nan_as_null(shared.power), "power")
+    | _rows(shared.as_numpy_does, _TESTS, "n")
+    | _rows(nan_as_null(shared.as_numpy_does), "sqrt floor ceil maximum minimum", "n")
+    | _rows(in_arrow.nullable_isin, ".isin")
+    | _rows(nan_as_null(in_arrow.skipping_nulls), f"{_TOTALS} std var", "m")
 )
 _NULLABLE = (
     _NULLABLE_ARRAY
     | _PANDAS_METHODS
-    | _rows(rules.skipping_nulls, ".count")
-    | _rows(nan_as_null(rules.skipping_nulls), _TOTALS, "n")
-    | _rows(nan_as_null(only("f", rules.rounded)), "round", "nm")
-    | _rows(only("if", rules.nullable_clip), "clip", "nm")
-    | _rows(_pandas_between(rules.pandas_compare), ".between")
+    | _rows(in_arrow.skipping_nulls, ".count")
+    | _rows(nan_as_null(in_arrow.skipping_nulls), _TOTALS, "n")
+    | _rows(nan_as_null(only("f", shared.rounded)), "round", "nm")
+    | _rows(only("if", in_arrow.nullable_clip), "clip", "nm")
+    | _rows(_pandas_between(in_pandas.pandas_compare), ".between")
 )
 _ARROW_BACKED = (
     _WITH_NULLS
-    | _rows(rules.arrow_compare, _COMPARISONS)
-    | _rows(nan_as_null(rules.arrow_arithmetic), _SUMS)
-    | _rows(rules.arrow_arithmetic, f"{_SIGNS} .abs")
-    | _rows(nan_as_null(rules.arrow_backed_divide), "divide")
-    | _rows(_pandas_between(rules.arrow_compare), ".between")
-    | _rows(only("i", rules.pandas_isin), ".isin")
-    | _rows(rules.arrow_totals, f"{_TOTALS} count std var", "m")
+    | _rows(in_arrow.arrow_compare, _COMPARISONS)
+    | _rows(nan_as_null(in_arrow.arrow_arithmetic), _SUMS)
+    | _rows(in_arrow.arrow_arithmetic, f"{_SIGNS} .abs")
+    | _rows(nan_as_null(in_arrow.arrow_backed_divide), "divide")
+    | _rows(_pandas_between(in_arrow.arrow_compare), ".between")
+    | _rows(only("i", in_pandas.pandas_isin), ".isin")
+    | _rows(in_arrow.arrow_totals, f"{_TOTALS} count std var", "m")
 )
 _POLARS = (
     _OF_OTHER_KINDS
-    | _rows(rules.polars_compare, _COMPARISONS)
-    | _rows(rules.polars_arithmetic, f"{_SUMS} {_DIVISIONS} {_SIGNS} .abs")
-    | _rows(rules.power, "power")
-    | _rows(rules.logic, _LOGIC)
-    | _rows(only("f", rules.as_numpy_does), f"{_SUMS} divide sqrt abs maximum minimum", "n")
-    | _rows(only("f", rules.as_numpy_does), "square floor ceil trunc rint sign", "n")
+    | _rows(in_polars.polars_compare, _COMPARISONS)
+    | _rows(in_polars.polars_arithmetic, f"{_SUMS} {_DIVISIONS} {_SIGNS} .abs")
+    | _rows(shared.power, "power")
+    | _rows(shared.logic, _LOGIC)
+    | _rows(only("f", shared.as_numpy_does), f"{_SUMS} divide sqrt abs maximum minimum", "n")
+    | _rows(only("f", shared.as_numpy_does), "square floor ceil trunc rint sign", "n")
     | _rows(Way.CONVERTS, "nansum nanmean nanstd nanvar", "n")
-    | _rows(rules.is_null, "is_null is_not_null", "m")
-    | _rows(only("bif", rules.polars_fill_null), ".fill_null")
+    | _rows(shared.is_null, "is_null is_not_null", "m")
+    | _rows(only("bif", in_polars.polars_fill_null), ".fill_null")
     | _rows(_polars_between, ".is_between")
-    | _rows(rules.polars_isin, ".is_in")
-    | _rows(only("if", rules.polars_clip), ".clip")
-    | _rows(rules.polars_totals, f"{_TOTALS} count std var", "m")
-    | _rows(only("b", rules.skipping_nulls), "any all", "m")
-    | _rows(rules.copy, ".clone")
+    | _rows(in_polars.polars_isin, ".is_in")
+    | _rows(only("if", in_polars.polars_clip), ".clip")
+    | _rows(in_polars.polars_totals, f"{_TOTALS} count std var", "m")
+    | _rows(only("b", in_arrow.skipping_nulls), "any all", "m")
+    | _rows(shared.copy, ".clone")
     | _rows(Way.SELECTS, "_item .filter")
     | _rows(Way.UNWRAPS, ".to_numpy")
 )
 _XARRAY = (
     _OF_PLAIN_VALUES
-    | _rows(rules.as_numpy_does, f"{_COMPARISONS} {_SUMS} {_DIVISIONS} {_SIGNS} {_LOGIC}", "on")
-    | _rows(only("bif", rules.as_numpy_does), _UFUNCS, "n")
-    | _rows(rules.as_numpy_does, "isnan isnat", "n")
-    | _rows(rules.numpy_power, "power")
-    | _rows(rules.copy, ".copy positive")
-    | _rows(only("bif", rules.on_data(".astype")), ".astype")
-    | _rows(only("if", rules.on_data(".clip")), "clip", "nm")
-    | _rows(only("f", rules.rounded), "round", "nm")
-    | _rows(rules.is_missing, "isnull notnull", "m")
-    | _rows(only("f", rules.fill_missing), ".fillna")
-    | _rows(only("bif", rules.xarray_isin), ".isin")
-    | _rows(_whole(rules.xarray_totals), _TOTALS, "nm")
-    | _rows(_whole(rules.skipping_nan), ".count")
-    | _rows(_with_ddof(0, _whole(rules.skipping_nan)), "std var", "nm")
-    | _rows(only("bi", _whole(rules.on_whole_column)), "any all", "nm")
+    | _rows(shared.as_numpy_does, f"{_COMPARISONS} {_SUMS} {_DIVISIONS} {_SIGNS} {_LOGIC}", "on")
+    | _rows(only("bif", shared.as_numpy_does), _UFUNCS, "n")
+    | _rows(shared.as_numpy_does, "isnan isnat", "n")
+    | _rows(shared.numpy_power, "power")
+    | _rows(shared.copy, ".copy positive")
+    | _rows(only("bif", shared.on_data(".astype")), ".astype")
+    | _rows(only("if", shared.on_data(".clip")), "clip", "nm")
+    | _rows(only("f", shared.rounded), "round", "nm")
+    | _rows(shared.is_missing, "isnull notnull", "m")
+    | _rows(only("f", shared.fill_missing), ".fillna")
+    | _rows(only("bif", in_pandas.xarray_isin), ".isin")
+    | _rows(_whole(in_pandas.xarray_totals), _TOTALS, "nm")
+    | _rows(_whole(in_pandas.skipping_nan), ".count")
+    | _rows(_with_ddof(0, _whole(in_pandas.skipping_nan)), "std var", "nm")
+    | _rows(only("bi", _whole(in_pandas.on_whole_column)), "any all", "nm")
     | _rows(Way.SELECTS, "_item")
     | _rows(Way.UNWRAPS, ".values .data .to_numpy")
     | _rows(Way.CONVERTS, "_as_python .item")
@@ -249,28 +250,28 @@ _XARRAY = (
 _MASKED = (
     _CONVERTING
     | _rows(Way.CONVERTS, "np.select")
-    | _rows(rules.masked_compare, _COMPARISONS)
-    | _rows(rules.masked_arithmetic, _SUMS)
-    | _rows(rules.masked_divide, "divide floor_divide")
-    | _rows(rules.masked_power, "power")
-    | _rows(rules.masked_ufunc, f"remainder {_SIGNS} {_LOGIC}", "on")
-    | _rows(rules.masked_ufunc, f"{_COMPARISONS} {_SUMS} divide floor_divide {_UFUNCS}", "n")
-    | _rows(only("bif", rules.masked_totals), f"{_TOTALS} any all", "nm")
-    | _rows(rules.masked_totals, ".count")
-    | _rows(only("bif", rules.masked_spread), "std var", "nm")
-    | _rows(only("if", rules.masked_place), "argmax argmin", "nm")
-    | _rows(rules.masked_positions, "np.flatnonzero")
-    | _rows(rules.masked_filled, ".filled")
-    | _rows(rules.masked_mask, ".mask")
-    | _rows(rules.on_data(".astype"), ".astype")
-    | _rows(rules.on_data(".clip"), "clip", "nm")
-    | _rows(rules.rounded, "round", "nm")
+    | _rows(in_masked.masked_compare, _COMPARISONS)
+    | _rows(in_masked.masked_arithmetic, _SUMS)
+    | _rows(in_masked.masked_divide, "divide floor_divide")
+    | _rows(in_masked.masked_power, "power")
+    | _rows(in_masked.masked_ufunc, f"remainder {_SIGNS} {_LOGIC}", "on")
+    | _rows(in_masked.masked_ufunc, f"{_COMPARISONS} {_SUMS} divide floor_divide {_UFUNCS}", "n")
+    | _rows(only("bif", in_masked.masked_totals), f"{_TOTALS} any all", "nm")
+    | _rows(in_masked.masked_totals, ".count")
+    | _rows(only("bif", in_masked.masked_spread), "std var", "nm")
+    | _rows(only("if", in_masked.masked_place), "argmax argmin", "nm")
+    | _rows(in_masked.masked_positions, "np.flatnonzero")
+    | _rows(in_masked.masked_filled, ".filled")
+    | _rows(in_masked.masked_mask, ".mask")
+    | _rows(shared.on_data(".astype"), ".astype")
+    | _rows(shared.on_data(".clip"), "clip", "nm")
+    | _rows(shared.rounded, "round", "nm")
     | _rows(Way.MOVES, f"{_VIEWS} take repeat", "nm")
     | _rows(Way.MOVES, "_item .T .flatten .copy np.flip np.moveaxis np.expand_dims np.diff")
     | _rows(Way.UNWRAPS, ".data")
 )
 _NO_MASK = _MASKED | _rows(Way.AS_NUMPY, f"{_TOTALS} var any all", "nm")
-_NO_MASK |= _rows(only("bif", rules.unmasked_std), "std", "nm")
+_NO_MASK |= _rows(only("bif", in_masked.unmasked_std), "std", "nm")
 _QUANTITY = (
     _rows(Way.AS_NUMPY, f"{_COMPARISONS} {_SUMS} divide power {_SIGNS}", "on")
     | _rows(Way.AS_NUMPY, f"{_TOTALS} std var argmax argmin clip cumsum", "nm")
@@ -284,16 +285,16 @@ _QUANTITY = (
 _ARROW = (
     _OF_OTHER_KINDS
     | _rows(Way.CONVERTS, f"{_COMPARISONS} {_SUMS} divide abs {_UFUNCS}", "n")
-    | _rows(rules.arrow_arithmetic, f"{_SUMS} {_SIGNS}")
-    | _rows(rules.arrow_divide, "divide")
-    | _rows(only("bif", rules.arrow_sum), ".sum")
-    | _rows(rules.is_null, ".is_null")
-    | _rows(only("bif", rules.fill_nulls), ".fill_null")
+    | _rows(in_arrow.arrow_arithmetic, f"{_SUMS} {_SIGNS}")
+    | _rows(in_arrow.arrow_divide, "divide")
+    | _rows(only("bif", in_arrow.arrow_sum), ".sum")
+    | _rows(shared.is_null, ".is_null")
+    | _rows(only("bif", shared.fill_nulls), ".fill_null")
     | _rows(Way.SELECTS, ".filter")
     | _rows(Way.MOVES, "_item")
     | _rows(Way.UNWRAPS, ".to_numpy")
 )
-_TIME_SCALARS = _rows(rules.of_time_scalars, f"{_COMPARISONS} add subtract", "on")
+_TIME_SCALARS = _rows(shared.of_time_scalars, f"{_COMPARISONS} add subtract", "on")
 _TABLE = _CONVERTING | _rows(Way.UNWRAPS, ".to_numpy .values")
 
 _TO_NUMPY, _FILLED = "x.to_numpy()", "x.filled(0)"

@@ -31,7 +31,7 @@ from akg_compare.trace.rich.value import (
 from akg_compare.trace.spellings.common import dtype_of, rank_of
 from akg_compare.trace.stand_ins import Items
 from akg_compare.trace.table import SPELLINGS, spelled
-from akg_compare.trace.tracing import trace
+from akg_compare.trace.tracing import Access, trace
 from akg_compare.trace.values import MissingAttributeError, Traced, array, plain
 
 # These only pass their operands on to other rows.
@@ -187,7 +187,7 @@ def _augmented(step: Step) -> Any:
     """Times are written in place. Nulls only reach a value that the function made."""
     name, target, other = step.given
     result = Step("._operator", name, {0: target, 1: other}, {}).run()
-    if not rank_of(values_of(target)):
+    if not rank_of(values_of(target)) and not _is_array_of_no_axes(target):
         return result
     if not isinstance(target, Rich) and (valid_of(result) is not None or _is_time(result)):
         other._refuse("an in-place step on a plain array")
@@ -204,6 +204,12 @@ def _augmented(step: Step) -> Any:
     if target._is_shared:
         raise TraceError(_NOT_WRITTEN)
     return become(target, result)
+
+
+def _is_array_of_no_axes(value: Any) -> bool:
+    """A scalar argument is read as one too, but as one that cannot be written."""
+    storage = value._values._storage if _is_time(value) else None
+    return bool(storage and storage.position is not None and storage.access is Access.WRITABLE)
 
 
 def _is_time(value: Any) -> bool:

@@ -9,8 +9,9 @@ from akg_compare.errors import DTypeError, TraceError
 from akg_compare.interop.columns.column import Opaque
 from akg_compare.interop.columns.libraries import Label
 from akg_compare.ir.nodes import fitting
-from akg_compare.trace.rich import alignment, imitations, models, nulls
+from akg_compare.trace.rich import alignment, models, nulls
 from akg_compare.trace.rich.conversions import MASKED, as_key, as_numpy, bare, labelled
+from akg_compare.trace.rich.imitations import in_arrow, shared
 from akg_compare.trace.rich.value import (
     Rich,
     Total,
@@ -116,8 +117,8 @@ def set_item(x: Any, key: Any, value: Any) -> None:
         decline("but for numbers and a mask of one axis")
     alignment.meet([x, key])
     values = fresh(fitting(lift(x._values), lift(mask), "mask"))
-    value = imitations.as_nullable(value) if label == Label.NULLABLE else value
-    become(x, imitations.replaced(carrying(values, x._valid), mask, bare(value)))
+    value = in_arrow.as_nullable(value) if label == Label.NULLABLE else value
+    become(x, shared.replaced(carrying(values, x._valid), mask, bare(value)))
     return None
 
 
