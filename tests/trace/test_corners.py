@@ -188,3 +188,11 @@ def test_the_parts_of_a_python_number_stay_weak():
 
 def test_a_root_of_each_float16_as_a_power():
     assert_unchanged(lambda x: np.power(x, 0.5), np.arange(2**16, dtype="uint16").view("float16"))
+
+
+def test_a_nan_extreme_of_an_empty_selection_raises():
+    fused = ac.fuse(lambda x, limit: np.nanmax(x[~(x < limit)]))
+    assert fused(np.float16([1, NAN, 3]), 2) == 3
+    assert np.isnan(fused(np.float16([1, NAN]), 2))
+    with pytest.raises(ac.ShapeError):
+        fused(np.float16([1, 1]), 2)

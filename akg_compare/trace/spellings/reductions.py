@@ -11,7 +11,7 @@ from akg_compare import dtypes
 from akg_compare.errors import OptionError, ShapeError, TraceError
 from akg_compare.ir import aggregates
 from akg_compare.ir.conversions import convert
-from akg_compare.ir.nodes import Node
+from akg_compare.ir.nodes import Node, select
 from akg_compare.ir.ops import Fault
 from akg_compare.shapes.rules import normalise_axes, normalise_axis
 from akg_compare.trace.spellings import common
@@ -183,7 +183,10 @@ def _extreme_number(
     is_nan, last = np.isnan(a), -math.inf if name == "max" else math.inf
     filled = np.where(is_nan, last, a)
     best = _extreme(name, filled, axis, None, keepdims, None if initial is None else last, where)
-    best = np.where(_test("all", is_nan, axis, None, keepdims, where=where), math.nan, best)
+    # Unlike `where`, `select` does not hide the fault of a total with no elements.
+    has_none = _test("all", is_nan, axis, None, keepdims, where=where)
+    pair = common.typed(math.nan, dtype_of(a)), best
+    best = common.by_element(select, has_none, *pair)
     if initial is not None:
         best = operate(f"f{name}", best, common.typed(initial, dtype_of(a)))
     return written(best, out, initial is None)
