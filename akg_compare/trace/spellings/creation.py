@@ -1,6 +1,7 @@
 """NumPy's functions that make an array from a shape. What they make takes no memory."""
 
 import functools
+import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -97,6 +98,10 @@ for _value, _name in enumerate(("zeros", "ones")):
 _making("np.empty_like")(functools.partial(_constant_like, 0))
 
 
+def _is_counted(value: Any) -> bool:
+    return isinstance(value, Number) and bool(value._length_of)
+
+
 @_making("np.arange")
 def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None, **_: Any) -> Traced:
     start, stop = (0, start) if stop is None else (start, stop)
@@ -114,8 +119,11 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None, *
             return constant(model)
         index = cast(positions([model.size], [0]), model.dtype)
         return np.where(index == 1, model[1], model[0] + index * np.diff(model[:2])[0])
-    if isinstance(stop, Number) and stop._length_of and (plain(start), step) == (0, 1):
-        return cast(positions([stop], [0]), dtype or "int64")
+    function, terms = (isinstance(stop, Number) and stop._recipe) or (None, ())
+    length, more = sorted(terms, key=_is_counted)[::-1] if function is operator.add else (stop, 0)
+    if _is_counted(length) and step == 1 and plain(start) == plain(more):
+        index = positions([length], [0])
+        return cast(index + start if plain(start) else index, dtype or "int64")
     span = arithmetic.minus(*map(size, (stop, start) if step > 0 else (start, stop)))
     count = arithmetic.over(arithmetic.plus(arithmetic.larger(span, 0), abs(step) - 1), abs(step))
     index = positions([number(count)], [0])
@@ -131,7 +139,7 @@ def linspace(
         raise TraceError("np.linspace is traced between two numbers; make it before the call")
     wide = dtypes.promote(type_of(start), type_of(stop), "weak_float")
     start, stop = (fresh(as_dtype(each, wide)) for each in (start, stop))
-    if num < 0:
+    if plain(num < 0):
         raise ShapeError("num is negative; give 0 or more")
     index, parts, span = positions([num], [0]), num - int(plain(endpoint)), stop - start
     y = cast(index, wide)

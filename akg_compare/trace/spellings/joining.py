@@ -204,7 +204,7 @@ def pad(array_: Any, pad_width: Any, mode: Any = "constant", *, constant_values:
     is_in_c_order = flattened(a)._storage is a._storage
     widths, values = _pairs(pad_width, a.ndim), _pairs(constant_values, a.ndim)
     for axis, ((before, after), ends) in enumerate(zip(widths, values, strict=True)):
-        if before < 0 or after < 0:
+        if plain(before < 0) or plain(after < 0):
             raise ShapeError("pad_width is negative; slice the array to shorten it")
         if not (before or after):
             continue
