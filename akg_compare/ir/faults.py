@@ -28,7 +28,8 @@ FAILURES: dict[Fault, tuple[type[Exception], str]] = {
     ),
     Fault.EMPTY: (
         ShapeError,
-        "no element is left to be the highest or the lowest in the call on {}; check for that with "
+        "no element is left for a total in the call on {}, so it has no highest or lowest, or it "
+        "is a column's null (as is a deviation of one) and is used further; check for that with "
         "ac.any, or for max and min give an initial=",
     ),
     Fault.SCALAR_OVERFLOW: (

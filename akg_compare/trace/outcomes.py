@@ -177,6 +177,12 @@ class _Gathering:
                     "the rows of a changed table are returned; return a dict of columns"
                 )
             return _Rows(value._template.name, self.part(value._rows()))
+        picked = value._all_columns() if isinstance(value, Table) and value._picked else ()
+        if len({lift(values_of(each)).dtype for each in picked}) > 1:
+            raise TraceError(
+                "columns of several dtypes are returned, which one array would convert; return a "
+                "dict of columns"
+            )
         is_container = isinstance(value, Items) or containers.entries(value) is not None
         value = value if is_container else as_rich(value)
         if isinstance(value, Rich):

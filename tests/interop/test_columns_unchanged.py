@@ -1,5 +1,6 @@
 """Under `fuse`, columns keep their library's answers, writes, labels, units and zones."""
 
+import copy
 import datetime as dt
 import math
 
@@ -84,7 +85,9 @@ def test_a_refusal_says_what_to_write(refused, advised, given):
     with pytest.raises(ac.TraceError) as error:
         ac.fuse(eval(f"lambda x: {refused}"))(given)
     ways = ("fillna(0)", "fill_null(0)", "filled(0)", "to_numpy()", "magnitude", ".value")
-    assert next(n for n in (*ways, "not_equal(", ".filter(") if n in advised) in str(error.value)
+    way = next(n for n in (*ways, "not_equal(", ".filter(") if n in advised)
+    assert way.replace("(0)", "(v)") in str(error.value)
+    assert ("suits this step" in str(error.value)) == ("(0)" in way)
     function = eval(f"lambda x: {advised}")
     assert repr(described(ac.fuse(function)(given))) == repr(described(function(given)))
 
@@ -239,3 +242,72 @@ def test_a_dataset_is_refused_by_name():
         with pytest.raises(ac.DTypeError, match=r"xarray Dataset.*dict\(ds\)"):
             call()
     assert ac.fuse(lambda ds: (ds["t"] > 1).sum())(dict(data)) == 2
+
+
+def assigning(value, then):
+    def function(t):
+        t["g"] = value(t)
+        return then(t)
+
+    return function
+
+
+def marked(t):
+    rows = t[t.b > 2]
+    rows["g"] = 0
+    return rows.g, rows.g + rows.b
+
+
+def ranks(x):
+    kept = x[x > 0]
+    return np.arange(1, len(kept) + 1) / len(kept), np.arange(2, 2 + len(kept)) * kept
+
+
+@pytest.mark.parametrize(
+    ("function", "given"),
+    [
+        (lambda t: (t.b.sum() + (t.columns == "a"), t.b * t.columns.size), ORDERS),
+        (lambda t: (t[t.columns[1:]].sum(axis=1), t[t.columns.tolist()[0]]), ORDERS),
+        (lambda t: t.columns[0].is_null(), pa.table({"a": [1, None]})),
+        (lambda t: (np.all([t.a > 1, t.b > 1], axis=0), np.any([t.a > 1, t.b > 9])), ORDERS),
+        (lambda t: [f([t.a, t.b], axis=0) for f in (np.mean, np.max, np.sum, np.std)], ORDERS),
+        (lambda m: np.sum([m, m], axis=0), MASKED),
+        (lambda s: (s.round(), s.round(-1), np.round(s, 2)), S([15, 25, 2**53 + 1])),
+        (assigning(lambda t: t.a * 2, lambda t: (t.g.diff(), t.g.rank() + t.b)), ORDERS),
+        (assigning(lambda t: "z", lambda t: len(t) + t.b), ORDERS),
+        (assigning(lambda t: t.a.diff(), lambda t: t[["a", "g"]].sum(axis=1)), ORDERS),
+        (marked, ORDERS),
+        (ranks, np.array([3.0, 0, 2])),
+        (ranks, np.zeros(2)),
+    ],
+)
+def test_everyday_steps_on_frames_lists_and_selections(function, given):
+    mine, theirs = (copy.deepcopy(given) for _ in range(2))
+    assert repr(described(ac.fuse(function)(mine))) == repr(described(function(theirs)))
+    assert repr(mine) == repr(theirs)
+
+
+@pytest.mark.parametrize(
+    ("function", "given", "cause"),
+    [
+        (lambda m: np.array(m, subok=True).mean(), MASKED, "subok"),
+        (lambda m: np.array(m, copy=False, subok=True) + 1, MASKED, "subok"),
+        (lambda m: m.astype(float, subok=False).sum(), MASKED, "subok"),
+        (assigning(lambda t: "z", lambda t: ~(t.g == "z") * t.b), ORDERS, "not read back"),
+        (
+            assigning(lambda t: t.c.to_numpy(), lambda t: t.g.isin(["x"])),
+            ORDERS.assign(c=["x", "y", "z"]),
+            "not read back",
+        ),
+        (lambda t: t[["a", "b"]], ORDERS, "several dtypes"),
+        (lambda t: t[t.b > 2][["a", "b"]], ORDERS, "several dtypes"),
+        (lambda t: t[["a", "b"]], pl.DataFrame({"a": [0.5], "b": [2**53 + 1]}), "several dtypes"),
+        (lambda x: np.linspace(0, 1, len(x[x > 0])), np.ones(2), "come from the data"),
+        (lambda x: np.pad(x, len(x[x > 0])), np.ones(2), "come from the data"),
+        (lambda s: (s - s.mean()) / s.std(), pl.Series([], dtype=pl.Float64), "column's null"),
+    ],
+)
+def test_a_refusal_names_its_cause(function, given, cause):
+    function(copy.deepcopy(given))
+    with pytest.raises(ac.Error, match=cause):
+        ac.fuse(function)(copy.deepcopy(given))

@@ -39,7 +39,15 @@ from akg_compare.trace.rich.value import (
 from akg_compare.trace.spellings.common import dtype_of, rank_of
 from akg_compare.trace.table import SPELLINGS, spelled, words
 from akg_compare.trace.tracing import trace
-from akg_compare.trace.values import MissingAttributeError, Traced, call, is_python, library_of, run
+from akg_compare.trace.values import (
+    MissingAttributeError,
+    Traced,
+    call,
+    is_python,
+    library_of,
+    plain,
+    run,
+)
 
 _TIME_SCALARS = (Label.DATETIME, Label.TIMESTAMP)
 _ARROW = (Label.ARROW, Label.ARROW_CHUNKS, Label.ARROW_EQUALITY)
@@ -202,7 +210,18 @@ def _imitated(key: str, label: str, step: Step) -> Any:
         raise NotImitatedError("with out=")
     if any(library_of(each).name in ("torch", "jax", "foreign") for each in step.given):
         raise NotImitatedError("beside a tensor or another library's array")
-    if all(LIBRARIES[each._label].steps.get(key) is Way.CONVERTS for each in columns):
+    # Only `astype` keeps a mask by default.
+    keeps = key == ".astype"
+    subok = bool(plain(step.option("subok", step.operands.get(4, True) if keeps else False)))
+    if subok != keeps and any(each._label in MASKED for each in columns):
+        raise NotImitatedError(f"with subok={subok}")
+    # A list has no totals of its own, so NumPy makes an array of it.
+    is_listed = type(step.operands.get(0)) in (list, tuple) and step.op in (
+        *models.REDUCING,
+        "prod",
+    )
+    row = "np.array" if is_listed else key
+    if all(LIBRARIES[each._label].steps.get(row) is Way.CONVERTS for each in columns):
         takes_mask = step.op in ("where", "select", "count", "flatnonzero")
         for each in columns if step.op.startswith("as") else ():
             each._is_shared = True

@@ -29,7 +29,7 @@ from akg_compare.trace.rich.value import (
     valid_of,
     values_of,
 )
-from akg_compare.trace.spellings.common import dtype_of, rank_of
+from akg_compare.trace.spellings.common import dtype_of, rank_of, spread
 from akg_compare.trace.tracing import Lesson, Trace
 from akg_compare.trace.values import (
     Composite,
@@ -46,8 +46,15 @@ _CONVERTED = (Label.SERIES, Label.POLARS, Label.ARROW_CHUNKS, Label.ARROW)
 
 
 def _plain_dtype(column: Any) -> str:
+    if not isinstance(column, Traced) and label_of(column) == Label.SERIES:
+        return str(column.dtype) if column.dtype.kind in "biufc" else ""
     is_plain = isinstance(column, Rich) and column._label == Label.SERIES and not column._meaning
     return dtype_of(column._values) if is_plain else ""
+
+
+def _is_readable(column: Any) -> bool:
+    """Text that was assigned as a string or an array is a Series only after the call."""
+    return isinstance(column, Traced) or hasattr(column, "iloc")
 
 
 def row_numbers(column: Any) -> Traced:
@@ -129,6 +136,11 @@ class Table(Composite):
         own = self._columns[key]
         if self._label not in _OF_PANDAS or key is WHOLE_TABLE:
             return own
+        if not _is_readable(own):
+            self._trace.refuse(
+                f"the text that was assigned to column {key!r} is not read back; use the value "
+                "itself, or assign it before the call"
+            )
         # Since version 3, a write to a frame's column reaches only the object that it is made on.
         is_view = int(sys.modules["pandas"].__version__.partition(".")[0]) < 3
         if not isinstance(own, Rich):
@@ -142,9 +154,11 @@ class Table(Composite):
     def _is_name(self, key: Any) -> bool:
         if isinstance(key, str) and key not in self._names():
             raise KeyError(f"{self._template.name} has no column {key!r}; use {self._names()}")
-        return isinstance(key, str | int) and key in self._names()
+        return isinstance(key, str | int | np.integer) and key in self._names()
 
     def __getitem__(self, key: Any) -> Any:
+        if self._label in _OF_PANDAS and isinstance(key, sys.modules["pandas"].Index):
+            key = key.tolist()
         if self._is_name(key):
             return self._column(key)
         if type(key) is list and key and all(type(n) is not bool and self._is_name(n) for n in key):
@@ -206,7 +220,12 @@ class Table(Composite):
             self._trace.refuse(f"{self._label} takes no new column in place; return the values")
         given = value if isinstance(value, str) else call(self._trace, "._column", [value], {})
         is_text = isinstance(meaning_of(given), Opaque) and not isinstance(value, Traced)
-        self._columns[key] = value if is_text or isinstance(value, str) else self._assigned(given)
+        own = value if is_text or isinstance(value, str) else self._assigned(given)
+        if isinstance(value, sys.modules["pandas"].Series) and not isinstance(value, Traced):
+            # It stays pandas' own, for the steps that only pandas has.
+            alignment.meet([given, self], from_left=True)
+            own = value.copy().rename(key)
+        self._columns[key] = own
         self._is_changed = True
         self._labels = self._labels[0], alignment.Axis(Named(tuple(self._names())), 1)
         self._note_dtypes()
@@ -229,8 +248,11 @@ class Table(Composite):
                 "frame; return the values, and assign them after the call"
             )
         alignment.meet([value, self], from_left=True)
-        rows = own if value._labels else np.broadcast_to(array(own), (self._length(),))
-        return labelled(carrying(rows, None, meaning), Label.SERIES, self._labels[:1])
+        if self._kept and not rank_of(own):
+            own = spread(array(own), self._rows())
+        elif not value._labels:
+            own = np.broadcast_to(array(own), (self._length(),))
+        return labelled(carrying(own, None, meaning), Label.SERIES, self._labels[:1])
 
     def _refuse(self, what: str) -> Any:
         self._trace.refuse(
@@ -242,7 +264,7 @@ class Table(Composite):
         return np.shape(values_of(self._first()))[0]
 
     def _first(self) -> Any:
-        known = (key for key in self._columns if key is not WHOLE_TABLE)
+        known = (k for k, n in self._columns.items() if k is not WHOLE_TABLE and _is_readable(n))
         return self._column(next(known, self._names()[0]))
 
     def __len__(self) -> int:
@@ -265,6 +287,10 @@ class Table(Composite):
             return 2 if self._template.dtype is None else np.ndim(self._first())
         if name.startswith("_"):
             return super().__getattr__(name)
+        if name == "columns" and self._label in _OF_PANDAS:
+            return sys.modules["pandas"].Index(self._names())
+        if name == "columns" and self._label == Label.ARROW_TABLE:
+            return [*map(self._column, self._all_names())]
         if name in ("columns", "column_names"):
             return self._names()
         if name == "filter" and self._label not in _OF_PANDAS:

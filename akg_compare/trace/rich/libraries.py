@@ -124,7 +124,7 @@ _PANDAS_OPERATORS = (
 _PANDAS_METHODS = (
     _rows(shared.arithmetic, ".abs")
     | _rows(shared.copy, ".copy positive")
-    | _rows(only("f", shared.rounded), "round", "nm")
+    | _rows(only("if", shared.rounded), "round", "nm")
     | _rows(only("if", in_pandas.pandas_clip), "clip", "nm")
     | _rows(in_pandas.pandas_astype, ".astype")
     | _rows(Way.UNWRAPS, ".to_numpy")
@@ -297,7 +297,9 @@ _ARROW = (
 _TIME_SCALARS = _rows(shared.of_time_scalars, f"{_COMPARISONS} add subtract", "on")
 _TABLE = _CONVERTING | _rows(Way.UNWRAPS, ".to_numpy .values")
 
-_TO_NUMPY, _FILLED = "x.to_numpy()", "x.filled(0)"
+# No one value stands for a null in every step: 0 suits a sum, 1 a product, and none a mean.
+_SUITING = "if some v in place of the nulls suits this step"
+_TO_NUMPY, _FILLED = "x.to_numpy()", f"x.filled(v) {_SUITING}"
 # Where columns of one family meet, the first that is listed here decides.
 LIBRARIES: dict[str, Library] = {
     Label.OTHER: Library("", "np.asarray(x), made before the call", _rows(Way.SELECTS, "_item")),
@@ -305,12 +307,12 @@ LIBRARIES: dict[str, Library] = {
     Label.POLARS_FRAME: Library("Polars", "t['x'] or t.to_numpy()", _TABLE),
     Label.ARROW_TABLE: Library("pyarrow", "t['x'] or np.asarray(t)", _CONVERTING),
     Label.FRAME: Library("pandas", _TO_NUMPY, _FRAME),
-    Label.ARROW_BACKED: Library("pandas", "x.fillna(0).to_numpy()", _ARROW_BACKED),
-    Label.NULLABLE: Library("pandas", "x.fillna(0).to_numpy()", _NULLABLE),
-    Label.NULLABLE_ARRAY: Library("pandas", "x.fillna(0).to_numpy()", _NULLABLE_ARRAY),
+    Label.ARROW_BACKED: Library("pandas", f"x.fillna(v).to_numpy() {_SUITING}", _ARROW_BACKED),
+    Label.NULLABLE: Library("pandas", f"x.fillna(v).to_numpy() {_SUITING}", _NULLABLE),
+    Label.NULLABLE_ARRAY: Library("pandas", f"x.fillna(v).to_numpy() {_SUITING}", _NULLABLE_ARRAY),
     Label.SERIES: Library("pandas", _TO_NUMPY, _SERIES),
     Label.INDEX: Library("pandas", _TO_NUMPY, _INDEX),
-    Label.POLARS: Library("Polars", "x.fill_null(0).to_numpy()", _POLARS),
+    Label.POLARS: Library("Polars", f"x.fill_null(v).to_numpy() {_SUITING}", _POLARS),
     Label.XARRAY: Library("xarray", _TO_NUMPY, _XARRAY),
     Label.MASKED: Library("np.ma", _FILLED, _MASKED),
     Label.NO_MASK: Library("np.ma", _FILLED, _NO_MASK),
@@ -318,8 +320,8 @@ LIBRARIES: dict[str, Library] = {
     Label.PINT_NUMBER: Library("pint", "x.magnitude", _QUANTITY),
     Label.ASTROPY: Library("astropy", "x.value", _QUANTITY),
     Label.ARROW_EQUALITY: Library("pyarrow", "ac.equal(a, b) or ac.not_equal(a, b)", {}),
-    Label.ARROW: Library("pyarrow", "np.asarray(x.fill_null(0))", _ARROW),
-    Label.ARROW_CHUNKS: Library("pyarrow", "np.asarray(x.fill_null(0))", _ARROW),
+    Label.ARROW: Library("pyarrow", f"np.asarray(x.fill_null(v)) {_SUITING}", _ARROW),
+    Label.ARROW_CHUNKS: Library("pyarrow", f"np.asarray(x.fill_null(v)) {_SUITING}", _ARROW),
     Label.TIMESTAMP: Library("pandas", "x.to_numpy(), made before the call", _TIME_SCALARS),
     Label.DATETIME: Library("Python", "np.datetime64(x), made before the call", _TIME_SCALARS),
 }

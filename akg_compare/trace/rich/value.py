@@ -84,7 +84,7 @@ class Rich(Composite):
                 f"{name} is a {meaning.name} column, which {step} does not take; {fix}"
             )
         if self._valid is not None:
-            fix = "fill them first, as in x.filled(0) inside a fused function, or filter them out"
+            fix = "fill them first, by x.filled(v) with a v that suits the step, or filter them out"
             raise DTypeError(f"{name} has nulls, which {step} does not take; {fix}")
         fix = "subtract a date and divide by a duration, as in np.timedelta64(1, 's'), for numbers"
         raise DTypeError(f"{name} is {meaning}, which {step} does not take; {fix}")
