@@ -22,7 +22,7 @@ from akg_compare.trace.bytecode import place_of
 from akg_compare.trace.containers import Columns, Flattened
 from akg_compare.trace.facts import shares_memory
 from akg_compare.trace.reach import CONTAINERS, MOST_ITEMS, Reach
-from akg_compare.trace.tracing import LARGE, Lesson, Trace, checksum
+from akg_compare.trace.tracing import ALIASED, LARGE, Lesson, Trace, checksum
 from akg_compare.trace.values import Traced, has_traced
 
 _UNSET = object()
@@ -51,6 +51,9 @@ def of_call(reach: Reach, flat: Flattened, templates: Any, is_pure: bool) -> Les
             found.add((Lesson.VALUE, name, False))
         elif is_once and "writes" in reach.traits:
             found |= {(Lesson.ACCESS, name), (Lesson.STRIDES,)}
+        may_write = (Lesson.ACCESS, name) in flat.learnt or (Lesson.ACCESS, name) in found
+        if may_write and shares_memory(operand, *reach.arrays):
+            found.add((Lesson.SHARED, name))
     for table in (each for each in templates if is_once and isinstance(each, Columns)):
         found |= {(Lesson.COLUMN, table.name, key) for key in table.columns if key in reach.names}
     return found
@@ -63,19 +66,13 @@ def _is_compared(operand: Any, reach: Reach) -> bool:
 
 def require_distinct(reach: Reach, flat: Flattened, function: Any) -> None:
     """Refuse an operand that the function also captures, if it could tell the two apart."""
-    named = zip(flat.operands, flat.names, strict=True)
-    written = [each for each, name in named if (Lesson.ACCESS, name) in flat.learnt]
-    is_written = written and any(shares_memory(each, *written) for each in reach.arrays)
-    if is_written or any(_is_compared(each, reach) for each in flat.operands):
+    if any(_is_compared(each, reach) for each in flat.operands):
         raise aliased(function)
     flat.captured = [at for at, each in enumerate(flat.containers) if id(each) in reach.values]
 
 
 def aliased(function: Any) -> TraceError:
-    return TraceError(
-        "an argument is also a variable that the function captures, and the function writes to it "
-        f"or tests it with `is`; use one name for it, or pass a copy{place_of(function)}"
-    )
+    return TraceError(f"{ALIASED}{place_of(function)}")
 
 
 def survivors(trace: Trace) -> list[Traced]:

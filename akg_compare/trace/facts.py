@@ -55,7 +55,9 @@ def facts_of(
         return facts
     storages: list[int] = []
     memory = [_memory(*each, storages) for each in zip(operands, names, strict=True)]
-    access = tuple((at, _access(operands[at], memory[at]), *_sharing(at, memory)) for at in written)
+    shared = [at for at in written if (Lesson.SHARED, names[at]) in learnt]
+    ways = (Access.SHARED if at in shared else _access(operands[at], memory[at]) for at in written)
+    access = tuple((at, way, *_sharing(at, memory)) for at, way in zip(written, ways, strict=True))
     strides = tuple(() if n is None else tuple(s // n.itemsize for s in n.strides) for n in memory)
     if any(each[1] is Access.WITHOUT_GRADIENT for each in access):
         facts = facts._replace(settings=(*facts.settings, sys.modules["torch"].is_grad_enabled()))

@@ -30,6 +30,11 @@ MAX_OPERATIONS = 1000
 # From this many elements, an array that goes through NumPy is worth a warning.
 LARGE = 1 << 16
 
+ALIASED = (
+    "an argument is also a variable that the function captures, and the function writes to it or "
+    "tests it with `is`; use one name for it, or pass a copy"
+)
+
 current_trace: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("trace", default=None)
 
 
@@ -39,6 +44,8 @@ class Access(enum.Enum):
     WRITABLE, READ_ONLY, SCALAR, NO_MEMORY = enum.auto(), enum.auto(), enum.auto(), enum.auto()
     # A tensor that needs a gradient can be written only under `torch.no_grad`.
     WITHOUT_GRADIENT = enum.auto()
+    # The function also captures it, and would not see a write under that name.
+    SHARED = enum.auto()
 
 
 class Library(NamedTuple):
@@ -114,7 +121,7 @@ class Lesson(enum.Enum):
     BUFFERS = enum.auto()
     # Which of its arguments are one object.
     IDENTITY = enum.auto()
-    # That an argument has shared memory with an array that it captures.
+    # That an argument, perhaps one by name, shares memory with an array that it captures.
     SHARED = enum.auto()
     # Python's own integers for sizes.
     REAL_SIZES = enum.auto()

@@ -19,7 +19,7 @@ REFUSED = "cannot be captured in a CUDA graph, since .*"
 
 
 def above_its_count(x, y):
-    return (x < y) & (ac.count(x > 0) > 0)
+    return ac.logical_and(ac.less(x, y), ac.greater(ac.count(ac.greater(x, 0)), 0))
 
 
 @pytest.fixture
@@ -67,7 +67,7 @@ def test_a_replay_sees_new_values_after_all_else_is_gone(library, is_compiled):
 
 def test_what_must_be_read_or_uploaded_is_refused_and_the_capture_goes_on(library):
     x, y, whole = library.put(X), library.put(Y), library.put(WHOLE)
-    floor = ac.fuse(lambda a, b: a // b)
+    floor = ac.fuse(lambda a, b: np.floor_divide(a, b))
     compiled = ac.compile(floor, *[ac.Spec(("n",), "int32")] * 2, target="cuda")
     refused = [
         ("a flag such as that of a zero divisor", lambda: floor(whole, whole)),

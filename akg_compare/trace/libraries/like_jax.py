@@ -42,7 +42,7 @@ def apply(step: Step) -> Any:
     if step.op in _REFUSED or step.name == "._round":
         _refuse(step.op)
     if step.op in ("nonzero", "where"):
-        step = step.each(_truth)
+        step = step.each(_flushed)
     return _held(step.run(), step.given[0])
 
 

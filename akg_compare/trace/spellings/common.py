@@ -17,7 +17,7 @@ from akg_compare.shapes.dims import Size, is_integer
 from akg_compare.shapes.sizes import differs
 from akg_compare.shapes.views import Windows
 from akg_compare.trace.table import spelled
-from akg_compare.trace.tracing import Access, trace
+from akg_compare.trace.tracing import ALIASED, Access, trace
 from akg_compare.trace.values import (
     Number,
     Traced,
@@ -117,6 +117,8 @@ def store(target: Any, node: Node, fits: bool = False) -> None:
         trace().refuse(target._storage.lock, [target._node])
     access, position = target._storage.access, target._storage.position
     name = "the target" if position is None else trace().names[position]
+    if access is Access.SHARED:
+        raise TraceError(ALIASED)
     if access is Access.NO_MEMORY:
         raise TraceError(
             f"the function writes to {name}, which is a spec, a TE tensor or a Dask array; write "
