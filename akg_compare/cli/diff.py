@@ -27,7 +27,7 @@ _GATES = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "A pair matches when abs(actual - expected) <= atol + rtol * abs(expected). "
-        "Exit status: 0 all pass, 1 differences or weights not read, 2 bad usage or input."
+        "Exit status: 0 all pass, 1 differences or data not compared, 2 bad usage or input."
     )
     forms = f"a file ({', '.join(SUFFIXES)}), the index of a sharded model, or a model folder"
     parser.add_argument("actual", type=input_path, help=forms)
@@ -37,10 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     matching.add_argument("--rtol", type=tolerance, help="relative tolerance (default: by dtype)")
     matching.add_argument("--atol", type=tolerance, help="absolute tolerance (default: by dtype)")
     for option, summary in (
-        ("--exact", "set both tolerances to 0"),
+        ("--exact", "set both tolerances to 0, and fail settings that differ"),
         ("--equal-nan", "let NaN match NaN"),
         ("--check-dtype", "fail a tensor whose two dtypes differ"),
-        ("--ignore-missing", "pass a name that only one side has"),
+        ("--ignore-missing", "pass a name that only one side has, if half of the elements meet"),
     ):
         matching.add_argument(option, action="store_true", help=summary)
     matching.add_argument(
@@ -61,7 +61,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for option, metavar, summary in (
         ("--strip-prefix", "PREFIX", "remove this from the start of names, on both sides"),
         ("--include", "GLOB", "compare only the names that match, once renamed"),
-        ("--exclude", "GLOB", "leave out the names that match, once renamed, or unread files"),
+        (
+            "--exclude",
+            "GLOB",
+            "leave out the names, once renamed, and settings or files that match",
+        ),
     ):
         names.add_argument(option, action="append", default=[], metavar=metavar, help=summary)
     names.add_argument(
@@ -96,7 +100,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_argument("--json", action="store_true", help="print JSON instead of the table")
     page = "also write a page with charts"
     output.add_argument("--html", type=output_file, metavar="FILE", help=page)
-    _keep_abbreviations(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -108,13 +111,6 @@ def run(arguments: argparse.Namespace) -> int:
         has_folder = arguments.actual.is_dir() or arguments.expected.is_dir()
         print_table(result, arguments.sort, every_row=arguments.all, files_read=has_folder)
     return 0 if result.ok else 1
-
-
-def _keep_abbreviations(parser: argparse.ArgumentParser) -> None:
-    """argparse takes any start of an option, and newer options would make these ambiguous."""
-    for dest, starts in {"exclude": ["--ex"], "include": ["--i"], "strip_prefix": ["--s"]}.items():
-        parser.add_argument(*starts, dest=dest, action="append", help=argparse.SUPPRESS)
-    parser.add_argument("--r", dest="rtol", type=tolerance, help=argparse.SUPPRESS)
 
 
 def _gate(name: str, text: str) -> float:
@@ -157,7 +153,8 @@ def _compare(arguments: argparse.Namespace) -> DiffResult:
     options = {each.name for each in dataclasses.fields(Selection)} & vars(arguments).keys()
     selection = Selection(is_command=True, **{name: getattr(arguments, name) for name in options})
     sides = arguments.actual, arguments.expected
-    return compare(*sides, Rules(usual, arguments.tolerance), selection, arguments.ignore_missing)
+    rules = Rules(usual, arguments.tolerance)
+    return compare(*sides, rules, selection, arguments.ignore_missing, arguments.exact)
 
 
 def _compare_into_page(arguments: argparse.Namespace) -> DiffResult:

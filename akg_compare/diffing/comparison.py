@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from akg_compare.diffing import suggestions
+from akg_compare.diffing import coverage, suggestions
 from akg_compare.diffing.containers import MISSING, Leaves
 from akg_compare.diffing.criteria import Criteria, Rules, patterns_of
 from akg_compare.diffing.divergence import first_divergence
@@ -79,11 +79,16 @@ def diff_all(
         dequantize=bool(dequantize),
     )
     rules = Rules(usual, () if tolerances is None else patterns_of(tolerances))
-    return compare(actual, expected, rules, selection, ignore_missing)
+    return compare(actual, expected, rules, selection, ignore_missing, exact)
 
 
 def compare(
-    actual: Any, expected: Any, rules: Rules, selection: Selection, ignore_missing: bool
+    actual: Any,
+    expected: Any,
+    rules: Rules,
+    selection: Selection,
+    ignore_missing: bool = False,
+    exact: bool = False,
 ) -> DiffResult:
     """Compare two sides, each a container or a path."""
     sides = open_sides(actual, expected, selection)
@@ -92,10 +97,13 @@ def compare(
         hint = f"names look like {pairs[0].name!r}"
         option = "--tolerance" if selection.is_command else "tolerances"
         raise OptionError(f"{option} {glob!r} matches no tensor; {hint}")
-    if ignore_missing and all(n.actual is MISSING or n.expected is MISSING for n in pairs):
+    if ignore_missing and all(map(_is_lone, pairs)):
         fix = suggestions.for_names(pairs, selection) or selection.spelled("rename")
         raise OptionError(f"no name is on both sides, so nothing would be compared; try {fix}")
-    files = sides[0].files, sides[1].files
+    files, listings = (sides[0].files, sides[1].files), (sides[0].listing, sides[1].listing)
+    equal, uncompared = coverage.unread_entries(*listings, selection)
+    # The other side may well hold the same, in a form that can be read.
+    pairs = [pair for pair in pairs if pair.name not in uncompared or not _is_lone(pair)]
     result = result_of(pairs, rules, ignore_missing, shows_progress=any(files))
     return dataclasses.replace(
         result,
@@ -104,7 +112,11 @@ def compare(
         is_command=selection.is_command,
         tied=tied,
         matched=matched,
-        passed_over=passed_over,
+        passed_over=passed_over | equal,
+        uncompared=uncompared,
+        settings=coverage.other_settings(*listings, selection),
+        is_exact=bool(exact),
+        share_compared=coverage.share_compared(result.rows) if ignore_missing else None,
         cautions=[*dict.fromkeys(each for side in sides for each in side.listing.warnings)],
         hints=suggestions.for_all(pairs, result.rows, sides, selection),
     )
@@ -136,6 +148,10 @@ def result_of(
     return DiffResult(
         rows, required + "; names on one side pass" * ignore_missing, revisits=revisits
     )
+
+
+def _is_lone(pair: Leaves) -> bool:
+    return pair.actual is MISSING or pair.expected is MISSING
 
 
 def _excused(row: Row) -> Row:

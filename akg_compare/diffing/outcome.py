@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import json
 import math
+import reprlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -34,11 +36,13 @@ STATUSES = {
 }
 _FILE_HEADINGS = {
     "read": "read",
-    "missed": "not read (compare separately, or --exclude)",
+    "missed": "not read (compare separately, or {})",
     "skipped": "skipped",
 }
 _RANKS = {status: rank for rank, status in enumerate(STATUSES)}
 _NAMED, _LISTED = 3, 10
+# With names on one side excused, less than this is too little to call the two alike.
+_LEAST_SHARE = 0.5
 
 # Gives each block of a pair again: the index of its first element, and its two sides.
 Revisit = Callable[[], Iterable[tuple[Index, Any, Any]]]
@@ -135,14 +139,33 @@ class Outcome:
     matched: Sequence[Match] = ()
     """The pairs that `match_values` made."""
     passed_over: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    """The entries of a file that are no tensors to compare, each with what it is."""
+    """The entries of a file that hold nothing to compare, each with what it is."""
+    uncompared: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """The entries that could not be compared, each with what it is."""
+    settings: Mapping[str, tuple[Any, Any]] = dataclasses.field(default_factory=dict)
+    """The settings that differ, each with its actual and its expected value."""
+    is_exact: bool = False
+    share_compared: float | None = None
+    """With `ignore_missing`, the share of the elements that both sides have."""
     cautions: Sequence[str] = ()
     hints: Sequence[str] = ()
 
     @property
     def ok(self) -> bool:
-        """Whether every row passes, and no weights were missed."""
-        return all(row.ok for row in self.rows) and not any(n and n.missed for n in self.files)
+        """Whether everything was compared, and agreed."""
+        return self.verdict == "OK"
+
+    @property
+    def verdict(self) -> str:
+        """One of "OK", "DIFFERENT" and "INCOMPLETE"."""
+        if not all(row.ok for row in self.rows) or (self.is_exact and self.settings):
+            return "DIFFERENT"
+        has_gaps = self.uncompared or any(side and side.missed for side in self.files)
+        return "INCOMPLETE" if has_gaps or self._is_mostly_missing else "OK"
+
+    @property
+    def _is_mostly_missing(self) -> bool:
+        return self.share_compared is not None and self.share_compared < _LEAST_SHARE
 
     @functools.cached_property
     def first_divergence(self) -> str | None:
@@ -176,12 +199,17 @@ class Outcome:
         """Sum up the rows in one line."""
         counts = Counter(row.status for row in self.rows)
         tally = [f"{counts[each]:,} {words}" for each, words in STATUSES.items() if counts[each]]
-        failure = "INCOMPLETE" if all(row.ok for row in self.rows) else "DIFFERENT"
         total = f"{len(self.rows):,} tensor{'' if len(self.rows) == 1 else 's'}"
-        summary = f"{'OK' if self.ok else failure}: {total}: {', '.join(tally)}"
-        return summary + "; no name is in both" * (
-            counts.keys() == {"only_actual", "only_expected"}
-        )
+        clauses = [": ".join(filter(None, (self.verdict, total, ", ".join(tally))))]
+        if counts.keys() == {"only_actual", "only_expected"}:
+            clauses.append("no name is in both")
+        if self.share_compared is not None:
+            # Rounded down, so that neither half nor all is claimed too soon.
+            percent = math.floor(self.share_compared * 10_000) / 100
+            clauses.append(f"{percent:g}% of the elements were compared")
+        if self.settings:
+            clauses.append(f"settings differ: {printable(_some([*self.settings]))}")
+        return "; ".join(clauses)
 
     def notes(self) -> dict[str, str]:
         """Return what goes with the summary, by heading, as text that is safe to print."""
@@ -189,6 +217,11 @@ class Outcome:
         notes["tied"] = _some([f"{n} is {target}" for n, target in self.tied.items()], _LISTED)
         objects = [f"{name} ({kind})" for name, kind in self.passed_over.items()]
         notes["skipped entries"] = _some(objects, _LISTED)
+        exclude = "--exclude" if self.is_command else "exclude="
+        objects = [f"{name} ({kind})" for name, kind in self.uncompared.items()]
+        notes[f"not compared (compare separately, or {exclude})"] = _some(objects, _LISTED)
+        values = ((name, *map(reprlib.repr, pair)) for name, pair in self.settings.items())
+        notes["settings"] = _some(["{} is {}, expected {}".format(*n) for n in values], _LISTED)
         if self.matched:
             notes["matched"] = f"{len(self.matched):,} by their values"
         notes["warning"], hints = "; ".join(self.warnings), [*self.hints]
@@ -196,13 +229,17 @@ class Outcome:
         if cast := [n.name for n in failing if n.report is not None and is_only_rounded(n.report)]:
             fix = "gate with --max-ulp 0" if self.is_command else "gate with max_ulp=0"
             hints.append(f"only rounded to the narrower dtype: {_some(cast)}; {fix}")
+        if self.is_exact and self.settings:
+            hints.append(f"to let a setting differ, give its name to {exclude}")
+        if self._is_mostly_missing:
+            hints.append(f"under half is too little; give {exclude} the names that need not meet")
         notes["hint"] = "; ".join(hints)
         for field, heading in _FILE_HEADINGS.items():
             actual, expected = (getattr(side, field) if side else set[str]() for side in self.files)
             names = sorted(actual & expected)
             names += [f"{name} (actual)" for name in sorted(actual - expected)]
             names += [f"{name} (expected)" for name in sorted(expected - actual)]
-            notes[heading] = ", ".join(names)
+            notes[heading.format(exclude)] = ", ".join(names)
         return {heading: printable(text) for heading, text in notes.items() if text}
 
     def to_dict(self, order: str = "worst") -> dict[str, Any]:
@@ -219,9 +256,15 @@ class Outcome:
             "hints": [*self.hints],
             "tied": {**self.tied},
             "passed_over": {**self.passed_over},
+            "uncompared": {**self.uncompared},
+            "settings": {
+                name: {"actual": _strict(actual), "expected": _strict(expected)}
+                for name, (actual, expected) in self.settings.items()
+            },
+            "share_compared": self.share_compared,
         }
         notes["matched"] = [each._asdict() for each in self.matched]
-        return {"ok": self.ok, "tensors": rows} | files | notes
+        return {"ok": self.ok, "verdict": self.verdict, "tensors": rows} | files | notes
 
     def __bool__(self) -> bool:
         raise DTypeError("a DiffResult is neither true nor false; test `result.ok`")
@@ -229,6 +272,15 @@ class Outcome:
     def __getstate__(self) -> dict[str, Any]:
         # The tensors stay behind.
         return vars(self) | {"revisits": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A field that is newer than the pickle takes its default.
+        vars(self).update(vars(Outcome([], "")) | state)
+
+
+def _strict(setting: Any) -> Any:
+    """Return a setting as strict JSON can hold it."""
+    return json.loads(json.dumps(setting, default=repr), parse_constant=lambda n: str(float(n)))
 
 
 def _both(texts: Iterable[str]) -> str:

@@ -25,7 +25,7 @@ class Pairing(NamedTuple):
 def pair_up(actual: Opened, expected: Opened, selection: Selection) -> Pairing:
     """Return the selected tensors side by side."""
     sides = actual, expected
-    named = [selection.rename_all(side.listing.tensors, side.title) for side in sides]
+    named = [selection.rename_all(side.leaves(), side.title) for side in sides]
     tied = _tie(actual, named[0], named[1], selection)
     tied |= _tie(expected, named[1], named[0], selection)
     files = sum(side.files is not None for side in sides)

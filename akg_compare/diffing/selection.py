@@ -59,7 +59,10 @@ class Selection:
 
     def wants(self, name: str) -> bool:
         included = not self.include or any(fnmatchcase(name, glob) for glob in self.include)
-        return included and not any(fnmatchcase(name, glob) for glob in self.exclude)
+        return included and not self.excludes(name)
+
+    def excludes(self, name: str) -> bool:
+        return any(fnmatchcase(name, glob) for glob in self.exclude)
 
     def select(self, tensors: Mapping[str | None, Any]) -> Named:
         """Return the tensors that are wanted, or raise if one of them cannot be read."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from akg_compare.diffing import containers
-from akg_compare.diffing.selection import Selection
+from akg_compare.diffing.selection import Named, Selection
 from akg_compare.errors import DTypeError, OptionError
 from akg_compare.formats.checkpoint import Files, open_checkpoint
 from akg_compare.formats.file_names import READERS, suffix_of
@@ -19,6 +19,15 @@ class Opened(NamedTuple):
     title: str
     listing: Listing
     files: Files | None = None
+
+    def leaves(self) -> Named:
+        """Return all that becomes a row."""
+        leaves: Named = {**self.listing.tensors}
+        for name, text in self.listing.texts.items():
+            while name in leaves:
+                name += " (text)"
+            leaves[name] = text
+        return leaves
 
 
 def open_sides(actual: Any, expected: Any, selection: Selection) -> tuple[Opened, Opened]:
@@ -86,6 +95,11 @@ def _leaves(value: Any, side: str, stored: set[str] | None, selection: Selection
         raise DTypeError(f"{side} is a model; pass its state_dict(), or a recording of it")
     if stored is None:
         return containers.flattened(value, side, lambda _: True)
-    # A file has a row for each number of a list, and none for a string.
+    # A file has a row for each number of a list, and holds a dtype or a path as text.
     leaves = containers.flattened(value, side, lambda n: not n or selection.renamed(n) in stored)
-    return {name: leaf for name, leaf in leaves.items() if not containers.is_plain(leaf)}
+    return {name: _as_stored(leaf) for name, leaf in leaves.items()}
+
+
+def _as_stored(leaf: Any) -> Any:
+    is_kept = leaf is None or isinstance(leaf, bytes) or not containers.is_plain(leaf)
+    return leaf if is_kept else str(leaf)

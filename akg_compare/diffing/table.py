@@ -13,6 +13,9 @@ from akg_compare.diffing.text import printable
 _CLOSE_ROWS, _EXPLAINED_ROWS = 10, 3
 _NUMBER_COLUMNS = ("mismatches", "SNR dB", "max abs", "max rel", "max ULP")
 _COLUMNS = ("tensor", "status", *_NUMBER_COLUMNS, "max abs at", "dtype", "shape")
+_ABOVE_THE_VERDICT = (
+    *("read", "tied", "skipped entries", "settings", "first divergence", "warning", "hint"),
+)
 _STYLES = dict.fromkeys(("shape", "dtype", "different"), "red") | {"close": "green", "same": ""}
 
 
@@ -48,7 +51,7 @@ def lines_of(
     notes = result.notes()
     if result.ok or len(result.rows) == 1:
         notes.pop("first divergence", None)
-    for heading in ("read", "tied", "skipped entries", "first divergence", "warning", "hint"):
+    for heading in _ABOVE_THE_VERDICT:
         if (text := notes.pop(heading, "")) and (files_read or heading != "read"):
             yield f"{heading}: {text}", "dim" if heading == "read" else "yellow"
     notes["required"] = notes.pop("required")

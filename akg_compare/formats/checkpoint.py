@@ -113,7 +113,8 @@ def _joined(listings: dict[str, Listing], has_parts: bool) -> Listing:
 def _add_notes(whole: Listing, part: Listing, prefix: str = "") -> None:
     whole.aliases |= {prefix + name: prefix + kept for name, kept in part.aliases.items()}
     whole.guessed |= {prefix + name for name in part.guessed}
-    whole.passed_over |= {prefix + name: kind for name, kind in part.passed_over.items()}
+    for notes in "texts", "settings", "unread", "passed_over":
+        getattr(whole, notes).update({prefix + n: each for n, each in getattr(part, notes).items()})
     whole.warnings += [f"in {prefix}, {text}" if prefix else text for text in part.warnings]
 
 

@@ -54,6 +54,9 @@ def open_tensors(path: str | os.PathLike[str], *, dequantize: bool = False) -> T
     if files.missed:
         cause = f"{text} holds weights that were not read ({', '.join(sorted(files.missed))})"
         warn(f"{cause}; open them separately", UserWarning)
+    if listing.unread:
+        entries = ", ".join(f"{name} ({each.kind})" for name, each in listing.unread.items())
+        warn(f"{text} holds data that cannot be read: {entries}", UserWarning)
     for warning in listing.warnings:
         warn(f"{text}: {warning}", UserWarning)
     return TensorMapping(text, listing, files)
@@ -85,7 +88,10 @@ class TensorMapping(Mapping[str, NDArray[Any]]):
     @property
     def passed_over(self) -> Mapping[str, str]:
         """The entries that are no tensors, or are left out, each with what it is."""
-        return MappingProxyType(self._listing.passed_over)
+        listing = self._listing
+        texts = {name: type(text).__name__ for name, text in listing.texts.items()}
+        unread = {name: each.kind for name, each in listing.unread.items()}
+        return MappingProxyType(listing.passed_over | texts | unread)
 
     def info(self, name: str) -> TensorInfo:
         """Return the shape, the dtypes and the file of a tensor, without reading it."""

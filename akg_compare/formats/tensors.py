@@ -10,7 +10,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -156,6 +156,13 @@ FileTensor = StoredTensor | OpaqueTensor | UnreadableTensor
 Tensors = dict[str | None, FileTensor]
 
 
+class Unread(NamedTuple):
+    """Data that cannot be compared: what it is, and a hash of its bytes if they can be had."""
+
+    kind: str
+    digest: bytes | None = None
+
+
 @dataclass
 class Listing:
     """What a file or a folder holds."""
@@ -165,7 +172,12 @@ class Listing:
     aliases: dict[str, str] = field(default_factory=dict)
     # Those of the aliases that the model may well not have: they serve only to meet another side.
     guessed: set[str] = field(default_factory=set)
-    # The entries that are not compared, each with what it is, such as "argparse.Namespace".
+    # The strings, bytes and Nones that are stored beside the tensors.
+    texts: dict[str, str | bytes | None] = field(default_factory=dict)
+    # What a config, metadata or attributes say, without paths and library versions.
+    settings: dict[str, Any] = field(default_factory=dict)
+    unread: dict[str, Unread] = field(default_factory=dict)
+    # The entries that hold nothing to compare, each with what it is.
     passed_over: dict[str, str] = field(default_factory=dict)
     # The tensors that only a model of the same kind has, each with what it is.
     optional: dict[str, str] = field(default_factory=dict)

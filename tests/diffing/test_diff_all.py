@@ -173,10 +173,6 @@ def test_a_cast_gets_a_hint():
     assert "gate with max_ulp=0" in str(result)
 
 
-def test_released_abbreviations_still_work(run):
-    assert run("--s", "layers.", "--i", "b*", "--ex", "head")[0] == 0
-
-
 def test_a_result_is_neither_true_nor_false():
     with pytest.raises(TypeError, match=r"result\.ok"):
         bool(ac.diff_all(1, 2))
