@@ -24,7 +24,7 @@ def other_settings(
 def unread_entries(
     actual: Listing, expected: Listing, selection: Selection
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """Return the kinds of the entries that no reader knows: those with equal bytes, and the rest."""
+    """Return the kinds of the unread entries: those whose bytes are equal, and the rest."""
     one, other = _meeting(actual.unread, expected.unread, selection)
     equal: dict[str, str] = {}
     rest: dict[str, str] = {}
