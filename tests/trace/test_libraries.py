@@ -4,6 +4,7 @@ import itertools
 import operator
 import re
 
+import jax
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
@@ -97,13 +98,15 @@ def put(x, key, value):
 
 def to_torch(array):
     if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
-    return torch.from_numpy(array)
+        return torch.as_tensor(array.view("int16")).view(torch.bfloat16)
+    return torch.as_tensor(array)
 
 
 def to_numpy(value):
     if isinstance(value, tuple | list):
         return [*map(to_numpy, value)]
+    if isinstance(value, torch.Tensor) and value.is_cuda:
+        value = value.cpu()
     if isinstance(value, torch.Tensor) and value.dtype == torch.bfloat16:
         return value.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
     return np.asarray(value)
@@ -133,16 +136,25 @@ def sweep(texts, convert, first, second):
     return refused
 
 
+@pytest.fixture(params=["cpu", "gpu"])
+def device(request):
+    """Both libraries round some steps in another way on a GPU."""
+    if request.param == "gpu" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return request.param
+
+
 @pytest.mark.parametrize(("first", "second"), CASES)
-def test_torch(first, second):
+def test_torch(first, second, device):
     # Where the quotient overflows, torch's remainder is NaN in its vectors and right after them.
     texts = [re.sub(r"(% |fmod\()[xyr]\b", r"\1b", n) for n in (*OPERATORS, *METHODS, *TORCH)]
-    refused = sweep(texts, to_torch, first, second)
+    with torch.device(device.replace("gpu", "cuda")):
+        refused = sweep(texts, to_torch, first, second)
     assert not [step for step in refused if not re.search(TORCH_MAY_REFUSE, step)]
 
 
 @pytest.mark.parametrize(("first", "second"), CASES)
-def test_jax(first, second):
-    with jax_x64("64" in first + second):
+def test_jax(first, second, device):
+    with jax_x64("64" in first + second), jax.default_device(device):
         refused = sweep([*OPERATORS, *METHODS, *JAX], jnp.asarray, first, second)
     assert not [step for step in refused if not re.search(JAX_MAY_REFUSE, step)]
