@@ -99,6 +99,16 @@ class SourceFile:
             raise self.error("changed while it was being read; try again once it is written")
 
 
+def config_in(folder: Path) -> dict[str, Any]:
+    """Return a folder's config.json, or {} if it has none. A damaged one raises `FormatError`."""
+    if not os.path.lexists(path := folder / "config.json"):
+        return {}
+    source = SourceFile(path)
+    if not isinstance(content := source.read_json(), dict):
+        raise source.error("holds no JSON object; correct it, or move it away")
+    return content
+
+
 def describe_damage(kind: str, cause: object) -> str:
     """Say that data is not a sound file of its kind, with the start of the parser's reason."""
     reason = str(cause).strip().partition("\n")[0][:200].rstrip(".") or type(cause).__name__
