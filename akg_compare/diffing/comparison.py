@@ -143,8 +143,6 @@ def result_of(
     worst = differing[:_REVISITED]
     revisits = {rows[n].name: functools.partial(blocks_of, *pairs[n][2:]) for n in worst}
     required = _required(rules, zip(keys, rows, strict=True))
-    if any(rules.criteria[key].ignores_tolerance for key in {*keys}):
-        required += "; gates replace the given rtol and atol, unless a pattern lifts them"
     return DiffResult(
         rows, required + "; names on one side pass" * ignore_missing, revisits=revisits
     )

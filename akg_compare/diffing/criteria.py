@@ -37,7 +37,7 @@ Pattern = tuple[str, Mapping[str, Any]]
 
 @dataclasses.dataclass(frozen=True)
 class Criteria:
-    """With any gate, the gates decide. With none, every pair must be within the tolerance."""
+    """Every gate must hold. Gates replace the default tolerances, but not one that was given."""
 
     rtol: Any = None
     atol: Any = None
@@ -54,18 +54,18 @@ class Criteria:
         return dataclasses.replace(self, gates=checked, **options)
 
     @property
-    def ignores_tolerance(self) -> bool:
-        """Whether one was given that cannot change the verdict."""
+    def holds_tolerance(self) -> bool:
+        """Whether every pair must be within the tolerance."""
         is_given = self.rtol is not None or self.atol is not None
-        return is_given and bool(self.gates) and "max_mismatch_share" not in self.gates
+        return not self.gates or (is_given and "max_mismatch_share" not in self.gates)
 
     def problems(self, report: DiffReport) -> tuple[str, ...]:
         """Say each way in which a report fails."""
-        if not self.gates:
-            share = format_share(report.mismatches, report.size)
-            return () if report.ok else (f"{share} of the pairs are outside the tolerance",)
         found = []
-        if count := non_finite_mismatches(report):
+        if self.holds_tolerance and not report.ok:
+            share = format_share(report.mismatches, report.size)
+            found.append(f"{share} of the pairs are outside the tolerance")
+        elif count := non_finite_mismatches(report):
             found.append(f"a NaN, infinity or null mismatches in {count:,} of the pairs")
         for name, bound in self.gates.items():
             gate, is_least = GATES[name], name.startswith("min_")
@@ -81,7 +81,7 @@ class Criteria:
         within = " or ".join(f"rtol={rtol:g}, atol={atol:g}" for rtol, atol in used)
         if self.rtol is None and self.atol is None and used:
             within += " (by dtype)"
-        parts = [] if self.gates else [f"every pair within {within or 'the tolerance'}"]
+        parts = [f"every pair within {within or 'the tolerance'}"] * self.holds_tolerance
         for name, bound in self.gates.items():
             gate, side = GATES[name], "at least" if name.startswith("min_") else "at most"
             outside = f" outside {within}" if name == "max_mismatch_share" and used else ""

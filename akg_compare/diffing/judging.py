@@ -40,7 +40,8 @@ def judge(pair: Leaves, criteria: Criteria, advance: Callable[[int], None] = lam
     if criteria.check_dtype and one != other:
         status = "dtype"
         problems = (f"dtype {one}, expected {other}", *problems)
-    return Row(name, status, not problems, *sides, found, problems)
+    required = criteria.gates, criteria.holds_tolerance
+    return Row(name, status, not problems, *sides, found, problems, *required)
 
 
 def _compared(

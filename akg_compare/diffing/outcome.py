@@ -75,6 +75,14 @@ class Row:
     report: DiffReport | None = None
     problems: tuple[str, ...] = ()
     """Each way in which it fails."""
+    gates: Mapping[str, float] = dataclasses.field(default_factory=dict, hash=False)
+    """The gates that its report had to meet, by their keywords."""
+    holds_tolerance: bool = True
+    """Whether every pair had to be within the tolerance."""
+
+    def __setstate__(self, state: Sequence[Any]) -> None:
+        # A field that is newer than the pickle takes its default.
+        Row.__init__(self, *state)
 
     @property
     def dtype_text(self) -> str:
