@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from akg_compare import dtypes
+from akg_compare.diffing.digits import format_values
 from akg_compare.diffing.moments import Moments
 from akg_compare.errors import DTypeError, ShapeError
 
@@ -138,6 +139,9 @@ class DiffReport:
         body = "".join(row.format(*map(escape, detail)) for detail in self.details().items())
         return f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
 
+    def _at(self, error: int | float, index: Index | None, values: tuple[Any, Any] | None) -> str:
+        return format_error(error) + (f" {format_pair(self, index, values)}" if values else "")
+
     def _verdict(self) -> str:
         if not self.ok:
             share = format_share(self.mismatches, self.size)
@@ -157,14 +161,14 @@ class DiffReport:
             if count:
                 details[label] = f"in {count:,} of the mismatches"
         if self.worst_index is not None and self.worst_values:
-            details["worst"] = format_pair(self.worst_index, self.worst_values)
+            details["worst"] = format_pair(self, self.worst_index, self.worst_values)
         if self.mismatches > 1 and self.mismatch_ranges:
             details["first"] = ", ".join(str(index) for index, *_ in self.first_mismatches)
             details["first"] += ", ..." * (self.mismatches > len(self.first_mismatches))
             details["range"] = format_ranges(self.mismatch_ranges, self.shape)
         if self.max_abs:
-            details["max abs"] = _located(self.max_abs, self.max_abs_index, self.max_abs_values)
-            details["max rel"] = _located(self.max_rel, self.max_rel_index, self.max_rel_values)
+            details["max abs"] = self._at(self.max_abs, self.max_abs_index, self.max_abs_values)
+            details["max rel"] = self._at(self.max_rel, self.max_rel_index, self.max_rel_values)
             details["max ULP"] = f"{self.max_ulp:,}"
         if self.max_abs and not math.isnan(self.rmse):
             details["error"] = f"mean {self.mean_abs:.3g}, RMSE {self.rmse:.3g}, "
@@ -307,12 +311,8 @@ def _span(low: int, high: int) -> str:
     return f"only {low}" if low == high else f"{low} to {high}"
 
 
-def _located(error: int | float, index: Index | None, values: tuple[Scalar, Scalar] | None) -> str:
-    return format_error(error) + (f" {format_pair(index, values)}" if values else "")
-
-
-def format_pair(index: Index | None, values: tuple[Any, Any]) -> str:
-    actual, expected = ("null" if each is None else each for each in values)
+def format_pair(report: DiffReport, index: Index | None, values: tuple[Any, Any]) -> str:
+    actual, expected = format_values(values, (report.actual_dtype, report.expected_dtype))
     return f"at {index}: actual {actual}, expected {expected}"
 
 

@@ -104,7 +104,7 @@ def _tolerance(rtol: float, atol: float) -> str:
 def _in_brief(report: DiffReport) -> str:
     if not report.worst_values:
         return ""
-    worst = f"\nworst\t{format_pair(report.worst_index, report.worst_values)}"
+    worst = f"\nworst\t{format_pair(report, report.worst_index, report.worst_values)}"
     ranges = report.mismatch_ranges
     return f"{worst}\nrange\t{_ranges(ranges, report.shape)}" if ranges else worst
 
@@ -113,7 +113,8 @@ def _in_full(report: DiffReport) -> str:
     details = report.details()
     if details.pop("first", None):
         # There is room here for their values, below the rest.
-        details["first"] = "\t".join(format_pair(n[0], n[1:]) for n in report.first_mismatches)
+        listed = (format_pair(report, n[0], n[1:]) for n in report.first_mismatches)
+        details["first"] = "\t".join(listed)
     return "".join(f"\n{label}\t{text}" for label, text in details.items())
 
 
