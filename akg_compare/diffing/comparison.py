@@ -92,7 +92,7 @@ def compare(
 ) -> DiffResult:
     """Compare two sides, each a container or a path."""
     sides = open_sides(actual, expected, selection)
-    pairs, tied, matched, passed_over = pair_up(*sides, selection)
+    pairs, tied, matched, passed_over, wired, unchecked = pair_up(*sides, selection)
     for glob in rules.unused([pair.name for pair in pairs]):
         hint = f"names look like {pairs[0].name!r}"
         option = "--tolerance" if selection.is_command else "tolerances"
@@ -102,6 +102,9 @@ def compare(
         raise OptionError(f"no name is on both sides, so nothing would be compared; try {fix}")
     files, listings = (sides[0].files, sides[1].files), (sides[0].listing, sides[1].listing)
     equal, uncompared = coverage.unread_entries(*listings, selection)
+    is_guess = unchecked and selection.match_values and any(each.uses for each in listings)
+    if is_guess and not selection.excludes("wiring"):
+        uncompared["wiring"] = "the graph does not show where some tensors belong"
     # The other side may well hold the same, in a form that can be read.
     pairs = [pair for pair in pairs if pair.name not in uncompared or not _is_lone(pair)]
     result = result_of(pairs, rules, ignore_missing, shows_progress=any(files))
@@ -112,6 +115,8 @@ def compare(
         is_command=selection.is_command,
         tied=tied,
         matched=matched,
+        wired=wired,
+        unchecked=unchecked,
         passed_over=passed_over | equal,
         uncompared=uncompared,
         settings=coverage.other_settings(*listings, selection),

@@ -79,6 +79,14 @@ def match(actual: Mapping[str, Any], expected: Mapping[str, Any]) -> Iterator[tu
             yield Match(form.name, form.shelf.take(place), bool(is_turned)), form.leaf
 
 
+def interchangeable(shapes: Mapping[str, Shape]) -> set[str]:
+    """Return the tensors that would have met as well in another's place, or the other way round."""
+    sizes = {name: tuple(sorted(shape)) for name, shape in shapes.items()}
+    counts = Counter(sizes.values())
+    square = {n for n, own in shapes.items() if own[1:] and own[-1] == own[-2] > 1}
+    return square | {name for name in shapes if counts[sizes[name]] > 1}
+
+
 class _Shelf:
     """The expected tensors of one shape, by a projection that no sample's distance is under."""
 
@@ -149,8 +157,10 @@ def _projection(sample: Sample) -> float:
 def _sample(leaf: Any) -> Sample | None:
     """Return both parts of the numbers at a tensor's two ends and its middle, or None if none."""
     shape = shape_of(leaf := _numbers(leaf))
-    if shape is None or 0 in shape or reading.may_be_rich(leaf):
+    if shape is None or reading.may_be_rich(leaf):
         return None
+    if 0 in shape:
+        return np.zeros(1)
     boxes = _boxes(shape)
     try:
         if isinstance(leaf, StoredTensor):

@@ -145,7 +145,11 @@ class Outcome:
     tied: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """The names that one side does not store, each with the name that stood in for it."""
     matched: Sequence[Match] = ()
-    """The pairs that `match_values` made."""
+    """The pairs that a graph or `match_values` made."""
+    wired: int = 0
+    """How many of those, from the first on, a graph decided."""
+    unchecked: Sequence[str] = ()
+    """The rows that would pass as well if they were swapped or transposed."""
     passed_over: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """The entries of a file that hold nothing to compare, each with what it is."""
     uncompared: Mapping[str, str] = dataclasses.field(default_factory=dict)
@@ -215,6 +219,8 @@ class Outcome:
             # Rounded down, so that neither half nor all is claimed too soon.
             percent = math.floor(self.share_compared * 10_000) / 100
             clauses.append(f"{percent:g}% of the elements were compared")
+        if self.unchecked:
+            clauses.append(f"wiring not checked: {printable(_some([*self.unchecked]))}")
         if self.settings:
             clauses.append(f"settings differ: {printable(_some([*self.settings]))}")
         return "; ".join(clauses)
@@ -223,15 +229,17 @@ class Outcome:
         """Return what goes with the summary, by heading, as text that is safe to print."""
         notes = {"required": self.required, "first divergence": self.first_divergence}
         notes["tied"] = _some([f"{n} is {target}" for n, target in self.tied.items()], _LISTED)
-        objects = [f"{name} ({kind})" for name, kind in self.passed_over.items()]
+        many = {kind: n for kind, n in Counter(self.passed_over.values()).items() if n > _NAMED}
+        objects = [f"{count:,} ({kind})" for kind, count in many.items()]
+        objects += [f"{n} ({kind})" for n, kind in self.passed_over.items() if kind not in many]
         notes["skipped entries"] = _some(objects, _LISTED)
         exclude = "--exclude" if self.is_command else "exclude="
         objects = [f"{name} ({kind})" for name, kind in self.uncompared.items()]
         notes[f"not compared (compare separately, or {exclude})"] = _some(objects, _LISTED)
         values = ((name, *map(reprlib.repr, pair)) for name, pair in self.settings.items())
         notes["settings"] = _some(["{} is {}, expected {}".format(*n) for n in values], _LISTED)
-        if self.matched:
-            notes["matched"] = f"{len(self.matched):,} by their values"
+        ways = {"the graph": self.wired, "their values": len(self.matched) - self.wired}
+        notes["matched"] = ", ".join(f"{count:,} by {way}" for way, count in ways.items() if count)
         notes["warning"], hints = "; ".join(self.warnings), [*self.hints]
         failing = (row for row in self.rows if row.status == "different")
         if cast := [n.name for n in failing if n.report is not None and is_only_rounded(n.report)]:
@@ -271,6 +279,7 @@ class Outcome:
             },
             "share_compared": self.share_compared,
         }
+        notes["unchecked"] = [*self.unchecked]
         notes["matched"] = [each._asdict() for each in self.matched]
         return {"ok": self.ok, "verdict": self.verdict, "tensors": rows} | files | notes
 

@@ -20,6 +20,9 @@ class Pairing(NamedTuple):
     tied: dict[str, str]
     matched: list[Match]
     passed_over: dict[str, str]
+    # How many of the matched a graph decided, and the rows whose place or orientation is a guess.
+    wired: int = 0
+    unchecked: tuple[str, ...] = ()
 
 
 def pair_up(actual: Opened, expected: Opened, selection: Selection) -> Pairing:
@@ -56,9 +59,12 @@ def pair_up(actual: Opened, expected: Opened, selection: Selection) -> Pairing:
         selection.require_matches("transpose", [n.name for n in pairs if n.actual is not MISSING])
     tied = {name: target for name, target in tied.items() if selection.wants(name)}
     found = Pairing(pairs, tied, [], passed_over | dropped)
+    spares = [_spares(side, own, selection) for side, own in zip(sides, named, strict=True)]
+    if any(side.listing.uses for side in sides):
+        found = _by_graph(found, sides, named, spares, selection)
     if selection.match_values:
         found = _by_value(found, [{}, {}])
-        spares = [_spares(side, own, selection) for side, own in zip(sides, named, strict=True)]
+        spares = [{n: own[n] for n in own if n not in found.tied} for own in spares]
         found = _by_value(found, spares) if any(spares) else found
     return found
 
@@ -109,8 +115,54 @@ def _transposed(pair: Leaves, selection: Selection) -> Leaves:
     return pair._replace(actual=turned(actual, shape_of(pair.expected)))
 
 
+def _by_graph(
+    so_far: Pairing,
+    sides: tuple[Opened, Opened],
+    named: list[Named],
+    spares: list[dict[str, tuple[str, Any]]],
+    selection: Selection,
+) -> Pairing:
+    """Give each parameter the tensor that its module takes in the graph, whatever its name."""
+    from akg_compare.diffing.wiring import claims, renamed_uses
+
+    # Each pair of things below has the graph's first.
+    step = 1 if sides[0].listing.uses else -1
+    ties = spares[::step][1]
+    own, other = ({n: leaf for n, leaf in each.items() if n} for each in named[::step])
+    other |= {name: leaf for name, (_, leaf) in ties.items()}
+    shapes = [{n: s for n in each if (s := shape_of(each[n])) is not None} for each in (own, other)]
+    uses = [renamed_uses(side.listing.uses, selection.renamed) for side in sides[::step]]
+    found = claims(uses[0], shapes[0], uses[1], shapes[1])
+    found = [n for n in found if selection.match_values or n.own in other]
+    placed = {claim.own for claim in found}
+    unplaced = own.keys() - placed
+    kept = {n.name: n for n in so_far.pairs if n.name not in placed or n.name in other}
+    matched, unchecked, tied = [], [], {}
+    for source, target, is_turned, is_sure in found:
+        is_met = own.get(target) is own[source]
+        is_given = target in own and any(fnmatchcase(target, n) for n in selection.transpose)
+        if not selection.wants(target) or selection.excludes(source) or (is_met and is_given):
+            continue
+        # A tensor that has the name but no known place keeps its row.
+        name = target if is_met or target not in unplaced else f"{source} as {target}"
+        unchecked += [name] * (not is_sure)
+        if is_turned or not is_met:
+            leaf = turned(own[source], shapes[1][target]) if is_turned else own[source]
+            kept[name] = Leaves(name, name, *(leaf, other[target])[::step])
+            actual, expected = (source, target)[::step]
+            matched.append(Match(actual, expected, is_turned))
+            tied |= {target: ties[target][0]} if target in ties else {}
+    return so_far._replace(
+        pairs=[*kept.values()],
+        tied=so_far.tied | tied,
+        matched=matched,
+        wired=len(matched),
+        unchecked=tuple(unchecked),
+    )
+
+
 def _by_value(so_far: Pairing, spares: list[dict[str, tuple[str, Any]]]) -> Pairing:
-    from akg_compare.diffing.matching import match
+    from akg_compare.diffing.matching import interchangeable, match
 
     left = {pair.name: pair.actual for pair in so_far.pairs if pair.expected is MISSING}
     right = {pair.name: pair.expected for pair in so_far.pairs if pair.actual is MISSING}
@@ -126,4 +178,10 @@ def _by_value(so_far: Pairing, spares: list[dict[str, tuple[str, Any]]]) -> Pair
     tied = {name: spares[0][name][0] for name in one if name in taken}
     tied |= {name: spares[1][name][0] for name in other if name in found}
     matched = [found[pair.name][0] for pair in pairs if pair.name in found]
-    return so_far._replace(pairs=pairs, tied=so_far.tied | tied, matched=so_far.matched + matched)
+    guessed = interchangeable({n: shape_of(leaf) or () for n, (_, leaf) in found.items()})
+    return so_far._replace(
+        pairs=pairs,
+        tied=so_far.tied | tied,
+        matched=so_far.matched + matched,
+        unchecked=(*so_far.unchecked, *(n.name for n in pairs if n.name in guessed)),
+    )

@@ -115,6 +115,9 @@ def _add_notes(whole: Listing, part: Listing, prefix: str = "") -> None:
     whole.guessed |= {prefix + name for name in part.guessed}
     for notes in "texts", "settings", "unread", "passed_over":
         getattr(whole, notes).update({prefix + n: each for n, each in getattr(part, notes).items()})
+    for use in part.uses:
+        module = None if use.module is None else prefix + use.module
+        whole.uses.append(use._replace(name=prefix + use.name, module=module))
     whole.warnings += [f"in {prefix}, {text}" if prefix else text for text in part.warnings]
 
 

@@ -1,6 +1,7 @@
 """The weights of an ONNX model: its initializers, and the tensors that its nodes hold."""
 
 import math
+import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -8,12 +9,16 @@ from typing import Any
 import numpy as np
 
 from akg_compare.formats.onnx_tensors import Decoder
+from akg_compare.formats.onnx_wiring import uses_in
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import Listing, StoredTensor
 
 MAX_BYTES = 2**31 - 1  # Protobuf's
-# A node's constant is taken for a weight if it has more elements than these.
-_MOST_FLOATS, _MOST_OTHERS = 1, 64
+# A constant with more elements than its dtype has here, or else than one, is taken for a weight.
+_MOST = dict.fromkeys(("int64", "int32", "bool"), 64)
+# What exporters and optimisers call a constant that they have made an initializer of.
+_MADE_UP = re.compile(r"(val|const\w*)_+\d+|onnx::\w+|/.*_output_\d+")
+_SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
 # A string this long is no option of an operator, but something like a compiled model.
 _BLOB_BYTES = 1024
 _CLASSIC_ML = "ai.onnx.ml"
@@ -23,6 +28,8 @@ def list_onnx(source: SourceFile) -> Listing:
     """Return the weights in the file's order. The library loads all that are inside the file."""
     onnx = source.library("onnx")
     from google.protobuf.message import DecodeError
+
+    from akg_compare.formats.onnx_settings import settings_of, unknown_fields
 
     if source.size > MAX_BYTES:
         raise source.damaged("an ONNX", f"it is over the format's {MAX_BYTES:,} bytes")
@@ -34,15 +41,31 @@ def list_onnx(source: SourceFile) -> Listing:
     if not model.HasField("graph"):
         raise source.damaged("an ONNX", "it has no graph")
     decoder, listing, small = Decoder(source, onnx), Listing({}), set()
-    for name, proto, is_in_node in _Walk(onnx).model(model):
+    # torch.export lists the parameters and buffers.
+    signature = "".join(_text(n.value) for n in model.graph.metadata_props if n.key == _SIGNATURE)
+    declared = set(re.findall("target='([^']*)'", signature))
+    for name, proto, is_constant in _Walk(onnx).model(model):
         if name in listing.tensors:
             raise source.error(f"holds two tensors named {name!r}; export it again")
         listing.tensors[name] = tensor = decoder.decode(proto)
-        if is_in_node and isinstance(tensor, StoredTensor):
-            most = _MOST_FLOATS if "float" in tensor.stored_dtype else _MOST_OTHERS
-            if math.prod(tensor.layout.shape) <= most:
-                small.add(name)
+        is_own = is_constant or _MADE_UP.fullmatch(name) or (declared and name not in declared)
+        if is_own and _is_small(tensor):
+            small.add(name)
     listing.parts = [*decoder.files]
+    listing.settings = settings_of(model)
+    listing.unread = unknown_fields(model) | decoder.unused()
+    for use in uses_in(model.graph):
+        # Once dequantized, a weight has the name that it had before ONNX Runtime.
+        names = dict.fromkeys((use.name, use.name.removesuffix("_quantized")))
+        listing.uses += [use._replace(name=name) for name in names]
+        if use.inputs_first is not None:
+            small.discard(use.name)
+    # TorchScript stores equal parameters once.
+    for node in model.graph.node:
+        if node.op_type == "Identity" and len(node.input) == len(node.output) == 1:
+            name, target = _text(node.output[0]), _text(node.input[0])
+            if target in listing.tensors and name not in listing.tensors:
+                listing.aliases[name] = target
 
     def as_source(names: Collection[str]) -> Listing:
         """Leave out the graph's own axes, sizes and factors, which no other format has."""
@@ -55,7 +78,13 @@ def list_onnx(source: SourceFile) -> Listing:
     return listing
 
 
-# A name, a dense or sparse tensor's proto, and whether a node holds it.
+def _is_small(tensor: object) -> bool:
+    if not isinstance(tensor, StoredTensor):
+        return False
+    return math.prod(tensor.layout.shape) <= _MOST.get(tensor.stored_dtype, 1)
+
+
+# A name, a dense or sparse tensor's proto, and whether it is the value of a constant.
 _Found = Iterator[tuple[str, Any, bool]]
 
 
@@ -97,9 +126,9 @@ class _Walk:
         onnx = self._onnx
         for field in ("t", "sparse_tensor"):
             if held.HasField(field):
-                yield name, getattr(held, field), True
+                yield name, getattr(held, field), is_constant or held.name == "value"
         for number, tensor in enumerate([*held.tensors, *held.sparse_tensors]):
-            yield f"{name}.{number}", tensor, True
+            yield f"{name}.{number}", tensor, False
         if held.HasField("g"):
             yield from self._graph(held.g, f"{name}/")
         for number, graph in enumerate(held.graphs):
@@ -124,7 +153,7 @@ class _Walk:
                 True,
             )
         for array in values:
-            yield name, onnx.numpy_helper.from_array(array), True
+            yield name, onnx.numpy_helper.from_array(array), not is_ml
 
 
 def _text(name: str | bytes) -> str:

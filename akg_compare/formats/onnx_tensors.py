@@ -1,8 +1,10 @@
 """One tensor of an ONNX model: inside the file, in external data, or sparse."""
 
+import hashlib
 import math
 import os
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,11 +24,13 @@ from akg_compare.formats.tensors import (
     MappedTensor,
     OpaqueTensor,
     StoredTensor,
+    Unread,
     UnreadableTensor,
 )
 
 # The zeros of sparse tensors take no room, so the file's size puts no bound on them.
 MAX_SPARSE_BYTES = 16 << 30
+_BLOCK_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,23 @@ class Decoder:
         self._source, self._onnx = source, onnx
         self._sparse_bytes = 0
         self.files: dict[str, SourceFile] = {}
+        self._spans: dict[str, list[tuple[int, int]]] = defaultdict(list)
+
+    def unused(self) -> dict[str, Unread]:
+        """Return each external file that holds more than its tensors and zeros between them."""
+        found = {}
+        for name, spans in self._spans.items():
+            file, digest, count, at = self.files[name], hashlib.sha256(), 0, 0
+            for start, end in sorted([*spans, (file.size, file.size)]):
+                for offset in range(at, start, _BLOCK_BYTES):
+                    content = file.read(offset, min(_BLOCK_BYTES, start - offset))
+                    if any(content):
+                        digest.update(content)
+                        count += len(content)
+                at = max(at, end)
+            if count:
+                found[name] = Unread(f"{count:,} bytes that no tensor takes", digest.digest())
+        return found
 
     def decode(self, proto: Any) -> FileTensor:
         is_sparse = isinstance(proto, self._onnx.SparseTensorProto)
@@ -116,6 +137,7 @@ class Decoder:
         if (end := int(offset) + size) > file.size:
             cause = f"is cut off: {self._source.path.name} places data up to byte {end:,} in it"
             raise file.error(f"{cause}, and it has {file.size:,}; download both again")
+        self._spans[name].append((int(offset), end))
         return MappedTensor(file, layout, int(offset))
 
     def _open(self, name: str) -> SourceFile:

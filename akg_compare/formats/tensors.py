@@ -163,6 +163,18 @@ class Unread(NamedTuple):
     digest: bytes | None = None
 
 
+class Use(NamedTuple):
+    """A graph takes the tensor `name` as the parameter `role` of a module, if it names one."""
+
+    name: str
+    module: str | None
+    role: str
+    # For the matrix of a product: whether its first axis, as stored, meets the inputs.
+    inputs_first: bool | None = None
+    # How its source kept that matrix, where the graph shows it: linear, as_used or rewritten.
+    source: str | None = None
+
+
 @dataclass
 class Listing:
     """What a file or a folder holds."""
@@ -181,6 +193,8 @@ class Listing:
     passed_over: dict[str, str] = field(default_factory=dict)
     # The tensors that only a model of the same kind has, each with what it is.
     optional: dict[str, str] = field(default_factory=dict)
+    # For a graph: where its nodes take the tensors.
+    uses: list[Use] = field(default_factory=list)
     # What the user must be told, each a clause with no full stop.
     warnings: list[str] = field(default_factory=list)
     # The other files that it takes in, by their paths from its folder.
