@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -29,6 +30,10 @@ STATUSES = {
 _COUNTS = tuple(STATUSES)[:4]
 _RANKS = {status: rank for rank, status in enumerate(STATUSES)}
 _NAMED = 10
+# Dtypes with no arithmetic that cannot hold a NaN or an infinity.
+_NEVER_BAD = re.compile(
+    r"bytes|str(ing)?|u?int\d+|[<|]?[SU]\d+|(datetime|timedelta)64.*", re.IGNORECASE
+)
 
 
 class Row(NamedTuple):
@@ -42,7 +47,7 @@ class Row(NamedTuple):
 
     @property
     def ok(self) -> bool:
-        return not (self.census and self.census.first_bad)
+        return not self.census.first_bad if self.census else bool(_NEVER_BAD.fullmatch(self.dtype))
 
     def to_dict(self) -> dict[str, Any]:
         figures = self.census._asdict() if self.census else dict.fromkeys(Census._fields)
@@ -62,11 +67,19 @@ class Findings:
     files: Files
     passed_over: dict[str, str]
     warnings: list[str]
+    unread: dict[str, str]
 
     @property
     def ok(self) -> bool:
-        is_complete = not self.files.missed and any(row.census for row in self.rows)
-        return is_complete and all(row.ok for row in self.rows)
+        return self.verdict == "OK"
+
+    @property
+    def verdict(self) -> str:
+        """One of "OK", "FAILED" and "INCOMPLETE"."""
+        if any(row.census and not row.ok for row in self.rows):
+            return "FAILED"
+        has_gaps = self.files.missed or self.unread or not all(row.ok for row in self.rows)
+        return "INCOMPLETE" if has_gaps or not any(row.census for row in self.rows) else "OK"
 
     def worst_first(self) -> list[int]:
         """Return the rows' positions by status. Clean rows go by their largest size."""
@@ -76,19 +89,21 @@ class Findings:
     def summary(self) -> str:
         counts = Counter(row.status for row in self.rows)
         tally = ", ".join(f"{counts[n]:,} {words}" for n, words in STATUSES.items() if counts[n])
-        failure = "INCOMPLETE" if all(row.ok for row in self.rows) else "FAILED"
         total = f"{len(self.rows):,} tensor{'s' * (len(self.rows) != 1)}"
         target = f", cast to {self.fits}" if self.fits else ""
-        return f"{'OK' if self.ok else failure}: {total}{target}: {tally}"
+        return f"{self.verdict}: {total}{target}: {tally}"
 
     def notes(self) -> dict[str, str]:
         """Return what goes with the summary, by heading, as text that is safe to print."""
-        opaque = {row.name: row.dtype for row in self.rows if row.census is None}
+        opaque = [row for row in self.rows if row.census is None]
         notes = {
             "read": ", ".join(sorted(self.files.read)) * self.path.is_dir(),
             "skipped": ", ".join(sorted(self.files.skipped)),
             "skipped entries": _some(self.passed_over),
-            "not checked (no arithmetic for the dtype)": _some(opaque),
+            "not checked (no floats)": _some({n.name: n.dtype for n in opaque if n.ok}),
+            "not checked (--exclude lets them pass)": _some(
+                {n.name: f"no arithmetic for {n.dtype}" for n in opaque if not n.ok} | self.unread
+            ),
             "warning": "; ".join(self.warnings),
             "not read (check separately, or --exclude)": ", ".join(sorted(self.files.missed)),
         }
@@ -100,12 +115,14 @@ class Findings:
         read, skipped, missed = (sorted(str(folder / name) for name in each) for each in groups)
         return {
             "ok": self.ok,
+            "verdict": self.verdict,
             "tensors": [row.to_dict() for row in self.rows],
             "fits": self.fits,
             "read": read,
             "unread": missed + skipped,
             "skipped": skipped,
             "passed_over": self.passed_over,
+            "unchecked": self.unread,
             "warnings": self.warnings,
         }
 
@@ -129,7 +146,8 @@ def check(path: Path, fits: str | None, selection: Selection) -> Findings:
     with progress_bar("checking", sum(map(math.prod, shapes))) as advance:
         rows = [_row(str(name), tensor, fits, advance) for name, tensor in tensors.items()]
     passed_over = {n: kind for n, kind in listing.passed_over.items() if selection.wants(n)}
-    return Findings(path, fits, rows, files, passed_over, listing.warnings + warnings)
+    unread = {n: entry.kind for n, entry in listing.unread.items() if selection.wants(n)}
+    return Findings(path, fits, rows, files, passed_over, listing.warnings + warnings, unread)
 
 
 def _row(

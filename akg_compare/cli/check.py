@@ -15,7 +15,7 @@ from akg_compare.formats.file_names import SUFFIXES
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "Exit status: 0 all pass, 1 NaN, infinity, overflow or weights not read, "
+        "Exit status: 0 all pass, 1 NaN, infinity, overflow or data not checked, "
         "2 bad usage or input."
     )
     forms = f"a file ({', '.join(SUFFIXES)}), the index of a sharded model, or a model folder"
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     names = parser.add_argument_group("which tensors (each option may be repeated)")
     for option, summary in (
         ("--include", "check only the names that match"),
-        ("--exclude", "leave out the names that match, or unread files"),
+        ("--exclude", "leave out the names or the files that match"),
     ):
         names.add_argument(option, action="append", default=[], metavar="GLOB", help=summary)
 

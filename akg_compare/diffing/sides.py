@@ -80,7 +80,9 @@ def _as_source(side: Opened, other: Listing) -> Opened:
     if not side.listing.as_source:
         return side
     return side._replace(
-        listing=side.listing.as_source([*filter(None, other.tensors), *other.aliases])
+        listing=side.listing.as_source(
+            [*filter(None, other.tensors), *other.aliases, *other.unread]
+        )
     )
 
 

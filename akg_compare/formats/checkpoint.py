@@ -67,6 +67,9 @@ def _list_folder(path: Path, other: Path | None, exclude: Sequence[str]) -> tupl
         raise FormatError(f"{path} holds no weights; {fix}")
     if not chosen:
         found = folder.wanted or folder.files
+        if all(file.endswith(".distcp") for file in found):
+            fix = "copy it too: it is hidden, and is written last"
+            raise FormatError(f"{path} holds .distcp files without their .metadata; {fix}")
         raise FormatError(
             f"{path} holds {len(found)} file{'s' * (len(found) > 1)} that could be the weights "
             f"({', '.join(found[:4])}{', ...' * (len(found) > 4)}); "

@@ -10,14 +10,23 @@ READERS = {
     ".npz": "npz",
     ".safetensors": "safetensors",
     **dict.fromkeys((".pt", ".pth", ".bin", ".ckpt", ".pt.tar", ".pth.tar"), "torch"),
+    **dict.fromkeys((".pkl", ".pickle"), "torch"),
+    ".metadata": "dcp",
     ".gguf": "gguf",
     ".onnx": "onnx",
     **dict.fromkeys((".h5", ".hdf5", ".keras"), "hdf5"),
 }
-SUFFIXES = tuple(READERS)
+# The index of a torch.distributed.checkpoint, or of one rank's part. Others use the suffix too.
+DCP_INDEX = re.compile(r"(?:^|/)(?:__\d+)?\.metadata$")
+SUFFIXES = tuple(suffix for suffix in READERS if suffix != ".metadata")
 _INDEX = ".index.json"
 # Formats that a model is converted to. They are read only where there is no other, in this order.
-_CONVERTED = ((".gguf",), (".onnx",), (".h5", ".hdf5", ".keras", ".h5.index.json", ".weights.json"))
+_CONVERTED = (
+    (".gguf",),
+    (".onnx",),
+    (".h5", ".hdf5", ".keras", ".h5.index.json", ".weights.json"),
+    (".pkl", ".pickle"),
+)
 LAST_RESORT = tuple(suffix for suffixes in _CONVERTED for suffix in suffixes)
 _FORMAT = (
     r"\.(?:onnx(?:[._]data(?:_\d+)?)?|ggml|weights\.h5|pb|data-\d+-of-\d+|tflite|msgpack|ot"
@@ -43,7 +52,8 @@ _SHARDING = re.compile(r"[-_]\d+-of-\d+(?=\.)|\.index|\.weights(?=\.json$)|\.jso
 
 WEIGHTS = re.compile(
     rf"(?:(?:{_FORMAT}|\.ckpt-\d+|(?:model|weights|checkpoint).*{_PACKING})(?:{_PACKING})*"
-    r"|\.(?:index(?:\.\w+)?|weights)\.json)$",
+    r"|\.(?:index(?:\.\w+)?|weights)\.json)$"
+    f"|{DCP_INDEX.pattern}",
     re.IGNORECASE,
 )
 _NOTES = (
@@ -53,7 +63,7 @@ _NOTES = (
 )
 _ASIDE = (
     # Earlier or upstream weights, and hidden drafts.
-    r"checkpoint-[^/]*/|original/|global_step\d+/|\.",
+    r"checkpoint-[^/]*/|original/|global_step\d+/|\.(?!metadata$)",
     # Trainer state. A sampler or a scaler in another format is a network.
     r"(?:optimizer|scheduler|training_args|rng_state|random_states)[_\d]*\.\w+$",
     r"(?:scaler|sampler)[_\d]*\.(?:pth?|bin|pkl)$",
@@ -89,6 +99,8 @@ _PREFERRED = (
 
 def choose(files: Sequence[str]) -> str | None:
     """Return the one to read of a folder's files, or None if there is no clear choice."""
+    if len(indexes := [*filter(DCP_INDEX.search, files)]) == 1:
+        return indexes[0]
     plain = {file: re.sub(_PRECISION, "", _base(file)) for file in files if not _EXPORT.match(file)}
     plain = {file: name for file, name in plain.items() if name.endswith((*SUFFIXES, _INDEX))}
     plain = {file: name for file, name in plain.items() if not name.endswith(LAST_RESORT)}

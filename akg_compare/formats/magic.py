@@ -9,6 +9,7 @@ from akg_compare.formats.source import SourceFile
 _BYTES = 512
 _ZIP = rb"PK\x03\x04.{26}"  # The name of the first member follows.
 _DOWNLOAD = "a download may have failed, so fetch it again"
+NAME_THE_FOLDER = "name the folder that holds its .metadata and .distcp files, as they were saved"
 _UNPACK = "unpack it first"
 # The first that matches: a pattern, what it is, and its extension or else the way out.
 _LOOKS = (
@@ -20,6 +21,7 @@ _LOOKS = (
     (_ZIP + rb"[^\0]*?/(data\.pkl|data/\d|version)", "a torch file", ".pt"),
     (_ZIP + rb"[^\0]*?\.npy", "a .npz file", ".npz"),
     (_ZIP + rb"(metadata\.json|model\.weights\.h5)", "a Keras archive", ".keras"),
+    (rb"\x80.{1,16}torch\.distributed\.checkpoint\.metadata", "a checkpoint's index", ".metadata"),
     (rb"\x80[\x02-\x05]", "a torch file or another pickle", ".pt"),
     (rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a]", "an ONNX file", ".onnx"),
     (rb"lmgg|fmgg|tjgg", "a GGML file", "convert it to GGUF"),
@@ -37,6 +39,8 @@ _KINDS = READERS | {".keras": "keras", ".json": "index"}
 
 def mislabelled(source: SourceFile, suffix: str | None) -> FormatError | None:
     """Return an error if a file looks like something other than what its suffix stands for."""
+    if source.path.suffix.lower() == ".distcp":
+        return source.error(f"is one part of a torch.distributed.checkpoint; {NAME_THE_FOLDER}")
     start = source.read(0, _BYTES)
     for pattern, what, fix in _LOOKS:
         if re.match(pattern, start, re.DOTALL):

@@ -159,6 +159,8 @@ _pages: weakref.WeakValueDictionary[SourceFile, mmap.mmap] = weakref.WeakValueDi
 
 def _mapped(tensor: MappedTensor) -> NDArray[Any]:
     source, layout = tensor.source, tensor.layout
+    if tensor.verify:
+        tensor.verify()
     with source.open() as file:
         if (pages := _pages.get(source)) is None:
             pages = _pages[source] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

@@ -12,7 +12,7 @@ from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import MAX_RANK, FileTensor, LoadedTensor, OpaqueTensor
 from akg_compare.formats.torch_dtypes import is_size
 
-# Shorter bytes are taken for a setting, such as a date or a digest.
+# Shorter bytes are taken for text, such as a date or a digest.
 MIN_PAYLOAD_BYTES = 256
 SCALAR = "numpy._core.multiarray.scalar"
 _ARRAY = "numpy._core.multiarray._reconstruct"
@@ -119,6 +119,15 @@ class Arrays:
 def are_sizes(value: object) -> bool:
     """Whether a value from a file can be a shape."""
     return type(value) is tuple and len(value) <= MAX_RANK and all(map(is_size, value))
+
+
+def short_bytes(node: object) -> bytes | None:
+    """Return bytes that are too few to be a tensor, however they are spelled."""
+    if isinstance(node, str) or (length := _length(node)) is None or length >= MIN_PAYLOAD_BYTES:
+        return None
+    if isinstance(node, Placeholder):
+        return node.args[0].encode("latin-1") if node.args else b""
+    return node if isinstance(node, bytes) else None
 
 
 def _length(data: object) -> int | None:

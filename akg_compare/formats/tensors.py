@@ -111,8 +111,12 @@ class MappedTensor(StoredTensor):
     """A tensor stored as plain bytes. One block is mapped at a time, so memory stays flat."""
 
     offset: int
+    # Raises if the bytes fail the checksum that their file gives them.
+    verify: Callable[[], None] | None = field(default=None, compare=False)
 
     def whole(self) -> NDArray[Any]:
+        if self.verify:
+            self.verify()
         layout = self.layout
         if not 0 < layout.extent <= _SMALL_BYTES:
             return super().whole()
@@ -120,6 +124,8 @@ class MappedTensor(StoredTensor):
         return np.ndarray(layout.shape, layout.dtype, content, 0, layout.strides)
 
     def read(self, blocks: Blocks) -> BlockData:
+        if self.verify:
+            self.verify()
         with self.source.open() as file:
             for block in blocks:
                 self.source.require_unchanged(file.fileno())

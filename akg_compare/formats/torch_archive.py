@@ -1,11 +1,13 @@
-"""The two containers of `torch.save`: where the pickle is, and where each storage's bytes lie."""
+"""The containers of `torch.save` and `pickle.dump`: the pickle, and where each storage lies."""
 
 from __future__ import annotations
 
 import functools
+import hashlib
 import io
 import mmap
 import os
+import re
 import shutil
 import struct
 import tempfile
@@ -13,15 +15,26 @@ import weakref
 import zipfile
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, BinaryIO
+
+import numpy as np
 
 from akg_compare.errors import FormatError
 from akg_compare.formats.blocks import Blocks
-from akg_compare.formats.inert_pickle import Meanings, Name, Placeholder, read_pickle
+from akg_compare.formats.inert_pickle import Meanings, Name, Placeholder, Stream, read_pickle
+from akg_compare.formats.magic import NAME_THE_FOLDER
 from akg_compare.formats.pickled_arrays import regrouped
 from akg_compare.formats.source import SourceFile
-from akg_compare.formats.tensors import BlockData, Layout, MappedTensor, StoredTensor
+from akg_compare.formats.tensors import (
+    BlockData,
+    Layout,
+    LoadedTensor,
+    MappedTensor,
+    StoredTensor,
+    Unread,
+)
+from akg_compare.formats.torch_checksums import Checksum
 from akg_compare.formats.torch_dtypes import ITEM_SIZES, STORAGE_DTYPES, is_size
 from akg_compare.formats.torch_stand_ins import stand_in
 
@@ -36,6 +49,14 @@ _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _MAX_KEY = 100
 # A zip record's header ends with the lengths of the name and the extra field that precede its data.
 _RECORD_HEADER = struct.Struct("<4s22xHH")
+_DESCRIPTOR_SIZES = (0, 12, 16, 20, 24)  # of what may follow a record's data
+_ZIP_END, _ZIP_END_SIZE = b"PK\x05\x06", 22
+# Records that say how, when or from which source lines the file was written.
+_BOOKKEEPING = re.compile(
+    r"(\.data/)?version|\.format_version|\.storage_alignment|\.data/serialization_id"
+    r"|code/.*\.debug_pkl"
+)
+_SCRIPT = re.compile(r"code/|bytecode|traced_inputs")
 
 
 @dataclass(eq=False)
@@ -46,6 +67,16 @@ class Record:
     itemsize: int
     at: Callable[[Layout, int], StoredTensor] | None = None
     is_big_endian: bool = False
+    checksum: Checksum | None = None
+
+
+@dataclass
+class Saved:
+    """What was saved, in stand-ins, and the records that it does not lead to."""
+
+    content: Any
+    unread: dict[str, Unread] = field(default_factory=dict)
+    script: dict[str, Unread] = field(default_factory=dict)  # TorchScript's code
 
 
 @dataclass(eq=False)
@@ -72,15 +103,20 @@ class InflatedTensor(StoredTensor):
             yield self.layout.map(scratch.file, self.offset, block)
 
 
-def read_content(source: SourceFile) -> Any:
-    """Return what was saved, in stand-ins. Raises one of `DAMAGE_ERRORS` for a bad file."""
-    if source.start.startswith(_ZIP_START):
+def read_content(source: SourceFile, span: range | None = None) -> Saved:
+    """Read a file, or the archive in a span of it. Raises one of `DAMAGE_ERRORS` for a bad one."""
+    if span is not None or source.start.startswith(_ZIP_START):
         with source.open() as file:
-            return _Archive(source, file).content()
+            return _Archive(
+                source, _Window(file, range(source.size) if span is None else span)
+            ).saved()
     if source.start.startswith(_PICKLE_STARTS):
         with source.open() as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as pages:
-            return _read_legacy(source, pages)
-    raise ValueError("it is neither a zip archive nor a pickle")
+            call = functools.partial(_plain_stand_in, source, {})
+            return Saved(
+                _read_pickles(pages, source.size, call, functools.partial(_mapped, source, None))
+            )
+    raise ValueError("it is neither a zip archive nor a pickle of protocol 2 or later")
 
 
 class _Records(dict[str, Record]):
@@ -111,74 +147,183 @@ class _Records(dict[str, Record]):
         return Storage(dtype, record, start * itemsize, count * itemsize)
 
 
-def _mapped(source: SourceFile, start: int, layout: Layout, offset: int) -> MappedTensor:
-    return MappedTensor(source, layout, start + offset)
+def _mapped(
+    source: SourceFile, checksum: Checksum | None, start: int, layout: Layout, offset: int
+) -> MappedTensor:
+    return MappedTensor(source, layout, start + offset, checksum)
 
 
-def _read_legacy(source: SourceFile, pages: mmap.mmap) -> Any:
-    """Five pickles, then each storage after its length, always little-endian."""
+def _loaded(
+    source: SourceFile, data: bytes, start: int, layout: Layout, offset: int
+) -> LoadedTensor:
+    array: Any = np.ndarray(layout.shape, layout.dtype, data, start + offset, layout.strides)
+    return LoadedTensor(source, layout, array)
+
+
+def _plain_stand_in(
+    source: SourceFile, known: dict[int, Any], callee: object, args: tuple[Any, ...]
+) -> object:
+    """`pickle.dump` writes each storage as bytes, which are a file in the legacy format."""
+    match getattr(callee, "text", None), args:
+        case "torch.storage._load_from_bytes", (
+            bytes(held) | Placeholder(kind="builtins.bytes", args=(str(held),)),
+        ):
+            if id(held) not in known:
+                data = held.encode("latin-1") if isinstance(held, str) else held
+                at = functools.partial(_loaded, source, data)
+                known[id(held)] = held, _read_pickles(io.BytesIO(data), len(data), stand_in, at)
+            return known[id(held)][1]
+        case "joblib.numpy_pickle.NumpyArrayWrapper", _:
+            raise source.error("is a joblib file; load it, and save it with pickle.dump")
+    return stand_in(callee, args)
+
+
+def _read_pickles(
+    stream: Stream, size: int, call: Callable[..., object], at: Callable[..., StoredTensor]
+) -> Any:
+    """One pickle, or the legacy format: five, then each storage after its length."""
     records = _Records()
-    read = functools.partial(
-        read_pickle, pages, source.size, Meanings(stand_in, records.resolve, regrouped)
-    )
-    if read() != _LEGACY_MAGIC:
-        raise source.error("is a pickle that torch.save did not write; save it with torch.save")
-    _version, _machine, content, keys = read(), read(), read(), read()
+    read = functools.partial(read_pickle, stream, size, Meanings(call, records.resolve, regrouped))
+    content, keys = read(), []
+    if type(content) is int and content == _LEGACY_MAGIC:
+        _version, _machine, content, keys = read(), read(), read(), read()
     if type(keys) is not list or not all(type(n) is str and len(n) <= _MAX_KEY for n in keys):
         raise ValueError("it does not list its storages")
     if len(keys) != len(records) or set(keys) != records.keys():
         raise ValueError("it lists other storages than it uses")
-    position = pages.tell()
+    position = stream.tell()
     for key in keys:
+        stream.seek(position)
         record, start = records[key], position + 8
-        count = int.from_bytes(pages[position:start], "little")
+        count = int.from_bytes(stream.read(8), "little")
         position = start + record.size
-        if count * record.itemsize != record.size or position > source.size:
+        if count * record.itemsize != record.size or position > size:
             raise ValueError(f"storage {key!r} does not have its {record.size:,} bytes")
-        record.at = functools.partial(_mapped, source, start)
+        record.at = functools.partial(at, start)
+    if position < size:
+        raise TrailingError(size - position)
     return content
+
+
+class TrailingError(Exception):
+    """So many bytes follow what was saved."""
+
+
+class _Window(io.RawIOBase):
+    """A span of a file, as a file."""
+
+    def __init__(self, file: BinaryIO, span: range) -> None:
+        self._file, self.span, self._position = file, span, 0
+
+    def at(self, position: int, size: int) -> bytes:
+        part = self.span[position : position + size]
+        return os.pread(self._file.fileno(), len(part), part.start)
+
+    def read(self, size: int = -1) -> bytes:
+        content = self.at(self._position, len(self.span) if size < 0 else size)
+        self._position += len(content)
+        return content
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if (position := (0, self._position, len(self.span))[whence] + offset) < 0:
+            raise OSError("it refers to a place before its start")
+        self._position = position
+        return position
+
+    def seekable(self) -> bool:
+        return True
 
 
 class _Archive:
     """A zip archive. `torch.save` does not compress its records, but a repacking tool may."""
 
-    def __init__(self, source: SourceFile, file: BinaryIO) -> None:
+    def __init__(self, source: SourceFile, file: _Window) -> None:
         self.source, self.file, self.zip = source, file, zipfile.ZipFile(file)
+        self.used: set[str] = set()
         members = self.zip.infolist()
         if len({member.filename for member in members}) < len(members):
             raise ValueError("it has two records of one name")
+        self.starts = self._laid_out(members)
         pickles = [each.filename for each in members if each.filename.endswith("/data.pkl")]
         if not pickles:
             raise ValueError("it is a zip archive without a data.pkl")
         folder = min(pickles, key=len).removesuffix("data.pkl")
-        own = (member for member in members if member.filename.startswith(folder))
-        self.members = {member.filename.removeprefix(folder): member for member in own}
+        # A record outside the folder gets a name that none inside can have.
+        self.members = {
+            n.filename.removeprefix(folder)
+            if n.filename.startswith(folder)
+            else f"/{n.filename}": n
+            for n in members
+        }
+        if len(self.members) < len(members):
+            raise ValueError("it has two records of one name")
         order = self._read("byteorder") if "byteorder" in self.members else b"little"
         if order not in (b"little", b"big"):
             raise ValueError("its byte order is unknown")
         self.is_big_endian = order == b"big"
         self.unpack = _Unpacker(source)
 
-    def content(self) -> Any:
+    def _laid_out(self, members: list[zipfile.ZipInfo]) -> dict[str, int]:
+        """Return where each record's data starts. Together they must fill the archive."""
+        starts, size = {}, len(self.file.span)
+        members = sorted(members, key=lambda member: member.header_offset)
+        heads = [*(member.header_offset for member in members), self.zip.start_dir]
+        if heads[0] > 0 and self.file.at(0, 4) == _ZIP_START:
+            cause = "holds several archives in a row, like a file of torch.distributed.checkpoint"
+            raise self.source.error(f"{cause}; {NAME_THE_FOLDER}, or save each to its own file")
+        for member, head, following in zip(members, heads, heads[1:], strict=False):
+            mark, *lengths = _RECORD_HEADER.unpack(self.file.at(head, _RECORD_HEADER.size))
+            start = head + _RECORD_HEADER.size + sum(lengths)
+            gap = following - start - member.compress_size
+            is_stored = member.compress_type == zipfile.ZIP_STORED
+            is_whole = member.file_size == member.compress_size or not is_stored
+            if mark != _ZIP_START or gap not in _DESCRIPTOR_SIZES or not is_whole or heads[0]:
+                raise ValueError(f"the record {member.filename!r} is not where its archive says")
+            starts[member.filename] = self.file.span.start + start
+        tail = self.file.at(max(size - (1 << 17), 0), 1 << 17)
+        if extra := len(tail) - tail.rfind(_ZIP_END) - _ZIP_END_SIZE - len(self.zip.comment):
+            raise TrailingError(extra)
+        return starts
+
+    def saved(self) -> Saved:
         content = self._pickle("data")
         # TorchScript keeps the weights of a frozen model among the constants of its code.
         if "constants.pkl" in self.members and isinstance(content, Placeholder):
             constants = [("CONSTANTS", self._pickle("constants"))]
             content.add("states", [Placeholder.holding("builtins.dict", "pairs", constants)])
-        return content
+        saved, code = Saved(content), hashlib.sha256()
+        for name in sorted(self.members.keys() - self.used):
+            if _BOOKKEEPING.fullmatch(name) or not self.members[name].file_size:
+                continue
+            with self.zip.open(self._member(name)) as stream:
+                digest = hashlib.file_digest(stream, "sha256").digest()  # type: ignore[arg-type]
+            if "constants.pkl" in self.used and _SCRIPT.match(name):
+                code.update(ascii(name).encode() + digest)
+                saved.script["(code)"] = Unread("TorchScript", code.digest())
+            else:
+                saved.unread[f"({name})"] = Unread("a record that the pickle does not use", digest)
+        if comment := self.zip.comment:
+            saved.unread["(comment)"] = Unread("a zip comment", hashlib.sha256(comment).digest())
+        return saved
 
     def _pickle(self, name: str) -> Any:
         records, data = _Records(), self._read(f"{name}.pkl")
-        content = read_pickle(
-            io.BytesIO(data), len(data), Meanings(stand_in, records.resolve, regrouped)
-        )
+        stream = io.BytesIO(data)
+        content = read_pickle(stream, len(data), Meanings(stand_in, records.resolve, regrouped))
+        if stream.tell() < len(data):
+            raise TrailingError(len(data) - stream.tell())
         for key, record in records.items():
             member = self._member(f"{name}/{key}")
-            if member.file_size < record.size:
+            if member.file_size != record.size:
                 raise ValueError(f"storage {key!r} does not have its {record.size:,} bytes")
             record.is_big_endian = self.is_big_endian
             if member.compress_type == zipfile.ZIP_STORED:
-                record.at = functools.partial(_mapped, self.source, self._start_of(member))
+                start = self.starts[member.filename]
+                if member.CRC:
+                    record.checksum = Checksum(self.source, start, record.size, member.CRC)
+                record.at = functools.partial(_mapped, self.source, record.checksum, start)
+            elif len(self.file.span) < self.source.size:
+                raise ValueError("a shard is compressed")
             else:
                 record.at = functools.partial(self.unpack.tensor, member)
         return content
@@ -186,6 +331,7 @@ class _Archive:
     def _member(self, name: str) -> zipfile.ZipInfo:
         if not (member := self.members.get(name)):
             raise ValueError(f"it lacks the record {name!r}")
+        self.used.add(name)
         # zipfile inflates other methods without a bound on memory, and torch does not read them.
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise ValueError("it is compressed by a method other than deflate")
@@ -195,21 +341,9 @@ class _Archive:
             member.CRC = None  # type: ignore[assignment]
         return member
 
-    def _start_of(self, member: zipfile.ZipInfo) -> int:
-        """Return where the data of an uncompressed record is."""
-        header = os.pread(self.file.fileno(), _RECORD_HEADER.size, member.header_offset)
-        mark, *lengths = _RECORD_HEADER.unpack(header)
-        start = member.header_offset + len(header) + sum(lengths)
-        is_whole = member.file_size == member.compress_size <= self.source.size - start
-        if mark != _ZIP_START or not is_whole:
-            raise ValueError(f"the record {member.filename!r} is not where its archive says")
-        return start
-
     def _read(self, name: str) -> bytes:
         member = self._member(name)
-        if member.compress_type == zipfile.ZIP_STORED:
-            self._start_of(member)
-        elif member.file_size > MAX_INFLATED_PICKLE:
+        if member.compress_type != zipfile.ZIP_STORED and member.file_size > MAX_INFLATED_PICKLE:
             cause = f"has a compressed {name} of over {MAX_INFLATED_PICKLE:,} bytes"
             raise self.source.error(f"{cause}; repack it without compression")
         with self.zip.open(member) as stream:

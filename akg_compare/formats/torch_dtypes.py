@@ -37,6 +37,13 @@ ITEM_SIZES = {
 }
 
 
+def in_numbers(dtype: str, shape: tuple[int, ...]) -> tuple[str, tuple[int, ...]]:
+    """torch counts pairs of float4, where safetensors and ONNX count the numbers."""
+    if dtype == "float4_e2m1fn_x2" and shape:
+        return "float4_e2m1fn", (*shape[:-1], 2 * shape[-1])
+    return dtype, shape
+
+
 def is_size(value: object) -> TypeGuard[int]:
     """Whether a value from a file can be a length, an offset or a stride."""
     return type(value) is int and 0 <= value < 2**63

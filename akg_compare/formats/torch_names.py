@@ -1,4 +1,4 @@
-"""Finding the tensors and numbers in what a torch file holds, and naming them by their paths.
+"""Finding the tensors, numbers, texts and objects in what a torch file holds, and naming them.
 
 The first walk follows containers and attributes in the file's order. The second follows every
 reference, shortest path first, and takes the tensors that the first did not reach. So no tensor is
@@ -13,19 +13,19 @@ from typing import Any
 
 from akg_compare.formats.inert_pickle import DICT, SET, Name, Placeholder
 from akg_compare.formats.pickled_arrays import TYPE_NAMES, masked_parts
+from akg_compare.formats.pickled_objects import Digests, is_short, text_of
 from akg_compare.formats.source import SourceFile
-from akg_compare.formats.torch_dtypes import ITEM_SIZES
+from akg_compare.formats.tensors import Unread
 from akg_compare.formats.torch_stand_ins import ORDERED_DICT
 from akg_compare.formats.torch_tensors import TORCH_TENSORS, is_number, is_tensor
 
 MAX_NESTING = 64
 MAX_ENTRIES = 1_000_000
-MAX_NAME_CHARACTERS = 100_000_000  # of all names together
+MAX_NAME_CHARACTERS = 100_000_000  # of all names and spelled objects together
 TOP = "(top level)"
 
 _CONTAINERS = (DICT, ORDERED_DICT, "collections.defaultdict", "collections.Counter")
-# Like text, these are settings and not objects.
-_SETTINGS = frozenset(("torch.device", "torch.strided", *(f"torch.{name}" for name in ITEM_SIZES)))
+_NAMESPACES = ("argparse.Namespace", "types.SimpleNamespace")
 _MODULE_PARTS = ("_parameters", "_buffers", "_modules")
 _UNSAVED = "_non_persistent_buffers_set"
 _ATOMS = (str, int, float, complex, Name)
@@ -35,6 +35,7 @@ Path = tuple[object, ...]
 class _Role(enum.Enum):
     ITEM = enum.auto()  # of a container: numbers count too
     FIELD = enum.auto()  # of an object: only tensors count
+    KEY = enum.auto()  # one that a name cannot spell: it is compared whole
     OTHER = enum.auto()  # for the second walk
     EXTRA = enum.auto()  # for the second walk, and no part of a state dict
 
@@ -53,32 +54,44 @@ class _Key:
         key = self._key
         if isinstance(key, Name):
             return key.text
-        return str(key) if _is_short(key, 2) else f"#{self._position}"
+        return str(key) if is_short(key, 2) else f"#{self._position}"
 
 
 class Names:
-    """What a file holds. `extras` are the leaves that a state dict would not have."""
+    """What a file holds. `extras` are the leaves and objects that a state dict would not have."""
 
-    def __init__(self, source: SourceFile, content: object) -> None:
+    def __init__(self, source: SourceFile, content: object, root: Path = ()) -> None:
         self.leaves: dict[str | None, Any] = {}
-        self.passed_over: dict[str, str] = {}
+        self.texts: dict[str, str | bytes | None] = {}
+        self.unread: dict[str, Unread] = {}
+        self._objects: list[tuple[str, Any]] = []
         self.extras: list[str] = []
         self._source, self._content = source, content
         self._open: set[int] = set()
         self._in_cycles: set[int] = set()
-        self._taken: set[int] = set()
+        self._taken: dict[int, list[str]] = {}
         self._plain_names: set[str | None] = set()
         self._repeats: Counter[str | None] = Counter()
         self._entries = self._characters = 0
         # A rehearsal counts the entries. It enters a shared container once, so it is always quick.
         self._counts: dict[tuple[int, bool], int] | None = {}
-        self._walk(content, (), 0, True)
+        self._walk(content, root, 0, True)
         self._counts, self._entries, self._in_cycles = None, 0, set()
-        self._walk(content, (), 0, True)
+        self._walk(content, root, 0, True)
         self._entries = 0
-        self._take_the_rest(content)
+        self._take_the_rest(content, root)
+        self._entries = 0
+        self._digest_objects()
         if None in self.leaves and len(self.leaves) > 1:
             self.leaves = {TOP if name is None else name: n for name, n in self.leaves.items()}
+
+    def unused(self, wanted: str) -> str:
+        """Return a name that no text or object has yet."""
+        name = wanted
+        while name in self.texts or name in self.unread:
+            self._repeats[wanted] += 1
+            name = f"{wanted}#{self._repeats[wanted] + 1}"
+        return name
 
     @functools.cached_property
     def _holders(self) -> set[int]:
@@ -92,8 +105,8 @@ class Names:
                 self._take(node, path, is_plain)
             return False
         if is_plain:
-            if counts is None and (kind := _unknown_kind(node)):
-                self.passed_over[self._name(path) or TOP] = kind
+            if counts is None and not _is_container(node):
+                self._note(node, path)
             if not isinstance(node, list | tuple | Placeholder):
                 return False
         elif id(node) not in self._holders or depth >= MAX_NESTING:
@@ -111,6 +124,8 @@ class Names:
             if role is _Role.ITEM or role is _Role.FIELD:
                 inner = path if key is None else (*path, key)
                 leads_back |= self._walk(value, inner, depth + 1, is_plain and role is _Role.ITEM)
+            elif role is _Role.KEY and is_plain and counts is None and not is_tensor(value):
+                self._note(value, (*path, key))
         self._open.remove(id(node))
         if leads_back:  # The paths through a web of objects are countless, so it is entered once.
             self._in_cycles.add(id(node))
@@ -118,9 +133,45 @@ class Names:
             counts[id(node), is_plain] = self._entries - before
         return leads_back
 
-    def _take_the_rest(self, content: object) -> None:
+    def _note(self, node: object, path: Path) -> None:
+        name, text = self._name(path) or "", text_of(node)
+        if text is None and node is not None:
+            self._objects.append((name, node))
+            return
+        self._spend(0 if text is node else len(text or ""))
+        self.texts[self.unused(name or TOP)] = text
+
+    def _digest_objects(self) -> None:
+        """An object's digest covers all of it but the values of its tensors, which have rows."""
+        digests = Digests()
+        for path, node in self._objects:
+            is_attributes = is_tensor(node)
+            marker = functools.partial(self._marker, f"{path}." if path else "")
+            name = self.unused(f"{path or TOP}.__dict__" if is_attributes else path or TOP)
+            kind = "a tensor's attributes" if is_attributes else _kind(node)
+            self.unread[name] = Unread(
+                kind, digests.of(node.states if is_attributes else node, marker)
+            )
+            if is_attributes or self._is_module(node):
+                self.extras.append(name)
+
+    def _marker(self, prefix: str, node: Any) -> tuple[str, Any] | None:
+        if not is_tensor(node):
+            return None
+        # Its name inside the object stays the same when a prefix is stripped.
+        names = self._taken.get(id(node), [""])
+        name = next((each for each in self._counted(names) if each.startswith(prefix)), names[0])
+        return f"tensor {name.removeprefix(prefix)}", _attributes_of(node)
+
+    def _is_module(self, node: object) -> bool:
+        if type(node) is not Placeholder:
+            return False
+        states = (*node.states[:1], *node.args[:1])
+        return node.kind.startswith("__torch__.") or any(map(self._module_attributes, states))
+
+    def _take_the_rest(self, content: object, root: Path) -> None:
         seen = {id(content)}
-        pending: deque[tuple[Any, Path, bool]] = deque([(content, (), False)])
+        pending: deque[tuple[Any, Path, bool]] = deque([(content, root, False)])
         while pending:
             node, path, is_extra = pending.popleft()
             if is_tensor(node) and id(node) not in self._taken:
@@ -145,16 +196,21 @@ class Names:
         while self.leaves.setdefault(name, node) is not node:
             self._repeats[wanted] += 1
             name = f"{wanted or ''}#{self._repeats[wanted] + 1}"
-        self._taken.add(id(node))
+        self._taken.setdefault(id(node), []).append(name or "")
+        if is_plain and _attributes_of(node):
+            self._objects.append((name or "", node))
         return name
 
     def _name(self, path: Path) -> str | None:
         words = [*map(str, path)]
-        self._characters += sum(map(len, words))
+        self._spend(sum(map(len, words)))
+        return ".".join(words) if path else None
+
+    def _spend(self, characters: int) -> None:
+        self._characters += characters
         if self._characters > MAX_NAME_CHARACTERS:
             cause = f"has names of over {MAX_NAME_CHARACTERS:,} characters in all"
             raise self._source.error(f"{cause}; save a flat state dict")
-        return ".".join(words) if path else None
 
     def _entries_of(self, node: Any) -> Iterator[Entry]:
         if isinstance(node, list | tuple):
@@ -168,14 +224,16 @@ class Names:
                 yield from ((None, state, _Role.EXTRA) for state in self._counted(node.states))
         elif parts := masked_parts(node):
             yield from ((key, part, _Role.FIELD) for key, part in parts.items())
+        elif _is_namespace(node):
+            yield from ((None, state, _Role.ITEM) for state in node.states)
         elif not is_tensor(node):
             for position, (key, value) in enumerate(self._pairs_of(node)):
                 if type(key) is not str:
-                    if id(key) in self._holders:
-                        yield f"#{position}.key", key, _Role.OTHER
+                    if not (isinstance(key, Name) or is_short(key, 2)):
+                        yield f"#{position}.key", key, _Role.KEY
                     key = _Key(key, position)
                 yield key, value, _Role.ITEM
-            role = _Role.FIELD if _unknown_kind(node) else _Role.ITEM
+            role = _Role.ITEM if _is_container(node) else _Role.FIELD
             yield from ((key, item, role) for key, item in enumerate(self._counted(node.items)))
             for state in self._counted(node.states):
                 if id(state) in self._holders:
@@ -234,34 +292,38 @@ class Names:
         return self._source.error(f"contains itself, nests {over}; save a flat state dict")
 
 
-def _unknown_kind(node: object) -> str | None:
-    """Return the class of an object that is not compared, or None for data and settings."""
-    if type(node) is Placeholder:
-        is_only_entries = (node.pairs or node.items) and not (node.args or node.states)
-        if node.kind in _CONTAINERS or node.kind in _SETTINGS or masked_parts(node):
-            return None
-        if is_only_entries and node.kind != SET:
-            return None
-        return TYPE_NAMES.get(node.kind, node.kind).removeprefix("builtins.")
-    if type(node) is Name:
-        return None if node.text in _SETTINGS else node.text.removeprefix("builtins.")
-    return "bytes" if type(node) is bytes else None
+def _is_container(node: object) -> bool:
+    """Whether its entries are all that there is to it."""
+    if type(node) is not Placeholder:
+        return isinstance(node, list | tuple)
+    match node.states:
+        # A state dict notes the version of each module's class.
+        case [] | [Placeholder(kind="builtins.dict", pairs=[] | [("_metadata", _)])]:
+            has_entries = bool(node.pairs or node.items) and not node.args and node.kind != SET
+            if node.kind in _CONTAINERS or has_entries:
+                return True
+    return _is_namespace(node) or bool(masked_parts(node))
+
+
+def _is_namespace(node: Placeholder) -> bool:
+    is_bare = len(node.states) < 2 and not (node.args or node.items or node.pairs)
+    return node.kind in _NAMESPACES and is_bare
+
+
+def _kind(node: object) -> str:
+    kind = node.kind if type(node) is Placeholder else type(node).__name__
+    return TYPE_NAMES.get(kind, kind).removeprefix("builtins.")
+
+
+def _attributes_of(tensor: object) -> list[Any]:
+    """Return the states of a torch tensor that hold anything."""
+    if type(tensor) is not Placeholder or tensor.kind not in TORCH_TENSORS:
+        return []
+    return [each for each in tensor.states if getattr(each, "pairs", each)]
 
 
 def _is_attribute(key: object) -> bool:
-    return type(key) is str and _is_short(key, 0)
-
-
-def _is_short(key: object, depth: int) -> bool:
-    if isinstance(key, tuple):
-        return depth > 0 and len(key) <= 16 and all(_is_short(each, depth - 1) for each in key)
-    if isinstance(key, str | bytes):
-        return len(key) <= 1000
-    return (
-        key is None
-        or isinstance(key, float | complex)
-        or (isinstance(key, int) and key.bit_length() <= 1000)
-    )
+    return type(key) is str and is_short(key)
 
 
 def _holders_in(content: object) -> set[int]:

@@ -23,7 +23,7 @@ from akg_compare.formats.tensors import (
     problem_in,
 )
 from akg_compare.formats.torch_archive import Storage
-from akg_compare.formats.torch_dtypes import ITEM_SIZES, QUANTISED, is_size
+from akg_compare.formats.torch_dtypes import ITEM_SIZES, QUANTISED, in_numbers, is_size
 from akg_compare.formats.torch_stand_ins import SIZES
 from akg_compare.formats.torch_views import ComputedTensor, SwappedTensor
 
@@ -61,9 +61,11 @@ class TensorMaker:
     def __init__(self, source: SourceFile) -> None:
         self._source, self._arrays = source, Arrays(source)
         self._made: dict[int, FileTensor] = {}
+        self._name = ""
 
-    def make(self, node: Any) -> FileTensor:
+    def make(self, node: Any, name: str) -> FileTensor:
         """Return what a number or a tensor stands for, or raise `ValueError`."""
+        self._name = name
         if id(node) not in self._made:
             try:
                 self._made[id(node)] = self._make(node)
@@ -127,15 +129,14 @@ class TensorMaker:
             cause = f"repeats its data to {count:,} elements, and the limit is {MAX_EXPANDED:,}"
             raise _UnreadableError(f"{cause}; save it without expanding it")
         assert record.at
+        if record.checksum:
+            record.checksum.tensor = self._name
         start += storage.start
         if dtype not in DTYPES:
             flat = Layout.packed((count * itemsize,), _BYTE, "C")
             is_flat = layout == Layout.packed(layout.shape, _BYTE, "C")
             data = record.at(flat, start) if is_flat else in_c_order(record.at(layout, start))
-            if dtype == "float4_e2m1fn_x2" and shape:
-                # torch counts pairs, where safetensors and ONNX count the numbers.
-                dtype, shape = "float4_e2m1fn", (*shape[:-1], 2 * shape[-1])
-            return OpaqueTensor(self._source, dtype, shape, data)
+            return OpaqueTensor(self._source, *in_numbers(dtype, shape), data)
         if dtype == "bfloat16" and record.is_big_endian:
             own = dataclasses.replace(layout, dtype=to_numpy(dtype))
             return SwappedTensor(self._source, own, record.at(layout, start))

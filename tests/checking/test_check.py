@@ -133,9 +133,12 @@ def test_all_that_is_not_checked_is_named(tmp_path, run, monkeypatch):
     listing.passed_over, listing.aliases = {"args": "argparse.Namespace"}, {"tied": "w"}
     monkeypatch.setattr(findings, "open_checkpoint", lambda *_: (listing, files))
     status, text = run(tmp_path)
-    assert status == 0
+    assert status == 1
     assert "skipped: head.npy\nskipped entries: args (argparse.Namespace)" in text
-    assert text.endswith("dtype): q (F4)\nOK: 2 tensors: 1 not checked, 1 clean\n")
+    assert text.endswith(
+        "q (no arithmetic for F4)\nINCOMPLETE: 2 tensors: 1 not checked, 1 clean\n"
+    )
+    assert run(tmp_path, "--exclude", "q")[0] == 0
     assert [n["name"] for n in run(tmp_path, "--include", "tied", "--json")[1]["tensors"]] == [
         "tied"
     ]

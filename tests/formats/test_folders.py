@@ -136,7 +136,7 @@ def test_files_that_are_skipped(diff, read, skipped):
         (MODEL, "model-00002-of-00002.safetensors"),
         (MODEL, "a.th a.tar a.ort a.sft a.params a.pdema a.weights a.t7 a.caffemodel a.mat a.hdf"),
         (MODEL, "a.pt.gz a.pth.zip model.ckpt-100 best_model.zip"),
-        (MODEL, "sampler.safetensors tokenizer.safetensors speech_tokenizer.pt logs/model.pkl"),
+        (MODEL, "sampler.safetensors tokenizer.safetensors speech_tokenizer.pt logs/model.joblib"),
         (MODEL, "vision/model.tflite vision/openvino_model.bin"),
         (MODEL, "heads/left.safetensors heads/right.safetensors"),
         (DENSE, "left.safetensors right.safetensors"),

@@ -102,7 +102,7 @@ def test_a_pickle_that_lies(written, monkeypatch, name):
 @pytest.mark.parametrize("key", [DEEP, SHARED], ids=["deep", "shared"])
 def test_keys_and_members_are_never_hashed(written, key):
     path = written(b"}(" + key + tensor() + b"U\x01s(" + key + b"\x91u")
-    assert (list(listed(path).tensors), listed(path).passed_over) == (["#0"], {"s": "set"})
+    assert (list(listed(path).tensors), list(listed(path).unread)) == (["#0"], ["#0.key", "s"])
 
 
 def test_a_stride_that_is_never_taken(written):

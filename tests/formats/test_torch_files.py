@@ -117,6 +117,10 @@ def as_numpy(value):
     return value.numpy()
 
 
+def kinds_in(path):
+    return {name: entry.kind for name, entry in listed(path).unread.items()}
+
+
 def assert_holds(path, wanted, orders=("C", "F", "boxes")):
     tensors = listed(path).tensors
     assert list(tensors) == list(wanted)
@@ -267,7 +271,7 @@ def test_numpy_arrays_and_scalars(path, protocol):
     torch.save(content | others, path, pickle_protocol=protocol)
     assert_holds(path, content)
     kinds = {"text": "numpy.ndarray", "objects": "numpy.ndarray", "word": "numpy.generic"}
-    assert listed(path).passed_over == kinds
+    assert kinds_in(path) == kinds
 
 
 @pytest.mark.parametrize("protocol", [2, 5])
@@ -284,7 +288,7 @@ def test_arrays_in_other_classes(path, protocol):
     torch.save(content, path, pickle_protocol=protocol)
     wanted = {"jax": cube, "masked.data": cube, "masked.mask": cube < 9, "held.shadow": cube}
     assert_holds(path, wanted | {"longer.shadow.0": cube, "longer.shadow.1": cube + 1}, orders=[])
-    assert listed(path).passed_over.keys() == {"held", "longer"}
+    assert kinds_in(path).keys() == {"held", "longer"}
 
 
 @pytest.mark.parametrize("protocol", [2, 5])
@@ -329,19 +333,27 @@ def test_a_training_checkpoint(path, protocol):
         "shape": torch.Size([6]),
     }
     torch.save(content, path, pickle_protocol=protocol)
-    wanted = {f"model.{name}": tensor for name, tensor in model.state_dict().items()}
+    wanted = {"args.rate": 0.1}
+    wanted |= {f"model.{name}": tensor for name, tensor in model.state_dict().items()}
     wanted |= {f"rng.{index}": np_state[index] for index in range(1, 5)}
     wanted |= {"milestones.30": 2, "losses.train.0": 0.5, "hparams.width": 3, "steps.0": 4}
     wanted |= {"keys.(1, 'a')": 1, "keys.torch.int8": 2, "keys.#2": 3, "keys.None": 4}
     assert_holds(path, wanted | {"shape.0": 6}, orders=[])
-    assert listed(path).passed_over == {
-        "args": "argparse.Namespace",
-        "config": f"{__name__}.Linked",
-        "out": f"{pathlib.PurePosixPath.__module__}.PurePosixPath",
-        "colour": f"{__name__}.Colour",
-        "seen": "set",
+    assert kinds_in(path) == {"config": f"{__name__}.Linked"}
+    assert not listed(path).passed_over
+    assert listed(path).texts == {
+        "args.name": "run",
+        "rng.0": "MT19937",
+        "out": "runs",
+        "colour": f"{__name__}.Colour(1)",
+        "keys.#2.key": f"{__name__}.Colour(1)",
+        "seen": "{1, 2}",
         "kind": f"{__name__}.Average",
-        "blob": "bytes",
+        "blob": b"\xff",
+        "settings.0": "text",
+        "settings.1": None,
+        "settings.2": "torch.float16",
+        "settings.3": "cpu",
     }
 
 
@@ -379,7 +391,7 @@ def test_tensors_inside_objects(path, protocol):
         content["slots"], wanted["slots.tensor"] = Slotted(one), one
     torch.save(content, path, pickle_protocol=protocol)
     assert_holds(path, wanted | {"by_tensor.#0.key": four, "marked.scale": three}, orders=[])
-    assert listed(path).passed_over["wrapper"] == f"{__name__}.Wrapper"
+    assert kinds_in(path)["wrapper"] == f"{__name__}.Wrapper"
 
 
 def test_a_web_of_objects_is_walked_once(path):
@@ -403,6 +415,7 @@ def test_a_pickled_module_has_the_names_of_its_state_dict(path, protocol, is_zip
     plain = listed(path).as_source(["table"])
     assert list(plain.tensors) == [*model.state_dict(), "table"]
     assert list(plain.passed_over) == ["(top level)", "cache"]
+    assert not plain.unread
 
 
 def test_the_command_on_a_module_and_its_state_dict(tmp_path, capsys):
@@ -419,7 +432,7 @@ def test_the_command_on_a_module_and_its_state_dict(tmp_path, capsys):
     assert diff() == (0, [], module | {"table": "a tensor outside the state dict"})
     model.table += 1
     torch.save(model, tmp_path / "b.pt")
-    assert diff() == (1, ["table"], module)
+    assert diff() == (1, ["table"], {n: f"{kind}, with equal bytes" for n, kind in module.items()})
 
 
 def test_a_graph_module(path):
@@ -457,12 +470,13 @@ def test_no_code_runs_and_nothing_is_imported(tmp_path):
         sys.addaudithook(lambda event, _: events.add(event))
         listing = torch_file.list_torch(source.SourceFile(pathlib.Path(sys.argv[1])))
         bad = events & {"pickle.find_class", "os.mkdir"}
-        print(*listing.passed_over.values(), *bad, *{"torch", sys.argv[2]} & set(sys.modules))
+        called = (text.partition("(")[0] for text in listing.texts.values())
+        print(*called, *bad, *{"torch", sys.argv[2]} & set(sys.modules))
     """
     command = [sys.executable, "-c", program, tmp_path / "a.pt", __name__]
     root = pathlib.Path(__file__).parents[2]
     printed = subprocess.run(command, capture_output=True, text=True, check=True, cwd=root).stdout
-    assert printed.split() == ["posix.mkdir", f"{__name__}.Colour", "eval"]
+    assert printed.split() == ["posix.mkdir", f"{__name__}.Colour", "builtins.eval"]
     assert not made.exists()
 
 
@@ -486,7 +500,7 @@ def test_other_files_under_a_torch_name(path):
         archive.addfile(tarfile.TarInfo("weights"))
     assert_refused(path, "a tar archive")
     path.write_bytes(b"\x80\x02}.")
-    assert_refused(path, "a pickle that torch.save did not write")
+    assert_refused(path, "holds no tensors")
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("notes.txt", "text")
     assert_refused(path, "without a data.pkl")
