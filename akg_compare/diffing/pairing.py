@@ -10,6 +10,7 @@ from akg_compare.diffing.outcome import Match
 from akg_compare.diffing.selection import Named, Selection
 from akg_compare.diffing.sides import Opened
 from akg_compare.errors import OptionError
+from akg_compare.formats.leading_axes import is_of_gguf, with_axes_of
 from akg_compare.formats.tensors import FileTensor
 
 
@@ -40,6 +41,7 @@ def pair_up(actual: Opened, expected: Opened, selection: Selection) -> Pairing:
     if selection.transpose:
         # Before a list of lists is walked, so that it is one tensor.
         pairs = [_transposed(pair, selection) for pair in pairs]
+    pairs = [_aligned(pair) for pair in pairs] if files else pairs
     if files < 2:
         pairs = [leaves for pair in pairs for leaves in leaf_pairs(pair)]
     known = [name for own in named for name in own if name] if files else [n.name for n in pairs]
@@ -100,6 +102,14 @@ def _name_bare(tensors: Named, others: Named) -> dict[str, Any]:
             name = stem if only_other is None else only_other
         named[name] = leaf
     return named
+
+
+def _aligned(pair: Leaves) -> Leaves:
+    if is_of_gguf(pair.actual) and pair.expected is not MISSING:
+        return pair._replace(actual=with_axes_of(pair.actual, shape_of(pair.expected)))
+    if is_of_gguf(pair.expected) and pair.actual is not MISSING:
+        return pair._replace(expected=with_axes_of(pair.expected, shape_of(pair.actual)))
+    return pair
 
 
 def _transposed(pair: Leaves, selection: Selection) -> Leaves:

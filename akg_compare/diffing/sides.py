@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from akg_compare.diffing import containers
 from akg_compare.diffing.selection import Named, Selection
 from akg_compare.errors import DTypeError, OptionError
-from akg_compare.formats.checkpoint import Files, open_checkpoint
+from akg_compare.formats.checkpoint import Files, open_checkpoint, with_unlike_missed
 from akg_compare.formats.file_names import READERS, suffix_of
 from akg_compare.formats.mapping import TensorMapping
 from akg_compare.formats.tensors import Listing
@@ -52,6 +52,9 @@ def open_sides(actual: Any, expected: Any, selection: Selection) -> tuple[Opened
         leaves = _leaves(given[side], side, stored if has_files else None, selection)
         sides[side] = _dequantized(Opened(side, Listing(leaves)), selection)
     one, other_side = sides["actual"], sides["expected"]
+    if one.files and other_side.files:
+        own, theirs = with_unlike_missed(one.files, other_side.files, selection.excludes)
+        one, other_side = one._replace(files=own), other_side._replace(files=theirs)
     if _formats(one) == _formats(other_side):
         return one, other_side
     return _as_source(one, other_side.listing), _as_source(other_side, one.listing)

@@ -3,13 +3,15 @@
 import functools
 import itertools
 import pkgutil
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from akg_compare.errors import FormatError
+from akg_compare.formats.configs import read_configs
 from akg_compare.formats.file_names import (
+    ADAPTER,
     READERS,
     SUFFIXES,
     is_copy,
@@ -18,12 +20,14 @@ from akg_compare.formats.file_names import (
     subfolder_of,
     suffix_of,
 )
-from akg_compare.formats.folder import Folder
+from akg_compare.formats.folder import Folder, are_copies
 from akg_compare.formats.magic import mislabelled
 from akg_compare.formats.opaque import have_same_bytes
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import Listing, Tensors, UnreadableTensor, natural_order
-from akg_compare.formats.tied import tied_by_config
+
+# transformers takes such a file, and not the index beside it, which an earlier save may have left.
+_BEFORE_INDEX = "model.safetensors", "pytorch_model.bin"
 
 
 class Files(NamedTuple):
@@ -46,9 +50,16 @@ def open_checkpoint(
     if path.is_dir():
         return _list_folder(path, other, exclude)
     listing = _list_weights(path)
-    if is_main(path.name):
-        _add_ties(listing, path.parent)
+    if is_main(path.name) or ADAPTER.search(path.name):
+        _add_configs(listing, path.parent)
     return listing, Files(path.parent, {path.name, *listing.parts}, set(), set())
+
+
+def with_unlike_missed(one: Files, other: Files, excludes: Callable[[str], bool]) -> list[Files]:
+    """Count a file that both sides skip as missed if its bytes differ."""
+    shared = (n for n in one.skipped & other.skipped if not (excludes(n) or n.endswith(".json")))
+    unlike = {file for file in shared if not are_copies(one.folder / file, other.folder / file)}
+    return [n._replace(skipped=n.skipped - unlike, missed=n.missed | unlike) for n in (one, other)]
 
 
 def _list_folder(path: Path, other: Path | None, exclude: Sequence[str]) -> tuple[Listing, Files]:
@@ -59,8 +70,11 @@ def _list_folder(path: Path, other: Path | None, exclude: Sequence[str]) -> tupl
     for part in folder.parts(theirs):
         # An index further out may have its shards here.
         for file in folder.main_files([file for file in part if file not in files.read], theirs):
+            if _is_stale(path / file):
+                files.skipped.add(file)
+                file = file.removesuffix(".index.json")
             held = chosen[file] = _list_weights(path / file)
-            _add_ties(held, path / owner_of(file))
+            _add_configs(held, path / owner_of(file))
             files.read.update(subfolder_of(file) + name for name in (Path(file).name, *held.parts))
     if not folder.files:
         fix = f"name a folder with an index or a file ending in one of {', '.join(SUFFIXES)}"
@@ -75,16 +89,39 @@ def _list_folder(path: Path, other: Path | None, exclude: Sequence[str]) -> tupl
             f"({', '.join(found[:4])}{', ...' * (len(found) > 4)}); "
             "name the one to compare, or the index of the shards"
         )
-    for file in set(folder.files) - files.read:
+    for file in set(folder.files) - files.read - files.skipped:
         excused = is_copy(file, chosen) or folder.is_excluded(file)
         (files.skipped if excused or file in folder.aside else files.missed).add(file)
-    return _joined(chosen, len(folder.parts(theirs)) > 1), files
+    # A part such as a scheduler or a pooling has settings and no weights.
+    whole = _joined(chosen, len(folder.parts(theirs)) > 1)
+    bare = sorted(folder.named - {"./", *map(owner_of, chosen)})
+    return _with_parts(whole, {each: read_configs(path / each) for each in bare}), files
 
 
-def _add_ties(listing: Listing, folder: Path) -> None:
-    guesses = tied_by_config(folder / "config.json", listing.tensors)
-    listing.guessed |= guesses.keys() - listing.aliases.keys()
-    listing.aliases = guesses | listing.aliases
+def _is_stale(path: Path) -> bool:
+    """Whether this is an index that does not lead to the whole model's file beside it."""
+    name = path.name.removesuffix(".index.json")
+    if name == path.name or name not in _BEFORE_INDEX or not path.with_name(name).is_file():
+        return False
+    try:
+        return name not in _list_weights(path).parts
+    except FormatError:
+        return True
+
+
+def _with_parts(whole: Listing, parts: dict[str, Listing]) -> Listing:
+    for prefix, part in parts.items():
+        _add_notes(whole, part, prefix)
+    if as_source := whole.as_source:
+        whole.as_source = lambda names: _with_parts(as_source(names), parts)
+    return whole
+
+
+def _add_configs(listing: Listing, folder: Path) -> None:
+    configs = read_configs(folder, listing.tensors)
+    configs.aliases = {n: kept for n, kept in configs.aliases.items() if n not in listing.aliases}
+    configs.guessed = set(configs.aliases)
+    _add_notes(listing, configs)
 
 
 def _joined(listings: dict[str, Listing], has_parts: bool) -> Listing:
@@ -117,11 +154,19 @@ def _add_notes(whole: Listing, part: Listing, prefix: str = "") -> None:
     whole.aliases |= {prefix + name: prefix + kept for name, kept in part.aliases.items()}
     whole.guessed |= {prefix + name for name in part.guessed}
     for notes in "texts", "settings", "unread", "passed_over":
-        getattr(whole, notes).update({prefix + n: each for n, each in getattr(part, notes).items()})
+        for name, note in getattr(part, notes).items():
+            _keep(getattr(whole, notes), prefix + name, note)
     for use in part.uses:
         module = None if use.module is None else prefix + use.module
         whole.uses.append(use._replace(name=prefix + use.name, module=module))
     whole.warnings += [f"in {prefix}, {text}" if prefix else text for text in part.warnings]
+
+
+def _keep(notes: dict[str, Any], name: str, note: Any) -> None:
+    """Add a note. If two files say different things under one name, the second is `name#2`."""
+    for own in itertools.chain([name], (f"{name}#{number}" for number in itertools.count(2))):
+        if (kept := notes.setdefault(own, note)) is note or kept == note:
+            return
 
 
 def _list_weights(path: Path) -> Listing:

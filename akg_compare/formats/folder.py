@@ -21,6 +21,7 @@ from akg_compare.formats.file_names import (
 from akg_compare.formats.source import SourceFile
 
 MAX_DEPTH = 16
+_PIECE_BYTES = 1 << 20
 
 
 class Folder:
@@ -77,6 +78,20 @@ class Folder:
 
     def is_excluded(self, file: str) -> bool:
         return any(fnmatchcase(file, glob) for glob in self.exclude)
+
+
+def are_copies(one: Path, other: Path) -> bool:
+    """Whether two paths lead to one file, or to regular files with the same bytes."""
+    try:
+        if one.samefile(other):
+            return True
+        if not (one.is_file() and other.is_file()) or one.stat().st_size != other.stat().st_size:
+            return False
+        with one.open("rb") as left, other.open("rb") as right:
+            pieces = iter(lambda: left.read(_PIECE_BYTES), b"")
+            return all(piece == right.read(_PIECE_BYTES) for piece in pieces)
+    except OSError:
+        return False
 
 
 def _walk(trail: list[Path], subfolder: str) -> Iterator[str]:

@@ -21,7 +21,7 @@ from akg_compare.formats.tensors import (
 from akg_compare.formats.transposed import transposed
 from akg_compare.trace.fusion import unwatched
 
-# It is given the model's integers by their keys, without the architecture's name.
+# It is given the block's counts of heads by their keys, without the architecture's name.
 Undo = Callable[[StoredTensor, dict[str, int]], FileTensor]
 _minus_one = unwatched(lambda weight: weight - 1, ["weight"])
 
@@ -95,7 +95,7 @@ def _less_one(tensor: StoredTensor, _: dict[str, int]) -> FileTensor:
 # as they are, meet none.
 _ROTARY: dict[str, Undo] = {r"q_proj\.weight": _queries, r"k_proj\.weight": _keys}
 _FAMILIES: dict[str, dict[str, Undo]] = {
-    "llama arcee granite mistral3 smollm3": {
+    "llama arcee granite granitemoe mistral3 smollm3": {
         **_ROTARY,
         r"q_proj\.bias": _queries,
         r"k_proj\.bias": _keys,

@@ -3,8 +3,13 @@
 from dataclasses import replace
 from functools import partial
 
+from akg_compare.formats.leftovers import outside
+from akg_compare.formats.settings import flattened
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import Listing, Tensors, natural_order
+
+# The starts of the keys that say only how the file is laid out.
+_LAYOUT = "split.", "general.alignment", "general.quantization_version"
 
 
 def list_gguf(source: SourceFile) -> Listing:
@@ -12,7 +17,7 @@ def list_gguf(source: SourceFile) -> Listing:
     source.library("gguf")
     from akg_compare.formats.gguf_names import as_source
     from akg_compare.formats.gguf_parts import read_parts
-    from akg_compare.formats.gguf_tensors import tensors_of
+    from akg_compare.formats.gguf_tensors import spans_of, tensors_of
 
     parts = read_parts(source)
     found = {}
@@ -24,4 +29,9 @@ def list_gguf(source: SourceFile) -> Listing:
     tensors: Tensors = {name: found[name] for name in sorted(found, key=natural_order)}
     others = [part.source.path.name for part in parts if part.source is not source]
     own = Listing(tensors, parts=others)
+    for number, part in enumerate(parts, 1):
+        suffix = f"#{number}" * (number > 1)
+        own.unread |= {n + suffix: each for n, each in outside(part.source, spans_of(part)).items()}
+        values = {key: n for key, n in part.values.items() if not key.startswith(_LAYOUT)}
+        own.settings |= {key + suffix: value for key, value in flattened("", values)}
     return replace(own, as_source=partial(as_source, parts[0], own))

@@ -1,5 +1,6 @@
 """The header of a GGUF file, read by the `gguf` package with every count bounded."""
 
+import hashlib
 import struct
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
+from akg_compare.formats.settings import hashed, of_numbers
 from akg_compare.formats.source import SourceFile
 
 MAX_HEADER_BYTES = 256 << 20
@@ -27,13 +29,13 @@ class Entry(NamedTuple):
 
 
 class Header(NamedTuple):
-    """A file's tensors, and those of its values that are integers or short strings."""
+    """A file's tensors and its metadata, in which a long array is its hash."""
 
     source: SourceFile
     entries: list[Entry]
-    integers: dict[str, int]
-    strings: dict[str, str]
+    values: dict[str, Any]
     is_swapped: bool
+    size: int
 
 
 def read_header(source: SourceFile) -> Header:
@@ -42,14 +44,19 @@ def read_header(source: SourceFile) -> Header:
             reader = _Reader(source.path)
         except (ValueError, KeyError) as error:
             raise source.damaged("a GGUF", error) from None
-        integers, strings = {}, {}
-        for key, field in reader.fields.items():
-            value = field.parts[-1]
-            if field.types == [_Value.STRING] and value.size <= 256:
-                strings[key] = value.tobytes().decode(errors="replace")
-            elif field.types[0] not in (_Value.STRING, _Value.ARRAY) and value.dtype.kind in "iu":
-                integers[key] = value.item()
-    return Header(source, reader.entries, integers, strings, reader.byte_order == "S")
+        values = {key: _value(n) for key, n in reader.fields.items() if not key.startswith("GGUF.")}
+    return Header(source, reader.entries, values, reader.byte_order == "S", reader.size)
+
+
+def _value(field: Any) -> Any:
+    value = field.parts[-1]
+    if field.types[0] == _Value.STRING:
+        return value.tobytes().decode(errors="backslashreplace")
+    return value.value if field.types[0] == _Value.ARRAY else value.item()
+
+
+class _Array(NamedTuple):
+    value: Any
 
 
 class _Reader(gguf.GGUFReader):  # type: ignore[misc]
@@ -74,36 +81,50 @@ class _Reader(gguf.GGUFReader):  # type: ignore[misc]
         return super()._build_fields(offs, _bounded(count, MAX_ENTRIES, "keys"))
 
     def _build_tensor_info(self, offs: int, count: int) -> Any:
-        return super()._build_tensor_info(offs, _bounded(count, MAX_ENTRIES, "tensors"))
+        self.size, fields = super()._build_tensor_info(
+            offs, _bounded(count, MAX_ENTRIES, "tensors")
+        )
+        return self.size, fields
 
     def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
         if raw_type != _Value.ARRAY:
             return super()._get_field_parts(orig_offs, raw_type)
-        return self._end_of_array(orig_offs, 1) - orig_offs, [], [], [_Value.ARRAY]
+        end, value = self._array(orig_offs, 1)
+        return end - orig_offs, [_Array(value)], [], [_Value.ARRAY]
 
-    def _end_of_array(self, offset: int, depth: int) -> int:
+    def _array(self, offset: int, depth: int) -> tuple[int, Any]:
+        """Return where an array ends, and its value."""
         _bounded(depth, MAX_NESTING, "levels of arrays")
         kind = _Value(self._get(offset, np.uint32).item())
         length: Any = self._get(offset + 4, np.uint64)
         count, offset = length.item(), offset + 12
         if scalar := self.gguf_scalar_to_np.get(kind):
-            offset += count * np.dtype(scalar).itemsize
-        elif kind == _Value.ARRAY:
+            numbers = self._get(offset, scalar, count)
+            return offset + numbers.nbytes, of_numbers(numbers)
+        digest = hashlib.sha256()
+        if kind == _Value.ARRAY:
             # Stepping over an array takes as long as over a hundred strings.
             self._spend(100 * count)
             for _ in range(count):
-                offset = self._end_of_array(offset, depth + 1)
-        else:
-            self._spend(count)
-            size_at = struct.Struct(length.dtype.str[0] + "Q").unpack_from
-            header = self.data[:MAX_HEADER_BYTES].data
-            try:
-                for _ in range(count):
-                    offset += 8 + size_at(header, offset)[0]
-            except (struct.error, OverflowError):
-                offset += 8
+                offset, inner = self._array(offset, depth + 1)
+                digest.update(repr(inner).encode())
+            return offset, hashed(count, digest.digest())
+        self._spend(count)
+        size_at = struct.Struct(length.dtype.str[0] + "Q").unpack_from
+        header, start = self.data[:MAX_HEADER_BYTES].data, offset
+        try:
+            for _ in range(count):
+                offset += 8 + size_at(header, offset)[0]
+        except (struct.error, OverflowError):
+            offset += 8
         self._require(offset)
-        return offset
+        # The lengths count as little-endian.
+        while start < offset and length.dtype.str[0] == ">":
+            (size,) = size_at(header, start)
+            digest.update(size.to_bytes(8, "little") + header[start + 8 : start + 8 + size])
+            start += 8 + size
+        digest.update(header[start:offset])
+        return offset, hashed(count, digest.digest())
 
     def _spend(self, strings: int) -> None:
         self._strings_left -= strings

@@ -9,7 +9,15 @@ import gguf
 
 from akg_compare.formats.gguf_conversions import CONVERSIONS, undone, unstacked
 from akg_compare.formats.gguf_header import Header
-from akg_compare.formats.tensors import FileTensor, Listing, StoredTensor, Tensors, natural_order
+from akg_compare.formats.settings import Float32
+from akg_compare.formats.tensors import (
+    FileTensor,
+    Listing,
+    StoredTensor,
+    Tensors,
+    Unread,
+    natural_order,
+)
 
 MAX_BLOCKS = 1024
 MAX_EXPERTS = 200_000  # in all tensors
@@ -26,11 +34,25 @@ _COPY = re.compile(r"\b(?:en|de)coder\.embed_tokens\.weight$")  # T5's
 _OLD_ENDINGS = {"gamma": "weight", "beta": "bias"}
 _EMBEDDING, _OUTPUT = "token_embd.weight", "output.weight"
 _ADDED = "rope_freqs.weight", "rope_factors_long.weight", "rope_factors_short.weight"
+_BLOCK = re.compile(r"\bblk\.([0-9]{1,9})\.")
+# The keys that the converter copies from config.json, and that no tensor's shape gives away.
+_COPIED = {
+    "rope.freq_base": "rope_theta",
+    "rope.scaling.factor": "rope_scaling.factor",
+    "context_length": "max_position_embeddings",
+    "attention.head_count": "num_attention_heads",
+    "attention.head_count_kv": "num_key_value_heads",
+    "attention.layer_norm_rms_epsilon": "rms_norm_eps",
+    "attention.layer_norm_epsilon": "layer_norm_eps",
+    "expert_used_count": "num_experts_per_tok",
+    "attn_logit_softcapping": "attn_logit_softcapping",
+    "final_logit_softcapping": "final_logit_softcapping",
+}
 
 
 def as_source(header: Header, listing: Listing, names: Collection[str]) -> Listing:
     """Return the listing with those of the other side's `names` that the converter changed."""
-    architecture = header.strings.get("general.architecture", "")
+    architecture = str(header.values.get("general.architecture", ""))[:256]
     left = {name: tensor for name, tensor in listing.tensors.items() if name and name not in names}
     # The shortest name that leads to a tensor is the likeliest.
     wanted = sorted((n for n in names if n and n not in listing.tensors), key=lambda n: (len(n), n))
@@ -39,7 +61,7 @@ def as_source(header: Header, listing: Listing, names: Collection[str]) -> Listi
     if architecture not in _ARCHITECTURES:
         cause = f"the gguf package has no names for the architecture {architecture!r}"
         warning = f"{cause}, so its conversion is unknown and nothing was renamed or undone"
-        return replace(listing, warnings=[warning] if left else [])
+        return replace(listing, warnings=[*listing.warnings, *[warning] * bool(left)])
 
     table, claims = _table(architecture, left), dict[str, list[str]]()
     for name in wanted:
@@ -47,9 +69,12 @@ def as_source(header: Header, listing: Listing, names: Collection[str]) -> Listi
             if stored in listing.tensors:
                 claims.setdefault(stored, []).append(name)
                 break
-    facts = {key.removeprefix(f"{architecture}."): n for key, n in header.integers.items()}
+    facts = {key.removeprefix(f"{architecture}."): n for key, n in header.values.items()}
     tensors: Tensors = {name: n for name, n in listing.tensors.items() if name not in left}
-    result = replace(listing, tensors=tensors, aliases={}, passed_over={}, warnings=[])
+    result = replace(
+        listing, tensors=tensors, aliases={}, passed_over={}, warnings=[*listing.warnings]
+    )
+    result.settings = listing.settings | _as_config(architecture, facts)
     for stored, tensor in left.items():
         if stored in claims:
             # The embedding goes by its own name, if the other side has that and the head's.
@@ -57,7 +82,7 @@ def as_source(header: Header, listing: Listing, names: Collection[str]) -> Listi
             for own, part in _experts(name, tensor, MAX_EXPERTS - len(tensors)):
                 if own in tensors or own in left:
                     raise header.source.damaged("a GGUF", f"it holds a second {own!r}")
-                tensors[own] = undone(part, own, architecture, facts)
+                tensors[own] = undone(part, own, architecture, _heads(facts, stored))
         elif stored in _ADDED:
             result.passed_over[stored] = "added by the converter"
         else:
@@ -69,12 +94,39 @@ def as_source(header: Header, listing: Listing, names: Collection[str]) -> Listi
             f"the conversion of the architecture {architecture!r} is unknown, so a tensor may "
             "differ only because the converter rearranged it"
         )
+        # Equal tensors prove nothing either: the converter may have had to rearrange them.
+        result.unread = listing.unread | {"conversion": Unread(f"unknown for {architecture!r}")}
     return result
+
+
+def _as_config(architecture: str, facts: dict[str, Any]) -> dict[str, Any]:
+    """Return metadata under the names that it has in the source's config.json."""
+    settings = {}
+    for key, name in _COPIED.items() if architecture in CONVERSIONS else ():
+        value = facts.get(key)
+        if isinstance(value, list) and len({*value}) == 1:
+            value = value[0]
+        # The converter shortens RoBERTa's context with its positions.
+        if value is not None and (architecture, key) != ("bert", "context_length"):
+            value = Float32(value) if isinstance(value, float) else value
+            settings |= {name: value, f"text_config.{name}": value}
+    return settings
+
+
+def _heads(facts: dict[str, Any], stored: str) -> dict[str, int]:
+    """Return the counts of heads in a tensor's block. One that the file garbles is 0."""
+    counts, block = {}, _BLOCK.search(stored)
+    for key in facts.keys() & {"attention.head_count", "attention.head_count_kv"}:
+        count = facts[key]
+        if isinstance(count, list) and block and int(block[1]) < len(count):
+            count = count[int(block[1])]
+        counts[key] = count if isinstance(count, int) else 0
+    return counts
 
 
 def _table(architecture: str, stored: Collection[str]) -> Any:
     # The names give the count of blocks: the metadata leaves out those of T5's decoder.
-    numbers = (re.search(r"\bblk\.([0-9]{1,9})\.", name) for name in stored)
+    numbers = map(_BLOCK.search, stored)
     count = max((int(found[1]) + 1 for found in numbers if found), default=0)
 
     # Some architectures write to this attribute, which would change the tables of later files.

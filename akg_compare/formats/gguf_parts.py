@@ -37,7 +37,6 @@ def read_parts(source: SourceFile) -> list[Header]:
 
 def _place(header: Header) -> tuple[int, int, int]:
     """Return which part it is, from 1, of how many, and the number of tensors in all."""
-    index, count, total = (
-        header.integers.get(f"split.{key}", 0) for key in ("no", "count", "tensors.count")
-    )
+    values = (header.values.get(f"split.{key}") for key in ("no", "count", "tensors.count"))
+    index, count, total = (each if isinstance(each, int) else 0 for each in values)
     return index + 1, count, total

@@ -88,6 +88,20 @@ def tensors_of(header: Header) -> Iterator[tuple[str, FileTensor]]:
         yield name, _tensor(header, entry)
 
 
+def spans_of(header: Header) -> Iterator[tuple[int, int]]:
+    """Yield where the header and each tensor lie. One of an unknown type reaches to the next."""
+    yield 0, header.size
+    entries = sorted(header.entries, key=lambda each: each.offset)
+    for entry, limit in zip(
+        entries, [*(n.offset for n in entries[1:]), header.source.size], strict=False
+    ):
+        _, width, size = _TYPES.get(entry.type_code, ("", 0, 0))
+        yield (
+            entry.offset,
+            entry.offset + math.prod(entry.shape) // width * size if width else limit,
+        )
+
+
 def _tensor(header: Header, entry: Entry) -> FileTensor:
     source, shape, (kind, width, size) = header.source, entry.shape, _TYPES[entry.type_code]
     if problem := problem_in(_PLAIN.get(kind, "float32"), shape):

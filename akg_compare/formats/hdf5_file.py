@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from akg_compare.formats import keras
 from akg_compare.formats.blocks import Blocks, shape_of
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import BlockData, Listing, StoredTensor
@@ -32,7 +33,10 @@ class DecodedTensor(StoredTensor):
 def list_hdf5(source: SourceFile) -> Listing:
     source.library("h5py")
     with source.open():
-        return _call("list_datasets", source)
+        listing: Listing = _call("list_datasets", source)
+        if keras.is_archive(source):
+            keras.add_members(source, listing)
+        return listing
 
 
 def _call(function: str, source: SourceFile, *arguments: Any) -> Any:

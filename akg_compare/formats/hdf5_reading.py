@@ -1,10 +1,12 @@
 """Listing and decoding the datasets of an HDF5 file. This runs only in libhdf5's own process."""
 
+import functools
+import hashlib
 import itertools
 import math
 import resource
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,13 +17,16 @@ from akg_compare.errors import FormatError
 from akg_compare.formats import keras
 from akg_compare.formats.blocks import Block, Blocks
 from akg_compare.formats.hdf5_file import DecodedTensor
+from akg_compare.formats.leftovers import outside
 from akg_compare.formats.opaque import comparable, of_items, problem_in_shape
+from akg_compare.formats.settings import MAX_ITEMS, hashed, of_numbers, of_text
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import (
     FileTensor,
     Layout,
     Listing,
     MappedTensor,
+    Unread,
     UnreadableTensor,
     natural_order,
 )
@@ -36,6 +41,10 @@ SECONDS_TO_LIST_ONE, SECONDS_TO_READ_BLOCK = 3.0, 30.0
 _CHUNK_CACHE_BYTES = 32 << 20
 _ITEMS_AT_ONCE = 1 << 14
 _OUTSIDE = "is stored outside the file, as {}; compare the file that holds it"
+# What readers of netCDF take a dataset without these attributes to have.
+_UNPACKED = {"scale_factor": 1, "add_offset": 0}
+# For each version of the superblock: where it has the size of an address, and the first address.
+_SUPERBLOCKS = {0: (13, 24), 1: (13, 28)}
 # The two sides' last datasets, which keep their caches of chunks from block to block.
 _recent: dict[tuple[Any, ...], Any] = {}
 
@@ -45,11 +54,24 @@ def list_datasets(source: SourceFile) -> Listing:
         _recent.clear()  # libhdf5 would take a rewritten file for the one that it has open.
         stored = keras.weights_in(source)
         with _open(stored) as file:
-            walk = _Walk(source, stored.start)
+            walk = _Walk(source, stored.start, file)
             walk.group(file["/"], b"", 0)
             listing = keras.renamed(walk.finished(), walk.layers)
-        listing.passed_over |= stored.beside
+            start = file.userblock_size
+        _allow(0)
+        if not keras.is_archive(source):
+            listing.unread |= outside(source, [_span(source, start)])
         return listing
+
+
+def _span(source: SourceFile, start: int) -> tuple[int, int]:
+    """Return where the HDF5 data lies, by its superblock at `start`."""
+    block = source.read(start, 128)
+    size_at, first = _SUPERBLOCKS.get(block[8], (9, 12))
+    size = block[size_at]
+    base, end = (int.from_bytes(block[first + n * size :][:size], "little") for n in (0, 2))
+    # MATLAB's own header has only its version and the date.
+    return 0 if source.start.startswith(b"MATLAB") else start, start + end - base
 
 
 def read_block(source: SourceFile, path: bytes, block: Block) -> bytes:
@@ -99,8 +121,8 @@ def _allow(seconds: float) -> None:
 class _Walk:
     """Visits each object once, and follows no link that could lead out of the file."""
 
-    def __init__(self, source: SourceFile, start: int | None) -> None:
-        self._source, self._start = source, start
+    def __init__(self, source: SourceFile, start: int | None, file: Any) -> None:
+        self._source, self._start, self._file = source, start, file
         self._listing = Listing({})
         self._first_names: dict[Any, str] = {}
         self._links: dict[str, str] = {}
@@ -131,8 +153,14 @@ class _Walk:
             elif isinstance(held, h5py.Group):
                 self.group(held, inner, depth + 1)
             elif isinstance(held, h5py.Dataset):
+                self._listing.settings |= {f"{name}@{key}": n for key, n in _UNPACKED.items()}
                 self._attributes(held, name)
                 self._add(name, self._dataset(held, inner))
+            else:
+                self._attributes(held, name)
+                self._add(
+                    name, f"type {held.dtype} {h5py.check_enum_dtype(held.dtype) or ''}".strip()
+                )
 
     def finished(self) -> Listing:
         """Give each link the rows of the datasets that it leads to."""
@@ -172,15 +200,69 @@ class _Walk:
         if len(tensors) + len(passed_over) >= MAX_ENTRIES:
             raise self._source.error(f"has over {MAX_ENTRIES:,} entries; split it")
         if isinstance(found, str):
-            passed_over[name] = found
+            passed_over[name] = self._listing.settings[name] = found
         elif tensors.setdefault(name, found) is not found:
             raise self._source.damaged("an HDF5", f"two datasets are named {name!r}")
 
     def _attributes(self, held: Any, name: str) -> None:
         for key in held.attrs:
-            attribute = held.attrs.get_id(key)
-            if attribute.get_type().get_class() != h5py.h5t.STRING and attribute.shape != (0,):
-                self._add(f"{name}@{_text(key)}", "attribute")
+            _allow(SECONDS_TO_LIST_ONE)
+            if keras.BOOKKEEPING.fullmatch(own := f"{name}@{_text(key)}"):
+                continue
+            try:
+                value = self._plain(held.attrs[key])
+            except (OSError, TypeError, ValueError):
+                self._listing.unread[own] = Unread("attribute that h5py cannot read")
+                continue
+            if own in ("@model_config", "@training_config") and isinstance(value, str):
+                self._listing.settings |= of_text(own[1:], value, keras.tidied)
+            else:
+                self._listing.settings |= (
+                    of_text(own, value) if isinstance(value, str) else {own: value}
+                )
+
+    def _plain(self, value: Any) -> Any:
+        """Return an attribute as numbers, text and lists. An array of one element is that."""
+        if isinstance(value, bytes):
+            return value.decode(errors="backslashreplace")
+        if isinstance(value, str):
+            return self._plain(value.encode(errors="surrogateescape"))
+        if isinstance(value, h5py.Empty | h5py.Reference):
+            return self._plain(self._target(value)) if isinstance(value, h5py.Reference) else None
+        if value.dtype.kind in "biuf" and value.dtype.itemsize <= 8:
+            return value.item() if value.size == 1 else of_numbers(value)
+        if np.isscalar(value):
+            record: Any = value
+            names = record.dtype.names
+            return [self._plain(record[name]) for name in names] if names else str(record)
+        items = [self._plain(each) for each in (value.flat if value.size == 1 else value)]
+        if len(items) > MAX_ITEMS:
+            return hashed(len(items), hashlib.sha256(repr(items).encode()).digest())
+        return items[0] if value.size == 1 else items
+
+    def _target(self, reference: Any) -> bytes:
+        """Return the path that a reference leads to, with its region if it has one."""
+        try:
+            held = h5py.h5r.dereference(reference, self._file.id)
+            path: bytes = self._paths[h5py.h5o.get_info(held).addr] if held else b""
+        except (KeyError, ValueError):
+            return b"deleted"
+        if path and isinstance(reference, h5py.RegionReference):
+            region = h5py.h5r.get_region(reference, self._file.id).encode()
+            return path + b" " + hashlib.sha256(region).hexdigest().encode()
+        return path
+
+    @functools.cached_property
+    def _paths(self) -> dict[int, bytes]:
+        paths = {_identity(self._file["/"]): b"/"}
+
+        def note(path: bytes, info: Any) -> bool | None:
+            _allow(SECONDS_TO_LIST_ONE)
+            paths[info.addr] = b"/" + path
+            return len(paths) > MAX_ENTRIES or None
+
+        h5py.h5o.visit(self._file.id, note, info=True)
+        return paths
 
     def _dataset(self, dataset: Any, path: bytes) -> FileTensor | str:
         source, settings = self._source, dataset.id.get_create_plist()
@@ -195,8 +277,8 @@ class _Walk:
             return UnreadableTensor(
                 source, f"has a type that h5py cannot read ({error}); convert it"
             )
-        if dataset.shape is None or h5py.check_ref_dtype(stored.base):
-            return "no data" if dataset.shape is None else "references"
+        if dataset.shape is None:
+            return "no data"
         shape, dtype = dataset.shape + stored.shape, stored.base
         problem = problem_in_shape(shape, dtype.itemsize) or _missing_filter(settings)
         if problem := problem or self._too_sparse(dataset):
@@ -204,8 +286,11 @@ class _Walk:
         if dtype.hasobject:
             is_text = h5py.check_string_dtype(dtype)
             kind = "string" if is_text else f"ragged {h5py.check_vlen_dtype(dtype) or dtype}"
-            return of_items(source, kind, shape, _items(dataset))
+            kind = "reference" if h5py.check_ref_dtype(dtype) else kind
+            return of_items(source, kind, shape, _items(dataset, self._target))
         name = _text(path)
+        if labels := h5py.check_enum_dtype(dtype):
+            self._listing.settings[f"{name}@enum"] = sorted(f"{n}={m}" for n, m in labels.items())
         if dtype.kind == "V" and not dtype.names:
             dtype = keras.dtype_of(name, dataset.attrs, self.layers, dtype)
         elif not dtype.names:
@@ -269,14 +354,15 @@ def _missing_filter(settings: Any) -> str | None:
     return None
 
 
-def _items(dataset: Any) -> Iterator[bytes]:
+def _items(dataset: Any, target: Callable[[Any], bytes]) -> Iterator[bytes]:
     """Yield the bytes of each string, ragged row, or field of a record with such."""
 
     def pieces(item: Any) -> Iterator[bytes]:
         if isinstance(item, bytes):
             yield item
         elif isinstance(item, h5py.Reference):
-            yield b""
+            _allow(SECONDS_TO_LIST_ONE)
+            yield target(item)
         elif item.dtype.hasobject or item.dtype.names:
             parts = [item[name] for name in item.dtype.names] if item.dtype.names else [*item.flat]
             yield str(len(parts)).encode()

@@ -2,9 +2,10 @@
 
 import io
 import itertools
+import json
+import re
 import shutil
 import signal
-import struct
 import tempfile
 import zipfile
 from collections.abc import Iterable
@@ -14,14 +15,21 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from akg_compare.dtypes import DTYPES, itemsize, to_numpy
+from akg_compare.formats.leftovers import ZIP_METHODS, data_start, outside_members, unread_member
 from akg_compare.formats.npz_file import ZIP_ERRORS
-from akg_compare.formats.source import SourceFile
+from akg_compare.formats.settings import flattened
+from akg_compare.formats.source import MAX_JSON_BYTES, SourceFile
 from akg_compare.formats.tensors import Listing
 
 _MEMBER = "model.weights.h5"
-_SETTINGS = ("config.json", "metadata.json")
-# A zip member's own header, which ends in the lengths of two fields that follow it.
-_LOCAL_HEADER = struct.Struct("<26xHH")
+# Each member that holds settings, and the name that they go under.
+_SETTINGS = {"config.json": "model_config", "metadata.json": "metadata"}
+# The keys of a config under which layers are named.
+_NAMING = "name", "keras_history", "inbound_nodes", "input_layers", "output_layers"
+# Attributes that name the library, or that only say what the datasets are called.
+BOOKKEEPING = re.compile(
+    r"(?:model_weights)?@backend|.*@(?:layer|weight)_names\d*|(?:.*/)?vars@name"
+)
 
 
 class Weights(NamedTuple):
@@ -29,26 +37,64 @@ class Weights(NamedTuple):
 
     file: Any  # a path or a stream
     start: int | None  # where it lies, unless it is compressed
-    beside: dict[str, str]  # the other members of an archive
+
+
+def is_archive(source: SourceFile) -> bool:
+    return source.path.name.lower().endswith(".keras") and not source.start.startswith(b"\x89HDF")
+
+
+def add_members(source: SourceFile, listing: Listing) -> None:
+    """Add all that an archive holds beside its weights."""
+    try:
+        with zipfile.ZipFile(source.path) as archive:
+            if len(set(archive.namelist())) < len(archive.namelist()):
+                raise source.damaged("a Keras", "two of its files have one name")
+            listing.unread |= outside_members(source, archive)
+            for member in archive.infolist():
+                name = member.filename
+                is_small = (
+                    member.file_size <= MAX_JSON_BYTES and member.compress_type in ZIP_METHODS
+                )
+                if name in _SETTINGS and is_small:
+                    content = tidied(json.loads(archive.read(member)))
+                    listing.settings.update(flattened(_SETTINGS[name], content))
+                elif name != _MEMBER and (member.file_size or not member.is_dir()):
+                    listing.unread[name] = unread_member(archive, member)
+    except (*ZIP_ERRORS, ValueError) as error:
+        raise source.damaged("a Keras", error) from None
+
+
+def tidied(config: Any) -> Any:
+    """Number a config's layers and drop its ids of objects, which differ from run to run."""
+    numbers: dict[str, str] = {}
+
+    def tidy(value: Any, key: str) -> Any:
+        if isinstance(value, dict):
+            return {own: tidy(n, own) for own, n in value.items() if own != "shared_object_id"}
+        if isinstance(value, list):
+            return [tidy(each, key) for each in value]
+        if isinstance(value, str) and key in _NAMING:
+            stem = re.sub(r"_\d+$", "", value)
+            return numbers.setdefault(value, f"{stem} #{len(numbers)}")
+        return value
+
+    return tidy(config, "")
 
 
 def weights_in(source: SourceFile) -> Weights:
-    if not source.path.name.lower().endswith(".keras") or source.start.startswith(b"\x89HDF"):
-        return Weights(source.path, 0, {})
+    if not is_archive(source):
+        return Weights(source.path, 0)
     try:
         archive = zipfile.ZipFile(source.path)
-        others = [name for name in archive.namelist() if name not in (_MEMBER, *_SETTINGS)]
-        beside = {name: "file in the archive" for name in others if not name.endswith("/")}
         if _MEMBER not in archive.namelist():
             raise source.error(f"holds no {_MEMBER}; save the weights with `model.save_weights`")
         stream = archive.open(member := archive.getinfo(_MEMBER))
     except ZIP_ERRORS as error:
         raise source.damaged("a Keras", error) from None
     if member.compress_type != zipfile.ZIP_STORED:
-        return Weights(_unpacked(source, stream), None, beside)
-    lengths = _LOCAL_HEADER.unpack(source.read(member.header_offset, _LOCAL_HEADER.size))
-    start = member.header_offset + _LOCAL_HEADER.size + sum(lengths)
-    return Weights(_Window(source, start, member.file_size), start, beside)
+        return Weights(_unpacked(source, stream), None)
+    start = data_start(source, member)
+    return Weights(_Window(source, start, member.file_size), start)
 
 
 def _unpacked(source: SourceFile, stream: IO[bytes]) -> IO[bytes]:

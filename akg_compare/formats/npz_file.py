@@ -13,6 +13,7 @@ from typing import IO
 import numpy as np
 
 from akg_compare.formats.blocks import Blocks, shape_of
+from akg_compare.formats.leftovers import ZIP_METHODS, outside_members
 from akg_compare.formats.npy_file import read_header
 from akg_compare.formats.opaque import comparable
 from akg_compare.formats.source import SourceFile
@@ -20,8 +21,6 @@ from akg_compare.formats.tensors import BlockData, Listing, StoredTensor, Tensor
 
 # zipfile returns a new bytes object for each read; one of this size stays in the CPU's cache.
 _PIECE_BYTES = 256 << 10
-# zipfile inflates other methods without a bound on memory, and NumPy does not write them.
-_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _OTHER_METHOD = "is compressed by a method other than deflate; save it with np.savez_compressed"
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError, OSError)
 
@@ -83,9 +82,9 @@ def list_npz(source: SourceFile) -> Listing:
             name = member.filename.removesuffix(".npy")
             if name in tensors:
                 raise source.error(f"holds two arrays named {name!r}; save it again with one")
-            if member.filename.endswith("/"):
+            if member.filename.endswith("/") and not member.file_size:
                 continue
-            if member.compress_type not in _METHODS:
+            if member.compress_type not in ZIP_METHODS:
                 tensors[name] = UnreadableTensor(source, _OTHER_METHOD)
                 continue
             with archive.open(member) as stream:
@@ -94,7 +93,7 @@ def list_npz(source: SourceFile) -> Listing:
                 tensors[name] = layout
             else:
                 tensors[name] = comparable(ZippedTensor(source, layout, archive, member))
-    return Listing(tensors)
+        return Listing(tensors, unread=outside_members(source, archive))
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import safetensors
 from akg_compare.dtypes import to_numpy
 from akg_compare.errors import DTypeError
 from akg_compare.formats.opaque import bytes_layout
+from akg_compare.formats.settings import of_text
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import (
     Layout,
@@ -70,7 +71,11 @@ def list_safetensors(source: SourceFile) -> Listing:
         else:
             data = MappedTensor(source, bytes_layout(stop - start), start)
             tensors[name] = OpaqueTensor(source, _OPAQUE.get(code, code), shape, data)
-    return Listing(tensors, _ties(metadata, tensors))
+    listing = Listing(tensors, _ties(metadata, tensors))
+    for key, text in sorted(metadata.items()):
+        if key not in ("format", _ORDER_KEY):  # The format is the library that saved it.
+            listing.settings |= of_text(f"__metadata__.{key}", text)
+    return listing
 
 
 def _ties(metadata: dict[str, str], tensors: Tensors) -> dict[str, str]:

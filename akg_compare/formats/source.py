@@ -99,9 +99,9 @@ class SourceFile:
             raise self.error("changed while it was being read; try again once it is written")
 
 
-def config_in(folder: Path) -> dict[str, Any]:
+def config_in(folder: Path, name: str = "config.json") -> dict[str, Any]:
     """Return a folder's config.json, or {} if it has none. A damaged one raises `FormatError`."""
-    if not os.path.lexists(path := folder / "config.json"):
+    if not os.path.lexists(path := folder / name):
         return {}
     source = SourceFile(path)
     if not isinstance(content := source.read_json(), dict):

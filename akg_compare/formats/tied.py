@@ -2,10 +2,7 @@
 
 import re
 from collections.abc import Collection
-from pathlib import Path
-
-from akg_compare.errors import FormatError
-from akg_compare.formats.source import SourceFile
+from typing import Any
 
 # A stored name, and those that may be tied to it. `\1` is its first group.
 _Ties = tuple[tuple[str, str], ...]
@@ -31,14 +28,8 @@ _TEXT_PARTS = ("text_config", "llm_config", "language_config", "decoder", "gener
 _WORDS = ("shared", "wte", "embed", "predictions.bias", "lm_head.bias")
 
 
-def tied_by_config(config: Path, names: Collection[str | None]) -> dict[str, str]:
+def tied_by_config(content: dict[str, Any], names: Collection[str | None]) -> dict[str, str]:
     """Return the usual aliases of these names, if a model's config.json ties them."""
-    try:
-        content = SourceFile(config).read_json()
-    except FormatError:  # Without aliases, a name on one side is a row that fails.
-        return {}
-    if not isinstance(content, dict):
-        return {}
     # Before version 5, transformers left the setting out when it was true.
     parts = (part for part in (content, *map(content.get, _TEXT_PARTS)) if isinstance(part, dict))
     said = [part["tie_word_embeddings"] for part in parts if "tie_word_embeddings" in part]

@@ -173,10 +173,10 @@ def test_an_index_and_its_shards_are_read_once(diff, name, shards):
     assert result["unread"] == []
 
 
-def test_a_file_that_the_index_beside_it_leaves_out(diff):
+def test_shards_beside_the_whole_file(diff):
     shard = "model-00001-of-00001.safetensors"
     write("ab", f"{MODEL} {shard}", {f"{MODEL}.index.json": index(w=shard)})
-    assert diff(status=1)["unread"] == on_both(MODEL)
+    assert sorted(diff(status=1)["unread"]) == on_both(f"{shard} {MODEL}.index.json")
 
 
 def test_options_see_the_subfolder_in_the_name(diff):

@@ -105,7 +105,7 @@ def test_links_and_what_is_not_compared(tmp_path):
             file[name] = h5py.SoftLink(target)
         file["a/w"].attrs.update(scale=0.5, note="text")
     assert_holds(path, dict.fromkeys(["a/w", "a/x", "b/w", "tied", "soft"], CUBE))
-    assert listed(path).passed_over.keys() == {"a/up", "lost", "me", "none", "a/w@scale"}
+    assert listed(path).passed_over.keys() == {"a/up", "lost", "me", "none"}
 
 
 def test_soft_links_are_resolved_step_by_step(tmp_path):
@@ -182,7 +182,7 @@ def test_keras_3_archives(tmp_path, method, options):
         archive.write(inner, "model.weights.h5")
         archive.writestr("assets/vocabulary.txt", "a")
     assert_holds(path, arrays)
-    assert list(listed(path).passed_over) == ["assets/vocabulary.txt"]
+    assert list(listed(path).unread) == ["assets/vocabulary.txt"]
     os.truncate(path, path.stat().st_size - 30)
     assert_refused(path, "cut off")
 

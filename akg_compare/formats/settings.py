@@ -1,0 +1,81 @@
+"""Settings as they are compared: plain values by dotted names, without paths and versions."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_DEPTH = 64
+MAX_ITEMS = 1024  # A longer array is shown as its hash.
+# What says where, when or with what a file was saved: the end of a name, and its text.
+_INCIDENTAL = [
+    (re.compile(rf"(?i)(?:^|[._@])(?:{name})$"), re.compile(text))
+    for name, text in {
+        r"path|dir|file|file_?name|imatrix\.dataset|commit_hash|NCProperties": "",
+        r"date_(?:saved|created|modified)|creation_(?:date|time)|(?:created|saved)_at": "",
+        r"(?:keras|transformers|diffusers|peft|torch|h5py|hdf5)_version": "",
+        r"(?<!model_)(?<!data_)(?<!general\.)version(?:__\.\w+)?": r"v?\d+\.\d+\.\d+",
+    }.items()
+]
+
+
+class Float32(float):
+    """Equal to each number that rounds to it, as that of a config.json did."""
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, int | float) and abs(other) < 1e38:
+            other = float(np.float32(other))
+        return float(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = float.__hash__
+
+
+def flattened(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """Yield each setting in a value that JSON could hold.
+
+    >>> dict(flattened("", {"rope": {"factor": 8}, "_name_or_path": "/models/a"}))
+    {'rope': '{...}', 'rope.factor': 8}
+    """
+    if depth > MAX_DEPTH:
+        raise ValueError(f"its settings nest over {MAX_DEPTH} deep")
+    if isinstance(value, dict):
+        # The whole is a setting too, so that it meets a null on the other side.
+        whole, parts = "{...}", list(value.items())
+    elif isinstance(value, list) and any(isinstance(each, dict | list) for each in value):
+        whole, parts = f"[{len(value):,} items]", list(enumerate(value))
+    else:
+        is_text = isinstance(value, str)
+        if not (is_text and any(a.search(name) and b.match(value) for a, b in _INCIDENTAL)):
+            yield name, value
+        return
+    if name:
+        yield name, whole
+    for key, part in parts:
+        yield from flattened(f"{name}.{key}" if name else str(key), part, depth + 1)
+
+
+def of_text(name: str, text: str, tidy: Callable[[Any], Any] = lambda same: same) -> dict[str, Any]:
+    """Return a text as a setting, or the settings in it if it is a JSON object."""
+    try:
+        return dict(flattened(name, tidy(json.loads(text)) if text[:1] == "{" else text))
+    except (ValueError, RecursionError):
+        return {name: text}
+
+
+def of_numbers(array: NDArray[Any]) -> Any:
+    """Return an array of real numbers as lists, or as its hash if it is long."""
+    if array.size <= MAX_ITEMS:
+        return array.tolist()
+    ordered = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
+    return hashed("x".join(map(str, array.shape)), hashlib.sha256(ordered).digest())
+
+
+def hashed(count: object, digest: bytes) -> str:
+    return f"{count} items, hash {digest[:12].hex()}"
