@@ -1,20 +1,27 @@
-"""`assert_close`: `diff` as an assertion, over nested containers."""
+"""`assert_close`: `diff` as an assertion, over nested containers and files."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
-from akg_compare.diffing import kernels
-from akg_compare.diffing.comparison import result_of
-from akg_compare.diffing.containers import Leaves, leaf_pairs
+from akg_compare.diffing import kernels, objects
+from akg_compare.diffing.comparison import compare, result_of
+from akg_compare.diffing.containers import Leaves, is_plain, leaf_pairs, without_notes
 from akg_compare.diffing.criteria import Criteria, Rules
 from akg_compare.diffing.judging import judge
 from akg_compare.diffing.operands import Operands, plain_array, tensor
 from akg_compare.diffing.outcome import Row
 from akg_compare.diffing.result import DiffResult
-from akg_compare.errors import Error, OptionError
+from akg_compare.diffing.selection import Selection
+from akg_compare.diffing.text import printable
+from akg_compare.errors import Error, OptionError, warn
+from akg_compare.formats.mapping import TensorMapping
 from akg_compare.interop import kinds
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.session import read
+
+# The notes that say nothing of what is wrong.
+_ROUTINE = ("required", "first divergence", "read")
 
 
 def assert_close(
@@ -37,6 +44,8 @@ def assert_close(
     them, up to 64 levels deep. Strings and None among them must be equal. Shapes must be the same;
     dtypes need not be, unless `check_dtype`. A tolerance left at None follows each leaf's dtypes,
     as in `diff`. The gates that are given must all hold, and replace the rule for each pair.
+
+    An operand that is a path stands for the checkpoint there, as in `diff_all`.
 
     The message reports every leaf that fails, by its path. `msg` goes before it, or is a function
     that rewrites it. The error's `result` is a `DiffResult`.
@@ -62,24 +71,67 @@ def assert_close(
         max_ulp=max_ulp,
         max_mismatch_share=max_mismatch_share,
     )
-    pairs = list(leaf_pairs(Leaves("", "", actual, expected)))
-    is_quick = not has_gates and any(pair.path for pair in pairs)
-    if is_quick and all(_passes(pair, criteria) for pair in pairs):
-        return
-    # The message goes in the order of `actual`, and the rows in that of `expected`.
-    turned = leaf_pairs(Leaves("", "", expected, actual))
-    places = {pair.name: place for place, pair in enumerate(turned)}
-    ordered = sorted(range(len(pairs)), key=lambda n: places.get(pairs[n].name, 0))
-    result = result_of([pairs[n] for n in ordered], Rules(criteria))
+    if are_files := _are_files(actual, expected):
+        result = compare(actual, expected, Rules(criteria), Selection())
+        rows = [(f"[{row.name!r}]", row) for row in result.rows]
+    else:
+        result, rows = _compare_in_memory(actual, expected, criteria)
+    notes = result.notes() if are_files or result.settings else {}
+    told = [f"{heading}: {text}" for heading, text in notes.items() if heading not in _ROUTINE]
     if result.ok:
+        for heading in filter(notes.__contains__, ("settings", "warning")):
+            warn(f"{heading}: {notes[heading]}".removeprefix("warning: "), UserWarning)
         return
-    rows = dict(zip(ordered, result.rows, strict=True))
-    message = _message([(pair.path, rows[n]) for n, pair in enumerate(pairs)], result, criteria)
+    lines = [_message(rows, result, criteria), *told]
+    if any("hint" in heading or "exclude=" in heading for heading in notes):
+        lines.append("ac.diff_all takes these options, and its result has .ok")
+    message = "\n".join(lines)
     error = AssertionError(
         msg(message) if callable(msg) else f"{msg or ''}\n{message}".lstrip("\n")
     )
     vars(error)["result"] = result
     raise error
+
+
+def _are_files(actual: Any, expected: Any) -> bool:
+    """A string is a path if it names a file, and so does the other side or that is no string."""
+
+    def is_file(value: Any) -> bool:
+        is_named = isinstance(value, str) and os.path.exists(value)
+        return is_named or isinstance(value, os.PathLike | TensorMapping)
+
+    pair = actual, expected
+    if all(isinstance(each, str) for each in pair):
+        return all(map(is_file, pair))
+    return any(map(is_file, pair)) and all(
+        is_file(each) or isinstance(each, str) or not is_plain(each) for each in pair
+    )
+
+
+def _compare_in_memory(
+    actual: Any, expected: Any, criteria: Criteria
+) -> tuple[DiffResult, list[tuple[str, Row]]]:
+    """Return the result, and each row with its path. Those of a pass may be left out."""
+    seen: dict[int, tuple[Any, Any]] = {}
+
+    def opened(value: Any) -> Any:
+        # A stream can be read only once.
+        if id(value) not in seen:
+            seen[id(value)] = value, objects.opened(value)
+        return seen[id(value)][1]
+
+    pairs, settings = without_notes(leaf_pairs(Leaves("", "", actual, expected), opened))
+    is_quick = not criteria.gates and any(pair.path for pair in pairs)
+    if is_quick and all(_passes(pair, criteria) for pair in pairs):
+        return DiffResult([], "", settings=settings), []
+    # The message goes in the order of `actual`, and the rows in that of `expected`.
+    turned = leaf_pairs(Leaves("", "", expected, actual), opened)
+    places = {pair.name: place for place, pair in enumerate(turned)}
+    ordered = sorted(range(len(pairs)), key=lambda n: places.get(pairs[n].name, 0))
+    result = result_of([pairs[n] for n in ordered], Rules(criteria))
+    result.settings = settings
+    rows = dict(zip(ordered, result.rows, strict=True))
+    return result, [(pair.path, rows[n]) for n, pair in enumerate(pairs)]
 
 
 def _surely_passes(actual: Any, expected: Any, options: tuple[Any, ...], check_dtype: Any) -> bool:
@@ -113,6 +165,8 @@ def _passes(pair: Leaves, criteria: Criteria) -> bool:
 
 def _message(rows: list[tuple[str, Row]], result: DiffResult, criteria: Criteria) -> str:
     failing = [(path, row) for path, row in rows if not row.ok]
+    if not failing:
+        return result.summary()
     if not failing[0][0]:
         return _failure(failing[0][1], criteria)
     lines = [f"{len(failing):,} of {len(rows):,} leaves differ"]
@@ -120,7 +174,7 @@ def _message(rows: list[tuple[str, Row]], result: DiffResult, criteria: Criteria
         sum(row.report is not None for _, row in failing) > 1
         and result.first_divergence is not None
     ):
-        lines.append(f"  first divergence: {result.first_divergence}")
+        lines.append(f"  first divergence: {printable(result.first_divergence)}")
     return "\n".join(lines + [f"{path}: {_failure(row, criteria)}" for path, row in failing])
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from akg_compare.diffing import coverage, suggestions
-from akg_compare.diffing.containers import MISSING, Leaves
+from akg_compare.diffing.containers import MISSING, Leaves, without_notes
 from akg_compare.diffing.criteria import Criteria, Rules, patterns_of
 from akg_compare.diffing.divergence import first_divergence
 from akg_compare.diffing.judging import judge
@@ -93,6 +93,9 @@ def compare(
     """Compare two sides, each a container or a path."""
     sides = open_sides(actual, expected, selection)
     pairs, tied, matched, passed_over, wired, unchecked = pair_up(*sides, selection)
+    pairs, attributes = without_notes(pairs)
+    if not pairs:
+        raise OptionError("actual and expected hold only attributes; pass their tensors")
     for glob in rules.unused([pair.name for pair in pairs]):
         hint = f"names look like {pairs[0].name!r}"
         option = "--tolerance" if selection.is_command else "tolerances"
@@ -119,7 +122,7 @@ def compare(
         unchecked=unchecked,
         passed_over=passed_over | equal,
         uncompared=uncompared,
-        settings=coverage.other_settings(*listings, selection),
+        settings=coverage.other_settings(*listings, selection) | attributes,
         is_exact=bool(exact),
         share_compared=coverage.share_compared(result.rows) if ignore_missing else None,
         cautions=[*dict.fromkeys(each for side in sides for each in side.listing.warnings)],

@@ -2,24 +2,34 @@
 
 import dataclasses
 import enum
+import functools
 import itertools
 import numbers
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from akg_compare.diffing import objects
+from akg_compare.diffing.objects import Note, Unseen
 from akg_compare.errors import Error, LabelError, ShapeError
-from akg_compare.formats.mapping import TensorMapping
 from akg_compare.formats.tensors import FileTensor
 from akg_compare.interop import kinds
-from akg_compare.interop.columns import frames, labels
+from akg_compare.interop.columns import frames, labels, reading
 
 MAX_NESTING = 64
 MISSING: Any = object()
 
 _PLAIN = (str, bytes, type(None), type, enum.Enum, set, frozenset, slice, PurePath, np.dtype)
+# Other values whose `==` sees all of them, by the library and the name of a class.
+_VALUES = {
+    *(("builtins", "range"), ("datetime", "time"), ("datetime", "tzinfo"), ("re", "Pattern")),
+    *(("decimal", "Decimal"), ("fractions", "Fraction"), ("uuid", "UUID"), ("cftime", "datetime")),
+    *(("pandas", name) for name in ("Period", "Interval", "BaseOffset")),
+    *(("torch", name) for name in ("dtype", "device", "layout")),
+    ("akg_compare", "FineTime"),
+}
 _TENSOR_MARKS: tuple[str, ...] = (
     "__array__",
     "__dlpack__",
@@ -38,44 +48,94 @@ class Leaves(NamedTuple):
     expected: Any
 
 
-def leaf_pairs(pair: Leaves, ancestors: tuple[tuple[int, int], ...] = ()) -> Iterator[Leaves]:
+def leaf_pairs(
+    pair: Leaves,
+    opened: Callable[[Any], Any] = objects.opened,
+    ancestors: tuple[tuple[int, int], ...] = (),
+) -> Iterator[Leaves]:
     """Walk two sides together. A side that lacks a place has `MISSING` there."""
-    name, path, actual, expected = pair
+    name, path, *given = pair
+    actual, expected = map(opened, given)
     children = _paired_children(actual, expected)
     if children is None:
-        yield pair
-        return
-    ancestors = _entered(ancestors, (id(actual), id(expected)), "actual and expected", path)
+        yield Leaves(name, path, actual, expected)
+        children = []
+    else:
+        ancestors = _entered(ancestors, (id(given[0]), id(given[1])), "actual and expected", path)
+    if notes := objects.notes_of(expected):
+        own = objects.notes_of(actual)
+        children += [(key, own[key], notes[key]) for key in notes if key in own]
     is_keyed = isinstance(expected, Mapping | list) or type(expected) is tuple
     is_keyed = is_keyed or frames.is_frame(expected)
     for key, got, wanted in children:
         step = f"[{key!r}]" if is_keyed or not isinstance(key, str) else f".{key}"
-        yield from leaf_pairs(Leaves(_dotted(name, key), path + step, got, wanted), ancestors)
+        inner = _dotted(name, key, got if wanted is MISSING else wanted)
+        yield from leaf_pairs(Leaves(inner, path + step, got, wanted), opened, ancestors)
+
+
+def without_notes(pairs: Iterable[Leaves]) -> tuple[list[Leaves], dict[str, tuple[Any, Any]]]:
+    """Return the pairs that become rows, and the settings that differ."""
+    rows, settings = [], {}
+    for pair in pairs:
+        notes = [each for each in pair[2:] if isinstance(each, Note)]
+        values = [each.value if isinstance(each, Note) else each for each in pair[2:]]
+        if not notes:
+            rows.append(pair)
+        elif any(each is MISSING for each in values) or labels.are_equal(*values):
+            continue
+        elif notes[1:] and notes[0].is_setting:
+            one, other = (n.tolist() if hasattr(n, "tolist") else n for n in values)
+            settings[pair.name] = one, other
+        else:
+            rows.append(Leaves(pair.name, pair.path, *values))
+    return rows, settings
 
 
 def flattened(value: Any, side: str, is_whole: Callable[[str], bool]) -> dict[str | None, Any]:
     """Return one side's leaves by their dotted names. `is_whole` says so of a list of numbers."""
     leaves: dict[str | None, Any] = {}
 
-    def walk(value: Any, name: str, ancestors: tuple[Any, ...]) -> None:
-        children = _children(value)
-        if children is None or (is_whole(name) and _holds_only_numbers(value)):
-            if leaves.setdefault(name if ancestors else None, value) is not value:
+    def walk(given: Any, name: str, ancestors: tuple[Any, ...]) -> None:
+        children = _children(value := objects.opened(given))
+        is_empty = children is not None and all(isinstance(n, Note) for n in children.values())
+        is_leaf = children is None or (is_empty and bool(ancestors))
+        if is_leaf or (is_whole(name) and _holds_only_numbers(value)):
+            if (key := name if ancestors else None) in leaves:
                 raise ShapeError(f"{side} has two entries named {name!r}; rename one")
+            leaves[key] = value
             return
-        ancestors = _entered(ancestors, id(value), f"the containers of {side}", name)
-        for key, child in children.items():
-            walk(child, _dotted(name, key), ancestors)
+        ancestors = _entered(ancestors, id(given), f"the containers of {side}", name)
+        for key, child in (children or {}).items():
+            walk(child, _dotted(name, key, child), ancestors)
+        if is_record(value) and not _is_data(value):
+            walk(Note(type(value), is_setting=False), f"{name}@class", ancestors)
 
     walk(value, "", ())
     return leaves
 
 
+def is_storable(leaf: Any) -> bool:
+    """Say whether a file could list a leaf of `flattened`, which no empty container is."""
+    return not isinstance(leaf, Note) and (_children(leaf) is None or _holds_only_numbers(leaf))
+
+
 def is_plain(value: Any) -> bool:
     """Say whether a value is compared by `==`, as a string, a class or a dtype is."""
-    kind = type(value)
-    is_torchs = kind.__module__ == "torch" and kind.__name__ in ("dtype", "device", "layout")
-    return is_torchs or (isinstance(value, _PLAIN) and not isinstance(value, numbers.Number))
+    return _is_plain_kind(value.__class__)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_plain_kind(kind: type) -> bool:
+    if any((n.__module__.partition(".")[0], n.__name__) in _VALUES for n in kind.__mro__):
+        return True
+    return issubclass(kind, _PLAIN) and not issubclass(kind, numbers.Number)
+
+
+def is_tensor(leaf: Any) -> bool:
+    """Say whether a leaf is one that `diff` takes, or refuses with a reason of its own."""
+    if isinstance(leaf, FileTensor | numbers.Number) or reading.may_be_rich(leaf):
+        return True
+    return any(hasattr(leaf, n) for n in (*_TENSOR_MARKS, "shape")) or _converts(leaf)
 
 
 def is_record(value: Any) -> bool:
@@ -93,19 +153,15 @@ def is_vector(items: list[Any] | tuple[Any, ...]) -> bool:
 
 def clash(actual: Any, expected: Any) -> str | None:
     """Return why the labels do not line up. Names that only one frame has are reported later."""
-    rows = [
-        n.index.to_series() if _are_renamed(actual, expected) and hasattr(n, "index") else n
-        for n in (actual, expected)
-    ]
     try:
-        labels.check(zip(("actual", "expected"), rows, strict=True))
+        labels.require_same(actual, expected, rows_only=_are_renamed(actual, expected))
     except LabelError as error:
         return str(error)
     return None
 
 
-def _dotted(name: str, key: Any) -> str:
-    return f"{name}.{key}" if name else str(key)
+def _dotted(name: str, key: Any, child: Any) -> str:
+    return f"{name}.{key}" if name and not isinstance(child, Note) else f"{name}{key}"
 
 
 def _entered(ancestors: tuple[Any, ...], key: Any, what: str, path: str) -> tuple[Any, ...]:
@@ -122,17 +178,22 @@ def _paired_children(actual: Any, expected: Any) -> list[tuple[Any, Any, Any]] |
     if hasattr(type(actual), "__dlpack__") or hasattr(type(expected), "__dlpack__"):
         return None
     if all(isinstance(each, list | tuple) for each in pair):
-        if _fields(actual) and _fields(actual) == _fields(expected):
+        one, other = map(_extras, pair)
+        if _fields(actual) and _fields(actual) == _fields(expected) and not (one or other):
             return list(zip(actual._fields, actual, expected, strict=True))
-        if is_vector(actual) and is_vector(expected):
+        if _fields(actual) != _fields(expected) and all(map(_fields, pair)):
+            return _paired_children(*map(_children, pair))
+        if is_vector(actual) and is_vector(expected) and not (one or other):
             return None
-        one, other = (dict(enumerate(each)) for each in pair)
+        one, other = dict(enumerate(actual)) | one, dict(enumerate(expected)) | other
     elif any(map(frames.is_frame, pair)):
         if not all(isinstance(each, Mapping) or frames.is_frame(each) for each in pair):
             return None
         if clash(actual, expected) or () in map(frames.names_of, pair):
             return None
-        one, other = (dict(n) if isinstance(n, Mapping) else _columns(n) for n in pair)
+        # Two frames have had their rows checked, but each series in a dict has its own.
+        split = frames.unlabelled_columns if all(map(frames.is_frame, pair)) else frames.columns_of
+        one, other = (dict(n) if isinstance(n, Mapping) else _columns(n, split(n)) for n in pair)
     elif all(map(is_record, pair)) and (type(actual) is type(expected) or all(map(_is_data, pair))):
         one, other = (dict(_children(each) or {}) for each in pair)
     else:
@@ -142,25 +203,33 @@ def _paired_children(actual: Any, expected: Any) -> list[tuple[Any, Any, Any]] |
 
 def _children(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, Mapping):
-        return value._tensors if isinstance(value, TensorMapping) else value
+        extras = {n: each for n, each in _extras(value).items() if n not in value}
+        return {**value, **extras} if extras else value
     if isinstance(value, list | tuple):
-        return dict(zip(_fields(value) or itertools.count(), value, strict=False))
-    if isinstance(value, FileTensor | BaseException) or is_plain(value):
+        keys: Iterable[Any] = _fields(value) or itertools.count()
+        return dict(zip(keys, value, strict=False)) | _extras(value)
+    if isinstance(value, FileTensor | Note | Unseen | numbers.Number) or is_plain(value):
         return None
     if any(hasattr(value, each) for each in _TENSOR_MARKS):
         return None
     if dataclasses.is_dataclass(value):
-        fields = (each.name for each in dataclasses.fields(value) if each.compare)
-        return {name: getattr(value, name) for name in fields if hasattr(value, name)}
-    if callable(value) or hasattr(value, "shape") or isinstance(value, numbers.Number):
+        fields = (each.name for each in dataclasses.fields(value))
+        if (own := objects.attributes(value)) is None:
+            return None
+        return {name: getattr(value, name) for name in fields if hasattr(value, name)} | own
+    if callable(value) or hasattr(value, "shape") or isinstance(value, Iterator):
         return None
-    # Such as the cache in a language model's output. The state is its attributes and its slots.
-    try:
-        state: Any = object.__getstate__(value)
-    except TypeError:
-        return None
-    own = (state[0] or {}) | state[1] if isinstance(state, tuple) else state
-    return own if own and not (hasattr(value, "__getitem__") and _converts(value)) else None
+    # Such as the cache in a language model's output, whose unused layers may hold nothing.
+    own = objects.attributes(value)
+    if not own:
+        return own if frames.library_of(value) == "transformers" else None
+    return None if _converts(value) else own
+
+
+def _extras(value: Any) -> dict[Any, Any]:
+    """Return the public attributes that were set on a subclass of dict, list or tuple."""
+    own = getattr(value, "__dict__", {}) if isinstance(value, dict | list | tuple) else {}
+    return {n: each for n, each in own.items() if each is not None and str(n)[:1] != "_"}
 
 
 def _is_data(record: Any) -> bool:
@@ -169,6 +238,8 @@ def _is_data(record: Any) -> bool:
 
 
 def _converts(value: Any) -> bool:
+    if not hasattr(value, "__getitem__"):
+        return False
     try:
         kinds.take(value, "it")
     except (Error, TypeError, ValueError, LookupError, RuntimeError):
@@ -193,7 +264,7 @@ def _are_renamed(*pair: Any) -> bool:
     return None not in names and len({frozenset(each or ()) for each in names}) > 1
 
 
-def _columns(frame: Any) -> dict[Any, Any]:
+def _columns(frame: Any, columns: Any) -> dict[Any, Any]:
     names: Any = frames.names_of(frame)
     keys = names if len(set(names)) == len(names) else zip(names, itertools.count())
-    return dict(zip(keys, frames.unlabelled_columns(frame) or (), strict=True))
+    return dict(zip(keys, columns, strict=True))

@@ -1,22 +1,26 @@
 """The row for one pair of leaves, whatever they are."""
 
+import datetime
 import reprlib
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from akg_compare.diffing import containers
+from akg_compare.diffing import containers, objects
 from akg_compare.diffing.containers import MISSING, Leaves
 from akg_compare.diffing.criteria import Criteria
 from akg_compare.diffing.leaves import shape_of
 from akg_compare.diffing.outcome import Row, Side
 from akg_compare.diffing.report import DiffReport
 from akg_compare.diffing.streaming import measure_stored
-from akg_compare.errors import Error, FormatError, LabelError, ShapeError
+from akg_compare.errors import DTypeError, Error, FormatError, LabelError, ShapeError
 from akg_compare.formats.tensors import OpaqueTensor, StoredTensor
 from akg_compare.interop.columns import frames, reading
-from akg_compare.interop.columns.column import Column, Opaque
+from akg_compare.interop.columns.items import exact, items_of
+
+_TIMES = (datetime.date, datetime.timedelta)
+# Long enough for a time with its zone.
+_SHORT = reprlib.Repr()
+_SHORT.maxother = 80
 
 
 def judge(pair: Leaves, criteria: Criteria, advance: Callable[[int], None] = lambda _: None) -> Row:
@@ -30,6 +34,8 @@ def judge(pair: Leaves, criteria: Criteria, advance: Callable[[int], None] = lam
         raise type(error)(f"at {path}: {error}") from None
     if not isinstance(found, DiffReport):
         status, problem = found
+        if criteria.check_dtype and not problem and (problem := _other_type(actual, expected)):
+            status = "dtype"
         own = (problem,) if problem else ()
         return Row(name, status, not problem, _side(actual), _side(expected), None, own)
     one = actual.stored_dtype if isinstance(actual, StoredTensor) else found.actual_dtype
@@ -54,19 +60,27 @@ def _compared(
         return "only_actual", "only in actual"
     shapes = shape_of(actual), shape_of(expected)
     if None in shapes:
+        for side, leaf in ("actual", actual), ("expected", expected):
+            if isinstance(leaf, objects.Unseen):
+                if leaf.mark is None or not (type(actual) is type(expected) and actual == expected):
+                    raise objects.refusal(leaf, side)
+                return _verdict(None)
         if containers.is_plain(actual) and containers.is_plain(expected):
             is_same = (actual is None) == (expected is None) and actual == expected
-            values = f"{reprlib.repr(actual)}, expected {reprlib.repr(expected)}"
+            values = f"{_SHORT.repr(actual)}, expected {_SHORT.repr(expected)}"
             return _verdict(None if is_same else values)
         if any(containers.is_plain(n) or containers.is_record(n) for n in (actual, expected)):
             return _verdict(f"type {type(actual).__name__}, expected {type(expected).__name__}")
         if actual is expected and callable(actual):
             return _verdict(None)
+        for side, leaf in ("actual", actual), ("expected", expected):
+            if not containers.is_tensor(leaf):
+                raise objects.refusal(leaf, side)
     elif shapes[0] != shapes[1]:
         return "shape", f"shape {shapes[0]}, expected {shapes[1]}"
     if isinstance(actual, OpaqueTensor) or isinstance(expected, OpaqueTensor):
         return _verdict(_unequal_bytes(actual, expected, advance))
-    if reading.may_be_rich(actual) and None not in (items := [_items(actual), _items(expected)]):
+    if reading.may_be_rich(actual) and None not in (items := [*map(items_of, (actual, expected))]):
         problem = containers.clash(actual, expected) or _unequal_items(*items, criteria=criteria)
         return _verdict(problem)
     try:
@@ -101,28 +115,38 @@ def _unequal_bytes(actual: Any, expected: Any, advance: Callable[[int], None]) -
     return None if report.ok else f"{report.mismatches:,} of {size[0]:,} bytes differ"
 
 
-def _items(leaf: Any) -> list[Any] | None:
-    """Return the values of a column that no kernel can read, with None for each null."""
-    found = reading.read(leaf, "a leaf")
-    if not (isinstance(found, Column) and isinstance(found.meaning, Opaque)):
+def _other_type(*pair: Any) -> str | None:
+    """Compare the types of two columns that are not numbers. Each library has its own names."""
+    if len({*map(frames.library_of, pair)}) > 1:
         return None
-    if found.meaning.has_values:
-        return None
-    if hasattr(leaf, "as_py"):
-        return [leaf.as_py()]
-    if frames.library_of(leaf) == "pandas":
-        return leaf.to_numpy(object, na_value=None).tolist()
-    if frames.library_of(leaf) == "pyarrow":
-        return leaf.to_pylist()
-    return leaf.to_list() if hasattr(leaf, "to_list") else np.ravel(leaf).tolist()
+    one, other = (str(getattr(each, "dtype", getattr(each, "type", ""))) for each in pair)
+    return None if one == other else f"dtype {one}, expected {other}"
 
 
 def _is_close(actual: Any, expected: Any, criteria: Criteria) -> bool:
-    """The items of a nested column are compared as any other leaves are."""
-    if not isinstance(actual, list | dict | float | np.ndarray):
-        return not isinstance(expected, np.ndarray) and bool(actual == expected)
-    pairs = containers.leaf_pairs(Leaves("", "", actual, expected))
-    return all(judge(pair, criteria).ok for pair in pairs)
+    """The items of a column are compared as any other leaves are, but times must be equal."""
+    if type(actual) is type(expected) and (type(actual) is int or containers.is_plain(actual)):
+        return bool(actual == expected)
+    for pair in containers.leaf_pairs(Leaves("", "", actual, expected), _item):
+        if isinstance(pair.actual, objects.Note):
+            continue
+        if any(isinstance(each, _TIMES) for each in pair[2:]):
+            is_close = all(isinstance(n, _TIMES) for n in pair[2:]) and pair.actual == pair.expected
+        else:
+            try:
+                is_close = judge(pair, criteria).ok
+            except DTypeError:
+                # A column may hold anything that has an `==`, such as shapes or long integers.
+                if not isinstance(is_close := actual == expected, bool):
+                    raise
+                return is_close
+        if not is_close:
+            return False
+    return True
+
+
+def _item(value: Any) -> Any:
+    return exact(objects.opened(value))
 
 
 def _unequal_items(*sides: Any, criteria: Criteria) -> str | None:
@@ -132,6 +156,6 @@ def _unequal_items(*sides: Any, criteria: Criteria) -> str | None:
     places = [at for at, got in enumerate(actual) if not _is_close(got, expected[at], criteria)]
     if not places:
         return None
-    got, wanted = (reprlib.repr(each[places[0]]) for each in sides)
+    got, wanted = (_SHORT.repr(each[places[0]]) for each in sides)
     count = f"{len(places):,} of {len(actual):,} items differ"
     return f"{count}; at {places[0]}: {got}, expected {wanted}"

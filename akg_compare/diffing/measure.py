@@ -51,7 +51,7 @@ def measure(actual: Any, expected: Any, *options: Any) -> DiffReport:
     if one is not None and other is not None:
         shape = common_shape(one, other)
         return _report(Operands.of(one, other, *options), shape)
-    labels.check({"actual": actual, "expected": expected}.items())
+    labels.require_same(actual, expected)
     if any(frames.is_frame(n) and not frames.is_one_array(n) for n in (actual, expected)):
         return _by_column(actual, expected, options)
     actual, expected = tensor(actual, "actual"), tensor(expected, "expected")

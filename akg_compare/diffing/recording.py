@@ -10,10 +10,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
-from akg_compare.diffing.containers import MAX_NESTING
+import numpy as np
+
+from akg_compare.diffing import objects
+from akg_compare.diffing.containers import MAX_NESTING, is_record
 from akg_compare.diffing.text import printable
 from akg_compare.errors import DTypeError, FormatError, OptionError, ShapeError, TargetError
 from akg_compare.formats import safetensors_file
+from akg_compare.interop.columns.frames import library_of
 from akg_compare.interop.torch_tensors import Torch
 from akg_compare.runtime.storage import write_whole
 
@@ -190,16 +194,28 @@ def _globs(given: Any, argument: str) -> list[str]:
     return globs
 
 
-def _tensors_in(value: Any, keys: _Keys, name: str) -> Iterator[tuple[_Keys, Any]]:
-    """Yield the tensors of an output. Other leaves, such as None and caches, are not results."""
-    if isinstance(value, sys.modules["torch"].Tensor):
+def _tensors_in(
+    value: Any, keys: _Keys, name: str, entered: tuple[int, ...] = ()
+) -> Iterator[tuple[_Keys, Any]]:
+    """Yield the tensors, arrays and numbers of an output."""
+    torch = sys.modules["torch"]
+    if isinstance(value, torch.Tensor):
         yield keys, value
         return
-    for key, item in _items(value):
+    if isinstance(value, int | float | complex | np.ndarray | np.generic):
+        if (array := np.asarray(value)).dtype.kind in "biufc":
+            yield keys, torch.from_numpy(array.astype(array.dtype.newbyteorder("=").str, "C"))
+        return
+    items = _items(value)
+    # An object that a layer returns, as a cache is, shows in what the later layers return.
+    is_result = name.partition("#")[0] == ROOT and library_of(value) != "transformers"
+    if not items and is_result and id(value) not in entered and is_record(value):
+        items, entered = (objects.attributes(value) or {}).items(), (*entered, id(value))
+    for key, item in items:
         if len(keys) == MAX_NESTING:
             cause = f"the output of {printable(name)} nests deeper than {MAX_NESTING} levels"
             raise ShapeError(f"{cause}, or contains itself; exclude that module")
-        yield from _tensors_in(item, (*keys, key), name)
+        yield from _tensors_in(item, (*keys, key), name, entered)
 
 
 def _items(value: Any) -> Iterable[tuple[int | str, Any]]:

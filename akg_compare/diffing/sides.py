@@ -102,7 +102,7 @@ def _leaves(value: Any, side: str, stored: set[str] | None, selection: Selection
         return containers.flattened(value, side, lambda _: True)
     # A file has a row for each number of a list, and holds a dtype or a path as text.
     leaves = containers.flattened(value, side, lambda n: not n or selection.renamed(n) in stored)
-    return {name: _as_stored(leaf) for name, leaf in leaves.items()}
+    return {name: _as_stored(leaf) for name, leaf in leaves.items() if containers.is_storable(leaf)}
 
 
 def _as_stored(leaf: Any) -> Any:

@@ -215,7 +215,8 @@ class Output:
 
 
 def test_dataclasses_named_tuples_and_the_objects_in_a_models_output():
-    ac.assert_close(Output(CLEAN, Cache(CLEAN), seconds=3), Output(CLEAN, Cache(CLEAN)))
+    ac.assert_close(Output(CLEAN, Cache(CLEAN)), Output(CLEAN, Cache(CLEAN)))
+    assert ".seconds" in failure(Output(CLEAN, Cache(CLEAN), None, 3), Output(CLEAN, Cache(CLEAN)))
     message = failure(Output(CLEAN, Cache(NOISY), 1.0), Output(CLEAN, Cache(CLEAN)))
     assert "\n.cache.layers[0].values: Different: 1 of 4" in message
     assert "\n.loss: type float, expected NoneType" in message

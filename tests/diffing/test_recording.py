@@ -93,7 +93,7 @@ def test_shared_modules_and_second_calls():
 def test_nested_outputs():
     pair = collections.namedtuple("Pair", "low high")
     output = dataclasses.make_dataclass("Output", ["logits", "cache", "states"])
-    value = (X, None, {"a": pair(X + 1, 7), 0: output(X + 2, object(), [X + 3, X + 4])}, "text")
+    value = (X, None, {"a": pair(X + 1, None), 0: output(X + 2, object(), [X + 3, X + 4])}, "text")
     activations = recorded(nn.Sequential(Returns(value)), exclude="<output>")
     names = ["0", "0:2.a.low", "0:2.0.logits", "0:2.0.states.0", "0:2.0.states.1"]
     assert list(activations) == names

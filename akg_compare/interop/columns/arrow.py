@@ -49,6 +49,9 @@ def read(value: Any, name: str) -> Any:
         return Column([Chunk(blank(shape), None, np.broadcast_to(True, shape))])
     if code == "+w" and not any(map(_has_nulls, chunks)) and _is_numeric(rows := np.asarray(value)):
         return rows
+    extension = dict(schema.metadata or {}).get(b"ARROW:extension:name")
+    if extension == b"pandas.period":
+        return opaque("period", shape)
     if code not in (*_NUMBERS, *_TIMES, "b"):
         kind = _OTHERS.get(code) or _OTHERS.get(code[:2]) or getattr(value, "dtype", "nested")
         return opaque(str(kind), shape)
@@ -58,7 +61,7 @@ def read(value: Any, name: str) -> Any:
     parts = [_chunk(each, np.dtype(stored), has_nulls) for each in views] or [
         Chunk(np.empty(0, stored))
     ]
-    if dict(schema.metadata or {}).get(b"ARROW:extension:name") == b"arrow.bool8":
+    if extension == b"arrow.bool8":
         parts = [each._replace(values=each.values != 0) for each in parts]
     if len(parts) == 1 and not (has_nulls or time or parts[0].packed):
         return parts[0].values

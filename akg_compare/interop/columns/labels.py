@@ -1,6 +1,7 @@
 """Operands are read by position. This refuses those whose labels say that is not what is meant."""
 
 import itertools
+import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,9 @@ _FIXES = {
     "pandas": "align them, as in b.reindex_like(a) or b.loc[a.index]",
     "xarray": "align them, as in xr.broadcast(a, b), b.transpose(*a.dims) or b.reindex_like(a)",
 }
+# The attributes that say what stored numbers mean. netCDF4 applies all but the first two itself.
+_MEANINGS = ("units", "calendar", "scale_factor", "add_offset", "_FillValue", "missing_value")
+_SIDES = ("actual", "expected")
 
 
 class _Axis(NamedTuple):
@@ -47,6 +51,79 @@ def check(named: Iterable[tuple[str, Any]], from_left: bool = False) -> None:
     for (one, value, own), (other, _, its) in itertools.combinations(labelled, 2):
         for left, right in zip(own[::step], its[::step], strict=False):
             _check_axes((one, other), library_of(value), left, right)
+
+
+def require_same(actual: Any, expected: Any, rows_only: bool = False) -> None:
+    """Refuse the two sides of a comparison unless all the labels that both have are equal."""
+    axes = [axes_of(each)[: 1 if rows_only else None] for each in (actual, expected)]
+    for left, right in zip(axes[0][::-1], axes[1][::-1], strict=False):
+        _check_axes(_SIDES, library_of(actual), left._replace(size=None), right, is_strict=True)
+        names = [[*getattr(each.labels, "names", [None])] for each in (left, right)]
+        if any(None not in pair and pair[0] != pair[1] for pair in zip(*names, strict=False)):
+            cause = "the labels of actual are named {}, and those of expected {}".format(*names)
+            raise LabelError(f"{cause}; pass .to_numpy() of one to go by position")
+    one, other = _descriptions(actual), _descriptions(expected)
+    if all(library_of(each) == "xarray" and hasattr(each, "coords") for each in (actual, expected)):
+        for name in {*actual.coords} ^ {*expected.coords}:
+            cause = f"only {_SIDES[name in expected.coords]} has the coordinate {name!r}"
+            raise LabelError(f"{cause}; use .drop_vars({name!r}) to compare without it")
+        for name in expected.coords if actual.shape == expected.shape else ():
+            if not _is_same_coordinate(actual[name].variable, expected[name].variable):
+                cause = f"actual and expected differ in the coordinate {name!r}"
+                raise LabelError(f"{cause}; use .drop_vars({name!r}) to compare without it")
+    for name in (n for n in other if n in one and not are_equal(one[n], other[n])):
+        values = f"{reprlib.repr(one[name])}, expected {reprlib.repr(other[name])}"
+        raise LabelError(f"{name}: {values}; pass np.asarray() of both to compare the bare values")
+
+
+def attributes_of(value: Any) -> Mapping[Any, Any]:
+    """Return the attributes of an array, a frame or a group."""
+    library = library_of(value)
+    if library == "netCDF4" and hasattr(value, "ncattrs"):
+        return {name: value.getncattr(name) for name in value.ncattrs()}
+    return getattr(value, "attrs", {}) if library in ("xarray", "pandas", "h5py", "zarr") else {}
+
+
+def are_equal(one: Any, other: Any) -> bool:
+    """Compare two labels or attributes exactly. A NaN equals another."""
+    if isinstance(one, Mapping) and isinstance(other, Mapping):
+        return one.keys() == other.keys() and all(are_equal(one[n], other[n]) for n in one)
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(are_equal, one, other))
+    try:
+        one, other = np.asarray(one), np.asarray(other)
+        return one.shape == other.shape and bool(
+            np.all((one == other) | ((one != one) & (other != other)))
+        )
+    except (TypeError, ValueError):
+        return one is other
+
+
+def _descriptions(value: Any) -> dict[str, Any]:
+    """Return what, beside its axes, says what an operand's values mean."""
+    library, attributes = library_of(value), attributes_of(value)
+    names = _MEANINGS[:2] if library == "netCDF4" and getattr(value, "scale", 0) else _MEANINGS
+    found = {name: attributes[name] for name in names if name in attributes}
+    if library == "netCDF4" and hasattr(value, "dimensions"):
+        found["dimensions"] = value.dimensions
+        found |= {"coordinates": value[...]} if value.dimensions == (value.name,) else {}
+    elif library == "zarr" and getattr(getattr(value, "metadata", None), "dimension_names", None):
+        found["dimensions"] = value.metadata.dimension_names
+    elif library == "pyarrow" and hasattr(value, "schema"):
+        # An extension that no library has registered is left in its field.
+        own = {each.name: each.metadata or {} for each in value.schema}
+        found |= {f"type of {n!r}": m.get(b"ARROW:extension:metadata") for n, m in own.items()}
+    elif type(kind := getattr(value, "dtype", None)).__name__ in ("CategoricalDtype", "Enum"):
+        categories, is_ordered = kind.categories.to_list(), getattr(kind, "ordered", True)
+        found["categories"] = categories if is_ordered else {*categories}
+    return found
+
+
+def _is_same_coordinate(one: Any, other: Any) -> bool:
+    if {*one.dims} != {*other.dims} or not one.transpose(*other.dims).equals(other):
+        return False
+    own, its = _descriptions(one), _descriptions(other)
+    return all(are_equal(own[name], its[name]) for name in own.keys() & its.keys())
 
 
 class Meeting(NamedTuple):
@@ -103,6 +180,8 @@ def _is_same(one: Any, other: Any) -> bool:
 
 
 def _are_reordered(one: Any, other: Any) -> bool:
+    if getattr(one, "nlevels", 1) != getattr(other, "nlevels", 1):
+        return False
     if hasattr(one, "isin") and hasattr(other, "isin"):
         return bool(one.isin(other).all() and other.isin(one).all())
     return set(one) == set(other)
