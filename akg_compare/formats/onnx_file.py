@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from akg_compare.formats.onnx_tensors import Decoder
-from akg_compare.formats.onnx_wiring import uses_in
+from akg_compare.formats.onnx_wiring import dequantized_use, uses_in
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import Listing, StoredTensor
 
@@ -49,15 +49,13 @@ def list_onnx(source: SourceFile) -> Listing:
             raise source.error(f"holds two tensors named {name!r}; export it again")
         listing.tensors[name] = tensor = decoder.decode(proto)
         is_own = is_constant or _MADE_UP.fullmatch(name) or (declared and name not in declared)
-        if is_own and _is_small(tensor):
+        if is_own and _is_small(tensor) and not name.endswith(("_scale", "_zero_point")):
             small.add(name)
     listing.parts = [*decoder.files]
     listing.settings = settings_of(model)
     listing.unread = unknown_fields(model) | decoder.unused()
     for use in uses_in(model.graph):
-        # Once dequantized, a weight has the name that it had before ONNX Runtime.
-        names = dict.fromkeys((use.name, use.name.removesuffix("_quantized")))
-        listing.uses += [use._replace(name=name) for name in names]
+        listing.uses += {use: None, dequantized_use(use): None}
         if use.inputs_first is not None:
             small.discard(use.name)
     # TorchScript stores equal parameters once.

@@ -21,7 +21,8 @@ _ROLES: dict[str, dict[int, str]] = {
     "Add": {0: "bias", 1: "bias"},
 }
 _PASSING = "Identity", "Cast", "QuantizeLinear", "DequantizeLinear", "Transpose"
-_PARAMETER = re.compile(r"(.+)\.(?:bias|weight)(?:_quantized)?")
+_PARAMETER = re.compile(r"(.+)\.(?:bias|weight)(?:_Transposed[_\d]*)?(?:_?quantized)?")
+ADDED = re.compile(r"(_Transposed(?:_\d+)?)?_quantized$")
 _SCOPES = "pkg.torch.onnx.name_scopes"
 # For a value: the stored tensor that it comes from, and whether it has been transposed since.
 _Origins = dict[str, tuple[str, bool]]
@@ -59,8 +60,18 @@ def uses_in(graph: Any, prefix: str = "", outer: _Origins | None = None) -> Iter
                 named = (_PARAMETER.fullmatch(str(n)) for n in (added, *node.input[2:3], name))
                 module = next((each[1] for each in named if each), None)
             is_turned ^= "transB" in attributes and bool(attributes["transB"].i)
-            source = _source_layout(node, call, makers.get(node.input[0]))
-            yield Use(name, module, role, not is_turned, source)
+            before = makers.get(node.input[0])
+            if before is not None and before.op_type == "DynamicQuantizeLinear" and before.input:
+                before = makers.get(before.input[0])
+            yield Use(name, module, role, not is_turned, _source_layout(node, call, before))
+
+
+def dequantized_use(use: Use) -> Use:
+    """Once dequantized, a weight has the name and layout that it had before ONNX Runtime."""
+    if not (added := ADDED.search(use.name)):
+        return use
+    inputs_first = not use.inputs_first if added[1] else use.inputs_first
+    return use._replace(name=use.name[: added.start()], inputs_first=inputs_first)
 
 
 def _scope(node: Any) -> tuple[str | None, str]:
@@ -81,10 +92,10 @@ def _source_layout(node: Any, call: str, before: Any) -> str | None:
     """Say how the source keeps the matrix of a product, where the graph shows it."""
     if call == "linear":
         return "linear"
-    # ONNX Runtime makes a MatMul of a Gemm, and transposes the weight under its old name.
-    if re.search(r"(Gemm|node_linear)[_\d]*_MatMul", str(node.name)):
-        return "rewritten"
     # GPT-2's Conv1D flattens its input itself, which nn.Linear never does.
-    is_flattened = before is not None and before.op_type == "Reshape"
-    is_own = is_flattened and _scope(before)[0] == _scope(node)[0]
-    return "as_used" if call in ("addmm", "matmul", "mm") or is_own else None
+    module = _scope(node)[0]
+    is_own = module and before and before.op_type == "Reshape" and _scope(before)[0] == module
+    if is_own or call in ("addmm", "matmul", "mm") or str(node.name).startswith("node_addmm"):
+        return "as_used"
+    # ONNX Runtime makes a MatMul of a Gemm. Older versions transpose its weight under its name.
+    return "rewritten" if re.search(r"(Gemm|node_linear)[_\d]*_MatMul", str(node.name)) else None

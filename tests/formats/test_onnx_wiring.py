@@ -225,3 +225,13 @@ def test_what_torch_and_onnx_runtime_write(tmp_path, dynamo, is_quantised):
     for change in changes:
         rows = ac.diff_all(path, source | change, **options).rows
         assert {row.name for row in rows if not row.ok} == set(change)
+
+
+def test_the_scale_of_a_nameless_weight_is_no_constant(tmp_path):
+    name, codes = "onnx::MatMul_1", np.int8(Q * 20)
+    tensors = [raw(codes.T, f"{name}_quantized"), raw(np.float32(0.5), f"{name}_scale")]
+    restore = node("DequantizeLinear", [each.name for each in tensors])
+    nodes = [restore, node("MatMul", ["x", restore.output[0]], "/q/MatMul")]
+    path, source = write(tmp_path / "a.onnx", tensors, nodes), {"q.weight": codes / 2}
+    assert ac.diff_all(path, source, match_values=True, dequantize=True).ok
+    assert failing(path, {"q.weight": codes}, match_values=True) == {f"{name}_scale"}
