@@ -41,6 +41,8 @@ def _tidied(config: dict[str, Any]) -> dict[str, Any]:
     """Write in one way what a library writes in several."""
     own = {key: _tidied(n) if isinstance(n, dict) else n for key, n in config.items()}
     own |= {key: sorted(own[key], key=str) for key in _SETS if isinstance(own.get(key), list)}
+    if own.get("rope_scaling") in ({"rope_type": "default"}, {"type": "default"}):
+        own["rope_scaling"] = None
     # transformers 5 joins rope_theta and rope_scaling.
     rope = config.get("rope_parameters")
     if isinstance(rope, dict) and "rope_theta" in rope:

@@ -74,7 +74,7 @@ def as_source(header: Header, listing: Listing, names: Collection[str]) -> Listi
     result = replace(
         listing, tensors=tensors, aliases={}, passed_over={}, warnings=[*listing.warnings]
     )
-    result.settings = listing.settings | _as_config(architecture, facts)
+    result.settings = listing.settings | _as_config(architecture, facts, listing.tensors)
     for stored, tensor in left.items():
         if stored in claims:
             # The embedding goes by its own name, if the other side has that and the head's.
@@ -99,18 +99,21 @@ def as_source(header: Header, listing: Listing, names: Collection[str]) -> Listi
     return result
 
 
-def _as_config(architecture: str, facts: dict[str, Any]) -> dict[str, Any]:
+def _as_config(architecture: str, facts: dict[str, Any], stored: Tensors) -> dict[str, Any]:
     """Return metadata under the names that it has in the source's config.json."""
-    settings = {}
+    settings: dict[str, Any] = {}
+    if architecture in CONVERSIONS and "rope.freq_base" in facts:
+        # Llama 3's and Phi's scaling become tensors, so only its presence can be told.
+        is_scaled = facts.get("rope.scaling.type", "none") != "none" or stored.keys() & _ADDED
+        settings["rope_scaling"] = "{...}" if is_scaled else None
     for key, name in _COPIED.items() if architecture in CONVERSIONS else ():
         value = facts.get(key)
         if isinstance(value, list) and len({*value}) == 1:
             value = value[0]
         # The converter shortens RoBERTa's context with its positions.
         if value is not None and (architecture, key) != ("bert", "context_length"):
-            value = Float32(value) if isinstance(value, float) else value
-            settings |= {name: value, f"text_config.{name}": value}
-    return settings
+            settings[name] = Float32(value) if isinstance(value, float) else value
+    return settings | {f"text_config.{name}": value for name, value in settings.items()}
 
 
 def _heads(facts: dict[str, Any], stored: str) -> dict[str, int]:

@@ -27,14 +27,15 @@ class Float32(float):
     """Equal to each number that rounds to it, as that of a config.json did."""
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, int | float) and abs(other) < 1e38:
-            other = float(np.float32(other))
+        if isinstance(other, int | float) and max(abs(self), abs(other)) < 1e38:
+            return bool(np.float32(self) == np.float32(other))
         return float(self) == other
 
     def __ne__(self, other: object) -> bool:
         return not self == other
 
-    __hash__ = float.__hash__
+    def __repr__(self) -> str:
+        return str(np.float32(self) if abs(self) < 1e38 else float(self))
 
 
 def flattened(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:

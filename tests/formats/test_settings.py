@@ -185,6 +185,11 @@ def test_gguf_metadata_meets_the_config_of_its_source(sides):
     assert_settings(a, model(sides[1], config))
     assert_settings(model(sides[1], config), sides[0])
     assert_settings(a, model(sides[1], config | {"rope_theta": 1e4}), "rope_theta")
+    assert "is 1e-05, expected" in str(ac.diff_all(a, model(sides[1], {"rms_norm_eps": 1e-6})))
+    scaled = model(sides[1], config | {"rope_scaling": {"rope_type": "llama3"}})
+    assert_settings(a, scaled, "rope_scaling")
+    write_gguf(a, {"token_embd.weight": W, "rope_freqs.weight": W[0]}, values)
+    assert_settings(a, scaled)
 
 
 @pytest.mark.parametrize("architecture", ["granite", "granitemoe"])
