@@ -89,7 +89,7 @@ def compare(form: Path, source: Path, options: list[str], decoded: Weights, mode
     for name, row in rows.items():
         check_row(name, row, decoded[name], model[name])
     worst = min(rows.values(), key=lambda row: float(row["snr_db"]))
-    print(f"OK: {len(rows)} tensors, {len(result['matched'])} of them matched by value")
+    print(f"OK: {len(rows)} tensors, {len(result['matched'])} of them matched under other names")
     print(f"The lowest SNR is {float(worst['snr_db']):.1f} dB, in {worst['name']}.")
     print("All six figures of each agree with NumPy in float64.")
 
