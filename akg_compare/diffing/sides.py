@@ -1,5 +1,6 @@
 """The two sides of a comparison, each a container or a checkpoint, as tensors by name."""
 
+import enum
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -107,4 +108,17 @@ def _leaves(value: Any, side: str, stored: set[str] | None, selection: Selection
 
 def _as_stored(leaf: Any) -> Any:
     is_kept = leaf is None or isinstance(leaf, bytes) or not containers.is_plain(leaf)
-    return leaf if is_kept else str(leaf)
+    return leaf if is_kept else _spelled(leaf)
+
+
+def _spelled(leaf: Any) -> str:
+    """Spell a value as the reader of pickles does."""
+    from akg_compare.formats.pickled_objects import spelled_set
+
+    if isinstance(leaf, type):
+        return f"{leaf.__module__}.{leaf.__qualname__}"
+    if isinstance(leaf, enum.Enum):
+        return f"{_spelled(type(leaf))}({leaf.value!r})"
+    if isinstance(leaf, slice):
+        return f"builtins.{leaf}"
+    return spelled_set(leaf) if isinstance(leaf, set | frozenset) else str(leaf)

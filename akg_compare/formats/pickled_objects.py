@@ -1,7 +1,7 @@
 """What a pickle holds beside tensors and numbers: as text where it has one, or else as a digest."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
@@ -44,12 +44,17 @@ def text_of(node: object) -> str | bytes | None:
     if (node.items and node.kind != SET) or not all(map(is_short, values)):
         return None
     if node.kind == SET:
-        return "{" + ", ".join(sorted(map(repr, values))) + "}" if values else "set()"
+        return spelled_set(values)
     if node.kind == "torch.device":
         return ":".join(map(str, values))
     if node.kind.startswith("pathlib.") and all(type(each) is str for each in values):
         return str((PureWindowsPath if "Windows" in node.kind else PurePosixPath)(*values))
     return f"{node.kind}({', '.join(map(repr, values))})"
+
+
+def spelled_set(members: Collection[object]) -> str:
+    """Spell a set in an order that does not depend on the process."""
+    return "{" + ", ".join(sorted(map(repr, members))) + "}" if members else "set()"
 
 
 class Digests:

@@ -3,11 +3,15 @@
 import functools
 import mmap
 import os
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from akg_compare.formats.source import SourceFile
+
+try:  # About twice as fast as the zlib of most Pythons.
+    from zlib_ng.zlib_ng import crc32
+except ImportError:
+    from zlib import crc32
 
 _PIECE = 2 << 20
 _MAX_THREADS = 8
@@ -33,7 +37,7 @@ class Checksum:
 
     def _computed(self) -> int:
         if self.size <= _PIECE // 8:
-            return zlib.crc32(self.source.read(self.start, self.size))
+            return crc32(self.source.read(self.start, self.size))
         # Only the first piece is short, so one factor joins them all.
         stops = range(self.start + self.size, self.start, -_PIECE)[::-1]
         with self.source.open() as file:
@@ -48,7 +52,7 @@ class Checksum:
         start = max(stop - _PIECE, self.start)
         page = start - start % mmap.ALLOCATIONGRANULARITY
         pages = mmap.mmap(descriptor, stop - page, access=mmap.ACCESS_READ, offset=page)
-        return zlib.crc32(memoryview(pages)[start - page :])
+        return crc32(memoryview(pages)[start - page :])
 
 
 def _joined(before: int, piece: int) -> int:
@@ -64,4 +68,4 @@ def _joined(before: int, piece: int) -> int:
 def _shift() -> int:
     """Return x to the power of a piece's bits. A CRC's top bit stands for 1."""
     zeros = bytes(_PIECE)
-    return zlib.crc32(zeros, 1 << 31) ^ zlib.crc32(zeros)
+    return crc32(zeros, 1 << 31) ^ crc32(zeros)

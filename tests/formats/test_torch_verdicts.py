@@ -95,6 +95,7 @@ def test_a_digest_ignores_sharing_storage_keys_and_rounding():
 def test_a_file_against_what_was_saved():
     plain = "relu", None, b"\xff", torch.int8, torch.device("cuda:1"), pathlib.Path("/a/b")
     content = {"w": W, "x": [*plain, np.dtype("f4"), torch.strided]}
+    content["y"] = [Colour.RED, Colour, {"a", "b", 3}, frozenset(), slice(1, 2)]
     torch.save(content, "a.pt")
     assert ac.diff_all("a.pt", content).ok
 
