@@ -16,13 +16,16 @@ FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 FLOATS = ("float16", "bfloat16", "float32", "float64", *FLOAT8)
 COMPLEX = ("complex64", "complex128")
 DTYPES = ("bool", *INTEGERS, *FLOATS, *COMPLEX)
+# No operator takes these, but `diff` and `check` do.
+FNUZ = ("float8_e4m3fnuz", "float8_e5m2fnuz")
+MEASURED = (*DTYPES, *FNUZ)
 
 # The types of Python scalars. They are weak (NEP 50): a tensor beside one decides the precision.
 SCALAR_TYPES = {"weak_bool": bool, "weak_int": int, "weak_float": float, "weak_complex": complex}
 WEAK_TYPES: dict[type, str] = {kind: name for name, kind in SCALAR_TYPES.items()}
 WEAK_DEFAULT = {name: np.dtype(kind).name for name, kind in SCALAR_TYPES.items()}
 
-_NOT_IN_NUMPY = {"bfloat16": 2, "float8_e4m3fn": 1, "float8_e5m2": 1}
+_NOT_IN_NUMPY = {"bfloat16": 2, **dict.fromkeys(FLOAT8 + FNUZ, 1)}
 
 
 def name_of(dtype: Any, argument: str = "dtype") -> str:
@@ -86,7 +89,7 @@ def integer_range(name: str) -> tuple[int, int]:
 
 def is_inexact(name: str) -> bool:
     """Say whether the type can hold a NaN."""
-    return WEAK_DEFAULT.get(name, name) in FLOATS + COMPLEX
+    return WEAK_DEFAULT.get(name, name) in FLOATS + COMPLEX + FNUZ
 
 
 def promote(*names: str) -> str:

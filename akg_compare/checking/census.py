@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from akg_compare import dtypes
 from akg_compare.checking.limits import limits_of, working_dtype
+from akg_compare.diffing import fnuz
 from akg_compare.diffing.kernels import Rule
 from akg_compare.diffing.operands import unravel
 from akg_compare.diffing.report import Index
@@ -78,7 +79,7 @@ def census_of(tensor: StoredTensor, target: str | None, advance: Callable[[int],
     total = None
     for start, values in _blocks_of(tensor):
         least, most, place, *counts = (
-            n.tolist() for n in _KERNEL.call(None, None, values, *limits)
+            n.tolist() for n in _KERNEL.call(None, None, fnuz.decoded(values), *limits)
         )
         first_bad = None
         if place[0]:

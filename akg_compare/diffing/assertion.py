@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from akg_compare.diffing import kernels, objects
+from akg_compare.diffing import fnuz, objects, short_cuts
 from akg_compare.diffing.comparison import compare, result_of
 from akg_compare.diffing.containers import Leaves, is_plain, leaf_pairs, without_notes
 from akg_compare.diffing.criteria import Criteria, Rules
@@ -18,7 +18,6 @@ from akg_compare.errors import Error, OptionError, warn
 from akg_compare.formats.mapping import TensorMapping
 from akg_compare.interop import kinds
 from akg_compare.interop.adapter import Place
-from akg_compare.interop.session import read
 
 # The notes that say nothing of what is wrong.
 _ROUTINE = ("required", "first divergence", "read")
@@ -43,7 +42,7 @@ def assert_close(
     The operands are tensors or numbers, or dicts, lists, tuples, dataclasses and model outputs of
     them, up to 64 levels deep. Strings and None among them must be equal. Shapes must be the same;
     dtypes need not be, unless `check_dtype`. A tolerance left at None follows each leaf's dtypes,
-    as in `diff`. The gates that are given must all hold, and replace the rule for each pair.
+    as in `diff`. The gates that are given must all hold, and replace the default tolerances.
 
     An operand that is a path stands for the checkpoint there, as in `diff_all`.
 
@@ -142,19 +141,18 @@ def _surely_passes(actual: Any, expected: Any, options: tuple[Any, ...], check_d
             if not (_is_on_gpu(actual) and _is_on_gpu(expected)):
                 return False
             one, other = tensor(actual, "actual"), tensor(expected, "expected")
-        _, _, rtol, atol, equal_nan, types = Operands.of(one, other, *options)
-        if one.shape != other.shape or (check_dtype and types[0] != types[1]):
+        pair = Operands.of(one, other, *options)
+        if one.shape != other.shape or (check_dtype and pair.dtypes[0] != pair.dtypes[1]):
             return False
-        return not read(
-            kernels.any_mismatch.call(equal_nan or None, None, one, other, rtol, atol)[0]
-        )
+        return short_cuts.passes(pair)
     except Error:
         # The long way reports it, with the path.
         return False
 
 
 def _is_on_gpu(value: Any) -> bool:
-    return kinds.place_of(value) is Place.GPU
+    """Whether a kernel can read it there as it is."""
+    return kinds.place_of(value) is Place.GPU and not fnuz.name_of(value)
 
 
 def _passes(pair: Leaves, criteria: Criteria) -> bool:

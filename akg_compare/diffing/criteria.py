@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from akg_compare.diffing.operands import number
-from akg_compare.diffing.report import DiffReport, format_share, non_finite_mismatches, steps_apart
+from akg_compare.diffing.report import (
+    CAP_WORDS,
+    DiffReport,
+    format_share,
+    non_finite_mismatches,
+    steps_apart,
+    uncapped,
+)
 from akg_compare.errors import OptionError
 
 
@@ -75,18 +82,28 @@ class Criteria:
                 found.append(f"{gate.label} {gate.words(value)} is {side} {gate.words(bound)}")
         return tuple(found)
 
-    def requirement(self, reports: Iterable[DiffReport]) -> str:
+    def requirement(self, reports: Collection[DiffReport]) -> str:
         """Say what these reports had to meet, with the default tolerances that applied to them."""
-        used = sorted({(each.rtol, each.atol) for each in reports}, reverse=True)
+        used = sorted({(each.rtol, each.atol) for each in map(uncapped, reports)}, reverse=True)
         within = " or ".join(f"rtol={rtol:g}, atol={atol:g}" for rtol, atol in used)
         if self.rtol is None and self.atol is None and used:
             within += " (by dtype)"
+        if any(each._cap for each in reports):
+            within += f", with atol at most {CAP_WORDS}"
         parts = [f"every pair within {within or 'the tolerance'}"] * self.holds_tolerance
         for name, bound in self.gates.items():
             gate, side = GATES[name], "at least" if name.startswith("min_") else "at most"
             outside = f" outside {within}" if name == "max_mismatch_share" and used else ""
             parts.append(f"{gate.label} {side} {gate.words(bound)}{outside}")
         return " and ".join([*parts, *["the same dtype"] * self.check_dtype])
+
+
+def restoring_atol(report: DiffReport, gates: Mapping[str, float], holds: bool) -> float | None:
+    """Return the `atol` with which a report that fails only by the cap would pass."""
+    if (before := uncapped(report)) is report:
+        return None
+    criteria = Criteria(atol=before.atol if holds else None, gates=gates)
+    return before.atol if criteria.problems(report) and not criteria.problems(before) else None
 
 
 class Rules:

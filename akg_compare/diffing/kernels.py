@@ -24,15 +24,18 @@ class Rule(Function):
 
 
 def _on_pairs(rule: Callable[..., Sequence[Node]]) -> Rule:
-    """The option is `equal_nan`."""
+    """The option is `equal_nan`, or `has_fill`."""
     return Rule("actual expected rtol atol", lambda option, *given: rule(*given, bool(option)))
 
 
 figures = _on_pairs(differences.figures)
-finite_figures = _on_pairs(lambda *given: differences.finite_figures(*given[:4]))
-equal_figures = Rule("actual expected", lambda _, *pair: differences.equal_figures(*pair))
+finite_figures = _on_pairs(differences.finite_figures)
+equal_figures = Rule(
+    "actual expected", lambda option, *pair: differences.equal_figures(*pair, bool(option))
+)
 failures = _on_pairs(differences.failures)
-any_mismatch = _on_pairs(lambda *given: [reduce("any", differences.mismatch(*given))])
+any_mismatch = _on_pairs(lambda *given: [reduce("any", differences.terms_of(*given).mismatches)])
+verdict = _on_pairs(differences.verdict)
 scaled_sums = Rule(
     "actual expected error_scale scale other_scale",
     lambda _, actual, expected, *scales: differences.sums(actual, expected, None, scales),

@@ -1,17 +1,25 @@
 """`diff`: runs the one-pass kernel on two tensors and reads its figures into a report."""
 
+import dataclasses
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.diffing import short_cuts
+from akg_compare.diffing import fnuz, short_cuts
 from akg_compare.diffing.locating import locate
 from akg_compare.diffing.moments import Moments
-from akg_compare.diffing.operands import Operands, common_shape, plain_array, tensor, unravel
-from akg_compare.diffing.report import DiffReport, Index, merge_reports
+from akg_compare.diffing.operands import (
+    Operands,
+    Stored,
+    common_shape,
+    plain_array,
+    tensor,
+    unravel,
+)
+from akg_compare.diffing.report import Cap, DiffReport, Index, merge_reports
 from akg_compare.dispatch import pieces
 from akg_compare.forks import no_fork
 from akg_compare.interop import kinds
@@ -36,17 +44,27 @@ def diff(
 
     A pair matches when `abs(actual - expected) <= atol + rtol * abs(expected)`, worked out in
     float64, or exactly for two integers. A tolerance left at None is the looser of the two
-    dtypes' defaults.
+    dtypes' defaults, and such an `atol` is at most 1% of the largest magnitude in `expected`.
 
     >>> report = ac.diff(np.uint8([20, 3]), np.uint8([19, 8]))
     >>> report.mismatches, report.max_abs, report.max_abs_index, report.bias
     (2, 5, (1,), -2.0)
     """
-    return measure(actual, expected, rtol, atol, equal_nan)
+    report = measure(actual, expected, rtol, atol, equal_nan)
+    return capped(report, lambda lower: measure(actual, expected, rtol, lower, equal_nan))
+
+
+def capped(report: DiffReport, again: Callable[[float], DiffReport]) -> DiffReport:
+    """Apply the cap on the default `atol` to a whole tensor. `again` measures it with another."""
+    if not report._peak or (atol := report._peak / 100) >= report.atol:
+        return report
+    own = again(atol) if report.max_abs > atol else report
+    cap = Cap(report.atol, own.mismatches - report.mismatches)
+    return dataclasses.replace(own, atol=atol, _peak=0.0, _cap=cap)
 
 
 def measure(actual: Any, expected: Any, *options: Any) -> DiffReport:
-    """Cut the operands into what one kernel can take, and report on the whole."""
+    """Report on a tensor or a block, before the cap. The options are those of `Operands.of`."""
     one, other = plain_array(actual), plain_array(expected)
     if one is not None and other is not None:
         shape = common_shape(one, other)
@@ -54,6 +72,8 @@ def measure(actual: Any, expected: Any, *options: Any) -> DiffReport:
     labels.require_same(actual, expected)
     if any(frames.is_frame(n) and not frames.is_one_array(n) for n in (actual, expected)):
         return _by_column(actual, expected, options)
+    stored: Stored = options[3] if options[3:] else (fnuz.name_of(actual), fnuz.name_of(expected))
+    options = *options[:3], stored
     actual, expected = tensor(actual, "actual"), tensor(expected, "expected")
     shape = common_shape(actual, expected)
     rich = [each for each in (actual, expected) if isinstance(each, Column)]
@@ -64,14 +84,17 @@ def measure(actual: Any, expected: Any, *options: Any) -> DiffReport:
     if not rich and kinds.place_of(actual, expected) is Place.DASK:
         with no_fork:
             from akg_compare.diffing import on_dask
-        return on_dask.diff(diff, *pair[:5])
+        atol = None if pair.has_default_atol else pair.atol
+        return on_dask.diff(measure, actual, expected, pair.rtol, atol, pair.equal_nan, stored)
     return _report(pair, shape)
 
 
 def _by_column(actual: Any, expected: Any, options: Sequence[Any]) -> DiffReport:
     shape = common_shape(*(n if hasattr(n, "shape") else np.asarray(n) for n in (actual, expected)))
     pairs = enumerate(frames.by_column((actual, expected), frames.unlabelled_columns))
-    return merge_reports(shape, (((0, n), measure(*pair, *options)) for n, pair in pairs))
+    # Each column has its own dtype, and so its own tolerance.
+    report = merge_reports(shape, (((0, n), diff(*pair, *options)) for n, pair in pairs))
+    return dataclasses.replace(report, _peak=0.0)
 
 
 def _report(pair: Operands, shape: Index) -> DiffReport:
@@ -90,6 +113,8 @@ def _report(pair: Operands, shape: Index) -> DiffReport:
     max_ulp = found.ulp
     if not any(map(dtypes.is_inexact, pair.dtypes)):
         max_ulp = max_abs = 2**64 + found.huge[0] - 1 if found.huge[0] else found.absolute[0]
+    elif found.unequal and (narrow := fnuz.narrower(pair.dtypes)):
+        max_ulp = read(fnuz.max_ulp(None, (*pair[:2], narrow)))
     if _WIDE.intersection(pair.dtypes) and any(exponents := moments.safe_exponents(max_abs > 0)):
         moments = Moments(Sums(*map(read, pair.scaled_sums(exponents))), exponents)
 
@@ -114,6 +139,7 @@ def _report(pair: Operands, shape: Index) -> DiffReport:
         max_rel_index=rel_index,
         max_rel_values=None if rel_index is None else pair.at(rel_index),
         max_ulp=max_ulp,
+        _peak=pair.magnitude(found.peak) if pair.has_default_atol else 0.0,
         **moments.fields(),
         **(locate(pair, mismatches, largest) if mismatches else {}),
     )

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import numbers
+import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.diffing import columns, kernels
+from akg_compare.diffing import columns, fnuz, kernels
 from akg_compare.diffing.report import Index
 from akg_compare.errors import DTypeError, Error, OptionError, ShapeError
 from akg_compare.interop import dlpack, kinds, torch_tensors
@@ -27,6 +28,8 @@ _TOLERANCES = {
     "float32": (1.3e-6, 1e-5),
     "float64": (1e-7, 1e-7),
 }
+_WIDE_PEAKS = ("float64", *dtypes.COMPLEX)
+Stored = Sequence[str | None]
 
 
 class Operands(NamedTuple):
@@ -38,21 +41,31 @@ class Operands(NamedTuple):
     atol: float
     equal_nan: bool
     dtypes: tuple[str, str]
+    has_default_atol: bool
 
     @classmethod
-    def of(cls, actual: Any, expected: Any, rtol: Any, atol: Any, equal_nan: Any) -> Operands:
-        """Take two results of `tensor` that have one shape."""
+    def of(
+        cls, actual: Any, expected: Any, rtol: Any, atol: Any, equal_nan: Any, stored: Stored = ()
+    ) -> Operands:
+        """Take two results of `tensor` that have one shape, and any dtypes that it decoded."""
         types: Any
         if are_arrays := type(actual) is type(expected) is np.ndarray:
             types = _plain_name(actual.dtype), _plain_name(expected.dtype)
         else:
             types = columns.dtype_name(actual, "actual"), columns.dtype_name(expected, "expected")
+        if stored:
+            types = stored[0] or types[0], stored[1] or types[1]
         if not (are_arrays and (atol is None or type(atol) is float)):
             rtol, atol = columns.tolerances((actual, expected), rtol, atol)
         usual_rtol, usual_atol = default_tolerances(*types)
         rtol = usual_rtol if rtol is None else tolerance("rtol", rtol)
-        atol = usual_atol if atol is None else tolerance("atol", atol)
-        return cls(actual, expected, rtol, atol, bool(equal_nan), types)
+        own = usual_atol if atol is None else tolerance("atol", atol)
+        return cls(actual, expected, rtol, own, bool(equal_nan), types, atol is None)
+
+    def magnitude(self, bits: int) -> float:
+        """Return a kernel's peak as a number."""
+        code, size = ("<d", 8) if self.dtypes[1] in _WIDE_PEAKS else ("<f", 4)
+        return float(struct.unpack(code, max(bits, 0).to_bytes(size, "little"))[0])
 
     @property
     def is_rich(self) -> bool:
@@ -106,7 +119,7 @@ def tensor(value: Any, name: str) -> Any:
     """Return an operand as `Operands` holds it."""
     if (array := plain_array(value)) is not None:
         return array
-    if isinstance(value := reading.read(value, name), Column | kinds.Listed):
+    if isinstance(value := reading.read(fnuz.decoded(value, name), name), Column | kinds.Listed):
         return value
     value = kinds.adapter_of(value).readable(value, name)
     place = kinds.place_of(value)

@@ -8,11 +8,13 @@ import json
 import math
 import reprlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from akg_compare.diffing import divergence
+from akg_compare.diffing.criteria import restoring_atol
 from akg_compare.diffing.report import (
+    CAP_WORDS,
     LOW_SNR,
     DiffReport,
     Index,
@@ -191,10 +193,37 @@ class Outcome:
         faint = [row for row in close if row.report is not None and row.report.snr_db < LOW_SNR]
         if not faint:
             return [*self.cautions]
-        fix = f"to fail them, give {'--min-snr ' if self.is_command else 'min_snr='}{LOW_SNR}"
+        fix = f"to fail them, give {self._option('min_snr', LOW_SNR)}"
+        if any("min_snr" in row.gates for row in faint):
+            fix += " in place of the lower one"
+        elif not any(row.gates for row in self.rows):
+            # Or the gate would pass what only the default tolerance fails.
+            fix += f" and {self._option('max_mismatch_share', 0)}"
         cause = f"under {LOW_SNR} dB, so the error is over a tenth of the values"
         names = _some([row.name for row in sorted(faint, key=by_snr)])
         return [*self.cautions, f"close, but {cause}: {names}; {fix}"]
+
+    def _option(self, keyword: str, value: float) -> str:
+        flag = f"--{keyword.replace('_', '-')} "
+        return f"{flag if self.is_command else keyword + '='}{value:g}"
+
+    def _tolerance_hints(self) -> Iterator[str]:
+        """Say which options would pass the rows that fail only by a cast, or by the cap on atol."""
+        failing = [
+            (n, n.report) for n in self.rows if n.status == "different" and n.report is not None
+        ]
+        if cast := [row.name for row, report in failing if is_only_rounded(report)]:
+            fix = f"gate with {self._option('max_ulp', 0)} alone"
+            yield f"only rounded to the narrower dtype: {_some(cast)}; {fix}"
+        atols = {
+            n.name: restoring_atol(report, n.gates, n.holds_tolerance) for n, report in failing
+        }
+        if tiny := {name: atol for name, atol in atols.items() if atol}:
+            fix = f"to pass them, give {self._option('atol', max(tiny.values()))}"
+            # A tolerance for all would then hold beside the gates of the others.
+            if not all(n.holds_tolerance or "max_mismatch_share" in n.gates for n in self.rows):
+                fix += f" for their names, in {'--tolerance' if self.is_command else 'tolerances='}"
+            yield f"failing only as atol is at most {CAP_WORDS}: {_some([*tiny])}; {fix}"
 
     def sorted(self, order: str = "worst") -> list[Row]:
         """Return the rows by "worst" status and error, lowest "snr", "order" or "name"."""
@@ -241,10 +270,7 @@ class Outcome:
         ways = {"the graph": self.wired, "their values": len(self.matched) - self.wired}
         notes["matched"] = ", ".join(f"{count:,} by {way}" for way, count in ways.items() if count)
         notes["warning"], hints = "; ".join(self.warnings), [*self.hints]
-        failing = (row for row in self.rows if row.status == "different")
-        if cast := [n.name for n in failing if n.report is not None and is_only_rounded(n.report)]:
-            fix = "gate with --max-ulp 0" if self.is_command else "gate with max_ulp=0"
-            hints.append(f"only rounded to the narrower dtype: {_some(cast)}; {fix}")
+        hints += self._tolerance_hints()
         if self.is_exact and self.settings:
             hints.append(f"to let a setting differ, give its name to {exclude}")
         if self._is_mostly_missing:
@@ -269,7 +295,7 @@ class Outcome:
         files = {"read": read, "unread": missed + skipped, "skipped": skipped}
         notes = {name: getattr(self, name) for name in ("required", "first_divergence", "warnings")}
         notes |= {
-            "hints": [*self.hints],
+            "hints": [*self.hints, *self._tolerance_hints()],
             "tied": {**self.tied},
             "passed_over": {**self.passed_over},
             "uncompared": {**self.uncompared},

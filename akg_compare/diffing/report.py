@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from akg_compare import dtypes
 from akg_compare.diffing.digits import format_values
@@ -21,8 +21,23 @@ MISMATCHES_LISTED = 10
 # Under this signal-to-noise ratio, in dB, the error is over a tenth of the values.
 LOW_SNR = 20
 # The distance between each float's two largest values, from the coarsest float to the finest.
-_TOP_STEPS = {"float8_e5m2": 2.0**13, "float8_e4m3fn": 2.0**5, "bfloat16": 2.0**120}
-_TOP_STEPS |= {"float16": 2.0**5, "float32": 2.0**104}
+_TOP_STEPS = {
+    "float8_e5m2fnuz": 2.0**13,
+    "float8_e5m2": 2.0**13,
+    "float8_e4m3fnuz": 2.0**4,
+    "float8_e4m3fn": 2.0**5,
+    "bfloat16": 2.0**120,
+    "float16": 2.0**5,
+    "float32": 2.0**104,
+}
+CAP_WORDS = "1% of the largest expected magnitude"
+
+
+class Cap(NamedTuple):
+    """The default `atol` that the cap lowered, and how many pairs fail only for that."""
+
+    atol: float
+    mismatches: int
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -91,6 +106,9 @@ class DiffReport:
     # What the reports of blocks need to be merged.
     _moments: Moments | None = dataclasses.field(default=None, compare=False)
     _worst_key: tuple[int, int] = dataclasses.field(default=(0, 0), compare=False)
+    # The largest finite magnitude in `expected`, while it may still cap `atol`.
+    _peak: float = dataclasses.field(default=0.0, compare=False)
+    _cap: Cap | None = dataclasses.field(default=None, compare=False)
 
     @property
     def ok(self) -> bool:
@@ -154,6 +172,8 @@ class DiffReport:
         """Return the lines that are printed under the verdict, by their labels."""
         compared = f"{self.actual_dtype} with {self.expected_dtype}, shape {self.shape}"
         details = {"compared": compared, "tolerance": f"rtol={self.rtol:g}, atol={self.atol:g}"}
+        if self._cap and self.atol < self._cap.atol:
+            details["tolerance"] += f" ({CAP_WORDS})"
         if self.equal_nan:
             details["tolerance"] += ", equal_nan=True"
         counts = self.nan_mismatches, self.inf_mismatches, self.null_mismatches
@@ -176,13 +196,18 @@ class DiffReport:
             details["SNR"] = f"{self.snr_db:.1f} dB, relative L2 {self.rel_l2:.3g}, "
             details["SNR"] += f"cosine {self.cosine:.9g}"
         if is_faint(self):
-            details["warning"] = (
-                "the error is large beside these values; lower atol, or set min_snr"
-            )
+            fix = f"lower the tolerance, or gate with min_snr={LOW_SNR}"
+            details["warning"] = f"the error is large beside these values; {fix}"
+        hints = []
         if is_only_rounded(self):
-            details["hint"] = (
-                "they differ only by rounding to the narrower dtype; gate with max_ulp=0"
-            )
+            fix = "gate with max_ulp=0 alone"
+            hints.append(f"they differ only by rounding to the narrower dtype; {fix}")
+        if self._cap and self._cap.mismatches:
+            count = f"{self._cap.mismatches:,} of the mismatches"
+            which = "they" if self._cap.mismatches == self.mismatches else count
+            hints.append(f"{which} would pass with atol={self._cap.atol:g}")
+        if hints:
+            details["hint"] = "; ".join(hints)
         return details
 
 
@@ -197,6 +222,14 @@ def non_finite_mismatches(report: DiffReport) -> int:
 def is_faint(report: DiffReport) -> bool:
     """Say whether the pairs match only because the tolerance is large beside the values."""
     return report.ok and report.snr_db < LOW_SNR
+
+
+def uncapped(report: DiffReport) -> DiffReport:
+    """Return a report with the `atol` and the count of mismatches that it had before the cap."""
+    if (cap := report._cap) is None:
+        return report
+    mismatches = report.mismatches - cap.mismatches
+    return dataclasses.replace(report, atol=cap.atol, mismatches=mismatches, _cap=None)
 
 
 def steps_apart(report: DiffReport) -> int:
@@ -244,8 +277,10 @@ def merge_reports(shape: Index, parts: Iterable[tuple[Index, DiffReport]]) -> Di
         listed = (each for block in failing for each in block.first_mismatches)
         fields["first_mismatches"] = tuple(sorted(listed)[:MISMATCHES_LISTED])
         fields["mismatch_ranges"] = hull(block.mismatch_ranges or () for block in failing)
-    max_ulp = max(block.max_ulp for block in blocks)
-    return dataclasses.replace(by_abs, shape=tuple(shape), max_ulp=max_ulp, **fields)
+    if caps := [block._cap for block in blocks if block._cap]:
+        fields["_cap"] = Cap(max(caps).atol, sum(cap.mismatches for cap in caps))
+    fields |= {n: max(getattr(block, n) for block in blocks) for n in ("max_ulp", "_peak")}
+    return dataclasses.replace(by_abs, shape=tuple(shape), **fields)
 
 
 def worst_rank(key: tuple[int, int], index: Index | None) -> tuple[Any, ...]:

@@ -1,20 +1,31 @@
-"""Cheaper kernels for large arrays that turn out to be equal, or at least finite."""
+"""Cheaper kernels: for a verdict alone, and for large arrays that are equal, or at least finite."""
 
 import cmath
 import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from akg_compare import dtypes
 from akg_compare.diffing import kernels
 from akg_compare.diffing.operands import Operands
-from akg_compare.ir.differences import FINITE_FIGURES, Figures, Sums
+from akg_compare.interop.session import read
+from akg_compare.ir.differences import (
+    FAILS,
+    FILL,
+    FINITE_FIGURES,
+    SIZABLE_FROM,
+    UNEQUAL,
+    Figures,
+    Sums,
+)
 
 # Under this many elements, they would not repay their compiling.
 LARGE = 1 << 15
 _FEW_SAMPLES, _SOME_SAMPLES, _MOST_SAMPLES = 8, 32, 1024
 _NO_PLACE = 0, 0, 0
-_ALL_EQUAL = Figures[Any](0, 0, 0, 0, 0, _NO_PLACE, _NO_PLACE, _NO_PLACE, finite=(1, 0, 0))
+_ALL_EQUAL = Figures[Any](0, 0, 0, 0, 0, _NO_PLACE, _NO_PLACE, _NO_PLACE, (1, 0, 0), peak=0)
 
 
 def assumes_finite(size: int, types: Sequence[str]) -> bool:
@@ -22,23 +33,46 @@ def assumes_finite(size: int, types: Sequence[str]) -> bool:
     return size >= LARGE and any(map(dtypes.is_inexact, types))
 
 
+def passes(pair: Operands) -> bool:
+    """Say whether two plain tensors surely pass. Tiny ones that differ need a report."""
+    given, expected = (pair.equal_nan or None, None, *pair[:4]), pair.expected
+    # One element is usually enough to rule the cap out, and this kernel stops at a mismatch.
+    last = expected.item(-1) if type(expected) is np.ndarray and expected.size else 0
+    if not (pair.has_default_atol and pair.atol) or SIZABLE_FROM <= abs(last.real) < math.inf:
+        return not read(kernels.any_mismatch.call(*given)[0])
+    return read(kernels.verdict.call(*given)[0]) not in (FAILS, UNEQUAL)
+
+
 def results_of(pair: Operands) -> tuple[Figures[Any], Sums[Any]] | None:
     """Return what the general kernel would, or None if only that can tell."""
-    if not pair.are_arrays or (size := pair.actual.size) < LARGE:
+    if not pair.are_arrays or pair.actual.size < LARGE:
         return None
+    sample = [n for each in pair[:2] for n in _sample(each, _SOME_SAMPLES)]
     # Neither kernel can tell with a mask of -inf, or a layer that has turned to NaN.
-    if not all(cmath.isfinite(n) for each in pair[:2] for n in _sample(each, _SOME_SAMPLES)):
+    if not all(map(cmath.isfinite, sample)):
         return None
+    can_fill = not any(n in dtypes.COMPLEX or not dtypes.is_inexact(n) for n in pair.dtypes)
+    if can_fill and max(map(abs, sample)) >= -FILL:
+        return _results(pair, True)
+    found = _results(pair, None)
+    if can_fill and found and pair.magnitude(found[0].peak) >= -FILL:
+        return _results(pair, True)
+    return found
+
+
+def _results(pair: Operands, has_fill: bool | None) -> tuple[Figures[Any], Sums[Any]] | None:
+    size = pair.actual.size
     if _look_equal(pair.actual, pair.expected):
-        unequal, squares = map(float, kernels.equal_figures.call(None, None, *pair[:2]))
+        unequal, squares, peak = map(read, kernels.equal_figures.call(has_fill, None, *pair[:2]))
         if not math.isfinite(squares):
             return None
         if not unequal:
             imaginary = 0.0 if any(each in dtypes.COMPLEX for each in pair.dtypes) else None
-            return _ALL_EQUAL, Sums[Any](size, 0.0, 0.0, 0.0, squares, squares, squares, imaginary)
+            sums = Sums[Any](size, 0.0, 0.0, 0.0, squares, squares, squares, imaginary)
+            return _ALL_EQUAL._replace(peak=peak), sums
     if not assumes_finite(size, pair.dtypes) or math.isinf(pair.rtol):
         return None
-    given = kernels.finite_figures.call(None, None, *pair[:4])
+    given = kernels.finite_figures.call(has_fill, None, *pair[:4])
     results = [each.tolist() for each in given if each.dtype != "uint32"]
     sums = Sums(size, *results[len(FINITE_FIGURES) :])
     if not math.isfinite(sums.actual_squares + sums.expected_squares):

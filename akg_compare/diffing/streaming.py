@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any
 
-from akg_compare.diffing.measure import measure
+from akg_compare.diffing.measure import capped, measure
 from akg_compare.diffing.report import DiffReport, Index, merge_reports
 from akg_compare.formats.blocks import Blocks
 from akg_compare.formats.tensors import StoredTensor
@@ -44,6 +44,16 @@ def measure_stored(
     actual: Any, expected: Any, options: tuple[Any, ...], advance: Callable[[int], None]
 ) -> DiffReport:
     """Report on two tensors of one shape, of which either may be in a file."""
+    rtol, _, equal_nan = options
+    report = _merged(actual, expected, options, advance)
+    return capped(
+        report, lambda atol: _merged(actual, expected, (rtol, atol, equal_nan), lambda _: None)
+    )
+
+
+def _merged(
+    actual: Any, expected: Any, options: tuple[Any, ...], advance: Callable[[int], None]
+) -> DiffReport:
     parts = []
     for start, got, wanted in blocks_of(actual, expected):
         parts.append((start, report := measure(got, wanted, *options)))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from akg_compare.dtypes import DTYPES
+from akg_compare.dtypes import MEASURED
 from akg_compare.formats.blocks import Blocks, shape_of
 from akg_compare.formats.opaque import bytes_layout, of_items, problem_in_shape
 from akg_compare.formats.source import SourceFile
@@ -99,7 +99,7 @@ class Decoder:
             return of_items(source, "string", shape, proto.string_data)
         narrow = re.match(r"(?:u?int|float)([246])(?:_|$)", dtype.name)
         size = -(-count * int(narrow[1]) // 8) if narrow else count * dtype.itemsize
-        is_opaque = dtype.name not in DTYPES
+        is_opaque = dtype.name not in MEASURED
         layout = bytes_layout(size) if is_opaque else Layout.packed(shape, dtype, "C")
         data: StoredTensor
         if proto.data_location == onnx.TensorProto.EXTERNAL:

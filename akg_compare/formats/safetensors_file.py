@@ -30,6 +30,8 @@ _DTYPES = {
     "BF16": "bfloat16",
     "F8_E4M3": "float8_e4m3fn",
     "F8_E5M2": "float8_e5m2",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
     "C64": "complex64",
 }
 # Those with no arithmetic here, under the names that the other formats give them.
@@ -38,8 +40,6 @@ _OPAQUE = {
     "F6_E2M3": "float6_e2m3fn",
     "F6_E3M2": "float6_e3m2fn",
     "F8_E8M0": "float8_e8m0fnu",
-    "F8_E4M3FNUZ": "float8_e4m3fnuz",
-    "F8_E5M2FNUZ": "float8_e5m2fnuz",
 }
 # The format stores tensors by dtype and name, so a recording lists its order in the metadata.
 _ORDER_KEY, _ORDER_VERSION = "akg_compare.order", 1

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from akg_compare.dtypes import DTYPES, to_numpy
+from akg_compare.dtypes import DTYPES, MEASURED, to_numpy
 from akg_compare.formats.blocks import Block, Blocks, Order, shape_of
 from akg_compare.formats.source import SourceFile
 
@@ -212,7 +212,7 @@ class Listing:
 @functools.lru_cache(maxsize=1024)
 def problem_in(dtype: str, shape: tuple[int, ...]) -> str | None:
     """Say why a tensor of this dtype and shape cannot be read, if it cannot."""
-    if dtype not in DTYPES:
+    if dtype not in MEASURED:
         return f"has the unsupported dtype {dtype}; convert it to one of {', '.join(DTYPES)}"
     if len(shape) > MAX_RANK:
         return f"has {len(shape)} axes, and the limit is {MAX_RANK}; reshape it"

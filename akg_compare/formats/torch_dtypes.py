@@ -2,7 +2,7 @@
 
 from typing import TypeGuard
 
-from akg_compare.dtypes import DTYPES, itemsize
+from akg_compare.dtypes import MEASURED, itemsize
 
 STORAGE_DTYPES = {
     "DoubleStorage": "float64",
@@ -27,10 +27,10 @@ STORAGE_DTYPES = {
 # The integers that a quantised tensor is stored in.
 QUANTISED = {"qint8": "int8", "quint8": "uint8", "qint32": "int32"}
 ITEM_SIZES = {
-    **{name: itemsize(name) for name in DTYPES},
+    **{name: itemsize(name) for name in MEASURED},
     **{name: itemsize(integers) for name, integers in QUANTISED.items()},
     **dict.fromkeys(("quint4x2", "quint2x4", "bits8", "bits1x8", "bits2x4", "bits4x2"), 1),
-    **dict.fromkeys(("float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"), 1),
+    "float8_e8m0fnu": 1,
     "float4_e2m1fn_x2": 1,
     "bits16": 2,
     "complex32": 4,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from akg_compare.dtypes import DTYPES, FLOAT8, to_numpy
+from akg_compare.dtypes import FLOAT8, FNUZ, MEASURED, to_numpy
 from akg_compare.formats.inert_pickle import Name, Placeholder
 from akg_compare.formats.opaque import in_c_order
 from akg_compare.formats.pickled_arrays import Arrays, are_sizes, is_array, is_scalar
@@ -132,7 +132,7 @@ class TensorMaker:
         if record.checksum:
             record.checksum.tensor = self._name
         start += storage.start
-        if dtype not in DTYPES:
+        if dtype not in MEASURED:
             flat = Layout.packed((count * itemsize,), _BYTE, "C")
             is_flat = layout == Layout.packed(layout.shape, _BYTE, "C")
             data = record.at(flat, start) if is_flat else in_c_order(record.at(layout, start))
@@ -154,7 +154,7 @@ class TensorMaker:
         if not words:
             return tensor
         dtype = tensor.stored_dtype
-        if isinstance(tensor, OpaqueTensor) or dtype in ("bool", *FLOAT8):
+        if isinstance(tensor, OpaqueTensor) or dtype in ("bool", *FLOAT8, *FNUZ):
             fix = "save it after resolve_conj() and resolve_neg()"
             raise _UnreadableError(f"is a conjugate or negative view of {dtype}; {fix}")
         layout = dataclasses.replace(tensor.layout, dtype=to_numpy(dtype))
@@ -205,7 +205,7 @@ def _layout(dtype: str, shape: Shape, strides: Shape, is_big_endian: bool) -> La
     if len(strides) != len(shape):
         raise ValueError("its strides do not fit its shape")
     itemsize, is_empty = ITEM_SIZES[dtype], 0 in shape
-    is_opaque = dtype not in DTYPES
+    is_opaque = dtype not in MEASURED
     whole = (*shape, itemsize) if is_opaque else shape
     if problem := problem_in("uint8" if is_opaque else dtype, whole):
         raise _UnreadableError(problem)

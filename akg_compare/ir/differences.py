@@ -1,13 +1,14 @@
 """The rule of `diff`: every figure of the report as a reduction over one pass."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from akg_compare import dtypes
 from akg_compare.ir import comparing
 from akg_compare.ir.arithmetic import absolute, combine
-from akg_compare.ir.conversions import convert
+from akg_compare.ir.conversions import convert, widen
 from akg_compare.ir.integer_gap import IntegerGap
 from akg_compare.ir.nodes import Node, join, literal, parts, select, spread
 from akg_compare.ir.ops import Op
@@ -16,13 +17,16 @@ from akg_compare.ir.reductions import reduce, reduction
 T = TypeVar("T")
 
 _COARSE_TO_FINE = ("float8_e5m2", "float8_e4m3fn", "bfloat16", "float16", "float32", "float64")
+# Masks are filled with this or less. Where both sides hold the same, it would drown the signal.
+FILL = -1e4
 
 
 class Figures(NamedTuple, Generic[T]):
-    """Four counts, the largest ULP distance, and four results of `_argmax`.
+    """Four counts, the largest ULP distance, four results of `_argmax`, and the peak.
 
     The key of a float is its bits, and of an integer distance the distance. One of 2**64 or more
     is in `huge` instead, as its excess plus one. `finite` finds the first finite pair.
+    `peak` is the bits of the largest finite magnitude in `expected`.
     """
 
     mismatches: T
@@ -34,10 +38,14 @@ class Figures(NamedTuple, Generic[T]):
     relative: T
     huge: T
     finite: T
+    peak: T
 
 
 class Sums(NamedTuple, Generic[T]):
-    """The number of finite pairs, and float64 sums over them. The error is actual - expected."""
+    """The number of finite pairs, and float64 sums over them. The error is actual - expected.
+
+    Fill values count as zeros.
+    """
 
     pairs: T
     error: T
@@ -63,9 +71,12 @@ class Failures(NamedTuple, Generic[T]):
 
 
 _Nodes = Figures[Node]
-_REDUCTIONS = ("count",) * 4 + ("_max",) + ("_argmax",) * 4
-FINITE_FIGURES = ("relative", "mismatches", "unequal", "ulp", "absolute")
+_REDUCTIONS = ("count",) * 4 + ("_max",) + ("_argmax",) * 4 + ("_highest",)
+FINITE_FIGURES = ("relative", "mismatches", "unequal", "ulp", "absolute", "peak")
 NOT_FINITE = 2**64 - 1
+UNEQUAL, SIZABLE, FAILS = 1, 2, 3
+# An expected magnitude from which the cap lowers no default `atol`.
+SIZABLE_FROM = 2.0**-9
 
 
 def figures(
@@ -77,15 +88,20 @@ def figures(
     return [*found, *sums(actual, expected, where)]
 
 
-def finite_figures(actual: Node, expected: Node, rtol: Node, atol: Node) -> list[Node]:
+def finite_figures(
+    actual: Node, expected: Node, rtol: Node, atol: Node, has_fill: bool
+) -> list[Node]:
     """Return `FINITE_FIGURES` and the float `Sums`, with no test for a NaN or an infinity.
 
     That saves a third of the instructions. They are right if `rtol` and the sums are finite.
-    Before them may come a uint32 that is of use only within the kernel.
+    Before them may come a uint32 that is of use only within the kernel. Fill values are
+    looked for only if it `has_fill`, as that takes half as long again.
     """
-    gap, size = _gap_and_size(actual, expected)
+    # Equal pairs add to no figure but the sums, so one conversion serves all.
+    signal = _without_fill(actual, expected) if has_fill else (actual, expected)
+    gap, size = _gap_and_size(*signal)
     unequal = ~comparing.equal(actual, expected)
-    exact = size if len(parts(expected)) > 1 else convert(expected, "float64")
+    exact = size if len(parts(expected)) > 1 else convert(signal[1], "float64")
     # Taking the magnitude last keeps the product from being fused into the sum, at no cost.
     allowed = convert(atol, "float64") + abs(convert(rtol, "float64").apply(Op.PRODUCT, exact))
     found = [
@@ -94,10 +110,11 @@ def finite_figures(actual: Node, expected: Node, rtol: Node, atol: Node) -> list
         reduce("count", unequal),
         reduce("_max", _finite_steps(actual, expected)),
         reduce("_argmax_of_floats", _key(gap)),
+        reduce("_highest", _magnitude(expected)),
     ]
     has_ceiling = all(each.dtype in _COARSE_TO_FINE[:-1] for each in (actual, expected))
     ceiling = [_ratio_ceiling(actual, expected, unequal)] if has_ceiling else []
-    return [*ceiling, *found, *_float_sums(actual, expected, None, ())]
+    return [*ceiling, *found, *_float_sums(*signal, None, ())]
 
 
 def _ratio_ceiling(actual: Node, expected: Node, unequal: Node) -> Node:
@@ -108,15 +125,38 @@ def _ratio_ceiling(actual: Node, expected: Node, unequal: Node) -> Node:
     return reduce("_ceiling", select(unequal, select(actual.equals(0), bits, bits + 3), 0))
 
 
-def equal_figures(actual: Node, expected: Node) -> list[Node]:
-    """Return how many pairs are unequal, and the one sum that is not 0 if none is."""
-    squares = Sums(actual, *_float_sums(expected, expected, None, ())).expected_squares
-    return [reduce("count", ~comparing.equal(actual, expected)), squares]
+def equal_figures(actual: Node, expected: Node, has_fill: bool) -> list[Node]:
+    """Return how many pairs are unequal, and if none is, the one sum that is not 0 and the peak."""
+    signal = _without_fill(actual, expected)[1] if has_fill else expected
+    squares = Sums(actual, *_float_sums(signal, signal, None, ())).expected_squares
+    unequal = reduce("count", ~comparing.equal(actual, expected))
+    return [unequal, squares, reduce("_highest", _magnitude(expected))]
 
 
-def mismatch(actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool) -> Node:
-    """Return the mask of the pairs that fail."""
-    return terms_of(actual, expected, rtol, atol, equal_nan).mismatches
+def verdict(actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool) -> list[Node]:
+    """Return the highest of what holds for some pair: `FAILS`, `SIZABLE`, `UNEQUAL`, or else 0."""
+    terms = terms_of(actual, expected, rtol, atol, equal_nan)
+    least = dtypes.bits_of(SIZABLE_FROM, "float64" if terms.peak.dtype == "int64" else "float32")
+    passing = select(terms.peak >= least, SIZABLE, terms.unequal.cast("int32"))
+    return [reduce("_highest", select(terms.mismatches, FAILS, passing))]
+
+
+def _magnitude(value: Node) -> Node:
+    """Return its bits, as float32 if that holds it. An integer's is 0, as none is tiny."""
+    if value.dtype in dtypes.COMPLEX:
+        return absolute(convert(value, "complex128")).bitcast("int64")
+    if value.dtype not in dtypes.FLOATS:
+        return spread(literal(0, "int32"), value)
+    return abs(widen(value)).bitcast("int64" if value.dtype == "float64" else "int32")
+
+
+def _without_fill(actual: Node, expected: Node) -> tuple[Node, Node]:
+    """Return two floats with zeros for the finite fill values that they share."""
+    if not all(each.dtype in dtypes.FLOATS for each in (actual, expected)):
+        return actual, expected
+    one, other = widen(actual), widen(expected)
+    is_fill = comparing.equal(actual, expected) & (other <= FILL) & (other > -math.inf)
+    return select(is_fill, 0, one), select(is_fill, 0, other)
 
 
 def failures(
@@ -144,7 +184,7 @@ def sums(
     counted = is_finite if where is None else is_finite & where
     return [
         reduce("count", spread(counted, actual)),
-        *_float_sums(actual, expected, counted, scales),
+        *_float_sums(*_without_fill(actual, expected), counted, scales),
     ]
 
 
@@ -205,6 +245,7 @@ def _of_floats(actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: 
         relative=select(differs, _key(_ratio(gap, size, actual, expected)), 0),
         huge=literal(0, "uint64"),
         finite=is_finite.cast("uint32"),
+        peak=select(comparing.isfinite(expected), _magnitude(expected), 0),
     )
 
 
@@ -258,6 +299,7 @@ def _of_integers(actual: Node, expected: Node, rtol: Node, atol: Node) -> _Nodes
         relative=select(gap.is_zero(), 0, _key(_rounded(gap) / size)),
         huge=select(gap.carry, gap.low + 1, 0),
         finite=literal(1, "uint32"),
+        peak=literal(0, "int32"),
     )
 
 

@@ -77,6 +77,10 @@ def means(actual, expected):
     def root(value):
         return decimal.Decimal(value).sqrt()
 
+    if all(oracle.is_inexact(n.dtype) for n in (actual, expected)) and not is_complex:
+        actual, expected = (oracle.astype(n, "float64") for n in (actual, expected))
+        is_fill = (actual == expected) & (expected <= -1e4)
+        actual, expected = (np.where(is_fill, 0, n) for n in (actual, expected))
     a, b, count = parts(actual), parts(expected), decimal.Decimal(len(actual) or 1)
     error, one, other = (root((each * each).sum()) for each in (a - b, a, b))
     found = {"mean_abs": sum(map(root, ((a - b) ** 2).sum(0))) / count, "rmse": error / root(count)}
@@ -140,7 +144,10 @@ class Spelled:
 def figures(actual, expected, rtol=None, atol=None, equal_nan=False):
     defaults = [DEFAULTS.get(each.real.dtype.name, (0, 0)) for each in (actual, expected)]
     rtol = max(each[0] for each in defaults) if rtol is None else rtol
-    atol = max(each[1] for each in defaults) if atol is None else atol
+    if atol is None:
+        wide = oracle.astype(expected, "complex128")
+        peak = abs(wide[np.isfinite(wide)]).max(initial=0)
+        atol = min(max(each[1] for each in defaults), peak / 100 if peak else math.inf)
     a, b = actual.ravel(), expected.ravel()
     is_inexact = oracle.is_inexact(a.dtype) or oracle.is_inexact(b.dtype)
     gap, size, finite, unequal, ulp = (measure_floats if is_inexact else measure_integers)(a, b)

@@ -108,7 +108,7 @@ def test_tolerances_by_pattern_and_the_later_one_wins(run):
     assert "for layers.*, every pair within rtol=0.6, atol=0; for head, SNR at least 50 dB" in text
     assert run(*loose, "--tolerance", "*.2.*:rtol=0.4")[0] == 1
     assert run(*loose, "--tolerance", "*.2.*:rtol=0.4", "--tolerance", "layers.*:atol=0")[0] == 1
-    assert "gates replace the given rtol" in run("--min-snr", "3", "--exact")[1]
+    assert (run("--min-snr", "3")[0], run("--min-snr", "3", "--exact")[0]) == (0, 1)
     by_name = {"head": {"min_snr": None, "rtol": 0}, "layers.2.*": {"min_snr": 6}}
     result = ac.diff_all(ACTUAL, EXPECTED, min_snr=30, tolerances=by_name)
     assert [row.name for row in result.rows if not row.ok] == ["head"]
@@ -160,10 +160,10 @@ def test_a_close_tensor_that_is_mostly_error_gets_a_warning(run, tmp_path):
     paths = tmp_path / "zeros.npz", tmp_path / "adam.npz"
     np.savez(paths[0], exp_avg_sq=0 * ONES)
     np.savez(paths[1], exp_avg_sq=1e-10 * ONES)
-    status, text = run(paths=paths)
-    assert status == 0
+    status, text = run("--atol", "1e-5", paths=paths)
+    assert (status, run(paths=paths)[0]) == (0, 1)
     assert "warning: close, but under 20 dB" in text
-    assert "exp_avg_sq" in json.loads(run("--json", paths=paths)[1])["warnings"][0]
+    assert "exp_avg_sq" in json.loads(run("--json", "--atol=1", paths=paths)[1])["warnings"][0]
     assert not ac.diff_all(ACTUAL, ACTUAL).warnings
 
 

@@ -46,7 +46,7 @@ def half(error):
     ],
 )
 def test_the_error_must_jump_above_the_rounding_and_all_before_it(errors, position):
-    assert first(*errors) == position
+    assert first(*errors, exact=True) == position
 
 
 def test_the_narrower_dtype_sets_the_rounding_and_later_rows_inherit_its_noise():
@@ -56,9 +56,22 @@ def test_the_narrower_dtype_sets_the_rounding_and_later_rows_inherit_its_noise()
     assert first(half(0), 1e-2) == 1
 
 
-def test_a_loose_or_a_tight_tolerance_does_not_move_it():
-    assert first(1e-6, 1e-3, rtol=0.1) == 1
+def test_a_row_that_passes_is_never_named():
+    assert first(1e-6, 1e-3, rtol=0.1) is None
     assert first(1e-6, 2e-6, exact=True) is None
+
+
+@pytest.mark.parametrize(
+    ("errors", "position"),
+    [
+        ([0.01, 0.01, 0, 0.01], None),
+        ([0.01, 0.01, 1, 0.01], 2),
+        ([0.01, 0.04, 1], 2),
+        ([0.01, 0.01, 0.04, 0.05], 2),
+    ],
+)
+def test_the_broken_tensor_of_a_quantised_model(errors, position):
+    assert first(*errors, min_snr=30) == position
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])

@@ -150,7 +150,9 @@ def test_text_says_where():
 
 
 def test_text_warns_of_a_tolerance_that_hides_the_values_and_hints_at_a_cast():
-    assert "lower atol" in ac.diff(np.float32([1e-10]), np.float32([0])).details()["warning"]
+    assert (
+        "lower the tolerance" in ac.diff(np.float32([1e-10]), np.float32([0])).details()["warning"]
+    )
     exact = np.float32([0.3])
     assert "max_ulp=0" in ac.diff(exact.astype("float8_e4m3fn"), exact).details()["hint"]
     assert not {"warning", "hint"} & ac.diff(exact.astype("float16") * 2, exact).details().keys()

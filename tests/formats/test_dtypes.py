@@ -8,7 +8,7 @@ from akg_compare.formats.blocks import Boxes
 from akg_compare.formats.checkpoint import open_checkpoint
 from tests.formats.test_files import CUBE, NARROW, assert_refused, gather, safetensors_bytes
 
-BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6, "F8_E8M0": 8, "F8_E4M3FNUZ": 8, "F8_E5M2FNUZ": 8}
+BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6, "F8_E8M0": 8}
 WHOLE = CUBE.astype(int)
 RECORD = np.dtype([("é字", "u1"), ("b", ">i4", (2,))], align=True)
 

@@ -57,7 +57,7 @@ def test_initializers_in_the_files_order(tmp_path, form):
     assert list(open_checkpoint(path)[0].tensors) == list(ARRAYS)
 
 
-@pytest.mark.parametrize("name", ["int4", "uint4", "float4_e2m1fn", "float8_e4m3fnuz"])
+@pytest.mark.parametrize("name", ["int4", "uint4", "float4_e2m1fn", "float8_e8m0fnu"])
 def test_narrow_types_have_the_same_bytes_in_either_form(tmp_path, name):
     array = np.array([1, 2, 4], getattr(ml_dtypes, name))
     path = write(tmp_path / "a.onnx", [raw(array, "raw"), typed(array, "typed")])
