@@ -4,6 +4,7 @@ Each shard is an archive of `torch.save`. A .distcp file holds many, one after a
 """
 
 import functools
+import hashlib
 import io
 import itertools
 import math
@@ -36,6 +37,7 @@ from akg_compare.formats.torch_file import list_saved, reading, with_state_dict
 from akg_compare.formats.torch_stand_ins import stand_in
 
 _MAX_CUT_AXES = 8
+_PIECE = 1 << 20
 _KIND = "a torch.distributed.checkpoint"
 Shape = tuple[int, ...]
 
@@ -51,6 +53,16 @@ class _Item:
 
     def listing(self) -> tuple[Listing, list[str]]:
         return list_saved(self.source, self.span, (self.name,))
+
+    @property
+    def is_archive(self) -> bool:
+        return self.source.read(self.span.start, 2) == b"PK"
+
+    def digest(self) -> bytes:
+        digest = hashlib.sha256()
+        for start in self.span[::_PIECE]:
+            digest.update(self.source.read(start, min(_PIECE, self.span.stop - start)))
+        return digest.digest()
 
 
 @dataclass(frozen=True)
@@ -126,6 +138,11 @@ def list_dcp(source: SourceFile) -> Listing:
             if any(each.is_transformed for each in listed):
                 problem = "is compressed or otherwise transformed; save it without extensions"
                 whole.tensors[name] = UnreadableTensor(source, problem)
+            elif listed and not listed[0].is_archive:
+                if fields:
+                    fix = "fetch it again, or save it with the default serialization_format"
+                    raise listed[0].source.error(f"has no torch archive for {name!r}; {fix}")
+                whole.unread[name] = Unread("bytes from a custom planner", listed[0].digest())
             elif fields and (tensor := _tensor(source, fields, shards)):
                 whole.tensors[name] = tensor
             elif listed:
@@ -139,6 +156,9 @@ def list_dcp(source: SourceFile) -> Listing:
         for file, data in files.items():
             if count := _unlisted(data, [each.span for each in used if each.source is data]):
                 whole.unread[file] = Unread(f"{count:,} bytes that {source.path.name} leaves out")
+        # A rank or a thread with nothing to write leaves an empty file.
+        beside = source.path.parent.glob("*.distcp")
+        whole.parts += [each.name for each in beside if each.is_file() and not each.stat().st_size]
     return with_state_dict(whole, outside)
 
 

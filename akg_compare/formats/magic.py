@@ -10,6 +10,8 @@ _BYTES = 512
 _ZIP = rb"PK\x03\x04.{26}"  # The name of the first member follows.
 _DOWNLOAD = "a download may have failed, so fetch it again"
 NAME_THE_FOLDER = "name the folder that holds its .metadata and .distcp files, as they were saved"
+_LOAD = "load it with torch.export.load, and save its state_dict with torch.save"
+_PICKLE = "load it, and pickle it again with the default protocol"
 _UNPACK = "unpack it first"
 # The first that matches: a pattern, what it is, and its extension or else the way out.
 _LOOKS = (
@@ -18,11 +20,17 @@ _LOOKS = (
     (rb"MATLAB 7\.3", "an HDF5 file from MATLAB", ".h5"),
     (rb"\x93NUMPY", "a .npy file", ".npy"),
     (rb".{4}\0{4}\{\s*[\"}]", "a safetensors file", ".safetensors"),
+    (
+        _ZIP + rb"[^\0]*?/(archive_format|data/(weights|constants)/)",
+        "a torch.export archive",
+        _LOAD,
+    ),
     (_ZIP + rb"[^\0]*?/(data\.pkl|data/\d|version)", "a torch file", ".pt"),
     (_ZIP + rb"[^\0]*?\.npy", "a .npz file", ".npz"),
     (_ZIP + rb"(metadata\.json|model\.weights\.h5)", "a Keras archive", ".keras"),
     (rb"\x80.{1,16}torch\.distributed\.checkpoint\.metadata", "a checkpoint's index", ".metadata"),
     (rb"\x80[\x02-\x05]", "a torch file or another pickle", ".pt"),
+    (rb"\([dl]p[01]\n|[}\]]q[\0\1]|c[\w.]+\n\w+\n[pq]", "a pickle of protocol 0 or 1", _PICKLE),
     (rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a]", "an ONNX file", ".onnx"),
     (rb"lmgg|fmgg|tjgg", "a GGML file", "convert it to GGUF"),
     (rb".{4}TFL3", "a TensorFlow Lite file", "compare the weights that it was made from"),

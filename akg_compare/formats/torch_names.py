@@ -152,7 +152,8 @@ class Names:
             self.unread[name] = Unread(
                 kind, digests.of(node.states if is_attributes else node, marker)
             )
-            if is_attributes or self._is_module(node):
+            # No state dict stands for a module without tensors.
+            if is_attributes or (self._is_module(node) and id(node) in self._holders):
                 self.extras.append(name)
 
     def _marker(self, prefix: str, node: Any) -> tuple[str, Any] | None:

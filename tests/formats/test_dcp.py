@@ -1,8 +1,10 @@
 """Folders that torch.distributed.checkpoint writes are read with their shards joined."""
 
 import dataclasses
+import io
 import os
 import pickle
+import random
 import shutil
 import subprocess
 import sys
@@ -14,6 +16,7 @@ import pytest
 import akg_compare as ac
 from akg_compare.cli import main
 from akg_compare.formats.blocks import Blocks
+from tests.formats.test_torch_damage import damaged, mistyped
 from tests.formats.torch_samples import gather, listed
 
 torch = pytest.importorskip("torch")
@@ -179,6 +182,35 @@ def test_a_copy_without_the_hidden_file(folder, tmp_path):
         listed(copy)
     shutil.copy(folder / ".metadata", copy)
     assert ac.diff_all(copy, folder).ok
+
+
+def test_entries_that_are_no_archives(tmp_path):
+    class Raw(dcp.DefaultSavePlanner):
+        def transform_object(self, item, value):
+            return io.BytesIO(value) if isinstance(value, bytes) else value
+
+    a, b = (save({"w": GRID, "raw": n.encode()}, tmp_path / n, Raw) for n in "ab")
+    assert [ac.diff_all(a, other).verdict for other in (a, b)] == ["OK", "INCOMPLETE"]
+    form = dcp.filesystem.SerializationFormat.SAFETENSORS
+    writer = dcp.FileSystemWriter(tmp_path / "c", serialization_format=form)
+    dcp.save({"w": GRID}, storage_writer=writer, no_dist=True)
+    with pytest.raises(ac.FormatError, match="default serialization_format"):
+        listed(tmp_path / "c")
+
+
+@pytest.mark.parametrize("rounds", [40, pytest.param(1500, marks=pytest.mark.exhaustive)])
+def test_damaged_metadata_is_read_or_refused(folder, rounds):
+    rng, path, refused = random.Random(0), folder / ".metadata", 0
+    # Protocol 2 has no frames, so a value can be put in.
+    sound = pickle.dumps(pickle.loads(path.read_bytes()), 2)
+    for _ in range(rounds):
+        path.write_bytes(rng.choice([damaged, mistyped])(sound, rng))
+        try:
+            for tensor in listed(folder).tensors.values():
+                gather(tensor, limit=100)
+        except ac.FormatError:
+            refused += 1
+    assert rounds / 4 < refused < rounds
 
 
 def test_no_code_in_the_metadata_runs(folder, tmp_path):

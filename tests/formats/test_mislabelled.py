@@ -111,6 +111,16 @@ def distributed(path):
     path.with_name(".metadata").rename(path)
 
 
+def exported(path):
+    torch = pytest.importorskip("torch")
+    model = torch.nn.PReLU()
+    model.weight.data = torch.tensor(CUBE)
+    model.forward = lambda x: x + model.weight
+    path.write_bytes(
+        written(lambda n: torch.export.save(torch.export.export(model, (torch.ones(1),)), n))
+    )
+
+
 def tar(path):
     (weights := path.with_name("packed.safetensors")).write_bytes(SAFETENSORS)
     with tarfile.open(path, "w") as file:
@@ -138,6 +148,9 @@ MAKERS = [
         "a torch file or another pickle",
         lambda n: torch_file(n, _use_new_zipfile_serialization=False),
     ),
+    ("a pickle of protocol 0 or 1", holding(pickle.dumps({"w": CUBE}, 0))),
+    ("a pickle of protocol 0 or 1", holding(pickle.dumps(CUBE, 1))),
+    ("a torch.export archive", exported),
     ("an ONNX file", graph),
     ("the index of a sharded model", index),
     ("a compressed file", holding(gzip.compress(SAFETENSORS))),
@@ -159,6 +172,16 @@ def follow(fix, path):
         shutil.unpack_archive(path, path.parent, "tar", filter="data")
     elif fix == "unpack it first":
         result.write_bytes(gzip.decompress(path.read_bytes()))
+    elif "pickle it again" in fix:
+        (result := path.with_suffix(".pkl")).write_bytes(
+            pickle.dumps(pickle.loads(path.read_bytes()))
+        )
+    elif "torch.export.load" in fix:
+        torch = pytest.importorskip("torch")
+        torch.save(
+            torch.export.load(io.BytesIO(path.read_bytes())).state_dict,
+            result := path.with_suffix(".pt"),
+        )
     elif fix == "convert it to GGUF":
         gguf(result := path.with_suffix(".gguf"))
     else:

@@ -92,6 +92,12 @@ def test_a_digest_ignores_sharing_storage_keys_and_rounding():
     assert verdict({"state": one}, other, strip_prefix="state.") == "OK"
 
 
+def test_only_a_state_dict_excuses_a_module():
+    model = torch.nn.Linear(2, 2)
+    assert verdict({"model": model}, {"model": model.state_dict()}) == "OK"
+    assert verdict({"w": W, "act": torch.nn.ReLU()}, {"w": W}) == "INCOMPLETE"
+
+
 def test_a_file_against_what_was_saved():
     plain = "relu", None, b"\xff", torch.int8, torch.device("cuda:1"), pathlib.Path("/a/b")
     content = {"w": W, "x": [*plain, np.dtype("f4"), torch.strided]}
