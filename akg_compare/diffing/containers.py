@@ -5,6 +5,7 @@ import enum
 import functools
 import itertools
 import numbers
+from collections import UserDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -59,7 +60,8 @@ def leaf_pairs(
     children = _paired_children(actual, expected)
     if children is None:
         yield Leaves(name, path, actual, expected)
-        children = []
+        one, other = _carried(actual), _carried(expected)
+        children = [(key, one[key], other[key]) for key in other if key in one]
     else:
         ancestors = _entered(ancestors, (id(given[0]), id(given[1])), "actual and expected", path)
     if notes := objects.notes_of(expected):
@@ -227,9 +229,29 @@ def _children(value: Any) -> Mapping[Any, Any] | None:
 
 
 def _extras(value: Any) -> dict[Any, Any]:
-    """Return the public attributes that were set on a subclass of dict, list or tuple."""
-    own = getattr(value, "__dict__", {}) if isinstance(value, dict | list | tuple) else {}
-    return {n: each for n, each in own.items() if each is not None and str(n)[:1] != "_"}
+    """Return the public attributes of a subclass of dict, list or tuple, and mark its tensors."""
+    own = (
+        getattr(value, "__dict__", {}) if isinstance(value, dict | UserDict | list | tuple) else {}
+    )
+    found = {n: each for n, each in own.items() if each is not None and str(n)[:1] != "_"}
+    if isinstance(value, UserDict):
+        found.pop("data", None)
+    hidden = (n for n, each in own.items() if n not in found and hasattr(each, "__dlpack__"))
+    return found | {n: Unseen(f"a private attribute of a {type(value).__name__}") for n in hidden}
+
+
+def _carried(leaf: Any) -> dict[str, Any]:
+    """Return the numbers and tensors, such as a scale, that a user's own array carries."""
+    if is_plain(leaf) or not (own := getattr(leaf, "__dict__", None)):
+        return {}
+    library = frames.library_of(leaf)
+    bases = {each.__module__ for each in type(leaf).__mro__}
+    is_subclass = bool(bases & {"numpy", "torch"}) and hasattr(leaf, "__dlpack__")
+    is_listed = hasattr(leaf, "__getitem__") and not hasattr(leaf, "shape")
+    if library in ("numpy", "torch") or isinstance(leaf, Mapping) or not (is_subclass or is_listed):
+        return {}
+    public = ((name, each) for name, each in own.items() if not name.startswith("_"))
+    return {n: m for n, m in public if isinstance(m, numbers.Number) or hasattr(m, "__dlpack__")}
 
 
 def _is_data(record: Any) -> bool:

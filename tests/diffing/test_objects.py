@@ -47,6 +47,7 @@ LABELLED = {
     "units": lambda n: grid(units="KC"[n]),
     "disjoint": lambda n: pd.Series(X, [2 * n, 2 * n + 1]),
     "frame": lambda n: pd.DataFrame({"a": X}, [0, 1 + n]),
+    "large labels": lambda n: pd.Series([1.0], [2.0**53 if n else 2**53 + 1]),
     "levels": lambda n: levels(("a", 1), ("b", n)),
     "level names": lambda n: levels((1, 1), (2, 2), names=["ij"[n], "ji"[n]]),
     "flat or not": lambda n: levels((1, 1), (2, 2)) if n else pd.Series(X, [1, 2]),
@@ -164,6 +165,9 @@ OTHERS = {
     "compare=False": lambda n: Step(X + n),
     "beside the fields": lambda n: given(Step(X), scale=X + n),
     "beside the items": lambda n: given(Batch(x=X), mask=X + n),
+    "beside a UserDict": lambda n: given(collections.UserDict(x=X), scale=n),
+    "beside an array": lambda n: given(X.view(Scaled), scale=n),
+    "MultiIndex": lambda n: pd.MultiIndex.from_tuples([(1, n)]),
     "property": lambda n: Guarded(X + n),
     "namespace": lambda n: types.SimpleNamespace(x=X + n),
     "class": lambda n: given((Relu, Gelu)[n](), x=X),
@@ -172,6 +176,7 @@ OTHERS = {
     "empty": lambda n: {"x": X} | {"state": {}} if n else {"x": X},
     "mask": lambda n: np.ma.array(X, mask=[0, n]),
 }
+Scaled = type("Scaled", (np.ndarray,), {})
 Relu, Gelu = type("Relu", (), {}), type("Gelu", (), {})
 
 
@@ -219,6 +224,7 @@ class Secret:
     [
         lambda n: Secret(X + n),
         Secret,
+        lambda n: given(Batch(x=X), _weight=X + n),
         lambda n: given(ValueError(n), x=X),
         lambda n: given(type("Random", (np.random.Generator,), {})(np.random.PCG64(n)), x=X),
         lambda n: lambda: n,

@@ -38,6 +38,8 @@ def items_of(column: Any) -> list[Any] | None:
     library = frames.library_of(column)
     if library == "pandas" and hasattr(column.dtype, "pyarrow_dtype"):
         return _of_arrow(getattr(column, "array", column).__arrow_array__())
+    if library == "pandas" and getattr(column, "nlevels", 1) > 1:
+        return column.to_list()
     if library == "pandas":
         return column.to_numpy(object, na_value=None).tolist()
     if library == "pyarrow":

@@ -170,6 +170,9 @@ def _agree(one: Any, other: Any) -> bool:
     if one is None or other is None or len(one) != len(other):
         return True
     are_indexes = hasattr(one, "equals") and hasattr(other, "equals")
+    if are_indexes and {one.dtype.kind, other.dtype.kind} in ({"i", "f"}, {"u", "f"}):
+        # As floats, large integers would be rounded.
+        return bool(one.to_list() == other.to_list()) or (one.hasnans and one.equals(other))
     # `equals` also minds some dtypes.
     return (are_indexes and one.equals(other)) or all(map(_is_same, one, other))
 
