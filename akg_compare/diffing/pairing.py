@@ -53,7 +53,9 @@ def pair_up(actual: Opened, expected: Opened, selection: Selection) -> Pairing:
     passed_over = _renamed([side.listing.passed_over for side in sides], selection)
     optional = _renamed([side.listing.optional for side in sides], selection)
     lone = (pair.name for pair in pairs if pair.actual is MISSING or pair.expected is MISSING)
-    dropped = {name: optional[name] for name in lone if name in optional}
+    # Where both sides have entries of a kind, one that a side lacks is missing.
+    shared = {*actual.listing.optional.values()} & {*expected.listing.optional.values()}
+    dropped = {n: optional[n] for n in lone if n in optional and optional[n] not in shared}
     pairs = [pair for pair in pairs if pair.name not in dropped]
     if not pairs:
         raise OptionError("actual and expected hold nothing to compare; pass their tensors")

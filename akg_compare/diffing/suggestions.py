@@ -82,12 +82,14 @@ def for_names(pairs: Sequence[Leaves], selection: Selection) -> str:
 
 def _lacks_scales(side: Opened, rows: Sequence[Row], selection: Selection) -> bool:
     """Say whether a side has scales that were neither applied nor compared."""
-    scales = {selection.renamed(n) for n in side.listing.tensors if n and "_scale" in n}
-    if not side.files or scales <= {row.name for row in rows if scales and row.report is not None}:
+    # Keras numbers its variables. The test spares most comparisons the import.
+    is_likely = any("scale" in n or "vars/" in n for n in side.listing.tensors if n)
+    if not side.files or not (is_likely or side.listing.scalings):
         return False
-    from akg_compare.formats.scaled import has_scales
+    from akg_compare.formats.scaled import scales_in
 
-    return has_scales(side.listing)
+    compared = {row.name for row in rows if row.report is not None}
+    return not compared.issuperset(map(selection.renamed, scales_in(side.listing)))
 
 
 def _for_shapes(pairs: Sequence[Leaves], rows: Sequence[Row], selection: Selection) -> str:

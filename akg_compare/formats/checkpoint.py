@@ -23,6 +23,7 @@ from akg_compare.formats.file_names import (
 from akg_compare.formats.folder import Folder, are_copies
 from akg_compare.formats.magic import mislabelled
 from akg_compare.formats.opaque import have_same_bytes
+from akg_compare.formats.scaling import prefixed
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import Listing, Tensors, UnreadableTensor, natural_order
 
@@ -152,6 +153,7 @@ def _joined(listings: dict[str, Listing], has_parts: bool) -> Listing:
 
 def _add_notes(whole: Listing, part: Listing, prefix: str = "") -> None:
     whole.aliases |= {prefix + name: prefix + kept for name, kept in part.aliases.items()}
+    whole.scalings |= prefixed(part.scalings, prefix)
     whole.guessed |= {prefix + name for name in part.guessed}
     for notes in "texts", "settings", "unread", "passed_over":
         for name, note in getattr(part, notes).items():

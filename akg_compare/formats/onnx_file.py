@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from akg_compare.formats.onnx_scales import scalings_in
 from akg_compare.formats.onnx_tensors import Decoder
 from akg_compare.formats.onnx_wiring import dequantized_use, uses_in
 from akg_compare.formats.source import SourceFile
@@ -52,6 +53,7 @@ def list_onnx(source: SourceFile) -> Listing:
         if is_own and _is_small(tensor) and not name.endswith(("_scale", "_zero_point")):
             small.add(name)
     listing.parts = [*decoder.files]
+    listing.scalings = scalings_in(model.graph, listing.tensors)
     listing.settings = settings_of(model)
     listing.unread = unknown_fields(model) | decoder.unused()
     for use in uses_in(model.graph):

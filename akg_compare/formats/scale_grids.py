@@ -48,14 +48,39 @@ def grid_of(shape: Shape, scales: Shape, blocks: Collection[Shape]) -> Grid:
     return Grid(cells, fitting.pop())
 
 
+def grid_along(shape: Shape, scales: Shape, axes: Shape, block: int) -> Grid:
+    """Lay scales along the axes that a graph or a layer gives. See `Scaling`.
+
+    >>> grid_along((6, 6), (6,), (-1,), 0).cells, grid_along((6, 6), (2, 6), (0,), 4).steps
+    ((1, 6), (4, 1))
+    """
+    if all(-len(shape) <= axis < len(shape) for axis in axes):
+        axes = tuple(axis % len(shape) for axis in axes)
+        if block > 0:
+            steps = tuple(block if n in axes else 1 for n in range(len(shape)))
+            if scales == tuple(-(-n // step) for n, step in zip(shape, steps, strict=True)):
+                return Grid(scales, steps)
+        else:
+            # An LSTM has scales for each direction, and may have them for each channel too.
+            axes = axes[: len(scales)]
+            if [n for n in scales if n != 1] == [shape[n] for n in axes if shape[n] != 1]:
+                cells = tuple(size if n in axes else 1 for n, size in enumerate(shape))
+                return grid_of(shape, cells, ())
+    problem = f"has the shape {shape} and scales of the shape {scales} along the axes {axes}"
+    raise RefusalError(f"{problem}, which do not line up; export it again")
+
+
 def spelled(block: Shape) -> str:
     return "x".join(map(str, block))
 
 
 def _lined_up(shape: Shape, scales: Shape) -> Shape | None:
-    """Give the scales the weight's rank. Output channels come first, which settles a square."""
+    """Give the scales the weight's rank. Of two axes that fit, the first is taken."""
     if math.prod(scales) == 1:
         return (1,) * len(shape)
+    if len(scales) == len(shape) + 2 > 3 and scales[-3] == scales[-1] == 1:
+        # ModelOpt keeps the axes within a block.
+        return (*scales[:-3], scales[-2])
     ones = (1,) * (len(shape) - len(scales))
     if len(scales) == len(shape) or scales == shape[: len(scales)]:
         return scales + ones

@@ -9,8 +9,10 @@ from pathlib import Path
 
 from akg_compare.dtypes import FLOATS
 from akg_compare.formats.file_names import subfolder_of
-from akg_compare.formats.scale_grids import RefusalError, grid_of, spelled
+from akg_compare.formats.scale_grids import Grid, RefusalError, grid_along, grid_of, spelled
+from akg_compare.formats.scaled_keras import holds_int4, keras_scalings
 from akg_compare.formats.scaled_tensor import ScaledTensor
+from akg_compare.formats.scaling import ACTIVATION, UNAPPLIED, Scaling, unknown
 from akg_compare.formats.schemes import Config, marked_scheme, read_config
 from akg_compare.formats.tensors import (
     FileTensor,
@@ -22,22 +24,30 @@ from akg_compare.formats.tensors import (
     StoredTensor,
     UnreadableTensor,
 )
+from akg_compare.formats.transposed import transposed
 
-_SCALES, _ZERO_POINT = ("_scale", "_scale_inv"), "_zero_point"
-# ONNX Runtime adds this to the name of a weight, but not to those of its scales.
+# The second is ModelOpt's, for stacked experts.
+_SCALES, _ZERO_POINT = ("_scale", "_weight_scale", "_scale_inv"), "_zero_point"
+# In the module of a float8 weight, transformers takes these for weight_scale_inv.
+_MODULE_SCALES = "scale", "qscale_weight"
+# ONNX Runtime adds this to the name of a weight, and to those of its scales if it is a bias.
 _RENAMED = "_quantized"
 _ACTIVATION = re.compile(
-    r"(?:(?:\w+_)?(?:input|output|activation)|[qkv]|kv|prob)(?:_global)?_(?:scale|zero_point)(?:_ub)?"
+    r"(?:(?:\w+_proj_|prob_)?(?:input|output|activation)|[qkv]|kv|prob)"
+    r"(?:_global)?_(?:scale|zero_point)|input_scale_ub|qscale_act"
 )
 _LIKE_A_SCALE = re.compile("scale|zero|offset")
 _FLOAT8 = ("f8", "float8")
-_AS_STORED = "take it as it is stored, without dequantizing"
+
+
+def scales_in(listing: Listing) -> set[str]:
+    """Return the names of the scales that belong to weights."""
+    return {name for each in _Model(listing, None).scalings.values() for name in each.scales}
 
 
 def has_scales(listing: Listing) -> bool:
     """Whether some weight has a scale beside it."""
-    held = {name: tensor for name, tensor in listing.tensors.items() if name}
-    return any(_scales_of(name, held) for name in held)
+    return bool(scales_in(listing))
 
 
 def dequantized(listing: Listing, folder: Path | None) -> Listing:
@@ -46,16 +56,14 @@ def dequantized(listing: Listing, folder: Path | None) -> Listing:
     A weight for which that cannot be done becomes an `UnreadableTensor`.
     """
     model = _Model(listing, folder)
-    for name in model.held:
-        model.apply_scales(name)
+    for name, scaling in model.scalings.items():
+        model.apply_scales(name, scaling)
     model.set_aside_activations()
     model.refuse_other_schemes()
     tensors = {
-        name.removesuffix(_RENAMED) if name and name in model.scaled else name: (
-            model.changed.get(name, tensor) if name else tensor
-        )
+        model.renamed(name) if name else name: model.changed.get(name, tensor) if name else tensor
         for name, tensor in listing.tensors.items()
-        if name not in model.used or name in model.activations
+        if name not in model.used or name in model.optional
     }
     aliases = {}
     for name, target in listing.aliases.items():
@@ -64,14 +72,16 @@ def dequantized(listing: Listing, folder: Path | None) -> Listing:
         elif name not in model.used and target in tensors:
             aliases[name] = target
     as_source = listing.as_source
+    needed = [n for name, each in model.scalings.items() for n in (name, *each.beside)]
     return dataclasses.replace(
         listing,
         tensors=tensors,
         aliases=aliases,
-        passed_over=listing.passed_over | model.passed_over,
-        optional=listing.optional | dict.fromkeys(model.activations, "activation scale"),
+        scalings={},
+        optional=listing.optional | model.optional,
         warnings=[*listing.warnings, *model.warnings()],
-        as_source=as_source and (lambda names: dequantized(as_source(names), folder)),
+        # Scales may be among the small constants that a graph would leave out.
+        as_source=as_source and (lambda own: dequantized(as_source([*own, *needed]), folder)),
     )
 
 
@@ -89,55 +99,116 @@ class _Model:
         self.changed: dict[str, FileTensor] = {}
         self.scaled: dict[str, ScaledTensor] = {}
         self.used: set[str] = set()
-        self.passed_over: dict[str, str] = {}
-        self.activations: list[str] = []
+        self._names: set[str] = set()
+        said = {name: each for name, each in listing.scalings.items() if name in self.held}
+        self.optional = {name: each for name, each in said.items() if isinstance(each, str)}
+        self.scalings = keras_scalings(self.held)
+        self.scalings |= {name: each for name, each in said.items() if isinstance(each, Scaling)}
+        taken = {*self.optional, *(n for each in self.scalings.values() for n in each.beside)}
+        for name in self.held:
+            named = None if name in self.scalings else _by_name(name, self.held)
+            if named and taken.isdisjoint(named.scales):
+                self.scalings[name] = named
 
     def config(self, name: str) -> Config:
         return self._read(subfolder_of(name))
 
-    def apply_scales(self, name: str) -> None:
-        if not (scales := _scales_of(name, self.held)):
-            return
-        zero_points = [n for n in [name.removesuffix(_RENAMED) + _ZERO_POINT] if n in self.held]
-        beside = [*scales, *zero_points]
+    def renamed(self, name: str) -> str:
+        return self.scalings[name].name if name in self.scaled else name
+
+    def apply_scales(self, name: str, scaling: Scaling) -> None:
+        beside = scaling.beside
         self.used.update(beside)
-        if all(each in self.aliases for each in (name, *beside)) and (
-            [self.aliases[each] for each in scales] == _scales_of(self.aliases[name], self.held)
-        ):
-            return
+        if all(each in self.aliases for each in (name, *beside)):
+            target = self.scalings.get(self.aliases[name])
+            if target and [self.aliases[each] for each in beside] == target.beside:
+                return
         if self.config(name).method == "compressed-tensors" and _is_wide(self.held[name]):
             # That library saves the scales before it applies them, too.
-            self.passed_over |= dict.fromkeys(beside, "scale of a weight that is not quantised")
+            self.optional |= dict.fromkeys(beside, UNAPPLIED)
             return
         try:
-            if scales[1:]:
-                raise RefusalError(f"has both {scales[0]!r} and {scales[1]!r}; remove one")
-            self.changed[name] = self.scaled[name] = self._scaled(name, beside)
+            tensor = self._scaled(name, scaling)
         except RefusalError as refusal:
             self._refuse(name, str(refusal))
+            return
+        self.changed[name] = self.scaled[name] = tensor
+        self._names.add(self.renamed(name))
+        if scaling.is_turned and (rank := len(tensor.layout.shape)) > 1:
+            self.changed[name] = transposed(tensor, (*range(rank - 2), rank - 1, rank - 2))
 
-    def _scaled(self, name: str, names: list[str]) -> ScaledTensor:
+    def _scaled(self, name: str, scaling: Scaling) -> ScaledTensor:
         config = self.config(name)
-        weight, *beside = (self._readable(n, is_scale=n == names[0]) for n in (name, *names))
-        shape, scales = weight.layout.shape, beside[0].layout.shape
-        if config.is_unknown:
-            raise RefusalError(_unknown(config.method))
-        if packing := _packing(name, weight, beside, config):
-            raise RefusalError(_unknown(packing))
-        if beside[0].layout.dtype.name not in (*FLOATS, "uint8"):
-            raise RefusalError(_unknown(f"scales of {beside[0].stored_dtype}"))
-        if beside[1:] and (beside[1].layout.shape or (1,)) != (scales or (1,)):
-            raise RefusalError(_unknown("zero points of another shape than the scales"))
-        if name.endswith(_RENAMED):
-            if name.removesuffix(_RENAMED) in self.held:
-                raise RefusalError(f"has {name.removesuffix(_RENAMED)!r} beside it; remove one")
-            if len(shape) == 2 and scales == shape[:1] == shape[1:] != (1,):
-                # Exporters name the right operand of a MatMul after it.
-                if "MatMul" not in name:
-                    cause = "is square, and only its graph has the axis of its scales"
-                    raise RefusalError(f"{cause}; {_AS_STORED}")
-                scales = (1, *scales)
-        return ScaledTensor.of(weight, beside, grid_of(shape, scales, config.blocks))
+        if config.is_unknown or scaling.problem:
+            raise RefusalError(unknown(config.method) if config.is_unknown else scaling.problem)
+        weight = self._readable(name, is_scale=False)
+        scales, *factors = (self._readable(each, is_scale=True) for each in scaling.scales)
+        zero_points = [self._readable(n, is_scale=False) for n in [scaling.zero_point] if n]
+        shape, sizes = weight.layout.shape, scales.layout.shape
+        if scaling.axes is None and (
+            packing := _packing(name, weight, scales, zero_points, config)
+        ):
+            raise RefusalError(unknown(packing))
+        if scales.layout.dtype.name not in (*FLOATS, "uint8"):
+            raise RefusalError(unknown(f"scales of {scales.stored_dtype}"))
+        if any((each.layout.shape or (1,)) != (sizes or (1,)) for each in zero_points):
+            raise RefusalError(unknown("zero points of another shape than the scales"))
+        is_taken = scaling.name in self.held and scaling.name not in self.used
+        if scaling.name != name and (is_taken or scaling.name in self._names):
+            # Each keeps a row: a graph may use a weight both as it was and quantised.
+            self.scalings[name] = scaling._replace(name=name)
+        for factor in factors:
+            scales = ScaledTensor.of(
+                scales, [factor], grid_along(sizes, factor.layout.shape, (), 0)
+            )
+        if scaling.axes is None:
+            grid = self._grid_by_shape(name, scaling, weight, sizes)
+        else:
+            grid = grid_along(shape, sizes, scaling.axes, scaling.block)
+            if [*scaling.axes] != sorted(scaling.axes):
+                long = [axis for axis, size in enumerate(sizes) if size != 1]
+                order = [axis for _, axis in sorted(zip(scaling.axes, long, strict=True))]
+                scales = transposed(
+                    scales, (*order, *(n for n in range(len(sizes)) if n not in long))
+                )
+        if scaling.divides and holds_int4(weight, grid):
+            raise RefusalError(unknown("Keras's int4"))
+        return ScaledTensor.of(weight, [scales, *zero_points], grid, scaling.divides)
+
+    def _grid_by_shape(
+        self, name: str, scaling: Scaling, weight: StoredTensor, sizes: tuple[int, ...]
+    ) -> Grid:
+        config, shape = self.config(name), weight.layout.shape
+        if _is_wide(weight) and not config.method and not scaling.scales[0].endswith("_inv"):
+            cause = f"is {weight.stored_dtype}, so {scaling.scales[0]!r} may be applied already"
+            raise RefusalError(
+                f"{cause}; put the model's config.json beside it, or remove the scale"
+            )
+        if name.endswith(_RENAMED) and len(sizes) == 1 and sizes != (1,):
+            if shape.count(sizes[0]) > 1:
+                cause = "has axes of one size, and only its graph says which its scales follow"
+                raise RefusalError(f"{cause}; compare the .onnx file")
+            sizes = tuple(size if size == sizes[0] else 1 for size in shape)
+        elif _channels(shape, sizes) == {-2, -1}:
+            seen = self._channel_axes[len(shape)]
+            # Every known method has a scale for each row of a matrix. Experts lie either way.
+            if len(seen := seen or ({-2} if config.method and len(shape) == 2 else seen)) != 1:
+                cause = "is square, and nothing says whether its scales are for rows or for columns"
+                fix = f"save them with the shape {(*sizes, 1)} or {(*sizes[:-1], 1, sizes[-1])}"
+                raise RefusalError(f"{cause}; {fix}")
+            sizes = (*sizes, 1) if seen == {-2} else (*sizes[:-1], 1, sizes[-1])
+        return grid_of(shape, sizes, config.blocks)
+
+    @functools.cached_property
+    def _channel_axes(self) -> dict[int, set[int]]:
+        """By rank, the axes that the scales follow in the weights that are not square."""
+        found = defaultdict(set)
+        for name, scaling in self.scalings.items():
+            pair = [self.held[each] for each in (name, *scaling.scales)]
+            shapes = [each.layout.shape for each in pair if isinstance(each, StoredTensor)]
+            if scaling.axes is None and len(shapes) == 2 and len(axes := _channels(*shapes)) == 1:
+                found[len(shapes[0])] |= axes
+        return found
 
     def _readable(self, name: str, is_scale: bool) -> StoredTensor:
         tensor = self.held[name]
@@ -146,7 +217,7 @@ class _Model:
         if is_scale and isinstance(tensor, OpaqueTensor) and "e8m0" in tensor.stored_dtype.lower():
             return _exponents(tensor)
         if isinstance(tensor, OpaqueTensor) or tensor.layout.dtype.kind in "bc":
-            raise RefusalError(_unknown(f"{name!r} as {tensor.stored_dtype}"))
+            raise RefusalError(unknown(f"{name!r} as {tensor.stored_dtype}"))
         return tensor
 
     def set_aside_activations(self) -> None:
@@ -156,30 +227,49 @@ class _Model:
             is_named = name not in self.used and _ACTIVATION.fullmatch(_last_of(name))
             if is_named and (subfolder_of(name) in quantised or self.config(name).method):
                 self.used.add(name)
-                self.activations.append(name)
+                self.optional[name] = ACTIVATION
 
     def refuse_other_schemes(self) -> None:
+        quantised = set(map(subfolder_of, self.scaled))
         marks = [found for name in self.held if (found := marked_scheme(name))]
+        # Attention's own weights may be called W_q too.
+        marks = [(m, s) for m, s in marks if s != "HQQ" or not _is_wide(self.held[f"{m}W_q"])]
         # Of several marks in a module, that which says more wins.
         for module, scheme in sorted(marks, key=lambda mark: mark[1] == "NVFP4"):
             config = self.config(module)
             for name in self.modules[module] + self.modules[f"{module}weight."]:
                 if _last_of(name) != "bias":
-                    self._refuse(name, _unknown(config.method if config.is_unknown else scheme))
+                    self._refuse(name, unknown(config.method if config.is_unknown else scheme))
         for name, tensor in self.held.items():
-            if name in self.used or isinstance(self.changed.get(name), UnreadableTensor):
+            is_done = name in self.used or name in self.optional
+            if is_done or isinstance(self.changed.get(name), UnreadableTensor):
                 continue
             if _may_be_quantised(tensor) and self.config(name).is_unknown:
-                self._refuse(name, _unknown(self.config(name).method))
+                self._refuse(name, unknown(self.config(name).method))
             elif stranger := self._stranger_beside(name):
-                self._refuse(name, _unknown(f"{stranger!r} beside it"))
+                self._refuse(name, unknown(f"{stranger!r} beside it"))
+            elif self._lacks_scales(name, quantised):
+                fix = "name the model's folder if they are in another shard"
+                self._refuse(name, f"has no scales, though its model is quantised; {fix}")
+
+    def _lacks_scales(self, name: str, quantised: set[str]) -> bool:
+        if name in self.scalings or name in self.aliases or not _is_codes(name, self.held[name]):
+            return False
+        is_marked = name.endswith(_RENAMED) or subfolder_of(name) in quantised
+        return is_marked or bool(self.config(name).method)
 
     def _stranger_beside(self, name: str) -> str | None:
         """Return a tensor that seems to belong to a quantised weight, and that was not applied."""
-        if _last_of(name) != "weight" or (_is_wide(self.held[name]) and name not in self.scaled):
+        if name in self.scaled:
+            if self.scalings[name].axes is not None and not self.scalings[name].divides:
+                return None  # Its graph says all.
+        elif not _is_codes(name, self.held[name]):
             return None
+        is_alone = _last_of(name) in ("weight", "kernel") or name not in self.scaled
         for other in self.modules[_module_of(name)] + self.modules[f"{name}."]:
-            if other not in self.used and _LIKE_A_SCALE.search(_last_of(other)):
+            is_free = other != name and other not in self.used and other not in self.optional
+            is_own = is_alone or other.startswith(name)
+            if is_free and is_own and _LIKE_A_SCALE.search(_last_of(other)):
                 return other
         return None
 
@@ -188,32 +278,40 @@ class _Model:
 
     def warnings(self) -> Iterator[str]:
         """Tell of each reading of the shapes that may well be wrong."""
-        squares, by_column, odd = [], [], []
+        odd = []
         for name, tensor in self.scaled.items():
-            shape, (cells, steps) = tensor.layout.shape, tensor.grid
-            if len(shape) == 2 and len(tensor.beside[0].layout.shape) == 1 and cells != (1, 1):
-                squares += [name] * (shape[0] == shape[1] == cells[0])
-                by_column += [name] * (cells[0] == 1)
+            cells, steps = tensor.grid
             inner = [step for step, count in zip(steps, cells, strict=True) if count > 1]
-            if any(step.bit_count() > 1 for step in inner) and not self.config(name).blocks:
+            is_given = self.config(name).blocks or self.scalings[name].block
+            if any(step.bit_count() > 1 for step in inner) and not is_given:
                 odd.append(f"{name} is taken to have blocks of {spelled(steps)}")
-        if squares and by_column:
-            yield f"{squares[0]} is square and scaled by row, though {by_column[0]} is by column"
         if odd:
             yield f"{odd[0]}, since no config.json gives their size; set its weight_block_size"
         lone = [n for n in self.held if n not in self.used and n not in self.changed]
-        codes = (n for n in lone if _last_of(n) == "weight" and _may_be_quantised(self.held[n]))
-        if bare := next((n for n in codes if self.scaled or self.config(n).method), None):
-            yield f"{bare} has no scale, so it is taken as stored; one may be in another shard"
         if scale := next((n for n in lone if _last_of(n).startswith("weight_scale")), None):
             yield f"{scale} has no weight to multiply; it may be in another shard"
 
 
-def _scales_of(name: str, held: Mapping[str, FileTensor]) -> list[str]:
-    stem = name.removesuffix(_RENAMED)
-    found = [stem + suffix for suffix in _SCALES if stem + suffix in held]
+def _by_name(name: str, held: Mapping[str, FileTensor]) -> Scaling | None:
+    """Return what the names beside a tensor say of it."""
+    stem, tensor = name.removesuffix(_RENAMED), held[name]
+    names = [each + suffix for each in dict.fromkeys((stem, name)) for suffix in _SCALES]
+    if _last_of(name) == "weight" and _is_float8(tensor):
+        names += [_module_of(name) + each for each in _MODULE_SCALES]
+    scales = tuple(each for each in names if each in held)
     # Stacked experts have other names. So have `logit` and `logit_scale`, which are two weights.
-    return found if found and (_last_of(name) == "weight" or _may_be_quantised(held[name])) else []
+    if not scales or not (_last_of(name) == "weight" or _may_be_quantised(tensor)):
+        return None
+    zero_point = next((n + _ZERO_POINT for n in (stem, name) if n + _ZERO_POINT in held), "")
+    problem = f"has both {scales[0]!r} and {scales[1]!r}; remove one" if scales[1:] else ""
+    return Scaling(stem, scales, zero_point, problem=problem)
+
+
+def _channels(shape: tuple[int, ...], scales: tuple[int, ...]) -> set[int]:
+    """Return those of the last two axes that scales with one axis fewer would fit."""
+    if not scales or scales[:-1] != shape[:-2] or len(shape) < 2 or scales[-1] == 1:
+        return set()
+    return {axis for axis in (-2, -1) if shape[axis] == scales[-1]}
 
 
 def _exponents(scales: OpaqueTensor) -> StoredTensor:
@@ -225,24 +323,43 @@ def _exponents(scales: OpaqueTensor) -> StoredTensor:
 
 
 def _packing(
-    name: str, weight: StoredTensor, beside: list[StoredTensor], config: Config
+    name: str,
+    weight: StoredTensor,
+    scales: StoredTensor,
+    zero_points: list[StoredTensor],
+    config: Config,
 ) -> str | None:
     """Say how a weight holds several numbers in an element, if it seems to."""
-    dtype, shape, scales = weight.layout.dtype, weight.layout.shape, beside[0]
+    dtype, shape = weight.layout.dtype, weight.layout.shape
     if dtype.kind not in "iu" or name.endswith(_RENAMED):
         return None
     is_exponent = scales.layout.dtype.name == "uint8" or "e8m0" in scales.stored_dtype.lower()
     has_groups_of_16 = bool(shape) and scales.layout.shape == (*shape[:-1], shape[-1] / 16)
     if has_groups_of_16 and (is_exponent or config.method == "fp8"):
         return "MXFP4"
-    if dtype.name == "int8" or (dtype.name == "uint8" and beside[1:]):
+    if dtype.name == "int8" or (dtype.name == "uint8" and zero_points):
         return None
     return f"values packed in {weight.stored_dtype}"
 
 
+def _is_float8(tensor: FileTensor) -> bool:
+    if isinstance(tensor, UnreadableTensor):
+        return False
+    return tensor.stored_dtype.lower().startswith(_FLOAT8)
+
+
+def _is_codes(name: str, tensor: FileTensor) -> bool:
+    """Whether it is a quantised weight, to judge by its name, or by its type and rank."""
+    if _last_of(name) == "weight" or name.endswith(_RENAMED):
+        return _may_be_quantised(tensor)
+    if not isinstance(tensor, StoredTensor) or len(tensor.layout.shape) < 2:
+        return False
+    return _is_float8(tensor) or tensor.stored_dtype == "int8"
+
+
 def _is_wide(tensor: FileTensor) -> bool:
     """Whether it has floats of 16 bits or more, and not because its reader widens float8."""
-    if not isinstance(tensor, StoredTensor) or tensor.stored_dtype.lower().startswith(_FLOAT8):
+    if not isinstance(tensor, StoredTensor) or _is_float8(tensor):
         return False
     return tensor.layout.dtype.name in FLOATS
 
@@ -252,10 +369,6 @@ def _may_be_quantised(tensor: FileTensor) -> bool:
     if isinstance(tensor, UnreadableTensor) or _is_wide(tensor):
         return False
     return tensor.stored_dtype.lower() not in ("bool", "int64", "complex64", "complex128")
-
-
-def _unknown(scheme: str) -> str:
-    return f"is quantised in a way that is not known here ({scheme}); {_AS_STORED}"
 
 
 def _module_of(name: str) -> str:

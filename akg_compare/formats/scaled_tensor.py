@@ -35,10 +35,15 @@ def _shifted(weight: Any, scales: Any, zero_points: Any) -> Any:
     return (weight.astype(np.float32) - zero_points.astype(np.float32)) * _factor(scales)
 
 
-# By the number of tensors beside the weight.
+def _divided(weight: Any, scales: Any) -> Any:
+    return weight.astype(np.float32) / scales.astype(np.float32)
+
+
+# By the number of tensors beside the weight, and whether the scales divide it.
 _KERNELS = {
-    1: unwatched(_scaled, ("weight", "scales")),
-    2: unwatched(_shifted, ("weight", "scales", "zero_points")),
+    (1, False): unwatched(_scaled, ("weight", "scales")),
+    (2, False): unwatched(_shifted, ("weight", "scales", "zero_points")),
+    (1, True): unwatched(_divided, ("weight", "scales")),
 }
 
 
@@ -53,18 +58,21 @@ class _Run(NamedTuple):
 
 @dataclass(frozen=True)
 class ScaledTensor(StoredTensor):
-    """`(weight - zero points) * scales`, in float32."""
+    """`(weight - zero points) * scales`, or `weight / scales`, in float32."""
 
     weight: StoredTensor
     # The scales, then the zero points if there are any.
     beside: tuple[StoredTensor, ...]
     grid: Grid
+    divides: bool
 
     @classmethod
-    def of(cls, weight: StoredTensor, beside: list[StoredTensor], grid: Grid) -> "ScaledTensor":
+    def of(
+        cls, weight: StoredTensor, beside: list[StoredTensor], grid: Grid, divides: bool = False
+    ) -> "ScaledTensor":
         order = weight.layout.order or "C"
         layout = Layout.packed(weight.layout.shape, np.dtype(np.float32), order)
-        return cls(weight.source, layout, weight, tuple(beside), grid)
+        return cls(weight.source, layout, weight, tuple(beside), grid, divides)
 
     @property
     def stored_dtype(self) -> str:
@@ -110,7 +118,8 @@ class ScaledTensor(StoredTensor):
             spread = [size for run in runs for size in run.cell_axes]
             # Splitting an axis never copies.
             out, values = (each[elements].reshape(shape) for each in (result, weight))
-            _KERNELS[len(beside)](out, (values, *(each[cells].reshape(spread) for each in beside)))
+            kernel = _KERNELS[len(beside), self.divides]
+            kernel(out, (values, *(each[cells].reshape(spread) for each in beside)))
 
 
 def _touched(side: slice, step: int) -> slice:

@@ -6,17 +6,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from akg_compare.formats.scale_grids import Shape
-from akg_compare.formats.source import SourceFile
+from akg_compare.formats.source import SourceFile, config_in
 
 # Each `quant_method` in which a weight is one number an element, times its scale.
 _KNOWN = {"fp8", "mxfp8", "fbgemm_fp8", "compressed-tensors", "modelopt"}
-_KNOWN |= {"int8", "blockwise_int8", "w8a8_int8", "w8a8_fp8"}
+_KNOWN |= {"blockwise_int8", "w8a8_int8", "w8a8_fp8"}
 # How the name of a tensor ends that only another scheme has.
 _MARKS = {
     r"qweight|qzeros": "GPTQ or AWQ",
     r"SCB|weight\.(?:absmax|quant_map|quant_state\.\w+)": "bitsandbytes",
-    r"weight_scale_2|weight_global_scale": "NVFP4",
+    r"(?:\w+_)?weight_scale_2|weight_global_scale": "NVFP4",
     r"weight_packed": "packed integers",
+    r"weight_codebook": "a codebook",
     r"weight_g_idx": "reordered groups",
     r"\w+_proj[._]blocks": "MXFP4",
     r"weight\._data(?:\._data)?": "Quanto",
@@ -55,8 +56,7 @@ def read_config(folder: Path, subfolder: str) -> Config:
     paths = (folder / each / "config.json" for each in (subfolder * is_path, ""))
     if not (path := next(filter(os.path.lexists, paths), None)):
         return Config()
-    source = SourceFile(path)
-    content = source.read_json()
+    content = config_in(path.parent)
     try:
         holders = content, content.get("text_config") or {}
         keys = "quantization_config", "compression_config"
@@ -64,7 +64,8 @@ def read_config(folder: Path, subfolder: str) -> Config:
         method = "bitsandbytes" if found.get("load_in_8bit") or found.get("load_in_4bit") else ""
         return Config(str(found.get("quant_method") or method).lower(), _blocks(found))
     except (AttributeError, TypeError, ValueError) as error:
-        raise source.error(f'has a malformed "quantization_config" ({error}); correct it') from None
+        cause = f'has a malformed "quantization_config" ({error})'
+        raise SourceFile(path).error(f"{cause}; correct it") from None
 
 
 def _blocks(config: dict[str, Any]) -> frozenset[Shape]:

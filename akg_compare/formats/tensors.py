@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from akg_compare.dtypes import DTYPES, MEASURED, to_numpy
 from akg_compare.formats.blocks import Block, Blocks, Order, shape_of
+from akg_compare.formats.scaling import Scalings
 from akg_compare.formats.source import SourceFile
 
 MAX_RANK = 64  # NumPy's
@@ -203,6 +204,8 @@ class Listing:
     uses: list[Use] = field(default_factory=list)
     # What the user must be told, each a clause with no full stop.
     warnings: list[str] = field(default_factory=list)
+    # For a graph: the scales that its nodes apply.
+    scalings: Scalings = field(default_factory=dict)
     # The other files that it takes in, by their paths from its folder.
     parts: list[str] = field(default_factory=list)
     # For a converted model: given the other side's names, the listing as its source has it.

@@ -185,4 +185,4 @@ def test_scales_are_compared_or_named(run):
     assert run(one, "--dequantize", expected=other)[0] == 1
     status, text = run(one, "--dequantize", expected={"a.weight": codes * scale})
     assert (status, "a.input_scale (activation scale)" in text) == (0, True)
-    assert "b.weight has no scale" in run(one | {"b.weight": codes}, "--dequantize")[1]
+    assert run(one | {"b.weight": codes}, "--dequantize")[0] == 2

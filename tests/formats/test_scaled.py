@@ -59,7 +59,9 @@ def listed(folder):
         ((6, 9), (1,), (1, 1), (6, 9), DEEPSEEK),
         ((6, 9), (6,), (6, 1), (1, 9), None),
         ((6, 9), (9,), (1, 9), (6, 1), None),
-        ((6, 6), (6,), (6, 1), (1, 6), None),
+        ((6, 6), (6,), (6, 1), (1, 6), {"quant_method": "modelopt"}),
+        ((8, 16), (2, 1, 2, 1), (2, 2), (4, 8), None),
+        ((2, 9, 18), (2, 3, 1, 3, 1), (2, 3, 3), (1, 4, 8), DEEPSEEK),
         ((6, 6), (6, 1), (6, 1), (1, 6), None),
         ((6, 6), (1, 6), (1, 6), (6, 1), None),
         ((8, 16), (2, 2), (2, 2), (4, 8), None),
@@ -129,12 +131,6 @@ def test_every_float8_times_every_bare_exponent(tmp_path, is_opaque):
     np.testing.assert_array_equal(dequantized(listing, None).tensors["weight"].whole(), expected)
 
 
-def test_a_square_operand_of_an_onnx_matmul_is_scaled_by_column(tmp_path):
-    write(tmp_path, {"MatMul_7_quantized": codes(6, 6), "MatMul_7_scale": scales(6)})
-    tensor = listed(tmp_path).tensors["MatMul_7"]
-    np.testing.assert_array_equal(tensor.whole(), codes(6, 6) * scales(6))
-
-
 @pytest.mark.parametrize("stored", ["up.weight", "up.weight_quantized"])
 def test_zero_points_are_subtracted(tmp_path, stored):
     weight, scale, zero = codes(6, 9, dtype="uint8"), scales(6, 1), codes(6, 1, dtype="uint8")
@@ -170,7 +166,7 @@ def test_a_weight_that_was_only_calibrated_is_not_multiplied(tmp_path):
     write(tmp_path, {"weight": scales(6, 9), "weight_scale": scales(6, 1)}, compressed({}))
     listing = listed(tmp_path)
     np.testing.assert_array_equal(listing.tensors["weight"].whole(), scales(6, 9))
-    assert [*listing.passed_over] == ["weight_scale"]
+    assert [*listing.optional] == ["weight_scale"]
 
 
 def test_tied_weights_and_scales(tmp_path):
@@ -195,11 +191,10 @@ def test_a_subfolder_has_its_own_config(tmp_path):
 
 
 def test_doubtful_shapes_give_warnings(tmp_path):
-    shapes = {"a": ((6, 6), (6,)), "b": ((6, 9), (9,)), "c": ((9, 18), (3, 3))}
+    shapes = {"b": ((6, 9), (9,)), "c": ((9, 18), (3, 3))}
     stored = {f"{name}.weight": codes(*shape) for name, (shape, _) in shapes.items()}
     stored |= {f"{name}.weight_scale": scales(*shape) for name, (_, shape) in shapes.items()}
-    square, odd, lone = listed(write(tmp_path, stored | {"d.weight_scale": scales()})).warnings
-    assert square.startswith("a.weight is square")
+    odd, lone = listed(write(tmp_path, stored | {"d.weight_scale": scales()})).warnings
     assert lone.startswith("d.weight_scale has no")
     assert odd.startswith("c.weight is taken to have blocks of 3x6")
 
@@ -223,6 +218,11 @@ BYTES, WORDS = codes(9, 32, dtype="uint8"), codes(9, 4, dtype="int32")
         ({"down_proj_blocks": BYTES, "down_proj_scales": BYTES}, None, "MXFP4"),
         ({"codes": WORDS}, {"quant_method": "aqlm"}, "(aqlm)"),
         ({"weight": codes(9, 32, dtype=FLOAT8), "scale_weight": scales()}, None, "scale_weight"),
+        ({"weight": codes(9, 32), "scale": scales()}, None, "'up.scale' beside it"),
+        ({"w1": codes(2, 9, 32), "w1_scales": scales(2)}, None, "'up.w1_scales' beside it"),
+        ({"w1": codes(2, 9, 32), "w1_weight_scale_2": scales(2)}, None, "NVFP4"),
+        ({"w1": codes(2, 9, 32)}, {"quant_method": "modelopt"}, "has no scales"),
+        (scaled(), {"quant_method": "int8"}, "(int8)"),
         ({"w_quantized": codes(6, 6), "w_scale": scales(6)}, None, "only its graph"),
         (scaled(), {"quant_method": "bitnet"}, "(bitnet)"),
         (scaled(BYTES, weight_scale_2=scales()), {"quant_method": "modelopt"}, "NVFP4"),
