@@ -1,11 +1,11 @@
 """Which scales an ONNX graph applies to which of its stored tensors, and along which axis."""
 
 import math
-import re
 from collections import ChainMap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from akg_compare.formats.onnx_wiring import ADDED
 from akg_compare.formats.scaling import ACTIVATION, UNAPPLIED, Scaling, Scalings, unknown
 from akg_compare.formats.tensors import StoredTensor, Tensors
 
@@ -42,8 +42,6 @@ _PACKED = {"MatMulNBits": 1, "MatMulBnb4": 1, "GatherBlockQuantized": 0}
 _MOVES: dict[str, tuple[int, ...]] = {"Pad": (0, 2)}
 _MOVES |= dict.fromkeys(("Gather", "GatherElements", "Slice", "Split", "Transpose"), (0,))
 _MOVES |= dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), (0,))
-# What ONNX Runtime adds to a name. It turns the weight of a Gemm that it makes a MatMul.
-_ADDED = re.compile(r"(_Transposed(?:_\d+)?)?_quantized$")
 _COMPUTED = ""
 
 
@@ -135,7 +133,7 @@ class _Graph:
         self, node: Any, codes: str, scales: tuple[str, ...], zero_point: str, axes: tuple[int, ...]
     ) -> None:
         for name in filter(None, self._origins(codes)):
-            added = _ADDED.search(name)
+            added = ADDED.search(name)
             block = _option(node, "block_size")
             scaling = Scaling(
                 name[: added.start()] if added else name,

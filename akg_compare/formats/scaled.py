@@ -69,8 +69,8 @@ def dequantized(listing: Listing, folder: Path | None) -> Listing:
     for name, target in listing.aliases.items():
         if name in model.changed:
             tensors[name] = model.changed[name]
-        elif name not in model.used and target in tensors:
-            aliases[name] = target
+        elif name not in model.used and model.renamed(target) in tensors:
+            aliases[name] = model.renamed(target)
     as_source = listing.as_source
     needed = [n for name, each in model.scalings.items() for n in (name, *each.beside)]
     return dataclasses.replace(
@@ -134,7 +134,7 @@ class _Model:
             return
         self.changed[name] = self.scaled[name] = tensor
         self._names.add(self.renamed(name))
-        if scaling.is_turned and (rank := len(tensor.layout.shape)) > 1:
+        if self.scalings[name].is_turned and (rank := len(tensor.layout.shape)) > 1:
             self.changed[name] = transposed(tensor, (*range(rank - 2), rank - 1, rank - 2))
 
     def _scaled(self, name: str, scaling: Scaling) -> ScaledTensor:
@@ -156,7 +156,7 @@ class _Model:
         is_taken = scaling.name in self.held and scaling.name not in self.used
         if scaling.name != name and (is_taken or scaling.name in self._names):
             # Each keeps a row: a graph may use a weight both as it was and quantised.
-            self.scalings[name] = scaling._replace(name=name)
+            self.scalings[name] = scaling._replace(name=name, is_turned=False)
         for factor in factors:
             scales = ScaledTensor.of(
                 scales, [factor], grid_along(sizes, factor.layout.shape, (), 0)

@@ -92,6 +92,27 @@ def test_onnx_runtime_lstm(tmp_path, agree, per_channel):
     agree(tmp_path / "b.onnx", source)
 
 
+@pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
+def test_node_names_pair_dequantised_weights(tmp_path, agree, form):
+    ort = pytest.importorskip("onnxruntime.quantization")
+    torch, model = linear(8)
+    model.extend([torch.nn.Linear(8, 8), torch.nn.Flatten(), torch.nn.Linear(16, 16)])
+    source, path = torch_folder(tmp_path / "a", model.state_dict()), tmp_path / "b.onnx"
+    x = uneven(1, 2, 8)
+    torch.onnx.export(model, (torch.from_numpy(x),), path, input_names=["x"], dynamo=False)
+    if form == "dynamic":
+        ort.quantize_dynamic(path, path, per_channel=True)
+    else:
+        batches = iter([{"x": x}])
+        reader = type("Reader", (), {"get_next": lambda _: next(batches, None)})()
+        options = {"quant_format": ort.QuantFormat[form], "activation_type": ort.QuantType.QUInt8}
+        ort.quantize_static(path, path, reader, per_channel=True, **options)
+    agree(path, source, "--match-values")
+    stored = model.state_dict()
+    stored["0.weight"], stored["1.weight"] = stored["1.weight"], stored["0.weight"]
+    assert not ac.diff_all(path, stored, dequantize=True, match_values=True, min_snr=30).ok
+
+
 @pytest.fixture
 def keras():
     os.environ.setdefault("KERAS_BACKEND", "torch")
