@@ -1,10 +1,7 @@
 
 function choose(row) {
   table.reveal(row);
-  const terms = data.columns.slice(2).flatMap(({ title }) => {
-    const text = cellOf(row, title);
-    return text ? [make("dt", "", title), make("dd", "", text)] : [];
-  });
+  const terms = figuresOf(row).flatMap(([title, text]) => [make("dt", "", title), make("dd", "", text)]);
   const status = make("p", "", make("span", "status", row.status));
   find("#detail").className = row.tone;
   find("#detail").replaceChildren(make("h3", "", row.name), status, make("dl", "", ...terms));

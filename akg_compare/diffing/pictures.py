@@ -35,11 +35,29 @@ Counts = NDArray[np.int64]
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_IN_A_LINE = 64, 128, 2048
 # A pair's grade is 0 if it is equal, then one of `LEVELS` within the tolerance, one of `LEVELS`
-# outside it, or `NO_NUMBER`. Levels are two to an octave, and end at the tensor's largest error.
+# outside it, or `NO_NUMBER`. A `Palette` says which errors the levels stand for.
 LEVELS = 31
 NO_NUMBER = 2 * LEVELS + 1
 _GRADES = NO_NUMBER + 1
-_LEVEL_SHIFT, _EXPONENT_SHIFT, _EXPONENTS = 51, 52, 2048
+_EXPONENT_SHIFT, _EXPONENTS = 52, 2048
+
+
+class Palette(NamedTuple):
+    """How errors are graded. The levels end at the tensor's largest error."""
+
+    marks_tolerance: bool = True
+    """If not, every finite error is graded as if it were within the tolerance."""
+    shift: int = 51
+    """A level is the bits of a float64 above these; 51 gives two to an octave."""
+
+    def level(self, error: float) -> int:
+        return int(struct.unpack("Q", struct.pack("d", error))[0]) >> self.shift
+
+    def bounds(self, report: DiffReport) -> list[float]:
+        """Return the errors between which the levels lie. The lowest takes all that is smaller."""
+        top, infinite = self.level(report.max_abs), self.level(math.inf)
+        levels = (min(max(top - LEVELS + 1 + n, 0), infinite) for n in range(1, LEVELS + 1))
+        return [0.0, *(struct.unpack("d", struct.pack("Q", n << self.shift))[0] for n in levels)]
 
 
 class Side(NamedTuple):
@@ -83,6 +101,7 @@ class Picture(NamedTuple):
     no_number: int
     """Pairs that fail for a NaN, an infinity or a null."""
     largest: float
+    palette: Palette
 
     def merged(self, other: "Picture") -> "Picture":
         maps = [
@@ -90,7 +109,15 @@ class Picture(NamedTuple):
             for a, b in zip(self.maps, other.maps, strict=True)
         ]
         counts = self.sizes + other.sizes, self.no_number + other.no_number
-        return Picture(maps, *counts, max(self.largest, other.largest))
+        return Picture(maps, *counts, max(self.largest, other.largest), self.palette)
+
+    @property
+    def levels_used(self) -> int:
+        """How many the cells span, but for the lowest twentieth; all, if half have no error."""
+        grades = self.maps[0].grades
+        levels = (grades[(grades > 0) & (grades < NO_NUMBER)] - 1) % LEVELS
+        is_sparse = len(levels) <= max(len(grades) // 2, 1)
+        return LEVELS if is_sparse else LEVELS - int(np.sort(levels)[len(levels) // 20])
 
     def agrees_with(self, report: DiffReport) -> bool:
         """Whether the tensors still give the counts and the largest error that they gave."""
@@ -100,20 +127,28 @@ class Picture(NamedTuple):
         return has_counts and math.isclose(self.largest, report.max_abs, rel_tol=1e-12)
 
 
-def picture_of(report: DiffReport, blocks: Iterable[Block]) -> Picture:
+def picture_of(report: DiffReport, blocks: Iterable[Block], palette: Palette) -> Picture:
     """Return the picture of the two tensors that gave a report, from blocks that cover them."""
-    return functools.reduce(Picture.merged, (_of_pair(report, *block) for block in blocks))
+    return functools.reduce(Picture.merged, (_of_pair(report, palette, *each) for each in blocks))
 
 
-def level_bounds(report: DiffReport) -> list[float]:
-    """Return the errors between which the levels lie. The lowest takes all that is smaller."""
-    top, infinite = _level_of(report.max_abs), _level_of(math.inf)
-    levels = (min(max(top - LEVELS + 1 + n, 0), infinite) for n in range(1, LEVELS + 1))
-    return [0.0, *(struct.unpack("d", struct.pack("Q", n << _LEVEL_SHIFT))[0] for n in levels)]
+def sharp_picture_of(
+    report: DiffReport, blocks: Callable[[], Iterable[Block]], marks_tolerance: bool
+) -> Picture:
+    """Fit the levels to the cells. Rounding to a grid gives all of them nearly one worst error."""
 
+    def drawn(shift: int) -> Picture:
+        return picture_of(report, blocks(), Palette(marks_tolerance, shift))
 
-def _level_of(error: float) -> int:
-    return struct.unpack("Q", struct.pack("d", error))[0] >> _LEVEL_SHIFT
+    picture = drawn(Palette().shift)
+    # The largest of n evenly spread errors is within 3/n of their bound, 19 times in 20.
+    down, across, *_ = picture.maps[0]
+    guess = _EXPONENT_SHIFT - 2 - down.shift - across.shift
+    is_flat = picture.levels_used <= 2 and guess < picture.palette.shift - 4
+    if is_flat and (close := drawn(guess)).levels_used < LEVELS:
+        picture = close
+    finer = (LEVELS // picture.levels_used).bit_length() - 1
+    return drawn(picture.palette.shift - finer) if finer > 1 else picture
 
 
 def _folds(shape: Index) -> list[tuple[Side, Side]]:
@@ -131,7 +166,9 @@ def _folds(shape: Index) -> list[tuple[Side, Side]]:
     return [whole, *alone]
 
 
-def _of_pair(report: DiffReport, offset: Index, actual: Any, expected: Any) -> Picture:
+def _of_pair(
+    report: DiffReport, palette: Palette, offset: Index, actual: Any, expected: Any
+) -> Picture:
     """Cut a block into what one kernel can take."""
     if any(frames.is_frame(each) and not frames.is_one_array(each) for each in (actual, expected)):
         raise DTypeError("each column of a frame has its own tolerance; give both sides as frames")
@@ -144,16 +181,20 @@ def _of_pair(report: DiffReport, offset: Index, actual: Any, expected: Any) -> P
     rich = [each for each in pair if isinstance(each, Column)]
     if any(each.chunks[1:] for each in rich) and (bounds := pieces.bounds_of(rich)):
         cuts = (((offset[0] + n[0],), *(measure.cut(each, *n) for each in pair)) for n in bounds)
-        return functools.reduce(Picture.merged, (_of_block(report, *each) for each in cuts))
+        return functools.reduce(Picture.merged, (_of_block(report, palette, *n) for n in cuts))
     if not rich and kinds.place_of(*pair) is Place.DASK:
         with no_fork:
             from akg_compare.diffing import on_dask
-        return on_dask.folded(functools.partial(_of_pair, report), Picture.merged, offset, *pair)
-    return _of_block(report, offset, *pair)
+        of_chunk = functools.partial(_of_pair, report, palette)
+        return on_dask.folded(of_chunk, Picture.merged, offset, *pair)
+    return _of_block(report, palette, offset, *pair)
 
 
-def _of_block(report: DiffReport, offset: Index, actual: Any, expected: Any) -> Picture:
-    rule = report.rtol, report.atol, _level_of(report.max_abs), "equal" * report.equal_nan
+def _of_block(
+    report: DiffReport, palette: Palette, offset: Index, actual: Any, expected: Any
+) -> Picture:
+    rule = report.rtol, report.atol, "equal" * report.equal_nan
+    grading = palette.shift, palette.level(report.max_abs), LEVELS * palette.marks_tolerance
     maps = []
     for down, across in _folds(report.shape):
         grid: list[int] = []
@@ -161,13 +202,14 @@ def _of_block(report: DiffReport, offset: Index, actual: Any, expected: Any) -> 
             steps = side.steps(report.shape)
             start = sum(at * step for at, step in zip(offset, steps, strict=True))
             grid += [side.shift, start, *steps]
-        operands = actual, expected, *rule, down.cells, across.cells, *grid
+        operands = actual, expected, *rule, *grading, down.cells, across.cells, *grid
         cells, sizes, largest = _kernel(len(operands))(None, operands)
         by_grade = _on_host(cells).reshape(-1, _GRADES)
         grades = ((by_grade > 0) * np.arange(_GRADES)).max(axis=1)
         maps.append(Map(down, across, grades, by_grade[:, LEVELS + 1 :].sum(axis=1)))
     (error,) = struct.unpack("d", struct.pack("Q", read(largest)))
-    return Picture(maps, _on_host(sizes).reshape(2, -1), int(by_grade[:, NO_NUMBER].sum()), error)
+    no_number = int(by_grade[:, NO_NUMBER].sum())
+    return Picture(maps, _on_host(sizes).reshape(2, -1), no_number, error, palette)
 
 
 def _on_host(counts: Any) -> Counts:
@@ -182,7 +224,7 @@ def _kernel(count: int) -> Callable[..., Any]:
 
 
 def _counts(
-    actual: Any, expected: Any, rtol: Any, atol: Any, top: Any, nan: str, *grid: Any
+    actual: Any, expected: Any, rtol: Any, atol: Any, nan: str, *numbers: Any
 ) -> tuple[Any, ...]:
     """Return the count of each grade in each cell, that of each exponent, and the largest error."""
     own = columns.aligned(actual, expected, nan == "equal")
@@ -195,9 +237,10 @@ def _counts(
         huge = (terms.huge - 1).cast("float64") + 2.0**64
         bits = select(terms.huge > 0, huge, bits.cast("float64")).bitcast("uint64")
 
-    level = bits.apply(Op.SHIFT_RIGHT, _LEVEL_SHIFT).cast("int32") - convert(lift(top), "int32")
-    grade = (level + LEVELS).maximum(1).minimum(LEVELS) + fails.cast("int32") * LEVELS
-    rows, width, *sides = (convert(lift(each), "int64") for each in grid)
+    shift, top, outside, rows, width, *sides = (convert(lift(each), "int64") for each in numbers)
+    level = bits.apply(Op.SHIFT_RIGHT, shift.cast("uint64")).cast("int64") - top
+    grade = (level + LEVELS).maximum(1).minimum(LEVELS).cast("int32")
+    grade += fails.cast("int32") * outside.cast("int32")
     row, column = _cell(like, *sides[: len(sides) // 2]), _cell(like, *sides[len(sides) // 2 :])
     graded = (row * width + column).cast("int32") * _GRADES + select(has_none, NO_NUMBER, grade)
     exponent = bits.apply(Op.SHIFT_RIGHT, _EXPONENT_SHIFT).cast("int32")

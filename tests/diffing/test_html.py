@@ -97,6 +97,11 @@ def terms(part):
     return dict(zip(*(part.locator(tag).all_inner_texts() for tag in ("dt", "dd")), strict=True))
 
 
+def folded(page):
+    texts = (page.locator(f"footer {tag}").all_text_contents() for tag in ("summary", "pre"))
+    return dict(zip(*texts, strict=True))
+
+
 def pixels(canvas):
     *shape, content = canvas.evaluate(PIXELS)
     return np.frombuffer(base64.b64decode(content), "uint8").reshape(*shape, 4)
@@ -124,7 +129,11 @@ def test_opens_with_the_verdict_and_the_worst_first_and_sorts_by_value(open_diff
     row = dict(zip(page.locator("th").all_inner_texts(), cells, strict=True))
     shown = [row[title] for title in ("mismatches", "share", "max abs", "SNR dB", "RMSE")]
     assert shown == ["2", "100%", "10", "-20.00", "10"]
+    details = terms(page.locator("#detail"))
+    assert details["worst"] == "at (0,): actual 11.0, expected 1.0"
+    assert details["first"].splitlines()[1] == "at (1,): actual 11.0, expected 1.0"
 
+    page.check("#more input")
     by_error = sorted(ERRORS, key=ERRORS.get)
     assert sort_by(page, "max abs") == [*reversed(by_error), "head"]
     assert sort_by(page, "max abs") == [*by_error, "head"]
@@ -148,19 +157,19 @@ def test_the_chart_has_a_mark_for_each_tensor_in_order(show):
     expected = dict.fromkeys([*errors, "gone"], np.ones(2))
     result = ac.diff_all({name: 1 + np.full(2, error) for name, error in errors.items()}, expected)
     page = show(render_page(result))
-    chart = page.locator("#chart").bounding_box()
+    chart = page.locator(".chart").bounding_box()
     ticks = {
         n.inner_text(): n.bounding_box()["y"] - chart["y"] for n in page.locator(".tick").all()
     }
     on_axis = {float(label[:-3]): y for label, y in ticks.items() if label.endswith(" dB")}
     axis = np.polynomial.Polynomial.fit(list(on_axis), list(on_axis.values()), 1)
-    is_solid = pixels(page.locator("#chart canvas"))[..., 3] == 255
+    is_solid = pixels(page.locator(".chart canvas"))[..., 3] == 255
     marks = [np.flatnonzero(is_solid[:, middle_of_bar(n)]).mean() for n in range(6)]
     lanes = ticks["NaN, inf, null"], ticks["no figures"]
     assert marks == pytest.approx([ticks["equal"], *axis(np.array([299.1, 40, 20])), *lanes], abs=2)
 
-    assert page.inner_text("#divergence span") == f"first divergence: {result.first_divergence}"
-    x = page.locator("#divergence").bounding_box()["x"] - chart["x"]
+    assert page.inner_text(".divergence span") == f"first divergence: {result.first_divergence}"
+    x = page.locator(".divergence").bounding_box()["x"] - chart["x"]
     assert x == pytest.approx(middle_of_bar([*expected].index(result.first_divergence)), abs=2)
 
 
@@ -168,12 +177,12 @@ def test_a_bar_leads_to_its_row_even_when_filtered_out(show):
     page = show(render_page(ac.diff_all(*layers(), min_snr=30)))
     page.get_by_label("Filter by name").fill("LAYER.1")
     assert names(page) == ["layer.10", "layer.1"]
-    page.click("#chart", position={"x": middle_of_bar(4), "y": 100})
+    page.click(".chart", position={"x": middle_of_bar(4), "y": 100})
     assert page.locator("tr[aria-selected=true]:visible td").first.inner_text() == MARKUP
     assert re.search(r"SNR 6\.0\d* dB", page.inner_text("#detail li"))
     details = terms(page.locator("#detail"))
-    assert details["worst"] == "at (0,): actual 1.5, expected 1.0"
-    assert details["first"].splitlines()[1] == "at (1,): actual 1.5, expected 1.0"
+    assert details["max abs"] == "0.5 at (0,): actual 1.5, expected 1.0"
+    assert details["required"] == "SNR \u2265 30 dB"
     page.locator("#scroller").press("ArrowDown")
     assert page.inner_text("#detail h3") == "head"
 
@@ -230,7 +239,7 @@ def test_names_stay_text_on_the_page_and_in_a_notebook(show):
     page, notebook = show(render_page(result)), show(result._repr_html_())
     for part in (page, notebook.frames[1]):
         assert names(part) == ["text", spelled]
-        assert part.text_content("#divergence") == f"first divergence: {spelled}"
+        assert part.text_content(".divergence") == f"first divergence: {spelled}"
         assert part.inner_text("#detail li") == "'<b>', expected '<img>'"
         part.click("tbody tr:last-child td")
         assert part.locator("h3").all_text_contents() == [spelled, spelled]
@@ -241,11 +250,12 @@ def test_names_stay_text_on_the_page_and_in_a_notebook(show):
 def test_files_that_were_not_read_are_named_as_text(open_diff):
     page = open_diff({"w": np.ones(2)}, {"w": np.ones(2)}, unread="checkpoint-<img>\n.pt")
     assert page.inner_text("h1") == "INCOMPLETE: 1 tensor: 1 same"
-    assert list(terms(page.locator("header")).items())[-3:] == [
-        ("Read", "model.safetensors"),
-        ("Not read (compare separately, or --exclude)", "<b>a.safetensors (actual)"),
-        ("Skipped", "checkpoint-<img>\\n.pt (actual)"),
-    ]
+    notes = terms(page.locator("header"))
+    assert notes["Not read (compare separately, or --exclude)"] == "<b>a.safetensors (actual)"
+    assert folded(page) == {
+        "Read": "model.safetensors",
+        "Skipped": "checkpoint-<img>\\n.pt (actual)",
+    }
     assert page.locator("img, b").count() == 0
 
 
@@ -261,7 +271,7 @@ def test_files_that_were_not_read_are_named_as_text(open_diff):
 )
 def test_nothing_to_scale_by(show, actual, expected):
     page = show(render_page(ac.diff_all(actual, expected)))
-    assert sort_by(page, "max abs") == list(actual | expected)
+    assert sort_by(page, "shape") == list(actual | expected)
     assert page.locator(".absent").count() == 0
     assert not re.search("undefined|Infinity", page.inner_text("main"))
 
@@ -303,6 +313,99 @@ def test_a_plain_viewer_shows_the_verdict_and_the_worst_rows(show, viewer):
         part = show(html, java_script_enabled=False).frames[1]
     assert result.summary() in part.inner_text("body")
     assert names(part) == [row.name for row in result.sorted("worst")]
+
+
+def rounded(**steps):
+    """Weights, and copies that are rounded to so many steps for each unit."""
+    weight = np.random.default_rng(0).standard_normal((256, 512))
+    actual = {name: np.round(weight * count) / count for name, count in steps.items()}
+    return actual, dict.fromkeys(steps, weight)
+
+
+def is_red(cells):
+    return cells[..., 0] > cells[..., 2]
+
+
+@pytest.mark.parametrize("gate", [{"min_snr": 30}, {"min_cosine": 0.9995}], ids=str)
+def test_under_a_gate_only_what_misses_it_is_red(show, gate):
+    page = show(render_page(ac.diff_all(*rounded(coarse=3, fine=30), **gate)))
+    coarse, fine = page.locator("figure").all()
+    assert is_red(pixels(coarse.locator("canvas"))).all()
+    assert not is_red(cells := pixels(fine.locator("canvas"))).any()
+    assert set(fine.locator(".bin .fails").evaluate_all("n => n.map(e => e.offsetHeight)")) == {0}
+    _, counts = np.unique(cells.view("uint32"), return_counts=True)
+    assert counts.max() < counts.sum() / 2
+    low, high = map(float, re.findall(r"0\.\d+", fine.locator(".legend").inner_text()))
+    assert 0.012 < low < 1 / 60 <= high < 0.0175
+    page.click("tbody tr:last-child td")
+    assert not re.search("tolerance|mismatches|rtol", page.inner_text("main"))
+
+
+@pytest.mark.parametrize(
+    ("options", "red"),
+    [
+        ({"min_snr": 20}, 0),
+        ({"min_snr": 20, "atol": 0.1}, 1),
+        ({"max_mismatch_share": 0.01, "atol": 0.1}, 0),
+        ({"max_mismatch_share": 0, "atol": 0.1}, 1),
+    ],
+    ids=str,
+)
+def test_a_pair_is_red_if_the_tolerance_fails_its_tensor(show, options, red):
+    actual, expected = rounded(w=30)
+    actual["w"][5, 5] += 1
+    page = show(render_page(ac.diff_all(actual, expected, **options)))
+    assert is_red(pixels(page.locator(".map canvas"))).sum() == red
+
+
+def test_each_chart_draws_each_row_s_own_gate(show):
+    own = {"b": {"min_snr": 10}, "c": {"min_snr": None, "min_cosine": 0.999}}
+    result = ac.diff_all(*rounded(a=3, b=3, c=3), min_snr=30, tolerances=own)
+    page = show(render_page(dataclasses.replace(result, revisits={})))
+    wanted = [["30 dB", "10 dB", None], [None, None, "0.999"]]
+    for chart, bounds in zip(page.locator(".chart").all(), wanted, strict=True):
+        top = chart.bounding_box()["y"]
+        ticks = {n.inner_text(): n.bounding_box()["y"] - top for n in chart.locator(".tick").all()}
+        drawn = pixels(chart.locator("canvas"))
+        is_ink = (drawn[..., :3].max(axis=2) < 90) & (drawn[..., 3] > 200)
+        for position, bound in enumerate(bounds):
+            # At the edge of its slot, clear of the bar and of the frame of the chosen one.
+            lines = np.flatnonzero(is_ink[:, 56 * position + 1])
+            assert (lines.mean() if lines.size else None) == pytest.approx(ticks.get(bound), abs=2)
+        labels = chart.locator(".bound").all_inner_texts()
+        assert labels == [f"\u2265 {each}" for each in bounds if each]
+
+
+@pytest.mark.parametrize("width", [1400, 800])
+def test_no_column_is_cut_off(show, width):
+    name = "model.language_model.layers.10.self_attn.q_proj.weight"
+    result = dataclasses.replace(ac.diff_all(*rounded(**{name: 3})), revisits={})
+    page = show(render_page(result), viewport={"width": width, "height": 900})
+    overflows = "parts => parts.some(n => n.scrollWidth > n.clientWidth)"
+    assert not page.locator("html, #scroller, th, td").evaluate_all(overflows)
+    assert {"tensor", "status", "SNR dB"} <= {*page.locator("th:visible").all_inner_texts()}
+    page.check("#more input")
+    assert page.locator("th:visible").count() == 14
+
+
+def test_the_verdict_comes_first_and_each_has_its_look(show):
+    same = ac.diff_all({"w": np.ones(2)}, {"w": np.ones(2)})
+    gaps = dataclasses.replace(
+        same,
+        uncompared={MARKUP: "object"},
+        passed_over={f"constant.{n}": "constant" for n in range(40)},
+        settings={"act": ("relu", "gelu")},
+        share_compared=0.25,
+    )
+    results = same, dataclasses.replace(gaps, is_exact=True), gaps
+    pages = [show(render_page(each)) for each in results]
+    assert len({n.locator("h1").evaluate("n => getComputedStyle(n).color") for n in pages}) == 3
+    page = pages[-1]
+    shown = page.inner_text("header")
+    assert all(n in shown for n in ("INCOMPLETE", "25%", MARKUP, "act is 'relu', expected 'gelu'"))
+    assert "constant.0" not in page.inner_text("body")
+    assert len(folded(page)["Skipped entries (40)"].splitlines()) == 40
+    assert page.locator("img").count() == 0
 
 
 @pytest.mark.exhaustive

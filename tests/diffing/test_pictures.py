@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
-from akg_compare.diffing import pictures
-from akg_compare.diffing.pictures import LEVELS, NO_NUMBER, picture_of
+from akg_compare.diffing.pictures import LEVELS, NO_NUMBER, Palette, picture_of, sharp_picture_of
 from akg_compare.formats.blocks import Blocks
 
 
@@ -42,14 +41,15 @@ def errors(report, actual, expected):
 
 
 def check(picture, report, error, fails):
-    edges = pictures.level_bounds(report)[1:-1]
-    grades = np.searchsorted(edges, error, side="right") + 1 + LEVELS * fails
+    marked = fails & (picture.palette.marks_tolerance | np.isnan(error))
+    edges = picture.palette.bounds(report)[1:-1]
+    grades = np.searchsorted(edges, error, side="right") + 1 + LEVELS * marked
     grades = np.select([np.isnan(error), error == 0], [NO_NUMBER, 0], grades)
     for down, across, *found in picture.maps:
         axes, shape = (*down.axes, *across.axes), error.shape
         tall, wide = (math.prod(shape[axis] for axis in side.axes) for side in (down, across))
         for values, combine, got in zip(
-            (grades, fails * 1), (np.maximum, np.add), found, strict=True
+            (grades, marked * 1), (np.maximum, np.add), found, strict=True
         ):
             cells = np.moveaxis(values, axes, range(len(axes))).reshape(tall, wide, -1)
             cells = combine.reduceat(combine.reduce(cells, 2), range(0, tall, 2**down.shift), 0)
@@ -66,7 +66,7 @@ def check(picture, report, error, fails):
 
 def checked(actual, expected, blocks=None, **options):
     report = ac.diff(actual, expected, **options)
-    picture = picture_of(report, blocks or [((0,) * actual.ndim, actual, expected)])
+    picture = picture_of(report, blocks or [((0,) * actual.ndim, actual, expected)], Palette())
     check(picture, report, *errors(report, actual, expected))
     return picture
 
@@ -122,6 +122,19 @@ def test_a_channel_that_folding_hides_shows_on_its_own_axis():
     assert [np.flatnonzero(n.failures).tolist() for n in alone if not n.failures.all()] == [[5]]
 
 
+@pytest.mark.parametrize("marks_tolerance", [True, False])
+def test_the_levels_fit_the_error_of_rounding_to_a_grid(marks_tolerance):
+    expected = np.random.default_rng(0).standard_normal((1024, 512))
+    actual = np.round(expected * 30) / 30
+    actual[3, 4] = np.nan
+    report = ac.diff(actual, expected)
+    picture = sharp_picture_of(report, lambda: [((0, 0), actual, expected)], marks_tolerance)
+    check(picture, report, *errors(report, actual, expected))
+    counts = np.bincount(picture.maps[0].grades)
+    assert counts.max() < counts.sum() / 2
+    assert np.count_nonzero(counts) > 8
+
+
 def test_on_cuda(cuda):
     actual, expected = noisy((70, 131), "float32")
     checked(actual, expected, [((0, 0), *cuda.put(actual, expected))])
@@ -144,13 +157,13 @@ def test_a_column_in_chunks_with_nulls():
     error, fails = errors(report, actual, expected)
     error[lacks[0] & lacks[1]], fails[lacks[0] & lacks[1]] = 0, False
     error[lacks[0] ^ lacks[1]], fails[lacks[0] ^ lacks[1]] = np.nan, True
-    check(picture_of(report, [((0,), one, other)]), report, error, fails)
+    check(picture_of(report, [((0,), one, other)], Palette()), report, error, fails)
 
 
 def test_tensors_that_have_changed_are_found_out():
     actual, expected = noisy((65, 129))
     report = ac.diff(actual, expected)
     actual[report.max_abs_index] += 1
-    assert not picture_of(report, [((0, 0), actual, expected)]).agrees_with(report)
+    assert not picture_of(report, [((0, 0), actual, expected)], Palette()).agrees_with(report)
     with pytest.raises(ac.ShapeError, match="is not within"):
-        picture_of(report, [((1, 0), actual, expected)])
+        picture_of(report, [((1, 0), actual, expected)], Palette())

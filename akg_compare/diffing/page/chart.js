@@ -1,19 +1,64 @@
 
-// SNR by tensor. What has no place on the axis has a lane above or below it.
+// The axis of each gate's figure: a value's height, the label of a height, and the heights that are
+// always shown and that are never passed, since one absurd value must not flatten the others.
+// `exact` is the value that a log scale puts at infinity, and gets the last tick.
+const AXES = {
+  min_snr: {
+    title: "Signal-to-noise ratio by tensor; lower is worse",
+    height: (snr) => snr,
+    label: (height) => `${height} dB`,
+    words: (snr) => `${snr} dB`,
+    shown: [0, 20],
+    limits: [-60, 340],
+  },
+  min_cosine: {
+    title: "Cosine by tensor; lower is worse",
+    height: (cosine) => -Math.log10(Math.max(1 - cosine, 0)),
+    label: (height) => (height < 0 ? "below 0" : (1 - 10 ** -height).toFixed(height)),
+    exact: "1",
+    shown: [0, 2],
+    limits: [-1, 12],
+  },
+  max_ulp: {
+    title: "Largest distance in ULP by tensor; higher is worse",
+    height: (steps) => Math.log10(steps),
+    label: (height) => (height < 4 ? grouped(10 ** height) : `1e${height}`),
+    exact: "0",
+    words: (steps) => grouped(Number(steps)),
+    shown: [0, 1],
+    limits: [0, 20],
+  },
+  max_mismatch_share: {
+    title: "Share of the pairs outside the tolerance, by tensor; higher is worse",
+    height: (share) => Math.log10(share),
+    label: (height) => `${Number((10 ** (height + 2)).toPrecision(1))}%`,
+    exact: "0",
+    words: (share) => `${Number((100 * share).toPrecision(6))}%`,
+    shown: [-2, 0],
+    limits: [-12, 0],
+  },
+};
+
+// One figure by tensor, and its gate. What has no place on the axis has a lane above or below it.
 class Chart {
   // Not measured, as a notebook may load the page while it is hidden.
   static HEIGHT = 230;
   static LANE = 20;
   static WIDEST_SLOT = 56;
-  // One absurd ratio must not flatten the others.
-  static DECIBELS = [-60, 340];
   static LOW_LANES = ["no signal", "NaN, inf, null", "no figures"];
 
-  constructor(choose) {
-    this.box = styled(find("#chart"), { height: `${Chart.HEIGHT}px` });
-    this.points = inOrder.map((row) => ({ row, ...Chart.valueOf(row) }));
+  constructor(chart, choose) {
+    Object.assign(this, chart, { axis: { words: String, ...AXES[chart.gate] } });
+    this.isLeast = this.gate.startsWith("min_");
+    const part = find("#overview-part").content.firstElementChild.cloneNode(true);
+    find("#overview").append(part);
+    find("h2", part).append(this.axis.title);
+    find(".gate", part).hidden = !this.bounds;
+    this.box = styled(find(".chart", part), { height: `${Chart.HEIGHT}px` });
+    this.marks = find(".marks", part);
+    this.points = inOrder.map((row) => ({ row, ...this.valueOf(row) }));
     this.placePoints();
-    explainOnHover(this.box, (x, y) => Chart.describe(this.rowAt(x, y)));
+    explainOnHover(this.box, (x, y) => this.describe(this.rowAt(x, y)));
     this.box.addEventListener("click", (event) => {
       const row = this.rowAt(...placeIn(this.box, event));
       if (row) choose(row);
@@ -21,20 +66,43 @@ class Chart {
     new ResizeObserver(() => this.draw()).observe(this.box);
   }
 
-  static valueOf(row) {
-    const [noSignal, noNumber, noFigures] = Chart.LOW_LANES;
-    const text = cellOf(row, "SNR dB");
-    if (!text) return { lane: row.status === "same" ? "equal" : noFigures };
-    // The ratio is that of the finite pairs, which may all be equal.
-    if (cellOf(row, "NaN, null") !== "0" || cellOf(row, "inf") !== "0") return { lane: noNumber };
-    if (text === "inf") return { lane: "equal" };
-    return Number.isFinite(Number(text)) ? { snr: Number(text) } : { lane: noSignal };
+  textOf(row) {
+    return this.values?.[row.position] ?? cellOf(row, "SNR dB");
   }
 
-  static describe(row) {
+  heightOf(text) {
+    const height = this.axis.height(Number(numberIn(text)));
+    return this.axis.exact && !Number.isFinite(height) ? height : clamp(height, ...this.axis.limits);
+  }
+
+  valueOf(row) {
+    const [noSignal, noNumber, noFigures] = Chart.LOW_LANES;
+    const text = this.textOf(row);
+    const equal = this.isLeast ? { lane: "equal" } : { height: -Infinity };
+    if (!text) return row.status === "same" ? equal : { lane: noFigures };
+    // The figure is that of the finite pairs, which may all be equal.
+    if (cellOf(row, "NaN, null") || cellOf(row, "inf")) return { lane: noNumber };
+    if (cellOf(row, "SNR dB") === "inf") return equal;
+    return Number.isFinite(Number(text)) ? { height: this.heightOf(text) } : { lane: noSignal };
+  }
+
+  describe(row) {
     if (!row) return "";
-    const snr = cellOf(row, "SNR dB");
-    return [row.name, row.status + (snr && `, SNR ${snr} dB`), ...problemsOf(row)].join("\n");
+    const text = this.textOf(row);
+    const figure = text && `, ${this.label} ${this.axis.words(text)}`;
+    const required = cellOf(row, "required") && `required: ${cellOf(row, "required")}`;
+    return [row.name, row.status + figure, required, ...problemsOf(row)].filter(Boolean).join("\n");
+  }
+
+  // Neighbours with one bound share a line.
+  runsOfBounds() {
+    const runs = [];
+    (this.bounds ?? []).forEach((text, at) => {
+      const last = runs.at(-1);
+      if (last?.text === text && last.end === at) last.end++;
+      else if (text) runs.push({ text, start: at, end: at + 1, height: this.heightOf(text) });
+    });
+    return runs;
   }
 
   placePoints() {
@@ -45,22 +113,34 @@ class Chart {
     const heights = new Map(lanes.map((lane, at) => [lane, this.floor + Chart.LANE * (at + 1)]));
     if (used.has("equal")) heights.set("equal", 6);
 
-    const ratios = this.points.filter(({ lane }) => !lane).map(({ snr }) => snr);
-    const least = clamp(ratios.reduce((a, b) => Math.min(a, b), 0), ...Chart.DECIBELS);
-    const most = clamp(ratios.reduce((a, b) => Math.max(a, b), 20), ...Chart.DECIBELS);
+    this.runs = this.runsOfBounds();
+    const onAxis = [...this.points.filter(({ lane }) => !lane), ...this.runs].map(({ height }) => height);
+    const finite = onAxis.filter(Number.isFinite);
+    const least = finite.reduce((a, b) => Math.min(a, b), this.axis.shown[0]);
+    const most = finite.reduce((a, b) => Math.max(a, b), this.axis.shown[1]);
     const step = roundStep((most - least) / 7);
-    const [low, high] = [Math.floor(least / step) * step, Math.ceil(most / step) * step];
-    const yOf = (snr) => top + ((this.floor - top) * (high - clamp(snr, low, high))) / (high - low);
-    for (const point of this.points) point.y = heights.get(point.lane) ?? yOf(point.snr);
+    const [first, last] = [Math.floor(least / step) * step, Math.ceil(most / step) * step];
+    const low = first - step * onAxis.includes(-Infinity);
+    const high = last + step * onAxis.includes(Infinity);
+    const yOf = (at) => top + ((this.floor - top) * (high - clamp(at, low, high))) / (high - low);
+    for (const each of [...this.points, ...this.runs]) each.y = heights.get(each.lane) ?? yOf(each.height);
 
     const tick = (kind, label, y) =>
-      find("#marks").append(styled(make("div", kind, make("span", "", label)), { top: `${y}px` }));
-    for (let snr = low; snr <= high; snr += step) tick("tick", `${snr} dB`, yOf(snr));
+      this.marks.append(styled(make("div", kind, make("span", "", label)), { top: `${y}px` }));
+    for (let at = low; at <= high; at += step) {
+      tick("tick", at < first || at > last ? this.axis.exact : this.axis.label(at), yOf(at));
+    }
     for (const [lane, y] of heights) tick("tick lane", lane, y);
+    let margin = 0;
+    for (const [text, y] of new Map(this.runs.map((run) => [run.text, run.y]))) {
+      const words = `${this.isLeast ? "\u2265" : "\u2264"} ${this.axis.words(numberIn(text))}`;
+      this.marks.append(styled(make("div", "bound", words), { top: `${y}px` }));
+      margin = Math.max(margin, words.length + 1);
+    }
+    styled(this.box, { marginRight: `${margin}ch` });
     if (data.divergence !== null) {
       const label = make("span", "", `first divergence: ${inOrder[data.divergence].name}`);
-      this.marker = Object.assign(make("div", "", label), { id: "divergence" });
-      find("#marks").append(this.marker);
+      this.marks.append((this.marker = make("div", "divergence", label)));
     }
   }
 
@@ -79,7 +159,7 @@ class Chart {
 
   draw(chosen = this.chosen) {
     this.chosen = chosen;
-    const [canvas, slot] = [find("#chart canvas"), this.slot];
+    const [canvas, slot] = [find("canvas", this.box), this.slot];
     const { clientWidth: width, clientHeight: height } = this.box;
     [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
     const pen = canvas.getContext("2d");
@@ -87,6 +167,10 @@ class Chart {
     const thickness = Math.max(slot * 0.8, 3);
     const leftOf = (row) => clamp((row.position + 0.5) * slot - thickness / 2, 0, width - thickness);
 
+    pen.fillStyle = colour("ink");
+    for (const { start, end, y } of this.runs) {
+      pen.fillRect(start * slot, Math.round(y) - 1, Math.max((end - start) * slot, 1), 2);
+    }
     // Every tensor has a mark, and those that fail lie on top.
     for (const tone of ["passes", "lone", "fails"]) {
       pen.fillStyle = colour(tone);

@@ -6,18 +6,21 @@ const columnOf = Object.fromEntries(data.columns.map(({ title }, at) => [title, 
 const inOrder = data.rows.map((packed, position) => {
   const cells = packed.slice(2, packed.indexOf("\n")).split("\t");
   const [name, status] = cells;
-  const tone = packed[0] === "1" ? "passes" : status.startsWith("only_") ? "lone" : "fails";
+  const tone = status.startsWith("only_") ? "lone" : packed[0] === "1" ? "passes" : "fails";
   return { position, packed, cells, name, status, tone, matches: true };
 });
 const worstFirst = data.worstFirst.map((position) => inOrder[position]);
 const problemsOf = (row) => row.packed.split("\n")[1].split("\t").filter(Boolean);
 const detailsOf = (row) => row.packed.split("\n").slice(2).map((line) => line.split("\t"));
 
-const find = (selector) => document.querySelector(selector);
+const find = (selector, part = document) => part.querySelector(selector);
 const cellOf = (row, title) => row.cells[columnOf[title]];
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const grouped = (count) => count.toLocaleString("en");
 const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
+
+const figuresOf = (row) =>
+  data.columns.map(({ title }, at) => [title, row.cells[at]]).slice(2).filter(([, text]) => text);
 
 // The one way in which text enters the page: `append` never reads a string as markup.
 function make(tag, className, ...children) {

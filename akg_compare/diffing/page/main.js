@@ -1,8 +1,10 @@
 
 function showDetail(row) {
   const problems = make("ul", "", ...problemsOf(row).map((text) => make("li", "", text)));
-  const layout = { dtype: cellOf(row, "dtype"), shape: cellOf(row, "shape") };
-  const details = detailsOf(row).length ? detailsOf(row) : Object.entries(layout);
+  // Details in full begin with "compared", and hold the figures themselves.
+  const isInFull = detailsOf(row)[0]?.[0] === "compared";
+  const cells = figuresOf(row).filter(([title]) => !isInFull || /required|mismatches|dtype/.test(title));
+  const details = [...cells, ...detailsOf(row).filter(([label]) => label !== "tolerance")];
   const terms = details.flatMap(([label, ...lines]) => [
     make("dt", "", label),
     make("dd", "", lines.join("\n")),
@@ -21,7 +23,7 @@ function showDetail(row) {
 
 function choose(row) {
   table.reveal(row);
-  chart.draw(row);
+  for (const chart of charts) chart.draw(row);
   showDetail(row);
 }
 
@@ -31,16 +33,17 @@ const figures = data.pictures.map((picture) => new Figure(picture));
 find("#pictures").append(...figures.map(({ element }) => element));
 find("#worst").hidden = !figures.length;
 const table = new Table(choose);
-const chart = new Chart((row) => {
+const goTo = (row) => {
   choose(row);
   find("#scroller").scrollIntoView({ block: "nearest" });
-});
+};
+const charts = data.charts.map((chart) => new Chart(chart, goTo));
 if (inOrder.length) choose(worstFirst[0]);
 
 find("#filter").addEventListener("input", ({ target }) => {
   table.filter(target.value);
-  chart.draw();
+  for (const chart of charts) chart.draw();
 });
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
-  for (const drawing of [chart, ...figures]) drawing.draw();
+  for (const drawing of [...charts, ...figures]) drawing.draw();
 });

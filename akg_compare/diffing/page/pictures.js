@@ -10,8 +10,12 @@ class Figure {
     Object.assign(this, picture);
     const row = inOrder[picture.position];
     const facts = `${cellOf(row, "dtype")}, ${cellOf(row, "shape")}, SNR ${cellOf(row, "SNR dB")} dB`;
+    // Under a gate, no single pair passes or fails: the error as a whole does.
+    this.isRed = this.missesGate && !this.marksTolerance;
     const status = make("span", `status ${row.tone}`, row.status);
     this.caption = make("figcaption", "", make("h3", "", row.name), make("p", "", status, ` ${facts}`));
+    const problems = problemsOf(row).join("; ");
+    this.caption.append(make("p", "", problems || `Meets ${cellOf(row, "required")}`));
     this.element = make("figure", "");
     this.draw();
   }
@@ -41,7 +45,7 @@ class Figure {
     const keys = present.includes(0) ? [make("span", "key equal", "equal")] : [];
     for (const [kind, base] of [["within", 0], ["outside", data.levels]]) {
       const levels = present.map((grade) => grade - base).filter((n) => n > 0 && n <= data.levels);
-      const stops = colour(`${kind}-ramp`).split(" ");
+      const stops = colour(this.isRed ? "gate-ramp" : `${kind}-ramp`).split(" ");
       const [low, high] = [Math.min(...levels, data.levels), Math.max(...levels, 1)];
       // What passes stays faint beside what fails.
       const reach = !base && present.some((grade) => grade > data.levels) ? 0.1 : 1;
@@ -50,7 +54,9 @@ class Figure {
       if (!levels.length) continue;
       const shades = [low, (low + high) / 2, high].map((n) => Figure.blend(stops, shareOf(n)));
       const ramp = styled(make("span", "ramp"), { background: `linear-gradient(90deg, ${shades})` });
-      keys.push(make("span", "", `${kind} tolerance: ${this.bounds[low - 1]}`, ramp, this.bounds[high]));
+      const name = this.marksTolerance ? `${kind} tolerance` : "worst error in a cell";
+      const least = low > 1 ? this.bounds[low - 1] : `\u2264 ${this.bounds[1]}`;
+      keys.push(make("span", "", `${name}: ${least} `, ramp, ` ${this.bounds[high]}`));
     }
     if (this.noNumber) keys.push(make("span", "key no-number", "NaN, inf or null"));
     return { colours, legend: make("p", "legend", ...keys) };
@@ -113,7 +119,8 @@ class Figure {
     if (!grade) return [...lines, "equal"].join("\n");
     const error = `error ${this.bounds[level - 1]} to ${this.bounds[level]}`;
     lines.push(`worst: ${grade === Figure.NO_NUMBER ? "NaN, inf or null" : error}`);
-    return [...lines, `mismatches: ${grouped(failures[cell])}`].join("\n");
+    if (this.marksTolerance || failures[cell]) lines.push(`mismatches: ${grouped(failures[cell])}`);
+    return lines.join("\n");
   }
 
   heatMap(map, colours, stripName) {
@@ -163,14 +170,16 @@ class Figure {
     for (const [exponent, passing, failing] of this.sizes) {
       const bin = bins[Math.floor((exponent - start) / octaves)];
       bin.all += passing + failing;
-      bin.failing += failing;
+      bin.failing += this.marksTolerance ? failing : 0;
     }
 
     // On a log scale, a lone outlier shows beside millions.
     const most = Math.max(...bins.map(({ all }) => all));
     const bar = (tone, count) =>
       styled(make("span", tone), { height: `${(100 * Math.log1p(count)) / Math.log1p(most)}%` });
-    const bars = bins.map(({ all, failing }) => make("div", "bin", bar("passes", all), bar("fails", failing)));
+    const bars = bins.map(({ all, failing }) =>
+      make("div", "bin", bar(this.isRed ? "fails" : "passes", all), bar("fails", failing)),
+    );
     const box = make("div", "histogram", ...bars);
     explainOnHover(box, (x) => {
       const at = Math.floor(x * bins.length);
@@ -178,7 +187,8 @@ class Figure {
       const edges = [at, at + 1].map((n) => start + n * octaves).map((n) => (n > -1023 ? 2 ** n : 0));
       const { all, failing } = bins[at];
       const span = edges.map((edge) => edge.toPrecision(3)).join(" to ");
-      return `error ${span}\npairs: ${grouped(all)}\nmismatches: ${grouped(failing)}`;
+      const mismatches = this.marksTolerance ? `\nmismatches: ${grouped(failing)}` : "";
+      return `error ${span}\npairs: ${grouped(all)}${mismatches}`;
     });
 
     const [from, span] = [start, bins.length * octaves].map((n) => n * Math.log10(2));
@@ -189,7 +199,8 @@ class Figure {
     }
     const counts = make("div", "ends down", make("span", "", grouped(most)), make("span", "", "0"));
     const keys = [make("span", "key passes", "within"), make("span", "key fails", "outside tolerance")];
-    const note = make("p", "", "Pairs by absolute error, log scales: ", ...keys, ` ${rest}`);
+    const note = make("p", "", "Pairs by absolute error, log scales.", ...(this.marksTolerance ? keys : []));
+    note.append(` ${rest}`);
     return [title, note, make("div", "plot", counts, box, powers)];
   }
 }

@@ -4,19 +4,23 @@ import base64
 import functools
 import hashlib
 import json
+import reprlib
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from akg_compare.diffing.outcome import Outcome
+from akg_compare.diffing.outcome import STATUSES, Outcome, by_snr
 from akg_compare.diffing.page import content
 from akg_compare.diffing.report import format_error
 from akg_compare.diffing.text import printable
 
 _FOLDER = Path(__file__).parent
 _SCRIPTS = ("common.js", "chart.js", "pictures.js", "table.js", "main.js")
-_PLAIN_ROWS = 20
+_PLAIN_ROWS, _LISTED = 20, 1000
+# How the headings of the notes that stand out begin, and the notes that are folded at the end.
+_GAPS = ("not ", "settings", "warning")
+_FOLDED = ("matched", "tied", "skipped entries", "read", "skipped")
 
 
 def render_page(result: Outcome) -> str:
@@ -32,8 +36,8 @@ def render_embedded(result: Outcome) -> str:
 
 def render_other(template: Path, script: Path, fields: dict[str, Any], data: dict[str, Any]) -> str:
     """Fill a template that extends page.html, for a script that uses its table."""
-    parts = _parts(data, "common.js", "table.js", script)
-    return _templates().from_string(template.read_text("utf-8")).render(fields | parts)
+    parts, notes = _parts(data, "common.js", "table.js", script), _notes(fields["notes"], {})
+    return _templates().from_string(template.read_text("utf-8")).render(fields | parts | notes)
 
 
 def _render(template: str, fields: dict[str, Any]) -> str:
@@ -42,14 +46,53 @@ def _render(template: str, fields: dict[str, Any]) -> str:
 
 def _fields(result: Outcome) -> dict[str, Any]:
     worst_first = result.sorted("worst")
-    return {
+    if any(row.gates.keys() & {"min_snr", "min_cosine"} for row in worst_first):
+        # These gates do not look at the largest error.
+        ranks = [*STATUSES]
+        worst_first.sort(key=lambda row: (ranks.index(row.status), by_snr(row)))
+    fields = {
         "ok": result.ok,
         "summary": result.summary(),
         "sides": result.sides,
-        "notes": result.notes(),
+        "figures": _figures(result),
+        "share": result.share_compared,
         "worst": worst_first[:_PLAIN_ROWS],
         "count": len(result.rows),
-    } | _parts(content.of(result, worst_first), *_SCRIPTS)
+    }
+    notes = _notes(result.notes(), _lists(result))
+    return fields | notes | _parts(content.of(result, worst_first), *_SCRIPTS)
+
+
+def _figures(result: Outcome) -> dict[str, str]:
+    inexact = (row for row in result.rows if row.report is not None and row.report.max_abs)
+    lowest = min(inexact, key=lambda row: by_snr(row)[1], default=None)
+    if lowest is None or lowest.report is None:
+        return {}
+    return {"lowest SNR": f"{lowest.report.snr_db:.2f} dB, in {lowest.name or 'the tensor'}"}
+
+
+def _lists(result: Outcome) -> dict[str, list[str]]:
+    """Return in full what the notes cut short."""
+    values = ((name, *map(reprlib.repr, pair)) for name, pair in result.settings.items())
+    return {
+        "not compared": [f"{name} ({kind})" for name, kind in result.uncompared.items()],
+        "settings that differ": ["{} is {}, expected {}".format(*each) for each in values],
+        "matched": [f"{a} with {b}{', transposed' * turned}" for a, b, turned in result.matched],
+        "tied": [f"{name} is {target}" for name, target in result.tied.items()],
+        "skipped entries": [f"{name} ({kind})" for name, kind in result.passed_over.items()],
+    }
+
+
+def _notes(notes: dict[str, str], lists: dict[str, list[str]]) -> dict[str, Any]:
+    """Return the notes that go under the verdict, and the lines of those that are folded."""
+    folded = {f"{name} ({len(lines):,})": lines for name, lines in lists.items() if lines}
+    folded |= {name: [notes[name]] for name in _FOLDED if name in notes and not lists.get(name)}
+    return {
+        "notes": {name: text for name, text in notes.items() if name not in _FOLDED},
+        "gaps": {name: text for name, text in notes.items() if name.startswith(_GAPS)},
+        "folded": folded,
+        "listed": _LISTED,
+    }
 
 
 def _parts(data: dict[str, Any], *scripts: str | Path) -> dict[str, str]:

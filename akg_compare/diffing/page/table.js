@@ -3,7 +3,8 @@
 class Table {
   static ROW_HEIGHT = 28;
   static ROWS_DRAWN = 32;
-  static WIDEST = 64;
+  static WIDEST = 80;
+  static NARROWEST_NAME = 20;
 
   constructor(choose) {
     this.scroller = find("#scroller");
@@ -12,8 +13,9 @@ class Table {
     this.kinds[columnOf.status] = "status";
     this.headers = data.columns.map((column, at) => this.header(column, at));
     find("#scroller thead tr").append(...this.headers);
-    const width = this.headers.reduce((sum, header) => sum + parseInt(header.style.width), 0);
-    styled(find("#scroller table"), { width: `${width}ch` });
+    this.widths = this.headers.map((header) => parseFloat(header.style.width));
+    find("#more input").addEventListener("change", () => this.fit());
+    addEventListener("resize", () => this.fit());
 
     this.scroller.addEventListener("scroll", () => this.draw());
     find("#scroller tbody").addEventListener("click", ({ target }) => {
@@ -27,11 +29,44 @@ class Table {
       choose(this.shown[clamp(this.shown.indexOf(this.chosen) + step, 0, this.shown.length - 1)]);
     });
     this.filter("");
+    this.fit();
+  }
+
+  // No column is cut off: those that are empty, and then those with no room, are left out whole.
+  fit() {
+    const table = find("#scroller table");
+    const isUsed = (at) => inOrder.some((row) => row.cells[at]);
+    const used = [...this.headers.keys()].filter((at) => at < 2 || isUsed(at));
+    const ranked = data.spare?.map((title) => columnOf[title]) ?? used.slice(2).reverse();
+    const spare = ranked.filter((at) => used.includes(at));
+    const widthOf = (columns) => columns.reduce((sum, at) => sum + this.widths[at], 0);
+    const probe = styled(make("caption", ""), { position: "absolute", width: "100ch" });
+    table.append(probe);
+    // A notebook may load the page while it is hidden.
+    const room = (100 * this.scroller.clientWidth) / probe.offsetWidth || Infinity;
+    probe.remove();
+
+    let kept = used;
+    while (widthOf(kept) > room && spare.length > 1) {
+      const dropped = spare.shift();
+      kept = kept.filter((at) => at !== dropped);
+    }
+    const left = used.filter((at) => !kept.includes(at)).map((at) => data.columns[at].title);
+    find("#more").hidden = !left.length;
+    find("#more span").textContent = `also show ${left.join(", ")}`;
+    const showsAll = left.length && find("#more input").checked;
+    if (showsAll) kept = used;
+    const others = widthOf(kept.slice(1));
+    const name = showsAll ? this.widths[0] : clamp(room - others - 1, Table.NARROWEST_NAME, this.widths[0]);
+    styled(this.headers[0], { width: `${name}ch` });
+    styled(table, { width: `${name + others}ch` });
+    this.headers.forEach((header, at) => (header.hidden = !kept.includes(at)));
+    this.draw(true);
   }
 
   header({ title, worst }, at) {
     const longest = worstFirst.reduce((most, row) => Math.max(most, row.cells[at].length), 0);
-    const width = clamp(longest, title.length + 2, Table.WIDEST) + 3;
+    const width = clamp(longest, title.length + 2, Table.WIDEST) + 2.5;
     const header = make("th", this.kinds[at] === "number" ? "number" : "", make("button", "", title));
     header.addEventListener("click", () => {
       const current = header.getAttribute("aria-sort");
@@ -94,6 +129,8 @@ class Table {
     this.first = first;
     const lines = this.shown.slice(first, first + Table.ROWS_DRAWN).map((row) => {
       const cells = row.cells.map((text, at) => make("td", this.kinds[at], text));
+      cells.forEach((cell, at) => (cell.hidden = this.headers[at].hidden));
+      cells[0].title = row.name;
       const line = make("tr", row.tone, ...cells);
       line.setAttribute("aria-selected", row === this.chosen);
       return line;
