@@ -296,7 +296,7 @@ class _Archive:
             if _BOOKKEEPING.fullmatch(name) or not self.members[name].file_size:
                 continue
             with self.zip.open(self._member(name)) as stream:
-                digest = hashlib.file_digest(stream, "sha256").digest()  # type: ignore[arg-type]
+                digest = hashlib.file_digest(stream, "sha256").digest()  # type: ignore[call-overload]
             if "constants.pkl" in self.used and _SCRIPT.match(name):
                 code.update(ascii(name).encode() + digest)
                 saved.script["(code)"] = Unread("TorchScript", code.digest())

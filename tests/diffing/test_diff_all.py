@@ -69,7 +69,7 @@ def test_nested_names_are_those_of_a_torch_file(tmp_path):
     torch.save(state, tmp_path / "state.pt")
     result = ac.diff_all(state | {"step": 4}, tmp_path / "state.pt")
     wanted = {"model.w": "same", "betas.0": "same", "betas.1": "same", "step": "different"}
-    assert statuses(result) == wanted
+    assert statuses(result) == wanted | {"note": "same"}
     assert ac.diff_all({"model.w": [1, 1, 1]}, {"model": state["model"]}).ok
     with pytest.raises(ac.DTypeError, match=r"actual is a model.*state_dict"):
         ac.diff_all(torch.nn.ReLU(), state)

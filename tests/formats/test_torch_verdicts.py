@@ -169,9 +169,10 @@ def test_a_bad_checksum(size, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("dtype", ["float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"])
-def test_check_never_passes_a_narrow_float_that_is_all_nan(dtype):
+def test_check_never_passes_a_narrow_float_that_is_all_nan(dtype, capsys):
     torch.save({"w": W, "q": torch.full([4], np.nan).to(getattr(torch, dtype))}, "a.pt")
     assert main(["check", "a.pt"]) == 1
+    assert ("FAILED" if "fnuz" in dtype else "INCOMPLETE") in capsys.readouterr().out
     assert main(["check", "a.pt", "--exclude", "q"]) == 0
 
 
