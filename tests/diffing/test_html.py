@@ -331,12 +331,14 @@ def test_under_a_gate_only_what_misses_it_is_red(show, gate):
     page = show(render_page(ac.diff_all(*rounded(coarse=3, fine=30), **gate)))
     coarse, fine = page.locator("figure").all()
     assert is_red(pixels(coarse.locator("canvas"))).all()
-    assert not is_red(cells := pixels(fine.locator("canvas"))).any()
+    cells = pixels(fine.locator("canvas"))
+    assert not is_red(cells).any()
     assert set(fine.locator(".bin .fails").evaluate_all("n => n.map(e => e.offsetHeight)")) == {0}
     _, counts = np.unique(cells.view("uint32"), return_counts=True)
     assert counts.max() < counts.sum() / 2
     low, high = map(float, re.findall(r"0\.\d+", fine.locator(".legend").inner_text()))
     assert 0.012 < low < 1 / 60 <= high < 0.0175
+    assert terms(page.locator("header"))["Lowest SNR"].endswith(" dB, in coarse")
     page.click("tbody tr:last-child td")
     assert not re.search("tolerance|mismatches|rtol", page.inner_text("main"))
 

@@ -80,11 +80,12 @@ def _charts(rows: Sequence[Row]) -> list[dict[str, Any]]:
     used = {name for row in measured for name in row.gates or ["min_snr"]} or {"min_snr"}
     charts: list[dict[str, Any]] = []
     for name, gate in GATES.items():
-        if name in used:
-            charts.append({"gate": name, "label": gate.label})
+        if name not in used:
+            continue
+        charts.append({"gate": name, "label": gate.label})
         if any(name in row.gates for row in rows):
             charts[-1]["bounds"] = [str(row.gates.get(name, "")) for row in rows]
-        if name in used - {"min_snr"}:
+        if name != "min_snr":
             # The table's cells have too few digits.
             is_share = name == "max_mismatch_share"
             reports = (n.report if _counts_mismatches(n) or not is_share else None for n in rows)

@@ -46,7 +46,7 @@ def _render(template: str, fields: dict[str, Any]) -> str:
 
 def _fields(result: Outcome) -> dict[str, Any]:
     worst_first = result.sorted("worst")
-    if any(row.gates.keys() & {"min_snr", "min_cosine"} for row in worst_first):
+    if any("min_snr" in row.gates or "min_cosine" in row.gates for row in worst_first):
         # These gates do not look at the largest error.
         ranks = [*STATUSES]
         worst_first.sort(key=lambda row: (ranks.index(row.status), by_snr(row)))
@@ -64,11 +64,12 @@ def _fields(result: Outcome) -> dict[str, Any]:
 
 
 def _figures(result: Outcome) -> dict[str, str]:
-    inexact = (row for row in result.rows if row.report is not None and row.report.max_abs)
-    lowest = min(inexact, key=lambda row: by_snr(row)[1], default=None)
-    if lowest is None or lowest.report is None:
+    reports = ((row.report, row.name) for row in result.rows)
+    ratios = [(n.snr_db, name) for n, name in reports if n is not None and n.max_abs]
+    if not ratios:
         return {}
-    return {"lowest SNR": f"{lowest.report.snr_db:.2f} dB, in {lowest.name or 'the tensor'}"}
+    snr, name = min(ratios)
+    return {"lowest SNR": f"{snr:.2f} dB, in {name or 'the tensor'}"}
 
 
 def _lists(result: Outcome) -> dict[str, list[str]]:
@@ -77,6 +78,7 @@ def _lists(result: Outcome) -> dict[str, list[str]]:
     return {
         "not compared": [f"{name} ({kind})" for name, kind in result.uncompared.items()],
         "settings that differ": ["{} is {}, expected {}".format(*each) for each in values],
+        "wiring not checked": [*result.unchecked],
         "matched": [f"{a} with {b}{', transposed' * turned}" for a, b, turned in result.matched],
         "tied": [f"{name} is {target}" for name, target in result.tied.items()],
         "skipped entries": [f"{name} ({kind})" for name, kind in result.passed_over.items()],
@@ -85,7 +87,10 @@ def _lists(result: Outcome) -> dict[str, list[str]]:
 
 def _notes(notes: dict[str, str], lists: dict[str, list[str]]) -> dict[str, Any]:
     """Return the notes that go under the verdict, and the lines of those that are folded."""
-    folded = {f"{name} ({len(lines):,})": lines for name, lines in lists.items() if lines}
+    counts = {name: f"{len(lines):,}" for name, lines in lists.items() if lines}
+    if "matched" in counts:
+        counts["matched"] = notes["matched"]
+    folded = {f"{name} ({count})": lists[name] for name, count in counts.items()}
     folded |= {name: [notes[name]] for name in _FOLDED if name in notes and not lists.get(name)}
     return {
         "notes": {name: text for name, text in notes.items() if name not in _FOLDED},
