@@ -22,7 +22,7 @@ class _Operand(NamedTuple):
 _A, _B = _Operand(0, 1, 2), _Operand(3, 4, 5)
 _UNARY = _A, _Operand(None, 3, 4)
 _BINARY = _A, _B, _Operand(None, 6, 7)
-_OPERANDS = {
+_OPERANDS: dict[str, tuple[_Operand, ...]] = {
     "QuantizeLinear": (_Operand(None, 1, 2),),
     "QLinearConv": (_A, _Operand(3, 4, 5, (0,)), _Operand(None, 6, 7)),
     "QLinearMatMul": (_Operand(0, 1, 2, (-2,)), _Operand(3, 4, 5, (-1,)), _Operand(None, 6, 7)),
@@ -35,7 +35,10 @@ _OPERANDS = {
     **dict.fromkeys(("QLinearAveragePool", "QLinearGlobalAveragePool"), _UNARY),
 }
 # The axes of the scales of each operand. A later Mul applies them.
-_INTEGER = {"MatMulInteger": ((-2,), (-1,)), "ConvInteger": ((), (0,))}
+_INTEGER: dict[str, list[tuple[int, ...]]] = {
+    "MatMulInteger": [(-2,), (-1,)],
+    "ConvInteger": [(), (0,)],
+}
 _BIASES = {"QLinearConv": 8, "QGemm": 6}
 _PACKED = {"MatMulNBits": 1, "MatMulBnb4": 1, "GatherBlockQuantized": 0}
 # Operators that only move codes, with the inputs that they take them from.
@@ -111,7 +114,8 @@ class _Graph:
         if not self._makers:
             self._makers = {name: each for each in self._graph.node for name in each.output}
             self._users = {name: each for each in self._graph.node for name in each.input}
-        value, scales = next(iter(node.output), ""), []
+        value = next(iter(node.output), "")
+        scales: list[str] = []
         if (cast := self._users.get(value)) and cast.op_type == "Cast":
             value = next(iter(cast.output), "")
             if (last := self._users.get(value)) and last.op_type == "Mul":

@@ -102,7 +102,7 @@ class _Model:
         self._names: set[str] = set()
         said = {name: each for name, each in listing.scalings.items() if name in self.held}
         self.optional = {name: each for name, each in said.items() if isinstance(each, str)}
-        self.scalings = keras_scalings(self.held)
+        self.scalings = keras_scalings(self.held, listing.settings)
         self.scalings |= {name: each for name, each in said.items() if isinstance(each, Scaling)}
         taken = {*self.optional, *(n for each in self.scalings.values() for n in each.beside)}
         for name in self.held:
@@ -202,7 +202,7 @@ class _Model:
     @functools.cached_property
     def _channel_axes(self) -> dict[int, set[int]]:
         """By rank, the axes that the scales follow in the weights that are not square."""
-        found = defaultdict(set)
+        found: dict[int, set[int]] = defaultdict(set)
         for name, scaling in self.scalings.items():
             pair = [self.held[each] for each in (name, *scaling.scales)]
             shapes = [each.layout.shape for each in pair if isinstance(each, StoredTensor)]

@@ -1,24 +1,19 @@
 """Keras's int8 layers, whose codes are divided by their scales. Its files number the variables."""
 
-import functools
 import itertools
-import json
 import re
-import zipfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from akg_compare.formats.blocks import Boxes
-from akg_compare.formats.npz_file import ZIP_ERRORS
 from akg_compare.formats.scale_grids import Grid
 from akg_compare.formats.scaling import Scaling, unknown
 from akg_compare.formats.tensors import FileTensor, StoredTensor
 
-MAX_CONFIG_BYTES = 64 << 20
+_CONFIG = "model_config"
 _NUMBERED = re.compile(r"((?:.*/)?vars/)[0-9]+")
 # In memory, variables have their names. Each is given with the axis of its scales.
 _NAMED = re.compile(r"(?:.*[./])?(kernel|embeddings|reverse_embeddings)")
@@ -32,14 +27,18 @@ _OPEN = (
     "one of a Sequential or functional model, and save that as .keras"
 )
 _SAMPLED_CHANNELS = 16
-_Equations = Callable[[Path], dict[str, str]]
 
 
-def keras_scalings(held: Mapping[str, FileTensor]) -> dict[str, Scaling]:
+def keras_scalings(
+    held: Mapping[str, FileTensor], settings: Mapping[str, Any]
+) -> dict[str, Scaling]:
     stored = {name: each for name, each in held.items() if isinstance(each, StoredTensor)}
-    equations = functools.cache(_equations)
+    models = [key for key in settings if key.endswith(_CONFIG)]
+    equations = dict(
+        n for key in models for n in _equations(settings, key, key.removesuffix(_CONFIG))
+    )
     layers: dict[str, list[str]] = defaultdict(list)
-    found = {}
+    found: dict[str, Scaling] = {}
     for name, tensor in stored.items():
         if numbered := _NUMBERED.fullmatch(name):
             layers[numbered[1]].append(name)
@@ -93,7 +92,7 @@ def _scaling(
     scale: str,
     axis: int | None,
     stored: Mapping[str, StoredTensor],
-    equations: _Equations,
+    equations: Mapping[str, str],
 ) -> Scaling:
     """`axis` is that of a Dense or an Embedding, if it is known which this is."""
     weight, sizes = stored[name], stored[scale].layout.shape
@@ -103,7 +102,7 @@ def _scaling(
         choices = []
     elif len(sizes) == 1 and len(shape) == 2:
         choices = choices if axis is None or not counts else [(axis,)]
-    elif equation := equations(weight.source.path).get(name):
+    elif equation := equations.get(name):
         # An EinsumDense lays its scales out as its output is.
         kernel, _, output = equation.partition(",")[2].partition("->")
         kept = [kernel.index(label) for label in output if label in kernel]
@@ -116,25 +115,17 @@ def _scaling(
     return Scaling(name, (scale,), axes=fitting[0], divides=True)
 
 
-def _equations(path: Path) -> dict[str, str]:
-    """Return the equation of each EinsumDense that the config of a .keras file lists."""
-    if path.suffix.lower() != ".keras":
-        return {}
-    try:
-        with zipfile.ZipFile(path) as archive, archive.open("config.json") as member:
-            return dict(_listed(json.loads(member.read(MAX_CONFIG_BYTES)), ""))
-    except (*ZIP_ERRORS, LookupError, TypeError, AttributeError, ValueError, RecursionError):
-        # A weight whose axes are then open is refused.
-        return {}
-
-
-def _listed(model: Any, path: str) -> Iterator[tuple[str, str]]:
+def _equations(settings: Mapping[str, Any], model: str, path: str) -> Iterator[tuple[str, str]]:
+    """Yield the kernel and the equation of each EinsumDense that a model's config lists."""
     seen: Counter[str] = Counter()
-    for layer in model["config"].get("layers", ()):
-        kind = layer["class_name"]
+    for place in itertools.count():
+        layer = f"{model}.config.layers.{place}"
+        if not (kind := str(settings.get(f"{layer}.class_name", ""))):
+            return
         number = f"_{seen[kind]}" if seen[kind] else ""
         seen[kind] += 1
         if kind == "EinsumDense":
-            yield f"{path}layers/einsum_dense{number}/vars/0", str(layer["config"]["equation"])
+            equation = str(settings.get(f"{layer}.config.equation", ""))
+            yield f"{path}layers/einsum_dense{number}/vars/0", equation
         elif kind in ("Sequential", "Functional"):
-            yield from _listed(layer, f"{path}layers/{kind.lower()}{number}/")
+            yield from _equations(settings, layer, f"{path}layers/{kind.lower()}{number}/")

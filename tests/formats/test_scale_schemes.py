@@ -262,3 +262,24 @@ def test_no_scale_that_could_matter_is_dropped():
     for other in {"a.activation_scale": HALF}, {"a.input_scale": HALF, "a.k_scale": HALF}:
         assert not ac.diff_all(static, bare | other, dequantize=True).ok
     assert not ac.diff_all(bare | {"layer_output_scale": HALF}, bare, dequantize=True).ok
+
+
+def test_initializers_without_their_graph(tmp_path, diff):
+    stored = {"w_quantized": CODES, "w_scale": SCALE}
+    refused(diff, saved(tmp_path / "a.safetensors", stored), "compare the .onnx file")
+    path = onnx_file(tmp_path, [node("DequantizeLinear", "w_quantized w_scale")], stored)
+    follow_the_hint(diff, path, {"w": COLUMNS})
+    oblong = stored | {"w_quantized": CODES[:3]}
+    assert ac.diff_all(oblong, {"w": COLUMNS[:3]}, dequantize=True).ok
+
+
+def test_advice_on_blocks_and_on_two_scales(tmp_path, diff):
+    path, cells = tmp_path / "model.safetensors", np.float32([[1], [2], [4]])
+    stored = {"weight": np.ones((5, 2), "int8"), "weight_scale": cells}
+    refused(diff, saved(path, stored | {"weight_scale_inv": cells}), "remove one")
+    refused(diff, saved(path, stored), "put the model's config.json")
+    config = '{"quantization_config": {"weight_block_size": [%d, 2]}}'
+    (tmp_path / "config.json").write_text(config % 3)
+    refused(diff, path, "correct that file")
+    (tmp_path / "config.json").write_text(config % 2)
+    follow_the_hint(diff, path, {"weight": cells.repeat(2, 0)[:5].repeat(2, 1)})
