@@ -147,7 +147,8 @@ def _by_graph(
     found = claims(uses[0], shapes[0], uses[1], shapes[1])
     found = [n for n in found if selection.match_values or n.own in other]
     placed = {claim.own for claim in found}
-    unplaced = own.keys() - placed
+    # These rows stay: a namesake that is in its place or in no known one, and the first that came.
+    taken = (own.keys() - placed) | {n.other for n in found if own.get(n.other) is own[n.own]}
     kept = {n.name: n for n in so_far.pairs if n.name not in placed or n.name in other}
     matched, unchecked, tied = [], [], {}
     for source, target, is_turned, is_sure in found:
@@ -155,8 +156,8 @@ def _by_graph(
         is_given = target in own and any(fnmatchcase(target, n) for n in selection.transpose)
         if not selection.wants(target) or selection.excludes(source) or (is_met and is_given):
             continue
-        # A tensor that has the name but no known place keeps its row.
-        name = target if is_met or target not in unplaced else f"{source} as {target}"
+        name = target if is_met or target not in taken else f"{source} as {target}"
+        taken.add(target)
         unchecked += [name] * (not is_sure)
         if is_turned or not is_met:
             leaf = turned(own[source], shapes[1][target]) if is_turned else own[source]

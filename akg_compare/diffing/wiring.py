@@ -40,18 +40,17 @@ def claims(
     """Return the pairs that the graph decides. The other side is a checkpoint, or a graph too."""
     modules = _of_graph(n for n in other_uses if n.name in other) or _of_checkpoint(other)
     found = _resolved({use.module for use in uses if use.module is not None}, modules)
-    users: dict[tuple[str, str], dict[Use, None]] = defaultdict(dict)
+    users: dict[tuple[str, str], list[Use]] = defaultdict(list)
     for use in uses:
         if use.module in found and use.name in own:
             parameters = modules[found[use.module]]
             if role := _role(use, parameters, own[use.name], other):
-                users[found[use.module], role][use._replace(module=None)] = None
+                users[use.module, role].append(use)
     # Several tensors in one role are the module's own and its children's, in no known order.
     pairs = [
-        (use, modules[module][role])
-        for (module, role), rivals in users.items()
+        (rivals[0], modules[found[path]][role])
+        for (path, role), rivals in users.items()
         if len({each.name for each in rivals}) == 1
-        for use in [*rivals][:1]
     ]
     # Oblong matrices show how the source keeps the square ones that are stored and used alike.
     seen: dict[object, set[bool]] = defaultdict(set)
@@ -65,7 +64,7 @@ def claims(
         if use.inputs_first is not None and len(shape) == 2 and shape[0] == shape[1] > 1:
             turn = _is_square_turned(use, partner, is_named, seen[use.source, is_named])
         made.append(Claim(use.name, partner.name, bool(turn), turn is not None))
-    return made
+    return [*dict.fromkeys(made)]
 
 
 def _is_square_turned(use: Use, partner: Use, is_named: bool, seen: set[bool]) -> bool | None:
@@ -108,7 +107,7 @@ def _of_graph(uses: Iterable[Use]) -> _Modules:
     for use in uses:
         if use.module is not None:
             users[use.module, use.role].setdefault(use.name, use)
-    modules: _Modules = defaultdict(dict)
+    modules: _Modules = {module: {} for module, _ in users}
     for (module, role), rivals in users.items():
         if len(rivals) == 1:
             (modules[module][role],) = rivals.values()

@@ -54,10 +54,14 @@ def list_onnx(source: SourceFile) -> Listing:
             small.add(name)
     listing.parts = [*decoder.files]
     listing.scalings = scalings_in(model.graph, listing.tensors)
+    for scaling in listing.scalings.values():
+        if not isinstance(scaling, str):
+            small -= {*scaling.scales, scaling.zero_point}
     listing.settings = settings_of(model)
     listing.unread = unknown_fields(model) | decoder.unused()
     for use in uses_in(model.graph):
-        listing.uses += {use: None, dequantized_use(use): None}
+        restored = dequantized_use(use)
+        listing.uses += [use] if restored.name in listing.tensors else [use, restored]
         if use.inputs_first is not None:
             small.discard(use.name)
     # TorchScript stores equal parameters once.

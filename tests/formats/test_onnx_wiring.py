@@ -235,3 +235,13 @@ def test_the_scale_of_a_nameless_weight_is_no_constant(tmp_path):
     path, source = write(tmp_path / "a.onnx", tensors, nodes), {"q.weight": codes / 2}
     assert ac.diff_all(path, source, match_values=True, dequantize=True).ok
     assert failing(path, {"q.weight": codes}, match_values=True) == {f"{name}_scale"}
+
+
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_each_call_of_a_module_is_checked(tmp_path, names):
+    calls = zip(names, ("q", "q_1"), strict=True)
+    nodes = [node("MatMul", ["x", name], f"/{call}/MatMul") for name, call in calls]
+    for other, verdict in (Q, "OK"), (V, "DIFFERENT"):
+        path = write(tmp_path / "a.onnx", [raw(Q.T, "a"), raw(other.T, "b")], nodes)
+        assert ac.diff_all(path, {"q.weight": Q}, match_values=True).verdict == verdict
+        assert ac.diff_all(path, path).ok
