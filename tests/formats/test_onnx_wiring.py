@@ -224,7 +224,7 @@ def test_what_torch_and_onnx_runtime_write(tmp_path, dynamo, is_quantised):
         changes.append({f"q.{role}": source[f"v.{role}"], f"v.{role}": source[f"q.{role}"]})
     for change in changes:
         rows = ac.diff_all(path, source | change, **options).rows
-        assert {row.name for row in rows if not row.ok} == set(change)
+        assert {row.name.split(" as ")[-1] for row in rows if not row.ok} == set(change)
 
 
 def test_the_scale_of_a_nameless_weight_is_no_constant(tmp_path):
