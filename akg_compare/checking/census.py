@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from akg_compare import dtypes
 from akg_compare.checking.limits import limits_of, working_dtype
-from akg_compare.diffing import fnuz
 from akg_compare.diffing.kernels import Rule
 from akg_compare.diffing.operands import unravel
 from akg_compare.diffing.report import Index
 from akg_compare.diffing.streaming import BLOCK_BYTES
+from akg_compare.formats import fnuz
 from akg_compare.formats.blocks import Blocks
 from akg_compare.formats.tensors import StoredTensor
 from akg_compare.ir.conversions import convert

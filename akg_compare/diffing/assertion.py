@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from akg_compare.diffing import fnuz, objects, short_cuts
+from akg_compare.diffing import objects, short_cuts
 from akg_compare.diffing.comparison import compare, result_of
 from akg_compare.diffing.containers import Leaves, is_plain, leaf_pairs, without_notes
 from akg_compare.diffing.criteria import Criteria, Rules
@@ -15,6 +15,7 @@ from akg_compare.diffing.result import DiffResult
 from akg_compare.diffing.selection import Selection
 from akg_compare.diffing.text import printable
 from akg_compare.errors import Error, OptionError, warn
+from akg_compare.formats import fnuz
 from akg_compare.formats.mapping import TensorMapping
 from akg_compare.interop import kinds
 from akg_compare.interop.adapter import Place

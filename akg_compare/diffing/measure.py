@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.diffing import fnuz, short_cuts
+from akg_compare.diffing import fnuz_steps, short_cuts
 from akg_compare.diffing.locating import locate
 from akg_compare.diffing.moments import Moments
 from akg_compare.diffing.operands import (
@@ -22,6 +22,7 @@ from akg_compare.diffing.operands import (
 from akg_compare.diffing.report import Cap, DiffReport, Index, merge_reports
 from akg_compare.dispatch import pieces
 from akg_compare.forks import no_fork
+from akg_compare.formats import fnuz
 from akg_compare.interop import kinds
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.columns import frames, labels
@@ -113,8 +114,8 @@ def _report(pair: Operands, shape: Index) -> DiffReport:
     max_ulp = found.ulp
     if not any(map(dtypes.is_inexact, pair.dtypes)):
         max_ulp = max_abs = 2**64 + found.huge[0] - 1 if found.huge[0] else found.absolute[0]
-    elif found.unequal and (narrow := fnuz.narrower(pair.dtypes)):
-        max_ulp = read(fnuz.max_ulp(None, (*pair[:2], narrow)))
+    elif found.unequal and (narrow := fnuz_steps.narrower(pair.dtypes)):
+        max_ulp = read(fnuz_steps.max_ulp(None, (*pair[:2], narrow)))
     if _WIDE.intersection(pair.dtypes) and any(exponents := moments.safe_exponents(max_abs > 0)):
         moments = Moments(Sums(*map(read, pair.scaled_sums(exponents))), exponents)
 

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.diffing import columns, fnuz, kernels
+from akg_compare.diffing import columns, kernels
 from akg_compare.diffing.report import Index
 from akg_compare.errors import DTypeError, Error, OptionError, ShapeError
+from akg_compare.formats import fnuz
 from akg_compare.interop import dlpack, kinds, torch_tensors
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.columns import reading

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from akg_compare.formats import fnuz
 from akg_compare.formats.blocks import Block, Blocks, Boxes, shape_of
 from akg_compare.formats.scale_grids import Grid, Shape
 from akg_compare.formats.tensors import BlockData, Layout, StoredTensor
@@ -111,6 +112,7 @@ class ScaledTensor(StoredTensor):
     ) -> None:
         if not result.size:
             return
+        weight, *beside = map(fnuz.decoded, (weight, *beside))
         for runs in itertools.product(*map(_runs, block, self.grid.steps)):
             elements: Any = (*(run.elements for run in runs), ...)
             cells: Any = (*(run.cells for run in runs), ...)

@@ -8,7 +8,7 @@ import pytest
 
 import akg_compare as ac
 from akg_compare.cli import main
-from akg_compare.diffing import fnuz
+from akg_compare.formats import fnuz
 
 pytestmark = pytest.mark.parametrize("name", ["float8_e4m3fnuz", "float8_e5m2fnuz"])
 CODES = np.arange(256, dtype=np.uint8)
@@ -24,7 +24,7 @@ def rungs(values):
 
 
 def test_every_value(backend, name):
-    (values,) = backend.run(lambda codes: fnuz._decode.call(name, None, codes), CODES)
+    values = backend.run(lambda codes: fnuz._decode(None, (codes, name)), CODES)
     np.testing.assert_array_equal(values, every(name).astype(np.float16))
 
 
@@ -56,6 +56,16 @@ def test_other_kinds_of_array(name):
     result = ac.diff_all({"w": tensor}, {"w": wide})
     assert result.rows[0].report == wanted
     assert name in result._repr_html_()
+
+
+def test_scales_and_pairing_by_value(name, tmp_path):
+    torch = pytest.importorskip("torch")
+    weight = torch.tensor(CODES[:128]).view(getattr(torch, name)).reshape(8, 16)
+    scales = torch.arange(1.0, 9).reshape(8, 1)
+    torch.save({"a.weight": weight, "a.weight_scale": scales}, path := tmp_path / "model.pt")
+    wanted = {"a.weight": weight.float() * scales}
+    assert ac.diff_all(path, wanted, dequantize=True, exact=True).ok
+    assert ac.diff_all({"a": weight.T}, {"b": weight.float()}, match_values=True).ok
 
 
 @pytest.mark.parametrize("suffix", ["pt", "safetensors", "onnx"])
