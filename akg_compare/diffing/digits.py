@@ -23,7 +23,8 @@ def _shortest(value: Any, dtype: str) -> str:
     if isinstance(value, float) and abs(value) <= _LARGEST.get(dtype, -1):
         cast = dtypes.to_numpy(dtype).type
         if dtype in ("float16", "float32"):
-            short = float(str(own)) if float(own := cast(value)) == value else value
+            own = cast(value)
+            short = float(str(own)) if float(own) == value else value
         else:
             tried = (float(f"{value:.{digits}e}") for digits in range(4))
             short = next((each for each in tried if float(cast(each)) == value), value)
