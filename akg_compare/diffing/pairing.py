@@ -150,7 +150,7 @@ def _by_graph(
     # These rows stay: a namesake that is in its place or in no known one, and the first that came.
     taken = (own.keys() - placed) | {n.other for n in found if own.get(n.other) is own[n.own]}
     kept = {n.name: n for n in so_far.pairs if n.name not in placed or n.name in other}
-    matched, unchecked, tied = [], [], {}
+    matched, unchecked, tied = [], [], dict[str, str]()
     for source, target, is_turned, is_sure in found:
         is_met = own.get(target) is own[source]
         is_given = target in own and any(fnmatchcase(target, n) for n in selection.transpose)

@@ -75,7 +75,7 @@ def of_numbers(array: NDArray[Any]) -> Any:
     if array.size <= MAX_ITEMS:
         return array.tolist()
     ordered = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
-    return hashed("x".join(map(str, array.shape)), hashlib.sha256(ordered).digest())
+    return hashed("x".join(map(str, array.shape)), hashlib.sha256(ordered.tobytes()).digest())
 
 
 def hashed(count: object, digest: bytes) -> str:

@@ -62,7 +62,9 @@ def exact(item: Any) -> Any:
         own = item.item()
         if not isinstance(own, datetime.date | datetime.timedelta):
             return item
-        return own.replace(tzinfo=datetime.UTC) if is_zoned else own
+        if is_zoned and isinstance(own, datetime.datetime):
+            return own.replace(tzinfo=datetime.UTC)
+        return own
     return _time("duration" if item.dtype.kind == "m" else "date", item.item(), is_zoned)
 
 
@@ -111,7 +113,7 @@ def _of_polars(column: Any) -> list[Any]:
     if isinstance(kind, pl.Struct):
         names = column.struct.fields
         rows = zip(*(_of_polars(column.struct[n]) for n in range(len(names))), strict=True)
-        own = [dict(zip(names, row, strict=True)) for row in rows]
+        own: list[Any] = [dict(zip(names, row, strict=True)) for row in rows]
     elif hasattr(kind, "ext_name"):
         own = [(kind.ext_name(), kind.ext_metadata(), n) for n in _of_polars(column.ext.storage())]
     elif kind.is_temporal():

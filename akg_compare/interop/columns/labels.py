@@ -102,7 +102,7 @@ def are_equal(one: Any, other: Any) -> bool:
 def _descriptions(value: Any) -> dict[str, Any]:
     """Return what, beside its axes, says what an operand's values mean."""
     library, attributes = library_of(value), attributes_of(value)
-    names = _MEANINGS[:2] if library == "netCDF4" and getattr(value, "scale", 0) else _MEANINGS
+    names = _MEANINGS[:2] if library == "netCDF4" and getattr(value, "scale", False) else _MEANINGS
     found = {name: attributes[name] for name in names if name in attributes}
     if library == "netCDF4" and hasattr(value, "dimensions"):
         found["dimensions"] = value.dimensions
@@ -113,7 +113,8 @@ def _descriptions(value: Any) -> dict[str, Any]:
         # An extension that no library has registered is left in its field.
         own = {each.name: each.metadata or {} for each in value.schema}
         found |= {f"type of {n!r}": m.get(b"ARROW:extension:metadata") for n, m in own.items()}
-    elif type(kind := getattr(value, "dtype", None)).__name__ in ("CategoricalDtype", "Enum"):
+    elif type(getattr(value, "dtype", None)).__name__ in ("CategoricalDtype", "Enum"):
+        kind = value.dtype
         categories, is_ordered = kind.categories.to_list(), getattr(kind, "ordered", True)
         found["categories"] = categories if is_ordered else {*categories}
     return found
