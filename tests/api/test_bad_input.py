@@ -59,7 +59,7 @@ def test_a_good_call_leaves_no_plan_that_a_bad_one_of_the_same_size_could_use():
         np.zeros(1, "longdouble"),
         np.zeros(1, "V2"),
         np.zeros(1, [("a", "f4")]),
-        np.zeros(1, "float8_e4m3fnuz"),
+        np.zeros(1, "float8_e8m0fnu"),
         "1.5",
         None,
         {1: 2},
