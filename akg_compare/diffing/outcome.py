@@ -87,6 +87,11 @@ class Row:
         Row.__init__(self, *state)
 
     @property
+    def counts_mismatches(self) -> bool:
+        """Whether the tolerance had a part in its verdict."""
+        return self.holds_tolerance or "max_mismatch_share" in self.gates
+
+    @property
     def dtype_text(self) -> str:
         """The dtype, or both if they differ."""
         return _both(side.dtype for side in (self.actual, self.expected) if side)
@@ -221,7 +226,7 @@ class Outcome:
         if tiny := {name: atol for name, atol in atols.items() if atol}:
             fix = f"to pass them, give {self._option('atol', max(tiny.values()))}"
             # A tolerance for all would then hold beside the gates of the others.
-            if not all(n.holds_tolerance or "max_mismatch_share" in n.gates for n in self.rows):
+            if not all(row.counts_mismatches for row in self.rows):
                 fix += f" for their names, in {'--tolerance' if self.is_command else 'tolerances='}"
             yield f"failing only as atol is at most {CAP_WORDS}: {_some([*tiny])}; {fix}"
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 
 from akg_compare.diffing.outcome import Outcome, Row
-from akg_compare.diffing.report import format_error, format_share
+from akg_compare.diffing.report import format_error, format_share, non_finite_mismatches
 from akg_compare.diffing.terminal import aligned, print_lines
 from akg_compare.diffing.text import printable
 
@@ -62,7 +62,8 @@ def lines_of(
 def _explained(row: Row) -> str:
     details = {} if row.report is None else row.report.details()
     where = [f"worst {details['worst']}"] if "worst" in details else []
-    return "; ".join([*row.problems, *where, *filter(None, [details.get("range")])])
+    where += [details["range"]] if "range" in details and row.counts_mismatches else []
+    return "; ".join([*row.problems, *where])
 
 
 def _cells(row: Row) -> tuple[str, ...]:
@@ -70,10 +71,12 @@ def _cells(row: Row) -> tuple[str, ...]:
     if report is None:
         figures = [row.shape_text if row.status == "shape" else "", "", "", "", "", ""]
     else:
-        notes = [format_share(report.mismatches, report.size)] if report.mismatches else []
+        # Under gates alone, only a NaN, an infinity or a null is a mismatch.
+        count = report.mismatches if row.counts_mismatches else non_finite_mismatches(report)
+        notes = [format_share(count, report.size)] if count else []
         notes += [f"{report.nan_mismatches:,} NaN"] if report.nan_mismatches else []
         notes += [f"{report.inf_mismatches:,} inf"] if report.inf_mismatches else []
-        mismatches = f"{report.mismatches:,} ({', '.join(notes)})" if notes else "0"
+        mismatches = f"{count:,} ({', '.join(notes)})" if notes else "0" * row.counts_mismatches
         errors = map(format_error, (report.max_abs, report.max_rel, report.max_ulp))
         # With a NaN beside pairs that are equal, "inf" would read as perfect.
         snr = "" if report.unequal and not report.max_abs else f"{report.snr_db:.1f}"

@@ -88,3 +88,11 @@ def test_a_result_from_before_these_fields_opens():
     for field in "uncompared", "settings", "is_exact", "share_compared", "wired", "unchecked":
         del vars(result)[field]
     assert pickle.loads(pickle.dumps(result)).to_dict()["verdict"] == "OK"
+
+
+def test_the_table_counts_no_mismatch_that_gates_excuse():
+    actual = {"near": LARGE * 1.001, "far": LARGE * 2}
+    expected = dict.fromkeys(actual, LARGE)
+    assert "64 (100%)" in str(ac.diff_all(actual, expected))
+    text = str(ac.diff_all(actual, expected, min_snr=30))
+    assert ("100%" in text, "axis 0" in text, "worst at" in text) == (False, False, True)

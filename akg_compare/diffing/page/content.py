@@ -88,15 +88,10 @@ def _charts(rows: Sequence[Row]) -> list[dict[str, Any]]:
         if name != "min_snr":
             # The table's cells have too few digits.
             is_share = name == "max_mismatch_share"
-            reports = (n.report if _counts_mismatches(n) or not is_share else None for n in rows)
+            reports = (n.report if n.counts_mismatches or not is_share else None for n in rows)
             figures = (None if report is None else gate.figure(report) for report in reports)
             charts[-1]["values"] = ["" if each is None else f"{each:.12g}" for each in figures]
     return charts
-
-
-def _counts_mismatches(row: Row) -> bool:
-    """Say whether the tolerance had a part in the row's verdict."""
-    return row.holds_tolerance or "max_mismatch_share" in row.gates
 
 
 def _packed(row: Row, is_in_full: bool) -> str:
@@ -106,7 +101,7 @@ def _packed(row: Row, is_in_full: bool) -> str:
     """
     report, figures, required, details = row.report, _NO_FIGURES, "", ""
     if report is not None:
-        counts = _counts_mismatches(row)
+        counts = row.counts_mismatches
         figures, required = _figures(report, counts), _required(row, report)
         details = (_in_full if is_in_full else _in_brief)(report, counts)
     layout, problems = _layout(row.actual, row.expected), "\t".join(map(printable, row.problems))
