@@ -20,6 +20,7 @@ from akg_compare.formats.npz_file import ZIP_ERRORS
 from akg_compare.formats.settings import flattened
 from akg_compare.formats.source import MAX_JSON_BYTES, SourceFile
 from akg_compare.formats.tensors import Listing
+from akg_compare.formats.torch_checksums import Checksum
 
 _MEMBER = "model.weights.h5"
 # Each member that holds settings, and the name that they go under.
@@ -58,10 +59,20 @@ def add_members(source: SourceFile, listing: Listing) -> None:
                 if name in _SETTINGS and is_small:
                     content = tidied(json.loads(archive.read(member)))
                     listing.settings.update(flattened(_SETTINGS[name], content))
-                elif name != _MEMBER and (member.file_size or not member.is_dir()):
+                elif name == _MEMBER:
+                    _verify(source, member)
+                elif member.file_size or not member.is_dir():
                     listing.unread[name] = unread_member(archive, member)
     except (*ZIP_ERRORS, ValueError) as error:
         raise source.damaged("a Keras", error) from None
+
+
+def _verify(source: SourceFile, member: zipfile.ZipInfo) -> None:
+    """zipfile verifies only what it unpacks."""
+    if member.compress_type == zipfile.ZIP_STORED:
+        checksum = Checksum(source, data_start(source, member), member.file_size, member.CRC)
+        if checksum.computed() != member.CRC:
+            raise source.damaged("a Keras", f"{_MEMBER} fails its CRC-32")
 
 
 def tidied(config: Any) -> Any:

@@ -30,12 +30,12 @@ class Checksum:
     is_verified: bool = False
 
     def __call__(self) -> None:
-        if not self.is_verified and self._computed() != self.expected:
+        if not self.is_verified and self.computed() != self.expected:
             cause = f"is damaged: the data of {self.tensor[-100:]!r} fails its CRC-32"
             raise self.source.error(f"{cause}; save or download it again, or exclude that tensor")
         self.is_verified = True
 
-    def _computed(self) -> int:
+    def computed(self) -> int:
         if self.size <= _PIECE // 8:
             return crc32(self.source.read(self.start, self.size))
         # Only the first piece is short, so one factor joins them all.

@@ -187,6 +187,17 @@ def test_keras_3_archives(tmp_path, method, options):
     assert_refused(path, "cut off")
 
 
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_a_flipped_bit_in_a_keras_archive(tmp_path, method):
+    inner = write(tmp_path / "a.h5", {"vars/0": CUBE})
+    with zipfile.ZipFile(path := tmp_path / "a.keras", "w", method, compresslevel=0) as archive:
+        archive.write(inner, "model.weights.h5")
+    content = bytearray(path.read_bytes())
+    content[content.index(CUBE.tobytes())] ^= 1
+    path.write_bytes(content)
+    assert_refused(path, "CRC-32")
+
+
 def test_bfloat16_that_an_older_keras_did_not_name(tmp_path):
     path = write(tmp_path / "a.h5", dict.fromkeys(["vars/0", "x"], NARROW["bfloat16"].view("V2")))
     assert [each.stored_dtype for each in listed(path).tensors.values()] == ["bfloat16", "|V2"]
