@@ -6,6 +6,7 @@ import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from glob import escape
 from typing import Any
 
 from akg_compare.diffing.containers import MISSING, Leaves
@@ -37,6 +38,9 @@ def for_all(
         hints.append(f"to line the values up, try {options}")
     if all(row.report is not None for row in rows):
         return hints
+    if texts := _failing_texts(rows, sides, selection):
+        fix = _spelled(selection, "exclude", texts[:_MOST_GLOBS])
+        hints.append(f"text beside the tensors is compared too; to leave it out, give {fix}")
     if options := for_names(pairs, selection):
         hints.append(f"to make the names meet, try {options}")
     for name, target in itertools.islice(_ties(pairs).items(), _MOST_GLOBS):
@@ -78,6 +82,13 @@ def for_names(pairs: Sequence[Leaves], selection: Selection) -> str:
     ):
         options.append(_flag(selection, "match_values"))
     return (" " if selection.is_command else ", ").join(options)
+
+
+def _failing_texts(rows: Sequence[Row], sides: Sequence[Opened], selection: Selection) -> list[str]:
+    """Return globs for the texts of a file that fail, if no other row does."""
+    texts = {selection.renamed(name) for side in sides for name in side.listing.texts}
+    failing = [row.name for row in rows if not row.ok]
+    return [*map(escape, failing)] if texts.issuperset(failing) else []
 
 
 def _lacks_scales(side: Opened, rows: Sequence[Row], selection: Selection) -> bool:
