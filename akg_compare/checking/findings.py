@@ -146,7 +146,10 @@ def check(path: Path, fits: str | None, selection: Selection) -> Findings:
     with progress_bar("checking", sum(map(math.prod, shapes))) as advance:
         rows = [_row(str(name), tensor, fits, advance) for name, tensor in tensors.items()]
     passed_over = {n: kind for n, kind in listing.passed_over.items() if selection.wants(n)}
-    unread = {n: entry.kind for n, entry in listing.unread.items() if selection.wants(n)}
+    unread: dict[str, str] = {}
+    for name, entry in listing.unread.items():
+        if selection.wants(name):
+            (passed_over if entry.is_structure else unread)[name] = entry.kind
     return Findings(path, fits, rows, files, passed_over, listing.warnings + warnings, unread)
 
 

@@ -1,13 +1,17 @@
 """What a pickle holds beside tensors and numbers: as text where it has one, or else as a digest."""
 
+import cmath
 import hashlib
 from collections.abc import Callable, Collection, Iterator
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
+import numpy as np
+
 from akg_compare.formats.inert_pickle import MAX_STEPS, SET, Name, Placeholder
-from akg_compare.formats.pickled_arrays import short_bytes
+from akg_compare.formats.pickled_arrays import SCALAR, short_bytes
 from akg_compare.formats.pickled_dtypes import numeric_dtype
+from akg_compare.formats.torch_script import unnumbered
 
 _MAX_SPELLED = 1000
 _NESTED = (list, tuple, Placeholder)
@@ -49,7 +53,7 @@ def text_of(node: object) -> str | bytes | None:
         return ":".join(map(str, values))
     if node.kind.startswith("pathlib.") and all(type(each) is str for each in values):
         return str((PureWindowsPath if "Windows" in node.kind else PurePosixPath)(*values))
-    return f"{node.kind}({', '.join(map(repr, values))})"
+    return f"{unnumbered(node.kind)}({', '.join(map(repr, values))})"
 
 
 def spelled_set(members: Collection[object]) -> str:
@@ -63,12 +67,14 @@ class Digests:
     def __init__(self) -> None:
         # Many objects may lead to one that is large.
         self._budget = 2 * MAX_STEPS
+        self.is_finite = True  # of the numbers in the last object
 
     def of(self, root: object, marker: Marker) -> bytes | None:
         """Return the digest, or None once the file's objects have taken too long."""
         # The nodes are kept, so that no id is used twice.
         done: dict[int, tuple[object, bytes]] = {}
         entered: set[int] = set()
+        self.is_finite = True
         labels: dict[int, int] = {}  # of the nodes that a cycle leads back to
         result: list[bytes] = []
         stack: list[tuple[object, str, Iterator[Any], list[bytes]]] = []
@@ -85,10 +91,12 @@ class Digests:
                     found.append(_hash("cycle", b"%d" % labels.setdefault(id(part), len(labels))))
                 elif opened := marker(part) or _opened(part):
                     entered.add(id(part))
+                    self.is_finite &= _is_finite(part)
                     stack.append((part, opened[0], iter(opened[1]), []))
                     break
                 else:
                     kind, content = _atom(part)
+                    self.is_finite &= _is_finite(part)
                     self._budget -= len(content) >> 8
                     done[id(part)] = part, _hash(kind, content)
                     found.append(done[id(part)][1])
@@ -102,6 +110,14 @@ class Digests:
         return result[0]
 
 
+def _is_finite(node: object) -> bool:
+    if type(node) is Placeholder and node.kind == SCALAR and len(node.args) == 2:
+        dtype, content = numeric_dtype(node.args[0]), short_bytes(node.args[1]) or b""
+        if dtype is not None and len(content) == dtype.itemsize:
+            return bool(np.isfinite(np.frombuffer(content, dtype)[0]))
+    return not isinstance(node, float | complex) or cmath.isfinite(node)
+
+
 def _opened(node: Any) -> tuple[str, Any] | None:
     if not isinstance(node, _NESTED) or short_bytes(node) is not None:
         return None
@@ -110,7 +126,9 @@ def _opened(node: Any) -> tuple[str, Any] | None:
     if node.kind == SET and not (node.args or node.pairs or node.states):
         return "set", node.items
     parts = node.args, node.items, node.pairs, node.states
-    return f"{node.kind} {[*map(len, parts)]}", (each for part in parts for each in part)
+    return f"{unnumbered(node.kind)} {[*map(len, parts)]}", (
+        each for part in parts for each in part
+    )
 
 
 def _atom(node: Any) -> tuple[str, bytes]:

@@ -168,6 +168,8 @@ class Unread(NamedTuple):
 
     kind: str
     digest: bytes | None = None
+    # Whether it only says how a model's tensors are used, and so has no values to check.
+    is_structure: bool = False
 
 
 class Use(NamedTuple):

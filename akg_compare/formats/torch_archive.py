@@ -36,6 +36,7 @@ from akg_compare.formats.tensors import (
 )
 from akg_compare.formats.torch_checksums import Checksum
 from akg_compare.formats.torch_dtypes import ITEM_SIZES, STORAGE_DTYPES, is_size
+from akg_compare.formats.torch_script import code_digest
 from akg_compare.formats.torch_stand_ins import stand_in
 
 MAX_INFLATED_PICKLE = 256 << 20
@@ -51,12 +52,11 @@ _MAX_KEY = 100
 _RECORD_HEADER = struct.Struct("<4s22xHH")
 _DESCRIPTOR_SIZES = (0, 12, 16, 20, 24)  # of what may follow a record's data
 _ZIP_END, _ZIP_END_SIZE = b"PK\x05\x06", 22
-# Records that say how, when or from which source lines the file was written.
+# Records that say how, when, or from which source lines and examples the file was written.
 _BOOKKEEPING = re.compile(
     r"(\.data/)?version|\.format_version|\.storage_alignment|\.data/serialization_id"
-    r"|code/.*\.debug_pkl"
+    r"|code/.*\.debug_pkl|traced_inputs(\.pkl|/\d+)"
 )
-_SCRIPT = re.compile(r"code/|bytecode|traced_inputs")
 
 
 @dataclass(eq=False)
@@ -291,20 +291,27 @@ class _Archive:
         if "constants.pkl" in self.members and isinstance(content, Placeholder):
             constants = [("CONSTANTS", self._pickle("constants"))]
             content.add("states", [Placeholder.holding("builtins.dict", "pairs", constants)])
-        saved, code = Saved(content), hashlib.sha256()
+        saved = Saved(content)
+        if "constants.pkl" in self.used:
+            saved.script["(code)"] = Unread("TorchScript", self._code_digest(), is_structure=True)
         for name in sorted(self.members.keys() - self.used):
             if _BOOKKEEPING.fullmatch(name) or not self.members[name].file_size:
                 continue
             with self.zip.open(self._member(name)) as stream:
                 digest = hashlib.file_digest(stream, "sha256").digest()  # type: ignore[call-overload]
-            if "constants.pkl" in self.used and _SCRIPT.match(name):
-                code.update(ascii(name).encode() + digest)
-                saved.script["(code)"] = Unread("TorchScript", code.digest())
+            if "constants.pkl" in self.used and name.startswith("bytecode"):
+                saved.script[f"({name})"] = Unread("TorchScript", digest, is_structure=True)
             else:
                 saved.unread[f"({name})"] = Unread("a record that the pickle does not use", digest)
         if comment := self.zip.comment:
             saved.unread["(comment)"] = Unread("a zip comment", hashlib.sha256(comment).digest())
         return saved
+
+    def _code_digest(self) -> bytes | None:
+        code = [n for n in self.members if n.startswith("code/") and n.endswith(".py")]
+        if sum(self._member(name).file_size for name in code) > MAX_INFLATED_PICKLE:
+            return None
+        return code_digest({name: self._read(name) for name in code}, self._read("data.pkl"))
 
     def _pickle(self, name: str) -> Any:
         records, data = _Records(), self._read(f"{name}.pkl")

@@ -16,6 +16,7 @@ from akg_compare.formats.pickled_arrays import TYPE_NAMES, masked_parts
 from akg_compare.formats.pickled_objects import Digests, is_short, text_of
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import Unread
+from akg_compare.formats.torch_script import unnumbered
 from akg_compare.formats.torch_stand_ins import ORDERED_DICT
 from akg_compare.formats.torch_tensors import TORCH_TENSORS, is_number, is_tensor
 
@@ -149,12 +150,13 @@ class Names:
             marker = functools.partial(self._marker, f"{path}." if path else "")
             name = self.unused(f"{path or TOP}.__dict__" if is_attributes else path or TOP)
             kind = "a tensor's attributes" if is_attributes else _kind(node)
-            self.unread[name] = Unread(
-                kind, digests.of(node.states if is_attributes else node, marker)
-            )
+            digest = digests.of(node.states if is_attributes else node, marker)
+            is_module = self._is_module(node)
             # No state dict stands for a module without tensors.
-            if is_attributes or (self._is_module(node) and id(node) in self._holders):
+            if is_attributes or (is_module and id(node) in self._holders):
                 self.extras.append(name)
+            is_finite = digest is not None and digests.is_finite
+            self.unread[name] = Unread(kind, digest, (is_attributes or is_module) and is_finite)
 
     def _marker(self, prefix: str, node: Any) -> tuple[str, Any] | None:
         if not is_tensor(node):
@@ -313,7 +315,7 @@ def _is_namespace(node: Placeholder) -> bool:
 
 def _kind(node: object) -> str:
     kind = node.kind if type(node) is Placeholder else type(node).__name__
-    return TYPE_NAMES.get(kind, kind).removeprefix("builtins.")
+    return TYPE_NAMES.get(kind, unnumbered(kind)).removeprefix("builtins.")
 
 
 def _attributes_of(tensor: object) -> list[Any]:

@@ -1,6 +1,7 @@
 """Whatever differs between two torch files, or is damaged in one, keeps the verdict from OK."""
 
 import argparse
+import ast
 import collections
 import io
 import pathlib
@@ -115,6 +116,40 @@ def test_torchscript_code_is_not_passed_over():
     assert ac.diff_all("a.pt", "b.pt", exclude="(*)").ok
     assert ac.diff_all("a.pt", "a.pt").ok
     assert ac.diff_all("a.pt", model.state_dict()).ok
+
+
+def test_the_hint_for_text_that_differs():
+    torch.save({"w": W, "Best{'k': [1]}": {"dirpath": "/runs/a"}, "note": None}, "a.pt")
+    torch.save({"w": W, "Best{'k': [1]}": {"dirpath": "/runs/b"}}, "b.pt")
+    (hint,) = ac.diff_all("a.pt", "b.pt").hints
+    assert ac.diff_all("a.pt", "b.pt", exclude=ast.literal_eval(hint.split("exclude=")[1])).ok
+
+
+def test_two_traces_of_one_model_agree():
+    class Chain(torch.nn.Sequential):
+        def forward(self, x):
+            return self[1 - self.first](self[self.first](x))
+
+    for name, first, slope in ("a.pt", 0, 0.1), ("b.pt", 0, 0.1), ("c.pt", 1, 0.1), ("d.pt", 0, 1):
+        torch.manual_seed(0)
+        model = Chain(torch.nn.Linear(2, 2), torch.nn.LeakyReLU(slope))
+        model.first = first
+        torch.jit.trace(model, torch.full([2], float(ord(name[0])))).save(name)
+    torch.jit.load("a.pt").save("again.pt")
+    assert ac.diff_all("a.pt", "b.pt").ok
+    assert ac.diff_all("a.pt", "again.pt").ok
+    for other in "c.pt", "d.pt":
+        assert [*ac.diff_all("a.pt", other).uncompared] == ["(code)"]
+
+
+def test_check_passes_a_whole_module_unless_a_number_in_it_is_bad():
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.LayerNorm(2))
+    torch.jit.trace(model, torch.ones(2)).save("a.pt")
+    assert main(["check", "a.pt"]) == 0
+    for gain, status in (1.0, 0), (np.nan, 1), (np.float32("inf"), 1), (np.float64("nan"), 1):
+        model[0].gains = [np.float32(2), gain]
+        torch.save(model, "a.pt")
+        assert main(["check", "a.pt"]) == status
 
 
 def saved(content, **options):
