@@ -1,6 +1,5 @@
 """How Keras uses HDF5: inside a .keras archive, and with layers that list their weights."""
 
-import io
 import itertools
 import json
 import re
@@ -21,6 +20,7 @@ from akg_compare.formats.settings import flattened
 from akg_compare.formats.source import MAX_JSON_BYTES, SourceFile
 from akg_compare.formats.tensors import Listing
 from akg_compare.formats.torch_checksums import Checksum
+from akg_compare.formats.window import Window
 
 _MEMBER = "model.weights.h5"
 # Each member that holds settings, and the name that they go under.
@@ -105,7 +105,7 @@ def weights_in(source: SourceFile) -> Weights:
     if member.compress_type != zipfile.ZIP_STORED:
         return Weights(_unpacked(source, stream), None)
     start = data_start(source, member)
-    return Weights(_Window(source, start, member.file_size), start)
+    return Weights(Window(source.read, range(start, start + member.file_size)), start)
 
 
 def _unpacked(source: SourceFile, stream: IO[bytes]) -> IO[bytes]:
@@ -120,24 +120,6 @@ def _unpacked(source: SourceFile, stream: IO[bytes]) -> IO[bytes]:
         raise source.error(f"{cause}; set TMPDIR to a folder with more room") from None
     signal.setitimer(signal.ITIMER_PROF, *timer)
     return scratch
-
-
-class _Window(io.RawIOBase):
-    """A part of a file. Unlike zipfile's stream, it seeks without reading what lies between."""
-
-    def __init__(self, source: SourceFile, start: int, size: int) -> None:
-        self._source, self._start, self._size, self._position = source, start, size, 0
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = (0, self._position, self._size)[whence] + offset
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        size = max(min(len(buffer), self._size - self._position), 0)
-        content = self._source.read(self._start + self._position, size)
-        memoryview(buffer).cast("B")[: len(content)] = content
-        self._position += len(content)
-        return len(content)
 
 
 def listed(attributes: Any, key: str) -> list[str]:

@@ -38,6 +38,7 @@ from akg_compare.formats.torch_checksums import Checksum
 from akg_compare.formats.torch_dtypes import ITEM_SIZES, STORAGE_DTYPES, is_size
 from akg_compare.formats.torch_script import code_digest
 from akg_compare.formats.torch_stand_ins import stand_in
+from akg_compare.formats.window import Window
 
 MAX_INFLATED_PICKLE = 256 << 20
 # What zipfile, struct and our own checks raise on a damaged file.
@@ -107,9 +108,9 @@ def read_content(source: SourceFile, span: range | None = None) -> Saved:
     """Read a file, or the archive in a span of it. Raises one of `DAMAGE_ERRORS` for a bad one."""
     if span is not None or source.start.startswith(_ZIP_START):
         with source.open() as file:
-            return _Archive(
-                source, _Window(file, range(source.size) if span is None else span)
-            ).saved()
+            span = range(source.size) if span is None else span
+            window = Window(lambda start, size: os.pread(file.fileno(), size, start), span)
+            return _Archive(source, window).saved()
     if source.start.startswith(_PICKLE_STARTS):
         with source.open() as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as pages:
             call = functools.partial(_plain_stand_in, source, {})
@@ -209,35 +210,10 @@ class TrailingError(Exception):
     """So many bytes follow what was saved."""
 
 
-class _Window(io.RawIOBase):
-    """A span of a file, as a file."""
-
-    def __init__(self, file: BinaryIO, span: range) -> None:
-        self._file, self.span, self._position = file, span, 0
-
-    def at(self, position: int, size: int) -> bytes:
-        part = self.span[position : position + size]
-        return os.pread(self._file.fileno(), len(part), part.start)
-
-    def read(self, size: int = -1) -> bytes:
-        content = self.at(self._position, len(self.span) if size < 0 else size)
-        self._position += len(content)
-        return content
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if (position := (0, self._position, len(self.span))[whence] + offset) < 0:
-            raise OSError("it refers to a place before its start")
-        self._position = position
-        return position
-
-    def seekable(self) -> bool:
-        return True
-
-
 class _Archive:
     """A zip archive. `torch.save` does not compress its records, but a repacking tool may."""
 
-    def __init__(self, source: SourceFile, file: _Window) -> None:
+    def __init__(self, source: SourceFile, file: Window) -> None:
         self.source, self.file, self.zip = source, file, zipfile.ZipFile(file)
         self.used: set[str] = set()
         members = self.zip.infolist()
