@@ -145,8 +145,7 @@ class DiffReport:
         return f"<DiffReport ok={self.ok} {counts} {errors} max_ulp={self.max_ulp}>"
 
     def __str__(self) -> str:
-        lines = [f"  {label + ':':<12}{text}" for label, text in self.details().items()]
-        return "\n".join([self._verdict(), *lines])
+        return laid_out(self._verdict(), self.details())
 
     def _repr_html_(self) -> str:
         from html import escape
@@ -212,6 +211,10 @@ class DiffReport:
 
 
 _PUBLIC = ("ok", "size", *(n.name for n in dataclasses.fields(DiffReport) if n.name[0] != "_"))
+
+
+def laid_out(verdict: str, details: dict[str, str]) -> str:
+    return "\n".join([verdict, *(f"  {label + ':':<12}{text}" for label, text in details.items())])
 
 
 def non_finite_mismatches(report: DiffReport) -> int:

@@ -414,3 +414,15 @@ def test_a_warning_of_the_command_reaches_python(fresh):
     with pytest.warns(UserWarning, match="under 20 dB") as seen:
         ac.assert_close(one, other, atol=5)
     assert seen[0].filename == __file__
+
+
+def test_a_message_tells_of_the_tolerance_only_if_it_counts():
+    def labels(actual, **options):
+        return {n.split(":")[0].strip() for n in failure(actual, X, **options).splitlines()}
+
+    own = {"tolerance", "worst", "first", "range"}
+    assert not own & labels(X * 1.1, min_snr=60)
+    assert {"required", "max abs", "SNR"} <= labels(X * 1.1, min_snr=60)
+    assert own & labels(X * [np.nan, 1.1], min_snr=60) == {"worst"}
+    assert own <= labels(X * 1.1, min_snr=60, atol=0.01)
+    assert own <= labels(X * 1.1, max_mismatch_share=0.1)
