@@ -205,8 +205,7 @@ def _paired_children(actual: Any, expected: Any) -> list[tuple[Any, Any, Any]] |
 
 def _children(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, Mapping):
-        extras = {n: each for n, each in _extras(value).items() if n not in value}
-        return {**value, **extras} if extras else value
+        return {**value, **extras} if (extras := _extras(value)) else value
     if isinstance(value, list | tuple):
         keys: Iterable[Any] = _fields(value) or itertools.count()
         return dict(zip(keys, value, strict=False)) | _extras(value)
@@ -229,19 +228,28 @@ def _children(value: Any) -> Mapping[Any, Any] | None:
 
 
 def _extras(value: Any) -> dict[Any, Any]:
-    """Return the public attributes of a subclass of dict, list or tuple, and mark its tensors."""
-    own = (
-        getattr(value, "__dict__", {}) if isinstance(value, dict | UserDict | list | tuple) else {}
-    )
-    found = {n: each for n, each in own.items() if each is not None and str(n)[:1] != "_"}
-    if isinstance(value, UserDict):
-        found.pop("data", None)
-    hidden = (n for n, each in own.items() if n not in found and hasattr(each, "__dlpack__"))
-    return found | {n: Unseen(f"a private attribute of a {type(value).__name__}") for n in hidden}
+    """Return the attributes of a subclass of dict, list or tuple, but those that are its items."""
+    if type(value) in (dict, list, tuple) or not isinstance(value, dict | UserDict | list | tuple):
+        return {}
+    found: dict[Any, Any] = {}
+    for name, held in objects.state_of(value).items():
+        is_item = isinstance(value, Mapping) and name in value
+        if held is None or is_item or (name == "data" and isinstance(value, UserDict)):
+            continue
+        parts = [*held.values()] if isinstance(held, dict) else held
+        parts = parts if isinstance(parts, list | tuple) else [parts]
+        if str(name)[:1] != "_":
+            found[name] = held
+        elif any(hasattr(each, "__dlpack__") for each in parts):
+            found[name] = Unseen(f"a private attribute of a {type(value).__name__}")
+        elif all(isinstance(each, numbers.Number) or is_plain(each) for each in parts):
+            is_one = not isinstance(held, dict | list | tuple)
+            found[f"@{name}"] = Note(held if is_one else repr(held), is_setting=False)
+    return found
 
 
 def _carried(leaf: Any) -> dict[str, Any]:
-    """Return the numbers and tensors, such as a scale, that a user's own array carries."""
+    """Return the values, such as a scale or a unit, that a user's own array carries."""
     if is_plain(leaf) or not (own := getattr(leaf, "__dict__", None)):
         return {}
     library = frames.library_of(leaf)
@@ -251,7 +259,8 @@ def _carried(leaf: Any) -> dict[str, Any]:
     if library in ("numpy", "torch") or isinstance(leaf, Mapping) or not (is_subclass or is_listed):
         return {}
     public = ((name, each) for name, each in own.items() if not name.startswith("_"))
-    return {n: m for n, m in public if isinstance(m, numbers.Number) or hasattr(m, "__dlpack__")}
+    kept = (numbers.Number, str) if is_subclass else numbers.Number
+    return {n: m for n, m in public if isinstance(m, kept) or hasattr(m, "__dlpack__")}
 
 
 def _is_data(record: Any) -> bool:

@@ -53,6 +53,13 @@ def notes_of(value: Any) -> dict[str, Note]:
     return {f"@{name}": Note(each) for name, each in labels.attributes_of(value).items()}
 
 
+def state_of(value: Any) -> dict[str, Any]:
+    """Return what an object has in its `__dict__` and its slots."""
+    state: Any = object.__getstate__(value)
+    own: dict[str, Any] = (state[0] or {}) | state[1] if isinstance(state, tuple) else state or {}
+    return own
+
+
 def attributes(value: Any) -> dict[str, Any] | None:
     """Return an object's public attributes and mark its others; None if it has state in C."""
     kind = type(value)
@@ -60,8 +67,7 @@ def attributes(value: Any) -> dict[str, Any] | None:
     pointers = slots + (kind.__dictoffset__ > 0) + (kind.__weakrefoffset__ > 0)
     if kind.__basicsize__ > object.__basicsize__ + pointers * struct.calcsize("P"):
         return None
-    state: Any = object.__getstate__(value)
-    own = (state[0] or {}) | state[1] if isinstance(state, tuple) else state or {}
+    own = state_of(value)
     found: dict[str, Any] = {}
     for name, held in own.items():
         public = name.lstrip("_")
@@ -74,7 +80,8 @@ def attributes(value: Any) -> dict[str, Any] | None:
             found[public] = held
         elif (frames.library_of(value), name) not in _DERIVED and name != "__orig_class__":
             is_scalar = isinstance(held, str | bytes | int | float | None)
-            mark = repr(held) if is_scalar else None
+            twins = [n for n, each in own.items() if each is held and not n.startswith("_")]
+            mark = repr(held) if is_scalar else twins or None
             found[name] = Unseen(f"a private attribute of a {kind.__name__}", mark)
     return found
 

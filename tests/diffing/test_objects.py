@@ -426,3 +426,39 @@ def test_a_message_tells_of_the_tolerance_only_if_it_counts():
     assert own & labels(X * [np.nan, 1.1], min_snr=60) == {"worst"}
     assert own <= labels(X * 1.1, min_snr=60, atol=0.01)
     assert own <= labels(X * 1.1, max_mismatch_share=0.1)
+
+
+def carrying(base, name, value, **members):
+    kind = type("Own", (base,), members)
+    made = X.view(kind) if base is np.ndarray else kind({"w": X} if base is dict else [X])
+    setattr(made, name, value)
+    return made
+
+
+@pytest.mark.parametrize("base", [dict, list])
+def test_a_subclass_is_compared_with_its_private_values_and_its_slots(base):
+    tells_apart(lambda n: carrying(base, "_scale", 1 + n), "_scale")
+    tells_apart(lambda n: carrying(base, "_axes", ["x", "yz"[n]]), "_axes")
+    tells_apart(lambda n: carrying(base, "scale", 1 + n, __slots__=("scale",)), "scale")
+    ac.assert_close(own := carrying(base, "_scale", 1), base(own))
+    assert ac.diff_all(carrying(base, "_scale", 2), own, exclude="*@_scale").ok
+    with pytest.raises(ac.DTypeError, match="private attribute"):
+        ac.assert_close(*(carrying(base, "_cache", {"k": X + n}) for n in (0, 1)))
+
+
+def test_an_array_is_compared_with_the_text_that_it_carries():
+    tells_apart(lambda n: carrying(np.ndarray, "unit", "mk"[n]), "unit")
+
+
+def test_a_private_name_for_a_public_attribute_is_no_hidden_state():
+    torch = pytest.importorskip("torch")
+    tells_apart(lambda n: torch.distributions.Categorical(torch.tensor([1.0, 1 + n])), "probs")
+
+
+def test_objects_of_two_classes_meet_once_the_class_is_excluded():
+    one, other = (type(name, (), {})() for name in ("Port", "Reference"))
+    one.w = other.w = X
+    assert [row.name for row in ac.diff_all(one, other).rows if not row.ok] == ["@class"]
+    assert ac.diff_all({"a": one}, {"a": other}, exclude="*@class").ok
+    one.w = X + 1
+    assert not ac.diff_all(one, other, exclude="*@class").ok
