@@ -9,6 +9,7 @@ from akg_compare.diffing import containers, objects
 from akg_compare.diffing.containers import MISSING, Leaves
 from akg_compare.diffing.criteria import Criteria
 from akg_compare.diffing.leaves import shape_of
+from akg_compare.diffing.operands import is_too_long
 from akg_compare.diffing.outcome import Row, Side
 from akg_compare.diffing.report import DiffReport
 from akg_compare.diffing.streaming import measure_stored
@@ -65,7 +66,8 @@ def _compared(
                 if leaf.mark is None or not (type(actual) is type(expected) and actual == expected):
                     raise objects.refusal(leaf, side)
                 return _verdict(None)
-        if containers.is_plain(actual) and containers.is_plain(expected):
+        is_long = type(actual) is type(expected) and any(map(is_too_long, (actual, expected)))
+        if is_long or (containers.is_plain(actual) and containers.is_plain(expected)):
             is_same = (actual is None) == (expected is None) and actual == expected
             values = f"{_SHORT.repr(actual)}, expected {_SHORT.repr(expected)}"
             return _verdict(None if is_same else values)

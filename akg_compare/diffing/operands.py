@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import functools
 import numbers
 import struct
@@ -116,10 +117,19 @@ def _plain_name(dtype: np.dtype[Any]) -> str | None:
     return dtype.name if dtype.isnative and dtype.name in dtypes.DTYPES else None
 
 
+def is_too_long(value: Any) -> bool:
+    """Say whether 64 bits would lose some of a Python integer or duration."""
+    if type(value) is datetime.timedelta:
+        return bool(value.microseconds % 1000) and abs(value // value.resolution) >= 2**63
+    return type(value) is int and not -(2**63) <= value < 2**64
+
+
 def tensor(value: Any, name: str) -> Any:
     """Return an operand as `Operands` holds it."""
     if (array := plain_array(value)) is not None:
         return array
+    if isinstance(value, datetime.timedelta) and is_too_long(value):
+        raise DTypeError(f"{name} has more microseconds than fit 64 bits; compare it with ==")
     if isinstance(value := reading.read(fnuz.decoded(value, name), name), Column | kinds.Listed):
         return value
     value = kinds.adapter_of(value).readable(value, name)

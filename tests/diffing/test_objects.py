@@ -462,3 +462,11 @@ def test_objects_of_two_classes_meet_once_the_class_is_excluded():
     assert ac.diff_all({"a": one}, {"a": other}, exclude="*@class").ok
     one.w = X + 1
     assert not ac.diff_all(one, other, exclude="*@class").ok
+
+
+def test_integers_and_durations_beyond_64_bits_must_be_equal():
+    tells_apart(lambda n: np.random.default_rng(n).bit_generator.state, "['inc']")
+    tells_apart(lambda n: [2**70 + n, 1])
+    tells_apart(lambda n: datetime.timedelta(999_999_998, 0, n))
+    with pytest.raises(ac.DTypeError, match="microseconds"):
+        ac.diff(datetime.timedelta.max, datetime.timedelta.max - datetime.timedelta.resolution)
