@@ -470,3 +470,14 @@ def test_integers_and_durations_beyond_64_bits_must_be_equal():
     tells_apart(lambda n: datetime.timedelta(999_999_998, 0, n))
     with pytest.raises(ac.DTypeError, match="microseconds"):
         ac.diff(datetime.timedelta.max, datetime.timedelta.max - datetime.timedelta.resolution)
+
+
+@pytest.mark.parametrize("kind", [pl.DataFrame, pa.table])
+@pytest.mark.parametrize("index", [pd.Index(["p", "q"]), pd.Index([7, 8], name="id")])
+def test_an_index_with_data_does_not_pass_against_a_frame_with_none(kind, index):
+    frame, bare = pd.DataFrame({"a": X}, index), kind({"a": X})
+    assert "only actual has an index" in failure(frame, bare)
+    assert not ac.diff_all(bare, frame).ok
+    ac.assert_close(frame.reset_index(drop=True), bare)
+    ac.assert_close(frame.reset_index(names="id"), kind({"id": [*index], "a": X}))
+    ac.assert_close(pd.DataFrame({"a": X}, [3, 9]), bare)

@@ -62,6 +62,16 @@ def require_same(actual: Any, expected: Any, rows_only: bool = False) -> None:
         if any(None not in pair and pair[0] != pair[1] for pair in zip(*names, strict=False)):
             cause = "the labels of actual are named {}, and those of expected {}".format(*names)
             raise LabelError(f"{cause}; pass .to_numpy() of one to go by position")
+    for side, own, its in zip(_SIDES, axes, axes[::-1], strict=True):
+        # Row numbers, even with gaps, are what a frame with no index would have too.
+        index = own[0].labels if own and its and its[0].size is None else None
+        if (
+            index is not None
+            and len(index)
+            and (index.dtype.kind not in "iu" or index.name is not None)
+        ):
+            fix = "use .reset_index() to compare it as a column, with drop=True to leave it out"
+            raise LabelError(f"only {side} has an index; {fix}")
     one, other = _descriptions(actual), _descriptions(expected)
     if all(library_of(each) == "xarray" and hasattr(each, "coords") for each in (actual, expected)):
         for name in {*actual.coords} ^ {*expected.coords}:
