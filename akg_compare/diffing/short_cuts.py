@@ -12,8 +12,8 @@ from akg_compare.diffing import kernels
 from akg_compare.diffing.operands import Operands
 from akg_compare.interop.session import read
 from akg_compare.ir.differences import (
+    BFLOAT16_FILL,
     FAILS,
-    FILL,
     FINITE_FIGURES,
     SIZABLE_FROM,
     UNEQUAL,
@@ -52,10 +52,10 @@ def results_of(pair: Operands) -> tuple[Figures[Any], Sums[Any]] | None:
     if not all(map(cmath.isfinite, sample)):
         return None
     can_fill = not any(n in dtypes.COMPLEX or not dtypes.is_inexact(n) for n in pair.dtypes)
-    if can_fill and max(map(abs, sample)) >= -FILL:
+    if can_fill and max(map(abs, sample)) >= -BFLOAT16_FILL:
         return _results(pair, True)
     found = _results(pair, None)
-    if can_fill and found and pair.magnitude(found[0].peak) >= -FILL:
+    if can_fill and found and pair.magnitude(found[0].peak) >= -BFLOAT16_FILL:
         return _results(pair, True)
     return found
 

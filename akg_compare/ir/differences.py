@@ -19,6 +19,7 @@ T = TypeVar("T")
 _COARSE_TO_FINE = ("float8_e5m2", "float8_e4m3fn", "bfloat16", "float16", "float32", "float64")
 # Masks are filled with this or less. Where both sides hold the same, it would drown the signal.
 FILL = -1e4
+BFLOAT16_FILL = -9984.0
 
 
 class Figures(NamedTuple, Generic[T]):
@@ -155,7 +156,8 @@ def _without_fill(actual: Node, expected: Node) -> tuple[Node, Node]:
     if not all(each.dtype in dtypes.FLOATS for each in (actual, expected)):
         return actual, expected
     one, other = widen(actual), widen(expected)
-    is_fill = comparing.equal(actual, expected) & (other <= FILL) & (other > -math.inf)
+    fill = BFLOAT16_FILL if "bfloat16" in (actual.dtype, expected.dtype) else FILL
+    is_fill = comparing.equal(actual, expected) & (other <= fill) & (other > -math.inf)
     return select(is_fill, 0, one), select(is_fill, 0, other)
 
 

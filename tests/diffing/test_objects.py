@@ -8,6 +8,7 @@ import types
 from pathlib import Path
 
 import h5py
+import ml_dtypes
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -481,3 +482,10 @@ def test_an_index_with_data_does_not_pass_against_a_frame_with_none(kind, index)
     ac.assert_close(frame.reset_index(drop=True), bare)
     ac.assert_close(frame.reset_index(names="id"), kind({"id": [*index], "a": X}))
     ac.assert_close(pd.DataFrame({"a": X}, [3, 9]), bare)
+
+
+@pytest.mark.parametrize("size", [64, 1 << 15])
+def test_a_fill_value_that_bfloat16_rounds_up_is_no_signal(size):
+    pair = np.random.default_rng(0).normal(size=(2, size)).astype(ml_dtypes.bfloat16)
+    pair[:, 5] = -1e4
+    assert ac.diff(*pair).snr_db < 0
