@@ -5,9 +5,12 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from akg_compare.diffing import containers
+import numpy as np
+
+from akg_compare.diffing import containers, objects
 from akg_compare.diffing.selection import Named, Selection
 from akg_compare.errors import DTypeError, OptionError
+from akg_compare.formats import settings
 from akg_compare.formats.checkpoint import Files, open_checkpoint, with_unlike_missed
 from akg_compare.formats.file_names import READERS, suffix_of
 from akg_compare.formats.mapping import TensorMapping
@@ -50,8 +53,8 @@ def open_sides(actual: Any, expected: Any, selection: Selection) -> tuple[Opened
     has_files = bool(sides)
     stored = {selection.renamed(n) for own in sides.values() for n in own.listing.tensors if n}
     for side in [each for each in given if each not in sides]:
-        leaves = _leaves(given[side], side, stored if has_files else None, selection)
-        sides[side] = _dequantized(Opened(side, Listing(leaves)), selection)
+        listing = _listed(given[side], side, stored if has_files else None, selection)
+        sides[side] = _dequantized(Opened(side, listing), selection)
     one, other_side = sides["actual"], sides["expected"]
     if one.files and other_side.files:
         own, theirs = with_unlike_missed(one.files, other_side.files, selection.excludes)
@@ -96,14 +99,37 @@ def _path(given: Any, side: str) -> Path:
     return Path(text)
 
 
-def _leaves(value: Any, side: str, stored: set[str] | None, selection: Selection) -> dict[Any, Any]:
+def _listed(value: Any, side: str, stored: set[str] | None, selection: Selection) -> Listing:
     if hasattr(value, "state_dict") and callable(value):
         raise DTypeError(f"{side} is a model; pass its state_dict(), or a recording of it")
     if stored is None:
-        return containers.flattened(value, side, lambda _: True)
+        return Listing(containers.flattened(value, side, lambda _: True))
     # A file has a row for each number of a list, and holds a dtype or a path as text.
     leaves = containers.flattened(value, side, lambda n: not n or selection.renamed(n) in stored)
-    return {name: _as_stored(leaf) for name, leaf in leaves.items() if containers.is_storable(leaf)}
+    listing = Listing({n: _as_stored(m) for n, m in leaves.items() if containers.is_storable(m)})
+    for name, leaf in leaves.items():
+        notes = {"": leaf} if isinstance(leaf, objects.Note) else objects.notes_of(leaf)
+        for key, note in notes.items():
+            if note.is_setting:
+                listing.settings.update(_as_settings(f"{name or ''}{key}", note.value))
+    return listing
+
+
+def _as_settings(name: str, value: Any) -> dict[str, Any]:
+    """Return an attribute as the reader of HDF5 lists it."""
+    value = _as_listed(value)
+    return settings.of_text(name, value) if isinstance(value, str) else {name: value}
+
+
+def _as_listed(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        if value.size != 1 and value.dtype.kind in "biuf":
+            return settings.of_numbers(np.asarray(value))
+        value = value.item() if value.size == 1 else value.tolist()
+    if isinstance(value, list | tuple):
+        items = [*map(_as_listed, value)]
+        return items[0] if len(items) == 1 else items
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
 
 
 def _as_stored(leaf: Any) -> Any:

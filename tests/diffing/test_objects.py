@@ -489,3 +489,28 @@ def test_a_fill_value_that_bfloat16_rounds_up_is_no_signal(size):
     pair = np.random.default_rng(0).normal(size=(2, size)).astype(ml_dtypes.bfloat16)
     pair[:, 5] = -1e4
     assert ac.diff(*pair).snr_db < 0
+
+
+def test_a_groups_attributes_meet_those_of_a_file(fresh):
+    def saved(n):
+        with h5py.File(path := fresh(".h5"), "w") as file:
+            file["g/w"] = X
+            file["g"].attrs["step"] = file["g/w"].attrs["scale_factor"] = 1 + n
+            file.attrs.update(act=np.bytes_("ab"[n]), sizes=[1, n], one=[n], names=["x", "yz"[n]])
+            file.attrs["config"] = f'{{"theta": {n}}}'
+        return path
+
+    options = {"exact": True, "rename": {"/": "."}}
+    with h5py.File(saved(0)) as group:
+        assert ac.diff_all(group, saved(0), **options).ok
+        result = ac.diff_all(saved(1), group, **options)
+    assert result.verdict == "DIFFERENT"
+    assert result.settings == {
+        "@act": ("b", "a"),
+        "@config.theta": (1, 0),
+        "@names": (["x", "z"], ["x", "y"]),
+        "@one": (1, 0),
+        "@sizes": ([1, 1], [1, 0]),
+        "g@step": (2, 1),
+        "g.w@scale_factor": (2, 1),
+    }
