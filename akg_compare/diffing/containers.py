@@ -98,7 +98,7 @@ def flattened(value: Any, side: str, is_whole: Callable[[str], bool]) -> dict[st
     leaves: dict[str | None, Any] = {}
 
     def walk(given: Any, name: str, ancestors: tuple[Any, ...]) -> None:
-        children = _children(value := objects.opened(given))
+        children = children_of(value := objects.opened(given))
         is_empty = children is not None and all(isinstance(n, Note) for n in children.values())
         is_leaf = children is None or (is_empty and bool(ancestors))
         if is_leaf or (is_whole(name) and _holds_only_numbers(value)):
@@ -118,7 +118,7 @@ def flattened(value: Any, side: str, is_whole: Callable[[str], bool]) -> dict[st
 
 def is_storable(leaf: Any) -> bool:
     """Say whether a file could list a leaf of `flattened`, which no empty container is."""
-    return not isinstance(leaf, Note) and (_children(leaf) is None or _holds_only_numbers(leaf))
+    return not isinstance(leaf, Note) and (children_of(leaf) is None or _holds_only_numbers(leaf))
 
 
 def is_plain(value: Any) -> bool:
@@ -142,7 +142,7 @@ def is_tensor(leaf: Any) -> bool:
 
 def is_record(value: Any) -> bool:
     """Say whether a value holds others by name, and is no tuple."""
-    return not isinstance(value, list | tuple) and _children(value) is not None
+    return not isinstance(value, list | tuple) and children_of(value) is not None
 
 
 def is_vector(items: list[Any] | tuple[Any, ...]) -> bool:
@@ -184,7 +184,7 @@ def _paired_children(actual: Any, expected: Any) -> list[tuple[Any, Any, Any]] |
         if _fields(actual) and _fields(actual) == _fields(expected) and not (one or other):
             return list(zip(actual._fields, actual, expected, strict=True))
         if _fields(actual) != _fields(expected) and all(map(_fields, pair)):
-            return _paired_children(*map(_children, pair))
+            return _paired_children(*map(children_of, pair))
         if is_vector(actual) and is_vector(expected) and not (one or other):
             return None
         one, other = dict(enumerate(actual)) | one, dict(enumerate(expected)) | other
@@ -197,13 +197,14 @@ def _paired_children(actual: Any, expected: Any) -> list[tuple[Any, Any, Any]] |
         split = frames.unlabelled_columns if all(map(frames.is_frame, pair)) else frames.columns_of
         one, other = (dict(n) if isinstance(n, Mapping) else _columns(n, split(n)) for n in pair)
     elif all(map(is_record, pair)) and (type(actual) is type(expected) or all(map(_is_data, pair))):
-        one, other = (dict(_children(each) or {}) for each in pair)
+        one, other = (dict(children_of(each) or {}) for each in pair)
     else:
         return None
     return [(key, one.get(key, MISSING), other.get(key, MISSING)) for key in one | other]
 
 
-def _children(value: Any) -> Mapping[Any, Any] | None:
+def children_of(value: Any) -> Mapping[Any, Any] | None:
+    """Return what a value holds, by key, position or attribute, or None if it is a leaf."""
     if isinstance(value, Mapping):
         return {**value, **extras} if (extras := _extras(value)) else value
     if isinstance(value, list | tuple):

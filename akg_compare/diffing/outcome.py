@@ -21,7 +21,7 @@ from akg_compare.diffing.report import (
     is_only_rounded,
     non_finite_mismatches,
 )
-from akg_compare.diffing.text import printable
+from akg_compare.diffing.text import printable, some
 from akg_compare.errors import DTypeError, OptionError
 from akg_compare.formats.checkpoint import Files
 from akg_compare.formats.tensors import natural_order
@@ -205,7 +205,7 @@ class Outcome:
             # Or the gate would pass what only the default tolerance fails.
             fix += f" and {self._option('max_mismatch_share', 0)}"
         cause = f"under {LOW_SNR} dB, so the error is over a tenth of the values"
-        names = _some([row.name for row in sorted(faint, key=by_snr)])
+        names = some([row.name for row in sorted(faint, key=by_snr)])
         return [*self.cautions, f"close, but {cause}: {names}; {fix}"]
 
     def _option(self, keyword: str, value: float) -> str:
@@ -219,7 +219,7 @@ class Outcome:
         ]
         if cast := [row.name for row, report in failing if is_only_rounded(report)]:
             fix = f"gate with {self._option('max_ulp', 0)} alone"
-            yield f"only rounded to the narrower dtype: {_some(cast)}; {fix}"
+            yield f"only rounded to the narrower dtype: {some(cast)}; {fix}"
         atols = {
             n.name: restoring_atol(report, n.gates, n.holds_tolerance) for n, report in failing
         }
@@ -228,7 +228,7 @@ class Outcome:
             # A tolerance for all would then hold beside the gates of the others.
             if not all(row.counts_mismatches for row in self.rows):
                 fix += f" for their names, in {'--tolerance' if self.is_command else 'tolerances='}"
-            yield f"failing only as atol is at most {CAP_WORDS}: {_some([*tiny])}; {fix}"
+            yield f"failing only as atol is at most {CAP_WORDS}: {some([*tiny])}; {fix}"
 
     def sorted(self, order: str = "worst") -> list[Row]:
         """Return the rows by "worst" status and error, lowest "snr", "order" or "name"."""
@@ -254,24 +254,24 @@ class Outcome:
             percent = math.floor(self.share_compared * 10_000) / 100
             clauses.append(f"{percent:g}% of the elements were compared")
         if self.unchecked:
-            clauses.append(f"wiring not checked: {printable(_some([*self.unchecked]))}")
+            clauses.append(f"wiring not checked: {printable(some([*self.unchecked]))}")
         if self.settings:
-            clauses.append(f"settings differ: {printable(_some([*self.settings]))}")
+            clauses.append(f"settings differ: {printable(some([*self.settings]))}")
         return "; ".join(clauses)
 
     def notes(self) -> dict[str, str]:
         """Return what goes with the summary, by heading, as text that is safe to print."""
         notes = {"required": self.required, "first divergence": self.first_divergence}
-        notes["tied"] = _some([f"{n} is {target}" for n, target in self.tied.items()], _LISTED)
+        notes["tied"] = some([f"{n} is {target}" for n, target in self.tied.items()], _LISTED)
         many = {kind: n for kind, n in Counter(self.passed_over.values()).items() if n > _NAMED}
         objects = [f"{count:,} ({kind})" for kind, count in many.items()]
         objects += [f"{n} ({kind})" for n, kind in self.passed_over.items() if kind not in many]
-        notes["skipped entries"] = _some(objects, _LISTED)
+        notes["skipped entries"] = some(objects, _LISTED)
         exclude = "--exclude" if self.is_command else "exclude="
         objects = [f"{name} ({kind})" for name, kind in self.uncompared.items()]
-        notes[f"not compared (compare separately, or {exclude})"] = _some(objects, _LISTED)
+        notes[f"not compared (compare separately, or {exclude})"] = some(objects, _LISTED)
         values = ((name, *map(reprlib.repr, pair)) for name, pair in self.settings.items())
-        notes["settings"] = _some(["{} is {}, expected {}".format(*n) for n in values], _LISTED)
+        notes["settings"] = some(["{} is {}, expected {}".format(*n) for n in values], _LISTED)
         ways = {"the graph": self.wired, "their values": len(self.matched) - self.wired}
         notes["matched"] = ", ".join(f"{count:,} by {way}" for way, count in ways.items() if count)
         notes["warning"], hints = "; ".join(self.warnings), [*self.hints]
@@ -333,8 +333,3 @@ def _strict(setting: Any) -> Any:
 
 def _both(texts: Iterable[str]) -> str:
     return " vs ".join(dict.fromkeys(texts))
-
-
-def _some(names: list[str], most: int = _NAMED) -> str:
-    named = ", ".join(name or "the tensor" for name in names[:most])
-    return named + (f" and {len(names) - most:,} more" if names[most:] else "")

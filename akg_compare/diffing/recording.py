@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from akg_compare.diffing import objects
-from akg_compare.diffing.containers import MAX_NESTING, is_record
-from akg_compare.diffing.text import printable
+from akg_compare.diffing.containers import MAX_NESTING, children_of
+from akg_compare.diffing.objects import Note, Unseen
+from akg_compare.diffing.text import printable, some
 from akg_compare.errors import DTypeError, FormatError, OptionError, ShapeError, TargetError
 from akg_compare.formats import safetensors_file
 from akg_compare.interop.columns.frames import library_of
@@ -86,13 +86,14 @@ def record(
         raise OptionError(f"keep_on_device is {keep_on_device!r}; pass True or False")
     modules = _select(dict(_named_modules(model, "", set())), include, exclude)
     tensors: dict[str, Any] = {}
+    left_out: list[str] = []
     with contextlib.ExitStack() as undo:
         if any(map(_is_compiled, model.modules())):
             # Code that is already compiled would skip the hooks, and say nothing.
             undo.enter_context(torch.compiler.set_stance("force_eager"))
             warnings.warn("a compiled model runs eagerly while it is recorded", RuntimeWarning, 3)
         for name, module in modules:
-            hook = _Hook(name, tensors, keep_on_device)
+            hook = _Hook(name, tensors, left_out, keep_on_device)
             # A ScriptModule hides the method, but runs its hooks when Python calls it.
             undo.enter_context(torch.nn.Module.register_forward_hook(module, hook))
         yield Recording(tensors)
@@ -100,20 +101,28 @@ def record(
         cause = "nothing was recorded, as no selected module returned a tensor"
         fix = "call the model inside the `with` block, and outside any compiled function"
         warnings.warn(f"{cause}; {fix}", RuntimeWarning, 3)
+    elif left_out:
+        cause = f"not recorded, so not compared: {printable(some(left_out))}"
+        warnings.warn(f"{cause}; compare these separately, or return tensors", RuntimeWarning, 3)
 
 
 @dataclasses.dataclass(eq=False)
 class _Hook:
     name: str
     tensors: dict[str, Any]
+    left_out: list[str]
     keep_on_device: bool
     calls: Iterator[int] = dataclasses.field(default_factory=lambda: itertools.count(1))
 
     def __call__(self, module: Any, inputs: Any, output: Any) -> None:
         call = next(self.calls)
         stem = self.name if call == 1 else f"{self.name}#{call}"
-        for keys, tensor in _tensors_in(output, (), stem):
+        for keys, tensor in _parts_of(output, (), stem):
             name = stem if all(key == 0 for key in keys) else f"{stem}:{'.'.join(map(str, keys))}"
+            if not isinstance(tensor, sys.modules["torch"].Tensor):
+                kind = "private" if isinstance(tensor, Unseen) else type(tensor).__name__
+                self.left_out.append(f"{name} ({kind})")
+                continue
             copy = _copy(tensor, f"the output of {printable(name)}", self.keep_on_device)
             # Modules and keys can be called anything, these marks included.
             while name == "__metadata__" or self.tensors.setdefault(name, copy) is not copy:
@@ -194,39 +203,40 @@ def _globs(given: Any, argument: str) -> list[str]:
     return globs
 
 
-def _tensors_in(
+def _parts_of(
     value: Any, keys: _Keys, name: str, entered: tuple[int, ...] = ()
 ) -> Iterator[tuple[_Keys, Any]]:
-    """Yield the tensors, arrays and numbers of an output."""
+    """Yield the parts of an output, with its arrays and numbers as tensors."""
     torch = sys.modules["torch"]
     if isinstance(value, torch.Tensor):
         yield keys, value
         return
-    if isinstance(value, int | float | complex | np.ndarray | np.generic):
-        if (array := np.asarray(value)).dtype.kind in "biufc":
-            yield keys, torch.from_numpy(array.astype(array.dtype.newbyteorder("=").str, "C"))
+    is_numeric = isinstance(value, int | float | complex | np.ndarray | np.generic)
+    if is_numeric and (array := np.asarray(value)).dtype.kind in "biufc":
+        yield keys, torch.from_numpy(array.astype(array.dtype.newbyteorder("=").str, "C"))
         return
-    items = _items(value)
+    # An object's private number or flag is no part of what it gives.
+    if (
+        id(value) in entered
+        or isinstance(value, Note)
+        or (isinstance(value, Unseen) and value.mark)
+    ):
+        return
+    is_container = isinstance(value, Mapping | list | tuple) or dataclasses.is_dataclass(value)
+    if value is None or (not is_container and library_of(value) == "transformers"):
+        return
     # An object that a layer returns, as a cache is, shows in what the later layers return.
-    is_result = name.partition("#")[0] == ROOT and library_of(value) != "transformers"
-    if not items and is_result and id(value) not in entered and is_record(value):
-        items, entered = (objects.attributes(value) or {}).items(), (*entered, id(value))
-    for key, item in items:
+    items = children_of(value) if is_container or name.partition("#")[0] == ROOT else None
+    if items is None:
+        yield keys, value
+        return
+    entered = entered if is_container else (*entered, id(value))
+    for key, item in items.items():
         if len(keys) == MAX_NESTING:
             cause = f"the output of {printable(name)} nests deeper than {MAX_NESTING} levels"
             raise ShapeError(f"{cause}, or contains itself; exclude that module")
-        yield from _tensors_in(item, (*keys, key), name, entered)
-
-
-def _items(value: Any) -> Iterable[tuple[int | str, Any]]:
-    """Return a container's items under their positions, or under their names as text."""
-    if isinstance(value, Mapping):
-        return [(str(key), item) for key, item in value.items()]
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return [(each.name, getattr(value, each.name, None)) for each in dataclasses.fields(value)]
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return zip(value._fields, value, strict=True)
-    return enumerate(value) if isinstance(value, tuple | list) else ()
+        step = str(key) if isinstance(value, Mapping) else key
+        yield from _parts_of(item, (*keys, step), name, entered)
 
 
 def _copy(tensor: Any, name: str, keep_on_device: bool) -> Any:

@@ -10,3 +10,8 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def some(names: list[str], most: int = 3) -> str:
+    named = ", ".join(name or "the tensor" for name in names[:most])
+    return named + (f" and {len(names) - most:,} more" if names[most:] else "")

@@ -514,3 +514,17 @@ def test_a_groups_attributes_meet_those_of_a_file(fresh):
         "g@step": (2, 1),
         "g.w@scale_factor": (2, 1),
     }
+
+
+def test_a_recording_names_what_it_leaves_out():
+    torch = pytest.importorskip("torch")
+    box = types.SimpleNamespace(w=torch.ones(1), _hidden=torch.ones(1), _flag=True)
+    layer = type("Layer", (torch.nn.Module,), {"forward": lambda _: box})()
+    forward = {"forward": lambda self: (self.layer(), "cat", None)}
+    model = type("Model", (torch.nn.Module,), forward)()
+    model.layer = layer
+    with pytest.warns(RuntimeWarning) as caught, ac.record(model) as recorded:
+        model()
+    assert [*recorded] == ["<output>:0.w"]
+    names = "layer (SimpleNamespace), <output>:0._hidden (private), <output>:1 (str);"
+    assert names in str(caught.pop().message)
