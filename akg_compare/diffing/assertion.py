@@ -11,7 +11,7 @@ from akg_compare.diffing.criteria import Criteria, Rules
 from akg_compare.diffing.judging import judge
 from akg_compare.diffing.operands import Operands, plain_array, tensor
 from akg_compare.diffing.outcome import Row
-from akg_compare.diffing.report import laid_out, non_finite_mismatches
+from akg_compare.diffing.report import laid_out
 from akg_compare.diffing.result import DiffResult
 from akg_compare.diffing.selection import Selection
 from akg_compare.diffing.text import printable
@@ -23,8 +23,6 @@ from akg_compare.interop.adapter import Place
 
 # The notes that say nothing of what is wrong.
 _ROUTINE = ("required", "first divergence", "read")
-# The lines of a report that tell of its tolerance.
-_OF_TOLERANCE = ("tolerance", "worst", "first", "range", "warning", "hint")
 
 
 def assert_close(
@@ -185,9 +183,6 @@ def _failure(row: Row, criteria: Criteria) -> str:
         return row.problems[0]
     if not criteria.gates and row.status != "dtype":
         return str(row.report)
-    details = {"required": criteria.requirement([row.report])} | row.report.details()
-    if not (criteria.holds_tolerance or "max_mismatch_share" in criteria.gates):
-        # Only a NaN, an infinity or a null still fails by itself, and the worst pair is one.
-        kept = {"worst"} if non_finite_mismatches(row.report) else set()
-        details = {n: text for n, text in details.items() if n in kept or n not in _OF_TOLERANCE}
+    details = {"required": criteria.requirement([row.report])}
+    details |= row.report.details(row.counts_mismatches)
     return laid_out(f"Different: {'; '.join(row.problems)}", details)

@@ -30,6 +30,8 @@ _TOP_STEPS = {
     "float16": 2.0**5,
     "float32": 2.0**104,
 }
+# These details speak of the pairs outside the tolerance.
+_OF_TOLERANCE = ("tolerance", "first", "range", "warning", "hint")
 CAP_WORDS = "1% of the largest expected magnitude"
 
 
@@ -167,7 +169,7 @@ class DiffReport:
             return f"Close: {self.unequal:,} of {self.size:,} elements differ, all within tolerance"
         return f"Same: {self.size:,} of {self.size:,} elements are equal"
 
-    def details(self) -> dict[str, str]:
+    def details(self, counts_mismatches: bool = True) -> dict[str, str]:
         """Return the lines that are printed under the verdict, by their labels."""
         compared = f"{self.actual_dtype} with {self.expected_dtype}, shape {self.shape}"
         details = {"compared": compared, "tolerance": f"rtol={self.rtol:g}, atol={self.atol:g}"}
@@ -207,6 +209,9 @@ class DiffReport:
             hints.append(f"{which} would pass with atol={self._cap.atol:g}")
         if hints:
             details["hint"] = "; ".join(hints)
+        if not counts_mismatches:
+            unused = _OF_TOLERANCE if non_finite_mismatches(self) else ("worst", *_OF_TOLERANCE)
+            details = {label: text for label, text in details.items() if label not in unused}
         return details
 
 

@@ -90,6 +90,7 @@ def test_shared_modules_and_second_calls():
     assert torch.equal(activations["0#2"], layer(layer(X).tanh()))
 
 
+@pytest.mark.filterwarnings("ignore:not recorded")
 def test_nested_outputs():
     pair = collections.namedtuple("Pair", "low high")
     output = dataclasses.make_dataclass("Output", ["logits", "cache", "states"])

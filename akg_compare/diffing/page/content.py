@@ -43,8 +43,6 @@ COLUMNS = [
 _SPARE = ("mean abs", "max ULP", "max rel", "RMSE", "required", "mismatches", "cosine", "dtype")
 _SPARE_LAST = ("shape", "share", "inf", "NaN, null", "max abs", "SNR dB")
 _GATED = dict(zip(GATES, ("SNR dB", "cosine", "max ULP", "share"), strict=True))
-# These details speak of the pairs outside the tolerance.
-_OF_TOLERANCE = ("tolerance", "first", "range", "warning", "hint")
 _NO_FIGURES = "\t" * (sum(column.worst in ("lowest", "highest") for column in COLUMNS) - 1)
 
 
@@ -162,10 +160,7 @@ def _in_brief(report: DiffReport, counts: bool) -> str:
 
 
 def _in_full(report: DiffReport, counts: bool) -> str:
-    details = report.details()
-    if not counts:
-        unused = _OF_TOLERANCE if non_finite_mismatches(report) else ("worst", *_OF_TOLERANCE)
-        details = {label: text for label, text in details.items() if label not in unused}
+    details = report.details(counts)
     if details.pop("first", None):
         # There is room here for their values, below the rest.
         listed = (format_pair(report, n[0], n[1:]) for n in report.first_mismatches)
