@@ -72,7 +72,11 @@ def _compared(
             values = f"{_SHORT.repr(actual)}, expected {_SHORT.repr(expected)}"
             return _verdict(None if is_same else values)
         if any(containers.is_plain(n) or containers.is_record(n) for n in (actual, expected)):
-            return _verdict(f"type {type(actual).__name__}, expected {type(expected).__name__}")
+            kinds = (
+                "tensor" if isinstance(each, StoredTensor | OpaqueTensor) else type(each).__name__
+                for each in (actual, expected)
+            )
+            return _verdict("type {}, expected {}".format(*kinds))
         if actual is expected and callable(actual):
             return _verdict(None)
         for side, leaf in ("actual", actual), ("expected", expected):

@@ -31,7 +31,8 @@ def _on_pairs(rule: Callable[..., Sequence[Node]]) -> Rule:
 figures = _on_pairs(differences.figures)
 finite_figures = _on_pairs(differences.finite_figures)
 equal_figures = Rule(
-    "actual expected", lambda option, *pair: differences.equal_figures(*pair, bool(option))
+    "actual expected",
+    lambda option, one, other: differences.equal_figures(one, other, bool(option)),
 )
 failures = _on_pairs(differences.failures)
 any_mismatch = _on_pairs(lambda *given: [reduce("any", differences.terms_of(*given).mismatches)])

@@ -204,8 +204,8 @@ class DiffReport:
             fix = "gate with max_ulp=0 alone"
             hints.append(f"they differ only by rounding to the narrower dtype; {fix}")
         if self._cap and self._cap.mismatches:
-            count = f"{self._cap.mismatches:,} of the mismatches"
-            which = "they" if self._cap.mismatches == self.mismatches else count
+            some = f"{self._cap.mismatches:,} of the mismatches"
+            which = "they" if self._cap.mismatches == self.mismatches else some
             hints.append(f"{which} would pass with atol={self._cap.atol:g}")
         if hints:
             details["hint"] = "; ".join(hints)

@@ -71,8 +71,8 @@ def _list_folder(path: Path, other: Path | None, exclude: Sequence[str]) -> tupl
     for part in folder.parts(theirs):
         # An index further out may have its shards here.
         for file in folder.main_files([file for file in part if file not in files.read], theirs):
-            if _is_stale(path / file):
-                files.skipped.add(file)
+            if stale := _stale_files(path / file):
+                files.skipped.update(subfolder_of(file) + name for name in stale)
                 file = file.removesuffix(".index.json")
             held = chosen[file] = _list_weights(path / file)
             _add_configs(held, path / owner_of(file))
@@ -99,15 +99,16 @@ def _list_folder(path: Path, other: Path | None, exclude: Sequence[str]) -> tupl
     return _with_parts(whole, {each: read_configs(path / each) for each in bare}), files
 
 
-def _is_stale(path: Path) -> bool:
-    """Whether this is an index that does not lead to the whole model's file beside it."""
+def _stale_files(path: Path) -> list[str]:
+    """Return an index and its shards, if it does not lead to the whole model's file beside it."""
     name = path.name.removesuffix(".index.json")
     if name == path.name or name not in _BEFORE_INDEX or not path.with_name(name).is_file():
-        return False
+        return []
     try:
-        return name not in _list_weights(path).parts
+        shards = _list_weights(path).parts
     except FormatError:
-        return True
+        return [path.name]
+    return [] if name in shards else [path.name, *shards]
 
 
 def _with_parts(whole: Listing, parts: dict[str, Listing]) -> Listing:

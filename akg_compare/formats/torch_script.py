@@ -33,7 +33,7 @@ def code_digest(files: Mapping[str, bytes], pickle: bytes) -> bytes:
         return f"{unnumbered(name)}#{numbers[name]}"
 
     pieces = [numbered(b".".join(each).decode()) for each in _PICKLED_CLASS.findall(pickle)]
-    for name in used:  # It grows as the sources lead to more.
-        pieces += [_REFERENCE.sub(lambda n: numbered(n[0]), "".join(sources.pop(name, ())))]
+    for each in used:  # It grows as the sources lead to more.
+        pieces += [_REFERENCE.sub(lambda n: numbered(n[0]), "".join(sources.pop(each, ())))]
     pieces += sorted(unnumbered(f"{name} {''.join(own)}") for name, own in sources.items())
     return hashlib.sha256(ascii(pieces).encode()).digest()

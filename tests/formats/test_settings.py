@@ -131,7 +131,8 @@ def test_a_stale_index_gives_way_to_the_whole_file(sides):
     assert ac.diff_all(sides[0], {EMBEDDING: W}).ok
     for side in sides:
         save_file({EMBEDDING: -W}, side / shard)
-    assert_incomplete(sides[0], {EMBEDDING: W}, shard)
+    result = ac.diff_all(sides[0], {EMBEDDING: W})
+    assert (result.ok, shard in result.notes()["skipped"]) == (True, True)
     model(sides[0], {}, {EMBEDDING: -W})
     assert ac.diff_all(*sides).verdict == "DIFFERENT"
 
