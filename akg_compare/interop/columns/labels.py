@@ -64,7 +64,8 @@ def require_same(actual: Any, expected: Any, rows_only: bool = False) -> None:
             raise LabelError(f"{cause}; pass .to_numpy() of one to go by position")
     for side, own, its in zip(_SIDES, axes, axes[::-1], strict=True):
         # Row numbers, even with gaps, are what a frame with no index would have too.
-        index = own[0].labels if own and its and its[0].size is None else None
+        is_lone = own and its and own[0].name is None and its[0].size is None
+        index = own[0].labels if is_lone else None
         if (
             index is not None
             and len(index)
