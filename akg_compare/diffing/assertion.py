@@ -17,6 +17,7 @@ from akg_compare.diffing.selection import Selection
 from akg_compare.diffing.text import printable
 from akg_compare.errors import Error, OptionError, warn
 from akg_compare.formats import fnuz
+from akg_compare.formats.file_names import suffix_of
 from akg_compare.formats.mapping import TensorMapping
 from akg_compare.interop import kinds
 from akg_compare.interop.adapter import Place
@@ -103,7 +104,9 @@ def _are_files(actual: Any, expected: Any) -> bool:
 
     pair = actual, expected
     if all(isinstance(each, str) for each in pair):
-        return all(map(is_file, pair))
+        # A label such as "test" may happen to name a folder.
+        is_one_word = actual == expected and os.sep not in actual and not suffix_of(actual)
+        return not is_one_word and all(map(is_file, pair))
     return any(map(is_file, pair)) and all(
         is_file(each) or isinstance(each, str) or not is_plain(each) for each in pair
     )

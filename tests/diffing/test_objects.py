@@ -528,3 +528,11 @@ def test_a_recording_names_what_it_leaves_out():
     assert [*recorded] == ["<output>:0.w"]
     names = "layer (SimpleNamespace), <output>:0._hidden (private), <output>:1 (str);"
     assert names in str(caught.pop().message)
+
+
+def test_a_word_equals_itself_though_it_names_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("test").mkdir()
+    ac.assert_close("test", "test")
+    with pytest.raises(ac.FormatError, match="no weights"):
+        ac.assert_close("./test", "./test")
