@@ -12,7 +12,8 @@ demo: .venv/ready
 test: .venv-test/ready
 	.venv-test/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
 
-test-all:
+test-all: .venv-test/ready
+	.venv-test/bin/python -m pip install --quiet --no-compile --editable ".[test,exporters]"
 	AKG_COMPARE_TEST_ALL=1 $(MAKE) test
 
 # Each starts from an empty environment, since the newest releases change by themselves.

@@ -341,6 +341,7 @@ def test_duckdb():
     ac.assert_close(duckdb.sql("select 1 as a"), pl.DataFrame({"a": [1]}))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("window", [None, 4])
 def test_the_cache_of_a_language_model(window):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")

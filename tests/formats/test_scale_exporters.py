@@ -9,7 +9,7 @@ import pytest
 import akg_compare as ac
 from akg_compare.cli import main
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.exhaustive, pytest.mark.filterwarnings("ignore")]
 
 
 @pytest.fixture
