@@ -1,6 +1,7 @@
 """The row for one pair of leaves, whatever they are."""
 
 import datetime
+import re
 import reprlib
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,7 @@ from akg_compare.interop.columns import frames, reading
 from akg_compare.interop.columns.items import exact, items_of
 
 _TIMES = (datetime.date, datetime.timedelta)
+_LONG = re.compile(r"int\d{3,}")
 # Long enough for a time with its zone.
 _SHORT = reprlib.Repr()
 _SHORT.maxother = 80
@@ -59,6 +61,8 @@ def _compared(
         return "only_expected", "only in expected"
     if expected is MISSING:
         return "only_actual", "only in actual"
+    if int in (type(actual), type(expected)):
+        actual, expected = _as_integer(actual), _as_integer(expected)
     shapes = shape_of(actual), shape_of(expected)
     if None in shapes:
         for side, leaf in ("actual", actual), ("expected", expected):
@@ -94,6 +98,13 @@ def _compared(
         return measure_stored(actual, expected, options, advance)
     except ShapeError as error:
         return "different" if isinstance(error, LabelError) else "shape", str(error)
+
+
+def _as_integer(leaf: Any) -> Any:
+    """Return a pickle's integer of over 64 bits as Python's, and any other leaf as it is."""
+    if isinstance(leaf, OpaqueTensor) and not leaf.shape and _LONG.fullmatch(leaf.stored_dtype):
+        return int.from_bytes(leaf.data.whole().tobytes(), "little", signed=True)
+    return leaf
 
 
 def _verdict(problem: str | None) -> tuple[str, str | None]:

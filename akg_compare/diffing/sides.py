@@ -1,5 +1,6 @@
 """The two sides of a comparison, each a container or a checkpoint, as tensors by name."""
 
+import decimal
 import enum
 import os
 from pathlib import Path
@@ -145,6 +146,8 @@ def _spelled(leaf: Any) -> str:
         return f"{leaf.__module__}.{leaf.__qualname__}"
     if isinstance(leaf, enum.Enum):
         return f"{_spelled(type(leaf))}({leaf.value!r})"
+    if isinstance(leaf, decimal.Decimal):
+        return f"decimal.{leaf!r}"
     if isinstance(leaf, slice):
         return f"builtins.{leaf}"
     return spelled_set(leaf) if isinstance(leaf, set | frozenset) else str(leaf)

@@ -537,3 +537,16 @@ def test_a_word_equals_itself_though_it_names_a_folder(tmp_path, monkeypatch):
     ac.assert_close("test", "test")
     with pytest.raises(ac.FormatError, match="no weights"):
         ac.assert_close("./test", "./test")
+
+
+def test_long_integers_and_decimals_meet_those_of_a_torch_file(fresh):
+    torch = pytest.importorskip("torch")
+
+    def state(n):
+        own = {"seed": -(2**300) - n, "price": decimal.Decimal(n), "w": torch.ones(1)}
+        return own | np.random.default_rng(n).bit_generator.state
+
+    torch.save(state(0), path := fresh(".pt"))
+    assert ac.diff_all(state(0), path).ok
+    failing = {row.name for row in ac.diff_all(path, state(1)).rows if not row.ok}
+    assert failing == {"seed", "price", "state.state", "state.inc"}
