@@ -1,6 +1,7 @@
 """What a pickle holds beside tensors and numbers: as text where it has one, or else as a digest."""
 
 import cmath
+import contextlib
 import hashlib
 from collections.abc import Callable, Collection, Iterator
 from pathlib import PurePosixPath, PureWindowsPath
@@ -10,7 +11,7 @@ import numpy as np
 
 from akg_compare.formats.inert_pickle import MAX_STEPS, SET, Name, Placeholder
 from akg_compare.formats.pickled_arrays import SCALAR, short_bytes
-from akg_compare.formats.pickled_dtypes import numeric_dtype
+from akg_compare.formats.pickled_dtypes import any_dtype, numeric_dtype
 from akg_compare.formats.torch_script import unnumbered
 
 _MAX_SPELLED = 1000
@@ -42,6 +43,15 @@ def text_of(node: object) -> str | bytes | None:
         return content
     if (dtype := numeric_dtype(node)) is not None:
         return str(dtype)
+    if (
+        node.kind == SCALAR
+        and len(node.args) == 2
+        and (kind := any_dtype(node.args[0])) is not None
+    ):
+        content = short_bytes(node.args[1])
+        if kind.kind == "U" and content is not None and len(content) == kind.itemsize:
+            with contextlib.suppress(UnicodeDecodeError):
+                return content.decode("utf-32-be" if kind.str[0] == ">" else "utf-32-le")
     values = node.items if node.kind == SET else node.args
     if node.states or node.pairs or (node.args and node.items) or len(values) > _MAX_SPELLED:
         return None

@@ -46,9 +46,11 @@ def test_half_of_each_side_must_meet(extra, verdict):
 
 def test_text_in_memory_meets_that_of_a_file(tmp_path):
     state = {"w": torch.ones(2), "act": "relu", "dtype": torch.float16, "fused": None}
+    state["label"] = np.array(["süß"])[0]
     torch.save(state, path := tmp_path / "state.pt")
     assert ac.diff_all(state, path).ok
-    for name, value in {"act": "gelu", "dtype": torch.bfloat16, "fused": "no"}.items():
+    changes = {"act": "gelu", "dtype": torch.bfloat16, "fused": "no", "label": np.str_("sour")}
+    for name, value in changes.items():
         result = ac.diff_all(state | {name: value}, path)
         assert [row.name for row in result.rows if not row.ok] == [name]
         assert ac.diff_all(state | {name: value}, path, exclude=name).ok

@@ -270,8 +270,9 @@ def test_numpy_arrays_and_scalars(path, protocol):
     others = {"text": np.array(["a"]), "objects": np.array([None, {}]), "word": np.str_("a")}
     torch.save(content | others, path, pickle_protocol=protocol)
     assert_holds(path, content)
-    kinds = {"text": "numpy.ndarray", "objects": "numpy.ndarray", "word": "numpy.generic"}
+    kinds = {"text": "numpy.ndarray", "objects": "numpy.ndarray"}
     assert kinds_in(path) == kinds
+    assert ac.diff_all({"word": "a"}, path, include="word").ok
 
 
 @pytest.mark.parametrize("protocol", [2, 5])
