@@ -17,6 +17,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import akg_compare as ac
 from akg_compare.cli import main
 from akg_compare.formats.blocks import Blocks
 from akg_compare.formats.tensors import MappedTensor, OpaqueTensor
