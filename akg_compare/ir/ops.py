@@ -23,6 +23,8 @@ class Op(enum.StrEnum):
     ADD, SUBTRACT, MULTIPLY, DIVIDE, FMOD, FMA = auto(), auto(), auto(), auto(), auto(), auto()
     # C's own functions, which NumPy's scalars call.
     POW, HYPOT = auto(), auto()
+    # PTX's `div.full` and `sqrt.approx`, which XLA uses for float32. Only a GPU has them.
+    DIV_FULL, SQRT_APPROX = auto(), auto()
     # A product of floats that may be fused into the sum which takes it, and so not be rounded.
     PRODUCT = auto()
     NEGATIVE, ABS, COPYSIGN, MAXIMUM, MINIMUM = auto(), auto(), auto(), auto(), auto()

@@ -48,6 +48,8 @@ template <typename T> T __shfl_xor_sync(unsigned, T value, int distance) {
   held.value = value, held.bits = emulated_shuffle(held.bits, distance);
   return held.value;
 }
+inline float div_fullf(float a, float b) { return a / b; }
+inline float sqrt_approxf(float a) { return sqrtf(a); }
 inline void __threadfence() {}
 inline uint64_t atomicExch(uint64_t *at, uint64_t value) { uint64_t old = *at; *at = value; return old; }
 template <typename T> T atomicCAS(T *at, T expected, T value) { T old = *at; if (old == expected) *at = value; return old; }

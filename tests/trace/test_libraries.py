@@ -148,6 +148,9 @@ def device(request):
 def test_torch(first, second, device):
     # Where the quotient overflows, torch's remainder is NaN in its vectors and right after them.
     texts = [re.sub(r"(% |fmod\()[xyr]\b", r"\1b", n) for n in (*OPERATORS, *METHODS, *TORCH)]
+    if device == "gpu":
+        # There, torch's answer to a bad index ends the process's use of the GPU.
+        texts.remove("x.gather(1, -i[None])")
     with torch.device(device.replace("gpu", "cuda")):
         refused = sweep(texts, to_torch, first, second)
     assert not [step for step in refused if not re.search(TORCH_MAY_REFUSE, step)]
@@ -155,6 +158,10 @@ def test_torch(first, second, device):
 
 @pytest.mark.parametrize(("first", "second"), CASES)
 def test_jax(first, second, device):
+    texts = [*OPERATORS, *METHODS, *JAX]
+    if device == "gpu":
+        # Which of several NaNs XLA finds there follows the order of its threads.
+        texts = [re.sub(r"x(?=\.arg)", "a", each) for each in texts]
     with jax_x64("64" in first + second), jax.default_device(device):
-        refused = sweep([*OPERATORS, *METHODS, *JAX], jnp.asarray, first, second)
+        refused = sweep(texts, jnp.asarray, first, second)
     assert not [step for step in refused if not re.search(JAX_MAY_REFUSE, step)]

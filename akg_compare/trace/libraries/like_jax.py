@@ -1,6 +1,7 @@
 """JAX's dtypes and values. JAX itself names each dtype, and the rows here say what differs."""
 
 import functools
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,7 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from akg_compare import dtypes
+from akg_compare.ir import numerics
 from akg_compare.ir.conversions import NARROW_FLOATS
+from akg_compare.ir.ops import Op
 from akg_compare.shapes import sizes
 from akg_compare.trace.libraries import rehearsal
 from akg_compare.trace.libraries.rehearsal import Model, Question
@@ -20,7 +23,7 @@ from akg_compare.trace.libraries.shared import (
     with_converted,
 )
 from akg_compare.trace.rich.value import COMPARING, JOINING, Step
-from akg_compare.trace.spellings.common import cast, dtype_of, store, typed
+from akg_compare.trace.spellings.common import by_element, cast, dtype_of, store, typed
 from akg_compare.trace.table import SPELLINGS, words
 from akg_compare.trace.tracing import trace
 from akg_compare.trace.values import Traced, array, is_python, library_of, lift, plain
@@ -99,18 +102,49 @@ class _Habits(NamedTuple):
     are_subnormals_false: bool
     multiplies_by_reciprocal: bool
     selects_by_mask: bool
+    # A wider float that divides or is divided is not rounded to this dtype first.
+    keeps_excess_precision: bool
+
+
+def _platform() -> str | None:
+    """Return where JAX would run the step, or None for its default device."""
+    facts = trace().facts
+    if facts.is_lazy or facts.is_compiled or "jax" not in (n.name for n in facts.libraries):
+        return None
+    return "cpu" if facts.is_on_host else "gpu"
+
+
+def _habits(dtype: str) -> _Habits:
+    return _probed(dtype, _platform())
 
 
 @functools.cache
-def _habits(dtype: str) -> _Habits:
+def _probed(dtype: str, platform: str | None) -> _Habits:
     jax, kind = sys.modules["jax"], dtypes.to_numpy(dtype)
     least, values = np.nextafter(kind.type(0), kind.type(1)), np.arange(1, 99).astype(kind)
-    with jax.ensure_compile_time_eval():
+    with jax.ensure_compile_time_eval(), jax.default_device(platform and jax.devices(platform)[0]):
         tiny, nan = (jax.numpy.asarray([each] * 2, kind) for each in (least, np.nan))
-        found = tiny == 0, tiny.astype(bool), jax.numpy.asarray(values) / 3, nan * (nan < 0)
-    is_zero, is_true, thirds, masked = map(np.asarray, found)
+        held = jax.numpy.asarray(values)
+        found = tiny == 0, tiny.astype(bool), held / 3, nan * (nan < 0), held % 0.1
+    is_zero, is_true, thirds, masked, rests = map(np.asarray, found)
     is_exact = np.array_equal(thirds, values / kind.type(3))
-    return _Habits(is_zero[0], not is_true[0], not is_exact, masked[0] == 0)
+    is_rounded = np.array_equal(rests, values % kind.type(0.1))
+    return _Habits(is_zero[0], not is_true[0], not is_exact, masked[0] == 0, not is_rounded)
+
+
+def _rough(op: Op, exact: Callable[..., Any], *operands: Any) -> Any:
+    """On a GPU, XLA divides and takes roots with instructions that are a step or two off."""
+    if _platform() != "gpu" or (dtype := dtype_of(operands[0])) == "float64":
+        return exact(*operands)
+    wide = (cast(each, "float32") for each in operands)
+    return cast(by_element(functools.partial(numerics.of_floats, op), *wide), dtype)
+
+
+_divided = functools.partial(_rough, Op.DIV_FULL, operator.truediv)
+
+
+def _reciprocal(value: Any) -> Any:
+    return _divided(typed(1, dtype_of(value)), value)
 
 
 def _flushed(value: Any) -> Any:
@@ -160,9 +194,14 @@ def _moved(step: Step, dtype: str) -> Any:
 def _arithmetic(step: Step, dtype: str) -> Any:
     if dtype in dtypes.COMPLEX and step.op not in ("add", "subtract"):
         _refuse(f"{step.op} of complex numbers")
+    own = _as(step, dtype)
+    is_narrow = step.op in ("divide", "remainder") and dtype in NARROW_FLOATS
+    if is_narrow and _habits(dtype).keeps_excess_precision:
+        pairs = zip(step.given, own.given, strict=True)
+        own = _as(step.on(*(n if dtype_of(n) in dtypes.FLOATS else m for n, m in pairs)), "float32")
     if step.op == "remainder":
-        return remainder(_as(step, dtype), _flushed)
-    result = _flushed(_VALUES.get(step.op, Step.run)(_as(step, dtype).each(_flushed)))
+        return remainder(own, _flushed)
+    result = _flushed(_VALUES.get(step.op, Step.run)(own.each(_flushed)))
     is_product = step.op in ("multiply", "divide") and dtype in dtypes.FLOATS
     return _masked(step, result) if is_product else result
 
@@ -231,10 +270,10 @@ def _chosen(mask: Any, first: Any, second: Any) -> Any:
 
 def _quotient(left: Any, right: Any) -> Any:
     """XLA multiplies by the reciprocal of a divisor that it broadcasts."""
-    exact = left / right
+    exact = _divided(left, right)
     if not _habits(dtype_of(left)).multiplies_by_reciprocal:
         return exact
-    return _chosen(_is_broadcast(right, exact), left * _flushed(1 / right), exact)
+    return _chosen(_is_broadcast(right, exact), left * _flushed(_reciprocal(right)), exact)
 
 
 def _masked(step: Step, result: Any) -> Any:
@@ -258,11 +297,17 @@ def _floor_divide(step: Step) -> Any:
     if dtype_of(left) not in dtypes.FLOATS:
         return step.run()
     rest = np.fmod(left, right)
-    whole = _flushed(np.where(right == 0, left, _flushed(left - rest)) / right)
+    whole = _flushed(_divided(np.where(right == 0, left, _flushed(left - rest)), right))
     return np.rint(np.where((rest != 0) & (np.sign(right) != np.sign(rest)), whole - 1, whole))
 
 
 def _power(step: Step) -> Any:
+    if (
+        type(step.given[1]) is int
+        and step.given[1] == -1
+        and dtype_of(step.given[0]) in dtypes.FLOATS
+    ):
+        return _reciprocal(step.given[0])
     is_whole = type(step.given[1]) is int or not dtypes.is_inexact(dtype_of(step.given[0]))
     return step.run() if is_whole else _refuse("** with an exponent that is no Python int")
 
@@ -278,6 +323,7 @@ _VALUES: dict[str, Callable[[Step], Any]] = {
     "divide": lambda step: _quotient(*step.given),
     "floor_divide": _floor_divide,
     "power": _power,
+    "sqrt": lambda step: _rough(Op.SQRT_APPROX, np.sqrt, *step.given),
     "sign": lambda step: np.where(step.given[0] == 0, step.given[0], step.run()),
 }
 _FROM_SHAPES = words("zeros ones full arange")

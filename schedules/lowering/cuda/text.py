@@ -2,7 +2,7 @@
 
 from typing import Any
 
-# The types that TVM's code names. Its own preamble would need the CUDA toolkit's headers.
+# What TVM's code names. Its own preamble would need the CUDA toolkit's headers.
 PREAMBLE = """\
 typedef unsigned char uchar;
 typedef unsigned short ushort;
@@ -20,6 +20,14 @@ struct half {
     return value;
   }
 };
+__device__ inline float div_fullf(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+__device__ inline float sqrt_approxf(float a) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(a));
+  return a;
+}
 """
 
 
