@@ -12,6 +12,8 @@ import pytest
 import torch
 
 import akg_compare as ac
+from akg_compare.ir.ops import Op
+from akg_compare.trace.libraries import like_jax
 from tests.backends import RUNS_ALL, jax_x64
 from tests.trace import sweeps
 
@@ -165,3 +167,24 @@ def test_jax(first, second, device):
     with jax_x64("64" in first + second), jax.default_device(device):
         refused = sweep(texts, jnp.asarray, first, second)
     assert not [step for step in refused if not re.search(JAX_MAY_REFUSE, step)]
+
+
+def test_jax_on_a_gpu_that_divides_roughly(monkeypatch):
+    rough = (Op.DIV_FULL, Op.SQRT_APPROX)
+    habits = like_jax._Habits(False, False, False, False, True, rough)
+    monkeypatch.setattr(like_jax, "_probed", lambda *_: habits)
+    steps = ac.fuse(lambda x, y: (x / y, x / 255, x**-1, x // y, jnp.sqrt(x)))
+    kernel = ac.compile(steps, jnp.ones(8), jnp.ones(8), target="sm_90")
+    assert {"div.full.f32", "sqrt.approx.f32"} <= {*kernel.source("ptx").split()}
+    assert "div.rn" not in kernel.source("ptx")
+
+
+def test_jax_that_keeps_a_scalar_divisor_wide(monkeypatch):
+    habits = like_jax._Habits(False, False, False, False, True, ())
+    monkeypatch.setattr(like_jax, "_probed", lambda *_: habits)
+    x = np.arange(1, 99).astype(ml_dtypes.bfloat16)
+    wide, tenth = x.astype("float32"), np.float32(0.1)
+    found = ac.fuse(lambda x: (x / 0.1, 0.1 / x, x % 0.1))(jnp.asarray(x))
+    for got, wanted in zip(found, (wide / tenth, tenth / wide, wide % tenth), strict=True):
+        assert got.dtype == x.dtype
+        assert np.array_equal(got, wanted.astype(x.dtype))

@@ -104,6 +104,8 @@ class _Habits(NamedTuple):
     selects_by_mask: bool
     # A wider float that divides or is divided is not rounded to this dtype first.
     keeps_excess_precision: bool
+    # Those of a GPU's inexact instructions that it uses. XLA's flags can turn them off.
+    rough: tuple[Op, ...]
 
 
 def _platform() -> str | None:
@@ -126,15 +128,19 @@ def _probed(dtype: str, platform: str | None) -> _Habits:
         tiny, nan = (jax.numpy.asarray([each] * 2, kind) for each in (least, np.nan))
         held = jax.numpy.asarray(values)
         found = tiny == 0, tiny.astype(bool), held / 3, nan * (nan < 0), held % 0.1
+        ratios, roots = np.asarray(held / held[::-1]), np.asarray(jax.numpy.sqrt(held))
     is_zero, is_true, thirds, masked, rests = map(np.asarray, found)
     is_exact = np.array_equal(thirds, values / kind.type(3))
     is_rounded = np.array_equal(rests, values % kind.type(0.1))
-    return _Habits(is_zero[0], not is_true[0], not is_exact, masked[0] == 0, not is_rounded)
+    errs = {Op.DIV_FULL: ratios != values / values[::-1], Op.SQRT_APPROX: roots != np.sqrt(values)}
+    rough = tuple(op for op, each in errs.items() if platform == "gpu" and each.any())
+    return _Habits(is_zero[0], not is_true[0], not is_exact, masked[0] == 0, not is_rounded, rough)
 
 
 def _rough(op: Op, exact: Callable[..., Any], *operands: Any) -> Any:
     """On a GPU, XLA divides and takes roots with instructions that are a step or two off."""
-    if _platform() != "gpu" or (dtype := dtype_of(operands[0])) == "float64":
+    dtype = dtype_of(operands[0])
+    if dtype not in (*NARROW_FLOATS, "float32") or op not in _habits("float32").rough:
         return exact(*operands)
     wide = (cast(each, "float32") for each in operands)
     return cast(by_element(functools.partial(numerics.of_floats, op), *wide), dtype)
