@@ -13,7 +13,7 @@ from akg_compare.trace import bytecode
 from tests.processes import run_python
 from tools.requirements import declared, requirements
 
-DEVELOPERS_EXTRAS = ("bench", "examples", "lint", "test")
+DEVELOPERS_EXTRAS = ("bench", "examples", "lint", "exporters", "test")
 
 
 def test_a_python_built_against_an_old_glibc_compiles_and_loads_kernels(tmp_path):

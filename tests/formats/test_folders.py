@@ -176,7 +176,9 @@ def test_an_index_and_its_shards_are_read_once(diff, name, shards):
 def test_shards_beside_the_whole_file(diff):
     shard = "model-00001-of-00001.safetensors"
     write("ab", f"{MODEL} {shard}", {f"{MODEL}.index.json": index(w=shard)})
-    assert sorted(diff(status=1)["unread"]) == on_both(f"{shard} {MODEL}.index.json")
+    assert sorted(diff(status=0)["skipped"]) == on_both(f"{shard} {MODEL}.index.json")
+    write("b", contents={shard: weights(value=2)})
+    assert sorted(diff(status=1)["skipped"]) == on_both(f"{MODEL}.index.json")
 
 
 def test_options_see_the_subfolder_in_the_name(diff):

@@ -146,7 +146,9 @@ def test_nothing_outside_the_file_is_opened(tmp_path, kind):
         ({"shape": (4,), "name": "g/" * 66 + "w"}, "over 64 deep"),
     ],
 )
-def test_datasets_that_are_refused(tmp_path, options, cause):
+def test_datasets_that_are_refused(tmp_path, monkeypatch, options, cause):
+    # Importing netCDF4 sets it to a folder of filters.
+    monkeypatch.delenv("HDF5_PLUGIN_PATH", raising=False)
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset(**{"name": "w", "dtype": "f4"} | options)
     assert_refused(tmp_path / "a.h5", cause)
