@@ -1,6 +1,6 @@
 """The first row at which the error jumps. docs/layers.md has the rule and its limits."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Protocol
 
 from akg_compare.diffing.report import (
@@ -44,13 +44,14 @@ class Compared(Protocol):
     def report(self) -> DiffReport | None: ...
 
 
-def first_divergence(rows: Iterable[Compared]) -> str | None:
+def first_divergence(rows: Sequence[Compared]) -> str | None:
     """Name the first failing row whose error is far above its rounding and all before it.
 
     If only rows that pass jump so, name the first to fail after one of them.
     """
     noise, has_jumped, fallback = _Noise(), False, None
-    for row in rows:
+    end = max((place + 1 for place, row in enumerate(rows) if not row.ok), default=0)
+    for row in rows[:end]:
         if (report := row.report) is None:
             if row.status in ("shape", "different"):
                 return row.name

@@ -4,7 +4,6 @@ import functools
 import operator
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -80,6 +79,9 @@ def _made(model: Model) -> Any:
 
 
 def _ask(asked: Question) -> str | None:
+    # It imports logging, which would slow the start of every command.
+    from concurrent.futures import ThreadPoolExecutor
+
     # torch's modes and transforms are the thread's own, so none of them sees another thread.
     with ThreadPoolExecutor(1) as pool:
         found = pool.submit(asked.asked, _made).result()
