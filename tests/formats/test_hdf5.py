@@ -142,13 +142,12 @@ def test_nothing_outside_the_file_is_opened(tmp_path, kind):
     [
         ({"shape": (10**6, 10**6)}, "never written"),
         ({"shape": (10**6, 10**6), "chunks": (10, 10)}, "never written"),
-        ({"shape": (4,), "compression": 32015, "allow_unknown_filter": True}, "filter 32015"),
+        # No plugin has this number. netCDF4 brings those of the usual filters.
+        ({"shape": (4,), "compression": 511, "allow_unknown_filter": True}, "filter 511"),
         ({"shape": (4,), "name": "g/" * 66 + "w"}, "over 64 deep"),
     ],
 )
-def test_datasets_that_are_refused(tmp_path, monkeypatch, options, cause):
-    # Importing netCDF4 sets it to a folder of filters.
-    monkeypatch.delenv("HDF5_PLUGIN_PATH", raising=False)
+def test_datasets_that_are_refused(tmp_path, options, cause):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset(**{"name": "w", "dtype": "f4"} | options)
     assert_refused(tmp_path / "a.h5", cause)
