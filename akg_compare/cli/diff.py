@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="other tolerances or gates for the names that match; may be repeated",
     )
 
-    gates = parser.add_argument_group("gates (they replace the rule that every pair match)")
+    gates = parser.add_argument_group("gates (they replace the default tolerances)")
     for name, (metavar, summary) in _GATES.items():
         flag = f"--{name.replace('_', '-')}"
         gates.add_argument(flag, type=functools.partial(_gate, name), metavar=metavar, help=summary)
