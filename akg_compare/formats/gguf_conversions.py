@@ -16,6 +16,7 @@ from akg_compare.formats.tensors import (
     Layout,
     MappedTensor,
     StoredTensor,
+    StoredView,
     UnreadableTensor,
 )
 from akg_compare.formats.transposed import transposed
@@ -27,16 +28,7 @@ _minus_one = unwatched(lambda weight: weight - 1, ["weight"])
 
 
 @dataclass(frozen=True)
-class _View(StoredTensor):
-    stored: StoredTensor
-
-    @property
-    def stored_dtype(self) -> str:
-        return self.stored.stored_dtype
-
-
-@dataclass(frozen=True)
-class _HalvesApart(_View):
+class _HalvesApart(StoredView):
     """The file has the rows of each head's two halves in turns. `stored` is mapped."""
 
     head_rows: int
@@ -56,7 +48,7 @@ class _HalvesApart(_View):
 
 
 @dataclass(frozen=True)
-class _MinusOne(_View):
+class _MinusOne(StoredView):
     def read(self, blocks: Blocks) -> BlockData:
         with closing(self.stored.read(blocks)) as stored:
             yield from (np.asarray(_minus_one(None, (array,))) for array in stored)

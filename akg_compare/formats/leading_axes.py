@@ -7,17 +7,11 @@ from typing import Any
 import numpy as np
 
 from akg_compare.formats.blocks import Blocks, Boxes, shape_of
-from akg_compare.formats.tensors import BlockData, Layout, OpaqueTensor, StoredTensor
+from akg_compare.formats.tensors import BlockData, Layout, OpaqueTensor, StoredTensor, StoredView
 
 
 @dataclass(frozen=True)
-class _Reshaped(StoredTensor):
-    stored: StoredTensor
-
-    @property
-    def stored_dtype(self) -> str:
-        return self.stored.stored_dtype
-
+class _Reshaped(StoredView):
     def read(self, blocks: Blocks) -> BlockData:
         shape = self.stored.layout.shape
         boxes = Boxes.of(shape, (_fitted(box, len(shape), slice(0, 1)) for box in blocks))

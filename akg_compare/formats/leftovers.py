@@ -4,6 +4,7 @@ import hashlib
 import struct
 import zipfile
 from collections.abc import Iterable
+from typing import Any
 
 from akg_compare.formats.source import SourceFile
 from akg_compare.formats.tensors import Unread
@@ -52,8 +53,7 @@ def outside_members(source: SourceFile, archive: zipfile.ZipFile) -> dict[str, U
 def unread_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Unread:
     if member.compress_type not in ZIP_METHODS:
         return Unread("file in the archive")
-    digest = hashlib.sha256()
+    stream: Any
     with archive.open(member) as stream:
-        while piece := stream.read(_PIECE_BYTES):
-            digest.update(piece)
+        digest = hashlib.file_digest(stream, "sha256")
     return Unread("file in the archive", digest.digest())

@@ -134,6 +134,17 @@ class MappedTensor(StoredTensor):
 
 
 @dataclass(frozen=True)
+class StoredView(StoredTensor):
+    """Another tensor, read in a way of its own."""
+
+    stored: StoredTensor
+
+    @property
+    def stored_dtype(self) -> str:
+        return self.stored.stored_dtype
+
+
+@dataclass(frozen=True)
 class LoadedTensor(StoredTensor):
     """A tensor that its format's library could only load into memory."""
 
