@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from akg_compare.diffing import coverage, suggestions
-from akg_compare.diffing.containers import MISSING, Leaves, without_notes
+from akg_compare.diffing.containers import Leaves, without_notes
 from akg_compare.diffing.criteria import Criteria, Rules, patterns_of
 from akg_compare.diffing.divergence import first_divergence
 from akg_compare.diffing.judging import judge
@@ -100,7 +100,7 @@ def compare(
         hint = f"names look like {pairs[0].name!r}"
         option = "--tolerance" if selection.is_command else "tolerances"
         raise OptionError(f"{option} {glob!r} matches no tensor; {hint}")
-    if ignore_missing and all(map(_is_lone, pairs)):
+    if ignore_missing and all(pair.is_lone for pair in pairs):
         fix = suggestions.for_names(pairs, selection) or selection.spelled("rename")
         raise OptionError(f"no name is on both sides, so nothing would be compared; try {fix}")
     files, listings = (sides[0].files, sides[1].files), (sides[0].listing, sides[1].listing)
@@ -109,7 +109,7 @@ def compare(
     if is_guess and not selection.excludes("wiring"):
         uncompared["wiring"] = "the graph does not show where some tensors belong"
     # The other side may well hold the same, in a form that can be read.
-    pairs = [pair for pair in pairs if pair.name not in uncompared or not _is_lone(pair)]
+    pairs = [pair for pair in pairs if pair.name not in uncompared or not pair.is_lone]
     result = result_of(pairs, rules, ignore_missing, shows_progress=any(files))
     return dataclasses.replace(
         result,
@@ -154,10 +154,6 @@ def result_of(
     return DiffResult(
         rows, required + "; names on one side pass" * ignore_missing, revisits=revisits
     )
-
-
-def _is_lone(pair: Leaves) -> bool:
-    return pair.actual is MISSING or pair.expected is MISSING
 
 
 def _excused(row: Row) -> Row:

@@ -48,6 +48,11 @@ class Leaves(NamedTuple):
     actual: Any
     expected: Any
 
+    @property
+    def is_lone(self) -> bool:
+        """Whether one side lacks the place."""
+        return self.actual is MISSING or self.expected is MISSING
+
 
 def leaf_pairs(
     pair: Leaves,

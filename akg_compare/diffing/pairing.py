@@ -52,7 +52,7 @@ def pair_up(actual: Opened, expected: Opened, selection: Selection) -> Pairing:
         raise OptionError(f"{selection.spelled('exclude')} leaves no tensor to compare; narrow it")
     passed_over = _renamed([side.listing.passed_over for side in sides], selection)
     optional = _renamed([side.listing.optional for side in sides], selection)
-    lone = (pair.name for pair in pairs if pair.actual is MISSING or pair.expected is MISSING)
+    lone = (pair.name for pair in pairs if pair.is_lone)
     # Where both sides have entries of a kind, one that a side lacks is missing.
     shared = {*actual.listing.optional.values()} & {*expected.listing.optional.values()}
     dropped = {n: optional[n] for n in lone if n in optional and optional[n] not in shared}
