@@ -77,7 +77,7 @@ def _compile(nvrtc, compile_for_gpu, images, folder, source, architecture):
         f"{(HERE / 'device.h').read_text()}\n{source.removeprefix(nvrtc.PREAMBLE)}\n"
         f'extern "C" void run(void **addresses) {{ call_with({name}, addresses); }}\n'
         f"int parameter_count = count_of({name});\n"
-        f"bool has_barriers = {int('_sync' in source)};\n"
+        f"bool has_barriers = {int('_sync' in source.removeprefix(nvrtc.PREAMBLE))};\n"
     )
     stem = folder / f"{hashlib.sha256(text.encode()).hexdigest()[:24]}-{architecture}"
     stem.with_suffix(".cpp").write_text(text)

@@ -17,7 +17,7 @@ struct emulated_index { unsigned x; };
 extern "C" {
 extern emulated_index threadIdx, blockIdx;
 void __syncthreads();
-uint64_t emulated_shuffle(uint64_t value, int distance);
+const uint64_t *emulated_exchange(uint64_t value);
 void emulated_fault(const char *what);
 float fmaf(float, float, float), fmodf(float, float), floorf(float), truncf(float), sqrtf(float);
 float ceilf(float), nearbyintf(float);
@@ -43,21 +43,54 @@ VECTOR(double2, double, 2) VECTOR(longlong2, int64_t, 2) VECTOR(ulonglong2, uint
 template <typename T> T min(T a, T b) { return b < a ? b : a; }
 template <typename T> T max(T a, T b) { return a < b ? b : a; }
 template <typename T> T __ldcv(T *at) { return *at; }
-template <typename T> T __shfl_xor_sync(unsigned, T value, int distance) {
+template <typename T> T __ldcg(T *at) { return *at; }
+template <typename T> T __ldg(T *at) { return *at; }
+
+#define LANE (int)(threadIdx.x % 32)
+template <typename T> T __shfl_sync(unsigned, T value, int lane) {
   union { uint64_t bits; T value; } held = {0};
-  held.value = value, held.bits = emulated_shuffle(held.bits, distance);
+  held.value = value, held.bits = emulated_exchange(held.bits)[lane & 31];
   return held.value;
 }
+template <typename T> T __shfl_xor_sync(unsigned all, T value, int by) { return __shfl_sync(all, value, LANE ^ by); }
+template <typename T> T __shfl_up_sync(unsigned all, T value, int by) { return __shfl_sync(all, value, LANE < by ? LANE : LANE - by); }
+template <typename T> T __shfl_down_sync(unsigned all, T value, int by) { return __shfl_sync(all, value, LANE + by > 31 ? LANE : LANE + by); }
+#define ACROSS_WARP(name, type, given, step)                    \
+  inline type name(unsigned, type value) {                      \
+    const uint64_t *all = emulated_exchange(given);             \
+    type total = all[0];                                        \
+    for (int lane = 1; lane < 32; lane++) { type own = all[lane]; total = step; } \
+    return total;                                               \
+  }
+ACROSS_WARP(__ballot_sync, uint, !!value, total | own << lane)
+ACROSS_WARP(__any_sync, int, !!value, total | own)
+ACROSS_WARP(__all_sync, int, !!value, total & own)
+ACROSS_WARP(__reduce_add_sync, uint, value, total + own)
+ACROSS_WARP(__reduce_max_sync, uint, value, max(total, own))
+ACROSS_WARP(__reduce_min_sync, uint, value, min(total, own))
+inline void __syncwarp() { emulated_exchange(0); }
+
 inline float div_fullf(float a, float b) { return a / b; }
 inline float sqrt_approxf(float a) { return sqrtf(a); }
+inline float max_nanf(float a, float b) { return a != a || b != b ? a + b : a > b || (a == b && __builtin_signbit(b)) ? a : b; }
+inline float min_nanf(float a, float b) { return -max_nanf(-a, -b); }
 inline void __threadfence() {}
-inline uint64_t atomicExch(uint64_t *at, uint64_t value) { uint64_t old = *at; *at = value; return old; }
+#define ATOMIC(name, step) \
+  template <typename T> T atomic##name(T *at, T value) { T old = *at; *at = step; return old; }
+ATOMIC(Exch, value) ATOMIC(Add, old + value) ATOMIC(Max, max(old, value)) ATOMIC(Min, min(old, value))
+ATOMIC(Or, old | value) ATOMIC(And, old & value) ATOMIC(Xor, old ^ value)
 template <typename T> T atomicCAS(T *at, T expected, T value) { T old = *at; if (old == expected) *at = value; return old; }
-template <typename T> T atomicAdd(T *at, T value) { T old = *at; *at += value; return old; }
-template <typename T> T atomicOr(T *at, T value) { T old = *at; *at |= value; return old; }
 inline int __popcll(uint64_t bits) { return __builtin_popcountll(bits); }
-inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
-inline uint64_t atomicMax(uint64_t *at, uint64_t value) { return atomicExch(at, max(*at, value)); }
+inline int __popc(uint bits) { return __builtin_popcount(bits); }
+inline int __ffs(uint bits) { return __builtin_ffs(bits); }
+inline int __clz(uint bits) { return bits ? __builtin_clz(bits) : 32; }
+inline int __clzll(uint64_t bits) { return bits ? __builtin_clzll(bits) : 64; }
+inline uint __funnelshift_r(uint low, uint high, uint by) { return ((uint64_t)high << 32 | low) >> (by & 31); }
+inline uint __byte_perm(uint low, uint high, uint picks) {
+  uint result = 0;
+  for (int n = 0; n < 4; n++) result |= (((uint64_t)high << 32 | low) >> 8 * (picks >> 4 * n & 7) & 255) << 8 * n;
+  return result;
+}
 
 template <typename... Parameters>
 void call_with(void (*kernel)(Parameters...), void **addresses) {

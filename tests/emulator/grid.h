@@ -1,5 +1,9 @@
 // Runs a kernel over its grid. Threads that meet at a barrier or a shuffle are fibers.
 
+#include <algorithm>
+#include <numeric>
+#include <random>
+
 constexpr size_t STACK = 1 << 17, WARP = 32, MOST_THREADS = 1024;
 
 struct kernel {
@@ -31,10 +35,11 @@ static void wait_at(state where) {
 
 void __syncthreads() { wait_at(AT_BARRIER); }
 
-uint64_t emulated_shuffle(uint64_t value, int distance) {
+// Returns what each lane of the warp gave. All 32 must take part.
+const uint64_t *emulated_exchange(uint64_t value) {
   offered[threadIdx.x] = value;
   wait_at(AT_SHUFFLE);
-  return exchanged[threadIdx.x ^ distance];
+  return exchanged + threadIdx.x / WARP * WARP;
 }
 
 static void run_thread() {
@@ -67,13 +72,18 @@ static bool release(size_t first, size_t end, state where) {
   return true;
 }
 
+// Every other block runs its threads backwards, so that a missing barrier shows either way round.
+static unsigned thread_at(unsigned turn, unsigned threads) { return blockIdx.x % 2 ? threads - 1 - turn : turn; }
+
 static void run_block_as_fibers(unsigned threads) {
   static unsigned made;
   for (; made < threads; made++) threadIdx.x = made, make_fiber();
   for (unsigned thread = 0; thread < threads; thread++) states[thread] = NEW;
   for (bool moved = true; moved;) {
-    for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++)
+    for (unsigned turn = 0; turn < threads; turn++) {
+      threadIdx.x = thread_at(turn, threads);
       if (states[threadIdx.x] <= RUNNING) resume((states[threadIdx.x] == NEW ? starts : pauses)[threadIdx.x]);
+    }
     moved = release(0, threads, AT_BARRIER);
     for (size_t first = 0; first + WARP <= threads; first += WARP)
       moved |= release(first, first + WARP, AT_SHUFFLE);
@@ -83,10 +93,15 @@ static void run_block_as_fibers(unsigned threads) {
 
 static void run_grid(kernel *chosen, unsigned blocks, unsigned threads, void **addresses) {
   running = chosen, parameters = addresses;
-  // Backwards, so that nothing can rely on blocks running in order.
-  for (blockIdx.x = blocks; blockIdx.x--;) {
+  // Another order for each launch, and the same in each run of a test.
+  static std::mt19937 random;
+  std::vector<unsigned> order(blocks);
+  std::iota(order.begin(), order.end(), 0);
+  std::shuffle(order.begin(), order.end(), random);
+  for (unsigned block : order) {
+    blockIdx.x = block;
     if (chosen->has_barriers) run_block_as_fibers(threads);
-    else for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++) chosen->run(addresses);
+    else for (unsigned turn = 0; turn < threads; turn++) threadIdx.x = thread_at(turn, threads), chosen->run(addresses);
   }
 }
 }
