@@ -10,13 +10,15 @@ from akg_compare.plan.views import View
 from akg_compare.trace import signatures
 
 
-def steps_of(function, *operands):
+def steps_of(function, *operands, on_gpu=False):
     """Operands are arrays, views or Python scalars. `diff` takes its tolerances too."""
     views = [each if isinstance(each, View) else view_of(each) for each in operands]
     given = [SCALAR_TYPES[v.dtype]() if "weak" in v.dtype else ac.Spec(*v[1::-1]) for v in views]
     if function is ac.diff:
-        return plan(figures.traced(None, tuple(map(kind_of, given))).runner.program, views).steps
-    return plan(signatures.trace(function, given, {}).program, views).steps
+        program = figures.traced(None, tuple(map(kind_of, given))).runner.program
+    else:
+        program = signatures.trace(function, given, {}).program
+    return plan(program, views, on_gpu=on_gpu).steps
 
 
 def step_of(function, *operands):

@@ -116,7 +116,8 @@ class Runner:
 
     def work(self, request: Request) -> Work:
         """Return what serves a request, with its code loaded."""
-        plan = calls.plan(self.program, request.views, request.out, request.c_order)
+        is_cuda = bool(request.queue)
+        plan = calls.plan(self.program, request.views, request.out, request.c_order, is_cuda)
         self.check_memory(request, arrays := list(plan.arrays.values()))
         found = [kernels.find(step, request.target, request.is_capturing) for step in plan.steps]
         elements = sum(step.elements for step in plan.steps if isinstance(step.elements, int))
@@ -126,7 +127,7 @@ class Runner:
             self.program, plan, given, request.geometry, self._guards
         )
         plan, checks = family or (plan, [])
-        memory, is_cuda = launching.Memory(request.addresses), bool(request.queue)
+        memory = launching.Memory(request.addresses)
         memory = memory if is_cuda else memory._replace(most_bytes=_INSTALLED_BYTES)
         loaded = [kernel for kernel, _ in found]
         listed = launching.commands_for(plan, loaded, memory, request.scalars, is_cuda)

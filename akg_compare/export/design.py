@@ -26,7 +26,7 @@ class Design(NamedTuple):
     asked: dict[str, int] | None = None
 
     def planned(self) -> tuple[Frame, Plan]:
-        return self.interface.planned(self.program, self.strides)
+        return self.interface.planned(self.program, self.strides, self.target.kind == "cuda")
 
     @property
     def first_steps(self) -> list[Step]:

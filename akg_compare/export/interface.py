@@ -92,7 +92,7 @@ class Interface(NamedTuple):
         """The terms whose numbers are in the frame, in order."""
         return [at for at, term in enumerate(self.program.terms) if term.op is Op.SCALAR]
 
-    def planned(self, program: Program, likely: Shapes) -> tuple[Frame, Plan]:
+    def planned(self, program: Program, likely: Shapes, on_gpu: bool) -> tuple[Frame, Plan]:
         """Return the entry's frame, and the plan of the whole program in terms of it."""
         ports = ((n.shape, n.dtype) if isinstance(n, Spec) else ((), n) for n in self.inputs)
         given = [passes.Array(*port) for port in ports]
@@ -100,7 +100,7 @@ class Interface(NamedTuple):
         addresses: dict[int, Number] = {array: Command() for array in (*self.arrays, *outputs)}
         sizes = {name: Command() for name in self.size_names}
         strides = {at: tuple(Command() for _ in spec.shape) for at, spec in self.arrays.items()}
-        plan = variants.plan(program, given, variants.Sizes(sizes), strides, likely)
+        plan = variants.plan(program, given, variants.Sizes(sizes), strides, likely, on_gpu)
         used = sorted({position for work in plan.split.passes for position in work.scalars})
         scalars: dict[int, Number] = {position: Command() for position in used}
         geometry = [*sizes.values(), *sum(strides.values(), ())]

@@ -14,10 +14,14 @@ from akg_compare.shapes.rules import surviving_axes
 
 
 def plan(
-    program: Program, operands: Sequence[View], out: View | None = None, c_order: bool = False
+    program: Program,
+    operands: Sequence[View],
+    out: View | None = None,
+    c_order: bool = False,
+    on_gpu: bool = False,
 ) -> Plan:
     """Plan a call. Results follow their inputs' memory order, unless `c_order` is set."""
-    split = passes.split(program, [each.shape for each in operands], operands)
+    split = passes.split(program, [each.shape for each in operands], operands, on_gpu=on_gpu)
     c_order = c_order or split.needs_c_order
     views = dict(enumerate(operands)) | ({} if out is None else {split.results[0]: out})
     arrays = {n: passes.Array(view.shape, view.dtype) for n, view in views.items()} | split.arrays

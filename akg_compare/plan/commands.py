@@ -15,6 +15,9 @@ from typing import NamedTuple, TypeAlias
 from akg_compare import dtypes
 from akg_compare.plan.views import View
 
+# The bytes at the start of a workspace that are zero between launches.
+ZEROED = 1 << 16
+
 
 class Code(enum.IntEnum):
     """In the order of `launcher.c`. Integers have 128 bits, and a float is held as its bits."""
@@ -154,6 +157,15 @@ def caller() -> Command:
 def scratch(size: Number) -> Number:
     """Give the address of that many bytes, which last until the list ends."""
     return size and Command(Code.SCRATCH, size)
+
+
+def workspace(size: int, when: Number) -> Number:
+    """Give the address of that many bytes for one launch on a GPU, if `when` is 1.
+
+    The first `ZEROED` are zero, and the kernel leaves them so.
+    """
+    address = scratch(size * when)
+    return Command(Code.REQUIRE, address, 1, fill(address, ZEROED, "uint8", 0, when))
 
 
 def fill(address: Number, count: Number, dtype: str, value: float, when: Number = 1) -> Number:

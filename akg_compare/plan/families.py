@@ -67,8 +67,9 @@ def generalised(
     if has_views and any(term.op is Op.IF_SAME_SHAPE for term in program.terms):
         return None
     named, own = [shapes[n] for n in operands], [given[n] for n in operands]
+    choices = plan.split.kept, plan.split.on_gpu
     try:
-        split = passes.split(program._replace(terms=terms), named, own, plan.split.kept)
+        split = passes.split(program._replace(terms=terms), named, own, *choices)
     except (ShapeError, MustStore):
         # As symbols, the sizes of its views nest too deep, or no longer say which piece is read.
         return None

@@ -47,6 +47,8 @@ class Launch(NamedTuple):
     stack: Number = 0
     # For each output: up to this many elements, it must start as its reduction's identity.
     fills: Numbers = ()
+    # The bytes of `commands.workspace` that a CUDA kernel takes, at the end of its frame.
+    workspace: int = 0
 
 
 class Kernel(NamedTuple):
@@ -135,7 +137,8 @@ def run(
     step: Step, kernel: Kernel, pointers: Numbers, sizes: Numbers, scalars: Numbers, is_cuda: bool
 ) -> Iterator[Number]:
     """Yield the commands of one step. `sizes` holds the elements of each output."""
-    (grain, most_tasks, threads, stack, fills), sinks = kernel.launch, step.work.expression.sinks
+    grain, most_tasks, threads, stack, fills, workspace = kernel.launch
+    sinks = step.work.expression.sinks
     outputs, frame = pointers[-len(sinks) :], [*pointers, *scalars, *step.arguments]
     runs = step.condition * compute(Code.LESS, 0, step.elements)
     pairs = zip(pointers, step.footprints, strict=False)
@@ -156,6 +159,7 @@ def run(
         extents.append(Extent(Use.WRITE, board, nbytes))
         frame += board, parts
     if is_cuda:
+        frame += [commands.workspace(workspace, runs)] if workspace else []
         tasks = compute(Code.FLOOR_DIVIDE, step.elements + grain + -1, grain)
     else:
         tasks = compute(Code.MAXIMUM, compute(Code.FLOOR_DIVIDE, step.traffic, grain), 1)

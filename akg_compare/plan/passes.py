@@ -127,6 +127,7 @@ class Passes(NamedTuple):
     kept: frozenset[int]
     # Whether arrays must be made in C order, since some are indexed as if they were flat.
     needs_c_order: bool
+    on_gpu: bool = False
 
 
 def split(
@@ -134,6 +135,7 @@ def split(
     argument_shapes: Sequence[Shape],
     views: Sequence[View] = (),
     kept: Collection[int] | None = None,
+    on_gpu: bool = False,
 ) -> Passes:
     """Return the passes of a call, in the order in which they run.
 
@@ -144,13 +146,14 @@ def split(
     storing.take_dense_tables(terms, views)
     needed = reachable(terms, [*program.results, *program.faults])
     storing.unroll(terms, shapes, needed)
-    keeping = set(storing.to_keep(terms, shapes, needed, program.results) if kept is None else kept)
+    results = program.results
+    keeping = set(storing.to_keep(terms, shapes, needed, results, on_gpu) if kept is None else kept)
     while True:
         try:
             found = _split(program, terms, shapes, needed, argument_shapes, keeping)
             for work in found.passes if kept is None else ():
                 _check_reshapes(work, found.arrays, views)
-            return found
+            return found._replace(on_gpu=on_gpu)
         except MustStore as error:
             if kept is not None:
                 raise

@@ -58,16 +58,20 @@ def take_dense_tables(terms: list[Term], views: Sequence[View]) -> None:
 
 
 def to_keep(
-    terms: Sequence[Term], shapes: Shapes, needed: Sequence[int], results: Sequence[int]
+    terms: Sequence[Term],
+    shapes: Shapes,
+    needed: Sequence[int],
+    results: Sequence[int],
+    on_gpu: bool,
 ) -> set[int]:
     """Return the terms that are stored whatever the strides: joins aside, which may need no array.
 
     Those are patched arrays, the steps under many views, such as a stencil of a stencil, and those
-    that broadcasting repeats.
+    that broadcasting repeats. A GPU keeps those in registers instead.
     """
     uses = Counter([*results, *(each for position in needed for each in terms[position].operands)])
     viewers = Counter(terms[n].operands[0] for n in needed if terms[n].op is Op.VIEW)
-    kept = set(_repeated(terms, shapes, needed))
+    kept = set(() if on_gpu else _repeated(terms, shapes, needed))
     loads: dict[int, set[object]] = {}
     for position in needed:
         op, operands, _, _ = terms[position]

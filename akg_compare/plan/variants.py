@@ -80,10 +80,15 @@ def stretches(own: Number, full: Number) -> Number:
 
 
 def plan(
-    program: Program, inputs: Sequence[Array], sizes: Sizes, strides: Shapes, likely: Shapes
+    program: Program,
+    inputs: Sequence[Array],
+    sizes: Sizes,
+    strides: Shapes,
+    likely: Shapes,
+    on_gpu: bool = False,
 ) -> Plan:
     """Return a plan that serves every call that fits these inputs. Results are in C order."""
-    split = passes.split(program, [each.shape for each in inputs])
+    split = passes.split(program, [each.shape for each in inputs], on_gpu=on_gpu)
     arrays, (lengths, checks) = dict(enumerate(inputs)) | split.arrays, sizes.find(split)
     views = {n: sizes.dense(arrays[n]) for n in (*strides, *split.arrays)}
     views |= {n: views[n]._replace(strides=own) for n, own in strides.items()}

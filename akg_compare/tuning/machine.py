@@ -54,7 +54,8 @@ def tune_machine(target: Any = "cpu", *, seconds: float | None = None) -> TuneRe
     jobs = []
     for function, views, has_out in SUITE:
         call = signatures.trace(function, [Spec(each.shape, each.dtype) for each in views], {})
-        jobs += problems.jobs(call, plan(call.program, views), has_out)
+        planned = plan(call.program, views, on_gpu=machine.kind == "cuda")
+        jobs += problems.jobs(call, planned, has_out)
     with searcher("Fitting", len(processors.OFFERED[machine.kind])) as run:
         found = run("fitting:fit", jobs, processors.fitted(machine), deadline)
     *timings, default, best, trials, failures = found

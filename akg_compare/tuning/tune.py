@@ -67,7 +67,8 @@ def tune(
     if remote is None:
         check_here(machine)
     views = [_view(each, call.arrays.get(n)) for n, each in enumerate(call.inputs)]
-    jobs = problems.jobs(call, plan(call.program, views, _out(out, call, views)), out is not None)
+    planned = plan(call.program, views, _out(out, call, views), on_gpu=machine.kind == "cuda")
+    jobs = problems.jobs(call, planned, out is not None)
     if not jobs:
         raise ShapeError("the specs have no elements, so there is nothing to time; give real sizes")
 
