@@ -120,8 +120,12 @@ class Cuda:
         target = driver.target_of(0).name
         image = worker.call("akg_compare.codegen.nvrtc:compile_source", source, target).cubin
         launch = commands.launch(driver.kernel_in(image), 0, blocks, threads, addresses)
-        listed = encoding.encode([], [launch])
-        assert _native.queue((listed, (), 0, False, False), None, [], 0, 0) == 0
+        assert self.queue_list([launch]) == 0
+
+    def queue_list(self, listed, stream=0):
+        """Run commands that take no inputs, and return their status."""
+        plan = encoding.encode([], listed), (), 0, False, True
+        return _native.queue(plan, None, [], 0, stream)
 
     def _upload(self, low, high, device):
         queue = driver.Queue(device, 0)

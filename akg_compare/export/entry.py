@@ -1,5 +1,6 @@
 """Calls the entry of a compiled library, on the CPU or on a GPU."""
 
+import contextlib
 import ctypes
 import math
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from akg_compare.runtime.loading import Library
 
 # A library of the first release runs its kernels on the stack that it is called with.
 _STACK_BYTES = 4 << 20
+_SHARED = {"akg_runner": _native.runner_address(), "akg_gpu_launcher": _native.launcher_address()}
 
 
 class LibraryRunner(Runner):
@@ -41,10 +43,10 @@ class LibraryRunner(Runner):
                 raise driver.not_loaded()
             targets.check_runnable(self._target, "the kernel")
             library = self._library = Library(self._image)
-        if self._target.kind == "cpu":
-            # It shares this process's threads, instead of starting its own.
-            pool = ctypes.c_void_p.from_address(library.address("akg_runner"))
-            pool.value = _native.runner_address()
+        # It shares this process's threads and workspaces. Older ones lack the second symbol.
+        for symbol, own in _SHARED.items():
+            with contextlib.suppress(ValueError):
+                ctypes.c_void_p.from_address(library.address(symbol)).value = own
         outs = (request.addresses.get(len(views) + number) for number in range(len(results)))
         made = [
             commands.caller() if n in interface.found else out or commands.allocate(n, results[n])

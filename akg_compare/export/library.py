@@ -39,7 +39,7 @@ def build(name: str, design: Design) -> Binary:
     source = launcher(modules, target, len(frame.numbers), encoded)
     source += _function(name, interface, target)
     # Several exports can share a program: each keeps its symbols to itself and binds to its own.
-    symbols = f"{{ global: {name}; akg_entry; akg_runner; local: *; }};"
+    symbols = f"{{ global: {name}; akg_entry; akg_runner; akg_gpu_launcher; local: *; }};"
     text = header.header(name, interface, target, nvrtc.version() if is_cuda else None)
     sources = {"interface.h": text, "library.c": source, "symbols": symbols}
     flags = ["-Wl,--version-script=symbols", f"-Wl,-soname,lib{name}.so"]

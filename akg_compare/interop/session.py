@@ -1,6 +1,7 @@
 """One call's place on a GPU: it takes tensors where they lie, and makes results of their kind."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -153,15 +154,32 @@ def read(tensor: Any, index: Sequence[int] | None = None) -> Any:
         return as_python(tensor)
     if isinstance(tensor, _ON_HOST):
         return (tensor if index is None else np.asarray(tensor)[tuple(index)]).tolist()
-    session = Session([tensor], ["the tensor"])
-    if session.is_capturing:
-        raise driver.not_captured("it returns a Python value, which must be read back")
-    address, view, _, _owner = session.borrow(tensor, "the tensor")
-    if index is not None:
-        address += sum(at * stride for at, stride in zip(index, view.byte_strides, strict=True))
-        view = View.dense(view.dtype, ())
-    content = session.queue.read(address, view.nbytes)
-    return np.frombuffer(content, dtypes.to_numpy(view.dtype)).reshape(view.shape).tolist()
+    return read_all([tensor], [index])[0]
+
+
+def read_all(tensors: Sequence[Any], indices: Sequence[Sequence[int] | None] = ()) -> list[Any]:
+    """Return what `read` gives for each, with one wait. Those on a GPU are all on one."""
+    session, values, spans = None, list(tensors), list[int]()
+    pending: dict[int, Borrowed] = {}
+    for at, (tensor, index) in enumerate(itertools.zip_longest(tensors, indices)):
+        if isinstance(tensor, _ON_HOST):
+            values[at] = read(tensor, index)
+            continue
+        session = session or Session([tensor], ["the tensor"])
+        if session.is_capturing:
+            raise driver.not_captured("it returns a Python value, which must be read back")
+        address, view, *rest = session.borrow(tensor, "the tensor")
+        if index is not None:
+            address += sum(n * stride for n, stride in zip(index, view.byte_strides, strict=True))
+            view = View.dense(view.dtype, ())
+        pending[at] = Borrowed(address, view, *rest)
+        spans += address, view.nbytes
+    content, offset = session.queue.read(*spans) if session else b"", 0
+    for at, (_, view, *_) in pending.items():
+        dtype = dtypes.to_numpy(view.dtype)
+        values[at] = np.ndarray(view.shape, dtype, content, offset).tolist()
+        offset += view.nbytes
+    return values
 
 
 def _on_gpu(value: Any) -> DLPack | None:

@@ -32,6 +32,7 @@ class Code(enum.IntEnum):
     REQUIRE, ALLOCATE, ASK, SCRATCH, CALLER = auto(), auto(), auto(), auto(), auto()
     FILL, READ = auto(), auto()
     LAUNCH, LAUNCH_FIRST, CALL = auto(), auto(), auto()
+    WORKSPACE = auto()
 
 
 class Status(enum.IntEnum):
@@ -164,8 +165,7 @@ def workspace(size: int, when: Number) -> Number:
 
     The first `ZEROED` are zero, and the kernel leaves them so.
     """
-    address = scratch(size * when)
-    return Command(Code.REQUIRE, address, 1, fill(address, ZEROED, "uint8", 0, when))
+    return when and Command(Code.WORKSPACE, size * when)
 
 
 def fill(address: Number, count: Number, dtype: str, value: float, when: Number = 1) -> Number:
@@ -176,7 +176,10 @@ def fill(address: Number, count: Number, dtype: str, value: float, when: Number 
 
 
 def read(address: Number, dtype: str, use: Use = Use.READ) -> Command:
-    """Wait for the device. Gives an element's bits, as an integer that is not negative."""
+    """Wait for the device. Gives an element's bits, as an integer that is not negative.
+
+    Reads with only arithmetic and `require` between them share one wait.
+    """
     size = dtypes.itemsize(dtype)
     return Command(Code.READ, address, size, extents=[Extent(use, address, size)])
 

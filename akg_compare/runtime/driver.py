@@ -1,5 +1,6 @@
 """The CUDA driver, through `native/driver.c`."""
 
+import array
 import contextlib
 import ctypes
 import functools
@@ -139,10 +140,10 @@ class Queue(ctypes.Structure):
         """Copy these bytes to the device, and wait for the stream."""
         _call("write", ctypes.byref(self), _int(address), _int(len(content)), content)
 
-    def read(self, address: int, size: int) -> bytes:
-        """Wait for the stream and return these bytes."""
-        host = ctypes.create_string_buffer(size)
-        _call("read", ctypes.byref(self), _int(address), _int(size), host)
+    def read(self, *spans: int) -> bytes:
+        """Wait for the stream, once, and return the bytes at each address and size in turn."""
+        host, listed = ctypes.create_string_buffer(sum(spans[1::2])), array.array("q", spans)
+        _call("read", ctypes.byref(self), listed.tobytes(), _int(len(spans) // 2), host)
         return host.raw
 
     def mark(self) -> Event:

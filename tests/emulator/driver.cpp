@@ -8,6 +8,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -60,6 +61,8 @@ long emulated_launches, emulated_waits, emulated_stream, emulated_device, emulat
 long emulated_threads, emulated_blocks, emulated_fill_stream, emulated_waiting_stream, emulated_memory = 1L << 34;
 
 long emulated_loads, emulated_events;
+// `fills` leaves out the zeroing of a new workspace. `allocated` counts the driver's allocations.
+long emulated_fills, emulated_copies, emulated_allocated, emulated_pushes, emulated_capture_queries;
 
 const char *emulated_take_fault() {
   LOCKED;
@@ -75,7 +78,14 @@ void emulated_register(const char *bytes, size_t size, long architecture, const 
 }
 
 long emulated_contexts() { return contexts.size(); }
-long emulated_allocations() { LOCKED; return allocations.size(); }
+long emulated_workspaces() {
+  LOCKED;
+  return std::count_if(allocations.begin(), allocations.end(), [](auto &each) { return each.second.is_workspace; });
+}
+long emulated_allocations() {
+  LOCKED;
+  return std::count_if(allocations.begin(), allocations.end(), [](auto &each) { return !each.second.is_workspace; });
+}
 long emulated_backlog(void *handle) { LOCKED; return stream_of(handle).waiting.size(); }
 void emulated_pause(void *handle, int is_paused) { LOCKED; streams[(long)handle].is_paused = is_paused, run_what_can_run(); }
 
@@ -103,7 +113,8 @@ int cuDeviceGetAttribute(int *value, int attribute, int) {
   return 0;
 }
 int cuDevicePrimaryCtxRetain(void **context, int device) { return *context = (void *)(device + 1L), 0; }
-int cuCtxPushCurrent_v2(void *context) { return contexts.push_back(context), 0; }
+int cuCtxGetCurrent(void **context) { return *context = contexts.empty() ? nullptr : contexts.back(), 0; }
+int cuCtxPushCurrent_v2(void *context) { return emulated_pushes++, contexts.push_back(context), 0; }
 int cuCtxPopCurrent_v2(void **context) { return *context = contexts.back(), contexts.pop_back(), 0; }
 
 int cuCtxSynchronize() { IN_CONTEXT; return emulated_waits++, wait_for_all(); }
@@ -150,13 +161,14 @@ int cuLaunchKernel(kernel *chosen, unsigned blocks, unsigned, unsigned, unsigned
     std::vector<void *> places;
     for (uint64_t &word : frame) places.push_back(&word);
     run_grid(chosen, blocks, threads, places.data());
+    for (uint64_t word : frame) check_workspace(word);
     for (const auto &[address, block] : allocations) check_guards(address, block);
   }));
 }
 
 static int allocate_checked(uint64_t *address, size_t size) {
   if (!size) return INVALID_VALUE;
-  return size > (size_t)emulated_memory ? OUT_OF_MEMORY : (*address = allocate(size), 0);
+  return size > (size_t)emulated_memory ? OUT_OF_MEMORY : (emulated_allocated++, *address = allocate(size), 0);
 }
 int cuMemAlloc_v2(uint64_t *address, size_t size) { IN_CONTEXT; return unsafe() ?: allocate_checked(address, size); }
 int cuMemFree_v2(uint64_t address) {
@@ -179,6 +191,12 @@ int cuMemAllocAsync(uint64_t *address, size_t size, void *stream) {
     if (std::exchange(is_in_use_by_graph[at], true)) emulated_fault("a graph that allocates and never frees");
   });
 }
+int cuMemPoolCreate(void **pool, const int *properties) { IN_CONTEXT; return *pool = (void *)(properties[3] + 1L), unsafe(); }
+int cuMemPoolSetAttribute(void *, int, void *) { return 0; }
+int cuMemAllocFromPoolAsync(uint64_t *address, size_t size, void *pool, void *stream) {
+  return contexts.empty() || pool != contexts.back() ? INVALID_VALUE : cuMemAllocAsync(address, size, stream);
+}
+int cuMemHostAlloc(void **host, size_t size, unsigned) { IN_CONTEXT; return unsafe() ?: (*host = malloc(size), 0); }
 int cuMemFreeAsync(uint64_t address, void *stream) {
   IN_CONTEXT;
   if (!allocations.count(address)) return INVALID_VALUE;
@@ -190,7 +208,7 @@ int cuMemFreeAsync(uint64_t address, void *stream) {
 
 int cuMemsetD2D8Async(char *at, size_t pitch, unsigned char byte, size_t width, size_t rows, void *stream) {
   LOCKED;
-  emulated_fill_stream = (long)stream;
+  emulated_fills++, emulated_fill_stream = (long)stream;
   return enqueue(stream, touching({(uint64_t)at}, [=] {
     for (size_t row = 0; row < rows; row++) memset(at + row * pitch, byte, width);
   }));
@@ -198,8 +216,15 @@ int cuMemsetD2D8Async(char *at, size_t pitch, unsigned char byte, size_t width, 
 int cuMemsetD8Async(char *at, unsigned char byte, size_t size, void *stream) {
   return cuMemsetD2D8Async(at, 0, byte, size, 1, stream);
 }
+// The launcher uses this one for a new workspace alone.
+int cuMemsetD32Async(uint64_t at, unsigned word, size_t count, void *stream) {
+  LOCKED;
+  make_workspace(at);
+  return enqueue(stream, touching({at}, [=] { std::fill_n((unsigned *)at, count, word); }));
+}
 int cuMemcpyDtoDAsync_v2(void *to, void *from, size_t size, void *stream) {
   LOCKED;
+  emulated_copies++;
   return enqueue(stream, touching({(uint64_t)to, (uint64_t)from}, [=] { memcpy(to, from, size); }));
 }
 // A graph would use the host's address again, long after that memory has gone.
@@ -214,6 +239,11 @@ int cuStreamCreate(long *handle, unsigned is_non_blocking) {
   LOCKED;
   static long made = 1 << 20;
   return streams[*handle = ++made].is_blocking = !is_non_blocking, 0;
+}
+int cuStreamGetId(void *handle, uint64_t *id) {
+  LOCKED;
+  stream &chosen = stream_of(handle);
+  return chosen.capture ? spoil(chosen.capture, NOT_IN_A_CAPTURE) : (*id = (uint64_t)&chosen, 0);
 }
 int cuStreamDestroy_v2(void *stream) { LOCKED; return stream_of(stream).is_destroyed = true, 0; }
 int cuStreamSynchronize(void *stream) { LOCKED; return emulated_waits++, wait_for(stream); }
@@ -252,6 +282,7 @@ int cuStreamBeginCapture_v2(void *stream, int mode) {
 }
 int cuStreamGetCaptureInfo_v2(void *handle, int *state, long *id, graph **found, void *, void *) {
   IN_CONTEXT;
+  emulated_capture_queries++;
   stream &chosen = stream_of(handle);
   for (auto &[_, each] : streams)
     if (&chosen == &streams[0] && each.capture && each.is_blocking) return IMPLICIT;

@@ -7,6 +7,7 @@ struct allocation {
   unsigned char *mapping;
   size_t mapped, size;
   long number;
+  bool is_workspace;
 };
 static std::map<uint64_t, allocation> allocations;
 
@@ -56,4 +57,27 @@ static std::function<void()> touching(const std::vector<uint64_t> &words, std::f
         return emulated_fault("work on memory that was freed");
     work();
   };
+}
+
+// A kernel must leave a workspace's start zero, and may rely on nothing in the rest.
+constexpr size_t ZEROED = 1 << 16, POISON = 1 << 22;
+
+// The rest maps a file of poison, so that dropping the pages that were written restores it.
+static void make_workspace(uint64_t address) {
+  static const int poison = [] {
+    int file = memfd_create("poison", MFD_CLOEXEC);
+    return write(file, std::string(POISON, UNWRITTEN).data(), POISON), file;
+  }();
+  allocation &block = allocations.at(address);
+  block.is_workspace = true;
+  for (size_t at = ZEROED; at < block.size; at += POISON)
+    mmap((char *)address + at, std::min(POISON, block.size - at), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, poison, 0);
+}
+
+static void check_workspace(uint64_t word) {
+  static const char zeros[ZEROED] = {};
+  auto found = allocations.find(word);
+  if (found == allocations.end() || !found->second.is_workspace) return;
+  if (memcmp((void *)word, zeros, ZEROED)) emulated_fault("a workspace that is not left zero"), memset((void *)word, 0, ZEROED);
+  madvise((char *)word + ZEROED, found->second.size - ZEROED, MADV_DONTNEED);
 }

@@ -4,9 +4,19 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
-enum { MAX_DEVICES = 64, INVALID_DEVICE = 101, MAJOR = 75, MINOR = 76, NO_TIMING = 2 };
+enum { INVALID_DEVICE = 101, MAJOR = 75, MINOR = 76, NO_TIMING = 2 };
 enum { RELAXED = 2, CAPTURE_ACTIVE = 1, CAPTURE_SPOILT = 901, NO_DESTRUCTOR_SYNC = 1, MOVE = 1 };
+enum { PORTABLE = 1, PINNED = 1, ON_A_DEVICE = 1, RELEASE_THRESHOLD = 4 };
+enum { STAGES = 16, STAGE_BYTES = 1 << 16, POOL_KEEPS = 256 << 20 };
+
+/* An export may be unloaded, so it keeps no pool and no pinned memory of its own. */
+#ifdef Py_LIMITED_API
+enum { STAYS_LOADED = 1 };
+#else
+enum { STAYS_LOADED = 0 };
+#endif
 
 /* Handles and streams are pointers, and device addresses are 64-bit integers. */
 #define DRIVER_FUNCTIONS(X)                                                                     \
@@ -15,6 +25,7 @@ enum { RELAXED = 2, CAPTURE_ACTIVE = 1, CAPTURE_SPOILT = 901, NO_DESTRUCTOR_SYNC
   X(cuDeviceGet, int *, int)                                                                    \
   X(cuDeviceGetAttribute, int *, int, int)                                                      \
   X(cuDevicePrimaryCtxRetain, void **, int)                                                     \
+  X(cuCtxGetCurrent, void **)                                                                   \
   X(cuCtxPushCurrent_v2, void *)                                                                \
   X(cuCtxPopCurrent_v2, void **)                                                                \
   X(cuLibraryLoadData, void **, const void *, void *, void *, unsigned, void *, void *, unsigned) \
@@ -22,6 +33,12 @@ enum { RELAXED = 2, CAPTURE_ACTIVE = 1, CAPTURE_SPOILT = 901, NO_DESTRUCTOR_SYNC
   X(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
     void *, void **, void **)                                                                   \
   X(cuMemAllocAsync, int64_t *, size_t, void *)                                                 \
+  X(cuMemPoolCreate, void **, const void *)                                                     \
+  X(cuMemPoolSetAttribute, void *, int, void *)                                                 \
+  X(cuMemAllocFromPoolAsync, int64_t *, size_t, void *, void *)                                 \
+  X(cuMemHostAlloc, void **, size_t, unsigned)                                                  \
+  X(cuMemsetD32Async, int64_t, unsigned, size_t, void *)                                        \
+  X(cuStreamGetId, void *, uint64_t *)                                                          \
   X(cuMemFreeAsync, int64_t, void *)                                                            \
   X(cuMemsetD8Async, int64_t, unsigned char, size_t, void *)                                    \
   X(cuMemsetD2D8Async, int64_t, size_t, unsigned char, size_t, size_t, void *)                  \
@@ -46,7 +63,7 @@ DRIVER_FUNCTIONS(DECLARE)
 
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int is_open;
-static void *_Atomic contexts[MAX_DEVICES];
+static void *_Atomic contexts[AKG_MAX_DEVICES], *_Atomic pools[AKG_MAX_DEVICES];
 
 static int open_driver(void) {
   if (is_open) return 0;
@@ -63,16 +80,18 @@ static int open_driver(void) {
 }
 
 /* The primary context is the one that torch, CuPy and the CUDA runtime use. */
-static int enter(int64_t device) {
+static int enter(int64_t device, int *is_pushed) {
   int status = open_driver(), handle;
-  if (!status && (device < 0 || device >= MAX_DEVICES)) status = INVALID_DEVICE;
+  void *current = NULL;
+  if (!status && (device < 0 || device >= AKG_MAX_DEVICES)) status = INVALID_DEVICE;
   if (!status && !contexts[device]) {
     void *context;
     status = cuDeviceGet(&handle, (int)device);
     if (!status) status = cuDevicePrimaryCtxRetain(&context, handle);
     if (!status) contexts[device] = context;
   }
-  return status ? status : cuCtxPushCurrent_v2(contexts[device]);
+  if (status || (!cuCtxGetCurrent(&current) && current == contexts[device])) return status;
+  return *is_pushed = 1, cuCtxPushCurrent_v2(contexts[device]);
 }
 
 int akg_cuda_swap_mode(int mode) {
@@ -80,28 +99,38 @@ int akg_cuda_swap_mode(int mode) {
   return mode;
 }
 
-static int leave(int status, int mode) {
+static int leave(int status, int is_pushed) {
   void *context;
-  akg_cuda_swap_mode(mode);
-  cuCtxPopCurrent_v2(&context);
+  if (is_pushed) cuCtxPopCurrent_v2(&context);
   return status;
 }
 
+static int restore_mode(int status, int mode) { return akg_cuda_swap_mode(mode), status; }
+
+#define ENTER(device)                                    \
+  int is_pushed = 0, entered = enter(device, &is_pushed); \
+  if (entered) return entered
+/* For what only adds to a stream, and so concerns no other stream's capture. */
+#define IN_STREAM(call) \
+  ENTER(queue->device); \
+  return leave(call, is_pushed)
 /* By default, waiting or allocating ends a capture on any other stream. Callers see to their own. */
-#define ON(device, call)                    \
-  int entered = enter(device);              \
-  if (entered) return entered;              \
-  int mode = akg_cuda_swap_mode(RELAXED);   \
-  return leave(call, mode)
+#define ON(device, call)                  \
+  ENTER(device);                          \
+  int mode = akg_cuda_swap_mode(RELAXED); \
+  return leave(restore_mode(call, mode), is_pushed)
 #define ON_DEVICE(call) ON(queue->device, call)
 #define STREAM ((void *)(intptr_t)queue->stream)
 
 int akg_cuda_architecture(int64_t device, int64_t *architecture) {
+  static atomic_int known[AKG_MAX_DEVICES];
+  if (device < 0 || device >= AKG_MAX_DEVICES) return open_driver() ?: INVALID_DEVICE;
+  if ((*architecture = known[device])) return 0;
   int handle, major = 0, minor = 0, status = open_driver();
   if (!status) status = cuDeviceGet(&handle, (int)device);
   if (!status) status = cuDeviceGetAttribute(&major, MAJOR, handle);
   if (!status) status = cuDeviceGetAttribute(&minor, MINOR, handle);
-  *architecture = 10 * major + minor;
+  if (!status) known[device] = *architecture = 10 * major + minor;
   return status;
 }
 
@@ -117,7 +146,7 @@ int akg_cuda_launch(const akg_queue *queue, void *kernel, int64_t threads, int64
                     int64_t length) {
   void *parameters[length];
   for (int64_t place = 0; place < length; place++) parameters[place] = frame + place;
-  ON_DEVICE(cuLaunchKernel(kernel, (unsigned)frame[length - 1], 1, 1, (unsigned)threads, 1, 1, 0,
+  IN_STREAM(cuLaunchKernel(kernel, (unsigned)frame[length - 1], 1, 1, (unsigned)threads, 1, 1, 0,
                            STREAM, parameters, NULL));
 }
 
@@ -130,7 +159,7 @@ static int find_capture(const akg_queue *queue, int64_t *number, void **graph) {
 }
 
 int akg_cuda_capture(const akg_queue *queue, int64_t *number) {
-  ON_DEVICE(find_capture(queue, number, NULL));
+  IN_STREAM(find_capture(queue, number, NULL));
 }
 
 /* The driver calls it on a thread of its own, where it may neither block nor use CUDA. */
@@ -150,6 +179,34 @@ static int attach_sign(const akg_queue *queue, void **sign) {
 int akg_cuda_follow_graph(const akg_queue *queue, void **sign) { ON_DEVICE(attach_sign(queue, sign)); }
 
 int akg_cuda_has_ended(void *sign) { return *(atomic_int *)sign ? (free(sign), 1) : 0; }
+
+/* The device's default pool gives its memory back at every wait, and mapping it again is slow. */
+static int allocate_from_pool(const akg_queue *queue, int64_t bytes, int64_t *address) {
+  int status = 0;
+  if (!pools[queue->device]) {
+    pthread_mutex_lock(&opening);
+    /* A CUmemPoolProps, whose other fields are zero. */
+    _Alignas(8) int32_t properties[32] = {PINNED, 0, ON_A_DEVICE, (int32_t)queue->device};
+    void *pool = pools[queue->device];
+    if (!pool && !(status = cuMemPoolCreate(&pool, properties))) {
+      status = cuMemPoolSetAttribute(pool, RELEASE_THRESHOLD, &(uint64_t){POOL_KEEPS});
+      pools[queue->device] = pool;
+    }
+    pthread_mutex_unlock(&opening);
+  }
+  return status ?: cuMemAllocFromPoolAsync(address, bytes, pools[queue->device], STREAM);
+}
+
+int akg_cuda_scratch(const akg_queue *queue, int64_t bytes, int64_t *address) {
+  if (!STAYS_LOADED || !bytes) return akg_cuda_allocate(queue, bytes, address);
+  ON_DEVICE(allocate_from_pool(queue, bytes, address));
+}
+
+int akg_cuda_zero(const akg_queue *queue, int64_t address, int64_t words) {
+  IN_STREAM(cuMemsetD32Async(address, 0, words, STREAM));
+}
+
+int akg_cuda_stream_id(const akg_queue *queue, uint64_t *id) { IN_STREAM(cuStreamGetId(STREAM, id)); }
 
 int akg_cuda_allocate(const akg_queue *queue, int64_t bytes, int64_t *address) {
   ON_DEVICE(cuMemAllocAsync(address, bytes ? (size_t)bytes : 1, STREAM));
@@ -177,7 +234,7 @@ static int set_elements(const akg_queue *queue, int64_t address, int64_t count, 
 }
 
 int akg_cuda_fill(const akg_queue *queue, int64_t address, int64_t count, int64_t size, int64_t bits) {
-  ON_DEVICE(set_elements(queue, address, count, size, bits));
+  IN_STREAM(set_elements(queue, address, count, size, bits));
 }
 
 static int then_wait(const akg_queue *queue, int status) {
@@ -188,17 +245,50 @@ int akg_cuda_write(const akg_queue *queue, int64_t address, int64_t bytes, const
   ON_DEVICE(then_wait(queue, bytes ? cuMemcpyHtoDAsync_v2(address, host, bytes, STREAM) : 0));
 }
 
-int akg_cuda_read(const akg_queue *queue, int64_t address, int64_t bytes, void *host) {
-  ON_DEVICE(then_wait(queue, bytes ? cuMemcpyDtoHAsync_v2(host, address, bytes, STREAM) : 0));
+/* Pinned memory, in a stage for each thread that is reading. A copy to any other memory waits. */
+static char *_Atomic stages;
+static atomic_int is_staging[STAGES];
+
+static int take_stage(void) {
+  if (STAYS_LOADED && !stages) {
+    void *made;
+    pthread_mutex_lock(&opening);
+    if (!stages && !cuMemHostAlloc(&made, STAGES * STAGE_BYTES, PORTABLE)) stages = made;
+    pthread_mutex_unlock(&opening);
+  }
+  for (int stage = 0; stages && stage < STAGES; stage++)
+    if (!atomic_exchange(is_staging + stage, 1)) return stage;
+  return -1;
+}
+
+static int gather(const akg_queue *queue, const akg_span *spans, int64_t count, char *host) {
+  int64_t total = 0;
+  for (int64_t index = 0; index < count; index++) total += spans[index].bytes;
+  int stage = total <= STAGE_BYTES ? take_stage() : -1, status = 0;
+  char *start = stage < 0 ? host : stages + stage * STAGE_BYTES, *end = start;
+  for (int64_t index = 0; index < count && !status;) {
+    akg_span run = spans[index++];
+    while (index < count && spans[index].address == run.address + run.bytes) run.bytes += spans[index++].bytes;
+    if (run.bytes) status = cuMemcpyDtoHAsync_v2(end, run.address, run.bytes, STREAM);
+    end += run.bytes;
+  }
+  /* Also after a failure, since earlier copies may be under way. */
+  int waited = cuStreamSynchronize(STREAM);
+  if (stage >= 0) memcpy(host, start, total), is_staging[stage] = 0;
+  return status ?: waited;
+}
+
+int akg_cuda_read(const akg_queue *queue, const akg_span *spans, int64_t count, void *host) {
+  ON_DEVICE(gather(queue, spans, count, host));
 }
 
 static int record(const akg_queue *queue, void **event) {
-  int status = cuEventCreate(event, NO_TIMING);
-  if (!status && (status = cuEventRecord(*event, STREAM))) cuEventDestroy_v2(*event);
+  int status = *event ? 0 : cuEventCreate(event, NO_TIMING);
+  if (!status && (status = cuEventRecord(*event, STREAM))) cuEventDestroy_v2(*event), *event = NULL;
   return status;
 }
 
-int akg_cuda_mark(const akg_queue *queue, void **event) { ON_DEVICE(record(queue, event)); }
+int akg_cuda_mark(const akg_queue *queue, void **event) { IN_STREAM(record(queue, event)); }
 
 int akg_cuda_query(int64_t device, void *event, int waits) {
   ON(device, waits ? cuEventSynchronize(event) : cuEventQuery(event));

@@ -7,6 +7,7 @@
 #include "launcher.c"
 #include "limits.c"
 #include "runner.c"
+#include "workspace.c"
 
 enum { BAD_POINTER = 4, WRONG_GPU = 7, NOT_LOADED = 16 };
 
@@ -22,8 +23,12 @@ static int32_t pin_and_run(akg_kernel kernel, int64_t *frame, int64_t tasks) {
 /* Python points this at its own pool. */
 AKG_PUBLIC __typeof__(akg_run) *akg_runner = pin_and_run;
 
+/* And this at its own launcher, so that all its kernels share their workspaces. */
+AKG_PUBLIC __typeof__(akg_launch_on_gpu) *akg_gpu_launcher = akg_launch_on_gpu;
+
 int akg_own_launch(const int64_t *list, const akg_number *inputs, const akg_queue *queue) {
-  return akg_launch(list, &(akg_caller){.inputs = inputs, .queue = queue, .run = akg_runner});
+  if (queue) return akg_gpu_launcher(list, inputs, queue);
+  return akg_launch(list, &(akg_caller){.inputs = inputs, .run = akg_runner});
 }
 
 /* Machine code runs within its own family of GPUs. For a later family the driver compiles PTX. */

@@ -5,15 +5,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "workspace.h"
+
 enum {
   INPUT, ADD, SUBTRACT, MULTIPLY, FLOOR_DIVIDE, MINIMUM, MAXIMUM, AND, OR, XOR, LESS, EQUAL, SELECT,
   TRUE_DIVIDE, TO_REAL, ADD_REAL, SUBTRACT_REAL, MULTIPLY_REAL, DIVIDE_REAL, FLOOR_DIVIDE_REAL,
   REMAINDER_REAL, LESS_REAL, EQUAL_REAL, HYPOT, CEIL, ORDER, POWER_REAL,
-  REQUIRE, ALLOCATE, ASK, SCRATCH, CALLER, FILL, READ, LAUNCH, LAUNCH_FIRST, CALL,
+  REQUIRE, ALLOCATE, ASK, SCRATCH, CALLER, FILL, READ, LAUNCH, LAUNCH_FIRST, CALL, WORKSPACE,
 };
 enum { OK, DIVISION_BY_ZERO, OUT_OF_MEMORY, SCALAR_OVERFLOW = 6, NOT_CAPTURABLE = 15, CUDA_FAILED = 1000 };
 /* A list with more numbers than these keeps them off the stack, which may be small. */
-enum { NUMBERS_ON_STACK = 128 };
+enum { NUMBERS_ON_STACK = 128, READS_AT_ONCE = 32 };
 
 /* Then come the first value of each register, and the commands: each is its code, the register of
  * its result, a count, and that many registers. */
@@ -127,6 +129,9 @@ static void work_on_host(void *argument) {
   else (work->caller->run ?: akg_run)(function, frame, stack > AKG_WORKER_STACK / 2 ? 1 : tasks);
 }
 
+/* What a CALL knows of its stream, for the list that the export then runs. */
+static _Thread_local int is_in_eager_call;
+
 static int act(akg_caller *caller, int64_t code, int64_t *operands, int64_t count, int64_t *result) {
   const akg_queue *queue = caller->queue;
   if (code == CALLER) return *result = (intptr_t)caller, OK;
@@ -137,19 +142,21 @@ static int act(akg_caller *caller, int64_t code, int64_t *operands, int64_t coun
   if (code == ALLOCATE && caller->allocate) return caller->allocate(caller, operands, count / 2 - 1, result);
   if (code == ALLOCATE || code == SCRATCH) {
     if (code == SCRATCH && !operands[0]) return OK;
-    if (queue) return akg_cuda_status(akg_cuda_allocate(queue, operands[0], result));
+    if (queue) return akg_cuda_status(akg_cuda_scratch(queue, operands[0], result));
     return (*result = (intptr_t)malloc(operands[0] ?: 1)) ? OK : OUT_OF_MEMORY;
   }
   if (code == FILL) return fill(queue, operands[0], operands[1], operands[2], operands[3]);
-  if (code == READ && !queue) return memcpy(result, (void *)operands[0], operands[1]), OK;
+  if (code == READ) return memcpy(result, (void *)operands[0], operands[1]), OK;
   if (caller->before_launch) caller->before_launch(caller);
-  if (code == READ) return akg_cuda_status(akg_cuda_read(queue, operands[0], operands[1], result));
   if (queue && code == LAUNCH) {
     operands[count] = operands[2];
     return akg_cuda_status(akg_cuda_launch(queue, (void *)operands[0], operands[3], operands + 4, count - 3));
   }
   host_work work = {caller, code, operands, OK};
-  return akg_own_stack(operands[1], work_on_host, &work) ? work.status : OUT_OF_MEMORY;
+  if (queue) is_in_eager_call = caller->is_eager;
+  int status = akg_own_stack(operands[1], work_on_host, &work) ? work.status : OUT_OF_MEMORY;
+  if (queue) is_in_eager_call = 0;
+  return status;
 }
 
 static int is_own_memory(const akg_caller *caller, int64_t code) {
@@ -162,10 +169,36 @@ int akg_refuse_capture(const akg_queue *queue, int status) {
 }
 
 /* A graph cannot wait for the device. Refusing before the first command leaves nothing in it. */
-static int check_reads(const akg_queue *queue, const int64_t *at, const int64_t *end) {
-  for (; at < end; at += 3 + at[2])
-    if (at[0] == READ) return akg_refuse_capture(queue, NOT_CAPTURABLE);
-  return OK;
+static int check_capture(akg_caller *caller, const int64_t *at, const int64_t *end) {
+  int reads = 0, needs_to_know = 0;
+  for (; at < end; at += 3 + at[2]) reads |= at[0] == READ, needs_to_know |= at[0] == WORKSPACE;
+  if (!reads && !needs_to_know) return OK;
+  int status = akg_refuse_capture(caller->queue, NOT_CAPTURABLE);
+  caller->is_eager = !status;
+  return status == NOT_CAPTURABLE && !reads ? OK : status;
+}
+
+/* Does a READ, and those after it that only arithmetic comes before, with one wait. */
+static int read_together(akg_caller *caller, akg_number *registers, const int64_t *first, const int64_t *end,
+                         const int64_t **last) {
+  akg_span spans[READS_AT_ONCE];
+  int64_t results[READS_AT_ONCE], count = 0;
+  for (const int64_t *at = first; at < end && count < READS_AT_ONCE; at += 3 + at[2]) {
+    if (at[0] <= REQUIRE) continue;
+    /* Registers are numbered in order, so a later one is not worked out yet. */
+    if (at[0] != READ || at[3] >= first[1]) break;
+    spans[count] = (akg_span){registers[at[3]], registers[at[4]]};
+    results[count++] = at[1], *last = at;
+  }
+  char bytes[READS_AT_ONCE * sizeof(uint64_t)], *next = bytes;
+  if (caller->before_launch) caller->before_launch(caller);
+  int status = akg_cuda_status(akg_cuda_read(caller->queue, spans, count, bytes));
+  for (int64_t index = 0; index < count && !status; next += spans[index++].bytes) {
+    uint64_t bits = 0;
+    memcpy(&bits, next, spans[index].bytes);
+    registers[results[index]] = bits;
+  }
+  return status;
 }
 
 int akg_launch(const int64_t *list, akg_caller *caller) {
@@ -180,8 +213,9 @@ int akg_launch(const int64_t *list, akg_caller *caller) {
   memcpy(registers, caller->inputs, (sizes->inputs + caller->has_scalars * sizes->scalars) * sizeof *few);
 
   akg_float_state callers_floats = akg_own_ieee_defaults();
-  int status = caller->queue ? check_reads(caller->queue, start, end) : OK, holds_memory = 0;
-  const int64_t *at = start + caller->has_scalars * sizes->after_scalars;
+  int status = caller->queue && !caller->is_eager ? check_capture(caller, start, end) : OK, holds_memory = 0;
+  akg_workspace workspace = {0};
+  const int64_t *last_read = NULL, *at = start + caller->has_scalars * sizes->after_scalars;
   for (; at < end && !status; at += 3 + at[2]) {
     int64_t code = at[0], count = at[2], result = 0;
 #define OPERAND(place) (place < count ? registers[at[3 + place]] : 0)
@@ -189,6 +223,11 @@ int akg_launch(const int64_t *list, akg_caller *caller) {
       status = compute(code, OPERAND(0), OPERAND(1), OPERAND(2), registers + at[1]);
     } else if (code == ALLOCATE && OPERAND(0) > INT64_MAX) {
       status = OUT_OF_MEMORY;
+    } else if (code == WORKSPACE) {
+      if (OPERAND(0)) status = akg_cuda_status(akg_workspace_reserve(&workspace, caller->queue, OPERAND(0), !caller->is_eager));
+      registers[at[1]] = workspace.memory.address;
+    } else if (code == READ && caller->queue) {
+      if (!last_read || at > last_read) status = read_together(caller, registers, at, end, &last_read);
     } else if (code < LAUNCH || OPERAND(2)) {
       for (int64_t place = 0; place < count; place++) operands[place] = (int64_t)OPERAND(place);
       status = act(caller, code, operands, count, &result);
@@ -198,10 +237,15 @@ int akg_launch(const int64_t *list, akg_caller *caller) {
   }
   akg_own_restore_floats(callers_floats);
 
+  if (caller->queue) akg_workspace_release(&workspace, caller->queue);
   for (at = start; holds_memory && at < end; at += 3 + at[2]) {
     int64_t address = is_own_memory(caller, at[0]) ? (int64_t)registers[at[1]] : 0;
     if (address) caller->queue ? (void)akg_cuda_free(caller->queue, address) : free((void *)address);
   }
   if (registers != few) free(registers);
   return status;
+}
+
+int akg_launch_on_gpu(const int64_t *list, const akg_number *inputs, const akg_queue *queue) {
+  return akg_launch(list, &(akg_caller){.inputs = inputs, .queue = queue, .is_eager = is_in_eager_call});
 }

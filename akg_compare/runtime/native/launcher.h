@@ -19,6 +19,8 @@ struct akg_caller {
   int has_scalars;
   /* The GPU to work on, or NULL for the CPU. */
   const akg_queue *queue;
+  /* Whether its stream is known not to be in a capture. */
+  int is_eager;
   /* If set, it is called before each launch. */
   void (*before_launch)(akg_caller *);
   /* If set, it takes the place of `akg_run`. */
@@ -27,6 +29,9 @@ struct akg_caller {
 
 /* Returns one of the statuses of `plan/commands.py`. */
 int akg_launch(const int64_t *list, akg_caller *caller);
+
+/* Runs an export's list. Stored exports call it by this type. */
+int akg_launch_on_gpu(const int64_t *list, const akg_number *inputs, const akg_queue *queue);
 
 /* Returns the status that stands for a result of `driver.h`. */
 int akg_cuda_status(int result);

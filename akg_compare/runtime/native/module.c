@@ -1,7 +1,7 @@
 /* The extension module `_native`. `_native.pyi` describes its functions. */
 #define AKG_IMPORTS_NUMPY
 #include "dispatch.h"
-#include "runner.h"
+#include "launcher.h"
 
 static PyObject *set_threads(PyObject *module, PyObject *args) {
   int threads;
@@ -22,6 +22,10 @@ static PyObject *runner_address(PyObject *module, PyObject *unused) {
   return PyLong_FromVoidPtr((void *)akg_run);
 }
 
+static PyObject *launcher_address(PyObject *module, PyObject *unused) {
+  return PyLong_FromVoidPtr((void *)akg_launch_on_gpu);
+}
+
 #define FAST(name) {#name, (PyCFunction)(void (*)(void))akg_py_##name, METH_FASTCALL, NULL}
 
 static PyMethodDef methods[] = {
@@ -38,6 +42,7 @@ static PyMethodDef methods[] = {
     {"limit_threads", limit_threads, METH_VARARGS, NULL},
     {"cpu_has", cpu_has, METH_VARARGS, NULL},
     {"runner_address", runner_address, METH_NOARGS, NULL},
+    {"launcher_address", launcher_address, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 
