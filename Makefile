@@ -38,7 +38,7 @@ gpu-bundle: .venv-test/ready
 	.venv-test/bin/python tools/gpu_bundle.py --architecture $(ARCHITECTURE) -o dist/gpu-bundle.tar.gz $(ARGS)
 
 .venv-test/ready: EXTRAS := [cuda,dask,formats,tables,toolchain,tune,lint,test]
-.venv-bench/ready: EXTRAS := [bench,formats,tables]
+.venv-bench/ready: EXTRAS := [bench,cuda,formats,tables]
 .venv/ready .venv-test/ready .venv-bench/ready: $(NATIVE)
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".$(EXTRAS)"
