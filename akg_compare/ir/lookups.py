@@ -22,6 +22,10 @@ from akg_compare.ir.ops import Fault, Op
 from akg_compare.ir.reductions import reduce, reduction
 from akg_compare.shapes.dims import Size
 
+# A GPU counts into this many bins before it knows how many are needed, and compares with up to
+# this many values before it builds a set.
+GUESSED_BINS, LISTED_VALUES = 1 << 12, 32
+
 
 def isin(x: Node, values: Node, invert: bool = False) -> Node:
     """Return where `x` equals one of the values."""

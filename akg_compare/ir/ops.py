@@ -107,4 +107,14 @@ class Encoding(NamedTuple):
     dtype: str
 
 
-Detail = int | float | complex | str | Encoding | Reduce | Viewing | Dim | tuple[Size, ...] | None
+class Listed(NamedTuple):
+    """A lookup in a set that a GPU's plan lets compare with a few values instead.
+
+    The terms lead from one value, an ARGUMENT, to a TUPLE of its key and whether it is a member.
+    """
+
+    terms: tuple[tuple[Op, tuple[int, ...], str, "Detail"], ...]
+
+
+_Shaping = Viewing | Dim | tuple[Size, ...]
+Detail = int | float | complex | str | Encoding | Reduce | Listed | _Shaping | None

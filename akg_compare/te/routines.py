@@ -15,8 +15,9 @@ from tvm import tirx
 from akg_compare import dtypes
 from akg_compare.ir.arithmetic import as_number
 from akg_compare.ir.conversions import convert, widen
+from akg_compare.ir.lookups import LISTED_VALUES
 from akg_compare.ir.nodes import Node
-from akg_compare.ir.ops import Op
+from akg_compare.ir.ops import Listed, Op
 from akg_compare.ir.reductions import BLOCK, REDUCTIONS, SET_ROOM, SET_SPARSITY
 from akg_compare.te import elements
 from akg_compare.te.rules import applied, typed
@@ -33,6 +34,8 @@ ATOMIC = "akg.atomic."
 
 # Up to this many edges, or values of a set, are compared one after another.
 _FEW_EDGES, _FEW_VALUES = 48, 16
+# Listed values are compared this many at a time.
+_AT_ONCE = 4
 # A set starts with its kind, its lowest key and the distance to its highest. Kind 0 is empty.
 _KIND, _LOW, _SPAN, _HEADER = range(4)
 _LIST, _BITMAP, _HASHED = 1, 2, 3
@@ -90,8 +93,8 @@ def count_bits(scope: Scope, bits: Table, block: Expr) -> tuple[Statement, Expr]
     return sequence(store(count, ZERO), words), load(count)
 
 
-def search(is_right: bool, scope: Scope, edges: Table, x: Expr) -> tuple[Statement, Expr]:
-    """Count the edges before `x`: one by one if they are few, or else by branchless halving."""
+def search(is_right: bool, few: int, scope: Scope, edges: Table, x: Expr) -> tuple[Statement, Expr]:
+    """Count the edges before `x`: one by one if they are `few`, or else by branchless halving."""
     dtype, found = str(x.ty.dtype), scope.local("found", "int64")
     count, left = scope.local("count", "int32"), scope.local(UNIFORM, "int64")
 
@@ -122,7 +125,7 @@ def search(is_right: bool, scope: Scope, edges: Table, x: Expr) -> tuple[Stateme
     halving = tirx.While(load(left) > 1, sequence(advance(half), store(left, load(left) - half)))
     by_halves = sequence(store(found, ZERO), store(left, edges.length), halving, advance(int64(1)))
     result = tirx.Select(is_number(x), load(found), edges.length) if is_right else load(found)
-    return when(edges.length <= _FEW_EDGES, one_by_one, by_halves), result
+    return when(edges.length <= few, one_by_one, by_halves), result
 
 
 def take(scope: Scope, table: Table, index: Expr) -> tuple[Statement, Expr]:
@@ -257,12 +260,62 @@ def is_member(scope: Scope, table: Table, key: Expr) -> tuple[Statement, Expr]:
     return sequence(store(found, own.word(0)), *chosen), load(found) != own.word(0)
 
 
+def is_listed(
+    scope: Scope, table: Table, key: Expr, listed: Listed, values: Buffer
+) -> tuple[Statement, Expr]:
+    """Compare a key with those of a few values. Of more than a few, `table` is the set."""
+    count, found = values.shape[0].astype("int64"), scope.local("found", "uint32")
+    steps: list[Statement] = []
+
+    def uniform(value: Expr) -> Expr:
+        steps.append(store(held := scope.local(UNIFORM, str(value.ty.dtype)), value))
+        return load(held)
+
+    def member(index: Expr) -> list[Expr]:
+        """Return a value's key, and whether any element can equal it."""
+        known: list[tuple[Expr, str]] = []
+        for op, operands, dtype, detail in listed.terms[:-1]:
+            if op is Op.ARGUMENT:
+                value = load(values, smaller(index, count - 1))
+                value = tirx.Cast("bool", value) if dtype == "bool" else value
+            else:
+                step = partial(_primitive, Node(op, (), dtype, detail))
+                value = applied(step, *(known[each] for each in operands))
+            known.append((uniform(value), dtype))
+        return [known[each][0] for each in listed.terms[-1][1]]
+
+    def compare(turn: Expr) -> Statement:
+        keys, valid = zip(*(member(turn * _AT_ONCE + n) for n in range(_AT_ONCE)), strict=True)
+        # A value that no element can equal takes another's key, so that elements need not ask.
+        other = keys[0]
+        for own, is_valid in zip(keys[1:], valid[1:], strict=True):
+            other = uniform(tirx.Select(is_valid, own, other))
+        equal = [key == uniform(tirx.Select(*n, other)) for n in zip(valid, keys, strict=True)]
+        hit = tirx.Select(tirx.any(*equal), tirx.const(1, "uint32"), load(found))
+        return sequence(*steps, when(tirx.any(*valid), store(found, hit)))
+
+    few = repeat("turn", (count + (_AT_ONCE - 1)) >> int64(_AT_ONCE.bit_length() - 1), compare)
+    looked_up, is_in_set = is_member(scope, table, key)
+    many = sequence(looked_up, store(found, is_in_set.astype("uint32")))
+    none = tirx.const(0, "uint32")
+    chosen = when(count <= LISTED_VALUES, sequence(store(found, none), few), many)
+    return chosen, load(found) != none
+
+
+def _primitive(model: Node, *operands: Node) -> Node:
+    return Node(model.op, operands, model.dtype, model.detail)
+
+
 # Each takes a scope, a table and an element. It returns its statements, and then their result.
 LOOKUPS: dict[Any, Callable[..., tuple[Statement, Expr]]] = {
     "count_bits": count_bits,
-    "search_left": partial(search, False),
-    "search_right": partial(search, True),
+    "search_left": partial(search, False, _FEW_EDGES),
+    "search_right": partial(search, True, _FEW_EDGES),
+    # For a GPU, whose threads load an edge each as fast as they all load the same one.
+    "bisect_left": partial(search, False, 0),
+    "bisect_right": partial(search, True, 0),
     "is_member": is_member,
+    "is_listed": is_listed,
     "take": take,
     "bit": bit,
 }
