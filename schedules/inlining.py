@@ -151,7 +151,8 @@ class _Inliner:
     def _scatter(self, placed: Placed) -> Scatter:
         form, (_, *rest) = Form[placed.tensor.op.attrs[SCATTERS]], placed.tensor.op.input_tensors
         if form is not Form.SELECTION:
-            return Scatter(form, placed.tensor.shape[0])
+            counted = (self._tables[n.op].slot for n in rest if n.op in self._tables)
+            return Scatter(form, placed.tensor.shape[0], tuple(counted))
         row, slots = self._inputs[rest[0].op], tuple(self._tables[n.op].slot for n in rest[1:])
         return Scatter(form, None, slots, self._place(row, self.at))
 

@@ -34,6 +34,8 @@ _FIRST_TRY_BYTES, _FIRST_TRY_FROM_PARTS = 1 << 17, 32
 PART_BYTES, _PART_ELEMENTS, _MOST_PARTS, _MOST_CELLS = 16, 1 << 15, 1024, 1 << 16
 # Each task clears and merges its own bins, so it should have this many elements for each.
 _ELEMENTS_A_BIN = 32
+# A CUDA block's bins have 32 bits, so there is a block for each so many elements.
+_MOST_COUNTED = 1 << 30
 
 
 class Launch(NamedTuple):
@@ -49,6 +51,8 @@ class Launch(NamedTuple):
     fills: Numbers = ()
     # The bytes of `commands.workspace` that a CUDA kernel takes, at the end of its frame.
     workspace: int = 0
+    # Up to this many bins are counted in that workspace, and their array needs no fill.
+    own_bins: int = 0
 
 
 class Kernel(NamedTuple):
@@ -101,7 +105,7 @@ def commands_for(
             yield from _checks(work)
     for work in plan.split.passes:
         yield from (*_checks(work), *allocated(work.outputs))
-        if work.elements == 0:
+        if work.elements == 0 or work.skipped:
             # Later passes may read what this one has no need to write.
             yield from (commands.fill(addresses[array], 0, "bool", 0) for array in work.outputs)
         for array, row in work.reductions:
@@ -137,16 +141,18 @@ def run(
     step: Step, kernel: Kernel, pointers: Numbers, sizes: Numbers, scalars: Numbers, is_cuda: bool
 ) -> Iterator[Number]:
     """Yield the commands of one step. `sizes` holds the elements of each output."""
-    grain, most_tasks, threads, stack, fills, workspace = kernel.launch
+    grain, most_tasks, threads, stack, fills, workspace, own_bins = kernel.launch
     sinks = step.work.expression.sinks
     outputs, frame = pointers[-len(sinks) :], [*pointers, *scalars, *step.arguments]
-    runs = step.condition * compute(Code.LESS, 0, step.elements)
+    runs = step.condition * compute(Code.LESS, step.work.skipped, step.elements)
     pairs = zip(pointers, step.footprints, strict=False)
     extents = [own._replace(address=address, when=runs) for address, own in pairs]
     rows = [REDUCTIONS[sink.reduction] if sink.reduction else None for sink in sinks]
     for sink, row, address, size, limit in zip(sinks, rows, outputs, sizes, fills, strict=True):
         if row and limit:
             when = at_most(size, limit) * runs
+            if row.form is Form.BINS and own_bins:
+                when *= compute(Code.LESS, own_bins, size)
             yield commands.fill(address, size, sink.dtype, row.identity(sink.dtype), when)
         if row and row.padding:
             end = address + size * dtypes.itemsize(sink.dtype)
@@ -161,6 +167,8 @@ def run(
     if is_cuda:
         frame += [commands.workspace(workspace, runs)] if workspace else []
         tasks = compute(Code.FLOOR_DIVIDE, step.elements + grain + -1, grain)
+        if any(row and row.form is Form.BINS for row in rows):
+            most_tasks += step.elements // _MOST_COUNTED
     else:
         tasks = compute(Code.MAXIMUM, compute(Code.FLOOR_DIVIDE, step.traffic, grain), 1)
         parts, (first, *others) = step.traffic // _FIRST_TRY_BYTES, rows

@@ -16,6 +16,7 @@ from akg_compare.ir.program import Program, Term, reachable
 from akg_compare.ir.reductions import REDUCTIONS, Form, Reduction, base_of, row_of
 from akg_compare.plan import storing
 from akg_compare.plan.expressions import Axes, Cut, Expression, MustStore, Read, reshape_of
+from akg_compare.plan.rewriting import Rewriting, Sweep
 from akg_compare.plan.views import View
 from akg_compare.plan.writes import Place, Write, writes_of
 from akg_compare.shapes import sizes
@@ -40,6 +41,8 @@ class Pass(NamedTuple):
     turn: int
     # The lengths that earlier passes must have found.
     lengths: frozenset[str] = frozenset()
+    # Up to this many elements, nothing reads its results and it does not run.
+    skipped: int = 0
 
     @property
     def elements(self) -> int:
@@ -142,6 +145,10 @@ def split(
     A reshape is stored unless the arguments' `views` show that it need not be. If the terms to be
     `kept` are given, that is for the caller to check.
     """
+    ranks = enumerate(map(len, argument_shapes))
+    whole = {n for n, rank in ranks if rank < 2 or (views and views[n].is_dense)}
+    rewriting = Rewriting(program, whole, on_gpu)
+    program, origin = rewriting.program, rewriting.origins.__getitem__
     terms, shapes = inference.resolve(program, argument_shapes)
     storing.take_dense_tables(terms, views)
     needed = reachable(terms, [*program.results, *program.faults])
@@ -150,10 +157,13 @@ def split(
     keeping = set(storing.to_keep(terms, shapes, needed, results, on_gpu) if kept is None else kept)
     while True:
         try:
-            found = _split(program, terms, shapes, needed, argument_shapes, keeping)
+            found = _split(rewriting, terms, shapes, needed, argument_shapes, keeping)
             for work in found.passes if kept is None else ():
                 _check_reshapes(work, found.arrays, views)
-            return found._replace(on_gpu=on_gpu)
+            # Callers know terms by their positions in the program that they gave.
+            passes = tuple(n._replace(scalars=(*map(origin, n.scalars),)) for n in found.passes)
+            numbered = {array: origin(position) for array, position in found.terms.items()}
+            return found._replace(passes=passes, terms=numbered, on_gpu=on_gpu)
         except MustStore as error:
             if kept is not None:
                 raise
@@ -182,14 +192,14 @@ def _check_reshapes(work: Pass, arrays: dict[int, Array], views: Sequence[View])
 
 
 def _split(
-    program: Program,
+    rewriting: Rewriting,
     terms: Sequence[Term],
     shapes: Shapes,
     needed: Sequence[int],
     argument_shapes: Sequence[Shape],
     kept: set[int],
 ) -> Passes:
-    depth: dict[int, int] = {}
+    program, sweeps, depth = rewriting.program, rewriting.sweeps, dict[int, int]()
     # Each length that the data decides, by its symbol: the term that starts with it.
     finders: dict[str, int] = {}
     stored = [*program.results, *dict.fromkeys(program.faults)]
@@ -208,7 +218,7 @@ def _split(
     groups: dict[tuple[int, object], list[tuple[int, Write]]] = {}
     for array, position in enumerate(stored, first):
         for write in writes_of(terms, shapes, position, kept):
-            key = depth[write.end] - write.is_beneath, _sweep(terms, write)
+            key = depth[write.end] - write.is_beneath, _sweep(terms, write, sweeps.get(write.end))
             groups.setdefault(key, []).append((array, write))
     passes, pairs = list[Pass](), []
     for key in sorted(groups, key=lambda key: key[0]):
@@ -218,6 +228,7 @@ def _split(
         reduced, places = zip(*((_axes(terms, n), n.place) for n in writes), strict=True)
         rest = reduced, tuple(cut.numbers), places, len(passes)
         work = Pass(cut.expression, writes[0].shape, *taken, *rest)
+        work = work._replace(skipped=sweeps.get(writes[0].end, Sweep(0)).skipped)
         passes.append(work._replace(lengths=frozenset(symbols_in(work.sizes) & finders.keys())))
         pairs += cut.relations
 
@@ -271,9 +282,11 @@ def _stored_operands(terms: Sequence[Term], position: int, kept: set[int]) -> li
     return [n for n in computed if n in whole or n in kept or terms[n].op is Op.REDUCE]
 
 
-def _sweep(terms: Sequence[Term], write: Write) -> object:
+def _sweep(terms: Sequence[Term], write: Write, own: Sweep | None) -> object:
     """Return what the writes that can share a pass have in common."""
     position, shape, axes = write.end, write.shape, _axes(terms, write)
+    if own and len(axes) == len(shape):
+        return str(shape), own
     if (row := row_of(terms[position])) and row.form.is_scatter and not write.is_beneath:
         # Columns under one mask are copied together.
         return (str(shape), terms[position].operands[1]) if row.form is Form.SELECTION else position

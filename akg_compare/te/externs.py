@@ -9,6 +9,7 @@ from typing import Any
 
 from tvm import te, tirx
 
+from akg_compare.ir.ops import Listed
 from akg_compare.ir.reductions import Form
 from akg_compare.te import routines
 from akg_compare.te.broadcasting import elementwise, size_of
@@ -31,17 +32,20 @@ def lookup(
     name: Any, table: te.Tensor, of: str, x: te.Tensor, dtype: str, *numbers: te.Tensor
 ) -> te.Tensor:
     """Return a routine's result for each element of `x`. The table's elements are `of` a dtype."""
+    is_listed = isinstance(name, Listed)
 
     def body(inputs: list[Buffer], out: Buffer) -> Statement:
         def element(at: At) -> Statement:
             scope, key = Scope(is_shared=False), tirx.BufferLoad(inputs[1], at)
             rest = (tirx.BufferLoad(each, [ZERO] * len(each.shape)) for each in inputs[2:])
-            steps, result = routines.LOOKUPS[name](scope, Table(inputs[0], of), key, *rest)
+            given = (name, inputs[2]) if is_listed else rest
+            routine = routines.LOOKUPS["is_listed" if is_listed else name]
+            steps, result = routine(scope, Table(inputs[0], of), key, *given)
             return _routine(scope, sequence(steps, tirx.BufferStore(out, result, at)))
 
         return _over(x.shape, element)
 
-    return _extern(name, x.shape, dtype, [table, x, *numbers], body)
+    return _extern("is_listed" if is_listed else name, x.shape, dtype, [table, x, *numbers], body)
 
 
 def set_of(members: Sequence[te.Tensor], length: Any, dtype: str, is_shared: bool) -> te.Tensor:
@@ -75,8 +79,17 @@ def ordered(
     return _extern("ordered", [length], str(words[0].dtype), [*copies, *base], body, Form.ORDERED)
 
 
-def bins(index: te.Tensor, length: Any, *needed: te.Tensor, refuse: Refusal = None) -> te.Tensor:
-    """Return how often each index from 0 to `length` comes. Others are left out."""
+def bins(
+    index: te.Tensor,
+    length: Any,
+    *needed: te.Tensor,
+    refuse: Refusal = None,
+    counted: Sequence[te.Tensor] = (),
+) -> te.Tensor:
+    """Return how often each index from 0 to `length` comes. Others are left out.
+
+    What was `counted` on a guess of the length is copied instead, if it is long enough.
+    """
 
     def body(inputs: list[Buffer], out: Buffer) -> Statement:
         def element(at: At) -> Statement:
@@ -84,9 +97,13 @@ def bins(index: te.Tensor, length: Any, *needed: te.Tensor, refuse: Refusal = No
             return when(tirx.all(own >= 0, own < length), store(out, load(out, own) + 1, own))
 
         check = refuse and when(tirx.BufferLoad(inputs[1], []) > length, refuse())
-        return sequence(check, _cleared(out), _over(index.shape, element))
+        counting = sequence(check, _cleared(out), _over(index.shape, element))
+        if not counted:
+            return counting
+        copied = _over(out.shape, lambda at: store(out, load(inputs[-1], *at), *at))
+        return when(length <= inputs[-1].shape[0], copied, counting)
 
-    return _extern("bincount", [length], "int64", [index, *needed], body, Form.BINS)
+    return _extern("bincount", [length], "int64", [index, *needed, *counted], body, Form.BINS)
 
 
 def ranks(counts: te.Tensor) -> te.Tensor:

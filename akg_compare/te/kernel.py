@@ -159,6 +159,9 @@ def _sunk(sink: Sink, value: stages.Value, frame: Frame, slot: int) -> list[te.T
     name, _, dtype = sink
     if name and REDUCTIONS[name].form is Form.SELECTION:
         return [_selected(part, value[1:], frame) for part in _stored(value[0], dtype, frame)]
+    if name and REDUCTIONS[name].form is Form.BINS:
+        index, *counted = _parts(value)
+        return [externs.bins(spread(index, frame.extents), frame.number("bins"), counted=counted)]
     if name is None:
         return _stored(value, dtype, frame)
     row, words = REDUCTIONS[name], [spread(each, frame.extents) for each in _parts(value)]
@@ -168,8 +171,6 @@ def _sunk(sink: Sink, value: stages.Value, frame: Frame, slot: int) -> list[te.T
         return [reductions.place(name, dtype, words[0], frame.strides[slot])]
     if row.form is Form.RANKS:
         return [externs.ranks(*words)]
-    if row.form is Form.BINS:
-        return [externs.bins(words[0], frame.number("bins"))]
     if row.form is Form.ORDERED:
         return [externs.ordered(name, words, frame.number("elements"), dtype)]
     if row.form is Form.SET:
