@@ -25,13 +25,14 @@ def _doubled(rule, *operands):
     )
 
 
+_TO_THE_RIGHT = {f"{n}_left": routines.LOOKUPS[f"{n}_right"] for n in ("search", "bisect")}
 SPOILERS = {
     "broadcast index": (broadcasting, "_follow", _second_element),
     "select": (elements, "one_or_zero", lambda op, dtype, a, b: one_or_zero(op, dtype, b, a)),
     "reducer": (reductions, "_combine", lambda name, operand, a, b: tirx.BitwiseXor(a, b)),
     "argmax": (reductions, "_first", tirx.Max),
     "fold": (reductions, "applied", _doubled),
-    "lookup": (routines, "LOOKUPS", {"search_left": routines.LOOKUPS["search_right"]}),
+    "lookup": (routines, "LOOKUPS", _TO_THE_RIGHT),
     # No fault: it takes the way of AVX-512 on any CPU.
     "wide": (Target, "vector_bytes", 64),
     "bit order": (reductions, "_weighted", lambda value, bit: value << (7 - bit)),
