@@ -1,4 +1,4 @@
-"""Time akg-compare beside its peers, with every result checked against NumPy.
+"""Time akg-compare beside its peers, with every result checked against NumPy, or on a GPU torch.
 
 The exit status is 1 if a result of ours is wrong or raises. A missed goal is only reported.
 """
@@ -84,7 +84,7 @@ def _run(name: str, settings: Settings) -> Group:
         group = GROUPS[name](settings)
     busy_cores = (machine.foreign_seconds() - foreign) / (time.perf_counter() - start)
     # A thread pool that waits for a descheduled thread loses milliseconds on every call.
-    if group.results and busy_cores > 0.1:
+    if group.results and busy_cores > 0.1 and name != "gpu":
         group.notes.append(f"Unreliable: other programs kept {busy_cores:.1f} cores busy.")
     return group
 
@@ -100,7 +100,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("groups", nargs="*", metavar="group", help=f"{', '.join(GROUPS)} (default: up to ragged)")
-    add("--rows", default="", metavar="SUBSTRING", help="only the rows with this in their name")
+    add("--rows", default="", metavar="A|B", help="only the rows with one of these in their name")
     add(
         "--peers",
         type=lambda text: frozenset(text.lower().split(",")),

@@ -44,21 +44,12 @@ class DiffFacts:
         )
 
 
-def to_host(result: Any) -> np.ndarray:
-    """Return any library's result as a NumPy array."""
-    if hasattr(result, "cpu"):  # torch
-        return result.cpu().numpy()
-    if hasattr(result, "get"):  # CuPy
-        return result.get()
-    return np.asarray(result)
-
-
 def matches(result: Any, expected: Any, *, ours: bool) -> bool:
     """Compare exactly. A peer may differ in dtype, and gives only a verdict for a diff."""
     if isinstance(expected, DiffFacts):
         ok = expected.mismatches == 0
         return bool(result.ok) == ok and expected.agree_with(result) if ours else result is ok
-    result = to_host(result)
+    result = np.asarray(result)
     if ours and result.dtype != np.asarray(expected).dtype:
         return False
     return bool(np.array_equal(result, expected))

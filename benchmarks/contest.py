@@ -46,9 +46,9 @@ class Case:
     matching: list[Any] | None = None
 
     @classmethod
-    def on_host(cls, row: Row, *, widen: bool = False) -> Case:
+    def on_host(cls, row: Row) -> Case:
         """Return the row with NumPy data."""
-        operands = draw(row.operands, widen=widen)
+        operands = draw(row.operands)
         case = cls(row, operands, row.expected(operands))
         if row.takes_out:
             case.out, case.wrong = np.empty_like(case.expected), case.expected == 0
@@ -93,12 +93,12 @@ def measure(
         calls["full pass", 0] = partial(case.row.ours, *case.matching)
         if not matches(calls["full pass", 0](), True, ours=True):
             result.drop(ALLOCATING, FAILED, "wrong result with no mismatch")
-    if any(each.layout == "column" for each in case.row.arrays) and clock is timing.wall_clock:
+    if any(each.layout == "column" for each in case.row.arrays):
         dense = [x.copy() if isinstance(x, np.ndarray) else x for x in case.operands]
         calls["contiguous", 0] = partial(case.row.ours, *dense, out=case.out)
         calls["contiguous", 0]()
     samplers = {key: timing.bursts(call, seconds, clock) for key, call in calls.items()}
-    medians = timing.interleave(samplers, seconds, on_cpu=clock is timing.wall_clock)
+    medians = timing.interleave(samplers, seconds)
 
     for name, listed in forms.items():
         if listed and name not in result.absent:

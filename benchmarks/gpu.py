@@ -1,56 +1,51 @@
-"""The gpu group: the same rows on torch CUDA tensors, beside torch, torch.compile and CuPy."""
+"""The gpu group: rows on torch's CUDA tensors, beside eager torch, torch.compile and CuPy."""
 
 from __future__ import annotations
 
 import gc
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-import numpy as np
-
 from benchmarks import timing
-from benchmarks.bandwidth import Probe
-from benchmarks.contest import Case, Peer, measure
-from benchmarks.operands import MI, Array
-from benchmarks.peers import bind, torch_function
-from benchmarks.results import ALLOCATING, FAILED, Goal, Group, Result, Settings, ratio
-from benchmarks.rows import COMPARISONS, DIFFS, FUSED, SMALL_CALL, Row
+from benchmarks.contest import announce
+from benchmarks.gpu_formulas import written_for
+from benchmarks.gpu_operands import draw
+from benchmarks.gpu_rows import ROWS, Row
+from benchmarks.isolation import Child
+from benchmarks.results import (
+    ALLOCATING,
+    FAILED,
+    MISSING,
+    NOT_APPLICABLE,
+    OUT,
+    Goal,
+    Group,
+    Result,
+    Settings,
+    ratio,
+)
 from benchmarks.throughput import beats_every_peer
 from benchmarks.timing import Call
 
-ELEMENTS = 256 * MI
-_COPY_BYTES = 2**30
-_SECONDS = 1.0
-_EAGER = "torch"
-# The torch functions for these return a Python value, which torch.compile cannot trace.
-_TRACEABLE: dict[str, Callable[..., Any]] = {
-    "allclose": lambda a, b: a.isclose(b).all(),
-    "array_equal": lambda a, b: (a == b).all(),
-}
+# By the contender, and the number of its form.
+Calls = dict[tuple[str, int], Call]
 
-
-def calls(scale: float = 1.0) -> Iterator[Row]:
-    """Yield the rows, with no data and no need of torch, so that kernels can be built ahead.
-
-    `row.ours` is called on `row.operands`, and also with `out=` if `row.takes_out`. An operand is
-    a Python scalar, or an `Array` with `shape`, `dtype` and `strides`.
-    """
-    for row in COMPARISONS + FUSED + DIFFS:
-        # The rows that fit in a CPU's cache differ from another only in size.
-        if math.prod(row.shape) > MI:
-            yield row.scaled(scale * ELEMENTS / math.prod(row.shape))
-    yield SMALL_CALL
+EAGER, _COPY = "torch", "copy"
+_COPY_BYTES, _REHEARSAL_SCALE = 2**30, 1 / 256
+_SECONDS, _QUEUE_SECONDS, _LONGEST_QUEUE = 0.6, 0.02, 500
+# The group's time, what a row takes when no peer compiles, and when a row counts as hung.
+_BUDGET_SECONDS, _ROW_SECONDS, _HUNG_SECONDS = 540, 4, 90
+_OUT_GOAL = 1.1
 
 
 def run(settings: Settings) -> Group:
-    peers = {
-        name: peer for name, peer in PEERS.items() if name == _EAGER or settings.wants_peer(name)
-    }
-    group = Group("gpu", list(peers), [])
+    peers = [name for name in PEERS if name == EAGER or settings.wants_peer(name)]
+    group = Group("gpu", peers, [])
     if find_spec("torch") is None:
         group.notes.append("Not run: this group needs torch.")
         return group
@@ -63,137 +58,201 @@ def run(settings: Settings) -> Group:
     device = torch.cuda.get_device_name() if on_gpu else "the CPU, as a rehearsal"
     group.notes.append(f"On {device}; torch {torch.__version__}, CUDA {torch.version.cuda}.")
 
-    # A rehearsal is 256 times smaller.
-    scale = settings.scale if on_gpu else settings.scale / 256
-    source = torch.randint(
-        256,
-        (_COPY_BYTES if on_gpu else _COPY_BYTES // 256,),
-        dtype=torch.uint8,
-        device=settings.device,
-    )
-    probe = Probe(partial(torch.empty_like(source).copy_, source), 2 * source.numel())
-    for row in calls(scale):
-        if settings.wants_row(row.name):
-            try:
-                result = _measure(row, peers, probe, settings)
-            except Exception as error:
-                # Running out of memory on one row should not cost the figures of the others.
-                result = Result(row.name)
-                result.drop(ALLOCATING, FAILED, error)
+    chosen = [number for number, row in enumerate(ROWS) if settings.wants_row(row.name)]
+    deadline = time.monotonic() + _BUDGET_SECONDS
+    # A faulting kernel ruins its process's CUDA context, so the rows run in one that is replaced.
+    with Child() as child:
+        for done, number in enumerate(chosen):
+            is_late = on_gpu and time.monotonic() + _ROW_SECONDS * (len(chosen) - done) > deadline
+            result = _isolated(child, number, [EAGER] if is_late else peers, settings)
+            if is_late and peers != [EAGER]:
+                result.notes.append("no time was left for the other peers; run it with --rows")
             group.results.append(result)
-            gc.collect()
+            # A run that is cut short has then still shown its figures.
+            times = (f"{name} {seconds * 1e6:.1f} us" for name, seconds in result.times.items())
+            print(f"  {'; '.join([*times, *result.notes])}", file=sys.stderr, flush=True)
     return group
 
 
-def _measure(row: Row, peers: dict[str, Peer], probe: Probe, settings: Settings) -> Result:
+def _isolated(child: Child, number: int, peers: list[str], settings: Settings) -> Result:
+    try:
+        return child.call(_measure_numbered, number, peers, settings, timeout=_HUNG_SECONDS)
+    except ChildProcessError as error:
+        if peers == [EAGER]:
+            result = Result(_sized(number, settings).name)
+            result.drop(ALLOCATING, FAILED, str(error))
+        else:
+            result = _isolated(child, number, [EAGER], settings)
+            result.notes.append(f"run again without the other peers, after {error}")
+        return result
+
+
+def _scale(settings: Settings) -> float:
+    return 1 if settings.device == "cuda" else _REHEARSAL_SCALE
+
+
+def _sized(number: int, settings: Settings) -> Row:
+    return ROWS[number].scaled(settings.scale * _scale(settings))
+
+
+def _measure_numbered(number: int, peers: list[str], settings: Settings) -> Result:
     import torch
 
-    clock = timing.wall_clock
-    if settings.device == "cuda":
-        torch.cuda.empty_cache()
-        clock = _launch_clock if row is SMALL_CALL else _event_clock
-    case = _upload(Case.on_host(row, widen=True), settings.device)
-    result = measure(case, peers, settings.seconds or _SECONDS, probe, clock=clock)
-    result.goals.insert(0, beats_every_peer(result))
-    if row.limit_goal:
-        result.goals.append(Goal("of copy bandwidth", ratio(result.limit, result.ours), 0.9))
-    if any(row.title == fused.title for fused in FUSED):
-        result.goals.append(Goal("x eager torch", result.speedup(_EAGER), 3.0))
+    result = measure(_sized(number, settings), peers, settings)
+    gc.collect()
+    torch.cuda.empty_cache()
+    if cupy := sys.modules.get("cupy"):
+        cupy.get_default_memory_pool().free_all_blocks()
     return result
 
 
-def _upload(case: Case, device: str) -> Case:
+def measure(row: Row, peers: Sequence[str], settings: Settings) -> Result:
+    """Check each contender against eager torch on the device, and time the right ones together."""
     import torch
 
-    def put(x: Any, array: Array | None = None) -> Any:
-        if not isinstance(x, np.ndarray):
-            return x
-        tensor = torch.from_numpy(x)
-        if array is None:
-            return tensor.to(device)
-        kind = getattr(torch, array.dtype)
-        return torch.empty_strided(x.shape, array.strides, dtype=kind, device=device).copy_(tensor)
+    announce(row.name)
+    result, operands = Result(row.name, compared=ALLOCATING), draw(row.operands, settings.device)
+    expected = written_for(torch, row.formula)(*operands)
+    calls = _our_calls(row, operands, expected, result)
+    for name in peers:
+        calls |= _peer_calls(row, operands, expected, result, name)
+    if row.limit_goal:
+        size = int(_COPY_BYTES * _scale(settings))
+        source = torch.empty(size, dtype=torch.uint8, device=settings.device).random_()
+        calls[_COPY, 0] = partial(torch.empty_like(source).copy_, source)
 
-    arrays = [x if isinstance(x, Array) else None for x in case.row.operands]
-    return replace(
-        case,
-        row=replace(case.row, ours=_to_python(case, case.row.ours)),
-        operands=list(map(put, case.operands, arrays)),
-        out=put(case.out),
-        wrong=put(case.wrong),
-        matching=case.matching and list(map(put, case.matching, arrays)),
-    )
+    wait = torch.cuda.synchronize if settings.device == "cuda" else lambda: None
+    seconds = settings.seconds or _SECONDS
+    samplers = {key: queues(call, wait, seconds) for key, call in calls.items()}
+    for (name, _), taken in timing.interleave(samplers, seconds, on_cpu=False).items():
+        result.times[name] = min(taken, result.times.get(name, math.inf))
 
-
-def _to_python(case: Case, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Time a count or a verdict up to the Python value, so that every contender waits for it."""
-    if np.ndim(case.expected):
-        return function
-
-    def call(*operands: Any) -> Any:
-        value = function(*operands)
-        return value.item() if hasattr(value, "item") else value
-
-    return call
+    if row.limit_goal:
+        result.bandwidth = 2 * size / result.times.pop(_COPY)
+        moved = sum(getattr(each, "nbytes", 0) for each in (*operands, expected))
+        result.limit = moved / result.bandwidth
+        result.goals.append(Goal("x limit", result.over_limit, round(row.limit_goal, 2), True))
+    result.goals.append(beats_every_peer(result, round(row.peer_goal, 2)))
+    if row.takes_out:
+        cost = ratio(result.times.get(OUT), result.ours)
+        result.goals.append(Goal("x the time, with out=", cost, _OUT_GOAL, at_most=True))
+    return result
 
 
-def _event_clock(call: Call, repeats: int) -> float:
+def queues(call: Call, wait: Call, seconds: float) -> timing.Sampler:
+    """Return a sampler that queues calls and waits once: the slower of host and device counts."""
+
+    def each_of(repeats: int) -> float:
+        # The collector is off while timing, and a cycle could hold gigabytes of results.
+        gc.collect(0)
+        wait()
+        start = time.perf_counter()
+        for _ in range(repeats):
+            call()
+        wait()
+        return (time.perf_counter() - start) / repeats
+
+    length, repeats = min(_QUEUE_SECONDS, seconds), 1
+    # A single call's time is mostly the wait, so the second round corrects the first.
+    for _ in range(2):
+        repeats = min(math.ceil(length / each_of(repeats)), _LONGEST_QUEUE)
+    return lambda: [each_of(repeats)]
+
+
+def agrees(row: Row, found: Any, expected: Any, *, ours: bool) -> bool:
+    """Compare with torch's answer. A peer's may have another dtype."""
     import torch
 
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    # Keeps the device busy while the first timed call is launched.
-    call()
-    start.record()
-    for _ in range(repeats):
-        call()
-    end.record()
-    end.synchronize()
-    return start.elapsed_time(end) / 1000
+    if row.on_host:
+        found = torch.tensor(row.on_host(found) if ours else found, dtype=torch.float64)
+        expected = torch.as_tensor(expected).to("cpu", torch.float64)
+    elif not isinstance(found, torch.Tensor):
+        if ours:
+            return False
+        found = torch.from_dlpack(found)
+    if found.shape != expected.shape or (ours and found.dtype != expected.dtype):
+        return False
+    if not row.rtol:
+        return torch.equal(found.to(expected.dtype), expected)
+    return bool(((found - expected).abs() <= expected.new_tensor(row.rtol) * expected.abs()).all())
 
 
-def _launch_clock(call: Call, repeats: int) -> float:
+def _fault(row: Row, call: Call, expected: Any, *, ours: bool) -> str | Exception | None:
+    try:
+        return None if agrees(row, call(), expected, ours=ours) else "wrong result"
+    except Exception as error:
+        # The traceback would keep the failed call's tensors alive.
+        return error.with_traceback(None)
+
+
+def _our_calls(row: Row, operands: list[Any], expected: Any, result: Result) -> Calls:
     import torch
 
-    torch.cuda.synchronize()
-    return timing.wall_clock(call, repeats)
+    calls = {(ALLOCATING, 0): partial(row.function(torch), *operands)}
+    checks = dict(calls)
+    if row.takes_out:
+        out = torch.empty_like(expected)
+        calls[OUT, 0] = with_out = partial(calls[ALLOCATING, 0], out=out)
+        # Every element starts wrong.
+        checks[OUT, 0] = lambda: (out.copy_(expected == 0), with_out(), out)[-1]
+    for key, check in checks.items():
+        # The second call is a warm one, which takes another route.
+        faults = (_fault(row, check, expected, ours=True) for _ in range(2))
+        if fault := next(filter(None, faults), None):
+            result.drop(key[0], FAILED, fault)
+            del calls[key]
+    return calls
 
 
-def _eager(case: Case) -> Iterator[Call]:
-    yield bind(case.row, _to_python(case, torch_function(case.row)), case.operands, case.out)
+def _peer_calls(row: Row, operands: list[Any], expected: Any, result: Result, name: str) -> Calls:
+    module, forms = PEERS[name]
+    if find_spec(module) is None:
+        result.absent[name] = MISSING
+        return {}
+    try:
+        calls = [partial(_read, each) if row.on_host else each for each in forms(row, operands)]
+        faults = [_fault(row, call, expected, ours=False) for call in calls]
+    except Exception as error:
+        calls, faults = [], [error]
+    if all(faults):
+        result.drop(name, NOT_APPLICABLE, faults[0] or "")
+    return {(name, n): call for n, call in enumerate(calls) if not faults[n]}
 
 
-def _compiled(case: Case) -> Iterator[Call]:
+def _read(call: Call) -> Any:
+    """Where our call gives Python values, a peer must wait for its own too."""
+    found = call()
+    return found if isinstance(found, bool) else found.tolist()
+
+
+def _eager(row: Row, operands: list[Any]) -> Iterator[Call]:
     import torch
 
-    if case.row.reference:  # An assertion cannot be compiled.
-        return
-    function = _TRACEABLE.get(case.row.operation) or torch_function(case.row)
+    yield partial(written_for(torch, row.formula), *operands)
+
+
+def _compiled(row: Row, operands: list[Any]) -> Iterator[Call]:
+    import torch
+
     # Past a few compilations of the same code, torch would give up on it.
     torch.compiler.reset()
-    compiled = torch.compile(lambda *operands: function(*operands), fullgraph=True, dynamic=False)
-    # Its allocator reuses the last result's memory, where `out=` could cost it a copy.
-    yield partial(_to_python(case, compiled), *case.operands)
+    yield partial(torch.compile(written_for(torch, row.formula), dynamic=False), *operands)
 
 
-def _cupy(case: Case) -> Iterator[Call]:
+def _cupy(row: Row, operands: list[Any]) -> Iterator[Call]:
     import cupy
 
-    if case.row.reference:  # Its assertions copy both arrays to the host and call NumPy's.
-        return
-    cupy.get_default_memory_pool().free_all_blocks()
-    # Views of torch's memory. Both libraries launch on the default stream, where the events are.
-    *operands, out = (
-        cupy.from_dlpack(x) if hasattr(x, "__dlpack__") else x for x in (*case.operands, case.out)
-    )
-    function = case.row.written_for(cupy)
-    yield bind(case.row, _to_python(case, function), operands, out)
-    if callable(case.row.formula):
-        fused = cupy.fuse(kernel_name=case.row.operation)(lambda *arrays: function(*arrays))
-        yield partial(_to_python(case, fused), *operands)
+    # Views of torch's memory. Both libraries launch on the default stream.
+    arrays = [cupy.from_dlpack(x) if hasattr(x, "__dlpack__") else x for x in operands]
+    function = written_for(cupy, row.formula)
+    yield partial(function, *arrays)
+    if row.takes_out:
+        yield partial(cupy.fuse(kernel_name="fused")(function), *arrays)
 
 
-PEERS = {
-    _EAGER: Peer("torch", _eager),
-    "torch.compile": Peer("torch", _compiled),
-    "CuPy": Peer("cupy", _cupy),
+# Each has its module, and its ways to compute a row. The fastest right one counts.
+PEERS: dict[str, tuple[str, Callable[[Row, list[Any]], Iterator[Call]]]] = {
+    EAGER: ("torch", _eager),
+    "torch.compile": ("torch", _compiled),
+    "CuPy": ("cupy", _cupy),
 }

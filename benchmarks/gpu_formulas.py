@@ -1,17 +1,31 @@
-"""The GPU's own expressions, for torch, CuPy or NumPy (`xp` is the module)."""
+"""The GPU's own expressions, for torch, CuPy or NumPy."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from types import FunctionType
 from typing import Any
+
+import numpy as np
 
 from benchmarks import formulas
 
+# Stands for the array module; see `written_for`.
+xp: Any = np
 # What `ac.diff` and `ac.assert_close` take by default for float32.
 RTOL, ATOL = 1.3e-6, 1e-5
 
 
-def local_maxima(xp: Any, heat: Any, threshold: float) -> Any:
+def written_for(module: Any, formula: Any) -> Callable[..., Any]:
+    """Return a copy of a function in which the global `xp` is that module.
+
+    As an argument, a module would make `ac.fuse` trace the function at every call.
+    """
+    return FunctionType(formula.__code__, formula.__globals__ | {"xp": module})
+
+
+def local_maxima(heat: Any, threshold: float) -> Any:
     centre = heat[1:-1, 1:-1]
     is_peak = (centre > threshold) & (centre > heat[:-2, 1:-1]) & (centre > heat[2:, 1:-1])
     peaks = xp.zeros_like(heat, dtype=bool)
@@ -19,14 +33,14 @@ def local_maxima(xp: Any, heat: Any, threshold: float) -> Any:
     return peaks
 
 
-def attention(xp: Any, documents: Any, positions: Any, window: int) -> Any:
+def attention(documents: Any, positions: Any, window: int) -> Any:
     """A causal sliding window within each of a sequence's packed documents."""
     query, key = positions[:, None], positions[None, :]
     same = documents[:, :, None] == documents[:, None, :]
     return same & (query >= key) & (query - key < window)
 
 
-def overlapping(xp: Any, boxes: Any, others: Any, threshold: float) -> Any:
+def overlapping(boxes: Any, others: Any, threshold: float) -> Any:
     left, top, right, bottom = (boxes[:, None, n] for n in range(4))
     x1, y1, x2, y2 = (others[None, :, n] for n in range(4))
     width = xp.clip(xp.minimum(right, x2) - xp.maximum(left, x1), 0, None)
@@ -35,26 +49,26 @@ def overlapping(xp: Any, boxes: Any, others: Any, threshold: float) -> Any:
     return shared > threshold * ((right - left) * (bottom - top) + (x2 - x1) * (y2 - y1) - shared)
 
 
-def scatter(xp: Any, indices: Any, values: Any) -> Any:
+def scatter(indices: Any, values: Any) -> Any:
     result = xp.zeros_like(values)
     result[indices] = values
     return result
 
 
-def min_p(xp: Any, logits: Any, log_p: float) -> Any:
+def min_p(logits: Any, log_p: float) -> Any:
     return xp.where(logits < xp.amax(logits, axis=-1, keepdims=True) + log_p, -math.inf, logits)
 
 
-def revenue(xp: Any, day: Any, discount: Any, quantity: Any, price: Any, *bounds: Any) -> Any:
+def revenue(day: Any, discount: Any, quantity: Any, price: Any, *bounds: Any) -> Any:
     kept = formulas.query6(xp, day, discount, quantity, *bounds)
     return xp.where(kept, price * discount, 0).sum()
 
 
-def confusion(xp: Any, truth: Any, guess: Any) -> Any:
+def confusion(truth: Any, guess: Any) -> Any:
     return xp.bincount(xp.asarray(truth, dtype=xp.int32) * 21 + guess)
 
 
-def figures(xp: Any, actual: Any, expected: Any) -> Any:
+def figures(actual: Any, expected: Any) -> Any:
     """Four of a diff's figures, as one array so that one read fetches them."""
     error, magnitude = abs(actual - expected), abs(expected)
     mismatches = xp.count_nonzero(error > ATOL + RTOL * magnitude)

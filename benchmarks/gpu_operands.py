@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks.operands import Shape
 
-# Writes into a contiguous tensor, given the operands before it.
+# Writes into a tensor, given the operands before it.
 Fill = Callable[[Any, list[Any]], Any]
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import akg_compare as ac
 from benchmarks import formulas, gpu_formulas, jobs
 from benchmarks import gpu_operands as fills
+from benchmarks.gpu_formulas import ATOL, RTOL, written_for, xp
 from benchmarks.gpu_operands import Operand, Tensor, between, constant, first_operand
 from benchmarks.operands import KI, MI, Shape, describe
 
@@ -23,7 +23,7 @@ class Row:
     """One workload. A goal written as a quotient is that of two times on an H100, in us."""
 
     title: str
-    # The row as a function of an array module and the operands. torch's answer is the right one.
+    # The row as a function of the operands, in terms of `xp`. torch's answer is the right one.
     formula: Callable[..., Any]
     # The operands as a function of `sizes`.
     layout: Callable[..., Sequence[Operand]]
@@ -51,12 +51,11 @@ class Row:
 
     @property
     def takes_out(self) -> bool:
-        return not self.on_host and not self.finds_length
+        return not (self.on_host or self.finds_length or self.ours in (ac.isin, ac.searchsorted))
 
-    def function(self, xp: Any) -> Callable[..., Any]:
-        """Return our function, as a user of that module would write it."""
-        formula = self.formula
-        return self.ours or ac.fuse(lambda *operands: formula(xp, *operands))
+    def function(self, module: Any) -> Callable[..., Any]:
+        """Return our function, as a user of that array module would write it."""
+        return self.ours or ac.fuse(written_for(module, self.formula))
 
     def scaled(self, scale: float) -> Row:
         """Return the row with about `scale` times the elements. Sizes up to 16 stay."""
@@ -100,17 +99,21 @@ def _line_items(n: int) -> Sequence[Operand]:
 
 
 def _compare(detail: str, *row: Any) -> Row:
-    return Row(f"less_equal {detail}", lambda xp, a, b: a <= b, *row, ours=ac.less_equal)
+    return Row(f"less_equal {detail}", lambda a, b: a <= b, *row, ours=ac.less_equal)
 
 
 def _count(*row: Any) -> Row:
-    ours = formulas.fused_count_in_range
-    return Row("count in range", formulas.count_in_range, _with(0.25, 0.75), *row, ours=ours)
+    return Row(
+        "count in range",
+        lambda x, low, high: formulas.count_in_range(xp, x, low, high),
+        *(_with(0.25, 0.75), *row),
+        ours=formulas.fused_count_in_range,
+    )
 
 
 def _select(share: float, *row: Any) -> Row:
     title = f"select x[x < t], {share:.0%} kept"
-    return Row(title, lambda xp, x, t: x[x < t], _with(share), *row, finds_length=True)
+    return Row(title, lambda x, t: x[x < t], _with(share), *row, finds_length=True)
 
 
 def _diff(detail: str, changed: float, *row: Any) -> Row:
@@ -121,11 +124,11 @@ def _diff(detail: str, changed: float, *row: Any) -> Row:
 
 def _allclose(detail: str, *row: Any) -> Row:
     title, options = f"allclose, {detail}", {"ours": ac.allclose, "on_host": bool}
-    return Row(title, lambda xp, a, b: xp.isclose(a, b).all(), *row, **options)
+    return Row(title, lambda a, b: xp.isclose(a, b).all(), *row, **options)
 
 
 def _cumsum(detail: str, *row: Any) -> Row:
-    return Row(f"cumsum {detail}", lambda xp, x, t: (x < t).cumsum(-1), _with(0.5), *row)
+    return Row(f"cumsum {detail}", lambda x, t: (x < t).cumsum(-1), _with(0.5), *row)
 
 
 _SMALL, _LARGE, _MATRIX, _FRAMES = (64 * KI,), (128 * MI,), (16384, 8192), (8, 2160, 3840, 3)
@@ -140,7 +143,7 @@ ROWS = (
     _diff("all close", 0, _SMALL, None, 114 / 50),
     Row(
         "assert_close",
-        partial(formulas.assertion_passes, rtol=gpu_formulas.RTOL, atol=gpu_formulas.ATOL),
+        lambda a, b: formulas.assertion_passes(xp, a, b, RTOL, ATOL),
         *(_near(noise=5e-7), _SMALL, None, 156 / 30),
         ours=ac.assert_close,
         on_host=lambda _: True,
@@ -152,12 +155,17 @@ ROWS = (
     _compare("int32 with float32", _pair("int32", "float32"), _LARGE),
     Row(
         "equal complex64",
-        lambda xp, a, b: a == b,
+        lambda a, b: a == b,
         *(_near("complex64", changed=0.5), (64 * MI,)),
         ours=ac.equal,
     ),
-    # Noise of twice the default rtol leaves about half of the pairs close.
-    Row("isclose", lambda xp, a, b: xp.isclose(a, b), _near(noise=2e-5), _LARGE, ours=ac.isclose),
+    # No pair is near the tolerance, where a peer's fused multiply-add would decide otherwise.
+    Row(
+        "isclose",
+        lambda a, b: xp.isclose(a, b),
+        *(_near(noise=5e-7, changed=0.5), _LARGE),
+        ours=ac.isclose,
+    ),
     _compare("with a row", lambda n, m: [_floats(n, m), _floats(m)], _MATRIX),
     _compare("with a column", lambda n, m: [_floats(n, m), _floats(n, 1)], (2560, 50257)),
     _compare(
@@ -172,13 +180,13 @@ ROWS = (
     _compare("uint8 image with (3,)", _image(_BRIGHT), _FRAMES, 140 / 132),
     Row(
         "image in range",
-        formulas.pixels_in_range,
+        lambda image, low, high: formulas.pixels_in_range(xp, image, low, high),
         *(_image(_DARK, _BRIGHT), _FRAMES, 100 / 88),
         ours=formulas.fused_pixels_in_range,
     ),
     Row(
         "shifted x[1:] > x[:-1]",
-        lambda xp, x: x[1:] > x[:-1],
+        lambda x: x[1:] > x[:-1],
         *(_with(), _LARGE, 230 / 223, 222 / 230),
     ),
     Row("local maxima", gpu_formulas.local_maxima, _with(0.9), (8192, 16384), 260 / 223),
@@ -203,15 +211,15 @@ ROWS = (
     _allclose("all close", _near(noise=5e-7), _LARGE),
     # Its limit is that of a full pass.
     _allclose("early mismatch", _near(changed_at=997), _LARGE, 0.1),
-    Row("max of all", lambda xp, x: x.max(), _with(), _LARGE),
+    Row("max of all", lambda x: x.max(), _with(), _LARGE),
     Row(
         "count by row of 64",
-        lambda xp, x, t: (x > t).sum(1),
+        lambda x, t: (x > t).sum(1),
         lambda n: [_floats(n, 64), 0.5],
         *((2 * MI,), 190 / 184),
     ),
-    Row("count by column", lambda xp, x, t: (x > t).sum(0), _with(0.5), _MATRIX, 190 / 178),
-    Row("sum by row", lambda xp, x: x.sum(1), _with(), _MATRIX, 185 / 178, 171 / 185, rtol=1e-5),
+    Row("count by column", lambda x, t: (x > t).sum(0), _with(0.5), _MATRIX, 190 / 178),
+    Row("sum by row", lambda x: x.sum(1), _with(), _MATRIX, 185 / 178, 171 / 185, rtol=1e-5),
     Row(
         "TPC-H Q6 with its sum",
         *(gpu_formulas.revenue, _line_items, (64 * MI,), 370 / 357),
@@ -220,13 +228,13 @@ ROWS = (
     ),
     Row(
         "top-1 accuracy of 1,000 classes",
-        lambda xp, logits, labels: (logits.argmax(1) == labels).sum(),
+        lambda logits, labels: (logits.argmax(1) == labels).sum(),
         lambda n: [Tensor("float32", (n, 1000), fills.logits), Tensor("int64", (n,), fills.labels)],
         *((128 * KI,), 185 / 175, 179 / 185),
     ),
     Row(
         "argmax",
-        lambda xp, logits: logits.argmax(1),
+        lambda logits: logits.argmax(1),
         lambda *shape: [Tensor("float32", shape, fills.logits)],
         *((256, 151936), 60 / 52),
     ),
@@ -244,7 +252,7 @@ ROWS = (
     _select(0.5, _LARGE, 560 / 268),
     Row(
         "nonzero, 10% kept",
-        lambda xp, x, t: xp.argwhere(x < t)[:, 0],
+        lambda x, t: xp.argwhere(x < t)[:, 0],
         *(_with(0.1), _LARGE, 290 / 214),
         ours=jobs.OURS["positions"],
         finds_length=True,
@@ -269,14 +277,14 @@ ROWS = (
     ),
     Row(
         "isin, 8 values",
-        lambda xp, x, values: xp.isin(x, values),
+        lambda x, values: xp.isin(x, values),
         lambda n: [Tensor("int32", (size,), between(0, 100)) for size in (n, 8)],
         *(_LARGE, 260 / 223),
         ours=ac.isin,
     ),
     Row(
         "searchsorted, 256 edges",
-        lambda xp, edges, x: xp.searchsorted(edges, x),
+        lambda edges, x: xp.searchsorted(edges, x),
         lambda n: [Tensor("float32", (256,), constant([i / 255 for i in range(256)])), _floats(n)],
         *((64 * MI,), 330 / 268),
         ours=ac.searchsorted,

@@ -74,21 +74,6 @@ class Array:
     layout: str = "contiguous"
 
     @property
-    def transposed(self) -> bool:
-        """Say whether this is the transposed view of a contiguous array."""
-        return self.layout == "transposed"
-
-    @property
-    def strides(self) -> Shape:
-        """Return the strides in elements, for the layouts of the rows that a GPU runs."""
-        step = {"contiguous": 1, "transposed": 1, "column": 4}[self.layout]
-        inner = (
-            self.shape[:n] if self.transposed else self.shape[n + 1 :]
-            for n in range(len(self.shape))
-        )
-        return tuple(step * int(np.prod(sizes)) for sizes in inner)
-
-    @property
     def nbytes(self) -> int:
         """Return the bytes that the elements take."""
         itemsize = _NOT_IN_NUMPY.get(self.dtype) or np.dtype(self.dtype).itemsize
@@ -98,22 +83,20 @@ class Array:
 Operand = Array | int | float
 
 
-def draw(operands: Sequence[Operand], *, widen: bool = False) -> list[Any]:
-    """Return NumPy data; `widen` holds bfloat16 values in float32, to do without ml_dtypes."""
+def draw(operands: Sequence[Operand]) -> list[Any]:
+    """Return NumPy data."""
     rng = np.random.default_rng(0)
     drawn: list[Any] = []
     for operand in operands:
         if isinstance(operand, Array):
-            values = _cast(operand.fill(rng, operand, drawn), operand.dtype, widen)
+            values = _cast(operand.fill(rng, operand, drawn), operand.dtype)
             drawn.append(LAYOUTS[operand.layout](values))
         else:
             drawn.append(operand)
     return drawn
 
 
-def _cast(values: np.ndarray, dtype: str, widen: bool) -> np.ndarray:
-    if widen and dtype == "bfloat16":
-        return (values.view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
+def _cast(values: np.ndarray, dtype: str) -> np.ndarray:
     if dtype in _NOT_IN_NUMPY:
         import ml_dtypes
 

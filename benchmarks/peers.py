@@ -38,14 +38,14 @@ _NUMEXPR: dict[str, tuple[str, Callable[[np.ndarray], Any] | None]] = {
 }
 
 
-def bind(row: Row, function: Callable[..., Any], operands: list[Any], out: Any) -> Call:
+def _bind(row: Row, function: Callable[..., Any], operands: list[Any], out: Any) -> Call:
     """Return the call of a NumPy-like function, with `out=` where it has one."""
     if out is None or row.operation in _WITHOUT_OUT:
         return partial(function, *operands)
     return partial(function, *operands, out=out)
 
 
-def torch_function(row: Row) -> Callable[..., Any]:
+def _torch_function(row: Row) -> Callable[..., Any]:
     """Return the row as a function of torch tensors."""
     import torch
 
@@ -54,7 +54,7 @@ def torch_function(row: Row) -> Callable[..., Any]:
 
 
 def _numpy(case: Case) -> Iterator[Call]:
-    yield bind(case.row, case.row.written_for(np), case.operands, case.out)
+    yield _bind(case.row, case.row.written_for(np), case.operands, case.out)
 
 
 def _torch(case: Case) -> Iterator[Call]:
@@ -68,7 +68,7 @@ def _torch(case: Case) -> Iterator[Call]:
         return torch.from_numpy(x)
 
     torch.set_num_threads(CORES)
-    yield bind(case.row, torch_function(case.row), list(map(view, case.operands)), view(case.out))
+    yield _bind(case.row, _torch_function(case.row), list(map(view, case.operands)), view(case.out))
 
 
 def _jax(case: Case) -> Iterator[Call]:

@@ -23,7 +23,7 @@ class Settings:
     device: str = "cuda"
 
     def wants_row(self, name: str) -> bool:
-        return self.rows.lower() in name.lower()
+        return any(part in name.lower() for part in self.rows.lower().split("|"))
 
     def wants_peer(self, name: str) -> bool:
         return self.peers is None or name.lower() in self.peers
@@ -58,6 +58,8 @@ class Result:
     bandwidth: float | None = None
     extra_bytes: dict[str, int] = field(default_factory=dict)
     goals: list[Goal] = field(default_factory=list)
+    # Which of our forms the ratios are of: the one that is timed as the peers are.
+    compared: str = OUT
 
     @property
     def failed(self) -> bool:
@@ -65,8 +67,7 @@ class Result:
 
     @property
     def ours(self) -> float | None:
-        """Our time with `out=` where the row has one, as the peers are timed."""
-        return None if self.failed else self.times.get(OUT, self.times.get(ALLOCATING))
+        return None if self.failed else self.times.get(self.compared, self.times.get(ALLOCATING))
 
     @property
     def fastest_peer(self) -> str | None:

@@ -1,4 +1,4 @@
-"""The workloads that the CPU and the GPU share."""
+"""The CPU's comparisons, fused functions and diffs."""
 
 from __future__ import annotations
 

@@ -4,6 +4,9 @@ import copy
 import itertools
 import json
 import math
+import os
+import re
+import signal
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -11,15 +14,18 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import akg_compare as ac
 from benchmarks import (
     cliffs,
     gpu,
     idioms,
     jobs,
+    listing,
     memory,
     numpy_functions,
     processes,
     report,
+    sass,
     throughput,
     timing,
 )
@@ -27,6 +33,7 @@ from benchmarks.__main__ import main
 from benchmarks.bandwidth import Probe
 from benchmarks.checks import DiffFacts, matches
 from benchmarks.contest import Case, Peer, measure
+from benchmarks.isolation import Child
 from benchmarks.operands import LAYOUTS, MI, Array, draw
 from benchmarks.peers import PEERS
 from benchmarks.results import ALLOCATING, NUMPY, OUT, Goal, Group, Result, Settings, geometric_mean
@@ -253,14 +260,7 @@ def test_idioms_are_compared_part_by_part_and_only_sums_with_a_tolerance():
 def test_row_names_are_distinct():
     names = [row.name for row in (*COMPARISONS, *FUSED, *DIFFS, *idioms.IDIOMS, *cliffs.rows())]
     assert len(set(names)) == len(names)
-
-
-def test_gpu_rows_have_the_same_operands_at_256mi():
-    *rows, launch = gpu.calls()
-    assert launch.shape == (16,)
-    assert {row.title for row in rows} == {row.title for row in COMPARISONS + FUSED + DIFFS}
-    assert all(256 * MI <= math.prod(row.shape) < 270 * MI for row in rows)
-    assert sum(array.transposed for row in rows for array in row.arrays) == 1
+    assert len({row.name for row in gpu.ROWS}) == len(gpu.ROWS)
 
 
 @pytest.mark.parametrize("markdown", [False, True])
@@ -297,3 +297,116 @@ def test_every_contender_agrees_on_columns_with_nulls(capsys):
     assert main(["columns", "--scale", "0.02", "--seconds", "0.001", "--json"]) == 0
     rows = json.loads(capsys.readouterr().out)["groups"]["columns"]["rows"]
     assert [set(row["times"]) for row in rows] == [{ALLOCATING, "Polars", "pyarrow"}] * 2
+
+
+REHEARSAL = Settings(seconds=INSTANT, device="cpu")
+
+
+def gpu_row(title, **changes):
+    row = next(row for row in gpu.ROWS if row.title.startswith(title))
+    return replace(row, **{"sizes": (1001,)} | changes)
+
+
+def test_a_gpu_rows_goals_are_those_of_the_call_that_allocates():
+    result = gpu.measure(gpu_row("less_equal float32", limit_goal=1.1), ["torch"], REHEARSAL)
+    assert set(result.times) == {ALLOCATING, OUT, "torch"}
+    assert result.limit * result.bandwidth == pytest.approx(9 * 1001)
+    ours, with_out, peer = (result.times[name] for name in (ALLOCATING, OUT, "torch"))
+    assert [goal.value for goal in result.goals] == [
+        ours / result.limit,
+        peer / ours,
+        with_out / ours,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("title", "ours"),
+    [
+        ("less_equal", raises),
+        ("less_equal", lambda a, b, out=None: a.gt(b) if out is None else out.copy_(a <= b)),
+        ("less_equal", lambda a, b, out=None: a <= b),
+        ("less_equal", lambda a, b, out=None: a.le(b).byte() if out is None else out.copy_(a <= b)),
+        ("allclose", lambda a, b: False),
+        ("diff", lambda a, b: ac.diff(a, b, rtol=0, atol=0)),
+    ],
+    ids=["raises", "values", "ignores out", "dtype", "verdict", "figures"],
+)
+def test_a_wrong_gpu_row_fails_and_its_peer_is_still_timed(title, ours):
+    result = gpu.measure(gpu_row(title, ours=ours), ["torch"], REHEARSAL)
+    assert result.failed
+    assert "torch" in result.times
+    assert not any(goal.met for goal in result.goals)
+
+
+def test_a_child_that_raises_crashes_or_hangs_is_replaced():
+    with Child() as child:
+        ids = [child.call(os.getpid, timeout=60)]
+        assert child.call(os.getpid, timeout=60) == ids[0]
+        for cause, *call in [
+            ("ValueError", int, "x"),
+            ("status 3", os._exit, 3),
+            ("hang", signal.pause),
+        ]:
+            with pytest.raises(ChildProcessError, match=cause):
+                child.call(*call, timeout=0.1 if cause == "hang" else 60)
+            ids.append(child.call(os.getpid, timeout=60))
+    assert len(set(ids)) == 4
+
+
+def test_a_gpu_row_that_ends_its_process_costs_no_other(monkeypatch):
+    def call(self, function, number, peers, settings, timeout):
+        title = gpu.ROWS[number].title
+        if title == "argmax" or (title == "scatter" and "CuPy" in peers):
+            raise ChildProcessError("a crash")
+        return Result(title, dict.fromkeys(peers, 1.0))
+
+    monkeypatch.setattr(Child, "call", call)
+    results = gpu.run(replace(REHEARSAL, rows="argmax|scatter|isin")).results
+    assert [(each.failed, len(each.times)) for each in results] == [
+        (True, 0),
+        (False, 1),
+        (False, 3),
+    ]
+
+
+def test_a_hot_path_takes_the_wide_loads_and_skips_the_cold_blocks():
+    lines = """
+        S2R R0, SR_TID.X
+        .L_x_0:
+        @P0 BRA `(.L_x_1)
+        LDG.E.128 R4, [R2.64]
+        FSETP.GT.AND P1, PT, R4, R5, PT
+        FSETP.GT.AND P2, PT, R6, R7, PT
+        @P1 BRA P2, `(.L_x_4)
+        .L_x_2:
+        STG.E.U8 [R8.64], R4
+        @P3 BRA `(.L_x_0)
+        EXIT
+        .L_x_1:
+        LDG.E R4, [R2.64]
+        BRA `(.L_x_2)
+        .L_x_4:
+        MUFU.RCP R4, R5
+        BRA `(.L_x_2)
+        .L_x_3:
+        BRA `(.L_x_3)
+    """
+    text = re.sub(r"(?m)^ +(?=[@A-Z])(.*)", r"/*0010*/ \1 ;", lines).replace(" " * 8, "")
+    kernel = listing.Kernel("kernel", text, {})
+    # Neither the jumps back from cold blocks nor the trap at the end is a loop.
+    [loop] = kernel.loops()
+    tally = listing.Tally.of(loop.path)
+    assert (*tally[:3], tally.others["divisions"]) == (7, {16: 1}, {1: 1}, 0)
+    assert listing.Tally.of(kernel.code).others["divisions"] == 1
+
+
+def test_the_sass_tool_shows_a_rows_launch_and_its_source(monkeypatch, tmp_path, capsys):
+    # The disassembler is not among the tests' packages.
+    used = dict.fromkeys(["REG", "SHARED", "LOCAL", "STACK"], 0)
+    monkeypatch.setattr(
+        listing, "kernels_in", lambda _: [listing.Kernel("", "/*00*/ EXIT ;", used)]
+    )
+    assert sass.main(["less_equal float16", "--dump", str(tmp_path)]) == 0
+    assert re.search(r"(?m)^kernel 1 <<<\d+, \d+>>>$", capsys.readouterr().out)
+    [source] = tmp_path.glob("*.cu")
+    assert "__global__" in source.read_text()
