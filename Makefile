@@ -4,7 +4,7 @@ PYTHON ?= python3
 unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(wildcard akg_compare/runtime/native/*) setup.cfg setup.py
 
-.PHONY: demo test test-all test-oldest test-newest lint bench gpu-bundle clean
+.PHONY: demo test test-all test-oldest test-newest lint bench clean
 
 demo: .venv/ready
 	.venv/bin/python examples/demo.py
@@ -32,10 +32,6 @@ lint: .venv-test/ready
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)
-
-ARCHITECTURE ?= sm_90
-gpu-bundle: .venv-test/ready
-	.venv-test/bin/python tools/gpu_bundle.py --architecture $(ARCHITECTURE) -o dist/gpu-bundle.tar.gz $(ARGS)
 
 .venv-test/ready: EXTRAS := [cuda,dask,formats,tables,toolchain,tune,lint,test]
 .venv-bench/ready: EXTRAS := [bench,cuda,formats,tables]

@@ -1,7 +1,6 @@
 """torch and CuPy tensors on a GPU.
 
-With no GPU those cases are skipped, and the same tests run on stand-ins over the emulator. That
-also builds every kernel that the real cases need, for a machine that has no compiler.
+With no GPU those cases are skipped, and the same tests run on stand-ins over the emulator.
 """
 
 import numpy as np
@@ -88,9 +87,9 @@ def test_two_libraries_in_one_call(open_library, order):
 
 
 def test_more_than_2_to_the_31_elements(library):
-    size = 2**31 + 4099 if backends.has_gpu() else 4099
-    if backends.has_gpu() and library.free_bytes() < 3 * size:
-        pytest.skip("needs 6 GiB of free GPU memory")
+    size = 2**31 + 4099
+    if not backends.has_gpu() or library.free_bytes() < 3 * size:
+        pytest.skip("needs a GPU with 6 GiB of free memory")
     x = library.zeros(size, "uint8")
     x[-2:] = 9
     mask = ac.greater(x, 5)
