@@ -4,7 +4,6 @@ import functools
 import math
 import re
 
-import dask.array as da
 import numpy as np
 import pytest
 
@@ -311,5 +310,7 @@ def test_a_star_import_hides_no_more_built_ins():
 
 
 def test_a_place_on_dask_meets_no_fault_that_was_left_out():
+    import dask.array as da
+
     place, b = ac.fuse(lambda b: (60 // b[b != 0]).argmax()), np.array([2, 0, 4, 1])
     assert place(da.from_array(b, 2)).compute() == 2
