@@ -1,7 +1,8 @@
 """Show what the gpu group's rows launch, and the SASS of their loops. No GPU is needed.
 
 A hot path is the shortest one with the widest loads and stores, so it skips ragged ends and rare
-branches. It takes an inner loop once. Its elements are worked out from the bytes that it moves.
+branches, whether or not the row's operands are aligned for it. It takes an inner loop once. Its
+elements are worked out from the bytes that it moves.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from akg_compare.diffing import kernels as rules
 from akg_compare.interop.kinds import take, view_of
 from akg_compare.ir.operands import kind_of
 from akg_compare.plan import calls, launching
-from akg_compare.plan.commands import Code, Command
+from akg_compare.plan.commands import Code, Command, Found, Listed
 from akg_compare.plan.steps import Plan, Step
 from akg_compare.plan.views import View
 from akg_compare.runtime import targets
@@ -106,9 +107,10 @@ def show_kernel(title: str, kernel: listing.Kernel, traffic: Traffic) -> None:
         print(f"  loop {first:04x}-{last:04x}: {_path(path, traffic)}")
 
 
-def _device_work(listed: Iterator[object]) -> Iterator[str]:
+def _device_work(listed: Iterator[Listed]) -> Iterator[str]:
     """Yield the launches, fills and reads. A number that the data decides is `?`."""
-    for command in (each for each in listed if isinstance(each, Command)):
+    values = (each.value if isinstance(each, Found) else each for each in listed)
+    for command in (each for each in values if isinstance(each, Command)):
         numbers = [each if isinstance(each, int) else "?" for each in command.operands]
         if command.code is Code.LAUNCH:
             yield f"kernel {numbers[0]} <<<{numbers[2]}, {numbers[3]}>>>"
