@@ -39,7 +39,7 @@ EAGER, _COPY = "torch", "copy"
 _COPY_BYTES, _REHEARSAL_SCALE = 2**30, 1 / 256
 _SECONDS, _QUEUE_SECONDS, _LONGEST_QUEUE = 0.6, 0.02, 500
 # The group's time, what a row takes when no peer compiles, and when a row counts as hung.
-_BUDGET_SECONDS, _ROW_SECONDS, _HUNG_SECONDS = 540, 4, 90
+_BUDGET_SECONDS, _ROW_SECONDS, _HUNG_SECONDS = 540, 4, 120
 _OUT_GOAL = 1.1
 
 
