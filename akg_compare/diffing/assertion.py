@@ -9,7 +9,7 @@ from akg_compare.diffing.comparison import compare, result_of
 from akg_compare.diffing.containers import Leaves, is_plain, leaf_pairs, without_notes
 from akg_compare.diffing.criteria import Criteria, Rules
 from akg_compare.diffing.judging import judge
-from akg_compare.diffing.operands import Operands, plain_array, tensor
+from akg_compare.diffing.operands import Operands, is_plain_on_gpu, plain_array, tensor
 from akg_compare.diffing.outcome import Row
 from akg_compare.diffing.report import laid_out
 from akg_compare.diffing.result import DiffResult
@@ -143,9 +143,12 @@ def _surely_passes(actual: Any, expected: Any, options: tuple[Any, ...], check_d
     one, other = plain_array(actual), plain_array(expected)
     try:
         if one is None or other is None:
-            if not (_is_on_gpu(actual) and _is_on_gpu(expected)):
+            if is_plain_on_gpu(actual, "actual") and is_plain_on_gpu(expected, "expected"):
+                one, other = actual, expected
+            elif _is_on_gpu(actual) and _is_on_gpu(expected):
+                one, other = tensor(actual, "actual"), tensor(expected, "expected")
+            else:
                 return False
-            one, other = tensor(actual, "actual"), tensor(expected, "expected")
         pair = Operands.of(one, other, *options)
         if one.shape != other.shape or (check_dtype and pair.dtypes[0] != pair.dtypes[1]):
             return False

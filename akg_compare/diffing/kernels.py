@@ -1,10 +1,11 @@
 """The rules of `ir/differences.py` as functions on arrays."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from akg_compare.dispatch.function import Function, Results
-from akg_compare.ir import differences
+from akg_compare.ir import differences, surveys
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.reductions import reduce
 
@@ -30,6 +31,8 @@ def _on_pairs(rule: Callable[..., Sequence[Node]]) -> Rule:
 
 figures = _on_pairs(differences.figures)
 finite_figures = _on_pairs(differences.finite_figures)
+finite_figures_on_gpu = _on_pairs(functools.partial(differences.finite_figures, on_gpu=True))
+survey = Rule("actual expected rtol atol", surveys.survey)
 equal_figures = Rule(
     "actual expected",
     lambda option, one, other: differences.equal_figures(one, other, bool(option)),

@@ -1,7 +1,7 @@
 """Where the pairs that fail are. Only tensors that have some are read for this."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from akg_compare.diffing.kernels import Rule
 from akg_compare.diffing.operands import Operands, unravel
@@ -16,14 +16,13 @@ from akg_compare.diffing.report import (
 )
 from akg_compare.formats.blocks import Block, Blocks
 from akg_compare.interop.session import read
-from akg_compare.ir import aggregates
+from akg_compare.ir import aggregates, surveys
 from akg_compare.ir.conversions import convert
 from akg_compare.ir.differences import NOT_FINITE
-from akg_compare.ir.nodes import Node, position, select
-from akg_compare.ir.reductions import highest, reduce
+from akg_compare.ir.nodes import Node, position
 
 # The mask of a block stays in the cache.
-_BLOCK = 1 << 18
+BLOCK = 1 << 18
 
 
 def _first_after(_: None, mask: Node, after: Node) -> list[Node]:
@@ -32,15 +31,17 @@ def _first_after(_: None, mask: Node, after: Node) -> list[Node]:
     return [aggregates.first(mask & is_later, aggregates.Over(axes, False))]
 
 
-def _count_and_ends(_: None, mask: Node) -> list[Node]:
-    found = [reduce("count", mask)]
-    for index in (position(mask, [axis]) for axis in range(mask.rank)):
-        found.append(reduce("_lowest", select(mask, index, highest("int64"))))
-        found.append(reduce("_highest", select(mask, index, -1)))
-    return found
+_next = Rule("mask after", _first_after)
+_extent = Rule("mask", lambda _, mask: surveys.extent(mask, mask.rank))
 
 
-_next, _extent = Rule("mask after", _first_after), Rule("mask", _count_and_ends)
+class Located(NamedTuple):
+    """The first mismatches, the range of all on each axis, and the worst with its two keys."""
+
+    first: list[Index]
+    ranges: Ranges
+    key: tuple[int, int]
+    worst: Index
 
 
 def locate_in(mask: Any) -> tuple[list[Index], Ranges | None]:
@@ -67,21 +68,14 @@ def _spots(mask: Any, shape: Index, count: int = -1) -> tuple[list[Index], Range
     return first, tuple(zip(ends[::2], ends[1::2], strict=True)), count
 
 
-def locate(pair: Operands, mismatches: int, largest: Index | None) -> dict[str, Any]:
-    """Return the report's fields. `largest` is where the largest error is, if all are finite."""
+def locate(pair: Operands, mismatches: int, largest: Index | None) -> Located:
+    """Find where a pair fails. `largest` is where the largest error is, if all are finite."""
     search = _Search(pair)
-    if pair.are_arrays and pair.actual.size > _BLOCK:
+    if pair.are_arrays and pair.actual.size > BLOCK:
         search.visit_blocks(mismatches, largest)
     else:
         search.visit(pair, (0,) * len(search.shape), mismatches)
-    key, worst = search.worst
-    return {
-        "worst_index": worst,
-        "worst_values": pair.at(worst),
-        "first_mismatches": tuple((index, *pair.at(index)) for index in search.first),
-        "mismatch_ranges": search.ranges,
-        "_worst_key": key,
-    }
+    return Located(search.first, search.ranges, *search.worst)
 
 
 class _Search:
@@ -96,7 +90,7 @@ class _Search:
 
     def visit_blocks(self, mismatches: int, largest: Index | None) -> None:
         """Where many pairs fail, the blocks at the two ends tell all that the others could."""
-        blocks = list(Blocks(self.shape, "C", _BLOCK))
+        blocks = list(Blocks(self.shape, "C", BLOCK))
         starts = [tuple(side.start for side in block) for block in blocks]
         likely = sum(start <= largest for start in starts[1:]) if largest else 0
         ends = dict.fromkeys([likely, 0, len(blocks) - 1])

@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.diffing import fnuz_steps, short_cuts
+from akg_compare.diffing import fnuz_steps, short_cuts, uploads
 from akg_compare.diffing.locating import locate
 from akg_compare.diffing.moments import Moments
+from akg_compare.diffing.on_gpu import Survey
 from akg_compare.diffing.operands import (
     Operands,
     Stored,
     common_shape,
+    is_plain_on_gpu,
     plain_array,
     tensor,
     unravel,
 )
-from akg_compare.diffing.report import Cap, DiffReport, Index, merge_reports
+from akg_compare.diffing.report import Cap, DiffReport, Index, merge_reports, report_of
 from akg_compare.dispatch import pieces
 from akg_compare.forks import no_fork
 from akg_compare.formats import fnuz
@@ -27,7 +29,7 @@ from akg_compare.interop import kinds
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.columns import frames, labels
 from akg_compare.interop.columns.column import Column
-from akg_compare.interop.session import read
+from akg_compare.interop.session import read, read_all
 from akg_compare.ir.differences import Figures, Sums
 
 _FIGURES = len(Figures._fields)
@@ -70,6 +72,10 @@ def measure(actual: Any, expected: Any, *options: Any) -> DiffReport:
     if one is not None and other is not None:
         shape = common_shape(one, other)
         return _report(Operands.of(one, other, *options), shape)
+    if is_plain_on_gpu(actual, "actual") and is_plain_on_gpu(expected, "expected"):
+        return _report(
+            Operands.of(actual, expected, *options), common_shape(actual, expected), True
+        )
     labels.require_same(actual, expected)
     if any(frames.is_frame(n) and not frames.is_one_array(n) for n in (actual, expected)):
         return _by_column(actual, expected, options)
@@ -82,12 +88,19 @@ def measure(actual: Any, expected: Any, *options: Any) -> DiffReport:
         reports = (measure(cut(actual, *n), cut(expected, *n), *options) for n in bounds)
         return merge_reports(shape, zip((each[:1] for each in bounds), reports, strict=True))
     pair = Operands.of(actual, expected, *options)
-    if not rich and kinds.place_of(actual, expected) is Place.DASK:
+    place = Place.HOST if rich else kinds.place_of(actual, expected)
+    if uploads.is_needed(actual, expected):
+        parts = [
+            (start, _report(pair._replace(actual=one, expected=other), tuple(one.shape), True))
+            for start, one, other in uploads.blocks_of(actual, expected)
+        ]
+        return merge_reports(shape, parts) if parts[1:] else parts[0][1]
+    if place is Place.DASK:
         with no_fork:
             from akg_compare.diffing import on_dask
         atol = None if pair.has_default_atol else pair.atol
         return on_dask.diff(measure, actual, expected, pair.rtol, atol, pair.equal_nan, stored)
-    return _report(pair, shape)
+    return _report(pair, shape, place is Place.GPU)
 
 
 def _by_column(actual: Any, expected: Any, options: Sequence[Any]) -> DiffReport:
@@ -98,10 +111,11 @@ def _by_column(actual: Any, expected: Any, options: Sequence[Any]) -> DiffReport
     return dataclasses.replace(report, _peak=0.0)
 
 
-def _report(pair: Operands, shape: Index) -> DiffReport:
+def _report(pair: Operands, shape: Index, on_gpu: bool = False) -> DiffReport:
     nats = nulls = 0
-    if not (both := short_cuts.results_of(pair)):
-        results = list(map(read, pair.run("figures")))
+    survey = Survey(pair, shape) if on_gpu and shape and 0 not in shape else None
+    if not (both := (survey.figures, survey.sums) if survey else short_cuts.results_of(pair)):
+        results = _values(pair.run("figures"), on_gpu)
         if pair.is_rich:
             nats, nulls = results.pop(), results.pop()
         both = Figures(*results[:_FIGURES]), Sums(*results[_FIGURES:])
@@ -117,11 +131,11 @@ def _report(pair: Operands, shape: Index) -> DiffReport:
     elif found.unequal and (narrow := fnuz_steps.narrower(pair.dtypes)):
         max_ulp = read(fnuz_steps.max_ulp(None, (*pair[:2], narrow)))
     if _WIDE.intersection(pair.dtypes) and any(exponents := moments.safe_exponents(max_abs > 0)):
-        moments = Moments(Sums(*map(read, pair.scaled_sums(exponents))), exponents)
+        moments = Moments(Sums(*_values(pair.scaled_sums(exponents), on_gpu)), exponents)
 
     mismatches, not_finite = found.mismatches + nulls + nats, found.non_finite_mismatches
-    largest = None if not_finite + nulls + nats else abs_index
-    return DiffReport(
+    at = survey.at if survey else pair.at
+    fields = dict(
         shape=shape,
         actual_dtype=pair.dtypes[0],
         expected_dtype=pair.dtypes[1],
@@ -135,15 +149,27 @@ def _report(pair: Operands, shape: Index) -> DiffReport:
         unequal=found.unequal + nulls + nats,
         max_abs=max_abs,
         max_abs_index=abs_index,
-        max_abs_values=None if abs_index is None else pair.at(abs_index),
+        max_abs_values=None if abs_index is None else at(abs_index),
         max_rel=max_rel,
         max_rel_index=rel_index,
-        max_rel_values=None if rel_index is None else pair.at(rel_index),
+        max_rel_values=None if rel_index is None else at(rel_index),
         max_ulp=max_ulp,
         _peak=pair.magnitude(found.peak) if pair.has_default_atol else 0.0,
         **moments.fields(),
-        **(locate(pair, mismatches, largest) if mismatches else {}),
     )
+    if mismatches:
+        largest = None if not_finite + nulls + nats else abs_index
+        first, ranges, key, worst = (
+            survey.locate(mismatches, largest) if survey else locate(pair, mismatches, largest)
+        )
+        fields["first_mismatches"] = tuple([(index, *at(index)) for index in first])
+        fields.update(worst_index=worst, worst_values=at(worst), _worst_key=key)
+        fields["mismatch_ranges"] = ranges
+    return report_of(fields)
+
+
+def _values(results: Sequence[Any], on_gpu: bool) -> list[Any]:
+    return read_all(results) if on_gpu else [*map(read, results)]
 
 
 def cut(value: Any, start: int, stop: int) -> Any:
@@ -153,7 +179,7 @@ def cut(value: Any, start: int, stop: int) -> Any:
 
 def _index(*records: Sequence[int], shape: Index) -> Index | None:
     """Return the index in the first of these results of `_argmax` that found anything."""
-    for key, flat, _ in records:
-        if key:
-            return unravel(flat, shape)
+    for record in records:
+        if record[0]:
+            return unravel(record[1], shape)
     return None

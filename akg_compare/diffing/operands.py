@@ -6,6 +6,7 @@ import datetime
 import functools
 import numbers
 import struct
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -17,10 +18,11 @@ from akg_compare.diffing.report import Index
 from akg_compare.errors import DTypeError, Error, OptionError, ShapeError
 from akg_compare.formats import fnuz
 from akg_compare.interop import dlpack, kinds, torch_tensors
-from akg_compare.interop.adapter import Place
+from akg_compare.interop.adapter import Adapter, Place
 from akg_compare.interop.columns import reading
 from akg_compare.interop.columns.column import Column
-from akg_compare.interop.session import read
+from akg_compare.interop.dlpack_tensors import DLPack
+from akg_compare.interop.session import read, read_all
 from akg_compare.runtime import _native
 
 # rtol and atol, as `torch.testing.assert_close` has them. Any other dtype must match exactly.
@@ -51,9 +53,10 @@ class Operands(NamedTuple):
     ) -> Operands:
         """Take two results of `tensor` that have one shape, and any dtypes that it decoded."""
         types: Any
-        if are_arrays := type(actual) is type(expected) is np.ndarray:
+        kind = type(actual)
+        if are_arrays := kind is type(expected) and (kind is np.ndarray or _pooling_adapter(kind)):
             types = _plain_name(actual.dtype), _plain_name(expected.dtype)
-        else:
+        if not are_arrays or None in types:
             types = columns.dtype_name(actual, "actual"), columns.dtype_name(expected, "expected")
         if stored:
             types = stored[0] or types[0], stored[1] or types[1]
@@ -97,6 +100,11 @@ class Operands(NamedTuple):
             return self.actual.item(index), self.expected.item(index)
         return _at(self.actual, index), _at(self.expected, index)
 
+    def at_each(self, indices: Sequence[Index]) -> list[tuple[Any, Any]]:
+        """Return several pairs of two plain tensors, with one wait."""
+        values = read_all([*self[:2]] * len(indices), [n for index in indices for n in [index] * 2])
+        return [*zip(values[::2], values[1::2], strict=True)]
+
 
 @functools.cache
 def default_tolerances(*types: str) -> tuple[float, ...]:
@@ -112,8 +120,27 @@ def plain_array(value: Any) -> Any:
     return array if _plain_name(array.dtype) and array.flags.aligned else None
 
 
+def is_plain_on_gpu(value: Any, name: str) -> bool:
+    """Say whether it is a tensor of torch's or CuPy's that a kernel can read there as it is."""
+    adapter = _pooling_adapter(type(value))
+    if not (adapter and adapter.place(value) is Place.GPU and _plain_name(value.dtype)):
+        return False
+    return adapter.readable(value, name) is value
+
+
 @functools.lru_cache(maxsize=256)
-def _plain_name(dtype: np.dtype[Any]) -> str | None:
+def _pooling_adapter(kind: type) -> Adapter | None:
+    own = (each for each in kinds.ADAPTERS if isinstance(each, DLPack) and each.has_allocator)
+    bases = (
+        (each, getattr(sys.modules.get(each.array_type[0]), each.array_type[1], ())) for each in own
+    )
+    return next((each for each, base in bases if issubclass(kind, base)), None)
+
+
+@functools.lru_cache(maxsize=256)
+def _plain_name(dtype: Any) -> str | None:
+    if not isinstance(dtype, np.dtype):
+        return name if (name := str(dtype).removeprefix("torch.")) in dtypes.DTYPES else None
     return dtype.name if dtype.isnative and dtype.name in dtypes.DTYPES else None
 
 

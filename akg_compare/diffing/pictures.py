@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from akg_compare import dtypes
-from akg_compare.diffing import columns, measure
+from akg_compare.diffing import columns, measure, uploads
 from akg_compare.diffing.operands import common_shape, tensor
-from akg_compare.diffing.report import DiffReport, Index
+from akg_compare.diffing.report import DiffReport, Index, shifted
 from akg_compare.dispatch import pieces
 from akg_compare.errors import DTypeError, ShapeError
 from akg_compare.forks import no_fork
@@ -187,6 +187,9 @@ def _of_pair(
             from akg_compare.diffing import on_dask
         of_chunk = functools.partial(_of_pair, report, palette)
         return on_dask.folded(of_chunk, Picture.merged, offset, *pair)
+    if uploads.is_needed(*pair):
+        parts = ((shifted(at, offset), *both) for at, *both in uploads.blocks_of(*pair))
+        return functools.reduce(Picture.merged, (_of_block(report, palette, *n) for n in parts))
     return _of_block(report, palette, offset, *pair)
 
 

@@ -10,6 +10,7 @@ from akg_compare import dtypes
 from akg_compare.diffing.digits import format_values
 from akg_compare.diffing.moments import Moments
 from akg_compare.errors import DTypeError, ShapeError
+from akg_compare.ir import surveys
 
 Index = tuple[int, ...]
 Scalar = bool | int | float | complex
@@ -17,7 +18,7 @@ Scalar = bool | int | float | complex
 Mismatch = tuple[Index, Scalar | None, Scalar | None]
 Ranges = tuple[tuple[int, int], ...]
 
-MISMATCHES_LISTED = 10
+MISMATCHES_LISTED = surveys.LISTED
 # Under this signal-to-noise ratio, in dB, the error is over a tenth of the values.
 LOW_SNR = 20
 # The distance between each float's two largest values, from the coarsest float to the finest.
@@ -216,6 +217,13 @@ class DiffReport:
 
 
 _PUBLIC = ("ok", "size", *(n.name for n in dataclasses.fields(DiffReport) if n.name[0] != "_"))
+
+
+def report_of(fields: dict[str, Any]) -> DiffReport:
+    """As `DiffReport(**fields)`, whose thirty frozen assignments are slow beside a small `diff`."""
+    report = object.__new__(DiffReport)
+    vars(report).update(fields)
+    return report
 
 
 def laid_out(verdict: str, details: dict[str, str]) -> str:

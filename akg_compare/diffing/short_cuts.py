@@ -29,7 +29,7 @@ _ALL_EQUAL = Figures[Any](0, 0, 0, 0, 0, _NO_PLACE, _NO_PLACE, _NO_PLACE, (1, 0,
 
 
 def assumes_finite(size: int, types: Sequence[str]) -> bool:
-    """Say whether arrays on the host that differ are first taken to be finite."""
+    """Say whether arrays that differ are first taken to be finite."""
     return size >= LARGE and any(map(dtypes.is_inexact, types))
 
 
@@ -51,13 +51,20 @@ def results_of(pair: Operands) -> tuple[Figures[Any], Sums[Any]] | None:
     # Neither kernel can tell with a mask of -inf, or a layer that has turned to NaN.
     if not all(map(cmath.isfinite, sample)):
         return None
-    can_fill = not any(n in dtypes.COMPLEX or not dtypes.is_inexact(n) for n in pair.dtypes)
-    if can_fill and max(map(abs, sample)) >= -BFLOAT16_FILL:
+    if _can_fill(pair) and max(map(abs, sample)) >= -BFLOAT16_FILL:
         return _results(pair, True)
     found = _results(pair, None)
-    if can_fill and found and pair.magnitude(found[0].peak) >= -BFLOAT16_FILL:
-        return _results(pair, True)
-    return found
+    return _results(pair, True) if found and may_have_fill(pair, found[0]) else found
+
+
+def _can_fill(pair: Operands) -> bool:
+    return pair.dtypes[0] in dtypes.FLOATS and pair.dtypes[1] in dtypes.FLOATS
+
+
+def may_have_fill(pair: Operands, found: Figures[Any]) -> bool:
+    """Say whether a fill value, which is large and in a pair that is equal, could be among them."""
+    has_equal = found.unequal < math.prod(pair.actual.shape)
+    return has_equal and _can_fill(pair) and pair.magnitude(found.peak) >= -BFLOAT16_FILL
 
 
 def _results(pair: Operands, has_fill: bool | None) -> tuple[Figures[Any], Sums[Any]] | None:
@@ -73,11 +80,17 @@ def _results(pair: Operands, has_fill: bool | None) -> tuple[Figures[Any], Sums[
     if not assumes_finite(size, pair.dtypes) or math.isinf(pair.rtol):
         return None
     given = kernels.finite_figures.call(has_fill, None, *pair[:4])
-    results = [each.tolist() for each in given if each.dtype != "uint32"]
+    return if_finite([each.tolist() for each in given if each.dtype != "uint32"], size)
+
+
+def if_finite(results: Sequence[Any], size: int) -> tuple[Figures[Any], Sums[Any]] | None:
+    """Return the results of `finite_figures` as the general kernel's, if they are right."""
     sums = Sums(size, *results[len(FINITE_FIGURES) :])
     if not math.isfinite(sums.actual_squares + sums.expected_squares):
         return None
-    return _ALL_EQUAL._replace(**dict(zip(FINITE_FIGURES, results, strict=False))), sums
+    relative, mismatches, unequal, ulp, absolute, peak = results[: len(FINITE_FIGURES)]
+    records = absolute, relative, _NO_PLACE, _ALL_EQUAL.finite
+    return Figures(mismatches, 0, 0, unequal, ulp, *records, peak), sums
 
 
 def _look_equal(actual: Any, expected: Any) -> bool:

@@ -9,8 +9,6 @@ from akg_compare.diffing.measure import capped, measure
 from akg_compare.diffing.report import DiffReport, Index, merge_reports
 from akg_compare.formats.blocks import Blocks
 from akg_compare.formats.tensors import StoredTensor
-from akg_compare.interop import kinds
-from akg_compare.interop.adapter import Place
 
 # Large enough to hide the cost of a call; a block is copied if it is byte-swapped or misaligned.
 BLOCK_BYTES = 16 << 20
@@ -34,8 +32,6 @@ def blocks_of(actual: Any, expected: Any) -> Iterator[tuple[Index, Any, Any]]:
         return
     if stored:
         array = stored[0].whole()
-        if kinds.place_of(actual, expected) is Place.GPU:
-            array = array.view(kinds.Listed)
         actual, expected = (array if each is stored[0] else each for each in (actual, expected))
     yield (0,) * len(getattr(actual, "shape", getattr(expected, "shape", (0,)))), actual, expected
 

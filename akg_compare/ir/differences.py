@@ -90,7 +90,7 @@ def figures(
 
 
 def finite_figures(
-    actual: Node, expected: Node, rtol: Node, atol: Node, has_fill: bool
+    actual: Node, expected: Node, rtol: Node, atol: Node, has_fill: bool, on_gpu: bool = False
 ) -> list[Node]:
     """Return `FINITE_FIGURES` and the float `Sums`, with no test for a NaN or an infinity.
 
@@ -113,17 +113,29 @@ def finite_figures(
         reduce("_argmax_of_floats", _key(gap)),
         reduce("_highest", _magnitude(expected)),
     ]
-    has_ceiling = all(each.dtype in _COARSE_TO_FINE[:-1] for each in (actual, expected))
-    ceiling = [_ratio_ceiling(actual, expected, unequal)] if has_ceiling else []
-    return [*ceiling, *found, *_float_sums(*signal, None, ())]
+    if has_ceiling(actual.dtype, expected.dtype):
+        found.insert(0, _ratio_ceiling(actual, expected, unequal, on_gpu))
+    return [*found, *_float_sums(*signal, None, ())]
 
 
-def _ratio_ceiling(actual: Node, expected: Node, unequal: Node) -> Node:
+def has_ceiling(actual: str, expected: str) -> bool:
+    """Say whether `finite_figures` of these dtypes starts with that uint32."""
+    return actual in _COARSE_TO_FINE[:-1] and expected in _COARSE_TO_FINE[:-1]
+
+
+def _ratio_ceiling(actual: Node, expected: Node, unequal: Node, on_gpu: bool) -> Node:
     """Bound the relative error in float32, whose division takes a third of float64's time."""
     actual, expected = convert(actual, "float32"), convert(expected, "float32")
-    bits = (abs(actual - expected) / abs(expected)).bitcast("uint32")
-    # Two roundings lose under three steps. A zero gives exactly 1, and often in every tile.
-    return reduce("_ceiling", select(unequal, select(actual.equals(0), bits, bits + 3), 0))
+    gap, size = abs(actual - expected), abs(expected)
+    if on_gpu:
+        # Its exact division is a subroutine. This one is up to two steps off, or four below 2**n.
+        bits = gap.apply(Op.DIV_FULL, size).bitcast("uint32")
+        bound = select(actual.equals(0), dtypes.bits_of(1.0, "float32"), bits + 7)
+    else:
+        # Two roundings lose under three steps. A zero gives exactly 1, and often in every tile.
+        bits = (gap / size).bitcast("uint32")
+        bound = select(actual.equals(0), bits, bits + 3)
+    return reduce("_ceiling", select(unequal, bound, 0))
 
 
 def equal_figures(actual: Node, expected: Node, has_fill: bool) -> list[Node]:

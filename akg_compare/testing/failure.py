@@ -9,7 +9,7 @@ from akg_compare.diffing.measure import diff
 from akg_compare.diffing.operands import unravel
 from akg_compare.diffing.report import Index
 from akg_compare.dispatch.function import Results
-from akg_compare.interop.session import read
+from akg_compare.interop.session import read, read_all
 from akg_compare.ir.arithmetic import absolute, combine
 from akg_compare.ir.comparing import isfinite, isinf, isnan
 from akg_compare.ir.conversions import convert
@@ -108,7 +108,7 @@ def examine(case: Case) -> Failure:
     """Find the failing pairs of a case that has some."""
     rule, *operands = case
     mask, *figures = _survey(rule, None, *operands)
-    mismatches, nans, lone, unlike, *records = map(read, figures)
+    mismatches, nans, lone, unlike, *records = read_all(figures)
     pair, shape = (case.actual, case.expected), tuple(mask.shape)
 
     def pair_at(at: Index) -> Pair:

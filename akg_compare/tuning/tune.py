@@ -1,6 +1,5 @@
 """`tune`: finds a faster schedule for a call, and records it for later calls to use."""
 
-import functools
 import inspect
 import math
 import time
@@ -60,10 +59,10 @@ def tune(
     # A fused function may have a parameter of that name.
     is_own = isinstance(function, Fused) and "out" in inspect.signature(function).parameters
     out = None if is_own else options.pop("out", None)
-    trace = (
-        _trace_diff if function is measure.diff else functools.partial(signatures.trace, function)
-    )
-    call = trace(specs, options)
+    if function is measure.diff:
+        call = _trace_diff(specs, options, machine.kind == "cuda")
+    else:
+        call = signatures.trace(function, specs, options)
     if remote is None:
         check_here(machine)
     views = [_view(each, call.arrays.get(n)) for n, each in enumerate(call.inputs)]
@@ -115,7 +114,7 @@ def _tracker(address: Any, key: Any) -> tuple[str, int, str] | None:
     return host, int(port), key
 
 
-def _trace_diff(given: Sequence[Any], options: dict[str, Any]) -> signatures.Call:
+def _trace_diff(given: Sequence[Any], options: dict[str, Any], on_gpu: bool) -> signatures.Call:
     specs, arrays = signatures.described(given)
     is_pair = len(specs) == 2 and all(isinstance(each, Spec) for each in specs)
     if not is_pair or str(specs[0].shape) != str(specs[1].shape):
@@ -123,7 +122,8 @@ def _trace_diff(given: Sequence[Any], options: dict[str, Any]) -> signatures.Cal
     inputs, equal_nan = (*specs, 1e-5, 1e-8), True if options.get("equal_nan") else None
     size = math.prod(each for each in specs[0].shape if isinstance(each, int))
     is_usual = short_cuts.assumes_finite(size, [each.dtype for each in specs])
-    kernel, option = (kernels.finite_figures, None) if is_usual else (kernels.figures, equal_nan)
+    finite = kernels.finite_figures_on_gpu if on_gpu else kernels.finite_figures
+    kernel, option = (finite, None) if is_usual else (kernels.figures, equal_nan)
     runner = kernel.traced(option, tuple(map(kind_of, inputs))).runner
     return signatures.Call(runner.program, True, inputs, arrays)
 

@@ -336,7 +336,7 @@ def test_large_arrays_that_are_equal_or_nearly(dtype):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_mismatches_are_found_among_many_blocks(seed, monkeypatch):
-    monkeypatch.setattr(locating, "_BLOCK", 200)
+    monkeypatch.setattr(locating, "BLOCK", 200)
     rng = np.random.default_rng(seed)
     shape = [(9000,), (90, 100), (9, 10, 100)][seed % 3]
     b = rng.choice(np.float32([1, 4000]), shape)

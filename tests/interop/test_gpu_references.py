@@ -1,0 +1,24 @@
+"""torch's and CuPy's tensors on a GPU beside a reference on the host."""
+
+import pytest
+
+import akg_compare as ac
+from akg_compare.diffing import uploads
+from tests.diffing.test_diff import figures, nearly_equal
+
+
+def test_either_side_may_be_on_the_host(library, monkeypatch):
+    monkeypatch.setattr(uploads, "BLOCK_BYTES", 1600)
+    actual, expected = nearly_equal((30, 40))
+    wanted, tensors = figures(actual, expected), [*map(library.put, (actual, expected))]
+    for pair in (tensors[0], expected), (actual, tensors[1]), tensors:
+        report = ac.diff(*pair)
+        assert {name: getattr(report, name) for name in wanted} == wanted
+    ac.assert_close(tensors[0], actual)
+
+
+def test_nothing_is_uploaded_in_a_capture(library):
+    actual, expected = nearly_equal((30, 40))
+    tensor = library.put(actual)
+    with library.capture(), pytest.raises(ac.TargetError, match="expected would be copied"):
+        ac.diff(tensor, expected)
