@@ -18,8 +18,10 @@ from typing import NamedTuple
 import akg_compare as ac
 from akg_compare.codegen import nvrtc
 from akg_compare.diffing import kernels as rules
+from akg_compare.diffing.on_gpu import corner_of
 from akg_compare.interop.kinds import take, view_of
 from akg_compare.ir.operands import kind_of
+from akg_compare.ir.surveys import FINITE, Scope
 from akg_compare.plan import calls, launching
 from akg_compare.plan.commands import Code, Command, Found, Listed
 from akg_compare.plan.steps import Plan, Step
@@ -34,7 +36,7 @@ from benchmarks.gpu_rows import ROWS, Row
 from benchmarks.listing import Instruction, Tally
 
 # These choose among several programs by the data. Each is shown by the one for finite values.
-_RULES = {ac.diff: rules.finite_figures, ac.assert_close: rules.verdict}
+_RULES = {ac.diff: rules.survey, ac.assert_close: rules.verdict}
 
 
 class Traffic(NamedTuple):
@@ -60,7 +62,9 @@ def plan_of(row: Row) -> tuple[Plan, list[View]]:
         operands += gpu_formulas.RTOL, gpu_formulas.ATOL
     specs, _ = signatures.described(operands)
     if rule:
-        runner = rule.traced(None, tuple(map(kind_of, specs))).runner
+        scope = Scope(FINITE, False, corner_of(specs[0].shape), True)
+        option = scope if rule is rules.survey else None
+        runner = rule.traced(option, tuple(map(kind_of, specs))).runner
     else:
         facts = libraries_of(operands)._replace(device="cuda:0", is_on_host=False)
         runner = specialise(row.function(torch), specs, (), {}, facts).runner

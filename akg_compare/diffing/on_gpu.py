@@ -31,7 +31,7 @@ class Survey:
         is_real = _COMPLEX.isdisjoint(pair.dtypes)
         is_flat = len(shape) == 1 or (_is_in_c_order(pair[0]) and _is_in_c_order(pair[1]))
         self._is_real, self._takes_values = is_real, is_real and is_flat
-        self._corner = _corner(shape, max(BLOCK, self._size >> 7)) if self._size > WHOLE else None
+        self._corner = corner_of(shape)
         self._values: dict[Index, tuple[Any, Any]] = {}
         self.figures, self.sums = self._measured()
 
@@ -124,9 +124,11 @@ def _ranges(ends: Sequence[int], rank: int) -> Ranges:
     return tuple(zip(ends[: 2 * rank : 2], ends[1 : 2 * rank : 2], strict=True))
 
 
-@functools.lru_cache(maxsize=256)
-def _corner(shape: Index, elements: int) -> Corner:
+def corner_of(shape: Index) -> Corner | None:
     """Its length is a power of two, so that few shapes need a trace of their own."""
+    if (size := math.prod(shape)) <= WHOLE:
+        return None
+    elements = max(BLOCK, size >> 7)
     axis = next(n for n in range(len(shape)) if math.prod(shape[n + 1 :]) <= elements)
     length = min(elements // math.prod(shape[axis + 1 :]), shape[axis])
     return axis, 1 << length.bit_length() - 1
