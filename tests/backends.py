@@ -131,6 +131,7 @@ class Cuda:
         queue = driver.Queue(device, 0)
         storage = DeviceArray(queue, View.dense("uint8", [high - low + low % 16]))
         queue.write(storage.address + low % 16, ctypes.string_at(low, high - low))
+        queue.read()
         return storage
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from akg_compare.interop import dlpack
 from akg_compare.runtime import driver
-from tests import backends, gpu_streams
+from tests import backends, exchange_table, gpu_streams
 
 # A stream that is kept busy for this many cycles is still behind when the next call is queued.
 _BUSY_CYCLES = 200_000_000
@@ -91,6 +91,9 @@ class Cupy:
 class _Block:
     """Memory of a pool, which reuses it in the order of the stream that it was allocated on."""
 
+    # Not so for memory that `from_dlpack` brought to torch.
+    is_in_pool = True
+
     def __init__(self, library, size):
         emulator = backends.Cuda().emulator
         self.library, self.streams, self.shape = library, [library.stream], (size,)
@@ -99,6 +102,15 @@ class _Block:
 
     def __dlpack_device__(self):
         return 2, 0
+
+    def data_ptr(self):
+        return self.address
+
+    def nbytes(self):
+        return self.shape[0]
+
+    def resizable(self):
+        return self.is_in_pool
 
 
 def _give_back(emulator, address, streams):
@@ -135,11 +147,14 @@ class _Array:
 
 class _Tensor(_Array):
     is_cuda, layout = True, "torch.strided"
-    is_nested = is_meta = requires_grad = False
+    is_nested = is_meta = False
+    requires_grad = property(lambda self: False)
     __torch_dispatch__ = None
     _version = 0
-    # Not so for one that `from_dlpack` made.
-    is_in_pool = True
+
+    def __init__(self, *given):
+        super().__init__(*given)
+        self.device = "cuda:0"
 
     def is_conj(self):
         return False
@@ -153,12 +168,10 @@ class _Tensor(_Array):
         return self.array.ctypes.data
 
     def untyped_storage(self):
-        return types.SimpleNamespace(
-            nbytes=lambda: self.memory.shape[0], resizable=lambda: self.is_in_pool
-        )
+        return self.memory
 
     def record_stream(self, stream):
-        if self.is_in_pool:
+        if self.memory.is_in_pool:
             self.memory.streams.append(stream.cuda_stream)
 
     def storage_offset(self):
@@ -192,10 +205,18 @@ def _array_in(memory, shape, dtype, strides=None):
 class StandIn:
     """`module` goes into `sys.modules` under the library's name."""
 
+    current_device = 0
+
     def __init__(self, name):
         # XLA has one stream of its own, which nothing orders with the default one.
         self.stream = gpu_streams.new_stream() if name == "xla" else 0
         self.type = {"torch": _Tensor, "cupy": _CupyArray, "xla": _XlaArray}[name]
+        if name == "torch":
+            # A class of its own, or C would take its tensors for an earlier stand-in's.
+            self._table = exchange_table.Table(self)
+            self.type = type(
+                "Tensor", (_Tensor,), {"__dlpack_c_exchange_api__": self._table.capsule}
+            )
         self.module, self._graph_pool = types.ModuleType(name), None
         vars(self.module).update(getattr(self, f"_as_{name}")())
 
@@ -230,7 +251,7 @@ class StandIn:
     def capture(self):
         with self.on_stream(gpu_streams.new_stream()) as stream, gpu_streams.Graph(stream) as graph:
             # torch keeps for a graph what was allocated in its capture, and CuPy does not.
-            self._graph_pool = graph.pool = [] if self.type is _Tensor else None
+            self._graph_pool = graph.pool = [] if issubclass(self.type, _Tensor) else None
             yield graph
         self._graph_pool = None
 
@@ -248,8 +269,13 @@ class StandIn:
         def empty_strided(shape, strides, *, dtype, device):
             return self._empty(shape, dtype, tuple(each * dtype.itemsize for each in strides))
 
-        def increment_version(tensor):
-            tensor._version += 1
+        def increment_version(*tensors):
+            for tensor in tensors:
+                tensor._version += 1
+
+        def empty_here(shape, strides, dtype):
+            assert self.current_device == 0
+            return self.module.empty_strided(shape, strides, dtype=dtype, device="cuda:0")
 
         def never(*_):
             return False
@@ -258,12 +284,21 @@ class StandIn:
         modes = ("_len_torch_dispatch_stack", "_is_torch_function_mode_enabled", "_is_tracing")
         functorch = space(is_functorch_wrapped_tensor=never)
         return {
-            "_C": space(_functorch=functorch, **dict.fromkeys(modes, never)),
+            "_C": space(
+                _functorch=functorch,
+                _dynamo=space(guards=space(_empty_strided_cuda=empty_here)),
+                _cuda_getDevice=lambda: self.current_device,
+                _increment_version=lambda tensors: increment_version(*tensors),
+                **dict.fromkeys(modes, never),
+            ),
+            "nn": space(Parameter=None),
+            "UntypedStorage": _Block,
+            "is_grad_enabled": never,
             "_is_functional_tensor": never,
             "is_autocast_enabled": never,
             "get_default_dtype": lambda: np.dtype("float32"),
             **{np.dtype(code).name: np.dtype(code) for code in "?bhilBHILefdFD"},
-            "Tensor": _Tensor,
+            "Tensor": self.type,
             "empty_strided": empty_strided,
             "autograd": space(
                 graph=space(increment_version=increment_version),
@@ -276,8 +311,14 @@ class StandIn:
         }
 
     def _as_cupy(self):
+        def alloc(size):
+            """CuPy's pool keeps blocks by stream, so a capture's new stream finds none free."""
+            if status := backends.Cuda().emulator.emulated_pool_grow():
+                raise RuntimeError(f"cudaMalloc gave {status}")
+            return self._allocate(size)
+
         space = types.SimpleNamespace
-        cuda = space(alloc=self._allocate, get_current_stream=lambda: space(ptr=self.stream))
+        cuda = space(alloc=alloc, get_current_stream=lambda: space(ptr=self.stream))
         return {"ndarray": _CupyArray, "cuda": cuda}
 
     def _as_xla(self):

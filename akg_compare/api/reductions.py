@@ -12,6 +12,7 @@ from akg_compare.interop.adapter import Place
 from akg_compare.interop.kinds import place_of
 from akg_compare.interop.session import read
 from akg_compare.interop.torch_tensors import local
+from akg_compare.runtime import _native
 
 
 def any(mask: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -79,6 +80,8 @@ def _truth(result: Any) -> Any:
     """Give a Python bool, as NumPy and torch do, unless the value does not exist yet."""
     if type(result) is np.bool_:
         return bool(result)
+    if found := _native.fetch(result):
+        return found[0]
     if (place := place_of(result := local(result))) is Place.GPU:
         return read(result)
     if place is Place.TRACED:

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from akg_compare.dispatch.runner import Runner, remember
+from akg_compare.dispatch.runner import Entry, Runner, remember
 from akg_compare.errors import DTypeError, Error, ShapeError
 from akg_compare.forks import no_fork
 from akg_compare.interop import kinds, torch_tensors
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.dlpack import Borrowed, overlaps
-from akg_compare.interop.session import Session
+from akg_compare.interop.session import CONSTANT, Session
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.operands import Kind, argument, kind_of
 from akg_compare.ir.program import finish
@@ -45,6 +45,11 @@ class Results(NamedTuple):
     written: tuple[int, ...] = ()
     # What the sizes must be for this trace to serve a call.
     guards: tuple[Guard, ...] = ()
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether C can repeat the call: it just returns values, and captures only constants."""
+        return not self.outcome and all(isinstance(n, kinds.Listed) for n in self.captured)
 
     def pack(self, values: Sequence[Any]) -> Any:
         """Return a value for each node, in the form that the function returned."""
@@ -88,7 +93,7 @@ class Function:
         self.traces: dict[Any, Specialised] = {}
         # For each signature, the sizes that its traces have asked for.
         self._asked: dict[Any, tuple[tuple[Size, ...], ...]] = {}
-        self.call = _native.dispatcher((self.table, self.route, True, True), False)
+        self.call = _native.dispatcher((self.table, self.route, True, False), False)
         _functions.add(self)
 
     def names(self, options: Any, count: int) -> Names:
@@ -154,8 +159,10 @@ class Function:
             return _given(kinds.adapter_of(model), model, result) if out is None else out
         shapes = [getattr(each, "shape", ()) for each in taken]
         results, runner = self.traced(options, tuple(map(kind_of, taken)), shapes)
-        if not results.captured and not results.outcome:
-            return runner.on_host(out, taken, self.table, options)
+        if results.is_plain:
+            constants = (kinds.take(each, CAPTURED) for each in results.captured)
+            entry = Entry(self.table, options, (out, *taken))
+            return runner.on_host(out, [*taken, *constants], entry)
         if kinds.place_of(*results.captured) is Place.TRACED:
             traced = kinds.adapter_of(kinds.model_of(results.captured)).traced_call
             return _handler(traced)(self, options, out, operands)
@@ -180,15 +187,18 @@ class Function:
         taken = [each.item() if isinstance(each, np.generic) else each for each in taken]
         torch_tensors.warn_if_detached(results.captured, results.nodes)
         taken += (session.borrow(each, CAPTURED) for each in results.captured)
+        is_native = session.adapter is kinds.TORCH and results.is_plain
+        is_native = is_native and all(each.owner is CONSTANT for each in taken[len(operands) :])
+        entry = Entry(self.table, options, (out, *operands)) if is_native else None
         if out is None:
-            return results.pack(runner.on_gpu(session, None, taken))
+            return results.pack(runner.on_gpu(session, None, taken, entry))
         target, views = session.borrow(out, "out"), [kinds.view_of(each) for each in taken]
         _require_writable(target.is_writable)
         runner.check_out(target.view, views)
         if not runner.can_write_to(target.view, views) or overlaps(target, taken):
             taken = [session.borrow(runner.on_gpu(session, None, taken)[0], "the result")]
-            runner = _copier(kind_of(target.view))
-        return runner.on_gpu(session, target, taken)
+            runner, entry = _copier(kind_of(target.view)), None
+        return runner.on_gpu(session, target, taken, entry)
 
     def _on_te(self, options: Any, out: Any, operands: Sequence[Any], names: Names) -> Any:
         with no_fork:

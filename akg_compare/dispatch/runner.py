@@ -11,7 +11,7 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, Error, ShapeError
-from akg_compare.interop.dlpack import Borrowed
+from akg_compare.interop.dlpack import Borrowed, as_array
 from akg_compare.interop.kinds import view_of
 from akg_compare.interop.session import Session
 from akg_compare.ir.faults import FAILURES
@@ -70,16 +70,41 @@ class Work(NamedTuple):
 
 
 class NativePlan(NamedTuple):
-    """`native/dispatch.c` reads the first five fields."""
+    """`native/dispatch.c` reads the first eight fields."""
 
     commands: bytes
     dtypes: tuple[Any, ...]
     results: int
     is_tuple: bool
     is_long: bool
+    # Whether small intermediate arrays share one block of a GPU's memory.
+    carves: bool
+    # The last operands, if the plan holds them itself, and the family of all with those.
+    captured: tuple[Any, ...] | None
+    family: Any
     is_family: bool
     scalar_terms: list[int]
     keep: object
+
+
+class Entry(NamedTuple):
+    """Where a call's plan goes, so that C can repeat the call alone."""
+
+    table: Table
+    options: Any
+    # `out` and the operands, as the caller gave them. Any further operands are constants.
+    given: tuple[Any, ...]
+
+    def add(self, plan: NativePlan, family: Any, operands: Sequence[Any]) -> None:
+        if key := _native.key(plan.is_family, self.options, *self.given):
+            if captured := operands[len(self.given) - 1 :]:
+                plan = plan._replace(captured=(*map(_as_array, captured),), family=family)
+            remember(self.table, key, plan)
+
+
+def _as_array(operand: Any) -> Any:
+    """Return a GPU's memory as an array that C can describe, and nothing may read."""
+    return as_array(operand) if isinstance(operand, Borrowed) else operand
 
 
 def remember(table: Table, key: Any, value: Any) -> None:
@@ -99,6 +124,8 @@ class Runner:
     ) -> None:
         self.program, self.is_tuple, self._guards = program, is_tuple, guards
         self._plans: dict[Any, NativePlan] = {}
+        # For the very views of a call on a GPU: its plan, its family and its geometry.
+        self._on_gpus: dict[Any, tuple[NativePlan, Any, tuple[int, ...]]] = {}
         # An `out` that kernels cannot write to gets no plan, to say that it has been checked.
         self._checked: Table = {}
 
@@ -141,10 +168,8 @@ class Runner:
             needs, has = (f"{size / 2**30:,.0f}" for size in (needed, _INSTALLED_BYTES))
             raise self._too_large(request.views, f"it needs {needs} GiB and there are {has}")
 
-    def on_host(
-        self, out: Any, operands: Sequence[Any], table: Table | None = None, options: Any = None
-    ) -> Any:
-        """Return the results. The plan is added to `table`, so that C can repeat the call alone."""
+    def on_host(self, out: Any, operands: Sequence[Any], entry: Entry | None = None) -> Any:
+        """Return the results."""
         views, target = tuple(map(view_of, operands)), None if out is None else view_of(out)
         family = _native.key(True, None, out, *operands)
         plan = self._plans.get((views, target)) or self._plans.get(family)
@@ -161,8 +186,8 @@ class Runner:
             plan = self._plan(views, target, targets.host(), False, is_family=family is not None)
             remember(self._plans, family if plan.is_family else (views, target), plan)
         values = self.program.scalar_values(operands, plan.scalar_terms)
-        if table is not None and (key := _native.key(plan.is_family, options, out, *operands)):
-            remember(table, key, plan)
+        if entry:
+            entry.add(plan, family, operands)
         try:
             result = _native.run(plan, plan.is_family, values, out, *operands)
         except MemoryError as error:
@@ -170,19 +195,33 @@ class Runner:
         if type(result) is int and plan.is_family and result == Status.BAD_SIZE:
             # The family's plan rests on a coincidence among the numbers that it was made for.
             remember(self._plans, (views, target), self._plan(views, target, targets.host(), False))
-            return self.on_host(out, operands, table, options)
+            return self.on_host(out, operands, entry)
         if type(result) is int:
             raise self.failure(views, result)
         return result
 
-    def on_gpu(self, session: Session, out: Borrowed | None, operands: Sequence[Any]) -> list[Any]:
+    def on_gpu(
+        self,
+        session: Session,
+        out: Borrowed | None,
+        operands: Sequence[Any],
+        entry: Entry | None = None,
+    ) -> list[Any]:
         """Queue the call, and return the results that it made. It waits only to read a flag."""
         views, queue = tuple(map(view_of, operands)), session.queue
         c_order = not session.adapter.has_allocator
         key = views, out and out.view, driver.target_of(queue.device), c_order
-        if (plan := self._plans.get(key)) is None:
-            plan = self._plan(*key, is_capturing=session.is_capturing)
-            remember(self._plans, key, plan)
+        if (found := self._on_gpus.get(key)) is None:
+            arrays = [*map(_as_array, (out, *operands))]
+            family = _native.key(True, None, *arrays)
+            if (plan := self._plans.get((family, *key[2:]))) is None:
+                plan = self._plan(*key, family is not None, session.is_capturing)
+            if plan.is_family:
+                remember(self._plans, (family, *key[2:]), plan)
+            shaped = (n for n in arrays if plan.is_family and isinstance(n, np.ndarray))
+            axes = [axis for n in shaped for axis in zip(n.shape, n.strides, strict=True)]
+            remember(self._on_gpus, key, found := (plan, family, sum(axes, ())))
+        plan, family, geometry = found
         values = self.program.scalar_values(operands, plan.scalar_terms)
         results: dict[int, Any] = {}
 
@@ -195,14 +234,20 @@ class Runner:
             results[number] = session.empty(view)
             return results[number][0]
 
-        inputs = (getattr(each, "address", 0) for each in (out, *operands))
+        inputs = [*[getattr(each, "address", 0) for each in (out, *operands)], *geometry]
         try:
             with session, contextlib.ExitStack() as temporaries:
                 status = _native.queue(plan, allocate, values, queue.device, queue.stream, *inputs)
         except MemoryError as error:
             raise self._too_large(views, str(error)) from None
+        if status == Status.BAD_SIZE and plan.is_family:
+            plan = self._plan(*key, False, session.is_capturing)
+            remember(self._on_gpus, key, (plan, None, ()))
+            return self.on_gpu(session, out, operands, entry)
         if status:
             raise self.failure(views, status)
+        if entry:
+            entry.add(plan, family, operands)
         return [hand_over() for _, (_, hand_over) in sorted(results.items())]
 
     def check_out(self, out: View, views: Views) -> None:
@@ -274,7 +319,8 @@ class Runner:
         types = tuple(dtypes.to_numpy(view.dtype) for view in work.arrays)
         count, is_family = len(self.program.results), work.is_family
         is_long = bool(queue) or work.elements >= _RELEASE_GIL_FROM
-        return NativePlan(code, types, count, self.is_tuple, is_long, is_family, varying, work.keep)
+        native = code, types, count, self.is_tuple, is_long, not c_order, None, None
+        return NativePlan(*native, is_family, varying, work.keep)
 
     def _scalars(self, terms: list[int], views: Views, inputs: list[Command]) -> list[Number]:
         pairs = zip(views, inputs, strict=True)

@@ -115,7 +115,7 @@ class Kernel:
     ) -> None:
         self._export, self._rename, self._source, self._is_tuned = export, rename, source, is_tuned
         fixed = _Fixed(export)
-        self._call = _native.dispatcher((fixed.table, fixed.route, False, True), True)
+        self._call = _native.dispatcher((fixed.table, fixed.route, False, False), True)
 
     def __call__(self, /, *operands: Any, out: Any = None) -> Any:
         return self._call(None, out, operands)

@@ -98,4 +98,4 @@ def _mapped(_: Any, axes: Any, call: str, tensors: list[Any]) -> tuple[list[Any]
 _library.impl("run", _compute, "CompositeExplicitAutograd")
 torch.library.register_fake(run, _empty, lib=_library)
 torch.library.register_vmap(run, _mapped, lib=_library)
-torch_tensors.open_short_way()
+torch_tensors.open_short_way(torch)

@@ -15,9 +15,11 @@ from akg_compare.interop.device_arrays import DeviceArray
 from akg_compare.interop.dlpack import NO_STREAM, Borrowed, check_aligned
 from akg_compare.interop.dlpack_tensors import DLPack
 from akg_compare.plan.views import View
-from akg_compare.runtime import driver, holding
+from akg_compare.runtime import _native, constants, driver, holding
 from akg_compare.runtime.driver import Queue
 
+# The owner of memory that any stream can read for as long as the process lasts.
+CONSTANT = object()
 _ON_HOST = np.generic, np.ndarray
 # A scalar's `tolist` makes an array first.
 _QUICKLY: dict[type, type] = {np.bool_: bool, np.int64: int, np.uint64: int, np.float64: float}
@@ -69,7 +71,12 @@ class Session:
     def borrow(self, value: Any, name: str) -> Borrowed:
         """Return the memory of a tensor that must be on this GPU. A list is copied there."""
         if isinstance(value, list | tuple | range | kinds.Listed):
-            value = self._uploaded(value, name)
+            on_host = kinds.take(value, name)
+            view = View.dense(dtypes.name_of(on_host.dtype), on_host.shape)
+            content = on_host.tobytes()
+            if kept := constants.find(self.queue, content, self.is_capturing):
+                return Borrowed(kept[0], view, False, CONSTANT if kept[1] else None)
+            value = self._uploaded(view, content, name)
         adapter = _on_gpu(value)
         if not adapter or adapter.device(value) != self.queue.device:
             place = f"GPU {adapter.device(value)}" if adapter else "the CPU"
@@ -99,7 +106,9 @@ class Session:
                 f"the library of {self._name} cannot allocate its result",
                 "pass an out= that overlaps no operand, or call it outside the capture",
             )
-        address, hand_over = adapter.empty(self._model, self.queue, view)
+        # A pool that has no free block calls `cudaMalloc`.
+        with driver.beside_captures() if self.is_capturing else contextlib.nullcontext():
+            address, hand_over = adapter.empty(self._model, self.queue, view)
         # A library's pool reuses memory in the order of this stream, but knows of no replay.
         if not adapter.has_allocator or (self.is_capturing and not adapter.has_graph_pool):
             self._hold(hand_over, view.nbytes)
@@ -108,24 +117,22 @@ class Session:
     def scratch(self, size: int, until: contextlib.ExitStack) -> int:
         """Allocate bytes for this call."""
         if self.adapter.has_allocator:
-            # The library's pool keeps its memory, where the driver's gives it up at every wait.
             address, holder = self.empty(View.dense("uint8", [size]))
             until.callback(holder)
         else:
-            until.callback(self.queue.free, address := self.queue.allocate(size))
+            until.callback(self.queue.free, address := self.queue.allocate(size, "scratch"))
         return address
 
     def _hold(self, owner: object, size: int) -> None:
         self._held.append(owner)
         self._held_bytes += size
 
-    def _uploaded(self, value: Any, name: str) -> DeviceArray:
+    def _uploaded(self, view: View, content: bytes, name: str) -> DeviceArray:
         if self.is_capturing:
             cause = f"{name} would be copied from the host"
             raise driver.not_captured(cause, "move it to the GPU before the capture")
-        on_host = kinds.take(value, name)
-        array = DeviceArray(self.queue, View.dense(dtypes.name_of(on_host.dtype), on_host.shape))
-        self.queue.write(array.address, on_host.tobytes())
+        array = DeviceArray(self.queue, view)
+        self.queue.write(array.address, content)
         return array
 
     def _stream_for(self, adapter: DLPack, value: Any, name: str) -> int:
@@ -154,11 +161,14 @@ def read(tensor: Any, index: Sequence[int] | None = None) -> Any:
         return as_python(tensor)
     if isinstance(tensor, _ON_HOST):
         return (tensor if index is None else np.asarray(tensor)[tuple(index)]).tolist()
-    return read_all([tensor], [index])[0]
+    found = index is None and _native.fetch(tensor)
+    return (found or read_all([tensor], [index]))[0]
 
 
 def read_all(tensors: Sequence[Any], indices: Sequence[Sequence[int] | None] = ()) -> list[Any]:
     """Return what `read` gives for each, with one wait. Those on a GPU are all on one."""
+    if not any(indices) and (found := _native.fetch(*tensors)):
+        return found
     session, values, spans = None, list(tensors), list[int]()
     pending: dict[int, Borrowed] = {}
     for at, (tensor, index) in enumerate(itertools.zip_longest(tensors, indices)):

@@ -22,8 +22,7 @@ from akg_compare.runtime.driver import Queue
 _CROSSES_AS = {"bfloat16": "int16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
 _DLPACK_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
 _DLPACK_CODES |= {"float8_e4m3fn": 10, "float8_e5m2": 12}
-# For `native/tensors.c`: NumPy's dtype by DLPack's code and bits, and those by the scalar type.
-_exchanged: dict[Any, Any] = {}
+_MOST_STREAMS = 256
 _CALLS = "akg_compare.frameworks.torch_calls:call"
 
 
@@ -31,6 +30,7 @@ class Torch(DLPack):
     array_type, has_allocator, traced_call = ("torch", "Tensor"), True, _CALLS
 
     def place(self, value: Any) -> Place:
+        open_short_way(sys.modules["torch"])
         if is_wrapped(value) or is_tracing():
             return Place.TRACED
         return Place.GPU if value.is_cuda else Place.HOST
@@ -55,14 +55,11 @@ class Torch(DLPack):
         if not tensor.is_cpu:
             raise TargetError(f"{name} is on {tensor.device}; move it to the CPU or to CUDA")
         # Not `.numpy()`, after which the storage could never be resized.
-        memory = _memory(tensor, name)
-        _exchange(memory.view.dtype)
-        return as_array(memory)
+        return as_array(_memory(tensor, name))
 
     def give(self, model: Any, result: Any) -> Any:
         torch, array = sys.modules["torch"], np.asarray(result)
-        _exchange(dtype := dtypes.name_of(array.dtype))
-        if dtype not in _CROSSES_AS:
+        if (dtype := dtypes.name_of(array.dtype)) not in _CROSSES_AS:
             return torch.from_numpy(array)
         return torch.from_numpy(array.view(_CROSSES_AS[dtype])).view(getattr(torch, dtype))
 
@@ -222,34 +219,58 @@ def _has_gradient(tensor: Any) -> bool:
     return False
 
 
-def open_short_way() -> None:
-    """Let the C dispatcher take plain CPU tensors itself, if this torch has DLPack's functions."""
-    torch = sys.modules["torch"]
-    core, forward = torch._C, torch.autograd.forward_ad
+class _Lazy(dict[Any, Any]):
+    """A table that C reads, which Python fills when a key is first asked for."""
 
-    def on_inexact(tensor: Any) -> None:
-        if (tensor.requires_grad or forward._current_level >= 0) and _has_gradient(tensor):
+    def __init__(self, find: Callable[[Any], Any]) -> None:
+        self._find = find
+
+    def __missing__(self, key: Any) -> Any:
+        if len(self) > _MOST_STREAMS:
+            self.clear()
+        return self.setdefault(key, self._find(key))
+
+
+@functools.lru_cache(maxsize=1)
+def open_short_way(torch: Any) -> None:
+    """Let the C dispatcher take plain tensors itself, if this torch has DLPack's functions."""
+    core, tensor = torch._C, torch.Tensor
+    if not (capsule := getattr(tensor, "__dlpack_c_exchange_api__", None)):
+        return
+
+    def on_gradient(each: Any) -> None:
+        if _has_gradient(each):
             gradients.warn("tensor.detach()")
 
-    tensor, storage = torch.Tensor, torch.UntypedStorage
-    if capsule := getattr(tensor, "__dlpack_c_exchange_api__", None):
-        _native.know_tensors(
-            *(tensor, torch.nn.Parameter, capsule, _exchanged),
-            *(on_inexact, torch.autograd.graph.increment_version, tensor.requires_grad.__get__),
-            *(tensor.is_neg, tensor.is_conj, tensor.untyped_storage),
-            *(storage.data_ptr, storage.nbytes),
-            *(core._len_torch_dispatch_stack, core._is_torch_function_mode_enabled),
-            core._is_tracing,
-        )
+    types = _Lazy(lambda scalar: getattr(torch, dtypes.name_of(np.dtype(scalar))))
+    # By device and handle.
+    streams = _Lazy(lambda key: torch.cuda.current_stream(key[0]))
+    # What torch.compile's code allocates with. It takes half the time, on the current device.
+    empty_here = getattr(core._dynamo.guards, "_empty_strided_cuda", None)
+    current_device, storage = getattr(core, "_cuda_getDevice", None), torch.UntypedStorage
+    _native.know_tensors(
+        *(tensor, torch.nn.Parameter, capsule, _exchanged, types, streams),
+        *(torch.empty_strided, current_device and empty_here, current_device),
+        *(on_gradient, torch.autograd.forward_ad, "_current_level", torch.is_grad_enabled),
+        *(core._increment_version, torch.get_default_dtype, torch.is_autocast_enabled),
+        *(tensor.requires_grad.__get__, tensor.is_neg, tensor.is_conj, tensor.record_stream),
+        *(tensor.untyped_storage, storage.data_ptr, storage.nbytes, storage.resizable),
+        *(core._len_torch_dispatch_stack, core._is_torch_function_mode_enabled, core._is_tracing),
+    )
 
 
 @functools.cache
-def _exchange(name: str) -> None:
+def _exchange(name: str) -> int:
     """Teach C a dtype when it is first met, since some need another package."""
     code = _DLPACK_CODES.get(name) or _DLPACK_CODES[name.rstrip("0123456789")]
     dtype = dtypes.to_numpy(name)
     key = code << 8 | 8 * dtype.itemsize
-    _exchanged.update({key: dtype, dtype.type: key})
+    _exchanged[key] = dtype
+    return key
+
+
+# For `native/tensors.c`: NumPy's dtype by DLPack's code and bits, and those by the scalar type.
+_exchanged = _Lazy(lambda scalar: _exchange(dtypes.name_of(np.dtype(scalar))))
 
 
 def check_stored(tensor: Any, name: str) -> View:
@@ -270,6 +291,7 @@ def check_stored(tensor: Any, name: str) -> View:
 def _memory(tensor: Any, name: str) -> Borrowed:
     """Return memory that holds a tensor's very values."""
     view = check_stored(tensor, name)
+    _exchange(view.dtype)
     if tensor.is_conj() or tensor.is_neg():
         with allocating():
             resolved = tensor.resolve_conj().resolve_neg()

@@ -4,8 +4,8 @@ from typing import Any
 def dispatcher(bound: tuple[Any, Any, bool, bool], is_packed: bool, /) -> Callable[..., Any]:
     """Return a `call(options, out, *operands)` that runs the table's plan, or else `on_miss`.
 
-    `bound` is the table, `on_miss`, whether the table may hold plans of families, and whether its
-    plans serve torch tensors too. `on_miss`, and a packed call, take the operands as one tuple.
+    `bound` is the table, `on_miss`, whether the table may hold plans of families, and whether
+    tensors go by `with_settings`. `on_miss`, and a packed call, take the operands as one tuple.
     """
 
 def know_tensors(*known: Any) -> None:
@@ -14,13 +14,19 @@ def know_tensors(*known: Any) -> None:
 def view_tensor(tensor: Any, /) -> Any:
     """Return an array in a plain CPU tensor's memory, or None if Python must look at it."""
 
+def with_settings(options: Any, out: Any, /, *operands: Any) -> Any:
+    """Return the options with all that torch's rules depend on, or None if there is no tensor."""
+
+def fetch(*tensors: Any) -> list[Any] | None:
+    """Return the values of plain, dense CUDA tensors after one wait, or None for any others."""
+
 def run(plan: tuple[Any, ...], is_family: bool, scalars: list[float], /, *operands: Any) -> Any:
     """Run a plan on `out` and these operands. An int is a failure's status, not a result."""
 
 def queue(
     plan: tuple[Any, ...], allocate: Callable[[bytes], int], scalars: list[float], /, *inputs: Any
 ) -> int:
-    """Queue a plan on a GPU, given its device, its stream, then addresses. Returns a status."""
+    """Queue a plan on a GPU, given its device, its stream, then numbers. Returns a status."""
 
 def key(is_family: bool, options: Any, out: Any, /, *operands: Any) -> Any:
     """Return the key under which `call` looks for a plan, or None if it never would."""

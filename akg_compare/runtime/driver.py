@@ -7,7 +7,7 @@ import functools
 import hashlib
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 from akg_compare.errors import TargetError
 from akg_compare.runtime import _native, targets, toolkit
@@ -119,15 +119,15 @@ class Event:
 
 
 class Queue(ctypes.Structure):
-    """A device and a stream on it. Only `read` and `write` wait."""
+    """A device and a stream on it. Only `read` waits."""
 
     _fields_ = (("device", _int), ("stream", _int))
     # The end of the call that it was made for, once that is queued.
     done: Event | None = None
 
-    def allocate(self, size: int) -> int:
+    def allocate(self, size: int, pool: Literal["allocate", "scratch"] = "allocate") -> int:
         address = _int()
-        _call("allocate", ctypes.byref(self), _int(size), ctypes.byref(address))
+        _call(pool, ctypes.byref(self), _int(size), ctypes.byref(address))
         return address.value
 
     def free(self, address: int) -> None:
@@ -137,7 +137,7 @@ class Queue(ctypes.Structure):
         _call("copy", ctypes.byref(self), _int(address), _int(size), _int(source))
 
     def write(self, address: int, content: bytes) -> None:
-        """Copy these bytes to the device, and wait for the stream."""
+        """Queue a copy of these bytes to the device."""
         _call("write", ctypes.byref(self), _int(address), _int(len(content)), content)
 
     def read(self, *spans: int) -> bytes:

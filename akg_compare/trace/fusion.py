@@ -14,6 +14,7 @@ from typing import Any
 
 from akg_compare.dispatch import pieces
 from akg_compare.dispatch.function import Function, Results, Shapes, Specialised, Unfinished
+from akg_compare.dispatch.runner import remember
 from akg_compare.errors import DTypeError, FusionWarning, TraceError
 from akg_compare.interop.kinds import adapter_of, take
 from akg_compare.ir.nodes import Node
@@ -31,7 +32,7 @@ from akg_compare.trace.containers import (
     fixed_in,
     operands_in,
 )
-from akg_compare.trace.facts import facts_of
+from akg_compare.trace.facts import facts_of, libraries_of
 from akg_compare.trace.libraries.like_numpy import ERROR_STATE, traps
 from akg_compare.trace.reach import Reach
 from akg_compare.trace.rich import results as rich
@@ -174,7 +175,7 @@ class _Version(Function):
         super().__init__()
         self._fused, self.learnt, self.captures = fused, fused._learnt, captures or Captures()
         self.parameters = inspect.signature(fused._function).parameters
-        self.enter = _native.dispatcher((self.table, self.sort_arguments, True, False), True)
+        self.enter = _native.dispatcher((self.table, self.sort_arguments, True, True), True)
 
     def close(self) -> None:
         """Let go of large arrays now: the version itself waits for the garbage collector."""
@@ -274,6 +275,8 @@ class _Version(Function):
             result = self.route(call if keywords else None, target, operands)
         else:
             result = self._computed(call, target, operands)
+            if are_operands and target is out and not flat.sources:
+                self._admit_tensors(call, out, operands)
         if isinstance(result, Unfinished):
             results, values = result
             results.outcome.check_labels(flat)
@@ -293,6 +296,18 @@ class _Version(Function):
                 "out= takes one array, but the function returns several; leave it away"
             )
         return rich.write(out, result)
+
+    def _admit_tensors(self, call: Call, out: Any, operands: Sequence[Any]) -> None:
+        """Let `enter` find the plan of a call on tensors, unless it rests on more than C sees."""
+        options = Call(call.keywords) if call.keywords else None
+        if not (seen := _native.with_settings(options, out, *operands)):
+            return
+        if call.facts._replace(is_on_host=True) != libraries_of(operands):
+            return
+        for is_family in (True, False):
+            key = _native.key(is_family, call, out, *operands)
+            if key and (plan := self.table.get(key)):
+                remember(self.table, (key[0], seen), plan)
 
     def _computed(self, call: Call, out: Any, operands: Sequence[Any]) -> Any:
         if pieces.Part not in map(type, operands):

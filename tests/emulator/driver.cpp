@@ -92,6 +92,8 @@ void emulated_pause(void *handle, int is_paused) { LOCKED; streams[(long)handle]
 // A library's pool, which asks nothing of the driver. A block is reused after the work that is in
 // these streams when it is given back.
 uint64_t emulated_pool_take(size_t size) { LOCKED; return allocate(size ?: 1); }
+// What `cudaMalloc` does to the captures that are under way, when such a pool must grow.
+int emulated_pool_grow() { LOCKED; return unsafe(); }
 void emulated_pool_give(uint64_t address, void **handles, int count) {
   LOCKED;
   std::shared_ptr<void> block(nullptr, [=](void *) { discard(address); });
@@ -233,7 +235,13 @@ static int copy_with_host(void *to, void *from, size_t size, void *stream) {
   return cuMemcpyDtoDAsync_v2(to, from, size, stream);
 }
 int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t size, void *stream) { return copy_with_host(to, from, size, stream); }
-int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t size, void *stream) { return copy_with_host(to, from, size, stream); }
+// The driver takes the bytes of memory that is not pinned before it returns.
+int cuMemcpyHtoDAsync_v2(void *to, char *from, size_t size, void *stream) {
+  LOCKED;
+  if (stream_of(stream).capture) return emulated_fault("a graph that copies host memory"), 0;
+  emulated_copies++;
+  return enqueue(stream, touching({(uint64_t)to}, [=, bytes = std::string(from, size)] { bytes.copy((char *)to, size); }));
+}
 
 int cuStreamCreate(long *handle, unsigned is_non_blocking) {
   LOCKED;

@@ -107,7 +107,7 @@ def test_an_operand_that_was_allocated_on_another_stream(stand_in, name):
 def test_torch_is_trusted_only_with_its_own_memory(stand_in):
     torch, events = stand_in("torch"), count_of("events")
     own, imported = torch.put(X), torch.put(Y)
-    imported.is_in_pool = False
+    imported.memory.is_in_pool = False
     with torch.busy_stream():
         ac.less(own, own)
         assert count_of("events") == events

@@ -40,7 +40,7 @@ static void give_back_plain(plain *loan) { give_back(loan, loan->owner); }
 static void give_back_versioned(versioned *loan) { give_back(loan, loan->owner); }
 
 /* A deleter may be null, and may run Python code while an exception is on its way. */
-static void end_loan(void *loan, int is_versioned) {
+void akg_end_loan(void *loan, int is_versioned) {
   PyObject *type, *value, *traceback;
   PyErr_Fetch(&type, &value, &traceback);
   if (is_versioned && ((versioned *)loan)->deleter) ((versioned *)loan)->deleter(loan);
@@ -50,12 +50,12 @@ static void end_loan(void *loan, int is_versioned) {
 
 /* A consumer renames the capsule when it takes over the loan. */
 static void end_if_unused(PyObject *capsule) {
-  if (PyCapsule_IsValid(capsule, PLAIN)) end_loan(PyCapsule_GetPointer(capsule, PLAIN), 0);
-  if (PyCapsule_IsValid(capsule, VERSIONED)) end_loan(PyCapsule_GetPointer(capsule, VERSIONED), 1);
+  if (PyCapsule_IsValid(capsule, PLAIN)) akg_end_loan(PyCapsule_GetPointer(capsule, PLAIN), 0);
+  if (PyCapsule_IsValid(capsule, VERSIONED)) akg_end_loan(PyCapsule_GetPointer(capsule, VERSIONED), 1);
 }
 
 static void end_taken(PyObject *holder) {
-  end_loan(PyCapsule_GetPointer(holder, TAKEN), PyCapsule_GetContext(holder) != NULL);
+  akg_end_loan(PyCapsule_GetPointer(holder, TAKEN), PyCapsule_GetContext(holder) != NULL);
 }
 
 /* lend(tensor, owner, version or None, flags) */

@@ -6,43 +6,21 @@
 
 enum { INPUTS_ON_STACK = 32, FAILED = 2, DOES_NOT_FIT = 3 };
 /* The fields of a plan. */
-enum { COMMANDS, DTYPES, RESULTS, IS_TUPLE, IS_LONG };
+enum { COMMANDS, DTYPES, RESULTS, IS_TUPLE, IS_LONG, CARVES, CAPTURED, FAMILY };
+/* What a dispatcher is bound to. */
+enum { TABLE, ON_MISS, HAS_FAMILIES, FOLLOWS_LIBRARIES };
 
 typedef struct {
   akg_caller caller;
-  /* On the CPU, each array's dtype and room for the arrays. On a GPU, the function that allocates. */
+  /* Each array's dtype and room for the arrays, or else the Python function that allocates. */
   PyObject *maker, **arrays;
+  const akg_call *call;
   PyThreadState *released;
 } python_caller;
 
-static void span(PyArrayObject *array, char **first, char **last) {
-  *first = PyArray_BYTES(array), *last = *first + PyArray_ITEMSIZE(array);
-  for (int axis = 0; axis < PyArray_NDIM(array); axis++) {
-    npy_intp reach = (PyArray_DIM(array, axis) - 1) * PyArray_STRIDE(array, axis);
-    *(reach < 0 ? first : last) += reach;
-  }
-}
-
-/* Writing over the very element that was just read is safe; any other overlap is not. */
-static bool may_spoil(PyArrayObject *out, PyArrayObject *input) {
-  char *out_first, *out_last, *first, *last;
-  span(out, &out_first, &out_last), span(input, &first, &last);
-  if (out_last <= first || last <= out_first) return false;
-  if (PyArray_DATA(out) != PyArray_DATA(input) || PyArray_NDIM(out) != PyArray_NDIM(input) ||
-      PyArray_TYPE(out) != PyArray_TYPE(input) || PyArray_ISCOMPLEX(out))
-    return true;
-  for (int axis = 0; axis < PyArray_NDIM(out); axis++)
-    if (PyArray_DIM(out, axis) != PyArray_DIM(input, axis) ||
-        PyArray_STRIDE(out, axis) != PyArray_STRIDE(input, axis))
-      return true;
-  return false;
-}
-
-static bool spoils_any(PyObject *const *operands, Py_ssize_t count) {
-  PyArrayObject *out = as_array(operands[0]);
-  for (Py_ssize_t index = 1; out && index < count; index++)
-    if (as_array(operands[index]) && may_spoil(out, as_array(operands[index]))) return true;
-  return false;
+/* A plan may end after IS_LONG. */
+static PyObject *field_of(PyObject *plan, int field) {
+  return field < PyTuple_Size(plan) ? PyTuple_GetItem(plan, field) : Py_None;
 }
 
 static void release_gil(akg_caller *caller) {
@@ -56,14 +34,21 @@ static python_caller *with_gil(akg_caller *caller) {
   return self->released = NULL, self;
 }
 
+static PyObject *new_array(PyObject *dtype, const int64_t *request, int64_t rank, int64_t *address) {
+  const npy_intp *shape = (const npy_intp *)request + 2;
+  PyObject *array = PyArray_NewFromDescr(&PyArray_Type, (PyArray_Descr *)Py_NewRef(dtype), (int)rank, shape, shape + rank, NULL, 0, NULL);
+  if (array) *address = (intptr_t)PyArray_DATA((PyArrayObject *)array);
+  return array;
+}
+
 static int make_array(akg_caller *caller, const int64_t *request, int64_t rank, int64_t *address) {
   bool was_released = ((python_caller *)caller)->released;
   python_caller *self = with_gil(caller);
-  PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(PyTuple_GetItem(self->maker, request[1]));
-  const npy_intp *shape = (const npy_intp *)request + 2;
-  PyObject *array = PyArray_NewFromDescr(&PyArray_Type, dtype, (int)rank, shape, shape + rank, NULL, 0, NULL);
-  if (!(self->arrays[request[1]] = array)) return FAILED;
-  *address = (intptr_t)PyArray_DATA((PyArrayObject *)array);
+  PyObject *dtype = PyTuple_GetItem(self->maker, request[1]);
+  void *made = !caller->queue                ? new_array(dtype, request, rank, address)
+               : request[1] < caller->results ? akg_new_tensor(self->call, dtype, request, rank, address)
+                                              : akg_new_scratch(self->call, request[0], address);
+  if (!(self->arrays[request[1]] = made)) return FAILED;
   /* An export that asks for an array goes on to its kernels with no word. */
   if (was_released) release_gil(caller);
   return 0;
@@ -77,136 +62,140 @@ static int ask_python(akg_caller *caller, const int64_t *request, int64_t rank, 
   return PyErr_Occurred() ? FAILED : 0;
 }
 
-/* An array gives its address. Returns false for an integer past int64, and keeps its low bits. */
-static bool read_input(PyObject *operand, akg_number *input) {
+/* Returns false for an integer past int64, and keeps its low bits. */
+static bool read_scalar(PyObject *scalar, akg_number *input) {
   int overflow = 0;
-  if (as_array(operand)) *input = (intptr_t)PyArray_DATA(as_array(operand));
-  else if (PyFloat_CheckExact(operand)) *input = akg_own_bits(PyFloat_AsDouble(operand));
-  else *input = PyLong_Check(operand) ? PyLong_AsLongLongAndOverflow(operand, &overflow) : 0;
-  if (overflow) *input = PyLong_AsUnsignedLongLongMask(operand);
+  if (PyFloat_CheckExact(scalar)) *input = akg_own_bits(PyFloat_AsDouble(scalar));
+  else *input = PyLong_Check(scalar) ? PyLong_AsLongLongAndOverflow(scalar, &overflow) : 0;
+  if (overflow) *input = PyLong_AsUnsignedLongLongMask(scalar);
   return !overflow;
 }
 
-/* The list's inputs are `operands`, which start with `out`, the `geometry` of a family, and `scalars`.
- * Returns the launcher's status, or -1 if Python must work out the scalars. */
-static int launch(PyObject *plan, python_caller *self, PyObject *const *operands, Py_ssize_t count,
-                  const akg_geometry *geometry, PyObject *scalars) {
+/* The list's inputs are a GPU's device and stream, the operands, the `geometry` of a family, and
+ * `scalars`. Returns the launcher's status, or -1 if Python must work out the scalars. */
+static int launch(PyObject *plan, python_caller *self, const akg_geometry *geometry, PyObject *scalars) {
+  const akg_queue *queue = self->caller.queue;
   Py_ssize_t sizes = geometry ? geometry->count : 0, given = scalars ? PyList_Size(scalars) : 0;
-  akg_number few[INPUTS_ON_STACK], *inputs = few;
-  if (count + sizes + given > INPUTS_ON_STACK && !(inputs = malloc((count + sizes + given) * sizeof *few)))
-    return FAILED;
+  Py_ssize_t count = 2 + self->call->count + sizes + given;
+  akg_number few[INPUTS_ON_STACK], *inputs = count > INPUTS_ON_STACK ? malloc(count * sizeof *few) : few, *end = inputs;
+  if (!inputs) return FAILED;
   int status = 0;
-  for (Py_ssize_t index = 0; index < count; index++)
-    if (!read_input(operands[index], inputs + index) && !scalars) status = -1;
-  for (Py_ssize_t index = 0; index < sizes; index++) inputs[count + index] = geometry->numbers[index];
-  for (Py_ssize_t index = 0; index < given; index++)
-    read_input(PyList_GetItem(scalars, index), inputs + count + sizes + index);
+  if (queue) *end++ = queue->device, *end++ = queue->stream;
+  for (const akg_operand *each = self->call->operands; each < self->call->operands + self->call->count; each++, end++)
+    if (each->is_array) *end = (intptr_t)each->data;
+    else if (!read_scalar(each->object, end) && !scalars) status = -1;
+  for (Py_ssize_t index = 0; index < sizes; index++) *end++ = geometry->numbers[index];
+  for (Py_ssize_t index = 0; index < given; index++) read_scalar(PyList_GetItem(scalars, index), end++);
   self->caller.inputs = inputs, self->caller.has_scalars = scalars != NULL;
   self->caller.before_launch = PyTuple_GetItem(plan, IS_LONG) == Py_True ? release_gil : NULL;
+  if (queue) {
+    self->caller.carves = field_of(plan, CARVES) == Py_True;
+    self->caller.results = PyLong_AsSsize_t(PyTuple_GetItem(plan, RESULTS));
+  }
   if (!status) status = akg_launch((int64_t *)PyBytes_AsString(PyTuple_GetItem(plan, COMMANDS)), &self->caller);
   with_gil(&self->caller);
   if (inputs != few) free(inputs);
   return status;
 }
 
-static PyObject *hand_over(PyObject *array) { return PyArray_Return((PyArrayObject *)Py_NewRef(array)); }
+static PyObject *hand_over(const akg_call *call, PyObject *array) {
+  if (call->device != HOST) return Py_NewRef(array);
+  return call->tensor ? akg_as_tensor(array) : PyArray_Return((PyArrayObject *)Py_NewRef(array));
+}
 
-/* Returns the result, or a status as an int, or NULL with an error set. */
-static PyObject *carry_out(PyObject *plan, PyObject *const *operands, Py_ssize_t count,
-                           const akg_geometry *geometry, PyObject *scalars) {
-  PyObject *dtypes = PyTuple_GetItem(plan, DTYPES), *result = NULL;
-  Py_ssize_t made = PyTuple_Size(dtypes);
-  PyObject *arrays[made];
-  for (Py_ssize_t index = 0; index < made; index++) arrays[index] = NULL;
-  python_caller self = {{.allocate = make_array}, dtypes, arrays};
-  int status = launch(plan, &self, operands, count, geometry, scalars);
-  if (status) {
-    result = PyErr_Occurred() ? NULL : PyLong_FromLong(status);
-  } else if (PyTuple_GetItem(plan, IS_TUPLE) != Py_True) {
-    result = operands[0] == Py_None ? hand_over(arrays[0]) : Py_NewRef(operands[0]);
-  } else if ((result = PyTuple_New(PyLong_AsSsize_t(PyTuple_GetItem(plan, RESULTS))))) {
-    for (Py_ssize_t index = 0; result && index < PyTuple_Size(result); index++) {
-      PyObject *item = hand_over(arrays[index]);
+static PyObject *results_of(PyObject *plan, const akg_call *call, PyObject **arrays) {
+  PyObject *result, *out = call->operands->object;
+  Py_ssize_t count = 1;
+  if (PyTuple_GetItem(plan, IS_TUPLE) != Py_True) {
+    result = out == Py_None ? hand_over(call, arrays[0]) : Py_NewRef(out);
+  } else {
+    result = PyTuple_New(count = PyLong_AsSsize_t(PyTuple_GetItem(plan, RESULTS)));
+    for (Py_ssize_t index = 0; result && index < count; index++) {
+      PyObject *item = hand_over(call, arrays[index]);
       if (!item || PyTuple_SetItem(result, index, item)) Py_CLEAR(result);
     }
   }
-  while (made--) Py_XDECREF(arrays[made]);
+  bool is_inexact = false;
+  while (call->tensor && count--) {
+    int type = ((PyArray_Descr *)PyTuple_GetItem(PyTuple_GetItem(plan, DTYPES), count))->type_num;
+    is_inexact |= !PyTypeNum_ISBOOL(type) && !PyTypeNum_ISINTEGER(type);
+  }
+  if (result && call->tensor && !akg_tell_autograd(call, is_inexact)) Py_CLEAR(result);
   return result;
 }
 
-/* Tries the plan of the call's family, if `has_families`, and then that of its very sizes. */
-static PyObject *find_and_run(PyObject *table, bool has_families, PyObject *options,
-                              PyObject *const *operands, Py_ssize_t count) {
-  akg_geometry geometry;
-  if (spoils_any(operands, count)) return NULL;
-  for (int is_family = has_families; is_family >= 0 && !PyErr_Occurred(); is_family--) {
-    PyObject *key = is_family ? akg_family_key(options, operands, count, &geometry) : akg_exact_key(options, operands, count);
-    PyObject *plan = key ? Py_XNewRef(PyDict_GetItemWithError(table, key)) : NULL;
+/* Returns the launcher's status. With 0, the kernels have run, and `result` is NULL only on an error. */
+static int carry_out(PyObject *plan, const akg_call *call, const akg_geometry *geometry, PyObject *scalars,
+                     PyObject **result) {
+  PyObject *dtypes = PyTuple_GetItem(plan, DTYPES);
+  Py_ssize_t made = PyTuple_Size(dtypes);
+  PyObject *arrays[made + 1];
+  for (Py_ssize_t index = 0; index < made; index++) arrays[index] = NULL;
+  akg_queue queue;
+  python_caller self = {{.allocate = make_array, .queue = call->device == HOST ? NULL : &queue}, dtypes, arrays, call};
+  if (self.caller.queue && !akg_open_queue(call, &queue, &self.caller.is_eager)) return FAILED;
+  int status = launch(plan, &self, geometry, scalars);
+  if (!status) *result = results_of(plan, call, arrays);
+  while (made--)
+    if (self.caller.queue && made >= self.caller.results) akg_free_scratch(arrays[made]);
+    else Py_XDECREF(arrays[made]);
+  return status;
+}
+
+/* Adds the arrays that a plan captures. The call must then be of the family that it was made for. */
+static bool add_captured(PyObject *plan, akg_call *call, akg_geometry *geometry) {
+  PyObject *captured = PyTuple_GetItem(plan, CAPTURED);
+  if (captured == Py_None) return true;
+  if (!akg_append_arrays(call, captured)) return false;
+  if (!geometry) return true;
+  PyObject *family = akg_family_key(Py_None, call, HOST, geometry);
+  bool fits = family && PyObject_RichCompareBool(family, PyTuple_GetItem(plan, FAMILY), Py_EQ) == 1;
+  Py_XDECREF(family);
+  return fits;
+}
+
+/* Tries the plan of the call's family, if it may have one, and then that of its very sizes. */
+static int find_and_run(PyObject *bound, PyObject *options, akg_call *call, PyObject **result) {
+  akg_geometry room;
+  Py_ssize_t count = call->count;
+  int status = DOES_NOT_FIT, is_family = PyTuple_GetItem(bound, HAS_FAMILIES) == Py_True;
+  for (; is_family >= 0 && status == DOES_NOT_FIT && !PyErr_Occurred(); is_family--) {
+    akg_geometry *geometry = is_family ? &room : NULL;
+    PyObject *key = geometry ? akg_family_key(options, call, call->device, geometry) : akg_exact_key(options, call, call->device);
+    PyObject *plan = key ? Py_XNewRef(PyDict_GetItemWithError(PyTuple_GetItem(bound, TABLE), key)) : NULL;
     Py_XDECREF(key);
     if (!plan) continue;
-    PyObject *result = carry_out(plan, operands, count, is_family ? &geometry : NULL, NULL);
+    if (add_captured(plan, call, geometry)) status = carry_out(plan, call, geometry, NULL, result);
+    akg_truncate(call, count);
     Py_DECREF(plan);
-    if (!result || !PyLong_CheckExact(result) || PyLong_AsLong(result) != DOES_NOT_FIT) return result;
-    Py_DECREF(result);
   }
-  return NULL;
+  return status;
 }
 
-/* A NumPy scalar, such as `x.max()`, is planned as the 0-d array that holds it. */
-static PyObject *run_with_numpy_scalars(PyObject *table, bool has_families, PyObject *options,
-                                        PyObject *const *operands, Py_ssize_t count) {
-  PyObject *taken[KEY_LENGTH], *result = NULL;
-  Py_ssize_t made = 0, scalars = 0;
-  for (; made < count && made < KEY_LENGTH; made++) {
-    bool is_scalar = made && PyArray_IsScalar(operands[made], Number);
-    taken[made] = is_scalar ? PyArray_FromScalar(operands[made], NULL) : Py_NewRef(operands[made]);
-    if (!taken[made]) break;
-    scalars += is_scalar;
-  }
-  if (scalars && made == count) result = find_and_run(table, has_families, options, taken, count);
-  while (made--) Py_DECREF(taken[made]);
-  return result;
-}
-
-/* Plain torch tensors on the CPU are planned as the arrays that view them. */
-static PyObject *run_with_tensors(PyObject *table, bool has_families, PyObject *options,
-                                  PyObject *const *operands, Py_ssize_t count, bool *has_run) {
-  PyObject *taken[KEY_LENGTH];
-  if (count > KEY_LENGTH || !akg_view_tensors(operands, count, taken)) return NULL;
-  PyObject *result = find_and_run(table, has_families, options, taken, count);
-  if (!result && !PyErr_Occurred()) result = run_with_numpy_scalars(table, has_families, options, taken, count);
-  for (Py_ssize_t index = 0; index < count; index++) Py_DECREF(taken[index]);
-  if (!result || PyLong_CheckExact(result)) return result;
-  *has_run = true;
-  PyObject *given = akg_give_tensors(result, operands, count);
-  Py_DECREF(result);
-  return given;
-}
-
-/* call(options, out, *operands), bound to a table, `on_miss`, `has_families` and `takes_tensors` */
+/* call(options, out, *operands) */
 static PyObject *call(PyObject *bound, PyObject *const *args, Py_ssize_t nargs) {
-  PyObject *table = PyTuple_GetItem(bound, 0), *options = args[0], *const *operands = args + 1;
+  PyObject *options = args[0], *const *operands = args + 1, *result = NULL;
   Py_ssize_t count = nargs - 1;
-  bool has_families = PyTuple_GetItem(bound, 2) == Py_True;
-  PyObject *result = find_and_run(table, has_families, options, operands, count);
-  if (!result && !PyErr_Occurred() && PyTuple_GetItem(bound, 3) == Py_True) {
-    bool has_run = false;
-    result = run_with_tensors(table, has_families, options, operands, count, &has_run);
-    /* A warning may have been made an error, and a second run could write `out` twice. */
-    if (has_run && PyErr_Occurred()) return NULL;
+  akg_call described;
+  int status = DOES_NOT_FIT;
+  if (akg_describe(&described, operands, count) && !akg_overlaps(&described)) {
+    bool has_settings = described.tensor && PyTuple_GetItem(bound, FOLLOWS_LIBRARIES) == Py_True;
+    PyObject *all = has_settings ? akg_with_settings(options, operands, count) : Py_NewRef(options);
+    if (all) status = find_and_run(bound, all, &described, &result);
+    Py_XDECREF(all);
   }
-  if (!result && !PyErr_Occurred()) result = run_with_numpy_scalars(table, has_families, options, operands, count);
-  if (result && !PyLong_CheckExact(result)) return result;
+  akg_forget(&described);
+  /* Even with an error, such as a warning that was made one: a second run could write `out` twice. */
+  if (!status) return result;
 
   /* Python takes the same steps again, and can say what went wrong. */
-  Py_XDECREF(result);
   if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return NULL;
   PyErr_Clear();
   PyObject *rest = PyTuple_New(count - 1);
   if (!rest) return NULL;
   for (Py_ssize_t index = 1; index < count; index++)
     PyTuple_SetItem(rest, index - 1, Py_NewRef(operands[index]));
-  result = PyObject_CallFunctionObjArgs(PyTuple_GetItem(bound, 1), options, operands[0], rest, NULL);
+  result = PyObject_CallFunctionObjArgs(PyTuple_GetItem(bound, ON_MISS), options, operands[0], rest, NULL);
   Py_DECREF(rest);
   return result;
 }
@@ -214,14 +203,14 @@ static PyObject *call(PyObject *bound, PyObject *const *args, Py_ssize_t nargs) 
 /* call(options, out, operands), which spares Python the unpacking of a tuple */
 static PyObject *call_packed(PyObject *bound, PyObject *const *args, Py_ssize_t nargs) {
   Py_ssize_t count = PyTuple_Size(args[2]);
-  if (count > KEY_LENGTH) return PyObject_CallFunctionObjArgs(PyTuple_GetItem(bound, 1), args[0], args[1], args[2], NULL);
+  if (count > KEY_LENGTH) return PyObject_CallFunctionObjArgs(PyTuple_GetItem(bound, ON_MISS), args[0], args[1], args[2], NULL);
   PyObject *unpacked[count + 2];
   for (Py_ssize_t index = 0; index < count + 2; index++)
     unpacked[index] = index < 2 ? args[index] : PyTuple_GetItem(args[2], index - 2);
   return call(bound, unpacked, count + 2);
 }
 
-/* dispatcher((table, on_miss, has_families, takes_tensors), is_packed) */
+/* dispatcher((table, on_miss, has_families, follows_libraries), is_packed) */
 PyObject *akg_py_dispatcher(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
   static PyMethodDef forms[] = {{"call", (void *)call, METH_FASTCALL}, {"call", (void *)call_packed, METH_FASTCALL}};
   return PyCFunction_New(forms + (args[1] == Py_True), args[0]);
@@ -229,31 +218,48 @@ PyObject *akg_py_dispatcher(PyObject *module, PyObject *const *args, Py_ssize_t 
 
 /* run(plan, is_family, scalars, out, *operands) */
 PyObject *akg_py_run(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
-  akg_geometry geometry;
-  if (args[1] != Py_True) return carry_out(args[0], args + 3, nargs - 3, NULL, args[2]);
-  PyObject *key = akg_family_key(Py_None, args + 3, nargs - 3, &geometry);
-  if (!key) return PyErr_Occurred() ? NULL : PyLong_FromLong(DOES_NOT_FIT);
-  Py_DECREF(key);
-  return carry_out(args[0], args + 3, nargs - 3, &geometry, args[2]);
+  akg_call call;
+  akg_geometry room, *geometry = args[1] == Py_True ? &room : NULL;
+  PyObject *result = NULL, *key = NULL;
+  int status = DOES_NOT_FIT;
+  if (akg_describe(&call, args + 3, nargs - 3) && (!geometry || (key = akg_family_key(Py_None, &call, HOST, geometry))))
+    status = carry_out(args[0], &call, geometry, args[2], &result);
+  Py_XDECREF(key);
+  akg_forget(&call);
+  return !status || PyErr_Occurred() ? result : PyLong_FromLong(status);
 }
 
-/* queue(plan, allocate, scalars, device, stream, out, *operands), with addresses for arrays */
+/* queue(plan, allocate, scalars, device, stream, *inputs) */
 PyObject *akg_py_queue(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
+  akg_call call;
   akg_queue queue = {PyLong_AsLongLong(args[3]), PyLong_AsLongLong(args[4])};
-  python_caller self = {{.queue = &queue, .allocate = ask_python}, args[1]};
-  int status = launch(args[0], &self, args + 3, nargs - 3, NULL, args[2]);
+  python_caller self = {{.queue = &queue, .allocate = ask_python}, args[1], NULL, &call};
+  int status = akg_describe(&call, args + 5, nargs - 5) ? launch(args[0], &self, NULL, args[2]) : FAILED;
+  akg_forget(&call);
   return PyErr_Occurred() ? NULL : PyLong_FromLong(status);
+}
+
+PyObject *akg_or_none(PyObject *result) {
+  if (result || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))) return result;
+  PyErr_Clear();
+  Py_RETURN_NONE;
 }
 
 /* key(is_family, options, out, *operands) */
 PyObject *akg_py_key(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
+  akg_call call;
   akg_geometry geometry;
-  PyObject *key = args[0] == Py_True ? akg_family_key(args[1], args + 2, nargs - 2, &geometry)
-                                     : akg_exact_key(args[1], args + 2, nargs - 2);
-  return key || PyErr_Occurred() ? key : Py_NewRef(Py_None);
+  PyObject *key = !akg_describe(&call, args + 2, nargs - 2) ? NULL
+                  : args[0] == Py_True                      ? akg_family_key(args[1], &call, call.device, &geometry)
+                                                            : akg_exact_key(args[1], &call, call.device);
+  akg_forget(&call);
+  return akg_or_none(key);
 }
 
 /* overlaps(out, *operands) */
 PyObject *akg_py_overlaps(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
-  return PyBool_FromLong(spoils_any(args, nargs));
+  akg_call call;
+  bool overlaps = !akg_describe(&call, args, nargs) || akg_overlaps(&call);
+  akg_forget(&call);
+  return PyErr_Occurred() ? NULL : PyBool_FromLong(overlaps);
 }

@@ -13,8 +13,34 @@
 #endif
 #include <numpy/arrayobject.h>
 
+#include "driver.h"
+
 /* A call with a longer key is looked up in Python each time. */
-enum { KEY_LENGTH = 512, GEOMETRY_LENGTH = 256 };
+enum { KEY_LENGTH = 512, GEOMETRY_LENGTH = 256, OPERANDS_ON_STACK = 12, HOST = -1 };
+
+/* A NumPy array or a tensor as DLPack would describe it, but with strides in bytes; or a scalar. */
+typedef struct {
+  PyObject *object;
+  /* What the description holds on to: a tensor's storage, or what stands for a NumPy scalar. */
+  PyObject *owned;
+  char *data;
+  const npy_intp *shape, *strides;
+  /* All that a key says of it apart from its axes, or 0 if Python must look at it. */
+  uint32_t kind;
+  int rank, itemsize, type;
+  bool is_array, is_tensor, is_dense;
+} akg_operand;
+
+/* `operands[0]` is `out`. */
+typedef struct {
+  akg_operand *operands;
+  Py_ssize_t count;
+  /* The first tensor, if there is one, and the GPU that they are on, or HOST. */
+  PyObject *tensor;
+  int device, axes_used;
+  akg_operand few[OPERANDS_ON_STACK];
+  npy_intp axes[GEOMETRY_LENGTH];
+} akg_call;
 
 /* The size and the stride of each axis of each array, in turn. */
 typedef struct {
@@ -26,19 +52,43 @@ static inline PyArrayObject *as_array(PyObject *object) {
   return PyArray_CheckExact(object) ? (PyArrayObject *)object : NULL;
 }
 
-/* `operands[0]` is `out`. Each returns NULL, with no error set, if the call has no such key.
- * `plan/families.py` says what a family is. */
-PyObject *akg_exact_key(PyObject *options, PyObject *const *operands, Py_ssize_t count);
-PyObject *akg_family_key(PyObject *options, PyObject *const *operands, Py_ssize_t count, akg_geometry *geometry);
+/* operands.c. A description may fail with no error set, and is forgotten either way. */
+bool akg_describe(akg_call *call, PyObject *const *objects, Py_ssize_t count);
+bool akg_append_arrays(akg_call *call, PyObject *arrays);
+void akg_truncate(akg_call *call, Py_ssize_t count);
+void akg_forget(akg_call *call);
+bool akg_is_dense(const akg_operand *array, bool is_reversed);
+/* Says whether writing `out` might change an element before it is read. */
+bool akg_overlaps(const akg_call *call);
 
-/* Fills `taken` with the operands, each torch tensor as an array. Returns false, perhaps with an
- * error set, if there are none or Python must look at them. */
-bool akg_view_tensors(PyObject *const *operands, Py_ssize_t count, PyObject **taken);
-/* Returns the result of those arrays as tensors, or NULL. */
-PyObject *akg_give_tensors(PyObject *result, PyObject *const *operands, Py_ssize_t count);
+/* keys.c. Each returns NULL, with no error set, if the call has no such key.
+ * `plan/families.py` says what a family is. */
+PyObject *akg_exact_key(PyObject *options, const akg_call *call, int device);
+PyObject *akg_family_key(PyObject *options, const akg_call *call, int device, akg_geometry *geometry);
+
+/* tensors.c. Each fails, perhaps with an error set, if Python must take the call. */
+bool akg_is_tensor(PyObject *object);
+bool akg_describe_tensor(akg_call *call, akg_operand *operand);
+/* Adds to a fused function's options all that torch's rules depend on. */
+PyObject *akg_with_settings(PyObject *options, PyObject *const *objects, Py_ssize_t count);
+/* Finds the current stream, and keeps the tensors' memory from reuse until that has passed the call. */
+bool akg_open_queue(const akg_call *call, akg_queue *queue, int *is_eager);
+/* These take a request of `launcher.h`. Scratch memory lasts until `akg_free_scratch`. */
+PyObject *akg_new_tensor(const akg_call *call, PyObject *dtype, const int64_t *request, int64_t rank, int64_t *address);
+void *akg_new_scratch(const akg_call *call, int64_t bytes, int64_t *address);
+void akg_free_scratch(void *scratch);
+PyObject *akg_as_tensor(PyObject *array);
+/* Tells autograd of `out`, and warns if a result of floats has lost a gradient. */
+bool akg_tell_autograd(const akg_call *call, bool is_inexact);
+
+/* capsule.c. Calls the deleter of a DLPack tensor. */
+void akg_end_loan(void *loan, int is_versioned);
+
+/* Turns a failure into None, unless it is an interrupt. */
+PyObject *akg_or_none(PyObject *result);
 
 typedef PyObject *akg_py_function(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
-akg_py_function akg_py_know_tensors, akg_py_view_tensor;
+akg_py_function akg_py_know_tensors, akg_py_view_tensor, akg_py_with_settings, akg_py_fetch;
 akg_py_function akg_py_dispatcher, akg_py_run, akg_py_queue, akg_py_key, akg_py_overlaps, akg_py_lend;
 akg_py_function akg_py_take;
 

@@ -237,12 +237,8 @@ int akg_cuda_fill(const akg_queue *queue, int64_t address, int64_t count, int64_
   IN_STREAM(set_elements(queue, address, count, size, bits));
 }
 
-static int then_wait(const akg_queue *queue, int status) {
-  return status ? status : cuStreamSynchronize(STREAM);
-}
-
 int akg_cuda_write(const akg_queue *queue, int64_t address, int64_t bytes, const void *host) {
-  ON_DEVICE(then_wait(queue, bytes ? cuMemcpyHtoDAsync_v2(address, host, bytes, STREAM) : 0));
+  ON_DEVICE(bytes ? cuMemcpyHtoDAsync_v2(address, host, bytes, STREAM) : 0);
 }
 
 /* Pinned memory, in a stage for each thread that is reading. A copy to any other memory waits. */

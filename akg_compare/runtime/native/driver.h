@@ -36,8 +36,9 @@ int akg_cuda_copy(const akg_queue *queue, int64_t address, int64_t bytes, int64_
 int akg_cuda_fill(const akg_queue *queue, int64_t address, int64_t count, int64_t size, int64_t bits);
 /* Clears words of 32 bits. */
 int akg_cuda_zero(const akg_queue *queue, int64_t address, int64_t words);
-/* These two wait for the stream, once. The spans' bytes are put one after another. */
+/* `host` must not be pinned. The driver has then taken its bytes when this returns. */
 int akg_cuda_write(const akg_queue *queue, int64_t address, int64_t bytes, const void *host);
+/* Waits for the stream, once. The spans' bytes are put one after another. */
 int akg_cuda_read(const akg_queue *queue, const akg_span *spans, int64_t count, void *host);
 /* Records an event, a new one if it is NULL. Then: query or wait, make a stream wait, destroy. */
 int akg_cuda_mark(const akg_queue *queue, void **event);

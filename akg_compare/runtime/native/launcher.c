@@ -129,8 +129,8 @@ static void work_on_host(void *argument) {
   else (work->caller->run ?: akg_run)(function, frame, stack > AKG_WORKER_STACK / 2 ? 1 : tasks);
 }
 
-/* What a CALL knows of its stream, for the list that the export then runs. */
-static _Thread_local int is_in_eager_call;
+/* The caller of the CALL that is under way, for the list that the export then runs. */
+static _Thread_local const akg_caller *outer;
 
 static int act(akg_caller *caller, int64_t code, int64_t *operands, int64_t count, int64_t *result) {
   const akg_queue *queue = caller->queue;
@@ -153,14 +153,20 @@ static int act(akg_caller *caller, int64_t code, int64_t *operands, int64_t coun
     return akg_cuda_status(akg_cuda_launch(queue, (void *)operands[0], operands[3], operands + 4, count - 3));
   }
   host_work work = {caller, code, operands, OK};
-  if (queue) is_in_eager_call = caller->is_eager;
+  const akg_caller *before = queue ? outer : NULL;
+  if (queue) outer = caller;
   int status = akg_own_stack(operands[1], work_on_host, &work) ? work.status : OUT_OF_MEMORY;
-  if (queue) is_in_eager_call = 0;
+  if (queue) outer = before;
   return status;
 }
 
 static int is_own_memory(const akg_caller *caller, int64_t code) {
   return code == SCRATCH || (code == ALLOCATE && !caller->allocate);
+}
+
+/* An array's number is a constant, so it is known before the list runs. */
+static int may_carve(const akg_caller *caller, const int64_t *at, const akg_number *registers) {
+  return caller->carves && (at[0] == SCRATCH || (at[0] == ALLOCATE && registers[at[4]] >= caller->results));
 }
 
 int akg_refuse_capture(const akg_queue *queue, int status) {
@@ -169,9 +175,9 @@ int akg_refuse_capture(const akg_queue *queue, int status) {
 }
 
 /* A graph cannot wait for the device. Refusing before the first command leaves nothing in it. */
-static int check_capture(akg_caller *caller, const int64_t *at, const int64_t *end) {
+static int check_capture(akg_caller *caller, const akg_number *registers, const int64_t *at, const int64_t *end) {
   int reads = 0, needs_to_know = 0;
-  for (; at < end; at += 3 + at[2]) reads |= at[0] == READ, needs_to_know |= at[0] == WORKSPACE;
+  for (; at < end; at += 3 + at[2]) reads |= at[0] == READ, needs_to_know |= at[0] == WORKSPACE || may_carve(caller, at, registers);
   if (!reads && !needs_to_know) return OK;
   int status = akg_refuse_capture(caller->queue, NOT_CAPTURABLE);
   caller->is_eager = !status;
@@ -213,7 +219,7 @@ int akg_launch(const int64_t *list, akg_caller *caller) {
   memcpy(registers, caller->inputs, (sizes->inputs + caller->has_scalars * sizes->scalars) * sizeof *few);
 
   akg_float_state callers_floats = akg_own_ieee_defaults();
-  int status = caller->queue && !caller->is_eager ? check_capture(caller, start, end) : OK, holds_memory = 0;
+  int status = caller->queue && !caller->is_eager ? check_capture(caller, registers, start, end) : OK, holds_memory = 0;
   akg_workspace workspace = {0};
   const int64_t *last_read = NULL, *at = start + caller->has_scalars * sizes->after_scalars;
   for (; at < end && !status; at += 3 + at[2]) {
@@ -223,6 +229,8 @@ int akg_launch(const int64_t *list, akg_caller *caller) {
       status = compute(code, OPERAND(0), OPERAND(1), OPERAND(2), registers + at[1]);
     } else if (code == ALLOCATE && OPERAND(0) > INT64_MAX) {
       status = OUT_OF_MEMORY;
+    } else if (caller->is_eager && may_carve(caller, at, registers) && (result = akg_workspace_carve(&workspace, caller->queue, OPERAND(0)))) {
+      registers[at[1]] = result;
     } else if (code == WORKSPACE) {
       if (OPERAND(0)) status = akg_cuda_status(akg_workspace_reserve(&workspace, caller->queue, OPERAND(0), !caller->is_eager));
       registers[at[1]] = workspace.memory.address;
@@ -240,12 +248,14 @@ int akg_launch(const int64_t *list, akg_caller *caller) {
   if (caller->queue) akg_workspace_release(&workspace, caller->queue);
   for (at = start; holds_memory && at < end; at += 3 + at[2]) {
     int64_t address = is_own_memory(caller, at[0]) ? (int64_t)registers[at[1]] : 0;
-    if (address) caller->queue ? (void)akg_cuda_free(caller->queue, address) : free((void *)address);
+    if (address && !akg_workspace_holds(&workspace, address)) caller->queue ? (void)akg_cuda_free(caller->queue, address) : free((void *)address);
   }
   if (registers != few) free(registers);
   return status;
 }
 
 int akg_launch_on_gpu(const int64_t *list, const akg_number *inputs, const akg_queue *queue) {
-  return akg_launch(list, &(akg_caller){.inputs = inputs, .queue = queue, .is_eager = is_in_eager_call});
+  akg_caller caller = {.inputs = inputs, .queue = queue};
+  if (outer) caller.is_eager = outer->is_eager, caller.carves = outer->carves;
+  return akg_launch(list, &caller);
 }

@@ -21,6 +21,9 @@ struct akg_caller {
   const akg_queue *queue;
   /* Whether its stream is known not to be in a capture. */
   int is_eager;
+  /* Whether small arrays share one kept block, and how many of the arrays are results, which do not. */
+  int carves;
+  int64_t results;
   /* If set, it is called before each launch. */
   void (*before_launch)(akg_caller *);
   /* If set, it takes the place of `akg_run`. */

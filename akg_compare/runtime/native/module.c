@@ -32,6 +32,8 @@ static PyMethodDef methods[] = {
     FAST(dispatcher),
     FAST(know_tensors),
     FAST(view_tensor),
+    FAST(with_settings),
+    FAST(fetch),
     FAST(run),
     FAST(key),
     FAST(queue),

@@ -1,10 +1,10 @@
-/* Views torch's CPU tensors as arrays, and gives arrays back as tensors, through the C functions of
- * DLPack. Whatever is in doubt is left to `interop/torch_tensors.py`. */
+/* torch's side of a call, through DLPack's table of C functions and torch's own C methods.
+ * Whatever is in doubt is left to `interop/torch_tensors.py`. */
 #include <stdlib.h>
 
 #include "dispatch.h"
 
-enum { CPU = 1, FLOAT = 2, COMPLEX = 5, BOOL = 6 };
+enum { CPU = 1, CUDA = 2, UINT = 1, COMPLEX = 5, MARKS = 256, MOST_FETCHED = 1 << 20 };
 
 typedef struct {
   char *data;
@@ -26,19 +26,32 @@ typedef struct dl_managed {
 
 typedef struct {
   uint32_t version[2];
-  void *older, *allocate, *export_managed;
+  void *older;
+  int (*allocate)(dl_tensor *, dl_managed **, void *, void (*)(void *, const char *, const char *));
+  void *export_managed;
   int (*import_managed)(dl_managed *, void **);
   int (*describe)(void *, dl_tensor *);
+  int (*current_stream)(int32_t, int32_t, void **);
 } dl_exchange;
 
 /* What `know_tensors` is given. Methods come unbound, which spares each call their lookup. */
-enum { TENSOR, PARAMETER, CAPSULE, DTYPES, ON_INEXACT, ON_WRITTEN, REQUIRES_GRAD };
-enum { IS_NEG = REQUIRES_GRAD + 1, IS_CONJ, STORAGE, DATA_PTR, NBYTES, MODE_TESTS, KNOWN = MODE_TESTS + 3 };
+enum {
+  TENSOR, PARAMETER, CAPSULE, DTYPES, TORCH_DTYPES, STREAMS, EMPTY, EMPTY_HERE, CURRENT_DEVICE,
+  ON_GRADIENT, FORWARD_AD, DUAL_LEVEL, IS_GRAD_ENABLED, INCREMENT_VERSION, DEFAULT_DTYPE, IS_AUTOCAST,
+  REQUIRES_GRAD, IS_NEG, IS_CONJ, RECORD_STREAM, STORAGE, DATA_PTR, NBYTES, RESIZABLE,
+  MODE_TESTS, KNOWN = MODE_TESTS + 3,
+};
 static PyObject *known[KNOWN];
 static const dl_exchange *exchange;
 
-static bool is_tensor(PyObject *object) {
-  return (PyObject *)Py_TYPE(object) == known[TENSOR] || (PyObject *)Py_TYPE(object) == known[PARAMETER];
+/* Storages that `record_stream` has marked, which lasts until they are freed. */
+static struct mark {
+  PyObject *weak;
+  int64_t stream;
+} marks[MARKS];
+
+bool akg_is_tensor(PyObject *object) {
+  return exchange && ((PyObject *)Py_TYPE(object) == known[TENSOR] || (PyObject *)Py_TYPE(object) == known[PARAMETER]);
 }
 
 static PyObject *apply(int function, PyObject *object) {
@@ -54,52 +67,134 @@ static int64_t number_of(PyObject *result) {
 
 static int64_t ask(PyObject *object, int method) { return number_of(apply(method, object)); }
 
-/* A tensor keeps its shape when its storage is freed or shrunk. */
-static bool is_stored(PyObject *tensor, int64_t first, int64_t end) {
-  PyObject *storage = apply(STORAGE, tensor);
-  int64_t start = storage ? ask(storage, DATA_PTR) : -1;
-  bool holds = start > 0 && start <= first && end <= start + ask(storage, NBYTES);
-  Py_XDECREF(storage);
-  return holds;
+static int64_t ask_torch(int function) { return number_of(PyObject_CallNoArgs(known[function])); }
+
+static PyObject *dtype_of(const dl_tensor *tensor) {
+  PyObject *key = PyLong_FromLong(tensor->code << 8 | tensor->bits);
+  PyObject *dtype = key ? PyDict_GetItem(known[DTYPES], key) : NULL;
+  Py_XDECREF(key);
+  return dtype;
 }
 
-static PyObject *viewed(PyObject *tensor) {
+/* The table refuses sparse, meta and wrapped tensors, and checks nothing else. */
+static PyObject *describe(akg_operand *operand, npy_intp *axes, int most_rank, int *device) {
   dl_tensor found;
-  if (exchange->describe(tensor, &found) || found.device_type != CPU || found.lanes != 1) return NULL;
-  if (found.rank > NPY_MAXDIMS || (found.rank && !found.strides)) return NULL;
-  npy_intp shape[NPY_MAXDIMS], strides[NPY_MAXDIMS], reach = found.bits / 8;
+  PyObject *tensor = operand->object, *dtype;
+  if (exchange->describe(tensor, &found) || (found.device_type != CPU && found.device_type != CUDA)) return NULL;
+  if (found.lanes != 1 || found.rank > most_rank || (found.rank && !found.strides) || !(dtype = dtype_of(&found))) return NULL;
+  npy_intp *shape = axes, *strides = axes + found.rank, itemsize = found.bits / 8, reach = itemsize;
   for (int axis = 0; axis < found.rank; axis++) {
     if (!(shape[axis] = found.shape[axis])) return NULL;
-    strides[axis] = found.strides[axis] * (found.bits / 8), reach += (shape[axis] - 1) * strides[axis];
+    strides[axis] = found.strides[axis] * itemsize, reach += (shape[axis] - 1) * strides[axis];
   }
-  char *data = found.data + found.byte_offset;
+  *operand = (akg_operand){tensor, NULL, found.data + found.byte_offset, shape, strides, 0, found.rank, itemsize,
+                           ((PyArray_Descr *)dtype)->type_num, true, true};
+  operand->is_dense = akg_is_dense(operand, false), *device = found.device_type == CPU ? HOST : found.device;
+  int64_t first = (intptr_t)operand->data;
+  if (first & ((itemsize >> (found.code == COMPLEX)) - 1)) return NULL;
   if (ask(tensor, IS_NEG) || (found.code == COMPLEX && ask(tensor, IS_CONJ))) return NULL;
-  if (!is_stored(tensor, (intptr_t)data, (intptr_t)data + reach)) return NULL;
-  PyObject *key = PyLong_FromLong(found.code << 8 | found.bits);
-  PyObject *dtype = key ? Py_XNewRef(PyDict_GetItem(known[DTYPES], key)) : NULL;
-  Py_XDECREF(key);
-  if (!dtype) return NULL;
-  PyObject *array = PyArray_NewFromDescr(&PyArray_Type, (PyArray_Descr *)dtype, found.rank, shape, strides, data,
-                                         NPY_ARRAY_WRITEABLE, NULL);
-  if (array && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(tensor))) Py_CLEAR(array);
-  return array;
+  /* A tensor keeps its shape when its storage is freed or shrunk. */
+  int64_t start = (operand->owned = apply(STORAGE, tensor)) ? ask(operand->owned, DATA_PTR) : -1;
+  return start > 0 && start <= first && first + reach <= start + ask(operand->owned, NBYTES) ? dtype : NULL;
 }
 
-bool akg_view_tensors(PyObject *const *operands, Py_ssize_t count, PyObject **taken) {
-  bool has_tensors = false;
-  for (Py_ssize_t index = 0; exchange && index < count; index++) has_tensors |= is_tensor(operands[index]);
-  if (!has_tensors) return false;
-  PyObject *out = operands[0];
-  if (out != Py_None && (!is_tensor(out) || ask(out, REQUIRES_GRAD))) return false;
-  for (int test = MODE_TESTS; test < KNOWN; test++)
-    if (number_of(PyObject_CallNoArgs(known[test]))) return false;
+bool akg_describe_tensor(akg_call *call, akg_operand *operand) {
+  for (int test = MODE_TESTS; !call->tensor && test < KNOWN; test++)
+    if (ask_torch(test)) return false;
+  if (operand == call->operands && ask(operand->object, REQUIRES_GRAD)) return false;
+  int device, room = (GEOMETRY_LENGTH - call->axes_used) / 2;
+  if (!describe(operand, call->axes + call->axes_used, room < NPY_MAXDIMS ? room : NPY_MAXDIMS, &device)) return false;
+  call->axes_used += 2 * operand->rank;
+  if (!call->tensor) call->tensor = operand->object, call->device = device;
+  return device == call->device;
+}
+
+PyObject *akg_with_settings(PyObject *options, PyObject *const *objects, Py_ssize_t count) {
+  char classes[count + 1];
   for (Py_ssize_t index = 0; index < count; index++) {
-    PyObject *operand = operands[index];
-    if ((taken[index] = is_tensor(operand) ? viewed(operand) : Py_NewRef(operand))) continue;
-    while (index--) Py_DECREF(taken[index]);
-    return false;
+    PyObject *type = (PyObject *)Py_TYPE(objects[index]);
+    classes[index] = type == known[TENSOR] ? 1 : type == known[PARAMETER] ? 2 : as_array(objects[index]) ? 3 : 0;
   }
+  if ((classes[count] = ask_torch(IS_AUTOCAST)) < 0) return NULL;
+  return Py_BuildValue("(Oy#N)", options, classes, count + 1, PyObject_CallNoArgs(known[DEFAULT_DTYPE]));
+}
+
+static bool find_stream(int device, akg_queue *queue, int *is_eager) {
+  void *stream;
+  int64_t capture;
+  if (exchange->current_stream(CUDA, device, &stream)) return false;
+  *queue = (akg_queue){device, (intptr_t)stream};
+  return !akg_cuda_capture(queue, &capture) && (*is_eager = !capture, true);
+}
+
+static bool reserve(const akg_operand *tensor, const akg_queue *queue, bool is_eager) {
+  PyObject *storage = tensor->owned;
+  struct mark *mark = marks + ((uintptr_t)storage >> 4 ^ (uintptr_t)storage >> 12) % MARKS;
+  PyObject *marked = mark->weak && mark->stream == queue->stream ? PyObject_CallNoArgs(mark->weak) : NULL;
+  Py_XDECREF(marked);
+  if (marked == storage) return true;
+  /* A storage that cannot grow is another library's memory, which Python must hold. */
+  if (ask(storage, RESIZABLE) != 1) return false;
+  PyObject *key = Py_BuildValue("(LL)", (long long)queue->device, (long long)queue->stream);
+  PyObject *stream = key ? PyObject_GetItem(known[STREAMS], key) : NULL;
+  PyObject *done = stream ? PyObject_CallFunctionObjArgs(known[RECORD_STREAM], tensor->object, stream, NULL) : NULL;
+  Py_XDECREF(key); Py_XDECREF(stream); Py_XDECREF(done);
+  /* torch forgets the marks that were made in a capture. */
+  if (!done || !is_eager) return done;
+  PyObject *weak = PyWeakref_NewRef(storage, NULL), *old = mark->weak;
+  *mark = (struct mark){weak, queue->stream};
+  Py_XDECREF(old);
+  return weak;
+}
+
+bool akg_open_queue(const akg_call *call, akg_queue *queue, int *is_eager) {
+  if (!find_stream(call->device, queue, is_eager)) return false;
+  for (const akg_operand *each = call->operands; each < call->operands + call->count; each++)
+    if (each->is_tensor && !reserve(each, queue, *is_eager)) return false;
   return true;
+}
+
+static PyObject *tuple_of(const int64_t *numbers, int64_t count, int64_t unit) {
+  PyObject *tuple = PyTuple_New(count);
+  for (int64_t index = 0; tuple && index < count; index++) {
+    PyObject *number = PyLong_FromLongLong(numbers[index] / unit);
+    if (!number || PyTuple_SetItem(tuple, index, number)) Py_CLEAR(tuple);
+  }
+  return tuple;
+}
+
+/* Not by the table, which ignores strides, and gives a tensor that torch takes for another
+ * library's: `resize_` would fail on it, and `record_stream` would do nothing. */
+PyObject *akg_new_tensor(const akg_call *call, PyObject *dtype, const int64_t *request, int64_t rank, int64_t *address) {
+  PyObject *shape = tuple_of(request + 2, rank, 1), *tensor = NULL;
+  PyObject *strides = shape ? tuple_of(request + 2 + rank, rank, PyDataType_ELSIZE((PyArray_Descr *)dtype)) : NULL;
+  PyObject *type = strides ? PyObject_GetItem(known[TORCH_DTYPES], (PyObject *)((PyArray_Descr *)dtype)->typeobj) : NULL;
+  if (type && known[EMPTY_HERE] != Py_None && ask_torch(CURRENT_DEVICE) == call->device) {
+    tensor = PyObject_CallFunctionObjArgs(known[EMPTY_HERE], shape, strides, type, NULL);
+  } else if (type && !PyErr_Occurred()) {
+    PyObject *given = PyTuple_Pack(2, shape, strides);
+    PyObject *named = given ? Py_BuildValue("{sOsN}", "dtype", type, "device", PyObject_GetAttrString(call->tensor, "device")) : NULL;
+    tensor = named ? PyObject_Call(known[EMPTY], given, named) : NULL;
+    Py_XDECREF(given); Py_XDECREF(named);
+  }
+  Py_XDECREF(shape); Py_XDECREF(strides); Py_XDECREF(type);
+  dl_tensor made;
+  if (tensor && exchange->describe(tensor, &made)) Py_CLEAR(tensor);
+  if (tensor) *address = (intptr_t)made.data + made.byte_offset;
+  return tensor;
+}
+
+/* Python tries again, and raises the error. */
+static void ignore_error(void *context, const char *kind, const char *message) {}
+
+void *akg_new_scratch(const akg_call *call, int64_t bytes, int64_t *address) {
+  dl_managed *made;
+  if (exchange->allocate(&(dl_tensor){NULL, CUDA, call->device, 1, UINT, 8, 1, &bytes}, &made, NULL, ignore_error)) return NULL;
+  return *address = (intptr_t)made->tensor.data + made->tensor.byte_offset, made;
+}
+
+void akg_free_scratch(void *scratch) {
+  if (scratch) akg_end_loan(scratch, true);
 }
 
 static void let_go(dl_managed *loan) {
@@ -111,20 +206,17 @@ static void let_go(dl_managed *loan) {
   free(loan);
 }
 
-static PyObject *as_tensor(PyObject *result, bool *is_inexact) {
-  PyArrayObject *array = as_array(result) ? as_array(Py_NewRef(result)) : (PyArrayObject *)PyArray_FromScalar(result, NULL);
-  if (!array) return NULL;
-  PyObject *key = PyDict_GetItem(known[DTYPES], (PyObject *)PyArray_DESCR(array)->typeobj);
+PyObject *akg_as_tensor(PyObject *result) {
+  PyArrayObject *array = (PyArrayObject *)result;
+  PyObject *key = PyObject_GetItem(known[DTYPES], (PyObject *)PyArray_DESCR(array)->typeobj);
+  if (!key) return NULL;
+  long type = PyLong_AsLong(key);
+  Py_DECREF(key);
   int rank = PyArray_NDIM(array);
-  dl_managed *loan = key ? malloc(sizeof *loan + 2 * rank * sizeof(int64_t)) : NULL;
-  if (!loan) {
-    Py_DECREF(array);
-    return NULL;
-  }
-  long type = PyLong_AsLong(key), code = type >> 8;
-  *is_inexact |= code >= FLOAT && code != BOOL;
-  dl_tensor tensor = {PyArray_DATA(array), CPU, 0, rank, code, type & 255, 1, loan->axes, loan->axes + rank};
-  *loan = (dl_managed){{1, 0}, (PyObject *)array, let_go, 0, tensor};
+  dl_managed *loan = malloc(sizeof *loan + 2 * rank * sizeof(int64_t));
+  if (!loan) return PyErr_NoMemory();
+  dl_tensor tensor = {PyArray_DATA(array), CPU, 0, rank, type >> 8, type & 255, 1, loan->axes, loan->axes + rank};
+  *loan = (dl_managed){{1, 0}, Py_NewRef(result), let_go, 0, tensor};
   for (int axis = 0; axis < rank; axis++) {
     tensor.shape[axis] = PyArray_DIM(array, axis);
     tensor.strides[axis] = PyArray_STRIDE(array, axis) / PyArray_ITEMSIZE(array);
@@ -133,35 +225,87 @@ static PyObject *as_tensor(PyObject *result, bool *is_inexact) {
   return exchange->import_managed(loan, &made) ? NULL : made;
 }
 
-static bool tell(int callback, PyObject *tensor) {
-  PyObject *answer = apply(callback, tensor);
+static bool tell(int function, PyObject *argument) {
+  PyObject *answer = argument ? apply(function, argument) : NULL;
   Py_XDECREF(answer);
   return answer;
 }
 
-PyObject *akg_give_tensors(PyObject *result, PyObject *const *operands, Py_ssize_t count) {
-  bool is_inexact = false, is_tuple = PyTuple_Check(result);
-  PyObject *out = operands[0], *given;
-  if (out == Py_None) {
-    given = is_tuple ? PyTuple_New(PyTuple_Size(result)) : as_tensor(result, &is_inexact);
-  } else {
-    is_inexact = !PyArray_ISBOOL(as_array(result)) && !PyArray_ISINTEGER(as_array(result));
-    given = tell(ON_WRITTEN, out) ? Py_NewRef(out) : NULL;
+bool akg_tell_autograd(const akg_call *call, bool is_inexact) {
+  if (call->operands->is_tensor) {
+    PyObject *written = PyTuple_Pack(1, call->operands->object);
+    bool is_told = tell(INCREMENT_VERSION, written);
+    Py_XDECREF(written);
+    if (!is_told) return false;
   }
-  for (Py_ssize_t index = 0; is_tuple && given && index < PyTuple_Size(result); index++) {
-    PyObject *item = as_tensor(PyTuple_GetItem(result, index), &is_inexact);
-    if (!item || PyTuple_SetItem(given, index, item)) Py_CLEAR(given);
-  }
-  for (Py_ssize_t index = 1; is_inexact && given && index < count; index++)
-    if (is_tensor(operands[index]) && !tell(ON_INEXACT, operands[index])) Py_CLEAR(given);
-  return given;
+  if (!is_inexact) return true;
+  bool has_duals = number_of(PyObject_GetAttr(known[FORWARD_AD], known[DUAL_LEVEL])) >= 0;
+  for (const akg_operand *each = call->operands + 1; each < call->operands + call->count && !PyErr_Occurred(); each++)
+    if (each->is_tensor && (has_duals || (ask(each->object, REQUIRES_GRAD) > 0 && ask_torch(IS_GRAD_ENABLED) > 0)))
+      tell(ON_GRADIENT, each->object);
+  return !PyErr_Occurred();
+}
+
+static PyObject *array_at(char *data, const akg_operand *tensor, PyObject *dtype) {
+  return PyArray_NewFromDescr(&PyArray_Type, (PyArray_Descr *)Py_NewRef(dtype), tensor->rank, tensor->shape,
+                              tensor->strides, data, NPY_ARRAY_WRITEABLE, NULL);
 }
 
 /* view_tensor(tensor) */
 PyObject *akg_py_view_tensor(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
-  PyObject *array = exchange && is_tensor(args[0]) ? viewed(args[0]) : NULL;
-  if (array || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))) return array;
-  PyErr_Clear();
+  akg_operand tensor = {args[0]};
+  npy_intp axes[2 * NPY_MAXDIMS];
+  int device;
+  PyObject *dtype = akg_is_tensor(args[0]) ? describe(&tensor, axes, NPY_MAXDIMS, &device) : NULL;
+  PyObject *array = dtype && device == HOST ? array_at(tensor.data, &tensor, dtype) : NULL;
+  if (array && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(args[0]))) Py_CLEAR(array);
+  Py_XDECREF(tensor.owned);
+  return akg_or_none(array);
+}
+
+static PyObject *fetched(const akg_call *call) {
+  const akg_operand *tensors = call->operands + 1;
+  Py_ssize_t count = call->count - 1, total = 0;
+  akg_span spans[count];
+  for (Py_ssize_t index = 0; index < count; total += spans[index++].bytes) {
+    const akg_operand *each = tensors + index;
+    if (!each->is_tensor || !each->is_dense) return NULL;
+    spans[index] = (akg_span){(intptr_t)each->data, each->itemsize * PyArray_MultiplyList(each->shape, each->rank)};
+  }
+  akg_queue queue;
+  int is_eager, status;
+  char *content = total <= MOST_FETCHED && find_stream(call->device, &queue, &is_eager) && is_eager ? malloc(total) : NULL;
+  if (!content) return NULL;
+  Py_BEGIN_ALLOW_THREADS
+  status = akg_cuda_read(&queue, spans, count, content);
+  Py_END_ALLOW_THREADS
+  PyObject *values = status ? NULL : PyList_New(count);
+  for (Py_ssize_t index = 0, offset = 0; values && index < count; offset += spans[index++].bytes) {
+    PyObject *dtype = (PyObject *)PyArray_DescrFromType(tensors[index].type);
+    PyObject *array = dtype ? array_at(content + offset, tensors + index, dtype) : NULL;
+    PyObject *value = array ? PyArray_ToList((PyArrayObject *)array) : NULL;
+    Py_XDECREF(dtype); Py_XDECREF(array);
+    if (!value || PyList_SetItem(values, index, value)) Py_CLEAR(values);
+  }
+  free(content);
+  return values;
+}
+
+/* fetch(*tensors) */
+PyObject *akg_py_fetch(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
+  if (!nargs || nargs > KEY_LENGTH || !akg_is_tensor(args[0])) Py_RETURN_NONE;
+  PyObject *objects[nargs + 1];
+  for (Py_ssize_t index = 0; index <= nargs; index++) objects[index] = index ? args[index - 1] : Py_None;
+  akg_call call;
+  PyObject *values = akg_describe(&call, objects, nargs + 1) && call.device != HOST ? fetched(&call) : NULL;
+  akg_forget(&call);
+  return akg_or_none(values);
+}
+
+/* with_settings(options, out, *operands) */
+PyObject *akg_py_with_settings(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
+  for (Py_ssize_t index = 1; index < nargs; index++)
+    if (akg_is_tensor(args[index])) return akg_with_settings(args[0], args + 1, nargs - 1);
   Py_RETURN_NONE;
 }
 
@@ -170,7 +314,12 @@ PyObject *akg_py_know_tensors(PyObject *module, PyObject *const *args, Py_ssize_
   if (nargs != KNOWN) return PyErr_Format(PyExc_TypeError, "know_tensors takes %d arguments", KNOWN);
   const dl_exchange *found = PyCapsule_GetPointer(args[CAPSULE], "dlpack_exchange_api");
   if (!found) return NULL;
-  for (int index = 0; index < KNOWN; index++) known[index] = Py_NewRef(args[index]);
+  exchange = NULL;
+  for (int index = 0; index < KNOWN; index++) {
+    PyObject *old = known[index];
+    known[index] = Py_NewRef(args[index]);
+    Py_XDECREF(old);
+  }
   exchange = found->version[0] == 1 && found->describe ? found : NULL;
   Py_RETURN_NONE;
 }

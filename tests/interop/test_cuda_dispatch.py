@@ -1,0 +1,192 @@
+"""Warm calls on torch's CUDA tensors stay in C, and keep the guarantees of the first call."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import akg_compare as ac
+from tests import emulator, gpu_streams, oracle
+
+X, Y = np.random.default_rng(0).normal(size=(2, 300)).astype("float32")
+EDGES = np.float32([[-1], [0], [1]])
+ROW = ac.Spec(("n",), "float32")
+PACKAGE = str(Path(ac.__file__).parent)
+STEPS = {
+    "mask": lambda x, y: ac.logical_and(ac.less(x, y), ac.greater(x, 0)),
+    "floats": lambda x, y: ac.subtract(x, y),
+    "intermediate": lambda x, y: ac.less(x, ac.count(ac.less(x, y))),
+    "selection": lambda x, y: ac.filter(x, ac.less(x, y)),
+    "tuple": lambda x, y: (ac.less(x, y), ac.count(ac.greater(x, y))),
+    "captured": lambda x, y: ac.less(ac.subtract(x, y), EDGES),
+}
+CALLS = {
+    "plain": ac.less,
+    "number": lambda x, _: ac.less(x, 0.5),
+    "NumPy's number": lambda x, _: ac.less(x, np.float64(0.5)),
+    "count": lambda x, _: ac.count(x),
+    "allclose": ac.allclose,
+    **{name: ac.fuse(steps) for name, steps in STEPS.items()},
+}
+
+
+@pytest.fixture
+def torch(open_library):
+    return open_library("torch")
+
+
+@pytest.fixture
+def counter(cuda):
+    if not cuda.emulator:
+        pytest.skip("reads the emulator's counters")
+    return lambda *names: [emulator.variable(cuda.emulator, name).value for name in names]
+
+
+def profiled(function, *operands, **options):
+    """Returns the result, and the product's Python frames."""
+    frames = []
+
+    def note(frame, event, _):
+        if event == "call" and frame.f_code.co_filename.startswith(PACKAGE):
+            frames.append(frame.f_code.co_name)
+
+    sys.setprofile(note)
+    try:
+        return function(*operands, **options), frames
+    finally:
+        sys.setprofile(None)
+
+
+def check(torch, got, wanted):
+    if isinstance(wanted, tuple):
+        for pair in zip(got, wanted, strict=True):
+            check(torch, *pair)
+    else:
+        oracle.assert_same(got if type(got) is bool else torch.get(got)[()], wanted)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_no_more_python_than_for_numpy_even_on_a_new_shape(torch, name):
+    function = CALLS[name]
+    for _ in range(3):
+        function(X, Y), function(torch.put(X), torch.put(Y))
+        gpu_streams.call("cuCtxSynchronize")
+    for size in (300, 211):
+        wanted, on_host = profiled(function, X[:size], Y[:size])
+        got, on_gpu = profiled(function, torch.put(X[:size]), torch.put(Y[:size]))
+        assert on_gpu == on_host
+        assert "route" not in on_gpu
+        check(torch, got, wanted)
+
+
+@pytest.mark.parametrize("kind", ["plain", "fused", "compiled"])
+def test_out(torch, kind):
+    function = ac.fuse(lambda x, y: ac.less(x, y)) if kind == "fused" else ac.less
+    function = ac.compile(function, ROW, ROW, target="cuda") if kind == "compiled" else function
+    x, y, out = torch.put(X), torch.put(Y), torch.put(X > Y)
+    function(y, x, out=out), function(y, x, out=out)
+    version = out._version
+    result, frames = profiled(function, x, y, out=out)
+    assert result is out
+    assert len(frames) == 1
+    assert out._version > version
+    check(torch, out, X < Y)
+
+
+def test_a_compiled_selection(torch):
+    kernel = ac.compile(STEPS["selection"], ROW, ROW, target="cuda")
+    x, y = torch.put(X), torch.put(Y)
+    kernel(y, x), kernel(y, x)
+    result, frames = profiled(kernel, x, y)
+    assert len(frames) == 1
+    check(torch, result, X[X < Y])
+
+
+def test_an_out_that_overlaps_is_not_written_in_place(torch):
+    values = torch.put(X)
+    for _ in range(2):
+        ac.add(values[:-1], 1.0, out=torch.put(X[1:]))
+    ac.add(values[:-1], 1.0, out=values[1:])
+    check(torch, values[1:], X[:-1] + 1)
+
+
+def test_a_captured_array_meets_only_sizes_that_fit(torch):
+    table = X[:5].copy()
+    function = ac.fuse(lambda x: ac.less(x, table))
+    for put in (np.asarray, torch.put):
+        for _ in range(3):
+            function(put(Y[:5]))
+        with pytest.raises(ac.ShapeError):
+            function(put(Y[:6]))
+    table[:] = 9
+    check(torch, function(torch.put(Y[:5])), Y[:5] < 9)
+
+
+@pytest.mark.parametrize("name", ["plain", "intermediate", "selection", "captured"])
+def test_what_a_warm_call_asks_of_the_driver(torch, counter, name):
+    x, y = torch.put(X), torch.put(Y)
+    CALLS[name](x, y), CALLS[name](x, y)
+    names = "capture_queries", "allocated", "waits", "copies"
+    before, reads = counter(*names), int(name == "selection")
+    CALLS[name](x, y)
+    assert np.subtract(counter(*names), before).tolist() == [1, 0, reads, reads]
+
+
+def test_operands_of_another_stream_are_marked_once_and_outlast_a_warm_call(torch, counter):
+    operands = [torch.put(X), torch.put(Y)]
+    ac.less(*operands), ac.less(*operands)
+    with torch.busy_stream() as stream:
+        ac.less(*operands), ac.less(*operands)
+        assert operands[0].memory.streams.count(stream) == 1
+        result = ac.less(operands.pop(0), operands.pop())
+    check(torch, result, X < Y)
+
+
+def test_intermediates_in_a_graph_are_torchs(torch, counter):
+    x, y, function = torch.put(X), torch.put(Y), CALLS["intermediate"]
+    function(y, x), function(y, x)
+    with torch.capture() as graph:
+        result, frames = profiled(function, x, y)
+    assert "route" not in frames
+    function(y, x)
+    graph.replay()
+    check(torch, result, STEPS["intermediate"](X, Y))
+    graph.reset()
+
+
+def test_a_result_is_made_on_its_operands_device(torch, counter):
+    x, y = torch.put(X), torch.put(Y)
+    ac.less(x, y), ac.less(x, y)
+    torch.current_device = 1
+    result, frames = profiled(ac.less, x, y)
+    assert len(frames) == 1
+    check(torch, result, X < Y)
+
+
+def test_a_list_is_copied_once_and_never_waited_for(library, counter):
+    x, limits = library.put(X), np.random.default_rng().normal(size=300).tolist()
+    long, wide = [0.5] * 600, library.put(np.r_[X, Y])
+    ac.less(x, [*Y])
+    before = counter("waits", "copies")
+    with library.busy_stream():
+        first, second = ac.less(x, limits), ac.less(wide, long)
+        with library.on_stream(0):
+            third = ac.greater(x, limits)
+    assert counter("waits", "copies") == [before[0], before[1] + 2]
+    wanted = np.less(X, limits), np.r_[X, Y] < 0.5, np.greater(X, limits)
+    check(library, (first, second, third), wanted)
+
+
+def test_a_fused_call_on_cpu_tensors_follows_torchs_settings():
+    torch = pytest.importorskip("torch")
+    half, x = ac.fuse(lambda x: x / 2), torch.arange(4)
+    half(x), half(x), half(x.numpy())
+    result, frames = profiled(half, x)
+    assert (result.dtype, frames) == (torch.float32, ["__call__"])
+    assert half(x.numpy()).dtype == np.float64
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert half(x).dtype == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
