@@ -1,10 +1,13 @@
 """The CUDA schedule: which elements each block and thread takes.
 
-A thread takes a group of neighbouring elements, enough for 128-bit loads and stores. Its loops
-are: blocks, threads, any serial loop, and the unrolled group.
+A block takes a tile of rows and columns. Its threads walk down the rows or along the columns in
+steps, and at each step a thread takes a group of elements, enough for 128-bit loads and stores.
+The loops are: tiles, threads, a serial loop of batches, and an unrolled batch of groups.
 """
 
+import itertools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from akg_compare.ir.reductions import Form
@@ -12,145 +15,256 @@ from akg_compare.plan.launching import Launch
 from akg_compare.plan.steps import MAX_ELEMENTS
 from akg_compare.schedules.choices import Choices
 from akg_compare.schedules.definition import ELEMENT, Definition, Scatter
-from akg_compare.schedules.reducers import Reducer
+from akg_compare.schedules.memory import Memory
 
-WARP = 32
-# On the group's loop: the most bytes that one load or store may move.
-VECTOR_BYTES = "akg.vector_bytes"
+# Annotations of the loop over tiles. The first three hold the choices of those names.
+VECTOR_BYTES, INTERLEAVE, BLOCKS = "akg.vector_bytes", "akg.interleave", "akg.blocks"
+# The tile's shape is only the largest: a call shrinks it to fit its sizes. The value is how many
+# threads a row keeps all the same.
+FITTED = "akg.fitted"
+# How many of the transposed operands go through shared memory.
+STAGED = "akg.staged"
 
+# A fitted tile has at least this many steps, and a batch at most as many.
+LEAST_STEPS = 4
 # A thread's operands stay in registers, and its unrolled code must compile in reasonable time.
-_REGISTER_BYTES = 256
-_UNROLLED_STATEMENTS = 512
-# Each block of a whole reduction ends in an atomic, so fewer blocks take more tiles each.
-_MOST_REDUCING_BLOCKS, _MOST_BLOCKS = 2048, 1 << 24
+_REGISTERS, _UNROLLED_STATEMENTS, _MOST_IN_A_GROUP = 32, 512, 64
+_SHARED_BYTES, _MOST_BLOCKS = 30 << 10, 1 << 24
+
+LoopRV = Any
 
 
 class _Loops(NamedTuple):
-    blocks: list[Any]
-    threads: list[Any]
-    serial: list[Any]
-    group: list[Any]
+    tiles: list[LoopRV]
+    threads: list[LoopRV]
+    batch: LoopRV
+    # The step within a batch, the lane within a group, and any short axis under each lane.
+    unrolled: list[LoopRV]
+    annotations: dict[str, int]
 
 
 def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
     """Schedule the element block. Returns how to launch it; any number of blocks is correct."""
-    loops, sinks = list(sch.get_loops(sch.get_sblock(ELEMENT))), definition.outputs
-    packs_bits, scatter = definition.packs_bits, definition.scatter
-    if not all(fold.position for fold in definition.folds.values()):
-        # A sum's bits rest on these.
-        choose.fix({"threads": 256, "lanes": None})
-    if scatter and scatter.form in (Form.RANKS, Form.SET):
-        # Each element has a loop of its own, which a lane past the end must not run.
-        choose.fix({"lanes": 1})
-    # One thread of one block takes every element of an ordered result.
-    is_ordered = bool(scatter and scatter.form is Form.ORDERED)
-    choose.fix({"lanes": 1} if is_ordered else {})
-    threads = 1 if is_ordered else choose("threads", choose.machine["threads"], (64, 128, 256, 512))
-    lanes = choose("lanes", _lanes(sch, definition), (1, 2, 4, 8, 16))
-    is_transposed = any(place.is_transposed for place in definition.memory.values())
-    if definition.kept_axes and len(loops) > 1:
-        if definition.keeps_column:
-            nest = _down_columns(sch, loops, definition, threads, lanes)
-        elif definition.short_axis:
-            nest = _thread_a_row(sch, loops, definition, threads)
-        else:
-            nest = _warp_a_row(sch, loops, threads, lanes)
-    elif is_transposed and not packs_bits and not scatter:
-        nest = _in_squares(sch, loops, threads, lanes)
-    else:
-        # A thread packs whole bytes.
-        nest = _flat(sch, loops, threads, max(lanes, 8) if packs_bits else lanes)
+    form = definition.scatter.form if definition.scatter else None
+    return RULES.get(form, tiled)(sch, definition, choose)
 
-    sch.reorder(*nest.blocks, *nest.threads, *nest.serial, *nest.group)
+
+def tiled(sch: Any, definition: Definition, choose: Choices) -> Launch:
+    """Schedule stores and reductions."""
+    loops, scatter = list(sch.get_loops(sch.get_sblock(ELEMENT))), definition.scatter
+    if definition.adds_floats:
+        # Fixed, so that float sums are reproducible.
+        choose.fix(dict.fromkeys(("lanes", "steps", "blocks", "team", "tile")))
+        choose.fix({"threads": 256, "interleave": 0})
+    is_in_order = definition.packs_bits or bool(scatter and scatter.form is not Form.BINS)
+    choose.fix({"interleave": 0} if is_in_order else {})
+    threads = choose("threads", choose.machine["threads"], (64, 128, 256, 512))
+    rule = _Rule(sch, definition, choose, threads)
+    kept, rank = definition.kept_axes, len(loops)
+    if rank == 1:
+        nest = rule.along_one_row(loops[0])
+    elif is_in_order or (definition.short_axis and not kept and rank == 2):
+        nest = rule.along_one_row(sch.fuse(*loops))
+    elif definition.short_axis and not kept:
+        nest = rule.down_rows([*loops[:-2], sch.fuse(*loops[-2:])])
+    elif definition.short_axis:
+        nest = rule.reduction(loops[:-1], loops[-1])
+    elif transposed(definition) and not {rank - 2, rank - 1} <= {*kept}:
+        nest = rule.through_shared_memory(loops)
+    else:
+        nest = rule.reduction(loops) if kept else rule.down_rows(loops)
+    return _bound(sch, definition, choose, nest)
+
+
+def _bound(sch: Any, definition: Definition, choose: Choices, nest: _Loops) -> Launch:
+    sch.reorder(*nest.tiles, *nest.threads, nest.batch, *nest.unrolled)
     # Lowering collapses the loops around the block's one into it, and so with the threads' loops.
-    sch.bind(nest.blocks[-1], "blockIdx.x")
+    sch.bind(nest.tiles[-1], "blockIdx.x")
     for loop, axis in zip(nest.threads[::-1], "xy", strict=False):
         sch.bind(loop, f"threadIdx.{axis}")
-    for loop in nest.group:
+    for loop in nest.unrolled:
         sch.unroll(loop)
-    widest = choose.machine["vector_bytes"]
-    sch.annotate(nest.group[-1], VECTOR_BYTES, choose("vector_bytes", widest, (4, 8, 16)))
+    notes = {
+        **nest.annotations,
+        VECTOR_BYTES: choose("vector_bytes", choose.machine["vector_bytes"], (4, 8, 16)),
+        INTERLEAVE: choose("interleave", 1, (0, 1)),
+    }
+    most_blocks = _MOST_BLOCKS
+    if FITTED in notes or definition.reducers:
+        # Those that stop early should all be running when one of them finds the answer.
+        stops = definition.reducers and all(n.stops_early for n in definition.reducers.values())
+        default = 512 if stops and not definition.kept_axes else 2048
+        notes[BLOCKS] = choose("blocks", default, (256, 512, 1024, 2048, 4096, 8192))
+        is_whole = definition.has_totals and not definition.kept_axes
+        most_blocks = notes[BLOCKS] * (1 if is_whole else 2)
+    most_blocks = (
+        min(most_blocks, 2048)
+        if definition.scatter and definition.scatter.form is Form.BINS
+        else most_blocks
+    )
+    for name, value in notes.items():
+        sch.annotate(nest.tiles[-1], name, value)
 
-    def size(part: list[Any]) -> int:
-        return math.prod(int(sch.get(loop).extent) for loop in part)
+    def size(*loops: LoopRV) -> int:
+        return math.prod(int(sch.get(loop).extent) for loop in loops)
 
-    shares = [_is_shared(sink, definition) for sink in sinks]
-    fills = [MAX_ELEMENTS * is_shared for is_shared in shares]
-    blocks = _MOST_REDUCING_BLOCKS if any(shares) and not definition.kept_axes else _MOST_BLOCKS
-    # Every block of a fold signs off with an atomic, whether or not a part was left for it.
-    blocks = _MOST_REDUCING_BLOCKS if definition.folds else blocks
-    tile = size(nest.threads + nest.serial + nest.group)
-    return Launch(tile, 1 if is_ordered else blocks, size(nest.threads), fills=fills)
-
-
-def _is_shared(sink: Reducer | Scatter | None, definition: Definition) -> bool:
-    """Say whether blocks add to an output, which must then be filled first."""
-    if isinstance(sink, Reducer):
-        return not (sink.bits or sink.finish is not None or owns_results(definition))
-    return sink is not None and sink.form in (Form.BINS, Form.SET)
-
-
-def owns_results(definition: Definition) -> bool:
-    """Say whether each element of an axis reduction is made by one thread, which stores it."""
-    rank = len(definition.extents)
-    last = rank - 1 if definition.short_axis else rank
-    return bool(definition.kept_axes) and definition.kept_axes == tuple(range(last))
-
-
-def _lanes(sch: Any, definition: Definition, row: int = 1) -> int:
-    """Return enough elements for the narrowest operand to fill 128 bits, if they fit."""
-    moved = definition.moved.values()
-    sizes = [place.itemsize * place.width for place in moved if not place.has_stride(-1, 0)]
-    lanes = 16 // min(sizes, default=1)
-    held = sum(place.itemsize for place in moved) * row
-    statements = len(sch.get(sch.get_sblock(ELEMENT)).alloc_buffers) * row
-    share_per_lane = max(held / _REGISTER_BYTES, statements / _UNROLLED_STATEMENTS)
-    while lanes > 1 and lanes * share_per_lane > 1:
-        lanes //= 2
-    return max(lanes, 1)
+    threads, steps = size(*nest.threads), size(nest.batch, nest.unrolled[0])
+    least = min(steps, LEAST_STEPS) if FITTED in notes else steps
+    forms = [sink.form if isinstance(sink, Scatter) else None for sink in definition.outputs]
+    fills = [MAX_ELEMENTS * (form in (Form.BINS, Form.SET)) for form in forms]
+    grain = threads * least * size(*nest.unrolled[1:])
+    return Launch(grain, most_blocks, 1 << (threads - 1).bit_length(), fills=fills)
 
 
-def _flat(sch: Any, loops: list[Any], threads: int, lanes: int) -> _Loops:
-    """Take elements in order, across the ends of rows, so that no row length wastes threads."""
-    whole = sch.fuse(*loops) if len(loops) > 1 else loops[0]
-    block, thread, lane = sch.split(whole, [None, threads, lanes])
-    return _Loops([block], [thread], [], [lane])
+class _Rule(NamedTuple):
+    """The shapes of a tile."""
+
+    sch: Any
+    definition: Definition
+    choose: Choices
+    threads: int
+
+    def along_one_row(self, row: LoopRV, *short: LoopRV) -> _Loops:
+        """Take groups that are a block apart, so that a warp's loads stay together."""
+        definition, across = self.definition, self.threads
+        lanes, unroll = self._batch(0, short)
+        is_fused = len(definition.extents) > 1 and not short
+        if is_fused and len(definition.extents) == 2 and definition.short_axis:
+            # Each step then brings a lane to the same column.
+            across -= across % math.lcm(definition.short_axis, 2) if across > 1 else 0
+        elif is_fused:
+            unroll = 1
+        if 0 in definition.kept_axes:
+            steps = unroll = 1
+        else:
+            # Steps share the cost of a merge, or of finding coordinates.
+            steps = self._steps(16) if is_fused or definition.has_totals else unroll
+        tile, batch, step, x, lane = self.sch.split(
+            row, [None, steps // unroll, unroll, across, lanes]
+        )
+        notes = {FITTED: across} if steps > unroll else {}
+        return _Loops([tile], [x], batch, [step, lane, *short], notes)
+
+    def down_rows(self, loops: list[LoopRV], *short: LoopRV, team: int = 0) -> _Loops:
+        """Let each thread keep its columns, and so what it has loaded or added up of them."""
+        walked = len(loops) - 2
+        lanes, unroll = self._batch(walked, short)
+        if walked in self.definition.kept_axes:
+            steps = unroll = 1
+        else:
+            steps = self._steps(64 if _held(self.definition, walked) else 16)
+        across = min(team or self.threads, self.threads)
+        return self._tile(loops, short, True, (across, lanes, unroll, steps), {FITTED: across})
+
+    def reduction(self, loops: list[LoopRV], *short: LoopRV) -> _Loops:
+        """Walk along an axis that is reduced. A row gets from a few threads to several blocks."""
+        if len(loops) == 1:
+            return self.along_one_row(*loops, *short)
+        if len(loops) - 1 in self.definition.kept_axes:
+            team = self.choose("team", 32, (8, 16, 32, 64, 128, 256))
+            return self.down_rows(loops, *short, team=team)
+        lanes, unroll = self._batch(len(loops) - 1, short)
+        shape = self.threads, lanes, unroll, self._steps(16)
+        notes = {FITTED: self.choose("team", 4, (1, 2, 4, 8, 16, 32))}
+        return self._tile(loops, short, False, shape, notes)
+
+    def through_shared_memory(self, loops: list[LoopRV]) -> _Loops:
+        """Take square tiles. Transposed operands are loaded in their own order first."""
+        operands = transposed(self.definition)
+        sizes = [place.itemsize * place.width for place in operands]
+        side = self.choose("tile", 64 if max(sizes) > 1 else 128, (32, 64, 128))
+        while side > 32 and side * side * sum(sizes) > _SHARED_BYTES:
+            side //= 2
+        staged = sum(side * side * n <= _SHARED_BYTES for n in itertools.accumulate(sizes))
+        walks_rows = len(loops) - 2 not in self.definition.kept_axes
+        lanes, unroll = self._batch(len(loops) - 1 - walks_rows, ())
+        lanes = min(lanes, side * side // self.threads)
+        steps = side * side // (self.threads * lanes)
+        across = side // lanes if walks_rows else max(self.threads // side, 1)
+        steps = min(steps, side // lanes) if not walks_rows else steps
+        shape = across, lanes, min(unroll, steps), steps
+        return self._tile(loops, (), walks_rows, shape, {STAGED: staged})
+
+    def _tile(
+        self,
+        loops: list[LoopRV],
+        short: tuple[LoopRV, ...],
+        walks_rows: bool,
+        shape: tuple[int, int, int, int],
+        notes: dict[str, int],
+    ) -> _Loops:
+        (*outer, row, column), (across, lanes, unroll, steps) = loops, shape
+        walk = [steps // unroll, unroll]
+        down, along = (walk, []) if walks_rows else ([], walk)
+        row_tile, *rows, y = self.sch.split(row, [None, *down, self.threads // across])
+        column_tile, *columns, x, lane = self.sch.split(column, [None, *along, across, lanes])
+        batch, step = rows or columns
+        return _Loops([*outer, row_tile, column_tile], [y, x], batch, [step, lane, *short], notes)
+
+    def _steps(self, default: int) -> int:
+        return self.choose("steps", default, (LEAST_STEPS, 8, 16, 32, 64))
+
+    def _batch(self, walked: int, short: tuple[LoopRV, ...]) -> tuple[int, int]:
+        """Return the lanes of a group, and how many groups are loaded before any is used."""
+        definition, depth = self.definition, self.definition.extents[-1] if short else 1
+        axis = -2 if short else -1
+        varying = [place for place in definition.moved.values() if not place.has_stride(axis, 0)]
+        held = [place for place in varying if place in _held(definition, walked)]
+        streams = [place for place in varying if place not in held]
+        loads = sum(_registers(place) for place in streams if place in definition.inputs.values())
+        statements = len(self.sch.get(self.sch.get_sblock(ELEMENT)).alloc_buffers) * depth
+        # One load or store of the widest stream is 128 bits.
+        widest = max((place.itemsize * place.width for place in streams), default=1)
+        lanes = max(16 // math.gcd(16, widest * depth), 4 if depth < 4 else 1)
+        lanes = max(lanes, 8) if short and depth == 2 else lanes
+        registers = loads * depth + sum(map(_registers, held))
+        while lanes > 1 and (
+            lanes * statements > _UNROLLED_STATEMENTS or lanes * registers > 2 * _REGISTERS
+        ):
+            lanes //= 2
+        lanes = self.choose("lanes", lanes, (1, 2, 4, 8, 16))
+        while lanes * depth > _MOST_IN_A_GROUP:
+            lanes //= 2
+        # A thread packs whole bytes.
+        lanes = max(lanes, 8) if definition.packs_bits else lanes
+        unroll = LEAST_STEPS
+        while unroll > 1 and (
+            unroll * lanes * depth * max(loads, 1) > _REGISTERS
+            or unroll * lanes * statements > _UNROLLED_STATEMENTS
+        ):
+            unroll //= 2
+        return lanes, self.choose("unroll", unroll, (1, 2, LEAST_STEPS))
 
 
-def _in_squares(sch: Any, loops: list[Any], threads: int, lanes: int) -> _Loops:
-    """Give neighbouring threads neighbouring rows: both orders then read whole sectors."""
-    *outer, row, column = loops
-    rows = WARP // 2
-    row_tile, row = sch.split(row, [None, rows])
-    column_tile, group, lane = sch.split(column, [None, threads // rows, lanes])
-    return _Loops([*outer, row_tile, column_tile], [group, row], [], [lane])
+def _held(definition: Definition, walked: int) -> list[Memory]:
+    """Return the operands that are the same at each step, and differ between lanes."""
+    inputs = (place for place in definition.inputs.values() if not place.is_position)
+    return [n for n in inputs if n.has_stride(walked, 0) and not n.has_stride(-1, 0)]
 
 
-def _down_columns(
-    sch: Any, loops: list[Any], definition: Definition, threads: int, lanes: int
-) -> _Loops:
-    """Let each thread add up its own columns over many rows."""
-    *outer, row, column = loops
-    across, lanes = (definition.short_axis, 1) if definition.short_axis else (threads, lanes)
-    # If rows are kept too, a thread's sum may not span them.
-    steps = 1 if len(loops) - 2 in definition.kept_axes else 128
-    row_tile, step, down = sch.split(row, [None, steps, threads // across])
-    column_tile, group, lane = sch.split(column, [None, across, lanes])
-    return _Loops([*outer, row_tile, column_tile], [down, group], [step], [lane])
+def _registers(place: Memory) -> int:
+    return max(place.itemsize // 4, 1)
 
 
-def _warp_a_row(sch: Any, loops: list[Any], threads: int, lanes: int) -> _Loops:
-    """Let a warp add up a stretch of one row."""
-    *outer, row, column = loops
-    row_tile, row = sch.split(row, [None, threads // WARP])
-    column_tile, step, group, lane = sch.split(column, [None, 8, WARP, lanes])
-    return _Loops([*outer, row_tile, column_tile], [row, group], [step], [lane])
+def transposed(definition: Definition) -> list[Memory]:
+    """Return the operands that are contiguous across the innermost loop."""
+    return [own for own in definition.inputs.values() if own.is_transposed and not own.part]
 
 
-def _thread_a_row(sch: Any, loops: list[Any], definition: Definition, threads: int) -> _Loops:
-    """Let each thread add up several short rows."""
-    *outer, row, column = loops
-    keeps_rows = len(loops) - 2 in definition.kept_axes
-    rows = _lanes(sch, definition, definition.extents[-1]) if keeps_rows else 1
-    row_tile, group, row = sch.split(row, [None, threads, rows])
-    return _Loops([*outer, row_tile], [group], [], [row, column])
+def _one_by_one(sch: Any, definition: Definition, choose: Choices) -> Launch:
+    """Each element has a loop of its own."""
+    choose.fix({"lanes": 1, "unroll": 1, "steps": LEAST_STEPS})
+    return tiled(sch, definition, choose)
+
+
+def _ordered(sch: Any, definition: Definition, choose: Choices) -> Launch:
+    choose.fix({"threads": 1})
+    return _one_by_one(sch, definition, choose)._replace(most_tasks=1)
+
+
+# The rule of each form of result that `tiled` does not serve as it is.
+RULES: dict[Form | None, Callable[[Any, Definition, Choices], Launch]] = {
+    Form.RANKS: _one_by_one,
+    Form.SET: _one_by_one,
+    Form.ORDERED: _ordered,
+}

@@ -63,6 +63,15 @@ class Definition(NamedTuple):
         return {name: each for name, each in self.reducers.items() if each.finish is not None}
 
     @property
+    def has_totals(self) -> bool:
+        return any(not reducer.bits for reducer in self.reducers.values())
+
+    @property
+    def adds_floats(self) -> bool:
+        """Whether the order of the elements shows in a result."""
+        return not all(fold.position for fold in self.folds.values())
+
+    @property
     def has_slow_reducer(self) -> bool:
         """Whether a total takes several dependent instructions for each element."""
         return any(not (each.bare or each.finds_place) for each in self.reducers.values())

@@ -14,6 +14,7 @@ import tvm
 from tvm import ir, s_tir, tirx
 
 from akg_compare import dtypes
+from akg_compare.plan.commands import ZEROED
 from akg_compare.plan.launching import Launch
 from akg_compare.plan.steps import MAX_ELEMENTS
 from akg_compare.runtime.targets import Target
@@ -43,18 +44,27 @@ def embedded(sweep: Sweep, target: Target) -> Statement:
         tirx.BufferRegion(each, [ir.Range(size) for size in each.shape]) for each in sweep.buffers
     )
     check = None if sweep.root.check is None else tirx.Evaluate(sweep.root.check)
-    body, name = sequence(check, *_launches(sweep, target)), f"{write.source.name}_kernel"
-    block = s_tir.SBlock([], reads, [write], name, body, annotations={EMBEDDED: 1})
+    workspaces: list[Buffer] = []
+    body, name = sequence(check, *_launches(sweep, target, workspaces)), write.source.name
+    block = s_tir.SBlock(
+        [], reads, [write], f"{name}_kernel", body, None, workspaces, annotations={EMBEDDED: 1}
+    )
     return s_tir.SBlockRealize([], True, block)
 
 
-def _launches(sweep: Sweep, target: Target) -> Iterator[Statement]:
+def _launches(sweep: Sweep, target: Target, workspaces: list[Buffer]) -> Iterator[Statement]:
     is_cuda, root = target.kind == "cuda", sweep.root
     has_elements = tirx.all(tirx.const(True, "bool"), *(int64(size) > 0 for size in sweep.shape))
     for condition, stages, arguments in sweep.variants():
         kernel = pipeline.scheduled(stages, target, Choices({}, target))
         _, module, launch = pipeline.generated(kernel, _portable(target), _SYMBOL, is_inlined=True)
+        cleared = None
+        if launch.workspace:
+            workspaces.append(tirx.decl_buffer([int64(launch.workspace)], "uint8", "workspace"))
+            cleared = _filled(workspaces[-1], int64(ZEROED), 0, is_cuda)
+            arguments = [*arguments, _pointer(workspaces[-1])]
         run = (_on_blocks if is_cuda else _on_threads)(module, launch, sweep, arguments)
+        run = sequence(cleared, run)
         size, fill = product(n.astype("int64") for n in sweep.buffers[-1].shape), None
         if root.combiner:
             # TVM's simplifier overflows on a bound as large as the limit of elements.

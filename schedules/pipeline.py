@@ -87,7 +87,8 @@ def generated(kernel: Scheduled, target: Target, name: str, is_inlined: bool = F
     module = tirx.transform.LowerIntrin()(tvm.IRModule({name: lowered}))
     with _source_only():
         code = tvm.get_global_func(f"target.build.{tvm_target.kind.name}")(module, tvm_target)
-    return Generated(lowered, code, kernel.launch._replace(stack=nest.local_bytes))
+    launch = kernel.launch._replace(stack=nest.local_bytes, workspace=nest.workspace_bytes)
+    return Generated(lowered, code, launch)
 
 
 @contextlib.contextmanager

@@ -157,7 +157,11 @@ def run(
         if row and row.padding:
             end = address + size * dtypes.itemsize(sink.dtype)
             yield commands.fill(end + -row.padding, row.padding, "uint8", 0, runs)
-    if folded := [size for row, size in zip(rows, sizes, strict=True) if row and row.fold]:
+    folded = [size for row, size in zip(rows, sizes, strict=True) if row and row.fold]
+    if folded and is_cuda:
+        # Its parts are in its workspace.
+        frame += 0, 0
+    elif folded:
         parts = _parts(step, folded[0]) * runs
         shares = compute(Code.LESS, 1, parts)
         nbytes = shares * (parts * folded[0] * len(folded) * PART_BYTES + 8)

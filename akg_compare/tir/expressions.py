@@ -1,5 +1,6 @@
-"""Short ways to write TIR's index arithmetic. Indices are always int64."""
+"""Short ways to write TIR's index arithmetic. Indices into arrays are int64."""
 
+import functools
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -16,6 +17,11 @@ def int64(value: Any) -> Expr:
     return tirx.const(value, "int64") if isinstance(value, int) else value
 
 
+def int32(value: Any) -> Expr:
+    """For counts within a GPU thread's share of a tile."""
+    return tirx.const(value, "int32") if isinstance(value, int) else value.astype("int32")
+
+
 def substitute(expression: Expr, values: dict[Any, Expr]) -> Expr:
     return tvm_ffi.structural_map(expression, (ir.Var, lambda var: values.get(var, var)))
 
@@ -25,6 +31,11 @@ def all_of(node: Any, kind: Any) -> list[Any]:
     found: list[Any] = []
     tvm_ffi.structural_walk(node, (kind, found.append))
     return found
+
+
+def both(*conditions: Any) -> Expr:
+    """Return whether all hold. Those that are constants, Python's too, are folded."""
+    return functools.reduce(tirx.all, conditions, tirx.const(True, "bool"))
 
 
 def smaller(one: Any, other: Any) -> Expr:

@@ -5,7 +5,7 @@ from typing import Any
 
 from tvm import tirx
 
-from akg_compare.tir.expressions import ZERO, Expr, int64
+from akg_compare.tir.expressions import ZERO, Expr, both, int64
 
 Statement = Any
 
@@ -17,9 +17,10 @@ def sequence(*statements: Statement | None) -> Statement:
 
 
 def when(condition: Any, then: Statement, otherwise: Statement | None = None) -> Statement:
-    """Return an `if`, or just one branch if the condition is a Python bool."""
-    if isinstance(condition, bool):
-        return sequence(then if condition else otherwise)
+    """Return an `if`, or just one branch if the condition is a constant."""
+    condition = both(condition)
+    if isinstance(condition, tirx.IntImm):
+        return sequence(then if int(condition) else otherwise)
     return tirx.IfThenElse(condition, then, otherwise)
 
 
@@ -34,7 +35,18 @@ def repeat(
     return tirx.For(counter, ZERO, extent, tirx.ForKind.SERIAL, body(counter + int64(start)))
 
 
+def rolled(
+    name: str, start: Expr, end: Expr, body: Callable[[Expr], Statement], step: Expr = None
+) -> Statement:
+    """Return a loop that CUDA's compiler must not unroll. Its counter has the dtype of `end`."""
+    counter, hints = tirx.Var(name, end.ty.dtype), {"disable_unroll": True}
+    kind = tirx.ForKind.SERIAL
+    return tirx.For(counter, start, end - start, kind, body(counter), None, hints, step)
+
+
 def unrolled(name: str, count: int, body: Callable[[Expr], Statement]) -> Statement:
     """Return a loop that the target's compiler must unroll, so that arrays stay in registers."""
+    if count == 1:
+        return body(ZERO)
     counter = tirx.Var(name, "int64")
     return tirx.For(counter, ZERO, int64(count), tirx.ForKind.UNROLLED, body(counter))

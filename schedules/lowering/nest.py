@@ -50,6 +50,7 @@ class Nest:
         self._readings = Counter(each.source for each in all_of(block.body, ir.TensorLoad))
         self._spare: dict[tuple[str, int], list[Buffer]] = defaultdict(list)
         self._spilled = 0
+        self.workspace_bytes = 0
         self.arrays = [flat(f"array{n}", dtype) for n, dtype in sorted(definition.slots.items())]
         # A target's atomic operation, given its name, an address and its values.
         self.atomic: Callable[..., Expr]

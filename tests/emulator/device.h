@@ -17,6 +17,7 @@ struct emulated_index { unsigned x; };
 extern "C" {
 extern emulated_index threadIdx, blockIdx;
 void __syncthreads();
+int __syncthreads_or(int holds);
 const uint64_t *emulated_exchange(uint64_t value);
 void emulated_fault(const char *what);
 float fmaf(float, float, float), fmodf(float, float), floorf(float), truncf(float), sqrtf(float);

@@ -21,6 +21,7 @@ state states[MOST_THREADS];
 uint64_t offered[MOST_THREADS], exchanged[MOST_THREADS];
 kernel *running;
 void **parameters;
+unsigned block_threads;
 
 }  // namespace
 
@@ -34,6 +35,15 @@ static void wait_at(state where) {
 }
 
 void __syncthreads() { wait_at(AT_BARRIER); }
+
+int __syncthreads_or(int holds) {
+  static bool votes[MOST_THREADS];
+  votes[threadIdx.x] = holds;
+  wait_at(AT_BARRIER);
+  bool any = std::count(votes, votes + block_threads, true);
+  wait_at(AT_BARRIER);
+  return any;
+}
 
 // Returns what each lane of the warp gave. All 32 must take part.
 const uint64_t *emulated_exchange(uint64_t value) {
@@ -92,7 +102,7 @@ static void run_block_as_fibers(unsigned threads) {
 }
 
 static void run_grid(kernel *chosen, unsigned blocks, unsigned threads, void **addresses) {
-  running = chosen, parameters = addresses;
+  running = chosen, parameters = addresses, block_threads = threads;
   // Another order for each launch, and the same in each run of a test.
   static std::mt19937 random;
   std::vector<unsigned> order(blocks);

@@ -1,143 +1,245 @@
 """A thread's group of elements: where each is, and moving them to and from registers."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tvm import tirx
 
-from akg_compare.schedules.cuda import VECTOR_BYTES
-from akg_compare.schedules.lowering.nest import Coordinates, Loop, Nest, counters_at, moved, unravel
+from akg_compare.schedules.lowering.nest import Coordinates, Nest, unravel
 from akg_compare.schedules.memory import Memory
 from akg_compare.tir.buffers import Buffer, address, flat, load, pointer_type, store
-from akg_compare.tir.expressions import ZERO, Expr, int64, product, smaller
+from akg_compare.tir.expressions import ZERO, Expr, both, int32, int64, product
 from akg_compare.tir.statements import Statement, sequence, unrolled, when
 
-# Given an element's number in the group and its index in a tensor, returns what to do.
+# Given a register's number and its element's index in a tensor, returns what to do.
 Visit = Callable[[Expr, Expr], Statement]
 
 
+class Space(NamedTuple):
+    """The axes that are tiled, of which there are `rank`. A group's `lanes` lie along the last.
+
+    If the kernel has more axes, then either each lane has a short one of `depth` elements under
+    it, or they are fused into the last.
+    """
+
+    nest: Nest
+    rank: int
+    lanes: int
+    depth: int = 1
+    vector_bytes: int = 16
+
+    @property
+    def is_fused(self) -> bool:
+        return self.depth == 1 and self.rank < len(self.nest.definition.extents)
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether axes are fused whose lengths are not compiled in."""
+        definition = self.nest.definition
+        is_short = definition.short_axis and len(definition.extents) == self.rank + 1
+        return self.is_fused and not is_short
+
+    @property
+    def extents(self) -> tuple[Expr, ...]:
+        own, last = self.nest.definition.extents, self.rank - 1
+        return (*own[:last], product(own[last:]) if self.is_fused else own[last])
+
+    def shape(self, place: Memory) -> tuple[int, int]:
+        """Return how many of a group's lanes, and of each lane's elements, differ in a tensor."""
+        axes = range(self.rank - 1, len(place.strides) if self.is_fused else self.rank)
+        lanes = 1 if all(place.has_stride(axis, 0) for axis in axes) else self.lanes
+        return lanes, 1 if place.has_stride(-1, 0) else self.depth
+
+    def size(self, place: Memory) -> int:
+        return math.prod(self.shape(place))
+
+    def register(self, place: Memory, element: Expr) -> Expr:
+        """Return which of a tensor's registers goes with an element of the group."""
+        (lanes, depth), (lane, under) = self.shape(place), self.split(element, self.depth)
+        return (lane * depth if lanes > 1 else ZERO) + (under if depth > 1 else ZERO)
+
+    @staticmethod
+    def split(number: Expr, depth: int) -> tuple[Expr, Expr]:
+        return tirx.truncdiv(number, int64(depth)), tirx.truncmod(number, int64(depth))
+
+    def is_run(self, place: Memory) -> bool:
+        """Say whether the elements of neighbouring lanes lie side by side."""
+        (lanes, depth), short = self.shape(place), self.nest.definition.short_axis
+        if place.is_position or lanes * depth == 1:
+            return False
+        if self.is_flat:
+            return place.is_dense
+        if self.is_fused or depth > 1:
+            spans_rows = place.has_stride(-2, (short or 0) * place.width)
+            return spans_rows and place.has_stride(-1, place.width)
+        return place.has_stride(self.rank - 1, place.width)
+
+    def vector(self, place: Memory) -> int:
+        """Return how many numbers one load or store moves."""
+        run = self.size(place) * place.width * place.itemsize if self.is_run(place) else 1
+        return max(math.gcd(run, self.vector_bytes) // place.itemsize, 1)
+
+    def misalignment(self, place: Memory) -> Expr:
+        """Return a number that is 0 if every group of a tensor can be moved in vectors."""
+        if self.vector(place) == 1:
+            return ZERO
+        found = tirx.reinterpret("int64", address(self.nest.arrays[place.slot], place.start))
+        for stride in place.strides[: self.rank - 1]:
+            found |= int64(stride) * place.itemsize
+        return found & int64(self.vector(place) * place.itemsize - 1)
+
+    def index(self, place: Memory, at: Coordinates, under: Expr = ZERO) -> Expr:
+        """Return where an element is in a tensor. It divides by no size that is not compiled in."""
+        *outer, column = at
+        rest = self.nest.definition.extents[self.rank - 1 :]
+        if not self.is_fused:
+            return place.index((*at, under)[: len(place.strides)])
+        if self.is_run(place) or (self.is_flat and place.is_dense):
+            return place.index((*outer, *[ZERO] * len(rest))) + column * place.width
+        return place.index((*outer, *unravel(column, rest)))
+
+
 class Group:
-    """The unrolled loops of a nest, from the coordinates `at`. `count` of `size` elements exist."""
+    """One step's elements: lane n is n * `distance` columns after `at`.
 
-    def __init__(self, nest: Nest, loops: Sequence[Loop], at: Coordinates) -> None:
-        self.nest, self.loops, self.at = nest, loops, at
-        self.size: int = math.prod(loop.extent for loop in loops)
-        self.count = tirx.Var("count", "int64")
+    If `room` is given, only the lanes within that many columns exist. `moved(place)` says how far
+    the steps so far have gone in a tensor.
+    """
 
-    def enter(self, body: Statement) -> Statement:
-        """Return `body`, run if the group has any element."""
-        extents = self.nest.definition.extents
-        is_inside = tirx.all(*(each < size for each, size in zip(self.at, extents, strict=True)))
-        count = math.prod(self.nest.trips(loop, self.at) for loop in self.loops)
-        return when(is_inside, sequence(tirx.Bind(self.count, int64(count)), body))
+    def __init__(
+        self,
+        space: Space,
+        at: Coordinates,
+        distance: Expr = 1,
+        room: Expr | None = None,
+        moved: Callable[[Memory], Expr] = lambda _: ZERO,
+    ) -> None:
+        self.space, self.at, self.distance, self.room = space, at, int32(distance), room
+        self.size, self._moved = space.lanes * space.depth, moved
+
+    def whole(self, distance: int) -> "Group":
+        """Return the group, where it is known to lack no lane and to have this distance."""
+        found = copy.copy(self)
+        found.distance, found.room = int32(distance), None
+        return found
+
+    def has_lane(self, lane: Expr) -> Any:
+        return True if self.room is None else int32(lane) * self.distance < self.room
+
+    def index(self, place: Memory, lane: Expr = ZERO, under: Expr = ZERO) -> Expr:
+        column = self.at[-1] + (int32(lane) * self.distance).astype("int64")
+        return self.space.index(place, (*self.at[:-1], column), under) + self._moved(place)
 
     def visit(self, place: Memory, act: Visit) -> Statement:
-        """Visit every lane. Past `count` the index still exists, unless the tensor is dense."""
+        """Visit the register of each of a tensor's elements that exists."""
+        lanes, depth = self.space.shape(place)
 
-        def one(lane: Expr) -> Statement:
-            at = self.at
-            for loop, step in counters_at(lane, self.loops):
-                last = self.nest.trips(loop, self.at) - 1
-                at = moved(at, loop, step if isinstance(last, int) else smaller(step, last))
-            return act(lane, place.index(at))
+        def one(register: Expr) -> Statement:
+            lane, under = self.space.split(register, depth)
+            return when(self.has_lane(lane), act(register, self.index(place, lane, under)))
 
-        return unrolled("lane", self.size, one)
+        return unrolled("register", lanes * depth, one)
 
-    def run_of(self, name: str) -> tuple[Expr, Any] | None:
-        """Return where a full group starts in a tensor and when it has no gaps, if it ever does."""
-        place = self.nest.definition.memory[name]
-        spans = len(self.loops) == 1 or self.nest.definition.spans_rows(name)
-        axis = self.loops[-1].axis
-        has_run = spans and axis is not None and place.has_stride(axis, place.width)
-        return (place.index(self.at), True) if has_run else None
+    def move(
+        self, place: Memory, registers: Buffer, first: Expr, *, is_store: bool, is_wide: bool
+    ) -> Statement:
+        """Load or store a tensor's elements, from the register `first` on.
 
-    def move(self, name: str, registers: Buffer, *, is_store: bool) -> Statement:
-        """Load a tensor's elements, or store those that exist. Complex parts lie side by side."""
-        place = self.nest.definition.memory[name]
-        array = self.nest.arrays[place.slot]
-        if place.is_position:
-            return self.visit(place, lambda lane, index: store(registers, index, lane))
+        With `is_wide` all lanes exist, side by side and aligned. Complex parts take turns.
+        """
+        array, vector = self.space.nest.arrays[place.slot], self.space.vector(place)
+        if is_wide and vector > 1:
+            return self._in_vectors(place, self.index(place), vector, registers, first, is_store)
 
-        def copy(memory: Buffer, index: Any, register: Any, lanes: int = 1) -> Statement:
-            if is_store:
-                return store(memory, load(registers, register, lanes), index, lanes)
-            return store(registers, load(memory, index, lanes), register, lanes)
+        def one(register: Expr, index: Expr) -> Statement:
+            own = first + register * place.width
+            if place.is_position:
+                return store(registers, index, own)
+            parts = range(place.width)
+            return sequence(*(_copy(array, index + n, registers, own + n, is_store) for n in parts))
 
-        def one(lane: Expr, index: Expr) -> Statement:
-            slots = [lane * place.width + part for part in range(place.width)]
-            copies = sequence(*(copy(array, index + part, slot) for part, slot in enumerate(slots)))
-            if is_store:
-                return when(lane < self.count, copies)
-            # A guard is cheaper than a clamped index, but would stop equal loads from merging.
-            zero = tirx.const(0, place.dtype)
-            zeros = sequence(*(store(registers, zero, slot) for slot in slots))
-            return when(lane < self.count if place.is_dense else True, copies, zeros)
+        return self.visit(place, one)
 
-        numbers = self.size * place.width
-        widest = int(self.nest.loops[-1].annotations[VECTOR_BYTES])
-        lanes = math.gcd(numbers * place.itemsize, widest) // place.itemsize
-        run = self.run_of(name)
-        if run is None or lanes < 2:
-            return self.visit(place, one)
-        start, has_no_gaps = run
-        pointer = tirx.reinterpret(pointer_type(place.dtype), address(array, start))
-        is_aligned = tirx.reinterpret("int64", pointer) & int64(lanes * place.itemsize - 1) == 0
+    def _in_vectors(
+        self, place: Memory, start: Expr, lanes: int, registers: Buffer, first: Expr, is_store: bool
+    ) -> Statement:
+        at = address(self.space.nest.arrays[place.slot], start)
         # TVM emits a wide access only at an index that it can see is aligned: so, at 0 of a view.
-        view = flat("run", place.dtype)
-        wide = [copy(view, index, index, lanes) for index in range(0, numbers, lanes)]
-        is_whole = tirx.all(self.count == self.size, has_no_gaps, is_aligned)
-        at_once = sequence(tirx.DeclBuffer(view, data=pointer), *wide)
-        return when(is_whole, at_once, self.visit(place, one))
+        view, numbers = flat("run", place.dtype), self.space.size(place) * place.width
+        declared = tirx.DeclBuffer(view, data=tirx.reinterpret(pointer_type(place.dtype), at))
+        copies = (
+            _copy(view, n, registers, first + n, is_store, lanes) for n in range(0, numbers, lanes)
+        )
+        return sequence(declared, *copies)
 
 
 class FlatGroup(Group):
-    """A group of a fused loop, from the flat index `first`. It may run over the end of a row."""
+    """Neighbouring elements of all the axes in C order, which may run over the ends of rows.
 
-    def __init__(self, nest: Nest, loops: Sequence[Loop], first: Expr) -> None:
-        self.extents = nest.definition.extents
-        at = tuple(tirx.Var(f"at{axis}", "int64") for axis in range(len(self.extents)))
-        super().__init__(nest, loops, at)
-        self.first = first
-        self.is_in_one_row = self.at[-1] + self.size <= self.extents[-1]
+    `digits` are the coordinates of the flat index `first`.
+    """
 
-    def enter(self, body: Statement) -> Statement:
-        left = product(self.extents) - self.first
-        coordinates = map(tirx.Bind, self.at, unravel(self.first, self.extents))
-        count = tirx.Bind(self.count, smaller(self.size, left))
-        return when(left > 0, sequence(count, *coordinates, body))
-
-    def run_of(self, name: str) -> tuple[Expr, Any] | None:
-        place = self.nest.definition.memory[name]
-        if place.is_dense:
-            return self.first * place.width, True
-        has_run = place.has_stride(-1, place.width)
-        return (place.index(self.at), self.is_in_one_row) if has_run else None
+    def __init__(
+        self, space: Space, first: Expr, digits: Sequence[Expr], room: Expr | None = None
+    ) -> None:
+        super().__init__(space, (first,), 1, room)
+        self._digits, self._extents = digits, space.nest.definition.extents
+        self._is_in_one_row = digits[-1] + self.size <= self._extents[-1]
 
     def visit(self, place: Memory, act: Visit) -> Statement:
-        def evenly(start: Expr, step: Any, last: Expr | None = None) -> Statement:
-            def one(lane: Expr) -> Statement:
-                return act(lane, start + (lane if last is None else smaller(lane, last)) * step)
+        if place.is_dense or self.space.size(place) == 1:
+            return super().visit(place, act)
+        start, step = place.index(self._digits), place.strides[-1]
+        within_row = unrolled("lane", self.size, lambda lane: act(lane, start + lane * step))
+        odometer = Odometer(self.space.nest, self._extents)
 
-            return unrolled("lane", self.size, one)
+        def across_rows(lane: Expr) -> Statement:
+            found = when(self.has_lane(lane), act(lane, place.index(odometer.digits)))
+            return sequence(found, odometer.add([*[ZERO] * (len(self._digits) - 1), int64(1)]))
 
-        if place.is_dense:
-            return evenly(self.first * place.width, place.width)
-        if len(self.at) == 1 or all(place.has_stride(axis, 0) for axis in range(len(self.at))):
-            return evenly(place.index(self.at), place.strides[-1], self.count - 1)
-        within_row = evenly(place.index(self.at), place.strides[-1])
-        return when(self.is_in_one_row, within_row, self._across_rows(place, act))
+        slowly = sequence(odometer.set(self._digits), unrolled("lane", self.size, across_rows))
+        return when(both(self._is_in_one_row, self.has_lane(0)), within_row, slowly)
 
-    def _across_rows(self, place: Memory, act: Visit) -> Statement:
-        """Count the coordinates up as an odometer does, since division is slow."""
-        digits = [self.nest.allocate("digit", "int64") for _ in self.at]
-        advance = None
-        for axis, digit in enumerate(digits):
-            carry = when(load(digit) == self.extents[axis], sequence(store(digit, ZERO), advance))
-            advance = sequence(store(digit, load(digit) + 1), carry)
+    def move(
+        self, place: Memory, registers: Buffer, first: Expr, *, is_store: bool, is_wide: bool
+    ) -> Statement:
+        singly = super().move(place, registers, first, is_store=is_store, is_wide=is_wide)
+        run = math.gcd(self.size * place.width * place.itemsize, self.space.vector_bytes)
+        is_contiguous = place.has_stride(-1, place.width) and not place.is_position
+        if place.is_dense or not is_contiguous or run <= place.itemsize:
+            return singly
+        start = place.index(self._digits)
+        at = tirx.reinterpret("int64", address(self.space.nest.arrays[place.slot], start))
+        is_whole = both(self._is_in_one_row, self.has_lane(0), at & int64(run - 1) == 0)
+        wide = self._in_vectors(place, start, run // place.itemsize, registers, first, is_store)
+        return when(is_whole, wide, singly)
 
-        def one(lane: Expr) -> Statement:
-            # Past the last element the odometer wraps to the first, which exists.
-            return sequence(act(lane, place.index([load(digit) for digit in digits])), advance)
 
-        return sequence(*map(store, digits, self.at), unrolled("lane", self.size, one))
+class Odometer:
+    """Coordinates that are counted up with carries, since division is slow."""
+
+    def __init__(self, nest: Nest, extents: Sequence[Any]) -> None:
+        self._extents, self._locals = extents, [nest.allocate("digit", "int64") for _ in extents]
+        self.digits = [load(each) for each in self._locals]
+
+    def set(self, digits: Sequence[Expr]) -> Statement:
+        return sequence(*map(store, self._locals, digits))
+
+    def add(self, digits: Sequence[Expr]) -> Statement:
+        """Each digit but the first is below its extent, or is 1."""
+        statements = [*map(store, self._locals, map(tirx.Add, self.digits, digits))]
+        for axis in range(len(digits) - 1, 0, -1):
+            (above, own), extent = self._locals[axis - 1 : axis + 1], self._extents[axis]
+            carry = sequence(store(own, load(own) - extent), store(above, load(above) + 1))
+            statements.append(when(load(own) >= extent, carry))
+        return sequence(*statements)
+
+
+def _copy(
+    memory: Buffer, index: Any, registers: Buffer, own: Any, is_store: bool, lanes: int = 1
+) -> Statement:
+    if is_store:
+        return store(memory, load(registers, own, lanes), index, lanes)
+    return store(registers, load(memory, index, lanes), own, lanes)

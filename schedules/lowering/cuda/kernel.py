@@ -1,4 +1,5 @@
-"""Lowers a scheduled nest to a kernel whose parameters are its frame, then the number of blocks."""
+"""Lowers a scheduled nest to a kernel. Its parameters are its frame, any workspace, and the number
+of blocks."""
 
 import math
 from collections.abc import Callable
@@ -8,169 +9,108 @@ from tvm import ir, tirx
 
 from akg_compare.ir.reductions import Form
 from akg_compare.schedules.lowering.cuda import atomics
-from akg_compare.schedules.lowering.cuda.folding import Folded
-from akg_compare.schedules.lowering.cuda.groups import FlatGroup, Group
-from akg_compare.schedules.lowering.cuda.scattering import Bins, Kept, Ranks, Rows
-from akg_compare.schedules.lowering.cuda.sinks import Block, Sink, Store, reducing
-from akg_compare.schedules.lowering.nest import Coordinates, Nest, bind, moved
-from akg_compare.schedules.lowering.parts import Parts
+from akg_compare.schedules.lowering.cuda.block import BARRIER, Block
+from akg_compare.schedules.lowering.cuda.counting import Bins
+from akg_compare.schedules.lowering.cuda.merging import Parts
+from akg_compare.schedules.lowering.cuda.scattering import Kept, Ranks, Rows
+from akg_compare.schedules.lowering.cuda.sinks import Bits, Sink
+from akg_compare.schedules.lowering.cuda.staging import staged_operands
+from akg_compare.schedules.lowering.cuda.strips import Lanes, Registers, Strip
+from akg_compare.schedules.lowering.cuda.tiles import Lets, Tiles, Tiling
+from akg_compare.schedules.lowering.cuda.totals import UnderCeiling, totals_of
+from akg_compare.schedules.lowering.nest import Nest
 from akg_compare.schedules.reducers import Reducer
-from akg_compare.tir.buffers import Buffer, address, load
-from akg_compare.tir.expressions import ZERO, Expr, int64, product
-from akg_compare.tir.statements import Statement, repeat, sequence, unrolled, when
+from akg_compare.tir.expressions import ZERO, Expr, int64
+from akg_compare.tir.statements import Statement, sequence
 
 _DEVICE_KERNEL = 2
 
 
 def lower(nest: Nest, _is_inlined: bool) -> Any:
     """Return the kernel's PrimFunc, in TIR that TVM's CUDA code generator takes as it is."""
-    blocks = tirx.Var("blocks", "int64")
-    nest.atomic, lowering = atomics.apply, _Lowering(nest, blocks)
-    work = lowering.kernel()
+    threads = [loop.extent for loop in nest.loops if (loop.thread or "").startswith("threadIdx")]
+    # Short rows may leave the last few threads idle.
+    block = Block(nest, 1 << (math.prod(threads) - 1).bit_length())
+    nest.atomic, scatter = atomics.apply, nest.definition.scatter
+    work = SKELETONS.get(scatter.form if scatter else None, tiled)(block)
     pointers, views = nest.pointers()
-    body = sequence(*views, *map(tirx.AllocBuffer, nest.locals), work)
+    body = sequence(*views, *block.declarations, *map(tirx.AllocBuffer, nest.locals), work)
     launch = (
-        ("threadIdx.x", lowering.block.thread, int64(lowering.block.threads)),
-        ("blockIdx.x", lowering.number, blocks),
+        ("threadIdx.x", block.thread, int64(block.threads)),
+        ("blockIdx.x", block.number, block.blocks),
     )
     for tag, var, extent in launch:
         axis = tirx.IterVar(ir.Range(ZERO, extent), var, 1, tag)
         body = tirx.AttrStmt(axis, "thread_extent", extent, body)
-    kernel = tirx.PrimFunc([*pointers, *nest.definition.parameters, blocks], body, ir.TupleType([]))
+    last = [block.workspace, block.blocks] if nest.workspace_bytes else [block.blocks]
+    kernel = tirx.PrimFunc([*pointers, *nest.definition.parameters, *last], body, ir.TupleType([]))
     tags = [tag for tag, _, _ in launch]
     return kernel.with_attr({"calling_conv": _DEVICE_KERNEL, "tirx.kernel_launch_params": tags})
 
 
-class _Lowering:
-    def __init__(self, nest: Nest, blocks: Expr) -> None:
-        self.nest = nest
-        border = 1 + [loop.thread for loop in nest.loops].index("blockIdx.x")
-        self.tiles, inside = nest.loops[:border], nest.loops[border:]
-        self.threads = [loop for loop in inside if loop.thread]
-        self.serial = [loop for loop in inside if loop.kind == tirx.ForKind.SERIAL]
-        group = [loop for loop in inside if loop.kind == tirx.ForKind.UNROLLED]
-        self.number = tirx.Var("block", "int64")
-        threads = math.prod(loop.extent for loop in self.threads)
-        self.block = Block(nest, tirx.Var("thread", "int64"), threads, group, blocks)
-        self.sinks = _sinks(self.block)
-        self.is_flat = len(nest.loops) == 3
-        self.registers = {
-            place.slot: nest.allocate("operand", place.dtype, self.block.lanes * place.width)
-            for place in nest.definition.inputs.values()
-            if not place.part
-        }
+def tiled(block: Block) -> Statement:
+    """Return the work of a block whose loops come from `cuda.tiled`."""
+    tiles = Tiles(block, Tiling.of(block.nest))
+    staged, totals = staged_operands(tiles), totals_of(tiles)
+    sinks, registers = {**_sinks(tiles), **totals}, Registers(tiles, staged)
+    results = [total.place for total in totals.values() if total.size > 1]
+    lanes = Lanes(tiles, registers.in_memory, results)
+    parts = Parts(tiles, lanes, list(totals.values())) if totals else None
 
-    def kernel(self) -> Statement:
-        """Return a block's work: every `blocks`-th tile, so that any grid covers the tensor."""
-        starts = [sink.start_kernel() for sink in self.sinks.values()]
-        work = self._parts() if self.nest.definition.folds else self._tiles()
-        ends = [sink.end_kernel() for sink in self.sinks.values()]
-        return sequence(bind(self.threads, self.block.thread), *starts, work, *ends)
-
-    def _turns(self, count: Expr, take: Callable[[Expr, Expr], Statement]) -> Statement:
-        def one(turn: Expr) -> Statement:
-            # Working out the number of turns would cost every thread a division.
-            number = self.number + turn * self.block.blocks
-            return sequence(_stop_if(number >= count), take(turn, number))
-
-        return repeat("turn", count, one)
-
-    def _tiles(self) -> Statement:
-        def take(turn: Expr, tile: Expr) -> Statement:
-            return sequence(self._stop_early(turn, tile), bind(self.tiles, tile), self._tile(tile))
-
-        return self._turns(product(loop.extent for loop in self.tiles), take)
-
-    def _parts(self) -> Statement:
-        parts, kept = Parts(self.nest, self.tiles), self.nest.definition.kept_axes
-        folded = [sink for sink in self.sinks.values() if isinstance(sink, Folded)]
-        at = self.nest.reached_by([n for n in self.tiles + self.threads if n.axis in kept])
-
-        def take(_: Expr, number: Expr) -> Statement:
-            unit = parts.unit(number)
-
-            def tile(step: Expr) -> Statement:
-                return sequence(bind(parts.swept, step), self._tile(unit.kept * parts.steps + step))
-
-            starts = [sink.start_unit() for sink in folded]
-            ends = [sink.end_unit(parts, unit, at, self.threads) for sink in folded]
-            tiles = repeat("step", unit.end, tile, unit.first)
-            return sequence(bind(parts.kept, unit.kept), *starts, tiles, *ends)
-
-        def merge(index: Expr) -> Statement:
-            return parts.merged(index, lambda board, n: atomics.read(address(board, n), "int64"))
-
-        merged = self.block.if_last(parts.board, ZERO, self.block.shared_out(parts.results, merge))
+    def tile(counters: dict[Any, Expr], let: Lets) -> Statement:
+        corner = tiles.corner(counters, let)
+        fills = [BARRIER, *(each.fill(corner) for each in staged.values()), BARRIER]
         return sequence(
-            parts.setup(), self._turns(parts.units, take), when(parts.count > 1, merged)
+            *let.statements,
+            parts and parts.stop_if_settled(corner, is_together=bool(staged)),
+            *(fills if staged else ()),
+            Strip(tiles, lanes, counters).walk(registers, sinks),
+            parts and parts.raise_flags(),
+            *(total.share() for total in totals.values() if isinstance(total, UnderCeiling)),
         )
 
-    def _stop_early(self, turn: Expr, tile: Expr) -> Statement | None:
-        """Look at the flags on turns 0, 1, 2, 4, 8 and so on: all threads read the same bytes."""
-        first = tile * self.block.threads * self.block.lanes if self.is_flat else None
-        settled = [sink.is_settled(first) for sink in self.sinks.values()]
-        if any(each is None for each in settled):
-            return None
-        return when(turn & (turn - 1) == 0, _stop_if(tirx.all(*settled)))
+    def alone(number: Expr) -> Statement:
+        return tile(tiles.counters(tiles.kept, number, let := Lets()), let)
 
-    def _tile(self, tile: Expr) -> Statement:
-        at = self.nest.reached_by(self.tiles + self.threads)
-        if self.serial:
-            (loop,) = self.serial
-            work = repeat("step", loop.extent, lambda n: self._group(tile, moved(at, loop, n)))
-        else:
-            work = self._group(tile, at)
-        starts = [sink.start_tile() for sink in self.sinks.values()]
-        return sequence(*starts, work, *(sink.end_tile(at) for sink in self.sinks.values()))
+    def unit(number: Expr) -> Statement:
+        assert parts
+        let = Lets()
+        result, part = let("result", number >> parts.bits), let("part", number & (parts.count - 1))
+        kept = tiles.counters(tiles.kept, result, let)
 
-    def _group(self, tile: Expr, at: Coordinates) -> Statement:
-        block, definition, sinks = self.block, self.nest.definition, self.sinks
-        group = Group(self.nest, block.group, at)
-        if self.is_flat:
-            first = (tile * block.threads + block.thread) * block.lanes
-            group = FlatGroup(self.nest, block.group, first)
+        def swept(number: Expr) -> Statement:
+            return tile(kept | tiles.counters(tiles.swept, number, own := Lets()), own)
 
-        def element(lane: Expr) -> Statement:
-            def read(name: str, _: Expr) -> Expr:
-                place = definition.memory[name]
-                return load(self.registers[place.slot], lane * place.width + place.part)
+        count = tiles.count(tiles.swept)
+        work = (
+            block.strided("tile", part, count, parts.count, swept) if tiles.swept else swept(ZERO)
+        )
+        cleared = (total.clear() for total in totals.values())
+        return sequence(*let.statements, *cleared, work, parts.finish(result, part, kept))
 
-            return self.nest.element(read, lambda name, _, x: sinks[name].take(group, lane, x))
-
-        slots = {name: place.slot for name, place in definition.inputs.items() if not place.part}
-        statements = [
-            *(group.move(name, self.registers[n], is_store=False) for name, n in slots.items()),
-            *(sink.start_group(group) for sink in sinks.values()),
-            unrolled("lane", group.size, element),
-            *(sink.end_group(group) for sink in sinks.values()),
-        ]
-        return group.enter(sequence(*statements))
+    count = tiles.count(tiles.kept)
+    work = block.turns(count * parts.count, unit) if parts else block.turns(count, alone)
+    starts = [sink.start_kernel() for sink in sinks.values()]
+    ends = [sink.end_kernel() for sink in sinks.values()]
+    return sequence(*tiles.let.statements, *starts, work, *ends)
 
 
-def _sinks(block: Block) -> dict[str, Sink]:
-    """Return the sink of each buffer that the element writes."""
-    definition, scatter = block.nest.definition, block.nest.definition.scatter
-    rows = Rows(block, scatter) if scatter and scatter.row else None
-    sinks: dict[str, Sink] = {}
-    registers: dict[int, Buffer] = {}
+def _sinks(tiles: Tiles) -> dict[str, Sink]:
+    """Return the sink of each result that is neither stored nor a total."""
+    block, definition = tiles.block, tiles.block.nest.definition
+    scatter, sinks = definition.scatter, dict[str, Sink]()
+    rows = Rows(block, scatter, tiles.space) if scatter and scatter.row else None
     for name, sink in definition.sinks.items():
-        place = definition.memory[name]
-        if sink is None:
-            if place.slot not in registers:
-                size = block.lanes * place.width
-                registers[place.slot] = block.nest.allocate("result", place.dtype, size)
-            sinks[name] = Store(block, name, registers[place.slot])
-        elif isinstance(sink, Reducer):
-            sinks[name] = (reducing if sink.finish is None else Folded)(block, name, sink)
+        if sink is None or isinstance(sink, Reducer):
+            sinks |= {name: Bits(block, name, sink)} if sink and sink.bits else {}
         elif rows:
             sinks[name] = Kept(block, name, rows, is_first=not sinks)
         elif sink.form is Form.BINS:
             sinks[name] = Bins(block, name, sink)
-        else:
-            # A set's routine writes it, and its sink takes nothing.
-            sinks[name] = (Ranks if sink.form is Form.RANKS else Sink)(block, name)
+        elif sink.form is Form.RANKS:
+            sinks[name] = Ranks(block, name)
     return sinks
 
 
-def _stop_if(condition: Expr) -> Statement:
-    return when(condition, tirx.Evaluate(tirx.break_loop()))
+# The skeleton of each form of result that `tiled` does not serve.
+SKELETONS: dict[Form | None, Callable[[Block], Statement]] = {}

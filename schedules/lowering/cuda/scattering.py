@@ -2,27 +2,23 @@
 
 import dataclasses
 
-from tvm import tirx
-
 from akg_compare.schedules.definition import Scatter
 from akg_compare.schedules.lowering.cuda import atomics
-from akg_compare.schedules.lowering.cuda.groups import Group
-from akg_compare.schedules.lowering.cuda.sinks import BARRIER, Block, Sink
+from akg_compare.schedules.lowering.cuda.block import BARRIER, Block
+from akg_compare.schedules.lowering.cuda.groups import Group, Space
+from akg_compare.schedules.lowering.cuda.sinks import Sink
 from akg_compare.schedules.lowering.ranks import Mask, bit, lowest, ones
 from akg_compare.tir.buffers import address, load, store
 from akg_compare.tir.expressions import ZERO, Expr, ceil_div, int64, smaller
 from akg_compare.tir.statements import Statement, repeat, sequence, when
 
-# A block counts up to this many bins in its shared memory.
-_OWN_BINS = 1 << 12
-
 
 class Rows:
     """Where a group's rows go: the rank of its first, and the bits from there on."""
 
-    def __init__(self, block: Block, scatter: Scatter) -> None:
-        nest, self.mask = block.nest, Mask(block.nest, scatter)
-        self.rows = nest.allocate("rows", "int64", block.lanes)
+    def __init__(self, block: Block, scatter: Scatter, space: Space) -> None:
+        nest, self.mask, self.space = block.nest, Mask(block.nest, scatter), space
+        self.rows = nest.allocate("rows", "int64", space.lanes)
         self.window, self.rank = nest.allocate("window", "uint64"), nest.allocate("rank", "int64")
 
     def find(self, group: Group) -> Statement:
@@ -38,53 +34,28 @@ class Kept(Sink):
     def __init__(self, block: Block, name: str, rows: Rows, is_first: bool) -> None:
         super().__init__(block, name)
         self.rows, self.is_first = rows, is_first
-        self.offsets = self.nest.allocate("offsets", "int64", block.lanes)
+        self.offsets = self.nest.allocate("offsets", "int64", rows.space.lanes)
 
     def start_group(self, group: Group) -> Statement:
         whole = dataclasses.replace(self.place, start=0, is_dense=False)
         offsets = group.visit(whole, lambda lane, index: store(self.offsets, index, lane))
         return sequence(self.rows.find(group) if self.is_first else None, offsets)
 
-    def take(self, group: Group, lane: Expr, value: Expr) -> Statement:
+    def take(self, group: Group, step: Expr, element: Expr, value: Expr) -> Statement:
         rows, place = self.rows, self.place
-        later, window = load(rows.rows, lane) - load(rows.rows), load(rows.window)
+        own, lane = (rows.space.register(each, element) for each in (rows.mask.row, place))
+        later, window = load(rows.rows, own) - load(rows.rows), load(rows.window)
         row = load(rows.rank) + ones(lowest(window, later))
         index = row * rows.mask.row_size * place.width + load(self.offsets, lane) + place.part
-        return when(
-            lane < group.count, when(bit(window, later) == 1, store(self.array, value, index))
-        )
-
-
-class Bins(Sink):
-    def __init__(self, block: Block, name: str, scatter: Scatter) -> None:
-        super().__init__(block, name)
-        self.length, self.is_own = scatter.length, scatter.length <= _OWN_BINS
-        self.counts = self.nest.allocate("counts", "uint32", _OWN_BINS, "shared")
-
-    def start_kernel(self) -> Statement:
-        zero = tirx.const(0, "uint32")
-        cleared = self.block.shared_out(self.length, lambda n: store(self.counts, zero, n))
-        return sequence(when(self.is_own, cleared), BARRIER)
-
-    def take(self, group: Group, lane: Expr, value: Expr) -> Statement:
-        index = value.astype("int64")
-        own = atomics.update("add", self.counts, index, tirx.const(1, "uint32"))
-        counted = when(self.is_own, own, atomics.update("add", self.array, index, int64(1)))
-        return when(tirx.all(lane < group.count, index >= 0, index < self.length), counted)
-
-    def end_kernel(self) -> Statement:
-        def merge(index: Expr) -> Statement:
-            count = load(self.counts, index).astype("int64")
-            return when(count != 0, atomics.update("add", self.array, index, count))
-
-        return sequence(BARRIER, when(self.is_own, self.block.shared_out(self.length, merge)))
+        return when(bit(window, later) == 1, store(self.array, value, index))
 
 
 class Ranks(Sink):
     """Stores each count. The last block to end scans them, a stretch to each of its threads."""
 
-    def take(self, group: Group, lane: Expr, value: Expr) -> Statement:
-        return when(lane < group.count, store(self.array, value, group.at[-1] + lane + 1))
+    def take(self, group: Group, step: Expr, element: Expr, value: Expr) -> Statement:
+        counted = dataclasses.replace(self.place, strides=(1,))
+        return store(self.array, value, group.index(counted) + 1)
 
     def end_kernel(self) -> Statement:
         block, counts = self.block, self.nest.definition.extents[-1]
@@ -112,4 +83,4 @@ class Ranks(Sink):
             repeat("count", end, scan, first),
             when(block.thread == block.threads - 1, store(self.array, load(total))),
         )
-        return block.if_last(self.array, counts + 1, scanned)
+        return block.if_last(block.zeroed("done", "uint32"), ZERO, block.blocks, scanned)

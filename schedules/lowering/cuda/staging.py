@@ -1,0 +1,88 @@
+"""Transposed operands, which a block loads in their own order into a tile of shared memory."""
+
+import dataclasses
+
+from akg_compare.schedules import cuda
+from akg_compare.schedules.lowering.cuda.groups import Group
+from akg_compare.schedules.lowering.cuda.tiles import Tiles
+from akg_compare.schedules.lowering.nest import Coordinates
+from akg_compare.schedules.memory import Memory
+from akg_compare.tir.buffers import Buffer, load, store
+from akg_compare.tir.expressions import ZERO, Expr, both, int32, int64, smaller
+from akg_compare.tir.statements import Statement, sequence, unrolled, when
+
+
+class Staged:
+    """One operand's tile. Each column is a row of it, padded by a word to spread it over banks."""
+
+    def __init__(self, tiles: Tiles, place: Memory) -> None:
+        self._tiles, nest = tiles, tiles.block.nest
+        self._height, self._width = (int(side.span) for side in tiles.sides[-2:])
+        self._pitch = (self._height + max(4 // (place.itemsize * place.width), 1)) * place.width
+        self._shared = nest.allocate("tile", place.dtype, self._width * self._pitch, "shared")
+        *outer, row, column = place.strides
+        self._swapped = dataclasses.replace(place, strides=(*outer, column, row), is_dense=False)
+        lanes = max(16 // (place.itemsize * place.width), 1)
+        lanes = min(lanes, self._height * self._width // tiles.block.threads)
+        self._space = tiles.space._replace(lanes=lanes)
+        is_wide = both(self._space.misalignment(self._swapped) == 0)
+        self._is_wide = tiles.let("is_wide", is_wide)
+        self._corner: Coordinates = ()
+
+    def fill(self, corner: Coordinates) -> Statement:
+        """Load the tile that starts at these coordinates. Barriers must go round this."""
+        self._corner = (*outer, row, column) = corner
+        block, space, place = self._tiles.block, self._space, self._swapped
+        across, size = self._height // space.lanes, space.lanes * place.width
+        down = block.threads // across
+        y, x = space.split(block.thread, across)
+        registers = block.nest.allocate("staged", place.dtype, size * self._width // down)
+        rows, columns = (
+            n - at for n, at in zip(self._tiles.extents[-2:], corner[-2:], strict=True)
+        )
+
+        def copy(start: Expr, distance: int, is_wide: bool) -> Statement:
+            def group(step: Expr) -> Group:
+                own = y + step * down
+                room = int32(smaller(rows - start, self._height)) * (own < columns).astype("int32")
+                at = (*outer, column + own, row + start)
+                return Group(space, at, distance, None if is_wide else room)
+
+            def fetch(step: Expr) -> Statement:
+                return group(step).move(
+                    place, registers, step * size, is_store=False, is_wide=is_wide
+                )
+
+            def post(step: Expr) -> Statement:
+                def one(number: Expr) -> Statement:
+                    lane, part = space.split(number, place.width)
+                    at = (y + step * down) * self._pitch + (start + lane * distance) * place.width
+                    value = load(registers, step * size + number)
+                    return when(group(step).has_lane(lane), store(self._shared, value, at + part))
+
+                return unrolled("number", size, one)
+
+            return sequence(*(unrolled("step", self._width // down, n) for n in (fetch, post)))
+
+        is_whole = both(self._is_wide, rows >= self._height, columns >= self._width)
+        return when(is_whole, copy(x * space.lanes, 1, True), copy(x, across, False))
+
+    def load(self, group: Group, registers: Buffer, first: Expr) -> Statement:
+        """Load a group's elements from the tile."""
+        *outer, row, column = self._corner
+        width = self._swapped.width
+        strides = (*[0] * len(outer), width, self._pitch)
+        start = ZERO - row * width - column * int64(self._pitch)
+        place = dataclasses.replace(self._swapped, start=start, strides=strides)
+
+        def one(register: Expr, index: Expr) -> Statement:
+            parts = ((load(self._shared, int32(index) + n), n) for n in range(width))
+            return sequence(*(store(registers, v, first + register * width + n) for v, n in parts))
+
+        return group.visit(place, one)
+
+
+def staged_operands(tiles: Tiles) -> dict[int, Staged]:
+    """Return the tile of each operand that the schedule stages, by its slot."""
+    places = cuda.transposed(tiles.block.nest.definition)[: tiles.tiling.notes.get(cuda.STAGED, 0)]
+    return {place.slot: Staged(tiles, place) for place in places}

@@ -1,0 +1,211 @@
+"""A reduction's totals in one thread's registers."""
+
+from collections.abc import Sequence
+
+from tvm import tirx
+
+from akg_compare.schedules.lowering.cuda.block import WARP, shuffle
+from akg_compare.schedules.lowering.cuda.groups import Group
+from akg_compare.schedules.lowering.cuda.sinks import Sink
+from akg_compare.schedules.lowering.cuda.strips import Strip
+from akg_compare.schedules.lowering.cuda.tiles import Tiles
+from akg_compare.schedules.lowering.parts import fold_into
+from akg_compare.schedules.memory import Memory
+from akg_compare.schedules.reducers import Reducer
+from akg_compare.te.elements import reinterpret
+from akg_compare.tir.buffers import load, store
+from akg_compare.tir.expressions import ZERO, Expr, int32, int64
+from akg_compare.tir.statements import Statement, repeat, sequence, unrolled, when
+
+_INFINITY = 0x7F800000
+
+
+class Total(Sink):
+    """The reducer's words, for each of the `size` results that a group adds to."""
+
+    def __init__(self, tiles: Tiles, name: str, reducer: Reducer) -> None:
+        super().__init__(tiles.block, name)
+        self.reducer, self.space = reducer, tiles.space
+        self.size = 1 if reducer.finds_place else self.space.size(self.place)
+        self.words = [self.nest.allocate("total", dtype, self.size) for dtype in reducer.dtypes]
+
+    def clear(self) -> Statement:
+        pairs = list(zip(self.words, self.reducer.starts, strict=True))
+        return unrolled("slot", self.size, lambda n: sequence(*(store(*p, n) for p in pairs)))
+
+    def merge(self, slot: Expr, words: Sequence[Expr]) -> Statement:
+        return fold_into(self.reducer, self.words, slot, words)
+
+    def slot(self, element: Expr) -> Expr:
+        return self.space.register(self.place, element) if self.size > 1 else ZERO
+
+    def take(self, group: Group, step: Expr, element: Expr, value: Expr) -> Statement:
+        return self.merge(self.slot(element), [value, *self.reducer.rest])
+
+    def result(self, slot: Expr) -> Expr:
+        words = [load(each, slot) for each in self.words]
+        found = words[0] if self.reducer.finish is None else self.reducer.finished(words)
+        return found.astype(self.place.dtype)
+
+
+class _Narrow(Total):
+    """Adds up a strip in 32 bits."""
+
+    def __init__(self, tiles: Tiles, name: str, reducer: Reducer) -> None:
+        super().__init__(tiles, name, reducer)
+        self.way = reducer.partial(_in_a_strip(tiles), 4)
+        self.partial = self.nest.allocate("partial", self.way.dtype, self.size)
+
+    def start_strip(self) -> Statement:
+        return unrolled("slot", self.size, lambda n: store(self.partial, self.way.start, n))
+
+    def take(self, group: Group, step: Expr, element: Expr, value: Expr) -> Statement:
+        slot = self.slot(element)
+        return store(self.partial, self.way.add(load(self.partial, slot), value), slot)
+
+    def end_strip(self, strip: Strip) -> Statement:
+        def one(slot: Expr) -> Statement:
+            return self.merge(slot, [self.way.total(load(self.partial, slot))])
+
+        return unrolled("slot", self.size, one)
+
+
+class _Indexed(Total):
+    """Takes each key with its index, in any order."""
+
+    def __init__(self, tiles: Tiles, name: str, reducer: Reducer) -> None:
+        super().__init__(tiles, name, reducer)
+        self.position = _position(self.place, reducer)
+        self.indices = self.nest.allocate("indices", "int64", self.space.size(self.position))
+
+    def start_group(self, group: Group) -> Statement:
+        return group.visit(self.position, lambda n, index: store(self.indices, index, n))
+
+    def take(self, group: Group, step: Expr, element: Expr, value: Expr) -> Statement:
+        index = load(self.indices, self.space.register(self.position, element))
+        return self.merge(self.slot(element), [value, index])
+
+
+class _Ascending(Total):
+    """For indices that only grow in a strip: a 32-bit count of its elements stands in for them."""
+
+    def __init__(self, tiles: Tiles, name: str, reducer: Reducer) -> None:
+        super().__init__(tiles, name, reducer)
+        self.position = _position(self.place, reducer)
+        self.start = reducer.starts[0]
+        if reducer.value_dtype == "uint32" and reducer.finds_place:
+            self.start = self.start.astype("uint32")
+        self.keys = self.nest.allocate("key", str(self.start.ty.dtype), self.size)
+        self.counts = self.nest.allocate("count", "int32", self.size)
+
+    def start_strip(self) -> Statement:
+        # If no key beats the start, then the first is as good as any.
+        def one(slot: Expr) -> Statement:
+            return sequence(store(self.keys, self.start, slot), store(self.counts, int32(0), slot))
+
+        return unrolled("slot", self.size, one)
+
+    def take(self, group: Group, step: Expr, element: Expr, value: Expr) -> Statement:
+        slot = self.slot(element)
+        key, winner = self.reducer.combine([load(self.keys, slot), ZERO], [value, int64(1)])
+        count = step * group.size + int32(element - self._first(slot))
+        noted = when(winner == 1, store(self.counts, count, slot))
+        return sequence(noted, store(self.keys, key.astype(self.keys.dtype), slot))
+
+    def end_strip(self, strip: Strip) -> Statement:
+        def one(slot: Expr) -> Statement:
+            count = load(self.counts, slot).astype("int64") + self._first(slot)
+            step, element = self.space.split(count, self.space.lanes * self.space.depth)
+            index = strip.group(step).index(
+                self.position, *self.space.split(element, self.space.depth)
+            )
+            return self.merge(slot, [load(self.keys, slot), index])
+
+        return unrolled("slot", self.size, one)
+
+    def _first(self, slot: Expr) -> Expr:
+        """Return the first element of a group that adds to a slot."""
+        if self.size == 1:
+            return ZERO
+        _, depth = self.space.shape(self.place)
+        return slot * (self.space.depth // depth)
+
+
+class Ceiling(Total):
+    """Remembers the element's own bound, which is on the key of the next sink."""
+
+    def __init__(self, tiles: Tiles, name: str, reducer: Reducer) -> None:
+        super().__init__(tiles, name, reducer)
+        self.latest = self.nest.allocate("ceiling", "uint32")
+
+    def take(self, group: Group, step: Expr, element: Expr, value: Expr) -> Statement:
+        return sequence(store(self.latest, value), super().take(group, step, element, value))
+
+
+class UnderCeiling(Total):
+    """Looks at a key only if its ceiling is a record, so that the compiler need not work it out."""
+
+    def __init__(self, tiles: Tiles, name: str, reducer: Reducer, ceiling: Ceiling) -> None:
+        super().__init__(tiles, name, reducer)
+        self.ceiling, self.record = ceiling, self.nest.allocate("record", "uint32")
+
+    def start_kernel(self) -> Statement:
+        return store(self.record, tirx.const(0, "uint32"))
+
+    def take(self, group: Group, step: Expr, element: Expr, value: Expr) -> Statement:
+        index = group.index(self.place, *self.space.split(element, self.space.depth))
+        best = reinterpret("float64", load(self.words[0]))
+        near = best.astype("float32")
+        # The float32 at or below the best key. In one row, an equal key that comes later loses.
+        is_above = near.astype("float64") > best
+        if self.space.rank > 1 or not self.place.is_dense:
+            is_above = near > 0
+        bits = reinterpret("uint32", near) - is_above.astype("uint32")
+        noted = store(self.record, tirx.max(bits, load(self.record)))
+        bound = tirx.min(load(self.ceiling.latest), tirx.const(_INFINITY, "uint32"))
+        return when(bound > load(self.record), sequence(self.merge(ZERO, [value, index]), noted))
+
+    def share(self) -> Statement:
+        """Give each thread its warp's record, between tiles."""
+
+        def exchange(level: Expr) -> Statement:
+            other = shuffle("__shfl_xor_sync", load(self.record), int64(1) << level)
+            return store(self.record, tirx.max(other, load(self.record)))
+
+        return repeat("level", WARP.bit_length() - 1, exchange, unroll=True)
+
+
+def totals_of(tiles: Tiles) -> dict[str, Total]:
+    """Return the sink of each reducer but those that pack bits."""
+    found: dict[str, Total] = {}
+    last = None
+    for name, reducer in tiles.block.nest.definition.reducers.items():
+        if isinstance(last, Ceiling) and not tiles.space.is_flat:
+            found[name] = last = UnderCeiling(tiles, name, reducer, last)
+        elif not reducer.bits:
+            found[name] = last = _kind(tiles, name, reducer)(tiles, name, reducer)
+    return found
+
+
+def _kind(tiles: Tiles, name: str, reducer: Reducer) -> type[Total]:
+    space, place = tiles.space, tiles.block.nest.definition.memory[name]
+    if reducer.is_ceiling:
+        return Ceiling
+    if not (reducer.position or reducer.finds_place):
+        is_narrow = reducer.finish is None
+        is_narrow &= reducer.partial(_in_a_strip(tiles), 4).dtype != reducer.dtypes[0]
+        return _Narrow if is_narrow else Total
+    # Positions are in C order, so each grows along an axis.
+    position = _position(place, reducer)
+    axes = {tiles.tiling.walked, *range(space.rank - 1, len(position.strides))}
+    moving = [axis for axis in axes if not position.has_stride(axis, 0)]
+    is_ascending = position.is_dense or (len(moving) < 2 and not space.is_flat)
+    return _Ascending if is_ascending else _Indexed
+
+
+def _position(place: Memory, reducer: Reducer) -> Memory:
+    return reducer.position or place
+
+
+def _in_a_strip(tiles: Tiles) -> int:
+    return tiles.tiling.steps * tiles.space.lanes * tiles.space.depth

@@ -1,0 +1,134 @@
+"""Each shape of a CUDA tile, on sizes that end its rows, steps and parts in every way."""
+
+import numpy as np
+import pytest
+
+import akg_compare as ac
+from akg_compare.runtime import records
+from tests import oracle
+from tests.backends import RUNS_ALL
+
+# Kernels take their sizes at run time, so many shapes cost little more than one.
+ROWS = [(1,), (2,), (1023,), (4096,), (4097,), (70_001,)]
+PLANES = [(2, 17), (3, 4096), (2, 9001), (64, 64), (65, 128), (131, 133), (700, 20), (37, 1024)]
+STACKS = [(3, 5, 20), (2, 70, 68), (300, 2, 17), (5, 3, 1100)]
+PIXELS = [(5462, 3), (8192, 3), (9001, 3)]
+IMAGES = [(2, 4096, 3), (3, 2001, 3), (1400, 4, 3)]
+
+
+def column(x):
+    return x[..., :1].copy()
+
+
+def row(x):
+    return x[..., :1, :].copy()
+
+
+def transposed(x):
+    return np.swapaxes(np.swapaxes(x[..., ::-1], -1, -2).copy(), -1, -2)
+
+
+def along(*axes):
+    def steps(ops, a):
+        place = [a.argmax(axes[0])] if len(axes) == 1 else []
+        return (a > 3).sum(axes), (a > 0).all(axes), a.max(axes), a.sum(axes), *place
+
+    return steps
+
+
+def whole(ops, a, b):
+    return a < b, (a < b).sum(), np.minimum(a, b).max(), (a + b).argmax()
+
+
+def less(ops, a, b):
+    return (a < b,)
+
+
+def stops(ops, a, b):
+    return ((a + b > 15).any(),)
+
+
+def bits(ops, a, b):
+    return ops.packbits(a < b), (a < b).sum(), a + b
+
+
+# The steps, the dtype, the shapes, and how any second operand is made from a dense one.
+CASES = {
+    "one row": (whole, "float32", ROWS, np.flip),
+    "bytes": (less, "uint8", ROWS, np.copy),
+    "early exit": (stops, "int16", ROWS, np.copy),
+    "row": (whole, "int16", PLANES, row),
+    "outer": (lambda ops, a, b: (a[:, :1] < b,), "float32", PLANES, row),
+    "column": (less, "float64", PLANES, column),
+    "stack": (whole, "float32", STACKS, row),
+    "stencil": (lambda ops, a: (a[1:, 1:] > a[:-1, :-1],), "float32", PLANES[1:], None),
+    "transposed": (whole, "float32", PLANES, transposed),
+    "transposed bytes": (less, "int8", [*PLANES, (256, 256)], transposed),
+    "transposed stack": (lambda ops, a, b: (a * b,), "complex64", STACKS, transposed),
+    "transposed exit": (stops, "float32", PLANES, transposed),
+    "transposed rows": (lambda ops, a, b: ((a < b).sum(1),), "int32", PLANES, transposed),
+    "transposed columns": (lambda ops, a, b: ((a + b).argmax(0),), "int64", PLANES, transposed),
+    "channels": (whole, "uint8", PIXELS, row),
+    "channels of each": (less, "float32", IMAGES, row),
+    "bits": (bits, "float32", [*PLANES, *STACKS], column),
+    "bits of a row": (bits, "uint8", [*PLANES, *PIXELS], row),
+    "by row": (along(1), "float32", [*PLANES, (1500, 64)], None),
+    "by column": (along(0), "int16", [*PLANES, (3000, 32)], None),
+    "by plane": (along(0, 2), "int32", STACKS, None),
+    "by stack": (along(1), "float32", STACKS, None),
+    "by layer": (lambda ops, a, b: ((a < b).sum((1, 2)),), "float32", STACKS, row),
+    "of layers": (lambda ops, a, b: ((a + b).argmax(0),), "float32", STACKS, row),
+    "by pixel": (lambda ops, a, b: ((a < b).all(1), (a < b).sum(1)), "uint8", PIXELS, row),
+    "by channel": (along(0), "uint8", PIXELS, None),
+    "by image": (lambda ops, a, b: ((a + b).argmax(1), (a < b).sum(1)), "int16", IMAGES, row),
+}
+NAMES = "threads", "lanes", "unroll", "steps", "blocks", "team", "tile", "interleave"
+# Between them these take the ends of each choice's range.
+CHOICES = [
+    (64, 1, 2, 4, 256, 8, 32, 0),
+    (512, 16, 1, 64, 256, 32, 128, 1),
+    (64, 2, 4, 8, 256, 1, 128, 1),
+]
+SWEPT = [
+    pytest.param(name, choices, marks=[pytest.mark.exhaustive] * (number % 9 != turn * 3))
+    for turn, choices in enumerate(CHOICES)
+    for number, name in enumerate(CASES)
+]
+
+
+def offset(x, elements):
+    """Returns a copy that starts so many elements past a multiple of 16 bytes."""
+    memory = np.empty(x.size + 32, x.dtype)
+    start = (-memory.ctypes.data % 16) // x.itemsize + elements
+    placed = memory[start : start + x.size].reshape(x.shape)
+    placed[...] = x
+    return placed
+
+
+@pytest.mark.parametrize(("name", "choices"), [*((name, ()) for name in CASES), *SWEPT], ids=str)
+def test_every_tile_gives_numpys_answer(cuda, monkeypatch, name, choices):
+    steps, dtype, shapes, second = CASES[name]
+    monkeypatch.setattr(records, "choices_for", lambda *_: dict(zip(NAMES, choices, strict=False)))
+    fused, rng = ac.fuse(lambda *operands: steps(ac, *operands)), np.random.default_rng(0)
+    for turn, shape in enumerate(shapes):
+        for skew in (0, 1) if RUNS_ALL or turn % 3 == 0 else (0,):
+            a, b = (rng.integers(0, 9, shape).astype(dtype) for _ in range(2))
+            operands = [offset(a, skew), *([second(b)] if second else [])]
+            for got, wanted in zip(
+                cuda.run(fused, *operands), steps(oracle, *operands), strict=True
+            ):
+                oracle.assert_same(got, wanted)
+
+
+def test_the_first_hit_is_found_in_any_part(cuda):
+    mask = np.zeros(70_001, bool)
+    for hit in (70_000, 66_000, 20_000, 4097, 0):
+        mask[hit] = True
+        assert cuda.run(ac.first, mask) == hit
+
+
+def test_a_float_sum_has_the_same_bits_at_any_alignment(cuda):
+    values = np.random.default_rng(0).standard_normal((9, 4096)) * 10.0 ** np.arange(9)[:, None]
+    fused = ac.fuse(lambda x: ac.sum(x, 0))
+    sums = {cuda.run(fused, offset(values, skew)).tobytes() for skew in (0, 1)}
+    assert len(sums) == 1
