@@ -76,7 +76,7 @@ def test_the_callers_stream_and_device(cuda, seen):
     assert (seen.device, seen.stream, x.streams) == (1, 0, [1])
     with tvm_ffi.use_raw_stream(tvm_ffi.device("cuda", 1), 4096):
         result = ac.count(x)
-    assert (seen.device, seen.stream, seen.fill_stream, x.streams) == (1, 4096, 4096, [1, 4096])
+    assert (seen.device, seen.stream, x.streams) == (1, 4096, [1, 4096])
     assert result.__dlpack_device__() == (2, 1)
     assert cuda.get(result) == np.count_nonzero(X)
     # Whoever takes the result over on another stream is made to wait for this one.

@@ -202,7 +202,6 @@ def float_sums(ops, a, b):
 def test_on_cuda(cuda, steps):
     a, b = (RNG.integers(0, 9, shape).astype("float32") for shape in ((301, 70), 70))
     expected = np.asarray(steps(oracle, a, b))
-    # TVM orders a kernel's parameters by name, and these come before the result's.
     x, y = te.placeholder(a.shape, "float32", "A"), te.placeholder(b.shape, "float32", "B")
     module = schedule(te.create_prim_func([x, y, steps(ac, x, y)]), "cuda")
     with pytest.MonkeyPatch.context() as patch:
@@ -210,8 +209,9 @@ def test_on_cuda(cuda, steps):
         built = tvm.tirx.build(module, {"kind": "cuda", "arch": driver.target_of(0).name})
     text = built.imports[0].inspect_source("cuda")
     ours = "".join(re.findall(r"namespace \w+ \{\n.*?\n\}\n(?=#endif)", text, re.S))
-    tensors = cuda.put(a, b, np.full_like(expected, 77))
-    addresses = [each.storage.address + each.offset for each in tensors]
+    tensors = cuda.put(a, b, np.full_like(expected, 77), np.full(5 << 20, 77, "uint8"))
+    *operands, result, workspace = (each.storage.address + each.offset for each in tensors)
+    addresses = dict(zip("ABw", (*operands, workspace), strict=True))
     kernels = sorted(
         re.findall(r'extern "C" __global__ [^;{]*\{.*?\n\}\n', text, re.S), key=name_in
     )
@@ -220,7 +220,8 @@ def test_on_cuda(cuda, steps):
     for kernel, blocks in zip(kernels, grids, strict=True):
         # Our launcher passes the number of blocks last.
         source = re.sub(rf"{name_in(kernel)}(\(.*?)\)", r"kernel\1, int64_t)", kernel)
-        taken = addresses[-kernel.partition("{")[0].count("*") :]
+        initials = re.findall(r"\* (?:__restrict__ )?(\w)", kernel.partition("{")[0])
+        taken = [addresses.get(each, result) for each in initials]
         source = nvrtc.PREAMBLE + ours.replace(nvrtc.PREAMBLE, "") + source
         cuda.launch(source, int(blocks), int(re.search(r"bounds__\((\d+)", kernel)[1]), taken)
     oracle.assert_same(cuda.get(tensors[2]), expected)

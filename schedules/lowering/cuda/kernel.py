@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import tvm
 from tvm import ir, tirx
 
 from akg_compare.ir.reductions import Form
@@ -44,6 +45,8 @@ def lower(nest: Nest, _is_inlined: bool) -> Any:
         body = tirx.AttrStmt(axis, "thread_extent", extent, body)
     last = [block.workspace, block.blocks] if nest.workspace_bytes else [block.blocks]
     kernel = tirx.PrimFunc([*pointers, *nest.definition.parameters, *last], body, ir.TupleType([]))
+    # An element's statements come once for full batches and once for ragged ones.
+    kernel = tirx.transform.ConvertSSA()(tvm.IRModule({"main": kernel}))["main"]
     tags = [tag for tag, _, _ in launch]
     return kernel.with_attr({"calling_conv": _DEVICE_KERNEL, "tirx.kernel_launch_params": tags})
 
