@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from akg_compare.trace.table import words
 
 LIBRARIES = {"numpy", "torch", "jax", "akg_compare", "ml_dtypes", "tvm", *sys.stdlib_module_names}
-LIBRARIES |= {"pandas", "polars", "pyarrow", "xarray", "pint", "astropy"}
+LIBRARIES |= {"cupy", "pandas", "polars", "pyarrow", "xarray", "pint", "astropy"}
 # Python 3.14 lists the last among the steps on local variables.
 _NAMING_STEPS = {*dis.hasname, *dis.hasfree, dis.opmap["LOAD_DEREF"]}
 _WRITING_STEPS = words("""STORE_ATTR STORE_SUBSCR STORE_SLICE STORE_GLOBAL STORE_DEREF DELETE_ATTR
@@ -54,7 +54,7 @@ def is_at_type_test(frame: Any) -> bool:
     """Say whether a frame of the user's is in a call of `isinstance`, or at a class pattern."""
     while frame.f_code.co_name == "__instancecheck__":
         frame = frame.f_back
-    return package_at(frame) not in LIBRARIES and frame.f_lasti in _type_tests(frame.f_code)
+    return is_users_frame(frame) and frame.f_lasti in _type_tests(frame.f_code)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -67,6 +67,10 @@ def _type_tests(code: CodeType) -> set[int]:
     calls = (n for n in own if n.opname in ("PRECALL", "CALL") and n.positions.col_offset)
     found = {each.offset for each in calls if each.positions[::2] in starts}
     return found | {each.offset for each in own if each.opname == "MATCH_CLASS"}
+
+
+def is_users_frame(frame: FrameType) -> bool:
+    return package_at(frame) not in LIBRARIES
 
 
 def is_users(value: Any) -> bool:

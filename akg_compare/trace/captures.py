@@ -14,12 +14,12 @@ import itertools
 import math
 import operator
 from collections.abc import Callable
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, SimpleNamespace
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from akg_compare.trace.table import SPELLINGS, name_in_jax
+from akg_compare.trace.table import SPELLINGS, is_cupys, name_in_jax
 
 _MAX_VALUES, MAX_BYTES = 500, 4096
 _SCALARS = (type(None), type(...), bool, int, float, complex, str, bytes, range)
@@ -75,6 +75,10 @@ def is_constant(value: Any) -> bool:
     if issubclass(kind, np.dtype | np.generic):
         return is_constant(getattr(value, "type", kind)) and not getattr(value, "metadata", None)
     if name_in_jax(value) or kind.__name__ == "_ScalarMeta":
+        return True
+    if kind is type and (value.__module__, value.__name__) == ("cupy", "ndarray"):
+        return True
+    if kind is not ModuleType and is_cupys(value):
         return True
     if kind is BuiltinFunctionType and value.__module__ == "torch":
         return f"torch.{value.__name__}" in SPELLINGS

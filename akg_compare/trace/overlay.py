@@ -17,8 +17,10 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.interop.kinds import Listed
+from akg_compare.interop.adapter import Place
+from akg_compare.interop.kinds import Listed, place_of
 from akg_compare.trace import bytecode, table, type_tests
+from akg_compare.trace.libraries import like_cupy
 from akg_compare.trace.reach import Reach
 from akg_compare.trace.rich.frames import Table
 from akg_compare.trace.rich.value import Rich
@@ -33,6 +35,7 @@ from akg_compare.trace.values import (
     call_numpy,
     has_traced,
     is_python,
+    library_of,
     plain,
     traced_in,
 )
@@ -69,13 +72,13 @@ class _Function:
         return _as_lookup(real(*(plain(n) if has_traced(n) else n for n in arguments), **keywords))
 
     def __getitem__(self, key: Any) -> Any:
-        own = _Function(self._function, self._is_maker, "__getitem__")
+        own = type(self)(self._function, self._is_maker, "__getitem__")
         return own(*key) if isinstance(key, tuple) else own(key)
 
     def __getattr__(self, name: str) -> Any:
         is_method = name in ("reduce", "outer", "accumulate", "at", "reduceat")
         return (
-            _Function(self._function, False, name) if is_method else getattr(self._function, name)
+            type(self)(self._function, False, name) if is_method else getattr(self._function, name)
         )
 
     def __eq__(self, other: object) -> bool:
@@ -83,6 +86,36 @@ class _Function:
 
     def __hash__(self) -> int:
         return hash(self._function)
+
+
+class _CupyFunction(_Function):
+    """One of CuPy's functions, none of which is handed to a traced value."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        found = [*traced_in([arguments, keywords])]
+        makes = all(map(is_python, found)) and not any(
+            map(_is_on_gpu, (*arguments, *keywords.values()))
+        )
+        if self._is_maker if makes else found:
+            return like_cupy.call(self._function, self._method, arguments, keywords)
+        real = (
+            self._function if self._method == "__call__" else getattr(self._function, self._method)
+        )
+        if self._method == "__getitem__":
+            return real(arguments[0] if len(arguments) == 1 else arguments)
+        return real(*(plain(n) if has_traced(n) else n for n in arguments), **keywords)
+
+
+def _is_on_gpu(value: Any) -> bool:
+    if type(value) in (list, tuple):
+        return any(map(_is_on_gpu, value))
+    return not isinstance(value, Traced | type) and place_of(value) is Place.GPU
+
+
+def _array_module(*values: Any) -> Any:
+    """Stands for `cupy.get_array_module`."""
+    is_cupys = any(library_of(each).name == "cupy" for each in values)
+    return trace().inner(sys.modules["cupy"] if is_cupys else np)
 
 
 class _Type(type):
@@ -146,6 +179,13 @@ class _Names(dict[str, Any]):
         real = function.__globals__
         super().__init__({name: real[name] for name in [*real] if name.startswith("__")})
         self._overlay, self._scopes = overlay, (real, function.__builtins__)
+        if "cupy" in function.__code__.co_names:
+            # For an `import cupy` inside the function.
+            load = function.__builtins__["__import__"]
+            importer = {
+                "__import__": lambda *given, **named: overlay.if_cupys(load(*given, **named))
+            }
+            self["__builtins__"] = function.__builtins__ | importer
 
     def __missing__(self, name: str) -> Any:
         return self._overlay(self._scopes[name not in self._scopes[0]][name], name)
@@ -187,6 +227,10 @@ class Overlay:
             self._made[id(value)] = value, self._stand_in(value)
         return self._made[id(value)][1]
 
+    def if_cupys(self, value: Any) -> Any:
+        """For a value that comes by no name: NumPy's would still find a traced operand."""
+        return self(value) if table.is_cupys(value) else value
+
     def close(self) -> None:
         self._made.clear()
 
@@ -200,12 +244,16 @@ class Overlay:
         if kind is MethodType and bytecode.is_users(value.__func__):
             return MethodType(self(value.__func__), value.__self__)
         if kind is functools.partial:
-            return kind(self(value.func), *value.args, **value.keywords)
+            named = {key: self.if_cupys(each) for key, each in value.keywords.items()}
+            return kind(self(value.func), *map(self.if_cupys, value.args), **named)
         if kind is SimpleNamespace or (isinstance(value, ModuleType) and value is not builtins):
             return _Module(self, value)
         if bytecode.is_users(value):
             return self._copy(value)
         # These stand in whenever the function names them, since they would be wrong unasked.
+        if table.is_cupys(value):
+            is_traced = table.in_numpy(value) is not None
+            return _CupyFunction(value, self._makes_ranges) if is_traced else _array_module
         if (test := _TYPE if value is type else type_tests.stand_in(value)) or not self.is_full:
             return test or value
         if any(value is getattr(sys.modules.get("pandas"), n, self) for n in ("isna", "notna")):
@@ -237,8 +285,10 @@ class Overlay:
             else CellType(self(cell.cell_contents, name))
             for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)
         ]
-        copy = FunctionType(code, _Names(self, function), None, function.__defaults__, (*cells,))
-        copy.__kwdefaults__, copy.__dict__ = function.__kwdefaults__, function.__dict__
+        defaults = tuple(map(self.if_cupys, function.__defaults__ or ()))
+        copy = FunctionType(code, _Names(self, function), None, defaults or None, (*cells,))
+        named = {key: self.if_cupys(n) for key, n in (function.__kwdefaults__ or {}).items()}
+        copy.__kwdefaults__, copy.__dict__ = named or None, function.__dict__
         return copy
 
 
@@ -247,5 +297,11 @@ def _is_large(value: Any) -> bool:
 
 
 def is_needed(reach: Reach) -> bool:
-    """Say whether a function or a helper tests a type, or reads a large array from outside."""
-    return not type_tests.NAMES.isdisjoint(reach.names) or any(map(_is_large, reach.variables))
+    """Say whether a function or a helper tests a type, uses CuPy, or reads a large array."""
+    if "cupy" in sys.modules and ("__array_namespace__" in reach.names or reach.has_cupy):
+        return True
+    return (
+        "cupy" in reach.names
+        or not type_tests.NAMES.isdisjoint(reach.names)
+        or any(map(_is_large, reach.variables))
+    )

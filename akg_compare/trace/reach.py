@@ -13,16 +13,17 @@ import numpy as np
 from akg_compare.interop import kinds
 from akg_compare.trace import bytecode
 from akg_compare.trace.captures import is_constant
-from akg_compare.trace.table import words
+from akg_compare.trace.table import is_cupys, words
 
 CONTAINERS = (dict, list, set, collections.deque, bytearray)
 # What these packages hold only computes, but for what has one of those words in its name.
-_QUIET = words("""akg_compare astropy builtins collections contextlib dataclasses datetime dask enum
-    fractions functools itertools jax jaxlib math ml_dtypes numbers numpy operator pandas pint
+_QUIET = words("""akg_compare astropy builtins collections contextlib cupy dataclasses datetime dask
+    enum fractions functools itertools jax jaxlib math ml_dtypes numbers numpy operator pandas pint
     polars pyarrow scipy torch types typing xarray""")
 _EFFECTS = words("""print input open next exec eval breakpoint random seed manual_seed rand randn
     randint randperm rand_like randn_like bernoulli normal multinomial dropout save savez savetxt
-    Generator RandomState Optimizer LRScheduler Distribution Dropout""")
+    Generator RandomState Optimizer LRScheduler Distribution Dropout RawKernel ElementwiseKernel
+    ReductionKernel""")
 _RANDOM_METHODS = words("uniform_ normal_ bernoulli_ random_ rvs")
 # Python, or torch, calls these with no name in the code.
 _CALLED = words("""__call__ __getattr__ __setattr__ __getitem__ __setitem__ __enter__ __exit__
@@ -41,16 +42,19 @@ class Reach:
         self.values: dict[int, Any] = {}
         # Those that a function names as a global or a closure variable.
         self.variables: list[Any] = []
+        self.has_cupy = False
         # The name of something whose effects could not be undone, such as `print`.
         self.effect = ""
         pending, holders = [function, *arguments], list[Any]()
         while pending:
             for value in pending:
+                self.has_cupy |= is_cupys(value)
                 if self._is_new(value):
                     self.values[id(value)] = value
                     pending += self._held_by(value, holders)
             # A method that was found last may name more of an object that was found first.
-            attributes = (each for holder in holders for each in self._attributes(holder))
+            attributes = [each for holder in holders for each in self._attributes(holder)]
+            self.has_cupy |= any(map(is_cupys, attributes))
             pending = [*filter(self._is_new, attributes)]
         self.effect = self.effect or min(self.names & _RANDOM_METHODS, default="")
 

@@ -178,6 +178,7 @@ def _results(
     trace.has_real_sizes = (Lesson.REAL_SIZES,) in learnt and not trace.facts.is_compiled
     trace.checksums = [] if "writes" in reach.traits else None
     arguments = [*map(given.of, call.templates)]
+    arguments = [*map(trace.overlay.if_cupys, arguments)] if trace.overlay else arguments
     if trace.identities & {"True", "False"} and not trace.facts.is_compiled:
         for each in traced_in(arguments, 1):
             if type(each) is Traced and each._node.is_weak and each._node.dtype == "weak_bool":

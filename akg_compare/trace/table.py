@@ -1,10 +1,12 @@
 """The table of what is traced. `spellings` fills it, and the manual's table is printed from it."""
 
+import contextlib
 import functools
 import inspect
 import operator
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -49,6 +51,30 @@ def name_in_numpy(function: Any) -> str | None:
 
 def name_in_jax(function: Any) -> str | None:
     return _jax_names().get(id(function)) if sys.modules.get("jax.numpy") else None
+
+
+def in_numpy(function: Any) -> Any:
+    """Return NumPy's function of the same name as one of CuPy's, if that is traced."""
+    cupy = sys.modules.get("cupy")
+    return _cupy_functions(cupy).get(id(function)) if cupy else None
+
+
+def is_cupys(value: Any) -> bool:
+    """Say whether it is CuPy, or one of its functions that has a stand-in."""
+    if (cupy := sys.modules.get("cupy")) is None:
+        return False
+    is_special = value is cupy or value is vars(cupy).get("get_array_module", cupy)
+    return is_special or in_numpy(value) is not None
+
+
+@functools.cache
+def _cupy_functions(cupy: ModuleType) -> dict[int, Any]:
+    found = {}
+    for name, function in _numpy_names().values():
+        with contextlib.suppress(AttributeError):
+            if (own := operator.attrgetter(name[3:])(cupy)) is not function:
+                found[id(own)] = function
+    return found
 
 
 @functools.cache

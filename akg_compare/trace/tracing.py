@@ -72,6 +72,7 @@ class Library(NamedTuple):
 
 
 _NAMES = {type(kinds.TORCH): "torch", type(kinds.JAX): "jax", kinds.Dask: "dask"}
+_NAMES[kinds.CuPy] = "cupy"
 _PLAIN = {np.ndarray, *dtypes.WEAK_TYPES}
 _OPERATORS = words("__add__ __mul__ __truediv__ __lt__ __gt__ __array_ufunc__ sum mean max min")
 
@@ -79,7 +80,7 @@ _OPERATORS = words("__add__ __mul__ __truediv__ __lt__ __gt__ __array_ufunc__ su
 @functools.lru_cache(maxsize=1024)
 def has_own_operators(kind: Any) -> bool:
     """Say whether an array's class, or a base of it, brings rules that no table here has."""
-    known = (*bytecode.LIBRARIES, "jaxlib", "dask", "cupy")
+    known = (*bytecode.LIBRARIES, "jaxlib", "dask")
     others = (n for n in kind.__mro__ if n is np.matrix or bytecode.package_of(n) not in known)
     is_array = hasattr(kind, "__array__") or hasattr(kind, "__dlpack__")
     return is_array and any(not _OPERATORS.isdisjoint(vars(base)) for base in others)
@@ -159,6 +160,8 @@ class Trace:
         self.identities: set[str] = set()
         # How many rules of the table are running. Inside one, every spelling is NumPy's.
         self.depth = 0
+        # The library whose function is being traced under NumPy's name, if any.
+        self.library = ""
         # NumPy's C code swallows or replaces exceptions, so the last of each kind is noted.
         self.need: Needs | None = None
         self.refusal: TraceError | None = None
@@ -224,7 +227,7 @@ class Trace:
         raise self.need
 
     def inner(self, function: Any) -> Any:
-        """Return a fused function's own function, to be run as part of this trace."""
+        """Return a fused function's own function, or a module, as a part of this trace."""
         return self.overlay(function) if self.overlay else function
 
     @property

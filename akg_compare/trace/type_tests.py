@@ -23,6 +23,7 @@ NAMES |= {"isMaskedArray", "isMA"}
 _MAKERS: dict[str, Callable[[Any], Any]] = {
     "torch": lambda zero: sys.modules["torch"].zeros(zero.shape),
     "jax": lambda zero: sys.modules["jax"].numpy.zeros(zero.shape),
+    "cupy": lambda zero: sys.modules["cupy"].empty(zero.shape),
     "dask": lambda zero: sys.modules["dask.array"].from_array(zero),
 }
 

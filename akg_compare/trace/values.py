@@ -251,7 +251,13 @@ class Traced:
         with own.entered():
             return SPELLINGS["._from_torch"].rule(function, arguments, named or {})
 
+    def __cupy_override_elementwise_kernel__(self, kernel: Any, *given: Any, **named: Any) -> Any:
+        with self._trace.entered():
+            return SPELLINGS["._from_cupy"].rule(kernel, given, named)
+
     def __getattr__(self, name: str) -> Any:
+        if name == "__array_namespace__" and bytecode.is_users_frame(sys._getframe(1)):
+            return SPELLINGS["._namespace"].rule(self)
         if name.startswith("_"):
             raise AttributeError(f"a traced value has no attribute {name!r}")
         return self._call("._attribute", self, name)

@@ -10,7 +10,7 @@ from akg_compare.interop.columns.libraries import label_of
 from akg_compare.ir.conversions import NARROW_FLOATS
 from akg_compare.ir.nodes import in_order
 from akg_compare.ir.operators import OPERATORS, SYNTAX_ONLY
-from akg_compare.trace.libraries import like_jax, like_numpy, like_torch
+from akg_compare.trace.libraries import like_cupy, like_jax, like_numpy, like_torch
 from akg_compare.trace.rich.steps import as_rich
 from akg_compare.trace.rich.value import SIZES, Rich, Step, leaves
 from akg_compare.trace.spellings.common import dtype_of
@@ -67,6 +67,7 @@ _RULES: dict[str, Callable[[Step], Any]] = {
     "foreign": _foreign,
     "torch": like_torch.apply,
     "jax": like_jax.apply,
+    "cupy": like_cupy.apply,
     "dask": _like_dask,
 }
 
@@ -90,7 +91,8 @@ def _step(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> A
         result = apply(name, arguments, keywords)
     if trace().has_real_sizes and (step.op in SIZES or step.op in ("_attribute", "numel")):
         result = _with_real_sizes(result)
-    if traps and not (library_of(result).name in ("torch", "jax") and name[:3] != "np."):
+    own = library_of(result).name if traps else ""
+    if traps and not (own == "cupy" or (own in ("torch", "jax") and name[:3] != "np.")):
         new = (node for node in in_order(contents([result, operands])) if node not in old)
         if kind := next((n for node in new for n in like_numpy.signals(node) if n in traps), None):
             raise TraceError(
@@ -143,7 +145,8 @@ def apply(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> A
     step = Step.of(name, arguments, keywords)
     operands = [n for each in step.given for n in _items(each)]
     names = [library_of(each).name for each in operands]
-    library = _OWNERS.get(name.partition(".")[0]) or next((n for n in names if n in _RULES), "")
+    library = trace().library or _OWNERS.get(name.partition(".")[0])
+    library = library or next((n for n in names if n in _RULES), "")
     if not library or any(isinstance(as_rich(each), Rich) for each in operands):
         result = run(name, arguments, keywords)
     else:
@@ -164,6 +167,10 @@ def _roles(step: Step, library: str, names: Sequence[str]) -> tuple[bool, bool]:
     """Say whether a library's rules hold for a step on its arrays, and whether it gives one."""
     if library == "foreign":
         return step.name not in ("._apply", "np.array", "np.asarray"), False
+    if library == "cupy":
+        # NumPy hands all of its other functions on to CuPy's.
+        is_own = bool(trace().library) or step.name not in ("np.array", "np.asarray")
+        return is_own and step.name != "._apply", is_own
     if step.name in ("._apply", "._ufunc_method"):
         return False, step.name == "._apply" or library == "dask"
     if step.name.startswith("np."):

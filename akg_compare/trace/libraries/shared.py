@@ -18,10 +18,10 @@ from akg_compare.trace.values import Traced, is_python
 OPERATORS = PYTHON | {"invert": operator.invert}
 
 
-def refuse(library: str, step: str) -> NoReturn:
+def refuse(library: str, step: str, way: str = "with NumPy's function") -> NoReturn:
     raise TraceError(
         f"{step} cannot be traced with {library}'s very values; compute it before or after the "
-        "call, or write it with NumPy's function, which has NumPy's values"
+        f"call, or write it {way}, which has NumPy's values"
     )
 
 

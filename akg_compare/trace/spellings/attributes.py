@@ -24,6 +24,7 @@ from akg_compare.trace.values import (
 _TORCH_KEYWORDS = {"dim", "keepdim", "unbiased", "as_tuple", "dim0", "dim1", "start_dim", "end_dim"}
 _NUMPY_KEYWORDS = {"ddof", "where", "initial", "order"}
 _CLASSES = {"numpy": "numpy:ndarray", "torch": "torch:Tensor", "jax": "jax:Array"}
+_CLASSES["cupy"] = "cupy:ndarray"
 
 
 @spelled("", "._attribute")
@@ -58,6 +59,19 @@ def _attribute(x: Traced, name: str) -> Any:
         return call(x._trace, torchs, (x, *arguments), without_aliases(keywords))
 
     return method
+
+
+@spelled("", "._namespace")
+def _namespace(x: Traced) -> Any:
+    """Return `__array_namespace__`, if the real array has it."""
+    library = x._library or "numpy"
+    kind = _CLASSES.get(library) if type(x) is Traced and not (x._label or is_python(x)) else None
+    if not (
+        library == "jax" or (kind and hasattr(pkgutil.resolve_name(kind), "__array_namespace__"))
+    ):
+        raise AttributeError("this array has no attribute '__array_namespace__'")
+    module, own = sys.modules["jax.numpy" if library == "jax" else library], trace()
+    return lambda api_version=None: own.inner(module)
 
 
 def without_aliases(keywords: dict[str, Any]) -> dict[str, Any]:

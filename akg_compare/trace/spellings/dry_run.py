@@ -108,6 +108,10 @@ def _is_numpys(value: Any) -> bool:
     return not isinstance(value, Traced) or value._library in ("", "numpy")
 
 
+def _has_numpys_calls(value: Any) -> bool:
+    return _is_numpys(value) or value._library == "cupy"
+
+
 @spelled("", "._dry_run")
 def _checked(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any], result: Any) -> Any:
     """Return a rule's result, as a scalar or not, unless NumPy refuses the user's call."""
@@ -157,9 +161,9 @@ def _is_numpys_call(name: str, arguments: Sequence[Any], result: Any) -> bool:
     """NumPy hands some functions on to an array of another library, but never a ufunc."""
     owner, _, path = name.partition(".")
     if owner == "np" and path not in _UNCHECKED:
-        return _is_numpys(result) or isinstance(getattr(np, path, None), np.ufunc)
+        return _has_numpys_calls(result) or isinstance(getattr(np, path, None), np.ufunc)
     is_method = name in _ITEMS or (not owner and path[0] != "_" and hasattr(np.ndarray, path))
-    return is_method and _is_numpys(arguments[0])
+    return is_method and _has_numpys_calls(arguments[0])
 
 
 def _like(model: Any, result: Any, name: str) -> Any:

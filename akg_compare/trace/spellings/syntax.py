@@ -1,6 +1,7 @@
 """Python's operators and built-ins on traced values. Numbers and lists keep Python's meaning."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -70,12 +71,12 @@ def _opened(value: Any) -> Any:
 
 
 @spelled("", "._augmented")
-def _augmented(name: str, target: Traced, other: Any) -> Any:
+def _augmented(name: str, target: Traced, other: Any, by: Callable[..., Any] = _operator) -> Any:
     """Work in place on an array or a list. Only a scalar or a tuple is replaced."""
     if _kind_of(target) is list and name == ("add" if _kind_of(other) else "multiply"):
         IN_PLACE[name](_opened(target), _opened(other))
         return target
-    result = _operator(name, target, other)
+    result = by(name, target, other)
     if is_python(target) or _kind_of(target) is tuple:
         return result
     if type(target) is not Traced:
