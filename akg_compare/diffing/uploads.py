@@ -57,6 +57,8 @@ def _uploaded(array: Any, is_reversed: bool, session: Session) -> Any:
         address = copy.address
     if array.size:
         session.queue.write(address, (ctypes.c_char * array.nbytes).from_address(array.ctypes.data))
+    # A call on another stream waits for this.
+    session.queue.done = session.queue.mark()
     return copy
 
 
