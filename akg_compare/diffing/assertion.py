@@ -9,7 +9,7 @@ from akg_compare.diffing.comparison import compare, result_of
 from akg_compare.diffing.containers import Leaves, is_plain, leaf_pairs, without_notes
 from akg_compare.diffing.criteria import Criteria, Rules
 from akg_compare.diffing.judging import judge
-from akg_compare.diffing.operands import Operands, is_plain_on_gpu, plain_array, tensor
+from akg_compare.diffing.operands import Operands, are_plain_on_gpu, plain_array, tensor
 from akg_compare.diffing.outcome import Row
 from akg_compare.diffing.report import laid_out
 from akg_compare.diffing.result import DiffResult
@@ -140,10 +140,9 @@ def _compare_in_memory(
 
 def _surely_passes(actual: Any, expected: Any, options: tuple[Any, ...], check_dtype: Any) -> bool:
     """Try two plain tensors with a kernel that gives the verdict alone, at the memory's speed."""
-    one, other = plain_array(actual), plain_array(expected)
     try:
-        if one is None or other is None:
-            if is_plain_on_gpu(actual, "actual") and is_plain_on_gpu(expected, "expected"):
+        if (one := plain_array(actual)) is None or (other := plain_array(expected)) is None:
+            if are_plain_on_gpu(actual, expected):
                 one, other = actual, expected
             elif _is_on_gpu(actual) and _is_on_gpu(expected):
                 one, other = tensor(actual, "actual"), tensor(expected, "expected")

@@ -1,5 +1,6 @@
 """The distance in steps of a FNUZ float8 type, whose values reach the kernels as float16."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from akg_compare.trace.fusion import unwatched
 from akg_compare.trace.values import fresh
 
 
+@functools.cache
 def narrower(types: Sequence[str]) -> str | None:
     """Return the dtype in whose steps a pair's distance is counted, if it is one of these."""
     coarse, fine = FORMATS

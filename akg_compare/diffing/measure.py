@@ -15,8 +15,8 @@ from akg_compare.diffing.on_gpu import Survey
 from akg_compare.diffing.operands import (
     Operands,
     Stored,
+    are_plain_on_gpu,
     common_shape,
-    is_plain_on_gpu,
     plain_array,
     tensor,
     unravel,
@@ -33,6 +33,7 @@ from akg_compare.interop.session import read, read_all
 from akg_compare.ir.differences import Figures, Sums
 
 _FIGURES = len(Figures._fields)
+_INEXACT = {*dtypes.FLOATS, *dtypes.COMPLEX, *dtypes.FNUZ}
 _WIDE = {"float64", "complex128"}
 
 
@@ -68,14 +69,12 @@ def capped(report: DiffReport, again: Callable[[float], DiffReport]) -> DiffRepo
 
 def measure(actual: Any, expected: Any, *options: Any) -> DiffReport:
     """Report on a tensor or a block, before the cap. The options are those of `Operands.of`."""
-    one, other = plain_array(actual), plain_array(expected)
-    if one is not None and other is not None:
+    if (one := plain_array(actual)) is not None and (other := plain_array(expected)) is not None:
         shape = common_shape(one, other)
         return _report(Operands.of(one, other, *options), shape)
-    if is_plain_on_gpu(actual, "actual") and is_plain_on_gpu(expected, "expected"):
-        return _report(
-            Operands.of(actual, expected, *options), common_shape(actual, expected), True
-        )
+    if are_plain_on_gpu(actual, expected):
+        shape = common_shape(actual, expected)
+        return _report(Operands.of(actual, expected, *options), shape, True)
     labels.require_same(actual, expected)
     if any(frames.is_frame(n) and not frames.is_one_array(n) for n in (actual, expected)):
         return _by_column(actual, expected, options)
@@ -126,11 +125,11 @@ def _report(pair: Operands, shape: Index, on_gpu: bool = False) -> DiffReport:
     bits = struct.pack("2Q", found.absolute[0], found.relative[0])
     max_abs, max_rel = struct.unpack("2d", bits)
     max_ulp = found.ulp
-    if not any(map(dtypes.is_inexact, pair.dtypes)):
+    if _INEXACT.isdisjoint(pair.dtypes):
         max_ulp = max_abs = 2**64 + found.huge[0] - 1 if found.huge[0] else found.absolute[0]
     elif found.unequal and (narrow := fnuz_steps.narrower(pair.dtypes)):
         max_ulp = read(fnuz_steps.max_ulp(None, (*pair[:2], narrow)))
-    if _WIDE.intersection(pair.dtypes) and any(exponents := moments.safe_exponents(max_abs > 0)):
+    if not _WIDE.isdisjoint(pair.dtypes) and any(exponents := moments.safe_exponents(max_abs > 0)):
         moments = Moments(Sums(*_values(pair.scaled_sums(exponents), on_gpu)), exponents)
 
     mismatches, not_finite = found.mismatches + nulls + nats, found.non_finite_mismatches

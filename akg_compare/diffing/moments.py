@@ -46,21 +46,21 @@ class Moments(NamedTuple):
 
     def fields(self) -> dict[str, Any]:
         """Return the report's fields."""
-        own, (of_error, _, of_expected) = self.sums, self.exponents
-        error, actual, expected = map(math.sqrt, self.squares)
-        count = own.pairs or 1
-        bias: float | complex = _scaled(own.error / count, of_error)
-        if own.imaginary_error is not None:
-            bias = complex(bias, _scaled(own.imaginary_error / count, of_error))
+        (pairs, total, distance, *squares, products, imaginary), exponents = self
+        error, actual, expected = map(math.sqrt, squares)
+        count, of_error, of_ratio = pairs or 1, exponents[0], exponents[0] - exponents[2]
+        means = [distance / count, math.sqrt(squares[0] / count), total / count]
+        means += [] if imaginary is None else [imaginary / count]
+        mean_abs, rmse, *bias = [_scaled(each, of_error) for each in means] if of_error else means
         rel_l2, snr_db, cosine = (math.inf, -math.inf, 0.0) if error else (0.0, math.inf, 1.0)
         if error and expected:
-            rel_l2 = _scaled(error / expected, of_error - of_expected)
-            snr_db = 20 * (math.log10(expected / error) + (of_expected - of_error) * math.log10(2))
-            cosine = max(-1.0, min(own.products / actual / expected, 1.0)) if actual else 0.0
+            rel_l2 = _scaled(error / expected, of_ratio) if of_ratio else error / expected
+            snr_db = 20 * (math.log10(expected / error) - of_ratio * math.log10(2))
+            cosine = max(-1.0, min(products / actual / expected, 1.0)) if actual else 0.0
         return {
-            "mean_abs": _scaled(own.distance / count, of_error),
-            "rmse": _scaled(math.sqrt(own.error_squares / count), of_error),
-            "bias": bias,
+            "mean_abs": mean_abs,
+            "rmse": rmse,
+            "bias": bias[0] if imaginary is None else complex(*bias),
             "rel_l2": rel_l2,
             "snr_db": snr_db,
             "cosine": cosine,

@@ -19,6 +19,7 @@ from akg_compare.ir.surveys import FILLED, FINITE, GENERAL, LISTED, NO_FIGURES, 
 # Up to this many elements, the first call locates mismatches among all of them.
 # Beyond, it looks at the two ends, each a block or a 128th of the tensor.
 WHOLE = 1 << 20
+_COLUMNS = surveys.WORST, surveys.MAX_ABS, surveys.MAX_REL
 _COMPLEX = frozenset(dtypes.COMPLEX)
 _CODES = {**dict.fromkeys(dtypes.FLOATS, "d"), **dict.fromkeys(dtypes.SIGNED, "q"), "bool": "?7x"}
 
@@ -61,22 +62,21 @@ class Survey:
         content = struct.pack(f"{len(words)}Q", *words)
         self._spots = words[struct.calcsize(codes) // 8 :]
         rows = len(words) - ROW * (1 + 2 * self._takes_values)
-        self._flat = words[rows : rows + ROW]
+        # Columns past the last mismatch hold nothing, and neither does the worst's with none.
+        count = min(self._spots[4], LISTED)
+        columns = [*range(count), *_COLUMNS[not count : 3 if figures else 1]]
+        self._indices = {n: unravel(words[rows + n], self._shape) for n in columns}
         if self._takes_values:
-            self._taken = _values_of(*pair.dtypes).unpack_from(content, 8 * (rows + ROW))
+            taken = _values_of(*pair.dtypes).unpack_from(content, 8 * (rows + ROW))
+            for column, index in self._indices.items():
+                self._values[index] = taken[column], taken[ROW + column]
         return struct.unpack_from(codes, content)
 
     def at(self, index: Index) -> tuple[Any, Any]:
         """Return a pair that the report names, as Python's numbers."""
         if index not in self._values:
-            first = range(min(self._spots[4], LISTED))
-            columns = *first, surveys.WORST, surveys.MAX_ABS, surveys.MAX_REL
-            indices = [unravel(self._flat[each], self._shape) for each in columns]
-            if self._takes_values:
-                values = [(self._taken[each], self._taken[ROW + each]) for each in columns]
-            else:
-                values = self._pair.at_each(indices)
-            self._values.update(zip(indices, values, strict=True))
+            indices = [*self._indices.values()]
+            self._values.update(zip(indices, self._pair.at_each(indices), strict=True))
         return self._values[index]
 
     def locate(self, mismatches: int, largest: Index | None) -> Located:
@@ -91,9 +91,9 @@ class Survey:
 
     def _located(self, mismatches: int, largest: Index | None) -> Located | None:
         shape, (severe, _, gap, _, count, *ends) = self._shape, self._spots
-        first = [unravel(each, shape) for each in self._flat[: min(count, LISTED)]]
+        first = [self._indices[column] for column in range(min(count, LISTED))]
         ranges, key = _ranges(ends, len(shape)), (severe, gap)
-        worst = unravel(self._flat[0 if count and not any(key) else surveys.WORST], shape)
+        worst = self._indices.get(surveys.WORST if any(key) else 0, ())
         if count == mismatches or not self._corner:
             return Located(first, ranges, key, worst)
         if largest is not None and self._surely_fails(largest):

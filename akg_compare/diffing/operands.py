@@ -120,12 +120,14 @@ def plain_array(value: Any) -> Any:
     return array if _plain_name(array.dtype) and array.flags.aligned else None
 
 
-def is_plain_on_gpu(value: Any, name: str) -> bool:
-    """Say whether it is a tensor of torch's or CuPy's that a kernel can read there as it is."""
-    adapter = _pooling_adapter(type(value))
-    if not (adapter and adapter.place(value) is Place.GPU and _plain_name(value.dtype)):
+def are_plain_on_gpu(actual: Any, expected: Any) -> bool:
+    """Say whether both are torch's, or CuPy's, and a kernel can read them there as they are."""
+    adapter = _pooling_adapter(type(actual))
+    if adapter is None or adapter is not _pooling_adapter(type(expected)):
         return False
-    return adapter.readable(value, name) is value
+    if adapter is kinds.TORCH:
+        return actual.is_cuda and _native.key(True, None, None, actual, expected) is not None
+    return bool(_plain_name(actual.dtype) and _plain_name(expected.dtype))
 
 
 @functools.lru_cache(maxsize=256)
@@ -199,6 +201,8 @@ def tolerance(name: str, given: Any) -> float:
 
 
 def unravel(flat: int, shape: Index) -> Index:
+    if len(shape) == 1:
+        return (flat,)
     if len(shape) == 2:
         return divmod(flat, shape[1])
     index = []
