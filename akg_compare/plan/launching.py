@@ -144,7 +144,11 @@ def run(
     grain, most_tasks, threads, stack, fills, workspace, own_bins = kernel.launch
     sinks = step.work.expression.sinks
     outputs, frame = pointers[-len(sinks) :], [*pointers, *scalars, *step.arguments]
-    runs = step.condition * compute(Code.LESS, step.work.skipped, step.elements)
+    runs = step.condition * compute(Code.LESS, 0, step.elements)
+    if step.work.skipped:
+        # By the call's own extents: a family's step keeps the elements of the one that was planned.
+        counts = step.arguments[: step.loops.layout.rank]
+        runs *= compute(Code.LESS, step.work.skipped, math.prod(counts))
     pairs = zip(pointers, step.footprints, strict=False)
     extents = [own._replace(address=address, when=runs) for address, own in pairs]
     rows = [REDUCTIONS[sink.reduction] if sink.reduction else None for sink in sinks]
