@@ -10,7 +10,7 @@ from akg_compare.ir import comparing
 from akg_compare.ir.arithmetic import absolute, combine
 from akg_compare.ir.conversions import convert, widen
 from akg_compare.ir.integer_gap import IntegerGap
-from akg_compare.ir.nodes import Node, join, literal, parts, select, spread
+from akg_compare.ir.nodes import Node, in_order, join, literal, parts, select, spread
 from akg_compare.ir.ops import Op
 from akg_compare.ir.reductions import reduce, reduction
 
@@ -109,13 +109,17 @@ def finite_figures(
         reduce("_argmax", select(unequal, _key(_ratio(gap, size, actual, expected)), 0)),
         reduce("count", gap > allowed),
         reduce("count", unequal),
-        reduce("_max", _finite_steps(actual, expected)),
+        reduce("_max", _finite_steps(actual, expected, on_gpu)),
         reduce("_argmax_of_floats", _key(gap)),
         reduce("_highest", _magnitude(expected)),
     ]
     if has_ceiling(actual.dtype, expected.dtype):
         found.insert(0, _ratio_ceiling(actual, expected, unequal, on_gpu))
-    return [*found, *_float_sums(*signal, None, ())]
+    found += _float_sums(*signal, None, ())
+    for node in in_order(found) if on_gpu else ():
+        if node.op is Op.ABS and node.dtype in ("float32", "float64"):
+            node.op = Op.FABS
+    return found
 
 
 def has_ceiling(actual: str, expected: str) -> bool:
@@ -128,9 +132,11 @@ def _ratio_ceiling(actual: Node, expected: Node, unequal: Node, on_gpu: bool) ->
     actual, expected = convert(actual, "float32"), convert(expected, "float32")
     gap, size = abs(actual - expected), abs(expected)
     if on_gpu:
-        # Its exact division is a subroutine. This one is up to two steps off, or four below 2**n.
-        bits = gap.apply(Op.DIV_FULL, size).bitcast("uint32")
-        bound = select(actual.equals(0), dtypes.bits_of(1.0, "float32"), bits + 7)
+        # A quotient is nine instructions or more. The cap keeps the reciprocal from being flushed.
+        capped = size.bitcast("int32").minimum(dtypes.bits_of(2.0**125, "float32"))
+        ratio = gap.apply(Op.PRODUCT, capped.bitcast("float32").apply(Op.RCP_APPROX))
+        # Two roundings and the reciprocal's one step lose up to four steps.
+        bound = ratio.bitcast("uint32") + 6
     else:
         # Two roundings lose under three steps. A zero gives exactly 1, and often in every tile.
         bits = (gap / size).bitcast("uint32")
@@ -289,8 +295,14 @@ def _steps(*pair: Node) -> Node:
     return functools.reduce(Node.maximum, map(_steps_between, *narrowed))
 
 
-def _finite_steps(*pair: Node) -> Node:
+def _finite_steps(actual: Node, expected: Node, on_gpu: bool) -> Node:
     """With no NaN, rounding to bfloat16 is an addition, and the lanes need not be narrowed."""
+    pair = actual, expected
+    if on_gpu and actual.dtype == expected.dtype == "float32":
+        one, other = (each.bitcast("int32") for each in pair)
+        # Across zero the magnitudes add up, and one of the two has the sign bit.
+        across = one + other + -(2**31)
+        return select((one ^ other) < 0, across, absolute(one - other)).bitcast("uint32")
     if {each.dtype for each in pair} != {"bfloat16", "float32"}:
         return _steps(*pair)
     narrow, wide = sorted(pair, key=lambda each: each.dtype)

@@ -25,6 +25,8 @@ class Op(enum.StrEnum):
     POW, HYPOT = auto(), auto()
     # PTX's `div.full` and `sqrt.approx`, which XLA uses for float32. Only a GPU has them.
     DIV_FULL, SQRT_APPROX = auto(), auto()
+    # For a GPU too: PTX's `rcp.approx.ftz`, and an ABS that may change a NaN but costs nothing.
+    RCP_APPROX, FABS = auto(), auto()
     # A product of floats that may be fused into the sum which takes it, and so not be rounded.
     PRODUCT = auto()
     NEGATIVE, ABS, COPYSIGN, MAXIMUM, MINIMUM = auto(), auto(), auto(), auto(), auto()

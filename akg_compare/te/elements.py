@@ -347,7 +347,9 @@ _RULES: dict[str, dict[Op, Callable[..., Expr]]] = {
         Op.TRUNC: _plain(tirx.trunc),
         Op.SQRT: _plain(tirx.sqrt),
         **{op: _from_libm(op.value) for op in (Op.FMOD, Op.POW, Op.HYPOT)},
-        **{op: _from_libm(op.value) for op in (Op.DIV_FULL, Op.SQRT_APPROX)},
+        **{
+            op: _from_libm(op.value) for op in (Op.DIV_FULL, Op.SQRT_APPROX, Op.RCP_APPROX, Op.FABS)
+        },
         # With a constant zero to add, LLVM makes this a plain product.
         Op.FMA: lambda dtype, *three: _rounded(dtype, _from_libm("fma")(dtype, *three)),
         Op.ROUND_TO_ODD: _round_to_odd,

@@ -24,6 +24,10 @@ __device__ inline float div_fullf(float a, float b) {
   asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
+__device__ inline float rcp_approxf(float a) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(a));
+  return a;
+}
 __device__ inline float sqrt_approxf(float a) {
   asm("sqrt.approx.f32 %0, %0;" : "+f"(a));
   return a;
