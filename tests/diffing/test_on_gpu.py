@@ -11,6 +11,7 @@ from akg_compare.plan.calls import plan
 from akg_compare.plan.views import View
 from tests import emulator, oracle
 from tests.diffing.test_diff import check, figures, nearly_equal
+from tests.oracle import lefts, rights
 
 SHAPE = 6, 9, 20
 BASE = np.random.default_rng(0).uniform(1, 2, SHAPE).astype("float32")
@@ -190,3 +191,15 @@ def test_two_gpus_are_refused(cuda):
         pytest.skip("the emulator has a second GPU")
     with pytest.raises(ac.TargetError, match="actual is on GPU 0 but expected is on GPU 1"):
         ac.diff(*cuda.put(BASE), *cuda.put(BASE, device=1))
+
+
+def test_the_quick_kernel_finds_every_ratio_and_distance(cuda, as_if_large):
+    """Its bound on the ratio comes of a rough reciprocal, which has no subnormals."""
+    a, b = lefts("float32"), rights("float32")
+    a, b = (each[np.isfinite(a) & np.isfinite(b)] for each in (a, b))
+    check(cuda, a, b)
+    rng = np.random.default_rng(0)
+    for scale in 1e-41, 1, -1e38:
+        expected = (scale * rng.uniform(1, 2, 9000)).astype("float32")
+        for factor in 1.3, -0.7, 0:
+            check(cuda, expected * np.float32(factor), expected)

@@ -72,10 +72,12 @@ ACROSS_WARP(__reduce_min_sync, uint, value, min(total, own))
 inline void __syncwarp() { emulated_exchange(0); }
 
 inline float div_fullf(float a, float b) { return a / b; }
+inline float fabsf(float a) { return __builtin_fabsf(a); }
+inline double fabs(double a) { return __builtin_fabs(a); }
 // As the worst that PTX allows: a step low, and with no subnormals.
 inline float rcp_approxf(float a) {
-  float near = nextafterf(1 / a, 0);
-  return fabsf(a) < 0x1p-126f ? copysignf(INFINITY, a) : fabsf(near) < 0x1p-126f ? 0 : near;
+  float near = __builtin_nextafterf(1 / a, 0);
+  return fabsf(a) < 0x1p-126f ? 1 / (a * 0) : fabsf(near) < 0x1p-126f ? near * 0 : near;
 }
 inline float sqrt_approxf(float a) { return sqrtf(a); }
 inline float max_nanf(float a, float b) { return a != a || b != b ? a + b : a > b || (a == b && __builtin_signbit(b)) ? a : b; }
