@@ -10,6 +10,7 @@ from akg_compare.ir.operands import kind_of
 from akg_compare.plan.calls import plan
 from akg_compare.plan.views import View
 from tests import emulator, oracle
+from tests.backends import RUNS_ALL
 from tests.diffing.test_diff import check, figures, nearly_equal
 from tests.oracle import lefts, rights
 
@@ -54,6 +55,7 @@ def test_a_small_pair_takes_one_wait_whether_or_not_it_fails(counted):
         assert counted(actual, BASE) == (1, [surveys.GENERAL])
 
 
+@pytest.mark.exhaustive
 def test_the_values_of_a_strided_pair_take_a_second_wait(counted):
     assert counted(changed(np.s_[1:5, ::2, 7])[:, :, 1:], BASE[:, :, 1:])[0] == 2
 
@@ -137,7 +139,7 @@ def unaligned(array):
     "held",
     [
         unaligned,
-        np.asfortranarray,
+        pytest.param(np.asfortranarray, marks=pytest.mark.exhaustive),
         lambda x: x.astype(">f4"),
         lambda x: np.repeat(x[::-1], 2, 1)[::-1, ::2],
     ],
@@ -183,7 +185,7 @@ def test_assertions_files_and_pictures_take_a_reference_on_the_host(cuda, tmp_pa
     wanted = ac.diff_all({"w": actual}, path)
     result = ac.diff_all({"w": there}, path)
     assert str(result) == str(wanted)
-    assert result._repr_html_() == wanted._repr_html_()
+    assert not RUNS_ALL or result._repr_html_() == wanted._repr_html_()
 
 
 def test_two_gpus_are_refused(cuda):

@@ -21,8 +21,8 @@ int __syncthreads_or(int holds);
 const uint64_t *emulated_exchange(uint64_t value);
 void emulated_fault(const char *what);
 float fmaf(float, float, float), fmodf(float, float), floorf(float), truncf(float), sqrtf(float);
-float ceilf(float), nearbyintf(float);
-double ceil(double), nearbyint(double);
+float ceilf(float), nearbyintf(float), fabsf(float), nextafterf(float, float);
+double ceil(double), nearbyint(double), fabs(double);
 double fma(double, double, double), fmod(double, double), floor(double), trunc(double), sqrt(double);
 }
 
@@ -72,11 +72,9 @@ ACROSS_WARP(__reduce_min_sync, uint, value, min(total, own))
 inline void __syncwarp() { emulated_exchange(0); }
 
 inline float div_fullf(float a, float b) { return a / b; }
-inline float fabsf(float a) { return __builtin_fabsf(a); }
-inline double fabs(double a) { return __builtin_fabs(a); }
 // As the worst that PTX allows: a step low, and with no subnormals.
 inline float rcp_approxf(float a) {
-  float near = __builtin_nextafterf(1 / a, 0);
+  float near = nextafterf(1 / a, 0);
   return fabsf(a) < 0x1p-126f ? 1 / (a * 0) : fabsf(near) < 0x1p-126f ? near * 0 : near;
 }
 inline float sqrt_approxf(float a) { return sqrtf(a); }
