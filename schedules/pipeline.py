@@ -11,6 +11,7 @@ from tvm import s_tir, te, tirx
 
 from akg_compare.errors import TraceError
 from akg_compare.plan.launching import Launch
+from akg_compare.plan.steps import Signature
 from akg_compare.runtime.targets import Target
 from akg_compare.schedules import cpu, cuda
 from akg_compare.schedules.choices import Choices
@@ -19,7 +20,8 @@ from akg_compare.schedules.inlining import inline_stages
 from akg_compare.schedules.lowering.cpu.kernel import lower as lower_cpu
 from akg_compare.schedules.lowering.cuda.kernel import lower as lower_cuda
 from akg_compare.schedules.lowering.nest import Nest
-from akg_compare.te.kernel import Stages
+from akg_compare.te import elements
+from akg_compare.te.kernel import Stages, define
 
 # A CUDA kernel's parameters may take 4 KiB.
 _MOST_CUDA_PARAMETERS = 512
@@ -54,6 +56,12 @@ class Generated(NamedTuple):
     tir: Any
     module: Any
     launch: Launch
+
+
+def defined(signature: Signature, target: Target) -> Stages:
+    """Return a kernel's TE, in the target's own instructions where those give the same values."""
+    with elements.for_target(target.kind):
+        return define(signature)
 
 
 def text_of(stages: Stages) -> str:

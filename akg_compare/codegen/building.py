@@ -8,14 +8,15 @@ from akg_compare.runtime.cache import Binary
 from akg_compare.runtime.targets import Target
 from akg_compare.schedules import pipeline
 from akg_compare.schedules.choices import Choices
-from akg_compare.te.kernel import define
 
 
 def generate(
     signature: Signature, target: Target, choices: dict[str, int], name: str = "kernel"
 ) -> pipeline.Generated:
     """Return a kernel's code, short of linking it."""
-    kernel = pipeline.scheduled(define(signature), target, Choices(choices, target))
+    kernel = pipeline.scheduled(
+        pipeline.defined(signature, target), target, Choices(choices, target)
+    )
     return pipeline.generated(kernel, target, name)
 
 

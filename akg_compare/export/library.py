@@ -17,7 +17,6 @@ from akg_compare.runtime.cache import Binary
 from akg_compare.runtime.targets import Target
 from akg_compare.schedules import pipeline
 from akg_compare.schedules.choices import Choices
-from akg_compare.te.kernel import define
 
 _FORMS = {"cpu": ("tir", "llvm", "asm"), "cuda": ("tir", "cuda", "ptx")}
 
@@ -51,7 +50,8 @@ def build(name: str, design: Design) -> Binary:
 
 def _scheduled(design: Design) -> list[tuple[pipeline.Scheduled, Choices]]:
     """Return the first kernel of each pass, with the choices that it took."""
-    target, stages = design.target, [define(step.signature) for step in design.first_steps]
+    target = design.target
+    stages = [pipeline.defined(step.signature, target) for step in design.first_steps]
 
     def under(chosen: Sequence[dict[str, int]]) -> list[tuple[pipeline.Scheduled, Choices]]:
         pairs = zip(stages, (Choices(each, target) for each in chosen), strict=True)
@@ -67,7 +67,8 @@ def source(design: Design, form: str) -> str:
     if form not in (forms := ("te", "schedule", *_FORMS[target.kind])):
         raise OptionError(f"a {target.kind} kernel has no {form!r} source; use {', '.join(forms)}")
     if form == "te":
-        return "\n".join(pipeline.text_of(define(step.signature)) for step in design.first_steps)
+        stages = (pipeline.defined(step.signature, target) for step in design.first_steps)
+        return "\n".join(map(pipeline.text_of, stages))
     texts = []
     for number, (kernel, _) in enumerate(_scheduled(design)):
         if form == "schedule":

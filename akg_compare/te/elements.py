@@ -9,7 +9,10 @@ operand, each cast to int32 or int64, and most of all each operand in a Select's
 the rules avoid all three where they can.
 """
 
-from collections.abc import Callable
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any
 
 from tvm import ir, tirx
@@ -19,6 +22,9 @@ from akg_compare.ir.conversions import NARROW_FLOATS
 from akg_compare.ir.ops import Op
 
 Expr = Any
+_Rules = Mapping[tuple[Op, str], Callable[..., Expr]]
+
+_own_rules = contextvars.ContextVar[_Rules]("own_rules", default=MappingProxyType({}))
 
 _RELATIONS = {
     Op.LESS: tirx.LT,
@@ -62,7 +68,17 @@ def evaluate(op: Op, source: str, result: str, *operands: Expr) -> Expr:
     if op is Op.SELECT:
         return tirx.Select(*operands)
     family = "bool" if source == "bool" else "float" if source in dtypes.FLOATS else "integer"
-    return _RULES[family][op](source, *operands)
+    return _own_rules.get().get((op, source), _RULES[family][op])(source, *operands)
+
+
+@contextlib.contextmanager
+def for_target(kind: str) -> Iterator[None]:
+    """Use a target's own instructions, for stages that only our pipeline will build."""
+    before = _own_rules.set(_ON_CUDA if kind == "cuda" else {})
+    try:
+        yield
+    finally:
+        _own_rules.reset(before)
 
 
 def reinterpret(dtype: str, value: Expr) -> Expr:
@@ -354,4 +370,33 @@ _RULES: dict[str, dict[Op, Callable[..., Expr]]] = {
         Op.FMA: lambda dtype, *three: _rounded(dtype, _from_libm("fma")(dtype, *three)),
         Op.ROUND_TO_ODD: _round_to_odd,
     },
+}
+
+
+def _unsigned_in_c(node: Callable[..., Expr]) -> Callable[..., Expr]:
+    def rule(dtype: str, *pair: Expr) -> Expr:
+        unsigned = _unsigned(dtype)
+        return reinterpret(dtype, _plain(node)(unsigned, *(reinterpret(unsigned, n) for n in pair)))
+
+    return rule
+
+
+# In CUDA C unsigned integers wrap, and our flags forbid contraction.
+_ON_CUDA: _Rules = {
+    **{
+        (op, dtype): _unsigned_in_c(node)
+        for op, node in ((Op.ADD, tirx.Add), (Op.SUBTRACT, tirx.Sub), (Op.MULTIPLY, tirx.Mul))
+        for dtype in ("int32", "uint32", "int64", "uint64")
+    },
+    **{
+        (op, dtype): rule
+        for op, rule in (
+            (Op.MULTIPLY, _plain(tirx.Mul)),
+            (Op.DIVIDE, _plain(tirx.Div)),
+            (Op.FMA, _from_libm("fma")),
+        )
+        for dtype in ("float32", "float64")
+    },
+    (Op.MAXIMUM, "float32"): _from_libm("max_nan"),
+    (Op.MINIMUM, "float32"): _from_libm("min_nan"),
 }

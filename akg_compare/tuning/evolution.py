@@ -15,7 +15,6 @@ from akg_compare.plan.steps import Signature
 from akg_compare.runtime.targets import Target
 from akg_compare.schedules import pipeline
 from akg_compare.schedules.choices import Choices
-from akg_compare.te.kernel import define
 from akg_compare.tuning.cost_model import CostModel
 
 Chosen = dict[str, int]
@@ -28,7 +27,7 @@ _MOST_EMPTY_BATCHES = 5
 
 def default_choices(signature: Signature, target: Target) -> Choices:
     """Return the choices that the default schedule takes, and those that it offers."""
-    pipeline.scheduled(define(signature), target, choices := Choices({}, target))
+    pipeline.scheduled(pipeline.defined(signature, target), target, choices := Choices({}, target))
     return choices
 
 
@@ -91,7 +90,9 @@ class Evolution:
     def __init__(self, signature: Signature, target: Target, seed: int) -> None:
         self._module = tvm.IRModule({"main": te.create_prim_func([te.compute((1,), lambda i: i)])})
         sch = s_tir.Schedule(self._module, seed=1)
-        pipeline.scheduled(define(signature), target, choices := _Sampled(sch, target))
+        pipeline.scheduled(
+            pipeline.defined(signature, target), target, choices := _Sampled(sch, target)
+        )
         self._trace, self._choices = sch.trace, choices
         self.model = CostModel(choices.offered)
         self._told: list[Chosen] = []

@@ -1,7 +1,9 @@
 """A thread's group of elements: where each is, and moving them to and from registers."""
 
 import copy
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -165,14 +167,35 @@ class Group:
     def _in_vectors(
         self, place: Memory, start: Expr, lanes: int, registers: Buffer, first: Expr, is_store: bool
     ) -> Statement:
-        at = address(self.space.nest.arrays[place.slot], start)
+        nest, numbers = self.space.nest, self.space.size(place) * place.width
+        # Narrow numbers are packed into words by hand, which takes half the instructions.
+        per_word = 4 // place.itemsize if place.itemsize < 4 <= lanes * place.itemsize else 1
+        dtype, bits = "uint32" if per_word > 1 else place.dtype, 8 * place.itemsize
+        words = nest.allocate("words", dtype, count := numbers // per_word)
+
+        def pack(word: Expr) -> Statement:
+            own = [load(registers, first + word * per_word + n) for n in range(per_word)]
+            shifted = (
+                n.astype(f"uint{bits}").astype(dtype) << at * bits for at, n in enumerate(own)
+            )
+            return store(
+                words, functools.reduce(operator.or_, shifted) if own[1:] else own[0], word
+            )
+
+        def unpack(number: Expr) -> Statement:
+            word, part = self.space.split(number, per_word)
+            own = load(words, word)
+            own = own >> (part * bits).astype(dtype) if per_word > 1 else own
+            return store(registers, own.astype(place.dtype), first + number)
+
         # TVM emits a wide access only at an index that it can see is aligned: so, at 0 of a view.
-        view, numbers = flat("run", place.dtype), self.space.size(place) * place.width
-        declared = tirx.DeclBuffer(view, data=tirx.reinterpret(pointer_type(place.dtype), at))
-        copies = (
-            _copy(view, n, registers, first + n, is_store, lanes) for n in range(0, numbers, lanes)
-        )
-        return sequence(declared, *copies)
+        view, at = flat("run", dtype), address(nest.arrays[place.slot], start)
+        declared = tirx.DeclBuffer(view, data=tirx.reinterpret(pointer_type(dtype), at))
+        step = lanes // per_word
+        copies = [_copy(view, n, words, n, is_store, step) for n in range(0, count, step)]
+        if is_store:
+            return sequence(unrolled("word", count, pack), declared, *copies)
+        return sequence(declared, *copies, unrolled("number", numbers, unpack))
 
 
 class FlatGroup(Group):

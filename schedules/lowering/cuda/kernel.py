@@ -73,16 +73,16 @@ def tiled(block: Block) -> Statement:
         )
 
     def alone(number: Expr) -> Statement:
-        return tile(tiles.counters(tiles.kept, number, let := Lets()), let)
+        return tile(tiles.counters(tiles.kept, number, let := Lets(block.nest)), let)
 
     def unit(number: Expr) -> Statement:
         assert parts
-        let = Lets()
+        let = Lets(block.nest)
         result, part = let("result", number >> parts.bits), let("part", number & (parts.count - 1))
         kept = tiles.counters(tiles.kept, result, let)
 
         def swept(number: Expr) -> Statement:
-            return tile(kept | tiles.counters(tiles.swept, number, own := Lets()), own)
+            return tile(kept | tiles.counters(tiles.swept, number, own := Lets(block.nest)), own)
 
         count = tiles.count(tiles.swept)
         work = (

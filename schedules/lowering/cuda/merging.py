@@ -197,7 +197,7 @@ class Parts:
         self, totals: Sequence[Total], slot: Expr, take: Callable[[int, Buffer], Expr]
     ) -> Statement:
         """Merge other words into the totals. `take` is given each word's number and registers."""
-        let, merges, number = Lets(), [], 0
+        let, merges, number = Lets(self._block.nest), [], 0
         for total in totals:
             others = [let("other", take(number + n, word)) for n, word in enumerate(total.words)]
             merges.append(total.merge(slot, others))
@@ -205,7 +205,7 @@ class Parts:
         return sequence(*let.statements, *merges)
 
     def _stored(self, counters: dict[Any, Expr]) -> Statement:
-        tiles, let, statements = self._tiles, Lets(), []
+        tiles, let, statements = self._tiles, Lets(self._block.nest), []
         at, is_inside = tiles.start(counters, self._lanes.distance, let)
         room = int32(smaller(tiles.extents[-1] - at[-1], 1 << 30))
         group = Group(

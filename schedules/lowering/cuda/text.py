@@ -32,6 +32,13 @@ __device__ inline float sqrt_approxf(float a) {
   asm("sqrt.approx.f32 %0, %0;" : "+f"(a));
   return a;
 }
+#if __CUDA_ARCH__ >= 800
+#define AKG_EXTREME(name) asm(#name ".NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a;
+#else
+#define AKG_EXTREME(name) return a != a ? a : b != b ? b : f##name##f(a, b);
+#endif
+__device__ inline float max_nanf(float a, float b) { AKG_EXTREME(max) }
+__device__ inline float min_nanf(float a, float b) { AKG_EXTREME(min) }
 """
 
 

@@ -13,7 +13,8 @@ from akg_compare.schedules import cuda
 from akg_compare.schedules.lowering.cuda.block import WARP, Block
 from akg_compare.schedules.lowering.cuda.groups import Space
 from akg_compare.schedules.lowering.nest import Coordinates, Nest, unravel
-from akg_compare.tir.expressions import ZERO, Expr, both, ceil_div, int32, int64, product
+from akg_compare.tir.buffers import load, store
+from akg_compare.tir.expressions import ZERO, Expr, both, int32, int64, product
 from akg_compare.tir.statements import Statement
 
 
@@ -52,16 +53,18 @@ class Tiling(NamedTuple):
 
 
 class Lets:
-    """Names values that are used more than once."""
+    """Names values that are used more than once. TVM's analyzer would take seconds on `Bind`s."""
 
-    def __init__(self) -> None:
+    def __init__(self, nest: Nest) -> None:
+        self._nest = nest
         self.statements: list[Statement] = []
 
     def __call__(self, name: str, value: Expr) -> Expr:
         if isinstance(value, int | tirx.IntImm | tirx.Var):
             return value
-        self.statements.append(tirx.Bind(var := tirx.Var(name, value.ty.dtype), value))
-        return var
+        local = self._nest.allocate(name, str(value.ty.dtype))
+        self.statements.append(store(local, value))
+        return load(local)
 
 
 class Side(NamedTuple):
@@ -81,7 +84,12 @@ class Tiles:
     """The sides are any outer axes, then the rows, then the columns. `let` has their setting up."""
 
     def __init__(self, block: Block, tiling: Tiling) -> None:
-        self.block, self.tiling, self.space, self.let = block, tiling, tiling.space, Lets()
+        self.block, self.tiling, self.space, self.let = (
+            block,
+            tiling,
+            tiling.space,
+            Lets(block.nest),
+        )
         definition, rank = block.nest.definition, tiling.space.rank
         self._kept = definition.kept_axes if definition.has_totals else range(rank)
         self.extents = [self.let("extent", int64(each)) for each in self.space.extents]
@@ -128,10 +136,10 @@ class Tiles:
         A side with no counter is left at 0. Each `distance` threads interleave their lanes.
         """
         *others, x = (side.thread for side in self.sides)
-        among = tirx.truncmod(x, distance) if self.space.rank == 1 else x & (distance - 1)
+        is_idle = self.space.rank == 1 and self.tiling.across < self.block.threads
+        among = tirx.Select(distance == 1, 0, x) if is_idle else x & (distance - 1)
         column = (x - among) * self.space.lanes + among
         at, inside = self._at(counters, [each.astype("int64") for each in (*others, column)], let)
-        is_idle = self.space.rank == 1 and self.tiling.across < self.block.threads
         return at, both(*inside[:-1], x < self.tiling.across if is_idle else True)
 
     def _at(
@@ -163,7 +171,10 @@ class Tiles:
             return every, int32(0)
         if cuda.FITTED not in tiling.notes:
             return log2(tiling.across), log2(tiling.down)
-        rows, columns = log2(self.extents[-2]), log2(ceil_div(self.extents[-1], self.space.lanes))
+        rows, columns = (
+            log2(self.extents[-2]),
+            log2(divided(self.extents[-1] - 1, self.space.lanes) + 1),
+        )
         # The walk takes some of each, and a row keeps its team.
         left = rows - self.step_bits if tiling.walks_rows else columns - self.step_bits
         wanted = tirx.max(
@@ -186,13 +197,19 @@ class Tiles:
         shift = bits if self.space.rank > 1 else int32(0)
         shift += self.step_bits if axes[0] == self.tiling.walked else 0
         factor, shift = self._factor(axes[0]), shift.astype("int64")
-        last = tirx.truncdiv(product(self.extents[axis] for axis in axes) - 1, int64(factor))
+        last = divided(product(self.extents[axis] for axis in axes) - 1, factor)
         named = zip(
             ("thread", "span", "tiles"),
             (thread, int64(factor) << shift, (last >> shift) + 1),
             strict=True,
         )
         return Side(tuple(axes), axes[0] in self._kept, low, bits, *(self.let(*n) for n in named))
+
+
+def divided(number: Expr, divisor: int) -> Expr:
+    """Divide a number that is not negative, which the compiler cannot tell."""
+    is_power = divisor & (divisor - 1) == 0
+    return number >> (divisor.bit_length() - 1) if is_power else tirx.truncdiv(number, divisor)
 
 
 def log2(number: Any) -> Expr:

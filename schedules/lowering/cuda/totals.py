@@ -116,9 +116,7 @@ class _Ascending(Total):
         def one(slot: Expr) -> Statement:
             count = load(self.counts, slot).astype("int64") + self._first(slot)
             step, element = self.space.split(count, self.space.lanes * self.space.depth)
-            index = strip.group(step).index(
-                self.position, *self.space.split(element, self.space.depth)
-            )
+            index = strip.index(self.position, step, element)
             return self.merge(slot, [load(self.keys, slot), index])
 
         return unrolled("slot", self.size, one)
