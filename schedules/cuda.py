@@ -90,7 +90,7 @@ def _bound(sch: Any, definition: Definition, choose: Choices, nest: _Loops) -> L
         INTERLEAVE: choose("interleave", 1, (0, 1)),
     }
     most_blocks = _MOST_BLOCKS
-    if FITTED in notes or definition.reducers:
+    if notes.keys() & {FITTED, STAGED} or definition.reducers:
         # Those that stop early should all be running when one of them finds the answer.
         stops = definition.reducers and all(n.stops_early for n in definition.reducers.values())
         default = 512 if stops and not definition.kept_axes else 2048

@@ -11,8 +11,7 @@ the rules avoid all three where they can.
 
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterator, Mapping
-from types import MappingProxyType
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tvm import ir, tirx
@@ -22,9 +21,8 @@ from akg_compare.ir.conversions import NARROW_FLOATS
 from akg_compare.ir.ops import Op
 
 Expr = Any
-_Rules = Mapping[tuple[Op, str], Callable[..., Expr]]
 
-_own_rules = contextvars.ContextVar[_Rules]("own_rules", default=MappingProxyType({}))
+_is_for_cuda = contextvars.ContextVar("is_for_cuda", default=False)
 
 _RELATIONS = {
     Op.LESS: tirx.LT,
@@ -68,24 +66,25 @@ def evaluate(op: Op, source: str, result: str, *operands: Expr) -> Expr:
     if op is Op.SELECT:
         return tirx.Select(*operands)
     family = "bool" if source == "bool" else "float" if source in dtypes.FLOATS else "integer"
-    return _own_rules.get().get((op, source), _RULES[family][op])(source, *operands)
+    own = _ON_CUDA if _is_for_cuda.get() else {}
+    return own.get((op, source), _RULES[family][op])(source, *operands)
 
 
 @contextlib.contextmanager
 def for_target(kind: str) -> Iterator[None]:
     """Use a target's own instructions, for stages that only our pipeline will build."""
-    before = _own_rules.set(_ON_CUDA if kind == "cuda" else {})
+    before = _is_for_cuda.set(kind == "cuda")
     try:
         yield
     finally:
-        _own_rules.reset(before)
+        _is_for_cuda.reset(before)
 
 
 def reinterpret(dtype: str, value: Expr) -> Expr:
     """Return the same bits as another TIR dtype."""
     if str(value.ty.dtype) == dtype:
         return value
-    if str(value.ty.dtype) in dtypes.INTEGERS:
+    if str(value.ty.dtype) in dtypes.INTEGERS and not _is_plain(value):
         # The LLVM back end takes the reinterpretation of a plain zero for a null pointer.
         value = tirx.BitwiseNot(tirx.BitwiseNot(value))
     return tirx.reinterpret(dtype, value)
@@ -98,7 +97,12 @@ def _hide(dtype: str, value: Expr) -> Expr:
     if dtype == "int32" and isinstance(value, tirx.IntImm) and value.value == -(2**31):
         # In CUDA C this literal is a long, and `max` of that and an int is ambiguous.
         value = tirx.Cast(dtype, tirx.const(value.value, "int64"))
-    return value if dtype == "bool" else tirx.BitwiseNot(tirx.BitwiseNot(value))
+    return value if dtype == "bool" or _is_plain(value) else tirx.BitwiseNot(tirx.BitwiseNot(value))
+
+
+def _is_plain(value: Expr) -> bool:
+    """No simplifier sees our CUDA kernels, and NVRTC does not always cancel the hiding."""
+    return _is_for_cuda.get() and value.ty.dtype.bits >= 32 and not isinstance(value, tirx.IntImm)
 
 
 def _hide_pair(dtype: str, left: Expr, right: Expr) -> tuple[Expr, Expr]:
@@ -382,7 +386,7 @@ def _unsigned_in_c(node: Callable[..., Expr]) -> Callable[..., Expr]:
 
 
 # In CUDA C unsigned integers wrap, and our flags forbid contraction.
-_ON_CUDA: _Rules = {
+_ON_CUDA: dict[tuple[Op, str], Callable[..., Expr]] = {
     **{
         (op, dtype): _unsigned_in_c(node)
         for op, node in ((Op.ADD, tirx.Add), (Op.SUBTRACT, tirx.Sub), (Op.MULTIPLY, tirx.Mul))

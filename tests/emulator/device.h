@@ -80,6 +80,8 @@ inline float rcp_approxf(float a) {
 inline float sqrt_approxf(float a) { return sqrtf(a); }
 inline float max_nanf(float a, float b) { return a != a || b != b ? a + b : a > b || (a == b && __builtin_signbit(b)) ? a : b; }
 inline float min_nanf(float a, float b) { return -max_nanf(-a, -b); }
+inline uint64_t __cvta_generic_to_global(const void *at) { return (uint64_t)at; }
+inline void *__cvta_global_to_generic(uint64_t at) { return (void *)at; }
 inline void __threadfence() {}
 #define ATOMIC(name, step) \
   template <typename T> T atomic##name(T *at, T value) { T old = *at; *at = step; return old; }

@@ -136,7 +136,9 @@ def extreme(name: str, left: Any, right: Any, probe: Any = None) -> Any:
     That rests on the processor, the dtype and the function, which a `probe` may stand for.
     """
     dtype = dtypes.promote(type_of(left), type_of(right))
-    if dtype in dtypes.FLOATS and dtype not in dtypes.FLOAT8:
+    # No GPU library follows the host's NumPy, and our own rule is one instruction there.
+    is_on_host = not trace().facts.device.startswith("cuda")
+    if is_on_host and dtype in dtypes.FLOATS and dtype not in dtypes.FLOAT8:
         zeros = np.array([0.0, -0.0], dtypes.to_numpy(dtype))
         signs = [
             bool(np.signbit((probe or getattr(np, name))(n[:1], n[1:])[0]))

@@ -1,9 +1,7 @@
 """A thread's group of elements: where each is, and moving them to and from registers."""
 
 import copy
-import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -64,7 +62,9 @@ class Space(NamedTuple):
 
     @staticmethod
     def split(number: Expr, depth: int) -> tuple[Expr, Expr]:
-        return tirx.truncdiv(number, int64(depth)), tirx.truncmod(number, int64(depth))
+        return tirx.truncdiv(number, size := tirx.const(depth, number.ty.dtype)), tirx.truncmod(
+            number, size
+        )
 
     def is_run(self, place: Memory) -> bool:
         """Say whether the elements of neighbouring lanes lie side by side."""
@@ -102,47 +102,56 @@ class Space(NamedTuple):
             return place.index((*outer, *[ZERO] * len(rest))) + column * place.width
         return place.index((*outer, *unravel(column, rest)))
 
+    def offset(self, place: Memory, column: Expr, further: Expr, under: Expr) -> Expr:
+        """Return how far on an element is that lies so many columns further."""
+        outer = [ZERO] * (self.rank - 1)
+        if not self.is_fused or self.is_run(place) or self.size(place) == 1:
+            return self.index(place, (*outer, further), under) - place.start
+        # Only the place in a short row matters, which takes no 64-bit division for each lane.
+        short = self.nest.definition.short_axis
+        lead = tirx.truncmod(column, int64(short)).astype("uint32")
+        reached = lead + further.astype("uint32")
+        rows, own = (n.astype("int64") for n in self.split(reached, short))
+        return rows * place.strides[-2] + (own - lead.astype("int64")) * place.strides[-1]
+
 
 class Group:
     """One step's elements: lane n is n * `distance` columns after `at`.
 
-    If `room` is given, only the lanes within that many columns exist. `moved(place)` says how far
-    the steps so far have gone in a tensor.
+    If `count` is given, only that many lanes exist. `cursor(place)` gives the address of lane 0,
+    where that is known without the coordinates. `phase` is a column at the same place in a short
+    row, which no step changes.
     """
 
     def __init__(
         self,
         space: Space,
         at: Coordinates,
-        distance: Expr = 1,
-        room: Expr | None = None,
-        moved: Callable[[Memory], Expr] = lambda _: ZERO,
+        distance: Any = 1,
+        count: Expr | None = None,
+        cursor: Callable[[Memory], Expr] | None = None,
+        phase: Expr | None = None,
     ) -> None:
-        self.space, self.at, self.distance, self.room = space, at, int32(distance), room
-        self.size, self._moved = space.lanes * space.depth, moved
+        self.space, self.at, self.distance, self.count = space, at, distance, count
+        self.size, self._cursor = space.lanes * space.depth, cursor
+        self._phase = at[-1] if phase is None else phase
 
-    def whole(self, distance: int) -> "Group":
-        """Return the group, where it is known to lack no lane and to have this distance."""
+    def narrowed(self, distance: int, is_whole: bool) -> "Group":
+        """Return the group where its distance is known, and perhaps that it lacks no lane."""
         found = copy.copy(self)
-        found.distance, found.room = int32(distance), None
+        found.distance, found.count = distance, None if is_whole else self.count
         return found
 
     def has_lane(self, lane: Expr) -> Any:
-        return True if self.room is None else int32(lane) * self.distance < self.room
+        return True if self.count is None else int32(lane) < self.count
 
     def index(self, place: Memory, lane: Expr = ZERO, under: Expr = ZERO) -> Expr:
         column = self.at[-1] + (int32(lane) * self.distance).astype("int64")
-        return self.space.index(place, (*self.at[:-1], column), under) + self._moved(place)
+        return self.space.index(place, (*self.at[:-1], column), under)
 
     def visit(self, place: Memory, act: Visit) -> Statement:
         """Visit the register of each of a tensor's elements that exists."""
-        lanes, depth = self.space.shape(place)
-
-        def one(register: Expr) -> Statement:
-            lane, under = self.space.split(register, depth)
-            return when(self.has_lane(lane), act(register, self.index(place, lane, under)))
-
-        return unrolled("register", lanes * depth, one)
+        return self._each(place, lambda own, *at: act(own, self.index(place, *at)))
 
     def move(
         self, place: Memory, registers: Buffer, first: Expr, *, is_store: bool, is_wide: bool
@@ -151,47 +160,51 @@ class Group:
 
         With `is_wide` all lanes exist, side by side and aligned. Complex parts take turns.
         """
+        if place.is_position:
+            return self.visit(place, lambda own, index: store(registers, index, first + own))
         array, vector = self.space.nest.arrays[place.slot], self.space.vector(place)
+        start = self._cursor(place) if self._cursor else address(array, self.index(place))
         if is_wide and vector > 1:
-            return self._in_vectors(place, self.index(place), vector, registers, first, is_store)
+            return self._in_vectors(place, start, vector, registers, first, is_store)
+        view, declared = _view(place.dtype, start)
 
-        def one(register: Expr, index: Expr) -> Statement:
-            own = first + register * place.width
-            if place.is_position:
-                return store(registers, index, own)
-            parts = range(place.width)
-            return sequence(*(_copy(array, index + n, registers, own + n, is_store) for n in parts))
+        def one(register: Expr, lane: Expr, under: Expr) -> Statement:
+            offset = self.space.offset(place, self._phase, lane * self.distance, under)
+            return _copy_element(place, view, offset, registers, first, register, is_store)
 
-        return self.visit(place, one)
+        return sequence(declared, self._each(place, one))
+
+    def _each(self, place: Memory, act: Callable[[Expr, Expr, Expr], Statement]) -> Statement:
+        lanes, depth = self.space.shape(place)
+
+        def one(register: Expr) -> Statement:
+            lane, under = self.space.split(register, depth)
+            return when(self.has_lane(lane), act(register, lane, under))
+
+        return unrolled("register", lanes * depth, one)
 
     def _in_vectors(
         self, place: Memory, start: Expr, lanes: int, registers: Buffer, first: Expr, is_store: bool
     ) -> Statement:
-        nest, numbers = self.space.nest, self.space.size(place) * place.width
-        # Narrow numbers are packed into words by hand, which takes half the instructions.
+        # Narrow numbers are packed into words here, in half the instructions of the compiler's way.
         per_word = 4 // place.itemsize if place.itemsize < 4 <= lanes * place.itemsize else 1
-        dtype, bits = "uint32" if per_word > 1 else place.dtype, 8 * place.itemsize
-        words = nest.allocate("words", dtype, count := numbers // per_word)
+        dtype, numbers = (
+            "uint32" if per_word > 1 else place.dtype,
+            self.space.size(place) * place.width,
+        )
+        words = self.space.nest.allocate("words", dtype, count := numbers // per_word)
 
         def pack(word: Expr) -> Statement:
             own = [load(registers, first + word * per_word + n) for n in range(per_word)]
-            shifted = (
-                n.astype(f"uint{bits}").astype(dtype) << at * bits for at, n in enumerate(own)
-            )
-            return store(
-                words, functools.reduce(operator.or_, shifted) if own[1:] else own[0], word
-            )
+            return store(words, _packed([each.astype(dtype) for each in own]), word)
 
         def unpack(number: Expr) -> Statement:
             word, part = self.space.split(number, per_word)
             own = load(words, word)
-            own = own >> (part * bits).astype(dtype) if per_word > 1 else own
+            own = own >> (part * 8 * place.itemsize).astype(dtype) if per_word > 1 else own
             return store(registers, own.astype(place.dtype), first + number)
 
-        # TVM emits a wide access only at an index that it can see is aligned: so, at 0 of a view.
-        view, at = flat("run", dtype), address(nest.arrays[place.slot], start)
-        declared = tirx.DeclBuffer(view, data=tirx.reinterpret(pointer_type(dtype), at))
-        step = lanes // per_word
+        (view, declared), step = _view(dtype, start), lanes // per_word
         copies = [_copy(view, n, words, n, is_store, step) for n in range(0, count, step)]
         if is_store:
             return sequence(unrolled("word", count, pack), declared, *copies)
@@ -204,10 +217,8 @@ class FlatGroup(Group):
     `digits` are the coordinates of the flat index `first`.
     """
 
-    def __init__(
-        self, space: Space, first: Expr, digits: Sequence[Expr], room: Expr | None = None
-    ) -> None:
-        super().__init__(space, (first,), 1, room)
+    def __init__(self, space: Space, first: Expr, digits: Sequence[Expr], count: Expr) -> None:
+        super().__init__(space, (first,), 1, count)
         self._digits, self._extents = digits, space.nest.definition.extents
         self._is_in_one_row = digits[-1] + self.size <= self._extents[-1]
 
@@ -223,19 +234,22 @@ class FlatGroup(Group):
             return sequence(found, odometer.add([*[ZERO] * (len(self._digits) - 1), int64(1)]))
 
         slowly = sequence(odometer.set(self._digits), unrolled("lane", self.size, across_rows))
-        return when(both(self._is_in_one_row, self.has_lane(0)), within_row, slowly)
+        return when(self._is_in_one_row, within_row, slowly)
 
     def move(
         self, place: Memory, registers: Buffer, first: Expr, *, is_store: bool, is_wide: bool
     ) -> Statement:
-        singly = super().move(place, registers, first, is_store=is_store, is_wide=is_wide)
+        if place.is_dense or place.is_position or self.space.size(place) == 1:
+            return super().move(place, registers, first, is_store=is_store, is_wide=is_wide)
+        array = self.space.nest.arrays[place.slot]
+        singly = self.visit(
+            place, lambda own, at: _copy_element(place, array, at, registers, first, own, is_store)
+        )
         run = math.gcd(self.size * place.width * place.itemsize, self.space.vector_bytes)
-        is_contiguous = place.has_stride(-1, place.width) and not place.is_position
-        if place.is_dense or not is_contiguous or run <= place.itemsize:
+        if not place.has_stride(-1, place.width) or run <= place.itemsize:
             return singly
-        start = place.index(self._digits)
-        at = tirx.reinterpret("int64", address(self.space.nest.arrays[place.slot], start))
-        is_whole = both(self._is_in_one_row, self.has_lane(0), at & int64(run - 1) == 0)
+        start = address(array, place.index(self._digits))
+        is_whole = both(self._is_in_one_row, tirx.reinterpret("int64", start) & int64(run - 1) == 0)
         wide = self._in_vectors(place, start, run // place.itemsize, registers, first, is_store)
         return when(is_whole, wide, singly)
 
@@ -258,6 +272,38 @@ class Odometer:
             carry = sequence(store(own, load(own) - extent), store(above, load(above) + 1))
             statements.append(when(load(own) >= extent, carry))
         return sequence(*statements)
+
+
+def _view(dtype: str, start: Expr) -> tuple[Buffer, Statement]:
+    """TVM emits a wide access only at an index that it can see is aligned: so, at 0 of a view."""
+    view = flat("run", dtype)
+    return view, tirx.DeclBuffer(view, data=tirx.reinterpret(pointer_type(dtype), start))
+
+
+def _packed(numbers: Sequence[Expr]) -> Expr:
+    """Return one, two or four numbers side by side in a word."""
+
+    def picked(low: Expr, high: Expr, picks: int) -> Expr:
+        return tirx.call_pure_extern("uint32", "__byte_perm", low, high, picks)
+
+    if len(numbers) == 4:
+        numbers = [picked(*numbers[at : at + 2], 0x40) for at in (0, 2)]
+    return picked(*numbers, 0x5410) if numbers[1:] else numbers[0]
+
+
+def _copy_element(
+    place: Memory,
+    memory: Buffer,
+    index: Expr,
+    registers: Buffer,
+    first: Expr,
+    own: Expr,
+    is_store: bool,
+) -> Statement:
+    at = first + own * place.width
+    return sequence(
+        *(_copy(memory, index + n, registers, at + n, is_store) for n in range(place.width))
+    )
 
 
 def _copy(

@@ -207,7 +207,7 @@ class Parts:
     def _stored(self, counters: dict[Any, Expr]) -> Statement:
         tiles, let, statements = self._tiles, Lets(self._block.nest), []
         at, is_inside = tiles.start(counters, self._lanes.distance, let)
-        room = int32(smaller(tiles.extents[-1] - at[-1], 1 << 30))
+        room = self._lanes.count(int32(smaller(tiles.extents[-1] - at[-1], 1 << 30)))
         group = Group(
             tiles.space, at, self._lanes.distance, room if tiles.sides[-1].is_kept else None
         )

@@ -2,9 +2,11 @@
 
 import dataclasses
 
+from tvm import tirx
+
 from akg_compare.schedules import cuda
 from akg_compare.schedules.lowering.cuda.groups import Group
-from akg_compare.schedules.lowering.cuda.tiles import Tiles
+from akg_compare.schedules.lowering.cuda.tiles import Tiles, divided
 from akg_compare.schedules.lowering.nest import Coordinates
 from akg_compare.schedules.memory import Memory
 from akg_compare.tir.buffers import Buffer, load, store
@@ -45,6 +47,7 @@ class Staged:
             def group(step: Expr) -> Group:
                 own = y + step * down
                 room = int32(smaller(rows - start, self._height)) * (own < columns).astype("int32")
+                room = divided(tirx.max(room, 0) + (distance - 1), distance)
                 at = (*outer, column + own, row + start)
                 return Group(space, at, distance, None if is_wide else room)
 

@@ -11,7 +11,7 @@ from akg_compare.schedules.lowering.cuda.groups import FlatGroup, Group, Odomete
 from akg_compare.schedules.lowering.cuda.tiles import Lets, Tiles, divided
 from akg_compare.schedules.lowering.nest import unravel
 from akg_compare.schedules.memory import Memory
-from akg_compare.tir.buffers import Buffer, load, store
+from akg_compare.tir.buffers import Buffer, address, load, pointer_type, store
 from akg_compare.tir.expressions import ZERO, Expr, both, int32, int64, smaller
 from akg_compare.tir.statements import Statement, rolled, sequence, unrolled, when
 
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 # More than any tile is wide or high.
 _FAR = 1 << 30
-_LONG = 64
+# With more stages, a kernel would take long to compile once more for lanes that move singly.
+_LONG = 40
 
 
 class Lanes:
@@ -38,21 +39,30 @@ class Lanes:
         self.is_wide: Any = tiles.let("is_wide", both(*(n == 0 for n in off))) if off else False
         if may_interleave and has_gaps and not space.is_fused:
             self.is_wide = False
-        # The distance between lanes that move singly: in a full batch, and in any.
-        self.apart = tiles.most_interleaved if may_interleave else 1
-        singly = tiles.interleaved if may_interleave else int32(1)
-        either = singly if self.is_wide is False else tirx.Select(self.is_wide, int32(1), singly)
-        self.distance = tiles.let("distance", either) if may_interleave else singly
-        # A long kernel would take too long to compile a third time.
-        is_short = self.is_wide is False or len(space.nest.definition.stage_sizes) < _LONG
-        self.are_regular = both(is_short, singly == self.apart)
+        self.apart = tiles.team if may_interleave else 1
+        # Whether lanes that move singly are that far apart, and not side by side.
+        self.are_apart = both(
+            True if self.is_wide is False else tirx.Not(self.is_wide),
+            tiles.has_team if may_interleave else True,
+        )
+        self.distance = int32(1)
+        if may_interleave:
+            self.distance = tiles.let("distance", tirx.if_then_else(self.are_apart, self.apart, 1))
+
+    def count(self, room: Expr) -> Expr:
+        """Return how many lanes there are within so many columns, or more than a group has."""
+        apart = divided(tirx.max(room, 0) + (self.apart - 1), self.apart)
+        return tirx.if_then_else(self.are_apart, apart, room) if self.apart > 1 else room
 
     def move(self, group: Group, moves: Callable[[Group, bool], Statement]) -> Statement:
-        """Move a guarded group in vectors if it is whole."""
+        """Move a guarded group in the best way that is open to it, each with fixed offsets."""
+        singly = moves(group.narrowed(1, False), False)
+        if self.apart > 1:
+            singly = when(self.are_apart, moves(group.narrowed(self.apart, False), False), singly)
         if self.is_wide is False:
-            return moves(group, False)
+            return singly
         is_whole = both(self.is_wide, group.has_lane(group.space.lanes - 1))
-        return when(is_whole, moves(group.whole(1), True), moves(group, False))
+        return when(is_whole, moves(group.narrowed(1, True), True), singly)
 
 
 class Registers:
@@ -119,8 +129,8 @@ class Strip:
         self._left = above[-1] if tiling.walks_rows else self._room
         self._left = let("left", tirx.if_then_else(self._room > 0, self._left, int32(0)))
         self._odometer = Odometer(nest, nest.definition.extents) if self.space.is_flat else None
-        # How far the batches so far have gone in a tensor, by its stride on the axis of the walk.
-        self._offsets: dict[Any, tuple[Buffer, Expr]] = {}
+        # By slot: the address that the next batch starts at, that of the first, and a step's bytes.
+        self._cursors: dict[int, tuple[Buffer, Expr, Expr]] = {}
 
     def index(self, place: Memory, step: Expr, element: Expr) -> Expr:
         """Return where any element of the strip is."""
@@ -145,10 +155,12 @@ class Strip:
             self._group(int32(0), ZERO), partial(registers.move, registers.held, ZERO)
         )
         start, advance = self._counting()
+        is_short = lanes.is_wide is False or len(self.space.nest.definition.stage_sizes) < _LONG
+        are_apart = both(is_short, lanes.are_apart)
         if tiling.steps == tiling.unroll:
             is_whole = both(is_whole, self._left > reach)
-            singly = when(lanes.are_regular, singly)
-            is_full = both(is_whole, tirx.any(both(lanes.is_wide), lanes.are_regular))
+            singly = when(is_short, singly)
+            is_full = both(is_whole, tirx.any(both(lanes.is_wide), are_apart))
             work = when(is_full, when(lanes.is_wide, wide, singly), guarded)
         else:
 
@@ -160,7 +172,7 @@ class Strip:
                 return sequence(*let.statements, loop)
 
             loops = (until(self._left - reach, each) for each in (wide, singly))
-            full = when(lanes.is_wide, next(loops), when(lanes.are_regular, next(loops)))
+            full = when(lanes.is_wide, next(loops), when(are_apart, next(loops)))
             work = sequence(when(is_whole, full), until(self._left, guarded))
         work = sequence(
             store(step, int32(0)),
@@ -175,8 +187,8 @@ class Strip:
     def _counting(self) -> tuple[Statement, Statement]:
         """Return what starts the offsets or the coordinates, and what moves them on by a batch."""
         unroll, extents = self._tiles.tiling.unroll, self.space.nest.definition.extents
-        starts = [store(offset, ZERO) for offset, _ in self._offsets.values()]
-        moves = [store(n, load(n) + step * unroll) for n, step in self._offsets.values()]
+        starts = [store(cursor, first) for cursor, first, _ in self._cursors.values()]
+        moves = [store(n, load(n) + step * unroll) for n, _, step in self._cursors.values()]
         if self._odometer:
             step = unravel(self._gone(int32(1)).astype("int64"), extents)
             starts.append(self._odometer.set(unravel(self._at[0], extents)))
@@ -186,30 +198,33 @@ class Strip:
     def _group(self, step: Expr, number: Expr) -> Group:
         """Return the guarded group of this number, in the batch that starts at a step."""
         tiling, gone = self._tiles.tiling, self._gone(step + int32(number))
-        room = (
-            tirx.Select(gone < self._left, self._room, 0)
-            if tiling.walks_rows
-            else self._room - gone
-        )
+        room = self._room - gone
+        room = tirx.Select(gone < self._left, self._room, 0) if tiling.walks_rows else room
+        at, count = list(self._at), self._lanes.count(room)
         if self._odometer:
             first = self._at[0] + gone.astype("int64")
-            return FlatGroup(self.space, first, self._odometer.digits, room)
+            return FlatGroup(self.space, first, self._odometer.digits, count)
+        at[tiling.walked] += gone.astype("int64")
+
+        def cursor(place: Memory) -> Expr:
+            own, _, each = self._cursors.get(place.slot) or self._new_cursor(place)
+            at = (load(own) + number * each).astype("uint64")
+            return tirx.call_pure_extern(pointer_type("void"), "__cvta_global_to_generic", at)
+
+        return Group(self.space, tuple(at), self._lanes.distance, count, cursor, self._at[-1])
+
+    def _new_cursor(self, place: Memory) -> tuple[Buffer, Expr, Expr]:
+        """Given indices, the compiler would multiply 64-bit numbers at each step."""
+        nest, tiling = self.space.nest, self._tiles.tiling
         along = self._gone(int32(1)).astype("int64")
         if self.space.is_fused and not tiling.walks_rows:
             # A step is a whole number of short rows.
-            along = tirx.truncdiv(along, int64(self.space.nest.definition.extents[-1]))
-
-        def moved(place: Memory) -> Expr:
-            stride = place.strides[tiling.walked]
-            if place.has_stride(tiling.walked, 0):
-                return ZERO
-            if str(stride) not in self._offsets:
-                offset = self.space.nest.allocate("offset", "int64")
-                self._offsets[str(stride)] = offset, self._tiles.let("stride", along * stride)
-            offset, each = self._offsets[str(stride)]
-            return load(offset) + number * each
-
-        return Group(self.space, self._at, self._lanes.distance, room, moved)
+            along = tirx.truncdiv(along, int64(nest.definition.extents[-1]))
+        start = address(nest.arrays[place.slot], self.space.index(place, self._at))
+        first = tirx.call_pure_extern("int64", "__cvta_generic_to_global", start)
+        step = self._tiles.let("stride", along * place.strides[tiling.walked] * place.itemsize)
+        self._cursors[place.slot] = nest.allocate("cursor", "int64"), first, step
+        return self._cursors[place.slot]
 
     def _batch(
         self, step: Expr, distance: int | None, registers: Registers, sinks: Mapping[str, "Sink"]
@@ -223,7 +238,7 @@ class Strip:
         def each_group(act: Callable[[Expr, Group], Statement]) -> Statement:
             def one(number: Expr) -> Statement:
                 group = self._group(step, number)
-                group = group if distance is None else group.whole(distance or 1)
+                group = group if distance is None else group.narrowed(distance or 1, True)
                 return when(group.has_lane(0), act(number, group))
 
             return unrolled("group", self._tiles.tiling.unroll, one)
@@ -246,7 +261,17 @@ class Strip:
                     return store(buffer, value, index)
 
                 lane, _ = self.space.split(own, self.space.depth)
-                return when(group.has_lane(lane), nest.element(read, write))
+                statements = [nest.element(read, write)]
+                for sink in sinks.values():
+                    # The compiler then drops the first copy of what only this sink needs.
+                    def again(
+                        name: str, _: Expr, value: Expr, sink: "Sink" = sink
+                    ) -> Statement | None:
+                        return sink.retake(group, own, value) if name == sink.name else None
+
+                    if (condition := sink.wants_again()) is not None:
+                        statements.append(when(condition, nest.element(read, again)))
+                return when(group.has_lane(lane), sequence(*statements))
 
             return sequence(
                 registers.cleared(registers.stored, number) if distance is None else None,

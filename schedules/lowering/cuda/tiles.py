@@ -107,12 +107,10 @@ class Tiles:
         # A step is `factor << bits` elements of the axis that is walked.
         walked = self.sides[-1 - tiling.walks_rows]
         self.stride = self._factor(tiling.walked), walked.bits if rank > 1 else int32(0)
-        # The threads whose lanes take turns, where lanes are interleaved.
-        self.most_interleaved = min(tiling.across, WARP) if rank > 1 else tiling.across
-        if rank > 1 and cuda.FITTED in tiling.notes and tiling.across < tiling.threads:
-            self.most_interleaved = WARP
-        across = int32(1) << x_bits if rank > 1 else int32(tiling.across)
-        self.interleaved = self.let("interleaved", tirx.min(across, self.most_interleaved))
+        # How many threads take turns where lanes are interleaved, and whether a row has so many.
+        is_fitted = rank > 1 and cuda.FITTED in tiling.notes
+        self.team = tiling.across if rank == 1 else WARP if is_fitted else min(tiling.across, WARP)
+        self.has_team = both(x_bits >= log2(WARP) if is_fitted else True)
 
     @staticmethod
     def count(sides: Sequence[Side]) -> Expr:

@@ -130,27 +130,33 @@ class _Ascending(Total):
 
 
 class Ceiling(Total):
-    """Remembers the element's own bound, which is on the key of the next sink."""
+    """Remembers the element's own bound, which is on the key of the next sink. It keeps no total."""
 
     def __init__(self, tiles: Tiles, name: str, reducer: Reducer) -> None:
         super().__init__(tiles, name, reducer)
         self.latest = self.nest.allocate("ceiling", "uint32")
 
     def take(self, group: Group, step: Expr, element: Expr, value: Expr) -> Statement:
-        return sequence(store(self.latest, value), super().take(group, step, element, value))
+        return store(self.latest, value)
 
 
 class UnderCeiling(Total):
-    """Looks at a key only if its ceiling is a record, so that the compiler need not work it out."""
+    """Works a key out only if its ceiling is above the best so far."""
 
     def __init__(self, tiles: Tiles, name: str, reducer: Reducer, ceiling: Ceiling) -> None:
         super().__init__(tiles, name, reducer)
         self.ceiling, self.record = ceiling, self.nest.allocate("record", "uint32")
 
-    def start_kernel(self) -> Statement:
-        return store(self.record, tirx.const(0, "uint32"))
+    def clear(self) -> Statement:
+        return sequence(super().clear(), store(self.record, tirx.const(0, "uint32")))
 
     def take(self, group: Group, step: Expr, element: Expr, value: Expr) -> Statement:
+        return sequence()
+
+    def wants_again(self) -> Expr:
+        return load(self.ceiling.latest) > load(self.record)
+
+    def retake(self, group: Group, element: Expr, value: Expr) -> Statement:
         index = group.index(self.place, *self.space.split(element, self.space.depth))
         best = reinterpret("float64", load(self.words[0]))
         near = best.astype("float32")
@@ -159,9 +165,10 @@ class UnderCeiling(Total):
         if self.space.rank > 1 or not self.place.is_dense:
             is_above = near > 0
         bits = reinterpret("uint32", near) - is_above.astype("uint32")
+        # Ceilings of infinity, and above, are no higher than a key that is.
+        bits = tirx.Select(bits == _INFINITY, tirx.const(2**32 - 1, "uint32"), bits)
         noted = store(self.record, tirx.max(bits, load(self.record)))
-        bound = tirx.min(load(self.ceiling.latest), tirx.const(_INFINITY, "uint32"))
-        return when(bound > load(self.record), sequence(self.merge(ZERO, [value, index]), noted))
+        return sequence(self.merge(ZERO, [value, index]), noted)
 
     def share(self) -> Statement:
         """Give each thread its warp's record, between tiles."""
