@@ -116,7 +116,7 @@ class Registers:
 
 
 class Strip:
-    """The `trips` groups that one thread takes of a tile."""
+    """The groups that one thread takes of a tile."""
 
     def __init__(self, tiles: Tiles, lanes: Lanes, counters: dict[tuple[int, ...], Expr]) -> None:
         self._tiles, self._lanes, self.space = tiles, lanes, tiles.space
