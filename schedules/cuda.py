@@ -10,12 +10,14 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from akg_compare.ir.lookups import GUESSED_BINS
 from akg_compare.ir.reductions import Form
 from akg_compare.plan.launching import Launch
 from akg_compare.plan.steps import MAX_ELEMENTS
 from akg_compare.schedules.choices import Choices
 from akg_compare.schedules.definition import ELEMENT, Definition, Scatter
 from akg_compare.schedules.memory import Memory
+from akg_compare.te.routines import UNIFORM, gathered
 
 # Annotations of the loop over tiles. The first three hold the choices of those names.
 VECTOR_BYTES, INTERLEAVE, BLOCKS = "akg.vector_bytes", "akg.interleave", "akg.blocks"
@@ -24,6 +26,8 @@ VECTOR_BYTES, INTERLEAVE, BLOCKS = "akg.vector_bytes", "akg.interleave", "akg.bl
 FITTED = "akg.fitted"
 # How many of the transposed operands go through shared memory.
 STAGED = "akg.staged"
+# The choices of those names: what a block keeps in shared memory of a histogram, and of tables.
+SHARED_BINS, TABLE_BYTES = "akg.shared_bins", "akg.table_bytes"
 
 # A fitted tile has at least this many steps, and a batch at most as many.
 LEAST_STEPS = 4
@@ -59,6 +63,7 @@ def tiled(sch: Any, definition: Definition, choose: Choices) -> Launch:
     is_in_order = definition.packs_bits or bool(scatter and scatter.form is not Form.BINS)
     choose.fix({"interleave": 0} if is_in_order else {})
     threads = choose("threads", choose.machine["threads"], (64, 128, 256, 512))
+    shared = _in_shared_memory(sch, definition, choose)
     rule = _Rule(sch, definition, choose, threads)
     kept, rank = definition.kept_axes, len(loops)
     if rank == 1:
@@ -70,10 +75,23 @@ def tiled(sch: Any, definition: Definition, choose: Choices) -> Launch:
     elif definition.short_axis:
         nest = rule.reduction(loops[:-1], loops[-1])
     elif transposed(definition) and not {rank - 2, rank - 1} <= {*kept}:
-        nest = rule.through_shared_memory(loops)
+        room = _SHARED_BYTES - 4 * shared.get(SHARED_BINS, 0) - shared.get(TABLE_BYTES, 0)
+        nest = rule.through_shared_memory(loops, room)
     else:
         nest = rule.reduction(loops) if kept else rule.down_rows(loops)
-    return _bound(sch, definition, choose, nest)
+    return _bound(sch, definition, choose, nest._replace(annotations=nest.annotations | shared))
+
+
+def _in_shared_memory(sch: Any, definition: Definition, choose: Choices) -> dict[str, int]:
+    """Return the room for bins and tables. A call whose own need more uses global memory."""
+    notes = {}
+    if definition.counts_bins:
+        # A count on a guess needs no more, and transposed operands need the rest.
+        most = GUESSED_BINS * (1 if definition.reducers or transposed(definition) else 2)
+        notes[SHARED_BINS] = choose("shared_bins", most, (GUESSED_BINS,))
+    if gathered(sch.get(sch.get_sblock(ELEMENT)).body):
+        notes[TABLE_BYTES] = choose("table_bytes", 8192, (0, 2048))
+    return notes
 
 
 def _bound(sch: Any, definition: Definition, choose: Choices, nest: _Loops) -> Launch:
@@ -90,18 +108,15 @@ def _bound(sch: Any, definition: Definition, choose: Choices, nest: _Loops) -> L
         INTERLEAVE: choose("interleave", 1, (0, 1)),
     }
     most_blocks = _MOST_BLOCKS
-    if notes.keys() & {FITTED, STAGED} or definition.reducers:
+    if notes.keys() & {FITTED, STAGED, SHARED_BINS, TABLE_BYTES} or definition.reducers:
         # Those that stop early should all be running when one of them finds the answer.
         stops = definition.reducers and all(n.stops_early for n in definition.reducers.values())
         default = 512 if stops and not definition.kept_axes else 2048
+        # Each block of a histogram adds all its bins to the grid's.
+        default = 1024 if definition.counts_bins else default
         notes[BLOCKS] = choose("blocks", default, (256, 512, 1024, 2048, 4096, 8192))
-        is_whole = definition.has_totals and not definition.kept_axes
+        is_whole = definition.counts_bins or (definition.has_totals and not definition.kept_axes)
         most_blocks = notes[BLOCKS] * (1 if is_whole else 2)
-    most_blocks = (
-        min(most_blocks, 2048)
-        if definition.scatter and definition.scatter.form is Form.BINS
-        else most_blocks
-    )
     for name, value in notes.items():
         sch.annotate(nest.tiles[-1], name, value)
 
@@ -113,7 +128,8 @@ def _bound(sch: Any, definition: Definition, choose: Choices, nest: _Loops) -> L
     forms = [sink.form if isinstance(sink, Scatter) else None for sink in definition.outputs]
     fills = [MAX_ELEMENTS * (form in (Form.BINS, Form.SET)) for form in forms]
     grain = threads * least * size(*nest.unrolled[1:])
-    return Launch(grain, most_blocks, 1 << (threads - 1).bit_length(), fills=fills)
+    threads = 1 << (threads - 1).bit_length()
+    return Launch(grain, most_blocks, threads, fills=fills, own_bins=GUESSED_BINS)
 
 
 class _Rule(NamedTuple):
@@ -168,14 +184,14 @@ class _Rule(NamedTuple):
         notes = {FITTED: self.choose("team", 4, (1, 2, 4, 8, 16, 32))}
         return self._tile(loops, short, False, shape, notes)
 
-    def through_shared_memory(self, loops: list[LoopRV]) -> _Loops:
+    def through_shared_memory(self, loops: list[LoopRV], room: int) -> _Loops:
         """Take square tiles. Transposed operands are loaded in their own order first."""
         operands = transposed(self.definition)
         sizes = [place.itemsize * place.width for place in operands]
         side = self.choose("tile", 64 if max(sizes) > 1 else 128, (32, 64, 128))
-        while side > 32 and side * side * sum(sizes) > _SHARED_BYTES:
+        while side > 32 and side * side * sum(sizes) > room:
             side //= 2
-        staged = sum(side * side * n <= _SHARED_BYTES for n in itertools.accumulate(sizes))
+        staged = sum(side * side * n <= room for n in itertools.accumulate(sizes))
         walks_rows = len(loops) - 2 not in self.definition.kept_axes
         lanes, unroll = self._batch(len(loops) - 1 - walks_rows, ())
         lanes = min(lanes, side * side // self.threads)
@@ -212,7 +228,8 @@ class _Rule(NamedTuple):
         held = [place for place in varying if place in _held(definition, walked)]
         streams = [place for place in varying if place not in held]
         loads = sum(_registers(place) for place in streams if place in definition.inputs.values())
-        statements = len(self.sch.get(self.sch.get_sblock(ELEMENT)).alloc_buffers) * depth
+        stages = self.sch.get(self.sch.get_sblock(ELEMENT)).alloc_buffers
+        statements = sum(not each.name.startswith(UNIFORM) for each in stages) * depth
         # One load or store of the widest stream is 128 bits.
         widest = max((place.itemsize * place.width for place in streams), default=1)
         lanes = max(16 // math.gcd(16, widest * depth), 4 if depth < 4 else 1)

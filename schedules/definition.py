@@ -81,6 +81,10 @@ class Definition(NamedTuple):
         return next((sink for sink in self.sinks.values() if isinstance(sink, Scatter)), None)
 
     @property
+    def counts_bins(self) -> bool:
+        return self.scatter is not None and self.scatter.form is Form.BINS
+
+    @property
     def packs_bits(self) -> bool:
         return any(reducer.bits for reducer in self.reducers.values())
 

@@ -34,8 +34,6 @@ _FIRST_TRY_BYTES, _FIRST_TRY_FROM_PARTS = 1 << 17, 32
 PART_BYTES, _PART_ELEMENTS, _MOST_PARTS, _MOST_CELLS = 16, 1 << 15, 1024, 1 << 16
 # Each task clears and merges its own bins, so it should have this many elements for each.
 _ELEMENTS_A_BIN = 32
-# A CUDA block's bins have 32 bits, so there is a block for each so many elements.
-_MOST_COUNTED = 1 << 30
 
 
 class Launch(NamedTuple):
@@ -175,8 +173,6 @@ def run(
     if is_cuda:
         frame += [commands.workspace(workspace, runs)] if workspace else []
         tasks = compute(Code.FLOOR_DIVIDE, step.elements + grain + -1, grain)
-        if any(row and row.form is Form.BINS for row in rows):
-            most_tasks += step.elements // _MOST_COUNTED
     else:
         tasks = compute(Code.MAXIMUM, compute(Code.FLOOR_DIVIDE, step.traffic, grain), 1)
         parts, (first, *others) = step.traffic // _FIRST_TRY_BYTES, rows

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
-from tvm import tirx
+from tvm import ir, tirx
 
 from akg_compare import dtypes
 from akg_compare.ir.arithmetic import as_number
@@ -22,18 +22,21 @@ from akg_compare.ir.reductions import BLOCK, REDUCTIONS, SET_ROOM, SET_SPARSITY
 from akg_compare.te import elements
 from akg_compare.te.rules import applied, typed
 from akg_compare.tir.buffers import Buffer, address, load, local, store
-from akg_compare.tir.expressions import ZERO, Expr, int64, smaller
+from akg_compare.tir.expressions import ZERO, Expr, all_of, int64, smaller
 from akg_compare.tir.statements import Statement, repeat, sequence, when
 
 # The start of the name of a local that is the same for every element.
 UNIFORM = "uniform"
 # Such a local, which gets the first of up to 32 consecutive indices. Others go one by one.
 RUN_START = "uniform_run_start"
+# The end of the name of a local that lies between 0 and the length of the routine's table.
+INDEX = "index"
 # The start of the name of an atomic operation, which each target's lowering supplies.
 ATOMIC = "akg.atomic."
 
 # Up to this many edges, or values of a set, are compared one after another.
 _FEW_EDGES, _FEW_VALUES = 48, 16
+assert LISTED_VALUES >= _FEW_VALUES
 # Listed values are compared this many at a time.
 _AT_ONCE = 4
 # A set starts with its kind, its lowest key and the distance to its highest. Kind 0 is empty.
@@ -82,6 +85,15 @@ def _atomic(name: str, words: Buffer, index: Expr, *values: Expr) -> Expr:
     return tirx.call_extern(str(words.dtype), ATOMIC + name, address(words, index), *values)
 
 
+def gathered(statements: Statement) -> list[Buffer]:
+    """Return the tables that routines read at an `INDEX`, which a schedule may keep close by."""
+    loads = (
+        (n.source, all_of(n.indices, ir.TensorLoad)) for n in all_of(statements, ir.TensorLoad)
+    )
+    found = (table for table, inner in loads if any(n.source.name == INDEX for n in inner))
+    return [*dict.fromkeys(found)]
+
+
 def count_bits(scope: Scope, bits: Table, block: Expr) -> tuple[Statement, Expr]:
     """Count the bits that are set in one block."""
     count, first = scope.local("count", "int64"), block * (BLOCK // 64)
@@ -95,8 +107,8 @@ def count_bits(scope: Scope, bits: Table, block: Expr) -> tuple[Statement, Expr]
 
 def search(is_right: bool, few: int, scope: Scope, edges: Table, x: Expr) -> tuple[Statement, Expr]:
     """Count the edges before `x`: one by one if they are `few`, or else by branchless halving."""
-    dtype, found = str(x.ty.dtype), scope.local("found", "int64")
-    count, left = scope.local("count", "int32"), scope.local(UNIFORM, "int64")
+    dtype, found = str(x.ty.dtype), scope.local(INDEX, "int64")
+    count, left = scope.local("count", "int32"), scope.local(f"{UNIFORM}_{INDEX}", "int64")
 
     def edge_at(index: Expr) -> Expr:
         edge = load(edges.buffer, index)
@@ -117,6 +129,9 @@ def search(is_right: bool, few: int, scope: Scope, edges: Table, x: Expr) -> tup
     def advance(step: Expr) -> Statement:
         index = load(found) + step - 1
         moves = tirx.all(precedes(index), is_number(edge_at(index)))
+        if is_right:
+            # One comparison does, since a NaN is put last afterwards.
+            moves = applied(operator.le, *typed(edge_at(index), x))
         return store(found, load(found) + tirx.Select(moves, step, ZERO))
 
     counting = store(count, tirx.const(0, "int32")), repeat("edge", edges.length, add)
@@ -130,11 +145,12 @@ def search(is_right: bool, few: int, scope: Scope, edges: Table, x: Expr) -> tup
 
 def take(scope: Scope, table: Table, index: Expr) -> tuple[Statement, Expr]:
     """Load one element. An index outside the table, which is a fault, gets the last."""
-    found = scope.local("found", str(table.buffer.dtype))
+    found, place = scope.local("found", str(table.buffer.dtype)), scope.local(INDEX, "int64")
     last = (table.length - 1).astype("uint64")
     inside = tirx.min(elements.reinterpret("uint64", index), last).astype("int64")
     nothing = store(found, elements.literal(0, str(found.dtype)))
-    steps = when(table.length > 0, store(found, load(table.buffer, inside)), nothing)
+    loaded = store(place, inside), store(found, load(table.buffer, load(place)))
+    steps = when(table.length > 0, sequence(*loaded), nothing)
     return steps, tirx.Cast("bool", load(found)) if table.dtype == "bool" else load(found)
 
 
@@ -234,7 +250,9 @@ def add_to_set(scope: Scope, table: Table, *member: Expr) -> Statement:
     return sequence(when(is_taken, sequence(*noted)), added)
 
 
-def is_member(scope: Scope, table: Table, key: Expr) -> tuple[Statement, Expr]:
+def is_member(
+    scope: Scope, table: Table, key: Expr, has_many: bool = False
+) -> tuple[Statement, Expr]:
     """Look a key up in a set."""
     words, found = table.buffer, scope.local("found", table.dtype)
     own, span = _Set(table, key, load(words, _LOW)), load(words, _SPAN)
@@ -256,7 +274,8 @@ def is_member(scope: Scope, table: Table, key: Expr) -> tuple[Statement, Expr]:
         _BITMAP: store(found, tirx.Select(own.offset <= span, bit, own.word(0))),
         _HASHED: sequence(store(place, own.first_place()), probed, hit),
     }
-    chosen = (when(load(words, _KIND) == own.word(kind), way) for kind, way in ways.items())
+    kinds = (_BITMAP, _HASHED) if has_many else ways
+    chosen = (when(load(words, _KIND) == own.word(kind), ways[kind]) for kind in kinds)
     return sequence(store(found, own.word(0)), *chosen), load(found) != own.word(0)
 
 
@@ -265,7 +284,7 @@ def is_listed(
 ) -> tuple[Statement, Expr]:
     """Compare a key with those of a few values. Of more than a few, `table` is the set."""
     count, found = values.shape[0].astype("int64"), scope.local("found", "uint32")
-    steps: list[Statement] = []
+    last, steps = (count - 1).astype("uint32"), list[Statement]()
 
     def uniform(value: Expr) -> Expr:
         steps.append(store(held := scope.local(UNIFORM, str(value.ty.dtype)), value))
@@ -276,7 +295,7 @@ def is_listed(
         known: list[tuple[Expr, str]] = []
         for op, operands, dtype, detail in listed.terms[:-1]:
             if op is Op.ARGUMENT:
-                value = load(values, smaller(index, count - 1))
+                value = load(values, tirx.min(index, last).astype("int64"))
                 value = tirx.Cast("bool", value) if dtype == "bool" else value
             else:
                 step = partial(_primitive, Node(op, (), dtype, detail))
@@ -285,7 +304,8 @@ def is_listed(
         return [known[each][0] for each in listed.terms[-1][1]]
 
     def compare(turn: Expr) -> Statement:
-        keys, valid = zip(*(member(turn * _AT_ONCE + n) for n in range(_AT_ONCE)), strict=True)
+        places = ((turn * _AT_ONCE + n).astype("uint32") for n in range(_AT_ONCE))
+        keys, valid = zip(*map(member, places), strict=True)
         # A value that no element can equal takes another's key, so that elements need not ask.
         other = keys[0]
         for own, is_valid in zip(keys[1:], valid[1:], strict=True):
@@ -295,7 +315,7 @@ def is_listed(
         return sequence(*steps, when(tirx.any(*valid), store(found, hit)))
 
     few = repeat("turn", (count + (_AT_ONCE - 1)) >> int64(_AT_ONCE.bit_length() - 1), compare)
-    looked_up, is_in_set = is_member(scope, table, key)
+    looked_up, is_in_set = is_member(scope, table, key, has_many=True)
     many = sequence(looked_up, store(found, is_in_set.astype("uint32")))
     none = tirx.const(0, "uint32")
     chosen = when(count <= LISTED_VALUES, sequence(store(found, none), few), many)

@@ -30,8 +30,10 @@ def of_call(call: Call, plan: Plan, work: Pass, values: Callable[[str, int], Arr
     slots = {n: work.inputs[n] for n, read in enumerate(work.reads) if read.op is Op.TABLE}
     found = symbols_in(plan.split.arrays[work.outputs[0]].shape)
     wanted = [*slots.values(), *(plan.split.lengths[name] for name in found)]
+    bins = (plan.split.arrays[n].shape[0] for n, row in work.reductions if row.form is Form.BINS)
+    length = next((each for each in bins if isinstance(each, int)), 1)
     if not wanted:
-        return Tables({}, 1)
+        return Tables({}, length)
     known = dict(enumerate(call.inputs))
     for position, spec in enumerate(call.inputs):
         if isinstance(given := call.arrays.get(position), np.ndarray):
@@ -43,7 +45,7 @@ def of_call(call: Call, plan: Plan, work: Pass, values: Callable[[str, int], Arr
         part = call.program._replace(results=tuple(plan.split.terms[each] for each in made))
         known |= zip(made, Runner(part, True).on_host(None, [*known.values()]), strict=True)
     arrays = {slot: np.ascontiguousarray(known[array]) for slot, array in slots.items()}
-    return Tables(arrays, int(np.ravel(known[wanted[-1]])[0]) if found else 1)
+    return Tables(arrays, int(np.ravel(known[wanted[-1]])[0]) if found else length)
 
 
 def resized(real: Tables, step: Step, extents: Sequence[int]) -> Tables:

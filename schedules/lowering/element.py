@@ -1,6 +1,5 @@
 """The statements of one element, or of a vector of them, with each stage in a local."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,12 +26,10 @@ class Element:
         self._sources: list[Buffer] = []
         self._is_dense = False
 
-    def lowered(
-        self, given: Sequence[Statement], write: Write, unread: Counter[Buffer]
-    ) -> Statement:
-        """`unread` counts the loads of each stage, so that its local is free after the last."""
-        statements = []
-        for each in given:
+    def lowered(self, write: Write) -> Statement:
+        # The loads of each stage are counted, so that its local is free after the last.
+        statements, unread = [], self._nest.readings.copy()
+        for each in self._nest.statements:
             self._sources.clear()
             is_stage = isinstance(each, tirx.BufferStore)
             statements.append(self._stage(each, write) if is_stage else self._routine(each.body))

@@ -44,10 +44,10 @@ class Nest:
     def __init__(self, definition: Definition, loops: list[Loop], block: Any) -> None:
         self.definition = definition
         self.loops = loops
-        self._statements = tirx.stmt_list(block.body)
+        self.statements = tirx.stmt_list(block.body)
         self.locals: list[Buffer] = []
         # Stages take turns in locals, as LLVM needs time quadratic in the number of those.
-        self._readings = Counter(each.source for each in all_of(block.body, ir.TensorLoad))
+        self.readings = Counter(each.source for each in all_of(block.body, ir.TensorLoad))
         self._spare: dict[tuple[str, int], list[Buffer]] = defaultdict(list)
         self._spilled = 0
         self.workspace_bytes = 0
@@ -95,7 +95,7 @@ class Nest:
 
     def element(self, read: Read, write: Write, lanes: int = 1) -> Statement:
         """Return the element's statements. The callbacks take a buffer's name and the lane."""
-        return Element(self, read, lanes).lowered(self._statements, write, self._readings.copy())
+        return Element(self, read, lanes).lowered(write)
 
     def borrow(self, dtype: str, size: int) -> Buffer:
         """Return a local for a stage, until it is given back."""

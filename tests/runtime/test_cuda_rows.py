@@ -19,8 +19,8 @@ from tests import emulator
 # Several tiles of any kernel, and more than a short axis needs to be compiled in.
 ELEMENTS = 40_000
 # The most launches of the rows that may take more than one, by the first word of the title.
-LAUNCHES = {"select": 3, "nonzero,": 3, "cumsum": 3, "scatter": 3}
-LAUNCHES |= dict.fromkeys(["top-1", "min-p", "confusion", "isin,", "diff,"], 2)
+LAUNCHES = {"select": 3, "nonzero,": 3, "cumsum": 3, "scatter": 3, "confusion": 3}
+LAUNCHES |= dict.fromkeys(["top-1", "min-p", "diff,"], 2)
 # Other tests launch these kernels, so a plain run saves the time to compile them.
 PLAIN = (ac.less_equal, ac.equal, ac.isclose)
 

@@ -6,6 +6,7 @@ from unittest import mock
 from tvm import tirx
 
 from akg_compare.runtime.targets import Target
+from akg_compare.schedules.lowering.cuda import counting
 from akg_compare.te import broadcasting, elements, reductions, routines
 from akg_compare.te.rules import applied
 
@@ -35,6 +36,8 @@ SPOILERS = {
     "lookup": (routines, "LOOKUPS", _TO_THE_RIGHT),
     # No fault: it takes the way of AVX-512 on any CPU.
     "wide": (Target, "vector_bytes", 64),
+    # No fault: a GPU's threads flush their counts after each tile, as they do after 2**31 elements.
+    "early flush": (counting, "_MOST_UNFLUSHED", 1),
     "bit order": (reductions, "_weighted", lambda value, bit: value << (7 - bit)),
 }
 

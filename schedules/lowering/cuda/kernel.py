@@ -11,12 +11,13 @@ from tvm import ir, tirx
 from akg_compare.ir.reductions import Form
 from akg_compare.schedules.lowering.cuda import atomics
 from akg_compare.schedules.lowering.cuda.block import BARRIER, Block
-from akg_compare.schedules.lowering.cuda.counting import Bins
+from akg_compare.schedules.lowering.cuda.counting import Bins, unless_counted
 from akg_compare.schedules.lowering.cuda.merging import Parts
 from akg_compare.schedules.lowering.cuda.scattering import Kept, Ranks, Rows
 from akg_compare.schedules.lowering.cuda.sinks import Bits, Sink
 from akg_compare.schedules.lowering.cuda.staging import staged_operands
 from akg_compare.schedules.lowering.cuda.strips import Lanes, Registers, Strip
+from akg_compare.schedules.lowering.cuda.tables import Lookups
 from akg_compare.schedules.lowering.cuda.tiles import Lets, Tiles, Tiling
 from akg_compare.schedules.lowering.cuda.totals import UnderCeiling, totals_of
 from akg_compare.schedules.lowering.nest import Nest
@@ -59,6 +60,7 @@ def tiled(block: Block) -> Statement:
     results = [total.place for total in totals.values() if total.size > 1]
     lanes = Lanes(tiles, registers.in_memory, results)
     parts = Parts(tiles, lanes, list(totals.values())) if totals else None
+    lookups = Lookups.of(tiles)
 
     def tile(counters: dict[Any, Expr], let: Lets) -> Statement:
         corner = tiles.corner(counters, let)
@@ -67,7 +69,7 @@ def tiled(block: Block) -> Statement:
             *let.statements,
             parts and parts.stop_if_settled(corner, is_together=bool(staged)),
             *(fills if staged else ()),
-            Strip(tiles, lanes, counters).walk(registers, sinks),
+            Strip(tiles, lanes, counters, lookups).walk(registers, sinks),
             parts and parts.raise_flags(),
             *(total.share() for total in totals.values() if isinstance(total, UnderCeiling)),
         )
@@ -93,7 +95,7 @@ def tiled(block: Block) -> Statement:
 
     count = tiles.count(tiles.kept)
     work = block.turns(count * parts.count, unit) if parts else block.turns(count, alone)
-    starts = [sink.start_kernel() for sink in sinks.values()]
+    starts = [each.start_kernel() for each in (lookups, *sinks.values()) if each]
     ends = [sink.end_kernel() for sink in sinks.values()]
     return sequence(*tiles.let.statements, *starts, work, *ends)
 
@@ -109,11 +111,13 @@ def _sinks(tiles: Tiles) -> dict[str, Sink]:
         elif rows:
             sinks[name] = Kept(block, name, rows, is_first=not sinks)
         elif sink.form is Form.BINS:
-            sinks[name] = Bins(block, name, sink)
+            sinks[name] = Bins(tiles, name, sink)
         elif sink.form is Form.RANKS:
             sinks[name] = Ranks(block, name)
     return sinks
 
 
 # The skeleton of each form of result that `tiled` does not serve.
-SKELETONS: dict[Form | None, Callable[[Block], Statement]] = {}
+SKELETONS: dict[Form | None, Callable[[Block], Statement]] = {
+    Form.BINS: lambda block: unless_counted(block, tiled(block)),
+}

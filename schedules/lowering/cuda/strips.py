@@ -8,6 +8,7 @@ from tvm import tirx
 
 from akg_compare.schedules import cuda
 from akg_compare.schedules.lowering.cuda.groups import FlatGroup, Group, Odometer
+from akg_compare.schedules.lowering.cuda.tables import Lookups
 from akg_compare.schedules.lowering.cuda.tiles import Lets, Tiles, divided
 from akg_compare.schedules.lowering.nest import unravel
 from akg_compare.schedules.memory import Memory
@@ -118,8 +119,14 @@ class Registers:
 class Strip:
     """The groups that one thread takes of a tile."""
 
-    def __init__(self, tiles: Tiles, lanes: Lanes, counters: dict[tuple[int, ...], Expr]) -> None:
-        self._tiles, self._lanes, self.space = tiles, lanes, tiles.space
+    def __init__(
+        self,
+        tiles: Tiles,
+        lanes: Lanes,
+        counters: dict[tuple[int, ...], Expr],
+        lookups: Lookups | None,
+    ) -> None:
+        self._tiles, self._lanes, self.space, self._lookups = tiles, lanes, tiles.space, lookups
         tiling, nest = tiles.tiling, tiles.block.nest
         self._let = let = Lets(nest)
         self._at, is_inside = tiles.start(counters, lanes.distance, let)
@@ -155,7 +162,8 @@ class Strip:
             self._group(int32(0), ZERO), partial(registers.move, registers.held, ZERO)
         )
         start, advance = self._counting()
-        is_short = lanes.is_wide is False or len(self.space.nest.definition.stage_sizes) < _LONG
+        is_short = len(self.space.nest.definition.stage_sizes) < _LONG and not self._lookups
+        is_short |= lanes.is_wide is False
         are_apart = both(is_short, lanes.are_apart)
         if tiling.steps == tiling.unroll:
             is_whole = both(is_whole, self._left > reach)
@@ -249,6 +257,15 @@ class Strip:
                 self._lanes.move(group, moves) if distance is None else moves(group, not distance)
             )
 
+        def read_any(name: str, element: Expr) -> Expr:
+            place = nest.definition.memory[name]
+            return load(*registers.at(place, *self.space.split(element, size)))
+
+        # Lookups take the whole batch at once, with zeros for the elements that do not exist.
+        size, unroll = self.space.lanes * self.space.depth, self._tiles.tiling.unroll
+        values: dict[str, Buffer] = {}
+        ahead = self._lookups and self._lookups.evaluate(read_any, unroll * size, values)
+
         def compute(number: Expr, group: Group) -> Statement:
             def element(own: Expr) -> Statement:
                 def read(name: str, _: Expr) -> Expr:
@@ -261,7 +278,8 @@ class Strip:
                     return store(buffer, value, index)
 
                 lane, _ = self.space.split(own, self.space.depth)
-                statements = [nest.element(read, write)]
+                known = [write(n, own, load(v, number * size + own)) for n, v in values.items()]
+                statements = known or [nest.element(read, write)]
                 for sink in sinks.values():
                     # The compiler then drops the first copy of what only this sink needs.
                     def again(
@@ -287,6 +305,7 @@ class Strip:
         return sequence(
             unrolled("group", self._tiles.tiling.unroll, fetch) if distance is None else None,
             each_group(partial(move, registers.loaded)),
+            ahead,
             each_group(compute),
         )
 
