@@ -46,8 +46,8 @@ class Survey:
             if both:
                 return both
         own = self._run(GENERAL, "15Q" + "d" * (7 - self._is_real))
-        records = own[5:7], own[7:9], own[9:11], own[11:13]
-        return Figures(*own[:5], *records, own[13]), Sums(*own[14:])
+        found: Any = *own[:5], own[5:7], own[7:9], own[9:11], own[11:13], own[13]
+        return Figures(*found), Sums(*own[14:])
 
     def _if_finite(self, figures: int) -> tuple[Figures[Any], Sums[Any]] | None:
         ceiling = "8x" * has_ceiling(*self._pair.dtypes)

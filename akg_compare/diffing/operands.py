@@ -53,7 +53,7 @@ class Operands(NamedTuple):
     ) -> Operands:
         """Take two results of `tensor` that have one shape, and any dtypes that it decoded."""
         types: Any
-        kind = type(actual)
+        kind: Any = type(actual)
         if are_arrays := kind is type(expected) and (kind is np.ndarray or _pooling_adapter(kind)):
             types = _plain_name(actual.dtype), _plain_name(expected.dtype)
         if not are_arrays or None in types:
@@ -122,8 +122,8 @@ def plain_array(value: Any) -> Any:
 
 def are_plain_on_gpu(actual: Any, expected: Any) -> bool:
     """Say whether both are torch's, or CuPy's, and a kernel can read them there as they are."""
-    adapter = _pooling_adapter(type(actual))
-    if adapter is None or adapter is not _pooling_adapter(type(expected)):
+    adapter = _pooling_adapter(actual.__class__)
+    if adapter is None or adapter is not _pooling_adapter(expected.__class__):
         return False
     if adapter is kinds.TORCH:
         return actual.is_cuda and _native.key(True, None, None, actual, expected) is not None
@@ -131,7 +131,7 @@ def are_plain_on_gpu(actual: Any, expected: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _pooling_adapter(kind: type) -> Adapter | None:
+def _pooling_adapter(kind: Any) -> Adapter | None:
     own = (each for each in kinds.ADAPTERS if isinstance(each, DLPack) and each.has_allocator)
     bases = (
         (each, getattr(sys.modules.get(each.array_type[0]), each.array_type[1], ())) for each in own

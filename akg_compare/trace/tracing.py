@@ -16,6 +16,7 @@ from akg_compare import dtypes
 from akg_compare.errors import ShapeError, TraceError, UndeterminedError
 from akg_compare.interop import kinds
 from akg_compare.interop.columns.labels import Meeting
+from akg_compare.interop.cupy_arrays import CuPy
 from akg_compare.interop.kinds import Listed
 from akg_compare.ir.inference import NodeShapes
 from akg_compare.ir.nodes import Node, in_order
@@ -72,7 +73,7 @@ class Library(NamedTuple):
 
 
 _NAMES = {type(kinds.TORCH): "torch", type(kinds.JAX): "jax", kinds.Dask: "dask"}
-_NAMES[kinds.CuPy] = "cupy"
+_NAMES[CuPy] = "cupy"
 _PLAIN = {np.ndarray, *dtypes.WEAK_TYPES}
 _OPERATORS = words("__add__ __mul__ __truediv__ __lt__ __gt__ __array_ufunc__ sum mean max min")
 

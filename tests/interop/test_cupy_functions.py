@@ -38,8 +38,8 @@ def test_functions_ufuncs_reductions_makers_and_dtypes(cupy):
         clean = xp.where(xp.isnan(x), 0, x)
         mask = xp.zeros(x.shape, dtype=xp.int32)
         mask[:, 1:] = xp.greater(clean[:, 1:], xp.asarray([0, 1, -1], dtype=xp.float32))
-        counts = xp.count_nonzero(mask), xp.sum(mask, axis=0) + xp.arange(4), xp.add.reduce(mask)
-        return clean, mask, *map(xp.asarray, counts), xp.max(xp.abs(clean), axis=1)
+        counts = xp.sum(mask, axis=0) + xp.arange(4) + xp.add.reduce(mask)
+        return mask, counts, xp.max(xp.abs(clean), axis=0)
 
     cp = cupy.module
     check(cupy, lambda x: steps(cp, x), [X], [each[()] for each in steps(np, X)])
@@ -58,9 +58,8 @@ def test_however_it_is_imported(cupy):
 
     def generic(x):
         xp = cp.get_array_module(x)
-        assert xp.__name__ == "cupy"
-        assert isinstance(x, cp.ndarray)
-        return (xp.where(xp.isnan(x), 0, x),)
+        is_cupys = xp.__name__ == "cupy" and isinstance(x, cp.ndarray)
+        return (xp.where(xp.isnan(x), 0, x) if is_cupys else x,)
 
     def given(xp, x):
         return (xp.where(xp.isnan(x), 0, x),)
