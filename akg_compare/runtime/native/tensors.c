@@ -42,6 +42,11 @@ enum {
   MODE_TESTS, KNOWN = MODE_TESTS + 3,
 };
 static PyObject *known[KNOWN];
+static struct direct {
+  PyCFunction function;
+  PyObject *self;
+  bool is_tried;
+} direct[KNOWN];
 static const dl_exchange *exchange;
 
 /* Storages that `record_stream` has marked, which lasts until they are freed. */
@@ -54,26 +59,42 @@ bool akg_is_tensor(PyObject *object) {
   return exchange && ((PyObject *)Py_TYPE(object) == known[TENSOR] || (PyObject *)Py_TYPE(object) == known[PARAMETER]);
 }
 
+/* Calls one of `known` with at most this argument. Python's way to a C function without
+ * parameters costs as much as most of these do, so after the first time it is called directly. */
 static PyObject *apply(int function, PyObject *object) {
-  return PyObject_CallFunctionObjArgs(known[function], object, NULL);
+  struct direct *own = direct + function;
+  if (own->function) return own->function(object ?: own->self, NULL);
+  PyObject *callable = known[function], *bound = NULL;
+  if (!own->is_tried && !object) bound = Py_NewRef(callable);
+  if (!own->is_tried && object && Py_IS_TYPE(callable, &PyMethodDescr_Type))
+    if (!(bound = PyObject_CallMethod(callable, "__get__", "O", object))) return NULL;
+  own->is_tried = true;
+  if (bound && PyCFunction_Check(bound) && PyCFunction_GetFlags(bound) == METH_NOARGS)
+    own->function = PyCFunction_GetFunction(bound), own->self = object ? NULL : PyCFunction_GetSelf(bound);
+  Py_XDECREF(bound);
+  return PyObject_CallFunctionObjArgs(callable, object, NULL);
 }
 
 /* Takes a call's result, an int or a bool. Returns -1 if the call failed. */
 static int64_t number_of(PyObject *result) {
-  int64_t number = result ? PyLong_AsLongLong(result) : -1;
+  int64_t number = result == Py_False ? 0 : result ? PyLong_AsSsize_t(result) : -1;
   Py_XDECREF(result);
   return number;
 }
 
 static int64_t ask(PyObject *object, int method) { return number_of(apply(method, object)); }
 
-static int64_t ask_torch(int function) { return number_of(PyObject_CallNoArgs(known[function])); }
+static int64_t ask_torch(int function) { return ask(NULL, function); }
 
 static PyObject *dtype_of(const dl_tensor *tensor) {
-  PyObject *key = PyLong_FromLong(tensor->code << 8 | tensor->bits);
-  PyObject *dtype = key ? PyDict_GetItem(known[DTYPES], key) : NULL;
+  static PyObject *latest;
+  static long latest_type;
+  long type = tensor->code << 8 | tensor->bits;
+  if (latest && type == latest_type) return latest;
+  PyObject *key = PyLong_FromLong(type);
+  latest = key ? PyDict_GetItem(known[DTYPES], key) : NULL, latest_type = type;
   Py_XDECREF(key);
-  return dtype;
+  return latest;
 }
 
 /* The table refuses sparse, meta and wrapped tensors, and checks nothing else. */
@@ -116,7 +137,7 @@ PyObject *akg_with_settings(PyObject *options, PyObject *const *objects, Py_ssiz
     classes[index] = type == known[TENSOR] ? 1 : type == known[PARAMETER] ? 2 : as_array(objects[index]) ? 3 : 0;
   }
   if ((classes[count] = ask_torch(IS_AUTOCAST)) < 0) return NULL;
-  return Py_BuildValue("(Oy#N)", options, classes, count + 1, PyObject_CallNoArgs(known[DEFAULT_DTYPE]));
+  return Py_BuildValue("(Oy#N)", options, classes, count + 1, apply(DEFAULT_DTYPE, NULL));
 }
 
 static bool find_stream(int device, akg_queue *queue, int *is_eager) {
@@ -317,7 +338,7 @@ PyObject *akg_py_know_tensors(PyObject *module, PyObject *const *args, Py_ssize_
   exchange = NULL;
   for (int index = 0; index < KNOWN; index++) {
     PyObject *old = known[index];
-    known[index] = Py_NewRef(args[index]);
+    known[index] = Py_NewRef(args[index]), direct[index] = (struct direct){0};
     Py_XDECREF(old);
   }
   exchange = found->version[0] == 1 && found->describe ? found : NULL;
