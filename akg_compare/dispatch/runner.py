@@ -2,6 +2,7 @@
 
 import array
 import contextlib
+import functools
 import itertools
 import os
 from collections.abc import Iterable, Sequence
@@ -105,6 +106,14 @@ class Entry(NamedTuple):
 def _as_array(operand: Any) -> Any:
     """Return a GPU's memory as an array that C can describe, and nothing may read."""
     return as_array(operand) if isinstance(operand, Borrowed) else operand
+
+
+@functools.lru_cache(maxsize=PLANS_REMEMBERED)
+def _requested(request: bytes, types: tuple[object, ...]) -> tuple[int, View]:
+    """Return the number and the view of an array that the launcher asks for."""
+    number, *axes = array.array("q", request)
+    rank = len(axes) // 2
+    return number, View.of_bytes(dtypes.name_of(types[number]), axes[:rank], axes[rank:])
 
 
 def remember(table: Table, key: Any, value: Any) -> None:
@@ -222,13 +231,11 @@ class Runner:
             axes = [axis for n in shaped for axis in zip(n.shape, n.strides, strict=True)]
             remember(self._on_gpus, key, found := (plan, family, sum(axes, ())))
         plan, family, geometry = found
-        values = self.program.scalar_values(operands, plan.scalar_terms)
+        values = self.program.scalar_values(operands, terms) if (terms := plan.scalar_terms) else []
         results: dict[int, Any] = {}
 
         def allocate(request: bytes) -> int:
-            number, *axes = array.array("q", request)
-            dtype, rank = dtypes.name_of(plan.dtypes[number]), len(axes) // 2
-            view = View.of_bytes(dtype, axes[:rank], axes[rank:])
+            number, view = _requested(request, plan.dtypes)
             if number >= plan.results:
                 return session.scratch(view.nbytes, temporaries)
             results[number] = session.empty(view)

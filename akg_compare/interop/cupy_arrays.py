@@ -1,5 +1,6 @@
 """The adapter for CuPy."""
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -24,14 +25,23 @@ class CuPy(DLPack):
             with tensor.device:
                 return super().borrow(tensor, name, stream, False)
         # Its own attributes are quicker than DLPack, and give the strides of a field of records.
-        dtype = dtypes.name_of(tensor.dtype, name)
-        check_aligned(tensor.strides, dtype, name)
-        view = View.of_bytes(dtype, tensor.shape, tensor.strides)
+        view = _view_of(tensor.dtype, tensor.shape, tensor.strides, name)
         return Borrowed(tensor.data.ptr, view, True, tensor)
 
     def empty(self, model: Any, queue: Queue, view: View) -> tuple[int, Callable[[], Any]]:
-        cupy, dtype = sys.modules["cupy"], dtypes.to_numpy(view.dtype)
+        cupy, (nbytes, dtype, strides) = sys.modules["cupy"], _layout_of(view)
         with model.device:
-            memory = cupy.cuda.alloc(view.nbytes)
-            tensor = cupy.ndarray(view.shape, dtype, memory, view.byte_strides)
+            memory = cupy.cuda.alloc(nbytes)
+            tensor = cupy.ndarray(view.shape, dtype, memory, strides)
         return memory.ptr, lambda: tensor
+
+
+@functools.lru_cache(maxsize=1024)
+def _view_of(dtype: object, shape: tuple[int, ...], strides: tuple[int, ...], name: str) -> View:
+    check_aligned(strides, own := dtypes.name_of(dtype, name), name)
+    return View.of_bytes(own, shape, strides)
+
+
+@functools.lru_cache(maxsize=1024)
+def _layout_of(view: View) -> tuple[int, object, tuple[int, ...]]:
+    return view.nbytes, dtypes.to_numpy(view.dtype), view.byte_strides

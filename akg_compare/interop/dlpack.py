@@ -1,6 +1,8 @@
 """Reads and makes DLPack capsules. NumPy's reader knows neither narrow floats nor GPU memory."""
 
 import ctypes
+import functools
+import math
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -69,10 +71,16 @@ class Borrowed(NamedTuple):
     @property
     def span(self) -> tuple[int, int]:
         """Its lowest address, and that past its highest."""
-        axes = zip(self.view.shape, self.view.byte_strides, strict=True)
-        reaches = [(size - 1) * stride for size, stride in axes]
-        below, above = (sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
-        return self.address + below, self.address + above + dtypes.itemsize(self.view.dtype)
+        below, above = _reach(self.view)
+        return self.address + below, self.address + above
+
+
+@functools.lru_cache(maxsize=1024)
+def _reach(view: View) -> tuple[int, int]:
+    axes = zip(view.shape, view.byte_strides, strict=True)
+    reaches = [(size - 1) * stride for size, stride in axes]
+    below, above = (sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
+    return below, above + dtypes.itemsize(view.dtype)
 
 
 def borrow(tensor: Any, name: str, **request: Any) -> Borrowed:
@@ -160,7 +168,7 @@ def as_array(memory: Borrowed) -> Any:
 
 def check_aligned(offsets: Sequence[int], dtype: str, name: str) -> None:
     """Refuse an address or strides that are not multiples of one real number's bytes."""
-    if any(offset % dtypes.itemsize(dtypes.part_of(dtype)) for offset in offsets):
+    if math.gcd(*offsets) % dtypes.itemsize(dtypes.part_of(dtype)):
         raise DTypeError(f"{name} is not aligned to its elements; pass a copy of it")
 
 

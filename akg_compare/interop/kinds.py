@@ -36,12 +36,18 @@ TORCH_NUMBER, JAX = TorchNumber(), Jax()
 # The first that recognises an operand takes it.
 ADAPTERS = (TORCH, TORCH_NUMBER, JAX, CuPy(), Dask(), TE(), DLPack())
 _PLAIN = {np.ndarray, type(None), *dtypes.WEAK_TYPES}
+# Those, and each library's own class once it has been met.
+_BY_TYPE = dict.fromkeys(_PLAIN, DEFAULT)
 
 
 def adapter_of(value: Any) -> Adapter:
-    if type(value) in _PLAIN:
-        return DEFAULT
-    return next((adapter for adapter in ADAPTERS if adapter.recognises(value)), DEFAULT)
+    if known := _BY_TYPE.get(kind := type(value)):
+        return known
+    found = next((adapter for adapter in ADAPTERS if adapter.recognises(value)), DEFAULT)
+    module, name = found.array_type
+    if module and kind is getattr(sys.modules[module], name):
+        _BY_TYPE[kind] = found
+    return found
 
 
 def place_of(*values: Any) -> Place:

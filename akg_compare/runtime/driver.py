@@ -1,12 +1,11 @@
 """The CUDA driver, through `native/driver.c`."""
 
 import array
-import contextlib
 import ctypes
 import functools
 import hashlib
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Literal
 
 from akg_compare.errors import TargetError
@@ -84,14 +83,14 @@ def kernel_in(image: bytes, is_capturing: bool = False) -> int:
     return _kernels[digest]
 
 
-@contextlib.contextmanager
-def beside_captures() -> Iterator[None]:
-    """Let this thread do what has no part in any capture, and would otherwise end one."""
-    mode = _library.akg_cuda_swap_mode(_RELAXED)
-    try:
-        yield
-    finally:
-        _library.akg_cuda_swap_mode(mode)
+class beside_captures:  # noqa: N801
+    """Lets this thread do what has no part in any capture, and would otherwise end one."""
+
+    def __enter__(self) -> None:
+        self._mode = _library.akg_cuda_swap_mode(_RELAXED)
+
+    def __exit__(self, *_: object) -> None:
+        _library.akg_cuda_swap_mode(self._mode)
 
 
 def release(device: int, address: int) -> bool:
