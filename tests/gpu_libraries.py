@@ -291,6 +291,7 @@ class StandIn:
                 _increment_version=lambda tensors: increment_version(*tensors),
                 **dict.fromkeys(modes, never),
             ),
+            "__version__": "2.11.0",
             "nn": space(Parameter=None),
             "UntypedStorage": _Block,
             "is_grad_enabled": never,

@@ -135,7 +135,7 @@ class Runner:
         self._plans: dict[Any, NativePlan] = {}
         # For the very views of a call on a GPU: its plan, its family and its geometry.
         self._on_gpus: dict[Any, tuple[NativePlan, Any, tuple[int, ...]]] = {}
-        # An `out` that kernels cannot write to gets no plan, to say that it has been checked.
+        # The views of the calls whose `out` has been checked.
         self._checked: Table = {}
 
     def results(self, views: Views) -> list[View]:
@@ -183,9 +183,8 @@ class Runner:
         family = _native.key(True, None, out, *operands)
         plan = self._plans.get((views, target)) or self._plans.get(family)
         if target is not None:
-            if plan is None and (views, target) not in self._checked:
+            if plan is None:
                 self.check_out(target, views)
-                remember(self._checked, (views, target), True)
             fits = out.flags.aligned and out.dtype.isnative and self.can_write_to(target, views)
             if not fits or _native.overlaps(out, *operands):
                 np.copyto(out, self.on_host(None, operands))
@@ -259,6 +258,8 @@ class Runner:
 
     def check_out(self, out: View, views: Views) -> None:
         """Refuse an `out=` that cannot take the result."""
+        if (key := (*views, out)) in self._checked:
+            return
         result, given = self.results(views)[0], calls.describe(self.program, views) or "the scalars"
         if self.is_tuple:
             cause = "out= takes one array, but the function returns a tuple"
@@ -279,6 +280,7 @@ class Runner:
             )
         if out.may_overlap_itself:
             raise ShapeError("out has elements that may share memory; pass a copy of it")
+        remember(self._checked, key, True)
 
     def failure(self, views: Views, status: int) -> Exception:
         """Return the error that a status stands for."""

@@ -73,8 +73,8 @@ class Session:
         if isinstance(value, list | tuple | range | kinds.Listed):
             on_host = kinds.take(value, name)
             view = View.dense(dtypes.name_of(on_host.dtype), on_host.shape)
-            content = on_host.tobytes()
-            if kept := constants.find(self.queue, content, self.is_capturing):
+            content, may_vary = on_host.tobytes(), not isinstance(value, kinds.Listed)
+            if kept := constants.find(self.queue, content, self.is_capturing, may_vary):
                 return Borrowed(kept[0], view, False, CONSTANT if kept[1] else None)
             value = self._uploaded(view, content, name)
         adapter = _on_gpu(value)
@@ -133,6 +133,8 @@ class Session:
             raise driver.not_captured(cause, "move it to the GPU before the capture")
         array = DeviceArray(self.queue, view)
         self.queue.write(array.address, content)
+        # The call may yet be refused.
+        holding.until_done(self.queue, array, 0)
         return array
 
     def _stream_for(self, adapter: DLPack, value: Any, name: str) -> int:

@@ -235,7 +235,9 @@ class _Lazy(dict[Any, Any]):
 def open_short_way(torch: Any) -> None:
     """Let the C dispatcher take plain tensors itself, if this torch has DLPack's functions."""
     core, tensor = torch._C, torch.Tensor
-    if not (capsule := getattr(tensor, "__dlpack_c_exchange_api__", None)):
+    capsule = getattr(tensor, "__dlpack_c_exchange_api__", None)
+    # tvm_ffi lends its own table to older releases, which lack some of these functions.
+    if not capsule or [*map(int, torch.__version__.split(".")[:2])] < [2, 10]:
         return
 
     def on_gradient(each: Any) -> None:

@@ -25,15 +25,20 @@ def _of(device: int) -> _Constants:
     return _Constants()
 
 
-def find(queue: Queue, content: bytes, is_capturing: bool) -> tuple[int, bool] | None:
+def find(
+    queue: Queue, content: bytes, is_capturing: bool, may_vary: bool
+) -> tuple[int, bool] | None:
     """Return where the queue can read these bytes, and whether every stream can by now.
 
-    Returns None if there is no room, or if they would be copied in a capture.
+    Returns None if there is no room, or if they would be copied in a capture. What `may_vary` from
+    call to call gets only half of the room.
     """
-    own = _of(queue.device)
+    if not 0 < len(content) <= _LARGEST:
+        return None
+    own, room = _of(queue.device), _ROOM // 2 if may_vary else _ROOM
     with own.lock:
         if not (address := own.addresses.get(content)):
-            if is_capturing or not 0 < len(content) <= min(_LARGEST, _ROOM - own.used):
+            if is_capturing or own.used + len(content) > room:
                 return None
             if not own.start:
                 own.start, own.pending[0] = queue.allocate(_ROOM), queue.mark()

@@ -83,7 +83,7 @@ def kernel_in(image: bytes, is_capturing: bool = False) -> int:
     return _kernels[digest]
 
 
-class beside_captures:  # noqa: N801
+class beside_captures:
     """Lets this thread do what has no part in any capture, and would otherwise end one."""
 
     def __enter__(self) -> None:

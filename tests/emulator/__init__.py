@@ -2,7 +2,7 @@
 
 Each kernel goes through NVRTC as usual. Its CUDA C is kept beside the real image, and when a
 stand-in for the driver is given that image it compiles the C for the host and runs that.
-With AKG_COMPARE_TEST_HOME set the pairs are kept there, so a cached kernel runs without TVM.
+With AKG_COMPARE_TEST_HOME set the pairs are kept there, beside the cached kernels.
 """
 
 import ctypes
@@ -34,7 +34,6 @@ def start():
     driver.emulated_take_fault.restype = ctypes.c_char_p
     driver.emulated_pool_take.restype = ctypes.c_uint64
     driver.scratch = scratch
-    variable(driver, "architecture").value = int(os.environ.get("EMULATED_ARCHITECTURE", "90"))
     # Kernels that were built with another header may lack what this driver looks for.
     name = "emulated-" + hashlib.sha256((HERE / "device.h").read_bytes()).hexdigest()[:8]
     folder = Path(os.environ.get("AKG_COMPARE_TEST_HOME") or scratch.name, name).absolute()

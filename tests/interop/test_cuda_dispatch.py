@@ -1,5 +1,6 @@
 """Warm calls on torch's CUDA tensors stay in C, and keep the guarantees of the first call."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -141,6 +142,30 @@ def test_operands_of_another_stream_are_marked_once_and_outlast_a_warm_call(torc
         assert operands[0].memory.streams.count(stream) == 1
         result = ac.less(operands.pop(0), operands.pop())
     check(torch, result, X < Y)
+
+
+def test_memory_that_a_tensor_has_grown_into_is_marked_again(torch, counter):
+    x, larger = torch.put(X), torch.put(np.r_[X, Y])
+    with torch.busy_stream() as stream:
+        ac.less(x, 0.0), ac.less(x, 0.0)
+        marks = x.memory.streams.count(stream)
+        # As `resize_` does: the storage stays, and its memory changes.
+        x.memory.address, x.memory.shape, x.array = (
+            larger.memory.address,
+            (2400,),
+            larger.array[:300],
+        )
+        ac.less(x, 0.0)
+    assert x.memory.streams.count(stream) == marks + 1
+
+
+def test_a_list_outlasts_its_copy_when_the_call_is_refused(library, counter):
+    x = library.put(X)
+    with library.busy_stream():
+        with pytest.raises(ac.ShapeError):
+            ac.less(x, [0.5] * 600)
+        gc.collect()
+    assert not emulator.start().emulated_take_fault()
 
 
 def test_intermediates_in_a_graph_are_torchs(torch, counter):

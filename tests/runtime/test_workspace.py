@@ -1,7 +1,9 @@
 """The workspace that a CUDA kernel may ask for, and reads that share a wait."""
 
+import _ctypes
 import concurrent.futures
 import contextlib
+import ctypes
 
 import numpy as np
 import pytest
@@ -82,6 +84,20 @@ def test_a_graph_has_its_own(launch, cuda):
     graph.replay(), graph.replay()
     assert launch.noted()[0] == 0
     graph.reset()
+    assert cuda.emulator.emulated_workspaces() == before
+
+
+def test_an_export_that_is_closed_frees_its_own(cuda, seen, tmp_path):  # noqa: F811
+    kernel = ac.compile(ac.count, ac.Spec(("n",), "int32"), target="cuda")
+    library = ctypes.CDLL(str(next(kernel.export(tmp_path / "out").glob("*.so"))))
+    tensors = cuda.put(values := np.tile(WHOLE, 40), np.zeros((), "int64"))
+    words = [*(each.storage.address + each.offset for each in tensors), values.size, 0]
+    before = cuda.emulator.emulated_workspaces()
+    for stream in (0, gpu_streams.new_stream()):
+        assert library.ac_count(*map(ctypes.c_int64, [*words, stream])) == 0
+    assert cuda.get(tensors[1]) == values.size
+    assert cuda.emulator.emulated_workspaces() == before + 2
+    _ctypes.dlclose(library._handle)
     assert cuda.emulator.emulated_workspaces() == before
 
 

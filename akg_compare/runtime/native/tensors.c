@@ -1,6 +1,7 @@
 /* torch's side of a call, through DLPack's table of C functions and torch's own C methods.
  * Whatever is in doubt is left to `interop/torch_tensors.py`. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "dispatch.h"
 
@@ -49,10 +50,11 @@ static struct direct {
 } direct[KNOWN];
 static const dl_exchange *exchange;
 
-/* Storages that `record_stream` has marked, which lasts until they are freed. */
+/* Storages that `record_stream` has marked, which lasts until their memory is freed. */
 static struct mark {
   PyObject *weak;
   int64_t stream;
+  akg_span block;
 } marks[MARKS];
 
 bool akg_is_tensor(PyObject *object) {
@@ -116,7 +118,9 @@ static PyObject *describe(akg_operand *operand, npy_intp *axes, int most_rank, i
   if (ask(tensor, IS_NEG) || (found.code == COMPLEX && ask(tensor, IS_CONJ))) return NULL;
   /* A tensor keeps its shape when its storage is freed or shrunk. */
   int64_t start = (operand->owned = apply(STORAGE, tensor)) ? ask(operand->owned, DATA_PTR) : -1;
-  return start > 0 && start <= first && first + reach <= start + ask(operand->owned, NBYTES) ? dtype : NULL;
+  if (start <= 0 || first < start) return NULL;
+  operand->block = (akg_span){start, ask(operand->owned, NBYTES)};
+  return first + reach <= start + operand->block.bytes ? dtype : NULL;
 }
 
 bool akg_describe_tensor(akg_call *call, akg_operand *operand) {
@@ -151,7 +155,8 @@ static bool find_stream(int device, akg_queue *queue, int *is_eager) {
 static bool reserve(const akg_operand *tensor, const akg_queue *queue, bool is_eager) {
   PyObject *storage = tensor->owned;
   struct mark *mark = marks + ((uintptr_t)storage >> 4 ^ (uintptr_t)storage >> 12) % MARKS;
-  PyObject *marked = mark->weak && mark->stream == queue->stream ? PyObject_CallNoArgs(mark->weak) : NULL;
+  bool is_alike = mark->stream == queue->stream && !memcmp(&mark->block, &tensor->block, sizeof mark->block);
+  PyObject *marked = mark->weak && is_alike ? PyObject_CallNoArgs(mark->weak) : NULL;
   Py_XDECREF(marked);
   if (marked == storage) return true;
   /* A storage that cannot grow is another library's memory, which Python must hold. */
@@ -163,7 +168,7 @@ static bool reserve(const akg_operand *tensor, const akg_queue *queue, bool is_e
   /* torch forgets the marks that were made in a capture. */
   if (!done || !is_eager) return done;
   PyObject *weak = PyWeakref_NewRef(storage, NULL), *old = mark->weak;
-  *mark = (struct mark){weak, queue->stream};
+  *mark = (struct mark){weak, queue->stream, tensor->block};
   Py_XDECREF(old);
   return weak;
 }

@@ -5,7 +5,7 @@
 #include "workspace.h"
 
 #include <stdatomic.h>
-#include <stddef.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 /* `ZEROED` is that of `plan/commands.py`. */
@@ -22,7 +22,11 @@ typedef struct akg_slot {
 } akg_slot;
 
 static akg_slot slots[AKG_MAX_DEVICES][SLOTS];
+/* The process that may free the slots, or 0 if there is nothing to free or it is ending. */
 static _Atomic pid_t slots_owner;
+
+/* At exit this runs before destructors, and the driver may be gone by then. `dlclose` runs it last. */
+static void leave_slots(void) { slots_owner = 0; }
 
 /* Prefers the stream's own, then one that is idle, then an empty one. */
 static akg_slot *take_slot(const akg_queue *queue) {
@@ -53,7 +57,8 @@ static akg_slot *slot_of(akg_workspace *held, const akg_queue *queue) {
 static int allocate(akg_span *memory, const akg_queue *queue, int64_t bytes) {
   int64_t address;
   int status = akg_cuda_scratch(queue, bytes, &address);
-  if (!status) *memory = (akg_span){address, bytes}, slots_owner = getpid();
+  if (!status) *memory = (akg_span){address, bytes};
+  if (!status && !slots_owner && !atomic_exchange(&slots_owner, getpid())) atexit(leave_slots);
   return status;
 }
 
@@ -85,7 +90,7 @@ void akg_workspace_release(akg_workspace *held, const akg_queue *queue) {
 }
 
 #ifndef Py_LIMITED_API
-/* For `dlclose` of an export. At exit the driver refuses, and a forked child must not ask it. */
+/* For `dlclose` of an export. A forked child must not ask the driver. */
 __attribute__((destructor)) static void free_slots(void) {
   for (int device = 0; device < AKG_MAX_DEVICES && slots_owner == getpid(); device++)
     for (akg_slot *slot = slots[device]; slot < slots[device] + SLOTS; slot++) {
