@@ -1,12 +1,13 @@
 """All that `diff` reports as one array of 64-bit words, which a GPU's host reads with one wait."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from akg_compare import dtypes
 from akg_compare.ir import differences, lookups
 from akg_compare.ir.conversions import convert
-from akg_compare.ir.nodes import Node, blank, literal, position, select, spread, table, view
+from akg_compare.ir.nodes import Node, blank, literal, position, select, spread, view
 from akg_compare.ir.ops import Op
 from akg_compare.ir.reductions import highest, reduce
 from akg_compare.ir.selections import joined
@@ -108,10 +109,13 @@ def _first_found(records: Sequence[Node]) -> Node:
 
 def _nth_true(mask: Node, number: Node) -> Node:
     """Return the flat index at which a mask holds for that time, from 0, if it does so often."""
-    bits = table(reduce("_bits", mask), "uint64")
+    bits = reduce("packbits", mask)
 
     def word_at(index: Node) -> Node:
-        return Node(Op.LOOKUP, (bits, index), "uint64", "take")
+        # By bytes, so that no padding is filled. Any past the end come after all that are real.
+        eight = (lookups.take(bits, index * 8 + n).cast("uint64") for n in range(8))
+        shifted = (each.apply(Op.SHIFT_LEFT, 8 * n) for n, each in enumerate(eight))
+        return functools.reduce(Node.__or__, shifted)
 
     def ones(word: Node) -> Node:
         return word.apply(Op.POPCOUNT).cast("int64")
