@@ -20,6 +20,8 @@ from akg_compare.ir.surveys import FILLED, FINITE, GENERAL, LISTED, NO_FIGURES, 
 # Beyond, it looks at the two ends, each a block or a 128th of the tensor.
 WHOLE = 1 << 20
 _COLUMNS = surveys.WORST, surveys.MAX_ABS, surveys.MAX_REL
+# The dtype in which kernels get these.
+_DECODED = dict.fromkeys(dtypes.FNUZ, "float16")
 _COMPLEX = frozenset(dtypes.COMPLEX)
 _CODES = {**dict.fromkeys(dtypes.FLOATS, "d"), **dict.fromkeys(dtypes.SIGNED, "q"), "bool": "?7x"}
 
@@ -29,6 +31,7 @@ class Survey:
 
     def __init__(self, pair: Operands, shape: Index) -> None:
         self._pair, self._shape, self._size = pair, shape, math.prod(shape)
+        self._types = [*map(_DECODED.get, pair.dtypes, pair.dtypes)]
         is_real = _COMPLEX.isdisjoint(pair.dtypes)
         is_flat = len(shape) == 1 or (_is_in_c_order(pair[0]) and _is_in_c_order(pair[1]))
         self._is_real, self._takes_values = is_real, is_real and is_flat
@@ -50,7 +53,7 @@ class Survey:
         return Figures(*found), Sums(*own[14:])
 
     def _if_finite(self, figures: int) -> tuple[Figures[Any], Sums[Any]] | None:
-        ceiling = "8x" * has_ceiling(*self._pair.dtypes)
+        ceiling = "8x" * has_ceiling(*self._types)
         own = self._run(figures, ceiling + "8Q" + "d" * (7 - self._is_real))
         return short_cuts.if_finite([own[:2], *own[2:5], own[5:7], *own[7:]], self._size)
 
@@ -67,7 +70,7 @@ class Survey:
         columns = [*range(count), *_COLUMNS[not count : 3 if figures else 1]]
         self._indices = {n: unravel(words[rows + n], self._shape) for n in columns}
         if self._takes_values:
-            taken = _values_of(*pair.dtypes).unpack_from(content, 8 * (rows + ROW))
+            taken = _values_of(*self._types).unpack_from(content, 8 * (rows + ROW))
             for column, index in self._indices.items():
                 self._values[index] = taken[column], taken[ROW + column]
         return struct.unpack_from(codes, content)

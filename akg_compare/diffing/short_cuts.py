@@ -24,6 +24,7 @@ from akg_compare.ir.differences import (
 # Under this many elements, they would not repay their compiling.
 LARGE = 1 << 15
 _FEW_SAMPLES, _SOME_SAMPLES, _MOST_SAMPLES = 8, 32, 1024
+_REAL_FLOATS = {*dtypes.FLOATS, *dtypes.FNUZ}
 _NO_PLACE = 0, 0, 0
 _ALL_EQUAL = Figures[Any](0, 0, 0, 0, 0, _NO_PLACE, _NO_PLACE, _NO_PLACE, (1, 0, 0), peak=0)
 
@@ -58,7 +59,7 @@ def results_of(pair: Operands) -> tuple[Figures[Any], Sums[Any]] | None:
 
 
 def _can_fill(pair: Operands) -> bool:
-    return pair.dtypes[0] in dtypes.FLOATS and pair.dtypes[1] in dtypes.FLOATS
+    return _REAL_FLOATS.issuperset(pair.dtypes)
 
 
 def may_have_fill(pair: Operands, found: Figures[Any]) -> bool:

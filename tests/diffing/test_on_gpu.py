@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
+from akg_compare import dtypes
 from akg_compare.diffing import kernels, on_gpu, short_cuts, uploads
 from akg_compare.ir import surveys
 from akg_compare.ir.operands import kind_of
@@ -205,3 +206,13 @@ def test_the_quick_kernel_finds_every_ratio_and_distance(cuda, as_if_large):
         expected = (scale * rng.uniform(1, 2, 9000)).astype("float32")
         for factor in 1.3, -0.7, 0:
             check(cuda, expected * np.float32(factor), expected)
+
+
+def test_a_fnuz_reference_with_fill_values(cuda, as_if_large):
+    expected = np.tile([1, -0.5, -16384, 3], 50).astype(dtypes.to_numpy("float8_e5m2fnuz"))
+    actual = expected.astype("float16")
+    actual[1::4] = 2
+    wanted = ac.diff(actual, expected.astype("float16"))
+    for report in ac.diff(*cuda.put(actual), expected), ac.diff(actual, expected):
+        assert (report.mismatches, report.max_abs_values) == (50, (2, -0.5))
+        assert report.snr_db == pytest.approx(wanted.snr_db)
