@@ -28,11 +28,13 @@ FITTED = "akg.fitted"
 STAGED = "akg.staged"
 # The choices of those names: what a block keeps in shared memory of a histogram, and of tables.
 SHARED_BINS, TABLE_BYTES = "akg.shared_bins", "akg.table_bytes"
+# A thread takes neighbouring rows, and loads once those that the operands of a stencil share.
+SHARES_ROWS = "akg.shares_rows"
 
 # A fitted tile has at least this many steps, and a batch at most as many.
 LEAST_STEPS = 4
 # A thread's operands stay in registers, and its unrolled code must compile in reasonable time.
-_REGISTERS, _UNROLLED_STATEMENTS, _MOST_IN_A_GROUP = 32, 512, 64
+_REGISTERS, _UNROLLED_STATEMENTS, _MOST_IN_A_GROUP = 32, 1024, 64
 _SHARED_BYTES, _MOST_BLOCKS = 30 << 10, 1 << 24
 
 LoopRV = Any
@@ -58,14 +60,14 @@ def tiled(sch: Any, definition: Definition, choose: Choices) -> Launch:
     loops, scatter = list(sch.get_loops(sch.get_sblock(ELEMENT))), definition.scatter
     if definition.adds_floats:
         # Fixed, so that float sums are reproducible.
-        choose.fix(dict.fromkeys(("lanes", "steps", "blocks", "team", "tile")))
+        choose.fix(dict.fromkeys(("lanes", "steps", "blocks", "team", "tile", "share_rows")))
         choose.fix({"threads": 256, "interleave": 0})
     is_in_order = definition.packs_bits or bool(scatter and scatter.form is not Form.BINS)
     choose.fix({"interleave": 0} if is_in_order else {})
+    kept, rank = definition.kept_axes, len(loops)
     threads = choose("threads", choose.machine["threads"], (64, 128, 256, 512))
     shared = _in_shared_memory(sch, definition, choose)
     rule = _Rule(sch, definition, choose, threads)
-    kept, rank = definition.kept_axes, len(loops)
     if rank == 1:
         nest = rule.along_one_row(loops[0])
     elif is_in_order or (definition.short_axis and not kept and rank == 2):
@@ -112,8 +114,8 @@ def _bound(sch: Any, definition: Definition, choose: Choices, nest: _Loops) -> L
         # Those that stop early should all be running when one of them finds the answer.
         stops = definition.reducers and all(n.stops_early for n in definition.reducers.values())
         default = 512 if stops and not definition.kept_axes else 2048
-        # Each block of a histogram adds all its bins to the grid's.
-        default = 1024 if definition.counts_bins else default
+        # Each block of a histogram adds all its bins to the grid's, and a record needs time to rise.
+        default = 1024 if definition.counts_bins or _has_ceiling(definition) else default
         notes[BLOCKS] = choose("blocks", default, (256, 512, 1024, 2048, 4096, 8192))
         is_whole = definition.counts_bins or (definition.has_totals and not definition.kept_axes)
         most_blocks = notes[BLOCKS] * (1 if is_whole else 2)
@@ -164,13 +166,16 @@ class _Rule(NamedTuple):
     def down_rows(self, loops: list[LoopRV], *short: LoopRV, team: int = 0) -> _Loops:
         """Let each thread keep its columns, and so what it has loaded or added up of them."""
         walked = len(loops) - 2
-        lanes, unroll = self._batch(walked, short)
+        is_stencil = self.definition.shifts and not self.definition.short_axis
+        shares = self.choose("share_rows", 1, (0, 1)) if is_stencil else 0
+        lanes, unroll = self._batch(walked, short, shares)
         if walked in self.definition.kept_axes:
             steps = unroll = 1
         else:
             steps = self._steps(64 if _held(self.definition, walked) else 16)
         across = min(team or self.threads, self.threads)
-        return self._tile(loops, short, True, (across, lanes, unroll, steps), {FITTED: across})
+        notes = {FITTED: across, SHARES_ROWS: shares}
+        return self._tile(loops, short, True, (across, lanes, unroll, steps), notes)
 
     def reduction(self, loops: list[LoopRV], *short: LoopRV) -> _Loops:
         """Walk along an axis that is reduced. A row gets from a few threads to several blocks."""
@@ -212,15 +217,20 @@ class _Rule(NamedTuple):
         (*outer, row, column), (across, lanes, unroll, steps) = loops, shape
         walk = [steps // unroll, unroll]
         down, along = (walk, []) if walks_rows else ([], walk)
-        row_tile, *rows, y = self.sch.split(row, [None, *down, self.threads // across])
+        if notes.get(SHARES_ROWS):
+            row_tile, y, *rows = self.sch.split(row, [None, self.threads // across, *down])
+        else:
+            row_tile, *rows, y = self.sch.split(row, [None, *down, self.threads // across])
         column_tile, *columns, x, lane = self.sch.split(column, [None, *along, across, lanes])
         batch, step = rows or columns
         return _Loops([*outer, row_tile, column_tile], [y, x], batch, [step, lane, *short], notes)
 
     def _steps(self, default: int) -> int:
+        # Between tiles, a warp shares the record that spares it work under a ceiling.
+        default = 8 if _has_ceiling(self.definition) else default
         return self.choose("steps", default, (LEAST_STEPS, 8, 16, 32, 64))
 
-    def _batch(self, walked: int, short: tuple[LoopRV, ...]) -> tuple[int, int]:
+    def _batch(self, walked: int, short: tuple[LoopRV, ...], shares: int = 0) -> tuple[int, int]:
         """Return the lanes of a group, and how many groups are loaded before any is used."""
         definition, depth = self.definition, self.definition.extents[-1] if short else 1
         axis = -2 if short else -1
@@ -228,6 +238,9 @@ class _Rule(NamedTuple):
         held = [place for place in varying if place in _held(definition, walked)]
         streams = [place for place in varying if place not in held]
         loads = sum(_registers(place) for place in streams if place in definition.inputs.values())
+        # Of the rows that are shared, a batch loads only the few beyond its own.
+        shifted = [n for n in streams if shares and n.slot in (s.slot for s in definition.shifts)]
+        beyond = sum(map(_registers, shifted))
         stages = self.sch.get(self.sch.get_sblock(ELEMENT)).alloc_buffers
         statements = sum(not each.name.startswith(UNIFORM) for each in stages) * depth
         # One load or store of the widest stream is 128 bits.
@@ -236,7 +249,7 @@ class _Rule(NamedTuple):
         lanes = max(lanes, 8) if short and depth == 2 else lanes
         registers = loads * depth + sum(map(_registers, held))
         while lanes > 1 and (
-            lanes * statements > _UNROLLED_STATEMENTS or lanes * registers > 2 * _REGISTERS
+            2 * lanes * statements > _UNROLLED_STATEMENTS or lanes * registers > 2 * _REGISTERS
         ):
             lanes //= 2
         lanes = self.choose("lanes", lanes, (1, 2, 4, 8, 16))
@@ -246,7 +259,7 @@ class _Rule(NamedTuple):
         lanes = max(lanes, 8) if definition.packs_bits else lanes
         unroll = LEAST_STEPS
         while unroll > 1 and (
-            unroll * lanes * depth * max(loads, 1) > _REGISTERS
+            lanes * depth * (unroll * max(loads - beyond, 1) + beyond) > _REGISTERS
             or unroll * lanes * statements > _UNROLLED_STATEMENTS
         ):
             unroll //= 2
@@ -257,6 +270,10 @@ def _held(definition: Definition, walked: int) -> list[Memory]:
     """Return the operands that are the same at each step, and differ between lanes."""
     inputs = (place for place in definition.inputs.values() if not place.is_position)
     return [n for n in inputs if n.has_stride(walked, 0) and not n.has_stride(-1, 0)]
+
+
+def _has_ceiling(definition: Definition) -> bool:
+    return any(reducer.is_ceiling for reducer in definition.reducers.values())
 
 
 def _registers(place: Memory) -> int:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from akg_compare.ir.reductions import Form
+from akg_compare.plan.layout import Shift
 from akg_compare.schedules.memory import VECTOR_STRIDES, Memory
 from akg_compare.schedules.reducers import Reducer
 
@@ -42,6 +43,7 @@ class Definition(NamedTuple):
     vector_bytes: int
     # How many of those numbers take arithmetic on 32 bits or more.
     wide_steps: int
+    shifts: tuple[Shift, ...]
 
     @property
     def is_long(self) -> bool:

@@ -13,6 +13,8 @@ Pair = tuple[Any, Any]
 SHORT_AXIS = 16
 # Smaller calls gain nothing from that, and share the general kernel.
 SHORT_AXIS_FROM = 1 << 14
+# The rows by which the inputs of a stencil may be apart.
+_REACH = 8
 
 
 class Operand(NamedTuple):
@@ -35,12 +37,22 @@ class Access(NamedTuple):
     is_dense: bool
 
 
+class Shift(NamedTuple):
+    """An input that is an earlier one, so many rows further on, as in a stencil."""
+
+    slot: int
+    first: int
+    rows: int
+
+
 class Layout(NamedTuple):
     """What a kernel is specialised on, beside its expression: inputs first, then outputs."""
 
     rank: int
     short_axis: int | None
     accesses: tuple[Access, ...]
+    # A hint, which a kernel checks before it relies on it.
+    shifts: tuple[Shift, ...] = ()
 
 
 class Loops(NamedTuple):
@@ -136,6 +148,20 @@ def general(rank: int, operands: Sequence[Operand]) -> Loops:
     fixed = ([0 if type(s) is int and s == 0 else None for s in each.strides] for each in operands)
     accesses = tuple(Access(tuple(strides) or (0,), False) for strides in fixed)
     return Loops(Layout(max(rank, 1), None, accesses), tuple((a,) for a in range(rank)) or ((),))
+
+
+def shifts(loops: Loops, inputs: Sequence[tuple[int, Operand, int]]) -> Iterator[Shift]:
+    """Yield the inputs that share rows. Each is its array, its strides and its first index."""
+    firsts: list[int] = []
+    for slot, (array, operand, start) in enumerate(inputs if loops.layout.rank > 1 else ()):
+        stride = operand.strides[loops.groups[-2][-1]]
+        alike = (n for n in firsts if inputs[n][:2] == (array, operand) and stride)
+        gaps = ((n, *divmod(start - inputs[n][2], stride)) for n in alike)
+        found = (Shift(slot, n, rows) for n, rows, rest in gaps if abs(rows) <= _REACH and not rest)
+        if shift := next(found, None):
+            yield shift
+        else:
+            firsts.append(slot)
 
 
 def _row_axis(groups: list[Group], shape: Ints, operands: Sequence[Operand], reduced: Ints) -> int:

@@ -130,7 +130,23 @@ def laid_out(work: Pass, views: Views, order: Sequence[int]) -> Step:
     traffic = max(sum(n for n in moved.values() if isinstance(n, int)), work.elements * widest)
     if all(row.form is Form.RANKS for _, row in work.reductions) and work.reductions:
         traffic += sum(views[array].nbytes for array, _ in work.taken(Op.TABLE))
-    return Step(work, with_rows(work, loops), (), traffic).on(work, views)
+    step = Step(work, with_rows(work, loops), (), traffic).on(work, views)
+    return _with_shifts(step, seen) if step.loops is loops else step
+
+
+def _with_shifts(step: Step, seen: Sequence[Operand]) -> Step:
+    work, (own, groups) = step.work, step.loops
+    if not all(isinstance(n, int) for n in (*step.offsets, *(s for n in seen for s in n.strides))):
+        return step
+    units = (dtypes.itemsize(dtypes.part_of(read.dtype)) for read in work.reads)
+    starts = (offset // unit for offset, unit in zip(step.offsets, units, strict=False))
+    # A position is no array, and is like no other.
+    arrays = (
+        n if read.op is Op.INPUT else ~at
+        for at, (n, read) in enumerate(zip(*work[2:4], strict=True))
+    )
+    shifts = layout.shifts(step.loops, [*zip(arrays, seen, starts, strict=False)])
+    return step._replace(loops=Loops(own._replace(shifts=tuple(shifts)), groups))
 
 
 def with_rows(work: Pass, loops: Loops) -> Loops:

@@ -38,7 +38,7 @@ def digest(signature: Signature) -> str:
     """Return the name that a kernel's records are filed under. It is part of the format."""
     (terms, sinks), layout = signature
     named = [((name or "store").lstrip("_"), term, dtype) for name, term, dtype in sinks]
-    return hashlib.sha256(json.dumps([[terms, named], layout]).encode()).hexdigest()[:32]
+    return hashlib.sha256(json.dumps([[terms, named], layout[:3]]).encode()).hexdigest()[:32]
 
 
 def hardware_of(target: Target) -> str:

@@ -9,7 +9,7 @@ from akg_compare import dtypes
 from akg_compare.ir.ops import Op, Reduce
 from akg_compare.ir.reductions import REDUCTIONS, Form
 from akg_compare.plan.expressions import Sink
-from akg_compare.plan.layout import Layout
+from akg_compare.plan.layout import Layout, Shift
 from akg_compare.plan.steps import Signature
 from akg_compare.te import elements, externs, reductions, stages
 from akg_compare.te.broadcasting import broadcast_to, compute, elementwise
@@ -42,13 +42,14 @@ class Stages(NamedTuple):
     may_be_in_place: bool
     # The arrays that are read whole, each with its one stride.
     tables: list[Placed]
+    shifts: tuple[Shift, ...] = ()
 
 
 class Frame:
     """Gathers the tensors of a kernel with this layout."""
 
     def __init__(self, layout: Layout) -> None:
-        self._accesses = layout.accesses
+        self._accesses, self._shifts = layout.accesses, layout.shifts
         self._sizes = [te.var(f"size{axis}", "int64") for axis in range(layout.rank)]
         self.extents = [*self._sizes[:-1], layout.short_axis or self._sizes[-1]]
         self.strides = [
@@ -102,7 +103,8 @@ class Frame:
         free = (stride for each in self.strides for stride in each if not isinstance(stride, int))
         parameters = (*scalars, *self._sizes, *free, *self._numbers)
         tensors = self._inputs, self._outputs
-        return Stages(*tensors, tuple(self.extents), parameters, may_be_in_place, self._tables)
+        rest = may_be_in_place, self._tables, self._shifts
+        return Stages(*tensors, tuple(self.extents), parameters, *rest)
 
     def _placed(self, slot: int, parts: Sequence[te.Tensor], own: Sequence[Any]) -> list[Placed]:
         rest = len(parts), tuple(own), self._accesses[slot].is_dense

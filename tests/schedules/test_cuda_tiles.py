@@ -44,6 +44,12 @@ def less(ops, a, b):
     return (a < b,)
 
 
+def cross(ops, a):
+    centre = a[1:-1, 1:-1]
+    peaks = (centre > a[:-2, 1:-1]) & (centre >= a[2:, 1:-1]) & (centre > a[1:-1, 2:])
+    return peaks, (centre + a[2:, 2:]).argmax()
+
+
 def stops(ops, a, b):
     return ((a + b > 15).any(),)
 
@@ -62,6 +68,7 @@ CASES = {
     "column": (less, "float64", PLANES, column),
     "stack": (whole, "float32", STACKS, row),
     "stencil": (lambda ops, a: (a[1:, 1:] > a[:-1, :-1],), "float32", PLANES[1:], None),
+    "rows shared": (cross, "int16", [(40, 2050), (700, 22), (67, 130)], None),
     "transposed": (whole, "float32", PLANES, transposed),
     "transposed bytes": (less, "int8", [*PLANES, (256, 256)], transposed),
     "transposed stack": (lambda ops, a, b: (a * b,), "complex64", STACKS, transposed),
@@ -118,6 +125,14 @@ def test_every_tile_gives_numpys_answer(cuda, monkeypatch, name, choices):
                 cuda.run(fused, *operands), steps(oracle, *operands), strict=True
             ):
                 oracle.assert_same(got, wanted)
+
+
+def test_rows_that_only_seemed_shared(cuda):
+    # One family of calls, in which the two operands are at first a row apart, and then more.
+    fused = ac.fuse(lambda a: a[-40:, 1:] > a[:40, 1:])
+    for rows in (41, 43):
+        a = np.random.default_rng(0).random((rows, 300), "float32")
+        oracle.assert_same(cuda.run(fused, a), a[-40:, 1:] > a[:40, 1:])
 
 
 def test_the_first_hit_is_found_in_any_part(cuda):

@@ -13,10 +13,11 @@ from akg_compare.schedules.lowering.cuda import atomics
 from akg_compare.schedules.lowering.cuda.block import BARRIER, Block
 from akg_compare.schedules.lowering.cuda.counting import Bins, unless_counted
 from akg_compare.schedules.lowering.cuda.merging import Parts
+from akg_compare.schedules.lowering.cuda.registers import Lanes, Registers
 from akg_compare.schedules.lowering.cuda.scattering import Kept, Ranks, Rows
 from akg_compare.schedules.lowering.cuda.sinks import Bits, Sink
 from akg_compare.schedules.lowering.cuda.staging import staged_operands
-from akg_compare.schedules.lowering.cuda.strips import Lanes, Registers, Strip
+from akg_compare.schedules.lowering.cuda.strips import Strip
 from akg_compare.schedules.lowering.cuda.tables import Lookups
 from akg_compare.schedules.lowering.cuda.tiles import Lets, Tiles, Tiling
 from akg_compare.schedules.lowering.cuda.totals import UnderCeiling, totals_of

@@ -15,7 +15,7 @@ from akg_compare.schedules import cuda
 from akg_compare.schedules.lowering.cuda import atomics
 from akg_compare.schedules.lowering.cuda.block import BARRIER, BREAK, WARP, shuffle
 from akg_compare.schedules.lowering.cuda.groups import Group
-from akg_compare.schedules.lowering.cuda.strips import Lanes
+from akg_compare.schedules.lowering.cuda.registers import Lanes
 from akg_compare.schedules.lowering.cuda.tiles import Lets, Side, Tiles, log2
 from akg_compare.schedules.lowering.cuda.totals import Total
 from akg_compare.schedules.lowering.nest import Coordinates

@@ -10,7 +10,7 @@ from akg_compare.schedules.lowering.cuda.tiles import Tiles, divided
 from akg_compare.schedules.lowering.nest import Coordinates
 from akg_compare.schedules.memory import Memory
 from akg_compare.tir.buffers import Buffer, load, store
-from akg_compare.tir.expressions import ZERO, Expr, both, int32, int64, smaller
+from akg_compare.tir.expressions import Expr, both, int32, smaller
 from akg_compare.tir.statements import Statement, sequence, unrolled, when
 
 
@@ -72,17 +72,16 @@ class Staged:
 
     def load(self, group: Group, registers: Buffer, first: Expr) -> Statement:
         """Load a group's elements from the tile."""
-        *outer, row, column = self._corner
-        width = self._swapped.width
-        strides = (*[0] * len(outer), width, self._pitch)
-        start = ZERO - row * width - column * int64(self._pitch)
-        place = dataclasses.replace(self._swapped, start=start, strides=strides)
+        width, start = self._swapped.width, self._tiles.block.nest.allocate("start", "int32")
+        row, column = (int32(a - b) for a, b in zip(group.at[-2:], self._corner[-2:], strict=True))
 
-        def one(register: Expr, index: Expr) -> Statement:
-            parts = ((load(self._shared, int32(index) + n), n) for n in range(width))
-            return sequence(*(store(registers, v, first + register * width + n) for v, n in parts))
+        def one(number: Expr) -> Statement:
+            lane, part = self._space.split(int32(number), width)
+            value = load(self._shared, load(start) + (lane * (group.distance * self._pitch) + part))
+            return when(group.has_lane(lane), store(registers, value, first + number))
 
-        return group.visit(place, one)
+        found = store(start, column * self._pitch + row * width)
+        return sequence(found, unrolled("number", group.size * width, one))
 
 
 def staged_operands(tiles: Tiles) -> dict[int, Staged]:

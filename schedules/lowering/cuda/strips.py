@@ -1,13 +1,13 @@
 """A thread's strip of a tile: batches that lie wholly inside the tensor, then guarded ones."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tvm import tirx
 
-from akg_compare.schedules import cuda
 from akg_compare.schedules.lowering.cuda.groups import FlatGroup, Group, Odometer
+from akg_compare.schedules.lowering.cuda.registers import Lanes, Registers
 from akg_compare.schedules.lowering.cuda.tables import Lookups
 from akg_compare.schedules.lowering.cuda.tiles import Lets, Tiles, divided
 from akg_compare.schedules.lowering.nest import unravel
@@ -18,102 +18,11 @@ from akg_compare.tir.statements import Statement, rolled, sequence, unrolled, wh
 
 if TYPE_CHECKING:
     from akg_compare.schedules.lowering.cuda.sinks import Sink
-    from akg_compare.schedules.lowering.cuda.staging import Staged
 
 # More than any tile is wide or high.
 _FAR = 1 << 30
 # With more stages, a kernel would take long to compile once more for lanes that move singly.
 _LONG = 40
-
-
-class Lanes:
-    """Where a group's lanes are: side by side if all can move in vectors, and else interleaved.
-
-    Interleaved, each load of a warp takes neighbouring elements, whatever their alignment.
-    """
-
-    def __init__(self, tiles: Tiles, moved: Iterable[Memory], results: Iterable[Memory]) -> None:
-        space, places = tiles.space, [place for place in moved if not place.is_position]
-        may_interleave = bool(tiles.tiling.notes[cuda.INTERLEAVE]) and space.lanes > 1
-        has_gaps = any(space.shape(n)[0] > 1 and not space.is_run(n) for n in places)
-        off = [space.misalignment(n) for n in (*places, *results) if space.vector(n) > 1]
-        self.is_wide: Any = tiles.let("is_wide", both(*(n == 0 for n in off))) if off else False
-        if may_interleave and has_gaps and not space.is_fused:
-            self.is_wide = False
-        self.apart = tiles.team if may_interleave else 1
-        # Whether lanes that move singly are that far apart, and not side by side.
-        self.are_apart = both(
-            True if self.is_wide is False else tirx.Not(self.is_wide),
-            tiles.has_team if may_interleave else True,
-        )
-        self.distance = int32(1)
-        if may_interleave:
-            self.distance = tiles.let("distance", tirx.if_then_else(self.are_apart, self.apart, 1))
-
-    def count(self, room: Expr) -> Expr:
-        """Return how many lanes there are within so many columns, or more than a group has."""
-        apart = divided(tirx.max(room, 0) + (self.apart - 1), self.apart)
-        return tirx.if_then_else(self.are_apart, apart, room) if self.apart > 1 else room
-
-    def move(self, group: Group, moves: Callable[[Group, bool], Statement]) -> Statement:
-        """Move a guarded group in the best way that is open to it, each with fixed offsets."""
-        singly = moves(group.narrowed(1, False), False)
-        if self.apart > 1:
-            singly = when(self.are_apart, moves(group.narrowed(self.apart, False), False), singly)
-        if self.is_wide is False:
-            return singly
-        is_whole = both(self.is_wide, group.has_lane(group.space.lanes - 1))
-        return when(is_whole, moves(group.narrowed(1, True), True), singly)
-
-
-class Registers:
-    """The registers of the operands and the stored results, by slot."""
-
-    def __init__(self, tiles: Tiles, staged: Mapping[int, "Staged"]) -> None:
-        nest, self._space, self._staged = tiles.block.nest, tiles.space, staged
-        definition, tiling = nest.definition, tiles.tiling
-        inputs = [place for place in definition.inputs.values() if not place.part]
-        stored = (definition.memory[n] for n, sink in definition.sinks.items() if sink is None)
-        self.stored = [place for place in stored if not place.part]
-        # Those that no step changes are loaded once.
-        axes = range(len(definition.extents)) if self._space.is_flat else [tiling.walked]
-        self.held = [place for place in inputs if all(place.has_stride(n, 0) for n in axes)]
-        self.loaded = [place for place in inputs if place not in self.held]
-        self.in_memory = [n for n in (*inputs, *self.stored) if n.slot not in staged]
-        self._buffers: dict[int, Buffer] = {}
-        for place in (*inputs, *self.stored):
-            size = self._size(place) * (1 if place in self.held else tiling.unroll)
-            self._buffers[place.slot] = nest.allocate("operand", place.dtype, size)
-
-    def move(self, places: list[Memory], number: Expr, group: Group, is_wide: bool) -> Statement:
-        """Load or store these tensors' part of the batch's group of this number."""
-        statements = []
-        for place in places:
-            own, first = self._buffers[place.slot], number * self._size(place)
-            if place.slot in self._staged:
-                statements.append(self._staged[place.slot].load(group, own, first))
-            else:
-                is_store = place in self.stored
-                statements.append(group.move(place, own, first, is_store=is_store, is_wide=is_wide))
-        return sequence(*statements)
-
-    def cleared(self, places: list[Memory], number: Expr = ZERO) -> Statement:
-        """Keep the compiler from carrying old values along, for the lanes that do not exist."""
-
-        def clear(place: Memory, slot: Expr) -> Statement:
-            own = number * self._size(place) + slot
-            return store(self._buffers[place.slot], tirx.const(0, place.dtype), own)
-
-        return sequence(*(unrolled("slot", self._size(n), partial(clear, n)) for n in places))
-
-    def at(self, place: Memory, number: Expr, element: Expr) -> tuple[Buffer, Expr]:
-        is_held = any(each.slot == place.slot for each in self.held)
-        first = ZERO if is_held else number * self._size(place)
-        own = self._space.register(place, element) * place.width + place.part
-        return self._buffers[place.slot], first + own
-
-    def _size(self, place: Memory) -> int:
-        return self._space.size(place) * place.width
 
 
 class Strip:
@@ -136,6 +45,10 @@ class Strip:
         self._left = above[-1] if tiling.walks_rows else self._room
         self._left = let("left", tirx.if_then_else(self._room > 0, self._left, int32(0)))
         self._odometer = Odometer(nest, nest.definition.extents) if self.space.is_flat else None
+        self._step = nest.allocate("step", "int32")
+        inputs = {place.slot: place for place in nest.definition.inputs.values() if not place.part}
+        shifts = (n for n in nest.definition.shifts if {n.slot, n.first} <= inputs.keys())
+        self._shifts = {n.slot: (inputs[n.first], n.rows) for n in shifts if tiles.shares_rows}
         # By slot: the address that the next batch starts at, that of the first, and a step's bytes.
         self._cursors: dict[int, tuple[Buffer, Expr, Expr]] = {}
 
@@ -148,43 +61,31 @@ class Strip:
 
     def walk(self, registers: Registers, sinks: Mapping[str, "Sink"]) -> Statement:
         """Return all of the thread's work on the tile."""
-        tiling, lanes = self._tiles.tiling, self._lanes
+        tiling, lanes, nest = self._tiles.tiling, self._lanes, self.space.nest
+        is_long = len(nest.definition.stage_sizes) >= _LONG
+        has_singly = lanes.is_wide is False or not (is_long or self._lookups)
+        ragged = 1 if is_long else tiling.unroll
+        batch = partial(self._batch, registers, sinks)
+        wide = None if lanes.is_wide is False else batch(tiling.unroll, 0)
+        singly = batch(tiling.unroll, lanes.apart) if has_singly else None
+        guarded, hints = batch(ragged, None), list(self._hints())
+        held = lanes.move(self._group(ZERO, False), partial(registers.move, registers.held, ZERO))
         # Of the distance left, what a batch needs for its last lane to be inside.
         last_lane = lanes.distance * (self.space.lanes - 1)
         reach = self._gone(int32(tiling.unroll - 1)) + (0 if tiling.walks_rows else last_lane)
-        is_whole = both(self._room > last_lane if tiling.walks_rows else True)
-        step = self.space.nest.allocate("step", "int32")
-        wide, singly, guarded = (
-            self._batch(load(step), distance, registers, sinks)
-            for distance in (0, lanes.apart, None)
-        )
-        held = lanes.move(
-            self._group(int32(0), ZERO), partial(registers.move, registers.held, ZERO)
-        )
-        start, advance = self._counting()
-        is_short = len(self.space.nest.definition.stage_sizes) < _LONG and not self._lookups
-        is_short |= lanes.is_wide is False
-        are_apart = both(is_short, lanes.are_apart)
-        if tiling.steps == tiling.unroll:
-            is_whole = both(is_whole, self._left > reach)
-            singly = when(is_short, singly)
-            is_full = both(is_whole, tirx.any(both(lanes.is_wide), are_apart))
-            work = when(is_full, when(lanes.is_wide, wide, singly), guarded)
+        is_whole = both(self._room > last_lane if tiling.walks_rows else True, *hints)
+        is_whole = both(is_whole, tirx.any(both(lanes.is_wide), both(has_singly, lanes.are_apart)))
+        if tiling.steps == ragged:
+            full = when(lanes.is_wide, sequence(wide), singly)
+            work = when(both(is_whole, self._left > reach), full, guarded)
         else:
-
-            def until(end: Expr, batch: Statement) -> Statement:
-                let = Lets(self.space.nest)
-                advanced = sequence(batch, advance, store(step, load(step) + tiling.unroll))
-                span = let("first", load(step)), let("end", self._steps(end))
-                loop = rolled("batch", *span, lambda _: advanced, int32(tiling.unroll))
-                return sequence(*let.statements, loop)
-
-            loops = (until(self._left - reach, each) for each in (wide, singly))
-            full = when(lanes.is_wide, next(loops), when(are_apart, next(loops)))
-            work = sequence(when(is_whole, full), until(self._left, guarded))
+            loops = [self._until(self._left - reach, tiling.unroll, n) for n in (wide, singly)]
+            full = when(is_whole, when(lanes.is_wide, *loops))
+            work = sequence(full, self._until(self._left, ragged, guarded))
         work = sequence(
-            store(step, int32(0)),
-            start,
+            store(self._step, int32(0)),
+            *(store(cursor, first) for cursor, first, _ in self._cursors.values()),
+            self._odometer and self._odometer.set(unravel(self._at[0], nest.definition.extents)),
             sequence(registers.cleared(registers.held), held) if registers.held else None,
             *(sink.start_strip() for sink in sinks.values()),
             work,
@@ -192,121 +93,147 @@ class Strip:
         )
         return sequence(*self._let.statements, when(self._left > 0, work))
 
-    def _counting(self) -> tuple[Statement, Statement]:
-        """Return what starts the offsets or the coordinates, and what moves them on by a batch."""
-        unroll, extents = self._tiles.tiling.unroll, self.space.nest.definition.extents
-        starts = [store(cursor, first) for cursor, first, _ in self._cursors.values()]
-        moves = [store(n, load(n) + step * unroll) for n, _, step in self._cursors.values()]
+    def _until(self, end: Expr, size: int, batch: Statement | None) -> Statement:
+        """Repeat a batch of so many groups while it starts within that distance."""
+        if batch is None:
+            return sequence()
+        let, step = Lets(self.space.nest), self._step
+        moves = [store(n, load(n) + each * size) for n, _, each in self._cursors.values()]
         if self._odometer:
-            step = unravel(self._gone(int32(1)).astype("int64"), extents)
-            starts.append(self._odometer.set(unravel(self._at[0], extents)))
-            moves.append(self._odometer.add([self._tiles.let("digit", each) for each in step]))
-        return sequence(*starts), sequence(*moves)
+            digits = unravel(
+                self._gone(int32(1)).astype("int64"), self.space.nest.definition.extents
+            )
+            moves.append(self._odometer.add([self._tiles.let("digit", each) for each in digits]))
+        advanced = sequence(batch, *moves, store(step, load(step) + size))
+        span = let("first", load(step)), let("end", self._steps(end))
+        return sequence(*let.statements, rolled("batch", *span, lambda _: advanced, int32(size)))
 
-    def _group(self, step: Expr, number: Expr) -> Group:
-        """Return the guarded group of this number, in the batch that starts at a step."""
-        tiling, gone = self._tiles.tiling, self._gone(step + int32(number))
+    def _hints(self) -> Iterator[Expr]:
+        """Yield what must hold for full batches to take one operand's rows from another's."""
+        places = self.space.nest.definition.inputs.values()
+        for place in (each for each in places if each.slot in self._shifts and not each.part):
+            other, rows = self._shifts[place.slot]
+            (_, start, step), (_, first, own) = self._cursor(place), self._cursor(other)
+            yield from (start == first + step * rows, step == own)
+
+    def _group(self, number: Expr, is_full: bool) -> Group:
+        """Return the guarded group of this number in the batch."""
+        tiling, gone = self._tiles.tiling, self._gone(load(self._step) + int32(number))
         room = self._room - gone
         room = tirx.Select(gone < self._left, self._room, 0) if tiling.walks_rows else room
         at, count = list(self._at), self._lanes.count(room)
-        if self._odometer:
-            first = self._at[0] + gone.astype("int64")
-            return FlatGroup(self.space, first, self._odometer.digits, count)
         at[tiling.walked] += gone.astype("int64")
+        if self._odometer:
+            return FlatGroup(self.space, at[0], self._odometer.digits, count)
 
         def cursor(place: Memory) -> Expr:
-            own, _, each = self._cursors.get(place.slot) or self._new_cursor(place)
-            at = (load(own) + number * each).astype("uint64")
+            # The compiler merges the loads whose addresses are then written alike.
+            place, rows = self._shifts.get(place.slot, (place, 0)) if is_full else (place, 0)
+            own, _, each = self._cursor(place)
+            at = (load(own) + (number + rows) * each).astype("uint64")
             return tirx.call_pure_extern(pointer_type("void"), "__cvta_global_to_generic", at)
 
         return Group(self.space, tuple(at), self._lanes.distance, count, cursor, self._at[-1])
 
-    def _new_cursor(self, place: Memory) -> tuple[Buffer, Expr, Expr]:
+    def _cursor(self, place: Memory) -> tuple[Buffer, Expr, Expr]:
         """Given indices, the compiler would multiply 64-bit numbers at each step."""
         nest, tiling = self.space.nest, self._tiles.tiling
-        along = self._gone(int32(1)).astype("int64")
-        if self.space.is_fused and not tiling.walks_rows:
-            # A step is a whole number of short rows.
-            along = tirx.truncdiv(along, int64(nest.definition.extents[-1]))
-        start = address(nest.arrays[place.slot], self.space.index(place, self._at))
-        first = tirx.call_pure_extern("int64", "__cvta_generic_to_global", start)
-        step = self._tiles.let("stride", along * place.strides[tiling.walked] * place.itemsize)
-        self._cursors[place.slot] = nest.allocate("cursor", "int64"), first, step
+        if place.slot not in self._cursors:
+            along = self._gone(int32(1)).astype("int64")
+            if self.space.is_fused and not tiling.walks_rows:
+                # A step is a whole number of short rows.
+                along = tirx.truncdiv(along, int64(nest.definition.extents[-1]))
+            start = address(nest.arrays[place.slot], self.space.index(place, self._at))
+            first = tirx.call_pure_extern("int64", "__cvta_generic_to_global", start)
+            step = self._tiles.let("stride", along * place.strides[tiling.walked] * place.itemsize)
+            self._cursors[place.slot] = nest.allocate("cursor", "int64"), first, step
         return self._cursors[place.slot]
 
     def _batch(
-        self, step: Expr, distance: int | None, registers: Registers, sinks: Mapping[str, "Sink"]
+        self, registers: Registers, sinks: Mapping[str, "Sink"], size: int, distance: int | None
     ) -> Statement:
-        """Return a batch whose lanes are that far apart, or in vectors for 0, or guarded for None.
+        """Return groups whose lanes are that far apart, or in vectors for 0, or guarded for None.
 
         All loads come before any store, since a result may be an operand too.
         """
-        nest = self.space.nest
 
         def each_group(act: Callable[[Expr, Group], Statement]) -> Statement:
             def one(number: Expr) -> Statement:
-                group = self._group(step, number)
+                group = self._group(number, is_full=distance is not None)
                 group = group if distance is None else group.narrowed(distance or 1, True)
                 return when(group.has_lane(0), act(number, group))
 
-            return unrolled("group", self._tiles.tiling.unroll, one)
+            return unrolled("group", size, one)
 
         def move(places: list[Memory], number: Expr, group: Group) -> Statement:
             moves = partial(registers.move, places, number)
-            return (
-                self._lanes.move(group, moves) if distance is None else moves(group, not distance)
-            )
+            if distance is None and places:
+                return self._lanes.move(group, moves)
+            return moves(group, not distance)
 
-        def read_any(name: str, element: Expr) -> Expr:
-            place = nest.definition.memory[name]
-            return load(*registers.at(place, *self.space.split(element, size)))
+        def read(name: str, element: Expr) -> Expr:
+            place = self.space.nest.definition.memory[name]
+            return load(*registers.at(place, *self.space.split(element, in_a_group)))
 
         # Lookups take the whole batch at once, with zeros for the elements that do not exist.
-        size, unroll = self.space.lanes * self.space.depth, self._tiles.tiling.unroll
-        values: dict[str, Buffer] = {}
-        ahead = self._lookups and self._lookups.evaluate(read_any, unroll * size, values)
+        in_a_group, known = self.space.lanes * self.space.depth, dict[str, Buffer]()
+        ahead = self._lookups and self._lookups.evaluate(read, size * in_a_group, known)
 
-        def compute(number: Expr, group: Group) -> Statement:
-            def element(own: Expr) -> Statement:
+        def work(number: Expr, group: Group) -> Statement:
+            computed = self._computed(registers, sinks, number, group, known)
+            return sequence(computed, move(registers.stored, number, group))
+
+        cleared = partial(registers.cleared, registers.loaded + registers.stored)
+        return sequence(
+            unrolled("group", size, cleared) if distance is None else None,
+            each_group(partial(move, registers.loaded)),
+            ahead,
+            each_group(work),
+        )
+
+    def _computed(
+        self,
+        registers: Registers,
+        sinks: Mapping[str, "Sink"],
+        number: Expr,
+        group: Group,
+        known: Mapping[str, Buffer],
+    ) -> Statement:
+        """Work out a group's results, unless they are `known`, and hand them on."""
+        nest, step = self.space.nest, load(self._step) + int32(number)
+
+        def elements(write: Callable[[str, Expr, Expr], Statement | None]) -> Statement:
+            def one(own: Expr) -> Statement:
                 def read(name: str, _: Expr) -> Expr:
                     return load(*registers.at(nest.definition.memory[name], number, own))
 
-                def write(name: str, _: Expr, value: Expr) -> Statement:
-                    if name in sinks:
-                        return sinks[name].take(group, step + int32(number), own, value)
-                    buffer, index = registers.at(nest.definition.memory[name], number, own)
-                    return store(buffer, value, index)
-
                 lane, _ = self.space.split(own, self.space.depth)
-                known = [write(n, own, load(v, number * size + own)) for n, v in values.items()]
-                statements = known or [nest.element(read, write)]
-                for sink in sinks.values():
-                    # The compiler then drops the first copy of what only this sink needs.
-                    def again(
-                        name: str, _: Expr, value: Expr, sink: "Sink" = sink
-                    ) -> Statement | None:
-                        return sink.retake(group, own, value) if name == sink.name else None
-
-                    if (condition := sink.wants_again()) is not None:
-                        statements.append(when(condition, nest.element(read, again)))
+                at = number * group.size + own
+                statements = [write(name, own, load(each, at)) for name, each in known.items()] or [
+                    nest.element(read, lambda name, _, value: write(name, own, value))
+                ]
                 return when(group.has_lane(lane), sequence(*statements))
 
-            return sequence(
-                registers.cleared(registers.stored, number) if distance is None else None,
-                *(sink.start_group(group) for sink in sinks.values()),
-                unrolled("element", group.size, element),
-                *(sink.end_group(group) for sink in sinks.values()),
-                move(registers.stored, number, group) if registers.stored else None,
-            )
+            return unrolled("element", group.size, one)
 
-        def fetch(number: Expr) -> Statement:
-            return registers.cleared(registers.loaded, number)
+        def take(name: str, own: Expr, value: Expr) -> Statement:
+            if name in sinks:
+                return sinks[name].take(group, step, own, value)
+            buffer, index = registers.at(nest.definition.memory[name], number, own)
+            return store(buffer, value, index)
+
+        def again(sink: "Sink") -> Statement | None:
+            """The compiler drops the first copy of what only such a sink needs."""
+            if (is_wanted := sink.wants_again()) is None:
+                return None
+            retaken = elements(lambda n, *at: sink.retake(group, *at) if n == sink.name else None)
+            return when(is_wanted, sequence(retaken, sink.end_again()))
 
         return sequence(
-            unrolled("group", self._tiles.tiling.unroll, fetch) if distance is None else None,
-            each_group(partial(move, registers.loaded)),
-            ahead,
-            each_group(compute),
+            *(sink.start_group(group) for sink in sinks.values()),
+            elements(take),
+            *map(again, sinks.values()),
+            *(sink.end_group(group) for sink in sinks.values()),
         )
 
     def _gone(self, steps: Expr) -> Expr:

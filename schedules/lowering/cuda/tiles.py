@@ -106,7 +106,9 @@ class Tiles:
         self.swept = [side for side in self.sides if not side.is_kept]
         # A step is `factor << bits` elements of the axis that is walked.
         walked = self.sides[-1 - tiling.walks_rows]
-        self.stride = self._factor(tiling.walked), walked.bits if rank > 1 else int32(0)
+        self.shares_rows = bool(tiling.notes.get(cuda.SHARES_ROWS))
+        bits = walked.bits if rank > 1 and not self.shares_rows else int32(0)
+        self.stride = self._factor(tiling.walked), bits
         # How many threads take turns where lanes are interleaved, and whether a row has so many.
         is_fitted = rank > 1 and cuda.FITTED in tiling.notes
         self.team = tiling.across if rank == 1 else WARP if is_fitted else min(tiling.across, WARP)
@@ -134,6 +136,8 @@ class Tiles:
         A side with no counter is left at 0. Each `distance` threads interleave their lanes.
         """
         *others, x = (side.thread for side in self.sides)
+        if self.shares_rows:
+            others[-1] <<= self.step_bits
         is_idle = self.space.rank == 1 and self.tiling.across < self.block.threads
         among = tirx.Select(distance == 1, 0, x) if is_idle else x & (distance - 1)
         column = (x - among) * self.space.lanes + among

@@ -14,7 +14,7 @@ from akg_compare.schedules.memory import Memory
 from akg_compare.schedules.reducers import Reducer
 from akg_compare.te.elements import reinterpret
 from akg_compare.tir.buffers import load, store
-from akg_compare.tir.expressions import ZERO, Expr, int32, int64
+from akg_compare.tir.expressions import ZERO, Expr, both, int32, int64
 from akg_compare.tir.statements import Statement, repeat, sequence, unrolled, when
 
 _INFINITY = 0x7F800000
@@ -107,10 +107,14 @@ class _Ascending(Total):
 
     def take(self, group: Group, step: Expr, element: Expr, value: Expr) -> Statement:
         slot = self.slot(element)
-        key, winner = self.reducer.combine([load(self.keys, slot), ZERO], [value, int64(1)])
+        best, start = load(self.keys, slot), self.reducer.identity
+        key = self.reducer.merge(best, value).astype(self.keys.dtype)
+        # Whether the later of two equal keys wins is a constant to the compiler.
+        later_wins = self.reducer.combine([start, ZERO], [start, int64(1)])[1] == 1
+        wins = tirx.any(key != best, both(later_wins, value.astype(key.ty.dtype) == best))
         count = step * group.size + int32(element - self._first(slot))
-        noted = when(winner == 1, store(self.counts, count, slot))
-        return sequence(noted, store(self.keys, key.astype(self.keys.dtype), slot))
+        noted = when(wins, store(self.counts, count, slot))
+        return sequence(noted, store(self.keys, key, slot))
 
     def end_strip(self, strip: Strip) -> Statement:
         def one(slot: Expr) -> Statement:
@@ -130,14 +134,17 @@ class _Ascending(Total):
 
 
 class Ceiling(Total):
-    """Remembers the element's own bound, which is on the key of the next sink. It keeps no total."""
+    """Gathers a group's bound on the keys of the next sink. Its own total is left at 0."""
 
     def __init__(self, tiles: Tiles, name: str, reducer: Reducer) -> None:
         super().__init__(tiles, name, reducer)
         self.latest = self.nest.allocate("ceiling", "uint32")
 
     def take(self, group: Group, step: Expr, element: Expr, value: Expr) -> Statement:
-        return store(self.latest, value)
+        return store(self.latest, tirx.max(value, load(self.latest)))
+
+    def start_group(self, group: Group) -> Statement:
+        return store(self.latest, tirx.const(0, "uint32"))
 
 
 class UnderCeiling(Total):
@@ -158,6 +165,9 @@ class UnderCeiling(Total):
 
     def retake(self, group: Group, element: Expr, value: Expr) -> Statement:
         index = group.index(self.place, *self.space.split(element, self.space.depth))
+        return self.merge(ZERO, [value, index])
+
+    def end_again(self) -> Statement:
         best = reinterpret("float64", load(self.words[0]))
         near = best.astype("float32")
         # The float32 at or below the best key. In one row, an equal key that comes later loses.
@@ -167,8 +177,7 @@ class UnderCeiling(Total):
         bits = reinterpret("uint32", near) - is_above.astype("uint32")
         # Ceilings of infinity, and above, are no higher than a key that is.
         bits = tirx.Select(bits == _INFINITY, tirx.const(2**32 - 1, "uint32"), bits)
-        noted = store(self.record, tirx.max(bits, load(self.record)))
-        return sequence(self.merge(ZERO, [value, index]), noted)
+        return store(self.record, tirx.max(bits, load(self.record)))
 
     def share(self) -> Statement:
         """Give each thread its warp's record, between tiles."""
