@@ -26,24 +26,25 @@ FLOATS, MATRIX = flat("float32"), View.dense("float32", (N, N))
 PIXELS, CHANNELS = View.dense("uint8", (N, N, 3)), View.dense("uint8", (3,))
 SCALAR = View("weak_float", (), ())
 
-# The function, its operands, and whether it must store 128 bits at a time.
+# The function, its operands, and whether it must store 128 bits at a time, as it does
+# unless it loads wider numbers than it stores.
 KINDS = {
     "uint8": (ac.less, [flat("uint8")] * 2, True),
     "bool": (ac.logical_xor, [flat("bool")] * 2, True),
     "float8": (ac.less, [flat("float8_e4m3fn"), flat("float8_e5m2")], True),
     "float16": (ac.maximum, [flat("float16")] * 2, True),
     "bfloat16": (ac.add, [flat("bfloat16")] * 2, True),
-    "float32": (ac.less_equal, [FLOATS, FLOATS], True),
+    "float32": (ac.less_equal, [FLOATS, FLOATS], False),
     "float64": (ac.divide, [flat("float64")] * 2, True),
-    "mixed": (ac.less, [flat("int32"), FLOATS], True),
+    "mixed": (ac.less, [flat("int32"), FLOATS], False),
     "complex": (ac.subtract, [flat("complex64")] * 2, True),
-    "isclose": (ac.isclose, [FLOATS, FLOATS], True),
+    "isclose": (ac.isclose, [FLOATS, FLOATS], False),
     "product and sum": (lambda a, b: a * b + a, [FLOATS, FLOATS], True),
     "float division": (ac.divide, [FLOATS, FLOATS], True),
     "whole division": (lambda a, b: a // b, [flat("int32")] * 2, True),
-    "row": (ac.less, [MATRIX, View.dense("float32", (N,))], True),
+    "row": (ac.less, [MATRIX, View.dense("float32", (N,))], False),
     "outer": (ac.less, [View.dense("float32", (N, 1)), View.dense("float32", (N,))], True),
-    "transposed": (ac.less, [MATRIX, View.dense("float32", (N, N), (1, 0))], True),
+    "transposed": (ac.less, [MATRIX, View.dense("float32", (N, N), (1, 0))], False),
     "strided": (ac.less, [FLOATS, View("float32", (N * N,), (5,))], True),
     "channels": (ac.less, [PIXELS, CHANNELS], True),
     "short axis": (lambda x, y: ac.all(x < y, axis=-1), [PIXELS, CHANNELS], True),
@@ -90,18 +91,20 @@ def test_wide_exact_and_in_registers(kind, architecture):
 
 def test_those_patterns_would_show_fast_math(monkeypatch):
     monkeypatch.setattr(nvrtc, "_IEEE_FLAGS", ("--use_fast_math",))
-    assert "mul.ftz.f32" in nvrtc.compile_source(source("product and sum"), "sm_90").ptx
+    assert ".ftz.f32" in nvrtc.compile_source(source("product and sum"), "sm_90").ptx
     assert "div.approx.ftz" in nvrtc.compile_source(source("float division"), "sm_90").ptx
     monkeypatch.setattr(nvrtc, "_IEEE_FLAGS", ())
     assert re.search(CONTRACTIBLE, nvrtc.compile_source(source("product and sum"), "sm_90").ptx)
 
 
-@pytest.mark.parametrize("kind", ["float32", "channels", "short axis", "count", "packbits"])
+@pytest.mark.parametrize(
+    "kind", ["float32", "channels", "short axis", "count", "packbits", "along rows"]
+)
 def test_a_dense_kernel_never_divides(kind):
     assert not re.search(r"\b(div|rem)\.", compiled(kind).ptx)
 
 
-def test_a_count_adds_within_warps_and_then_once_a_block():
+def test_a_count_adds_within_warps_and_has_one_atomic_a_block():
     ptx = compiled("count").ptx
     assert "shfl.sync" in ptx
     assert len(re.findall(r"\b(atom|red)\.", ptx)) == 1

@@ -274,6 +274,18 @@ class Odometer:
         return sequence(*statements)
 
 
+def in_global(array: Buffer, index: Expr) -> Expr:
+    """Return an element's address as a number. Given indices, NVRTC multiplies at each step."""
+    return tirx.call_pure_extern("int64", "__cvta_generic_to_global", address(array, index))
+
+
+def generic(at: Expr) -> Expr:
+    """Return such a number as a pointer, which the compiler knows to be to global memory."""
+    return tirx.call_pure_extern(
+        pointer_type("void"), "__cvta_global_to_generic", at.astype("uint64")
+    )
+
+
 def _view(dtype: str, start: Expr) -> tuple[Buffer, Statement]:
     """TVM emits a wide access only at an index that it can see is aligned: so, at 0 of a view."""
     view = flat("run", dtype)

@@ -5,7 +5,7 @@ import dataclasses
 from tvm import tirx
 
 from akg_compare.schedules import cuda
-from akg_compare.schedules.lowering.cuda.groups import Group
+from akg_compare.schedules.lowering.cuda.groups import Group, generic, in_global
 from akg_compare.schedules.lowering.cuda.tiles import Tiles, divided
 from akg_compare.schedules.lowering.nest import Coordinates
 from akg_compare.schedules.memory import Memory
@@ -39,17 +39,21 @@ class Staged:
         down = block.threads // across
         y, x = space.split(block.thread, across)
         registers = block.nest.allocate("staged", place.dtype, size * self._width // down)
+        first = block.nest.allocate("cursor", "int64")
         rows, columns = (
             n - at for n, at in zip(self._tiles.extents[-2:], corner[-2:], strict=True)
         )
 
         def copy(start: Expr, distance: int, is_wide: bool) -> Statement:
+            def cursor(step: Expr) -> Expr:
+                return generic(load(first) + step * (down * place.itemsize * place.strides[-2]))
+
             def group(step: Expr) -> Group:
                 own = y + step * down
                 room = int32(smaller(rows - start, self._height)) * (own < columns).astype("int32")
                 room = divided(tirx.max(room, 0) + (distance - 1), distance)
                 at = (*outer, column + own, row + start)
-                return Group(space, at, distance, None if is_wide else room)
+                return Group(space, at, distance, None if is_wide else room, lambda _: cursor(step))
 
             def fetch(step: Expr) -> Statement:
                 return group(step).move(
@@ -65,7 +69,10 @@ class Staged:
 
                 return unrolled("number", size, one)
 
-            return sequence(*(unrolled("step", self._width // down, n) for n in (fetch, post)))
+            index = place.index((*outer, column + y, row + start))
+            found = store(first, in_global(block.nest.arrays[place.slot], index))
+            steps = (unrolled("step", self._width // down, each) for each in (fetch, post))
+            return sequence(found, *steps)
 
         is_whole = both(self._is_wide, rows >= self._height, columns >= self._width)
         return when(is_whole, copy(x * space.lanes, 1, True), copy(x, across, False))

@@ -6,13 +6,19 @@ from typing import TYPE_CHECKING
 
 from tvm import tirx
 
-from akg_compare.schedules.lowering.cuda.groups import FlatGroup, Group, Odometer
+from akg_compare.schedules.lowering.cuda.groups import (
+    FlatGroup,
+    Group,
+    Odometer,
+    generic,
+    in_global,
+)
 from akg_compare.schedules.lowering.cuda.registers import Lanes, Registers
 from akg_compare.schedules.lowering.cuda.tables import Lookups
 from akg_compare.schedules.lowering.cuda.tiles import Lets, Tiles, divided
 from akg_compare.schedules.lowering.nest import unravel
 from akg_compare.schedules.memory import Memory
-from akg_compare.tir.buffers import Buffer, address, load, pointer_type, store
+from akg_compare.tir.buffers import Buffer, load, store
 from akg_compare.tir.expressions import ZERO, Expr, both, int32, int64, smaller
 from akg_compare.tir.statements import Statement, rolled, sequence, unrolled, when
 
@@ -130,21 +136,18 @@ class Strip:
             # The compiler merges the loads whose addresses are then written alike.
             place, rows = self._shifts.get(place.slot, (place, 0)) if is_full else (place, 0)
             own, _, each = self._cursor(place)
-            at = (load(own) + (number + rows) * each).astype("uint64")
-            return tirx.call_pure_extern(pointer_type("void"), "__cvta_global_to_generic", at)
+            return generic(load(own) + (number + rows) * each)
 
         return Group(self.space, tuple(at), self._lanes.distance, count, cursor, self._at[-1])
 
     def _cursor(self, place: Memory) -> tuple[Buffer, Expr, Expr]:
-        """Given indices, the compiler would multiply 64-bit numbers at each step."""
         nest, tiling = self.space.nest, self._tiles.tiling
         if place.slot not in self._cursors:
             along = self._gone(int32(1)).astype("int64")
             if self.space.is_fused and not tiling.walks_rows:
                 # A step is a whole number of short rows.
                 along = tirx.truncdiv(along, int64(nest.definition.extents[-1]))
-            start = address(nest.arrays[place.slot], self.space.index(place, self._at))
-            first = tirx.call_pure_extern("int64", "__cvta_generic_to_global", start)
+            first = in_global(nest.arrays[place.slot], self.space.index(place, self._at))
             step = self._tiles.let("stride", along * place.strides[tiling.walked] * place.itemsize)
             self._cursors[place.slot] = nest.allocate("cursor", "int64"), first, step
         return self._cursors[place.slot]
