@@ -47,10 +47,12 @@ class Interface(NamedTuple):
     program: Program
 
     @classmethod
-    def of(cls, program: Program, is_tuple: bool, inputs: Sequence[Spec | str]) -> Interface:
+    def of(
+        cls, program: Program, is_tuple: bool, inputs: Sequence[Spec | str], on_gpu: bool
+    ) -> Interface:
         """Return the interface of a program for these inputs."""
         shapes = [each.shape if isinstance(each, Spec) else () for each in inputs]
-        split = passes.split(program, shapes)
+        split = passes.split(program, shapes, on_gpu=on_gpu)
         outputs = tuple(Spec(*split.arrays[array]) for array in split.results)
         used = [each for work in split.passes for each in work.scalars]
         scalars = Program(_only(program.terms, used), tuple(range(len(outputs))), (), program.names)

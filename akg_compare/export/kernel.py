@@ -59,7 +59,7 @@ def compile(
         options["schedule"], schedule = schedule, _UNSET
     asked = checked(_UNSET if schedule is None else schedule)
     call, machine = signatures.trace(function, specs, options), target_of(target)
-    interface = Interface.of(call.program, call.is_tuple, call.ports)
+    interface = Interface.of(call.program, call.is_tuple, call.ports, machine.kind == "cuda")
     design = Design(call.program, interface, processors.fitted(machine), call.strides)
     recorded = [records.choices_for(s.signature, machine, s.elements) for s in design.first_steps]
     design = design._replace(recorded=recorded, asked=asked)
