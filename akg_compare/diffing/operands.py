@@ -53,7 +53,7 @@ class Operands(NamedTuple):
     ) -> Operands:
         """Take two results of `tensor` that have one shape, and any dtypes that it decoded."""
         types: Any
-        kind: Any = type(actual)
+        kind = actual.__class__
         if are_arrays := kind is type(expected) and (kind is np.ndarray or _pooling_adapter(kind)):
             types = _plain_name(actual.dtype), _plain_name(expected.dtype)
         if not are_arrays or None in types:

@@ -1,6 +1,7 @@
 """All that `diff` reports as one array of 64-bit words, which a GPU's host reads with one wait."""
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -115,7 +116,7 @@ def _nth_true(mask: Node, number: Node) -> Node:
         # By bytes, so that no padding is filled. Any past the end come after all that are real.
         eight = (lookups.take(bits, index * 8 + n).cast("uint64") for n in range(8))
         shifted = (each.apply(Op.SHIFT_LEFT, 8 * n) for n, each in enumerate(eight))
-        return functools.reduce(Node.__or__, shifted)
+        return functools.reduce(operator.or_, shifted)
 
     def ones(word: Node) -> Node:
         return word.apply(Op.POPCOUNT).cast("int64")
