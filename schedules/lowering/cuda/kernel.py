@@ -12,6 +12,7 @@ from akg_compare.ir.reductions import Form
 from akg_compare.schedules.lowering.cuda import atomics
 from akg_compare.schedules.lowering.cuda.block import BARRIER, Block
 from akg_compare.schedules.lowering.cuda.counting import Bins, unless_counted
+from akg_compare.schedules.lowering.cuda.groups import Odometer
 from akg_compare.schedules.lowering.cuda.merging import Parts
 from akg_compare.schedules.lowering.cuda.registers import Lanes, Registers
 from akg_compare.schedules.lowering.cuda.scattering import Kept, Ranks, Rows
@@ -21,7 +22,7 @@ from akg_compare.schedules.lowering.cuda.strips import Strip
 from akg_compare.schedules.lowering.cuda.tables import Lookups
 from akg_compare.schedules.lowering.cuda.tiles import Lets, Tiles, Tiling
 from akg_compare.schedules.lowering.cuda.totals import UnderCeiling, totals_of
-from akg_compare.schedules.lowering.nest import Nest
+from akg_compare.schedules.lowering.nest import Nest, unravel
 from akg_compare.schedules.reducers import Reducer
 from akg_compare.tir.expressions import ZERO, Expr, int64
 from akg_compare.tir.statements import Statement, sequence
@@ -78,6 +79,15 @@ def tiled(block: Block) -> Statement:
     def alone(number: Expr) -> Statement:
         return tile(tiles.counters(tiles.kept, number, let := Lets(block.nest)), let)
 
+    def counted_up() -> Statement:
+        """A square tile is too little work to divide for."""
+        sizes, let = [side.tiles for side in tiles.kept], Lets(block.nest)
+        odometer, step = Odometer(block.nest, sizes), unravel(block.blocks, sizes)
+        counters = dict(zip((side.axes for side in tiles.kept), odometer.digits, strict=True))
+        advance = odometer.add([let("digit", each) for each in step])
+        work = block.turns(count, lambda _: sequence(tile(counters, Lets(block.nest)), advance))
+        return sequence(*let.statements, odometer.set(unravel(block.number, sizes)), work)
+
     def unit(number: Expr) -> Statement:
         assert parts
         let = Lets(block.nest)
@@ -95,7 +105,10 @@ def tiled(block: Block) -> Statement:
         return sequence(*let.statements, *cleared, work, parts.finish(result, part, kept))
 
     count = tiles.count(tiles.kept)
-    work = block.turns(count * parts.count, unit) if parts else block.turns(count, alone)
+    if parts:
+        work = block.turns(count * parts.count, unit)
+    else:
+        work = counted_up() if staged else block.turns(count, alone)
     starts = [each.start_kernel() for each in (lookups, *sinks.values()) if each]
     ends = [sink.end_kernel() for sink in sinks.values()]
     return sequence(*tiles.let.statements, *starts, work, *ends)
