@@ -53,8 +53,9 @@ class Operands(NamedTuple):
     ) -> Operands:
         """Take two results of `tensor` that have one shape, and any dtypes that it decoded."""
         types: Any
-        kind = actual.__class__
-        if are_arrays := kind is type(expected) and (kind is np.ndarray or _pooling_adapter(kind)):
+        kind = type(actual)
+        is_plain = kind is np.ndarray or _pooling_adapter(kind)  # type: ignore[arg-type]
+        if are_arrays := is_plain and kind is type(expected):
             types = _plain_name(actual.dtype), _plain_name(expected.dtype)
         if not are_arrays or None in types:
             types = columns.dtype_name(actual, "actual"), columns.dtype_name(expected, "expected")
