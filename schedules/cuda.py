@@ -14,6 +14,7 @@ from akg_compare.ir.lookups import GUESSED_BINS
 from akg_compare.ir.reductions import Form
 from akg_compare.plan.launching import Launch
 from akg_compare.plan.steps import MAX_ELEMENTS
+from akg_compare.schedules import cuda_flat
 from akg_compare.schedules.choices import Choices
 from akg_compare.schedules.definition import ELEMENT, Definition, Scatter
 from akg_compare.schedules.memory import Memory
@@ -291,14 +292,8 @@ def _one_by_one(sch: Any, definition: Definition, choose: Choices) -> Launch:
     return tiled(sch, definition, choose)
 
 
-def _ordered(sch: Any, definition: Definition, choose: Choices) -> Launch:
-    choose.fix({"threads": 1})
-    return _one_by_one(sch, definition, choose)._replace(most_tasks=1)
-
-
 # The rule of each form of result that `tiled` does not serve as it is.
 RULES: dict[Form | None, Callable[[Any, Definition, Choices], Launch]] = {
-    Form.RANKS: _one_by_one,
     Form.SET: _one_by_one,
-    Form.ORDERED: _ordered,
+    **dict.fromkeys(cuda_flat.KINDS, cuda_flat.schedule),
 }

@@ -1,11 +1,17 @@
 """What a schedule is given: a function made from TE, and where its tensors lie in memory."""
 
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
+
+import tvm_ffi
+from tvm import ir
 
 from akg_compare.ir.reductions import Form
 from akg_compare.plan.layout import Shift
 from akg_compare.schedules.memory import VECTOR_STRIDES, Memory
 from akg_compare.schedules.reducers import Reducer
+from akg_compare.tir.expressions import Expr
 
 # The block that all elementwise stages are inlined into.
 ELEMENT = "element"
@@ -19,6 +25,19 @@ class Scatter(NamedTuple):
     # For a selection: the slots of its bits and of their ranks, and each element's row.
     tables: tuple[int, ...] = ()
     row: Memory | None = None
+    # What its stage stores in each local, by name.
+    steps: Mapping[str, Expr] = MappingProxyType({})
+
+    def step(self, name: str, **given: Expr | Sequence[Expr]) -> Expr:
+        """Return a step's value, given the locals that it reads. A list gives numbered ones."""
+        for stem, words in [*given.items()]:
+            given |= {f"{stem}{n}": w for n, w in enumerate(words)} if type(words) is list else {}
+        put = ir.TensorLoad, lambda load: given[load.source.name]
+        return tvm_ffi.structural_map(self.steps[name], put)
+
+    def words(self, stem: str, **given: Expr | Sequence[Expr]) -> list[Expr]:
+        """Return the values of the numbered steps that have this name."""
+        return [self.step(name, **given) for name in self.steps if name[:-1] == stem]
 
 
 class Definition(NamedTuple):

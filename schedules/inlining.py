@@ -57,6 +57,9 @@ def inline_stages(stages: Stages, vector_bytes: int) -> Definition:
     """Return the kernel as loops around one element block."""
     inliner = _Inliner(stages)
     outputs = [inliner.output(each) for each in stages.outputs]
+    # An atomic update takes its target as if that were a second part of its value.
+    updates = (n for n in stages.outputs if n.tensor.op.attrs.get(SCATTERS) == Form.ATOMIC.name)
+    outputs += [inliner.output(each._replace(part=1)) for each in updates]
     assignments: list[Any] = in_order(outputs)  # type: ignore[arg-type]
     statements = [each.statement for each in assignments]
     own = [each.buffer for each in assignments if each not in outputs]
@@ -103,7 +106,8 @@ class _Inliner:
         sink: Reducer | Scatter | None = None
         address, bindings = _address(placed, self.at), {}
         if SCATTERS in op.attrs:
-            sink, value = self._scatter(placed), op.input_tensors[0](*self.at)
+            sink = self._scatter(placed)
+            value = op.input_tensors[placed.part if sink.form is Form.ATOMIC else 0](*self.at)
         else:
             stage = op.input_tensors[0].op if FINISHES in op.attrs else op
             bindings = dict(zip((axis.var for axis in stage.axis), self.at, strict=False))
@@ -152,7 +156,10 @@ class _Inliner:
         form, (_, *rest) = Form[placed.tensor.op.attrs[SCATTERS]], placed.tensor.op.input_tensors
         if form is not Form.SELECTION:
             counted = (self._tables[n.op].slot for n in rest if n.op in self._tables)
-            return Scatter(form, placed.tensor.shape[0], tuple(counted))
+            steps = {
+                n.buffer.name: n.value for n in all_of(placed.tensor.op.body, tirx.BufferStore)
+            }
+            return Scatter(form, placed.tensor.shape[0], tuple(counted), None, steps)
         row, slots = self._inputs[rest[0].op], tuple(self._tables[n.op].slot for n in rest[1:])
         return Scatter(form, None, slots, self._place(row, self.at))
 

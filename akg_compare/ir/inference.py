@@ -182,7 +182,7 @@ class _Shapes:
                 f"{self._program.describe(source)} has shape {shape}, so there is no element to be "
                 "the highest or the lowest; check for that, or for max and min give an initial="
             )
-        if length and row.form is Form.ORDERED:
+        if length and row.form.updates:
             return self.shapes[length[0]]
         if length and (given := self._program.terms[length[0]]).op is Op.SIZE:
             known = sizes.substituted(given.detail, sizes.of_arguments(self._arguments))

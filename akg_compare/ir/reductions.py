@@ -17,6 +17,8 @@ from akg_compare.shapes.rules import surviving_axes
 
 # A selection notes how many elements it has kept before each block of this many.
 BLOCK = 2048
+# On a GPU it does so before each tile of this many.
+TILE = 8192
 # A set has this many words for each of its values, and these many more.
 SET_SPARSITY, SET_ROOM = 4, 1 << 15
 
@@ -40,11 +42,25 @@ class Form(enum.Enum):
     SET = enum.auto()
     # An array that the elements update one after another: a running total, or a scatter.
     ORDERED = enum.auto()
+    # The rest are what `plan/rewriting.py` makes of those, for a GPU.
+    # How many elements of a mask are set, how many before each tile, and then each tile's bits.
+    MARKS = enum.auto()
+    # How many of those are set up to each element.
+    RUNNING_COUNT = enum.auto()
+    # The running totals along one axis.
+    SCAN = enum.auto()
+    # An array of integers that the elements update in any order.
+    ATOMIC = enum.auto()
 
     @property
     def is_scatter(self) -> bool:
         """Whether the data says where an element goes. Such a result has a pass to itself."""
         return self not in (Form.TOTALS, Form.BITS, Form.PLACE)
+
+    @property
+    def updates(self) -> bool:
+        """Whether the result starts as the second operand, if there is one."""
+        return self in (Form.ORDERED, Form.ATOMIC)
 
 
 class Fold(NamedTuple):
@@ -90,7 +106,7 @@ class Reduction(NamedTuple):
         if self.form is Form.TOTALS:
             kept = surviving_axes(len(operand), axes, keepdims)
             return tuple(1 if axis in axes else operand[axis] for axis in kept)
-        if self.form is Form.ORDERED:
+        if self.form.updates or self.form in (Form.SCAN, Form.RUNNING_COUNT):
             return operand
         if self.form is Form.SELECTION:
             return (found, *operand[len(axes) :])
@@ -111,6 +127,7 @@ _LENGTHS: dict[Form, Callable[[Any, int, Any], Any]] = {
     Form.BITS: lambda size, padding, _: (size + 7) // 8 + padding,
     Form.PLACE: lambda *_: 3,
     Form.RANKS: lambda size, *_: size + 2,
+    Form.MARKS: lambda size, *_: (size + (TILE - 1)) // TILE * (1 + TILE // 64) + 1,
     Form.BINS: lambda size, _, found: found,
     Form.SET: lambda size, *_: size * SET_SPARSITY + SET_ROOM,
 }
@@ -178,18 +195,19 @@ def _unless_nan(best: Callable[[Node, Node], Node], one: Node, other: Node) -> N
 
 
 # The ufuncs that can be applied in order, by NumPy's names.
-IN_ORDER: dict[str, Callable[[Node, Node], Node]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "bitwise_and": operator.and_,
-    "bitwise_or": operator.or_,
-    "bitwise_xor": operator.xor,
-    "maximum": Node.maximum,
-    "fmax": functools.partial(_unless_nan, Node.maximum),
-    "minimum": Node.minimum,
-    "fmin": functools.partial(_unless_nan, Node.minimum),
+IN_ORDER: dict[str, Reduction] = {
+    "add": Reduction(operator.add, lambda _: -0.0, str),
+    "subtract": Reduction(operator.sub, lambda _: 0, str),
+    "multiply": Reduction(operator.mul, lambda _: 1, str),
+    "bitwise_and": Reduction(operator.and_, _all_ones, str),
+    "bitwise_or": Reduction(operator.or_, lambda _: 0, str),
+    "bitwise_xor": Reduction(operator.xor, lambda _: 0, str),
+    "maximum": Reduction(Node.maximum, lowest, str),
+    "fmax": Reduction(functools.partial(_unless_nan, Node.maximum), lambda _: math.nan, str),
+    "minimum": Reduction(Node.minimum, highest, str),
+    "fmin": Reduction(functools.partial(_unless_nan, Node.minimum), lambda _: math.nan, str),
 }
+_UFUNC_FORMS = {"in_order": Form.ORDERED, "scan": Form.SCAN, "at": Form.ATOMIC}
 
 # Each name is also a row of the operator table, but for those that start with an underscore.
 REDUCTIONS: dict[str, Reduction] = {
@@ -219,9 +237,13 @@ REDUCTIONS: dict[str, Reduction] = {
     "_filter": _adding(form=Form.SELECTION),
     "_bins": _adding(form=Form.BINS),
     "_set": _adding(form=Form.SET),
+    "_marks": _adding(form=Form.MARKS),
+    "_compact": _adding(form=Form.SELECTION),
+    "_running_count": _adding(form=Form.RUNNING_COUNT),
     **{
-        f"_{n}_in_order": _adding(form=Form.ORDERED)._replace(combine=f)
-        for n, f in IN_ORDER.items()
+        f"_{ufunc}_{way}": row._replace(form=form)
+        for ufunc, row in IN_ORDER.items()
+        for way, form in _UFUNC_FORMS.items()
     },
     # Of the unsigned keys by which `diff` orders its errors.
     "_max": Reduction(Node.maximum, lambda _: 0, lambda _: "uint64"),
@@ -268,7 +290,12 @@ def row_of(term: Any) -> Reduction | None:
     return REDUCTIONS[term.detail.name] if term.op is Op.REDUCE else None
 
 
+def ufunc_of(name: str) -> str:
+    """Return the key of `IN_ORDER` from which a row was made."""
+    return next(ufunc for ufunc in IN_ORDER if name.startswith(f"_{ufunc}_"))
+
+
 def base_of(term: Any) -> Any:
     """Return the operand that a node or a term starts as, if it is one that updates an array."""
-    is_update = (row := row_of(term)) and row.form is Form.ORDERED and len(term.operands) > 1
+    is_update = (row := row_of(term)) and row.form.updates and len(term.operands) > 1
     return term.operands[1] if is_update else None

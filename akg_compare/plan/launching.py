@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from akg_compare import dtypes
 from akg_compare.ir.reductions import REDUCTIONS, Form
-from akg_compare.plan import commands
+from akg_compare.plan import commands, scanning
 from akg_compare.plan.commands import (
     Code,
     Extent,
@@ -34,6 +34,8 @@ _FIRST_TRY_BYTES, _FIRST_TRY_FROM_PARTS = 1 << 17, 32
 PART_BYTES, _PART_ELEMENTS, _MOST_PARTS, _MOST_CELLS = 16, 1 << 15, 1024, 1 << 16
 # Each task clears and merges its own bins, so it should have this many elements for each.
 _ELEMENTS_A_BIN = 32
+# With no elements, these results are empty or stay as they were.
+_NEVER_FILLED = (Form.SELECTION, Form.ORDERED, Form.ATOMIC, Form.SCAN, Form.RUNNING_COUNT)
 
 
 class Launch(NamedTuple):
@@ -81,6 +83,7 @@ def commands_for(
     found = plan.split.lengths.keys()
     late = {array for array, (shape, _) in plan.split.arrays.items() if found & symbols_in(shape)}
     stand_ins: list[Number] = []
+    unread: list[int] = []
 
     def allocated(arrays: Iterable[int]) -> Iterator[Number]:
         for array in (each for each in arrays if each not in addresses):
@@ -96,12 +99,25 @@ def commands_for(
                 addresses[array] += stand_ins[-1]
             yield addresses[array]
 
+    def read_back() -> Iterator[Listed]:
+        """Read all the flags and lengths that are waiting, so that a GPU is waited for once."""
+        for array in unread:
+            if array in plan.split.faults:
+                has_failed = commands.read(addresses[array], "bool")
+                yield commands.require(negation(has_failed), Status[plan.split.faults[array].name])
+            if array in plan.lengths:
+                size, checks = plan.lengths[array]
+                yield from (Found(size, commands.read(addresses[array], "int64")), *checks)
+        unread.clear()
+
     yield from plan.checks
     yield from allocated(array for array in plan.arrays if array not in late)
     for work in plan.split.passes:
         if not work.lengths:
             yield from _checks(work)
     for work in plan.split.passes:
+        if work.lengths or late.intersection(work.inputs + work.outputs):
+            yield from read_back()
         yield from (*_checks(work), *allocated(work.outputs))
         if work.elements == 0 or work.skipped:
             # Later passes may read what this one has no need to write.
@@ -109,7 +125,7 @@ def commands_for(
         for array, row in work.reductions:
             # No kernel runs on nothing, and every total is then the identity.
             view = plan.arrays[array]
-            when = negation(work.elements) * (row.form not in (Form.SELECTION, Form.ORDERED))
+            when = negation(work.elements) * (row.form not in _NEVER_FILLED)
             identity = row.identity(view.dtype)
             yield commands.fill(addresses[array], view.size, view.dtype, identity, when)
         for step, kernel in zip(plan.steps, kernels, strict=True):
@@ -119,12 +135,9 @@ def commands_for(
                 sizes = [plan.arrays[each].size for each in work.outputs]
                 taken = [scalars[each] for each in work.scalars]
                 yield from run(step, kernel, pointers, sizes, taken, is_cuda)
-        for flag in (array for array in work.outputs if array in plan.split.faults):
-            has_failed = commands.read(addresses[flag], "bool")
-            yield commands.require(negation(has_failed), Status[plan.split.faults[flag].name])
-        for array in (array for array in work.outputs if array in plan.lengths):
-            size, checks = plan.lengths[array]
-            yield from (Found(size, commands.read(addresses[array], "int64")), *checks)
+        # A flag may say that a length is wrong, so it comes first.
+        unread += sorted(work.outputs, key=lambda array: array in plan.lengths)
+    yield from read_back()
     yield commands.require(negation(sum(stand_ins)), Status.NO_ROOM)
 
 
@@ -170,6 +183,15 @@ def run(
         yield commands.fill(board := commands.scratch(nbytes), shares, "int64", 0)
         extents.append(Extent(Use.WRITE, board, nbytes))
         frame += board, parts
+    if rows[0] and rows[0].form is Form.SCAN:
+        cut = scanning.cut(step, grain)
+        totals = commands.scratch(nbytes := cut.scratch_bytes * runs)
+        extents.append(Extent(Use.WRITE, totals, nbytes))
+        for is_last, when in enumerate((compute(Code.LESS, 1, cut.parts), 1)):
+            tasks = compute(Code.MINIMUM, cut.units, most_tasks) * runs * when
+            own = [*frame, totals, is_last, *cut]
+            yield commands.launch(kernel.address, stack, tasks, threads, own, extents)
+        return
     if is_cuda:
         frame += [commands.workspace(workspace, runs)] if workspace else []
         tasks = compute(Code.FLOOR_DIVIDE, step.elements + grain + -1, grain)

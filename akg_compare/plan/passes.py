@@ -23,6 +23,8 @@ from akg_compare.shapes import sizes
 from akg_compare.shapes.dims import Dim, Shape, Size, same_size, symbols_in
 from akg_compare.shapes.views import Condition, Index, Reshaped
 
+_IN_C_ORDER = (Form.BITS, Form.SELECTION, Form.ORDERED, Form.MARKS, Form.SCAN)
+
 
 class Pass(NamedTuple):
     """An expression, and the arrays, scalar terms and sizes of the program that it works on."""
@@ -66,10 +68,8 @@ class Pass(NamedTuple):
 
     @property
     def is_in_order(self) -> bool:
-        """Whether it packs bits, selects or updates, and so must visit elements in C order."""
-        return any(
-            row.form in (Form.BITS, Form.SELECTION, Form.ORDERED) for _, row in self.reductions
-        )
+        """Whether it packs bits, selects, scans or updates, and so must keep to C order."""
+        return any(row.form in _IN_C_ORDER for _, row in self.reductions)
 
     def taken(self, op: Op) -> list[tuple[int, Read]]:
         """Return the inputs that it reads in one way."""
@@ -145,9 +145,7 @@ def split(
     A reshape is stored unless the arguments' `views` show that it need not be. If the terms to be
     `kept` are given, that is for the caller to check.
     """
-    ranks = enumerate(map(len, argument_shapes))
-    whole = {n for n, rank in ranks if rank < 2 or (views and views[n].is_dense)}
-    rewriting = Rewriting(program, whole, on_gpu)
+    rewriting = Rewriting(program, argument_shapes, views, on_gpu)
     program, origin = rewriting.program, rewriting.origins.__getitem__
     terms, shapes = inference.resolve(program, argument_shapes)
     storing.take_dense_tables(terms, views)
@@ -155,6 +153,7 @@ def split(
     storing.unroll(terms, shapes, needed)
     results = program.results
     keeping = set(storing.to_keep(terms, shapes, needed, results, on_gpu) if kept is None else kept)
+    keeping.update(rewriting.stored)
     while True:
         try:
             found = _split(rewriting, terms, shapes, needed, argument_shapes, keeping)

@@ -94,7 +94,7 @@ def _footprints(work: Pass, views: Views, loops: Layout, arguments: Numbers) -> 
 
 
 # The forms of a result whose length a kernel is told.
-SIZED = (Form.BINS, Form.SET, Form.ORDERED)
+SIZED = (Form.BINS, Form.SET, Form.ORDERED, Form.ATOMIC)
 
 
 class Length(NamedTuple):
@@ -186,6 +186,11 @@ def seen_by(work: Pass, views: Views) -> list[Operand]:
             strides = dict(zip(kept, view.strides, strict=True))
             own = tuple(0 if axis in axes else strides[axis] for axis in range(rank))
             seen.append(Operand(own, dtypes.width(view.dtype)))
+        elif form is Form.SCAN:
+            # These strides count lines, so the scanned axis keeps a loop of its own.
+            lines = [1 if axis in axes else size for axis, size in enumerate(work.shape)]
+            own = layout.dense_strides(lines, range(rank))
+            seen.append(Operand(tuple(0 if n in axes else own[n] for n in range(rank))))
         elif form.is_scatter:
             rows = view.strides[1:] if form is Form.SELECTION else ()
             seen.append(Operand((*[0] * len(axes), *rows), dtypes.width(view.dtype)))

@@ -43,9 +43,9 @@ def lookup(
             steps, result = routine(scope, Table(inputs[0], of), key, *given)
             return _routine(scope, sequence(steps, tirx.BufferStore(out, result, at)))
 
-        return _over(x.shape, element)
+        return over(x.shape, element)
 
-    return _extern("is_listed" if is_listed else name, x.shape, dtype, [table, x, *numbers], body)
+    return extern("is_listed" if is_listed else name, x.shape, dtype, [table, x, *numbers], body)
 
 
 def set_of(members: Sequence[te.Tensor], length: Any, dtype: str, is_shared: bool) -> te.Tensor:
@@ -56,9 +56,9 @@ def set_of(members: Sequence[te.Tensor], length: Any, dtype: str, is_shared: boo
             scope, member = Scope(is_shared), (tirx.BufferLoad(each, at) for each in inputs)
             return _routine(scope, routines.add_to_set(scope, Table(out, dtype), *member))
 
-        return sequence(_cleared(out), _over(members[0].shape, element))
+        return sequence(_cleared(out), over(members[0].shape, element))
 
-    return _extern("set", [length], dtype, members, body, Form.SET)
+    return extern("set", [length], dtype, members, body, Form.SET)
 
 
 def ordered(
@@ -73,10 +73,10 @@ def ordered(
             given = (tirx.BufferLoad(each, at) for each in inputs[: len(words)])
             return _routine(Scope(False), routines.update(name, Table(out, dtype), *given))
 
-        start = base and _over(out.shape, lambda at: store(out, load(inputs[-1], *at), *at))
-        return sequence(start or None, _over(words[0].shape, element))
+        start = base and over(out.shape, lambda at: store(out, load(inputs[-1], *at), *at))
+        return sequence(start or None, over(words[0].shape, element))
 
-    return _extern("ordered", [length], str(words[0].dtype), [*copies, *base], body, Form.ORDERED)
+    return extern("ordered", [length], str(words[0].dtype), [*copies, *base], body, Form.ORDERED)
 
 
 def bins(
@@ -97,13 +97,13 @@ def bins(
             return when(tirx.all(own >= 0, own < length), store(out, load(out, own) + 1, own))
 
         check = refuse and when(tirx.BufferLoad(inputs[1], []) > length, refuse())
-        counting = sequence(check, _cleared(out), _over(index.shape, element))
+        counting = sequence(check, _cleared(out), over(index.shape, element))
         if not counted:
             return counting
-        copied = _over(out.shape, lambda at: store(out, load(inputs[-1], *at), *at))
+        copied = over(out.shape, lambda at: store(out, load(inputs[-1], *at), *at))
         return when(length <= inputs[-1].shape[0], copied, counting)
 
-    return _extern("bincount", [length], "int64", [index, *needed, *counted], body, Form.BINS)
+    return extern("bincount", [length], "int64", [index, *needed, *counted], body, Form.BINS)
 
 
 def ranks(counts: te.Tensor) -> te.Tensor:
@@ -114,9 +114,9 @@ def ranks(counts: te.Tensor) -> te.Tensor:
             added = store(out, load(out) + tirx.BufferLoad(inputs[0], at))
             return sequence(added, store(out, load(out), at[0] + 1))
 
-        return sequence(_cleared(out), _over(counts.shape, element))
+        return sequence(_cleared(out), over(counts.shape, element))
 
-    return _extern("ranks", [counts.shape[0] + 2], "int64", [counts], body, Form.RANKS)
+    return extern("ranks", [counts.shape[0] + 2], "int64", [counts], body, Form.RANKS)
 
 
 def selection(
@@ -136,20 +136,20 @@ def selection(
                 value = tirx.BufferLoad(buffers[0], [*at, *rest])
                 return tirx.BufferStore(out, value, [load(kept), *rest])
 
-            copied = when(load(kept) < length, _over(values.shape[leading:], copy))
+            copied = when(load(kept) < length, over(values.shape[leading:], copy))
             return when(is_kept(buffers, at), sequence(copied, store(kept, load(kept) + 1)))
 
         rows, check = (
-            _over(values.shape[:leading], row),
+            over(values.shape[:leading], row),
             refuse and when(load(kept) != length, refuse()),
         )
         return sequence(tirx.AllocBuffer(kept), store(kept, ZERO), rows, check)
 
     shape = [length, *values.shape[leading:]]
-    return _extern("filter", shape, str(values.dtype), inputs, body, Form.SELECTION)
+    return extern("filter", shape, str(values.dtype), inputs, body, Form.SELECTION)
 
 
-def _extern(
+def extern(
     name: str,
     shape: Sequence[Any],
     dtype: str,
@@ -169,11 +169,11 @@ def _extern(
     )
 
 
-def _over(shape: Sequence[Any], element: Callable[[At], Statement], at: At = ()) -> Statement:
+def over(shape: Sequence[Any], element: Callable[[At], Statement], at: At = ()) -> Statement:
     if len(at) == len(shape):
         return element(at)
     size = int64(size_of(shape[len(at)])).astype("int64")
-    return repeat(f"i{len(at)}", size, lambda index: _over(shape, element, (*at, index)))
+    return repeat(f"i{len(at)}", size, lambda index: over(shape, element, (*at, index)))
 
 
 def _routine(scope: Scope, steps: Statement) -> Statement:
@@ -181,4 +181,4 @@ def _routine(scope: Scope, steps: Statement) -> Statement:
 
 
 def _cleared(out: Buffer) -> Statement:
-    return _over(out.shape, lambda at: store(out, tirx.const(0, str(out.dtype)), *at))
+    return over(out.shape, lambda at: store(out, tirx.const(0, str(out.dtype)), *at))

@@ -10,8 +10,9 @@ from akg_compare.ir.ops import Op, Reduce
 from akg_compare.ir.reductions import REDUCTIONS, Form
 from akg_compare.plan.expressions import Sink
 from akg_compare.plan.layout import Layout, Shift
+from akg_compare.plan.scanning import Cut
 from akg_compare.plan.steps import Signature
-from akg_compare.te import elements, externs, reductions, stages
+from akg_compare.te import elements, externs, parallel, reductions, stages
 from akg_compare.te.broadcasting import broadcast_to, compute, elementwise
 from akg_compare.te.comparisons import as_bool
 from akg_compare.tir.buffers import load
@@ -166,7 +167,17 @@ def _sunk(sink: Sink, value: stages.Value, frame: Frame, slot: int) -> list[te.T
         return [externs.bins(spread(index, frame.extents), frame.number("bins"), counted=counted)]
     if name is None:
         return _stored(value, dtype, frame)
+    if REDUCTIONS[name].form is Form.RUNNING_COUNT:
+        return [parallel.running_count(value[0], value[1], dtype)]
     row, words = REDUCTIONS[name], [spread(each, frame.extents) for each in _parts(value)]
+    if row.form is Form.MARKS:
+        return [parallel.marks(*words)]
+    if row.form is Form.ATOMIC:
+        return [parallel.atomic(name, words[0], words[1], frame.number("elements"))]
+    if row.form is Form.SCAN:
+        for each in ("totals", "is_last", *Cut._fields):
+            frame.number(each)
+        return [parallel.scan(name, words[0], dtype, next(iter(frame.still_axes(slot)), None))]
     if row.form is Form.BITS:
         return [reductions.bits(name, dtype, *words)]
     if row.form is Form.PLACE:
@@ -192,11 +203,13 @@ def _stored(value: stages.Value, dtype: str, frame: Frame) -> list[te.Tensor]:
 
 
 def _selected(values: te.Tensor, mask: Sequence[te.Tensor], frame: Frame) -> te.Tensor:
-    """`mask` is each element's row, the bits of the rows, and the running counts of those."""
+    """`mask` is each element's row, then the rows' bits and running counts, or their marks."""
     trailing = frame.still_axes(frame.slot_of(mask[0]))
 
     def is_kept(buffers: list[Any], at: Sequence[Any]) -> Any:
         row = tirx.BufferLoad(buffers[1], [*at, *[ZERO] * len(trailing)])
+        if len(mask) == 2:
+            return parallel.is_marked(buffers[2], row)
         word = load(buffers[2], row >> int64(6)) >> (row & int64(63)).astype("uint64")
         return tirx.Cast("bool", word & tirx.const(1, "uint64"))
 

@@ -121,6 +121,8 @@ def _problem(
         span = 1 if array == NO_ARRAY else sum(map(abs, reaches)) + width
         count = rows[array].shape((elements,), (), False)[0] if is_index else span
         count *= whole.length if form.is_scatter else 1
+        if form in (Form.MARKS, Form.RUNNING_COUNT, Form.SCAN):
+            (count,) = rows[array].shape((elements,), (), False)
         held, lead = min(count, _SAMPLE * width) if timed else count, _MISALIGNMENT
         if slot in whole.arrays:
             sample = whole.arrays[slot].view(np.uint8)

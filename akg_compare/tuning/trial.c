@@ -56,7 +56,7 @@ static int run(problem *task, const array *arrays, int64_t arena) {
   do {
     int64_t before = now();
     for (int64_t call = 0; call < calls && !status; call++) status = call_once(task, arrays, frame);
-    if (ON_GPU && !status) status = akg_cuda_read(&queue, 0, 0, NULL);
+    if (ON_GPU && !status) status = akg_cuda_read(&queue, NULL, 0, NULL);
     int64_t taken = now() - before;
     if (taken < ROUND_NANOSECONDS && !rounds && task->nanoseconds_wanted) calls *= 2;
     else times[rounds++] = taken / calls;
@@ -74,7 +74,7 @@ static int run_on_device(problem *task, const array *arrays, char *host) {
   if (status) return status;
   status = akg_cuda_write(&queue, arena, task->arena_bytes, host);
   if (!status) status = run(task, arrays, arena);
-  if (!status) status = akg_cuda_read(&queue, arena, task->arena_bytes, host);
+  if (!status) status = akg_cuda_read(&queue, &(akg_span){arena, task->arena_bytes}, 1, host);
   akg_cuda_free(&queue, arena);
   return status;
 }

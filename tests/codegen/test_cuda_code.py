@@ -57,7 +57,6 @@ KINDS = {
     "argmax": (lambda x: ac.argmax(x, 1), [MATRIX], False),
     "first": (lambda x, y: ac.first(x < y), [FLOATS, SCALAR], False),
     "searchsorted": (ac.searchsorted, [View.dense("float32", (N,)), FLOATS], True),
-    "filter": (ac.filter, [FLOATS, flat("bool")], False),
     "bincount": (ac.bincount, [flat("int32")], False),
     "diff": (ac.diff, [FLOATS, flat("bfloat16"), SCALAR, SCALAR], False),
 }

@@ -5,9 +5,10 @@ from unittest import mock
 
 from tvm import tirx
 
+from akg_compare.ir.ops import Op
 from akg_compare.runtime.targets import Target
 from akg_compare.schedules.lowering.cuda import counting
-from akg_compare.te import broadcasting, elements, reductions, routines
+from akg_compare.te import broadcasting, elements, parallel, reductions, routines
 from akg_compare.te.rules import applied
 
 follow, one_or_zero = broadcasting._follow, elements.one_or_zero
@@ -34,6 +35,9 @@ SPOILERS = {
     "argmax": (reductions, "_first", tirx.Max),
     "fold": (reductions, "applied", _doubled),
     "lookup": (routines, "LOOKUPS", _TO_THE_RIGHT),
+    "mark": (parallel, "_bit", lambda value: 1 - value.astype("int64")),
+    "count": (parallel, "_counted", lambda count, dtype: (count * 2).astype(dtype)),
+    "merge": (parallel, "_BARE", parallel._BARE | {Op.ADD: tirx.BitwiseXor}),
     # No fault: it takes the way of AVX-512 on any CPU.
     "wide": (Target, "vector_bytes", 64),
     # No fault: a GPU's threads flush their counts after each tile, as they do after 2**31 elements.

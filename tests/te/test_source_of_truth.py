@@ -57,3 +57,29 @@ def test_the_routine_of_a_lookup(backend, spoil):
     spoil("lookup")
     edges = np.sort(X[0])
     assert_same(backend.run(ac.searchsorted, edges, X), np.searchsorted(edges, X, "right"))
+
+
+@pytest.mark.parametrize("backend", ["cuda"], indirect=True)
+class TestTheStagesOfAGpu:
+    def test_the_bit_that_marks_an_element(self, backend, spoil):
+        spoil("mark")
+        assert_same(backend.run(ac.filter, X, X < 0.5), X[X >= 0.5])
+
+    def test_the_running_count(self, backend, spoil):
+        spoil("count")
+        assert_same(backend.run(ac.fuse(lambda x: np.cumsum(x < 0.5)), X), 2 * np.cumsum(X < 0.5))
+
+    def test_the_merge_of_a_scan(self, backend, spoil):
+        spoil("merge")
+        x = X.view("int32").astype("int64")
+        found = backend.run(ac.fuse(lambda x: np.cumsum(x, 0)), x)
+        assert_same(found, np.bitwise_xor.accumulate(x))
+
+    def test_the_merge_of_a_scatter(self, backend, spoil):
+        def update(ufunc, x):
+            ufunc.at(totals := np.zeros(7, "int32"), x % 7, x)
+            return totals
+
+        spoil("merge")
+        found = backend.run(ac.fuse(lambda x: update(np.add, x)), X.view("int32"))
+        assert_same(found, update(np.bitwise_xor, X.view("int32")))

@@ -9,13 +9,12 @@ import tvm
 from tvm import ir, tirx
 
 from akg_compare.ir.reductions import Form
-from akg_compare.schedules.lowering.cuda import atomics
+from akg_compare.schedules.lowering.cuda import atomics, scanning, selecting, updating
 from akg_compare.schedules.lowering.cuda.block import BARRIER, Block
 from akg_compare.schedules.lowering.cuda.counting import Bins, unless_counted
 from akg_compare.schedules.lowering.cuda.groups import Odometer
 from akg_compare.schedules.lowering.cuda.merging import Parts
 from akg_compare.schedules.lowering.cuda.registers import Lanes, Registers
-from akg_compare.schedules.lowering.cuda.scattering import Kept, Ranks, Rows
 from akg_compare.schedules.lowering.cuda.sinks import Bits, Sink
 from akg_compare.schedules.lowering.cuda.staging import staged_operands
 from akg_compare.schedules.lowering.cuda.strips import Strip
@@ -117,21 +116,21 @@ def tiled(block: Block) -> Statement:
 def _sinks(tiles: Tiles) -> dict[str, Sink]:
     """Return the sink of each result that is neither stored nor a total."""
     block, definition = tiles.block, tiles.block.nest.definition
-    scatter, sinks = definition.scatter, dict[str, Sink]()
-    rows = Rows(block, scatter, tiles.space) if scatter and scatter.row else None
+    sinks: dict[str, Sink] = {}
     for name, sink in definition.sinks.items():
         if sink is None or isinstance(sink, Reducer):
             sinks |= {name: Bits(block, name, sink)} if sink and sink.bits else {}
-        elif rows:
-            sinks[name] = Kept(block, name, rows, is_first=not sinks)
         elif sink.form is Form.BINS:
             sinks[name] = Bins(tiles, name, sink)
-        elif sink.form is Form.RANKS:
-            sinks[name] = Ranks(block, name)
     return sinks
 
 
 # The skeleton of each form of result that `tiled` does not serve.
 SKELETONS: dict[Form | None, Callable[[Block], Statement]] = {
     Form.BINS: lambda block: unless_counted(block, tiled(block)),
+    Form.MARKS: selecting.marks,
+    Form.SELECTION: selecting.selection,
+    Form.RUNNING_COUNT: selecting.running_count,
+    Form.SCAN: scanning.scan,
+    Form.ATOMIC: updating.atomic,
 }

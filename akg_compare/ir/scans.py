@@ -1,0 +1,88 @@
+"""What a parallel scan carries from one element to the next, so that any grouping is accurate."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from akg_compare import dtypes
+from akg_compare.ir.conversions import convert, widen
+from akg_compare.ir.nodes import Node, Nodes, literal, select
+from akg_compare.ir.ops import Op
+from akg_compare.ir.reductions import REDUCTIONS
+
+_BIAS, _FRACTION_BITS = 1023, 52
+
+
+class Accumulator(NamedTuple):
+    """A running total of one or two words. `merge` is associative and commutative."""
+
+    start: Nodes
+    # The words of one element, given whether it is the first of its line.
+    enter: Callable[[Node, Node], Nodes]
+    merge: Callable[[Nodes, Nodes], Nodes]
+    finish: Callable[..., Node]
+
+
+def accumulator(ufunc: str, dtype: str) -> Accumulator:
+    """Return the running total of a ufunc of `IN_ORDER`, for elements of a real dtype."""
+    if ufunc == "subtract":
+        own = accumulator("add", dtype)
+
+        def enter(value: Node, is_first: Node) -> Nodes:
+            (word,) = own.enter(value, is_first)
+            return (select(is_first, word, -word),)
+
+        return own._replace(enter=enter)
+    is_float, is_wide = dtypes.is_inexact(dtype), dtypes.itemsize(dtype) == 8
+    if is_float and ufunc == "multiply":
+        return _product(dtype)
+    if is_float:
+        total = "float64" if is_wide or ufunc == "add" else "float32"
+    else:
+        has_sign = dtype in dtypes.SIGNED and ufunc in ("maximum", "minimum")
+        total = f"{'int' if has_sign else 'uint'}{64 if is_wide else 32}"
+    row = REDUCTIONS[f"_{ufunc}_scan"]
+    return Accumulator(
+        (literal(row.identity(total), total),),
+        lambda value, _: (convert(value, total),),
+        lambda one, other: (row.combine(one[0], other[0]),),
+        lambda word: convert(word, dtype),
+    )
+
+
+def _product(dtype: str) -> Accumulator:
+    """Keep the exponent apart: a stretch that overflowed would make NaN of an earlier zero."""
+
+    def enter(value: Node, _: Node) -> Nodes:
+        value = convert(widen(value), "float64")
+        is_subnormal = exponent_field(value).equals(0)
+        value = select(is_subnormal, value * 2.0**64, value)
+        exponent = exponent_field(value) - _BIAS
+        return scaled(value, -exponent), select(is_subnormal, exponent - 64, exponent).cast(
+            "float64"
+        )
+
+    def merge(one: Nodes, other: Nodes) -> Nodes:
+        fraction, exponent = one[0] * other[0], one[1] + other[1]
+        carries = abs(fraction) >= 2.0
+        return select(carries, fraction * 0.5, fraction), select(carries, exponent + 1.0, exponent)
+
+    def finish(fraction: Node, exponent: Node) -> Node:
+        bounded = select(exponent > 2000.0, 2000.0, select(exponent < -2000.0, -2000.0, exponent))
+        return convert(scaled(fraction, bounded.cast("int32")), dtype)
+
+    return Accumulator((literal(1, "float64"), literal(0, "float64")), enter, merge, finish)
+
+
+def exponent_field(value: Node) -> Node:
+    """Return the biased exponent of a float64, as an int32."""
+    return value.bitcast("uint64").apply(Op.SHIFT_RIGHT, _FRACTION_BITS).cast("int32") & 2047
+
+
+def scaled(value: Node, exponent: Node) -> Node:
+    """Return a float64 times two to an int32 power of up to 2044 either way, as `ldexp` does."""
+    half = exponent.apply(Op.SHIFT_RIGHT, 1)
+    for each in (half, exponent - half):
+        value *= (
+            (each + _BIAS).cast("uint64").apply(Op.SHIFT_LEFT, _FRACTION_BITS).bitcast("float64")
+        )
+    return value
