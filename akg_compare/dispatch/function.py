@@ -195,7 +195,8 @@ class Function:
         target, views = session.borrow(out, "out"), [kinds.view_of(each) for each in taken]
         _require_writable(target.is_writable)
         runner.check_out(target.view, views)
-        if not runner.can_write_to(target.view, views) or overlaps(target, taken):
+        is_operand = any(getattr(each, "address", None) == target.address for each in taken)
+        if not runner.can_write_to(target.view, is_operand) or overlaps(target, taken):
             taken = [session.borrow(runner.on_gpu(session, None, taken)[0], "the result")]
             runner, entry = _copier(kind_of(target.view)), None
         return runner.on_gpu(session, target, taken, entry)

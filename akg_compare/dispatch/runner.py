@@ -71,7 +71,7 @@ class Work(NamedTuple):
 
 
 class NativePlan(NamedTuple):
-    """`native/dispatch.c` reads the first eight fields."""
+    """`native/dispatch.c` reads the first nine fields."""
 
     commands: bytes
     dtypes: tuple[Any, ...]
@@ -80,6 +80,8 @@ class NativePlan(NamedTuple):
     is_long: bool
     # Whether small intermediate arrays share one block of a GPU's memory.
     carves: bool
+    # Whether `out` may be one of the operands.
+    in_place: bool
     # The last operands, if the plan holds them itself, and the family of all with those.
     captured: tuple[Any, ...] | None
     family: Any
@@ -143,11 +145,11 @@ class Runner:
         split = passes.split(self.program, [view.shape for view in views])
         return [View.dense(split.arrays[n].dtype, split.arrays[n].shape) for n in split.results]
 
-    def can_write_to(self, out: View, views: Views) -> bool:
-        """Say whether kernels may write straight to `out`."""
-        # A reduction's result is filled first, so it has no gaps and is not an operand as well.
+    def can_write_to(self, out: View, is_operand: bool) -> bool:
+        """Say whether kernels may write straight to `out`, which is an operand or overlaps none."""
+        # A reduction's result may be filled first, so it has no gaps.
         return self.program.writes_in_place or (
-            not self.program.faults and out.is_dense and all(each[:2] != out[:2] for each in views)
+            out.is_dense and not (self.program.faults or is_operand)
         )
 
     def work(self, request: Request) -> Work:
@@ -185,8 +187,10 @@ class Runner:
         if target is not None:
             if plan is None:
                 self.check_out(target, views)
-            fits = out.flags.aligned and out.dtype.isnative and self.can_write_to(target, views)
-            if not fits or _native.overlaps(out, *operands):
+            fits = out.flags.aligned and out.dtype.isnative
+            in_place = self.can_write_to(target, is_operand=True)
+            fits = fits and (in_place or self.can_write_to(target, is_operand=False))
+            if not fits or _native.overlaps(in_place, out, *operands):
                 np.copyto(out, self.on_host(None, operands))
                 return out
         if plan is None:
@@ -328,7 +332,8 @@ class Runner:
         types = tuple(dtypes.to_numpy(view.dtype) for view in work.arrays)
         count, is_family = len(self.program.results), work.is_family
         is_long = bool(queue) or work.elements >= _RELEASE_GIL_FROM
-        native = code, types, count, self.is_tuple, is_long, not c_order, None, None
+        in_place = out is not None and self.can_write_to(out, is_operand=True)
+        native = code, types, count, self.is_tuple, is_long, not c_order, in_place, None, None
         return NativePlan(*native, is_family, varying, work.keep)
 
     def _scalars(self, terms: list[int], views: Views, inputs: list[Command]) -> list[Number]:

@@ -30,8 +30,9 @@ class LibraryRunner(Runner):
     def results(self, views: Sequence[View]) -> list[View]:
         return self._interface.results(self._interface.bind(views))
 
-    def can_write_to(self, out: View, views: Sequence[View]) -> bool:
-        return out.is_dense and self._interface.writes_in_place
+    def can_write_to(self, out: View, is_operand: bool) -> bool:
+        own = self._interface
+        return out.is_dense and (own.writes_in_place or not (own.can_fail or is_operand))
 
     def work(self, request: Request) -> Work:
         interface, views = self._interface, request.views

@@ -45,6 +45,8 @@ class Interface(NamedTuple):
     writes_in_place: bool
     broadcasts: tuple[tuple[Size, Size], ...]
     program: Program
+    # Whether the data can end a call, when part of a result may be written already.
+    can_fail: bool = True
 
     @classmethod
     def of(
@@ -58,6 +60,7 @@ class Interface(NamedTuple):
         scalars = Program(_only(program.terms, used), tuple(range(len(outputs))), (), program.names)
         broadcasts = tuple(n for n in split.relations if symbols_in(n).isdisjoint(split.lengths))
         made = cls(tuple(inputs), outputs, is_tuple, program.writes_in_place, broadcasts, scalars)
+        made = made._replace(can_fail=bool(program.faults))
         if unbound := symbols_in(itertools.chain(*shapes)) - set(made.size_names):
             raise ShapeError(
                 f"no input has {' or '.join(sorted(unbound))} alone as a size, so a call could not "
@@ -183,6 +186,7 @@ class Interface(NamedTuple):
             "outputs": [_port_to_json(each) for each in self.outputs],
             "returns_tuple": self.is_tuple,
             "writes_in_place": self.writes_in_place,
+            **({} if self.can_fail or self.writes_in_place else {"can_fail": False}),
             "broadcasts": [[dims.to_json(size) for size in pair] for pair in self.broadcasts],
             "scalars": [
                 [op, list(operands), dtype, repr(detail) if op == Op.CONSTANT else detail]
@@ -201,7 +205,8 @@ class Interface(NamedTuple):
         is_tuple, in_place = content["returns_tuple"], content["writes_in_place"]
         pairs = tuple((dims.from_json(a), dims.from_json(b)) for a, b in content["broadcasts"])
         scalars = Program(terms, tuple(range(len(outputs))), (), names)
-        return cls(tuple(inputs), outputs, is_tuple, in_place, pairs, scalars)
+        can_fail = content.get("can_fail", True)
+        return cls(tuple(inputs), outputs, is_tuple, in_place, pairs, scalars, can_fail)
 
 
 def _only(terms: Sequence[Term], roots: Sequence[int]) -> tuple[Term, ...]:

@@ -31,8 +31,11 @@ def queue(
 def key(is_family: bool, options: Any, out: Any, /, *operands: Any) -> Any:
     """Return the key under which `call` looks for a plan, or None if it never would."""
 
-def overlaps(out: Any, /, *operands: Any) -> bool:
-    """Say whether writing `out` might change an element before it is read."""
+def overlaps(in_place: bool, out: Any, /, *operands: Any) -> bool:
+    """Say whether writing `out` might change an element before it is read.
+
+    With `in_place`, kernels read an element only to write that very one.
+    """
 
 def lend(tensor: bytes, owner: Any, version: tuple[int, int] | None, flags: int, /) -> Any:
     """Return a DLPack capsule of this DLTensor that holds on to `owner`."""

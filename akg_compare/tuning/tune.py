@@ -99,7 +99,7 @@ def _out(out: Any, call: signatures.Call, views: Sequence[View]) -> View | None:
     (spec,), arrays = signatures.described([out])
     runner, view = Runner(call.program, call.is_tuple), _view(spec, arrays.get(0))
     runner.check_out(view, views)
-    return view if runner.can_write_to(view, views) else None
+    return view if runner.can_write_to(view, is_operand=False) else None
 
 
 def _tracker(address: Any, key: Any) -> tuple[str, int, str] | None:

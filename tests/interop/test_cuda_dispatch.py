@@ -112,6 +112,22 @@ def test_an_out_that_overlaps_is_not_written_in_place(torch):
     check(torch, values[1:], X[:-1] + 1)
 
 
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_an_out_like_its_operand_is_copied_to_only_if_it_is_that(torch, counter, is_compiled):
+    function = ac.fuse(lambda x: ac.subtract(x, np.flip(x)))
+    on_gpu = ac.compile(function, ROW, target="cuda") if is_compiled else function
+    x, out = torch.put(X), torch.put(Y)
+    for _ in range(3):
+        (before,) = counter("launches")
+        on_gpu(x, out=out)
+        assert counter("launches") == [before + 1]
+    on_gpu(x, out=x)
+    check(torch, (out, x), (X - X[::-1],) * 2)
+    on_host, values = ac.compile(function, ROW) if is_compiled else function, X.copy()
+    for out in (Y.copy(), Y.copy(), values):
+        oracle.assert_same(on_host(values, out=out), X - X[::-1])
+
+
 def test_a_captured_array_meets_only_sizes_that_fit(torch):
     table = X[:5].copy()
     function = ac.fuse(lambda x: ac.less(x, table))

@@ -6,7 +6,7 @@
 
 enum { INPUTS_ON_STACK = 32, FAILED = 2, DOES_NOT_FIT = 3 };
 /* The fields of a plan. */
-enum { COMMANDS, DTYPES, RESULTS, IS_TUPLE, IS_LONG, CARVES, CAPTURED, FAMILY };
+enum { COMMANDS, DTYPES, RESULTS, IS_TUPLE, IS_LONG, CARVES, IN_PLACE, CAPTURED, FAMILY };
 /* What a dispatcher is bound to. */
 enum { TABLE, ON_MISS, HAS_FAMILIES, FOLLOWS_LIBRARIES };
 
@@ -165,7 +165,8 @@ static int find_and_run(PyObject *bound, PyObject *options, akg_call *call, PyOb
     PyObject *plan = key ? Py_XNewRef(PyDict_GetItemWithError(PyTuple_GetItem(bound, TABLE), key)) : NULL;
     Py_XDECREF(key);
     if (!plan) continue;
-    if (add_captured(plan, call, geometry)) status = carry_out(plan, call, geometry, NULL, result);
+    bool is_safe = !call->operands->is_array || !akg_overlaps(call, PyTuple_GetItem(plan, IN_PLACE) == Py_True);
+    if (is_safe && add_captured(plan, call, geometry)) status = carry_out(plan, call, geometry, NULL, result);
     akg_truncate(call, count);
     Py_DECREF(plan);
   }
@@ -178,7 +179,7 @@ static PyObject *call(PyObject *bound, PyObject *const *args, Py_ssize_t nargs) 
   Py_ssize_t count = nargs - 1;
   akg_call described;
   int status = DOES_NOT_FIT;
-  if (akg_describe(&described, operands, count) && !akg_overlaps(&described)) {
+  if (akg_describe(&described, operands, count)) {
     bool has_settings = described.tensor && PyTuple_GetItem(bound, FOLLOWS_LIBRARIES) == Py_True;
     PyObject *all = has_settings ? akg_with_settings(options, operands, count) : Py_NewRef(options);
     if (all) status = find_and_run(bound, all, &described, &result);
@@ -256,10 +257,10 @@ PyObject *akg_py_key(PyObject *module, PyObject *const *args, Py_ssize_t nargs) 
   return akg_or_none(key);
 }
 
-/* overlaps(out, *operands) */
+/* overlaps(in_place, out, *operands) */
 PyObject *akg_py_overlaps(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
   akg_call call;
-  bool overlaps = !akg_describe(&call, args, nargs) || akg_overlaps(&call);
+  bool overlaps = !akg_describe(&call, args + 1, nargs - 1) || akg_overlaps(&call, args[0] == Py_True);
   akg_forget(&call);
   return PyErr_Occurred() ? NULL : PyBool_FromLong(overlaps);
 }

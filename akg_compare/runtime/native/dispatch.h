@@ -61,7 +61,7 @@ void akg_truncate(akg_call *call, Py_ssize_t count);
 void akg_forget(akg_call *call);
 bool akg_is_dense(const akg_operand *array, bool is_reversed);
 /* Says whether writing `out` might change an element before it is read. */
-bool akg_overlaps(const akg_call *call);
+bool akg_overlaps(const akg_call *call, bool in_place);
 
 /* keys.c. Each returns NULL, with no error set, if the call has no such key.
  * `plan/families.py` says what a family is. */
