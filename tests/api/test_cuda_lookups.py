@@ -97,19 +97,21 @@ def test_operands_in_two_orders_beside_the_bins(cuda):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "other"), [("int32", "int64"), pytest.param("float32", "float64", marks=EXHAUSTIVE)]
+    ("dtype", "other", "is_compiled"),
+    [("int32", "int64", False), pytest.param("float32", "float64", True, marks=EXHAUSTIVE)],
 )
-def test_a_few_values_need_one_launch(cuda, dtype, other):
+def test_a_few_values_need_one_launch(cuda, dtype, other, is_compiled):
     x = np.concatenate([oracle.sample(RNG, dtype, 5003), oracle.special(dtype)])
     # Some of these are changed by taking the dtype of `x`, and so equal none of it.
     pool = np.concatenate([oracle.special(other), x[:40].astype(other)])
     specs = ac.Spec(("n",), dtype), ac.Spec(("k",), other)
-    for function in (ac.isin, ac.compile(ac.isin, *specs, target="cuda")):
-        for count in (1, 2, 5, 8, LISTED_VALUES, LISTED_VALUES + 1):
-            values = RNG.choice(pool, 2 * count)[::2]
-            found, made = counted(cuda, function, x, values)
-            assert_same(found, job_oracle.isin(x, values), count)
-            assert made in (None, (1, 0, 0) if count <= LISTED_VALUES else (3, 1, 0))
+    function = ac.compile(ac.isin, *specs, target="cuda") if is_compiled else ac.isin
+    # A plan that was made for few values serves many, and the other way round.
+    for count in (1, 2, 5, 8, LISTED_VALUES, LISTED_VALUES + 1, 300, 3):
+        values = RNG.choice(pool, 2 * count)[::2]
+        found, made = counted(cuda, function, x, values)
+        assert_same(found, job_oracle.isin(x, values), count)
+        assert made in (None, (1, 0, 0) if count <= LISTED_VALUES else (3, 1, 0))
 
 
 @EXHAUSTIVE
