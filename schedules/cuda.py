@@ -113,7 +113,7 @@ def _bound(sch: Any, definition: Definition, choose: Choices, nest: _Loops) -> L
     most_blocks = _MOST_BLOCKS
     if notes.keys() & {FITTED, STAGED, SHARED_BINS, TABLE_BYTES} or definition.reducers:
         # Those that stop early should all be running when one of them finds the answer.
-        stops = definition.reducers and all(n.stops_early for n in definition.reducers.values())
+        stops = sum(n.stops_early for n in definition.reducers.values()) == len(definition.sinks)
         default = 512 if stops and not definition.kept_axes else 2048
         # Each block of a histogram adds all its bins to the grid's, and a record needs time to rise.
         default = 1024 if definition.counts_bins or _has_ceiling(definition) else default
