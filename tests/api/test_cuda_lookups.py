@@ -5,7 +5,9 @@ import pytest
 
 import akg_compare as ac
 from akg_compare.ir.lookups import GUESSED_BINS, LISTED_VALUES
+from akg_compare.plan import passes
 from akg_compare.runtime import records, worker
+from akg_compare.trace import signatures
 from tests import emulator, job_oracle, oracle
 from tests.oracle import assert_same
 
@@ -61,6 +63,13 @@ def test_known_bins_need_one_launch(cuda):
         found, made = counted(cuda, ac.fuse(histogram), x)
         assert_same(found, histogram(x))
         assert made in (None, (1, int(bins > GUESSED_BINS), 0))
+
+
+def test_checking_the_edges_takes_no_pass_over_the_data():
+    x, edges = np.zeros(5000), np.arange(9.0)
+    call = signatures.trace(lambda x, edges: np.histogram(x, edges)[0], (x, edges), {})
+    split = passes.split(call.program, [x.shape, edges.shape], on_gpu=True)
+    assert [work.shape for work in split.passes].count(x.shape) == 1
 
 
 def test_counts_that_are_flushed_before_the_end(cuda, own_home, monkeypatch):

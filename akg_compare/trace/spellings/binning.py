@@ -8,7 +8,7 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import ShapeError, TraceError
-from akg_compare.ir import aggregates, lookups
+from akg_compare.ir import aggregates, faults, lookups
 from akg_compare.ir.ops import Fault
 from akg_compare.shapes.rules import normalise_axis
 from akg_compare.trace.spellings.common import cast, dtype_of, failing, only, rank_of, size
@@ -144,7 +144,9 @@ def _counts(samples: list[Any], edges: list[Any], weights: Any, dtype: str = "")
         count = own.size - 1
         place = np.minimum(searchsorted(own, values, "right") - 1, count - 1)
         index = place if isinstance(index, int) else index * count + place
-        is_inside, total = (place >= 0) & (values <= own[-1]) & is_inside, total * count
+        # The search reports edges that do not rise. Left in here, that would take another pass.
+        top = fresh(faults.unchecked(lift(own), [Fault.BAD_RANGE]))[-1]
+        is_inside, total = (place >= 0) & (values <= top) & is_inside, total * count
     if weights is not None:
         return _weighted(full(total, 0), np.where(is_inside, index, -1), weights, dtype)
     rule = functools.partial(lookups.bins_below, size(total))
