@@ -66,7 +66,11 @@ def tiled(sch: Any, definition: Definition, choose: Choices) -> Launch:
     is_in_order = definition.packs_bits or bool(scatter and scatter.form is not Form.BINS)
     choose.fix({"interleave": 0} if is_in_order else {})
     kept, rank = definition.kept_axes, len(loops)
-    threads = choose("threads", choose.machine["threads"], (64, 128, 256, 512))
+    is_staged = transposed(definition) and not {rank - 2, rank - 1} <= {*kept}
+    # With fewer threads to a square tile, each has more loads in flight.
+    threads = choose(
+        "threads", choose.machine["threads"] // (2 if is_staged else 1), (64, 128, 256, 512)
+    )
     shared = _in_shared_memory(sch, definition, choose)
     rule = _Rule(sch, definition, choose, threads)
     if rank == 1:
@@ -77,7 +81,7 @@ def tiled(sch: Any, definition: Definition, choose: Choices) -> Launch:
         nest = rule.down_rows([*loops[:-2], sch.fuse(*loops[-2:])])
     elif definition.short_axis:
         nest = rule.reduction(loops[:-1], loops[-1])
-    elif transposed(definition) and not {rank - 2, rank - 1} <= {*kept}:
+    elif is_staged:
         room = _SHARED_BYTES - 4 * shared.get(SHARED_BINS, 0) - shared.get(TABLE_BYTES, 0)
         nest = rule.through_shared_memory(loops, room)
     else:
@@ -204,7 +208,8 @@ class _Rule(NamedTuple):
         steps = side * side // (self.threads * lanes)
         across = side // lanes if walks_rows else max(self.threads // side, 1)
         steps = min(steps, side // lanes) if not walks_rows else steps
-        shape = across, lanes, min(unroll, steps), steps
+        # A batch may be twice as long here, since staged operands are loaded just before their use.
+        shape = across, lanes, min(2 * unroll, steps), steps
         return self._tile(loops, (), walks_rows, shape, {STAGED: staged})
 
     def _tile(

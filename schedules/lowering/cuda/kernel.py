@@ -24,7 +24,7 @@ from akg_compare.schedules.lowering.cuda.totals import UnderCeiling, totals_of
 from akg_compare.schedules.lowering.nest import Nest, unravel
 from akg_compare.schedules.reducers import Reducer
 from akg_compare.tir.expressions import ZERO, Expr, int64
-from akg_compare.tir.statements import Statement, sequence
+from akg_compare.tir.statements import Statement, sequence, when
 
 _DEVICE_KERNEL = 2
 
@@ -55,7 +55,16 @@ def lower(nest: Nest, _is_inlined: bool) -> Any:
 
 def tiled(block: Block) -> Statement:
     """Return the work of a block whose loops come from `cuda.tiled`."""
-    tiles = Tiles(block, Tiling.of(block.nest))
+    tiling = Tiling.of(block.nest)
+    work = _over_tiles(Tiles(block, tiling))
+    if short := tiling.for_short_rows():
+        fits = short.space.extents[-1] <= short.across * short.steps * short.space.lanes
+        return when(fits, _over_tiles(Tiles(block, short)), work)
+    return work
+
+
+def _over_tiles(tiles: Tiles) -> Statement:
+    block = tiles.block
     staged, totals = staged_operands(tiles), totals_of(tiles)
     sinks, registers = {**_sinks(tiles), **totals}, Registers(tiles, staged)
     results = [total.place for total in totals.values() if total.size > 1]
@@ -98,7 +107,9 @@ def tiled(block: Block) -> Statement:
 
         count = tiles.count(tiles.swept)
         work = (
-            block.strided("tile", part, count, parts.count, swept) if tiles.swept else swept(ZERO)
+            block.strided("tile", part, count, parts.count, swept)
+            if parts.may_split
+            else swept(ZERO)
         )
         cleared = (total.clear() for total in totals.values())
         return sequence(*let.statements, *cleared, work, parts.finish(result, part, kept))

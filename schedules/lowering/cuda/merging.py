@@ -28,6 +28,8 @@ from akg_compare.tir.statements import Statement, repeat, rolled, sequence, unro
 _MOST_CELLS, _PARTS_A_THREAD = 1 << 19, 64
 # The words that a thread passes through shared memory at once.
 _POSTED_WORDS = 4
+# A merge across this many bits of the threads' numbers is written out.
+_UNROLLED_BITS = 2
 
 
 class Parts:
@@ -49,10 +51,12 @@ class Parts:
             log2(_PARTS_A_THREAD) + self._sharer_bits,
             log2(cells) - taken if tiles.kept else log2(most),
         )
+        self.may_split = bool(tiles.swept) and not tiles.tiling.has_short_rows
         bits = tirx.max(functools.reduce(tirx.min, limits), 0).astype("int64")
+        bits = bits if self.may_split else ZERO
         self.bits = tiles.let("part_bits", bits)
         self.count = tiles.let("parts", int64(1) << self.bits)
-        if tiles.swept:
+        if self.may_split:
             cells *= 1 if tiles.kept else self._slots
             self._counters = self._block.zeroed("counters", "uint32", most if tiles.kept else 1)
             self._board = self._block.scratch("board", "int64", cells * self._words)
@@ -92,8 +96,9 @@ class Parts:
 
     def finish(self, result: Expr, part: Expr, counters: dict[Any, Expr]) -> Statement:
         """Merge a unit's totals, and store its results if no other part is still at work."""
-        if not self._tiles.swept:
-            return self._stored(counters)
+        alone = sequence(self._stored(counters), self._lowered_flags())
+        if not self.may_split:
+            return sequence(self._across_threads(), alone)
         block, is_first = self._block, self._sharer == 0
 
         def cell(word: int, slot: Expr, part: Expr) -> Expr:
@@ -126,7 +131,6 @@ class Parts:
         )
         posted = when(is_first, unrolled("slot", self._slots, post))
         shared = sequence(posted, block.if_last(self._counters, result, self.count, last))
-        alone = sequence(self._stored(counters), self._lowered_flags())
         return sequence(self._across_threads(), when(self.bits == 0, alone, shared))
 
     def _lowered_flags(self) -> Statement | None:
@@ -165,18 +169,16 @@ class Parts:
 
             return unrolled("slot", self._slots, other)
 
-        sides, warp = self._tiles.swept, log2(WARP)
-        spans = [(side.low, side.low + side.bits) for side in sides]
-        if not self._tiles.kept:
-            spans = [(int32(0), log2(block.threads))]
-        for low, high in spans:
-            ways = (
-                (low, tirx.min(high, warp), within_warp),
-                (tirx.max(low, warp), high, between_warps),
-            )
-            for first, end, way in ways:
-                if not isinstance(end - first, tirx.IntImm) or int(end - first) > 0:
-                    statements.append(rolled("bit", first, end, lambda n, w=way: w(int32(1) << n)))
+        def over(first: Expr, end: Expr, way: Callable[[Expr], Statement]) -> Statement:
+            is_known = isinstance(first, tirx.IntImm) and isinstance(end, tirx.IntImm)
+            if is_known and int(end - first) <= _UNROLLED_BITS:
+                return sequence(*(way(int32(1 << bit)) for bit in range(int(first), int(end))))
+            return rolled("bit", first, end, lambda bit: way(int32(1) << bit))
+
+        spans = [(side.low, side.low + side.bits) for side in self._tiles.swept]
+        for low, high in spans if self._tiles.kept else [(int32(0), log2(block.threads))]:
+            statements.append(over(low, tirx.min(high, log2(WARP)), within_warp))
+            statements.append(over(tirx.max(low, log2(WARP)), high, between_warps))
         return sequence(*statements)
 
     @functools.cached_property

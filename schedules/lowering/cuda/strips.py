@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from tvm import tirx
 
+from akg_compare.schedules import cuda
 from akg_compare.schedules.lowering.cuda.groups import (
     FlatGroup,
     Group,
@@ -47,9 +48,10 @@ class Strip:
         self._at, is_inside = tiles.start(counters, lanes.distance, let)
         pairs = zip(tiles.extents, self._at, strict=True)
         *above, room = (int32(smaller(size - at, _FAR)) for size, at in pairs)
-        self._room = let("room", tirx.if_then_else(is_inside, room, int32(0)))
-        self._left = above[-1] if tiling.walks_rows else self._room
-        self._left = let("left", tirx.if_then_else(self._room > 0, self._left, int32(0)))
+        # The columns from its first on, and the distance to the end of the axis that it walks.
+        self._room, self._is_full = let("room", room), tiles.is_full(counters)
+        self._left = let("left", above[-1]) if tiling.walks_rows else self._room
+        self._is_inside = both(is_inside, self._room > 0)
         self._odometer = Odometer(nest, nest.definition.extents) if self.space.is_flat else None
         self._step = nest.allocate("step", "int32")
         inputs = {place.slot: place for place in nest.definition.inputs.values() if not place.part}
@@ -70,7 +72,7 @@ class Strip:
         tiling, lanes, nest = self._tiles.tiling, self._lanes, self.space.nest
         is_long = len(nest.definition.stage_sizes) >= _LONG
         has_singly = lanes.is_wide is False or not (is_long or self._lookups)
-        ragged = 1 if is_long else tiling.unroll
+        ragged = 1 if is_long else min(tiling.unroll, cuda.LEAST_STEPS)
         batch = partial(self._batch, registers, sinks)
         wide = None if lanes.is_wide is False else batch(tiling.unroll, 0)
         singly = batch(tiling.unroll, lanes.apart) if has_singly else None
@@ -79,15 +81,22 @@ class Strip:
         # Of the distance left, what a batch needs for its last lane to be inside.
         last_lane = lanes.distance * (self.space.lanes - 1)
         reach = self._gone(int32(tiling.unroll - 1)) + (0 if tiling.walks_rows else last_lane)
-        is_whole = both(self._room > last_lane if tiling.walks_rows else True, *hints)
-        is_whole = both(is_whole, tirx.any(both(lanes.is_wide), both(has_singly, lanes.are_apart)))
-        if tiling.steps == ragged:
+        has_way = both(tirx.any(both(lanes.is_wide), both(has_singly, lanes.are_apart)), *hints)
+        is_inside = self._is_inside
+        guarded = guarded if tiling.steps == ragged else self._until(self._left, ragged, guarded)
+        if tiling.steps == tiling.unroll and self._is_full is not None:
+            # One test for the whole block is cheaper than each thread's own.
             full = when(lanes.is_wide, sequence(wide), singly)
-            work = when(both(is_whole, self._left > reach), full, guarded)
+            work = when(both(self._is_full, has_way), full, when(is_inside, guarded))
+            is_inside = tirx.any(self._is_full, is_inside) if sinks or registers.held else True
         else:
+            is_whole = both(self._room > last_lane if tiling.walks_rows else True, has_way)
             loops = [self._until(self._left - reach, tiling.unroll, n) for n in (wide, singly)]
             full = when(is_whole, when(lanes.is_wide, *loops))
-            work = sequence(full, self._until(self._left, ragged, guarded))
+            rest = when(
+                load(self._step) < tiling.steps if tiling.steps == ragged else True, guarded
+            )
+            work = sequence(full, rest)
         work = sequence(
             store(self._step, int32(0)),
             *(store(cursor, first) for cursor, first, _ in self._cursors.values()),
@@ -97,7 +106,7 @@ class Strip:
             work,
             *(sink.end_strip(self) for sink in sinks.values()),
         )
-        return sequence(*self._let.statements, when(self._left > 0, work))
+        return sequence(*self._let.statements, when(is_inside, work))
 
     def _until(self, end: Expr, size: int, batch: Statement | None) -> Statement:
         """Repeat a batch of so many groups while it starts within that distance."""

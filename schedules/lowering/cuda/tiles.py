@@ -29,6 +29,8 @@ class Tiling(NamedTuple):
     unroll: int
     walks_rows: bool
     notes: dict[str, int]
+    # Whether a row is known to fit in one tile.
+    has_short_rows: bool = False
 
     @classmethod
     def of(cls, nest: Nest) -> "Tiling":
@@ -40,6 +42,14 @@ class Tiling(NamedTuple):
         space = Space(nest, rank, lane.extent, depth, notes[cuda.VECTOR_BYTES])
         walk = batch.extent * step.extent, step.extent, step.axis != lane.axis
         return cls(space, across, math.prod(down), *walk, notes)
+
+    def for_short_rows(self) -> "Tiling | None":
+        """Return a fixed shape for rows of one batch, which are too little work to fit a tile to."""
+        notes, is_plane = dict(self.notes), self.space.rank == 2 and self.space.depth == 1
+        if not is_plane or self.walks_rows or not (team := notes.pop(cuda.FITTED, 0)):
+            return None
+        shape = team, self.threads // team, self.unroll, self.unroll
+        return Tiling(self.space, *shape, False, notes, has_short_rows=True)
 
     @property
     def threads(self) -> int:
@@ -128,6 +138,16 @@ class Tiles:
         """Return the coordinates of a tile's first element."""
         return self._at(counters, [ZERO] * len(self.sides), let)[0]
 
+    def is_full(self, counters: dict[tuple[int, ...], Expr]) -> Expr | None:
+        """Return whether every thread has all its elements, if tiles have one shape in all calls."""
+        if (
+            cuda.FITTED in self.tiling.notes
+            or self.tiling.across * self.tiling.down < self.block.threads
+        ):
+            return None
+        sides = self.sides[-2:]
+        return both(*((counters[n.axes] + 1) * n.span <= self.extents[n.axes[0]] for n in sides))
+
     def start(
         self, counters: dict[tuple[int, ...], Expr], distance: Expr, let: Lets
     ) -> tuple[Coordinates, Any]:
@@ -200,6 +220,7 @@ class Tiles:
         shift += self.step_bits if axes[0] == self.tiling.walked else 0
         factor, shift = self._factor(axes[0]), shift.astype("int64")
         last = divided(product(self.extents[axis] for axis in axes) - 1, factor)
+        last = ZERO if self.tiling.has_short_rows and axes[0] == self.tiling.walked else last
         named = zip(
             ("thread", "span", "tiles"),
             (thread, int64(factor) << shift, (last >> shift) + 1),

@@ -54,6 +54,9 @@ class _Narrow(Total):
     def __init__(self, tiles: Tiles, name: str, reducer: Reducer) -> None:
         super().__init__(tiles, name, reducer)
         self.way = reducer.partial(_in_a_strip(tiles), 4)
+        if reducer.value_dtype == "bool" and reducer.bare is tirx.Add:
+            # A strip's count is exact in a float32, and takes an instruction less for each element.
+            self.way = self.way._replace(start=tirx.const(0, "float32"))
         self.partial = self.nest.allocate("partial", self.way.dtype, self.size)
 
     def start_strip(self) -> Statement:
@@ -65,7 +68,9 @@ class _Narrow(Total):
 
     def end_strip(self, strip: Strip) -> Statement:
         def one(slot: Expr) -> Statement:
-            return self.merge(slot, [self.way.total(load(self.partial, slot))])
+            own = load(self.partial, slot)
+            own = own.astype("uint32") if self.way.dtype == "float32" else own
+            return self.merge(slot, [self.way.total(own)])
 
         return unrolled("slot", self.size, one)
 
