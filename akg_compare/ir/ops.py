@@ -109,7 +109,7 @@ class Encoding(NamedTuple):
     dtype: str
 
 
-class Listed(NamedTuple):
+class FewValues(NamedTuple):
     """A lookup in a set that a GPU's plan lets compare with a few values instead.
 
     The terms lead from one value, an ARGUMENT, to a TUPLE of its key and whether it is a member.
@@ -119,4 +119,4 @@ class Listed(NamedTuple):
 
 
 _Shaping = Viewing | Dim | tuple[Size, ...]
-Detail = int | float | complex | str | Encoding | Reduce | Listed | _Shaping | None
+Detail = int | float | complex | str | Encoding | Reduce | FewValues | _Shaping | None

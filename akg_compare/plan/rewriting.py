@@ -9,7 +9,7 @@ from akg_compare import dtypes
 from akg_compare.ir import inference, nodes, scatters
 from akg_compare.ir.lookups import GUESSED_BINS, LISTED_VALUES
 from akg_compare.ir.nodes import Node
-from akg_compare.ir.ops import Listed, Op, Reduce
+from akg_compare.ir.ops import FewValues, Op, Reduce
 from akg_compare.ir.program import Program, Term, reachable
 from akg_compare.ir.reductions import IN_ORDER, reduction
 from akg_compare.plan.views import View
@@ -190,7 +190,7 @@ def _count_on_a_guess(new: Rewriting, bins: Term) -> int:
     return new.add(bins, new.add(pair), length)
 
 
-def _listed(new: Rewriting, members: Term) -> tuple[int, Listed] | None:
+def _listed(new: Rewriting, members: Term) -> tuple[int, FewValues] | None:
     """Return the one argument that a set's keys come from, and the steps from there."""
     kept = reachable(new.terms, members.operands[:2])
     source, *others = [each for each in kept if new.terms[each].op not in _PRIMITIVES] or kept
@@ -199,7 +199,9 @@ def _listed(new: Rewriting, members: Term) -> tuple[int, Listed] | None:
     if new.terms[source].op is not Op.ARGUMENT or new.terms[source].place not in new.tables:
         return None
     own = [*(new.terms[each] for each in kept), members._replace(operands=members.operands[:2])]
-    return source, Listed(tuple(n._replace(operands=(*map(kept.index, n.operands),)) for n in own))
+    return source, FewValues(
+        tuple(n._replace(operands=(*map(kept.index, n.operands),)) for n in own)
+    )
 
 
 def _skip_a_small_set(new: Rewriting, words: Term) -> int:

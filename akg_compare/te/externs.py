@@ -9,7 +9,7 @@ from typing import Any
 
 from tvm import te, tirx
 
-from akg_compare.ir.ops import Listed
+from akg_compare.ir.ops import FewValues
 from akg_compare.ir.reductions import Form
 from akg_compare.te import routines
 from akg_compare.te.broadcasting import elementwise, size_of
@@ -32,7 +32,7 @@ def lookup(
     name: Any, table: te.Tensor, of: str, x: te.Tensor, dtype: str, *numbers: te.Tensor
 ) -> te.Tensor:
     """Return a routine's result for each element of `x`. The table's elements are `of` a dtype."""
-    is_listed = isinstance(name, Listed)
+    is_listed = isinstance(name, FewValues)
 
     def body(inputs: list[Buffer], out: Buffer) -> Statement:
         def element(at: At) -> Statement:

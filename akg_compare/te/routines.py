@@ -17,7 +17,7 @@ from akg_compare.ir.arithmetic import as_number
 from akg_compare.ir.conversions import convert, widen
 from akg_compare.ir.lookups import LISTED_VALUES
 from akg_compare.ir.nodes import Node
-from akg_compare.ir.ops import Listed, Op
+from akg_compare.ir.ops import FewValues, Op
 from akg_compare.ir.reductions import BLOCK, REDUCTIONS, SET_ROOM, SET_SPARSITY
 from akg_compare.te import elements
 from akg_compare.te.rules import applied, typed
@@ -280,7 +280,7 @@ def is_member(
 
 
 def is_listed(
-    scope: Scope, table: Table, key: Expr, listed: Listed, values: Buffer
+    scope: Scope, table: Table, key: Expr, listed: FewValues, values: Buffer
 ) -> tuple[Statement, Expr]:
     """Compare a key with those of a few values. Of more than a few, `table` is the set."""
     count, found = values.shape[0].astype("int64"), scope.local("found", "uint32")
