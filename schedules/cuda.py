@@ -38,6 +38,9 @@ LEAST_STEPS = 4
 _REGISTERS, _UNROLLED_STATEMENTS, _MOST_IN_A_GROUP = 32, 1024, 64
 _SHARED_BYTES, _MOST_BLOCKS = 30 << 10, 1 << 24
 
+# The choices, beside the threads and their lanes' places, that decide which thread takes what.
+_SHAPING = "lanes", "steps", "blocks", "team", "tile", "share_rows", "table_bytes"
+
 LoopRV = Any
 
 
@@ -61,7 +64,7 @@ def tiled(sch: Any, definition: Definition, choose: Choices) -> Launch:
     loops, scatter = list(sch.get_loops(sch.get_sblock(ELEMENT))), definition.scatter
     if definition.adds_floats:
         # Fixed, so that float sums are reproducible.
-        choose.fix(dict.fromkeys(("lanes", "steps", "blocks", "team", "tile", "share_rows")))
+        choose.fix(dict.fromkeys(_SHAPING))
         choose.fix({"threads": 256, "interleave": 0})
     is_in_order = definition.packs_bits or bool(scatter and scatter.form is not Form.BINS)
     choose.fix({"interleave": 0} if is_in_order else {})

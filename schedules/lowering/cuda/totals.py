@@ -64,6 +64,8 @@ class _Narrow(Total):
 
     def take(self, group: Group, step: Expr, element: Expr, value: Expr) -> Statement:
         slot = self.slot(element)
+        if self.way.dtype == "float32":
+            value = tirx.Select(value, *(tirx.const(n, "float32") for n in (1, 0)))
         return store(self.partial, self.way.add(load(self.partial, slot), value), slot)
 
     def end_strip(self, strip: Strip) -> Statement:
