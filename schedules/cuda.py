@@ -122,7 +122,7 @@ def _bound(sch: Any, definition: Definition, choose: Choices, nest: _Loops) -> L
         # Those that stop early should all be running when one of them finds the answer.
         stops = sum(n.stops_early for n in definition.reducers.values()) == len(definition.sinks)
         default = 512 if stops and not definition.kept_axes else 2048
-        # Each block of a histogram adds all its bins to the grid's, and a record needs time to rise.
+        # Each block of a histogram adds all its bins to the grid's. A record takes time to rise.
         default = 1024 if definition.counts_bins or _has_ceiling(definition) else default
         notes[BLOCKS] = choose("blocks", default, (256, 512, 1024, 2048, 4096, 8192))
         is_whole = definition.counts_bins or (definition.has_totals and not definition.kept_axes)
@@ -153,22 +153,30 @@ class _Rule(NamedTuple):
     def along_one_row(self, row: LoopRV, *short: LoopRV) -> _Loops:
         """Take groups that are a block apart, so that a warp's loads stay together."""
         definition, across = self.definition, self.threads
-        lanes, unroll = self._batch(0, short)
         is_fused = len(definition.extents) > 1 and not short
-        if is_fused and len(definition.extents) == 2 and definition.short_axis:
+        has_short_rows = is_fused and len(definition.extents) == 2 and definition.short_axis
+        if has_short_rows:
             # Each step then brings a lane to the same column.
-            across -= across % math.lcm(definition.short_axis, 2) if across > 1 else 0
-        elif is_fused:
-            unroll = 1
-        if 0 in definition.kept_axes:
-            steps = unroll = 1
-        else:
-            # Steps share the cost of a merge, or of finding coordinates.
-            steps = self._steps(16) if is_fused or definition.has_totals else unroll
+            across -= across % math.lcm(definition.extents[-1], 2)
+        is_kept = 0 in definition.kept_axes
+        if is_kept or (is_fused and not has_short_rows):
+            self.choose.fix({"unroll": 1})
+        is_fused = len(definition.extents) > 1 and not short
+        has_short_rows = is_fused and len(definition.extents) == 2 and definition.short_axis
+        if has_short_rows:
+            # Each step then brings a lane to the same column.
+            across -= across % math.lcm(definition.extents[-1], 2)
+        is_kept = 0 in definition.kept_axes
+        if is_kept or (is_fused and not has_short_rows):
+            self.choose.fix({"unroll": 1})
+        lanes, unroll = self._batch(0, short)
+        # Steps share the cost of a merge, or of finding coordinates.
+        is_fitted = (is_fused or definition.has_totals) and not is_kept
+        steps = self._steps(16) if is_fitted else unroll
         tile, batch, step, x, lane = self.sch.split(
             row, [None, steps // unroll, unroll, across, lanes]
         )
-        notes = {FITTED: across} if steps > unroll else {}
+        notes = {FITTED: across} if is_fitted else {}
         return _Loops([tile], [x], batch, [step, lane, *short], notes)
 
     def down_rows(self, loops: list[LoopRV], *short: LoopRV, team: int = 0) -> _Loops:
@@ -176,11 +184,11 @@ class _Rule(NamedTuple):
         walked = len(loops) - 2
         is_stencil = self.definition.shifts and not self.definition.short_axis
         shares = self.choose("share_rows", 1, (0, 1)) if is_stencil else 0
-        lanes, unroll = self._batch(walked, short, shares)
         if walked in self.definition.kept_axes:
-            steps = unroll = 1
-        else:
-            steps = self._steps(64 if _held(self.definition, walked) else 16)
+            # A thread's totals are for one row.
+            self.choose.fix({"unroll": 1, "steps": 1})
+        lanes, unroll = self._batch(walked, short, shares)
+        steps = self._steps(64 if _held(self.definition, walked) else 16)
         across = min(team or self.threads, self.threads)
         notes = {FITTED: across, SHARES_ROWS: shares}
         return self._tile(loops, short, True, (across, lanes, unroll, steps), notes)

@@ -44,7 +44,7 @@ class Tiling(NamedTuple):
         return cls(space, across, math.prod(down), *walk, notes)
 
     def for_short_rows(self) -> "Tiling | None":
-        """Return a fixed shape for rows of one batch, which are too little work to fit a tile to."""
+        """Return a fixed shape for rows of one batch: too little work to fit a tile to."""
         notes, is_plane = dict(self.notes), self.space.rank == 2 and self.space.depth == 1
         if not is_plane or self.walks_rows or not (team := notes.pop(cuda.FITTED, 0)):
             return None
@@ -139,7 +139,7 @@ class Tiles:
         return self._at(counters, [ZERO] * len(self.sides), let)[0]
 
     def is_full(self, counters: dict[tuple[int, ...], Expr]) -> Expr | None:
-        """Return whether every thread has all its elements, if tiles have one shape in all calls."""
+        """Return whether every thread has all its elements, unless tiles are fitted."""
         if (
             cuda.FITTED in self.tiling.notes
             or self.tiling.across * self.tiling.down < self.block.threads
