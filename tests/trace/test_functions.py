@@ -163,7 +163,9 @@ def listed(group):
 
 @pytest.mark.parametrize("group", GROUPS)
 def test_as_numpy(group, backend):
-    assert_unchanged(listed(group), X, GAPS, K, backend=backend, sums=group is sums)
+    # On a GPU, running totals and weights are float sums too.
+    adds = group is sums or (backend.name == "cuda" and group in (running, bins))
+    assert_unchanged(listed(group), X, GAPS, K, backend=backend, sums=adds)
 
 
 def test_every_spelling_of_numpys_is_tested(monkeypatch):
