@@ -58,7 +58,6 @@ def _upgraded(program: Any) -> Program:
 def _loaded(export: Any) -> Any:
     """The oldest protocols make a named tuple without the defaults of its newer fields."""
     name, interface, target, *files = export
-    # Old protocols make a tuple without its later fields' defaults.
     interface = type(interface)(*interface)._replace(program=_upgraded(interface.program))
     whole = type(export)(name, interface, type(target)(*target), *files)
     return _find(".export.kernel", "_loaded")(whole)

@@ -90,6 +90,11 @@ class NativePlan(NamedTuple):
     keep: object
 
 
+# A call on a GPU by its very views, target and order; then its plan, its family and its geometry.
+_GpuKey = tuple[Views, View | None, Target, bool]
+_GpuPlan = tuple[NativePlan, object, tuple[int, ...]]
+
+
 class Entry(NamedTuple):
     """Where a call's plan goes, so that C can repeat the call alone."""
 
@@ -135,8 +140,7 @@ class Runner:
     ) -> None:
         self.program, self.is_tuple, self._guards = program, is_tuple, guards
         self._plans: dict[Any, NativePlan] = {}
-        # For the very views of a call on a GPU: its plan, its family and its geometry.
-        self._on_gpus: dict[Any, tuple[NativePlan, Any, tuple[int, ...]]] = {}
+        self._on_gpus: dict[_GpuKey, _GpuPlan] = {}
         # The views of the calls whose `out` has been checked.
         self._checked: Table = {}
 
@@ -223,17 +227,9 @@ class Runner:
         views, queue = tuple(map(view_of, operands)), session.queue
         c_order = not session.adapter.has_allocator
         key = views, out and out.view, driver.target_of(queue.device), c_order
-        if (found := self._on_gpus.get(key)) is None:
-            arrays = [*map(_as_array, (out, *operands))]
-            family = _native.key(True, None, *arrays)
-            if (plan := self._plans.get((family, *key[2:]))) is None:
-                plan = self._plan(*key, family is not None, session.is_capturing)
-            if plan.is_family:
-                remember(self._plans, (family, *key[2:]), plan)
-            shaped = (n for n in arrays if plan.is_family and isinstance(n, np.ndarray))
-            axes = [axis for n in shaped for axis in zip(n.shape, n.strides, strict=True)]
-            remember(self._on_gpus, key, found := (plan, family, sum(axes, ())))
-        plan, family, geometry = found
+        plan, family, geometry = self._on_gpus.get(key) or self._for_gpu(
+            key, session, out, operands
+        )
         values = self.program.scalar_values(operands, terms) if (terms := plan.scalar_terms) else []
         results: dict[int, Any] = {}
 
@@ -259,6 +255,20 @@ class Runner:
         if entry:
             entry.add(plan, family, operands)
         return [hand_over() for _, (_, hand_over) in sorted(results.items())]
+
+    def _for_gpu(
+        self, key: _GpuKey, session: Session, out: Borrowed | None, operands: Sequence[Any]
+    ) -> _GpuPlan:
+        arrays = [*map(_as_array, (out, *operands))]
+        family = _native.key(True, None, *arrays)
+        if (plan := self._plans.get((family, *key[2:]))) is None:
+            plan = self._plan(*key, family is not None, session.is_capturing)
+        if plan.is_family:
+            remember(self._plans, (family, *key[2:]), plan)
+        shaped = (n for n in arrays if plan.is_family and isinstance(n, np.ndarray))
+        axes = [axis for n in shaped for axis in zip(n.shape, n.strides, strict=True)]
+        remember(self._on_gpus, key, found := (plan, family, sum(axes, ())))
+        return found
 
     def check_out(self, out: View, views: Views) -> None:
         """Refuse an `out=` that cannot take the result."""

@@ -10,7 +10,8 @@ import pytest
 import akg_compare as ac
 from tests import emulator, gpu_streams, oracle
 
-X, Y = np.random.default_rng(0).normal(size=(2, 300)).astype("float32")
+RNG = np.random.default_rng(0)
+X, Y = RNG.normal(size=(2, 300)).astype("float32")
 EDGES = np.float32([[-1], [0], [1]])
 ROW = ac.Spec(("n",), "float32")
 PACKAGE = str(Path(ac.__file__).parent)
@@ -206,7 +207,7 @@ def test_a_result_is_made_on_its_operands_device(torch, counter):
 
 
 def test_a_list_is_copied_once_and_never_waited_for(library, counter):
-    x, limits = library.put(X), np.random.default_rng().normal(size=300).tolist()
+    x, limits = library.put(X), RNG.normal(size=300).tolist()
     long, wide = [0.5] * 600, library.put(np.r_[X, Y])
     ac.less(x, [*Y])
     before = counter("waits", "copies")

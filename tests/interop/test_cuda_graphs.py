@@ -69,7 +69,7 @@ def test_what_must_be_read_or_uploaded_is_refused_and_the_capture_goes_on(librar
     x, y, whole = library.put(X), library.put(Y), library.put(WHOLE)
     floor = ac.fuse(lambda a, b: np.floor_divide(a, b))
     compiled = ac.compile(floor, *[ac.Spec(("n",), "int32")] * 2, target="cuda")
-    fresh = iter(np.random.default_rng().normal(size=2).tolist())
+    fresh = iter([0.1234, 0.5678])
     refused = [
         ("a flag such as that of a zero divisor", lambda: floor(whole, whole)),
         ("a flag such as that of a zero divisor", lambda: compiled(whole, whole)),
