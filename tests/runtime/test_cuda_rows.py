@@ -21,6 +21,8 @@ ELEMENTS = 40_000
 # The most launches of the rows that may take more than one, by the first word of the title.
 LAUNCHES = {"select": 3, "nonzero,": 3, "cumsum": 3, "scatter": 3, "confusion": 3}
 LAUNCHES |= dict.fromkeys(["top-1", "min-p"], 2)
+# Its function makes an array of zeros, and then writes a part of that.
+LAUNCHES["local"] = 2
 # The figures, the mask at its ends, a scan of that, and the pass that packs the report.
 LAUNCHES["diff,"] = 5
 # Other tests launch these kernels, so a plain run saves the time to compile them.
