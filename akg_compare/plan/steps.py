@@ -136,17 +136,16 @@ def laid_out(work: Pass, views: Views, order: Sequence[int]) -> Step:
 
 def _with_shifts(step: Step, seen: Sequence[Operand]) -> Step:
     work, (own, groups) = step.work, step.loops
-    if not all(isinstance(n, int) for n in (*step.offsets, *(s for n in seen for s in n.strides))):
+    offsets = [each for each in step.offsets if isinstance(each, int)]
+    if offsets != step.offsets or any(Command in map(type, each.strides) for each in seen):
         return step
-    units = (dtypes.itemsize(dtypes.part_of(read.dtype)) for read in work.reads)
-    starts = (offset // unit for offset, unit in zip(step.offsets, units, strict=False))
-    # A position is no array, and is like no other.
-    arrays = (
-        n if read.op is Op.INPUT else ~at
-        for at, (n, read) in enumerate(zip(*work[2:4], strict=True))
-    )
-    shifts = layout.shifts(step.loops, [*zip(arrays, seen, starts, strict=False)])
-    return step._replace(loops=Loops(own._replace(shifts=tuple(shifts)), groups))
+    inputs = []
+    for slot, (array, read) in enumerate(zip(work.inputs, work.reads, strict=True)):
+        start = offsets[slot] // dtypes.itemsize(dtypes.part_of(read.dtype))
+        # A position is no array, and is like no other.
+        inputs.append((array if read.op is Op.INPUT else ~slot, seen[slot], start))
+    shifts = tuple(layout.shifts(step.loops, inputs))
+    return step._replace(loops=Loops(own._replace(shifts=shifts), groups))
 
 
 def with_rows(work: Pass, loops: Loops) -> Loops:

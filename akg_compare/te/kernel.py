@@ -103,9 +103,8 @@ class Frame:
     def stages(self, scalars: Sequence[Any], may_be_in_place: bool) -> Stages:
         free = (stride for each in self.strides for stride in each if not isinstance(stride, int))
         parameters = (*scalars, *self._sizes, *free, *self._numbers)
-        tensors = self._inputs, self._outputs
-        rest = may_be_in_place, self._tables, self._shifts
-        return Stages(*tensors, tuple(self.extents), parameters, *rest)
+        given = self._inputs, self._outputs, tuple(self.extents), parameters
+        return Stages(*given, may_be_in_place, self._tables, self._shifts)
 
     def _placed(self, slot: int, parts: Sequence[te.Tensor], own: Sequence[Any]) -> list[Placed]:
         rest = len(parts), tuple(own), self._accesses[slot].is_dense

@@ -10,8 +10,7 @@ from akg_compare.schedules.definition import Scatter
 from akg_compare.schedules.lowering.cuda import atomics
 from akg_compare.schedules.lowering.cuda.block import BARRIER, Block
 from akg_compare.schedules.lowering.cuda.groups import Group
-from akg_compare.schedules.lowering.cuda.sinks import Sink
-from akg_compare.schedules.lowering.cuda.strips import Strip
+from akg_compare.schedules.lowering.cuda.sinks import Locate, Sink
 from akg_compare.schedules.lowering.cuda.tiles import Tiles
 from akg_compare.te.elements import reinterpret
 from akg_compare.tir.buffers import address, load, store
@@ -64,7 +63,7 @@ class Bins(Sink):
 
         return when(self.fits, each(self._count), each(self._count_cached))
 
-    def end_strip(self, strip: Strip) -> Statement:
+    def end_strip(self, locate: Locate) -> Statement:
         """Threads keep no pace with each other, so each flushes all the counts in its own time."""
         flushed = store(self.strips, int32(0)), rolled("slot", ZERO, self._used, self._flush)
         counted = store(self.strips, load(self.strips) + 1)

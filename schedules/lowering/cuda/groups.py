@@ -1,9 +1,10 @@
 """A thread's group of elements: where each is, and moving them to and from registers."""
 
 import copy
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from tvm import tirx
 
@@ -17,7 +18,8 @@ from akg_compare.tir.statements import Statement, sequence, unrolled, when
 Visit = Callable[[Expr, Expr], Statement]
 
 
-class Space(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Space:
     """The axes that are tiled, of which there are `rank`. A group's `lanes` lie along the last.
 
     If the kernel has more axes, then either each lane has a short one of `depth` elements under
@@ -108,7 +110,7 @@ class Space(NamedTuple):
         if not self.is_fused or self.is_run(place) or self.size(place) == 1:
             return self.index(place, (*outer, further), under) - place.start
         # Only the place in a short row matters, which takes no 64-bit division for each lane.
-        short = self.nest.definition.short_axis
+        short = self.nest.definition.extents[-1]
         lead = tirx.truncmod(column, int64(short)).astype("uint32")
         reached = lead + further.astype("uint32")
         rows, own = (n.astype("int64") for n in self.split(reached, short))
@@ -299,8 +301,8 @@ def _packed(numbers: Sequence[Expr]) -> Expr:
         return tirx.call_pure_extern("uint32", "__byte_perm", low, high, picks)
 
     if len(numbers) == 4:
-        numbers = [picked(*numbers[at : at + 2], 0x40) for at in (0, 2)]
-    return picked(*numbers, 0x5410) if numbers[1:] else numbers[0]
+        numbers = [picked(numbers[at], numbers[at + 1], 0x40) for at in (0, 2)]
+    return picked(numbers[0], numbers[1], 0x5410) if numbers[1:] else numbers[0]
 
 
 def _copy_element(

@@ -142,7 +142,7 @@ class Parts:
     def _across_threads(self) -> Statement:
         """Give each thread the total of those that share its results: a bit of their numbers at a
         time, by shuffles within a warp and then through shared memory."""
-        block, statements = self._block, []
+        block, statements = self._block, list[Statement]()
         thread = int32(block.thread)
 
         def within_warp(distance: Expr) -> Statement:
@@ -207,39 +207,30 @@ class Parts:
         return sequence(*let.statements, *merges)
 
     def _stored(self, counters: dict[Any, Expr]) -> Statement:
-        tiles, let, statements = self._tiles, Lets(self._block.nest), []
+        tiles, let = self._tiles, Lets(self._block.nest)
         at, is_inside = tiles.start(counters, self._lanes.distance, let)
-        room = self._lanes.count(int32(smaller(tiles.extents[-1] - at[-1], 1 << 30)))
-        group = Group(
-            tiles.space, at, self._lanes.distance, room if tiles.sides[-1].is_kept else None
+        count = self._lanes.count(int32(smaller(tiles.extents[-1] - at[-1], 1 << 30)))
+        count = count if tiles.sides[-1].is_kept else None
+        group = Group(tiles.space, at, self._lanes.distance, count)
+        stores = sequence(*(self._store(total, group) for total in self._totals))
+        return sequence(*let.statements, when(both(self._sharer == 0, is_inside), stores))
+
+    def _store(self, total: Total, group: Group) -> Statement:
+        if total.reducer.finds_place:
+            # The CPU's kernels keep a lock after the total and its index.
+            words = enumerate([*map(load, total.words), ZERO])
+            return sequence(
+                *(store(total.array, n.astype(total.place.dtype), at) for at, n in words)
+            )
+        own = self._block.nest.allocate("result", total.place.dtype, total.size)
+
+        def move(group: Group, is_wide: bool) -> Statement:
+            return group.move(total.place, own, ZERO, is_store=True, is_wide=is_wide)
+
+        finished = unrolled("slot", total.size, lambda slot: store(own, total.result(slot), slot))
+        return sequence(
+            finished, self._lanes.move(group, move) if total.size > 1 else move(group, False)
         )
-        for total in self._totals:
-            if total.reducer.finds_place:
-                words = [*(load(n).astype(total.place.dtype) for n in total.words), 0]
-                statements += (
-                    store(
-                        total.array,
-                        tirx.const(n, total.place.dtype) if isinstance(n, int) else n,
-                        at,
-                    )
-                    for at, n in enumerate(words)
-                )
-                continue
-            own = self._block.nest.allocate("result", total.place.dtype, total.size)
-
-            def move(
-                group: Group, is_wide: bool, total: Total = total, own: Buffer = own
-            ) -> Statement:
-                return group.move(total.place, own, ZERO, is_store=True, is_wide=is_wide)
-
-            statements.append(
-                unrolled("slot", total.size, lambda n, t=total, o=own: store(o, t.result(n), n))
-            )
-            statements.append(
-                self._lanes.move(group, move) if total.size > 1 else move(group, False)
-            )
-        is_mine = both(self._sharer == 0, is_inside)
-        return sequence(*let.statements, when(is_mine, sequence(*statements)))
 
 
 def _number_among(sides: Sequence[Side]) -> tuple[Expr, Expr]:

@@ -1,18 +1,19 @@
 """What a CUDA kernel does with each element of a result that it does not simply store."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from tvm import tirx
 
 from akg_compare.schedules.lowering.cuda.block import Block
 from akg_compare.schedules.lowering.cuda.groups import Group
+from akg_compare.schedules.memory import Memory
 from akg_compare.schedules.reducers import Reducer
 from akg_compare.tir.buffers import load, store
 from akg_compare.tir.expressions import Expr, int64
 from akg_compare.tir.statements import Statement, repeat, when
 
-if TYPE_CHECKING:
-    from akg_compare.schedules.lowering.cuda.strips import Strip
+# Given a step of a strip and an element of its group, returns the index in a tensor.
+Locate = Callable[[Memory, Expr, Expr], Expr]
 
 
 class Sink:
@@ -39,7 +40,7 @@ class Sink:
     def start_strip(self) -> Statement | None: ...
     def start_group(self, group: Group) -> Statement | None: ...
     def end_group(self, group: Group) -> Statement | None: ...
-    def end_strip(self, strip: "Strip") -> Statement | None: ...
+    def end_strip(self, locate: Locate) -> Statement | None: ...
     def end_kernel(self) -> Statement | None: ...
 
 

@@ -26,7 +26,7 @@ class Staged:
         self._swapped = dataclasses.replace(place, strides=(*outer, column, row), is_dense=False)
         lanes = max(16 // (place.itemsize * place.width), 1)
         lanes = min(lanes, self._height * self._width // tiles.block.threads)
-        self._space = tiles.space._replace(lanes=lanes)
+        self._space = dataclasses.replace(tiles.space, lanes=lanes)
         is_wide = both(self._space.misalignment(self._swapped) == 0)
         self._is_wide = tiles.let("is_wide", is_wide)
         self._corner: Coordinates = ()

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
 from tvm import tirx
 
@@ -15,6 +14,7 @@ from akg_compare.schedules.lowering.cuda.groups import (
     in_global,
 )
 from akg_compare.schedules.lowering.cuda.registers import Lanes, Registers
+from akg_compare.schedules.lowering.cuda.sinks import Sink
 from akg_compare.schedules.lowering.cuda.tables import Lookups
 from akg_compare.schedules.lowering.cuda.tiles import Lets, Tiles, divided
 from akg_compare.schedules.lowering.nest import unravel
@@ -22,9 +22,6 @@ from akg_compare.schedules.memory import Memory
 from akg_compare.tir.buffers import Buffer, load, store
 from akg_compare.tir.expressions import ZERO, Expr, both, int32, int64, smaller
 from akg_compare.tir.statements import Statement, rolled, sequence, unrolled, when
-
-if TYPE_CHECKING:
-    from akg_compare.schedules.lowering.cuda.sinks import Sink
 
 # More than any tile is wide or high.
 _FAR = 1 << 30
@@ -60,14 +57,14 @@ class Strip:
         # By slot: the address that the next batch starts at, that of the first, and a step's bytes.
         self._cursors: dict[int, tuple[Buffer, Expr, Expr]] = {}
 
-    def index(self, place: Memory, step: Expr, element: Expr) -> Expr:
+    def _index(self, place: Memory, step: Expr, element: Expr) -> Expr:
         """Return where any element of the strip is."""
         at, walked = list(self._at), self._tiles.tiling.walked
         at[walked] += self._gone(int32(step)).astype("int64")
         group = Group(self.space, tuple(at), self._lanes.distance)
         return group.index(place, *self.space.split(element, self.space.depth))
 
-    def walk(self, registers: Registers, sinks: Mapping[str, "Sink"]) -> Statement:
+    def walk(self, registers: Registers, sinks: Mapping[str, Sink]) -> Statement:
         """Return all of the thread's work on the tile."""
         tiling, lanes, nest = self._tiles.tiling, self._lanes, self.space.nest
         is_long = len(nest.definition.stage_sizes) >= _LONG
@@ -104,7 +101,7 @@ class Strip:
             sequence(registers.cleared(registers.held), held) if registers.held else None,
             *(sink.start_strip() for sink in sinks.values()),
             work,
-            *(sink.end_strip(self) for sink in sinks.values()),
+            *(sink.end_strip(self._index) for sink in sinks.values()),
         )
         return sequence(*self._let.statements, when(is_inside, work))
 
@@ -162,7 +159,7 @@ class Strip:
         return self._cursors[place.slot]
 
     def _batch(
-        self, registers: Registers, sinks: Mapping[str, "Sink"], size: int, distance: int | None
+        self, registers: Registers, sinks: Mapping[str, Sink], size: int, distance: int | None
     ) -> Statement:
         """Return groups whose lanes are that far apart, or in vectors for 0, or guarded for None.
 
@@ -206,7 +203,7 @@ class Strip:
     def _computed(
         self,
         registers: Registers,
-        sinks: Mapping[str, "Sink"],
+        sinks: Mapping[str, Sink],
         number: Expr,
         group: Group,
         known: Mapping[str, Buffer],
@@ -234,7 +231,7 @@ class Strip:
             buffer, index = registers.at(nest.definition.memory[name], number, own)
             return store(buffer, value, index)
 
-        def again(sink: "Sink") -> Statement | None:
+        def again(sink: Sink) -> Statement | None:
             """The compiler drops the first copy of what only such a sink needs."""
             if (is_wanted := sink.wants_again()) is None:
                 return None

@@ -6,8 +6,7 @@ from tvm import tirx
 
 from akg_compare.schedules.lowering.cuda.block import WARP, shuffle
 from akg_compare.schedules.lowering.cuda.groups import Group
-from akg_compare.schedules.lowering.cuda.sinks import Sink
-from akg_compare.schedules.lowering.cuda.strips import Strip
+from akg_compare.schedules.lowering.cuda.sinks import Locate, Sink
 from akg_compare.schedules.lowering.cuda.tiles import Tiles
 from akg_compare.schedules.lowering.parts import fold_into
 from akg_compare.schedules.memory import Memory
@@ -68,7 +67,7 @@ class _Narrow(Total):
             value = tirx.Select(value, *(tirx.const(n, "float32") for n in (1, 0)))
         return store(self.partial, self.way.add(load(self.partial, slot), value), slot)
 
-    def end_strip(self, strip: Strip) -> Statement:
+    def end_strip(self, locate: Locate) -> Statement:
         def one(slot: Expr) -> Statement:
             own = load(self.partial, slot)
             own = own.astype("uint32") if self.way.dtype == "float32" else own
@@ -123,11 +122,11 @@ class _Ascending(Total):
         noted = when(wins, store(self.counts, count, slot))
         return sequence(noted, store(self.keys, key, slot))
 
-    def end_strip(self, strip: Strip) -> Statement:
+    def end_strip(self, locate: Locate) -> Statement:
         def one(slot: Expr) -> Statement:
             count = load(self.counts, slot).astype("int64") + self._first(slot)
             step, element = self.space.split(count, self.space.lanes * self.space.depth)
-            index = strip.index(self.position, step, element)
+            index = locate(self.position, step, element)
             return self.merge(slot, [load(self.keys, slot), index])
 
         return unrolled("slot", self.size, one)
