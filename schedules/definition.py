@@ -1,6 +1,7 @@
 """What a schedule is given: a function made from TE, and where its tensors lie in memory."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -112,6 +113,12 @@ class Definition(NamedTuple):
     @property
     def inputs(self) -> dict[str, Memory]:
         return {name: place for name, place in self.memory.items() if name not in self.sinks}
+
+    @property
+    def operands(self) -> list[Memory]:
+        """Each input once. A complex one goes by its real part, even if that is not read."""
+        whole = {n.slot: replace(n, part=0, start=n.start - n.part) for n in self.inputs.values()}
+        return [*whole.values()]
 
     @property
     def short_axis(self) -> int | None:
