@@ -120,8 +120,7 @@ def _bound(sch: Any, definition: Definition, choose: Choices, nest: _Loops) -> L
     most_blocks = _MOST_BLOCKS
     if notes.keys() & {FITTED, STAGED, SHARED_BINS, TABLE_BYTES} or definition.reducers:
         # Those that stop early should all be running when one of them finds the answer.
-        stops = sum(n.stops_early for n in definition.reducers.values()) == len(definition.sinks)
-        default = 512 if stops and not definition.kept_axes else 2048
+        default = 512 if stops_early(definition) else 2048
         # Each block of a histogram adds all its bins to the grid's. A record takes time to rise.
         default = 1024 if definition.counts_bins or _has_ceiling(definition) else default
         notes[BLOCKS] = choose("blocks", default, (256, 512, 1024, 2048, 4096, 8192))
@@ -153,14 +152,6 @@ class _Rule(NamedTuple):
     def along_one_row(self, row: LoopRV, *short: LoopRV) -> _Loops:
         """Take groups that are a block apart, so that a warp's loads stay together."""
         definition, across = self.definition, self.threads
-        is_fused = len(definition.extents) > 1 and not short
-        has_short_rows = is_fused and len(definition.extents) == 2 and definition.short_axis
-        if has_short_rows:
-            # Each step then brings a lane to the same column.
-            across -= across % math.lcm(definition.extents[-1], 2)
-        is_kept = 0 in definition.kept_axes
-        if is_kept or (is_fused and not has_short_rows):
-            self.choose.fix({"unroll": 1})
         is_fused = len(definition.extents) > 1 and not short
         has_short_rows = is_fused and len(definition.extents) == 2 and definition.short_axis
         if has_short_rows:
@@ -287,6 +278,13 @@ def _held(definition: Definition, walked: int) -> list[Memory]:
     """Return the operands that are the same at each step, and differ between lanes."""
     inputs = (place for place in definition.inputs.values() if not place.is_position)
     return [n for n in inputs if n.has_stride(walked, 0) and not n.has_stride(-1, 0)]
+
+
+def stops_early(definition: Definition) -> bool:
+    """Say whether each result is one number, which an element can settle before the end."""
+    stopping = [each for each in definition.reducers.values() if each.stops_early]
+    is_in_order = all(each.bound.is_dense for each in stopping if each.bound)
+    return len(stopping) == len(definition.sinks) and is_in_order and not definition.kept_axes
 
 
 def _has_ceiling(definition: Definition) -> bool:

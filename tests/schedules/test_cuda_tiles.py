@@ -142,6 +142,17 @@ def test_the_first_hit_is_found_in_any_part(cuda):
         assert cuda.run(ac.first, mask) == hit
 
 
+@pytest.mark.parametrize(
+    "shape", [(70_001, 3), pytest.param((9, 8001, 3), marks=pytest.mark.exhaustive)]
+)
+def test_one_channels_answer_does_not_end_the_search_in_the_others(cuda, shape):
+    mask = np.zeros(shape, bool)
+    mask[..., 0] = mask.reshape(-1, 3)[40_000, 1] = mask.reshape(-1, 3)[69_000, 2] = True
+    # Without its first pixels, an image's rows cannot be taken as one.
+    found = cuda.run(ac.any, mask[..., 1:, :], axis=tuple(range(mask.ndim - 1)))
+    assert found.tolist() == [True] * 3
+
+
 def test_a_float_sum_has_the_same_bits_at_any_alignment(cuda):
     values = np.random.default_rng(0).standard_normal((9, 4096)) * 10.0 ** np.arange(9)[:, None]
     fused = ac.fuse(lambda x: ac.sum(x, 0))

@@ -60,9 +60,7 @@ class Parts:
             cells *= 1 if tiles.kept else self._slots
             self._counters = self._block.zeroed("counters", "uint32", most if tiles.kept else 1)
             self._board = self._block.scratch("board", "int64", cells * self._words)
-        stops = all(total.reducer.stops_early for total in totals) and not tiles.kept
-        stops &= all(n.reducer.bound.is_dense for n in totals if n.reducer.bound)
-        stops &= len(totals) == len(self._block.nest.definition.sinks)
+        stops = cuda.stops_early(self._block.nest.definition)
         self._flags = self._block.zeroed("flags", "int64", len(totals)) if stops else None
         self._stop_locals = [self._block.nest.allocate("flag", "int64") for _ in totals]
 
