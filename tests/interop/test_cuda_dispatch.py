@@ -151,29 +151,23 @@ def test_what_a_warm_call_asks_of_the_driver(torch, counter, name):
     assert np.subtract(counter(*names), before).tolist() == [1, 0, reads, reads]
 
 
-def test_operands_of_another_stream_are_marked_once_and_outlast_a_warm_call(torch, counter):
+def test_operands_of_another_stream_outlast_a_warm_call(torch, counter):
     operands = [torch.put(X), torch.put(Y)]
     ac.less(*operands), ac.less(*operands)
-    with torch.busy_stream() as stream:
+    with torch.busy_stream():
         ac.less(*operands), ac.less(*operands)
-        assert operands[0].memory.streams.count(stream) == 1
         result = ac.less(operands.pop(0), operands.pop())
     check(torch, result, X < Y)
 
 
-def test_memory_that_a_tensor_has_grown_into_is_marked_again(torch, counter):
-    x, larger = torch.put(X), torch.put(np.r_[X, Y])
+def test_a_storage_that_is_freed_and_grown_in_place_is_marked_again(torch, counter):
+    x = torch.put(X)
     with torch.busy_stream() as stream:
         ac.less(x, 0.0), ac.less(x, 0.0)
-        marks = x.memory.streams.count(stream)
-        # As `resize_` does: the storage stays, and its memory changes.
-        x.memory.address, x.memory.shape, x.array = (
-            larger.memory.address,
-            (2400,),
-            larger.array[:300],
-        )
-        ac.less(x, 0.0)
-    assert x.memory.streams.count(stream) == marks + 1
+        # As `resize_(0)` and back does: the storage, its address and its size are all the same.
+        del x.memory.streams[1:]
+        assert "route" not in profiled(ac.less, x, 0.0)[1]
+    assert stream in x.memory.streams
 
 
 def test_a_list_outlasts_its_copy_when_the_call_is_refused(library, counter):

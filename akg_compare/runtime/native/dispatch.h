@@ -29,8 +29,6 @@ typedef struct {
   uint32_t kind;
   int rank, itemsize, type;
   bool is_array, is_tensor, is_dense;
-  /* All of a tensor's storage. */
-  akg_span block;
 } akg_operand;
 
 /* `operands[0]` is `out`. */

@@ -270,7 +270,8 @@ static int gather(const akg_queue *queue, const akg_span *spans, int64_t count, 
   }
   /* Also after a failure, since earlier copies may be under way. */
   int waited = cuStreamSynchronize(STREAM);
-  if (stage >= 0) memcpy(host, start, total), is_staging[stage] = 0;
+  if (stage >= 0 && !status && !waited) memcpy(host, start, total);
+  if (stage >= 0) is_staging[stage] = 0;
   return status ?: waited;
 }
 

@@ -5,7 +5,7 @@
 
 #include "dispatch.h"
 
-enum { CPU = 1, CUDA = 2, UINT = 1, COMPLEX = 5, MARKS = 256, MOST_FETCHED = 1 << 20 };
+enum { CPU = 1, CUDA = 2, UINT = 1, COMPLEX = 5, MOST_FETCHED = 1 << 20 };
 
 typedef struct {
   char *data;
@@ -49,13 +49,8 @@ static struct direct {
   bool is_tried;
 } direct[KNOWN];
 static const dl_exchange *exchange;
-
-/* Storages that `record_stream` has marked, which lasts until their memory is freed. */
-static struct mark {
-  PyObject *weak;
-  int64_t stream;
-  akg_span block;
-} marks[MARKS];
+static PyObject *latest_stream;
+static akg_queue latest_queue;
 
 bool akg_is_tensor(PyObject *object) {
   return exchange && ((PyObject *)Py_TYPE(object) == known[TENSOR] || (PyObject *)Py_TYPE(object) == known[PARAMETER]);
@@ -118,9 +113,7 @@ static PyObject *describe(akg_operand *operand, npy_intp *axes, int most_rank, i
   if (ask(tensor, IS_NEG) || (found.code == COMPLEX && ask(tensor, IS_CONJ))) return NULL;
   /* A tensor keeps its shape when its storage is freed or shrunk. */
   int64_t start = (operand->owned = apply(STORAGE, tensor)) ? ask(operand->owned, DATA_PTR) : -1;
-  if (start <= 0 || first < start) return NULL;
-  operand->block = (akg_span){start, ask(operand->owned, NBYTES)};
-  return first + reach <= start + operand->block.bytes ? dtype : NULL;
+  return start > 0 && first >= start && first + reach <= start + ask(operand->owned, NBYTES) ? dtype : NULL;
 }
 
 bool akg_describe_tensor(akg_call *call, akg_operand *operand) {
@@ -152,32 +145,32 @@ static bool find_stream(int device, akg_queue *queue, int *is_eager) {
   return !akg_cuda_capture(queue, &capture) && (*is_eager = !capture, true);
 }
 
-static bool reserve(const akg_operand *tensor, const akg_queue *queue, bool is_eager) {
-  PyObject *storage = tensor->owned;
-  struct mark *mark = marks + ((uintptr_t)storage >> 4 ^ (uintptr_t)storage >> 12) % MARKS;
-  bool is_alike = mark->stream == queue->stream && !memcmp(&mark->block, &tensor->block, sizeof mark->block);
-  PyObject *marked = mark->weak && is_alike ? PyObject_CallNoArgs(mark->weak) : NULL;
-  Py_XDECREF(marked);
-  if (marked == storage) return true;
+/* At every call: a storage that is freed and grown again loses its marks, and nothing shows that. */
+static bool reserve(const akg_operand *tensor, PyObject *stream) {
   /* A storage that cannot grow is another library's memory, which Python must hold. */
-  if (ask(storage, RESIZABLE) != 1) return false;
+  if (ask(tensor->owned, RESIZABLE) != 1) return false;
+  PyObject *done = PyObject_CallFunctionObjArgs(known[RECORD_STREAM], tensor->object, stream, NULL);
+  Py_XDECREF(done);
+  return done;
+}
+
+/* Returns torch's object for the current stream. */
+static PyObject *stream_of(const akg_queue *queue) {
+  if (latest_stream && !memcmp(queue, &latest_queue, sizeof *queue)) return Py_NewRef(latest_stream);
   PyObject *key = Py_BuildValue("(LL)", (long long)queue->device, (long long)queue->stream);
-  PyObject *stream = key ? PyObject_GetItem(known[STREAMS], key) : NULL;
-  PyObject *done = stream ? PyObject_CallFunctionObjArgs(known[RECORD_STREAM], tensor->object, stream, NULL) : NULL;
-  Py_XDECREF(key); Py_XDECREF(stream); Py_XDECREF(done);
-  /* torch forgets the marks that were made in a capture. */
-  if (!done || !is_eager) return done;
-  PyObject *weak = PyWeakref_NewRef(storage, NULL), *old = mark->weak;
-  *mark = (struct mark){weak, queue->stream, tensor->block};
-  Py_XDECREF(old);
-  return weak;
+  PyObject *stream = key ? PyObject_GetItem(known[STREAMS], key) : NULL, *old = latest_stream;
+  latest_stream = Py_XNewRef(stream), latest_queue = *queue;
+  Py_XDECREF(key); Py_XDECREF(old);
+  return stream;
 }
 
 bool akg_open_queue(const akg_call *call, akg_queue *queue, int *is_eager) {
-  if (!find_stream(call->device, queue, is_eager)) return false;
-  for (const akg_operand *each = call->operands; each < call->operands + call->count; each++)
-    if (each->is_tensor && !reserve(each, queue, *is_eager)) return false;
-  return true;
+  PyObject *stream = find_stream(call->device, queue, is_eager) ? stream_of(queue) : NULL;
+  bool is_open = stream;
+  for (const akg_operand *each = call->operands; is_open && each < call->operands + call->count; each++)
+    is_open = !each->is_tensor || reserve(each, stream);
+  Py_XDECREF(stream);
+  return is_open;
 }
 
 static PyObject *tuple_of(const int64_t *numbers, int64_t count, int64_t unit) {
@@ -341,6 +334,7 @@ PyObject *akg_py_know_tensors(PyObject *module, PyObject *const *args, Py_ssize_
   const dl_exchange *found = PyCapsule_GetPointer(args[CAPSULE], "dlpack_exchange_api");
   if (!found) return NULL;
   exchange = NULL;
+  Py_CLEAR(latest_stream);
   for (int index = 0; index < KNOWN; index++) {
     PyObject *old = known[index];
     known[index] = Py_NewRef(args[index]), direct[index] = (struct direct){0};
