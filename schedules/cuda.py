@@ -206,10 +206,13 @@ class _Rule(NamedTuple):
         staged = sum(side * side * n <= room for n in itertools.accumulate(sizes))
         walks_rows = len(loops) - 2 not in self.definition.kept_axes
         lanes, unroll = self._batch(len(loops) - 1 - walks_rows, ())
-        lanes = min(lanes, side * side // self.threads)
+        # The block's groups must span a side, and fit in the square.
+        lanes = min(max(lanes, side // self.threads), side * side // self.threads)
         steps = side * side // (self.threads * lanes)
-        across = side // lanes if walks_rows else max(self.threads // side, 1)
-        steps = min(steps, side // lanes) if not walks_rows else steps
+        if walks_rows:
+            across = side // lanes
+        else:
+            across, steps = max(self.threads // side, 1), min(steps, side // lanes)
         # A batch may be twice as long here, since staged operands are loaded just before their use.
         shape = across, lanes, min(2 * unroll, steps), steps
         return self._tile(loops, (), walks_rows, shape, {STAGED: staged})

@@ -92,14 +92,21 @@ CASES = {
 NAMES = "threads", "lanes", "unroll", "steps", "blocks", "team", "tile", "interleave"
 # Between them these take the ends of each choice's range.
 CHOICES = [
-    (64, 1, 2, 4, 256, 8, 32, 0),
+    (64, 2, 2, 4, 256, 8, 32, 0),
     (512, 16, 1, 64, 256, 32, 128, 1),
-    (64, 2, 4, 8, 256, 1, 128, 1),
+    (64, 1, 4, 8, 256, 1, 128, 1),
 ]
+# One case of each shape of tile. The rest are for the full run.
+QUICK = {
+    **dict.fromkeys(("bytes", "early exit", "outer", "rows shared", "transposed rows"), ()),
+    **dict.fromkeys(("channels", "channels of each", "bits", "by row", "by pixel"), ()),
+    "of layers": CHOICES[0],
+    "transposed bytes": CHOICES[2],
+}
 SWEPT = [
-    pytest.param(name, choices, marks=[pytest.mark.exhaustive] * (number % 9 != turn * 3))
-    for turn, choices in enumerate(CHOICES)
-    for number, name in enumerate(CASES)
+    pytest.param(name, choices, marks=[pytest.mark.exhaustive] * (QUICK.get(name) != choices))
+    for choices in [(), *CHOICES]
+    for name in CASES
 ]
 
 
@@ -112,7 +119,7 @@ def offset(x, elements):
     return placed
 
 
-@pytest.mark.parametrize(("name", "choices"), [*((name, ()) for name in CASES), *SWEPT], ids=str)
+@pytest.mark.parametrize(("name", "choices"), SWEPT, ids=str)
 def test_every_tile_gives_numpys_answer(cuda, monkeypatch, name, choices):
     steps, dtype, shapes, second = CASES[name]
     monkeypatch.setattr(records, "choices_for", lambda *_: dict(zip(NAMES, choices, strict=False)))
