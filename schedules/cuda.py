@@ -300,7 +300,7 @@ def _registers(place: Memory) -> int:
 
 def transposed(definition: Definition) -> list[Memory]:
     """Return the operands that are contiguous across the innermost loop."""
-    return [own for own in definition.inputs.values() if own.is_transposed and not own.part]
+    return [own for own in definition.operands if own.is_transposed]
 
 
 def _one_by_one(sch: Any, definition: Definition, choose: Choices) -> Launch:

@@ -165,3 +165,13 @@ def test_a_float_sum_has_the_same_bits_at_any_alignment(cuda):
     fused = ac.fuse(lambda x: ac.sum(x, 0))
     sums = {cuda.run(fused, offset(values, skew)).tobytes() for skew in (0, 1)}
     assert len(sums) == 1
+
+
+def test_only_the_imaginary_parts_are_read(cuda):
+    def rises(z, w):
+        imag = z.conj().imag
+        return imag[1:] > imag[:-1], imag > w.conj().imag
+
+    z, w = np.random.default_rng(0).random((2, 70, 140), "float32").view("complex64")
+    for pair in zip(cuda.run(ac.fuse(rises), z, w.T), rises(z, w.T), strict=True):
+        oracle.assert_same(*pair)

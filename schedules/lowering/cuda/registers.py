@@ -62,7 +62,7 @@ class Registers:
     def __init__(self, tiles: Tiles, staged: Mapping[int, Staged]) -> None:
         nest, self._space, self._staged = tiles.block.nest, tiles.space, staged
         definition, tiling = nest.definition, tiles.tiling
-        inputs = [place for place in definition.inputs.values() if not place.part]
+        inputs = definition.operands
         stored = (definition.memory[n] for n, sink in definition.sinks.items() if sink is None)
         self.stored = [place for place in stored if not place.part]
         # Those that no step changes are loaded once.

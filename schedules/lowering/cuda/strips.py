@@ -51,7 +51,7 @@ class Strip:
         self._is_inside = both(is_inside, self._room > 0)
         self._odometer = Odometer(nest, nest.definition.extents) if self.space.is_flat else None
         self._step = nest.allocate("step", "int32")
-        inputs = {place.slot: place for place in nest.definition.inputs.values() if not place.part}
+        inputs = {place.slot: place for place in nest.definition.operands}
         shifts = (n for n in nest.definition.shifts if {n.slot, n.first} <= inputs.keys())
         self._shifts = {n.slot: (inputs[n.first], n.rows) for n in shifts if tiles.shares_rows}
         # By slot: the address that the next batch starts at, that of the first, and a step's bytes.
@@ -122,8 +122,8 @@ class Strip:
 
     def _hints(self) -> Iterator[Expr]:
         """Yield what must hold for full batches to take one operand's rows from another's."""
-        places = self.space.nest.definition.inputs.values()
-        for place in (each for each in places if each.slot in self._shifts and not each.part):
+        places = self.space.nest.definition.operands
+        for place in (each for each in places if each.slot in self._shifts):
             other, rows = self._shifts[place.slot]
             (_, start, step), (_, first, own) = self._cursor(place), self._cursor(other)
             yield from (start == first + step * rows, step == own)
