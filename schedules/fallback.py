@@ -9,12 +9,14 @@ import tvm
 import tvm_ffi
 from tvm import ir, s_tir, tirx
 
+from akg_compare.ir.reductions import Form
 from akg_compare.schedules.embedding import EMBEDDED, on_grid
+from akg_compare.schedules.lowering.nest import unravel
 from akg_compare.schedules.raising import may_raise
-from akg_compare.te.externs import INDEPENDENT
-from akg_compare.tir.buffers import Buffer
-from akg_compare.tir.expressions import all_of, ceil_div, smaller, substitute
-from akg_compare.tir.statements import Statement, repeat, when
+from akg_compare.te.externs import INDEPENDENT, SCATTERS
+from akg_compare.tir.buffers import Buffer, address
+from akg_compare.tir.expressions import Expr, all_of, ceil_div, product, smaller, substitute
+from akg_compare.tir.statements import Statement, sequence, when
 
 # Inlining copies a stage into each reader, so a stage larger than this is stored instead.
 _INLINED_NODES = 2000
@@ -27,12 +29,12 @@ _THREADS_FROM_ELEMENTS = 1 << 16
 def schedule(prim_func: Any, is_cuda: bool) -> Any:
     """Inline stages where that is cheap, and give the rest threads. Reductions stay serial."""
     sch = s_tir.Schedule(prim_func)
-    for block in _open_blocks(sch):
+    for block in _open_blocks(sch, is_cuda):
         if _is_cheap_to_inline(sch, block):
             # A result, or a reduction, has to stay.
             with contextlib.suppress(s_tir.ScheduleError):
                 sch.compute_inline(block)
-    for block in _open_blocks(sch):
+    for block in _open_blocks(sch, is_cuda):
         kinds = [axis.iter_type for axis in sch.get(block).iter_vars]
         loops = zip(sch.get_loops(block), kinds, strict=False)
         spatial = [loop for loop, kind in loops if kind == 0]
@@ -53,33 +55,52 @@ def with_root(func: Any, body: Statement, temporaries: Sequence[Buffer]) -> Any:
     return func.with_body(s_tir.SBlockRealize([], True, root))
 
 
-def _open_blocks(sch: Any) -> list[Any]:
+def _open_blocks(sch: Any, is_cuda: bool) -> list[Any]:
     """Return the blocks that may be inlined and given threads."""
 
     def is_open(block: Any) -> bool:
-        return not (
-            any(n in block.annotations for n in (EMBEDDED, INDEPENDENT)) or may_raise(block)
-        )
+        is_done = EMBEDDED in block.annotations or _has_own_threads(block, is_cuda)
+        return not (is_done or may_raise(block))
 
     return [each for each in sch.get_child_blocks(sch.get_sblock("root")) if is_open(sch.get(each))]
 
 
+def _has_own_threads(block: Any, is_cuda: bool) -> bool:
+    """Say whether a block is an extern stage whose loops can be shared as they are."""
+    counts_bins = block.annotations.get(SCATTERS) == Form.BINS.name
+    return INDEPENDENT in block.annotations or (is_cuda and counts_bins)
+
+
 def _shared_out(block: Any, is_cuda: bool) -> Any:
-    """Give threads to the outer loop of a lookup, which no primitive reaches inside its block."""
-    if INDEPENDENT not in block.annotations:
+    """Give threads to the loops of an extern stage, which no primitive reaches inside its block."""
+    if not _has_own_threads(block, is_cuda):
         return block
-    loop = (
-        block.body if isinstance(block.body, tirx.For) else repeat("one", 1, lambda _: block.body)
-    )
-
-    def element(index: Any) -> Any:
-        return when(index < loop.extent, substitute(loop.body, {loop.loop_var: index}))
-
-    body = tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.PARALLEL, loop.body)
-    body = on_grid(ceil_div(loop.extent, _THREADS), _THREADS, element) if is_cuda else body
+    body = block.body
+    if is_cuda:
+        body = sequence(*map(_on_grid, tirx.stmt_list(body)))
+    elif isinstance(body, tirx.For):
+        body = tirx.For(body.loop_var, body.min, body.extent, tirx.ForKind.PARALLEL, body.body)
     return s_tir.SBlock(
         [], block.reads, block.writes, block.name_hint, body, annotations={EMBEDDED: 1}
     )
+
+
+def _on_grid(body: Statement) -> Statement:
+    """Give a thread to each pass of a nest of loops. A bin's count goes up atomically."""
+    counters, extents = [], []
+    while isinstance(body, tirx.For):
+        counters, extents, body = [*counters, body.loop_var], [*extents, body.extent], body.body
+    if isinstance(body, tirx.IfThenElse):
+        count = address(body.then_case.buffer, *body.then_case.indices)
+        # Under nvcc, TVM's `uint64_t` is an `unsigned long`, which has no atomics.
+        count = tirx.call_extern("uint64", "reinterpret_cast<unsigned long long*>", count)
+        body = when(body.condition, tirx.Evaluate(tirx.call_extern("int32", "atomicAdd", count, 1)))
+
+    def element(index: Expr) -> Statement:
+        at = dict(zip(counters, unravel(index, extents), strict=True))
+        return when(index < product(extents), substitute(body, at))
+
+    return on_grid(ceil_div(product(extents), _THREADS), _THREADS, element)
 
 
 def _is_cheap_to_inline(sch: Any, block: Any) -> bool:

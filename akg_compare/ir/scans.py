@@ -1,12 +1,13 @@
 """What a parallel scan carries from one element to the next, so that any grouping is accurate."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from akg_compare import dtypes
 from akg_compare.ir.conversions import convert, widen
 from akg_compare.ir.nodes import Node, Nodes, literal, select
 from akg_compare.ir.ops import Op
+from akg_compare.ir.program import Term
 from akg_compare.ir.reductions import REDUCTIONS
 
 _BIAS, _FRACTION_BITS = 1023, 52
@@ -20,6 +21,18 @@ class Accumulator(NamedTuple):
     enter: Callable[[Node, Node], Nodes]
     merge: Callable[[Nodes, Nodes], Nodes]
     finish: Callable[..., Node]
+
+
+def axis_of(terms: Sequence[Term], scan: Term) -> int:
+    """Past the first axis, a scan's source tests the index on its axis for the start of a line."""
+    _, target, *pending = terms[scan.operands[0]].operands
+    while pending:
+        op, operands, _, detail = terms[position := pending.pop()]
+        if op is Op.POSITION and position != target:
+            assert isinstance(detail, tuple)
+            return int(detail[0])
+        pending += () if op in (Op.POSITION, Op.REDUCE) else operands
+    return 0
 
 
 def accumulator(ufunc: str, dtype: str) -> Accumulator:
@@ -57,9 +70,8 @@ def _product(dtype: str) -> Accumulator:
         is_subnormal = exponent_field(value).equals(0)
         value = select(is_subnormal, value * 2.0**64, value)
         exponent = exponent_field(value) - _BIAS
-        return scaled(value, -exponent), select(is_subnormal, exponent - 64, exponent).cast(
-            "float64"
-        )
+        fraction = scaled(value, -exponent)
+        return fraction, select(is_subnormal, exponent - 64, exponent).cast("float64")
 
     def merge(one: Nodes, other: Nodes) -> Nodes:
         fraction, exponent = one[0] * other[0], one[1] + other[1]
@@ -82,7 +94,6 @@ def scaled(value: Node, exponent: Node) -> Node:
     """Return a float64 times two to an int32 power of up to 2044 either way, as `ldexp` does."""
     half = exponent.apply(Op.SHIFT_RIGHT, 1)
     for each in (half, exponent - half):
-        value *= (
-            (each + _BIAS).cast("uint64").apply(Op.SHIFT_LEFT, _FRACTION_BITS).bitcast("float64")
-        )
+        power = (each + _BIAS).cast("uint64").apply(Op.SHIFT_LEFT, _FRACTION_BITS)
+        value *= power.bitcast("float64")
     return value

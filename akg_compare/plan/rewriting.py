@@ -1,12 +1,11 @@
 """Rewrites a program's terms for a GPU, where a pass costs a launch and a read costs a wait."""
 
 import functools
-import typing
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from akg_compare import dtypes
-from akg_compare.ir import inference, nodes, scatters
+from akg_compare.ir import inference, nodes, scans, scatters
 from akg_compare.ir.lookups import GUESSED_BINS, LISTED_VALUES
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.ops import FewValues, Op, Reduce
@@ -68,7 +67,8 @@ class Rewriting:
             moved.append(rule(self, term) if rule else self.add(term))
             self.origins += [len(moved) - 1] * (len(self.terms) - len(self.origins))
         if not program.writes_in_place:
-            # Only chains of them would outgrow a kernel, and only `out` could change their tables.
+            # Storing keeps a chain of scatters from outgrowing a kernel, and a write in place from
+            # changing their tables. Here the last needs neither.
             del self.stored[-1:]
         results, faults = (tuple(moved[n] for n in each) for each in program[1:3])
         self.program = program._replace(terms=tuple(self.terms), results=results, faults=faults)
@@ -140,7 +140,7 @@ def _in_any_order(ufunc: str, new: Rewriting, ordered: Term) -> int:
         if is_count and dtype in dtypes.INTEGERS and len(shape) == 1 and whole is given:
             pair = new.add(new.terms[words], target, new.table(new.marks(operands[0])))
             return new.add(ordered._replace(detail=Reduce("_running_count", (0,), False)), pair)
-        axes = (_scanned_axis(new.terms, target, source),)
+        axes = (scans.axis_of(new.terms, ordered),)
         return new.built(reduction(f"_{ufunc}_scan", whole, dtype, axes))
     if source == target:
         made = scatters.updated(ufunc, new.node(*base), index, given, sizes.times(*shape))
@@ -161,18 +161,6 @@ def _narrow_a_scan(new: Rewriting, cast: Term) -> int:
         if is_widened and new.terms[operands[0]].dtype == cast.dtype in dtypes.FLOATS:
             return new.add(scan._replace(dtype=cast.dtype), *operands)
     return new.add(cast)
-
-
-def _scanned_axis(terms: Sequence[Term], target: int, source: int) -> int:
-    """Past the first axis, a scan's source tests the index on its axis for the start of a line."""
-    pending = [source]
-    while pending:
-        op, operands, _, detail = terms[position := pending.pop()]
-        if op is Op.POSITION and position != target:
-            assert isinstance(detail, tuple)
-            return typing.cast(int, detail[0])
-        pending += () if op in (Op.POSITION, Op.REDUCE) else operands
-    return 0
 
 
 def _count_on_a_guess(new: Rewriting, bins: Term) -> int:

@@ -62,9 +62,17 @@ def set_of(members: Sequence[te.Tensor], length: Any, dtype: str, is_shared: boo
 
 
 def ordered(
-    name: str, words: Sequence[te.Tensor], length: Any, dtype: str, *base: te.Tensor
+    name: str,
+    words: Sequence[te.Tensor],
+    length: Any,
+    dtype: str,
+    *base: te.Tensor,
+    axis: int | None = None,
 ) -> te.Tensor:
-    """Return a flat array, which may start as a `base`, after `routines.update` of each element."""
+    """Return a flat array, which may start as a `base`, after `routines.update` of each element.
+
+    A scan may name its `axis`, and its lines can then be shared among threads.
+    """
     # Copies, since a stage cannot take one tensor twice.
     copies = [elementwise("word", lambda element: element, each) for each in words]
 
@@ -73,10 +81,17 @@ def ordered(
             given = (tirx.BufferLoad(each, at) for each in inputs[: len(words)])
             return _routine(Scope(False), routines.update(name, Table(out, dtype), *given))
 
-        start = base and over(out.shape, lambda at: store(out, load(inputs[-1], *at), *at))
-        return sequence(start or None, over(words[0].shape, element))
+        def line(at: At) -> Statement:
+            steps = over([shape[axis]], lambda step: element((*at[:axis], *step, *at[axis:])))
+            return _routine(Scope(False), steps)
 
-    return extern("ordered", [length], str(words[0].dtype), [*copies, *base], body, Form.ORDERED)
+        if axis is not None:
+            return over([*shape[:axis], *shape[axis + 1 :]], line)
+        start = base and over(out.shape, lambda at: store(out, load(inputs[-1], *at), *at))
+        return sequence(start or None, over(shape, element))
+
+    shape, form = words[0].shape, Form.ORDERED if axis is None else None
+    return extern("ordered", [length], str(words[0].dtype), [*copies, *base], body, form)
 
 
 def bins(

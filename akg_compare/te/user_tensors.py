@@ -10,7 +10,7 @@ from tvm import te, tirx
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, ShapeError
 from akg_compare.interop.te_tensors import Complex
-from akg_compare.ir import faults, nodes, selections
+from akg_compare.ir import faults, nodes, scans, selections
 from akg_compare.ir.conversions import NARROW_FLOATS, widen
 from akg_compare.ir.inference import Shapes, conditions, relations, resolve
 from akg_compare.ir.nodes import Node
@@ -96,6 +96,10 @@ class Leaves:
                 # A fault's flag takes its shape from the tuple, and would bring them back.
                 terms[term.operands[0]] = terms[masked]
                 terms[position] = term._replace(operands=(masked, terms[masked].operands[1]))
+            elif row and row.form is Form.ORDERED and len(term.operands) == 1:
+                assert isinstance(term.detail, Reduce)
+                along = term.detail._replace(axes=(scans.axis_of(program.terms, term),))
+                terms[position] = term._replace(detail=along)
         values: dict[int, stages.Value] = {}
         extents = {str(symbol): extent for extent, symbol in self._symbols}
         shaping = views.Shaping(shapes, extents)
@@ -247,7 +251,8 @@ def _reduced(
     if row.form is Form.ORDERED:
         model = as_tensor(*rest) if rest else words[0]
         flat = views.flattened(model)
-        made = externs.ordered(reduce.name, words, flat.shape[0], dtype, *[flat] * len(rest))
+        base, axis = ([flat], None) if rest else ([], reduce.axes[0])
+        made = externs.ordered(reduce.name, words, flat.shape[0], dtype, *base, axis=axis)
         index = _position(range(len(model.shape)), model)
         return compute(model.shape, lambda at: made(index(*at)), "updated")
     if row.form is Form.SET:

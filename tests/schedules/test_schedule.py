@@ -1,5 +1,6 @@
 """`akg_compare.schedules.schedule`, for a user's own TE."""
 
+import collections
 import re
 from functools import partial
 
@@ -198,33 +199,47 @@ def float_sums(ops, a, b):
     return te.compute(a.shape[:1], lambda row: te.sum(a[row, k] * b[k], axis=k))
 
 
-@pytest.mark.parametrize("steps", [mask, counts, verdict, float_sums])
+def scan(ops, a, b):
+    return a.cumsum(0) if ops is oracle else ac.fuse(lambda x: x.cumsum(0))(a)
+
+
+def histogram(ops, a, b):
+    def counted(x):
+        return np.histogram(x, 5, (1, 7))[0]
+
+    return (counted if ops is oracle else ac.fuse(counted))(a)
+
+
+@pytest.mark.parametrize("steps", [mask, counts, verdict, float_sums, scan, histogram])
 def test_on_cuda(cuda, steps):
     a, b = (RNG.integers(0, 9, shape).astype("float32") for shape in ((301, 70), 70))
     expected = np.asarray(steps(oracle, a, b))
     x, y = te.placeholder(a.shape, "float32", "A"), te.placeholder(b.shape, "float32", "B")
-    module = schedule(te.create_prim_func([x, y, steps(ac, x, y)]), "cuda")
-    with pytest.MonkeyPatch.context() as patch:
+    module = schedule(te.create_prim_func([x, y, made := steps(ac, x, y)]), "cuda")
+    # Common subexpressions would be worked out on the host, and passed in.
+    as_they_are = tvm.transform.PassContext(config={"tirx.disable_cse_tir": True})
+    with pytest.MonkeyPatch.context() as patch, as_they_are:
         patch.setenv("TVM_COMPILE_FORCE_FALLBACK", "1")
         built = tvm.tirx.build(module, {"kind": "cuda", "arch": driver.target_of(0).name})
     text = built.imports[0].inspect_source("cuda")
     ours = "".join(re.findall(r"namespace \w+ \{\n.*?\n\}\n(?=#endif)", text, re.S))
-    tensors = cuda.put(a, b, np.full_like(expected, 77), np.full(5 << 20, 77, "uint8"))
-    *operands, result, workspace = (each.storage.address + each.offset for each in tensors)
-    addresses = dict(zip("ABw", (*operands, workspace), strict=True))
+    tensors = collections.defaultdict(lambda: cuda.put(np.full(5 << 20, 77, "uint8"))[0])
+    given = cuda.put(a, b, np.full_like(expected, 77))
+    tensors.update(zip(("A", "B", made.op.name), given, strict=True))
     kernels = sorted(
         re.findall(r'extern "C" __global__ [^;{]*\{.*?\n\}\n', text, re.S), key=name_in
     )
     grids = re.findall(r'thread_binding\((?:T.int64\()?(\d+)\)?, thread="blockIdx', module.script())
-    assert bool(ours) == (steps is not float_sums)
+    assert bool(ours) == (steps in (mask, counts, verdict))
+    assert "threadIdx.x) < 1)" not in text
     for kernel, blocks in zip(kernels, grids, strict=True):
         # Our launcher passes the number of blocks last.
         source = re.sub(rf"{name_in(kernel)}(\(.*?)\)", r"kernel\1, int64_t)", kernel)
-        initials = re.findall(r"\* (?:__restrict__ )?(\w)", kernel.partition("{")[0])
-        taken = [addresses.get(each, result) for each in initials]
+        names = re.findall(r"\* (?:__restrict__ )?(\w+?)(?:_ptr)?\b", kernel.partition("{")[0])
+        taken = [tensors[name].storage.address + tensors[name].offset for name in names]
         source = nvrtc.PREAMBLE + ours.replace(nvrtc.PREAMBLE, "") + source
         cuda.launch(source, int(blocks), int(re.search(r"bounds__\((\d+)", kernel)[1]), taken)
-    oracle.assert_same(cuda.get(tensors[2]), expected)
+    oracle.assert_same(cuda.get(given[2]), expected)
     assert not cuda.emulator or not cuda.emulator.emulated_take_fault()
 
 
