@@ -41,6 +41,7 @@ def test_bins_on_both_sides_of_the_guess(cuda, bins):
         assert made in (None, (3, int(bins > GUESSED_BINS), 1))
 
 
+@EXHAUSTIVE
 def test_a_minlength_past_the_guess_and_two_counts_in_one_function(cuda):
     @ac.fuse
     def counts(x, y, least):
@@ -72,6 +73,7 @@ def test_checking_the_edges_takes_no_pass_over_the_data():
     assert [work.shape for work in split.passes].count(x.shape) == 1
 
 
+@EXHAUSTIVE
 def test_counts_that_are_flushed_before_the_end(cuda, own_home, monkeypatch):
     call = worker.call
     spoiled = "tests.te.spoilers:answer", "early flush"
@@ -98,6 +100,7 @@ def test_the_ends_of_each_choice(cuda, monkeypatch, choices):
             assert_same(*pair, count)
 
 
+@EXHAUSTIVE
 def test_operands_in_two_orders_beside_the_bins(cuda):
     confusion = ac.fuse(lambda a, b, table: ac.bincount(table[a] * 21 + b.T))
     a, b = RNG.integers(0, 21, (2, 150, 150))

@@ -19,6 +19,12 @@ from tests.oracle import assert_same
 long = pytest.mark.exhaustive
 
 
+def sweep(name, quick, rest):
+    """Each case in `rest` would compile a kernel of its own."""
+    cases = [*map(pytest.param, quick), *(pytest.param(each, marks=long) for each in rest)]
+    return pytest.mark.parametrize(name, cases, ids=str)
+
+
 def numbers(shape, dtype="float32", seed=0):
     return (np.random.default_rng(seed).random(shape) * 200 - 100).astype("int64").astype(dtype)
 
@@ -53,7 +59,7 @@ def places(x):
     return (*np.nonzero(x < 0), x[x < 0])
 
 
-@pytest.mark.parametrize("shape", [(2, 3, 9001), (3001, 2, 5), (3, 8192, 2)])
+@sweep("shape", [(2, 3, 9001)], [(3001, 2, 5), (3, 8192, 2)])
 def test_the_places_in_an_array_with_gaps(cuda, shape):
     check(cuda, places, numbers([n + 1 for n in shape], "int16")[1:, 1:, 1:])
 
@@ -62,7 +68,7 @@ def rows(x, key):
     return x[key < 0], x[key < 0] * 2
 
 
-@pytest.mark.parametrize("shape", [(20_000, 3), (700, 37), (7, 9000), (1, 40)])
+@sweep("shape", [(700, 37), (7, 9000)], [(20_000, 3), (1, 40)])
 def test_whole_rows(cuda, shape):
     key = numbers(shape[0], seed=3)
     check(cuda, rows, (numbers(shape) + 1j).astype("complex64"), key - key[0] - 1)
@@ -83,29 +89,27 @@ def along_the_middle(x):
 
 # Lines, their length and columns: short lines, whole ones, parts, and strips of each width.
 SHAPES = [(1, 4096 * 5 + 3, 1), (700, 7, 1), (300, 33, 1), (3, 2049, 1), (2, 13_000, 1)]
-SHAPES += [(1, 5000, 3), (1, 700, 40), (1, 3, 600), (1, 40, 130), (9, 17, 5), (2, 500, 33)]
-SHAPES += [(5, 1, 7), (2, 0, 3), (1, 1, 1)]
+SHAPES += [(1, 5000, 3), (1, 700, 40), (1, 3, 600), (1, 40, 130), (2, 0, 3)]
 
 
-@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@sweep("shape", SHAPES, [(9, 17, 5), (2, 500, 33), (5, 1, 7), (1, 1, 1)])
 def test_a_scan_of_each_shape(cuda, shape):
     check(cuda, along_the_middle, numbers(shape, "int16"))
 
 
-@pytest.mark.parametrize("axis", [2, *(pytest.param(n, marks=long) for n in (0, 1, 3))])
+@long
+@pytest.mark.parametrize("axis", range(4))
 def test_a_scan_of_operands_with_gaps(cuda, axis):
     x, y = numbers((7, 6, 50, 9), "int64")[:, 1:, ::-1, 1:], numbers((5, 1, 8), "int64")
     check(cuda, lambda x, y: np.cumsum(x * y, axis), x, y)
 
 
 UFUNCS = [*IN_ORDER]
-QUICK = {("multiply", "int8"), ("fmin", "float16")}
 
 
 def cases(dtypes):
     pairs = ((name, dtype) for name in UFUNCS for dtype in dtypes)
-    pairs = (pair for pair in pairs if "bitwise" not in pair[0] or "float" not in pair[1])
-    return [pytest.param(*pair, marks=() if pair in QUICK else long) for pair in pairs]
+    return [pair for pair in pairs if "bitwise" not in pair[0] or "float" not in pair[1]]
 
 
 def samples(name, dtype, size):
@@ -123,6 +127,7 @@ def samples(name, dtype, size):
 DTYPES = ["int8", "uint16", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64"]
 
 
+@long
 @pytest.mark.parametrize(("name", "dtype"), cases(DTYPES))
 def test_each_ufunc_accumulates(cuda, name, dtype):
     ufunc = getattr(np, name)
@@ -133,6 +138,7 @@ def running_sum(x):
     return np.cumsum(x)
 
 
+@long
 def test_a_float_scan_is_accurate_and_rests_on_the_sizes_alone(cuda):
     x = np.random.default_rng(0).standard_normal(40_000).astype("float32")
     exact = np.cumsum(x[::2].astype("float64"))
@@ -153,6 +159,7 @@ def running_product(x):
     return np.cumprod(x)
 
 
+@long
 def test_a_product_of_later_elements_may_leave_the_range(cuda):
     check(cuda, running_product, np.arange(5000.0))
     check(cuda, running_product, np.repeat([0.5, 2.0, -np.inf, 0.0], [1070, 2000, 1, 1]))
@@ -179,6 +186,12 @@ def test_scatters_of_rows_and_of_one_value(cuda):
     check(cuda, assign, x, index[:0], 2.5)
 
 
+@long
+def test_a_scatter_of_complex_numbers(cuda):
+    x, values = (numbers(2 * n, seed=n).view("complex64") for n in (9, 20))
+    check(cuda, assign, x, numbers(20, "int64") % 7, values)
+
+
 def updating(name):
     def update(x, index, values):
         x = x.copy()
@@ -188,6 +201,7 @@ def updating(name):
     return update
 
 
+@long
 @pytest.mark.parametrize(("name", "dtype"), cases(DTYPES))
 def test_each_ufunc_updates(cuda, name, dtype):
     index = np.random.default_rng(0).integers(0, 5000, 6000) // np.resize([1, 1, 999], 6000)
@@ -212,6 +226,11 @@ def test_float_updates_are_accurate_in_any_order(cuda, scale):
     one, other = (cuda.run(ac.fuse(add_at), np.zeros(4), index[n], values[n]) for n in orders)
     assert one.tobytes() == other.tobytes()
     assert np.all(abs(one - exact) <= np.spacing(abs(exact)))
+
+
+def test_a_later_call_with_more_updates_leaves_room_for_them(cuda):
+    for count in (1030, 2040, 4000, 1100):
+        check(cuda, add_at, np.zeros(3), np.zeros(count, "int64"), np.full(count, 2 - 2.0**-20))
 
 
 def test_special_values_in_float_updates(cuda):

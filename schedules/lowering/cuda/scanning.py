@@ -142,11 +142,8 @@ class _Scan:
             """A row of padding follows each run, so that no two lanes meet in one bank."""
             thread = int32(self.block.thread)
             if not self.across:
-                return (
-                    thread
-                    + tirx.truncdiv(thread, RUN)
-                    + int32(step * (self.block.threads // RUN * (RUN + 1)))
-                )
+                earlier = int32(step * (self.block.threads // RUN * (RUN + 1)))
+                return thread + tirx.truncdiv(thread, RUN) + earlier
             padding = tirx.truncdiv(int32(step) * self.runs + self.run, RUN) << self.shift
             return int32(step * self.block.threads) + thread + padding
 
