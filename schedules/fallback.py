@@ -87,14 +87,16 @@ def _shared_out(block: Any, is_cuda: bool) -> Any:
 
 def _on_grid(body: Statement) -> Statement:
     """Give a thread to each pass of a nest of loops. A bin's count goes up atomically."""
-    counters, extents = [], []
+    counters, extents = list[Expr](), list[Expr]()
     while isinstance(body, tirx.For):
         counters, extents, body = [*counters, body.loop_var], [*extents, body.extent], body.body
     if isinstance(body, tirx.IfThenElse):
         count = address(body.then_case.buffer, *body.then_case.indices)
         # Under nvcc, TVM's `uint64_t` is an `unsigned long`, which has no atomics.
         count = tirx.call_extern("uint64", "reinterpret_cast<unsigned long long*>", count)
-        body = when(body.condition, tirx.Evaluate(tirx.call_extern("int32", "atomicAdd", count, 1)))
+        one = tirx.call_extern("uint64", "static_cast<unsigned long long>", 1)
+        added = tirx.call_extern("uint64", "atomicAdd", count, one)
+        body = when(body.condition, tirx.Evaluate(added))
 
     def element(index: Expr) -> Statement:
         at = dict(zip(counters, unravel(index, extents), strict=True))

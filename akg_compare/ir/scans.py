@@ -1,7 +1,7 @@
 """What a parallel scan carries from one element to the next, so that any grouping is accurate."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from akg_compare import dtypes
 from akg_compare.ir.conversions import convert, widen
@@ -29,8 +29,7 @@ def axis_of(terms: Sequence[Term], scan: Term) -> int:
     while pending:
         op, operands, _, detail = terms[position := pending.pop()]
         if op is Op.POSITION and position != target:
-            assert isinstance(detail, tuple)
-            return int(detail[0])
+            return cast("tuple[int, ...]", detail)[0]
         pending += () if op in (Op.POSITION, Op.REDUCE) else operands
     return 0
 
