@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from akg_compare.dispatch.runner import Request, Runner, Work
 from akg_compare.errors import TargetError
 from akg_compare.export.interface import Interface
-from akg_compare.plan import commands
-from akg_compare.plan.commands import Status
+from akg_compare.plan import commands, families, variants
+from akg_compare.plan.commands import Code, Number, Status, compute
 from akg_compare.plan.views import View
 from akg_compare.runtime import _native, driver, targets
 from akg_compare.runtime.loading import Library
+from akg_compare.shapes.dims import Dim
 
 # A library of the first release runs its kernels on the stack that it is called with.
 _STACK_BYTES = 4 << 20
@@ -48,16 +49,41 @@ class LibraryRunner(Runner):
         for symbol, own in _SHARED.items():
             with contextlib.suppress(ValueError):
                 ctypes.c_void_p.from_address(library.address(symbol)).value = own
+        # No pass sweeps more than this, whichever way the operands broadcast.
+        elements = math.prod({view.size for view in views})
+        dense, checks = dict(enumerate(results)), list[Number]()
+        geometry = interface.geometry(views, sizes)
+        if is_family := bool(request.queue and request.geometry):
+            dense, geometry, checks = self._generalised(request)
         outs = (request.addresses.get(len(views) + number) for number in range(len(results)))
         made = [
-            commands.caller() if n in interface.found else out or commands.allocate(n, results[n])
+            commands.caller() if n in interface.found else out or commands.allocate(n, dense[n])
             for n, out in enumerate(outs)
         ]
         frame = [*(request.addresses[at] for at in interface.arrays), *made]
-        frame += [*request.scalars.values(), *interface.geometry(views, sizes), *request.queue]
+        frame += [*request.scalars.values(), *geometry, *request.queue]
         call = commands.call(library.address("akg_entry"), _STACK_BYTES, frame)
-        # No pass sweeps more than this, whichever way the operands broadcast.
-        return Work([call], results, math.prod({view.size for view in views}), library)
+        return Work([*checks, call], results, elements, library, is_family)
+
+    def _generalised(self, request: Request) -> tuple[dict[int, View], list[Number], list[Number]]:
+        """Return the results and the frame's geometry for a family, and the checks of `bind`."""
+        own, numbers, strides = self._interface, *(iter(request.geometry[n::2]) for n in (0, 1))
+
+        def at_call(view: View) -> View:
+            axes = zip(view.shape, numbers, strict=False)
+            return families.operand(view, tuple(1 if n == 1 else free for n, free in axes), strides)
+
+        outs, views = [at_call(request.out)] if request.out else [], [*map(at_call, request.views)]
+        ports = [*zip(own.outputs, outs, strict=False)]
+        ports += [(spec, views[at]) for at, spec in own.arrays.items()]
+        axes = [axis for spec, view in ports for axis in zip(spec.shape, view.shape, strict=True)]
+        named = {size.name: n for size, n in axes if isinstance(size, Dim) and size.name}
+        sizes = variants.Sizes(named)
+        holds = [compute(Code.EQUAL, sizes(size), n) for size, n in axes]
+        holds += [variants.stretches(*map(sizes, pair)) for pair in own.broadcasts]
+        dense = {n: sizes.dense(spec) for n, spec in enumerate(own.outputs) if n not in own.found}
+        checks = [commands.require(each, Status.BAD_SIZE) for each in holds]
+        return dense, own.geometry(views, named), checks
 
     def failure(self, views: Sequence[View], status: int) -> Exception:
         if status != Status.WRONG_GPU:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from akg_compare.dtypes import SCALAR_TYPES
@@ -169,7 +169,7 @@ class Interface(NamedTuple):
 
         return [View.dense(spec.dtype, [*map(known, spec.shape)]) for spec in self.outputs]
 
-    def geometry(self, views: Sequence[View], sizes: dict[str, int]) -> list[int]:
+    def geometry(self, views: Sequence[View], sizes: Mapping[str, Number]) -> list[Number]:
         """Return the frame's sizes and strides."""
         numbers = [sizes[name] for name in self.size_names]
         for view in (views[at] for at in self.arrays):

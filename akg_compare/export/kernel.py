@@ -114,8 +114,8 @@ class Kernel:
         self, export: Export, rename: Rename, source: Callable[[str], str], is_tuned: bool
     ) -> None:
         self._export, self._rename, self._source, self._is_tuned = export, rename, source, is_tuned
-        fixed = _Fixed(export)
-        self._call = _native.dispatcher((fixed.table, fixed.route, False, False), True)
+        fixed, has_families = _Fixed(export), export.target.kind == "cuda"
+        self._call = _native.dispatcher((fixed.table, fixed.route, has_families, False), True)
 
     def __call__(self, /, *operands: Any, out: Any = None) -> Any:
         return self._call(None, out, operands)

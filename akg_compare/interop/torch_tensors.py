@@ -233,12 +233,16 @@ class _Lazy(dict[Any, Any]):
 
 @functools.lru_cache(maxsize=1)
 def open_short_way(torch: Any) -> None:
-    """Let the C dispatcher take plain tensors itself, if this torch has DLPack's functions."""
-    core, tensor = torch._C, torch.Tensor
-    capsule = getattr(tensor, "__dlpack_c_exchange_api__", None)
+    """Let the C dispatcher take plain tensors itself, if this torch has all that it calls."""
     # tvm_ffi lends its own table to older releases, which lack some of these functions.
-    if not capsule or [*map(int, torch.__version__.split(".")[:2])] < [2, 10]:
-        return
+    if [*map(int, torch.__version__.split(".")[:2])] >= [2, 10]:
+        # Most of the names are private, and a table of another kind is a ValueError.
+        with contextlib.suppress(AttributeError, ValueError):
+            _know_tensors(torch)
+
+
+def _know_tensors(torch: Any) -> None:
+    core, tensor = torch._C, torch.Tensor
 
     def on_gradient(each: Any) -> None:
         if _has_gradient(each):
@@ -251,7 +255,7 @@ def open_short_way(torch: Any) -> None:
     empty_here = getattr(core._dynamo.guards, "_empty_strided_cuda", None)
     current_device, storage = getattr(core, "_cuda_getDevice", None), torch.UntypedStorage
     _native.know_tensors(
-        *(tensor, torch.nn.Parameter, capsule, _exchanged, types, streams),
+        *(tensor, torch.nn.Parameter, tensor.__dlpack_c_exchange_api__, _exchanged, types, streams),
         *(torch.empty_strided, current_device and empty_here, current_device),
         *(on_gradient, torch.autograd.forward_ad, "_current_level", torch.is_grad_enabled),
         *(core._increment_version, torch.get_default_dtype, torch.is_autocast_enabled),

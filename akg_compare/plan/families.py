@@ -80,7 +80,7 @@ def generalised(
         return None
 
     (lengths, _), strides = sizes.find(split), iter(geometry[1::2])
-    views = {n: _operand(v, tuple(map(sizes, shapes[n])), strides) for n, v in given.items()}
+    views = {n: operand(v, tuple(map(sizes, shapes[n])), strides) for n, v in given.items()}
     holds = [compute(Code.EQUAL, numbers[size], size) for size in fixed - {1}]
     holds += [negation(sizes(size)) for size, _ in split.conditions]
     for size, value in guards:
@@ -126,7 +126,8 @@ def _in_the_order_of(model: View, shape: Shape) -> View:
     return View.dense(dtype, shape, None if is_in_order else order)
 
 
-def _operand(view: View, shape: Shape, strides: Iterator[Command]) -> View:
+def operand(view: View, shape: Shape, strides: Iterator[Command]) -> View:
+    """Return a view for its whole family, which takes a stride in bytes for each axis."""
     in_bytes, width = list(itertools.islice(strides, len(shape))), dtypes.width(view.dtype)
     if view.is_dense:
         return View.dense(view.dtype, shape)

@@ -100,9 +100,46 @@ def test_a_compiled_selection(torch):
     kernel = ac.compile(STEPS["selection"], ROW, ROW, target="cuda")
     x, y = torch.put(X), torch.put(Y)
     kernel(y, x), kernel(y, x)
-    result, frames = profiled(kernel, x, y)
-    assert len(frames) == 1
-    check(torch, result, X[X < Y])
+    for size in (300, 211):
+        result, frames = profiled(kernel, x[:size], y[:size])
+        assert len(frames) == 1
+        check(torch, result, X[:size][(X < Y)[:size]])
+
+
+def test_a_compiled_kernel_takes_new_sizes_and_strides_in_c_and_still_checks_them(torch):
+    def steps(x, y):
+        return ac.less(x[1:], y)
+
+    specs = ac.Spec(("n", 5), "float32"), ac.Spec(("m", 1), "float32")
+    kernel = ac.compile(ac.fuse(steps), *specs, target="cuda")
+
+    def run(rows, step, others=None, columns=5, written=None):
+        x, y = X.reshape(-1, step)[:rows, :columns], Y[: others or rows - 1, None]
+        operands = torch.put(X.reshape(-1, step))[:rows, :columns], torch.put(y.copy())
+        out = written and torch.put(np.zeros((written, columns), bool))
+        result, frames = profiled(kernel, *operands, out=out)
+        check(torch, result, steps(x, y))
+        return len(frames)
+
+    run(20, 10), run(20, 10), run(20, 10, written=19)
+    assert run(13, 15) == run(17, 12, written=16) == 1
+    run(9, 10, others=1), run(2, 10)
+    for wrong in {"others": 11}, {"columns": 6}, {"written": 11, "others": 11}:
+        with pytest.raises(ac.ShapeError):
+            run(13, 15, **wrong)
+
+
+@pytest.mark.parametrize("open_library", ["stand-in"], indirect=True)
+@pytest.mark.parametrize("change", ["table", "name"])
+def test_a_torch_that_is_not_as_expected_goes_through_python(torch, change):
+    if change == "table":
+        torch.type.__dlpack_c_exchange_api__ = 1 << 40
+    else:
+        del torch.module._C._dynamo
+    for _ in range(3):
+        result, frames = profiled(ac.less, torch.put(X), torch.put(Y))
+    assert "route" in frames
+    check(torch, result, X < Y)
 
 
 def test_an_out_that_overlaps_is_not_written_in_place(torch):

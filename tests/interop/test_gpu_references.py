@@ -17,6 +17,20 @@ def test_either_side_may_be_on_the_host(library, monkeypatch):
     ac.assert_close(tensors[0], actual)
 
 
+def test_the_reference_may_be_a_torch_tensor(cuda):
+    torch = pytest.importorskip("torch")
+    actual, expected = nearly_equal((30, 40))
+    (there,), wanted = cuda.put(actual), ac.diff(actual, expected)
+    plain = torch.from_numpy(expected)
+    for reference in plain, torch.nn.Parameter(plain), (-plain)._neg_view():
+        report = ac.diff(there, reference)
+        assert (report.mismatches, report.worst_values) == (wanted.mismatches, wanted.worst_values)
+    ac.assert_close(torch.from_numpy(actual), there)
+    assert str(ac.diff_all({"w": there}, {"w": plain})) == str(
+        ac.diff_all({"w": actual}, {"w": plain})
+    )
+
+
 def test_nothing_is_uploaded_in_a_capture(library):
     actual, expected = nearly_equal((30, 40))
     tensor = library.put(actual)
