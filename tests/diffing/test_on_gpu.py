@@ -73,8 +73,14 @@ def test_the_values_of_a_strided_pair_take_a_second_wait(counted):
         (changed(np.s_[..., 1:], (3, 4, 0)), [surveys.FINITE, surveys.NO_FIGURES]),
         (changed(np.s_[:5]), [surveys.FINITE, surveys.NO_FIGURES]),
         (changed(np.s_[0, 0, :9], np.s_[1:]), [surveys.FINITE, surveys.NO_FIGURES]),
-        (BASE * np.nan, [surveys.FINITE, surveys.GENERAL]),
-        (changed((3, 4, 5), by=np.inf) * 2, [surveys.FINITE, surveys.GENERAL, surveys.NO_FIGURES]),
+        pytest.param(
+            BASE * np.nan, [surveys.FINITE, surveys.GENERAL], marks=pytest.mark.exhaustive
+        ),
+        pytest.param(
+            changed((3, 4, 5), by=np.inf) * 2,
+            [surveys.FINITE, surveys.GENERAL, surveys.NO_FIGURES],
+            marks=pytest.mark.exhaustive,
+        ),
     ],
 )
 def test_a_large_pair_is_read_again_only_if_its_ends_leave_something_open(
@@ -90,6 +96,7 @@ def test_the_largest_error_is_not_the_worst_if_it_passes(counted, as_if_large):
     assert counted(actual, expected, rtol=0.01, atol=0)[1][1:] == [surveys.NO_FIGURES]
 
 
+@pytest.mark.exhaustive
 def test_fill_values_are_looked_for_only_if_there_may_be_some(counted, as_if_large):
     expected = changed(np.s_[:, 4], by=-1e9)
     assert counted(expected * 2, expected)[1] == [surveys.FINITE]
@@ -163,6 +170,7 @@ def test_the_reference_is_on_the_gpu_a_block_at_a_time(cuda, monkeypatch):
     assert sizes == [1600] * 6
 
 
+@pytest.mark.exhaustive
 def test_lists_numbers_and_empty_arrays_on_the_host(cuda):
     vector, number, empty = cuda.put(np.float64([1, 2]), np.array(2.0), np.zeros((0, 2)))
     assert ac.diff([1.0, 3.0], vector).worst_values == (3.0, 2.0)
@@ -196,6 +204,7 @@ def test_two_gpus_are_refused(cuda):
         ac.diff(*cuda.put(BASE), *cuda.put(BASE, device=1))
 
 
+@pytest.mark.exhaustive
 def test_the_quick_kernel_finds_every_ratio_and_distance(cuda, as_if_large):
     """Its bound on the ratio comes of a rough reciprocal, which has no subnormals."""
     a, b = lefts("float32"), rights("float32")
@@ -208,6 +217,7 @@ def test_the_quick_kernel_finds_every_ratio_and_distance(cuda, as_if_large):
             check(cuda, expected * np.float32(factor), expected)
 
 
+@pytest.mark.exhaustive
 def test_a_fnuz_reference_with_fill_values(cuda, as_if_large):
     expected = np.tile([1, -0.5, -16384, 3], 50).astype(dtypes.to_numpy("float8_e5m2fnuz"))
     actual = expected.astype("float16")

@@ -119,11 +119,13 @@ def test_floats_are_divided_clipped_and_compared_as_cupy_does(cupy):
     check(cupy, steps, [x, y], [quotients, rests, np.float64([1, 2, -1]), np.False_, close])
 
 
+@pytest.mark.exhaustive
 def test_np_asarray_gives_numpys_rules(cupy):
     x, y = cupy.put(np.float64([1])), cupy.put(np.float64([0.1]))
     assert cupy.get(ac.fuse(lambda x, y: np.asarray(x) // np.asarray(y))(x, y)) == 9
 
 
+@pytest.mark.exhaustive
 def test_an_element_is_a_view_and_a_total_is_an_array(cupy):
     def steps(x):
         first, total = x[0], x.sum()
