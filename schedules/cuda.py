@@ -36,7 +36,8 @@ SHARES_ROWS = "akg.shares_rows"
 LEAST_STEPS = 4
 # A thread's operands stay in registers, and its unrolled code must compile in reasonable time.
 _REGISTERS, _UNROLLED_STATEMENTS, _MOST_IN_A_GROUP = 32, 1024, 64
-_SHARED_BYTES, _MOST_BLOCKS = 30 << 10, 1 << 24
+# Of 48 KiB, a merge may take 16, and a tile's padding an eighth more than the tile.
+_SHARED_BYTES, _MOST_BLOCKS = 28 << 10, 1 << 24
 
 # The choices, beside the threads and their lanes' places, that decide which thread takes what.
 _SHAPING = "lanes", "steps", "blocks", "team", "tile", "share_rows", "table_bytes"

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
-from akg_compare.runtime import records
+from akg_compare.runtime import driver, records
 from tests import oracle
 from tests.backends import RUNS_ALL
 
 # Kernels take their sizes at run time, so many shapes cost little more than one.
 ROWS = [(1,), (2,), (1023,), (4096,), (4097,), (70_001,)]
-PLANES = [(2, 17), (3, 4096), (2, 9001), (64, 64), (65, 128), (131, 133), (700, 20), (37, 1024)]
+PLANES = [(2, 17), (3, 4096), (5, 3601), (64, 64), (65, 128), (131, 133), (700, 20), (37, 1024)]
 STACKS = [(3, 5, 20), (2, 70, 68), (300, 2, 17), (5, 3, 1100)]
 PIXELS = [(5462, 3), (8192, 3), (9001, 3)]
 IMAGES = [(2, 4096, 3), (3, 2001, 3), (1400, 4, 3)]
@@ -70,7 +70,7 @@ CASES = {
     "stencil": (lambda ops, a: (a[1:, 1:] > a[:-1, :-1],), "float32", PLANES[1:], None),
     "rows shared": (cross, "int16", [(40, 2050), (700, 22), (67, 130)], None),
     "transposed": (whole, "float32", PLANES, transposed),
-    "transposed bytes": (less, "int8", [*PLANES, (256, 256)], transposed),
+    "transposed bytes": (less, "int8", [*PLANES, (256, 256), (8, 700), (9, 700)], transposed),
     "transposed stack": (lambda ops, a, b: (a * b,), "complex64", STACKS, transposed),
     "transposed exit": (stops, "float32", PLANES, transposed),
     "transposed rows": (lambda ops, a, b: ((a < b).sum(1),), "int32", PLANES, transposed),
@@ -175,3 +175,31 @@ def test_only_the_imaginary_parts_are_read(cuda):
     z, w = np.random.default_rng(0).random((2, 70, 140), "float32").view("complex64")
     for pair in zip(cuda.run(ac.fuse(rises), z, w.T), rises(z, w.T), strict=True):
         oracle.assert_same(*pair)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("axes", [(0,), (1,), (2,), (0, 2), (1, 2)], ids=str)
+def test_a_compiled_reduction_takes_any_strides(cuda, axes):
+    def steps(a):
+        return (a > 3).sum(axes), *([a.argmax(axes[0])] if len(axes) == 1 else [])
+
+    kernel = ac.compile(steps, ac.Spec(("l", "m", "n"), "int16"), target=driver.target_of(0).name)
+    for shape in [*STACKS, (1, 1, 1), (600, 1, 3), (1, 600, 1)]:
+        a = np.random.default_rng(0).integers(0, 9, shape, "int16")
+        for view in (a[::-1, :, ::2], np.asfortranarray(a), np.broadcast_to(a[:, :1], shape)):
+            for pair in zip(cuda.run(kernel, view), steps(view), strict=True):
+                oracle.assert_same(*pair)
+
+
+@pytest.mark.exhaustive
+def test_a_float_sum_has_the_same_bits_with_any_batch(cuda):
+    # The batch decides which rows are short, and those have a tile of their own.
+    spec, target = ac.Spec(("m", "n"), "float64"), driver.target_of(0).name
+    kernels = [
+        ac.compile(lambda x: ac.sum(x, 1), spec, target=target, schedule=choices)
+        for choices in ({"unroll": 1, "vector_bytes": 4}, {"unroll": 4})
+    ]
+    rng = np.random.default_rng(0)
+    for columns in (17, 30, 64, 65, 3000):
+        values = rng.standard_normal((70, columns)) * 10.0 ** rng.integers(0, 30, columns)
+        assert len({cuda.run(kernel, values).tobytes() for kernel in kernels}) == 1

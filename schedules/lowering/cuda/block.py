@@ -1,5 +1,6 @@
 """What the threads of a CUDA block do together, and what blocks tell each other."""
 
+import functools
 from collections.abc import Callable
 
 from tvm import tirx
@@ -29,6 +30,8 @@ class Block:
         self.workspace = tirx.Var("workspace", pointer_type("uint8"))
         self.declarations: list[Statement] = []
         self._zeroed = 0
+        # Shared memory by name, dtype and size: a kernel's shapes of tile use the same.
+        self.shared = functools.cache(functools.partial(nest.allocate, scope="shared"))
 
     def turns(self, count: Expr, take: Callable[[Expr], Statement]) -> Statement:
         """Take every `blocks`-th of so many tasks, so that any grid does them all."""

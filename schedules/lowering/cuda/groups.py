@@ -64,9 +64,8 @@ class Space:
 
     @staticmethod
     def split(number: Expr, depth: int) -> tuple[Expr, Expr]:
-        return tirx.truncdiv(number, size := tirx.const(depth, number.ty.dtype)), tirx.truncmod(
-            number, size
-        )
+        size = tirx.const(depth, number.ty.dtype)
+        return tirx.truncdiv(number, size), tirx.truncmod(number, size)
 
     def is_run(self, place: Memory) -> bool:
         """Say whether the elements of neighbouring lanes lie side by side."""
@@ -190,10 +189,8 @@ class Group:
     ) -> Statement:
         # Narrow numbers are packed into words here, in half the instructions of the compiler's way.
         per_word = 4 // place.itemsize if place.itemsize < 4 <= lanes * place.itemsize else 1
-        dtype, numbers = (
-            "uint32" if per_word > 1 else place.dtype,
-            self.space.size(place) * place.width,
-        )
+        dtype = "uint32" if per_word > 1 else place.dtype
+        numbers = self.space.size(place) * place.width
         words = self.space.nest.allocate("words", dtype, count := numbers // per_word)
 
         def pack(word: Expr) -> Statement:

@@ -57,9 +57,9 @@ def tiled(block: Block) -> Statement:
     """Return the work of a block whose loops come from `cuda.tiled`."""
     tiling = Tiling.of(block.nest)
     work = _over_tiles(Tiles(block, tiling))
-    if short := tiling.for_short_rows():
-        fits = short.space.extents[-1] <= short.across * short.steps * short.space.lanes
-        return when(fits, _over_tiles(Tiles(block, short)), work)
+    if thin := tiling.for_thin_planes():
+        is_thin, tiling = thin
+        return when(is_thin, _over_tiles(Tiles(block, tiling)), work)
     return work
 
 

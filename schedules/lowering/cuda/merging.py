@@ -153,13 +153,16 @@ class Parts:
             return unrolled("slot", self._slots, other)
 
         def between_warps(distance: Expr) -> Statement:
+            size = min(self._words, _POSTED_WORDS) * block.threads
+            posted = block.shared("posted", "int64", size)
+
             def exchange(totals: Sequence[Total], slot: Expr) -> Iterator[Statement]:
                 def take(number: int, word: Buffer) -> Expr:
                     at = number * block.threads + (thread ^ distance)
-                    return _narrow(load(self._posted, at), word)
+                    return _narrow(load(posted, at), word)
 
                 for number, word in enumerate(n for total in totals for n in total.words):
-                    yield store(self._posted, _wide(word, slot), number * block.threads + thread)
+                    yield store(posted, _wide(word, slot), number * block.threads + thread)
                 yield from (BARRIER, self._merged(totals, slot, take), BARRIER)
 
             def other(slot: Expr) -> Statement:
@@ -178,11 +181,6 @@ class Parts:
             statements.append(over(low, tirx.min(high, log2(WARP)), within_warp))
             statements.append(over(tirx.max(low, log2(WARP)), high, between_warps))
         return sequence(*statements)
-
-    @functools.cached_property
-    def _posted(self) -> Buffer:
-        size = min(self._words, _POSTED_WORDS) * self._block.threads
-        return self._block.nest.allocate("posted", "int64", size, "shared")
 
     def _batches(self) -> Iterator[list[Total]]:
         some: list[Total] = []

@@ -17,6 +17,9 @@ from akg_compare.tir.buffers import load, store
 from akg_compare.tir.expressions import ZERO, Expr, both, int32, int64, product
 from akg_compare.tir.statements import Statement
 
+# Up to this many rows, such as an image's channels, transposed operands are read in place.
+_FEW_ROWS = 8
+
 
 class Tiling(NamedTuple):
     """What the schedule decided."""
@@ -43,13 +46,22 @@ class Tiling(NamedTuple):
         walk = batch.extent * step.extent, step.extent, step.axis != lane.axis
         return cls(space, across, math.prod(down), *walk, notes)
 
-    def for_short_rows(self) -> "Tiling | None":
-        """Return a fixed shape for rows of one batch: too little work to fit a tile to."""
-        notes, is_plane = dict(self.notes), self.space.rank == 2 and self.space.depth == 1
-        if not is_plane or self.walks_rows or not (team := notes.pop(cuda.FITTED, 0)):
-            return None
-        shape = team, self.threads // team, self.unroll, self.unroll
-        return Tiling(self.space, *shape, False, notes, has_short_rows=True)
+    def for_thin_planes(self) -> "tuple[Expr, Tiling] | None":
+        """Return when a plane is too thin for this shape, and the shape to take then."""
+        space, notes, threads = self.space, dict(self.notes), self.threads
+        has_more_shared = notes.keys() & {cuda.SHARED_BINS, cuda.TABLE_BYTES}
+        if self.walks_rows and not has_more_shared and notes.pop(cuda.STAGED, 0):
+            # A square would be nearly empty. The cache holds a line from one row to the next.
+            shape = threads, 1, _FEW_ROWS, min(self.unroll, 2)
+            few = Tiling(space, *shape, True, notes | {cuda.FITTED: threads})
+            return space.extents[-2] <= _FEW_ROWS, few
+        is_plane = space.rank == 2 and space.depth == 1
+        if is_plane and not self.walks_rows and (team := notes.pop(cuda.FITTED, 0)):
+            # Rows of one batch are too little work to fit a tile to.
+            shape = team, threads // team, self.unroll, self.unroll
+            short = Tiling(space, *shape, False, notes, has_short_rows=True)
+            return space.extents[-1] <= team * self.unroll * space.lanes, short
+        return None
 
     @property
     def threads(self) -> int:
@@ -94,12 +106,8 @@ class Tiles:
     """The sides are any outer axes, then the rows, then the columns. `let` has their setting up."""
 
     def __init__(self, block: Block, tiling: Tiling) -> None:
-        self.block, self.tiling, self.space, self.let = (
-            block,
-            tiling,
-            tiling.space,
-            Lets(block.nest),
-        )
+        self.block, self.tiling, self.space = block, tiling, tiling.space
+        self.let = Lets(block.nest)
         definition, rank = block.nest.definition, tiling.space.rank
         self._kept = definition.kept_axes if definition.has_totals else range(rank)
         self.extents = [self.let("extent", int64(each)) for each in self.space.extents]
@@ -140,10 +148,8 @@ class Tiles:
 
     def is_full(self, counters: dict[tuple[int, ...], Expr]) -> Expr | None:
         """Return whether every thread has all its elements, unless tiles are fitted."""
-        if (
-            cuda.FITTED in self.tiling.notes
-            or self.tiling.across * self.tiling.down < self.block.threads
-        ):
+        tiling = self.tiling
+        if cuda.FITTED in tiling.notes or tiling.across * tiling.down < self.block.threads:
             return None
         sides = self.sides[-2:]
         return both(*((counters[n.axes] + 1) * n.span <= self.extents[n.axes[0]] for n in sides))
@@ -193,10 +199,8 @@ class Tiles:
             return every, int32(0)
         if cuda.FITTED not in tiling.notes:
             return log2(tiling.across), log2(tiling.down)
-        rows, columns = (
-            log2(self.extents[-2]),
-            log2(divided(self.extents[-1] - 1, self.space.lanes) + 1),
-        )
+        rows = log2(self.extents[-2])
+        columns = log2(divided(self.extents[-1] - 1, self.space.lanes) + 1)
         # The walk takes some of each, and a row keeps its team.
         left = rows - self.step_bits if tiling.walks_rows else columns - self.step_bits
         wanted = tirx.max(
