@@ -37,7 +37,7 @@ LEAST_STEPS = 4
 # A thread's operands stay in registers, and its unrolled code must compile in reasonable time.
 _REGISTERS, _UNROLLED_STATEMENTS, _MOST_IN_A_GROUP = 32, 1024, 64
 # Of 48 KiB, a merge may take 16, and a tile's padding an eighth more than the tile.
-_SHARED_BYTES, _MOST_BLOCKS = 28 << 10, 1 << 24
+_SHARED_BYTES = 28 << 10
 
 # The choices, beside the threads and their lanes' places, that decide which thread takes what.
 _SHAPING = "lanes", "steps", "blocks", "team", "tile", "share_rows", "table_bytes"
@@ -117,16 +117,10 @@ def _bound(sch: Any, definition: Definition, choose: Choices, nest: _Loops) -> L
         **nest.annotations,
         VECTOR_BYTES: choose("vector_bytes", choose.machine["vector_bytes"], (4, 8, 16)),
         INTERLEAVE: choose("interleave", 1, (0, 1)),
+        BLOCKS: choose("blocks", _blocks(definition, nest), (256, 512, 1024, 2048, 4096, 8192)),
     }
-    most_blocks = _MOST_BLOCKS
-    if notes.keys() & {FITTED, STAGED, SHARED_BINS, TABLE_BYTES} or definition.reducers:
-        # Those that stop early should all be running when one of them finds the answer.
-        default = 512 if stops_early(definition) else 2048
-        # Each block of a histogram adds all its bins to the grid's. A record takes time to rise.
-        default = 1024 if definition.counts_bins or _has_ceiling(definition) else default
-        notes[BLOCKS] = choose("blocks", default, (256, 512, 1024, 2048, 4096, 8192))
-        is_whole = definition.counts_bins or (definition.has_totals and not definition.kept_axes)
-        most_blocks = notes[BLOCKS] * (1 if is_whole else 2)
+    is_whole = definition.counts_bins or (definition.has_totals and not definition.kept_axes)
+    most_blocks = notes[BLOCKS] * (1 if is_whole else 2)
     for name, value in notes.items():
         sch.annotate(nest.tiles[-1], name, value)
 
@@ -140,6 +134,17 @@ def _bound(sch: Any, definition: Definition, choose: Choices, nest: _Loops) -> L
     grain = threads * least * size(*nest.unrolled[1:])
     threads = 1 << (threads - 1).bit_length()
     return Launch(grain, most_blocks, threads, fills=fills, own_bins=GUESSED_BINS)
+
+
+def _blocks(definition: Definition, nest: _Loops) -> int:
+    if definition.counts_bins or _has_ceiling(definition):
+        # Each block of a histogram adds all its bins to the grid's. A record takes time to rise.
+        return 1024
+    if stops_early(definition):
+        # They should all be running when one of them finds the answer.
+        return 512
+    # With nothing to set up or merge, small blocks leave the least of the card idle at the end.
+    return 2048 if nest.annotations or definition.reducers else 4096
 
 
 class _Rule(NamedTuple):
@@ -269,10 +274,11 @@ class _Rule(NamedTuple):
             lanes //= 2
         # A thread packs whole bytes.
         lanes = max(lanes, 8) if definition.packs_bits else lanes
-        unroll = LEAST_STEPS
+        # Long code is worth its registers only where it keeps loads in flight.
+        unroll, most = LEAST_STEPS, _UNROLLED_STATEMENTS // (1 if loads else 2)
         while unroll > 1 and (
             lanes * depth * (unroll * max(loads - beyond, 1) + beyond) > _REGISTERS
-            or unroll * lanes * statements > _UNROLLED_STATEMENTS
+            or unroll * lanes * statements > most
         ):
             unroll //= 2
         return lanes, self.choose("unroll", unroll, (1, 2, LEAST_STEPS))
