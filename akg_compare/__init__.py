@@ -18,6 +18,7 @@ from akg_compare.api.arithmetic import (
     subtract,
     where,
 )
+from akg_compare.api.assumptions import assume
 from akg_compare.api.comparisons import (
     equal,
     greater,
@@ -34,6 +35,7 @@ from akg_compare.api.comparisons import (
     logical_xor,
     not_equal,
 )
+from akg_compare.api.frameworks import imports as _imports
 from akg_compare.api.inference import infer
 from akg_compare.api.lookups import bincount, isin, searchsorted
 from akg_compare.api.reductions import all, allclose, any, array_equal, count, packbits
@@ -58,13 +60,11 @@ from akg_compare.errors import (
     UndeterminedError,
     UnitError,
 )
-from akg_compare.frameworks import imports as _imports
+from akg_compare.frontend.fusion import Fused, fuse
 from akg_compare.interop.te_tensors import Complex
-from akg_compare.proofs.assumptions import assume
-from akg_compare.shapes.axes import AxisChange, Inferred
-from akg_compare.shapes.dims import Dim, Relation, dim
-from akg_compare.shapes.spec import Spec
-from akg_compare.trace.fusion import Fused, fuse
+from akg_compare.ir.shapes.axes import AxisChange, Inferred
+from akg_compare.ir.shapes.dims import Dim, Relation, dim
+from akg_compare.ir.shapes.spec import Spec
 
 __version__ = "0.1.0"
 
@@ -92,29 +92,29 @@ _BUILT_INS = ("filter", "sum", "min", "max")
 
 # A process that only compares arrays starts sooner without these.
 _ON_DEMAND = {
-    "assert_close": "diffing.assertion",
-    **dict.fromkeys(("diff", "DiffReport"), "diffing.measure"),
-    **dict.fromkeys(("diff_all", "DiffResult"), "diffing.comparison"),
-    **dict.fromkeys(("record", "Recording"), "diffing.recording"),
-    **dict.fromkeys(("open_tensors", "TensorMapping"), "formats.mapping"),
-    **dict.fromkeys(("compile", "load", "Kernel"), "export.kernel"),
-    **dict.fromkeys(("tune", "TuneResult"), "tuning.tune"),
-    "tune_machine": "tuning.machine",
+    "assert_close": "verify.models.assertion",
+    **dict.fromkeys(("diff", "DiffReport"), "verify.tensors.measure"),
+    **dict.fromkeys(("diff_all", "DiffResult"), "verify.models.comparison"),
+    **dict.fromkeys(("record", "Recording"), "verify.models.recording"),
+    **dict.fromkeys(("open_tensors", "TensorMapping"), "verify.formats.mapping"),
+    **dict.fromkeys(("compile", "load", "Kernel"), "compiler.export.kernel"),
+    **dict.fromkeys(("tune", "TuneResult"), "compiler.tuning.tune"),
+    "tune_machine": "compiler.tuning.machine",
 }
 
 if TYPE_CHECKING:
     from akg_compare import testing as testing
-    from akg_compare.diffing.assertion import assert_close
-    from akg_compare.diffing.comparison import diff_all
-    from akg_compare.diffing.measure import diff
-    from akg_compare.diffing.recording import Recording, record
-    from akg_compare.diffing.report import DiffReport
-    from akg_compare.diffing.result import DiffResult
-    from akg_compare.export.kernel import Kernel, compile, load
-    from akg_compare.formats.mapping import TensorMapping, open_tensors
-    from akg_compare.tuning.machine import tune_machine
-    from akg_compare.tuning.searching import TuneResult
-    from akg_compare.tuning.tune import tune
+    from akg_compare.compiler.export.kernel import Kernel, compile, load
+    from akg_compare.compiler.tuning.machine import tune_machine
+    from akg_compare.compiler.tuning.searching import TuneResult
+    from akg_compare.compiler.tuning.tune import tune
+    from akg_compare.verify.formats.mapping import TensorMapping, open_tensors
+    from akg_compare.verify.models.assertion import assert_close
+    from akg_compare.verify.models.comparison import diff_all
+    from akg_compare.verify.models.recording import Recording, record
+    from akg_compare.verify.models.result import DiffResult
+    from akg_compare.verify.tensors.measure import diff
+    from akg_compare.verify.tensors.report import DiffReport
 else:
 
     def __getattr__(name):

@@ -18,15 +18,49 @@ _MOVED = {
     **{f"front.diffing{name}": "" for name in ("", ".assertion", ".measure", ".report")},
     "core.program": ".ir.program",
     "core.scalars": ".ir.ops",
-    "core.shapes": ".shapes.rules",
+    "core.shapes": ".ir.shapes.rules",
     "front.blockwise": ".released",
     "front.cli": ".cli",
     "front.kernels": ".released",
-    "front.symbolic": ".proofs.assumptions",
-    "front.tracing": ".trace.values",
-    "runtime.exports": ".export.folder",
-    "runtime.interface": ".export.interface",
+    "front.symbolic": ".api.assumptions",
+    "front.tracing": ".frontend.values",
+    "runtime.exports": ".compiler.export.folder",
+    "runtime.interface": ".compiler.export.interface",
     "schedules.general": ".schedules",
+    "diffing": "",
+    "diffing.assertion": ".verify.models.assertion",
+    "diffing.comparison": ".verify.models.comparison",
+    "diffing.criteria": ".verify.models.criteria",
+    "diffing.measure": ".verify.tensors.measure",
+    "diffing.moments": ".verify.tensors.moments",
+    "diffing.outcome": ".verify.models.outcome",
+    "diffing.recording": ".verify.models.recording",
+    "diffing.report": ".verify.tensors.report",
+    "diffing.result": ".verify.models.result",
+    "export": "",
+    "export.kernel": ".compiler.export.kernel",
+    "formats": "",
+    "formats.mapping": ".verify.formats.mapping",
+    "ir.differences": ".verify.tensors.differences",
+    "proofs": "",
+    "proofs.assumptions": ".api.assumptions",
+    "schedules.user_functions": ".schedules",
+    "shapes": "",
+    "shapes.axes": ".ir.shapes.axes",
+    "shapes.dims": ".ir.shapes.dims",
+    "shapes.rules": ".ir.shapes.rules",
+    "shapes.spec": ".ir.shapes.spec",
+    "shapes.views": ".ir.shapes.views",
+    "trace": "",
+    "trace.fusion": ".frontend.fusion",
+    "trace.values": ".frontend.values",
+    "tuning": "",
+    "tuning.machine": ".compiler.tuning.machine",
+    "tuning.searching": ".compiler.tuning.searching",
+    "tuning.tune": ".compiler.tuning.tune",
+    "dispatch": "",
+    "dispatch.blocks": ".frontend.dispatch.blocks",
+    "dispatch.on_dask": ".frontend.dispatch.on_dask",
 }
 
 
@@ -60,7 +94,7 @@ def _loaded(export: Any) -> Any:
     name, interface, target, *files = export
     interface = type(interface)(*interface)._replace(program=_upgraded(interface.program))
     whole = type(export)(name, interface, type(target)(*target), *files)
-    return _find(".export.kernel", "_loaded")(whole)
+    return _find(".compiler.export.kernel", "_loaded")(whole)
 
 
 class _Block:
@@ -70,8 +104,10 @@ class _Block:
     used: tuple[int, ...]
 
     def __call__(self, *blocks: Any) -> Any:
-        return _find(".dispatch.blocks", "Block")(_upgraded(self.program), self.used)(*blocks)
+        return _find(".frontend.dispatch.blocks", "Block")(_upgraded(self.program), self.used)(
+            *blocks
+        )
 
 
 def _on_one_thread(*call: Any) -> Any:
-    return _find(".dispatch.blocks", "on_one_thread")(*call)
+    return _find(".frontend.dispatch.blocks", "on_one_thread")(*call)

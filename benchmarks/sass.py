@@ -16,20 +16,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 import akg_compare as ac
-from akg_compare.codegen import nvrtc
-from akg_compare.diffing import kernels as rules
-from akg_compare.diffing.on_gpu import corner_of
+from akg_compare.compiler.codegen import nvrtc
+from akg_compare.frontend import signatures
+from akg_compare.frontend.facts import libraries_of
+from akg_compare.frontend.fusion import specialise
 from akg_compare.interop.kinds import take, view_of
 from akg_compare.ir.operands import kind_of
-from akg_compare.ir.surveys import FINITE, Scope
-from akg_compare.plan import calls, launching
-from akg_compare.plan.commands import Code, Command, Found, Listed
-from akg_compare.plan.steps import Plan, Step
-from akg_compare.plan.views import View
+from akg_compare.ir.plan import calls, launching
+from akg_compare.ir.plan.commands import Code, Command, Found, Listed
+from akg_compare.ir.plan.steps import Plan, Step
+from akg_compare.ir.plan.strided import View
 from akg_compare.runtime import targets
-from akg_compare.trace import signatures
-from akg_compare.trace.facts import libraries_of
-from akg_compare.trace.fusion import specialise
+from akg_compare.verify.tensors import kernels as rules
+from akg_compare.verify.tensors.on_gpu import corner_of
+from akg_compare.verify.tensors.surveys import FINITE, Scope
 from benchmarks import gpu_formulas, listing
 from benchmarks.gpu_operands import Tensor
 from benchmarks.gpu_rows import ROWS, Row
@@ -73,7 +73,7 @@ def plan_of(row: Row) -> tuple[Plan, list[View]]:
 
 
 def show_row(row: Row, architecture: str, dump: Path | None) -> None:
-    from akg_compare.codegen import building
+    from akg_compare.compiler.codegen import building
 
     (plan, views), target = plan_of(row), targets.named(architecture)
     built = [building.generate(step.signature, target, {}) for step in plan.steps]

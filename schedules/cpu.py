@@ -5,13 +5,13 @@ The axes arrive in memory order. Of the last two, the outer is the row and the i
 
 from typing import Any
 
+from akg_compare.ir.plan.launching import Launch
+from akg_compare.ir.plan.steps import MAX_ELEMENTS
 from akg_compare.ir.reductions import Form
-from akg_compare.plan.launching import Launch
-from akg_compare.plan.steps import MAX_ELEMENTS
 from akg_compare.schedules.choices import Choices
-from akg_compare.schedules.definition import ELEMENT, Definition, Scatter
-from akg_compare.schedules.memory import Memory
-from akg_compare.schedules.reducers import Reducer
+from akg_compare.te.inlined.definition import ELEMENT, Definition, Scatter
+from akg_compare.te.inlined.memory import Memory
+from akg_compare.te.inlined.reducers import Reducer
 
 # On a loop and its child: copy these inputs into a contiguous tile first.
 STAGE = "akg.stage"

@@ -11,13 +11,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from akg_compare.ir.lookups import GUESSED_BINS
+from akg_compare.ir.plan.launching import Launch
+from akg_compare.ir.plan.steps import MAX_ELEMENTS
 from akg_compare.ir.reductions import Form
-from akg_compare.plan.launching import Launch
-from akg_compare.plan.steps import MAX_ELEMENTS
 from akg_compare.schedules import cuda_flat
 from akg_compare.schedules.choices import Choices
-from akg_compare.schedules.definition import ELEMENT, Definition, Scatter
-from akg_compare.schedules.memory import Memory
+from akg_compare.te.inlined.definition import ELEMENT, Definition, Scatter
+from akg_compare.te.inlined.memory import Memory
 from akg_compare.te.routines import UNIFORM, gathered
 
 # Annotations of the loop over tiles. The first three hold the choices of those names.

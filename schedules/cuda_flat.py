@@ -5,11 +5,11 @@ No choice here changes the order of a float scan.
 
 from typing import Any, NamedTuple
 
+from akg_compare.ir.plan.launching import Launch
+from akg_compare.ir.plan.scanning import RUN
 from akg_compare.ir.reductions import TILE, Form
-from akg_compare.plan.launching import Launch
-from akg_compare.plan.scanning import RUN
 from akg_compare.schedules.choices import Choices
-from akg_compare.schedules.definition import ELEMENT, Definition
+from akg_compare.te.inlined.definition import ELEMENT, Definition
 
 _THREADS = 256
 # The operands that a thread has loaded stay in registers, and its code must compile quickly.

@@ -14,8 +14,8 @@ import akg_compare as ac
 from akg_compare import dtypes
 from akg_compare.interop import dlpack, kinds
 from akg_compare.interop.device_arrays import DeviceArray
-from akg_compare.plan import commands, encoding
-from akg_compare.plan.views import View
+from akg_compare.ir.plan import commands, encoding
+from akg_compare.ir.plan.strided import View
 from akg_compare.runtime import _native, driver, worker
 from tests import emulator
 
@@ -118,7 +118,9 @@ class Cuda:
     def launch(self, source, blocks, threads, addresses):
         """Compile and run CUDA C whose `kernel` takes these pointers and the number of blocks."""
         target = driver.target_of(0).name
-        image = worker.call("akg_compare.codegen.nvrtc:compile_source", source, target).cubin
+        image = worker.call(
+            "akg_compare.compiler.codegen.nvrtc:compile_source", source, target
+        ).cubin
         launch = commands.launch(driver.kernel_in(image), 0, blocks, threads, addresses)
         assert self.queue_list([launch]) == 0
 

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
+from akg_compare.frontend import fusion
 from akg_compare.runtime import worker
-from akg_compare.trace import fusion
 from tests import backends, processes
 
 
@@ -19,12 +19,18 @@ def pytest_addoption(parser):
 
 # Each case of a sweep compiles its own kernels, and the emulator compiles them twice. So a plain
 # run takes every sixth CUDA case of these tests,
-EMULATED = ("api/", "trace/", "diffing/test_diff", "schedules/test_choices", "export/test_found")
+EMULATED = (
+    "api/",
+    "frontend/",
+    "verify/test_diff",
+    "schedules/test_choices",
+    "compiler/export/test_found",
+)
 # and every second other case of these.
 LONGEST = (
     *(
-        "trace/test_corpus.py",
-        "trace/test_views.py::test_compiled",
+        "frontend/test_corpus.py",
+        "frontend/test_views.py::test_compiled",
         "api/test_lookups.py::test_isin_is",
     ),
     *("api/test_aggregates.py::test_special", "api/test_aggregates.py::test_every_total"),
@@ -32,11 +38,17 @@ LONGEST = (
         "api/test_dtype_pairs.py::test_python_scalars_compare",
         "api/test_exactness.py::test_false_identities_on_te",
     ),
-    *("diffing/test_diff.py::test_every_figure", "dispatch/test_dask.py::test_operators"),
+    *("verify/test_diff.py::test_every_figure", "frontend/dispatch/test_dask.py::test_operators"),
     *("interop/test_nulls.py::test_operators", "interop/test_times.py::test_dates"),
     *("schedules/test_choices.py::test_no_valid", "runtime/test_cuda_calls.py::test_every_tuned"),
-    *("codegen/test_cuda_code.py::test_wide", "interop/test_cuda_holding.py::test_operands_that"),
-    *("export/test_found_lengths.py::test_no_choice", "trace/test_tensors.py::test_as_torch"),
+    *(
+        "compiler/codegen/test_cuda_code.py::test_wide",
+        "interop/test_cuda_holding.py::test_operands_that",
+    ),
+    *(
+        "compiler/export/test_found_lengths.py::test_no_choice",
+        "frontend/test_tensors.py::test_as_torch",
+    ),
 )
 
 

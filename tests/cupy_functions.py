@@ -4,8 +4,8 @@ import types
 
 import numpy as np
 
-import akg_compare.trace.fusion  # noqa: F401
-from akg_compare.trace.table import SPELLINGS
+import akg_compare.frontend.fusion  # noqa: F401
+from akg_compare.frontend.table import SPELLINGS
 
 _PYTHON = """
 def {name}({parameters}):

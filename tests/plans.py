@@ -1,13 +1,13 @@
 """The steps that a call would launch."""
 
 import akg_compare as ac
-from akg_compare.diffing.kernels import figures
 from akg_compare.dtypes import SCALAR_TYPES
+from akg_compare.frontend import signatures
 from akg_compare.interop.kinds import view_of
 from akg_compare.ir.operands import kind_of
-from akg_compare.plan.calls import plan
-from akg_compare.plan.views import View
-from akg_compare.trace import signatures
+from akg_compare.ir.plan.calls import plan
+from akg_compare.ir.plan.strided import View
+from akg_compare.verify.tensors.kernels import figures
 
 
 def steps_of(function, *operands, on_gpu=False):

@@ -8,7 +8,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from akg_compare.dispatch.function import forget_plans
+from akg_compare.frontend.dispatch.function import forget_plans
 from akg_compare.runtime import _native, kernels
 
 # Only a hang comes near this.

@@ -14,7 +14,7 @@ import pytest
 
 import akg_compare as ac
 from akg_compare.cli import main
-from akg_compare.trace import table
+from akg_compare.frontend import table
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

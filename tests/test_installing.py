@@ -9,7 +9,7 @@ from packaging.version import Version
 
 import akg_compare as ac
 from akg_compare import versions
-from akg_compare.trace import bytecode
+from akg_compare.frontend import bytecode
 from tests.processes import run_python
 from tools.requirements import declared, requirements
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from akg_compare.frontend import signatures
 from akg_compare.ir.inference import inferred
-from akg_compare.trace import signatures
 
 
 def infer(function: Callable[..., Any], /, *specs: Any, **options: Any) -> Any:

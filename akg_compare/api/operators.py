@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from akg_compare.api import assumptions as symbolic
 from akg_compare.api import rich_operands
-from akg_compare.dispatch.function import Function, Results
 from akg_compare.errors import DTypeError, OptionError
+from akg_compare.frontend.dispatch.function import Function, Results
+from akg_compare.frontend.values import Traced, plain
 from akg_compare.ir import operators
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.ops import COMPARISONS
-from akg_compare.proofs import assumptions as symbolic
-from akg_compare.shapes.dims import Dim
-from akg_compare.trace.values import Traced, plain
+from akg_compare.ir.shapes.dims import Dim
 
 # These would find the plan of the integer that they equal.
 _NO_AXES = (bool, float, np.bool_, np.floating)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from akg_compare.errors import DTypeError
+from akg_compare.frontend.annotated import results
+from akg_compare.frontend.annotated.times import as_dtype
+from akg_compare.frontend.fusion import unwatched
+from akg_compare.frontend.values import array
 from akg_compare.interop.columns import frames, labels, reading
 from akg_compare.interop.columns.column import Column, Opaque
 from akg_compare.ir.operators import OPERATORS
-from akg_compare.trace.fusion import unwatched
-from akg_compare.trace.rich import results
-from akg_compare.trace.rich.times import as_dtype
-from akg_compare.trace.values import array
 
 # A set or a list of edges meets no element by its place.
 _LOOKUPS = ("isin", "searchsorted")

@@ -15,8 +15,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import akg_compare
-from akg_compare.diffing.text import printable
 from akg_compare.errors import Error, OptionError
+from akg_compare.verify.text import printable
 
 COMMANDS = {
     "run": "apply an operator to .npy files and numbers",

@@ -3,8 +3,8 @@
 import argparse
 import shutil
 
-from akg_compare.diffing.text import printable
 from akg_compare.runtime import cache, settings
+from akg_compare.verify.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,13 +4,13 @@ import argparse
 import functools
 import json
 
-from akg_compare.checking.findings import check
-from akg_compare.checking.limits import TARGETS
-from akg_compare.checking.table import lines_of
 from akg_compare.cli.options import input_path, output_file, page_draft
-from akg_compare.diffing.selection import Selection
-from akg_compare.diffing.terminal import print_lines
-from akg_compare.formats.file_names import SUFFIXES
+from akg_compare.verify.check.findings import check
+from akg_compare.verify.check.limits import TARGETS
+from akg_compare.verify.check.table import lines_of
+from akg_compare.verify.formats.file_names import SUFFIXES
+from akg_compare.verify.models.selection import Selection
+from akg_compare.verify.terminal import print_lines
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     globs = arguments.include, arguments.exclude
     selection = Selection((), *globs, is_command=True, dequantize=arguments.dequantize)
     if arguments.html:
-        from akg_compare.checking.page import render_page
+        from akg_compare.verify.check.page import render_page
 
         with page_draft(arguments.html) as draft:
             findings = check(arguments.file, arguments.fits, selection)

@@ -7,14 +7,14 @@ import json
 from typing import Any
 
 from akg_compare.cli.options import input_path, number, output_file, page_draft, tolerance
-from akg_compare.diffing.comparison import compare
-from akg_compare.diffing.criteria import BY_NAME, GATES, Criteria, Rules, bound_of
-from akg_compare.diffing.outcome import ORDERS
-from akg_compare.diffing.result import DiffResult
-from akg_compare.diffing.selection import Renaming, Selection, renaming
-from akg_compare.diffing.table import print_table
 from akg_compare.errors import OptionError
-from akg_compare.formats.file_names import SUFFIXES
+from akg_compare.verify.formats.file_names import SUFFIXES
+from akg_compare.verify.models.comparison import compare
+from akg_compare.verify.models.criteria import BY_NAME, GATES, Criteria, Rules, bound_of
+from akg_compare.verify.models.outcome import ORDERS
+from akg_compare.verify.models.result import DiffResult
+from akg_compare.verify.models.selection import Renaming, Selection, renaming
+from akg_compare.verify.models.table import print_table
 
 _GATES = {
     "min_snr": ("DB", "the lowest signal-to-noise ratio"),
@@ -146,7 +146,7 @@ def _by_pattern(text: str) -> tuple[str, dict[str, Any]]:
 
 def _compare(arguments: argparse.Namespace) -> DiffResult:
     if arguments.exact and (arguments.rtol, arguments.atol) != (None, None):
-        raise OptionError("--exact sets --rtol and --atol to 0; leave it or them away")
+        raise OptionError("--exact sets --rtol and --atol to 0; omit it or them")
     rtol, atol = (0.0, 0.0) if arguments.exact else (arguments.rtol, arguments.atol)
     usual = Criteria(rtol, atol, arguments.equal_nan, {}, arguments.check_dtype)
     usual = usual.changed(**{name: getattr(arguments, name) for name in GATES})
@@ -158,7 +158,7 @@ def _compare(arguments: argparse.Namespace) -> DiffResult:
 
 
 def _compare_into_page(arguments: argparse.Namespace) -> DiffResult:
-    from akg_compare.diffing.page import render_page
+    from akg_compare.verify.models.page import render_page
 
     with page_draft(arguments.html) as draft:
         result = _compare(arguments)

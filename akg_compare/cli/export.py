@@ -4,7 +4,7 @@ import argparse
 
 from akg_compare.cli import calls
 from akg_compare.cli.options import input_path
-from akg_compare.diffing.text import printable
+from akg_compare.verify.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

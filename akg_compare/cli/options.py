@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from akg_compare.errors import OptionError
-from akg_compare.formats.file_names import suffix_of
 from akg_compare.runtime.storage import write_whole
+from akg_compare.verify.formats.file_names import suffix_of
 
 _OPTIONS = ["tolerance", "equal_nan", "rtol", "atol", "rounding_mode", "dtype"]
 _OPTIONS += ["axis", "keepdims", "initial", "where", "invert", "side", "minlength"]

@@ -11,9 +11,9 @@ import akg_compare as ac
 from akg_compare.cli.options import add_operator_options, number, operator_options, output_file
 from akg_compare.dtypes import name_of, to_numpy
 from akg_compare.errors import FormatError, OptionError
-from akg_compare.formats.npy_file import map_npy
 from akg_compare.ir.operators import OPERATORS
 from akg_compare.runtime.storage import write_whole
+from akg_compare.verify.formats.numpy.npy_file import map_npy
 
 # Operands that are given as flags.
 _FLAGS = ("minlength",)

@@ -7,8 +7,8 @@ from rich.table import Table
 
 import akg_compare as ac
 from akg_compare.cli import calls
-from akg_compare.diffing.text import printable
 from akg_compare.errors import OptionError
+from akg_compare.verify.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from akg_compare.errors import DTypeError
-from akg_compare.shapes.rules import MAX_RANK
+from akg_compare.ir.shapes.rules import MAX_RANK
 
 Array = np.ndarray[Any, Any]
 

@@ -8,7 +8,7 @@ from typing import Any
 from akg_compare import dtypes
 from akg_compare.interop.dlpack import Borrowed, check_aligned
 from akg_compare.interop.dlpack_tensors import DLPack
-from akg_compare.plan.views import View
+from akg_compare.ir.plan.strided import View
 from akg_compare.runtime.driver import Queue
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from akg_compare import dtypes
 from akg_compare.errors import OptionError
 from akg_compare.interop import dlpack
-from akg_compare.plan.views import View
+from akg_compare.ir.plan.strided import View
 from akg_compare.runtime import holding
 from akg_compare.runtime.driver import Queue
 

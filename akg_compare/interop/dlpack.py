@@ -11,7 +11,7 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, Error
-from akg_compare.plan.views import View
+from akg_compare.ir.plan.strided import View
 from akg_compare.runtime import _native
 
 # The CPU itself, and memory that CUDA has pinned there.

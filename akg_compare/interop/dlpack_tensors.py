@@ -10,7 +10,7 @@ from akg_compare.errors import TargetError
 from akg_compare.interop import dlpack
 from akg_compare.interop.adapter import Adapter, Array, Place
 from akg_compare.interop.device_arrays import DeviceArray
-from akg_compare.plan.views import View
+from akg_compare.ir.plan.strided import View
 from akg_compare.runtime import holding
 from akg_compare.runtime.driver import Queue
 

@@ -1,4 +1,4 @@
-"""The adapter for JAX. `frameworks/jax_calls.py` runs the calls whose results are JAX's."""
+"""The adapter for JAX. `api/frameworks/jax_calls.py` runs the calls whose results are JAX's."""
 
 import sys
 from typing import Any
@@ -22,8 +22,8 @@ class Bare:
 
 class Jax(DLPack):
     array_type = ("jax", "Array")
-    traced_call = "akg_compare.frameworks.jax_calls:traced"
-    eager_call = "akg_compare.frameworks.jax_calls:eager"
+    traced_call = "akg_compare.api.frameworks.jax_calls:traced"
+    eager_call = "akg_compare.api.frameworks.jax_calls:eager"
 
     def place(self, value: Any) -> Place:
         if isinstance(value, sys.modules["jax"].core.Tracer):
@@ -43,7 +43,7 @@ class Jax(DLPack):
         return np.asarray(value)
 
     def check_out(self, out: Any) -> None:
-        raise ShapeError("out is read-only, as every JAX array is; leave out= away")
+        raise ShapeError("out is read-only, as every JAX array is; omit out=")
 
     def device(self, tensor: Any) -> int:
         return super().device(_first_shard(tensor))

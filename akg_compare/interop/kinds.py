@@ -15,7 +15,7 @@ from akg_compare.interop.dlpack_tensors import DLPack
 from akg_compare.interop.jax_arrays import Jax
 from akg_compare.interop.te_tensors import TE
 from akg_compare.interop.torch_tensors import Torch, TorchNumber
-from akg_compare.plan.views import View
+from akg_compare.ir.plan.strided import View
 
 
 class Dask(Adapter):

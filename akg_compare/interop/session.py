@@ -14,7 +14,7 @@ from akg_compare.interop.adapter import Place
 from akg_compare.interop.device_arrays import DeviceArray
 from akg_compare.interop.dlpack import NO_STREAM, Borrowed, check_aligned
 from akg_compare.interop.dlpack_tensors import DLPack
-from akg_compare.plan.views import View
+from akg_compare.ir.plan.strided import View
 from akg_compare.runtime import _native, constants, driver, holding
 from akg_compare.runtime.driver import Queue
 

@@ -1,4 +1,4 @@
-"""The adapters for torch. `frameworks/torch_calls.py` takes the tensors that have no memory."""
+"""The adapters for torch. `api/frameworks/torch_calls.py` takes the tensors that have no memory."""
 
 import contextlib
 import functools
@@ -14,7 +14,7 @@ from akg_compare.interop import gradients
 from akg_compare.interop.adapter import Adapter, Array, Place
 from akg_compare.interop.dlpack import Borrowed, as_array
 from akg_compare.interop.dlpack_tensors import DLPack
-from akg_compare.plan.views import View
+from akg_compare.ir.plan.strided import View
 from akg_compare.runtime import _native
 from akg_compare.runtime.driver import Queue
 
@@ -23,7 +23,7 @@ _CROSSES_AS = {"bfloat16": "int16", "float8_e4m3fn": "uint8", "float8_e5m2": "ui
 _DLPACK_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
 _DLPACK_CODES |= {"float8_e4m3fn": 10, "float8_e5m2": 12}
 _MOST_STREAMS = 256
-_CALLS = "akg_compare.frameworks.torch_calls:call"
+_CALLS = "akg_compare.api.frameworks.torch_calls:call"
 
 
 class Torch(DLPack):

@@ -24,7 +24,7 @@ from akg_compare.ir.nodes import (
 )
 from akg_compare.ir.ops import Fault, Op
 from akg_compare.ir.reductions import REDUCTIONS, Form, highest, lowest, reduce, reduction
-from akg_compare.shapes.rules import normalise_axes
+from akg_compare.ir.shapes.rules import normalise_axes
 
 
 class Over(NamedTuple):

@@ -8,9 +8,9 @@ from akg_compare.ir.inference import Shapes
 from akg_compare.ir.ops import SHAPING, Op, Reduce
 from akg_compare.ir.program import Program, Term, reachable
 from akg_compare.ir.reductions import Form, row_of
-from akg_compare.shapes import sizes
-from akg_compare.shapes.dims import Dim, dim
-from akg_compare.shapes.views import WHOLE, Indexed, Permuted, Reshaped, Viewing, Windows
+from akg_compare.ir.shapes import sizes
+from akg_compare.ir.shapes.dims import Dim, dim
+from akg_compare.ir.shapes.views import WHOLE, Indexed, Permuted, Reshaped, Viewing, Windows
 
 # These take an operand as a whole, or place its elements by their own rule.
 _NO_RULE = (Op.TABLE, Op.RANGE, Op.PATCHED, Op.JOINED, Op.IF_SAME_SHAPE, Op.UNROLLED)

@@ -12,12 +12,12 @@ from akg_compare.ir.nodes import Node
 from akg_compare.ir.ops import SHAPING, Op, Reduce
 from akg_compare.ir.program import Program, Term, reachable
 from akg_compare.ir.reductions import REDUCTIONS, Form
-from akg_compare.shapes import sizes, views
-from akg_compare.shapes.axes import Inferred
-from akg_compare.shapes.dims import Dim, Shape, Size, dim, same_size, symbols_in
-from akg_compare.shapes.piecewise import shortest
-from akg_compare.shapes.rules import broadcast, feeding_axes, surviving_axes
-from akg_compare.shapes.spec import Spec
+from akg_compare.ir.shapes import sizes, views
+from akg_compare.ir.shapes.axes import Inferred
+from akg_compare.ir.shapes.dims import Dim, Shape, Size, dim, same_size, symbols_in
+from akg_compare.ir.shapes.piecewise import shortest
+from akg_compare.ir.shapes.rules import broadcast, feeding_axes, surviving_axes
+from akg_compare.ir.shapes.spec import Spec
 
 Shapes = dict[int, Shape]
 # An argument's position and one of its axes.

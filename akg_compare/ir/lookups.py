@@ -20,7 +20,7 @@ from akg_compare.ir.nodes import (
 )
 from akg_compare.ir.ops import Fault, Op
 from akg_compare.ir.reductions import reduce, reduction
-from akg_compare.shapes.dims import Size
+from akg_compare.ir.shapes.dims import Size
 
 # A GPU counts into this many bins before it knows how many are needed, and compares with up to
 # this many values before it builds a set.

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from akg_compare import dtypes
 from akg_compare.ir.ops import COMPARISONS, Detail, Fault, Op
-from akg_compare.shapes.dims import Size
-from akg_compare.shapes.views import Viewing
+from akg_compare.ir.shapes.dims import Size
+from akg_compare.ir.shapes.views import Viewing
 
 Nodes = tuple["Node", ...]
 

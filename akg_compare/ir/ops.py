@@ -4,8 +4,8 @@ import enum
 from enum import auto
 from typing import Literal, NamedTuple
 
-from akg_compare.shapes.dims import Dim, Size
-from akg_compare.shapes.views import Viewing
+from akg_compare.ir.shapes.dims import Dim, Size
+from akg_compare.ir.shapes.views import Viewing
 
 
 class Op(enum.StrEnum):

@@ -12,8 +12,8 @@ from akg_compare.errors import DTypeError
 from akg_compare.ir.conversions import NARROW_FLOATS, convert, widen
 from akg_compare.ir.nodes import Node, Nodes, literal, select
 from akg_compare.ir.ops import Op, Reduce
-from akg_compare.shapes.dims import Shape
-from akg_compare.shapes.rules import surviving_axes
+from akg_compare.ir.shapes.dims import Shape
+from akg_compare.ir.shapes.rules import surviving_axes
 
 # A selection notes how many elements it has kept before each block of this many.
 BLOCK = 2048
@@ -42,7 +42,7 @@ class Form(enum.Enum):
     SET = enum.auto()
     # An array that the elements update one after another: a running total, or a scatter.
     ORDERED = enum.auto()
-    # The rest are what `plan/rewriting.py` makes of those, for a GPU.
+    # The rest are what `ir/plan/rewriting.py` makes of those, for a GPU.
     # How many elements of a mask are set, how many before each tile, and then each tile's bits.
     MARKS = enum.auto()
     # How many of those are set up to each element.

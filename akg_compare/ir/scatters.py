@@ -14,7 +14,7 @@ from akg_compare.ir.nodes import Node, literal, position, select, size, spread, 
 from akg_compare.ir.ops import Op
 from akg_compare.ir.reductions import highest, lowest, reduction
 from akg_compare.ir.scans import exponent_field, scaled
-from akg_compare.shapes.dims import Size
+from akg_compare.ir.shapes.dims import Size
 
 # The exponent field of NaN and infinity, plus one.
 _NOT_FINITE = 2048

@@ -25,7 +25,7 @@ from akg_compare.ir.nodes import (
 )
 from akg_compare.ir.ops import Op
 from akg_compare.ir.reductions import BLOCK, Form, reduce, reduction, row_of
-from akg_compare.shapes.views import WHOLE, Indexed, Permuted, Reshaped, Viewing
+from akg_compare.ir.shapes.views import WHOLE, Indexed, Permuted, Reshaped, Viewing
 
 
 class Selection(NamedTuple):

@@ -13,7 +13,9 @@ def target_of(target: Any) -> targets.Target:
     kind = targets.kind_of(target)
     if not isinstance(target, str):
         text = json.dumps(dict(target), default=str) if isinstance(target, Mapping) else str(target)
-        found = cache.compiler().call("akg_compare.codegen.tvm_targets:describe", json.loads(text))
+        found = cache.compiler().call(
+            "akg_compare.compiler.codegen.tvm_targets:describe", json.loads(text)
+        )
         return found or target_of(kind)
     if target != "cuda":
         return targets.host() if target in ("cpu", "llvm") else targets.named(target)

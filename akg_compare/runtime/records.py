@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from akg_compare.errors import FormatError, OptionError
-from akg_compare.plan.commands import Number
-from akg_compare.plan.steps import Signature
+from akg_compare.ir.plan.commands import Number
+from akg_compare.ir.plan.steps import Signature
 from akg_compare.runtime import settings
 from akg_compare.runtime.storage import write_whole
 from akg_compare.runtime.targets import Target

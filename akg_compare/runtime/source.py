@@ -7,7 +7,7 @@ from pathlib import Path
 
 from akg_compare.errors import TargetError
 
-_NO_PART_IN_KERNELS = {"__pycache__", "cli", "diffing", "formats"}
+_NO_PART_IN_KERNELS = {"__pycache__", "api", "cli", "frontend", "interop", "testing", "verify"}
 
 
 def on_disk() -> str:

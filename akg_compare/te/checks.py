@@ -16,7 +16,7 @@ from akg_compare.ir import faults
 from akg_compare.ir.ops import Fault
 from akg_compare.te import stages
 from akg_compare.te.broadcasting import compute, elementwise
-from akg_compare.tir.expressions import Expr
+from akg_compare.te.tir.expressions import Expr
 
 # The start of the tag of a stage that raises at a fault. Its inputs are a mask and the values.
 CHECKED = "akg.checked."

@@ -14,9 +14,9 @@ from akg_compare.ir.reductions import Form
 from akg_compare.te import routines
 from akg_compare.te.broadcasting import elementwise, size_of
 from akg_compare.te.routines import Scope, Table
-from akg_compare.tir.buffers import Buffer, load, local, store
-from akg_compare.tir.expressions import ZERO, Expr, int64
-from akg_compare.tir.statements import Statement, repeat, sequence, when
+from akg_compare.te.tir.buffers import Buffer, load, local, store
+from akg_compare.te.tir.expressions import ZERO, Expr, int64
+from akg_compare.te.tir.statements import Statement, repeat, sequence, when
 
 # The attribute that names a result's `Form`, and the one around an element's statements.
 SCATTERS, ROUTINE = "akg.scatters", "akg.routine"

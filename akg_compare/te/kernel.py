@@ -7,16 +7,16 @@ from tvm import te, tirx
 
 from akg_compare import dtypes
 from akg_compare.ir.ops import Op, Reduce
+from akg_compare.ir.plan.expressions import Sink
+from akg_compare.ir.plan.layout import Layout, Shift
+from akg_compare.ir.plan.scanning import Cut
+from akg_compare.ir.plan.steps import Signature
 from akg_compare.ir.reductions import REDUCTIONS, Form
-from akg_compare.plan.expressions import Sink
-from akg_compare.plan.layout import Layout, Shift
-from akg_compare.plan.scanning import Cut
-from akg_compare.plan.steps import Signature
 from akg_compare.te import elements, externs, parallel, reductions, stages
 from akg_compare.te.broadcasting import broadcast_to, compute, elementwise
 from akg_compare.te.comparisons import as_bool
-from akg_compare.tir.buffers import load
-from akg_compare.tir.expressions import ZERO, int64
+from akg_compare.te.tir.buffers import load
+from akg_compare.te.tir.expressions import ZERO, int64
 
 
 class Placed(NamedTuple):

@@ -1,4 +1,4 @@
-"""The extern stages of the forms that `plan/rewriting.py` gives a GPU.
+"""The extern stages of the forms that `ir/plan/rewriting.py` gives a GPU.
 
 Each is written as plain loops that name their steps, by storing each in a local of its own. The
 lowering replaces the loops, and takes those steps from here.
@@ -19,9 +19,9 @@ from akg_compare.te import elements
 from akg_compare.te.broadcasting import elementwise, size_of
 from akg_compare.te.externs import At, extern, over
 from akg_compare.te.rules import applied, typed
-from akg_compare.tir.buffers import Buffer, load, local, store
-from akg_compare.tir.expressions import ZERO, Expr, int64, product
-from akg_compare.tir.statements import Statement, repeat, sequence, when
+from akg_compare.te.tir.buffers import Buffer, load, local, store
+from akg_compare.te.tir.expressions import ZERO, Expr, int64, product
+from akg_compare.te.tir.statements import Statement, repeat, sequence, when
 
 _WORD = 64
 # A GPU wraps unsigned integers, and has an atomic operation for most of these nodes.

@@ -10,7 +10,7 @@ from akg_compare import dtypes
 from akg_compare.ir.operands import argument
 from akg_compare.ir.ops import Op, Reduce
 from akg_compare.ir.reductions import REDUCTIONS, Fold
-from akg_compare.shapes.rules import surviving_axes
+from akg_compare.ir.shapes.rules import surviving_axes
 from akg_compare.te import elements
 from akg_compare.te.broadcasting import compute, size_of
 from akg_compare.te.elements import Expr

@@ -21,9 +21,9 @@ from akg_compare.ir.ops import FewValues, Op
 from akg_compare.ir.reductions import BLOCK, REDUCTIONS, SET_ROOM, SET_SPARSITY
 from akg_compare.te import elements
 from akg_compare.te.rules import applied, typed
-from akg_compare.tir.buffers import Buffer, address, load, local, store
-from akg_compare.tir.expressions import ZERO, Expr, all_of, int64, smaller
-from akg_compare.tir.statements import Statement, repeat, sequence, when
+from akg_compare.te.tir.buffers import Buffer, address, load, local, store
+from akg_compare.te.tir.expressions import ZERO, Expr, all_of, int64, smaller
+from akg_compare.te.tir.statements import Statement, repeat, sequence, when
 
 # The start of the name of a local that is the same for every element.
 UNIFORM = "uniform"

@@ -16,16 +16,17 @@ from akg_compare.ir.inference import Shapes, conditions, relations, resolve
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.operands import argument, kind_of, scalar
 from akg_compare.ir.ops import SHAPING, Fault, Op, Reduce
+from akg_compare.ir.plan.layout import dense_strides
 from akg_compare.ir.program import Program, Term, finish, reachable
 from akg_compare.ir.reductions import REDUCTIONS, Form, row_of
-from akg_compare.plan.layout import dense_strides
-from akg_compare.shapes.dims import dim, same_size, symbols_in
-from akg_compare.te import checks, elements, externs, reductions, stages, views
+from akg_compare.ir.shapes.dims import dim, same_size, symbols_in
+from akg_compare.te import checks, elements, externs, reductions, stages
+from akg_compare.te import indexing as views
 from akg_compare.te.broadcasting import common_shape, compute, elementwise, size_of
 from akg_compare.te.comparisons import as_bool
 from akg_compare.te.kernel import spread
 from akg_compare.te.stages import as_tensor
-from akg_compare.tir.expressions import ZERO, Expr, int64
+from akg_compare.te.tir.expressions import ZERO, Expr, int64
 
 
 class Leaves:

@@ -4,11 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from akg_compare import dtypes
-from akg_compare.diffing.locating import locate_in
-from akg_compare.diffing.measure import diff
-from akg_compare.diffing.operands import unravel
-from akg_compare.diffing.report import Index
-from akg_compare.dispatch.function import Results
+from akg_compare.frontend.dispatch.function import Results
 from akg_compare.interop.session import read, read_all
 from akg_compare.ir.arithmetic import absolute, combine
 from akg_compare.ir.comparing import isfinite, isinf, isnan
@@ -18,6 +14,10 @@ from akg_compare.ir.nodes import Node, select
 from akg_compare.ir.ops import Op
 from akg_compare.ir.reductions import reduce
 from akg_compare.testing.verdict import Case, OfCase
+from akg_compare.verify.tensors.locating import locate_in
+from akg_compare.verify.tensors.measure import diff
+from akg_compare.verify.tensors.operands import unravel
+from akg_compare.verify.tensors.report import Index
 
 _PAIRS_SHOWN = 5
 _HIGHEST_KEY = 2**63 - 1

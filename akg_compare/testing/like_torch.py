@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.diffing.operands import default_tolerances
 from akg_compare.forks import no_fork
 from akg_compare.interop import kinds, torch_tensors
-from akg_compare.shapes.rules import MAX_RANK
+from akg_compare.ir.shapes.rules import MAX_RANK
 from akg_compare.testing import rules
 from akg_compare.testing.verdict import Case, passes
+from akg_compare.verify.tensors.operands import default_tolerances
 
 Path = tuple[Any, ...]
 # torch has no promotion for these, so its assertion treats them as int64.

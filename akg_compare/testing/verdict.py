@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from akg_compare import dtypes
-from akg_compare.dispatch.function import Function, Results
+from akg_compare.frontend.dispatch.function import Function, Results
 from akg_compare.interop.session import read
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.reductions import reduce

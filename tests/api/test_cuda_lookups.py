@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
+from akg_compare.frontend import signatures
 from akg_compare.ir.lookups import GUESSED_BINS, LISTED_VALUES
-from akg_compare.plan import passes
+from akg_compare.ir.plan import passes
 from akg_compare.runtime import records, worker
-from akg_compare.trace import signatures
 from tests import emulator, job_oracle, oracle
 from tests.oracle import assert_same
 

@@ -16,7 +16,7 @@ from safetensors.numpy import save_file
 import akg_compare as ac
 from akg_compare import progress
 from akg_compare.cli import main
-from akg_compare.diffing import streaming
+from akg_compare.verify.models import streaming
 
 ONES = np.ones(4, np.float32)
 
@@ -313,7 +313,7 @@ def test_a_run_that_is_stopped_writes_nothing(capsys, monkeypatch, models, error
     def stop(*_, **__):
         raise error
 
-    monkeypatch.setattr("akg_compare.diffing.streaming.measure", stop)
+    monkeypatch.setattr("akg_compare.verify.models.streaming.measure", stop)
     assert main(["diff", *models, "--html", "page.html"]) == status
     assert message in capsys.readouterr().err
     assert sorted(os.listdir()) == list(models)

@@ -61,7 +61,7 @@ def variable(driver, name):
 
 def recording(folder, function, *arguments):
     """Answer a request in the compiler's process, and list each GPU image that it makes."""
-    from akg_compare.codegen import nvrtc
+    from akg_compare.compiler.codegen import nvrtc
 
     images = []
     recorder = functools.partial(_compile, nvrtc, nvrtc.compile_source, images, folder)

@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 
-from akg_compare.dispatch.pieces import FEWEST_ROWS
+from akg_compare.frontend.dispatch.pieces import FEWEST_ROWS
 
 
 def drawn(rng, dtype, rows=203, nulls=0.2):

@@ -81,7 +81,7 @@ def test_a_warm_call_is_not_traced_again(cupy, monkeypatch):
     cp, x = cupy.module, cupy.put(X)
     clean = ac.fuse(lambda x: cp.where(cp.isnan(x), 0, x))
     clean(x)
-    monkeypatch.setattr("akg_compare.trace.running.run", None)
+    monkeypatch.setattr("akg_compare.frontend.running.run", None)
     oracle.assert_same(cupy.get(clean(x)), np.where(np.isnan(X), 0, X))
 
 

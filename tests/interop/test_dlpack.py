@@ -8,7 +8,7 @@ import pytest
 
 import akg_compare as ac
 from akg_compare.interop import dlpack
-from akg_compare.plan.views import View
+from akg_compare.ir.plan.strided import View
 
 X = np.float32([1, 5, 3, 9])
 name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(

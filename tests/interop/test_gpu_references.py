@@ -3,8 +3,8 @@
 import pytest
 
 import akg_compare as ac
-from akg_compare.diffing import uploads
-from tests.diffing.test_diff import figures, nearly_equal
+from akg_compare.verify.tensors import uploads
+from tests.verify.test_diff import figures, nearly_equal
 
 
 def test_either_side_may_be_on_the_host(library, monkeypatch):

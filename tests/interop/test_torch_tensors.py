@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
-from akg_compare.dispatch.function import Function
+from akg_compare.frontend.dispatch.function import Function
 from tests import gpu_libraries, oracle, processes
 
 torch = pytest.importorskip("torch")

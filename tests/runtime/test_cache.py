@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
-from akg_compare.dispatch import runner
+from akg_compare.frontend.dispatch import runner
 from akg_compare.runtime import cache, source, worker
 from tests.oracle import assert_same
 from tests.processes import PATIENCE, in_fork, run_python
@@ -226,7 +226,9 @@ def test_a_bound_that_means_nothing_is_refused(compiles, monkeypatch):
         check()
 
 
-@pytest.mark.parametrize("file", ["ir/comparing.py", "dtypes.py", "schedules/lowering/nest.py"])
+@pytest.mark.parametrize(
+    "file", ["ir/comparing.py", "dtypes.py", "akg_compare/compiler/lowering/nest.py"]
+)
 def test_any_edit_of_the_source_changes_the_keys(file, monkeypatch, tmp_path):
     copy = shutil.copytree(Path(ac.__file__).parent, tmp_path / "copy")
     monkeypatch.setattr(source, "__file__", str(copy / "runtime/cache.py"))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
-from akg_compare.plan import commands
+from akg_compare.ir.plan import commands
 from akg_compare.runtime import driver, records
 from tests import backends, emulator, gpu_streams, oracle, processes
 
@@ -159,7 +159,7 @@ def test_with_no_driver():
         """
         import numpy as np, akg_compare as ac
         from akg_compare.interop import dlpack
-        from akg_compare.plan.views import View
+        from akg_compare.ir.plan.strided import View
         from akg_compare.runtime.choosing import target_of
 
         class Tensor:
@@ -180,7 +180,7 @@ def test_with_no_driver():
 
 def test_with_no_nvrtc(monkeypatch):
     pytest.importorskip("tvm")
-    from akg_compare.codegen import nvrtc
+    from akg_compare.compiler.codegen import nvrtc
 
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
     with pytest.raises(ac.TargetError, match=r'needs NVRTC.*"\.\[cuda\]".*"\.\[cuda12\]"'):
@@ -231,7 +231,7 @@ def test_a_small_grid_takes_many_turns(cuda, monkeypatch, request, blocks):
 
 def launch_by_hand(cuda, body):
     """Runs a block of 64 threads on 40 bytes at `data`, and returns the emulator's complaint."""
-    from akg_compare.codegen import nvrtc
+    from akg_compare.compiler.codegen import nvrtc
 
     head = 'extern "C" __global__ void __launch_bounds__(64) kernel(uchar *data, int64_t blocks)'
     source = f"{nvrtc.PREAMBLE}{head} {{ {body} }}"

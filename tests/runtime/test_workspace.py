@@ -10,7 +10,7 @@ import pytest
 
 import akg_compare as ac
 from akg_compare.interop.session import read_all
-from akg_compare.plan import commands
+from akg_compare.ir.plan import commands
 from akg_compare.runtime import driver, worker
 from tests import gpu_streams
 from tests.runtime.test_cuda_calls import WHOLE, X, seen  # noqa: F401
@@ -25,9 +25,9 @@ SOURCE = f"""extern "C" __global__ void kernel(int *space, int *noted, int64_t m
 @pytest.fixture
 def launch(cuda, seen):  # noqa: F811
     pytest.importorskip("tvm")
-    from akg_compare.codegen import nvrtc
+    from akg_compare.compiler.codegen import nvrtc
 
-    compiling = "akg_compare.codegen.nvrtc:compile_source"
+    compiling = "akg_compare.compiler.codegen.nvrtc:compile_source"
     image = worker.call(compiling, nvrtc.PREAMBLE + SOURCE, driver.target_of(0).name).cubin
     kernel, (noted,) = driver.kernel_in(image), cuda.put(np.int32([1, 1]))
     address = noted.storage.address + noted.offset

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
+from akg_compare.compiler.tuning import problems
+from akg_compare.frontend import signatures
+from akg_compare.ir.plan import calls
+from akg_compare.ir.plan.strided import View
 from akg_compare.ir.reductions import IN_ORDER
-from akg_compare.plan import calls
-from akg_compare.plan.views import View
 from akg_compare.runtime import worker
 from akg_compare.runtime.choosing import target_of
-from akg_compare.trace import signatures
-from akg_compare.tuning import problems
 from tests.oracle import assert_same
 
 long = pytest.mark.exhaustive
@@ -273,7 +273,7 @@ def test_one_compiled_kernel_serves_every_size(cuda):
 def test_the_tuner_checks_each_kind_and_no_choice_changes_an_answer(cuda, tmp_path):
     import tvm
 
-    from akg_compare.tuning import bench
+    from akg_compare.compiler.tuning import bench
 
     x = numbers((40, 500))
     call = signatures.trace(all_kinds, [x], {})
@@ -287,7 +287,7 @@ def test_the_tuner_checks_each_kind_and_no_choice_changes_an_answer(cuda, tmp_pa
         for choices in ({}, {"unroll": 2, "blocks": 512}):
             request = jobs[name].step, target_of("cuda"), choices
             path = tmp_path / f"{name}{len(choices)}.so"
-            path.write_bytes(worker.call("tests.tuning.faults:library", *request))
+            path.write_bytes(worker.call("tests.compiler.tuning.faults:library", *request))
             figures.append(
                 bench.solve(jobs[name].problems, tvm.runtime.load_module(path), tvm.cpu())
             )
@@ -303,7 +303,7 @@ def weighty(x):
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_100"])
 @pytest.mark.parametrize("function", [all_kinds, weighty])
 def test_every_kernel_fits_in_registers_and_shared_memory(function, architecture):
-    from akg_compare.codegen import building, nvrtc
+    from akg_compare.compiler.codegen import building, nvrtc
 
     x = numbers((40, 500), "float64")
     program = signatures.trace(function, [x], {}).program

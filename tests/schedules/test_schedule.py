@@ -10,7 +10,7 @@ import tvm
 from tvm import relax, te
 
 import akg_compare as ac
-from akg_compare.codegen import nvrtc
+from akg_compare.compiler.codegen import nvrtc
 from akg_compare.runtime import driver
 from akg_compare.schedules import schedule
 from tests import expressions, oracle, processes, te_builds

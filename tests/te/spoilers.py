@@ -5,9 +5,9 @@ from unittest import mock
 
 from tvm import tirx
 
+from akg_compare.compiler.lowering.cuda import counting
 from akg_compare.ir.ops import Op
 from akg_compare.runtime.targets import Target
-from akg_compare.schedules.lowering.cuda import counting
 from akg_compare.te import broadcasting, elements, parallel, reductions, routines
 from akg_compare.te.rules import applied
 

@@ -1,5 +1,5 @@
 /* Finds the plan for a call's operands and has the launcher run it, in about the time that NumPy
- * takes to start. Plans are made in `dispatch/runner.py`; anything unusual goes back there. */
+ * takes to start. Plans are made in `frontend/dispatch/runner.py`; anything unusual goes back there. */
 #include "dispatch.h"
 
 #include "launcher.h"

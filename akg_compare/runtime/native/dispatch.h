@@ -62,7 +62,7 @@ bool akg_is_dense(const akg_operand *array, bool is_reversed);
 bool akg_overlaps(const akg_call *call, bool in_place);
 
 /* keys.c. Each returns NULL, with no error set, if the call has no such key.
- * `plan/families.py` says what a family is. */
+ * `ir/plan/families.py` says what a family is. */
 PyObject *akg_exact_key(PyObject *options, const akg_call *call, int device);
 PyObject *akg_family_key(PyObject *options, const akg_call *call, int device, akg_geometry *geometry);
 

@@ -1,4 +1,4 @@
-/* Runs a list of commands from `plan/commands.py`: for calls from Python, exports and the tuner. */
+/* Runs a list of commands from `ir/plan/commands.py`: for calls from Python, exports and the tuner. */
 #ifndef AKG_LAUNCHER_H
 #define AKG_LAUNCHER_H
 
@@ -30,7 +30,7 @@ struct akg_caller {
   __typeof__(akg_run) *run;
 };
 
-/* Returns one of the statuses of `plan/commands.py`. */
+/* Returns one of the statuses of `ir/plan/commands.py`. */
 int akg_launch(const int64_t *list, akg_caller *caller);
 
 /* Runs an export's list. Stored exports call it by this type. */

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* `ZEROED` is that of `plan/commands.py`. */
+/* `ZEROED` is that of `ir/plan/commands.py`. */
 enum { ZEROED = 1 << 16, SLOTS = 8, MOST_KEPT = 64 << 20, ARENA = 2 << 20, ALIGNMENT = 256, LEGACY_STREAM = 1 };
 /* The default stream outlives every call, so its slot needs no event. */
 #define DEFAULT_ID UINT64_MAX

@@ -1,0 +1,77 @@
+"""Introduces us to torch once the user has imported it, whether before us or after.
+
+Nothing later would do: `torch.export.load` and `torch.compile` look for us before any call.
+"""
+
+import importlib
+import sys
+import warnings
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from akg_compare import versions
+
+# A module of torch's, and ours that registers with it.
+_WAITING = {
+    "torch": "akg_compare.api.frameworks.torch_op",
+    "torch._dynamo": "akg_compare.api.frameworks.torch_compile",
+}
+
+
+def watch() -> None:
+    sys.meta_path.insert(0, _Watcher())
+    for name in [*_WAITING]:
+        if sys.modules.get(name):
+            _introduce(name)
+
+
+def _introduce(name: str) -> None:
+    try:
+        ours = _WAITING.pop(name, None)
+        if ours and not versions.is_too_old(name):
+            importlib.import_module(ours)
+        elif ours and name == "torch._dynamo":
+            importlib.import_module("akg_compare.api.frameworks.torch_entries").refuse()
+    except Exception as error:
+        # A release of torch that we do not fit must still import, and run plain calls.
+        cause = f"akg-compare cannot register with this {name} ({error!r})"
+        warnings.warn(f"{cause}; call it outside torch's tracers", RuntimeWarning, stacklevel=2)
+
+
+class _Watcher:
+    """Finds nothing itself. It has the usual loader report when it is done."""
+
+    def __init__(self) -> None:
+        # Another library's finder may ask all the others in turn, as this one does.
+        self._asking: set[str] = set()
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name not in _WAITING or name in self._asking:
+            return None
+        self._asking.add(name)
+        try:
+            finders = (each for each in sys.meta_path if hasattr(each, "find_spec"))
+            spec = next(
+                filter(None, (each.find_spec(name, path, target) for each in finders)), None
+            )
+        finally:
+            self._asking.discard(name)
+        if spec and hasattr(spec.loader, "exec_module"):
+            reporting: Any = _Reporting(spec.loader)
+            spec.loader = reporting
+        return spec
+
+
+class _Reporting:
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_loader"), name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        _introduce(module.__spec__.name)

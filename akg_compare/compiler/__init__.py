@@ -1,0 +1,1 @@
+"""From TE to machine code: lowering, code generation, tuning and exports."""

@@ -1,0 +1,80 @@
+"""Compiles generated CUDA C with NVRTC, under our own flags: TVM's flush subnormals to zero."""
+
+import ctypes
+from typing import Any, NamedTuple
+
+from akg_compare.compiler.lowering.cuda.text import PREAMBLE, kernel_in
+from akg_compare.errors import TargetError
+from akg_compare.runtime import toolkit
+from akg_compare.runtime.targets import OLDEST_GPU
+
+_IEEE_FLAGS = ("--ftz=false", "--prec-div=true", "--prec-sqrt=true", "--fmad=false")
+_CACHES_FROM = (12, 9)
+
+
+class Compiled(NamedTuple):
+    """Machine code for one architecture, its PTX, and the assembler's report on registers."""
+
+    cubin: bytes
+    ptx: str
+    log: str
+
+
+def source_of(module: Any) -> str:
+    """Return the CUDA C of a module that TVM generated."""
+    return PREAMBLE + kernel_in(module)
+
+
+def version() -> tuple[int, int]:
+    """Return NVRTC's major and minor version."""
+    _, major, minor = _bindings().nvrtcVersion()
+    return major, minor
+
+
+def compile_source(source: str, architecture: str) -> Compiled:
+    """Compile CUDA C for an architecture such as `sm_90`. No GPU is needed."""
+    nvrtc, release = _bindings(), version()
+    _, known = nvrtc.nvrtcGetSupportedArchs()
+    if int(architecture.removeprefix("sm_")) not in known:
+        names = ", ".join(f"sm_{each}" for each in known if each >= OLDEST_GPU)
+        raise TargetError(
+            f"NVRTC {release[0]}.{release[1]} cannot compile for {architecture}; install a release "
+            f"that can, or give ac.compile one of {names} as its target"
+        )
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+
+    def output(kind: str) -> bytes:
+        _, size = getattr(nvrtc, f"nvrtcGet{kind}Size")(program)
+        content = bytearray(size)
+        getattr(nvrtc, f"nvrtcGet{kind}")(program, content)
+        return bytes(content)
+
+    flags = [f"--gpu-architecture={architecture}", "--ptxas-options=-v", "-w"]
+    if release >= _CACHES_FROM:
+        # We have a cache, and NVRTC would start the driver to reach its own.
+        flags.append("--no-cache")
+    options = [flag.encode() for flag in (*flags, *_IEEE_FLAGS)]
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        log = output("ProgramLog").rstrip(b"\0").decode()
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            raise TargetError(f"NVRTC could not compile the kernel for {architecture}: {log}")
+        return Compiled(output("CUBIN"), output("PTX").rstrip(b"\0").decode(), log)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _bindings() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        # The bindings take one that is loaded already, so the cache's key names the right one.
+        for library in found.libraries if (found := toolkit.nvrtc()) else ():
+            ctypes.CDLL(str(library))
+        nvrtc.nvrtcVersion()
+    except (ImportError, OSError, RuntimeError) as missing:
+        raise TargetError(
+            f'compiling for CUDA needs NVRTC ({missing}); run `pip install ".[cuda]"` in a '
+            'checkout of akg-compare, or `pip install ".[cuda12]"` beside libraries for CUDA 12'
+        ) from None
+    return nvrtc

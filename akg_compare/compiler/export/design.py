@@ -1,0 +1,70 @@
+"""All that the compiler needs for a library, and the choices that schedule its passes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from akg_compare.compiler.export.interface import Frame, Interface
+from akg_compare.errors import OptionError
+from akg_compare.ir.inference import Shapes
+from akg_compare.ir.plan.steps import Plan, Step
+from akg_compare.ir.program import Program
+from akg_compare.ir.shapes.dims import is_integer
+from akg_compare.runtime.targets import Target
+
+T = TypeVar("T")
+
+
+class Design(NamedTuple):
+    """Each pass gets a kernel for `strides`, or else for dense inputs, and one for any others."""
+
+    program: Program
+    interface: Interface
+    target: Target
+    strides: Shapes
+    # For the first kernel of each pass: its tuning record's choices. The user's go before those.
+    recorded: Sequence[dict[str, int]] = ()
+    asked: dict[str, int] | None = None
+
+    def planned(self) -> tuple[Frame, Plan]:
+        return self.interface.planned(self.program, self.strides, self.target.kind == "cuda")
+
+    @property
+    def first_steps(self) -> list[Step]:
+        return self.planned()[1].steps[::2]
+
+    def choices(self, offered: Sequence[Mapping[str, Sequence[int]]]) -> list[dict[str, int]]:
+        """Return each pass's choices, given the values that its schedule offers."""
+        valid, chosen = numbered(offered), [dict(each) for each in self.recorded]
+        # A bare name goes first, so that a numbered one wins.
+        for key, value in sorted((self.asked or {}).items()):
+            passes = [
+                (own, name, values)
+                for number, (own, names) in enumerate(zip(chosen, offered, strict=True), 1)
+                for name, values in names.items()
+                if key in (name, f"{name} {number}")
+            ]
+            if not passes:
+                raise OptionError(f"schedule has no choice {key!r}; use {', '.join(valid)}")
+            for own, name, values in passes:
+                if value not in values:
+                    listed = ", ".join(map(str, values))
+                    raise OptionError(
+                        f"schedule gives {key} the value {value}; use one of {listed}"
+                    )
+                own[name] = value
+        return chosen
+
+
+def numbered(passes: Sequence[Mapping[str, T]]) -> dict[str, T]:
+    """Return the choices of all passes in one dict. With several, each name ends in its number."""
+    if len(passes) == 1:
+        return dict(passes[0])
+    return {f"{name} {n}": v for n, each in enumerate(passes, 1) for name, v in each.items()}
+
+
+def checked(schedule: Any) -> dict[str, int]:
+    """Return a user's choices as plain data."""
+    if not (isinstance(schedule, Mapping) and all(isinstance(name, str) for name in schedule)):
+        raise OptionError(f"schedule is {schedule!r}; give a dict, such as {{'lanes': 16}}")
+    # The compiler lists the valid values in place of any other.
+    return {name: int(v) if is_integer(v) else repr(v) for name, v in schedule.items()}  # type: ignore[misc]

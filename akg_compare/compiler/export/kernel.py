@@ -1,0 +1,210 @@
+"""`compile` and `load`: a kernel with a fixed signature, which ships without the compiler."""
+
+from __future__ import annotations
+
+import os
+import re
+import types
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from akg_compare.compiler.export.design import Design, checked
+from akg_compare.compiler.export.entry import LibraryRunner
+from akg_compare.compiler.export.folder import Export, check_name, read, write
+from akg_compare.compiler.export.interface import Interface
+from akg_compare.dtypes import SCALAR_TYPES
+from akg_compare.errors import DTypeError, FormatError, TargetError
+from akg_compare.frontend import signatures
+from akg_compare.frontend.annotated import units
+from akg_compare.frontend.dispatch.function import Function, Results, Specialised
+from akg_compare.frontend.values import Traced
+from akg_compare.interop.adapter import Place
+from akg_compare.interop.columns import labels, reading
+from akg_compare.interop.kinds import place_of
+from akg_compare.ir.operands import Kind
+from akg_compare.ir.shapes.spec import Spec
+from akg_compare.runtime import _native, cache, processors, records
+from akg_compare.runtime.choosing import target_of
+from akg_compare.runtime.targets import Target
+
+Rename = Callable[[str], Export]
+
+_PICKLE_VERSION = 1
+_UNSET: Any = types.MappingProxyType({})
+_LIBRARY = "akg_compare.compiler.export.library"
+
+
+def compile(
+    function: Callable[..., Any],
+    /,
+    *specs: Any,
+    target: Any = "cpu",
+    schedule: Any = _UNSET,
+    **options: Any,
+) -> Kernel:
+    """Compile an operator or a fused function for these inputs.
+
+    A name in a spec's shape is a run-time size, and a Python scalar stands for a run-time scalar
+    of its type. An array stands for its spec, and its strides get the fastest code. Keywords such
+    as `axis` or `tolerance` are fixed in the kernel. `schedule` sets any of the kernel's `choices`.
+
+    >>> kernel = ac.compile(ac.less, ac.Spec(("n",), "float32"), 0.0)
+    >>> kernel(np.float32([1, 2, 3]), 2.5)
+    array([ True,  True, False])
+    >>> ac.compile(ac.less, np.zeros(100, "float32"), 0.0, schedule={"lanes": 8}).choices["lanes"]
+    8
+    """
+    if schedule is not _UNSET and _takes(function, "schedule"):
+        options["schedule"], schedule = schedule, _UNSET
+    asked = checked(_UNSET if schedule is None else schedule)
+    call, machine = signatures.trace(function, specs, options), target_of(target)
+    interface = Interface.of(call.program, call.is_tuple, call.ports, machine.kind == "cuda")
+    design = Design(call.program, interface, processors.fitted(machine), call.strides)
+    recorded = [records.choices_for(s.signature, machine, s.elements) for s in design.first_steps]
+    design = design._replace(recorded=recorded, asked=asked)
+
+    def make(name: str) -> Export:
+        is_cuda = machine.kind == "cuda"
+        library, about = cache.built(f"{_LIBRARY}:build", name, design, is_cuda=is_cuda)
+        return Export(name, interface, machine, library, *about)
+
+    def source(form: str) -> str:
+        return cache.compiler().call(f"{_LIBRARY}:source", design, form)
+
+    name = "ac_" + re.sub("[^A-Za-z0-9]+", "_", signatures.name_of(function)).strip("_")[:48]
+    return Kernel(make(name), make, source, is_tuned=any(recorded))
+
+
+def _takes(function: Any, parameter: str) -> bool:
+    return callable(function) and parameter in signatures.signature_of(function).parameters
+
+
+def load(folder: str | os.PathLike[str]) -> Kernel:
+    """Return the kernel that `Kernel.export` wrote. TVM is not needed.
+
+    Calling it runs the folder's native code, so load only what you trust.
+
+    >>> _ = ac.compile(ac.less, ac.Spec(("n",), "int8"), 0).export("below")
+    >>> ac.load("below")(np.int8([-1, 1]), 0)
+    array([ True, False])
+    """
+    return _loaded(read(folder))
+
+
+def _unpickled(version: int, *fields: Any) -> Kernel:
+    if version != _PICKLE_VERSION:
+        raise FormatError(f"the kernel's pickle has format version {version}; upgrade akg-compare")
+    name, signature, target, *files = fields
+    return _loaded(Export(name, Interface.from_json(signature), Target(*target), *files))
+
+
+def _loaded(export: Export) -> Kernel:
+    def refuse(_: str) -> Any:
+        fix = "use ac.compile for its source or another name"
+        raise TargetError(f"a loaded kernel has only its machine code; {fix}")
+
+    return Kernel(export, refuse, refuse, is_tuned=False)
+
+
+class Kernel:
+    """What `compile` and `load` return. Call it with the inputs in order, and perhaps `out=`."""
+
+    def __init__(
+        self, export: Export, rename: Rename, source: Callable[[str], str], is_tuned: bool
+    ) -> None:
+        self._export, self._rename, self._source, self._is_tuned = export, rename, source, is_tuned
+        fixed, has_families = _Fixed(export), export.target.kind == "cuda"
+        self._call = _native.dispatcher((fixed.table, fixed.route, has_families, False), True)
+
+    def __call__(self, /, *operands: Any, out: Any = None) -> Any:
+        return self._call(None, out, operands)
+
+    @property
+    def inputs(self) -> tuple[Spec | type, ...]:
+        """A spec for each array, and the type of each Python scalar."""
+        ports = self._export.interface.inputs
+        return tuple(port if isinstance(port, Spec) else SCALAR_TYPES[port] for port in ports)
+
+    @property
+    def outputs(self) -> tuple[Spec, ...]:
+        return self._export.interface.outputs
+
+    @property
+    def target(self) -> str:
+        """The name of the hardware that it needs, such as `x86-64-v3` or `sm_90`."""
+        return self._export.target.name
+
+    @property
+    def is_tuned(self) -> bool:
+        """Whether `compile` scheduled it by a tuning record."""
+        return self._is_tuned
+
+    @property
+    def choices(self) -> dict[str, int]:
+        """The numbers that scheduled it. With several passes, each name ends in its pass's."""
+        return dict(self._export.choices)
+
+    @property
+    def valid_choices(self) -> dict[str, tuple[int, ...]]:
+        """The values that `schedule=` may give each choice. An exported kernel keeps none."""
+        return {name: tuple(values) for name, values in self._export.valid_choices.items()}
+
+    def source(self, form: str = "tir") -> str:
+        """Return it at one step: "te", "schedule", "tir", then "llvm", "asm" or "cuda", "ptx"."""
+        return self._source(form)
+
+    def export(self, folder: str | os.PathLike[str], name: str | None = None) -> Path:
+        """Write a folder with the library, a C header and a manifest. `name` is the function's."""
+        if name is None or name == self._export.name:
+            return write(self._export, folder)
+        check_name(name)
+        return write(self._rename(name), folder)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        name, interface, target, *files = self._export
+        return _unpickled, (_PICKLE_VERSION, name, interface.to_json(), tuple(target), *files)
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(getattr(each, "__name__", None) or repr(each) for each in self.inputs)
+        return f"<kernel {self._export.name}({inputs}) for {self.target}>"
+
+
+class _Fixed(Function):
+    """Checks each call against the one signature that was compiled."""
+
+    def __init__(self, export: Export) -> None:
+        super().__init__()
+        self._interface, self._kind = export.interface, export.target.kind
+        runner = LibraryRunner(self._interface, export.library, export.target)
+        self._only = Specialised(Results((), self._interface.is_tuple), runner)
+
+    def names(self, options: Any, count: int) -> Sequence[str]:
+        names = self._interface.program.names
+        if count != len(names):
+            raise DTypeError(f"the kernel takes {', '.join(names)} and out, but got {count} inputs")
+        return names
+
+    def traced(self, options: Any, kinds: tuple[Kind, ...], shapes: Any = ()) -> Specialised:
+        self._interface.check_types(kinds)
+        return self._only
+
+    def route(self, options: Any, out: Any, operands: tuple[Any, ...]) -> Any:
+        if out is None and len(operands) == len(self._interface.inputs) + 1:
+            return self.call(options, operands[-1], *operands[:-1])
+        place = place_of(*operands, out)
+        if place > Place.GPU or any(isinstance(each, Traced) for each in operands):
+            raise DTypeError(
+                "a compiled kernel takes arrays in memory; give traced, wrapped or distributed "
+                "values, TE tensors and Dask arrays to the function itself"
+            )
+        if (place is Place.GPU) != (self._kind == "cuda"):
+            wanted = "a GPU" if self._kind == "cuda" else "the CPU"
+            raise TargetError(
+                f"the kernel is for {wanted} and its operands are not there; move them, or "
+                "compile for their device"
+            )
+        names = self.names(options, len(operands))
+        labels.check(zip(names, operands, strict=True))
+        units.check_operands("a compiled kernel", map(reading.read, operands, names))
+        return super().route(options, out, operands)

@@ -1,0 +1,171 @@
+"""Builds the library of a compiled kernel: its kernels, their commands, and the two C functions."""
+
+import array
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from akg_compare import dtypes
+from akg_compare.compiler import pipeline
+from akg_compare.compiler.codegen import building, linking, nvrtc
+from akg_compare.compiler.export import header
+from akg_compare.compiler.export.design import Design, numbered
+from akg_compare.compiler.export.interface import Interface
+from akg_compare.errors import OptionError
+from akg_compare.ir.plan import commands, encoding, launching, scalars, variants
+from akg_compare.ir.plan.commands import Code, Command, Number, Status, at_most, compute, negation
+from akg_compare.ir.plan.steps import MAX_ELEMENTS
+from akg_compare.runtime.cache import Binary
+from akg_compare.runtime.targets import Target
+from akg_compare.schedules.choices import Choices
+
+_FORMS = {"cpu": ("tir", "llvm", "asm"), "cuda": ("tir", "cuda", "ptx")}
+
+
+def build(name: str, design: Design) -> Binary:
+    """Return the library; and its header, its choices and the values that those could have."""
+    (frame, plan), interface, target = design.planned(), design.interface, design.target
+    firsts, modules, kernels = _scheduled(design), {}, []
+    for number, step in enumerate(plan.steps):
+        symbol = f"akg_kernel{number}"
+        if number % 2:
+            _, modules[symbol], launch = building.generate(step.signature, target, {}, symbol)
+        else:
+            _, modules[symbol], launch = pipeline.generated(firsts[number // 2][0], target, symbol)
+        kernels.append(launching.Kernel(Command(), launch))
+    is_cuda = target.kind == "cuda"
+    listed = launching.commands_for(plan, kernels, frame.memory, frame.scalars, is_cuda)
+    encoded = encoding.encode([*frame.numbers, *(kernel.address for kernel in kernels)], listed)
+    source = launcher(modules, target, len(frame.numbers), encoded)
+    source += _function(name, interface, target)
+    # Several exports can share a program: each keeps its symbols to itself and binds to its own.
+    symbols = f"{{ global: {name}; akg_entry; akg_runner; akg_gpu_launcher; local: *; }};"
+    text = header.header(name, interface, target, nvrtc.version() if is_cuda else None)
+    sources = {"interface.h": text, "library.c": source, "symbols": symbols}
+    flags = ["-Wl,--version-script=symbols", f"-Wl,-soname,lib{name}.so"]
+    objects = [] if is_cuda else [*modules.values()]
+    taken, offered = zip(*((each.taken, each.offered) for _, each in firsts), strict=True)
+    about = text, numbered(taken), numbered(offered)
+    return linking.link(target.machine, objects, sources, flags), about
+
+
+def _scheduled(design: Design) -> list[tuple[pipeline.Scheduled, Choices]]:
+    """Return the first kernel of each pass, with the choices that it took."""
+    target = design.target
+    stages = [pipeline.defined(step.signature, target) for step in design.first_steps]
+
+    def under(chosen: Sequence[dict[str, int]]) -> list[tuple[pipeline.Scheduled, Choices]]:
+        pairs = zip(stages, (Choices(each, target) for each in chosen), strict=True)
+        return [(pipeline.scheduled(each, target, choices), choices) for each, choices in pairs]
+
+    found = under(design.recorded)
+    return under(design.choices([each.offered for _, each in found])) if design.asked else found
+
+
+def source(design: Design, form: str) -> str:
+    """Return the first kernel of each pass, at one of the steps from its TE to machine code."""
+    target = design.target
+    if form not in (forms := ("te", "schedule", *_FORMS[target.kind])):
+        raise OptionError(f"a {target.kind} kernel has no {form!r} source; use {', '.join(forms)}")
+    if form == "te":
+        stages = (pipeline.defined(step.signature, target) for step in design.first_steps)
+        return "\n".join(map(pipeline.text_of, stages))
+    texts = []
+    for number, (kernel, _) in enumerate(_scheduled(design)):
+        if form == "schedule":
+            texts.append(kernel.text())
+            continue
+        tir, module, _ = pipeline.generated(kernel, target, f"kernel{number or ''}")
+        if form == "tir":
+            texts.append(tir.script())
+        elif target.kind == "cpu":
+            texts.append(module.inspect_source("ll" if form == "llvm" else "s"))
+        else:
+            code = nvrtc.source_of(module)
+            texts.append(code if form == "cuda" else nvrtc.compile_source(code, target.name).ptx)
+    return "\n".join(texts)
+
+
+def launcher(modules: dict[str, Any], target: Target, count: int, encoded: bytes) -> str:
+    """Return C that defines `akg_own_entry(frame)`, which runs a list of commands.
+
+    The list's inputs are the frame's `count` numbers, then these kernels, which go by their
+    symbols. For CUDA the frame goes on with a device and a stream.
+    """
+    lines, finds, queue = ['#include "export.h"'], [], "0"
+    for place, (symbol, module) in enumerate(modules.items(), count):
+        if target.kind == "cpu":
+            lines.append(f"int32_t {symbol}(int64_t *, int64_t, int64_t);")
+            finds.append(f"inputs[{place}] = (intptr_t){symbol};")
+            continue
+        cubin, ptx, _ = nvrtc.compile_source(nvrtc.source_of(module), target.name)
+        for form, content in (("cubin", _c(cubin)), ("ptx", _c(ptx.encode() + b"\0"))):
+            lines.append(f"static _Alignas(16) const unsigned char {symbol}_{form}[] = {content};")
+        images = f"{{{symbol}_cubin, {symbol}_ptx}}"
+        lines.append(f'static akg_gpu {symbol} = {{"{symbol}", {target.name[3:]}, {images}}};')
+        queue = f"&(akg_queue){{frame[{count}], frame[{count + 1}]}}"
+        finds.append(f"if (!status) status = akg_own_load(&{symbol}, {queue}, inputs + {place});")
+    body = [
+        f"static const int64_t list[] = {_c(array.array('q', encoded))};",
+        f"akg_number inputs[{count + len(modules)}];",
+        f"for (int place = 0; place < {count}; place++) inputs[place] = frame[place];",
+        "int status = 0;",
+        *finds,
+        f"return status ? status : akg_own_launch(list, inputs, {queue});",
+    ]
+    return "\n".join([*lines, "static int akg_own_entry(int64_t *frame) {", *body, "}\n"])
+
+
+def _function(name: str, interface: Interface, target: Target) -> str:
+    """Return the definition of the header's function: checks, the scalars, then the entry."""
+    parameters = header.parameters(interface, target)
+    numbers = [Command() for each in parameters if each.number]
+    given = iter(numbers)
+    operands = []
+    for port in interface.inputs:
+        parts = [next(given) for _ in range(2 if port == "weak_complex" else 1)]
+        operands.append(scalars.Scalar(port in ("weak_bool", "weak_int"), *parts))
+    pointers = [operands[at].value for at in interface.arrays]
+    pointers += [next(given) for _ in interface.outputs]
+    fixed = [at for at in range(len(interface.outputs)) if at not in interface.found]
+    checked = pointers[: len(interface.arrays)] + [
+        pointers[len(interface.arrays) + n] for n in fixed
+    ]
+    named = {size: next(given) for size in interface.size_names}
+    sizes = variants.Sizes(named)
+    specs = *interface.arrays.values(), *(interface.outputs[at] for at in fixed)
+    views = [sizes.dense(spec) for spec in specs]
+    holds = [at_most(0, size) for view in views for size in view.shape]
+    holds += [variants.stretches(*map(sizes, pair)) for pair in interface.broadcasts]
+    holds += [at_most(view.size, MAX_ELEMENTS) for view in views]
+    checks = [commands.require(each, Status.BAD_SIZE) for each in holds]
+    steps: list[Number] = []
+    for pointer, view in zip(checked, views, strict=True):
+        unit = dtypes.itemsize(dtypes.part_of(view.dtype))
+        is_usable = negation(compute(Code.AND, pointer, unit - 1)) * compute(Code.LESS, 0, pointer)
+        is_sound = compute(Code.OR, negation(view.size), is_usable)
+        steps.append(commands.require(is_sound, Status.BAD_POINTER))
+    frame = [*pointers, *scalars.translate(interface.program, interface.scalar_terms, operands)]
+    frame += named.values()
+    frame += [stride for view in views[: len(interface.arrays)] for stride in view.strides]
+    steps.append(commands.call(entry := Command(), 0, [*frame, *given]))
+    inputs = ", ".join(each.number for each in parameters if each.number)
+    lists = (encoding.encode([*numbers, entry], each) for each in (checks, steps))
+    checking, running = (_c(array.array("q", each)) for each in lists)
+    features = " && ".join(f'akg_cpu_has("{feature}") == 1' for feature in target.features) or "1"
+    return f"""\
+#include "interface.h"
+AKG_PUBLIC int32_t akg_entry(int64_t *frame, int64_t task, int64_t tasks) {{
+  return akg_own_entry(frame);
+}}
+AKG_PUBLIC {header.prototype(name, parameters)} {{
+  static _Atomic int has_features;
+  if (!has_features && !(has_features = {features})) return AKG_WRONG_CPU;
+  static const int64_t checking[] = {checking}, running[] = {running};
+  const akg_number inputs[] = {{{inputs}, (intptr_t)akg_entry}};
+  return akg_own_launch(checking, inputs, 0) ? AKG_BAD_SIZE : akg_own_launch(running, inputs, 0);
+}}
+"""
+
+
+def _c(numbers: Iterable[int]) -> str:
+    return f"{{{','.join(map(str, numbers))}}}"

@@ -1,0 +1,195 @@
+"""Lowers a scheduled nest to `int32 kernel(int64 *frame, int64 task, int64 tasks)`."""
+
+import itertools
+from typing import Any
+
+from tvm import ir, tirx
+
+from akg_compare.compiler.lowering.cpu import atomics, streaming, vectors
+from akg_compare.compiler.lowering.cpu.counting import Bins, Ranks
+from akg_compare.compiler.lowering.cpu.folding import Folded
+from akg_compare.compiler.lowering.cpu.selecting import Selection
+from akg_compare.compiler.lowering.cpu.sinks import Screen, Sink, UnderCeiling, reducing
+from akg_compare.compiler.lowering.cpu.staging import staged
+from akg_compare.compiler.lowering.cpu.tile import Tile
+from akg_compare.compiler.lowering.nest import Coordinates, Nest, bind, moved
+from akg_compare.compiler.lowering.parts import Parts
+from akg_compare.ir.reductions import Form
+from akg_compare.schedules.cpu import SHARED_RESULT_ELEMENTS, STAGE
+from akg_compare.te.inlined.reducers import Reducer
+from akg_compare.te.tir.buffers import flat, load, pointer_type, store
+from akg_compare.te.tir.expressions import Expr, int64, product
+from akg_compare.te.tir.statements import Statement, repeat, sequence, when
+
+
+def lower(nest: Nest, is_inlined: bool) -> Any:
+    """Return the kernel's PrimFunc, in TIR that LLVM's code generator takes as it is."""
+    task, tasks = tirx.Var("task", "int64"), tirx.Var("tasks", "int64")
+    nest.atomic, scatter = atomics.apply, nest.definition.scatter
+    lowering = Selection(nest, scatter) if scatter and scatter.row else _Lowering(nest, tasks)
+    work = lowering.task(task, tasks)
+    pointers, views = nest.pointers()
+    parameters, unpack = [*pointers, *nest.definition.parameters], []
+    if not is_inlined:
+        frame_pointer, frame = tirx.Var("frame", pointer_type("int64")), flat("arguments", "int64")
+        unpack = [tirx.DeclBuffer(frame, data=frame_pointer)]
+        for place, var in enumerate(parameters):
+            number = load(frame, place)
+            value = tirx.reinterpret(var.ty, number) if place < len(pointers) else number
+            unpack.append(tirx.Bind(var, value))
+        parameters = [frame_pointer]
+    body = atomics.provided_to(sequence(*unpack, *views, *map(tirx.AllocBuffer, nest.locals), work))
+    kernel = tirx.PrimFunc([*parameters, task, tasks], body, ir.PrimType("int32"))
+    # Only an element's own result may overwrite it, and that is stored after it is read.
+    return vectors.vectorised(kernel).with_attr("tirx.noalias", True)
+
+
+class _Lowering:
+    def __init__(self, nest: Nest, tasks: Expr) -> None:
+        self.nest = nest
+        self.tile = Tile(nest, tasks)
+        self.staged = {
+            name: staged(self.tile, name, depth)
+            for depth, loop in enumerate(self.tile.inside)
+            for name in str(loop.annotations.get(STAGE, "")).split()
+        }
+        self.sinks = {name: self._sink(name) for name in nest.definition.sinks}
+        for before, name in itertools.pairwise(nest.definition.sinks):
+            if getattr(nest.definition.sinks[before], "is_ceiling", False):
+                self.sinks[name] = UnderCeiling(self.sinks[name], self.sinks[before], self.sweep)
+        self.stream = streaming.stream_of(self.tile)
+
+    def _sink(self, name: str) -> Sink:
+        tile, sink = self.tile, self.nest.definition.sinks[name]
+        if isinstance(sink, Reducer):
+            is_fold = sink.finish is not None
+            return Folded(tile, name, sink) if is_fold else reducing(tile, name, sink, self.sweep)
+        if sink and sink.form is Form.BINS:
+            return Bins(tile, name, sink)
+        # A routine writes a set or an ordered result, and its sink takes nothing.
+        return (Ranks if sink and sink.form is Form.RANKS else Sink)(tile, name)
+
+    def task(self, task: Expr, tasks: Expr) -> Statement:
+        """Return one task's share of the tiles."""
+        setup, tiles = (self._parts if self.nest.definition.folds else self._tiles)(task, tasks)
+        fills = [each.fill_once() for each in self.staged.values()]
+        starts = [sink.start_task() for sink in self.sinks.values()]
+        ends = [sink.end_task() for sink in self.sinks.values()]
+        work = sequence(setup, *fills, *starts, tiles, *ends)
+        return self.stream.around(work) if self.stream else work
+
+    def _tiles(self, task: Expr, tasks: Expr) -> tuple[Statement | None, Statement]:
+        definition, loops = self.nest.definition, self.tile.outside
+        total = product(loop.extent for loop in loops)
+        shares, unit, setup = total, int64(1), None
+        if definition.kept_axes:
+            # With enough of the result to go round, each task owns whole elements of it.
+            owned = product(loop.extent for loop in loops if loop.axis in definition.kept_axes)
+            results = product(definition.extents[axis] for axis in definition.kept_axes)
+            is_enough = tirx.any(owned >= tasks, results > SHARED_RESULT_ELEMENTS)
+            setup = tirx.Bind(self.tile.is_owned, is_enough)
+            shares = tirx.Select(self.tile.is_owned, owned, total)
+            unit = tirx.truncdiv(total, shares)
+        first, end = (tirx.truncdiv(shares * each, tasks) * unit for each in (task, task + 1))
+        return setup, repeat("tile", end, self._one_tile, start=first)
+
+    def _parts(self, task: Expr, tasks: Expr) -> tuple[Statement | None, Statement]:
+        parts = Parts(self.nest, self.tile.outside)
+        folded = [sink for sink in self.sinks.values() if isinstance(sink, Folded)]
+
+        def one_unit(number: Expr) -> Statement:
+            unit = parts.unit(number)
+            starts = [sink.start_unit(parts.corner(unit)) for sink in folded]
+            first, end = (unit.kept * parts.steps + each for each in (unit.first, unit.end))
+            tiles = repeat("tile", end, self._one_tile, start=first)
+            return sequence(*starts, tiles, *(sink.end_unit(parts, unit) for sink in folded))
+
+        first, end = (tirx.truncdiv(parts.units * each, tasks) for each in (task, task + 1))
+        merged = repeat("result", parts.results, lambda index: parts.merged(index, load))
+        last = when(parts.count > 1, when(atomics.is_last(parts.board, int64(0), tasks), merged))
+        setup = sequence(parts.setup(), tirx.Bind(self.tile.is_owned, parts.count == 1))
+        return setup, sequence(repeat("unit", end, one_unit, start=first), last)
+
+    def _one_tile(self, index: Expr) -> Statement:
+        loops = self.tile.outside
+        return sequence(bind(loops, index), self.sweep(0, self.nest.reached_by(loops), self.sinks))
+
+    def sweep(self, depth: int, at: Coordinates, sinks: dict[str, Sink]) -> Statement:
+        """Return the loops of a tile from `depth` inwards, which feed these sinks."""
+        tile = self.tile
+        if depth < len(tile.middle):
+            loop = tile.middle[depth]
+            rows = self.nest.trips(loop, at)
+            inner = repeat("row", rows, lambda n: self.sweep(depth + 1, moved(at, loop, n), sinks))
+        else:
+            inner = self._screened(at, sinks)
+        opening = [sink for sink in sinks.values() if sink.depth == depth]
+        fills = [each.fill(at) for each in self.staged.values() if each.depth == depth]
+        opens, closes = [sink.open(at) for sink in opening], [sink.close(at) for sink in opening]
+        statements = sequence(*fills, *opens, inner, *closes)
+        settled = [sink.is_settled(at) for sink in opening]
+        if len(opening) < len(sinks) or any(each is None for each in settled):
+            return statements
+        definition = self.nest.definition
+        # A later tile may hold an earlier element, unless the tiles come in the index's order.
+        axes = [loop.axis or 0 for loop in tile.outside]
+        bounds = [each.bound for each in definition.reducers.values() if each.bound]
+        may_return = bounds and not (axes == sorted(axes) and all(each.is_dense for each in bounds))
+        skip = None if definition.kept_axes or may_return else tirx.Evaluate(tirx.break_loop())
+        return when(tirx.Not(tirx.all(*settled)), statements, skip)
+
+    def _screened(self, at: Coordinates, sinks: dict[str, Sink]) -> Statement:
+        """Return the innermost loop. `first` screens it, as a mask is narrower than its indices."""
+        tile, vector = self.tile, self._vector(at, sinks)
+        (name, sink), *others = self.nest.definition.sinks.items()
+        if others or not (isinstance(sink, Reducer) and sink.bound) or tile.lanes == 1:
+            # A second sweep for one sink is rare, and not worth the code of vectors.
+            return self._run(at, vector, is_scalar=sinks is not self.sinks)
+        screen = Screen(tile, name, sink)
+        look = self._vector(at, {name: screen}, blank=sink.bound.slot)
+        # A test for each vector halves the speed in cache, and pays if each row has its own answer.
+        is_by_row = self.nest.definition.kept_axes and sink.bound.has_stride(-1, 1)
+        if tile.is_flattened or not is_by_row:
+            return screen.before(at, self._run(at, look), self._run(at, vector))
+
+        def until_found(first: Expr, lanes: int = 1, _stream: Any = None) -> Statement:
+            if lanes == 1:
+                return vector(first)
+            taken = sequence(vector(first, lanes), tirx.Evaluate(tirx.break_loop()))
+            return screen.before(at, look(first, lanes), taken)
+
+        return self._run(at, until_found)
+
+    def _run(self, at: Coordinates, vector: vectors.Vector, is_scalar: bool = False) -> Statement:
+        tile = self.tile
+        if tile.inside[-1].kind == tirx.ForKind.UNROLLED:
+            return repeat("lane", tile.length(at), vector, unroll=True)
+        if tile.lanes == 1 or is_scalar:
+            return repeat("lane", tile.length(at), vector)
+        return vectors.run(tile, at, vector, self.stream)
+
+    def _vector(
+        self, at: Coordinates, sinks: dict[str, Sink], blank: int | None = None
+    ) -> vectors.Vector:
+        """Return the body of the innermost loop. The position in the slot `blank` reads as 0."""
+        tile, memory = self.tile, self.nest.definition.memory
+
+        def read(name: str, step: Expr) -> Expr:
+            if memory[name].slot == blank:
+                return int64(0)
+            if name in self.staged:
+                return self.staged[name].read(at, step)
+            return self.nest.fetch(memory[name], tile.index(memory[name], at, step))
+
+        def vector(first: Expr, lanes: int = 1, stream: Any = None) -> Statement:
+            def write(name: str, lane: Expr, value: Expr) -> Statement | None:
+                if stream and name == stream.name:
+                    return store(stream.vector, value, lane)
+                sink = sinks.get(name)
+                return sink and sink.take(at, first + lane, value, lane if lanes > 1 else None)
+
+            element = self.nest.element(lambda name, lane: read(name, first + lane), write, lanes)
+            ends = [sink.end_vector() for sink in sinks.values() if lanes > 1]
+            return sequence(element, *ends, stream and stream.flush(at, first))
+
+        return vector

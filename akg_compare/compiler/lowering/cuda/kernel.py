@@ -1,0 +1,147 @@
+"""Lowers a scheduled nest to a kernel. Its parameters are its frame, any workspace, and the number
+of blocks."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import tvm
+from tvm import ir, tirx
+
+from akg_compare.compiler.lowering.cuda import atomics, scanning, selecting, updating
+from akg_compare.compiler.lowering.cuda.block import BARRIER, Block
+from akg_compare.compiler.lowering.cuda.counting import Bins, unless_counted
+from akg_compare.compiler.lowering.cuda.groups import Odometer
+from akg_compare.compiler.lowering.cuda.merging import Parts
+from akg_compare.compiler.lowering.cuda.registers import Lanes, Registers
+from akg_compare.compiler.lowering.cuda.sinks import Bits, Sink
+from akg_compare.compiler.lowering.cuda.staging import staged_operands
+from akg_compare.compiler.lowering.cuda.strips import Strip
+from akg_compare.compiler.lowering.cuda.tables import Lookups
+from akg_compare.compiler.lowering.cuda.tiles import Lets, Tiles, Tiling
+from akg_compare.compiler.lowering.cuda.totals import UnderCeiling, totals_of
+from akg_compare.compiler.lowering.nest import Nest, unravel
+from akg_compare.ir.reductions import Form
+from akg_compare.te.inlined.reducers import Reducer
+from akg_compare.te.tir.expressions import ZERO, Expr, int64
+from akg_compare.te.tir.statements import Statement, sequence, when
+
+_DEVICE_KERNEL = 2
+
+
+def lower(nest: Nest, _is_inlined: bool) -> Any:
+    """Return the kernel's PrimFunc, in TIR that TVM's CUDA code generator takes as it is."""
+    threads = [loop.extent for loop in nest.loops if (loop.thread or "").startswith("threadIdx")]
+    # Short rows may leave the last few threads idle.
+    block = Block(nest, 1 << (math.prod(threads) - 1).bit_length())
+    nest.atomic, scatter = atomics.apply, nest.definition.scatter
+    work = SKELETONS.get(scatter.form if scatter else None, tiled)(block)
+    pointers, views = nest.pointers()
+    body = sequence(*views, *block.declarations, *map(tirx.AllocBuffer, nest.locals), work)
+    launch = (
+        ("threadIdx.x", block.thread, int64(block.threads)),
+        ("blockIdx.x", block.number, block.blocks),
+    )
+    for tag, var, extent in launch:
+        axis = tirx.IterVar(ir.Range(ZERO, extent), var, 1, tag)
+        body = tirx.AttrStmt(axis, "thread_extent", extent, body)
+    last = [block.workspace, block.blocks] if nest.workspace_bytes else [block.blocks]
+    kernel = tirx.PrimFunc([*pointers, *nest.definition.parameters, *last], body, ir.TupleType([]))
+    # An element's statements come once for full batches and once for ragged ones.
+    kernel = tirx.transform.ConvertSSA()(tvm.IRModule({"main": kernel}))["main"]
+    tags = [tag for tag, _, _ in launch]
+    return kernel.with_attr({"calling_conv": _DEVICE_KERNEL, "tirx.kernel_launch_params": tags})
+
+
+def tiled(block: Block) -> Statement:
+    """Return the work of a block whose loops come from `cuda.tiled`."""
+    tiling = Tiling.of(block.nest)
+    work = _over_tiles(Tiles(block, tiling))
+    if thin := tiling.for_thin_planes():
+        is_thin, tiling = thin
+        return when(is_thin, _over_tiles(Tiles(block, tiling)), work)
+    return work
+
+
+def _over_tiles(tiles: Tiles) -> Statement:
+    block = tiles.block
+    staged, totals = staged_operands(tiles), totals_of(tiles)
+    sinks, registers = {**_sinks(tiles), **totals}, Registers(tiles, staged)
+    results = [total.place for total in totals.values() if total.size > 1]
+    lanes = Lanes(tiles, registers.in_memory, results)
+    parts = Parts(tiles, lanes, list(totals.values())) if totals else None
+    lookups = Lookups.of(tiles)
+
+    def tile(counters: dict[Any, Expr], let: Lets) -> Statement:
+        corner = tiles.corner(counters, let)
+        fills = [BARRIER, *(each.fill(corner) for each in staged.values()), BARRIER]
+        return sequence(
+            *let.statements,
+            parts and parts.stop_if_settled(corner, is_together=bool(staged)),
+            *(fills if staged else ()),
+            Strip(tiles, lanes, counters, lookups).walk(registers, sinks),
+            parts and parts.raise_flags(),
+            *(total.share() for total in totals.values() if isinstance(total, UnderCeiling)),
+        )
+
+    def alone(number: Expr) -> Statement:
+        return tile(tiles.counters(tiles.kept, number, let := Lets(block.nest)), let)
+
+    def counted_up() -> Statement:
+        """A square tile is too little work to divide for."""
+        sizes, let = [side.tiles for side in tiles.kept], Lets(block.nest)
+        odometer, step = Odometer(block.nest, sizes), unravel(block.blocks, sizes)
+        counters = dict(zip((side.axes for side in tiles.kept), odometer.digits, strict=True))
+        advance = odometer.add([let("digit", each) for each in step])
+        work = block.turns(count, lambda _: sequence(tile(counters, Lets(block.nest)), advance))
+        return sequence(*let.statements, odometer.set(unravel(block.number, sizes)), work)
+
+    def unit(number: Expr) -> Statement:
+        assert parts
+        let = Lets(block.nest)
+        result, part = let("result", number >> parts.bits), let("part", number & (parts.count - 1))
+        kept = tiles.counters(tiles.kept, result, let)
+
+        def swept(number: Expr) -> Statement:
+            return tile(kept | tiles.counters(tiles.swept, number, own := Lets(block.nest)), own)
+
+        count = tiles.count(tiles.swept)
+        work = (
+            block.strided("tile", part, count, parts.count, swept)
+            if parts.may_split
+            else swept(ZERO)
+        )
+        cleared = (total.clear() for total in totals.values())
+        return sequence(*let.statements, *cleared, work, parts.finish(result, part, kept))
+
+    count = tiles.count(tiles.kept)
+    if parts:
+        work = block.turns(count * parts.count, unit)
+    else:
+        work = counted_up() if staged else block.turns(count, alone)
+    starts = [each.start_kernel() for each in (lookups, *sinks.values()) if each]
+    ends = [sink.end_kernel() for sink in sinks.values()]
+    return sequence(*tiles.let.statements, *starts, work, *ends)
+
+
+def _sinks(tiles: Tiles) -> dict[str, Sink]:
+    """Return the sink of each result that is neither stored nor a total."""
+    block, definition = tiles.block, tiles.block.nest.definition
+    sinks: dict[str, Sink] = {}
+    for name, sink in definition.sinks.items():
+        if sink is None or isinstance(sink, Reducer):
+            sinks |= {name: Bits(block, name, sink)} if sink and sink.bits else {}
+        elif sink.form is Form.BINS:
+            sinks[name] = Bins(tiles, name, sink)
+    return sinks
+
+
+# The skeleton of each form of result that `tiled` does not serve.
+SKELETONS: dict[Form | None, Callable[[Block], Statement]] = {
+    Form.BINS: lambda block: unless_counted(block, tiled(block)),
+    Form.MARKS: selecting.marks,
+    Form.SELECTION: selecting.selection,
+    Form.RUNNING_COUNT: selecting.running_count,
+    Form.SCAN: scanning.scan,
+    Form.ATOMIC: updating.atomic,
+}

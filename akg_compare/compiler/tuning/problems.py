@@ -1,0 +1,184 @@
+"""The inputs that candidates are tried on: the call's own for time, ragged ones for answers."""
+
+import ctypes
+import math
+import zlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from akg_compare import dtypes
+from akg_compare.compiler.tuning import tables
+from akg_compare.frontend.signatures import Call
+from akg_compare.ir.plan.expressions import NO_ARRAY
+from akg_compare.ir.plan.layout import Access, dense_strides
+from akg_compare.ir.plan.steps import SIZED, Plan, Step
+from akg_compare.ir.reductions import Form
+
+Array = np.ndarray[Any, Any]
+
+_SECONDS_A_TIMING = 0.06
+# A pass with this many times fewer elements than the largest keeps its default.
+_WORTH_TUNING = 1000
+# A timed array repeats this many of its elements: a prime, so that they line up with no tile.
+_SAMPLE = 65_521
+# NumPy's large arrays start this far past a page, and alignment changes timings.
+_PAGE, _MISALIGNMENT = 4096, 16
+# The last two extents. Between them they end inside the first and a later tile of every schedule.
+_RAGGED = ((3, 5), (37, 8209), (2053, 67))
+_SPECIAL = (0.0, -0.0, 1.0, -1.0, 0.1, math.inf, -math.inf, math.nan, 1e-45, 5e-324, 65504.0, 1e300)
+
+
+class Problem(NamedTuple):
+    """`numbers` and `samples` are the arguments of `trial.c`.
+
+    A result is a slice of the samples, the bytes in a number, and the largest that is not a NaN.
+    """
+
+    numbers: Array
+    samples: Array
+    results: list[tuple[slice, int, int]]
+
+    def checksum(self, samples: Array) -> float:
+        """Sum up the results that a trial left in a copy of the samples."""
+        checksum = 0
+        for where, size, largest in self.results:
+            values = samples[where].view(f"u{size}").copy()
+            # Which NaN comes out depends on the order of an instruction's operands.
+            values[values << 1 >> 1 > largest] = np.iinfo(values.dtype).max
+            checksum = zlib.crc32(values.tobytes(), checksum)
+        # A runner returns float32 figures.
+        return float(checksum % 2**24)
+
+
+class Job(NamedTuple):
+    """A step, its problem to time, and then those to check."""
+
+    step: Step
+    problems: list[Problem]
+
+
+def jobs(call: Call, plan: Plan, has_out: bool) -> list[Job]:
+    """Return a job for each step worth one. A timed problem allocates all but the call's `out`."""
+    arrays = {n: each for n, each in call.arrays.items() if isinstance(each, np.ndarray)}
+    allocated, found = set(plan.arrays) - set(plan.split.results[:has_out]), []
+    steps = [step for step in plan.steps if isinstance(step.elements, int)]
+    most = max((step.elements for step in steps), default=0)
+    for step in (each for each in steps if each.elements * _WORTH_TUNING >= most):
+        if any(row.form in (Form.RANKS, Form.SET, Form.ORDERED) for _, row in step.work.reductions):
+            continue
+        scalars, layout = (
+            call.program.scalar_values(call.inputs, step.work.scalars),
+            step.loops.layout,
+        )
+        given: Any = iter(step.arguments)
+        extents = [next(given) for _ in range(layout.rank)]
+        strides = [[next(given) if s is None else s for s in own] for own, _ in layout.accesses]
+        timed = _Timed(strides, arrays, allocated & set(step.work.outputs))
+        real = tables.of_call(call, plan, step.work, _ordinary)
+        made = [_problem(step, extents, scalars, real, timed)]
+        for rows, columns in _RAGGED:
+            short = layout.short_axis
+            last = [rows * columns // short, short] if short else [rows, columns]
+            ragged = [*[1] * layout.rank, 2, *last][-layout.rank :]
+            ragged = ragged if layout.rank > 1 else [rows * columns]
+            made.append(_problem(step, ragged, scalars, tables.resized(real, step, ragged)))
+        found.append(Job(step, made))
+    return found
+
+
+class _Timed(NamedTuple):
+    """What the real call has: strides for each loop, its arrays, and those that it allocates."""
+
+    strides: list[list[int]]
+    arrays: dict[int, Array]
+    allocated: set[int]
+
+
+def _problem(
+    step: Step,
+    extents: Sequence[int],
+    scalars: Sequence[float],
+    whole: tables.Tables,
+    timed: _Timed | None = None,
+) -> Problem:
+    work, elements, rng = step.work, math.prod(extents), np.random.default_rng(0)
+    rows = dict(work.reductions)
+    types = [read.dtype for read in work.reads] + [sink.dtype for sink in work.expression.sinks]
+    table, free_strides, samples, results, sizes = [], [], [], [], []
+    lengths = list(work.numbers)
+    arena = sample_at = 0
+    for slot, array in enumerate(work.inputs + work.outputs):
+        dtype, access = types[slot], step.loops.layout.accesses[slot]
+        width, unit = dtypes.width(dtype), dtypes.itemsize(part := dtypes.part_of(dtype))
+        form = rows[array].form if array in rows else Form.TOTALS
+        is_index = form in (Form.BITS, Form.PLACE)
+        strides = timed.strides[slot] if timed else _strides(access, extents, width, is_index)
+        free_strides += [s for axis, s in enumerate(strides) if access.strides[axis] is None]
+        reaches = [(n - 1) * stride for n, stride in zip(extents, strides, strict=True)]
+        span = 1 if array == NO_ARRAY else sum(map(abs, reaches)) + width
+        count = rows[array].shape((elements,), (), False)[0] if is_index else span
+        count *= whole.length if form.is_scatter else 1
+        if form in (Form.MARKS, Form.RUNNING_COUNT, Form.SCAN):
+            (count,) = rows[array].shape((elements,), (), False)
+        held, lead = min(count, _SAMPLE * width) if timed else count, _MISALIGNMENT
+        if slot in whole.arrays:
+            sample = whole.arrays[slot].view(np.uint8)
+            lengths += (count := sample.size // unit), 1
+        elif timed and array in timed.arrays and _holds(timed.arrays[array], held * unit):
+            low = byte_bounds(timed.arrays[array])[0]
+            sample, lead = np.frombuffer(ctypes.string_at(low, held * unit), np.uint8), low % _PAGE
+        else:
+            sample = (_ordinary(part, held) if timed else _special(part, held, rng)).view(np.uint8)
+        first = -sum(reach for reach in reaches if reach < 0) * unit
+        is_allocated = timed is not None and array in timed.allocated
+        table += [arena + lead, count * unit, first, sample_at, sample.size, is_allocated]
+        if array in work.outputs:
+            largest = dtypes.bits_of(math.inf, part) if dtypes.is_inexact(dtype) else 256**unit - 1
+            results.append((slice(sample_at, sample_at + sample.size), unit, largest))
+            sizes.append(count)
+            lengths += [count] * (form in SIZED)
+        samples.append(sample)
+        arena += (count * unit // _PAGE + 2) * _PAGE
+        sample_at += sample.size
+    kinds = ("float64" if type(n) is float else "uint64" if n > 0 else "int64" for n in scalars)
+    bits = list(map(dtypes.bits_of, scalars, kinds))
+    traffic = step.traffic * elements // step.elements
+    # The last two are the GPU and its stream.
+    numbers = [*bits, *extents, *free_strides, *lengths, elements, traffic, 0, 0]
+    frame = [*[0] * len(types), *sizes, *numbers]
+    header = [0, int(bool(timed) * _SECONDS_A_TIMING * 1e9), 0, arena, len(types), len(frame)]
+    return Problem(np.array([*header, *table, *frame], np.int64), np.concatenate(samples), results)
+
+
+def _holds(array: Array, size: int) -> bool:
+    low, high = byte_bounds(array)
+    return size <= high - low
+
+
+def _strides(access: Access, extents: Sequence[int], width: int, is_index: bool) -> list[int]:
+    """Keep the strides that are compiled in, and lay the other axes outside those."""
+    if is_index:
+        dense = dense_strides(extents, range(len(extents)))
+        return [dense[axis] if s is None else s for axis, s in enumerate(access.strides)]
+    strides = [fixed or 0 for fixed in access.strides]
+    step = max(width, *(abs(stride) * n for stride, n in zip(strides, extents, strict=True)))
+    for axis in reversed(range(len(extents))):
+        if access.strides[axis] is None:
+            strides[axis], step = step, step * extents[axis]
+    return strides
+
+
+def _ordinary(dtype: str, count: int) -> Array:
+    """Return values that are the same in every operand, so that no test of equality stops early."""
+    return np.resize(np.arange(1, 101).astype(dtypes.to_numpy(dtype)), count)
+
+
+def _special(dtype: str, count: int, rng: np.random.Generator) -> Array:
+    if dtype in dtypes.INTEGERS:
+        low, high = dtypes.integer_range(dtype)
+        return rng.choice(np.array([low, low + 1, 0, 1, 2, high - 1, high], dtype), count)
+    with np.errstate(all="ignore"):
+        return rng.choice(np.array(_SPECIAL).astype(dtypes.to_numpy(dtype)), count)

@@ -1,0 +1,1 @@
+"""The way in for a user's own TE function or Relax module."""

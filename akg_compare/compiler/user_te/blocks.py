@@ -1,0 +1,224 @@
+"""Recognises the blocks of a user's function that the schedules have rules for.
+
+Those are elementwise blocks, and sums, minima and maxima of integers or bools, that read at linear
+indices. Floats are not reduced here, because their result depends on the order.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import tvm
+import tvm_ffi
+from tvm import ir, s_tir, tirx
+
+from akg_compare import dtypes
+from akg_compare.ir.conversions import NARROW_FLOATS
+from akg_compare.te import elements
+from akg_compare.te.broadcasting import size_of
+from akg_compare.te.reductions import PACKS, PADS, STOPS_EARLY
+from akg_compare.te.tir.buffers import Buffer
+from akg_compare.te.tir.expressions import Expr, all_of
+
+# An index, as a coefficient for each axis of a block and then a constant.
+Linear = tuple[Any, ...]
+
+_PURE, _REDUCE = 1, 2
+_COMBINERS = {tirx.Add: tirx.Add, tirx.Max: tirx.Max, tirx.Min: tirx.Min}
+_COMBINERS |= {tirx.Or: tirx.Max, tirx.And: tirx.Min}
+
+
+class Access(NamedTuple):
+    buffer: Buffer
+    indices: tuple[Linear, ...]
+
+
+class Block(NamedTuple):
+    """`value` has a variable for each of `reads`. A narrow float in any of them is its bits."""
+
+    extents: tuple[Any, ...]
+    write: Access
+    value: Expr
+    reads: dict[Any, Access]
+    # For a reduction: the node that joins two totals, the first total, and the stage's attributes.
+    combiner: Any = None
+    identity: int = 0
+    attributes: dict[str, Any] | None = None
+    # What raises if the sizes that it reduces do not broadcast.
+    check: Expr = None
+
+    @property
+    def packs(self) -> bool:
+        return PACKS in (self.attributes or ())
+
+
+class _UnrecognisedError(Exception):
+    pass
+
+
+def block_of(nest: Any) -> Any:
+    """Return the `SBlock` inside a nest of loops, or None."""
+    while isinstance(nest, tirx.For):
+        nest = nest.body
+    return nest.block if isinstance(nest, s_tir.SBlockRealize) else None
+
+
+def recognised(nest: Any, writers: dict[Buffer, Any]) -> Block | None:
+    """Describe a nest of loops. `writers` has the `SBlock` that writes each earlier buffer."""
+    try:
+        extents, block = _axes(nest)
+        store = block.body
+        _require(isinstance(store, tirx.BufferStore) and not block.alloc_buffers)
+        if PACKS in block.annotations:
+            return _packing(block)
+        spatial = [axis.var for axis in block.iter_vars if axis.iter_type != _REDUCE]
+        _require_whole(store, {var: extents[var] for var in spatial})
+        if block.init is None:
+            _require(len(spatial) == len(extents))
+            return _elementwise(extents, store, store.value)
+        return _reduction(extents, block, writers)
+    except _UnrecognisedError:
+        return None
+
+
+def _require(holds: Any) -> None:
+    if not holds:
+        raise _UnrecognisedError
+
+
+def _is(value: Any, number: int) -> bool:
+    return isinstance(size_of(value), int) and size_of(value) == number
+
+
+def _axes(nest: Any) -> tuple[dict[Any, Any], Any]:
+    """Return how far each of a block's variables runs, if each has a plain loop of its own."""
+    loops = {}
+    while isinstance(nest, tirx.For):
+        _require(nest.kind == tirx.ForKind.SERIAL and _is(nest.min, 0) and not nest.annotations)
+        loops[nest.loop_var], nest = nest.extent, nest.body
+    _require(isinstance(nest, s_tir.SBlockRealize) and _is(nest.predicate, 1))
+    bound = zip(nest.block.iter_vars, nest.iter_values, strict=True)
+    extents = {axis.var: 1 if _is(value, 0) else loops.pop(value, None) for axis, value in bound}
+    _require(not loops and not nest.block.match_buffers)
+    _require(all(each is not None for each in extents.values()))
+    return {var: _wide(extent) for var, extent in extents.items()}, nest.block
+
+
+def _require_whole(store: Any, spatial: dict[Any, Any]) -> None:
+    """Each element of the buffer must be written by just one value of these variables."""
+    for index, size in zip(store.indices, store.buffer.shape, strict=True):
+        extent = 1 if _is(index, 0) else spatial.pop(index, None)
+        _require(extent is not None and tvm_ffi.structural_equal(extent, _wide(size)))
+    _require(all(_is(extent, 1) for extent in spatial.values()))
+
+
+def _elementwise(extents: dict[Any, Any], store: Any, value: Expr) -> Block:
+    # Found beforehand: what a callback raises does not come back through TVM as it was.
+    accesses = {load: _access(load, extents) for load in all_of(value, ir.TensorLoad)}
+    reads = {}
+
+    def read(load: Any) -> Expr:
+        dtype = str(load.source.dtype)
+        reads[var := tirx.Var(load.source.name, elements.carrier(dtype))] = accesses[load]
+        return tirx.reinterpret(dtype, var) if dtype in NARROW_FLOATS else var
+
+    value = tvm_ffi.structural_map(value, (ir.TensorLoad, read))
+    if (dtype := str(store.buffer.dtype)) in NARROW_FLOATS:
+        value = tirx.reinterpret(elements.carrier(dtype), value)
+    value = tvm_ffi.structural_map(value, (ir.Call, _without_round_trip))
+    for node in all_of(value, ir.Expr):
+        _require(not (isinstance(node, ir.Var) and node in extents) and _can_lower(node))
+    write = _access(tirx.BufferLoad(store.buffer, store.indices), extents)
+    return Block(tuple(extents.values()), write, value, reads)
+
+
+def _without_round_trip(call: Any) -> Expr:
+    if call.op.name == "tirx.reinterpret" and _is_call(call.args[0], "tirx.reinterpret"):
+        inner = call.args[0]
+        if str(inner.ty.dtype) in NARROW_FLOATS:
+            return elements.reinterpret(str(call.ty.dtype), inner.args[0])
+    return call
+
+
+def _is_call(node: Any, name: str) -> bool:
+    return isinstance(node, ir.Call) and node.op.name == name
+
+
+def _can_lower(node: Any) -> bool:
+    if not isinstance(getattr(node, "ty", None), ir.PrimType):
+        return isinstance(node, ir.Op | ir.StringImm)
+    if isinstance(node, ir.Call):
+        effect = node.op.get_attr("TCallEffectKind") if isinstance(node.op, ir.Op) else None
+        if effect is None or int(effect) > _PURE or node.op.name.endswith("if_then_else"):
+            return False
+    # float16 may be converted, but only TVM's own pipeline computes in narrow floats.
+    dtype, operand = str(node.ty.dtype), getattr(node, "a", node)
+    if isinstance(node, tirx.Cast) or _is_call(node, "tirx.reinterpret"):
+        return dtype == "float16" or _is_plain(dtype)
+    return _is_plain(dtype) and _is_plain(str(operand.ty.dtype))
+
+
+def _is_plain(dtype: str) -> bool:
+    return dtype in ("bool", *dtypes.INTEGERS, "float32", "float64")
+
+
+def _access(load: Any, extents: dict[Any, Any]) -> Access:
+    buffer = load.source
+    _require(str(buffer.dtype) in dtypes.DTYPES and buffer.scope() == "global")
+    _require(not buffer.strides and _is(buffer.elem_offset, 0))
+    return Access(buffer, tuple(_linear(index, list(extents)) for index in load.indices))
+
+
+def _linear(index: Expr, axes: Sequence[Any]) -> Linear:
+    def as_product(select: Any) -> Expr:
+        # As broadcasting writes the index of a size that may be 1.
+        zero, one = (tirx.const(n, select.ty.dtype) for n in (0, 1))
+        is_stretch = _is(select.true_value, 0)
+        return (
+            select.false_value * tirx.Select(select.condition, zero, one) if is_stretch else select
+        )
+
+    _require(not all_of(index, ir.TensorLoad))
+    index = tvm_ffi.structural_map(index, (tirx.Select, as_product))
+    terms = tvm.sym.detect_linear_equation(index, axes)
+    _require(terms)
+    return tuple(map(_wide, terms))
+
+
+def _wide(size: Any) -> Any:
+    return size_of(size) if isinstance(size_of(size), int) else size.astype("int64")
+
+
+def _reduction(extents: dict[Any, Any], block: Any, writers: dict[Buffer, Any]) -> Block:
+    store, start = block.body, getattr(block.init, "value", block.init)
+    dtype, combiner = str(store.buffer.dtype), _COMBINERS.get(type(store.value))
+    _require(combiner and isinstance(start, tirx.IntImm) and dtype in ("bool", *dtypes.INTEGERS))
+    _require(tvm_ffi.structural_equal(store.value.a, tirx.BufferLoad(store.buffer, store.indices)))
+    low, high = (0, 1) if dtype == "bool" else dtypes.integer_range(dtype)
+    identity = {tirx.Add: 0, tirx.Max: low, tirx.Min: high}[combiner]
+    attributes = {STOPS_EARLY: 1} if STOPS_EARLY in block.annotations or dtype == "bool" else {}
+    _require(_is(start, identity) or STOPS_EARLY in block.annotations)
+    value, check = store.value.b, None
+    for load in all_of(value, ir.TensorLoad):
+        _require(not load.source.same_as(store.buffer))
+        if (padding := writers.get(load.source)) and PADS in padding.annotations:
+            # Our kernels need no padding of an empty axis, so they read what was padded.
+            _, inner, check = padding.body.value.args
+            sizes = zip(load.indices, inner.source.shape, strict=True)
+            extents |= {var: _wide(size) for var, size in sizes if isinstance(var, ir.Var)}
+            value = tirx.BufferLoad(inner.source, load.indices).astype(dtype)
+    if isinstance(value, tirx.Cast) and str(value.value.ty.dtype) == "bool":
+        # A mask can be counted in narrow lanes.
+        value = value.value
+    found = _elementwise(extents, store, value)
+    return found._replace(
+        combiner=combiner, identity=int(start), attributes=attributes, check=check
+    )
+
+
+def _packing(block: Any) -> Block:
+    """Return `packbits` as a sweep over its mask."""
+    (mask,) = (region.source for region in block.reads)
+    extents = {tirx.Var("axis", "int64"): _wide(size) for size in mask.shape}
+    bit, packed = tirx.Var("bit", "bool"), Access(block.body.buffer, ((0,) * (len(extents) + 1),))
+    reads = {bit: _access(tirx.BufferLoad(mask, list(extents)), extents)}
+    return Block(tuple(extents.values()), packed, bit, reads, tirx.Add, 0, {PACKS: 1})

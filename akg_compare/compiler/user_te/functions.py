@@ -1,0 +1,140 @@
+"""`schedule`: the kernels that arrays get, inside a user's own function or Relax module."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import ir, s_tir, tirx
+
+from akg_compare.compiler.user_te import fallback
+from akg_compare.compiler.user_te.blocks import Block, block_of, recognised
+from akg_compare.compiler.user_te.embedding import embedded
+from akg_compare.compiler.user_te.kernels import Sweep
+from akg_compare.compiler.user_te.raising import may_raise
+from akg_compare.errors import DTypeError, TargetError
+from akg_compare.runtime import processors
+from akg_compare.runtime.choosing import target_of
+from akg_compare.runtime.targets import Target
+from akg_compare.te.reductions import STOPS_EARLY
+from akg_compare.te.tir.buffers import Buffer
+from akg_compare.te.tir.expressions import all_of
+from akg_compare.te.tir.statements import sequence
+
+
+def schedule(prim_func: Any, target: Any = "cpu") -> Any:
+    """Return a scheduled `IRModule` of a function from `te.create_prim_func`, or of a module.
+
+    In a module, such as one from Relax, every TIR function that is not yet scheduled is replaced.
+    Elementwise stages and reductions of integers and bools get the schedules that arrays do. Any
+    other loop is shared among threads.
+
+    >>> import tvm
+    >>> from akg_compare.schedules import schedule
+    >>> a = tvm.te.placeholder((1000,), "float32")
+    >>> module = schedule(tvm.te.create_prim_func([a, ac.less(a, 0.5)]), "cpu")
+    >>> compiled = tvm.tirx.build(module, "llvm")
+    """
+    if not isinstance(prim_func, tirx.PrimFunc | tvm.IRModule):
+        raise DTypeError(
+            f"prim_func is a {type(prim_func).__name__}; pass the result of te.create_prim_func, "
+            "or an IRModule"
+        )
+    is_module, machine = isinstance(prim_func, tvm.IRModule), processors.fitted(target_of(target))
+    module = prim_func.clone() if is_module else tvm.IRModule({"main": prim_func})
+    for name, func in list(module.functions.items()):
+        is_open = isinstance(func, tirx.PrimFunc) and not (func.attrs or {}).get(
+            "tirx.is_scheduled"
+        )
+        if is_open and isinstance(func.body, s_tir.SBlockRealize):
+            module[name] = _scheduled(func, machine).with_attr("tirx.is_scheduled", True)
+    return module
+
+
+def _scheduled(func: Any, target: Target) -> Any:
+    if target.kind == "cuda" and may_raise(func.body):
+        raise TargetError(
+            "TE on CUDA has no way to report an integer division by zero, a bad bin, or sizes that "
+            "do not fit a reduction or a selection; call the function on tensors or through "
+            "ac.compile, which do"
+        )
+    root = func.body.block
+    nests = tirx.stmt_list(root.body)
+    roots, inlined, others = _sorted(nests, set(root.alloc_buffers))
+    statements = []
+    for number, nest in enumerate(nests):
+        if number in roots:
+            statements.append(embedded(Sweep(roots[number], inlined), target))
+        elif number in others:
+            statements.append(nest)
+    body = sequence(*statements)
+    used = {n for each in all_of(body, s_tir.SBlock) for n in _reads(each) | _writes(each)}
+    func = fallback.with_root(func, body, [each for each in root.alloc_buffers if each in used])
+    return fallback.schedule(func, target.kind == "cuda") if others else func
+
+
+def _sorted(
+    nests: Sequence[Any], temporaries: set[Buffer]
+) -> tuple[dict[int, Block], dict[Buffer, Block], set[int]]:
+    """Return the blocks that get a kernel, those inlined into one, and the places of the rest."""
+    raw = [block_of(nest) for nest in nests]
+    if any(each is None for each in raw) or not _each_buffer_is_written_once(raw):
+        return {}, {}, set(range(len(nests)))
+    writers = {buffer: block for block in raw for buffer in _writes(block)}
+    roots: dict[int, Block] = {}
+    inlined: dict[Buffer, Block] = {}
+    others: set[int] = set()
+    readers: dict[Buffer, list[int]] = {}
+    for number in reversed(range(len(nests))):
+        block, written = recognised(nests[number], writers), _writes(raw[number])
+        later = [reader for buffer in written for reader in readers.get(buffer, ())]
+        if written and written <= temporaries and not later:
+            continue
+        is_elementwise = block and not block.combiner and written <= temporaries
+        if not block or (is_elementwise and others.issuperset(later)):
+            others.add(number)
+        elif is_elementwise and others.isdisjoint(later):
+            inlined[block.write.buffer] = block
+        elif written <= temporaries and len(later) == 1 and _only_casts(block, roots.get(later[0])):
+            roots[number] = block._replace(
+                write=block.write._replace(buffer=roots.pop(later[0]).write.buffer)
+            )
+        else:
+            roots[number] = block
+        for buffer in (
+            [each.buffer for each in block.reads.values()] if block else _reads(raw[number])
+        ):
+            readers.setdefault(buffer, []).append(number)
+    return roots, inlined, others
+
+
+def _each_buffer_is_written_once(blocks: Sequence[Any]) -> bool:
+    """Say whether no block overwrites what an earlier one used, so that it may be read late."""
+    used: set[Buffer] = set()
+    for block in blocks:
+        written, read = _writes(block), _reads(block)
+        used |= read - written if block.init is not None or not block.iter_vars else read
+        if written & used:
+            return False
+        used |= written
+    return True
+
+
+def _reads(block: Any) -> set[Buffer]:
+    """TVM lists no regions for the block of an extern stage, so its statements count too."""
+    return {each.source for each in (*block.reads, *all_of(block.body, ir.TensorLoad))}
+
+
+def _writes(block: Any) -> set[Buffer]:
+    stored = {each.buffer for each in all_of(block.body, tirx.BufferStore)}
+    own = {each.buffer for each in all_of(block.body, tirx.AllocBuffer)}
+    return {region.source for region in block.writes} | (stored - own)
+
+
+def _only_casts(reduction: Block, reader: Block | None) -> bool:
+    """Say whether a block just calls bool the totals of `any` or `all`, which are 0 or 1."""
+    if not (reader and STOPS_EARLY in (reduction.attributes or ()) and not reader.combiner):
+        return False
+    is_cast = isinstance(reader.value, tirx.Cast) and isinstance(reader.value.value, ir.Var)
+    sides = ([each.indices, each.buffer.shape] for each in (reader.write, *reader.reads.values()))
+    return is_cast and str(reader.value.ty.dtype) == "bool" and tvm_ffi.structural_equal(*sides)

@@ -1,0 +1,170 @@
+"""Makes one kernel of a user's block and the elementwise blocks that feed it."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import tvm
+import tvm_ffi
+from tvm import ir, te, tirx
+
+from akg_compare.compiler.user_te.blocks import Access, Block, Linear
+from akg_compare.ir.nodes import in_order
+from akg_compare.ir.ops import Reduce
+from akg_compare.ir.plan import layout
+from akg_compare.ir.plan.layout import Layout, Loops, Operand
+from akg_compare.te import reductions
+from akg_compare.te.broadcasting import elementwise, size_of
+from akg_compare.te.kernel import Frame, Stages, spread, stored
+from akg_compare.te.tir.buffers import Buffer
+from akg_compare.te.tir.expressions import Expr, all_of, int64, substitute
+
+
+class Variant(NamedTuple):
+    """A kernel that serves if `condition` holds, and the values of its parameters."""
+
+    condition: Any
+    stages: Stages
+    arguments: list[Any]
+
+
+@dataclasses.dataclass(eq=False)
+class _Value:
+    """An element of a buffer. It is loaded, unless `block` computes it from `operands`."""
+
+    access: Access
+    block: Block | None
+    operands: list[_Value] = dataclasses.field(default_factory=list)
+
+
+class Sweep:
+    """One pass over the axes of `root`. The blocks in `inlined` are computed on the way."""
+
+    def __init__(self, root: Block, inlined: dict[Buffer, Block]) -> None:
+        self.root, self.shape = root, root.extents
+        rank = len(self.shape)
+        axes = [tuple(int(a == b) for b in range(rank + 1)) for a in range(rank)]
+        top: Any = _expanded(root, axes, inlined)
+        ordered: list[Any] = in_order([top])
+        self._values = ordered
+        self._loads = [each for each in self._values if each.block is None]
+        accesses = [*(each.access for each in self._loads), root.write]
+        self.buffers = [each.buffer for each in accesses]
+        addresses = [_address(each, rank) for each in accesses]
+        self.starts = [each[-1] for each in addresses]
+        self._operands = [Operand(each[:-1]) for each in addresses]
+        if root.packs:
+            self._operands[-1] = Operand(layout.dense_strides(self.shape, range(rank)))
+        blocks = [each.block for each in self._values if each.block]
+        free = (var for b in blocks for var in all_of(b.value, ir.Var) if var not in b.reads)
+        self._scalars = list(dict.fromkeys(free))
+
+    def variants(self) -> Iterator[Variant]:
+        """Yield the kernel for a likely size, and one for any other if that is needed."""
+        shape = [_likely(size) or 2 for size in self.shape]
+        seen = [Operand(tuple(map(_likely, each.strides))) for each in self._operands]
+        rank, packs = len(shape), self.root.packs
+        order = range(rank) if packs else layout.memory_order(shape, seen)
+        reduced = [
+            axis for axis in range(rank) if self.root.combiner and not seen[-1].strides[axis]
+        ]
+        loops = layout.choose(shape, order, seen, reduced if len(reduced) < rank else (), packs)
+        pairs = loops.requirements(self.shape, self._operands)
+        prove = tvm.sym.Analyzer().can_prove_equal
+        doubts = [int64(a) == int64(b) for a, b in pairs if not prove(int64(a), int64(b))]
+        yield self._variant(loops, tirx.all(*doubts) if doubts else True)
+        if doubts:
+            yield self._variant(layout.general(rank, self._operands), tirx.Not(tirx.all(*doubts)))
+
+    @property
+    def traffic(self) -> Expr:
+        widest = max(buffer.dtype.bits for buffer in self.buffers[:-1] or self.buffers)
+        return math.prod(self.shape, start=int64(max(widest // 8, 1) * len(self.buffers)))
+
+    def _variant(self, loops: Loops, condition: Any) -> Variant:
+        arguments = [*self._scalars, *map(int64, loops.arguments(self.shape, self._operands))]
+        return Variant(condition, self._stages(loops.layout), arguments)
+
+    def _stages(self, chosen: Layout) -> Stages:
+        frame, root = Frame(chosen), self.root
+        own = {var: tirx.Var(var.name, var.ty) for var in self._scalars}
+        tensors = {
+            value: frame.input(slot, str(value.access.buffer.dtype))
+            for slot, value in enumerate(self._loads)
+        }
+        for value in (each for each in self._values if each.block):
+            block, operands = value.block, [tensors[each] for each in value.operands]
+
+            def rule(*elements: Expr, block: Block = block) -> Expr:
+                return substitute(block.value, own | dict(zip(block.reads, elements, strict=True)))
+
+            is_copy = operands and isinstance(block.value, ir.Var)
+            name = value.access.buffer.name
+            tensors[value] = operands[0] if is_copy else elementwise(name, rule, *operands)
+        result, slot = spread(tensors[self._values[-1]], frame.extents), len(self._loads)
+        dtype = stored(str(root.write.buffer.dtype))
+        if root.packs:
+            result = reductions.bits("packbits", dtype, result)
+        elif root.combiner:
+            result = _reduced(root, dtype, result, frame.still_axes(slot))
+        else:
+            result = elementwise("store", lambda element: element.astype(dtype), result)
+        frame.output(slot, [result])
+        return frame.stages(list(own.values()), may_be_in_place=False)
+
+
+def _expanded(root: Block, axes: Sequence[Linear], inlined: dict[Buffer, Block]) -> _Value:
+    """Return the root's value, with each element that it needs found once."""
+    known: dict[Any, _Value] = {}
+    pending = [(top := _Value(root.write, root), root, axes)]
+    while pending:
+        value, block, at = pending.pop()
+        for buffer, own in block.reads.values():
+            index = tuple(_composed(each, at, len(axes)) for each in own)
+            key = (buffer, tvm_ffi.structural_hash(index))
+            if key not in known:
+                known[key] = _Value(Access(buffer, index), writer := inlined.get(buffer))
+                if writer:
+                    pending.append((known[key], writer, _axes_at(writer, index, len(axes))))
+            value.operands.append(known[key])
+    return top
+
+
+def _composed(index: Linear, at: Sequence[Linear], rank: int) -> Linear:
+    """Return a block's index in terms of the sweep's axes, given its own axes in those terms."""
+    *weights, constant = index
+    pairs = list(zip(weights, at, strict=True))
+    terms = [sum(weight * axis[n] for weight, axis in pairs) for n in range(rank + 1)]
+    return tuple(map(size_of, [*terms[:-1], terms[-1] + constant]))
+
+
+def _axes_at(block: Block, index: Sequence[Linear], rank: int) -> list[Linear]:
+    """Return the values of a block's axes at which it writes this index."""
+    written = zip(block.write.indices, index, strict=True)
+    found = {own.index(1): given for own, given in written if 1 in own}
+    return [found.get(axis, (0,) * (rank + 1)) for axis in range(len(block.extents))]
+
+
+def _address(access: Access, rank: int) -> Linear:
+    shape = [size_of(int64(size).astype("int64")) for size in access.buffer.shape]
+    return _composed((*layout.dense_strides(shape, range(len(shape))), 0), access.indices, rank)
+
+
+def _likely(size: Any) -> int:
+    """Return what a size or a stride would be if each symbol were long."""
+    long = {
+        var: tirx.const(layout.SHORT_AXIS_FROM, var.ty.dtype) for var in all_of(int64(size), ir.Var)
+    }
+    found = size_of(tvm.sym.Analyzer().simplify(substitute(int64(size), long)))
+    return found if isinstance(found, int) else layout.SHORT_AXIS_FROM
+
+
+def _reduced(block: Block, dtype: str, operand: te.Tensor, axes: tuple[int, ...]) -> te.Tensor:
+    reducer = te.comm_reducer(
+        lambda one, other: block.combiner(one, other),
+        lambda dtype: tirx.const(block.identity, dtype),
+    )
+    return reductions.along(Reduce("total", axes, True), dtype, operand, reducer, block.attributes)

@@ -1,0 +1,1 @@
+"""From a call to a program that runs: tracing, the spellings of each library, and dispatch."""

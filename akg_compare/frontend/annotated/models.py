@@ -1,0 +1,136 @@
+"""Runs a step in its own library on models: columns of a few rows, with the operands' types.
+
+That gives the kind and the dtype of its result, and its errors, for the version that is installed.
+"""
+
+import operator
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from akg_compare import dtypes
+from akg_compare.errors import TraceError
+from akg_compare.frontend.annotated import nulls
+from akg_compare.frontend.annotated.value import Step, Total, meaning_of, valid_of, values_of
+from akg_compare.frontend.spellings.common import dtype_of, rank_of
+from akg_compare.frontend.table import words
+from akg_compare.frontend.values import Traced, is_python, plain
+from akg_compare.interop.columns import libraries, reading
+from akg_compare.interop.columns.column import Column, Opaque, Time
+from akg_compare.interop.columns.libraries import Label, label_of
+from akg_compare.ir import scalars
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    **scalars.PYTHON_OPERATORS,
+    "positive": operator.pos,
+    "invert": operator.invert,
+    "matmul": operator.matmul,
+    "left_shift": operator.lshift,
+    "right_shift": operator.rshift,
+}
+REDUCING = words("""sum mean max min std var any all count argmax argmin cumsum average nansum
+    nanmean nanmax nanmin nanstd""")
+# Enough for a variance, beside a null.
+_ROWS = 4
+_NO_MODEL = (Label.OTHER, Label.OURS)
+
+
+def model_of(value: Any, is_operand: bool = True) -> Any:
+    """Numbers are 1, times are the epoch, and the last row is null if any may be."""
+    if isinstance(value, np.ndarray) and value.ndim:
+        return np.ones((_ROWS,) * value.ndim, value.dtype)
+    if type(value) in (list, tuple):
+        return type(value)(map(model_of, value))
+    if not isinstance(value, Traced):
+        return value
+    if (items := getattr(value, "_items", None)) is not None:
+        return model_of(items)
+    label, meaning, own = value._label, meaning_of(value), values_of(value)
+    if label == Label.ARROW_EQUALITY:
+        return False
+    if isinstance(value, Total) and not is_operand:
+        raise TraceError("the type of a total that may be null is not traced; test it afterwards")
+    if label in _NO_MODEL or isinstance(meaning, Opaque):
+        raise TraceError(f"the type of {Label.OTHER} is not traced; test it before the call")
+    shape = (_ROWS,) * rank_of(own)
+    if isinstance(meaning, Time):
+        values = np.zeros(shape, meaning.dtype if meaning.dtype != "M8" else "M8[ns]")
+    else:
+        values = np.ones(shape, dtypes.to_numpy(dtype_of(own)))
+    if not label:
+        return values.tolist() if hasattr(value, "_kind") or is_python(own) else values[()]
+    is_null = np.zeros(shape, bool)
+    is_null.flat[-1] = valid_of(value) is not None and bool(shape)
+    return libraries.made(label, values, is_null, meaning)
+
+
+def of_step(step: Step) -> Step:
+    """Return a step on models. A list that stands for rows gets as many, and an axis is itself."""
+    is_elementwise = step.name == "._operator" or step.op in nulls.ELEMENTWISE
+
+    def model(place: Any, value: Any) -> Any:
+        if place == "axis" or (place == 1 and step.op in REDUCING):
+            return plain(value)
+        found = model_of(value)
+        is_rows = is_elementwise and type(found) in (list, tuple)
+        return model_of(np.asarray(found)).tolist() if is_rows else found
+
+    return step._replace(operands={key: model(key, each) for key, each in step.operands.items()})
+
+
+def function_of(key: str) -> Callable[..., Any]:
+    """Return the real function of a step, as the table of libraries spells it."""
+    if key.startswith("np."):
+        return operator.attrgetter(key[3:])(np)
+    if not key.startswith("."):
+        return operator.getitem if key == "_item" else OPERATORS[key]
+
+    def method(x: Any, *arguments: Any, **keywords: Any) -> Any:
+        found = getattr(x, key[1:])
+        return found(*arguments, **keywords) if callable(found) else found
+
+    return method
+
+
+def tried(function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
+    """Return what a function gives for these models, or the error that it raises."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        try:
+            return function(*arguments, **keywords)
+        except Exception as error:
+            return error
+        except BaseException as error:
+            if type(error).__name__ != "PanicException":
+                raise
+            return RuntimeError(str(error))
+
+
+def compares_times(step: Step, model: Any) -> bool:
+    """Models of times are one instant. A library may still find a date unequal to a `datetime`."""
+    meanings = [*map(meaning_of, step.given)]
+    is_special = any(isinstance(n, str) for n in step.given) or Time(np.dtype("M8")) in meanings
+    if is_special or not any(isinstance(each, Time) for each in meanings):
+        return True
+    return bool(np.asarray(model).flat[0]) == (step.op == "equal")
+
+
+def is_plain_step(key: str, step: Step, model: Any) -> bool:
+    """Say whether a step on quantities gave the numbers that it gives on bare ones."""
+    numbers = tried(function_of(key), *of_step(step.each(values_of)).split())
+    own = getattr(model, "magnitude", model)
+    return bool(np.array_equal(np.asarray(own), numbers, equal_nan=True))
+
+
+def form_of(model: Any) -> tuple[str, Any]:
+    """Return the dtype of a model's numbers, or "" if it has none; and what those mean."""
+    if label_of(model) == Label.OTHER and not np.ndim(model):
+        return "", None
+    found = reading.read(model, "the result")
+    meaning = found.meaning if isinstance(found, Column) else None
+    if isinstance(meaning, Time):
+        return "int64", meaning
+    own = np.asarray(found.chunks[0].values if isinstance(found, Column) else found).dtype
+    return own.name if own.kind in "biufc" and not isinstance(meaning, Opaque) else "", meaning

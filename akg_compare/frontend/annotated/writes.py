@@ -1,0 +1,146 @@
+"""In-place steps on other libraries' columns. Each writes as its library does, or is refused."""
+
+import operator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from akg_compare.errors import DTypeError, TraceError
+from akg_compare.frontend.annotated import alignment, models, nulls
+from akg_compare.frontend.annotated.conversions import MASKED, as_key, as_numpy, bare, labelled
+from akg_compare.frontend.annotated.imitations import in_arrow, shared
+from akg_compare.frontend.annotated.value import (
+    AnnotatedArray,
+    Total,
+    become,
+    carrying,
+    decline,
+    mapped,
+    meaning_of,
+    valid_of,
+    values_of,
+)
+from akg_compare.frontend.spellings.common import can_cast, cast, dtype_of, rank_of
+from akg_compare.frontend.table import SPELLINGS
+from akg_compare.frontend.values import Traced, array, fresh, is_python, lift, run
+from akg_compare.interop.columns.column import Opaque
+from akg_compare.interop.columns.libraries import Label
+from akg_compare.ir.nodes import fitting
+
+# These have no in-place operators, so Python binds the name anew.
+_IMMUTABLE = {Label.POLARS, Label.INDEX, Label.OURS, Label.DATETIME, Label.TIMESTAMP}
+_IMMUTABLE |= {Label.ARROW, Label.ARROW_CHUNKS, Label.ARROW_EQUALITY, Label.NULLABLE_ARRAY}
+# A step on one of these may change its dtype.
+_OF_PANDAS = (Label.SERIES, Label.NULLABLE, Label.ARROW_BACKED, Label.FRAME)
+_IDENTITIES = {"add": 0, "subtract": 0, "multiply": 1}
+
+
+def augmented(name: str, target: Any, other: Any) -> Any:
+    label = getattr(target, "_label", "")
+    result = SPELLINGS["._labelled"].rule("._operator", (name, target, other), {})
+    if label in _IMMUTABLE or _is_scalar(target):
+        return result
+    if not label:
+        return _of_plain(name, target, other)
+    if not isinstance(target, AnnotatedArray):
+        _refuse(target)
+    if label not in _OF_PANDAS:
+        _require_allowed(name, target, other)
+    if label in MASKED and name in _IDENTITIES and valid_of(other) is None:
+        step = np.where(nulls.validity(bare(target)), array(bare(other)), bool(_IDENTITIES[name]))
+        run("._augmented", (name, target._values, step), {})
+        return target
+    if target._is_shared:
+        _refuse(target)
+    if label not in _OF_PANDAS:
+        own = dtype_of(target._values)
+        is_alike = name in _IDENTITIES or name.startswith("bitwise") or label not in MASKED
+        is_alike &= label in MASKED or meaning_of(result) == target._meaning
+        if not (
+            is_alike and result.ndim == target.ndim and can_cast(dtype_of(result._values), own)
+        ):
+            decline("in place")
+        values = cast(result._values, own)
+        result = labelled(carrying(values, result._valid, result._meaning), result._label)
+    target._label = result._label
+    return become(target, result)
+
+
+def _is_scalar(value: Any) -> bool:
+    if isinstance(value, Total) or (
+        not value._label and not meaning_of(value) and is_python(value)
+    ):
+        return True
+    return not value._label and not rank_of(values_of(value))
+
+
+def _require_allowed(name: str, target: Any, other: Any) -> Any:
+    """Return what the step gives for models, and raise if it raises."""
+    step = getattr(operator, f"i{models.OPERATORS[name].__name__.strip('_')}")
+    model = models.tried(step, [*map(models.model_of, (target, other))], {})
+    if isinstance(model, Exception):
+        raise DTypeError(f"this in-place step fails ({model}); write it out, as in x = x + y")
+    return model
+
+
+def _of_plain(name: str, target: Traced, other: Any) -> Any:
+    """NumPy writes the other's numbers. The name may then be bound to a column that wraps them."""
+    if other._label == Label.OURS or isinstance(other, Total):
+        run_on = other._settled() if isinstance(other, Total) else other
+        return run("._augmented", (name, target, bare(run_on)), {})
+    if other._label not in (*MASKED, Label.SERIES, Label.XARRAY, Label.DATETIME, Label.TIMESTAMP):
+        decline("in place, into a plain array")
+    model = _require_allowed(name, target, other)
+    numbers = bare(other) if meaning_of(other) else as_numpy(other)
+    result = run("._augmented", (name, target, numbers), {})
+    if isinstance(model, np.ndarray):
+        return result
+    # pandas' column holds a copy, and xarray's the array itself.
+    return labelled(result, other._label, other._labels, is_view=other._label == Label.XARRAY)
+
+
+def set_item(x: Any, key: Any, value: Any) -> None:
+    label = getattr(x, "_label", "")
+    value = value._settled() if isinstance(value, Total) else value
+    if not label or Label.OURS in (label, getattr(value, "_label", "")):
+        is_kept = getattr(value, "_label", "") in (Label.OURS, Label.DATETIME, Label.TIMESTAMP)
+        value = bare(value) if is_kept or label else as_numpy(value)
+        return run("._set_item", (x, mapped(lambda n: as_key(n, label), key), value), {})
+    if label in MASKED:
+        return _in_masked(x, key, value)
+    if label not in (Label.SERIES, Label.NULLABLE, Label.POLARS, Label.XARRAY):
+        decline()
+    if x._is_shared:
+        _refuse(x)
+    mask = as_key(key, label) if isinstance(key, Traced | np.ndarray) else None
+    if mask is None or (dtype_of(mask), rank_of(mask), x.ndim) != ("bool", 1, 1) or x._meaning:
+        decline("but for numbers and a mask of one axis")
+    alignment.meet([x, key])
+    values = fresh(fitting(lift(x._values), lift(mask), "mask"))
+    value = in_arrow.as_nullable(value) if label == Label.NULLABLE else value
+    become(x, shared.replaced(carrying(values, x._valid), mask, bare(value)))
+    return None
+
+
+def _in_masked(x: AnnotatedArray, key: Any, value: Any) -> None:
+    """A key that is itself masked leaves the mask as it is, and any other clears it."""
+    is_null = getattr(value, "_source", None) and value._source[0] is np.ma.masked
+    index, has_mask = mapped(as_key, key), getattr(value, "_label", "") in MASKED
+    if isinstance(meaning_of(value), Opaque) or (meaning_of(value) and not is_null):
+        decline()
+    keeps_mask = getattr(key, "_label", "") in MASKED and not has_mask
+    if is_null or valid_of(value) is not None or (x._valid is not None and not keeps_mask):
+        if x._is_shared:
+            _refuse(x)
+        valid = nulls.validity(bare(x)).copy()
+        valid[index] = False if is_null else True if valid_of(value) is None else value._valid
+        x._valid, x._truths, x._label = valid, None, Label.MASKED
+    if not is_null:
+        x._values[index] = as_numpy(value)
+
+
+def _refuse(target: Any) -> NoReturn:
+    raise TraceError(
+        f"{target._label} is not written if it is an argument, or has or is a view; write "
+        "x = x + y for x += y, or start with x = x.copy()"
+    )

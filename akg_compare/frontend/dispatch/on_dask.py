@@ -1,0 +1,333 @@
+"""Operators and fused functions on Dask arrays: one kernel for each block."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from akg_compare import dtypes
+from akg_compare.errors import DTypeError, ShapeError
+from akg_compare.frontend.dispatch import dask_views
+from akg_compare.frontend.dispatch.blocks import Block, added, on_block
+from akg_compare.interop import kinds
+from akg_compare.interop.adapter import Place
+from akg_compare.ir import aggregates, arithmetic, faults, inference, lookups, selections
+from akg_compare.ir.conversions import convert
+from akg_compare.ir.nodes import (
+    Node,
+    Nodes,
+    checked,
+    constant,
+    expand,
+    in_order,
+    literal,
+    select,
+    spread,
+)
+from akg_compare.ir.operands import argument, kind_of
+from akg_compare.ir.ops import SHAPING, Fault, Op, Reduce
+from akg_compare.ir.plan.layout import dense_strides
+from akg_compare.ir.program import finish
+from akg_compare.ir.reductions import REDUCTIONS, Form, highest, reduce, reduction, row_of
+from akg_compare.ir.shapes import sizes
+from akg_compare.ir.shapes.dims import Dim, dim
+from akg_compare.ir.shapes.spec import Spec
+
+# One block may have no elements, though the whole has some.
+_OF_A_BLOCK = {"max": "_highest", "min": "_lowest"}
+_MERGED_AT_ONCE = 8
+_TOKEN = "akg-compare"
+
+
+def apply(
+    trace: Callable[..., Any], operands: Sequence[Any], names: Sequence[str], captured: str
+) -> Any:
+    """Return lazy Dask arrays of the results. `captured` names the arrays that the trace adds."""
+    values = list(map(taken, operands, names))
+    nodes = [argument(position, kind_of(each)) for position, each in enumerate(values)]
+    results = trace(nodes, [np.shape(each) for each in values])
+    names = [*names, *[captured] * len(results.captured)]
+    values += [taken(each, captured) for each in results.captured]
+    inference.resolve(finish(results.nodes, names), [np.shape(each) for each in values])
+    graph = _Graph(values, names, results.nodes)
+    return results.pack([graph.array(graph.elementwise(node)) for node in results.nodes])
+
+
+class _Graph:
+    """Turns nodes into Dask arrays. What is not elementwise becomes an argument of its users."""
+
+    def __init__(self, values: list[Any], names: list[str], results: Sequence[Node]) -> None:
+        self.values, self.names = values, names
+        self._rewritten: dict[Node, Node] = {}
+        self._tables: set[int] = set()
+        hiding = (
+            n
+            for n in in_order(results)
+            if n.op in (Op.WHERE, Op.VIEW) or selections.as_selection(n)
+        )
+        self._may_be_left_out = {*in_order(each for node in hiding for each in node.operands)}
+        self._sizes = sizes.of_arguments(map(np.shape, values))
+
+    def elementwise(self, root: Node) -> Node:
+        pending = [root]
+        while pending:
+            node = pending[-1]
+            # Operands of other shapes are never compared, and may not even broadcast.
+            needs = node.operands[1:] if node.op is Op.IF_SAME_SHAPE else node.operands
+            if node.op is Op.IF_SAME_SHAPE and all(each in self._rewritten for each in needs):
+                shapes = {self._infer(self._rewritten[each]).shape for each in needs}
+                needs = node.operands[:1] if len(shapes) == 1 else ()
+            if chosen := selections.as_selection(node):
+                needs = tuple(chosen)
+            if waiting := [each for each in needs if each not in self._rewritten]:
+                pending += waiting
+            elif pending.pop() not in self._rewritten:
+                operands = tuple(self._rewritten[each] for each in needs)
+                is_deferred = node in self._may_be_left_out and _passes_faults_on(node)
+                rewrite = self._with_masks if is_deferred else self._rewrite
+                self._rewritten[node] = rewrite(node, operands)
+        return self._rewritten[root]
+
+    def array(self, node: Node) -> Any:
+        """Return the lazy value of an elementwise node."""
+        if node.op is Op.ARGUMENT and isinstance(node.detail, int) and not node.is_weak:
+            return lazy(self.values[node.detail])
+        return self._blockwise(node, node, {}) if self._has_sizes(node) else self._whole(node)
+
+    def _with_masks(self, node: Node, operands: Nodes) -> Node:
+        """Rewrite a step whose tasks must not raise, as a later step may leave its faults out."""
+        rebuilt = Node(node.op, operands, node.dtype, node.detail, node.rank)
+        spoiled = {fault: faults.spoiled([rebuilt], fault) for fault in Fault}
+        masks = {
+            n: own[rebuilt] for n, (own, sure) in spoiled.items() if rebuilt in own and not sure
+        }
+        made = self._rewrite(node, faults.unchecked(rebuilt, masks).operands)
+        for fault, mask in masks.items():
+            made = checked(made, self.elementwise(faults.unchecked(mask, masks)), fault)
+        return made
+
+    def _rewrite(self, node: Node, operands: Nodes) -> Node:
+        if node.op is Op.IF_SAME_SHAPE:
+            return operands[0] if operands else literal(0, "bool")
+        rebuilt, detail = Node(node.op, operands, node.dtype, node.detail, node.rank), node.detail
+        if node.op in SHAPING:
+            rebuilt.detail = sizes.substituted(detail, self._sizes)
+            return self._shaped(rebuilt)
+        if node.op is Op.MASKED:
+            return operands[0]
+        if node.op is Op.EXPAND:
+            ends = (..., *[None] * (node.rank - operands[0].rank))
+            return self._argument(self.array(operands[0])[ends])
+        if node.op is Op.TABLE:
+            self._tables.add(len(self.values))
+            whole = self._argument(self.array(operands[0]))
+            return Node(node.op, (whole,), node.dtype, rank=0)
+        if node.op is Op.RANGE:
+            return self._argument(da.arange(detail, dtype=np.int64))
+        if node.op is Op.POSITION and self._has_sizes(operands[0]):
+            return self._position(operands[0], detail)
+        if not (isinstance(detail, Reduce) and (row := row_of(node))):
+            return rebuilt
+        if row.form is Form.SELECTION:
+            return self._argument(self._selected(*operands))
+        if row.form in (Form.SET, Form.ORDERED) or not self._has_sizes(operands[0]):
+            return self._argument(self._whole(rebuilt))
+        if row.form is Form.BITS:
+            return self._argument(_packed(self.array(operands[0])))
+        if row.form is Form.BINS:
+            return self._argument(self._bins(*operands))
+        return self._totals(operands[0], node.dtype, detail)
+
+    def _shaped(self, node: Node) -> Node:
+        detail: Any = node.detail
+        if node.op is Op.SIZE:
+            return convert(constant(detail), "int64")
+        if node.op is Op.BLANK:
+            return self._argument(da.zeros(detail, dtype=dtypes.to_numpy(node.dtype)))
+        arrays = [*map(self.array, node.operands)] if self._has_sizes(node) else []
+        if not (arrays and all(each.size for each in arrays)):
+            return self._argument(self._whole(node))
+        if node.op is Op.JOINED:
+            return self._argument(da.concatenate(arrays, detail))
+        return self._argument(
+            (dask_views.patched if arrays[1:] else dask_views.viewed)(detail, *arrays)
+        )
+
+    def _argument(self, value: Any) -> Node:
+        self.values.append(value)
+        self.names.append(f"a step on {self.names[0]}")
+        return argument(len(self.values) - 1, kind_of(value))
+
+    def _position(self, like: Node, axes: Any) -> Node:
+        model, index = self.array(like), literal(0, "int64")
+        strides = dense_strides([model.shape[axis] for axis in axes], range(len(axes)))
+        for axis, stride in zip(axes, strides, strict=True):
+            steps = da.arange(model.shape[axis], chunks=(model.chunks[axis],), dtype=np.int64)
+            along = self._argument(steps[(..., *[None] * (like.rank - axis - 1))])
+            index = index + along * convert(constant(stride), "int64")
+        return spread(index, like)
+
+    def _totals(self, operand: Node, dtype: str, detail: Reduce) -> Node:
+        (name, axes, keepdims), row = detail, REDUCTIONS[detail.name]
+        shrunk, words = dict.fromkeys(axes, 1), operand.operands
+
+        def in_blocks(totals: Node) -> Any:
+            return self._blockwise(operand, totals, shrunk)
+
+        def lowest_index(keys: Node, index: Node, keep: bool) -> Node:
+            is_best = keys.equals(reduce("_highest", keys, axes, True))
+            return reduce("_lowest", select(is_best, index, highest("int64")), axes, keep)
+
+        if name == "argmax":
+            best = self._argument(in_blocks(reduce("_highest", words[0], axes, True)))
+            places = self._argument(in_blocks(lowest_index(words[0], words[1], True)))
+            return self.elementwise(lowest_index(best, places, keepdims))
+        if row.is_bounded:
+            # With no sign, -1 comes after every index.
+            earliest = Reduce("_lowest", axes, keepdims)
+            return self._totals(words[0].bitcast("uint64"), "uint64", earliest).bitcast(dtype)
+        name, wide = _OF_A_BLOCK.get(name, name), "float64" if row.fold else dtype
+        value = in_blocks(reduction(name, operand, wide, axes, True))
+        if axes:
+            # Each block has its totals already, so the first step has nothing to do.
+            merge, meta = functools.partial(_reduced, name, wide), value._meta
+            value = da.reduction(value, _same, merge, axes, keepdims, value.dtype, meta=meta)
+        return self._argument(value).cast(dtype)
+
+    def _selected(self, values: Node, mask: Node) -> Any:
+        if any(each.op is Op.CHECKED for each in in_order([values])):
+            is_kept = self.elementwise(expand(mask, values.rank))
+            values = arithmetic.where(is_kept, values, literal(0, "bool"))
+        if not (mask.rank and self._has_sizes(values) and self._has_sizes(mask)):
+            return self._whole(selections.filter(values, mask))
+        # In C order, a block's rows follow those of the last only if it is whole on the other axes.
+        chunks = {0: "auto"} | dict.fromkeys(range(1, mask.rank), -1) if mask.rank > 1 else {}
+        rows, kept = map(self.array, (values, mask))
+        if not rows.size:
+            return self._whole(selections.filter(values, mask))
+        rows, kept = rows.rechunk(chunks), kept.rechunk(chunks)
+        run, axes = on_block(selections.filter, rows, kept), tuple(range(rows.ndim))
+        own = (0, *axes[mask.rank :])
+        output = {"meta": np.empty((0,) * len(own), rows.dtype), "concatenate": True}
+        output["adjust_chunks"] = {0: lambda _: math.nan}
+        return da.blockwise(run, own, rows, axes, kept, axes[: mask.rank], token=_TOKEN, **output)
+
+    def _bins(self, index: Node, length: Node) -> Any:
+        blocks = self.array(index)
+        count = on_block(lambda x: lookups.bincount(x, constant(0), x >= 0), blocks)
+        counts = [dask.delayed(count)(each) for each in blocks.to_delayed().ravel()]
+        while len(counts) > _MERGED_AT_ONCE:
+            starts = range(0, len(counts), _MERGED_AT_ONCE)
+            counts = [dask.delayed(added)(0, *counts[n : n + _MERGED_AT_ONCE]) for n in starts]
+        total = dask.delayed(added)(self.array(length), *counts)
+        return da.from_delayed(total, (math.nan,), np.int64, np.empty(0, np.int64))
+
+    def _infer(self, node: Node) -> Any:
+        def spec(position: int, value: Any) -> Any:
+            own = enumerate(value.shape)
+            shape = [dim(f"size{position}_{axis}") if math.isnan(n) else n for axis, n in own]
+            return Spec(shape, value.dtype)
+
+        inputs = [
+            spec(*each) if hasattr(each[1], "shape") else each[1] for each in enumerate(self.values)
+        ]
+        return inference.inferred(finish([node], self.names), inputs)[0]
+
+    def _has_sizes(self, node: Node) -> bool:
+        """Say whether the blocks under a node have known sizes, and so can be lined up."""
+        used = (self.values[each] for each in self._used(node) if each not in self._tables)
+        return not any(math.isnan(size) for value in used for size in np.shape(value))
+
+    def _used(self, node: Node) -> tuple[int, ...]:
+        terms = finish([node], self.names).terms
+        return tuple(sorted({term.place for term in terms if term.op is Op.ARGUMENT}))
+
+    def _whole(self, node: Node) -> Any:
+        """Run a node as one task, on all the blocks of its inputs."""
+        spec, used = self._infer(node), self._used(node)
+        task = dask.delayed(Block(finish([node], self.names), used))(
+            *(self.values[n] for n in used)
+        )
+        shape = tuple(math.nan if isinstance(size, Dim) else size for size in spec.shape)
+        meta = np.empty((0,) * spec.ndim, dtypes.to_numpy(spec.dtype))
+        return da.from_delayed(task, shape, meta.dtype, meta)
+
+    def _blockwise(self, swept: Node, result: Node, shrunk: dict[int, int]) -> Any:
+        """Run `result` on each block of the shape of `swept`, given the inputs that feed it."""
+        spec, program, used = self._infer(swept), finish([result], self.names), self._used(result)
+        feeds = [spec.input_axes(axis) for axis in range(spec.ndim)]
+        arguments: list[Any] = []
+        for position in used:
+            value = self.values[position]
+            if not hasattr(value, "shape"):
+                arguments += [value, None]
+                continue
+            # Every block gets the whole of an axis that feeds none: a table, or one of size 1.
+            fed = {inputs[position]: axis for axis, inputs in enumerate(feeds)}
+            shift = -1 - position if position in self._tables else spec.ndim - value.ndim
+            arguments += [
+                lazy(value),
+                tuple(fed.get(own, own + shift) for own in range(value.ndim)),
+            ]
+        dtype = dtypes.to_numpy(program.terms[program.results[0]].dtype)
+        meta, axes = np.empty((0,) * spec.ndim, dtype), tuple(range(spec.ndim))
+        output = {"dtype": dtype, "meta": meta, "adjust_chunks": shrunk, "concatenate": True}
+        return da.blockwise(Block(program, used), axes, *arguments, token=_TOKEN, **output)
+
+
+def _passes_faults_on(node: Node) -> bool:
+    """Say whether a step gets tasks of its own, and spoils only some of its elements."""
+    row = row_of(node)
+    return node.op in (Op.VIEW, Op.EXPAND) or bool(row and row.form is Form.TOTALS)
+
+
+def _same(totals: Any, **_: Any) -> Any:
+    return totals
+
+
+def _reduced(name: str, to: str, block: Any, axis: tuple[int, ...], keepdims: bool) -> Any:
+    """Apply a reduction's own reducer to a block, such as the totals of other blocks."""
+    over = aggregates.Over(tuple(sorted(axis)), keepdims)
+    if REDUCTIONS[name].fold:
+        return on_block(lambda sums: aggregates.total(sums, over), block)(block)
+    return on_block(lambda totals: reduction(name, totals, to, *over[:2]), block)(block)
+
+
+def _packed(mask: Any) -> Any:
+    if not mask.size:
+        return da.zeros(0, dtype=np.uint8)
+    flat = mask.ravel()
+    step = max(8, -(-max(flat.chunks[0]) // 8) * 8)
+    flat = flat.rechunk(step)
+    chunks = (tuple(-(-size // 8) for size in flat.chunks[0]),)
+    pack = on_block(functools.partial(reduce, "packbits"), flat)
+    return flat.map_blocks(pack, chunks=chunks, dtype=np.uint8, meta=np.empty(0, np.uint8))
+
+
+def taken(value: Any, name: str) -> Any:
+    if kinds.place_of(value) is not Place.DASK:
+        # A graph outlives the call, and torch may move or free a tensor's memory meanwhile.
+        array = kinds.take(value, name)
+        return array.copy() if kinds.TORCH.recognises(value) else array
+    if not isinstance(value, da.core.Array):
+        # Those arrays lack most of what the graphs here are built with.
+        raise DTypeError(
+            f"{name} is a Dask array made with array.query-planning on, which is not supported; "
+            "turn that setting off before importing dask.array, or pass its .compute()"
+        )
+    if any(map(math.isnan, value.shape)):
+        fix = "call .compute_chunk_sizes() on it first"
+        raise ShapeError(f"{name} has blocks of unknown size; {fix}")
+    if np.ma.isMaskedArray(value._meta):
+        raise DTypeError(f"{name} is a masked Dask array; pass dask.array.ma.filled(x, value)")
+    kinds.take(value._meta, name)
+    return value
+
+
+def lazy(value: Any) -> Any:
+    # With no name, Dask does not read the whole array to hash it.
+    return value if isinstance(value, da.Array) else da.from_array(value, chunks=-1, name=False)

@@ -1,0 +1,363 @@
+"""CuPy has NumPy's functions and dtypes. The rows here say where its values differ."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from akg_compare import dtypes
+from akg_compare.errors import DTypeError
+from akg_compare.frontend import table
+from akg_compare.frontend.annotated.value import COMPARING, JOINING, Step
+from akg_compare.frontend.libraries.shared import refuse
+from akg_compare.frontend.spellings.common import assign, by_element, cast, dtype_of, into, typed
+from akg_compare.frontend.storage import Storage
+from akg_compare.frontend.table import words
+from akg_compare.frontend.tracing import trace
+from akg_compare.frontend.values import (
+    Number,
+    Traced,
+    call_numpy,
+    contents,
+    fresh,
+    is_python,
+    lift,
+    plain,
+    refusal_of,
+    type_of,
+)
+from akg_compare.ir import nodes, selections
+from akg_compare.ir.conversions import convert, widen
+from akg_compare.ir.nodes import Node
+from akg_compare.ir.ops import Op
+
+_refuse = functools.partial(refuse, "CuPy", way="on np.asarray(x)")
+# CuPy compiles with -ftz=true, so wherever it computes in float32 a subnormal is a zero.
+_FLUSHED = ("float32", "bfloat16", "complex64")
+_TINY = 2.0**-126
+_UFUNC_KEYWORDS = words("out dtype casting")
+
+
+def call(own: Any, method: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """Apply one of CuPy's functions, as NumPy's of that name with the rules of this file."""
+    like, current = table.in_numpy(own), trace()
+    try:
+        if inspect.isfunction(own):
+            inspect.signature(own).bind(*arguments, **keywords)
+        elif isinstance(like, np.ufunc) and method == "__call__":
+            for key in keywords.keys() - _UFUNC_KEYWORDS:
+                raise TypeError(f"it takes no keyword {key!r}")
+    except TypeError as error:
+        raise DTypeError(
+            f"CuPy refuses this call of {like.__name__}: {error}; correct it"
+        ) from None
+    before, current.library = current.library, "cupy"
+    try:
+        return call_numpy(current, like, method, arguments, keywords)
+    finally:
+        current.library = before
+
+
+@table.spelled("", "._from_cupy")
+def _from_cupy(kernel: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """Apply a ufunc or a user's kernel that the function has reached with no stand-in."""
+    if table.in_numpy(kernel) is None:
+        name = f"cupy.{kernel.name.removeprefix('cupy_')}"
+        trace().refuse(refusal_of(name), contents([arguments, keywords]))
+    return call(kernel, "__call__", arguments, keywords)
+
+
+def apply(step: Step) -> Any:
+    result = _RULES.get(step.op, Step.run)(step)
+    # A total or an element is an array of no axes, which `+=` changes in place.
+    if type(result) is Traced and not is_python(result) and not result._path:
+        result._storage.is_scalar = False
+    return result
+
+
+def _without_subnormals(node: Node) -> Node:
+    if node.dtype in dtypes.COMPLEX:
+        return nodes.join(*map(_without_subnormals, nodes.parts(node)))
+    # The result of the step before has been through this.
+    if node.op is Op.SELECT and node.operands[0].op is Op.LESS:
+        size, bound = node.operands[0].operands
+        if (bound.op, bound.detail, size.operands) == (Op.LITERAL, _TINY, node.operands[2:]):
+            return node
+    wide = widen(node)
+    zero = nodes.literal(0, "float32").apply(Op.COPYSIGN, wide)
+    return convert(nodes.select(abs(wide) < _TINY, zero, wide), node.dtype)
+
+
+def _is_array(value: Any) -> bool:
+    if isinstance(value, Traced):
+        return type(value) is Traced and not is_python(value)
+    return hasattr(value, "ndim") and not isinstance(value, type | np.dtype)
+
+
+def _flushed(value: Any) -> Any:
+    if not (_is_array(value) and dtype_of(value) in _FLUSHED):
+        return value
+    node = selections.elementwise(lambda given: _without_subnormals(given["x"]), {"x": lift(value)})
+    # Not `fresh`, which would count it among the function's own operations.
+    return Traced(Storage(trace(), node))
+
+
+def _out_key(step: Step) -> int | str:
+    """Return where among a step's operands an `out=` would be."""
+    if step.name.startswith("._") or "out" in step.operands:
+        return "out"
+    if isinstance(function := getattr(np, step.name[3:], None), np.ufunc):
+        return function.nin
+    names = [*table.signature_of(step.name).parameters]
+    return names.index("out") if "out" in names else "out"
+
+
+def _inputs(step: Step) -> tuple[Step, Any]:
+    """Return the step without its `out=`, and that."""
+    key = _out_key(step)
+    rest = {n: each for n, each in step.operands.items() if n != key}
+    return step._replace(operands=rest), step.operands.get(key)
+
+
+def _computed(step: Step, run: Callable[[Step], Any] = Step.run) -> Any:
+    """Return a step of arithmetic or a test, with no subnormal going in or coming out."""
+    inputs, out = _inputs(step)
+    types = {dtype_of(each) for each in inputs.given if _is_array(each)}
+    if step.op in _OF_REALS and not types.isdisjoint(dtypes.COMPLEX):
+        _refuse(f"{step.op} of complex numbers")
+    if step.op in _OF_TWO and types == {"float32"}:
+        inputs = inputs.each(lambda n: typed(n, "float32") if _may_be_subnormal(n) else n)
+    result = run(step._replace(operands=step.operands | inputs.each(_flushed).operands))
+    if out is None or not _is_array(result):
+        return _flushed(result)
+    if dtype_of(result) in _FLUSHED:
+        assign(result, _flushed(result))
+    return result
+
+
+def _may_be_subnormal(value: Any) -> bool:
+    if isinstance(value, Traced):
+        return is_python(value) and type_of(value) == "weak_float"
+    return type(value) is float and 0 < abs(value) < _TINY
+
+
+def _of_integers(step: Step) -> Any:
+    """Its floats come of another order of steps, or of a fused multiply-add."""
+    result = _computed(step)
+    first = result[0] if isinstance(result, tuple | list) else result
+    return _refuse(f"{step.op} of floats") if dtypes.is_inexact(dtype_of(first)) else result
+
+
+def _of_floats(rule: Callable[..., Node], step: Step) -> Any:
+    """Apply a rule of two floats, which are float32 if they are any narrower."""
+    inputs, out = _inputs(step)
+    dtype = step.option("dtype") or dtypes.promote(*map(type_of, inputs.given[:2]))
+    if (dtype := dtypes.name_of(dtype)) not in dtypes.FLOATS:
+        return step.run()
+    wide = dtypes.promote(dtype, "float32")
+    if dtype == "bfloat16":
+        _refuse(f"{step.op} of bfloat16")
+    pair = (_flushed(cast(typed(_flushed(each), dtype), wide)) for each in inputs.given[:2])
+    result = cast(_flushed(by_element(rule, *pair)), dtype)
+    return result if out is None else into(out, result)
+
+
+def _floor_of_quotient(left: Node, right: Node) -> Node:
+    quotient = left / right
+    return (_without_subnormals(quotient) if left.dtype in _FLUSHED else quotient).apply(Op.FLOOR)
+
+
+def _remainder(left: Node, right: Node) -> Node:
+    return (-_floor_of_quotient(left, right)).apply(Op.FMA, right, left)
+
+
+def _power(step: Step) -> Any:
+    """Only `**` knows a square, a root and a reciprocal. All else is CUDA's `pow`."""
+    base, exponent = step.given[:2]
+    if dtypes.is_inexact(dtypes.promote(type_of(base), type_of(exponent))):
+        known = plain(exponent) if is_python(exponent) and step.name == "._operator" else None
+        if known not in ((2, 0.5, -1) if type(known) is float else (2,)):
+            _refuse("a power of floats, but for x ** 2, x ** 0.5 and x ** -1.0,")
+    return _computed(step)
+
+
+def _fmod(step: Step) -> Any:
+    result = _computed(step)
+    is_rounded = dtype_of(result) in ("int64", "uint64")
+    return _refuse("fmod of 64-bit integers") if is_rounded else result
+
+
+def _bound(step: Step) -> dict[str, Any]:
+    """Return the operands by the names of the rule's parameters, with its defaults."""
+    arguments, named = step.split()
+    bound = table.signature_of(step.name).bind(*arguments, **named)
+    bound.apply_defaults()
+    return bound.arguments
+
+
+def _clip(step: Step) -> Any:
+    """A bound that is NaN holds nothing back."""
+
+    def or_else(limit: float, bound: Any) -> Any:
+        if type(bound) is float:
+            return limit if math.isnan(bound) else bound
+        if not (isinstance(bound, Traced) or _is_array(bound)) or type(bound) is Number:
+            return bound
+        if dtype_of(bound) not in dtypes.FLOATS:
+            return bound
+        if is_python(bound):
+            own = dtypes.promote(dtype_of(step.given[0]), "weak_float")
+            bound = typed(bound, own)
+        return np.where(np.isnan(bound), limit, bound)
+
+    limits = dict.fromkeys((1, "a_min", "min"), -math.inf)
+    limits |= dict.fromkeys((2, "a_max", "max"), math.inf)
+    own = {key: or_else(limits[key], n) for key, n in step.operands.items() if key in limits}
+    return _computed(step._replace(operands=step.operands | own))
+
+
+def _isclose(step: Step) -> Any:
+    """The tolerance is one fused multiply-add, of numbers that have the operands' dtype."""
+    *given, equal_nan = _bound(step).values()
+    types = *map(dtype_of, given[:2]), *map(type_of, given[2:])
+    dtype = dtypes.promote(*types, "weak_float")
+    if dtype not in ("float16", "float32", "float64"):
+        _refuse(f"{step.op} of {dtype}")
+    wide = dtypes.promote(dtype, "float32")
+    a, b, rtol, atol = (_flushed(cast(typed(_flushed(each), dtype), wide)) for each in given)
+    allowed = _flushed(by_element(lambda r, *rest: r.apply(Op.FMA, *rest), rtol, abs(b), atol))
+    is_same = (a == b) | (np.isnan(a) & np.isnan(b)) if plain(equal_nan) else a == b
+    close = np.where(np.isfinite(a) & np.isfinite(b), _flushed(abs(a - b)) <= allowed, is_same)
+    return close.all() if step.op == "allclose" else close
+
+
+def _as_array(step: Step) -> Any:
+    """NumPy gives a Python number here."""
+    result = _computed(step)
+    return fresh(result._node) if isinstance(result, Number) else result
+
+
+def _converted(step: Step) -> Any:
+    """Moving a subnormal keeps it, but converting it to or from float32 does not."""
+    if step.op == "where" and len(step.given) == 1:
+        return _computed(step)
+    step = step.on(_flushed(step.given[0])) if step.op == "where" else step
+    inputs, out = _inputs(step)
+    if out is not None:
+        return step.run()
+    dtype, types = dtype_of(result := step.run()), set[str]()
+
+    def source(value: Any) -> Any:
+        if not _is_array(value) or dtype_of(value) not in (*_FLUSHED, "float64"):
+            return value
+        types.add(dtype_of(value))
+        return value if dtype_of(value) == dtype else _flushed(value)
+
+    own = inputs.each(source)
+    if types <= {dtype}:
+        return result
+    return _flushed(own.run()) if "float64" in types else own.run()
+
+
+def _assigned(step: Step) -> Any:
+    at = 2 if step.op == "_set_item" else 1
+    target, value = step.given[0], step.operands.get(at)
+    if _is_array(value) and {dtype_of(target), dtype_of(value)} == {"float32", "float64"}:
+        value = _flushed(cast(_flushed(value), dtype_of(target)))
+        step = step._replace(operands=step.operands | {at: value})
+    return step.run()
+
+
+def _select(step: Step) -> Any:
+    """The default has no part in the dtype."""
+    result, choices = step.run(), [*_bound(step).values()][1]
+    if dtype_of(result) != dtypes.promote(*map(dtype_of, choices)):
+        _refuse("select with a default of another kind than the choices")
+    return result
+
+
+def _place_of_best(step: Step) -> Any:
+    if 2 in step.operands and step.operands[2] is not None:
+        _refuse(f"{step.op} with a third positional argument")
+    return _computed(step)
+
+
+def _round(step: Step) -> Any:
+    if plain(step.option("decimals", step.operands.get(1, 0))):
+        _refuse("round with decimals")
+    return _computed(step)
+
+
+def _histogram(step: Step) -> Any:
+    if not np.ndim(step.option("bins", step.operands.get(1, 10))):
+        _refuse("histogram with a number of bins")
+    return _computed(step)
+
+
+def _item(step: Step) -> Any:
+    """An element is a view."""
+    x, key = step.given
+    items = key if type(key) is tuple else (key,)
+    is_element = not x._is_flat and all(is_python(n) or isinstance(n, np.integer) for n in items)
+    return (step.on(x, (*items, ...)) if is_element and len(items) == x.ndim else step).run()
+
+
+def _rows(step: Step) -> Any:
+    (x,), rows = step.given, step.run()
+    return [x[at, ...] for at in range(len(rows))] if x.ndim == 1 and not x._is_flat else rows
+
+
+def _augmented(step: Step) -> Any:
+    return step.on(by=lambda *given: apply(Step.of("._operator", given, {}))).run()
+
+
+def _ufunc_method(step: Step) -> Any:
+    function, method, arguments, keywords = step.given
+    name = Step.of(f"np.{function.__name__}", (), {}).op
+    is_float = any(_is_array(n) and dtypes.is_inexact(dtype_of(n)) for n in arguments)
+    is_product = name == "multiply" and method != "outer"
+    if is_float and (is_product or _RULES.get(name, _computed) is not _computed):
+        _refuse(f"{name}.{method} of floats")
+    if method == "at" or keywords.get("out") is not None:
+        return step.run()
+    return _flushed(step.on(function, method, [*map(_flushed, arguments)]).run())
+
+
+_OF_TWO = words("add subtract multiply divide maximum minimum fmax fmin fmod") | COMPARING
+_OF_REALS = words("multiply divide power square sqrt reciprocal abs sign outer cross norm")
+_RULES: dict[str, Callable[[Step], Any]] = {
+    **dict.fromkeys(
+        _OF_TWO
+        | _OF_REALS
+        | words("""negative fabs rint floor ceil trunc fix heaviside logical_and logical_or
+        logical_xor logical_not any all sum mean std var max min ptp average trace cumsum nansum
+        nanmean nanstd nanvar nanmax nanmin nancumsum nonzero flatnonzero argwhere isin
+        searchsorted digitize diff ediff1d gradient"""),
+        _computed,
+    ),
+    **dict.fromkeys(
+        words("""prod cumprod nancumprod divmod arange linspace mgrid ogrid deg2rad radians rad2deg
+        degrees histogram2d"""),
+        _of_integers,
+    ),
+    **dict.fromkeys(words("where astype array asarray asanyarray append") | JOINING, _converted),
+    **dict.fromkeys(words("argmax argmin nanargmax nanargmin"), _place_of_best),
+    **dict.fromkeys(("isclose", "allclose"), _isclose),
+    **dict.fromkeys(("array_equal", "count"), _as_array),
+    **dict.fromkeys(("_set_item", "copyto"), _assigned),
+    "floor_divide": functools.partial(_of_floats, _floor_of_quotient),
+    "remainder": functools.partial(_of_floats, _remainder),
+    "power": _power,
+    "fmod": _fmod,
+    "clip": _clip,
+    "select": _select,
+    "round": _round,
+    "histogram": _histogram,
+    "_item": _item,
+    "_rows": _rows,
+    "_augmented": _augmented,
+    "_ufunc_method": _ufunc_method,
+}

@@ -1,0 +1,74 @@
+"""Cuts a GPU's scan into units, one for each block. The order of a float scan rests on this alone.
+
+The elements are rows of columns, and each column is scanned in lines of some length. A unit is a
+strip of columns, and either several short lines or a part of a long one. If lines have
+several parts, a first launch leaves the total of each for the second.
+"""
+
+import math
+from typing import NamedTuple
+
+from akg_compare.ir.plan.commands import Code, Number, at_most, compute
+from akg_compare.ir.plan.steps import Step
+
+# The rows that a thread scans by itself.
+RUN = 16
+# The bytes of a part's total, which has up to two words.
+TOTAL_BYTES = 16
+# This many lines keep a GPU busy. Fewer are cut into about that many units.
+_ENOUGH_UNITS, _UNITS = 384, 2048
+# A block merges the totals of all the parts before its own.
+_MOST_TOTALS = 1 << 14
+# A line of up to this many tiles is not worth a second launch.
+_FEW_TILES = 2
+
+
+class Cut(NamedTuple):
+    """Units are numbered by their lines, then their part, then their strip."""
+
+    units: Number
+    parts: Number
+    strips: Number
+    # The columns of a strip, which is a power of two.
+    width: Number
+    # The rows of a unit's whole lines, and of one part.
+    whole: Number
+    span: Number
+
+    @property
+    def scratch_bytes(self) -> Number:
+        return compute(Code.LESS, 1, self.parts) * self.units * self.width * TOTAL_BYTES
+
+
+def cut(step: Step, tile: Number) -> Cut:
+    """Return the units of a step, for a block that takes `tile` elements at a time."""
+    layout = step.loops.layout
+    extents, strides = [*step.arguments[: layout.rank], 1], (*layout.accesses[-1].strides, 0)
+    axis = strides.index(0)
+    lines, columns = math.prod(extents[:axis]), math.prod(extents[axis + 1 :])
+    length = _at_least_one(extents[axis])
+    width: Number = 1
+    for doubled in (1, 2, 4, 8, 16, 32, 64, 128):
+        # A strip is wider than a warp only if there are too few rows to fill its tile.
+        gains = doubled < 32 or compute(Code.LESS, lines * length * doubled, tile)
+        width += compute(Code.LESS, doubled, columns) * gains * doubled
+    rows, strips = _over(tile, width), _ceil_over(columns, width)
+    together, tiles = _at_least_one(_over(rows, length)), _ceil_over(length, rows)
+    uncut = _at_least_one(_ceil_over(lines, together) * strips)
+    most = compute(Code.MINIMUM, _over(_UNITS, uncut), _over(_MOST_TOTALS, width))
+    is_uncut = compute(Code.OR, at_most(_ENOUGH_UNITS, uncut), at_most(tiles, _FEW_TILES))
+    each = _ceil_over(tiles, compute(Code.SELECT, is_uncut, 1, most))
+    parts = _ceil_over(tiles, each)
+    return Cut(uncut * parts, parts, strips, width, together * length, each * rows)
+
+
+def _at_least_one(number: Number) -> Number:
+    return compute(Code.MAXIMUM, number, 1)
+
+
+def _over(number: Number, divisor: Number) -> Number:
+    return compute(Code.FLOOR_DIVIDE, number, divisor)
+
+
+def _ceil_over(number: Number, divisor: Number) -> Number:
+    return _over(number + divisor + -1, divisor)

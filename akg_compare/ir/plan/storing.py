@@ -1,0 +1,107 @@
+"""Decides which terms are written out inside a pass, and which are stored between passes."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from akg_compare.ir.inference import Shapes
+from akg_compare.ir.ops import Op, Reduce
+from akg_compare.ir.plan.layout import SHORT_AXIS, SHORT_AXIS_FROM
+from akg_compare.ir.plan.strided import View
+from akg_compare.ir.program import Term
+from akg_compare.ir.reductions import row_of
+from akg_compare.ir.shapes.dims import Dim
+from akg_compare.ir.shapes.views import Reshaped
+
+# A reduction is written out along an axis of up to this size, while the kernel stays short.
+_UNROLLED_AXIS, _UNROLLED_TERMS = 8, 1000
+# A step is computed anew for each view of it, until that would take this many loads; or
+# under one view, as in many steps of `x + x[::-1]`, this many.
+_REPEATED_LOADS, _MOST_LOADS = 48, 192
+# A term is stored first if a step of at least so many elements repeats it so many times.
+_REPEATED_FROM, _REPEATS = 1 << 16, 16
+_NOT_ELEMENTWISE = (Op.TUPLE, Op.TABLE, Op.MASKED, Op.POSITION, Op.PATCHED, Op.JOINED)
+
+
+def unroll(terms: list[Term], shapes: Shapes, needed: Sequence[int]) -> None:
+    """Mark the reductions over a short axis, such as the coordinates of a point."""
+    copies: dict[int, int] = {}
+    rows = {position: row_of(terms[position]) for position in needed}
+    # A program of masks alone keeps the kernels that its stored tuning records name.
+    has_more = any(row.unrolls or row.form.is_scatter for row in rows.values() if row)
+    has_more |= any(terms[position].op in (Op.VIEW, Op.JOINED) for position in needed)
+    feeds = {each for position in needed for each in terms[position].operands if has_more}
+    for count, (position, row) in enumerate(rows.items(), 1):
+        term = terms[position]
+        below = max((copies[each] for each in term.operands), default=1)
+        copies[position] = 1 if row else below
+        if not (row and isinstance(term.detail, Reduce)) or term.detail.keepdims:
+            continue
+        is_stack = terms[term.operands[0]].op is Op.JOINED
+        if not (row.unrolls or (row.takes_mask and (position in feeds or is_stack))):
+            continue
+        shape, axes = shapes[term.operands[0]], term.detail.axes
+        size = shape[axes[0]] if len(axes) == 1 < len(shape) else 1
+        is_large = Dim in map(type, shape) or math.prod(shape) >= SHORT_AXIS_FROM
+        is_short = isinstance(size, int) and 1 < size <= _UNROLLED_AXIS
+        if is_large and is_short and count * below * size <= _UNROLLED_TERMS:
+            terms[position], copies[position] = term._replace(op=Op.UNROLLED), below * size
+
+
+def take_dense_tables(terms: list[Term], views: Sequence[View]) -> None:
+    """Let a lookup read an argument of several axes where it lies, if that has no gaps."""
+    for position, term in enumerate(terms if views else ()):
+        if term.op is Op.TABLE and isinstance(terms[term.operands[0]].detail, Reshaped):
+            (source,) = terms[term.operands[0]].operands
+            if terms[source].op is Op.ARGUMENT and views[terms[source].place].is_dense:
+                terms[position] = term._replace(operands=(source,))
+
+
+def to_keep(
+    terms: Sequence[Term],
+    shapes: Shapes,
+    needed: Sequence[int],
+    results: Sequence[int],
+    on_gpu: bool,
+) -> set[int]:
+    """Return the terms that are stored whatever the strides: joins aside, which may need no array.
+
+    Those are patched arrays, the steps under many views, such as a stencil of a stencil, and those
+    that broadcasting repeats. A GPU keeps those in registers instead.
+    """
+    uses = Counter([*results, *(each for position in needed for each in terms[position].operands)])
+    viewers = Counter(terms[n].operands[0] for n in needed if terms[n].op is Op.VIEW)
+    kept = set(() if on_gpu else _repeated(terms, shapes, needed))
+    loads: dict[int, set[object]] = {}
+    for position in needed:
+        op, operands, _, _ = terms[position]
+        own = set[object]().union(*(loads[each] for each in operands))
+        own = {(position, each) for each in own} if op is Op.VIEW else own
+        most = _REPEATED_LOADS if viewers[position] > 1 else _MOST_LOADS
+        is_costly = len(own) * viewers[position] > most
+        if op is Op.PATCHED and uses[operands[0]] == 1:
+            kept -= {operands[0]} if terms[operands[0]].op is Op.PATCHED else set()
+        if op is Op.PATCHED or (is_costly and len(own) > 1 and op is not Op.REDUCE):
+            kept.add(position)
+        loads[position] = {position} if op in (Op.ARGUMENT, Op.REDUCE) or position in kept else own
+    return kept
+
+
+def _repeated(terms: Sequence[Term], shapes: Shapes, needed: Sequence[int]) -> Iterator[int]:
+    """Yield what a large step would work out many times over: rows taken from views, and means."""
+    from_views, from_sums = set[int](), set[int]()
+    for position in needed:
+        op, operands, _, _ = terms[position]
+        if row := row_of(terms[position]):
+            from_sums |= {position} if row.fold else set()
+        if row or Dim in map(type, shapes[position]):
+            continue
+        from_views |= {position} if op is Op.VIEW or from_views & {*operands} else set()
+        from_sums |= {position} if from_sums & {*operands} else set()
+        elements, last = math.prod(shapes[position]), shapes[position][-1:]
+        if elements < _REPEATED_FROM or op is Op.VIEW or op in _NOT_ELEMENTWISE:
+            continue
+        for each in (n for n in operands if terms[n].op not in (Op.REDUCE, *_NOT_ELEMENTWISE)):
+            is_row = each in from_views and shapes[each][-1:] == last and last[0] > SHORT_AXIS
+            if (is_row or each in from_sums) and math.prod(shapes[each]) * _REPEATS <= elements:
+                yield each

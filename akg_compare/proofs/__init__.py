@@ -1,1 +1,0 @@
-"""Decides comparisons of symbolic sizes."""

@@ -1,0 +1,1 @@
+"""A kernel's stages as one block, which is what a schedule is given."""

@@ -1,1 +1,0 @@
-"""`fuse`: the traced value, and what a traced function captures."""

@@ -1,6 +1,0 @@
-"""The rules behind NumPy's and torch's spellings. Importing a file enters them in the table."""
-
-# isort: off
-from akg_compare.trace.spellings import ufuncs, elementwise, reductions, binning, dry_run  # noqa: F401
-from akg_compare.trace.spellings import views, indexing, joining, creation, ordered  # noqa: F401
-from akg_compare.trace.spellings import syntax, attributes, tensors, advice  # noqa: F401

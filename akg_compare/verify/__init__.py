@@ -1,0 +1,1 @@
+"""The tool that compares tensors, checkpoints and models."""

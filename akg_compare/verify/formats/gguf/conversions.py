@@ -1,0 +1,117 @@
+"""What llama.cpp's converter does to the values of each architecture, and how that is undone."""
+
+import re
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from akg_compare.frontend.fusion import unwatched
+from akg_compare.verify.formats.blocks import Blocks, Boxes
+from akg_compare.verify.formats.gguf.tensors import QuantisedTensor
+from akg_compare.verify.formats.tensors import (
+    BlockData,
+    FileTensor,
+    Layout,
+    MappedTensor,
+    StoredTensor,
+    StoredView,
+    UnreadableTensor,
+)
+from akg_compare.verify.formats.transposed import transposed
+
+# It is given the block's counts of heads by their keys, without the architecture's name.
+Undo = Callable[[StoredTensor, dict[str, int]], FileTensor]
+_minus_one = unwatched(lambda weight: weight - 1, ["weight"])
+
+
+@dataclass(frozen=True)
+class _HalvesApart(StoredView):
+    """The file has the rows of each head's two halves in turns. `stored` is mapped."""
+
+    head_rows: int
+
+    def read(self, blocks: Blocks) -> BlockData:
+        def places(rows: slice) -> Any:
+            wanted = np.arange(rows.start, rows.stop)
+            half, within = np.divmod(wanted % self.head_rows, self.head_rows // 2)
+            return wanted - wanted % self.head_rows + 2 * within + half
+
+        # Only the rows that are taken are read, however many are mapped.
+        every_row = slice(0, self.layout.shape[0])
+        columns = Boxes.of(self.layout.shape, ((every_row, *box[1:]) for box in blocks))
+        with closing(self.stored.read(columns)) as stored:
+            for box, mapped in zip(blocks, stored, strict=True):
+                yield mapped[places(box[0])]
+
+
+@dataclass(frozen=True)
+class _MinusOne(StoredView):
+    def read(self, blocks: Blocks) -> BlockData:
+        with closing(self.stored.read(blocks)) as stored:
+            yield from (np.asarray(_minus_one(None, (array,))) for array in stored)
+
+
+def _halves_apart(tensor: StoredTensor, heads: int) -> FileTensor:
+    if isinstance(tensor, QuantisedTensor) and tensor.layout.shape[1:]:
+        # Moving the rows while they are packed is the cheaper.
+        data = _halves_apart(tensor.data, heads)
+        return replace(tensor, data=data) if isinstance(data, StoredTensor) else data
+    rows = tensor.layout.shape[0] if isinstance(tensor, MappedTensor) and tensor.layout.shape else 0
+    if heads <= 0 or not rows or rows % (2 * heads):
+        cause = f"has rows that do not fit the {heads} heads in the file's metadata"
+        return UnreadableTensor(tensor.source, f"{cause}; convert the model again")
+    return _HalvesApart(tensor.source, tensor.layout, tensor, rows // heads)
+
+
+def _queries(tensor: StoredTensor, facts: dict[str, int]) -> FileTensor:
+    return _halves_apart(tensor, facts.get("attention.head_count", 0))
+
+
+def _keys(tensor: StoredTensor, facts: dict[str, int]) -> FileTensor:
+    heads = facts.get("attention.head_count_kv")
+    return _queries(tensor, facts) if heads is None else _halves_apart(tensor, heads)
+
+
+def _transposed(tensor: StoredTensor, _: dict[str, int]) -> FileTensor:
+    return transposed(tensor, tuple(reversed(range(len(tensor.layout.shape)))))
+
+
+def _less_one(tensor: StoredTensor, _: dict[str, int]) -> FileTensor:
+    return _MinusOne(tensor.source, tensor.layout, tensor)
+
+
+# Each pattern is for the end of the source's name. So Meta's wq and wk, which the converter leaves
+# as they are, meet none.
+_ROTARY: dict[str, Undo] = {r"q_proj\.weight": _queries, r"k_proj\.weight": _keys}
+_FAMILIES: dict[str, dict[str, Undo]] = {
+    "llama arcee granite granitemoe mistral3 smollm3": {
+        **_ROTARY,
+        r"q_proj\.bias": _queries,
+        r"k_proj\.bias": _keys,
+    },
+    "minicpm olmo": _ROTARY,
+    "gemma gemma2 gemma3 nemotron": {r"norm\.weight": _less_one},
+    "gpt2": {r"\.c_(attn|proj|fc)\.weight": _transposed},
+    "bert command-r olmo2 phi2 phi3 qwen2 qwen2moe qwen3 qwen3moe starcoder2 t5 t5encoder": {},
+}
+CONVERSIONS = {name: rules for names, rules in _FAMILIES.items() for name in names.split()}
+
+
+def undone(tensor: FileTensor, name: str, architecture: str, facts: dict[str, int]) -> FileTensor:
+    """Return the tensor as it was in the source, where it had this name."""
+    for ending, undo in CONVERSIONS.get(architecture, {}).items():
+        if isinstance(tensor, StoredTensor) and re.search(f"{ending}$", name):
+            return undo(tensor, facts)
+    return tensor
+
+
+def unstacked(tensor: StoredTensor, index: int) -> StoredTensor:
+    """Return one of the experts that the converter has stacked on the first axis."""
+    layout = Layout.packed(tensor.layout.shape[1:], tensor.layout.dtype, "C")
+    if isinstance(tensor, QuantisedTensor):
+        return replace(tensor, layout=layout, data=unstacked(tensor.data, index))
+    assert isinstance(tensor, MappedTensor)
+    return replace(tensor, layout=layout, offset=tensor.offset + index * layout.extent)

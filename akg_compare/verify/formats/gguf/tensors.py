@@ -1,0 +1,122 @@
+"""The tensors of a GGUF file: plain ones are mapped, and blocks are decoded as they are read."""
+
+import math
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+import gguf
+import numpy as np
+
+from akg_compare.dtypes import to_numpy
+from akg_compare.verify.formats.blocks import Block, Blocks, Boxes
+from akg_compare.verify.formats.gguf.blocks import can_decode, decode
+from akg_compare.verify.formats.gguf.header import Entry, Header
+from akg_compare.verify.formats.tensors import (
+    BlockData,
+    FileTensor,
+    Layout,
+    MappedTensor,
+    OpaqueTensor,
+    StoredTensor,
+    UnreadableTensor,
+    problem_in,
+)
+
+_PLAIN = {
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "BF16": "bfloat16",
+}
+# For each type's code: its name, and the elements and the bytes of a block.
+_TYPES = {kind.value: (kind.name, *sizes) for kind, sizes in gguf.GGML_QUANT_SIZES.items()}
+_BYTE, _FLOAT = np.dtype(np.uint8), np.dtype(np.float32)
+
+
+@dataclass(frozen=True)
+class QuantisedTensor(StoredTensor):
+    """`data` has the tensor's other axes, then one for a row's blocks and one for their bytes."""
+
+    kind: str
+    data: StoredTensor
+
+    @property
+    def stored_dtype(self) -> str:
+        return self.kind
+
+    def read(self, blocks: Blocks) -> BlockData:
+        width, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[self.kind]]
+
+        def cover(box: Block) -> Block:
+            return (
+                *box[:-1],
+                slice(box[-1].start // width, -(-box[-1].stop // width)),
+                slice(0, size),
+            )
+
+        covers, room = Boxes.of(self.data.layout.shape, map(cover, blocks)), np.empty(0, _FLOAT)
+        with closing(self.data.read(covers)) as stored:
+            for box, raw in zip(blocks, stored, strict=True):
+                count = raw.size // size * width
+                room = room if room.size >= count else np.empty(count, _FLOAT)
+                if count:
+                    decode(self.kind, np.ascontiguousarray(raw).reshape(-1, size), room[:count])
+                rows = room[:count].reshape(*raw.shape[:-2], raw.shape[-2] * width)
+                start = box[-1].start % width
+                yield rows[..., start : start + box[-1].stop - box[-1].start]
+
+
+def tensors_of(header: Header) -> Iterator[tuple[str, FileTensor]]:
+    """Yield each tensor, having checked that its bytes are in the file and are its alone."""
+    source, end = header.source, 0
+    for entry in sorted(header.entries, key=lambda each: (each.offset, all(each.shape))):
+        name, shape = entry.name, entry.shape
+        if entry.type_code not in _TYPES:
+            cause = f"has the type {entry.type_code}, which this gguf package does not know"
+            yield name, UnreadableTensor(source, f"{cause}; run `pip install --upgrade gguf`")
+            continue
+        kind, width, size = _TYPES[entry.type_code]
+        if (shape or (1,))[-1] % width:
+            cause = f"{name!r} has the shape {shape}, and a block of {kind} has {width} elements"
+            raise source.damaged("a GGUF", cause)
+        if entry.offset < end:
+            raise source.damaged("a GGUF", f"{name!r} overlaps another tensor")
+        end = entry.offset + math.prod(shape) // width * size
+        if end > source.size:
+            cause = f"{name!r} needs {end:,} bytes, and the file has {source.size:,}"
+            raise source.damaged("a GGUF", cause)
+        yield name, _tensor(header, entry)
+
+
+def spans_of(header: Header) -> Iterator[tuple[int, int]]:
+    """Yield where the header and each tensor lie. One of an unknown type reaches to the next."""
+    yield 0, header.size
+    entries = sorted(header.entries, key=lambda each: each.offset)
+    for entry, limit in zip(
+        entries, [*(n.offset for n in entries[1:]), header.source.size], strict=False
+    ):
+        _, width, size = _TYPES.get(entry.type_code, ("", 0, 0))
+        yield (
+            entry.offset,
+            entry.offset + math.prod(entry.shape) // width * size if width else limit,
+        )
+
+
+def _tensor(header: Header, entry: Entry) -> FileTensor:
+    source, shape, (kind, width, size) = header.source, entry.shape, _TYPES[entry.type_code]
+    if problem := problem_in(_PLAIN.get(kind, "float32"), shape):
+        return UnreadableTensor(source, problem)
+    if header.is_swapped and (kind == "BF16" or kind not in _PLAIN):
+        # The package's writer leaves these little-endian, and its converter swaps them.
+        cause = f"is {kind} in a big-endian file, where tools disagree on the order of its bytes"
+        return UnreadableTensor(source, f"{cause}; use the little-endian file")
+    if kind in _PLAIN:
+        dtype = to_numpy(_PLAIN[kind])
+        dtype = dtype.newbyteorder() if header.is_swapped else dtype
+        return MappedTensor(source, Layout.packed(shape, dtype, "C"), entry.offset)
+    in_bytes = (*shape[:-1], shape[-1] // width, size)
+    if not can_decode(kind):
+        flat = Layout.packed((math.prod(in_bytes),), _BYTE, "C")
+        return OpaqueTensor(source, kind, shape, MappedTensor(source, flat, entry.offset))
+    data = MappedTensor(source, Layout.packed(in_bytes, _BYTE, "C"), entry.offset)
+    return QuantisedTensor(source, Layout.packed(shape, _FLOAT, "C"), kind, data)

@@ -1,0 +1,165 @@
+"""The weights of an ONNX model: its initializers, and the tensors that its nodes hold."""
+
+import math
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from akg_compare.verify.formats.onnx.scales import scalings_in
+from akg_compare.verify.formats.onnx.tensors import Decoder
+from akg_compare.verify.formats.onnx.wiring import dequantized_use, uses_in
+from akg_compare.verify.formats.source import SourceFile
+from akg_compare.verify.formats.tensors import Listing, StoredTensor
+
+MAX_BYTES = 2**31 - 1  # Protobuf's
+# A constant with more elements than its dtype has here, or else than one, is taken for a weight.
+_MOST = dict.fromkeys(("int64", "int32", "bool"), 64)
+# What exporters and optimisers call a constant that they have made an initializer of.
+_MADE_UP = re.compile(r"(val|const\w*)_+\d+|onnx::\w+|/.*_output_\d+")
+_SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
+# A string this long is no option of an operator, but something like a compiled model.
+_BLOB_BYTES = 1024
+_CLASSIC_ML = "ai.onnx.ml"
+
+
+def list_onnx(source: SourceFile) -> Listing:
+    """Return the weights in the file's order. The library loads all that are inside the file."""
+    onnx = source.library("onnx")
+    from google.protobuf.message import DecodeError
+
+    from akg_compare.verify.formats.onnx.settings import settings_of, unknown_fields
+
+    if source.size > MAX_BYTES:
+        raise source.damaged("an ONNX", f"it is over the format's {MAX_BYTES:,} bytes")
+    try:
+        with source.open() as file:
+            model = onnx.load_model(file, "protobuf", load_external_data=False)
+    except DecodeError as error:
+        raise source.damaged("an ONNX", error) from None
+    if not model.HasField("graph"):
+        raise source.damaged("an ONNX", "it has no graph")
+    decoder, listing, small = Decoder(source, onnx), Listing({}), set()
+    # torch.export lists the parameters and buffers.
+    signature = "".join(_text(n.value) for n in model.graph.metadata_props if n.key == _SIGNATURE)
+    declared = set(re.findall("target='([^']*)'", signature))
+    for name, proto, is_constant in _Walk(onnx).model(model):
+        if name in listing.tensors:
+            raise source.error(f"holds two tensors named {name!r}; export it again")
+        listing.tensors[name] = tensor = decoder.decode(proto)
+        is_own = is_constant or _MADE_UP.fullmatch(name) or (declared and name not in declared)
+        if is_own and _is_small(tensor) and not name.endswith(("_scale", "_zero_point")):
+            small.add(name)
+    listing.parts = [*decoder.files]
+    listing.scalings = scalings_in(model.graph, listing.tensors)
+    for scaling in listing.scalings.values():
+        if not isinstance(scaling, str):
+            small -= {*scaling.scales, scaling.zero_point}
+    listing.settings = settings_of(model)
+    listing.unread = unknown_fields(model) | decoder.unused()
+    for use in uses_in(model.graph):
+        restored = dequantized_use(use)
+        listing.uses += [use] if restored.name in listing.tensors else [use, restored]
+        if use.inputs_first is not None:
+            small.discard(use.name)
+    # TorchScript stores equal parameters once.
+    for node in model.graph.node:
+        if node.op_type == "Identity" and len(node.input) == len(node.output) == 1:
+            name, target = _text(node.output[0]), _text(node.input[0])
+            if target in listing.tensors and name not in listing.tensors:
+                listing.aliases[name] = target
+
+    def as_source(names: Collection[str]) -> Listing:
+        """Leave out the graph's own axes, sizes and factors, which no other format has."""
+        own = small.difference(names)
+        kept = {name: each for name, each in listing.tensors.items() if name not in own}
+        passed_over = {name: "constant" for name in listing.tensors if name and name in own}
+        return replace(listing, tensors=kept, passed_over=passed_over, as_source=None)
+
+    listing.as_source = as_source
+    return listing
+
+
+def _is_small(tensor: object) -> bool:
+    if not isinstance(tensor, StoredTensor):
+        return False
+    return math.prod(tensor.layout.shape) <= _MOST.get(tensor.stored_dtype, 1)
+
+
+# A name, a dense or sparse tensor's proto, and whether it is the value of a constant.
+_Found = Iterator[tuple[str, Any, bool]]
+
+
+class _Walk:
+    """Protobuf bounds how deep the graphs nest."""
+
+    def __init__(self, onnx: Any) -> None:
+        self._onnx = onnx
+
+    def model(self, model: Any) -> _Found:
+        yield from self._graph(model.graph, "")
+        for function in model.functions:
+            name = ":".join(_text(n) for n in (function.domain, function.name, function.overload))
+            prefix = f"{name.strip(':')}/"
+            yield from self._nodes(function.node, prefix)
+            for default in function.attribute_proto:
+                yield from self._attribute(default, prefix + _text(default.name), False)
+        for number, step in enumerate(model.training_info):
+            for part in ("initialization", "algorithm"):
+                yield from self._graph(getattr(step, part), f"training_info.{number}/{part}/")
+
+    def _graph(self, graph: Any, prefix: str) -> _Found:
+        for dense in graph.initializer:
+            yield prefix + _text(dense.name), dense, False
+        for sparse in graph.sparse_initializer:
+            yield prefix + _text(sparse.values.name), sparse, False
+        yield from self._nodes(graph.node, prefix)
+
+    def _nodes(self, nodes: Iterable[Any], prefix: str) -> _Found:
+        for node in nodes:
+            # Unlike its name, a node's output is unique in its graph.
+            output = prefix + _text(next(filter(None, node.output), node.name))
+            is_constant = node.op_type == "Constant"
+            for attribute in node.attribute:
+                name = output if is_constant else f"{output}/{_text(attribute.name)}"
+                yield from self._attribute(attribute, name, is_constant, node.domain == _CLASSIC_ML)
+
+    def _attribute(self, held: Any, name: str, is_constant: bool, is_ml: bool = False) -> _Found:
+        onnx = self._onnx
+        for field in ("t", "sparse_tensor"):
+            if held.HasField(field):
+                yield name, getattr(held, field), is_constant or held.name == "value"
+        for number, tensor in enumerate([*held.tensors, *held.sparse_tensors]):
+            yield f"{name}.{number}", tensor, False
+        if held.HasField("g"):
+            yield from self._graph(held.g, f"{name}/")
+        for number, graph in enumerate(held.graphs):
+            yield from self._graph(graph, f"{name}.{number}/")
+        # Trees and linear models keep their weights in lists. Elsewhere, integers are options.
+        values: list[Any] = [np.array(held.floats, np.float32)] if held.floats else []
+        if is_constant or is_ml:
+            values += [np.array(held.ints, np.int64)] if held.ints else []
+            values += [np.array(held.f, np.float32)] if held.HasField("f") else []
+            values += [np.array(held.i, np.int64)] if held.HasField("i") else []
+            if held.strings:
+                dims, kind = [len(held.strings)], onnx.TensorProto.STRING
+                yield (
+                    name,
+                    onnx.TensorProto(dims=dims, data_type=kind, string_data=held.strings),
+                    True,
+                )
+        if len(text := held.s) > (0 if is_constant else _BLOB_BYTES):
+            yield (
+                name,
+                onnx.TensorProto(data_type=onnx.TensorProto.STRING, string_data=[text]),
+                True,
+            )
+        for array in values:
+            yield name, onnx.numpy_helper.from_array(array), not is_ml
+
+
+def _text(name: str | bytes) -> str:
+    """Protobuf gives bytes for a name that is not UTF-8."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")

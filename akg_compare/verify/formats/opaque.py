@@ -1,0 +1,136 @@
+"""Tensors of dtypes that have no arithmetic here, as bytes that are equal if their values are."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from akg_compare.dtypes import DTYPES
+from akg_compare.verify.formats.blocks import Block, Blocks, Boxes
+from akg_compare.verify.formats.source import SourceFile
+from akg_compare.verify.formats.tensors import (
+    MAX_RANK,
+    BlockData,
+    FileTensor,
+    Layout,
+    LoadedTensor,
+    OpaqueTensor,
+    StoredTensor,
+    UnreadableTensor,
+    problem_in,
+)
+
+_BLOCK_BYTES = 4 << 20
+_IMPOSSIBLE = "has the impossible shape {}; save or download it again"
+
+
+def bytes_layout(size: int) -> Layout:
+    return Layout.packed((size,), np.dtype(np.uint8), "C")
+
+
+def problem_in_shape(shape: tuple[int, ...], itemsize: int = 1) -> str | None:
+    """Say why no tensor can have this shape, if none can."""
+    span = math.prod(size or 1 for size in shape[: MAX_RANK + 1]) * itemsize
+    return problem_in("uint8", shape) or (span >= 2**63 and _IMPOSSIBLE.format(shape)) or None
+
+
+def comparable(tensor: StoredTensor, is_plain: bool = True) -> StoredTensor | OpaqueTensor:
+    """Return a packed tensor of any NumPy dtype as it is, or else as its bytes.
+
+    It `is_plain` if its reader can take the same storage as bytes.
+    """
+    layout = tensor.layout
+    if layout.dtype.name in DTYPES:
+        return tensor
+    dtype, data = _canonical(layout.dtype), replace(tensor, layout=bytes_layout(layout.extent))
+    if layout.extent and (dtype != layout.dtype or layout.order != "C" or not is_plain):
+        data = in_c_order(tensor)
+    return OpaqueTensor(tensor.source, str(dtype), layout.shape, data)
+
+
+def in_c_order(tensor: StoredTensor) -> StoredTensor:
+    """Return a tensor's bytes, whatever its strides."""
+    dtype = _canonical(tensor.layout.dtype)
+    size = math.prod(tensor.layout.shape) * dtype.itemsize
+    return _Bytes(tensor.source, bytes_layout(size), tensor, dtype)
+
+
+def have_same_bytes(one: FileTensor, other: FileTensor) -> bool:
+    """Whether two tensors can be read, and are copies of each other."""
+    if isinstance(one, UnreadableTensor) or isinstance(other, UnreadableTensor):
+        return False
+    (form, data), (other_form, other_data) = _as_bytes(one), _as_bytes(other)
+    if form != other_form or data.layout != other_data.layout:
+        return False
+    blocks = Blocks(data.layout.shape, "C", _BLOCK_BYTES)
+    pairs = zip(data.read(blocks), other_data.read(blocks), strict=True)
+    return all(left.tobytes() == right.tobytes() for left, right in pairs)
+
+
+def _as_bytes(tensor: StoredTensor | OpaqueTensor) -> tuple[object, StoredTensor]:
+    if isinstance(tensor, OpaqueTensor):
+        return (tensor.stored_dtype, tensor.shape), tensor.data
+    # A dtype of ml_dtypes has no code of its own, so it is kept as it is.
+    dtype = tensor.layout.dtype
+    layout = bytes_layout(math.prod(tensor.layout.shape) * dtype.itemsize)
+    return (dtype, tensor.layout.shape), _Bytes(tensor.source, layout, tensor, dtype)
+
+
+def of_items(
+    source: SourceFile, dtype: str, shape: tuple[int, ...], items: Iterable[bytes]
+) -> OpaqueTensor:
+    """Return a tensor whose elements vary in length, such as strings."""
+    content = bytearray()
+    for item in items:
+        content += len(item).to_bytes(8, "little") + item
+    data = LoadedTensor.of(source, np.frombuffer(content, np.uint8))
+    return OpaqueTensor(source, dtype, shape, data)
+
+
+def _canonical(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return a dtype as little-endian, and without padding, which may hold anything."""
+    if dtype.subdtype:
+        return np.dtype((_canonical(dtype.base), dtype.shape))
+    if dtype.names:
+        return np.dtype([(name, _canonical(dtype[name])) for name in dtype.names])
+    return np.dtype(dtype.newbyteorder("<").str)
+
+
+@dataclass(frozen=True)
+class _Bytes(StoredTensor):
+    """The bytes of another tensor's elements, in C order and as the dtype `element`."""
+
+    elements: StoredTensor
+    element: np.dtype[Any]
+
+    def read(self, blocks: Blocks) -> BlockData:
+        shape, size = self.elements.layout.shape, self.element.itemsize
+        runs = [run for (run,) in blocks]
+        covers = [[*_cover(shape, run.start // size, -(-run.stop // size))] for run in runs]
+        parts = self.elements.read(Boxes.of(shape, (box for cover in covers for box in cover)))
+        for run, cover in zip(runs, covers, strict=True):
+            content = b"".join(next(parts).astype(self.element).tobytes() for _ in cover)
+            yield np.frombuffer(content, np.uint8)[run.start % size :][: run.stop - run.start]
+        # At its end, a reader checks the file once more.
+        yield from parts
+
+
+def _cover(shape: tuple[int, ...], start: int, stop: int) -> Iterator[Block]:
+    """Yield the few boxes that make up a run of elements in C order."""
+    while start < stop:
+        box: list[slice] = []
+        step = math.prod(shape)
+        count = 0
+        for length in shape:
+            step //= length
+            first = start // step % length
+            if count:
+                box.append(slice(0, length))
+                continue
+            if start % step == 0:
+                count = min((stop - start) // step, length - first) * step
+            box.append(slice(first, first + max(count // step, 1)))
+        yield tuple(box)
+        start += count or 1

@@ -1,0 +1,1 @@
+"""torch's checkpoints, and the pickles in them, read without running any."""

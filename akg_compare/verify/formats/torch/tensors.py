@@ -1,0 +1,226 @@
+"""Making a tensor of each stand-in that has data, with its sizes checked against its storage."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from akg_compare.dtypes import FLOAT8, FNUZ, MEASURED, to_numpy
+from akg_compare.verify.formats.opaque import in_c_order
+from akg_compare.verify.formats.source import SourceFile
+from akg_compare.verify.formats.tensors import (
+    MAX_RANK,
+    FileTensor,
+    Layout,
+    LoadedTensor,
+    OpaqueTensor,
+    StoredTensor,
+    UnreadableTensor,
+    problem_in,
+)
+from akg_compare.verify.formats.torch.archive import Storage
+from akg_compare.verify.formats.torch.dtypes import ITEM_SIZES, QUANTISED, in_numbers, is_size
+from akg_compare.verify.formats.torch.inert_pickle import Name, Placeholder
+from akg_compare.verify.formats.torch.pickled_arrays import Arrays, are_sizes, is_array, is_scalar
+from akg_compare.verify.formats.torch.stand_ins import SIZES
+from akg_compare.verify.formats.torch.strided import ComputedTensor, SwappedTensor
+
+# A few bytes could otherwise stand for more elements than can be compared in a lifetime.
+MAX_EXPANDED = 2**31
+_PLAIN = ("torch._utils._rebuild_tensor", "torch._utils._rebuild_tensor_v2")
+_TYPED = "torch._utils._rebuild_tensor_v3"
+_QUANTISED = "torch._utils._rebuild_qtensor"
+_META = "torch._utils._rebuild_meta_tensor_no_storage"
+TORCH_TENSORS = frozenset((*_PLAIN, _TYPED, _QUANTISED, _META, SIZES))
+_BYTE = np.dtype(np.uint8)
+Shape = tuple[int, ...]
+Place = tuple[Any, Any, Any]  # the offset, shape and strides that the file gives, in elements
+
+
+def is_number(node: object) -> bool:
+    if type(node) is Placeholder:
+        return is_scalar(node)
+    return isinstance(node, int | float | complex)
+
+
+def is_tensor(node: object) -> bool:
+    if type(node) is Placeholder:
+        return node.kind in TORCH_TENSORS or is_array(node)
+    return type(node) is Storage or (isinstance(node, tuple | bytes) and is_array(node))
+
+
+class _UnreadableError(Exception):
+    """The file is sound, but this tensor cannot be compared."""
+
+
+class TensorMaker:
+    """Makes each tensor of a file once, however many names it has."""
+
+    def __init__(self, source: SourceFile) -> None:
+        self._source, self._arrays = source, Arrays(source)
+        self._made: dict[int, FileTensor] = {}
+        self._name = ""
+
+    def make(self, node: Any, name: str) -> FileTensor:
+        """Return what a number or a tensor stands for, or raise `ValueError`."""
+        self._name = name
+        if id(node) not in self._made:
+            try:
+                self._made[id(node)] = self._make(node)
+            except _UnreadableError as problem:
+                self._made[id(node)] = UnreadableTensor(self._source, str(problem))
+        return self._made[id(node)]
+
+    def _make(self, node: Any) -> FileTensor:
+        if type(node) is Storage:
+            return self._view(node, node.dtype, (0, (node.size // ITEM_SIZES[node.dtype],), (1,)))
+        if isinstance(node, int | float | complex):
+            return self._number(node)
+        if type(node) is not Placeholder or node.kind not in TORCH_TENSORS:
+            return self._arrays.make(node)
+        if node.kind == _META:
+            raise _UnreadableError("is a meta tensor, which has no data; load its weights")
+        match node.args[:9]:
+            case (shape,) if node.kind == SIZES and are_sizes(shape):
+                return LoadedTensor.of(self._source, np.array(shape, np.int64))
+            case (Storage() as storage, offset, shape, strides, *rest):
+                place = offset, shape, strides
+            case _:
+                raise ValueError("it has no storage")
+        if node.kind == _QUANTISED:
+            return self._quantised(storage, place, rest[0] if rest else None)
+        match rest[2:]:
+            case [Name(text=dtype), *flags] if node.kind == _TYPED:
+                dtype = dtype.removeprefix("torch.")
+            case flags if node.kind in _PLAIN:
+                dtype = storage.dtype
+            case _:
+                raise ValueError("it has no dtype")
+        return self._flagged(self._view(storage, dtype, place), flags[0] if flags else None)
+
+    def _number(self, number: complex) -> FileTensor:
+        if not isinstance(number, int) or -(2**63) <= number < 2**64:
+            return LoadedTensor.of(self._source, np.asarray(number))
+        # Such as the state of a NumPy Generator. Any number of 128 bits gets the same width.
+        bits = 256 * (number.bit_length() // 256 + 1)
+        content = np.frombuffer(number.to_bytes(bits // 8, "little", signed=True), _BYTE)
+        return OpaqueTensor(self._source, f"int{bits}", (), LoadedTensor.of(self._source, content))
+
+    def _view(
+        self, storage: Storage, dtype: str, place: Place, most_repeated: int = MAX_EXPANDED
+    ) -> StoredTensor | OpaqueTensor:
+        offset, shape, strides = place
+        if dtype not in ITEM_SIZES:
+            raise _UnreadableError(problem_in(dtype, ()))
+        if type(shape) is tuple and len(shape) > MAX_RANK:
+            raise _UnreadableError(
+                f"has {len(shape)} axes, and the limit is {MAX_RANK}; reshape it"
+            )
+        if not (is_size(offset) and are_sizes(shape) and are_sizes(strides)):
+            raise ValueError("its shape, strides or offset are impossible")
+        record, itemsize = storage.record, ITEM_SIZES[dtype]
+        layout = _layout(dtype, shape, strides, record.is_big_endian)
+        start = offset * itemsize if layout.extent else 0
+        if start + layout.extent > storage.size:
+            raise ValueError("it is larger than its data")
+        if (count := math.prod(shape)) > max(most_repeated, layout.extent // itemsize):
+            cause = f"repeats its data to {count:,} elements, and the limit is {MAX_EXPANDED:,}"
+            raise _UnreadableError(f"{cause}; save it without expanding it")
+        assert record.at
+        if record.checksum:
+            record.checksum.tensor = self._name
+        start += storage.start
+        if dtype not in MEASURED:
+            flat = Layout.packed((count * itemsize,), _BYTE, "C")
+            is_flat = layout == Layout.packed(layout.shape, _BYTE, "C")
+            data = record.at(flat, start) if is_flat else in_c_order(record.at(layout, start))
+            return OpaqueTensor(self._source, *in_numbers(dtype, shape), data)
+        if dtype == "bfloat16" and record.is_big_endian:
+            own = dataclasses.replace(layout, dtype=to_numpy(dtype))
+            return SwappedTensor(self._source, own, record.at(layout, start))
+        return record.at(layout, start)
+
+    def _flagged(self, tensor: StoredTensor | OpaqueTensor, flags: object) -> FileTensor:
+        """torch stores a conjugate or negative view as its base and a flag."""
+        match flags:
+            case None:
+                return tensor
+            case Placeholder(pairs=pairs) if len(pairs) <= 2:
+                words = [word for word in ("conj", "neg") if (word, True) in pairs]
+            case _:
+                raise ValueError("its flags are impossible")
+        if not words:
+            return tensor
+        dtype = tensor.stored_dtype
+        if isinstance(tensor, OpaqueTensor) or dtype in ("bool", *FLOAT8, *FNUZ):
+            fix = "save it after resolve_conj() and resolve_neg()"
+            raise _UnreadableError(f"is a conjugate or negative view of {dtype}; {fix}")
+        layout = dataclasses.replace(tensor.layout, dtype=to_numpy(dtype))
+        return ComputedTensor(self._source, layout, " ".join(words), (tensor,), dtype)
+
+    def _quantised(self, storage: Storage, place: Place, scheme: object) -> FileTensor:
+        if storage.dtype not in QUANTISED:
+            raise _UnreadableError(f"is quantised as {storage.dtype}; save it after dequantize()")
+        integers = self._view(storage, QUANTISED[storage.dtype], place)
+        assert isinstance(integers, StoredTensor)
+        shape = integers.layout.shape
+        match scheme:
+            case (Name(text="torch.per_tensor_affine"), float(scale), int(zero)):
+                with np.errstate(over="ignore"):  # torch applies this scale in float32.
+                    numbers = float(np.float32(scale)), float(zero)
+                arrays = (np.broadcast_to(number, shape) for number in numbers)
+                terms: list[StoredTensor] = [LoadedTensor.of(self._source, n) for n in arrays]
+            case (Name(text="torch.per_channel_affine"), scale, zero, axis) if is_size(axis):
+                terms = [self._along(each, shape, axis) for each in (scale, zero)]
+            case _:
+                raise _UnreadableError(
+                    "is quantised by an unknown scheme; save it after dequantize()"
+                )
+        order = integers.layout.order or "C"
+        layout = Layout.packed(shape, to_numpy("float32"), order)
+        return ComputedTensor(self._source, layout, "dequantize", (integers, *terms), storage.dtype)
+
+    def _along(self, node: object, shape: Shape, axis: int) -> StoredTensor:
+        """Return a vector of scales or zero points, repeated along the other axes."""
+        match node:
+            case Placeholder(args=(Storage() as storage, offset, length, (step,), *_)) if (
+                axis < len(shape)
+                and length == (shape[axis],)
+                and storage.dtype in ("float32", "float64", "int32", "int64")
+            ):
+                strides = tuple(step if each == axis else 0 for each in range(len(shape)))
+                vector = self._view(
+                    storage, storage.dtype, (offset, shape, strides), math.prod(shape)
+                )
+                assert isinstance(vector, StoredTensor)
+                return vector
+        raise _UnreadableError("has scales that do not fit it; save it after dequantize()")
+
+
+@functools.lru_cache(maxsize=1024)
+def _layout(dtype: str, shape: Shape, strides: Shape, is_big_endian: bool) -> Layout:
+    """For a dtype with no arithmetic, the layout is that of bytes, with one more axis."""
+    if len(strides) != len(shape):
+        raise ValueError("its strides do not fit its shape")
+    itemsize, is_empty = ITEM_SIZES[dtype], 0 in shape
+    is_opaque = dtype not in MEASURED
+    whole = (*shape, itemsize) if is_opaque else shape
+    if problem := problem_in("uint8" if is_opaque else dtype, whole):
+        raise _UnreadableError(problem)
+    if is_big_endian and itemsize > 1 and is_opaque:
+        raise _UnreadableError(f"is big-endian {dtype}; save it on a little-endian machine")
+    if is_opaque:
+        element = _BYTE
+    elif is_big_endian and itemsize > 1:
+        element = to_numpy("uint16" if dtype == "bfloat16" else dtype).newbyteorder(">")
+    else:
+        element = to_numpy(dtype)
+    # A stride that is never taken may be anything, even too large for NumPy.
+    packed = Layout.packed(whole, element, "C").strides
+    steps = (
+        usual if is_empty or size == 1 else step * itemsize
+        for size, step, usual in zip(shape, strides, packed, strict=False)
+    )
+    return Layout(whole, element, (*steps, *packed[len(shape) :]))

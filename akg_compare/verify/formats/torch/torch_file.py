@@ -1,0 +1,86 @@
+"""Files from `torch.save` or `pickle.dump`, of which nothing is imported or run."""
+
+import dataclasses
+import functools
+import gc
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from akg_compare.errors import FormatError
+from akg_compare.verify.formats.source import SourceFile
+from akg_compare.verify.formats.tensors import Listing, Tensors
+from akg_compare.verify.formats.torch.archive import DAMAGE_ERRORS, TrailingError, read_content
+from akg_compare.verify.formats.torch.inert_pickle import MAX_STEPS, TooLongError
+from akg_compare.verify.formats.torch.names import Names, Path
+from akg_compare.verify.formats.torch.tensors import TensorMaker
+
+
+@contextmanager
+def reading(source: SourceFile, kind: str) -> Iterator[None]:
+    """Turn what a bad file raises into errors that name it."""
+    # A pickle makes many containers and no garbage. Searching them again and again is slow.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    except FormatError:
+        raise
+    except TooLongError:
+        cause = f"has a pickle of over {MAX_STEPS:,} opcodes"
+        raise source.error(f"{cause}; save the state dict alone, or in parts") from None
+    except TrailingError as error:
+        cause = f"has {error.args[0]:,} bytes after the end of what was saved first"
+        raise source.error(f"{cause}; save each object to a file of its own") from None
+    except DAMAGE_ERRORS as error:
+        raise source.damaged(kind, error) from None
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def list_torch(source: SourceFile) -> Listing:
+    """Return what a torch file holds, named by dotted paths."""
+    return with_state_dict(*list_saved(source))
+
+
+def list_saved(
+    source: SourceFile, span: range | None = None, root: Path = ()
+) -> tuple[Listing, list[str]]:
+    """List a file or a span of it under `root`. Also name what a state dict would leave out."""
+    tensors: Tensors = {}
+    maker = TensorMaker(source)
+    with reading(source, "a torch"):
+        saved = read_content(source, span)
+        names = Names(source, saved.content, root)
+        for name, node in names.leaves.items():
+            where = name or source.path.stem
+            try:
+                tensors[name] = maker.make(node, where)
+            except ValueError as error:
+                raise ValueError(f"{where[-100:]!r}: {error}") from None
+    unread = names.unread
+    for name, entry in (saved.unread | saved.script).items():
+        unread[names.unused(".".join(map(str, (*root, name))))] = entry
+    return Listing(tensors, texts=names.texts, unread=unread), [*names.extras, *saved.script]
+
+
+def with_state_dict(listing: Listing, extras: list[str]) -> Listing:
+    """Let a listing with modules in it meet one that has only their state dicts."""
+    if extras:
+        listing.as_source = functools.partial(_as_state_dict, listing, extras)
+    return listing
+
+
+def _as_state_dict(listing: Listing, extras: list[str], others: Collection[str]) -> Listing:
+    """Pass over what a state dict leaves out, unless the other side has it too."""
+    shared = set(others)
+    lone = [name for name in extras if name not in shared]
+    objects = {name: listing.unread[name].kind for name in lone if name in listing.unread}
+    tensors = {name: "a tensor outside the state dict" for name in lone if name in listing.tensors}
+    return dataclasses.replace(
+        listing,
+        tensors={name: each for name, each in listing.tensors.items() if name not in tensors},
+        unread={name: each for name, each in listing.unread.items() if name not in objects},
+        passed_over=listing.passed_over | objects | tensors,
+        as_source=None,
+    )

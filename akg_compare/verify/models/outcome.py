@@ -1,0 +1,335 @@
+"""The result of comparing many tensors: a row for each name, and the verdict."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+import math
+import reprlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from akg_compare.errors import DTypeError, OptionError
+from akg_compare.verify.formats.checkpoint import Files
+from akg_compare.verify.formats.tensors import natural_order
+from akg_compare.verify.models import divergence
+from akg_compare.verify.models.criteria import restoring_atol
+from akg_compare.verify.tensors.report import (
+    CAP_WORDS,
+    LOW_SNR,
+    DiffReport,
+    Index,
+    is_only_rounded,
+    non_finite_mismatches,
+)
+from akg_compare.verify.text import printable, some
+
+# Each status and its words in the verdict, from worst to best.
+STATUSES = {
+    "shape": "of another shape",
+    "dtype": "of another dtype",
+    "different": "different",
+    "only_actual": "only in actual",
+    "only_expected": "only in expected",
+    "close": "close",
+    "same": "same",
+}
+_FILE_HEADINGS = {
+    "read": "read",
+    "missed": "not read (compare separately, or {})",
+    "skipped": "skipped",
+}
+_RANKS = {status: rank for rank, status in enumerate(STATUSES)}
+_NAMED, _LISTED = 3, 10
+# With names on one side excused, less than this is too little to call the two alike.
+_LEAST_SHARE = 0.5
+
+# Gives each block of a pair again: the index of its first element, and its two sides.
+Revisit = Callable[[], Iterable[tuple[Index, Any, Any]]]
+
+
+class Match(NamedTuple):
+    """Two names that were paired by their values."""
+
+    actual: str
+    expected: str
+    transposed: bool
+
+
+class Side(NamedTuple):
+    """What one side holds under a name. What is not a tensor has its type's name, and no shape."""
+
+    dtype: str
+    shape: Index | None
+
+
+@dataclasses.dataclass(frozen=True, slots=True, repr=False)
+class Row:
+    """The result for one name. There is a report if both sides have a tensor of one shape."""
+
+    name: str
+    status: str
+    ok: bool
+    actual: Side | None
+    expected: Side | None
+    report: DiffReport | None = None
+    problems: tuple[str, ...] = ()
+    """Each way in which it fails."""
+    gates: Mapping[str, float] = dataclasses.field(default_factory=dict, hash=False)
+    """The gates that its report had to meet, by their keywords."""
+    holds_tolerance: bool = True
+    """Whether every pair had to be within the tolerance."""
+
+    def __setstate__(self, state: Sequence[Any]) -> None:
+        # A field that is newer than the pickle takes its default.
+        Row.__init__(self, *state)
+
+    @property
+    def counts_mismatches(self) -> bool:
+        """Whether the tolerance had a part in its verdict."""
+        return self.holds_tolerance or "max_mismatch_share" in self.gates
+
+    @property
+    def dtype_text(self) -> str:
+        """The dtype, or both if they differ."""
+        return _both(side.dtype for side in (self.actual, self.expected) if side)
+
+    @property
+    def shape_text(self) -> str:
+        """The shape, or both if they differ."""
+        shapes = (side.shape for side in (self.actual, self.expected) if side)
+        return _both(str(shape) for shape in shapes if shape is not None)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the row in a form that strict JSON can hold."""
+        fields: dict[str, Any] = {"name": self.name, "status": self.status, "ok": self.ok}
+        for name, side in (("actual", self.actual), ("expected", self.expected)):
+            fields[f"{name}_dtype"] = side and side.dtype
+            fields[f"{name}_shape"] = list(side.shape) if side and side.shape is not None else None
+        figures = {} if self.report is None else self.report.to_dict()
+        return fields | figures | fields | {"problems": list(self.problems)}
+
+    def __repr__(self) -> str:
+        snr = "" if self.report is None else f" snr_db={self.report.snr_db:.1f}"
+        return f"<Row {self.name!r} {self.status}{snr}>"
+
+
+def _by_error(row: Row) -> tuple[Any, ...]:
+    if row.report is None:
+        return _RANKS[row.status], False, 0
+    return _RANKS[row.status], not non_finite_mismatches(row.report), -row.report.max_abs
+
+
+def by_snr(row: Row) -> tuple[Any, ...]:
+    """Sort NaN and infinity mismatches first, then the lowest SNR, and other rows last."""
+    if row.report is None:
+        return True, math.inf, _RANKS[row.status]
+    return not non_finite_mismatches(row.report), row.report.snr_db, math.inf
+
+
+ORDERS: dict[str, Callable[[Row], Any] | None] = {
+    "worst": _by_error,
+    "snr": by_snr,
+    "order": None,
+    "name": None,
+}
+
+
+@dataclasses.dataclass(repr=False)
+class Outcome:
+    """The rows, in the expected side's order, and the verdict on them."""
+
+    rows: list[Row]
+    required: str
+    """What a row had to meet, in words."""
+    sides: tuple[str, str] = ("actual", "expected")
+    files: tuple[Files | None, Files | None] = (None, None)
+    revisits: Mapping[str, Revisit] = dataclasses.field(default_factory=dict, compare=False)
+    # Whether advice names flags, and not keywords.
+    is_command: bool = False
+    tied: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """The names that one side does not store, each with the name that stood in for it."""
+    matched: Sequence[Match] = ()
+    """The pairs that a graph or `match_values` made."""
+    wired: int = 0
+    """How many of those, from the first on, a graph decided."""
+    unchecked: Sequence[str] = ()
+    """The rows that would pass as well if they were swapped or transposed."""
+    passed_over: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """The entries of a file that hold nothing to compare, each with what it is."""
+    uncompared: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """The entries that could not be compared, each with what it is."""
+    settings: Mapping[str, tuple[Any, Any]] = dataclasses.field(default_factory=dict)
+    """The settings that differ, each with its actual and its expected value."""
+    is_exact: bool = False
+    share_compared: float | None = None
+    """With `ignore_missing`, the share of the elements that both sides have."""
+    cautions: Sequence[str] = ()
+    hints: Sequence[str] = ()
+
+    @property
+    def ok(self) -> bool:
+        """Whether everything was compared, and agreed."""
+        return self.verdict == "OK"
+
+    @property
+    def verdict(self) -> str:
+        """One of "OK", "DIFFERENT" and "INCOMPLETE"."""
+        if not all(row.ok for row in self.rows) or (self.is_exact and self.settings):
+            return "DIFFERENT"
+        has_gaps = self.uncompared or any(side and side.missed for side in self.files)
+        return "INCOMPLETE" if has_gaps or self._is_mostly_missing else "OK"
+
+    @property
+    def _is_mostly_missing(self) -> bool:
+        return self.share_compared is not None and self.share_compared < _LEAST_SHARE
+
+    @functools.cached_property
+    def first_divergence(self) -> str | None:
+        """The name of the first row at which the error jumps above rounding noise."""
+        return divergence.first_divergence(self.rows)
+
+    @functools.cached_property
+    def warnings(self) -> list[str]:
+        """What the verdict alone would hide."""
+        close = (row for row in self.rows if row.status == "close")
+        faint = [row for row in close if row.report is not None and row.report.snr_db < LOW_SNR]
+        if not faint:
+            return [*self.cautions]
+        fix = f"to fail them, give {self._option('min_snr', LOW_SNR)}"
+        if any("min_snr" in row.gates for row in faint):
+            fix += " in place of the lower one"
+        elif not any(row.gates for row in self.rows):
+            # Or the gate would pass what only the default tolerance fails.
+            fix += f" and {self._option('max_mismatch_share', 0)}"
+        cause = f"under {LOW_SNR} dB, so the error is over a tenth of the values"
+        names = some([row.name for row in sorted(faint, key=by_snr)])
+        return [*self.cautions, f"close, but {cause}: {names}; {fix}"]
+
+    def _option(self, keyword: str, value: float) -> str:
+        flag = f"--{keyword.replace('_', '-')} "
+        return f"{flag if self.is_command else keyword + '='}{value:g}"
+
+    def _tolerance_hints(self) -> Iterator[str]:
+        """Say which options would pass the rows that fail only by a cast, or by the cap on atol."""
+        failing = [
+            (n, n.report) for n in self.rows if n.status == "different" and n.report is not None
+        ]
+        if cast := [row.name for row, report in failing if is_only_rounded(report)]:
+            fix = f"gate with {self._option('max_ulp', 0)} alone"
+            yield f"only rounded to the narrower dtype: {some(cast)}; {fix}"
+        atols = {
+            n.name: restoring_atol(report, n.gates, n.holds_tolerance) for n, report in failing
+        }
+        if tiny := {name: atol for name, atol in atols.items() if atol}:
+            fix = f"to pass them, give {self._option('atol', max(tiny.values()))}"
+            # A tolerance for all would then hold beside the gates of the others.
+            if not all(row.counts_mismatches for row in self.rows):
+                fix += f" for their names, in {'--tolerance' if self.is_command else 'tolerances='}"
+            yield f"failing only as atol is at most {CAP_WORDS}: {some([*tiny])}; {fix}"
+
+    def sorted(self, order: str = "worst") -> list[Row]:
+        """Return the rows by "worst" status and error, lowest "snr", "order" or "name"."""
+        if not isinstance(order, str) or order not in ORDERS:
+            raise OptionError(f"order is {order!r}; give one of {', '.join(ORDERS)}")
+        rows = self._by_name if order in ("worst", "name") else self.rows
+        return sorted(rows, key=key) if (key := ORDERS[order]) else list(rows)
+
+    @functools.cached_property
+    def _by_name(self) -> list[Row]:
+        return sorted(self.rows, key=lambda row: natural_order(row.name))
+
+    def summary(self) -> str:
+        """Sum up the rows in one line."""
+        counts = Counter(row.status for row in self.rows)
+        tally = [f"{counts[each]:,} {words}" for each, words in STATUSES.items() if counts[each]]
+        total = f"{len(self.rows):,} tensor{'' if len(self.rows) == 1 else 's'}"
+        clauses = [": ".join(filter(None, (self.verdict, total, ", ".join(tally))))]
+        if counts.keys() == {"only_actual", "only_expected"}:
+            clauses.append("no name is in both")
+        if self.share_compared is not None:
+            # Rounded down, so that neither half nor all is claimed too soon.
+            percent = math.floor(self.share_compared * 10_000) / 100
+            clauses.append(f"{percent:g}% of the elements were compared")
+        if self.unchecked:
+            clauses.append(f"wiring not checked: {printable(some([*self.unchecked]))}")
+        if self.settings:
+            clauses.append(f"settings differ: {printable(some([*self.settings]))}")
+        return "; ".join(clauses)
+
+    def notes(self) -> dict[str, str]:
+        """Return what goes with the summary, by heading, as text that is safe to print."""
+        notes = {"required": self.required, "first divergence": self.first_divergence}
+        notes["tied"] = some([f"{n} is {target}" for n, target in self.tied.items()], _LISTED)
+        many = {kind: n for kind, n in Counter(self.passed_over.values()).items() if n > _NAMED}
+        objects = [f"{count:,} ({kind})" for kind, count in many.items()]
+        objects += [f"{n} ({kind})" for n, kind in self.passed_over.items() if kind not in many]
+        notes["skipped entries"] = some(objects, _LISTED)
+        exclude = "--exclude" if self.is_command else "exclude="
+        objects = [f"{name} ({kind})" for name, kind in self.uncompared.items()]
+        notes[f"not compared (compare separately, or {exclude})"] = some(objects, _LISTED)
+        values = ((name, *map(reprlib.repr, pair)) for name, pair in self.settings.items())
+        notes["settings"] = some(["{} is {}, expected {}".format(*n) for n in values], _LISTED)
+        ways = {"the graph": self.wired, "their values": len(self.matched) - self.wired}
+        notes["matched"] = ", ".join(f"{count:,} by {way}" for way, count in ways.items() if count)
+        notes["warning"], hints = "; ".join(self.warnings), [*self.hints]
+        hints += self._tolerance_hints()
+        if self.is_exact and self.settings:
+            hints.append(f"to let a setting differ, give its name to {exclude}")
+        if self._is_mostly_missing:
+            hints.append(f"under half is too little; give {exclude} the names that need not meet")
+        notes["hint"] = "; ".join(hints)
+        for field, heading in _FILE_HEADINGS.items():
+            actual, expected = (getattr(side, field) if side else set[str]() for side in self.files)
+            names = sorted(actual & expected)
+            names += [f"{name} (actual)" for name in sorted(actual - expected)]
+            names += [f"{name} (expected)" for name in sorted(expected - actual)]
+            notes[heading.format(exclude)] = ", ".join(names)
+        return {heading: printable(text) for heading, text in notes.items() if text}
+
+    def to_dict(self, order: str = "worst") -> dict[str, Any]:
+        """Return the result in a form that strict JSON can hold."""
+        sides = [side for side in self.files if side]
+        read, missed, skipped = (
+            sorted({str(side.folder / n) for side in sides for n in getattr(side, field)})
+            for field in _FILE_HEADINGS
+        )
+        rows = [row.to_dict() for row in self.sorted(order)]
+        files = {"read": read, "unread": missed + skipped, "skipped": skipped}
+        notes = {name: getattr(self, name) for name in ("required", "first_divergence", "warnings")}
+        notes |= {
+            "hints": [*self.hints, *self._tolerance_hints()],
+            "tied": {**self.tied},
+            "passed_over": {**self.passed_over},
+            "uncompared": {**self.uncompared},
+            "settings": {
+                name: {"actual": _strict(actual), "expected": _strict(expected)}
+                for name, (actual, expected) in self.settings.items()
+            },
+            "share_compared": self.share_compared,
+        }
+        notes["unchecked"] = [*self.unchecked]
+        notes["matched"] = [each._asdict() for each in self.matched]
+        return {"ok": self.ok, "verdict": self.verdict, "tensors": rows} | files | notes
+
+    def __bool__(self) -> bool:
+        raise DTypeError("a DiffResult is neither true nor false; test `result.ok`")
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The tensors stay behind.
+        return vars(self) | {"revisits": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A field that is newer than the pickle takes its default.
+        vars(self).update(vars(Outcome([], "")) | state)
+
+
+def _strict(setting: Any) -> Any:
+    """Return a setting as strict JSON can hold it."""
+    return json.loads(json.dumps(setting, default=repr), parse_constant=lambda n: str(float(n)))
+
+
+def _both(texts: Iterable[str]) -> str:
+    return " vs ".join(dict.fromkeys(texts))

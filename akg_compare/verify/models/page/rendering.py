@@ -1,0 +1,126 @@
+"""Puts a result's data, the styles and the scripts into one page."""
+
+import base64
+import functools
+import hashlib
+import json
+import reprlib
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from akg_compare.verify.models.outcome import STATUSES, Outcome, by_snr
+from akg_compare.verify.models.page import content
+from akg_compare.verify.tensors.report import format_error
+from akg_compare.verify.text import printable
+
+_FOLDER = Path(__file__).parent
+_SCRIPTS = ("common.js", "chart.js", "pictures.js", "table.js", "main.js")
+_PLAIN_ROWS, _LISTED = 20, 1000
+# How the headings of the notes that stand out begin, and the notes that are folded at the end.
+_GAPS = ("not ", "settings", "warning")
+_FOLDED = ("matched", "tied", "skipped entries", "read", "skipped")
+
+
+def render_page(result: Outcome) -> str:
+    """Return the whole page. The worst tensors are read once more, for their pictures."""
+    return _render("page.html", _fields(result))
+
+
+def render_embedded(result: Outcome) -> str:
+    """Return the page in a frame of its own, and the worst rows for a viewer that drops frames."""
+    fields = _fields(result)
+    return _render("embedded.html", fields | {"page": _render("page.html", fields)})
+
+
+def render_other(template: Path, script: Path, fields: dict[str, Any], data: dict[str, Any]) -> str:
+    """Fill a template that extends page.html, for a script that uses its table."""
+    parts, notes = _parts(data, "common.js", "table.js", script), _notes(fields["notes"], {})
+    return _templates().from_string(template.read_text("utf-8")).render(fields | parts | notes)
+
+
+def _render(template: str, fields: dict[str, Any]) -> str:
+    return _templates().get_template(template).render(fields)
+
+
+def _fields(result: Outcome) -> dict[str, Any]:
+    worst_first = result.sorted("worst")
+    if any("min_snr" in row.gates or "min_cosine" in row.gates for row in worst_first):
+        # These gates do not look at the largest error.
+        ranks = [*STATUSES]
+        worst_first.sort(key=lambda row: (ranks.index(row.status), by_snr(row)))
+    fields = {
+        "ok": result.ok,
+        "summary": result.summary(),
+        "sides": result.sides,
+        "figures": _figures(result),
+        "share": result.share_compared,
+        "worst": worst_first[:_PLAIN_ROWS],
+        "count": len(result.rows),
+    }
+    notes = _notes(result.notes(), _lists(result))
+    return fields | notes | _parts(content.of(result, worst_first), *_SCRIPTS)
+
+
+def _figures(result: Outcome) -> dict[str, str]:
+    reports = ((row.report, row.name) for row in result.rows)
+    ratios = [(n.snr_db, name) for n, name in reports if n is not None and n.max_abs]
+    if not ratios:
+        return {}
+    snr, name = min(ratios)
+    return {"lowest SNR": f"{snr:.2f} dB, in {name or 'the tensor'}"}
+
+
+def _lists(result: Outcome) -> dict[str, list[str]]:
+    """Return in full what the notes cut short."""
+    values = ((name, *map(reprlib.repr, pair)) for name, pair in result.settings.items())
+    return {
+        "not compared": [f"{name} ({kind})" for name, kind in result.uncompared.items()],
+        "settings that differ": ["{} is {}, expected {}".format(*each) for each in values],
+        "wiring not checked": [*result.unchecked],
+        "matched": [f"{a} with {b}{', transposed' * turned}" for a, b, turned in result.matched],
+        "tied": [f"{name} is {target}" for name, target in result.tied.items()],
+        "skipped entries": [f"{name} ({kind})" for name, kind in result.passed_over.items()],
+    }
+
+
+def _notes(notes: dict[str, str], lists: dict[str, list[str]]) -> dict[str, Any]:
+    """Return the notes that go under the verdict, and the lines of those that are folded."""
+    counts = {name: f"{len(lines):,}" for name, lines in lists.items() if lines}
+    if "matched" in counts:
+        counts["matched"] = notes["matched"]
+    folded = {f"{name} ({count})": lists[name] for name, count in counts.items()}
+    folded |= {name: [notes[name]] for name in _FOLDED if name in notes and not lists.get(name)}
+    return {
+        "notes": {name: text for name, text in notes.items() if name not in _FOLDED},
+        "gaps": {name: text for name, text in notes.items() if name.startswith(_GAPS)},
+        "folded": folded,
+        "listed": _LISTED,
+    }
+
+
+def _parts(data: dict[str, Any], *scripts: str | Path) -> dict[str, str]:
+    return {
+        # With no "<" in it, nothing can end the script element or open a comment.
+        "data": json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+        "style": _text_of("page.css"),
+        "script": _text_of(*scripts),
+    }
+
+
+@functools.cache
+def _templates() -> Environment:
+    loader = FileSystemLoader(_FOLDER)
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    environment.trim_blocks = environment.lstrip_blocks = True
+    environment.filters.update(printable=printable, figure=format_error, digest=_digest)
+    return environment
+
+
+def _text_of(*names: str | Path) -> str:
+    return "".join((_FOLDER / name).read_text("utf-8") for name in names)
+
+
+def _digest(text: str) -> str:
+    return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

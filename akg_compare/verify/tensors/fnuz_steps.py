@@ -1,0 +1,49 @@
+"""The distance in steps of a FNUZ float8 type, whose values reach the kernels as float16."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from akg_compare.frontend.fusion import unwatched
+from akg_compare.frontend.values import fresh
+from akg_compare.ir import comparing
+from akg_compare.ir.conversions import convert
+from akg_compare.ir.nodes import Node, parts, select
+from akg_compare.ir.ops import Op
+from akg_compare.ir.reductions import reduce
+from akg_compare.verify.formats.fnuz import FORMATS, SIGN, least
+from akg_compare.verify.tensors import columns
+
+
+@functools.cache
+def narrower(types: Sequence[str]) -> str | None:
+    """Return the dtype in whose steps a pair's distance is counted, if it is one of these."""
+    coarse, fine = FORMATS
+    if coarse in types:
+        return coarse
+    return fine if fine in types and "float8_e5m2" not in types else None
+
+
+def _rung(value: Node, name: str) -> Node:
+    """Count the steps from 0 to the nearest value, ties to even. An overflow is one step more."""
+    mantissa, bias = FORMATS[name]
+    size, dropped = abs(value), 52 - mantissa
+    bits = size.minimum(2.0**20).bitcast("int64")
+    rounded = bits + (bits.apply(Op.SHIFT_RIGHT, dropped) & 1) + ((1 << dropped - 1) - 1)
+    normal = rounded.apply(Op.SHIFT_RIGHT, dropped) - (1023 - bias << mantissa)
+    # The addition rounds to a whole number, which is then in the low bits.
+    small = (size / least(name) + 2.0**52).bitcast("int64") & 0xFF
+    steps = select(size < 2.0 ** (1 - bias), small, normal).minimum(SIGN)
+    return select(value < 0, -steps, steps)
+
+
+def _max_ulp(actual: Any, expected: Any, name: str) -> Any:
+    *pair, counted, _, _ = columns.aligned(actual, expected, True)
+    for each in pair:
+        counted = counted & comparing.isfinite(each)
+    one, other = ([_rung(n, name) for n in parts(convert(each, "complex128"))] for each in pair)
+    steps = Node.maximum(*(a.maximum(b) - a.minimum(b) for a, b in zip(one, other, strict=True)))
+    return fresh(reduce("_max", select(counted, steps, 0).cast("uint64")))
+
+
+max_ulp = unwatched(_max_ulp, ("actual", "expected", "dtype"))

@@ -1,0 +1,377 @@
+"""The figures that describe how two tensors differ, and how those of blocks add up."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from akg_compare import dtypes
+from akg_compare.errors import DTypeError, ShapeError
+from akg_compare.verify.tensors import surveys
+from akg_compare.verify.tensors.digits import format_values
+from akg_compare.verify.tensors.moments import Moments
+
+Index = tuple[int, ...]
+Scalar = bool | int | float | complex
+# An index, and `actual` and `expected` there. A null is None.
+Mismatch = tuple[Index, Scalar | None, Scalar | None]
+Ranges = tuple[tuple[int, int], ...]
+
+MISMATCHES_LISTED = surveys.LISTED
+# Under this signal-to-noise ratio, in dB, the error is over a tenth of the values.
+LOW_SNR = 20
+# The distance between each float's two largest values, from the coarsest float to the finest.
+_TOP_STEPS = {
+    "float8_e5m2fnuz": 2.0**13,
+    "float8_e5m2": 2.0**13,
+    "float8_e4m3fnuz": 2.0**4,
+    "float8_e4m3fn": 2.0**5,
+    "bfloat16": 2.0**120,
+    "float16": 2.0**5,
+    "float32": 2.0**104,
+}
+# These details speak of the pairs outside the tolerance.
+_OF_TOLERANCE = ("tolerance", "first", "range", "warning", "hint")
+CAP_WORDS = "1% of the largest expected magnitude"
+
+
+class Cap(NamedTuple):
+    """The default `atol` that the cap lowered, and how many pairs fail only for that."""
+
+    atol: float
+    mismatches: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class DiffReport:
+    """How `actual` differs from `expected`.
+
+    The maxima and means are over finite pairs, and each index is the first in C order. With no
+    finite pair the errors are 0, and the maxima's indices and values are None.
+
+    >>> import akg_compare as ac
+    >>> report = ac.diff([0.0, 6.0, 1.0], [0.0, 4.0, 1.0])
+    >>> report.ok, report.mismatches, report.max_abs, report.max_abs_index, report.max_rel
+    (False, 1, 2.0, (1,), 0.5)
+    """
+
+    shape: Index
+    actual_dtype: str
+    expected_dtype: str
+    rtol: float
+    atol: float
+    equal_nan: bool
+    mismatches: int
+    """Pairs that fail, those with a NaN or an infinity included."""
+    nan_mismatches: int
+    """Pairs that fail and hold a NaN."""
+    inf_mismatches: int
+    """Pairs that fail and hold an infinity, but no NaN."""
+    null_mismatches: int = 0
+    """Pairs of a null and a value."""
+    unequal: int
+    """Pairs that are not equal in value, within the tolerance or not."""
+    max_abs: int | float
+    """The largest `abs(actual - expected)`; an exact int for two integer tensors."""
+    max_abs_index: Index | None
+    max_abs_values: tuple[Scalar, Scalar] | None
+    """`(actual, expected)` at `max_abs_index`."""
+    max_rel: float
+    """The largest `abs(actual - expected) / abs(expected)`; inf where only `expected` is 0."""
+    max_rel_index: Index | None
+    max_rel_values: tuple[Scalar, Scalar] | None
+    """`(actual, expected)` at `max_rel_index`."""
+    max_ulp: int
+    """The largest distance in steps of the narrower dtype; for integers, the difference."""
+    mean_abs: float = math.nan
+    """The mean of `abs(actual - expected)`."""
+    rmse: float = math.nan
+    """The root of the mean squared error."""
+    bias: float | complex = math.nan
+    """The mean of `actual - expected`."""
+    rel_l2: float = math.nan
+    """The norm of the error over the norm of `expected`."""
+    snr_db: float = math.nan
+    """The signal-to-noise ratio, `-20 * log10(rel_l2)`."""
+    cosine: float = math.nan
+    """The cosine of the angle between the two tensors; 0 if just one is all zeros."""
+    worst_index: Index | None = None
+    """The first mismatch that is not finite, or else the failing pair with the largest error."""
+    # These two may hold a NaN, which would make a report unequal to its copy.
+    worst_values: tuple[Any, Any] | None = dataclasses.field(default=None, compare=False)
+    """`(actual, expected)` at `worst_index`."""
+    first_mismatches: tuple[Mismatch, ...] = dataclasses.field(default=(), compare=False)
+    """Up to ten of `(index, actual, expected)`, in C order."""
+    mismatch_ranges: Ranges | None = None
+    """For each axis, the lowest and the highest index that fails."""
+
+    # What the reports of blocks need to be merged.
+    _moments: Moments | None = dataclasses.field(default=None, compare=False)
+    _worst_key: tuple[int, int] = dataclasses.field(default=(0, 0), compare=False)
+    # The largest finite magnitude in `expected`, while it may still cap `atol`.
+    _peak: float = dataclasses.field(default=0.0, compare=False)
+    _cap: Cap | None = dataclasses.field(default=None, compare=False)
+
+    @property
+    def ok(self) -> bool:
+        """Whether every pair is within the tolerance."""
+        return self.mismatches == 0
+
+    @property
+    def size(self) -> int:
+        """The number of pairs."""
+        return math.prod(self.shape)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields, `ok` and `size` in a form that strict JSON can hold.
+
+        Numbers that are not finite become "inf", "-inf" or "nan", which `float` reads back, and
+        a complex number becomes `{"real": ..., "imag": ...}`.
+
+        >>> import akg_compare as ac
+        >>> ac.diff([1.0], [0.0]).to_dict()["max_rel"]
+        'inf'
+        """
+        fields = {name: for_json(getattr(self, name)) for name in _PUBLIC}
+        if not self.null_mismatches:
+            del fields["null_mismatches"]
+        return fields
+
+    def __bool__(self) -> bool:
+        # `assert diff(a, b)` would always pass, and `if diff(a, b)` reads as the opposite.
+        raise DTypeError("a DiffReport is neither true nor false; test `report.ok`")
+
+    def __repr__(self) -> str:
+        counts = f"mismatches={self.mismatches} size={self.size}"
+        errors = f"max_abs={format_error(self.max_abs)} max_rel={format_error(self.max_rel)}"
+        return f"<DiffReport ok={self.ok} {counts} {errors} max_ulp={self.max_ulp}>"
+
+    def __str__(self) -> str:
+        return laid_out(self._verdict(), self.details())
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        left = 'style="text-align:left"'
+        head = f'<tr><th colspan="2" {left}>{escape(self._verdict())}</th></tr>'
+        row = f"<tr><th {left}>{{}}</th><td {left}>{{}}</td></tr>"
+        body = "".join(row.format(*map(escape, detail)) for detail in self.details().items())
+        return f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
+
+    def _at(self, error: int | float, index: Index | None, values: tuple[Any, Any] | None) -> str:
+        return format_error(error) + (f" {format_pair(self, index, values)}" if values else "")
+
+    def _verdict(self) -> str:
+        if not self.ok:
+            share = format_share(self.mismatches, self.size)
+            return f"Different: {self.mismatches:,} of {self.size:,} elements mismatch ({share})"
+        if self.unequal:
+            return f"Close: {self.unequal:,} of {self.size:,} elements differ, all within tolerance"
+        return f"Same: {self.size:,} of {self.size:,} elements are equal"
+
+    def details(self, counts_mismatches: bool = True) -> dict[str, str]:
+        """Return the lines that are printed under the verdict, by their labels."""
+        compared = f"{self.actual_dtype} with {self.expected_dtype}, shape {self.shape}"
+        details = {"compared": compared, "tolerance": f"rtol={self.rtol:g}, atol={self.atol:g}"}
+        if self._cap and self.atol < self._cap.atol:
+            details["tolerance"] += f" ({CAP_WORDS})"
+        if self.equal_nan:
+            details["tolerance"] += ", equal_nan=True"
+        counts = self.nan_mismatches, self.inf_mismatches, self.null_mismatches
+        for label, count in zip(("NaN", "infinity", "null"), counts, strict=True):
+            if count:
+                details[label] = f"in {count:,} of the mismatches"
+        if self.worst_index is not None and self.worst_values:
+            details["worst"] = format_pair(self, self.worst_index, self.worst_values)
+        if self.mismatches > 1 and self.mismatch_ranges:
+            details["first"] = ", ".join(str(index) for index, *_ in self.first_mismatches)
+            details["first"] += ", ..." * (self.mismatches > len(self.first_mismatches))
+            details["range"] = format_ranges(self.mismatch_ranges, self.shape)
+        if self.max_abs:
+            details["max abs"] = self._at(self.max_abs, self.max_abs_index, self.max_abs_values)
+            details["max rel"] = self._at(self.max_rel, self.max_rel_index, self.max_rel_values)
+            details["max ULP"] = f"{self.max_ulp:,}"
+        if self.max_abs and not math.isnan(self.rmse):
+            details["error"] = f"mean {self.mean_abs:.3g}, RMSE {self.rmse:.3g}, "
+            details["error"] += f"bias {self.bias:.3g}"
+            details["SNR"] = f"{self.snr_db:.1f} dB, relative L2 {self.rel_l2:.3g}, "
+            details["SNR"] += f"cosine {self.cosine:.9g}"
+        if is_faint(self):
+            fix = f"lower the tolerance, or gate with min_snr={LOW_SNR}"
+            details["warning"] = f"the error is large beside these values; {fix}"
+        hints = []
+        if is_only_rounded(self):
+            fix = "gate with max_ulp=0 alone"
+            hints.append(f"they differ only by rounding to the narrower dtype; {fix}")
+        if self._cap and self._cap.mismatches:
+            some = f"{self._cap.mismatches:,} of the mismatches"
+            which = "they" if self._cap.mismatches == self.mismatches else some
+            hints.append(f"{which} would pass with atol={self._cap.atol:g}")
+        if hints:
+            details["hint"] = "; ".join(hints)
+        if not counts_mismatches:
+            unused = _OF_TOLERANCE if non_finite_mismatches(self) else ("worst", *_OF_TOLERANCE)
+            details = {label: text for label, text in details.items() if label not in unused}
+        return details
+
+
+_PUBLIC = ("ok", "size", *(n.name for n in dataclasses.fields(DiffReport) if n.name[0] != "_"))
+
+
+def report_of(fields: dict[str, Any]) -> DiffReport:
+    """As `DiffReport(**fields)`, whose thirty frozen assignments are slow beside a small `diff`."""
+    report = object.__new__(DiffReport)
+    vars(report).update(fields)
+    return report
+
+
+def laid_out(verdict: str, details: dict[str, str]) -> str:
+    return "\n".join([verdict, *(f"  {label + ':':<12}{text}" for label, text in details.items())])
+
+
+def non_finite_mismatches(report: DiffReport) -> int:
+    """Count the mismatches that no gate excuses: those with a NaN, an infinity or a null."""
+    return report.nan_mismatches + report.inf_mismatches + report.null_mismatches
+
+
+def is_faint(report: DiffReport) -> bool:
+    """Say whether the pairs match only because the tolerance is large beside the values."""
+    return report.ok and report.snr_db < LOW_SNR
+
+
+def uncapped(report: DiffReport) -> DiffReport:
+    """Return a report with the `atol` and the count of mismatches that it had before the cap."""
+    if (cap := report._cap) is None:
+        return report
+    mismatches = report.mismatches - cap.mismatches
+    return dataclasses.replace(report, atol=cap.atol, mismatches=mismatches, _cap=None)
+
+
+def steps_apart(report: DiffReport) -> int:
+    """Return `max_ulp`, which counts any overflow as one step, with the top steps going on."""
+    floats = {dtypes.part_of(n) for n in (report.actual_dtype, report.expected_dtype)}
+    if len(floats) == 1 or not (narrow := floats & _TOP_STEPS.keys()):
+        return report.max_ulp
+    # A complex distance is up to this many times its larger part.
+    slack = 2**0.5 if "complex" in report.actual_dtype + report.expected_dtype else 1
+    step = next(step for dtype, step in _TOP_STEPS.items() if dtype in narrow)
+    return max(report.max_ulp, int(min(report.max_abs / step / slack, 2.0**64)))
+
+
+def is_only_rounded(report: DiffReport) -> bool:
+    """Say whether pairs fail although one side is the other, cast to a narrower float."""
+    is_cast = report.actual_dtype != report.expected_dtype and not steps_apart(report)
+    return is_cast and not report.ok and not non_finite_mismatches(report)
+
+
+def merge_reports(shape: Index, parts: Iterable[tuple[Index, DiffReport]]) -> DiffReport:
+    """Return the report of a whole tensor from those of its blocks, which may come in any order.
+
+    Each part is the index of a block's first element in the whole, and the block's report.
+
+    >>> import akg_compare as ac
+    >>> parts = [((0,), ac.diff([1, 2], [1, 2])), ((2,), ac.diff([3, 9], [3, 4]))]
+    >>> merge_reports((4,), parts).max_abs_index
+    (3,)
+    """
+    blocks = [_moved(block, offset) for offset, block in parts]
+    covered = sum(block.size for block in blocks)
+    if not blocks or covered != math.prod(shape):
+        cause = f"blocks of {covered} elements in all do not make up the shape {tuple(shape)}"
+        raise ShapeError(f"{cause}; pass every block once, and one empty block for an empty tensor")
+    by_abs = min(blocks, key=lambda block: _rank(block.max_abs, block.max_abs_index))
+    by_rel = min(blocks, key=lambda block: _rank(block.max_rel, block.max_rel_index))
+    fields = {key: getattr(by_rel, key) for key in ("max_rel", "max_rel_index", "max_rel_values")}
+    for count in ("mismatches", "nan_mismatches", "inf_mismatches", "null_mismatches", "unequal"):
+        fields[count] = sum(getattr(block, count) for block in blocks)
+    if all(moments := [block._moments for block in blocks]):
+        fields |= Moments.merged([*filter(None, moments)]).fields()
+    if failing := [block for block in blocks if block.worst_index is not None]:
+        worst = min(failing, key=lambda block: worst_rank(block._worst_key, block.worst_index))
+        fields |= {n: getattr(worst, n) for n in ("worst_index", "worst_values", "_worst_key")}
+        listed = (each for block in failing for each in block.first_mismatches)
+        fields["first_mismatches"] = tuple(sorted(listed)[:MISMATCHES_LISTED])
+        fields["mismatch_ranges"] = hull(block.mismatch_ranges or () for block in failing)
+    if caps := [block._cap for block in blocks if block._cap]:
+        fields["_cap"] = Cap(max(caps).atol, sum(cap.mismatches for cap in caps))
+    fields |= {n: max(getattr(block, n) for block in blocks) for n in ("max_ulp", "_peak")}
+    return dataclasses.replace(by_abs, shape=tuple(shape), **fields)
+
+
+def worst_rank(key: tuple[int, int], index: Index | None) -> tuple[Any, ...]:
+    """Sort failing pairs, the worst first, by the two keys of `differences.Failures`."""
+    severe, largest = key
+    return -severe, 0 if severe else -largest, index
+
+
+def hull(boxes: Iterable[Ranges]) -> Ranges:
+    """Return the narrowest ranges that hold all of these."""
+    return tuple((min(axis)[0], max(end for _, end in axis)) for axis in zip(*boxes, strict=True))
+
+
+def shifted(index: Index, offset: Index) -> Index:
+    """Return a block's index as one of the whole. A column of a frame has one axis fewer."""
+    steps = itertools.zip_longest(offset, index, fillvalue=0)
+    return tuple(int(start + step) for start, step in steps)
+
+
+def shifted_ranges(ranges: Ranges, offset: Index) -> Ranges:
+    lows, highs = (shifted(tuple(axis[end] for axis in ranges), offset) for end in (0, 1))
+    return tuple(zip(lows, highs, strict=True))
+
+
+def format_ranges(ranges: Ranges, shape: Index) -> str:
+    """Write where the mismatches lie, as in "axis 0: all 8; axis 1: 60 to 63 of 64"."""
+    spans = (
+        f"all {size}" if high - low == size - 1 else f"{_span(low, high)} of {size}"
+        for (low, high), size in zip(ranges, shape, strict=True)
+    )
+    return "; ".join(f"axis {axis}: {span}" for axis, span in enumerate(spans))
+
+
+def format_error(error: int | float) -> str:
+    """Write an integer in full and a float to six digits."""
+    return f"{error:,}" if isinstance(error, int) else f"{error:.6g}"
+
+
+def format_share(part: int, whole: int) -> str:
+    """Write a percentage that is 0% only for none and 100% only for all."""
+    if part in (0, whole):
+        return "100%" if part else "0%"
+    percent = 100 * part / whole
+    return "<0.01%" if percent < 0.01 else ">99.9%" if percent > 99.9 else f"{percent:.3g}%"
+
+
+def _rank(error: int | float, index: Index | None) -> tuple[bool, int | float, Index]:
+    """Sort the larger error first, then the earlier index, and a block with no finite pair last."""
+    return index is None, -error, index or ()
+
+
+def _moved(block: DiffReport, offset: Index) -> DiffReport:
+    indices = ((n, getattr(block, n)) for n in ("max_abs_index", "max_rel_index", "worst_index"))
+    fields: dict[str, Any] = {n: shifted(at, offset) for n, at in indices if at is not None}
+    if block.mismatch_ranges is not None:
+        listed = ((shifted(at, offset), *values) for at, *values in block.first_mismatches)
+        fields["first_mismatches"] = tuple(listed)
+        fields["mismatch_ranges"] = shifted_ranges(block.mismatch_ranges, offset)
+    return dataclasses.replace(block, **fields)
+
+
+def _span(low: int, high: int) -> str:
+    return f"only {low}" if low == high else f"{low} to {high}"
+
+
+def format_pair(report: DiffReport, index: Index | None, values: tuple[Any, Any]) -> str:
+    actual, expected = format_values(values, (report.actual_dtype, report.expected_dtype))
+    return f"at {index}: actual {actual}, expected {expected}"
+
+
+def for_json(value: object) -> object:
+    if isinstance(value, tuple):
+        return [for_json(item) for item in value]
+    if isinstance(value, complex):
+        return {"real": for_json(value.real), "imag": for_json(value.imag)}
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value

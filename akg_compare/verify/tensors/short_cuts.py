@@ -1,0 +1,104 @@
+"""Cheaper kernels: for a verdict alone, and for large arrays that are equal, or at least finite."""
+
+import cmath
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from akg_compare import dtypes
+from akg_compare.interop.session import read
+from akg_compare.verify.tensors import kernels
+from akg_compare.verify.tensors.differences import (
+    BFLOAT16_FILL,
+    FAILS,
+    FINITE_FIGURES,
+    SIZABLE_FROM,
+    UNEQUAL,
+    Figures,
+    Sums,
+)
+from akg_compare.verify.tensors.operands import Operands
+
+# Under this many elements, they would not repay their compiling.
+LARGE = 1 << 15
+_FEW_SAMPLES, _SOME_SAMPLES, _MOST_SAMPLES = 8, 32, 1024
+_REAL_FLOATS = {*dtypes.FLOATS, *dtypes.FNUZ}
+_NO_PLACE = 0, 0, 0
+_ALL_EQUAL = Figures[Any](0, 0, 0, 0, 0, _NO_PLACE, _NO_PLACE, _NO_PLACE, (1, 0, 0), peak=0)
+
+
+def assumes_finite(size: int, types: Sequence[str]) -> bool:
+    """Say whether arrays that differ are first taken to be finite."""
+    return size >= LARGE and any(map(dtypes.is_inexact, types))
+
+
+def passes(pair: Operands) -> bool:
+    """Say whether two plain tensors surely pass. Tiny ones that differ need a report."""
+    given, expected = (pair.equal_nan or None, None, *pair[:4]), pair.expected
+    # One element is usually enough to rule the cap out, and this kernel stops at a mismatch.
+    last = expected.item(-1) if type(expected) is np.ndarray and expected.size else 0
+    if not (pair.has_default_atol and pair.atol) or SIZABLE_FROM <= abs(last.real) < math.inf:
+        return not read(kernels.any_mismatch.call(*given)[0])
+    return read(kernels.verdict.call(*given)[0]) not in (FAILS, UNEQUAL)
+
+
+def results_of(pair: Operands) -> tuple[Figures[Any], Sums[Any]] | None:
+    """Return what the general kernel would, or None if only that can tell."""
+    if not pair.are_arrays or pair.actual.size < LARGE:
+        return None
+    sample = [n for each in pair[:2] for n in _sample(each, _SOME_SAMPLES)]
+    # Neither kernel can tell with a mask of -inf, or a layer that has turned to NaN.
+    if not all(map(cmath.isfinite, sample)):
+        return None
+    if _can_fill(pair) and max(map(abs, sample)) >= -BFLOAT16_FILL:
+        return _results(pair, True)
+    found = _results(pair, None)
+    return _results(pair, True) if found and may_have_fill(pair, found[0]) else found
+
+
+def _can_fill(pair: Operands) -> bool:
+    return _REAL_FLOATS.issuperset(pair.dtypes)
+
+
+def may_have_fill(pair: Operands, found: Figures[Any]) -> bool:
+    """Say whether a fill value, which is large and in a pair that is equal, could be among them."""
+    has_equal = found.unequal < math.prod(pair.actual.shape)
+    return has_equal and _can_fill(pair) and pair.magnitude(found.peak) >= -BFLOAT16_FILL
+
+
+def _results(pair: Operands, has_fill: bool | None) -> tuple[Figures[Any], Sums[Any]] | None:
+    size = pair.actual.size
+    if _look_equal(pair.actual, pair.expected):
+        unequal, squares, peak = map(read, kernels.equal_figures.call(has_fill, None, *pair[:2]))
+        if not math.isfinite(squares):
+            return None
+        if not unequal:
+            imaginary = 0.0 if any(each in dtypes.COMPLEX for each in pair.dtypes) else None
+            sums = Sums[Any](size, 0.0, 0.0, 0.0, squares, squares, squares, imaginary)
+            return _ALL_EQUAL._replace(peak=peak), sums
+    if not assumes_finite(size, pair.dtypes) or math.isinf(pair.rtol):
+        return None
+    given = kernels.finite_figures.call(has_fill, None, *pair[:4])
+    return if_finite([each.tolist() for each in given if each.dtype != "uint32"], size)
+
+
+def if_finite(results: Sequence[Any], size: int) -> tuple[Figures[Any], Sums[Any]] | None:
+    """Return the results of `finite_figures` as the general kernel's, if they are right."""
+    sums = Sums(size, *results[len(FINITE_FIGURES) :])
+    if not math.isfinite(sums.actual_squares + sums.expected_squares):
+        return None
+    relative, mismatches, unequal, ulp, absolute, peak = results[: len(FINITE_FIGURES)]
+    records = absolute, relative, _NO_PLACE, _ALL_EQUAL.finite
+    return Figures(mismatches, 0, 0, unequal, ulp, *records, peak), sums
+
+
+def _look_equal(actual: Any, expected: Any) -> bool:
+    counts = _FEW_SAMPLES, min(actual.size >> 10, _MOST_SAMPLES)
+    return all(_sample(actual, count) == _sample(expected, count) for count in counts)
+
+
+def _sample(array: Any, count: int) -> list[Any]:
+    """A sample only chooses the kernel to try first. An odd step meets every column."""
+    return list(array.flat[:: array.size // count | 1].tolist())

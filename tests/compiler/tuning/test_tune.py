@@ -1,0 +1,246 @@
+"""The search, on real builders and runners. Verdicts that rest on timing use made-up times."""
+
+import math
+import random
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tvm
+from tvm.rpc import server, tracker
+
+import akg_compare as ac
+from akg_compare.cli import main
+from akg_compare.compiler.tuning import bench, candidates, evolution, machine, problems, verdict
+from akg_compare.frontend import signatures
+from akg_compare.interop.kinds import view_of
+from akg_compare.ir.plan.calls import plan
+from akg_compare.ir.plan.strided import View
+from akg_compare.runtime import processors, records, settings, targets, worker
+from akg_compare.runtime.choosing import target_of
+from tests.compiler.tuning import faults
+from tests.plans import step_of
+
+VECTOR = ac.Spec((1 << 18,), "uint8")
+
+
+@pytest.fixture(autouse=True)
+def own_records(tmp_path, monkeypatch):
+    monkeypatch.setattr("akg_compare.runtime.settings.tuning_folder", lambda: tmp_path / "tuning")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+
+@pytest.fixture
+def search_by(monkeypatch):
+    """Names a function of `faults` that takes the search's place in the worker."""
+    call = worker.Worker.call
+
+    def choose(name):
+        def redirected(self, function, *rest):
+            own = (
+                f"tests.compiler.tuning.faults:{name}"
+                if function.endswith((":search", ":fit"))
+                else function
+            )
+            return call(self, own, *rest)
+
+        monkeypatch.setattr(worker.Worker, "call", redirected)
+
+    return choose
+
+
+def test_a_poor_default_is_replaced_and_the_winner_is_used(search_by, capsys):
+    search_by("where_the_default_takes_twice_as_long")
+    assert main(["tune", "less", "uint8:262144", "uint8:262144", "--trials", "4"]) == 0
+    assert "2.00x the default, after 4 trials, of which 0 failed" in capsys.readouterr().out
+    assert main(["show", "less", "uint8:n", "uint8:n"]) == 0
+    assert "tuned schedule" in capsys.readouterr().out.splitlines()[0]
+    a, b = np.random.default_rng(0).integers(0, 256, (2, 300_001), np.uint8)
+    assert np.array_equal(ac.less(a, b), a < b)
+
+
+def test_a_crash_a_hang_and_a_wrong_answer_cost_one_trial_each(search_by):
+    search_by("among_spoilt_candidates")
+    result = ac.tune(ac.less, VECTOR, VECTOR, trials=5)
+    assert (result.trials, result.failures) == (5, 3)
+    assert result.best_choices["run"] not in faults.FAULTS
+
+
+@pytest.mark.exhaustive
+def test_diff_is_tuned_on_a_remote_device(search_by):
+    search_by("where_the_default_takes_twice_as_long")
+    hub = tracker.Tracker(host="127.0.0.1", port=19190, port_end=19290, silent=True)
+    address = f"127.0.0.1:{hub.port}"
+    try:
+        with pytest.raises(ac.TargetError, match="no device with the key 'board'"):
+            ac.tune(ac.less, VECTOR, VECTOR, tracker=address, key="board")
+        device = server.Server(
+            "127.0.0.1",
+            19300,
+            19400,
+            tracker_addr=("127.0.0.1", hub.port),
+            key="board",
+            silent=True,
+        )
+        try:
+            session = tvm.rpc.connect_tracker("127.0.0.1", hub.port).request("board")
+            del session
+            spec = ac.Spec((1000,), "float32")
+            result = ac.tune(
+                ac.diff, spec, spec, target="x86-64-v2", trials=3, tracker=address, key="board"
+            )
+        finally:
+            device.terminate()
+    finally:
+        hub.terminate()
+    assert (result.trials, result.failures) == (3, 0)
+    assert [records.read(path).hardware for path in result.records] == ["x86-64-v2"]
+    with pytest.raises(ac.TargetError, match="no RPC tracker answers"):
+        ac.tune(ac.less, VECTOR, VECTOR, tracker=address, key="board")
+
+
+def test_a_machines_defaults_are_fitted_and_reach_kernels_never_tuned(
+    search_by, monkeypatch, capsys
+):
+    search_by("where_only_a_fine_grain_or_few_threads_are_faster")
+    monkeypatch.setattr(machine, "SUITE", [(ac.less, (View.dense("int8", [999]),) * 2, False)])
+    assert main(["tune", "--machine"]) == 0
+    assert "2.00x the default" in capsys.readouterr().out
+    (path,) = settings.tuning_folder().iterdir()
+    assert records.read(path).choices == processors.built_in(targets.host()) | {"grain": 48 << 10}
+    assert ac.compile(ac.isnan, ac.Spec((9,), "float64")).choices["grain"] == 48 << 10
+    monkeypatch.setattr(processors, "model", lambda: "another")
+    assert ac.compile(ac.isnan, ac.Spec((9,), "float64")).choices["grain"] != 48 << 10
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [([], "or --machine"), (["less", "int8:9", "1", "--machine"], "leave out the function")],
+)
+def test_the_command_takes_a_call_or_the_machine(words, message, capsys):
+    assert main(["tune", *words]) == 2
+    assert message in capsys.readouterr().err
+
+
+def wins(true_seconds):
+    def noisy(rng):
+        return lambda entrant: entrant[0] * rng.lognormvariate(0, 0.1)
+
+    default, lucky = [1.0], [[true_seconds]] * 3
+    verdicts = (verdict.winner(noisy(random.Random(seed)), default, lucky) for seed in range(200))
+    return sum(best is not default for best, _, _ in verdicts)
+
+
+def test_noise_does_not_crown_a_slower_schedule():
+    assert wins(1.1) == 0
+    assert wins(1.0) <= 8
+    assert wins(0.6) == 200
+
+
+def searched(target, seed, cost, trials):
+    """Returns the choices that the search tries, when their times are given."""
+    signature = step_of(ac.less, np.zeros((9, 99), "float32"), np.zeros(99, "float32")).signature
+    search, tried = evolution.Evolution(signature, target, seed), []
+    while len(tried) < trials and (batch := search.propose(4)):
+        for choices in batch:
+            search.tell(choices, cost(choices))
+        tried += batch
+    return tried
+
+
+def test_a_seed_fixes_the_candidates():
+    first, same, other = (searched(targets.host(), n, lambda c: c["run"], 12) for n in (1, 1, 2))
+    assert first == same != other
+    assert len(set(map(str, first))) == 12
+
+
+def test_a_small_space_is_covered_once():
+    tried = searched(targets.named("sm_90"), 0, lambda choices: choices["threads"], 999)
+    assert len(tried) == len(set(map(str, tried))) == 4 * 5 * 3
+
+
+def test_the_search_reaches_a_schedule_that_is_far_from_the_default():
+    best = {"lanes": 16, "unroll": 4, "prefetch": 4096, "run": 512, "rows": 128}
+
+    def cost(choices):
+        return (
+            1 + sum(abs(math.log2((choices[n] + 1) / (v + 1))) ** 0.5 for n, v in best.items()) / 8
+        )
+
+    # One draw in 40,000 has all five.
+    assert min(map(cost, searched(targets.host(), 0, cost, 64))) == 1
+
+
+def jobs_of(function, *operands, has_out=False):
+    call = signatures.trace(function, operands, {})
+    views = [view_of(each) for each in operands]
+    return problems.jobs(call, plan(call.program, views), has_out)
+
+
+def test_the_timed_problem_is_the_real_call():
+    wide = np.arange(40 * 64, dtype="int16").reshape(40, 64)
+    for has_out in (False, True):
+        ((_, (timed, *_)),) = jobs_of(ac.less, wide[:, 3:33:3], wide[0, :10], has_out=has_out)
+        table, frame = timed.numbers[6:24].reshape(3, 6), timed.numbers[24:].tolist()
+        # After three pointers and the result's size: the extents, then the first input's strides.
+        assert frame[4:8] == [40, 10, 64, 3]
+        assert table[0, 0] % 4096 == wide[:, 3:].ctypes.data % 4096
+        assert timed.samples.view("int16")[:2].tolist() == [3, 4]
+        assert table[:, 5].tolist() == [0, 0, not has_out]
+
+
+IMAGE, SQUARE = np.zeros((9000, 3), np.uint8), np.zeros((40, 50), np.float32)
+KERNELS = {
+    "transposed": (ac.less, SQUARE, np.asfortranarray(SQUARE)),
+    "short rows": (ac.less, IMAGE, IMAGE[0]),
+    "reversed, complex": (ac.add, SQUARE[:, ::-1], SQUARE.astype(np.complex64)),
+    "columns": (lambda a, b: ac.count(a < b, axis=0), SQUARE, SQUARE),
+    "short axis": (lambda a, b: ac.all(a <= b, axis=1), IMAGE, IMAGE[0]),
+    "bits": (lambda a, b: ac.packbits(a < b), SQUARE, SQUARE[0]),
+}
+
+
+@pytest.mark.parametrize("kind", KERNELS)
+def test_a_trial_checks_answers_at_several_sizes(kind):
+    ((step, tasks),) = jobs_of(*KERNELS[kind])
+    module = tvm.runtime.load_module(candidates.build(step, targets.host(), {}))
+    seconds, *answers = bench.solve(tasks, module, tvm.cpu())
+    assert seconds > 0
+    assert len(set(answers)) == len(tasks) - 1
+
+
+def test_cuda_candidates_give_the_default_answers(cuda):
+    ((step, tasks),), gpu = jobs_of(*KERNELS["transposed"]), target_of("cuda")
+    figures = []
+    for where, choices in [
+        (targets.host(), {"run": 64}),
+        (gpu, {"lanes": 4}),
+        (gpu, {"threads": 64}),
+    ]:
+        library = worker.call("tests.compiler.tuning.faults:library", step, where, choices)
+        (path := Path(tempfile.mkdtemp(), "library.so")).write_bytes(library)
+        figures.append(bench.solve(tasks, tvm.runtime.load_module(path), tvm.cpu()))
+    assert figures[0][1:] == figures[1][1:] == figures[2][1:]
+    assert all(seconds > 0 for seconds, *_ in figures)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "words"),
+    [
+        ({"trials": 0}, ac.OptionError, "trials is 0"),
+        ({"seconds": -1}, ac.OptionError, "seconds is -1"),
+        ({"seed": "x"}, ac.OptionError, "seed is 'x'"),
+        ({"tracker": "nowhere", "key": "k"}, ac.OptionError, "host:port"),
+        (
+            {"target": "aarch64" if targets.host().machine == "x86_64" else "x86-64"},
+            ac.TargetError,
+            "cannot run here",
+        ),
+        ({"out": np.zeros(3, bool)}, ac.ShapeError, "out has shape"),
+        ({"input2": ac.Spec(("n",), "uint8")}, ac.ShapeError, "named size"),
+    ],
+)
+def test_bad_requests_are_refused_before_the_search(options, error, words):
+    with pytest.raises(error, match=words):
+        ac.tune(ac.less, VECTOR, **{"input2": VECTOR, **options})

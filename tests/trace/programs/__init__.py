@@ -1,4 +1,0 @@
-"""Random programs, run with and without `ac.fuse` on guarded memory.
-
-python -m tests.trace.programs numpy 0 5000
-"""
