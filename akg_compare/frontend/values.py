@@ -8,9 +8,10 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, SupportsIndex, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, Error, TraceError
@@ -327,6 +328,18 @@ class Composite(Traced):
     def __init__(self, trace: Trace) -> None:
         self._trace, self._origin, self._label, self._labels = trace, None, "", None
         self._library, self._is_weak = "", False
+
+
+# An operand as the user gives it: a traced value, an array, a scalar, or nested lists of these.
+Operand: TypeAlias = "Traced | npt.ArrayLike | Sequence[Operand]"
+# An integer argument, such as one axis or a count. It may be a traced `Number`; see `plain`.
+Integer: TypeAlias = SupportsIndex
+# The `axis` argument of a reduction: one axis, several, or None for all.
+AxisLike: TypeAlias = Integer | Sequence[Integer] | None
+# A shape argument: one size or several.
+ShapeLike: TypeAlias = Integer | Sequence[Integer]
+# A `dtype` argument, where None asks for the default.
+DTypeLike: TypeAlias = npt.DTypeLike | None
 
 
 class MissingAttributeError(TraceError, AttributeError):
