@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from akg_compare.api import annotated_operands
 from akg_compare.api import assumptions as symbolic
-from akg_compare.api import rich_operands
 from akg_compare.errors import DTypeError, OptionError
 from akg_compare.frontend.dispatch.function import Function, Results
 from akg_compare.frontend.values import Traced, plain
@@ -54,7 +54,7 @@ class _Operator(Function):
                 hash(options)
             except TypeError:
                 raise OptionError(f"the options {dict(options)} must be plain values") from None
-        return rich_operands.call(
+        return annotated_operands.call(
             self._name, self._parameters, super().route, options, out, operands
         )
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from akg_compare.errors import DTypeError, FusionWarning, TraceError
 from akg_compare.frontend import effects, libraries, running, spellings  # noqa: F401
-from akg_compare.frontend.annotated import results as rich
+from akg_compare.frontend.annotated import results as annotated
 from akg_compare.frontend.captures import Captures, contents
 from akg_compare.frontend.containers import (
     MAX_OPERANDS,
@@ -273,7 +273,7 @@ class _Version(Function):
         are_operands &= {*map(type, templates)} <= {Operand}
         call = Call(keywords, () if are_operands else templates, facts)
         # Whatever else is written, nothing is before the call has worked.
-        target = None if facts.access or flat.sources or rich.is_masked(out) else out
+        target = None if facts.access or flat.sources or annotated.is_masked(out) else out
         if not flat.is_constant:
             with contextlib.closing(_Version(self._fused)) as single:
                 result = single._computed(_SingleCall(*call), target, operands)
@@ -290,7 +290,7 @@ class _Version(Function):
                 raise effects.aliased(self._fused._function)
             for at, position in enumerate(results.written, len(values) - len(results.written)):
                 if values:
-                    rich.copy(None, _detached(operands[position]), values[at])
+                    annotated.copy(None, _detached(operands[position]), values[at])
                 adapter_of(operands[position]).mark_written(operands[position])
             result = results.outcome.made(values, flat)
         for name in flat.left_to_numpy:
@@ -299,7 +299,7 @@ class _Version(Function):
             return result
         if isinstance(result, tuple | list | dict):
             raise DTypeError("out= takes one array, but the function returns several; omit it")
-        return rich.write(out, result)
+        return annotated.write(out, result)
 
     def _admit_tensors(self, call: Call, out: Any, operands: Sequence[Any]) -> None:
         """Let `enter` find the plan of a call on tensors, unless it rests on more than C sees."""

@@ -11,9 +11,9 @@ from akg_compare import dtypes
 from akg_compare.errors import DivisionByZeroError, ScalarOverflowError, TraceError
 from akg_compare.frontend import containers
 from akg_compare.frontend.annotated import columns, nulls
-from akg_compare.frontend.annotated import results as rich
+from akg_compare.frontend.annotated import results as annotated
 from akg_compare.frontend.annotated.frames import Table
-from akg_compare.frontend.annotated.steps import as_rich
+from akg_compare.frontend.annotated.steps import as_annotated
 from akg_compare.frontend.annotated.value import AnnotatedArray, valid_of, values_of
 from akg_compare.frontend.arguments import Made
 from akg_compare.frontend.captures import is_constant
@@ -52,12 +52,12 @@ class _Given(NamedTuple):
     is_container: bool
 
 
-class _Rich(NamedTuple):
+class _Annotated(NamedTuple):
     """Values with perhaps their mask of nulls, and what they mean."""
 
     values: _Value
     is_null: _Value | None
-    kind: rich.Kind
+    kind: annotated.Kind
 
 
 class _Rows(NamedTuple):
@@ -111,12 +111,16 @@ class Outcome(NamedTuple):
                 if part.function:
                     return _evaluated(part.function, [*map(make, part.items)])
                 return make(part.items[1 if _as_python(make(part.items[0])) else 2])
-            if isinstance(part, _Rich):
-                return rich.made(make(part.values), part.is_null and make(part.is_null), part.kind)
+            if isinstance(part, _Annotated):
+                return annotated.made(
+                    make(part.values), part.is_null and make(part.is_null), part.kind
+                )
             if isinstance(part, _Rows):
                 whole = flat.sources[part.source] if isinstance(part.source, str) else part.source
                 return (
-                    frames.rows_at(whole, rich.made(make(part.indices))) if part.indices else whole
+                    frames.rows_at(whole, annotated.made(make(part.indices)))
+                    if part.indices
+                    else whole
                 )
             return part.value
 
@@ -184,9 +188,9 @@ class _Gathering:
                 "dict of columns"
             )
         is_container = isinstance(value, Items) or containers.entries(value) is not None
-        value = value if is_container else as_rich(value)
+        value = value if is_container else as_annotated(value)
         if isinstance(value, AnnotatedArray):
-            return self._rich(value)
+            return self._annotated(value)
         is_number = type(value) in dtypes.WEAK_TYPES or isinstance(value, np.generic)
         if isinstance(value, Traced) or (is_flat if is_number else hasattr(value, "__array__")):
             self.nodes.append(lift(value, "a result"))
@@ -205,14 +209,18 @@ class _Gathering:
         parts = (self.part(each, depth + 1, is_flat) for each in items.values())
         return _Nested(type(value), tuple(items), tuple(parts))
 
-    def _rich(self, value: AnnotatedArray) -> Any:
+    def _annotated(self, value: AnnotatedArray) -> Any:
         if isinstance(value._meaning, Opaque):
             source, rows = value._source or value._refuse("a result")
             return _Rows(source, None if rows is None else self.part(rows))
-        kind, value = rich.kind_of(value), columns.returned(value)
+        kind, value = annotated.kind_of(value), columns.returned(value)
         values = self.part(values_of(nulls.filled(value)))
         is_null = None if valid_of(value) is None else self.part(~nulls.validity(value))
-        return values if is_null is None and kind == rich.Kind() else _Rich(values, is_null, kind)
+        return (
+            values
+            if is_null is None and kind == annotated.Kind()
+            else _Annotated(values, is_null, kind)
+        )
 
     def _item(self, value: Any) -> Any:
         """An operand that only moves within the containers stays the caller's own object."""

@@ -377,7 +377,7 @@ def call(own: Trace, name: str, arguments: Sequence[Any], keywords: Mapping[str,
         except TypeError as error:
             taken = ", ".join(signature.parameters)
             raise TraceError(f"{name} is traced with ({taken}), but {error}; use those") from None
-        if isinstance(out, Composite) or (out is not None and reading.may_be_rich(out)):
+        if isinstance(out, Composite) or (out is not None and reading.may_be_annotated(out)):
             raise TraceError("out= is traced for a plain array only; assign the result to a name")
         result = (SPELLINGS["._step"].rule if own.depth == 1 else run)(name, arguments, keywords)
         if own.depth == 1:
@@ -396,7 +396,7 @@ def call(own: Trace, name: str, arguments: Sequence[Any], keywords: Mapping[str,
 
 def run(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Apply a row's rule, by way of the rules for whatever its operands carry."""
-    return SPELLINGS["._rich"].rule(name, arguments, keywords)
+    return SPELLINGS["._annotated"].rule(name, arguments, keywords)
 
 
 def contents(values: Any) -> Iterator[Node]:
@@ -464,7 +464,7 @@ def lift(value: Any, name: str = "an operand") -> Node:
         return value._node
     if found := scalar(value, name):
         return found
-    if reading.may_be_rich(value) and not isinstance(value, list | tuple):
+    if reading.may_be_annotated(value) and not isinstance(value, list | tuple):
         value = np.asanyarray(reading.numbers_of(value, name))
     if isinstance(value, list | tuple) and next(traced_in(value), None) is not None:
         return lift(SPELLINGS["np.stack"].rule(value))

@@ -75,7 +75,7 @@ def take(value: Any, name: str) -> Any:
     """Return a Python scalar as it is, and anything else as an array that a kernel can read."""
     if type(value) in dtypes.WEAK_TYPES:
         return value
-    array = reading.numbers_of(value, name) if reading.may_be_rich(value) else value
+    array = reading.numbers_of(value, name) if reading.may_be_annotated(value) else value
     array = array if type(array) is np.ndarray else adapter_of(array).to_numpy(array, name)
     if array.dtype.hasobject and not hasattr(value, "dtype"):
         raise DTypeError(

@@ -125,7 +125,7 @@ def _kept_in(form: Any) -> Iterator[Any]:
 
 def _refuse_columns(kept: Iterable[Any]) -> None:
     for each in kept:
-        if reading.may_be_rich(each) and hasattr(each, "shape") and not is_constant(each):
+        if reading.may_be_annotated(each) and hasattr(each, "shape") and not is_constant(each):
             cause = f"the values of a {type(each).__name__} would be fixed in the graph"
             raise TraceError(f"{cause}; pass a tensor")
 

@@ -24,7 +24,7 @@ from akg_compare.frontend.annotated.frames import Table
 from akg_compare.frontend.annotated.imitations.in_arrow import as_nullable
 from akg_compare.frontend.annotated.imitations.shared import How
 from akg_compare.frontend.annotated.libraries import LIBRARIES, Way
-from akg_compare.frontend.annotated.steps import as_rich
+from akg_compare.frontend.annotated.steps import as_annotated
 from akg_compare.frontend.annotated.value import (
     COMPARING,
     JOINING,
@@ -77,7 +77,9 @@ def _labelled(name: str, arguments: Sequence[Any], keywords: Any) -> Any:
         return _attribute(*arguments)
     if name == "._method":
         name, *arguments = arguments
-    step = Step.of(name, [*map(as_rich, arguments)], {k: as_rich(n) for k, n in keywords.items()})
+    step = Step.of(
+        name, [*map(as_annotated, arguments)], {k: as_annotated(n) for k, n in keywords.items()}
+    )
     if name == ".isin" and "pandas" in arguments[0]._label and _holds_na(arguments[-1]):
         step = step.on(step.given[0], arguments[-1])
     if name == "._column":

@@ -46,14 +46,14 @@ _CHANGES_KIND = "an in-place step gives what its target cannot hold; write it ou
 _SIMPLE = {type(None), str, slice, type, *dtypes.WEAK_TYPES}
 
 
-def as_rich(value: Any, depth: int = 3) -> Any:
+def as_annotated(value: Any, depth: int = 3) -> Any:
     """Return an operand with each column that the function captured as a `AnnotatedArray`."""
     if isinstance(value, Items) and any(isinstance(each, AnnotatedArray) for each in value._items):
         return value._items
     if type(value) in _SIMPLE or isinstance(value, Traced):
         return value
     if depth and type(value) is dict:
-        return {key: as_rich(each, depth - 1) for key, each in value.items()}
+        return {key: as_annotated(each, depth - 1) for key, each in value.items()}
     found, label = reading.read(value, "a captured array"), label_of(value)
     if isinstance(found, Column):
         made = AnnotatedArray.of(found.form, found.joined().arrays(), value)
@@ -62,7 +62,7 @@ def as_rich(value: Any, depth: int = 3) -> Any:
         is_whole = frames.is_frame(value) and label != Label.FRAME
         return as_column(array(found), Label.OTHER if is_whole else label, value)
     if depth and type(value) in (list, tuple) and not set(map(type, value)) <= _SIMPLE:
-        items = [as_rich(each, depth - 1) for each in value]
+        items = [as_annotated(each, depth - 1) for each in value]
         return type(value)(items)
     return value
 
@@ -82,10 +82,10 @@ def _stacked(value: Any) -> Any:
     return np.stack(value) if is_list else value
 
 
-@spelled("", "._rich")
+@spelled("", "._annotated")
 def _apply(name: str, arguments: Sequence[Any], keywords: Any) -> Any:
-    arguments = [*map(as_rich, arguments)]
-    keywords = {key: as_rich(each) for key, each in keywords.items()}
+    arguments = [*map(as_annotated, arguments)]
+    keywords = {key: as_annotated(each) for key, each in keywords.items()}
     is_of_times = name == "._attribute" and trace().depth == 1 and _is_time(arguments[0])
     if is_of_times and valid_of(arguments[0]) is None and not hasattr(np.ndarray, arguments[1]):
         raise MissingAttributeError(f"NumPy's times have no attribute {arguments[1]!r}")
@@ -312,7 +312,7 @@ spelled("Tests", "np.isnat")(lambda x: np.isnan(x))
 @_columns(".isin .is_in")
 def _isin(x: Any, values: Any) -> Any:
     """As in Arrow, NaN is found among NaN."""
-    values = as_rich(list(values) if isinstance(values, set | frozenset) else values)
+    values = as_annotated(list(values) if isinstance(values, set | frozenset) else values)
     values = _stacked(values)
     values = values if isinstance(values, Traced) else array(values)
     found = np.isin(x, values)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from akg_compare.errors import TraceError
-from akg_compare.frontend.annotated.steps import as_rich
+from akg_compare.frontend.annotated.steps import as_annotated
 from akg_compare.frontend.annotated.value import SIZES, AnnotatedArray, Step, leaves
 from akg_compare.frontend.libraries import like_cupy, like_jax, like_numpy, like_torch
 from akg_compare.frontend.spellings.common import dtype_of
@@ -147,7 +147,7 @@ def apply(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> A
     names = [library_of(each).name for each in operands]
     library = trace().library or _OWNERS.get(name.partition(".")[0])
     library = library or next((n for n in names if n in _RULES), "")
-    if not library or any(isinstance(as_rich(each), AnnotatedArray) for each in operands):
+    if not library or any(isinstance(as_annotated(each), AnnotatedArray) for each in operands):
         result = run(name, arguments, keywords)
     else:
         has_rules, gives_own = _roles(step, library, names)

@@ -33,7 +33,7 @@ def read(value: Any, name: str) -> Any:
     return reader(value, name) if reader else value
 
 
-def may_be_rich(value: Any) -> bool:
+def may_be_annotated(value: Any) -> bool:
     """A quick test, which is False for plain arrays, tensors and numbers."""
     if type(value) is np.ndarray:
         return value.dtype.kind not in "biufcV"
@@ -238,7 +238,7 @@ def numbers_of(value: Any, name: str, depth: int = 2) -> Any:
         and isinstance(value, list | tuple)
         and not set(map(type, value)) <= {*dtypes.WEAK_TYPES}
     ):
-        for each in filter(may_be_rich, value):
+        for each in filter(may_be_annotated, value):
             numbers_of(each, f"an item of {name}", depth - 1)
     is_mixed = frames.is_frame(value) and not frames.is_one_array(value)
     for each in frames.columns_of(value) if is_mixed else ():

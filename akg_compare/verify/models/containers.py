@@ -140,7 +140,7 @@ def _is_plain_kind(kind: type) -> bool:
 
 def is_tensor(leaf: Any) -> bool:
     """Say whether a leaf is one that `diff` takes, or refuses with a reason of its own."""
-    if isinstance(leaf, FileTensor | numbers.Number) or reading.may_be_rich(leaf):
+    if isinstance(leaf, FileTensor | numbers.Number) or reading.may_be_annotated(leaf):
         return True
     return any(hasattr(leaf, n) for n in (*_TENSOR_MARKS, "shape")) or _converts(leaf)
 

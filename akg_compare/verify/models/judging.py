@@ -90,7 +90,9 @@ def _compared(
         return "shape", f"shape {shapes[0]}, expected {shapes[1]}"
     if isinstance(actual, OpaqueTensor) or isinstance(expected, OpaqueTensor):
         return _verdict(_unequal_bytes(actual, expected, advance))
-    if reading.may_be_rich(actual) and None not in (items := [*map(items_of, (actual, expected))]):
+    if reading.may_be_annotated(actual) and None not in (
+        items := [*map(items_of, (actual, expected))]
+    ):
         problem = containers.clash(actual, expected) or _unequal_items(*items, criteria=criteria)
         return _verdict(problem)
     try:

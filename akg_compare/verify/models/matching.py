@@ -157,7 +157,7 @@ def _projection(sample: Sample) -> float:
 def _sample(leaf: Any) -> Sample | None:
     """Return both parts of the numbers at a tensor's two ends and its middle, or None if none."""
     shape = shape_of(leaf := _numbers(leaf))
-    if shape is None or reading.may_be_rich(leaf):
+    if shape is None or reading.may_be_annotated(leaf):
         return None
     if 0 in shape:
         return np.zeros(1)

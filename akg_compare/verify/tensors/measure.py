@@ -82,12 +82,12 @@ def measure(actual: Any, expected: Any, *options: Any) -> DiffReport:
     options = *options[:3], stored
     actual, expected = tensor(actual, "actual"), tensor(expected, "expected")
     shape = common_shape(actual, expected)
-    rich = [each for each in (actual, expected) if isinstance(each, Column)]
-    if any(each.chunks[1:] for each in rich) and (bounds := pieces.bounds_of(rich)):
+    annotated = [each for each in (actual, expected) if isinstance(each, Column)]
+    if any(each.chunks[1:] for each in annotated) and (bounds := pieces.bounds_of(annotated)):
         reports = (measure(cut(actual, *n), cut(expected, *n), *options) for n in bounds)
         return merge_reports(shape, zip((each[:1] for each in bounds), reports, strict=True))
     pair = Operands.of(actual, expected, *options)
-    place = Place.HOST if rich else kinds.place_of(actual, expected)
+    place = Place.HOST if annotated else kinds.place_of(actual, expected)
     if uploads.is_needed(actual, expected):
         parts = [
             (start, _report(pair._replace(actual=one, expected=other), tuple(one.shape), True))
@@ -115,7 +115,7 @@ def _report(pair: Operands, shape: Index, on_gpu: bool = False) -> DiffReport:
     survey = Survey(pair, shape) if on_gpu and shape and 0 not in shape else None
     if not (both := (survey.figures, survey.sums) if survey else short_cuts.results_of(pair)):
         results = _values(pair.run("figures"), on_gpu)
-        if pair.is_rich:
+        if pair.is_annotated:
             nats, nulls = results.pop(), results.pop()
         both = Figures(*results[:_FIGURES]), Sums(*results[_FIGURES:])
     found, moments = both[0], Moments(both[1])
@@ -172,8 +172,8 @@ def _values(results: Sequence[Any], on_gpu: bool) -> list[Any]:
 
 
 def cut(value: Any, start: int, stop: int) -> Any:
-    is_rich = isinstance(value, Column)
-    return Column([value.cut(start, stop)], value.meaning) if is_rich else value[start:stop]
+    is_annotated = isinstance(value, Column)
+    return Column([value.cut(start, stop)], value.meaning) if is_annotated else value[start:stop]
 
 
 def _index(*records: Sequence[int], shape: Index) -> Index | None:

@@ -74,7 +74,7 @@ class Operands(NamedTuple):
         return float(struct.unpack(code, max(bits, 0).to_bytes(size, "little"))[0])
 
     @property
-    def is_rich(self) -> bool:
+    def is_annotated(self) -> bool:
         return isinstance(self.actual, Column) or isinstance(self.expected, Column)
 
     @property
@@ -84,14 +84,14 @@ class Operands(NamedTuple):
 
     def run(self, name: str) -> Sequence[Any]:
         """Return the results of a kernel that takes the pair and its tolerance."""
-        if self.is_rich:
+        if self.is_annotated:
             nan = "equal" if self.equal_nan else "unequal"
             return getattr(columns, name)(None, (*self[:4], nan))
         return getattr(kernels, name).call(self.equal_nan or None, None, *self[:4])
 
     def scaled_sums(self, exponents: Sequence[int]) -> Sequence[Any]:
         operands = *self[:2], *(2.0**-each for each in exponents)
-        if self.is_rich:
+        if self.is_annotated:
             return columns.scaled_sums(None, operands)
         return kernels.scaled_sums.call(None, None, *operands)
 

@@ -177,11 +177,11 @@ def _of_pair(
     ends = map(operator.add, offset, shape)
     if len(shape) != len(report.shape) or any(map(operator.gt, ends, report.shape)):
         raise ShapeError(f"a block of shape {shape} at {offset} is not within {report.shape}")
-    rich = [each for each in pair if isinstance(each, Column)]
-    if any(each.chunks[1:] for each in rich) and (bounds := pieces.bounds_of(rich)):
+    annotated = [each for each in pair if isinstance(each, Column)]
+    if any(each.chunks[1:] for each in annotated) and (bounds := pieces.bounds_of(annotated)):
         cuts = (((offset[0] + n[0],), *(measure.cut(each, *n) for each in pair)) for n in bounds)
         return functools.reduce(Picture.merged, (_of_block(report, palette, *n) for n in cuts))
-    if not rich and kinds.place_of(*pair) is Place.DASK:
+    if not annotated and kinds.place_of(*pair) is Place.DASK:
         with no_fork:
             from akg_compare.verify.tensors import on_dask
         of_chunk = functools.partial(_of_pair, report, palette)

@@ -24,7 +24,7 @@ from akg_compare.frontend.annotated.imitations.shared import (
     total_of,
     without_nan,
 )
-from akg_compare.frontend.annotated.steps import as_rich
+from akg_compare.frontend.annotated.steps import as_annotated
 from akg_compare.frontend.annotated.value import carrying, decline, meaning_of, valid_of, values_of
 from akg_compare.frontend.spellings.common import cast, dtype_of, failing
 from akg_compare.frontend.values import Traced, array, plain
@@ -76,7 +76,7 @@ def _parsed(value: Any, beside: Any) -> Any:
     time, zone = sys.modules["pandas"].Timestamp(value), meaning_of(beside).zone
     if value.strip().lower() in ("now", "today") or not value[:4].isdigit():
         decline("beside text that does not start with a year")
-    return as_rich(time.tz_localize(zone.own) if zone and time.tz is None else time)
+    return as_annotated(time.tz_localize(zone.own) if zone and time.tz is None else time)
 
 
 def pandas_clip(_: How, x: Any, lower: Any = None, upper: Any = None) -> Any:
@@ -121,7 +121,7 @@ def members(numbers: list[Any], dtype: str) -> Any:
 
 
 def is_member(x: Any, values: Any) -> Any:
-    values = as_rich(list(values)) if isinstance(values, set | frozenset) else values
+    values = as_annotated(list(values)) if isinstance(values, set | frozenset) else values
     values = np.stack(values) if isinstance(values, list | tuple) and has_times(*values) else values
     values = values if isinstance(values, Traced) else array(values)
     own, kinds = nulls.known(x), kind_of(x) + kind_of(values)

@@ -34,7 +34,7 @@ def call(
     if results.is_masked(out):
         return results.write(out, call(name, parameters, plain, options, None, given))
     makes_time = name == "astype" and as_dtype(options[0][1]) is not None
-    if not (makes_time or any(map(reading.may_be_rich, given))):
+    if not (makes_time or any(map(reading.may_be_annotated, given))):
         return plain(options, out, (*given,))
     if name not in _LOOKUPS:
         labels.check(zip(parameters, given, strict=True), from_left=name == "filter")
