@@ -1,11 +1,12 @@
 import collections
 import os
 import re
+import shutil
 
 import pytest
 
 from akg_compare.frontend import fusion
-from akg_compare.runtime import worker
+from akg_compare.runtime import source, worker
 from tests import backends, processes
 
 
@@ -80,13 +81,19 @@ def pytest_sessionfinish(session):
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
-@pytest.fixture(scope="session", autouse=True)
-def home(tmp_path_factory):
-    """Keeps the tests' kernels and tuning records away from the user's."""
-    with pytest.MonkeyPatch.context() as patch:
-        folder = os.environ.get("AKG_COMPARE_TEST_HOME") or tmp_path_factory.mktemp("home")
-        patch.setenv("AKG_COMPARE_HOME", str(folder))
-        yield folder
+def pytest_configure(config):
+    """Keeps the tests' kernels away from the user's, and for the next run of the same compiler."""
+    if not os.environ.get("AKG_COMPARE_TEST_HOME"):
+        homes = config.rootpath / ".pytest_cache" / "homes"
+        for old in homes.glob("*"):
+            if not old.name.startswith(source.as_first_seen()[:16]):
+                shutil.rmtree(old, ignore_errors=True)
+        # The emulator's quick images are of no use to a GPU, or to a run that checks NVRTC's.
+        is_real = backends.RUNS_ALL or os.path.exists("/dev/nvidiactl")
+        home = homes / f"{source.as_first_seen()[:16]}-{'real' if is_real else 'quick'}"
+        shutil.rmtree(home / "tuning", ignore_errors=True)
+        os.environ["AKG_COMPARE_TEST_HOME"] = str(home)
+    os.environ["AKG_COMPARE_HOME"] = os.environ["AKG_COMPARE_TEST_HOME"]
 
 
 @pytest.fixture(params=backends.NAMES)

@@ -1,8 +1,8 @@
 """Runs the CUDA path with no GPU.
 
-Each kernel goes through NVRTC as usual. Its CUDA C is kept beside the real image, and when a
-stand-in for the driver is given that image it compiles the C for the host and runs that.
-With AKG_COMPARE_TEST_HOME set the pairs are kept there, beside the cached kernels.
+Each kernel's CUDA C is kept beside its image, in the tests' home. When a stand-in for the driver
+is given that image, it compiles the C for the host and runs that. NVRTC takes most of the time,
+so a plain call's image is only a name, unless AKG_COMPARE_TEST_ALL is set.
 """
 
 import ctypes
@@ -17,9 +17,11 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from akg_compare.runtime import worker
+from akg_compare.runtime import cache, worker
+from akg_compare.runtime.storage import write_whole
 
 HERE = Path(__file__).parent
+_IMAGE = re.compile(r"\w+-sm_\d+\.(cubin|ptx|name)")
 _COMPILE = ["g++", "-shared", "-fPIC", "-w", "-std=c++17"]
 
 
@@ -38,19 +40,29 @@ def start():
     name = "emulated-" + hashlib.sha256((HERE / "device.h").read_bytes()).hexdigest()[:8]
     folder = Path(os.environ.get("AKG_COMPARE_TEST_HOME") or scratch.name, name).absolute()
     folder.mkdir(parents=True, exist_ok=True)
-    for image in folder.glob("*.cubin"):
-        _register(driver, image.read_bytes(), image.with_suffix(""))
-    ask = worker.call
+    known, ask, built = set(), worker.call, cache.built
+
+    def register():
+        """Another process may have made a kernel that this one then finds in the cache."""
+        for image in {each for each in os.listdir(folder) if _IMAGE.fullmatch(each)} - known:
+            _register(driver, folder / image)
+            known.add(image)
 
     def ask_and_register(function, *arguments, **library):
         if library:  # Another library's process, which compiles nothing.
             return ask(function, *arguments, **library)
-        result, images = ask(f"{__name__}:recording", folder, function, *arguments)
-        for image, stem in images:
-            _register(driver, image, stem)
+        result = ask(f"{__name__}:recording", folder, function, *arguments)
+        register()
         return result
 
-    worker.call = ask_and_register
+    def find_and_register(*arguments, is_cuda=False):
+        found = built(*arguments, is_cuda=is_cuda)
+        if is_cuda:
+            register()
+        return found
+
+    register()
+    worker.call, cache.built = ask_and_register, find_and_register
     return driver
 
 
@@ -60,40 +72,47 @@ def variable(driver, name):
 
 
 def recording(folder, function, *arguments):
-    """Answer a request in the compiler's process, and list each GPU image that it makes."""
+    """Answer a request in the compiler's process, and keep each GPU image that it makes."""
     from akg_compare.compiler.codegen import nvrtc
 
-    images = []
-    recorder = functools.partial(_compile, nvrtc, nvrtc.compile_source, images, folder)
+    is_quick = function.endswith("building:build") and not os.environ.get("AKG_COMPARE_TEST_ALL")
+    compile_for_gpu = None if is_quick else nvrtc.compile_source
+    recorder = functools.partial(_compile, nvrtc, compile_for_gpu, folder)
     with mock.patch.object(nvrtc, "compile_source", recorder):
-        return pkgutil.resolve_name(function)(*arguments), images
+        return pkgutil.resolve_name(function)(*arguments)
 
 
-def _compile(nvrtc, compile_for_gpu, images, folder, source, architecture):
-    compiled = compile_for_gpu(source, architecture)
+def _compile(nvrtc, compile_for_gpu, folder, source, architecture):
     name = re.search(r"__global__ void (?:__launch_bounds__\(\d+\) )?(\w+)", source)[1]
+    kernel = source.removeprefix(nvrtc.PREAMBLE)
     text = (
-        f"{(HERE / 'device.h').read_text()}\n{source.removeprefix(nvrtc.PREAMBLE)}\n"
+        f"{(HERE / 'device.h').read_text()}\n{kernel}\n"
         f'extern "C" void run(void **addresses) {{ call_with({name}, addresses); }}\n'
         f"int parameter_count = count_of({name});\n"
-        f"bool has_barriers = {int('_sync' in source.removeprefix(nvrtc.PREAMBLE))};\n"
+        f"bool has_barriers = {int('_sync' in kernel)};\n"
     )
-    stem = folder / f"{hashlib.sha256(text.encode()).hexdigest()[:24]}-{architecture}"
-    stem.with_suffix(".cpp").write_text(text)
-    stem.with_suffix(".cubin").write_bytes(compiled.cubin)
-    images += [(compiled.cubin, stem), (compiled.ptx.encode() + b"\0", stem)]
+    stem = f"{hashlib.sha256(text.encode()).hexdigest()[:24]}-{architecture}"
+    if compile_for_gpu:
+        compiled = compile_for_gpu(source, architecture)
+        files = {".cubin": compiled.cubin, ".ptx": compiled.ptx.encode() + b"\0"}
+    else:
+        compiled = nvrtc.Compiled(f"{stem}\0".encode(), "", "")
+        files = {".name": compiled.cubin}
+    for suffix, content in ({".cpp": text.encode()} | files).items():
+        with write_whole(folder / f"{stem}{suffix}") as draft:
+            draft.write_bytes(content)
     return compiled
 
 
-def _register(driver, image, stem):
-    flags = ["-O0", "-fno-strict-aliasing", "-ffp-contract=off", "-o", f"{stem}.draft"]
+def _register(driver, path):
+    image, stem, draft = path.read_bytes(), path.with_suffix(""), f"{path}.{os.getpid()}"
+    flags = ["-O0", "-fno-strict-aliasing", "-ffp-contract=off", "-o", draft]
     compiling = shlex.join([*_COMPILE, *flags, f"{stem}.cpp", driver._name])
-    command = f"{compiling} && {shlex.join(['mv', f'{stem}.draft', f'{stem}.so'])}"
-    size, architecture = len(image), int(stem.name.rpartition("_")[2])
+    command = f"{compiling} && {shlex.join(['mv', draft, f'{stem}.so'])}"
     driver.emulated_register(
         image,
-        ctypes.c_size_t(size),
-        ctypes.c_long(architecture),
+        ctypes.c_size_t(len(image)),
+        ctypes.c_long(int(stem.name.rpartition("_")[2])),
         os.fsencode(f"{stem}.so"),
         os.fsencode(command),
     )

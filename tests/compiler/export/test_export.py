@@ -445,11 +445,12 @@ def test_the_c_function_for_cuda(cuda, tmp_path, monkeypatch):
     architecture = emulator.variable(cuda.emulator, "architecture")
     monkeypatch.setattr(architecture, "value", 86)
     kernel = ac.compile(ac.greater_equal, ROW, 0.0, target="sm_86")
-    call = c_function(kernel, tmp_path / "out")
     x, out = cuda.put(X, np.zeros(X.size, bool), device=1)
     arguments = x.storage.address + x.offset, out.storage.address + out.offset
 
     def run(limit, device=1):
+        # A library asks a GPU's architecture once, so each gets a new one.
+        call = c_function(kernel, tmp_path / f"out{architecture.value}-{device}")
         return call(arguments[0], limit, arguments[1], X.size, device, 77)
 
     # The last is of a later family, and gets the PTX.
@@ -462,7 +463,7 @@ def test_the_c_function_for_cuda(cuda, tmp_path, monkeypatch):
     architecture.value = 80
     assert run(0) == WRONG_GPU
     with pytest.raises(ac.TargetError, match="for sm_86 and later"):
-        cuda.run(ac.load(tmp_path / "out"), X, 0.0)
+        cuda.run(ac.load(tmp_path / "out80-1"), X, 0.0)
 
 
 def test_the_c_function_with_no_cuda_driver(cuda, tmp_path):

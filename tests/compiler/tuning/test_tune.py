@@ -20,7 +20,7 @@ from akg_compare.ir.plan.strided import View
 from akg_compare.runtime import processors, records, settings, targets, worker
 from akg_compare.runtime.choosing import target_of
 from tests.compiler.tuning import faults
-from tests.plans import step_of
+from tests.plans import steps_of
 
 VECTOR = ac.Spec((1 << 18,), "uint8")
 
@@ -138,9 +138,12 @@ def test_noise_does_not_crown_a_slower_schedule():
     assert wins(0.6) == 200
 
 
-def searched(target, seed, cost, trials):
+ROW_CALL = ac.less, np.zeros((9, 99), "float32"), np.zeros(99, "float32")
+
+
+def searched(target, seed, cost, trials, call=ROW_CALL):
     """Returns the choices that the search tries, when their times are given."""
-    signature = step_of(ac.less, np.zeros((9, 99), "float32"), np.zeros(99, "float32")).signature
+    signature = steps_of(*call, on_gpu=target.kind == "cuda")[-1].signature
     search, tried = evolution.Evolution(signature, target, seed), []
     while len(tried) < trials and (batch := search.propose(4)):
         for choices in batch:
@@ -156,8 +159,9 @@ def test_a_seed_fixes_the_candidates():
 
 
 def test_a_small_space_is_covered_once():
-    tried = searched(targets.named("sm_90"), 0, lambda choices: choices["threads"], 999)
-    assert len(tried) == len(set(map(str, tried))) == 4 * 5 * 3
+    scan = (lambda x: np.cumsum(x), np.zeros(99, "int32"))
+    tried = searched(targets.named("sm_90"), 0, lambda choices: choices["blocks"], 99, scan)
+    assert len(tried) == len(set(map(str, tried))) == 5 * 5
 
 
 def test_the_search_reaches_a_schedule_that_is_far_from_the_default():

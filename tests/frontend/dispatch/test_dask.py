@@ -19,7 +19,7 @@ WHOLE = RNG.integers(-9, 9, (23, 37), "int32")
 
 
 @pytest.fixture(scope="module", autouse=True)
-def client(home, tmp_path_factory):
+def client(tmp_path_factory):
     options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
     with (
         distributed.LocalCluster(
