@@ -78,8 +78,8 @@ def show_row(row: Row, architecture: str, dump: Path | None) -> None:
     (plan, views), target = plan_of(row), targets.named(architecture)
     built = [building.generate(step.signature, target, {}) for step in plan.steps]
     # A kernel's number stands for its address.
-    kernels = [launching.Kernel(n, each.launch) for n, each in enumerate(built, 1)]
-    memory = launching.Memory({n: Command() for n in range(len(views))})
+    kernels = [launching.Launchable(n, each.launch) for n, each in enumerate(built, 1)]
+    memory = launching.Buffers({n: Command() for n in range(len(views))})
     listed = launching.commands_for(plan, kernels, memory, defaultdict(Command), True)
     print(f"\n## {row.name}\n{'; '.join(_device_work(listed))}")
     for number, (step, each) in enumerate(zip(plan.steps, built, strict=True), 1):

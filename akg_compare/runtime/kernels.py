@@ -2,7 +2,7 @@
 
 import functools
 
-from akg_compare.ir.plan.launching import Kernel, Launch
+from akg_compare.ir.plan.launching import Launch, Launchable
 from akg_compare.ir.plan.steps import Signature, Step
 from akg_compare.runtime import cache, driver, processors, records
 from akg_compare.runtime.loading import Library
@@ -11,13 +11,13 @@ from akg_compare.runtime.targets import Target
 KERNELS_IN_MEMORY = 512
 
 
-def find(step: Step, target: Target, is_capturing: bool = False) -> tuple[Kernel, object]:
+def find(step: Step, target: Target, is_capturing: bool = False) -> tuple[Launchable, object]:
     """Return a step's kernel, scheduled by its tuning record if any, and what keeps it loaded."""
     choices = tuple(sorted(records.choices_for(step.signature, target, step.elements).items()))
     code, launch = _loaded(step.signature, processors.fitted(target), choices)
     if isinstance(code, Library):
-        return Kernel(code.address("kernel"), launch), code
-    return Kernel(driver.kernel_in(code, is_capturing), launch), None
+        return Launchable(code.address("kernel"), launch), code
+    return Launchable(driver.kernel_in(code, is_capturing), launch), None
 
 
 @functools.lru_cache(maxsize=KERNELS_IN_MEMORY)

@@ -46,7 +46,7 @@ class Stages(NamedTuple):
     shifts: tuple[Shift, ...] = ()
 
 
-class Frame:
+class KernelBuilder:
     """Gathers the tensors of a kernel with this layout."""
 
     def __init__(self, layout: Layout) -> None:
@@ -115,7 +115,7 @@ def define(signature: Signature) -> Stages:
     """Return the unscheduled kernel."""
     (terms, sinks), layout = signature
     scalars = [te.var(f"scalar{term.detail}", "int64") for term in terms if term.op is Op.SCALAR]
-    frame = Frame(layout)
+    frame = KernelBuilder(layout)
     sizes = [frame.number(f"number{term.detail}") for term in terms if term.op is Op.SIZE]
     values: dict[int, stages.Value] = {}
     for position, term in enumerate(terms):
@@ -135,7 +135,7 @@ def define(signature: Signature) -> Stages:
         frame.output(slot, _sunk(sink, values[sink.term], frame, slot))
     if any(sink.reduction and REDUCTIONS[sink.reduction].fold for sink in sinks):
         # Where tasks leave their parts of each total, and how many parts there may be.
-        frame.number("board"), frame.number("parts")
+        frame.number("workspace"), frame.number("parts")
     shared = {term.dtype for term in terms if term.op is Op.INPUT} & {sink.dtype for sink in sinks}
     return frame.stages(scalars, may_be_in_place=bool(shared))
 
@@ -156,7 +156,7 @@ def spread(value: stages.Value, extents: Sequence[Any]) -> te.Tensor:
     return compute(extents, lambda _: value, "constant")
 
 
-def _sunk(sink: Sink, value: stages.Value, frame: Frame, slot: int) -> list[te.Tensor]:
+def _sunk(sink: Sink, value: stages.Value, frame: KernelBuilder, slot: int) -> list[te.Tensor]:
     """Return the parts of an output."""
     name, _, dtype = sink
     if name and REDUCTIONS[name].form is Form.SELECTION:
@@ -196,12 +196,12 @@ def _parts(value: stages.Value) -> Sequence[stages.Value]:
     return value if isinstance(value, tuple) else [value]
 
 
-def _stored(value: stages.Value, dtype: str, frame: Frame) -> list[te.Tensor]:
+def _stored(value: stages.Value, dtype: str, frame: KernelBuilder) -> list[te.Tensor]:
     parts = (spread(each, frame.extents) for each in _parts(value))
     return [elementwise("store", lambda element: element.astype(stored(dtype)), n) for n in parts]
 
 
-def _selected(values: te.Tensor, mask: Sequence[te.Tensor], frame: Frame) -> te.Tensor:
+def _selected(values: te.Tensor, mask: Sequence[te.Tensor], frame: KernelBuilder) -> te.Tensor:
     """`mask` is each element's row, then the rows' bits and running counts, or their marks."""
     trailing = frame.still_axes(frame.slot_of(mask[0]))
 

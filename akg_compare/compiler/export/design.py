@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from akg_compare.compiler.export.interface import Frame, Interface
+from akg_compare.compiler.export.interface import EntryFrame, Interface
 from akg_compare.errors import OptionError
 from akg_compare.ir.inference import Shapes
 from akg_compare.ir.plan.steps import Plan, Step
@@ -25,7 +25,7 @@ class Design(NamedTuple):
     recorded: Sequence[dict[str, int]] = ()
     asked: dict[str, int] | None = None
 
-    def planned(self) -> tuple[Frame, Plan]:
+    def planned(self) -> tuple[EntryFrame, Plan]:
         return self.interface.planned(self.program, self.strides, self.target.kind == "cuda")
 
     @property

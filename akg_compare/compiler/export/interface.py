@@ -18,7 +18,7 @@ from akg_compare.ir.inference import Shapes
 from akg_compare.ir.ops import Encoding, Op
 from akg_compare.ir.plan import passes, variants
 from akg_compare.ir.plan.commands import Command, Number
-from akg_compare.ir.plan.launching import Memory
+from akg_compare.ir.plan.launching import Buffers
 from akg_compare.ir.plan.steps import Plan
 from akg_compare.ir.plan.strided import View
 from akg_compare.ir.program import Program, Term, reachable
@@ -27,11 +27,11 @@ from akg_compare.ir.shapes.dims import Dim, Size, same_size, symbols_in
 from akg_compare.ir.shapes.spec import Spec
 
 
-class Frame(NamedTuple):
+class EntryFrame(NamedTuple):
     """The entry's numbers in order, and which of them are arrays and SCALAR terms."""
 
     numbers: list[Number]
-    memory: Memory
+    memory: Buffers
     scalars: dict[int, Number]
 
 
@@ -97,7 +97,7 @@ class Interface(NamedTuple):
         """The terms whose numbers are in the frame, in order."""
         return [at for at, term in enumerate(self.program.terms) if term.op is Op.SCALAR]
 
-    def planned(self, program: Program, likely: Shapes, on_gpu: bool) -> tuple[Frame, Plan]:
+    def planned(self, program: Program, likely: Shapes, on_gpu: bool) -> tuple[EntryFrame, Plan]:
         """Return the entry's frame, and the plan of the whole program in terms of it."""
         ports = ((n.shape, n.dtype) if isinstance(n, Spec) else ((), n) for n in self.inputs)
         given = [passes.Array(*port) for port in ports]
@@ -111,7 +111,7 @@ class Interface(NamedTuple):
         geometry = [*sizes.values(), *sum(strides.values(), ())]
         numbers = [*addresses.values(), *scalars.values(), *geometry]
         makers = {outputs[at]: addresses.pop(outputs[at]) for at in self.found}
-        return Frame(numbers, Memory(addresses, makers), scalars), plan
+        return EntryFrame(numbers, Buffers(addresses, makers), scalars), plan
 
     def check_types(self, kinds: Sequence[tuple[str, int | None]]) -> None:
         """Refuse operands of another dtype or rank than was compiled for."""

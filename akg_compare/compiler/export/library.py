@@ -31,7 +31,7 @@ def build(name: str, design: Design) -> Binary:
             _, modules[symbol], launch = building.generate(step.signature, target, {}, symbol)
         else:
             _, modules[symbol], launch = pipeline.generated(firsts[number // 2][0], target, symbol)
-        kernels.append(launching.Kernel(Command(), launch))
+        kernels.append(launching.Launchable(Command(), launch))
     is_cuda = target.kind == "cuda"
     listed = launching.commands_for(plan, kernels, frame.memory, frame.scalars, is_cuda)
     encoded = encoding.encode([*frame.numbers, *(kernel.address for kernel in kernels)], listed)

@@ -25,7 +25,7 @@ def build(step: Step, target: Target, choices: dict[str, int]) -> str:
     counted = work.inputs + work.outputs, work.outputs, work.scalars, step.arguments, range(3)
     *groups, (elements, traffic, address) = ([Command() for _ in each] for each in counted)
     step = Step(work._replace(shape=(elements,)), step.loops, groups[3], traffic)
-    kernel = launching.Kernel(address, launch)
+    kernel = launching.Launchable(address, launch)
     # A result of one element, which a call may try to decide before it wakes any thread.
     is_whole = work.reduced == (tuple(range(len(work.shape))),)
     is_lone = is_whole and all(row.stops_early for _, row in work.reductions)

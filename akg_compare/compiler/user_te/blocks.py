@@ -27,18 +27,18 @@ _COMBINERS = {tirx.Add: tirx.Add, tirx.Max: tirx.Max, tirx.Min: tirx.Min}
 _COMBINERS |= {tirx.Or: tirx.Max, tirx.And: tirx.Min}
 
 
-class Access(NamedTuple):
+class BufferAccess(NamedTuple):
     buffer: Buffer
     indices: tuple[Linear, ...]
 
 
-class Block(NamedTuple):
+class UserBlock(NamedTuple):
     """`value` has a variable for each of `reads`. A narrow float in any of them is its bits."""
 
     extents: tuple[Any, ...]
-    write: Access
+    write: BufferAccess
     value: Expr
-    reads: dict[Any, Access]
+    reads: dict[Any, BufferAccess]
     # For a reduction: the node that joins two totals, the first total, and the stage's attributes.
     combiner: Any = None
     identity: int = 0
@@ -62,7 +62,7 @@ def block_of(nest: Any) -> Any:
     return nest.block if isinstance(nest, s_tir.SBlockRealize) else None
 
 
-def recognised(nest: Any, writers: dict[Buffer, Any]) -> Block | None:
+def recognised(nest: Any, writers: dict[Buffer, Any]) -> UserBlock | None:
     """Describe a nest of loops. `writers` has the `SBlock` that writes each earlier buffer."""
     try:
         extents, block = _axes(nest)
@@ -111,7 +111,7 @@ def _require_whole(store: Any, spatial: dict[Any, Any]) -> None:
     _require(all(_is(extent, 1) for extent in spatial.values()))
 
 
-def _elementwise(extents: dict[Any, Any], store: Any, value: Expr) -> Block:
+def _elementwise(extents: dict[Any, Any], store: Any, value: Expr) -> UserBlock:
     # Found beforehand: what a callback raises does not come back through TVM as it was.
     accesses = {load: _access(load, extents) for load in all_of(value, ir.TensorLoad)}
     reads = {}
@@ -128,7 +128,7 @@ def _elementwise(extents: dict[Any, Any], store: Any, value: Expr) -> Block:
     for node in all_of(value, ir.Expr):
         _require(not (isinstance(node, ir.Var) and node in extents) and _can_lower(node))
     write = _access(tirx.BufferLoad(store.buffer, store.indices), extents)
-    return Block(tuple(extents.values()), write, value, reads)
+    return UserBlock(tuple(extents.values()), write, value, reads)
 
 
 def _without_round_trip(call: Any) -> Expr:
@@ -161,11 +161,11 @@ def _is_plain(dtype: str) -> bool:
     return dtype in ("bool", *dtypes.INTEGERS, "float32", "float64")
 
 
-def _access(load: Any, extents: dict[Any, Any]) -> Access:
+def _access(load: Any, extents: dict[Any, Any]) -> BufferAccess:
     buffer = load.source
     _require(str(buffer.dtype) in dtypes.DTYPES and buffer.scope() == "global")
     _require(not buffer.strides and _is(buffer.elem_offset, 0))
-    return Access(buffer, tuple(_linear(index, list(extents)) for index in load.indices))
+    return BufferAccess(buffer, tuple(_linear(index, list(extents)) for index in load.indices))
 
 
 def _linear(index: Expr, axes: Sequence[Any]) -> Linear:
@@ -188,7 +188,7 @@ def _wide(size: Any) -> Any:
     return size_of(size) if isinstance(size_of(size), int) else size.astype("int64")
 
 
-def _reduction(extents: dict[Any, Any], block: Any, writers: dict[Buffer, Any]) -> Block:
+def _reduction(extents: dict[Any, Any], block: Any, writers: dict[Buffer, Any]) -> UserBlock:
     store, start = block.body, getattr(block.init, "value", block.init)
     dtype, combiner = str(store.buffer.dtype), _COMBINERS.get(type(store.value))
     _require(combiner and isinstance(start, tirx.IntImm) and dtype in ("bool", *dtypes.INTEGERS))
@@ -215,10 +215,13 @@ def _reduction(extents: dict[Any, Any], block: Any, writers: dict[Buffer, Any]) 
     )
 
 
-def _packing(block: Any) -> Block:
+def _packing(block: Any) -> UserBlock:
     """Return `packbits` as a sweep over its mask."""
     (mask,) = (region.source for region in block.reads)
     extents = {tirx.Var("axis", "int64"): _wide(size) for size in mask.shape}
-    bit, packed = tirx.Var("bit", "bool"), Access(block.body.buffer, ((0,) * (len(extents) + 1),))
+    bit, packed = (
+        tirx.Var("bit", "bool"),
+        BufferAccess(block.body.buffer, ((0,) * (len(extents) + 1),)),
+    )
     reads = {bit: _access(tirx.BufferLoad(mask, list(extents)), extents)}
-    return Block(tuple(extents.values()), packed, bit, reads, tirx.Add, 0, {PACKS: 1})
+    return UserBlock(tuple(extents.values()), packed, bit, reads, tirx.Add, 0, {PACKS: 1})

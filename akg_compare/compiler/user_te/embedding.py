@@ -17,7 +17,7 @@ from akg_compare import dtypes
 from akg_compare.compiler import pipeline
 from akg_compare.compiler.lowering.cuda.text import PREAMBLE, kernel_in
 from akg_compare.compiler.lowering.nest import unravel
-from akg_compare.compiler.user_te.kernels import Sweep
+from akg_compare.compiler.user_te.kernels import Fusion
 from akg_compare.ir.plan.commands import ZEROED
 from akg_compare.ir.plan.launching import Launch
 from akg_compare.ir.plan.steps import MAX_ELEMENTS
@@ -38,7 +38,7 @@ _TARGET = re.compile(r'"target-(cpu|features)"="[^"]*"')
 _RECORDS = re.compile(r",? !(tbaa|dbg) !\d+|(?m:^ *#dbg_.*)")
 
 
-def embedded(sweep: Sweep, target: Target) -> Statement:
+def embedded(sweep: Fusion, target: Target) -> Statement:
     """Return an opaque block that runs a sweep's kernel."""
     *reads, write = (
         tirx.BufferRegion(each, [ir.Range(size) for size in each.shape]) for each in sweep.buffers
@@ -52,7 +52,7 @@ def embedded(sweep: Sweep, target: Target) -> Statement:
     return s_tir.SBlockRealize([], True, block)
 
 
-def _launches(sweep: Sweep, target: Target, workspaces: list[Buffer]) -> Iterator[Statement]:
+def _launches(sweep: Fusion, target: Target, workspaces: list[Buffer]) -> Iterator[Statement]:
     is_cuda, root = target.kind == "cuda", sweep.root
     has_elements = tirx.all(tirx.const(True, "bool"), *(int64(size) > 0 for size in sweep.shape))
     for condition, stages, arguments in sweep.variants():
@@ -94,7 +94,7 @@ def _pointer(buffer: Buffer, start: Any = 0) -> Expr:
     return tirx.reinterpret(pointer_type(dtype), at)
 
 
-def _call(sweep: Sweep, function: str, arguments: Sequence[Expr]) -> Statement:
+def _call(sweep: Fusion, function: str, arguments: Sequence[Expr]) -> Statement:
     pointers = map(_pointer, sweep.buffers, sweep.starts)
     return tirx.Evaluate(tirx.call_extern("int32", function, *pointers, *arguments))
 
@@ -105,7 +105,7 @@ def _named(code: str) -> tuple[str, str]:
     return name, code.replace(_SYMBOL, name)
 
 
-def _on_threads(module: Any, launch: Launch, sweep: Sweep, arguments: Sequence[Expr]) -> Statement:
+def _on_threads(module: Any, launch: Launch, sweep: Fusion, arguments: Sequence[Expr]) -> Statement:
     name, code = _named(_TARGET.sub("nounwind", _RECORDS.sub("", module.inspect_source("ll"))))
     shares = tirx.max(tirx.truncdiv(sweep.traffic, int64(launch.grain)), int64(1))
     # TVM would narrow a 64-bit counter, and the call would then not match the function.
@@ -117,7 +117,7 @@ def _on_threads(module: Any, launch: Launch, sweep: Sweep, arguments: Sequence[E
     return tirx.For(task, 0, tasks.astype("int32"), kind, one)
 
 
-def _on_blocks(module: Any, launch: Launch, sweep: Sweep, arguments: Sequence[Expr]) -> Statement:
+def _on_blocks(module: Any, launch: Launch, sweep: Fusion, arguments: Sequence[Expr]) -> Statement:
     head = r'extern "C" __global__ void __launch_bounds__\(\d+\)'
     name, code = _named(re.sub(head, "__device__ __forceinline__ void", kernel_in(module)))
     code = (

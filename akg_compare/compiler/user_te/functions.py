@@ -8,9 +8,9 @@ import tvm_ffi
 from tvm import ir, s_tir, tirx
 
 from akg_compare.compiler.user_te import fallback
-from akg_compare.compiler.user_te.blocks import Block, block_of, recognised
+from akg_compare.compiler.user_te.blocks import UserBlock, block_of, recognised
 from akg_compare.compiler.user_te.embedding import embedded
-from akg_compare.compiler.user_te.kernels import Sweep
+from akg_compare.compiler.user_te.kernels import Fusion
 from akg_compare.compiler.user_te.raising import may_raise
 from akg_compare.errors import DTypeError, TargetError
 from akg_compare.runtime import processors
@@ -64,7 +64,7 @@ def _scheduled(func: Any, target: Target) -> Any:
     statements = []
     for number, nest in enumerate(nests):
         if number in roots:
-            statements.append(embedded(Sweep(roots[number], inlined), target))
+            statements.append(embedded(Fusion(roots[number], inlined), target))
         elif number in others:
             statements.append(nest)
     body = sequence(*statements)
@@ -75,14 +75,14 @@ def _scheduled(func: Any, target: Target) -> Any:
 
 def _sorted(
     nests: Sequence[Any], temporaries: set[Buffer]
-) -> tuple[dict[int, Block], dict[Buffer, Block], set[int]]:
+) -> tuple[dict[int, UserBlock], dict[Buffer, UserBlock], set[int]]:
     """Return the blocks that get a kernel, those inlined into one, and the places of the rest."""
     raw = [block_of(nest) for nest in nests]
     if any(each is None for each in raw) or not _each_buffer_is_written_once(raw):
         return {}, {}, set(range(len(nests)))
     writers = {buffer: block for block in raw for buffer in _writes(block)}
-    roots: dict[int, Block] = {}
-    inlined: dict[Buffer, Block] = {}
+    roots: dict[int, UserBlock] = {}
+    inlined: dict[Buffer, UserBlock] = {}
     others: set[int] = set()
     readers: dict[Buffer, list[int]] = {}
     for number in reversed(range(len(nests))):
@@ -131,7 +131,7 @@ def _writes(block: Any) -> set[Buffer]:
     return {region.source for region in block.writes} | (stored - own)
 
 
-def _only_casts(reduction: Block, reader: Block | None) -> bool:
+def _only_casts(reduction: UserBlock, reader: UserBlock | None) -> bool:
     """Say whether a block just calls bool the totals of `any` or `all`, which are 0 or 1."""
     if not (reader and STOPS_EARLY in (reduction.attributes or ()) and not reader.combiner):
         return False

@@ -11,14 +11,14 @@ import tvm
 import tvm_ffi
 from tvm import ir, te, tirx
 
-from akg_compare.compiler.user_te.blocks import Access, Block, Linear
+from akg_compare.compiler.user_te.blocks import BufferAccess, Linear, UserBlock
 from akg_compare.ir.nodes import in_order
 from akg_compare.ir.ops import Reduce
 from akg_compare.ir.plan import layout
-from akg_compare.ir.plan.layout import Layout, Loops, Operand
+from akg_compare.ir.plan.layout import Layout, Loops, Strided
 from akg_compare.te import reductions
 from akg_compare.te.broadcasting import elementwise, size_of
-from akg_compare.te.kernel import Frame, Stages, spread, stored
+from akg_compare.te.kernel import KernelBuilder, Stages, spread, stored
 from akg_compare.te.tir.buffers import Buffer
 from akg_compare.te.tir.expressions import Expr, all_of, int64, substitute
 
@@ -35,15 +35,15 @@ class Variant(NamedTuple):
 class _Value:
     """An element of a buffer. It is loaded, unless `block` computes it from `operands`."""
 
-    access: Access
-    block: Block | None
+    access: BufferAccess
+    block: UserBlock | None
     operands: list[_Value] = dataclasses.field(default_factory=list)
 
 
-class Sweep:
+class Fusion:
     """One pass over the axes of `root`. The blocks in `inlined` are computed on the way."""
 
-    def __init__(self, root: Block, inlined: dict[Buffer, Block]) -> None:
+    def __init__(self, root: UserBlock, inlined: dict[Buffer, UserBlock]) -> None:
         self.root, self.shape = root, root.extents
         rank = len(self.shape)
         axes = [tuple(int(a == b) for b in range(rank + 1)) for a in range(rank)]
@@ -55,9 +55,9 @@ class Sweep:
         self.buffers = [each.buffer for each in accesses]
         addresses = [_address(each, rank) for each in accesses]
         self.starts = [each[-1] for each in addresses]
-        self._operands = [Operand(each[:-1]) for each in addresses]
+        self._operands = [Strided(each[:-1]) for each in addresses]
         if root.packs:
-            self._operands[-1] = Operand(layout.dense_strides(self.shape, range(rank)))
+            self._operands[-1] = Strided(layout.dense_strides(self.shape, range(rank)))
         blocks = [each.block for each in self._values if each.block]
         free = (var for b in blocks for var in all_of(b.value, ir.Var) if var not in b.reads)
         self._scalars = list(dict.fromkeys(free))
@@ -65,7 +65,7 @@ class Sweep:
     def variants(self) -> Iterator[Variant]:
         """Yield the kernel for a likely size, and one for any other if that is needed."""
         shape = [_likely(size) or 2 for size in self.shape]
-        seen = [Operand(tuple(map(_likely, each.strides))) for each in self._operands]
+        seen = [Strided(tuple(map(_likely, each.strides))) for each in self._operands]
         rank, packs = len(shape), self.root.packs
         order = range(rank) if packs else layout.memory_order(shape, seen)
         reduced = [
@@ -89,7 +89,7 @@ class Sweep:
         return Variant(condition, self._stages(loops.layout), arguments)
 
     def _stages(self, chosen: Layout) -> Stages:
-        frame, root = Frame(chosen), self.root
+        frame, root = KernelBuilder(chosen), self.root
         own = {var: tirx.Var(var.name, var.ty) for var in self._scalars}
         tensors = {
             value: frame.input(slot, str(value.access.buffer.dtype))
@@ -98,7 +98,7 @@ class Sweep:
         for value in (each for each in self._values if each.block):
             block, operands = value.block, [tensors[each] for each in value.operands]
 
-            def rule(*elements: Expr, block: Block = block) -> Expr:
+            def rule(*elements: Expr, block: UserBlock = block) -> Expr:
                 return substitute(block.value, own | dict(zip(block.reads, elements, strict=True)))
 
             is_copy = operands and isinstance(block.value, ir.Var)
@@ -116,7 +116,7 @@ class Sweep:
         return frame.stages(list(own.values()), may_be_in_place=False)
 
 
-def _expanded(root: Block, axes: Sequence[Linear], inlined: dict[Buffer, Block]) -> _Value:
+def _expanded(root: UserBlock, axes: Sequence[Linear], inlined: dict[Buffer, UserBlock]) -> _Value:
     """Return the root's value, with each element that it needs found once."""
     known: dict[Any, _Value] = {}
     pending = [(top := _Value(root.write, root), root, axes)]
@@ -126,7 +126,7 @@ def _expanded(root: Block, axes: Sequence[Linear], inlined: dict[Buffer, Block])
             index = tuple(_composed(each, at, len(axes)) for each in own)
             key = (buffer, tvm_ffi.structural_hash(index))
             if key not in known:
-                known[key] = _Value(Access(buffer, index), writer := inlined.get(buffer))
+                known[key] = _Value(BufferAccess(buffer, index), writer := inlined.get(buffer))
                 if writer:
                     pending.append((known[key], writer, _axes_at(writer, index, len(axes))))
             value.operands.append(known[key])
@@ -141,14 +141,14 @@ def _composed(index: Linear, at: Sequence[Linear], rank: int) -> Linear:
     return tuple(map(size_of, [*terms[:-1], terms[-1] + constant]))
 
 
-def _axes_at(block: Block, index: Sequence[Linear], rank: int) -> list[Linear]:
+def _axes_at(block: UserBlock, index: Sequence[Linear], rank: int) -> list[Linear]:
     """Return the values of a block's axes at which it writes this index."""
     written = zip(block.write.indices, index, strict=True)
     found = {own.index(1): given for own, given in written if 1 in own}
     return [found.get(axis, (0,) * (rank + 1)) for axis in range(len(block.extents))]
 
 
-def _address(access: Access, rank: int) -> Linear:
+def _address(access: BufferAccess, rank: int) -> Linear:
     shape = [size_of(int64(size).astype("int64")) for size in access.buffer.shape]
     return _composed((*layout.dense_strides(shape, range(len(shape))), 0), access.indices, rank)
 
@@ -162,7 +162,7 @@ def _likely(size: Any) -> int:
     return found if isinstance(found, int) else layout.SHORT_AXIS_FROM
 
 
-def _reduced(block: Block, dtype: str, operand: te.Tensor, axes: tuple[int, ...]) -> te.Tensor:
+def _reduced(block: UserBlock, dtype: str, operand: te.Tensor, axes: tuple[int, ...]) -> te.Tensor:
     reducer = te.comm_reducer(
         lambda one, other: block.combiner(one, other),
         lambda dtype: tirx.const(block.identity, dtype),

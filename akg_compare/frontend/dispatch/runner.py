@@ -169,7 +169,7 @@ class Runner:
             self.program, plan, given, request.geometry, self._guards
         )
         plan, checks = family or (plan, [])
-        memory = launching.Memory(request.addresses)
+        memory = launching.Buffers(request.addresses)
         memory = memory if is_cuda else memory._replace(most_bytes=_INSTALLED_BYTES)
         loaded = [kernel for kernel, _ in found]
         listed = launching.commands_for(plan, loaded, memory, request.scalars, is_cuda)

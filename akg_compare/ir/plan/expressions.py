@@ -77,7 +77,7 @@ _VIEWS = (Op.SPREAD, Op.MASKED, Op.EXPAND, Op.VIEW, Op.JOINED)
 _LEAVES = (Op.SCALAR, Op.TABLE, Op.POSITION, Op.RANGE)
 
 
-class Cut:
+class KernelBody:
     """The expression that gives these writes. `array_of` numbers the terms that are stored.
 
     Reductions, and the terms that are `kept`, are read from there.

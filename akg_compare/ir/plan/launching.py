@@ -55,14 +55,14 @@ class Launch(NamedTuple):
     own_bins: int = 0
 
 
-class Kernel(NamedTuple):
+class Launchable(NamedTuple):
     """What to launch, and how."""
 
     address: Number
     launch: Launch
 
 
-class Memory(NamedTuple):
+class Buffers(NamedTuple):
     """Where a call's arrays are, or come from."""
 
     # The address of each array that the caller holds.
@@ -73,7 +73,7 @@ class Memory(NamedTuple):
 
 
 def commands_for(
-    plan: Plan, kernels: Sequence[Kernel], memory: Memory, scalars: Numbered, is_cuda: bool
+    plan: Plan, kernels: Sequence[Launchable], memory: Buffers, scalars: Numbered, is_cuda: bool
 ) -> Iterator[Listed]:
     """Yield a call's commands.
 
@@ -149,7 +149,12 @@ def _checks(work: Pass) -> Iterator[Number]:
 
 
 def run(
-    step: Step, kernel: Kernel, pointers: Numbers, sizes: Numbers, scalars: Numbers, is_cuda: bool
+    step: Step,
+    kernel: Launchable,
+    pointers: Numbers,
+    sizes: Numbers,
+    scalars: Numbers,
+    is_cuda: bool,
 ) -> Iterator[Number]:
     """Yield the commands of one step. `sizes` holds the elements of each output."""
     grain, most_tasks, threads, stack, fills, workspace, own_bins = kernel.launch
@@ -180,9 +185,9 @@ def run(
         parts = _parts(step, folded[0]) * runs
         shares = compute(Code.LESS, 1, parts)
         nbytes = shares * (parts * folded[0] * len(folded) * PART_BYTES + 8)
-        yield commands.fill(board := commands.scratch(nbytes), shares, "int64", 0)
-        extents.append(Extent(Use.WRITE, board, nbytes))
-        frame += board, parts
+        yield commands.fill(partials := commands.scratch(nbytes), shares, "int64", 0)
+        extents.append(Extent(Use.WRITE, partials, nbytes))
+        frame += partials, parts
     if rows[0] and rows[0].form is Form.SCAN:
         cut = scanning.cut(step, grain)
         totals = commands.scratch(nbytes := cut.scratch_bytes * runs)

@@ -17,7 +17,7 @@ SHORT_AXIS_FROM = 1 << 14
 _REACH = 8
 
 
-class Operand(NamedTuple):
+class Strided(NamedTuple):
     """An array as a pass sees it: a stride for each axis of the pass, zero where it is broadcast.
 
     Strides count real numbers, so `width` is 2 for a complex array. A reduction's strides are
@@ -65,7 +65,7 @@ class Loops(NamedTuple):
         """Return how often each loop runs."""
         return [math.prod(shape[axis] for axis in group) for group in self.groups]
 
-    def arguments(self, shape: Sequence[Any], operands: Sequence[Operand]) -> list[Any]:
+    def arguments(self, shape: Sequence[Any], operands: Sequence[Strided]) -> list[Any]:
         """Return the end of a kernel's frame: the extents, then the strides not compiled in."""
         return self.extents(shape) + [
             operand.strides[group[-1]] if group else 0
@@ -74,7 +74,7 @@ class Loops(NamedTuple):
             if fixed is None
         ]
 
-    def requirements(self, shape: Sequence[Any], operands: Sequence[Operand]) -> Iterator[Pair]:
+    def requirements(self, shape: Sequence[Any], operands: Sequence[Strided]) -> Iterator[Pair]:
         """Yield the pairs of numbers that must be equal for other operands to fit these loops."""
         extents, looped = self.extents(shape), sum(self.groups, ())
         yield from ((size, 1) for axis, size in enumerate(shape) if axis not in looped)
@@ -99,7 +99,7 @@ def dense_strides(shape: Sequence[Any], order: Ints, width: int = 1) -> tuple[An
     return tuple(strides)
 
 
-def memory_order(shape: Ints, operands: Sequence[Operand]) -> list[int]:
+def memory_order(shape: Ints, operands: Sequence[Strided]) -> list[int]:
     """Return the axes from the largest stride to the smallest, by the vote of the operands."""
     order: list[int] = []
     for axis in (axis for axis, size in enumerate(shape) if size != 1):
@@ -116,7 +116,7 @@ def memory_order(shape: Ints, operands: Sequence[Operand]) -> list[int]:
 
 
 def choose(
-    shape: Ints, order: Ints, operands: Sequence[Operand], reduced: Ints, in_order: bool
+    shape: Ints, order: Ints, operands: Sequence[Strided], reduced: Ints, in_order: bool
 ) -> Loops:
     """Return the loops for these operands.
 
@@ -143,14 +143,14 @@ def choose(
     return Loops(Layout(len(groups), short_axis, tuple(accesses)), tuple(groups))
 
 
-def general(rank: int, operands: Sequence[Operand]) -> Loops:
+def general(rank: int, operands: Sequence[Strided]) -> Loops:
     """Return loops that serve any strides. Only a stride that is the number 0 is compiled in."""
     fixed = ([0 if type(s) is int and s == 0 else None for s in each.strides] for each in operands)
     accesses = tuple(Access(tuple(strides) or (0,), False) for strides in fixed)
     return Loops(Layout(max(rank, 1), None, accesses), tuple((a,) for a in range(rank)) or ((),))
 
 
-def shifts(loops: Loops, inputs: Sequence[tuple[int, Operand, int]]) -> Iterator[Shift]:
+def shifts(loops: Loops, inputs: Sequence[tuple[int, Strided, int]]) -> Iterator[Shift]:
     """Yield the inputs that share rows. Each is its array, its strides and its first index."""
     firsts: list[int] = []
     for slot, (array, operand, start) in enumerate(inputs if loops.layout.rank > 1 else ()):
@@ -164,7 +164,7 @@ def shifts(loops: Loops, inputs: Sequence[tuple[int, Operand, int]]) -> Iterator
             firsts.append(slot)
 
 
-def _row_axis(groups: list[Group], shape: Ints, operands: Sequence[Operand], reduced: Ints) -> int:
+def _row_axis(groups: list[Group], shape: Ints, operands: Sequence[Strided], reduced: Ints) -> int:
     """Pick the loop that forms tiles with the innermost one."""
     *outer, column = (group[-1] for group in groups)
     candidates = [place for place, axis in enumerate(outer) if axis in reduced]
@@ -178,7 +178,7 @@ def _row_axis(groups: list[Group], shape: Ints, operands: Sequence[Operand], red
     return len(outer) - 1
 
 
-def _access(operand: Operand, groups: list[Group], extents: Ints, short_axis: int | None) -> Access:
+def _access(operand: Strided, groups: list[Group], extents: Ints, short_axis: int | None) -> Access:
     strides, width = [operand.strides[group[-1]] for group in groups], operand.width
     fixed: list[int | None] = [0 if stride == 0 else None for stride in strides]
     if strides[-1] in (width, -width, 2 * width, operand.interleaved):

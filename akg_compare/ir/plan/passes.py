@@ -13,8 +13,15 @@ from akg_compare.ir import inference
 from akg_compare.ir.inference import Shapes
 from akg_compare.ir.ops import SHAPING, Fault, Op
 from akg_compare.ir.plan import storing
-from akg_compare.ir.plan.expressions import Axes, Cut, Expression, MustStore, Read, reshape_of
-from akg_compare.ir.plan.rewriting import Rewriting, Sweep
+from akg_compare.ir.plan.expressions import (
+    Axes,
+    Expression,
+    KernelBody,
+    MustStore,
+    Read,
+    reshape_of,
+)
+from akg_compare.ir.plan.rewriting import Rewriting, SharedPass
 from akg_compare.ir.plan.strided import View
 from akg_compare.ir.plan.writes import Place, Write, writes_of
 from akg_compare.ir.program import Program, Term, reachable
@@ -222,12 +229,12 @@ def _split(
     passes, pairs = list[Pass](), []
     for key in sorted(groups, key=lambda key: key[0]):
         outputs, writes = zip(*groups[key], strict=True)
-        cut = Cut(terms, shapes, array_of, kept, writes)
+        cut = KernelBody(terms, shapes, array_of, kept, writes)
         taken = tuple(cut.inputs), tuple(cut.reads), outputs, tuple(cut.scalars)
         reduced, places = zip(*((_axes(terms, n), n.place) for n in writes), strict=True)
         rest = reduced, tuple(cut.numbers), places, len(passes)
         work = Pass(cut.expression, writes[0].shape, *taken, *rest)
-        work = work._replace(skipped=sweeps.get(writes[0].end, Sweep(0)).skipped)
+        work = work._replace(skipped=sweeps.get(writes[0].end, SharedPass(0)).skipped)
         passes.append(work._replace(lengths=frozenset(symbols_in(work.sizes) & finders.keys())))
         pairs += cut.relations
 
@@ -281,7 +288,7 @@ def _stored_operands(terms: Sequence[Term], position: int, kept: set[int]) -> li
     return [n for n in computed if n in whole or n in kept or terms[n].op is Op.REDUCE]
 
 
-def _sweep(terms: Sequence[Term], write: Write, own: Sweep | None) -> object:
+def _sweep(terms: Sequence[Term], write: Write, own: SharedPass | None) -> object:
     """Return what the writes that can share a pass have in common."""
     position, shape, axes = write.end, write.shape, _axes(terms, write)
     if own and len(axes) == len(shape):

@@ -24,7 +24,7 @@ _PRIMITIVES = {Op.LITERAL, *_OPS[_OPS.index(Op.LESS) : _OPS.index(Op.SELECT) + 1
 _MOST_KEY_TERMS = 100
 
 
-class Sweep(NamedTuple):
+class SharedPass(NamedTuple):
     """A pass that only some reductions share, named by a term. It runs on more than `skipped`."""
 
     term: int
@@ -47,7 +47,7 @@ class Rewriting:
         self.terms: list[Term] = []
         # For each term, the position of the one that it came from.
         self.origins: list[int] = []
-        self.sweeps: dict[int, Sweep] = {}
+        self.sweeps: dict[int, SharedPass] = {}
         # The elementwise terms that end scatters.
         self.stored: list[int] = []
         ranks = enumerate(map(len, arguments))
@@ -172,8 +172,8 @@ def _count_on_a_guess(new: Rewriting, bins: Term) -> int:
     for position in set(reachable(new.terms, [length])).difference(reachable(new.terms, [index])):
         detail = new.terms[position].detail
         if isinstance(detail, Reduce) and detail.name in ("_lowest", "_highest"):
-            new.sweeps[position] = Sweep(counted)
-    new.sweeps[counted] = Sweep(counted)
+            new.sweeps[position] = SharedPass(counted)
+    new.sweeps[counted] = SharedPass(counted)
     pair = Term(Op.TUPLE, (index, new.table(counted)), new.terms[index].dtype)
     return new.add(bins, new.add(pair), length)
 
@@ -199,7 +199,7 @@ def _skip_a_small_set(new: Rewriting, words: Term) -> int:
     # Copies, since other terms may need the bounds of a few values too.
     bounds = [new.add(new.terms[each]) for each in members.operands[3:]]
     made = new.add(words, new.add(members, *members.operands[:3], *bounds))
-    new.sweeps |= dict.fromkeys([*bounds, made], Sweep(made, LISTED_VALUES))
+    new.sweeps |= dict.fromkeys([*bounds, made], SharedPass(made, LISTED_VALUES))
     return made
 
 

@@ -19,7 +19,7 @@ from akg_compare.ir.plan.commands import (
     compute,
 )
 from akg_compare.ir.plan.expressions import Axes, Expression
-from akg_compare.ir.plan.layout import Layout, Loops, Operand
+from akg_compare.ir.plan.layout import Layout, Loops, Strided
 from akg_compare.ir.plan.passes import Pass, Passes
 from akg_compare.ir.plan.strided import View
 from akg_compare.ir.reductions import REDUCTIONS, Form
@@ -143,7 +143,7 @@ def laid_out(work: Pass, views: Views, order: Sequence[int]) -> Step:
     return _with_shifts(step, seen) if step.loops is loops else step
 
 
-def _with_shifts(step: Step, seen: Sequence[Operand]) -> Step:
+def _with_shifts(step: Step, seen: Sequence[Strided]) -> Step:
     work, (own, groups) = step.work, step.loops
     offsets = [each for each in step.offsets if isinstance(each, int)]
     if offsets != step.offsets or any(Command in map(type, each.strides) for each in seen):
@@ -181,7 +181,7 @@ def memory_order(work: Pass, views: Views) -> list[int]:
     return [*range(rank)] if work.is_in_order else layout.memory_order(work.shape, known)
 
 
-def seen_by(work: Pass, views: Views) -> list[Operand]:
+def seen_by(work: Pass, views: Views) -> list[Strided]:
     """Return a pass's inputs and outputs with a stride for each of its axes."""
     rank, forms = len(work.shape), {array: row.form for array, row in work.reductions}
     seen = [_seen(rank, views.get(n), read.axes) for n, read in zip(*work[2:4], strict=True)]
@@ -193,17 +193,17 @@ def seen_by(work: Pass, views: Views) -> list[Operand]:
             kept = surviving_axes(rank, axes, keepdims=len(view.shape) == rank)
             strides = dict(zip(kept, view.strides, strict=True))
             own = tuple(0 if axis in axes else strides[axis] for axis in range(rank))
-            seen.append(Operand(own, dtypes.width(view.dtype)))
+            seen.append(Strided(own, dtypes.width(view.dtype)))
         elif form is Form.SCAN:
             # These strides count lines, so the scanned axis keeps a loop of its own.
             lines = [1 if axis in axes else size for axis, size in enumerate(work.shape)]
             own = layout.dense_strides(lines, range(rank))
-            seen.append(Operand(tuple(0 if n in axes else own[n] for n in range(rank))))
+            seen.append(Strided(tuple(0 if n in axes else own[n] for n in range(rank))))
         elif form.is_scatter:
             rows = view.strides[1:] if form is Form.SELECTION else ()
-            seen.append(Operand((*[0] * len(axes), *rows), dtypes.width(view.dtype)))
+            seen.append(Strided((*[0] * len(axes), *rows), dtypes.width(view.dtype)))
         else:
-            seen.append(Operand(layout.dense_strides(work.shape, range(rank))))
+            seen.append(Strided(layout.dense_strides(work.shape, range(rank))))
     return seen
 
 
@@ -213,12 +213,12 @@ def seams(work: Pass, views: Views) -> Iterator[Number]:
         yield from (gap for axis, gap in _strides(views.get(array), read.axes).items() if axis < 0)
 
 
-def _seen(rank: int, view: View | None, axes: Axes) -> Operand:
+def _seen(rank: int, view: View | None, axes: Axes) -> Strided:
     strides, width = _strides(view, axes), dtypes.width(view.dtype) if view else 1
     fixed = (each.size for each in axes if not each.moves and isinstance(each.size, int))
     turns = [size for size in fixed if 1 < size <= layout.SHORT_AXIS]
     own = tuple(strides.get(axis, 0) for axis in range(rank))
-    return Operand(own, width, turns[-1] if turns else None)
+    return Strided(own, width, turns[-1] if turns else None)
 
 
 def _strides(view: View | None, axes: Axes) -> dict[int, Number]:

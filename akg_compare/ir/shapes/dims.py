@@ -66,14 +66,14 @@ def dim(name: str) -> Dim:
     return Dim("symbol", (), str(name))
 
 
-def _arithmetic(operator: str, *, reflected: bool = False) -> Callable[[Dim, Operand], Dim]:
-    def method(self: Dim, other: Operand) -> Dim:
+def _arithmetic(operator: str, *, reflected: bool = False) -> Callable[[Dim, SizeLike], Dim]:
+    def method(self: Dim, other: SizeLike) -> Dim:
         return _combine(operator, other, self) if reflected else _combine(operator, self, other)
 
     return method
 
 
-def _ordering(operator: str) -> Callable[[Dim, Operand], Relation]:
+def _ordering(operator: str) -> Callable[[Dim, SizeLike], Relation]:
     return lambda self, other: Relation(operator, self, as_size(other))
 
 
@@ -184,7 +184,7 @@ class Dim:
 
 
 Size: TypeAlias = int | Dim
-Operand: TypeAlias = int | np.integer[Any] | Dim
+SizeLike: TypeAlias = int | np.integer[Any] | Dim
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
