@@ -8,7 +8,7 @@ from akg_compare.cli.options import input_path, output_file, page_draft
 from akg_compare.verify.check.findings import check
 from akg_compare.verify.check.limits import TARGETS
 from akg_compare.verify.check.table import lines_of
-from akg_compare.verify.formats.file_names import SUFFIXES
+from akg_compare.verify.formats.registry import SUFFIXES
 from akg_compare.verify.models.selection import Selection
 from akg_compare.verify.terminal import print_lines
 

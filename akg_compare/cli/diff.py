@@ -8,7 +8,7 @@ from typing import Any
 
 from akg_compare.cli.options import input_path, number, output_file, page_draft, tolerance
 from akg_compare.errors import OptionError
-from akg_compare.verify.formats.file_names import SUFFIXES
+from akg_compare.verify.formats.registry import SUFFIXES
 from akg_compare.verify.models.comparison import compare
 from akg_compare.verify.models.criteria import BY_NAME, GATES, Criteria, Rules, bound_of
 from akg_compare.verify.models.outcome import ORDERS

@@ -9,7 +9,7 @@ from typing import Any
 
 from akg_compare.errors import OptionError
 from akg_compare.runtime.storage import write_whole
-from akg_compare.verify.formats.file_names import suffix_of
+from akg_compare.verify.formats.registry import format_of
 
 _OPTIONS = ["tolerance", "equal_nan", "rtol", "atol", "rounding_mode", "dtype"]
 _OPTIONS += ["axis", "keepdims", "initial", "where", "invert", "side", "minlength"]
@@ -48,7 +48,7 @@ def output_file(text: str) -> Path:
 
 def page_draft(path: Path) -> contextlib.AbstractContextManager[Path]:
     """Open the draft of `--html`. Do so before a long run, in case it cannot be written."""
-    if path.suffix.lower() == ".json" or suffix_of(path.name):
+    if path.suffix.lower() == ".json" or format_of(path.name):
         raise OptionError(f"--html {path} would put a page in place of data; name a .html file")
     return write_whole(path)
 

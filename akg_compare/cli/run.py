@@ -13,7 +13,7 @@ from akg_compare.dtypes import name_of, to_numpy
 from akg_compare.errors import FormatError, OptionError
 from akg_compare.ir.operators import OPERATORS
 from akg_compare.runtime.storage import write_whole
-from akg_compare.verify.formats.numpy.npy_file import map_npy
+from akg_compare.verify.formats.numpy.npy import map_npy
 
 # Operands that are given as flags.
 _FLAGS = ("minlength",)

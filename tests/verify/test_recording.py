@@ -13,7 +13,7 @@ import pytest
 import safetensors.numpy
 
 import akg_compare as ac
-from akg_compare.verify.formats.safetensors_file import list_safetensors
+from akg_compare.verify.formats.safetensors import list_safetensors
 from akg_compare.verify.formats.source import SourceFile
 
 torch = pytest.importorskip("torch")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+Shape = tuple[int, ...]
 Block = tuple[slice, ...]
 Order = Literal["C", "F"]
 

@@ -10,20 +10,17 @@ from typing import Any, NamedTuple
 
 from akg_compare.errors import FormatError
 from akg_compare.verify.formats.configs import read_configs
-from akg_compare.verify.formats.file_names import (
-    ADAPTER,
-    MODULES,
-    READERS,
-    SUFFIXES,
-    is_copy,
-    is_main,
-    owner_of,
-    subfolder_of,
-    suffix_of,
-)
+from akg_compare.verify.formats.file_names import ADAPTER, is_copy, is_main, owner_of, subfolder_of
 from akg_compare.verify.formats.folder import Folder, are_copies
-from akg_compare.verify.formats.magic import mislabelled
 from akg_compare.verify.formats.opaque import have_same_bytes
+from akg_compare.verify.formats.registry import (
+    INDEX,
+    SIGNATURE_BYTES,
+    SUFFIXES,
+    Format,
+    format_of,
+    mislabelled,
+)
 from akg_compare.verify.formats.scaling import prefixed
 from akg_compare.verify.formats.source import SourceFile
 from akg_compare.verify.formats.tensors import Listing, Tensors, UnreadableTensor, natural_order
@@ -183,21 +180,26 @@ def _list_weights(path: Path) -> Listing:
 
 
 def _list_file(source: SourceFile) -> Listing:
-    if not (suffix := suffix_of(source.path.name)):
-        cause = "has no known extension"
+    if not (row := format_of(source.path.name)):
         fix = f"give it that of its format, one of {', '.join(SUFFIXES)}"
-        raise mislabelled(source, None) or source.error(f"{cause}; {fix}")
-    # Each reader is imported on demand: start-up is most of the time that a small diff takes.
-    reader = READERS[suffix]
-    # The first bytes are only a hint, so they are asked once the reader has failed.
+        raise _mislabelled(source, None) or source.error(f"has no known extension; {fix}")
+    # The first bytes are only a hint, so they are consulted once the reader has failed.
     try:
-        listing = pkgutil.resolve_name(f"{__package__}.{MODULES[reader]}:list_{reader}")(source)
+        if row.library:
+            source.require_library(row.library)
+        listing = pkgutil.resolve_name(f"{__package__}.{row.reader}")(source)
     except FormatError as error:
-        raise mislabelled(source, suffix) or error from None
+        raise _mislabelled(source, row) or error from None
     is_unread = all(isinstance(each, UnreadableTensor) for each in listing.tensors.values())
-    if is_unread and (other_format := mislabelled(source, suffix)):
+    if is_unread and (other_format := _mislabelled(source, row)):
         raise other_format
     return listing
+
+
+def _mislabelled(source: SourceFile, expected: Format | None) -> FormatError | None:
+    start = source.read(0, SIGNATURE_BYTES)
+    problem = mislabelled(source.path.name, start, expected)
+    return source.error(problem) if problem else None
 
 
 def _list_shards(index: SourceFile) -> Listing:
@@ -236,7 +238,7 @@ def _read_index(index: SourceFile) -> list[tuple[str, str]]:
     try:
         content = index.read_json()
     except FormatError as error:
-        raise mislabelled(index, ".json") or error from None
+        raise _mislabelled(index, INDEX) or error from None
     shards_of = content.get("weight_map") if isinstance(content, dict) else None
     if isinstance(shards_of, dict):
         lists = {name: own if isinstance(own, list) else [own] for name, own in shards_of.items()}

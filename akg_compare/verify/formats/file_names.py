@@ -4,29 +4,10 @@ import re
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
-# Each suffix, and the X of its reader: `list_X` in `X_file.py`.
-READERS = {
-    ".npy": "npy",
-    ".npz": "npz",
-    ".safetensors": "safetensors",
-    **dict.fromkeys((".pt", ".pth", ".bin", ".ckpt", ".pt.tar", ".pth.tar"), "torch"),
-    **dict.fromkeys((".pkl", ".pickle"), "torch"),
-    ".metadata": "dcp",
-    ".gguf": "gguf",
-    ".onnx": "onnx",
-    **dict.fromkeys((".h5", ".hdf5", ".keras"), "hdf5"),
-}
-# The module that has `list_<reader>`.
-MODULES = {
-    "npy": "numpy.npy_file",
-    "npz": "numpy.npz_file",
-    "safetensors": "safetensors_file",
-    "dcp": "torch.distributed",
-    **{name: f"{name}.{name}_file" for name in ("torch", "gguf", "onnx", "hdf5")},
-}
+from akg_compare.verify.formats.registry import SUFFIXES
+
 # The index of a torch.distributed.checkpoint, or of one rank's part. Others use the suffix too.
 DCP_INDEX = re.compile(r"(?:^|/)(?:__\d+)?\.metadata$")
-SUFFIXES = tuple(suffix for suffix in READERS if suffix != ".metadata")
 _INDEX = ".index.json"
 # Formats that a model is converted to. They are read only where there is no other, in this order.
 _CONVERTED = (
@@ -159,11 +140,6 @@ def is_copy(file: str, chosen: Collection[str]) -> bool:
 def is_main(name: str) -> bool:
     """Whether a file is named as a whole model's weights or as an index, in any form."""
     return name.lower().endswith(".json") or not (_identify(name)[0] or "-of-" in name)
-
-
-def suffix_of(file: str) -> str | None:
-    """Return the key in `READERS` that a name ends in, in either case."""
-    return next((suffix for suffix in READERS if file.lower().endswith(suffix)), None)
 
 
 def subfolder_of(file: str) -> str:

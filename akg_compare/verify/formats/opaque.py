@@ -13,8 +13,8 @@ from akg_compare.verify.formats.source import SourceFile
 from akg_compare.verify.formats.tensors import (
     MAX_RANK,
     BlockData,
+    ByteLayout,
     FileTensor,
-    Layout,
     LoadedTensor,
     OpaqueTensor,
     StoredTensor,
@@ -26,8 +26,8 @@ _BLOCK_BYTES = 4 << 20
 _IMPOSSIBLE = "has the impossible shape {}; save or download it again"
 
 
-def bytes_layout(size: int) -> Layout:
-    return Layout.packed((size,), np.dtype(np.uint8), "C")
+def bytes_layout(size: int) -> ByteLayout:
+    return ByteLayout.packed((size,), np.dtype(np.uint8), "C")
 
 
 def problem_in_shape(shape: tuple[int, ...], itemsize: int = 1) -> str | None:

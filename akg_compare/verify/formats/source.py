@@ -49,15 +49,14 @@ class SourceFile:
         """Return the error for a file that the parser of its format refused."""
         return self.error(describe_damage(kind, cause))
 
-    def library(self, name: str) -> Any:
+    def require_library(self, name: str) -> None:
         """Import the library of this file's format."""
         try:
-            module = importlib.import_module(name)
+            importlib.import_module(name)
         except ModuleNotFoundError:
             fix = 'in akg-compare\'s folder, run `pip install ".[formats]"`'
             raise self.error(f"needs the {name} package to be read; {fix}") from None
         versions.require(name, f"reading {self.path}", FormatError)
-        return module
 
     def read_json(self) -> Any:
         """Return the content of an index or another JSON file."""

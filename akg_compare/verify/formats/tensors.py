@@ -27,7 +27,7 @@ BlockData = Generator[NDArray[Any], None, None]
 
 
 @dataclass(frozen=True)
-class Layout:
+class ByteLayout:
     """Where the elements of a tensor lie, in bytes from its first."""
 
     shape: tuple[int, ...]
@@ -36,7 +36,7 @@ class Layout:
 
     @classmethod
     @functools.lru_cache(maxsize=1024)
-    def packed(cls, shape: tuple[int, ...], dtype: np.dtype[Any], order: Order) -> Layout:
+    def packed(cls, shape: tuple[int, ...], dtype: np.dtype[Any], order: Order) -> ByteLayout:
         """Return the layout with no gaps in that order."""
         inner = [shape[axis + 1 :] if order == "C" else shape[:axis] for axis in range(len(shape))]
         return cls(shape, dtype, tuple(dtype.itemsize * math.prod(axes) for axes in inner))
@@ -65,7 +65,7 @@ class Layout:
         """Map the tensor that starts at `offset`, or a block of it, while the array lives."""
         if block is not None:
             offset += sum(side.start * step for side, step in zip(block, self.strides, strict=True))
-            return Layout(shape_of(block), self.dtype, self.strides).map(file, offset)
+            return ByteLayout(shape_of(block), self.dtype, self.strides).map(file, offset)
         if not self.extent:
             return np.empty(self.shape, self.dtype)
         lead = offset % mmap.ALLOCATIONGRANULARITY
@@ -87,7 +87,7 @@ class StoredTensor(ABC):
     """A tensor that can be read block by block."""
 
     source: SourceFile
-    layout: Layout
+    layout: ByteLayout
 
     @property
     def stored_dtype(self) -> str:
@@ -134,17 +134,6 @@ class MappedTensor(StoredTensor):
 
 
 @dataclass(frozen=True)
-class StoredView(StoredTensor):
-    """Another tensor, read in a way of its own."""
-
-    stored: StoredTensor
-
-    @property
-    def stored_dtype(self) -> str:
-        return self.stored.stored_dtype
-
-
-@dataclass(frozen=True)
 class LoadedTensor(StoredTensor):
     """A tensor that its format's library could only load into memory."""
 
@@ -152,7 +141,7 @@ class LoadedTensor(StoredTensor):
 
     @classmethod
     def of(cls, source: SourceFile, array: NDArray[Any]) -> LoadedTensor:
-        return cls(source, Layout(array.shape, array.dtype, array.strides), array)
+        return cls(source, ByteLayout(array.shape, array.dtype, array.strides), array)
 
     def read(self, blocks: Blocks) -> BlockData:
         for block in blocks:
@@ -183,7 +172,7 @@ class Unread(NamedTuple):
     is_structure: bool = False
 
 
-class Use(NamedTuple):
+class WeightUse(NamedTuple):
     """A graph takes the tensor `name` as the parameter `role` of a module, if it names one."""
 
     name: str
@@ -214,7 +203,7 @@ class Listing:
     # The tensors that only a model of the same kind has, each with what it is.
     optional: dict[str, str] = field(default_factory=dict)
     # For a graph: where its nodes take the tensors.
-    uses: list[Use] = field(default_factory=list)
+    uses: list[WeightUse] = field(default_factory=list)
     # What the user must be told, each a clause with no full stop.
     warnings: list[str] = field(default_factory=list)
     # For a graph: the scales that its nodes apply.

@@ -8,8 +8,8 @@ from akg_compare.errors import Error, OptionError, warn
 from akg_compare.interop import kinds
 from akg_compare.interop.adapter import Place
 from akg_compare.verify.formats import fnuz
-from akg_compare.verify.formats.file_names import suffix_of
 from akg_compare.verify.formats.mapping import TensorMapping
+from akg_compare.verify.formats.registry import format_of
 from akg_compare.verify.models import objects
 from akg_compare.verify.models.comparison import compare, result_of
 from akg_compare.verify.models.containers import Leaves, is_plain, leaf_pairs, without_notes
@@ -106,7 +106,7 @@ def _are_files(actual: Any, expected: Any) -> bool:
     pair = actual, expected
     if all(isinstance(each, str) for each in pair):
         # A label such as "test" may happen to name a folder.
-        is_one_word = actual == expected and os.sep not in actual and not suffix_of(actual)
+        is_one_word = actual == expected and os.sep not in actual and not format_of(actual)
         return not is_one_word and all(map(is_file, pair))
     return any(map(is_file, pair)) and all(
         is_file(each) or isinstance(each, str) or not is_plain(each) for each in pair

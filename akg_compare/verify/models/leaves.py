@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from akg_compare.verify.formats.derived import transposed
 from akg_compare.verify.formats.tensors import OpaqueTensor, StoredTensor
-from akg_compare.verify.formats.transposed import transposed
 from akg_compare.verify.models import containers
 
 Shape = tuple[int, ...]

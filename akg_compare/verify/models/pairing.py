@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from akg_compare.errors import OptionError
-from akg_compare.verify.formats.leading_axes import is_of_gguf, with_axes_of
+from akg_compare.verify.formats.derived import is_of_gguf, with_axes_of
 from akg_compare.verify.formats.tensors import FileTensor
 from akg_compare.verify.models.containers import MISSING, Leaves, leaf_pairs
 from akg_compare.verify.models.leaves import shape_of, turned, turns_of

@@ -16,7 +16,7 @@ from akg_compare.errors import DTypeError, FormatError, OptionError, ShapeError,
 from akg_compare.interop.columns.frames import library_of
 from akg_compare.interop.torch_tensors import Torch
 from akg_compare.runtime.storage import write_whole
-from akg_compare.verify.formats import safetensors_file
+from akg_compare.verify.formats.safetensors import save_in_order
 from akg_compare.verify.models.containers import MAX_NESTING, children_of
 from akg_compare.verify.models.objects import Note, Unseen
 from akg_compare.verify.text import printable, some
@@ -56,7 +56,7 @@ class Recording(Mapping[str, Any]):
         if not self:
             raise FormatError("the recording is empty; call the model inside the `with` block")
         with write_whole(path) as draft:
-            safetensors_file.save_in_order(self._tensors, draft)
+            save_in_order(self._tensors, draft)
 
 
 @contextlib.contextmanager

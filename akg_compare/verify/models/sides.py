@@ -11,8 +11,8 @@ import numpy as np
 from akg_compare.errors import DTypeError, OptionError
 from akg_compare.verify.formats import settings
 from akg_compare.verify.formats.checkpoint import Files, open_checkpoint, with_unlike_missed
-from akg_compare.verify.formats.file_names import READERS, suffix_of
 from akg_compare.verify.formats.mapping import TensorMapping
+from akg_compare.verify.formats.registry import format_of
 from akg_compare.verify.formats.tensors import Listing
 from akg_compare.verify.models import containers, objects
 from akg_compare.verify.models.selection import Named, Selection
@@ -82,7 +82,7 @@ def _dequantized(side: Opened, selection: Selection) -> Opened:
 def _formats(side: Opened) -> set[str | None]:
     """Return the readers of a side that would convert itself. Two alike need not."""
     names = side.files.read if side.files and side.listing.as_source else ()
-    return {READERS.get(suffix_of(name) or "") for name in names} - {None}
+    return {row.reader for row in map(format_of, names) if row}
 
 
 def _as_source(side: Opened, other: Listing) -> Opened:

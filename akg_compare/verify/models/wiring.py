@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from akg_compare.verify.formats.tensors import Use
+from akg_compare.verify.formats.tensors import WeightUse
 from akg_compare.verify.models.leaves import Shape
 
 # Each module's parameters by their last names.
-_Modules = dict[str, dict[str, Use]]
+_Modules = dict[str, dict[str, WeightUse]]
 _Shapes = Mapping[str, Shape]
 
 
@@ -23,7 +23,7 @@ class Claim(NamedTuple):
     is_sure: bool
 
 
-def renamed_uses(uses: Iterable[Use], rename: Callable[[str], str]) -> list[Use]:
+def renamed_uses(uses: Iterable[WeightUse], rename: Callable[[str], str]) -> list[WeightUse]:
     """Rename the modules too, as the names of their parameters would be."""
     return [
         use._replace(
@@ -35,12 +35,12 @@ def renamed_uses(uses: Iterable[Use], rename: Callable[[str], str]) -> list[Use]
 
 
 def claims(
-    uses: Sequence[Use], own: _Shapes, other_uses: Sequence[Use], other: _Shapes
+    uses: Sequence[WeightUse], own: _Shapes, other_uses: Sequence[WeightUse], other: _Shapes
 ) -> list[Claim]:
     """Return the pairs that the graph decides. The other side is a checkpoint, or a graph too."""
     modules = _of_graph(n for n in other_uses if n.name in other) or _of_checkpoint(other)
     found = _resolved({use.module for use in uses if use.module is not None}, modules)
-    users: dict[tuple[str, str], list[Use]] = defaultdict(list)
+    users: dict[tuple[str, str], list[WeightUse]] = defaultdict(list)
     for use in uses:
         if use.module in found and use.name in own:
             parameters = modules[found[use.module]]
@@ -67,7 +67,9 @@ def claims(
     return [*dict.fromkeys(made)]
 
 
-def _is_square_turned(use: Use, partner: Use, is_named: bool, seen: set[bool]) -> bool | None:
+def _is_square_turned(
+    use: WeightUse, partner: WeightUse, is_named: bool, seen: set[bool]
+) -> bool | None:
     if partner.inputs_first is not None:
         return use.inputs_first != partner.inputs_first
     if not use.inputs_first or use.source == "linear":
@@ -80,7 +82,9 @@ def _is_square_turned(use: Use, partner: Use, is_named: bool, seen: set[bool]) -
     return True if not is_named or use.source == "rewritten" else None
 
 
-def _role(use: Use, parameters: Mapping[str, Use], shape: Shape, other: _Shapes) -> str | None:
+def _role(
+    use: WeightUse, parameters: Mapping[str, WeightUse], shape: Shape, other: _Shapes
+) -> str | None:
     """Return the parameter of the module that a tensor stands for."""
     shapes = {shape, shape if use.inputs_first is None else shape[::-1]}
     fitting = [role for role, each in parameters.items() if other.get(each.name) in shapes]
@@ -98,12 +102,12 @@ def _of_checkpoint(names: Iterable[str]) -> _Modules:
     for name in names:
         module, _, last = name.rpartition(".")
         # Flax and Keras keep the inputs' axis first.
-        modules[module][last] = Use(name, module, last, True if last == "kernel" else None)
+        modules[module][last] = WeightUse(name, module, last, True if last == "kernel" else None)
     return modules
 
 
-def _of_graph(uses: Iterable[Use]) -> _Modules:
-    users: dict[tuple[str, str], dict[str, Use]] = defaultdict(dict)
+def _of_graph(uses: Iterable[WeightUse]) -> _Modules:
+    users: dict[tuple[str, str], dict[str, WeightUse]] = defaultdict(dict)
     for use in uses:
         if use.module is not None:
             users[use.module, use.role].setdefault(use.name, use)

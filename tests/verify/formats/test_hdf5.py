@@ -231,7 +231,7 @@ def test_a_file_on_which_the_library_never_returns(tmp_path):
     free = content.index(b"GCOL") + 16 + 24
     content[free : free + 16] = bytes(16)
     path.write_bytes(content)
-    hurry = "import akg_compare.verify.formats.hdf5.reading as own; own.SECONDS_TO_LIST_ONE = 0.2"
+    hurry = "import akg_compare.verify.formats.hdf5.datasets as own; own.SECONDS_TO_LIST_ONE = 0.2"
     worker.call("builtins:exec", hurry, library="h5py")
     assert_refused(path, "libhdf5 did not finish")
 

@@ -14,7 +14,7 @@ import pytest
 import safetensors.numpy
 
 import akg_compare as ac
-from akg_compare.verify.formats import magic
+from akg_compare.verify.formats import registry
 from tests.verify.formats.test_files import CUBE, assert_holds, assert_refused, safetensors_bytes
 
 h5py, onnx = pytest.importorskip("h5py"), pytest.importorskip("onnx")
@@ -193,7 +193,9 @@ def follow(fix, path):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(("what", "make"), MAKERS, ids=[what for what, _ in MAKERS])
 def test_following_the_error_gets_the_file_read(tmp_path, what, make):
-    assert {what for what, _ in MAKERS} == {what for _, what, _ in magic._LOOKS}
+    assert {what for what, _ in MAKERS} == {
+        what for each in registry.ADVICE.values() for what in each
+    }
     make(path := tmp_path / "weights.dat")
     with pytest.raises(ac.FormatError, match=f"looks like {what};") as caught:
         ac.open_tensors(path)

@@ -15,7 +15,7 @@ from akg_compare.verify.formats.blocks import Blocks, Boxes
 from akg_compare.verify.formats.checkpoint import open_checkpoint
 from akg_compare.verify.formats.quantised import tensor as scaled_tensor
 from akg_compare.verify.formats.quantised.scaled import dequantized, has_scales
-from akg_compare.verify.formats.tensors import Layout, OpaqueTensor
+from akg_compare.verify.formats.tensors import ByteLayout, OpaqueTensor
 
 FLOAT8 = ml_dtypes.float8_e4m3fn
 DEEPSEEK = {"quant_method": "fp8", "weight_block_size": [4, 8]}
@@ -126,7 +126,7 @@ def test_every_float8_times_every_bare_exponent(tmp_path, is_opaque):
     listing = open_checkpoint(tmp_path)[0]
     if is_opaque:
         data = listing.tensors["weight_scale"]
-        data = dataclasses.replace(data, layout=Layout.packed((256,), exponents.dtype, "C"))
+        data = dataclasses.replace(data, layout=ByteLayout.packed((256,), exponents.dtype, "C"))
         listing.tensors["weight_scale"] = OpaqueTensor(data.source, "F8_E8M0", (256, 1), data)
     np.testing.assert_array_equal(dequantized(listing, None).tensors["weight"].whole(), expected)
 

@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
+from akg_compare.verify.formats.derived import DerivedTensor
 from akg_compare.verify.formats.tensors import OpaqueTensor, UnreadableTensor
 from akg_compare.verify.formats.torch import archive as torch_archive
 from akg_compare.verify.formats.torch import inert_pickle
-from akg_compare.verify.formats.torch.strided import ComputedTensor
 from tests.verify.formats.torch_samples import assert_refused, gather, listed, rewrite_zip
 
 FLOATS = np.arange(4, dtype="<f4")
@@ -204,7 +204,7 @@ def fuzz(folder, seed, rounds):
         try:
             for each in listed(path).tensors.values():
                 # A computed tensor would compile a kernel for each layout.
-                for part in each.operands if isinstance(each, ComputedTensor) else [each]:
+                for part in each.operands if isinstance(each, DerivedTensor) else [each]:
                     if not isinstance(part, UnreadableTensor):
                         (part.data if isinstance(part, OpaqueTensor) else part).whole().tobytes()
         except ac.FormatError:

@@ -467,10 +467,11 @@ def test_no_code_runs_and_nothing_is_imported(tmp_path):
     torch.save(content, tmp_path / "a.pt")
     program = """if True:
         import pathlib, sys
-        from akg_compare.verify.formats import source, torch_file
+        from akg_compare.verify.formats import source
+        from akg_compare.verify.formats.torch import reader
         events = set()
         sys.addaudithook(lambda event, _: events.add(event))
-        listing = torch_file.list_torch(source.SourceFile(pathlib.Path(sys.argv[1])))
+        listing = reader.list_torch(source.SourceFile(pathlib.Path(sys.argv[1])))
         bad = events & {"pickle.find_class", "os.mkdir"}
         called = (text.partition("(")[0] for text in listing.texts.values())
         print(*called, *bad, *{"torch", sys.argv[2]} & set(sys.modules))

@@ -14,7 +14,7 @@ import pytest
 
 import akg_compare as ac
 from akg_compare.cli import main
-from akg_compare.verify.formats.torch import checksums as torch_checksums
+from akg_compare.verify.formats import checksums
 from tests.verify.formats.test_torch_files import Average, Colour, Linked, Pair
 from tests.verify.formats.torch_samples import assert_refused, listed
 
@@ -187,8 +187,8 @@ def test_a_record_that_nothing_names(record, capsys):
 
 @pytest.mark.parametrize("size", [10, 3000, 4096, 20_000])
 def test_a_bad_checksum(size, monkeypatch, capsys):
-    monkeypatch.setattr(torch_checksums, "_PIECE", 4096)
-    monkeypatch.setattr(torch_checksums, "_shift", torch_checksums._shift.__wrapped__)
+    monkeypatch.setattr(checksums, "_PIECE", 4096)
+    monkeypatch.setattr(checksums, "_shift", checksums._shift.__wrapped__)
     data = random.Random(size).randbytes(size)
     torch.save({"w": torch.tensor([*data], dtype=torch.uint8), "v": W}, "a.pt")
     assert ac.open_tensors("a.pt")["w"].tobytes() == data

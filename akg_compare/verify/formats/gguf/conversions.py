@@ -2,59 +2,29 @@
 
 import re
 from collections.abc import Callable
-from contextlib import closing
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from akg_compare.frontend.fusion import unwatched
-from akg_compare.verify.formats.blocks import Blocks, Boxes
+from akg_compare.verify.formats.blocks import Block
+from akg_compare.verify.formats.derived import DerivedTensor, transposed
 from akg_compare.verify.formats.gguf.tensors import QuantisedTensor
 from akg_compare.verify.formats.tensors import (
-    BlockData,
+    ByteLayout,
     FileTensor,
-    Layout,
     MappedTensor,
     StoredTensor,
-    StoredView,
     UnreadableTensor,
 )
-from akg_compare.verify.formats.transposed import transposed
 
 # It is given the block's counts of heads by their keys, without the architecture's name.
 Undo = Callable[[StoredTensor, dict[str, int]], FileTensor]
 _minus_one = unwatched(lambda weight: weight - 1, ["weight"])
 
 
-@dataclass(frozen=True)
-class _HalvesApart(StoredView):
-    """The file has the rows of each head's two halves in turns. `stored` is mapped."""
-
-    head_rows: int
-
-    def read(self, blocks: Blocks) -> BlockData:
-        def places(rows: slice) -> Any:
-            wanted = np.arange(rows.start, rows.stop)
-            half, within = np.divmod(wanted % self.head_rows, self.head_rows // 2)
-            return wanted - wanted % self.head_rows + 2 * within + half
-
-        # Only the rows that are taken are read, however many are mapped.
-        every_row = slice(0, self.layout.shape[0])
-        columns = Boxes.of(self.layout.shape, ((every_row, *box[1:]) for box in blocks))
-        with closing(self.stored.read(columns)) as stored:
-            for box, mapped in zip(blocks, stored, strict=True):
-                yield mapped[places(box[0])]
-
-
-@dataclass(frozen=True)
-class _MinusOne(StoredView):
-    def read(self, blocks: Blocks) -> BlockData:
-        with closing(self.stored.read(blocks)) as stored:
-            yield from (np.asarray(_minus_one(None, (array,))) for array in stored)
-
-
 def _halves_apart(tensor: StoredTensor, heads: int) -> FileTensor:
+    """Undo the interleaving of the rows of each head's two halves."""
     if isinstance(tensor, QuantisedTensor) and tensor.layout.shape[1:]:
         # Moving the rows while they are packed is the cheaper.
         data = _halves_apart(tensor.data, heads)
@@ -63,7 +33,17 @@ def _halves_apart(tensor: StoredTensor, heads: int) -> FileTensor:
     if heads <= 0 or not rows or rows % (2 * heads):
         cause = f"has rows that do not fit the {heads} heads in the file's metadata"
         return UnreadableTensor(tensor.source, f"{cause}; convert the model again")
-    return _HalvesApart(tensor.source, tensor.layout, tensor, rows // heads)
+    head_rows = rows // heads
+
+    def take_rows(block: Block, mapped: np.ndarray) -> np.ndarray:
+        wanted = np.arange(block[0].start, block[0].stop)
+        half, within = np.divmod(wanted % head_rows, head_rows // 2)
+        return mapped[wanted - wanted % head_rows + 2 * within + half]
+
+    # All rows are mapped, but only those that are taken are read.
+    return DerivedTensor(
+        tensor.source, tensor.layout, (tensor,), take_rows, lambda box: (slice(0, rows), *box[1:])
+    )
 
 
 def _queries(tensor: StoredTensor, facts: dict[str, int]) -> FileTensor:
@@ -80,7 +60,9 @@ def _transposed(tensor: StoredTensor, _: dict[str, int]) -> FileTensor:
 
 
 def _less_one(tensor: StoredTensor, _: dict[str, int]) -> FileTensor:
-    return _MinusOne(tensor.source, tensor.layout, tensor)
+    return DerivedTensor(
+        tensor.source, tensor.layout, (tensor,), lambda _, x: _minus_one(None, (x,))
+    )
 
 
 # Each pattern is for the end of the source's name. So Meta's wq and wk, which the converter leaves
@@ -110,7 +92,7 @@ def undone(tensor: FileTensor, name: str, architecture: str, facts: dict[str, in
 
 def unstacked(tensor: StoredTensor, index: int) -> StoredTensor:
     """Return one of the experts that the converter has stacked on the first axis."""
-    layout = Layout.packed(tensor.layout.shape[1:], tensor.layout.dtype, "C")
+    layout = ByteLayout.packed(tensor.layout.shape[1:], tensor.layout.dtype, "C")
     if isinstance(tensor, QuantisedTensor):
         return replace(tensor, layout=layout, data=unstacked(tensor.data, index))
     assert isinstance(tensor, MappedTensor)

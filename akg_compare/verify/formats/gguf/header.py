@@ -19,7 +19,7 @@ MAX_AXES = 16  # ggml has 4
 _Value = gguf.GGUFValueType
 
 
-class Entry(NamedTuple):
+class TensorEntry(NamedTuple):
     """What the header says of a tensor. `shape` is in NumPy's order; `offset` is in the file."""
 
     name: str
@@ -32,7 +32,7 @@ class Header(NamedTuple):
     """A file's tensors and its metadata, in which a long array is its hash."""
 
     source: SourceFile
-    entries: list[Entry]
+    entries: list[TensorEntry]
     values: dict[str, Any]
     is_swapped: bool
     size: int
@@ -140,7 +140,7 @@ class _Reader(gguf.GGUFReader):  # type: ignore[misc]
             if offset.item() % int(self.alignment):
                 raise ValueError(f"{field.name!r} does not start at a multiple of the alignment")
             shape, start = tuple(sizes.tolist()[::-1]), int(start_offs) + offset.item()
-            self.entries.append(Entry(field.name, type_code.item(), shape, start))
+            self.entries.append(TensorEntry(field.name, type_code.item(), shape, start))
 
 
 def _bounded(count: int, limit: int, what: str) -> int:

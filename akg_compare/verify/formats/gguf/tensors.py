@@ -10,12 +10,12 @@ import numpy as np
 
 from akg_compare.dtypes import to_numpy
 from akg_compare.verify.formats.blocks import Block, Blocks, Boxes
-from akg_compare.verify.formats.gguf.blocks import can_decode, decode
-from akg_compare.verify.formats.gguf.header import Entry, Header
+from akg_compare.verify.formats.gguf.dequantize import can_decode, decode
+from akg_compare.verify.formats.gguf.header import Header, TensorEntry
 from akg_compare.verify.formats.tensors import (
     BlockData,
+    ByteLayout,
     FileTensor,
-    Layout,
     MappedTensor,
     OpaqueTensor,
     StoredTensor,
@@ -102,7 +102,7 @@ def spans_of(header: Header) -> Iterator[tuple[int, int]]:
         )
 
 
-def _tensor(header: Header, entry: Entry) -> FileTensor:
+def _tensor(header: Header, entry: TensorEntry) -> FileTensor:
     source, shape, (kind, width, size) = header.source, entry.shape, _TYPES[entry.type_code]
     if problem := problem_in(_PLAIN.get(kind, "float32"), shape):
         return UnreadableTensor(source, problem)
@@ -113,10 +113,10 @@ def _tensor(header: Header, entry: Entry) -> FileTensor:
     if kind in _PLAIN:
         dtype = to_numpy(_PLAIN[kind])
         dtype = dtype.newbyteorder() if header.is_swapped else dtype
-        return MappedTensor(source, Layout.packed(shape, dtype, "C"), entry.offset)
+        return MappedTensor(source, ByteLayout.packed(shape, dtype, "C"), entry.offset)
     in_bytes = (*shape[:-1], shape[-1] // width, size)
     if not can_decode(kind):
-        flat = Layout.packed((math.prod(in_bytes),), _BYTE, "C")
+        flat = ByteLayout.packed((math.prod(in_bytes),), _BYTE, "C")
         return OpaqueTensor(source, kind, shape, MappedTensor(source, flat, entry.offset))
-    data = MappedTensor(source, Layout.packed(in_bytes, _BYTE, "C"), entry.offset)
-    return QuantisedTensor(source, Layout.packed(shape, _FLOAT, "C"), kind, data)
+    data = MappedTensor(source, ByteLayout.packed(in_bytes, _BYTE, "C"), entry.offset)
+    return QuantisedTensor(source, ByteLayout.packed(shape, _FLOAT, "C"), kind, data)

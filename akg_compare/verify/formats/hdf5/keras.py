@@ -14,17 +14,17 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from akg_compare.dtypes import DTYPES, itemsize, to_numpy
+from akg_compare.verify.formats.checksums import Checksum
 from akg_compare.verify.formats.leftovers import (
     ZIP_METHODS,
     data_start,
     outside_members,
     unread_member,
 )
-from akg_compare.verify.formats.numpy.npz_file import ZIP_ERRORS
+from akg_compare.verify.formats.numpy.npz import ZIP_ERRORS
 from akg_compare.verify.formats.settings import flattened
 from akg_compare.verify.formats.source import MAX_JSON_BYTES, SourceFile
 from akg_compare.verify.formats.tensors import Listing
-from akg_compare.verify.formats.torch.checksums import Checksum
 from akg_compare.verify.formats.window import Window
 
 _MEMBER = "model.weights.h5"

@@ -18,8 +18,8 @@ from akg_compare.verify.formats.opaque import bytes_layout, of_items, problem_in
 from akg_compare.verify.formats.source import SourceFile
 from akg_compare.verify.formats.tensors import (
     BlockData,
+    ByteLayout,
     FileTensor,
-    Layout,
     LoadedTensor,
     MappedTensor,
     OpaqueTensor,
@@ -100,7 +100,7 @@ class Decoder:
         narrow = re.match(r"(?:u?int|float)([246])(?:_|$)", dtype.name)
         size = -(-count * int(narrow[1]) // 8) if narrow else count * dtype.itemsize
         is_opaque = dtype.name not in MEASURED
-        layout = bytes_layout(size) if is_opaque else Layout.packed(shape, dtype, "C")
+        layout = bytes_layout(size) if is_opaque else ByteLayout.packed(shape, dtype, "C")
         data: StoredTensor
         if proto.data_location == onnx.TensorProto.EXTERNAL:
             data = self._external(proto, layout)
@@ -122,7 +122,7 @@ class Decoder:
         except ValueError:
             raise _Unreadable(f"{cause}; export it again") from None
 
-    def _external(self, proto: Any, layout: Layout) -> MappedTensor:
+    def _external(self, proto: Any, layout: ByteLayout) -> MappedTensor:
         entries = {entry.key: entry.value for entry in proto.external_data}
         location = entries.get("location")
         if not location or not isinstance(location, str):
@@ -156,7 +156,7 @@ class Decoder:
         positions = indices.whole()
         if positions.shape[1:] == (len(shape),):
             _require(((positions >= 0) & (positions < shape)).all(), "has indices out of range")
-            positions = positions @ Layout.packed(shape, np.dtype(np.uint8), "C").strides
+            positions = positions @ ByteLayout.packed(shape, np.dtype(np.uint8), "C").strides
         listed = values.shape if isinstance(values, OpaqueTensor) else values.layout.shape
         _require(len(listed) == 1 and positions.shape == listed, "has not one index for each value")
         is_rising = (positions[:-1] < positions[1:]).all()
@@ -165,7 +165,7 @@ class Decoder:
         if isinstance(values, OpaqueTensor):
             parts = positions.tobytes(), values.data.whole().tobytes()
             return of_items(self._source, f"sparse {values.stored_dtype}", shape, parts)
-        layout = Layout.packed(shape, values.layout.dtype, "C")
+        layout = ByteLayout.packed(shape, values.layout.dtype, "C")
         if self._sparse_bytes + layout.extent > MAX_SPARSE_BYTES:
             cause = f"takes the file's sparse tensors past {MAX_SPARSE_BYTES:,} bytes when dense"
             raise _Unreadable(f"{cause}; compare its values and indices in Python")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from akg_compare.verify.formats.tensors import Use
+from akg_compare.verify.formats.tensors import WeightUse
 
 _LINEAR, _AFFINE = {1: "weight"}, {1: "weight", 2: "bias"}
 # What torch calls the parameter at each input of an operator.
@@ -28,7 +28,7 @@ _SCOPES = "pkg.torch.onnx.name_scopes"
 _Origins = dict[str, tuple[str, bool]]
 
 
-def uses_in(graph: Any, prefix: str = "", outer: _Origins | None = None) -> Iterator[Use]:
+def uses_in(graph: Any, prefix: str = "", outer: _Origins | None = None) -> Iterator[WeightUse]:
     """Yield each place at which a node takes a stored tensor as a parameter."""
     stored = [n.name for n in graph.initializer] + [n.values.name for n in graph.sparse_initializer]
     stored += [name for node in graph.node if node.op_type == "Constant" for name in node.output]
@@ -53,7 +53,7 @@ def uses_in(graph: Any, prefix: str = "", outer: _Origins | None = None) -> Iter
             name, is_turned = origins[node.input[place]]
             module, call = _scope(node)
             if role != "weight" or not re.search("MatMul|Gemm", node.op_type):
-                yield Use(name, module, role)
+                yield WeightUse(name, module, role)
                 continue
             if module is None:
                 added = biased.get(str(output).removesuffix("_output_quantized"))
@@ -63,10 +63,10 @@ def uses_in(graph: Any, prefix: str = "", outer: _Origins | None = None) -> Iter
             before = makers.get(node.input[0])
             if before is not None and before.op_type == "DynamicQuantizeLinear" and before.input:
                 before = makers.get(before.input[0])
-            yield Use(name, module, role, not is_turned, _source_layout(node, call, before))
+            yield WeightUse(name, module, role, not is_turned, _source_layout(node, call, before))
 
 
-def dequantized_use(use: Use) -> Use:
+def dequantized_use(use: WeightUse) -> WeightUse:
     """Once dequantized, a weight has the name and layout that it had before ONNX Runtime."""
     if not (added := ADDED.search(use.name)):
         return use

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from akg_compare.dtypes import FLOATS
+from akg_compare.verify.formats.derived import transposed
 from akg_compare.verify.formats.file_names import subfolder_of
 from akg_compare.verify.formats.quantised.grids import (
     Grid,
@@ -21,8 +22,8 @@ from akg_compare.verify.formats.quantised.schemes import Config, marked_scheme, 
 from akg_compare.verify.formats.quantised.tensor import ScaledTensor
 from akg_compare.verify.formats.scaling import ACTIVATION, UNAPPLIED, Scaling, unknown
 from akg_compare.verify.formats.tensors import (
+    ByteLayout,
     FileTensor,
-    Layout,
     Listing,
     LoadedTensor,
     MappedTensor,
@@ -30,7 +31,6 @@ from akg_compare.verify.formats.tensors import (
     StoredTensor,
     UnreadableTensor,
 )
-from akg_compare.verify.formats.transposed import transposed
 
 # The second is ModelOpt's, for stacked experts.
 _SCALES, _ZERO_POINT = ("_scale", "_weight_scale", "_scale_inv"), "_zero_point"
@@ -324,7 +324,9 @@ def _exponents(scales: OpaqueTensor) -> StoredTensor:
     """Return E8M0 scales as uint8. Those that cannot be mapped are loaded."""
     data = scales.data
     if isinstance(data, MappedTensor):
-        return dataclasses.replace(data, layout=Layout.packed(scales.shape, data.layout.dtype, "C"))
+        return dataclasses.replace(
+            data, layout=ByteLayout.packed(scales.shape, data.layout.dtype, "C")
+        )
     return LoadedTensor.of(data.source, data.whole().reshape(scales.shape))
 
 

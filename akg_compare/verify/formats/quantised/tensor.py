@@ -14,7 +14,7 @@ from akg_compare.frontend.fusion import unwatched
 from akg_compare.verify.formats import fnuz
 from akg_compare.verify.formats.blocks import Block, Blocks, Boxes, shape_of
 from akg_compare.verify.formats.quantised.grids import Grid, Shape
-from akg_compare.verify.formats.tensors import BlockData, Layout, StoredTensor
+from akg_compare.verify.formats.tensors import BlockData, ByteLayout, StoredTensor
 
 # Up to this many scales are read at once.
 _FEW_SCALES = 1 << 16
@@ -72,7 +72,7 @@ class ScaledTensor(StoredTensor):
         cls, weight: StoredTensor, beside: list[StoredTensor], grid: Grid, divides: bool = False
     ) -> "ScaledTensor":
         order = weight.layout.order or "C"
-        layout = Layout.packed(weight.layout.shape, np.dtype(np.float32), order)
+        layout = ByteLayout.packed(weight.layout.shape, np.dtype(np.float32), order)
         return cls(weight.source, layout, weight, tuple(beside), grid, divides)
 
     @property

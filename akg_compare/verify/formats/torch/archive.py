@@ -22,17 +22,17 @@ import numpy as np
 
 from akg_compare.errors import FormatError
 from akg_compare.verify.formats.blocks import Blocks
-from akg_compare.verify.formats.magic import NAME_THE_FOLDER
+from akg_compare.verify.formats.checksums import Checksum
+from akg_compare.verify.formats.registry import NAME_THE_FOLDER
 from akg_compare.verify.formats.source import SourceFile
 from akg_compare.verify.formats.tensors import (
     BlockData,
-    Layout,
+    ByteLayout,
     LoadedTensor,
     MappedTensor,
     StoredTensor,
     Unread,
 )
-from akg_compare.verify.formats.torch.checksums import Checksum
 from akg_compare.verify.formats.torch.dtypes import ITEM_SIZES, STORAGE_DTYPES, is_size
 from akg_compare.verify.formats.torch.inert_pickle import (
     Meanings,
@@ -67,12 +67,12 @@ _BOOKKEEPING = re.compile(
 
 
 @dataclass(eq=False)
-class Record:
+class StorageRecord:
     """The bytes of a storage. `at` gives the tensor that starts so many bytes into them."""
 
     size: int
     itemsize: int
-    at: Callable[[Layout, int], StoredTensor] | None = None
+    at: Callable[[ByteLayout, int], StoredTensor] | None = None
     is_big_endian: bool = False
     checksum: Checksum | None = None
 
@@ -87,11 +87,11 @@ class Saved:
 
 
 @dataclass(eq=False)
-class Storage:
+class StorageView:
     """What stands for a storage in the pickle. Before torch 0.4 it could be part of a record."""
 
     dtype: str
-    record: Record
+    record: StorageRecord
     start: int
     size: int
 
@@ -126,7 +126,7 @@ def read_content(source: SourceFile, span: range | None = None) -> Saved:
     raise ValueError("it is neither a zip archive nor a pickle of protocol 2 or later")
 
 
-class _Records(dict[str, Record]):
+class _Records(dict[str, StorageRecord]):
     """The records that a pickle refers to, by their keys."""
 
     def resolve(self, reference: object) -> object:
@@ -141,7 +141,7 @@ class _Records(dict[str, Record]):
             case _:
                 raise ValueError("its pickle refers to something that is not a storage")
         itemsize = ITEM_SIZES[dtype]
-        record = self.setdefault(key, Record(count * itemsize, itemsize))
+        record = self.setdefault(key, StorageRecord(count * itemsize, itemsize))
         match view:
             case [] | [None]:
                 start = 0
@@ -151,17 +151,17 @@ class _Records(dict[str, Record]):
                 raise ValueError("its pickle has a wrong view of a storage")
         if (start + count) * itemsize > record.size:
             raise ValueError(f"storage {key!r} is given two sizes")
-        return Storage(dtype, record, start * itemsize, count * itemsize)
+        return StorageView(dtype, record, start * itemsize, count * itemsize)
 
 
 def _mapped(
-    source: SourceFile, checksum: Checksum | None, start: int, layout: Layout, offset: int
+    source: SourceFile, checksum: Checksum | None, start: int, layout: ByteLayout, offset: int
 ) -> MappedTensor:
     return MappedTensor(source, layout, start + offset, checksum)
 
 
 def _loaded(
-    source: SourceFile, data: bytes, start: int, layout: Layout, offset: int
+    source: SourceFile, data: bytes, start: int, layout: ByteLayout, offset: int
 ) -> LoadedTensor:
     array: Any = np.ndarray(layout.shape, layout.dtype, data, start + offset, layout.strides)
     return LoadedTensor(source, layout, array)
@@ -355,7 +355,7 @@ class _Unpacker:
         self._archive: zipfile.ZipFile | None = None
         self._last: tuple[zipfile.ZipInfo, _Scratch] | None = None
 
-    def tensor(self, member: zipfile.ZipInfo, layout: Layout, offset: int) -> InflatedTensor:
+    def tensor(self, member: zipfile.ZipInfo, layout: ByteLayout, offset: int) -> InflatedTensor:
         return InflatedTensor(self._source, layout, self, member, offset)
 
     def __call__(self, member: zipfile.ZipInfo) -> _Scratch:

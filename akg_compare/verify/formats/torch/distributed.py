@@ -21,8 +21,8 @@ from akg_compare.verify.formats.opaque import in_c_order, problem_in_shape
 from akg_compare.verify.formats.source import SourceFile
 from akg_compare.verify.formats.tensors import (
     BlockData,
+    ByteLayout,
     FileTensor,
-    Layout,
     Listing,
     OpaqueTensor,
     StoredTensor,
@@ -33,8 +33,8 @@ from akg_compare.verify.formats.tensors import (
 from akg_compare.verify.formats.torch.dtypes import ITEM_SIZES, in_numbers, is_size
 from akg_compare.verify.formats.torch.inert_pickle import Meanings, Name, Placeholder, read_pickle
 from akg_compare.verify.formats.torch.pickled_arrays import are_sizes
+from akg_compare.verify.formats.torch.reader import list_saved, reading, with_state_dict
 from akg_compare.verify.formats.torch.stand_ins import stand_in
-from akg_compare.verify.formats.torch.torch_file import list_saved, reading, with_state_dict
 
 _MAX_CUT_AXES = 8
 _PIECE = 1 << 20
@@ -214,10 +214,10 @@ def _tensor(source: SourceFile, fields: dict[str, Any], shards: list[_Shard]) ->
     if len(shards) == 1:
         return None
     if dtype in DTYPES:
-        return _Joined(source, Layout.packed(shape, to_numpy(dtype), "C"), tuple(shards))
+        return _Joined(source, ByteLayout.packed(shape, to_numpy(dtype), "C"), tuple(shards))
     if dtype not in ITEM_SIZES or dtype.startswith("q"):
         return UnreadableTensor(source, f"has shards of {dtype}; save it as float32")
-    layout = Layout.packed((*shape, ITEM_SIZES[dtype]), np.dtype(np.uint8), "C")
+    layout = ByteLayout.packed((*shape, ITEM_SIZES[dtype]), np.dtype(np.uint8), "C")
     data = in_c_order(_Joined(source, layout, tuple(shards)))
     return OpaqueTensor(source, *in_numbers(dtype, shape), data)
 

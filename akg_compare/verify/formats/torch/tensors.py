@@ -3,29 +3,31 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from akg_compare.dtypes import FLOAT8, FNUZ, MEASURED, to_numpy
+from akg_compare.frontend.fusion import unwatched
+from akg_compare.verify.formats.derived import DerivedTensor
 from akg_compare.verify.formats.opaque import in_c_order
 from akg_compare.verify.formats.source import SourceFile
 from akg_compare.verify.formats.tensors import (
     MAX_RANK,
+    ByteLayout,
     FileTensor,
-    Layout,
     LoadedTensor,
     OpaqueTensor,
     StoredTensor,
     UnreadableTensor,
     problem_in,
 )
-from akg_compare.verify.formats.torch.archive import Storage
+from akg_compare.verify.formats.torch.archive import StorageView
 from akg_compare.verify.formats.torch.dtypes import ITEM_SIZES, QUANTISED, in_numbers, is_size
 from akg_compare.verify.formats.torch.inert_pickle import Name, Placeholder
 from akg_compare.verify.formats.torch.pickled_arrays import Arrays, are_sizes, is_array, is_scalar
 from akg_compare.verify.formats.torch.stand_ins import SIZES
-from akg_compare.verify.formats.torch.strided import ComputedTensor, SwappedTensor
 
 # A few bytes could otherwise stand for more elements than can be compared in a lifetime.
 MAX_EXPANDED = 2**31
@@ -37,6 +39,16 @@ TORCH_TENSORS = frozenset((*_PLAIN, _TYPED, _QUANTISED, _META, SIZES))
 _BYTE = np.dtype(np.uint8)
 Shape = tuple[int, ...]
 Place = tuple[Any, Any, Any]  # the offset, shape and strides that the file gives, in elements
+# For each: the names of the operands, and the expression.
+_RULES: dict[str, tuple[str, Callable[..., np.ndarray]]] = {
+    "conj": ("x", lambda x: x.conj()),
+    "neg": ("x", lambda x: -x),
+    "conj neg": ("x", lambda x: -x.conj()),
+    "dequantize": (
+        "x scale zero",
+        lambda x, scale, zero: ((x.astype("float64") - zero) * scale).astype("float32"),
+    ),
+}
 
 
 def is_number(node: object) -> bool:
@@ -48,7 +60,7 @@ def is_number(node: object) -> bool:
 def is_tensor(node: object) -> bool:
     if type(node) is Placeholder:
         return node.kind in TORCH_TENSORS or is_array(node)
-    return type(node) is Storage or (isinstance(node, tuple | bytes) and is_array(node))
+    return type(node) is StorageView or (isinstance(node, tuple | bytes) and is_array(node))
 
 
 class _UnreadableError(Exception):
@@ -74,7 +86,7 @@ class TensorMaker:
         return self._made[id(node)]
 
     def _make(self, node: Any) -> FileTensor:
-        if type(node) is Storage:
+        if type(node) is StorageView:
             return self._view(node, node.dtype, (0, (node.size // ITEM_SIZES[node.dtype],), (1,)))
         if isinstance(node, int | float | complex):
             return self._number(node)
@@ -85,7 +97,7 @@ class TensorMaker:
         match node.args[:9]:
             case (shape,) if node.kind == SIZES and are_sizes(shape):
                 return LoadedTensor.of(self._source, np.array(shape, np.int64))
-            case (Storage() as storage, offset, shape, strides, *rest):
+            case (StorageView() as storage, offset, shape, strides, *rest):
                 place = offset, shape, strides
             case _:
                 raise ValueError("it has no storage")
@@ -109,7 +121,7 @@ class TensorMaker:
         return OpaqueTensor(self._source, f"int{bits}", (), LoadedTensor.of(self._source, content))
 
     def _view(
-        self, storage: Storage, dtype: str, place: Place, most_repeated: int = MAX_EXPANDED
+        self, storage: StorageView, dtype: str, place: Place, most_repeated: int = MAX_EXPANDED
     ) -> StoredTensor | OpaqueTensor:
         offset, shape, strides = place
         if dtype not in ITEM_SIZES:
@@ -133,13 +145,20 @@ class TensorMaker:
             record.checksum.tensor = self._name
         start += storage.start
         if dtype not in MEASURED:
-            flat = Layout.packed((count * itemsize,), _BYTE, "C")
-            is_flat = layout == Layout.packed(layout.shape, _BYTE, "C")
+            flat = ByteLayout.packed((count * itemsize,), _BYTE, "C")
+            is_flat = layout == ByteLayout.packed(layout.shape, _BYTE, "C")
             data = record.at(flat, start) if is_flat else in_c_order(record.at(layout, start))
             return OpaqueTensor(self._source, *in_numbers(dtype, shape), data)
         if dtype == "bfloat16" and record.is_big_endian:
             own = dataclasses.replace(layout, dtype=to_numpy(dtype))
-            return SwappedTensor(self._source, own, record.at(layout, start))
+            # NumPy has no big-endian bfloat16, so it is read as uint16.
+            return DerivedTensor(
+                self._source,
+                own,
+                (record.at(layout, start),),
+                compute=lambda _, bits: bits.astype(np.uint16).view(own.dtype),
+                label=dtype,
+            )
         return record.at(layout, start)
 
     def _flagged(self, tensor: StoredTensor | OpaqueTensor, flags: object) -> FileTensor:
@@ -158,9 +177,9 @@ class TensorMaker:
             fix = "save it after resolve_conj() and resolve_neg()"
             raise _UnreadableError(f"is a conjugate or negative view of {dtype}; {fix}")
         layout = dataclasses.replace(tensor.layout, dtype=to_numpy(dtype))
-        return ComputedTensor(self._source, layout, " ".join(words), (tensor,), dtype)
+        return DerivedTensor(self._source, layout, (tensor,), _kernel(" ".join(words)))
 
-    def _quantised(self, storage: Storage, place: Place, scheme: object) -> FileTensor:
+    def _quantised(self, storage: StorageView, place: Place, scheme: object) -> FileTensor:
         if storage.dtype not in QUANTISED:
             raise _UnreadableError(f"is quantised as {storage.dtype}; save it after dequantize()")
         integers = self._view(storage, QUANTISED[storage.dtype], place)
@@ -179,13 +198,14 @@ class TensorMaker:
                     "is quantised by an unknown scheme; save it after dequantize()"
                 )
         order = integers.layout.order or "C"
-        layout = Layout.packed(shape, to_numpy("float32"), order)
-        return ComputedTensor(self._source, layout, "dequantize", (integers, *terms), storage.dtype)
+        layout = ByteLayout.packed(shape, to_numpy("float32"), order)
+        operands, kernel = (integers, *terms), _kernel("dequantize")
+        return DerivedTensor(self._source, layout, operands, kernel, label=storage.dtype)
 
     def _along(self, node: object, shape: Shape, axis: int) -> StoredTensor:
         """Return a vector of scales or zero points, repeated along the other axes."""
         match node:
-            case Placeholder(args=(Storage() as storage, offset, length, (step,), *_)) if (
+            case Placeholder(args=(StorageView() as storage, offset, length, (step,), *_)) if (
                 axis < len(shape)
                 and length == (shape[axis],)
                 and storage.dtype in ("float32", "float64", "int32", "int64")
@@ -200,7 +220,7 @@ class TensorMaker:
 
 
 @functools.lru_cache(maxsize=1024)
-def _layout(dtype: str, shape: Shape, strides: Shape, is_big_endian: bool) -> Layout:
+def _layout(dtype: str, shape: Shape, strides: Shape, is_big_endian: bool) -> ByteLayout:
     """For a dtype with no arithmetic, the layout is that of bytes, with one more axis."""
     if len(strides) != len(shape):
         raise ValueError("its strides do not fit its shape")
@@ -218,9 +238,16 @@ def _layout(dtype: str, shape: Shape, strides: Shape, is_big_endian: bool) -> La
     else:
         element = to_numpy(dtype)
     # A stride that is never taken may be anything, even too large for NumPy.
-    packed = Layout.packed(whole, element, "C").strides
+    packed = ByteLayout.packed(whole, element, "C").strides
     steps = (
         usual if is_empty or size == 1 else step * itemsize
         for size, step, usual in zip(shape, strides, packed, strict=False)
     )
-    return Layout(whole, element, (*steps, *packed[len(shape) :]))
+    return ByteLayout(whole, element, (*steps, *packed[len(shape) :]))
+
+
+@functools.cache
+def _kernel(rule: str) -> Callable[..., np.ndarray]:
+    names, function = _RULES[rule]
+    call = unwatched(function, names.split())
+    return lambda _, *parts: call(None, parts)

@@ -12,7 +12,7 @@ from akg_compare.verify.formats.opaque import bytes_layout
 from akg_compare.verify.formats.settings import of_text
 from akg_compare.verify.formats.source import SourceFile
 from akg_compare.verify.formats.tensors import (
-    Layout,
+    ByteLayout,
     Listing,
     MappedTensor,
     OpaqueTensor,
@@ -66,7 +66,7 @@ def list_safetensors(source: SourceFile) -> Listing:
         if problem := problem_in(_DTYPES.get(code, "uint8"), shape):
             tensors[name] = UnreadableTensor(source, problem)
         elif code in _DTYPES:
-            layout = Layout.packed(shape, to_numpy(_DTYPES[code]), "C")
+            layout = ByteLayout.packed(shape, to_numpy(_DTYPES[code]), "C")
             tensors[name] = MappedTensor(source, layout, start)
         else:
             data = MappedTensor(source, bytes_layout(stop - start), start)

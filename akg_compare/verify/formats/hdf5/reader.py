@@ -1,7 +1,7 @@
 """HDF5 files, and the Keras archives that hold one.
 
 libhdf5 crashes or never returns on some damaged files, so it runs in a process of its own, in
-`reading`. A dataset that is stored as plain bytes is mapped here.
+`datasets`. A dataset that is stored as plain bytes is mapped here.
 """
 
 import signal
@@ -31,7 +31,6 @@ class DecodedTensor(StoredTensor):
 
 
 def list_hdf5(source: SourceFile) -> Listing:
-    source.library("h5py")
     with source.open():
         listing: Listing = _call("list_datasets", source)
         if keras.is_archive(source):
@@ -41,7 +40,7 @@ def list_hdf5(source: SourceFile) -> Listing:
 
 def _call(function: str, source: SourceFile, *arguments: Any) -> Any:
     try:
-        name = f"{__package__}.reading:{function}"
+        name = f"{__package__}.datasets:{function}"
         return worker.call(name, source, *arguments, library="h5py")
     except worker.CrashError as error:
         if error.status == -signal.SIGPROF:

@@ -16,14 +16,14 @@ import numpy as np
 from akg_compare.errors import FormatError
 from akg_compare.verify.formats.blocks import Block, Blocks
 from akg_compare.verify.formats.hdf5 import keras
-from akg_compare.verify.formats.hdf5.hdf5_file import DecodedTensor
+from akg_compare.verify.formats.hdf5.reader import DecodedTensor
 from akg_compare.verify.formats.leftovers import outside
 from akg_compare.verify.formats.opaque import comparable, of_items, problem_in_shape
 from akg_compare.verify.formats.settings import MAX_ITEMS, hashed, of_numbers, of_text
 from akg_compare.verify.formats.source import SourceFile
 from akg_compare.verify.formats.tensors import (
+    ByteLayout,
     FileTensor,
-    Layout,
     Listing,
     MappedTensor,
     Unread,
@@ -295,7 +295,7 @@ class _Walk:
             dtype = keras.dtype_of(name, dataset.attrs, self.layers, dtype)
         elif not dtype.names:
             dtype = np.dtype(dtype.str)  # without h5py's notes on enums and encodings
-        layout = Layout.packed(shape, dtype, "C")
+        layout = ByteLayout.packed(shape, dtype, "C")
         offset = dataset.id.get_offset() if dataset.id.get_storage_size() else None
         is_plain = dataset.id.get_type() == h5py.h5t.py_create(stored, logical=True)
         if offset is None or self._start is None or not is_plain:

@@ -14,7 +14,7 @@ import numpy as np
 
 from akg_compare.verify.formats.blocks import Blocks, shape_of
 from akg_compare.verify.formats.leftovers import ZIP_METHODS, outside_members
-from akg_compare.verify.formats.numpy.npy_file import read_header
+from akg_compare.verify.formats.numpy.npy import read_header
 from akg_compare.verify.formats.opaque import comparable
 from akg_compare.verify.formats.source import SourceFile
 from akg_compare.verify.formats.tensors import (

@@ -7,8 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
 
 from akg_compare.verify.formats.onnx.scales import scalings_in
+from akg_compare.verify.formats.onnx.settings import settings_of, unknown_fields
 from akg_compare.verify.formats.onnx.tensors import Decoder
 from akg_compare.verify.formats.onnx.wiring import dequantized_use, uses_in
 from akg_compare.verify.formats.source import SourceFile
@@ -27,11 +30,6 @@ _CLASSIC_ML = "ai.onnx.ml"
 
 def list_onnx(source: SourceFile) -> Listing:
     """Return the weights in the file's order. The library loads all that are inside the file."""
-    onnx = source.library("onnx")
-    from google.protobuf.message import DecodeError
-
-    from akg_compare.verify.formats.onnx.settings import settings_of, unknown_fields
-
     if source.size > MAX_BYTES:
         raise source.damaged("an ONNX", f"it is over the format's {MAX_BYTES:,} bytes")
     try:

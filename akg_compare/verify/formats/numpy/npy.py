@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from akg_compare.verify.formats.opaque import comparable, problem_in_shape
 from akg_compare.verify.formats.source import SourceFile, describe_damage
 from akg_compare.verify.formats.tensors import (
-    Layout,
+    ByteLayout,
     Listing,
     MappedTensor,
     UnreadableTensor,
@@ -32,7 +32,7 @@ _RAW = (
 def npy_tensor(source: SourceFile) -> MappedTensor | UnreadableTensor:
     with source.open() as file:
         found = read_header(source, file, source.size)
-        return MappedTensor(source, found, file.tell()) if isinstance(found, Layout) else found
+        return MappedTensor(source, found, file.tell()) if isinstance(found, ByteLayout) else found
 
 
 def list_npy(source: SourceFile) -> Listing:
@@ -52,7 +52,7 @@ def map_npy(path: Path) -> NDArray[Any]:
         return tensor.layout.map(file, tensor.offset)
 
 
-def read_header(source: SourceFile, stream: IO[bytes], size: int) -> Layout | UnreadableTensor:
+def read_header(source: SourceFile, stream: IO[bytes], size: int) -> ByteLayout | UnreadableTensor:
     """Read the header of a .npy stream of `size` bytes, and leave the stream at the data."""
     try:
         version = read_magic(stream)
@@ -77,7 +77,7 @@ def read_header(source: SourceFile, stream: IO[bytes], size: int) -> Layout | Un
         problem = problem_in_shape(shape, dtype.itemsize)
     if problem:
         return UnreadableTensor(source, problem)
-    layout = Layout.packed(shape, dtype, "F" if fortran_order else "C")
+    layout = ByteLayout.packed(shape, dtype, "F" if fortran_order else "C")
     stored = size - stream.tell()
     if stored != layout.extent:
         cause = "is cut off" if stored < layout.extent else "has data after the array"
