@@ -3,12 +3,12 @@
 import pytest
 
 import akg_compare as ac
-from akg_compare.verify.tensors import uploads
+from akg_compare.verify.tensors import blockwise
 from tests.verify.test_diff import figures, nearly_equal
 
 
 def test_either_side_may_be_on_the_host(library, monkeypatch):
-    monkeypatch.setattr(uploads, "BLOCK_BYTES", 1600)
+    monkeypatch.setattr(blockwise, "BLOCK_BYTES", 1600)
     actual, expected = nearly_equal((30, 40))
     wanted, tensors = figures(actual, expected), [*map(library.put, (actual, expected))]
     for pair in (tensors[0], expected), (actual, tensors[1]), tensors:

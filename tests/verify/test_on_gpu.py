@@ -5,10 +5,11 @@ import pytest
 
 import akg_compare as ac
 from akg_compare import dtypes
+from akg_compare.api.extension import uploads
 from akg_compare.ir.operands import kind_of
 from akg_compare.ir.plan.calls import plan
 from akg_compare.ir.plan.strided import View
-from akg_compare.verify.tensors import kernels, on_gpu, short_cuts, surveys, uploads
+from akg_compare.verify.tensors import blockwise, kernels, on_gpu, short_cuts, surveys
 from tests import emulator, oracle
 from tests.backends import RUNS_ALL
 from tests.oracle import lefts, rights
@@ -152,7 +153,7 @@ def unaligned(array):
     ],
 )
 def test_a_reference_on_the_host_gives_the_report_of_the_cpu(cuda, monkeypatch, held):
-    monkeypatch.setattr(uploads, "BLOCK_BYTES", 1600)
+    monkeypatch.setattr(blockwise, "BLOCK_BYTES", 1600)
     actual, expected = nearly_equal((30, 40))
     for pair in (*cuda.put(actual), held(expected)), (held(actual), *cuda.put(expected)):
         report, wanted = ac.diff(*pair), figures(actual, expected)
@@ -161,7 +162,7 @@ def test_a_reference_on_the_host_gives_the_report_of_the_cpu(cuda, monkeypatch, 
 
 def test_the_reference_is_on_the_gpu_a_block_at_a_time(cuda, monkeypatch):
     sizes, upload = [], uploads._uploaded
-    monkeypatch.setattr(uploads, "BLOCK_BYTES", 1600)
+    monkeypatch.setattr(blockwise, "BLOCK_BYTES", 1600)
     monkeypatch.setattr(uploads, "_uploaded", lambda *n: sizes.append(n[0].nbytes) or upload(*n))
     expected = np.broadcast_to(np.float32(1e-7), (30, 40))
     # The cap on `atol` comes from the whole tensor, and so each block is measured twice.
@@ -180,7 +181,7 @@ def test_lists_numbers_and_empty_arrays_on_the_host(cuda):
 
 
 def test_assertions_files_and_pictures_take_a_reference_on_the_host(cuda, tmp_path, monkeypatch):
-    monkeypatch.setattr(uploads, "BLOCK_BYTES", 1600)
+    monkeypatch.setattr(blockwise, "BLOCK_BYTES", 1600)
     actual, expected = nearly_equal((30, 40))
     np.savez(path := tmp_path / "expected.npz", w=expected)
     (there,) = cuda.put(actual)

@@ -8,16 +8,12 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 from akg_compare import dtypes
-from akg_compare.ir.conversions import convert
-from akg_compare.ir.nodes import Node, parts, select
-from akg_compare.ir.ops import Op
-from akg_compare.ir.reductions import reduce
+from akg_compare.api.extension import Node, Op, Rule, convert, parts, reduce, select
 from akg_compare.verify.check.limits import limits_of, working_dtype
 from akg_compare.verify.formats import fnuz
 from akg_compare.verify.formats.blocks import Blocks
 from akg_compare.verify.formats.tensors import StoredTensor
 from akg_compare.verify.models.streaming import BLOCK_BYTES
-from akg_compare.verify.tensors.kernels import Rule
 from akg_compare.verify.tensors.operands import unravel
 from akg_compare.verify.tensors.report import Index
 

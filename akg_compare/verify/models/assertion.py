@@ -4,9 +4,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from akg_compare.api.extension import Place, are_plain_on_gpu, place_of, plain_array
 from akg_compare.errors import Error, OptionError, warn
-from akg_compare.interop import kinds
-from akg_compare.interop.adapter import Place
 from akg_compare.verify.formats import fnuz
 from akg_compare.verify.formats.mapping import TensorMapping
 from akg_compare.verify.formats.registry import format_of
@@ -19,7 +18,7 @@ from akg_compare.verify.models.outcome import Row
 from akg_compare.verify.models.result import DiffResult
 from akg_compare.verify.models.selection import Selection
 from akg_compare.verify.tensors import short_cuts
-from akg_compare.verify.tensors.operands import Operands, are_plain_on_gpu, plain_array, tensor
+from akg_compare.verify.tensors.operands import Operands, tensor
 from akg_compare.verify.tensors.report import laid_out
 from akg_compare.verify.text import printable
 
@@ -160,7 +159,7 @@ def _surely_passes(actual: Any, expected: Any, options: tuple[Any, ...], check_d
 
 def _is_on_gpu(value: Any) -> bool:
     """Whether a kernel can read it there as it is."""
-    return kinds.place_of(value) is Place.GPU and not fnuz.name_of(value)
+    return place_of(value) is Place.GPU and not fnuz.name_of(value)
 
 
 def _passes(pair: Leaves, criteria: Criteria) -> bool:

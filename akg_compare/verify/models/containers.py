@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from akg_compare.api.extension import frames, labels, may_be_annotated, take
 from akg_compare.errors import Error, LabelError, ShapeError
-from akg_compare.interop import kinds
-from akg_compare.interop.columns import frames, labels, reading
 from akg_compare.verify.formats.tensors import FileTensor
 from akg_compare.verify.models import objects
 from akg_compare.verify.models.objects import Note, Unseen
@@ -140,7 +139,7 @@ def _is_plain_kind(kind: type) -> bool:
 
 def is_tensor(leaf: Any) -> bool:
     """Say whether a leaf is one that `diff` takes, or refuses with a reason of its own."""
-    if isinstance(leaf, FileTensor | numbers.Number) or reading.may_be_annotated(leaf):
+    if isinstance(leaf, FileTensor | numbers.Number) or may_be_annotated(leaf):
         return True
     return any(hasattr(leaf, n) for n in (*_TENSOR_MARKS, "shape")) or _converts(leaf)
 
@@ -278,7 +277,7 @@ def _converts(value: Any) -> bool:
     if not hasattr(value, "__getitem__"):
         return False
     try:
-        kinds.take(value, "it")
+        take(value, "it")
     except (Error, TypeError, ValueError, LookupError, RuntimeError):
         return False
     return True

@@ -6,9 +6,8 @@ import reprlib
 from collections.abc import Callable
 from typing import Any
 
+from akg_compare.api.extension import frames, items, may_be_annotated
 from akg_compare.errors import DTypeError, Error, FormatError, LabelError, ShapeError
-from akg_compare.interop.columns import frames, reading
-from akg_compare.interop.columns.items import exact, items_of
 from akg_compare.verify.formats.tensors import OpaqueTensor, StoredTensor
 from akg_compare.verify.models import containers, objects
 from akg_compare.verify.models.containers import MISSING, Leaves
@@ -90,10 +89,10 @@ def _compared(
         return "shape", f"shape {shapes[0]}, expected {shapes[1]}"
     if isinstance(actual, OpaqueTensor) or isinstance(expected, OpaqueTensor):
         return _verdict(_unequal_bytes(actual, expected, advance))
-    if reading.may_be_annotated(actual) and None not in (
-        items := [*map(items_of, (actual, expected))]
+    if may_be_annotated(actual) and None not in (
+        both := [*map(items.items_of, (actual, expected))]
     ):
-        problem = containers.clash(actual, expected) or _unequal_items(*items, criteria=criteria)
+        problem = containers.clash(actual, expected) or _unequal_items(*both, criteria=criteria)
         return _verdict(problem)
     try:
         options = criteria.rtol, criteria.atol, criteria.equal_nan
@@ -165,7 +164,7 @@ def _is_close(actual: Any, expected: Any, criteria: Criteria) -> bool:
 
 
 def _item(value: Any) -> Any:
-    return exact(objects.opened(value))
+    return items.exact(objects.opened(value))
 
 
 def _unequal_items(*sides: Any, criteria: Criteria) -> str | None:

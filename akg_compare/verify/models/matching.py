@@ -9,13 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from akg_compare.api.arithmetic import astype
+from akg_compare.api.extension import astype, may_be_annotated, to_host, unwatched
 from akg_compare.errors import DTypeError
-from akg_compare.frontend.fusion import unwatched
-from akg_compare.interop import kinds
-from akg_compare.interop.adapter import Place
-from akg_compare.interop.columns import reading
-from akg_compare.interop.session import read
 from akg_compare.verify.formats.blocks import Block, Boxes
 from akg_compare.verify.formats.tensors import OpaqueTensor, StoredTensor
 from akg_compare.verify.models.leaves import Shape, shape_of, turned, turns_of
@@ -157,7 +152,7 @@ def _projection(sample: Sample) -> float:
 def _sample(leaf: Any) -> Sample | None:
     """Return both parts of the numbers at a tensor's two ends and its middle, or None if none."""
     shape = shape_of(leaf := _numbers(leaf))
-    if shape is None or reading.may_be_annotated(leaf):
+    if shape is None or may_be_annotated(leaf):
         return None
     if 0 in shape:
         return np.zeros(1)
@@ -166,16 +161,11 @@ def _sample(leaf: Any) -> Sample | None:
         if isinstance(leaf, StoredTensor):
             parts = [each.astype("complex128") for each in leaf.read(Boxes.of(shape, boxes))]
         else:
-            parts = [_on_host(tensor(leaf, "it")[box]) for box in boxes]
+            parts = [to_host(astype(tensor(leaf, "it")[box], "complex128")) for box in boxes]
     except DTypeError:
         return None
     numbers = np.concatenate([np.ravel(part) for part in parts]).view("float64")
     return np.clip(np.nan_to_num(numbers), -_HUGE, _HUGE)
-
-
-def _on_host(part: Any) -> Any:
-    wide = astype(part, "complex128")
-    return np.asarray(read(wide) if kinds.place_of(wide) is Place.GPU else wide)
 
 
 def _boxes(shape: Shape) -> list[Block]:

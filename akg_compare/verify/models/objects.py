@@ -10,9 +10,9 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from akg_compare.api.extension import frames, labels
 from akg_compare.errors import DTypeError, Error
 from akg_compare.forks import no_fork
-from akg_compare.interop.columns import frames, labels
 from akg_compare.verify.formats.mapping import TensorMapping
 
 MAX_DENSE = 2**28

@@ -12,10 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from akg_compare.api.extension import frames, readable, write_whole
 from akg_compare.errors import DTypeError, FormatError, OptionError, ShapeError, TargetError
-from akg_compare.interop.columns.frames import library_of
-from akg_compare.interop.torch_tensors import Torch
-from akg_compare.runtime.storage import write_whole
 from akg_compare.verify.formats.safetensors import save_in_order
 from akg_compare.verify.models.containers import MAX_NESTING, children_of
 from akg_compare.verify.models.objects import Note, Unseen
@@ -223,7 +221,7 @@ def _parts_of(
     ):
         return
     is_container = isinstance(value, Mapping | list | tuple) or dataclasses.is_dataclass(value)
-    if value is None or (not is_container and library_of(value) == "transformers"):
+    if value is None or (not is_container and frames.library_of(value) == "transformers"):
         return
     # An object that a layer returns, as a cache is, shows in what the later layers return.
     items = children_of(value) if is_container or name.partition("#")[0] == ROOT else None
@@ -248,6 +246,6 @@ def _copy(tensor: Any, name: str, keep_on_device: bool) -> Any:
             tensor = tensor.dequantize()
         elif tensor.layout != torch.strided:
             tensor = tensor.to_dense()
-        tensor = Torch().readable(tensor, name).detach().as_subclass(torch.Tensor)
+        tensor = readable(tensor, name).detach().as_subclass(torch.Tensor)
         device = tensor.device if keep_on_device else "cpu"
         return tensor.to(device, copy=True, memory_format=torch.contiguous_format)

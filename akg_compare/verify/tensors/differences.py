@@ -6,13 +6,24 @@ from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from akg_compare import dtypes
-from akg_compare.ir import comparing
-from akg_compare.ir.arithmetic import absolute, combine
-from akg_compare.ir.conversions import convert, widen
-from akg_compare.ir.integer_gap import IntegerGap
-from akg_compare.ir.nodes import Node, in_order, join, literal, parts, select, spread
-from akg_compare.ir.ops import Op
-from akg_compare.ir.reductions import reduce, reduction
+from akg_compare.api.extension import (
+    IntegerGap,
+    Node,
+    Op,
+    absolute,
+    combine,
+    comparing,
+    convert,
+    in_order,
+    join,
+    literal,
+    parts,
+    reduce,
+    reduction,
+    select,
+    spread,
+    widen,
+)
 
 T = TypeVar("T")
 

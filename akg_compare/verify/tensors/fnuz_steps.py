@@ -2,17 +2,21 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
-from akg_compare.frontend.fusion import unwatched
-from akg_compare.frontend.values import fresh
-from akg_compare.ir import comparing
-from akg_compare.ir.conversions import convert
-from akg_compare.ir.nodes import Node, parts, select
-from akg_compare.ir.ops import Op
-from akg_compare.ir.reductions import reduce
+from akg_compare.api.extension import (
+    Array,
+    ColumnPair,
+    Node,
+    Op,
+    column_rule,
+    comparing,
+    convert,
+    parts,
+    read,
+    reduce,
+    select,
+)
 from akg_compare.verify.formats.fnuz import FORMATS, SIGN, least
-from akg_compare.verify.tensors import columns
 
 
 @functools.cache
@@ -37,13 +41,17 @@ def _rung(value: Node, name: str) -> Node:
     return select(value < 0, -steps, steps)
 
 
-def _max_ulp(actual: Any, expected: Any, name: str) -> Any:
-    *pair, counted, _, _ = columns.aligned(actual, expected, True)
+def _max_ulp(name: str, columns: ColumnPair) -> list[Node]:
+    pair, counted = columns[:2], columns.compared
     for each in pair:
         counted = counted & comparing.isfinite(each)
     one, other = ([_rung(n, name) for n in parts(convert(each, "complex128"))] for each in pair)
     steps = Node.maximum(*(a.maximum(b) - a.minimum(b) for a, b in zip(one, other, strict=True)))
-    return fresh(reduce("_max", select(counted, steps, 0).cast("uint64")))
+    return [reduce("_max", select(counted, steps, 0).cast("uint64"))]
 
 
-max_ulp = unwatched(_max_ulp, ("actual", "expected", "dtype"))
+_KERNELS = {name: column_rule(functools.partial(_max_ulp, name)) for name in FORMATS}
+
+
+def max_ulp(actual: Array, expected: Array, name: str) -> int:
+    return read(_KERNELS[name](True, actual, expected)[0])

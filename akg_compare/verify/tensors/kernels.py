@@ -1,27 +1,10 @@
-"""The rules of `verify/tensors/differences.py` as functions on arrays."""
+"""The rules of `differences.py` as kernels, on plain tensors and on columns."""
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from akg_compare.frontend.dispatch.function import Function, Results
-from akg_compare.ir.nodes import Node
-from akg_compare.ir.reductions import reduce
+from akg_compare.api.extension import ColumnPair, Node, Rule, column_rule, reduce
 from akg_compare.verify.tensors import differences, surveys
-
-
-class Rule(Function):
-    """A function with a tuple of results. Its rule is given the option, then the operands."""
-
-    def __init__(self, names: str, rule: Callable[..., Sequence[Node]]) -> None:
-        super().__init__()
-        self._names, self._rule = names.split(), rule
-
-    def names(self, options: Any, count: int) -> Sequence[str]:
-        return self._names
-
-    def trace(self, options: Any, operands: list[Node], shapes: Any) -> Results:
-        return Results(self._rule(options, *operands), True)
 
 
 def _on_pairs(rule: Callable[..., Sequence[Node]]) -> Rule:
@@ -44,3 +27,21 @@ scaled_sums = Rule(
     "actual expected error_scale scale other_scale",
     lambda _, actual, expected, *scales: differences.sums(actual, expected, None, scales),
 )
+
+
+@column_rule
+def column_figures(pair: ColumnPair, rtol: Node, atol: Node) -> list[Node]:
+    """Return the usual figures, then how often a null meets a value, and a NaT fails."""
+    found = differences.figures(*pair[:2], rtol, atol, pair.equal_nan, pair.compared)
+    return [*found, reduce("count", pair.null_mismatch), reduce("count", pair.nat_mismatch)]
+
+
+@column_rule
+def column_failures(pair: ColumnPair, rtol: Node, atol: Node) -> Sequence[Node]:
+    masks = pair.compared, pair.null_mismatch | pair.nat_mismatch
+    return differences.failures(*pair[:2], rtol, atol, pair.equal_nan, masks)
+
+
+@column_rule
+def column_scaled_sums(pair: ColumnPair, *scales: Node) -> list[Node]:
+    return differences.sums(*pair[:2], pair.compared, scales)

@@ -1,16 +1,12 @@
 """Where the pairs that fail are. Only tensors that have some are read for this."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from akg_compare.interop.session import read
-from akg_compare.ir import aggregates
-from akg_compare.ir.conversions import convert
-from akg_compare.ir.nodes import Node, position
+from akg_compare.api.extension import Array, Node, Rule, convert, first_true, position, read
 from akg_compare.verify.formats.blocks import Block, Blocks
 from akg_compare.verify.tensors import surveys
 from akg_compare.verify.tensors.differences import NOT_FINITE
-from akg_compare.verify.tensors.kernels import Rule
 from akg_compare.verify.tensors.operands import Operands, unravel
 from akg_compare.verify.tensors.report import (
     MISMATCHES_LISTED,
@@ -27,9 +23,8 @@ BLOCK = 1 << 18
 
 
 def _first_after(_: None, mask: Node, after: Node) -> list[Node]:
-    axes = tuple(range(mask.rank))
-    is_later = position(mask, axes) > convert(after, "int64")
-    return [aggregates.first(mask & is_later, aggregates.Over(axes, False))]
+    is_later = position(mask, range(mask.rank)) > convert(after, "int64")
+    return [first_true(mask & is_later)]
 
 
 _next = Rule("mask after", _first_after)
@@ -45,12 +40,12 @@ class Located(NamedTuple):
     worst: Index
 
 
-def locate_in(mask: Any) -> tuple[list[Index], Ranges | None]:
+def locate_in(mask: Array) -> tuple[list[Index], Ranges | None]:
     """Return the first few indices at which a mask holds, and on each axis the range of all."""
     return _spots(mask, tuple(mask.shape))[:2]
 
 
-def _spots(mask: Any, shape: Index, count: int = -1) -> tuple[list[Index], Ranges | None, int]:
+def _spots(mask: Array, shape: Index, count: int = -1) -> tuple[list[Index], Ranges | None, int]:
     """The last result is how often the mask holds. That is the quicker if `count` gives it."""
     if not shape:
         return ([()], (), 1) if read(mask) else ([], None, 0)

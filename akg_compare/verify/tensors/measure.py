@@ -1,6 +1,8 @@
 """`diff`: runs the one-pass kernel on two tensors and reads its figures into a report."""
 
 import dataclasses
+import functools
+import operator
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,15 +10,19 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.forks import no_fork
-from akg_compare.frontend.dispatch import pieces
-from akg_compare.interop import kinds
-from akg_compare.interop.adapter import Place
-from akg_compare.interop.columns import frames, labels
-from akg_compare.interop.columns.column import Column
-from akg_compare.interop.session import read, read_all
+from akg_compare.api.extension import (
+    Array,
+    Place,
+    are_plain_on_gpu,
+    frames,
+    labels,
+    place_of,
+    plain_array,
+    read,
+    read_all,
+)
 from akg_compare.verify.formats import fnuz
-from akg_compare.verify.tensors import fnuz_steps, short_cuts, uploads
+from akg_compare.verify.tensors import blockwise, fnuz_steps, short_cuts
 from akg_compare.verify.tensors.differences import Figures, Sums
 from akg_compare.verify.tensors.locating import locate
 from akg_compare.verify.tensors.moments import Moments
@@ -24,9 +30,7 @@ from akg_compare.verify.tensors.on_gpu import Survey
 from akg_compare.verify.tensors.operands import (
     Operands,
     Stored,
-    are_plain_on_gpu,
     common_shape,
-    plain_array,
     tensor,
     unravel,
 )
@@ -79,27 +83,19 @@ def measure(actual: Any, expected: Any, *options: Any) -> DiffReport:
     if any(frames.is_frame(n) and not frames.is_one_array(n) for n in (actual, expected)):
         return _by_column(actual, expected, options)
     stored: Stored = options[3] if options[3:] else (fnuz.name_of(actual), fnuz.name_of(expected))
-    options = *options[:3], stored
     actual, expected = tensor(actual, "actual"), tensor(expected, "expected")
     shape = common_shape(actual, expected)
-    annotated = [each for each in (actual, expected) if isinstance(each, Column)]
-    if any(each.chunks[1:] for each in annotated) and (bounds := pieces.bounds_of(annotated)):
-        reports = (measure(cut(actual, *n), cut(expected, *n), *options) for n in bounds)
-        return merge_reports(shape, zip((each[:1] for each in bounds), reports, strict=True))
-    pair = Operands.of(actual, expected, *options)
-    place = Place.HOST if annotated else kinds.place_of(actual, expected)
-    if uploads.is_needed(actual, expected):
-        parts = [
-            (start, _report(pair._replace(actual=one, expected=other), tuple(one.shape), True))
-            for start, one, other in uploads.blocks_of(actual, expected)
-        ]
+    rtol, atol, equal_nan = options[:3]
+    pair = Operands.of(actual, expected, rtol, atol, equal_nan, stored)
+    # The blocks take the tolerances as numbers.
+    own = pair.rtol, None if pair.has_default_atol else pair.atol, pair.equal_nan, stored
+    if parts := blockwise.fold(functools.partial(_part, own), operator.add, actual, expected):
         return merge_reports(shape, parts) if parts[1:] else parts[0][1]
-    if place is Place.DASK:
-        with no_fork:
-            from akg_compare.verify.tensors import on_dask
-        atol = None if pair.has_default_atol else pair.atol
-        return on_dask.diff(measure, actual, expected, pair.rtol, atol, pair.equal_nan, stored)
-    return _report(pair, shape, place is Place.GPU)
+    return _report(pair, shape, not pair.is_annotated and place_of(actual, expected) is Place.GPU)
+
+
+def _part(options: Sequence[object], start: Index, *pair: Array) -> list[tuple[Index, DiffReport]]:
+    return [(start, measure(pair[0], pair[1], *options))]
 
 
 def _by_column(actual: Any, expected: Any, options: Sequence[Any]) -> DiffReport:
@@ -128,7 +124,7 @@ def _report(pair: Operands, shape: Index, on_gpu: bool = False) -> DiffReport:
     if _INEXACT.isdisjoint(pair.dtypes):
         max_ulp = max_abs = 2**64 + found.huge[0] - 1 if found.huge[0] else found.absolute[0]
     elif found.unequal and (narrow := fnuz_steps.narrower(pair.dtypes)):
-        max_ulp = read(fnuz_steps.max_ulp(None, (*pair[:2], narrow)))
+        max_ulp = fnuz_steps.max_ulp(*pair[:2], narrow)
     if not _WIDE.isdisjoint(pair.dtypes) and any(exponents := moments.safe_exponents(max_abs > 0)):
         moments = Moments(Sums(*_values(pair.scaled_sums(exponents), on_gpu)), exponents)
 
@@ -169,11 +165,6 @@ def _report(pair: Operands, shape: Index, on_gpu: bool = False) -> DiffReport:
 
 def _values(results: Sequence[Any], on_gpu: bool) -> list[Any]:
     return read_all(results) if on_gpu else [*map(read, results)]
-
-
-def cut(value: Any, start: int, stop: int) -> Any:
-    is_annotated = isinstance(value, Column)
-    return Column([value.cut(start, stop)], value.meaning) if is_annotated else value[start:stop]
 
 
 def _index(*records: Sequence[int], shape: Index) -> Index | None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from akg_compare import dtypes
-from akg_compare.interop.session import Session, read
+from akg_compare.api.extension import is_in_c_order, read
 from akg_compare.verify.tensors import kernels, short_cuts, surveys
 from akg_compare.verify.tensors.differences import NOT_FINITE, Figures, Sums, has_ceiling
 from akg_compare.verify.tensors.locating import BLOCK, Located
@@ -41,7 +41,7 @@ class Survey:
         self._pair, self._shape, self._size = pair, shape, math.prod(shape)
         self._types = [*map(_DECODED.get, pair.dtypes, pair.dtypes)]
         is_real = _COMPLEX.isdisjoint(pair.dtypes)
-        is_flat = len(shape) == 1 or (_is_in_c_order(pair[0]) and _is_in_c_order(pair[1]))
+        is_flat = len(shape) == 1 or (is_in_c_order(pair[0]) and is_in_c_order(pair[1]))
         self._is_real, self._takes_values = is_real, is_real and is_flat
         self._corner = corner_of(shape)
         self._values: dict[Index, tuple[Any, Any]] = {}
@@ -148,9 +148,3 @@ def corner_of(shape: Index) -> Corner | None:
 @functools.cache
 def _values_of(*types: str) -> struct.Struct:
     return struct.Struct("".join(_CODES.get(each, "Q") * ROW for each in types))
-
-
-def _is_in_c_order(tensor: Any) -> bool:
-    if hasattr(tensor, "is_contiguous"):
-        return bool(tensor.is_contiguous())
-    return Session([tensor], ["the tensor"]).borrow(tensor, "the tensor").view.is_dense

@@ -6,23 +6,26 @@ import datetime
 import functools
 import numbers
 import struct
-import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from akg_compare import dtypes
+from akg_compare.api.extension import (
+    Column,
+    Place,
+    as_operand,
+    dtype_name,
+    in_ticks,
+    place_of,
+    plain_array,
+    read,
+    read_all,
+)
 from akg_compare.errors import DTypeError, Error, OptionError, ShapeError
-from akg_compare.interop import dlpack, kinds, torch_tensors
-from akg_compare.interop.adapter import Adapter, Place
-from akg_compare.interop.columns import reading
-from akg_compare.interop.columns.column import Column
-from akg_compare.interop.dlpack_tensors import DLPack
-from akg_compare.interop.session import read, read_all
-from akg_compare.runtime import _native
 from akg_compare.verify.formats import fnuz
-from akg_compare.verify.tensors import columns, kernels
+from akg_compare.verify.tensors import kernels
 from akg_compare.verify.tensors.report import Index
 
 # rtol and atol, as `torch.testing.assert_close` has them. Any other dtype must match exactly.
@@ -52,17 +55,15 @@ class Operands(NamedTuple):
         cls, actual: Any, expected: Any, rtol: Any, atol: Any, equal_nan: Any, stored: Stored = ()
     ) -> Operands:
         """Take two results of `tensor` that have one shape, and any dtypes that it decoded."""
-        types: Any
-        kind = type(actual)
-        is_plain = kind is np.ndarray or _pooling_adapter(kind)  # type: ignore[arg-type]
-        if are_arrays := is_plain and kind is type(expected):
-            types = _plain_name(actual.dtype), _plain_name(expected.dtype)
-        if not are_arrays or None in types:
-            types = columns.dtype_name(actual, "actual"), columns.dtype_name(expected, "expected")
+        types = dtype_name(actual, "actual"), dtype_name(expected, "expected")
         if stored:
             types = stored[0] or types[0], stored[1] or types[1]
-        if not (are_arrays and (atol is None or type(atol) is float)):
-            rtol, atol = columns.tolerances((actual, expected), rtol, atol)
+        if atol is not None and type(atol) is not float:
+            # A frame's one `atol` may be meant for its times, and then leaves the rest the default.
+            atol = in_ticks(atol, "atol", actual, expected)
+        if types[0].startswith("datetime64") or types[1].startswith("datetime64"):
+            # A date has no magnitude.
+            rtol = 0.0
         usual_rtol, usual_atol = default_tolerances(*types)
         rtol = usual_rtol if rtol is None else tolerance("rtol", rtol)
         own = usual_atol if atol is None else tolerance("atol", atol)
@@ -85,14 +86,13 @@ class Operands(NamedTuple):
     def run(self, name: str) -> Sequence[Any]:
         """Return the results of a kernel that takes the pair and its tolerance."""
         if self.is_annotated:
-            nan = "equal" if self.equal_nan else "unequal"
-            return getattr(columns, name)(None, (*self[:4], nan))
+            return getattr(kernels, f"column_{name}")(self.equal_nan, *self[:4])
         return getattr(kernels, name).call(self.equal_nan or None, None, *self[:4])
 
     def scaled_sums(self, exponents: Sequence[int]) -> Sequence[Any]:
         operands = *self[:2], *(2.0**-each for each in exponents)
         if self.is_annotated:
-            return columns.scaled_sums(None, operands)
+            return kernels.column_scaled_sums(True, *operands)
         return kernels.scaled_sums.call(None, None, *operands)
 
     def at(self, index: Index) -> tuple[Any, Any]:
@@ -113,40 +113,6 @@ def default_tolerances(*types: str) -> tuple[float, ...]:
     return tuple(map(max, *(_TOLERANCES.get(dtypes.part_of(each), (0.0, 0.0)) for each in types)))
 
 
-def plain_array(value: Any) -> Any:
-    """Return a NumPy array or a torch tensor that a kernel can read as it is, or else None."""
-    array = value if type(value) is np.ndarray else _native.view_tensor(value)
-    if array is None or (array is not value and torch_tensors.is_tracing()):
-        return None
-    return array if _plain_name(array.dtype) and array.flags.aligned else None
-
-
-def are_plain_on_gpu(actual: Any, expected: Any) -> bool:
-    """Say whether both are torch's, or CuPy's, and a kernel can read them there as they are."""
-    adapter = _pooling_adapter(actual.__class__)
-    if adapter is None or adapter is not _pooling_adapter(expected.__class__):
-        return False
-    if adapter is kinds.TORCH:
-        return actual.is_cuda and _native.key(True, None, None, actual, expected) is not None
-    return bool(_plain_name(actual.dtype) and _plain_name(expected.dtype))
-
-
-@functools.lru_cache(maxsize=256)
-def _pooling_adapter(kind: Any) -> Adapter | None:
-    own = (each for each in kinds.ADAPTERS if isinstance(each, DLPack) and each.has_allocator)
-    bases = (
-        (each, getattr(sys.modules.get(each.array_type[0]), each.array_type[1], ())) for each in own
-    )
-    return next((each for each, base in bases if issubclass(kind, base)), None)
-
-
-@functools.lru_cache(maxsize=256)
-def _plain_name(dtype: Any) -> str | None:
-    if not isinstance(dtype, np.dtype):
-        return name if (name := str(dtype).removeprefix("torch.")) in dtypes.DTYPES else None
-    return dtype.name if dtype.isnative and dtype.name in dtypes.DTYPES else None
-
-
 def is_too_long(value: Any) -> bool:
     """Say whether 64 bits would lose some of a Python integer or duration."""
     if type(value) is datetime.timedelta:
@@ -160,17 +126,7 @@ def tensor(value: Any, name: str) -> Any:
         return array
     if isinstance(value, datetime.timedelta) and is_too_long(value):
         raise DTypeError(f"{name} has more microseconds than fit 64 bits; compare it with ==")
-    if isinstance(value := reading.read(fnuz.decoded(value, name), name), Column | kinds.Listed):
-        return value
-    value = kinds.adapter_of(value).readable(value, name)
-    place = kinds.place_of(value)
-    if place is Place.TRACED:
-        raise DTypeError(f"{name} is traced, and a graph cannot hold a report; call diff outside")
-    if place in (Place.GPU, Place.DASK):
-        return value if hasattr(value, "dtype") else dlpack.Described(value, name)
-    if type(value) is int and not -(2**63) <= value < 2**64:
-        raise DTypeError(f"{name} does not fit 64 bits; pass it as a float")
-    return np.asarray(kinds.take(value, name))
+    return as_operand(fnuz.decoded(value, name), name)
 
 
 def common_shape(actual: Any, expected: Any) -> Index:
@@ -186,7 +142,7 @@ def number(given: Any) -> float | None:
         try:
             if isinstance(own := tensor(given, "it"), Column):
                 return None
-            given = read(own if kinds.place_of(own) is not Place.DASK else own.compute())
+            given = read(own if place_of(own) is not Place.DASK else own.compute())
         except Error:
             return None
     try:

@@ -5,31 +5,35 @@ import math
 import operator
 import struct
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from akg_compare import dtypes
+from akg_compare.api.extension import (
+    Array,
+    ColumnPair,
+    Node,
+    Op,
+    column_rule,
+    convert,
+    frames,
+    position,
+    read,
+    reduce,
+    reduction,
+    select,
+    size,
+    spread,
+    to_host,
+)
 from akg_compare.errors import DTypeError, ShapeError
-from akg_compare.forks import no_fork
-from akg_compare.frontend.dispatch import pieces
-from akg_compare.frontend.fusion import unwatched
-from akg_compare.frontend.values import fresh, lift
-from akg_compare.interop import kinds
-from akg_compare.interop.adapter import Place
-from akg_compare.interop.columns import frames
-from akg_compare.interop.columns.column import Column
-from akg_compare.interop.session import read
-from akg_compare.ir.conversions import convert
-from akg_compare.ir.nodes import Node, position, select, size, spread
-from akg_compare.ir.ops import Op
-from akg_compare.ir.reductions import reduce, reduction
-from akg_compare.verify.tensors import columns, differences, measure, uploads
+from akg_compare.verify.tensors import blockwise, differences
 from akg_compare.verify.tensors.operands import common_shape, tensor
 from akg_compare.verify.tensors.report import DiffReport, Index, shifted
 
-Block = tuple[Index, Any, Any]
+Block = tuple[Index, Array, Array]
 Counts = NDArray[np.int64]
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_IN_A_LINE = 64, 128, 2048
@@ -166,7 +170,7 @@ def _folds(shape: Index) -> list[tuple[Side, Side]]:
 
 
 def _of_pair(
-    report: DiffReport, palette: Palette, offset: Index, actual: Any, expected: Any
+    report: DiffReport, palette: Palette, offset: Index, actual: Array, expected: Array
 ) -> Picture:
     """Cut a block into what one kernel can take."""
     if any(frames.is_frame(each) and not frames.is_one_array(each) for each in (actual, expected)):
@@ -177,25 +181,22 @@ def _of_pair(
     ends = map(operator.add, offset, shape)
     if len(shape) != len(report.shape) or any(map(operator.gt, ends, report.shape)):
         raise ShapeError(f"a block of shape {shape} at {offset} is not within {report.shape}")
-    annotated = [each for each in pair if isinstance(each, Column)]
-    if any(each.chunks[1:] for each in annotated) and (bounds := pieces.bounds_of(annotated)):
-        cuts = (((offset[0] + n[0],), *(measure.cut(each, *n) for each in pair)) for n in bounds)
-        return functools.reduce(Picture.merged, (_of_block(report, palette, *n) for n in cuts))
-    if not annotated and kinds.place_of(*pair) is Place.DASK:
-        with no_fork:
-            from akg_compare.verify.tensors import on_dask
-        of_chunk = functools.partial(_of_pair, report, palette)
-        return on_dask.folded(of_chunk, Picture.merged, offset, *pair)
-    if uploads.is_needed(*pair):
-        parts = ((shifted(at, offset), *both) for at, *both in uploads.blocks_of(*pair))
-        return functools.reduce(Picture.merged, (_of_block(report, palette, *n) for n in parts))
-    return _of_block(report, palette, offset, *pair)
+    of_part = functools.partial(_of_part, report, palette, offset)
+    return blockwise.fold(of_part, Picture.merged, *pair) or _of_block(
+        report, palette, offset, *pair
+    )
+
+
+def _of_part(
+    report: DiffReport, palette: Palette, offset: Index, at: Index, *pair: Array
+) -> Picture:
+    return _of_pair(report, palette, shifted(at, offset), *pair)
 
 
 def _of_block(
-    report: DiffReport, palette: Palette, offset: Index, actual: Any, expected: Any
+    report: DiffReport, palette: Palette, offset: Index, actual: Array, expected: Array
 ) -> Picture:
-    rule = report.rtol, report.atol, "equal" * report.equal_nan
+    compared = report.equal_nan, actual, expected, report.rtol, report.atol
     grading = palette.shift, palette.level(report.max_abs), LEVELS * palette.marks_tolerance
     maps = []
     for down, across in _folds(report.shape):
@@ -204,42 +205,31 @@ def _of_block(
             steps = side.steps(report.shape)
             start = sum(at * step for at, step in zip(offset, steps, strict=True))
             grid += [side.shift, start, *steps]
-        operands = actual, expected, *rule, *grading, down.cells, across.cells, *grid
-        cells, sizes, largest = _kernel(len(operands))(None, operands)
-        by_grade = _on_host(cells).reshape(-1, _GRADES)
+        cells, sizes, largest = _counts(*compared, *grading, down.cells, across.cells, *grid)
+        by_grade = to_host(cells).reshape(-1, _GRADES)
         grades = ((by_grade > 0) * np.arange(_GRADES)).max(axis=1)
         maps.append(Map(down, across, grades, by_grade[:, LEVELS + 1 :].sum(axis=1)))
     (error,) = struct.unpack("d", struct.pack("Q", read(largest)))
     no_number = int(by_grade[:, NO_NUMBER].sum())
-    return Picture(maps, _on_host(sizes).reshape(2, -1), no_number, error, palette)
+    return Picture(maps, to_host(sizes).reshape(2, -1), no_number, error, palette)
 
 
-def _on_host(counts: Any) -> Counts:
-    return np.asarray(read(counts) if kinds.place_of(counts) is Place.GPU else counts)
+@column_rule
+def _counts(own: ColumnPair, rtol: Node, atol: Node, *numbers: Node) -> list[Node]:
+    """Return the count of each grade in each cell, that of each exponent, and the largest error.
 
-
-@functools.cache
-def _kernel(count: int) -> Callable[..., Any]:
-    """Every map of a tensor has the same kernel, as its grid is made of run-time numbers."""
-    names = ["actual", "expected", *(f"option_{n}" for n in range(count - 2))]
-    return unwatched(lambda *operands: _counts(*operands), names)
-
-
-def _counts(
-    actual: Any, expected: Any, rtol: Any, atol: Any, nan: str, *numbers: Any
-) -> tuple[Any, ...]:
-    """Return the count of each grade in each cell, that of each exponent, and the largest error."""
-    own = columns.aligned(actual, expected, nan == "equal")
+    Every map of a tensor has the same kernel, as its grid is made of run-time numbers.
+    """
     like = own.actual
-    terms = differences.terms_of(*own[:2], lift(rtol), lift(atol), nan == "equal", own.compared)
+    terms = differences.terms_of(*own[:2], rtol, atol, own.equal_nan, own.compared)
     fails, bits = terms.mismatches, terms.absolute
     has_size = terms.unequal & ~terms.non_finite_mismatches
-    has_none = terms.non_finite_mismatches | lift(own.null_mismatch | own.nat_mismatch)
+    has_none = terms.non_finite_mismatches | (own.null_mismatch | own.nat_mismatch)
     if not any(dtypes.is_inexact(each.dtype) for each in own[:2]):
         huge = (terms.huge - 1).cast("float64") + 2.0**64
         bits = select(terms.huge > 0, huge, bits.cast("float64")).bitcast("uint64")
 
-    shift, top, outside, rows, width, *sides = (convert(lift(each), "int64") for each in numbers)
+    shift, top, outside, rows, width, *sides = (convert(each, "int64") for each in numbers)
     level = bits.apply(Op.SHIFT_RIGHT, shift.cast("uint64")).cast("int64") - top
     grade = (level + LEVELS).maximum(1).minimum(LEVELS).cast("int32")
     grade += fails.cast("int32") * outside.cast("int32")
@@ -251,11 +241,11 @@ def _counts(
     def bins(index: Node, where: Node, length: Node) -> Node:
         return reduction("_bins", spread(select(where, index, -1), like), "int64", length=length)
 
-    return (
-        fresh(bins(graded, has_size | has_none, rows * width * _GRADES)),
-        fresh(bins(exponent, has_size, size(2 * _EXPONENTS))),
-        fresh(reduce("_max", spread(bits, like))),
-    )
+    return [
+        bins(graded, has_size | has_none, rows * width * _GRADES),
+        bins(exponent, has_size, size(2 * _EXPONENTS)),
+        reduce("_max", spread(bits, like)),
+    ]
 
 
 def _cell(like: Node, shift: Node, start: Node, *steps: Node) -> Node:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.interop.session import read
+from akg_compare.api.extension import read
 from akg_compare.verify.tensors import kernels
 from akg_compare.verify.tensors.differences import (
     BFLOAT16_FILL,

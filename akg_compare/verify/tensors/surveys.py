@@ -1,18 +1,23 @@
 """All that `diff` reports as one array of 64-bit words, which a GPU's host reads with one wait."""
 
-import functools
-import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from akg_compare import dtypes
-from akg_compare.ir import lookups
-from akg_compare.ir.conversions import convert
-from akg_compare.ir.nodes import Node, blank, literal, position, select, spread, view
-from akg_compare.ir.ops import Op
-from akg_compare.ir.reductions import highest, reduce
-from akg_compare.ir.selections import joined
-from akg_compare.ir.shapes.views import WHOLE, Indexed, Reshaped, Slice
+from akg_compare.api.extension import (
+    Node,
+    arange,
+    convert,
+    joined,
+    literal,
+    nth_true,
+    position,
+    reduce,
+    select,
+    sliced,
+    spread,
+    take_flat,
+)
 from akg_compare.verify.tensors import differences
 
 # The array is rows of this many words, which one pass writes.
@@ -60,10 +65,10 @@ def survey(scope: Scope, actual: Node, expected: Node, rtol: Node, atol: Node) -
     totals = [*found, head.severe, head.largest, *extent(head.mask, actual.rank)]
     totals += extent(failures(True).mask, actual.rank) if scope.corner else []
     words = [_word(n) for each in totals for n in (_key_and_index(each) if each.rank else [each])]
-    column = position(blank([ROW]), [0])
+    column = arange(ROW)
     rows = [_row(words[n : n + ROW], column) for n in range(0, len(words), ROW)]
 
-    # Where the errors are largest, with the records that `diffing.measure` falls back on.
+    # Where the errors are largest, with the records that `measure.py` falls back on.
     places = [each for each in found if each.rank]
     records = {WORST: [head.severe, head.largest]}
     if scope.figures == GENERAL:
@@ -71,14 +76,12 @@ def survey(scope: Scope, actual: Node, expected: Node, rtol: Node, atol: Node) -
         records |= {MAX_ABS: [huge, absolute, finite], MAX_REL: [relative, finite]}
     elif scope.figures:
         records |= {MAX_REL: places[:1], MAX_ABS: places[1:]}
-    flat = _nth_true(head.mask, column)
+    flat = nth_true(head.mask, column)
     for at, own in records.items():
         flat = select(column.equals(at), _first_found(own), flat)
     rows.append(_word(flat))
     for each in (actual, expected) if scope.takes_values else ():
-        rows.append(
-            _word(lookups.take(view(each, Reshaped((-1,))) if each.rank > 1 else each, flat))
-        )
+        rows.append(_word(take_flat(each, flat)))
     return [joined(rows, 0)]
 
 
@@ -86,7 +89,7 @@ def extent(mask: Node, rank: int) -> list[Node]:
     """Return how often a mask holds, and on each of its first axes the lowest and highest index."""
     found = [reduce("count", mask)]
     for index in (position(mask, [axis]) for axis in range(rank)):
-        found.append(reduce("_lowest", select(mask, index, highest("int64"))))
+        found.append(reduce("_lowest", select(mask, index, 2**63 - 1)))
         found.append(reduce("_highest", select(mask, index, -1)))
     return found
 
@@ -94,12 +97,12 @@ def extent(mask: Node, rank: int) -> list[Node]:
 def _at_end(node: Node, corner: Corner | None, is_last: bool) -> Node:
     # The new axis gives it a pass of its own, so the figures keep one kernel for all ranks.
     lengths = (*[1] * corner[0], corner[1]) if corner else ()
-    cuts = (Slice(-each, None) if is_last else Slice(None, each) for each in lengths)
-    return view(node, Indexed((*cuts, *[WHOLE] * (node.rank - len(lengths)), None)))
+    cuts = (slice(-each, None) if is_last else slice(None, each) for each in lengths)
+    return sliced(node, *cuts, *[slice(None)] * (node.rank - len(lengths)), None)
 
 
 def _key_and_index(record: Node) -> list[Node]:
-    return [view(record, Indexed((at,))) for at in (0, 1)]
+    return [sliced(record, at) for at in (0, 1)]
 
 
 def _first_found(records: Sequence[Node]) -> Node:
@@ -107,32 +110,6 @@ def _first_found(records: Sequence[Node]) -> Node:
     for key, index in map(_key_and_index, reversed(records)):
         flat = select(key > 0, index, flat)
     return flat.bitcast("int64")
-
-
-def _nth_true(mask: Node, number: Node) -> Node:
-    """Return the flat index at which a mask holds for that time, from 0, if it does so often."""
-    bits = reduce("packbits", mask)
-
-    def word_at(index: Node) -> Node:
-        # By bytes, so that no padding is filled. Any past the end come after all that are real.
-        eight = (lookups.take(bits, index * 8 + n).cast("uint64") for n in range(8))
-        shifted = (each.apply(Op.SHIFT_LEFT, 8 * n) for n, each in enumerate(eight))
-        return functools.reduce(operator.or_, shifted)
-
-    def ones(word: Node) -> Node:
-        return word.apply(Op.POPCOUNT).cast("int64")
-
-    each = Node(Op.RANGE, (mask,), "int64", 64, rank=1)
-    totals = lookups.in_order("add", each, each - 1, ones(word_at(each)), None)
-    at = lookups.searchsorted(totals, number, "right")
-    word, flat = word_at(at), at * 64
-    left = number - (lookups.take(totals, at) - ones(word))
-    for half in (32, 16, 8, 4, 2, 1):
-        below = ones(word & (1 << half) - 1)
-        is_above = left >= below
-        word = select(is_above, word.apply(Op.SHIFT_RIGHT, half), word)
-        left, flat = select(is_above, left - below, left), select(is_above, flat + half, flat)
-    return flat
 
 
 def _word(value: Node) -> Node:
