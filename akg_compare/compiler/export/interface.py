@@ -7,7 +7,6 @@ For an output whose length the data decides, the pointer is to an `akg_caller` t
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,12 +15,13 @@ from akg_compare.dtypes import SCALAR_TYPES
 from akg_compare.errors import DTypeError, ShapeError
 from akg_compare.ir.inference import Shapes
 from akg_compare.ir.ops import Encoding, Op
-from akg_compare.ir.plan import passes, variants
+from akg_compare.ir.plan import calls, passes
 from akg_compare.ir.plan.commands import Command, Number
 from akg_compare.ir.plan.launching import Buffers
+from akg_compare.ir.plan.rewriting import pruned
 from akg_compare.ir.plan.steps import Plan
 from akg_compare.ir.plan.strided import View
-from akg_compare.ir.program import Program, Term, reachable
+from akg_compare.ir.program import Program, Term
 from akg_compare.ir.shapes import dims
 from akg_compare.ir.shapes.dims import Dim, Size, same_size, symbols_in
 from akg_compare.ir.shapes.spec import Spec
@@ -57,11 +57,13 @@ class Interface(NamedTuple):
         split = passes.split(program, shapes, on_gpu=on_gpu)
         outputs = tuple(Spec(*split.arrays[array]) for array in split.results)
         used = [each for work in split.passes for each in work.scalars]
-        scalars = Program(_only(program.terms, used), tuple(range(len(outputs))), (), program.names)
+        scalars = Program(
+            pruned(program.terms, used), tuple(range(len(outputs))), (), program.names
+        )
         broadcasts = tuple(n for n in split.relations if symbols_in(n).isdisjoint(split.lengths))
         made = cls(tuple(inputs), outputs, is_tuple, program.writes_in_place, broadcasts, scalars)
         made = made._replace(can_fail=bool(program.faults))
-        if unbound := symbols_in(itertools.chain(*shapes)) - set(made.size_names):
+        if unbound := symbols_in(shapes) - set(made.size_names):
             raise ShapeError(
                 f"no input has {' or '.join(sorted(unbound))} alone as a size, so a call could not "
                 "tell its value; give the whole size a name instead"
@@ -99,13 +101,17 @@ class Interface(NamedTuple):
 
     def planned(self, program: Program, likely: Shapes, on_gpu: bool) -> tuple[EntryFrame, Plan]:
         """Return the entry's frame, and the plan of the whole program in terms of it."""
-        ports = ((n.shape, n.dtype) if isinstance(n, Spec) else ((), n) for n in self.inputs)
-        given = [passes.Array(*port) for port in ports]
-        outputs = range(len(given), len(given) + len(self.outputs))
-        addresses: dict[int, Number] = {array: Command() for array in (*self.arrays, *outputs)}
-        sizes = {name: Command() for name in self.size_names}
         strides = {at: tuple(Command() for _ in spec.shape) for at, spec in self.arrays.items()}
-        plan = variants.plan(program, given, variants.Sizes(sizes), strides, likely, on_gpu)
+        given = [
+            View(port.dtype, port.shape, strides[at])
+            if isinstance(port, Spec)
+            else View(port, (), ())
+            for at, port in enumerate(self.inputs)
+        ]
+        sizes = {name: Command() for name in self.size_names}
+        plan = calls.plan(program, given, on_gpu=on_gpu, symbols=sizes, likely=likely)
+        outputs = plan.split.results
+        addresses: dict[int, Number] = {array: Command() for array in (*self.arrays, *outputs)}
         used = sorted({position for work in plan.split.passes for position in work.scalars})
         scalars: dict[int, Number] = {position: Command() for position in used}
         geometry = [*sizes.values(), *sum(strides.values(), ())]
@@ -207,12 +213,6 @@ class Interface(NamedTuple):
         scalars = Program(terms, tuple(range(len(outputs))), (), names)
         can_fail = content.get("can_fail", True)
         return cls(tuple(inputs), outputs, is_tuple, in_place, pairs, scalars, can_fail)
-
-
-def _only(terms: Sequence[Term], roots: Sequence[int]) -> tuple[Term, ...]:
-    kept = {old: new for new, old in enumerate(reachable(terms, roots))}
-    used = (terms[old] for old in kept)
-    return tuple(term._replace(operands=tuple(kept[n] for n in term.operands)) for term in used)
 
 
 def _spell(dtype: str, rank: int | None) -> str:

@@ -36,7 +36,7 @@ class Bounds:
         start = sum(blocks[1:], blocks[0])
         low, high = extent.address, extent.address + extent.nbytes
         for count, stride in extent.loops:
-            reach = (count + -1) * stride
+            reach = (count - 1) * stride
             if self._is_never_negative(stride):
                 high += reach
             elif self._is_never_negative(stride * -1):
@@ -44,7 +44,7 @@ class Bounds:
             else:
                 low += compute(Code.MINIMUM, reach, 0)
                 high += compute(Code.MAXIMUM, reach, 0)
-        for slack in (low + start * -1, start + blocks[0].operands[0] + high * -1):
+        for slack in (low - start, start + blocks[0].operands[0] - high):
             if not self._is_never_negative(slack):
                 yield 0 if self._expanded(slack).keys() == {()} else at_most(0, slack)
 

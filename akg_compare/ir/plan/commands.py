@@ -85,6 +85,15 @@ class Command:
     def __floordiv__(self, other: Number) -> Number:
         return self if other == 1 else compute(Code.FLOOR_DIVIDE, self, other)
 
+    def __rfloordiv__(self, other: int) -> Number:
+        return Command(Code.FLOOR_DIVIDE, other, self)
+
+    def __sub__(self, other: Number) -> Number:
+        return self + other * -1
+
+    def __rsub__(self, other: int) -> Number:
+        return self * -1 + other
+
     __radd__, __rmul__ = __add__, __mul__
 
 
@@ -93,9 +102,9 @@ Numbers = Sequence[Number]
 
 
 class Found(NamedTuple):
-    """The step from which on a stand-in has a value. No earlier one may take it."""
+    """Gives a placeholder its value. No earlier command may use it."""
 
-    stand_in: Command
+    placeholder: Command
     value: Number
 
 
@@ -114,7 +123,7 @@ _FOLDED: dict[Code, Callable[..., int]] = {
 
 
 def compute(code: Code, *operands: Number) -> Number:
-    """Return a step of arithmetic, or its value if that is plain already."""
+    """Return an arithmetic command, with constants folded."""
     if code is Code.EQUAL and operands[0] is operands[1]:
         return 1
     if code in _FOLDED and not any(isinstance(each, Command) for each in operands):
@@ -124,6 +133,10 @@ def compute(code: Code, *operands: Number) -> Number:
 
 def negation(condition: Number) -> Number:
     return compute(Code.EQUAL, condition, 0)
+
+
+def implies(condition: Number, consequence: Number) -> Number:
+    return compute(Code.OR, negation(condition), consequence)
 
 
 def at_most(number: Number, limit: Number) -> Number:

@@ -8,20 +8,9 @@ import array
 from collections.abc import Iterable, Iterator
 
 from akg_compare.errors import Error
+from akg_compare.ir.plan import commands
 from akg_compare.ir.plan.bounds import Bounds
-from akg_compare.ir.plan.commands import (
-    Code,
-    Command,
-    Found,
-    Listed,
-    Number,
-    Numbers,
-    Status,
-    Use,
-    compute,
-    negation,
-    require,
-)
+from akg_compare.ir.plan.commands import Code, Command, Found, Listed, Number, Numbers, Status, Use
 
 
 class UnsoundError(Error):
@@ -41,7 +30,7 @@ def encode(inputs: Numbers, steps: Iterable[Listed], scalars: Numbers = ()) -> b
     first = [0] * (len(inputs) + len(scalars))
     code: list[int] = []
     known: dict[object, int] = {}
-    memory = _Memory()
+    memory = _MemoryChecker()
 
     def place_of(number: Number, taken: list[int]) -> int:
         if isinstance(number, Command):
@@ -77,17 +66,17 @@ def encode(inputs: Numbers, steps: Iterable[Listed], scalars: Numbers = ()) -> b
     for step in steps:
         if not isinstance(step, Found):
             register_of(step)
-        elif step.stand_in in registers:
+        elif step.placeholder in registers:
             raise UnsoundError("gives a number twice")
         else:
-            registers[step.stand_in] = register_of(step.value)
+            registers[step.placeholder] = register_of(step.value)
     frame = max((len(each.operands) for each in registers if isinstance(each, Command)), default=0)
     header = array.array("q", (len(first), frame, len(inputs), len(scalars), body, len(code)))
     values = (value.to_bytes(16, "little", signed=True) for value in first)
     return b"".join((header, *values, array.array("q", code)))
 
 
-class _Memory:
+class _MemoryChecker:
     """Follows what a list does to the memory that it allocates. The caller answers for the rest."""
 
     def __init__(self) -> None:
@@ -113,4 +102,4 @@ class _Memory:
             for fits in self._bounds.doubts(extent, blocks):
                 if fits == 0 and extent.when == 1:
                     raise UnsoundError("goes past the end of an array")
-                yield require(compute(Code.OR, negation(extent.when), fits), Status.BAD_SIZE)
+                yield commands.require(commands.implies(extent.when, fits), Status.BAD_SIZE)

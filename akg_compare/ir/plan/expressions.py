@@ -1,10 +1,10 @@
-"""Cuts the expression of one kernel out of a program.
+"""Extracts the expression of one kernel from a program.
 
 Views cost nothing: they only change the indices at which the terms beneath them are read.
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from akg_compare.ir import inference
 from akg_compare.ir.inference import Shapes
@@ -16,7 +16,7 @@ from akg_compare.ir.plan.writes import Write
 from akg_compare.ir.program import Term
 from akg_compare.ir.reductions import REDUCTIONS
 from akg_compare.ir.shapes import sizes
-from akg_compare.ir.shapes.dims import Dim, Size, same_size
+from akg_compare.ir.shapes.dims import Dim, Shape, Size, SizeExpr, same_size
 from akg_compare.ir.shapes.rules import MAX_RANK
 from akg_compare.ir.shapes.views import Index, along
 
@@ -39,7 +39,7 @@ class Read(NamedTuple):
     dtype: str
 
     @property
-    def shape(self) -> tuple[Any, ...]:
+    def shape(self) -> Shape:
         """The shape that the array is broadcast to."""
         return tuple(index.size for index in self.axes)
 
@@ -110,8 +110,10 @@ class KernelBody:
         numbers: dict[_Use, int] = {}
         for use in sorted(needs, key=lambda use: use[0]):
             numbers[use] = self._take(*use, tuple(numbers[each] for each in needs[use]))
-        pairs = zip(writes, tops, strict=True)
-        sinks = (_sink(terms[each.end], each, numbers[top]) for each, top in pairs)
+        sinks = []
+        for write, top in zip(writes, tops, strict=True):
+            reduce = write.reduce(end := terms[write.end])
+            sinks.append(Sink(reduce.name if reduce else None, numbers[top], end.dtype))
         self.expression = Expression(tuple(self._own), tuple(sinks))
 
     def _is_stored(self, position: int) -> bool:
@@ -183,7 +185,7 @@ class KernelBody:
         if op is Op.TABLE:
             return self._read(self._array(sources[0]), Read(op, (), dtype))
         if op in (Op.POSITION, Op.RANGE):
-            own: Any = detail if op is Op.POSITION else (0,)
+            own: Shape = detail if isinstance(detail, tuple) else (0,)
             fitted = self._fitted(position, axes)
             return self._position([fitted[n] for n in own], [axes[n] for n in own])
         if op is Op.BLANK:
@@ -202,17 +204,16 @@ class KernelBody:
         for index in axes:
             start = sizes.plus(sizes.times(start, index.size), index.start)
         if given and not any(index.moves for index in given):
-            is_short = isinstance(start, int) and start < SHORT_AXIS
-            return (
-                self._add(Term(Op.LITERAL, (), "int64", start)) if is_short else self._number(start)
-            )
+            if isinstance(start, int) and start < SHORT_AXIS:
+                return self._add(Term(Op.LITERAL, (), "int64", start))
+            return self._number(start)
         read = Read(Op.POSITION, tuple(index._replace(start=0) for index in axes), "int64")
         moving = self._read(NO_ARRAY, read)
         if same_size(start, 0):
             return moving
         return self._add(Term(Op.ADD, (moving, self._number(start)), "int64"))
 
-    def _number(self, value: Any) -> int:
+    def _number(self, value: SizeExpr) -> int:
         self.numbers.append(value)
         return self._add(Term(Op.SIZE, (), "int64", len(self.numbers) - 1))
 
@@ -230,19 +231,17 @@ class KernelBody:
         return len(self._own) - 1
 
     def _unrolled(self, reduce: Reduce, dtype: str, size: int, operands: tuple[int, ...]) -> int:
-        words, width = (
-            [argument(n, (self._own[n].dtype, 0)) for n in operands],
-            len(operands) // size,
-        )
+        words = [argument(n, (self._own[n].dtype, 0)) for n in operands]
+        width = len(words) // size
         elements = [tuple(words[at : at + width]) for at in range(0, len(words), width)]
-        numbers: dict[Node, int] = dict(zip(words, operands, strict=True))
-        for node in in_order([total := REDUCTIONS[reduce.name].unrolled(elements, dtype)]):
-            if node not in numbers:
-                taken = tuple(numbers[each] for each in node.operands)
-                numbers[node] = self._add(Term(node.op, taken, node.dtype, node.detail))
-        return numbers[total]
+        total = REDUCTIONS[reduce.name].unrolled(elements, dtype)
+        return append_node(self._own, total, dict(zip(words, operands, strict=True)))
 
 
-def _sink(end: Term, write: Write, term: int) -> Sink:
-    reduce = write.reduce(end)
-    return Sink(reduce.name if reduce else None, term, end.dtype)
+def append_node(terms: list[Term], root: Node, positions: dict[Node, int]) -> int:
+    """Append the terms of a node, and return its position. `positions` has the nodes there are."""
+    for node in in_order([root]):
+        if positions.setdefault(node, len(terms)) == len(terms):
+            operands = tuple(positions[each] for each in node.operands)
+            terms.append(Term(node.op, operands, node.dtype, node.detail))
+    return positions[root]

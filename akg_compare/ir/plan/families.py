@@ -11,20 +11,11 @@ from akg_compare import dtypes
 from akg_compare.errors import ShapeError
 from akg_compare.ir.inference import resolve
 from akg_compare.ir.ops import SHAPING, Op
-from akg_compare.ir.plan import layout, passes, variants
-from akg_compare.ir.plan.commands import (
-    Code,
-    Command,
-    Number,
-    Status,
-    at_most,
-    compute,
-    negation,
-    require,
-)
+from akg_compare.ir.plan import commands, layout, passes, variants
+from akg_compare.ir.plan.commands import Code, Command, Number, Status, at_most, compute, negation
 from akg_compare.ir.plan.expressions import MustStore
 from akg_compare.ir.plan.passes import Pass
-from akg_compare.ir.plan.steps import Plan, seams, seen_by
+from akg_compare.ir.plan.steps import Plan, seams
 from akg_compare.ir.plan.strided import View
 from akg_compare.ir.program import Program
 from akg_compare.ir.shapes.dims import Shape, Size, dim, symbols_in
@@ -44,7 +35,7 @@ def generalised(
     """Return the family's plan, and checks that end it with `BAD_SIZE` if a call does not fit.
 
     `geometry` has the size and the stride in bytes of each axis of the `given` arrays, in turn.
-    A call has no family if it sweeps a selection, or if its plan rests on a size's very value.
+    A call has no family if it reads a selection, or if its plan depends on a size's exact value.
     A call fits only if it gives the `guards` of the program's trace the same values.
     """
     if not all(isinstance(step.elements, int) and step.condition == 1 for step in plan.steps):
@@ -62,7 +53,9 @@ def generalised(
     both = zip(program.terms, decided, strict=True)
     terms = tuple(new if old.op is Op.IF_SAME_SHAPE else old for old, new in both)
     has_views = any(term.op in SHAPING for term in terms)
-    if plan.split.conditions or any(symbols_in(n.shape) for n in _read(plan.split)):
+    taken = {array for work in plan.split.passes for array, _ in work.taken(Op.INPUT)}
+    reread = (plan.split.arrays[array].shape for array in taken & plan.split.arrays.keys())
+    if plan.split.conditions or symbols_in(reread):
         return None
     if has_views and any(term.op is Op.IF_SAME_SHAPE for term in program.terms):
         return None
@@ -85,6 +78,7 @@ def generalised(
     holds += [negation(sizes(size)) for size, _ in split.conditions]
     for size, value in guards:
         holds.append(compute(Code.EQUAL, sizes(substituted(size, of_arguments(named))), value))
+    # A lone pass over all the arrays can grow only as they do, which the family's key bounds.
     is_bounded = (
         len(plan.steps) == 1
         and not has_views
@@ -98,20 +92,13 @@ def generalised(
         for array in (each for each in work.outputs if each not in given):
             shape = tuple(map(sizes, split.arrays[array].shape))
             views[array] = _in_the_order_of(plan.arrays[array], shape)
-        needed = step.loops.requirements(work.shape, seen_by(work, views))
-        holds += [compute(Code.EQUAL, *pair) for pair in needed]
+        holds += step.guards(work, views)
         holds += [*map(negation, seams(work, views)), work.elements] if has_views else []
         if not is_bounded:
             holds.append(at_most(work.elements, max(_GROWTH * step.elements, _ALWAYS_SMALL)))
         steps.append(step.on(work, views))
     family = Plan(plan.split, {array: views[array] for array in plan.arrays}, steps, lengths)
-    return family, [require(each, Status.BAD_SIZE) for each in holds]
-
-
-def _read(split: passes.Passes) -> Iterator[passes.Array]:
-    """Yield the arrays that one pass makes and another reads element by element."""
-    taken = (array for work in split.passes for array, _ in work.taken(Op.INPUT))
-    return (split.arrays[array] for array in taken if array in split.arrays)
+    return family, [commands.require(each, Status.BAD_SIZE) for each in holds]
 
 
 def _form(work: Pass) -> object:

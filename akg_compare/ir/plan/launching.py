@@ -7,19 +7,7 @@ from typing import NamedTuple
 
 from akg_compare import dtypes
 from akg_compare.ir.plan import commands, scanning
-from akg_compare.ir.plan.commands import (
-    Code,
-    Extent,
-    Found,
-    Listed,
-    Number,
-    Numbers,
-    Status,
-    Use,
-    at_most,
-    compute,
-    negation,
-)
+from akg_compare.ir.plan.commands import Code, Number, Numbers, Status, at_most, compute, negation
 from akg_compare.ir.plan.expressions import NO_ARRAY
 from akg_compare.ir.plan.passes import Pass
 from akg_compare.ir.plan.steps import MAX_ELEMENTS, Plan, Step
@@ -74,7 +62,7 @@ class Buffers(NamedTuple):
 
 def commands_for(
     plan: Plan, kernels: Sequence[Launchable], memory: Buffers, scalars: Numbered, is_cuda: bool
-) -> Iterator[Listed]:
+) -> Iterator[commands.Listed]:
     """Yield a call's commands.
 
     All that can fail comes before the first write, but for what only the data can show.
@@ -82,24 +70,23 @@ def commands_for(
     addresses, numbers = {NO_ARRAY: 0, **memory.given}, {n: at for at, n in enumerate(plan.arrays)}
     found = plan.split.lengths.keys()
     late = {array for array, (shape, _) in plan.split.arrays.items() if found & symbols_in(shape)}
-    stand_ins: list[Number] = []
+    fallbacks: list[Number] = []
     unread: list[int] = []
 
     def allocated(arrays: Iterable[int]) -> Iterator[Number]:
         for array in (each for each in arrays if each not in addresses):
             view = plan.arrays[array]
             if array in late:
-                yield commands.require(
-                    at_most(view.nbytes, memory.most_bytes), Status.OUT_OF_MEMORY
-                )
+                fits = at_most(view.nbytes, memory.most_bytes)
+                yield commands.require(fits, Status.OUT_OF_MEMORY)
             addresses[array] = commands.allocate(numbers[array], view, memory.makers.get(array))
             if array in memory.makers:
                 # With no room the call goes on in memory of its own, to find the other lengths too.
-                stand_ins.append(commands.scratch(view.nbytes * negation(addresses[array])))
-                addresses[array] += stand_ins[-1]
+                fallbacks.append(commands.scratch(view.nbytes * negation(addresses[array])))
+                addresses[array] += fallbacks[-1]
             yield addresses[array]
 
-    def read_back() -> Iterator[Listed]:
+    def read_back() -> Iterator[commands.Listed]:
         """Read all the flags and lengths that are waiting, so that a GPU is waited for once."""
         for array in unread:
             if array in plan.split.faults:
@@ -107,7 +94,7 @@ def commands_for(
                 yield commands.require(negation(has_failed), Status[plan.split.faults[array].name])
             if array in plan.lengths:
                 size, checks = plan.lengths[array]
-                yield from (Found(size, commands.read(addresses[array], "int64")), *checks)
+                yield from (commands.Found(size, commands.read(addresses[array], "int64")), *checks)
         unread.clear()
 
     yield from plan.checks
@@ -138,7 +125,7 @@ def commands_for(
         # A flag may say that a length is wrong, so it comes first.
         unread += sorted(work.outputs, key=lambda array: array in plan.lengths)
     yield from read_back()
-    yield commands.require(negation(sum(stand_ins)), Status.NO_ROOM)
+    yield commands.require(negation(sum(fallbacks)), Status.NO_ROOM)
 
 
 def _checks(work: Pass) -> Iterator[Number]:
@@ -176,7 +163,7 @@ def run(
             yield commands.fill(address, size, sink.dtype, row.identity(sink.dtype), when)
         if row and row.padding:
             end = address + size * dtypes.itemsize(sink.dtype)
-            yield commands.fill(end + -row.padding, row.padding, "uint8", 0, runs)
+            yield commands.fill(end - row.padding, row.padding, "uint8", 0, runs)
     folded = [size for row, size in zip(rows, sizes, strict=True) if row and row.fold]
     if folded and is_cuda:
         # Its parts are in its workspace.
@@ -186,12 +173,12 @@ def run(
         shares = compute(Code.LESS, 1, parts)
         nbytes = shares * (parts * folded[0] * len(folded) * PART_BYTES + 8)
         yield commands.fill(partials := commands.scratch(nbytes), shares, "int64", 0)
-        extents.append(Extent(Use.WRITE, partials, nbytes))
+        extents.append(commands.Extent(commands.Use.WRITE, partials, nbytes))
         frame += partials, parts
     if rows[0] and rows[0].form is Form.SCAN:
         cut = scanning.cut(step, grain)
         totals = commands.scratch(nbytes := cut.scratch_bytes * runs)
-        extents.append(Extent(Use.WRITE, totals, nbytes))
+        extents.append(commands.Extent(commands.Use.WRITE, totals, nbytes))
         for is_last, when in enumerate((compute(Code.LESS, 1, cut.parts), 1)):
             tasks = compute(Code.MINIMUM, cut.units, most_tasks) * runs * when
             own = [*frame, totals, is_last, *cut]
@@ -199,19 +186,21 @@ def run(
         return
     if is_cuda:
         frame += [commands.workspace(workspace, runs)] if workspace else []
-        tasks = compute(Code.FLOOR_DIVIDE, step.elements + grain + -1, grain)
+        tasks = (step.elements + grain - 1) // grain
     else:
-        tasks = compute(Code.MAXIMUM, compute(Code.FLOOR_DIVIDE, step.traffic, grain), 1)
+        tasks = compute(Code.MAXIMUM, step.traffic // grain, 1)
         parts, (first, *others) = step.traffic // _FIRST_TRY_BYTES, rows
         tries = at_most(_FIRST_TRY_FROM_PARTS, parts) * runs
         if first and first.form is Form.BINS:
-            worth = compute(Code.FLOOR_DIVIDE, step.elements, sizes[0] * _ELEMENTS_A_BIN + 1)
+            worth = step.elements // (sizes[0] * _ELEMENTS_A_BIN + 1)
             tasks = compute(Code.MINIMUM, tasks, worth + 1)
         is_final = (
             first and first.stops_early and (step.loops.layout.rank == 1 or not first.is_bounded)
         )
         if tries and is_final and not others and sizes[0] == 1:
-            before, after = (commands.read(outputs[0], sinks[0].dtype, Use.PEEK) for _ in range(2))
+            before, after = (
+                commands.read(outputs[0], sinks[0].dtype, commands.Use.PEEK) for _ in range(2)
+            )
             first_part = kernel.address, stack, parts * tries, 0, frame, extents
             yield from (before, commands.launch(*first_part, Code.LAUNCH_FIRST), after)
             runs *= compute(Code.EQUAL, before, after)
@@ -220,10 +209,10 @@ def run(
 
 
 def _parts(step: Step, results: Number) -> Number:
-    """Return how many parts each total is gathered in. The order of a sum rests on this alone."""
+    """Return how many parts each total is gathered in. This fixes the order of a float sum."""
     elements = math.prod(step.arguments[: step.loops.layout.rank])
     # The parts take at most a bit for each element, and one thread merges them.
     cells = compute(Code.MINIMUM, elements // (8 * PART_BYTES), _MOST_CELLS)
-    room = compute(Code.FLOOR_DIVIDE, cells, compute(Code.MAXIMUM, results, 1))
+    room = cells // compute(Code.MAXIMUM, results, 1)
     worth = compute(Code.MINIMUM, elements // _PART_ELEMENTS, _MOST_PARTS)
     return compute(Code.MAXIMUM, compute(Code.MINIMUM, room, worth), 1)

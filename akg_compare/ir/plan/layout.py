@@ -3,18 +3,18 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from akg_compare.ir.shapes.dims import Shape, SizeExpr
 
 Ints = Sequence[int]
 Group = tuple[int, ...]
-Pair = tuple[Any, Any]
+Pair = tuple[SizeExpr, SizeExpr]
 
 # A last axis up to this long is compiled in, so that vectors can span rows.
 SHORT_AXIS = 16
 # Smaller calls gain nothing from that, and share the general kernel.
 SHORT_AXIS_FROM = 1 << 14
-# The rows by which the inputs of a stencil may be apart.
-_REACH = 8
 
 
 class Strided(NamedTuple):
@@ -24,9 +24,9 @@ class Strided(NamedTuple):
     zero on the axes that it reduces. If it gives bits or a place, they give the flat index.
     """
 
-    strides: tuple[Any, ...]
+    strides: Shape
     width: int = 1
-    # How many operands, such as the coordinates of points, take turns in its memory, if known.
+    # How many operands, such as the coordinates of points, are interleaved in its memory, if known.
     interleaved: int | None = None
 
 
@@ -61,11 +61,11 @@ class Loops(NamedTuple):
     layout: Layout
     groups: tuple[Group, ...]
 
-    def extents(self, shape: Sequence[Any]) -> list[Any]:
+    def extents(self, shape: Shape) -> list[SizeExpr]:
         """Return how often each loop runs."""
         return [math.prod(shape[axis] for axis in group) for group in self.groups]
 
-    def arguments(self, shape: Sequence[Any], operands: Sequence[Strided]) -> list[Any]:
+    def arguments(self, shape: Shape, operands: Sequence[Strided]) -> list[SizeExpr]:
         """Return the end of a kernel's frame: the extents, then the strides not compiled in."""
         return self.extents(shape) + [
             operand.strides[group[-1]] if group else 0
@@ -74,7 +74,7 @@ class Loops(NamedTuple):
             if fixed is None
         ]
 
-    def requirements(self, shape: Sequence[Any], operands: Sequence[Strided]) -> Iterator[Pair]:
+    def requirements(self, shape: Shape, operands: Sequence[Strided]) -> Iterator[Pair]:
         """Yield the pairs of numbers that must be equal for other operands to fit these loops."""
         extents, looped = self.extents(shape), sum(self.groups, ())
         yield from ((size, 1) for axis, size in enumerate(shape) if axis not in looped)
@@ -89,10 +89,10 @@ class Loops(NamedTuple):
                     yield operand.strides[group[-1]], gapless if fixed is None else fixed
 
 
-def dense_strides(shape: Sequence[Any], order: Ints, width: int = 1) -> tuple[Any, ...]:
+def dense_strides(shape: Sequence[SizeExpr], order: Ints, width: int = 1) -> Shape:
     """Return the strides of an array with no gaps whose axes lie in `order`, outermost first."""
-    strides: list[Any] = [0] * len(shape)
-    step: Any = width
+    strides: list[SizeExpr] = [0] * len(shape)
+    step: SizeExpr = width
     for axis in reversed(order):
         strides[axis] = step
         step = step * shape[axis]
@@ -148,20 +148,6 @@ def general(rank: int, operands: Sequence[Strided]) -> Loops:
     fixed = ([0 if type(s) is int and s == 0 else None for s in each.strides] for each in operands)
     accesses = tuple(Access(tuple(strides) or (0,), False) for strides in fixed)
     return Loops(Layout(max(rank, 1), None, accesses), tuple((a,) for a in range(rank)) or ((),))
-
-
-def shifts(loops: Loops, inputs: Sequence[tuple[int, Strided, int]]) -> Iterator[Shift]:
-    """Yield the inputs that share rows. Each is its array, its strides and its first index."""
-    firsts: list[int] = []
-    for slot, (array, operand, start) in enumerate(inputs if loops.layout.rank > 1 else ()):
-        stride = operand.strides[loops.groups[-2][-1]]
-        alike = (n for n in firsts if inputs[n][:2] == (array, operand) and stride)
-        gaps = ((n, *divmod(start - inputs[n][2], stride)) for n in alike)
-        found = (Shift(slot, n, rows) for n, rows, rest in gaps if abs(rows) <= _REACH and not rest)
-        if shift := next(found, None):
-            yield shift
-        else:
-            firsts.append(slot)
 
 
 def _row_axis(groups: list[Group], shape: Ints, operands: Sequence[Strided], reduced: Ints) -> int:

@@ -4,17 +4,15 @@ Results of one shape share a pass. One ends only where another step needs a whol
 reduction, a table, or a term that `storing` keeps.
 """
 
-import contextlib
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from akg_compare.ir import inference
 from akg_compare.ir.inference import Shapes
 from akg_compare.ir.ops import SHAPING, Fault, Op
 from akg_compare.ir.plan import storing
 from akg_compare.ir.plan.expressions import (
-    Axes,
     Expression,
     KernelBody,
     MustStore,
@@ -27,10 +25,14 @@ from akg_compare.ir.plan.writes import Place, Write, writes_of
 from akg_compare.ir.program import Program, Term, reachable
 from akg_compare.ir.reductions import REDUCTIONS, Form, Reduction, base_of, row_of
 from akg_compare.ir.shapes import sizes
-from akg_compare.ir.shapes.dims import Dim, Shape, Size, same_size, symbols_in
+from akg_compare.ir.shapes.dims import Dim, Shape, Size, SizeExpr, same_size, symbols_in
 from akg_compare.ir.shapes.views import Condition, Index, Reshaped
 
 _IN_C_ORDER = (Form.BITS, Form.SELECTION, Form.ORDERED, Form.MARKS, Form.SCAN)
+# The operands of any other step broadcast to its shape.
+_NOT_BROADCAST = (Op.REDUCE, Op.UNROLLED, Op.RANGE, Op.EXPAND, Op.MASKED, *SHAPING)
+# The fields of a `Pass` that hold sizes.
+_SIZED = ("shape", "reads", "numbers", "places")
 
 
 class Pass(NamedTuple):
@@ -89,26 +91,12 @@ class Pass(NamedTuple):
         return [index for axes in every for index in axes or ()]
 
     @property
-    def sizes(self) -> list[Any]:
-        """All the sizes that it rests on."""
-        own = ((n.start, n.size, *(step for _, step in n.moves)) for n in self.indices)
-        return [*self.shape, *self.numbers, *(size for each in own for size in each)]
+    def symbols(self) -> set[str]:
+        return symbols_in(getattr(self, field) for field in _SIZED)
 
-    def sized(self, value_of: Callable[[Any], Any]) -> "Pass":
-        """Return it with a value in place of each of those."""
-
-        def put(axes: Axes) -> Axes:
-            return tuple(
-                Index(value_of(start), tuple((n, value_of(s)) for n, s in moves), value_of(size))
-                for start, moves, size in axes
-            )
-
-        return self._replace(
-            shape=tuple(map(value_of, self.shape)),
-            reads=tuple(read._replace(axes=put(read.axes)) for read in self.reads),
-            numbers=tuple(map(value_of, self.numbers)),
-            places=tuple(place and put(place) for place in self.places),
-        )
+    def sized(self, value_of: Callable[[Dim], SizeExpr]) -> "Pass":
+        """Return it with a value in place of each symbolic size."""
+        return self._replace(**{n: sizes.map_dims(getattr(self, n), value_of) for n in _SIZED})
 
 
 class Array(NamedTuple):
@@ -137,7 +125,7 @@ class Passes(NamedTuple):
     kept: frozenset[int]
     # Whether arrays must be made in C order, since some are indexed as if they were flat.
     needs_c_order: bool
-    on_gpu: bool = False
+    on_gpu: bool
 
 
 def split(
@@ -153,7 +141,7 @@ def split(
     `kept` are given, that is for the caller to check.
     """
     rewriting = Rewriting(program, argument_shapes, views, on_gpu)
-    program, origin = rewriting.program, rewriting.origins.__getitem__
+    program = rewriting.program
     terms, shapes = inference.resolve(program, argument_shapes)
     storing.take_dense_tables(terms, views)
     needed = reachable(terms, [*program.results, *program.faults])
@@ -166,10 +154,7 @@ def split(
             found = _split(rewriting, terms, shapes, needed, argument_shapes, keeping)
             for work in found.passes if kept is None else ():
                 _check_reshapes(work, found.arrays, views)
-            # Callers know terms by their positions in the program that they gave.
-            passes = tuple(n._replace(scalars=(*map(origin, n.scalars),)) for n in found.passes)
-            numbered = {array: origin(position) for array, position in found.terms.items()}
-            return found._replace(passes=passes, terms=numbered, on_gpu=on_gpu)
+            return found
         except MustStore as error:
             if kept is not None:
                 raise
@@ -193,8 +178,8 @@ def _check_reshapes(work: Pass, arrays: dict[int, Array], views: Sequence[View])
                     if not same_size(shape[axis], index.size):
                         raise MustStore(reshape_of(seam))
                     gaps[seam] = sizes.plus(gaps.get(seam, 0), sizes.times(step, stride))
-        with contextlib.suppress(StopIteration):
-            raise MustStore(reshape_of(next(n for n in gaps if not same_size(gaps[n], 0))))
+        if broken := [seam for seam, gap in gaps.items() if not same_size(gap, 0)]:
+            raise MustStore(reshape_of(broken[0]))
 
 
 def _split(
@@ -226,17 +211,19 @@ def _split(
         for write in writes_of(terms, shapes, position, kept):
             key = depth[write.end] - write.is_beneath, _sweep(terms, write, sweeps.get(write.end))
             groups.setdefault(key, []).append((array, write))
-    passes, pairs = list[Pass](), []
+    # Callers know terms by their positions in the program that they gave.
+    origins, passes, pairs = rewriting.origins, list[Pass](), []
     for key in sorted(groups, key=lambda key: key[0]):
         outputs, writes = zip(*groups[key], strict=True)
-        cut = KernelBody(terms, shapes, array_of, kept, writes)
-        taken = tuple(cut.inputs), tuple(cut.reads), outputs, tuple(cut.scalars)
+        body = KernelBody(terms, shapes, array_of, kept, writes)
+        scalars = tuple(origins[each] for each in body.scalars)
+        taken = tuple(body.inputs), tuple(body.reads), outputs, scalars
         reduced, places = zip(*((_axes(terms, n), n.place) for n in writes), strict=True)
-        rest = reduced, tuple(cut.numbers), places, len(passes)
-        work = Pass(cut.expression, writes[0].shape, *taken, *rest)
-        work = work._replace(skipped=sweeps.get(writes[0].end, SharedPass(0)).skipped)
-        passes.append(work._replace(lengths=frozenset(symbols_in(work.sizes) & finders.keys())))
-        pairs += cut.relations
+        skipped = sweeps.get(writes[0].end, SharedPass(0)).skipped
+        rest = reduced, tuple(body.numbers), places, len(passes)
+        work = Pass(body.expression, writes[0].shape, *taken, *rest, skipped=skipped)
+        passes.append(work._replace(lengths=frozenset(work.symbols & finders.keys())))
+        pairs += body.relations
 
     arrays = {n: Array(shapes[p], terms[p].dtype) for n, p in enumerate(stored, first)}
     results = tuple(range(first, first + len(program.results)))
@@ -245,7 +232,9 @@ def _split(
     lengths = {name: array_of[length] for name, length in finders.items()}
     masked = (terms[position] for position in needed if terms[position].op is Op.MASKED)
     pairs += [pair for term in masked for pair in inference.relations(term, shapes)]
-    pairs += _broadcasts(passes, [*argument_shapes, *(each.shape for each in arrays.values())])
+    array_shapes = [*argument_shapes, *(each.shape for each in arrays.values())]
+    for array, read in (pair for work in passes for pair in work.taken(Op.INPUT)):
+        pairs += zip(array_shapes[array][::-1], read.shape[::-1], strict=True)
     pairs += (pair for position in needed for pair in _absorbed(terms[position], position, shapes))
     unsure = (n for n in pairs if Dim in map(type, n) and not same_size(*n) and str(n[0]) != "1")
     relations = tuple({str(pair): pair for pair in unsure}.values())
@@ -254,28 +243,14 @@ def _split(
     }
     is_reshaped = any(isinstance(terms[position].detail, Reshaped) for position in needed)
     is_reshaped |= any(base_of(terms[position]) is not None for position in needed)
-    numbered = dict(enumerate(stored, first))
-    last = tuple(conditions.values()), frozenset(kept), is_reshaped
+    numbered = {array: origins[position] for array, position in enumerate(stored, first)}
+    last = tuple(conditions.values()), frozenset(kept), is_reshaped, rewriting.on_gpu
     return Passes(tuple(passes), arrays, results, faults, lengths, relations, numbered, *last)
-
-
-def _broadcasts(passes: Sequence[Pass], shapes: Sequence[Shape]) -> Iterator[tuple[Size, Size]]:
-    for work in passes:
-        for array, read in work.taken(Op.INPUT):
-            yield from zip(shapes[array][::-1], read.shape[::-1], strict=True)
 
 
 def _absorbed(term: Term, position: int, shapes: Shapes) -> Iterator[tuple[Size, Size]]:
     """Yield each symbolic size that a step broadcasts to a fixed one, even if nothing reads it."""
-    is_elementwise = term.op not in (
-        Op.REDUCE,
-        Op.UNROLLED,
-        Op.RANGE,
-        Op.EXPAND,
-        Op.MASKED,
-        *SHAPING,
-    )
-    for each in term.operands if is_elementwise else ():
+    for each in term.operands if term.op not in _NOT_BROADCAST else ():
         pairs = zip(shapes[each][::-1], shapes[position][::-1], strict=False)
         yield from (pair for pair in pairs if isinstance(pair[1], int))
 

@@ -9,6 +9,7 @@ from akg_compare.ir import inference, nodes, scans, scatters
 from akg_compare.ir.lookups import GUESSED_BINS, LISTED_VALUES
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.ops import FewValues, Op, Reduce
+from akg_compare.ir.plan.expressions import append_node
 from akg_compare.ir.plan.strided import View
 from akg_compare.ir.program import Program, Term, reachable
 from akg_compare.ir.reductions import IN_ORDER, reduction
@@ -38,13 +39,9 @@ class Rewriting:
     """
 
     def __init__(
-        self,
-        program: Program,
-        arguments: Sequence[Shape],
-        views: Sequence[View],
-        on_gpu: bool,
+        self, program: Program, arguments: Sequence[Shape], views: Sequence[View], on_gpu: bool
     ) -> None:
-        self.terms: list[Term] = []
+        self.on_gpu, self.terms = on_gpu, list[Term]()
         # For each term, the position of the one that it came from.
         self.origins: list[int] = []
         self.sweeps: dict[int, SharedPass] = {}
@@ -99,17 +96,20 @@ class Rewriting:
 
     def built(self, root: Node) -> int:
         """Add the terms of what was built on those nodes."""
-        for node in nodes.in_order([root]):
-            if node not in self._positions:
-                operands = tuple(self._positions[each] for each in node.operands)
-                self._positions[node] = self.add(Term(node.op, operands, node.dtype, node.detail))
-        return self._positions[root]
+        return append_node(self.terms, root, self._positions)
 
     def marks(self, mask: int) -> int:
         """Return the marks of a mask, which all its selections and running counts share."""
         whole = Reduce("_marks", tuple(range(self.node(mask).rank)), False)
         term = Term(Op.REDUCE, (mask,), "int64", whole)
         return self.terms.index(term) if term in self.terms else self.add(term)
+
+
+def pruned(terms: Sequence[Term], roots: Sequence[int]) -> tuple[Term, ...]:
+    """Return only the terms that `roots` are computed from, renumbered."""
+    kept = {old: new for new, old in enumerate(reachable(terms, roots))}
+    used = (terms[old] for old in kept)
+    return tuple(term._replace(operands=tuple(kept[n] for n in term.operands)) for term in used)
 
 
 def _marks_for_ranks(new: Rewriting, ranks: Term) -> int:
@@ -186,10 +186,8 @@ def _listed(new: Rewriting, members: Term) -> tuple[int, FewValues] | None:
         return None
     if new.terms[source].op is not Op.ARGUMENT or new.terms[source].place not in new.tables:
         return None
-    own = [*(new.terms[each] for each in kept), members._replace(operands=members.operands[:2])]
-    return source, FewValues(
-        tuple(n._replace(operands=(*map(kept.index, n.operands),)) for n in own)
-    )
+    pair = members._replace(operands=members.operands[:2])
+    return source, FewValues(pruned([*new.terms, pair], [len(new.terms)]))
 
 
 def _skip_a_small_set(new: Rewriting, words: Term) -> int:

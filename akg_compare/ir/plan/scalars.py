@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from akg_compare import dtypes
 from akg_compare.errors import ScalarOverflowError, TargetError
@@ -89,7 +89,8 @@ def _apply(rule: Rule, *operands: Number) -> Number:
     return compute(rule, *operands) if isinstance(rule, Code) else rule(*operands)
 
 
-def _constant(value: Any) -> Scalar:
+def _constant(value: object) -> Scalar:
+    assert isinstance(value, int | float | complex)
     if not isinstance(value, int):
         parts = (value.real, value.imag)[: 1 + isinstance(value, complex)]
         return Scalar(False, *(dtypes.bits_of(part, "float64") for part in parts))

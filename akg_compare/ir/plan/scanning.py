@@ -1,4 +1,4 @@
-"""Cuts a GPU's scan into units, one for each block. The order of a float scan rests on this alone.
+"""Cuts a GPU's scan into units, one for each block. This fixes the order of a float scan.
 
 The elements are rows of columns, and each column is scanned in lines of some length. A unit is a
 strip of columns, and either several short lines or a part of a long one. If lines have
@@ -52,10 +52,10 @@ def cut(step: Step, tile: Number) -> Cut:
         # A strip is wider than a warp only if there are too few rows to fill its tile.
         gains = doubled < 32 or compute(Code.LESS, lines * length * doubled, tile)
         width += compute(Code.LESS, doubled, columns) * gains * doubled
-    rows, strips = _over(tile, width), _ceil_over(columns, width)
-    together, tiles = _at_least_one(_over(rows, length)), _ceil_over(length, rows)
+    rows, strips = tile // width, _ceil_over(columns, width)
+    together, tiles = _at_least_one(rows // length), _ceil_over(length, rows)
     uncut = _at_least_one(_ceil_over(lines, together) * strips)
-    most = compute(Code.MINIMUM, _over(_UNITS, uncut), _over(_MOST_TOTALS, width))
+    most = compute(Code.MINIMUM, _UNITS // uncut, _MOST_TOTALS // width)
     is_uncut = compute(Code.OR, at_most(_ENOUGH_UNITS, uncut), at_most(tiles, _FEW_TILES))
     each = _ceil_over(tiles, compute(Code.SELECT, is_uncut, 1, most))
     parts = _ceil_over(tiles, each)
@@ -66,9 +66,5 @@ def _at_least_one(number: Number) -> Number:
     return compute(Code.MAXIMUM, number, 1)
 
 
-def _over(number: Number, divisor: Number) -> Number:
-    return compute(Code.FLOOR_DIVIDE, number, divisor)
-
-
 def _ceil_over(number: Number, divisor: Number) -> Number:
-    return _over(number + divisor + -1, divisor)
+    return (number + divisor - 1) // divisor

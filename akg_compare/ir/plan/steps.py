@@ -7,26 +7,20 @@ from typing import NamedTuple
 
 from akg_compare import dtypes
 from akg_compare.ir.ops import Op
-from akg_compare.ir.plan import layout
-from akg_compare.ir.plan.commands import (
-    Code,
-    Command,
-    Extent,
-    Number,
-    Numbers,
-    Use,
-    as_int64,
-    compute,
-)
+from akg_compare.ir.plan import commands, layout
+from akg_compare.ir.plan.commands import Code, Command, Extent, Number, Numbers, Use, compute
 from akg_compare.ir.plan.expressions import Axes, Expression
-from akg_compare.ir.plan.layout import Layout, Loops, Strided
+from akg_compare.ir.plan.layout import Layout, Loops, Shift, Strided
 from akg_compare.ir.plan.passes import Pass, Passes
 from akg_compare.ir.plan.strided import View
 from akg_compare.ir.reductions import REDUCTIONS, Form
+from akg_compare.ir.shapes.dims import Shape
 from akg_compare.ir.shapes.rules import surviving_axes
 from akg_compare.ir.shapes.views import along
 
 MAX_ELEMENTS = 1 << 62
+# The rows by which the inputs of a stencil may be apart.
+_REACH = 8
 
 Views = Mapping[int, View]
 
@@ -51,7 +45,7 @@ class Step(NamedTuple):
     traffic: Number
     condition: Number = 1
     # The bytes from each array's first element to the first that the kernel reads or writes.
-    offsets: Numbers = ()
+    offsets: Shape = ()
     # What it touches of each array, from there.
     footprints: Sequence[Extent] = ()
 
@@ -63,11 +57,16 @@ class Step(NamedTuple):
     def elements(self) -> int:
         return self.work.elements
 
+    def guards(self, work: Pass, views: Views) -> list[Number]:
+        """Return the conditions under which its kernel serves these sizes and strides too."""
+        pairs = self.loops.requirements(work.shape, seen_by(work, views))
+        return [compute(Code.EQUAL, *pair) for pair in pairs]
+
     def on(self, work: Pass, views: Views) -> "Step":
         """Return the step with its numbers taken from these sizes and strides."""
         arguments = self.loops.arguments(work.shape, seen_by(work, views))
         footprints = [*_footprints(work, views, self.loops.layout, arguments)]
-        arguments += map(as_int64, work.numbers)
+        arguments += map(commands.as_int64, work.numbers)
         for array, read in work.taken(Op.TABLE):
             length = views[array].nbytes // dtypes.itemsize(read.dtype)
             # A table of several axes has no gaps.
@@ -75,7 +74,7 @@ class Step(NamedTuple):
         arguments += (views[n].size for n, row in work.reductions if row.form in SIZED)
         every = (*(read.axes for read in work.reads), *work.places)
         pairs = zip(work.inputs + work.outputs, every, strict=True)
-        offsets = [_offset(views.get(array), axes or ()) for array, axes in pairs]
+        offsets = tuple(_offset(views.get(array), axes or ()) for array, axes in pairs)
         return self._replace(arguments=arguments, offsets=offsets, footprints=footprints)
 
 
@@ -86,9 +85,8 @@ def _footprints(work: Pass, views: Views, loops: Layout, arguments: Numbers) -> 
         (Use.WRITE, sink.dtype, sink.reduction, axes)
         for sink, axes in zip(work.expression.sinks, work.reduced, strict=True)
     ]
-    for array, access, (use, dtype, how, axes) in zip(
-        work.inputs + work.outputs, loops.accesses, kinds, strict=True
-    ):
+    arrays = work.inputs + work.outputs
+    for array, access, (use, dtype, how, axes) in zip(arrays, loops.accesses, kinds, strict=True):
         size, unit = dtypes.itemsize(dtype), dtypes.itemsize(dtypes.part_of(dtype))
         strides = [(next(free) if each is None else each) * unit for each in access.strides]
         row = REDUCTIONS.get(how) if use is Use.WRITE and how else None
@@ -140,21 +138,26 @@ def laid_out(work: Pass, views: Views, order: Sequence[int]) -> Step:
     if all(row.form is Form.RANKS for _, row in work.reductions) and work.reductions:
         traffic += sum(views[array].nbytes for array, _ in work.taken(Op.TABLE))
     step = Step(work, with_rows(work, loops), (), traffic).on(work, views)
-    return _with_shifts(step, seen) if step.loops is loops else step
-
-
-def _with_shifts(step: Step, seen: Sequence[Strided]) -> Step:
-    work, (own, groups) = step.work, step.loops
-    offsets = [each for each in step.offsets if isinstance(each, int)]
-    if offsets != step.offsets or any(Command in map(type, each.strides) for each in seen):
+    numbers = [*step.offsets, *(stride for each in seen for stride in each.strides)]
+    if step.loops is not loops or loops.layout.rank == 1 or Command in map(type, numbers):
         return step
-    inputs = []
+    shifted = loops.layout._replace(shifts=tuple(_shifts(work, loops, seen, step.offsets)))
+    return step._replace(loops=loops._replace(layout=shifted))
+
+
+def _shifts(work: Pass, loops: Loops, seen: Sequence[Strided], offsets: Shape) -> Iterator[Shift]:
+    """Yield the inputs that read the same array as an earlier one, a few rows apart."""
+    firsts: dict[tuple[int, Strided], list[int]] = {}
     for slot, (array, read) in enumerate(zip(work.inputs, work.reads, strict=True)):
-        start = offsets[slot] // dtypes.itemsize(dtypes.part_of(read.dtype))
-        # A position is no array, and is like no other.
-        inputs.append((array if read.op is Op.INPUT else ~slot, seen[slot], start))
-    shifts = tuple(layout.shifts(step.loops, inputs))
-    return step._replace(loops=Loops(own._replace(shifts=shifts), groups))
+        row = seen[slot].strides[loops.groups[-2][-1]] * dtypes.itemsize(dtypes.part_of(read.dtype))
+        if read.op is Op.INPUT and row:
+            alike = firsts.setdefault((array, seen[slot]), [])
+            gaps = ((first, *divmod(offsets[slot] - offsets[first], row)) for first in alike)
+            near = [
+                Shift(slot, n, rows) for n, rows, rest in gaps if abs(rows) <= _REACH and not rest
+            ]
+            yield from near[:1]
+            alike += [] if near else [slot]
 
 
 def with_rows(work: Pass, loops: Loops) -> Loops:

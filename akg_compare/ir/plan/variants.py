@@ -1,30 +1,23 @@
-"""Plans for sizes and strides that are not known yet: a pass gets a dense and a general kernel."""
+"""Steps for sizes and strides that only the call knows: a guarded kernel and a general one."""
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from akg_compare.ir.inference import Shapes
 from akg_compare.ir.ops import Op
-from akg_compare.ir.plan import layout, passes, scalars
+from akg_compare.ir.plan import layout, scalars, steps
 from akg_compare.ir.plan.commands import Code, Command, Number, Status, compute, negation, require
 from akg_compare.ir.plan.layout import Loops
 from akg_compare.ir.plan.passes import Array, Pass, Passes
-from akg_compare.ir.plan.steps import (
-    Length,
-    Plan,
-    Step,
-    Views,
-    laid_out,
-    memory_order,
-    seen_by,
-    with_rows,
-)
+from akg_compare.ir.plan.steps import Length, Step, Views, laid_out, memory_order, seen_by
 from akg_compare.ir.plan.strided import View
-from akg_compare.ir.program import Program
 from akg_compare.ir.shapes.dims import ARITHMETIC, Dim, Size, same_size, symbols_in
+from akg_compare.ir.shapes.sizes import substituted
 from akg_compare.ir.shapes.spec import Spec
 from akg_compare.ir.shapes.views import along
+
+Arrays = Mapping[int, Array | View]
 
 # A run-time size is laid out as if it were this long.
 _STAND_IN = layout.SHORT_AXIS_FROM
@@ -70,7 +63,7 @@ class Sizes:
             checks_of(size).append(require(negation(self(size)), status))
         return lengths, first
 
-    def dense(self, array: Array | Spec) -> View:
+    def dense(self, array: Array | Spec | View) -> View:
         return View.dense(array.dtype, [self(size) for size in array.shape])
 
 
@@ -79,39 +72,17 @@ def stretches(own: Number, full: Number) -> Number:
     return compute(Code.OR, _equal(own, 1), _equal(own, full))
 
 
-def plan(
-    program: Program,
-    inputs: Sequence[Array],
-    sizes: Sizes,
-    strides: Shapes,
-    likely: Shapes,
-    on_gpu: bool = False,
-) -> Plan:
-    """Return a plan that serves every call that fits these inputs. Results are in C order."""
-    split = passes.split(program, [each.shape for each in inputs], on_gpu=on_gpu)
-    arrays, (lengths, checks) = dict(enumerate(inputs)) | split.arrays, sizes.find(split)
-    views = {n: sizes.dense(arrays[n]) for n in (*strides, *split.arrays)}
-    views |= {n: views[n]._replace(strides=own) for n, own in strides.items()}
-    steps = [step for work in split.passes for step in steps_of(work, arrays, views, sizes, likely)]
-    sized = split._replace(passes=tuple(step.work for step in steps[::2]))
-    return Plan(sized, {n: views[n] for n in split.arrays}, steps, lengths, checks)
-
-
-def steps_of(
-    work: Pass, arrays: Mapping[int, Array], views: Views, sizes: Sizes, likely: Shapes
-) -> list[Step]:
+def steps_of(work: Pass, arrays: Arrays, views: Views, sizes: Sizes, likely: Shapes) -> list[Step]:
     """Return a step for the `likely` strides, or else dense ones, and a step for any others."""
     sample, general = _sample(work, arrays, likely)
     work = work.sized(sizes)
-    needed = sample.loops.requirements(work.shape, seen_by(work, views))
-    is_dense = math.prod(_equal(*pair) for pair in needed)
-    assert isinstance(sample.traffic, int)
-    traffic = work.elements * -(-sample.traffic // sample.elements)
-    both = (sample.loops, is_dense), (general, negation(is_dense))
+    fits = math.prod(sample.guards(work, views))
+    traffic = work.elements * ((sample.traffic - 1) // sample.elements + 1)
+    both = (sample.loops, fits), (general, negation(fits))
     return [Step(work, loops, (), traffic, condition).on(work, views) for loops, condition in both]
 
 
-def _sample(work: Pass, arrays: Mapping[int, Array], likely: Shapes) -> tuple[Step, Loops]:
+def _sample(work: Pass, arrays: Arrays, likely: Shapes) -> tuple[Step, Loops]:
     """Return the step for operands of a likely shape, and loops that serve any strides."""
     # The sizes of a view must keep their differences, or its rows would seem to have no gaps.
     long = _likely if _has_views(work) else _long
@@ -123,7 +94,7 @@ def _sample(work: Pass, arrays: Mapping[int, Array], likely: Shapes) -> tuple[St
     for array, read in work.taken(Op.INPUT):
         pairs = zip(arrays[array].shape, read.shape, strict=True)
         views[array] = View.dense(read.dtype, [1 if same_size(n, 1) else full for n, full in pairs])
-    general = with_rows(work, layout.general(len(work.shape), seen_by(work, views)))
+    general = steps.with_rows(work, layout.general(len(work.shape), seen_by(work, views)))
     views |= {n: views[n]._replace(strides=likely[n]) for n in work.inputs if n in likely}
     order = memory_order(work, views) if likely and not work.stored else range(len(work.shape))
     return laid_out(work, views, order), general
@@ -140,9 +111,5 @@ def _long(size: Size) -> int:
 
 
 def _likely(size: Size) -> int:
-    if not isinstance(size, Dim) or size.name:
-        return _long(size)
-    one, other = map(_likely, size.operands)
-    return (
-        max(one, other) if size.operator == "broadcast" else ARITHMETIC[size.operator](one, other)
-    )
+    long = dict.fromkeys(symbols_in([size]), _STAND_IN)
+    return substituted(size, long, ARITHMETIC | {"broadcast": max})

@@ -16,7 +16,7 @@ Place = tuple[Index, ...]
 
 
 class Write(NamedTuple):
-    """A sweep of `shape` that takes the values of `source`, to give all or part of term `end`."""
+    """Loops over `shape` that take the values of `source`, to give all or part of term `end`."""
 
     end: int
     source: int

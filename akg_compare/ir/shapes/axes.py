@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from akg_compare.errors import DTypeError, ShapeError, UndeterminedError
-from akg_compare.ir.shapes.dims import Dim, Size, evaluate, same_size
+from akg_compare.ir.shapes.dims import Size, evaluate, same_size, symbols_in
 from akg_compare.ir.shapes.rules import MAX_RANK, normalise_axis
 from akg_compare.ir.shapes.spec import Spec
 
@@ -67,7 +67,11 @@ class Inferred(Spec):
     _sources: tuple[Sources, ...]
 
     def __init__(
-        self, shape: Sequence[Size | str], dtype: Any, inputs: _Inputs, sources: Sequence[Sources]
+        self,
+        shape: Sequence[Size | str],
+        dtype: object,
+        inputs: _Inputs,
+        sources: Sequence[Sources],
     ) -> None:
         super().__init__(shape, dtype)
         object.__setattr__(self, "inputs", tuple(inputs))
@@ -184,9 +188,8 @@ class Inferred(Spec):
         own, full = self._shapes[position][input_axis], self.shape[axis]
         if same_size(own, full):
             return True
-        needed = {name for size in (own, full) if isinstance(size, Dim) for name in size.symbols}
         where = f"axis {input_axis} of inputs[{position}] has size {own}"
-        if missing := sorted(needed.difference(sizes)):
+        if missing := sorted(symbols_in((own, full)).difference(sizes)):
             cause = f"{where}, which may be a 1 that is broadcast to {full}"
             raise UndeterminedError(f"{cause}; give {', '.join(missing)} in sizes=")
         length, full_length = evaluate(own, sizes), evaluate(full, sizes)

@@ -25,8 +25,12 @@ MAX_DEPTH = 100
 MAX_NODES = 1000
 MAX_SIZE = 2**63 - 1
 
-# Sizes are ints, `Dim`s or the commands that work them out, which all have the same arithmetic.
-Shape: TypeAlias = tuple[Any, ...]
+# A size, stride or index as any layer holds it: an int, a `Dim`, a command or a TIR expression.
+# All have the same arithmetic.
+SizeExpr: TypeAlias = Any
+Shape: TypeAlias = tuple[SizeExpr, ...]
+# A size in a manifest: a number, a name, or `[operator, left, right]`.
+JsonSize: TypeAlias = "int | str | list[JsonSize]"
 
 
 def _broadcast_sizes(first: int, second: int) -> int:
@@ -38,7 +42,7 @@ def _broadcast_sizes(first: int, second: int) -> int:
 ARITHMETIC: dict[str, Callable[[int, int], int]]
 ARITHMETIC = {"+": add, "-": sub, "*": mul, "//": floordiv, "%": mod, "broadcast": _broadcast_sizes}
 ARITHMETIC |= {"max": max, "min": min}
-RELATIONS: dict[str, Callable[[Any, Any], Any]]
+RELATIONS: dict[str, Callable[[int, int], bool]]
 RELATIONS = {"<": lt, "<=": le, ">": gt, ">=": ge, "==": eq, "!=": ne}
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "//": 2, "%": 2}
@@ -174,7 +178,7 @@ class Dim:
     def __repr__(self) -> str:
         return self._text
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Dim, (self.operator, self.operands, self.name)
 
     def __setattr__(self, field: str, value: object = None) -> NoReturn:
@@ -205,8 +209,7 @@ class Relation:
     @property
     def symbols(self) -> frozenset[str]:
         """The names on both sides."""
-        sides = (self.left, self.right)
-        return frozenset().union(*(side.symbols for side in sides if isinstance(side, Dim)))
+        return frozenset(symbols_in((self.left, self.right)))
 
     def evaluate(self, sizes: Mapping[str, int]) -> bool:
         """Say whether the relation holds at these sizes.
@@ -214,8 +217,7 @@ class Relation:
         >>> (ac.dim("n") < 4).evaluate({"n": 3})
         True
         """
-        holds = RELATIONS[self.operator]
-        return bool(holds(evaluate(self.left, sizes), evaluate(self.right, sizes)))
+        return RELATIONS[self.operator](evaluate(self.left, sizes), evaluate(self.right, sizes))
 
     def __invert__(self) -> Relation:
         return Relation(_OPPOSITE[self.operator], self.left, self.right)
@@ -273,8 +275,13 @@ def same_size(first: Size, second: Size) -> bool:
     return not isinstance(second, Dim) and first == second
 
 
-def symbols_in(sizes: Iterable[Size]) -> set[str]:
-    return {name for size in sizes if isinstance(size, Dim) for name in size.symbols}
+def symbols_in(sizes: Iterable[object]) -> set[str]:
+    """Return the names in these sizes, and in nested tuples of them."""
+    found: set[str] = set()
+    for each in sizes:
+        if isinstance(each, (Dim, tuple)):
+            found |= each.symbols if isinstance(each, Dim) else symbols_in(each)
+    return found
 
 
 def evaluate(size: Size, sizes: Mapping[str, int]) -> int:
@@ -289,14 +296,13 @@ def broadcast_dims(first: Dim, second: Dim) -> Dim:
     return merged
 
 
-def to_json(size: Size) -> Any:
-    """Return a size as JSON data: a number, a name, or `[operator, left, right]`."""
+def to_json(size: Size) -> JsonSize:
     if not isinstance(size, Dim):
         return size
     return size.name or [size.operator, *(to_json(operand) for operand in size.operands)]
 
 
-def from_json(data: Any) -> Size:
+def from_json(data: object) -> Size:
     """Return the size that `to_json` wrote, or raise `FormatError`."""
     try:
         return _parse(data, MAX_DEPTH)
@@ -304,7 +310,7 @@ def from_json(data: Any) -> Size:
         raise FormatError(f"{reprlib.repr(data)} is not a valid size: {cause}") from None
 
 
-def _parse(data: Any, depth_left: int) -> Size:
+def _parse(data: object, depth_left: int) -> Size:
     if isinstance(data, str):
         return dim(data)
     if is_integer(data):

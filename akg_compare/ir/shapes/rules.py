@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeVar, cast
+from typing import SupportsIndex, TypeVar, cast
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class AxisError(ShapeError, np.exceptions.AxisError):
         fix = f"use {-rank} to {rank - 1}" if rank else "a scalar has no axes"
         return f"{self.argument} {self.axis} is out of range for rank {rank}; {fix}"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return AxisError, (self.axis, self.ndim, self.argument)
 
 
@@ -64,12 +64,12 @@ def broadcast(shapes: Sequence[tuple[SizeT, ...]], names: Sequence[str]) -> tupl
     return cast("tuple[SizeT, ...]", tuple(merged))
 
 
-def normalise_axis(axis: Any, rank: int, argument: str = "axis") -> int:
+def normalise_axis(axis: object, rank: int, argument: str = "axis") -> int:
     """Return one axis counted from the left."""
     try:
         if isinstance(axis, bool | np.bool_):
             raise TypeError
-        position = operator.index(axis)
+        position = operator.index(cast("SupportsIndex", axis))
     except TypeError:
         raise DTypeError(f"{argument} must be an integer, not {type(axis).__name__}") from None
     if not -rank <= position < rank:

@@ -3,18 +3,19 @@
 `x[1:]` and `x[:-1]` must be seen to have one length with no proof.
 """
 
-import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from akg_compare.ir.shapes.dims import ARITHMETIC, Dim, Size
+from akg_compare.ir.shapes.dims import ARITHMETIC, Dim, Size, SizeExpr
 from akg_compare.ir.shapes.rules import broadcast
 
 # A sum: each part's text with the part and its factor. The constant's part is 1.
 _Sum = dict[str, tuple[Size, int]]
 # A size in terms of the arguments' own, and the value that it had when a function was traced.
 Guard = tuple[Size, int]
+# What each operator of a `Dim` means.
+Operators = Mapping[str, Callable[[SizeExpr, SizeExpr], SizeExpr]]
 
 
 def plus(*sizes: Size) -> Size:
@@ -23,7 +24,7 @@ def plus(*sizes: Size) -> Size:
     parts: _Sum = {}
     for size in sizes:
         _add_to(parts, size, 1)
-    total: Any = 0
+    total: SizeExpr = 0
     constant = parts.pop("1", (1, 0))[1]
     for _, (part, factor) in sorted(parts.items(), key=lambda item: (item[1][1] < 0, item[0])):
         if factor < 0 and isinstance(total, Dim):
@@ -54,7 +55,7 @@ def times(*sizes: Size) -> Size:
     return plus(factor * math.prod(parts)) if factor else 0
 
 
-def _factors(sizes: Iterable[Size]) -> tuple[int, list[Any]]:
+def _factors(sizes: Iterable[Size]) -> tuple[int, list[SizeExpr]]:
     factor, parts = 1, []
     for size in (pending := list(sizes)):
         if not isinstance(size, Dim):
@@ -121,7 +122,7 @@ def is_never_negative(size: Size) -> bool:
     return size.operator != "-" and (any(signs) if size.operator == "max" else all(signs))
 
 
-OPERATORS: dict[str, Callable[[Any, Any], Size]] = ARITHMETIC | {
+OPERATORS: Operators = ARITHMETIC | {
     "+": plus,
     "-": minus,
     "*": times,
@@ -131,15 +132,24 @@ OPERATORS: dict[str, Callable[[Any, Any], Size]] = ARITHMETIC | {
 }
 
 
-def substituted(value: Any, sizes: Mapping[str, Size]) -> Any:
-    """Return a size, or nested tuples that hold some, with these in place of their symbols."""
+def map_dims(value: Any, rule: Callable[[Dim], SizeExpr]) -> Any:
+    """Return a size, or nested tuples that hold some, with `rule` applied to each `Dim`."""
     if isinstance(value, tuple):
-        return getattr(value, "_make", tuple)(substituted(each, sizes) for each in value)
-    if not isinstance(value, Dim):
-        return value
-    if value.name:
-        return sizes.get(value.name, value)
-    return functools.reduce(OPERATORS[value.operator], substituted(value.operands, sizes))
+        return getattr(value, "_make", tuple)(map_dims(each, rule) for each in value)
+    return rule(value) if isinstance(value, Dim) else value
+
+
+def substituted(
+    value: object, sizes: Mapping[str, SizeExpr], operators: Operators = OPERATORS
+) -> SizeExpr:
+    """Evaluate the `Dim`s in a value by these operators, with `sizes` in place of their symbols."""
+
+    def evaluated(size: Dim) -> SizeExpr:
+        if size.name:
+            return sizes.get(size.name, size)
+        return operators[size.operator](*map_dims(size.operands, evaluated))
+
+    return map_dims(value, evaluated)
 
 
 def of_argument(position: int, axis: int) -> str:
@@ -147,6 +157,6 @@ def of_argument(position: int, axis: int) -> str:
     return f"argument{position}_{axis}"
 
 
-def of_arguments(shapes: Iterable[Iterable[Any]]) -> dict[str, Any]:
+def of_arguments(shapes: Iterable[Iterable[SizeExpr]]) -> dict[str, SizeExpr]:
     """Return what those symbols stand for in a call."""
     return {of_argument(at, n): size for at, own in enumerate(shapes) for n, size in enumerate(own)}

@@ -8,7 +8,7 @@ import numpy as np
 
 from akg_compare.dtypes import name_of
 from akg_compare.errors import ShapeError
-from akg_compare.ir.shapes.dims import MAX_SIZE, Dim, Size, dim, is_integer
+from akg_compare.ir.shapes.dims import MAX_SIZE, Dim, Size, SizeExpr, dim, is_integer
 from akg_compare.ir.shapes.rules import MAX_RANK
 
 
@@ -28,7 +28,7 @@ class Spec:
     shape: tuple[Size, ...]
     dtype: str
 
-    def __init__(self, shape: Sequence[Size | str] | Size | str, dtype: Any) -> None:
+    def __init__(self, shape: Sequence[Size | str] | Size | str, dtype: object) -> None:
         object.__setattr__(self, "shape", _checked_shape(shape))
         object.__setattr__(self, "dtype", name_of(dtype, "Spec"))
 
@@ -64,7 +64,7 @@ def _checked_shape(shape: Any) -> tuple[Size, ...]:
     return tuple(_checked_size(size, axis) for axis, size in enumerate(shape))
 
 
-def _checked_size(size: Any, axis: int) -> Size:
+def _checked_size(size: SizeExpr, axis: int) -> Size:
     if isinstance(size, Dim):
         return size
     if isinstance(size, str):

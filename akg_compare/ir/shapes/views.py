@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from akg_compare.errors import BoundsError, ShapeError
-from akg_compare.ir.shapes.dims import Dim, Shape, Size, same_size
+from akg_compare.ir.shapes.dims import Dim, Shape, Size, SizeExpr, same_size
 from akg_compare.ir.shapes.piecewise import shortest
 from akg_compare.ir.shapes.sizes import (
     differs,
@@ -25,12 +25,12 @@ from akg_compare.ir.shapes.sizes import (
 class Index(NamedTuple):
     """An index into an axis of this `size`: `start`, plus a step for each of some other axes."""
 
-    start: Any
-    moves: tuple[tuple[int, Any], ...]
-    size: Any
+    start: SizeExpr
+    moves: tuple[tuple[int, SizeExpr], ...]
+    size: SizeExpr
 
     def after(self, outer: Sequence[Index]) -> Index:
-        """Return it in terms of the axes that those other axes' own indices move along."""
+        """Return it in terms of the axes that the indices in `outer` move along."""
         start, moves = self.start, dict[int, Size]()
         for axis, step in self.moves:
             start = plus(start, times(step, outer[axis].start))
