@@ -6,11 +6,13 @@ import contextlib
 import contextvars
 import functools
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import cast
 
 import numpy as np
+import numpy.typing as npt
 
+from akg_compare.dtypes import WEAK_TYPES
 from akg_compare.errors import DivisionByZeroError, DTypeError, ShapeError, UndeterminedError
 from akg_compare.ir.ops import COMPARISONS, Op
 from akg_compare.ir.shapes import dims
@@ -20,6 +22,7 @@ from akg_compare.runtime import cache
 
 _PROVER = "akg_compare.compiler.prover"
 _SIZES_TRIED = 256
+_SEQUENCES = (list, tuple)
 
 _scopes: contextvars.ContextVar[tuple[_Scope, ...]] = contextvars.ContextVar("scopes", default=())
 
@@ -27,6 +30,7 @@ _scopes: contextvars.ContextVar[tuple[_Scope, ...]] = contextvars.ContextVar("sc
 def assume(*facts: Relation | bool) -> contextlib.AbstractContextManager[None]:
     """Take `facts` as true inside a `with` block, in this thread or asyncio task only.
 
+    Each is a comparison of dimensions, such as `n < m`. Use the result in a `with` statement.
     Blocks nest. Facts that contradict each other, or those of an outer block, raise `ShapeError`.
 
     >>> n, m = ac.dim("n"), ac.dim("m")
@@ -72,20 +76,22 @@ class _Scope:
 
 def holds_dims(operand: object) -> bool:
     """Say whether this is a `Dim`, or nested lists, tuples or object arrays with one inside."""
-    pending: list[Any] = [operand]
-    seen = set()
+    pending, seen = [operand], set()
     while pending:
         value = pending.pop()
         if isinstance(value, Dim):
             return True
-        is_array = isinstance(value, np.ndarray) and value.dtype == object
-        if (is_array or isinstance(value, list | tuple)) and id(value) not in seen:
+        is_array = isinstance(value, np.ndarray) and value.dtype.kind == "O"
+        if (is_array or isinstance(value, _SEQUENCES)) and id(value) not in seen:
             seen.add(id(value))
-            pending.extend(np.asarray(value).flat if is_array else value)
+            items = np.asarray(value).ravel() if is_array else cast(Sequence[object], value)
+            # Long lists of plain numbers are common, and this test of them runs in C.
+            if not WEAK_TYPES.keys() >= set(map(type, items)):
+                pending.extend(items)
     return False
 
 
-def compare(operator_name: str, input1: Any, input2: Any) -> bool | np.ndarray[Any, Any]:
+def compare(operator_name: str, input1: object, input2: object) -> bool | npt.NDArray[np.bool_]:
     """Compare dimensions and integers, or arrays of them, with broadcasting.
 
     Two single sizes give a `bool` and anything else a bool array. Every element is proved, or
@@ -124,7 +130,7 @@ def _current_facts() -> tuple[Relation, ...]:
     return tuple(fact for scope in _scopes.get() for fact in scope.facts)
 
 
-def _as_sizes(operand: Any, argument: str) -> np.ndarray[Any, Any]:
+def _as_sizes(operand: object, argument: str) -> npt.NDArray[np.object_]:
     if isinstance(operand, np.ma.MaskedArray):
         raise DTypeError(f"{argument} is a masked array; fill it first, with .filled()")
     try:

@@ -1,100 +1,156 @@
 """What stands behind each public operator: its row of the table, as a `Function`."""
 
+from __future__ import annotations
+
 import functools
-import numbers
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from akg_compare.api import annotated_operands
-from akg_compare.api import assumptions as symbolic
+from akg_compare.api import assumptions
 from akg_compare.errors import DTypeError, OptionError
-from akg_compare.frontend.dispatch.function import Function, Results
-from akg_compare.frontend.values import Traced, plain
+from akg_compare.frontend.annotated import results
+from akg_compare.frontend.annotated.times import as_dtype
+from akg_compare.frontend.dispatch.function import Function, Results, Shapes
+from akg_compare.frontend.fusion import OUT_INSIDE, unwatched
+from akg_compare.frontend.tracing import Array
+from akg_compare.frontend.values import AxisLike, Operand, Traced, array, plain
+from akg_compare.interop.columns import frames, labels, reading
+from akg_compare.interop.columns.column import Column, Opaque
+from akg_compare.interop.te_tensors import Complex
 from akg_compare.ir import operators
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.ops import COMPARISONS
 from akg_compare.ir.shapes.dims import Dim
 
-# These would find the plan of the integer that they equal.
-_NO_AXES = (bool, float, np.bool_, np.floating)
+# An operand of a public operator. Only the six comparisons take symbolic dimensions.
+ArrayLike: TypeAlias = "Operand | Complex | Dim | Sequence[ArrayLike]"
+# The value of an operator's only option, or a tuple with a value for each of several.
+Options: TypeAlias = Any
+
+# As keys, these would find the plan of the integer that they equal.
+_NOT_AXES = (bool, float, np.bool_, np.floating)
+# A set or a list of edges is not aligned with the elements, so its labels do not matter.
+_LOOKUPS = ("isin", "searchsorted")
+_WHOLE_COMPARISONS = ("allclose", "array_equal")
 
 
-class _Operator(Function):
-    """Its options are pairs of a keyword and a value."""
+class OperatorFunction(Function):
+    """A row of the operator table, with a fixed choice of options and operands."""
 
-    def __init__(self, name: str, parameters: tuple[str, ...]) -> None:
+    def __init__(self, name: str, options: Sequence[str], parameters: Sequence[str]) -> None:
         super().__init__()
-        self._name, self._parameters = name, parameters
+        self._name, self._options, self._parameters = name, options, parameters
 
-    def names(self, options: Any, count: int) -> Sequence[str]:
+    def names(self, options: Options, count: int) -> Sequence[str]:
         return self._parameters
 
-    def trace(self, options: Any, operands: list[Node], shapes: Any) -> Results:
+    def _keywords(self, options: Options) -> dict[str, Options]:
+        values = options if len(self._options) > 1 else [options]
+        pairs = zip(self._options, values, strict=False)
+        return {key: value for key, value in pairs if key != "dtype" or value is not None}
+
+    def trace(self, options: Options, operands: list[Node], shapes: Shapes) -> Results:
         named = dict(zip(self._parameters, operands, strict=True))
-        built = operators.build(self._name, named, **dict(options or ()))
+        built = operators.build(self._name, named, **self._keywords(options))
         return Results(built, is_tuple=True) if isinstance(built, tuple) else Results([built])
 
-    def route(self, options: Any, out: Any, operands: tuple[Any, ...]) -> Any:
-        traced = next((each for each in operands if isinstance(each, Traced)), None)
-        if traced is not None:
-            if out is not None:
-                raise DTypeError("out= cannot be used inside a fused function; pass it to the call")
-            named = dict(zip(self._parameters, operands, strict=True))
-            return traced._call("._apply", self._name, named, **dict(options or ()))
-        if any(map(_may_hold_dims, operands)) and any(map(symbolic.holds_dims, operands)):
-            if self._name not in COMPARISONS or options or out is not None or len(operands) > 2:
+    def route(self, options: Options, out: Array, operands: tuple[Array, ...]) -> Array:
+        for each in operands:
+            if isinstance(each, Traced):
+                if out is not None:
+                    raise DTypeError(OUT_INSIDE)
+                return self._in_trace(each, options, operands)
+        if any(map(assumptions.holds_dims, operands)):
+            is_bare = options is None and out is None and len(operands) == 2
+            if self._name not in COMPARISONS or not is_bare:
                 fix = "those take the six comparisons, with no options, and Python's + - * // %"
                 raise DTypeError(f"{self._name} was given a symbolic dimension; {fix}")
-            return symbolic.compare(self._name, *operands)
-        if options:
-            options = plain(options)
-            try:
-                hash(options)
-            except TypeError:
-                raise OptionError(f"the options {dict(options)} must be plain values") from None
-        return annotated_operands.call(
-            self._name, self._parameters, super().route, options, out, operands
-        )
+            return assumptions.compare(self._name, *operands)
+        options = plain(options)
+        try:
+            hash(options)
+        except TypeError:
+            given = self._keywords(options)
+            raise OptionError(f"the options {given} must be plain values") from None
+        return self._on_arrays(options, out, operands)
+
+    def _in_trace(self, traced: Traced, options: Options, operands: Sequence[Array]) -> Array:
+        named = dict(zip(self._parameters, operands, strict=True))
+        return traced._call("._apply", self._name, named, **self._keywords(options))
+
+    def _on_arrays(self, options: Options, out: Array, given: Sequence[Array]) -> Array:
+        """Operands with nulls, times or units go through a fused function of this one step."""
+        name, parameters = self._name, self._parameters
+        if results.is_masked(out):
+            return results.write(out, self._on_arrays(options, None, given))
+        makes_time = name == "astype" and as_dtype(options) is not None
+        if not (makes_time or any(map(reading.may_be_annotated, given))):
+            return super().route(options, out, tuple(given))
+        if name not in _LOOKUPS:
+            labels.check(zip(parameters, given, strict=True), from_left=name == "filter")
+        is_mixed = any(frames.names_of(n) is not None and not frames.is_one_array(n) for n in given)
+        if is_mixed and (operators.OPERATORS[name].is_elementwise or name in _WHOLE_COMPARISONS):
+            result = self._by_column(options, given)
+            return result if out is None else results.write(out, result)
+        read = tuple(map(reading.read, given, parameters))
+        if not (makes_time or is_mixed or any(isinstance(each, Column) for each in read)):
+            return super().route(options, out, read)
+        return _fused(self, options, repr(options))(out, tuple(map(_unlabelled, given, read)))
+
+    def _by_column(self, options: Options, given: Sequence[Array]) -> Array:
+        """Apply it to each column of frames whose columns have several dtypes."""
+        if self._name == "array_equal" and len({np.shape(each) for each in given}) > 1:
+            return np.False_
+        columns = frames.by_column(given, frames.unlabelled_columns)
+        found = [self._on_arrays(options, None, each) for each in columns]
+        if self._name in _WHOLE_COMPARISONS:
+            return np.bool_(all(found))
+        if len({each.dtype.kind if each.dtype.kind in "mM" else "" for each in found}) > 1:
+            cause = f"{self._name} gives times for some columns and numbers for others"
+            raise DTypeError(f"{cause}; select one kind")
+        return (np.ma.stack if any(map(results.is_masked, found)) else np.stack)(found, -1)
+
+
+@functools.lru_cache(maxsize=256)
+def _fused(operator: OperatorFunction, options: Options, _text: str) -> Callable[..., Array]:
+    # The text tells apart options that compare equal, such as 1 and True.
+    def step(*operands: Traced) -> Array:
+        return operator._in_trace(array(0), options, operands)
+
+    return unwatched(step, operator._parameters)
+
+
+def _unlabelled(given: Array, read: Array) -> Array:
+    """The labels have been checked. Text stays with its library, which will select from it."""
+    if isinstance(read, Column):
+        return given if isinstance(read.meaning, Opaque) else read
+    return np.asarray(read) if labels.axes_of(read) and frames.names_of(read) is None else read
 
 
 @functools.cache
-def caller(name: str, *parameters: str) -> Callable[..., Any]:
-    """Return an operator's `call(options, out, *operands)`, for these or its usual operands."""
-    return _Operator(name, parameters or operators.OPERATORS[name].parameters).call
+def operator(name: str, options: str = "", *parameters: str) -> Callable[..., Array]:
+    """Return the native `call(options, out, *operands)` of a row of the operator table.
+
+    `options` names what is fixed in the kernel. The call takes None for no option, the value of
+    a single one, or a tuple. `parameters` names the operands, if they are not just the row's.
+    """
+    parameters = parameters or operators.OPERATORS[name].parameters
+    return OperatorFunction(name, options.split(), parameters).call
 
 
-def call_with(name: str, options: Any, **operands: Any) -> Any:
-    """Call an operator with its usual operands, and those of the others that are not None."""
-    usual = operators.OPERATORS[name].parameters
-    given = {key: each for key, each in operands.items() if each is not None or key in usual}
-    return caller(name, *given)(options, None, *given.values())
-
-
-def typed_if_empty(operand: Any, dtype: str) -> Any:
-    """An empty list has no dtype of its own to be refused for."""
-    return np.zeros(0, dtype) if type(operand) in (list, tuple) and not operand else operand
-
-
-def axis_options(axis: Any, keepdims: bool) -> tuple[tuple[str, Any], ...]:
-    """Return the options of a reduction."""
+def reduce(name: str, x: ArrayLike, axis: AxisLike, keepdims: bool, **optional: object) -> Array:
+    """Call a reduction, with those of its optional operands that are not None."""
     for each in axis if type(axis) is tuple else (axis,):
-        if isinstance(each, _NO_AXES):
+        if isinstance(each, _NOT_AXES):
             raise DTypeError(f"axis must be an integer, not {type(each).__name__}")
-    return ("axis", axis), ("keepdims", keepdims)
+    if not optional:
+        return operator(name, "axis keepdims")((axis, keepdims), None, x)
+    given = {key: each for key, each in optional.items() if each is not None}
+    return operator(name, "axis keepdims", "x", *given)((axis, keepdims), None, x, *given.values())
 
 
-def check_tolerance(tolerance: Any) -> None:
-    """Refuse a tolerance that nothing could be within."""
-    if isinstance(tolerance, numbers.Real) and not tolerance >= 0:  # type: ignore[operator]
-        raise OptionError(f"tolerance is {tolerance}; give zero or a positive number")
-
-
-def _may_hold_dims(operand: Any) -> bool:
-    if isinstance(operand, np.ndarray):
-        return operand.dtype.hasobject
-    if isinstance(operand, list | tuple):
-        # Long lists of plain numbers are common, and this test of them runs in C.
-        return not set(map(type, operand)) <= {bool, int, float, complex}
-    return isinstance(operand, Dim)
+def typed_if_empty(operand: ArrayLike, dtype: str) -> ArrayLike:
+    """Give an empty list the dtype that is needed, since it has none of its own."""
+    return np.zeros(0, dtype) if type(operand) in (list, tuple) and not operand else operand

@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from akg_compare.frontend.bytecode import package_of
 from akg_compare.frontend.table import SPELLINGS, is_cupys, name_in_jax
 
 _MAX_VALUES, MAX_BYTES = 500, 4096
@@ -138,7 +139,7 @@ class Captures:
             return self._print
         if kind is FunctionType:
             return self._functions.get(value) or self._copy_function(value)
-        if (kind.__module__, kind.__name__) == ("akg_compare.frontend.fusion", "Fused"):
+        if (package_of(kind), kind.__name__) == ("akg_compare", "Fused"):
             return self._copy(value._function)
         if kind is functools.partial:
             return kind(*self._copy((value.func, *value.args)), **self._copy(value.keywords))

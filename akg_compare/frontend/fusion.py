@@ -46,6 +46,7 @@ from akg_compare.ir.operands import kind_of
 from akg_compare.ir.program import finish
 from akg_compare.runtime import _native
 
+OUT_INSIDE = "out= cannot be used inside a fused function; pass it to the call"
 _error_state = ERROR_STATE.get
 
 
@@ -221,7 +222,7 @@ class _Version(Function):
         keywords, trace = call.keywords if call else (), current_trace.get()
         if trace or any(isinstance(each, Traced) for each in arguments):
             if out is not None:
-                raise DTypeError("out= cannot be used inside a fused function; pass it to the call")
+                raise DTypeError(OUT_INSIDE)
             function = self._fused._function
             return invoke(trace.inner(function) if trace else function, keywords, arguments)
         if len(arguments) > MAX_OPERANDS:

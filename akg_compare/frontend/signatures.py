@@ -40,8 +40,9 @@ def trace(function: Callable[..., Any], specs: Sequence[Any], keywords: dict[str
     if not callable(function):
         cause = f"function is a {type(function).__name__}"
         raise DTypeError(f"{cause}; pass an operator such as ac.less, or a fused function")
-    if getattr(function, "__module__", None) == "akg_compare.verify.tensors.measure":
-        raise DTypeError("diff can be tuned, but not compiled or inferred; call it on the tensors")
+    if hasattr(function, "trace_for_tuning"):
+        cause = f"{name_of(function)} can be tuned, but not compiled or inferred"
+        raise DTypeError(f"{cause}; call it on the tensors")
     named = {k: v for k, v in keywords.items() if _is_input(v)}
     fixed = {key: value for key, value in keywords.items() if key not in named}
     inputs, arrays = described([*specs, *named.values()])

@@ -8,7 +8,7 @@ import enum
 import functools
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from akg_compare.ir.nodes import Node, in_order
 from akg_compare.ir.operands import argument, kind_of
 from akg_compare.ir.shapes import sizes
 from akg_compare.ir.shapes.dims import Dim, Shape, Size, dim
+
+# An array or a scalar of any supported library. These have no common base class.
+Array: TypeAlias = Any
 
 MAX_OPERATIONS = 1000
 # From this many elements, an array that goes through NumPy is worth a warning.

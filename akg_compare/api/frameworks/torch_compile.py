@@ -22,7 +22,7 @@ from akg_compare.api.frameworks import torch_arguments as arguments
 from akg_compare.api.frameworks.torch_arguments import entries, form_of, leaves_of, value_of
 from akg_compare.api.frameworks.torch_entries import OPERATORS
 from akg_compare.api.frameworks.torch_guards import Watch, check_assignments
-from akg_compare.api.operators import _Operator
+from akg_compare.api.operators import OperatorFunction
 from akg_compare.errors import Error, TraceError
 from akg_compare.frontend.captures import is_constant
 from akg_compare.frontend.dispatch.function import Function
@@ -228,7 +228,7 @@ def _register() -> None:
             trace_rules.add(f"{api.__name__}.{module.name}")
     # Past a break in the graph, torch must not compile what these call, such as the user's body.
     never = eval_frame._FrameExecStrategy(*[eval_frame._FrameAction.SKIP] * 2)
-    for entry in (Fused.__call__, Function.route, _Operator.route):
+    for entry in (Fused.__call__, Function.route, OperatorFunction.route):
         eval_frame.set_code_exec_strategy(entry.__code__, never)
 
 

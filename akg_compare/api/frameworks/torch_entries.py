@@ -15,7 +15,7 @@ OPERATORS = [
     value
     for module in (aggregates, arithmetic, comparisons, lookups, reductions, selections)
     for name, value in vars(module).items()
-    if inspect.isfunction(value) and value.__module__ == module.__name__ and name[0] != "_"
+    if inspect.isfunction(value) and value.__globals__ is vars(module) and name[0] != "_"
 ]
 
 
