@@ -6,7 +6,7 @@ import pkgutil
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from akg_compare.errors import FormatError
 from akg_compare.verify.formats.configs import read_configs
@@ -23,7 +23,7 @@ from akg_compare.verify.formats.registry import (
 )
 from akg_compare.verify.formats.scaling import prefixed
 from akg_compare.verify.formats.source import SourceFile
-from akg_compare.verify.formats.tensors import Listing, Tensors, UnreadableTensor, natural_order
+from akg_compare.verify.formats.tensors import Listing, Tensors, UnreadableTensor, in_natural_order
 
 # transformers takes such a file, and not the index beside it, which an earlier save may have left.
 _BEFORE_INDEX = "model.safetensors", "pytorch_model.bin"
@@ -163,7 +163,7 @@ def _add_notes(whole: Listing, part: Listing, prefix: str = "") -> None:
     whole.warnings += [f"in {prefix}, {text}" if prefix else text for text in part.warnings]
 
 
-def _keep(notes: dict[str, Any], name: str, note: Any) -> None:
+def _keep(notes: dict[str, object], name: str, note: object) -> None:
     """Add a note. If two files say different things under one name, the second is `name#2`."""
     for own in itertools.chain([name], (f"{name}#{number}" for number in itertools.count(2))):
         if (kept := notes.setdefault(own, note)) is note or kept == note:
@@ -225,8 +225,7 @@ def _list_shards(index: SourceFile) -> Listing:
             if own and tensor is not tensors[own] and not have_same_bytes(tensor, tensors[own]):
                 numbered = (f"{own}#{number}" for number in itertools.count(2))
                 tensors[next(n for n in numbered if n not in tensors)] = tensor
-    names = sorted(filter(None, tensors), key=natural_order)
-    whole = Listing({name: tensors[name] for name in names})
+    whole = Listing(in_natural_order(tensors))
     for shard, held in shards.items():
         _add_notes(whole, held)
         whole.parts += [shard, *(subfolder_of(shard) + name for name in held.parts)]

@@ -3,11 +3,10 @@
 import hashlib
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 from akg_compare.errors import FormatError
 from akg_compare.verify.formats.settings import flattened
-from akg_compare.verify.formats.source import MAX_JSON_BYTES, config_in
+from akg_compare.verify.formats.source import MAX_JSON_BYTES, Json, config_in
 from akg_compare.verify.formats.tensors import Listing, Unread
 from akg_compare.verify.formats.tied import tied_by_config
 
@@ -37,7 +36,7 @@ def read_configs(folder: Path, names: Collection[str | None] = ()) -> Listing:
     return found
 
 
-def _tidied(config: dict[str, Any]) -> dict[str, Any]:
+def _tidied(config: dict[str, Json]) -> dict[str, Json]:
     """Write in one way what a library writes in several."""
     own = {key: _tidied(n) if isinstance(n, dict) else n for key, n in config.items()}
     own |= {key: sorted(own[key], key=str) for key in _SETS if isinstance(own.get(key), list)}

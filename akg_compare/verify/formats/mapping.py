@@ -11,7 +11,6 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from akg_compare.errors import DTypeError, OptionError, warn
 from akg_compare.verify.formats.checkpoint import Files, open_checkpoint
@@ -66,12 +65,12 @@ class TensorInfo(NamedTuple):
     """What the header says. `dtype` is the array's, and None where there can be no array."""
 
     shape: tuple[int, ...]
-    dtype: np.dtype[Any] | None
+    dtype: np.dtype | None
     stored_dtype: str
     file: Path
 
 
-class TensorMapping(Mapping[str, NDArray[Any]]):
+class TensorMapping(Mapping[str, np.ndarray]):
     """The result of `open_tensors`. It keeps no array, and no file open but for arrays in use."""
 
     def __init__(self, title: str, listing: Listing, files: Files) -> None:
@@ -101,7 +100,7 @@ class TensorMapping(Mapping[str, NDArray[Any]]):
         layout = tensor.layout
         return TensorInfo(layout.shape, layout.dtype, tensor.stored_dtype, tensor.source.path)
 
-    def __getitem__(self, name: str) -> NDArray[Any]:
+    def __getitem__(self, name: str) -> np.ndarray:
         tensor = self._find(name)
         if isinstance(tensor, OpaqueTensor):
             cause = f"{name!r} is stored as {tensor.stored_dtype}, which has no arithmetic here"
@@ -157,16 +156,14 @@ class TensorMapping(Mapping[str, NDArray[Any]]):
 _pages: weakref.WeakValueDictionary[SourceFile, mmap.mmap] = weakref.WeakValueDictionary()
 
 
-def _mapped(tensor: MappedTensor) -> NDArray[Any]:
+def _mapped(tensor: MappedTensor) -> np.ndarray:
     source, layout = tensor.source, tensor.layout
     if tensor.verify:
         tensor.verify()
     with source.open() as file:
         if (pages := _pages.get(source)) is None:
             pages = _pages[source] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    array: NDArray[Any] = np.ndarray(
-        layout.shape, layout.dtype, pages, tensor.offset, layout.strides
-    )
+    array: np.ndarray = np.ndarray(layout.shape, layout.dtype, pages, tensor.offset, layout.strides)
     # Without this, a loop over the arrays would end with the whole file resident.
     lead = tensor.offset % _HUGE_PAGE
     span = tensor.offset - lead, lead + layout.extent + _HUGE_PAGE

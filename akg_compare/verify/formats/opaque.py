@@ -3,15 +3,13 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from akg_compare.dtypes import DTYPES
-from akg_compare.verify.formats.blocks import Block, Blocks, Boxes
+from akg_compare.verify.formats.blocks import Block, Blocks, Boxes, Shape
 from akg_compare.verify.formats.source import SourceFile
 from akg_compare.verify.formats.tensors import (
-    MAX_RANK,
     BlockData,
     ByteLayout,
     FileTensor,
@@ -19,21 +17,13 @@ from akg_compare.verify.formats.tensors import (
     OpaqueTensor,
     StoredTensor,
     UnreadableTensor,
-    problem_in,
 )
 
 _BLOCK_BYTES = 4 << 20
-_IMPOSSIBLE = "has the impossible shape {}; save or download it again"
 
 
 def bytes_layout(size: int) -> ByteLayout:
     return ByteLayout.packed((size,), np.dtype(np.uint8), "C")
-
-
-def problem_in_shape(shape: tuple[int, ...], itemsize: int = 1) -> str | None:
-    """Say why no tensor can have this shape, if none can."""
-    span = math.prod(size or 1 for size in shape[: MAX_RANK + 1]) * itemsize
-    return problem_in("uint8", shape) or (span >= 2**63 and _IMPOSSIBLE.format(shape)) or None
 
 
 def comparable(tensor: StoredTensor, is_plain: bool = True) -> StoredTensor | OpaqueTensor:
@@ -50,9 +40,9 @@ def comparable(tensor: StoredTensor, is_plain: bool = True) -> StoredTensor | Op
     return OpaqueTensor(tensor.source, str(dtype), layout.shape, data)
 
 
-def in_c_order(tensor: StoredTensor) -> StoredTensor:
-    """Return a tensor's bytes, whatever its strides."""
-    dtype = _canonical(tensor.layout.dtype)
+def in_c_order(tensor: StoredTensor, dtype: np.dtype | None = None) -> StoredTensor:
+    """Return a tensor's bytes, whatever its strides: as `dtype`, or else in the canonical form."""
+    dtype = _canonical(tensor.layout.dtype) if dtype is None else dtype
     size = math.prod(tensor.layout.shape) * dtype.itemsize
     return _Bytes(tensor.source, bytes_layout(size), tensor, dtype)
 
@@ -73,23 +63,24 @@ def _as_bytes(tensor: StoredTensor | OpaqueTensor) -> tuple[object, StoredTensor
     if isinstance(tensor, OpaqueTensor):
         return (tensor.stored_dtype, tensor.shape), tensor.data
     # A dtype of ml_dtypes has no code of its own, so it is kept as it is.
-    dtype = tensor.layout.dtype
-    layout = bytes_layout(math.prod(tensor.layout.shape) * dtype.itemsize)
-    return (dtype, tensor.layout.shape), _Bytes(tensor.source, layout, tensor, dtype)
+    return (tensor.layout.dtype, tensor.layout.shape), in_c_order(tensor, tensor.layout.dtype)
 
 
-def of_items(
-    source: SourceFile, dtype: str, shape: tuple[int, ...], items: Iterable[bytes]
-) -> OpaqueTensor:
+def of_bytes(source: SourceFile, dtype: str, shape: Shape, data: bytes | bytearray) -> OpaqueTensor:
+    return OpaqueTensor(
+        source, dtype, shape, LoadedTensor.of(source, np.frombuffer(data, np.uint8))
+    )
+
+
+def of_items(source: SourceFile, dtype: str, shape: Shape, items: Iterable[bytes]) -> OpaqueTensor:
     """Return a tensor whose elements vary in length, such as strings."""
     content = bytearray()
     for item in items:
         content += len(item).to_bytes(8, "little") + item
-    data = LoadedTensor.of(source, np.frombuffer(content, np.uint8))
-    return OpaqueTensor(source, dtype, shape, data)
+    return of_bytes(source, dtype, shape, content)
 
 
-def _canonical(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def _canonical(dtype: np.dtype) -> np.dtype:
     """Return a dtype as little-endian, and without padding, which may hold anything."""
     if dtype.subdtype:
         return np.dtype((_canonical(dtype.base), dtype.shape))
@@ -103,7 +94,7 @@ class _Bytes(StoredTensor):
     """The bytes of another tensor's elements, in C order and as the dtype `element`."""
 
     elements: StoredTensor
-    element: np.dtype[Any]
+    element: np.dtype
 
     def read(self, blocks: Blocks) -> BlockData:
         shape, size = self.elements.layout.shape, self.element.itemsize

@@ -49,13 +49,11 @@ def list_safetensors(source: SourceFile) -> Listing:
     """List the tensors in the order that the file keeps, or else in that of their names."""
     # The library checks every size and offset against the file. It hands out only copies and
     # keeps the offsets to itself, so those come from the header that it has accepted.
-    with source.open() as file:
-        try:
-            with safetensors.safe_open(source.path, "numpy") as checked:
-                names = checked.offset_keys()
-            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        except (safetensors.SafetensorError, ValueError, RecursionError) as error:
-            raise source.damaged("a safetensors", error) from None
+    errors = safetensors.SafetensorError, ValueError, RecursionError
+    with source.open() as file, source.parsing("a safetensors", *errors):
+        with safetensors.safe_open(source.path, "numpy") as checked:
+            names = checked.offset_keys()
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         data_start = file.tell()
     tensors: Tensors = {}
     metadata = header.get("__metadata__") or {}

@@ -4,10 +4,10 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+from akg_compare.verify.formats.source import Json
 
 MAX_DEPTH = 64
 MAX_ITEMS = 1024  # A longer array is shown as its hash.
@@ -38,7 +38,7 @@ class Float32(float):
         return str(np.float32(self) if abs(self) < 1e38 else float(self))
 
 
-def flattened(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
+def flattened(name: str, value: Json, depth: int = 0) -> Iterator[tuple[str, Json]]:
     """Yield each setting in a value that JSON could hold.
 
     >>> dict(flattened("", {"rope": {"factor": 8}, "_name_or_path": "/models/a"}))
@@ -62,7 +62,9 @@ def flattened(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]
         yield from flattened(f"{name}.{key}" if name else str(key), part, depth + 1)
 
 
-def of_text(name: str, text: str, tidy: Callable[[Any], Any] = lambda same: same) -> dict[str, Any]:
+def of_text(
+    name: str, text: str, tidy: Callable[[Json], Json] = lambda same: same
+) -> dict[str, Json]:
     """Return a text as a setting, or the settings in it if it is a JSON object."""
     try:
         return dict(flattened(name, tidy(json.loads(text)) if text[:1] == "{" else text))
@@ -70,7 +72,7 @@ def of_text(name: str, text: str, tidy: Callable[[Any], Any] = lambda same: same
         return {name: text}
 
 
-def of_numbers(array: NDArray[Any]) -> Any:
+def of_numbers(array: np.ndarray) -> Json:
     """Return an array of real numbers as lists, or as its hash if it is long."""
     if array.size <= MAX_ITEMS:
         return array.tolist()

@@ -14,6 +14,9 @@ from akg_compare.errors import FormatError
 
 MAX_JSON_BYTES = 100_000_000  # as for a safetensors header
 _LFS_POINTER = b"version https://git-lfs"
+_PIECE_BYTES = 1 << 20
+# What JSON can hold: None, a number, text, or a list or a dict of these.
+Json = Any
 
 
 class SourceFile:
@@ -49,6 +52,16 @@ class SourceFile:
         """Return the error for a file that the parser of its format refused."""
         return self.error(describe_damage(kind, cause))
 
+    @contextmanager
+    def parsing(self, kind: str, *errors: type[Exception]) -> Iterator[None]:
+        """Report these errors of a parser as damage to this file."""
+        try:
+            yield
+        except FormatError:
+            raise
+        except errors as error:
+            raise self.damaged(kind, error) from None
+
     def require_library(self, name: str) -> None:
         """Import the library of this file's format."""
         try:
@@ -58,14 +71,12 @@ class SourceFile:
             raise self.error(f"needs the {name} package to be read; {fix}") from None
         versions.require(name, f"reading {self.path}", FormatError)
 
-    def read_json(self) -> Any:
+    def read_json(self) -> Json:
         """Return the content of an index or another JSON file."""
         if self.size > MAX_JSON_BYTES:
             raise self.error(f"is over the {MAX_JSON_BYTES:,} bytes of an index; check the path")
-        try:
+        with self.parsing("a JSON", ValueError, RecursionError):
             return json.loads(self.path.read_bytes())
-        except (ValueError, RecursionError) as error:
-            raise self.damaged("a JSON", error) from None
 
     def inside(self, name: str) -> str:
         """Normalize a path that this file names, which must stay in its folder."""
@@ -92,13 +103,18 @@ class SourceFile:
             os.close(descriptor)
         return content
 
+    def pieces(self, start: int, stop: int) -> Iterator[bytes]:
+        """Yield a span of any length, a piece at a time."""
+        for offset in range(start, stop, _PIECE_BYTES):
+            yield self.read(offset, min(stop - offset, _PIECE_BYTES))
+
     def require_unchanged(self, descriptor: int) -> None:
         """Refuse a rewritten file: offsets into it mean nothing, and mapping them can crash."""
         if _version(os.fstat(descriptor)) != self._version:
             raise self.error("changed while it was being read; try again once it is written")
 
 
-def config_in(folder: Path, name: str = "config.json") -> dict[str, Any]:
+def config_in(folder: Path, name: str = "config.json") -> dict[str, Json]:
     """Return a folder's config.json, or {} if it has none. A damaged one raises `FormatError`."""
     if not os.path.lexists(path := folder / name):
         return {}
@@ -112,6 +128,11 @@ def describe_damage(kind: str, cause: object) -> str:
     """Say that data is not a sound file of its kind, with the start of the parser's reason."""
     reason = str(cause).strip().partition("\n")[0][:200].rstrip(".") or type(cause).__name__
     return f"is cut off, damaged or not {kind} file ({reason}); save or download it again"
+
+
+def as_text(text: str | bytes) -> str:
+    """Return text from a file, with bytes that are not UTF-8 escaped."""
+    return text if isinstance(text, str) else text.decode(errors="backslashreplace")
 
 
 def _version(status: os.stat_result) -> tuple[int, int]:

@@ -10,20 +10,19 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from akg_compare.dtypes import DTYPES, MEASURED, to_numpy
 from akg_compare.verify.formats.blocks import Block, Blocks, Order, shape_of
 from akg_compare.verify.formats.scaling import Scalings
-from akg_compare.verify.formats.source import SourceFile
+from akg_compare.verify.formats.source import Json, SourceFile
 
 MAX_RANK = 64  # NumPy's
 _NUMBER = re.compile("[0-9]+")
 _SMALL_BYTES = 64 << 10
-BlockData = Generator[NDArray[Any], None, None]
+BlockData = Generator[np.ndarray, None, None]
 
 
 @dataclass(frozen=True)
@@ -31,12 +30,12 @@ class ByteLayout:
     """Where the elements of a tensor lie, in bytes from its first."""
 
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    dtype: np.dtype
     strides: tuple[int, ...]
 
     @classmethod
     @functools.lru_cache(maxsize=1024)
-    def packed(cls, shape: tuple[int, ...], dtype: np.dtype[Any], order: Order) -> ByteLayout:
+    def packed(cls, shape: tuple[int, ...], dtype: np.dtype, order: Order) -> ByteLayout:
         """Return the layout with no gaps in that order."""
         inner = [shape[axis + 1 :] if order == "C" else shape[:axis] for axis in range(len(shape))]
         return cls(shape, dtype, tuple(dtype.itemsize * math.prod(axes) for axes in inner))
@@ -61,7 +60,7 @@ class ByteLayout:
         last = sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
         return last + self.dtype.itemsize
 
-    def map(self, file: BinaryIO, offset: int, block: Block | None = None) -> NDArray[Any]:
+    def map(self, file: IO[bytes], offset: int, block: Block | None = None) -> np.ndarray:
         """Map the tensor that starts at `offset`, or a block of it, while the array lives."""
         if block is not None:
             offset += sum(side.start * step for side, step in zip(block, self.strides, strict=True))
@@ -72,6 +71,10 @@ class ByteLayout:
         start, length = offset - lead, lead + self.extent
         pages = mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ, offset=start)
         return np.ndarray(self.shape, self.dtype, pages, lead, self.strides)
+
+
+class UnreadableError(Exception):
+    """A sound tensor or file cannot be compared. The text follows its name, and ends in the fix."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,7 @@ class StoredTensor(ABC):
         Unless the blocks have the layout's own order, they are any boxes, in any order.
         """
 
-    def whole(self) -> NDArray[Any]:
+    def whole(self) -> np.ndarray:
         """Return all of the data."""
         (array,) = self.read(Blocks(self.layout.shape, self.layout.order, sys.maxsize))
         return array
@@ -115,7 +118,7 @@ class MappedTensor(StoredTensor):
     # Raises if the bytes fail the checksum that their file gives them.
     verify: Callable[[], None] | None = field(default=None, compare=False)
 
-    def whole(self) -> NDArray[Any]:
+    def whole(self) -> np.ndarray:
         if self.verify:
             self.verify()
         layout = self.layout
@@ -137,10 +140,10 @@ class MappedTensor(StoredTensor):
 class LoadedTensor(StoredTensor):
     """A tensor that its format's library could only load into memory."""
 
-    array: NDArray[Any]
+    array: np.ndarray
 
     @classmethod
-    def of(cls, source: SourceFile, array: NDArray[Any]) -> LoadedTensor:
+    def of(cls, source: SourceFile, array: np.ndarray) -> LoadedTensor:
         return cls(source, ByteLayout(array.shape, array.dtype, array.strides), array)
 
     def read(self, blocks: Blocks) -> BlockData:
@@ -196,7 +199,7 @@ class Listing:
     # The strings, bytes and Nones that are stored beside the tensors.
     texts: dict[str, str | bytes | None] = field(default_factory=dict)
     # What a config, metadata or attributes say, without paths and library versions.
-    settings: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Json] = field(default_factory=dict)
     unread: dict[str, Unread] = field(default_factory=dict)
     # The entries that hold nothing to compare, each with what it is.
     passed_over: dict[str, str] = field(default_factory=dict)
@@ -219,10 +222,15 @@ def problem_in(dtype: str, shape: tuple[int, ...]) -> str | None:
     """Say why a tensor of this dtype and shape cannot be read, if it cannot."""
     if dtype not in MEASURED:
         return f"has the unsupported dtype {dtype}; convert it to one of {', '.join(DTYPES)}"
+    return problem_in_shape(shape, to_numpy(dtype).itemsize)
+
+
+def problem_in_shape(shape: tuple[int, ...], itemsize: int = 1) -> str | None:
+    """Say why no tensor can have this shape, if none can."""
     if len(shape) > MAX_RANK:
         return f"has {len(shape)} axes, and the limit is {MAX_RANK}; reshape it"
     # An empty tensor takes no bytes, so the file's size puts no bound on its other axes.
-    span = math.prod(size or 1 for size in shape) * to_numpy(dtype).itemsize
+    span = math.prod(size or 1 for size in shape) * itemsize
     if min(shape, default=0) < 0 or span >= 2**63:
         return f"has the impossible shape {shape}; save or download it again"
     return None
@@ -231,3 +239,7 @@ def problem_in(dtype: str, shape: tuple[int, ...]) -> str | None:
 def natural_order(name: str) -> str:
     """Sort layer.2 before layer.10: each number comes after its length, and before any letter."""
     return _NUMBER.sub(lambda run: f"\0{len(run[0]):09}{run[0]}", name)
+
+
+def in_natural_order(tensors: Tensors) -> Tensors:
+    return dict(sorted(tensors.items(), key=lambda item: natural_order(item[0] or "")))

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Collection
-from typing import Any
+
+from akg_compare.verify.formats.source import Json
 
 # A stored name, and those that may be tied to it. `\1` is its first group.
 _Ties = tuple[tuple[str, str], ...]
@@ -28,7 +29,7 @@ _TEXT_PARTS = ("text_config", "llm_config", "language_config", "decoder", "gener
 _WORDS = ("shared", "wte", "embed", "predictions.bias", "lm_head.bias")
 
 
-def tied_by_config(content: dict[str, Any], names: Collection[str | None]) -> dict[str, str]:
+def tied_by_config(content: dict[str, Json], names: Collection[str | None]) -> dict[str, str]:
     """Return the usual aliases of these names, if a model's config.json ties them."""
     # Before version 5, transformers left the setting out when it was true.
     parts = (part for part in (content, *map(content.get, _TEXT_PARTS)) if isinstance(part, dict))

@@ -14,46 +14,51 @@ from numpy.typing import NDArray
 
 from akg_compare.frontend.fusion import unwatched
 
+# A field of all blocks, or what is computed from it. The rules are traced as NumPy code.
+Field = np.ndarray
 
-def _real(x: Any) -> Any:
+
+def _real(x: Field) -> Field:
     return x.astype(np.float32)
 
 
-def _four_bits(packed: Any, nibble: Any) -> Any:
+def _four_bits(packed: Field, nibble: Field) -> Field:
     return (packed >> nibble) & 15
 
 
-def _five_bits(fifth: Any, packed: Any, nibble: Any, bit: Any) -> Any:
+def _five_bits(fifth: Field, packed: Field, nibble: Field, bit: Field) -> Field:
     return _four_bits(packed, nibble) | ((fifth >> bit) & 1) << 4
 
 
-def _q4_0(scale: Any, *levels: Any) -> Any:
+def _q4_0(scale: Field, *levels: Field) -> Field:
     return _real(scale) * (_real(_four_bits(*levels)) - 8)
 
 
-def _q4_1(scale: Any, least: Any, *levels: Any) -> Any:
+def _q4_1(scale: Field, least: Field, *levels: Field) -> Field:
     return _real(scale) * _real(_four_bits(*levels)) + _real(least)
 
 
-def _q5_0(scale: Any, *levels: Any) -> Any:
+def _q5_0(scale: Field, *levels: Field) -> Field:
     return _real(scale) * (_real(_five_bits(*levels)) - 16)
 
 
-def _q5_1(scale: Any, least: Any, *levels: Any) -> Any:
+def _q5_1(scale: Field, least: Field, *levels: Field) -> Field:
     return _real(scale) * _real(_five_bits(*levels)) + _real(least)
 
 
-def _q8_0(scale: Any, levels: Any) -> Any:
+def _q8_0(scale: Field, levels: Field) -> Field:
     return _real(scale) * _real(levels)
 
 
-def _in_runs(unpack: Callable[..., Any]) -> Callable[..., Any]:
+def _in_runs(unpack: Callable[..., Field]) -> Callable[..., Field]:
     """Each of eight runs has two factors of six bits. Those of the last four lie in two bytes."""
 
-    def rule(scale: Any, drop: Any, scales: Any, drops: Any, rest: Any, *others: Any) -> Any:
+    def rule(
+        scale: Field, drop: Field, scales: Field, drops: Field, rest: Field, *others: Field
+    ) -> Field:
         *levels, is_late = others
 
-        def factor(first: Any, low: Any) -> Any:
+        def factor(first: Field, low: Field) -> Field:
             return _real(np.where(is_late, first >> 6 << 4 | low, first & 63))
 
         step = _real(scale) * factor(scales, rest & 15)
@@ -62,17 +67,19 @@ def _in_runs(unpack: Callable[..., Any]) -> Callable[..., Any]:
     return rule
 
 
-def _q6_k(low: Any, high: Any, scales: Any, scale: Any, nibble: Any, pair: Any) -> Any:
+def _q6_k(
+    low: Field, high: Field, scales: Field, scale: Field, nibble: Field, pair: Field
+) -> Field:
     levels = _four_bits(low, nibble) | ((high >> pair) & 3) << 4
     return _real(scale) * _real(scales) * (_real(levels) - 32)
 
 
 class _Format(NamedTuple):
-    rule: Callable[..., Any]
+    rule: Callable[..., Field]
     # The shape and the type of each of its first arguments, as they follow each other in a block.
     fields: str
     # Its other arguments. Captured, they would keep each call off the native path.
-    constants: tuple[NDArray[Any], ...] = ()
+    constants: tuple[np.ndarray, ...] = ()
 
 
 # A byte holds two elements of four bits, which lie one run apart.

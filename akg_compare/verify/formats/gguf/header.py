@@ -1,146 +1,132 @@
-"""The header of a GGUF file, read by the `gguf` package with every count bounded."""
+"""The header of a GGUF file, parsed with every count bounded.
+
+The `gguf` package's own reader trusts counts, and takes seconds to make an array of each token.
+"""
 
 import hashlib
+import mmap
 import struct
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import gguf
 import numpy as np
-from numpy.typing import NDArray
 
+from akg_compare.verify.formats.blocks import Shape
 from akg_compare.verify.formats.settings import hashed, of_numbers
-from akg_compare.verify.formats.source import SourceFile
+from akg_compare.verify.formats.source import Json, SourceFile, as_text
 
 MAX_HEADER_BYTES = 256 << 20
 MAX_ENTRIES = 50_000  # keys, and tensors
 MAX_STRINGS = 10_000_000  # in all arrays; the largest tokenizers have under a million
 MAX_NESTING = 8
 MAX_AXES = 16  # ggml has 4
-_Value = gguf.GGUFValueType
+# The types of values. Those of numbers have their NumPy codes.
+_UINT32, _STRING, _ARRAY, _UINT64 = 4, 8, 9, 10
+_NUMBERS = dict(enumerate(("u1", "i1", "u2", "i2", "u4", "i4", "f4", "b1")))
+_NUMBERS |= {_UINT64: "u8", 11: "i8", 12: "f8"}
 
 
 class TensorEntry(NamedTuple):
     """What the header says of a tensor. `shape` is in NumPy's order; `offset` is in the file."""
 
     name: str
+    shape: Shape
     type_code: int
-    shape: tuple[int, ...]
     offset: int
 
 
-class Header(NamedTuple):
+class Header:
     """A file's tensors and its metadata, in which a long array is its hash."""
 
-    source: SourceFile
-    entries: list[TensorEntry]
-    values: dict[str, Any]
-    is_swapped: bool
-    size: int
+    def __init__(self, source: SourceFile) -> None:
+        self.source = source
+        self.entries: list[TensorEntry] = []
+        self.values: dict[str, Json] = {}
+        self.size = 0  # of what has been parsed
+        self.is_big_endian = source.start[4:6] == b"\0\0"  # The version is a small number.
+        self._order, self._strings_left = "<>"[self.is_big_endian], MAX_STRINGS
+        with (
+            source.open() as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as self._data,
+            source.parsing("a GGUF", ValueError),
+        ):
+            self._parse()
 
+    def _parse(self) -> None:
+        if self._take(4) != b"GGUF":
+            raise ValueError("its magic number is wrong")
+        if (version := self._number(_UINT32)) not in (2, 3):
+            raise ValueError(f"it has the unknown version {version}")
+        tensors = _bounded(self._number(_UINT64), MAX_ENTRIES, "tensors")
+        for _ in range(_bounded(self._number(_UINT64), MAX_ENTRIES, "keys")):
+            key, kind = self._string().decode(), self._number(_UINT32)
+            if key in self.values or (key == "general.alignment" and kind != _UINT32):
+                raise ValueError(f"its key {key!r} is repeated or has the wrong type")
+            self.values[key] = self._value(kind)
+        if (alignment := self.values.get("general.alignment", 32)).bit_count() != 1:
+            raise ValueError("its alignment is no power of two")
+        for _ in range(tensors):
+            name, sizes = self._string().decode(), self._numbers(_UINT64, self._number(_UINT32))
+            _bounded(sizes.size, MAX_AXES, "axes in a tensor")
+            type_code, offset = self._number(_UINT32), self._number(_UINT64)
+            if offset % alignment:
+                raise ValueError(f"{name!r} does not start at a multiple of the alignment")
+            self.entries.append(TensorEntry(name, tuple(sizes.tolist()[::-1]), type_code, offset))
+        start = self.size + -self.size % alignment
+        self.entries = [each._replace(offset=start + each.offset) for each in self.entries]
 
-def read_header(source: SourceFile) -> Header:
-    with source.open():
-        try:
-            reader = _Reader(source.path)
-        except (ValueError, KeyError) as error:
-            raise source.damaged("a GGUF", error) from None
-        values = {key: _value(n) for key, n in reader.fields.items() if not key.startswith("GGUF.")}
-    return Header(source, reader.entries, values, reader.byte_order == "S", reader.size)
+    def _take(self, size: int) -> bytes:
+        start, end = self.size, self.size + size
+        if end > len(self._data):
+            raise ValueError(
+                f"its header needs {end:,} bytes, and the file has {len(self._data):,}"
+            )
+        self.size = _bounded(end, MAX_HEADER_BYTES, "bytes in its header")
+        return self._data[start:end]
 
+    def _numbers(self, kind: int, count: int) -> np.ndarray:
+        if kind not in _NUMBERS:
+            raise ValueError(f"it has a value of the unknown type {kind}")
+        dtype = np.dtype(self._order + _NUMBERS[kind])
+        return np.frombuffer(self._take(count * dtype.itemsize), dtype)
 
-def _value(field: Any) -> Any:
-    value = field.parts[-1]
-    if field.types[0] == _Value.STRING:
-        return value.tobytes().decode(errors="backslashreplace")
-    return value.value if field.types[0] == _Value.ARRAY else value.item()
+    def _number(self, kind: int) -> int:
+        return self._numbers(kind, 1).item()
 
+    def _string(self) -> bytes:
+        return self._take(self._number(_UINT64))
 
-class _Array(NamedTuple):
-    value: Any
-
-
-class _Reader(gguf.GGUFReader):  # type: ignore[misc]
-    """The package's reader trusts counts, and takes seconds to make an array of each token."""
-
-    _strings_left = MAX_STRINGS
-
-    def _require(self, end: int) -> None:
-        if end > self.data.size:
-            raise ValueError(f"its header needs {end:,} bytes, and the file has {self.data.size:,}")
-        if end > MAX_HEADER_BYTES:
-            raise ValueError(f"its header is over the limit of {MAX_HEADER_BYTES:,} bytes")
-
-    def _get(
-        self, offset: int, dtype: Any, count: int = 1, override_order: Any = None
-    ) -> NDArray[Any]:
-        ordered = np.dtype(dtype).newbyteorder(override_order or self.byte_order)
-        self._require(offset + int(count) * ordered.itemsize)
-        return np.frombuffer(self.data, ordered, int(count), offset)
-
-    def _build_fields(self, offs: int, count: int) -> Any:
-        return super()._build_fields(offs, _bounded(count, MAX_ENTRIES, "keys"))
-
-    def _build_tensor_info(self, offs: int, count: int) -> Any:
-        self.size, fields = super()._build_tensor_info(
-            offs, _bounded(count, MAX_ENTRIES, "tensors")
-        )
-        return self.size, fields
-
-    def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
-        if raw_type != _Value.ARRAY:
-            return super()._get_field_parts(orig_offs, raw_type)
-        end, value = self._array(orig_offs, 1)
-        return end - orig_offs, [_Array(value)], [], [_Value.ARRAY]
-
-    def _array(self, offset: int, depth: int) -> tuple[int, Any]:
-        """Return where an array ends, and its value."""
+    def _value(self, kind: int, depth: int = 1) -> Json:
+        if kind != _ARRAY:
+            return as_text(self._string()) if kind == _STRING else self._number(kind)
         _bounded(depth, MAX_NESTING, "levels of arrays")
-        kind = _Value(self._get(offset, np.uint32).item())
-        length: Any = self._get(offset + 4, np.uint64)
-        count, offset = length.item(), offset + 12
-        if scalar := self.gguf_scalar_to_np.get(kind):
-            numbers = self._get(offset, scalar, count)
-            return offset + numbers.nbytes, of_numbers(numbers)
-        digest = hashlib.sha256()
-        if kind == _Value.ARRAY:
-            # Stepping over an array takes as long as over a hundred strings.
-            self._spend(100 * count)
-            for _ in range(count):
-                offset, inner = self._array(offset, depth + 1)
-                digest.update(repr(inner).encode())
-            return offset, hashed(count, digest.digest())
-        self._spend(count)
-        size_at = struct.Struct(length.dtype.str[0] + "Q").unpack_from
-        header, start = self.data[:MAX_HEADER_BYTES].data, offset
-        try:
-            for _ in range(count):
-                offset += 8 + size_at(header, offset)[0]
-        except (struct.error, OverflowError):
-            offset += 8
-        self._require(offset)
-        # The lengths count as little-endian.
-        while start < offset and length.dtype.str[0] == ">":
-            (size,) = size_at(header, start)
-            digest.update(size.to_bytes(8, "little") + header[start + 8 : start + 8 + size])
-            start += 8 + size
-        digest.update(header[start:offset])
-        return offset, hashed(count, digest.digest())
-
-    def _spend(self, strings: int) -> None:
-        self._strings_left -= strings
+        kind, count = self._number(_UINT32), self._number(_UINT64)
+        if kind not in (_STRING, _ARRAY):
+            return of_numbers(self._numbers(kind, count))
+        # An array takes as long to parse as a hundred strings.
+        self._strings_left -= count * (100 if kind == _ARRAY else 1)
         if self._strings_left < 0:
             raise ValueError(f"its arrays are over the limit of {MAX_STRINGS:,} strings")
+        digest = hashlib.sha256()
+        if kind == _ARRAY:
+            for _ in range(count):
+                digest.update(repr(self._value(kind, depth + 1)).encode())
+        elif self.is_big_endian:  # The hash is that of the little-endian form.
+            for _ in range(count):
+                text = self._take(int.from_bytes(self._take(8), "big"))
+                digest.update(len(text).to_bytes(8, "little") + text)
+        else:
+            digest.update(self._take(self._size_of_strings(count)))
+        return hashed(count, digest.digest())
 
-    def _build_tensors(self, start_offs: int, fields: list[Any]) -> None:
-        """Map nothing, and let a type that the package does not know spoil only its tensor."""
-        self.entries = []
-        for field in fields:
-            *_, sizes, type_code, offset = field.parts
-            _bounded(sizes.size, MAX_AXES, "axes in a tensor")
-            if offset.item() % int(self.alignment):
-                raise ValueError(f"{field.name!r} does not start at a multiple of the alignment")
-            shape, start = tuple(sizes.tolist()[::-1]), int(start_offs) + offset.item()
-            self.entries.append(TensorEntry(field.name, type_code.item(), shape, start))
+    def _size_of_strings(self, count: int) -> int:
+        """Step over a tokenizer's strings in a tight loop, and leave the bounds to `_take`."""
+        length_at, data, end = struct.Struct("<Q").unpack_from, self._data, self.size
+        try:
+            for _ in range(count):
+                end += 8 + length_at(data, end)[0]
+        except (struct.error, OverflowError):
+            end += 8
+        return end - self.size
 
 
 def _bounded(count: int, limit: int, what: str) -> int:

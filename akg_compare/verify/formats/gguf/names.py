@@ -3,20 +3,20 @@
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import Any
 
 import gguf
 
 from akg_compare.verify.formats.gguf.conversions import CONVERSIONS, undone, unstacked
 from akg_compare.verify.formats.gguf.header import Header
 from akg_compare.verify.formats.settings import Float32
+from akg_compare.verify.formats.source import Json
 from akg_compare.verify.formats.tensors import (
     FileTensor,
     Listing,
     StoredTensor,
     Tensors,
     Unread,
-    natural_order,
+    in_natural_order,
 )
 
 MAX_BLOCKS = 1024
@@ -88,7 +88,7 @@ def as_source(header: Header, listing: Listing, names: Collection[str]) -> Listi
         else:
             tensors[stored] = tensor
     result.aliases = _ties(claims.get(_EMBEDDING, []), tensors, table)
-    result.tensors = {n: tensors[n] for n in sorted(tensors, key=lambda n: natural_order(n or ""))}
+    result.tensors = in_natural_order(tensors)
     if claims and architecture not in CONVERSIONS:
         result.warnings.append(
             f"the conversion of the architecture {architecture!r} is unknown, so a tensor may "
@@ -99,9 +99,9 @@ def as_source(header: Header, listing: Listing, names: Collection[str]) -> Listi
     return result
 
 
-def _as_config(architecture: str, facts: dict[str, Any], stored: Tensors) -> dict[str, Any]:
+def _as_config(architecture: str, facts: dict[str, Json], stored: Tensors) -> dict[str, Json]:
     """Return metadata under the names that it has in the source's config.json."""
-    settings: dict[str, Any] = {}
+    settings: dict[str, Json] = {}
     if architecture in CONVERSIONS and "rope.freq_base" in facts:
         # Llama 3's and Phi's scaling become tensors, so only its presence can be told.
         is_scaled = facts.get("rope.scaling.type", "none") != "none" or stored.keys() & _ADDED
@@ -116,7 +116,7 @@ def _as_config(architecture: str, facts: dict[str, Any], stored: Tensors) -> dic
     return settings | {f"text_config.{name}": value for name, value in settings.items()}
 
 
-def _heads(facts: dict[str, Any], stored: str) -> dict[str, int]:
+def _heads(facts: dict[str, Json], stored: str) -> dict[str, int]:
     """Return the counts of heads in a tensor's block. One that the file garbles is 0."""
     counts, block = {}, _BLOCK.search(stored)
     for key in facts.keys() & {"attention.head_count", "attention.head_count_kv"}:
@@ -127,7 +127,7 @@ def _heads(facts: dict[str, Any], stored: str) -> dict[str, int]:
     return counts
 
 
-def _table(architecture: str, stored: Collection[str]) -> Any:
+def _table(architecture: str, stored: Collection[str]) -> gguf.TensorNameMap:
     # The names give the count of blocks: the metadata leaves out those of T5's decoder.
     numbers = map(_BLOCK.search, stored)
     count = max((int(found[1]) + 1 for found in numbers if found), default=0)
@@ -138,7 +138,7 @@ def _table(architecture: str, stored: Collection[str]) -> Any:
     return table(_ARCHITECTURES[architecture], min(count, MAX_BLOCKS))
 
 
-def _stored_names(name: str, table: Any) -> Iterator[str]:
+def _stored_names(name: str, table: gguf.TensorNameMap) -> Iterator[str]:
     """Yield what a GGUF file may call the tensor that has this name in its source."""
     stem, dot, ending = _EXPERT.sub(r"\1\2", name).rpartition(".")
     name = stem + dot + _OLD_ENDINGS.get(ending, ending)
@@ -155,7 +155,7 @@ def _stored_names(name: str, table: Any) -> Iterator[str]:
         name = name[wrapper.end() :]
 
 
-def _ties(claims: list[str], tensors: Tensors, table: Any) -> dict[str, str]:
+def _ties(claims: list[str], tensors: Tensors, table: gguf.TensorNameMap) -> dict[str, str]:
     """Of the names that lead to the embedding, tie those that the converter stores only once."""
     embedding = next((name for name in claims if name in tensors), _EMBEDDING)
     return {

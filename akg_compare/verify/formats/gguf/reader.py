@@ -4,13 +4,13 @@ import re
 from dataclasses import replace
 from functools import partial
 
-from akg_compare.verify.formats.gguf.header import Header, read_header
+from akg_compare.verify.formats.gguf.header import Header
 from akg_compare.verify.formats.gguf.names import as_source
-from akg_compare.verify.formats.gguf.tensors import spans_of, tensors_of
+from akg_compare.verify.formats.gguf.tensors import tensors_of
 from akg_compare.verify.formats.leftovers import outside
 from akg_compare.verify.formats.settings import flattened
 from akg_compare.verify.formats.source import SourceFile
-from akg_compare.verify.formats.tensors import Listing, Tensors, natural_order
+from akg_compare.verify.formats.tensors import Listing, in_natural_order
 
 # The starts of the keys that say only how the file is laid out.
 _LAYOUT = "split.", "general.alignment", "general.quantization_version"
@@ -21,26 +21,24 @@ _FIX = "download all parts of one model again"
 def list_gguf(source: SourceFile) -> Listing:
     """List a file, or the whole of the split model that it is a part of."""
     parts = _read_parts(source)
-    found = {}
-    for part in parts:
-        for name, tensor in tensors_of(part):
-            if name in found:
-                raise part.source.damaged("a GGUF", f"it holds a second {name!r}")
-            found[name] = tensor
-    tensors: Tensors = {name: found[name] for name in sorted(found, key=natural_order)}
-    others = [part.source.path.name for part in parts if part.source is not source]
-    own = Listing(tensors, parts=others)
+    own = Listing({}, parts=[part.source.path.name for part in parts if part.source is not source])
     for number, part in enumerate(parts, 1):
+        spans = [(0, part.size)]
+        for name, tensor, span in tensors_of(part):
+            if own.tensors.setdefault(name, tensor) is not tensor:
+                raise part.source.damaged("a GGUF", f"it holds a second {name!r}")
+            spans.append(span)
         suffix = f"#{number}" * (number > 1)
-        own.unread |= {n + suffix: each for n, each in outside(part.source, spans_of(part)).items()}
+        own.unread |= outside(part.source, spans, f"extra-bytes{suffix}")
         values = {key: n for key, n in part.values.items() if not key.startswith(_LAYOUT)}
         own.settings |= {key + suffix: value for key, value in flattened("", values)}
+    own.tensors = in_natural_order(own.tensors)
     return replace(own, as_source=partial(as_source, parts[0], own))
 
 
 def _read_parts(source: SourceFile) -> list[Header]:
     """Return the header of each part, given any of them. Only the first describes the model."""
-    given = read_header(source)
+    given = Header(source)
     number, count, total = _place(given)
     if count <= 1:
         return [given]
@@ -54,7 +52,7 @@ def _read_parts(source: SourceFile) -> list[Header]:
         if not path.exists():
             cause = f"is one of {count} parts, and {path.name} is missing"
             raise source.error(f"{cause}; put all of them in one folder")
-        part = given if each == number else read_header(SourceFile(path))
+        part = given if each == number else Header(SourceFile(path))
         if _place(part) != (each, count, total):
             cause = f"is not part {each} of the model that {source.path.name} belongs to"
             raise part.source.error(f"{cause}; {_FIX}")

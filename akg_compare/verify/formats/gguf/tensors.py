@@ -12,6 +12,7 @@ from akg_compare.dtypes import to_numpy
 from akg_compare.verify.formats.blocks import Block, Blocks, Boxes
 from akg_compare.verify.formats.gguf.dequantize import can_decode, decode
 from akg_compare.verify.formats.gguf.header import Header, TensorEntry
+from akg_compare.verify.formats.opaque import bytes_layout
 from akg_compare.verify.formats.tensors import (
     BlockData,
     ByteLayout,
@@ -48,11 +49,8 @@ class QuantisedTensor(StoredTensor):
         width, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[self.kind]]
 
         def cover(box: Block) -> Block:
-            return (
-                *box[:-1],
-                slice(box[-1].start // width, -(-box[-1].stop // width)),
-                slice(0, size),
-            )
+            touched = slice(box[-1].start // width, -(-box[-1].stop // width))
+            return *box[:-1], touched, slice(0, size)
 
         covers, room = Boxes.of(self.data.layout.shape, map(cover, blocks)), np.empty(0, _FLOAT)
         with closing(self.data.read(covers)) as stored:
@@ -66,57 +64,46 @@ class QuantisedTensor(StoredTensor):
                 yield rows[..., start : start + box[-1].stop - box[-1].start]
 
 
-def tensors_of(header: Header) -> Iterator[tuple[str, FileTensor]]:
-    """Yield each tensor, having checked that its bytes are in the file and are its alone."""
+def tensors_of(header: Header) -> Iterator[tuple[str, FileTensor, tuple[int, int]]]:
+    """Yield each tensor and its span, having checked that this is in the file and is its alone."""
     source, end = header.source, 0
-    for entry in sorted(header.entries, key=lambda each: (each.offset, all(each.shape))):
-        name, shape = entry.name, entry.shape
-        if entry.type_code not in _TYPES:
-            cause = f"has the type {entry.type_code}, which this gguf package does not know"
-            yield name, UnreadableTensor(source, f"{cause}; run `pip install --upgrade gguf`")
+    entries = sorted(header.entries, key=lambda each: (each.offset, all(each.shape)))
+    limits = [*(each.offset for each in entries[1:]), source.size]
+    for entry, limit in zip(entries, limits, strict=False):
+        name, shape, type_code, start = entry
+        if type_code not in _TYPES:
+            cause = f"has the type {type_code}, which this gguf package does not know"
+            problem = f"{cause}; run `pip install --upgrade gguf`"
+            yield name, UnreadableTensor(source, problem), (start, limit)
             continue
-        kind, width, size = _TYPES[entry.type_code]
+        kind, width, size = _TYPES[type_code]
         if (shape or (1,))[-1] % width:
             cause = f"{name!r} has the shape {shape}, and a block of {kind} has {width} elements"
             raise source.damaged("a GGUF", cause)
-        if entry.offset < end:
+        if start < end:
             raise source.damaged("a GGUF", f"{name!r} overlaps another tensor")
-        end = entry.offset + math.prod(shape) // width * size
+        end = start + math.prod(shape) // width * size
         if end > source.size:
             cause = f"{name!r} needs {end:,} bytes, and the file has {source.size:,}"
             raise source.damaged("a GGUF", cause)
-        yield name, _tensor(header, entry)
-
-
-def spans_of(header: Header) -> Iterator[tuple[int, int]]:
-    """Yield where the header and each tensor lie. One of an unknown type reaches to the next."""
-    yield 0, header.size
-    entries = sorted(header.entries, key=lambda each: each.offset)
-    for entry, limit in zip(
-        entries, [*(n.offset for n in entries[1:]), header.source.size], strict=False
-    ):
-        _, width, size = _TYPES.get(entry.type_code, ("", 0, 0))
-        yield (
-            entry.offset,
-            entry.offset + math.prod(entry.shape) // width * size if width else limit,
-        )
+        yield name, _tensor(header, entry), (start, end)
 
 
 def _tensor(header: Header, entry: TensorEntry) -> FileTensor:
     source, shape, (kind, width, size) = header.source, entry.shape, _TYPES[entry.type_code]
     if problem := problem_in(_PLAIN.get(kind, "float32"), shape):
         return UnreadableTensor(source, problem)
-    if header.is_swapped and (kind == "BF16" or kind not in _PLAIN):
+    if header.is_big_endian and (kind == "BF16" or kind not in _PLAIN):
         # The package's writer leaves these little-endian, and its converter swaps them.
         cause = f"is {kind} in a big-endian file, where tools disagree on the order of its bytes"
         return UnreadableTensor(source, f"{cause}; use the little-endian file")
     if kind in _PLAIN:
         dtype = to_numpy(_PLAIN[kind])
-        dtype = dtype.newbyteorder() if header.is_swapped else dtype
+        dtype = dtype.newbyteorder() if header.is_big_endian else dtype
         return MappedTensor(source, ByteLayout.packed(shape, dtype, "C"), entry.offset)
     in_bytes = (*shape[:-1], shape[-1] // width, size)
     if not can_decode(kind):
-        flat = ByteLayout.packed((math.prod(in_bytes),), _BYTE, "C")
-        return OpaqueTensor(source, kind, shape, MappedTensor(source, flat, entry.offset))
+        flat = MappedTensor(source, bytes_layout(math.prod(in_bytes)), entry.offset)
+        return OpaqueTensor(source, kind, shape, flat)
     data = MappedTensor(source, ByteLayout.packed(in_bytes, _BYTE, "C"), entry.offset)
     return QuantisedTensor(source, ByteLayout.packed(shape, _FLOAT, "C"), kind, data)

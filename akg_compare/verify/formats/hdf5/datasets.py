@@ -13,14 +13,13 @@ from typing import Any
 import h5py
 import numpy as np
 
-from akg_compare.errors import FormatError
 from akg_compare.verify.formats.blocks import Block, Blocks
 from akg_compare.verify.formats.hdf5 import keras
 from akg_compare.verify.formats.hdf5.reader import DecodedTensor
 from akg_compare.verify.formats.leftovers import outside
-from akg_compare.verify.formats.opaque import comparable, of_items, problem_in_shape
+from akg_compare.verify.formats.opaque import comparable, of_items
 from akg_compare.verify.formats.settings import MAX_ITEMS, hashed, of_numbers, of_text
-from akg_compare.verify.formats.source import SourceFile
+from akg_compare.verify.formats.source import Json, SourceFile, as_text
 from akg_compare.verify.formats.tensors import (
     ByteLayout,
     FileTensor,
@@ -29,6 +28,7 @@ from akg_compare.verify.formats.tensors import (
     Unread,
     UnreadableTensor,
     natural_order,
+    problem_in_shape,
 )
 
 MAX_DEPTH = 64
@@ -46,15 +46,15 @@ _UNPACKED = {"scale_factor": 1, "add_offset": 0}
 # For each version of the superblock: where it has the size of an address, and the first address.
 _SUPERBLOCKS = {0: (13, 24), 1: (13, 28)}
 # The two sides' last datasets, which keep their caches of chunks from block to block.
-_recent: dict[tuple[Any, ...], Any] = {}
+_recent: dict[tuple[object, ...], h5py.Dataset] = {}
 
 
 def list_datasets(source: SourceFile) -> Listing:
     with _guarded(source, SECONDS_TO_LIST_ONE):
         _recent.clear()  # libhdf5 would take a rewritten file for the one that it has open.
-        stored = keras.weights_in(source)
-        with _open(stored) as file:
-            walk = _Walk(source, stored.start, file)
+        data, offset = keras.weights_in(source)
+        with _open(data) as file:
+            walk = _Walk(source, offset, file)
             walk.group(file["/"], b"", 0)
             listing = keras.renamed(walk.finished(), walk.layers)
             start = file.userblock_size
@@ -79,10 +79,9 @@ def read_block(source: SourceFile, path: bytes, block: Block) -> bytes:
     with _guarded(source, SECONDS_TO_READ_BLOCK):
         status = source.path.stat()
         key = status.st_dev, status.st_ino, status.st_ctime_ns, status.st_size, path
-        dataset = _recent.pop(key, None)
-        _recent[key] = dataset = (
-            _open(keras.weights_in(source))[path] if dataset is None else dataset
-        )
+        if (dataset := _recent.pop(key, None)) is None:
+            dataset = _open(keras.weights_in(source)[0])[path]
+        _recent[key] = dataset
         if len(_recent) > 2:
             del _recent[next(iter(_recent))]
         # The axes of an array dtype follow the dataset's own.
@@ -90,8 +89,8 @@ def read_block(source: SourceFile, path: bytes, block: Block) -> bytes:
         return array[(..., *block[dataset.ndim :])].tobytes()
 
 
-def _open(stored: keras.Weights) -> Any:
-    return h5py.File(stored.file, "r", locking=False, rdcc_nbytes=_CHUNK_CACHE_BYTES)
+def _open(data: object) -> h5py.File:
+    return h5py.File(data, "r", locking=False, rdcc_nbytes=_CHUNK_CACHE_BYTES)
 
 
 @contextmanager
@@ -102,13 +101,12 @@ def _guarded(source: SourceFile, seconds: float) -> Iterator[None]:
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     _allow(seconds)
     try:
-        yield
-    except FormatError:
-        raise
-    except MemoryError:
-        raise source.damaged("an HDF5", f"it needs over {MAX_MEMORY_BYTES:,} bytes") from None
-    except Exception as error:  # h5py maps libhdf5's failures to most of Python's classes.
-        raise source.damaged("an HDF5", error) from None
+        # h5py maps libhdf5's failures to most of Python's classes.
+        with source.parsing("an HDF5", Exception):
+            try:
+                yield
+            except MemoryError:
+                raise ValueError(f"it needs over {MAX_MEMORY_BYTES:,} bytes") from None
     finally:
         _allow(0)
 
@@ -121,15 +119,15 @@ def _allow(seconds: float) -> None:
 class _Walk:
     """Visits each object once, and follows no link that could lead out of the file."""
 
-    def __init__(self, source: SourceFile, start: int | None, file: Any) -> None:
+    def __init__(self, source: SourceFile, start: int | None, file: h5py.File) -> None:
         self._source, self._start, self._file = source, start, file
         self._listing = Listing({})
-        self._first_names: dict[Any, str] = {}
+        self._first_names: dict[int, str] = {}
         self._links: dict[str, str] = {}
         self._unwritten = 0
         self.layers: dict[str, list[str]] = {}
 
-    def group(self, group: Any, path: bytes, depth: int) -> None:
+    def group(self, group: h5py.Group, path: bytes, depth: int) -> None:
         if depth > MAX_DEPTH:
             raise self._source.error(f"nests groups over {MAX_DEPTH} deep; save it flatter")
         self._first_names.setdefault(_identity(group), _text(path))
@@ -146,21 +144,22 @@ class _Walk:
                 self._links[name] = _text(target if target[:1] == b"/" else path + b"/" + target)
             elif kind != h5py.h5l.TYPE_HARD:
                 self._add(name, UnreadableTensor(self._source, _OUTSIDE.format("a link")))
-            elif (
-                first := self._first_names.setdefault(_identity(held := group[key]), name)
-            ) != name:
-                self._links[name] = first
-            elif isinstance(held, h5py.Group):
-                self.group(held, inner, depth + 1)
-            elif isinstance(held, h5py.Dataset):
-                self._listing.settings |= {f"{name}@{key}": n for key, n in _UNPACKED.items()}
-                self._attributes(held, name)
-                self._add(name, self._dataset(held, inner))
             else:
-                self._attributes(held, name)
-                self._add(
-                    name, f"type {held.dtype} {h5py.check_enum_dtype(held.dtype) or ''}".strip()
-                )
+                self._object(group[key], inner, depth)
+
+    def _object(self, held: h5py.HLObject, path: bytes, depth: int) -> None:
+        name = _text(path)
+        if (first := self._first_names.setdefault(_identity(held), name)) != name:
+            self._links[name] = first
+        elif isinstance(held, h5py.Group):
+            self.group(held, path, depth + 1)
+        elif isinstance(held, h5py.Dataset):
+            self._listing.settings |= {f"{name}@{key}": n for key, n in _UNPACKED.items()}
+            self._attributes(held, name)
+            self._add(name, self._dataset(held, path))
+        else:
+            self._attributes(held, name)
+            self._add(name, f"type {held.dtype} {h5py.check_enum_dtype(held.dtype) or ''}".strip())
 
     def finished(self) -> Listing:
         """Give each link the rows of the datasets that it leads to."""
@@ -202,9 +201,9 @@ class _Walk:
         if isinstance(found, str):
             passed_over[name] = self._listing.settings[name] = found
         elif tensors.setdefault(name, found) is not found:
-            raise self._source.damaged("an HDF5", f"two datasets are named {name!r}")
+            raise ValueError(f"two datasets are named {name!r}")
 
-    def _attributes(self, held: Any, name: str) -> None:
+    def _attributes(self, held: h5py.HLObject, name: str) -> None:
         for key in held.attrs:
             _allow(SECONDS_TO_LIST_ONE)
             if keras.BOOKKEEPING.fullmatch(own := f"{name}@{_text(key)}"):
@@ -214,17 +213,17 @@ class _Walk:
             except (OSError, TypeError, ValueError):
                 self._listing.unread[own] = Unread("attribute that h5py cannot read")
                 continue
-            if own in ("@model_config", "@training_config") and isinstance(value, str):
+            if not isinstance(value, str):
+                self._listing.settings[own] = value
+            elif own in ("@model_config", "@training_config"):
                 self._listing.settings |= of_text(own[1:], value, keras.tidied)
             else:
-                self._listing.settings |= (
-                    of_text(own, value) if isinstance(value, str) else {own: value}
-                )
+                self._listing.settings |= of_text(own, value)
 
-    def _plain(self, value: Any) -> Any:
+    def _plain(self, value: Any) -> Json:
         """Return an attribute as numbers, text and lists. An array of one element is that."""
         if isinstance(value, bytes):
-            return value.decode(errors="backslashreplace")
+            return as_text(value)
         if isinstance(value, str):
             return self._plain(value.encode(errors="surrogateescape"))
         if isinstance(value, h5py.Empty | h5py.Reference):
@@ -240,7 +239,7 @@ class _Walk:
             return hashed(len(items), hashlib.sha256(repr(items).encode()).digest())
         return items[0] if value.size == 1 else items
 
-    def _target(self, reference: Any) -> bytes:
+    def _target(self, reference: h5py.Reference) -> bytes:
         """Return the path that a reference leads to, with its region if it has one."""
         try:
             held = h5py.h5r.dereference(reference, self._file.id)
@@ -256,7 +255,7 @@ class _Walk:
     def _paths(self) -> dict[int, bytes]:
         paths = {_identity(self._file["/"]): b"/"}
 
-        def note(path: bytes, info: Any) -> bool | None:
+        def note(path: bytes, info: h5py.h5o.ObjInfo) -> bool | None:
             _allow(SECONDS_TO_LIST_ONE)
             paths[info.addr] = b"/" + path
             return len(paths) > MAX_ENTRIES or None
@@ -264,7 +263,7 @@ class _Walk:
         h5py.h5o.visit(self._file.id, note, info=True)
         return paths
 
-    def _dataset(self, dataset: Any, path: bytes) -> FileTensor | str:
+    def _dataset(self, dataset: h5py.Dataset, path: bytes) -> FileTensor | str:
         source, settings = self._source, dataset.id.get_create_plist()
         # Even to ask a virtual dataset for its shape may open other files.
         if settings.get_layout() == h5py.h5d.VIRTUAL:
@@ -274,9 +273,8 @@ class _Walk:
         try:
             stored = dataset.dtype
         except (TypeError, ValueError) as error:
-            return UnreadableTensor(
-                source, f"has a type that h5py cannot read ({error}); convert it"
-            )
+            cause = f"has a type that h5py cannot read ({error})"
+            return UnreadableTensor(source, f"{cause}; convert it")
         if dataset.shape is None:
             return "no data"
         shape, dtype = dataset.shape + stored.shape, stored.base
@@ -300,14 +298,12 @@ class _Walk:
         is_plain = dataset.id.get_type() == h5py.h5t.py_create(stored, logical=True)
         if offset is None or self._start is None or not is_plain:
             return comparable(DecodedTensor(source, layout, path), is_plain=False)
-        if (
-            dataset.id.get_storage_size() != layout.extent
-            or self._start + offset + layout.extent > source.size
-        ):
-            raise source.damaged("an HDF5", f"the data of {name!r} does not fit its shape")
-        return comparable(MappedTensor(source, layout, self._start + offset))
+        start = self._start + offset
+        if dataset.id.get_storage_size() != layout.extent or start + layout.extent > source.size:
+            raise ValueError(f"the data of {name!r} does not fit its shape")
+        return comparable(MappedTensor(source, layout, start))
 
-    def _too_sparse(self, dataset: Any) -> str | None:
+    def _too_sparse(self, dataset: h5py.Dataset) -> str | None:
         size = dataset.dtype.itemsize
         if dataset.chunks:
             written = dataset.id.get_num_chunks() * math.prod(dataset.chunks) * size
@@ -317,15 +313,13 @@ class _Walk:
         # Elements of varying length are read one by one.
         cost = unwritten * (256 if dataset.dtype.hasobject else 1)
         if self._unwritten + cost > MAX_UNWRITTEN_BYTES:
-            cause = (
-                f"has the shape {dataset.shape}, of which {unwritten:,} bytes were never written"
-            )
-            return f"{cause}; save the part that is in use"
+            cause = f"of which {unwritten:,} bytes were never written"
+            return f"has the shape {dataset.shape}, {cause}; save the part that is in use"
         self._unwritten += cost
         return None
 
 
-def _members(group: Any) -> list[bytes]:
+def _members(group: h5py.Group) -> list[bytes]:
     """Return the names in a group: in the order that it keeps, if any, or else naturally."""
     keys: list[bytes] = []
 
@@ -345,7 +339,7 @@ def _members(group: Any) -> list[bytes]:
     return sorted(keys, key=lambda key: ranks.get(_text(key), len(ranks))) if ranks else keys
 
 
-def _missing_filter(settings: Any) -> str | None:
+def _missing_filter(settings: h5py.h5p.PropDCID) -> str | None:
     for number in range(settings.get_nfilters()):
         code, _, _, name = settings.get_filter(number)
         if not h5py.h5z.filter_avail(code):
@@ -354,7 +348,7 @@ def _missing_filter(settings: Any) -> str | None:
     return None
 
 
-def _items(dataset: Any, target: Callable[[Any], bytes]) -> Iterator[bytes]:
+def _items(dataset: h5py.Dataset, target: Callable[[h5py.Reference], bytes]) -> Iterator[bytes]:
     """Yield the bytes of each string, ragged row, or field of a record with such."""
 
     def pieces(item: Any) -> Iterator[bytes]:
@@ -377,11 +371,10 @@ def _items(dataset: Any, target: Callable[[Any], bytes]) -> Iterator[bytes]:
             yield from pieces(item)
 
 
-def _identity(held: Any) -> int:
+def _identity(held: h5py.HLObject) -> int:
     return h5py.h5o.get_info(held.id).addr
 
 
 def _text(path: str | bytes) -> str:
     """Return a path without its first slash, and with bytes that are not UTF-8 escaped."""
-    text = path if isinstance(path, str) else path.decode(errors="backslashreplace")
-    return text.lstrip("/")
+    return as_text(path).lstrip("/")

@@ -2,31 +2,24 @@
 
 import itertools
 import json
+import pathlib
 import re
-import shutil
 import signal
-import tempfile
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import IO, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from akg_compare.dtypes import DTYPES, itemsize, to_numpy
-from akg_compare.verify.formats.checksums import Checksum
-from akg_compare.verify.formats.leftovers import (
-    ZIP_METHODS,
-    data_start,
-    outside_members,
-    unread_member,
-)
-from akg_compare.verify.formats.numpy.npz import ZIP_ERRORS
+from akg_compare.verify.formats import zips
+from akg_compare.verify.formats.checksums import crc32
 from akg_compare.verify.formats.settings import flattened
-from akg_compare.verify.formats.source import MAX_JSON_BYTES, SourceFile
-from akg_compare.verify.formats.tensors import Listing
-from akg_compare.verify.formats.window import Window
+from akg_compare.verify.formats.source import MAX_JSON_BYTES, Json, SourceFile, as_text
+from akg_compare.verify.formats.tensors import Listing, Unread
 
+Attributes = Mapping[str, Any]  # of an HDF5 object
 _MEMBER = "model.weights.h5"
 # Each member that holds settings, and the name that they go under.
 _SETTINGS = {"config.json": "model_config", "metadata.json": "metadata"}
@@ -38,53 +31,39 @@ BOOKKEEPING = re.compile(
 )
 
 
-class Weights(NamedTuple):
-    """The HDF5 data in a file."""
-
-    file: Any  # a path or a stream
-    start: int | None  # where it lies, unless it is compressed
-
-
 def is_archive(source: SourceFile) -> bool:
     return source.path.name.lower().endswith(".keras") and not source.start.startswith(b"\x89HDF")
 
 
 def add_members(source: SourceFile, listing: Listing) -> None:
     """Add all that an archive holds beside its weights."""
-    try:
-        with zipfile.ZipFile(source.path) as archive:
-            if len(set(archive.namelist())) < len(archive.namelist()):
-                raise source.damaged("a Keras", "two of its files have one name")
-            listing.unread |= outside_members(source, archive)
-            for member in archive.infolist():
-                name = member.filename
-                is_small = (
-                    member.file_size <= MAX_JSON_BYTES and member.compress_type in ZIP_METHODS
+    with source.parsing("a Keras", *zips.ERRORS), zipfile.ZipFile(source.path) as archive:
+        if len(set(archive.namelist())) < len(archive.namelist()):
+            raise ValueError("two of its files have one name")
+        listing.unread |= zips.outside_members(source, archive)
+        for member in archive.infolist():
+            name = member.filename
+            is_small = member.file_size <= MAX_JSON_BYTES and member.compress_type in zips.METHODS
+            if name in _SETTINGS and is_small:
+                content = tidied(json.loads(archive.read(member)))
+                listing.settings.update(flattened(_SETTINGS[name], content))
+            elif name == _MEMBER:
+                # zipfile verifies only what it unpacks.
+                is_mapped = member.compress_type == zipfile.ZIP_STORED
+                start = zips.data_start(source, member)
+                if is_mapped and crc32(source, start, member.file_size) != member.CRC:
+                    raise ValueError(f"{_MEMBER} fails its CRC-32")
+            elif member.file_size or not member.is_dir():
+                listing.unread[name] = Unread(
+                    "file in the archive", zips.digest_of(archive, member)
                 )
-                if name in _SETTINGS and is_small:
-                    content = tidied(json.loads(archive.read(member)))
-                    listing.settings.update(flattened(_SETTINGS[name], content))
-                elif name == _MEMBER:
-                    _verify(source, member)
-                elif member.file_size or not member.is_dir():
-                    listing.unread[name] = unread_member(archive, member)
-    except (*ZIP_ERRORS, ValueError) as error:
-        raise source.damaged("a Keras", error) from None
 
 
-def _verify(source: SourceFile, member: zipfile.ZipInfo) -> None:
-    """zipfile verifies only what it unpacks."""
-    if member.compress_type == zipfile.ZIP_STORED:
-        checksum = Checksum(source, data_start(source, member), member.file_size, member.CRC)
-        if checksum.computed() != member.CRC:
-            raise source.damaged("a Keras", f"{_MEMBER} fails its CRC-32")
-
-
-def tidied(config: Any) -> Any:
+def tidied(config: Json) -> Json:
     """Number a config's layers and drop its ids of objects, which differ from run to run."""
     numbers: dict[str, str] = {}
 
-    def tidy(value: Any, key: str) -> Any:
+    def tidy(value: Json, key: str) -> Json:
         if isinstance(value, dict):
             return {own: tidy(n, own) for own, n in value.items() if own != "shared_object_id"}
         if isinstance(value, list):
@@ -97,49 +76,36 @@ def tidied(config: Any) -> Any:
     return tidy(config, "")
 
 
-def weights_in(source: SourceFile) -> Weights:
+def weights_in(source: SourceFile) -> tuple[pathlib.Path | zips.Window, int | None]:
+    """Return a file's HDF5 data, and its offset unless it is compressed."""
     if not is_archive(source):
-        return Weights(source.path, 0)
-    try:
-        archive = zipfile.ZipFile(source.path)
+        return source.path, 0
+    with source.parsing("a Keras", *zips.ERRORS), zipfile.ZipFile(source.path) as archive:
         if _MEMBER not in archive.namelist():
             raise source.error(f"holds no {_MEMBER}; save the weights with `model.save_weights`")
-        stream = archive.open(member := archive.getinfo(_MEMBER))
-    except ZIP_ERRORS as error:
-        raise source.damaged("a Keras", error) from None
-    if member.compress_type != zipfile.ZIP_STORED:
-        return Weights(_unpacked(source, stream), None)
-    start = data_start(source, member)
-    return Weights(Window(source.read, range(start, start + member.file_size)), start)
+        member = archive.getinfo(_MEMBER)
+        if member.compress_type == zipfile.ZIP_STORED:
+            archive.open(member).close()  # This checks its header.
+            start = zips.data_start(source, member)
+            return zips.Window(source.read, range(start, start + member.file_size)), start
+        # Inflating always ends, so its time is not counted.
+        timer = signal.setitimer(signal.ITIMER_PROF, 0)
+        unpacked = zips.Unpacked(source, archive, member)
+        signal.setitimer(signal.ITIMER_PROF, *timer)
+        return zips.Window(unpacked.read, range(member.file_size)), None
 
 
-def _unpacked(source: SourceFile, stream: IO[bytes]) -> IO[bytes]:
-    scratch = tempfile.TemporaryFile()  # noqa: SIM115
-    # Inflating always ends, so its time is not counted.
-    timer = signal.setitimer(signal.ITIMER_PROF, 0)
-    try:
-        shutil.copyfileobj(stream, scratch)
-        scratch.flush()
-    except OSError as error:
-        cause = f"cannot be unpacked ({error.strerror})"
-        raise source.error(f"{cause}; set TMPDIR to a folder with more room") from None
-    signal.setitimer(signal.ITIMER_PROF, *timer)
-    return scratch
-
-
-def listed(attributes: Any, key: str) -> list[str]:
+def listed(attributes: Attributes, key: str) -> list[str]:
     """Return a list of names from the attributes of Keras 2, which splits a long one."""
     numbered = itertools.takewhile(
         attributes.__contains__, (f"{key}{n}" for n in itertools.count())
     )
     keys = [key] if key in attributes else numbered
     names = [name for each in keys for name in np.ravel(attributes[each]).tolist()]
-    return [n.decode(errors="backslashreplace") if isinstance(n, bytes) else str(n) for n in names]
+    return [as_text(n) if isinstance(n, bytes) else str(n) for n in names]
 
 
-def dtype_of(
-    path: str, attributes: Any, layers: Iterable[str], raw: np.dtype[Any]
-) -> np.dtype[Any]:
+def dtype_of(path: str, attributes: Attributes, layers: Iterable[str], raw: np.dtype) -> np.dtype:
     """Return the dtype of opaque bytes. Keras 3 names it; older files have only bfloat16 so."""
     is_weight = "/vars/" in f"/{path}" or any(path.startswith(f"{layer}/") for layer in layers)
     named = attributes.get("dtype", "bfloat16" if is_weight else None)

@@ -38,7 +38,7 @@ def list_hdf5(source: SourceFile) -> Listing:
         return listing
 
 
-def _call(function: str, source: SourceFile, *arguments: Any) -> Any:
+def _call(function: str, source: SourceFile, *arguments: object) -> Any:
     try:
         name = f"{__package__}.datasets:{function}"
         return worker.call(name, source, *arguments, library="h5py")

@@ -4,12 +4,12 @@ import re
 import tokenize
 import warnings
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
+import numpy as np
 from numpy.lib.format import read_array_header_1_0, read_array_header_2_0, read_magic
-from numpy.typing import NDArray
 
-from akg_compare.verify.formats.opaque import comparable, problem_in_shape
+from akg_compare.verify.formats.opaque import comparable
 from akg_compare.verify.formats.source import SourceFile, describe_damage
 from akg_compare.verify.formats.tensors import (
     ByteLayout,
@@ -17,6 +17,7 @@ from akg_compare.verify.formats.tensors import (
     MappedTensor,
     UnreadableTensor,
     problem_in,
+    problem_in_shape,
 )
 
 # What NumPy's parser lets through on a bad header, which it reads as a Python literal.
@@ -40,7 +41,7 @@ def list_npy(source: SourceFile) -> Listing:
     return Listing({None: comparable(tensor) if isinstance(tensor, MappedTensor) else tensor})
 
 
-def map_npy(path: Path) -> NDArray[Any]:
+def map_npy(path: Path) -> np.ndarray:
     """Return a .npy file as a read-only mapped array, or raise `FormatError`."""
     tensor = npy_tensor(SourceFile(path))
     if isinstance(tensor, UnreadableTensor):

@@ -1,10 +1,10 @@
 """The weights of an ONNX model: its initializers, and the tensors that its nodes hold."""
 
+import functools
 import math
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import onnx
@@ -12,9 +12,9 @@ from google.protobuf.message import DecodeError
 
 from akg_compare.verify.formats.onnx.scales import scalings_in
 from akg_compare.verify.formats.onnx.settings import settings_of, unknown_fields
-from akg_compare.verify.formats.onnx.tensors import Decoder
-from akg_compare.verify.formats.onnx.wiring import dequantized_use, uses_in
-from akg_compare.verify.formats.source import SourceFile
+from akg_compare.verify.formats.onnx.tensors import Decoder, Proto
+from akg_compare.verify.formats.onnx.wiring import dequantized_use, output_of, uses_in
+from akg_compare.verify.formats.source import SourceFile, as_text
 from akg_compare.verify.formats.tensors import Listing, StoredTensor
 
 MAX_BYTES = 2**31 - 1  # Protobuf's
@@ -32,18 +32,15 @@ def list_onnx(source: SourceFile) -> Listing:
     """Return the weights in the file's order. The library loads all that are inside the file."""
     if source.size > MAX_BYTES:
         raise source.damaged("an ONNX", f"it is over the format's {MAX_BYTES:,} bytes")
-    try:
-        with source.open() as file:
-            model = onnx.load_model(file, "protobuf", load_external_data=False)
-    except DecodeError as error:
-        raise source.damaged("an ONNX", error) from None
+    with source.open() as file, source.parsing("an ONNX", DecodeError):
+        model = onnx.load_model(file, "protobuf", load_external_data=False)
     if not model.HasField("graph"):
         raise source.damaged("an ONNX", "it has no graph")
-    decoder, listing, small = Decoder(source, onnx), Listing({}), set()
+    decoder, listing, small = Decoder(source), Listing({}), set()
     # torch.export lists the parameters and buffers.
-    signature = "".join(_text(n.value) for n in model.graph.metadata_props if n.key == _SIGNATURE)
+    signature = "".join(as_text(n.value) for n in model.graph.metadata_props if n.key == _SIGNATURE)
     declared = set(re.findall("target='([^']*)'", signature))
-    for name, proto, is_constant in _Walk(onnx).model(model):
+    for name, proto, is_constant in _in_model(model):
         if name in listing.tensors:
             raise source.error(f"holds two tensors named {name!r}; export it again")
         listing.tensors[name] = tensor = decoder.decode(proto)
@@ -65,7 +62,7 @@ def list_onnx(source: SourceFile) -> Listing:
     # TorchScript stores equal parameters once.
     for node in model.graph.node:
         if node.op_type == "Identity" and len(node.input) == len(node.output) == 1:
-            name, target = _text(node.output[0]), _text(node.input[0])
+            name, target = as_text(node.output[0]), as_text(node.input[0])
             if target in listing.tensors and name not in listing.tensors:
                 listing.aliases[name] = target
 
@@ -87,77 +84,59 @@ def _is_small(tensor: object) -> bool:
 
 
 # A name, a dense or sparse tensor's proto, and whether it is the value of a constant.
-_Found = Iterator[tuple[str, Any, bool]]
+# Protobuf bounds how deep the graphs nest.
+_Found = Iterator[tuple[str, Proto, bool]]
 
 
-class _Walk:
-    """Protobuf bounds how deep the graphs nest."""
-
-    def __init__(self, onnx: Any) -> None:
-        self._onnx = onnx
-
-    def model(self, model: Any) -> _Found:
-        yield from self._graph(model.graph, "")
-        for function in model.functions:
-            name = ":".join(_text(n) for n in (function.domain, function.name, function.overload))
-            prefix = f"{name.strip(':')}/"
-            yield from self._nodes(function.node, prefix)
-            for default in function.attribute_proto:
-                yield from self._attribute(default, prefix + _text(default.name), False)
-        for number, step in enumerate(model.training_info):
-            for part in ("initialization", "algorithm"):
-                yield from self._graph(getattr(step, part), f"training_info.{number}/{part}/")
-
-    def _graph(self, graph: Any, prefix: str) -> _Found:
-        for dense in graph.initializer:
-            yield prefix + _text(dense.name), dense, False
-        for sparse in graph.sparse_initializer:
-            yield prefix + _text(sparse.values.name), sparse, False
-        yield from self._nodes(graph.node, prefix)
-
-    def _nodes(self, nodes: Iterable[Any], prefix: str) -> _Found:
-        for node in nodes:
-            # Unlike its name, a node's output is unique in its graph.
-            output = prefix + _text(next(filter(None, node.output), node.name))
-            is_constant = node.op_type == "Constant"
-            for attribute in node.attribute:
-                name = output if is_constant else f"{output}/{_text(attribute.name)}"
-                yield from self._attribute(attribute, name, is_constant, node.domain == _CLASSIC_ML)
-
-    def _attribute(self, held: Any, name: str, is_constant: bool, is_ml: bool = False) -> _Found:
-        onnx = self._onnx
-        for field in ("t", "sparse_tensor"):
-            if held.HasField(field):
-                yield name, getattr(held, field), is_constant or held.name == "value"
-        for number, tensor in enumerate([*held.tensors, *held.sparse_tensors]):
-            yield f"{name}.{number}", tensor, False
-        if held.HasField("g"):
-            yield from self._graph(held.g, f"{name}/")
-        for number, graph in enumerate(held.graphs):
-            yield from self._graph(graph, f"{name}.{number}/")
-        # Trees and linear models keep their weights in lists. Elsewhere, integers are options.
-        values: list[Any] = [np.array(held.floats, np.float32)] if held.floats else []
-        if is_constant or is_ml:
-            values += [np.array(held.ints, np.int64)] if held.ints else []
-            values += [np.array(held.f, np.float32)] if held.HasField("f") else []
-            values += [np.array(held.i, np.int64)] if held.HasField("i") else []
-            if held.strings:
-                dims, kind = [len(held.strings)], onnx.TensorProto.STRING
-                yield (
-                    name,
-                    onnx.TensorProto(dims=dims, data_type=kind, string_data=held.strings),
-                    True,
-                )
-        if len(text := held.s) > (0 if is_constant else _BLOB_BYTES):
-            yield (
-                name,
-                onnx.TensorProto(data_type=onnx.TensorProto.STRING, string_data=[text]),
-                True,
-            )
-        for array in values:
-            yield name, onnx.numpy_helper.from_array(array), not is_ml
+def _in_model(model: onnx.ModelProto) -> _Found:
+    yield from _in_graph(model.graph, "")
+    for function in model.functions:
+        name = ":".join(as_text(n) for n in (function.domain, function.name, function.overload))
+        prefix = f"{name.strip(':')}/"
+        yield from _in_nodes(function.node, prefix)
+        for default in function.attribute_proto:
+            yield from _in_attribute(default, prefix + as_text(default.name), False, False)
+    for number, step in enumerate(model.training_info):
+        for part in ("initialization", "algorithm"):
+            yield from _in_graph(getattr(step, part), f"training_info.{number}/{part}/")
 
 
-def _text(name: str | bytes) -> str:
-    """Protobuf gives bytes for a name that is not UTF-8."""
-    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+def _in_graph(graph: onnx.GraphProto, prefix: str) -> _Found:
+    for dense in graph.initializer:
+        yield prefix + as_text(dense.name), dense, False
+    for sparse in graph.sparse_initializer:
+        yield prefix + as_text(sparse.values.name), sparse, False
+    yield from _in_nodes(graph.node, prefix)
+
+
+def _in_nodes(nodes: Iterable[onnx.NodeProto], prefix: str) -> _Found:
+    for node in nodes:
+        output, is_constant = prefix + as_text(output_of(node)), node.op_type == "Constant"
+        for attribute in node.attribute:
+            name = output if is_constant else f"{output}/{as_text(attribute.name)}"
+            yield from _in_attribute(attribute, name, is_constant, node.domain == _CLASSIC_ML)
+
+
+def _in_attribute(held: onnx.AttributeProto, name: str, is_constant: bool, is_ml: bool) -> _Found:
+    for field in ("t", "sparse_tensor"):
+        if held.HasField(field):
+            yield name, getattr(held, field), is_constant or held.name == "value"
+    for number, tensor in enumerate([*held.tensors, *held.sparse_tensors]):
+        yield f"{name}.{number}", tensor, False
+    if held.HasField("g"):
+        yield from _in_graph(held.g, f"{name}/")
+    for number, graph in enumerate(held.graphs):
+        yield from _in_graph(graph, f"{name}.{number}/")
+    # Trees and linear models keep their weights in lists. Elsewhere, integers are options.
+    values: list[np.ndarray] = [np.array(held.floats, np.float32)] if held.floats else []
+    strings = functools.partial(onnx.TensorProto, data_type=onnx.TensorProto.STRING)
+    if is_constant or is_ml:
+        values += [np.array(held.ints, np.int64)] if held.ints else []
+        values += [np.array(held.f, np.float32)] if held.HasField("f") else []
+        values += [np.array(held.i, np.int64)] if held.HasField("i") else []
+        if held.strings:
+            yield name, strings(dims=[len(held.strings)], string_data=held.strings), True
+    if len(text := held.s) > (0 if is_constant else _BLOB_BYTES):
+        yield name, strings(string_data=[text]), True
+    for array in values:
+        yield name, onnx.numpy_helper.from_array(array), not is_ml

@@ -1,11 +1,14 @@
 """Which scales an ONNX graph applies to which of its stored tensors, and along which axis."""
 
+import functools
 import math
 from collections import ChainMap
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from akg_compare.verify.formats.onnx.wiring import ADDED
+from onnx import AttributeProto, GraphProto, NodeProto
+
+from akg_compare.verify.formats.onnx.wiring import ADDED, output_of
 from akg_compare.verify.formats.scaling import ACTIVATION, UNAPPLIED, Scaling, Scalings, unknown
 from akg_compare.verify.formats.tensors import StoredTensor, Tensors
 
@@ -48,7 +51,7 @@ _MOVES |= dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), (0,))
 _COMPUTED = ""
 
 
-def scalings_in(graph: Any, tensors: Tensors) -> Scalings:
+def scalings_in(graph: GraphProto, tensors: Tensors) -> Scalings:
     """Return what the nodes say of the tensors, which have the names that the reader gave them."""
     found: Scalings = {}
     _Graph(graph, "", ChainMap(), tensors, found).read()
@@ -57,7 +60,12 @@ def scalings_in(graph: Any, tensors: Tensors) -> Scalings:
 
 class _Graph:
     def __init__(
-        self, graph: Any, prefix: str, outer: ChainMap[str, str], tensors: Tensors, found: Scalings
+        self,
+        graph: GraphProto,
+        prefix: str,
+        outer: ChainMap[str, str],
+        tensors: Tensors,
+        found: Scalings,
     ) -> None:
         self._graph, self._prefix, self._tensors, self._found = graph, prefix, tensors, found
         own = [each.name for each in graph.initializer]
@@ -66,8 +74,6 @@ class _Graph:
             {n: f"{prefix}{n}" for n in own if f"{prefix}{n}" in tensors}
         )
         self._moved: dict[str, set[str]] = {}
-        self._makers: dict[str, Any] = {}
-        self._users: dict[str, Any] = {}
 
     def read(self) -> None:
         for node in self._graph.node:
@@ -88,12 +94,10 @@ class _Graph:
                 self._scaled(node)
             for each in node.attribute:
                 if each.HasField("g"):
-                    inner = (
-                        f"{self._prefix}{next(filter(None, node.output), node.name)}/{each.name}/"
-                    )
+                    inner = f"{self._prefix}{output_of(node)}/{each.name}/"
                     _Graph(each.g, inner, self._stored, self._tensors, self._found).read()
 
-    def _scaled(self, node: Any) -> None:
+    def _scaled(self, node: NodeProto) -> None:
         kind, inputs = node.op_type, _inputs(node)
         for operand in _operands(node):
             codes = "" if operand.codes is None else inputs[operand.codes]
@@ -109,20 +113,22 @@ class _Graph:
                 name = self._stored[bias]
                 self._found[name] = Scaling(name, problem=unknown("a QGemm with an alpha"))
 
-    def _integer(self, node: Any) -> None:
+    @functools.cached_property
+    def _links(self) -> tuple[dict[str, NodeProto], dict[str, NodeProto]]:
+        """The node that makes each value, and the last that uses it."""
+        nodes = self._graph.node
+        return {v: n for n in nodes for v in n.output}, {v: n for n in nodes for v in n.input}
+
+    def _integer(self, node: NodeProto) -> None:
         """Follow the product through a Cast to its Mul by the product of both scales."""
-        if not self._makers:
-            self._makers = {name: each for each in self._graph.node for name in each.output}
-            self._users = {name: each for each in self._graph.node for name in each.input}
+        makers, users = self._links
         value = next(iter(node.output), "")
         scales: list[str] = []
-        if (cast := self._users.get(value)) and cast.op_type == "Cast":
+        if (cast := users.get(value)) and cast.op_type == "Cast":
             value = next(iter(cast.output), "")
-            if (last := self._users.get(value)) and last.op_type == "Mul":
-                makers = [self._makers.get(name) for name in last.input if name != value]
-                scales = [
-                    n for each in makers if each and each.op_type == "Mul" for n in each.input
-                ]
+            if (last := users.get(value)) and last.op_type == "Mul":
+                muls = [makers.get(name) for name in last.input if name != value]
+                scales = [n for mul in muls if mul and mul.op_type == "Mul" for n in mul.input]
         inputs = _inputs(node)
         # The scale of an activation is computed, so a stored one is the weight's in either order.
         stored = [name for name in scales if name in self._stored]
@@ -134,7 +140,12 @@ class _Graph:
                 self._set_aside(inputs[at + 2], ACTIVATION)
 
     def _note(
-        self, node: Any, codes: str, scales: tuple[str, ...], zero_point: str, axes: tuple[int, ...]
+        self,
+        node: NodeProto,
+        codes: str,
+        scales: tuple[str, ...],
+        zero_point: str,
+        axes: tuple[int, ...],
     ) -> None:
         for name in filter(None, self._origins(codes)):
             added = ADDED.search(name)
@@ -173,7 +184,7 @@ class _Graph:
             self._found.setdefault(self._stored[value], kind)
 
 
-def _operands(node: Any) -> Iterator[_Operand]:
+def _operands(node: NodeProto) -> Iterator[_Operand]:
     if node.op_type == "DequantizeLinear":
         axis = _option(node, "axis")
         yield _A._replace(axes=(axis.i if axis else 1,))
@@ -187,10 +198,10 @@ def _operands(node: Any) -> Iterator[_Operand]:
         yield from _OPERANDS.get(node.op_type, ())
 
 
-def _inputs(node: Any) -> list[str]:
+def _inputs(node: NodeProto) -> list[str]:
     """Optional inputs at the end may be left out."""
     return [*node.input, *[""] * 18]
 
 
-def _option(node: Any, name: str) -> Any:
+def _option(node: NodeProto, name: str) -> AttributeProto | None:
     return next((each for each in node.attribute if each.name == name), None)

@@ -2,10 +2,12 @@
 
 import hashlib
 from collections.abc import Iterator
-from typing import Any
 
+from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
+from onnx import ModelProto
 
+from akg_compare.verify.formats.source import Json
 from akg_compare.verify.formats.tensors import Unread
 
 # These change no result. Tensors are compared as rows, and the model's metadata by its keys.
@@ -14,16 +16,16 @@ _IDLE |= {"ir_version", "producer_name", "producer_version", "opset_import", "mo
 _IDLE |= {"t", "tensors", "sparse_tensor", "sparse_tensors", "floats"}
 
 
-def settings_of(model: Any) -> dict[str, Any]:
+def settings_of(model: ModelProto) -> dict[str, Json]:
     """Return the metadata, and a hash of the operators with their attributes and wiring."""
     digest = hashlib.sha256(repr([*_structure(model, {})]).encode()).hexdigest()
-    settings: dict[str, Any] = {f"metadata.{n.key}": n.value for n in model.metadata_props}
+    settings: dict[str, Json] = {f"metadata.{n.key}": n.value for n in model.metadata_props}
     settings |= {f"opset.{n.domain or 'ai.onnx'}": n.version for n in model.opset_import}
     settings["model_version"] = model.model_version
     return settings | {"graph": f"{len(model.graph.node):,} nodes, {digest[:12]}"}
 
 
-def _structure(message: Any, numbers: dict[str, int]) -> Iterator[Any]:
+def _structure(message: Message, numbers: dict[str, int]) -> Iterator[object]:
     """The values between nodes are numbered, since their names and those of nodes are arbitrary."""
     kind = message.DESCRIPTOR.name
     for field, value in message.ListFields():
@@ -43,7 +45,7 @@ def _structure(message: Any, numbers: dict[str, int]) -> Iterator[Any]:
             yield value, numbers.get(value) if field.name == "name" else None
 
 
-def unknown_fields(model: Any) -> dict[str, Unread]:
+def unknown_fields(model: ModelProto) -> dict[str, Unread]:
     """Return the fields that the installed library has no name for, as one entry."""
     if not (found := [*_unknown(model)]):
         return {}
@@ -51,7 +53,7 @@ def unknown_fields(model: Any) -> dict[str, Unread]:
     return {"unknown_fields": Unread(kind, hashlib.sha256(repr(found).encode()).digest())}
 
 
-def _unknown(message: Any) -> Iterator[Any]:
+def _unknown(message: Message) -> Iterator[object]:
     if fields := _plain(UnknownFieldSet(message)):
         yield message.DESCRIPTOR.name, fields
     # ListFields would copy a tensor's data.
@@ -64,6 +66,6 @@ def _unknown(message: Any) -> Iterator[Any]:
                 yield from _unknown(each)
 
 
-def _plain(fields: Any) -> Any:
+def _plain(fields: UnknownFieldSet) -> object:
     is_group = isinstance(fields, UnknownFieldSet)
     return [(n.field_number, _plain(n.data)) for n in fields] if is_group else fields

@@ -1,20 +1,21 @@
 """One tensor of an ONNX model: inside the file, in external data, or sparse."""
 
-import hashlib
 import math
 import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
 
 from akg_compare.dtypes import MEASURED
 from akg_compare.verify.formats.blocks import Blocks, shape_of
-from akg_compare.verify.formats.opaque import bytes_layout, of_items, problem_in_shape
+from akg_compare.verify.formats.leftovers import outside
+from akg_compare.verify.formats.opaque import bytes_layout, of_items
 from akg_compare.verify.formats.source import SourceFile
 from akg_compare.verify.formats.tensors import (
     BlockData,
@@ -25,12 +26,14 @@ from akg_compare.verify.formats.tensors import (
     OpaqueTensor,
     StoredTensor,
     Unread,
+    UnreadableError,
     UnreadableTensor,
+    problem_in_shape,
 )
 
 # The zeros of sparse tensors take no room, so the file's size puts no bound on them.
 MAX_SPARSE_BYTES = 16 << 30
-_BLOCK_BYTES = 4 << 20
+Proto: TypeAlias = "onnx.TensorProto | onnx.SparseTensorProto"
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class SparseTensor(StoredTensor):
     """Zeros, but for the `values` at rising `positions` in C order."""
 
     positions: NDArray[np.int64]
-    values: NDArray[Any]
+    values: np.ndarray
 
     def read(self, blocks: Blocks) -> BlockData:
         shape = self.layout.shape
@@ -58,39 +61,32 @@ class SparseTensor(StoredTensor):
 class Decoder:
     """`files` holds the external data that has been met, by its path from the model's folder."""
 
-    def __init__(self, source: SourceFile, onnx: Any) -> None:
-        self._source, self._onnx = source, onnx
+    def __init__(self, source: SourceFile) -> None:
+        self._source = source
         self._sparse_bytes = 0
         self.files: dict[str, SourceFile] = {}
         self._spans: dict[str, list[tuple[int, int]]] = defaultdict(list)
 
     def unused(self) -> dict[str, Unread]:
         """Return each external file that holds more than its tensors and zeros between them."""
-        found = {}
+        found: dict[str, Unread] = {}
         for name, spans in self._spans.items():
-            file, digest, count, at = self.files[name], hashlib.sha256(), 0, 0
-            for start, end in sorted([*spans, (file.size, file.size)]):
-                for offset in range(at, start, _BLOCK_BYTES):
-                    content = file.read(offset, min(_BLOCK_BYTES, start - offset))
-                    if any(content):
-                        digest.update(content)
-                        count += len(content)
-                at = max(at, end)
-            if count:
-                found[name] = Unread(f"{count:,} bytes that no tensor takes", digest.digest())
+            found |= outside(self.files[name], spans, name, "that no tensor takes")
         return found
 
-    def decode(self, proto: Any) -> FileTensor:
-        is_sparse = isinstance(proto, self._onnx.SparseTensorProto)
+    def decode(self, proto: Proto) -> FileTensor:
+        is_sparse = isinstance(proto, onnx.SparseTensorProto)
         try:
             return self._sparse(proto) if is_sparse else self._dense(proto)
-        except _Unreadable as problem:
+        except UnreadableError as problem:
             return UnreadableTensor(self._source, str(problem))
 
-    def _dense(self, proto: Any) -> StoredTensor | OpaqueTensor:
-        onnx, source = self._onnx, self._source
+    def _dense(self, proto: onnx.TensorProto) -> StoredTensor | OpaqueTensor:
+        source = self._source
         if proto.data_type not in onnx.helper.get_all_tensor_dtypes():
-            raise _Unreadable(f"has the unknown type {proto.data_type}; upgrade the onnx package")
+            raise UnreadableError(
+                f"has the unknown type {proto.data_type}; upgrade the onnx package"
+            )
         dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(proto.data_type))
         shape = _shape(proto, dtype)
         count = math.prod(shape)
@@ -110,23 +106,23 @@ class Decoder:
             data = LoadedTensor.of(source, np.ndarray(layout.shape, layout.dtype, content))
         return OpaqueTensor(source, dtype.name, shape, data) if is_opaque else data
 
-    def _typed(self, proto: Any, count: int) -> bytes:
+    def _typed(self, proto: onnx.TensorProto, count: int) -> bytes:
         """Return the numbers in a field such as `float_data` as raw data."""
-        stored = len(getattr(proto, self._onnx.helper.tensor_dtype_to_field(proto.data_type)))
+        stored = len(getattr(proto, onnx.helper.tensor_dtype_to_field(proto.data_type)))
         cause = f"has {count:,} elements, but {stored:,} numbers are stored"
         # A number holds at most four elements, and the library allocates by the shape.
         _require(count <= 4 * stored, cause)
-        arrays = self._onnx.numpy_helper
+        arrays = onnx.numpy_helper
         try:
             return arrays.from_array(arrays.to_array(proto)).raw_data
         except ValueError:
-            raise _Unreadable(f"{cause}; export it again") from None
+            raise UnreadableError(f"{cause}; export it again") from None
 
-    def _external(self, proto: Any, layout: ByteLayout) -> MappedTensor:
+    def _external(self, proto: onnx.TensorProto, layout: ByteLayout) -> MappedTensor:
         entries = {entry.key: entry.value for entry in proto.external_data}
         location = entries.get("location")
         if not location or not isinstance(location, str):
-            raise _Unreadable("is external but names no file; export it again")
+            raise UnreadableError("is external but names no file; export it again")
         if (name := self._source.inside(location)) not in self.files:
             self.files[name] = self._open(name)
         file, size = self.files[name], layout.extent
@@ -148,11 +144,11 @@ class Decoder:
             raise self._source.error(f"{cause}; put the file itself there")
         return SourceFile(model.parent / name)
 
-    def _sparse(self, proto: Any) -> StoredTensor | OpaqueTensor:
+    def _sparse(self, proto: onnx.SparseTensorProto) -> StoredTensor | OpaqueTensor:
         values, indices = self._dense(proto.values), self._dense(proto.indices)
         shape = _shape(proto, np.dtype(np.complex128))
         if not shape or isinstance(indices, OpaqueTensor) or indices.stored_dtype != "int64":
-            raise _Unreadable("is sparse without axes or int64 indices; export it again")
+            raise UnreadableError("is sparse without axes or int64 indices; export it again")
         positions = indices.whole()
         if positions.shape[1:] == (len(shape),):
             _require(((positions >= 0) & (positions < shape)).all(), "has indices out of range")
@@ -168,23 +164,19 @@ class Decoder:
         layout = ByteLayout.packed(shape, values.layout.dtype, "C")
         if self._sparse_bytes + layout.extent > MAX_SPARSE_BYTES:
             cause = f"takes the file's sparse tensors past {MAX_SPARSE_BYTES:,} bytes when dense"
-            raise _Unreadable(f"{cause}; compare its values and indices in Python")
+            raise UnreadableError(f"{cause}; compare its values and indices in Python")
         self._sparse_bytes += layout.extent
         return SparseTensor(self._source, layout, positions, values.whole())
 
 
-class _Unreadable(Exception):
-    """Holds the problem of an `UnreadableTensor`."""
-
-
 def _require(condition: object, problem: str) -> None:
     if not condition:
-        raise _Unreadable(f"{problem}; export it again")
+        raise UnreadableError(f"{problem}; export it again")
 
 
-def _shape(proto: Any, dtype: np.dtype[Any]) -> tuple[int, ...]:
+def _shape(proto: Proto, dtype: np.dtype) -> tuple[int, ...]:
     if problem := problem_in_shape(shape := tuple(proto.dims), dtype.itemsize):
-        raise _Unreadable(problem)
+        raise UnreadableError(problem)
     return shape
 
 

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
+
+from onnx import GraphProto, NodeProto
 
 from akg_compare.verify.formats.tensors import WeightUse
 
@@ -28,7 +29,14 @@ _SCOPES = "pkg.torch.onnx.name_scopes"
 _Origins = dict[str, tuple[str, bool]]
 
 
-def uses_in(graph: Any, prefix: str = "", outer: _Origins | None = None) -> Iterator[WeightUse]:
+def output_of(node: NodeProto) -> str:
+    """Unlike its name, a node's output is unique in its graph."""
+    return next(filter(None, node.output), node.name)
+
+
+def uses_in(
+    graph: GraphProto, prefix: str = "", outer: _Origins | None = None
+) -> Iterator[WeightUse]:
     """Yield each place at which a node takes a stored tensor as a parameter."""
     stored = [n.name for n in graph.initializer] + [n.values.name for n in graph.sparse_initializer]
     stored += [name for node in graph.node if node.op_type == "Constant" for name in node.output]
@@ -38,7 +46,7 @@ def uses_in(graph: Any, prefix: str = "", outer: _Origins | None = None) -> Iter
     sums = (node.input for node in graph.node if node.op_type == "Add" and len(node.input) == 2)
     biased = {x: b for pair in sums for x, b in (pair, pair[::-1]) if str(b).endswith(".bias")}
     for node in graph.node:
-        output = next(filter(None, node.output), node.name)
+        output = output_of(node)
         attributes = {each.name: each for each in node.attribute}
         for name, held in attributes.items():
             if held.HasField("g"):
@@ -74,7 +82,7 @@ def dequantized_use(use: WeightUse) -> WeightUse:
     return use._replace(name=use.name[: added.start()], inputs_first=inputs_first)
 
 
-def _scope(node: Any) -> tuple[str | None, str]:
+def _scope(node: NodeProto) -> tuple[str | None, str]:
     """Return the module that made a node, and the function that it called, as far as they show."""
     for entry in node.metadata_props:
         # torch.export lists the modules from the outside in, and then the call.
@@ -88,7 +96,7 @@ def _scope(node: Any) -> tuple[str | None, str]:
     return ".".join(n for n, child in inner if not child.startswith(f"{n}.")), ""
 
 
-def _source_layout(node: Any, call: str, before: Any) -> str | None:
+def _source_layout(node: NodeProto, call: str, before: NodeProto | None) -> str | None:
     """Say how the source keeps the matrix of a product, where the graph shows it."""
     if call == "linear":
         return "linear"

@@ -4,11 +4,8 @@ import math
 from collections.abc import Collection
 from typing import NamedTuple
 
-Shape = tuple[int, ...]
-
-
-class RefusalError(Exception):
-    """A weight cannot be dequantised. The text follows its name, and ends with the fix."""
+from akg_compare.verify.formats.blocks import Shape
+from akg_compare.verify.formats.tensors import UnreadableError
 
 
 class Grid(NamedTuple):
@@ -27,13 +24,13 @@ def grid_of(shape: Shape, scales: Shape, blocks: Collection[Shape]) -> Grid:
     cells = _lined_up(shape, scales)
     problem = f"has the shape {shape} and scales of the shape {scales}"
     if cells is None or (0 in cells and 0 not in shape):
-        raise RefusalError(f"{problem}, which do not line up; save a scale for each block")
+        raise UnreadableError(f"{problem}, which do not line up; save a scale for each block")
     if all(count in (1, size) for count, size in zip(cells, shape, strict=True)) or 0 in shape:
         return Grid(cells, tuple(n if c == 1 else 1 for c, n in zip(cells, shape, strict=True)))
     if not blocks:
         if any(size % count for size, count in zip(shape, cells, strict=True)):
             fix = 'put the model\'s config.json, with "quantization_config", in its folder'
-            raise RefusalError(f"{problem}, which do not divide it, and no block size; {fix}")
+            raise UnreadableError(f"{problem}, which do not divide it, and no block size; {fix}")
         return Grid(cells, tuple(size // count for size, count in zip(shape, cells, strict=True)))
     padded = (((1,) * len(shape) + block)[-len(shape) :] for block in blocks)
     fitting = {
@@ -44,7 +41,7 @@ def grid_of(shape: Shape, scales: Shape, blocks: Collection[Shape]) -> Grid:
     if len(fitting) != 1:
         given = f"the block sizes in config.json ({', '.join(map(spelled, sorted(blocks)))})"
         count = "several" if fitting else "none"
-        raise RefusalError(f"{problem}, which fit {count} of {given}; correct that file")
+        raise UnreadableError(f"{problem}, which fit {count} of {given}; correct that file")
     return Grid(cells, fitting.pop())
 
 
@@ -67,7 +64,7 @@ def grid_along(shape: Shape, scales: Shape, axes: Shape, block: int) -> Grid:
                 cells = tuple(size if n in axes else 1 for n, size in enumerate(shape))
                 return grid_of(shape, cells, ())
     problem = f"has the shape {shape} and scales of the shape {scales} along the axes {axes}"
-    raise RefusalError(f"{problem}, which do not line up; export it again")
+    raise UnreadableError(f"{problem}, which do not line up; export it again")
 
 
 def spelled(block: Shape) -> str:

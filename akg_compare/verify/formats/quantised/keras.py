@@ -3,14 +3,14 @@
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
 from akg_compare.verify.formats.blocks import Boxes
 from akg_compare.verify.formats.quantised.grids import Grid
 from akg_compare.verify.formats.scaling import Scaling, unknown
+from akg_compare.verify.formats.source import Json
 from akg_compare.verify.formats.tensors import FileTensor, StoredTensor
 
 _CONFIG = "model_config"
@@ -30,7 +30,7 @@ _SAMPLED_CHANNELS = 16
 
 
 def keras_scalings(
-    held: Mapping[str, FileTensor], settings: Mapping[str, Any]
+    held: Mapping[str, FileTensor], settings: Mapping[str, Json]
 ) -> dict[str, Scaling]:
     stored = {name: each for name, each in held.items() if isinstance(each, StoredTensor)}
     models = [key for key in settings if key.endswith(_CONFIG)]
@@ -97,7 +97,7 @@ def _scaling(
     """`axis` is that of a Dense or an Embedding, if it is known which this is."""
     weight, sizes = stored[name], stored[scale].layout.shape
     shape, counts = weight.layout.shape, tuple(size for size in sizes if size != 1)
-    choices: Any = itertools.permutations(range(len(shape)), len(counts))
+    choices: Iterable[tuple[int, ...]] = itertools.permutations(range(len(shape)), len(counts))
     if len(shape) > 8 or not sizes or weight.stored_dtype != "int8":
         choices = []
     elif len(sizes) == 1 and len(shape) == 2:
@@ -115,7 +115,7 @@ def _scaling(
     return Scaling(name, (scale,), axes=fitting[0], divides=True)
 
 
-def _equations(settings: Mapping[str, Any], model: str, path: str) -> Iterator[tuple[str, str]]:
+def _equations(settings: Mapping[str, Json], model: str, path: str) -> Iterator[tuple[str, str]]:
     """Yield the kernel and the equation of each EinsumDense that a model's config lists."""
     seen: Counter[str] = Counter()
     for place in itertools.count():

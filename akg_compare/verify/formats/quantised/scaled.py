@@ -10,13 +10,7 @@ from pathlib import Path
 from akg_compare.dtypes import FLOATS
 from akg_compare.verify.formats.derived import transposed
 from akg_compare.verify.formats.file_names import subfolder_of
-from akg_compare.verify.formats.quantised.grids import (
-    Grid,
-    RefusalError,
-    grid_along,
-    grid_of,
-    spelled,
-)
+from akg_compare.verify.formats.quantised.grids import Grid, grid_along, grid_of, spelled
 from akg_compare.verify.formats.quantised.keras import holds_int4, keras_scalings
 from akg_compare.verify.formats.quantised.schemes import Config, marked_scheme, read_config
 from akg_compare.verify.formats.quantised.tensor import ScaledTensor
@@ -29,6 +23,7 @@ from akg_compare.verify.formats.tensors import (
     MappedTensor,
     OpaqueTensor,
     StoredTensor,
+    UnreadableError,
     UnreadableTensor,
 )
 
@@ -135,7 +130,7 @@ class _Model:
             return
         try:
             tensor = self._scaled(name, scaling)
-        except RefusalError as refusal:
+        except UnreadableError as refusal:
             self._refuse(name, str(refusal))
             return
         self.changed[name] = self.scaled[name] = tensor
@@ -146,7 +141,7 @@ class _Model:
     def _scaled(self, name: str, scaling: Scaling) -> ScaledTensor:
         config = self.config(name)
         if config.is_unknown or scaling.problem:
-            raise RefusalError(unknown(config.method) if config.is_unknown else scaling.problem)
+            raise UnreadableError(unknown(config.method) if config.is_unknown else scaling.problem)
         weight = self._readable(name, is_scale=False)
         scales, *factors = (self._readable(each, is_scale=True) for each in scaling.scales)
         zero_points = [self._readable(n, is_scale=False) for n in [scaling.zero_point] if n]
@@ -154,11 +149,11 @@ class _Model:
         if scaling.axes is None and (
             packing := _packing(name, weight, scales, zero_points, config)
         ):
-            raise RefusalError(unknown(packing))
+            raise UnreadableError(unknown(packing))
         if scales.layout.dtype.name not in (*FLOATS, "uint8"):
-            raise RefusalError(unknown(f"scales of {scales.stored_dtype}"))
+            raise UnreadableError(unknown(f"scales of {scales.stored_dtype}"))
         if any((each.layout.shape or (1,)) != (sizes or (1,)) for each in zero_points):
-            raise RefusalError(unknown("zero points of another shape than the scales"))
+            raise UnreadableError(unknown("zero points of another shape than the scales"))
         is_taken = scaling.name in self.held and scaling.name not in self.used
         if scaling.name != name and (is_taken or scaling.name in self._names):
             # Each keeps a row: a graph may use a weight both as it was and quantised.
@@ -178,7 +173,7 @@ class _Model:
                     scales, (*order, *(n for n in range(len(sizes)) if n not in long))
                 )
         if scaling.divides and holds_int4(weight, grid):
-            raise RefusalError(unknown("Keras's int4"))
+            raise UnreadableError(unknown("Keras's int4"))
         return ScaledTensor.of(weight, [scales, *zero_points], grid, scaling.divides)
 
     def _grid_by_shape(
@@ -187,13 +182,13 @@ class _Model:
         config, shape = self.config(name), weight.layout.shape
         if _is_wide(weight) and not config.method and not scaling.scales[0].endswith("_inv"):
             cause = f"is {weight.stored_dtype}, so {scaling.scales[0]!r} may be applied already"
-            raise RefusalError(
+            raise UnreadableError(
                 f"{cause}; put the model's config.json beside it, or remove the scale"
             )
         if name.endswith(_RENAMED) and len(sizes) == 1 and sizes != (1,):
             if shape.count(sizes[0]) > 1:
                 cause = "has axes of one size, and only its graph says which its scales follow"
-                raise RefusalError(f"{cause}; compare the .onnx file")
+                raise UnreadableError(f"{cause}; compare the .onnx file")
             sizes = tuple(size if size == sizes[0] else 1 for size in shape)
         elif _channels(shape, sizes) == {-2, -1}:
             seen = self._channel_axes[len(shape)]
@@ -201,7 +196,7 @@ class _Model:
             if len(seen := seen or ({-2} if config.method and len(shape) == 2 else seen)) != 1:
                 cause = "is square, and nothing says whether its scales are for rows or for columns"
                 fix = f"save them with the shape {(*sizes, 1)} or {(*sizes[:-1], 1, sizes[-1])}"
-                raise RefusalError(f"{cause}; {fix}")
+                raise UnreadableError(f"{cause}; {fix}")
             sizes = (*sizes, 1) if seen == {-2} else (*sizes[:-1], 1, sizes[-1])
         return grid_of(shape, sizes, config.blocks)
 
@@ -219,11 +214,11 @@ class _Model:
     def _readable(self, name: str, is_scale: bool) -> StoredTensor:
         tensor = self.held[name]
         if isinstance(tensor, UnreadableTensor):
-            raise RefusalError(f"needs {name!r}, which {tensor.problem}")
+            raise UnreadableError(f"needs {name!r}, which {tensor.problem}")
         if is_scale and isinstance(tensor, OpaqueTensor) and "e8m0" in tensor.stored_dtype.lower():
             return _exponents(tensor)
         if isinstance(tensor, OpaqueTensor) or tensor.layout.dtype.kind in "bc":
-            raise RefusalError(unknown(f"{name!r} as {tensor.stored_dtype}"))
+            raise UnreadableError(unknown(f"{name!r} as {tensor.stored_dtype}"))
         return tensor
 
     def set_aside_activations(self) -> None:

@@ -3,10 +3,10 @@
 import os
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from akg_compare.verify.formats.quantised.grids import Shape
-from akg_compare.verify.formats.source import SourceFile, config_in
+from akg_compare.verify.formats.blocks import Shape
+from akg_compare.verify.formats.source import Json, SourceFile, config_in
 
 # Each `quant_method` in which a weight is one number an element, times its scale.
 _KNOWN = {"fp8", "mxfp8", "fbgemm_fp8", "compressed-tensors", "modelopt"}
@@ -60,7 +60,7 @@ def read_config(folder: Path, subfolder: str) -> Config:
     try:
         holders = content, content.get("text_config") or {}
         keys = "quantization_config", "compression_config"
-        found: Any = next((each[key] for each in holders for key in keys if each.get(key)), {})
+        found: Json = next((each[key] for each in holders for key in keys if each.get(key)), {})
         method = "bitsandbytes" if found.get("load_in_8bit") or found.get("load_in_4bit") else ""
         return Config(str(found.get("quant_method") or method).lower(), _blocks(found))
     except (AttributeError, TypeError, ValueError) as error:
@@ -68,7 +68,7 @@ def read_config(folder: Path, subfolder: str) -> Config:
         raise SourceFile(path).error(f"{cause}; correct it") from None
 
 
-def _blocks(config: dict[str, Any]) -> frozenset[Shape]:
+def _blocks(config: dict[str, Json]) -> frozenset[Shape]:
     groups = (config.get("config_groups") or {}).values()
     # A group may be only a preset's name and its layers.
     weights = [config, *(each.get("weights") or {} for each in groups if isinstance(each, dict))]

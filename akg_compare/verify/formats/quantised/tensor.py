@@ -5,22 +5,23 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from types import EllipsisType
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from akg_compare.frontend.fusion import unwatched
 from akg_compare.verify.formats import fnuz
-from akg_compare.verify.formats.blocks import Block, Blocks, Boxes, shape_of
-from akg_compare.verify.formats.quantised.grids import Grid, Shape
+from akg_compare.verify.formats.blocks import Block, Blocks, Boxes, Shape, shape_of
+from akg_compare.verify.formats.quantised.grids import Grid
 from akg_compare.verify.formats.tensors import BlockData, ByteLayout, StoredTensor
 
 # Up to this many scales are read at once.
 _FEW_SCALES = 1 << 16
+_Index = tuple[slice | EllipsisType, ...]
 
 
-def _factor(scales: Any) -> Any:
+def _factor(scales: np.ndarray) -> np.ndarray:
     if scales.dtype != np.uint8:
         return scales.astype(np.float32)
     # E8M0 is a bare exponent. Its 0 is 2**-127, a subnormal, and its 255 is NaN.
@@ -28,15 +29,15 @@ def _factor(scales: Any) -> Any:
     return (scales.astype(np.uint32) << 23 | top_bit).view(np.float32)
 
 
-def _scaled(weight: Any, scales: Any) -> Any:
+def _scaled(weight: np.ndarray, scales: np.ndarray) -> np.ndarray:
     return weight.astype(np.float32) * _factor(scales)
 
 
-def _shifted(weight: Any, scales: Any, zero_points: Any) -> Any:
+def _shifted(weight: np.ndarray, scales: np.ndarray, zero_points: np.ndarray) -> np.ndarray:
     return (weight.astype(np.float32) - zero_points.astype(np.float32)) * _factor(scales)
 
 
-def _divided(weight: Any, scales: Any) -> Any:
+def _divided(weight: np.ndarray, scales: np.ndarray) -> np.ndarray:
     return weight.astype(np.float32) / scales.astype(np.float32)
 
 
@@ -79,7 +80,7 @@ class ScaledTensor(StoredTensor):
     def stored_dtype(self) -> str:
         return f"scaled {self.weight.stored_dtype}"
 
-    def whole(self) -> NDArray[Any]:
+    def whole(self) -> np.ndarray:
         result = np.empty(self.layout.shape, np.float32, self.layout.order)
         beside = [each.whole().reshape(self.grid.cells) for each in self.beside]
         self._multiply(
@@ -108,14 +109,14 @@ class ScaledTensor(StoredTensor):
             yield from (np.asarray(whole[box]) for box in boxes)
 
     def _multiply(
-        self, block: Block, result: NDArray[Any], weight: NDArray[Any], beside: list[NDArray[Any]]
+        self, block: Block, result: np.ndarray, weight: np.ndarray, beside: list[np.ndarray]
     ) -> None:
         if not result.size:
             return
         weight, *beside = map(fnuz.decoded, (weight, *beside))
         for runs in itertools.product(*map(_runs, block, self.grid.steps)):
-            elements: Any = (*(run.elements for run in runs), ...)
-            cells: Any = (*(run.cells for run in runs), ...)
+            elements: _Index = (*(run.elements for run in runs), ...)
+            cells: _Index = (*(run.cells for run in runs), ...)
             shape = [size for run in runs for size in run.element_axes]
             spread = [size for run in runs for size in run.cell_axes]
             # Splitting an axis never copies.

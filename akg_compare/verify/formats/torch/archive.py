@@ -8,19 +8,13 @@ import io
 import mmap
 import os
 import re
-import shutil
-import struct
-import tempfile
-import weakref
 import zipfile
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
 
 import numpy as np
 
-from akg_compare.errors import FormatError
+from akg_compare.verify.formats import zips
 from akg_compare.verify.formats.blocks import Blocks
 from akg_compare.verify.formats.checksums import Checksum
 from akg_compare.verify.formats.registry import NAME_THE_FOLDER
@@ -32,11 +26,13 @@ from akg_compare.verify.formats.tensors import (
     MappedTensor,
     StoredTensor,
     Unread,
+    UnreadableError,
 )
 from akg_compare.verify.formats.torch.dtypes import ITEM_SIZES, STORAGE_DTYPES, is_size
 from akg_compare.verify.formats.torch.inert_pickle import (
     Meanings,
     Name,
+    Pickled,
     Placeholder,
     Stream,
     read_pickle,
@@ -44,21 +40,14 @@ from akg_compare.verify.formats.torch.inert_pickle import (
 from akg_compare.verify.formats.torch.pickled_arrays import regrouped
 from akg_compare.verify.formats.torch.script import code_digest
 from akg_compare.verify.formats.torch.stand_ins import stand_in
-from akg_compare.verify.formats.window import Window
 
 MAX_INFLATED_PICKLE = 256 << 20
-# What zipfile, struct and our own checks raise on a damaged file.
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, RuntimeError, OSError)
-DAMAGE_ERRORS = (*_ZIP_ERRORS, ValueError, OverflowError)
-
+DAMAGE_ERRORS = (*zips.ERRORS, OverflowError)
 _ZIP_START = b"PK\x03\x04"
 _PICKLE_STARTS = (b"\x80", b"L")  # Protocol 1 has no mark of its own.
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _MAX_KEY = 100
-# A zip record's header ends with the lengths of the name and the extra field that precede its data.
-_RECORD_HEADER = struct.Struct("<4s22xHH")
 _DESCRIPTOR_SIZES = (0, 12, 16, 20, 24)  # of what may follow a record's data
-_ZIP_END, _ZIP_END_SIZE = b"PK\x05\x06", 22
 # Records that say how, when, or from which source lines and examples the file was written.
 _BOOKKEEPING = re.compile(
     r"(\.data/)?version|\.format_version|\.storage_alignment|\.data/serialization_id"
@@ -81,7 +70,7 @@ class StorageRecord:
 class Saved:
     """What was saved, in stand-ins, and the records that it does not lead to."""
 
-    content: Any
+    content: Pickled
     unread: dict[str, Unread] = field(default_factory=dict)
     script: dict[str, Unread] = field(default_factory=dict)  # TorchScript's code
 
@@ -100,14 +89,13 @@ class StorageView:
 class InflatedTensor(StoredTensor):
     """A tensor in a compressed record, which is unpacked into a temporary file and mapped."""
 
-    unpack: Callable[[zipfile.ZipInfo], _Scratch]
-    member: zipfile.ZipInfo
     offset: int
+    unpack: Callable[[], zips.Unpacked]
 
     def read(self, blocks: Blocks) -> BlockData:
-        scratch = self.unpack(self.member)
+        unpacked = self.unpack()
         for block in blocks:
-            yield self.layout.map(scratch.file, self.offset, block)
+            yield self.layout.map(unpacked.file, self.offset, block)
 
 
 def read_content(source: SourceFile, span: range | None = None) -> Saved:
@@ -115,14 +103,13 @@ def read_content(source: SourceFile, span: range | None = None) -> Saved:
     if span is not None or source.start.startswith(_ZIP_START):
         with source.open() as file:
             span = range(source.size) if span is None else span
-            window = Window(lambda start, size: os.pread(file.fileno(), size, start), span)
+            window = zips.Window(lambda start, size: os.pread(file.fileno(), size, start), span)
             return _Archive(source, window).saved()
     if source.start.startswith(_PICKLE_STARTS):
         with source.open() as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as pages:
             call = functools.partial(_plain_stand_in, source, {})
-            return Saved(
-                _read_pickles(pages, source.size, call, functools.partial(_mapped, source, None))
-            )
+            at = functools.partial(_mapped, source, None)
+            return Saved(_read_pickles(pages, source.size, call, at))
     raise ValueError("it is neither a zip archive nor a pickle of protocol 2 or later")
 
 
@@ -163,12 +150,12 @@ def _mapped(
 def _loaded(
     source: SourceFile, data: bytes, start: int, layout: ByteLayout, offset: int
 ) -> LoadedTensor:
-    array: Any = np.ndarray(layout.shape, layout.dtype, data, start + offset, layout.strides)
+    array: np.ndarray = np.ndarray(layout.shape, layout.dtype, data, start + offset, layout.strides)
     return LoadedTensor(source, layout, array)
 
 
 def _plain_stand_in(
-    source: SourceFile, known: dict[int, Any], callee: object, args: tuple[Any, ...]
+    source: SourceFile, known: dict[int, Pickled], callee: object, args: tuple[Pickled, ...]
 ) -> object:
     """`pickle.dump` writes each storage as bytes, which are a file in the legacy format."""
     match getattr(callee, "text", None), args:
@@ -187,7 +174,7 @@ def _plain_stand_in(
 
 def _read_pickles(
     stream: Stream, size: int, call: Callable[..., object], at: Callable[..., StoredTensor]
-) -> Any:
+) -> Pickled:
     """One pickle, or the legacy format: five, then each storage after its length."""
     records = _Records()
     read = functools.partial(read_pickle, stream, size, Meanings(call, records.resolve, regrouped))
@@ -207,24 +194,23 @@ def _read_pickles(
         if count * record.itemsize != record.size or position > size:
             raise ValueError(f"storage {key!r} does not have its {record.size:,} bytes")
         record.at = functools.partial(at, start)
-    if position < size:
-        raise TrailingError(size - position)
+    _require_end(position, size)
     return content
 
 
-class TrailingError(Exception):
-    """So many bytes follow what was saved."""
+def _require_end(position: int, size: int) -> None:
+    if position != size:
+        cause = f"has {size - position:,} bytes after the end of what was saved first"
+        raise UnreadableError(f"{cause}; save each object to a file of its own")
 
 
 class _Archive:
     """A zip archive. `torch.save` does not compress its records, but a repacking tool may."""
 
-    def __init__(self, source: SourceFile, file: Window) -> None:
+    def __init__(self, source: SourceFile, file: zips.Window) -> None:
         self.source, self.file, self.zip = source, file, zipfile.ZipFile(file)
         self.used: set[str] = set()
         members = self.zip.infolist()
-        if len({member.filename for member in members}) < len(members):
-            raise ValueError("it has two records of one name")
         self.starts = self._laid_out(members)
         pickles = [each.filename for each in members if each.filename.endswith("/data.pkl")]
         if not pickles:
@@ -232,9 +218,7 @@ class _Archive:
         folder = min(pickles, key=len).removesuffix("data.pkl")
         # A record outside the folder gets a name that none inside can have.
         self.members = {
-            n.filename.removeprefix(folder)
-            if n.filename.startswith(folder)
-            else f"/{n.filename}": n
+            n.filename[len(folder) :] if n.filename.startswith(folder) else f"/{n.filename}": n
             for n in members
         }
         if len(self.members) < len(members):
@@ -243,7 +227,7 @@ class _Archive:
         if order not in (b"little", b"big"):
             raise ValueError("its byte order is unknown")
         self.is_big_endian = order == b"big"
-        self.unpack = _Unpacker(source)
+        self.unpack = _unpacker(source)
 
     def _laid_out(self, members: list[zipfile.ZipInfo]) -> dict[str, int]:
         """Return where each record's data starts. Together they must fill the archive."""
@@ -254,17 +238,15 @@ class _Archive:
             cause = "holds several archives in a row, like a file of torch.distributed.checkpoint"
             raise self.source.error(f"{cause}; {NAME_THE_FOLDER}, or save each to its own file")
         for member, head, following in zip(members, heads, heads[1:], strict=False):
-            mark, *lengths = _RECORD_HEADER.unpack(self.file.at(head, _RECORD_HEADER.size))
-            start = head + _RECORD_HEADER.size + sum(lengths)
+            mark, *lengths = zips.LOCAL_HEADER.unpack(self.file.at(head, zips.LOCAL_HEADER.size))
+            start = head + zips.LOCAL_HEADER.size + sum(lengths)
             gap = following - start - member.compress_size
             is_stored = member.compress_type == zipfile.ZIP_STORED
             is_whole = member.file_size == member.compress_size or not is_stored
             if mark != _ZIP_START or gap not in _DESCRIPTOR_SIZES or not is_whole or heads[0]:
                 raise ValueError(f"the record {member.filename!r} is not where its archive says")
             starts[member.filename] = self.file.span.start + start
-        tail = self.file.at(max(size - (1 << 17), 0), 1 << 17)
-        if extra := len(tail) - tail.rfind(_ZIP_END) - _ZIP_END_SIZE - len(self.zip.comment):
-            raise TrailingError(extra)
+        _require_end(zips.directory_end(self.file.at, size) + len(self.zip.comment), size)
         return starts
 
     def saved(self) -> Saved:
@@ -279,8 +261,7 @@ class _Archive:
         for name in sorted(self.members.keys() - self.used):
             if _BOOKKEEPING.fullmatch(name) or not self.members[name].file_size:
                 continue
-            with self.zip.open(self._member(name)) as stream:
-                digest = hashlib.file_digest(stream, "sha256").digest()  # type: ignore[call-overload]
+            digest = zips.digest_of(self.zip, self._member(name))
             if "constants.pkl" in self.used and name.startswith("bytecode"):
                 saved.script[f"({name})"] = Unread("TorchScript", digest, is_structure=True)
             else:
@@ -295,12 +276,11 @@ class _Archive:
             return None
         return code_digest({name: self._read(name) for name in code}, self._read("data.pkl"))
 
-    def _pickle(self, name: str) -> Any:
+    def _pickle(self, name: str) -> Pickled:
         records, data = _Records(), self._read(f"{name}.pkl")
         stream = io.BytesIO(data)
         content = read_pickle(stream, len(data), Meanings(stand_in, records.resolve, regrouped))
-        if stream.tell() < len(data):
-            raise TrailingError(len(data) - stream.tell())
+        _require_end(stream.tell(), len(data))
         for key, record in records.items():
             member = self._member(f"{name}/{key}")
             if member.file_size != record.size:
@@ -314,15 +294,15 @@ class _Archive:
             elif len(self.file.span) < self.source.size:
                 raise ValueError("a shard is compressed")
             else:
-                record.at = functools.partial(self.unpack.tensor, member)
+                unpack = functools.partial(self.unpack, member)
+                record.at = functools.partial(InflatedTensor, self.source, unpack=unpack)
         return content
 
     def _member(self, name: str) -> zipfile.ZipInfo:
         if not (member := self.members.get(name)):
             raise ValueError(f"it lacks the record {name!r}")
         self.used.add(name)
-        # zipfile inflates other methods without a bound on memory, and torch does not read them.
-        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        if member.compress_type not in zips.METHODS:  # torch reads no other either.
             raise ValueError("it is compressed by a method other than deflate")
         if member.flag_bits & 1:
             raise ValueError("it is encrypted")
@@ -339,48 +319,13 @@ class _Archive:
             return stream.read(member.file_size)
 
 
-class _Scratch:
-    """A temporary file that lasts while it is in use."""
+def _unpacker(source: SourceFile) -> Callable[[zipfile.ZipInfo], zips.Unpacked]:
+    """Return a function that unpacks a record, and keeps the last: many tensors may view one."""
+    archive = functools.cache(lambda: zipfile.ZipFile(source.path))
 
-    def __init__(self) -> None:
-        self.file: BinaryIO = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self.file.close)
+    @functools.lru_cache(maxsize=1)
+    def unpack(member: zipfile.ZipInfo) -> zips.Unpacked:
+        with source.open(), source.parsing("a torch", *DAMAGE_ERRORS):
+            return zips.Unpacked(source, archive(), member)
 
-
-class _Unpacker:
-    """Unpacks records, and keeps the last: many tensors may be views of one."""
-
-    def __init__(self, source: SourceFile) -> None:
-        self._source = source
-        self._archive: zipfile.ZipFile | None = None
-        self._last: tuple[zipfile.ZipInfo, _Scratch] | None = None
-
-    def tensor(self, member: zipfile.ZipInfo, layout: ByteLayout, offset: int) -> InflatedTensor:
-        return InflatedTensor(self._source, layout, self, member, offset)
-
-    def __call__(self, member: zipfile.ZipInfo) -> _Scratch:
-        last = self._last
-        if last is None or last[0] is not member:
-            with self._source.open():
-                last = self._last = member, self._unpacked(member)
-        return last[1]
-
-    def _unpacked(self, member: zipfile.ZipInfo) -> _Scratch:
-        scratch = _Scratch()
-        try:
-            self._archive = self._archive or zipfile.ZipFile(self._source.path)
-            with self._archive.open(member) as stream:
-                try:
-                    shutil.copyfileobj(stream, scratch.file)
-                    scratch.file.flush()
-                except OSError as error:
-                    cause = f"cannot be unpacked into {tempfile.gettempdir()} ({error.strerror})"
-                    fix = f"set TMPDIR to a folder with {member.file_size:,} bytes free"
-                    raise self._source.error(f"{cause}; {fix}") from None
-            if scratch.file.tell() < member.file_size:
-                raise EOFError(f"{member.filename!r} ends early")
-        except FormatError:
-            raise
-        except DAMAGE_ERRORS as error:
-            raise self._source.damaged("a torch", error) from None
-        return scratch
+    return unpack

@@ -10,14 +10,12 @@ import itertools
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from akg_compare.dtypes import DTYPES, to_numpy
-from akg_compare.verify.formats.blocks import Block, Blocks, Boxes, shape_of
-from akg_compare.verify.formats.opaque import in_c_order, problem_in_shape
+from akg_compare.verify.formats.blocks import Block, Blocks, Boxes, Shape, shape_of
+from akg_compare.verify.formats.opaque import in_c_order
 from akg_compare.verify.formats.source import SourceFile
 from akg_compare.verify.formats.tensors import (
     BlockData,
@@ -29,17 +27,21 @@ from akg_compare.verify.formats.tensors import (
     Unread,
     UnreadableTensor,
     natural_order,
+    problem_in_shape,
 )
-from akg_compare.verify.formats.torch.dtypes import ITEM_SIZES, in_numbers, is_size
-from akg_compare.verify.formats.torch.inert_pickle import Meanings, Name, Placeholder, read_pickle
-from akg_compare.verify.formats.torch.pickled_arrays import are_sizes
+from akg_compare.verify.formats.torch.dtypes import ITEM_SIZES, are_sizes, in_numbers, is_size
+from akg_compare.verify.formats.torch.inert_pickle import (
+    Meanings,
+    Name,
+    Pickled,
+    Placeholder,
+    read_pickle,
+)
 from akg_compare.verify.formats.torch.reader import list_saved, reading, with_state_dict
 from akg_compare.verify.formats.torch.stand_ins import stand_in
 
 _MAX_CUT_AXES = 8
-_PIECE = 1 << 20
 _KIND = "a torch.distributed.checkpoint"
-Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,8 @@ class _Item:
 
     def digest(self) -> bytes:
         digest = hashlib.sha256()
-        for start in self.span[::_PIECE]:
-            digest.update(self.source.read(start, min(_PIECE, self.span.stop - start)))
+        for piece in self.source.pieces(self.span.start, self.span.stop):
+            digest.update(piece)
         return digest.digest()
 
 
@@ -91,7 +93,7 @@ class _Shard:
         cause = f"a shard of {self.item.name!r} is not what .metadata says"
         return self.item.source.damaged(_KIND, cause)
 
-    def copy(self, block: Block, into: NDArray[Any]) -> None:
+    def copy(self, block: Block, into: np.ndarray) -> None:
         """Fill in what this shard has of a block."""
         sides = zip(block, self.box, strict=False)
         shared = [slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in sides]
@@ -188,7 +190,7 @@ def _items(
     return items, files
 
 
-def _shards(fields: dict[str, Any], items: dict[Shape | None, _Item]) -> list[_Shard]:
+def _shards(fields: dict[str, Pickled], items: dict[Shape | None, _Item]) -> list[_Shard]:
     """Return those of a tensor's shards that are stored."""
     if type(chunks := fields.get("chunks")) is not list:
         raise ValueError("a tensor has no list of shards")
@@ -204,7 +206,9 @@ def _shards(fields: dict[str, Any], items: dict[Shape | None, _Item]) -> list[_S
     return [*shards.values()]
 
 
-def _tensor(source: SourceFile, fields: dict[str, Any], shards: list[_Shard]) -> FileTensor | None:
+def _tensor(
+    source: SourceFile, fields: dict[str, Pickled], shards: list[_Shard]
+) -> FileTensor | None:
     """Return a tensor, or None if one archive holds all of it."""
     shape, dtype = _sizes(fields.get("size")), _dtype(fields)
     problem = problem_in_shape((*shape, 1), ITEM_SIZES.get(dtype, 1))
@@ -261,7 +265,7 @@ def _within(box: list[slice], outer: Block) -> Block:
     return tuple(slice(side.start - out.start, side.stop - out.start) for side, out in sides)
 
 
-def _dtype(fields: dict[str, Any]) -> str:
+def _dtype(fields: dict[str, Pickled]) -> str:
     match properties := fields.get("properties"):
         case Placeholder(states=[(Name(text=dtype), *_)]):
             pass
@@ -270,26 +274,26 @@ def _dtype(fields: dict[str, Any]) -> str:
     return dtype.removeprefix("torch.")
 
 
-def _fields(node: object) -> dict[str, Any]:
+def _fields(node: object) -> dict[str, Pickled]:
     """Return the attributes of an object."""
     if type(node) is not Placeholder:
         raise ValueError("it does not describe a state dict")
     return _named(node.states[0]) if node.states else {}
 
 
-def _named(node: object) -> dict[str, Any]:
+def _named(node: object) -> dict[str, Pickled]:
     if not all(type(name) is str for name, _ in _pairs(node)):
         raise ValueError("it has a name that is not text")
     return dict(_pairs(node))
 
 
-def _pairs(node: object) -> Any:
+def _pairs(node: object) -> Pickled:
     if type(node) is not Placeholder or not all(type(each) is tuple for each in node.pairs):
         raise ValueError("it does not describe a state dict")
     return node.pairs
 
 
-def _sizes(value: Any) -> Shape:
+def _sizes(value: Pickled) -> Shape:
     sizes = tuple(value) if type(value) is list else value
     if not are_sizes(sizes):
         raise ValueError("it has an impossible shape")

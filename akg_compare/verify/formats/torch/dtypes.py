@@ -3,6 +3,7 @@
 from typing import TypeGuard
 
 from akg_compare.dtypes import MEASURED, itemsize
+from akg_compare.verify.formats.tensors import MAX_RANK
 
 STORAGE_DTYPES = {
     "DoubleStorage": "float64",
@@ -47,3 +48,8 @@ def in_numbers(dtype: str, shape: tuple[int, ...]) -> tuple[str, tuple[int, ...]
 def is_size(value: object) -> TypeGuard[int]:
     """Whether a value from a file can be a length, an offset or a stride."""
     return type(value) is int and 0 <= value < 2**63
+
+
+def are_sizes(value: object) -> bool:
+    """Whether a value from a file can be a shape."""
+    return type(value) is tuple and len(value) <= MAX_RANK and all(map(is_size, value))

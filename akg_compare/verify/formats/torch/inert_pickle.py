@@ -12,6 +12,8 @@ import pickletools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from akg_compare.verify.formats.tensors import UnreadableError
+
 MAX_STEPS = 5_000_000
 _MAX_LINE = 10_000
 _MAX_NAME = 200
@@ -24,6 +26,8 @@ _MOVED = {
     "numpy.core.numeric": "numpy._core.numeric",
 }
 Stream = io.BytesIO | mmap.mmap
+# What `read_pickle` gives, or a part of it. The file chooses its type, so check that before use.
+Pickled = Any
 
 
 class Name:
@@ -41,15 +45,15 @@ class Placeholder:
 
     __slots__ = ("args", "items", "kind", "pairs", "states")
 
-    def __init__(self, kind: str, args: tuple[Any, ...] = ()) -> None:
+    def __init__(self, kind: str, args: tuple[Pickled, ...] = ()) -> None:
         self.kind, self.args = kind, args
         # Each becomes a list when it gets an entry. Most never do.
-        self.items: Any = ()
-        self.pairs: Any = ()
-        self.states: Any = ()
+        self.items: Pickled = ()
+        self.pairs: Pickled = ()
+        self.states: Pickled = ()
 
     @classmethod
-    def of_call(cls, callee: object, args: tuple[Any, ...]) -> "Placeholder":
+    def of_call(cls, callee: object, args: tuple[Pickled, ...]) -> "Placeholder":
         if isinstance(callee, Name):
             return cls(callee.text, args)
         made = cls("builtins.object", args)
@@ -57,12 +61,12 @@ class Placeholder:
         return made
 
     @classmethod
-    def holding(cls, kind: str, part: str, entries: Any) -> "Placeholder":
+    def holding(cls, kind: str, part: str, entries: Pickled) -> "Placeholder":
         made = cls(kind)
         setattr(made, part, entries)
         return made
 
-    def add(self, part: str, entries: list[Any]) -> None:
+    def add(self, part: str, entries: list[Pickled]) -> None:
         if held := getattr(self, part):
             held.extend(entries)
         else:
@@ -72,12 +76,12 @@ class Placeholder:
 class Meanings(NamedTuple):
     """What stands for a call, a persistent id and a tuple. None may walk into its arguments."""
 
-    call: Callable[[object, tuple[Any, ...]], object]
+    call: Callable[[object, tuple[Pickled, ...]], object]
     persistent: Callable[[object], object]
-    group: Callable[[tuple[Any, ...]], tuple[Any, ...]]
+    group: Callable[[tuple[Pickled, ...]], tuple[Pickled, ...]]
 
 
-def read_pickle(stream: Stream, size: int, meanings: Meanings) -> Any:
+def read_pickle(stream: Stream, size: int, meanings: Meanings) -> Pickled:
     """Read the next pickle of a stream of `size` bytes, or raise `ValueError`.
 
     The result is made of None, numbers, text, bytes, tuples, lists, names and placeholders.
@@ -97,11 +101,8 @@ def read_pickle(stream: Stream, size: int, meanings: Meanings) -> Any:
             action(machine, reader and reader(origin))
     except (IndexError, KeyError):
         raise ValueError("its pickle uses a value that it never made") from None
-    raise TooLongError
-
-
-class TooLongError(Exception):
-    """The pickle has over `MAX_STEPS` opcodes."""
+    cause = f"has a pickle of over {MAX_STEPS:,} opcodes"
+    raise UnreadableError(f"{cause}; save the state dict alone, or in parts")
 
 
 class _Bounded:
@@ -126,9 +127,9 @@ class _Machine:
     """Pickle's stack machine. Each method takes the argument of its opcode."""
 
     def __init__(self, meanings: Meanings) -> None:
-        self.stack: list[Any] = []
-        self.outer: list[list[Any]] = []
-        self.memo: dict[int, Any] = {}
+        self.stack: list[Pickled] = []
+        self.outer: list[list[Pickled]] = []
+        self.memo: dict[int, Pickled] = {}
         self.call, self.persistent, self.group = meanings
 
     def push(self, value: object) -> None:
@@ -146,11 +147,11 @@ class _Machine:
         self.outer.append(self.stack)
         self.stack = []
 
-    def marked(self, _: None = None) -> list[Any]:
+    def marked(self, _: None = None) -> list[Pickled]:
         values, self.stack = self.stack, self.outer.pop()
         return values
 
-    def last(self, count: int) -> list[Any]:
+    def last(self, count: int) -> list[Pickled]:
         if len(self.stack) < count:
             raise IndexError
         values = self.stack[-count:]
@@ -188,7 +189,7 @@ class _Machine:
         callee = Name(*name) if name else values.pop(0)
         self.push(self.call(callee, tuple(values)))
 
-    def add(self, part: str, entries: list[Any]) -> None:
+    def add(self, part: str, entries: list[Pickled]) -> None:
         target = self.stack[-1]
         if type(target) is Placeholder:
             target.add(part, entries)
@@ -198,7 +199,7 @@ class _Machine:
             raise ValueError(f"its pickle puts {part} into a value that cannot hold them")
 
 
-def _pairs(values: list[Any]) -> list[tuple[Any, Any]]:
+def _pairs(values: list[Pickled]) -> list[tuple[Pickled, Pickled]]:
     if len(values) % 2:
         raise ValueError("its pickle has a key without a value")
     return list(zip(values[::2], values[1::2], strict=True))
@@ -209,15 +210,8 @@ def _two_lines(stream: _Bounded) -> tuple[str, str]:
     return stream.readline()[:-1].decode(), stream.readline()[:-1].decode()
 
 
-def _pushing(make: Callable[[_Machine, Any], object]) -> Callable[[_Machine, Any], None]:
-    def action(machine: _Machine, argument: Any) -> None:
-        value = make(machine, argument)  # It may change which list is the stack.
-        machine.stack.append(value)
-
-    return action
-
-
-_ACTIONS: dict[str, Callable[[_Machine, Any], object]] = {
+_Action = Callable[[_Machine, Pickled], object]
+_ACTIONS: dict[str, _Action] = {
     "INT BININT BININT1 BININT2 LONG LONG1 LONG4 FLOAT BINFLOAT NONE": _Machine.push,
     "BINUNICODE SHORT_BINUNICODE BINUNICODE8 BINBYTES SHORT_BINBYTES BINBYTES8": _Machine.push,
     "BYTEARRAY8": lambda m, content: m.push(bytes(content)),
@@ -231,10 +225,10 @@ _ACTIONS: dict[str, Callable[[_Machine, Any], object]] = {
     "TUPLE1": lambda m, _: m.stack.append((m.stack.pop(),)),
     "TUPLE2": lambda m, _: m.stack.append(tuple(m.last(2))),
     "TUPLE3": lambda m, _: m.stack.append(tuple(m.last(3))),
-    "TUPLE": _pushing(lambda m, _: m.group(tuple(m.marked()))),
-    "LIST": _pushing(_Machine.marked),
-    "DICT": _pushing(lambda m, _: Placeholder.holding(DICT, "pairs", _pairs(m.marked()))),
-    "FROZENSET": _pushing(lambda m, _: Placeholder.holding(SET, "items", m.marked())),
+    "TUPLE": lambda m, _: m.push(m.group(tuple(m.marked()))),
+    "LIST": lambda m, _: m.push(m.marked()),
+    "DICT": lambda m, _: m.push(Placeholder.holding(DICT, "pairs", _pairs(m.marked()))),
+    "FROZENSET": lambda m, _: m.push(Placeholder.holding(SET, "items", m.marked())),
     "APPEND": lambda m, _: m.add("items", m.last(1)),
     "APPENDS ADDITEMS": lambda m, _: m.add("items", m.marked()),
     "SETITEM": lambda m, _: m.add("pairs", _pairs(m.last(2))),
@@ -261,7 +255,7 @@ _REFUSED = {
     **dict.fromkeys((b"\x97", b"\x98"), "its pickle refers to a buffer outside the file"),
 }
 # For each opcode: its action, what reads its argument, and whether that has a fixed size.
-_OPCODES: dict[bytes, tuple[Callable[[_Machine, Any], object], Any, bool]] = {
+_OPCODES: dict[bytes, tuple[_Action, Any, bool]] = {
     opcode.code.encode("latin-1"): (
         action,
         _two_lines if opcode.name in ("GLOBAL", "INST") else opcode.arg and opcode.arg.reader,

@@ -9,11 +9,9 @@ import enum
 import functools
 from collections import Counter, deque
 from collections.abc import Iterator
-from typing import Any
 
-from akg_compare.verify.formats.source import SourceFile
-from akg_compare.verify.formats.tensors import Unread
-from akg_compare.verify.formats.torch.inert_pickle import DICT, SET, Name, Placeholder
+from akg_compare.verify.formats.tensors import Unread, UnreadableError
+from akg_compare.verify.formats.torch.inert_pickle import DICT, SET, Name, Pickled, Placeholder
 from akg_compare.verify.formats.torch.pickled_arrays import TYPE_NAMES, masked_parts
 from akg_compare.verify.formats.torch.pickled_objects import Digests, is_short, text_of
 from akg_compare.verify.formats.torch.script import unnumbered
@@ -42,7 +40,7 @@ class _Role(enum.Enum):
 
 
 # The key None adds nothing to the name.
-Entry = tuple[object, Any, _Role]
+Entry = tuple[object, Pickled, _Role]
 
 
 class _Key:
@@ -61,13 +59,13 @@ class _Key:
 class Names:
     """What a file holds. `extras` are the leaves and objects that a state dict would not have."""
 
-    def __init__(self, source: SourceFile, content: object, root: Path = ()) -> None:
-        self.leaves: dict[str | None, Any] = {}
+    def __init__(self, content: object, root: Path = ()) -> None:
+        self.leaves: dict[str | None, Pickled] = {}
         self.texts: dict[str, str | bytes | None] = {}
         self.unread: dict[str, Unread] = {}
-        self._objects: list[tuple[str, Any]] = []
+        self._objects: list[tuple[str, Pickled]] = []
         self.extras: list[str] = []
-        self._source, self._content = source, content
+        self._content = content
         self._open: set[int] = set()
         self._in_cycles: set[int] = set()
         self._taken: dict[int, list[str]] = {}
@@ -98,7 +96,7 @@ class Names:
     def _holders(self) -> set[int]:
         return _holders_in(self._content)
 
-    def _walk(self, node: Any, path: Path, depth: int, is_plain: bool) -> bool:
+    def _walk(self, node: Pickled, path: Path, depth: int, is_plain: bool) -> bool:
         """Say whether the walk led back up. `is_plain`: only containers lead here."""
         counts = self._counts
         if is_tensor(node) or (is_plain and is_number(node)):
@@ -158,7 +156,7 @@ class Names:
             is_finite = digest is not None and digests.is_finite
             self.unread[name] = Unread(kind, digest, (is_attributes or is_module) and is_finite)
 
-    def _marker(self, prefix: str, node: Any) -> tuple[str, Any] | None:
+    def _marker(self, prefix: str, node: Pickled) -> tuple[str, Pickled] | None:
         if not is_tensor(node):
             return None
         # Its name inside the object stays the same when a prefix is stripped.
@@ -174,7 +172,7 @@ class Names:
 
     def _take_the_rest(self, content: object, root: Path) -> None:
         seen = {id(content)}
-        pending: deque[tuple[Any, Path, bool]] = deque([(content, root, False)])
+        pending: deque[tuple[Pickled, Path, bool]] = deque([(content, root, False)])
         while pending:
             node, path, is_extra = pending.popleft()
             if is_tensor(node) and id(node) not in self._taken:
@@ -193,7 +191,7 @@ class Names:
         name = wanted = self._name(path)
         if is_plain:
             if name in self._plain_names:
-                raise self._source.error(f"has two entries with the path {name!r}; rename one")
+                raise UnreadableError(f"has two entries with the path {name!r}; rename one")
             self._plain_names.add(name)
         # An object may hold one tensor as an item and as an attribute, or two under one name.
         while self.leaves.setdefault(name, node) is not node:
@@ -213,9 +211,9 @@ class Names:
         self._characters += characters
         if self._characters > MAX_NAME_CHARACTERS:
             cause = f"has names of over {MAX_NAME_CHARACTERS:,} characters in all"
-            raise self._source.error(f"{cause}; save a flat state dict")
+            raise UnreadableError(f"{cause}; save a flat state dict")
 
-    def _entries_of(self, node: Any) -> Iterator[Entry]:
+    def _entries_of(self, node: Pickled) -> Iterator[Entry]:
         if isinstance(node, list | tuple):
             if is_tensor(node):
                 return
@@ -248,7 +246,7 @@ class Names:
                 is_repeat = is_module or node.states or node.pairs
                 yield None, node.args, _Role.OTHER if is_repeat else _Role.FIELD
 
-    def _attributes(self, state: Any) -> Iterator[Entry]:
+    def _attributes(self, state: Pickled) -> Iterator[Entry]:
         match state:
             case (None | Placeholder(kind="builtins.dict") as own, Placeholder() as slots) if (
                 slots.kind == DICT
@@ -269,19 +267,19 @@ class Names:
         yield None, modules, _Role.FIELD
         yield None, state, _Role.EXTRA
 
-    def _module_attributes(self, state: object) -> dict[str, Any]:
+    def _module_attributes(self, state: object) -> dict[str, Pickled]:
         """Return the entries of a dict if they are those of a `torch.nn.Module`."""
         pairs = self._pairs_of(state) if type(state) is Placeholder and state.kind == DICT else ()
         named = {key: value for key, value in pairs if _is_attribute(key)}
         return named if all(type(named.get(part)) is Placeholder for part in _MODULE_PARTS) else {}
 
-    def _pairs_of(self, node: Placeholder) -> Any:
+    def _pairs_of(self, node: Placeholder) -> Pickled:
         pairs = self._counted(node.pairs)
         if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
             raise ValueError("its pickle has a key without a value")
         return pairs
 
-    def _counted(self, entries: Any) -> Any:
+    def _counted(self, entries: Pickled) -> Pickled:
         self._count(len(entries))
         return entries
 
@@ -292,7 +290,7 @@ class Names:
 
     def _too_large(self) -> Exception:
         over = f"deeper than {MAX_NESTING} levels or has more than {MAX_ENTRIES:,} entries"
-        return self._source.error(f"contains itself, nests {over}; save a flat state dict")
+        return UnreadableError(f"contains itself, nests {over}; save a flat state dict")
 
 
 def _is_container(node: object) -> bool:
@@ -318,7 +316,7 @@ def _kind(node: object) -> str:
     return TYPE_NAMES.get(kind, unnumbered(kind)).removeprefix("builtins.")
 
 
-def _attributes_of(tensor: object) -> list[Any]:
+def _attributes_of(tensor: object) -> list[Pickled]:
     """Return the states of a torch tensor that hold anything."""
     if type(tensor) is not Placeholder or tensor.kind not in TORCH_TENSORS:
         return []
@@ -332,9 +330,9 @@ def _is_attribute(key: object) -> bool:
 def _holders_in(content: object) -> set[int]:
     """Return the ids of the tensors, and of all that lead to one."""
     referrers: dict[int, list[int]] = {id(content): []}
-    pending: list[Any] = [content]
+    pending: list[Pickled] = [content]
     found = []
-    parts: Any
+    parts: Pickled
     while pending:
         node = pending.pop()
         if is_tensor(node):

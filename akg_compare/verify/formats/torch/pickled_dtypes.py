@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from akg_compare.dtypes import DTYPES, to_numpy
-from akg_compare.verify.formats.torch.inert_pickle import Name, Placeholder
+from akg_compare.verify.formats.torch.inert_pickle import Name, Pickled, Placeholder
 
 _MAX_FIELDS = 256
 _CODES = {
@@ -23,7 +22,7 @@ def code_of(spelled: object) -> str | None:
     return None
 
 
-def numeric_dtype(spelled: Any) -> np.dtype[Any] | None:
+def numeric_dtype(spelled: Pickled) -> np.dtype | None:
     """Return a dtype if it has arithmetic here."""
     match code_of(spelled), getattr(spelled, "states", ()):
         case str(code), [tuple(state)] if code in _CODES:
@@ -34,7 +33,7 @@ def numeric_dtype(spelled: Any) -> np.dtype[Any] | None:
     return None
 
 
-def any_dtype(spelled: object) -> np.dtype[Any] | None:
+def any_dtype(spelled: object) -> np.dtype | None:
     """Return a dtype of numbers, records, times or text, if NumPy can make it from its parts."""
     try:
         return _made(spelled, iter(range(_MAX_FIELDS, 0, -1)))
@@ -42,7 +41,7 @@ def any_dtype(spelled: object) -> np.dtype[Any] | None:
         return None
 
 
-def _made(spelled: Any, budget: Iterator[int]) -> np.dtype[Any]:
+def _made(spelled: Pickled, budget: Iterator[int]) -> np.dtype:
     if not next(budget, 0):  # Fields may share a dtype, or have that of their record.
         raise ValueError
     if (numeric := numeric_dtype(spelled)) is not None:

@@ -5,11 +5,10 @@ import contextlib
 import hashlib
 from collections.abc import Callable, Collection, Iterator
 from pathlib import PurePosixPath, PureWindowsPath
-from typing import Any
 
 import numpy as np
 
-from akg_compare.verify.formats.torch.inert_pickle import MAX_STEPS, SET, Name, Placeholder
+from akg_compare.verify.formats.torch.inert_pickle import MAX_STEPS, SET, Name, Pickled, Placeholder
 from akg_compare.verify.formats.torch.pickled_arrays import SCALAR, short_bytes
 from akg_compare.verify.formats.torch.pickled_dtypes import any_dtype, numeric_dtype
 from akg_compare.verify.formats.torch.script import unnumbered
@@ -17,7 +16,7 @@ from akg_compare.verify.formats.torch.script import unnumbered
 _MAX_SPELLED = 1000
 _NESTED = (list, tuple, Placeholder)
 # For a tensor: what stands for it, and what else it holds. None for any other node.
-Marker = Callable[[object], tuple[str, Any] | None]
+Marker = Callable[[object], tuple[str, Pickled] | None]
 
 
 def is_short(value: object, depth: int = 0) -> bool:
@@ -87,7 +86,7 @@ class Digests:
         self.is_finite = True
         labels: dict[int, int] = {}  # of the nodes that a cycle leads back to
         result: list[bytes] = []
-        stack: list[tuple[object, str, Iterator[Any], list[bytes]]] = []
+        stack: list[tuple[object, str, Iterator[Pickled], list[bytes]]] = []
         stack.append((None, "", iter([root]), result))
         while not result:
             node, head, parts, found = stack[-1]
@@ -128,7 +127,7 @@ def _is_finite(node: object) -> bool:
     return not isinstance(node, float | complex) or cmath.isfinite(node)
 
 
-def _opened(node: Any) -> tuple[str, Any] | None:
+def _opened(node: Pickled) -> tuple[str, Pickled] | None:
     if not isinstance(node, _NESTED) or short_bytes(node) is not None:
         return None
     if not isinstance(node, Placeholder):
@@ -141,7 +140,7 @@ def _opened(node: Any) -> tuple[str, Any] | None:
     )
 
 
-def _atom(node: Any) -> tuple[str, bytes]:
+def _atom(node: Pickled) -> tuple[str, bytes]:
     if (content := short_bytes(node)) is not None:
         return "bytes", content
     if isinstance(node, str | Name):

@@ -6,11 +6,9 @@ import gc
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-from akg_compare.errors import FormatError
 from akg_compare.verify.formats.source import SourceFile
-from akg_compare.verify.formats.tensors import Listing, Tensors
-from akg_compare.verify.formats.torch.archive import DAMAGE_ERRORS, TrailingError, read_content
-from akg_compare.verify.formats.torch.inert_pickle import MAX_STEPS, TooLongError
+from akg_compare.verify.formats.tensors import Listing, Tensors, UnreadableError
+from akg_compare.verify.formats.torch.archive import DAMAGE_ERRORS, read_content
 from akg_compare.verify.formats.torch.names import Names, Path
 from akg_compare.verify.formats.torch.tensors import TensorMaker
 
@@ -22,17 +20,10 @@ def reading(source: SourceFile, kind: str) -> Iterator[None]:
     was_enabled = gc.isenabled()
     gc.disable()
     try:
-        yield
-    except FormatError:
-        raise
-    except TooLongError:
-        cause = f"has a pickle of over {MAX_STEPS:,} opcodes"
-        raise source.error(f"{cause}; save the state dict alone, or in parts") from None
-    except TrailingError as error:
-        cause = f"has {error.args[0]:,} bytes after the end of what was saved first"
-        raise source.error(f"{cause}; save each object to a file of its own") from None
-    except DAMAGE_ERRORS as error:
-        raise source.damaged(kind, error) from None
+        with source.parsing(kind, *DAMAGE_ERRORS):
+            yield
+    except UnreadableError as problem:
+        raise source.error(str(problem)) from None
     finally:
         if was_enabled:
             gc.enable()
@@ -51,7 +42,7 @@ def list_saved(
     maker = TensorMaker(source)
     with reading(source, "a torch"):
         saved = read_content(source, span)
-        names = Names(source, saved.content, root)
+        names = Names(saved.content, root)
         for name, node in names.leaves.items():
             where = name or source.path.stem
             try:

@@ -4,9 +4,8 @@ So a dict, a parameter or a number looks the same under every protocol and relea
 """
 
 from collections.abc import Callable
-from typing import Any
 
-from akg_compare.verify.formats.torch.inert_pickle import DICT, SET, Name, Placeholder
+from akg_compare.verify.formats.torch.inert_pickle import DICT, SET, Name, Pickled, Placeholder
 from akg_compare.verify.formats.torch.pickled_arrays import is_array
 
 ORDERED_DICT = "collections.OrderedDict"
@@ -20,7 +19,7 @@ _SPARSE_PARTS = {
     "torch.sparse_csc": ("ccol_indices", "row_indices", "values"),
     "torch.sparse_bsc": ("ccol_indices", "row_indices", "values"),
 }
-Args = tuple[Any, ...]
+Args = tuple[Pickled, ...]
 
 
 def stand_in(callee: object, args: Args) -> object:
@@ -68,7 +67,7 @@ def _nested(args: Args) -> object:
     return _record([*zip(names, args, strict=True)]) if len(args) == len(names) else None
 
 
-def _record(pairs: list[tuple[str, Any]]) -> Placeholder:
+def _record(pairs: list[tuple[str, Pickled]]) -> Placeholder:
     return Placeholder.holding(DICT, "pairs", pairs)
 
 

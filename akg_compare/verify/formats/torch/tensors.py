@@ -4,14 +4,14 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from akg_compare.dtypes import FLOAT8, FNUZ, MEASURED, to_numpy
 from akg_compare.frontend.fusion import unwatched
+from akg_compare.verify.formats.blocks import Shape
 from akg_compare.verify.formats.derived import DerivedTensor
-from akg_compare.verify.formats.opaque import in_c_order
+from akg_compare.verify.formats.opaque import bytes_layout, in_c_order, of_bytes
 from akg_compare.verify.formats.source import SourceFile
 from akg_compare.verify.formats.tensors import (
     MAX_RANK,
@@ -20,13 +20,21 @@ from akg_compare.verify.formats.tensors import (
     LoadedTensor,
     OpaqueTensor,
     StoredTensor,
+    UnreadableError,
     UnreadableTensor,
     problem_in,
+    problem_in_shape,
 )
 from akg_compare.verify.formats.torch.archive import StorageView
-from akg_compare.verify.formats.torch.dtypes import ITEM_SIZES, QUANTISED, in_numbers, is_size
-from akg_compare.verify.formats.torch.inert_pickle import Name, Placeholder
-from akg_compare.verify.formats.torch.pickled_arrays import Arrays, are_sizes, is_array, is_scalar
+from akg_compare.verify.formats.torch.dtypes import (
+    ITEM_SIZES,
+    QUANTISED,
+    are_sizes,
+    in_numbers,
+    is_size,
+)
+from akg_compare.verify.formats.torch.inert_pickle import Name, Pickled, Placeholder
+from akg_compare.verify.formats.torch.pickled_arrays import Arrays, is_array, is_scalar
 from akg_compare.verify.formats.torch.stand_ins import SIZES
 
 # A few bytes could otherwise stand for more elements than can be compared in a lifetime.
@@ -37,8 +45,9 @@ _QUANTISED = "torch._utils._rebuild_qtensor"
 _META = "torch._utils._rebuild_meta_tensor_no_storage"
 TORCH_TENSORS = frozenset((*_PLAIN, _TYPED, _QUANTISED, _META, SIZES))
 _BYTE = np.dtype(np.uint8)
-Shape = tuple[int, ...]
-Place = tuple[Any, Any, Any]  # the offset, shape and strides that the file gives, in elements
+Place = tuple[
+    Pickled, Pickled, Pickled
+]  # the offset, shape and strides that the file gives, in elements
 # For each: the names of the operands, and the expression.
 _RULES: dict[str, tuple[str, Callable[..., np.ndarray]]] = {
     "conj": ("x", lambda x: x.conj()),
@@ -63,10 +72,6 @@ def is_tensor(node: object) -> bool:
     return type(node) is StorageView or (isinstance(node, tuple | bytes) and is_array(node))
 
 
-class _UnreadableError(Exception):
-    """The file is sound, but this tensor cannot be compared."""
-
-
 class TensorMaker:
     """Makes each tensor of a file once, however many names it has."""
 
@@ -75,17 +80,17 @@ class TensorMaker:
         self._made: dict[int, FileTensor] = {}
         self._name = ""
 
-    def make(self, node: Any, name: str) -> FileTensor:
+    def make(self, node: Pickled, name: str) -> FileTensor:
         """Return what a number or a tensor stands for, or raise `ValueError`."""
         self._name = name
         if id(node) not in self._made:
             try:
                 self._made[id(node)] = self._make(node)
-            except _UnreadableError as problem:
+            except UnreadableError as problem:
                 self._made[id(node)] = UnreadableTensor(self._source, str(problem))
         return self._made[id(node)]
 
-    def _make(self, node: Any) -> FileTensor:
+    def _make(self, node: Pickled) -> FileTensor:
         if type(node) is StorageView:
             return self._view(node, node.dtype, (0, (node.size // ITEM_SIZES[node.dtype],), (1,)))
         if isinstance(node, int | float | complex):
@@ -93,7 +98,7 @@ class TensorMaker:
         if type(node) is not Placeholder or node.kind not in TORCH_TENSORS:
             return self._arrays.make(node)
         if node.kind == _META:
-            raise _UnreadableError("is a meta tensor, which has no data; load its weights")
+            raise UnreadableError("is a meta tensor, which has no data; load its weights")
         match node.args[:9]:
             case (shape,) if node.kind == SIZES and are_sizes(shape):
                 return LoadedTensor.of(self._source, np.array(shape, np.int64))
@@ -115,21 +120,19 @@ class TensorMaker:
     def _number(self, number: complex) -> FileTensor:
         if not isinstance(number, int) or -(2**63) <= number < 2**64:
             return LoadedTensor.of(self._source, np.asarray(number))
-        # Such as the state of a NumPy Generator. Any number of 128 bits gets the same width.
+        # Such as the state of a NumPy Generator. Pickled number of 128 bits gets the same width.
         bits = 256 * (number.bit_length() // 256 + 1)
-        content = np.frombuffer(number.to_bytes(bits // 8, "little", signed=True), _BYTE)
-        return OpaqueTensor(self._source, f"int{bits}", (), LoadedTensor.of(self._source, content))
+        content = number.to_bytes(bits // 8, "little", signed=True)
+        return of_bytes(self._source, f"int{bits}", (), content)
 
     def _view(
         self, storage: StorageView, dtype: str, place: Place, most_repeated: int = MAX_EXPANDED
     ) -> StoredTensor | OpaqueTensor:
         offset, shape, strides = place
         if dtype not in ITEM_SIZES:
-            raise _UnreadableError(problem_in(dtype, ()))
+            raise UnreadableError(problem_in(dtype, ()))
         if type(shape) is tuple and len(shape) > MAX_RANK:
-            raise _UnreadableError(
-                f"has {len(shape)} axes, and the limit is {MAX_RANK}; reshape it"
-            )
+            raise UnreadableError(problem_in_shape(shape))
         if not (is_size(offset) and are_sizes(shape) and are_sizes(strides)):
             raise ValueError("its shape, strides or offset are impossible")
         record, itemsize = storage.record, ITEM_SIZES[dtype]
@@ -139,13 +142,13 @@ class TensorMaker:
             raise ValueError("it is larger than its data")
         if (count := math.prod(shape)) > max(most_repeated, layout.extent // itemsize):
             cause = f"repeats its data to {count:,} elements, and the limit is {MAX_EXPANDED:,}"
-            raise _UnreadableError(f"{cause}; save it without expanding it")
+            raise UnreadableError(f"{cause}; save it without expanding it")
         assert record.at
         if record.checksum:
             record.checksum.tensor = self._name
         start += storage.start
         if dtype not in MEASURED:
-            flat = ByteLayout.packed((count * itemsize,), _BYTE, "C")
+            flat = bytes_layout(count * itemsize)
             is_flat = layout == ByteLayout.packed(layout.shape, _BYTE, "C")
             data = record.at(flat, start) if is_flat else in_c_order(record.at(layout, start))
             return OpaqueTensor(self._source, *in_numbers(dtype, shape), data)
@@ -175,13 +178,13 @@ class TensorMaker:
         dtype = tensor.stored_dtype
         if isinstance(tensor, OpaqueTensor) or dtype in ("bool", *FLOAT8, *FNUZ):
             fix = "save it after resolve_conj() and resolve_neg()"
-            raise _UnreadableError(f"is a conjugate or negative view of {dtype}; {fix}")
+            raise UnreadableError(f"is a conjugate or negative view of {dtype}; {fix}")
         layout = dataclasses.replace(tensor.layout, dtype=to_numpy(dtype))
         return DerivedTensor(self._source, layout, (tensor,), _kernel(" ".join(words)))
 
     def _quantised(self, storage: StorageView, place: Place, scheme: object) -> FileTensor:
         if storage.dtype not in QUANTISED:
-            raise _UnreadableError(f"is quantised as {storage.dtype}; save it after dequantize()")
+            raise UnreadableError(f"is quantised as {storage.dtype}; save it after dequantize()")
         integers = self._view(storage, QUANTISED[storage.dtype], place)
         assert isinstance(integers, StoredTensor)
         shape = integers.layout.shape
@@ -194,7 +197,7 @@ class TensorMaker:
             case (Name(text="torch.per_channel_affine"), scale, zero, axis) if is_size(axis):
                 terms = [self._along(each, shape, axis) for each in (scale, zero)]
             case _:
-                raise _UnreadableError(
+                raise UnreadableError(
                     "is quantised by an unknown scheme; save it after dequantize()"
                 )
         order = integers.layout.order or "C"
@@ -216,7 +219,7 @@ class TensorMaker:
                 )
                 assert isinstance(vector, StoredTensor)
                 return vector
-        raise _UnreadableError("has scales that do not fit it; save it after dequantize()")
+        raise UnreadableError("has scales that do not fit it; save it after dequantize()")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -228,9 +231,9 @@ def _layout(dtype: str, shape: Shape, strides: Shape, is_big_endian: bool) -> By
     is_opaque = dtype not in MEASURED
     whole = (*shape, itemsize) if is_opaque else shape
     if problem := problem_in("uint8" if is_opaque else dtype, whole):
-        raise _UnreadableError(problem)
+        raise UnreadableError(problem)
     if is_big_endian and itemsize > 1 and is_opaque:
-        raise _UnreadableError(f"is big-endian {dtype}; save it on a little-endian machine")
+        raise UnreadableError(f"is big-endian {dtype}; save it on a little-endian machine")
     if is_opaque:
         element = _BYTE
     elif is_big_endian and itemsize > 1:
