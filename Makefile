@@ -4,7 +4,7 @@ PYTHON ?= python3
 unexport PYTHONDONTWRITEBYTECODE
 NATIVE := $(wildcard akg_compare/runtime/native/*) setup.cfg setup.py
 
-.PHONY: demo test test-all test-oldest test-newest lint bench clean
+.PHONY: demo test test-all test-oldest test-newest lint docs bench clean
 
 demo: .venv/ready
 	.venv/bin/python examples/demo.py
@@ -30,10 +30,14 @@ lint: .venv-test/ready
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
 
+docs: .venv-test/ready
+	rm -rf docs/reference/names
+	.venv-test/bin/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
+
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
-.venv-test/ready: EXTRAS := [cuda,dask,formats,tables,toolchain,tune,lint,test]
+.venv-test/ready: EXTRAS := [cuda,dask,formats,tables,toolchain,tune,lint,docs,test]
 .venv-bench/ready: EXTRAS := [bench,cuda,formats,tables]
 .venv/ready .venv-test/ready .venv-bench/ready: $(NATIVE)
 	$(PYTHON) -m venv $(@D)

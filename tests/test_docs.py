@@ -13,11 +13,12 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
+from akg_compare import schedules
 from akg_compare.cli import main
 from akg_compare.frontend import table
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MODULES = [each.name for each in pkgutil.walk_packages(ac.__path__, "akg_compare.")]
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE | doctest.DONT_ACCEPT_TRUE_FOR_1
 
@@ -125,5 +126,14 @@ def test_every_public_function_has_an_example():
 
 
 def test_the_table_of_what_is_traced_is_the_codes_own():
-    shown = re.search(r"(?s)<!-- table -->\n(.*?)\n<!--", (ROOT / "docs/numpy.md").read_text())[1]
-    assert shown == table.as_markdown(), f"put this in docs/numpy.md:\n{table.as_markdown()}"
+    page = ROOT / "docs/reference/fusion.md"
+    shown = re.search(r"(?s)<!-- table -->\n(.*?)\n<!--", page.read_text())[1]
+    assert shown == table.as_markdown(), f"put this in {page}:\n{table.as_markdown()}"
+
+
+def test_the_reference_lists_every_public_name():
+    listed = re.findall(r"^   ([\w.]+)$", (ROOT / "docs/reference/api.md").read_text(), re.M)
+    public = [name for name in dir(ac) if name != "__version__"]
+    public += [f"testing.{name}" for name in ac.testing.__all__]
+    public += [f"schedules.{name}" for name in schedules.__all__]
+    assert sorted(listed) == sorted(public)

@@ -1,4 +1,4 @@
-"""The first row at which the error jumps. docs/layers.md has the rule and its limits."""
+"""The first row at which the error jumps. docs/reference/layers.md has the rule."""
 
 from collections.abc import Sequence
 from typing import Protocol
