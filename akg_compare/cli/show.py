@@ -4,22 +4,14 @@ import argparse
 
 from akg_compare.cli import calls
 
-_COMMENT = {
-    "te": "#",
-    "schedule": "#",
-    "tir": "#",
-    "llvm": ";",
-    "asm": "#",
-    "cuda": "//",
-    "ptx": "//",
-}
+_COMMENT = {"llvm": ";", "cuda": "//", "ptx": "//"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     calls.add_arguments(parser)
     calls.add_schedule(parser)
-    summary = "the form of the code (default: tir)"
-    parser.add_argument("--as", dest="form", choices=_COMMENT, default="tir", help=summary)
+    summary = "the last pass to run, such as te, schedule, tir (the default), llvm, asm, cuda, ptx"
+    parser.add_argument("--as", dest="form", metavar="PASS", default="tir", help=summary)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -28,6 +20,6 @@ def run(arguments: argparse.Namespace) -> int:
     source = kernel.source(arguments.form)
     schedule = "given" if arguments.schedule else "tuned" if kernel.is_tuned else "default"
     choices = ", ".join(f"{name}={value}" for name, value in kernel.choices.items())
-    comment = _COMMENT[arguments.form]
+    comment = _COMMENT.get(arguments.form, "#")
     print(f"{comment} {kernel.target}, {schedule} schedule\n{comment} {choices}\n{source}")
     return 0

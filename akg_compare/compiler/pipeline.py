@@ -1,4 +1,4 @@
-"""The steps from a kernel's TE to its code: inline, schedule, lower, emit. Each can be printed."""
+"""The passes from a kernel's signature to its code. The result of each can be printed."""
 
 import contextlib
 import json
@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import tvm
 from tvm import s_tir, te, tirx
 
-from akg_compare.compiler.lowering.cpu.kernel import lower as lower_cpu
-from akg_compare.compiler.lowering.cuda.kernel import lower as lower_cuda
+from akg_compare.compiler.codegen import nvrtc
+from akg_compare.compiler.lowering.cpu import kernel as cpu_kernel
+from akg_compare.compiler.lowering.cpu import passes as cpu_passes
+from akg_compare.compiler.lowering.cuda import kernel as cuda_kernel
 from akg_compare.compiler.lowering.nest import Nest
-from akg_compare.errors import TraceError
+from akg_compare.errors import OptionError
 from akg_compare.ir.plan.launching import Launch
 from akg_compare.ir.plan.steps import Signature
 from akg_compare.runtime.targets import Target
@@ -23,80 +25,160 @@ from akg_compare.te.inlined.definition import Definition
 from akg_compare.te.inlined.inlining import inline_stages
 from akg_compare.te.kernel import Stages, define
 
-# A CUDA kernel's parameters may take 4 KiB.
-_MOST_CUDA_PARAMETERS = 512
 
+class Options(NamedTuple):
+    """What every pass is told. An inlined kernel takes arguments instead of a frame."""
 
-class Backend(NamedTuple):
-    """What a kind of target brings."""
-
-    schedule: Callable[[Any, Definition, Choices], Launch]
-    lower: Callable[[Nest, bool], Any]
-
-
-BACKENDS = {"cpu": Backend(cpu.schedule, lower_cpu), "cuda": Backend(cuda.schedule, lower_cuda)}
+    target: Target
+    choices: Choices
+    name: str = "kernel"
+    is_inlined: bool = False
 
 
 class Scheduled(NamedTuple):
-    """A kernel's loops as its target's schedule leaves them."""
-
-    sch: Any
+    sch: s_tir.Schedule
     definition: Definition
     launch: Launch
 
-    def text(self) -> str:
-        """Return the schedule's steps, and the loops that they leave."""
-        steps = "\n".join(self.sch.trace.as_python())
-        return f"{steps}\n\n{self.sch.mod['main'].script()}"
 
-
-class Generated(NamedTuple):
-    """A kernel as lowered TIR and as TVM's module of LLVM or CUDA C, and how to launch it."""
-
-    tir: Any
-    module: Any
+class Lowered(NamedTuple):
+    func: tirx.PrimFunc
+    definition: Definition
     launch: Launch
 
 
-def defined(signature: Signature, target: Target) -> Stages:
-    """Return a kernel's TE, in the target's own instructions where those give the same values."""
-    with elements.for_target(target.kind):
-        return define(signature)
+class Generated(NamedTuple):
+    """TVM's module of LLVM IR or CUDA C, and how to launch its kernel."""
+
+    module: tvm.runtime.Module
+    launch: Launch
 
 
-def text_of(stages: Stages) -> str:
-    """Return the TE stages as TVM prints them: a block for each, before any schedule."""
+class Pass(NamedTuple):
+    """`apply` takes the previous pass's result and the options. `text` prints its own result."""
+
+    name: str
+    apply: Callable[[Any, Options], object]
+    text: Callable[[Any], str] = lambda result: result.func.script()
+
+
+def _define(kernel: Signature | Stages, options: Options) -> Stages:
+    """Write the TE, in the target's own instructions where those give the same values."""
+    with elements.for_target(options.target.kind):
+        return kernel if isinstance(kernel, Stages) else define(kernel)
+
+
+def _te_text(stages: Stages) -> str:
     given = (each.tensor for each in stages.inputs + stages.tables)
     tensors = [each for each in given if isinstance(each.op, te.PlaceholderOp)]
     tensors += (each.tensor for each in stages.outputs)
     return te.create_prim_func([*tensors, *stages.parameters]).script()
 
 
-def scheduled(stages: Stages, target: Target, choices: Choices) -> Scheduled:
-    definition = inline_stages(stages, target.vector_bytes)
-    sch = s_tir.Schedule(definition.func)
-    return Scheduled(sch, definition, BACKENDS[target.kind].schedule(sch, definition, choices))
+def _schedule(rule: Callable[[s_tir.Schedule, Definition, Choices], Launch]) -> Pass:
+    def apply(definition: Definition, options: Options) -> Scheduled:
+        sch = s_tir.Schedule(definition.func)
+        return Scheduled(sch, definition, rule(sch, definition, options.choices))
+
+    def text(kernel: Scheduled) -> str:
+        return "\n".join([*kernel.sch.trace.as_python(), "", kernel.sch.mod["main"].script()])
+
+    return Pass("schedule", apply, text)
 
 
-def generated(kernel: Scheduled, target: Target, name: str, is_inlined: bool = False) -> Generated:
-    """Return a kernel's code, short of linking it. Inlined code takes no frame, but arguments."""
-    nest = Nest.of(kernel.sch, kernel.definition)
-    lowered = BACKENDS[target.kind].lower(nest, is_inlined)
-    if target.kind == "cuda" and len(lowered.params) > _MOST_CUDA_PARAMETERS:
-        raise TraceError(
-            f"a CUDA kernel takes {_MOST_CUDA_PARAMETERS} pointers, scalars, sizes and strides, "
-            f"and this one needs {len(lowered.params)}; split the function"
-        )
+def _loops(lower: Callable[[Nest, bool], tirx.PrimFunc]) -> Pass:
+    def apply(kernel: Scheduled, options: Options) -> Lowered:
+        func = lower(nest := Nest(kernel.sch, kernel.definition), options.is_inlined)
+        launch = kernel.launch._replace(stack=nest.local_bytes, workspace=nest.workspace_bytes)
+        return Lowered(func, kernel.definition, launch)
+
+    return Pass("loops", apply)
+
+
+def _rewrite(name: str, transform: Callable[[tirx.PrimFunc], tirx.PrimFunc]) -> Pass:
+    return Pass(name, lambda kernel, _: kernel._replace(func=transform(kernel.func)))
+
+
+def _tvm(transform: tvm.transform.Pass) -> Callable[[tirx.PrimFunc], tirx.PrimFunc]:
+    return lambda func: transform(tvm.IRModule({"main": func}))["main"]
+
+
+def _lower_intrinsics(kernel: Lowered, options: Options) -> Lowered:
     # The loop passes of LLVM's higher levels take time and memory quadratic in the stages.
-    level = {"opt-level": 1} if nest.definition.is_long and target.kind == "cpu" else {}
-    tvm_target = tvm.target.Target(level | json.loads(target.options))
-    lowered = lowered.with_attr({"global_symbol": name, "target": tvm_target})
-    # Only this one pass: the usual pipeline has nothing left to do but simplify.
-    module = tirx.transform.LowerIntrin()(tvm.IRModule({name: lowered}))
+    level = {"opt-level": 1} if kernel.definition.is_long and options.target.kind == "cpu" else {}
+    target = tvm.target.Target(level | json.loads(options.target.options))
+    func = kernel.func.with_attr({"global_symbol": options.name, "target": target})
+    return kernel._replace(func=_tvm(tirx.transform.LowerIntrin())(func))
+
+
+def _emit(kernel: Lowered, options: Options) -> Generated:
+    target = kernel.func.attrs["target"]
+    build = tvm.get_global_func(f"target.build.{target.kind.name}")
     with _source_only():
-        code = tvm.get_global_func(f"target.build.{tvm_target.kind.name}")(module, tvm_target)
-    launch = kernel.launch._replace(stack=nest.local_bytes, workspace=nest.workspace_bytes)
-    return Generated(lowered, code, launch)
+        return Generated(build(tvm.IRModule({options.name: kernel.func}), target), kernel.launch)
+
+
+def _ptx(code: Generated, options: Options) -> str:
+    return nvrtc.compile_source(nvrtc.source_of(code.module), options.target.name).ptx
+
+
+_TE = Pass("te", _define, _te_text)
+_INLINE = Pass("inline", lambda stages, options: inline_stages(stages, options.target.vector_bytes))
+
+# The rest of TVM's usual pipeline has nothing left to do but simplify, which is not safe here.
+PASSES = {
+    "cpu": [
+        _TE,
+        _INLINE,
+        _schedule(cpu.schedule),
+        _loops(cpu_kernel.lower),
+        _rewrite("stream", cpu_passes.stream_stores),
+        _rewrite("vectorize", cpu_passes.vectorize),
+        _rewrite("shuffle", cpu_passes.shuffle_loads),
+        _rewrite("builtins", cpu_passes.import_builtins),
+        Pass("tir", _lower_intrinsics),
+        Pass("llvm", _emit, lambda code: code.module.inspect_source("ll")),
+        Pass("asm", lambda code, _: code.module.inspect_source("s"), str),
+    ],
+    "cuda": [
+        _TE,
+        _INLINE,
+        _schedule(cuda.schedule),
+        _loops(cuda_kernel.lower),
+        # An element's statements come once for full batches and once for ragged ones.
+        _rewrite("ssa", _tvm(tirx.transform.ConvertSSA())),
+        Pass("tir", _lower_intrinsics),
+        Pass("cuda", _emit, lambda code: nvrtc.source_of(code.module)),
+        Pass("ptx", _ptx, str),
+    ],
+}
+
+
+def run(kernel: Signature | Stages, options: Options, until: str) -> object:
+    """Return the result of the named pass."""
+    result: object = kernel
+    for each in _passes(options.target, until):
+        result = each.apply(result, options)
+    return result
+
+
+def source(kernel: Signature, options: Options, after: str) -> str:
+    """Return the kernel as text, after the named pass."""
+    return _passes(options.target, after)[-1].text(run(kernel, options, after))
+
+
+def generate(kernel: Signature | Stages, options: Options) -> Generated:
+    """Return a kernel's code, short of linking it."""
+    code = run(kernel, options, "llvm" if options.target.kind == "cpu" else "cuda")
+    assert isinstance(code, Generated)
+    return code
+
+
+def _passes(target: Target, last: str) -> list[Pass]:
+    names = [each.name for each in PASSES[target.kind]]
+    if last not in names:
+        raise OptionError(f"a {target.kind} kernel has no {last!r} source; use {', '.join(names)}")
+    return PASSES[target.kind][: names.index(last) + 1]
 
 
 @contextlib.contextmanager

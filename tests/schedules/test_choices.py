@@ -34,8 +34,33 @@ def test_each_step_can_be_printed():
     assert "512" not in stages
     assert "factors=[None, 512]" in steps
     assert "T.parallel(" in steps
-    with pytest.raises(ac.OptionError, match="use te, schedule, tir, llvm, asm"):
+    with pytest.raises(ac.OptionError, match=r"use te, inline, schedule, .*, tir, llvm, asm"):
         kernel.source("ptx")
+
+
+def test_each_pass_does_its_own_work():
+    x = np.zeros(1000, "float32")
+    kernel = ac.compile(ac.less, x[::-1], x, target="x86-64-v3", schedule={"stream_from": 1})
+    signs = {
+        "inline": 'sblock("element")',
+        "schedule": "T.parallel(",
+        "loops": "llvm.prefetch",
+        "stream": "end_streams",
+        "vectorize": "T.Broadcast(",
+        "shuffle": "T.Shuffle(",
+        "builtins": "pragma_import_llvm",
+    }
+    before = kernel.source("te")
+    for name, sign in signs.items():
+        assert sign not in before
+        assert sign in (before := kernel.source(name))
+
+
+def test_each_cuda_pass_can_be_printed():
+    kernel = ac.compile(ac.less_equal, ROWS, COLUMN, target="sm_90")
+    assert "threadIdx.x" not in kernel.source("inline")
+    for name in ("schedule", "loops", "ssa", "tir", "cuda"):
+        assert "threadIdx.x" in kernel.source(name)
 
 
 def test_choices_are_set_shown_and_kept(tmp_path):

@@ -10,19 +10,14 @@ from akg_compare.runtime.targets import Target
 from akg_compare.schedules.choices import Choices
 
 
-def generate(
-    signature: Signature, target: Target, choices: dict[str, int], name: str = "kernel"
-) -> pipeline.Generated:
+def generate(signature: Signature, target: Target, choices: dict[str, int]) -> pipeline.Generated:
     """Return a kernel's code, short of linking it."""
-    kernel = pipeline.scheduled(
-        pipeline.defined(signature, target), target, Choices(choices, target)
-    )
-    return pipeline.generated(kernel, target, name)
+    return pipeline.generate(signature, pipeline.Options(target, Choices(choices, target)))
 
 
 def build(signature: Signature, target: Target, choices: Iterable[tuple[str, int]]) -> Binary:
     """Return a kernel that is ready to load, and how to launch it."""
-    _, module, launch = generate(signature, target, dict(choices))
+    module, launch = generate(signature, target, dict(choices))
     if target.kind == "cuda":
         return nvrtc.compile_source(nvrtc.source_of(module), target.name).cubin, launch
     return linking.link(target.machine, [module], {}, []), launch

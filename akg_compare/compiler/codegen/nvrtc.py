@@ -1,15 +1,60 @@
 """Compiles generated CUDA C with NVRTC, under our own flags: TVM's flush subnormals to zero."""
 
 import ctypes
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple, Protocol
 
-from akg_compare.compiler.lowering.cuda.text import PREAMBLE, kernel_in
 from akg_compare.errors import TargetError
 from akg_compare.runtime import toolkit
 from akg_compare.runtime.targets import OLDEST_GPU
 
 _IEEE_FLAGS = ("--ftz=false", "--prec-div=true", "--prec-sqrt=true", "--fmad=false")
 _CACHES_FROM = (12, 9)
+
+# What TVM's code names. Its own preamble would need the CUDA toolkit's headers.
+PREAMBLE = """\
+typedef unsigned char uchar;
+typedef unsigned short ushort;
+typedef unsigned int uint;
+typedef long long int64_t;
+typedef unsigned long long uint64_t;
+typedef unsigned long long uintptr_t;
+struct half {
+  unsigned short bits;
+  half() = default;
+  __device__ explicit half(float value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value)); }
+  __device__ explicit operator float() const {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+  }
+};
+__device__ inline float div_fullf(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+__device__ inline float rcp_approxf(float a) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(a));
+  return a;
+}
+__device__ inline float sqrt_approxf(float a) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(a));
+  return a;
+}
+#if __CUDA_ARCH__ >= 800
+#define AKG_EXTREME(name) asm(#name ".NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a;
+#else
+#define AKG_EXTREME(name) return a != a ? a : b != b ? b : f##name##f(a, b);
+#endif
+__device__ inline float max_nanf(float a, float b) { AKG_EXTREME(max) }
+__device__ inline float min_nanf(float a, float b) { AKG_EXTREME(min) }
+"""
+
+
+class Module(Protocol):
+    """The code that TVM generated. This file does not import TVM."""
+
+    def inspect_source(self, form: str, /) -> str: ...
 
 
 class Compiled(NamedTuple):
@@ -20,7 +65,13 @@ class Compiled(NamedTuple):
     log: str
 
 
-def source_of(module: Any) -> str:
+def kernel_in(module: Module) -> str:
+    """Return the kernel that TVM generated, without TVM's preamble."""
+    text = module.inspect_source("cuda")
+    return text[text.index('extern "C" __global__') :]
+
+
+def source_of(module: Module) -> str:
     """Return the CUDA C of a module that TVM generated."""
     return PREAMBLE + kernel_in(module)
 
@@ -64,7 +115,7 @@ def compile_source(source: str, architecture: str) -> Compiled:
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def _bindings() -> Any:
+def _bindings() -> ModuleType:
     try:
         from cuda.bindings import nvrtc
 

@@ -151,7 +151,11 @@ class Kernel:
         return {name: tuple(values) for name, values in self._export.valid_choices.items()}
 
     def source(self, form: str = "tir") -> str:
-        """Return it at one step: "te", "schedule", "tir", then "llvm", "asm" or "cuda", "ptx"."""
+        """Return the kernel's code after one of the compiler's passes.
+
+        They are "te", "inline", "schedule" and "loops"; then for a CPU "stream", "vectorize",
+        "shuffle", "builtins", "tir", "llvm" and "asm"; or for CUDA "ssa", "tir", "cuda" and "ptx".
+        """
         return self._source(form)
 
     def export(self, folder: str | os.PathLike[str], name: str | None = None) -> Path:

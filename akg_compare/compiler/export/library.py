@@ -1,16 +1,15 @@
 """Builds the library of a compiled kernel: its kernels, their commands, and the two C functions."""
 
 import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from akg_compare import dtypes
 from akg_compare.compiler import pipeline
-from akg_compare.compiler.codegen import building, linking, nvrtc
+from akg_compare.compiler.codegen import linking, nvrtc
 from akg_compare.compiler.export import header
 from akg_compare.compiler.export.design import Design, numbered
 from akg_compare.compiler.export.interface import Interface
-from akg_compare.errors import OptionError
 from akg_compare.ir.plan import commands, encoding, launching, scalars, variants
 from akg_compare.ir.plan.commands import Code, Command, Number, Status, at_most, compute, negation
 from akg_compare.ir.plan.steps import MAX_ELEMENTS
@@ -18,19 +17,16 @@ from akg_compare.runtime.cache import Binary
 from akg_compare.runtime.targets import Target
 from akg_compare.schedules.choices import Choices
 
-_FORMS = {"cpu": ("tir", "llvm", "asm"), "cuda": ("tir", "cuda", "ptx")}
-
 
 def build(name: str, design: Design) -> Binary:
     """Return the library; and its header, its choices and the values that those could have."""
     (frame, plan), interface, target = design.planned(), design.interface, design.target
-    firsts, modules, kernels = _scheduled(design), {}, []
+    firsts, modules, kernels = _choices(design), {}, []
     for number, step in enumerate(plan.steps):
         symbol = f"akg_kernel{number}"
-        if number % 2:
-            _, modules[symbol], launch = building.generate(step.signature, target, {}, symbol)
-        else:
-            _, modules[symbol], launch = pipeline.generated(firsts[number // 2][0], target, symbol)
+        choices = Choices({}, target) if number % 2 else firsts[number // 2]
+        options = pipeline.Options(target, choices, symbol)
+        modules[symbol], launch = pipeline.generate(step.signature, options)
         kernels.append(launching.Launchable(Command(), launch))
     is_cuda = target.kind == "cuda"
     listed = launching.commands_for(plan, kernels, frame.memory, frame.scalars, is_cuda)
@@ -43,45 +39,27 @@ def build(name: str, design: Design) -> Binary:
     sources = {"interface.h": text, "library.c": source, "symbols": symbols}
     flags = ["-Wl,--version-script=symbols", f"-Wl,-soname,lib{name}.so"]
     objects = [] if is_cuda else [*modules.values()]
-    taken, offered = zip(*((each.taken, each.offered) for _, each in firsts), strict=True)
+    taken, offered = zip(*((each.taken, each.offered) for each in firsts), strict=True)
     about = text, numbered(taken), numbered(offered)
     return linking.link(target.machine, objects, sources, flags), about
 
 
-def _scheduled(design: Design) -> list[tuple[pipeline.Scheduled, Choices]]:
-    """Return the first kernel of each pass, with the choices that it took."""
-    target = design.target
-    stages = [pipeline.defined(step.signature, target) for step in design.first_steps]
-
-    def under(chosen: Sequence[dict[str, int]]) -> list[tuple[pipeline.Scheduled, Choices]]:
-        pairs = zip(stages, (Choices(each, target) for each in chosen), strict=True)
-        return [(pipeline.scheduled(each, target, choices), choices) for each, choices in pairs]
-
-    found = under(design.recorded)
-    return under(design.choices([each.offered for _, each in found])) if design.asked else found
+def _choices(design: Design) -> list[Choices]:
+    """Return the choices for the first kernel of each pass."""
+    found = [Choices(each, design.target) for each in design.recorded]
+    if not design.asked:
+        return found
+    for step, choices in zip(design.first_steps, found, strict=True):
+        pipeline.run(step.signature, pipeline.Options(design.target, choices), "schedule")
+    return [Choices(each, design.target) for each in design.choices([n.offered for n in found])]
 
 
 def source(design: Design, form: str) -> str:
-    """Return the first kernel of each pass, at one of the steps from its TE to machine code."""
-    target = design.target
-    if form not in (forms := ("te", "schedule", *_FORMS[target.kind])):
-        raise OptionError(f"a {target.kind} kernel has no {form!r} source; use {', '.join(forms)}")
-    if form == "te":
-        stages = (pipeline.defined(step.signature, target) for step in design.first_steps)
-        return "\n".join(map(pipeline.text_of, stages))
+    """Return the first kernel of each pass as text, after the compiler's pass of this name."""
     texts = []
-    for number, (kernel, _) in enumerate(_scheduled(design)):
-        if form == "schedule":
-            texts.append(kernel.text())
-            continue
-        tir, module, _ = pipeline.generated(kernel, target, f"kernel{number or ''}")
-        if form == "tir":
-            texts.append(tir.script())
-        elif target.kind == "cpu":
-            texts.append(module.inspect_source("ll" if form == "llvm" else "s"))
-        else:
-            code = nvrtc.source_of(module)
-            texts.append(code if form == "cuda" else nvrtc.compile_source(code, target.name).ptx)
+    for number, choices in enumerate(_choices(design)):
+        options = pipeline.Options(design.target, choices, f"kernel{number or ''}")
+        texts.append(pipeline.source(design.first_steps[number].signature, options, form))
     return "\n".join(texts)
 
 

@@ -4,17 +4,16 @@ TVM's own lowering guards each element of a ragged tile, reduces through memory 
 runtime for threads. Ours shortens the tile's loops, reduces in registers and needs no runtime.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tvm
-from tvm import ir, tirx
+from tvm import ir, s_tir, tirx
 
 from akg_compare import dtypes
 from akg_compare.compiler.lowering.element import Element, Read, Write
+from akg_compare.te.broadcasting import size_of
 from akg_compare.te.inlined.definition import ELEMENT, Definition
 from akg_compare.te.inlined.memory import Memory
 from akg_compare.te.tir.buffers import Buffer, flat, load, local, pointer_type
@@ -41,9 +40,11 @@ class Loop(NamedTuple):
 class Nest:
     """The loops of a kernel, its element's statements, and the buffers that lowering adds."""
 
-    def __init__(self, definition: Definition, loops: list[Loop], block: Any) -> None:
+    def __init__(self, sch: s_tir.Schedule, definition: Definition) -> None:
+        element = sch.get_sblock(ELEMENT)
+        block = sch.get(element)
         self.definition = definition
-        self.loops = loops
+        self.loops = _read_loops([sch.get(each) for each in sch.get_loops(element)])
         self.statements = tirx.stmt_list(block.body)
         self.locals: list[Buffer] = []
         # Stages take turns in locals, as LLVM needs time quadratic in the number of those.
@@ -54,26 +55,6 @@ class Nest:
         self.arrays = [flat(f"array{n}", dtype) for n, dtype in sorted(definition.slots.items())]
         # A target's atomic operation, given its name, an address and its values.
         self.atomic: Callable[..., Expr]
-
-    @classmethod
-    def of(cls, sch: Any, definition: Definition) -> Nest:
-        """Read the element block's nest from a schedule."""
-        scheduled = [sch.get(each) for each in sch.get_loops(sch.get_sblock(ELEMENT))]
-        realize = scheduled[-1].body
-        counters = [each.loop_var for each in scheduled]
-        moves: dict[int, tuple[int | None, int]] = {}
-        for axis, binding in enumerate(realize.iter_values):
-            terms = list(tvm.sym.detect_linear_equation(binding, counters))
-            for position, scale in enumerate(terms[:-1]):
-                if int(scale):
-                    moves[position] = (axis, int(scale))
-        loops = []
-        for position, each in enumerate(scheduled):
-            extent = int(each.extent) if isinstance(each.extent, tirx.IntImm) else each.extent
-            thread = None if each.thread_binding is None else str(each.thread_binding.thread_tag)
-            move, annotations = moves.get(position, (None, 1)), dict(each.annotations)
-            loops.append(Loop(each.loop_var, extent, *move, each.kind, thread, annotations))
-        return cls(definition, loops, realize.block)
 
     @property
     def local_bytes(self) -> int:
@@ -126,6 +107,22 @@ class Nest:
             return size
         most = loop.extent if loop.limit is None else loop.limit
         return smaller(most, ceil_div(int64(size) - at[loop.axis], loop.scale))
+
+
+def _read_loops(scheduled: list[tirx.For]) -> list[Loop]:
+    counters = [each.loop_var for each in scheduled]
+    moves: dict[int, tuple[int | None, int]] = {}
+    for axis, binding in enumerate(scheduled[-1].body.iter_values):
+        scales = map(int, list(tvm.sym.detect_linear_equation(binding, counters))[:-1])
+        moves |= {position: (axis, scale) for position, scale in enumerate(scales) if scale}
+    loops = []
+    for position, each in enumerate(scheduled):
+        thread = None if each.thread_binding is None else str(each.thread_binding.thread_tag)
+        move, annotations = moves.get(position, (None, 1)), dict(each.annotations)
+        loops.append(
+            Loop(each.loop_var, size_of(each.extent), *move, each.kind, thread, annotations)
+        )
+    return loops
 
 
 def moved(at: Coordinates, loop: Loop, steps: Expr) -> Coordinates:

@@ -20,7 +20,7 @@ def build(step: Step, target: Target, choices: dict[str, int]) -> str:
 
     It has a real call's commands, with every number left for a problem to give.
     """
-    _, code, launch = building.generate(step.signature, target, choices)
+    code, launch = building.generate(step.signature, target, choices)
     work, is_cuda = step.work, target.kind == "cuda"
     counted = work.inputs + work.outputs, work.outputs, work.scalars, step.arguments, range(3)
     *groups, (elements, traffic, address) = ([Command() for _ in each] for each in counted)

@@ -27,7 +27,7 @@ _MOST_EMPTY_BATCHES = 5
 
 def default_choices(signature: Signature, target: Target) -> Choices:
     """Return the choices that the default schedule takes, and those that it offers."""
-    pipeline.scheduled(pipeline.defined(signature, target), target, choices := Choices({}, target))
+    pipeline.run(signature, pipeline.Options(target, choices := Choices({}, target)), "schedule")
     return choices
 
 
@@ -90,9 +90,8 @@ class Evolution:
     def __init__(self, signature: Signature, target: Target, seed: int) -> None:
         self._module = tvm.IRModule({"main": te.create_prim_func([te.compute((1,), lambda i: i)])})
         sch = s_tir.Schedule(self._module, seed=1)
-        pipeline.scheduled(
-            pipeline.defined(signature, target), target, choices := _Sampled(sch, target)
-        )
+        choices = _Sampled(sch, target)
+        pipeline.run(signature, pipeline.Options(target, choices), "schedule")
         self._trace, self._choices = sch.trace, choices
         self.model = CostModel(choices.offered)
         self._told: list[Chosen] = []

@@ -15,7 +15,7 @@ from tvm import ir, s_tir, tirx
 
 from akg_compare import dtypes
 from akg_compare.compiler import pipeline
-from akg_compare.compiler.lowering.cuda.text import PREAMBLE, kernel_in
+from akg_compare.compiler.codegen.nvrtc import PREAMBLE, kernel_in
 from akg_compare.compiler.lowering.nest import unravel
 from akg_compare.compiler.user_te.kernels import Fusion
 from akg_compare.ir.plan.commands import ZEROED
@@ -56,8 +56,8 @@ def _launches(sweep: Fusion, target: Target, workspaces: list[Buffer]) -> Iterat
     is_cuda, root = target.kind == "cuda", sweep.root
     has_elements = tirx.all(tirx.const(True, "bool"), *(int64(size) > 0 for size in sweep.shape))
     for condition, stages, arguments in sweep.variants():
-        kernel = pipeline.scheduled(stages, target, Choices({}, target))
-        _, module, launch = pipeline.generated(kernel, _portable(target), _SYMBOL, is_inlined=True)
+        options = pipeline.Options(_portable(target), Choices({}, target), _SYMBOL, is_inlined=True)
+        module, launch = pipeline.generate(stages, options)
         cleared = None
         if launch.workspace:
             workspaces.append(tirx.decl_buffer([int64(launch.workspace)], "uint8", "workspace"))

@@ -116,7 +116,7 @@ A, B = floats(2, 3), floats(3)
         (ac.DTypeError, "out has dtype float32", lambda k: k(A, B, out=A.copy())),
         (
             ac.OptionError,
-            "no 'ptx' source; use te, schedule, tir, llvm, asm",
+            "no 'ptx' source; use te, inline, schedule, .*, tir, llvm, asm",
             lambda k: k.source("ptx"),
         ),
     ],

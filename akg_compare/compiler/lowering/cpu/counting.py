@@ -2,7 +2,7 @@
 
 from tvm import tirx
 
-from akg_compare.compiler.lowering.cpu import atomics
+from akg_compare.compiler.lowering.cpu import builtins
 from akg_compare.compiler.lowering.cpu.sinks import Sink
 from akg_compare.compiler.lowering.cpu.tile import Tile
 from akg_compare.compiler.lowering.nest import Coordinates
@@ -65,7 +65,7 @@ class Bins(Sink):
 
     def _add(self, index: Expr, count: Expr) -> Statement:
         alone = store(self.array, load(self.array, index) + count, index)
-        return when(self.tile.tasks == 1, alone, atomics.update("add", self.array, index, count))
+        return when(self.tile.tasks == 1, alone, builtins.update("add", self.array, index, count))
 
 
 class Ranks(Sink):
@@ -85,4 +85,4 @@ class Ranks(Sink):
             return sequence(added, store(self.array, load(total), block + 1))
 
         scan = store(total, ZERO), repeat("block", blocks, add), store(self.array, load(total))
-        return when(atomics.is_last(self.array, blocks + 1, self.tile.tasks), sequence(*scan))
+        return when(builtins.is_last(self.array, blocks + 1, self.tile.tasks), sequence(*scan))

@@ -1,11 +1,10 @@
 """Lowers a scheduled nest to `int32 kernel(int64 *frame, int64 task, int64 tasks)`."""
 
 import itertools
-from typing import Any
 
 from tvm import ir, tirx
 
-from akg_compare.compiler.lowering.cpu import atomics, streaming, vectors
+from akg_compare.compiler.lowering.cpu import builtins, vectors
 from akg_compare.compiler.lowering.cpu.counting import Bins, Ranks
 from akg_compare.compiler.lowering.cpu.folding import Folded
 from akg_compare.compiler.lowering.cpu.selecting import Selection
@@ -22,10 +21,10 @@ from akg_compare.te.tir.expressions import Expr, int64, product
 from akg_compare.te.tir.statements import Statement, repeat, sequence, when
 
 
-def lower(nest: Nest, is_inlined: bool) -> Any:
-    """Return the kernel's PrimFunc, in TIR that LLVM's code generator takes as it is."""
+def lower(nest: Nest, is_inlined: bool) -> tirx.PrimFunc:
+    """Return the kernel as explicit loops."""
     task, tasks = tirx.Var("task", "int64"), tirx.Var("tasks", "int64")
-    nest.atomic, scatter = atomics.apply, nest.definition.scatter
+    nest.atomic, scatter = builtins.atomic, nest.definition.scatter
     lowering = Selection(nest, scatter) if scatter and scatter.row else _Lowering(nest, tasks)
     work = lowering.task(task, tasks)
     pointers, views = nest.pointers()
@@ -38,10 +37,10 @@ def lower(nest: Nest, is_inlined: bool) -> Any:
             value = tirx.reinterpret(var.ty, number) if place < len(pointers) else number
             unpack.append(tirx.Bind(var, value))
         parameters = [frame_pointer]
-    body = atomics.provided_to(sequence(*unpack, *views, *map(tirx.AllocBuffer, nest.locals), work))
+    body = sequence(*unpack, *views, *map(tirx.AllocBuffer, nest.locals), work)
     kernel = tirx.PrimFunc([*parameters, task, tasks], body, ir.PrimType("int32"))
     # Only an element's own result may overwrite it, and that is stored after it is read.
-    return vectors.vectorised(kernel).with_attr("tirx.noalias", True)
+    return kernel.with_attr("tirx.noalias", True)
 
 
 class _Lowering:
@@ -57,7 +56,7 @@ class _Lowering:
         for before, name in itertools.pairwise(nest.definition.sinks):
             if getattr(nest.definition.sinks[before], "is_ceiling", False):
                 self.sinks[name] = UnderCeiling(self.sinks[name], self.sinks[before], self.sweep)
-        self.stream = streaming.stream_of(self.tile)
+        self.stream = vectors.stream_of(self.tile)
 
     def _sink(self, name: str) -> Sink:
         tile, sink = self.tile, self.nest.definition.sinks[name]
@@ -106,7 +105,7 @@ class _Lowering:
 
         first, end = (tirx.truncdiv(parts.units * each, tasks) for each in (task, task + 1))
         merged = repeat("result", parts.results, lambda index: parts.merged(index, load))
-        last = when(parts.count > 1, when(atomics.is_last(parts.board, int64(0), tasks), merged))
+        last = when(parts.count > 1, when(builtins.is_last(parts.board, int64(0), tasks), merged))
         setup = sequence(parts.setup(), tirx.Bind(self.tile.is_owned, parts.count == 1))
         return setup, sequence(repeat("unit", end, one_unit, start=first), last)
 
@@ -152,7 +151,9 @@ class _Lowering:
         if tile.is_flattened or not is_by_row:
             return screen.before(at, self._run(at, look), self._run(at, vector))
 
-        def until_found(first: Expr, lanes: int = 1, _stream: Any = None) -> Statement:
+        def until_found(
+            first: Expr, lanes: int = 1, _stream: vectors.Stream | None = None
+        ) -> Statement:
             if lanes == 1:
                 return vector(first)
             taken = sequence(vector(first, lanes), tirx.Evaluate(tirx.break_loop()))
@@ -181,7 +182,7 @@ class _Lowering:
                 return self.staged[name].read(at, step)
             return self.nest.fetch(memory[name], tile.index(memory[name], at, step))
 
-        def vector(first: Expr, lanes: int = 1, stream: Any = None) -> Statement:
+        def vector(first: Expr, lanes: int = 1, stream: vectors.Stream | None = None) -> Statement:
             def write(name: str, lane: Expr, value: Expr) -> Statement | None:
                 if stream and name == stream.name:
                     return store(stream.vector, value, lane)
@@ -190,6 +191,6 @@ class _Lowering:
 
             element = self.nest.element(lambda name, lane: read(name, first + lane), write, lanes)
             ends = [sink.end_vector() for sink in sinks.values() if lanes > 1]
-            return sequence(element, *ends, stream and stream.flush(at, first))
+            return sequence(element, *ends, stream.flush(at, first) if stream else None)
 
         return vector

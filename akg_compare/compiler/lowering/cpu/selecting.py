@@ -2,7 +2,7 @@
 
 from tvm import tirx
 
-from akg_compare.compiler.lowering.cpu import compress
+from akg_compare.compiler.lowering.cpu import builtins
 from akg_compare.compiler.lowering.nest import Coordinates, Loop, Nest, counters_at, moved
 from akg_compare.compiler.lowering.ranks import WORD, Mask, bit, lowest, ones
 from akg_compare.schedules.cpu import DENSE_FROM
@@ -35,11 +35,7 @@ class Selection:
         start = self.mask.rank(self.mask.row.index(self._corner(first)), self.kept)
         limit = self.mask.rank(self.mask.row.index(self._corner(end)), self.limit)
         limit = when(end < total, limit, store(self.limit, self.mask.total))
-        work = when(first < end, sequence(start, limit, repeat("tile", end, self._tile, first)))
-        sizes = {
-            8 * own.itemsize for own in self.places.values() if self.dense_from and self.lanes > 1
-        }
-        return compress.provided_to(work, self.nest.definition.vector_bytes, sizes)
+        return when(first < end, sequence(start, limit, repeat("tile", end, self._tile, first)))
 
     def _corner(self, tile: Expr) -> Coordinates:
         at: Coordinates = (ZERO,) * len(self.nest.definition.extents)
@@ -136,13 +132,12 @@ class Selection:
         ]
         for name, place in self.places.items():
             bits = 8 * place.itemsize
-            for first in range(
-                0, self.lanes, compress.lanes_of(nest.definition.vector_bytes, bits)
-            ):
+            at_once = 8 * nest.definition.vector_bytes // max(bits, 32)
+            for first in range(0, self.lanes, at_once):
                 index = load(self.kept) + ones(lowest(load(mask), int64(first)))
                 ends = address(nest.arrays[place.slot], index), address(held[name], first)
                 rest = load(mask) >> tirx.const(first, "uint64")
-                statements.append(compress.compressed(bits, *ends, rest))
+                statements.append(builtins.call(f"compress.{bits}.{at_once}", *ends, rest))
         return sequence(*statements, self._advance(ones(lowest(load(mask), int64(self.lanes)))))
 
     def _advance(self, rows: Expr) -> Statement:

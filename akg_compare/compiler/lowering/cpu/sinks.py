@@ -6,11 +6,11 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from akg_compare.compiler.lowering.cpu import atomics
+from akg_compare.compiler.lowering.cpu import builtins
+from akg_compare.compiler.lowering.cpu.shared import SharedResult
 from akg_compare.compiler.lowering.cpu.tile import Tile
 from akg_compare.compiler.lowering.cpu.vectors import halving
 from akg_compare.compiler.lowering.nest import Coordinates, counters_at, moved
-from akg_compare.compiler.lowering.reducing import Shared
 from akg_compare.te.elements import reinterpret
 from akg_compare.te.inlined.reducers import Reducer
 from akg_compare.te.tir.buffers import load, store
@@ -94,7 +94,7 @@ class _Bits(Sink):
 
         def share(byte: Any) -> Statement:
             # The byte's other bits belong to another row, and perhaps to another thread.
-            return atomics.update("or", self.array, first + byte, load(self.bits, byte))
+            return builtins.update("or", self.array, first + byte, load(self.bits, byte))
 
         padded = store(self.bytes, self._zeros(lanes), end, lanes)
         packed = repeat("turn", ceil_div(end, lanes), pack)
@@ -119,7 +119,7 @@ class _Reduction(Sink):
         super().__init__(tile, name)
         nest = tile.nest
         self.reducer, self.kept = reducer, nest.definition.kept_axes
-        self.shared = Shared(atomics, nest, reducer, self.array)
+        self.shared = SharedResult(nest, reducer, self.array)
         while self.depth and tile.middle[self.depth - 1].axis not in self.kept:
             self.depth -= 1
         self.is_row = tile.run[-1].axis in self.kept

@@ -1,20 +1,18 @@
-"""The vector loops of a run, with their prefetches."""
+"""The vector loops of a run, with their prefetches and the stores that may bypass the caches."""
 
+import math
 from collections.abc import Callable
-from typing import Any
 
-import tvm
-import tvm_ffi
-from tvm import ir, tirx
+from tvm import tirx
 
-from akg_compare.compiler.lowering.cpu.streaming import Stream
+from akg_compare.compiler.lowering.cpu.builtins import STREAMED_BYTES
+from akg_compare.compiler.lowering.cpu.passes import STREAMED_STORE, STREAMING_TASK
 from akg_compare.compiler.lowering.cpu.tile import Tile
 from akg_compare.compiler.lowering.nest import Coordinates, moved
-from akg_compare.schedules.cpu import LANES, PREFETCH, UNROLL
-from akg_compare.te.broadcasting import size_of
-from akg_compare.te.inlined.memory import VECTOR_STRIDES, Memory
-from akg_compare.te.tir.buffers import Buffer, address, load
-from akg_compare.te.tir.expressions import ZERO, Expr, ceil_div, int64, smaller
+from akg_compare.schedules.cpu import LANES, PREFETCH, STREAM_FROM, UNROLL
+from akg_compare.te.inlined.memory import Memory
+from akg_compare.te.tir.buffers import Buffer, address, load, store
+from akg_compare.te.tir.expressions import ZERO, Expr, ceil_div, int64, product, smaller
 from akg_compare.te.tir.statements import Statement, repeat, sequence, when
 
 CACHE_LINE = 64
@@ -25,6 +23,48 @@ Vector = Callable[..., Statement]
 
 _KEEP_IN_ALL_CACHES, _DATA = 3, 1
 _ROW_END_LANES = 16
+
+
+class Stream:
+    """The one result that a kernel stores. Each of its whole vectors goes through `vector`."""
+
+    def __init__(self, tile: Tile, name: str) -> None:
+        self.tile, self.name, self.place = tile, name, tile.nest.definition.memory[name]
+        self.array = tile.nest.arrays[self.place.slot]
+        self.vector = tile.nest.allocate("streamed", self.place.dtype, tile.lanes)
+        self.is_on = tirx.Var("is_streamed", "bool")
+
+    def around(self, task: Statement) -> Statement:
+        """Return a task that streams if the result is large and aligned, and is no input."""
+        nest, least = self.tile.nest, int(self.tile.inside[-1].annotations[STREAM_FROM])
+        is_large = product(nest.definition.extents) >= least // self.place.itemsize
+        inputs = (nest.arrays[each.slot] for each in nest.definition.inputs.values())
+        is_apart = (_where(each, ZERO) != _where(self.array, ZERO) for each in inputs)
+        # Runs that began with plain stores would read back the lines that others had streamed.
+        rows = self.place.strides[: -2 if self.tile.is_flattened else -1]
+        starts = [_where(self.array, ZERO), *(int64(n) * self.place.itemsize for n in rows)]
+        is_aligned = (each & int64(STREAMED_BYTES - 1) == 0 for each in starts)
+        decided = tirx.Bind(self.is_on, tirx.all(is_large, *is_apart, *is_aligned))
+        return sequence(decided, tirx.AttrStmt(0, STREAMING_TASK, self.is_on, task))
+
+    def flush(self, at: Coordinates, step: Expr) -> Statement:
+        """Store `vector`, whose first element is `step` into the run from `at`."""
+        index, lanes = self.tile.index(self.place, at, step), self.tile.lanes
+        stored = store(self.array, load(self.vector, lanes=lanes), index, lanes)
+        return tirx.AttrStmt(0, STREAMED_STORE, self.is_on, stored)
+
+
+def stream_of(tile: Tile) -> Stream | None:
+    """Return the stream that the schedule asks for, if vectors and runs are whole pieces."""
+    if not int(tile.inside[-1].annotations.get(STREAM_FROM, 0)):
+        return None
+    (name,) = (name for name, sink in tile.nest.definition.sinks.items() if not sink)
+    size = math.gcd(tile.lanes, tile.capacity) * tile.nest.definition.memory[name].itemsize
+    return Stream(tile, name) if size >= STREAMED_BYTES else None
+
+
+def _where(array: Expr, index: Expr) -> Expr:
+    return tirx.reinterpret("int64", address(array, index))
 
 
 def run(tile: Tile, at: Coordinates, vector: Vector, stream: Stream | None) -> Statement:
@@ -97,37 +137,3 @@ def prefetch(array: Buffer, index: Expr) -> Statement:
     line = address(array, index)
     hint = tirx.call_llvm_intrin("void", "llvm.prefetch", line, 0, _KEEP_IN_ALL_CACHES, _DATA)
     return tirx.Evaluate(hint)
-
-
-def vectorised(kernel: Any) -> Any:
-    """Return the kernel with its loops over lanes turned into vector operations."""
-    kernel = kernel.with_body(tvm_ffi.structural_map(kernel.body, (ir.Call, _with_vector_form)))
-    kernel = tirx.transform.VectorizeLoop()(tvm.IRModule({"kernel": kernel}))["kernel"]
-    return kernel.with_body(tvm_ffi.structural_map(kernel.body, (ir.TensorLoad, _shuffled)))
-
-
-def _shuffled(gather: Any) -> Expr:
-    """Swap a load of reversed or interleaved elements for contiguous loads that read no further."""
-    (ramp,) = gather.indices
-    stride = size_of(ramp.stride) if isinstance(ramp, tirx.Ramp) else None
-    if not isinstance(stride, int) or stride not in VECTOR_STRIDES[1:]:
-        return gather
-    lanes, array = int(ramp.lanes), gather.source
-    if stride == -1:
-        return tirx.Shuffle([load(array, ramp.base - (lanes - 1), lanes)], list(range(lanes))[::-1])
-    reach = (lanes - 1) * stride + 1
-    starts = [min(start, reach - lanes) for start in range(0, reach, lanes)]
-    places = {
-        start + lane: n * lanes + lane for n, start in enumerate(starts) for lane in range(lanes)
-    }
-    pieces = [load(array, ramp.base + start, lanes) for start in starts]
-    return tirx.Shuffle(pieces, [places[lane * stride] for lane in range(lanes)])
-
-
-def _with_vector_form(call: Any) -> Expr:
-    """Swap a call that would be made lane by lane. Nothing simplifies the result any more."""
-    if call.op.name == "tirx.isnan":
-        return tirx.Not(tirx.EQ(call.args[0], call.args[0]))
-    if call.op.name == "tirx.call_pure_extern" and call.args[0].value in ("fma", "fmaf"):
-        return tirx.call_llvm_pure_intrin(call.ty.dtype, "llvm.fma", *list(call.args)[1:])
-    return call

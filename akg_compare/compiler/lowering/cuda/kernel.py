@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import tvm
 from tvm import ir, tirx
 
 from akg_compare.compiler.lowering.cuda import atomics, scanning, selecting, updating
@@ -21,16 +20,19 @@ from akg_compare.compiler.lowering.cuda.tables import Lookups
 from akg_compare.compiler.lowering.cuda.tiles import Lets, Tiles, Tiling
 from akg_compare.compiler.lowering.cuda.totals import UnderCeiling, totals_of
 from akg_compare.compiler.lowering.nest import Nest, unravel
+from akg_compare.errors import TraceError
 from akg_compare.ir.reductions import Form
 from akg_compare.te.inlined.reducers import Reducer
 from akg_compare.te.tir.expressions import ZERO, Expr, int64
 from akg_compare.te.tir.statements import Statement, sequence, when
 
 _DEVICE_KERNEL = 2
+# A kernel's parameters may take 4 KiB.
+_MOST_PARAMETERS = 512
 
 
-def lower(nest: Nest, _is_inlined: bool) -> Any:
-    """Return the kernel's PrimFunc, in TIR that TVM's CUDA code generator takes as it is."""
+def lower(nest: Nest, _is_inlined: bool) -> tirx.PrimFunc:
+    """Return the kernel as explicit loops."""
     threads = [loop.extent for loop in nest.loops if (loop.thread or "").startswith("threadIdx")]
     # Short rows may leave the last few threads idle.
     block = Block(nest, 1 << (math.prod(threads) - 1).bit_length())
@@ -47,8 +49,11 @@ def lower(nest: Nest, _is_inlined: bool) -> Any:
         body = tirx.AttrStmt(axis, "thread_extent", extent, body)
     last = [block.workspace, block.blocks] if nest.workspace_bytes else [block.blocks]
     kernel = tirx.PrimFunc([*pointers, *nest.definition.parameters, *last], body, ir.TupleType([]))
-    # An element's statements come once for full batches and once for ragged ones.
-    kernel = tirx.transform.ConvertSSA()(tvm.IRModule({"main": kernel}))["main"]
+    if len(kernel.params) > _MOST_PARAMETERS:
+        raise TraceError(
+            f"a CUDA kernel takes {_MOST_PARAMETERS} pointers, scalars, sizes and strides, "
+            f"and this one needs {len(kernel.params)}; split the function"
+        )
     tags = [tag for tag, _, _ in launch]
     return kernel.with_attr({"calling_conv": _DEVICE_KERNEL, "tirx.kernel_launch_params": tags})
 

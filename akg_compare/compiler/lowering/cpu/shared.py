@@ -1,10 +1,10 @@
-"""How threads share a reduction's result, on either target."""
+"""A reduction's result that several of the CPU's threads update, with atomics."""
 
 from collections.abc import Sequence
-from types import ModuleType
 
 from tvm import tirx
 
+from akg_compare.compiler.lowering.cpu import builtins
 from akg_compare.compiler.lowering.nest import Nest
 from akg_compare.te.elements import reinterpret
 from akg_compare.te.inlined.reducers import Reducer
@@ -15,14 +15,14 @@ from akg_compare.te.tir.statements import Statement, sequence, when
 _TOTAL, _INDEX, _LOCK = map(int64, range(3))
 
 
-class Shared:
-    """An output that other threads write too, through a target's `atomics`.
+class SharedResult:
+    """An output that other threads write too.
 
     If its reducer finds a place, it is three numbers: the total, its index and a lock.
     """
 
-    def __init__(self, atomics: ModuleType, nest: Nest, reducer: Reducer, array: Buffer) -> None:
-        self._atomics, self._nest, self._reducer, self._array = atomics, nest, reducer, array
+    def __init__(self, nest: Nest, reducer: Reducer, array: Buffer) -> None:
+        self._nest, self._reducer, self._array = nest, reducer, array
         self._dtype = str(array.dtype)
 
     def is_decided(self, index: Expr, position: Expr | None) -> Expr | None:
@@ -40,9 +40,13 @@ class Shared:
     def fold(self, index: Expr, total: Expr) -> Statement:
         """Fold a total into an element."""
         reducer, total = self._reducer, total.astype(self._dtype)
-        native = self._atomics.NATIVE.get((reducer.bare, self._dtype))
-        name = "put" if reducer.stops_early and not reducer.bound else native
-        folded = self._update(name, index, total) if name else self._fold_by_retry(index, total)
+        if reducer.stops_early and not reducer.bound:
+            # Any other thread would store the same.
+            folded = self._swap(index, total)
+        elif reducer.bare is tirx.Add and self._dtype in ("int64", "uint64"):
+            folded = builtins.update("add", self._array, index, total)
+        else:
+            folded = self._fold_by_retry(index, total)
         # By the bits, since TVM's `!=` is false on NaN.
         bits = (reinterpret(f"uint{self._array.dtype.bits}", n) for n in (total, reducer.identity))
         return when(tirx.NE(*bits), folded)
@@ -54,7 +58,6 @@ class Shared:
         merged = [each.astype(self._dtype) for each in self._reducer.combine(best, pair)]
         look = sequence(
             store(held[0], self._read(_TOTAL)),
-            self._atomics.fence(),
             store(held[1], self._read(_INDEX)),
             when(tirx.any(*map(tirx.NE, merged, best)), then),
         )
@@ -62,21 +65,19 @@ class Shared:
 
     def offer(self, pair: Sequence[Expr]) -> Statement:
         """Put this total and index there, if they are the best so far."""
-        atomics, (total, index) = self._atomics, (each.astype(self._dtype) for each in pair)
+        total, index = (each.astype(self._dtype) for each in pair)
         # The index goes first, so that whoever reads a total without the lock reads one as recent.
-        write = [self._update("swap", _INDEX, index), atomics.fence()]
-        write.append(self._update("swap", _TOTAL, total))
+        write = sequence(self._swap(_INDEX, index), self._swap(_TOTAL, total))
         free, taken = (tirx.const(each, self._dtype) for each in (0, 1))
-        is_locked = atomics.apply("swap", address(self._array, _LOCK), taken) == taken
-        lock = sequence(tirx.While(is_locked, sequence()), atomics.fence())
-        unlock = sequence(atomics.fence(), self._update("swap", _LOCK, free))
-        return sequence(lock, self.if_beaten(pair, sequence(*write)), unlock)
+        is_locked = builtins.atomic("swap", address(self._array, _LOCK), taken) == taken
+        lock = tirx.While(is_locked, sequence())
+        return sequence(lock, self.if_beaten(pair, write), self._swap(_LOCK, free))
 
     def _read(self, index: Expr) -> Expr:
-        return self._atomics.read(address(self._array, index), self._dtype)
+        return builtins.read(address(self._array, index), self._dtype)
 
-    def _update(self, name: str, index: Expr, value: Expr) -> Statement:
-        return self._atomics.update(name, self._array, index, value)
+    def _swap(self, index: Expr, value: Expr) -> Statement:
+        return builtins.update("swap", self._array, index, value)
 
     def _fold_by_retry(self, index: Expr, total: Expr) -> Statement:
         """Compare and swap the aligned 32 or 64 bits that hold the element, until that succeeds."""
@@ -89,13 +90,13 @@ class Shared:
         old = self._nest.allocate("old", own)
         new = reinterpret(own, self._reducer.merge(reinterpret(self._dtype, load(old)), total))
         changed = load(assumed) ^ ((load(old) ^ new).astype(whole) << shift)
-        swapped = self._atomics.apply("compare_and_swap", pointer, load(assumed), changed)
+        swapped = builtins.atomic("compare_and_swap", pointer, load(assumed), changed)
         attempt = [
             store(assumed, load(seen)),
             store(old, (load(seen) >> shift).astype(own)),
             # A total that changes nothing is not written, so that many threads need not queue.
             when(changed != load(assumed), store(seen, swapped)),
         ]
-        look = store(seen, self._atomics.read(pointer, whole))
+        look = store(seen, builtins.read(pointer, whole))
         mismatch = store(assumed, load(seen) ^ tirx.const(1, whole))
         return sequence(look, mismatch, tirx.While(load(seen) != load(assumed), sequence(*attempt)))
