@@ -24,7 +24,7 @@ def rungs(values):
 
 
 def test_every_value(backend, name):
-    values = backend.run(lambda codes: fnuz._decode(None, (codes, name)), CODES)
+    values = backend.run(lambda codes: fnuz._DECODE.call(name, None, codes)[0], CODES)
     np.testing.assert_array_equal(values, every(name).astype(np.float16))
 
 

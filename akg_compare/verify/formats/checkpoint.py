@@ -3,7 +3,7 @@
 import functools
 import itertools
 import pkgutil
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -92,9 +92,9 @@ def _list_folder(path: Path, other: Path | None, exclude: Sequence[str]) -> tupl
         excused = is_copy(file, chosen) or folder.is_excluded(file)
         (files.skipped if excused or file in folder.aside else files.missed).add(file)
     # A part such as a scheduler or a pooling has settings and no weights.
-    whole = _joined(chosen, len(folder.parts(theirs)) > 1)
     bare = sorted(folder.named - {"./", *map(owner_of, chosen)})
-    return _with_parts(whole, {each: read_configs(path / each) for each in bare}), files
+    configs = {each: read_configs(path / each) for each in bare}
+    return _joined(chosen, configs, len(folder.parts(theirs)) > 1), files
 
 
 def _stale_files(path: Path) -> list[str]:
@@ -109,14 +109,6 @@ def _stale_files(path: Path) -> list[str]:
     return [] if name in shards else [path.name, *shards]
 
 
-def _with_parts(whole: Listing, parts: dict[str, Listing]) -> Listing:
-    for prefix, part in parts.items():
-        _add_notes(whole, part, prefix)
-    if as_source := whole.as_source:
-        whole.as_source = lambda names: _with_parts(as_source(names), parts)
-    return whole
-
-
 def _add_configs(listing: Listing, folder: Path) -> None:
     configs = read_configs(folder, listing.tensors)
     configs.aliases = {n: kept for n, kept in configs.aliases.items() if n not in listing.aliases}
@@ -124,7 +116,7 @@ def _add_configs(listing: Listing, folder: Path) -> None:
     _add_notes(listing, configs)
 
 
-def _joined(listings: dict[str, Listing], has_parts: bool) -> Listing:
+def _joined(listings: dict[str, Listing], configs: dict[str, Listing], has_parts: bool) -> Listing:
     """Join the listings of a folder's files, each with its subfolder before its names."""
     whole = Listing({})
     for file, held in listings.items():
@@ -136,6 +128,8 @@ def _joined(listings: dict[str, Listing], has_parts: bool) -> Listing:
                 raise tensor.source.error(f"holds a second {name!r}; compare it on its own")
         _add_notes(whole, held, prefix)
         whole.parts += [subfolder_of(file) + name for name in held.parts]
+    for prefix, held in configs.items():
+        _add_notes(whole, held, prefix)
 
     def as_source(names: Collection[str]) -> Listing:
         converted = dict(listings)
@@ -144,7 +138,7 @@ def _joined(listings: dict[str, Listing], has_parts: bool) -> Listing:
                 prefix = owner_of(file)
                 own = [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
                 converted[file] = held.as_source(own)
-        return replace(_joined(converted, has_parts), as_source=None)
+        return replace(_joined(converted, configs, has_parts), as_source=None)
 
     whole.as_source = as_source if any(held.as_source for held in listings.values()) else None
     return whole
@@ -165,9 +159,13 @@ def _add_notes(whole: Listing, part: Listing, prefix: str = "") -> None:
 
 def _keep(notes: dict[str, object], name: str, note: object) -> None:
     """Add a note. If two files say different things under one name, the second is `name#2`."""
-    for own in itertools.chain([name], (f"{name}#{number}" for number in itertools.count(2))):
+    for own in _numbered(name):
         if (kept := notes.setdefault(own, note)) is note or kept == note:
             return
+
+
+def _numbered(name: str) -> Iterator[str]:
+    return itertools.chain([name], (f"{name}#{number}" for number in itertools.count(2)))
 
 
 def _list_weights(path: Path) -> Listing:
@@ -223,8 +221,7 @@ def _list_shards(index: SourceFile) -> Listing:
     for held in shards.values():
         for own, tensor in held.tensors.items():
             if own and tensor is not tensors[own] and not have_same_bytes(tensor, tensors[own]):
-                numbered = (f"{own}#{number}" for number in itertools.count(2))
-                tensors[next(n for n in numbered if n not in tensors)] = tensor
+                tensors[next(n for n in _numbered(own) if n not in tensors)] = tensor
     whole = Listing(in_natural_order(tensors))
     for shard, held in shards.items():
         _add_notes(whole, held)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import mmap
 import os
+import pkgutil
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
@@ -58,7 +60,9 @@ def open_tensors(path: str | os.PathLike[str], *, dequantize: bool = False) -> T
         warn(f"{text} holds data that cannot be read: {entries}", UserWarning)
     for warning in listing.warnings:
         warn(f"{text}: {warning}", UserWarning)
-    return TensorMapping(text, listing, files)
+    tensors = TensorMapping(text, listing, files)
+    tensors._reopen = functools.partial(open_tensors, place, dequantize=dequantize)
+    return tensors
 
 
 class TensorInfo(NamedTuple):
@@ -72,6 +76,8 @@ class TensorInfo(NamedTuple):
 
 class TensorMapping(Mapping[str, np.ndarray]):
     """The result of `open_tensors`. It keeps no array, and no file open but for arrays in use."""
+
+    _reopen: Callable[[], TensorMapping]
 
     def __init__(self, title: str, listing: Listing, files: Files) -> None:
         # `diff_all` and `assert_close` stream from these, and never ask for an array.
@@ -140,6 +146,14 @@ class TensorMapping(Mapping[str, np.ndarray]):
     # A mapping's own `==` would read everything, and then ask arrays for their truth.
     __eq__, __hash__ = object.__eq__, object.__hash__
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A pickle holds the path, and none of the readers' classes."""
+        return self._reopen, ()
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """Only an earlier release's pickle has a state."""
+        vars(self).update(vars(pkgutil.resolve_name("akg_compare.released:reopened")(state)))
+
     def __enter__(self) -> Self:
         return self
 
@@ -163,7 +177,7 @@ def _mapped(tensor: MappedTensor) -> np.ndarray:
     with source.open() as file:
         if (pages := _pages.get(source)) is None:
             pages = _pages[source] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    array: np.ndarray = np.ndarray(layout.shape, layout.dtype, pages, tensor.offset, layout.strides)
+    array = np.ndarray(layout.shape, layout.dtype, pages, tensor.offset, layout.strides)
     # Without this, a loop over the arrays would end with the whole file resident.
     lead = tensor.offset % _HUGE_PAGE
     span = tensor.offset - lead, lead + layout.extent + _HUGE_PAGE

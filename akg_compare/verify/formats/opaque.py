@@ -16,7 +16,6 @@ from akg_compare.verify.formats.tensors import (
     LoadedTensor,
     OpaqueTensor,
     StoredTensor,
-    UnreadableTensor,
 )
 
 _BLOCK_BYTES = 4 << 20
@@ -40,30 +39,25 @@ def comparable(tensor: StoredTensor, is_plain: bool = True) -> StoredTensor | Op
     return OpaqueTensor(tensor.source, str(dtype), layout.shape, data)
 
 
-def in_c_order(tensor: StoredTensor, dtype: np.dtype | None = None) -> StoredTensor:
-    """Return a tensor's bytes, whatever its strides: as `dtype`, or else in the canonical form."""
-    dtype = _canonical(tensor.layout.dtype) if dtype is None else dtype
+def in_c_order(tensor: StoredTensor) -> StoredTensor:
+    """Return a tensor's bytes, whatever its strides."""
+    dtype = _canonical(tensor.layout.dtype)
     size = math.prod(tensor.layout.shape) * dtype.itemsize
     return _Bytes(tensor.source, bytes_layout(size), tensor, dtype)
 
 
 def have_same_bytes(one: FileTensor, other: FileTensor) -> bool:
     """Whether two tensors can be read, and are copies of each other."""
-    if isinstance(one, UnreadableTensor) or isinstance(other, UnreadableTensor):
+    if isinstance(one, OpaqueTensor) and isinstance(other, OpaqueTensor):
+        is_alike = (one.stored_dtype, one.shape) == (other.stored_dtype, other.shape)
+        return is_alike and have_same_bytes(one.data, other.data)
+    if not (isinstance(one, StoredTensor) and isinstance(other, StoredTensor)):
         return False
-    (form, data), (other_form, other_data) = _as_bytes(one), _as_bytes(other)
-    if form != other_form or data.layout != other_data.layout:
+    if (one.layout.dtype, one.layout.shape) != (other.layout.dtype, other.layout.shape):
         return False
-    blocks = Blocks(data.layout.shape, "C", _BLOCK_BYTES)
-    pairs = zip(data.read(blocks), other_data.read(blocks), strict=True)
+    blocks = Blocks(one.layout.shape, "C", _BLOCK_BYTES // one.layout.dtype.itemsize)
+    pairs = zip(one.read(blocks), other.read(blocks), strict=True)
     return all(left.tobytes() == right.tobytes() for left, right in pairs)
-
-
-def _as_bytes(tensor: StoredTensor | OpaqueTensor) -> tuple[object, StoredTensor]:
-    if isinstance(tensor, OpaqueTensor):
-        return (tensor.stored_dtype, tensor.shape), tensor.data
-    # A dtype of ml_dtypes has no code of its own, so it is kept as it is.
-    return (tensor.layout.dtype, tensor.layout.shape), in_c_order(tensor, tensor.layout.dtype)
 
 
 def of_bytes(source: SourceFile, dtype: str, shape: Shape, data: bytes | bytearray) -> OpaqueTensor:

@@ -6,20 +6,20 @@ from typing import Any
 
 import safetensors
 
-from akg_compare.dtypes import to_numpy
 from akg_compare.errors import DTypeError
 from akg_compare.verify.formats.opaque import bytes_layout
 from akg_compare.verify.formats.settings import of_text
-from akg_compare.verify.formats.source import SourceFile
+from akg_compare.verify.formats.source import Json, SourceFile
 from akg_compare.verify.formats.tensors import (
-    ByteLayout,
+    FileTensor,
     Listing,
     MappedTensor,
     OpaqueTensor,
     Tensors,
-    UnreadableTensor,
+    checked_layout,
+    checked_shape,
     natural_order,
-    problem_in,
+    or_unreadable,
 )
 
 _DTYPES = {
@@ -55,25 +55,25 @@ def list_safetensors(source: SourceFile) -> Listing:
             names = checked.offset_keys()
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         data_start = file.tell()
-    tensors: Tensors = {}
     metadata = header.get("__metadata__") or {}
-    for name in _in_order(names, metadata):
-        entry = header[name]
-        code, shape = entry["dtype"], tuple(entry["shape"])
-        start, stop = (data_start + offset for offset in entry["data_offsets"])
-        if problem := problem_in(_DTYPES.get(code, "uint8"), shape):
-            tensors[name] = UnreadableTensor(source, problem)
-        elif code in _DTYPES:
-            layout = ByteLayout.packed(shape, to_numpy(_DTYPES[code]), "C")
-            tensors[name] = MappedTensor(source, layout, start)
-        else:
-            data = MappedTensor(source, bytes_layout(stop - start), start)
-            tensors[name] = OpaqueTensor(source, _OPAQUE.get(code, code), shape, data)
+    tensors: Tensors = {
+        name: or_unreadable(source, _tensor, source, header[name], data_start)
+        for name in _in_order(names, metadata)
+    }
     listing = Listing(tensors, _ties(metadata, tensors))
     for key, text in sorted(metadata.items()):
         if key not in ("format", _ORDER_KEY):  # The format is the library that saved it.
             listing.settings |= of_text(f"__metadata__.{key}", text)
     return listing
+
+
+def _tensor(source: SourceFile, entry: dict[str, Json], data_start: int) -> FileTensor:
+    code, shape = entry["dtype"], tuple(entry["shape"])
+    start, stop = (data_start + offset for offset in entry["data_offsets"])
+    if code in _DTYPES:
+        return MappedTensor(source, checked_layout(_DTYPES[code], shape), start)
+    data = MappedTensor(source, bytes_layout(stop - start), start)
+    return OpaqueTensor(source, _OPAQUE.get(code) or code, checked_shape(shape), data)
 
 
 def _ties(metadata: dict[str, str], tensors: Tensors) -> dict[str, str]:

@@ -20,7 +20,7 @@ class Scaling(NamedTuple):
     block: int = 0
     divides: bool = False
     # Whether the exporter swapped the last two axes.
-    is_turned: bool = False
+    is_transposed: bool = False
     # Why it is refused, if it is.
     problem: str = ""
 

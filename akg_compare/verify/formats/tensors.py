@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import mmap
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Generator
-from dataclasses import dataclass, field
-from typing import IO, NamedTuple
+from collections.abc import Callable, Collection, Generator, Iterable
+from dataclasses import dataclass, field, replace
+from typing import IO, NamedTuple, TypeVar
 
 import numpy as np
 
 from akg_compare.dtypes import DTYPES, MEASURED, to_numpy
-from akg_compare.verify.formats.blocks import Block, Blocks, Order, shape_of
+from akg_compare.verify.formats.blocks import Block, Blocks, Order, Shape, shape_of
 from akg_compare.verify.formats.scaling import Scalings
 from akg_compare.verify.formats.source import Json, SourceFile
 
 MAX_RANK = 64  # NumPy's
 _NUMBER = re.compile("[0-9]+")
 _SMALL_BYTES = 64 << 10
+_T = TypeVar("_T")
 BlockData = Generator[np.ndarray, None, None]
 
 
@@ -29,13 +31,13 @@ BlockData = Generator[np.ndarray, None, None]
 class ByteLayout:
     """Where the elements of a tensor lie, in bytes from its first."""
 
-    shape: tuple[int, ...]
+    shape: Shape
     dtype: np.dtype
     strides: tuple[int, ...]
 
     @classmethod
     @functools.lru_cache(maxsize=1024)
-    def packed(cls, shape: tuple[int, ...], dtype: np.dtype, order: Order) -> ByteLayout:
+    def packed(cls, shape: Shape, dtype: np.dtype, order: Order) -> ByteLayout:
         """Return the layout with no gaps in that order."""
         inner = [shape[axis + 1 :] if order == "C" else shape[:axis] for axis in range(len(shape))]
         return cls(shape, dtype, tuple(dtype.itemsize * math.prod(axes) for axes in inner))
@@ -157,7 +159,7 @@ class OpaqueTensor:
 
     source: SourceFile
     stored_dtype: str
-    shape: tuple[int, ...]
+    shape: Shape
     data: StoredTensor
 
 
@@ -216,24 +218,51 @@ class Listing:
     # For a converted model: given the other side's names, the listing as its source has it.
     as_source: Callable[[Collection[str]], Listing] | None = None
 
+    def without(self, extras: Iterable[str], kind: str, shared: Collection[str]) -> Listing:
+        """Pass over the extras that the other side lacks. `kind` describes those with data."""
+        lone = dict.fromkeys(itertools.filterfalse(set(shared).__contains__, extras))
+        objects = {name: self.unread[name].kind for name in lone if name in self.unread}
+        return replace(
+            self,
+            tensors={name: each for name, each in self.tensors.items() if name not in lone},
+            unread={name: each for name, each in self.unread.items() if name not in lone},
+            passed_over=self.passed_over | objects | {n: kind for n in lone if n in self.tensors},
+            as_source=None,
+        )
+
+
+def or_unreadable(
+    source: SourceFile, make: Callable[..., _T], *args: object
+) -> _T | UnreadableTensor:
+    """Return `make(*args)`, so that an `UnreadableError` spoils only its own tensor."""
+    try:
+        return make(*args)
+    except UnreadableError as problem:
+        return UnreadableTensor(source, str(problem))
+
 
 @functools.lru_cache(maxsize=1024)
-def problem_in(dtype: str, shape: tuple[int, ...]) -> str | None:
-    """Say why a tensor of this dtype and shape cannot be read, if it cannot."""
+def checked_layout(dtype: str, shape: Shape) -> ByteLayout:
+    """Return the layout in C order of a tensor that has arithmetic, or raise `UnreadableError`."""
     if dtype not in MEASURED:
-        return f"has the unsupported dtype {dtype}; convert it to one of {', '.join(DTYPES)}"
-    return problem_in_shape(shape, to_numpy(dtype).itemsize)
+        raise unsupported(dtype)
+    return ByteLayout.packed(checked_shape(shape, to_numpy(dtype).itemsize), to_numpy(dtype), "C")
 
 
-def problem_in_shape(shape: tuple[int, ...], itemsize: int = 1) -> str | None:
-    """Say why no tensor can have this shape, if none can."""
+def unsupported(dtype: str) -> UnreadableError:
+    fix = f"convert it to one of {', '.join(DTYPES)}"
+    return UnreadableError(f"has the unsupported dtype {dtype}; {fix}")
+
+
+def checked_shape(shape: Shape, element_bytes: int = 1) -> Shape:
+    """Return a shape from a file, or raise `UnreadableError` if no tensor can have it."""
     if len(shape) > MAX_RANK:
-        return f"has {len(shape)} axes, and the limit is {MAX_RANK}; reshape it"
+        raise UnreadableError(f"has {len(shape)} axes, and the limit is {MAX_RANK}; reshape it")
     # An empty tensor takes no bytes, so the file's size puts no bound on its other axes.
-    span = math.prod(size or 1 for size in shape) * itemsize
+    span = math.prod(size or 1 for size in shape) * element_bytes
     if min(shape, default=0) < 0 or span >= 2**63:
-        return f"has the impossible shape {shape}; save or download it again"
-    return None
+        raise UnreadableError(f"has the impossible shape {shape}; save or download it again")
+    return shape
 
 
 def natural_order(name: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from akg_compare.frontend.fusion import unwatched
+from akg_compare.api.extension import unwatched
 from akg_compare.verify.formats.blocks import Block
 from akg_compare.verify.formats.derived import DerivedTensor, transposed
 from akg_compare.verify.formats.gguf.tensors import QuantisedTensor
@@ -15,24 +15,24 @@ from akg_compare.verify.formats.tensors import (
     FileTensor,
     MappedTensor,
     StoredTensor,
-    UnreadableTensor,
+    UnreadableError,
+    or_unreadable,
 )
 
 # It is given the block's counts of heads by their keys, without the architecture's name.
-Undo = Callable[[StoredTensor, dict[str, int]], FileTensor]
+Undo = Callable[[StoredTensor, dict[str, int]], StoredTensor]
 _minus_one = unwatched(lambda weight: weight - 1, ["weight"])
 
 
-def _halves_apart(tensor: StoredTensor, heads: int) -> FileTensor:
+def _deinterleaved(tensor: StoredTensor, heads: int) -> StoredTensor:
     """Undo the interleaving of the rows of each head's two halves."""
     if isinstance(tensor, QuantisedTensor) and tensor.layout.shape[1:]:
-        # Moving the rows while they are packed is the cheaper.
-        data = _halves_apart(tensor.data, heads)
-        return replace(tensor, data=data) if isinstance(data, StoredTensor) else data
+        # Moving the rows while they are packed is cheaper.
+        return replace(tensor, data=_deinterleaved(tensor.data, heads))
     rows = tensor.layout.shape[0] if isinstance(tensor, MappedTensor) and tensor.layout.shape else 0
     if heads <= 0 or not rows or rows % (2 * heads):
         cause = f"has rows that do not fit the {heads} heads in the file's metadata"
-        return UnreadableTensor(tensor.source, f"{cause}; convert the model again")
+        raise UnreadableError(f"{cause}; convert the model again")
     head_rows = rows // heads
 
     def take_rows(block: Block, mapped: np.ndarray) -> np.ndarray:
@@ -46,20 +46,20 @@ def _halves_apart(tensor: StoredTensor, heads: int) -> FileTensor:
     )
 
 
-def _queries(tensor: StoredTensor, facts: dict[str, int]) -> FileTensor:
-    return _halves_apart(tensor, facts.get("attention.head_count", 0))
+def _queries(tensor: StoredTensor, counts: dict[str, int]) -> StoredTensor:
+    return _deinterleaved(tensor, counts.get("attention.head_count", 0))
 
 
-def _keys(tensor: StoredTensor, facts: dict[str, int]) -> FileTensor:
-    heads = facts.get("attention.head_count_kv")
-    return _queries(tensor, facts) if heads is None else _halves_apart(tensor, heads)
+def _keys(tensor: StoredTensor, counts: dict[str, int]) -> StoredTensor:
+    heads = counts.get("attention.head_count_kv")
+    return _queries(tensor, counts) if heads is None else _deinterleaved(tensor, heads)
 
 
-def _transposed(tensor: StoredTensor, _: dict[str, int]) -> FileTensor:
+def _transposed(tensor: StoredTensor, _: dict[str, int]) -> StoredTensor:
     return transposed(tensor, tuple(reversed(range(len(tensor.layout.shape)))))
 
 
-def _less_one(tensor: StoredTensor, _: dict[str, int]) -> FileTensor:
+def _less_one(tensor: StoredTensor, _: dict[str, int]) -> StoredTensor:
     return DerivedTensor(
         tensor.source, tensor.layout, (tensor,), lambda _, x: _minus_one(None, (x,))
     )
@@ -82,11 +82,11 @@ _FAMILIES: dict[str, dict[str, Undo]] = {
 CONVERSIONS = {name: rules for names, rules in _FAMILIES.items() for name in names.split()}
 
 
-def undone(tensor: FileTensor, name: str, architecture: str, facts: dict[str, int]) -> FileTensor:
+def undone(tensor: FileTensor, name: str, architecture: str, counts: dict[str, int]) -> FileTensor:
     """Return the tensor as it was in the source, where it had this name."""
     for ending, undo in CONVERSIONS.get(architecture, {}).items():
         if isinstance(tensor, StoredTensor) and re.search(f"{ending}$", name):
-            return undo(tensor, facts)
+            return or_unreadable(tensor.source, undo, tensor, counts)
     return tensor
 
 

@@ -12,7 +12,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from akg_compare.frontend.fusion import unwatched
+from akg_compare.api.extension import unwatched
 
 # A field of all blocks, or what is computed from it. The rules are traced as NumPy code.
 Field = np.ndarray

@@ -69,12 +69,12 @@ def as_source(header: Header, listing: Listing, names: Collection[str]) -> Listi
             if stored in listing.tensors:
                 claims.setdefault(stored, []).append(name)
                 break
-    facts = {key.removeprefix(f"{architecture}."): n for key, n in header.values.items()}
+    metadata = {key.removeprefix(f"{architecture}."): n for key, n in header.values.items()}
     tensors: Tensors = {name: n for name, n in listing.tensors.items() if name not in left}
     result = replace(
         listing, tensors=tensors, aliases={}, passed_over={}, warnings=[*listing.warnings]
     )
-    result.settings = listing.settings | _as_config(architecture, facts, listing.tensors)
+    result.settings = listing.settings | _as_config(architecture, metadata, listing.tensors)
     for stored, tensor in left.items():
         if stored in claims:
             # The embedding goes by its own name, if the other side has that and the head's.
@@ -82,7 +82,7 @@ def as_source(header: Header, listing: Listing, names: Collection[str]) -> Listi
             for own, part in _experts(name, tensor, MAX_EXPERTS - len(tensors)):
                 if own in tensors or own in left:
                     raise header.source.damaged("a GGUF", f"it holds a second {own!r}")
-                tensors[own] = undone(part, own, architecture, _heads(facts, stored))
+                tensors[own] = undone(part, own, architecture, _heads(metadata, stored))
         elif stored in _ADDED:
             result.passed_over[stored] = "added by the converter"
         else:
@@ -99,15 +99,15 @@ def as_source(header: Header, listing: Listing, names: Collection[str]) -> Listi
     return result
 
 
-def _as_config(architecture: str, facts: dict[str, Json], stored: Tensors) -> dict[str, Json]:
+def _as_config(architecture: str, metadata: dict[str, Json], stored: Tensors) -> dict[str, Json]:
     """Return metadata under the names that it has in the source's config.json."""
     settings: dict[str, Json] = {}
-    if architecture in CONVERSIONS and "rope.freq_base" in facts:
+    if architecture in CONVERSIONS and "rope.freq_base" in metadata:
         # Llama 3's and Phi's scaling become tensors, so only its presence can be told.
-        is_scaled = facts.get("rope.scaling.type", "none") != "none" or stored.keys() & _ADDED
+        is_scaled = metadata.get("rope.scaling.type", "none") != "none" or stored.keys() & _ADDED
         settings["rope_scaling"] = "{...}" if is_scaled else None
     for key, name in _COPIED.items() if architecture in CONVERSIONS else ():
-        value = facts.get(key)
+        value = metadata.get(key)
         if isinstance(value, list) and len({*value}) == 1:
             value = value[0]
         # The converter shortens RoBERTa's context with its positions.
@@ -116,11 +116,11 @@ def _as_config(architecture: str, facts: dict[str, Json], stored: Tensors) -> di
     return settings | {f"text_config.{name}": value for name, value in settings.items()}
 
 
-def _heads(facts: dict[str, Json], stored: str) -> dict[str, int]:
-    """Return the counts of heads in a tensor's block. One that the file garbles is 0."""
+def _heads(metadata: dict[str, Json], stored: str) -> dict[str, int]:
+    """Return the counts of heads in a tensor's block. A malformed one is 0."""
     counts, block = {}, _BLOCK.search(stored)
-    for key in facts.keys() & {"attention.head_count", "attention.head_count_kv"}:
-        count = facts[key]
+    for key in metadata.keys() & {"attention.head_count", "attention.head_count_kv"}:
+        count = metadata[key]
         if isinstance(count, list) and block and int(block[1]) < len(count):
             count = count[int(block[1])]
         counts[key] = count if isinstance(count, int) else 0
@@ -165,13 +165,13 @@ def _ties(claims: list[str], tensors: Tensors, table: gguf.TensorNameMap) -> dic
     }
 
 
-def _experts(name: str, tensor: FileTensor, room: int) -> Iterator[tuple[str, FileTensor]]:
+def _experts(name: str, tensor: FileTensor, limit: int) -> Iterator[tuple[str, FileTensor]]:
     """Yield every expert of a stack, also those that the other side lacks, or else the tensor."""
     expert = _EXPERT.fullmatch(name)
     if not (expert and isinstance(tensor, StoredTensor) and len(tensor.layout.shape) == 3):
         yield name, tensor
         return
-    if not 0 < (count := tensor.layout.shape[0]) <= room:
+    if not 0 < (count := tensor.layout.shape[0]) <= limit:
         cause = f"has a stack of {count:,} experts, and the limit is 1 to {MAX_EXPERTS:,} in all"
         raise tensor.source.error(f"{cause}; convert the model again")
     for index in range(count):

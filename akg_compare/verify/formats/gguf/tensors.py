@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import gguf
 import numpy as np
 
-from akg_compare.dtypes import to_numpy
 from akg_compare.verify.formats.blocks import Block, Blocks, Boxes
 from akg_compare.verify.formats.gguf.dequantize import can_decode, decode
 from akg_compare.verify.formats.gguf.header import Header, TensorEntry
@@ -20,8 +19,10 @@ from akg_compare.verify.formats.tensors import (
     MappedTensor,
     OpaqueTensor,
     StoredTensor,
+    UnreadableError,
     UnreadableTensor,
-    problem_in,
+    checked_layout,
+    or_unreadable,
 )
 
 _PLAIN = {
@@ -52,14 +53,14 @@ class QuantisedTensor(StoredTensor):
             touched = slice(box[-1].start // width, -(-box[-1].stop // width))
             return *box[:-1], touched, slice(0, size)
 
-        covers, room = Boxes.of(self.data.layout.shape, map(cover, blocks)), np.empty(0, _FLOAT)
+        covers, buffer = Boxes.of(self.data.layout.shape, map(cover, blocks)), np.empty(0, _FLOAT)
         with closing(self.data.read(covers)) as stored:
             for box, raw in zip(blocks, stored, strict=True):
                 count = raw.size // size * width
-                room = room if room.size >= count else np.empty(count, _FLOAT)
+                buffer = buffer if buffer.size >= count else np.empty(count, _FLOAT)
                 if count:
-                    decode(self.kind, np.ascontiguousarray(raw).reshape(-1, size), room[:count])
-                rows = room[:count].reshape(*raw.shape[:-2], raw.shape[-2] * width)
+                    decode(self.kind, np.ascontiguousarray(raw).reshape(-1, size), buffer[:count])
+                rows = buffer[:count].reshape(*raw.shape[:-2], raw.shape[-2] * width)
                 start = box[-1].start % width
                 yield rows[..., start : start + box[-1].stop - box[-1].start]
 
@@ -86,24 +87,22 @@ def tensors_of(header: Header) -> Iterator[tuple[str, FileTensor, tuple[int, int
         if end > source.size:
             cause = f"{name!r} needs {end:,} bytes, and the file has {source.size:,}"
             raise source.damaged("a GGUF", cause)
-        yield name, _tensor(header, entry), (start, end)
+        yield name, or_unreadable(source, _tensor, header, entry), (start, end)
 
 
 def _tensor(header: Header, entry: TensorEntry) -> FileTensor:
     source, shape, (kind, width, size) = header.source, entry.shape, _TYPES[entry.type_code]
-    if problem := problem_in(_PLAIN.get(kind, "float32"), shape):
-        return UnreadableTensor(source, problem)
+    layout = checked_layout(_PLAIN.get(kind, "float32"), shape)
     if header.is_big_endian and (kind == "BF16" or kind not in _PLAIN):
         # The package's writer leaves these little-endian, and its converter swaps them.
         cause = f"is {kind} in a big-endian file, where tools disagree on the order of its bytes"
-        return UnreadableTensor(source, f"{cause}; use the little-endian file")
+        raise UnreadableError(f"{cause}; use the little-endian file")
     if kind in _PLAIN:
-        dtype = to_numpy(_PLAIN[kind])
-        dtype = dtype.newbyteorder() if header.is_big_endian else dtype
+        dtype = layout.dtype.newbyteorder() if header.is_big_endian else layout.dtype
         return MappedTensor(source, ByteLayout.packed(shape, dtype, "C"), entry.offset)
     in_bytes = (*shape[:-1], shape[-1] // width, size)
     if not can_decode(kind):
         flat = MappedTensor(source, bytes_layout(math.prod(in_bytes)), entry.offset)
         return OpaqueTensor(source, kind, shape, flat)
     data = MappedTensor(source, ByteLayout.packed(in_bytes, _BYTE, "C"), entry.offset)
-    return QuantisedTensor(source, ByteLayout.packed(shape, _FLOAT, "C"), kind, data)
+    return QuantisedTensor(source, layout, kind, data)

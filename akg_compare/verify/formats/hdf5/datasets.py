@@ -26,9 +26,11 @@ from akg_compare.verify.formats.tensors import (
     Listing,
     MappedTensor,
     Unread,
+    UnreadableError,
     UnreadableTensor,
+    checked_shape,
     natural_order,
-    problem_in_shape,
+    or_unreadable,
 )
 
 MAX_DEPTH = 64
@@ -58,7 +60,7 @@ def list_datasets(source: SourceFile) -> Listing:
             walk.group(file["/"], b"", 0)
             listing = keras.renamed(walk.finished(), walk.layers)
             start = file.userblock_size
-        _allow(0)
+        _limit_cpu_time(0)
         if not keras.is_archive(source):
             listing.unread |= outside(source, [_span(source, start)])
         return listing
@@ -99,7 +101,7 @@ def _guarded(source: SourceFile, seconds: float) -> Iterator[None]:
         soft, hard = resource.getrlimit(kind)
         resource.setrlimit(kind, (most if soft < 0 else min(most, soft), hard))
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
-    _allow(seconds)
+    _limit_cpu_time(seconds)
     try:
         # h5py maps libhdf5's failures to most of Python's classes.
         with source.parsing("an HDF5", Exception):
@@ -108,10 +110,10 @@ def _guarded(source: SourceFile, seconds: float) -> Iterator[None]:
             except MemoryError:
                 raise ValueError(f"it needs over {MAX_MEMORY_BYTES:,} bytes") from None
     finally:
-        _allow(0)
+        _limit_cpu_time(0)
 
 
-def _allow(seconds: float) -> None:
+def _limit_cpu_time(seconds: float) -> None:
     """End this process after so much more work. No handler could run inside the library."""
     signal.setitimer(signal.ITIMER_PROF, seconds)
 
@@ -136,7 +138,7 @@ class _Walk:
             self.layers[_text(path)] = weights
         links = group.id.links
         for key in _members(group):
-            _allow(SECONDS_TO_LIST_ONE)
+            _limit_cpu_time(SECONDS_TO_LIST_ONE)
             inner = path + b"/" + key
             name, kind = _text(inner), links.get_info(key).type
             if kind == h5py.h5l.TYPE_SOFT:
@@ -156,7 +158,7 @@ class _Walk:
         elif isinstance(held, h5py.Dataset):
             self._listing.settings |= {f"{name}@{key}": n for key, n in _UNPACKED.items()}
             self._attributes(held, name)
-            self._add(name, self._dataset(held, path))
+            self._add(name, or_unreadable(self._source, self._dataset, held, path))
         else:
             self._attributes(held, name)
             self._add(name, f"type {held.dtype} {h5py.check_enum_dtype(held.dtype) or ''}".strip())
@@ -166,11 +168,11 @@ class _Walk:
         stored = {name: each for name, each in self._listing.tensors.items() if name}
         under: dict[str, list[str]] = {}
         for name in stored if self._links else ():
-            _allow(SECONDS_TO_LIST_ONE)
+            _limit_cpu_time(SECONDS_TO_LIST_ONE)
             for end in itertools.accumulate(name.split("/"), lambda a, b: f"{a}/{b}"):
                 under.setdefault(end, []).append(name)
         for link, target in self._links.items():
-            _allow(SECONDS_TO_LIST_ONE)
+            _limit_cpu_time(SECONDS_TO_LIST_ONE)
             target = self._resolved(target)
             if target not in under or link.startswith(f"{target}/"):
                 self._add(link, f"link to /{target}")
@@ -205,7 +207,7 @@ class _Walk:
 
     def _attributes(self, held: h5py.HLObject, name: str) -> None:
         for key in held.attrs:
-            _allow(SECONDS_TO_LIST_ONE)
+            _limit_cpu_time(SECONDS_TO_LIST_ONE)
             if keras.BOOKKEEPING.fullmatch(own := f"{name}@{_text(key)}"):
                 continue
             try:
@@ -256,7 +258,7 @@ class _Walk:
         paths = {_identity(self._file["/"]): b"/"}
 
         def note(path: bytes, info: h5py.h5o.ObjInfo) -> bool | None:
-            _allow(SECONDS_TO_LIST_ONE)
+            _limit_cpu_time(SECONDS_TO_LIST_ONE)
             paths[info.addr] = b"/" + path
             return len(paths) > MAX_ENTRIES or None
 
@@ -267,20 +269,20 @@ class _Walk:
         source, settings = self._source, dataset.id.get_create_plist()
         # Even to ask a virtual dataset for its shape may open other files.
         if settings.get_layout() == h5py.h5d.VIRTUAL:
-            return UnreadableTensor(source, _OUTSIDE.format("a virtual dataset"))
+            raise UnreadableError(_OUTSIDE.format("a virtual dataset"))
         if settings.get_external_count():
-            return UnreadableTensor(source, _OUTSIDE.format("external storage"))
+            raise UnreadableError(_OUTSIDE.format("external storage"))
         try:
             stored = dataset.dtype
         except (TypeError, ValueError) as error:
             cause = f"has a type that h5py cannot read ({error})"
-            return UnreadableTensor(source, f"{cause}; convert it")
+            raise UnreadableError(f"{cause}; convert it") from None
         if dataset.shape is None:
             return "no data"
         shape, dtype = dataset.shape + stored.shape, stored.base
-        problem = problem_in_shape(shape, dtype.itemsize) or _missing_filter(settings)
-        if problem := problem or self._too_sparse(dataset):
-            return UnreadableTensor(source, problem)
+        checked_shape(shape, dtype.itemsize)
+        _require_filters(settings)
+        self._count_unwritten(dataset)
         if dtype.hasobject:
             is_text = h5py.check_string_dtype(dtype)
             kind = "string" if is_text else f"ragged {h5py.check_vlen_dtype(dtype) or dtype}"
@@ -303,7 +305,7 @@ class _Walk:
             raise ValueError(f"the data of {name!r} does not fit its shape")
         return comparable(MappedTensor(source, layout, start))
 
-    def _too_sparse(self, dataset: h5py.Dataset) -> str | None:
+    def _count_unwritten(self, dataset: h5py.Dataset) -> None:
         size = dataset.dtype.itemsize
         if dataset.chunks:
             written = dataset.id.get_num_chunks() * math.prod(dataset.chunks) * size
@@ -313,10 +315,9 @@ class _Walk:
         # Elements of varying length are read one by one.
         cost = unwritten * (256 if dataset.dtype.hasobject else 1)
         if self._unwritten + cost > MAX_UNWRITTEN_BYTES:
-            cause = f"of which {unwritten:,} bytes were never written"
-            return f"has the shape {dataset.shape}, {cause}; save the part that is in use"
+            cause = f"of which {unwritten:,} bytes were never written; save the part that is in use"
+            raise UnreadableError(f"has the shape {dataset.shape}, {cause}")
         self._unwritten += cost
-        return None
 
 
 def _members(group: h5py.Group) -> list[bytes]:
@@ -324,7 +325,7 @@ def _members(group: h5py.Group) -> list[bytes]:
     keys: list[bytes] = []
 
     def note(key: bytes) -> bool | None:
-        _allow(SECONDS_TO_LIST_ONE + len(keys) / 20_000)  # with time to sort them
+        _limit_cpu_time(SECONDS_TO_LIST_ONE + len(keys) / 20_000)  # with time to sort them
         keys.append(key)
         return len(keys) > MAX_ENTRIES or None
 
@@ -339,13 +340,13 @@ def _members(group: h5py.Group) -> list[bytes]:
     return sorted(keys, key=lambda key: ranks.get(_text(key), len(ranks))) if ranks else keys
 
 
-def _missing_filter(settings: h5py.h5p.PropDCID) -> str | None:
+def _require_filters(settings: h5py.h5p.PropDCID) -> None:
     for number in range(settings.get_nfilters()):
         code, _, _, name = settings.get_filter(number)
         if not h5py.h5z.filter_avail(code):
             cause = f"needs the HDF5 filter {code}{f' ({_text(name)})' if name else ''}"
-            return f"{cause}; set HDF5_PLUGIN_PATH to a folder that has it, such as hdf5plugin's"
-    return None
+            fix = "set HDF5_PLUGIN_PATH to a folder that has it, such as hdf5plugin's"
+            raise UnreadableError(f"{cause}; {fix}")
 
 
 def _items(dataset: h5py.Dataset, target: Callable[[h5py.Reference], bytes]) -> Iterator[bytes]:
@@ -355,7 +356,7 @@ def _items(dataset: h5py.Dataset, target: Callable[[h5py.Reference], bytes]) -> 
         if isinstance(item, bytes):
             yield item
         elif isinstance(item, h5py.Reference):
-            _allow(SECONDS_TO_LIST_ONE)
+            _limit_cpu_time(SECONDS_TO_LIST_ONE)
             yield target(item)
         elif item.dtype.hasobject or item.dtype.names:
             parts = [item[name] for name in item.dtype.names] if item.dtype.names else [*item.flat]
@@ -366,7 +367,7 @@ def _items(dataset: h5py.Dataset, target: Callable[[h5py.Reference], bytes]) -> 
             yield item.tobytes()
 
     for block in Blocks(dataset.shape, "C", _ITEMS_AT_ONCE):
-        _allow(SECONDS_TO_LIST_ONE)
+        _limit_cpu_time(SECONDS_TO_LIST_ONE)
         for item in dataset[block or ...].flat:
             yield from pieces(item)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from akg_compare.runtime import worker
+from akg_compare.api.extension import worker
 from akg_compare.verify.formats.blocks import Blocks, shape_of
 from akg_compare.verify.formats.hdf5 import keras
 from akg_compare.verify.formats.source import SourceFile

@@ -15,9 +15,10 @@ from akg_compare.verify.formats.tensors import (
     ByteLayout,
     Listing,
     MappedTensor,
-    UnreadableTensor,
-    problem_in,
-    problem_in_shape,
+    UnreadableError,
+    checked_layout,
+    checked_shape,
+    or_unreadable,
 )
 
 # What NumPy's parser lets through on a bad header, which it reads as a Python literal.
@@ -30,30 +31,28 @@ _RAW = (
 )
 
 
-def npy_tensor(source: SourceFile) -> MappedTensor | UnreadableTensor:
-    with source.open() as file:
-        found = read_header(source, file, source.size)
-        return MappedTensor(source, found, file.tell()) if isinstance(found, ByteLayout) else found
-
-
 def list_npy(source: SourceFile) -> Listing:
-    tensor = npy_tensor(source)
-    return Listing({None: comparable(tensor) if isinstance(tensor, MappedTensor) else tensor})
+    return Listing({None: or_unreadable(source, lambda: comparable(_mapped(source)))})
 
 
 def map_npy(path: Path) -> np.ndarray:
     """Return a .npy file as a read-only mapped array, or raise `FormatError`."""
-    tensor = npy_tensor(SourceFile(path))
-    if isinstance(tensor, UnreadableTensor):
-        raise tensor.source.error(tensor.problem)
-    dtype = tensor.layout.dtype
-    if problem := problem_in(dtype.name if dtype.kind in "biufc" else str(dtype), ()):
-        raise tensor.source.error(problem)
-    with tensor.source.open() as file:
+    with (source := SourceFile(path)).open() as file:
+        try:
+            tensor = _mapped(source)
+            dtype = tensor.layout.dtype
+            checked_layout(dtype.name if dtype.kind in "biufc" else str(dtype), ())
+        except UnreadableError as problem:
+            raise source.error(str(problem)) from None
         return tensor.layout.map(file, tensor.offset)
 
 
-def read_header(source: SourceFile, stream: IO[bytes], size: int) -> ByteLayout | UnreadableTensor:
+def _mapped(source: SourceFile) -> MappedTensor:
+    with source.open() as file:
+        return MappedTensor(source, read_header(file, source.size), file.tell())
+
+
+def read_header(stream: IO[bytes], size: int) -> ByteLayout:
     """Read the header of a .npy stream of `size` bytes, and leave the stream at the data."""
     try:
         version = read_magic(stream)
@@ -64,25 +63,20 @@ def read_header(source: SourceFile, stream: IO[bytes], size: int) -> ByteLayout 
         with warnings.catch_warnings(action="ignore"):
             shape, fortran_order, dtype = parse(stream)
     except (*_HEADER_ERRORS, tokenize.TokenError) as error:
-        if code := _FOREIGN_CODE.search(str(error)):
-            return UnreadableTensor(source, _RAW.format(code[1]))
-        return UnreadableTensor(source, describe_damage("a .npy", error))
-    shape = tuple(map(int, shape))
+        code = _FOREIGN_CODE.search(str(error))
+        problem = _RAW.format(code[1]) if code else describe_damage("a .npy", error)
+        raise UnreadableError(problem) from None
     if dtype.hasobject:
-        problem: str | None = (
-            "is an object array, which only unpickling could read; save it with a numeric dtype"
-        )
-    elif dtype.kind == "V" and dtype.names is None:
-        problem = _RAW.format(dtype.str)
-    else:
-        problem = problem_in_shape(shape, dtype.itemsize)
-    if problem:
-        return UnreadableTensor(source, problem)
+        cause = "is an object array, which only unpickling could read"
+        raise UnreadableError(f"{cause}; save it with a numeric dtype")
+    if dtype.kind == "V" and dtype.names is None:
+        raise UnreadableError(_RAW.format(dtype.str))
+    shape = checked_shape(tuple(map(int, shape)), dtype.itemsize)
     layout = ByteLayout.packed(shape, dtype, "F" if fortran_order else "C")
     stored = size - stream.tell()
     if stored != layout.extent:
         cause = "is cut off" if stored < layout.extent else "has data after the array"
         takes = f"{dtype.name} of shape {shape} takes {layout.extent:,} bytes"
         cause += f" or has a wrong header: {takes}, but {stored:,} are stored"
-        return UnreadableTensor(source, f"{cause}; save or download it again")
+        raise UnreadableError(f"{cause}; save or download it again")
     return layout

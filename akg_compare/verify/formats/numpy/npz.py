@@ -13,10 +13,12 @@ from akg_compare.verify.formats.opaque import comparable
 from akg_compare.verify.formats.source import SourceFile
 from akg_compare.verify.formats.tensors import (
     BlockData,
+    FileTensor,
     Listing,
     StoredTensor,
     Tensors,
-    UnreadableTensor,
+    UnreadableError,
+    or_unreadable,
 )
 
 _OTHER_METHOD = "is compressed by a method other than deflate; save it with np.savez_compressed"
@@ -65,15 +67,14 @@ def list_npz(source: SourceFile) -> Listing:
             name = member.filename.removesuffix(".npy")
             if name in tensors:
                 raise source.error(f"holds two arrays named {name!r}; save it again with one")
-            if member.filename.endswith("/") and not member.file_size:
-                continue
-            if member.compress_type not in zips.METHODS:
-                tensors[name] = UnreadableTensor(source, _OTHER_METHOD)
-                continue
-            with archive.open(member) as stream:
-                layout = read_header(source, stream, member.file_size)
-            if isinstance(layout, UnreadableTensor):
-                tensors[name] = layout
-            else:
-                tensors[name] = comparable(ZippedTensor(source, layout, archive, member))
+            if member.file_size or not member.filename.endswith("/"):
+                tensors[name] = or_unreadable(source, _tensor, source, archive, member)
         return Listing(tensors, unread=zips.outside_members(source, archive))
+
+
+def _tensor(source: SourceFile, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> FileTensor:
+    if member.compress_type not in zips.METHODS:
+        raise UnreadableError(_OTHER_METHOD)
+    with archive.open(member) as stream:
+        layout = read_header(stream, member.file_size)
+    return comparable(ZippedTensor(source, layout, archive, member))

@@ -3,8 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import onnx
@@ -19,9 +18,9 @@ from akg_compare.verify.formats.tensors import Listing, StoredTensor
 
 MAX_BYTES = 2**31 - 1  # Protobuf's
 # A constant with more elements than its dtype has here, or else than one, is taken for a weight.
-_MOST = dict.fromkeys(("int64", "int32", "bool"), 64)
+_MAX_CONSTANT_SIZE = dict.fromkeys(("int64", "int32", "bool"), 64)
 # What exporters and optimisers call a constant that they have made an initializer of.
-_MADE_UP = re.compile(r"(val|const\w*)_+\d+|onnx::\w+|/.*_output_\d+")
+_GENERATED_NAME = re.compile(r"(val|const\w*)_+\d+|onnx::\w+|/.*_output_\d+")
 _SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
 # A string this long is no option of an operator, but something like a compiled model.
 _BLOB_BYTES = 1024
@@ -44,7 +43,9 @@ def list_onnx(source: SourceFile) -> Listing:
         if name in listing.tensors:
             raise source.error(f"holds two tensors named {name!r}; export it again")
         listing.tensors[name] = tensor = decoder.decode(proto)
-        is_own = is_constant or _MADE_UP.fullmatch(name) or (declared and name not in declared)
+        is_own = (
+            is_constant or _GENERATED_NAME.fullmatch(name) or (declared and name not in declared)
+        )
         if is_own and _is_small(tensor) and not name.endswith(("_scale", "_zero_point")):
             small.add(name)
     listing.parts = [*decoder.files]
@@ -66,21 +67,16 @@ def list_onnx(source: SourceFile) -> Listing:
             if target in listing.tensors and name not in listing.tensors:
                 listing.aliases[name] = target
 
-    def as_source(names: Collection[str]) -> Listing:
-        """Leave out the graph's own axes, sizes and factors, which no other format has."""
-        own = small.difference(names)
-        kept = {name: each for name, each in listing.tensors.items() if name not in own}
-        passed_over = {name: "constant" for name in listing.tensors if name and name in own}
-        return replace(listing, tensors=kept, passed_over=passed_over, as_source=None)
-
-    listing.as_source = as_source
+    # The graph's own axes, sizes and factors, which no other format has.
+    extras = [name for name in listing.tensors if name in small and name not in listing.unread]
+    listing.as_source = functools.partial(listing.without, [*filter(None, extras)], "constant")
     return listing
 
 
 def _is_small(tensor: object) -> bool:
     if not isinstance(tensor, StoredTensor):
         return False
-    return math.prod(tensor.layout.shape) <= _MOST.get(tensor.stored_dtype, 1)
+    return math.prod(tensor.layout.shape) <= _MAX_CONSTANT_SIZE.get(tensor.stored_dtype, 1)
 
 
 # A name, a dense or sparse tensor's proto, and whether it is the value of a constant.

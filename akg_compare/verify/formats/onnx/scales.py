@@ -156,7 +156,7 @@ class _Graph:
                 self._stored.get(zero_point, ""),
                 axes,
                 block.i if block else 0,
-                is_turned=node.op_type == "DynamicQuantizeLSTM" or bool(added and added[1]),
+                is_transposed=node.op_type == "DynamicQuantizeLSTM" or bool(added and added[1]),
             )
             cause = ""
             if not all(scaling.scales) or (zero_point and not scaling.zero_point):
@@ -189,8 +189,12 @@ def _operands(node: NodeProto) -> Iterator[_Operand]:
         axis = _option(node, "axis")
         yield _A._replace(axes=(axis.i if axis else 1,))
     elif node.op_type == "QGemm":
-        turned = _option(node, "transB")
-        yield from (_A, _B._replace(axes=(0 if turned and turned.i else 1,)), _Operand(None, 7, 8))
+        trans_b = _option(node, "transB")
+        yield from (
+            _A,
+            _B._replace(axes=(0 if trans_b and trans_b.i else 1,)),
+            _Operand(None, 7, 8),
+        )
     elif node.op_type == "QLinearConcat":
         yield _Operand(None, 0, 1)
         yield from (_Operand(n, n + 1, n + 2) for n in range(2, len(node.input) - 2, 3))

@@ -11,9 +11,9 @@ from akg_compare.verify.formats.source import Json
 from akg_compare.verify.formats.tensors import Unread
 
 # These change no result. Tensors are compared as rows, and the model's metadata by its keys.
-_IDLE = {"doc_string", "metadata_props", "value_info", "initializer", "sparse_initializer"}
-_IDLE |= {"ir_version", "producer_name", "producer_version", "opset_import", "model_version"}
-_IDLE |= {"t", "tensors", "sparse_tensor", "sparse_tensors", "floats"}
+_IGNORED = {"doc_string", "metadata_props", "value_info", "initializer", "sparse_initializer"}
+_IGNORED |= {"ir_version", "producer_name", "producer_version", "opset_import", "model_version"}
+_IGNORED |= {"t", "tensors", "sparse_tensor", "sparse_tensors", "floats"}
 
 
 def settings_of(model: ModelProto) -> dict[str, Json]:
@@ -29,7 +29,7 @@ def _structure(message: Message, numbers: dict[str, int]) -> Iterator[object]:
     """The values between nodes are numbered, since their names and those of nodes are arbitrary."""
     kind = message.DESCRIPTOR.name
     for field, value in message.ListFields():
-        if field.name in _IDLE or (field.name == "name" and kind in ("NodeProto", "GraphProto")):
+        if field.name in _IGNORED or (field.name == "name" and kind in ("NodeProto", "GraphProto")):
             continue
         yield field.name
         if field.message_type:

@@ -27,8 +27,8 @@ from akg_compare.verify.formats.tensors import (
     StoredTensor,
     Unread,
     UnreadableError,
-    UnreadableTensor,
-    problem_in_shape,
+    checked_shape,
+    or_unreadable,
 )
 
 # The zeros of sparse tensors take no room, so the file's size puts no bound on them.
@@ -76,10 +76,7 @@ class Decoder:
 
     def decode(self, proto: Proto) -> FileTensor:
         is_sparse = isinstance(proto, onnx.SparseTensorProto)
-        try:
-            return self._sparse(proto) if is_sparse else self._dense(proto)
-        except UnreadableError as problem:
-            return UnreadableTensor(self._source, str(problem))
+        return or_unreadable(self._source, self._sparse if is_sparse else self._dense, proto)
 
     def _dense(self, proto: onnx.TensorProto) -> StoredTensor | OpaqueTensor:
         source = self._source
@@ -88,7 +85,7 @@ class Decoder:
                 f"has the unknown type {proto.data_type}; upgrade the onnx package"
             )
         dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(proto.data_type))
-        shape = _shape(proto, dtype)
+        shape = checked_shape(tuple(proto.dims), dtype.itemsize)
         count = math.prod(shape)
         if dtype.hasobject:
             _require(len(proto.string_data) == count, f"has not the strings of shape {shape}")
@@ -139,14 +136,14 @@ class Decoder:
     def _open(self, name: str) -> SourceFile:
         model = self._source.path
         target = Path(os.path.realpath(model.parent / name))
-        if not any(map(target.is_relative_to, _homes(model))):
+        if not any(map(target.is_relative_to, _allowed_folders(model))):
             cause = f"names {name!r}, which a link leads out of its folder"
             raise self._source.error(f"{cause}; put the file itself there")
         return SourceFile(model.parent / name)
 
     def _sparse(self, proto: onnx.SparseTensorProto) -> StoredTensor | OpaqueTensor:
         values, indices = self._dense(proto.values), self._dense(proto.indices)
-        shape = _shape(proto, np.dtype(np.complex128))
+        shape = checked_shape(tuple(proto.dims), np.dtype(np.complex128).itemsize)
         if not shape or isinstance(indices, OpaqueTensor) or indices.stored_dtype != "int64":
             raise UnreadableError("is sparse without axes or int64 indices; export it again")
         positions = indices.whole()
@@ -174,18 +171,12 @@ def _require(condition: object, problem: str) -> None:
         raise UnreadableError(f"{problem}; export it again")
 
 
-def _shape(proto: Proto, dtype: np.dtype) -> tuple[int, ...]:
-    if problem := problem_in_shape(shape := tuple(proto.dims), dtype.itemsize):
-        raise UnreadableError(problem)
-    return shape
-
-
-def _homes(model: Path) -> list[Path]:
+def _allowed_folders(model: Path) -> list[Path]:
     """Return the folders in which a model's external data may really lie."""
-    homes = [model.parent.resolve()]
+    folders = [model.parent.resolve()]
     # A Hugging Face cache links each file to its repository's blobs, and those to the cache's.
     if model.is_symlink():
         for blobs in (model.parent / model.readlink()).parent.resolve(), model.resolve().parent:
             if blobs.name == "blobs" and (blobs.parent / "snapshots").is_dir():
-                homes += [blobs, blobs.parent.parent / "blobs"]
-    return homes
+                folders += [blobs, blobs.parent.parent / "blobs"]
+    return folders

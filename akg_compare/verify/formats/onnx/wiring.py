@@ -53,12 +53,12 @@ def uses_in(
                 yield from uses_in(held.g, f"{prefix}{output}/{name}/", origins)
         is_plain = "perm" not in attributes or attributes["perm"].ints == [1, 0]
         if node.op_type in _PASSING and is_plain and node.input and node.input[0] in origins:
-            name, is_turned = origins[node.input[0]]
-            origins[output] = name, is_turned ^ (node.op_type == "Transpose")
+            name, is_transposed = origins[node.input[0]]
+            origins[output] = name, is_transposed ^ (node.op_type == "Transpose")
         for place, role in _ROLES.get(node.op_type, {}).items():
             if place >= len(node.input) or node.input[place] not in origins:
                 continue
-            name, is_turned = origins[node.input[place]]
+            name, is_transposed = origins[node.input[place]]
             module, call = _scope(node)
             if role != "weight" or not re.search("MatMul|Gemm", node.op_type):
                 yield WeightUse(name, module, role)
@@ -67,11 +67,13 @@ def uses_in(
                 added = biased.get(str(output).removesuffix("_output_quantized"))
                 named = (_PARAMETER.fullmatch(str(n)) for n in (added, *node.input[2:3], name))
                 module = next((each[1] for each in named if each), None)
-            is_turned ^= "transB" in attributes and bool(attributes["transB"].i)
+            is_transposed ^= "transB" in attributes and bool(attributes["transB"].i)
             before = makers.get(node.input[0])
             if before is not None and before.op_type == "DynamicQuantizeLinear" and before.input:
                 before = makers.get(before.input[0])
-            yield WeightUse(name, module, role, not is_turned, _source_layout(node, call, before))
+            yield WeightUse(
+                name, module, role, not is_transposed, _source_layout(node, call, before)
+            )
 
 
 def dequantized_use(use: WeightUse) -> WeightUse:

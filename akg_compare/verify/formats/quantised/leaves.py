@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from akg_compare.api.extension import Place, place_of, take
 from akg_compare.errors import Error
-from akg_compare.interop import kinds
-from akg_compare.interop.adapter import Place
 from akg_compare.verify.formats.quantised.scaled import dequantized
 from akg_compare.verify.formats.source import SourceFile
 from akg_compare.verify.formats.tensors import (
@@ -41,8 +40,8 @@ def _as_stored(leaf: Any, source: SourceFile) -> FileTensor:
     if isinstance(leaf, FileTensor):
         return leaf
     try:
-        if hasattr(leaf, "dtype") and kinds.place_of(leaf) is Place.HOST:
-            return LoadedTensor.of(source, np.asarray(kinds.take(leaf, "it")))
+        if hasattr(leaf, "dtype") and place_of(leaf) is Place.HOST:
+            return LoadedTensor.of(source, np.asarray(take(leaf, "it")))
     except Error as error:
         return UnreadableTensor(source, f"cannot be read: {error}")
     return UnreadableTensor(source, "is not an array on the CPU; make it one")

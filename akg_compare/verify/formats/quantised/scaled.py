@@ -135,7 +135,7 @@ class _Model:
             return
         self.changed[name] = self.scaled[name] = tensor
         self._names.add(self.renamed(name))
-        if self.scalings[name].is_turned and (rank := len(tensor.layout.shape)) > 1:
+        if self.scalings[name].is_transposed and (rank := len(tensor.layout.shape)) > 1:
             self.changed[name] = transposed(tensor, (*range(rank - 2), rank - 1, rank - 2))
 
     def _scaled(self, name: str, scaling: Scaling) -> ScaledTensor:
@@ -146,10 +146,8 @@ class _Model:
         scales, *factors = (self._readable(each, is_scale=True) for each in scaling.scales)
         zero_points = [self._readable(n, is_scale=False) for n in [scaling.zero_point] if n]
         shape, sizes = weight.layout.shape, scales.layout.shape
-        if scaling.axes is None and (
-            packing := _packing(name, weight, scales, zero_points, config)
-        ):
-            raise UnreadableError(unknown(packing))
+        if scaling.axes is None:
+            _refuse_packing(name, weight, scales, bool(zero_points), config)
         if scales.layout.dtype.name not in (*FLOATS, "uint8"):
             raise UnreadableError(unknown(f"scales of {scales.stored_dtype}"))
         if any((each.layout.shape or (1,)) != (sizes or (1,)) for each in zero_points):
@@ -157,7 +155,7 @@ class _Model:
         is_taken = scaling.name in self.held and scaling.name not in self.used
         if scaling.name != name and (is_taken or scaling.name in self._names):
             # Each keeps a row: a graph may use a weight both as it was and quantised.
-            self.scalings[name] = scaling._replace(name=name, is_turned=False)
+            self.scalings[name] = scaling._replace(name=name, is_transposed=False)
         for factor in factors:
             scales = ScaledTensor.of(
                 scales, [factor], grid_along(sizes, factor.layout.shape, (), 0)
@@ -247,8 +245,8 @@ class _Model:
                 continue
             if _may_be_quantised(tensor) and self.config(name).is_unknown:
                 self._refuse(name, unknown(self.config(name).method))
-            elif stranger := self._stranger_beside(name):
-                self._refuse(name, unknown(f"{stranger!r} beside it"))
+            elif unapplied := self._unapplied_scale(name):
+                self._refuse(name, unknown(f"{unapplied!r} beside it"))
             elif self._lacks_scales(name, quantised):
                 fix = "name the model's folder if they are in another shard"
                 self._refuse(name, f"has no scales, though its model is quantised; {fix}")
@@ -259,7 +257,7 @@ class _Model:
         is_marked = name.endswith(_RENAMED) or subfolder_of(name) in quantised
         return is_marked or bool(self.config(name).method)
 
-    def _stranger_beside(self, name: str) -> str | None:
+    def _unapplied_scale(self, name: str) -> str | None:
         """Return a tensor that seems to belong to a quantised weight, and that was not applied."""
         if name in self.scaled:
             if self.scalings[name].axes is not None and not self.scalings[name].divides:
@@ -325,24 +323,19 @@ def _exponents(scales: OpaqueTensor) -> StoredTensor:
     return LoadedTensor.of(data.source, data.whole().reshape(scales.shape))
 
 
-def _packing(
-    name: str,
-    weight: StoredTensor,
-    scales: StoredTensor,
-    zero_points: list[StoredTensor],
-    config: Config,
-) -> str | None:
-    """Say how a weight holds several numbers in an element, if it seems to."""
+def _refuse_packing(
+    name: str, weight: StoredTensor, scales: StoredTensor, has_zero_points: bool, config: Config
+) -> None:
+    """Refuse a weight that seems to hold several numbers in an element."""
     dtype, shape = weight.layout.dtype, weight.layout.shape
     if dtype.kind not in "iu" or name.endswith(_RENAMED):
-        return None
+        return
     is_exponent = scales.layout.dtype.name == "uint8" or "e8m0" in scales.stored_dtype.lower()
     has_groups_of_16 = bool(shape) and scales.layout.shape == (*shape[:-1], shape[-1] / 16)
     if has_groups_of_16 and (is_exponent or config.method == "fp8"):
-        return "MXFP4"
-    if dtype.name == "int8" or (dtype.name == "uint8" and zero_points):
-        return None
-    return f"values packed in {weight.stored_dtype}"
+        raise UnreadableError(unknown("MXFP4"))
+    if dtype.name != "int8" and not (dtype.name == "uint8" and has_zero_points):
+        raise UnreadableError(unknown(f"values packed in {weight.stored_dtype}"))
 
 
 def _is_float8(tensor: FileTensor) -> bool:

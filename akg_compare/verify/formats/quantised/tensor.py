@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from akg_compare.frontend.fusion import unwatched
+from akg_compare.api.extension import unwatched
 from akg_compare.verify.formats import fnuz
 from akg_compare.verify.formats.blocks import Block, Blocks, Boxes, Shape, shape_of
 from akg_compare.verify.formats.quantised.grids import Grid
@@ -89,12 +89,12 @@ class ScaledTensor(StoredTensor):
         return result
 
     def read(self, blocks: Blocks) -> BlockData:
-        room = np.empty(min(blocks.limit, math.prod(blocks.shape)), np.float32)
+        buffer = np.empty(min(blocks.limit, math.prod(blocks.shape)), np.float32)
         with ExitStack() as stack:
             readers = [self.weight.read(blocks), *(self._cells(n, blocks) for n in self.beside)]
             streams = [stack.enter_context(closing(each)) for each in readers]
             for block, weight, *beside in zip(blocks, *streams, strict=True):
-                result = room[: weight.size].reshape(shape_of(block), order=self.layout.order)
+                result = buffer[: weight.size].reshape(shape_of(block), order=self.layout.order)
                 self._multiply(block, result, weight, beside)
                 yield result
 

@@ -10,7 +10,7 @@ import os
 import re
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from akg_compare.verify.formats.tensors import (
 )
 from akg_compare.verify.formats.torch.dtypes import ITEM_SIZES, STORAGE_DTYPES, is_size
 from akg_compare.verify.formats.torch.inert_pickle import (
-    Meanings,
+    Call,
     Name,
     Pickled,
     Placeholder,
@@ -42,6 +42,8 @@ from akg_compare.verify.formats.torch.script import code_digest
 from akg_compare.verify.formats.torch.stand_ins import stand_in
 
 MAX_INFLATED_PICKLE = 256 << 20
+# What was saved, in stand-ins, and the records that it does not lead to.
+Saved = tuple[Pickled, dict[str, Unread]]
 DAMAGE_ERRORS = (*zips.ERRORS, OverflowError)
 _ZIP_START = b"PK\x03\x04"
 _PICKLE_STARTS = (b"\x80", b"L")  # Protocol 1 has no mark of its own.
@@ -64,15 +66,6 @@ class StorageRecord:
     at: Callable[[ByteLayout, int], StoredTensor] | None = None
     is_big_endian: bool = False
     checksum: Checksum | None = None
-
-
-@dataclass
-class Saved:
-    """What was saved, in stand-ins, and the records that it does not lead to."""
-
-    content: Pickled
-    unread: dict[str, Unread] = field(default_factory=dict)
-    script: dict[str, Unread] = field(default_factory=dict)  # TorchScript's code
 
 
 @dataclass(eq=False)
@@ -109,7 +102,7 @@ def read_content(source: SourceFile, span: range | None = None) -> Saved:
         with source.open() as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as pages:
             call = functools.partial(_plain_stand_in, source, {})
             at = functools.partial(_mapped, source, None)
-            return Saved(_read_pickles(pages, source.size, call, at))
+            return _read_pickles(pages, source.size, call, at), {}
     raise ValueError("it is neither a zip archive nor a pickle of protocol 2 or later")
 
 
@@ -173,11 +166,11 @@ def _plain_stand_in(
 
 
 def _read_pickles(
-    stream: Stream, size: int, call: Callable[..., object], at: Callable[..., StoredTensor]
+    stream: Stream, size: int, call: Call, at: Callable[..., StoredTensor]
 ) -> Pickled:
     """One pickle, or the legacy format: five, then each storage after its length."""
     records = _Records()
-    read = functools.partial(read_pickle, stream, size, Meanings(call, records.resolve, regrouped))
+    read = functools.partial(read_pickle, stream, size, call, records.resolve, regrouped)
     content, keys = read(), []
     if type(content) is int and content == _LEGACY_MAGIC:
         _version, _machine, content, keys = read(), read(), read(), read()
@@ -255,20 +248,20 @@ class _Archive:
         if "constants.pkl" in self.members and isinstance(content, Placeholder):
             constants = [("CONSTANTS", self._pickle("constants"))]
             content.add("states", [Placeholder.holding("builtins.dict", "pairs", constants)])
-        saved = Saved(content)
+        unread = {}
         if "constants.pkl" in self.used:
-            saved.script["(code)"] = Unread("TorchScript", self._code_digest(), is_structure=True)
+            unread["(code)"] = Unread("TorchScript", self._code_digest(), is_structure=True)
         for name in sorted(self.members.keys() - self.used):
             if _BOOKKEEPING.fullmatch(name) or not self.members[name].file_size:
                 continue
             digest = zips.digest_of(self.zip, self._member(name))
             if "constants.pkl" in self.used and name.startswith("bytecode"):
-                saved.script[f"({name})"] = Unread("TorchScript", digest, is_structure=True)
+                unread[f"({name})"] = Unread("TorchScript", digest, is_structure=True)
             else:
-                saved.unread[f"({name})"] = Unread("a record that the pickle does not use", digest)
+                unread[f"({name})"] = Unread("a record that the pickle does not use", digest)
         if comment := self.zip.comment:
-            saved.unread["(comment)"] = Unread("a zip comment", hashlib.sha256(comment).digest())
-        return saved
+            unread["(comment)"] = Unread("a zip comment", hashlib.sha256(comment).digest())
+        return content, unread
 
     def _code_digest(self) -> bytes | None:
         code = [n for n in self.members if n.startswith("code/") and n.endswith(".py")]
@@ -279,7 +272,7 @@ class _Archive:
     def _pickle(self, name: str) -> Pickled:
         records, data = _Records(), self._read(f"{name}.pkl")
         stream = io.BytesIO(data)
-        content = read_pickle(stream, len(data), Meanings(stand_in, records.resolve, regrouped))
+        content = read_pickle(stream, len(data), stand_in, records.resolve, regrouped)
         _require_end(stream.tell(), len(data))
         for key, record in records.items():
             member = self._member(f"{name}/{key}")

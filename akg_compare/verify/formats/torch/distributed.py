@@ -25,13 +25,14 @@ from akg_compare.verify.formats.tensors import (
     OpaqueTensor,
     StoredTensor,
     Unread,
+    UnreadableError,
     UnreadableTensor,
+    checked_shape,
     natural_order,
-    problem_in_shape,
+    or_unreadable,
 )
 from akg_compare.verify.formats.torch.dtypes import ITEM_SIZES, are_sizes, in_numbers, is_size
 from akg_compare.verify.formats.torch.inert_pickle import (
-    Meanings,
     Name,
     Pickled,
     Placeholder,
@@ -79,7 +80,7 @@ class _Shard:
     def tensor(self) -> StoredTensor | OpaqueTensor:
         listing, _ = self.item.listing()
         if listing.unread or len(listing.tensors) > 1:
-            raise self._misfit()
+            raise self._mismatch()
         return self.checked(listing.tensors.get(self.item.name))
 
     def checked(self, tensor: FileTensor | None) -> StoredTensor | OpaqueTensor:
@@ -87,9 +88,9 @@ class _Shard:
             shape = tensor.shape if isinstance(tensor, OpaqueTensor) else tensor.layout.shape
             if (tensor.stored_dtype, shape) == in_numbers(self.dtype, shape_of(self.box)):
                 return tensor
-        raise self._misfit()
+        raise self._mismatch()
 
-    def _misfit(self) -> Exception:
+    def _mismatch(self) -> Exception:
         cause = f"a shard of {self.item.name!r} is not what .metadata says"
         return self.item.source.damaged(_KIND, cause)
 
@@ -125,7 +126,7 @@ def list_dcp(source: SourceFile) -> Listing:
     """Return the entries of the state dict that a .metadata file describes."""
     with reading(source, _KIND):
         stream = io.BytesIO(source.read(0, source.size))
-        metadata = _fields(read_pickle(stream, source.size, Meanings(stand_in, _refuse, tuple)))
+        metadata = _fields(read_pickle(stream, source.size, stand_in, _refuse, tuple))
         if stream.tell() < source.size:
             raise ValueError("it has bytes after its pickle")
         items, files = _items(source, metadata.get("storage_data"))
@@ -145,7 +146,7 @@ def list_dcp(source: SourceFile) -> Listing:
                     fix = "fetch it again, or save it with the default serialization_format"
                     raise listed[0].source.error(f"has no torch archive for {name!r}; {fix}")
                 whole.unread[name] = Unread("bytes from a custom planner", listed[0].digest())
-            elif fields and (tensor := _tensor(source, fields, shards)):
+            elif fields and (tensor := or_unreadable(source, _tensor, source, fields, shards)):
                 whole.tensors[name] = tensor
             elif listed:
                 part, extras = listed[0].listing()
@@ -211,38 +212,38 @@ def _tensor(
 ) -> FileTensor | None:
     """Return a tensor, or None if one archive holds all of it."""
     shape, dtype = _sizes(fields.get("size")), _dtype(fields)
-    problem = problem_in_shape((*shape, 1), ITEM_SIZES.get(dtype, 1))
-    if problem := problem or _problem_in_cover(shape, [each.box for each in shards]):
-        return UnreadableTensor(source, problem)
+    checked_shape((*shape, 1), ITEM_SIZES.get(dtype, 1))
+    _require_tiling(shape, [each.box for each in shards])
     # One shard is read as a file's entry is, so that it may be of any kind.
     if len(shards) == 1:
         return None
     if dtype in DTYPES:
         return _Joined(source, ByteLayout.packed(shape, to_numpy(dtype), "C"), tuple(shards))
     if dtype not in ITEM_SIZES or dtype.startswith("q"):
-        return UnreadableTensor(source, f"has shards of {dtype}; save it as float32")
+        raise UnreadableError(f"has shards of {dtype}; save it as float32")
     layout = ByteLayout.packed((*shape, ITEM_SIZES[dtype]), np.dtype(np.uint8), "C")
     data = in_c_order(_Joined(source, layout, tuple(shards)))
     return OpaqueTensor(source, *in_numbers(dtype, shape), data)
 
 
-def _problem_in_cover(shape: Shape, boxes: list[Block]) -> str | None:
+def _require_tiling(shape: Shape, boxes: list[Block]) -> None:
     """Boxes tile a shape if their corners cancel, with alternating signs, but for the origin."""
     corners: Counter[Shape] = Counter()
     for box in (each for each in boxes if 0 not in shape_of(each)):
         if len(box) != len(shape) or any(a.stop > b for a, b in zip(box, shape, strict=True)):
-            return "has a shard outside its shape; save it again"
+            raise UnreadableError("has a shard outside its shape; save it again")
         ends = [
             [(side.start, 1), (side.stop, -1)][: 1 + (side.stop < size)]
             for side, size in zip(box, shape, strict=True)
         ]
         if math.prod(map(len, ends)) > 2**_MAX_CUT_AXES:
-            return f"is sharded along over {_MAX_CUT_AXES} axes; save it in fewer shards"
+            fix = "save it in fewer shards"
+            raise UnreadableError(f"is sharded along over {_MAX_CUT_AXES} axes; {fix}")
         for corner in itertools.product(*ends):
             corners[tuple(at for at, _ in corner)] += math.prod(sign for _, sign in corner)
-    if corners == Counter({(0,) * len(shape): int(0 not in shape)}):
-        return None
-    return "has shards that are missing or overlap; save it again from all ranks together"
+    if corners != Counter({(0,) * len(shape): int(0 not in shape)}):
+        fix = "save it again from all ranks together"
+        raise UnreadableError(f"has shards that are missing or overlap; {fix}")
 
 
 def _unlisted(source: SourceFile, spans: list[range]) -> int:

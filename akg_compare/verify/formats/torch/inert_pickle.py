@@ -10,7 +10,7 @@ import io
 import mmap
 import pickletools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from akg_compare.verify.formats.tensors import UnreadableError
 
@@ -28,6 +28,8 @@ _MOVED = {
 Stream = io.BytesIO | mmap.mmap
 # What `read_pickle` gives, or a part of it. The file chooses its type, so check that before use.
 Pickled = Any
+Call = Callable[[object, tuple[Pickled, ...]], object]
+Hook = Callable[[Pickled], object]
 
 
 class Name:
@@ -73,20 +75,13 @@ class Placeholder:
             setattr(self, part, entries)
 
 
-class Meanings(NamedTuple):
-    """What stands for a call, a persistent id and a tuple. None may walk into its arguments."""
-
-    call: Callable[[object, tuple[Pickled, ...]], object]
-    persistent: Callable[[object], object]
-    group: Callable[[tuple[Pickled, ...]], tuple[Pickled, ...]]
-
-
-def read_pickle(stream: Stream, size: int, meanings: Meanings) -> Pickled:
+def read_pickle(stream: Stream, size: int, call: Call, persistent: Hook, group: Hook) -> Pickled:
     """Read the next pickle of a stream of `size` bytes, or raise `ValueError`.
 
-    The result is made of None, numbers, text, bytes, tuples, lists, names and placeholders.
+    The result is made of None, numbers, text, bytes, tuples, lists, names and placeholders. The
+    hooks give what stands for a call, a persistent id and a tuple. None may walk its arguments.
     """
-    machine, bounded, read = _Machine(meanings), _Bounded(stream, size), stream.read
+    machine, bounded, read = _Machine(call, persistent, group), _Bounded(stream, size), stream.read
     steps = {
         code: (action, reader, stream if is_short else bounded)
         for code, (action, reader, is_short) in _OPCODES.items()
@@ -126,11 +121,11 @@ class _Bounded:
 class _Machine:
     """Pickle's stack machine. Each method takes the argument of its opcode."""
 
-    def __init__(self, meanings: Meanings) -> None:
+    def __init__(self, call: Call, persistent: Hook, group: Hook) -> None:
         self.stack: list[Pickled] = []
         self.outer: list[list[Pickled]] = []
         self.memo: dict[int, Pickled] = {}
-        self.call, self.persistent, self.group = meanings
+        self.call, self.persistent, self.group = call, persistent, group
 
     def push(self, value: object) -> None:
         self.stack.append(value)

@@ -72,7 +72,7 @@ class Names:
         self._plain_names: set[str | None] = set()
         self._repeats: Counter[str | None] = Counter()
         self._entries = self._characters = 0
-        # A rehearsal counts the entries. It enters a shared container once, so it is always quick.
+        # A dry run counts the entries. It enters a shared container once, so it is always quick.
         self._counts: dict[tuple[int, bool], int] | None = {}
         self._walk(content, root, 0, True)
         self._counts, self._entries, self._in_cycles = None, 0, set()
@@ -126,7 +126,7 @@ class Names:
             elif role is _Role.KEY and is_plain and counts is None and not is_tensor(value):
                 self._note(value, (*path, key))
         self._open.remove(id(node))
-        if leads_back:  # The paths through a web of objects are countless, so it is entered once.
+        if leads_back:  # A graph with cycles has too many paths, so its nodes are entered once.
             self._in_cycles.add(id(node))
         elif counts is not None:
             counts[id(node), is_plain] = self._entries - before

@@ -3,14 +3,19 @@
 import cmath
 import contextlib
 import hashlib
+import itertools
 from collections.abc import Callable, Collection, Iterator
 from pathlib import PurePosixPath, PureWindowsPath
 
 import numpy as np
 
 from akg_compare.verify.formats.torch.inert_pickle import MAX_STEPS, SET, Name, Pickled, Placeholder
-from akg_compare.verify.formats.torch.pickled_arrays import SCALAR, short_bytes
-from akg_compare.verify.formats.torch.pickled_dtypes import any_dtype, numeric_dtype
+from akg_compare.verify.formats.torch.pickled_arrays import (
+    SCALAR,
+    any_dtype,
+    numeric_dtype,
+    short_bytes,
+)
 from akg_compare.verify.formats.torch.script import unnumbered
 
 _MAX_SPELLED = 1000
@@ -42,11 +47,8 @@ def text_of(node: object) -> str | bytes | None:
         return content
     if (dtype := numeric_dtype(node)) is not None:
         return str(dtype)
-    if (
-        node.kind == SCALAR
-        and len(node.args) == 2
-        and (kind := any_dtype(node.args[0])) is not None
-    ):
+    is_scalar = node.kind == SCALAR and len(node.args) == 2
+    if is_scalar and (kind := any_dtype(node.args[0])) is not None:
         content = short_bytes(node.args[1])
         if kind.kind == "U" and content is not None and len(content) == kind.itemsize:
             with contextlib.suppress(UnicodeDecodeError):
@@ -135,9 +137,7 @@ def _opened(node: Pickled) -> tuple[str, Pickled] | None:
     if node.kind == SET and not (node.args or node.pairs or node.states):
         return "set", node.items
     parts = node.args, node.items, node.pairs, node.states
-    return f"{unnumbered(node.kind)} {[*map(len, parts)]}", (
-        each for part in parts for each in part
-    )
+    return f"{unnumbered(node.kind)} {[*map(len, parts)]}", itertools.chain(*parts)
 
 
 def _atom(node: Pickled) -> tuple[str, bytes]:

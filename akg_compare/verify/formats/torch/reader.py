@@ -1,9 +1,8 @@
 """Files from `torch.save` or `pickle.dump`, of which nothing is imported or run."""
 
-import dataclasses
 import functools
 import gc
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from akg_compare.verify.formats.source import SourceFile
@@ -41,8 +40,8 @@ def list_saved(
     tensors: Tensors = {}
     maker = TensorMaker(source)
     with reading(source, "a torch"):
-        saved = read_content(source, span)
-        names = Names(saved.content, root)
+        content, records = read_content(source, span)
+        names = Names(content, root)
         for name, node in names.leaves.items():
             where = name or source.path.stem
             try:
@@ -50,28 +49,16 @@ def list_saved(
             except ValueError as error:
                 raise ValueError(f"{where[-100:]!r}: {error}") from None
     unread = names.unread
-    for name, entry in (saved.unread | saved.script).items():
+    for name, entry in records.items():
         unread[names.unused(".".join(map(str, (*root, name))))] = entry
-    return Listing(tensors, texts=names.texts, unread=unread), [*names.extras, *saved.script]
+    code = [name for name, entry in records.items() if entry.is_structure]
+    return Listing(tensors, texts=names.texts, unread=unread), [*names.extras, *code]
 
 
 def with_state_dict(listing: Listing, extras: list[str]) -> Listing:
     """Let a listing with modules in it meet one that has only their state dicts."""
     if extras:
-        listing.as_source = functools.partial(_as_state_dict, listing, extras)
+        listing.as_source = functools.partial(
+            listing.without, extras, "a tensor outside the state dict"
+        )
     return listing
-
-
-def _as_state_dict(listing: Listing, extras: list[str], others: Collection[str]) -> Listing:
-    """Pass over what a state dict leaves out, unless the other side has it too."""
-    shared = set(others)
-    lone = [name for name in extras if name not in shared]
-    objects = {name: listing.unread[name].kind for name in lone if name in listing.unread}
-    tensors = {name: "a tensor outside the state dict" for name in lone if name in listing.tensors}
-    return dataclasses.replace(
-        listing,
-        tensors={name: each for name, each in listing.tensors.items() if name not in tensors},
-        unread={name: each for name, each in listing.unread.items() if name not in objects},
-        passed_over=listing.passed_over | objects | tensors,
-        as_source=None,
-    )

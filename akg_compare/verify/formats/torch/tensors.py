@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from akg_compare.api.extension import unwatched
 from akg_compare.dtypes import FLOAT8, FNUZ, MEASURED, to_numpy
-from akg_compare.frontend.fusion import unwatched
 from akg_compare.verify.formats.blocks import Shape
 from akg_compare.verify.formats.derived import DerivedTensor
 from akg_compare.verify.formats.opaque import bytes_layout, in_c_order, of_bytes
@@ -21,9 +21,9 @@ from akg_compare.verify.formats.tensors import (
     OpaqueTensor,
     StoredTensor,
     UnreadableError,
-    UnreadableTensor,
-    problem_in,
-    problem_in_shape,
+    checked_shape,
+    or_unreadable,
+    unsupported,
 )
 from akg_compare.verify.formats.torch.archive import StorageView
 from akg_compare.verify.formats.torch.dtypes import (
@@ -44,6 +44,7 @@ _TYPED = "torch._utils._rebuild_tensor_v3"
 _QUANTISED = "torch._utils._rebuild_qtensor"
 _META = "torch._utils._rebuild_meta_tensor_no_storage"
 TORCH_TENSORS = frozenset((*_PLAIN, _TYPED, _QUANTISED, _META, SIZES))
+_DEQUANTIZE = "save it after dequantize()"
 _BYTE = np.dtype(np.uint8)
 Place = tuple[
     Pickled, Pickled, Pickled
@@ -84,10 +85,7 @@ class TensorMaker:
         """Return what a number or a tensor stands for, or raise `ValueError`."""
         self._name = name
         if id(node) not in self._made:
-            try:
-                self._made[id(node)] = self._make(node)
-            except UnreadableError as problem:
-                self._made[id(node)] = UnreadableTensor(self._source, str(problem))
+            self._made[id(node)] = or_unreadable(self._source, self._make, node)
         return self._made[id(node)]
 
     def _make(self, node: Pickled) -> FileTensor:
@@ -130,9 +128,9 @@ class TensorMaker:
     ) -> StoredTensor | OpaqueTensor:
         offset, shape, strides = place
         if dtype not in ITEM_SIZES:
-            raise UnreadableError(problem_in(dtype, ()))
+            raise unsupported(dtype)
         if type(shape) is tuple and len(shape) > MAX_RANK:
-            raise UnreadableError(problem_in_shape(shape))
+            checked_shape(shape)  # Too many axes spoil only this tensor.
         if not (is_size(offset) and are_sizes(shape) and are_sizes(strides)):
             raise ValueError("its shape, strides or offset are impossible")
         record, itemsize = storage.record, ITEM_SIZES[dtype]
@@ -184,7 +182,7 @@ class TensorMaker:
 
     def _quantised(self, storage: StorageView, place: Place, scheme: object) -> FileTensor:
         if storage.dtype not in QUANTISED:
-            raise UnreadableError(f"is quantised as {storage.dtype}; save it after dequantize()")
+            raise UnreadableError(f"is quantised as {storage.dtype}; {_DEQUANTIZE}")
         integers = self._view(storage, QUANTISED[storage.dtype], place)
         assert isinstance(integers, StoredTensor)
         shape = integers.layout.shape
@@ -197,9 +195,7 @@ class TensorMaker:
             case (Name(text="torch.per_channel_affine"), scale, zero, axis) if is_size(axis):
                 terms = [self._along(each, shape, axis) for each in (scale, zero)]
             case _:
-                raise UnreadableError(
-                    "is quantised by an unknown scheme; save it after dequantize()"
-                )
+                raise UnreadableError(f"is quantised by an unknown scheme; {_DEQUANTIZE}")
         order = integers.layout.order or "C"
         layout = ByteLayout.packed(shape, to_numpy("float32"), order)
         operands, kernel = (integers, *terms), _kernel("dequantize")
@@ -214,12 +210,11 @@ class TensorMaker:
                 and storage.dtype in ("float32", "float64", "int32", "int64")
             ):
                 strides = tuple(step if each == axis else 0 for each in range(len(shape)))
-                vector = self._view(
-                    storage, storage.dtype, (offset, shape, strides), math.prod(shape)
-                )
+                place = offset, shape, strides
+                vector = self._view(storage, storage.dtype, place, math.prod(shape))
                 assert isinstance(vector, StoredTensor)
                 return vector
-        raise UnreadableError("has scales that do not fit it; save it after dequantize()")
+        raise UnreadableError(f"has scales that do not fit it; {_DEQUANTIZE}")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -229,9 +224,7 @@ def _layout(dtype: str, shape: Shape, strides: Shape, is_big_endian: bool) -> By
         raise ValueError("its strides do not fit its shape")
     itemsize, is_empty = ITEM_SIZES[dtype], 0 in shape
     is_opaque = dtype not in MEASURED
-    whole = (*shape, itemsize) if is_opaque else shape
-    if problem := problem_in("uint8" if is_opaque else dtype, whole):
-        raise UnreadableError(problem)
+    whole = checked_shape((*shape, itemsize)) if is_opaque else checked_shape(shape, itemsize)
     if is_big_endian and itemsize > 1 and is_opaque:
         raise UnreadableError(f"is big-endian {dtype}; save it on a little-endian machine")
     if is_opaque:
