@@ -3,13 +3,13 @@
 import contextlib
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from tvm import te, tirx
 from tvm.sym import Analyzer, ProofStrength
 
 from akg_compare.errors import DivisionByZeroError, ShapeError, UndeterminedError
 from akg_compare.ir.shapes.dims import Dim, Relation, Size
+from akg_compare.te.tir.expressions import ZERO, Expr, int64
 
 # The step limits make an answer the same on every machine. The clocks stop what steps miss.
 _SOLVER_STEPS = 500_000
@@ -95,12 +95,8 @@ def _largest_safe_constant(sides: Sequence[Size], degree: int) -> int:
     return limit
 
 
-def _constant(value: int) -> Any:
-    return tirx.const(value, "int64")
-
-
-def _negated(value: Any) -> Any:
-    return tirx.Sub(_constant(0), value)
+def _negated(value: Expr) -> Expr:
+    return tirx.Sub(ZERO, value)
 
 
 class _Knowledge:
@@ -114,20 +110,20 @@ class _Knowledge:
             self._analyzer.set_z3_timeout_ms(_SOLVER_MILLISECONDS)
         self._deadline = time.monotonic() + _QUESTION_SECONDS
         self._scopes = contextlib.ExitStack()
-        self._terms: dict[Dim, Any] = {}
+        self._terms: dict[Dim, Expr] = {}
         sides = [side for relation in relations for side in (relation.left, relation.right)]
         degree = max(map(_degree, sides), default=0)
         use_solver = degree <= MAX_SOLVER_DEGREE
         self._strength = ProofStrength.SYMBOLIC_BOUND if use_solver else ProofStrength.DEFAULT
         self._largest_safe = _largest_safe_constant(sides, degree)
-        self._hidden: dict[int, Any] = {}
+        self._hidden: dict[int, Expr] = {}
 
     def close(self) -> None:
         self._scopes.close()
         # Z3's context is this thread's: a traceback must not take the analyzer to another.
         del self._analyzer
 
-    def implies(self, condition: Any) -> bool:
+    def implies(self, condition: Expr) -> bool:
         if time.monotonic() > self._deadline:
             return False
         self._analyzer.reset_rewrite_simplify_stats()
@@ -136,14 +132,14 @@ class _Knowledge:
         except _ANALYZER_GAVE_UP:
             return False
 
-    def learn(self, condition: Any, origin: Relation | Size) -> None:
+    def learn(self, condition: Expr, origin: Relation | Size) -> None:
         self._analyzer.reset_rewrite_simplify_stats()
         with contextlib.suppress(*_ANALYZER_GAVE_UP):
             self._scopes.enter_context(self._analyzer.constraint_scope(condition))
             return
         raise UndeterminedError(f"{origin} is beyond the prover; use fewer or smaller terms")
 
-    def translate(self, relation: Relation, *, taken_as_true: bool) -> Any:
+    def translate(self, relation: Relation, *, taken_as_true: bool) -> Expr:
         """Return the relation in TIR. One that is taken as true has no zero divisor."""
         if max(map(_division_depth, (relation.left, relation.right))) > MAX_NESTED_DIVISIONS:
             cause = f"{relation} nests // and % more than {MAX_NESTED_DIVISIONS} deep"
@@ -152,9 +148,9 @@ class _Knowledge:
         sides = (self._term(side, taken_as_true) for side in (relation.left, relation.right))
         return _NODES[relation.operator](*sides)
 
-    def _term(self, size: Size, taken_as_true: bool) -> Any:
+    def _term(self, size: Size, taken_as_true: bool) -> Expr:
         if not isinstance(size, Dim):
-            return _constant(size) if abs(size) <= self._largest_safe else self._hide(size)
+            return int64(size) if abs(size) <= self._largest_safe else self._hide(size)
         if size not in self._terms:
             operands = [self._term(operand, taken_as_true) for operand in size.operands]
             if size.operator == "symbol":
@@ -168,25 +164,25 @@ class _Knowledge:
             self._terms[size] = term
         return self._terms[size]
 
-    def _hide(self, value: int) -> Any:
+    def _hide(self, value: int) -> Expr:
         """Stand a variable in for a constant, tied to it in a form that only Z3 reads."""
         magnitude = abs(value)
         if magnitude not in self._hidden:
-            variable, zero = te.var(f"constant{len(self._hidden)}", "int64"), _constant(0)
-            is_value = tirx.EQ(variable, _constant(magnitude))
-            self.learn(tirx.Or(is_value, tirx.LT(variable, zero)), value)
-            self.learn(tirx.GT(variable, zero), value)
+            variable = te.var(f"constant{len(self._hidden)}", "int64")
+            is_value = tirx.EQ(variable, int64(magnitude))
+            self.learn(tirx.Or(is_value, tirx.LT(variable, ZERO)), value)
+            self.learn(tirx.GT(variable, ZERO), value)
             self._hidden[magnitude] = variable
         return self._hidden[magnitude] if value > 0 else _negated(self._hidden[magnitude])
 
-    def _whole_number(self, size: Dim) -> Any:
+    def _whole_number(self, size: Dim) -> Expr:
         variable = te.var(f"size{len(self._terms)}", "int64")
-        self.learn(tirx.GE(variable, _constant(0)), size)
+        self.learn(tirx.GE(variable, ZERO), size)
         return variable
 
-    def _broadcast(self, size: Dim, first: Any, second: Any) -> Any:
+    def _broadcast(self, size: Dim, first: Expr, second: Expr) -> Expr:
         """Name the result and state its rule: a nested Select would double at each level."""
-        result, one = self._whole_number(size), _constant(1)
+        result, one = self._whole_number(size), int64(1)
         is_second = tirx.And(tirx.EQ(first, one), tirx.EQ(result, second))
         second_fits = tirx.Or(tirx.EQ(second, one), tirx.EQ(second, first))
         rule = tirx.Or(is_second, tirx.And(tirx.EQ(result, first), second_fits))
@@ -196,19 +192,19 @@ class _Knowledge:
         self.learn(rule, size)
         return result
 
-    def _division(self, size: Dim, dividend: Any, divisor: Any, taken_as_true: bool) -> Any:
+    def _division(self, size: Dim, dividend: Expr, divisor: Expr, taken_as_true: bool) -> Expr:
         """Divide by a positive number, the only kind that the analyzer handles."""
-        written, zero = size.operands[1], _constant(0)
+        written = size.operands[1]
         if isinstance(written, Dim):
-            if self.implies(tirx.EQ(divisor, zero)):
+            if self.implies(tirx.EQ(divisor, ZERO)):
                 raise DivisionByZeroError(f"{size} divides by zero, because {written} is 0")
             above, below = (tirx.GE, tirx.LE) if taken_as_true else (tirx.GT, tirx.LT)
-            positive = self.implies(above(divisor, zero))
-            if not (positive or self.implies(below(divisor, zero))):
+            positive = self.implies(above(divisor, ZERO))
+            if not (positive or self.implies(below(divisor, ZERO))):
                 names = ", ".join(sorted(written.symbols))
                 fix = f"give the divisor's sign, as in `with ac.assume({written} > 0):`"
                 raise UndeterminedError(f"{size} may divide by zero, depending on {names}; {fix}")
-            self.learn((tirx.GT if positive else tirx.LT)(divisor, zero), size)
+            self.learn((tirx.GT if positive else tirx.LT)(divisor, ZERO), size)
         else:
             positive = written > 0
         if positive:

@@ -7,74 +7,103 @@ from typing import Any
 import tvm_ffi
 from tvm import te, tirx
 
-Size = Any
+from akg_compare.ir.shapes.dims import SizeExpr
+from akg_compare.te.tir.expressions import ZERO, Expr, int64
+
+# A tensor, a scalar expression, or a tuple of those: a complex number's parts, or a total's words.
+Value = Any
+# An element's index on each axis.
+Indices = Sequence[Expr]
 
 
-def size_of(extent: Any) -> Size:
+def size_of(extent: SizeExpr) -> SizeExpr:
     """Return a TIR size as an int if it is one."""
     return int(extent) if isinstance(extent, int | tirx.IntImm) else extent
 
 
-def compute(shape: Sequence[Size], element: Any, name: str, **options: Any) -> te.Tensor:
+def compute(
+    shape: Sequence[SizeExpr], element: Callable[[Indices], Expr], name: str, **options: object
+) -> te.Tensor:
     """Return `te.compute` with 64-bit fixed sizes, for an `element` that takes a tuple."""
-    extents = [tirx.const(n, "int64") if isinstance(n, int) else n for n in map(size_of, shape)]
+    extents = [int64(size_of(size)) for size in shape]
     return te.compute(extents, lambda *index: element(index), name=name, **options)
 
 
-def common_shape(shapes: Sequence[Sequence[Any]]) -> list[Size]:
+def common_shape(shapes: Sequence[Sequence[SizeExpr]]) -> list[SizeExpr]:
     """Return the shape that these broadcast to. Fixed sizes are known to fit already."""
     rank = max(map(len, shapes), default=0)
     padded = ([1] * (rank - len(shape)) + [size_of(n) for n in shape] for shape in shapes)
     return [functools.reduce(_common_size, sizes) for sizes in zip(*padded, strict=True)]
 
 
-def broadcast_to(operand: Any, shape: Sequence[Size]) -> Any:
-    """Return a tensor, or a scalar expression, with this shape."""
+def broadcast_to(operand: Value, shape: Sequence[SizeExpr]) -> te.Tensor:
+    """Return a tensor, or a scalar expression, as a tensor of this shape."""
     if not isinstance(operand, te.Tensor):
-        return operand
+        return compute(shape, lambda _: operand, "constant")
     own = [size_of(n) for n in operand.shape]
     full = shape[len(shape) - len(own) :]
     if len(own) == len(shape) and all(map(_same, own, full)):
         return operand
 
-    def element(index: Sequence[Any]) -> Any:
+    def element(index: Indices) -> Expr:
         return operand(*map(_follow, index[len(shape) - len(own) :], own, full))
 
     return compute(shape, element, "broadcast")
 
 
-def elementwise(name: str, rule: Callable[..., Any], *inputs: Any) -> te.Tensor:
+def elementwise(name: str, rule: Callable[..., Expr], *inputs: Value) -> te.Tensor:
     """Broadcast tensors and scalar expressions against each other, and apply `rule` to each."""
     shape = common_shape([each.shape for each in inputs if isinstance(each, te.Tensor)])
-    spread = [broadcast_to(each, shape) for each in inputs]
+    spread = [broadcast_to(n, shape) if isinstance(n, te.Tensor) else n for n in inputs]
 
-    def element(index: Sequence[Any]) -> Any:
+    def element(index: Indices) -> Expr:
         return rule(*(each(*index) if isinstance(each, te.Tensor) else each for each in spread))
 
     return compute(shape, element, name)
 
 
-def _follow(index: Any, size: Size, full: Size) -> Any:
+def copy(tensor: Value, name: str) -> te.Tensor:
+    """Return a copy, since an extern stage cannot take one tensor twice."""
+    return elementwise(name, lambda element: element, tensor)
+
+
+def as_tensor(value: Value) -> te.Tensor:
+    return value if isinstance(value, te.Tensor) else compute((), lambda _: value, "scalar")
+
+
+def parts_of(value: Value) -> Sequence[Value]:
+    return value if isinstance(value, tuple) else (value,)
+
+
+def unravel(index: Expr, shape: Sequence[SizeExpr]) -> list[Expr]:
+    """Return the indices of the element at a flat index, in C order."""
+    indices = []
+    for size in shape[:0:-1]:
+        indices.append(tirx.truncmod(index, int64(size)))
+        index = tirx.truncdiv(index, int64(size))
+    return [index, *indices[::-1]][: len(shape)]
+
+
+def _follow(index: Expr, size: SizeExpr, full: SizeExpr) -> Expr:
     if _same(size, 1):
-        return tirx.const(0, "int64")
+        return ZERO
     if isinstance(size, int) or _same(size, full):
         return index
     return tirx.Select(size == 1, tirx.const(0, index.ty.dtype), index)
 
 
-def _same(one: Size, other: Size) -> bool:
+def _same(one: SizeExpr, other: SizeExpr) -> bool:
     if isinstance(one, int) or isinstance(other, int):
         return isinstance(one, int) and isinstance(other, int) and one == other
     return tvm_ffi.structural_equal(one, other)
 
 
-def _common_size(one: Size, other: Size) -> Size:
+def _common_size(one: SizeExpr, other: SizeExpr) -> SizeExpr:
     if _same(one, other) or _same(other, 1):
         return one
     if _same(one, 1):
         return other
-    pair = one, other
-    one, other = (tirx.const(n, "int64") if isinstance(n, int) else n.astype("int64") for n in pair)
+    one, other = (int64(size).astype("int64") for size in (one, other))
     # No tensor has a size of -1, so TVM's check of the output refuses sizes that clash.
     fitting = tirx.Select(tirx.any(other == 1, other == one), one, tirx.const(-1, "int64"))
     return tirx.Select(one == 1, other, fitting)

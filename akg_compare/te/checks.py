@@ -1,22 +1,20 @@
 """The stages by which a user's TE raises.
 
 A check of sizes, or of a flag, is a gate: a stage of one element that runs before the stages that
-rest on it, however few elements those have.
+depend on it, however few elements those have.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import tvm
 import tvm_ffi
-from tvm import te, tirx
+from tvm import ir, te, tirx
 
 from akg_compare.errors import ShapeError
 from akg_compare.ir import faults
 from akg_compare.ir.ops import Fault
-from akg_compare.te import stages
-from akg_compare.te.broadcasting import compute, elementwise
-from akg_compare.te.tir.expressions import Expr
+from akg_compare.te.broadcasting import Indices, Value, compute, elementwise
+from akg_compare.te.tir.expressions import Expr, all_of
 
 # The start of the tag of a stage that raises at a fault. Its inputs are a mask and the values.
 CHECKED = "akg.checked."
@@ -51,21 +49,25 @@ _register(
 )
 
 
-def _raise(name: str) -> Any:
+def _raise(name: str) -> Expr:
     return tirx.call_packed(RAISE + name)
 
 
-def refuse_length() -> Any:
+def may_raise(node: object) -> bool:
+    """Say whether TIR calls one of those. TVM's runtime garbles an error from a parallel loop."""
+    return any(each.value.startswith(RAISE) for each in all_of(node, ir.StringImm))
+
+
+def refuse_length() -> Expr:
     return tirx.Evaluate(_raise("length"))
 
 
 def gate(name: str, *tests: Expr) -> te.Tensor:
     """Return a stage that raises if any test holds. As a reduction, it cannot be inlined."""
     is_same = tvm_ffi.structural_equal
-    fails = tirx.any(
-        *(n for at, n in enumerate(tests) if not any(is_same(n, m) for m in tests[:at]))
-    )
-    once, failure = te.reduce_axis((0, 1), "once"), tirx.if_then_else(fails, _raise(name), 0)
+    distinct = (n for at, n in enumerate(tests) if not any(is_same(n, m) for m in tests[:at]))
+    once = te.reduce_axis((0, 1), "once")
+    failure = tirx.if_then_else(tirx.any(*distinct), _raise(name), 0)
     return compute((), lambda _: te.sum(failure, axis=once), "gate")
 
 
@@ -79,11 +81,11 @@ def gated(tensor: te.Tensor, gates: Sequence[te.Tensor]) -> te.Tensor:
     )
 
 
-def checked(tensor: te.Tensor, raised: tuple[Fault, stages.Value]) -> te.Tensor:
+def checked(tensor: te.Tensor, raised: tuple[Fault, Value]) -> te.Tensor:
     """Return a copy that raises at each element where a mask holds."""
     fault, mask = raised[0], elementwise("has_failed", lambda failed, _: failed, raised[1], tensor)
 
-    def element(index: Sequence[Any]) -> Any:
+    def element(index: Indices) -> Expr:
         return tirx.if_then_else(mask(*index), _raise(fault).astype(tensor.dtype), tensor(*index))
 
     return compute(tensor.shape, element, "checked", tag=CHECKED + fault)

@@ -1,15 +1,13 @@
 """The six comparisons as TE. `schedules/cpu.py` and `schedules/cuda.py` schedule them."""
 
-from typing import Any
-
 from tvm import te, tirx
 
 from akg_compare.ir.ops import Op
 from akg_compare.te import elements
-from akg_compare.te.broadcasting import elementwise
+from akg_compare.te.broadcasting import Value, elementwise
 
 
-def compare(op: Op, dtype: str, input1: Any, input2: Any) -> te.Tensor:
+def compare(op: Op, dtype: str, input1: Value, input2: Value) -> te.Tensor:
     """Return `less_equal` or its kin: broadcast both inputs, select 1 or 0, and cast to bool."""
     ones = elementwise(op.value, lambda a, b: elements.one_or_zero(op, dtype, a, b), input1, input2)
     return as_bool(ones)

@@ -12,15 +12,14 @@ the rules avoid all three where they can.
 import contextlib
 import contextvars
 from collections.abc import Callable, Iterator
-from typing import Any
+from functools import partial
 
 from tvm import ir, tirx
 
 from akg_compare import dtypes
 from akg_compare.ir.conversions import NARROW_FLOATS
 from akg_compare.ir.ops import Op
-
-Expr = Any
+from akg_compare.te.tir.expressions import Expr
 
 _is_for_cuda = contextvars.ContextVar("is_for_cuda", default=False)
 
@@ -32,6 +31,10 @@ _RELATIONS = {
     Op.EQUAL: tirx.EQ,
     Op.NOT_EQUAL: tirx.EQ,
 }
+# The TIR node of each operation, for where the simplifier and overflow can do no harm.
+BARE = {Op.ADD: tirx.Add, Op.SUBTRACT: tirx.Sub, Op.MULTIPLY: tirx.Mul}
+BARE |= {Op.MAXIMUM: tirx.Max, Op.MINIMUM: tirx.Min}
+BARE |= {Op.AND: tirx.BitwiseAnd, Op.OR: tirx.BitwiseOr, Op.XOR: tirx.BitwiseXor}
 # Mantissa bits, exponent bias, the largest finite code, and the code of an overflow.
 _FLOAT8 = {"float8_e4m3fn": (3, 7, 0x7E, 0x7F), "float8_e5m2": (2, 15, 0x7B, 0x7C)}
 
@@ -58,7 +61,9 @@ def one_or_zero(op: Op, dtype: str, left: Expr, right: Expr) -> Expr:
 
 
 def evaluate(op: Op, source: str, result: str, *operands: Expr) -> Expr:
-    """Return a primitive other than a comparison. `source` is the first operand's dtype."""
+    """Return a primitive of some operands. `source` is the first one's dtype."""
+    if op in _RELATIONS:
+        return holds(op, source, *operands)
     if op is Op.CAST:
         return _cast(source, result, *operands)
     if op is Op.BITCAST:
@@ -66,8 +71,8 @@ def evaluate(op: Op, source: str, result: str, *operands: Expr) -> Expr:
     if op is Op.SELECT:
         return tirx.Select(*operands)
     family = "bool" if source == "bool" else "float" if source in dtypes.FLOATS else "integer"
-    own = _ON_CUDA if _is_for_cuda.get() else {}
-    return own.get((op, source), _RULES[family][op])(source, *operands)
+    own = _ON_CUDA.get(source, {}) if _is_for_cuda.get() else {}
+    return own.get(op, _RULES[family][op])(source, *operands)
 
 
 @contextlib.contextmanager
@@ -223,46 +228,36 @@ def _divide_floats(dtype: str, left: Expr, right: Expr) -> Expr:
     return quotient if is_load else _rounded(dtype, quotient)
 
 
-def _mask(dtype: str, condition: Expr) -> Expr:
-    """Return as many bits as a float has: all ones where `condition` holds, else zeros."""
-    return tirx.Cast(_unsigned(dtype), condition) * _all_ones(_unsigned(dtype))
+def _extreme_float(op: Op, dtype: str, left: Expr, right: Expr) -> Expr:
+    # TVM's max drops a NaN on the left, and takes the two zeros for one.
+    pair, one = _hide_pair(dtype, left, right), _bits(dtype, left)
+    # One instruction on x86. It gives the right operand unless the left one wins outright.
+    best = _bits(dtype, tirx.Select(_RELATIONS[op](*pair), *pair))
+    # Equal operands differ at most in the sign of zero.
+    tie = tirx.Cast(_unsigned(dtype), tirx.EQ(*pair)) * _all_ones(_unsigned(dtype))
+    best = best & (one | ~tie) if op is Op.GREATER else best | (one & tie)
+    return reinterpret(dtype, tirx.Select(tirx.isnan(pair[0]), one, best))
 
 
-def _extreme_float(op: Op) -> Callable[..., Expr]:
-    def rule(dtype: str, left: Expr, right: Expr) -> Expr:
-        # TVM's max drops a NaN on the left, and takes the two zeros for one.
-        pair, one = _hide_pair(dtype, left, right), _bits(dtype, left)
-        # One instruction on x86. It gives the right operand unless the left one wins outright.
-        best = _bits(dtype, tirx.Select(_RELATIONS[op](*pair), *pair))
-        # Equal operands differ at most in the sign of zero.
-        tie = _mask(dtype, tirx.EQ(*pair))
-        best = best & (one | ~tie) if op is Op.GREATER else best | (one & tie)
-        return reinterpret(dtype, tirx.Select(tirx.isnan(pair[0]), one, best))
-
-    return rule
-
-
-def _from_libm(name: str) -> Callable[..., Expr]:
+def _from_libm(name: str, dtype: str, *operands: Expr) -> Expr:
     """TVM has no exact `fmod` or `fma` of its own, but every target has C's."""
-    names = {"float32": f"{name}f"}
-    return lambda dtype, *operands: tirx.call_pure_extern(dtype, names.get(dtype, name), *operands)
+    return tirx.call_pure_extern(dtype, f"{name}f" if dtype == "float32" else name, *operands)
 
 
-def _wrapping(op: Op) -> Callable[..., Expr]:
-    def rule(dtype: str, left: Expr, right: Expr) -> Expr:
-        unsigned = _unsigned(dtype)
-        left, right = _hide_pair(unsigned, *(reinterpret(unsigned, each) for each in (left, right)))
-        if unsigned == "uint64":
-            return reinterpret(dtype, _WRAPPING_64[op](left, right))
-        # In twice the width nothing overflows, and LLVM narrows the operation again.
-        wide = "uint64" if unsigned == "uint32" else "uint32"
-        left, right = tirx.Cast(wide, left), tirx.Cast(wide, right)
-        if op is Op.SUBTRACT:
-            left = left | tirx.const(1 << 8 * dtypes.itemsize(dtype), wide)
-        node = {Op.ADD: tirx.Add, Op.SUBTRACT: tirx.Sub, Op.MULTIPLY: tirx.Mul}[op]
-        return reinterpret(dtype, tirx.Cast(unsigned, _hide(wide, node(left, right))))
-
-    return rule
+def _wrapping(op: Op, dtype: str, left: Expr, right: Expr) -> Expr:
+    unsigned = _unsigned(dtype)
+    left, right = _hide_pair(unsigned, *(reinterpret(unsigned, each) for each in (left, right)))
+    if _is_for_cuda.get() and dtypes.itemsize(dtype) >= 4:
+        # In CUDA C unsigned integers wrap, unless they are promoted to int.
+        return reinterpret(dtype, BARE[op](left, right))
+    if unsigned == "uint64":
+        return reinterpret(dtype, _WRAPPING_64[op](left, right))
+    # In twice the width nothing overflows, and LLVM narrows the operation again.
+    wide = "uint64" if unsigned == "uint32" else "uint32"
+    left, right = tirx.Cast(wide, left), tirx.Cast(wide, right)
+    if op is Op.SUBTRACT:
+        left = left | tirx.const(1 << 8 * dtypes.itemsize(dtype), wide)
+    return reinterpret(dtype, tirx.Cast(unsigned, _hide(wide, BARE[op](left, right))))
 
 
 def _add_64(left: Expr, right: Expr) -> Expr:
@@ -296,17 +291,18 @@ def _divide_integers(dtype: str, left: Expr, right: Expr) -> Expr:
     return tirx.Cast(dtype, tirx.Div(*pair))
 
 
-def _shift(node: Callable[..., Expr]) -> Callable[..., Expr]:
+def _shift(node: Callable[..., Expr], dtype: str, value: Expr, count: Expr) -> Expr:
     """The caller has put the count below the width."""
+    # CUDA C shifts a narrow integer as an int, and a negative one not at all to the left.
+    own = _unsigned(dtype) if node is tirx.shift_left else dtype
+    wide = dtypes.promote(own, "int32" if own in dtypes.SIGNED else "uint32")
+    pair = (tirx.Cast(wide, _hide(own, reinterpret(own, each))) for each in (value, count))
+    return reinterpret(dtype, tirx.Cast(own, _hide(wide, node(*_hide_pair(wide, *pair)))))
 
-    def rule(dtype: str, value: Expr, count: Expr) -> Expr:
-        # CUDA C shifts a narrow integer as an int, and a negative one not at all to the left.
-        own = _unsigned(dtype) if node is tirx.shift_left else dtype
-        wide = dtypes.promote(own, "int32" if own in dtypes.SIGNED else "uint32")
-        pair = (tirx.Cast(wide, _hide(own, reinterpret(own, each))) for each in (value, count))
-        return reinterpret(dtype, tirx.Cast(own, _hide(wide, node(*_hide_pair(wide, *pair)))))
 
-    return rule
+def _copysign(dtype: str, size: Expr, sign: Expr) -> Expr:
+    magnitude = _bits(dtype, size) & _other_bits(dtype)
+    return reinterpret(dtype, magnitude | (_bits(dtype, sign) & _sign_bit(dtype)))
 
 
 def _plain(node: Callable[..., Expr]) -> Callable[..., Expr]:
@@ -322,6 +318,7 @@ def _all_ones(dtype: str) -> Expr:
     return tirx.const(-1 if dtype in dtypes.SIGNED else dtypes.integer_range(dtype)[1], dtype)
 
 
+_IN_LIBM = (Op.FMOD, Op.POW, Op.HYPOT, Op.DIV_FULL, Op.SQRT_APPROX, Op.RCP_APPROX, Op.FABS)
 _RULES: dict[str, dict[Op, Callable[..., Expr]]] = {
     "bool": {
         Op.AND: _plain(tirx.And),
@@ -330,18 +327,12 @@ _RULES: dict[str, dict[Op, Callable[..., Expr]]] = {
         Op.NOT: _plain(tirx.Not),
     },
     "integer": {
-        Op.ADD: _wrapping(Op.ADD),
-        Op.SUBTRACT: _wrapping(Op.SUBTRACT),
-        Op.MULTIPLY: _wrapping(Op.MULTIPLY),
+        **{op: _plain(node) for op, node in BARE.items()},
+        **{op: partial(_wrapping, op) for op in _WRAPPING_64},
         Op.DIVIDE: _divide_integers,
-        Op.NEGATIVE: lambda dtype, value: _wrapping(Op.SUBTRACT)(dtype, literal(0, dtype), value),
-        Op.MAXIMUM: _plain(tirx.Max),
-        Op.MINIMUM: _plain(tirx.Min),
-        Op.AND: _plain(tirx.BitwiseAnd),
-        Op.OR: _plain(tirx.BitwiseOr),
-        Op.XOR: _plain(tirx.BitwiseXor),
-        Op.SHIFT_LEFT: _shift(tirx.shift_left),
-        Op.SHIFT_RIGHT: _shift(tirx.shift_right),
+        Op.NEGATIVE: lambda dtype, value: _wrapping(Op.SUBTRACT, dtype, literal(0, dtype), value),
+        Op.SHIFT_LEFT: partial(_shift, tirx.shift_left),
+        Op.SHIFT_RIGHT: partial(_shift, tirx.shift_right),
         Op.POPCOUNT: _plain(tirx.popcount),
         # In CUDA C, `~` of a narrow unsigned integer is a negative int.
         Op.NOT: lambda dtype, value: tirx.BitwiseXor(_hide(dtype, value), _all_ones(dtype)),
@@ -350,57 +341,28 @@ _RULES: dict[str, dict[Op, Callable[..., Expr]]] = {
         Op.ADD: _plain(tirx.Add),
         Op.SUBTRACT: _plain(tirx.Sub),
         Op.MULTIPLY: lambda dtype, *pair: _rounded(dtype, tirx.Mul(*_hide_pair(dtype, *pair))),
-        Op.PRODUCT: lambda dtype, *pair: tirx.Mul(*_hide_pair(dtype, *pair)),
+        Op.PRODUCT: _plain(tirx.Mul),
         Op.DIVIDE: _divide_floats,
         Op.NEGATIVE: lambda dtype, each: reinterpret(dtype, _bits(dtype, each) ^ _sign_bit(dtype)),
         Op.ABS: _absolute,
-        Op.COPYSIGN: lambda dtype, size, sign: reinterpret(
-            dtype,
-            (_bits(dtype, size) & _other_bits(dtype)) | (_bits(dtype, sign) & _sign_bit(dtype)),
-        ),
-        Op.MAXIMUM: _extreme_float(Op.GREATER),
-        Op.MINIMUM: _extreme_float(Op.LESS),
+        Op.COPYSIGN: _copysign,
+        Op.MAXIMUM: partial(_extreme_float, Op.GREATER),
+        Op.MINIMUM: partial(_extreme_float, Op.LESS),
         Op.ISNAN: _plain(tirx.isnan),
         Op.FLOOR: _plain(tirx.floor),
         Op.CEIL: _plain(tirx.ceil),
         Op.RINT: _plain(tirx.nearbyint),
         Op.TRUNC: _plain(tirx.trunc),
         Op.SQRT: _plain(tirx.sqrt),
-        **{op: _from_libm(op.value) for op in (Op.FMOD, Op.POW, Op.HYPOT)},
-        **{
-            op: _from_libm(op.value) for op in (Op.DIV_FULL, Op.SQRT_APPROX, Op.RCP_APPROX, Op.FABS)
-        },
+        **{op: partial(_from_libm, op.value) for op in _IN_LIBM},
         # With a constant zero to add, LLVM makes this a plain product.
-        Op.FMA: lambda dtype, *three: _rounded(dtype, _from_libm("fma")(dtype, *three)),
+        Op.FMA: lambda dtype, *three: _rounded(dtype, _from_libm("fma", dtype, *three)),
         Op.ROUND_TO_ODD: _round_to_odd,
     },
 }
 
-
-def _unsigned_in_c(node: Callable[..., Expr]) -> Callable[..., Expr]:
-    def rule(dtype: str, *pair: Expr) -> Expr:
-        unsigned = _unsigned(dtype)
-        return reinterpret(dtype, _plain(node)(unsigned, *(reinterpret(unsigned, n) for n in pair)))
-
-    return rule
-
-
-# In CUDA C unsigned integers wrap, and our flags forbid contraction.
-_ON_CUDA: dict[tuple[Op, str], Callable[..., Expr]] = {
-    **{
-        (op, dtype): _unsigned_in_c(node)
-        for op, node in ((Op.ADD, tirx.Add), (Op.SUBTRACT, tirx.Sub), (Op.MULTIPLY, tirx.Mul))
-        for dtype in ("int32", "uint32", "int64", "uint64")
-    },
-    **{
-        (op, dtype): rule
-        for op, rule in (
-            (Op.MULTIPLY, _plain(tirx.Mul)),
-            (Op.DIVIDE, _plain(tirx.Div)),
-            (Op.FMA, _from_libm("fma")),
-        )
-        for dtype in ("float32", "float64")
-    },
-    (Op.MAXIMUM, "float32"): _from_libm("max_nan"),
-    (Op.MINIMUM, "float32"): _from_libm("min_nan"),
-}
+# Our flags for CUDA forbid contraction, so nothing needs `_rounded`.
+_UNFUSED = {Op.MULTIPLY: _plain(tirx.Mul), Op.DIVIDE: _plain(tirx.Div)}
+_UNFUSED[Op.FMA] = partial(_from_libm, "fma")
+_KEEP_NAN = {Op.MAXIMUM: partial(_from_libm, "max_nan"), Op.MINIMUM: partial(_from_libm, "min_nan")}
+_ON_CUDA = {"float32": _UNFUSED | _KEEP_NAN, "float64": _UNFUSED}

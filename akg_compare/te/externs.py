@@ -5,14 +5,14 @@ Each is written as plain loops. A schedule takes the statements of one element f
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from tvm import te, tirx
 
-from akg_compare.ir.ops import FewValues
+from akg_compare.ir.ops import Detail
 from akg_compare.ir.reductions import Form
+from akg_compare.ir.shapes.dims import SizeExpr
 from akg_compare.te import routines
-from akg_compare.te.broadcasting import elementwise, size_of
+from akg_compare.te.broadcasting import copy, size_of
 from akg_compare.te.routines import Scope, Table
 from akg_compare.te.tir.buffers import Buffer, load, local, store
 from akg_compare.te.tir.expressions import ZERO, Expr, int64
@@ -29,26 +29,27 @@ Refusal = Callable[[], Statement] | None
 
 
 def lookup(
-    name: Any, table: te.Tensor, of: str, x: te.Tensor, dtype: str, *numbers: te.Tensor
+    name: Detail, table: te.Tensor, of: str, x: te.Tensor, dtype: str, *numbers: te.Tensor
 ) -> te.Tensor:
     """Return a routine's result for each element of `x`. The table's elements are `of` a dtype."""
-    is_listed = isinstance(name, FewValues)
+    routine = name if isinstance(name, str) else "is_listed"
 
     def body(inputs: list[Buffer], out: Buffer) -> Statement:
         def element(at: At) -> Statement:
-            scope, key = Scope(is_shared=False), tirx.BufferLoad(inputs[1], at)
+            scope, key = Scope(), tirx.BufferLoad(inputs[1], at)
             rest = (tirx.BufferLoad(each, [ZERO] * len(each.shape)) for each in inputs[2:])
-            given = (name, inputs[2]) if is_listed else rest
-            routine = routines.LOOKUPS["is_listed" if is_listed else name]
-            steps, result = routine(scope, Table(inputs[0], of), key, *given)
+            given = rest if isinstance(name, str) else (name, inputs[2])
+            steps, result = routines.LOOKUPS[routine](scope, Table(inputs[0], of), key, *given)
             return _routine(scope, sequence(steps, tirx.BufferStore(out, result, at)))
 
         return over(x.shape, element)
 
-    return extern("is_listed" if is_listed else name, x.shape, dtype, [table, x, *numbers], body)
+    return extern(routine, x.shape, dtype, [table, x, *numbers], body)
 
 
-def set_of(members: Sequence[te.Tensor], length: Any, dtype: str, is_shared: bool) -> te.Tensor:
+def set_of(
+    members: Sequence[te.Tensor], length: SizeExpr, dtype: str, is_shared: bool
+) -> te.Tensor:
     """Return the table of `isin`, from the tensors that `routines.add_to_set` takes."""
 
     def body(inputs: list[Buffer], out: Buffer) -> Statement:
@@ -56,7 +57,7 @@ def set_of(members: Sequence[te.Tensor], length: Any, dtype: str, is_shared: boo
             scope, member = Scope(is_shared), (tirx.BufferLoad(each, at) for each in inputs)
             return _routine(scope, routines.add_to_set(scope, Table(out, dtype), *member))
 
-        return sequence(_cleared(out), over(members[0].shape, element))
+        return sequence(cleared(out), over(members[0].shape, element))
 
     return extern("set", [length], dtype, members, body, Form.SET)
 
@@ -64,7 +65,7 @@ def set_of(members: Sequence[te.Tensor], length: Any, dtype: str, is_shared: boo
 def ordered(
     name: str,
     words: Sequence[te.Tensor],
-    length: Any,
+    length: SizeExpr,
     dtype: str,
     *base: te.Tensor,
     axis: int | None = None,
@@ -73,17 +74,16 @@ def ordered(
 
     A scan may name its `axis`, and its lines can then be shared among threads.
     """
-    # Copies, since a stage cannot take one tensor twice.
-    copies = [elementwise("word", lambda element: element, each) for each in words]
+    copies = [copy(each, "word") for each in words]
 
     def body(inputs: list[Buffer], out: Buffer) -> Statement:
         def element(at: At) -> Statement:
             given = (tirx.BufferLoad(each, at) for each in inputs[: len(words)])
-            return _routine(Scope(False), routines.update(name, Table(out, dtype), *given))
+            return _routine(Scope(), routines.update(name, Table(out, dtype), *given))
 
         def line(at: At) -> Statement:
             steps = over([shape[axis]], lambda step: element((*at[:axis], *step, *at[axis:])))
-            return _routine(Scope(False), steps)
+            return _routine(Scope(), steps)
 
         if axis is not None:
             return over([*shape[:axis], *shape[axis + 1 :]], line)
@@ -96,7 +96,7 @@ def ordered(
 
 def bins(
     index: te.Tensor,
-    length: Any,
+    length: SizeExpr,
     *needed: te.Tensor,
     refuse: Refusal = None,
     counted: Sequence[te.Tensor] = (),
@@ -112,7 +112,7 @@ def bins(
             return when(tirx.all(own >= 0, own < length), store(out, load(out, own) + 1, own))
 
         check = refuse and when(tirx.BufferLoad(inputs[1], []) > length, refuse())
-        counting = sequence(check, _cleared(out), over(index.shape, element))
+        counting = sequence(check, cleared(out), over(index.shape, element))
         if not counted:
             return counting
         copied = over(out.shape, lambda at: store(out, load(inputs[-1], *at), *at))
@@ -129,7 +129,7 @@ def ranks(counts: te.Tensor) -> te.Tensor:
             added = store(out, load(out) + tirx.BufferLoad(inputs[0], at))
             return sequence(added, store(out, load(out), at[0] + 1))
 
-        return sequence(_cleared(out), over(counts.shape, element))
+        return sequence(cleared(out), over(counts.shape, element))
 
     return extern("ranks", [counts.shape[0] + 2], "int64", [counts], body, Form.RANKS)
 
@@ -154,10 +154,8 @@ def selection(
             copied = when(load(kept) < length, over(values.shape[leading:], copy))
             return when(is_kept(buffers, at), sequence(copied, store(kept, load(kept) + 1)))
 
-        rows, check = (
-            over(values.shape[:leading], row),
-            refuse and when(load(kept) != length, refuse()),
-        )
+        rows = over(values.shape[:leading], row)
+        check = refuse and when(load(kept) != length, refuse())
         return sequence(tirx.AllocBuffer(kept), store(kept, ZERO), rows, check)
 
     shape = [length, *values.shape[leading:]]
@@ -166,7 +164,7 @@ def selection(
 
 def extern(
     name: str,
-    shape: Sequence[Any],
+    shape: Sequence[SizeExpr],
     dtype: str,
     inputs: Sequence[te.Tensor],
     body: Callable[[list[Buffer], Buffer], Statement],
@@ -184,7 +182,7 @@ def extern(
     )
 
 
-def over(shape: Sequence[Any], element: Callable[[At], Statement], at: At = ()) -> Statement:
+def over(shape: Sequence[SizeExpr], element: Callable[[At], Statement], at: At = ()) -> Statement:
     if len(at) == len(shape):
         return element(at)
     size = int64(size_of(shape[len(at)])).astype("int64")
@@ -192,8 +190,8 @@ def over(shape: Sequence[Any], element: Callable[[At], Statement], at: At = ()) 
 
 
 def _routine(scope: Scope, steps: Statement) -> Statement:
-    return sequence(*map(tirx.AllocBuffer, scope.locals), tirx.AttrStmt(0, ROUTINE, 1, steps))
+    return scope.around(tirx.AttrStmt(0, ROUTINE, 1, steps))
 
 
-def _cleared(out: Buffer) -> Statement:
+def cleared(out: Buffer) -> Statement:
     return over(out.shape, lambda at: store(out, tirx.const(0, str(out.dtype)), *at))

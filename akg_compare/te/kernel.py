@@ -1,7 +1,7 @@
 """Writes one kernel's expression as TE, for a layout."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tvm import te, tirx
 
@@ -12,11 +12,20 @@ from akg_compare.ir.plan.layout import Layout, Shift
 from akg_compare.ir.plan.scanning import Cut
 from akg_compare.ir.plan.steps import Signature
 from akg_compare.ir.reductions import REDUCTIONS, Form
+from akg_compare.ir.shapes.dims import Shape
 from akg_compare.te import elements, externs, parallel, reductions, stages
-from akg_compare.te.broadcasting import broadcast_to, compute, elementwise
+from akg_compare.te.broadcasting import (
+    Indices,
+    Value,
+    as_tensor,
+    broadcast_to,
+    compute,
+    elementwise,
+    parts_of,
+)
 from akg_compare.te.comparisons import as_bool
-from akg_compare.te.tir.buffers import load
-from akg_compare.te.tir.expressions import ZERO, int64
+from akg_compare.te.tir.buffers import Buffer, load
+from akg_compare.te.tir.expressions import ZERO, Expr, int64
 
 
 class Placed(NamedTuple):
@@ -29,7 +38,7 @@ class Placed(NamedTuple):
     slot: int
     part: int
     width: int
-    strides: tuple[Any, ...]
+    strides: Shape
     is_dense: bool
 
 
@@ -38,8 +47,8 @@ class Stages(NamedTuple):
 
     inputs: list[Placed]
     outputs: list[Placed]
-    extents: tuple[Any, ...]
-    parameters: tuple[Any, ...]
+    extents: Shape
+    parameters: tuple[Expr, ...]
     may_be_in_place: bool
     # The arrays that are read whole, each with its one stride.
     tables: list[Placed]
@@ -57,12 +66,10 @@ class KernelBuilder:
             [te.var(f"stride{n}_{a}", "int64") if s is None else s for a, s in enumerate(own)]
             for n, (own, _) in enumerate(layout.accesses)
         ]
-        self._inputs: list[Placed] = []
-        self._outputs: list[Placed] = []
-        self._tables: list[Placed] = []
-        self._numbers: list[Any] = []
+        self._inputs, self._outputs, self._tables = list[Placed](), list[Placed](), list[Placed]()
+        self._numbers: list[Expr] = []
 
-    def number(self, name: str) -> Any:
+    def number(self, name: str) -> Expr:
         """Return one more parameter, which comes after the strides."""
         self._numbers.append(te.var(name, "int64"))
         return self._numbers[-1]
@@ -73,8 +80,8 @@ class KernelBuilder:
         self._tables.append(Placed(tensor, slot, 0, 1, (stride,), False))
         return tensor
 
-    def position(self, slot: int) -> te.Tensor:
-        def index(at: Sequence[Any]) -> Any:
+    def position(self, slot: int, dtype: str) -> te.Tensor:
+        def index(at: Indices) -> Expr:
             return sum((n * s for n, s in zip(at, self.strides[slot], strict=True)), start=ZERO)
 
         tensor = compute(self.extents, index, "position")
@@ -84,7 +91,7 @@ class KernelBuilder:
     def slot_of(self, tensor: te.Tensor) -> int:
         return next(each.slot for each in self._inputs if each.tensor.op.same_as(tensor.op))
 
-    def input(self, slot: int, dtype: str) -> stages.Value:
+    def input(self, slot: int, dtype: str) -> Value:
         # A broadcast axis has one element, and the stages' indices keep to it.
         still, width = self.still_axes(slot), dtypes.width(dtype)
         shape = [1 if axis in still else size for axis, size in enumerate(self.extents)]
@@ -100,13 +107,13 @@ class KernelBuilder:
         """Return the axes along which an input is broadcast, or an output is reduced."""
         return tuple(axis for axis, s in enumerate(self._accesses[slot].strides) if s == 0)
 
-    def stages(self, scalars: Sequence[Any], may_be_in_place: bool) -> Stages:
+    def stages(self, scalars: Sequence[Expr], may_be_in_place: bool) -> Stages:
         free = (stride for each in self.strides for stride in each if not isinstance(stride, int))
         parameters = (*scalars, *self._sizes, *free, *self._numbers)
         given = self._inputs, self._outputs, tuple(self.extents), parameters
         return Stages(*given, may_be_in_place, self._tables, self._shifts)
 
-    def _placed(self, slot: int, parts: Sequence[te.Tensor], own: Sequence[Any]) -> list[Placed]:
+    def _placed(self, slot: int, parts: Sequence[te.Tensor], own: Sequence[Expr]) -> list[Placed]:
         rest = len(parts), tuple(own), self._accesses[slot].is_dense
         return [Placed(tensor, slot, part, *rest) for part, tensor in enumerate(parts)]
 
@@ -117,18 +124,13 @@ def define(signature: Signature) -> Stages:
     scalars = [te.var(f"scalar{term.detail}", "int64") for term in terms if term.op is Op.SCALAR]
     frame = KernelBuilder(layout)
     sizes = [frame.number(f"number{term.detail}") for term in terms if term.op is Op.SIZE]
-    values: dict[int, stages.Value] = {}
+    arrays = {Op.INPUT: frame.input, Op.TABLE: frame.table, Op.POSITION: frame.position}
+    numbers, values = {Op.SCALAR: scalars, Op.SIZE: sizes}, dict[int, Value]()
     for position, term in enumerate(terms):
-        if term.op is Op.INPUT:
-            values[position] = frame.input(term.place, term.dtype)
-        elif term.op is Op.TABLE:
-            values[position] = frame.table(term.place, term.dtype)
-        elif term.op is Op.POSITION:
-            values[position] = frame.position(term.place)
-        elif term.op is Op.SCALAR:
-            values[position] = _unpacked(scalars[term.place], term.dtype)
-        elif term.op is Op.SIZE:
-            values[position] = _unpacked(sizes[term.place], term.dtype)
+        if term.op in arrays:
+            values[position] = arrays[term.op](term.place, term.dtype)
+        elif term.op in numbers:
+            values[position] = _unpacked(numbers[term.op][term.place], term.dtype)
         else:
             values[position] = stages.of_term(terms, position, values)
     for slot, sink in enumerate(sinks, len(layout.accesses) - len(sinks)):
@@ -145,30 +147,25 @@ def stored(dtype: str) -> str:
     return "uint8" if dtype == "bool" else elements.carrier(dtypes.part_of(dtype))
 
 
-def _unpacked(bits: Any, dtype: str) -> te.Tensor:
-    value = tirx.reinterpret(dtype, bits) if dtype == "float64" else bits.astype(dtype)
-    return compute((), lambda _: value, "scalar")
+def _unpacked(bits: Expr, dtype: str) -> te.Tensor:
+    return as_tensor(tirx.reinterpret(dtype, bits) if dtype == "float64" else bits.astype(dtype))
 
 
-def spread(value: stages.Value, extents: Sequence[Any]) -> te.Tensor:
-    if isinstance(value, te.Tensor):
-        return broadcast_to(value, extents)
-    return compute(extents, lambda _: value, "constant")
-
-
-def _sunk(sink: Sink, value: stages.Value, frame: KernelBuilder, slot: int) -> list[te.Tensor]:
+def _sunk(sink: Sink, value: Value, frame: KernelBuilder, slot: int) -> list[te.Tensor]:
     """Return the parts of an output."""
     name, _, dtype = sink
     if name and REDUCTIONS[name].form is Form.SELECTION:
         return [_selected(part, value[1:], frame) for part in _stored(value[0], dtype, frame)]
     if name and REDUCTIONS[name].form is Form.BINS:
-        index, *counted = _parts(value)
-        return [externs.bins(spread(index, frame.extents), frame.number("bins"), counted=counted)]
+        index, *counted = parts_of(value)
+        return [
+            externs.bins(broadcast_to(index, frame.extents), frame.number("bins"), counted=counted)
+        ]
     if name is None:
         return _stored(value, dtype, frame)
     if REDUCTIONS[name].form is Form.RUNNING_COUNT:
         return [parallel.running_count(value[0], value[1], dtype)]
-    row, words = REDUCTIONS[name], [spread(each, frame.extents) for each in _parts(value)]
+    row, words = REDUCTIONS[name], [broadcast_to(each, frame.extents) for each in parts_of(value)]
     if row.form is Form.MARKS:
         return [parallel.marks(*words)]
     if row.form is Form.ATOMIC:
@@ -192,12 +189,8 @@ def _sunk(sink: Sink, value: stages.Value, frame: KernelBuilder, slot: int) -> l
     return [reductions.totals(reduce, dtype, *words, bound=bound)]
 
 
-def _parts(value: stages.Value) -> Sequence[stages.Value]:
-    return value if isinstance(value, tuple) else [value]
-
-
-def _stored(value: stages.Value, dtype: str, frame: KernelBuilder) -> list[te.Tensor]:
-    parts = (spread(each, frame.extents) for each in _parts(value))
+def _stored(value: Value, dtype: str, frame: KernelBuilder) -> list[te.Tensor]:
+    parts = (broadcast_to(each, frame.extents) for each in parts_of(value))
     return [elementwise("store", lambda element: element.astype(stored(dtype)), n) for n in parts]
 
 
@@ -205,7 +198,7 @@ def _selected(values: te.Tensor, mask: Sequence[te.Tensor], frame: KernelBuilder
     """`mask` is each element's row, then the rows' bits and running counts, or their marks."""
     trailing = frame.still_axes(frame.slot_of(mask[0]))
 
-    def is_kept(buffers: list[Any], at: Sequence[Any]) -> Any:
+    def is_kept(buffers: list[Buffer], at: Indices) -> Expr:
         row = tirx.BufferLoad(buffers[1], [*at, *[ZERO] * len(trailing)])
         if len(mask) == 2:
             return parallel.is_marked(buffers[2], row)

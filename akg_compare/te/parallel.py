@@ -12,38 +12,26 @@ from tvm import te, tirx
 from akg_compare import dtypes
 from akg_compare.ir.nodes import Node, Nodes
 from akg_compare.ir.operands import argument
-from akg_compare.ir.ops import Op
 from akg_compare.ir.reductions import REDUCTIONS, TILE, Form, ufunc_of
 from akg_compare.ir.scans import accumulator
-from akg_compare.te import elements
-from akg_compare.te.broadcasting import elementwise, size_of
+from akg_compare.te import elements, externs
+from akg_compare.te.broadcasting import copy, size_of
 from akg_compare.te.externs import At, extern, over
+from akg_compare.te.routines import Scope
 from akg_compare.te.rules import applied, typed
-from akg_compare.te.tir.buffers import Buffer, load, local, store
+from akg_compare.te.tir.buffers import Buffer, load, store
 from akg_compare.te.tir.expressions import ZERO, Expr, int64, product
 from akg_compare.te.tir.statements import Statement, repeat, sequence, when
 
 _WORD = 64
 # A GPU wraps unsigned integers, and has an atomic operation for most of these nodes.
-_BARE = {Op.ADD: tirx.Add, Op.MULTIPLY: tirx.Mul, Op.MAXIMUM: tirx.Max, Op.MINIMUM: tirx.Min}
-_BARE |= {Op.AND: tirx.BitwiseAnd, Op.OR: tirx.BitwiseOr, Op.XOR: tirx.BitwiseXor}
+_BARE = elements.BARE
 
 
-class _Steps:
-    def __init__(self) -> None:
-        self._locals: list[Buffer] = []
-
-    def named(self, name: str, value: Expr) -> tuple[Statement, Expr]:
-        """Return the statement of a step, and its result."""
-        self._locals.append(local(name, str(value.ty.dtype)))
-        return store(self._locals[-1], value), load(self._locals[-1])
-
+class _Steps(Scope):
     def words(self, name: str, values: Sequence[Expr]) -> tuple[Statement, list[Expr]]:
         pairs = [self.named(f"{name}{n}", value) for n, value in enumerate(values)]
         return sequence(*(statement for statement, _ in pairs)), [result for _, result in pairs]
-
-    def around(self, *statements: Statement) -> Statement:
-        return sequence(*map(tirx.AllocBuffer, self._locals), *statements)
 
 
 def first_bits(length: Expr) -> Expr:
@@ -77,7 +65,7 @@ def marks(mask: te.Tensor) -> te.Tensor:
             )
 
         loops = over(mask.shape, element)
-        return steps.around(over(out.shape, lambda at: store(out, ZERO, *at)), loops)
+        return steps.around(externs.cleared(out), loops)
 
     length = REDUCTIONS["_marks"].shape((product(sizes),), (), False)
     return extern("marks", length, "int64", [mask], body, Form.MARKS)
@@ -135,8 +123,7 @@ def scan(name: str, values: te.Tensor, dtype: str, axis: int | None) -> te.Tenso
 def atomic(name: str, values: te.Tensor, target: te.Tensor, length: Expr) -> te.Tensor:
     """Return a flat array with each value combined into any element at its `target`."""
     row, dtype = REDUCTIONS[name], str(values.dtype)
-    # Copies, since a stage cannot take one tensor twice.
-    copies = [elementwise("word", lambda element: element, each) for each in (values, target)]
+    copies = [copy(each, "word") for each in (values, target)]
 
     def body(inputs: list[Buffer], out: Buffer) -> Statement:
         steps = _Steps()

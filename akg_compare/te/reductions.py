@@ -1,8 +1,7 @@
 """The TE reducer of each row of the reduction table, and a stage for each of its forms."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 from tvm import te, tirx
 
@@ -10,11 +9,12 @@ from akg_compare import dtypes
 from akg_compare.ir.operands import argument
 from akg_compare.ir.ops import Op, Reduce
 from akg_compare.ir.reductions import REDUCTIONS, Fold
+from akg_compare.ir.shapes.dims import SizeExpr
 from akg_compare.ir.shapes.rules import surviving_axes
 from akg_compare.te import elements
-from akg_compare.te.broadcasting import compute, size_of
-from akg_compare.te.elements import Expr
+from akg_compare.te.broadcasting import Indices, Value, compute, parts_of, size_of, unravel
 from akg_compare.te.rules import applied, typed
+from akg_compare.te.tir.expressions import Expr, int64
 
 # The attributes of a stage that may stop at its first total other than the identity, and of one
 # that reduces each eight elements of its operand's flat order.
@@ -29,7 +29,11 @@ CEILING = "akg.ceiling"
 
 # TVM's schedules, and ours, do more with a reducer that is one bare node. These are right as they
 # are for integers, and a sum is too if it is wider than its elements.
-_BARE = {Op.MAXIMUM: tirx.Max, Op.MINIMUM: tirx.Min, Op.ADD: tirx.Add}
+_BARE = (Op.MAXIMUM, Op.MINIMUM, Op.ADD)
+
+Attributes = Mapping[str, int]
+# What `te.comm_reducer` returns: it takes a value and the axes to reduce.
+Reducer = Callable[..., Value]
 
 
 def totals(reduce: Reduce, dtype: str, *words: te.Tensor, bound: int | None = None) -> te.Tensor:
@@ -44,10 +48,12 @@ def totals(reduce: Reduce, dtype: str, *words: te.Tensor, bound: int | None = No
     return along(reduce, dtype, words[0], _reducer(reduce.name, words[0]), attributes)
 
 
-def along(reduce: Reduce, dtype: str, operand: te.Tensor, reducer: Any, attrs: Any) -> te.Tensor:
+def along(
+    reduce: Reduce, dtype: str, operand: te.Tensor, reducer: Reducer, attrs: Attributes
+) -> te.Tensor:
     """Return the stage that applies a TE reducer over some axes."""
 
-    def total(at: Sequence[Any], swept: list[Any]) -> Expr:
+    def total(at: Indices, swept: list[tirx.IterVar]) -> Expr:
         value = tirx.Cast(dtype, operand(*at))
         return reducer(value, axis=swept) if swept else value
 
@@ -57,58 +63,54 @@ def along(reduce: Reduce, dtype: str, operand: te.Tensor, reducer: Any, attrs: A
 def _folded(reduce: Reduce, dtype: str, fold: Fold, words: Sequence[te.Tensor]) -> te.Tensor:
     count, types = len(words), [str(each.dtype) for each in words]
 
-    def merge(one: Sequence[Expr], other: Sequence[Expr]) -> Any:
+    def merge(one: Sequence[Expr], other: Sequence[Expr]) -> Value:
         return applied(lambda *n: fold.merge(n[:count], n[count:]), *typed(*one, *other))
 
-    def total(at: Sequence[Any], swept: list[Any]) -> Any:
+    def total(at: Indices, swept: list[tirx.IterVar]) -> Value:
         starts = tuple(map(elements.literal, fold.start(types[0]), types))
         values = tuple(each(*at) for each in words)
         return te.comm_reducer(merge, lambda *_: starts)(values, axis=swept or [_reduce_axis(1)])
 
-    def finished(index: Sequence[Any]) -> Expr:
+    def finished(index: Indices) -> Expr:
         values = typed(*(each(*index) for each in found))
         return applied(lambda *own: fold.finish(*own).cast(dtype), *values)
 
-    found = _stage(reduce, words[0].shape, total, {})
-    found = found if isinstance(found, tuple) else (found,)
+    found = parts_of(_stage(reduce, words[0].shape, total, {}))
     return compute(found[0].shape, finished, "finished", attrs={FINISHES: 1})
 
 
-def _stage(reduce: Reduce, shape: Sequence[Any], total: Callable[..., Any], attrs: Any) -> Any:
+def _stage(
+    reduce: Reduce, shape: Sequence[SizeExpr], total: Callable[..., Value], attrs: Attributes
+) -> Value:
     (name, axes, keepdims), rank = reduce, len(shape)
     swept = {axis: _reduce_axis(shape[axis]) for axis in axes}
     kept = surviving_axes(rank, axes, keepdims)
 
-    def element(index: Sequence[Any]) -> Expr:
+    def element(index: Indices) -> Expr:
         at = dict(zip(kept, index, strict=True)) | swept
         return total([at[axis] for axis in range(rank)], list(swept.values()))
 
-    return compute(
-        [1 if axis in axes else shape[axis] for axis in kept], element, name, attrs=attrs
-    )
+    result = [1 if axis in axes else shape[axis] for axis in kept]
+    return compute(result, element, name, attrs=attrs)
 
 
 def bits(name: str, dtype: str, mask: te.Tensor) -> te.Tensor:
     """Return a mask's elements in C order, eight to a byte, the first in the lowest bit."""
     sizes = [n if isinstance(n, int) else n.astype("int64") for n in map(size_of, mask.shape)]
     total = math.prod(sizes, start=tirx.const(1, "int64"))
+    # An empty tensor is never read, but a division by its size is still refused.
+    divisors = [max(size, 1) if isinstance(size, int) else size for size in sizes]
     bit = _reduce_axis(8)
 
-    def element(index: Sequence[Any]) -> Expr:
-        flat = rest = index[0] * 8 + bit.var
-        at = []
-        for size in reversed(sizes[1:]):
-            # An empty tensor is never read, but a division by its size is still refused.
-            divisor = max(size, 1) if isinstance(size, int) else size
-            at.append(tirx.truncmod(rest, divisor))
-            rest = tirx.truncdiv(rest, divisor)
-        value = _weighted(tirx.Cast("int64", mask(*[rest, *reversed(at)][: len(sizes)])), bit.var)
+    def element(index: Indices) -> Expr:
+        flat = index[0] * 8 + bit.var
+        value = _weighted(tirx.Cast("int64", mask(*unravel(flat, divisors))), bit.var)
         return _reducer(name, mask)(tirx.if_then_else(flat < total, value, 0).astype(dtype), bit)
 
     return compute([(total + 7) // 8], element, name, attrs={PACKS: 1})
 
 
-def place(name: str, dtype: str, keys: te.Tensor, strides: Sequence[Any]) -> te.Tensor:
+def place(name: str, dtype: str, keys: te.Tensor, strides: Sequence[SizeExpr]) -> te.Tensor:
     """Return the total of all the keys. The stage's second tensor is its lowest flat index."""
 
     def pair(one: Sequence[Expr], other: Sequence[Expr]) -> tuple[Expr, Expr]:
@@ -125,7 +127,7 @@ def place(name: str, dtype: str, keys: te.Tensor, strides: Sequence[Any]) -> te.
     return compute((), lambda _: te.comm_reducer(pair, identity)(values, axis=swept), name)[0]
 
 
-def _reducer(name: str, operand: te.Tensor) -> Any:
+def _reducer(name: str, operand: te.Tensor) -> Reducer:
     return te.comm_reducer(
         lambda one, other: _combine(name, operand, one, other),
         lambda dtype: elements.literal(REDUCTIONS[name].identity(str(dtype)), str(dtype)),
@@ -138,7 +140,7 @@ def _combine(name: str, operand: te.Tensor, one: Expr, other: Expr) -> Expr:
     result = combine(*pair)
     may_wrap = result.op is Op.ADD and str(operand.dtype) == dtype
     if dtype in dtypes.INTEGERS and not may_wrap and result.op in _BARE and result.operands == pair:
-        return _BARE[result.op](one, other)
+        return elements.BARE[result.op](one, other)
     return applied(combine, *typed(one, other))
 
 
@@ -150,7 +152,6 @@ def _first(index: Expr, other: Expr) -> Expr:
     return tirx.Min(index, other)
 
 
-def _reduce_axis(size: Any) -> Any:
-    size = size_of(size)
-    extent = tirx.const(size, "int64") if isinstance(size, int) else size
+def _reduce_axis(size: SizeExpr) -> tirx.IterVar:
+    extent = int64(size_of(size))
     return te.reduce_axis((tirx.const(0, extent.ty.dtype), extent), "k")

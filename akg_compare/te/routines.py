@@ -4,11 +4,10 @@ A loop or a branch that depends only on a table is the same for all elements, so
 can take a vector of them through it. No routine reads outside its table, whatever that holds.
 """
 
-import functools
 import operator
 from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any, NamedTuple
+from functools import partial, reduce
+from typing import NamedTuple
 
 from tvm import ir, tirx
 
@@ -55,17 +54,30 @@ class Table(NamedTuple):
     def length(self) -> Expr:
         return self.buffer.shape[0].astype("int64")
 
+    def __call__(self, index: Expr) -> Expr:
+        """Load an element. A bool is a byte in memory."""
+        value = load(self.buffer, index)
+        return tirx.Cast("bool", value) if self.dtype == "bool" else value
+
 
 class Scope:
     """A routine's locals. With `is_shared`, other threads write to its table too."""
 
-    def __init__(self, is_shared: bool) -> None:
+    def __init__(self, is_shared: bool = False) -> None:
         self.locals: list[Buffer] = []
         self._is_shared = is_shared
 
     def local(self, name: str, dtype: str) -> Buffer:
         self.locals.append(local(name, dtype))
         return self.locals[-1]
+
+    def named(self, name: str, value: Expr) -> tuple[Statement, Expr]:
+        """Return a statement that stores a value in a new local, and a load of that."""
+        return store(held := self.local(name, str(value.ty.dtype)), value), load(held)
+
+    def around(self, *statements: Statement) -> Statement:
+        """Allocate the locals for these statements."""
+        return sequence(*map(tirx.AllocBuffer, self.locals), *statements)
 
     def set_bits(self, words: Buffer, index: Expr, bits: Expr) -> Statement:
         if self._is_shared:
@@ -111,15 +123,13 @@ def search(is_right: bool, few: int, scope: Scope, edges: Table, x: Expr) -> tup
     count, left = scope.local("count", "int32"), scope.local(f"{UNIFORM}_{INDEX}", "int64")
 
     def edge_at(index: Expr) -> Expr:
-        edge = load(edges.buffer, index)
-        edge = tirx.Cast("bool", edge) if edges.dtype == "bool" else edge
-        return applied(lambda own: convert(widen(as_number(own)), dtype), (edge, edges.dtype))
+        return applied(lambda n: convert(widen(as_number(n)), dtype), (edges(index), edges.dtype))
 
     def precedes(index: Expr) -> Expr:
         """Any edge that is a number precedes a NaN."""
         return applied(lambda a, b: ~(a > b if is_right else a >= b), *typed(edge_at(index), x))
 
-    def is_number(value: Expr) -> Any:
+    def is_number(value: Expr) -> Expr:
         return applied(lambda own: own.equals(own), *typed(value)) if "float" in dtype else True
 
     def add(index: Expr) -> Statement:
@@ -151,7 +161,7 @@ def take(scope: Scope, table: Table, index: Expr) -> tuple[Statement, Expr]:
     nothing = store(found, elements.literal(0, str(found.dtype)))
     loaded = store(place, inside), store(found, load(table.buffer, load(place)))
     steps = when(table.length > 0, sequence(*loaded), nothing)
-    return steps, tirx.Cast("bool", load(found)) if table.dtype == "bool" else load(found)
+    return steps, Table(found, table.dtype)(0)
 
 
 def bit(scope: Scope, data: Table, index: Expr, offset: Expr) -> tuple[Statement, Expr]:
@@ -161,10 +171,8 @@ def bit(scope: Scope, data: Table, index: Expr, offset: Expr) -> tuple[Statement
     first = load(place) >> int64(3)
 
     def bytes_at(places: Iterable[Expr]) -> Statement:
-        each = (
-            load(data.buffer, at).astype("int64") << int64(8 * n) for n, at in enumerate(places)
-        )
-        return store(word, functools.reduce(operator.or_, each))
+        each = (data(at).astype("int64") << int64(8 * n) for n, at in enumerate(places))
+        return store(word, reduce(operator.or_, each))
 
     # Five bytes hold any 32 bits, but LLVM makes one load of eight.
     whole = bytes_at(first + n for n in range(8))
@@ -222,9 +230,8 @@ class _Set:
 
     def probe(self, place: Buffer, seen: Buffer, look: Statement) -> Statement:
         """Go from place to place until `look` has seen this entry or an empty place."""
-        after = tirx.Select(
-            load(place) == self.room + (_HEADER - 1), int64(_HEADER), load(place) + 1
-        )
+        is_last = load(place) == self.room + (_HEADER - 1)
+        after = tirx.Select(is_last, int64(_HEADER), load(place) + 1)
         is_other = tirx.all(load(seen) != self.word(0), load(seen) != self.entry)
         return sequence(look, tirx.While(is_other, sequence(store(place, after), look)))
 
@@ -295,11 +302,12 @@ def is_listed(
         known: list[tuple[Expr, str]] = []
         for op, operands, dtype, detail in listed.terms[:-1]:
             if op is Op.ARGUMENT:
-                value = load(values, tirx.min(index, last).astype("int64"))
-                value = tirx.Cast("bool", value) if dtype == "bool" else value
+                value = Table(values, dtype)(tirx.min(index, last).astype("int64"))
+            elif op is Op.LITERAL and isinstance(detail, int | float):
+                value = elements.literal(detail, dtype)
             else:
-                step = partial(_primitive, Node(op, (), dtype, detail))
-                value = applied(step, *(known[each] for each in operands))
+                taken = (known[each][0] for each in operands)
+                value = elements.evaluate(op, known[operands[0]][1], dtype, *taken)
             known.append((uniform(value), dtype))
         return [known[each][0] for each in listed.terms[-1][1]]
 
@@ -322,12 +330,8 @@ def is_listed(
     return chosen, load(found) != none
 
 
-def _primitive(model: Node, *operands: Node) -> Node:
-    return Node(model.op, operands, model.dtype, model.detail)
-
-
 # Each takes a scope, a table and an element. It returns its statements, and then their result.
-LOOKUPS: dict[Any, Callable[..., tuple[Statement, Expr]]] = {
+LOOKUPS: dict[str, Callable[..., tuple[Statement, Expr]]] = {
     "count_bits": count_bits,
     "search_left": partial(search, False, _FEW_EDGES),
     "search_right": partial(search, True, _FEW_EDGES),

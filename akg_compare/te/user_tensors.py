@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import tvm
 from tvm import te, tirx
@@ -19,14 +18,26 @@ from akg_compare.ir.ops import SHAPING, Fault, Op, Reduce
 from akg_compare.ir.plan.layout import dense_strides
 from akg_compare.ir.program import Program, Term, finish, reachable
 from akg_compare.ir.reductions import REDUCTIONS, Form, row_of
-from akg_compare.ir.shapes.dims import dim, same_size, symbols_in
-from akg_compare.te import checks, elements, externs, reductions, stages
-from akg_compare.te import indexing as views
-from akg_compare.te.broadcasting import common_shape, compute, elementwise, size_of
+from akg_compare.ir.shapes.dims import Shape, Size, SizeExpr, dim, same_size, symbols_in
+from akg_compare.te import checks, elements, externs, indexing, reductions, stages
+from akg_compare.te.broadcasting import (
+    Indices,
+    Value,
+    as_tensor,
+    broadcast_to,
+    common_shape,
+    compute,
+    copy,
+    elementwise,
+    parts_of,
+    size_of,
+)
 from akg_compare.te.comparisons import as_bool
-from akg_compare.te.kernel import spread
-from akg_compare.te.stages import as_tensor
+from akg_compare.te.tir.buffers import Buffer
 from akg_compare.te.tir.expressions import ZERO, Expr, int64
+
+# Each fault that a result can raise, and the elements where it does.
+Masks = list[tuple[Fault, Value]]
 
 
 class Leaves:
@@ -35,11 +46,11 @@ class Leaves:
     def __init__(self) -> None:
         self.tensors: list[te.Tensor] = []
         self.names: list[str] = []
-        self.shapes: list[tuple[Any, ...]] = []
-        self._symbols: list[tuple[Any, Any]] = []
+        self.shapes: list[Shape] = []
+        self._symbols: list[tuple[Expr, Size]] = []
         self._gates: list[te.Tensor] = []
 
-    def node(self, operand: Any, name: str) -> Node:
+    def node(self, operand: Value, name: str) -> Node:
         if constant := scalar(operand, name):
             return constant
         if isinstance(operand, Complex):
@@ -60,9 +71,9 @@ class Leaves:
             # Take the check apart, so that `where` can still hide the fault.
             mask, value = (self.node(each, name) for each in operand.op.input_tensors)
             return nodes.checked(value, mask, Fault(operand.op.tag.removeprefix(checks.CHECKED)))
-        if selected := _selected_by(operand):
+        if (operand.op.attrs or {}).get(externs.SCATTERS) == Form.SELECTION.name:
             # And a selection, so that a reduction of it needs no length.
-            return selections.filter(*(self.node(each, name) for each in selected))
+            return selections.filter(*(self.node(each, name) for each in operand.op.input_tensors))
         known = (at for at, each in enumerate(self.tensors) if each.same_as(operand))
         if (position := next(known, len(self.tensors))) == len(self.tensors):
             self.tensors.append(operand)
@@ -70,7 +81,7 @@ class Leaves:
             self.shapes.append(tuple(map(self._size, operand.shape)))
         return argument(position, kind_of(operand, name))
 
-    def tensors_of(self, results: Sequence[Node]) -> list[Any]:
+    def tensors_of(self, results: Sequence[Node]) -> list[te.Tensor | Complex]:
         """Return the tensors of nodes that were built from these leaves."""
         results = [widen(each) if each.is_weak else each for each in results]
         spoiled = {fault: faults.spoiled(results, fault) for fault in Fault}
@@ -83,12 +94,12 @@ class Leaves:
         value_of = dict(zip(roots, self._values(program), strict=True))
         self._gates += (checks.gate(fault, as_tensor(value_of[n])()) for n, fault in flags)
 
-        def raised(node: Node) -> list[tuple[Fault, stages.Value]]:
+        def raised(node: Node) -> Masks:
             return [(fault, value_of[spoiled[fault].masks[n]]) for n, fault in masks if n is node]
 
         return [_hand_over(value_of[n], n.dtype, raised(n), self._gates) for n in results]
 
-    def _values(self, program: Program) -> list[stages.Value]:
+    def _values(self, program: Program) -> list[Value]:
         terms, shapes = resolve(program, self.shapes)
         for position, term in enumerate(terms):
             if (row := row_of(term)) and row.form is Form.SELECTION:
@@ -101,9 +112,9 @@ class Leaves:
                 assert isinstance(term.detail, Reduce)
                 along = term.detail._replace(axes=(scans.axis_of(program.terms, term),))
                 terms[position] = term._replace(detail=along)
-        values: dict[int, stages.Value] = {}
+        values: dict[int, Value] = {}
         extents = {str(symbol): extent for extent, symbol in self._symbols}
-        shaping = views.Shaping(shapes, extents)
+        shaping = indexing.Shaping(shapes, extents)
         for position in (used := reachable(terms, program.results)):
             op, sources, dtype, detail = term = terms[position]
             if op is Op.ARGUMENT:
@@ -113,17 +124,14 @@ class Leaves:
             elif isinstance(detail, Reduce):
                 made = values[position] = _reduced(detail, dtype, *(values[n] for n in sources))
                 if len(sources) > 1:
-                    first = made[0] if isinstance(made, tuple) else made
-                    extents.setdefault(str(shapes[position][0]), first.shape[0])
+                    extents.setdefault(str(shapes[position][0]), parts_of(made)[0].shape[0])
             elif op in SHAPING:
                 values[position] = shaping.value(position, term, [values[n] for n in sources])
             elif op in _OF_SHAPES:
                 values[position] = _OF_SHAPES[op](detail, *(values[each] for each in sources))
             elif dtype not in dtypes.WEAK_DEFAULT:
                 values[position] = stages.of_term(terms, position, values)
-        found = symbols_in(n for at in values for n in shapes[at]) - symbols_in(
-            sum(self.shapes, ())
-        )
+        found = symbols_in(shapes[at] for at in values) - symbols_in(self.shapes)
         if found - {str(size) for at in program.results for size in shapes[at]}:
             raise ShapeError(
                 "TE cannot store a selection or bins that no output gives the length of; return "
@@ -146,7 +154,7 @@ class Leaves:
             raise ShapeError(f"the parts of {name} have shapes {real} and {imag}; make them equal")
         return nodes.join(*(self.node(each, name) for each in pair))
 
-    def _size(self, extent: Any) -> Any:
+    def _size(self, extent: SizeExpr) -> Size:
         """Stand in for a TIR size, so that the usual shape rules can check the fixed ones."""
         if isinstance(size_of(extent), int):
             return size_of(extent)
@@ -161,13 +169,12 @@ def _has_own_length(node: Node) -> bool:
     return isinstance(node.detail, Reduce) and len(node.operands) > 1
 
 
-def _sizes(value: stages.Value) -> list[Any]:
-    parts = value if isinstance(value, tuple) else (value,)
-    return common_shape([each.shape for each in parts if isinstance(each, te.Tensor)])
+def _sizes(value: Value) -> list[SizeExpr]:
+    return common_shape([each.shape for each in parts_of(value) if isinstance(each, te.Tensor)])
 
 
 def _misfits(
-    terms: Sequence[Term], values: dict[int, stages.Value], shapes: Shapes, shaping: views.Shaping
+    terms: Sequence[Term], values: dict[int, Value], shapes: Shapes, shaping: indexing.Shaping
 ) -> dict[str, list[Expr]]:
     """Return, by their error, the tests for the wrong sizes that no output's shape would show."""
     errors = ("clash", Fault.BAD_INDEX, "unfit", Fault.EMPTY)
@@ -192,23 +199,17 @@ def _misfits(
     return {name: tests for name, tests in found.items() if tests}
 
 
-def _selected_by(tensor: te.Tensor) -> Sequence[te.Tensor]:
-    """Return the values and the mask that a tensor is selected from, if it is."""
-    is_selection = (tensor.op.attrs or {}).get(externs.SCATTERS) == Form.SELECTION.name
-    return list(tensor.op.input_tensors) if is_selection else ()
-
-
-def _position(axes: Sequence[int], like: stages.Value) -> te.Tensor:
+def _position(axes: Sequence[int], like: Value) -> te.Tensor:
     shape = [int64(size_of(size)).astype("int64") for size in as_tensor(like).shape]
     strides = dense_strides([shape[axis] for axis in axes], range(len(axes)))
 
-    def index(at: Sequence[Any]) -> Any:
+    def index(at: Indices) -> Expr:
         return sum((at[n].astype("int64") * s for n, s in zip(axes, strides, strict=True)), ZERO)
 
     return compute(as_tensor(like).shape, index, "position")
 
 
-def _expanded(count: int, value: stages.Value) -> te.Tensor:
+def _expanded(count: int, value: Value) -> te.Tensor:
     if isinstance(value, tuple):
         return tuple(_expanded(count, part) for part in value)
     tensor = as_tensor(value)
@@ -216,13 +217,12 @@ def _expanded(count: int, value: stages.Value) -> te.Tensor:
 
 
 # The terms that a kernel's plan settles, each given its detail and its operands.
-_OF_SHAPES: dict[Op, Callable[..., stages.Value]] = {
+_OF_SHAPES: dict[Op, Callable[..., Value]] = {
     Op.POSITION: _position,
     Op.RANGE: lambda length: compute([length], lambda at: at[0], "range"),
     Op.EXPAND: _expanded,
     Op.MASKED: lambda _, values, mask: values,
-    # A copy, since a stage cannot take one tensor twice.
-    Op.TABLE: lambda _, table: elementwise("table", lambda element: element, table),
+    Op.TABLE: lambda _, table: copy(table, "table"),
 }
 
 
@@ -233,12 +233,9 @@ def _recast(tensor: te.Tensor, dtype: str) -> te.Tensor:
     return elementwise("bits", lambda value: elements.reinterpret(dtype, value), tensor)
 
 
-def _reduced(
-    reduce: Reduce, dtype: str, operand: stages.Value, *rest: stages.Value
-) -> stages.Value:
-    row, given = REDUCTIONS[reduce.name], operand if isinstance(operand, tuple) else (operand,)
-    shape = common_shape([as_tensor(each).shape for each in given])
-    words = [spread(each, shape) for each in given]
+def _reduced(reduce: Reduce, dtype: str, operand: Value, *rest: Value) -> Value:
+    row, shape = REDUCTIONS[reduce.name], _sizes(operand)
+    words = [broadcast_to(each, shape) for each in parts_of(operand)]
     if row.form is Form.SELECTION:
         parts = tuple(_selection(part, as_tensor(*rest)) for part in words)
         return parts if len(parts) > 1 else parts[0]
@@ -251,15 +248,14 @@ def _reduced(
         return externs.bins(words[0], length, as_tensor(*rest), refuse=checks.refuse_length)
     if row.form is Form.ORDERED:
         model = as_tensor(*rest) if rest else words[0]
-        flat = views.flattened(model)
+        flat = indexing.flattened(model)
         base, axis = ([flat], None) if rest else ([], reduce.axes[0])
         made = externs.ordered(reduce.name, words, flat.shape[0], dtype, *base, axis=axis)
         index = _position(range(len(model.shape)), model)
         return compute(model.shape, lambda at: made(index(*at)), "updated")
     if row.form is Form.SET:
         (length,) = row.shape((int64(1), *shape), (), False)
-        copies = [elementwise("member", lambda element: element, each) for each in words]
-        return externs.set_of(copies, length, dtype, is_shared=False)
+        return externs.set_of([copy(n, "member") for n in words], length, dtype, is_shared=False)
     first = str(words[0].dtype)
     starts = row.fold.start(first) if row.fold else (row.identity(first),)
     pairs = zip(words, starts, strict=False)
@@ -269,12 +265,10 @@ def _reduced(
 
 
 def _selection(values: te.Tensor, mask: te.Tensor) -> te.Tensor:
-    # A copy, since a stage cannot take one tensor twice.
-    inputs = [elementwise("values", lambda element: element, values), mask]
-
-    def is_kept(buffers: list[Any], at: Sequence[Any]) -> Any:
+    def is_kept(buffers: list[Buffer], at: Indices) -> Expr:
         return tirx.BufferLoad(buffers[1], at)
 
+    inputs = [copy(values, "values"), mask]
     return externs.selection(inputs, len(mask.shape), is_kept, checks.refuse_length)
 
 
@@ -285,7 +279,7 @@ def _never_empty(operand: te.Tensor, axes: Sequence[int], padding: float) -> te.
     if not risky:
         return operand
 
-    def element(index: Sequence[Any]) -> Any:
+    def element(index: Indices) -> Expr:
         other = elements.literal(padding, str(operand.dtype))
         is_inside = tirx.all(*(index[axis] < operand.shape[axis] for axis in risky))
         return tirx.if_then_else(is_inside, operand(*index), other)
@@ -294,16 +288,15 @@ def _never_empty(operand: te.Tensor, axes: Sequence[int], padding: float) -> te.
     return compute(padded, element, "padded", attrs={reductions.PADS: 1})
 
 
-def _hand_over(value: stages.Value, dtype: str, raised: Any, gates: Sequence[te.Tensor]) -> Any:
+def _hand_over(value: Value, dtype: str, raised: Masks, gates: Sequence[te.Tensor]) -> Value:
     if dtype in dtypes.COMPLEX:
         real, imag = value
         whole = elementwise("real", lambda part, _: part, real, imag)
         imag = elementwise("imag", lambda part, _: part, imag, whole)
-        return Complex(
-            *(_hand_over(n, dtypes.part_of(dtype), raised, gates) for n in (whole, imag))
-        )
+        part = dtypes.part_of(dtype)
+        return Complex(*(_hand_over(each, part, raised, gates) for each in (whole, imag)))
     # A copy, if the result is an operand itself: a function cannot write to its own input.
     tensor = as_tensor(value)
     if isinstance(tensor.op, te.PlaceholderOp):
-        tensor = elementwise("copy", lambda element: element, tensor)
+        tensor = copy(tensor, "copy")
     return checks.gated(functools.reduce(checks.checked, raised, _recast(tensor, dtype)), gates)

@@ -1,7 +1,7 @@
 """All that the compiler needs for a library, and the choices that schedule its passes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from akg_compare.compiler.export.interface import EntryFrame, Interface
 from akg_compare.errors import OptionError
@@ -48,9 +48,8 @@ class Design(NamedTuple):
             for own, name, values in passes:
                 if value not in values:
                     listed = ", ".join(map(str, values))
-                    raise OptionError(
-                        f"schedule gives {key} the value {value}; use one of {listed}"
-                    )
+                    cause = f"schedule gives {key} the value {value}"
+                    raise OptionError(f"{cause}; use one of {listed}")
                 own[name] = value
         return chosen
 
@@ -62,7 +61,7 @@ def numbered(passes: Sequence[Mapping[str, T]]) -> dict[str, T]:
     return {f"{name} {n}": v for n, each in enumerate(passes, 1) for name, v in each.items()}
 
 
-def checked(schedule: Any) -> dict[str, int]:
+def checked(schedule: object) -> dict[str, int]:
     """Return a user's choices as plain data."""
     if not (isinstance(schedule, Mapping) and all(isinstance(name, str) for name in schedule)):
         raise OptionError(f"schedule is {schedule!r}; give a dict, such as {{'lanes': 16}}")

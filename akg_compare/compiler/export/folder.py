@@ -12,9 +12,9 @@ import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from akg_compare.compiler.export.interface import Interface
+from akg_compare.compiler.export.interface import Interface, Json
 from akg_compare.errors import DTypeError, FormatError, OptionError
 from akg_compare.runtime import targets
 
@@ -56,7 +56,7 @@ class Export(NamedTuple):
     valid_choices: Mapping[str, Sequence[int]] = {}
 
 
-def check_name(name: Any) -> None:
+def check_name(name: object) -> None:
     """Refuse a name that cannot be a C function's."""
     if not (isinstance(name, str) and re.fullmatch(_IDENTIFIER, name)):
         fix = "use up to 64 ASCII letters, digits and underscores, from a letter"
@@ -72,7 +72,7 @@ def write(export: Export, folder: str | os.PathLike[str]) -> Path:
     """Write the folder whole or not at all. It may replace an empty one or an earlier export."""
     final = Path(os.path.realpath(_path(folder)))
     final.parent.mkdir(parents=True, exist_ok=True)
-    with _turn_at(final):
+    with _locked(final):
         _check_replaceable(final)
         _write(export, final)
     return final
@@ -80,7 +80,7 @@ def write(export: Export, folder: str | os.PathLike[str]) -> Path:
 
 def _write(export: Export, final: Path) -> None:
     kind, chip, machine, features, *_ = export.target
-    manifest: dict[str, Any] = {
+    manifest: Json = {
         "version": 1 if export.interface.fits_version_1 else FORMAT_VERSION,
         "name": export.name,
         "library": f"lib{export.name}.so",
@@ -110,16 +110,8 @@ def _write(export: Export, final: Path) -> None:
             shutil.rmtree(leftover, ignore_errors=True)
 
 
-def read(folder: str | os.PathLike[str]) -> Export:
-    """Return an export that is whole and that this machine can run. None of its code runs."""
-    root = _path(folder)
-    root = root.parent if root.name == MANIFEST else root
-    with _turn_at(root):
-        return _read(root)
-
-
 @contextlib.contextmanager
-def _turn_at(folder: Path) -> Iterator[None]:
+def _locked(folder: Path) -> Iterator[None]:
     """Lock the nearest folder above that can be locked, if any: `folder` itself gets replaced."""
     with contextlib.ExitStack() as stack:
         for parent in Path(os.path.realpath(folder)).parents:
@@ -138,6 +130,14 @@ def _lock(descriptor: int) -> None:
         with contextlib.suppress(BlockingIOError):
             return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         time.sleep(0.002)
+
+
+def read(folder: str | os.PathLike[str]) -> Export:
+    """Return an export that is whole and that this machine can run. None of its code runs."""
+    root = _path(folder)
+    root = root.parent if root.name == MANIFEST else root
+    with _locked(root):
+        return _read(root)
 
 
 def _read(root: Path) -> Export:
@@ -172,7 +172,7 @@ def _read(root: Path) -> Export:
         ) from None
 
 
-def _path(folder: Any) -> Path:
+def _path(folder: object) -> Path:
     if not isinstance(folder, str | os.PathLike):
         raise DTypeError(f"folder is a {type(folder).__name__}; give a path")
     if not os.fspath(folder) or "\0" in os.fsdecode(folder):
@@ -180,7 +180,7 @@ def _path(folder: Any) -> Path:
     return Path(os.path.expanduser(os.fsdecode(folder)))
 
 
-def _checksums(library: bytes, manifest: dict[str, Any]) -> dict[str, str]:
+def _checksums(library: bytes, manifest: Json) -> dict[str, str]:
     parts = {"library": library}
     for key in ("target", "signature"):
         parts[key] = json.dumps(manifest[key], sort_keys=True).encode()

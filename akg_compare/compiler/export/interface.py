@@ -26,6 +26,9 @@ from akg_compare.ir.shapes import dims
 from akg_compare.ir.shapes.dims import Dim, Size, same_size, symbols_in
 from akg_compare.ir.shapes.spec import Spec
 
+# A JSON object of a manifest.
+Json = dict[str, Any]
+
 
 class EntryFrame(NamedTuple):
     """The entry's numbers in order, and which of them are arrays and SCALAR terms."""
@@ -61,8 +64,8 @@ class Interface(NamedTuple):
             pruned(program.terms, used), tuple(range(len(outputs))), (), program.names
         )
         broadcasts = tuple(n for n in split.relations if symbols_in(n).isdisjoint(split.lengths))
-        made = cls(tuple(inputs), outputs, is_tuple, program.writes_in_place, broadcasts, scalars)
-        made = made._replace(can_fail=bool(program.faults))
+        in_place, can_fail = program.writes_in_place, bool(program.faults)
+        made = cls(tuple(inputs), outputs, is_tuple, in_place, broadcasts, scalars, can_fail)
         if unbound := symbols_in(shapes) - set(made.size_names):
             raise ShapeError(
                 f"no input has {' or '.join(sorted(unbound))} alone as a size, so a call could not "
@@ -184,7 +187,7 @@ class Interface(NamedTuple):
             numbers += [dense if size == 1 else stride for size, stride, dense in axes]
         return numbers
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Json:
         """Return the `signature` of a manifest."""
         named = zip(self.program.names, self.inputs, strict=True)
         return {
@@ -201,12 +204,12 @@ class Interface(NamedTuple):
         }
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> Interface:
+    def from_json(cls, content: Json) -> Interface:
         """Return the interface that `to_json` described."""
         ports = content["inputs"]
         inputs = [f"weak_{p['scalar']}" if "scalar" in p else _spec_from_json(p) for p in ports]
         outputs = tuple(map(_spec_from_json, content["outputs"]))
-        terms = tuple(map(_term_from_json, content["scalars"]))
+        terms = tuple(_term_from_json(*each) for each in content["scalars"])
         names = tuple(port["name"] for port in ports)
         is_tuple, in_place = content["returns_tuple"], content["writes_in_place"]
         pairs = tuple((dims.from_json(a), dims.from_json(b)) for a, b in content["broadcasts"])
@@ -221,18 +224,17 @@ def _spell(dtype: str, rank: int | None) -> str:
     return f"a NumPy scalar of {dtype}" if rank is None else f"an array of {dtype}"
 
 
-def _port_to_json(port: Spec | str) -> dict[str, Any]:
+def _port_to_json(port: Spec | str) -> Json:
     if isinstance(port, str):
         return {"scalar": port.removeprefix("weak_")}
     return {"dtype": port.dtype, "shape": [dims.to_json(size) for size in port.shape]}
 
 
-def _spec_from_json(content: dict[str, Any]) -> Spec:
+def _spec_from_json(content: Json) -> Spec:
     return Spec([dims.from_json(size) for size in content["shape"]], content["dtype"])
 
 
-def _term_from_json(content: list[Any]) -> Term:
-    op, operands, dtype, detail = content
+def _term_from_json(op: str, operands: list[int], dtype: str, detail: Any) -> Term:
     if op == Op.CONSTANT:
         detail = detail == "True" if dtype == "weak_bool" else SCALAR_TYPES[dtype](detail)
     return Term(Op(op), tuple(operands), dtype, Encoding(*detail) if op == Op.SCALAR else detail)

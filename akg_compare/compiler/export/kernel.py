@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,20 +28,18 @@ from akg_compare.runtime import _native, cache, processors, records
 from akg_compare.runtime.choosing import target_of
 from akg_compare.runtime.targets import Target
 
-Rename = Callable[[str], Export]
-
 _PICKLE_VERSION = 1
-_UNSET: Any = types.MappingProxyType({})
+_UNSET: Mapping[str, int] = types.MappingProxyType({})
 _LIBRARY = "akg_compare.compiler.export.library"
 
 
 def compile(
-    function: Callable[..., Any],
+    function: Callable[..., object],
     /,
-    *specs: Any,
-    target: Any = "cpu",
-    schedule: Any = _UNSET,
-    **options: Any,
+    *specs: object,
+    target: object = "cpu",
+    schedule: object = _UNSET,
+    **options: object,
 ) -> Kernel:
     """Compile an operator or a fused function for these inputs.
 
@@ -55,7 +53,8 @@ def compile(
     >>> ac.compile(ac.less, np.zeros(100, "float32"), 0.0, schedule={"lanes": 8}).choices["lanes"]
     8
     """
-    if schedule is not _UNSET and _takes(function, "schedule"):
+    is_given = schedule is not _UNSET and callable(function)
+    if is_given and "schedule" in signatures.signature_of(function).parameters:
         options["schedule"], schedule = schedule, _UNSET
     asked = checked(_UNSET if schedule is None else schedule)
     call, machine = signatures.trace(function, specs, options), target_of(target)
@@ -63,21 +62,14 @@ def compile(
     design = Design(call.program, interface, processors.fitted(machine), call.strides)
     recorded = [records.choices_for(s.signature, machine, s.elements) for s in design.first_steps]
     design = design._replace(recorded=recorded, asked=asked)
-
-    def make(name: str) -> Export:
-        is_cuda = machine.kind == "cuda"
-        library, about = cache.built(f"{_LIBRARY}:build", name, design, is_cuda=is_cuda)
-        return Export(name, interface, machine, library, *about)
-
-    def source(form: str) -> str:
-        return cache.compiler().call(f"{_LIBRARY}:source", design, form)
-
     name = "ac_" + re.sub("[^A-Za-z0-9]+", "_", signatures.name_of(function)).strip("_")[:48]
-    return Kernel(make(name), make, source, is_tuned=any(recorded))
+    return Kernel(_built(name, design), design)
 
 
-def _takes(function: Any, parameter: str) -> bool:
-    return callable(function) and parameter in signatures.signature_of(function).parameters
+def _built(name: str, design: Design) -> Export:
+    is_cuda = design.target.kind == "cuda"
+    library, about = cache.built(f"{_LIBRARY}:build", name, design, is_cuda=is_cuda)
+    return Export(name, design.interface, design.target._replace(defaults=()), library, *about)
 
 
 def load(folder: str | os.PathLike[str]) -> Kernel:
@@ -89,35 +81,25 @@ def load(folder: str | os.PathLike[str]) -> Kernel:
     >>> ac.load("below")(np.int8([-1, 1]), 0)
     array([ True, False])
     """
-    return _loaded(read(folder))
+    return Kernel(read(folder))
 
 
 def _unpickled(version: int, *fields: Any) -> Kernel:
     if version != _PICKLE_VERSION:
         raise FormatError(f"the kernel's pickle has format version {version}; upgrade akg-compare")
     name, signature, target, *files = fields
-    return _loaded(Export(name, Interface.from_json(signature), Target(*target), *files))
-
-
-def _loaded(export: Export) -> Kernel:
-    def refuse(_: str) -> Any:
-        fix = "use ac.compile for its source or another name"
-        raise TargetError(f"a loaded kernel has only its machine code; {fix}")
-
-    return Kernel(export, refuse, refuse, is_tuned=False)
+    return Kernel(Export(name, Interface.from_json(signature), Target(*target), *files))
 
 
 class Kernel:
     """What `compile` and `load` return. Call it with the inputs in order, and perhaps `out=`."""
 
-    def __init__(
-        self, export: Export, rename: Rename, source: Callable[[str], str], is_tuned: bool
-    ) -> None:
-        self._export, self._rename, self._source, self._is_tuned = export, rename, source, is_tuned
+    def __init__(self, export: Export, design: Design | None = None) -> None:
+        self._export, self._design = export, design
         fixed, has_families = _Fixed(export), export.target.kind == "cuda"
         self._call = _native.dispatcher((fixed.table, fixed.route, has_families, False), True)
 
-    def __call__(self, /, *operands: Any, out: Any = None) -> Any:
+    def __call__(self, /, *operands: object, out: object = None) -> Any:
         return self._call(None, out, operands)
 
     @property
@@ -138,7 +120,7 @@ class Kernel:
     @property
     def is_tuned(self) -> bool:
         """Whether `compile` scheduled it by a tuning record."""
-        return self._is_tuned
+        return bool(self._design and any(self._design.recorded))
 
     @property
     def choices(self) -> dict[str, int]:
@@ -156,22 +138,31 @@ class Kernel:
         They are "te", "inline", "schedule" and "loops"; then for a CPU "stream", "vectorize",
         "shuffle", "builtins", "tir", "llvm" and "asm"; or for CUDA "ssa", "tir", "cuda" and "ptx".
         """
-        return self._source(form)
+        return cache.compiler().call(f"{_LIBRARY}:source", self._compiled_from(), form)
 
     def export(self, folder: str | os.PathLike[str], name: str | None = None) -> Path:
         """Write a folder with the library, a C header and a manifest. `name` is the function's."""
         if name is None or name == self._export.name:
             return write(self._export, folder)
         check_name(name)
-        return write(self._rename(name), folder)
+        return write(_built(name, self._compiled_from()), folder)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def _compiled_from(self) -> Design:
+        if self._design is None:
+            fix = "use ac.compile for its source or another name"
+            raise TargetError(f"a loaded kernel has only its machine code; {fix}")
+        return self._design
+
+    def __reduce__(self) -> tuple[object, ...]:
         name, interface, target, *files = self._export
         return _unpickled, (_PICKLE_VERSION, name, interface.to_json(), tuple(target), *files)
 
     def __repr__(self) -> str:
         inputs = ", ".join(getattr(each, "__name__", None) or repr(each) for each in self.inputs)
         return f"<kernel {self._export.name}({inputs}) for {self.target}>"
+
+
+_loaded = Kernel
 
 
 class _Fixed(Function):
@@ -183,17 +174,17 @@ class _Fixed(Function):
         runner = LibraryRunner(self._interface, export.library, export.target)
         self._only = Specialised(Results((), self._interface.is_tuple), runner)
 
-    def names(self, options: Any, count: int) -> Sequence[str]:
+    def names(self, options: object, count: int) -> Sequence[str]:
         names = self._interface.program.names
         if count != len(names):
             raise DTypeError(f"the kernel takes {', '.join(names)} and out, but got {count} inputs")
         return names
 
-    def traced(self, options: Any, kinds: tuple[Kind, ...], shapes: Any = ()) -> Specialised:
+    def traced(self, options: object, kinds: tuple[Kind, ...], shapes: object = ()) -> Specialised:
         self._interface.check_types(kinds)
         return self._only
 
-    def route(self, options: Any, out: Any, operands: tuple[Any, ...]) -> Any:
+    def route(self, options: object, out: Any, operands: tuple[Any, ...]) -> Any:
         if out is None and len(operands) == len(self._interface.inputs) + 1:
             return self.call(options, operands[-1], *operands[:-1])
         place = place_of(*operands, out)

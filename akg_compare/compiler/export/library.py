@@ -2,7 +2,8 @@
 
 import array
 from collections.abc import Iterable
-from typing import Any
+
+from tvm.runtime import Module
 
 from akg_compare import dtypes
 from akg_compare.compiler import pipeline
@@ -13,6 +14,7 @@ from akg_compare.compiler.export.interface import Interface
 from akg_compare.ir.plan import commands, encoding, launching, scalars, variants
 from akg_compare.ir.plan.commands import Code, Command, Number, Status, at_most, compute, negation
 from akg_compare.ir.plan.steps import MAX_ELEMENTS
+from akg_compare.ir.shapes.dims import symbols_in
 from akg_compare.runtime.cache import Binary
 from akg_compare.runtime.targets import Target
 from akg_compare.schedules.choices import Choices
@@ -63,7 +65,7 @@ def source(design: Design, form: str) -> str:
     return "\n".join(texts)
 
 
-def launcher(modules: dict[str, Any], target: Target, count: int, encoded: bytes) -> str:
+def launcher(modules: dict[str, Module], target: Target, count: int, encoded: bytes) -> str:
     """Return C that defines `akg_own_entry(frame)`, which runs a list of commands.
 
     The list's inputs are the frame's `count` numbers, then these kernels, which go by their
@@ -104,24 +106,21 @@ def _function(name: str, interface: Interface, target: Target) -> str:
         operands.append(scalars.Scalar(port in ("weak_bool", "weak_int"), *parts))
     pointers = [operands[at].value for at in interface.arrays]
     pointers += [next(given) for _ in interface.outputs]
-    fixed = [at for at in range(len(interface.outputs)) if at not in interface.found]
-    checked = pointers[: len(interface.arrays)] + [
-        pointers[len(interface.arrays) + n] for n in fixed
-    ]
     named = {size: next(given) for size in interface.size_names}
     sizes = variants.Sizes(named)
-    specs = *interface.arrays.values(), *(interface.outputs[at] for at in fixed)
-    views = [sizes.dense(spec) for spec in specs]
+    ports = zip(pointers, (*interface.arrays.values(), *interface.outputs), strict=True)
+    # An output whose length the data decides is checked when it is allocated.
+    fixed = [(at, sizes.dense(spec)) for at, spec in ports if symbols_in(spec.shape) <= {*named}]
+    views = [view for _, view in fixed]
     holds = [at_most(0, size) for view in views for size in view.shape]
     holds += [variants.stretches(*map(sizes, pair)) for pair in interface.broadcasts]
     holds += [at_most(view.size, MAX_ELEMENTS) for view in views]
     checks = [commands.require(each, Status.BAD_SIZE) for each in holds]
     steps: list[Number] = []
-    for pointer, view in zip(checked, views, strict=True):
+    for pointer, view in fixed:
         unit = dtypes.itemsize(dtypes.part_of(view.dtype))
         is_usable = negation(compute(Code.AND, pointer, unit - 1)) * compute(Code.LESS, 0, pointer)
-        is_sound = compute(Code.OR, negation(view.size), is_usable)
-        steps.append(commands.require(is_sound, Status.BAD_POINTER))
+        steps.append(commands.require(commands.implies(view.size, is_usable), Status.BAD_POINTER))
     frame = [*pointers, *scalars.translate(interface.program, interface.scalar_terms, operands)]
     frame += named.values()
     frame += [stride for view in views[: len(interface.arrays)] for stride in view.strides]

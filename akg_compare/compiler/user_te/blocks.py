@@ -4,8 +4,9 @@ Those are elementwise blocks, and sums, minima and maxima of integers or bools, 
 indices. Floats are not reduced here, because their result depends on the order.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
 
 import tvm
 import tvm_ffi
@@ -13,14 +14,18 @@ from tvm import ir, s_tir, tirx
 
 from akg_compare import dtypes
 from akg_compare.ir.conversions import NARROW_FLOATS
+from akg_compare.ir.shapes.dims import Shape, SizeExpr
 from akg_compare.te import elements
 from akg_compare.te.broadcasting import size_of
-from akg_compare.te.reductions import PACKS, PADS, STOPS_EARLY
+from akg_compare.te.reductions import PACKS, PADS, STOPS_EARLY, Attributes
 from akg_compare.te.tir.buffers import Buffer
 from akg_compare.te.tir.expressions import Expr, all_of
+from akg_compare.te.tir.statements import Statement
 
 # An index, as a coefficient for each axis of a block and then a constant.
-Linear = tuple[Any, ...]
+Linear = Shape
+# How far each of a block's variables runs.
+Extents = dict[tirx.Var, SizeExpr]
 
 _PURE, _REDUCE = 1, 2
 _COMBINERS = {tirx.Add: tirx.Add, tirx.Max: tirx.Max, tirx.Min: tirx.Min}
@@ -35,34 +40,34 @@ class BufferAccess(NamedTuple):
 class UserBlock(NamedTuple):
     """`value` has a variable for each of `reads`. A narrow float in any of them is its bits."""
 
-    extents: tuple[Any, ...]
+    extents: Shape
     write: BufferAccess
     value: Expr
-    reads: dict[Any, BufferAccess]
+    reads: dict[tirx.Var, BufferAccess]
     # For a reduction: the node that joins two totals, the first total, and the stage's attributes.
-    combiner: Any = None
+    combiner: Callable[[Expr, Expr], Expr] | None = None
     identity: int = 0
-    attributes: dict[str, Any] | None = None
+    attributes: Attributes = MappingProxyType({})
     # What raises if the sizes that it reduces do not broadcast.
     check: Expr = None
 
     @property
     def packs(self) -> bool:
-        return PACKS in (self.attributes or ())
+        return PACKS in self.attributes
 
 
 class _UnrecognisedError(Exception):
     pass
 
 
-def block_of(nest: Any) -> Any:
+def block_of(nest: Statement) -> s_tir.SBlock:
     """Return the `SBlock` inside a nest of loops, or None."""
     while isinstance(nest, tirx.For):
         nest = nest.body
     return nest.block if isinstance(nest, s_tir.SBlockRealize) else None
 
 
-def recognised(nest: Any, writers: dict[Buffer, Any]) -> UserBlock | None:
+def recognised(nest: Statement, writers: dict[Buffer, s_tir.SBlock]) -> UserBlock | None:
     """Describe a nest of loops. `writers` has the `SBlock` that writes each earlier buffer."""
     try:
         extents, block = _axes(nest)
@@ -80,16 +85,16 @@ def recognised(nest: Any, writers: dict[Buffer, Any]) -> UserBlock | None:
         return None
 
 
-def _require(holds: Any) -> None:
+def _require(holds: object) -> None:
     if not holds:
         raise _UnrecognisedError
 
 
-def _is(value: Any, number: int) -> bool:
+def _is(value: SizeExpr, number: int) -> bool:
     return isinstance(size_of(value), int) and size_of(value) == number
 
 
-def _axes(nest: Any) -> tuple[dict[Any, Any], Any]:
+def _axes(nest: Statement) -> tuple[Extents, s_tir.SBlock]:
     """Return how far each of a block's variables runs, if each has a plain loop of its own."""
     loops = {}
     while isinstance(nest, tirx.For):
@@ -103,7 +108,7 @@ def _axes(nest: Any) -> tuple[dict[Any, Any], Any]:
     return {var: _wide(extent) for var, extent in extents.items()}, nest.block
 
 
-def _require_whole(store: Any, spatial: dict[Any, Any]) -> None:
+def _require_whole(store: tirx.BufferStore, spatial: Extents) -> None:
     """Each element of the buffer must be written by just one value of these variables."""
     for index, size in zip(store.indices, store.buffer.shape, strict=True):
         extent = 1 if _is(index, 0) else spatial.pop(index, None)
@@ -111,12 +116,12 @@ def _require_whole(store: Any, spatial: dict[Any, Any]) -> None:
     _require(all(_is(extent, 1) for extent in spatial.values()))
 
 
-def _elementwise(extents: dict[Any, Any], store: Any, value: Expr) -> UserBlock:
+def _elementwise(extents: Extents, store: tirx.BufferStore, value: Expr) -> UserBlock:
     # Found beforehand: what a callback raises does not come back through TVM as it was.
     accesses = {load: _access(load, extents) for load in all_of(value, ir.TensorLoad)}
     reads = {}
 
-    def read(load: Any) -> Expr:
+    def read(load: Expr) -> Expr:
         dtype = str(load.source.dtype)
         reads[var := tirx.Var(load.source.name, elements.carrier(dtype))] = accesses[load]
         return tirx.reinterpret(dtype, var) if dtype in NARROW_FLOATS else var
@@ -131,19 +136,18 @@ def _elementwise(extents: dict[Any, Any], store: Any, value: Expr) -> UserBlock:
     return UserBlock(tuple(extents.values()), write, value, reads)
 
 
-def _without_round_trip(call: Any) -> Expr:
-    if call.op.name == "tirx.reinterpret" and _is_call(call.args[0], "tirx.reinterpret"):
-        inner = call.args[0]
-        if str(inner.ty.dtype) in NARROW_FLOATS:
-            return elements.reinterpret(str(call.ty.dtype), inner.args[0])
+def _without_round_trip(call: Expr) -> Expr:
+    is_twice = _is_call(call, "tirx.reinterpret") and _is_call(call.args[0], "tirx.reinterpret")
+    if is_twice and str(call.args[0].ty.dtype) in NARROW_FLOATS:
+        return elements.reinterpret(str(call.ty.dtype), call.args[0].args[0])
     return call
 
 
-def _is_call(node: Any, name: str) -> bool:
+def _is_call(node: Expr, name: str) -> bool:
     return isinstance(node, ir.Call) and node.op.name == name
 
 
-def _can_lower(node: Any) -> bool:
+def _can_lower(node: Expr) -> bool:
     if not isinstance(getattr(node, "ty", None), ir.PrimType):
         return isinstance(node, ir.Op | ir.StringImm)
     if isinstance(node, ir.Call):
@@ -151,7 +155,8 @@ def _can_lower(node: Any) -> bool:
         if effect is None or int(effect) > _PURE or node.op.name.endswith("if_then_else"):
             return False
     # float16 may be converted, but only TVM's own pipeline computes in narrow floats.
-    dtype, operand = str(node.ty.dtype), getattr(node, "a", node)
+    operand: Expr = getattr(node, "a", node)
+    dtype = str(node.ty.dtype)
     if isinstance(node, tirx.Cast) or _is_call(node, "tirx.reinterpret"):
         return dtype == "float16" or _is_plain(dtype)
     return _is_plain(dtype) and _is_plain(str(operand.ty.dtype))
@@ -161,21 +166,20 @@ def _is_plain(dtype: str) -> bool:
     return dtype in ("bool", *dtypes.INTEGERS, "float32", "float64")
 
 
-def _access(load: Any, extents: dict[Any, Any]) -> BufferAccess:
+def _access(load: Expr, extents: Extents) -> BufferAccess:
     buffer = load.source
     _require(str(buffer.dtype) in dtypes.DTYPES and buffer.scope() == "global")
     _require(not buffer.strides and _is(buffer.elem_offset, 0))
     return BufferAccess(buffer, tuple(_linear(index, list(extents)) for index in load.indices))
 
 
-def _linear(index: Expr, axes: Sequence[Any]) -> Linear:
-    def as_product(select: Any) -> Expr:
+def _linear(index: Expr, axes: Sequence[tirx.Var]) -> Linear:
+    def as_product(select: Expr) -> Expr:
         # As broadcasting writes the index of a size that may be 1.
+        if not _is(select.true_value, 0):
+            return select
         zero, one = (tirx.const(n, select.ty.dtype) for n in (0, 1))
-        is_stretch = _is(select.true_value, 0)
-        return (
-            select.false_value * tirx.Select(select.condition, zero, one) if is_stretch else select
-        )
+        return select.false_value * tirx.Select(select.condition, zero, one)
 
     _require(not all_of(index, ir.TensorLoad))
     index = tvm_ffi.structural_map(index, (tirx.Select, as_product))
@@ -184,11 +188,13 @@ def _linear(index: Expr, axes: Sequence[Any]) -> Linear:
     return tuple(map(_wide, terms))
 
 
-def _wide(size: Any) -> Any:
+def _wide(size: SizeExpr) -> SizeExpr:
     return size_of(size) if isinstance(size_of(size), int) else size.astype("int64")
 
 
-def _reduction(extents: dict[Any, Any], block: Any, writers: dict[Buffer, Any]) -> UserBlock:
+def _reduction(
+    extents: Extents, block: s_tir.SBlock, writers: dict[Buffer, s_tir.SBlock]
+) -> UserBlock:
     store, start = block.body, getattr(block.init, "value", block.init)
     dtype, combiner = str(store.buffer.dtype), _COMBINERS.get(type(store.value))
     _require(combiner and isinstance(start, tirx.IntImm) and dtype in ("bool", *dtypes.INTEGERS))
@@ -215,13 +221,11 @@ def _reduction(extents: dict[Any, Any], block: Any, writers: dict[Buffer, Any]) 
     )
 
 
-def _packing(block: Any) -> UserBlock:
+def _packing(block: s_tir.SBlock) -> UserBlock:
     """Return `packbits` as a sweep over its mask."""
     (mask,) = (region.source for region in block.reads)
     extents = {tirx.Var("axis", "int64"): _wide(size) for size in mask.shape}
-    bit, packed = (
-        tirx.Var("bit", "bool"),
-        BufferAccess(block.body.buffer, ((0,) * (len(extents) + 1),)),
-    )
+    bit = tirx.Var("bit", "bool")
+    packed = BufferAccess(block.body.buffer, ((0,) * (len(extents) + 1),))
     reads = {bit: _access(tirx.BufferLoad(mask, list(extents)), extents)}
     return UserBlock(tuple(extents.values()), packed, bit, reads, tirx.Add, 0, {PACKS: 1})

@@ -3,32 +3,31 @@
 import contextlib
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import tvm
 import tvm_ffi
 from tvm import ir, s_tir, tirx
+from tvm.s_tir.schedule import LoopRV, SBlockRV, Schedule
 
-from akg_compare.compiler.lowering.nest import unravel
-from akg_compare.compiler.user_te.embedding import EMBEDDED, on_grid
-from akg_compare.compiler.user_te.raising import may_raise
+from akg_compare.compiler.user_te.embedding import EMBEDDED, THREADS, for_each
 from akg_compare.ir.reductions import Form
+from akg_compare.te.checks import may_raise
 from akg_compare.te.externs import INDEPENDENT, SCATTERS
 from akg_compare.te.tir.buffers import Buffer, address
-from akg_compare.te.tir.expressions import Expr, all_of, ceil_div, product, smaller, substitute
+from akg_compare.te.tir.expressions import Expr, all_of, smaller, substitute
 from akg_compare.te.tir.statements import Statement, sequence, when
 
 # Inlining copies a stage into each reader, so a stage larger than this is stored instead.
 _INLINED_NODES = 2000
 # TVM's simplifier takes about 16 times as long for each of the first, and twice for the second.
 _NESTED_CONDITIONS, _NESTED_CASTS = 3, 10
-_RUN, _THREADS = 4096, 256
+_RUN = 4096
 _THREADS_FROM_ELEMENTS = 1 << 16
 
 
-def schedule(prim_func: Any, is_cuda: bool) -> Any:
+def schedule(prim_func: tirx.PrimFunc, is_cuda: bool) -> tirx.PrimFunc:
     """Inline stages where that is cheap, and give the rest threads. Reductions stay serial."""
-    sch = s_tir.Schedule(prim_func)
+    sch = Schedule(prim_func)
     for block in _open_blocks(sch, is_cuda):
         if _is_cheap_to_inline(sch, block):
             # A result, or a reduction, has to stay.
@@ -48,30 +47,30 @@ def schedule(prim_func: Any, is_cuda: bool) -> Any:
     return with_root(prim_func, root.body, root.alloc_buffers)
 
 
-def with_root(func: Any, body: Statement, temporaries: Sequence[Buffer]) -> Any:
+def with_root(func: tirx.PrimFunc, body: Statement, temporaries: Sequence[Buffer]) -> tirx.PrimFunc:
     """Return the function with other contents in its root block."""
     old = func.body.block
     root = s_tir.SBlock([], [], [], old.name_hint, body, None, temporaries, old.match_buffers)
     return func.with_body(s_tir.SBlockRealize([], True, root))
 
 
-def _open_blocks(sch: Any, is_cuda: bool) -> list[Any]:
+def _open_blocks(sch: Schedule, is_cuda: bool) -> list[SBlockRV]:
     """Return the blocks that may be inlined and given threads."""
 
-    def is_open(block: Any) -> bool:
+    def is_open(block: s_tir.SBlock) -> bool:
         is_done = EMBEDDED in block.annotations or _has_own_threads(block, is_cuda)
         return not (is_done or may_raise(block))
 
     return [each for each in sch.get_child_blocks(sch.get_sblock("root")) if is_open(sch.get(each))]
 
 
-def _has_own_threads(block: Any, is_cuda: bool) -> bool:
+def _has_own_threads(block: s_tir.SBlock, is_cuda: bool) -> bool:
     """Say whether a block is an extern stage whose loops can be shared as they are."""
     counts_bins = block.annotations.get(SCATTERS) == Form.BINS.name
     return INDEPENDENT in block.annotations or (is_cuda and counts_bins)
 
 
-def _shared_out(block: Any, is_cuda: bool) -> Any:
+def _shared_out(block: s_tir.SBlock, is_cuda: bool) -> s_tir.SBlock:
     """Give threads to the loops of an extern stage, which no primitive reaches inside its block."""
     if not _has_own_threads(block, is_cuda):
         return block
@@ -97,54 +96,44 @@ def _on_grid(body: Statement) -> Statement:
         one = tirx.call_extern("uint64", "static_cast<unsigned long long>", 1)
         added = tirx.call_extern("uint64", "atomicAdd", count, one)
         body = when(body.condition, tirx.Evaluate(added))
-
-    def element(index: Expr) -> Statement:
-        at = dict(zip(counters, unravel(index, extents), strict=True))
-        return when(index < product(extents), substitute(body, at))
-
-    return on_grid(ceil_div(product(extents), _THREADS), _THREADS, element)
+    return for_each(
+        extents, lambda at: substitute(body, dict(zip(counters, at, strict=True))), True
+    )
 
 
-def _is_cheap_to_inline(sch: Any, block: Any) -> bool:
+def _is_cheap_to_inline(sch: Schedule, block: SBlockRV) -> bool:
     body, readers = sch.get(block).body, [sch.get(each) for each in sch.get_consumers(block)]
     # A reducer of several words, such as `argmax`, has its value in conditions of its own.
-    has_words = any(
-        each.init is not None and isinstance(each.body, tirx.SeqStmt) for each in readers
-    )
+    has_words = any(n.init is not None and isinstance(n.body, tirx.SeqStmt) for n in readers)
+    loads = [load.source for each in readers for load in all_of(each.body, ir.TensorLoad)]
+    copies = sum(each.same_as(region.source) for each in loads for region in sch.get(block).writes)
     return (
         not (has_words and all_of(body, tirx.Select))
-        and len(all_of(body, ir.Expr)) * _readings(sch, block) <= _INLINED_NODES
+        and len(all_of(body, ir.Expr)) * copies <= _INLINED_NODES
         and _nesting(body, tirx.Select, "condition") < _NESTED_CONDITIONS
         and _nesting(body, tirx.Cast, "value") < _NESTED_CASTS
     )
 
 
-def _nesting(body: Any, kind: type, field: str) -> int:
+def _nesting(body: Statement, kind: type, field: str) -> int:
     """Return how deep nodes of a kind lie inside that field of each other."""
-    depths: dict[Any, int] = {}
+    depths: dict[Expr, int] = {}
     for node in all_of(body, kind):
         inner = (depths[each] for each in all_of(getattr(node, field), kind))
         depths[node] = 1 + max(inner, default=0)
     return max(depths.values(), default=0)
 
 
-def _readings(sch: Any, block: Any) -> int:
-    written = [region.source for region in sch.get(block).writes]
-    readers = (sch.get(reader).body for reader in sch.get_consumers(block))
-    loads = (load for body in readers for load in all_of(body, ir.TensorLoad))
-    return sum(load.source.same_as(buffer) for load in loads for buffer in written)
-
-
-def _bind(sch: Any, block: Any, spatial: list[Any]) -> None:
+def _bind(sch: Schedule, block: SBlockRV, spatial: list[LoopRV]) -> None:
     if not spatial:
         loops = sch.get_loops(block)
         spatial = [sch.add_unit_loop(loops[0] if loops else block)]
-    blocks, threads = sch.split(sch.fuse(*spatial), [None, _THREADS])
+    blocks, threads = sch.split(sch.fuse(*spatial), [None, THREADS])
     sch.bind(blocks, "blockIdx.x")
     sch.bind(threads, "threadIdx.x")
 
 
-def _cut(sch: Any, spatial: list[Any]) -> None:
+def _cut(sch: Schedule, spatial: list[LoopRV]) -> None:
     extents = [sch.get(loop).extent for loop in spatial]
     is_fixed = all(isinstance(extent, tirx.IntImm) for extent in extents)
     if is_fixed and math.prod(map(int, extents)) < _THREADS_FROM_ELEMENTS:
@@ -155,7 +144,7 @@ def _cut(sch: Any, spatial: list[Any]) -> None:
     sch.parallel(sch.fuse(*outer))
 
 
-def _shorten(loop: Any) -> Any:
+def _shorten(loop: tirx.For) -> tirx.For:
     """Turn the guard of a ragged run into its loop's end, so that LLVM sees a plain loop."""
     realize = loop.body
     is_guarded = isinstance(getattr(realize, "predicate", None), tirx.LT)

@@ -1,7 +1,6 @@
 """`schedule`: the kernels that arrays get, inside a user's own function or Relax module."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import tvm
 import tvm_ffi
@@ -11,18 +10,18 @@ from akg_compare.compiler.user_te import fallback
 from akg_compare.compiler.user_te.blocks import UserBlock, block_of, recognised
 from akg_compare.compiler.user_te.embedding import embedded
 from akg_compare.compiler.user_te.kernels import Fusion
-from akg_compare.compiler.user_te.raising import may_raise
 from akg_compare.errors import DTypeError, TargetError
 from akg_compare.runtime import processors
 from akg_compare.runtime.choosing import target_of
 from akg_compare.runtime.targets import Target
+from akg_compare.te.checks import may_raise
 from akg_compare.te.reductions import STOPS_EARLY
 from akg_compare.te.tir.buffers import Buffer
 from akg_compare.te.tir.expressions import all_of
-from akg_compare.te.tir.statements import sequence
+from akg_compare.te.tir.statements import Statement, sequence
 
 
-def schedule(prim_func: Any, target: Any = "cpu") -> Any:
+def schedule(prim_func: tirx.PrimFunc | tvm.IRModule, target: object = "cpu") -> tvm.IRModule:
     """Return a scheduled `IRModule` of a function from `te.create_prim_func`, or of a module.
 
     In a module, such as one from Relax, every TIR function that is not yet scheduled is replaced.
@@ -43,15 +42,13 @@ def schedule(prim_func: Any, target: Any = "cpu") -> Any:
     is_module, machine = isinstance(prim_func, tvm.IRModule), processors.fitted(target_of(target))
     module = prim_func.clone() if is_module else tvm.IRModule({"main": prim_func})
     for name, func in list(module.functions.items()):
-        is_open = isinstance(func, tirx.PrimFunc) and not (func.attrs or {}).get(
-            "tirx.is_scheduled"
-        )
-        if is_open and isinstance(func.body, s_tir.SBlockRealize):
+        has_blocks = isinstance(func, tirx.PrimFunc) and isinstance(func.body, s_tir.SBlockRealize)
+        if has_blocks and not (func.attrs or {}).get("tirx.is_scheduled"):
             module[name] = _scheduled(func, machine).with_attr("tirx.is_scheduled", True)
     return module
 
 
-def _scheduled(func: Any, target: Target) -> Any:
+def _scheduled(func: tirx.PrimFunc, target: Target) -> tirx.PrimFunc:
     if target.kind == "cuda" and may_raise(func.body):
         raise TargetError(
             "TE on CUDA has no way to report an integer division by zero, a bad bin, or sizes that "
@@ -61,20 +58,15 @@ def _scheduled(func: Any, target: Target) -> Any:
     root = func.body.block
     nests = tirx.stmt_list(root.body)
     roots, inlined, others = _sorted(nests, set(root.alloc_buffers))
-    statements = []
-    for number, nest in enumerate(nests):
-        if number in roots:
-            statements.append(embedded(Fusion(roots[number], inlined), target))
-        elif number in others:
-            statements.append(nest)
-    body = sequence(*statements)
+    kernels = {n: embedded(Fusion(roots[n], inlined), target) for n in sorted(roots)}
+    body = sequence(*(nest if n in others else kernels.get(n) for n, nest in enumerate(nests)))
     used = {n for each in all_of(body, s_tir.SBlock) for n in _reads(each) | _writes(each)}
     func = fallback.with_root(func, body, [each for each in root.alloc_buffers if each in used])
     return fallback.schedule(func, target.kind == "cuda") if others else func
 
 
 def _sorted(
-    nests: Sequence[Any], temporaries: set[Buffer]
+    nests: Sequence[Statement], temporaries: set[Buffer]
 ) -> tuple[dict[int, UserBlock], dict[Buffer, UserBlock], set[int]]:
     """Return the blocks that get a kernel, those inlined into one, and the places of the rest."""
     raw = [block_of(nest) for nest in nests]
@@ -96,19 +88,17 @@ def _sorted(
         elif is_elementwise and others.isdisjoint(later):
             inlined[block.write.buffer] = block
         elif written <= temporaries and len(later) == 1 and _only_casts(block, roots.get(later[0])):
-            roots[number] = block._replace(
-                write=block.write._replace(buffer=roots.pop(later[0]).write.buffer)
-            )
+            write = block.write._replace(buffer=roots.pop(later[0]).write.buffer)
+            roots[number] = block._replace(write=write)
         else:
             roots[number] = block
-        for buffer in (
-            [each.buffer for each in block.reads.values()] if block else _reads(raw[number])
-        ):
+        read = [each.buffer for each in block.reads.values()] if block else _reads(raw[number])
+        for buffer in read:
             readers.setdefault(buffer, []).append(number)
     return roots, inlined, others
 
 
-def _each_buffer_is_written_once(blocks: Sequence[Any]) -> bool:
+def _each_buffer_is_written_once(blocks: Sequence[s_tir.SBlock]) -> bool:
     """Say whether no block overwrites what an earlier one used, so that it may be read late."""
     used: set[Buffer] = set()
     for block in blocks:
@@ -120,12 +110,12 @@ def _each_buffer_is_written_once(blocks: Sequence[Any]) -> bool:
     return True
 
 
-def _reads(block: Any) -> set[Buffer]:
+def _reads(block: s_tir.SBlock) -> set[Buffer]:
     """TVM lists no regions for the block of an extern stage, so its statements count too."""
     return {each.source for each in (*block.reads, *all_of(block.body, ir.TensorLoad))}
 
 
-def _writes(block: Any) -> set[Buffer]:
+def _writes(block: s_tir.SBlock) -> set[Buffer]:
     stored = {each.buffer for each in all_of(block.body, tirx.BufferStore)}
     own = {each.buffer for each in all_of(block.body, tirx.AllocBuffer)}
     return {region.source for region in block.writes} | (stored - own)
@@ -133,7 +123,7 @@ def _writes(block: Any) -> set[Buffer]:
 
 def _only_casts(reduction: UserBlock, reader: UserBlock | None) -> bool:
     """Say whether a block just calls bool the totals of `any` or `all`, which are 0 or 1."""
-    if not (reader and STOPS_EARLY in (reduction.attributes or ()) and not reader.combiner):
+    if not (reader and STOPS_EARLY in reduction.attributes and not reader.combiner):
         return False
     is_cast = isinstance(reader.value, tirx.Cast) and isinstance(reader.value.value, ir.Var)
     sides = ([each.indices, each.buffer.shape] for each in (reader.write, *reader.reads.values()))

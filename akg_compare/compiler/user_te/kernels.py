@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import tvm
 import tvm_ffi
@@ -15,20 +15,13 @@ from akg_compare.compiler.user_te.blocks import BufferAccess, Linear, UserBlock
 from akg_compare.ir.nodes import in_order
 from akg_compare.ir.ops import Reduce
 from akg_compare.ir.plan import layout
-from akg_compare.ir.plan.layout import Layout, Loops, Strided
+from akg_compare.ir.plan.layout import Layout, Strided
+from akg_compare.ir.shapes.dims import SizeExpr
 from akg_compare.te import reductions
-from akg_compare.te.broadcasting import elementwise, size_of
-from akg_compare.te.kernel import KernelBuilder, Stages, spread, stored
+from akg_compare.te.broadcasting import broadcast_to, elementwise, size_of
+from akg_compare.te.kernel import KernelBuilder, Stages, stored
 from akg_compare.te.tir.buffers import Buffer
 from akg_compare.te.tir.expressions import Expr, all_of, int64, substitute
-
-
-class Variant(NamedTuple):
-    """A kernel that serves if `condition` holds, and the values of its parameters."""
-
-    condition: Any
-    stages: Stages
-    arguments: list[Any]
 
 
 @dataclasses.dataclass(eq=False)
@@ -47,9 +40,9 @@ class Fusion:
         self.root, self.shape = root, root.extents
         rank = len(self.shape)
         axes = [tuple(int(a == b) for b in range(rank + 1)) for a in range(rank)]
-        top: Any = _expanded(root, axes, inlined)
-        ordered: list[Any] = in_order([top])
-        self._values = ordered
+        # These have operands, as nodes do.
+        order: Any = in_order
+        self._values = order([_expanded(root, axes, inlined)])
         self._loads = [each for each in self._values if each.block is None]
         accesses = [*(each.access for each in self._loads), root.write]
         self.buffers = [each.buffer for each in accesses]
@@ -62,31 +55,31 @@ class Fusion:
         free = (var for b in blocks for var in all_of(b.value, ir.Var) if var not in b.reads)
         self._scalars = list(dict.fromkeys(free))
 
-    def variants(self) -> Iterator[Variant]:
-        """Yield the kernel for a likely size, and one for any other if that is needed."""
+    def variants(self) -> Iterator[tuple[Expr, Stages, list[Expr]]]:
+        """Yield the kernel for a likely size, and one for any other if that is needed.
+
+        Each comes between its guard and the values of its parameters.
+        """
         shape = [_likely(size) or 2 for size in self.shape]
         seen = [Strided(tuple(map(_likely, each.strides))) for each in self._operands]
         rank, packs = len(shape), self.root.packs
         order = range(rank) if packs else layout.memory_order(shape, seen)
-        reduced = [
-            axis for axis in range(rank) if self.root.combiner and not seen[-1].strides[axis]
-        ]
+        reduced = [n for n in range(rank) if self.root.combiner and not seen[-1].strides[n]]
         loops = layout.choose(shape, order, seen, reduced if len(reduced) < rank else (), packs)
         pairs = loops.requirements(self.shape, self._operands)
         prove = tvm.sym.Analyzer().can_prove_equal
-        doubts = [int64(a) == int64(b) for a, b in pairs if not prove(int64(a), int64(b))]
-        yield self._variant(loops, tirx.all(*doubts) if doubts else True)
-        if doubts:
-            yield self._variant(layout.general(rank, self._operands), tirx.Not(tirx.all(*doubts)))
+        guards = [int64(a) == int64(b) for a, b in pairs if not prove(int64(a), int64(b))]
+        variants = [(tirx.all(*guards) if guards else True, loops)]
+        if guards:
+            variants.append((tirx.Not(tirx.all(*guards)), layout.general(rank, self._operands)))
+        for guard, own in variants:
+            arguments = map(int64, own.arguments(self.shape, self._operands))
+            yield guard, self._stages(own.layout), [*self._scalars, *arguments]
 
     @property
     def traffic(self) -> Expr:
         widest = max(buffer.dtype.bits for buffer in self.buffers[:-1] or self.buffers)
         return math.prod(self.shape, start=int64(max(widest // 8, 1) * len(self.buffers)))
-
-    def _variant(self, loops: Loops, condition: Any) -> Variant:
-        arguments = [*self._scalars, *map(int64, loops.arguments(self.shape, self._operands))]
-        return Variant(condition, self._stages(loops.layout), arguments)
 
     def _stages(self, chosen: Layout) -> Stages:
         frame, root = KernelBuilder(chosen), self.root
@@ -104,12 +97,15 @@ class Fusion:
             is_copy = operands and isinstance(block.value, ir.Var)
             name = value.access.buffer.name
             tensors[value] = operands[0] if is_copy else elementwise(name, rule, *operands)
-        result, slot = spread(tensors[self._values[-1]], frame.extents), len(self._loads)
+        result, slot = broadcast_to(tensors[self._values[-1]], frame.extents), len(self._loads)
         dtype = stored(str(root.write.buffer.dtype))
         if root.packs:
             result = reductions.bits("packbits", dtype, result)
-        elif root.combiner:
-            result = _reduced(root, dtype, result, frame.still_axes(slot))
+        elif combiner := root.combiner:
+            total = Reduce("total", frame.still_axes(slot), True)
+            start = tirx.const(root.identity, dtype)
+            reducer = te.comm_reducer(lambda one, other: combiner(one, other), lambda _: start)
+            result = reductions.along(total, dtype, result, reducer, root.attributes)
         else:
             result = elementwise("store", lambda element: element.astype(dtype), result)
         frame.output(slot, [result])
@@ -118,7 +114,7 @@ class Fusion:
 
 def _expanded(root: UserBlock, axes: Sequence[Linear], inlined: dict[Buffer, UserBlock]) -> _Value:
     """Return the root's value, with each element that it needs found once."""
-    known: dict[Any, _Value] = {}
+    known: dict[tuple[Buffer, int], _Value] = {}
     pending = [(top := _Value(root.write, root), root, axes)]
     while pending:
         value, block, at = pending.pop()
@@ -134,7 +130,7 @@ def _expanded(root: UserBlock, axes: Sequence[Linear], inlined: dict[Buffer, Use
 
 
 def _composed(index: Linear, at: Sequence[Linear], rank: int) -> Linear:
-    """Return a block's index in terms of the sweep's axes, given its own axes in those terms."""
+    """Return a block's index in terms of the root's axes, given its own axes in those terms."""
     *weights, constant = index
     pairs = list(zip(weights, at, strict=True))
     terms = [sum(weight * axis[n] for weight, axis in pairs) for n in range(rank + 1)]
@@ -153,18 +149,9 @@ def _address(access: BufferAccess, rank: int) -> Linear:
     return _composed((*layout.dense_strides(shape, range(len(shape))), 0), access.indices, rank)
 
 
-def _likely(size: Any) -> int:
+def _likely(size: SizeExpr) -> int:
     """Return what a size or a stride would be if each symbol were long."""
-    long = {
-        var: tirx.const(layout.SHORT_AXIS_FROM, var.ty.dtype) for var in all_of(int64(size), ir.Var)
-    }
+    symbols = all_of(int64(size), ir.Var)
+    long = {var: tirx.const(layout.SHORT_AXIS_FROM, var.ty.dtype) for var in symbols}
     found = size_of(tvm.sym.Analyzer().simplify(substitute(int64(size), long)))
     return found if isinstance(found, int) else layout.SHORT_AXIS_FROM
-
-
-def _reduced(block: UserBlock, dtype: str, operand: te.Tensor, axes: tuple[int, ...]) -> te.Tensor:
-    reducer = te.comm_reducer(
-        lambda one, other: block.combiner(one, other),
-        lambda dtype: tirx.const(block.identity, dtype),
-    )
-    return reductions.along(Reduce("total", axes, True), dtype, operand, reducer, block.attributes)
