@@ -2,7 +2,6 @@
 
 import functools
 import sys
-from typing import Any
 
 import numpy as np
 
@@ -28,7 +27,7 @@ WEAK_DEFAULT = {name: np.dtype(kind).name for name, kind in SCALAR_TYPES.items()
 _NOT_IN_NUMPY = {"bfloat16": 2, **dict.fromkeys(FLOAT8 + FNUZ, 1)}
 
 
-def name_of(dtype: Any, argument: str = "dtype") -> str:
+def name_of(dtype: object, argument: str = "dtype") -> str:
     """Return our name for a NumPy, torch or TVM dtype, or for a dtype's name."""
     try:
         name = _spelled(dtype)
@@ -41,16 +40,16 @@ def name_of(dtype: Any, argument: str = "dtype") -> str:
 
 
 @functools.lru_cache(maxsize=256, typed=True)
-def _spelled(dtype: Any) -> str:
+def _spelled(dtype: object) -> str:
     name = str(dtype).removeprefix("torch.")
     try:
-        return name if name in DTYPES or dtype is None else np.dtype(dtype).name
+        return name if name in DTYPES or dtype is None else np.dtype(dtype).name  # type: ignore[call-overload]
     except (TypeError, ValueError, SyntaxError):
         return str(dtype)
 
 
 @functools.cache
-def to_numpy(name: str) -> np.dtype[Any]:
+def to_numpy(name: str) -> np.dtype:
     """Return the NumPy dtype of that name."""
     if name in _NOT_IN_NUMPY:
         with no_fork:

@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, ShapeError
@@ -23,7 +23,15 @@ from akg_compare.ir.nodes import (
     together,
 )
 from akg_compare.ir.ops import Fault, Op
-from akg_compare.ir.reductions import REDUCTIONS, Form, highest, lowest, reduce, reduction
+from akg_compare.ir.reductions import (
+    REDUCTIONS,
+    Form,
+    compensated_sum,
+    highest,
+    lowest,
+    reduce,
+    reduction,
+)
 from akg_compare.ir.shapes.rules import normalise_axes
 
 
@@ -53,12 +61,13 @@ class Over(NamedTuple):
 
 
 Rule = Callable[..., Node]
+AxisOption = int | Sequence[int] | None
 
 
 def aggregate(
     rule: Rule,
     node: Node,
-    axis: Any = None,
+    axis: AxisOption = None,
     keepdims: bool = False,
     where: Node | None = None,
     **rest: Node,
@@ -73,7 +82,7 @@ def aggregate(
         if axes == tuple(range(len(axes))):
             ones = expand(Node(Op.RANGE, (), "int64", 1, rank=1), node.rank)
             totals = aggregate(rule, node, axes, False, where, **rest)
-            return _joined([spread(part, ones) for part in parts(totals)])
+            return join(*[spread(part, ones) for part in parts(totals)])
         found = None
     node, where = map((found[0] if found else given).get, ("x", "where"))  # type: ignore[assignment]
     if where is not None:
@@ -88,7 +97,7 @@ def aggregate(
     return rule(node, Over((*range(mask.rank), *trailing), keepdims, where), **rest)
 
 
-def plain(name: str, node: Node, axis: Any = None, keepdims: bool = False) -> Node:
+def plain(name: str, node: Node, axis: AxisOption = None, keepdims: bool = False) -> Node:
     """Return a row of the table that needs no rule of its own."""
     row = REDUCTIONS[name]
     if row.form is not Form.TOTALS:
@@ -106,7 +115,7 @@ def total(node: Node, over: Over) -> Node:
         return over.reduce("sum", node)
     dtype = dtypes.part_of(node.dtype)
     wide = "float32" if dtype == "float32" else "float64"
-    return _joined([convert(_real_sum(part, over, wide), dtype) for part in parts(node)])
+    return join(*[convert(_real_sum(part, over, wide), dtype) for part in parts(node)])
 
 
 def mean(node: Node, over: Over) -> Node:
@@ -115,18 +124,15 @@ def mean(node: Node, over: Over) -> Node:
     if dtypes.is_inexact(node.dtype):
         dtype, sums = dtypes.part_of(node.dtype), [_real_sum(part, over) for part in parts(node)]
     elif dtypes.itemsize(node.dtype) <= 2:
-        dtype, sums = "float64", [over.reduce(_row_adding(node), node).cast("float64")]
+        # A mask is counted in narrow lanes.
+        name = "count" if node.dtype == "bool" else "sum"
+        dtype, sums = "float64", [over.reduce(name, node).cast("float64")]
     else:
         dtype, sums = "float64", [_real_sum(node.cast("float64"), over)]
     if len(sums) > 1:
         # NumPy's complex division makes a part NaN if the other is not finite.
         sums = [sums[0] + sums[1] * 0, sums[1] - sums[0] * 0]
-    return _joined([convert(each / count, dtype) for each in sums])
-
-
-def _row_adding(node: Node) -> str:
-    """A mask is counted in narrow lanes."""
-    return "count" if node.dtype == "bool" else "sum"
+    return join(*[convert(each / count, dtype) for each in sums])
 
 
 def _count(node: Node, over: Over) -> Node:
@@ -161,13 +167,7 @@ def _real_sum(node: Node, over: Over, dtype: str = "float64") -> Node:
     values = over.padded(widen(node), 0).cast("float64")
     if node.dtype != "float64":
         return reduction("_sum_in_float64", values, dtype, over.axes, over.keepdims)
-    # Adding -0.0 changes no number, so it takes no instruction.
-    words = together(values, literal(-0.0, "float64"))
-    return reduction("_sum_compensated", words, dtype, over.axes, over.keepdims)
-
-
-def _joined(found: list[Node]) -> Node:
-    return join(*found) if len(found) > 1 else found[0]
+    return compensated_sum(values, dtype, over.axes, over.keepdims)
 
 
 def extreme(op: Op, node: Node, over: Over, initial: Node | None = None) -> Node:
@@ -265,7 +265,7 @@ def _is_extreme(op: Op, node: Node, over: Over) -> Node:
     return position(node, over.axes).equals(index)
 
 
-def one_axis(rule: Rule, node: Node, axis: Any = None, keepdims: bool = False) -> Node:
+def one_axis(rule: Rule, node: Node, axis: AxisOption = None, keepdims: bool = False) -> Node:
     """Apply a rule that gives an index: along one axis, or into the flattened operand."""
     if isinstance(axis, tuple | list):
         raise DTypeError(f"axis is {axis}, but an index runs along one axis; give that, or None")

@@ -130,9 +130,7 @@ def negative(node: Node) -> Node:
     dtype, (value,) = promoted(node)
     if dtype == "bool":
         raise DTypeError("negative does not take a bool operand; use ac.logical_not or ~")
-    return (
-        join(*(-part for part in parts(value))) if dtype in dtypes.COMPLEX else (-value).cast(dtype)
-    )
+    return join(*(-part for part in parts(value))).cast(dtype)
 
 
 def absolute(node: Node) -> Node:
@@ -169,7 +167,7 @@ def where(mask: Node, chosen: Node, other: Node) -> Node:
     branches = zip(parts(convert(chosen, dtype)), parts(convert(other, dtype)), strict=True)
     # Unlike `select`, a `where` node hides a zero divisor in the branch that is not taken.
     picked = [Node(Op.WHERE, (mask, *pair), pair[0].dtype) for pair in branches]
-    return join(*picked) if dtype in dtypes.COMPLEX else picked[0]
+    return join(*picked)
 
 
 def logical(op: Op, *operands: Node) -> Node:

@@ -112,10 +112,7 @@ def unchecked(root: Node, dropped: Collection[Fault]) -> Node:
         if node.op is Op.CHECKED and node.detail in dropped:
             made[node] = operands[0]
         else:
-            is_same = operands == node.operands
-            made[node] = (
-                node if is_same else Node(node.op, operands, node.dtype, node.detail, node.rank)
-            )
+            made[node] = node if operands == node.operands else node.with_operands(operands)
     return made[root]
 
 

@@ -5,10 +5,10 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import cast
 
 from akg_compare.errors import ShapeError, UndeterminedError
-from akg_compare.ir.nodes import Node
+from akg_compare.ir.nodes import Node, Nodes, post_order
 from akg_compare.ir.ops import SHAPING, Op, Reduce
 from akg_compare.ir.program import Program, Term, reachable
 from akg_compare.ir.reductions import REDUCTIONS, Form
@@ -22,9 +22,9 @@ from akg_compare.ir.shapes.spec import Spec
 Shapes = dict[int, Shape]
 # An argument's position and one of its axes.
 Axis = tuple[int, int]
-# None where slicing cannot pass.
+# The arguments' axes that an axis is computed from, or None if it cannot be sliced through to them.
 Feeders = frozenset[Axis] | None
-# The characters of a size from which a trace takes its value instead.
+# A trace replaces a symbolic size whose text is longer than this by its value.
 _LONG = 300
 
 
@@ -91,7 +91,7 @@ def conditions(term: Term, shapes: Shapes) -> tuple[views.Condition, ...]:
         return mapped(term, shapes).conditions
     if term.op is Op.JOINED:
         return views.joined([shapes[each] for each in term.operands], term.place)[1]
-    shape: Any = term.detail if term.op is Op.BLANK else ()
+    shape = cast("Shape", term.detail) if term.op is Op.BLANK else ()
     error = ShapeError(f"the shape {shape} has a negative size; give sizes of 0 or more")
     return sum((views.required(sizes.larger(sizes.minus(0, n), 0), error) for n in shape), ())
 
@@ -102,31 +102,31 @@ class NodeShapes:
     A size that has grown long is replaced by what `pin` gives for it: its value, if that is known.
     """
 
-    def __init__(self, arguments: Sequence[Shape], names: Any, pin: Callable[[Any], Size]) -> None:
-        terms: Any = []
-        self._terms, self._pin = terms, pin
-        self._found = _Shapes(Program(terms, (), (), names), arguments)
+    def __init__(
+        self, arguments: Sequence[Shape], names: Sequence[str], pin: Callable[..., Size]
+    ) -> None:
+        self._terms: list[Term] = []
+        self._pin = pin
+        # Unlike a finished program's, these terms and names grow.
+        growing = Program(cast("tuple[Term]", self._terms), (), (), cast("tuple[str]", names))
+        self._found = _Shapes(growing, arguments)
         self._positions: dict[Node, int] = {}
 
     def of(self, root: Node) -> Shape:
-        pending = [root]
-        while pending:
-            node = pending[-1]
-            needs = () if node in self._positions or node.op is Op.IF_SAME_SHAPE else node.operands
-            if waiting := [each for each in needs if each not in self._positions]:
-                pending += waiting
-            elif pending.pop() not in self._positions:
-                term = Term(
-                    node.op, tuple(map(self._positions.__getitem__, needs)), "", node.detail
-                )
-                shape = (self._pin(n) if len(str(n)) > _LONG else n for n in self._found.of(term))
-                self.note(node, tuple(shape), term)
+        for node, needs in post_order(root, _shaping_operands, self._positions):
+            term = Term(node.op, tuple(self._positions[each] for each in needs), "", node.detail)
+            shape = (self._pin(n) if len(str(n)) > _LONG else n for n in self._found.of(term))
+            self.note(node, tuple(shape), term)
         return self._found.shapes[self._positions[root]]
 
     def note(self, node: Node, shape: Shape, term: Term = Term(Op.LITERAL, (), "")) -> None:  # noqa: B008
         """Take a node's shape as known."""
         self._positions[node], self._found.shapes[len(self._terms)] = len(self._terms), shape
         self._terms.append(term)
+
+
+def _shaping_operands(node: Node) -> Nodes:
+    return () if node.op is Op.IF_SAME_SHAPE else node.operands
 
 
 class _Shapes:

@@ -92,7 +92,7 @@ def searchsorted(edges: Node, x: Node, side: str = "left") -> Node:
 def take(whole: Node, index: Node) -> Node:
     """Return the elements of an array of one axis at these int64 indices."""
     found = [Node(Op.LOOKUP, (table(each), index), each.dtype, "take") for each in parts(whole)]
-    return join(*found) if len(found) > 1 else found[0]
+    return join(*found)
 
 
 def bits(data: Node, offset: Node, like: Node) -> Node:

@@ -6,7 +6,7 @@ a Python number becomes a literal of that dtype. The operators' rules are built 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
 from akg_compare import dtypes
 from akg_compare.ir.ops import COMPARISONS, Detail, Fault, Op
@@ -49,6 +49,10 @@ class Node:
         op = Op.SELECT if self.op is Op.WHERE else self.op
         operands = tuple(numbers[each] for each in self.operands)
         return (self,) if op is Op.CONSTANT else (op, operands, self.dtype, repr(self.detail))
+
+    def with_operands(self, operands: Nodes) -> Node:
+        """Return the same step on other operands."""
+        return Node(self.op, operands, self.dtype, self.detail, self.rank)
 
     def cast(self, dtype: str) -> Node:
         """Return the machine's conversion. `conversions.convert` makes it safe for every pair."""
@@ -153,8 +157,10 @@ def checked(value: Node, has_failed: Node, fault: Fault) -> Node:
     return Node(Op.CHECKED, (value, has_failed), value.dtype, fault)
 
 
-def join(real: Node, imag: Node) -> Node:
-    """Return the complex number with these parts."""
+def join(real: Node, imag: Node | None = None) -> Node:
+    """Return the number with these parts: the inverse of `parts`."""
+    if imag is None:
+        return real
     return Node(Op.COMPLEX, (real, imag), "complex64" if real.dtype == "float32" else "complex128")
 
 
@@ -165,6 +171,22 @@ def parts(node: Node) -> Nodes:
     if node.op is Op.COMPLEX:
         return node.operands
     return tuple(Node(Op.PART, (node,), dtypes.part_of(node.dtype), index) for index in (0, 1))
+
+
+def post_order(
+    root: Node, needs: Callable[[Node], Nodes], done: Container[Node]
+) -> Iterator[tuple[Node, Nodes]]:
+    """Yield each node that is not `done` with what it needs, after those. Depth is no limit.
+
+    The caller adds each to `done`. A node's needs may change as its operands are done.
+    """
+    pending = [root]
+    while pending:
+        needed = () if (node := pending[-1]) in done else needs(node)
+        if waiting := [each for each in needed if each not in done]:
+            pending += waiting
+        elif pending.pop() not in done:
+            yield node, needed
 
 
 def in_order(roots: Iterable[Node]) -> list[Node]:

@@ -10,11 +10,13 @@ from akg_compare.ir.conversions import convert
 from akg_compare.ir.nodes import Node, constant
 from akg_compare.ir.ops import Op
 
+# What a call is given: an array of any library, or a scalar.
+Operand = Any
 # A dtype and a rank. A rank of None is a NumPy scalar that travels as a Python one.
 Kind = tuple[str, int | None]
 
 
-def kind_of(operand: Any, name: str = "an operand") -> Kind:
+def kind_of(operand: Operand, name: str = "an operand") -> Kind:
     """Describe a Python scalar, or anything that has a dtype and a shape."""
     if type(operand) in WEAK_TYPES:
         return WEAK_TYPES[type(operand)], 0
@@ -30,7 +32,7 @@ def argument(position: int, kind: Kind) -> Node:
     return convert(argument(position, weak), dtype)
 
 
-def scalar(operand: Any, name: str) -> Node | None:
+def scalar(operand: Operand, name: str) -> Node | None:
     """Return the constant of a Python scalar, or of a NumPy one, which keeps its dtype."""
     if isinstance(operand, np.generic):
         dtype = dtypes.name_of(operand.dtype, name)

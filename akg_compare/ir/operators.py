@@ -12,12 +12,15 @@ from akg_compare.ir.nodes import Node
 from akg_compare.ir.ops import Op
 from akg_compare.ir.reductions import REDUCTIONS
 
+# What a rule gives: a node, or for `nonzero` a tuple of them. Callers know which.
+Built = Any
+
 
 class Operator(NamedTuple):
     """One operator. `rule` takes a node for each operand, and the options as keywords."""
 
     parameters: tuple[str, ...]
-    rule: Callable[..., Any]
+    rule: Callable[..., Built]
     takes_float8: bool = True
     is_elementwise: bool = True
 
@@ -123,7 +126,7 @@ SYNTAX_ONLY: dict[str, Operator] = {
 }
 
 
-def build(name: str, operands: dict[str, Node], dtype: Any = None, **options: Any) -> Any:
+def build(name: str, operands: dict[str, Node], dtype: object = None, **options: object) -> Built:
     """Check an operator's operands and return its node, or a tuple of them, as any `dtype`."""
     row = OPERATORS.get(name) or SYNTAX_ONLY[name]
     for parameter, operand in operands.items():
@@ -137,7 +140,7 @@ def build(name: str, operands: dict[str, Node], dtype: Any = None, **options: An
     if "to" in options:
         options["to"] = _result_dtype(options["to"])
 
-    def apply(given: Mapping[str, Node]) -> Any:
+    def apply(given: Mapping[str, Node]) -> Built:
         rest = {key: node for key, node in given.items() if key not in row.parameters}
         node = row.rule(*(given.get(key) for key in row.parameters), **rest, **options)
         return node if dtype is None else convert(node, _result_dtype(dtype))
@@ -145,7 +148,7 @@ def build(name: str, operands: dict[str, Node], dtype: Any = None, **options: An
     return selections.elementwise(apply, operands) if row.is_elementwise else apply(operands)
 
 
-def _result_dtype(dtype: Any) -> str:
+def _result_dtype(dtype: object) -> str:
     name = dtypes.name_of(dtype, "dtype")
     if name in dtypes.FLOAT8:
         raise DTypeError(f"dtype is {name}, which is for inputs only; use float16 or wider")

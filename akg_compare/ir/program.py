@@ -48,7 +48,7 @@ class Program(NamedTuple):
         )
         return not self.faults and not reaches and op not in (Op.REDUCE, Op.IF_SAME_SHAPE)
 
-    def scalar_values(self, arguments: Sequence[Any], positions: Sequence[int]) -> list[float]:
+    def scalar_values(self, arguments: Sequence[complex], positions: Sequence[int]) -> list[float]:
         """Return the numbers that kernels see for these SCALAR terms, worked out by Python."""
         values: dict[int, Any] = {}
         for position in reachable(self.terms, positions):
@@ -79,7 +79,7 @@ def finish(results: Sequence[Node], names: Sequence[str]) -> Program:
     results = [widen(each) if each.is_weak else each for each in results]
     flags = [(flag, fault) for fault in Fault for flag in faults.flags(results, fault)]
     terms: list[Term] = []
-    known: dict[tuple[Any, ...], int] = {}
+    known: dict[tuple[object, ...], int] = {}
     positions: dict[Node, int] = {}
     for node in in_order([*results, *(flag for flag, _ in flags)]):
         operands = tuple(positions[each] for each in node.operands)

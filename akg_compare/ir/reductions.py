@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError
 from akg_compare.ir.conversions import NARROW_FLOATS, convert, widen
-from akg_compare.ir.nodes import Node, Nodes, literal, select
+from akg_compare.ir.nodes import Node, Nodes, literal, select, together
 from akg_compare.ir.ops import Op, Reduce
-from akg_compare.ir.shapes.dims import Shape
+from akg_compare.ir.shapes.dims import Shape, Size
 from akg_compare.ir.shapes.rules import surviving_axes
 
 # A selection notes how many elements it has kept before each block of this many.
@@ -21,6 +21,9 @@ BLOCK = 2048
 TILE = 8192
 # A set has this many words for each of its values, and these many more.
 SET_SPARSITY, SET_ROOM = 4, 1 << 15
+
+# A `Node`, or a `Term` of `program.py`, which imports this file.
+NodeOrTerm = Any
 
 
 class Form(enum.Enum):
@@ -72,6 +75,30 @@ class Fold(NamedTuple):
     finish: Callable[..., Node]
 
 
+class Aggregate(NamedTuple):
+    """How a reduction runs on data that comes in chunks, such as Dask's or Arrow's.
+
+    The first two take the reduction, the dtype of its state, and an operand or the state's words.
+    """
+
+    # One chunk's state, as one word or two.
+    consume: Callable[[Reduce, str, Node], Nodes]
+    # The total of many chunks' states. If a state is one word, the total is a state again.
+    merge: Callable[..., Node]
+    # The result, given the total and the result's dtype.
+    finalize: Callable[[Node, str], Node] = Node.cast
+    # The dtype of the state, if it is not the result's.
+    dtype: str | None = None
+
+
+def _by_rows(consumes: str | None = None, merges: str | None = None) -> Aggregate:
+    """Return the aggregate whose two steps are these rows of the table, or the reduction's own."""
+    return Aggregate(
+        lambda how, dtype, x: (reduction(consumes or how.name, x, dtype, *how[1:]),),
+        lambda how, dtype, x: reduction(merges or how.name, x, dtype, *how[1:]),
+    )
+
+
 class Reduction(NamedTuple):
     """One reduction. Threads and vector lanes apply `combine` in any order and grouping."""
 
@@ -95,13 +122,16 @@ class Reduction(NamedTuple):
     unrolls: bool = False
     # Whether an index comes with each value, and only the elements after a total can be skipped.
     is_bounded: bool = False
-    # Whether it is the bits of a float32 that no key of the next result, an `_argmax` of float64
-    # bits, is above. A tile whose ceiling is no record need not work those keys out.
+    # Whether it is an upper bound, as float32 bits, on the float64 keys of the `_argmax` after it.
+    # That skips tiles whose bound is below the current maximum.
     is_ceiling: bool = False
     # The bytes at the result's end that must be zero before a kernel starts.
     padding: int = 0
+    aggregate: Aggregate = _by_rows()
 
-    def shape(self, operand: Shape, axes: tuple[int, ...], keepdims: bool, found: Any = 1) -> Shape:
+    def shape(
+        self, operand: Shape, axes: tuple[int, ...], keepdims: bool, found: Size = 1
+    ) -> Shape:
         """Return the shape of the result. `found` is a length that the data decides."""
         if self.form is Form.TOTALS:
             kept = surviving_axes(len(operand), axes, keepdims)
@@ -123,7 +153,7 @@ class Reduction(NamedTuple):
         return self.fold.finish(*functools.reduce(self.fold.merge, elements, start)).cast(dtype)
 
 
-_LENGTHS: dict[Form, Callable[[Any, int, Any], Any]] = {
+_LENGTHS: dict[Form, Callable[[Size, int, Size], Size]] = {
     Form.BITS: lambda size, padding, _: (size + 7) // 8 + padding,
     Form.PLACE: lambda *_: 3,
     Form.RANKS: lambda size, *_: size + 2,
@@ -168,7 +198,7 @@ def _better(one: Nodes, other: Nodes) -> Nodes:
 
 
 def _earlier(one: Node, other: Node) -> Node:
-    # With no sign, -1 comes after every index.
+    # As uint64, -1 sorts last, so `min` ignores it.
     return one.bitcast("uint64").minimum(other.bitcast("uint64")).bitcast("int64")
 
 
@@ -182,12 +212,42 @@ def _adding(dtype: Callable[[str], str] = str, **rest: Any) -> Reduction:
     return Reduction(operator.add, lambda _: 0, dtype, **rest)
 
 
+def _best_index(how: Reduce, _: str, keys: Node, index: Node) -> Node:
+    is_best = keys.equals(reduce("_highest", keys, how.axes, True))
+    return reduce("_lowest", select(is_best, index, highest("int64")), *how[1:])
+
+
+def _best_of_chunk(how: Reduce, dtype: str, words: Node) -> Nodes:
+    keys, index = words.operands
+    best = reduce("_highest", keys, *how[1:])
+    if index.op is not Op.ADD:
+        return best, _best_index(how, dtype, keys, index)
+    # The one-pass reducer takes the chunk's own positions, so its offset is added afterwards.
+    own, offset = index.operands
+    return best, reduction(how.name, together(keys, own), dtype, *how[1:]) + offset
+
+
+def _first_of_chunk(how: Reduce, dtype: str, words: Node) -> Nodes:
+    return (reduction("_lowest", words.operands[0].bitcast(dtype), dtype, *how[1:]),)
+
+
+_FLOAT_SUM = _by_rows()._replace(
+    merge=lambda how, dtype, sums: compensated_sum(sums, dtype, *how[1:]), dtype="float64"
+)
+_EARLIEST = Aggregate(_first_of_chunk, _by_rows(merges="_lowest").merge, Node.bitcast, "uint64")
 _IN_FLOAT64 = Fold(lambda a, b: (a[0] + b[0],), lambda _: (0.0,), lambda total: total)
 _COMPENSATED = Fold(_add_exactly, lambda _: (0.0, 0.0), _corrected)
 _LOCATED = Fold(_better, lambda dtype: (lowest(dtype), highest("int64")), lambda _, index: index)
-_HIGHEST = Reduction(Node.maximum, lowest, str, unrolls=True)
-_LOWEST = Reduction(Node.minimum, highest, str, unrolls=True)
-_FIRST = Reduction(_earlier, lambda _: -1, str, stops_early=True, is_bounded=True)
+# One chunk may have no elements, though the whole has some.
+_HIGHEST = Reduction(
+    Node.maximum, lowest, str, unrolls=True, aggregate=_by_rows("_highest", "_highest")
+)
+_LOWEST = Reduction(
+    Node.minimum, highest, str, unrolls=True, aggregate=_by_rows("_lowest", "_lowest")
+)
+_FIRST = Reduction(
+    _earlier, lambda _: -1, str, stops_early=True, is_bounded=True, aggregate=_EARLIEST
+)
 
 
 def _unless_nan(best: Callable[[Node, Node], Node], one: Node, other: Node) -> Node:
@@ -213,16 +273,21 @@ _UFUNC_FORMS = {"in_order": Form.ORDERED, "scan": Form.SCAN, "at": Form.ATOMIC}
 REDUCTIONS: dict[str, Reduction] = {
     "any": Reduction(Node.maximum, lambda _: 0, lambda _: "bool", True, stops_early=True),
     "all": Reduction(Node.minimum, lambda _: 1, lambda _: "bool", True, stops_early=True),
-    "count": _adding(lambda _: "int64", takes_mask=True),
+    "count": _adding(lambda _: "int64", takes_mask=True, aggregate=_by_rows(merges="sum")),
     "packbits": _adding(lambda _: "uint8", takes_mask=True, form=Form.BITS),
     "sum": _adding(lambda dtype: "uint64" if dtype in dtypes.UNSIGNED else "int64", unrolls=True),
-    "_sum_in_float64": _adding(fold=_IN_FLOAT64, unrolls=True),
-    "_sum_compensated": _adding(fold=_COMPENSATED, unrolls=True),
+    "_sum_in_float64": _adding(fold=_IN_FLOAT64, unrolls=True, aggregate=_FLOAT_SUM),
+    "_sum_compensated": _adding(fold=_COMPENSATED, unrolls=True, aggregate=_FLOAT_SUM),
     "max": _HIGHEST._replace(needs_elements=True),
     "min": _LOWEST._replace(needs_elements=True),
     "_highest": _HIGHEST,
     "_lowest": _LOWEST,
-    "argmax": _HIGHEST._replace(identity=lambda _: 0, fold=_LOCATED, needs_elements=True),
+    "argmax": _HIGHEST._replace(
+        identity=lambda _: 0,
+        fold=_LOCATED,
+        needs_elements=True,
+        aggregate=Aggregate(_best_of_chunk, _best_index),
+    ),
     "first": _FIRST,
     # As `first`, but an empty axis is an error, as it is for `argmax`.
     "_first_of_some": _FIRST._replace(needs_elements=True),
@@ -285,7 +350,14 @@ def reduction(
     return Node(Op.REDUCE, operands, dtype, Reduce(name, axes, keepdims), rank)
 
 
-def row_of(term: Any) -> Reduction | None:
+def compensated_sum(values: Node, dtype: str, axes: tuple[int, ...], keepdims: bool) -> Node:
+    """Return the sum of float64 values, corrected by its own rounding errors."""
+    # Adding -0.0 changes no number, so it takes no instruction.
+    words = together(values, literal(-0.0, "float64"))
+    return reduction("_sum_compensated", words, dtype, axes, keepdims)
+
+
+def row_of(term: NodeOrTerm) -> Reduction | None:
     """Return the row of a node or a term that is a reduction."""
     return REDUCTIONS[term.detail.name] if term.op is Op.REDUCE else None
 
@@ -295,7 +367,7 @@ def ufunc_of(name: str) -> str:
     return next(ufunc for ufunc in IN_ORDER if name.startswith(f"_{ufunc}_"))
 
 
-def base_of(term: Any) -> Any:
+def base_of(term: NodeOrTerm) -> Any:
     """Return the operand that a node or a term starts as, if it is one that updates an array."""
     is_update = (row := row_of(term)) and row.form.updates and len(term.operands) > 1
     return term.operands[1] if is_update else None

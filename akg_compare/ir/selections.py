@@ -5,7 +5,7 @@ on selected rows is done on all rows instead, so that a reduction of them never 
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, ShapeError
@@ -44,7 +44,7 @@ class Selection(NamedTuple):
         return Node(Op.WHERE, (self.spread_mask, mask, literal(0, "bool")), "bool")
 
 
-def as_selection(node: Any) -> Selection | None:
+def as_selection(node: Node | None) -> Selection | None:
     """Return what a node selects from, if it is a selection."""
     if not (node and (row := row_of(node)) and row.form is Form.SELECTION):
         return None
@@ -129,11 +129,9 @@ def viewed(node: Node, viewing: Viewing) -> Node:
     """Return a view. One that keeps a selection's rows whole comes before the selection."""
     if isinstance(viewing, Reshaped) and node.rank == 1 and str(viewing.sizes) == "(-1,)":
         return node
-    if found := as_selection(node):
-        leading = found.mask.rank
-        if isinstance(viewing, Indexed) and viewing.items[0] is WHOLE:
-            inner = Indexed((*[WHOLE] * leading, *viewing.items[1:]))
-            return filter(view(found.values, inner), found.mask)
+    if (found := as_selection(node)) and isinstance(viewing, Indexed) and viewing.items[0] is WHOLE:
+        inner = Indexed((*[WHOLE] * found.mask.rank, *viewing.items[1:]))
+        return filter(view(found.values, inner), found.mask)
     if isinstance(viewing, Permuted) and node.op is Op.VIEW and isinstance(node.detail, Permuted):
         order = tuple(node.detail.axes[axis] for axis in viewing.axes)
         is_undone = order == tuple(range(node.rank))
@@ -160,7 +158,7 @@ def joined(pieces: Sequence[Node], axis: int) -> Node:
 def are_same(one: Node, other: Node) -> bool:
     """Say whether two nodes are written alike."""
     numbers: dict[Node, int] = {}
-    known: dict[Any, int] = {}
+    known: dict[object, int] = {}
     for node in in_order([one, other] if one is not other else ()):
         key = repr(node.detail) if node.op is Op.CONSTANT else node.key(numbers)
         numbers[node] = known.setdefault(key, len(known))

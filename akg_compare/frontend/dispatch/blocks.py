@@ -2,20 +2,22 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from akg_compare.frontend.dispatch.runner import Runner
 from akg_compare.interop import kinds
 from akg_compare.ir.nodes import Node
-from akg_compare.ir.operands import argument, kind_of
+from akg_compare.ir.operands import Operand, argument, kind_of
 from akg_compare.ir.program import Program, finish
 from akg_compare.ir.reductions import reduce
 from akg_compare.runtime import _native
 
+T = TypeVar("T")
 
-class Block:
+
+class BlockTask:
     """Runs a program on one block of each argument that it uses. It pickles as plain data."""
 
     def __init__(self, program: Program, used: tuple[int, ...]) -> None:
@@ -24,8 +26,8 @@ class Block:
     def __dask_tokenize__(self) -> str:
         return repr(self.program)
 
-    def __call__(self, *blocks: Any) -> Any:
-        operands: list[Any] = [False] * len(self.program.names)
+    def __call__(self, *blocks: Operand) -> np.ndarray:
+        operands: list[Operand] = [False] * len(self.program.names)
         for position, block in zip(self.used, blocks, strict=True):
             operands[position] = kinds.take(block, self.program.names[position])
         return on_one_thread(_runner(repr(self.program), self.program).on_host, None, operands)
@@ -37,7 +39,7 @@ def _runner(_text: str, program: Program) -> Runner:
     return Runner(program)
 
 
-def on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+def on_one_thread(function: Callable[..., T], *arguments: object) -> T:
     """Dask runs a block on each core already."""
     before = _native.limit_threads(1)
     try:
@@ -46,13 +48,13 @@ def on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
         _native.limit_threads(before)
 
 
-def on_block(rule: Callable[..., Node], *models: Any) -> Block:
+def on_block(rule: Callable[..., Node], *models: Operand) -> BlockTask:
     """Return the task that applies a rule to blocks of these dtypes and ranks."""
     node = rule(*(argument(position, kind_of(each)) for position, each in enumerate(models)))
-    return Block(finish([node], ["a block"] * len(models)), tuple(range(len(models))))
+    return BlockTask(finish([node], ["a block"] * len(models)), tuple(range(len(models))))
 
 
-def added(least: int, *counts: Any) -> Any:
+def added(least: int, *counts: np.ndarray) -> np.ndarray:
     """Add up the bins of several blocks, each as long as its own highest value needs."""
     stacked = np.zeros((len(counts), max(least, *map(len, counts))), np.int64)
     for row, each in zip(stacked, counts, strict=True):

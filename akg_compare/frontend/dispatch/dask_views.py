@@ -6,8 +6,12 @@ import dask.array as da
 
 from akg_compare.ir.shapes.views import Indexed, Permuted, Slice, Viewing, Windows
 
+# Dask's own types are not followed.
+DaskArray = Any
+_Item = int | slice | None
 
-def viewed(viewing: Viewing, array: Any) -> Any:
+
+def viewed(viewing: Viewing, array: DaskArray) -> DaskArray:
     if isinstance(viewing, Indexed):
         return array[_key(viewing, array.shape)]
     if isinstance(viewing, Permuted):
@@ -22,7 +26,7 @@ def viewed(viewing: Viewing, array: Any) -> Any:
         return array.ravel().reshape(shape)
 
 
-def patched(viewing: Indexed, array: Any, part: Any) -> Any:
+def patched(viewing: Indexed, array: DaskArray, part: DaskArray) -> DaskArray:
     part = da.broadcast_to(part, viewing.of(array.shape).shape)
     new = [each for each in viewing.items if each is None or isinstance(each, Slice)]
     # Dask assigns in the order of the array's own indices.
@@ -49,7 +53,7 @@ def _key(viewing: Indexed, shape: tuple[int, ...]) -> tuple[Any, ...]:
     return tuple(key)
 
 
-def _rising(item: Any, size: int) -> Any:
+def _rising(item: _Item, size: int) -> _Item:
     if not isinstance(item, slice) or not (taken := range(size)[item]) or taken.step > 0:
         return item
     return slice(taken[-1], taken[0] + 1, -taken.step)

@@ -5,29 +5,33 @@ from __future__ import annotations
 import functools
 import pkgutil
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from akg_compare.errors import DTypeError, Error, ShapeError
 from akg_compare.forks import no_fork
-from akg_compare.frontend.dispatch.runner import Entry, Runner, remember
+from akg_compare.frontend.dispatch.runner import CacheSlot, Runner, remember
 from akg_compare.interop import kinds, torch_tensors
-from akg_compare.interop.adapter import Place
+from akg_compare.interop.adapter import Adapter, Place
 from akg_compare.interop.dlpack import Borrowed, overlaps
 from akg_compare.interop.session import CONSTANT, Session
 from akg_compare.ir.nodes import Node
-from akg_compare.ir.operands import Kind, argument, kind_of
+from akg_compare.ir.operands import Kind, Operand, argument, kind_of
 from akg_compare.ir.program import finish
 from akg_compare.ir.shapes.dims import Shape, Size, evaluate
 from akg_compare.ir.shapes.sizes import Guard, of_arguments
 from akg_compare.runtime import _native
 
+# Whatever a function fixes at trace time: hashable, and None when there is nothing.
+Options = Any
+# What a call returns: arrays of the operands' library, alone or in containers.
+Returned = Any
 Names = Sequence[str]
 Shapes = Sequence[Shape]
 CAPTURED = "a captured array"
-# How many different lists of sizes are remembered for one signature, beside the latest.
+# How many lists of guarded sizes are remembered for one signature, beside the latest.
 _KINDS_OF_TRACE = 15
 
 _functions: weakref.WeakSet[Function] = weakref.WeakSet()
@@ -38,7 +42,7 @@ class Results(NamedTuple):
 
     nodes: Sequence[Node]
     is_tuple: bool = False
-    captured: Sequence[Any] = ()
+    captured: Sequence[Operand] = ()
     # What the tracer makes of the values, unless they are all that the function returns.
     outcome: Any = None
     # The operands that the last nodes are written to.
@@ -51,7 +55,7 @@ class Results(NamedTuple):
         """Whether C can repeat the call: it just returns values, and captures only constants."""
         return not self.outcome and all(isinstance(n, kinds.Listed) for n in self.captured)
 
-    def pack(self, values: Sequence[Any]) -> Any:
+    def pack(self, values: Sequence[Operand]) -> Returned:
         """Return a value for each node, in the form that the function returned."""
         if self.outcome:
             return Unfinished(self, values)
@@ -62,7 +66,7 @@ class Unfinished(NamedTuple):
     """The values of a trace that has an outcome. There are none if they were written in place."""
 
     results: Results
-    values: Sequence[Any]
+    values: Sequence[Operand]
 
 
 class Specialised(NamedTuple):
@@ -80,33 +84,30 @@ def forget_plans() -> None:
 
 
 class Function:
-    """An operator or a fused function. `call(options, out, *operands)` runs it.
-
-    Options are whatever is fixed at trace time. They are hashable, and None when there are none.
-    """
+    """An operator or a fused function. `call(options, out, *operands)` runs it."""
 
     # Whether it stands for the user's own function, which a framework could differentiate.
     is_users = False
 
     def __init__(self) -> None:
-        self.table: dict[Any, Any] = {}
-        self.traces: dict[Any, Specialised] = {}
-        # For each signature, the sizes that its traces have asked for.
-        self._asked: dict[Any, tuple[tuple[Size, ...], ...]] = {}
+        self.table: dict[object, Any] = {}
+        self.traces: dict[object, Specialised] = {}
+        # For each signature, the sizes that its traces have guards on.
+        self._guarded: dict[object, tuple[tuple[Size, ...], ...]] = {}
         self.call = _native.dispatcher((self.table, self.route, True, False), False)
         _functions.add(self)
 
-    def names(self, options: Any, count: int) -> Names:
+    def names(self, options: Options, count: int) -> Names:
         """Return what error messages call the operands."""
         raise NotImplementedError
 
-    def trace(self, options: Any, operands: list[Node], shapes: Shapes) -> Results:
+    def trace(self, options: Options, operands: list[Node], shapes: Shapes) -> Results:
         """Build the results from a node for each operand."""
         raise NotImplementedError
 
-    def traced(self, options: Any, kinds: tuple[Kind, ...], shapes: Shapes = ()) -> Specialised:
+    def traced(self, options: Options, kinds: tuple[Kind, ...], shapes: Shapes = ()) -> Specialised:
         """Return the program for operands of these kinds and shapes, tracing it the first time."""
-        known = self._asked.get((options, kinds), ())
+        known = self._guarded.get((options, kinds), ())
         for sizes in known:
             if found := self.traces.get((options, kinds, _answers(sizes, shapes))):
                 return found
@@ -115,14 +116,14 @@ class Function:
         runner = Runner(finish(results.nodes, names), results.is_tuple, results.guards)
         asked = tuple(size for size, _ in results.guards)
         if str(asked) not in map(str, known):
-            remember(self._asked, (options, kinds), (asked, *known[:_KINDS_OF_TRACE]))
+            remember(self._guarded, (options, kinds), (asked, *known[:_KINDS_OF_TRACE]))
         found = Specialised(results, runner)
         remember(
             self.traces, (options, kinds, tuple((str(n), v) for n, v in results.guards)), found
         )
         return found
 
-    def route(self, options: Any, out: Any, operands: tuple[Any, ...]) -> Any:
+    def route(self, options: Options, out: Operand, operands: tuple[Operand, ...]) -> Returned:
         """Handle a call that has no native plan yet, or whose operands are not plain arrays."""
         names, place = self.names(options, len(operands)), kinds.place_of(*operands)
         if place is Place.TE:
@@ -132,7 +133,7 @@ class Function:
                 from akg_compare.frontend.dispatch import on_dask
             if out is not None:
                 raise DTypeError("out= cannot take a lazy result; use dask.array.store on it")
-            return on_dask.apply(functools.partial(self.trace, options), operands, names, CAPTURED)
+            return on_dask.apply(functools.partial(self.trace, options), operands, names)
         place = place if out is None else max(place, kinds.place_of(out))
         if place is Place.TRACED:
             traced = kinds.adapter_of(kinds.model_of([*operands, out])).traced_call
@@ -149,7 +150,9 @@ class Function:
         kinds.adapter_of(out).mark_written(out)
         return out
 
-    def _on_host(self, options: Any, out: Any, operands: Sequence[Any], names: Names) -> Any:
+    def _on_host(
+        self, options: Options, out: Operand, operands: Sequence[Operand], names: Names
+    ) -> Returned:
         taken = [kinds.take(each, name) for each, name in zip(operands, names, strict=True)]
         target = None if out is None else kinds.adapter_of(out).to_numpy(out, "out")
         _require_writable(target is None or target.flags.writeable)
@@ -161,7 +164,7 @@ class Function:
         results, runner = self.traced(options, tuple(map(kind_of, taken)), shapes)
         if results.is_plain:
             constants = (kinds.take(each, CAPTURED) for each in results.captured)
-            entry = Entry(self.table, options, (out, *taken))
+            entry = CacheSlot(self.table, options, (out, *taken))
             return runner.on_host(out, [*taken, *constants], entry)
         if kinds.place_of(*results.captured) is Place.TRACED:
             traced = kinds.adapter_of(kinds.model_of(results.captured)).traced_call
@@ -175,7 +178,9 @@ class Function:
         result = runner.on_host(out, taken)
         return results.pack(result if results.is_tuple else [result])
 
-    def _on_gpu(self, options: Any, out: Any, operands: Sequence[Any], names: Names) -> Any:
+    def _on_gpu(
+        self, options: Options, out: Operand, operands: Sequence[Operand], names: Names
+    ) -> Returned:
         session = Session([*operands, out], [*names, "out"])
         taken = [session.take(each, name) for each, name in zip(operands, names, strict=True)]
         described = (
@@ -189,7 +194,7 @@ class Function:
         taken += (session.borrow(each, CAPTURED) for each in results.captured)
         is_native = session.adapter is kinds.TORCH and results.is_plain
         is_native = is_native and all(each.owner is CONSTANT for each in taken[len(operands) :])
-        entry = Entry(self.table, options, (out, *operands)) if is_native else None
+        entry = CacheSlot(self.table, options, (out, *operands)) if is_native else None
         if out is None:
             return results.pack(runner.on_gpu(session, None, taken, entry))
         target, views = session.borrow(out, "out"), [kinds.view_of(each) for each in taken]
@@ -201,7 +206,9 @@ class Function:
             runner, entry = _copier(kind_of(target.view)), None
         return runner.on_gpu(session, target, taken, entry)
 
-    def _on_te(self, options: Any, out: Any, operands: Sequence[Any], names: Names) -> Any:
+    def _on_te(
+        self, options: Options, out: Operand, operands: Sequence[Operand], names: Names
+    ) -> Returned:
         with no_fork:
             from akg_compare.te.user_tensors import Leaves
         if out is not None:
@@ -218,12 +225,12 @@ class Function:
 
 
 @functools.cache
-def _handler(name: str) -> Any:
+def _handler(name: str) -> Callable[..., Returned]:
     with no_fork:
         return pkgutil.resolve_name(name)
 
 
-def _values_of(result: Any) -> Sequence[Any]:
+def _values_of(result: Returned) -> Sequence[Operand]:
     if isinstance(result, Unfinished):
         return result.results.nodes
     return result if isinstance(result, tuple) else [result]
@@ -240,7 +247,7 @@ def _require_writable(is_writable: bool) -> None:
         raise ShapeError(f"{cause}; pass a writable array, or omit out=")
 
 
-def _given(adapter: Any, model: Any, result: Any) -> Any:
+def _given(adapter: Adapter, model: Operand, result: Returned) -> Returned:
     if isinstance(result, Unfinished):
         return result._replace(values=_given(adapter, model, tuple(result.values)))
     if not isinstance(result, tuple):

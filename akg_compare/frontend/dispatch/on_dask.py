@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import dask
 import dask.array as da
@@ -12,10 +12,12 @@ import numpy as np
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, ShapeError
 from akg_compare.frontend.dispatch import dask_views
-from akg_compare.frontend.dispatch.blocks import Block, added, on_block
+from akg_compare.frontend.dispatch.blocks import BlockTask, added, on_block
+from akg_compare.frontend.dispatch.dask_views import DaskArray
+from akg_compare.frontend.dispatch.function import CAPTURED, Results
 from akg_compare.interop import kinds
 from akg_compare.interop.adapter import Place
-from akg_compare.ir import aggregates, arithmetic, faults, inference, lookups, selections
+from akg_compare.ir import arithmetic, faults, inference, lookups, selections
 from akg_compare.ir.conversions import convert
 from akg_compare.ir.nodes import (
     Node,
@@ -25,33 +27,32 @@ from akg_compare.ir.nodes import (
     expand,
     in_order,
     literal,
-    select,
+    post_order,
     spread,
 )
-from akg_compare.ir.operands import argument, kind_of
+from akg_compare.ir.operands import Operand, argument, kind_of
 from akg_compare.ir.ops import SHAPING, Fault, Op, Reduce
 from akg_compare.ir.plan.layout import dense_strides
 from akg_compare.ir.program import finish
-from akg_compare.ir.reductions import REDUCTIONS, Form, highest, reduce, reduction, row_of
+from akg_compare.ir.reductions import REDUCTIONS, Form, reduce, row_of
 from akg_compare.ir.shapes import sizes
+from akg_compare.ir.shapes.axes import Inferred
 from akg_compare.ir.shapes.dims import Dim, dim
 from akg_compare.ir.shapes.spec import Spec
 
-# One block may have no elements, though the whole has some.
-_OF_A_BLOCK = {"max": "_highest", "min": "_lowest"}
 _MERGED_AT_ONCE = 8
 _TOKEN = "akg-compare"
 
 
 def apply(
-    trace: Callable[..., Any], operands: Sequence[Any], names: Sequence[str], captured: str
-) -> Any:
-    """Return lazy Dask arrays of the results. `captured` names the arrays that the trace adds."""
+    trace: Callable[..., Results], operands: Sequence[Operand], names: Sequence[str]
+) -> object:
+    """Return lazy Dask arrays of the results."""
     values = list(map(taken, operands, names))
     nodes = [argument(position, kind_of(each)) for position, each in enumerate(values)]
     results = trace(nodes, [np.shape(each) for each in values])
-    names = [*names, *[captured] * len(results.captured)]
-    values += [taken(each, captured) for each in results.captured]
+    names = [*names, *[CAPTURED] * len(results.captured)]
+    values += [taken(each, CAPTURED) for each in results.captured]
     inference.resolve(finish(results.nodes, names), [np.shape(each) for each in values])
     graph = _Graph(values, names, results.nodes)
     return results.pack([graph.array(graph.elementwise(node)) for node in results.nodes])
@@ -60,7 +61,7 @@ def apply(
 class _Graph:
     """Turns nodes into Dask arrays. What is not elementwise becomes an argument of its users."""
 
-    def __init__(self, values: list[Any], names: list[str], results: Sequence[Node]) -> None:
+    def __init__(self, values: list[Operand], names: list[str], results: Sequence[Node]) -> None:
         self.values, self.names = values, names
         self._rewritten: dict[Node, Node] = {}
         self._tables: set[int] = set()
@@ -73,26 +74,23 @@ class _Graph:
         self._sizes = sizes.of_arguments(map(np.shape, values))
 
     def elementwise(self, root: Node) -> Node:
-        pending = [root]
-        while pending:
-            node = pending[-1]
-            # Operands of other shapes are never compared, and may not even broadcast.
-            needs = node.operands[1:] if node.op is Op.IF_SAME_SHAPE else node.operands
-            if node.op is Op.IF_SAME_SHAPE and all(each in self._rewritten for each in needs):
-                shapes = {self._infer(self._rewritten[each]).shape for each in needs}
-                needs = node.operands[:1] if len(shapes) == 1 else ()
-            if chosen := selections.as_selection(node):
-                needs = tuple(chosen)
-            if waiting := [each for each in needs if each not in self._rewritten]:
-                pending += waiting
-            elif pending.pop() not in self._rewritten:
-                operands = tuple(self._rewritten[each] for each in needs)
-                is_deferred = node in self._may_be_left_out and _passes_faults_on(node)
-                rewrite = self._with_masks if is_deferred else self._rewrite
-                self._rewritten[node] = rewrite(node, operands)
+        for node, needs in post_order(root, self._needs, self._rewritten):
+            operands = tuple(self._rewritten[each] for each in needs)
+            is_deferred = node in self._may_be_left_out and _passes_faults_on(node)
+            rewrite = self._with_masks if is_deferred else self._rewrite
+            self._rewritten[node] = rewrite(node, operands)
         return self._rewritten[root]
 
-    def array(self, node: Node) -> Any:
+    def _needs(self, node: Node) -> Nodes:
+        if node.op is not Op.IF_SAME_SHAPE:
+            return tuple(selections.as_selection(node) or node.operands)
+        # Operands of other shapes are never compared, and may not even broadcast.
+        if any(each not in self._rewritten for each in node.operands[1:]):
+            return node.operands[1:]
+        shapes = {self._infer(self._rewritten[each]).shape for each in node.operands[1:]}
+        return node.operands[:1] if len(shapes) == 1 else ()
+
+    def array(self, node: Node) -> DaskArray:
         """Return the lazy value of an elementwise node."""
         if node.op is Op.ARGUMENT and isinstance(node.detail, int) and not node.is_weak:
             return lazy(self.values[node.detail])
@@ -100,7 +98,7 @@ class _Graph:
 
     def _with_masks(self, node: Node, operands: Nodes) -> Node:
         """Rewrite a step whose tasks must not raise, as a later step may leave its faults out."""
-        rebuilt = Node(node.op, operands, node.dtype, node.detail, node.rank)
+        rebuilt = node.with_operands(operands)
         spoiled = {fault: faults.spoiled([rebuilt], fault) for fault in Fault}
         masks = {
             n: own[rebuilt] for n, (own, sure) in spoiled.items() if rebuilt in own and not sure
@@ -113,7 +111,7 @@ class _Graph:
     def _rewrite(self, node: Node, operands: Nodes) -> Node:
         if node.op is Op.IF_SAME_SHAPE:
             return operands[0] if operands else literal(0, "bool")
-        rebuilt, detail = Node(node.op, operands, node.dtype, node.detail, node.rank), node.detail
+        rebuilt, detail = node.with_operands(operands), node.detail
         if node.op in SHAPING:
             rebuilt.detail = sizes.substituted(detail, self._sizes)
             return self._shaped(rebuilt)
@@ -129,7 +127,7 @@ class _Graph:
         if node.op is Op.RANGE:
             return self._argument(da.arange(detail, dtype=np.int64))
         if node.op is Op.POSITION and self._has_sizes(operands[0]):
-            return self._position(operands[0], detail)
+            return self._position(operands[0], cast("tuple[int, ...]", detail))
         if not (isinstance(detail, Reduce) and (row := row_of(node))):
             return rebuilt
         if row.form is Form.SELECTION:
@@ -157,12 +155,12 @@ class _Graph:
             (dask_views.patched if arrays[1:] else dask_views.viewed)(detail, *arrays)
         )
 
-    def _argument(self, value: Any) -> Node:
+    def _argument(self, value: Operand) -> Node:
         self.values.append(value)
         self.names.append(f"a step on {self.names[0]}")
         return argument(len(self.values) - 1, kind_of(value))
 
-    def _position(self, like: Node, axes: Any) -> Node:
+    def _position(self, like: Node, axes: tuple[int, ...]) -> Node:
         model, index = self.array(like), literal(0, "int64")
         strides = dense_strides([model.shape[axis] for axis in axes], range(len(axes)))
         for axis, stride in zip(axes, strides, strict=True):
@@ -171,52 +169,38 @@ class _Graph:
             index = index + along * convert(constant(stride), "int64")
         return spread(index, like)
 
-    def _totals(self, operand: Node, dtype: str, detail: Reduce) -> Node:
-        (name, axes, keepdims), row = detail, REDUCTIONS[detail.name]
-        shrunk, words = dict.fromkeys(axes, 1), operand.operands
+    def _totals(self, operand: Node, dtype: str, how: Reduce) -> Node:
+        consume, merge, finalize, own_dtype = REDUCTIONS[how.name].aggregate
+        wide, shrunk = own_dtype or dtype, dict.fromkeys(how.axes, 1)
+        words = consume(how._replace(keepdims=True), wide, operand)
+        state, *more = (self._blockwise(operand, each, shrunk) for each in words)
+        if more:
+            # Dask's tree takes one array, so the merge is a graph of its own.
+            total = merge(how, wide, *map(self._argument, (state, *more)))
+            return finalize(self.elementwise(total), dtype)
+        if how.axes:
+            # Each block has its state already, so the first step has nothing to do.
+            task = functools.partial(_reduced, how.name, wide)
+            state = da.reduction(state, _same, task, *how[1:], state.dtype, meta=state._meta)
+        return finalize(self._argument(state), dtype)
 
-        def in_blocks(totals: Node) -> Any:
-            return self._blockwise(operand, totals, shrunk)
-
-        def lowest_index(keys: Node, index: Node, keep: bool) -> Node:
-            is_best = keys.equals(reduce("_highest", keys, axes, True))
-            return reduce("_lowest", select(is_best, index, highest("int64")), axes, keep)
-
-        if name == "argmax":
-            best = self._argument(in_blocks(reduce("_highest", words[0], axes, True)))
-            places = self._argument(in_blocks(lowest_index(words[0], words[1], True)))
-            return self.elementwise(lowest_index(best, places, keepdims))
-        if row.is_bounded:
-            # With no sign, -1 comes after every index.
-            earliest = Reduce("_lowest", axes, keepdims)
-            return self._totals(words[0].bitcast("uint64"), "uint64", earliest).bitcast(dtype)
-        name, wide = _OF_A_BLOCK.get(name, name), "float64" if row.fold else dtype
-        value = in_blocks(reduction(name, operand, wide, axes, True))
-        if axes:
-            # Each block has its totals already, so the first step has nothing to do.
-            merge, meta = functools.partial(_reduced, name, wide), value._meta
-            value = da.reduction(value, _same, merge, axes, keepdims, value.dtype, meta=meta)
-        return self._argument(value).cast(dtype)
-
-    def _selected(self, values: Node, mask: Node) -> Any:
+    def _selected(self, values: Node, mask: Node) -> DaskArray:
         if any(each.op is Op.CHECKED for each in in_order([values])):
             is_kept = self.elementwise(expand(mask, values.rank))
             values = arithmetic.where(is_kept, values, literal(0, "bool"))
-        if not (mask.rank and self._has_sizes(values) and self._has_sizes(mask)):
+        has_blocks = mask.rank and self._has_sizes(values) and self._has_sizes(mask)
+        if not (has_blocks and (rows := self.array(values)).size):
             return self._whole(selections.filter(values, mask))
         # In C order, a block's rows follow those of the last only if it is whole on the other axes.
         chunks = {0: "auto"} | dict.fromkeys(range(1, mask.rank), -1) if mask.rank > 1 else {}
-        rows, kept = map(self.array, (values, mask))
-        if not rows.size:
-            return self._whole(selections.filter(values, mask))
-        rows, kept = rows.rechunk(chunks), kept.rechunk(chunks)
+        rows, kept = rows.rechunk(chunks), self.array(mask).rechunk(chunks)
         run, axes = on_block(selections.filter, rows, kept), tuple(range(rows.ndim))
         own = (0, *axes[mask.rank :])
         output = {"meta": np.empty((0,) * len(own), rows.dtype), "concatenate": True}
         output["adjust_chunks"] = {0: lambda _: math.nan}
         return da.blockwise(run, own, rows, axes, kept, axes[: mask.rank], token=_TOKEN, **output)
 
-    def _bins(self, index: Node, length: Node) -> Any:
+    def _bins(self, index: Node, length: Node) -> DaskArray:
         blocks = self.array(index)
         count = on_block(lambda x: lookups.bincount(x, constant(0), x >= 0), blocks)
         counts = [dask.delayed(count)(each) for each in blocks.to_delayed().ravel()]
@@ -226,8 +210,8 @@ class _Graph:
         total = dask.delayed(added)(self.array(length), *counts)
         return da.from_delayed(total, (math.nan,), np.int64, np.empty(0, np.int64))
 
-    def _infer(self, node: Node) -> Any:
-        def spec(position: int, value: Any) -> Any:
+    def _infer(self, node: Node) -> Inferred:
+        def spec(position: int, value: Operand) -> Spec:
             own = enumerate(value.shape)
             shape = [dim(f"size{position}_{axis}") if math.isnan(n) else n for axis, n in own]
             return Spec(shape, value.dtype)
@@ -246,21 +230,21 @@ class _Graph:
         terms = finish([node], self.names).terms
         return tuple(sorted({term.place for term in terms if term.op is Op.ARGUMENT}))
 
-    def _whole(self, node: Node) -> Any:
+    def _whole(self, node: Node) -> DaskArray:
         """Run a node as one task, on all the blocks of its inputs."""
         spec, used = self._infer(node), self._used(node)
-        task = dask.delayed(Block(finish([node], self.names), used))(
+        task = dask.delayed(BlockTask(finish([node], self.names), used))(
             *(self.values[n] for n in used)
         )
         shape = tuple(math.nan if isinstance(size, Dim) else size for size in spec.shape)
         meta = np.empty((0,) * spec.ndim, dtypes.to_numpy(spec.dtype))
         return da.from_delayed(task, shape, meta.dtype, meta)
 
-    def _blockwise(self, swept: Node, result: Node, shrunk: dict[int, int]) -> Any:
+    def _blockwise(self, swept: Node, result: Node, shrunk: dict[int, int]) -> DaskArray:
         """Run `result` on each block of the shape of `swept`, given the inputs that feed it."""
         spec, program, used = self._infer(swept), finish([result], self.names), self._used(result)
         feeds = [spec.input_axes(axis) for axis in range(spec.ndim)]
-        arguments: list[Any] = []
+        arguments: list[Operand] = []
         for position in used:
             value = self.values[position]
             if not hasattr(value, "shape"):
@@ -276,7 +260,7 @@ class _Graph:
         dtype = dtypes.to_numpy(program.terms[program.results[0]].dtype)
         meta, axes = np.empty((0,) * spec.ndim, dtype), tuple(range(spec.ndim))
         output = {"dtype": dtype, "meta": meta, "adjust_chunks": shrunk, "concatenate": True}
-        return da.blockwise(Block(program, used), axes, *arguments, token=_TOKEN, **output)
+        return da.blockwise(BlockTask(program, used), axes, *arguments, token=_TOKEN, **output)
 
 
 def _passes_faults_on(node: Node) -> bool:
@@ -285,19 +269,19 @@ def _passes_faults_on(node: Node) -> bool:
     return node.op in (Op.VIEW, Op.EXPAND) or bool(row and row.form is Form.TOTALS)
 
 
-def _same(totals: Any, **_: Any) -> Any:
+def _same(totals: np.ndarray, **_: object) -> np.ndarray:
     return totals
 
 
-def _reduced(name: str, to: str, block: Any, axis: tuple[int, ...], keepdims: bool) -> Any:
-    """Apply a reduction's own reducer to a block, such as the totals of other blocks."""
-    over = aggregates.Over(tuple(sorted(axis)), keepdims)
-    if REDUCTIONS[name].fold:
-        return on_block(lambda sums: aggregates.total(sums, over), block)(block)
-    return on_block(lambda totals: reduction(name, totals, to, *over[:2]), block)(block)
+def _reduced(
+    name: str, to: str, block: np.ndarray, axis: tuple[int, ...], keepdims: bool
+) -> np.ndarray:
+    """Merge a block of other blocks' states."""
+    how = Reduce(name, tuple(sorted(axis)), keepdims)
+    return on_block(functools.partial(REDUCTIONS[name].aggregate.merge, how, to), block)(block)
 
 
-def _packed(mask: Any) -> Any:
+def _packed(mask: DaskArray) -> DaskArray:
     if not mask.size:
         return da.zeros(0, dtype=np.uint8)
     flat = mask.ravel()
@@ -308,7 +292,7 @@ def _packed(mask: Any) -> Any:
     return flat.map_blocks(pack, chunks=chunks, dtype=np.uint8, meta=np.empty(0, np.uint8))
 
 
-def taken(value: Any, name: str) -> Any:
+def taken(value: Operand, name: str) -> Operand:
     if kinds.place_of(value) is not Place.DASK:
         # A graph outlives the call, and torch may move or free a tensor's memory meanwhile.
         array = kinds.take(value, name)
@@ -328,6 +312,6 @@ def taken(value: Any, name: str) -> Any:
     return value
 
 
-def lazy(value: Any) -> Any:
+def lazy(value: Operand) -> DaskArray:
     # With no name, Dask does not read the whole array to hash it.
     return value if isinstance(value, da.Array) else da.from_array(value, chunks=-1, name=False)

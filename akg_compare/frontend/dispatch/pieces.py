@@ -7,25 +7,23 @@ view or a running total, gets the chunks joined.
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from akg_compare.frontend.dispatch.function import Function, Results
+from akg_compare.frontend.dispatch.function import CAPTURED, Function, Options, Results, Shapes
 from akg_compare.interop.columns.column import Column
-from akg_compare.ir import aggregates, selections
-from akg_compare.ir.nodes import Node, select, together
-from akg_compare.ir.operands import argument
-from akg_compare.ir.ops import SHAPING, Op, Reduce
-from akg_compare.ir.reductions import Form, highest, reduce, reduction, row_of
+from akg_compare.ir import selections
+from akg_compare.ir.nodes import Node, Nodes, post_order
+from akg_compare.ir.operands import Operand, argument
+from akg_compare.ir.ops import SHAPING, Detail, Op, Reduce
+from akg_compare.ir.reductions import Form, row_of
 from akg_compare.ir.shapes import sizes
 from akg_compare.ir.shapes.views import Indexed
 
 # With fewer rows to a piece than this, the calls cost more than a copy.
 FEWEST_ROWS = 4096
-# One piece may have no elements that count, though the whole has some.
-_OF_A_PIECE = {"max": "_highest", "min": "_lowest"}
-_NEEDS_ALL_ROWS = (*SHAPING, Op.TABLE, Op.RANGE, Op.EXPAND, Op.IF_SAME_SHAPE)
+_NEEDS_ALL_ROWS = (*SHAPING, Detail, Op.TABLE, Op.RANGE, Op.EXPAND, Op.IF_SAME_SHAPE)
 
 
 class Part(NamedTuple):
@@ -33,11 +31,11 @@ class Part(NamedTuple):
 
     column: Column
     number: int
-    dtype: Any
+    dtype: np.dtype
     shape: tuple[int, ...]
 
 
-def operands_of(column: Column) -> list[Any]:
+def operands_of(column: Column) -> list[Operand]:
     arrays = column.chunks[0].arrays()
     if len(column.chunks) == 1:
         return arrays
@@ -47,7 +45,7 @@ def operands_of(column: Column) -> list[Any]:
     ]
 
 
-def joined(operands: Sequence[Any]) -> list[Any]:
+def joined(operands: Sequence[Operand]) -> list[Operand]:
     """Return the operands with each column's chunks end to end."""
     whole = {id(n.column): n.column for n in operands if type(n) is Part}
     arrays = {key: column.joined().arrays() for key, column in whole.items()}
@@ -65,15 +63,23 @@ class _Stage(Function):
         super().__init__()
         self._nodes, self._names = nodes, names
 
-    def names(self, options: Any, count: int) -> Sequence[str]:
+    def names(self, options: Options, count: int) -> Sequence[str]:
         return [*self._names, *["a step"] * (count - len(self._names))]
 
-    def trace(self, options: Any, operands: list[Node], shapes: Any) -> Results:
+    def trace(self, options: Options, operands: list[Node], shapes: Shapes) -> Results:
         return Results(self._nodes, True)
 
 
 class _NeedsAllRowsError(Exception):
     pass
+
+
+def _is_bitmap(node: Node) -> bool:
+    return node.op is Op.LOOKUP and node.detail == "bit"
+
+
+def _needs(node: Node) -> Nodes:
+    return () if _is_bitmap(node) else tuple(selections.as_selection(node) or node.operands)
 
 
 class _Split:
@@ -89,7 +95,7 @@ class _Split:
         # The nodes that have an element for each row, and how many stages must come before a node.
         self._of_rows: set[Node] = set()
         self._levels: dict[Node, int] = {}
-        self.sizes: dict[int, Any] = {}
+        self.sizes: dict[int, Detail] = {}
         self._found: list[tuple[int, int, Node]] = []
         final = [self._result(self._rewritten(each)) for each in results]
         self.stages = []
@@ -97,35 +103,30 @@ class _Split:
             own = [(slot, node) for at, slot, node in self._found if at == level]
             self.stages.append(([slot for slot, _ in own], _Stage([n for _, n in own], names)))
         gathered = {slot for _, slot, _ in self._found}
-        self.slots: list[Any] = [
-            n.detail if n.op is Op.ARGUMENT and n.detail in gathered else None for n in final
+        self.slots = [
+            cast("int", n.detail) if n.op is Op.ARGUMENT and n.detail in gathered else None
+            for n in final
         ]
         rest = [node for node, slot in zip(final, self.slots, strict=True) if slot is None]
         self.last, self.count = rest and _Stage(rest, names), self._count
 
     def _rewritten(self, root: Node) -> Node:
-        pending = [root]
-        while pending:
-            node = pending[-1]
-            needs = tuple(selections.as_selection(node) or node.operands)
-            if node.op is Op.LOOKUP and node.detail == "bit":
-                needs = () if node in self._made else self._bits(node)
-            if waiting := [each for each in needs if each not in self._made]:
-                pending += waiting
-            elif pending.pop() not in self._made:
-                self._made[node] = self._rewrite(node, tuple(self._made[each] for each in needs))
+        for node, needs in post_order(root, _needs, self._made):
+            operands = tuple(self._made[each] for each in needs)
+            self._made[node] = (
+                self._bits(node) if _is_bitmap(node) else self._rewrite(node, operands)
+            )
         return self._made[root]
 
-    def _bits(self, node: Node) -> tuple[Node, ...]:
-        """A bitmap is read at the piece's own positions, which are quickest. It needs nothing."""
+    def _bits(self, node: Node) -> Node:
+        """A bitmap is read at the piece's own positions, which are quickest."""
         data, index, offset = node.operands
-        if data.operands[0].detail not in self._cut:
-            offset = offset + self._start
-        self._made[node] = Node(node.op, (data, index, offset), node.dtype, node.detail)
         if index.operands[0].detail not in self._cut:
             raise _NeedsAllRowsError
-        self._of_rows.add(self._made[node])
-        return ()
+        if data.operands[0].detail not in self._cut:
+            offset = offset + self._start
+        self._of_rows.add(made := node.with_operands((data, index, offset)))
+        return made
 
     def _rewrite(self, node: Node, operands: tuple[Node, ...]) -> Node:
         level = max((self._levels.get(each, 0) for each in operands), default=0)
@@ -135,13 +136,12 @@ class _Split:
         has_rows = not self._of_rows.isdisjoint(operands)
         if node.op is Op.IF_SAME_SHAPE and self._of_rows.issuperset(operands[1:]):
             return operands[0]
-        # Any other view may name a size, which a piece would take for its own.
+        # Operand other view may name a size, which a piece would take for its own.
         is_item = isinstance(node.detail, Indexed) and {*map(type, node.detail.items)} == {int}
         if node.op in (_NEEDS_ALL_ROWS if has_rows else () if is_item else SHAPING):
             raise _NeedsAllRowsError
         is_selection = selections.as_selection(node) is not None
-        made = selections.filter(*operands) if is_selection else node
-        made = made if is_selection else Node(node.op, operands, node.dtype, node.detail, node.rank)
+        made = selections.filter(*operands) if is_selection else node.with_operands(operands)
         self._levels[made] = level
         if node.op is Op.ARGUMENT and node.detail in self._cut and node.rank:
             self._of_rows.add(made)
@@ -169,32 +169,14 @@ class _Split:
         return whole
 
     def _total(self, node: Node, level: int) -> Node:
-        row, operand = row_of(node), node.operands[0]
-        assert row
-        assert isinstance(node.detail, Reduce)
-        if row.form is not Form.TOTALS:
+        row, how = row_of(node), node.detail
+        if not (row and row.form is Form.TOTALS and isinstance(how, Reduce)):
             raise _NeedsAllRowsError
-        name, _, keepdims = node.detail
-        if name == "argmax":
-            best = self._gathered(reduce("_highest", operand.operands[0]), level)
-            # This reducer takes the piece's own positions.
-            own = together(operand.operands[0], operand.operands[1].operands[0])
-            places = self._gathered(reduction(name, own, "int64") + self._start, level)
-            chosen = select(best.equals(reduce("_highest", best)), places, highest("int64"))
-            total = reduce("_lowest", chosen, None, keepdims)
-        elif row.is_bounded:
-            # With no sign, -1 comes after every index.
-            places = self._gathered(reduce("_lowest", operand.operands[0].bitcast("uint64")), level)
-            total = reduce("_lowest", places, None, keepdims).bitcast("int64")
-        elif row.fold:
-            sums = self._gathered(reduction(name, operand, "float64"), level)
-            total = aggregates.total(sums, aggregates.Over((0,), keepdims)).cast(node.dtype)
-        else:
-            name = _OF_A_PIECE.get(name, name)
-            totals = self._gathered(reduction(name, operand, node.dtype), level)
-            total = reduction(
-                "sum" if name == "count" else name, totals, node.dtype, None, keepdims
-            )
+        consume, merge, finalize, own_dtype = row.aggregate
+        wide = own_dtype or node.dtype
+        words = consume(how._replace(keepdims=False), wide, node.operands[0])
+        states = [self._gathered(each, level) for each in words]
+        total = finalize(merge(how, wide, *states), node.dtype)
         self._levels[total] = level + 1
         return total
 
@@ -210,19 +192,21 @@ def _split(results: tuple[Node, ...], names: tuple[str, ...], cut: frozenset[int
         return None
 
 
-def run(results: Results, operands: Sequence[Any], names: Sequence[str]) -> list[Any] | None:
+def run(
+    results: Results, operands: Sequence[Operand], names: Sequence[str]
+) -> list[Operand] | None:
     """Return a value for each of the results' nodes, or None if that takes the chunks joined."""
     columns = {id(n.column): n.column for n in operands if type(n) is Part}
     shape = next(iter(columns.values())).shape
     if any(each.shape != shape for each in columns.values()):
         return None
     operands = [*operands, *results.captured]
-    names = [*names, *["a captured array"] * len(results.captured)]
+    names = [*names, *[CAPTURED] * len(results.captured)]
     cut = {at for at, n in enumerate(operands) if type(n) is Part or np.shape(n) == shape}
     bounds = bounds_of([*columns.values()])
     if not (split := bounds and _split(tuple(results.nodes), tuple(names), frozenset(cut))):
         return None
-    values: list[Any] = [*operands, *[False] * (split.count - len(operands))]
+    values: list[Operand] = [*operands, *[False] * (split.count - len(operands))]
     known = sizes.of_arguments([getattr(each, "shape", ()) for each in operands])
     for slot, size in split.sizes.items():
         values[slot] = np.array(sizes.substituted(size, known))

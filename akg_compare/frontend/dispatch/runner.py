@@ -5,8 +5,8 @@ import contextlib
 import functools
 import itertools
 import os
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from akg_compare.interop.dlpack import Borrowed, as_array
 from akg_compare.interop.kinds import view_of
 from akg_compare.interop.session import Session
 from akg_compare.ir.faults import FAILURES
+from akg_compare.ir.operands import Operand
 from akg_compare.ir.ops import Op
 from akg_compare.ir.plan import calls, commands, encoding, families, launching, passes, scalars
 from akg_compare.ir.plan.commands import Command, Listed, Number, Status
@@ -27,7 +28,8 @@ from akg_compare.runtime import _native, driver, kernels, settings, targets
 from akg_compare.runtime.targets import Target
 
 Views = Sequence[View]
-Table = dict[Any, Any]
+K = TypeVar("K")
+V = TypeVar("V")
 
 PLANS_REMEMBERED = 1024
 # Below this many elements a kernel ends sooner than another thread could take the GIL.
@@ -74,7 +76,7 @@ class NativePlan(NamedTuple):
     """`native/dispatch.c` reads the first nine fields."""
 
     commands: bytes
-    dtypes: tuple[Any, ...]
+    dtypes: tuple[np.dtype, ...]
     results: int
     is_tuple: bool
     is_long: bool
@@ -83,8 +85,8 @@ class NativePlan(NamedTuple):
     # Whether `out` may be one of the operands.
     in_place: bool
     # The last operands, if the plan holds them itself, and the family of all with those.
-    captured: tuple[Any, ...] | None
-    family: Any
+    captured: tuple[np.ndarray, ...] | None
+    family: object
     is_family: bool
     scalar_terms: list[int]
     keep: object
@@ -95,22 +97,22 @@ _GpuKey = tuple[Views, View | None, Target, bool]
 _GpuPlan = tuple[NativePlan, object, tuple[int, ...]]
 
 
-class Entry(NamedTuple):
+class CacheSlot(NamedTuple):
     """Where a call's plan goes, so that C can repeat the call alone."""
 
-    table: Table
-    options: Any
-    # `out` and the operands, as the caller gave them. Any further operands are constants.
-    given: tuple[Any, ...]
+    table: dict[object, object]
+    options: object
+    # `out` and the operands, as the caller gave them. Operand further operands are constants.
+    given: tuple[Operand, ...]
 
-    def add(self, plan: NativePlan, family: Any, operands: Sequence[Any]) -> None:
+    def add(self, plan: NativePlan, family: object, operands: Sequence[Operand]) -> None:
         if key := _native.key(plan.is_family, self.options, *self.given):
             if captured := operands[len(self.given) - 1 :]:
                 plan = plan._replace(captured=(*map(_as_array, captured),), family=family)
             remember(self.table, key, plan)
 
 
-def _as_array(operand: Any) -> Any:
+def _as_array(operand: Operand) -> Operand:
     """Return a GPU's memory as an array that C can describe, and nothing may read."""
     return as_array(operand) if isinstance(operand, Borrowed) else operand
 
@@ -123,9 +125,9 @@ def _requested(request: bytes, types: tuple[object, ...]) -> tuple[int, View]:
     return number, View.of_bytes(dtypes.name_of(types[number]), axes[:rank], axes[rank:])
 
 
-def remember(table: Table, key: Any, value: Any) -> None:
+def remember(table: dict[K, V], key: K, value: V) -> None:
     """Add to a table that C reads and threads share. When it is full, one entry makes room."""
-    # Any one: evicting the oldest would miss every time on a cycle of just too many shapes.
+    # Operand one: evicting the oldest would miss every time on a cycle of just too many shapes.
     with contextlib.suppress(RuntimeError, StopIteration, KeyError):
         while len(table) >= PLANS_REMEMBERED and key not in table:
             del table[next(itertools.islice(table, hash(key) % PLANS_REMEMBERED, None))]
@@ -139,10 +141,10 @@ class Runner:
         self, program: Program, is_tuple: bool = False, guards: Sequence[Guard] = ()
     ) -> None:
         self.program, self.is_tuple, self._guards = program, is_tuple, guards
-        self._plans: dict[Any, NativePlan] = {}
+        self._plans: dict[object, NativePlan] = {}
         self._on_gpus: dict[_GpuKey, _GpuPlan] = {}
         # The views of the calls whose `out` has been checked.
-        self._checked: Table = {}
+        self._checked: dict[tuple[View, ...], bool] = {}
 
     def results(self, views: Views) -> list[View]:
         """Return the results' shapes and dtypes, in C order."""
@@ -183,7 +185,9 @@ class Runner:
             needs, has = (f"{size / 2**30:,.0f}" for size in (needed, _INSTALLED_BYTES))
             raise self._too_large(request.views, f"it needs {needs} GiB and there are {has}")
 
-    def on_host(self, out: Any, operands: Sequence[Any], entry: Entry | None = None) -> Any:
+    def on_host(
+        self, out: Operand, operands: Sequence[Operand], entry: CacheSlot | None = None
+    ) -> Operand:
         """Return the results."""
         views, target = tuple(map(view_of, operands)), None if out is None else view_of(out)
         family = _native.key(True, None, out, *operands)
@@ -209,7 +213,7 @@ class Runner:
         except MemoryError as error:
             raise self._too_large(views, str(error)) from None
         if type(result) is int and plan.is_family and result == Status.BAD_SIZE:
-            # The family's plan rests on a coincidence among the numbers that it was made for.
+            # The family's plan assumed a relation among the sizes that does not hold here.
             remember(self._plans, (views, target), self._plan(views, target, targets.host(), False))
             return self.on_host(out, operands, entry)
         if type(result) is int:
@@ -220,9 +224,9 @@ class Runner:
         self,
         session: Session,
         out: Borrowed | None,
-        operands: Sequence[Any],
-        entry: Entry | None = None,
-    ) -> list[Any]:
+        operands: Sequence[Operand],
+        entry: CacheSlot | None = None,
+    ) -> list[Operand]:
         """Queue the call, and return the results that it made. It waits only to read a flag."""
         views, queue = tuple(map(view_of, operands)), session.queue
         c_order = not session.adapter.has_allocator
@@ -231,7 +235,7 @@ class Runner:
             key, session, out, operands
         )
         values = self.program.scalar_values(operands, terms) if (terms := plan.scalar_terms) else []
-        results: dict[int, Any] = {}
+        results: dict[int, tuple[int, Callable[[], Operand]]] = {}
 
         def allocate(request: bytes) -> int:
             number, view = _requested(request, plan.dtypes)
@@ -257,7 +261,7 @@ class Runner:
         return [hand_over() for _, (_, hand_over) in sorted(results.items())]
 
     def _for_gpu(
-        self, key: _GpuKey, session: Session, out: Borrowed | None, operands: Sequence[Any]
+        self, key: _GpuKey, session: Session, out: Borrowed | None, operands: Sequence[Operand]
     ) -> _GpuPlan:
         arrays = [*map(_as_array, (out, *operands))]
         family = _native.key(True, None, *arrays)
