@@ -37,7 +37,7 @@ class Built(NamedTuple):
     error: str | None = None
 
 
-class Outcome(NamedTuple):
+class Measurement(NamedTuple):
     """A candidate's seconds a call and the checksums of its answers, or why there are none."""
 
     seconds: float
@@ -71,32 +71,32 @@ class Bench:
             )
         return built
 
-    def run(self, built: Sequence[Built], together: bool = False) -> Iterator[Outcome]:
+    def run(self, built: Sequence[Built], together: bool = False) -> Iterator[Measurement]:
         """Time and check each candidate: in turn, or `together` on all the remote devices."""
         started = (self._start(each, each.job.problems) for each in built)
-        return map(_outcome, built, list(started) if together else started)
+        return map(_measurement, built, list(started) if together else started)
 
     def seconds(self, built: Built) -> float:
         """Time a candidate once more."""
-        return _outcome(built, self._start(built, built.job.problems[:1])).seconds
+        return _measurement(built, self._start(built, built.job.problems[:1])).seconds
 
     def close(self) -> None:
         self._builders.shutdown()
         self._runner.pool.shutdown()
 
-    def _start(self, built: Built, tasks: Sequence[Problem]) -> Any:
+    def _start(self, built: Built, tasks: Sequence[Problem]) -> runner.RunnerFuture | None:
         if built.error:
             return None
         self._runner.f_run_evaluator = functools.partial(_evaluate, tasks)
         return self._runner.run([runner.RunnerInput(built.path, "cpu", [])])[0]
 
 
-def _outcome(built: Built, future: Any) -> Outcome:
+def _measurement(built: Built, future: runner.RunnerFuture) -> Measurement:
     result = future and future.result()
     if error := built.error or result.error_msg:
-        return Outcome(math.inf, error=str(error).strip().splitlines()[-1])
+        return Measurement(math.inf, error=str(error).strip().splitlines()[-1])
     seconds, *answers = (float(each.value) for each in result.run_secs)
-    return Outcome(seconds, tuple(answers))
+    return Measurement(seconds, tuple(answers))
 
 
 def _share_imports() -> None:
@@ -133,7 +133,9 @@ def _evaluate(tasks: Sequence[Problem], *arguments: Any) -> list[float]:
     return solve(tasks, module, device)
 
 
-def solve(tasks: Sequence[Problem], module: Any, device: Any) -> list[float]:
+def solve(
+    tasks: Sequence[Problem], module: tvm.runtime.Module, device: tvm.runtime.Device
+) -> list[float]:
     """Return a candidate's seconds on a timed problem, and a checksum for each of the others."""
     figures = []
     for task in tasks:

@@ -1,28 +1,65 @@
-"""Proposes a kernel's choices with MetaSchedule's evolutionary search."""
+"""Proposes a kernel's choices with MetaSchedule's evolutionary search, and a cost model."""
 
 import logging
 import math
 import random
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 import tvm
 from tvm import s_tir, te
 from tvm.ir.utils import derived_object
 from tvm.s_tir import meta_schedule
 
 from akg_compare.compiler import pipeline
-from akg_compare.compiler.tuning.cost_model import CostModel
 from akg_compare.ir.plan.steps import Signature
 from akg_compare.runtime.targets import Target
 from akg_compare.schedules.choices import Choices
 
+# How unlike two schedules are for each choice in which they differ: at all, and from end to end.
+_FOR_ANY_CHANGE, _FOR_THE_RANGE = 0.1, 0.4
+# The share of the times' variance that is put down to noise, and the weight of what is unknown.
+_NOISE, _EXPLORATION = 0.05, 1.0
+# The most trials that it remembers, since its time is cubic in them.
+_MOST_TRIALS = 512
 Chosen = dict[str, int]
 
 _PREFIX = "akg.choice."
 _POPULATION, _GENERATIONS = 64, 3
 # A search that proposes nothing new so many times in a row has covered its space.
 _MOST_EMPTY_BATCHES = 5
+
+
+class CostModel:
+    """Predicts a schedule's time from its choices: a Gaussian process, which suits few trials."""
+
+    def __init__(self, offered: Mapping[str, Sequence[int]]) -> None:
+        self._offered = offered
+        self._trials: list[tuple[float, list[float]]] = []
+
+    def learn(self, chosen: Mapping[str, int], seconds: float) -> None:
+        self._trials = sorted([*self._trials, (seconds, self._place(chosen))])[:_MOST_TRIALS]
+
+    def scores(self, candidates: Sequence[Mapping[str, int]]) -> np.ndarray:
+        """Return a positive score for each: high if it may well be fast."""
+        if not self._trials or self._trials[0][0] == math.inf:
+            return np.ones(len(candidates))
+        seconds, known = map(np.array, zip(*self._trials, strict=True))
+        # How bad the bad ones are says little of where the best is.
+        costs = np.log(np.minimum(seconds / seconds[0], 2))
+        costs = (costs - costs.mean()) / (costs.std() or 1)
+        inverse = np.linalg.inv(_covariance(known, known) + _NOISE * np.eye(len(known)))
+        near = _covariance(np.array([self._place(each) for each in candidates]), known)
+        deviation = np.sqrt(np.maximum(1 - ((near @ inverse) * near).sum(1), 0))
+        return np.exp(_EXPLORATION * deviation - near @ inverse @ costs)
+
+    def _place(self, chosen: Mapping[str, int]) -> list[float]:
+        return [v.index(chosen[name]) / max(len(v) - 1, 1) for name, v in self._offered.items()]
+
+
+def _covariance(some: np.ndarray, others: np.ndarray) -> np.ndarray:
+    gaps = abs(some[:, None] - others)
+    return np.exp(-(_FOR_ANY_CHANGE * (gaps > 0) + _FOR_THE_RANGE * gaps).sum(-1))
 
 
 def default_choices(signature: Signature, target: Target) -> Choices:
@@ -34,10 +71,10 @@ def default_choices(signature: Signature, target: Target) -> Choices:
 class _Sampled(Choices):
     """Draws each choice, and notes it in a module: MetaSchedule refuses our symbolic sizes."""
 
-    def __init__(self, sch: Any, target: Target) -> None:
+    def __init__(self, sch: s_tir.Schedule, target: Target) -> None:
         super().__init__({}, target)
         self._sch = sch
-        self.samples: dict[str, Any] = {}
+        self.samples: dict[str, s_tir.schedule.Instruction] = {}
 
     def pick(self, name: str, default: int, offered: Sequence[int]) -> int:
         # Most good schedules are a few changes from the default.
@@ -48,7 +85,7 @@ class _Sampled(Choices):
         return int(self._sch.get(value))
 
 
-def _noted(module: Any) -> Chosen:
+def _noted(module: tvm.IRModule) -> Chosen:
     notes = module["main"].body.block.annotations.items()
     return {str(key).removeprefix(_PREFIX): int(value) for key, value in notes}
 
@@ -60,12 +97,12 @@ class _OneChoice(meta_schedule.mutator.PyMutator):  # type: ignore[misc]
     def __init__(self, rng: random.Random) -> None:
         self.rng = rng
 
-    def _initialize_with_tune_context(self, context: Any) -> None: ...
+    def _initialize_with_tune_context(self, context: object) -> None: ...
 
-    def clone(self) -> Any:
+    def clone(self) -> object:
         return _OneChoice(self.rng)
 
-    def apply(self, trace: Any, _: Any) -> Any:
+    def apply(self, trace: s_tir.schedule.Trace, _: object) -> s_tir.schedule.Trace:
         samples = [each for each in trace.insts if each.kind.name == "SampleCategorical"]
         sample = self.rng.choice(samples)
         now, places = int(trace.get_decision(sample)), range(len(sample.attrs[0]))
@@ -80,8 +117,10 @@ class _Scores(meta_schedule.cost_model.PyCostModel):  # type: ignore[misc]
     def __init__(self, model: CostModel) -> None:
         self.model = model
 
-    def predict(self, context: Any, candidates: Sequence[Any]) -> Any:
-        return self.model.promise([_noted(each.sch.mod) for each in candidates])
+    def predict(
+        self, context: object, candidates: Sequence[meta_schedule.MeasureCandidate]
+    ) -> np.ndarray:
+        return self.model.scores([_noted(each.sch.mod) for each in candidates])
 
 
 class Evolution:

@@ -10,14 +10,17 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from akg_compare import dtypes
-from akg_compare.compiler.tuning import tables
+from akg_compare.frontend.dispatch.runner import Runner
 from akg_compare.frontend.signatures import Call
+from akg_compare.ir.ops import Op
 from akg_compare.ir.plan.expressions import NO_ARRAY
 from akg_compare.ir.plan.layout import Access, dense_strides
+from akg_compare.ir.plan.passes import Pass
 from akg_compare.ir.plan.steps import SIZED, Plan, Step
-from akg_compare.ir.reductions import Form
-
-Array = np.ndarray[Any, Any]
+from akg_compare.ir.program import Program
+from akg_compare.ir.reductions import BLOCK, REDUCTIONS, TILE, Form
+from akg_compare.ir.shapes.dims import Shape, symbols_in
+from akg_compare.ir.shapes.spec import Spec
 
 _SECONDS_A_TIMING = 0.06
 # A pass with this many times fewer elements than the largest keeps its default.
@@ -37,11 +40,11 @@ class Problem(NamedTuple):
     A result is a slice of the samples, the bytes in a number, and the largest that is not a NaN.
     """
 
-    numbers: Array
-    samples: Array
+    numbers: np.ndarray
+    samples: np.ndarray
     results: list[tuple[slice, int, int]]
 
-    def checksum(self, samples: Array) -> float:
+    def checksum(self, samples: np.ndarray) -> float:
         """Sum up the results that a trial left in a copy of the samples."""
         checksum = 0
         for where, size, largest in self.results:
@@ -77,23 +80,30 @@ def jobs(call: Call, plan: Plan, has_out: bool) -> list[Job]:
         extents = [next(given) for _ in range(layout.rank)]
         strides = [[next(given) if s is None else s for s in own] for own, _ in layout.accesses]
         timed = _Timed(strides, arrays, allocated & set(step.work.outputs))
-        real = tables.of_call(call, plan, step.work, _ordinary)
+        real = _tables(call, plan, step.work)
         made = [_problem(step, extents, scalars, real, timed)]
         for rows, columns in _RAGGED:
             short = layout.short_axis
             last = [rows * columns // short, short] if short else [rows, columns]
             ragged = [*[1] * layout.rank, 2, *last][-layout.rank :]
             ragged = ragged if layout.rank > 1 else [rows * columns]
-            made.append(_problem(step, ragged, scalars, tables.resized(real, step, ragged)))
+            made.append(_problem(step, ragged, scalars, _resized(real, step, ragged)))
         found.append(Job(step, made))
     return found
+
+
+class Tables(NamedTuple):
+    """A kernel's tables by their slots, and the rows or the bins of its result."""
+
+    arrays: dict[int, np.ndarray]
+    length: int
 
 
 class _Timed(NamedTuple):
     """What the real call has: strides for each loop, its arrays, and those that it allocates."""
 
     strides: list[list[int]]
-    arrays: dict[int, Array]
+    arrays: dict[int, np.ndarray]
     allocated: set[int]
 
 
@@ -101,7 +111,7 @@ def _problem(
     step: Step,
     extents: Sequence[int],
     scalars: Sequence[float],
-    whole: tables.Tables,
+    whole: Tables,
     timed: _Timed | None = None,
 ) -> Problem:
     work, elements, rng = step.work, math.prod(extents), np.random.default_rng(0)
@@ -153,7 +163,7 @@ def _problem(
     return Problem(np.array([*header, *table, *frame], np.int64), np.concatenate(samples), results)
 
 
-def _holds(array: Array, size: int) -> bool:
+def _holds(array: np.ndarray, size: int) -> bool:
     low, high = byte_bounds(array)
     return size <= high - low
 
@@ -171,14 +181,74 @@ def _strides(access: Access, extents: Sequence[int], width: int, is_index: bool)
     return strides
 
 
-def _ordinary(dtype: str, count: int) -> Array:
+def _ordinary(dtype: str, count: int) -> np.ndarray:
     """Return values that are the same in every operand, so that no test of equality stops early."""
     return np.resize(np.arange(1, 101).astype(dtypes.to_numpy(dtype)), count)
 
 
-def _special(dtype: str, count: int, rng: np.random.Generator) -> Array:
+def _special(dtype: str, count: int, rng: np.random.Generator) -> np.ndarray:
     if dtype in dtypes.INTEGERS:
         low, high = dtypes.integer_range(dtype)
         return rng.choice(np.array([low, low + 1, 0, 1, 2, high - 1, high], dtype), count)
     with np.errstate(all="ignore"):
         return rng.choice(np.array(_SPECIAL).astype(dtypes.to_numpy(dtype)), count)
+
+
+def _tables(call: Call, plan: Plan, work: Pass) -> Tables:
+    """Run the call as far as a pass."""
+    slots = {n: work.inputs[n] for n, read in enumerate(work.reads) if read.op is Op.TABLE}
+    found = symbols_in(plan.split.arrays[work.outputs[0]].shape)
+    wanted = [*slots.values(), *(plan.split.lengths[name] for name in found)]
+    sized = (plan.arrays[n].size for n, row in work.reductions if row.form in SIZED)
+    length = next((each for each in sized if isinstance(each, int)), 1)
+    if not wanted:
+        return Tables({}, length)
+    known = dict(enumerate(call.inputs))
+    for position, spec in enumerate(call.inputs):
+        if isinstance(given := call.arrays.get(position), np.ndarray):
+            known[position] = given
+        elif isinstance(spec, Spec):
+            shape: Shape = spec.shape
+            known[position] = _ordinary(spec.dtype, math.prod(shape)).reshape(shape)
+    if made := [array for array in dict.fromkeys(wanted) if array not in known]:
+        every = (pair for each in plan.split.passes for pair in each.reductions)
+        marks = {array for array, row in every if row.form is Form.MARKS}.intersection(made)
+        terms = {array: plan.split.terms[array] for array in made}
+        terms |= {array: _mask_of(call.program, terms[array]) for array in marks}
+        part = call.program._replace(results=tuple(terms.values()))
+        known |= zip(made, Runner(part, True).on_host(None, [*known.values()]), strict=True)
+        known |= {array: _marks(np.ravel(known[array])) for array in marks}
+    arrays = {slot: np.ascontiguousarray(known[array]) for slot, array in slots.items()}
+    return Tables(arrays, int(np.ravel(known[wanted[-1]])[0]) if found else length)
+
+
+def _mask_of(program: Program, position: int) -> int:
+    """Return the mask under a selection's bits, or under a running count."""
+    while program.terms[position].dtype != "bool":
+        position = program.terms[position].operands[0]
+    return position
+
+
+def _marks(mask: np.ndarray) -> np.ndarray:
+    tiles = np.pad(mask, (0, -mask.size % TILE)).reshape(-1, TILE)
+    counts, bits = tiles.sum(1, np.int64), np.packbits(tiles, bitorder="little").view(np.int64)
+    return np.concatenate([[counts.sum()], counts.cumsum() - counts, bits])
+
+
+def _resized(real: Tables, step: Step, extents: Sequence[int]) -> Tables:
+    """Return the tables for other extents. A selection gets a mask with dense and sparse parts."""
+    (terms, (sink, *_)), rng = step.work.expression, np.random.default_rng(0)
+    form = REDUCTIONS[sink.reduction].form if sink.reduction else None
+    if form not in (Form.SELECTION, Form.RUNNING_COUNT):
+        return real
+    words = terms[sink.term].operands[form is Form.SELECTION :]
+    row, bits, *ranks = (terms[each].place for each in words)
+    moves = zip(extents, step.loops.layout.accesses[row].strides, strict=True)
+    rows = math.prod(extent for extent, stride in moves if stride != 0)
+    mask = rng.random(rows) < np.linspace(1, 0, rows) ** 3
+    if not ranks:
+        return Tables(real.arrays | {bits: _marks(mask)}, int(mask.sum()))
+    totals = np.add.reduceat(mask, np.arange(0, rows, BLOCK), dtype=np.int64).cumsum()
+    packed = np.pad(np.packbits(mask, bitorder="little"), (0, REDUCTIONS["_bits"].padding))
+    own = {bits: packed, ranks[0]: np.concatenate([totals[-1:], totals])}
+    return Tables(real.arrays | own, int(totals[-1]))

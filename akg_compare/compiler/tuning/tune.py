@@ -1,47 +1,122 @@
-"""`tune`: finds a faster schedule for a call, and records it for later calls to use."""
+"""`tune` and `tune_machine`, in the caller's process: they start a search and store its result."""
 
+import contextlib
+import dataclasses
+import importlib.util
 import inspect
 import math
+import numbers
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from akg_compare import versions
+from akg_compare.api import arithmetic, comparisons, reductions
 from akg_compare.compiler.export.design import numbered
 from akg_compare.compiler.tuning import problems
-from akg_compare.compiler.tuning.searching import (
-    DEFAULT_TRIALS,
-    TuneResult,
-    budget,
-    check_here,
-    searcher,
-    store,
-)
-from akg_compare.errors import OptionError, ShapeError
+from akg_compare.errors import OptionError, ShapeError, TargetError
 from akg_compare.frontend import signatures
+from akg_compare.frontend.dispatch.function import forget_plans
 from akg_compare.frontend.dispatch.runner import Runner
 from akg_compare.frontend.fusion import Fused
 from akg_compare.interop import kinds
-from akg_compare.ir.operands import kind_of
 from akg_compare.ir.plan.calls import plan
 from akg_compare.ir.plan.strided import View
-from akg_compare.ir.shapes.dims import Dim
+from akg_compare.ir.shapes.dims import Dim, is_integer
 from akg_compare.ir.shapes.spec import Spec
-from akg_compare.runtime import processors, records
+from akg_compare.progress import progress_bar
+from akg_compare.runtime import cache, driver, processors, records, settings, targets
 from akg_compare.runtime.choosing import target_of
-from akg_compare.verify.tensors import kernels, measure, short_cuts
+
+DEFAULT_TRIALS = 64
+MAX_TRIALS = 100_000
+# With the start and the last trial, this keeps it under five minutes.
+DEFAULT_SECONDS = 270.0
+
+
+@dataclasses.dataclass(frozen=True)
+class TuneResult:
+    """What a search found. With several passes, times are sums and choices are numbered by pass."""
+
+    default_seconds: float
+    best_seconds: float
+    default_choices: dict[str, int]
+    best_choices: dict[str, int]
+    trials: int
+    failures: int
+    """Trials that crashed, hung or gave a wrong answer."""
+    records: tuple[Path, ...]
+    """The files written. None is, when the default schedule stays the best."""
+
+    @property
+    def speedup(self) -> float:
+        """The measured gain over the default schedule; 1.0 if no gain was confirmed."""
+        return self.default_seconds / self.best_seconds
+
+
+def _budget(trials: int | None, seconds: float | None, seed: int) -> tuple[int, float]:
+    if trials is not None and not (is_integer(trials) and 1 <= trials <= MAX_TRIALS):
+        raise OptionError(f"trials is {trials!r}; give a whole number from 1 to {MAX_TRIALS}")
+    if seconds is not None and not (isinstance(seconds, numbers.Real) and float(seconds) > 0):
+        raise OptionError(f"seconds is {seconds!r}; give a positive number")
+    if not is_integer(seed):
+        raise OptionError(f"seed is {seed!r}; give a whole number")
+    return int(trials or (MAX_TRIALS if seconds else DEFAULT_TRIALS)), float(seconds or math.inf)
+
+
+def _check_here(machine: targets.Target) -> None:
+    targets.check_runnable(machine, f"a kernel for {machine.name}")
+    if machine.kind == "cuda" and (present := driver.target_of(0)) != machine:
+        raise TargetError(
+            f"target is {machine.name}, but this GPU is {present.name}; tune for that, "
+            "or through a tracker"
+        )
+
+
+@contextlib.contextmanager
+def _searcher(description: str, total: int) -> Iterator[Callable[..., Any]]:
+    """Yield what calls a function of `search.py` in a worker, and shows its progress."""
+    missing = [n for n in ("cloudpickle", "psutil", "tornado") if not importlib.util.find_spec(n)]
+    if versions.installed("apache-tvm-ffi") not in ("", versions.TUNERS_FFI):
+        missing.append(f"apache-tvm-ffi {versions.TUNERS_FFI}")
+    if missing:
+        raise TargetError(
+            f'tuning needs {missing[0]}; run `pip install ".[tune]"` in a checkout of akg-compare'
+        )
+    # Before the search, so that a folder which cannot be made loses nothing.
+    settings.tuning_folder().mkdir(parents=True, exist_ok=True)
+
+    # A worker of its own, so that other threads can go on compiling.
+    with (
+        progress_bar(description, total) as advance,
+        contextlib.closing(cache.compiler().Worker()) as worker,
+    ):
+        yield lambda name, *request: worker.call(
+            f"akg_compare.compiler.tuning.search:{name}", request, advance
+        )
+
+
+def _store(record: records.Record) -> Path:
+    """Write a record, and have this process's next calls use it."""
+    path = records.store(record)
+    forget_plans()
+    return path
 
 
 def tune(
-    function: Callable[..., Any],
+    function: Callable[..., object],
     /,
-    *specs: Any,
-    target: Any = "cpu",
+    *specs: object,
+    target: object = "cpu",
     trials: int | None = None,
     seconds: float | None = None,
     seed: int = 0,
     tracker: str | None = None,
     key: str | None = None,
-    **options: Any,
+    **options: object,
 ) -> TuneResult:
     """Search the schedule of an operator, a fused function or `diff`, at these fixed sizes.
 
@@ -54,17 +129,18 @@ def tune(
     >>> ac.tune(ac.less, ac.Spec((64, 4096), "float32"), row, trials=2).trials
     2
     """
-    started, (trials, seconds) = time.monotonic(), budget(trials, seconds, seed)
+    started, (trials, seconds) = time.monotonic(), _budget(trials, seconds, seed)
     remote, machine = _tracker(tracker, key), target_of(target)
     # A fused function may have a parameter of that name.
     is_own = isinstance(function, Fused) and "out" in inspect.signature(function).parameters
     out = None if is_own else options.pop("out", None)
-    if function is measure.diff:
-        call = _trace_diff(specs, options, machine.kind == "cuda")
+    # A function that cannot be traced as a whole, such as `diff`, names the kernel to tune.
+    if trace := getattr(function, "trace_for_tuning", None):
+        call = trace(specs, options, machine.kind == "cuda")
     else:
         call = signatures.trace(function, specs, options)
     if remote is None:
-        check_here(machine)
+        _check_here(machine)
     views = [_view(each, call.arrays.get(n)) for n, each in enumerate(call.inputs)]
     planned = plan(call.program, views, _out(out, call, views), on_gpu=machine.kind == "cuda")
     jobs = problems.jobs(call, planned, out is not None)
@@ -73,26 +149,26 @@ def tune(
 
     text = f"{signatures.name_of(function)}({', '.join(map(repr, call.inputs))})"
     found, written = [], []
-    with searcher("Tuning", min(trials, 8 * DEFAULT_TRIALS)) as run:
+    with _searcher("Tuning", min(trials, 8 * DEFAULT_TRIALS)) as run:
         for number, job in enumerate(jobs, 1):
             share = max(trials // len(jobs), 1), started + seconds * number / len(jobs)
             signature, elements = job.step.signature, job.step.elements
             known = records.choices_for(signature, machine, elements)
             found.append(
-                run("search:search", job, processors.fitted(machine), *share, seed, known, remote)
+                run("search", job, processors.fitted(machine), *share, seed, known, remote)
             )
             *timings, default, best = found[-1][:4]
             # A record that has just lost to the default is replaced by one that chooses nothing.
             if best != default or known:
                 place = records.digest(signature), records.hardware_of(machine), elements
                 choices = best if best != default else {}
-                written.append(store(records.Record(*place, choices, text, *timings)))
+                written.append(_store(records.Record(*place, choices, text, *timings)))
     default_seconds, best_seconds, defaults, bests, tried, failed = zip(*found, strict=True)
     times, chosen = (sum(default_seconds), sum(best_seconds)), (numbered(defaults), numbered(bests))
     return TuneResult(*times, *chosen, sum(tried), sum(failed), tuple(written))
 
 
-def _out(out: Any, call: signatures.Call, views: Sequence[View]) -> View | None:
+def _out(out: object, call: signatures.Call, views: Sequence[View]) -> View | None:
     """Return the view that kernels write to, if that is `out`."""
     if out is None:
         return None
@@ -102,7 +178,7 @@ def _out(out: Any, call: signatures.Call, views: Sequence[View]) -> View | None:
     return view if runner.can_write_to(view, is_operand=False) else None
 
 
-def _tracker(address: Any, key: Any) -> tuple[str, int, str] | None:
+def _tracker(address: object, key: object) -> tuple[str, int, str] | None:
     if address is None and key is None:
         return None
     host, _, port = str(address).rpartition(":")
@@ -114,21 +190,7 @@ def _tracker(address: Any, key: Any) -> tuple[str, int, str] | None:
     return host, int(port), key
 
 
-def _trace_diff(given: Sequence[Any], options: dict[str, Any], on_gpu: bool) -> signatures.Call:
-    specs, arrays = signatures.described(given)
-    is_pair = len(specs) == 2 and all(isinstance(each, Spec) for each in specs)
-    if not is_pair or str(specs[0].shape) != str(specs[1].shape):
-        raise ShapeError("diff takes two specs of one shape")
-    inputs, equal_nan = (*specs, 1e-5, 1e-8), True if options.get("equal_nan") else None
-    size = math.prod(each for each in specs[0].shape if isinstance(each, int))
-    is_usual = short_cuts.assumes_finite(size, [each.dtype for each in specs])
-    finite = kernels.finite_figures_on_gpu if on_gpu else kernels.finite_figures
-    kernel, option = (finite, None) if is_usual else (kernels.figures, equal_nan)
-    runner = kernel.traced(option, tuple(map(kind_of, inputs))).runner
-    return signatures.Call(runner.program, True, inputs, arrays)
-
-
-def _view(operand: Any, array: Any) -> View:
+def _view(operand: object, array: object) -> View:
     if array is not None or not isinstance(operand, Spec):
         return kinds.view_of(operand if array is None else array)
     if any(isinstance(size, Dim) for size in operand.shape):
@@ -136,3 +198,51 @@ def _view(operand: Any, array: Any) -> View:
             f"{operand} has a named size, which cannot be timed; give a typical number for it"
         )
     return View.dense(operand.dtype, operand.shape)
+
+
+def _floats(*shape: int, order: tuple[int, ...] | None = None) -> View:
+    return View.dense("float32", shape, order)
+
+
+def _count_between(x: np.ndarray, low: float, high: float) -> object:
+    return reductions.count((x >= low) & (x < high))
+
+
+_LARGE, _MEDIUM, _SMALL = _floats(1 << 24), _floats(1 << 21), _floats(1 << 16)
+# Calls in and out of the caches, for each of the schedules' rules, and whether each has an `out`.
+SUITE: list[tuple[Callable[..., object], tuple[View, ...], bool]] = [
+    (comparisons.less, (_LARGE, _LARGE), True),
+    (comparisons.less, (_SMALL, _SMALL), False),
+    (arithmetic.add, (_LARGE, _LARGE), True),
+    (arithmetic.add, (_MEDIUM, _MEDIUM), False),
+    (_count_between, (_LARGE, _floats(), _floats()), False),
+    (comparisons.less, (_floats(600, 30_011), _floats(600, 1)), False),
+    (comparisons.less, (_floats(4096, 4096), _floats(4096, 4096, order=(1, 0))), True),
+    (comparisons.less, (_floats(1000, 1500), _floats(1000, 1500, order=(1, 0))), False),
+]
+
+
+def tune_machine(target: object = "cpu", *, seconds: float | None = None) -> TuneResult:
+    """Fit the numbers that all default schedules start from to this CPU's model, or to this GPU.
+
+    It stops after about `seconds`, 270 by default, and stores only what it has confirmed by then.
+    The result's times are geometric means over a suite of calls.
+
+    >>> "stream_from" in ac.tune_machine(seconds=0.1).best_choices
+    True
+    """
+    _, seconds = _budget(None, DEFAULT_SECONDS if seconds is None else seconds, 0)
+    deadline = time.monotonic() + seconds
+    _check_here(machine := target_of(target))
+    jobs = []
+    for function, views, has_out in SUITE:
+        call = signatures.trace(function, [Spec(each.shape, each.dtype) for each in views], {})
+        planned = plan(call.program, views, on_gpu=machine.kind == "cuda")
+        jobs += problems.jobs(call, planned, has_out)
+    with _searcher("Fitting", len(processors.OFFERED[machine.kind])) as run:
+        found = run("fit", jobs, processors.fitted(machine), deadline)
+    *timings, default, best, trials, failures = found
+    place = processors.MACHINE, processors.hardware_of(machine), 1
+    record = records.Record(*place, best, "the default schedules", *timings)
+    written = (_store(record),) if best != default else ()
+    return TuneResult(timings[0], timings[1], default, best, trials, failures, written)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from akg_compare.compiler.codegen import linking
-from akg_compare.compiler.tuning import bench, candidates, evolution, fitting, search
+from akg_compare.compiler.tuning import bench, candidates, evolution, search
 
 sound_build, sound_run = candidates.build, bench.Bench.run
 LAUNCH = "status = akg_own_entry(frame);"
@@ -70,4 +70,4 @@ def where_only_a_fine_grain_or_few_threads_are_faster(*request):
         )
 
     bench.Bench.seconds = seconds
-    return fitting.fit(*request)
+    return search.fit(*request)

@@ -12,7 +12,8 @@ from tvm.rpc import server, tracker
 
 import akg_compare as ac
 from akg_compare.cli import main
-from akg_compare.compiler.tuning import bench, candidates, evolution, machine, problems, verdict
+from akg_compare.compiler.tuning import bench, candidates, evolution, problems, tune
+from akg_compare.compiler.tuning.search import winner
 from akg_compare.frontend import signatures
 from akg_compare.interop.kinds import view_of
 from akg_compare.ir.plan.calls import plan
@@ -104,7 +105,7 @@ def test_a_machines_defaults_are_fitted_and_reach_kernels_never_tuned(
     search_by, monkeypatch, capsys
 ):
     search_by("where_only_a_fine_grain_or_few_threads_are_faster")
-    monkeypatch.setattr(machine, "SUITE", [(ac.less, (View.dense("int8", [999]),) * 2, False)])
+    monkeypatch.setattr(tune, "SUITE", [(ac.less, (View.dense("int8", [999]),) * 2, False)])
     assert main(["tune", "--machine"]) == 0
     assert "2.00x the default" in capsys.readouterr().out
     (path,) = settings.tuning_folder().iterdir()
@@ -128,7 +129,7 @@ def wins(true_seconds):
         return lambda entrant: entrant[0] * rng.lognormvariate(0, 0.1)
 
     default, lucky = [1.0], [[true_seconds]] * 3
-    verdicts = (verdict.winner(noisy(random.Random(seed)), default, lucky) for seed in range(200))
+    verdicts = (winner(noisy(random.Random(seed)), default, lucky) for seed in range(200))
     return sum(best is not default for best, _, _ in verdicts)
 
 
