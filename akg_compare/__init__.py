@@ -3,7 +3,7 @@
 import pkgutil
 from typing import TYPE_CHECKING
 
-from akg_compare import forks, released  # noqa: F401
+from akg_compare import errors, forks, stored
 from akg_compare.api.aggregates import argmax, argmin, first, max, mean, min, sum  # noqa: F401
 from akg_compare.api.arithmetic import (
     abs,
@@ -90,24 +90,10 @@ __all__ = [  # noqa: RUF022
 # Public too, but `import *` would hide Python's own.
 _BUILT_INS = ("filter", "sum", "min", "max")
 
-# A process that only compares arrays starts sooner without these.
-_ON_DEMAND = {
-    "assert_close": "verify.models.assertion",
-    **dict.fromkeys(("diff", "DiffReport"), "verify.tensors.measure"),
-    **dict.fromkeys(("diff_all", "DiffResult"), "verify.models.comparison"),
-    **dict.fromkeys(("record", "Recording"), "verify.models.recording"),
-    **dict.fromkeys(("open_tensors", "TensorMapping"), "verify.formats.mapping"),
-    **dict.fromkeys(("compile", "load", "Kernel"), "compiler.export.kernel"),
-    **dict.fromkeys(("tune", "TuneResult"), "compiler.tuning.tune"),
-    "tune_machine": "compiler.tuning.machine",
-}
-
 if TYPE_CHECKING:
     from akg_compare import testing as testing
     from akg_compare.compiler.export.kernel import Kernel, compile, load
-    from akg_compare.compiler.tuning.machine import tune_machine
-    from akg_compare.compiler.tuning.searching import TuneResult
-    from akg_compare.compiler.tuning.tune import tune
+    from akg_compare.compiler.tuning.tune import TuneResult, tune, tune_machine
     from akg_compare.verify.formats.mapping import TensorMapping, open_tensors
     from akg_compare.verify.models.assertion import assert_close
     from akg_compare.verify.models.comparison import diff_all
@@ -121,10 +107,7 @@ else:
         if name == "testing":
             with forks.no_fork:
                 return pkgutil.resolve_name(f"{__name__}.testing:")
-        if name not in _ON_DEMAND:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        with forks.no_fork:
-            globals()[name] = pkgutil.resolve_name(f"{__name__}.{_ON_DEMAND[name]}:{name}")
+        globals()[name] = stored.find(name)
         return globals()[name]
 
 
@@ -132,4 +115,7 @@ def __dir__() -> list[str]:
     return [*__all__, *_BUILT_INS, "__version__"]
 
 
+# The errors keep their module, which tracebacks show.
+_imported = {*__all__, *_BUILT_INS} - {*stored.PUBLIC, *vars(errors)}
+stored.publish(__name__, map(globals().get, _imported))
 _imports.watch()

@@ -13,4 +13,6 @@ else:
         # The compiler imports the rules, so this cannot import it first.
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return pkgutil.resolve_name(f"akg_compare.compiler.user_te.functions:{name}")
+        found = pkgutil.resolve_name(f"akg_compare.compiler.user_te.functions:{name}")
+        globals()[name], found.__module__ = found, __name__
+        return found

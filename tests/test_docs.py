@@ -107,6 +107,8 @@ def test_a_pages_links_lead_somewhere(page):
 
 
 def test_the_docstrings():
+    for name in ac.__all__:
+        getattr(ac, name)
     tests = [
         test
         for name in MODULES
@@ -114,6 +116,8 @@ def test_the_docstrings():
         for test in doctest.DocTestFinder().find(importlib.import_module(name))
         if test.examples
     ]
+    # The public objects name the package as their module, so only it finds them.
+    assert {"akg_compare.less", "akg_compare.diff"} <= {test.name for test in tests}
     assert len(tests) > 40
     for test in tests:
         test.globs = {**test.globs, "np": np, "ac": ac}

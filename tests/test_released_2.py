@@ -3,6 +3,8 @@
 import inspect
 import json
 import pickle
+import pickletools
+import platform
 import re
 import shutil
 from pathlib import Path
@@ -10,15 +12,18 @@ from pathlib import Path
 import dask
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 
 import akg_compare as ac
+from akg_compare import stored as stored_names
 from akg_compare.runtime import records, settings, targets
 from akg_compare.schedules import schedule
 from tests.fixtures.released_2 import program
 from tests.fixtures.released_2.program import LABELS, X
 from tests.oracle import assert_same
 from tests.plans import steps_of
+from tests.processes import run_python
 from tests.test_released import on_x86
 
 FIXTURES = Path(program.__file__).parent
@@ -77,6 +82,59 @@ def test_pickled_functions():
     assert (old["complex"].real, old["complex"].imag) == (1, 2)
     assert_same(old["fused"](X, 2), X[X > 2])
     assert_same(old["fused operator"](X, 4), X < 4)
+
+
+def globals_in(value):
+    """Returns the module and the name of each class or function of ours in a new pickle."""
+    opcodes = pickletools.genops(pickle.dumps(value, 3))
+    found = {tuple(names.split()) for opcode, names, _ in opcodes if opcode.name == "GLOBAL"}
+    return {(module, name) for module, name in found if module.startswith("akg_compare")}
+
+
+STABLE = {f"akg_compare{n}" for n in ("", ".errors", ".schedules", ".stored", ".testing")}
+
+
+def test_new_pickles_name_no_file_that_may_move():
+    objects = unpickled()
+    if platform.machine() != "x86_64":
+        del objects["kernel"]
+    found = globals_in(objects)
+    assert {("akg_compare", "Spec"), ("akg_compare", "less"), ("akg_compare.stored", "Row")} < found
+    assert [pair for pair in found if pair[0] not in STABLE] == []
+
+
+def test_a_result_has_its_public_name_though_its_class_was_never_asked_for():
+    code = """import pickle, numpy as np, akg_compare as ac
+try:
+    ac.assert_close(np.zeros(2), np.ones(2))
+except AssertionError as error:
+    print(pickle.dumps(error.result, 3).hex())"""
+    written = bytes.fromhex(run_python(code))
+    modules = {each.decode() for each in re.findall(rb"c(akg_compare[\w.]*)\n", written)}
+    assert modules == {"akg_compare", "akg_compare.stored"}
+
+
+def test_every_stored_name_leads_somewhere():
+    for name in stored_names.PARTS:
+        assert getattr(stored_names, name).__qualname__ == name
+
+
+def test_no_old_module_exists_until_a_pickle_asks():
+    code = "import sys, akg_compare; print([n for n in sys.modules if n.startswith(NAMES)])"
+    names = tuple(f"akg_compare.{name}" for name in ("released", "core", "diffing", "trace"))
+    assert run_python(code.replace("NAMES", repr(names))) == "[]"
+
+
+def test_pickled_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    safetensors.numpy.save_file({"a": X}, "a.safetensors")
+    old = pickle.loads((FIXTURES / "files.pickle").read_bytes())
+    for each in (old, pickle.loads(pickle.dumps(old))):
+        assert_same(each["mapping"]["a"], X)
+        assert each["info"].shape == X.shape
+        assert each["result"].to_dict()["read"] == ["a.safetensors"]
+        assert each["matched"].to_dict()["matched"][0]["expected"] == "b"
+    assert [pair for pair in globals_in(old) if pair[0] not in STABLE] == []
 
 
 def test_pickled_dask_arrays():

@@ -1,46 +1,52 @@
 from collections.abc import Callable
 from typing import Any
 
-def dispatcher(bound: tuple[Any, Any, bool, bool], is_packed: bool, /) -> Callable[..., Any]:
+def dispatcher(bound: tuple[object, object, bool, bool], is_packed: bool, /) -> Callable[..., Any]:
     """Return a `call(options, out, *operands)` that runs the table's plan, or else `on_miss`.
 
     `bound` is the table, `on_miss`, whether the table may hold plans of families, and whether
     tensors go by `with_settings`. `on_miss`, and a packed call, take the operands as one tuple.
     """
 
-def know_tensors(*known: Any) -> None:
+def know_tensors(*known: object) -> None:
     """Let calls take torch's tensors: see `open_short_way` in `interop/torch_tensors.py`."""
 
-def view_tensor(tensor: Any, /) -> Any:
+def view_tensor(tensor: object, /) -> Any:
     """Return an array in a plain CPU tensor's memory, or None if Python must look at it."""
 
-def with_settings(options: Any, out: Any, /, *operands: Any) -> Any:
+def with_settings(options: object, out: object, /, *operands: object) -> Any:
     """Return the options with all that torch's rules depend on, or None if there is no tensor."""
 
-def fetch(*tensors: Any) -> list[Any] | None:
+def fetch(*tensors: object) -> list[Any] | None:
     """Return the values of plain, dense CUDA tensors after one wait, or None for any others."""
 
-def run(plan: tuple[Any, ...], is_family: bool, scalars: list[float], /, *operands: Any) -> Any:
+def run(
+    plan: tuple[object, ...], is_family: bool, scalars: list[float], /, *operands: object
+) -> Any:
     """Run a plan on `out` and these operands. An int is a failure's status, not a result."""
 
 def queue(
-    plan: tuple[Any, ...], allocate: Callable[[bytes], int], scalars: list[float], /, *inputs: Any
+    plan: tuple[object, ...],
+    allocate: Callable[[bytes], int],
+    scalars: list[float],
+    /,
+    *inputs: object,
 ) -> int:
     """Queue a plan on a GPU, given its device, its stream, then numbers. Returns a status."""
 
-def key(is_family: bool, options: Any, out: Any, /, *operands: Any) -> Any:
+def key(is_family: bool, options: object, out: object, /, *operands: object) -> object:
     """Return the key under which `call` looks for a plan, or None if it never would."""
 
-def overlaps(in_place: bool, out: Any, /, *operands: Any) -> bool:
+def overlaps(in_place: bool, out: object, /, *operands: object) -> bool:
     """Say whether writing `out` might change an element before it is read.
 
     With `in_place`, kernels read an element only to write that very one.
     """
 
-def lend(tensor: bytes, owner: Any, version: tuple[int, int] | None, flags: int, /) -> Any:
+def lend(tensor: bytes, owner: object, version: tuple[int, int] | None, flags: int, /) -> object:
     """Return a DLPack capsule of this DLTensor that holds on to `owner`."""
 
-def take(capsule: Any, /) -> tuple[Any, int, bool] | None:
+def take(capsule: object, /) -> tuple[object, int, bool] | None:
     """Consume a DLPack capsule, or return None if it is no unused one.
 
     Returns what calls its deleter in the end, its struct's address, and whether it has a version.

@@ -1,4 +1,4 @@
-"""The kernel cache on disk: one file an entry, which proves that it is whole."""
+"""The kernel cache on disk: one file for each entry, with a checksum."""
 
 import contextlib
 import functools
@@ -8,6 +8,7 @@ import json
 import os
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from akg_compare.errors import OptionError
@@ -20,12 +21,12 @@ Binary = tuple[bytes, Any]
 
 _SUFFIX = ".kernel"
 _CHECKSUM_BYTES = 32
-# A process looks the folder over at its first write, and after each such share of the bound.
+# A process trims the folder at its first write, and each time it has written 1/16 of the bound.
 _SHARES = 16
 _room: dict[tuple[Path, int], int] = {}
 
 
-def built(function: str, *arguments: Any, is_cuda: bool = False) -> Binary:
+def built(function: str, *arguments: object, is_cuda: bool = False) -> Binary:
     """Return what a function of the compiler gives for these arguments, from disk if possible."""
     identity = [function, repr(arguments)]
     if found := _find(_key(identity), is_cuda):
@@ -36,14 +37,14 @@ def built(function: str, *arguments: Any, is_cuda: bool = False) -> Binary:
         return fetch(identity, lambda: worker.call(function, *arguments), is_cuda)
 
 
-def compiler() -> Any:
+def compiler() -> ModuleType:
     """Return the `worker` module, which a process that finds all its kernels never imports."""
     with no_fork:
         from akg_compare.runtime import worker
     return worker
 
 
-def fetch(identity: Any, build: Callable[[], Binary], is_cuda: bool = False) -> Binary:
+def fetch(identity: object, build: Callable[[], Binary], is_cuda: bool = False) -> Binary:
     """Return the entry for `identity`, which is JSON, building and storing it if need be."""
     key, bound = _key(identity), settings.cache_bytes()
     if found := _find(key, is_cuda):
@@ -82,7 +83,7 @@ def trim(room: int) -> None:
             path.unlink(missing_ok=True)
 
 
-def _key(identity: Any) -> str:
+def _key(identity: object) -> str:
     return hashlib.sha256(json.dumps([source.as_first_seen(), identity]).encode()).hexdigest()[:40]
 
 

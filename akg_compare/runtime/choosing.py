@@ -2,13 +2,12 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
 
 from akg_compare.errors import TargetError
 from akg_compare.runtime import cache, driver, targets
 
 
-def target_of(target: Any) -> targets.Target:
+def target_of(target: object) -> targets.Target:
     """Return the target that a name, a TVM target or its dict stands for."""
     kind = targets.kind_of(target)
     if not isinstance(target, str):

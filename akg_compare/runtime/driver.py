@@ -6,7 +6,7 @@ import functools
 import hashlib
 import weakref
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 from akg_compare.errors import TargetError
 from akg_compare.runtime import _native, targets, toolkit
@@ -57,7 +57,7 @@ def not_loaded() -> TargetError:
     return not_captured("its kernel is not loaded yet", fix)
 
 
-def _call(name: str, *arguments: Any) -> None:
+def _call(name: str, *arguments: object) -> None:
     if result := getattr(_library, f"akg_cuda_{name}")(*arguments):
         raise failure(result)
 

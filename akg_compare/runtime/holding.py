@@ -12,7 +12,7 @@ from akg_compare.runtime import driver
 # A host that runs this far ahead of a stream waits for its oldest call. The latest ones are never
 # waited for, however large, so the GPU has work meanwhile.
 MOST_CALLS, MOST_BYTES, FEWEST_CALLS = 1024, 2 << 30, 2
-# Seconds between the watcher's looks: while kernels are under way, and while only graphs are.
+# Seconds between the watcher's polls: while kernels are under way, and while only graphs are.
 _SOON, _LATER = 0.005, 0.5
 
 
@@ -34,7 +34,7 @@ class _Held:
         # By capture, or by address: what says that the hold is over, and what it keeps.
         self.lasting: dict[object, tuple[Callable[[], bool], list[object]]] = {}
         self.watcher: threading.Thread | None = None
-        self.wake, self.is_dozing, self.is_closing = threading.Event(), False, False
+        self.wake, self.is_idle, self.is_closing = threading.Event(), False, False
 
 
 _held = _Held()
@@ -45,9 +45,9 @@ def until_done(queue: driver.Queue, owners: object, size: int) -> driver.Event:
     """Keep `owners`, which hold `size` bytes, until the stream has passed this point."""
     done, key = queue.mark(), (queue.device, queue.stream)
     with _held.lock:
-        line = _held.calls.setdefault(key, collections.deque())
-        before = line[-1].bytes_before + line[-1].size if line else 0
-        line.append(_Call(done, owners, before, size))
+        calls = _held.calls.setdefault(key, collections.deque())
+        before = calls[-1].bytes_before + calls[-1].size if calls else 0
+        calls.append(_Call(done, owners, before, size))
     while oldest := _release_done(key):
         oldest.wait()
     _watch()
@@ -76,8 +76,8 @@ def free(device: int, address: int) -> None:
 def release(wait: bool = False) -> None:
     """Let go of all that the GPU has finished with, after waiting for its streams if asked."""
     with _held.lock:
-        lines = [(key, line[-1].done) for key, line in list(_held.calls.items())]
-    for key, latest in lines:
+        streams = [(key, calls[-1].done) for key, calls in list(_held.calls.items())]
+    for key, latest in streams:
         if wait:
             latest.wait()
         _release_done(key)
@@ -92,14 +92,14 @@ def _release_done(key: tuple[int, int]) -> driver.Event | None:
     ended: list[object] = []
     oldest = None
     with _held.lock:
-        line = _held.calls.get(key)
-        while line and line[0].done.has_passed():
-            ended.append(line.popleft())
-        if not line:
+        calls = _held.calls.get(key)
+        while calls and calls[0].done.has_passed():
+            ended.append(calls.popleft())
+        if not calls:
             _held.calls.pop(key, None)
-        elif len(line) > FEWEST_CALLS:
-            size = line[-1].bytes_before + line[-1].size - line[0].bytes_before
-            oldest = line[0].done if len(line) > MOST_CALLS or size > MOST_BYTES else None
+        elif len(calls) > FEWEST_CALLS:
+            size = calls[-1].bytes_before + calls[-1].size - calls[0].bytes_before
+            oldest = calls[0].done if len(calls) > MOST_CALLS or size > MOST_BYTES else None
     _drop(ended)
     return oldest
 
@@ -116,25 +116,25 @@ def _watch() -> None:
         if _held.is_closing or not (_held.calls or _held.lasting):
             return
         if _held.watcher is None:
-            _held.watcher = watcher = threading.Thread(target=_look, name="akg-holds", daemon=True)
+            _held.watcher = watcher = threading.Thread(target=_poll, name="akg-holds", daemon=True)
             try:
                 watcher.start()
             except RuntimeError:
                 # With no thread to be had, later calls do the releasing.
                 _held.watcher = None
-        elif _held.is_dozing and _held.calls:
+        elif _held.is_idle and _held.calls:
             _held.wake.set()
 
 
-def _look() -> None:
+def _poll() -> None:
     while True:
         with _held.lock:
             if _held.is_closing or not (_held.calls or _held.lasting):
                 _held.watcher = None
                 return
-            _held.is_dozing = not _held.calls
+            _held.is_idle = not _held.calls
             _held.wake.clear()
-        _held.wake.wait(_LATER if _held.is_dozing else _SOON)
+        _held.wake.wait(_LATER if _held.is_idle else _SOON)
         release()
 
 

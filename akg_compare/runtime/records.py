@@ -8,7 +8,7 @@ import os
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from akg_compare.errors import FormatError, OptionError
 from akg_compare.ir.plan.commands import Number
@@ -50,20 +50,20 @@ def hardware_of(target: Target) -> str:
 
 def choices_for(signature: Signature, target: Target, elements: Number) -> dict[str, int]:
     """Return the choices of the nearest record, or none. For a run-time size, the largest."""
-    for kernel in signature, *_as_released(signature):
+    for kernel in filter(None, (signature, _as_released(signature))):
         if found := nearest(functools.partial(digest, kernel), hardware_of(target), elements):
             return found
     return {}
 
 
-def _as_released(signature: Signature) -> list[Any]:
+def _as_released(signature: Signature) -> Signature | None:
     """The first release's `diff` is today's without its sums, which come last."""
     (terms, sinks), layout = signature
     if [name for name, _, _ in sinks[5:9]] != ["_argmax"] * 4:
-        return []
-    expression = terms[: 1 + max(term for _, term, _ in sinks[:9])], sinks[:9]
+        return None
+    used = terms[: 1 + max(term for _, term, _ in sinks[:9])]
     accesses = layout.accesses[: len(layout.accesses) - len(sinks[9:])]
-    return [(expression, layout._replace(accesses=accesses))]
+    return Signature(type(signature[0])(used, sinks[:9]), layout._replace(accesses=accesses))
 
 
 def nearest(name: Callable[[], str], hardware: str, elements: Number) -> dict[str, int]:
@@ -103,7 +103,7 @@ def store(record: Record) -> Path:
 def read(path: Path) -> Record:
     """Return the record in a file."""
     try:
-        content: Any = json.loads(path.read_bytes())
+        content = json.loads(path.read_bytes())
         if content["version"] != FORMAT_VERSION:
             raise ValueError(f"it has format {content['version']!r}; upgrade akg-compare")
         record = Record(**{field: content[field] for field in Record._fields})

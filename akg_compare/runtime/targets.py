@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from akg_compare.errors import TargetError
 from akg_compare.runtime import _native
@@ -34,7 +34,7 @@ class Target(NamedTuple):
         return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
 
 
-def _cpu(name: str, machine: str, features: tuple[str, ...], **options: Any) -> Target:
+def _cpu(name: str, machine: str, features: tuple[str, ...], **options: object) -> Target:
     described = {"kind": "llvm", "mtriple": f"{machine}-linux-gnu", **options}
     return Target("cpu", name, machine, features, json.dumps(described))
 
@@ -112,7 +112,7 @@ def _host(setting: str) -> Target:
     return NAMED[setting or usable[-1]]
 
 
-def kind_of(target: Any) -> str:
+def kind_of(target: object) -> str:
     """Return "cpu" or "cuda" for a target's name, a TVM target or its dict."""
     if isinstance(target, Mapping):
         name = target.get("kind")

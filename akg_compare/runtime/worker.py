@@ -31,13 +31,14 @@ from akg_compare.runtime.storage import memory_file
 
 IDLE_SECONDS = 60.0
 
-# It takes this very package, without its public functions. TVM would spend seconds on importing
-# torch and ml_dtypes, which it has no use for here.
+# It takes this very package, but imports only the public names that it is sent. TVM would spend
+# seconds on importing torch and ml_dtypes, which it has no use for here.
 _START = """
-import contextlib, sys, types
+import contextlib, importlib, sys, types
 package = sys.modules["akg_compare"] = types.ModuleType("akg_compare")
 idle, folder, *sys.path = sys.argv[1:]
 package.__path__, sys.modules["torch"], sys.modules["ml_dtypes"] = [folder], None, None
+package.__getattr__ = importlib.import_module("akg_compare.stored").find
 with contextlib.suppress(Exception):
     import {}
 del sys.modules["ml_dtypes"]
@@ -60,7 +61,7 @@ class _NotTakenError(CrashError):
     """The worker had ended before it took the request."""
 
 
-def call(function: str, *arguments: Any, library: str = "tvm") -> Any:
+def call(function: str, *arguments: object, library: str = "tvm") -> Any:
     """Return `function(*arguments)` from the library's shared worker. It is "module:name"."""
     with _turn:
         worker = _idle.pop(library, None) or Worker(library)
@@ -121,7 +122,10 @@ class Worker:
             threading.Thread(target=self._process.wait, name="akg-compare", daemon=True).start()
 
     def call(
-        self, function: str, arguments: tuple[Any, ...], hear: Callable[[Any], None] | None = None
+        self,
+        function: str,
+        arguments: tuple[object, ...],
+        hear: Callable[[int], None] | None = None,
     ) -> Any:
         """Return the function's result. With `hear`, its last argument sends that progress."""
         kind = None
@@ -153,7 +157,7 @@ class Worker:
         self._process.wait()
         self._remove_scratch()
 
-    def _send(self, request: Any) -> None:
+    def _send(self, request: object) -> None:
         """Write to a worker that may have ended, in a program that may not ignore SIGPIPE."""
         blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
         try:

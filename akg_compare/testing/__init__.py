@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from akg_compare import stored
 from akg_compare.forks import no_fork
 from akg_compare.testing.like_numpy import assert_allclose, assert_array_equal
 from akg_compare.testing.like_torch import assert_close
 
 __all__ = ["assert_allclose", "assert_array_equal", "assert_close"]
+stored.publish(__name__, map(globals().get, __all__))
 
 _OF_TORCH = ("make_tensor", "FileCheck")
 
