@@ -1,14 +1,20 @@
 """Faults to plant in the TE stages. They run in the compiler's process."""
 
+import contextlib
 import pkgutil
 from unittest import mock
 
-from tvm import tirx
+import tvm_ffi
+from tvm import te, tirx
 
+from akg_compare.compiler import pipeline
 from akg_compare.compiler.lowering.cuda import counting
+from akg_compare.errors import TargetError
 from akg_compare.ir.ops import Op
+from akg_compare.ir.reductions import Form
 from akg_compare.runtime.targets import Target
-from akg_compare.te import broadcasting, elements, parallel, reductions, routines
+from akg_compare.schedules.choices import Choices
+from akg_compare.te import broadcasting, elements, externs, parallel, reductions, routines
 from akg_compare.te.rules import applied
 
 follow, one_or_zero = broadcasting._follow, elements.one_or_zero
@@ -27,8 +33,18 @@ def _doubled(rule, *operands):
     )
 
 
+def _emptied(form, extern=te.extern):
+    def emptied(shape, inputs, body, *rest, attrs, **options):
+        if attrs.get(externs.SCATTERS) == form.name:
+            return extern(shape, inputs, lambda *_: tirx.Evaluate(0), *rest, attrs=attrs, **options)
+        return extern(shape, inputs, body, *rest, attrs=attrs, **options)
+
+    return emptied
+
+
 _TO_THE_RIGHT = {f"{n}_left": routines.LOOKUPS[f"{n}_right"] for n in ("search", "bisect")}
 SPOILERS = {
+    **{f"empty {form.name}": (te, "extern", _emptied(form)) for form in Form if form.is_scatter},
     "broadcast index": (broadcasting, "_follow", _second_element),
     "select": (elements, "one_or_zero", lambda op, dtype, a, b: one_or_zero(op, dtype, b, a)),
     "reducer": (reductions, "_combine", lambda name, operand, a, b: tirx.BitwiseXor(a, b)),
@@ -49,3 +65,40 @@ SPOILERS = {
 def answer(spoiler, function, *arguments):
     with mock.patch.object(*SPOILERS[spoiler]):
         return pkgutil.resolve_name(function)(*arguments)
+
+
+def ignored_stores(form, signatures, target, extern=te.extern):
+    """Flip a bit in each store of a form's stages in turn. Returns all, and those of no effect."""
+    stores, ignored = [], []
+
+    def lowered(signature, spoilt):
+        def flipped(store):
+            stores.append(store.buffer.name)
+            if len(stores) - 1 != spoilt:
+                return store
+            dtype = str(store.value.ty.dtype)
+            value = tirx.Not(store.value) if dtype == "bool" else store.value ^ tirx.const(1, dtype)
+            return tirx.BufferStore(store.buffer, value, store.indices)
+
+        def planted(shape, inputs, body, *rest, attrs, **options):
+            def changed(*buffers):
+                return tvm_ffi.structural_map(body(*buffers), (tirx.BufferStore, flipped))
+
+            is_spoilt = attrs.get(externs.SCATTERS) == form.name
+            text = changed if is_spoilt else body
+            return extern(shape, inputs, text, *rest, attrs=attrs, **options)
+
+        stores.clear()
+        with mock.patch.object(te, "extern", planted):
+            return pipeline.run(signature, pipeline.Options(target, Choices({}, target)), "loops")
+
+    found = []
+    for signature in signatures:
+        plain = lowered(signature, None).func
+        found += stores
+        for number, name in enumerate([*stores]):
+            with contextlib.suppress(TargetError):
+                if tvm_ffi.structural_equal(lowered(signature, number).func, plain, True):
+                    ignored.append(name)
+        assert tvm_ffi.structural_equal(lowered(signature, None).func, plain, True)
+    return found, ignored

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
-from akg_compare.runtime import worker
+from akg_compare.ir.reductions import Form
+from akg_compare.runtime import targets, worker
 from tests.oracle import assert_same
+from tests.plans import steps_of
 
 X = np.random.default_rng(0).random((37, 301), "float32")
 
@@ -17,6 +19,56 @@ def spoil(backend, own_home, monkeypatch):
         monkeypatch.setattr(worker, "call", lambda *r: call("tests.te.spoilers:answer", name, *r))
 
     return plant
+
+
+def scatter(x):
+    np.add.at(totals := np.zeros(7, "int32"), x % 7, x)
+    return totals
+
+
+KEYS = (X * 100).astype("int32")
+# For each form of extern stage: the targets that have it, and a function whose kernels do.
+EXTERNS = {
+    Form.RANKS: ("cpu", lambda x: ac.filter(x, x < 50)),
+    Form.SELECTION: ("cpu cuda", lambda x: ac.filter(x, x < 50)),
+    Form.BINS: ("cpu cuda", lambda x: ac.bincount(x.reshape(-1))),
+    Form.SET: ("cpu cuda", lambda x: ac.isin(x, x[0])),
+    Form.ORDERED: ("cpu", scatter),
+    Form.MARKS: ("cuda", lambda x: ac.filter(x, x < 50)),
+    Form.RUNNING_COUNT: ("cuda", lambda x: np.cumsum(x < 50)),
+    Form.SCAN: ("cuda", lambda x: np.cumsum(x, 0)),
+    Form.ATOMIC: ("cuda", scatter),
+}
+CASES = [(form, kind) for form, (kinds, _) in EXTERNS.items() for kind in kinds.split()]
+# The other forms are `te.compute` stages, and these tests spoil them.
+COMPUTES = {
+    Form.TOTALS: "test_the_reducer",
+    Form.BITS: "test_the_order_of_packed_bits",
+    Form.PLACE: "test_the_tie_of_argmax",
+}
+
+
+def test_every_form_of_stage_has_a_spoiler():
+    assert EXTERNS.keys() | COMPUTES.keys() == set(Form)
+    assert set(COMPUTES.values()) <= globals().keys()
+
+
+@pytest.mark.parametrize(("form", "backend"), CASES, indirect=["backend"])
+def test_an_emptied_stage_is_refused(backend, spoil, form):
+    spoil(f"empty {form.name}")
+    with pytest.raises(ac.TargetError, match="lowering implements"):
+        backend.run(ac.fuse(EXTERNS[form][1]), KEYS)
+
+
+@pytest.mark.parametrize(("form", "kind"), CASES)
+def test_every_statement_of_an_extern_stage_counts(form, kind):
+    """With any one store changed, the kernel is refused or its code changes."""
+    steps = steps_of(EXTERNS[form][1], KEYS, on_gpu=kind == "cuda")
+    target = targets.named("sm_90" if kind == "cuda" else "x86-64-v3")
+    signatures = [step.signature for step in steps]
+    stores, ignored = worker.call("tests.te.spoilers:ignored_stores", form, signatures, target)
+    assert stores
+    assert not ignored
 
 
 def test_the_broadcast_index(backend, spoil):

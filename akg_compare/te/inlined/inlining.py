@@ -20,6 +20,7 @@ from akg_compare.ir.nodes import in_order
 from akg_compare.ir.reductions import Form
 from akg_compare.te.broadcasting import size_of
 from akg_compare.te.externs import ROUTINE, SCATTERS
+from akg_compare.te.inlined import outlines
 from akg_compare.te.inlined.definition import ELEMENT, Definition, Scatter
 from akg_compare.te.inlined.memory import Memory
 from akg_compare.te.inlined.reducers import Reducer
@@ -106,6 +107,7 @@ class _Inliner:
         sink: Reducer | Scatter | None = None
         address, bindings = _address(placed, self.at), {}
         if SCATTERS in op.attrs:
+            outlines.check(op)
             sink = self._scatter(placed)
             value = op.input_tensors[placed.part if sink.form is Form.ATOMIC else 0](*self.at)
         else:
@@ -128,7 +130,9 @@ class _Inliner:
         value, *rest = reduce.source
         if PACKS in op.attrs:
             value, bits = self._packing(op)
-            return Reducer(reduce.combiner, "bool", False, bits), value, None
+            found = Reducer(reduce.combiner, "bool", False, bits)
+            _require(found.bare is tirx.Add, "does not add up its bits")
+            return found, value, None
         is_fold = FINISHES in last.attrs
         bindings |= self._swept(reduce.axis, placed, is_whole=bool(rest) and not is_fold)
         rest = [substitute(each, bindings) for each in rest]
@@ -182,6 +186,7 @@ class _Inliner:
                 self._known[key] = stage
                 self.scalars.update([] if index else [stage])
                 if isinstance(tensor.op, te.ExternOp):
+                    outlines.check(tensor.op)
                     found.append((stage, tensor, index))
                 else:
                     own = dict(zip((axis.var for axis in tensor.op.axis), index, strict=True))
