@@ -12,7 +12,7 @@ from akg_compare.errors import OptionError
 from akg_compare.progress import progress_bar
 from akg_compare.verify.check.census import Census, census_of
 from akg_compare.verify.formats.checkpoint import Files, open_checkpoint
-from akg_compare.verify.formats.quantised.scaled import dequantized, has_scales
+from akg_compare.verify.formats.quantised.scaled import dequantized, scales_in
 from akg_compare.verify.formats.tensors import OpaqueTensor, StoredTensor
 from akg_compare.verify.models.selection import Named, Selection
 from akg_compare.verify.tensors.report import Index, for_json
@@ -133,7 +133,7 @@ def check(path: Path, fits: str | None, selection: Selection) -> Findings:
     warnings = []
     if selection.dequantize:
         listing = dequantized(listing, files.folder)
-    elif has_scales(listing):
+    elif scales_in(listing):
         warnings.append("weights are checked without their scales; --dequantize applies them")
     named: Named = {path.stem if n is None else n: each for n, each in listing.tensors.items()}
     # A tied weight is checked once, under the name that is stored unless that is left out.

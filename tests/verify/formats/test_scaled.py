@@ -14,7 +14,7 @@ from akg_compare.cli import main
 from akg_compare.verify.formats.blocks import Blocks, Boxes
 from akg_compare.verify.formats.checkpoint import open_checkpoint
 from akg_compare.verify.formats.quantised import tensor as scaled_tensor
-from akg_compare.verify.formats.quantised.scaled import dequantized, has_scales
+from akg_compare.verify.formats.quantised.scaled import dequantized, scales_in
 from akg_compare.verify.formats.tensors import ByteLayout, OpaqueTensor
 
 FLOAT8 = ml_dtypes.float8_e4m3fn
@@ -147,10 +147,10 @@ def test_what_is_no_weights_scale_stays_or_is_named(tmp_path):
         "a.k_scale": scales(),
         "a.bias": scales(6),
     }
-    assert not has_scales(open_checkpoint(write(tmp_path, plain))[0])
+    assert not scales_in(open_checkpoint(write(tmp_path, plain))[0])
     assert listed(tmp_path).tensors.keys() == plain.keys()
     own = {"a.weight": codes(6, 9), "a.weight_scale": scales(), "a.input_scale": scales()}
-    assert has_scales(open_checkpoint(write(tmp_path, plain | own))[0])
+    assert scales_in(open_checkpoint(write(tmp_path, plain | own))[0])
     listing = listed(tmp_path)
     assert listing.tensors.keys() - listing.optional == {
         "logit",

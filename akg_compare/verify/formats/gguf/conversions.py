@@ -60,9 +60,8 @@ def _transposed(tensor: StoredTensor, _: dict[str, int]) -> StoredTensor:
 
 
 def _less_one(tensor: StoredTensor, _: dict[str, int]) -> StoredTensor:
-    return DerivedTensor(
-        tensor.source, tensor.layout, (tensor,), lambda _, x: _minus_one(None, (x,))
-    )
+    source, layout = tensor.source, tensor.layout
+    return DerivedTensor(source, layout, (tensor,), lambda _, x: _minus_one(None, (x,)))
 
 
 # Each pattern is for the end of the source's name. So Meta's wq and wk, which the converter leaves

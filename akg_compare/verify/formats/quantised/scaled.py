@@ -46,11 +46,6 @@ def scales_in(listing: Listing) -> set[str]:
     return {name for each in _Model(listing, None).scalings.values() for name in each.scales}
 
 
-def has_scales(listing: Listing) -> bool:
-    """Whether some weight has a scale beside it."""
-    return bool(scales_in(listing))
-
-
 def dequantized(listing: Listing, folder: Path | None) -> Listing:
     """Return the listing with each weight multiplied by its scales. No data is read yet.
 

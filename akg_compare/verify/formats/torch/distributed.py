@@ -79,20 +79,16 @@ class _Shard:
     @functools.cached_property
     def tensor(self) -> StoredTensor | OpaqueTensor:
         listing, _ = self.item.listing()
-        if listing.unread or len(listing.tensors) > 1:
-            raise self._mismatch()
-        return self.checked(listing.tensors.get(self.item.name))
+        is_alone = not listing.unread and len(listing.tensors) == 1
+        return self.checked(listing.tensors.get(self.item.name) if is_alone else None)
 
     def checked(self, tensor: FileTensor | None) -> StoredTensor | OpaqueTensor:
         if isinstance(tensor, StoredTensor | OpaqueTensor):
             shape = tensor.shape if isinstance(tensor, OpaqueTensor) else tensor.layout.shape
             if (tensor.stored_dtype, shape) == in_numbers(self.dtype, shape_of(self.box)):
                 return tensor
-        raise self._mismatch()
-
-    def _mismatch(self) -> Exception:
         cause = f"a shard of {self.item.name!r} is not what .metadata says"
-        return self.item.source.damaged(_KIND, cause)
+        raise self.item.source.damaged(_KIND, cause)
 
     def copy(self, block: Block, into: np.ndarray) -> None:
         """Fill in what this shard has of a block."""
@@ -172,21 +168,17 @@ def _items(
     items: dict[str, dict[Shape | None, _Item]] = defaultdict(dict)
     files: dict[str, SourceFile] = {}
     for index, place in _pairs(places):
-        match _fields(index), _fields(place):
-            case {"fqn": str(name), **key}, {
-                "relative_path": str(file),
-                "offset": start,
-                "length": size,
-                **rest,
-            } if is_size(start) and is_size(size):
-                offset = None if key.get("offset") is None else _sizes(key["offset"])
-            case _:
-                raise ValueError("its storage is not that of FileSystemWriter")
+        key, span = _fields(index), _fields(place)
+        name, file = key.get("fqn"), span.get("relative_path")
+        start, size = span.get("offset"), span.get("length")
+        if not (type(name) is str and type(file) is str and is_size(start) and is_size(size)):
+            raise ValueError("its storage is not that of FileSystemWriter")
+        offset = None if key.get("offset") is None else _sizes(key["offset"])
         if (file := source.inside(file)) not in files:
             files[file] = SourceFile(source.path.parent / file)
         if start + size > files[file].size:
             raise files[file].damaged(_KIND, f"it ends before {name!r} does")
-        is_transformed = bool(rest.get("transform_descriptors"))
+        is_transformed = bool(span.get("transform_descriptors"))
         items[name][offset] = _Item(name, files[file], range(start, start + size), is_transformed)
     return items, files
 

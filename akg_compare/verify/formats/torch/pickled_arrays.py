@@ -188,16 +188,14 @@ def _made(spelled: Pickled, budget: Iterator[int]) -> np.dtype:
         case [(_, _, (base, tuple(shape)), *_)] if all(type(size) is int for size in shape):
             return np.dtype((_made(base, budget), shape))
         case [(_, _, None, tuple(), Placeholder(pairs=pairs), int(size), *_)]:
-            names, formats, offsets = [], [], []
+            record: Pickled = {"names": [], "formats": [], "offsets": [], "itemsize": size}
             for name, (dtype, offset, *_) in pairs:
                 if type(name) is not str or type(offset) is not int:
                     raise ValueError
-                names.append(name[:1000])
-                formats.append(_made(dtype, budget))
-                offsets.append(offset)
-            return np.dtype(
-                {"names": names, "formats": formats, "offsets": offsets, "itemsize": size}
-            )
+                record["names"].append(name[:1000])
+                record["formats"].append(_made(dtype, budget))
+                record["offsets"].append(offset)
+            return np.dtype(record)
         case [(_, str(order), *_, (_, (unit, int(count), _, _)))] if code[0] in "Mm":
             match unit:
                 case bytes():
