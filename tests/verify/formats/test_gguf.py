@@ -205,8 +205,16 @@ def test_a_header_that_lies(sound, after, skip, value, cause):
     at = content.index(after) + len(after) + skip
     content[at : at + len(value)] = value
     sound.write_bytes(content)
-    # Later releases of the package refuse some of these first, in words of their own.
-    with pytest.raises(FormatError, match=rf"a\.gguf is cut off, damaged .*({cause}|exceeds)"):
+    with pytest.raises(FormatError, match=rf"a\.gguf is cut off, damaged .*{cause}"):
+        listing(sound)
+
+
+def test_no_key_is_dropped(sound):
+    content = sound.read_bytes()
+    sound.write_bytes(content.replace(b"tokenizer.ggml.scores", b"GGUF.izer.ggml.scores"))
+    assert "GGUF.izer.ggml.scores" in listing(sound).settings
+    sound.write_bytes(content.replace(b"ggml.scores", b"ggml.tokens"))
+    with pytest.raises(FormatError, match="is repeated"):
         listing(sound)
 
 
