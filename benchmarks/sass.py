@@ -29,7 +29,7 @@ from akg_compare.ir.plan.strided import View
 from akg_compare.runtime import targets
 from akg_compare.verify.tensors import kernels as rules
 from akg_compare.verify.tensors.on_gpu import corner_of
-from akg_compare.verify.tensors.surveys import FINITE, Scope
+from akg_compare.verify.tensors.surveys import FINITE, Coverage
 from benchmarks import gpu_formulas, listing
 from benchmarks.gpu_operands import Tensor
 from benchmarks.gpu_rows import ROWS, Row
@@ -62,7 +62,7 @@ def plan_of(row: Row) -> tuple[Plan, list[View]]:
         operands += gpu_formulas.RTOL, gpu_formulas.ATOL
     specs, _ = signatures.described(operands)
     if rule:
-        scope = Scope(FINITE, False, corner_of(specs[0].shape), True)
+        scope = Coverage(FINITE, False, corner_of(specs[0].shape), True)
         option = scope if rule is rules.survey else None
         runner = rule.traced(option, tuple(map(kind_of, specs))).runner
     else:

@@ -11,7 +11,7 @@ import importlib
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NoReturn
 
 import akg_compare
@@ -72,21 +72,28 @@ class _Parser(argparse.ArgumentParser):
         raise OptionError(f"{message}; see `{self.prog} --help`")
 
 
-def _dispatch(words: Sequence[str]) -> int:
+def parser(chosen: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
+    """Return the parser, with the arguments of the chosen commands, which it imports."""
     epilog = "Exit status: 0 success or no difference, 1 differences, 2 bad usage or input."
-    parser = _Parser("akg-compare", description="Exact, fast tensor comparisons.", epilog=epilog)
+    main_parser = _Parser(
+        "akg-compare", description="Exact, fast tensor comparisons.", epilog=epilog
+    )
     version = f"akg-compare {akg_compare.__version__}"
-    parser.add_argument("--version", action="version", version=version)
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    main_parser.add_argument("--version", action="version", version=version)
+    commands = main_parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         description = f"{summary[0].upper()}{summary[1:]}."
         subparser = commands.add_parser(name, help=summary, description=description)
-        if name in words[:1]:
+        if name in chosen:
             module = importlib.import_module(f"{__name__}.{name}")
             module.add_arguments(subparser)
             subparser.set_defaults(run_command=module.run)
+    return main_parser
+
+
+def _dispatch(words: Sequence[str]) -> int:
     try:
-        arguments = parser.parse_args([_shield_number(word) for word in words])
+        arguments = parser(words[:1]).parse_args([_shield_number(word) for word in words])
     except SystemExit:  # after --help or --version
         return 0
     return arguments.run_command(arguments)

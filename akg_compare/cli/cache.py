@@ -4,7 +4,7 @@ import argparse
 import shutil
 
 from akg_compare.runtime import cache, settings
-from akg_compare.verify.text import printable
+from akg_compare.verify.text import counted, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,13 +19,9 @@ def run(arguments: argparse.Namespace) -> int:
         cache.trim(0)
         shutil.rmtree(settings.cache_folder() / "zig", ignore_errors=True)
     folder = printable(str(settings.cache_folder()))
-    kernels = f"{_counted(count, 'kernel')}, {size / 1e6:.1f} MB, in {folder}"
+    kernels = f"{counted(count, 'kernel')}, {size / 1e6:.1f} MB, in {folder}"
     print(f"Deleted {kernels}" if arguments.action == "clear" else kernels)
     records = settings.tuning_folder()
     count = len(list(records.glob("[!.]*.json")))
-    print(f"{_counted(count, 'tuning record')} in {printable(str(records))}")
+    print(f"{counted(count, 'tuning record')} in {printable(str(records))}")
     return 0
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

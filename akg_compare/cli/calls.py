@@ -40,7 +40,7 @@ def add_schedule(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def function_of(arguments: argparse.Namespace) -> tuple[Callable[..., Any], dict[str, Any]]:
+def function_of(arguments: argparse.Namespace) -> tuple[Callable[..., object], dict[str, Any]]:
     name = arguments.function
     if name in (*OPERATORS, "diff"):
         function = getattr(ac, name)
@@ -65,7 +65,7 @@ def compiled(arguments: argparse.Namespace) -> ac.Kernel:
         raise TraceError(f"{arguments.function} raised {error!r}; fix it first") from error
 
 
-def _from_file(file: str, name: str) -> Any:
+def _from_file(file: str, name: str) -> Callable[..., object]:
     if not Path(file).is_file():
         cause = f"{file} is not a file"
         raise FormatError(f"{cause}; give the path of the Python file that defines {name}")
@@ -80,7 +80,7 @@ def _from_file(file: str, name: str) -> Any:
     return module[name]
 
 
-def _spec(text: str) -> Any:
+def _spec(text: str) -> ac.Spec | complex:
     dtype, is_array, sizes = text.strip().partition(":")
     if not is_array:
         if (scalar := _SCALARS.get(dtype, number(dtype))) is not None:

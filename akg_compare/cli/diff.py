@@ -4,17 +4,18 @@ import argparse
 import dataclasses
 import functools
 import json
-from typing import Any
 
-from akg_compare.cli.options import input_path, number, output_file, page_draft, tolerance
+from akg_compare.cli.options import input_path, number, tolerance
+from akg_compare.cli.reports import FORMS, add_flags, add_output, add_repeated, with_page
 from akg_compare.errors import OptionError
-from akg_compare.verify.formats.registry import SUFFIXES
 from akg_compare.verify.models.comparison import compare
-from akg_compare.verify.models.criteria import BY_NAME, GATES, Criteria, Rules, bound_of
+from akg_compare.verify.models.criteria import BY_NAME, GATES, Criteria, Pattern, bound_of
 from akg_compare.verify.models.outcome import ORDERS
 from akg_compare.verify.models.result import DiffResult
 from akg_compare.verify.models.selection import Renaming, Selection, renaming
-from akg_compare.verify.models.table import print_table
+from akg_compare.verify.models.table import lines_of
+from akg_compare.verify.terminal import print_lines
+from akg_compare.verify.text import spelled
 
 _GATES = {
     "min_snr": ("DB", "the lowest signal-to-noise ratio"),
@@ -29,87 +30,61 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "A pair matches when abs(actual - expected) <= atol + rtol * abs(expected). "
         "Exit status: 0 all pass, 1 differences or data not compared, 2 bad usage or input."
     )
-    forms = f"a file ({', '.join(SUFFIXES)}), the index of a sharded model, or a model folder"
-    parser.add_argument("actual", type=input_path, help=forms)
+    parser.add_argument("actual", type=input_path, help=FORMS)
     parser.add_argument("expected", type=input_path, help="the reference, in any of those forms")
 
     matching = parser.add_argument_group("what matches")
     matching.add_argument("--rtol", type=tolerance, help="relative tolerance (default: by dtype)")
     matching.add_argument("--atol", type=tolerance, help="absolute tolerance (default: by dtype)")
-    for option, summary in (
-        ("--exact", "set both tolerances to 0, and fail settings that differ"),
-        ("--equal-nan", "let NaN match NaN"),
-        ("--check-dtype", "fail a tensor whose two dtypes differ"),
-        ("--ignore-missing", "pass a name that only one side has, if half of the elements meet"),
-    ):
-        matching.add_argument(option, action="store_true", help=summary)
-    matching.add_argument(
-        "--tolerance",
-        action="append",
-        default=[],
-        type=_by_pattern,
-        metavar="GLOB:rtol=X,atol=Y",
-        help="other tolerances or gates for the names that match; may be repeated",
+    add_flags(
+        matching,
+        exact="set both tolerances to 0, and fail settings that differ",
+        equal_nan="let NaN match NaN",
+        check_dtype="fail a tensor whose two dtypes differ",
+        ignore_missing="pass a name that only one side has, if half of the elements meet",
     )
+    by_name = "other tolerances or gates for the names that match; may be repeated"
+    add_repeated(matching, "GLOB:rtol=X,atol=Y", _by_pattern, tolerance=by_name)
 
     gates = parser.add_argument_group("gates (they replace the default tolerances)")
     for name, (metavar, summary) in _GATES.items():
-        flag = f"--{name.replace('_', '-')}"
+        flag = spelled(name, True)
         gates.add_argument(flag, type=functools.partial(_gate, name), metavar=metavar, help=summary)
 
     names = parser.add_argument_group("which tensors (each option may be repeated)")
-    for option, metavar, summary in (
-        ("--strip-prefix", "PREFIX", "remove this from the start of names, on both sides"),
-        ("--include", "GLOB", "compare only the names that match, once renamed"),
-        (
-            "--exclude",
-            "GLOB",
-            "leave out the names, once renamed, and settings or files that match",
-        ),
-    ):
-        names.add_argument(option, action="append", default=[], metavar=metavar, help=summary)
-    names.add_argument(
-        "--rename",
-        action="append",
-        default=[],
-        type=_renaming,
-        metavar="REGEX=REPLACEMENT",
-        help="rewrite the names of both sides, once stripped, as re.sub does",
+    add_repeated(names, "PREFIX", strip_prefix="remove this from the start of names, on both sides")
+    add_repeated(
+        names,
+        "GLOB",
+        include="compare only the names that match, once renamed",
+        exclude="leave out the names, once renamed, and settings or files that match",
+    )
+    rename = "rewrite the names of both sides, once stripped, as re.sub does"
+    add_repeated(names, "REGEX=REPLACEMENT", _renaming, rename=rename)
+
+    forms = parser.add_argument_group("other forms of one model")
+    transpose = "transpose the tensors of ACTUAL whose names match; may be repeated"
+    add_repeated(forms, "GLOB", transpose=transpose)
+    add_flags(
+        forms,
+        match_values="pair the tensors that names leave over by content, transposed or not",
+        dequantize="multiply each weight by the scales that are stored beside it",
     )
 
-    forms_group = parser.add_argument_group("other forms of one model")
-    forms_group.add_argument(
-        "--transpose",
-        action="append",
-        default=[],
-        metavar="GLOB",
-        help="transpose the tensors of ACTUAL whose names match; may be repeated",
-    )
-    for option, summary in (
-        ("--match-values", "pair the tensors that names leave over by content, transposed or not"),
-        ("--dequantize", "multiply each weight by the scales that are stored beside it"),
-    ):
-        forms_group.add_argument(option, action="store_true", help=summary)
-
-    output = parser.add_argument_group("output")
-    order = (
-        "worst status and error first (default), lowest SNR first, the model's order, or by name"
-    )
-    output.add_argument("--sort", choices=ORDERS, default="worst", help=order)
-    output.add_argument("--all", action="store_true", help="list every tensor that passes, too")
-    output.add_argument("--json", action="store_true", help="print JSON instead of the table")
-    page = "also write a page with charts"
-    output.add_argument("--html", type=output_file, metavar="FILE", help=page)
+    order = "worst status and error first (default), lowest SNR first, the model's order, or name"
+    add_output(parser).add_argument("--sort", choices=ORDERS, default="worst", help=order)
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Compare and report; return 1 if there are differences."""
-    result = _compare_into_page(arguments) if arguments.html else _compare(arguments)
+    result = with_page(
+        arguments.html, lambda: _compare(arguments), "akg_compare.verify.models.page"
+    )
     if arguments.json:
         print(json.dumps(result.to_dict(arguments.sort), allow_nan=False))
     else:
         has_folder = arguments.actual.is_dir() or arguments.expected.is_dir()
-        print_table(result, arguments.sort, every_row=arguments.all, files_read=has_folder)
+        print_lines(functools.partial(lines_of, result, arguments.sort, arguments.all, has_folder))
     return 0 if result.ok else 1
 
 
@@ -131,9 +106,9 @@ def _renaming(text: str) -> Renaming:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def _by_pattern(text: str) -> tuple[str, dict[str, Any]]:
+def _by_pattern(text: str) -> Pattern:
     glob, _, settings = text.rpartition(":")
-    options: dict[str, Any] = {}
+    options: dict[str, float | None] = {}
     for key, is_set, value in (each.partition("=") for each in settings.split(",")):
         name = key.strip().replace("-", "_")
         if not (glob and is_set and name in BY_NAME):
@@ -145,22 +120,10 @@ def _by_pattern(text: str) -> tuple[str, dict[str, Any]]:
 
 
 def _compare(arguments: argparse.Namespace) -> DiffResult:
-    if arguments.exact and (arguments.rtol, arguments.atol) != (None, None):
-        raise OptionError("--exact sets --rtol and --atol to 0; omit it or them")
-    rtol, atol = (0.0, 0.0) if arguments.exact else (arguments.rtol, arguments.atol)
-    usual = Criteria(rtol, atol, arguments.equal_nan, {}, arguments.check_dtype)
-    usual = usual.changed(**{name: getattr(arguments, name) for name in GATES})
-    options = {each.name for each in dataclasses.fields(Selection)} & vars(arguments).keys()
-    selection = Selection(is_command=True, **{name: getattr(arguments, name) for name in options})
-    sides = arguments.actual, arguments.expected
-    rules = Rules(usual, arguments.tolerance)
-    return compare(*sides, rules, selection, arguments.ignore_missing, arguments.exact)
-
-
-def _compare_into_page(arguments: argparse.Namespace) -> DiffResult:
-    from akg_compare.verify.models.page import render_page
-
-    with page_draft(arguments.html) as draft:
-        result = _compare(arguments)
-        draft.write_text(render_page(result), "utf-8")
-    return result
+    given = vars(arguments)
+    within = arguments.rtol, arguments.atol, arguments.equal_nan
+    usual = Criteria.of(within, (given[name] for name in GATES), arguments.check_dtype)
+    options = {each.name for each in dataclasses.fields(Selection)} & given.keys()
+    selection = Selection(is_command=True, **{name: given[name] for name in options})
+    rest = arguments.tolerance, arguments.ignore_missing, arguments.exact
+    return compare(arguments.actual, arguments.expected, usual, selection, *rest)

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from akg_compare.errors import OptionError
-from akg_compare.runtime.storage import write_whole
-from akg_compare.verify.formats.registry import format_of
+from akg_compare.verify.text import spelled
 
 _OPTIONS = ["tolerance", "equal_nan", "rtol", "atol", "rounding_mode", "dtype"]
 _OPTIONS += ["axis", "keepdims", "initial", "where", "invert", "side", "minlength"]
@@ -46,14 +45,7 @@ def output_file(text: str) -> Path:
     return path
 
 
-def page_draft(path: Path) -> contextlib.AbstractContextManager[Path]:
-    """Open the draft of `--html`. Do so before a long run, in case it cannot be written."""
-    if path.suffix.lower() == ".json" or format_of(path.name):
-        raise OptionError(f"--html {path} would put a page in place of data; name a .html file")
-    return write_whole(path)
-
-
-def add_operator_options(parser: argparse.ArgumentParser) -> Any:
+def add_operator_options(parser: argparse.ArgumentParser) -> argparse._ActionsContainer:
     """Declare the operators' options, and return their group."""
     options = parser.add_argument_group("options, for the operators that take them")
     options.add_argument("--tolerance", type=tolerance, help="a smaller difference is equal")
@@ -86,7 +78,7 @@ def _axes(text: str) -> int | tuple[int, ...]:
 
 
 def operator_options(
-    arguments: argparse.Namespace, function: Callable[..., Any], name: str
+    arguments: argparse.Namespace, function: Callable[..., object], name: str
 ) -> dict[str, Any]:
     """Return the options that were given, after checking that `function` takes them."""
     parameters = inspect.signature(function).parameters
@@ -95,12 +87,12 @@ def operator_options(
     options = {each: value for each, value in given.items() if value is not None}
     for option in options:
         if option not in taken:
-            fix = f"it takes {', '.join(map(_flag, taken))}" if taken else "it takes no options"
-            raise OptionError(f"{name} does not take {_flag(option)}; {fix}")
+            fix = (
+                f"it takes {', '.join(spelled(n, True) for n in taken)}"
+                if taken
+                else "it takes no options"
+            )
+            raise OptionError(f"{name} does not take {spelled(option, True)}; {fix}")
     if name == "astype" and "dtype" not in options:
         raise OptionError("astype needs --dtype")
     return options
-
-
-def _flag(option: str) -> str:
-    return f"--{option.replace('_', '-')}"

@@ -3,7 +3,6 @@
 import argparse
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -66,7 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _read_operand(word: str) -> Any:
+def _read_operand(word: str) -> object:
     if (value := _scalar(word)) is not None:
         return value
     if not os.path.lexists(word):
@@ -77,7 +76,7 @@ def _read_operand(word: str) -> Any:
     return map_npy(Path(word))
 
 
-def _scalar(word: str) -> Any:
+def _scalar(word: str) -> complex | None:
     return word.lower() == "true" if word.lower() in ("true", "false") else number(word)
 
 

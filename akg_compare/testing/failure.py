@@ -1,20 +1,14 @@
 """What is wrong with a case that fails, and where. All of it is read from the rule's own mask."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from akg_compare import dtypes
-from akg_compare.frontend.dispatch.function import Results
-from akg_compare.interop.session import read, read_all
-from akg_compare.ir.arithmetic import absolute, combine
+from akg_compare.api.extension import Node, Rule, read, read_all, reduce, select
 from akg_compare.ir.comparing import isfinite, isinf, isnan
-from akg_compare.ir.conversions import convert
-from akg_compare.ir.integer_gap import IntegerGap
-from akg_compare.ir.nodes import Node, select
-from akg_compare.ir.ops import Op
-from akg_compare.ir.reductions import reduce
-from akg_compare.testing.verdict import Case, OfCase
-from akg_compare.verify.tensors.locating import locate_in
+from akg_compare.testing.rules import Closeness
+from akg_compare.testing.verdict import OPERANDS, Case
+from akg_compare.verify.tensors.differences import distance
+from akg_compare.verify.tensors.locating import spots
 from akg_compare.verify.tensors.measure import diff
 from akg_compare.verify.tensors.operands import unravel
 from akg_compare.verify.tensors.report import Index
@@ -23,41 +17,30 @@ _PAIRS_SHOWN = 5
 _HIGHEST_KEY = 2**63 - 1
 
 
-class _Survey(OfCase):
-    """Its one option is a rule."""
-
-    def trace(self, options: Any, operands: list[Node], shapes: Any) -> Results:
-        fails, (actual, expected) = options.apply(*operands).fails, operands[:2]
-        exact = dtypes.promote(actual.dtype, expected.dtype, "float64")
-        if dtypes.is_inexact(actual.dtype) or dtypes.is_inexact(expected.dtype):
-            gap = absolute(combine(Op.SUBTRACT, convert(actual, exact), convert(expected, exact)))
-        else:
-            low, carry = IntegerGap.between(actual, expected)
-            gap = select(carry, low.cast("float64") + 2.0**64, low.cast("float64"))
-        is_finite = isfinite(actual) & isfinite(expected)
-        # Floats that are not negative are in the order of their bits, and a key of 0 is no pair.
-        keys = (
-            select(fails, select(is_finite, abs(each).bitcast("uint64") + 1, _HIGHEST_KEY), 0)
-            for each in (gap, gap / absolute(convert(expected, exact)))
-        )
-        odd = (
-            isnan(actual) ^ isnan(expected),
-            isinf(actual) ^ isinf(expected),
-            isinf(actual) & isinf(expected),
-        )
-        counts = (reduce("count", each) for each in (fails, *(fails & each for each in odd)))
-        return Results([fails, *counts, *(reduce("_argmax", each) for each in keys)], True)
+def _survey(rule: Closeness, *operands: Node) -> list[Node]:
+    fails, (actual, expected) = rule.apply(*operands).fails, operands[:2]
+    gap, size = distance(actual, expected)
+    is_finite = isfinite(actual) & isfinite(expected)
+    # Floats that are not negative are in the order of their bits, and a key of 0 is no pair.
+    keys = (
+        select(fails, select(is_finite, abs(each).bitcast("uint64") + 1, _HIGHEST_KEY), 0)
+        for each in (gap, gap / size)
+    )
+    one, other = isinf(actual), isinf(expected)
+    odd = isnan(actual) ^ isnan(expected), one ^ other, one & other
+    counts = (reduce("count", each) for each in (fails, *(fails & each for each in odd)))
+    return [fails, *counts, *(reduce("_argmax", each) for each in keys)]
 
 
-_survey = _Survey().call
+_run = Rule(OPERANDS, _survey).call
 
 
 class Pair(NamedTuple):
     """Two elements, as Python numbers."""
 
     at: Index
-    actual: Any
-    expected: Any
+    actual: complex
+    expected: complex
 
     @property
     def absolute(self) -> float:
@@ -72,22 +55,27 @@ class Pair(NamedTuple):
         return f"{list(self.at)}: {self.actual} (ACTUAL), {self.expected} (DESIRED)"
 
 
-class Failure(NamedTuple):
-    """The failing pairs of a case."""
+class Failure:
+    """The failing pairs of a case that has some."""
 
-    size: int
-    mismatches: int
-    # Pairs with a NaN on one side, an infinity on one side, and two infinities.
-    lone_nans: int
-    lone_infinities: int
-    unlike_infinities: int
-    # A NaN or an infinity is worse than any distance.
-    by_absolute: Pair
-    by_relative: Pair
-    first: list[Pair]
-    ranges: tuple[tuple[int, int], ...]
-    # None where one side is a single number, which stands for every element.
-    snr_db: float | None
+    def __init__(self, case: Case) -> None:
+        mask, *figures = _run(case.rule, None, *case[1:])
+        # `non_finite` counts a NaN on one side, an infinity on one side, and two infinities.
+        self.mismatches, *self.non_finite, by_absolute, by_relative = read_all(figures)
+        pair, shape = (case.actual, case.expected), tuple(mask.shape)
+
+        def pair_at(at: Index) -> Pair:
+            return Pair(at, *(read(each, at if len(each.shape) else ()) for each in pair))
+
+        # A NaN or an infinity is worse than any distance.
+        self.by_absolute = pair_at(unravel(by_absolute[1], shape))
+        self.by_relative = pair_at(unravel(by_relative[1], shape))
+        first, self.ranges, _ = spots(mask, shape, self.mismatches)
+        self.size, self.first = math.prod(shape), [*map(pair_at, first[:_PAIRS_SHOWN])]
+        # A single number stands for every element, and has no SNR.
+        is_whole = bool(shape) and all(len(each.shape) for each in pair)
+        # With this tolerance it looks for no failures of its own.
+        self.snr_db = diff(*pair, 0, math.inf).snr_db if is_whole else None
 
     def whereabouts(self) -> list[str]:
         """Return the lines that say where the tensors differ, and how much that matters."""
@@ -102,34 +90,6 @@ class Failure(NamedTuple):
         box = ", ".join(f"{low}:{high + 1}" for low, high in self.ranges)
         lines.append(f"Every mismatch is within [{box}]")
         return lines if self.snr_db is None else [*lines, f"SNR: {self.snr_db:.1f} dB"]
-
-
-def examine(case: Case) -> Failure:
-    """Find the failing pairs of a case that has some."""
-    rule, *operands = case
-    mask, *figures = _survey(rule, None, *operands)
-    mismatches, nans, lone, unlike, *records = read_all(figures)
-    pair, shape = (case.actual, case.expected), tuple(mask.shape)
-
-    def pair_at(at: Index) -> Pair:
-        return Pair(at, *(read(each, at if len(each.shape) else ()) for each in pair))
-
-    by_absolute, by_relative = (pair_at(unravel(flat, shape)) for _, flat, _ in records)
-    first, ranges = locate_in(mask)
-    is_whole = bool(shape) and all(len(each.shape) for each in pair)
-    return Failure(
-        size=math.prod(shape),
-        mismatches=mismatches,
-        lone_nans=nans,
-        lone_infinities=lone,
-        unlike_infinities=unlike,
-        by_absolute=by_absolute,
-        by_relative=by_relative,
-        first=[*map(pair_at, first[:_PAIRS_SHOWN])],
-        ranges=ranges or (),
-        # With this tolerance it looks for no failures of its own.
-        snr_db=diff(*pair, 0, math.inf).snr_db if is_whole else None,
-    )
 
 
 def _length(number: complex) -> float:

@@ -1,35 +1,39 @@
 """`assert_allclose` and `assert_array_equal`, as `numpy.testing` has them."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from akg_compare import dtypes
+from akg_compare.api.extension import Array
 from akg_compare.forks import no_fork
 from akg_compare.testing import rules
 from akg_compare.testing.verdict import Case, passes
 
-_CLOSE, _EQUAL = rules.Rule(rules.by_numpy), rules.Rule(rules.exactly)
+_CLOSE, _EQUAL = rules.Closeness(rules.by_numpy), rules.Closeness(rules.exactly)
 # Other subclasses, such as masked arrays, and other packages' dtypes bring rules of their own.
 _PLAIN_ARRAYS = (np.ndarray, np.memmap)
 _NAMES = ("bool", *dtypes.INTEGERS, "float16", "float32", "float64", *dtypes.COMPLEX)
 _DTYPES = {np.dtype(name).newbyteorder(order) for name in _NAMES for order in ("<", ">")}
+_NON_FINITE = ("nan location mismatch", "inf location mismatch", "inf values mismatch")
 _TOLERANCES = (float, int, np.float16, np.float32, np.float64)
 
 
 def assert_allclose(
-    actual: Any,
-    desired: Any,
-    rtol: Any = 1e-7,
-    atol: Any = 0,
+    actual: Array,
+    desired: Array,
+    rtol: float = 1e-7,
+    atol: float = 0,
     equal_nan: bool = True,
-    err_msg: Any = "",
+    err_msg: str = "",
     verbose: bool = True,
     *,
     strict: bool = False,
 ) -> None:
     """Do as `numpy.testing.assert_allclose` does, in one pass, and say where a failure is.
+
+    The arguments and the verdict are NumPy's. What no kernel can judge, such as a masked array,
+    goes to NumPy's own function.
 
     >>> ac.testing.assert_allclose([1.0, np.nan], [1.00001, np.nan], rtol=1e-4)
     """
@@ -49,9 +53,11 @@ def assert_allclose(
 
 
 def assert_array_equal(
-    actual: Any, desired: Any, err_msg: Any = "", verbose: bool = True, *, strict: bool = False
+    actual: Array, desired: Array, err_msg: str = "", verbose: bool = True, *, strict: bool = False
 ) -> None:
     """Do as `numpy.testing.assert_array_equal` does, in one pass, and say where a failure is.
+
+    The arguments and the verdict are NumPy's, so NaN equals NaN.
 
     >>> ac.testing.assert_array_equal([[7, 7], [7, 7]], 7)
     """
@@ -67,14 +73,14 @@ def assert_array_equal(
     np.testing.assert_array_equal(actual, desired, err_msg, verbose, strict=strict)
 
 
-def _has_kernel(actual: Any, desired: Any) -> bool:
+def _has_kernel(actual: Array, desired: Array) -> bool:
     return all(
         type(each) in _PLAIN_ARRAYS and each.dtype in _DTYPES and each.size
         for each in (actual, desired)
     )
 
 
-def _is_tolerance(value: Any) -> bool:
+def _is_tolerance(value: Array) -> bool:
     kind = value.dtype.type if type(value) is np.ndarray and not value.ndim else type(value)
     # NumPy warns of an infinite tolerance, and refuses an integer that needs more than 64 bits.
     return kind in _TOLERANCES and 0 <= value < (2**63 if kind is int else math.inf)
@@ -103,16 +109,12 @@ def _message(case: Case, header: str, err_msg: str, verbose: bool, strict: bool)
 
 def _remarks(case: Case) -> list[str]:
     with no_fork:
-        from akg_compare.testing.failure import examine
-    found = examine(case)
-    odd = {
-        "nan location mismatch": found.lone_nans,
-        "inf location mismatch": found.lone_infinities,
-        "inf values mismatch": found.unlike_infinities,
-    }
+        from akg_compare.testing.failure import Failure
+    found = Failure(case)
+    odd = zip(_NON_FINITE, found.non_finite, strict=True)
     share = 100 * found.mismatches / found.size
     return [
-        *(f"{label}: {count} of the pairs" for label, count in odd.items() if count),
+        *(f"{label}: {count} of the pairs" for label, count in odd if count),
         f"Mismatched elements: {found.mismatches} / {found.size} ({share:.3g}%)",
         f"Max absolute difference among violations: {found.by_absolute.absolute:.8g}",
         f"Max relative difference among violations: {found.by_relative.relative:.8g}",

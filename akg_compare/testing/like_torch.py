@@ -3,11 +3,13 @@
 import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from akg_compare import dtypes
+from akg_compare.api.extension import Array
 from akg_compare.forks import no_fork
 from akg_compare.interop import kinds, torch_tensors
 from akg_compare.ir.shapes.rules import MAX_RANK
@@ -15,7 +17,7 @@ from akg_compare.testing import rules
 from akg_compare.testing.verdict import Case, passes
 from akg_compare.verify.tensors.operands import default_tolerances
 
-Path = tuple[Any, ...]
+Path = tuple[object, ...]
 # torch has no promotion for these, so its assertion treats them as int64.
 _WIDE_UNSIGNED = ("uint16", "uint32", "uint64")
 _NUMBERS = (float, int, np.float16, np.float32, np.float64)
@@ -23,8 +25,8 @@ _NUMBERS = (float, int, np.float16, np.float32, np.float64)
 
 class _Options(NamedTuple):
     allow_subclasses: bool
-    rtol: Any
-    atol: Any
+    rtol: Array
+    atol: Array
     equal_nan: bool
     check_device: bool
     check_dtype: bool
@@ -33,8 +35,8 @@ class _Options(NamedTuple):
 
 
 def assert_close(
-    actual: Any,
-    expected: Any,
+    actual: object,
+    expected: object,
     *,
     allow_subclasses: bool = True,
     rtol: float | None = None,
@@ -47,6 +49,9 @@ def assert_close(
     msg: str | Callable[[str], str] | None = None,
 ) -> None:
     """Do as `torch.testing.assert_close` does, in one pass, and say where a failure is.
+
+    The arguments and the verdict are torch's, which must be installed. What no kernel can judge,
+    such as a sparse tensor, goes to torch's own function.
 
     >>> ac.testing.assert_close({"w": np.float32([1, 2])}, {"w": np.float32([1, 2.000001])})
     """
@@ -75,14 +80,14 @@ def assert_close(
         raise AssertionError(msg(message) if callable(msg) else message)
 
 
-def _torch() -> Any:
+def _torch() -> ModuleType:
     if "torch" not in sys.modules:
         with no_fork:
             import torch  # noqa: F401
     return sys.modules["torch"]
 
 
-def _original_accepts(pairs: list[tuple[Any, Any]], options: _Options) -> bool:
+def _original_accepts(pairs: list[tuple[object, object]], options: _Options) -> bool:
     try:
         _torch().testing.assert_close(*zip(*pairs, strict=True), **options._asdict())
     except Exception:
@@ -90,7 +95,7 @@ def _original_accepts(pairs: list[tuple[Any, Any]], options: _Options) -> bool:
     return True
 
 
-def _leaves(actual: Any, expected: Any, path: Path) -> Iterator[tuple[Path, Any, Any]]:
+def _leaves(actual: Array, expected: Array, path: Path) -> Iterator[tuple[Path, object, object]]:
     """Yield what is compared, in the original's order. Containers that disagree stay whole."""
     keys: Any = None
     if isinstance(actual, Sequence) and isinstance(expected, Sequence):
@@ -122,14 +127,14 @@ def _suits_kernels(options: _Options) -> bool:
     )
 
 
-def _is_tolerance(value: Any) -> bool:
+def _is_tolerance(value: Array) -> bool:
     if type(value) is _torch().Tensor and _has_kernel(value):
         is_number = not value.ndim and value.is_floating_point() and not value.requires_grad
         return is_number and float(value) >= 0
     return type(value) in _NUMBERS and value >= 0 and (type(value) is not int or value < 2**63)
 
 
-def _has_kernel(tensor: Any) -> bool:
+def _has_kernel(tensor: Array) -> bool:
     torch = _torch()
     return (
         tensor.layout is torch.strided
@@ -140,7 +145,7 @@ def _has_kernel(tensor: Any) -> bool:
     )
 
 
-def _case(actual: Any, expected: Any, options: _Options) -> Case | None:
+def _case(actual: Array, expected: Array, options: _Options) -> Case | None:
     """Return what a kernel can judge: two dense tensors that agree in all but their values."""
     torch = _torch()
     if type(actual) is type(expected) is np.ndarray:
@@ -177,14 +182,14 @@ def _case(actual: Any, expected: Any, options: _Options) -> Case | None:
 
 
 @functools.cache
-def _name(dtype: Any) -> str:
+def _name(dtype: object) -> str:
     return str(dtype).removeprefix("torch.")
 
 
 @functools.cache
 def rule_for(
-    actual: Any, expected: Any, default_float: Any, is_exact: bool, is_on_gpu: bool
-) -> rules.Rule | None:
+    actual: object, expected: object, default_float: object, is_exact: bool, is_on_gpu: bool
+) -> rules.Closeness | None:
     """Return the rule for tensors of two of torch's dtypes, if a kernel can follow torch there."""
     torch, names = _torch(), {_name(actual), _name(expected)}
     if not names <= {*dtypes.DTYPES}:
@@ -197,17 +202,16 @@ def rule_for(
         signed = (torch.int64 if _name(n) in _WIDE_UNSIGNED else n for n in (actual, expected))
         common = _name(torch.promote_types(*signed))
     if is_exact:
-        return rules.Rule(rules.exactly, common)
+        return rules.Closeness(rules.exactly, common)
     measured_in = common if dtypes.is_inexact(common) else _name(default_float)
     is_narrow_on_gpu = is_on_gpu and dtypes.itemsize(measured_in) == 2
-    judge = rules.by_torch_on_cuda if is_narrow_on_gpu else rules.by_torch
-    return rules.Rule(judge, common, measured_in)
+    return rules.Closeness(rules.by_torch, common, measured_in, is_narrow_on_gpu)
 
 
 def _message(case: Case, path: Path) -> str:
     with no_fork:
-        from akg_compare.testing.failure import examine
-    found, is_exact = examine(case), case.rule.judge is rules.exactly
+        from akg_compare.testing.failure import Failure
+    found, is_exact = Failure(case), case.rule.judge is rules.exactly
     # The original quotes the word for float8, and tests match on its text.
     equal = "'equal'" if case.rule.common in dtypes.FLOAT8 else "equal"
     share = found.mismatches / found.size

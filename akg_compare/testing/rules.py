@@ -23,13 +23,14 @@ class Judged(NamedTuple):
     in_doubt: Node | None = None
 
 
-class Rule(NamedTuple):
+class Closeness(NamedTuple):
     """A way to judge pairs. Calls with equal rules share their kernels."""
 
     judge: Callable[..., Judged]
     # For torch: the dtype that both tensors become, and the one in which their distance is taken.
     common: str = ""
     measured_in: str = ""
+    may_skip_rounding: bool = False
 
     def apply(self, *operands: Node) -> Judged:
         """Judge `actual`, `expected`, `rtol`, `atol` and `equal_nan`."""
@@ -39,12 +40,16 @@ class Rule(NamedTuple):
         return self.judge(self, actual, expected, *rest)
 
 
-def exactly(_: Rule, actual: Node, expected: Node, rtol: Node, atol: Node, nans: Node) -> Judged:
+def exactly(
+    _: Closeness, actual: Node, expected: Node, rtol: Node, atol: Node, nans: Node
+) -> Judged:
     """`assert_array_equal`, and `assert_close` where both tolerances are 0."""
     return Judged(~_same(actual, expected, nans))
 
 
-def by_numpy(_: Rule, actual: Node, expected: Node, rtol: Node, atol: Node, nans: Node) -> Judged:
+def by_numpy(
+    _: Closeness, actual: Node, expected: Node, rtol: Node, atol: Node, nans: Node
+) -> Judged:
     """`assert_allclose`, in which no tolerance covers an infinity, even one that overflows."""
     if not dtypes.is_inexact(expected.dtype):
         expected = convert(expected, "float64")
@@ -58,37 +63,28 @@ def by_numpy(_: Rule, actual: Node, expected: Node, rtol: Node, atol: Node, nans
 
 
 def by_torch(
-    rule: Rule, actual: Node, expected: Node, rtol: Node, atol: Node, nans: Node
+    rule: Closeness, actual: Node, expected: Node, rtol: Node, atol: Node, nans: Node
 ) -> Judged:
-    """`assert_close` on the CPU."""
+    """`assert_close`. For 16-bit floats on a GPU, torch need not round `atol` before it adds it."""
     differs = ~_same(actual, expected, nans)
     actual, expected = (_as_torch_casts(each, rule.measured_in) for each in (actual, expected))
     gap, size = absolute(combine(Op.SUBTRACT, actual, expected)), absolute(expected)
     bound = _torch_bound(size, rtol, _as_torch_casts(atol, size.dtype))
     fails = differs & ~(isfinite(gap) & _is_at_most(gap, bound))
+    if rule.may_skip_rounding:
+        bound = _torch_bound(size, rtol, convert(atol, "float32"))
+        fails_unrounded = differs & ~(isfinite(gap) & _is_at_most(gap, bound))
+        return Judged(fails_unrounded, fails ^ fails_unrounded)
     if rule.measured_in not in dtypes.COMPLEX:
         return Judged(fails)
     is_finite = isfinite(actual) & isfinite(expected)
     return Judged(fails, differs & is_finite & _is_near_edge(gap, size, bound, rtol))
 
 
-def by_torch_on_cuda(
-    rule: Rule, actual: Node, expected: Node, rtol: Node, atol: Node, nans: Node
-) -> Judged:
-    """The same for 16-bit floats on a GPU, where torch need not round `atol` before it adds it."""
-    fails = by_torch(rule, actual, expected, rtol, atol, nans).fails
-    differs = ~_same(actual, expected, nans)
-    actual, expected = (_as_torch_casts(each, rule.measured_in) for each in (actual, expected))
-    gap = absolute(combine(Op.SUBTRACT, actual, expected))
-    bound = _torch_bound(absolute(expected), rtol, convert(atol, "float32"))
-    fails_unrounded = differs & ~(isfinite(gap) & _is_at_most(gap, bound))
-    return Judged(fails_unrounded, fails ^ fails_unrounded)
-
-
-def has_doubts(rule: Rule, *types: str) -> bool:
+def has_doubts(rule: Closeness, *types: str) -> bool:
     """Say whether a rule gives `in_doubt` for operands of these dtypes."""
     is_complex = any(each in dtypes.COMPLEX for each in types)
-    return rule.judge is by_torch_on_cuda or (is_complex and rule.judge is not exactly)
+    return rule.may_skip_rounding or (is_complex and rule.judge is not exactly)
 
 
 def _same(actual: Node, expected: Node, equal_nan: Node) -> Node:

@@ -1,53 +1,43 @@
 """Runs a rule on two tensors: one pass, which stops at the first pair that fails."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from akg_compare import dtypes
-from akg_compare.frontend.dispatch.function import Function, Results
-from akg_compare.interop.session import read
-from akg_compare.ir.nodes import Node
-from akg_compare.ir.reductions import reduce
-from akg_compare.testing.rules import Rule, has_doubts
+from akg_compare.api.extension import Array, Node, Rule, read, reduce
+from akg_compare.testing.rules import Closeness, has_doubts
 
 
 class Case(NamedTuple):
     """A rule, and the operands of its kernels."""
 
-    rule: Rule
-    actual: Any
-    expected: Any
-    rtol: Any
-    atol: Any
+    rule: Closeness
+    actual: Array
+    expected: Array
+    rtol: float
+    atol: float
     equal_nan: bool
 
 
-class OfCase(Function):
-    """A function of a case's operands."""
-
-    def names(self, options: Any, count: int) -> Sequence[str]:
-        return Case._fields[1:]
+OPERANDS = " ".join(Case._fields[1:])
 
 
-class _AnyFails(OfCase):
-    """Its options are a rule, and whether a pair in doubt is taken to fail."""
-
-    def trace(self, options: Any, operands: list[Node], shapes: Any) -> Results:
-        rule, doubt_fails = options
-        fails, in_doubt = rule.apply(*operands)
-        if in_doubt is not None:
-            fails = fails | in_doubt if doubt_fails else fails & ~in_doubt
-        return Results([reduce("any", fails)])
+def _any_fails(option: tuple[Closeness, bool], *operands: Node) -> list[Node]:
+    """The option says whether a pair in doubt is taken to fail."""
+    rule, doubt_fails = option
+    fails, in_doubt = rule.apply(*operands)
+    if in_doubt is not None:
+        fails = fails | in_doubt if doubt_fails else fails & ~in_doubt
+    return [reduce("any", fails)]
 
 
-_any_fails = _AnyFails().call
+_run = Rule(OPERANDS, _any_fails).call
 
 
 def passes(case: Case) -> bool | None:
     """Return the original's verdict, or None if it hangs on pairs that are in doubt."""
     rule, *operands = case
-    if not read(_any_fails((rule, True), None, *operands)):
+    if not read(_run((rule, True), None, *operands)[0]):
         return True
     if not has_doubts(rule, *(dtypes.name_of(each.dtype) for each in (case.actual, case.expected))):
         return False
-    return False if read(_any_fails((rule, False), None, *operands)) else None
+    return False if read(_run((rule, False), None, *operands)[0]) else None

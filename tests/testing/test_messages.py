@@ -118,5 +118,5 @@ def test_other_shapes_and_dtypes_get_the_originals_message(desired):
 
 def test_a_failure_on_a_gpu(cuda):
     rule = like_torch.rule_for(*[torch.float32] * 3, False, True)
-    found = failure.examine(Case(rule, *cuda.put(*wrong_tile()), 1.3e-6, 1e-5, False))
+    found = failure.Failure(Case(rule, *cuda.put(*wrong_tile()), 1.3e-6, 1e-5, False))
     assert (found.mismatches, found.whereabouts()) == (24, lines_of_wrong_tile())

@@ -7,81 +7,51 @@ A tool writes a kernel as a rule on nodes, calls it on operands, and reads its r
 2
 """
 
+# ruff: noqa: F401, I001
 import importlib
 from typing import TYPE_CHECKING
 
-from akg_compare.api.arithmetic import astype
-from akg_compare.api.extension.blocks import fold_blocks
-from akg_compare.api.extension.operands import (
-    Array,
-    are_plain_on_gpu,
-    as_operand,
-    dtype_name,
-    in_ticks,
-    is_in_c_order,
-    plain_array,
-    readable,
-    to_host,
-)
-from akg_compare.api.extension.rules import (
-    ColumnPair,
-    Rule,
-    arange,
-    column_rule,
-    first_true,
-    nth_true,
-    sliced,
-    take_flat,
-)
-from akg_compare.api.extension.uploads import uploaded_beside
 from akg_compare.forks import no_fork
-from akg_compare.frontend.fusion import unwatched
-from akg_compare.interop.adapter import Place
-from akg_compare.interop.columns import frames, labels
-from akg_compare.interop.columns.column import Column
-from akg_compare.interop.columns.reading import may_be_annotated
-from akg_compare.interop.kinds import place_of, take
-from akg_compare.interop.session import read, read_all
+
+# Write a rule: nodes, their arithmetic, their indices, and reductions.
+from akg_compare.ir.ops import Op
+from akg_compare.ir.nodes import Node, in_order, join, literal, parts, select, size, spread
 from akg_compare.ir import comparing
 from akg_compare.ir.arithmetic import absolute, combine
 from akg_compare.ir.conversions import convert, widen
 from akg_compare.ir.integer_gap import IntegerGap
-from akg_compare.ir.nodes import (
-    Node,
-    in_order,
-    join,
-    literal,
-    parts,
-    position,
-    select,
-    size,
-    spread,
-)
-from akg_compare.ir.ops import Op
-from akg_compare.ir.reductions import reduce, reduction
+from akg_compare.ir.nodes import position
 from akg_compare.ir.selections import joined
+from akg_compare.api.extension.rules import arange, first_true, nth_true, sliced, take_flat
+from akg_compare.ir.reductions import reduce, reduction
+
+# Run it: on plain tensors, on columns with nulls, times or units, or block by block.
+from akg_compare.api.extension.rules import ColumnPair, Rule, column_rule, tuned_as
+from akg_compare.api.extension.blocks import fold_blocks
+from akg_compare.api.extension.uploads import uploaded_beside
+
+# Or write it as NumPy code.
+from akg_compare.frontend.fusion import unwatched
+from akg_compare.api.arithmetic import astype
+
+# Read its results.
+from akg_compare.interop.session import read, read_all
+from akg_compare.api.extension.operands import to_host
+
+# Look at an operand: where it is, what it holds, and its labels.
+from akg_compare.interop.adapter import Place
+from akg_compare.interop.kinds import place_of, take
+from akg_compare.ir.shapes.spec import Spec
+from akg_compare.api.extension.operands import Array, as_operand, plain_array, readable
+from akg_compare.api.extension.operands import are_plain_on_gpu, dtype_name, in_ticks, is_in_c_order
+from akg_compare.interop.columns.column import Column
+from akg_compare.interop.columns.reading import may_be_annotated
+from akg_compare.interop.columns import frames, labels
+
+# Write a file atomically.
 from akg_compare.runtime.storage import write_whole
 
-# fmt: off
-__all__ = [  # noqa: RUF022
-    # Write a rule: nodes, their arithmetic, their indices, and reductions.
-    "Node", "Op", "literal", "size", "select", "spread", "parts", "join", "in_order",
-    "convert", "widen", "absolute", "combine", "comparing", "IntegerGap",
-    "position", "arange", "sliced", "take_flat", "joined",
-    "reduce", "reduction", "first_true", "nth_true",
-    # Run it: on plain tensors, on columns with nulls, times or units, or as NumPy code.
-    "Rule", "column_rule", "ColumnPair", "unwatched", "astype", "fold_blocks", "uploaded_beside",
-    # Read its results.
-    "read", "read_all", "to_host",
-    # Look at an operand.
-    "Array", "Column", "Place", "place_of", "dtype_name", "is_in_c_order", "may_be_annotated",
-    "as_operand", "plain_array", "are_plain_on_gpu", "readable", "take", "in_ticks",
-    "frames", "labels", "items",
-    # Run a library that may crash in another process, and write a file atomically.
-    "worker", "write_whole",
-]
-# fmt: on
-
+# Call a library that may crash in another process; list a column of text or objects.
 # A comparison of two arrays starts sooner without these.
 _ON_DEMAND = {"worker": "akg_compare.runtime.worker", "items": "akg_compare.interop.columns.items"}
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from akg_compare.api.extension.operands import Array
+from akg_compare.forks import no_fork
 from akg_compare.frontend.annotated import nulls, times, units
 from akg_compare.frontend.annotated.ticks import is_nat
 from akg_compare.frontend.annotated.value import meaning_of
@@ -15,8 +16,10 @@ from akg_compare.frontend.values import fresh, lift
 from akg_compare.interop.columns.column import Time, Unit
 from akg_compare.ir import aggregates, lookups
 from akg_compare.ir.nodes import Node, blank, position, select, view
+from akg_compare.ir.operands import kind_of
 from akg_compare.ir.ops import Op
 from akg_compare.ir.reductions import reduce
+from akg_compare.ir.shapes.spec import Spec
 from akg_compare.ir.shapes.views import Indexed, Reshaped, Slice
 
 
@@ -35,6 +38,24 @@ class Rule(Function):
 
     def trace(self, options: Hashable, operands: list[Node], shapes: object) -> Results:
         return Results(self._rule(options, *operands), True)
+
+
+# Given specs, a call's keywords and whether it is for a GPU: the rule, its option and its operands.
+Choice = Callable[..., tuple[Rule, Hashable, tuple[Spec | float, ...]]]
+
+
+def tuned_as(function: object, choose: Choice) -> None:
+    """Let `tune` take a function that runs one of several rules."""
+
+    def trace(given: Sequence[object], options: dict[str, object], on_gpu: bool) -> object:
+        with no_fork:
+            from akg_compare.frontend import signatures
+        specs, arrays = signatures.described(given)
+        rule, option, inputs = choose(specs, options, on_gpu)
+        program = rule.traced(option, tuple(map(kind_of, inputs))).runner.program
+        return signatures.Call(program, True, inputs, arrays)
+
+    vars(function)["trace_for_tuning"] = trace
 
 
 class ColumnPair(NamedTuple):

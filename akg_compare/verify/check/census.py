@@ -3,17 +3,17 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.api.extension import Node, Op, Rule, convert, parts, reduce, select
-from akg_compare.verify.check.limits import limits_of, working_dtype
+from akg_compare.verify.check.limits import Limits, limits_of, working_dtype
 from akg_compare.verify.formats import fnuz
-from akg_compare.verify.formats.blocks import Blocks
 from akg_compare.verify.formats.tensors import StoredTensor
-from akg_compare.verify.models.streaming import BLOCK_BYTES
+from akg_compare.verify.models.streaming import stored_blocks
 from akg_compare.verify.tensors.operands import unravel
 from akg_compare.verify.tensors.report import Index
 
@@ -73,7 +73,7 @@ def census_of(tensor: StoredTensor, target: str | None, advance: Callable[[int],
     """Read a tensor once. `advance` is told of the elements as they are done."""
     limits = _limits(tensor.layout.dtype, target)
     total = None
-    for start, values in _blocks_of(tensor):
+    for start, values in () if 0 in tensor.layout.shape else stored_blocks(tensor):
         least, most, place, *counts = (
             n.tolist() for n in _KERNEL.call(None, None, fnuz.decoded(values), *limits)
         )
@@ -91,16 +91,5 @@ def census_of(tensor: StoredTensor, target: str | None, advance: Callable[[int],
 
 
 @functools.cache
-def _limits(dtype: Any, target: str | None) -> tuple[Any, ...]:
+def _limits(dtype: np.dtype[np.generic], target: str | None) -> Limits:
     return limits_of(working_dtype(dtype.name), target)
-
-
-def _blocks_of(tensor: StoredTensor) -> Iterator[tuple[Index, Any]]:
-    layout = tensor.layout
-    blocks = Blocks(layout.shape, layout.order, BLOCK_BYTES // layout.dtype.itemsize)
-    if not blocks.is_single:
-        with closing(tensor.read(blocks)) as data:
-            for block, values in zip(blocks, data, strict=True):
-                yield tuple(side.start for side in block), values
-    elif 0 not in layout.shape:
-        yield (0,) * len(layout.shape), tensor.whole()

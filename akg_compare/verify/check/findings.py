@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from akg_compare.errors import OptionError
 from akg_compare.progress import progress_bar
@@ -14,9 +14,10 @@ from akg_compare.verify.check.census import Census, census_of
 from akg_compare.verify.formats.checkpoint import Files, open_checkpoint
 from akg_compare.verify.formats.quantised.scaled import dequantized, scales_in
 from akg_compare.verify.formats.tensors import OpaqueTensor, StoredTensor
+from akg_compare.verify.models.outcome import paths_of
 from akg_compare.verify.models.selection import Named, Selection
 from akg_compare.verify.tensors.report import Index, for_json
-from akg_compare.verify.text import printable
+from akg_compare.verify.text import Json, counted, printable, some, with_kinds
 
 # Each status and its words in the verdict, from worst to best. The first four are counts.
 STATUSES = {
@@ -36,7 +37,7 @@ _NEVER_BAD = re.compile(
 )
 
 
-class Row(NamedTuple):
+class Finding(NamedTuple):
     """One tensor. There is no census of a dtype that has no arithmetic here."""
 
     name: str
@@ -49,7 +50,7 @@ class Row(NamedTuple):
     def ok(self) -> bool:
         return not self.census.first_bad if self.census else bool(_NEVER_BAD.fullmatch(self.dtype))
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         figures = self.census._asdict() if self.census else dict.fromkeys(Census._fields)
         index, value = figures.pop("first_bad") or (None, None)
         described = {"name": self.name, "status": self.status, "ok": self.ok, "dtype": self.dtype}
@@ -63,7 +64,7 @@ class Findings:
 
     path: Path
     fits: str | None
-    rows: list[Row]
+    rows: list[Finding]
     files: Files
     passed_over: dict[str, str]
     warnings: list[str]
@@ -89,9 +90,8 @@ class Findings:
     def summary(self) -> str:
         counts = Counter(row.status for row in self.rows)
         tally = ", ".join(f"{counts[n]:,} {words}" for n, words in STATUSES.items() if counts[n])
-        total = f"{len(self.rows):,} tensor{'s' * (len(self.rows) != 1)}"
         target = f", cast to {self.fits}" if self.fits else ""
-        return f"{self.verdict}: {total}{target}: {tally}"
+        return f"{self.verdict}: {counted(len(self.rows), 'tensor')}{target}: {tally}"
 
     def notes(self) -> dict[str, str]:
         """Return what goes with the summary, by heading, as text that is safe to print."""
@@ -109,18 +109,14 @@ class Findings:
         }
         return {heading: printable(text) for heading, text in notes.items() if text}
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         """Return the findings in a form that strict JSON can hold."""
-        folder, *groups = self.files
-        read, skipped, missed = (sorted(str(folder / name) for name in each) for each in groups)
         return {
             "ok": self.ok,
             "verdict": self.verdict,
             "tensors": [row.to_dict() for row in self.rows],
             "fits": self.fits,
-            "read": read,
-            "unread": missed + skipped,
-            "skipped": skipped,
+            **paths_of(self.files),
             "passed_over": self.passed_over,
             "unchecked": self.unread,
             "warnings": self.warnings,
@@ -155,20 +151,19 @@ def check(path: Path, fits: str | None, selection: Selection) -> Findings:
 
 def _row(
     name: str, tensor: StoredTensor | OpaqueTensor, fits: str | None, advance: Callable[[int], None]
-) -> Row:
+) -> Finding:
     if isinstance(tensor, OpaqueTensor):
-        return Row(name, "unchecked", tensor.stored_dtype, tensor.shape, None)
+        return Finding(name, "unchecked", tensor.stored_dtype, tensor.shape, None)
     census = census_of(tensor, fits, advance)
     status = next((each for each, count in zip(_COUNTS, census, strict=False) if count), "ok")
-    return Row(name, status, tensor.stored_dtype, tensor.layout.shape, census)
+    return Finding(name, status, tensor.stored_dtype, tensor.layout.shape, census)
 
 
-def _badness(row: Row) -> float:
+def _badness(row: Finding) -> float:
     if row.status in _COUNTS:
         return getattr(row.census, row.status)
     return max(-row.census.min, row.census.max) if row.census and row.census.min is not None else 0
 
 
 def _some(kinds: dict[str, str]) -> str:
-    named = ", ".join(f"{name} ({kind})" for name, kind in [*kinds.items()][:_NAMED])
-    return named + f" and {len(kinds) - _NAMED:,} more (see --json)" * (len(kinds) > _NAMED)
+    return some(with_kinds(kinds), _NAMED, " (see --json)")

@@ -14,9 +14,9 @@ TARGETS = (*dtypes.FLOATS, *dtypes.INTEGERS)
 class Limits(NamedTuple):
     """Values from `low` to `high` do not overflow, and sizes up to `tiny` become 0."""
 
-    low: Any
-    high: Any
-    tiny: Any
+    low: np.generic
+    high: np.generic
+    tiny: np.generic
 
 
 def working_dtype(dtype: str) -> str:

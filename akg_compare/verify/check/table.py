@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from akg_compare.verify.check.findings import Findings, Row
+from akg_compare.verify.check.findings import Finding, Findings
 from akg_compare.verify.tensors.report import format_error
 from akg_compare.verify.terminal import aligned
 from akg_compare.verify.text import printable
@@ -17,7 +17,7 @@ def titles_of(findings: Findings) -> tuple[str, ...]:
     return tuple(title for title in _COLUMNS if findings.fits or title not in _CAST_COLUMNS)
 
 
-def cells_of(row: Row, findings: Findings) -> tuple[str, ...]:
+def cells_of(row: Finding, findings: Findings) -> tuple[str, ...]:
     counts = 4 if findings.fits else 2
     figures = [""] * (counts + 3)
     if census := row.census:

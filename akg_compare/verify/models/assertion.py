@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from typing import Any
 
 from akg_compare.api.extension import Place, are_plain_on_gpu, place_of, plain_array
 from akg_compare.errors import Error, OptionError, warn
@@ -11,14 +10,15 @@ from akg_compare.verify.formats.mapping import TensorMapping
 from akg_compare.verify.formats.registry import format_of
 from akg_compare.verify.models import objects
 from akg_compare.verify.models.comparison import compare, result_of
-from akg_compare.verify.models.containers import Leaves, is_plain, leaf_pairs, without_notes
+from akg_compare.verify.models.containers import LeafPair, is_plain, leaf_pairs, without_notes
 from akg_compare.verify.models.criteria import Criteria, Rules
 from akg_compare.verify.models.judging import judge
+from akg_compare.verify.models.objects import Leaf
 from akg_compare.verify.models.outcome import Row
 from akg_compare.verify.models.result import DiffResult
 from akg_compare.verify.models.selection import Selection
 from akg_compare.verify.tensors import short_cuts
-from akg_compare.verify.tensors.operands import Operands, tensor
+from akg_compare.verify.tensors.operands import Operands, Tolerance, tensor
 from akg_compare.verify.tensors.report import laid_out
 from akg_compare.verify.text import printable
 
@@ -27,8 +27,8 @@ _ROUTINE = ("required", "first divergence", "read")
 
 
 def assert_close(
-    actual: Any,
-    expected: Any,
+    actual: object,
+    expected: object,
     rtol: float | None = None,
     atol: float | None = None,
     equal_nan: bool = False,
@@ -45,7 +45,12 @@ def assert_close(
     The operands are tensors or numbers, or dicts, lists, tuples, dataclasses and model outputs of
     them, up to 64 levels deep. Strings and None among them must be equal. Shapes must be the same;
     dtypes need not be, unless `check_dtype`. A tolerance left at None follows each leaf's dtypes,
-    as in `diff`. The gates that are given must all hold, and replace the default tolerances.
+    as in `diff`. The gates that are given must all hold, and replace the default tolerances:
+
+    - `min_snr` is the lowest signal-to-noise ratio, in dB.
+    - `min_cosine` is the lowest cosine between the two tensors.
+    - `max_ulp` is the most steps of the narrower dtype between a pair.
+    - `max_mismatch_share` is the share of pairs, 0 to 1, that may be outside the tolerance.
 
     An operand that is a path stands for the checkpoint there, as in `diff_all`.
 
@@ -67,14 +72,10 @@ def assert_close(
     has_gates = not (min_snr is min_cosine is max_ulp is max_mismatch_share is None)
     if not has_gates and _surely_passes(actual, expected, options, check_dtype):
         return
-    criteria = Criteria(*options, {}, bool(check_dtype)).changed(
-        min_snr=min_snr,
-        min_cosine=min_cosine,
-        max_ulp=max_ulp,
-        max_mismatch_share=max_mismatch_share,
-    )
+    bounds = min_snr, min_cosine, max_ulp, max_mismatch_share
+    criteria = Criteria.of(options, bounds, check_dtype)
     if are_files := _are_files(actual, expected):
-        result = compare(actual, expected, Rules(criteria), Selection())
+        result = compare(actual, expected, criteria, Selection())
         rows = [(f"[{row.name!r}]", row) for row in result.rows]
     else:
         result, rows = _compare_in_memory(actual, expected, criteria)
@@ -95,10 +96,10 @@ def assert_close(
     raise error
 
 
-def _are_files(actual: Any, expected: Any) -> bool:
+def _are_files(actual: Leaf, expected: Leaf) -> bool:
     """A string is a path if it names a file, and so does the other side or that is no string."""
 
-    def is_file(value: Any) -> bool:
+    def is_file(value: object) -> bool:
         is_named = isinstance(value, str) and os.path.exists(value)
         return is_named or isinstance(value, os.PathLike | TensorMapping)
 
@@ -113,23 +114,23 @@ def _are_files(actual: Any, expected: Any) -> bool:
 
 
 def _compare_in_memory(
-    actual: Any, expected: Any, criteria: Criteria
+    actual: Leaf, expected: object, criteria: Criteria
 ) -> tuple[DiffResult, list[tuple[str, Row]]]:
     """Return the result, and each row with its path. Those of a pass may be left out."""
-    seen: dict[int, tuple[Any, Any]] = {}
+    seen: dict[int, tuple[object, object]] = {}
 
-    def opened(value: Any) -> Any:
+    def opened(value: object) -> Leaf:
         # A stream can be read only once.
         if id(value) not in seen:
             seen[id(value)] = value, objects.opened(value)
         return seen[id(value)][1]
 
-    pairs, settings = without_notes(leaf_pairs(Leaves("", "", actual, expected), opened))
+    pairs, settings = without_notes(leaf_pairs(LeafPair("", "", actual, expected), opened))
     is_quick = not criteria.gates and any(pair.path for pair in pairs)
     if is_quick and all(_passes(pair, criteria) for pair in pairs):
         return DiffResult([], "", settings=settings), []
     # The message goes in the order of `actual`, and the rows in that of `expected`.
-    turned = leaf_pairs(Leaves("", "", expected, actual), opened)
+    turned = leaf_pairs(LeafPair("", "", expected, actual), opened)
     places = {pair.name: place for place, pair in enumerate(turned)}
     ordered = sorted(range(len(pairs)), key=lambda n: places.get(pairs[n].name, 0))
     result = result_of([pairs[n] for n in ordered], Rules(criteria))
@@ -138,7 +139,7 @@ def _compare_in_memory(
     return result, [(pair.path, rows[n]) for n, pair in enumerate(pairs)]
 
 
-def _surely_passes(actual: Any, expected: Any, options: tuple[Any, ...], check_dtype: Any) -> bool:
+def _surely_passes(actual: Leaf, expected: Leaf, options: Tolerance, check_dtype: bool) -> bool:
     """Try two plain tensors with a kernel that gives the verdict alone, at the memory's speed."""
     try:
         if (one := plain_array(actual)) is None or (other := plain_array(expected)) is None:
@@ -148,7 +149,7 @@ def _surely_passes(actual: Any, expected: Any, options: tuple[Any, ...], check_d
                 one, other = tensor(actual, "actual"), tensor(expected, "expected")
             else:
                 return False
-        pair = Operands.of(one, other, *options)
+        pair = Operands.of(one, other, options)
         if one.shape != other.shape or (check_dtype and pair.dtypes[0] != pair.dtypes[1]):
             return False
         return short_cuts.passes(pair)
@@ -157,12 +158,12 @@ def _surely_passes(actual: Any, expected: Any, options: tuple[Any, ...], check_d
         return False
 
 
-def _is_on_gpu(value: Any) -> bool:
+def _is_on_gpu(value: object) -> bool:
     """Whether a kernel can read it there as it is."""
     return place_of(value) is Place.GPU and not fnuz.name_of(value)
 
 
-def _passes(pair: Leaves, criteria: Criteria) -> bool:
+def _passes(pair: LeafPair, criteria: Criteria) -> bool:
     options = criteria.rtol, criteria.atol, criteria.equal_nan
     is_sure = _surely_passes(pair.actual, pair.expected, options, criteria.check_dtype)
     return is_sure or judge(pair, criteria).ok
@@ -175,10 +176,8 @@ def _message(rows: list[tuple[str, Row]], result: DiffResult, criteria: Criteria
     if not failing[0][0]:
         return _failure(failing[0][1], criteria)
     lines = [f"{len(failing):,} of {len(rows):,} leaves differ"]
-    if (
-        sum(row.report is not None for _, row in failing) > 1
-        and result.first_divergence is not None
-    ):
+    measured = sum(row.report is not None for _, row in failing)
+    if measured > 1 and result.first_divergence is not None:
         lines.append(f"  first divergence: {printable(result.first_divergence)}")
     return "\n".join(lines + [f"{path}: {_failure(row, criteria)}" for path, row in failing])
 

@@ -4,14 +4,12 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from akg_compare.errors import OptionError
 from akg_compare.progress import progress_bar
 from akg_compare.verify.models import coverage, suggestions
-from akg_compare.verify.models.containers import Leaves, without_notes
-from akg_compare.verify.models.criteria import Criteria, Rules, patterns_of
-from akg_compare.verify.models.divergence import first_divergence
+from akg_compare.verify.models.containers import LeafPair, without_notes
+from akg_compare.verify.models.criteria import Criteria, Pattern, Rules, patterns_of
 from akg_compare.verify.models.judging import judge
 from akg_compare.verify.models.leaves import shape_of
 from akg_compare.verify.models.outcome import Row, by_snr
@@ -20,14 +18,15 @@ from akg_compare.verify.models.result import DiffResult
 from akg_compare.verify.models.selection import Selection, renaming, strings
 from akg_compare.verify.models.sides import open_sides
 from akg_compare.verify.models.streaming import blocks_of
+from akg_compare.verify.tensors.report import DiffReport
 
 # How many of the worst pairs a result keeps within reach, for its pictures.
 _REVISITED = 6
 
 
 def diff_all(
-    actual: Any,
-    expected: Any,
+    actual: object,
+    expected: object,
     rtol: float | None = None,
     atol: float | None = None,
     equal_nan: bool = False,
@@ -38,7 +37,7 @@ def diff_all(
     max_mismatch_share: float | None = None,
     check_dtype: bool = False,
     exact: bool = False,
-    tolerances: Mapping[str, Mapping[str, Any]] | None = None,
+    tolerances: Mapping[str, Mapping[str, float | None]] | None = None,
     ignore_missing: bool = False,
     strip_prefix: str | Sequence[str] = (),
     include: str | Sequence[str] = (),
@@ -50,23 +49,33 @@ def diff_all(
 ) -> DiffResult:
     """Compare every tensor of two sides, each a container or the path of a checkpoint.
 
-    Tensors are paired by their dotted names. The keywords are those of `assert_close`, and the
-    options of `akg-compare diff`. `tolerances` gives other tolerances and gates by pattern.
+    Tensors are paired by their dotted names. Differences raise nothing: the result is a
+    `DiffResult`, with a row for each name. The tolerances, the gates and `check_dtype` are as in
+    `assert_close`. Each keyword is also an option of `akg-compare diff`.
+
+    What passes:
+
+    - `exact` sets both tolerances to 0, and fails settings that differ.
+    - `tolerances` gives other tolerances and gates to the names that match a glob.
+    - `ignore_missing` passes names that one side lacks, if half of the elements are on both.
+
+    Which tensors are paired, in this order:
+
+    - `strip_prefix` removes prefixes from the names of both sides.
+    - `rename` maps regular expressions to their replacements, as `re.sub` takes them.
+    - `include` and `exclude` are globs of the new names. `exclude` also takes settings and files.
+    - `transpose` is globs of the tensors of `actual` to transpose.
+    - `match_values` pairs the tensors that are left over by their values, transposed or not.
+
+    `dequantize` first multiplies each weight by the scales that are stored beside it.
 
     >>> actual, expected = {"w": [1.0, 2.5], "b": [0.1]}, {"w": [1.0, 2.0], "b": [0.0]}
     >>> result = ac.diff_all(actual, expected, tolerances={"b": {"atol": 0.2}})
     >>> [(row.name, row.status) for row in result.rows]
     [('w', 'different'), ('b', 'close')]
     """
-    if exact and (rtol is not None or atol is not None):
-        raise OptionError("exact=True sets rtol and atol to 0; omit it or them")
-    usual = Criteria(*((0.0, 0.0) if exact else (rtol, atol)), equal_nan, {}, bool(check_dtype))
-    usual = usual.changed(
-        min_snr=min_snr,
-        min_cosine=min_cosine,
-        max_ulp=max_ulp,
-        max_mismatch_share=max_mismatch_share,
-    )
+    bounds = min_snr, min_cosine, max_ulp, max_mismatch_share
+    usual = Criteria.of((rtol, atol, equal_nan), bounds, check_dtype)
     if not isinstance(rename := rename or {}, Mapping):
         raise OptionError(f"rename is {rename!r}; give a dict of patterns and their replacements")
     selection = Selection(
@@ -78,19 +87,28 @@ def diff_all(
         match_values=bool(match_values),
         dequantize=bool(dequantize),
     )
-    rules = Rules(usual, () if tolerances is None else patterns_of(tolerances))
-    return compare(actual, expected, rules, selection, ignore_missing, exact)
+    patterns = () if tolerances is None else patterns_of(tolerances)
+    return compare(actual, expected, usual, selection, patterns, ignore_missing, exact)
 
 
 def compare(
-    actual: Any,
-    expected: Any,
-    rules: Rules,
+    actual: object,
+    expected: object,
+    usual: Criteria,
     selection: Selection,
+    patterns: Sequence[Pattern] = (),
     ignore_missing: bool = False,
     exact: bool = False,
 ) -> DiffResult:
     """Compare two sides, each a container or a path."""
+    if exact and (usual.rtol is not None or usual.atol is not None):
+        cause = (
+            "--exact sets --rtol and --atol"
+            if selection.is_command
+            else "exact=True sets rtol and atol"
+        )
+        raise OptionError(f"{cause} to 0; omit it or them")
+    rules = Rules(usual.changed(rtol=0.0, atol=0.0) if exact else usual, patterns)
     sides = open_sides(actual, expected, selection)
     pairs, tied, matched, passed_over, wired, unchecked = pair_up(*sides, selection)
     pairs, attributes = without_notes(pairs)
@@ -111,8 +129,8 @@ def compare(
     # The other side may well hold the same, in a form that can be read.
     pairs = [pair for pair in pairs if pair.name not in uncompared or not pair.is_lone]
     result = result_of(pairs, rules, ignore_missing, shows_progress=any(files))
-    return dataclasses.replace(
-        result,
+    # In place, so that the first divergence is not sought again.
+    vars(result).update(
         sides=(sides[0].title, sides[1].title),
         files=files,
         is_command=selection.is_command,
@@ -128,10 +146,11 @@ def compare(
         cautions=[*dict.fromkeys(each for side in sides for each in side.listing.warnings)],
         hints=suggestions.for_all(pairs, result.rows, sides, selection),
     )
+    return result
 
 
 def result_of(
-    pairs: Sequence[Leaves],
+    pairs: Sequence[LeafPair],
     rules: Rules,
     ignore_missing: bool = False,
     shows_progress: bool = False,
@@ -144,24 +163,20 @@ def result_of(
         tell = advance if shows_progress else lambda _: None
         rows = [judge(n, rules.criteria[key], tell) for n, key in zip(pairs, keys, strict=True)]
     if ignore_missing:
-        rows = [_excused(row) if row.status.startswith("only_") else row for row in rows]
+        excuse = functools.partial(dataclasses.replace, ok=True, problems=())
+        rows = [excuse(row) if row.status.startswith("only_") else row for row in rows]
+    required = _required(rules, zip(keys, rows, strict=True))
+    result = DiffResult(rows, required + "; names on one side pass" * ignore_missing)
     differing = [n for n, row in enumerate(rows) if row.report is not None and row.report.unequal]
-    cause = first_divergence(rows)
+    cause = result.first_divergence
     differing.sort(key=lambda n: (rows[n].name != cause, rows[n].ok, by_snr(rows[n])))
     worst = differing[:_REVISITED]
-    revisits = {rows[n].name: functools.partial(blocks_of, *pairs[n][2:]) for n in worst}
-    required = _required(rules, zip(keys, rows, strict=True))
-    return DiffResult(
-        rows, required + "; names on one side pass" * ignore_missing, revisits=revisits
-    )
-
-
-def _excused(row: Row) -> Row:
-    return dataclasses.replace(row, ok=True, problems=())
+    result.revisits = {rows[n].name: functools.partial(blocks_of, *pairs[n][2:]) for n in worst}
+    return result
 
 
 def _required(rules: Rules, rows: Iterable[tuple[tuple[str, ...], Row]]) -> str:
-    reports: dict[tuple[str, ...], list[Any]] = {}
+    reports: dict[tuple[str, ...], list[DiffReport]] = {}
     for key, row in rows:
         reports.setdefault(key, []).extend([] if row.report is None else [row.report])
     return "; ".join(

@@ -6,7 +6,7 @@ import functools
 import itertools
 import numbers
 from collections import UserDict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -16,10 +16,10 @@ from akg_compare.api.extension import frames, labels, may_be_annotated, take
 from akg_compare.errors import Error, LabelError, ShapeError
 from akg_compare.verify.formats.tensors import FileTensor
 from akg_compare.verify.models import objects
-from akg_compare.verify.models.objects import Note, Unseen
+from akg_compare.verify.models.objects import Leaf, Note, Unseen
 
 MAX_NESTING = 64
-MISSING: Any = object()
+MISSING: Leaf = object()
 
 _PLAIN = (str, bytes, type(None), type, enum.Enum, set, frozenset, slice, PurePath, np.dtype)
 # Other values whose `==` sees all of them, by the library and the name of a class.
@@ -30,22 +30,17 @@ _VALUES = {
     *(("torch", name) for name in ("dtype", "device", "layout")),
     ("akg_compare", "FineTime"),
 }
-_TENSOR_MARKS: tuple[str, ...] = (
-    "__array__",
-    "__dlpack__",
-    "__array_interface__",
-    "__arrow_c_stream__",
-)
-_TENSOR_MARKS += ("__arrow_c_array__",)
+_ARROW_MARKS = ("__arrow_c_stream__", "__arrow_c_array__")
+_TENSOR_MARKS = ("__array__", "__dlpack__", "__array_interface__", *_ARROW_MARKS)
 
 
-class Leaves(NamedTuple):
+class LeafPair(NamedTuple):
     """What two sides hold at one place. `path` is as Python writes it, and `name` is dotted."""
 
     name: str
     path: str
-    actual: Any
-    expected: Any
+    actual: Leaf
+    expected: Leaf
 
     @property
     def is_lone(self) -> bool:
@@ -54,16 +49,16 @@ class Leaves(NamedTuple):
 
 
 def leaf_pairs(
-    pair: Leaves,
-    opened: Callable[[Any], Any] = objects.opened,
-    ancestors: tuple[tuple[int, int], ...] = (),
-) -> Iterator[Leaves]:
+    pair: LeafPair,
+    opened: Callable[[Leaf], Leaf] = objects.opened,
+    ancestors: tuple[object, ...] = (),
+) -> Iterator[LeafPair]:
     """Walk two sides together. A side that lacks a place has `MISSING` there."""
     name, path, *given = pair
     actual, expected = map(opened, given)
     children = _paired_children(actual, expected)
     if children is None:
-        yield Leaves(name, path, actual, expected)
+        yield LeafPair(name, path, actual, expected)
         one, other = _carried(actual), _carried(expected)
         children = [(key, one[key], other[key]) for key in other if key in one]
     else:
@@ -76,10 +71,12 @@ def leaf_pairs(
     for key, got, wanted in children:
         step = f"[{key!r}]" if is_keyed or not isinstance(key, str) else f".{key}"
         inner = _dotted(name, key, got if wanted is MISSING else wanted)
-        yield from leaf_pairs(Leaves(inner, path + step, got, wanted), opened, ancestors)
+        yield from leaf_pairs(LeafPair(inner, path + step, got, wanted), opened, ancestors)
 
 
-def without_notes(pairs: Iterable[Leaves]) -> tuple[list[Leaves], dict[str, tuple[Any, Any]]]:
+def without_notes(
+    pairs: Iterable[LeafPair],
+) -> tuple[list[LeafPair], dict[str, tuple[object, object]]]:
     """Return the pairs that become rows, and the settings that differ."""
     rows, settings = [], {}
     for pair in pairs:
@@ -93,15 +90,15 @@ def without_notes(pairs: Iterable[Leaves]) -> tuple[list[Leaves], dict[str, tupl
             one, other = (n.tolist() if hasattr(n, "tolist") else n for n in values)
             settings[pair.name] = one, other
         else:
-            rows.append(Leaves(pair.name, pair.path, *values))
+            rows.append(LeafPair(pair.name, pair.path, *values))
     return rows, settings
 
 
-def flattened(value: Any, side: str, is_whole: Callable[[str], bool]) -> dict[str | None, Any]:
+def flattened(value: object, side: str, is_whole: Callable[[str], bool]) -> dict[str | None, Leaf]:
     """Return one side's leaves by their dotted names. `is_whole` says so of a list of numbers."""
-    leaves: dict[str | None, Any] = {}
+    leaves: dict[str | None, Leaf] = {}
 
-    def walk(given: Any, name: str, ancestors: tuple[Any, ...]) -> None:
+    def walk(given: object, name: str, ancestors: tuple[object, ...]) -> None:
         children = children_of(value := objects.opened(given))
         is_empty = children is not None and all(isinstance(n, Note) for n in children.values())
         is_leaf = children is None or (is_empty and bool(ancestors))
@@ -120,12 +117,12 @@ def flattened(value: Any, side: str, is_whole: Callable[[str], bool]) -> dict[st
     return leaves
 
 
-def is_storable(leaf: Any) -> bool:
+def is_storable(leaf: object) -> bool:
     """Say whether a file could list a leaf of `flattened`, which no empty container is."""
     return not isinstance(leaf, Note) and (children_of(leaf) is None or _holds_only_numbers(leaf))
 
 
-def is_plain(value: Any) -> bool:
+def is_plain(value: Leaf) -> bool:
     """Say whether a value is compared by `==`, as a string, a class or a dtype is."""
     return _is_plain_kind(value.__class__)
 
@@ -137,19 +134,19 @@ def _is_plain_kind(kind: type) -> bool:
     return issubclass(kind, _PLAIN) and not issubclass(kind, numbers.Number)
 
 
-def is_tensor(leaf: Any) -> bool:
+def is_tensor(leaf: object) -> bool:
     """Say whether a leaf is one that `diff` takes, or refuses with a reason of its own."""
     if isinstance(leaf, FileTensor | numbers.Number) or may_be_annotated(leaf):
         return True
     return any(hasattr(leaf, n) for n in (*_TENSOR_MARKS, "shape")) or _converts(leaf)
 
 
-def is_record(value: Any) -> bool:
+def is_record(value: object) -> bool:
     """Say whether a value holds others by name, and is no tuple."""
     return not isinstance(value, list | tuple) and children_of(value) is not None
 
 
-def is_vector(items: list[Any] | tuple[Any, ...]) -> bool:
+def is_vector(items: list[Leaf] | tuple[Leaf, ...]) -> bool:
     """Say whether the items make one array with no rounding, as ints beside floats might not."""
     types = set(map(type, items))
     if types == {int}:
@@ -157,7 +154,7 @@ def is_vector(items: list[Any] | tuple[Any, ...]) -> bool:
     return types in ({bool}, {float}, {complex})
 
 
-def clash(actual: Any, expected: Any) -> str | None:
+def clash(actual: object, expected: object) -> str | None:
     """Return why the labels do not line up. Names that only one frame has are reported later."""
     try:
         labels.require_same(actual, expected, rows_only=_are_renamed(actual, expected))
@@ -166,11 +163,13 @@ def clash(actual: Any, expected: Any) -> str | None:
     return None
 
 
-def _dotted(name: str, key: Any, child: Any) -> str:
+def _dotted(name: str, key: object, child: object) -> str:
     return f"{name}.{key}" if name and not isinstance(child, Note) else f"{name}{key}"
 
 
-def _entered(ancestors: tuple[Any, ...], key: Any, what: str, path: str) -> tuple[Any, ...]:
+def _entered(
+    ancestors: tuple[object, ...], key: object, what: str, path: str
+) -> tuple[object, ...]:
     if key in ancestors:
         raise ShapeError(f"{what} contain themselves at {path}; remove the cycle")
     if len(ancestors) == MAX_NESTING:
@@ -178,7 +177,7 @@ def _entered(ancestors: tuple[Any, ...], key: Any, what: str, path: str) -> tupl
     return (*ancestors, key)
 
 
-def _paired_children(actual: Any, expected: Any) -> list[tuple[Any, Any, Any]] | None:
+def _paired_children(actual: Leaf, expected: Leaf) -> list[tuple[Hashable, Leaf, Leaf]] | None:
     """Return the keys and the two values under each, or None if the pair is a leaf."""
     pair = actual, expected
     if hasattr(type(actual), "__dlpack__") or hasattr(type(expected), "__dlpack__"):
@@ -207,12 +206,12 @@ def _paired_children(actual: Any, expected: Any) -> list[tuple[Any, Any, Any]] |
     return [(key, one.get(key, MISSING), other.get(key, MISSING)) for key in one | other]
 
 
-def children_of(value: Any) -> Mapping[Any, Any] | None:
+def children_of(value: object) -> Mapping[Any, Any] | None:
     """Return what a value holds, by key, position or attribute, or None if it is a leaf."""
     if isinstance(value, Mapping):
         return {**value, **extras} if (extras := _extras(value)) else value
     if isinstance(value, list | tuple):
-        keys: Iterable[Any] = _fields(value) or itertools.count()
+        keys: Iterable[Hashable] = _fields(value) or itertools.count()
         return dict(zip(keys, value, strict=False)) | _extras(value)
     if isinstance(value, FileTensor | Note | Unseen | numbers.Number) or is_plain(value):
         return None
@@ -232,11 +231,11 @@ def children_of(value: Any) -> Mapping[Any, Any] | None:
     return None if _converts(value) else own
 
 
-def _extras(value: Any) -> dict[Any, Any]:
+def _extras(value: object) -> dict[Hashable, Leaf]:
     """Return the attributes of a subclass of dict, list or tuple, but those that are its items."""
     if type(value) in (dict, list, tuple) or not isinstance(value, dict | UserDict | list | tuple):
         return {}
-    found: dict[Any, Any] = {}
+    found: dict[Hashable, Leaf] = {}
     for name, held in objects.state_of(value).items():
         is_item = isinstance(value, Mapping) and name in value
         if held is None or is_item or (name == "data" and isinstance(value, UserDict)):
@@ -253,7 +252,7 @@ def _extras(value: Any) -> dict[Any, Any]:
     return found
 
 
-def _carried(leaf: Any) -> dict[str, Any]:
+def _carried(leaf: object) -> dict[str, Leaf]:
     """Return the values, such as a scale or a unit, that a user's own array carries."""
     if is_plain(leaf) or not (own := getattr(leaf, "__dict__", None)):
         return {}
@@ -268,12 +267,12 @@ def _carried(leaf: Any) -> dict[str, Any]:
     return {n: m for n, m in public if isinstance(m, kept) or hasattr(m, "__dlpack__")}
 
 
-def _is_data(record: Any) -> bool:
+def _is_data(record: object) -> bool:
     """Say whether a record is only its fields, so that its class does not matter."""
     return isinstance(record, Mapping) or dataclasses.is_dataclass(record)
 
 
-def _converts(value: Any) -> bool:
+def _converts(value: object) -> bool:
     if not hasattr(value, "__getitem__"):
         return False
     try:
@@ -283,11 +282,11 @@ def _converts(value: Any) -> bool:
     return True
 
 
-def _fields(value: Any) -> tuple[str, ...]:
+def _fields(value: object) -> tuple[str, ...]:
     return getattr(value, "_fields", ()) if isinstance(value, tuple) else ()
 
 
-def _holds_only_numbers(value: Any, depth: int = 0) -> bool:
+def _holds_only_numbers(value: object, depth: int = 0) -> bool:
     if not isinstance(value, list | tuple) or _fields(value) or depth == MAX_NESTING:
         return False
     if value and isinstance(value[0], list | tuple):
@@ -295,12 +294,12 @@ def _holds_only_numbers(value: Any, depth: int = 0) -> bool:
     return bool(value) and all(isinstance(each, numbers.Number) for each in value)
 
 
-def _are_renamed(*pair: Any) -> bool:
+def _are_renamed(*pair: object) -> bool:
     names = [frames.names_of(each) for each in pair]
     return None not in names and len({frozenset(each or ()) for each in names}) > 1
 
 
-def _columns(frame: Any, columns: Any) -> dict[Any, Any]:
-    names: Any = frames.names_of(frame)
+def _columns(frame: Leaf, columns: Leaf) -> dict[Hashable, Leaf]:
+    names: Leaf = frames.names_of(frame)
     keys = names if len(set(names)) == len(names) else zip(names, itertools.count())
     return dict(zip(keys, columns, strict=True))

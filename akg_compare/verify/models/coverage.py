@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from akg_compare.verify.formats.tensors import Listing
 from akg_compare.verify.models.outcome import Row
@@ -13,7 +13,7 @@ Entry = TypeVar("Entry")
 
 def other_settings(
     actual: Listing, expected: Listing, selection: Selection
-) -> dict[str, tuple[Any, Any]]:
+) -> dict[str, tuple[object, object]]:
     """Return the settings that both sides have with different values."""
     one, other = _meeting(actual.settings, expected.settings, selection)
     shared = ((n, one[n], other[n]) for n in other if n in one and not selection.excludes(n))

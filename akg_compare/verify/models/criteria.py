@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from akg_compare.errors import OptionError
-from akg_compare.verify.tensors.operands import number
+from akg_compare.verify.tensors.operands import Tolerance, number
 from akg_compare.verify.tensors.report import (
     CAP_WORDS,
     DiffReport,
@@ -39,18 +39,26 @@ GATES = {
 }
 # What can be set for the names that match a pattern.
 BY_NAME = ("rtol", "atol", *GATES)
-Pattern = tuple[str, Mapping[str, Any]]
+Pattern = tuple[str, Mapping[str, float | None]]
 
 
 @dataclasses.dataclass(frozen=True)
 class Criteria:
     """Every gate must hold. Gates replace the default tolerances, but not one that was given."""
 
-    rtol: Any = None
-    atol: Any = None
+    rtol: float | None = None
+    atol: float | None = None
     equal_nan: bool = False
     gates: Mapping[str, float] = dataclasses.field(default_factory=dict)
     check_dtype: bool = False
+
+    @classmethod
+    def of(
+        cls, tolerance: Tolerance, bounds: Iterable[float | None], check_dtype: object
+    ) -> Criteria:
+        """Take a bound, or None, for each of `GATES`."""
+        usual = cls(*tolerance, {}, bool(check_dtype))
+        return usual.changed(**dict(zip(GATES, bounds, strict=True)))
 
     def changed(self, **options: Any) -> Criteria:
         """Return these with other values of `BY_NAME`. None lifts a gate."""
@@ -129,7 +137,7 @@ class Rules:
         return [n for n, _ in self._patterns if not any(fnmatchcase(name, n) for name in names)]
 
 
-def patterns_of(tolerances: Any) -> list[Pattern]:
+def patterns_of(tolerances: object) -> list[Pattern]:
     """Check the `tolerances` of `diff_all`."""
     pairs: list[Any] = [*tolerances.items()] if isinstance(tolerances, Mapping) else [(None, None)]
     for glob, options in pairs:
@@ -141,7 +149,7 @@ def patterns_of(tolerances: Any) -> list[Pattern]:
     return pairs
 
 
-def bound_of(name: str, given: Any) -> float:
+def bound_of(name: str, given: object) -> float:
     low, high = GATES[name].valid
     # A distance between integers can be too large for a float to hold exactly.
     value = given if type(given) is int and abs(given) < 2**66 else number(given)

@@ -1,7 +1,6 @@
 """The first row at which the error jumps. docs/reference/layers.md has the rule."""
 
 from collections.abc import Sequence
-from typing import Protocol
 
 from akg_compare.dtypes import is_inexact, part_of
 from akg_compare.verify.tensors.report import (
@@ -29,37 +28,26 @@ _ROUNDING = {
     "float32": 2.0**-20,
     "float64": 2.0**-44,
 }
+# Each row's name, status, `ok` and report.
+Rows = Sequence[tuple[str, str, bool, DiffReport | None]]
 
 
-class Compared(Protocol):
-    """What the rule reads of a row."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def status(self) -> str: ...
-    @property
-    def ok(self) -> bool: ...
-    @property
-    def report(self) -> DiffReport | None: ...
-
-
-def first_divergence(rows: Sequence[Compared]) -> str | None:
+def first_divergence(rows: Rows) -> str | None:
     """Name the first failing row whose error is far above its rounding and all before it.
 
     If only rows that pass jump so, name the first to fail after one of them.
     """
     noise, has_jumped, fallback = _Noise(), False, None
-    end = max((place + 1 for place, row in enumerate(rows) if not row.ok), default=0)
-    for row in rows[:end]:
-        if (report := row.report) is None:
-            if row.status in ("shape", "different"):
-                return row.name
+    end = max((place + 1 for place, (_, _, ok, _) in enumerate(rows) if not ok), default=0)
+    for name, status, ok, report in rows[:end]:
+        if report is None:
+            if status in ("shape", "different"):
+                return name
         elif noise.explains(report):
-            if has_jumped and fallback is None and row.status == "different":
-                fallback = row.name
-        elif not row.ok:
-            return row.name
+            if has_jumped and fallback is None and status == "different":
+                fallback = name
+        elif not ok:
+            return name
         else:
             has_jumped = True
             # The user accepts this error, as that of a quantised tensor.

@@ -4,15 +4,15 @@ import datetime
 import re
 import reprlib
 from collections.abc import Callable
-from typing import Any
 
 from akg_compare.api.extension import frames, items, may_be_annotated
 from akg_compare.errors import DTypeError, Error, FormatError, LabelError, ShapeError
 from akg_compare.verify.formats.tensors import OpaqueTensor, StoredTensor
 from akg_compare.verify.models import containers, objects
-from akg_compare.verify.models.containers import MISSING, Leaves
+from akg_compare.verify.models.containers import MISSING, LeafPair
 from akg_compare.verify.models.criteria import Criteria
 from akg_compare.verify.models.leaves import shape_of
+from akg_compare.verify.models.objects import Leaf
 from akg_compare.verify.models.outcome import Row, Side
 from akg_compare.verify.models.streaming import measure_stored
 from akg_compare.verify.tensors.operands import is_too_long
@@ -25,7 +25,9 @@ _SHORT = reprlib.Repr()
 _SHORT.maxother = 80
 
 
-def judge(pair: Leaves, criteria: Criteria, advance: Callable[[int], None] = lambda _: None) -> Row:
+def judge(
+    pair: LeafPair, criteria: Criteria, advance: Callable[[int], None] = lambda _: None
+) -> Row:
     """Compare the leaves. `advance` is told of the elements as they are done."""
     name, path, actual, expected = pair
     try:
@@ -53,7 +55,7 @@ def judge(pair: Leaves, criteria: Criteria, advance: Callable[[int], None] = lam
 
 
 def _compared(
-    actual: Any, expected: Any, criteria: Criteria, advance: Callable[[int], None]
+    actual: Leaf, expected: object, criteria: Criteria, advance: Callable[[int], None]
 ) -> DiffReport | tuple[str, str | None]:
     """Return a report, or else the status and what is wrong."""
     if actual is MISSING:
@@ -101,7 +103,7 @@ def _compared(
         return "different" if isinstance(error, LabelError) else "shape", str(error)
 
 
-def _as_integer(leaf: Any) -> Any:
+def _as_integer(leaf: object) -> Leaf:
     """Return a pickle's integer of over 64 bits as Python's, and any other leaf as it is."""
     if isinstance(leaf, OpaqueTensor) and not leaf.shape and _LONG.fullmatch(leaf.stored_dtype):
         return int.from_bytes(leaf.data.whole().tobytes(), "little", signed=True)
@@ -112,7 +114,7 @@ def _verdict(problem: str | None) -> tuple[str, str | None]:
     return "different" if problem else "same", problem
 
 
-def _side(leaf: Any) -> Side | None:
+def _side(leaf: object) -> Side | None:
     if leaf is MISSING:
         return None
     shape = shape_of(leaf)
@@ -122,7 +124,7 @@ def _side(leaf: Any) -> Side | None:
     return Side(type(leaf).__name__ if dtype is None else str(dtype).removeprefix("torch."), shape)
 
 
-def _unequal_bytes(actual: Any, expected: Any, advance: Callable[[int], None]) -> str | None:
+def _unequal_bytes(actual: Leaf, expected: Leaf, advance: Callable[[int], None]) -> str | None:
     one, other = (getattr(_side(each), "dtype", None) for each in (actual, expected))
     if one != other or not all(isinstance(each, OpaqueTensor) for each in (actual, expected)):
         opaque = one if isinstance(actual, OpaqueTensor) else other
@@ -133,7 +135,7 @@ def _unequal_bytes(actual: Any, expected: Any, advance: Callable[[int], None]) -
     return None if report.ok else f"{report.mismatches:,} of {size[0]:,} bytes differ"
 
 
-def _other_type(*pair: Any) -> str | None:
+def _other_type(*pair: object) -> str | None:
     """Compare the types of two columns that are not numbers. Each library has its own names."""
     if len({*map(frames.library_of, pair)}) > 1:
         return None
@@ -141,11 +143,11 @@ def _other_type(*pair: Any) -> str | None:
     return None if one == other else f"dtype {one}, expected {other}"
 
 
-def _is_close(actual: Any, expected: Any, criteria: Criteria) -> bool:
+def _is_close(actual: object, expected: object, criteria: Criteria) -> bool:
     """The items of a column are compared as any other leaves are, but times must be equal."""
     if type(actual) is type(expected) and (type(actual) is int or containers.is_plain(actual)):
         return bool(actual == expected)
-    for pair in containers.leaf_pairs(Leaves("", "", actual, expected), _item):
+    for pair in containers.leaf_pairs(LeafPair("", "", actual, expected), _item):
         if isinstance(pair.actual, objects.Note):
             continue
         if any(isinstance(each, _TIMES) for each in pair[2:]):
@@ -163,11 +165,11 @@ def _is_close(actual: Any, expected: Any, criteria: Criteria) -> bool:
     return True
 
 
-def _item(value: Any) -> Any:
+def _item(value: object) -> Leaf:
     return items.exact(objects.opened(value))
 
 
-def _unequal_items(*sides: Any, criteria: Criteria) -> str | None:
+def _unequal_items(*sides: Leaf, criteria: Criteria) -> str | None:
     actual, expected = sides
     if len(actual) != len(expected):
         return f"shape ({len(actual)},), expected ({len(expected)},)"

@@ -1,17 +1,16 @@
 """What can be told of a leaf, in memory or in a file, without comparing it."""
 
-from typing import Any
-
 import numpy as np
 
 from akg_compare.verify.formats.derived import transposed
 from akg_compare.verify.formats.tensors import OpaqueTensor, StoredTensor
 from akg_compare.verify.models import containers
+from akg_compare.verify.models.objects import Leaf
 
 Shape = tuple[int, ...]
 
 
-def shape_of(leaf: Any) -> Shape | None:
+def shape_of(leaf: object) -> Shape | None:
     """Return the shape where it is known without converting the leaf."""
     if isinstance(leaf, StoredTensor):
         return leaf.layout.shape
@@ -22,7 +21,7 @@ def shape_of(leaf: Any) -> Shape | None:
     return tuple(shape) if known and shape is not None else None
 
 
-def turns_of(leaf: Any) -> dict[Shape, tuple[int, ...]]:
+def turns_of(leaf: object) -> dict[Shape, tuple[int, ...]]:
     """Return the shapes that transposing gives, and the axes: the last two swapped, or all."""
     shape = shape_of(leaf)
     can_turn = isinstance(leaf, StoredTensor) or hasattr(leaf, "swapaxes")
@@ -35,7 +34,7 @@ def turns_of(leaf: Any) -> dict[Shape, tuple[int, ...]]:
     return turns
 
 
-def turned(leaf: Any, wanted: Shape | None) -> Any:
+def turned(leaf: Leaf, wanted: Shape | None) -> Leaf:
     """Transpose a leaf, to the `wanted` shape if that can be. One with no two axes stays."""
     if not (turns := turns_of(leaf)):
         return leaf

@@ -4,16 +4,17 @@ import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from akg_compare.api.extension import astype, may_be_annotated, to_host, unwatched
+from akg_compare.api.extension import Array, astype, may_be_annotated, to_host, unwatched
 from akg_compare.errors import DTypeError
 from akg_compare.verify.formats.blocks import Block, Boxes
 from akg_compare.verify.formats.tensors import OpaqueTensor, StoredTensor
 from akg_compare.verify.models.leaves import Shape, shape_of, turned, turns_of
+from akg_compare.verify.models.objects import Leaf
 from akg_compare.verify.models.outcome import Match
 from akg_compare.verify.models.streaming import measure_stored
 from akg_compare.verify.tensors.operands import tensor
@@ -35,24 +36,24 @@ class _Form(NamedTuple):
 
     name: str
     is_turned: bool
-    leaf: Any
+    leaf: Leaf
     sample: Sample
-    shelf: "_Shelf"
+    candidates: "_Candidates"
 
 
-def match(actual: Mapping[str, Any], expected: Mapping[str, Any]) -> Iterator[tuple[Match, Any]]:
+def match(actual: Mapping[str, Leaf], expected: Mapping[str, Leaf]) -> Iterator[tuple[Match, Leaf]]:
     """Yield each pair, the nearest first, with the actual tensor as it lines up."""
-    shaped: dict[Any, dict[str, Any]] = defaultdict(dict)
+    shaped: dict[object, dict[str, Leaf]] = defaultdict(dict)
     for name, leaf in expected.items():
         shaped[_kind(leaf)][name] = leaf
-    shelves: dict[Any, _Shelf] = {}
+    by_kind: dict[object, _Candidates] = {}
     forms = []
     for name, leaf in actual.items():
         for is_turned, own in [(False, leaf), *((True, turned(leaf, n)) for n in turns_of(leaf))]:
             if (kind := _kind(own)) in shaped and (sample := _sample(own)) is not None:
-                shelves[kind] = shelves.get(kind) or _Shelf(shaped[kind])
-                forms.append(_Form(name, is_turned, own, sample, shelves[kind]))
-    alike = Counter((id(form.shelf), form.sample.tobytes()) for form in forms)
+                by_kind[kind] = by_kind.get(kind) or _Candidates(shaped[kind])
+                forms.append(_Form(name, is_turned, own, sample, by_kind[kind]))
+    alike = Counter((id(form.candidates), form.sample.tobytes()) for form in forms)
     queue = [(0.0, 0.0, form.is_turned, number) for number, form in enumerate(forms)]
     heapq.heapify(queue)
     done = set()
@@ -60,18 +61,18 @@ def match(actual: Mapping[str, Any], expected: Mapping[str, Any]) -> Iterator[tu
         *known, is_turned, number = heapq.heappop(queue)
         if (form := forms[number]).name in done:
             continue
-        distance, places = form.shelf.nearest(form.sample)
+        distance, places = form.candidates.nearest(form.sample)
         if not places:
             continue
-        is_tie = places[1:] or alike[id(form.shelf), form.sample.tobytes()] > 1
+        is_tie = places[1:] or alike[id(form.candidates), form.sample.tobytes()] > 1
         is_due = is_tie and distance <= known[0]
-        error, place = form.shelf.best(places, form.leaf) if is_due else (0.0, places[0])
+        error, place = form.candidates.best(places, form.leaf) if is_due else (0.0, places[0])
         if [distance, error] > known:
             # Others go first if they are nearer, and may take its choice.
             heapq.heappush(queue, (distance, error, is_turned, number))
         else:
             done.add(form.name)
-            yield Match(form.name, form.shelf.take(place), bool(is_turned)), form.leaf
+            yield Match(form.name, form.candidates.take(place), bool(is_turned)), form.leaf
 
 
 def interchangeable(shapes: Mapping[str, Shape]) -> set[str]:
@@ -82,10 +83,10 @@ def interchangeable(shapes: Mapping[str, Shape]) -> set[str]:
     return square | {name for name in shapes if counts[sizes[name]] > 1}
 
 
-class _Shelf:
+class _Candidates:
     """The expected tensors of one shape, by a projection that no sample's distance is under."""
 
-    def __init__(self, leaves: Mapping[str, Any]) -> None:
+    def __init__(self, leaves: Mapping[str, Leaf]) -> None:
         samples = {name: n for name, leaf in leaves.items() if (n := _sample(leaf)) is not None}
         keys = {name: _projection(sample) for name, sample in samples.items()}
         self._leaves, self._names = leaves, sorted(keys, key=keys.__getitem__)
@@ -106,12 +107,12 @@ class _Shelf:
         distance, places = self._search(sample, slice(*map(int, ends)))
         return (distance / (size or 1), places) if distance <= reach else (math.inf, [])
 
-    def best(self, places: Sequence[int], leaf: Any) -> tuple[float, int]:
+    def best(self, places: Sequence[int], leaf: object) -> tuple[float, int]:
         """Return the least error of a whole tensor against those at these places, and the place."""
         best = math.inf, places[0]
         for place in places:
             other = _numbers(self._leaves[self._names[place]])
-            report = measure_stored(_numbers(leaf), other, (None, None, True), lambda _: None)
+            report = measure_stored(_numbers(leaf), other, (None, None, True))
             best = min(best, (report.rmse + report.nan_mismatches * _HUGE, place))
             if not report.unequal:
                 break
@@ -129,7 +130,7 @@ class _Shelf:
         return math.sqrt(least), [window.start + each for each in places[:MOST_TIES].tolist()]
 
 
-def _closest_rows(samples: Any, is_taken: Any, sample: Any) -> tuple[Any, Any]:
+def _closest_rows(samples: Sample, is_taken: Array, sample: Sample) -> tuple[Array, Array]:
     squares = np.where(is_taken, np.inf, np.square(samples - sample).sum(axis=1))
     return squares.min(), np.flatnonzero(squares == squares.min())
 
@@ -137,11 +138,11 @@ def _closest_rows(samples: Any, is_taken: Any, sample: Any) -> tuple[Any, Any]:
 _closest = unwatched(_closest_rows, ("samples", "is_taken", "sample"))
 
 
-def _kind(leaf: Any) -> tuple[Any, ...]:
+def _kind(leaf: object) -> tuple[object, ...]:
     return shape_of(leaf), leaf.stored_dtype if isinstance(leaf, OpaqueTensor) else None
 
 
-def _numbers(leaf: Any) -> Any:
+def _numbers(leaf: object) -> Leaf:
     return leaf.data if isinstance(leaf, OpaqueTensor) else leaf
 
 
@@ -149,7 +150,7 @@ def _projection(sample: Sample) -> float:
     return math.fsum(sample.tolist()) / math.sqrt(len(sample))
 
 
-def _sample(leaf: Any) -> Sample | None:
+def _sample(leaf: object) -> Sample | None:
     """Return both parts of the numbers at a tensor's two ends and its middle, or None if none."""
     shape = shape_of(leaf := _numbers(leaf))
     if shape is None or may_be_annotated(leaf):

@@ -4,16 +4,19 @@ import collections
 import dataclasses
 import math
 import struct
-from collections.abc import Callable, Iterator, MappingView
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, MappingView
 from functools import cached_property, lru_cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, TypeAlias
 
 from akg_compare.api.extension import frames, labels
 from akg_compare.errors import DTypeError, Error
 from akg_compare.forks import no_fork
 from akg_compare.verify.formats.mapping import TensorMapping
+
+# What a container or a file holds at one name: a tensor, a plain value, or a handle of a library.
+Leaf: TypeAlias = Any
 
 MAX_DENSE = 2**28
 # What transformers' caches keep in private, and work out from their public attributes.
@@ -24,7 +27,7 @@ _DERIVED = {("transformers", "_sliding_window_tensor")}
 class Note:
     """What describes data. It counts if both sides have it, as a setting or else as a row."""
 
-    value: Any
+    value: Leaf
     is_setting: bool = True
 
 
@@ -33,10 +36,10 @@ class Unseen:
     """State that cannot be compared. It is refused, unless both sides have one `mark`."""
 
     what: str
-    mark: Any = None
+    mark: object = None
 
 
-def opened(value: Any) -> Any:
+def opened(value: Leaf) -> Leaf:
     """Return what a library's handle holds, and anything else as it is. A stream is used up."""
     if not (opener := _opener_of(value.__class__)):
         return value
@@ -49,18 +52,17 @@ def opened(value: Any) -> Any:
         return Unseen(f"a {type(value).__name__} that cannot be read ({error})")
 
 
-def notes_of(value: Any) -> dict[str, Note]:
+def notes_of(value: object) -> dict[str, Note]:
     return {f"@{name}": Note(each) for name, each in labels.attributes_of(value).items()}
 
 
-def state_of(value: Any) -> dict[str, Any]:
+def state_of(value: object) -> dict[str, Leaf]:
     """Return what an object has in its `__dict__` and its slots."""
-    state: Any = object.__getstate__(value)
-    own: dict[str, Any] = (state[0] or {}) | state[1] if isinstance(state, tuple) else state or {}
-    return own
+    state: Leaf = object.__getstate__(value)
+    return (state[0] or {}) | state[1] if isinstance(state, tuple) else state or {}
 
 
-def attributes(value: Any) -> dict[str, Any] | None:
+def attributes(value: object) -> dict[str, Leaf] | None:
     """Return an object's public attributes and mark its others; None if it has state in C."""
     kind = type(value)
     slots = sum(type(n).__name__ == "member_descriptor" for b in kind.__mro__ for n in _slots(b))
@@ -68,7 +70,7 @@ def attributes(value: Any) -> dict[str, Any] | None:
     if kind.__basicsize__ > object.__basicsize__ + pointers * struct.calcsize("P"):
         return None
     own = state_of(value)
-    found: dict[str, Any] = {}
+    found: dict[str, Leaf] = {}
     for name, held in own.items():
         public = name.lstrip("_")
         is_declared = name in getattr(kind, "__dataclass_fields__", ())
@@ -86,7 +88,7 @@ def attributes(value: Any) -> dict[str, Any] | None:
     return found
 
 
-def refusal(value: Any, side: str) -> DTypeError:
+def refusal(value: object, side: str) -> DTypeError:
     """Return the error for a leaf that has no data to compare."""
     what = f"a {type(value).__name__}, whose state cannot be seen"
     fix = "pass its tensors in a dict, or give its name to the exclude= of diff_all"
@@ -99,18 +101,18 @@ def refusal(value: Any, side: str) -> DTypeError:
     return DTypeError(f"{side} is {what}; {fix}")
 
 
-def _slots(kind: type) -> Any:
+def _slots(kind: type) -> Iterable[object]:
     return vars(kind).values() if "__slots__" in vars(kind) else ()
 
 
-def _gives(value: Any, name: str, held: Any) -> bool:
+def _gives(value: object, name: str, held: object) -> bool:
     try:
         return getattr(value, name) is held
     except Exception:
         return False
 
 
-def _of_xarray(value: Any) -> dict[Any, Any]:
+def _of_xarray(value: Leaf) -> dict[Hashable, Leaf]:
     """A variable brings its coordinates, so only those of no variable are listed."""
     found = dict(value.data_vars)
     taken = {name for each in found.values() for name in each.coords}
@@ -118,23 +120,23 @@ def _of_xarray(value: Any) -> dict[Any, Any]:
     return found
 
 
-def _of_netcdf(group: Any) -> dict[str, Any]:
+def _of_netcdf(group: Leaf) -> dict[str, Leaf]:
     sizes = {f"@{name}.size": Note(len(n), False) for name, n in group.dimensions.items()}
     return {**group.variables, **group.groups, **sizes}
 
 
-def _of_h5py(group: Any) -> dict[str, Any]:
+def _of_h5py(group: Leaf) -> dict[str, Leaf]:
     broken = Unseen("a link that leads nowhere")
     return {name: broken if each is None else each for name, each in group.items()}
 
 
-def _of_zarr(group: Any) -> dict[str, Any]:
+def _of_zarr(group: Leaf) -> dict[str, Leaf]:
     return dict(sorted([*group.arrays(), *group.groups()]))
 
 
-def _of_checkpoint(tensors: TensorMapping) -> dict[str, Any]:
+def _of_checkpoint(tensors: TensorMapping) -> dict[str, Leaf]:
     listing = tensors._listing
-    found: dict[str, Any] = {f"@{name}": Note(each) for name, each in listing.settings.items()}
+    found: dict[str, Leaf] = {f"@{name}": Note(each) for name, each in listing.settings.items()}
     for name, entry in listing.unread.items():
         found[name] = Unseen(f"data that cannot be read ({entry.kind})", entry.digest)
     found |= dict.fromkeys(tensors._files.missed, Unseen("a file of weights that was not read"))
@@ -142,14 +144,14 @@ def _of_checkpoint(tensors: TensorMapping) -> dict[str, Any]:
     return tensors._tensors | texts | {n + " " * (n in tensors): m for n, m in found.items()}
 
 
-def _of_sparse(value: Any) -> Any:
+def _of_sparse(value: Leaf) -> Leaf:
     if math.prod(value.shape) > MAX_DENSE:
         cause = f"a {type(value).__name__} of shape {value.shape} is too large to make dense"
         raise DTypeError(f"{cause}; compare slices of at most {MAX_DENSE:,} elements")
     return value.toarray()
 
 
-def _of_arrow(value: Any) -> Any:
+def _of_arrow(value: object) -> Leaf:
     """Read another library's stream or column once, as a table if it has fields."""
     with no_fork:
         if not find_spec("pyarrow"):
@@ -165,12 +167,12 @@ def _of_arrow(value: Any) -> Any:
     return pyarrow.Table.from_arrays(column.flatten(), schema=pyarrow.schema(column.type))
 
 
-def _with_notes(members: Callable[[Any], dict[Any, Any]]) -> Callable[[Any], Any]:
-    return lambda group: notes_of(group) | members(group)
+def _with_notes(members: Callable[[Leaf], Mapping[Any, Leaf]]) -> Callable[[Leaf], Leaf]:
+    return lambda group: {**notes_of(group), **members(group)}
 
 
 # By a class's library and name. The nearest of an object's classes that is here decides.
-_OPENERS: dict[tuple[str, str], Callable[[Any], Any]] = {
+_OPENERS: dict[tuple[str, str], Callable[[Leaf], Leaf]] = {
     ("akg_compare", "TensorMapping"): _of_checkpoint,
     ("xarray", "Dataset"): _with_notes(_of_xarray),
     ("xarray", "DataTree"): _with_notes(lambda n: _of_xarray(n) | dict(n.children)),
@@ -188,7 +190,7 @@ _OPENERS: dict[tuple[str, str], Callable[[Any], Any]] = {
 
 
 @lru_cache(maxsize=1024)
-def _opener_of(kind: type) -> Callable[[Any], Any] | None:
+def _opener_of(kind: type) -> Callable[[Leaf], Leaf] | None:
     keys = [(base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__]
     if known := [_OPENERS[key] for key in keys if key in _OPENERS]:
         return known[0]

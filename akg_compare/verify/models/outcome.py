@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from akg_compare.api.extension import Array
 from akg_compare.errors import DTypeError, OptionError
 from akg_compare.verify.formats.checkpoint import Files
 from akg_compare.verify.formats.tensors import natural_order
@@ -24,7 +25,7 @@ from akg_compare.verify.tensors.report import (
     is_only_rounded,
     non_finite_mismatches,
 )
-from akg_compare.verify.text import printable, some
+from akg_compare.verify.text import Json, counted, printable, some, spelled, with_kinds
 
 # Each status and its words in the verdict, from worst to best.
 STATUSES = {
@@ -47,11 +48,11 @@ _NAMED, _LISTED = 3, 10
 _LEAST_SHARE = 0.5
 
 # Gives each block of a pair again: the index of its first element, and its two sides.
-Revisit = Callable[[], Iterable[tuple[Index, Any, Any]]]
+Revisit = Callable[[], Iterable[tuple[Index, Array, Array]]]
 
 
 class Match(NamedTuple):
-    """Two names that were paired by their values."""
+    """Two names that a graph or `match_values` paired."""
 
     actual: str
     expected: str
@@ -71,8 +72,12 @@ class Row:
 
     name: str
     status: str
+    """From worst to best: "shape", "dtype", "different", "only_actual", "only_expected", "close"
+    or "same"."""
     ok: bool
+    """Whether it passes."""
     actual: Side | None
+    """Its dtype and shape there, or None if that side lacks the name."""
     expected: Side | None
     report: DiffReport | None = None
     problems: tuple[str, ...] = ()
@@ -102,9 +107,9 @@ class Row:
         shapes = (side.shape for side in (self.actual, self.expected) if side)
         return _both(str(shape) for shape in shapes if shape is not None)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         """Return the row in a form that strict JSON can hold."""
-        fields: dict[str, Any] = {"name": self.name, "status": self.status, "ok": self.ok}
+        fields: Json = {"name": self.name, "status": self.status, "ok": self.ok}
         for name, side in (("actual", self.actual), ("expected", self.expected)):
             fields[f"{name}_dtype"] = side and side.dtype
             fields[f"{name}_shape"] = list(side.shape) if side and side.shape is not None else None
@@ -116,20 +121,20 @@ class Row:
         return f"<Row {self.name!r} {self.status}{snr}>"
 
 
-def _by_error(row: Row) -> tuple[Any, ...]:
+def _by_error(row: Row) -> tuple[float, ...]:
     if row.report is None:
         return _RANKS[row.status], False, 0
     return _RANKS[row.status], not non_finite_mismatches(row.report), -row.report.max_abs
 
 
-def by_snr(row: Row) -> tuple[Any, ...]:
+def by_snr(row: Row) -> tuple[float, ...]:
     """Sort NaN and infinity mismatches first, then the lowest SNR, and other rows last."""
     if row.report is None:
         return True, math.inf, _RANKS[row.status]
     return not non_finite_mismatches(row.report), row.report.snr_db, math.inf
 
 
-ORDERS: dict[str, Callable[[Row], Any] | None] = {
+ORDERS: dict[str, Callable[[Row], tuple[float, ...]] | None] = {
     "worst": _by_error,
     "snr": by_snr,
     "order": None,
@@ -138,13 +143,15 @@ ORDERS: dict[str, Callable[[Row], Any] | None] = {
 
 
 @dataclasses.dataclass(repr=False)
-class Outcome:
+class Comparison:
     """The rows, in the expected side's order, and the verdict on them."""
 
     rows: list[Row]
+    """One for each name, in the expected side's order."""
     required: str
     """What a row had to meet, in words."""
     sides: tuple[str, str] = ("actual", "expected")
+    """The path of each side that is a checkpoint."""
     files: tuple[Files | None, Files | None] = (None, None)
     revisits: Mapping[str, Revisit] = dataclasses.field(default_factory=dict, compare=False)
     # Whether advice names flags, and not keywords.
@@ -161,7 +168,7 @@ class Outcome:
     """The entries of a file that hold nothing to compare, each with what it is."""
     uncompared: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """The entries that could not be compared, each with what it is."""
-    settings: Mapping[str, tuple[Any, Any]] = dataclasses.field(default_factory=dict)
+    settings: Mapping[str, tuple[object, object]] = dataclasses.field(default_factory=dict)
     """The settings that differ, each with its actual and its expected value."""
     is_exact: bool = False
     share_compared: float | None = None
@@ -189,7 +196,7 @@ class Outcome:
     @functools.cached_property
     def first_divergence(self) -> str | None:
         """The name of the first row at which the error jumps above rounding noise."""
-        return divergence.first_divergence(self.rows)
+        return divergence.first_divergence([(n.name, n.status, n.ok, n.report) for n in self.rows])
 
     @functools.cached_property
     def warnings(self) -> list[str]:
@@ -209,8 +216,7 @@ class Outcome:
         return [*self.cautions, f"close, but {cause}: {names}; {fix}"]
 
     def _option(self, keyword: str, value: float) -> str:
-        flag = f"--{keyword.replace('_', '-')} "
-        return f"{flag if self.is_command else keyword + '='}{value:g}"
+        return spelled(keyword, self.is_command, f"{value:g}")
 
     def _tolerance_hints(self) -> Iterator[str]:
         """Say which options would pass the rows that fail only by a cast, or by the cap on atol."""
@@ -228,7 +234,7 @@ class Outcome:
             # A tolerance for all would then hold beside the gates of the others.
             if not all(row.counts_mismatches for row in self.rows):
                 fix += f" for their names, in {'--tolerance' if self.is_command else 'tolerances='}"
-            yield f"failing only as atol is at most {CAP_WORDS}: {some([*tiny])}; {fix}"
+            yield f"failing only as atol is at most {CAP_WORDS}: {some(tiny)}; {fix}"
 
     def sorted(self, order: str = "worst") -> list[Row]:
         """Return the rows by "worst" status and error, lowest "snr", "order" or "name"."""
@@ -245,7 +251,7 @@ class Outcome:
         """Sum up the rows in one line."""
         counts = Counter(row.status for row in self.rows)
         tally = [f"{counts[each]:,} {words}" for each, words in STATUSES.items() if counts[each]]
-        total = f"{len(self.rows):,} tensor{'' if len(self.rows) == 1 else 's'}"
+        total = counted(len(self.rows), "tensor")
         clauses = [": ".join(filter(None, (self.verdict, total, ", ".join(tally))))]
         if counts.keys() == {"only_actual", "only_expected"}:
             clauses.append("no name is in both")
@@ -254,24 +260,36 @@ class Outcome:
             percent = math.floor(self.share_compared * 10_000) / 100
             clauses.append(f"{percent:g}% of the elements were compared")
         if self.unchecked:
-            clauses.append(f"wiring not checked: {printable(some([*self.unchecked]))}")
+            clauses.append(f"wiring not checked: {printable(some(self.unchecked))}")
         if self.settings:
-            clauses.append(f"settings differ: {printable(some([*self.settings]))}")
+            clauses.append(f"settings differ: {printable(some(self.settings))}")
         return "; ".join(clauses)
+
+    def _lists(self) -> dict[str, list[str]]:
+        """Return in full what the notes cut short."""
+        values = ((name, *map(reprlib.repr, pair)) for name, pair in self.settings.items())
+        return {
+            "not compared": with_kinds(self.uncompared),
+            "settings that differ": ["{} is {}, expected {}".format(*each) for each in values],
+            "wiring not checked": [*self.unchecked],
+            "matched": [f"{a} with {b}{', transposed' * turned}" for a, b, turned in self.matched],
+            "tied": [f"{name} is {target}" for name, target in self.tied.items()],
+            "skipped entries": with_kinds(self.passed_over),
+        }
 
     def notes(self) -> dict[str, str]:
         """Return what goes with the summary, by heading, as text that is safe to print."""
         notes = {"required": self.required, "first divergence": self.first_divergence}
-        notes["tied"] = some([f"{n} is {target}" for n, target in self.tied.items()], _LISTED)
+        lists = self._lists()
+        notes["tied"] = some(lists["tied"], _LISTED)
         many = {kind: n for kind, n in Counter(self.passed_over.values()).items() if n > _NAMED}
         objects = [f"{count:,} ({kind})" for kind, count in many.items()]
         objects += [f"{n} ({kind})" for n, kind in self.passed_over.items() if kind not in many]
         notes["skipped entries"] = some(objects, _LISTED)
-        exclude = "--exclude" if self.is_command else "exclude="
-        objects = [f"{name} ({kind})" for name, kind in self.uncompared.items()]
-        notes[f"not compared (compare separately, or {exclude})"] = some(objects, _LISTED)
-        values = ((name, *map(reprlib.repr, pair)) for name, pair in self.settings.items())
-        notes["settings"] = some(["{} is {}, expected {}".format(*n) for n in values], _LISTED)
+        exclude = spelled("exclude", self.is_command)
+        heading = f"not compared (compare separately, or {exclude})"
+        notes[heading] = some(lists["not compared"], _LISTED)
+        notes["settings"] = some(lists["settings that differ"], _LISTED)
         ways = {"the graph": self.wired, "their values": len(self.matched) - self.wired}
         notes["matched"] = ", ".join(f"{count:,} by {way}" for way, count in ways.items() if count)
         notes["warning"], hints = "; ".join(self.warnings), [*self.hints]
@@ -289,44 +307,49 @@ class Outcome:
             notes[heading.format(exclude)] = ", ".join(names)
         return {heading: printable(text) for heading, text in notes.items() if text}
 
-    def to_dict(self, order: str = "worst") -> dict[str, Any]:
+    def to_dict(self, order: str = "worst") -> Json:
         """Return the result in a form that strict JSON can hold."""
-        sides = [side for side in self.files if side]
-        read, missed, skipped = (
-            sorted({str(side.folder / n) for side in sides for n in getattr(side, field)})
-            for field in _FILE_HEADINGS
-        )
-        rows = [row.to_dict() for row in self.sorted(order)]
-        files = {"read": read, "unread": missed + skipped, "skipped": skipped}
-        notes = {name: getattr(self, name) for name in ("required", "first_divergence", "warnings")}
-        notes |= {
+        return {
+            "ok": self.ok,
+            "verdict": self.verdict,
+            "tensors": [row.to_dict() for row in self.sorted(order)],
+            **paths_of(*filter(None, self.files)),
+            "required": self.required,
+            "first_divergence": self.first_divergence,
+            "warnings": self.warnings,
             "hints": [*self.hints, *self._tolerance_hints()],
-            "tied": {**self.tied},
-            "passed_over": {**self.passed_over},
-            "uncompared": {**self.uncompared},
+            **{name: {**getattr(self, name)} for name in ("tied", "passed_over", "uncompared")},
             "settings": {
                 name: {"actual": _strict(actual), "expected": _strict(expected)}
                 for name, (actual, expected) in self.settings.items()
             },
             "share_compared": self.share_compared,
+            "unchecked": [*self.unchecked],
+            "matched": [each._asdict() for each in self.matched],
         }
-        notes["unchecked"] = [*self.unchecked]
-        notes["matched"] = [each._asdict() for each in self.matched]
-        return {"ok": self.ok, "verdict": self.verdict, "tensors": rows} | files | notes
 
     def __bool__(self) -> bool:
         raise DTypeError("a DiffResult is neither true nor false; test `result.ok`")
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         # The tensors stay behind.
         return vars(self) | {"revisits": {}}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         # A field that is newer than the pickle takes its default.
-        vars(self).update(vars(Outcome([], "")) | state)
+        vars(self).update(vars(Comparison([], "")) | state)
 
 
-def _strict(setting: Any) -> Any:
+def paths_of(*sides: Files) -> Json:
+    """Return the paths of the files by what became of them."""
+    read, missed, skipped = (
+        sorted({str(side.folder / n) for side in sides for n in getattr(side, field)})
+        for field in _FILE_HEADINGS
+    )
+    return {"read": read, "unread": missed + skipped, "skipped": skipped}
+
+
+def _strict(setting: object) -> object:
     """Return a setting as strict JSON can hold it."""
     return json.loads(json.dumps(setting, default=repr), parse_constant=lambda n: str(float(n)))
 

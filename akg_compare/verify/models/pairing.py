@@ -1,23 +1,26 @@
 """Putting the tensors of two sides side by side: by name, through ties, and by value."""
 
-from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from akg_compare.errors import OptionError
 from akg_compare.verify.formats.derived import is_of_gguf, with_axes_of
 from akg_compare.verify.formats.tensors import FileTensor
-from akg_compare.verify.models.containers import MISSING, Leaves, leaf_pairs
+from akg_compare.verify.models.containers import MISSING, LeafPair, leaf_pairs
 from akg_compare.verify.models.leaves import shape_of, turned, turns_of
+from akg_compare.verify.models.objects import Leaf
 from akg_compare.verify.models.outcome import Match
-from akg_compare.verify.models.selection import Named, Selection
+from akg_compare.verify.models.selection import Named, Selection, matches
 from akg_compare.verify.models.sides import Opened
 from akg_compare.verify.tensors.operands import tensor
+
+# The tied names that no name has called for, each with its stored name and tensor.
+Spares = dict[str, tuple[str, Leaf]]
 
 
 class Pairing(NamedTuple):
     """The pairs, in the expected side's order, and how those came about that names did not make."""
 
-    pairs: list[Leaves]
+    pairs: list[LeafPair]
     tied: dict[str, str]
     matched: list[Match]
     passed_over: dict[str, str]
@@ -30,14 +33,18 @@ def pair_up(actual: Opened, expected: Opened, selection: Selection) -> Pairing:
     """Return the selected tensors side by side."""
     sides = actual, expected
     named = [selection.rename_all(side.leaves(), side.title) for side in sides]
-    tied = _tie(actual, named[0], named[1], selection)
-    tied |= _tie(expected, named[1], named[0], selection)
+    tied: dict[str, str] = {}
+    for side, own, theirs in zip(sides, named, named[::-1], strict=True):
+        # A tied name is compared if the other side has it.
+        needed = {n: m for n, m in _unstored(side, own, selection).items() if n in theirs}
+        own.update({name: own[target] for name, target in needed.items()})
+        tied |= needed
     files = sum(side.files is not None for side in sides)
     # The columns of a frame have no names until it is paired, so two containers are selected after.
     left, right = (selection.select(each) if files else each for each in named)
     one = _name_bare(left, right)
     other = _name_bare(right, dict(one.items()))
-    pairs = [Leaves(n, n, one.get(n, MISSING), other.get(n, MISSING)) for n in other | one]
+    pairs = [LeafPair(n, n, one.get(n, MISSING), other.get(n, MISSING)) for n in other | one]
     if selection.transpose:
         # Before a list of lists is walked, so that it is one tensor.
         pairs = [_transposed(pair, selection) for pair in pairs]
@@ -63,7 +70,10 @@ def pair_up(actual: Opened, expected: Opened, selection: Selection) -> Pairing:
         selection.require_matches("transpose", [n.name for n in pairs if n.actual is not MISSING])
     tied = {name: target for name, target in tied.items() if selection.wants(name)}
     found = Pairing(pairs, tied, [], passed_over | dropped)
-    spares = [_spares(side, own, selection) for side, own in zip(sides, named, strict=True)]
+    spares = [
+        {n: (m, own[m]) for n, m in _unstored(side, own, selection).items() if selection.wants(n)}
+        for side, own in zip(sides, named, strict=True)
+    ]
     if any(side.listing.uses for side in sides):
         found = _by_graph(found, sides, named, spares, selection)
     if selection.match_values:
@@ -78,23 +88,13 @@ def _renamed(notes: list[dict[str, str]], selection: Selection) -> dict[str, str
     return {name: kind for name, kind in renamed if selection.wants(name)}
 
 
-def _spares(side: Opened, own: Named, selection: Selection) -> dict[str, tuple[str, Any]]:
-    """Return the tied names that no name has called for, each with its stored name and tensor."""
-    aliases = (
-        (selection.renamed(n), selection.renamed(m)) for n, m in side.listing.aliases.items()
-    )
-    return {n: (m, own[m]) for n, m in aliases if n not in own and m in own and selection.wants(n)}
-
-
-def _tie(side: Opened, own: Named, other: Named, selection: Selection) -> dict[str, str]:
-    """Give a side each name that its file says is tied to another, if the other side has it."""
+def _unstored(side: Opened, own: Named, selection: Selection) -> dict[str, str]:
+    """Return the names that a side ties to a tensor that it has, each with that tensor's name."""
     aliases = {selection.renamed(n): selection.renamed(m) for n, m in side.listing.aliases.items()}
-    needed = {n: m for n, m in aliases.items() if n in other and n not in own and m in own}
-    own.update({name: own[target] for name, target in needed.items()})
-    return needed
+    return {n: m for n, m in aliases.items() if n not in own and m in own}
 
 
-def _name_bare(tensors: Named, others: Named) -> dict[str, Any]:
+def _name_bare(tensors: Named, others: Named) -> dict[str, Leaf]:
     """Give a tensor without a name that of the other side's only tensor, or else its file's."""
     only_other = next(iter(others)) if len(others) == 1 else None
     named = {}
@@ -106,7 +106,7 @@ def _name_bare(tensors: Named, others: Named) -> dict[str, Any]:
     return named
 
 
-def _aligned(pair: Leaves) -> Leaves:
+def _aligned(pair: LeafPair) -> LeafPair:
     if is_of_gguf(pair.actual) and pair.expected is not MISSING:
         return pair._replace(actual=with_axes_of(pair.actual, shape_of(pair.expected)))
     if is_of_gguf(pair.expected) and pair.actual is not MISSING:
@@ -114,9 +114,8 @@ def _aligned(pair: Leaves) -> Leaves:
     return pair
 
 
-def _transposed(pair: Leaves, selection: Selection) -> Leaves:
-    is_named = any(fnmatchcase(pair.name, glob) for glob in selection.transpose)
-    if not (is_named and selection.wants(pair.name)):
+def _transposed(pair: LeafPair, selection: Selection) -> LeafPair:
+    if not (matches(pair.name, selection.transpose) and selection.wants(pair.name)):
         return pair
     actual = (
         tensor(pair.actual, pair.name) if isinstance(pair.actual, list | tuple) else pair.actual
@@ -131,7 +130,7 @@ def _by_graph(
     so_far: Pairing,
     sides: tuple[Opened, Opened],
     named: list[Named],
-    spares: list[dict[str, tuple[str, Any]]],
+    spares: list[Spares],
     selection: Selection,
 ) -> Pairing:
     """Give each parameter the tensor that its module takes in the graph, whatever its name."""
@@ -153,7 +152,7 @@ def _by_graph(
     matched, unchecked, tied = [], [], dict[str, str]()
     for source, target, is_turned, is_sure in found:
         is_met = own.get(target) is own[source]
-        is_given = target in own and any(fnmatchcase(target, n) for n in selection.transpose)
+        is_given = target in own and matches(target, selection.transpose)
         if not selection.wants(target) or selection.excludes(source) or (is_met and is_given):
             continue
         name = target if is_met or target not in taken else f"{source} as {target}"
@@ -161,7 +160,7 @@ def _by_graph(
         unchecked += [name] * (not is_sure)
         if is_turned or not is_met:
             leaf = turned(own[source], shapes[1][target]) if is_turned else own[source]
-            kept[name] = Leaves(name, name, *(leaf, other[target])[::step])
+            kept[name] = LeafPair(name, name, *(leaf, other[target])[::step])
             actual, expected = (source, target)[::step]
             matched.append(Match(actual, expected, is_turned))
             tied |= {target: ties[target][0]} if target in ties else {}
@@ -174,7 +173,7 @@ def _by_graph(
     )
 
 
-def _by_value(so_far: Pairing, spares: list[dict[str, tuple[str, Any]]]) -> Pairing:
+def _by_value(so_far: Pairing, spares: list[Spares]) -> Pairing:
     from akg_compare.verify.models.matching import interchangeable, match
 
     left = {pair.name: pair.actual for pair in so_far.pairs if pair.expected is MISSING}
@@ -186,7 +185,7 @@ def _by_value(so_far: Pairing, spares: list[dict[str, tuple[str, Any]]]) -> Pair
     found |= {made.expected: (made, leaf) for made, leaf in match(rest, other)}
     taken = {made.actual for made, _ in found.values()}
     kept = [pair for pair in so_far.pairs if pair.name not in taken or pair.name not in left]
-    kept += [Leaves(name, name, MISSING, other[name]) for name in other if name in found]
+    kept += [LeafPair(name, name, MISSING, other[name]) for name in other if name in found]
     pairs = [n._replace(actual=found[n.name][1]) if n.name in found else n for n in kept]
     tied = {name: spares[0][name][0] for name in one if name in taken}
     tied |= {name: spares[1][name][0] for name in other if name in found}

@@ -6,32 +6,38 @@ import itertools
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from akg_compare.api.extension import frames, readable, write_whole
+from akg_compare.api.extension import Array, frames, readable, write_whole
 from akg_compare.errors import DTypeError, FormatError, OptionError, ShapeError, TargetError
 from akg_compare.verify.formats.safetensors import save_in_order
 from akg_compare.verify.models.containers import MAX_NESTING, children_of
-from akg_compare.verify.models.objects import Note, Unseen
-from akg_compare.verify.text import printable, some
+from akg_compare.verify.models.objects import Leaf, Note, Unseen
+from akg_compare.verify.models.selection import Selection
+from akg_compare.verify.text import counted, printable, some
 
 ROOT = "<output>"
 # Where torch.compile, FSDP and the checkpoint wrapper keep the module that they stand for.
 _WRAPPED_AS = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
-_Keys = tuple[Any, ...]
+_Keys = tuple[object, ...]
+# A `torch.nn.Module`. torch is optional, so its types are not at hand.
+Module: TypeAlias = Any
 
 
-class Recording(Mapping[str, Any]):
-    """The tensors that `record` captured, by name, in the order in which their modules finished."""
+class Recording(Mapping[str, Array]):
+    """The tensors that `record` captured, by name, in the order in which their modules finished.
 
-    def __init__(self, tensors: dict[str, Any]) -> None:
+    It is a read-only mapping, so `diff_all` and `assert_close` take it as either side.
+    """
+
+    def __init__(self, tensors: dict[str, Array]) -> None:
         self._tensors = tensors
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> Array:
         return self._tensors[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -42,7 +48,7 @@ class Recording(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         size = sum(tensor.nbytes for tensor in self.values())
-        return f"<Recording of {len(self):,} tensor{'s' * (len(self) != 1)}, {size:,} bytes>"
+        return f"<Recording of {counted(len(self), 'tensor')}, {size:,} bytes>"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file that keeps the order, whole or not at all."""
@@ -59,7 +65,7 @@ class Recording(Mapping[str, Any]):
 
 @contextlib.contextmanager
 def record(
-    model: Any,
+    model: Module,
     *,
     include: str | Iterable[str] = (),
     exclude: str | Iterable[str] = (),
@@ -78,12 +84,15 @@ def record(
     >>> list(activations), activations["0"].shape
     (['0', '1', '<output>'], torch.Size([2, 8]))
     """
-    torch: Any = sys.modules.get("torch")
-    _check_model(model, torch)
+    if (torch := sys.modules.get("torch")) is None or not isinstance(model, torch.nn.Module):
+        raise DTypeError(f"model is a {type(model).__name__}; pass a torch.nn.Module")
+    if isinstance(_unwrapped(model), torch.jit.ScriptModule):
+        cause = "model is a ScriptModule, whose layers run no hooks"
+        raise DTypeError(f"{cause}; record it before it is scripted or traced")
     if not isinstance(keep_on_device, bool):
         raise OptionError(f"keep_on_device is {keep_on_device!r}; pass True or False")
     modules = _select(dict(_named_modules(model, "", set())), include, exclude)
-    tensors: dict[str, Any] = {}
+    tensors: dict[str, Array] = {}
     left_out: list[str] = []
     with contextlib.ExitStack() as undo:
         if any(map(_is_compiled, model.modules())):
@@ -107,12 +116,12 @@ def record(
 @dataclasses.dataclass(eq=False)
 class _Hook:
     name: str
-    tensors: dict[str, Any]
+    tensors: dict[str, Array]
     left_out: list[str]
     keep_on_device: bool
     calls: Iterator[int] = dataclasses.field(default_factory=lambda: itertools.count(1))
 
-    def __call__(self, module: Any, inputs: Any, output: Any) -> None:
+    def __call__(self, module: Module, inputs: object, output: object) -> None:
         call = next(self.calls)
         stem = self.name if call == 1 else f"{self.name}#{call}"
         for keys, tensor in _parts_of(output, (), stem):
@@ -126,25 +135,17 @@ class _Hook:
             while name == "__metadata__" or self.tensors.setdefault(name, copy) is not copy:
                 name += "'"
 
-    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    def __reduce__(self) -> tuple[type, tuple[()]]:
         """A model that is copied or pickled inside the block must not go on recording."""
         return _Idle, ()
 
 
 class _Idle:
-    def __call__(self, *_: Any) -> None:
+    def __call__(self, *_: object) -> None:
         pass
 
 
-def _check_model(model: Any, torch: Any) -> None:
-    if torch is None or not isinstance(model, torch.nn.Module):
-        raise DTypeError(f"model is a {type(model).__name__}; pass a torch.nn.Module")
-    if isinstance(_unwrapped(model), torch.jit.ScriptModule):
-        cause = "model is a ScriptModule, whose layers run no hooks"
-        raise DTypeError(f"{cause}; record it before it is scripted or traced")
-
-
-def _unwrapped(module: Any) -> Any:
+def _unwrapped(module: Module) -> Module:
     nn = sys.modules["torch"].nn
     if isinstance(module, nn.DataParallel) and len(module.device_ids) > 1:
         cause = "model is a DataParallel whose replicas finish in no fixed order"
@@ -155,7 +156,7 @@ def _unwrapped(module: Any) -> Any:
     return _unwrapped(inner[0]) if inner else module
 
 
-def _is_compiled(module: Any) -> bool:
+def _is_compiled(module: Module) -> bool:
     return (
         "_orig_mod" in module._modules
         or getattr(module, "_compiled_call_impl", None) is not None
@@ -163,7 +164,7 @@ def _is_compiled(module: Any) -> bool:
     )
 
 
-def _named_modules(module: Any, name: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+def _named_modules(module: Module, name: str, seen: set[int]) -> Iterator[tuple[str, Module]]:
     """Yield each module once, under the first name that it would have with no wrappers."""
     if id(module := _unwrapped(module)) in seen:
         return
@@ -174,25 +175,21 @@ def _named_modules(module: Any, name: str, seen: set[int]) -> Iterator[tuple[str
             yield from _named_modules(child, f"{name}.{key}" if name else key, seen)
 
 
-def _select(modules: dict[str, Any], include: Any, exclude: Any) -> list[tuple[str, Any]]:
+def _select(
+    modules: dict[str, Module], include: object, exclude: object
+) -> list[tuple[str, Module]]:
     named = [(name or ROOT, module) for name, module in modules.items()]
-    wanted, unwanted = _globs(include, "include"), _globs(exclude, "exclude")
-    for glob in wanted:
+    selection = Selection(include=_globs(include, "include"), exclude=_globs(exclude, "exclude"))
+    for glob in selection.include:
         if not any(fnmatchcase(name, glob) for name, _ in named):
-            some = printable(", ".join(name for name, _ in named[:6]))
-            raise OptionError(f"include={glob!r} matches no module; the names start with {some}")
-    chosen = [
-        (name, module)
-        for name, module in named
-        if any(fnmatchcase(name, glob) for glob in wanted or ["*"])
-        and not any(fnmatchcase(name, glob) for glob in unwanted)
-    ]
-    if not chosen:
+            first = printable(", ".join(name for name, _ in named[:6]))
+            raise OptionError(f"include={glob!r} matches no module; the names start with {first}")
+    if not (chosen := [each for each in named if selection.wants(each[0])]):
         raise OptionError("exclude leaves no module to record; narrow it")
     return chosen
 
 
-def _globs(given: Any, argument: str) -> list[str]:
+def _globs(given: Leaf, argument: str) -> list[str]:
     globs = [*given] if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not all(isinstance(glob, str) for glob in globs):
         raise OptionError(
@@ -202,8 +199,8 @@ def _globs(given: Any, argument: str) -> list[str]:
 
 
 def _parts_of(
-    value: Any, keys: _Keys, name: str, entered: tuple[int, ...] = ()
-) -> Iterator[tuple[_Keys, Any]]:
+    value: Leaf, keys: _Keys, name: str, entered: tuple[int, ...] = ()
+) -> Iterator[tuple[_Keys, Leaf]]:
     """Yield the parts of an output, with its arrays and numbers as tensors."""
     torch = sys.modules["torch"]
     if isinstance(value, torch.Tensor):
@@ -237,7 +234,7 @@ def _parts_of(
         yield from _parts_of(item, (*keys, step), name, entered)
 
 
-def _copy(tensor: Any, name: str, keep_on_device: bool) -> Any:
+def _copy(tensor: Array, name: str, keep_on_device: bool) -> Array:
     torch = sys.modules["torch"]
     with torch.no_grad():
         if tensor.is_nested:

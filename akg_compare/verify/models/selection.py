@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any
 
 from akg_compare.errors import OptionError
 from akg_compare.verify.formats.tensors import UnreadableTensor
+from akg_compare.verify.models.objects import Leaf
+from akg_compare.verify.text import spelled
 
 # The key None stands for a tensor that has no name.
-Named = dict[str | None, Any]
+Named = dict[str | None, Leaf]
 Renaming = tuple[re.Pattern[str], str]
 
 
@@ -31,7 +32,7 @@ class Selection:
 
     def spelled(self, option: str) -> str:
         """Return an option as the caller writes it."""
-        return f"--{option.replace('_', '-')}" if self.is_command else f"{option}="
+        return spelled(option, self.is_command)
 
     def renamed(self, name: str) -> str:
         for prefix in self.strip_prefix:
@@ -40,7 +41,7 @@ class Selection:
             name = pattern.sub(replacement, name)
         return name
 
-    def rename_all(self, tensors: Mapping[str | None, Any], holder: str) -> Named:
+    def rename_all(self, tensors: Named, holder: str) -> Named:
         renamed: Named = {}
         for original, tensor in tensors.items():
             if (name := original and self.renamed(original)) in renamed:
@@ -58,13 +59,13 @@ class Selection:
         return renamed
 
     def wants(self, name: str) -> bool:
-        included = not self.include or any(fnmatchcase(name, glob) for glob in self.include)
+        included = not self.include or matches(name, self.include)
         return included and not self.excludes(name)
 
     def excludes(self, name: str) -> bool:
-        return any(fnmatchcase(name, glob) for glob in self.exclude)
+        return matches(name, self.exclude)
 
-    def select(self, tensors: Mapping[str | None, Any]) -> Named:
+    def select(self, tensors: Named) -> Named:
         """Return the tensors that are wanted, or raise if one of them cannot be read."""
         selected = {}
         for name, tensor in tensors.items():
@@ -85,7 +86,11 @@ class Selection:
                 raise OptionError(f"{self.spelled(option)} {glob!r} matches no tensor; {hint}")
 
 
-def strings(option: str, given: Any) -> Sequence[str]:
+def matches(name: str, globs: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, glob) for glob in globs)
+
+
+def strings(option: str, given: object) -> Sequence[str]:
     """Check a keyword that takes a string or several."""
     own = (given,) if isinstance(given, str) else given or ()
     if not isinstance(own, Sequence) or not all(isinstance(each, str) for each in own):
@@ -93,7 +98,7 @@ def strings(option: str, given: Any) -> Sequence[str]:
     return own
 
 
-def renaming(pattern: Any, replacement: Any) -> Renaming:
+def renaming(pattern: str, replacement: str) -> Renaming:
     """Check a regular expression and what replaces it."""
     try:
         compiled = re.compile(pattern)

@@ -4,7 +4,7 @@ import decimal
 import enum
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from akg_compare.verify.formats.mapping import TensorMapping
 from akg_compare.verify.formats.registry import format_of
 from akg_compare.verify.formats.tensors import Listing
 from akg_compare.verify.models import containers, objects
+from akg_compare.verify.models.objects import Leaf
 from akg_compare.verify.models.selection import Named, Selection
 
 
@@ -35,7 +36,7 @@ class Opened(NamedTuple):
         return leaves
 
 
-def open_sides(actual: Any, expected: Any, selection: Selection) -> tuple[Opened, Opened]:
+def open_sides(actual: object, expected: object, selection: Selection) -> tuple[Opened, Opened]:
     """List both sides. A converted model takes the names and the layout of the other."""
     given = {"actual": actual, "expected": expected}
     paths = {side: _path(n, side) for side, n in given.items() if isinstance(n, str | os.PathLike)}
@@ -95,13 +96,13 @@ def _as_source(side: Opened, other: Listing) -> Opened:
     )
 
 
-def _path(given: Any, side: str) -> Path:
+def _path(given: Leaf, side: str) -> Path:
     if not (text := os.fsdecode(given)) or "\0" in text:
         raise OptionError(f"{side} is {given!r}, which is no path; name a file or a folder")
     return Path(text)
 
 
-def _listed(value: Any, side: str, stored: set[str] | None, selection: Selection) -> Listing:
+def _listed(value: object, side: str, stored: set[str] | None, selection: Selection) -> Listing:
     if hasattr(value, "state_dict") and callable(value):
         raise DTypeError(f"{side} is a model; pass its state_dict(), or a recording of it")
     if stored is None:
@@ -117,13 +118,13 @@ def _listed(value: Any, side: str, stored: set[str] | None, selection: Selection
     return listing
 
 
-def _as_settings(name: str, value: Any) -> dict[str, Any]:
+def _as_settings(name: str, value: object) -> dict[str, Leaf]:
     """Return an attribute as the reader of HDF5 lists it."""
     value = _as_listed(value)
     return settings.of_text(name, value) if isinstance(value, str) else {name: value}
 
 
-def _as_listed(value: Any) -> Any:
+def _as_listed(value: object) -> Leaf:
     if isinstance(value, np.ndarray | np.generic):
         if value.size != 1 and value.dtype.kind in "biuf":
             return settings.of_numbers(np.asarray(value))
@@ -134,12 +135,12 @@ def _as_listed(value: Any) -> Any:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
 
 
-def _as_stored(leaf: Any) -> Any:
+def _as_stored(leaf: object) -> Leaf:
     is_kept = leaf is None or isinstance(leaf, bytes) or not containers.is_plain(leaf)
     return leaf if is_kept else _spelled(leaf)
 
 
-def _spelled(leaf: Any) -> str:
+def _spelled(leaf: object) -> str:
     """Spell a value as the reader of pickles does."""
     from akg_compare.verify.formats.torch.pickled_objects import spelled_set
 

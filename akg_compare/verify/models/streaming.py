@@ -2,33 +2,41 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import closing
-from typing import Any
+from contextlib import ExitStack, closing
 
+from akg_compare.api.extension import Array
 from akg_compare.verify.formats.blocks import Blocks
 from akg_compare.verify.formats.tensors import StoredTensor
+from akg_compare.verify.models.objects import Leaf
 from akg_compare.verify.tensors.measure import capped, measure
+from akg_compare.verify.tensors.operands import Tolerance
 from akg_compare.verify.tensors.report import DiffReport, Index, merge_reports
 
 # Large enough to hide the cost of a call; a block is copied if it is byte-swapped or misaligned.
 BLOCK_BYTES = 16 << 20
 
 
-def blocks_of(actual: Any, expected: Any) -> Iterator[tuple[Index, Any, Any]]:
+def stored_blocks(*tensors: StoredTensor) -> Iterator[tuple[Index, *tuple[Array, ...]]]:
+    """Yield the start of each block of tensors of one shape, and the data of each there."""
+    shape, layouts = tensors[0].layout.shape, [each.layout for each in tensors]
+    limit = BLOCK_BYTES // max([each.dtype.itemsize for each in layouts])
+    if math.prod(shape) <= limit:
+        yield (0,) * len(shape), *[each.whole() for each in tensors]
+        return
+    orders = {each.order for each in layouts}
+    blocks = Blocks(shape, orders.pop() if len(orders) == 1 else None, limit)
+    with ExitStack() as stack:
+        readers = [stack.enter_context(closing(each.read(blocks))) for each in tensors]
+        # Strict, so that the readers run to their ends, where they check the file once more.
+        for block, *data in zip(blocks, *readers, strict=True):
+            yield tuple(side.start for side in block), *data
+
+
+def blocks_of(actual: Leaf, expected: Leaf) -> Iterator[tuple[Index, Array, Array]]:
     """Yield the start and the two sides of each block. A tensor in memory is a single block."""
     stored = [each for each in (actual, expected) if isinstance(each, StoredTensor)]
     if len(stored) == 2:
-        left, right = actual.layout, expected.layout
-        limit = BLOCK_BYTES // max(left.dtype.itemsize, right.dtype.itemsize)
-        if math.prod(left.shape) <= limit:
-            yield (0,) * len(left.shape), actual.whole(), expected.whole()
-            return
-        order = left.order if left.order == right.order else None
-        blocks = Blocks(left.shape, order, limit)
-        with closing(actual.read(blocks)) as got, closing(expected.read(blocks)) as wanted:
-            # Strict, so that both readers run to their ends, where they check the file once more.
-            for block, *pair in zip(blocks, got, wanted, strict=True):
-                yield tuple(side.start for side in block), pair[0], pair[1]
+        yield from ((start, one, other) for start, one, other in stored_blocks(*stored))
         return
     if stored:
         array = stored[0].whole()
@@ -37,21 +45,19 @@ def blocks_of(actual: Any, expected: Any) -> Iterator[tuple[Index, Any, Any]]:
 
 
 def measure_stored(
-    actual: Any, expected: Any, options: tuple[Any, ...], advance: Callable[[int], None]
+    actual: Leaf,
+    expected: Leaf,
+    tolerance: Tolerance,
+    advance: Callable[[int], None] = lambda _: None,
 ) -> DiffReport:
     """Report on two tensors of one shape, of which either may be in a file."""
-    rtol, _, equal_nan = options
-    report = _merged(actual, expected, options, advance)
-    return capped(
-        report, lambda atol: _merged(actual, expected, (rtol, atol, equal_nan), lambda _: None)
-    )
+    rtol, atol, equal_nan = tolerance
 
+    def merged(atol: float | None, advance: Callable[[int], None] = lambda _: None) -> DiffReport:
+        parts = []
+        for start, got, wanted in blocks_of(actual, expected):
+            parts.append((start, report := measure(got, wanted, (rtol, atol, equal_nan))))
+            advance(report.size)
+        return merge_reports(actual.layout.shape, parts) if parts[1:] else report
 
-def _merged(
-    actual: Any, expected: Any, options: tuple[Any, ...], advance: Callable[[int], None]
-) -> DiffReport:
-    parts = []
-    for start, got, wanted in blocks_of(actual, expected):
-        parts.append((start, report := measure(got, wanted, *options)))
-        advance(report.size)
-    return merge_reports(actual.layout.shape, parts) if parts[1:] else report
+    return capped(merged(atol, advance), merged)

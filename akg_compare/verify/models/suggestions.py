@@ -7,11 +7,11 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from glob import escape
-from typing import Any
 
 from akg_compare.verify.formats.tensors import MappedTensor
-from akg_compare.verify.models.containers import MISSING, Leaves
+from akg_compare.verify.models.containers import MISSING, LeafPair
 from akg_compare.verify.models.leaves import shape_of, turns_of
+from akg_compare.verify.models.objects import Leaf
 from akg_compare.verify.models.outcome import Row
 from akg_compare.verify.models.selection import Selection
 from akg_compare.verify.models.sides import Opened
@@ -27,7 +27,7 @@ Step = tuple[str, Sequence[str], Callable[[str], str]]
 
 
 def for_all(
-    pairs: Sequence[Leaves], rows: Sequence[Row], sides: Sequence[Opened], selection: Selection
+    pairs: Sequence[LeafPair], rows: Sequence[Row], sides: Sequence[Opened], selection: Selection
 ) -> list[str]:
     """Return each hint, as a clause."""
     hints = []
@@ -49,7 +49,7 @@ def for_all(
     return hints
 
 
-def for_names(pairs: Sequence[Leaves], selection: Selection) -> str:
+def for_names(pairs: Sequence[LeafPair], selection: Selection) -> str:
     """Return the options to try on the names that are left over, if any would help."""
     left = {pair.name: pair.actual for pair in pairs if pair.expected is MISSING}
     right = {pair.name: pair.expected for pair in pairs if pair.actual is MISSING}
@@ -103,7 +103,7 @@ def _lacks_scales(side: Opened, rows: Sequence[Row], selection: Selection) -> bo
     return not compared.issuperset(map(selection.renamed, scales_in(side.listing)))
 
 
-def _for_shapes(pairs: Sequence[Leaves], rows: Sequence[Row], selection: Selection) -> str:
+def _for_shapes(pairs: Sequence[LeafPair], rows: Sequence[Row], selection: Selection) -> str:
     """Return the option that transposes the tensors whose shapes or values would then meet."""
     needs: dict[str, bool] = {}
     for pair, row in zip(pairs, rows, strict=True):
@@ -119,13 +119,13 @@ def _for_shapes(pairs: Sequence[Leaves], rows: Sequence[Row], selection: Selecti
     return _spelled(selection, "transpose", globs[:_MOST_GLOBS]) if globs else ""
 
 
-def _is_turned(pair: Leaves) -> bool:
+def _is_turned(pair: LeafPair) -> bool:
     from akg_compare.verify.models.matching import match
 
     return any(made.transposed for made, _ in match({"": pair.actual}, {"": pair.expected}))
 
 
-def _ties(pairs: Sequence[Leaves]) -> dict[str, str]:
+def _ties(pairs: Sequence[LeafPair]) -> dict[str, str]:
     """Return the names on one side alone whose storage is that of a name on both."""
     found: dict[str, str] = {}
     for own, other in ("actual", "expected"), ("expected", "actual"):
@@ -144,7 +144,7 @@ def _flag(selection: Selection, option: str) -> str:
 def _spelled(selection: Selection, option: str, values: list[str]) -> str:
     if selection.is_command:
         return " ".join(f"{selection.spelled(option)} {shlex.quote(each)}" for each in values)
-    given: Any = dict(n.rsplit("=", 1) for n in values) if option == "rename" else values
+    given = dict(n.rsplit("=", 1) for n in values) if option == "rename" else values
     return f"{option}={given!r}"
 
 
@@ -171,9 +171,9 @@ def _starts(name: str) -> list[int]:
     return [word.start() for word in _WORD.finditer(name)][1 : 1 + _PREFIX_WORDS]
 
 
-def _substitutions(left: Mapping[str, Any], right: Mapping[str, Any]) -> Iterator[Step]:
+def _substitutions(left: Mapping[str, Leaf], right: Mapping[str, Leaf]) -> Iterator[Step]:
     """Yield the commonest swaps of one word between two names of one shape."""
-    words: dict[Any, list[str]] = defaultdict(list)
+    words: dict[object, list[str]] = defaultdict(list)
     for gap, word in _gaps(right):
         words[gap].append(word)
     swaps = Counter(
@@ -185,7 +185,7 @@ def _substitutions(left: Mapping[str, Any], right: Mapping[str, Any]) -> Iterato
             yield "rename", [f"{pattern.pattern}={new}"], functools.partial(pattern.sub, new)
 
 
-def _gaps(tensors: Mapping[str, Any]) -> Iterator[tuple[Any, str]]:
+def _gaps(tensors: Mapping[str, Leaf]) -> Iterator[tuple[object, str]]:
     for name, leaf in tensors.items():
         if len(words := [*_WORD.finditer(name)]) > 1:
             yield from (((name[: n.start()], name[n.end() :], shape_of(leaf)), n[0]) for n in words)

@@ -1,13 +1,12 @@
 """The result of a comparison as a table in the terminal."""
 
-import functools
 import itertools
 import sys
 from collections.abc import Iterator
 
-from akg_compare.verify.models.outcome import Outcome, Row
+from akg_compare.verify.models.outcome import Comparison, Row
 from akg_compare.verify.tensors.report import format_error, format_share, non_finite_mismatches
-from akg_compare.verify.terminal import aligned, print_lines
+from akg_compare.verify.terminal import aligned
 from akg_compare.verify.text import printable
 
 _CLOSE_ROWS, _EXPLAINED_ROWS = 10, 3
@@ -19,21 +18,15 @@ _ABOVE_THE_VERDICT = (
 _STYLES = dict.fromkeys(("shape", "dtype", "different"), "red") | {"close": "green", "same": ""}
 
 
-def print_table(result: Outcome, order: str, *, every_row: bool, files_read: bool) -> None:
-    """Print the rows that fail, the first of those that are close, and the verdict."""
-    print_lines(functools.partial(lines_of, result, order, every_row, files_read))
-
-
 def lines_of(
-    result: Outcome,
+    result: Comparison,
     order: str = "worst",
     every_row: bool = False,
     files_read: bool = False,
     width: int = sys.maxsize,
 ) -> Iterator[tuple[str, str]]:
     """Yield each line and its style. None is cut or folded, so that all can be searched for."""
-    for actual, expected, transposed in result.matched:
-        yield printable(f"matched {actual} with {expected}{', transposed' * transposed}"), "dim"
+    yield from ((printable(f"matched {each}"), "dim") for each in result._lists()["matched"])
     rows = result.sorted(order)
     if not every_row and len(rows) > _CLOSE_ROWS:
         close = {id(row) for row in [n for n in rows if n.status == "close"][:_CLOSE_ROWS]}

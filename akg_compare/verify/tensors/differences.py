@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from akg_compare import dtypes
 from akg_compare.api.extension import (
@@ -28,7 +28,7 @@ from akg_compare.api.extension import (
 T = TypeVar("T")
 
 _COARSE_TO_FINE = ("float8_e5m2", "float8_e4m3fn", "bfloat16", "float16", "float32", "float64")
-# Masks are filled with this or less. Where both sides hold the same, it would drown the signal.
+# Attention masks hold this or less. Left in the sums, they would inflate the SNR.
 FILL = -1e4
 BFLOAT16_FILL = -9984.0
 
@@ -82,12 +82,13 @@ class Failures(NamedTuple, Generic[T]):
     largest: T
 
 
-_Nodes = Figures[Node]
+# What a kernel found, as Python's numbers.
+Totals = tuple[Figures[Any], Sums[Any]]
 _REDUCTIONS = ("count",) * 4 + ("_max",) + ("_argmax",) * 4 + ("_highest",)
 FINITE_FIGURES = ("relative", "mismatches", "unequal", "ulp", "absolute", "peak")
 NOT_FINITE = 2**64 - 1
 UNEQUAL, SIZABLE, FAILS = 1, 2, 3
-# An expected magnitude from which the cap lowers no default `atol`.
+# If some expected magnitude is at least this, the cap on `atol` is above every default.
 SIZABLE_FROM = 2.0**-9
 
 
@@ -249,7 +250,7 @@ def _dot(one: Sequence[Node], other: Sequence[Node]) -> Node:
 
 def terms_of(
     actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool, where: Node | None = None
-) -> _Nodes:
+) -> Figures[Node]:
     """Return what each pair adds to the figures."""
     bound = (convert(rtol, "float64"), convert(atol, "float64"))
     if dtypes.is_inexact(actual.dtype) or dtypes.is_inexact(expected.dtype):
@@ -259,7 +260,9 @@ def terms_of(
     return terms if where is None else Figures(*(select(where, each, 0) for each in terms))
 
 
-def _of_floats(actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool) -> _Nodes:
+def _of_floats(
+    actual: Node, expected: Node, rtol: Node, atol: Node, equal_nan: bool
+) -> Figures[Node]:
     gap, size = _gap_and_size(actual, expected)
     is_finite = comparing.isfinite(actual) & comparing.isfinite(expected)
     has_nan = comparing.isnan(actual) | comparing.isnan(expected)
@@ -288,6 +291,13 @@ def _exact(actual: Node, expected: Node) -> tuple[Node, Node]:
 def _gap_and_size(actual: Node, expected: Node) -> tuple[Node, Node]:
     actual, expected = _exact(actual, expected)
     return absolute(combine(Op.SUBTRACT, actual, expected)), absolute(expected)
+
+
+def distance(actual: Node, expected: Node) -> tuple[Node, Node]:
+    """Return `abs(actual - expected)` and `abs(expected)` in float64, each rounded once."""
+    gap, size = _gap_and_size(actual, expected)
+    is_exact = not dtypes.is_inexact(actual.dtype) and not dtypes.is_inexact(expected.dtype)
+    return _rounded(IntegerGap.between(actual, expected)) if is_exact else gap, size
 
 
 def _ratio(gap: Node, size: Node, *pair: Node) -> Node:
@@ -323,7 +333,7 @@ def _finite_steps(actual: Node, expected: Node, on_gpu: bool) -> Node:
     return steps.apply(Op.SHIFT_RIGHT, 16)
 
 
-def _of_integers(actual: Node, expected: Node, rtol: Node, atol: Node) -> _Nodes:
+def _of_integers(actual: Node, expected: Node, rtol: Node, atol: Node) -> Figures[Node]:
     gap = IntegerGap.between(actual, expected)
     size = abs(convert(expected, "float64"))
     return Figures(

@@ -1,6 +1,6 @@
 """Values as text, with no more digits than their dtype holds."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from akg_compare import dtypes
 
@@ -8,7 +8,7 @@ _LARGEST = {"float8_e4m3fn": 448.0, "float8_e5m2": 57344, "float16": 65504}
 _LARGEST |= {"bfloat16": 2.0**128 - 2**120, "float32": 2.0**128 - 2**104}
 
 
-def format_values(values: tuple[Any, Any], types: tuple[str, str]) -> tuple[str, str]:
+def format_values(values: Sequence[object], types: tuple[str, str]) -> tuple[str, str]:
     """Write two values so that each reads back in its dtype, and unequal ones look unequal."""
     one, other = _shortest(values[0], types[0]), _shortest(values[1], types[1])
     if one == other and values[0] != values[1]:
@@ -18,7 +18,7 @@ def format_values(values: tuple[Any, Any], types: tuple[str, str]) -> tuple[str,
     return one, other
 
 
-def _shortest(value: Any, dtype: str) -> str:
+def _shortest(value: object, dtype: str) -> str:
     """Write the number with the fewest digits that `dtype` rounds to this value."""
     if isinstance(value, float) and abs(value) <= _LARGEST.get(dtype, -1):
         cast = dtypes.to_numpy(dtype).type

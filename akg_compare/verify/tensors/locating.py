@@ -40,13 +40,8 @@ class Located(NamedTuple):
     worst: Index
 
 
-def locate_in(mask: Array) -> tuple[list[Index], Ranges | None]:
-    """Return the first few indices at which a mask holds, and on each axis the range of all."""
-    return _spots(mask, tuple(mask.shape))[:2]
-
-
-def _spots(mask: Array, shape: Index, count: int = -1) -> tuple[list[Index], Ranges | None, int]:
-    """The last result is how often the mask holds. That is the quicker if `count` gives it."""
+def spots(mask: Array, shape: Index, count: int = -1) -> tuple[list[Index], Ranges | None, int]:
+    """Return where a mask first holds, its range on each axis, and a count. Knowing it helps."""
     if not shape:
         return ([()], (), 1) if read(mask) else ([], None, 0)
     if count == math.prod(shape):
@@ -103,7 +98,7 @@ class _Search:
         mask, *records = block.run("failures")
         severe, largest = map(read, records)
         shape = tuple(block.actual.shape)
-        first, ranges, count = _spots(mask, shape, count)
+        first, ranges, count = spots(mask, shape, count)
         if ranges is None:
             return
         key, flat = (severe[0], largest[0]), (severe if severe[0] else largest)[1]

@@ -20,6 +20,7 @@ from akg_compare.api.extension import (
     plain_array,
     read,
     read_all,
+    tuned_as,
 )
 from akg_compare.verify.formats import fnuz
 from akg_compare.verify.tensors import blockwise, fnuz_steps, short_cuts
@@ -30,6 +31,7 @@ from akg_compare.verify.tensors.on_gpu import Survey
 from akg_compare.verify.tensors.operands import (
     Operands,
     Stored,
+    Tolerance,
     common_shape,
     tensor,
     unravel,
@@ -39,11 +41,12 @@ from akg_compare.verify.tensors.report import Cap, DiffReport, Index, merge_repo
 _FIGURES = len(Figures._fields)
 _INEXACT = {*dtypes.FLOATS, *dtypes.COMPLEX, *dtypes.FNUZ}
 _WIDE = {"float64", "complex128"}
+Part = tuple[Index, DiffReport]
 
 
 def diff(
-    actual: Any,
-    expected: Any,
+    actual: Array,
+    expected: Array,
     rtol: float | None = None,
     atol: float | None = None,
     equal_nan: bool = False,
@@ -53,13 +56,20 @@ def diff(
     A pair matches when `abs(actual - expected) <= atol + rtol * abs(expected)`, worked out in
     float64, or exactly for two integers. A tolerance left at None is the looser of the two
     dtypes' defaults, and such an `atol` is at most 1% of the largest magnitude in `expected`.
+    With `equal_nan`, NaN matches NaN.
+
+    The tensors may be of different libraries, on the CPU, on a GPU or in Dask. They do not
+    broadcast: unequal shapes raise `ShapeError`. The result is a `DiffReport`.
 
     >>> report = ac.diff(np.uint8([20, 3]), np.uint8([19, 8]))
     >>> report.mismatches, report.max_abs, report.max_abs_index, report.bias
     (2, 5, (1,), -2.0)
     """
-    report = measure(actual, expected, rtol, atol, equal_nan)
-    return capped(report, lambda lower: measure(actual, expected, rtol, lower, equal_nan))
+    report = measure(actual, expected, (rtol, atol, equal_nan))
+    return capped(report, lambda lower: measure(actual, expected, (rtol, lower, equal_nan)))
+
+
+tuned_as(diff, short_cuts.usual_kernel)
 
 
 def capped(report: DiffReport, again: Callable[[float], DiffReport]) -> DiffReport:
@@ -71,38 +81,43 @@ def capped(report: DiffReport, again: Callable[[float], DiffReport]) -> DiffRepo
     return dataclasses.replace(own, atol=atol, _peak=0.0, _cap=cap)
 
 
-def measure(actual: Any, expected: Any, *options: Any) -> DiffReport:
-    """Report on a tensor or a block, before the cap. The options are those of `Operands.of`."""
+def measure(
+    actual: Array, expected: Array, tolerance: Tolerance, stored: Stored = ()
+) -> DiffReport:
+    """Report on a tensor or a block, before the cap. `stored` has the dtypes that were decoded."""
     if (one := plain_array(actual)) is not None and (other := plain_array(expected)) is not None:
         shape = common_shape(one, other)
-        return _report(Operands.of(one, other, *options), shape)
+        return _report(Operands.of(one, other, tolerance, stored), shape)
     if are_plain_on_gpu(actual, expected):
         shape = common_shape(actual, expected)
-        return _report(Operands.of(actual, expected, *options), shape, True)
+        return _report(Operands.of(actual, expected, tolerance, stored), shape, True)
     labels.require_same(actual, expected)
     if any(frames.is_frame(n) and not frames.is_one_array(n) for n in (actual, expected)):
-        return _by_column(actual, expected, options)
-    stored: Stored = options[3] if options[3:] else (fnuz.name_of(actual), fnuz.name_of(expected))
+        return _by_column(actual, expected, tolerance)
+    stored = stored or (fnuz.name_of(actual), fnuz.name_of(expected))
     actual, expected = tensor(actual, "actual"), tensor(expected, "expected")
     shape = common_shape(actual, expected)
-    rtol, atol, equal_nan = options[:3]
-    pair = Operands.of(actual, expected, rtol, atol, equal_nan, stored)
+    pair = Operands.of(actual, expected, tolerance, stored)
     # The blocks take the tolerances as numbers.
-    own = pair.rtol, None if pair.has_default_atol else pair.atol, pair.equal_nan, stored
-    if parts := blockwise.fold(functools.partial(_part, own), operator.add, actual, expected):
+    own = pair.rtol, None if pair.has_default_atol else pair.atol, pair.equal_nan
+    if parts := blockwise.fold(
+        functools.partial(_part, own, stored), operator.add, actual, expected
+    ):
         return merge_reports(shape, parts) if parts[1:] else parts[0][1]
     return _report(pair, shape, not pair.is_annotated and place_of(actual, expected) is Place.GPU)
 
 
-def _part(options: Sequence[object], start: Index, *pair: Array) -> list[tuple[Index, DiffReport]]:
-    return [(start, measure(pair[0], pair[1], *options))]
+def _part(tolerance: Tolerance, stored: Stored, start: Index, *pair: Array) -> list[Part]:
+    return [(start, measure(pair[0], pair[1], tolerance, stored))]
 
 
-def _by_column(actual: Any, expected: Any, options: Sequence[Any]) -> DiffReport:
+def _by_column(actual: Array, expected: Array, tolerance: Tolerance) -> DiffReport:
     shape = common_shape(*(n if hasattr(n, "shape") else np.asarray(n) for n in (actual, expected)))
     pairs = enumerate(frames.by_column((actual, expected), frames.unlabelled_columns))
     # Each column has its own dtype, and so its own tolerance.
-    report = merge_reports(shape, (((0, n), diff(*pair, *options)) for n, pair in pairs))
+    report = merge_reports(
+        shape, (((0, n), diff(one, other, *tolerance)) for n, (one, other) in pairs)
+    )
     return dataclasses.replace(report, _peak=0.0)
 
 
@@ -163,7 +178,7 @@ def _report(pair: Operands, shape: Index, on_gpu: bool = False) -> DiffReport:
     return report_of(fields)
 
 
-def _values(results: Sequence[Any], on_gpu: bool) -> list[Any]:
+def _values(results: Sequence[Array], on_gpu: bool) -> list[Any]:
     return read_all(results) if on_gpu else [*map(read, results)]
 
 

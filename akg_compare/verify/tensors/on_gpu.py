@@ -9,10 +9,10 @@ from typing import Any
 from akg_compare import dtypes
 from akg_compare.api.extension import is_in_c_order, read
 from akg_compare.verify.tensors import kernels, short_cuts, surveys
-from akg_compare.verify.tensors.differences import NOT_FINITE, Figures, Sums, has_ceiling
+from akg_compare.verify.tensors.differences import NOT_FINITE, Figures, Sums, Totals, has_ceiling
 from akg_compare.verify.tensors.locating import BLOCK, Located
 from akg_compare.verify.tensors.operands import Operands, unravel
-from akg_compare.verify.tensors.report import Index, Ranges, hull, shifted_ranges
+from akg_compare.verify.tensors.report import Index, Ranges, Values, hull, shifted_ranges
 from akg_compare.verify.tensors.surveys import (
     FILLED,
     FINITE,
@@ -21,7 +21,7 @@ from akg_compare.verify.tensors.surveys import (
     NO_FIGURES,
     ROW,
     Corner,
-    Scope,
+    Coverage,
 )
 
 # Up to this many elements, the first call locates mismatches among all of them.
@@ -44,15 +44,15 @@ class Survey:
         is_flat = len(shape) == 1 or (is_in_c_order(pair[0]) and is_in_c_order(pair[1]))
         self._is_real, self._takes_values = is_real, is_real and is_flat
         self._corner = corner_of(shape)
-        self._values: dict[Index, tuple[Any, Any]] = {}
+        self._values: dict[Index, Values] = {}
         self.figures, self.sums = self._measured()
 
-    def _measured(self) -> tuple[Figures[Any], Sums[Any]]:
+    def _measured(self) -> Totals:
         """No sample of a GPU's memory is free, so the cheapest kernel is simply tried."""
         pair, size = self._pair, self._size
         if short_cuts.assumes_finite(size, pair.dtypes) and pair.rtol < math.inf:
             both = self._if_finite(FINITE)
-            if both and short_cuts.may_have_fill(pair, both[0]):
+            if both and short_cuts.may_have_fill(pair, both):
                 both = self._if_finite(FILLED)
             if both:
                 return both
@@ -60,7 +60,7 @@ class Survey:
         found: Any = *own[:5], own[5:7], own[7:9], own[9:11], own[11:13], own[13]
         return Figures(*found), Sums(*own[14:])
 
-    def _if_finite(self, figures: int) -> tuple[Figures[Any], Sums[Any]] | None:
+    def _if_finite(self, figures: int) -> Totals | None:
         ceiling = "8x" * has_ceiling(*self._types)
         own = self._run(figures, ceiling + "8Q" + "d" * (7 - self._is_real))
         return short_cuts.if_finite([own[:2], *own[2:5], own[5:7], *own[7:]], self._size)
@@ -68,7 +68,7 @@ class Survey:
     def _run(self, figures: int, codes: str) -> tuple[Any, ...]:
         """Make one call, and return the figures, which `codes` describe as `struct` does."""
         pair = self._pair
-        scope = Scope(figures, pair.equal_nan, self._corner, self._takes_values)
+        scope = Coverage(figures, pair.equal_nan, self._corner, self._takes_values)
         words = read(kernels.survey.call(scope, None, *pair[:4])[0])
         content = struct.pack(f"{len(words)}Q", *words)
         self._spots = words[struct.calcsize(codes) // 8 :]
@@ -83,7 +83,7 @@ class Survey:
                 self._values[index] = taken[column], taken[ROW + column]
         return struct.unpack_from(codes, content)
 
-    def at(self, index: Index) -> tuple[Any, Any]:
+    def at(self, index: Index) -> Values:
         """Return a pair that the report names, as Python's numbers."""
         if index not in self._values:
             indices = [*self._indices.values()]

@@ -13,6 +13,7 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.api.extension import (
+    Array,
     Column,
     Place,
     as_operand,
@@ -26,7 +27,7 @@ from akg_compare.api.extension import (
 from akg_compare.errors import DTypeError, Error, OptionError, ShapeError
 from akg_compare.verify.formats import fnuz
 from akg_compare.verify.tensors import kernels
-from akg_compare.verify.tensors.report import Index
+from akg_compare.verify.tensors.report import Index, Values
 
 # rtol and atol, as `torch.testing.assert_close` has them. Any other dtype must match exactly.
 _TOLERANCES = {
@@ -36,14 +37,16 @@ _TOLERANCES = {
     "float64": (1e-7, 1e-7),
 }
 _WIDE_PEAKS = ("float64", *dtypes.COMPLEX)
+# rtol, atol and equal_nan, as the caller gave them.
+Tolerance = tuple[float | None, float | None, bool]
 Stored = Sequence[str | None]
 
 
 class Operands(NamedTuple):
     """Each side is a NumPy array, a `Column`, or a tensor on a GPU or in Dask."""
 
-    actual: Any
-    expected: Any
+    actual: Array
+    expected: Array
     rtol: float
     atol: float
     equal_nan: bool
@@ -51,23 +54,23 @@ class Operands(NamedTuple):
     has_default_atol: bool
 
     @classmethod
-    def of(
-        cls, actual: Any, expected: Any, rtol: Any, atol: Any, equal_nan: Any, stored: Stored = ()
-    ) -> Operands:
+    def of(cls, actual: Array, expected: Array, given: Tolerance, stored: Stored = ()) -> Operands:
         """Take two results of `tensor` that have one shape, and any dtypes that it decoded."""
+        rtol: object = given[0]
+        atol: object = given[1]
         types = dtype_name(actual, "actual"), dtype_name(expected, "expected")
         if stored:
             types = stored[0] or types[0], stored[1] or types[1]
         if atol is not None and type(atol) is not float:
             # A frame's one `atol` may be meant for its times, and then leaves the rest the default.
             atol = in_ticks(atol, "atol", actual, expected)
-        if types[0].startswith("datetime64") or types[1].startswith("datetime64"):
+        if "datetime64" in types[0] or "datetime64" in types[1]:
             # A date has no magnitude.
             rtol = 0.0
         usual_rtol, usual_atol = default_tolerances(*types)
         rtol = usual_rtol if rtol is None else tolerance("rtol", rtol)
         own = usual_atol if atol is None else tolerance("atol", atol)
-        return cls(actual, expected, rtol, own, bool(equal_nan), types, atol is None)
+        return cls(actual, expected, rtol, own, bool(given[2]), types, atol is None)
 
     def magnitude(self, bits: int) -> float:
         """Return a kernel's peak as a number."""
@@ -83,25 +86,25 @@ class Operands(NamedTuple):
         """Whether both are plain and on the host."""
         return isinstance(self.actual, np.ndarray) and isinstance(self.expected, np.ndarray)
 
-    def run(self, name: str) -> Sequence[Any]:
+    def run(self, name: str) -> Sequence[Array]:
         """Return the results of a kernel that takes the pair and its tolerance."""
         if self.is_annotated:
             return getattr(kernels, f"column_{name}")(self.equal_nan, *self[:4])
         return getattr(kernels, name).call(self.equal_nan or None, None, *self[:4])
 
-    def scaled_sums(self, exponents: Sequence[int]) -> Sequence[Any]:
+    def scaled_sums(self, exponents: Sequence[int]) -> Sequence[Array]:
         operands = *self[:2], *(2.0**-each for each in exponents)
         if self.is_annotated:
             return kernels.column_scaled_sums(True, *operands)
         return kernels.scaled_sums.call(None, None, *operands)
 
-    def at(self, index: Index) -> tuple[Any, Any]:
+    def at(self, index: Index) -> Values:
         """Return a pair as Python's numbers."""
         if type(self.actual) is type(self.expected) is np.ndarray:
             return self.actual.item(index), self.expected.item(index)
         return _at(self.actual, index), _at(self.expected, index)
 
-    def at_each(self, indices: Sequence[Index]) -> list[tuple[Any, Any]]:
+    def at_each(self, indices: Sequence[Index]) -> list[Values]:
         """Return several pairs of two plain tensors, with one wait."""
         values = read_all([*self[:2]] * len(indices), [n for index in indices for n in [index] * 2])
         return [*zip(values[::2], values[1::2], strict=True)]
@@ -113,14 +116,14 @@ def default_tolerances(*types: str) -> tuple[float, ...]:
     return tuple(map(max, *(_TOLERANCES.get(dtypes.part_of(each), (0.0, 0.0)) for each in types)))
 
 
-def is_too_long(value: Any) -> bool:
+def is_too_long(value: Array) -> bool:
     """Say whether 64 bits would lose some of a Python integer or duration."""
     if type(value) is datetime.timedelta:
         return bool(value.microseconds % 1000) and abs(value // value.resolution) >= 2**63
     return type(value) is int and not -(2**63) <= value < 2**64
 
 
-def tensor(value: Any, name: str) -> Any:
+def tensor(value: Array, name: str) -> Array:
     """Return an operand as `Operands` holds it."""
     if (array := plain_array(value)) is not None:
         return array
@@ -129,14 +132,14 @@ def tensor(value: Any, name: str) -> Any:
     return as_operand(fnuz.decoded(value, name), name)
 
 
-def common_shape(actual: Any, expected: Any) -> Index:
+def common_shape(actual: Array, expected: Array) -> Index:
     if (shape := tuple(actual.shape)) != tuple(expected.shape):
         cause = f"actual has shape {shape} and expected has shape {tuple(expected.shape)}"
         raise ShapeError(f"{cause}; diff does not broadcast, so reshape one or use np.broadcast_to")
     return shape
 
 
-def number(given: Any) -> float | None:
+def number(given: Array) -> float | None:
     """Return a real number, or a tensor of one with no axes, as a float; or else None."""
     if not isinstance(given, numbers.Real) and getattr(given, "shape", None) == ():
         try:
@@ -151,7 +154,7 @@ def number(given: Any) -> float | None:
         return float("inf") if given > 0 else None
 
 
-def tolerance(name: str, given: Any) -> float:
+def tolerance(name: str, given: object) -> float:
     if (value := given if type(given) is float else number(given)) is None or not value >= 0:
         raise OptionError(f"{name} is {given!r}; give zero or a positive number, or None")
     return value
@@ -169,5 +172,5 @@ def unravel(flat: int, shape: Index) -> Index:
     return tuple(reversed(index))
 
 
-def _at(value: Any, index: Index) -> Any:
+def _at(value: Array, index: Index) -> Any:
     return value.at(index) if isinstance(value, Column) else read(value, index)

@@ -63,7 +63,7 @@ class Palette(NamedTuple):
         return [0.0, *(struct.unpack("d", struct.pack("Q", n << self.shift))[0] for n in levels)]
 
 
-class Side(NamedTuple):
+class MapAxis(NamedTuple):
     """The axes that run along one side of a map, in C order, cut into cells of `2**shift`."""
 
     axes: tuple[int, ...]
@@ -71,7 +71,7 @@ class Side(NamedTuple):
     cells: int
 
     @classmethod
-    def of(cls, shape: Index, axes: Iterable[int], most: int) -> "Side":
+    def of(cls, shape: Index, axes: Iterable[int], most: int) -> "MapAxis":
         # Cells of a power of two line up with a kernel's tiles, and need no division.
         axes = tuple(axes)
         last = max(math.prod(shape[axis] for axis in axes) - 1, 0)
@@ -89,8 +89,8 @@ class Side(NamedTuple):
 class Map(NamedTuple):
     """For each cell, in C order: its highest grade, and how many of its pairs fail."""
 
-    down: Side
-    across: Side
+    down: MapAxis
+    across: MapAxis
     grades: Counts
     failures: Counts
 
@@ -154,18 +154,18 @@ def sharp_picture_of(
     return drawn(picture.palette.shift - finer) if finer > 1 else picture
 
 
-def _folds(shape: Index) -> list[tuple[Side, Side]]:
+def _folds(shape: Index) -> list[tuple[MapAxis, MapAxis]]:
     """Lay the axes out as the matrix that is nearest to a square."""
     axes = [axis for axis, length in enumerate(shape) if length > 1]
-    nothing = Side.of(shape, (), 1)
+    nothing = MapAxis.of(shape, (), 1)
     if len(axes) < 2:
-        return [(nothing, Side.of(shape, axes, _MOST_IN_A_LINE))]
+        return [(nothing, MapAxis.of(shape, axes, _MOST_IN_A_LINE))]
     cut = min(
         range(1, len(axes)), key=lambda n: math.prod(shape[: axes[n]]) + math.prod(shape[axes[n] :])
     )
-    whole = Side.of(shape, axes[:cut], _MOST_ROWS), Side.of(shape, axes[cut:], _MOST_COLUMNS)
+    whole = MapAxis.of(shape, axes[:cut], _MOST_ROWS), MapAxis.of(shape, axes[cut:], _MOST_COLUMNS)
     # Folding can put one wrong channel into every cell.
-    alone = [(nothing, Side.of(shape, [axis], _MOST_COLUMNS)) for axis in axes if axes[2:]]
+    alone = [(nothing, MapAxis.of(shape, [axis], _MOST_COLUMNS)) for axis in axes if axes[2:]]
     return [whole, *alone]
 
 

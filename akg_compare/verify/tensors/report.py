@@ -11,11 +11,14 @@ from akg_compare.errors import DTypeError, ShapeError
 from akg_compare.verify.tensors import surveys
 from akg_compare.verify.tensors.digits import format_values
 from akg_compare.verify.tensors.moments import Moments
+from akg_compare.verify.text import Json
 
 Index = tuple[int, ...]
 Scalar = bool | int | float | complex
 # An index, and `actual` and `expected` there. A null is None.
 Mismatch = tuple[Index, Scalar | None, Scalar | None]
+# The two numbers of a pair, of any kind.
+Values = tuple[Any, Any]
 Ranges = tuple[tuple[int, int], ...]
 
 MISMATCHES_LISTED = surveys.LISTED
@@ -60,7 +63,9 @@ class DiffReport:
     actual_dtype: str
     expected_dtype: str
     rtol: float
+    """The relative tolerance that applied: the one given, or the dtypes' default."""
     atol: float
+    """The absolute tolerance that applied."""
     equal_nan: bool
     mismatches: int
     """Pairs that fail, those with a NaN or an infinity included."""
@@ -99,7 +104,7 @@ class DiffReport:
     worst_index: Index | None = None
     """The first mismatch that is not finite, or else the failing pair with the largest error."""
     # These two may hold a NaN, which would make a report unequal to its copy.
-    worst_values: tuple[Any, Any] | None = dataclasses.field(default=None, compare=False)
+    worst_values: Values | None = dataclasses.field(default=None, compare=False)
     """`(actual, expected)` at `worst_index`."""
     first_mismatches: tuple[Mismatch, ...] = dataclasses.field(default=(), compare=False)
     """Up to ten of `(index, actual, expected)`, in C order."""
@@ -123,7 +128,7 @@ class DiffReport:
         """The number of pairs."""
         return math.prod(self.shape)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         """Return the fields, `ok` and `size` in a form that strict JSON can hold.
 
         Numbers that are not finite become "inf", "-inf" or "nan", which `float` reads back, and
@@ -159,7 +164,7 @@ class DiffReport:
         body = "".join(row.format(*map(escape, detail)) for detail in self.details().items())
         return f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
 
-    def _at(self, error: int | float, index: Index | None, values: tuple[Any, Any] | None) -> str:
+    def _at(self, error: int | float, index: Index | None, values: Values | None) -> str:
         return format_error(error) + (f" {format_pair(self, index, values)}" if values else "")
 
     def _verdict(self) -> str:
@@ -362,7 +367,7 @@ def _span(low: int, high: int) -> str:
     return f"only {low}" if low == high else f"{low} to {high}"
 
 
-def format_pair(report: DiffReport, index: Index | None, values: tuple[Any, Any]) -> str:
+def format_pair(report: DiffReport, index: Index | None, values: Values) -> str:
     actual, expected = format_values(values, (report.actual_dtype, report.expected_dtype))
     return f"at {index}: actual {actual}, expected {expected}"
 

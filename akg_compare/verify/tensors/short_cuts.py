@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.api.extension import read
+from akg_compare.api.extension import Array, Rule, Spec, read
+from akg_compare.errors import ShapeError
 from akg_compare.verify.tensors import kernels
 from akg_compare.verify.tensors.differences import (
     BFLOAT16_FILL,
@@ -18,6 +19,7 @@ from akg_compare.verify.tensors.differences import (
     UNEQUAL,
     Figures,
     Sums,
+    Totals,
 )
 from akg_compare.verify.tensors.operands import Operands
 
@@ -34,6 +36,21 @@ def assumes_finite(size: int, types: Sequence[str]) -> bool:
     return size >= LARGE and any(map(dtypes.is_inexact, types))
 
 
+def usual_kernel(
+    specs: Sequence[object], options: dict[str, object], on_gpu: bool
+) -> tuple[Rule, bool | None, tuple[Spec | float, ...]]:
+    """Return the kernel that does most of a `diff` of such tensors, for `tune`."""
+    match specs:
+        case [Spec() as one, Spec() as other] if str(one.shape) == str(other.shape):
+            inputs = one, other, 1e-5, 1e-8
+        case _:
+            raise ShapeError("diff takes two specs of one shape")
+    size = math.prod(each for each in one.shape if isinstance(each, int))
+    if assumes_finite(size, (one.dtype, other.dtype)):
+        return kernels.finite_figures_on_gpu if on_gpu else kernels.finite_figures, None, inputs
+    return kernels.figures, True if options.get("equal_nan") else None, inputs
+
+
 def passes(pair: Operands) -> bool:
     """Say whether two plain tensors surely pass. Tiny ones that differ need a report."""
     given, expected = (pair.equal_nan or None, None, *pair[:4]), pair.expected
@@ -44,7 +61,7 @@ def passes(pair: Operands) -> bool:
     return read(kernels.verdict.call(*given)[0]) not in (FAILS, UNEQUAL)
 
 
-def results_of(pair: Operands) -> tuple[Figures[Any], Sums[Any]] | None:
+def results_of(pair: Operands) -> Totals | None:
     """Return what the general kernel would, or None if only that can tell."""
     if not pair.are_arrays or pair.actual.size < LARGE:
         return None
@@ -55,20 +72,20 @@ def results_of(pair: Operands) -> tuple[Figures[Any], Sums[Any]] | None:
     if _can_fill(pair) and max(map(abs, sample)) >= -BFLOAT16_FILL:
         return _results(pair, True)
     found = _results(pair, None)
-    return _results(pair, True) if found and may_have_fill(pair, found[0]) else found
+    return _results(pair, True) if found and may_have_fill(pair, found) else found
 
 
 def _can_fill(pair: Operands) -> bool:
     return _REAL_FLOATS.issuperset(pair.dtypes)
 
 
-def may_have_fill(pair: Operands, found: Figures[Any]) -> bool:
+def may_have_fill(pair: Operands, found: Totals) -> bool:
     """Say whether a fill value, which is large and in a pair that is equal, could be among them."""
-    has_equal = found.unequal < math.prod(pair.actual.shape)
-    return has_equal and _can_fill(pair) and pair.magnitude(found.peak) >= -BFLOAT16_FILL
+    has_equal = found[0].unequal < math.prod(pair.actual.shape)
+    return has_equal and _can_fill(pair) and pair.magnitude(found[0].peak) >= -BFLOAT16_FILL
 
 
-def _results(pair: Operands, has_fill: bool | None) -> tuple[Figures[Any], Sums[Any]] | None:
+def _results(pair: Operands, has_fill: bool | None) -> Totals | None:
     size = pair.actual.size
     if _look_equal(pair.actual, pair.expected):
         unequal, squares, peak = map(read, kernels.equal_figures.call(has_fill, None, *pair[:2]))
@@ -76,7 +93,7 @@ def _results(pair: Operands, has_fill: bool | None) -> tuple[Figures[Any], Sums[
             return None
         if not unequal:
             imaginary = 0.0 if any(each in dtypes.COMPLEX for each in pair.dtypes) else None
-            sums = Sums[Any](size, 0.0, 0.0, 0.0, squares, squares, squares, imaginary)
+            sums = Sums(size, 0.0, 0.0, 0.0, squares, squares, squares, imaginary)
             return _ALL_EQUAL._replace(peak=peak), sums
     if not assumes_finite(size, pair.dtypes) or math.isinf(pair.rtol):
         return None
@@ -84,7 +101,7 @@ def _results(pair: Operands, has_fill: bool | None) -> tuple[Figures[Any], Sums[
     return if_finite([each.tolist() for each in given if each.dtype != "uint32"], size)
 
 
-def if_finite(results: Sequence[Any], size: int) -> tuple[Figures[Any], Sums[Any]] | None:
+def if_finite(results: Sequence[Any], size: int) -> Totals | None:
     """Return the results of `finite_figures` as the general kernel's, if they are right."""
     sums = Sums(size, *results[len(FINITE_FIGURES) :])
     if not math.isfinite(sums.actual_squares + sums.expected_squares):
@@ -94,11 +111,11 @@ def if_finite(results: Sequence[Any], size: int) -> tuple[Figures[Any], Sums[Any
     return Figures(mismatches, 0, 0, unequal, ulp, *records, peak), sums
 
 
-def _look_equal(actual: Any, expected: Any) -> bool:
+def _look_equal(actual: Array, expected: Array) -> bool:
     counts = _FEW_SAMPLES, min(actual.size >> 10, _MOST_SAMPLES)
     return all(_sample(actual, count) == _sample(expected, count) for count in counts)
 
 
-def _sample(array: Any, count: int) -> list[Any]:
+def _sample(array: Array, count: int) -> list[Any]:
     """A sample only chooses the kernel to try first. An odd step meets every column."""
     return list(array.flat[:: array.size // count | 1].tolist())

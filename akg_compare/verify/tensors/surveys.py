@@ -32,7 +32,7 @@ NO_FIGURES, GENERAL, FINITE, FILLED = range(4)
 Corner = tuple[int, int]
 
 
-class Scope(NamedTuple):
+class Coverage(NamedTuple):
     """What a survey covers."""
 
     figures: int
@@ -43,7 +43,7 @@ class Scope(NamedTuple):
     takes_values: bool
 
 
-def survey(scope: Scope, actual: Node, expected: Node, rtol: Node, atol: Node) -> list[Node]:
+def survey(scope: Coverage, actual: Node, expected: Node, rtol: Node, atol: Node) -> list[Node]:
     """Return one array. It starts with these numbers, and two for each result of `_argmax`.
 
     They are the figures; the keys of `Failures` and the `extent` at the start; and with a corner,

@@ -11,10 +11,11 @@ from safetensors.numpy import save_file
 import akg_compare as ac
 from akg_compare import dtypes
 from akg_compare.cli import main
-from akg_compare.verify.check import census, findings
+from akg_compare.verify.check import findings
 from akg_compare.verify.check.limits import TARGETS, limits_of
 from akg_compare.verify.formats.checkpoint import open_checkpoint
 from akg_compare.verify.formats.tensors import OpaqueTensor
+from akg_compare.verify.models import streaming
 
 FIGURES = ("nan", "inf", "min", "max", "overflow", "underflow")
 
@@ -67,7 +68,7 @@ def test_each_limit_is_where_the_cast_turns(dtype):
 
 
 def test_every_figure_over_blocks_of_any_order(tmp_path, run, monkeypatch):
-    monkeypatch.setattr(census, "BLOCK_BYTES", 4096)
+    monkeypatch.setattr(streaming, "BLOCK_BYTES", 4096)
     rng = np.random.default_rng(0)
     bits = rng.integers(0, 2**32, (70, 90), dtype="uint32").view("float32")
     late = np.ones((70, 90), "float32")

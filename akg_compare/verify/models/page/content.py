@@ -2,11 +2,10 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
 
 from akg_compare.errors import Error, ShapeError
 from akg_compare.verify.models.criteria import GATES
-from akg_compare.verify.models.outcome import STATUSES, Outcome, Row, Side
+from akg_compare.verify.models.outcome import STATUSES, Comparison, Row, Side
 from akg_compare.verify.tensors import pictures
 from akg_compare.verify.tensors.report import (
     DiffReport,
@@ -16,37 +15,28 @@ from akg_compare.verify.tensors.report import (
     format_share,
     non_finite_mismatches,
 )
-from akg_compare.verify.text import printable
+from akg_compare.verify.text import Json, printable
 
 # Every figure and ten mismatches take a kilobyte a row.
 _ROWS_IN_FULL = 500
 _CHANGED = "the tensors have changed since they were compared"
-
-
-class Column(NamedTuple):
-    """A first click on the title puts the worst first: the "highest", or the "lowest" value."""
-
-    title: str
-    worst: str
-
-
-COLUMNS = [
-    Column("tensor", "position"),
-    Column("status", "status"),
-    Column("SNR dB", "lowest"),
-    Column("cosine", "lowest"),
-    *(Column(title, "highest") for title in ("mismatches", "share", "max abs", "max rel")),
-    *(Column(title, "highest") for title in ("max ULP", "mean abs", "RMSE", "NaN, null", "inf")),
-    *(Column(title, "text") for title in ("dtype", "shape", "required")),
-]
+# A first click on a title puts the worst first: the "highest", or the "lowest" value.
+_COLUMNS = {
+    "tensor": "position",
+    "status": "status",
+    **dict.fromkeys(("SNR dB", "cosine"), "lowest"),
+    **dict.fromkeys(("mismatches", "share", "max abs", "max rel", "max ULP"), "highest"),
+    **dict.fromkeys(("mean abs", "RMSE", "NaN, null", "inf"), "highest"),
+    **dict.fromkeys(("dtype", "shape", "required"), "text"),
+}
 # Where the table has no room, its columns give way in this order. A gate's figure goes last.
 _SPARE = ("mean abs", "max ULP", "max rel", "RMSE", "required", "mismatches", "cosine", "dtype")
 _SPARE_LAST = ("shape", "share", "inf", "NaN, null", "max abs", "SNR dB")
 _GATED = dict(zip(GATES, ("SNR dB", "cosine", "max ULP", "share"), strict=True))
-_NO_FIGURES = "\t" * (sum(column.worst in ("lowest", "highest") for column in COLUMNS) - 1)
+_NO_FIGURES = "\t" * (sum(worst in ("lowest", "highest") for worst in _COLUMNS.values()) - 1)
 
 
-def of(result: Outcome, worst_first: Sequence[Row]) -> dict[str, Any]:
+def of(result: Comparison, worst_first: Sequence[Row]) -> Json:
     """Return the rows in the model's order, their ranking, and the pictures."""
     positions = {row.name: position for position, row in enumerate(result.rows)}
     # Two leaves may have one name, as in `{"a.b": x, "a": {"b": y}}`.
@@ -60,7 +50,7 @@ def of(result: Outcome, worst_first: Sequence[Row]) -> dict[str, Any]:
     charts = _charts(result.rows)
     gated = [_GATED[chart["gate"]] for chart in charts]
     return {
-        "columns": [column._asdict() for column in COLUMNS],
+        "columns": [{"title": title, "worst": worst} for title, worst in _COLUMNS.items()],
         "spare": sorted((*_SPARE, *_SPARE_LAST), key=gated.__contains__),
         "charts": charts,
         "statuses": [*STATUSES],
@@ -72,11 +62,11 @@ def of(result: Outcome, worst_first: Sequence[Row]) -> dict[str, Any]:
     }
 
 
-def _charts(rows: Sequence[Row]) -> list[dict[str, Any]]:
+def _charts(rows: Sequence[Row]) -> list[Json]:
     """Return a chart for each kind of gate, with each row's bound. SNR serves where none is."""
     measured = (row for row in rows if row.report is not None)
     used = {name for row in measured for name in row.gates or ["min_snr"]} or {"min_snr"}
-    charts: list[dict[str, Any]] = []
+    charts: list[Json] = []
     for name, gate in GATES.items():
         if name not in used:
             continue
@@ -174,7 +164,7 @@ def _told_apart(bounds: Sequence[float]) -> list[str]:
     return next(texts for texts in choices if len(set(texts)) == len(set(bounds)))
 
 
-def _picture(row: Row, blocks: Callable[[], Iterable[pictures.Block]]) -> dict[str, Any]:
+def _picture(row: Row, blocks: Callable[[], Iterable[pictures.Block]]) -> Json:
     if (report := row.report) is None:
         return {"absent": "another row has the same name"}
     missed = [n for n in row.gates if any(why.startswith(GATES[n].label) for why in row.problems)]

@@ -4,16 +4,14 @@ import base64
 import functools
 import hashlib
 import json
-import reprlib
 from pathlib import Path
-from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from akg_compare.verify.models.outcome import STATUSES, Outcome, by_snr
+from akg_compare.verify.models.outcome import STATUSES, Comparison, by_snr
 from akg_compare.verify.models.page import content
 from akg_compare.verify.tensors.report import format_error
-from akg_compare.verify.text import printable
+from akg_compare.verify.text import Json, printable
 
 _FOLDER = Path(__file__).parent
 _SCRIPTS = ("common.js", "chart.js", "pictures.js", "table.js", "main.js")
@@ -23,28 +21,28 @@ _GAPS = ("not ", "settings", "warning")
 _FOLDED = ("matched", "tied", "skipped entries", "read", "skipped")
 
 
-def render_page(result: Outcome) -> str:
+def render_page(result: Comparison) -> str:
     """Return the whole page. The worst tensors are read once more, for their pictures."""
     return _render("page.html", _fields(result))
 
 
-def render_embedded(result: Outcome) -> str:
+def render_embedded(result: Comparison) -> str:
     """Return the page in a frame of its own, and the worst rows for a viewer that drops frames."""
     fields = _fields(result)
     return _render("embedded.html", fields | {"page": _render("page.html", fields)})
 
 
-def render_other(template: Path, script: Path, fields: dict[str, Any], data: dict[str, Any]) -> str:
+def render_other(template: Path, script: Path, fields: Json, data: Json) -> str:
     """Fill a template that extends page.html, for a script that uses its table."""
     parts, notes = _parts(data, "common.js", "table.js", script), _notes(fields["notes"], {})
     return _templates().from_string(template.read_text("utf-8")).render(fields | parts | notes)
 
 
-def _render(template: str, fields: dict[str, Any]) -> str:
+def _render(template: str, fields: Json) -> str:
     return _templates().get_template(template).render(fields)
 
 
-def _fields(result: Outcome) -> dict[str, Any]:
+def _fields(result: Comparison) -> Json:
     worst_first = result.sorted("worst")
     if any("min_snr" in row.gates or "min_cosine" in row.gates for row in worst_first):
         # These gates do not look at the largest error.
@@ -59,11 +57,11 @@ def _fields(result: Outcome) -> dict[str, Any]:
         "worst": worst_first[:_PLAIN_ROWS],
         "count": len(result.rows),
     }
-    notes = _notes(result.notes(), _lists(result))
+    notes = _notes(result.notes(), result._lists())
     return fields | notes | _parts(content.of(result, worst_first), *_SCRIPTS)
 
 
-def _figures(result: Outcome) -> dict[str, str]:
+def _figures(result: Comparison) -> dict[str, str]:
     reports = ((row.report, row.name) for row in result.rows)
     ratios = [(n.snr_db, name) for n, name in reports if n is not None and n.max_abs]
     if not ratios:
@@ -72,20 +70,7 @@ def _figures(result: Outcome) -> dict[str, str]:
     return {"lowest SNR": f"{snr:.2f} dB, in {name or 'the tensor'}"}
 
 
-def _lists(result: Outcome) -> dict[str, list[str]]:
-    """Return in full what the notes cut short."""
-    values = ((name, *map(reprlib.repr, pair)) for name, pair in result.settings.items())
-    return {
-        "not compared": [f"{name} ({kind})" for name, kind in result.uncompared.items()],
-        "settings that differ": ["{} is {}, expected {}".format(*each) for each in values],
-        "wiring not checked": [*result.unchecked],
-        "matched": [f"{a} with {b}{', transposed' * turned}" for a, b, turned in result.matched],
-        "tied": [f"{name} is {target}" for name, target in result.tied.items()],
-        "skipped entries": [f"{name} ({kind})" for name, kind in result.passed_over.items()],
-    }
-
-
-def _notes(notes: dict[str, str], lists: dict[str, list[str]]) -> dict[str, Any]:
+def _notes(notes: dict[str, str], lists: dict[str, list[str]]) -> Json:
     """Return the notes that go under the verdict, and the lines of those that are folded."""
     counts = {name: f"{len(lines):,}" for name, lines in lists.items() if lines}
     if "matched" in counts:
@@ -100,7 +85,7 @@ def _notes(notes: dict[str, str], lists: dict[str, list[str]]) -> dict[str, Any]
     }
 
 
-def _parts(data: dict[str, Any], *scripts: str | Path) -> dict[str, str]:
+def _parts(data: Json, *scripts: str | Path) -> dict[str, str]:
     return {
         # With no "<" in it, nothing can end the script element or open a comment.
         "data": json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
