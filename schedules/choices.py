@@ -1,9 +1,13 @@
 """Where a schedule gets its numbers: the default, a record, the user, or the tuner's sample."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+from tvm.s_tir import Schedule
+
+from akg_compare.ir.plan.launching import Launch
 from akg_compare.runtime import processors
 from akg_compare.runtime.targets import Target
+from akg_compare.te.inlined.definition import Definition
 
 
 class Choices:
@@ -34,3 +38,7 @@ class Choices:
     def pick(self, name: str, default: int, offered: Sequence[int]) -> int:
         """Return one of `offered`, which holds the default."""
         return self._stored[name] if self._stored.get(name) in offered else default
+
+
+# Schedules one kind of loop, and says how to launch the kernel.
+ScheduleRule = Callable[[Schedule, Definition, Choices], Launch]

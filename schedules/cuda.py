@@ -3,19 +3,22 @@
 A block takes a tile of rows and columns. Its threads walk down the rows or along the columns in
 steps, and at each step a thread takes a group of elements, enough for 128-bit loads and stores.
 The loops are: tiles, threads, a serial loop of batches, and an unrolled batch of groups.
+`rule_for` picks a rule for each kind of loop. `choose` gives a number that can be tuned.
 """
 
 import itertools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from tvm.s_tir import Schedule
+from tvm.s_tir.schedule import LoopRV
 
 from akg_compare.ir.lookups import GUESSED_BINS
 from akg_compare.ir.plan.launching import Launch
+from akg_compare.ir.plan.scanning import RUN
 from akg_compare.ir.plan.steps import MAX_ELEMENTS
-from akg_compare.ir.reductions import Form
-from akg_compare.schedules import cuda_flat
-from akg_compare.schedules.choices import Choices
+from akg_compare.ir.reductions import TILE, Form
+from akg_compare.schedules.choices import Choices, ScheduleRule
 from akg_compare.te.inlined.definition import ELEMENT, Definition, Scatter
 from akg_compare.te.inlined.memory import Memory
 from akg_compare.te.routines import UNIFORM, gathered
@@ -42,7 +45,17 @@ _SHARED_BYTES = 28 << 10
 # The choices, beside the threads and their lanes' places, that decide which thread takes what.
 _SHAPING = "lanes", "steps", "blocks", "team", "tile", "share_rows", "table_bytes"
 
-LoopRV = Any
+# For each form that `flat` serves: the elements that a thread takes from a tile, the most that it
+# loads at once by default, and the blocks.
+_FLAT_THREADS = 256
+_FLAT: dict[Form | None, tuple[int, int, int]] = {
+    Form.MARKS: (TILE // _FLAT_THREADS, 32, 2048),
+    Form.RUNNING_COUNT: (TILE // _FLAT_THREADS, 32, 2048),
+    Form.SELECTION: (TILE // _FLAT_THREADS, 8, 2048),
+    Form.SCAN: (RUN, RUN, 2048),
+    # Each block ends by emptying its cache into the result.
+    Form.ATOMIC: (4, 4, 1024),
+}
 
 
 class _Loops(NamedTuple):
@@ -54,58 +67,109 @@ class _Loops(NamedTuple):
     annotations: dict[str, int]
 
 
-def schedule(sch: Any, definition: Definition, choose: Choices) -> Launch:
+def schedule(sch: Schedule, definition: Definition, choose: Choices) -> Launch:
     """Schedule the element block. Returns how to launch it; any number of blocks is correct."""
-    form = definition.scatter.form if definition.scatter else None
-    return RULES.get(form, tiled)(sch, definition, choose)
-
-
-def tiled(sch: Any, definition: Definition, choose: Choices) -> Launch:
-    """Schedule stores and reductions."""
-    loops, scatter = list(sch.get_loops(sch.get_sblock(ELEMENT))), definition.scatter
+    if definition.form is Form.SET:
+        # Each element has a loop of its own.
+        choose.fix({"lanes": 1, "unroll": 1, "steps": LEAST_STEPS})
     if definition.adds_floats:
         # Fixed, so that float sums are reproducible.
         choose.fix(dict.fromkeys(_SHAPING))
         choose.fix({"threads": 256, "interleave": 0})
-    is_in_order = definition.packs_bits or bool(scatter and scatter.form is not Form.BINS)
-    choose.fix({"interleave": 0} if is_in_order else {})
-    kept, rank = definition.kept_axes, len(loops)
-    is_staged = transposed(definition) and not {rank - 2, rank - 1} <= {*kept}
-    # With fewer threads to a square tile, each has more loads in flight.
-    threads = choose(
-        "threads", choose.machine["threads"] // (2 if is_staged else 1), (64, 128, 256, 512)
-    )
-    shared = _in_shared_memory(sch, definition, choose)
-    rule = _Rule(sch, definition, choose, threads)
-    if rank == 1:
-        nest = rule.along_one_row(loops[0])
-    elif is_in_order or (definition.short_axis and not kept and rank == 2):
-        nest = rule.along_one_row(sch.fuse(*loops))
-    elif definition.short_axis and not kept:
-        nest = rule.down_rows([*loops[:-2], sch.fuse(*loops[-2:])])
-    elif definition.short_axis:
-        nest = rule.reduction(loops[:-1], loops[-1])
-    elif is_staged:
-        room = _SHARED_BYTES - 4 * shared.get(SHARED_BINS, 0) - shared.get(TABLE_BYTES, 0)
-        nest = rule.through_shared_memory(loops, room)
+    if _is_in_order(definition):
+        choose.fix({"interleave": 0})
+    return rule_for(definition)(sch, definition, choose)
+
+
+def rule_for(definition: Definition) -> ScheduleRule:
+    """Return the first rule that suits the kernel's loops."""
+    rank, short, kept = len(definition.extents), definition.short_axis, definition.kept_axes
+    if definition.form in _FLAT:
+        return flat
+    if rank == 1 or _is_in_order(definition) or (rank == 2 and short and not kept):
+        return one_row
+    if _is_staged(definition) and not short:
+        return transposed
+    return reduction if kept else rows
+
+
+def one_row(sch: Schedule, definition: Definition, choose: Choices) -> Launch:
+    """Fuse all the axes into one."""
+    return _Tiler(sch, definition, choose).along_one_row(_fused(sch))
+
+
+def rows(sch: Schedule, definition: Definition, choose: Choices) -> Launch:
+    """Walk down the rows, so that what they all read is loaded once."""
+    loops = list(sch.get_loops(ELEMENT))
+    if definition.short_axis:
+        loops[-2:] = [sch.fuse(*loops[-2:])]
+    return _Tiler(sch, definition, choose).down_rows(loops)
+
+
+def reduction(sch: Schedule, definition: Definition, choose: Choices) -> Launch:
+    """Walk along an axis that is reduced. A row gets from a few threads to several blocks."""
+    tiler, loops = _Tiler(sch, definition, choose), list(sch.get_loops(ELEMENT))
+    short = (loops.pop(),) if definition.short_axis else ()
+    if len(loops) == 1:
+        return tiler.along_one_row(*loops, *short)
+    if len(loops) - 1 in definition.kept_axes:
+        return tiler.down_rows(loops, *short, team=choose("team", 32, (8, 16, 32, 64, 128, 256)))
+    lanes, unroll = tiler.batch(len(loops) - 1, short)
+    shape = tiler.threads, lanes, unroll, tiler.steps(16)
+    notes = {FITTED: choose("team", 4, (1, 2, 4, 8, 16, 32))}
+    return tiler.tile(loops, short, False, shape, notes)
+
+
+def transposed(sch: Schedule, definition: Definition, choose: Choices) -> Launch:
+    """Take square tiles. Transposed operands go through shared memory, in their own order."""
+    tiler, loops = _Tiler(sch, definition, choose), list(sch.get_loops(ELEMENT))
+    room = _SHARED_BYTES - 4 * tiler.shared.get(SHARED_BINS, 0) - tiler.shared.get(TABLE_BYTES, 0)
+    sizes = [place.itemsize * place.width for place in definition.transposed]
+    side = choose("tile", 64 if max(sizes) > 1 else 128, (32, 64, 128))
+    while side > 32 and side * side * sum(sizes) > room:
+        side //= 2
+    staged = sum(side * side * n <= room for n in itertools.accumulate(sizes))
+    walks_rows = len(loops) - 2 not in definition.kept_axes
+    lanes, unroll = tiler.batch(len(loops) - 1 - walks_rows, ())
+    # The block's groups must span a side, and fit in the square.
+    lanes = min(max(lanes, side // tiler.threads), side * side // tiler.threads)
+    steps = side * side // (tiler.threads * lanes)
+    if walks_rows:
+        across = side // lanes
     else:
-        nest = rule.reduction(loops) if kept else rule.down_rows(loops)
-    return _bound(sch, definition, choose, nest._replace(annotations=nest.annotations | shared))
+        across, steps = max(tiler.threads // side, 1), min(steps, side // lanes)
+    # A batch may be twice as long here, since staged operands are loaded just before their use.
+    shape = across, lanes, min(2 * unroll, steps), steps
+    return tiler.tile(loops, (), walks_rows, shape, {STAGED: staged})
 
 
-def _in_shared_memory(sch: Any, definition: Definition, choose: Choices) -> dict[str, int]:
-    """Return the room for bins and tables. A call whose own need more uses global memory."""
-    notes = {}
-    if definition.counts_bins:
-        # A count on a guess needs no more, and transposed operands need the rest.
-        most = GUESSED_BINS * (1 if definition.reducers or transposed(definition) else 2)
-        notes[SHARED_BINS] = choose("shared_bins", most, (GUESSED_BINS,))
-    if gathered(sch.get(sch.get_sblock(ELEMENT)).body):
-        notes[TABLE_BYTES] = choose("table_bytes", 8192, (0, 2048))
-    return notes
+def flat(sch: Schedule, definition: Definition, choose: Choices) -> Launch:
+    """Cut a selection, a scan or a scatter into tiles in C order. No choice reorders a scan.
+
+    A thread's elements are a block apart, so that a warp's loads are coalesced.
+    """
+    (elements, unroll, blocks), threads = _FLAT[definition.form], _FLAT_THREADS
+    # An operand with gaps has an address of its own for each element.
+    registers = sum(_registers(n) + 2 * (not n.is_dense) for n in definition.inputs.values())
+    statements = len(sch.get(sch.get_sblock(ELEMENT)).alloc_buffers)
+    while unroll > 1 and (
+        unroll * registers > _REGISTERS or unroll * statements > _UNROLLED_STATEMENTS // 4
+    ):
+        unroll //= 2
+    choose.fix({"unroll": elements} if definition.form is Form.RUNNING_COUNT else {})
+    unroll = choose("unroll", unroll, [n for n in (1, 2, 4, 8, 16, 32) if n <= elements])
+    tile, batch, step, thread = sch.split(_fused(sch), [None, elements // unroll, unroll, threads])
+    _bind(sch, _Loops([tile], [thread], batch, [step], {}))
+    blocks = choose("blocks", blocks, (512, 1024, 2048, 4096, 16384))
+    return Launch(elements * threads, blocks, threads, fills=[0] * len(definition.outputs))
 
 
-def _bound(sch: Any, definition: Definition, choose: Choices, nest: _Loops) -> Launch:
+def _fused(sch: Schedule) -> LoopRV:
+    loops = sch.get_loops(ELEMENT)
+    return sch.fuse(*loops) if len(loops) > 1 else loops[0]
+
+
+def _bind(sch: Schedule, nest: _Loops) -> None:
     sch.reorder(*nest.tiles, *nest.threads, nest.batch, *nest.unrolled)
     # Lowering collapses the loops around the block's one into it, and so with the threads' loops.
     sch.bind(nest.tiles[-1], "blockIdx.x")
@@ -113,50 +177,27 @@ def _bound(sch: Any, definition: Definition, choose: Choices, nest: _Loops) -> L
         sch.bind(loop, f"threadIdx.{axis}")
     for loop in nest.unrolled:
         sch.unroll(loop)
-    notes = {
-        **nest.annotations,
-        VECTOR_BYTES: choose("vector_bytes", choose.machine["vector_bytes"], (4, 8, 16)),
-        INTERLEAVE: choose("interleave", 1, (0, 1)),
-        BLOCKS: choose("blocks", _blocks(definition, nest), (256, 512, 1024, 2048, 4096, 8192)),
-    }
-    is_whole = definition.counts_bins or (definition.has_totals and not definition.kept_axes)
-    most_blocks = notes[BLOCKS] * (1 if is_whole else 2)
-    for name, value in notes.items():
-        sch.annotate(nest.tiles[-1], name, value)
-
-    def size(*loops: LoopRV) -> int:
-        return math.prod(int(sch.get(loop).extent) for loop in loops)
-
-    threads, steps = size(*nest.threads), size(nest.batch, nest.unrolled[0])
-    least = min(steps, LEAST_STEPS) if FITTED in notes else steps
-    forms = [sink.form if isinstance(sink, Scatter) else None for sink in definition.outputs]
-    fills = [MAX_ELEMENTS * (form in (Form.BINS, Form.SET)) for form in forms]
-    grain = threads * least * size(*nest.unrolled[1:])
-    threads = 1 << (threads - 1).bit_length()
-    return Launch(grain, most_blocks, threads, fills=fills, own_bins=GUESSED_BINS)
 
 
-def _blocks(definition: Definition, nest: _Loops) -> int:
-    if definition.counts_bins or _has_ceiling(definition):
-        # Each block of a histogram adds all its bins to the grid's. A record takes time to rise.
-        return 1024
-    if stops_early(definition):
-        # They should all be running when one of them finds the answer.
-        return 512
-    # With nothing to set up or merge, small blocks leave the least of the card idle at the end.
-    return 2048 if nest.annotations or definition.reducers else 4096
+class _Tiler:
+    """What the rules share: choosing a tile's shape, splitting the loops and binding them."""
 
+    def __init__(self, sch: Schedule, definition: Definition, choose: Choices) -> None:
+        self.sch, self.definition, self.choose = sch, definition, choose
+        # With fewer threads to a square tile, each has more loads in flight.
+        usual = choose.machine["threads"] // (2 if _is_staged(definition) else 1)
+        self.threads = choose("threads", usual, (64, 128, 256, 512))
+        # The shared memory for bins and tables. A call whose own need more uses global memory.
+        self.shared = {}
+        if definition.form is Form.BINS:
+            # A count on a guess needs no more, and transposed operands need the rest.
+            most = GUESSED_BINS * (1 if definition.reducers or definition.transposed else 2)
+            self.shared[SHARED_BINS] = choose("shared_bins", most, (GUESSED_BINS,))
+        if gathered(sch.get(sch.get_sblock(ELEMENT)).body):
+            self.shared[TABLE_BYTES] = choose("table_bytes", 8192, (0, 2048))
 
-class _Rule(NamedTuple):
-    """The shapes of a tile."""
-
-    sch: Any
-    definition: Definition
-    choose: Choices
-    threads: int
-
-    def along_one_row(self, row: LoopRV, *short: LoopRV) -> _Loops:
-        """Take groups that are a block apart, so that a warp's loads stay together."""
+    def along_one_row(self, row: LoopRV, *short: LoopRV) -> Launch:
+        """Take groups that are a block apart, so that a warp's loads are coalesced."""
         definition, across = self.definition, self.threads
         is_fused = len(definition.extents) > 1 and not short
         has_short_rows = is_fused and len(definition.extents) == 2 and definition.short_axis
@@ -166,17 +207,17 @@ class _Rule(NamedTuple):
         is_kept = 0 in definition.kept_axes
         if is_kept or (is_fused and not has_short_rows):
             self.choose.fix({"unroll": 1})
-        lanes, unroll = self._batch(0, short)
+        lanes, unroll = self.batch(0, short)
         # Steps share the cost of a merge, or of finding coordinates.
         is_fitted = (is_fused or definition.has_totals) and not is_kept
-        steps = self._steps(16) if is_fitted else unroll
+        steps = self.steps(16) if is_fitted else unroll
         tile, batch, step, x, lane = self.sch.split(
             row, [None, steps // unroll, unroll, across, lanes]
         )
         notes = {FITTED: across} if is_fitted else {}
-        return _Loops([tile], [x], batch, [step, lane, *short], notes)
+        return self._launch(_Loops([tile], [x], batch, [step, lane, *short], notes))
 
-    def down_rows(self, loops: list[LoopRV], *short: LoopRV, team: int = 0) -> _Loops:
+    def down_rows(self, loops: list[LoopRV], *short: LoopRV, team: int = 0) -> Launch:
         """Let each thread keep its columns, and so what it has loaded or added up of them."""
         walked = len(loops) - 2
         is_stencil = self.definition.shifts and not self.definition.short_axis
@@ -184,53 +225,20 @@ class _Rule(NamedTuple):
         if walked in self.definition.kept_axes:
             # A thread's totals are for one row.
             self.choose.fix({"unroll": 1, "steps": 1})
-        lanes, unroll = self._batch(walked, short, shares)
-        steps = self._steps(64 if _held(self.definition, walked) else 16)
+        lanes, unroll = self.batch(walked, short, shares)
+        steps = self.steps(64 if _held(self.definition, walked) else 16)
         across = min(team or self.threads, self.threads)
         notes = {FITTED: across, SHARES_ROWS: shares}
-        return self._tile(loops, short, True, (across, lanes, unroll, steps), notes)
+        return self.tile(loops, short, True, (across, lanes, unroll, steps), notes)
 
-    def reduction(self, loops: list[LoopRV], *short: LoopRV) -> _Loops:
-        """Walk along an axis that is reduced. A row gets from a few threads to several blocks."""
-        if len(loops) == 1:
-            return self.along_one_row(*loops, *short)
-        if len(loops) - 1 in self.definition.kept_axes:
-            team = self.choose("team", 32, (8, 16, 32, 64, 128, 256))
-            return self.down_rows(loops, *short, team=team)
-        lanes, unroll = self._batch(len(loops) - 1, short)
-        shape = self.threads, lanes, unroll, self._steps(16)
-        notes = {FITTED: self.choose("team", 4, (1, 2, 4, 8, 16, 32))}
-        return self._tile(loops, short, False, shape, notes)
-
-    def through_shared_memory(self, loops: list[LoopRV], room: int) -> _Loops:
-        """Take square tiles. Transposed operands are loaded in their own order first."""
-        operands = transposed(self.definition)
-        sizes = [place.itemsize * place.width for place in operands]
-        side = self.choose("tile", 64 if max(sizes) > 1 else 128, (32, 64, 128))
-        while side > 32 and side * side * sum(sizes) > room:
-            side //= 2
-        staged = sum(side * side * n <= room for n in itertools.accumulate(sizes))
-        walks_rows = len(loops) - 2 not in self.definition.kept_axes
-        lanes, unroll = self._batch(len(loops) - 1 - walks_rows, ())
-        # The block's groups must span a side, and fit in the square.
-        lanes = min(max(lanes, side // self.threads), side * side // self.threads)
-        steps = side * side // (self.threads * lanes)
-        if walks_rows:
-            across = side // lanes
-        else:
-            across, steps = max(self.threads // side, 1), min(steps, side // lanes)
-        # A batch may be twice as long here, since staged operands are loaded just before their use.
-        shape = across, lanes, min(2 * unroll, steps), steps
-        return self._tile(loops, (), walks_rows, shape, {STAGED: staged})
-
-    def _tile(
+    def tile(
         self,
         loops: list[LoopRV],
         short: tuple[LoopRV, ...],
         walks_rows: bool,
         shape: tuple[int, int, int, int],
         notes: dict[str, int],
-    ) -> _Loops:
+    ) -> Launch:
         (*outer, row, column), (across, lanes, unroll, steps) = loops, shape
         walk = [steps // unroll, unroll]
         down, along = (walk, []) if walks_rows else ([], walk)
@@ -240,14 +248,15 @@ class _Rule(NamedTuple):
             row_tile, *rows, y = self.sch.split(row, [None, *down, self.threads // across])
         column_tile, *columns, x, lane = self.sch.split(column, [None, *along, across, lanes])
         batch, step = rows or columns
-        return _Loops([*outer, row_tile, column_tile], [y, x], batch, [step, lane, *short], notes)
+        tiles = [*outer, row_tile, column_tile]
+        return self._launch(_Loops(tiles, [y, x], batch, [step, lane, *short], notes))
 
-    def _steps(self, default: int) -> int:
-        # Between tiles, a warp shares the record that spares it work under a ceiling.
+    def steps(self, default: int) -> int:
+        # Between tiles, a warp shares its maximum so far, and skips keys whose bound is lower.
         default = 8 if _has_ceiling(self.definition) else default
         return self.choose("steps", default, (LEAST_STEPS, 8, 16, 32, 64))
 
-    def _batch(self, walked: int, short: tuple[LoopRV, ...], shares: int = 0) -> tuple[int, int]:
+    def batch(self, walked: int, short: tuple[LoopRV, ...], shares: int = 0) -> tuple[int, int]:
         """Return the lanes of a group, and how many groups are loaded before any is used."""
         definition, depth = self.definition, self.definition.extents[-1] if short else 1
         axis = -2 if short else -1
@@ -283,6 +292,43 @@ class _Rule(NamedTuple):
             unroll //= 2
         return lanes, self.choose("unroll", unroll, (1, 2, LEAST_STEPS))
 
+    def _launch(self, nest: _Loops) -> Launch:
+        sch, definition, choose = self.sch, self.definition, self.choose
+        _bind(sch, nest)
+        notes = nest.annotations | self.shared
+        blocks = _blocks(definition, has_setup=bool(notes))
+        notes[VECTOR_BYTES] = choose("vector_bytes", choose.machine["vector_bytes"], (4, 8, 16))
+        notes[INTERLEAVE] = choose("interleave", 1, (0, 1))
+        notes[BLOCKS] = choose("blocks", blocks, (256, 512, 1024, 2048, 4096, 8192))
+        is_whole = definition.form is Form.BINS or (
+            definition.has_totals and not definition.kept_axes
+        )
+        most_blocks = notes[BLOCKS] * (1 if is_whole else 2)
+        for name, value in notes.items():
+            sch.annotate(nest.tiles[-1], name, value)
+
+        def size(*loops: LoopRV) -> int:
+            return math.prod(int(sch.get(loop).extent) for loop in loops)
+
+        threads, steps = size(*nest.threads), size(nest.batch, nest.unrolled[0])
+        least = min(steps, LEAST_STEPS) if FITTED in notes else steps
+        forms = [sink.form if isinstance(sink, Scatter) else None for sink in definition.outputs]
+        fills = [MAX_ELEMENTS * (form in (Form.BINS, Form.SET)) for form in forms]
+        grain = threads * least * size(*nest.unrolled[1:])
+        threads = 1 << (threads - 1).bit_length()
+        return Launch(grain, most_blocks, threads, fills=fills, own_bins=GUESSED_BINS)
+
+
+def _blocks(definition: Definition, has_setup: bool) -> int:
+    if definition.form is Form.BINS or _has_ceiling(definition):
+        # Each block of a histogram adds all its bins to the grid's. A maximum takes time to rise.
+        return 1024
+    if stops_early(definition):
+        # They should all be running when one of them finds the answer.
+        return 512
+    # With nothing to set up or merge, small blocks leave the least of the card idle at the end.
+    return 2048 if has_setup or definition.reducers else 4096
+
 
 def _held(definition: Definition, walked: int) -> list[Memory]:
     """Return the operands that are the same at each step, and differ between lanes."""
@@ -305,19 +351,10 @@ def _registers(place: Memory) -> int:
     return max(place.itemsize // 4, 1)
 
 
-def transposed(definition: Definition) -> list[Memory]:
-    """Return the operands that are contiguous across the innermost loop."""
-    return [own for own in definition.operands if own.is_transposed]
+def _is_in_order(definition: Definition) -> bool:
+    return definition.packs_bits or definition.form not in (None, Form.BINS)
 
 
-def _one_by_one(sch: Any, definition: Definition, choose: Choices) -> Launch:
-    """Each element has a loop of its own."""
-    choose.fix({"lanes": 1, "unroll": 1, "steps": LEAST_STEPS})
-    return tiled(sch, definition, choose)
-
-
-# The rule of each form of result that `tiled` does not serve as it is.
-RULES: dict[Form | None, Callable[[Any, Definition, Choices], Launch]] = {
-    Form.SET: _one_by_one,
-    **dict.fromkeys(cuda_flat.KINDS, cuda_flat.schedule),
-}
+def _is_staged(definition: Definition) -> bool:
+    rank = len(definition.extents)
+    return bool(definition.transposed) and not {rank - 2, rank - 1} <= {*definition.kept_axes}

@@ -19,7 +19,7 @@ from akg_compare.ir.plan.launching import Launch
 from akg_compare.ir.plan.steps import Signature
 from akg_compare.runtime.targets import Target
 from akg_compare.schedules import cpu, cuda
-from akg_compare.schedules.choices import Choices
+from akg_compare.schedules.choices import Choices, ScheduleRule
 from akg_compare.te import elements
 from akg_compare.te.inlined.definition import Definition
 from akg_compare.te.inlined.inlining import inline_stages
@@ -75,7 +75,7 @@ def _te_text(stages: Stages) -> str:
     return te.create_prim_func([*tensors, *stages.parameters]).script()
 
 
-def _schedule(rule: Callable[[s_tir.Schedule, Definition, Choices], Launch]) -> Pass:
+def _schedule(rule: ScheduleRule) -> Pass:
     def apply(definition: Definition, options: Options) -> Scheduled:
         sch = s_tir.Schedule(definition.func)
         return Scheduled(sch, definition, rule(sch, definition, options.choices))

@@ -40,7 +40,9 @@ def test_each_step_can_be_printed():
 
 def test_each_pass_does_its_own_work():
     x = np.zeros(1000, "float32")
-    kernel = ac.compile(lambda x: x[::-1] < x, x, target="x86-64-v3", schedule={"stream_from": 1})
+    kernel = ac.compile(
+        lambda x: x[::2] < x[1::2], x, target="x86-64-v3", schedule={"stream_from": 1}
+    )
     signs = {
         "inline": 'sblock("element")',
         "schedule": "T.parallel(",

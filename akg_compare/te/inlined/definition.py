@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tvm_ffi
-from tvm import ir
+from tvm import ir, tirx
 
 from akg_compare.ir.plan.layout import Shift
 from akg_compare.ir.reductions import Form
@@ -22,7 +22,7 @@ class Scatter(NamedTuple):
     """A sink whose data says where an element goes. A kernel that has one has no other kind."""
 
     form: Form
-    length: Any
+    length: Expr
     # For a selection: the slots of its bits and of their ranks, and each element's row.
     tables: tuple[int, ...] = ()
     row: Memory | None = None
@@ -48,10 +48,10 @@ class Definition(NamedTuple):
     there, a scatter, or None if that is stored.
     """
 
-    func: Any
-    extents: tuple[Any, ...]
+    func: tirx.PrimFunc
+    extents: tuple[Expr, ...]
     memory: dict[str, Memory]
-    parameters: tuple[Any, ...]
+    parameters: tuple[Expr, ...]
     sinks: dict[str, Reducer | Scatter | None]
     # The dtype at each pointer, and by name the arrays that routines take whole.
     slots: dict[int, str]
@@ -103,8 +103,26 @@ class Definition(NamedTuple):
         return next((sink for sink in self.sinks.values() if isinstance(sink, Scatter)), None)
 
     @property
-    def counts_bins(self) -> bool:
-        return self.scatter is not None and self.scatter.form is Form.BINS
+    def form(self) -> Form | None:
+        """The form of its scatter, if it has one."""
+        return self.scatter.form if self.scatter else None
+
+    @property
+    def selected_row(self) -> Memory:
+        """For a selection: each element's row."""
+        assert self.scatter
+        assert self.scatter.row
+        return self.scatter.row
+
+    @property
+    def transposed(self) -> list[Memory]:
+        """The operands that are contiguous across the innermost loop."""
+        return [each for each in self.operands if each.is_transposed]
+
+    @property
+    def has_transposed(self) -> bool:
+        """Whether any tensor is, a result included."""
+        return any(place.is_transposed for place in self.memory.values())
 
     @property
     def packs_bits(self) -> bool:

@@ -24,7 +24,8 @@ class Tile:
         self.middle = self.inside[: -2 if self.is_flattened else -1]
         self.run = self.inside[len(self.middle) :]
         self.capacity: int = math.prod(loop.extent for loop in self.run)
-        self.lanes = int(self.inside[-1].annotations.get(LANES, 1))
+        last = self.inside[-1]
+        self.lanes = int(last.annotations[LANES]) if last.kind == tirx.ForKind.VECTORIZED else 1
         # Whether this task is the only one to write its part of a reduction's result.
         self.is_owned = tirx.Var("is_owned", "bool")
 

@@ -93,5 +93,5 @@ class Staged:
 
 def staged_operands(tiles: Tiles) -> dict[int, Staged]:
     """Return the tile of each operand that the schedule stages, by its slot."""
-    places = cuda.transposed(tiles.block.nest.definition)[: tiles.tiling.notes.get(cuda.STAGED, 0)]
+    places = tiles.block.nest.definition.transposed[: tiles.tiling.notes.get(cuda.STAGED, 0)]
     return {place.slot: Staged(tiles, place) for place in places}

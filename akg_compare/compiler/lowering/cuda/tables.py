@@ -8,6 +8,7 @@ from akg_compare.compiler.lowering.cuda.block import BARRIER, Block
 from akg_compare.compiler.lowering.cuda.tiles import Tiles
 from akg_compare.compiler.lowering.element import Element, Read
 from akg_compare.compiler.lowering.nest import Nest
+from akg_compare.ir.reductions import Form
 from akg_compare.schedules import cuda
 from akg_compare.te.routines import INDEX, gathered
 from akg_compare.te.tir.buffers import Buffer, load, store
@@ -52,7 +53,7 @@ class Lookups:
     def of(cls, tiles: Tiles) -> "Lookups | None":
         """Return None for a kernel with no tables, or whose routines write to one."""
         definition = tiles.block.nest.definition
-        if not definition.tables or (definition.scatter and not definition.counts_bins):
+        if not definition.tables or definition.form not in (None, Form.BINS):
             return None
         return cls(tiles.block, tiles.tiling.notes.get(cuda.TABLE_BYTES, 0))
 
