@@ -2,9 +2,10 @@
 
 import functools
 import os
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+
+from zlib_ng import zlib_ng
 
 from akg_compare.verify.formats.opaque import bytes_layout
 from akg_compare.verify.formats.source import SourceFile
@@ -35,12 +36,12 @@ class Checksum:
 def crc32(source: SourceFile, start: int, size: int) -> int:
     """Return the CRC of a span, computed in pieces on several threads."""
     if size <= _PIECE // 8:
-        return zlib.crc32(source.read(start, size))
+        return zlib_ng.crc32(source.read(start, size))
 
     def of_piece(stop: int) -> int:
         source.require_unchanged(file.fileno())
         first = max(stop - _PIECE, start)
-        return zlib.crc32(bytes_layout(stop - first).map(file, first).data)
+        return zlib_ng.crc32(bytes_layout(stop - first).map(file, first).data)
 
     # Only the first piece is short, so one factor joins them all.
     stops = range(start + size, start, -_PIECE)[::-1]
@@ -64,4 +65,4 @@ def _joined(before: int, piece: int) -> int:
 def _shift() -> int:
     """Return x to the power of a piece's bits. A CRC's top bit stands for 1."""
     zeros = bytes(_PIECE)
-    return zlib.crc32(zeros, 1 << 31) ^ zlib.crc32(zeros)
+    return zlib_ng.crc32(zeros, 1 << 31) ^ zlib_ng.crc32(zeros)
