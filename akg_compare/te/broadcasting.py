@@ -67,10 +67,6 @@ def copy(tensor: Value, name: str) -> te.Tensor:
     return elementwise(name, lambda element: element, tensor)
 
 
-def as_tensor(value: Value) -> te.Tensor:
-    return value if isinstance(value, te.Tensor) else compute((), lambda _: value, "scalar")
-
-
 def parts_of(value: Value) -> Sequence[Value]:
     return value if isinstance(value, tuple) else (value,)
 

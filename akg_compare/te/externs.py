@@ -13,7 +13,7 @@ from akg_compare.ir.reductions import Form
 from akg_compare.ir.shapes.dims import SizeExpr
 from akg_compare.te import routines
 from akg_compare.te.broadcasting import copy, size_of
-from akg_compare.te.routines import Scope, Table
+from akg_compare.te.routines import Locals, Table
 from akg_compare.te.tir.buffers import Buffer, load, local, store
 from akg_compare.te.tir.expressions import ZERO, Expr, int64
 from akg_compare.te.tir.statements import Statement, repeat, sequence, when
@@ -36,7 +36,7 @@ def lookup(
 
     def body(inputs: list[Buffer], out: Buffer) -> Statement:
         def element(at: At) -> Statement:
-            scope, key = Scope(), tirx.BufferLoad(inputs[1], at)
+            scope, key = Locals(), tirx.BufferLoad(inputs[1], at)
             rest = (tirx.BufferLoad(each, [ZERO] * len(each.shape)) for each in inputs[2:])
             given = rest if isinstance(name, str) else (name, inputs[2])
             steps, result = routines.LOOKUPS[routine](scope, Table(inputs[0], of), key, *given)
@@ -54,7 +54,7 @@ def set_of(
 
     def body(inputs: list[Buffer], out: Buffer) -> Statement:
         def element(at: At) -> Statement:
-            scope, member = Scope(is_shared), (tirx.BufferLoad(each, at) for each in inputs)
+            scope, member = Locals(is_shared), (tirx.BufferLoad(each, at) for each in inputs)
             return _routine(scope, routines.add_to_set(scope, Table(out, dtype), *member))
 
         return sequence(cleared(out), over(members[0].shape, element))
@@ -79,11 +79,11 @@ def ordered(
     def body(inputs: list[Buffer], out: Buffer) -> Statement:
         def element(at: At) -> Statement:
             given = (tirx.BufferLoad(each, at) for each in inputs[: len(words)])
-            return _routine(Scope(), routines.update(name, Table(out, dtype), *given))
+            return _routine(Locals(), routines.update(name, Table(out, dtype), *given))
 
         def line(at: At) -> Statement:
             steps = over([shape[axis]], lambda step: element((*at[:axis], *step, *at[axis:])))
-            return _routine(Scope(), steps)
+            return _routine(Locals(), steps)
 
         if axis is not None:
             return over([*shape[:axis], *shape[axis + 1 :]], line)
@@ -189,7 +189,7 @@ def over(shape: Sequence[SizeExpr], element: Callable[[At], Statement], at: At =
     return repeat(f"i{len(at)}", size, lambda index: over(shape, element, (*at, index)))
 
 
-def _routine(scope: Scope, steps: Statement) -> Statement:
+def _routine(scope: Locals, steps: Statement) -> Statement:
     return scope.around(tirx.AttrStmt(0, ROUTINE, 1, steps))
 
 

@@ -1,4 +1,4 @@
-"""Views, joins and patches of a user's own TE tensors. In our own kernels a plan settles these."""
+"""Index arithmetic as TE. Only a user's TE has views, joins and patches: a plan resolves ours."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -11,20 +11,12 @@ from akg_compare.ir.ops import Op
 from akg_compare.ir.program import Term
 from akg_compare.ir.shapes.dims import ARITHMETIC, Size, SizeExpr
 from akg_compare.ir.shapes.sizes import substituted
-from akg_compare.te import elements
-from akg_compare.te.broadcasting import (
-    Indices,
-    Value,
-    broadcast_to,
-    common_shape,
-    compute,
-    size_of,
-    unravel,
-)
-from akg_compare.te.tir.expressions import Expr, int64, product
+from akg_compare.te import broadcasting, elements
+from akg_compare.te.broadcasting import Indices, Value, broadcast_to, compute, size_of
+from akg_compare.te.tir.expressions import ZERO, Expr, int64, product
 
 _OPERATORS = ARITHMETIC | {"max": tirx.max, "min": tirx.min}
-_OPERATORS["broadcast"] = lambda one, other: common_shape([[one], [other]])[0]
+_OPERATORS["broadcast"] = lambda one, other: broadcasting.common_shape([[one], [other]])[0]
 
 
 class Shaping:
@@ -96,7 +88,18 @@ class Shaping:
         return functools.reduce(lambda rest, n: tirx.if_then_else(*n, rest), others[::-1], last)
 
 
+def flat_index(shape: Sequence[SizeExpr], strides: Mapping[int, SizeExpr]) -> te.Tensor:
+    """Return each element's position, by the strides of some axes."""
+
+    def index(at: Indices) -> Expr:
+        return sum((at[axis].astype("int64") * step for axis, step in strides.items()), ZERO)
+
+    return compute(shape, index, "position")
+
+
 def flattened(tensor: te.Tensor) -> te.Tensor:
     shape = [size.astype("int64") for size in tensor.shape]
     divisors = [tirx.max(size, 1) for size in shape]
-    return compute([product(shape)], lambda at: tensor(*unravel(at[0], divisors)), "flat")
+    return compute(
+        [product(shape)], lambda at: tensor(*broadcasting.unravel(at[0], divisors)), "flat"
+    )

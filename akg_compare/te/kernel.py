@@ -8,21 +8,13 @@ from tvm import te, tirx
 from akg_compare import dtypes
 from akg_compare.ir.ops import Op, Reduce
 from akg_compare.ir.plan.expressions import Sink
-from akg_compare.ir.plan.layout import Layout, Shift
+from akg_compare.ir.plan.layout import Layout
 from akg_compare.ir.plan.scanning import Cut
 from akg_compare.ir.plan.steps import Signature
 from akg_compare.ir.reductions import REDUCTIONS, Form
 from akg_compare.ir.shapes.dims import Shape
-from akg_compare.te import elements, externs, parallel, reductions, stages
-from akg_compare.te.broadcasting import (
-    Indices,
-    Value,
-    as_tensor,
-    broadcast_to,
-    compute,
-    elementwise,
-    parts_of,
-)
+from akg_compare.te import elements, externs, indexing, parallel, reductions, stages
+from akg_compare.te.broadcasting import Indices, Value, broadcast_to, elementwise, parts_of
 from akg_compare.te.comparisons import as_bool
 from akg_compare.te.tir.buffers import Buffer, load
 from akg_compare.te.tir.expressions import ZERO, Expr, int64
@@ -42,54 +34,41 @@ class Placed(NamedTuple):
     is_dense: bool
 
 
-class Stages(NamedTuple):
-    """A kernel as TE. It is called with a pointer for each slot, and then `parameters`."""
+class Stages:
+    """A kernel as TE, for a layout. It takes a pointer for each slot, and then `parameters`."""
 
-    inputs: list[Placed]
-    outputs: list[Placed]
-    extents: Shape
-    parameters: tuple[Expr, ...]
-    may_be_in_place: bool
-    # The arrays that are read whole, each with its one stride.
-    tables: list[Placed]
-    shifts: tuple[Shift, ...] = ()
-
-
-class KernelBuilder:
-    """Gathers the tensors of a kernel with this layout."""
-
-    def __init__(self, layout: Layout) -> None:
-        self._accesses, self._shifts = layout.accesses, layout.shifts
-        self._sizes = [te.var(f"size{axis}", "int64") for axis in range(layout.rank)]
-        self.extents = [*self._sizes[:-1], layout.short_axis or self._sizes[-1]]
+    def __init__(self, layout: Layout, scalars: Sequence[Expr], may_be_in_place: bool) -> None:
+        self._accesses, self.shifts = layout.accesses, layout.shifts
+        self.may_be_in_place = may_be_in_place
+        sizes = [te.var(f"size{axis}", "int64") for axis in range(layout.rank)]
+        self.extents = (*sizes[:-1], layout.short_axis or sizes[-1])
         self.strides = [
             [te.var(f"stride{n}_{a}", "int64") if s is None else s for a, s in enumerate(own)]
             for n, (own, _) in enumerate(layout.accesses)
         ]
-        self._inputs, self._outputs, self._tables = list[Placed](), list[Placed](), list[Placed]()
-        self._numbers: list[Expr] = []
+        free = (stride for each in self.strides for stride in each if not isinstance(stride, int))
+        self.parameters = (*scalars, *sizes, *free)
+        # A table is an array that is read whole, with one stride.
+        self.inputs, self.outputs, self.tables = list[Placed](), list[Placed](), list[Placed]()
 
     def number(self, name: str) -> Expr:
-        """Return one more parameter, which comes after the strides."""
-        self._numbers.append(te.var(name, "int64"))
-        return self._numbers[-1]
+        """Add a parameter at the end, and return it."""
+        self.parameters += (te.var(name, "int64"),)
+        return self.parameters[-1]
 
     def table(self, slot: int, dtype: str) -> te.Tensor:
         length, stride = self.number(f"length{slot}"), self.number(f"step{slot}")
         tensor = te.placeholder((length,), stored(dtype), f"table{slot}")
-        self._tables.append(Placed(tensor, slot, 0, 1, (stride,), False))
+        self.tables.append(Placed(tensor, slot, 0, 1, (stride,), False))
         return tensor
 
     def position(self, slot: int, dtype: str) -> te.Tensor:
-        def index(at: Indices) -> Expr:
-            return sum((n * s for n, s in zip(at, self.strides[slot], strict=True)), start=ZERO)
-
-        tensor = compute(self.extents, index, "position")
-        self._inputs += self._placed(slot, [tensor], self.strides[slot])
+        tensor = indexing.flat_index(self.extents, dict(enumerate(self.strides[slot])))
+        self.inputs += self._placed(slot, [tensor], self.strides[slot])
         return tensor
 
     def slot_of(self, tensor: te.Tensor) -> int:
-        return next(each.slot for each in self._inputs if each.tensor.op.same_as(tensor.op))
+        return next(each.slot for each in self.inputs if each.tensor.op.same_as(tensor.op))
 
     def input(self, slot: int, dtype: str) -> Value:
         # A broadcast axis has one element, and the stages' indices keep to it.
@@ -97,21 +76,20 @@ class KernelBuilder:
         shape = [1 if axis in still else size for axis, size in enumerate(self.extents)]
         strides = [width if axis in still else s for axis, s in enumerate(self.strides[slot])]
         parts = [te.placeholder(shape, stored(dtype), f"in{slot}") for _ in range(width)]
-        self._inputs += self._placed(slot, parts, strides)
+        self.inputs += self._placed(slot, parts, strides)
         return tuple(parts) if width > 1 else as_bool(parts[0]) if dtype == "bool" else parts[0]
 
+    def to_store(self, value: Value, dtype: str) -> list[te.Tensor]:
+        """Return the parts of a value, at the kernel's full shape and as memory holds them."""
+        parts = (broadcast_to(each, self.extents) for each in parts_of(value))
+        return [elementwise("store", lambda each: each.astype(stored(dtype)), n) for n in parts]
+
     def output(self, slot: int, parts: Sequence[te.Tensor]) -> None:
-        self._outputs += self._placed(slot, parts, self.strides[slot])
+        self.outputs += self._placed(slot, parts, self.strides[slot])
 
     def still_axes(self, slot: int) -> tuple[int, ...]:
         """Return the axes along which an input is broadcast, or an output is reduced."""
         return tuple(axis for axis, s in enumerate(self._accesses[slot].strides) if s == 0)
-
-    def stages(self, scalars: Sequence[Expr], may_be_in_place: bool) -> Stages:
-        free = (stride for each in self.strides for stride in each if not isinstance(stride, int))
-        parameters = (*scalars, *self._sizes, *free, *self._numbers)
-        given = self._inputs, self._outputs, tuple(self.extents), parameters
-        return Stages(*given, may_be_in_place, self._tables, self._shifts)
 
     def _placed(self, slot: int, parts: Sequence[te.Tensor], own: Sequence[Expr]) -> list[Placed]:
         rest = len(parts), tuple(own), self._accesses[slot].is_dense
@@ -122,9 +100,10 @@ def define(signature: Signature) -> Stages:
     """Return the unscheduled kernel."""
     (terms, sinks), layout = signature
     scalars = [te.var(f"scalar{term.detail}", "int64") for term in terms if term.op is Op.SCALAR]
-    frame = KernelBuilder(layout)
-    sizes = [frame.number(f"number{term.detail}") for term in terms if term.op is Op.SIZE]
-    arrays = {Op.INPUT: frame.input, Op.TABLE: frame.table, Op.POSITION: frame.position}
+    shared = {term.dtype for term in terms if term.op is Op.INPUT} & {sink.dtype for sink in sinks}
+    kernel = Stages(layout, scalars, may_be_in_place=bool(shared))
+    sizes = [kernel.number(f"number{term.detail}") for term in terms if term.op is Op.SIZE]
+    arrays = {Op.INPUT: kernel.input, Op.TABLE: kernel.table, Op.POSITION: kernel.position}
     numbers, values = {Op.SCALAR: scalars, Op.SIZE: sizes}, dict[int, Value]()
     for position, term in enumerate(terms):
         if term.op in arrays:
@@ -134,12 +113,11 @@ def define(signature: Signature) -> Stages:
         else:
             values[position] = stages.of_term(terms, position, values)
     for slot, sink in enumerate(sinks, len(layout.accesses) - len(sinks)):
-        frame.output(slot, _sunk(sink, values[sink.term], frame, slot))
+        kernel.output(slot, _sunk(sink, values[sink.term], kernel, slot))
     if any(sink.reduction and REDUCTIONS[sink.reduction].fold for sink in sinks):
         # Where tasks leave their parts of each total, and how many parts there may be.
-        frame.number("workspace"), frame.number("parts")
-    shared = {term.dtype for term in terms if term.op is Op.INPUT} & {sink.dtype for sink in sinks}
-    return frame.stages(scalars, may_be_in_place=bool(shared))
+        kernel.number("workspace"), kernel.number("parts")
+    return kernel
 
 
 def stored(dtype: str) -> str:
@@ -148,55 +126,50 @@ def stored(dtype: str) -> str:
 
 
 def _unpacked(bits: Expr, dtype: str) -> te.Tensor:
-    return as_tensor(tirx.reinterpret(dtype, bits) if dtype == "float64" else bits.astype(dtype))
+    value = tirx.reinterpret(dtype, bits) if dtype == "float64" else bits.astype(dtype)
+    return stages.as_tensor(value)
 
 
-def _sunk(sink: Sink, value: Value, frame: KernelBuilder, slot: int) -> list[te.Tensor]:
+def _sunk(sink: Sink, value: Value, kernel: Stages, slot: int) -> list[te.Tensor]:
     """Return the parts of an output."""
     name, _, dtype = sink
-    if name and REDUCTIONS[name].form is Form.SELECTION:
-        return [_selected(part, value[1:], frame) for part in _stored(value[0], dtype, frame)]
-    if name and REDUCTIONS[name].form is Form.BINS:
-        index, *counted = parts_of(value)
-        return [
-            externs.bins(broadcast_to(index, frame.extents), frame.number("bins"), counted=counted)
-        ]
     if name is None:
-        return _stored(value, dtype, frame)
-    if REDUCTIONS[name].form is Form.RUNNING_COUNT:
-        return [parallel.running_count(value[0], value[1], dtype)]
-    row, words = REDUCTIONS[name], [broadcast_to(each, frame.extents) for each in parts_of(value)]
+        return kernel.to_store(value, dtype)
+    row, (first, *rest) = REDUCTIONS[name], parts_of(value)
+    if row.form is Form.SELECTION:
+        return [_selected(part, rest, kernel) for part in kernel.to_store(first, dtype)]
+    if row.form is Form.BINS:
+        index = broadcast_to(first, kernel.extents)
+        return [externs.bins(index, kernel.number("bins"), counted=rest)]
+    if row.form is Form.RUNNING_COUNT:
+        return [parallel.running_count(first, rest[0], dtype)]
+    words = [broadcast_to(each, kernel.extents) for each in (first, *rest)]
     if row.form is Form.MARKS:
         return [parallel.marks(*words)]
     if row.form is Form.ATOMIC:
-        return [parallel.atomic(name, words[0], words[1], frame.number("elements"))]
+        return [parallel.atomic(name, words[0], words[1], kernel.number("elements"))]
     if row.form is Form.SCAN:
         for each in ("totals", "is_last", *Cut._fields):
-            frame.number(each)
-        return [parallel.scan(name, words[0], dtype, next(iter(frame.still_axes(slot)), None))]
+            kernel.number(each)
+        return [parallel.scan(name, words[0], dtype, next(iter(kernel.still_axes(slot)), None))]
     if row.form is Form.BITS:
         return [reductions.bits(name, dtype, *words)]
     if row.form is Form.PLACE:
-        return [reductions.place(name, dtype, words[0], frame.strides[slot])]
+        return [reductions.place(name, dtype, words[0], kernel.strides[slot])]
     if row.form is Form.RANKS:
         return [externs.ranks(*words)]
     if row.form is Form.ORDERED:
-        return [externs.ordered(name, words, frame.number("elements"), dtype)]
+        return [externs.ordered(name, words, kernel.number("elements"), dtype)]
     if row.form is Form.SET:
-        return [externs.set_of(words, frame.number("words"), dtype, is_shared=True)]
-    reduce = Reduce(name, frame.still_axes(slot), True)
-    bound = frame.slot_of(words[1]) if row.is_bounded else None
+        return [externs.set_of(words, kernel.number("words"), dtype, is_shared=True)]
+    reduce = Reduce(name, kernel.still_axes(slot), True)
+    bound = kernel.slot_of(words[1]) if row.is_bounded else None
     return [reductions.totals(reduce, dtype, *words, bound=bound)]
 
 
-def _stored(value: Value, dtype: str, frame: KernelBuilder) -> list[te.Tensor]:
-    parts = (broadcast_to(each, frame.extents) for each in parts_of(value))
-    return [elementwise("store", lambda element: element.astype(stored(dtype)), n) for n in parts]
-
-
-def _selected(values: te.Tensor, mask: Sequence[te.Tensor], frame: KernelBuilder) -> te.Tensor:
+def _selected(values: te.Tensor, mask: Sequence[te.Tensor], kernel: Stages) -> te.Tensor:
     """`mask` is each element's row, then the rows' bits and running counts, or their marks."""
-    trailing = frame.still_axes(frame.slot_of(mask[0]))
+    trailing = kernel.still_axes(kernel.slot_of(mask[0]))
 
     def is_kept(buffers: list[Buffer], at: Indices) -> Expr:
         row = tirx.BufferLoad(buffers[1], [*at, *[ZERO] * len(trailing)])
@@ -205,4 +178,4 @@ def _selected(values: te.Tensor, mask: Sequence[te.Tensor], frame: KernelBuilder
         word = load(buffers[2], row >> int64(6)) >> (row & int64(63)).astype("uint64")
         return tirx.Cast("bool", word & tirx.const(1, "uint64"))
 
-    return externs.selection([values, *mask], len(frame.extents) - len(trailing), is_kept)
+    return externs.selection([values, *mask], len(kernel.extents) - len(trailing), is_kept)

@@ -17,7 +17,7 @@ from akg_compare.ir.scans import accumulator
 from akg_compare.te import elements, externs
 from akg_compare.te.broadcasting import copy, size_of
 from akg_compare.te.externs import At, extern, over
-from akg_compare.te.routines import Scope
+from akg_compare.te.routines import Locals
 from akg_compare.te.rules import applied, typed
 from akg_compare.te.tir.buffers import Buffer, load, store
 from akg_compare.te.tir.expressions import ZERO, Expr, int64, product
@@ -28,7 +28,7 @@ _WORD = 64
 _BARE = elements.BARE
 
 
-class _Steps(Scope):
+class _Steps(Locals):
     def words(self, name: str, values: Sequence[Expr]) -> tuple[Statement, list[Expr]]:
         pairs = [self.named(f"{name}{n}", value) for n, value in enumerate(values)]
         return sequence(*(statement for statement, _ in pairs)), [result for _, result in pairs]

@@ -60,7 +60,7 @@ class Table(NamedTuple):
         return tirx.Cast("bool", value) if self.dtype == "bool" else value
 
 
-class Scope:
+class Locals:
     """A routine's locals. With `is_shared`, other threads write to its table too."""
 
     def __init__(self, is_shared: bool = False) -> None:
@@ -106,7 +106,7 @@ def gathered(statements: Statement) -> list[Buffer]:
     return [*dict.fromkeys(found)]
 
 
-def count_bits(scope: Scope, bits: Table, block: Expr) -> tuple[Statement, Expr]:
+def count_bits(scope: Locals, bits: Table, block: Expr) -> tuple[Statement, Expr]:
     """Count the bits that are set in one block."""
     count, first = scope.local("count", "int64"), block * (BLOCK // 64)
 
@@ -117,7 +117,9 @@ def count_bits(scope: Scope, bits: Table, block: Expr) -> tuple[Statement, Expr]
     return sequence(store(count, ZERO), words), load(count)
 
 
-def search(is_right: bool, few: int, scope: Scope, edges: Table, x: Expr) -> tuple[Statement, Expr]:
+def search(
+    is_right: bool, few: int, scope: Locals, edges: Table, x: Expr
+) -> tuple[Statement, Expr]:
     """Count the edges before `x`: one by one if they are `few`, or else by branchless halving."""
     dtype, found = str(x.ty.dtype), scope.local(INDEX, "int64")
     count, left = scope.local("count", "int32"), scope.local(f"{UNIFORM}_{INDEX}", "int64")
@@ -153,7 +155,7 @@ def search(is_right: bool, few: int, scope: Scope, edges: Table, x: Expr) -> tup
     return when(edges.length <= few, one_by_one, by_halves), result
 
 
-def take(scope: Scope, table: Table, index: Expr) -> tuple[Statement, Expr]:
+def take(scope: Locals, table: Table, index: Expr) -> tuple[Statement, Expr]:
     """Load one element. An index outside the table, which is a fault, gets the last."""
     found, place = scope.local("found", str(table.buffer.dtype)), scope.local(INDEX, "int64")
     last = (table.length - 1).astype("uint64")
@@ -164,7 +166,7 @@ def take(scope: Scope, table: Table, index: Expr) -> tuple[Statement, Expr]:
     return steps, Table(found, table.dtype)(0)
 
 
-def bit(scope: Scope, data: Table, index: Expr, offset: Expr) -> tuple[Statement, Expr]:
+def bit(scope: Locals, data: Table, index: Expr, offset: Expr) -> tuple[Statement, Expr]:
     """Read a bit, counted from an offset. The elements of a run take theirs from one word."""
     start, word = scope.local(RUN_START, "int64"), scope.local(UNIFORM, "int64")
     place = scope.local(UNIFORM, "int64")
@@ -236,7 +238,7 @@ class _Set:
         return sequence(look, tirx.While(is_other, sequence(store(place, after), look)))
 
 
-def add_to_set(scope: Scope, table: Table, *member: Expr) -> Statement:
+def add_to_set(scope: Locals, table: Table, *member: Expr) -> Statement:
     """Put one key into a set that starts as zeros, in the form that its size and range call for."""
     key, is_valid, index, low, high = member
     own = _Set(table, key, low)
@@ -258,7 +260,7 @@ def add_to_set(scope: Scope, table: Table, *member: Expr) -> Statement:
 
 
 def is_member(
-    scope: Scope, table: Table, key: Expr, has_many: bool = False
+    scope: Locals, table: Table, key: Expr, has_many: bool = False
 ) -> tuple[Statement, Expr]:
     """Look a key up in a set."""
     words, found = table.buffer, scope.local("found", table.dtype)
@@ -287,7 +289,7 @@ def is_member(
 
 
 def is_listed(
-    scope: Scope, table: Table, key: Expr, listed: FewValues, values: Buffer
+    scope: Locals, table: Table, key: Expr, listed: FewValues, values: Buffer
 ) -> tuple[Statement, Expr]:
     """Compare a key with those of a few values. Of more than a few, `table` is the set."""
     count, found = values.shape[0].astype("int64"), scope.local("found", "uint32")

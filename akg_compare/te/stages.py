@@ -8,7 +8,7 @@ from tvm import te
 from akg_compare.ir.ops import COMPARISONS, Op
 from akg_compare.ir.program import Term
 from akg_compare.te import comparisons, elements, externs
-from akg_compare.te.broadcasting import Value, as_tensor, elementwise
+from akg_compare.te.broadcasting import Value, compute, elementwise
 
 
 def of_term(terms: Sequence[Term], position: int, values: dict[int, Value]) -> Value:
@@ -31,3 +31,7 @@ def of_term(terms: Sequence[Term], position: int, values: dict[int, Value]) -> V
     if op is Op.CAST and not isinstance(operands[0], te.Tensor):
         return rule(*operands)
     return elementwise(op.value, rule, *operands)
+
+
+def as_tensor(value: Value) -> te.Tensor:
+    return value if isinstance(value, te.Tensor) else compute((), lambda _: value, "scalar")

@@ -19,22 +19,12 @@ from akg_compare.ir.plan.layout import dense_strides
 from akg_compare.ir.program import Program, Term, finish, reachable
 from akg_compare.ir.reductions import REDUCTIONS, Form, row_of
 from akg_compare.ir.shapes.dims import Shape, Size, SizeExpr, dim, same_size, symbols_in
-from akg_compare.te import checks, elements, externs, indexing, reductions, stages
-from akg_compare.te.broadcasting import (
-    Indices,
-    Value,
-    as_tensor,
-    broadcast_to,
-    common_shape,
-    compute,
-    copy,
-    elementwise,
-    parts_of,
-    size_of,
-)
+from akg_compare.te import broadcasting, checks, elements, externs, indexing, reductions, stages
+from akg_compare.te.broadcasting import Indices, Value, compute, elementwise, parts_of, size_of
 from akg_compare.te.comparisons import as_bool
+from akg_compare.te.stages import as_tensor
 from akg_compare.te.tir.buffers import Buffer
-from akg_compare.te.tir.expressions import ZERO, Expr, int64
+from akg_compare.te.tir.expressions import Expr, int64
 
 # Each fault that a result can raise, and the elements where it does.
 Masks = list[tuple[Fault, Value]]
@@ -170,7 +160,9 @@ def _has_own_length(node: Node) -> bool:
 
 
 def _sizes(value: Value) -> list[SizeExpr]:
-    return common_shape([each.shape for each in parts_of(value) if isinstance(each, te.Tensor)])
+    return broadcasting.common_shape(
+        [each.shape for each in parts_of(value) if isinstance(each, te.Tensor)]
+    )
 
 
 def _misfits(
@@ -202,11 +194,7 @@ def _misfits(
 def _position(axes: Sequence[int], like: Value) -> te.Tensor:
     shape = [int64(size_of(size)).astype("int64") for size in as_tensor(like).shape]
     strides = dense_strides([shape[axis] for axis in axes], range(len(axes)))
-
-    def index(at: Indices) -> Expr:
-        return sum((at[n].astype("int64") * s for n, s in zip(axes, strides, strict=True)), ZERO)
-
-    return compute(as_tensor(like).shape, index, "position")
+    return indexing.flat_index(as_tensor(like).shape, dict(zip(axes, strides, strict=True)))
 
 
 def _expanded(count: int, value: Value) -> te.Tensor:
@@ -216,13 +204,13 @@ def _expanded(count: int, value: Value) -> te.Tensor:
     return compute([*tensor.shape, *[1] * count], lambda at: tensor(*at[:-count]), "expanded")
 
 
-# The terms that a kernel's plan settles, each given its detail and its operands.
+# The terms that a kernel's plan resolves, each given its detail and its operands.
 _OF_SHAPES: dict[Op, Callable[..., Value]] = {
     Op.POSITION: _position,
     Op.RANGE: lambda length: compute([length], lambda at: at[0], "range"),
     Op.EXPAND: _expanded,
     Op.MASKED: lambda _, values, mask: values,
-    Op.TABLE: lambda _, table: copy(table, "table"),
+    Op.TABLE: lambda _, table: broadcasting.copy(table, "table"),
 }
 
 
@@ -235,7 +223,7 @@ def _recast(tensor: te.Tensor, dtype: str) -> te.Tensor:
 
 def _reduced(reduce: Reduce, dtype: str, operand: Value, *rest: Value) -> Value:
     row, shape = REDUCTIONS[reduce.name], _sizes(operand)
-    words = [broadcast_to(each, shape) for each in parts_of(operand)]
+    words = [broadcasting.broadcast_to(each, shape) for each in parts_of(operand)]
     if row.form is Form.SELECTION:
         parts = tuple(_selection(part, as_tensor(*rest)) for part in words)
         return parts if len(parts) > 1 else parts[0]
@@ -255,7 +243,9 @@ def _reduced(reduce: Reduce, dtype: str, operand: Value, *rest: Value) -> Value:
         return compute(model.shape, lambda at: made(index(*at)), "updated")
     if row.form is Form.SET:
         (length,) = row.shape((int64(1), *shape), (), False)
-        return externs.set_of([copy(n, "member") for n in words], length, dtype, is_shared=False)
+        return externs.set_of(
+            [broadcasting.copy(n, "member") for n in words], length, dtype, is_shared=False
+        )
     first = str(words[0].dtype)
     starts = row.fold.start(first) if row.fold else (row.identity(first),)
     pairs = zip(words, starts, strict=False)
@@ -268,7 +258,7 @@ def _selection(values: te.Tensor, mask: te.Tensor) -> te.Tensor:
     def is_kept(buffers: list[Buffer], at: Indices) -> Expr:
         return tirx.BufferLoad(buffers[1], at)
 
-    inputs = [copy(values, "values"), mask]
+    inputs = [broadcasting.copy(values, "values"), mask]
     return externs.selection(inputs, len(mask.shape), is_kept, checks.refuse_length)
 
 
@@ -298,5 +288,5 @@ def _hand_over(value: Value, dtype: str, raised: Masks, gates: Sequence[te.Tenso
     # A copy, if the result is an operand itself: a function cannot write to its own input.
     tensor = as_tensor(value)
     if isinstance(tensor.op, te.PlaceholderOp):
-        tensor = copy(tensor, "copy")
+        tensor = broadcasting.copy(tensor, "copy")
     return checks.gated(functools.reduce(checks.checked, raised, _recast(tensor, dtype)), gates)

@@ -3,15 +3,27 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from akg_compare.compiler.export.interface import EntryFrame, Interface
+from akg_compare.compiler.export.interface import Interface
 from akg_compare.errors import OptionError
 from akg_compare.ir.inference import Shapes
+from akg_compare.ir.plan import calls
+from akg_compare.ir.plan.commands import Command, Number
+from akg_compare.ir.plan.launching import Buffers
 from akg_compare.ir.plan.steps import Plan, Step
+from akg_compare.ir.plan.strided import View
 from akg_compare.ir.program import Program
 from akg_compare.ir.shapes.dims import is_integer
 from akg_compare.runtime.targets import Target
 
 T = TypeVar("T")
+
+
+class EntryFrame(NamedTuple):
+    """The entry's numbers in order, and which of them are arrays and SCALAR terms."""
+
+    numbers: list[Number]
+    memory: Buffers
+    scalars: dict[int, Number]
 
 
 class Design(NamedTuple):
@@ -26,7 +38,20 @@ class Design(NamedTuple):
     asked: dict[str, int] | None = None
 
     def planned(self) -> tuple[EntryFrame, Plan]:
-        return self.interface.planned(self.program, self.strides, self.target.kind == "cuda")
+        """Return the entry's frame, and the plan of the whole program in terms of it."""
+        own, on_gpu = self.interface, self.target.kind == "cuda"
+        ports = ((n, ()) if isinstance(n, str) else (n.dtype, n.shape) for n in own.inputs)
+        given = [View(dtype, shape, tuple(Command() for _ in shape)) for dtype, shape in ports]
+        sizes = {name: Command() for name in own.size_names}
+        plan = calls.plan(self.program, given, on_gpu=on_gpu, symbols=sizes, likely=self.strides)
+        outputs = plan.split.results
+        addresses: dict[int, Number] = {array: Command() for array in (*own.arrays, *outputs)}
+        used = sorted({position for work in plan.split.passes for position in work.scalars})
+        scalars: dict[int, Number] = {position: Command() for position in used}
+        strides = (stride for view in given for stride in view.strides)
+        numbers = [*addresses.values(), *scalars.values(), *sizes.values(), *strides]
+        makers = {outputs[at]: addresses.pop(outputs[at]) for at in own.found}
+        return EntryFrame(numbers, Buffers(addresses, makers), scalars), plan
 
     @property
     def first_steps(self) -> list[Step]:

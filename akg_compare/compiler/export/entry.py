@@ -80,7 +80,7 @@ class LibraryRunner(Runner):
         named = {size.name: n for size, n in axes if isinstance(size, Dim) and size.name}
         sizes = variants.Sizes(named)
         holds = [compute(Code.EQUAL, sizes(size), n) for size, n in axes]
-        holds += [variants.stretches(*map(sizes, pair)) for pair in own.broadcasts]
+        holds += [variants.broadcasts_to(*map(sizes, pair)) for pair in own.broadcasts]
         dense = {n: sizes.dense(spec) for n, spec in enumerate(own.outputs) if n not in own.found}
         checks = [commands.require(each, Status.BAD_SIZE) for each in holds]
         return dense, own.geometry(views, named), checks

@@ -13,13 +13,10 @@ from typing import Any, NamedTuple
 
 from akg_compare.dtypes import SCALAR_TYPES
 from akg_compare.errors import DTypeError, ShapeError
-from akg_compare.ir.inference import Shapes
 from akg_compare.ir.ops import Encoding, Op
-from akg_compare.ir.plan import calls, passes
-from akg_compare.ir.plan.commands import Command, Number
-from akg_compare.ir.plan.launching import Buffers
+from akg_compare.ir.plan import passes
+from akg_compare.ir.plan.commands import Number
 from akg_compare.ir.plan.rewriting import pruned
-from akg_compare.ir.plan.steps import Plan
 from akg_compare.ir.plan.strided import View
 from akg_compare.ir.program import Program, Term
 from akg_compare.ir.shapes import dims
@@ -28,14 +25,6 @@ from akg_compare.ir.shapes.spec import Spec
 
 # A JSON object of a manifest.
 Json = dict[str, Any]
-
-
-class EntryFrame(NamedTuple):
-    """The entry's numbers in order, and which of them are arrays and SCALAR terms."""
-
-    numbers: list[Number]
-    memory: Buffers
-    scalars: dict[int, Number]
 
 
 class Interface(NamedTuple):
@@ -101,26 +90,6 @@ class Interface(NamedTuple):
     def scalar_terms(self) -> list[int]:
         """The terms whose numbers are in the frame, in order."""
         return [at for at, term in enumerate(self.program.terms) if term.op is Op.SCALAR]
-
-    def planned(self, program: Program, likely: Shapes, on_gpu: bool) -> tuple[EntryFrame, Plan]:
-        """Return the entry's frame, and the plan of the whole program in terms of it."""
-        strides = {at: tuple(Command() for _ in spec.shape) for at, spec in self.arrays.items()}
-        given = [
-            View(port.dtype, port.shape, strides[at])
-            if isinstance(port, Spec)
-            else View(port, (), ())
-            for at, port in enumerate(self.inputs)
-        ]
-        sizes = {name: Command() for name in self.size_names}
-        plan = calls.plan(program, given, on_gpu=on_gpu, symbols=sizes, likely=likely)
-        outputs = plan.split.results
-        addresses: dict[int, Number] = {array: Command() for array in (*self.arrays, *outputs)}
-        used = sorted({position for work in plan.split.passes for position in work.scalars})
-        scalars: dict[int, Number] = {position: Command() for position in used}
-        geometry = [*sizes.values(), *sum(strides.values(), ())]
-        numbers = [*addresses.values(), *scalars.values(), *geometry]
-        makers = {outputs[at]: addresses.pop(outputs[at]) for at in self.found}
-        return EntryFrame(numbers, Buffers(addresses, makers), scalars), plan
 
     def check_types(self, kinds: Sequence[tuple[str, int | None]]) -> None:
         """Refuse operands of another dtype or rank than was compiled for."""

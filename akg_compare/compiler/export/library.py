@@ -113,7 +113,7 @@ def _function(name: str, interface: Interface, target: Target) -> str:
     fixed = [(at, sizes.dense(spec)) for at, spec in ports if symbols_in(spec.shape) <= {*named}]
     views = [view for _, view in fixed]
     holds = [at_most(0, size) for view in views for size in view.shape]
-    holds += [variants.stretches(*map(sizes, pair)) for pair in interface.broadcasts]
+    holds += [variants.broadcasts_to(*map(sizes, pair)) for pair in interface.broadcasts]
     holds += [at_most(view.size, MAX_ELEMENTS) for view in views]
     checks = [commands.require(each, Status.BAD_SIZE) for each in holds]
     steps: list[Number] = []

@@ -19,7 +19,7 @@ from akg_compare.ir.plan.layout import Layout, Strided
 from akg_compare.ir.shapes.dims import SizeExpr
 from akg_compare.te import reductions
 from akg_compare.te.broadcasting import broadcast_to, elementwise, size_of
-from akg_compare.te.kernel import KernelBuilder, Stages, stored
+from akg_compare.te.kernel import Stages, stored
 from akg_compare.te.tir.buffers import Buffer
 from akg_compare.te.tir.expressions import Expr, all_of, int64, substitute
 
@@ -82,10 +82,10 @@ class Fusion:
         return math.prod(self.shape, start=int64(max(widest // 8, 1) * len(self.buffers)))
 
     def _stages(self, chosen: Layout) -> Stages:
-        frame, root = KernelBuilder(chosen), self.root
         own = {var: tirx.Var(var.name, var.ty) for var in self._scalars}
+        kernel, root = Stages(chosen, [*own.values()], may_be_in_place=False), self.root
         tensors = {
-            value: frame.input(slot, str(value.access.buffer.dtype))
+            value: kernel.input(slot, str(value.access.buffer.dtype))
             for slot, value in enumerate(self._loads)
         }
         for value in (each for each in self._values if each.block):
@@ -97,19 +97,19 @@ class Fusion:
             is_copy = operands and isinstance(block.value, ir.Var)
             name = value.access.buffer.name
             tensors[value] = operands[0] if is_copy else elementwise(name, rule, *operands)
-        result, slot = broadcast_to(tensors[self._values[-1]], frame.extents), len(self._loads)
+        result, slot = broadcast_to(tensors[self._values[-1]], kernel.extents), len(self._loads)
         dtype = stored(str(root.write.buffer.dtype))
         if root.packs:
             result = reductions.bits("packbits", dtype, result)
         elif combiner := root.combiner:
-            total = Reduce("total", frame.still_axes(slot), True)
+            total = Reduce("total", kernel.still_axes(slot), True)
             start = tirx.const(root.identity, dtype)
             reducer = te.comm_reducer(lambda one, other: combiner(one, other), lambda _: start)
             result = reductions.along(total, dtype, result, reducer, root.attributes)
         else:
-            result = elementwise("store", lambda element: element.astype(dtype), result)
-        frame.output(slot, [result])
-        return frame.stages(list(own.values()), may_be_in_place=False)
+            (result,) = kernel.to_store(result, dtype)
+        kernel.output(slot, [result])
+        return kernel
 
 
 def _expanded(root: UserBlock, axes: Sequence[Linear], inlined: dict[Buffer, UserBlock]) -> _Value:

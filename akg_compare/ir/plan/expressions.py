@@ -110,10 +110,8 @@ class KernelBody:
         numbers: dict[_Use, int] = {}
         for use in sorted(needs, key=lambda use: use[0]):
             numbers[use] = self._take(*use, tuple(numbers[each] for each in needs[use]))
-        sinks = []
-        for write, top in zip(writes, tops, strict=True):
-            reduce = write.reduce(end := terms[write.end])
-            sinks.append(Sink(reduce.name if reduce else None, numbers[top], end.dtype))
+        pairs = zip(writes, map(numbers.__getitem__, tops), strict=True)
+        sinks = (Sink(n.reduce and n.reduce.name, top, terms[n.end].dtype) for n, top in pairs)
         self.expression = Expression(tuple(self._own), tuple(sinks))
 
     def _is_stored(self, position: int) -> bool:

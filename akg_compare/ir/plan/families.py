@@ -15,7 +15,7 @@ from akg_compare.ir.plan import commands, layout, passes, variants
 from akg_compare.ir.plan.commands import Code, Command, Number, Status, at_most, compute, negation
 from akg_compare.ir.plan.expressions import MustStore
 from akg_compare.ir.plan.passes import Pass
-from akg_compare.ir.plan.steps import Plan, seams
+from akg_compare.ir.plan.steps import Plan, reshape_gaps
 from akg_compare.ir.plan.strided import View
 from akg_compare.ir.program import Program
 from akg_compare.ir.shapes.dims import Shape, Size, dim, symbols_in
@@ -93,7 +93,7 @@ def generalised(
             shape = tuple(map(sizes, split.arrays[array].shape))
             views[array] = _in_the_order_of(plan.arrays[array], shape)
         holds += step.guards(work, views)
-        holds += [*map(negation, seams(work, views)), work.elements] if has_views else []
+        holds += [*map(negation, reshape_gaps(work, views)), work.elements] if has_views else []
         if not is_bounded:
             holds.append(at_most(work.elements, max(_GROWTH * step.elements, _ALWAYS_SMALL)))
         steps.append(step.on(work, views))

@@ -18,7 +18,7 @@ Numbered = Mapping[int, Number]
 
 # A reduction that may stop early tries this much of its work before it wakes any thread.
 _FIRST_TRY_BYTES, _FIRST_TRY_FROM_PARTS = 1 << 17, 32
-# A total whose order is fixed is gathered in parts, each of two words, that tasks take whole.
+# A float sum has partial totals of two words each. They are fixed, so that it is reproducible.
 PART_BYTES, _PART_ELEMENTS, _MOST_PARTS, _MOST_CELLS = 16, 1 << 15, 1024, 1 << 16
 # Each task clears and merges its own bins, so it should have this many elements for each.
 _ELEMENTS_A_BIN = 32
@@ -166,7 +166,7 @@ def run(
             yield commands.fill(end - row.padding, row.padding, "uint8", 0, runs)
     folded = [size for row, size in zip(rows, sizes, strict=True) if row and row.fold]
     if folded and is_cuda:
-        # Its parts are in its workspace.
+        # A GPU keeps partial totals in the kernel's own workspace.
         frame += 0, 0
     elif folded:
         parts = _parts(step, folded[0]) * runs

@@ -190,7 +190,7 @@ def _split(
     argument_shapes: Sequence[Shape],
     kept: set[int],
 ) -> Passes:
-    program, sweeps, depth = rewriting.program, rewriting.sweeps, dict[int, int]()
+    program, shared, depth = rewriting.program, rewriting.shared, dict[int, int]()
     # Each length that the data decides, by its symbol: the term that starts with it.
     finders: dict[str, int] = {}
     stored = [*program.results, *dict.fromkeys(program.faults)]
@@ -209,7 +209,10 @@ def _split(
     groups: dict[tuple[int, object], list[tuple[int, Write]]] = {}
     for array, position in enumerate(stored, first):
         for write in writes_of(terms, shapes, position, kept):
-            key = depth[write.end] - write.is_beneath, _sweep(terms, write, sweeps.get(write.end))
+            key = (
+                depth[write.end] - write.is_beneath,
+                _group_key(terms, write, shared.get(write.end)),
+            )
             groups.setdefault(key, []).append((array, write))
     # Callers know terms by their positions in the program that they gave.
     origins, passes, pairs = rewriting.origins, list[Pass](), []
@@ -218,8 +221,8 @@ def _split(
         body = KernelBody(terms, shapes, array_of, kept, writes)
         scalars = tuple(origins[each] for each in body.scalars)
         taken = tuple(body.inputs), tuple(body.reads), outputs, scalars
-        reduced, places = zip(*((_axes(terms, n), n.place) for n in writes), strict=True)
-        skipped = sweeps.get(writes[0].end, SharedPass(0)).skipped
+        reduced, places = zip(*((n.axes, n.place) for n in writes), strict=True)
+        skipped = shared.get(writes[0].end, SharedPass(0)).skipped
         rest = reduced, tuple(body.numbers), places, len(passes)
         work = Pass(body.expression, writes[0].shape, *taken, *rest, skipped=skipped)
         passes.append(work._replace(lengths=frozenset(work.symbols & finders.keys())))
@@ -263,19 +266,15 @@ def _stored_operands(terms: Sequence[Term], position: int, kept: set[int]) -> li
     return [n for n in computed if n in whole or n in kept or terms[n].op is Op.REDUCE]
 
 
-def _sweep(terms: Sequence[Term], write: Write, own: SharedPass | None) -> object:
+def _group_key(terms: Sequence[Term], write: Write, own: SharedPass | None) -> object:
     """Return what the writes that can share a pass have in common."""
-    position, shape, axes = write.end, write.shape, _axes(terms, write)
+    position, shape, axes = write.end, write.shape, write.axes
     if own and len(axes) == len(shape):
         return str(shape), own
     if (row := row_of(terms[position])) and row.form.is_scatter and not write.is_beneath:
         # Columns under one mask are copied together.
         return (str(shape), terms[position].operands[1]) if row.form is Form.SELECTION else position
     return str(shape), () if len(axes) == len(shape) else axes
-
-
-def _axes(terms: Sequence[Term], write: Write) -> tuple[int, ...]:
-    return reduce.axes if (reduce := write.reduce(terms[write.end])) else ()
 
 
 def _length_of(terms: Sequence[Term], term: Term) -> int | None:

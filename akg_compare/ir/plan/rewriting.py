@@ -44,7 +44,7 @@ class Rewriting:
         self.on_gpu, self.terms = on_gpu, list[Term]()
         # For each term, the position of the one that it came from.
         self.origins: list[int] = []
-        self.sweeps: dict[int, SharedPass] = {}
+        self.shared: dict[int, SharedPass] = {}
         # The elementwise terms that end scatters.
         self.stored: list[int] = []
         ranks = enumerate(map(len, arguments))
@@ -83,7 +83,7 @@ class Rewriting:
         return self._shapes().get(self.origins[position])
 
     def is_small(self, position: int) -> bool:
-        """Say whether int32 numbers such a term's elements, in every call of the plan's family."""
+        """Say whether int32 can index such a term, in every call of the plan's family."""
         count = sizes.times(*self._planned()[self.origins[position]])
         return isinstance(count, int) and count < _SMALL
 
@@ -172,8 +172,8 @@ def _count_on_a_guess(new: Rewriting, bins: Term) -> int:
     for position in set(reachable(new.terms, [length])).difference(reachable(new.terms, [index])):
         detail = new.terms[position].detail
         if isinstance(detail, Reduce) and detail.name in ("_lowest", "_highest"):
-            new.sweeps[position] = SharedPass(counted)
-    new.sweeps[counted] = SharedPass(counted)
+            new.shared[position] = SharedPass(counted)
+    new.shared[counted] = SharedPass(counted)
     pair = Term(Op.TUPLE, (index, new.table(counted)), new.terms[index].dtype)
     return new.add(bins, new.add(pair), length)
 
@@ -197,7 +197,7 @@ def _skip_a_small_set(new: Rewriting, words: Term) -> int:
     # Copies, since other terms may need the bounds of a few values too.
     bounds = [new.add(new.terms[each]) for each in members.operands[3:]]
     made = new.add(words, new.add(members, *members.operands[:3], *bounds))
-    new.sweeps |= dict.fromkeys([*bounds, made], SharedPass(made, LISTED_VALUES))
+    new.shared |= dict.fromkeys([*bounds, made], SharedPass(made, LISTED_VALUES))
     return made
 
 

@@ -210,7 +210,7 @@ def seen_by(work: Pass, views: Views) -> list[Strided]:
     return seen
 
 
-def seams(work: Pass, views: Views) -> Iterator[Number]:
+def reshape_gaps(work: Pass, views: Views) -> Iterator[Number]:
     """Yield the numbers that are 0 if each input has the strides that its reshapes need."""
     for array, read in zip(work.inputs, work.reads, strict=True):
         yield from (gap for axis, gap in _strides(views.get(array), read.axes).items() if axis < 0)

@@ -20,7 +20,7 @@ from akg_compare.ir.shapes.views import along
 Arrays = Mapping[int, Array | View]
 
 # A run-time size is laid out as if it were this long.
-_STAND_IN = layout.SHORT_AXIS_FROM
+_LIKELY_SIZE = layout.SHORT_AXIS_FROM
 _equal = functools.partial(compute, Code.EQUAL)
 _NAMES = {"+": "add", "-": "subtract", "*": "multiply", "//": "floor_divide", "%": "remainder"}
 _NAMES |= {"max": "max", "min": "min"}
@@ -39,14 +39,13 @@ class Sizes:
             one, other = map(self, size.operands)
             if size.operator == "broadcast":
                 full = compute(Code.SELECT, _equal(one, 1), other, one)
-                self._known[str(size)] = require(stretches(other, full), Status.BAD_SIZE, full)
+                self._known[str(size)] = require(broadcasts_to(other, full), Status.BAD_SIZE, full)
             else:
                 self._known[str(size)] = scalars.whole(_NAMES[size.operator], one, other)
         return self._known[str(size)]
 
     def find(self, split: Passes) -> tuple[dict[int, Length], list[Number]]:
-        """Add the sizes that these passes find. Returns them by the array that holds each, and
-        the checks that views need of the other sizes."""
+        """Add the lengths that passes find. Return them by array, and the other sizes' checks."""
         written = [array for work in split.passes for array in work.outputs]
         lengths = {array: Length(Command(), []) for array in split.lengths.values()}
         self._known |= {name: lengths[array].size for name, array in split.lengths.items()}
@@ -57,7 +56,7 @@ class Sizes:
             return lengths[max(found, key=written.index)].checks if found else first
 
         for pair in (each for each in split.relations if checks_of(*each) is not first):
-            checks_of(*pair).append(require(stretches(*map(self, pair)), Status.BAD_SIZE))
+            checks_of(*pair).append(require(broadcasts_to(*map(self, pair)), Status.BAD_SIZE))
         for size, is_index in split.conditions:
             status = Status.BAD_INDEX if is_index else Status.BAD_SIZE
             checks_of(size).append(require(negation(self(size)), status))
@@ -67,7 +66,7 @@ class Sizes:
         return View.dense(array.dtype, [self(size) for size in array.shape])
 
 
-def stretches(own: Number, full: Number) -> Number:
+def broadcasts_to(own: Number, full: Number) -> Number:
     """Say whether a size broadcasts to another."""
     return compute(Code.OR, _equal(own, 1), _equal(own, full))
 
@@ -87,9 +86,9 @@ def _sample(work: Pass, arrays: Arrays, likely: Shapes) -> tuple[Step, Loops]:
     # The sizes of a view must keep their differences, or its rows would seem to have no gaps.
     long = _likely if _has_views(work) else _long
     work, views = work.sized(long), {}
-    work = work._replace(shape=tuple(size or _STAND_IN for size in work.shape))
+    work = work._replace(shape=tuple(size or _LIKELY_SIZE for size in work.shape))
     for array in (*dict(work.taken(Op.TABLE)), *work.outputs):
-        shape = [long(size) or _STAND_IN for size in arrays[array].shape]
+        shape = [long(size) or _LIKELY_SIZE for size in arrays[array].shape]
         views[array] = View.dense(arrays[array].dtype, shape)
     for array, read in work.taken(Op.INPUT):
         pairs = zip(arrays[array].shape, read.shape, strict=True)
@@ -107,9 +106,9 @@ def _has_views(work: Pass) -> bool:
 
 
 def _long(size: Size) -> int:
-    return _STAND_IN if isinstance(size, Dim) else size
+    return _LIKELY_SIZE if isinstance(size, Dim) else size
 
 
 def _likely(size: Size) -> int:
-    long = dict.fromkeys(symbols_in([size]), _STAND_IN)
+    long = dict.fromkeys(symbols_in([size]), _LIKELY_SIZE)
     return substituted(size, long, ARITHMETIC | {"broadcast": max})

@@ -25,11 +25,12 @@ class Write(NamedTuple):
     place: Place | None = None
     # Whether it gives what the term then patches or updates, and so comes one pass earlier.
     is_beneath: bool = False
+    # The reduction that it makes, if it is not a plain store.
+    reduce: Reduce | None = None
 
-    def reduce(self, end: Term) -> Reduce | None:
-        """Return the reduction that it makes, if it is not a plain store."""
-        is_reduced = end.op is Op.REDUCE and not self.is_beneath
-        return end.detail if is_reduced and isinstance(end.detail, Reduce) else None
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return self.reduce.axes if self.reduce else ()
 
 
 def writes_of(
@@ -61,5 +62,6 @@ def writes_of(
     else:
         if (base := base_of(term)) is not None:
             yield Write(position, base, shape, is_beneath=True)
-        source = operands[0] if op is Op.REDUCE else position
-        yield Write(position, source, shapes[source])
+        reduce = detail if op is Op.REDUCE and isinstance(detail, Reduce) else None
+        source = operands[0] if reduce else position
+        yield Write(position, source, shapes[source], reduce=reduce)
