@@ -74,7 +74,7 @@ def _loaded(export: Any) -> object:
     name, interface, target, *files = export
     interface = type(interface)(*interface)._replace(program=_upgraded(interface.program))
     whole = type(export)(name, interface, type(target)(*target), *files)
-    return pkgutil.resolve_name("akg_compare.compiler.export.kernel:_loaded")(whole)
+    return pkgutil.resolve_name("akg_compare.compiler.export.kernel:Kernel")(whole)
 
 
 class _Block(BlockTask):

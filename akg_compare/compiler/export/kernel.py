@@ -162,9 +162,6 @@ class Kernel:
         return f"<kernel {self._export.name}({inputs}) for {self.target}>"
 
 
-_loaded = Kernel
-
-
 class _Fixed(Function):
     """Checks each call against the one signature that was compiled."""
 
