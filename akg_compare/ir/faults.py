@@ -1,4 +1,4 @@
-"""Follows a fault, such as a zero divisor, from where it happens to the results that it spoils."""
+"""Follows a fault, such as a zero divisor, from where it happens to the results that it reaches."""
 
 import functools
 import operator
@@ -75,13 +75,13 @@ class Spoiled(NamedTuple):
 
 
 def spoiled(results: Sequence[Node], fault: Fault) -> Spoiled:
-    """Return where one kind of fault spoils the nodes under these."""
+    """Return which elements of the nodes under these one kind of fault makes invalid."""
     masks, flags = found = Spoiled({}, [])
     for node in in_order(results):
         sources = [each for each in node.operands[: _VALUES_TAKEN.get(node.op)] if each in masks]
         own = [node.operands[1]] if node.op is Op.CHECKED and node.detail is fault else []
         if node.rank and fault is Fault.EMPTY:
-            # The maximum of no rows raises though no row takes it.
+            # The maximum of an empty selection raises, even if no element uses it.
             flags += (_one_flag(masks[each], each) for each in sources if not each.rank)
             sources = [each for each in sources if each.rank]
         if not (sources or own):
@@ -89,7 +89,7 @@ def spoiled(results: Sequence[Node], fault: Fault) -> Spoiled:
         if node.op in (Op.TABLE, Op.PATCHED, Op.JOINED) or (
             (row := row_of(node)) and row.form.is_scatter
         ):
-            # One wrong element may move any other, or leave none to be wrong.
+            # A bad element can change where all the others go, so no mask can follow it.
             kept = [each.spread_mask for each in [as_selection(node)] if each]
             failures = (functools.reduce(operator.and_, kept, masks[each]) for each in sources)
             flags += map(_one_flag, failures, sources)

@@ -118,9 +118,9 @@ class Reduction(NamedTuple):
     fold: Fold | None = None
     # Whether an axis with no elements is an error.
     needs_elements: bool = False
-    # Whether a short axis may be written out, so that its totals are never stored.
+    # Whether a short axis may be unrolled, so that its totals are never stored.
     unrolls: bool = False
-    # Whether an index comes with each value, and only the elements after a total can be skipped.
+    # Whether the total is an index, so that stopping early may skip only the elements after it.
     is_bounded: bool = False
     # Whether it is an upper bound, as float32 bits, on the float64 keys of the `_argmax` after it.
     # That skips tiles whose bound is below the current maximum.

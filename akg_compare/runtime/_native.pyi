@@ -34,7 +34,7 @@ def queue(
 ) -> int:
     """Queue a plan on a GPU, given its device, its stream, then numbers. Returns a status."""
 
-def key(is_family: bool, options: object, out: object, /, *operands: object) -> object:
+def key(is_family: bool, options: object, out: object, /, *operands: object) -> Any:
     """Return the key under which `call` looks for a plan, or None if it never would."""
 
 def overlaps(in_place: bool, out: object, /, *operands: object) -> bool:

@@ -28,7 +28,7 @@ def _of(device: int) -> _Constants:
 def find(
     queue: Queue, content: bytes, is_capturing: bool, may_vary: bool
 ) -> tuple[int, bool] | None:
-    """Return where the queue can read these bytes, and whether every stream can by now.
+    """Return where the queue can read these bytes, and whether the copy has finished.
 
     Returns None if there is no room, or if they would be copied in a capture. What `may_vary` from
     call to call gets only half of the room.

@@ -12,7 +12,7 @@ from akg_compare.errors import TargetError
 from akg_compare.runtime import _native, targets, toolkit
 
 _NO_DRIVER, _OUT_OF_MEMORY, _NOT_READY = -1, 2, 600
-_NOT_IN_A_CAPTURE, _CAPTURE_SPOILT, _CAPTURE_ELSEWHERE = 900, 901, 906
+_NOT_IN_A_CAPTURE, _CAPTURE_INVALIDATED, _CAPTURE_ELSEWHERE = 900, 901, 906
 _RELAXED = 2
 _OUTSIDE = "make this call before or after the capture"
 _RELEASES = " or ".join(
@@ -26,7 +26,7 @@ _ADVICE = {
     222: "its PTX needs a driver as new as the NVRTC that built it; install one, or compile the "
     "kernel for this GPU",
     _NOT_IN_A_CAPTURE: _OUTSIDE,
-    _CAPTURE_SPOILT: "end the CUDA graph's capture, and begin it again",
+    _CAPTURE_INVALIDATED: "end the CUDA graph's capture, and begin it again",
     _CAPTURE_ELSEWHERE: f"the default stream cannot be used while a CUDA graph is captured, so "
     f"make the capturing stream the current one, or {_OUTSIDE}",
 }
@@ -48,7 +48,7 @@ def failure(result: int) -> Exception:
 
 
 def not_captured(cause: str, fix: str = _OUTSIDE) -> TargetError:
-    """Return the error for a call that is refused before it can spoil a capture."""
+    """Return the error for a call that is refused before it can invalidate a capture."""
     return TargetError(f"the call cannot be captured in a CUDA graph, since {cause}; {fix}")
 
 
@@ -84,7 +84,7 @@ def kernel_in(image: bytes, is_capturing: bool = False) -> int:
 
 
 class beside_captures:
-    """Lets this thread do what has no part in any capture, and would otherwise end one."""
+    """Sets this thread's capture mode to relaxed, so that unrelated work invalidates no capture."""
 
     def __enter__(self) -> None:
         self._mode = _library.akg_cuda_swap_mode(_RELAXED)
@@ -156,6 +156,6 @@ class Queue(ctypes.Structure):
         return number.value
 
     def follow_graph(self) -> Callable[[], bool]:
-        """Return what says, just once, that the graph being captured and its copies are gone."""
-        _call("follow_graph", ctypes.byref(self), ctypes.byref(sign := _pointer()))
-        return lambda: bool(_library.akg_cuda_has_ended(sign))
+        """Return a test of whether the captured graph is gone. Never call it after a True."""
+        _call("follow_graph", ctypes.byref(self), ctypes.byref(flag := _pointer()))
+        return lambda: bool(_library.akg_cuda_has_ended(flag))

@@ -74,7 +74,7 @@ def free(device: int, address: int) -> None:
 
 
 def release(wait: bool = False) -> None:
-    """Let go of all that the GPU has finished with, after waiting for its streams if asked."""
+    """Release all that the GPU has finished with, after waiting for its streams if asked."""
     with _held.lock:
         streams = [(key, calls[-1].done) for key, calls in list(_held.calls.items())]
     for key, latest in streams:

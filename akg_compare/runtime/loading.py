@@ -15,8 +15,8 @@ class Library:
     """A loaded shared library. It is unloaded when the last plan that uses it is dropped."""
 
     def __init__(self, image: bytes) -> None:
-        # The loader takes a name that it has seen for a library that it has, and descriptors
-        # are reused. So spell the same folder in a new way each time.
+        # `dlopen` caches libraries by path, and descriptors are reused. So spell the same folder in
+        # a new way each time.
         detour = f"{next(_loads):b}".replace("0", "/").replace("1", "./")
         try:
             with open(memory_file(), "wb") as memory:

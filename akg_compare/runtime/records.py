@@ -67,7 +67,7 @@ def _as_released(signature: Signature) -> Signature | None:
 
 
 def nearest(name: Callable[[], str], hardware: str, elements: Number) -> dict[str, int]:
-    """`name` gives the kernel's, which takes time, and is asked for only if there are records."""
+    """`name` computes the kernel's digest, which is slow, so it is called only if records exist."""
     try:
         folder = settings.tuning_folder()
     except OptionError:

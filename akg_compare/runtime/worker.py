@@ -31,7 +31,7 @@ from akg_compare.runtime.storage import memory_file
 
 IDLE_SECONDS = 60.0
 
-# It takes this very package, but imports only the public names that it is sent. TVM would spend
+# It takes this same package, but imports only the public names that it is sent. TVM would spend
 # seconds on importing torch and ml_dtypes, which it has no use for here.
 _START = """
 import contextlib, importlib, sys, types

@@ -22,7 +22,7 @@ Found = tuple[float, float, Chosen, Chosen, int, int]
 
 _FINALISTS, _FINAL_ROUNDS = 4, 3
 # By chance alone, a schedule no faster than the default wins this often 2% of the time.
-_DUELS, _DUELS_TO_WIN, _LEAST_GAIN = 9, 8, 1.03
+_PAIRED_RUNS, _WINS_NEEDED, _LEAST_GAIN = 9, 8, 1.03
 
 
 def search(
@@ -93,7 +93,7 @@ class _Fitting:
 
     def improve(self, name: str, values: Sequence[int]) -> None:
         """Keep another value of one default, if the kernels that it changes are then faster."""
-        rivals = {}
+        alternatives = {}
         for value in (each for each in values if each != self.best[name]):
             requests = enumerate(self._requests(self.best | {name: value}))
             changed = {n: each for n, each in requests if each[2] != self._kernels[n].choices}
@@ -103,17 +103,17 @@ class _Fitting:
             is_right = all(each.answers == self.expected[n].answers for n, each in outcomes.items())
             self.trials, self.failures = self.trials + 1, self.failures + (not is_right)
             if built and is_right:
-                rivals[value] = built
-        places = sorted({place for built in rivals.values() for place in built})
+                alternatives[value] = built
+        places = sorted({place for built in alternatives.values() for place in built})
 
         def seconds(value: int) -> float:
-            kernels = (rivals.get(value, {}).get(n, self._kernels[n]) for n in places)
+            kernels = (alternatives.get(value, {}).get(n, self._kernels[n]) for n in places)
             return math.prod(map(self._seconds, kernels)) ** (1 / len(places))
 
-        if rivals:
-            self.best[name], before, after = winner(seconds, self.best[name], list(rivals))
+        if alternatives:
+            self.best[name], before, after = winner(seconds, self.best[name], list(alternatives))
             self.gain *= (before / after) ** (len(places) / len(self._jobs))
-            for place, kernel in rivals.get(self.best[name], {}).items():
+            for place, kernel in alternatives.get(self.best[name], {}).items():
                 self._kernels[place] = kernel
 
     def _requests(self, defaults: Chosen) -> list[tuple[Job, Target, Chosen]]:
@@ -137,20 +137,22 @@ def winner(timer: Callable[[T], float], default: T, ranked: Sequence[T]) -> tupl
     The lowest of many timings is partly luck, so `ranked` only names the finalists.
     """
     finalists = [*ranked[:_FINALISTS], default]
-    *medians, usual = map(statistics.median, _in_turns(timer, finalists, _FINAL_ROUNDS))
+    *medians, usual = map(statistics.median, _interleaved(timer, finalists, _FINAL_ROUNDS))
     if min(medians, default=math.inf) >= usual:
         return default, usual, usual
     challenger = finalists[medians.index(min(medians))]
-    theirs, own = _in_turns(timer, [default, challenger], _DUELS)
+    theirs, own = _interleaved(timer, [default, challenger], _PAIRED_RUNS)
     usual, best = statistics.median(theirs), statistics.median(own)
     wins = sum(mine < other for mine, other in zip(own, theirs, strict=True))
-    is_confirmed = wins >= _DUELS_TO_WIN and best * _LEAST_GAIN < usual < math.inf
+    is_confirmed = wins >= _WINS_NEEDED and best * _LEAST_GAIN < usual < math.inf
     return (challenger, usual, best) if is_confirmed else (default, usual, usual)
 
 
-def _in_turns(timer: Callable[[T], float], entrants: Sequence[T], rounds: int) -> list[list[float]]:
-    times: list[list[float]] = [[] for _ in entrants]
+def _interleaved(
+    timer: Callable[[T], float], candidates: Sequence[T], rounds: int
+) -> list[list[float]]:
+    times: list[list[float]] = [[] for _ in candidates]
     for turn in range(rounds):
-        for place in range(len(entrants))[:: -1 if turn % 2 else 1]:
-            times[place].append(timer(entrants[place]))
+        for place in range(len(candidates))[:: -1 if turn % 2 else 1]:
+            times[place].append(timer(candidates[place]))
     return times

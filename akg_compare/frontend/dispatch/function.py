@@ -90,7 +90,7 @@ class Function:
     is_users = False
 
     def __init__(self) -> None:
-        self.table: dict[object, Any] = {}
+        self.table: dict[object, object] = {}
         self.traces: dict[object, Specialised] = {}
         # For each signature, the sizes that its traces have guards on.
         self._guarded: dict[object, tuple[tuple[Size, ...], ...]] = {}
@@ -109,7 +109,7 @@ class Function:
         """Return the program for operands of these kinds and shapes, tracing it the first time."""
         known = self._guarded.get((options, kinds), ())
         for sizes in known:
-            if found := self.traces.get((options, kinds, _answers(sizes, shapes))):
+            if found := self.traces.get((options, kinds, _guard_values(sizes, shapes))):
                 return found
         results = self.trace(options, [argument(*each) for each in enumerate(kinds)], shapes)
         names = [*self.names(options, len(kinds)), *[CAPTURED] * len(results.captured)]
@@ -133,7 +133,7 @@ class Function:
                 from akg_compare.frontend.dispatch import on_dask
             if out is not None:
                 raise DTypeError("out= cannot take a lazy result; use dask.array.store on it")
-            return on_dask.apply(functools.partial(self.trace, options), operands, names)
+            return on_dask.apply(functools.partial(self.trace, options), operands, names, CAPTURED)
         place = place if out is None else max(place, kinds.place_of(out))
         if place is Place.TRACED:
             traced = kinds.adapter_of(kinds.model_of([*operands, out])).traced_call
@@ -159,7 +159,7 @@ class Function:
         if any(new is not old for new, old in zip((target, *taken), (out, *operands), strict=True)):
             result = self.call(options, target, *taken)
             model = next((n for n in operands if kinds.adapter_of(n) is not kinds.DEFAULT), None)
-            return _given(kinds.adapter_of(model), model, result) if out is None else out
+            return _converted(kinds.adapter_of(model), model, result) if out is None else out
         shapes = [getattr(each, "shape", ()) for each in taken]
         results, runner = self.traced(options, tuple(map(kind_of, taken)), shapes)
         if results.is_plain:
@@ -247,17 +247,17 @@ def _require_writable(is_writable: bool) -> None:
         raise ShapeError(f"{cause}; pass a writable array, or omit out=")
 
 
-def _given(adapter: Adapter, model: Operand, result: Returned) -> Returned:
+def _converted(adapter: Adapter, model: Operand, result: Returned) -> Returned:
     if isinstance(result, Unfinished):
-        return result._replace(values=_given(adapter, model, tuple(result.values)))
+        return result._replace(values=_converted(adapter, model, tuple(result.values)))
     if not isinstance(result, tuple):
         # A captured array may have had the call traced, and then its framework gave the result.
         is_ours = isinstance(result, np.ndarray | np.generic)
         return adapter.give(model, result) if is_ours else result
-    return tuple(_given(adapter, model, each) for each in result)
+    return tuple(_converted(adapter, model, each) for each in result)
 
 
-def _answers(sizes: Sequence[Size], shapes: Shapes) -> object:
+def _guard_values(sizes: Sequence[Size], shapes: Shapes) -> object:
     try:
         given = of_arguments(shapes) if sizes else {}
         return tuple((str(size), evaluate(size, given)) for size in sizes)

@@ -14,7 +14,6 @@ from akg_compare.errors import DTypeError, ShapeError
 from akg_compare.frontend.dispatch import dask_views
 from akg_compare.frontend.dispatch.blocks import BlockTask, added, on_block
 from akg_compare.frontend.dispatch.dask_views import DaskArray
-from akg_compare.frontend.dispatch.function import CAPTURED, Results
 from akg_compare.interop import kinds
 from akg_compare.interop.adapter import Place
 from akg_compare.ir import arithmetic, faults, inference, lookups, selections
@@ -45,14 +44,14 @@ _TOKEN = "akg-compare"
 
 
 def apply(
-    trace: Callable[..., Results], operands: Sequence[Operand], names: Sequence[str]
+    trace: Callable[..., Any], operands: Sequence[Operand], names: Sequence[str], captured: str
 ) -> object:
-    """Return lazy Dask arrays of the results."""
+    """Return lazy Dask arrays of the results. `captured` names the arrays that the trace adds."""
     values = list(map(taken, operands, names))
     nodes = [argument(position, kind_of(each)) for position, each in enumerate(values)]
     results = trace(nodes, [np.shape(each) for each in values])
-    names = [*names, *[CAPTURED] * len(results.captured)]
-    values += [taken(each, CAPTURED) for each in results.captured]
+    names = [*names, *[captured] * len(results.captured)]
+    values += [taken(each, captured) for each in results.captured]
     inference.resolve(finish(results.nodes, names), [np.shape(each) for each in values])
     graph = _Graph(values, names, results.nodes)
     return results.pack([graph.array(graph.elementwise(node)) for node in results.nodes])
@@ -264,7 +263,7 @@ class _Graph:
 
 
 def _passes_faults_on(node: Node) -> bool:
-    """Say whether a step gets tasks of its own, and spoils only some of its elements."""
+    """Say whether a step gets tasks of its own, and a fault reaches only some of its elements."""
     row = row_of(node)
     return node.op in (Op.VIEW, Op.EXPAND) or bool(row and row.form is Form.TOTALS)
 

@@ -92,7 +92,7 @@ class NativePlan(NamedTuple):
     keep: object
 
 
-# A call on a GPU by its very views, target and order; then its plan, its family and its geometry.
+# A call on a GPU by its exact views, target and order; then its plan, its family and its geometry.
 _GpuKey = tuple[Views, View | None, Target, bool]
 _GpuPlan = tuple[NativePlan, object, tuple[int, ...]]
 

@@ -8,26 +8,14 @@
 #define VERSIONED "dltensor_versioned"
 #define TAKEN "akg_compare.taken"
 
-typedef struct {
-  int64_t words[6];
-} tensor;
-
+/* DLManagedTensor, from before DLPack had versions. */
 typedef struct plain {
-  tensor tensor;
+  dl_tensor tensor;
   PyObject *owner;
   void (*deleter)(struct plain *);
 } plain;
 
-/* Every major version keeps the deleter where it is here. */
-typedef struct versioned {
-  uint32_t major, minor;
-  PyObject *owner;
-  void (*deleter)(struct versioned *);
-  uint64_t flags;
-  tensor tensor;
-} versioned;
-
-static void give_back(void *loan, PyObject *owner) {
+static void release(void *loan, PyObject *owner) {
   if (Py_IsInitialized()) {
     PyGILState_STATE lock = PyGILState_Ensure();
     Py_DECREF(owner);
@@ -36,14 +24,14 @@ static void give_back(void *loan, PyObject *owner) {
   free(loan);
 }
 
-static void give_back_plain(plain *loan) { give_back(loan, loan->owner); }
-static void give_back_versioned(versioned *loan) { give_back(loan, loan->owner); }
+static void release_plain(plain *loan) { release(loan, loan->owner); }
+void akg_release_loan(dl_managed *loan) { release(loan, loan->owner); }
 
 /* A deleter may be null, and may run Python code while an exception is on its way. */
 void akg_end_loan(void *loan, int is_versioned) {
   PyObject *type, *value, *traceback;
   PyErr_Fetch(&type, &value, &traceback);
-  if (is_versioned && ((versioned *)loan)->deleter) ((versioned *)loan)->deleter(loan);
+  if (is_versioned && ((dl_managed *)loan)->deleter) ((dl_managed *)loan)->deleter(loan);
   if (!is_versioned && ((plain *)loan)->deleter) ((plain *)loan)->deleter(loan);
   PyErr_Restore(type, value, traceback);
 }
@@ -63,16 +51,16 @@ PyObject *akg_py_lend(PyObject *module, PyObject *const *args, Py_ssize_t nargs)
   int is_versioned = args[2] != Py_None;
   unsigned major = 0, minor = 0;
   if (is_versioned && !PyArg_ParseTuple(args[2], "II", &major, &minor)) return NULL;
-  void *loan = malloc(sizeof(versioned));
+  void *loan = malloc(sizeof(dl_managed));
   if (!loan) return PyErr_NoMemory();
-  tensor described;
+  dl_tensor described;
   memcpy(&described, PyBytes_AsString(args[0]), sizeof described);
   PyObject *owner = Py_NewRef(args[1]);
   uint64_t flags = PyLong_AsUnsignedLongLongMask(args[3]);
-  if (is_versioned) *(versioned *)loan = (versioned){major, minor, owner, give_back_versioned, flags, described};
-  else *(plain *)loan = (plain){described, owner, give_back_plain};
+  if (is_versioned) *(dl_managed *)loan = (dl_managed){{major, minor}, owner, akg_release_loan, flags, described};
+  else *(plain *)loan = (plain){described, owner, release_plain};
   PyObject *capsule = PyCapsule_New(loan, is_versioned ? VERSIONED : PLAIN, end_if_unused);
-  if (!capsule) give_back(loan, owner);
+  if (!capsule) release(loan, owner);
   return capsule;
 }
 

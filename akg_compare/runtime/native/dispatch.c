@@ -49,12 +49,12 @@ static int make_array(akg_caller *caller, const int64_t *request, int64_t rank, 
                : request[1] < caller->results ? akg_new_tensor(self->call, dtype, request, rank, address)
                                               : akg_new_scratch(self->call, request[0], address);
   if (!(self->arrays[request[1]] = made)) return FAILED;
-  /* An export that asks for an array goes on to its kernels with no word. */
+  /* An export launches its kernels without calling `before_launch` again. */
   if (was_released) release_gil(caller);
   return 0;
 }
 
-static int ask_python(akg_caller *caller, const int64_t *request, int64_t rank, int64_t *address) {
+static int allocate_in_python(akg_caller *caller, const int64_t *request, int64_t rank, int64_t *address) {
   PyObject *maker = with_gil(caller)->maker;
   PyObject *made = PyObject_CallFunction(maker, "y#", request + 1, (Py_ssize_t)(8 + 16 * rank));
   if (made) *address = PyLong_AsLongLong(made);
@@ -98,7 +98,7 @@ static int launch(PyObject *plan, python_caller *self, const akg_geometry *geome
   return status;
 }
 
-static PyObject *hand_over(const akg_call *call, PyObject *array) {
+static PyObject *wrap_result(const akg_call *call, PyObject *array) {
   if (call->device != HOST) return Py_NewRef(array);
   return call->tensor ? akg_as_tensor(array) : PyArray_Return((PyArrayObject *)Py_NewRef(array));
 }
@@ -107,11 +107,11 @@ static PyObject *results_of(PyObject *plan, const akg_call *call, PyObject **arr
   PyObject *result, *out = call->operands->object;
   Py_ssize_t count = 1;
   if (PyTuple_GetItem(plan, IS_TUPLE) != Py_True) {
-    result = out == Py_None ? hand_over(call, arrays[0]) : Py_NewRef(out);
+    result = out == Py_None ? wrap_result(call, arrays[0]) : Py_NewRef(out);
   } else {
     result = PyTuple_New(count = PyLong_AsSsize_t(PyTuple_GetItem(plan, RESULTS)));
     for (Py_ssize_t index = 0; result && index < count; index++) {
-      PyObject *item = hand_over(call, arrays[index]);
+      PyObject *item = wrap_result(call, arrays[index]);
       if (!item || PyTuple_SetItem(result, index, item)) Py_CLEAR(result);
     }
   }
@@ -125,7 +125,7 @@ static PyObject *results_of(PyObject *plan, const akg_call *call, PyObject **arr
 }
 
 /* Returns the launcher's status. With 0, the kernels have run, and `result` is NULL only on an error. */
-static int carry_out(PyObject *plan, const akg_call *call, const akg_geometry *geometry, PyObject *scalars,
+static int run_plan(PyObject *plan, const akg_call *call, const akg_geometry *geometry, PyObject *scalars,
                      PyObject **result) {
   PyObject *dtypes = PyTuple_GetItem(plan, DTYPES);
   Py_ssize_t made = PyTuple_Size(dtypes);
@@ -154,7 +154,7 @@ static bool add_captured(PyObject *plan, akg_call *call, akg_geometry *geometry)
   return fits;
 }
 
-/* Tries the plan of the call's family, if it may have one, and then that of its very sizes. */
+/* Tries the plan of the call's family, if it may have one, and then that of its exact sizes. */
 static int find_and_run(PyObject *bound, PyObject *options, akg_call *call, PyObject **result) {
   akg_geometry room;
   Py_ssize_t count = call->count;
@@ -166,7 +166,7 @@ static int find_and_run(PyObject *bound, PyObject *options, akg_call *call, PyOb
     Py_XDECREF(key);
     if (!plan) continue;
     bool is_safe = !call->operands->is_array || !akg_overlaps(call, PyTuple_GetItem(plan, IN_PLACE) == Py_True);
-    if (is_safe && add_captured(plan, call, geometry)) status = carry_out(plan, call, geometry, NULL, result);
+    if (is_safe && add_captured(plan, call, geometry)) status = run_plan(plan, call, geometry, NULL, result);
     akg_truncate(call, count);
     Py_DECREF(plan);
   }
@@ -224,7 +224,7 @@ PyObject *akg_py_run(PyObject *module, PyObject *const *args, Py_ssize_t nargs) 
   PyObject *result = NULL, *key = NULL;
   int status = DOES_NOT_FIT;
   if (akg_describe(&call, args + 3, nargs - 3) && (!geometry || (key = akg_family_key(Py_None, &call, HOST, geometry))))
-    status = carry_out(args[0], &call, geometry, args[2], &result);
+    status = run_plan(args[0], &call, geometry, args[2], &result);
   Py_XDECREF(key);
   akg_forget(&call);
   return !status || PyErr_Occurred() ? result : PyLong_FromLong(status);
@@ -234,7 +234,7 @@ PyObject *akg_py_run(PyObject *module, PyObject *const *args, Py_ssize_t nargs) 
 PyObject *akg_py_queue(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
   akg_call call;
   akg_queue queue = {PyLong_AsLongLong(args[3]), PyLong_AsLongLong(args[4])};
-  python_caller self = {{.queue = &queue, .allocate = ask_python}, args[1], NULL, &call};
+  python_caller self = {{.queue = &queue, .allocate = allocate_in_python}, args[1], NULL, &call};
   int status = akg_describe(&call, args + 5, nargs - 5) ? launch(args[0], &self, NULL, args[2]) : FAILED;
   akg_forget(&call);
   return PyErr_Occurred() ? NULL : PyLong_FromLong(status);

@@ -52,7 +52,7 @@ static inline PyArrayObject *as_array(PyObject *object) {
   return PyArray_CheckExact(object) ? (PyArrayObject *)object : NULL;
 }
 
-/* operands.c. A description may fail with no error set, and is forgotten either way. */
+/* operands.c. `akg_describe` may fail with no error set. Call `akg_forget` either way. */
 bool akg_describe(akg_call *call, PyObject *const *objects, Py_ssize_t count);
 bool akg_append_arrays(akg_call *call, PyObject *arrays);
 void akg_truncate(akg_call *call, Py_ssize_t count);
@@ -81,7 +81,27 @@ PyObject *akg_as_tensor(PyObject *array);
 /* Tells autograd of `out`, and warns if a result of floats has lost a gradient. */
 bool akg_tell_autograd(const akg_call *call, bool is_inexact);
 
-/* capsule.c. Calls the deleter of a DLPack tensor. */
+/* DLPack's DLTensor and DLManagedTensorVersioned. Every major version keeps the deleter in place. */
+typedef struct {
+  char *data;
+  int32_t device_type, device, rank;
+  uint8_t code, bits;
+  uint16_t lanes;
+  int64_t *shape, *strides;
+  uint64_t byte_offset;
+} dl_tensor;
+
+typedef struct dl_managed {
+  uint32_t version[2];
+  PyObject *owner;
+  void (*deleter)(struct dl_managed *);
+  uint64_t flags;
+  dl_tensor tensor;
+  int64_t axes[];
+} dl_managed;
+
+/* capsule.c. The deleter of a tensor that we export; and a call to the deleter of any tensor. */
+void akg_release_loan(dl_managed *loan);
 void akg_end_loan(void *loan, int is_versioned);
 
 /* Turns a failure into None, unless it is an interrupt. */

@@ -7,7 +7,7 @@
 #include <string.h>
 
 enum { INVALID_DEVICE = 101, MAJOR = 75, MINOR = 76, NO_TIMING = 2 };
-enum { RELAXED = 2, CAPTURE_ACTIVE = 1, CAPTURE_SPOILT = 901, NO_DESTRUCTOR_SYNC = 1, MOVE = 1 };
+enum { RELAXED = 2, CAPTURE_ACTIVE = 1, CAPTURE_INVALIDATED = 901, NO_DESTRUCTOR_SYNC = 1, MOVE = 1 };
 enum { PORTABLE = 1, PINNED = 1, ON_A_DEVICE = 1, RELEASE_THRESHOLD = 4 };
 enum { STAGES = 16, STAGE_BYTES = 1 << 16, POOL_KEEPS = 256 << 20 };
 
@@ -114,7 +114,7 @@ static int restore_mode(int status, int mode) { return akg_cuda_swap_mode(mode),
 #define IN_STREAM(call) \
   ENTER(queue->device); \
   return leave(call, is_pushed)
-/* By default, waiting or allocating ends a capture on any other stream. Callers see to their own. */
+/* By default, waiting or allocating ends a capture on any other stream. Callers check their own stream. */
 #define ON(device, call)                  \
   ENTER(device);                          \
   int mode = akg_cuda_swap_mode(RELAXED); \
@@ -155,7 +155,7 @@ static int find_capture(const akg_queue *queue, int64_t *number, void **graph) {
   uint64_t id = 0;
   int status = cuStreamGetCaptureInfo_v2(STREAM, &state, &id, graph, NULL, NULL);
   *number = !status && state == CAPTURE_ACTIVE ? id + 1 : 0;
-  return status ? status : state > CAPTURE_ACTIVE ? CAPTURE_SPOILT : 0;
+  return status ? status : state > CAPTURE_ACTIVE ? CAPTURE_INVALIDATED : 0;
 }
 
 int akg_cuda_capture(const akg_queue *queue, int64_t *number) {
@@ -163,22 +163,22 @@ int akg_cuda_capture(const akg_queue *queue, int64_t *number) {
 }
 
 /* The driver calls it on a thread of its own, where it may neither block nor use CUDA. */
-static void note_end(void *sign) { *(atomic_int *)sign = 1; }
+static void note_end(void *flag) { *(atomic_int *)flag = 1; }
 
-static int attach_sign(const akg_queue *queue, void **sign) {
+static int attach_end_flag(const akg_queue *queue, void **flag) {
   int64_t number;
   void *graph = NULL, *object;
   int status = find_capture(queue, &number, &graph);
   if (status) return status;
-  if (!(*sign = calloc(1, sizeof(atomic_int)))) return AKG_CUDA_OUT_OF_MEMORY;
-  if ((status = cuUserObjectCreate(&object, *sign, note_end, 1, NO_DESTRUCTOR_SYNC))) free(*sign);
+  if (!(*flag = calloc(1, sizeof(atomic_int)))) return AKG_CUDA_OUT_OF_MEMORY;
+  if ((status = cuUserObjectCreate(&object, *flag, note_end, 1, NO_DESTRUCTOR_SYNC))) free(*flag);
   else if ((status = cuGraphRetainUserObject(graph, object, 1, MOVE))) cuUserObjectRelease(object, 1);
   return status;
 }
 
-int akg_cuda_follow_graph(const akg_queue *queue, void **sign) { ON_DEVICE(attach_sign(queue, sign)); }
+int akg_cuda_follow_graph(const akg_queue *queue, void **flag) { ON_DEVICE(attach_end_flag(queue, flag)); }
 
-int akg_cuda_has_ended(void *sign) { return *(atomic_int *)sign ? (free(sign), 1) : 0; }
+int akg_cuda_has_ended(void *flag) { return *(atomic_int *)flag ? (free(flag), 1) : 0; }
 
 /* The device's default pool gives its memory back at every wait, and mapping it again is slow. */
 static int allocate_from_pool(const akg_queue *queue, int64_t bytes, int64_t *address) {

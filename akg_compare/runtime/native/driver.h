@@ -49,9 +49,9 @@ int akg_cuda_forget(int64_t device, void *event);
 int akg_cuda_stream_id(const akg_queue *queue, uint64_t *id);
 /* Gives a number for the capture that the stream is in, or 0. */
 int akg_cuda_capture(const akg_queue *queue, int64_t *number);
-/* Gives a sign for the graph being captured. Once `akg_cuda_has_ended` returns 1, it is spent. */
-int akg_cuda_follow_graph(const akg_queue *queue, void **sign);
-int akg_cuda_has_ended(void *sign);
+/* Gives a flag that is set when the graph being captured is destroyed. Reading it as set frees it. */
+int akg_cuda_follow_graph(const akg_queue *queue, void **flag);
+int akg_cuda_has_ended(void *flag);
 /* Sets the thread's CUstreamCaptureMode, and returns the one that it had. */
 int akg_cuda_swap_mode(int mode);
 const char *akg_cuda_explain(int status);

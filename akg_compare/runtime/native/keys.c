@@ -64,7 +64,7 @@ static int64_t broadcast_elements(const akg_call *call) {
 PyObject *akg_family_key(PyObject *options, const akg_call *call, int device, akg_geometry *geometry) {
   int64_t elements = broadcast_elements(call);
   const akg_operand *out = call->operands;
-  /* Whether any other `out` overlaps itself depends on the very numbers. */
+  /* Whether any other `out` overlaps itself depends on the exact strides. */
   if (!elements || (out->is_array && !out->is_dense && !akg_is_dense(out, true))) return NULL;
   uint32_t words[KEY_LENGTH], *end = words;
   *end++ = (64 - __builtin_clzll(elements | 1 << (SMALL_BITS - 1))) | (device + 1) << 8;

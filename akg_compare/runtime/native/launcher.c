@@ -132,7 +132,7 @@ static void work_on_host(void *argument) {
 /* The caller of the CALL that is under way, for the list that the export then runs. */
 static _Thread_local const akg_caller *outer;
 
-static int act(akg_caller *caller, int64_t code, int64_t *operands, int64_t count, int64_t *result) {
+static int execute(akg_caller *caller, int64_t code, int64_t *operands, int64_t count, int64_t *result) {
   const akg_queue *queue = caller->queue;
   if (code == CALLER) return *result = (intptr_t)caller, OK;
   if (code == ASK) {
@@ -238,7 +238,7 @@ int akg_launch(const int64_t *list, akg_caller *caller) {
       if (!last_read || at > last_read) status = read_together(caller, registers, at, end, &last_read);
     } else if (code < LAUNCH || OPERAND(2)) {
       for (int64_t place = 0; place < count; place++) operands[place] = (int64_t)OPERAND(place);
-      status = act(caller, code, operands, count, &result);
+      status = execute(caller, code, operands, count, &result);
       registers[at[1]] = (uint64_t)result;
       holds_memory |= is_own_memory(caller, code);
     }

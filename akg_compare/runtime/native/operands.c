@@ -104,8 +104,8 @@ static void span(const akg_operand *array, char **first, char **last) {
   }
 }
 
-/* Writing over the very element that was just read is safe; any other overlap is not. */
-static bool may_spoil(const akg_operand *out, const akg_operand *input, bool in_place) {
+/* Writing over the same element that was just read is safe; any other overlap is not. */
+static bool may_clobber(const akg_operand *out, const akg_operand *input, bool in_place) {
   char *out_first, *out_last, *first, *last;
   span(out, &out_first, &out_last), span(input, &first, &last);
   if (out_last <= first || last <= out_first) return false;
@@ -119,6 +119,6 @@ static bool may_spoil(const akg_operand *out, const akg_operand *input, bool in_
 
 bool akg_overlaps(const akg_call *call, bool in_place) {
   for (Py_ssize_t index = 1; call->operands->is_array && index < call->count; index++)
-    if (call->operands[index].is_array && may_spoil(call->operands, call->operands + index, in_place)) return true;
+    if (call->operands[index].is_array && may_clobber(call->operands, call->operands + index, in_place)) return true;
   return false;
 }

@@ -70,7 +70,7 @@ static void take_tasks(int self) {
   }
 }
 
-static void await_call(unsigned seen, int may_spin) {
+static void wait_for_call(unsigned seen, int may_spin) {
   for (int64_t until = nanoseconds() + SPIN_NANOSECONDS; may_spin && nanoseconds() < until;) {
     for (int turn = 0; turn < 64; turn++, relax())
       if (pool.calls != seen) return;
@@ -94,7 +94,7 @@ static _Noreturn void *work(void *number) {
       if (is_wanted) take_tasks(self);
       pool.joined--;
     }
-    await_call(seen, is_wanted);
+    wait_for_call(seen, is_wanted);
   }
 }
 
@@ -109,7 +109,7 @@ __attribute__((constructor)) static void watch_forks(void) {
   pthread_atfork(NULL, NULL, forget_workers);
 }
 
-static void hire(int workers) {
+static void start_workers(int workers) {
   sigset_t every_signal, callers_signals;
   sigfillset(&every_signal);
   pthread_sigmask(SIG_SETMASK, &every_signal, &callers_signals);
@@ -124,8 +124,8 @@ static void hire(int workers) {
   pthread_sigmask(SIG_SETMASK, &callers_signals, NULL);
 }
 
-static void share_out(akg_kernel kernel, int64_t *frame, int64_t tasks, int threads) {
-  if (pool.workers < threads - 1) hire(threads - 1);
+static void run_in_parallel(akg_kernel kernel, int64_t *frame, int64_t tasks, int threads) {
+  if (pool.workers < threads - 1) start_workers(threads - 1);
   pool.kernel = kernel, pool.frame = frame, pool.tasks = tasks, pool.threads = threads;
   for (int thread = 0; thread < threads; thread++) {
     atomic_store_explicit(&pool.shares[thread].next, tasks * thread / threads, memory_order_relaxed);
@@ -155,7 +155,7 @@ int32_t akg_run(akg_kernel kernel, int64_t *frame, int64_t tasks) {
   }
   /* If another thread has the pool, the cores are busy already. */
   if (threads > 1 && !atomic_exchange(&pool.is_busy, 1)) {
-    share_out(kernel, frame, tasks, (int)threads);
+    run_in_parallel(kernel, frame, tasks, (int)threads);
     pool.is_busy = 0;
   } else {
     kernel(frame, 0, 1);

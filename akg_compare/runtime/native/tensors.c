@@ -1,29 +1,11 @@
 /* torch's side of a call, through DLPack's table of C functions and torch's own C methods.
- * Whatever is in doubt is left to `interop/torch_tensors.py`. */
+ * Any unusual tensor is left to `interop/torch_tensors.py`. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "dispatch.h"
 
 enum { CPU = 1, CUDA = 2, UINT = 1, COMPLEX = 5, MOST_FETCHED = 1 << 20 };
-
-typedef struct {
-  char *data;
-  int32_t device_type, device, rank;
-  uint8_t code, bits;
-  uint16_t lanes;
-  int64_t *shape, *strides;
-  uint64_t byte_offset;
-} dl_tensor;
-
-typedef struct dl_managed {
-  uint32_t version[2];
-  PyObject *owner;
-  void (*deleter)(struct dl_managed *);
-  uint64_t flags;
-  dl_tensor tensor;
-  int64_t axes[];
-} dl_managed;
 
 typedef struct {
   uint32_t version[2];
@@ -79,9 +61,10 @@ static int64_t number_of(PyObject *result) {
   return number;
 }
 
-static int64_t ask(PyObject *object, int method) { return number_of(apply(method, object)); }
+/* Calls a method that gives an int or a bool, or a function of torch's that does. */
+static int64_t query(PyObject *object, int method) { return number_of(apply(method, object)); }
 
-static int64_t ask_torch(int function) { return ask(NULL, function); }
+static int64_t query_torch(int function) { return query(NULL, function); }
 
 static PyObject *dtype_of(const dl_tensor *tensor) {
   static PyObject *latest;
@@ -110,16 +93,16 @@ static PyObject *describe(akg_operand *operand, npy_intp *axes, int most_rank, i
   operand->is_dense = akg_is_dense(operand, false), *device = found.device_type == CPU ? HOST : found.device;
   int64_t first = (intptr_t)operand->data;
   if (first & ((itemsize >> (found.code == COMPLEX)) - 1)) return NULL;
-  if (ask(tensor, IS_NEG) || (found.code == COMPLEX && ask(tensor, IS_CONJ))) return NULL;
+  if (query(tensor, IS_NEG) || (found.code == COMPLEX && query(tensor, IS_CONJ))) return NULL;
   /* A tensor keeps its shape when its storage is freed or shrunk. */
-  int64_t start = (operand->owned = apply(STORAGE, tensor)) ? ask(operand->owned, DATA_PTR) : -1;
-  return start > 0 && first >= start && first + reach <= start + ask(operand->owned, NBYTES) ? dtype : NULL;
+  int64_t start = (operand->owned = apply(STORAGE, tensor)) ? query(operand->owned, DATA_PTR) : -1;
+  return start > 0 && first >= start && first + reach <= start + query(operand->owned, NBYTES) ? dtype : NULL;
 }
 
 bool akg_describe_tensor(akg_call *call, akg_operand *operand) {
   for (int test = MODE_TESTS; !call->tensor && test < KNOWN; test++)
-    if (ask_torch(test)) return false;
-  if (operand == call->operands && ask(operand->object, REQUIRES_GRAD)) return false;
+    if (query_torch(test)) return false;
+  if (operand == call->operands && query(operand->object, REQUIRES_GRAD)) return false;
   int device, room = (GEOMETRY_LENGTH - call->axes_used) / 2;
   if (!describe(operand, call->axes + call->axes_used, room < NPY_MAXDIMS ? room : NPY_MAXDIMS, &device)) return false;
   call->axes_used += 2 * operand->rank;
@@ -133,7 +116,7 @@ PyObject *akg_with_settings(PyObject *options, PyObject *const *objects, Py_ssiz
     PyObject *type = (PyObject *)Py_TYPE(objects[index]);
     classes[index] = type == known[TENSOR] ? 1 : type == known[PARAMETER] ? 2 : as_array(objects[index]) ? 3 : 0;
   }
-  if ((classes[count] = ask_torch(IS_AUTOCAST)) < 0) return NULL;
+  if ((classes[count] = query_torch(IS_AUTOCAST)) < 0) return NULL;
   return Py_BuildValue("(Oy#N)", options, classes, count + 1, apply(DEFAULT_DTYPE, NULL));
 }
 
@@ -145,10 +128,10 @@ static bool find_stream(int device, akg_queue *queue, int *is_eager) {
   return !akg_cuda_capture(queue, &capture) && (*is_eager = !capture, true);
 }
 
-/* At every call: a storage that is freed and grown again loses its marks, and nothing shows that. */
+/* Calls `record_stream` every time: a storage that is freed and regrown silently loses the record. */
 static bool reserve(const akg_operand *tensor, PyObject *stream) {
   /* A storage that cannot grow is another library's memory, which Python must hold. */
-  if (ask(tensor->owned, RESIZABLE) != 1) return false;
+  if (query(tensor->owned, RESIZABLE) != 1) return false;
   PyObject *done = PyObject_CallFunctionObjArgs(known[RECORD_STREAM], tensor->object, stream, NULL);
   Py_XDECREF(done);
   return done;
@@ -188,7 +171,7 @@ PyObject *akg_new_tensor(const akg_call *call, PyObject *dtype, const int64_t *r
   PyObject *shape = tuple_of(request + 2, rank, 1), *tensor = NULL;
   PyObject *strides = shape ? tuple_of(request + 2 + rank, rank, PyDataType_ELSIZE((PyArray_Descr *)dtype)) : NULL;
   PyObject *type = strides ? PyObject_GetItem(known[TORCH_DTYPES], (PyObject *)((PyArray_Descr *)dtype)->typeobj) : NULL;
-  if (type && known[EMPTY_HERE] != Py_None && ask_torch(CURRENT_DEVICE) == call->device) {
+  if (type && known[EMPTY_HERE] != Py_None && query_torch(CURRENT_DEVICE) == call->device) {
     tensor = PyObject_CallFunctionObjArgs(known[EMPTY_HERE], shape, strides, type, NULL);
   } else if (type && !PyErr_Occurred()) {
     PyObject *given = PyTuple_Pack(2, shape, strides);
@@ -216,15 +199,6 @@ void akg_free_scratch(void *scratch) {
   if (scratch) akg_end_loan(scratch, true);
 }
 
-static void let_go(dl_managed *loan) {
-  if (Py_IsInitialized()) {
-    PyGILState_STATE lock = PyGILState_Ensure();
-    Py_DECREF(loan->owner);
-    PyGILState_Release(lock);
-  }
-  free(loan);
-}
-
 PyObject *akg_as_tensor(PyObject *result) {
   PyArrayObject *array = (PyArrayObject *)result;
   PyObject *key = PyObject_GetItem(known[DTYPES], (PyObject *)PyArray_DESCR(array)->typeobj);
@@ -235,7 +209,7 @@ PyObject *akg_as_tensor(PyObject *result) {
   dl_managed *loan = malloc(sizeof *loan + 2 * rank * sizeof(int64_t));
   if (!loan) return PyErr_NoMemory();
   dl_tensor tensor = {PyArray_DATA(array), CPU, 0, rank, type >> 8, type & 255, 1, loan->axes, loan->axes + rank};
-  *loan = (dl_managed){{1, 0}, Py_NewRef(result), let_go, 0, tensor};
+  *loan = (dl_managed){{1, 0}, Py_NewRef(result), akg_release_loan, 0, tensor};
   for (int axis = 0; axis < rank; axis++) {
     tensor.shape[axis] = PyArray_DIM(array, axis);
     tensor.strides[axis] = PyArray_STRIDE(array, axis) / PyArray_ITEMSIZE(array);
@@ -244,7 +218,7 @@ PyObject *akg_as_tensor(PyObject *result) {
   return exchange->import_managed(loan, &made) ? NULL : made;
 }
 
-static bool tell(int function, PyObject *argument) {
+static bool notify(int function, PyObject *argument) {
   PyObject *answer = argument ? apply(function, argument) : NULL;
   Py_XDECREF(answer);
   return answer;
@@ -253,15 +227,15 @@ static bool tell(int function, PyObject *argument) {
 bool akg_tell_autograd(const akg_call *call, bool is_inexact) {
   if (call->operands->is_tensor) {
     PyObject *written = PyTuple_Pack(1, call->operands->object);
-    bool is_told = tell(INCREMENT_VERSION, written);
+    bool is_notified = notify(INCREMENT_VERSION, written);
     Py_XDECREF(written);
-    if (!is_told) return false;
+    if (!is_notified) return false;
   }
   if (!is_inexact) return true;
   bool has_duals = number_of(PyObject_GetAttr(known[FORWARD_AD], known[DUAL_LEVEL])) >= 0;
   for (const akg_operand *each = call->operands + 1; each < call->operands + call->count && !PyErr_Occurred(); each++)
-    if (each->is_tensor && (has_duals || (ask(each->object, REQUIRES_GRAD) > 0 && ask_torch(IS_GRAD_ENABLED) > 0)))
-      tell(ON_GRADIENT, each->object);
+    if (each->is_tensor && (has_duals || (query(each->object, REQUIRES_GRAD) > 0 && query_torch(IS_GRAD_ENABLED) > 0)))
+      notify(ON_GRADIENT, each->object);
   return !PyErr_Occurred();
 }
 
