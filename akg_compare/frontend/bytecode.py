@@ -1,4 +1,4 @@
-"""Reads a function's code for the steps that no traced value would hear of."""
+"""Reads a function's bytecode for what operator overloading cannot see, such as `is`."""
 
 import dis
 import functools
@@ -21,28 +21,24 @@ _WRITING_NAMES = words("""append appendleft extend insert pop popleft popitem re
     place at""")
 
 
-class Code(NamedTuple):
+class CodeSummary(NamedTuple):
     """What some code, and the code inside it, does."""
 
     # Each step that names a variable, an attribute or a key, with that name.
-    steps: frozenset[tuple[str, Any]]
+    steps: frozenset[tuple[str, str]]
     # The names and constants that are operands of `is`.
     identities: frozenset[str]
     # "writes", "handles" for an `except`, and "compares" for an `is` with no constant.
     traits: frozenset[str]
 
 
-def package_of(value: Any) -> str:
+def package_of(value: object) -> str:
     """Return the top package of a module, a function or a class, or else of the value's class."""
     if type(value) is FunctionType:
         return str(value.__globals__.get("__name__")).partition(".")[0]
     name = value.__name__ if isinstance(value, type(sys)) else None
     kind = value if isinstance(value, type) else type(value)
     return str(name or kind.__module__).partition(".")[0]
-
-
-def package_at(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def is_at_operator(frame: FrameType) -> bool:
@@ -70,10 +66,10 @@ def _type_tests(code: CodeType) -> set[int]:
 
 
 def is_users_frame(frame: FrameType) -> bool:
-    return package_at(frame) not in LIBRARIES
+    return str(frame.f_globals.get("__name__")).partition(".")[0] not in LIBRARIES
 
 
-def is_users(value: Any) -> bool:
+def is_users(value: object) -> bool:
     return type(value) is FunctionType and package_of(value) not in LIBRARIES
 
 
@@ -82,7 +78,7 @@ def is_set(cell: CellType) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def read(code: CodeType) -> Code:
+def read(code: CodeType) -> CodeSummary:
     own = [*dis.get_instructions(code)]
     steps = {(n.opname, n.argval) for n in own if n.opcode in _NAMING_STEPS}
     tests = [own[max(at - 2, 0) : at] for at, step in enumerate(own) if step.opname == "IS_OP"]
@@ -104,9 +100,9 @@ def read(code: CodeType) -> Code:
     }
     identities = {str(each.argval) for pair in tests for each in pair}
     identities |= {"None" for step in own if step.opname.endswith("_NONE")}
-    parts = [Code(frozenset(steps), frozenset(identities), frozenset(filter(has.get, has)))]
+    parts = [CodeSummary(frozenset(steps), frozenset(identities), frozenset(filter(has.get, has)))]
     parts += (read(each) for each in code.co_consts if isinstance(each, CodeType))
-    return Code(*(frozenset().union(*each) for each in zip(*parts, strict=True)))
+    return CodeSummary(*(frozenset().union(*each) for each in zip(*parts, strict=True)))
 
 
 def _writes(step: dis.Instruction) -> bool:
@@ -121,7 +117,7 @@ def place(file: str, line: int) -> str:
     return f'\n  File "{file}", line {line}\n    {linecache.getline(file, line).strip()}'.rstrip()
 
 
-def place_of(function: Any) -> str:
+def place_of(function: object) -> str:
     """Name a function's first line that may write, or else its first."""
     if (code := getattr(function, "__code__", None)) is None:
         return ""

@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from akg_compare.frontend.bytecode import package_of
+from akg_compare.frontend.pytrees import PyTree
 from akg_compare.frontend.table import SPELLINGS, is_cupys, name_in_jax
 
 _MAX_VALUES, MAX_BYTES = 500, 4096
@@ -86,7 +87,7 @@ def is_constant(value: Any) -> bool:
     return kind is FunctionType and value.__globals__.get("__package__") == "akg_compare.api"
 
 
-def contents(value: Any) -> Any:
+def contents(value: PyTree) -> object:
     """Return something that equals its earlier self while an array, list or dict is unchanged."""
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype, value.tobytes()
@@ -96,7 +97,7 @@ def contents(value: Any) -> Any:
 class Captures:
     """What a function reads. `are_unchanged()` is always false if that cannot be watched."""
 
-    def __init__(self, function: Any = _MISSING) -> None:
+    def __init__(self, function: object = _MISSING) -> None:
         self.are_unchanged: Callable[[], bool] = lambda: False
         self._tests, self._names = ["True"], dict[str, Any]()
         self._has_printed = False
@@ -106,7 +107,7 @@ class Captures:
             exec(_compile(_TEST.format(" and ".join(self._tests)), "<test>", "exec"), self._names)
             self.are_unchanged = self._names["test"]
 
-    def rehearse(self, trace: Callable[[Any], Any]) -> Any:
+    def rehearse(self, trace: Callable[[FunctionType], object]) -> object:
         """Return the trace of the function's private copy, on which effects do no harm, or None."""
         self._has_printed = False
         with contextlib.suppress(Exception):
@@ -118,7 +119,7 @@ class Captures:
         if self._has_printed or not is_alike:
             self.are_unchanged = lambda: False
 
-    def _print(self, *values: Any, **_: Any) -> None:
+    def _print(self, *values: object, **_: object) -> None:
         self._has_printed = True
         for each in values:
             str(each)

@@ -1,15 +1,13 @@
-"""Takes a call's arguments apart into operands, and puts traced values together in their shape."""
+"""Flattens a call's arguments into operands, and templates that say where each one was."""
 
 from __future__ import annotations
 
 import collections
-import dataclasses
 import enum
 import numbers
-import operator
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from types import MappingProxyType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +15,8 @@ from akg_compare import dtypes
 from akg_compare.errors import DTypeError
 from akg_compare.frontend.captures import is_constant
 from akg_compare.frontend.dispatch import pieces
-from akg_compare.frontend.tracing import LARGE, RetraceReason, has_own_operators
+from akg_compare.frontend.pytrees import SEQUENCES, Entries, PyTree, entries, is_record
+from akg_compare.frontend.tracing import LARGE, Array, Hint, RetraceReason, has_own_operators
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.columns import frames, reading
 from akg_compare.interop.columns.column import Column, Form
@@ -32,7 +31,6 @@ MAX_DEPTH = 16
 # A list of up to this many numbers is taken apart, and a longer one is fixed in the trace.
 _MAX_NUMBERS = 64
 _ARRAY_PROTOCOLS = ("__array__", "__dlpack__", "__array_interface__")
-_SEQUENCES, _MAPPINGS = (list, tuple), (dict, collections.OrderedDict)
 _EAGER_MAPPINGS = (collections.defaultdict, collections.UserDict, MappingProxyType)
 # The key of a table's column that stands for all of it, as one array.
 WHOLE_TABLE = ...
@@ -45,7 +43,9 @@ class Role(enum.Enum):
 _WHOLE: dict[type, Role] = {list: Role.LIST, tuple: Role.TUPLE}
 
 
-class Operand(NamedTuple):
+class Leaf(NamedTuple):
+    """An operand."""
+
     name: str
     role: Role
     # Its library, if that has labels.
@@ -58,11 +58,13 @@ class Carried(NamedTuple):
     name: str
     form: Form
     label: str
-    items: tuple[Operand, ...]
+    items: tuple[Leaf, ...]
 
 
 class Fixed(NamedTuple):
-    value: Any
+    """A static value: the function gets it as it is."""
+
+    value: PyTree
     # Tells apart values that compare equal, such as 1 and True.
     text: str
 
@@ -72,7 +74,7 @@ class Nested(NamedTuple):
 
     name: str
     kind: type
-    keys: tuple[Any, ...]
+    keys: tuple[Hashable, ...]
     items: tuple[Template, ...]
     # Whether it may also be used whole, as one array.
     is_array: bool
@@ -85,9 +87,9 @@ class Columns(NamedTuple):
     kind: type
     label: str
     # That of a structured array.
-    dtype: Any
-    columns: tuple[Any, ...]
-    keys: tuple[Any, ...]
+    dtype: np.dtype[np.void] | None
+    columns: tuple[Hashable, ...]
+    keys: tuple[Hashable, ...]
     items: tuple[Template, ...]
 
 
@@ -97,67 +99,20 @@ class Again(NamedTuple):
     position: int
 
 
-Template = Operand | Fixed | Nested | Columns | Again | Carried
-
-
-def is_record(kind: type) -> bool:
-    if issubclass(kind, tuple):
-        # The second is for those written in C, such as what torch's `max` returns.
-        return hasattr(kind, "_make") or hasattr(kind, "n_sequence_fields")
-    return kind is SimpleNamespace or dataclasses.is_dataclass(kind)
-
-
-def entries(container: Any) -> dict[Any, Any] | None:
-    """Return the items of a container that can be made again from them."""
-    kind = type(container)
-    if kind in _MAPPINGS:
-        return dict(container)
-    if kind in _SEQUENCES or (is_record(kind) and issubclass(kind, tuple)):
-        return dict(enumerate(container))
-    if not is_record(kind) or isinstance(container, dict):
-        return None
-    if kind is SimpleNamespace:
-        return dict(vars(container))
-    names = (field.name for field in dataclasses.fields(container))
-    found = {name: getattr(container, name) for name in names if hasattr(container, name)}
-    return found | getattr(container, "__dict__", {})
-
-
-def rebuilt(kind: type, keys: Collection[Any], items: Collection[Any]) -> Any:
-    if kind in _MAPPINGS:
-        return kind(zip(keys, items, strict=True))
-    if issubclass(kind, _SEQUENCES):
-        return getattr(kind, "_make", kind)([*items])
-    record: Any = SimpleNamespace() if kind is SimpleNamespace else object.__new__(kind)
-    for key, item in zip(keys, items, strict=True):
-        put(record, key, item)
-    return record
-
-
-def put(container: Any, key: Any, item: Any) -> None:
-    if is_record(type(container)):
-        object.__setattr__(container, key, item)
-    elif type(container) is list:
-        container[key : key + 1] = [item]
-    else:
-        container[key] = item
-
-
-def remove(container: Any, key: Any) -> None:
-    (object.__delattr__ if is_record(type(container)) else operator.delitem)(container, key)
+Template = Leaf | Fixed | Nested | Columns | Again | Carried
 
 
 class Flattened:
-    """The operands of one call. `learnt` is what the function has turned out to need."""
+    """The operands of one call. `hints` say what earlier traces have needed."""
 
-    def __init__(self, learnt: Collection[tuple[Any, ...]]) -> None:
-        self.learnt = learnt
-        self.operands: list[Any] = []
+    def __init__(self, hints: Collection[Hint]) -> None:
+        self.hints = hints
+        self.operands: list[Array] = []
         self.names: list[str] = []
         # By name, the arguments that have labels or were taken apart.
-        self.sources: dict[str, Any] = {}
+        self.sources: dict[str, Array] = {}
         # In the order in which their templates end.
-        self.containers: list[Any] = []
+        self.containers: list[PyTree] = []
         # The places among those of the ones that the function also captures.
         self.captured: list[int] = []
         # Whether all that is fixed is sure to stay as it is, so that the trace can be kept.
@@ -165,36 +120,36 @@ class Flattened:
         # The large arrays that the function gets as they are, for NumPy to work on.
         self.left_to_numpy: list[str] = []
 
-    def argument(self, value: Any, name: str) -> Template:
+    def argument(self, value: PyTree, name: str) -> Template:
         operands, containers = len(self.operands), len(self.containers)
         found = self._take(value, name, 0)
-        if len(self.operands) <= MAX_OPERANDS or isinstance(found, Operand):
+        if len(self.operands) <= MAX_OPERANDS or isinstance(found, Leaf):
             return found
         del self.operands[operands:], self.names[operands:], self.containers[containers:]
         role = _WHOLE.get(type(value))
         return self._operand(value, name, role) if role else self._fixed(value)
 
-    def lesson(self, lesson: RetraceReason, *about: Any) -> tuple[Any, ...]:
-        """Return a lesson as it is kept. That a scalar is fixed says nothing of an array."""
-        if lesson is not RetraceReason.VALUE:
-            return lesson, *about
+    def qualified(self, hint: Hint) -> Hint:
+        """Return a hint as it is kept: that a scalar must be fixed says nothing of an array."""
+        if not isinstance(hint, tuple) or hint[0] is not RetraceReason.VALUE:
+            return hint
         given = dict(zip(self.names, self.operands, strict=True)) | self.sources
-        return lesson, about[0], bool(getattr(given.get(about[0]), "ndim", 0))
+        return *hint, bool(getattr(given.get(hint[1]), "ndim", 0))
 
-    def _take(self, value: Any, name: str, depth: int) -> Template:
-        if type(value) is np.ndarray and value.dtype.kind in "biufc" and not (self.learnt or depth):
+    def _take(self, value: PyTree, name: str, depth: int) -> Template:
+        if type(value) is np.ndarray and value.dtype.kind in "biufc" and not (self.hints or depth):
             return self._operand(value, name, Role.ARGUMENT)
-        is_pinned = (RetraceReason.VALUE, name, bool(getattr(value, "ndim", 0))) in self.learnt
+        is_pinned = (RetraceReason.VALUE, name, bool(getattr(value, "ndim", 0))) in self.hints
         # An item that is a bool is a flag, which the function may test with `is`.
         if is_pinned or depth > MAX_DEPTH or (depth and type(value) is bool):
             self.left_to_numpy += [name] * (_elements(value) >= LARGE)
             return self._fixed(value)
-        if type(value) in _SEQUENCES and _holds_numbers(value):
-            if not depth and (RetraceReason.ITEMS, name) not in self.learnt:
+        if type(value) in SEQUENCES and _holds_numbers(value):
+            if not depth and (RetraceReason.ITEMS, name) not in self.hints:
                 return self._operand(value, name, _WHOLE[type(value)])
             if len(value) > _MAX_NUMBERS:
                 return self._fixed(value)
-        is_short = isinstance(value, _SEQUENCES) and len(value) <= _MAX_NUMBERS
+        is_short = isinstance(value, SEQUENCES) and len(value) <= _MAX_NUMBERS
         if not is_short and isinstance(found := reading.read(value, name), Column):
             self.sources[name] = value
             parts = (self._operand(each, name, _role(depth)) for each in pieces.operands_of(found))
@@ -204,21 +159,13 @@ class Flattened:
         if (items := entries(value)) is not None:
             return self._nested(value, name, items, depth)
         if (columns := _columns(value)) is not None:
-            keys = [
-                n for n in (WHOLE_TABLE, *columns) if (RetraceReason.COLUMN, name, n) in self.learnt
-            ]
+            every = (WHOLE_TABLE, *columns)
+            keys = tuple(n for n in every if (RetraceReason.COLUMN, name, n) in self.hints)
             taken = tuple(self._column(value, name, key, depth) for key in keys)
             self.containers.append(value)
             self.sources[name] = value
-            return Columns(
-                name,
-                type(value),
-                label_of(value),
-                value.dtype if isinstance(value, np.ndarray) else None,
-                columns,
-                tuple(keys),
-                taken,
-            )
+            dtype = value.dtype if isinstance(value, np.ndarray) else None
+            return Columns(name, type(value), label_of(value), dtype, columns, keys, taken)
         if not is_short and (_is_item(found) if depth else _is_operand(found)):
             if label := label_of(value):
                 self.sources[name] = value
@@ -230,7 +177,7 @@ class Flattened:
             self.left_to_numpy += [name] * any(_elements(n) >= LARGE for n in value.values())
         return self._fixed(value)
 
-    def _nested(self, value: Any, name: str, items: dict[Any, Any], depth: int) -> Template:
+    def _nested(self, value: PyTree, name: str, items: Entries, depth: int) -> Template:
         kind = type(value)
         if not is_constant(tuple(items)):
             return self._fixed(value)
@@ -238,25 +185,23 @@ class Flattened:
         self.is_constant &= kind is SimpleNamespace or not (is_record(kind) and _has_methods(kind))
         fields = getattr(kind, "_fields", None) or (is_record(kind) and [*items])
         names = [f"{name}.{n}" for n in fields] if fields else [f"{name}[{n!r}]" for n in items]
-        taken = (self._take(*each, depth + 1) for each in zip(items.values(), names, strict=True))
-        found = Nested(
-            name, kind, tuple(items), tuple(taken), not depth and isinstance(value, _SEQUENCES)
-        )
+        taken = [self._take(*each, depth + 1) for each in zip(items.values(), names, strict=True)]
         self.containers.append(value)
-        return found
+        is_array = not depth and isinstance(value, SEQUENCES)
+        return Nested(name, kind, tuple(items), tuple(taken), is_array)
 
-    def _column(self, table: Any, name: str, key: Any, depth: int) -> Template:
+    def _column(self, table: Array, name: str, key: Hashable, depth: int) -> Template:
         if key is WHOLE_TABLE:
             is_whole = isinstance(table, np.ndarray) or frames.is_one_array(table)
             return self._operand(table, name, Role.ARGUMENT) if is_whole else Fixed(None, "")
         return self._take(table[key], f"{name}[{key!r}]", depth + 1)
 
-    def _operand(self, value: Any, name: str, role: Role) -> Operand:
+    def _operand(self, value: PyTree, name: str, role: Role) -> Leaf:
         self.operands.append(value)
         self.names.append(name)
-        return Operand(name, role)
+        return Leaf(name, role)
 
-    def _fixed(self, value: Any) -> Fixed:
+    def _fixed(self, value: PyTree) -> Fixed:
         if not is_constant(value := pinned(value)):
             self.is_constant = False
         return Fixed(value, repr(value) if self.is_constant else "")
@@ -266,43 +211,43 @@ def _role(depth: int) -> Role:
     return Role.ITEM if depth else Role.ARGUMENT
 
 
-def operands_in(templates: Collection[Template]) -> Iterator[Operand]:
+def operands_in(templates: Collection[Template]) -> Iterator[Leaf]:
     for each in templates:
-        if isinstance(each, Operand):
+        if isinstance(each, Leaf):
             yield each
         elif isinstance(each, Nested | Columns | Carried):
             yield from operands_in(each.items)
 
 
-def fixed_in(templates: Collection[Template]) -> Iterator[Any]:
+def fixed_in(templates: Collection[Template]) -> Iterator[object]:
     """Yield what the function gets as it is, and the classes whose methods it may call."""
     for each in templates:
         if isinstance(each, Fixed):
             yield each.value
-        elif isinstance(each, Nested | Columns):
-            yield from (*[each.kind] * isinstance(each, Nested), *fixed_in(each.items))
+        if isinstance(each, Nested):
+            yield each.kind
+        if isinstance(each, Nested | Columns):
+            yield from fixed_in(each.items)
 
 
-def _elements(value: Any) -> int:
+def _elements(value: PyTree) -> int:
     shape = getattr(value, "shape", None)
     is_plain = isinstance(shape, tuple) and all(type(size) is int for size in shape)
     return int(np.prod(shape)) if is_plain and shape else 0
 
 
-def _holds_numbers(sequence: Any) -> bool:
+def _holds_numbers(sequence: PyTree) -> bool:
     """Say whether a list is one of numbers, or of such lists. A long one goes by its first item."""
     for _ in range(MAX_DEPTH):
         items = sequence if len(sequence) <= _MAX_NUMBERS else sequence[:1]
-        if not all(
-            isinstance(each, (numbers.Number, np.bool_, Dim, *_SEQUENCES)) for each in items
-        ):
+        if not all(isinstance(each, (numbers.Number, np.bool_, Dim, *SEQUENCES)) for each in items):
             return False
-        if not items or type(sequence := items[0]) not in _SEQUENCES:
+        if not items or type(sequence := items[0]) not in SEQUENCES:
             break
     return True
 
 
-def _columns(value: Any) -> tuple[Any, ...] | None:
+def _columns(value: PyTree) -> tuple[Hashable, ...] | None:
     return value.dtype.names if isinstance(value, np.ndarray) else frames.names_of(value)
 
 
@@ -311,21 +256,13 @@ def _has_methods(kind: type) -> bool:
         __delattr__ __getstate__ __setstate__ __getnewargs__ __post_init__ __replace__ _make
         _replace _asdict _fields _field_defaults"""
     fields = {*getattr(kind, "_fields", ()), *getattr(kind, "__dataclass_fields__", ())}
-    own = (
-        item
-        for base in kind.__mro__
-        if base.__module__ != "builtins"
-        for item in vars(base).items()
-    )
-    return any(
-        name not in fields
-        and name not in generated.split()
-        and (callable(value) or name[:2] != "__")
-        for name, value in own
-    )
+    ignored = fields | set(generated.split())
+    bases = (vars(base) for base in kind.__mro__ if base.__module__ != "builtins")
+    own = ((name, value) for base in bases for name, value in base.items() if name not in ignored)
+    return any(callable(value) or name[:2] != "__" for name, value in own)
 
 
-def _is_operand(value: Any) -> bool:
+def _is_operand(value: PyTree) -> bool:
     if isinstance(value, type):
         return False
     if isinstance(value, numbers.Number | list | tuple | Dim) or TE().recognises(value):
@@ -333,7 +270,7 @@ def _is_operand(value: Any) -> bool:
     return any(hasattr(value, n) for n in _ARRAY_PROTOCOLS) or place_of(value) > Place.GPU
 
 
-def _is_item(value: Any) -> bool:
+def _is_item(value: PyTree) -> bool:
     """An item that no kernel could take, such as an array of strings, is the function's to use."""
     if type(value) in dtypes.WEAK_TYPES or TORCH_NUMBER.recognises(value):
         return True

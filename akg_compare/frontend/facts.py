@@ -1,16 +1,15 @@
-"""Looks at a call's operands for what a trace may depend on, beside dtypes and sizes."""
+"""Reads from the operands what a trace is specialised on, beside dtypes and sizes."""
 
 import contextlib
 import sys
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import Error
 from akg_compare.frontend.libraries import like_numpy
-from akg_compare.frontend.tracing import Access, Facts, Library, RetraceReason
+from akg_compare.frontend.tracing import Access, Array, Facts, Hint, OperandLibrary, RetraceReason
 from akg_compare.interop import dlpack, kinds, torch_tensors
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.session import Session
@@ -20,13 +19,13 @@ _PLAIN = {np.ndarray, list, tuple, *dtypes.WEAK_TYPES}
 _MOST_WORK = 100_000
 
 
-def libraries_of(operands: Sequence[Any]) -> Facts:
+def libraries_of(operands: Sequence[Array]) -> Facts:
     """Return the facts that decide whose rules a step has."""
-    found = tuple(map(Library.of, operands))
+    found = tuple(map(OperandLibrary.of, operands))
     names = [each.name for each in found]
-    if set(found) <= {Library(), Library("numpy")}:
+    if set(found) <= {OperandLibrary(), OperandLibrary("numpy")}:
         return Facts()
-    device, settings = "cpu", list[Any]()
+    device, settings = "cpu", list[object]()
     if "torch" in names:
         torch, device = sys.modules["torch"], str(operands[names.index("torch")].device)
         settings += torch.get_default_dtype(), torch.is_autocast_enabled("cuda")
@@ -36,9 +35,7 @@ def libraries_of(operands: Sequence[Any]) -> Facts:
     return Facts(found, device, tuple(settings))
 
 
-def facts_of(
-    operands: Sequence[Any], names: Sequence[str], learnt: Collection[tuple[Any, ...]]
-) -> Facts:
+def facts_of(operands: Sequence[Array], names: Sequence[str], hints: Collection[Hint]) -> Facts:
     facts = Facts()
     if not _PLAIN.issuperset(map(type, operands)):
         place = kinds.place_of(*operands)
@@ -48,25 +45,25 @@ def facts_of(
         )
     if traps := like_numpy.traps():
         facts = facts._replace(settings=(*facts.settings, traps))
-    if (RetraceReason.IDENTITY,) in learnt:
+    if RetraceReason.IDENTITY in hints:
         facts = facts._replace(same=tuple(map([*map(id, operands)].index, map(id, operands))))
-    written = [at for at, name in enumerate(names) if (RetraceReason.ACCESS, name) in learnt]
-    if facts.is_compiled or not (written or (RetraceReason.STRIDES,) in learnt):
+    written = [at for at, name in enumerate(names) if (RetraceReason.ACCESS, name) in hints]
+    if facts.is_compiled or not (written or RetraceReason.STRIDES in hints):
         return facts
     storages: list[int] = []
     memory = [_memory(*each, storages) for each in zip(operands, names, strict=True)]
-    shared = [at for at in written if (RetraceReason.SHARED, names[at]) in learnt]
+    shared = [at for at in written if (RetraceReason.SHARED, names[at]) in hints]
     ways = (Access.SHARED if at in shared else _access(operands[at], memory[at]) for at in written)
     access = tuple((at, way, *_sharing(at, memory)) for at, way in zip(written, ways, strict=True))
     strides = tuple(() if n is None else tuple(s // n.itemsize for s in n.strides) for n in memory)
     if any(each[1] is Access.WITHOUT_GRADIENT for each in access):
         facts = facts._replace(settings=(*facts.settings, sys.modules["torch"].is_grad_enabled()))
     return facts._replace(
-        access=access, strides=strides if (RetraceReason.STRIDES,) in learnt else None
+        access=access, strides=strides if RetraceReason.STRIDES in hints else None
     )
 
 
-def _memory(value: Any, name: str, storages: list[int]) -> Any:
+def _memory(value: Array, name: str, storages: list[int]) -> Array:
     """Return an array with an operand's address and strides. It must not be read."""
     place = kinds.place_of(value)
     if isinstance(value, np.ndarray):
@@ -80,7 +77,7 @@ def _memory(value: Any, name: str, storages: list[int]) -> Any:
     return kinds.take(value, name)
 
 
-def _access(value: Any, memory: Any) -> Access:
+def _access(value: Array, memory: Array) -> Access:
     if isinstance(value, np.generic):
         return Access.SCALAR
     if kinds.place_of(value) is Place.DASK:
@@ -94,7 +91,7 @@ def _access(value: Any, memory: Any) -> Access:
     return Access.WRITABLE if memory is not None and memory.flags.writeable else Access.READ_ONLY
 
 
-def _sharing(at: int, memory: Sequence[Any]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def _sharing(at: int, memory: Sequence[Array]) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Return the other operands that are this very array, and those that overlap it otherwise."""
     own = memory[at]
     others = [n for n, each in enumerate(memory) if n != at and _overlap(own, each)]
@@ -102,10 +99,10 @@ def _sharing(at: int, memory: Sequence[Any]) -> tuple[tuple[int, ...], tuple[int
     return tuple(same), tuple(n for n in others if n not in same)
 
 
-def shares_memory(array: Any, *others: Any) -> bool:
+def shares_memory(array: Array, *others: Array) -> bool:
     """Say whether an array or a tensor overlaps any such among other values."""
 
-    def memory(value: Any) -> Any:
+    def memory(value: Array) -> Array:
         is_array = isinstance(value, np.ndarray) or kinds.TORCH.recognises(value)
         with contextlib.suppress(Error):
             is_read = is_array and kinds.place_of(value) <= Place.GPU
@@ -115,7 +112,7 @@ def shares_memory(array: Any, *others: Any) -> bool:
     return any(array is each or _overlap(memory(array), memory(each)) for each in others)
 
 
-def _overlap(one: Any, other: Any) -> bool:
+def _overlap(one: Array, other: Array) -> bool:
     try:
         return one is not None and other is not None and np.shares_memory(one, other, _MOST_WORK)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:

@@ -20,8 +20,9 @@ from akg_compare.frontend.containers import (
     MAX_OPERANDS,
     Fixed,
     Flattened,
-    Operand,
+    Leaf,
     Role,
+    Template,
     fixed_in,
     operands_in,
 )
@@ -36,9 +37,18 @@ from akg_compare.frontend.dispatch.function import (
 from akg_compare.frontend.dispatch.runner import remember
 from akg_compare.frontend.facts import facts_of, libraries_of
 from akg_compare.frontend.libraries.like_numpy import ERROR_STATE, traps
+from akg_compare.frontend.pytrees import PyTree
 from akg_compare.frontend.reach import Reach
-from akg_compare.frontend.running import Call, invoke
-from akg_compare.frontend.tracing import Facts, Needs, RetraceReason, current_trace
+from akg_compare.frontend.running import CallForm, invoke
+from akg_compare.frontend.tracing import (
+    Array,
+    Facts,
+    Hint,
+    Retrace,
+    RetraceReason,
+    UserFunction,
+    current_trace,
+)
 from akg_compare.frontend.values import Traced
 from akg_compare.interop.kinds import adapter_of, take
 from akg_compare.ir.nodes import Node
@@ -50,11 +60,13 @@ OUT_INSIDE = "out= cannot be used inside a fused function; pass it to the call"
 _error_state = ERROR_STATE.get
 
 
-def fuse(function: Callable[..., Any]) -> Fused:
+def fuse(function: UserFunction) -> Fused:
     """Turn a function of NumPy code, or of operators, into kernels with no temporaries.
 
-    It is traced once for each combination of dtypes and ranks. Sizes and Python scalars are
-    run-time values. It may take and return containers, and takes `out=` when it returns one array.
+    Returns a `Fused`, which is called as `function` is. It is traced once for each combination of
+    dtypes and ranks; sizes and Python scalars are run-time values. It may take and return dicts,
+    lists, tuples and dataclasses, and takes `out=` when it returns one array. A step that cannot
+    be traced raises `TraceError`, which names its line.
 
     >>> @ac.fuse
     ... def rises(x, step):
@@ -68,35 +80,30 @@ def fuse(function: Callable[..., Any]) -> Fused:
 
 
 def specialise(
-    function: Callable[..., Any],
-    inputs: Sequence[Any],
+    function: UserFunction,
+    inputs: Sequence[Array],
     keywords: tuple[str, ...],
-    options: dict[str, Any],
+    options: dict[str, object],
     facts: Facts,
 ) -> Specialised:
     """Trace any function on specs. The last inputs go by `keywords`; `options` are fixed."""
     version, keywords = _Version(Fused(fuse(function)._function)), (*keywords, *options)
     names = version.all_names(keywords, len(inputs) + len(options))[: len(inputs)]
-    templates: Any = (
-        *(Operand(n, Role.ARGUMENT) for n in names),
-        *(Fixed(n, "") for n in options.values()),
-    )
-    call, shapes = (
-        _SingleCall(keywords, templates, facts),
-        [getattr(n, "shape", ()) for n in inputs],
-    )
+    leaves = [Leaf(name, Role.ARGUMENT) for name in names]
+    call = _SingleCall(keywords, (*leaves, *(Fixed(n, "") for n in options.values())), facts)
+    shapes = [getattr(each, "shape", ()) for each in inputs]
     while True:
         try:
             return version.traced(call, tuple(map(kind_of, inputs)), shapes)
-        except Needs as need:
-            for lesson, *about in need.lessons:
-                if lesson is RetraceReason.VALUE:
-                    cause = f"spec {names.index(about[0]) + 1} is used as an option"
+        except Retrace as need:
+            for hint in need.hints:
+                if isinstance(hint, tuple) and hint[0] is RetraceReason.VALUE:
+                    cause = f"spec {names.index(hint[1]) + 1} is used as an option"
                     raise TraceError(f"{cause}; give it by keyword") from None
-            version.learnt.update(need.lessons)
+            version.hints.update(need.hints)
 
 
-def unwatched(function: Callable[..., Any], names: Sequence[str]) -> Callable[..., Any]:
+def unwatched(function: UserFunction, names: Sequence[str]) -> UserFunction:
     """Return `call(out, operands)` for a function of ours, which reads nothing that changes."""
     only = inspect.Parameter.POSITIONAL_ONLY
     function.__signature__ = inspect.Signature([inspect.Parameter(n, only) for n in names])  # type: ignore[attr-defined]
@@ -106,14 +113,14 @@ def unwatched(function: Callable[..., Any], names: Sequence[str]) -> Callable[..
 class Fused:
     """The result of `fuse`. Call it as the function that it wraps."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: UserFunction) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._alias = function, _Alias(function)
-        # What it has turned out to need, such as the value of an argument that is an axis.
-        self._learnt: set[tuple[Any, ...]] = set()
+        # What its traces have needed, such as the value of an argument that is an axis.
+        self._hints: set[Hint] = set()
         self._current = _Version(self)
 
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *arguments: PyTree, **keywords: PyTree) -> PyTree:
         version = self._current
         if not version.captures.are_unchanged():
             version.close()
@@ -123,18 +130,18 @@ class Fused:
         if not keywords:
             return enter(None, None, arguments)
         out = None if "out" in version.parameters else keywords.pop("out", None)
-        call = Call(tuple(keywords)) if keywords else None
+        call = CallForm(tuple(keywords)) if keywords else None
         return enter(call, out, (*arguments, *keywords.values()))
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> UserFunction:
         return self if instance is None else types.MethodType(self._method, instance)
 
     @functools.cached_property
-    def _method(self) -> Callable[..., Any]:
+    def _method(self) -> UserFunction:
         """`torch.compile` of a module asks for the file of its `forward`, as of a real function."""
         return functools.wraps(self._function)(lambda *given, **named: self(*given, **named))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         found: Any = sys.modules.get(self._alias.get.__module__)
         for name in self._alias.get.__qualname__.split("."):
             found = getattr(found, name, None)
@@ -143,7 +150,7 @@ class Fused:
         # As state, so that the function may refer to this object.
         return object.__new__, (Fused,), found
 
-    def __setstate__(self, get_function: Callable[[], Any]) -> None:
+    def __setstate__(self, get_function: Callable[[], UserFunction]) -> None:
         Fused.__init__(self, get_function())
 
     def __repr__(self) -> str:
@@ -156,18 +163,18 @@ class _Alias:
     `get` is a function of the same module, so cloudpickle sends it by value when it should.
     """
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: UserFunction) -> None:
         self.get = lambda: function
         self.get.__module__ = getattr(function, "__module__", "")
         self.get.__qualname__ = f"{getattr(function, '__qualname__', '')}._alias.get"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # Protocols below 4 store the owner of `get` as well.
         path = self.get.__qualname__.removesuffix(".get")
         return pkgutil.resolve_name, (f"{self.get.__module__}:{path}",)
 
 
-class _SingleCall(Call):
+class _SingleCall(CallForm):
     """A call that fixes objects which nothing watches, and so shares its trace with no other."""
 
     __hash__ = object.__hash__
@@ -180,7 +187,7 @@ class _Version(Function):
 
     def __init__(self, fused: Fused, captures: Captures | None = None) -> None:
         super().__init__()
-        self._fused, self.learnt, self.captures = fused, fused._learnt, captures or Captures()
+        self._fused, self.hints, self.captures = fused, fused._hints, captures or Captures()
         self.parameters = inspect.signature(fused._function).parameters
         self.enter = _native.dispatcher((self.table, self.sort_arguments, True, True), True)
 
@@ -189,19 +196,18 @@ class _Version(Function):
         self.traces.clear()
         self.table.clear()
 
-    def names(self, options: Any, count: int) -> Sequence[str]:
+    def names(self, options: CallForm | None, count: int) -> Sequence[str]:
         if options and options.templates:
             return [each.name for each in operands_in(options.templates)]
         return self.all_names(options.keywords if options else (), count)
 
-    def trace(self, options: Any, operands: list[Node], shapes: Shapes) -> Results:
-        call, names = options or Call(()), self.names(options, len(operands))
-        call = call._replace(
-            templates=call.templates or tuple(Operand(n, Role.ARGUMENT) for n in names)
-        )
+    def trace(self, options: CallForm | None, operands: list[Node], shapes: Shapes) -> Results:
+        call, names = options or CallForm(()), self.names(options, len(operands))
+        if not call.templates:
+            call = call._replace(templates=tuple(Leaf(n, Role.ARGUMENT) for n in names))
 
-        def run(function: Callable[..., Any]) -> tuple[Results, bool]:
-            return running.run(function, call, operands, shapes, self.learnt)
+        def run(function: UserFunction) -> tuple[Results, bool]:
+            return running.run(function, call, operands, shapes, self.hints)
 
         rehearsed = self.captures.rehearse(lambda copy: _summary(run(copy)[0]))
         results, is_slow = run(self._fused._function)
@@ -217,8 +223,10 @@ class _Version(Function):
         names += (f"{rest}[{index}]" for index in range(count))
         return [*names[: count - len(keywords)], *keywords]
 
-    def sort_arguments(self, call: Call | None, out: Any, arguments: tuple[Any, ...]) -> Any:
-        """Handle a call that has no native plan. It is tried again whenever the trace learns."""
+    def sort_arguments(
+        self, call: CallForm | None, out: Array, arguments: tuple[PyTree, ...]
+    ) -> PyTree:
+        """Handle a call that has no native plan. It is tried again after each new hint."""
         keywords, trace = call.keywords if call else (), current_trace.get()
         if trace or any(isinstance(each, Traced) for each in arguments):
             if out is not None:
@@ -227,37 +235,37 @@ class _Version(Function):
             return invoke(trace.inner(function) if trace else function, keywords, arguments)
         if len(arguments) > MAX_OPERANDS:
             raise TraceError(f"a fused function takes up to {MAX_OPERANDS} arguments; stack some")
-        names, new, shown = self.all_names(keywords, len(arguments)), set[Any](), None
+        names, new, shown = self.all_names(keywords, len(arguments)), set[Hint](), None
         while True:
             try:
                 flat, templates = self._flattened(arguments, names)
                 return self._run(keywords, templates, flat, out)
-            except Needs as need:
-                lessons = {flat.lesson(*each) for each in need.lessons}
-                if lessons <= new:
+            except Retrace as need:
+                hints = set(map(flat.qualified, need.hints))
+                if hints <= new:
                     raise TraceError(f"{self._fused!r} traces differently each time") from None
-                new, shown = new | lessons, need.error or shown
-                self.learnt |= lessons
+                new, shown = new | hints, need.error or shown
+                self.hints |= hints
             except Exception:
-                self.learnt -= new
+                self.hints -= new
                 if shown:
                     raise shown from None
                 raise
 
-    def _flattened(self, arguments: Sequence[Any], names: Sequence[str]) -> tuple[Flattened, Any]:
-        """Take the arguments apart, as the function has turned out to need or surely will."""
-        flat = Flattened(self.learnt)
+    def _flattened(
+        self, arguments: Sequence[PyTree], names: Sequence[str]
+    ) -> tuple[Flattened, tuple[Template, ...]]:
+        """Flatten the arguments by the hints so far, and by those that the code shows it needs."""
+        flat = Flattened(self.hints)
         templates = tuple(map(flat.argument, arguments, names))
-        function, is_pure = (
-            self._fused._function,
-            self.captures.are_unchanged() and flat.is_constant,
-        )
+        function = self._fused._function
+        is_pure = self.captures.are_unchanged() and flat.is_constant
         if is_pure and not self._reach.traits:
             return flat, templates
         reach = self._reach if is_pure else Reach(function, fixed_in(templates))
-        self.learnt |= effects.of_function(reach, flat, is_pure)
-        if told := effects.of_call(reach, flat, templates, is_pure) - self.learnt:
-            flat = Flattened(self.learnt | told)
+        self.hints |= effects.of_function(reach, flat, is_pure)
+        if told := effects.of_call(reach, flat, templates, is_pure) - self.hints:
+            flat = Flattened(self.hints | told)
             templates = tuple(map(flat.argument, arguments, names))
         effects.require_distinct(reach, flat, function)
         return flat, templates
@@ -266,19 +274,22 @@ class _Version(Function):
     def _reach(self) -> Reach:
         return Reach(self._fused._function)
 
-    def _run(self, keywords: tuple[str, ...], templates: Any, flat: Flattened, out: Any) -> Any:
-        operands, facts = tuple(flat.operands), facts_of(flat.operands, flat.names, flat.learnt)
-        are_operands = all(
-            n == Operand(n[0], Role.ARGUMENT) for n in templates if type(n) is Operand
-        )
-        are_operands &= {*map(type, templates)} <= {Operand}
-        call = Call(keywords, () if are_operands else templates, facts)
+    def _run(
+        self,
+        keywords: tuple[str, ...],
+        templates: tuple[Template, ...],
+        flat: Flattened,
+        out: Array,
+    ) -> PyTree:
+        operands, facts = tuple(flat.operands), facts_of(flat.operands, flat.names, flat.hints)
+        are_operands = all(type(n) is Leaf and n == Leaf(n.name, Role.ARGUMENT) for n in templates)
+        call = CallForm(keywords, () if are_operands else templates, facts)
         # Whatever else is written, nothing is before the call has worked.
         target = None if facts.access or flat.sources or annotated.is_masked(out) else out
         if not flat.is_constant:
             with contextlib.closing(_Version(self._fused)) as single:
                 result = single._computed(_SingleCall(*call), target, operands)
-        elif call == Call(keywords):
+        elif call == CallForm(keywords):
             result = self.route(call if keywords else None, target, operands)
         else:
             result = self._computed(call, target, operands)
@@ -302,9 +313,9 @@ class _Version(Function):
             raise DTypeError("out= takes one array, but the function returns several; omit it")
         return annotated.write(out, result)
 
-    def _admit_tensors(self, call: Call, out: Any, operands: Sequence[Any]) -> None:
+    def _admit_tensors(self, call: CallForm, out: Array, operands: Sequence[Array]) -> None:
         """Let `enter` find the plan of a call on tensors, unless it rests on more than C sees."""
-        options = Call(call.keywords) if call.keywords else None
+        options = CallForm(call.keywords) if call.keywords else None
         if not (seen := _native.with_settings(options, out, *operands)):
             return
         if call.facts._replace(is_on_host=True) != libraries_of(operands):
@@ -314,7 +325,7 @@ class _Version(Function):
             if key and (plan := self.table.get(key)):
                 remember(self.table, (key[0], seen), plan)
 
-    def _computed(self, call: Call, out: Any, operands: Sequence[Any]) -> Any:
+    def _computed(self, call: CallForm, out: Array, operands: Sequence[Array]) -> PyTree:
         if pieces.Part not in map(type, operands):
             return self.call(call, out, *operands)
         if call.facts.is_on_host and not call.facts.access:
@@ -342,11 +353,11 @@ class _Version(Function):
         )
 
 
-def _detached(operand: Any) -> Any:
+def _detached(operand: Array) -> PyTree:
     """The function may have turned gradients off itself, just for its write."""
     return operand.detach() if getattr(operand, "requires_grad", False) else operand
 
 
-def _summary(results: Results) -> tuple[Any, ...]:
+def _summary(results: Results) -> tuple[object, ...]:
     described = repr((finish(results.nodes, ()), results.is_tuple, results[3:]))
     return described, [*map(contents, results.captured)]

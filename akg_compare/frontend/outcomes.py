@@ -1,15 +1,15 @@
-"""What a traced function returned or changed, as nodes, and as a call's values."""
+"""What a traced function returned or changed: flattened into nodes, and rebuilt at each call."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import DivisionByZeroError, ScalarOverflowError, TraceError
-from akg_compare.frontend import containers
+from akg_compare.frontend import containers, pytrees
 from akg_compare.frontend.annotated import columns, nulls
 from akg_compare.frontend.annotated import results as annotated
 from akg_compare.frontend.annotated.frames import Table
@@ -17,10 +17,12 @@ from akg_compare.frontend.annotated.steps import as_annotated
 from akg_compare.frontend.annotated.value import AnnotatedArray, valid_of, values_of
 from akg_compare.frontend.arguments import Made
 from akg_compare.frontend.captures import is_constant
+from akg_compare.frontend.containers import Fixed
 from akg_compare.frontend.dispatch.function import Results
+from akg_compare.frontend.pytrees import PyTree
 from akg_compare.frontend.spellings.numbers import Either
 from akg_compare.frontend.stand_ins import Items
-from akg_compare.frontend.tracing import RetraceReason, Trace
+from akg_compare.frontend.tracing import Array, RetraceReason, Trace
 from akg_compare.frontend.values import Number, Traced, is_python, lift
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.columns import frames, labels
@@ -41,8 +43,8 @@ class _Value(NamedTuple):
 class _Computed(NamedTuple):
     """A number that Python works out after the kernels. With no function, a mask picks one."""
 
-    function: Any
-    items: tuple[Any, ...]
+    function: Callable[..., object] | None
+    items: tuple[_Part, ...]
 
 
 class _Given(NamedTuple):
@@ -55,84 +57,82 @@ class _Given(NamedTuple):
 class _Annotated(NamedTuple):
     """Values with perhaps their mask of nulls, and what they mean."""
 
-    values: _Value
-    is_null: _Value | None
+    values: _Part
+    is_null: _Part | None
     kind: annotated.Kind
 
 
 class _Rows(NamedTuple):
     """Some rows, or all, of what only its library can move: an argument by name, or a capture."""
 
-    source: Any
-    indices: _Value | None
-
-
-class _Constant(NamedTuple):
-    value: Any
+    source: Array
+    indices: _Part | None
 
 
 class _Nested(NamedTuple):
     kind: type
-    keys: tuple[Any, ...]
-    items: tuple[Any, ...]
+    keys: tuple[Hashable, ...]
+    items: tuple[_Part, ...]
 
 
-class Outcome(NamedTuple):
+_Part: TypeAlias = _Value | _Computed | _Given | _Annotated | _Rows | Fixed | _Nested
+# A container's position, a key, and the item to set there, or None to remove it.
+_Update: TypeAlias = tuple[int, Hashable, _Part | None]
+
+
+class Outputs(NamedTuple):
     """What is returned, and the items that are set or removed: each by container and key."""
 
-    returned: Any
-    updates: tuple[tuple[int, Any, Any], ...]
+    returned: _Part
+    updates: tuple[_Update, ...]
     meetings: tuple[labels.Meeting, ...] = ()
 
     def arrays(self) -> set[int]:
         """Return the numbers of the values that the caller gets as its own library's arrays."""
         parts = [self.returned, *(part for _, _, part in self.updates)]
         for part in parts:
-            is_picked = isinstance(part, _Computed) and not part.function
-            parts += part.items if is_picked or isinstance(part, _Nested) else ()
+            if isinstance(part, _Nested) or (isinstance(part, _Computed) and not part.function):
+                parts += part.items
         return {part.number for part in parts if isinstance(part, _Value) and not part.is_python}
 
     def check_labels(self, flat: containers.Flattened) -> None:
         for each in self.meetings:
             each.check(flat.sources)
 
-    def made(self, values: Sequence[Any], flat: containers.Flattened) -> Any:
+    def made(self, values: Sequence[Array], flat: containers.Flattened) -> PyTree:
         """Set those items in the call's containers, and return what the function would."""
         operands, given = flat.operands, flat.containers
 
-        def make(part: Any) -> Any:
+        def make(part: _Part) -> PyTree:
             if isinstance(part, _Value):
                 return _as_python(values[part.number]) if part.is_python else values[part.number]
             if isinstance(part, _Given):
                 return (given if part.is_container else operands)[part.position]
             if isinstance(part, _Nested):
-                return containers.rebuilt(part.kind, part.keys, [*map(make, part.items)])
+                return pytrees.rebuilt(part.kind, part.keys, [*map(make, part.items)])
             if isinstance(part, _Computed):
                 if part.function:
                     return _evaluated(part.function, [*map(make, part.items)])
                 return make(part.items[1 if _as_python(make(part.items[0])) else 2])
             if isinstance(part, _Annotated):
-                return annotated.made(
-                    make(part.values), part.is_null and make(part.is_null), part.kind
-                )
+                is_null = part.is_null and make(part.is_null)
+                return annotated.made(make(part.values), is_null, part.kind)
             if isinstance(part, _Rows):
                 whole = flat.sources[part.source] if isinstance(part.source, str) else part.source
-                return (
-                    frames.rows_at(whole, annotated.made(make(part.indices)))
-                    if part.indices
-                    else whole
-                )
+                if not part.indices:
+                    return whole
+                return frames.rows_at(whole, annotated.made(make(part.indices)))
             return part.value
 
         for position, key, part in self.updates:
             if part is None:
-                containers.remove(given[position], key)
+                pytrees.remove(given[position], key)
             else:
-                containers.put(given[position], key, make(part))
+                pytrees.put(given[position], key, make(part))
         return make(self.returned)
 
 
-def _evaluated(function: Any, operands: list[Any]) -> Any:
+def _evaluated(function: Callable[..., object], operands: list[Array]) -> object:
     numbers = [*map(_as_python, operands)]
     try:
         return function(*numbers)
@@ -142,23 +142,21 @@ def _evaluated(function: Any, operands: list[Any]) -> Any:
         raise ScalarOverflowError(f"{error}; test the value with np.isfinite first") from None
 
 
-def _as_python(value: Any) -> Any:
+def _as_python(value: Array) -> Array:
     if type(value) in dtypes.WEAK_TYPES:
         return value
     place = place_of(value := local(value))
     return value if place > Place.GPU else read(value) if place is Place.GPU else value.item()
 
 
-class _Gathering:
+class _Flattener:
     def __init__(self, trace: Trace, given: Sequence[Made]) -> None:
         self._trace, self._given = trace, given
         self.nodes: list[Node] = []
-        changed = (each for each in trace.storages if each.node is not each.first)
-        self.written = [
-            n.position for n in changed if n.position in {at for at, *_ in trace.facts.access}
-        ]
+        changed = {each.position for each in trace.storages if each.node is not each.first}
+        self.written = [at for at, *_ in trace.facts.access if at in changed]
 
-    def part(self, value: Any, depth: int = 0, is_flat: bool = True) -> Any:
+    def part(self, value: PyTree, depth: int = 0, is_flat: bool = True) -> _Part:
         """`is_flat` holds for a lone result and the items of a tuple, which a kernel must give."""
         if not self._trace.is_staged and len(self.nodes) < MAX_RESULTS // 2:
             if isinstance(value, Either):
@@ -187,7 +185,7 @@ class _Gathering:
                 "columns of several dtypes are returned, which one array would convert; return a "
                 "dict of columns"
             )
-        is_container = isinstance(value, Items) or containers.entries(value) is not None
+        is_container = isinstance(value, Items) or pytrees.entries(value) is not None
         value = value if is_container else as_annotated(value)
         if isinstance(value, AnnotatedArray):
             return self._annotated(value)
@@ -197,9 +195,9 @@ class _Gathering:
             is_own = type(value) is not Either and is_python(value)
             is_own &= isinstance(value, Number) or not (is_flat and self._trace.is_staged)
             return _Value(len(self.nodes) - 1, is_own)
-        items = containers.entries(value)
+        items = pytrees.entries(value)
         if items is None and is_constant(value):
-            return _Constant(value)
+            return Fixed(value, "")
         if items is None or depth >= containers.MAX_DEPTH:
             raise TraceError(
                 f"a {type(value).__name__} is returned; return arrays and numbers, in dicts, "
@@ -209,44 +207,40 @@ class _Gathering:
         parts = (self.part(each, depth + 1, is_flat) for each in items.values())
         return _Nested(type(value), tuple(items), tuple(parts))
 
-    def _annotated(self, value: AnnotatedArray) -> Any:
+    def _annotated(self, value: AnnotatedArray) -> _Part:
         if isinstance(value._meaning, Opaque):
             source, rows = value._source or value._refuse("a result")
             return _Rows(source, None if rows is None else self.part(rows))
         kind, value = annotated.kind_of(value), columns.returned(value)
         values = self.part(values_of(nulls.filled(value)))
         is_null = None if valid_of(value) is None else self.part(~nulls.validity(value))
-        return (
-            values
-            if is_null is None and kind == annotated.Kind()
-            else _Annotated(values, is_null, kind)
-        )
+        is_plain = is_null is None and kind == annotated.Kind()
+        return values if is_plain else _Annotated(values, is_null, kind)
 
-    def _item(self, value: Any) -> Any:
+    def _item(self, value: PyTree) -> _Part:
         """An operand that only moves within the containers stays the caller's own object."""
         own = value._storage if type(value) is Traced and not value._path else None
         if own and own.position is not None and own.node is own.first:
             return _Given(own.position, False)
         return self.part(value, 1, False)
 
-    def updates(self) -> list[tuple[int, Any, Any]]:
-        found: list[tuple[int, Any, Any]] = []
+    def updates(self) -> list[_Update]:
+        found: list[_Update] = []
         for position, (name, _, holder, before) in enumerate(self._given):
-            now = containers.entries(holder) or {}
-            if isinstance(holder, dict) and [n for n in now if n in before] != [
-                n for n in before if n in now
-            ]:
+            now = pytrees.entries(holder) or {}
+            is_reordered = [n for n in now if n in before] != [n for n in before if n in now]
+            if is_reordered and isinstance(holder, dict):
                 self._trace.ask((RetraceReason.VALUE, name))
-            found += [(position, key, None) for key in reversed(before) if key not in now]
-            changed = (key for key in now if key not in before or now[key] is not before[key])
+            removed, changed = pytrees.changes(before, now)
+            found += [(position, key, None) for key in removed]
             found += [(position, key, self._item(now[key])) for key in changed]
         return found
 
 
-def results_of(trace: Trace, returned: Any, given: Sequence[Made]) -> Results:
+def results_of(trace: Trace, returned: PyTree, given: Sequence[Made]) -> Results:
     """Return the nodes that a call must compute: its results, then the arguments that it writes."""
-    found = _Gathering(trace, given)
-    outcome = Outcome(found.part(returned), tuple(found.updates()), (*trace.meetings.values(),))
+    found = _Flattener(trace, given)
+    outcome = Outputs(found.part(returned), tuple(found.updates()), (*trace.meetings.values(),))
     nodes = [*found.nodes, *(trace.storages[position].node for position in found.written)]
     if not 0 < len(nodes) <= MAX_RESULTS:
         kind = getattr(returned, "_kind", type(returned)).__name__
@@ -262,6 +256,6 @@ def results_of(trace: Trace, returned: Any, given: Sequence[Made]) -> Results:
         or (bool(found.nodes) and not isinstance(outcome.returned, _Value))
     )
     plain = _Nested(tuple, tuple(range(len(nodes))), flat) if is_tuple else flat[0]
-    is_plain = repr(outcome) == repr(Outcome(plain, ())) if not found.written else False
+    is_plain = not found.written and repr(outcome) == repr(Outputs(plain, ()))
     rest = None if is_plain else outcome, tuple(found.written), tuple(trace.guards.values())
     return Results(nodes, is_tuple, trace.captured, *rest)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import builtins
 import functools
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
 from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -21,12 +21,14 @@ from akg_compare.frontend import bytecode, table, type_tests
 from akg_compare.frontend.annotated.frames import Table
 from akg_compare.frontend.annotated.value import AnnotatedArray
 from akg_compare.frontend.libraries import like_cupy
+from akg_compare.frontend.pytrees import PyTree
 from akg_compare.frontend.reach import Reach
 from akg_compare.frontend.spellings import numbers
 from akg_compare.frontend.spellings.creation import MADE_FROM_SHAPES
 from akg_compare.frontend.stand_ins import Lookup
-from akg_compare.frontend.tracing import LARGE, RetraceReason, Trace, current_trace, trace
+from akg_compare.frontend.tracing import LARGE, Array, RetraceReason, Trace, current_trace, trace
 from akg_compare.frontend.values import (
+    Result,
     Traced,
     array,
     call,
@@ -49,7 +51,7 @@ class _Made(Lookup, Listed):
     """One that the function made, and so is a constant."""
 
 
-def _as_lookup(value: Any, kind: type = _Made) -> Any:
+def _as_lookup(value: Array, kind: type = _Made) -> Array:
     return value.view(kind) if type(value) is np.ndarray else value
 
 
@@ -59,27 +61,32 @@ class _Function:
     def __init__(self, function: Any, is_maker: bool, method: str = "__call__") -> None:
         self._function, self._is_maker, self._method = function, is_maker, method
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, *arguments: PyTree, **keywords: PyTree) -> Result:
         found = [*traced_in([arguments, keywords])]
         name = table.name_in_numpy(self._function) or ""
         makes = name in MADE_FROM_SHAPES and all(map(is_python, found))
-        is_buffer = trace().overlay.traces_buffers and name[3:].removesuffix("_like") in _BUFFERS
+        is_buffer = name[3:].removesuffix("_like") in _BUFFERS
+        is_buffer &= RetraceReason.BUFFERS in trace().hints
         if is_buffer or (self._is_maker if makes else found):
             return call_numpy(trace(), self._function, self._method, arguments, keywords)
-        real = getattr(self._function, self._method)
-        if self._method == "__getitem__":
-            return real(arguments[0] if len(arguments) == 1 else arguments)
-        return _as_lookup(real(*(plain(n) if has_traced(n) else n for n in arguments), **keywords))
+        result = self._call_real(arguments, keywords)
+        return result if self._method == "__getitem__" else _as_lookup(result)
 
-    def __getitem__(self, key: Any) -> Any:
+    def _call_real(self, arguments: Sequence[PyTree], keywords: dict[str, PyTree]) -> Array:
+        if self._method == "__getitem__":
+            return self._function[arguments[0] if len(arguments) == 1 else arguments]
+        is_call = self._method == "__call__"
+        real = self._function if is_call else getattr(self._function, self._method)
+        return real(*(plain(n) if has_traced(n) else n for n in arguments), **keywords)
+
+    def __getitem__(self, key: object) -> Result:
         own = type(self)(self._function, self._is_maker, "__getitem__")
         return own(*key) if isinstance(key, tuple) else own(key)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         is_method = name in ("reduce", "outer", "accumulate", "at", "reduceat")
-        return (
-            type(self)(self._function, False, name) if is_method else getattr(self._function, name)
-        )
+        own = type(self)(self._function, False, name)
+        return own if is_method else getattr(self._function, name)
 
     def __eq__(self, other: object) -> bool:
         return self._function is getattr(other, "_function", other)
@@ -91,19 +98,13 @@ class _Function:
 class _CupyFunction(_Function):
     """One of CuPy's functions, none of which is handed to a traced value."""
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, *arguments: PyTree, **keywords: PyTree) -> Result:
         found = [*traced_in([arguments, keywords])]
-        makes = all(map(is_python, found)) and not any(
-            map(_is_on_gpu, (*arguments, *keywords.values()))
-        )
+        is_on_gpu = _is_on_gpu([*arguments, *keywords.values()])
+        makes = all(map(is_python, found)) and not is_on_gpu
         if self._is_maker if makes else found:
             return like_cupy.call(self._function, self._method, arguments, keywords)
-        real = (
-            self._function if self._method == "__call__" else getattr(self._function, self._method)
-        )
-        if self._method == "__getitem__":
-            return real(arguments[0] if len(arguments) == 1 else arguments)
-        return real(*(plain(n) if has_traced(n) else n for n in arguments), **keywords)
+        return self._call_real(arguments, keywords)
 
 
 def _is_on_gpu(value: Any) -> bool:
@@ -112,7 +113,7 @@ def _is_on_gpu(value: Any) -> bool:
     return not isinstance(value, Traced | type) and place_of(value) is Place.GPU
 
 
-def _array_module(*values: Any) -> Any:
+def _array_module(*values: Array) -> object:
     """Stands for `cupy.get_array_module`."""
     is_cupys = any(library_of(each).name == "cupy" for each in values)
     return trace().inner(sys.modules["cupy"] if is_cupys else np)
@@ -123,7 +124,7 @@ class _Type(type):
 
     _real: Any
 
-    def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(cls, *arguments: PyTree, **keywords: PyTree) -> Result:
         if cls._real is type and len(arguments) == 1:
             return type_tests.answer(type, *arguments)
         if len(arguments) != 1 or not has_traced(arguments):
@@ -145,20 +146,20 @@ class _Type(type):
     def __hash__(cls) -> int:
         return hash(cls._real)
 
-    def __getattr__(cls, name: str) -> Any:
+    def __getattr__(cls, name: str) -> object:
         return getattr(cls._real, name)
 
     def __repr__(cls) -> str:
         return repr(cls._real)
 
 
-def _length(value: Any) -> Any:
+def _length(value: PyTree) -> Result:
     if isinstance(value, Table):
         return value._length()
     return value._call("._length", value) if type(value) in (Traced, AnnotatedArray) else len(value)
 
 
-def _extreme(builtin: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+def _extreme(builtin: Callable[..., Result], *arguments: PyTree, **keywords: PyTree) -> Result:
     values = list(arguments[0]) if len(arguments) == 1 else arguments
     are_scalars = all(isinstance(n, Traced | np.generic) or is_python(n) for n in values)
     if keywords or not (are_scalars and has_traced(values)) or any(map(np.ndim, values)):
@@ -167,14 +168,14 @@ def _extreme(builtin: Callable[..., Any], *arguments: Any, **keywords: Any) -> A
 
 
 _TYPE = _Type("type", (), {"_real": type})
-_OTHERS: dict[int, Any] = {id(len): _length}
+_OTHERS: dict[int, object] = {id(len): _length}
 _OTHERS |= {id(builtin): functools.partial(_extreme, builtin) for builtin in (max, min)}
 _KINDS: list[Any] = [bool, int, float, *(getattr(np, n) for n in dtypes.DTYPES if hasattr(np, n))]
 for _kind in _KINDS:
     _OTHERS[id(_kind)] = _Type(_kind.__name__, (), {"_real": _kind, "dtype": np.dtype(_kind)})
 
 
-class _Names(dict[str, Any]):
+class _Names(dict[str, object]):
     def __init__(self, overlay: Overlay, function: Any) -> None:
         real = function.__globals__
         super().__init__({name: real[name] for name in [*real] if name.startswith("__")})
@@ -187,7 +188,7 @@ class _Names(dict[str, Any]):
             }
             self["__builtins__"] = function.__builtins__ | importer
 
-    def __missing__(self, name: str) -> Any:
+    def __missing__(self, name: str) -> object:
         return self._overlay(self._scopes[name not in self._scopes[0]][name], name)
 
 
@@ -207,16 +208,14 @@ class _Module:
 
 
 class Overlay:
-    """Call it on a value to get its stand-in. Without the lesson `OVERLAY`, few have one."""
+    """Call it on a value to get its stand-in. Without the hint `OVERLAY`, few have one."""
 
-    def __init__(self, trace: Trace, learnt: Collection[tuple[Any, ...]]) -> None:
-        self._trace, self.is_full = trace, (RetraceReason.OVERLAY,) in learnt
-        self._makes_ranges = (RetraceReason.REAL_RANGES,) not in learnt
-        self._takes_captures = (
-            trace.facts.is_on_host and (RetraceReason.REAL_CAPTURES,) not in learnt
-        )
-        self.traces_buffers, self._identities = (RetraceReason.BUFFERS,) in learnt, trace.identities
-        self._made: dict[int, tuple[Any, Any]] = {}
+    def __init__(self, trace: Trace) -> None:
+        self._trace, self._identities, hints = trace, trace.identities, trace.hints
+        self._is_full = RetraceReason.OVERLAY in hints
+        self._makes_ranges = RetraceReason.REAL_RANGES not in hints
+        self._takes_captures = trace.facts.is_on_host and RetraceReason.REAL_CAPTURES not in hints
+        self._made: dict[int, tuple[object, object]] = {}
 
     def __call__(self, value: Any, name: str = "") -> Any:
         # A thread that the function starts is no part of the trace.
@@ -229,14 +228,14 @@ class Overlay:
             self._made[id(value)] = value, self._stand_in(value)
         return self._made[id(value)][1]
 
-    def if_cupys(self, value: Any) -> Any:
+    def if_cupys(self, value: object) -> object:
         """For a value that comes by no name: NumPy's would still find a traced operand."""
         return self(value) if table.is_cupys(value) else value
 
     def close(self) -> None:
         self._made.clear()
 
-    def _stand_in(self, value: Any) -> Any:
+    def _stand_in(self, value: Any) -> object:
         kind = type(value)
         if kind is np.ndarray and self._takes_captures and _is_large(value):
             # Traced, it cannot be written, and so needs no checksum.
@@ -256,26 +255,24 @@ class Overlay:
         if table.is_cupys(value):
             is_traced = table.in_numpy(value) is not None
             return _CupyFunction(value, self._makes_ranges) if is_traced else _array_module
-        if (test := _TYPE if value is type else type_tests.stand_in(value)) or not self.is_full:
+        if (test := _TYPE if value is type else type_tests.stand_in(value)) or not self._is_full:
             return test or value
         if any(value is getattr(sys.modules.get("pandas"), n, self) for n in ("isna", "notna")):
             return lambda x: (
                 call(trace(), f".{value.__name__}", [x], {}) if isinstance(x, Traced) else value(x)
             )
-        if name := table.name_in_jax(value):
+        if name := table.name_in_jax(value) or self._name_in_torch(value):
             return lambda *given, **named: call(trace(), name, given, named)
         if table.name_in_numpy(value):
             return _Function(value, self._makes_ranges)
-        return _OTHERS.get(id(value)) or self._of_torch(value) or _as_lookup(value, Lookup)
+        return _OTHERS.get(id(value)) or _as_lookup(value, Lookup)
 
-    def _of_torch(self, value: Any) -> Any:
+    def _name_in_torch(self, value: object) -> str | None:
         torch = sys.modules.get("torch")
-        for name in _TORCH_MAKERS if torch and self._makes_ranges else ():
-            if value is getattr(torch, name):
-                return lambda *given, **named: call(trace(), f"torch.{name}", given, named)
-        return None
+        names = _TORCH_MAKERS if torch and self._makes_ranges else ()
+        return next((f"torch.{name}" for name in names if value is getattr(torch, name)), None)
 
-    def _copy(self, function: Any) -> Any:
+    def _copy(self, function: FunctionType) -> FunctionType:
         code = function.__code__
         steps, identities, _ = bytecode.read(code)
         self._identities |= identities

@@ -16,7 +16,7 @@ from akg_compare.frontend.table import is_cupys, words
 from akg_compare.interop import kinds
 
 CONTAINERS = (dict, list, set, collections.deque, bytearray)
-# What these packages hold only computes, but for what has one of those words in its name.
+# The functions of these packages have no side effects, except those named in `_EFFECTS`.
 _QUIET = words("""akg_compare astropy builtins collections contextlib cupy dataclasses datetime dask
     enum fractions functools itertools jax jaxlib math ml_dtypes numbers numpy operator pandas pint
     polars pyarrow scipy torch types typing xarray""")
@@ -37,15 +37,15 @@ _SCALARS = {type(None), bool, int, float, complex, str, bytes}
 class Reach:
     """A function, its helpers and methods, and the values that those name."""
 
-    def __init__(self, function: Any, arguments: Iterable[Any] = ()) -> None:
+    def __init__(self, function: object, arguments: Iterable[object] = ()) -> None:
         self.names, self.identities, self.traits = set[str](), set[str](), set[str]()
-        self.values: dict[int, Any] = {}
+        self.values: dict[int, object] = {}
         # Those that a function names as a global or a closure variable.
-        self.variables: list[Any] = []
+        self.variables: list[object] = []
         self.has_cupy = False
         # The name of something whose effects could not be undone, such as `print`.
         self.effect = ""
-        pending, holders = [function, *arguments], list[Any]()
+        pending, holders = [function, *arguments], list[object]()
         while pending:
             for value in pending:
                 self.has_cupy |= is_cupys(value)
@@ -59,7 +59,7 @@ class Reach:
         self.effect = self.effect or min(self.names & _RANDOM_METHODS, default="")
 
     @functools.cached_property
-    def arrays(self) -> list[Any]:
+    def arrays(self) -> list[object]:
         return [*filter(is_array, self.values.values())]
 
     def _is_new(self, value: Any) -> bool:
@@ -67,7 +67,7 @@ class Reach:
             return False
         return type(value) is tuple or not is_constant(value)
 
-    def _held_by(self, value: Any, holders: list[Any]) -> Iterable[Any]:
+    def _held_by(self, value: Any, holders: list[object]) -> Iterable[object]:
         if bytecode.is_users(value):
             holders.append(value)
             return self._read_by(value)
@@ -90,15 +90,14 @@ class Reach:
             value.__self__ if inspect.isbuiltin(value) else None,
         ]
 
-    def _read_by(self, function: Any) -> list[Any]:
+    def _read_by(self, function: Any) -> list[object]:
         steps, identities, traits = bytecode.read(function.__code__)
         self.names |= {name for _, name in steps}
         self.identities |= identities
         self.traits |= traits
-        if imports := sorted(name for step, name in steps if step == "IMPORT_NAME"):
-            self.effect = self.effect or next(
-                (n for n in imports if n.split(".")[0] not in _QUIET), ""
-            )
+        imports = (name for step, name in steps if step == "IMPORT_NAME")
+        effects = (name for name in imports if name.partition(".")[0] not in _QUIET)
+        self.effect = self.effect or min(effects, default="")
         scope = collections.ChainMap(function.__globals__, function.__builtins__)
         found = [scope.get(name) for step, name in steps if step == "LOAD_GLOBAL"]
         found += (
@@ -107,7 +106,7 @@ class Reach:
         self.variables += found
         return [*found, function.__defaults__, function.__kwdefaults__]
 
-    def _attributes(self, holder: Any) -> Iterator[Any]:
+    def _attributes(self, holder: Any) -> Iterator[object]:
         if isinstance(holder, ModuleType):
             # NumPy imports this one when it is first named.
             yield np.random if holder is np and "random" in self.names else None
@@ -115,10 +114,8 @@ class Reach:
             found = map(vars(holder).get, self.names)
             yield from (each for each in found if not (is_library and bytecode.is_users(each)))
             return
-        kind, own = (
-            holder if isinstance(holder, type) else type(holder),
-            getattr(holder, "__dict__", {}),
-        )
+        kind = holder if isinstance(holder, type) else type(holder)
+        own = getattr(holder, "__dict__", {})
         # A torch module keeps these in dicts of their own.
         for store in (own, *(own[n] for n in ("_parameters", "_buffers", "_modules") if n in own)):
             yield from map(store.get, self.names)

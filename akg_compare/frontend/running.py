@@ -8,7 +8,8 @@ import math
 import re
 import sys
 import traceback
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,13 +21,17 @@ from akg_compare.frontend.containers import Role, Template, fixed_in, operands_i
 from akg_compare.frontend.dispatch.function import Results
 from akg_compare.frontend.effects import Snapshot
 from akg_compare.frontend.facts import shares_memory
+from akg_compare.frontend.pytrees import PyTree
 from akg_compare.frontend.reach import Reach, is_array
 from akg_compare.frontend.tracing import (
     LARGE,
+    Array,
     Facts,
-    Needs,
+    Hint,
+    Retrace,
     RetraceReason,
     Trace,
+    UserFunction,
     checksum,
     current_trace,
 )
@@ -50,7 +55,7 @@ _NOT_IN_GRAPH = "the function has an effect outside itself, which a graph cannot
 _PROBES = frozenset({"getattr", "hasattr"})
 
 
-class Call(NamedTuple):
+class CallForm(NamedTuple):
     """How a call was written. It has no templates if every argument is just an operand."""
 
     keywords: tuple[str, ...]
@@ -58,53 +63,51 @@ class Call(NamedTuple):
     facts: Facts = Facts()
 
 
-def invoke(function: Callable[..., Any], keywords: Sequence[str], arguments: Sequence[Any]) -> Any:
+def invoke(function: UserFunction, keywords: Sequence[str], arguments: Sequence[PyTree]) -> PyTree:
     positional = len(arguments) - len(keywords)
     named = dict(zip(keywords, arguments[positional:], strict=True))
     return function(*arguments[:positional], **named)
 
 
 def run(
-    function: Callable[..., Any],
-    call: Call,
+    function: UserFunction,
+    call: CallForm,
     nodes: list[Node],
     shapes: Sequence[Shape],
-    learnt: Collection[tuple[Any, ...]],
+    hints: Collection[Hint],
 ) -> tuple[Results, bool]:
     """Return what a function computes, and whether NumPy made a large array on its way.
 
-    Raises `Needs` if the function should be run again in another way.
+    Raises `Retrace` if the function should be run again in another way.
     """
     names = (each.name for each in operands_in(call.templates))
-    trace = Trace(dict(zip(nodes, names, strict=True)), shapes, call.facts)
+    trace = Trace(dict(zip(nodes, names, strict=True)), shapes, call.facts, hints)
     reach = Reach(function, fixed_in(call.templates))
     if "compares" in reach.traits and call.facts.same is None and not call.facts.is_compiled:
-        raise Needs((RetraceReason.IDENTITY,))
-    is_shared = (RetraceReason.SHARED,) in learnt
+        raise Retrace(RetraceReason.IDENTITY)
     if reach.effect and _is_in_graph(trace):
         raise TraceError(f"{_NOT_IN_GRAPH}{bytecode.place_of(function)}")
-    token, before = current_trace.set(trace), Snapshot(reach, is_shared)
+    token, before = current_trace.set(trace), Snapshot(reach, RetraceReason.SHARED in hints)
     try:
-        results = _results(function, call, Arguments(trace, nodes), trace, learnt, reach)
-        refusal = _wrong_change(before, trace, is_shared)
-    except (Exception, Needs) as error:
+        results = _results(function, call, trace, reach)
+        refusal = _wrong_change(before, trace)
+    except (Exception, Retrace) as error:
         current_trace.set(None)
         is_ours = isinstance(error, TraceError | DTypeError) or bool(trace.refusal)
         is_ours |= _is_about_traced(error)
         cause = trace.refusal or trace.failure or error
         shown = _located(cause, error) if is_ours or isinstance(cause, Error) else error
-        need = trace.need or (error if isinstance(error, Needs) else None)
+        need = trace.need or (error if isinstance(error, Retrace) else None)
         if not need and (is_ours or not reach.effect):
-            need = _untried(trace, call, learnt, shown, is_ours)
+            need = _untried(trace, call, shown, is_ours)
         is_undone = before.undo() if need or is_ours or before.holds_traced() else False
         # A spec has no call for an effect to belong to.
         if need and is_undone and (call.facts.is_compiled or not reach.effect):
             raise need from None
         if need:
             again = _RUNS_AGAIN.format(reach.effect or "a captured array")
-            shown = _located(
-                TraceError(f"{cause}. {again}" if isinstance(cause, Error) else again), error
-            )
+            again = f"{cause}. {again}" if isinstance(cause, Error) else again
+            shown = _located(TraceError(again), error)
         if shown is error:
             raise
         raise shown from None
@@ -116,45 +119,43 @@ def run(
         raise TraceError(f"{refusal}{bytecode.place_of(function)}")
     is_slow = _has_made_large(results.captured)
     is_worth = is_slow or (results.captured and call.facts.is_compiled)
-    if is_worth and (RetraceReason.OVERLAY,) not in learnt and not reach.effect and before.undo():
-        raise Needs((RetraceReason.OVERLAY,))
-    return results, is_slow or trace.has_real_captures
+    if is_worth and RetraceReason.OVERLAY not in hints and not reach.effect and before.undo():
+        raise Retrace(RetraceReason.OVERLAY)
+    return results, is_slow or RetraceReason.REAL_CAPTURES in hints
 
 
-def _untried(
-    trace: Trace, call: Call, learnt: Collection[tuple[Any, ...]], error: Any, is_ours: bool
-) -> Needs | None:
+def _untried(trace: Trace, call: CallForm, error: BaseException, is_ours: bool) -> Retrace | None:
     """Return what another run might get past an error with."""
     items = [each.name for each in operands_in(call.templates) if each.role is Role.ITEM]
-    lessons = _lessons(trace, items) if is_ours else []
+    hints = _hints_for(trace, items) if is_ours else []
     if type(error) is TypeError:
+        is_overlaid = RetraceReason.OVERLAY in trace.hints
         # torch's functions take no stand-in for a size, and do not say so.
-        lessons = [(RetraceReason.REAL_SIZES,) if trace.is_overlaid else (RetraceReason.OVERLAY,)]
-    if lessons := [each for each in lessons if each not in learnt]:
-        return Needs(*lessons)
+        hints = [RetraceReason.REAL_SIZES if is_overlaid else RetraceReason.OVERLAY]
+    if hints := [each for each in hints if each not in trace.hints]:
+        return Retrace(*hints)
     # Without the decorator the items are what they are, so that may still work.
-    return Needs(*((RetraceReason.VALUE, name) for name in items), error=error) if items else None
+    return Retrace(*((RetraceReason.VALUE, name) for name in items), error=error) if items else None
 
 
 def _is_about_traced(error: BaseException) -> bool:
     """Say whether Python or another library has refused a traced value."""
     # Outside the trace, such a value has a text.
     text = contextvars.Context().run(str, error)
-    return not isinstance(error, Error | Needs) and bool(_OURS.search(text))
+    return not isinstance(error, Error | Retrace) and bool(_OURS.search(text))
 
 
 def _is_in_graph(own: Trace) -> bool:
-    """torch traces a function several times, and runs a graph with no word to it."""
+    """torch traces a function several times, and then runs its graph without the function."""
     return own.facts.is_lazy and any(each.name == "torch" for each in own.facts.libraries)
 
 
-def _wrong_change(before: Snapshot, own: Trace, is_shared: bool) -> str:
+def _wrong_change(before: Snapshot, own: Trace) -> str:
     """Name a change that a kernel, which runs after all of the function, would get wrong."""
     changed = before.changed()
-    arrays = [*filter(is_array, changed)]
-    if any(is_shared or shares_memory(each, *own.captured) for each in arrays) or any(
-        checksum(array) != old for array, old in own.checksums or ()
-    ):
+    is_shared = RetraceReason.SHARED in own.hints
+    is_read = any(is_shared or shares_memory(n, *own.captured) for n in changed if is_array(n))
+    if is_read or any(checksum(array) != old for array, old in own.checksums or ()):
         return "the function writes to an array that it captures and also reads; pass that in"
     if own.overlay:
         own.overlay.close()
@@ -164,32 +165,24 @@ def _wrong_change(before: Snapshot, own: Trace, is_shared: bool) -> str:
         if all(nodes[at].is_weak for at in positions) and not own.has_real_sizes:
             # They come of sizes and numbers alone, which can be real ones.
             values = ((RetraceReason.VALUE, own.names[at]) for at in positions)
-            own.ask((RetraceReason.REAL_SIZES,), (RetraceReason.REAL_RANGES,), *values)
+            own.ask(RetraceReason.REAL_SIZES, RetraceReason.REAL_RANGES, *values)
         return _LEFT_BEHIND
     return _NOT_IN_GRAPH if changed and _is_in_graph(own) else ""
 
 
-def _results(
-    function: Any,
-    call: Call,
-    given: Arguments,
-    trace: Trace,
-    learnt: Collection[tuple[Any, ...]],
-    reach: Reach,
-) -> Results:
+def _results(function: UserFunction, call: CallForm, trace: Trace, reach: Reach) -> Results:
+    given = Arguments(trace)
     trace.identities = reach.identities
     trace.probes = "handles" in reach.traits or not _PROBES.isdisjoint(reach.names)
-    if (RetraceReason.OVERLAY,) in learnt or overlay.is_needed(reach):
-        trace.overlay = overlay.Overlay(trace, learnt)
+    if RetraceReason.OVERLAY in trace.hints or overlay.is_needed(reach):
+        trace.overlay = overlay.Overlay(trace)
         function = trace.overlay(function)
-    trace.has_real_captures = (RetraceReason.REAL_CAPTURES,) in learnt
-    trace.has_real_sizes = (RetraceReason.REAL_SIZES,) in learnt and not trace.facts.is_compiled
     trace.checksums = [] if "writes" in reach.traits else None
     arguments = [*map(given.of, call.templates)]
     arguments = [*map(trace.overlay.if_cupys, arguments)] if trace.overlay else arguments
     if trace.identities & {"True", "False"} and not trace.facts.is_compiled:
         for each in traced_in(arguments, 1):
-            if type(each) is Traced and each._node.is_weak and each._node.dtype == "weak_bool":
+            if type(each) is Traced and each._node.dtype == "weak_bool":
                 plain(each)
     with _noting_errors(trace) if "handles" in reach.traits else contextlib.nullcontext():
         returned = invoke(function, call.keywords, arguments)
@@ -202,11 +195,11 @@ def _results(
 def _noting_errors(own: Trace) -> Iterator[None]:
     """Note another library's error that a traced value causes, before the function can catch it."""
 
-    def hear(frame: Any, event: str, raised: Any) -> Any:
+    def hear(frame: FrameType, event: str, raised: Any) -> Any:
         if event == "exception" and _is_about_traced(raised[1]):
             own.failure = own.failure or raised[1]
         frame.f_trace_lines = False
-        return None if bytecode.package_at(frame) in bytecode.LIBRARIES else hear
+        return hear if bytecode.is_users_frame(frame) else None
 
     if sys.gettrace():
         yield
@@ -218,42 +211,36 @@ def _noting_errors(own: Trace) -> Iterator[None]:
         sys.settrace(None)
 
 
-def _lessons(trace: Trace, items: list[str]) -> list[tuple[Any, ...]]:
+def _hints_for(trace: Trace, items: list[str]) -> list[Hint]:
     """Return what might help. A step on scalars, items or captures alone can run in NumPy."""
     nodes = [*trace.positions][: len(trace.storages)]
-    if not trace.is_overlaid:
-        return [(RetraceReason.OVERLAY,)]
+    if RetraceReason.OVERLAY not in trace.hints:
+        return [RetraceReason.OVERLAY]
     if trace.has_written_to_capture:
-        return [(RetraceReason.BUFFERS,)]
+        return [RetraceReason.BUFFERS]
     under = trace.arguments_under(trace.suspects)
     own = [trace.names[at] for at in under if at < len(nodes)]
     if any(at < len(nodes) and nodes[at].rank and trace.names[at] not in items for at in under):
         return []
-    found: list[tuple[Any, ...]] = [(RetraceReason.VALUE, name) for name in own]
-    if any(
-        at >= len(nodes) and math.prod(trace.captured[at - len(nodes)].shape) >= LARGE
-        for at in under
-    ):
-        found.append((RetraceReason.REAL_CAPTURES,))
+    found: list[Hint] = [(RetraceReason.VALUE, name) for name in own]
+    captured = (trace.captured[at - len(nodes)] for at in under if at >= len(nodes))
+    if any(math.prod(each.shape) >= LARGE for each in captured):
+        found.append(RetraceReason.REAL_CAPTURES)
     if not trace.suspects or any(node.op is Op.BLANK for node in in_order(trace.suspects)):
-        found.append((RetraceReason.REAL_RANGES,))
+        found.append(RetraceReason.REAL_RANGES)
     return found
 
 
 def _located(refusal: BaseException, error: BaseException) -> Exception:
     """Return an error that names the user's own line."""
-    frames = [*traceback.walk_tb(error.__traceback__)]
-    users = [
-        at
-        for at, (frame, _) in enumerate(frames)
-        if bytecode.package_at(frame) not in bytecode.LIBRARIES
-    ]
-    installed = [at for at in users if "-packages" not in frames[at][0].f_code.co_filename]
+    frames = traceback.walk_tb(error.__traceback__)
+    users = [(n.f_code.co_filename, line) for n, line in frames if bytecode.is_users_frame(n)]
+    # A line of the user's own files says more than one of an installed package.
+    lines = [(file, line) for file, line in users if "-packages" not in file] or users
     if not isinstance(refusal, Error):
         fix = "do that step before or after the call, outside the fused function"
         refusal = TraceError(f"this cannot take a traced value ({refusal}); {fix}")
-    frame, line = frames[(installed or users or [0])[-1]]
-    where = bytecode.place(frame.f_code.co_filename, line) if users else ""
+    where = bytecode.place(*lines[-1]) if lines else ""
     if isinstance(refusal, np.exceptions.AxisError):
         # Its text is made from its fields.
         refusal.add_note(where.lstrip("\n"))
@@ -261,10 +248,10 @@ def _located(refusal: BaseException, error: BaseException) -> Exception:
     return type(refusal)(f"{refusal}{where}").with_traceback(error.__traceback__)
 
 
-def _has_made_large(captured: Sequence[Any]) -> bool:
+def _has_made_large(captured: Sequence[Array]) -> bool:
     """Say whether a large array that the trace took was held by nothing else, and so is new."""
 
-    def holders(arrays: list[Any], at: int) -> int:
+    def holders(arrays: list[Array], at: int) -> int:
         return sys.getrefcount(arrays[at])
 
     alone = holders([np.empty(0)], 0)

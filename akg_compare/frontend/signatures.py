@@ -1,13 +1,14 @@
 """Traces an operator or a fused function on specs, which `infer`, `compile` and `tune` share."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from akg_compare.dtypes import WEAK_TYPES
 from akg_compare.errors import DTypeError, TraceError
 from akg_compare.frontend.facts import libraries_of
 from akg_compare.frontend.fusion import specialise
+from akg_compare.frontend.tracing import Array, UserFunction
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.kinds import place_of, take, view_of
 from akg_compare.interop.session import Session
@@ -21,9 +22,9 @@ class Call(NamedTuple):
 
     program: Program
     is_tuple: bool
-    inputs: tuple[Any, ...]
+    inputs: tuple[Array, ...]
     # The arrays that stood for specs, by position.
-    arrays: dict[int, Any]
+    arrays: dict[int, Array]
 
     @property
     def strides(self) -> dict[int, Shape]:
@@ -35,7 +36,7 @@ class Call(NamedTuple):
         return [each if isinstance(each, Spec) else WEAK_TYPES[type(each)] for each in self.inputs]
 
 
-def trace(function: Callable[..., Any], specs: Sequence[Any], keywords: dict[str, Any]) -> Call:
+def trace(function: UserFunction, specs: Sequence[Array], keywords: Mapping[str, object]) -> Call:
     """Trace a call. A keyword is an input if it is a spec or an array, and is fixed otherwise."""
     if not callable(function):
         cause = f"function is a {type(function).__name__}"
@@ -59,7 +60,7 @@ def trace(function: Callable[..., Any], specs: Sequence[Any], keywords: dict[str
     return Call(runner.program, runner.is_tuple, inputs, arrays)
 
 
-def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+def signature_of(function: UserFunction) -> inspect.Signature:
     try:
         return inspect.signature(function)
     except ValueError:
@@ -69,13 +70,11 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
 
 def _is_input(keyword: Any) -> bool:
     """A NumPy scalar or a 0-d array, such as a tolerance, is fixed."""
-    return (
-        isinstance(keyword, Spec)
-        or len(getattr(keyword, "shape", ()) if not isinstance(keyword, type) else ()) > 0
-    )
+    is_array = not isinstance(keyword, type) and len(getattr(keyword, "shape", ())) > 0
+    return is_array or isinstance(keyword, Spec)
 
 
-def described(given: Sequence[Any]) -> tuple[tuple[Any, ...], dict[int, Any]]:
+def described(given: Sequence[Array]) -> tuple[tuple[Array, ...], dict[int, Array]]:
     """Return specs and scalars, with its spec for each array; and those arrays by position."""
     inputs, arrays = list(given), {}
     for position, each in enumerate(given):

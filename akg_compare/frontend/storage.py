@@ -74,7 +74,7 @@ class Storage:
     def _need_strides(self, path: Path) -> None:
         facts = self.trace.facts
         if facts.strides is None and not facts.is_compiled and Reshaped in map(type, path):
-            self.trace.ask((RetraceReason.STRIDES,))
+            self.trace.ask(RetraceReason.STRIDES)
 
     def _restored(self, whole: Node, viewing: Viewing, part: Node) -> Node:
         if isinstance(viewing, Permuted):

@@ -45,21 +45,22 @@ def signature_of(name: str) -> inspect.Signature:
     return inspect.signature(SPELLINGS[name].rule)
 
 
-def name_in_numpy(function: Any) -> str | None:
-    return _numpy_names().get(id(function), (None,))[0]
+def name_in_numpy(function: object) -> str | None:
+    return _names("np", np).get(id(function), (None,))[0]
 
 
-def name_in_jax(function: Any) -> str | None:
-    return _jax_names().get(id(function)) if sys.modules.get("jax.numpy") else None
+def name_in_jax(function: object) -> str | None:
+    jnp = sys.modules.get("jax.numpy")
+    return _names("jnp", jnp).get(id(function), (None,))[0] if jnp else None
 
 
-def in_numpy(function: Any) -> Any:
+def in_numpy(function: object) -> Any:
     """Return NumPy's function of the same name as one of CuPy's, if that is traced."""
     cupy = sys.modules.get("cupy")
     return _cupy_functions(cupy).get(id(function)) if cupy else None
 
 
-def is_cupys(value: Any) -> bool:
+def is_cupys(value: object) -> bool:
     """Say whether it is CuPy, or one of its functions that has a stand-in."""
     if (cupy := sys.modules.get("cupy")) is None:
         return False
@@ -68,9 +69,9 @@ def is_cupys(value: Any) -> bool:
 
 
 @functools.cache
-def _cupy_functions(cupy: ModuleType) -> dict[int, Any]:
+def _cupy_functions(cupy: ModuleType) -> dict[int, object]:
     found = {}
-    for name, function in _numpy_names().values():
+    for name, function in _names("np", np).values():
         with contextlib.suppress(AttributeError):
             if (own := operator.attrgetter(name[3:])(cupy)) is not function:
                 found[id(own)] = function
@@ -78,15 +79,10 @@ def _cupy_functions(cupy: ModuleType) -> dict[int, Any]:
 
 
 @functools.cache
-def _jax_names() -> dict[int, str]:
-    names = (name for name in SPELLINGS if name.startswith("jnp."))
-    return {id(getattr(sys.modules["jax.numpy"], name[4:])): name for name in names}
-
-
-@functools.cache
-def _numpy_names() -> dict[int, tuple[str, Any]]:
-    names = (name for name in SPELLINGS if name.startswith("np."))
-    found = ((name, operator.attrgetter(name[3:])(np)) for name in names)
+def _names(prefix: str, library: ModuleType) -> dict[int, tuple[str, object]]:
+    """Return a library's traced functions with their names, by id: some cannot be hashed."""
+    names = (name for name in SPELLINGS if name.startswith(f"{prefix}."))
+    found = ((name, operator.attrgetter(name.partition(".")[2])(library)) for name in names)
     return {id(function): (name, function) for name, function in found}
 
 

@@ -1,4 +1,4 @@
-"""One run of a fused function: what it is told of the call, and what it finds that it needs."""
+"""The state of one trace: what it is specialised on, and why it may have to be run again."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import contextlib
 import contextvars
 import enum
 import functools
+import weakref
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -27,8 +28,15 @@ from akg_compare.ir.operands import argument, kind_of
 from akg_compare.ir.shapes import sizes
 from akg_compare.ir.shapes.dims import Dim, Shape, Size, dim
 
+if TYPE_CHECKING:
+    from akg_compare.frontend.overlay import Overlay
+    from akg_compare.frontend.storage import Storage
+    from akg_compare.frontend.values import Traced
+
 # An array or a scalar of any supported library. These have no common base class.
 Array: TypeAlias = Any
+# A function that is traced: it takes and returns containers of arrays and numbers.
+UserFunction: TypeAlias = Callable[..., Any]
 
 MAX_OPERATIONS = 1000
 # From this many elements, an array that goes through NumPy is worth a warning.
@@ -52,7 +60,7 @@ class Access(enum.Enum):
     SHARED = enum.auto()
 
 
-class Library(NamedTuple):
+class OperandLibrary(NamedTuple):
     """Whose operators a value has. It has no name for a scalar, or for any other like NumPy's."""
 
     name: str = ""
@@ -62,7 +70,7 @@ class Library(NamedTuple):
     subclass: type | None = None
 
     @classmethod
-    def of(cls, value: Any) -> Library:
+    def of(cls, value: Array) -> OperandLibrary:
         if type(value) in _PLAIN:
             return cls("numpy" * (type(value) is np.ndarray))
         name = _NAMES.get(type(kinds.adapter_of(value)), "numpy" * isinstance(value, np.ndarray))
@@ -82,8 +90,8 @@ _OPERATORS = words("__add__ __mul__ __truediv__ __lt__ __gt__ __array_ufunc__ su
 
 
 @functools.lru_cache(maxsize=1024)
-def has_own_operators(kind: Any) -> bool:
-    """Say whether an array's class, or a base of it, brings rules that no table here has."""
+def has_own_operators(kind: type) -> bool:
+    """Say whether an array's class, or a base of it, has operators that we cannot trace."""
     known = (*bytecode.LIBRARIES, "jaxlib", "dask")
     others = (n for n in kind.__mro__ if n is np.matrix or bytecode.package_of(n) not in known)
     is_array = hasattr(kind, "__array__") or hasattr(kind, "__dlpack__")
@@ -94,10 +102,10 @@ class Facts(NamedTuple):
     """What a trace may depend on, beside dtypes, ranks and guards. It is part of its key."""
 
     # Each operand's library, unless all are like NumPy's; and the device of torch's.
-    libraries: tuple[Library, ...] = ()
+    libraries: tuple[OperandLibrary, ...] = ()
     device: str = "cpu"
     # Those of the libraries' settings that decide dtypes and errors.
-    settings: tuple[Any, ...] = ()
+    settings: tuple[object, ...] = ()
     # Whether there are only specs, which nothing can write to or be captured beside.
     is_compiled: bool = False
     is_on_host: bool = True
@@ -113,7 +121,7 @@ class Facts(NamedTuple):
 
 
 class RetraceReason(enum.Enum):
-    """What a function can turn out to need. It is then traced again."""
+    """What a function can turn out to need. It is then traced again, with that as a hint."""
 
     # Of an argument, by name: its value; its items or one of its columns; its `Access`.
     VALUE, ITEMS, COLUMN, ACCESS = enum.auto(), enum.auto(), enum.auto(), enum.auto()
@@ -132,34 +140,45 @@ class RetraceReason(enum.Enum):
     REAL_SIZES = enum.auto()
 
 
-class Needs(BaseException):
+# A reason alone, or in a tuple with the name of the argument, and of the column, that it is about.
+Hint: TypeAlias = RetraceReason | tuple[Any, ...]
+
+
+class Retrace(BaseException):
     """Ends a run early. Not an `Exception`, so that the function's own handlers let it pass."""
 
-    def __init__(self, *lessons: tuple[Any, ...], error: BaseException | None = None) -> None:
-        # The error is the one to show, if these lessons do not help either.
-        self.lessons, self.error = lessons, error
+    def __init__(self, *hints: Hint, error: BaseException | None = None) -> None:
+        # The error is the one to show, if these hints do not help either.
+        self.hints, self.error = hints, error
 
 
 class Trace:
-    """Arrays that the function captures become further arguments."""
+    """One run of a function on traced values. Captured arrays become further arguments."""
 
-    def __init__(self, operands: Mapping[Node, str], shapes: Sequence[Shape], facts: Facts) -> None:
+    def __init__(
+        self,
+        operands: Mapping[Node, str],
+        shapes: Sequence[Shape],
+        facts: Facts,
+        hints: Collection[Hint],
+    ) -> None:
+        self.hints = frozenset(hints)
         self.names, self.shapes, self.facts = list(operands.values()), list(shapes), facts
         # Those of the operands, and then of the captured arrays.
         self.positions = {node: position for position, node in enumerate(operands)}
-        self.captured: list[Any] = []
+        self.captured: list[Array] = []
         self.guards: dict[str, sizes.Guard] = {}
         # The memory of each argument, by position.
-        self.storages: list[Any] = []
-        self.overlay: Any = None
+        self.storages: list[Storage] = []
+        self.overlay: Overlay | None = None
         # Weak references to its traced values, none of which may outlive it.
-        self.values: list[Any] = []
-        self.has_real_sizes = False
+        self.values: list[weakref.ref[Traced]] = []
+        self.has_real_sizes = RetraceReason.REAL_SIZES in hints and not facts.is_compiled
         # If the function may write to large arrays that it captures: their checksums when read.
-        self.checksums: list[tuple[Any, int]] | None = None
-        self.has_permuted = self.has_real_captures = self.has_written_to_capture = False
+        self.checksums: list[tuple[Array, int]] | None = None
+        self.has_permuted = self.has_written_to_capture = False
         # The labelled axes that meet.
-        self.meetings: dict[Any, Meeting] = {}
+        self.meetings: dict[object, Meeting] = {}
         # The names and constants that the function compares with `is`.
         self.identities: set[str] = set()
         # How many rules of the table are running. Inside one, every spelling is NumPy's.
@@ -167,7 +186,7 @@ class Trace:
         # The library whose function is being traced under NumPy's name, if any.
         self.library = ""
         # NumPy's C code swallows or replaces exceptions, so the last of each kind is noted.
-        self.need: Needs | None = None
+        self.need: Retrace | None = None
         self.refusal: TraceError | None = None
         # The first error of ours that reached the function. Catching it does not undo it.
         self.failure: Exception | None = None
@@ -176,8 +195,8 @@ class Trace:
         # The operands of the step that was refused.
         self.suspects: list[Node] = []
         self._operations = 0
-        self._captures: dict[Any, Node] = {}
-        self._held: list[Any] = []
+        self._captures: dict[object, Node] = {}
+        self._held: list[Array] = []
         self._given = sizes.of_arguments(shapes)
         own = (
             [dim(sizes.of_argument(at, n)) for n in range(len(s))] for at, s in enumerate(shapes)
@@ -185,7 +204,7 @@ class Trace:
         self.symbolic = [tuple(each) for each in own]
         self._shapes = NodeShapes(self.symbolic, self.names, lambda size: self.value_of(size, size))
 
-    def capture(self, array: Any, name: str) -> Node:
+    def capture(self, array: Array, name: str) -> Node:
         """Return the node of an array. Unless it is large, later writes to it change nothing."""
         is_copied = isinstance(array, np.ndarray) and array.size < LARGE
         is_copied &= not isinstance(array, np.ma.MaskedArray)
@@ -226,21 +245,17 @@ class Trace:
                 "several, or put a loop's values in an array and use ac.any or ac.count along it"
             )
 
-    def ask(self, *lessons: tuple[Any, ...]) -> NoReturn:
-        self.need = self.need or Needs(*lessons)
+    def ask(self, *hints: Hint) -> NoReturn:
+        self.need = self.need or Retrace(*hints)
         raise self.need
 
     def inner(self, function: Any) -> Any:
         """Return a fused function's own function, or a module, as a part of this trace."""
         return self.overlay(function) if self.overlay else function
 
-    @property
-    def is_overlaid(self) -> bool:
-        return self.overlay is not None and self.overlay.is_full
-
     def ask_for_overlay(self) -> None:
-        if not self.is_overlaid:
-            self.ask((RetraceReason.OVERLAY,))
+        if RetraceReason.OVERLAY not in self.hints:
+            self.ask(RetraceReason.OVERLAY)
 
     def refuse(self, message: str, suspects: Iterable[Node] = ()) -> NoReturn:
         self.suspects, self.refusal = [*suspects] or self.suspects, TraceError(message)
@@ -283,16 +298,15 @@ class Trace:
         return self._proved(value)
 
     def _proved(self, value: Dim) -> int:
-        try:
-            if str(value).startswith("min(") and value.operands[1] == 1:
+        # A slice's length may be decided by the assumptions alone.
+        with contextlib.suppress(UndeterminedError, ShapeError):
+            if value.operator == "min" and value.operands[1] == 1:
                 return int(bool(value == 1))
-        except (UndeterminedError, ShapeError):
-            pass
         names = " and ".join(sorted(value.symbols))
         self.refuse(f"Python needs the value of the size {names}; give a number for it in the spec")
 
 
-def checksum(array: Any) -> int:
+def checksum(array: Array) -> int:
     return zlib.crc32(np.ascontiguousarray(array.ravel("K")).view(np.uint8).data)
 
 

@@ -15,12 +15,12 @@ from akg_compare.frontend.spellings.common import dtype_of
 from akg_compare.frontend.spellings.numbers import Either
 from akg_compare.frontend.stand_ins import Items, Lookup, Unopened
 from akg_compare.frontend.table import spelled
-from akg_compare.frontend.tracing import trace
-from akg_compare.frontend.values import Traced, is_python, plain
+from akg_compare.frontend.tracing import Array, trace
+from akg_compare.frontend.values import Result, Traced, is_python, plain
 
 NAMES = frozenset({"isinstance", "isscalar", "iterable", "hasattr", "getattr", "type", "is_tensor"})
 NAMES |= {"isMaskedArray", "isMA"}
-_MAKERS: dict[str, Callable[[Any], Any]] = {
+_MAKERS: dict[str, Callable[[Array], Array]] = {
     "torch": lambda zero: sys.modules["torch"].zeros(zero.shape),
     "jax": lambda zero: sys.modules["jax"].numpy.zeros(zero.shape),
     "cupy": lambda zero: sys.modules["cupy"].empty(zero.shape),
@@ -28,7 +28,7 @@ _MAKERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _models(value: Any) -> list[Any]:
+def _models(value: Array) -> list[object]:
     """Return a value of each type that the function could have here if it were not traced."""
     if isinstance(value, Items | Unopened):
         return [value._kind()]
@@ -60,7 +60,7 @@ def _models(value: Any) -> list[Any]:
     return [zero[()]]
 
 
-def answer(test: Callable[..., Any], value: Any, *rest: Any) -> Any:
+def answer(test: Callable[..., Result], value: Array, *rest: object) -> Result:
     first, *others = (test(each, *rest) for each in _models(value))
     return test(plain(value), *rest) if any(each != first for each in others) else first
 
@@ -68,17 +68,14 @@ def answer(test: Callable[..., Any], value: Any, *rest: Any) -> Any:
 spelled("", "._class")(functools.partial(answer, type))
 
 
-def _attribute(value: Any, name: str, *default: Any) -> Any:
+def _attribute(value: Array, name: str, *default: object) -> Result:
     return default[0] if default and not answer(hasattr, value, name) else getattr(value, name)
 
 
-def stand_in(function: Any) -> Callable[..., Any] | None:
+def stand_in(function: Any) -> Callable[..., Result] | None:
     is_tensor = getattr(sys.modules.get("torch"), "is_tensor", isinstance)
     is_masked = getattr(sys.modules.get("numpy.ma"), "isMaskedArray", isinstance)
     tests = isinstance, hasattr, np.isscalar, np.iterable, is_tensor, is_masked
-    is_test = any(function is each for each in tests)
-    return (
-        functools.partial(answer, function)
-        if is_test
-        else {id(getattr): _attribute}.get(id(function))
-    )
+    if any(function is each for each in tests):
+        return functools.partial(answer, function)
+    return _attribute if function is getattr else None

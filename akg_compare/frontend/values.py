@@ -16,9 +16,17 @@ import numpy.typing as npt
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, Error, TraceError
 from akg_compare.frontend import bytecode, table
+from akg_compare.frontend.pytrees import PyTree
 from akg_compare.frontend.storage import Derived, Path, Storage
 from akg_compare.frontend.table import ADVICE, SPELLINGS
-from akg_compare.frontend.tracing import Library, RetraceReason, Trace, current_trace, trace
+from akg_compare.frontend.tracing import (
+    Array,
+    OperandLibrary,
+    RetraceReason,
+    Trace,
+    current_trace,
+    trace,
+)
 from akg_compare.interop.columns import reading
 from akg_compare.interop.kinds import Listed, take
 from akg_compare.ir import comparing, nodes, operators
@@ -28,6 +36,9 @@ from akg_compare.ir.operands import scalar
 from akg_compare.ir.ops import COMPARISONS, Fault
 from akg_compare.ir.shapes.dims import Dim, Size
 from akg_compare.ir.shapes.views import Viewing
+
+# What a traced step gives: usually a `Traced`, but perhaps a tuple of them or a Python value.
+Result: TypeAlias = Any
 
 _NO_TRUTH = (
     "a traced value has no truth value, so `if`, `and`, `or`, `not`, `max` and `a < x < b` cannot "
@@ -48,30 +59,38 @@ _NO_ARRAY = (
 )
 _NO_TEXT = "a traced value has no text yet; return it, and format or print it after the call"
 _NO_KEY = "a traced value cannot be a key or be in a set; look it up in an array, as in table[x]"
+_NOT_OWNED = (
+    "a fused function cannot write to an array that it does not own; pass it as an argument, or "
+    "make it with np.zeros_like or .copy()"
+)
 _BEFORE_OR_AFTER = "compute it before or after the call, outside the fused function"
 # A compiled kernel holds a constant array of up to this many elements in its code.
 _WRITTEN_OUT = 64
 
 
-def _syntax(name: str, is_reflected: bool = False) -> Callable[..., Any]:
-    def method(self: Traced, *others: Any) -> Any:
+def _syntax(name: str, is_reflected: bool = False) -> Callable[..., Result]:
+    def method(self: Traced, *others: object) -> Result:
         operands = (*others, self) if is_reflected else (self, *others)
         return self._call("._operator", name, *operands)
 
     return method
 
 
-def _forms(name: str) -> tuple[Callable[..., Any], ...]:
+def _forms(name: str) -> tuple[Callable[..., Result], ...]:
     """Return an operator's method, its reflected one and its augmented one."""
 
-    def augmented(self: Traced, other: Any) -> Any:
+    def augmented(self: Traced, other: object) -> Result:
         return self._call("._augmented", name, self, other)
 
     return _syntax(name), _syntax(name, True), augmented
 
 
-def _method(name: str) -> Callable[..., Any]:
+def _method(name: str) -> Callable[..., Result]:
     return lambda self, *arguments: self._call(name, self, *arguments)
+
+
+def _conversion(to: Callable[..., object], refusal: str = _NO_NUMBER) -> Callable[..., Result]:
+    return lambda self: to(self._converted(refusal))
 
 
 class Traced:
@@ -134,10 +153,10 @@ class Traced:
             storage.is_scalar = False
         return Traced(storage, (*self._path, viewing))
 
-    def _call(self, name: str, *arguments: Any, **keywords: Any) -> Any:
+    def _call(self, name: str, *arguments: PyTree, **keywords: PyTree) -> Result:
         return call(self._trace, name, arguments, keywords)
 
-    def _known(self, refusal: str) -> Any:
+    def _known(self, refusal: str) -> Result:
         """Return its value, or have the function traced again with the value of its arguments."""
         node, own = self._node, self._trace
         given = own.arguments_under([node])
@@ -145,7 +164,7 @@ class Traced:
             own.ask(*((RetraceReason.VALUE, own.names[each]) for each in given))
         own.refuse(refusal, [node])
 
-    def _converted(self, refusal: str) -> Any:
+    def _converted(self, refusal: str) -> Result:
         self._trace.ask_for_overlay()
         return self._known(refusal)
 
@@ -168,31 +187,18 @@ class Traced:
     __invert__, __neg__, __abs__ = _syntax("invert"), _syntax("negative"), _syntax("abs")
     __pos__, __round__ = _method("._positive"), _method("._round")
     __getitem__, __setitem__ = _method("._item"), _method("._set_item")
+    __bool__, __trunc__ = _conversion(bool, _NO_TRUTH), _conversion(math.trunc)
+    __int__, __float__, __complex__ = map(_conversion, (int, float, complex))
     __copy__ = __deepcopy__ = lambda self, *_: self._call("._positive", self)
 
     def __hash__(self) -> int:
         return hash(plain(self) if self._has_value else self._known(_NO_KEY))
 
-    def __divmod__(self, other: Any) -> Any:
+    def __divmod__(self, other: object) -> Result:
         return self // other, self % other
 
-    def __rdivmod__(self, other: Any) -> Any:
+    def __rdivmod__(self, other: object) -> Result:
         return other // self, other % self
-
-    def __bool__(self) -> bool:
-        return bool(self._converted(_NO_TRUTH))
-
-    def __int__(self) -> int:
-        return int(self._converted(_NO_NUMBER))
-
-    def __float__(self) -> float:
-        return float(self._converted(_NO_NUMBER))
-
-    def __complex__(self) -> complex:
-        return complex(self._converted(_NO_NUMBER))
-
-    def __trunc__(self) -> int:
-        return math.trunc(self._converted(_NO_NUMBER))
 
     def __format__(self, form: str) -> str:
         if not form:
@@ -204,11 +210,10 @@ class Traced:
 
     def __repr__(self) -> str:
         # A debugger may show it.
-        return (
-            self._as_text(repr) if sys.gettrace() and not self._trace.probes else self._text(repr)
-        )
+        is_debugged = sys.gettrace() and not self._trace.probes
+        return self._as_text(repr) if is_debugged else self._text(repr)
 
-    def _text(self, write: Callable[[Any], str]) -> str:
+    def _text(self, write: Callable[[object], str]) -> str:
         text, own = self._as_text(write), self._trace
         if "<traced " in text and current_trace.get() is own and not own.depth:
             own.refuse(_NO_TEXT, contents(self))
@@ -219,21 +224,23 @@ class Traced:
             self._trace.ask_for_overlay()
         return operator.index(plain(self))
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Result:
         return np.array(self._converted(_NO_ARRAY), dtype)
 
     def __len__(self) -> int:
         self._trace.ask_for_overlay()
         return plain(self._call("._length", self))
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Result]:
         return iter(self._call("._rows", self))
 
-    def __contains__(self, value: Any) -> NoReturn:
+    def __contains__(self, value: object) -> NoReturn:
         cause = "`in` needs a truth value, which a traced value does not have"
         self._trace.refuse(f"{cause}; write (x == value).any()", [self._node])
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: PyTree, **options: PyTree
+    ) -> Result:
         if not options and bytecode.is_at_operator(sys._getframe(1)):
             # This is `array * x`, which without the decorator is the reflected operator of `x`.
             left, right = inputs
@@ -241,29 +248,33 @@ class Traced:
             return self._call("._operator", ufunc.__name__, left[()] if is_boxed else left, right)
         return call_numpy(self._trace, ufunc, method, inputs, options)
 
-    def __array_function__(self, function: Any, _: Any, arguments: Any, keywords: Any) -> Any:
+    def __array_function__(
+        self, function: Any, _: object, arguments: PyTree, keywords: PyTree
+    ) -> Result:
         return call_numpy(self._trace, function, "__call__", arguments, keywords)
 
     @classmethod
     def __torch_function__(
-        cls, function: Any, _: Any, arguments: Any = (), named: Any = None
-    ) -> Any:
+        cls, function: Any, _: object, arguments: PyTree = (), named: PyTree = None
+    ) -> Result:
         own = next(traced_in([arguments, named]))._trace
         with own.entered():
             return SPELLINGS["._from_torch"].rule(function, arguments, named or {})
 
-    def __cupy_override_elementwise_kernel__(self, kernel: Any, *given: Any, **named: Any) -> Any:
+    def __cupy_override_elementwise_kernel__(
+        self, kernel: object, *given: PyTree, **named: PyTree
+    ) -> Result:
         with self._trace.entered():
             return SPELLINGS["._from_cupy"].rule(kernel, given, named)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Result:
         if name == "__array_namespace__" and bytecode.is_users_frame(sys._getframe(1)):
             return SPELLINGS["._namespace"].rule(self)
         if name.startswith("_"):
             raise AttributeError(f"a traced value has no attribute {name!r}")
         return self._call("._attribute", self, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if not name.startswith("_"):
             fix = "use .reshape, .view or x[...] = value"
             self._trace.refuse(f"setting .{name} cannot be traced; {fix}", [self._node])
@@ -276,7 +287,7 @@ class Traced:
         is_given = own.positions.get(node, math.inf) < len(own.storages)
         return node.is_weak or (is_given and not node.rank)
 
-    def _as_text(self, write: Callable[[Any], str]) -> str:
+    def _as_text(self, write: Callable[[object], str]) -> str:
         own = self._trace
         is_users = current_trace.get() is own and not (own.depth or own.facts.is_compiled)
         if is_users and self._has_value:
@@ -293,16 +304,16 @@ class Number(Traced):
     __slots__ = ("_length_of", "_recipe", "_size", "_work_out")
 
     def __init__(
-        self, node: Node, size: Size | None = None, work_out: Callable[[], Any] | None = None
+        self, node: Node, size: Size | None = None, work_out: Callable[[], Result] | None = None
     ) -> None:
         super().__init__(Storage(trace(), node))
         self._size, self._work_out = size, work_out
         # For a length that the data decides: an array of one axis that has it.
         self._length_of: Node | None = None
         # The function and the operands by which Python can work it out exactly, after the kernels.
-        self._recipe: tuple[Callable[..., Any], tuple[Any, ...]] | None = None
+        self._recipe: tuple[Callable[..., Result], tuple[object, ...]] | None = None
 
-    def _known(self, refusal: str) -> Any:
+    def _known(self, refusal: str) -> Result:
         if self._size is not None:
             value = self._trace.value_of(self._size)
             return bool(value) if self._node.dtype == "bool" else value
@@ -346,7 +357,7 @@ class MissingAttributeError(TraceError, AttributeError):
     """Also an AttributeError, so that `hasattr` keeps working."""
 
 
-def traced_in(value: Any, depth: int = 4) -> Iterator[Traced]:
+def traced_in(value: PyTree, depth: int = 4) -> Iterator[Traced]:
     """Yield the traced values among some arguments, and in their lists and slices."""
     if isinstance(value, Traced):
         yield value
@@ -359,11 +370,13 @@ def traced_in(value: Any, depth: int = 4) -> Iterator[Traced]:
                 yield from traced_in(each, depth - 1)
 
 
-def has_traced(*values: Any) -> bool:
+def has_traced(*values: PyTree) -> bool:
     return next(traced_in(values), None) is not None
 
 
-def call(own: Trace, name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def call(
+    own: Trace, name: str, arguments: Sequence[PyTree], keywords: Mapping[str, PyTree]
+) -> Result:
     """Apply a row of the table, in this trace if the thread is in none."""
     token = current_trace.set(current_trace.get() or own)
     own.depth += 1
@@ -394,12 +407,12 @@ def call(own: Trace, name: str, arguments: Sequence[Any], keywords: Mapping[str,
         current_trace.reset(token)
 
 
-def run(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def run(name: str, arguments: Sequence[PyTree], keywords: Mapping[str, PyTree]) -> Result:
     """Apply a row's rule, by way of the rules for whatever its operands carry."""
     return SPELLINGS["._annotated"].rule(name, arguments, keywords)
 
 
-def contents(values: Any) -> Iterator[Node]:
+def contents(values: PyTree) -> Iterator[Node]:
     for each in traced_in(values):
         if hasattr(each, "_storage"):
             yield each._storage.node
@@ -407,7 +420,9 @@ def contents(values: Any) -> Iterator[Node]:
             yield from contents([getattr(each, "_items", ()), getattr(each, "_values", ())])
 
 
-def call_numpy(own: Trace, function: Any, method: str, arguments: Any, keywords: Any) -> Any:
+def call_numpy(
+    own: Trace, function: Any, method: str, arguments: PyTree, keywords: PyTree
+) -> Result:
     """Apply a function of NumPy's, or a method of a ufunc."""
     if name := table.name_in_numpy(function):
         if method in ("__call__", "__getitem__"):
@@ -434,28 +449,24 @@ def fresh(node: Node, is_in_c_order: bool = False) -> Traced:
     return Traced(storage)
 
 
-def derived(source: Traced, read: Callable[[], Any], write: Callable[[Any], None] | None) -> Traced:
+def derived(
+    source: Traced, read: Callable[[], Result], write: Callable[[Traced], None] | None
+) -> Traced:
     """Return a view that is traced as a copy: it is made again after each write to its source."""
     own, again = trace(), functools.partial(call, trace(), "._again", keywords={})
     own.count()
-    return Traced(
-        Derived(
-            own,
-            lambda: source._node,
-            lambda: lift(again([read])),
-            write and (lambda node: again([write, fresh(node)])),
-        )
-    )
+    store: Callable[[Node], None] | None = write and (lambda node: again([write, fresh(node)]))
+    return Traced(Derived(own, lambda: source._node, lambda: lift(again([read])), store))
 
 
 table.spelled("", "._again")(lambda rule, *arguments: rule(*arguments))
 
 
-def number(size: Size) -> Any:
+def number(size: Size) -> Result:
     return Number(nodes.size(size), size) if isinstance(size, Dim) else size
 
 
-def lift(value: Any, name: str = "an operand") -> Node:
+def lift(value: Array, name: str = "an operand") -> Node:
     """Return the node of any operand. A Python scalar's is weak."""
     own = trace()
     if isinstance(value, Traced):
@@ -466,7 +477,7 @@ def lift(value: Any, name: str = "an operand") -> Node:
         return found
     if reading.may_be_annotated(value) and not isinstance(value, list | tuple):
         value = np.asanyarray(reading.numbers_of(value, name))
-    if isinstance(value, list | tuple) and next(traced_in(value), None) is not None:
+    if isinstance(value, list | tuple) and has_traced(value):
         return lift(SPELLINGS["np.stack"].rule(value))
     if not (hasattr(value, "dtype") and hasattr(value, "shape")):
         taken = take(value, name)
@@ -487,7 +498,7 @@ def chosen(scalars: Sequence[Node], shape: tuple[int, ...]) -> Node:
     return nodes.join(*columns) if len(columns) > 1 else columns[0]
 
 
-def array(value: Any, name: str = "an operand") -> Traced:
+def array(value: object, name: str = "an operand") -> Traced:
     """Return any operand as a traced array, as `np.asarray` would."""
     node = lift(value, name)
     if type(value) is Traced and not node.is_weak:
@@ -496,28 +507,22 @@ def array(value: Any, name: str = "an operand") -> Traced:
     made._library, made._is_weak, _ = library_of(value)
     if not isinstance(value, Traced | list | tuple | np.generic | int | float | complex):
         made._storage.is_scalar = False
-        made._storage.is_captured, made._storage.lock = (
-            True,
-            (
-                "a fused function cannot write to an array that it does not own; pass it as an "
-                "argument, or make it with np.zeros_like or .copy()"
-            ),
-        )
+        made._storage.is_captured, made._storage.lock = True, _NOT_OWNED
     return made
 
 
-def library_of(value: Any) -> Library:
+def library_of(value: object) -> OperandLibrary:
     if isinstance(value, Traced):
-        return Library(value._library, value._is_weak)
-    return Library.of(value)
+        return OperandLibrary(value._library, value._is_weak)
+    return OperandLibrary.of(value)
 
 
-def constant(values: Any) -> Traced:
+def constant(values: PyTree) -> Traced:
     """Return a new array of values that the trace has worked out."""
     return array(np.asarray(values).view(Listed)).copy()
 
 
-def type_of(value: Any) -> str:
+def type_of(value: object) -> str:
     """Return the dtype, or the weak type, as which an operand promotes."""
     node = lift(value)
     return _WEAK[node.dtype] if isinstance(value, Number) else node.dtype
@@ -526,14 +531,14 @@ def type_of(value: Any) -> str:
 _WEAK = {default: weak for weak, default in dtypes.WEAK_DEFAULT.items()}
 
 
-def is_python(value: Any) -> bool:
+def is_python(value: object) -> bool:
     """Say whether the function, undecorated, would have a Python number here."""
     if isinstance(value, Traced) and not isinstance(value, Composite):
         return isinstance(value, Number) or value._node.is_weak
     return type(value) in dtypes.WEAK_TYPES
 
 
-def as_dtype(value: Any, dtype: str) -> Node:
+def as_dtype(value: object, dtype: str) -> Node:
     """Convert an operand as assignment does: an array wraps, and a Python integer must fit."""
     node = lift(value)
     converted = convert(node, dtype)
@@ -543,7 +548,7 @@ def as_dtype(value: Any, dtype: str) -> Node:
 
 
 @table.spelled("", "._apply")
-def apply(name: str, operands: Mapping[str, Any], **options: Any) -> Any:
+def apply(name: str, operands: Mapping[str, PyTree], **options: PyTree) -> Result:
     """Apply a row of the operator table."""
     lifted = {key: lift(value, key) for key, value in operands.items()}
     row = operators.OPERATORS.get(name) or operators.SYNTAX_ONLY[name]
@@ -557,13 +562,13 @@ def apply(name: str, operands: Mapping[str, Any], **options: Any) -> Any:
     return tuple(map(fresh, built)) if isinstance(built, tuple) else fresh(built)
 
 
-def operate(name: str, *operands: Any, **options: Any) -> Any:
+def operate(name: str, *operands: object, **options: PyTree) -> Result:
     """Apply a row of the operator table to its usual operands."""
     row = operators.OPERATORS.get(name) or operators.SYNTAX_ONLY[name]
     return apply(name, dict(zip(row.parameters, operands, strict=True)), **options)
 
 
-def plain(option: Any, refusal: str = _NO_INDEX) -> Any:
+def plain(option: PyTree, refusal: str = _NO_INDEX) -> Result:
     """Return an option such as `axis`, which must be known while tracing."""
     if isinstance(option, tuple | list):
         return tuple(plain(each, refusal) for each in option)

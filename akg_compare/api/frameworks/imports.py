@@ -1,11 +1,12 @@
-"""Introduces us to torch once the user has imported it, whether before us or after.
+"""Registers the custom op when torch is imported, whether before this package or after.
 
-Nothing later would do: `torch.export.load` and `torch.compile` look for us before any call.
+The first call would be too late: `torch.export.load` and `torch.compile` need it before that.
 """
 
 import importlib
 import sys
 import warnings
+from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -23,10 +24,10 @@ def watch() -> None:
     sys.meta_path.insert(0, _Watcher())
     for name in [*_WAITING]:
         if sys.modules.get(name):
-            _introduce(name)
+            _register(name)
 
 
-def _introduce(name: str) -> None:
+def _register(name: str) -> None:
     try:
         ours = _WAITING.pop(name, None)
         if ours and not versions.is_too_old(name):
@@ -40,21 +41,22 @@ def _introduce(name: str) -> None:
 
 
 class _Watcher:
-    """Finds nothing itself. It has the usual loader report when it is done."""
+    """An import hook that wraps the usual loader, to learn when a module has been imported."""
 
     def __init__(self) -> None:
         # Another library's finder may ask all the others in turn, as this one does.
         self._asking: set[str] = set()
 
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         if name not in _WAITING or name in self._asking:
             return None
         self._asking.add(name)
         try:
             finders = (each for each in sys.meta_path if hasattr(each, "find_spec"))
-            spec = next(
-                filter(None, (each.find_spec(name, path, target) for each in finders)), None
-            )
+            specs = (each.find_spec(name, path, target) for each in finders)
+            spec = next(filter(None, specs), None)
         finally:
             self._asking.discard(name)
         if spec and hasattr(spec.loader, "exec_module"):
@@ -67,11 +69,11 @@ class _Reporting:
     def __init__(self, loader: Any) -> None:
         self._loader = loader
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(object.__getattribute__(self, "_loader"), name)
 
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        _introduce(module.__spec__.name)
+        _register(module.__spec__.name)

@@ -5,7 +5,7 @@ kernel narrows it, and checks that no value changed.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -16,6 +16,7 @@ from akg_compare import dtypes, versions
 from akg_compare.api.frameworks.staged import Replay, Slot, Staged, stage
 from akg_compare.errors import DTypeError, TraceError
 from akg_compare.frontend.dispatch.function import Function, Results, Unfinished
+from akg_compare.frontend.tracing import Array
 from akg_compare.interop import gradients, kinds
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.dlpack_tensors import handed_over
@@ -31,10 +32,10 @@ from akg_compare.ir.shapes.dims import Shape
 class _Narrowing(Function):
     """Gives an array in the dtype that is its option, and whether that kept every value."""
 
-    def names(self, options: Any, count: int) -> Sequence[str]:
+    def names(self, options: Hashable, count: int) -> Sequence[str]:
         return ["the result"]
 
-    def trace(self, options: Any, operands: list[Node], shapes: Any) -> Results:
+    def trace(self, options: Any, operands: list[Node], shapes: object) -> Results:
         narrow = convert(wide := operands[0], options)
         is_same = comparing.equal(convert(narrow, wide.dtype), wide, equal_nan=True)
         return Results([narrow, reduce("all", is_same)], True)
@@ -47,7 +48,7 @@ def _held_as(dtype: str) -> str:
     return dtypes.name_of(jax.dtypes.canonicalize_dtype(dtypes.to_numpy(dtype)))
 
 
-def _narrowed(result: Any, dtype: str, names: Sequence[str]) -> Any:
+def _narrowed(result: Array, dtype: str, names: Sequence[str]) -> Array:
     if (wide := dtypes.name_of(result.dtype)) == dtype:
         return result
     narrow, is_exact = _narrowing(dtype, None, result)
@@ -59,7 +60,7 @@ def _narrowed(result: Any, dtype: str, names: Sequence[str]) -> Any:
     return narrow
 
 
-def eager(function: Function, options: Any, out: Any, operands: Sequence[Any]) -> Any:
+def eager(function: Function, options: Hashable, out: Array, operands: Sequence[Array]) -> Array:
     names, model = function.names(options, len(operands)), kinds.model_of(operands)
     bare = (
         _bare(each, name) if kinds.JAX.recognises(each) else each
@@ -69,7 +70,7 @@ def eager(function: Function, options: Any, out: Any, operands: Sequence[Any]) -
     if out is not None:
         return result
 
-    def given(value: Any) -> Any:
+    def given(value: Array) -> Array:
         if (place := kinds.place_of(value)) is Place.TRACED:
             return value
         if place is Place.HOST:
@@ -84,12 +85,12 @@ def eager(function: Function, options: Any, out: Any, operands: Sequence[Any]) -
     return tuple(map(given, result)) if isinstance(result, tuple) else given(result)
 
 
-def _bare(array: Any, name: str) -> Any:
+def _bare(array: jax.Array, name: str) -> Array:
     is_on_gpu = kinds.JAX.place(array) is Place.GPU
     return kinds.JAX.readable(array, name) if is_on_gpu else kinds.JAX.to_numpy(array, name)
 
 
-def _placed(result: Any, model: Any) -> Any:
+def _placed(result: Array, model: jax.Array) -> Array:
     """Return a result on the devices of `model`, and sharded like it if it has its shape."""
     library, sharding = model.__array_namespace__(), model.sharding
     is_on_gpu = kinds.place_of(result) is Place.GPU
@@ -100,7 +101,7 @@ def _placed(result: Any, model: Any) -> Any:
     return jax.device_put(handed_over(result, model) if is_on_gpu else np.asarray(result), sharding)
 
 
-def traced(function: Function, options: Any, out: Any, operands: Sequence[Any]) -> Any:
+def traced(function: Function, options: Hashable, out: Array, operands: Sequence[Array]) -> Array:
     versions.require("jax", "a call that JAX traces")
     if out is not None:
         raise DTypeError("out= cannot be written while JAX traces; use the returned array")
@@ -114,7 +115,7 @@ def traced(function: Function, options: Any, out: Any, operands: Sequence[Any]) 
     return results.pack(_differentiable(staged, function.is_users)(*passed.values()))
 
 
-def _described(has_dtype: bool, value: Any, name: str) -> tuple[Slot, Shape]:
+def _described(has_dtype: bool, value: Array, name: str) -> tuple[Slot, Shape]:
     if not kinds.JAX.recognises(value):
         # It stays out of JAX, which might narrow it.
         taken = kinds.take(value, name)
@@ -131,11 +132,11 @@ def _described(has_dtype: bool, value: Any, name: str) -> tuple[Slot, Shape]:
     return Slot(kind), value.shape
 
 
-def _differentiable(staged: Staged, is_users: bool) -> Any:
+def _differentiable(staged: Staged, is_users: bool) -> Callable[..., list[jax.Array]]:
     """As in torch, results are constants to differentiation."""
     call = jax.custom_jvp(_mappable(staged))
 
-    def without_tangents(primals: Any, _: Any) -> Any:
+    def without_tangents(primals: Sequence[jax.Array], _: object) -> tuple[list[Array], ...]:
         if any(map(dtypes.is_inexact, staged.dtypes)):
             if is_users:
                 raise TraceError(
@@ -156,10 +157,10 @@ def _differentiable(staged: Staged, is_users: bool) -> Any:
     return call
 
 
-def _mappable(staged: Staged) -> Any:
+def _mappable(staged: Staged) -> Callable[..., list[jax.Array]]:
     call = jax.custom_batching.custom_vmap(functools.partial(_called_back, staged))
 
-    def mapped(_: int, is_mapped: Sequence[bool], *arrays: Any) -> Any:
+    def mapped(_: int, is_mapped: Sequence[bool], *arrays: jax.Array) -> tuple[object, ...]:
         given = [each.shape[has:] for each, has in zip(arrays, is_mapped, strict=True)]
         results = _mappable(staged.batched(given, is_mapped))(*arrays)
         return results, [True] * len(results)
@@ -168,7 +169,7 @@ def _mappable(staged: Staged) -> Any:
     return call
 
 
-def _called_back(staged: Staged, *arrays: Any) -> list[Any]:
+def _called_back(staged: Staged, *arrays: jax.Array) -> list[Array]:
     # A JAX that is too old for this still makes calls that are not traced.
     from jax.experimental.buffer_callback import buffer_callback
 
@@ -177,8 +178,8 @@ def _called_back(staged: Staged, *arrays: Any) -> list[Any]:
     promised = [*map(jax.ShapeDtypeStruct, shapes, map(dtypes.to_numpy, held))]
     is_direct = len(held) == 1 and held == staged.dtypes
 
-    def fill(_: Any, outs: Sequence[Any], *buffers: Any) -> None:
-        outs, buffers = [*map(_viewed, outs)], (*map(_viewed, buffers),)
+    def fill(_: object, outs: Sequence[Array], *buffers: Array) -> None:
+        outs, buffers = [*map(np.asarray, outs)], (*map(np.asarray, buffers),)
         for index, parts in replay.turns(buffers) if staged.loops else [((), buffers)]:
             targets = [each[(*index, ...)] for each in outs]
             if is_direct:
@@ -187,7 +188,7 @@ def _called_back(staged: Staged, *arrays: Any) -> list[Any]:
             for target, result, dtype in zip(targets, replay.run(parts), held, strict=True):
                 target[...] = _narrowed(result, dtype, staged.program.names)
 
-    def on_copies(*copies: Any) -> list[Any]:
+    def on_copies(*copies: Array) -> list[Array]:
         outs = [np.empty(each.shape, each.dtype) for each in promised]
         fill(None, outs, *map(np.asarray, copies))
         return outs
@@ -202,16 +203,12 @@ def _called_back(staged: Staged, *arrays: Any) -> list[Any]:
     return [_made_varying(each, varying) if varying else each for each in results]
 
 
-def _varying_axes(kind: Any) -> Any:
+def _varying_axes(kind: jax.core.ShapedArray) -> Iterable[Hashable]:
     """JAX 0.10 renamed them."""
     return kind.manual_axis_type.varying if hasattr(kind, "manual_axis_type") else kind.vma
 
 
-def _made_varying(array: Any, axes: Any) -> Any:
+def _made_varying(array: jax.Array, axes: Sequence[Hashable]) -> Array:
     if hasattr(jax.lax, "pcast"):
         return jax.lax.pcast(array, axes, to="varying")
     return jax.lax.pvary(array, axes)
-
-
-def _viewed(buffer: Any) -> Any:
-    return np.asarray(buffer)

@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, ShapeError, TraceError
 from akg_compare.frontend.dispatch.function import CAPTURED, Function, Results, Specialised
 from akg_compare.frontend.dispatch.runner import Runner
+from akg_compare.frontend.tracing import Array
 from akg_compare.ir import batching, inference
 from akg_compare.ir.operands import Kind
 from akg_compare.ir.ops import Op
 from akg_compare.ir.program import Program, Term
 from akg_compare.ir.shapes import sizes
-from akg_compare.ir.shapes.dims import Dim, Shape, evaluate, symbols_in
+from akg_compare.ir.shapes.dims import Dim, Shape, Size, evaluate, symbols_in
+
+_Symbolic = TypeVar("_Symbolic")
 
 
 class Slot(NamedTuple):
     """An operand. With no `constant` it is one of the framework's arrays, even if it is weak."""
 
     kind: Kind
-    constant: Any = None
+    constant: Array = None
 
 
 class Staged(NamedTuple):
@@ -90,10 +93,10 @@ class Staged(NamedTuple):
 
 def stage(
     function: Function,
-    options: Any,
-    operands: Sequence[Any],
-    describe: Callable[[Any, str], tuple[Slot, Shape]],
-) -> tuple[Results, Staged, dict[int, Any]]:
+    options: Hashable,
+    operands: Sequence[Array],
+    describe: Callable[[Array, str], tuple[Slot, Shape]],
+) -> tuple[Results, Staged, dict[int, Array]]:
     """Trace a call. Also returns, by position, the operands that the framework must pass."""
     described = [*map(describe, operands, function.names(options, len(operands)))]
     kinds, shapes = tuple(slot.kind for slot, _ in described), [shape for _, shape in described]
@@ -113,10 +116,12 @@ class Replay(Function):
         runner = Runner(staged.program, self._is_tuple, staged.guards)
         self._only = Specialised(Results((), self._is_tuple), runner)
 
-    def names(self, options: Any, count: int) -> Sequence[str]:
+    def names(self, options: Hashable, count: int) -> Sequence[str]:
         return self.staged.program.names
 
-    def traced(self, options: Any, kinds: tuple[Kind, ...], shapes: Any = ()) -> Specialised:
+    def traced(
+        self, options: Hashable, kinds: tuple[Kind, ...], shapes: Sequence[Shape] = ()
+    ) -> Specialised:
         names, given = self.staged.program.names, sizes.of_arguments(shapes)
         for name, slot, (dtype, rank) in zip(names, self.staged.slots, kinds, strict=True):
             if (dtype, rank) != slot.kind:
@@ -129,7 +134,7 @@ class Replay(Function):
             raise ShapeError(f"{cause}; trace it again")
         return self._only
 
-    def run(self, arrays: Sequence[Any], out: Any = None) -> Sequence[Any]:
+    def run(self, arrays: Sequence[Array], out: Array = None) -> Sequence[Array]:
         """Return the results of one turn of the loops. `out` is for a lone result."""
         rest, operands = iter(arrays), []
         for (dtype, _), constant in self.staged.slots:
@@ -139,7 +144,7 @@ class Replay(Function):
         result = self.call(None, out, *operands)
         return result if self._is_tuple else [result]
 
-    def turns(self, arrays: Sequence[Any]) -> Any:
+    def turns(self, arrays: Sequence[Array]) -> Iterator[tuple[tuple[int, ...], list[Array]]]:
         """Yield the index of each turn of the loops, with its part of each array."""
         loops = self.staged.loops
         batch, _ = self.staged._peeled([each.shape for each in arrays])
@@ -148,7 +153,11 @@ class Replay(Function):
             yield index, [each[(*at, ...)] for each, at in zip(arrays, own, strict=True)]
 
 
-def evaluated(size: Any, value_of: Callable[[str], Any], operators: Any) -> Any:
+def evaluated(
+    size: Size,
+    value_of: Callable[[str], _Symbolic],
+    operators: Mapping[str, Callable[..., _Symbolic]],
+) -> _Symbolic | int:
     """Return a size in a framework's own symbols and arithmetic."""
     if not isinstance(size, Dim):
         return size

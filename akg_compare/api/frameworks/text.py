@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,35 +10,25 @@ import numpy as np
 from akg_compare import dtypes
 from akg_compare.api.frameworks.staged import Slot, Staged
 from akg_compare.errors import FormatError
+from akg_compare.frontend.tracing import Array
 from akg_compare.interop.kinds import Listed
 from akg_compare.ir.ops import Encoding, Fault, Op, Reduce
 from akg_compare.ir.program import Program, Term
 from akg_compare.ir.shapes.dims import Dim
 from akg_compare.ir.shapes.views import Indexed, Permuted, Reshaped, Slice, Windows
 
-# Saved programs hold the names and the fields of these records.
+# Saved programs hold the names and the fields of these classes.
 VERSION = 1
-_RECORDS = (
-    Staged,
-    Slot,
-    Program,
-    Term,
-    Encoding,
-    Reduce,
-    Indexed,
-    Permuted,
-    Reshaped,
-    Slice,
-    Windows,
-)
+_VIEWS = (Indexed, Permuted, Reshaped, Slice, Windows)
+_CLASSES = (Staged, Slot, Program, Term, Op, Encoding, Fault, Reduce, Dim, complex, *_VIEWS)
 
 
-def _array(dtype: str, shape: tuple[int, ...], content: str) -> Any:
+def _array(dtype: str, shape: tuple[int, ...], content: str) -> Array:
     flat = np.frombuffer(base64.b64decode(content), dtypes.to_numpy(dtype))
     return flat.reshape(shape).copy().view(Listed)
 
 
-_MAKERS: dict[str, Any] = {each.__name__: each for each in (*_RECORDS, Op, Fault, Dim, complex)}
+_MAKERS: dict[str, Callable[..., object]] = {each.__name__: each for each in _CLASSES}
 _MAKERS |= {"tuple": lambda *items: items, "array": _array}
 
 
@@ -57,7 +48,7 @@ def parsed(text: str) -> Staged:
     return found
 
 
-def _data(value: Any) -> Any:
+def _data(value: object) -> object:
     """Anything but a number, a string or None is a list: its maker's name, then the arguments."""
     fields: Any = value
     if isinstance(value, np.ndarray):
@@ -75,5 +66,5 @@ def _data(value: Any) -> Any:
     return [name if name in _MAKERS else "tuple", *map(_data, fields)]
 
 
-def _value(data: Any) -> Any:
+def _value(data: object) -> object:
     return _MAKERS[data[0]](*map(_value, data[1:])) if isinstance(data, list) else data

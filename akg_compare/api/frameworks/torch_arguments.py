@@ -3,68 +3,42 @@
 `torch.compile` runs this file's bytecode itself, so it keeps to the Python that it can follow.
 """
 
-import collections
-import dataclasses
-import types
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 
-_MAPPINGS = (dict, collections.OrderedDict)
-# A form is one of these with a number, or NESTED with its type's number, its keys and its items.
+from akg_compare.frontend import pytrees
+from akg_compare.frontend.pytrees import Entries, PyTree
+
 LEAF, KEPT, AGAIN, NESTED = range(4)
+# One of those with a number, or NESTED with its type's number, its keys and its items' forms.
+Form: TypeAlias = tuple[Any, ...]
 
 
-def entries(value: Any) -> dict[Any, Any] | None:
-    """Return a container's items."""
-    kind = type(value)
-    if kind in _MAPPINGS:
-        return dict(value)
-    is_record = hasattr(kind, "_make") or hasattr(kind, "n_sequence_fields")
-    if kind in (list, tuple, torch.Size) or (isinstance(value, tuple) and is_record):
+def entries(value: PyTree) -> Entries | None:
+    if type(value) is torch.Size:
         return dict(enumerate(value))
-    if kind is types.SimpleNamespace:
-        return dict(value.__dict__)
-    if hasattr(kind, "__dataclass_fields__") and not isinstance(value, (dict, torch.nn.Module)):
-        fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
-        return {**fields, **getattr(value, "__dict__", {})}
-    return None
+    return None if isinstance(value, torch.nn.Module) else pytrees.entries(value)
 
 
-def put(container: Any, key: Any, item: Any) -> None:
-    if isinstance(container, list) and key == len(container):
-        container.append(item)
-    elif isinstance(container, (list, dict)):
-        container[key] = item
-    else:
-        object.__setattr__(container, key, item)
-
-
-def remove(container: Any, key: Any) -> None:
-    if isinstance(container, (list, dict)):
-        container.pop(key)
-    else:
-        delattr(container, key)
-
-
-def is_operand(value: Any) -> bool:
+def is_operand(value: PyTree) -> bool:
     """While the compiler follows this, a dynamic number has the type of a Python one."""
     return isinstance(value, (torch.Tensor, np.ndarray)) or type(value) in (int, float)
 
 
-def is_result(value: Any) -> bool:
+def is_result(value: PyTree) -> bool:
     return isinstance(value, (torch.Tensor, torch.SymInt, torch.SymFloat))
 
 
 def form_of(
-    value: Any,
-    is_leaf: Callable[[Any], bool],
-    leaves: list[Any],
-    containers: list[Any],
-    keep: Callable[[Any], int],
-) -> Any:
+    value: PyTree,
+    is_leaf: Callable[[object], bool],
+    leaves: list[PyTree],
+    containers: list[PyTree],
+    keep: Callable[[object], int],
+) -> Form:
     """Return a value's form. Its leaves and its containers that can change go to the lists."""
     if is_leaf(value):
         leaves.append(value)
@@ -81,7 +55,7 @@ def form_of(
     return NESTED, keep(type(value)), tuple(items), tuple(forms)
 
 
-def leaves_of(form: Any, value: Any) -> list[Any]:
+def leaves_of(form: Form, value: PyTree) -> list[PyTree]:
     """Return the leaves of another value of a known form."""
     if form[0] != NESTED:
         return [value] if form[0] == LEAF else []
@@ -89,7 +63,9 @@ def leaves_of(form: Any, value: Any) -> list[Any]:
     return [leaf for pair in pairs for leaf in leaves_of(*pair)]
 
 
-def value_of(form: Any, leaves: Any, containers: list[Any], kept: Callable[[int], Any]) -> Any:
+def value_of(
+    form: Form, leaves: Sequence[PyTree], containers: list[PyTree], kept: Callable[[int], PyTree]
+) -> PyTree:
     """Return what `form_of` took apart."""
     if form[0] == KEPT:
         return kept(form[1])
@@ -98,8 +74,5 @@ def value_of(form: Any, leaves: Any, containers: list[Any], kept: Callable[[int]
     kind, items = kept(form[1]), [value_of(each, leaves, containers, kept) for each in form[3]]
     if issubclass(kind, tuple):
         return kind(*items) if hasattr(kind, "_make") else kind(items)
-    made = kind() if kind in (list, *_MAPPINGS, types.SimpleNamespace) else object.__new__(kind)
-    for key, item in zip(form[2], items, strict=True):
-        put(made, key, item)
-    containers.append(made)
-    return made
+    containers.append(pytrees.rebuilt(kind, form[2], items))
+    return containers[-1]

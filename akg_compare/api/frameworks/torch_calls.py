@@ -1,11 +1,12 @@
 """A call on tensors that torch traces, wraps or distributes: it goes through our custom op."""
 
 import contextvars
-from collections.abc import Sequence
-from typing import Any
+import math
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.fx.experimental import symbolic_shapes
 
 from akg_compare import dtypes
@@ -13,6 +14,7 @@ from akg_compare.api.frameworks import text, torch_op
 from akg_compare.api.frameworks.staged import Slot, Staged, evaluated, stage
 from akg_compare.errors import DTypeError, Error, ShapeError, TargetError, TraceError
 from akg_compare.frontend.dispatch.function import Function, Results
+from akg_compare.frontend.tracing import Array
 from akg_compare.interop import kinds, torch_tensors
 from akg_compare.interop.torch_tensors import SYMBOLIC, hint, is_distributed
 from akg_compare.ir.operands import kind_of
@@ -33,11 +35,11 @@ class Rehearsed(BaseException):
 rehearsing = contextvars.ContextVar("rehearsing", default=False)
 
 
-def call(function: Function, options: Any, out: Any, operands: Sequence[Any]) -> Any:
+def call(function: Function, options: Hashable, out: Array, operands: Sequence[Array]) -> Array:
     results, staged, passed = stage(function, options, operands, _described)
     if rehearsing.get():
         raise Rehearsed(results, staged)
-    if out is not None and not isinstance(out, torch.Tensor):
+    if out is not None and not isinstance(out, Tensor):
         raise DTypeError(f"out is a {type(out).__name__} beside traced tensors; pass a tensor")
     if out is not None and not passed:
         # Only `out` is traced, and the op needs a tensor to know the device by.
@@ -54,8 +56,8 @@ def call(function: Function, options: Any, out: Any, operands: Sequence[Any]) ->
     return results.pack(values) if out is None else _written(out, results, values[0])
 
 
-def _described(value: Any, name: str) -> tuple[Slot, Shape]:
-    if isinstance(value, torch.Tensor):
+def _described(value: Array, name: str) -> tuple[Slot, Shape]:
+    if isinstance(value, Tensor):
         torch_tensors.check_dense(value, name)
         *_, inner = torch_tensors.layers(value._local_tensor if is_distributed(value) else value)
         if not torch_tensors.is_wrapped(inner):
@@ -68,8 +70,8 @@ def _described(value: Any, name: str) -> tuple[Slot, Shape]:
     return Slot(kind_of(taken, name), taken if is_small else None), np.shape(taken)
 
 
-def _tensor(value: Any, name: str) -> Any:
-    if isinstance(value, torch.Tensor):
+def _tensor(value: Array, name: str) -> Array:
+    if isinstance(value, Tensor):
         return value
     if kinds.TORCH_NUMBER.recognises(value):
         dtype = getattr(torch, np.dtype(SYMBOLIC[type(value).__name__]).name)
@@ -95,8 +97,8 @@ def _guard(staged: Staged, shapes: Sequence[Shape]) -> None:
             ) from None
 
 
-def _check_devices(staged: Staged, passed: dict[int, Any], operands: Sequence[Any]) -> None:
-    places = {at: n.device for at, n in passed.items() if isinstance(n, torch.Tensor)}
+def _check_devices(staged: Staged, passed: dict[int, Array], operands: Sequence[Array]) -> None:
+    places = {at: n.device for at, n in passed.items() if isinstance(n, Tensor)}
     first = next((at for at, device in places.items() if device.type != "cpu"), None)
     if first is None:
         return
@@ -111,7 +113,7 @@ def _check_devices(staged: Staged, passed: dict[int, Any], operands: Sequence[An
             raise TargetError(f"{cause}; move them to one device")
 
 
-def _through_op(staged: Staged, tensors: list[Any]) -> list[Any]:
+def _through_op(staged: Staged, tensors: list[Tensor]) -> list[Tensor]:
     given, _ = torch_op.named([each.shape for each in tensors])
     # Bad shapes are reported here, where torch does not wrap the error.
     staged.shapes(given)
@@ -123,14 +125,14 @@ def _through_op(staged: Staged, tensors: list[Any]) -> list[Any]:
         staged.require_fixed(given, "this mode of torch's")
         raise
     except (NotImplementedError, TypeError, AssertionError) as error:
-        kind = next((type(n).__name__ for n in tensors if type(n) is not torch.Tensor), None)
+        kind = next((type(n).__name__ for n in tensors if type(n) is not Tensor), None)
         if isinstance(error, Error) or not kind:
             raise
         cause = f"a {kind} among {', '.join(staged.program.names)} does not run custom ops"
         raise DTypeError(f"{cause}; pass plain tensors") from error
 
 
-def _on_shards(staged: Staged, tensors: list[Any]) -> list[Any]:
+def _on_shards(staged: Staged, tensors: list[Tensor]) -> list[Tensor]:
     """Work on each rank's own shards if they line up. Else every rank gathers the whole."""
     from torch.distributed.tensor import DTensor, Replicate
 
@@ -154,7 +156,8 @@ def _on_shards(staged: Staged, tensors: list[Any]) -> list[Any]:
     )
     if is_local:
         shards = [each.to_local() if is_distributed(each) else each for each in tensors]
-        strides = torch._prims_common.make_contiguous_strides_for(model.shape)
+        lengths = [torch.sym_max(size, 1) for size in model.shape]
+        strides = tuple(math.prod(lengths[at + 1 :]) for at in range(model.ndim))
         placing = {"placements": model.placements, "shape": model.shape, "stride": strides}
     else:
         shards = [each.full_tensor() if is_distributed(each) else each for each in tensors]
@@ -162,7 +165,7 @@ def _on_shards(staged: Staged, tensors: list[Any]) -> list[Any]:
     return [DTensor.from_local(each, mesh, **placing) for each in _through_op(staged, shards)]
 
 
-def _written(out: Any, results: Results, result: Any) -> Any:
+def _written(out: Array, results: Results, result: Tensor) -> Array:
     kinds.TORCH.check_out(out)
     if results.is_tuple:
         raise DTypeError("out= takes one array, but the function returns a tuple; omit it")

@@ -1,7 +1,6 @@
 """The functions by which compiled code enters this package, and their refusal on an old torch."""
 
 import inspect
-from typing import Any
 
 import torch
 
@@ -30,7 +29,7 @@ def refuse() -> None:
     def check() -> None:
         versions.require("torch._dynamo", "a call under torch.compile", OldTorchError)
 
-    def call(*_: Any, **__: Any) -> None:
+    def call(*_: object, **__: object) -> None:
         check()
 
     # `diff`, and an operator that is compiled by itself, are met at their first operand.

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,23 +16,24 @@ from akg_compare.errors import TraceError
 from akg_compare.frontend.captures import Captures, contents
 from akg_compare.frontend.fusion import Fused
 from akg_compare.frontend.reach import Reach
+from akg_compare.frontend.tracing import Array
 from akg_compare.interop.torch_tensors import SYMBOLIC, hint
 
 
 class Watch:
     """As in a plain call, a function is traced again unless all that it reads can be watched."""
 
-    def __init__(self, fused: Fused, has_plain_arguments: bool, call: Callable[[], Any]) -> None:
+    def __init__(self, fused: Fused, has_plain_arguments: bool, call: Callable[[], object]) -> None:
         self._captures = Captures(fused._function) if has_plain_arguments else Captures()
         self._call = call
         self._trace, self._captured = self._rehearse()
         self._states = [*map(_state, self._captured)]
 
     @staticmethod
-    def examples(leaves: Sequence[Any]) -> list[Any]:
+    def examples(leaves: Sequence[Array]) -> list[Array]:
         """Return operands like these that hold nothing."""
 
-        def example(leaf: Any) -> Any:
+        def example(leaf: Array) -> Array:
             if not isinstance(leaf, torch.Tensor):
                 return hint(leaf) if type(leaf).__name__ in SYMBOLIC else leaf
             layout = [*map(hint, leaf.shape)], [*map(hint, leaf.stride())]
@@ -51,7 +51,7 @@ class Watch:
         is_same = trace == self._trace and self._states == [*map(_state, self._captured)]
         return is_same and all(old is new or _equal(old, new) for old, new in pairs)
 
-    def _rehearse(self) -> tuple[str, Sequence[Any]]:
+    def _rehearse(self) -> tuple[str, Sequence[Array]]:
         token = torch_calls.rehearsing.set(True)
         try:
             # An error is for the call itself to raise.
@@ -66,14 +66,12 @@ class Watch:
         return "", ()
 
 
-def check_assignments(fused: Fused, arguments: Sequence[Any]) -> None:
+def check_assignments(fused: Fused, arguments: Sequence[object]) -> None:
     """The compiler puts off assignments until the graph has run, so a trace would not see them."""
     effects = InstructionTranslator.current_tx().output.side_effects
     reach = Reach(fused._function)
-    read = {
-        id(each): each
-        for each in (fused._function, *reach.variables, *reach.values.values(), *arguments)
-    }
+    roots = (fused._function, *reach.variables, *reach.values.values(), *arguments)
+    read = {id(each): each for each in roots}
     for each in (pending := [*read.values()]):
         # A module keeps its submodules in a dict of their own.
         held = {**getattr(each, "__dict__", {})}
@@ -102,7 +100,7 @@ def _unobserved() -> Iterator[None]:
         yield
 
 
-def _state(captured: Any) -> Any:
+def _state(captured: Array) -> object:
     """A compiler may write a constant's values into its code, so a write to one is a change."""
     if isinstance(captured, np.ndarray):
         return hash(contents(captured))
@@ -110,7 +108,7 @@ def _state(captured: Any) -> Any:
     return (captured._version, captured.data_ptr()) if is_counted else None
 
 
-def _equal(old: Any, new: Any) -> bool:
+def _equal(old: Array, new: Array) -> bool:
     """A function may make an array anew each time that it is traced."""
     if isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor):
         old, new = (n.detach().cpu().flatten().contiguous().view(torch.uint8) for n in (old, new))
