@@ -106,7 +106,7 @@ def compare(operator_name: str, input1: object, input2: object) -> bool | npt.ND
     shape = shapes.broadcast((left.shape, right.shape), ("input1", "input2"))
     left, right = np.broadcast_to(left, shape), np.broadcast_to(right, shape)
     answers = np.empty(shape, bool)
-    for index in np.ndindex(*left.shape):
+    for index in itertools.product(*map(range, shape)):
         try:
             answers[index] = decide(Relation(operator, left[index], right[index]))
         except UndeterminedError as error:

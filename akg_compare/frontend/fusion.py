@@ -322,7 +322,7 @@ class _Version(Function):
             return
         for is_family in (True, False):
             key = _native.key(is_family, call, out, *operands)
-            if key and (plan := self.table.get(key)):
+            if isinstance(key, tuple) and (plan := self.table.get(key)):
                 remember(self.table, (key[0], seen), plan)
 
     def _computed(self, call: CallForm, out: Array, operands: Sequence[Array]) -> PyTree:

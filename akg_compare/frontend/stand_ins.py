@@ -107,7 +107,8 @@ class Items(Composite):
         return self._items[key] if _is_position(key) else super().__getitem__(key)
 
     __setitem__, __delitem__ = _of_items(operator.setitem), _of_items(operator.delitem)
-    __iter__, __len__, __bool__, __contains__ = map(_of_items, (iter, len, bool, operator.contains))
+    __iter__, __len__, __bool__ = _of_items(iter), _of_items(len), _of_items(bool)
+    __contains__ = _of_items(operator.contains)
 
     def __getattr__(self, name: str) -> Result:
         is_own = name != "_items" and hasattr(self._items, name) and not name.startswith("__")

@@ -129,13 +129,13 @@ def test_containers_keywords_and_steps_in_place(backend):
 def test_an_attribute_and_an_item_are_removed():
     @ac.fuse
     def drop(record, items):
-        del record.old
-        return items.pop() > record.x
+        del record.x
+        return items.pop() > record.kept
 
     x = torch.arange(2.0)
-    record, items = types.SimpleNamespace(x=x, old=x), [x, x + 1]
+    record, items = Batch(x, x), [x, x + 1]
     same(compiled(lambda *given: drop(*given))(record, items), torch.ones(2, dtype=torch.bool))
-    assert ([*vars(record)], len(items)) == (["x"], 1)
+    assert ([*vars(record)], len(items)) == (["kept"], 1)
 
 
 def test_a_namespace_and_one_tensor_given_twice():
