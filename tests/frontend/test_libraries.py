@@ -171,8 +171,8 @@ def test_jax(first, second, device):
 
 def test_jax_on_a_gpu_that_divides_roughly(monkeypatch):
     rough = (Op.DIV_FULL, Op.SQRT_APPROX)
-    habits = like_jax._Habits(False, False, False, False, True, rough)
-    monkeypatch.setattr(like_jax, "_probed", lambda *_: habits)
+    quirks = like_jax._Quirks(False, False, False, False, True, rough)
+    monkeypatch.setattr(like_jax, "_probed", lambda *_: quirks)
     steps = ac.fuse(lambda x, y: (x / y, x / 255, x**-1, x // y, jnp.sqrt(x)))
     kernel = ac.compile(steps, jnp.ones(8), jnp.ones(8), target="sm_90")
     assert {"div.full.f32", "sqrt.approx.f32"} <= {*kernel.source("ptx").split()}
@@ -180,8 +180,8 @@ def test_jax_on_a_gpu_that_divides_roughly(monkeypatch):
 
 
 def test_jax_that_keeps_a_scalar_divisor_wide(monkeypatch):
-    habits = like_jax._Habits(False, False, False, False, True, ())
-    monkeypatch.setattr(like_jax, "_probed", lambda *_: habits)
+    quirks = like_jax._Quirks(False, False, False, False, True, ())
+    monkeypatch.setattr(like_jax, "_probed", lambda *_: quirks)
     x = np.arange(1, 99).astype(ml_dtypes.bfloat16)
     wide, tenth = x.astype("float32"), np.float32(0.1)
     found = ac.fuse(lambda x: (x / 0.1, 0.1 / x, x % 0.1))(jnp.asarray(x))

@@ -9,12 +9,14 @@ from akg_compare.errors import TraceError
 from akg_compare.frontend.annotated.steps import as_annotated
 from akg_compare.frontend.annotated.value import SIZES, AnnotatedArray, Step, leaves
 from akg_compare.frontend.libraries import like_cupy, like_jax, like_numpy, like_torch
+from akg_compare.frontend.libraries.rules import items_of
 from akg_compare.frontend.spellings.common import dtype_of
 from akg_compare.frontend.spellings.numbers import Either, either
 from akg_compare.frontend.table import SPELLINGS, spelled, words
 from akg_compare.frontend.tracing import trace
 from akg_compare.frontend.values import (
     Number,
+    Operand,
     Traced,
     contents,
     fresh,
@@ -45,7 +47,7 @@ _NEW_VIEWS = words("_item transpose swapaxes moveaxis view")
 _OWNERS = {"torch": "torch", "jnp": "jax"}
 
 
-def _like_dask(step: Step) -> Any:
+def _like_dask(step: Step) -> object:
     """Dask has NumPy's rules, but no views and no in-place operators."""
     if step.op == "_augmented":
         return Step.of("._operator", step.given, {}).run()
@@ -53,7 +55,7 @@ def _like_dask(step: Step) -> Any:
     return fresh(result._node) if type(result) is Traced and result._path else result
 
 
-def _foreign(step: Step) -> Any:
+def _foreign(step: Step) -> object:
     """Nothing is known of the operators of `np.matrix`, or of another library's arrays."""
     if step.op in SIZES or step.op == "_attribute":
         return step.run()
@@ -63,7 +65,7 @@ def _foreign(step: Step) -> Any:
     )
 
 
-_RULES: dict[str, Callable[[Step], Any]] = {
+_RULES: dict[str, Callable[[Step], object]] = {
     "foreign": _foreign,
     "torch": like_torch.apply,
     "jax": like_jax.apply,
@@ -79,9 +81,8 @@ def _step(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> A
     operands = [n for each in step.given for n in _items(each)]
     for choice in (each for each in operands if isinstance(each, Either)):
         return _on_either(step, choice, operands)
-    is_numpys = name != "._apply" and not all(
-        is_python(n) for n in operands if isinstance(n, Traced)
-    )
+    traced = (each for each in operands if isinstance(each, Traced))
+    is_numpys = name != "._apply" and not all(map(is_python, traced))
     traps = like_numpy.traps() if is_numpys else ()
     old = {*in_order(contents(operands))} if traps else ()
     is_labelled = any(each._label for each in traced_in([arguments, keywords], 3))
@@ -102,16 +103,16 @@ def _step(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> A
     return result
 
 
-def _with_real_sizes(value: Any) -> Any:
+def _with_real_sizes(value: object) -> object:
     if isinstance(value, tuple):
         return type(value)(map(_with_real_sizes, value))
     return plain(value) if isinstance(value, Number) and value._has_value else value
 
 
-def _on_either(step: Step, choice: Either, operands: Sequence[Any]) -> Any:
+def _on_either(step: Step, choice: Either, operands: Sequence[object]) -> object:
     """Apply a step to each of two scalars, unless the array beside them takes both alike."""
 
-    def given(value: Any) -> Any:
+    def given(value: Operand) -> Any:
         return step.each(lambda each: value if each is choice else each).run(_step)
 
     arrays = [n for n in operands if type(n) is Traced and not is_python(n) and n.ndim]
@@ -119,24 +120,16 @@ def _on_either(step: Step, choice: Either, operands: Sequence[Any]) -> Any:
         return given(choice._as(dtype_of(arrays[0])))
     dtype, types = choice._dtype, {*map(dtype_of, arrays)}
     is_promoted = step.op in (*OPERATORS, *SYNTAX_ONLY, "_augmented")
-    if (
-        is_promoted
-        and choice._is_scalar
-        and dtype not in NARROW_FLOATS
-        and dtype in types
-        and types <= {dtype, "bool"}
-    ):
+    is_absorbed = dtype not in NARROW_FLOATS and dtype in types and types <= {dtype, "bool"}
+    if is_promoted and choice._is_scalar and is_absorbed:
         return given(choice._as(dtype))
     if step.op == "_augmented" and step.given[1] is choice and choice._is_scalar:
         return Step.of("._operator", step.given, {}).run(_step)
-    if step.op == "_attribute":
-        found = [*map(given, choice._choices)]
-        if callable(found[0]) and not isinstance(found[0], np.dtype):
-            return lambda *a, **k: either(choice._mask_of_first, *(n(*a, **k) for n in found))
-    elif step.op not in _WRITING and not step.op.endswith("_") and step.option("out") is None:
-        found = [*map(given, choice._choices)]
-    else:
+    if step.op in _WRITING or step.op.endswith("_") or step.option("out") is not None:
         choice._refuse()
+    found = [*map(given, choice._choices)]
+    if step.op == "_attribute" and callable(found[0]) and not isinstance(found[0], np.dtype):
+        return lambda *a, **k: either(choice._mask_of_first, *(n(*a, **k) for n in found))
     return either(choice._mask_of_first, *found)
 
 
@@ -158,8 +151,8 @@ def apply(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> A
     return result
 
 
-def _items(value: Any) -> list[Any]:
-    value = getattr(value, "_items", value) if isinstance(value, Traced) else value
+def _items(value: object) -> list[object]:
+    value = items_of(value)
     return [*value] if isinstance(value, list | tuple) and len(value) < 256 else [*leaves(value)]
 
 
@@ -187,7 +180,7 @@ def _roles(step: Step, library: str, names: Sequence[str]) -> tuple[bool, bool]:
     return True, True
 
 
-def _marked(result: Any, library: str, operands: Sequence[Any]) -> Any:
+def _marked(result: object, library: str, operands: Sequence[object]) -> object:
     for each in result if isinstance(result, tuple | list) else ():
         _marked(each, library, ())
     if type(result) is not Traced or is_python(result) or result._library == library:

@@ -1,9 +1,8 @@
 """CuPy has NumPy's functions and dtypes. The rows here say where its values differ."""
 
-import functools
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,21 @@ from akg_compare import dtypes
 from akg_compare.errors import DTypeError
 from akg_compare.frontend import table
 from akg_compare.frontend.annotated.value import COMPARING, JOINING, Step
-from akg_compare.frontend.libraries.shared import refuse
+from akg_compare.frontend.libraries.rules import (
+    Key,
+    Rules,
+    argument,
+    has_decimals,
+    is_array,
+    replaced,
+)
 from akg_compare.frontend.spellings.common import assign, by_element, cast, dtype_of, into, typed
 from akg_compare.frontend.storage import Storage
 from akg_compare.frontend.table import words
 from akg_compare.frontend.tracing import trace
 from akg_compare.frontend.values import (
     Number,
+    Operand,
     Traced,
     call_numpy,
     contents,
@@ -34,14 +41,25 @@ from akg_compare.ir.conversions import convert, widen
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.ops import Op
 
-_refuse = functools.partial(refuse, "CuPy", way="on np.asarray(x)")
+_RULES = Rules("CuPy", way="on np.asarray(x)")
+_RULES.limit("round", "with decimals", has_decimals)
+_RULES.limit("histogram", "with a number of bins", lambda n: not np.ndim(argument(n, "bins", 1)))
+_PLACES = "argmax argmin nanargmax nanargmin"
+_RULES.limit(_PLACES, "with a third positional argument", lambda n: n.operands.get(2) is not None)
+_refuse = _RULES.refuse
+_OF_TWO = words("add subtract multiply divide maximum minimum fmax fmin fmod") | COMPARING
+_OF_REALS = words("multiply divide power square sqrt reciprocal abs sign outer cross norm")
+_COMPUTED = """negative fabs rint floor ceil trunc fix round heaviside logical_and logical_or
+    logical_xor logical_not any all sum mean std var max min ptp average trace cumsum nansum nanmean
+    nanstd nanvar nanmax nanmin nancumsum nonzero flatnonzero argwhere isin searchsorted digitize
+    histogram diff ediff1d gradient"""
 # CuPy compiles with -ftz=true, so wherever it computes in float32 a subnormal is a zero.
 _FLUSHED = ("float32", "bfloat16", "complex64")
 _TINY = 2.0**-126
 _UFUNC_KEYWORDS = words("out dtype casting")
 
 
-def call(own: Any, method: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def call(own: object, method: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Apply one of CuPy's functions, as NumPy's of that name with the rules of this file."""
     like, current = table.in_numpy(own), trace()
     try:
@@ -70,7 +88,8 @@ def _from_cupy(kernel: Any, arguments: Sequence[Any], keywords: Mapping[str, Any
     return call(kernel, "__call__", arguments, keywords)
 
 
-def apply(step: Step) -> Any:
+def apply(step: Step) -> object:
+    _RULES.check(step)
     result = _RULES.get(step.op, Step.run)(step)
     # A total or an element is an array of no axes, which `+=` changes in place.
     if type(result) is Traced and not is_python(result) and not result._path:
@@ -91,21 +110,15 @@ def _without_subnormals(node: Node) -> Node:
     return convert(nodes.select(abs(wide) < _TINY, zero, wide), node.dtype)
 
 
-def _is_array(value: Any) -> bool:
-    if isinstance(value, Traced):
-        return type(value) is Traced and not is_python(value)
-    return hasattr(value, "ndim") and not isinstance(value, type | np.dtype)
-
-
-def _flushed(value: Any) -> Any:
-    if not (_is_array(value) and dtype_of(value) in _FLUSHED):
+def _flushed(value: object) -> Any:
+    if not (is_array(value) and dtype_of(value) in _FLUSHED):
         return value
     node = selections.elementwise(lambda given: _without_subnormals(given["x"]), {"x": lift(value)})
     # Not `fresh`, which would count it among the function's own operations.
     return Traced(Storage(trace(), node))
 
 
-def _out_key(step: Step) -> int | str:
+def _out_key(step: Step) -> Key:
     """Return where among a step's operands an `out=` would be."""
     if step.name.startswith("._") or "out" in step.operands:
         return "out"
@@ -115,52 +128,61 @@ def _out_key(step: Step) -> int | str:
     return names.index("out") if "out" in names else "out"
 
 
-def _inputs(step: Step) -> tuple[Step, Any]:
+def _inputs(step: Step) -> tuple[Step, object]:
     """Return the step without its `out=`, and that."""
     key = _out_key(step)
     rest = {n: each for n, each in step.operands.items() if n != key}
     return step._replace(operands=rest), step.operands.get(key)
 
 
-def _computed(step: Step, run: Callable[[Step], Any] = Step.run) -> Any:
+@_RULES.of(f"{_COMPUTED} {_PLACES}", *_OF_TWO, *_OF_REALS)
+def _computed(step: Step) -> Traced:
     """Return a step of arithmetic or a test, with no subnormal going in or coming out."""
     inputs, out = _inputs(step)
-    types = {dtype_of(each) for each in inputs.given if _is_array(each)}
+    types = {dtype_of(each) for each in inputs.given if is_array(each)}
     if step.op in _OF_REALS and not types.isdisjoint(dtypes.COMPLEX):
         _refuse(f"{step.op} of complex numbers")
     if step.op in _OF_TWO and types == {"float32"}:
         inputs = inputs.each(lambda n: typed(n, "float32") if _may_be_subnormal(n) else n)
-    result = run(step._replace(operands=step.operands | inputs.each(_flushed).operands))
-    if out is None or not _is_array(result):
+    result = replaced(step, inputs.each(_flushed).operands).run()
+    if out is None or not is_array(result):
         return _flushed(result)
     if dtype_of(result) in _FLUSHED:
         assign(result, _flushed(result))
     return result
 
 
-def _may_be_subnormal(value: Any) -> bool:
+def _may_be_subnormal(value: Operand) -> bool:
     if isinstance(value, Traced):
         return is_python(value) and type_of(value) == "weak_float"
     return type(value) is float and 0 < abs(value) < _TINY
 
 
-def _of_integers(step: Step) -> Any:
+@_RULES.of("prod cumprod nancumprod divmod arange linspace mgrid ogrid histogram2d")
+@_RULES.of("deg2rad radians rad2deg degrees")
+def _of_integers(step: Step) -> Traced:
     """Its floats come of another order of steps, or of a fused multiply-add."""
     result = _computed(step)
     first = result[0] if isinstance(result, tuple | list) else result
     return _refuse(f"{step.op} of floats") if dtypes.is_inexact(dtype_of(first)) else result
 
 
-def _of_floats(rule: Callable[..., Node], step: Step) -> Any:
-    """Apply a rule of two floats, which are float32 if they are any narrower."""
+def _widened(value: Operand, dtype: str) -> Traced:
+    """Return an operand of this dtype as a kernel loads it: as float32, if it is narrower."""
+    return _flushed(cast(typed(_flushed(value), dtype), dtypes.promote(dtype, "float32")))
+
+
+@_RULES.of("floor_divide remainder")
+def _floored(step: Step) -> Traced:
+    """The quotient is rounded before its floor is taken, and the remainder is one FMA."""
     inputs, out = _inputs(step)
     dtype = step.option("dtype") or dtypes.promote(*map(type_of, inputs.given[:2]))
     if (dtype := dtypes.name_of(dtype)) not in dtypes.FLOATS:
         return step.run()
-    wide = dtypes.promote(dtype, "float32")
     if dtype == "bfloat16":
         _refuse(f"{step.op} of bfloat16")
-    pair = (_flushed(cast(typed(_flushed(each), dtype), wide)) for each in inputs.given[:2])
+    rule = _remainder if step.op == "remainder" else _floor_of_quotient
+    pair = (_widened(each, dtype) for each in inputs.given[:2])
     result = cast(_flushed(by_element(rule, *pair)), dtype)
     return result if out is None else into(out, result)
 
@@ -174,7 +196,8 @@ def _remainder(left: Node, right: Node) -> Node:
     return (-_floor_of_quotient(left, right)).apply(Op.FMA, right, left)
 
 
-def _power(step: Step) -> Any:
+@_RULES.of("power")
+def _power(step: Step) -> Traced:
     """Only `**` knows a square, a root and a reciprocal. All else is CUDA's `pow`."""
     base, exponent = step.given[:2]
     if dtypes.is_inexact(dtypes.promote(type_of(base), type_of(exponent))):
@@ -184,63 +207,58 @@ def _power(step: Step) -> Any:
     return _computed(step)
 
 
-def _fmod(step: Step) -> Any:
+@_RULES.of("fmod")
+def _fmod(step: Step) -> Traced:
     result = _computed(step)
     is_rounded = dtype_of(result) in ("int64", "uint64")
     return _refuse("fmod of 64-bit integers") if is_rounded else result
 
 
-def _bound(step: Step) -> dict[str, Any]:
-    """Return the operands by the names of the rule's parameters, with its defaults."""
-    arguments, named = step.split()
-    bound = table.signature_of(step.name).bind(*arguments, **named)
-    bound.apply_defaults()
-    return bound.arguments
-
-
-def _clip(step: Step) -> Any:
+@_RULES.of("clip")
+def _clip(step: Step) -> Traced:
     """A bound that is NaN holds nothing back."""
 
-    def or_else(limit: float, bound: Any) -> Any:
+    def or_else(limit: float, bound: Operand) -> Operand:
         if type(bound) is float:
             return limit if math.isnan(bound) else bound
-        if not (isinstance(bound, Traced) or _is_array(bound)) or type(bound) is Number:
-            return bound
-        if dtype_of(bound) not in dtypes.FLOATS:
+        is_unknown = (isinstance(bound, Traced) or is_array(bound)) and type(bound) is not Number
+        if not is_unknown or dtype_of(bound) not in dtypes.FLOATS:
             return bound
         if is_python(bound):
-            own = dtypes.promote(dtype_of(step.given[0]), "weak_float")
-            bound = typed(bound, own)
+            bound = typed(bound, dtypes.promote(dtype_of(step.given[0]), "weak_float"))
         return np.where(np.isnan(bound), limit, bound)
 
     limits = dict.fromkeys((1, "a_min", "min"), -math.inf)
     limits |= dict.fromkeys((2, "a_max", "max"), math.inf)
     own = {key: or_else(limits[key], n) for key, n in step.operands.items() if key in limits}
-    return _computed(step._replace(operands=step.operands | own))
+    return _computed(replaced(step, own))
 
 
-def _isclose(step: Step) -> Any:
+@_RULES.of("isclose allclose")
+def _isclose(step: Step) -> Traced:
     """The tolerance is one fused multiply-add, of numbers that have the operands' dtype."""
-    *given, equal_nan = _bound(step).values()
+    defaults = {"a": None, "b": None, "rtol": 1e-5, "atol": 1e-8, "equal_nan": False}
+    *given, equal_nan = (argument(step, key, at, defaults[key]) for at, key in enumerate(defaults))
     types = *map(dtype_of, given[:2]), *map(type_of, given[2:])
     dtype = dtypes.promote(*types, "weak_float")
     if dtype not in ("float16", "float32", "float64"):
         _refuse(f"{step.op} of {dtype}")
-    wide = dtypes.promote(dtype, "float32")
-    a, b, rtol, atol = (_flushed(cast(typed(_flushed(each), dtype), wide)) for each in given)
+    a, b, rtol, atol = (_widened(each, dtype) for each in given)
     allowed = _flushed(by_element(lambda r, *rest: r.apply(Op.FMA, *rest), rtol, abs(b), atol))
     is_same = (a == b) | (np.isnan(a) & np.isnan(b)) if plain(equal_nan) else a == b
     close = np.where(np.isfinite(a) & np.isfinite(b), _flushed(abs(a - b)) <= allowed, is_same)
     return close.all() if step.op == "allclose" else close
 
 
-def _as_array(step: Step) -> Any:
+@_RULES.of("array_equal count")
+def _as_array(step: Step) -> Traced:
     """NumPy gives a Python number here."""
     result = _computed(step)
     return fresh(result._node) if isinstance(result, Number) else result
 
 
-def _converted(step: Step) -> Any:
+@_RULES.of("where astype array asarray asanyarray append", *JOINING)
+def _converted(step: Step) -> Traced:
     """Moving a subnormal keeps it, but converting it to or from float32 does not."""
     if step.op == "where" and len(step.given) == 1:
         return _computed(step)
@@ -250,8 +268,8 @@ def _converted(step: Step) -> Any:
         return step.run()
     dtype, types = dtype_of(result := step.run()), set[str]()
 
-    def source(value: Any) -> Any:
-        if not _is_array(value) or dtype_of(value) not in (*_FLUSHED, "float64"):
+    def source(value: object) -> object:
+        if not is_array(value) or dtype_of(value) not in (*_FLUSHED, "float64"):
             return value
         types.add(dtype_of(value))
         return value if dtype_of(value) == dtype else _flushed(value)
@@ -262,42 +280,26 @@ def _converted(step: Step) -> Any:
     return _flushed(own.run()) if "float64" in types else own.run()
 
 
-def _assigned(step: Step) -> Any:
+@_RULES.of("_set_item copyto")
+def _assigned(step: Step) -> Traced | None:
     at = 2 if step.op == "_set_item" else 1
     target, value = step.given[0], step.operands.get(at)
-    if _is_array(value) and {dtype_of(target), dtype_of(value)} == {"float32", "float64"}:
-        value = _flushed(cast(_flushed(value), dtype_of(target)))
-        step = step._replace(operands=step.operands | {at: value})
+    if is_array(value) and {dtype_of(target), dtype_of(value)} == {"float32", "float64"}:
+        step = replaced(step, {at: _flushed(cast(_flushed(value), dtype_of(target)))})
     return step.run()
 
 
-def _select(step: Step) -> Any:
+@_RULES.of("select")
+def _select(step: Step) -> Traced:
     """The default has no part in the dtype."""
-    result, choices = step.run(), [*_bound(step).values()][1]
+    result, choices = step.run(), argument(step, "choicelist", 1)
     if dtype_of(result) != dtypes.promote(*map(dtype_of, choices)):
         _refuse("select with a default of another kind than the choices")
     return result
 
 
-def _place_of_best(step: Step) -> Any:
-    if 2 in step.operands and step.operands[2] is not None:
-        _refuse(f"{step.op} with a third positional argument")
-    return _computed(step)
-
-
-def _round(step: Step) -> Any:
-    if plain(step.option("decimals", step.operands.get(1, 0))):
-        _refuse("round with decimals")
-    return _computed(step)
-
-
-def _histogram(step: Step) -> Any:
-    if not np.ndim(step.option("bins", step.operands.get(1, 10))):
-        _refuse("histogram with a number of bins")
-    return _computed(step)
-
-
-def _item(step: Step) -> Any:
+@_RULES.of("_item")
+def _item(step: Step) -> Traced:
     """An element is a view."""
     x, key = step.given
     items = key if type(key) is tuple else (key,)
@@ -305,59 +307,25 @@ def _item(step: Step) -> Any:
     return (step.on(x, (*items, ...)) if is_element and len(items) == x.ndim else step).run()
 
 
-def _rows(step: Step) -> Any:
+@_RULES.of("_rows")
+def _rows(step: Step) -> list[Traced]:
     (x,), rows = step.given, step.run()
     return [x[at, ...] for at in range(len(rows))] if x.ndim == 1 and not x._is_flat else rows
 
 
-def _augmented(step: Step) -> Any:
+@_RULES.of("_augmented")
+def _augmented(step: Step) -> Traced:
     return step.on(by=lambda *given: apply(Step.of("._operator", given, {}))).run()
 
 
-def _ufunc_method(step: Step) -> Any:
+@_RULES.of("_ufunc_method")
+def _ufunc_method(step: Step) -> Traced | None:
     function, method, arguments, keywords = step.given
     name = Step.of(f"np.{function.__name__}", (), {}).op
-    is_float = any(_is_array(n) and dtypes.is_inexact(dtype_of(n)) for n in arguments)
+    is_float = any(is_array(n) and dtypes.is_inexact(dtype_of(n)) for n in arguments)
     is_product = name == "multiply" and method != "outer"
     if is_float and (is_product or _RULES.get(name, _computed) is not _computed):
         _refuse(f"{name}.{method} of floats")
     if method == "at" or keywords.get("out") is not None:
         return step.run()
     return _flushed(step.on(function, method, [*map(_flushed, arguments)]).run())
-
-
-_OF_TWO = words("add subtract multiply divide maximum minimum fmax fmin fmod") | COMPARING
-_OF_REALS = words("multiply divide power square sqrt reciprocal abs sign outer cross norm")
-_RULES: dict[str, Callable[[Step], Any]] = {
-    **dict.fromkeys(
-        _OF_TWO
-        | _OF_REALS
-        | words("""negative fabs rint floor ceil trunc fix heaviside logical_and logical_or
-        logical_xor logical_not any all sum mean std var max min ptp average trace cumsum nansum
-        nanmean nanstd nanvar nanmax nanmin nancumsum nonzero flatnonzero argwhere isin
-        searchsorted digitize diff ediff1d gradient"""),
-        _computed,
-    ),
-    **dict.fromkeys(
-        words("""prod cumprod nancumprod divmod arange linspace mgrid ogrid deg2rad radians rad2deg
-        degrees histogram2d"""),
-        _of_integers,
-    ),
-    **dict.fromkeys(words("where astype array asarray asanyarray append") | JOINING, _converted),
-    **dict.fromkeys(words("argmax argmin nanargmax nanargmin"), _place_of_best),
-    **dict.fromkeys(("isclose", "allclose"), _isclose),
-    **dict.fromkeys(("array_equal", "count"), _as_array),
-    **dict.fromkeys(("_set_item", "copyto"), _assigned),
-    "floor_divide": functools.partial(_of_floats, _floor_of_quotient),
-    "remainder": functools.partial(_of_floats, _remainder),
-    "power": _power,
-    "fmod": _fmod,
-    "clip": _clip,
-    "select": _select,
-    "round": _round,
-    "histogram": _histogram,
-    "_item": _item,
-    "_rows": _rows,
-    "_augmented": _augmented,
-    "_ufunc_method": _ufunc_method,
-}

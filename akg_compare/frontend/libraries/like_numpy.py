@@ -30,22 +30,15 @@ def traps() -> tuple[str, ...]:
 
 def signals(node: Node) -> Iterator[str]:
     """Yield the kinds of error that NumPy's own step could signal."""
-    is_float, sources = dtypes.is_inexact(node.dtype), node.operands
-    is_sum = isinstance(node.detail, Reduce) and (
-        "sum" in node.detail.name or "order" in node.detail.name
-    )
-    if is_float and (node.op in _ARITHMETIC or is_sum):
-        yield from (
-            "invalid",
-            "over",
-            "under",
-            *["divide"] * (node.op in (Op.DIVIDE, Op.FMOD, Op.POW)),
-        )
+    is_float, source = dtypes.is_inexact(node.dtype), node.operands[0] if node.operands else node
+    reduction = node.detail.name if isinstance(node.detail, Reduce) else ""
+    if is_float and (node.op in _ARITHMETIC or "sum" in reduction or "order" in reduction):
+        yield from ("invalid", "over", "under")
+        if node.op in (Op.DIVIDE, Op.FMOD, Op.POW):
+            yield "divide"
     elif node.op in (*_ARITHMETIC, Op.NEGATIVE) and not (node.rank or is_float):
         # Integer scalars signal, and integer arrays wrap round.
         yield "over"
-    elif (
-        node.op is Op.CAST and sources[0].dtype in dtypes.FLOATS and sources[0].op is not Op.SCALAR
-    ):
-        is_narrowed = dtypes.itemsize(node.dtype) < dtypes.itemsize(sources[0].dtype)
+    elif node.op is Op.CAST and source.dtype in dtypes.FLOATS and source.op is not Op.SCALAR:
+        is_narrowed = dtypes.itemsize(node.dtype) < dtypes.itemsize(source.dtype)
         yield from ("invalid",) if not is_float else ("over", "under") if is_narrowed else ()

@@ -4,7 +4,7 @@ import functools
 import math
 import pkgutil
 import sys
-from typing import Any
+from collections.abc import Callable
 
 from akg_compare import dtypes
 from akg_compare.frontend.spellings.common import dtype_of, shape_of
@@ -27,14 +27,19 @@ _CLASSES = {"numpy": "numpy:ndarray", "torch": "torch:Tensor", "jax": "jax:Array
 _CLASSES["cupy"] = "cupy:ndarray"
 
 
+def _class_of(x: Traced) -> str | None:
+    """Return the class of the plain array that a value stands for."""
+    is_plain = type(x) is Traced and not (x._label or is_python(x))
+    return _CLASSES.get(x._library or "numpy") if is_plain else None
+
+
 @spelled("", "._attribute")
-def _attribute(x: Traced, name: str) -> Any:
+def _attribute(x: Traced, name: str) -> object:
     ours, torchs, is_users = f".{name}", f"tensor.{name}", trace().depth == 1
-    if is_users and trace().probes and type(x) is Traced and not (x._label or is_python(x)):
+    if is_users and trace().probes:
         # A function that tries an attribute must find just those that the real value has.
-        kind = _CLASSES.get(x._library or "numpy")
         is_numpys = x._library or not trace().facts.is_compiled
-        if kind and is_numpys and not hasattr(pkgutil.resolve_name(kind), name):
+        if is_numpys and (kind := _class_of(x)) and not hasattr(pkgutil.resolve_name(kind), name):
             raise AttributeError(f"{kind.replace(':', '.')} has no attribute {name!r}")
     if ours not in SPELLINGS and torchs not in SPELLINGS:
         raise MissingAttributeError(refusal_of(ours))
@@ -50,7 +55,7 @@ def _attribute(x: Traced, name: str) -> Any:
     if (SPELLINGS.get(ours) or SPELLINGS[torchs]).is_property:
         return run(ours if ours in SPELLINGS else torchs, (x,), {})
 
-    def method(*arguments: Any, **keywords: Any) -> Any:
+    def method(*arguments: object, **keywords: object) -> object:
         is_torchs = not _TORCH_KEYWORDS.isdisjoint(keywords) or (
             is_tensor and _NUMPY_KEYWORDS.isdisjoint(keywords)
         )
@@ -62,30 +67,28 @@ def _attribute(x: Traced, name: str) -> Any:
 
 
 @spelled("", "._namespace")
-def _namespace(x: Traced) -> Any:
+def _namespace(x: Traced) -> Callable[..., object]:
     """Return `__array_namespace__`, if the real array has it."""
-    library = x._library or "numpy"
-    kind = _CLASSES.get(library) if type(x) is Traced and not (x._label or is_python(x)) else None
-    if not (
-        library == "jax" or (kind and hasattr(pkgutil.resolve_name(kind), "__array_namespace__"))
-    ):
+    library, kind = x._library or "numpy", _class_of(x)
+    is_found = kind and hasattr(pkgutil.resolve_name(kind), "__array_namespace__")
+    if library != "jax" and not is_found:
         raise AttributeError("this array has no attribute '__array_namespace__'")
     module, own = sys.modules["jax.numpy" if library == "jax" else library], trace()
     return lambda api_version=None: own.inner(module)
 
 
-def without_aliases(keywords: dict[str, Any]) -> dict[str, Any]:
+def without_aliases(keywords: dict[str, object]) -> dict[str, object]:
     """torch also takes NumPy's words for these."""
     aliases = {"axis": "dim", "keepdims": "keepdim"}
     return {aliases.get(key, key): value for key, value in keywords.items()}
 
 
-class TensorShape(tuple[Any, ...]):
+class TensorShape(tuple[int | Traced, ...]):
     """Stands for `torch.Size`, which takes only integers."""
 
     _make = tuple
 
-    def numel(self) -> Any:
+    def numel(self) -> int | Traced:
         return math.prod(self)
 
 
@@ -93,7 +96,7 @@ spelled("Sizes and types", ".dtype", True)(lambda x: dtypes.to_numpy(dtype_of(x)
 
 
 @spelled("Sizes and types", ".device", True)
-def _device(_: Traced) -> Any:
+def _device(_: Traced) -> object:
     facts = trace().facts
     has_tensors = any(each.name == "torch" for each in facts.libraries)
     return sys.modules["torch"].device(facts.device) if has_tensors else "cpu"

@@ -1,8 +1,8 @@
 """What the rules of several spellings share."""
 
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -11,7 +11,12 @@ from akg_compare.errors import DTypeError, ShapeError, TraceError
 from akg_compare.frontend.table import spelled
 from akg_compare.frontend.tracing import ALIASED, Access, trace
 from akg_compare.frontend.values import (
+    AxisLike,
+    DTypeLike,
+    Integer,
     Number,
+    Operand,
+    ShapeLike,
     Traced,
     array,
     as_dtype,
@@ -27,19 +32,22 @@ from akg_compare.ir.nodes import Node
 from akg_compare.ir.ops import Fault
 from akg_compare.ir.reductions import reduce
 from akg_compare.ir.shapes.dims import Size, is_integer
+from akg_compare.ir.shapes.rules import normalise_axis
 from akg_compare.ir.shapes.sizes import differs
 from akg_compare.ir.shapes.views import Windows
 
+ALL = slice(None)
 
-def dtype_of(value: Any) -> str:
+
+def dtype_of(value: Operand) -> str:
     return dtypes.promote(lift(value).dtype)
 
 
-def rank_of(value: Any) -> int:
+def rank_of(value: Operand) -> int:
     return lift(value).rank
 
 
-def shape_of(value: Any) -> tuple[Any, ...]:
+def shape_of(value: Operand) -> tuple[int | Number, ...]:
     """Return the sizes as numbers. One that the data decides is counted by a kernel."""
     node = lift(value)
     sizes = enumerate(trace().shape_of(node))
@@ -49,8 +57,7 @@ def shape_of(value: Any) -> tuple[Any, ...]:
 def _counted(node: Node, axis: int) -> Number:
     if (found := selections.as_selection(node)) and not axis:
         # Only the mask is counted, so no kernel would check it.
-        rows, mask = map(trace().shape_of, found.values.operands)
-        if any(trace().value_of(differs(*pair), 0) for pair in zip(rows, mask, strict=False)):
+        if sizes_differ(*found.values.operands):
             raise ShapeError(
                 "a mask has other sizes than the array that it indexes; make them equal"
             )
@@ -65,7 +72,18 @@ def _counted(node: Node, axis: int) -> Number:
     return length
 
 
-def size(value: Any, what: str = "a size") -> Size:
+def is_counted(size: object) -> TypeGuard[Number]:
+    """Say whether a size is a length that the data decides."""
+    return isinstance(size, Number) and bool(size._length_of)
+
+
+def sizes_differ(one: Node, other: Node, if_unknown: bool = False) -> bool:
+    """Say whether two nodes differ in the size of a leading axis."""
+    pairs = zip(trace().shape_of(one), trace().shape_of(other), strict=False)
+    return any(trace().value_of(differs(*pair), int(if_unknown)) for pair in pairs)
+
+
+def size(value: Integer, what: str = "a size") -> Size:
     """Return a number that the shapes alone decide."""
     if isinstance(value, Number) and value._size is not None and value._node.dtype == "int64":
         return value._size
@@ -74,42 +92,81 @@ def size(value: Any, what: str = "a size") -> Size:
     return value.__index__()
 
 
-def sizes(shape: Any) -> tuple[Size, ...]:
+def sizes(shape: ShapeLike) -> tuple[Size, ...]:
     """Return a shape that is given as one number or as several."""
     if isinstance(shape, Traced) and shape._node.rank:
         shape = plain(shape)
     return tuple(map(size, shape if isinstance(shape, tuple | list | np.ndarray) else [shape]))
 
 
-def packed(several: tuple[Any, ...]) -> Any:
+def is_sequence(value: Operand) -> bool:
+    return isinstance(value, tuple | list) or bool(rank_of(value))
+
+
+def listed(value: Any) -> list[Any]:
+    """Return the items of an argument that is one value or several."""
+    return list(value) if is_sequence(value) else [value]
+
+
+def axes_in(axis: AxisLike, rank: int) -> Sequence[int]:
+    """Return the axes of an `axis=` in their order. None means all of this rank."""
+    return range(rank) if axis is None else n if isinstance(n := plain(axis), tuple) else [n]
+
+
+def along(a: Operand, axis: Integer | None) -> tuple[Traced, int]:
+    """Return an array and one of its axes. With no axis, the array is flattened."""
+    a = array(a).ravel() if axis is None or not rank_of(a) else array(a)
+    return a, normalise_axis(0 if axis is None else plain(axis), a.ndim)
+
+
+def padded(a: Traced, count: int) -> Traced:
+    """Return a view with so many new axes at the end."""
+    return a[(..., *[None] * count)]
+
+
+def packed(several: tuple[object, ...]) -> Any:
     """Return what a method was given, either as one sequence or as its items."""
     return several[0] if len(several) == 1 else several
 
 
-def by_element(rule: Callable[..., Node], *operands: Any) -> Traced:
+def by_element(rule: Callable[..., Node], *operands: Operand) -> Traced:
     """Apply a rule of nodes. It comes before any selection among its operands."""
     given = {str(at): lift(each) for at, each in enumerate(operands)}
     return fresh(selections.elementwise(lambda found: rule(*found.values()), given))
 
 
-def failing(value: Any, has_failed: Any, fault: Fault) -> Traced:
+def failing(value: Operand, has_failed: Operand, fault: Fault) -> Traced:
     return by_element(lambda own, mask: nodes.checked(own, mask, fault), value, has_failed)
 
 
-def spread(value: Any, like: Any) -> Traced:
+def in_bounds(index: Traced, extent: Integer) -> Traced:
+    """Return indices, which the call checks against a size."""
+    return failing(index, (index < 0) | (index >= extent), Fault.BAD_INDEX)
+
+
+def spread(value: Operand, like: Operand) -> Traced:
     return by_element(nodes.spread, value, like)
 
 
-def cast(value: Any, dtype: Any) -> Traced:
+def cast(value: Operand, dtype: DTypeLike) -> Traced:
     name = dtypes.name_of(dtype)
     return by_element(lambda node: convert(node, name), array(value))
 
 
-def can_cast(source: str, target: str, casting: Any = "same_kind") -> bool:
+def inexact(value: Operand) -> Traced:
+    return array(value) if dtypes.is_inexact(dtype_of(value)) else cast(value, "float64")
+
+
+def accumulator_of(dtype: str) -> str:
+    """Return the dtype in which NumPy adds or multiplies integers."""
+    return "uint64" if dtype in dtypes.UNSIGNED else "int64"
+
+
+def can_cast(source: str, target: str, casting: str = "same_kind") -> bool:
     return bool(np.can_cast(dtypes.to_numpy(source), dtypes.to_numpy(target), casting))
 
 
-def store(target: Any, node: Node, fits: bool = False) -> None:
+def store(target: Operand, node: Node, fits: bool = False) -> None:
     """Replace a target's elements by a node of its dtype. If it `fits`, it has its shape too."""
     target = array(target)
     if target._storage.lock:
@@ -128,16 +185,15 @@ def store(target: Any, node: Node, fits: bool = False) -> None:
         raise DTypeError(f"{name} is a JAX array, which cannot be written; use jnp.where")
     if access is Access.WITHOUT_GRADIENT and sys.modules["torch"].is_grad_enabled():
         raise ShapeError(f"{name} needs a gradient; write to it under torch.no_grad()")
-    if access not in (Access.WRITABLE, Access.WITHOUT_GRADIENT) or Windows in map(
-        type, target._path
-    ):
+    is_windowed = Windows in map(type, target._path)
+    if is_windowed or access not in (Access.WRITABLE, Access.WITHOUT_GRADIENT):
         raise ShapeError(
             f"{name} is read-only, a list or a scalar; write x = x + y for x += y, or copy it"
         )
     target._storage.write(target._path, node, fits)
 
 
-def update(target: Traced, result: Traced, *others: Any) -> Traced:
+def update(target: Traced, result: Traced, *others: Operand) -> Traced:
     """Store the result of an in-place step. Its other operands must not stretch the target."""
     if result.ndim > target.ndim:
         cause = f"an in-place step gives {result.ndim} axes, but its target has {target.ndim}"
@@ -146,7 +202,7 @@ def update(target: Traced, result: Traced, *others: Any) -> Traced:
     return target
 
 
-def typed(value: Any, dtype: str) -> Traced:
+def typed(value: Operand, dtype: str) -> Traced:
     """Convert a value as assignment does."""
     if is_python(value) and dtype_of(value) == "float64" and dtype in dtypes.INTEGERS:
         if isinstance(value, Traced):
@@ -158,7 +214,7 @@ def typed(value: Any, dtype: str) -> Traced:
     return fresh(as_dtype(value, dtype)) if is_python(value) else cast(value, dtype)
 
 
-def assign(target: Any, value: Any, where: Any = True) -> None:
+def assign(target: Operand, value: Operand, where: Operand = True) -> None:
     """Do `target[...] = value`, only in the elements `where` a mask holds."""
     own = typed(value, dtype_of(target))
     while own.ndim > rank_of(target):
@@ -167,9 +223,9 @@ def assign(target: Any, value: Any, where: Any = True) -> None:
 
 
 @spelled("", "._into")
-def into(out: Any, result: Any, where: Any = True, casting: str = "same_kind") -> Any:
+def into(out: Operand, result: Traced, where: Operand = True, casting: str = "same_kind") -> Traced:
     """Write a function's result to its `out=`."""
-    out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
+    out = packed(out) if isinstance(out, tuple) else out
     if isinstance(out, tuple) or isinstance(result, tuple):
         raise TraceError("out= is traced for one result only; assign each with out[...] = value")
     if not can_cast(dtype_of(result), dtype_of(out), casting):
@@ -179,13 +235,13 @@ def into(out: Any, result: Any, where: Any = True, casting: str = "same_kind") -
     return out
 
 
-def is_c(order: Any) -> bool:
+def is_c(order: str) -> bool:
     """Say whether an `order=` asks for C's. Any other leaves the layout unknown."""
     trace().has_permuted |= order in ("F", "A")
     return bool(order == "C")
 
 
-def only(name: str, value: Any, *allowed: Any, fix: str = "omit it") -> None:
+def only(name: str, value: object, *allowed: object, fix: str = "omit it") -> None:
     """Refuse a keyword's value unless it is one of these."""
     if not any(value is each or (isinstance(value, str) and value == each) for each in allowed):
         shown = repr(value) if isinstance(value, str | bool | int) else "..."

@@ -1,19 +1,24 @@
 """NumPy's functions that make an array from a shape. What they make takes no memory."""
 
+from __future__ import annotations
+
 import functools
 import operator
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, ShapeError, TraceError
 from akg_compare.frontend.spellings import common
-from akg_compare.frontend.spellings.common import cast, dtype_of, rank_of, size, sizes
+from akg_compare.frontend.spellings.common import cast, dtype_of, is_counted, rank_of, size, sizes
 from akg_compare.frontend.table import spelled
 from akg_compare.frontend.values import (
+    DTypeLike,
+    Integer,
     Number,
+    Operand,
+    ShapeLike,
     Traced,
     array,
     as_dtype,
@@ -34,10 +39,9 @@ _FROM_SHAPES = "zeros ones empty full arange linspace indices ogrid mgrid eye tr
 MADE_FROM_SHAPES = {f"np.{name}" for name in _FROM_SHAPES.split()}
 
 
-def _blank(shape: Any) -> Node:
+def _blank(shape: ShapeLike) -> Node:
     """Return a node of a shape, which may have lengths that the data decides."""
-    shape = tuple(shape) if isinstance(shape, tuple | list) else shape
-    given = shape if isinstance(shape, tuple) else (shape,)
+    given = shape if isinstance(shape, tuple | list) else [shape]
     counted = [n._length_of if isinstance(n, Number) else None for n in given]
     if not any(counted):
         return nodes.blank(sizes(shape))
@@ -48,18 +52,20 @@ def _blank(shape: Any) -> Node:
     return like
 
 
-def positions(shape: Any, axes: Iterable[int]) -> Traced:
+def positions(shape: ShapeLike, axes: Iterable[int]) -> Traced:
     """Return each element's flat index among some axes of a shape."""
     return fresh(nodes.position(_blank(shape), axes), is_in_c_order=True)
 
 
 @_making("np.full")
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", **_: Any) -> Traced:
+def full(
+    shape: ShapeLike, fill_value: Operand, dtype: DTypeLike = None, order: str = "C", **_: object
+) -> Traced:
     name = dtype_of(fill_value) if dtype is None else dtype
     return _filled(_blank(shape), fill_value, name, common.is_c(order))
 
 
-def _filled(like: Node, value: Any, dtype: Any, is_in_c_order: bool) -> Traced:
+def _filled(like: Node, value: Operand, dtype: DTypeLike, is_in_c_order: bool) -> Traced:
     made = common.typed(value, dtypes.name_of(dtype))
     model = fresh(nodes.fitting(like, made._node, "value") if made.ndim else like)
     made = fresh(common.spread(made, model)._node, is_in_c_order)
@@ -68,7 +74,7 @@ def _filled(like: Node, value: Any, dtype: Any, is_in_c_order: bool) -> Traced:
 
 
 @_making("np.empty")
-def empty(shape: Any, dtype: Any = None, order: Any = "C", **_: Any) -> Traced:
+def empty(shape: ShapeLike, dtype: DTypeLike = None, order: str = "C", **_: object) -> Traced:
     like, name = _blank(shape), dtypes.name_of(float if dtype is None else dtype)
     is_simple = name in (*dtypes.INTEGERS, "bool", "float32", "float64")
     if like.operands or not (like.rank and is_simple):
@@ -76,19 +82,29 @@ def empty(shape: Any, dtype: Any = None, order: Any = "C", **_: Any) -> Traced:
     return fresh(nodes.blank(like.detail, name), common.is_c(order))
 
 
-def _constant(value: int, shape: Any, dtype: Any = None, order: Any = "C", **_: Any) -> Traced:
-    return full(shape, value, float if dtype is None else dtype, order)
-
-
 @_making("np.full_like")
 def full_like(
-    a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None, **_: Any
+    a: Operand,
+    fill_value: Operand,
+    dtype: DTypeLike = None,
+    order: str = "K",
+    *,
+    shape: ShapeLike | None = None,
+    **_: object,
 ) -> Traced:
     like = array(a)._node if shape is None else _blank(shape)
     return _filled(like, fill_value, dtype_of(a) if dtype is None else dtype, common.is_c(order))
 
 
-def _constant_like(value: int, a: Any, dtype: Any = None, order: Any = "K", **rest: Any) -> Traced:
+def _constant(
+    value: int, shape: ShapeLike, dtype: DTypeLike = None, order: str = "C", **_: object
+) -> Traced:
+    return full(shape, value, float if dtype is None else dtype, order)
+
+
+def _constant_like(
+    value: int, a: Operand, dtype: DTypeLike = None, order: str = "K", **rest: object
+) -> Traced:
     return full_like(a, value, dtype, order, **rest)
 
 
@@ -98,12 +114,14 @@ for _value, _name in enumerate(("zeros", "ones")):
 _making("np.empty_like")(functools.partial(_constant_like, 0))
 
 
-def _is_counted(value: Any) -> bool:
-    return isinstance(value, Number) and bool(value._length_of)
-
-
 @_making("np.arange")
-def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None, **_: Any) -> Traced:
+def arange(
+    start: Operand = 0,
+    stop: Operand | None = None,
+    step: Operand = 1,
+    dtype: DTypeLike = None,
+    **_: object,
+) -> Traced:
     start, stop = (0, start) if stop is None else (start, stop)
     step = 1 if step is None else plain(step)
     are_whole = all(type_of(each) == "weak_int" for each in (start, stop, step))
@@ -120,9 +138,9 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None, *
         index = cast(positions([model.size], [0]), model.dtype)
         return np.where(index == 1, model[1], model[0] + index * np.diff(model[:2])[0])
     function, terms = (isinstance(stop, Number) and stop._recipe) or (None, ())
-    length, more = sorted(terms, key=_is_counted)[::-1] if function is operator.add else (stop, 0)
-    if _is_counted(length) and step == 1 and plain(start) == plain(more):
-        index = positions([length], [0])
+    length, more = sorted(terms, key=is_counted)[::-1] if function is operator.add else (stop, 0)
+    if is_counted(length) and step == 1 and plain(start) == plain(more):
+        index = positions(length, [0])
         return cast(index + start if plain(start) else index, dtype or "int64")
     span = arithmetic.minus(*map(size, (stop, start) if step > 0 else (start, stop)))
     count = arithmetic.over(arithmetic.plus(arithmetic.larger(span, 0), abs(step) - 1), abs(step))
@@ -133,7 +151,12 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None, *
 
 @_making("np.linspace")
 def linspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None
+    start: Operand,
+    stop: Operand,
+    num: Integer = 50,
+    endpoint: bool = True,
+    *,
+    dtype: DTypeLike = None,
 ) -> Traced:
     if rank_of(start) or rank_of(stop):
         raise TraceError("np.linspace is traced between two numbers; make it before the call")
@@ -153,29 +176,33 @@ def linspace(
 
 
 @_making("np.meshgrid")
-def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> Any:
+def meshgrid(
+    *xi: Operand, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> tuple[Traced, ...]:
     common.only("indexing", indexing, "xy", "ij", fix="use 'xy' or 'ij'")
     axes = [*range(len(xi))]
     axes[:2] = axes[:2][:: -1 if indexing == "xy" else 1]
     keys = (tuple(WHOLE if n == axis else None for n in range(len(xi))) for axis in axes)
     lines = [array(x).reshape(-1)._viewed(Indexed(key)) for x, key in zip(xi, keys, strict=True)]
     grids = lines if plain(sparse) else np.broadcast_arrays(*lines)
-    return tuple(each.copy() for each in grids) if plain(copy) else grids
+    return tuple(array(each).copy() for each in grids) if plain(copy) else grids
 
 
 @_making("np.ix_")
-def ix_(*args: Any) -> Any:
+def ix_(*args: Operand) -> tuple[Traced, ...]:
     lines = (np.flatnonzero(array(n)) if dtype_of(n) == "bool" else n for n in args)
     return tuple(meshgrid(*lines, copy=False, sparse=True, indexing="ij"))
 
 
 @_making("np.indices")
-def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
+def indices(
+    dimensions: Iterable[Integer], dtype: DTypeLike = int, sparse: bool = False
+) -> Traced | tuple[Traced, ...]:
     grids = meshgrid(*(arange(n, dtype=dtype) for n in dimensions), sparse=sparse, indexing="ij")
     return grids if plain(sparse) else np.stack(grids)
 
 
-def _grid(sparse: bool, *slices: Any) -> Any:
+def _grid(sparse: bool, *slices: slice) -> Traced | tuple[Traced, ...]:
     bounds = [(0 if s.start is None else s.start, s.stop, s.step) for s in slices]
     if all(n is None or type_of(n) == "weak_int" for own in bounds for n in own):
         lines = [arange(*own) for own in bounds]
@@ -184,7 +211,7 @@ def _grid(sparse: bool, *slices: Any) -> Any:
             raise ShapeError("a slice of np.mgrid ends before it starts; swap its bounds")
     else:
         # NumPy's steps here are not those of `arange` and `linspace`.
-        known: Any = tuple(slice(*plain(own)) for own in bounds)
+        known = tuple(slice(*plain(own)) for own in bounds)
         lines = [*map(constant, np.ogrid[known] if known[1:] else [np.ogrid[known[0]]])]
     grids = meshgrid(*lines, sparse=sparse, indexing="ij")
     return grids[0] if len(grids) == 1 else grids if sparse else np.stack(grids)
@@ -194,7 +221,14 @@ _making("np.ogrid")(functools.partial(_grid, True))
 _making("np.mgrid")(functools.partial(_grid, False))
 
 
-def _band(test: Any, N: Any, M: Any = None, k: Any = 0, dtype: Any = float, **_: Any) -> Traced:
+def _band(
+    test: np.ufunc,
+    N: Integer,
+    M: Integer | None = None,
+    k: Integer = 0,
+    dtype: DTypeLike = float,
+    **_: object,
+) -> Traced:
     if dtypes.is_inexact(dtype_of(k)):
         raise DTypeError("k is no integer, but it counts diagonals; use // or int()")
     return cast(test(positions([N if M is None else M], [0]), positions([N, 1], [0]) + k), dtype)
@@ -204,7 +238,7 @@ _making("np.eye")(functools.partial(_band, np.equal))
 _making("np.tri")(functools.partial(_band, np.less_equal))
 
 
-def _triangle(test: Any, m: Any, k: Any = 0) -> Traced:
+def _triangle(test: np.ufunc, m: Operand, k: Integer = 0) -> Traced:
     m = array(m)
     mask = _band(test, m.shape[-min(m.ndim, 2)], m.shape[-1], k, bool)
     return np.where(mask, m, np.zeros_like(m))
@@ -215,7 +249,7 @@ _making("np.triu")(functools.partial(_triangle, np.greater_equal))
 
 
 @spelled("Choices", "np.fill_diagonal")
-def fill_diagonal(a: Any, val: Any) -> None:
+def fill_diagonal(a: Traced, val: Operand) -> None:
     if rank_of(a) != 2 or rank_of(val):
         raise TraceError("np.fill_diagonal is traced for a matrix and a number; use np.where")
     common.assign(a, val, _band(np.equal, a.shape[0], a.shape[1], 0, bool))

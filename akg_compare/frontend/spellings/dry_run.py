@@ -12,6 +12,7 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, OptionError, TraceError
+from akg_compare.frontend.spellings import probing
 from akg_compare.frontend.spellings.fitting import for_out
 from akg_compare.frontend.table import signature_of, spelled, words
 from akg_compare.frontend.tracing import Access
@@ -40,6 +41,7 @@ _UNCHECKED = words("average r_ c_ mgrid ogrid")
 # An integer may be a size, so it is cut down to this.
 _LARGEST = 3
 _LONGEST_LIST = 64
+_NUMPY = ("", "numpy")
 
 
 class _Models:
@@ -49,7 +51,7 @@ class _Models:
         self.are_exact = are_exact
 
     def of(self, value: Any, parameter: str = "") -> Any:
-        """Return a value's model. It raises `NotImplementedError` for a column and its kin."""
+        """Return a value's model. It raises `NotImplementedError` for an annotated array."""
         kind = type(value)
         if parameter in _OPTIONS:
             return plain(value) if has_traced(value) else value
@@ -66,10 +68,9 @@ class _Models:
         if kind is int and abs(value) < 2**63:
             return max(-_LARGEST, min(value, _LARGEST))
         if kind in (Traced, Number, float) and not getattr(value, "_label", ""):
-            name = type_of(value)
             if is_python(value):
-                return dtypes.SCALAR_TYPES[name](1)
-            model = _one_element(dtypes.to_numpy(name), value._node.rank)
+                return probing.sample(value)
+            model = _one_element(dtypes.to_numpy(type_of(value)), value._node.rank)
             if value._is_flat:
                 return model.flat
             return model[()] if value._storage.is_scalar else model
@@ -86,30 +87,26 @@ class _Models:
 _AS_THEY_ARE = int | complex | str | np.bool_ | np.dtype | None | type(...) | np._CopyMode
 
 
-def _one_element(dtype: Any, rank: int) -> Any:
+def _one_element(dtype: np.dtype, rank: int) -> np.ndarray:
     if dtype.kind not in "biufc" or dtype.isbuiltin != 1:
         raise NotImplementedError
     return np.full((1,) * rank, dtype.kind == "b", dtype)
 
 
-def is_scalar(value: Any, may_ask: bool = True) -> bool:
+def is_scalar(value: object, may_ask: bool = True) -> bool:
     """Say whether an operand is a NumPy scalar. To ask that of an argument slows each call."""
     if type(value) is not Traced:
         return isinstance(value, np.generic)
     storage = value._storage
-    if value._node.rank or value._path or not _is_numpys(value):
+    if value._node.rank or value._path or value._library not in _NUMPY:
         return False
     if storage.position is None:
         return storage.is_scalar
     return not may_ask or storage.access is Access.SCALAR
 
 
-def _is_numpys(value: Any) -> bool:
-    return not isinstance(value, Traced) or value._library in ("", "numpy")
-
-
-def _has_numpys_calls(value: Any) -> bool:
-    return _is_numpys(value) or value._library == "cupy"
+def _has_numpys_calls(value: object) -> bool:
+    return not isinstance(value, Traced) or value._library in (*_NUMPY, "cupy")
 
 
 @spelled("", "._dry_run")
@@ -118,10 +115,8 @@ def _checked(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any], r
     owner, _, path = _ITEMS.get(name, name).partition(".")
     if name == "._ufunc_method":
         function, path, arguments, keywords = arguments
-        name, parameters = (
-            f"np.{function.__name__}.{path}",
-            ["a", "axis" * (path not in ("at", "outer")), ""],
-        )
+        name = f"np.{function.__name__}.{path}"
+        parameters = ["a", "" if path in ("at", "outer") else "axis", ""]
     elif _is_numpys_call(name, arguments, result):
         function, parameters = np if owner else None, [*signature_of(name).parameters]
         if "out" not in parameters:
@@ -140,24 +135,23 @@ def _checked(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any], r
         return result
     if not function and type(result) is Traced and is_scalar(arguments[0], not result.ndim):
         given[0] = np.asarray(given[0])[()]
-    try:
-        with np.errstate(all="ignore"):
-            model = operator.attrgetter(path)(function or given.pop(0))(*given, **named)
-    except Exception as error:
-        is_sure = isinstance(error, ValueError) and models.are_exact
-        if not (is_sure or isinstance(error, TypeError | np.exceptions.AxisError)):
+    method = operator.attrgetter(path)
+    model = probing.tried(lambda: method(function or given.pop(0))(*given, **named), (), {}, True)
+    if isinstance(model, Exception):
+        is_sure = isinstance(model, ValueError) and models.are_exact
+        if not (is_sure or isinstance(model, TypeError | np.exceptions.AxisError)):
             return result
-        refusal = DTypeError if isinstance(error, TypeError) else OptionError
+        refusal = DTypeError if isinstance(model, TypeError) else OptionError
         cause = f"NumPy refuses this call of {name}, tried on one element"
-        raise refusal(f"{cause}: {str(error).rstrip('. ')}; correct the call") from None
+        raise refusal(f"{cause}: {str(model).rstrip('. ')}; correct the call")
     out = {**dict(zip(parameters, arguments, strict=False)), **keywords}.get("out")
     if any(result is each for each in traced_in([out])):
         return result
-    # Its dtype is another with no elements.
+    # With no elements, `bincount` gives another dtype.
     return result if last == "bincount" else _like(model, result, name)
 
 
-def _is_numpys_call(name: str, arguments: Sequence[Any], result: Any) -> bool:
+def _is_numpys_call(name: str, arguments: Sequence[object], result: object) -> bool:
     """NumPy hands some functions on to an array of another library, but never a ufunc."""
     owner, _, path = name.partition(".")
     if owner == "np" and path not in _UNCHECKED:
@@ -166,14 +160,14 @@ def _is_numpys_call(name: str, arguments: Sequence[Any], result: Any) -> bool:
     return is_method and _has_numpys_calls(arguments[0])
 
 
-def _like(model: Any, result: Any, name: str) -> Any:
+def _like(model: object, result: object, name: str) -> object:
     if type(result) is not Traced or not isinstance(model, np.ndarray | np.generic):
         return result
     if not is_python(result) and model.dtype != dtypes.to_numpy(result._node.dtype):
         cause = f"{name} of these operands gives {model.dtype}, not {result._node.dtype}"
         raise TraceError(f"{cause}, and so cannot be traced; convert before or after the call")
     is_alike = result._storage.is_scalar == np.isscalar(model)
-    if is_alike or result._node.rank or model.ndim or not _is_numpys(result):
+    if is_alike or result._node.rank or model.ndim or result._library not in _NUMPY:
         return result
     made = fresh(array(result)._node)
     made._storage.is_scalar = np.isscalar(model)

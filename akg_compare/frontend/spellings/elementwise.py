@@ -1,7 +1,9 @@
 """NumPy's elementwise functions that are not ufuncs."""
 
+from __future__ import annotations
+
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,10 @@ from akg_compare.frontend.spellings.common import by_element, cast, dtype_of, on
 from akg_compare.frontend.spellings.fitting import differ, element, exactly
 from akg_compare.frontend.table import spelled
 from akg_compare.frontend.values import (
+    DTypeLike,
+    Integer,
     Number,
+    Operand,
     Traced,
     apply,
     array,
@@ -32,17 +37,20 @@ from akg_compare.ir.ops import Fault
 
 _choices, _tests = (functools.partial(spelled, group) for group in ("Choices", "Tests"))
 _arithmetic, _conversions = (functools.partial(spelled, n) for n in ("Arithmetic", "Conversions"))
+_NOT_WRITTEN = "a write through .real, .imag or .view cannot be traced; write to a .copy()"
 
 
 @_choices("np.where")
-def where(condition: Any, *branches: Any) -> Any:
+def where(condition: Operand, *branches: Operand) -> Traced | tuple[Traced, ...]:
     if len(branches) == 1:
         raise ShapeError("np.where has one branch; give both, or none for the indices")
     return operate("where", condition, *branches) if branches else np.nonzero(array(condition))
 
 
 @_choices("np.select")
-def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+def select(
+    condlist: Sequence[Operand], choicelist: Sequence[Operand], default: Operand = 0
+) -> Traced:
     masks, choices = list(condlist), list(choicelist)
     if len(masks) != len(choices) or not masks:
         raise ShapeError("np.select needs a choice for each condition, and at least one; give them")
@@ -56,7 +64,13 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 
 @_choices("np.clip .clip")
-def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **bounds: Any) -> Any:
+def clip(
+    a: Operand,
+    a_min: Operand | None = None,
+    a_max: Operand | None = None,
+    out: Operand | None = None,
+    **bounds: Operand,
+) -> Traced:
     a_min, a_max = bounds.pop("lower", a_min), bounds.pop("upper", a_max)
     given = {"low": bounds.pop("min", a_min), "high": bounds.pop("max", a_max)}
     for name, value in bounds.items():
@@ -73,16 +87,14 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **bounds
     return result if out is None else common.into(out, result)
 
 
-def _clip_floats(x: Traced, bounds: dict[str, Any]) -> Traced:
+def _clip_floats(x: Traced, bounds: dict[str, Operand]) -> Traced:
     """NumPy has a loop for one bound, one for two numbers and one for arrays. Their ties differ."""
     are_numbers = not any(map(rank_of, bounds.values()))
 
-    def probe(key: str, value: Any, bound: Any) -> Any:
+    def probe(key: str, value: np.ndarray, bound: np.ndarray) -> np.ndarray:
         far = {"low": np.full_like(bound, -np.inf), "high": np.full_like(bound, np.inf), key: bound}
-        ends = (
-            None if n not in bounds else far[n][0] if are_numbers else far[n].repeat(2) for n in far
-        )
-        return np.clip(value.repeat(2), *ends)
+        ends = {n: far[n][0] if are_numbers else far[n].repeat(2) for n in bounds}
+        return np.clip(value.repeat(2), ends.get("low"), ends.get("high"))
 
     for key, bound in bounds.items():
         name = "maximum" if key == "low" else "minimum"
@@ -92,8 +104,12 @@ def _clip_floats(x: Traced, bounds: dict[str, Any]) -> Traced:
 
 @_choices("np.nan_to_num")
 def nan_to_num(
-    x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
-) -> Any:
+    x: Operand,
+    copy: bool = True,
+    nan: float = 0.0,
+    posinf: float | None = None,
+    neginf: float | None = None,
+) -> Traced:
     result = array(x)
     if (dtype := dtype_of(x)) in dtypes.COMPLEX:
         parts = (nan_to_num(n, True, nan, posinf, neginf) for n in (result.real, result.imag))
@@ -109,14 +125,14 @@ def nan_to_num(
 
 
 @_choices("np.copyto")
-def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
+def copyto(dst: Operand, src: Operand, casting: str = "same_kind", where: Operand = True) -> None:
     if is_python(src) and dtypes.promote(dtype_of(dst), type_of(src)) == dtype_of(dst):
         src = typed(src, dtype_of(dst))
     common.into(dst, src, where, casting)
 
 
 @_choices("np.putmask")
-def putmask(a: Any, mask: Any, values: Any) -> None:
+def putmask(a: Operand, mask: Operand, values: Operand) -> None:
     if rank_of(values):
         raise TraceError("only one value can be put; write a[mask] = b[mask], or use np.where")
     a, mask = array(a), cast(mask, bool)
@@ -127,37 +143,41 @@ _choices("np.place")(lambda arr, mask, vals: putmask(arr, mask, vals))
 
 
 @_choices(".fill")
-def fill(a: Any, value: Any) -> None:
+def fill(a: Operand, value: Operand) -> None:
     if rank_of(value):
         raise ShapeError(".fill takes one number; write a[...] = value")
     common.assign(a, value)
 
 
 @_tests("np.isclose")
-def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
+def isclose(
+    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+) -> Traced:
     operands = {"input1": a, "input2": b, "rtol": rtol, "atol": atol}
     return apply("isclose", operands, equal_nan=equal_nan)
 
 
 @_tests("np.allclose")
-def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
+def allclose(
+    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+) -> Traced:
     return Number(lift(isclose(a, b, rtol, atol, equal_nan).all()))
 
 
 @_tests("np.array_equal")
-def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
+def array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> Traced:
     return Number(lift(operate("array_equal", array(a1), array(a2), equal_nan=equal_nan)))
 
 
 @_tests("np.isin")
 def isin(
-    element: Any,
-    test_elements: Any,
-    assume_unique: Any = False,
-    invert: Any = False,
+    element: Operand,
+    test_elements: Operand,
+    assume_unique: bool = False,
+    invert: bool = False,
     *,
-    kind: Any = None,
-) -> Any:
+    kind: str | None = None,
+) -> Traced:
     if isinstance(test_elements, set | frozenset):
         raise TraceError("np.isin takes a set for one object; pass list(values)")
     # With repeated elements, NumPy's answer would depend on the method that it picks.
@@ -172,7 +192,7 @@ _tests("np.isreal")(lambda x: array(x).imag == 0)
 
 
 @_arithmetic("np.round np.around .round")
-def round_(a: Any, decimals: Any = 0) -> Any:
+def round_(a: Operand, decimals: Integer = 0) -> Traced:
     a, dtype, decimals = array(a), dtype_of(a), plain(decimals)
     if dtype in dtypes.COMPLEX:
         return by_element(nodes.join, round_(a.real, decimals), round_(a.imag, decimals))
@@ -190,23 +210,20 @@ _arithmetic("np.fix")(lambda x: np.trunc(array(x)))
 _arithmetic(".conj .conjugate")(lambda x: np.conjugate(x) if "complex" in dtype_of(x) else x)
 
 
-def _part(index: int, val: Any) -> Any:
+def _part(index: int, val: Operand) -> Operand:
     if is_python(val):
         is_itself = not index and dtype_of(val) in ("int64", "float64")
         return val if is_itself else getattr(plain(val), ("real", "imag")[index])
     whole = array(val)
+    read = functools.partial(by_element, functools.partial(numerics.part, index), whole)
     if whole._storage.is_scalar:
-        return by_element(functools.partial(numerics.part, index), whole)
-    if not index and dtype_of(whole) not in dtypes.COMPLEX:
-        return whole
-    return _reading(whole, lambda: by_element(functools.partial(numerics.part, index), whole))
+        return read()
+    return _reading(whole, read) if index or dtype_of(whole) in dtypes.COMPLEX else whole
 
 
 def _reading(whole: Traced, read: Callable[[], Traced]) -> Traced:
     view = derived(whole, read, None)
-    view._storage.lock = (
-        "a write through .real, .imag or .view cannot be traced; write to a .copy()"
-    )
+    view._storage.lock = _NOT_WRITTEN
     return view
 
 
@@ -217,15 +234,15 @@ for _index, _name in enumerate(("real", "imag")):
 
 @_conversions(".astype np.astype")
 def astype(
-    x: Any,
-    dtype: Any,
-    order: Any = "K",
-    casting: Any = "unsafe",
-    subok: Any = True,
-    copy: Any = True,
+    x: Operand,
+    dtype: DTypeLike,
+    order: str = "K",
+    casting: str = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
     *,
-    device: Any = None,
-) -> Any:
+    device: object = None,
+) -> Traced:
     name = dtypes.name_of(plain(dtype))
     only("casting", casting, "no", "equiv", "safe", "same_kind", "unsafe")
     if not common.can_cast(dtype_of(x), name, casting):
@@ -237,7 +254,7 @@ def astype(
 
 
 @_conversions(".view")
-def view(x: Any, dtype: Any = None) -> Any:
+def view(x: Traced, dtype: DTypeLike = None) -> Traced:
     source, name = dtype_of(x), dtype_of(x) if dtype is None else dtypes.name_of(dtype)
     if name == source:
         return x
@@ -250,7 +267,7 @@ def view(x: Any, dtype: Any = None) -> Any:
 
 
 @_conversions(".copy")
-def copy(a: Any, order: str = "C") -> Any:
+def copy(a: Operand, order: str = "C") -> Traced:
     made = fresh(array(a)._node, common.is_c(order))
     made._storage.is_scalar &= array(a)._storage.is_scalar or array(a)._storage.position is not None
     return made
@@ -260,27 +277,27 @@ _conversions("np.copy")(lambda a, order="K", subok=False: copy(a, order))
 
 
 @_conversions(".item")
-def item(a: Any) -> Any:
+def item(a: Operand) -> Traced:
     if is_python(a):
         return a
-    kind = np.zeros((), dtypes.to_numpy(dtype_of(a))).item()
+    kind = type(np.zeros((), dtypes.to_numpy(dtype_of(a))).item())
     only_one = array(a).reshape(()) if rank_of(a) else a
     if dtype_of(a) == "uint64":
         only_one = common.failing(only_one, cast(only_one, int) < 0, Fault.SCALAR_OVERFLOW)
-    return Number(lift(cast(only_one, type(kind))))
+    return Number(lift(cast(only_one, kind)))
 
 
 @_conversions("np.array")
 def array_(
     object: Any,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     *,
-    copy: Any = True,
-    order: Any = "K",
-    subok: Any = False,
+    copy: bool | None = True,
+    order: str = "K",
+    subok: bool = False,
     ndmin: int = 0,
-    like: Any = None,
-) -> Any:
+    like: Operand | None = None,
+) -> Traced:
     result, copy, ndmin = array(object), _COPY_MODES.get(plain(copy), plain(copy)), plain(ndmin)
     if dtype is not None and type(object) in (list, tuple) and has_traced(object):
         # Each item is converted on its own, and not by way of their common dtype.
@@ -308,17 +325,17 @@ _COPY_MODES = {np._CopyMode.ALWAYS: True, np._CopyMode.NEVER: False, np._CopyMod
 
 @_conversions("np.asarray np.asanyarray")
 def asarray(
-    a: Any,
-    dtype: Any = None,
-    order: Any = None,
+    a: Operand,
+    dtype: DTypeLike = None,
+    order: str | None = None,
     *,
-    device: Any = None,
-    copy: Any = None,
-    like: Any = None,
-) -> Any:
+    device: object = None,
+    copy: bool | None = None,
+    like: object = None,
+) -> Traced:
     return array_(a, dtype, copy=copy, order=order)
 
 
 @_conversions("np.ascontiguousarray")
-def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+def ascontiguousarray(a: Operand, dtype: DTypeLike = None) -> Traced:
     return array_(a, dtype, copy=None, order="C", ndmin=1)

@@ -1,7 +1,10 @@
 """`x[key]` and `x[key] = value`, and NumPy's functions that do the same."""
 
+from __future__ import annotations
+
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,14 +12,16 @@ import numpy as np
 from akg_compare import dtypes
 from akg_compare.errors import BoundsError, DTypeError, ShapeError, TraceError
 from akg_compare.frontend.spellings import common, dry_run, ordered
-from akg_compare.frontend.spellings.common import by_element, cast, dtype_of, failing, rank_of, size
+from akg_compare.frontend.spellings.common import by_element, cast, dtype_of, rank_of, size
 from akg_compare.frontend.spellings.creation import positions
 from akg_compare.frontend.spellings.fitting import differ, element, exactly
 from akg_compare.frontend.spellings.reshaping import moveaxis
 from akg_compare.frontend.table import spelled
 from akg_compare.frontend.tracing import trace
 from akg_compare.frontend.values import (
+    Integer,
     Number,
+    Operand,
     Traced,
     array,
     derived,
@@ -30,23 +35,23 @@ from akg_compare.frontend.values import (
 )
 from akg_compare.interop.kinds import Listed
 from akg_compare.ir import lookups, nodes, selections
-from akg_compare.ir.ops import Fault
 from akg_compare.ir.shapes import sizes
-from akg_compare.ir.shapes.dims import is_integer
+from akg_compare.ir.shapes.dims import Size, is_integer
 from akg_compare.ir.shapes.rules import normalise_axis
 from akg_compare.ir.shapes.views import WHOLE, Indexed, Slice
 
 _indexing = functools.partial(spelled, "Indexing")
-_ALL = slice(None)
 # A list of up to this many indices is a view for each, and not a lookup.
 _FEW_INDICES = 16
+# An array of indices, or a mask, in a key.
+_Array = Traced | np.ndarray
 
 
 class _Key(NamedTuple):
     """A key's effect: a view whose leading axes the `arrays` index, and where their axes end up."""
 
     view: Traced
-    arrays: list[Any]
+    arrays: list[_Array]
     place: int
 
 
@@ -55,9 +60,8 @@ def _item(item: Any) -> Any:
     if item is None or item is ...:
         return item
     if isinstance(item, slice):
-        start, stop = (
-            n if n is None else size(n, "a slice's bound") for n in (item.start, item.stop)
-        )
+        bounds = item.start, item.stop
+        start, stop = (n if n is None else size(n, "a slice's bound") for n in bounds)
         if not (step := 1 if item.step is None else size(plain(item.step), "a slice's step")):
             raise ShapeError("a slice has the step 0; give another")
         own = Slice(None if str(start) == "0" and step > 0 else start, stop, step)
@@ -74,21 +78,17 @@ def _item(item: Any) -> Any:
 
 
 class _Integer(NamedTuple):
-    at: Any
+    at: Size
 
 
-def _axes_of(item: Any) -> int:
+def _axes_of(item: object) -> int:
     """Return how many of the array's axes an item takes."""
     if item is None or item is ...:
         return 0
-    return rank_of(item) if _is_array(item) and dtype_of(item) == "bool" else 1
+    return rank_of(item) if isinstance(item, _Array) and dtype_of(item) == "bool" else 1
 
 
-def _is_array(item: Any) -> bool:
-    return isinstance(item, Traced | np.ndarray)
-
-
-def _read(x: Traced, key: Any) -> _Key:
+def _read(x: Traced, key: object) -> _Key:
     if isinstance(key, Traced) and getattr(key, "_kind", None) is tuple:
         key = tuple(key)
     items = [_item(each) for each in (key if isinstance(key, tuple) else (key,))]
@@ -97,39 +97,38 @@ def _read(x: Traced, key: Any) -> _Key:
         fix = "give at most one index for each, and one ..."
         raise BoundsError(f"there are too many indices for an array of {x.ndim} axes; {fix}")
     # As in NumPy, integers count as arrays here, and any other item between two parts them.
-    advanced = [at for at, n in enumerate(items) if _is_array(n) or isinstance(n, _Integer)]
+    advanced = [at for at, n in enumerate(items) if isinstance(n, _Array | _Integer)]
     are_adjacent = bool(advanced) and advanced[-1] - advanced[0] < len(advanced)
-    basic, indexed, place = list[Any](), list[int](), 0
+    basic, indexed, place = list[object](), list[int](), 0
     for at, item in enumerate(items if any(each is ... for each in items) else [*items, ...]):
         rank = Indexed(tuple(basic)).rank(0)
         place = rank if are_adjacent and at == advanced[0] else place
-        if _is_array(item) and not _axes_of(item):
+        if not isinstance(item, _Array):
+            own = item.at if isinstance(item, _Integer) else item
+            basic += [WHOLE] * left if item is ... else [own]
+        elif count := _axes_of(item):
+            indexed += range(rank, rank + count)
+            basic += [WHOLE] * count
+        else:
             # A mask of no axes selects from a new one.
             indexed, basic, items[at] = [*indexed, rank], [*basic, None], array(item)[None]
-            continue
-        if _is_array(item):
-            indexed += range(rank, rank + _axes_of(item))
-        whole = left if item is ... else _axes_of(item) if _is_array(item) else None
-        basic += (
-            [item.at if isinstance(item, _Integer) else item] if whole is None else [WHOLE] * whole
-        )
     view = x if all(each is WHOLE for each in basic) else x._viewed(Indexed(tuple(basic)))
     front = moveaxis(view, indexed, [*range(len(indexed))])
-    return _Key(front, [each for each in items if _is_array(each)], place)
+    return _Key(front, [each for each in items if isinstance(each, _Array)], place)
 
 
-def _is_mask(arrays: list[Any]) -> bool:
+def _is_mask(arrays: list[_Array]) -> bool:
     return len(arrays) == 1 and dtype_of(arrays[0]) == "bool"
 
 
-def _is_short_list(arrays: list[Any]) -> bool:
+def _is_short_list(arrays: list[_Array]) -> bool:
     first = arrays[0]
     is_list = len(arrays) == 1 and isinstance(first, np.ndarray) and first.dtype.kind != "b"
     return is_list and first.ndim == 1 and 0 < first.size <= _FEW_INDICES
 
 
 @spelled("", "._item")
-def item(x: Traced, key: Any) -> Traced:
+def item(x: Traced, key: object) -> Traced:
     view, arrays, place = _read(array(x), key)
     is_scalar = not any(n is ... for n in (key if type(key) is tuple else [key]))
     if not arrays:
@@ -147,7 +146,7 @@ def item(x: Traced, key: Any) -> Traced:
     return _taken(view, arrays, place)
 
 
-def _taken(view: Traced, arrays: list[Any], place: int) -> Traced:
+def _taken(view: Traced, arrays: list[_Array], place: int) -> Traced:
     if _is_mask(arrays):
         return moveaxis(operate("filter", view, arrays[0]), 0, place)
     if _is_short_list(arrays):
@@ -158,9 +157,9 @@ def _taken(view: Traced, arrays: list[Any], place: int) -> Traced:
     return moveaxis(found, [*range(rank)], [*range(place, place + rank)])
 
 
-def _flat_index(view: Traced, arrays: list[Any]) -> tuple[Traced, int]:
+def _flat_index(view: Traced, arrays: list[_Array]) -> tuple[Traced, int]:
     """Return the flat index of each element that is taken, and the rank of the `arrays`."""
-    indices: list[Any] = []
+    indices: list[_Array] = []
     for each in arrays:
         if dtype_of(each) != "bool":
             indices.append(each)
@@ -172,17 +171,17 @@ def _flat_index(view: Traced, arrays: list[Any]) -> tuple[Traced, int]:
         index = cast(given, "int64")
         if dtype_of(given) not in dtypes.UNSIGNED[:-1]:
             index = np.where(index < 0, index + extent, index)
-        index = failing(index, (index < 0) | (index >= extent), Fault.BAD_INDEX)
+        index = common.in_bounds(index, extent)
         flat = index if flat is None else flat * extent + index
     assert flat is not None
     if not (trailing := view.shape[len(indices) :]):
         return flat, flat.ndim
     rest = positions(trailing, range(len(trailing)))
-    return flat[(..., *[None] * len(trailing))] * math.prod(trailing) + rest, flat.ndim
+    return common.padded(flat, len(trailing)) * math.prod(trailing) + rest, flat.ndim
 
 
 @spelled("", "._set_item")
-def set_item(x: Traced, key: Any, value: Any) -> None:
+def set_item(x: Traced, key: object, value: Any) -> None:
     if getattr(x, "_is_flat", False) and rank_of(value):
         value = _cycled(array(value).ravel(), item(x, key))
     view, arrays, place = _read(array(x), key)
@@ -190,9 +189,8 @@ def set_item(x: Traced, key: Any, value: Any) -> None:
         # After `x[1:] += 1`, Python assigns the view to itself.
         is_itself = type(value) is Traced and value._storage is view._storage
         if not (is_itself and str(value._path) == str(view._path)):
-            common.assign(
-                view, value if library_of(x).name == "torch" else element(value, dtype_of(x))
-            )
+            is_tensor = library_of(x).name == "torch"
+            common.assign(view, value if is_tensor else element(value, dtype_of(x)))
         return None
     if _is_short_list(arrays):
         rows = np.broadcast_to(common.typed(value, dtype_of(x)), item(x, key).shape)
@@ -204,7 +202,7 @@ def set_item(x: Traced, key: Any, value: Any) -> None:
     if mask is None or rows is None:
         return update_at(x, key, value)
     old = by_element(lambda own, kept: nodes.fitting(own, kept, "mask"), view, mask)
-    chosen = mask[(..., *[None] * (view.ndim - mask.ndim))]
+    chosen = common.padded(mask, view.ndim - mask.ndim)
     return common.assign(view, operate("where", chosen, common.typed(rows, dtype_of(view)), old))
 
 
@@ -218,7 +216,7 @@ def _cycled(values: Traced, like: Traced) -> Traced:
 
 
 @spelled("", "._at")
-def update_at(x: Any, key: Any, value: Any, name: str | None = None) -> None:
+def update_at(x: Operand, key: object, value: Operand, name: str | None = None) -> None:
     """Do `ufunc.at`, or with no name assign, one element after another."""
     view, arrays, place = _read(array(x), key)
     if not arrays:
@@ -227,19 +225,17 @@ def update_at(x: Any, key: Any, value: Any, name: str | None = None) -> None:
     return ordered.scatter(view, index, _rows_first(value, index.ndim, rank, place), name)
 
 
-def _mask_behind(view: Traced, arrays: list[Any]) -> Traced | None:
+def _mask_behind(view: Traced, arrays: list[Traced]) -> Traced | None:
     """Return the mask of which these are the `nonzero`, if it covers the leading axes."""
     origins = [getattr(each, "_origin", None) for each in arrays]
     if not origins[0] or origins != [(origins[0][0], n) for n in range(origins[0][0].rank)]:
         return None
     if any(each._storage.node is not each._storage.first for each in arrays):
         return None
-    own, mask = trace(), origins[0][0]
-    pairs = zip(own.shape_of(mask), own.shape_of(view._node), strict=False)
-    return None if any(own.value_of(sizes.differs(*pair), 1) for pair in pairs) else fresh(mask)
+    return None if common.sizes_differ(origins[0][0], view._node, True) else fresh(origins[0][0])
 
 
-def _rows_first(value: Any, total: int, rank: int, place: int) -> Any:
+def _rows_first(value: Operand, total: int, rank: int, place: int) -> Operand:
     """Line a value up with a result of `total` axes, whose `rank` indexed ones are moved first."""
     if rank_of(value) <= total - rank - place:
         return value
@@ -247,7 +243,7 @@ def _rows_first(value: Any, total: int, rank: int, place: int) -> Any:
     return moveaxis(value, [*range(place, place + rank)], [*range(rank)])
 
 
-def _for_all_rows(view: Traced, mask: Traced, value: Any, place: int) -> Any:
+def _for_all_rows(view: Traced, mask: Traced, value: Any, place: int) -> Operand | None:
     """Return a value for every row, kept or not, if it is one for all or comes from this mask."""
     total = view.ndim - mask.ndim + 1
     if rank_of(value := _rows_first(value, total, 1, place)) != total:
@@ -262,24 +258,26 @@ def _for_all_rows(view: Traced, mask: Traced, value: Any, place: int) -> Any:
 
 
 @_indexing("np.take .take")
-def take(a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Traced:
+def take(
+    a: Operand, indices: Operand, axis: Integer | None = None, *, mode: str = "raise"
+) -> Traced:
     common.only("mode", mode, "raise", "wrap", "clip", fix="use 'raise', 'wrap' or 'clip'")
-    a = array(a).ravel() if axis is None or not rank_of(a) else array(a)
-    axis = normalise_axis(plain(axis) or 0, a.ndim)
-    if mode != "raise" or dtype_of(indices) == "bool":
+    a, axis = common.along(a, axis)
+    if mode != "raise":
         indices, extent = cast(indices, "int64"), a.shape[axis]
-        bounded = {"wrap": lambda: indices % extent, "clip": lambda: indices.clip(0, extent - 1)}
-        indices = bounded.get(mode, lambda: indices)()
-    return a[(*[_ALL] * axis, indices)].copy()
+        indices = indices % extent if mode == "wrap" else indices.clip(0, extent - 1)
+    elif dtype_of(indices) == "bool":
+        indices = cast(indices, "int64")
+    return a[(*[common.ALL] * axis, indices)].copy()
 
 
 @_indexing("np.take_along_axis")
-def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Traced:
+def take_along_axis(arr: Operand, indices: Operand, axis: Integer = -1) -> Traced:
     a = array(arr).ravel() if axis is None else array(arr)
     return a[key_along(a, indices, axis or 0)]
 
 
-def key_along(a: Traced, indices: Any, axis: Any) -> tuple[Traced, ...]:
+def key_along(a: Traced, indices: Operand, axis: Integer) -> tuple[Traced, ...]:
     """Return the key that takes these indices on one axis, and each position on the others."""
     if dtype_of(indices) == "bool":
         raise DTypeError("indices is bool; give integers, or select with arr[mask]")
@@ -291,30 +289,28 @@ def key_along(a: Traced, indices: Any, axis: Any) -> tuple[Traced, ...]:
 
 
 @_indexing("np.put_along_axis")
-def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+def put_along_axis(arr: Operand, indices: Operand, values: Operand, axis: Integer) -> None:
     a = array(arr).flat if axis is None else array(arr)
     a[key_along(a, indices, axis or 0)] = values
 
 
 @_indexing("np.put .put")
-def put(a: Any, ind: Any, v: Any) -> None:
+def put(a: Operand, ind: Operand, v: Operand) -> None:
     array(a).flat[cast(ind, "int64").ravel()] = v
 
 
 @_indexing("np.choose .choose")
-def choose(a: Any, choices: Any) -> Traced:
-    index, options = array(a), list(choices)
-    index = failing(index, (index < 0) | (index >= len(options)), Fault.BAD_INDEX)
+def choose(a: Operand, choices: Sequence[Operand]) -> Traced:
+    index = common.in_bounds(array(a), len(options := list(choices)))
     return np.select([index == n for n in range(len(options))], options, options[0])
 
 
 @_indexing("np.compress")
-def compress(condition: Any, a: Any, axis: Any = None) -> Traced:
-    a = array(a).ravel() if axis is None or not rank_of(a) else array(a)
-    axis, mask = normalise_axis(plain(axis) or 0, a.ndim), cast(condition, bool)
+def compress(condition: Operand, a: Operand, axis: Integer | None = None) -> Traced:
+    (a, axis), mask = common.along(a, axis), cast(condition, bool)
     # A condition may be shorter than the axis, or longer if the rest of it is False.
     is_whole = not differ(mask, positions([a.shape[axis]], []))
-    return a[(*[_ALL] * axis, mask if is_whole else np.flatnonzero(mask))]
+    return a[(*[common.ALL] * axis, mask if is_whole else np.flatnonzero(mask))]
 
 
 _indexing(".compress")(lambda a, condition, axis=None: compress(condition, a, axis))
@@ -322,7 +318,7 @@ _indexing("np.extract")(lambda condition, arr: compress(array(condition).ravel()
 
 
 @_indexing("np.diagonal .diagonal")
-def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Traced:
+def diagonal(a: Operand, offset: Integer = 0, axis1: Integer = 0, axis2: Integer = 1) -> Traced:
     a, offset = moveaxis(a, (axis1, axis2), (-2, -1)), plain(offset)
     a = a[..., max(-offset, 0) :, max(offset, 0) :]
     index = positions([number(sizes.smaller(*map(size, a.shape[-2:])))], [0])
@@ -330,11 +326,10 @@ def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Traced:
 
 
 @_indexing("np.diag")
-def diag(v: Any, k: Any = 0) -> Traced:
+def diag(v: Operand, k: Integer = 0) -> Traced:
     if rank_of(v) != 2:
-        raise TraceError(
-            "np.diag is traced for a matrix; write np.where(np.eye(n, dtype=bool), v, 0)"
-        )
+        fix = "write np.where(np.eye(n, dtype=bool), v, 0)"
+        raise TraceError(f"np.diag is traced for a matrix; {fix}")
     return diagonal(v, k)
 
 

@@ -1,7 +1,9 @@
 """NumPy's functions that put arrays, or shifted views of one, together."""
 
+from __future__ import annotations
+
 import functools
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,25 +13,36 @@ from akg_compare.frontend.spellings import common, creation
 from akg_compare.frontend.spellings.common import cast, dtype_of, rank_of
 from akg_compare.frontend.spellings.reshaping import flattened, moveaxis
 from akg_compare.frontend.table import spelled
-from akg_compare.frontend.values import Traced, array, chosen, fresh, is_python, plain, type_of
+from akg_compare.frontend.values import (
+    AxisLike,
+    DTypeLike,
+    Integer,
+    Operand,
+    Traced,
+    array,
+    chosen,
+    fresh,
+    is_python,
+    plain,
+    type_of,
+)
 from akg_compare.ir import selections
 from akg_compare.ir.shapes.rules import normalise_axes, normalise_axis
 
 _joining, _neighbours = (functools.partial(spelled, group) for group in ("Joining", "Neighbours"))
 
 
-def _alike(arrays: Any, dtype: Any) -> list[Traced]:
+def _alike(arrays: Sequence[Operand], dtype: DTypeLike) -> list[Traced]:
     given = [array(each) for each in arrays]
     if not given or len({each.ndim for each in given}) > 1:
-        raise ShapeError(
-            "there are no arrays to join, or their ranks differ; give some of one rank"
-        )
+        cause = "there are no arrays to join, or their ranks differ"
+        raise ShapeError(f"{cause}; give some of one rank")
     name = dtypes.promote(*map(dtype_of, given)) if dtype is None else dtype
     return [cast(each, name) for each in given]
 
 
 @_joining("np.concatenate")
-def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Traced:
+def concatenate(arrays: Sequence[Operand], axis: Integer = 0, *, dtype: DTypeLike = None) -> Traced:
     if axis is None:
         # Only here may they be Python numbers, which are weak.
         dtype = dtype or dtypes.promote(*map(type_of, arrays := list(arrays)))
@@ -39,7 +52,7 @@ def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Traced:
 
 
 @_joining("np.stack")
-def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Traced:
+def stack(arrays: Sequence[Operand], axis: Integer = 0, *, dtype: DTypeLike = None) -> Traced:
     given = _alike(arrays, dtype)
     if not given[0].ndim and len(given) <= 32:
         normalise_axis(plain(axis), 1)
@@ -48,13 +61,13 @@ def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Traced:
 
 
 @_joining("np.hstack")
-def hstack(tup: Any, *, dtype: Any = None) -> Traced:
+def hstack(tup: Sequence[Operand], *, dtype: DTypeLike = None) -> Traced:
     given = [np.atleast_1d(array(each)) for each in tup]
     return concatenate(given, int(given[0].ndim > 1), dtype=dtype)
 
 
 @_joining("np.vstack")
-def vstack(tup: Any, *, dtype: Any = None) -> Traced:
+def vstack(tup: Sequence[Operand], *, dtype: DTypeLike = None) -> Traced:
     return concatenate([np.atleast_2d(array(each)) for each in tup], dtype=dtype)
 
 
@@ -62,7 +75,7 @@ _joining("np.dstack")(lambda tup: concatenate([np.atleast_3d(array(each)) for ea
 _joining("np.append")(lambda arr, values, axis=None: concatenate([array(arr), array(values)], axis))
 
 
-def _columns(axis: int, tup: Any) -> Traced:
+def _columns(axis: int, tup: Sequence[Operand]) -> Traced:
     given = (np.atleast_1d(array(each)) for each in tup)
     return concatenate([each[:, None] if each.ndim == 1 else each for each in given], axis)
 
@@ -70,7 +83,7 @@ def _columns(axis: int, tup: Any) -> Traced:
 _joining("np.column_stack")(functools.partial(_columns, 1))
 
 
-def _bracketed(join: Any, *items: Any) -> Traced:
+def _bracketed(join: Callable[..., Traced], *items: Operand) -> Traced:
     """Return `np.r_[items]` or `np.c_[items]`, in which Python numbers are weak."""
     if any(isinstance(each, slice | str) for each in items):
         raise TraceError("np.r_ and np.c_ are traced for arrays and numbers; use np.arange in them")
@@ -83,7 +96,7 @@ _joining("np.c_")(functools.partial(_bracketed, functools.partial(_columns, -1))
 
 
 @_joining("np.insert")
-def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Traced:
+def insert(arr: Operand, obj: Operand, values: Operand, axis: Integer | None = None) -> Traced:
     if rank_of(obj):
         raise TraceError("np.insert is traced at one place; join the pieces with np.concatenate")
     a, obj = moveaxis(array(arr).ravel() if axis is None else arr, axis or 0, 0), plain(obj)
@@ -97,7 +110,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Traced:
 
 
 @_joining("np.delete")
-def delete(arr: Any, obj: Any, axis: Any = None) -> Traced:
+def delete(arr: Operand, obj: Operand, axis: Integer | None = None) -> Traced:
     a = array(arr).ravel() if axis is None else array(arr)
     keep = creation.full(a.shape[plain(axis) or 0], True)
     keep[(obj,)] = False
@@ -105,19 +118,18 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Traced:
 
 
 @_joining("np.repeat .repeat")
-def repeat(a: Any, repeats: Any, axis: Any = None) -> Traced:
+def repeat(a: Operand, repeats: Operand, axis: Integer | None = None) -> Traced:
     if rank_of(repeats):
         raise TraceError("repeats is traced as one number; repeat by an array after the call")
-    a = array(a).ravel() if axis is None or not rank_of(a) else array(a)
-    axis = normalise_axis(plain(axis) or 0, a.ndim)
+    a, axis = common.along(a, axis)
     before, size, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     wide = np.broadcast_to(np.expand_dims(a, axis + 1), (*before, size, repeats, *after))
     return wide.copy().reshape(*before, size * repeats, *after)
 
 
 @_joining("np.tile")
-def tile(A: Any, reps: Any) -> Traced:
-    a, counts = array(A), list(reps) if isinstance(reps, tuple | list) or rank_of(reps) else [reps]
+def tile(A: Operand, reps: Operand) -> Traced:
+    a, counts = array(A), common.listed(reps)
     a, counts = a[(None,) * (len(counts) - a.ndim)], [1] * (a.ndim - len(counts)) + counts
     pairs = list(zip(counts, a.shape, strict=True))
     wide = np.broadcast_to(a[(None, slice(None)) * a.ndim], sum(pairs, ()))
@@ -125,7 +137,13 @@ def tile(A: Any, reps: Any) -> Traced:
 
 
 @_neighbours("np.diff")
-def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Traced:
+def diff(
+    a: Operand,
+    n: Integer = 1,
+    axis: Integer = -1,
+    prepend: Operand | None = None,
+    append: Operand | None = None,
+) -> Traced:
     if (n := plain(n)) < 0:
         raise ShapeError(f"n is {n}; give an order of 0 or more")
     a = array(a)
@@ -141,20 +159,18 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = 
 
 
 @_neighbours("np.ediff1d")
-def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Traced:
+def ediff1d(ary: Operand, to_end: Operand | None = None, to_begin: Operand | None = None) -> Traced:
     flat = array(ary).ravel()
     given = [each for each in (to_begin, flat[1:] - flat[:-1], to_end) if each is not None]
     return concatenate(given, None, dtype=dtype_of(flat))
 
 
 @_neighbours("np.gradient")
-def gradient(f: Any, *spacing: Any, axis: Any = None) -> Any:
+def gradient(f: Operand, *spacing: Operand, axis: AxisLike = None) -> Traced | tuple[Traced, ...]:
     if dtype_of(f) == "bool":
         raise DTypeError("np.gradient does not take bools; convert them with .astype(float)")
-    f = array(f) if dtypes.is_inexact(dtype_of(f)) else cast(f, "float64")
-    axis = plain(axis)
-    axes = range(f.ndim) if axis is None else axis if isinstance(axis, tuple) else [axis]
-    normalise_axes(axis, f.ndim)
+    f, axes = common.inexact(f), common.axes_in(axis, rank_of(f))
+    normalise_axes(plain(axis), f.ndim)
     steps = list(spacing or [1.0]) * (len(axes) if len(spacing) < 2 else 1)
     if any(map(rank_of, steps)):
         raise TraceError("np.gradient is traced for even spacing; compute it before the call")
@@ -169,7 +185,7 @@ def gradient(f: Any, *spacing: Any, axis: Any = None) -> Any:
 
 
 @_neighbours("np.roll")
-def roll(a: Any, shift: Any, axis: Any = None) -> Traced:
+def roll(a: Operand, shift: Operand, axis: AxisLike = None) -> Traced:
     a = array(a)
     if axis is None:
         return roll(a, shift, 0) if a.ndim == 1 else roll(a.ravel(), shift, 0).reshape(a.shape)
@@ -193,12 +209,14 @@ _BORDERS = {
 }
 
 
-def _repeated(row: Traced, count: Any) -> Traced:
+def _repeated(row: Traced, count: Integer) -> Traced:
     return np.broadcast_to(row, (count, *row.shape))
 
 
 @_neighbours("np.pad")
-def pad(array_: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Traced:
+def pad(
+    array_: Operand, pad_width: Operand, mode: str = "constant", *, constant_values: Operand = 0
+) -> Traced:
     common.only("mode", mode, "constant", *_BORDERS, fix="pad before the call")
     a = array(array_)
     is_in_c_order = flattened(a)._storage is a._storage
@@ -222,27 +240,23 @@ def pad(array_: Any, pad_width: Any, mode: Any = "constant", *, constant_values:
     return a.copy("C" if is_in_c_order else "K")
 
 
-def _pairs(given: Any, rank: int) -> list[tuple[Any, Any]]:
-    """Return something for both ends of each axis, from one, one pair, or a pair for each."""
+def _pairs(given: Operand, rank: int) -> list[tuple[Operand, Operand]]:
+    """Return a value for both ends of each axis, from one, one pair, or a pair for each."""
 
-    def listed(value: Any, count: int) -> list[Any]:
-        items = list(value) if isinstance(value, tuple | list) or rank_of(value) else [value]
-        return items * count if len(items) == 1 else items
+    def listed(value: Operand, count: int) -> list[Operand]:
+        return items * count if len(items := common.listed(value)) == 1 else items
 
-    first = listed(given, 1)[0]
-    rows = (
-        listed(given, rank) if isinstance(first, tuple | list) or rank_of(first) else [given] * rank
-    )
+    rows = listed(given, rank) if common.is_sequence(listed(given, 1)[0]) else [given] * rank
     return [(one, other) for one, other in (listed(row, 2) for row in rows)]
 
 
 @spelled("Arithmetic", "np.outer")
-def outer(a: Any, b: Any) -> Traced:
+def outer(a: Operand, b: Operand) -> Traced:
     return array(a).ravel()[:, None] * array(b).ravel()
 
 
 @spelled("Arithmetic", "np.cross")
-def cross(a: Any, b: Any, *, axis: Any = -1) -> Traced:
+def cross(a: Operand, b: Operand, *, axis: Integer = -1) -> Traced:
     if plain((array(a).shape[plain(axis)], array(b).shape[plain(axis)])) != (3, 3):
         raise TraceError("np.cross is traced for 3 coordinates; write a0 * b1 - a1 * b0 for 2")
     (a0, a1, a2), (b0, b1, b2) = moveaxis(a, axis, 0), moveaxis(b, axis, 0)

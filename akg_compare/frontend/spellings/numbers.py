@@ -15,6 +15,7 @@ from akg_compare.frontend.tracing import trace
 from akg_compare.frontend.values import (
     Composite,
     Number,
+    Operand,
     Traced,
     array,
     fresh,
@@ -42,7 +43,11 @@ _TESTS: dict[str, Callable[[Size, Size], Size]] = {
     "not_equal": sizes.differs,
     "equal": lambda a, b: sizes.minus(1, sizes.differs(a, b)),
 }
-_SUMS: dict[str, Any] = {"add": sizes.plus, "subtract": sizes.minus, "multiply": sizes.times}
+_SUMS: dict[str, Callable[..., Size]] = {
+    "add": sizes.plus,
+    "subtract": sizes.minus,
+    "multiply": sizes.times,
+}
 _SUMS |= {"negative": functools.partial(sizes.minus, 0)}
 _DIVISIONS = {"floor_divide": sizes.over, "remainder": operator.mod}
 # Rounding in float64 cannot take a result that is past int64 below this.
@@ -53,7 +58,7 @@ _WINNER = (
 )
 
 
-def apply(name: str, operands: Sequence[Any]) -> Any:
+def apply(name: str, operands: Sequence[Operand]) -> Any:
     """Apply an operator to Python numbers."""
     is_small_power = type(operands[-1]) is int and operands[-1] in range(_MAX_POWER)
     if name not in scalars.PYTHON_OPERATORS or (name == "power" and not is_small_power):
@@ -70,36 +75,36 @@ def apply(name: str, operands: Sequence[Any]) -> Any:
     return result
 
 
-def _is_from_data(value: Any) -> bool:
+def _is_from_data(value: Operand) -> bool:
     return isinstance(value, Number) and value._size is None and value._work_out is None
 
 
-def _size_of(value: Any) -> Any:
+def _size_of(value: Operand) -> Size | None:
     if isinstance(value, Number):
         return value._size
     return value if type(value) is int and abs(value) < 2**31 else None
 
 
-def _are_sizes(name: str, operands: Sequence[Any]) -> bool:
+def _are_sizes(name: str, operands: Sequence[Operand]) -> bool:
     if any(_size_of(each) is None for each in operands):
         return False
     return name in _TESTS or name in _SUMS or (name in _DIVISIONS and bool(operands[1] != 0))
 
 
-def _of_sizes(name: str, operands: Sequence[Any]) -> Any:
+def _of_sizes(name: str, operands: Sequence[Operand]) -> Operand:
     size = (_TESTS | _SUMS | _DIVISIONS)[name](*map(_size_of, operands))
     if name not in _TESTS:
         return number(size)
     return Number(nodes.size(size).differs(0), size) if isinstance(size, Dim) else bool(size)
 
 
-def _in_kernel(name: str, operands: Sequence[Any]) -> Traced:
+def _in_kernel(name: str, operands: Sequence[Operand]) -> Traced:
     """Work out what Python would. The call raises where int64 and float64 cannot hold that."""
     given = list(operands)
     if name not in _TESTS and not name.startswith("bitwise"):
         given = [cast(n, "int64") if dtype_of(n) == "bool" else n for n in given]
 
-    def run(*own: Any) -> Any:
+    def run(*own: Operand) -> Traced:
         if name != "power":
             return operate(name, *own)
         # A float's power is C's, as that of a NumPy scalar is.
@@ -120,16 +125,15 @@ def _in_kernel(name: str, operands: Sequence[Any]) -> Traced:
     ):
         # Python does not round an integer first.
         whole = (n for n in given if dtype_of(n) == "int64" and _size_of(n) is None)
-        is_wrong = functools.reduce(
-            operator.or_, (array(n) != cast(cast(n, float), int) for n in whole), False
-        )
+        are_rounded = (array(n) != cast(cast(n, float), int) for n in whole)
+        is_wrong = functools.reduce(operator.or_, are_rounded, False)
     else:
         is_wrong = False
     return result if is_wrong is False else failing(result, is_wrong, Fault.SCALAR_OVERFLOW)
 
 
 @spelled("", "._as_python")
-def as_python(kind: type, x: Traced) -> Any:
+def as_python(kind: type, x: Traced) -> Operand:
     """Return `float(x)`, `int(x)` or `bool(x)`, as a number that the call works out."""
     if rank_of(x):
         return kind(x)
@@ -154,7 +158,7 @@ class Either(Composite):
 
     __slots__ = ("_choices", "_mask_of_first")
 
-    def __init__(self, mask: Traced, first: Any, second: Any) -> None:
+    def __init__(self, mask: Traced, first: Operand, second: Operand) -> None:
         super().__init__(trace())
         self._mask_of_first, self._choices = mask, (first, second)
 
@@ -184,22 +188,22 @@ class Either(Composite):
         own = (n._as(dtype) if isinstance(n, Either) else typed(n, dtype) for n in self._choices)
         return operate("where", self._mask_of_first, *own)
 
-    def _known(self, refusal: str) -> Any:
+    def _known(self, refusal: str) -> NoReturn:
         self._trace.refuse(refusal, [lift(self._mask_of_first)])
 
     _has_value = False
 
-    def _as_text(self, write: Callable[[Any], str]) -> str:
+    def _as_text(self, write: Callable[[object], str]) -> str:
         return "<traced value>"
 
 
-def _type_name(value: Any) -> str:
+def _type_name(value: Operand) -> str:
     if isinstance(value, Either):
         return " or ".join(map(_type_name, value._choices))
     return type_of(value).replace("weak_", "a Python ")
 
 
-def either(mask: Any, first: Any, second: Any) -> Any:
+def either(mask: Operand, first: Operand, second: Operand) -> Operand:
     """Return `first if mask else second`, for a mask of no axes."""
     if not isinstance(mask, Traced):
         return first if mask else second
@@ -218,7 +222,7 @@ def either(mask: Any, first: Any, second: Any) -> Any:
     return Either(mask, first, second)
 
 
-def extreme(builtin: Callable[..., Any], values: Sequence[Any]) -> Any:
+def extreme(builtin: Callable[..., Operand], values: Sequence[Operand]) -> Operand:
     """Return Python's `max` or `min` of scalars: the first, unless a later one beats it."""
     if all(_size_of(each) is not None for each in values):
         rule = sizes.larger if builtin is max else sizes.smaller
@@ -234,5 +238,5 @@ def extreme(builtin: Callable[..., Any], values: Sequence[Any]) -> Any:
     return best
 
 
-def _truth(value: Any) -> Any:
+def _truth(value: Operand) -> Operand:
     return value._as("bool") if isinstance(value, Either) else value

@@ -1,18 +1,19 @@
 """Running totals and scatters. Their elements go one by one in C order, as NumPy's do."""
 
+from __future__ import annotations
+
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import TraceError
 from akg_compare.frontend.spellings import common
-from akg_compare.frontend.spellings.common import cast, dtype_of, rank_of
-from akg_compare.frontend.spellings.fitting import widened, written
-from akg_compare.frontend.table import spelled
+from akg_compare.frontend.spellings.common import cast, dtype_of
+from akg_compare.frontend.spellings.reductions import Options, reduction
 from akg_compare.frontend.values import (
+    Operand,
     Traced,
     array,
     fresh,
@@ -26,14 +27,16 @@ from akg_compare.ir import lookups, nodes
 from akg_compare.ir.reductions import IN_ORDER
 from akg_compare.ir.shapes.rules import normalise_axis
 
-_running = functools.partial(spelled, "Running totals")
+_running = functools.partial(reduction, parameters="a axis dtype out", group="Running totals")
 # What a ufunc is on bools, which are taken as 0 and 1.
 _ON_BOOL = {"add": "bitwise_or", "multiply": "bitwise_and", "not_equal": "bitwise_xor"}
 _ON_BOOL |= {f"logical_{name}": f"bitwise_{name}" for name in ("and", "or", "xor")}
 _EXTREMES = ("maximum", "minimum", "fmax", "fmin")
 
 
-def in_order(name: str, target: Any, source: Any, values: Any, base: Any = None) -> Traced:
+def in_order(
+    name: str, target: Operand, source: Operand, values: Operand, base: Operand | None = None
+) -> Traced:
     """Do `result[target] = ufunc(result[source], value)` for each value, with flat indices.
 
     A `source` of -1 stores the value itself. The result starts as `base`, or has the values' shape.
@@ -43,55 +46,44 @@ def in_order(name: str, target: Any, source: Any, values: Any, base: Any = None)
         values, base = (each if each is None else cast(each, "uint8") for each in (values, base))
         return in_order(_ON_BOOL.get(name, name), target, source, values, base) != 0
     if dtype in dtypes.COMPLEX and name in ("add", "subtract"):
-        parts = (
-            (part(values), base if base is None else part(base)) for part in (np.real, np.imag)
-        )
+        parts = ((of(values), base if base is None else of(base)) for of in (np.real, np.imag))
         found = (lift(in_order(name, target, source, own, start)) for own, start in parts)
         return fresh(nodes.join(*found))
-    name = (
-        name if dtype in dtypes.FLOATS else {"fmax": "maximum", "fmin": "minimum"}.get(name, name)
-    )
+    if dtype not in dtypes.FLOATS:
+        name = {"fmax": "maximum", "fmin": "minimum"}.get(name, name)
     if name not in IN_ORDER or dtype in dtypes.COMPLEX or ("bitwise" in name and "float" in dtype):
         raise TraceError(refusal_of(f"np.{name} of {dtype}, one element after another,"))
-    words = (lift(array(each)) for each in (target, source, values))
+    target, source, values = (lift(array(each)) for each in (target, source, values))
     start = base if base is None else lift(base)
-    return fresh(lookups.in_order(name, next(words), next(words), next(words), start), True)
+    return fresh(lookups.in_order(name, target, source, values, start), True)
 
 
-@spelled("", "._accumulate")
-def accumulate(function: Any, a: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Traced:
-    name, own, dtype = function.__name__, dtype_of(a), widened(a, dtype, out)
+@reduction("._accumulate", "function a axis dtype out", group="")
+def _accumulate(function: np.ufunc, a: Operand, options: Options) -> Traced:
+    name, own, dtype = function.__name__, dtype_of(a), options.dtype_for(a)
     if dtype is None and name in ("add", "multiply") and not dtypes.is_inexact(own):
-        dtype = "uint64" if own in dtypes.UNSIGNED else "int64"
+        dtype = common.accumulator_of(own)
     a = cast(a, bool if name.startswith("logical") else dtype or own)
-    axis = normalise_axis(plain(axis), a.ndim)
+    axis = normalise_axis(plain(options.axis), a.ndim)
     place, step = (fresh(nodes.position(a._node, n)) for n in (range(a.ndim), [axis]))
     before = place - math.prod(a.shape[axis + 1 :])
     source = np.where(step > 0, before, -1) if axis else before
-    return written(in_order(name, place, source, a), out)
+    return in_order(name, place, source, a)
 
 
-def _running_total(
-    function: Any, a: Any, axis: Any = None, dtype: Any = None, out: Any = None
-) -> Traced:
-    a = array(a).ravel() if axis is None or not rank_of(a) else a
-    return accumulate(function, a, 0 if axis is None else axis, dtype, out)
-
-
-def _of_numbers(
-    function: Any, a: Any, axis: Any = None, dtype: Any = None, out: Any = None
-) -> Traced:
-    a = array(a)
-    filled = np.where(np.isnan(a), function.identity, a) if dtypes.is_inexact(dtype_of(a)) else a
-    return _running_total(function, filled, axis, dtype, out)
+def _running_total(function: np.ufunc, skips_nan: bool, a: Operand, options: Options) -> Traced:
+    a, axis = common.along(a, options.axis)
+    if skips_nan and dtypes.is_inexact(dtype_of(a)):
+        a = np.where(np.isnan(a), function.identity, a)
+    return _accumulate(function, a, options._replace(axis=axis))
 
 
 for _name, _function in (("cumsum", np.add), ("cumprod", np.multiply)):
-    _running(f"np.{_name} .{_name}")(functools.partial(_running_total, _function))
-    _running(f"np.nan{_name}")(functools.partial(_of_numbers, _function))
+    _running(f"np.{_name} .{_name}")(functools.partial(_running_total, _function, False))
+    _running(f"np.nan{_name}")(functools.partial(_running_total, _function, True))
 
 
-def scatter(view: Traced, index: Traced, value: Any, name: str | None = None) -> None:
+def scatter(view: Traced, index: Traced, value: Operand, name: str | None = None) -> None:
     """Assign at flat indices, or with the name of a ufunc, apply that there."""
     dtype = dtype_of(view)
     wide = dtypes.promote(dtype, type_of(value))

@@ -1,331 +1,297 @@
 """NumPy's reductions, and the functions that are made of them."""
 
-import functools
+from __future__ import annotations
+
 import math
+import operator
 from collections.abc import Callable
-from typing import Any
+from functools import partial, reduce
+from inspect import Parameter, Signature
+from typing import NamedTuple
 
 import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import OptionError, ShapeError, TraceError
 from akg_compare.frontend.spellings import common
-from akg_compare.frontend.spellings.common import cast, dtype_of, failing, only
-from akg_compare.frontend.spellings.fitting import differ, exactly, widened, written
+from akg_compare.frontend.spellings.common import cast, dtype_of, failing, only, typed
+from akg_compare.frontend.spellings.fitting import differ, exactly, for_out
 from akg_compare.frontend.table import spelled
-from akg_compare.frontend.values import Number, apply, array, fresh, lift, operate, plain, type_of
+from akg_compare.frontend.values import (
+    AxisLike,
+    DTypeLike,
+    Number,
+    Operand,
+    Traced,
+    apply,
+    array,
+    fresh,
+    lift,
+    operate,
+    plain,
+    type_of,
+)
 from akg_compare.ir import aggregates
 from akg_compare.ir.conversions import convert
 from akg_compare.ir.nodes import Node, select
+from akg_compare.ir.operators import OPERATORS
 from akg_compare.ir.ops import Fault
 from akg_compare.ir.shapes.rules import normalise_axes, normalise_axis
 
-_reductions = functools.partial(spelled, "Reductions")
-# A ufunc with no reduction of its own is written out along an axis of up to this size.
+# A ufunc with no reduction of its own is unrolled along an axis of up to this size.
 _SHORT_AXIS = 16
+_ROWS = {"multiply": "_product", "bitwise_and": "_and", "bitwise_or": "_or", "bitwise_xor": "_xor"}
+_Rule = Callable[..., Traced]
 
 
-def _reduce(name: str, a: Any, axis: Any, keepdims: Any, out: Any = None, **rest: Any) -> Any:
-    given = {key: each for key, each in rest.items() if each is not None}
-    if given.get("where") is True:
-        del given["where"]
-    result = apply(name, {"x": array(a), **given}, axis=axis, keepdims=keepdims)
-    return written(result, out, name not in ("sum", "mean") and "initial" not in given)
+class Options(NamedTuple):
+    """Every option of a reduction, with NumPy's default."""
+
+    axis: AxisLike = None
+    dtype: DTypeLike = None
+    out: Operand | None = None
+    keepdims: bool = False
+    initial: Operand | None = None
+    where: Operand = True
+    ddof: float = 0
+    correction: float | None = None
+    weights: Operand | None = None
+
+    def dtype_for(self, a: Operand) -> DTypeLike:
+        """Return the `dtype=` of a total. An `out=` that can hold the elements stands for one."""
+        out = self.out[0] if isinstance(self.out, tuple) else self.out
+        is_wider = out is not None and common.can_cast(dtype_of(a), dtype_of(out), "safe")
+        return dtype_of(out) if self.dtype is None and is_wider else self.dtype
 
 
-def _as(a: Any, dtype: Any) -> Any:
+def reduction(
+    names: str, parameters: str, may_widen: bool = False, group: str = "Reductions"
+) -> Callable[[_Rule], _Rule]:
+    """Enter a rule that takes its operands and then `Options`, and write its result to `out=`.
+
+    The `parameters` are NumPy's, with a `*` before those that are keywords only. With `may_widen`,
+    an `out=` of a wider dtype does not change how NumPy computes.
+    """
+    first, _, last = parameters.partition("*")
+    kinds = dict.fromkeys(first.split(), Parameter.POSITIONAL_OR_KEYWORD)
+    kinds |= dict.fromkeys(last.split(), Parameter.KEYWORD_ONLY)
+    defaults = Options._field_defaults
+    signature = Signature(
+        [Parameter(n, kind, default=defaults.get(n, Parameter.empty)) for n, kind in kinds.items()]
+    )
+
+    def enter(rule: _Rule) -> _Rule:
+        def spelling(*arguments: object, **keywords: object) -> Traced:
+            given = signature.bind(*arguments, **keywords).arguments
+            operands = [given.pop(name) for name in kinds if name not in defaults]
+            result = rule(*operands, options := Options(**given))
+            result = for_out(options.out, result, may_widen and options.initial is None)
+            return result if options.out is None else common.into(options.out, result)
+
+        vars(spelling)["__signature__"] = signature
+        spelled(group, names)(spelling)
+        return rule
+
+    return enter
+
+
+def _reduce(name: str, a: Operand, options: Options) -> Traced:
+    """Apply a reduction of the operator table."""
+    where = None if options.where is True else options.where
+    given = {OPERATORS[name].parameters[0]: array(a), "initial": options.initial, "where": where}
+    operands = {key: each for key, each in given.items() if each is not None}
+    return apply(name, operands, axis=options.axis, keepdims=options.keepdims)
+
+
+def _aggregate(rule: Callable[..., Node], a: Operand, options: Options, **rest: Node) -> Traced:
+    mask = None if options.where is True else lift(options.where)
+    axis, keepdims = plain(options.axis), plain(options.keepdims)
+    return fresh(aggregates.aggregate(rule, lift(a), axis, keepdims, mask, **rest))
+
+
+def _by_row(row: str, a: Operand, options: Options) -> Traced:
+    """Apply a row of the reduction table to the elements that `where=` keeps."""
+    return _aggregate(lambda node, over: over.reduce(row, node), a, options)
+
+
+def _as(a: Operand, dtype: DTypeLike) -> Traced:
     return array(a) if dtype is None else cast(a, dtype)
 
 
-@_reductions("np.sum .sum")
-def sum_(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Any:
-    a = _as(a, dtype := widened(a, dtype, out))
-    if dtype_of(a) == "bool" and where is True:
-        total = operate("count", a, axis=axis, keepdims=keepdims)
-    else:
-        total = _reduce("sum", a, axis, keepdims, where=where)
-    total = _as(total, dtype)
-    return written(
-        total if initial is None else total + common.typed(initial, dtype_of(total)), out
-    )
+def _sum(a: Operand, options: Options) -> Traced:
+    a = _as(a, dtype := options.dtype_for(a))
+    name = "count" if dtype_of(a) == "bool" and options.where is True else "sum"
+    total = _as(_reduce(name, a, options._replace(initial=None)), dtype)
+    return total if options.initial is None else total + typed(options.initial, dtype_of(total))
 
 
-@_reductions("np.mean .mean")
-def mean(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    *,
-    where: Any = True,
-) -> Any:
-    if dtype is not None and not dtypes.is_inexact(dtypes.name_of(dtype)):
+def _mean(a: Operand, options: Options) -> Traced:
+    if (dtype := options.dtype) is not None and not dtypes.is_inexact(dtypes.name_of(dtype)):
         raise TraceError("a mean is traced in floats only; write x.sum(dtype=dtype) // x.size")
-    a = array(a) if dtype is None or not dtypes.is_inexact(dtype_of(a)) else cast(a, dtype)
-    return written(_as(_reduce("mean", a, axis, keepdims, where=where), dtype), out)
+    a = _as(a, dtype if dtypes.is_inexact(dtype_of(a)) else None)
+    return _as(_reduce("mean", a, options), dtype)
 
 
-def _extreme(
-    name: str,
-    a: Any,
-    axis: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Any:
-    return _reduce(name, a, axis, keepdims, out, initial=initial, where=where)
+def _test(name: str, a: Operand, options: Options) -> Traced:
+    if options.where is True:
+        return _reduce(name, a, options)
+    return _by_row(name, cast(a, bool), options)
 
 
-def _place(name: str, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
-    return _reduce(name, a, axis, keepdims, out)
-
-
-def _test(
-    name: str,
-    a: Any,
-    axis: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    *,
-    where: Any = True,
-) -> Any:
-    if where is not True:
-        return written(
-            _aggregate(_only_where(name), cast(a, bool), axis, keepdims, where), out, True
-        )
-    return written(operate(name, array(a), axis=axis, keepdims=keepdims), out, True)
-
-
-def _only_where(row: str) -> Callable[..., Node]:
-    return lambda node, over: over.reduce(row, node)
-
-
-@_reductions("np.count_nonzero")
-def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    count = operate("count", array(a), axis=axis, keepdims=keepdims)
+@reduction("np.count_nonzero", "a axis * keepdims")
+def _count_nonzero(a: Operand, options: Options) -> Traced:
+    count = _reduce("count", a, options)
     # NumPy gave a Python integer until 2.3.
-    is_python = (
-        axis is None and not plain(keepdims) and np.lib.NumpyVersion(np.__version__) < "2.3.0"
-    )
+    is_whole = options.axis is None and not plain(options.keepdims)
+    is_python = is_whole and np.lib.NumpyVersion(np.__version__) < "2.3.0"
     return Number(lift(count)) if is_python else count
 
 
-def _spread(
-    is_root: bool,
-    skips_nan: bool,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = False,
-    *,
-    where: Any = True,
-    correction: Any = None,
-) -> Any:
-    least = dtypes.promote(dtype_of(a), "float16")
-    if dtype is not None and not common.can_cast(least, dtypes.name_of(dtype)):
+def _variance(is_root: bool, skips_nan: bool, a: Operand, options: Options) -> Traced:
+    least, correction = dtypes.promote(dtype_of(a), "float16"), options.correction
+    if options.dtype is not None and not common.can_cast(least, dtypes.name_of(options.dtype)):
         raise TraceError(f"a variance of {dtype_of(a)} is not traced in that dtype; omit dtype=")
-    if correction is not None and plain(ddof):
+    if correction is not None and plain(options.ddof):
         raise OptionError("ddof and correction mean the same; give one of them")
-    a = _as(a, dtype)
+    a = _as(a, options.dtype)
     skips_nan = skips_nan and dtypes.is_inexact(dtype_of(a))
-    where = _numbers(a, where) if skips_nan else where
-    lost = convert(lift(ddof if correction is None else correction), "float64")
-    rule = functools.partial(aggregates.variance, is_root, skips_nan)
-    return written(_aggregate(rule, a, axis, keepdims, where, lost=lost), out)
+    lost = convert(lift(options.ddof if correction is None else correction), "float64")
+    rule = partial(_aggregate, partial(aggregates.variance, is_root, skips_nan), lost=lost)
+    return _skipping_nan(rule, a, options) if skips_nan else rule(a, options)
 
 
-def _aggregate(
-    rule: Callable[..., Node], a: Any, axis: Any, keepdims: Any, where: Any, **rest: Node
-) -> Any:
-    mask = None if where is True else lift(where)
-    return fresh(aggregates.aggregate(rule, lift(a), plain(axis), plain(keepdims), mask, **rest))
-
-
-def _numbers(a: Any, where: Any) -> Any:
-    """Return the mask of the elements that a `nan` function takes."""
-    if not dtypes.is_inexact(dtype_of(a)):
-        return where
-    return ~np.isnan(array(a)) if where is True else ~np.isnan(array(a)) & where
-
-
-def _without_nan(rule: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(rule)
-    def spelling(a: Any, *rest: Any, where: Any = True, **keywords: Any) -> Any:
-        return rule(a, *rest, where=_numbers(a := array(a), where), **keywords)
-
-    return spelling
-
-
-def _extreme_number(
-    name: str,
-    a: Any,
-    axis: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Any:
-    if dtype_of(a := array(a)) not in dtypes.FLOATS:
-        only("dtype", dtype_of(a), *dtypes.INTEGERS, "bool", fix="pass .real or abs(z)")
-        return _extreme(name, a, axis, out, keepdims, initial, where)
-    is_nan, last = np.isnan(a), -math.inf if name == "max" else math.inf
-    filled = np.where(is_nan, last, a)
-    best = _extreme(name, filled, axis, None, keepdims, None if initial is None else last, where)
-    # Unlike `where`, `select` does not hide the fault of a total with no elements.
-    has_none = _test("all", is_nan, axis, None, keepdims, where=where)
-    pair = common.typed(math.nan, dtype_of(a)), best
-    best = common.by_element(select, has_none, *pair)
-    if initial is not None:
-        best = operate(f"f{name}", best, common.typed(initial, dtype_of(a)))
-    return written(best, out, initial is None)
-
-
-def _place_of_number(
-    name: str, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
-) -> Any:
+def _skipping_nan(rule: _Rule, a: Operand, options: Options) -> Traced:
     if not dtypes.is_inexact(dtype_of(a := array(a))):
-        return _place(name, a, axis, out, keepdims=keepdims)
+        return rule(a, options)
+    kept = ~np.isnan(a)
+    return rule(a, options._replace(where=kept if options.where is True else kept & options.where))
+
+
+def _nan_extreme(name: str, a: Operand, options: Options) -> Traced:
+    if (dtype := dtype_of(a := array(a))) not in dtypes.FLOATS:
+        only("dtype", dtype, *dtypes.INTEGERS, "bool", fix="pass .real or abs(z)")
+        return _reduce(name, a, options)
+    is_nan, last, initial = np.isnan(a), -math.inf if name == "max" else math.inf, options.initial
+    own = options if initial is None else options._replace(initial=last)
+    best = _reduce(name, np.where(is_nan, last, a), own)
+    # Unlike `where`, `select` does not hide the fault of a reduction of no elements.
+    has_none = _test("all", is_nan, options._replace(initial=None))
+    best = common.by_element(select, has_none, typed(math.nan, dtype), best)
+    return best if initial is None else operate(f"f{name}", best, typed(initial, dtype))
+
+
+def _nan_position(name: str, a: Operand, options: Options) -> Traced:
+    if not dtypes.is_inexact(dtype_of(a := array(a))):
+        return _reduce(name, a, options)
     filled = np.where(np.isnan(a), -math.inf if name == "argmax" else math.inf, a)
-    has_none = np.isnan(a).all(axis, keepdims=keepdims)
-    return written(failing(_reduce(name, filled, axis, keepdims), has_none, Fault.EMPTY), out)
+    has_none = _reduce("all", np.isnan(a), options)
+    return for_out(options.out, failing(_reduce(name, filled, options), has_none, Fault.EMPTY))
 
 
-for _name in ("max", "min"):
-    _reductions(f"np.{_name} np.a{_name} .{_name}")(functools.partial(_extreme, _name))
-    _reductions(f"np.arg{_name} .arg{_name}")(functools.partial(_place, f"arg{_name}"))
-    _reductions(f"np.nan{_name}")(functools.partial(_extreme_number, _name))
-    _reductions(f"np.nanarg{_name}")(functools.partial(_place_of_number, f"arg{_name}"))
+_SUM, _MEAN = "a axis dtype out keepdims initial where", "a axis dtype out keepdims * where"
+_EXTREME, _POSITION = "a axis out keepdims initial where", "a axis out * keepdims"
+_VARIANCE = "a axis dtype out ddof keepdims * where correction"
+for _name, _parameters, _rule in (("sum", _SUM, _sum), ("mean", _MEAN, _mean)):
+    reduction(f"np.{_name} .{_name}", _parameters)(_rule)
+    reduction(f"np.nan{_name}", _parameters)(partial(_skipping_nan, _rule))
+for _name, _arg in (("max", "argmax"), ("min", "argmin")):
+    reduction(f"np.{_name} np.a{_name} .{_name}", _EXTREME, True)(partial(_reduce, _name))
+    reduction(f"np.{_arg} .{_arg}", _POSITION, True)(partial(_reduce, _arg))
+    reduction(f"np.nan{_name}", _EXTREME, True)(partial(_nan_extreme, _name))
+    reduction(f"np.nan{_arg}", _POSITION, True)(partial(_nan_position, _arg))
 for _name in ("any", "all"):
-    _reductions(f"np.{_name} .{_name}")(functools.partial(_test, _name))
-for _name in ("std", "var"):
-    _reductions(f"np.{_name} .{_name}")(functools.partial(_spread, _name == "std", False))
-    _reductions(f"np.nan{_name}")(functools.partial(_spread, _name == "std", True))
-_reductions("np.nansum")(_without_nan(sum_))
-_reductions("np.nanmean")(_without_nan(mean))
+    reduction(f"np.{_name} .{_name}", "a axis out keepdims * where", True)(partial(_test, _name))
+for _name, _is_root in (("std", True), ("var", False)):
+    reduction(f"np.{_name} .{_name}", _VARIANCE)(partial(_variance, _is_root, False))
+    reduction(f"np.nan{_name}", _VARIANCE)(partial(_variance, _is_root, True))
 
 
-@_reductions("np.ptp")
-def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
-    a = array(a)
-    return written(a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims), out)
+@reduction("np.ptp", "a axis out keepdims")
+def _ptp(a: Operand, options: Options) -> Traced:
+    return _reduce("max", a := array(a), options) - _reduce("min", a, options)
 
 
-@_reductions("np.average")
-def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = False) -> Any:
-    if weights is None:
-        return mean(a, axis, keepdims=keepdims)
-    a, weights = array(a), array(weights)
+@reduction("np.average", "a axis weights * keepdims")
+def _average(a: Operand, options: Options) -> Traced:
+    if options.weights is None:
+        return _mean(a, options)
+    a, weights = array(a), array(options.weights)
     least = [] if dtypes.is_inexact(dtype_of(a)) else ["float64"]
     dtype = dtypes.promote(dtype_of(a), dtype_of(weights), *least)
-    given = () if (axis := plain(axis)) is None else axis if isinstance(axis, tuple) else (axis,)
-    if (axes := [normalise_axis(each, a.ndim) for each in given]) and differ(weights, a):
+    axes = [normalise_axis(each, a.ndim) for each in common.axes_in(options.axis, 0)]
+    if axes and differ(weights, a):
         # They then have the sizes of the axes that are reduced, in the order of `axis`.
         if weights.ndim != len(axes):
             raise ShapeError("weights differs from a in shape; give it the sizes along axis")
         weights = exactly(weights, np.zeros_like(a, shape=[a.shape[n] for n in axes]), "weights")
-        weights = np.moveaxis(
-            weights[(..., *[None] * (a.ndim - len(axes)))], range(len(axes)), axes
-        )
+        weights = np.moveaxis(common.padded(weights, a.ndim - len(axes)), range(len(axes)), axes)
     else:
         weights = exactly(weights, a, "weights")
     weights = common.spread(cast(weights, dtype), a)
-    total = weights.sum(axis, keepdims=keepdims)
+    total = _sum(weights, options)
     total = failing(total, total == 0, Fault.DIVISION_BY_ZERO)
-    return (cast(a, dtype) * weights).sum(axis, keepdims=keepdims) / total
+    return _sum(cast(a, dtype) * weights, options) / total
 
 
-@_reductions("np.linalg.norm")
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+@spelled("Reductions", "np.linalg.norm")
+def norm(x: Operand, ord: object = None, axis: AxisLike = None, keepdims: bool = False) -> Traced:
     x, ord = array(x), plain(ord)
     is_matrix = len(normalise_axes(plain(axis), x.ndim)) > 1
-    if ord not in ((None, "fro") if is_matrix else (None, 2, 1, 0, math.inf, -math.inf)):
+    if ord not in ((None, "fro") if is_matrix else (None, *_NORMS)):
         raise TraceError(
             f"a norm with ord={ord!r} over these axes cannot be traced; compute it before the call"
         )
     return vector_norm(x, axis=axis, keepdims=keepdims, ord=2 if ord in (None, "fro") else ord)
 
 
-@_reductions("np.linalg.vector_norm")
-def vector_norm(x: Any, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
-    x, ord = array(x) if dtypes.is_inexact(dtype_of(x)) else cast(x, "float64"), plain(ord)
-    over = {"axis": axis, "keepdims": keepdims}
-    norms: dict[Any, Callable[[], Any]] = {
-        2: lambda: np.sqrt((x.conj() * x).real.sum(**over)),
-        1: lambda: abs(x).sum(**over),
-        0: lambda: cast((x != 0).sum(**over), dtypes.part_of(dtype_of(x))),
-        math.inf: lambda: abs(x).max(**over, initial=0),
-        -math.inf: lambda: abs(x).min(**over),
-    }
-    if ord not in norms:
+_NORMS: dict[float, Callable[[Traced, Options], Operand]] = {
+    2: lambda x, options: np.sqrt(_sum((x.conj() * x).real, options)),
+    1: lambda x, options: _sum(abs(x), options),
+    0: lambda x, options: cast(_sum(x != 0, options), dtypes.part_of(dtype_of(x))),
+    math.inf: lambda x, options: _reduce("max", abs(x), options._replace(initial=0)),
+    -math.inf: lambda x, options: _reduce("min", abs(x), options),
+}
+
+
+@spelled("Reductions", "np.linalg.vector_norm")
+def vector_norm(
+    x: Operand, *, axis: AxisLike = None, keepdims: bool = False, ord: float = 2
+) -> Traced:
+    if (ord := plain(ord)) not in _NORMS:
         raise TraceError(f"a norm with ord={ord!r} needs a power; compute it before the call")
-    return norms[ord]()
+    return _NORMS[ord](common.inexact(x), Options(axis, keepdims=keepdims))
 
 
-_ROWS = {"multiply": "_product", "bitwise_and": "_and", "bitwise_or": "_or", "bitwise_xor": "_xor"}
-
-
-@spelled("", "._reduce")
-def _by_ufunc(
-    function: Any,
-    a: Any,
-    axis: Any = 0,
-    dtype: Any = None,
-    keepdims: Any = False,
-    where: Any = True,
-    out: Any = None,
-) -> Any:
-    if out is not None:
-        return written(_by_ufunc(function, a, axis, widened(a, dtype, out), keepdims, where), out)
-    a, name = _as(a, dtype), function.__name__
+@reduction("._reduce", "function a axis dtype keepdims where out", group="")
+def _by_ufunc(function: np.ufunc, a: Operand, options: Options) -> Traced:
+    a, name = _as(a, dtype := options.dtype_for(a)), function.__name__
     if name == "logical_xor":
-        return sum_(cast(a, bool), axis, keepdims=keepdims, where=where) % 2 == 1
-    if name in _ROWS and not dtypes.is_inexact(own := dtype_of(a)):
-        wide = own if name != "multiply" else "uint64" if own in dtypes.UNSIGNED else "int64"
-        a = cast(a, "uint8" if wide == "bool" else wide)
-        total = _aggregate(_only_where(_ROWS[name]), a, axis, keepdims, where)
+        return _sum(cast(a, bool), options._replace(dtype=None, out=None)) % 2 == 1
+    own = dtype_of(a)
+    if name in _ROWS and not dtypes.is_inexact(own):
+        wide = common.accumulator_of(own) if name == "multiply" else own
+        total = _by_row(_ROWS[name], cast(a, "uint8" if wide == "bool" else wide), options)
         return cast(total, wide if dtype is None else dtype) if wide != "bool" else total % 2 == 1
-    axes = normalise_axes(plain(axis), a.ndim)
-    rows = plain(a.shape[axes[0]]) if len(axes) == 1 and where is True else 0
+    axes = normalise_axes(plain(options.axis), a.ndim)
+    rows = plain(a.shape[axes[0]]) if len(axes) == 1 and options.where is True else 0
     if not 0 < rows <= _SHORT_AXIS:
-        cause = f"np.{name}.reduce of {dtype_of(a)} is traced along one axis of up to {_SHORT_AXIS}"
+        cause = f"np.{name}.reduce of {own} is traced along one axis of up to {_SHORT_AXIS}"
         raise TraceError(f"{cause}, since its order matters; compute it before or after the call")
-    # NumPy has other steps for these along the axis that is innermost in memory.
-    is_widened = dtype_of(a) == "float16" and name in ("subtract", "multiply", "divide")
-    if (is_widened and a.ndim > 1 and rows > 2) or (
-        name == "multiply" and "complex" in dtype_of(a)
-    ):
-        cause = f"np.{name}.reduce of {dtype_of(a)} rounds according to the layout in memory"
+    # NumPy has other loops for these along the axis that is innermost in memory.
+    is_widened = own == "float16" and name in ("subtract", "multiply", "divide")
+    if (is_widened and a.ndim > 1 and rows > 2) or (name == "multiply" and "complex" in own):
+        cause = f"np.{name}.reduce of {own} rounds according to the layout in memory"
         raise TraceError(f"{cause}; write it out, as in x[0] * x[1] * x[2]")
     first, *rest = np.moveaxis(a, axes[0], 0)
     first = cast(first, "float32") if is_widened else first
-    total = functools.reduce(function, rest, first.copy())
-    total = cast(total, dtype_of(a)) if dtype_of(a) == "float16" else total
-    return np.expand_dims(total, axes) if plain(keepdims) else total
+    total = reduce(function, rest, first.copy())
+    total = cast(total, own) if own == "float16" else total
+    return np.expand_dims(total, axes) if plain(options.keepdims) else total
 
 
-@_reductions("np.prod .prod")
-def prod(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    *,
-    where: Any = True,
-) -> Any:
+@reduction("np.prod .prod", _MEAN)
+def _prod(a: Operand, options: Options) -> Traced:
     is_shape = isinstance(a, tuple) and a and all(type_of(each) == "weak_int" for each in a)
-    if is_shape and where is True and not keepdims and all(n is None for n in (axis, dtype, out)):
+    if is_shape and all(map(operator.is_, options, Options())):
         return array(math.prod(a))
-    return _by_ufunc(np.multiply, a, axis, dtype, keepdims, where, out)
+    return _by_ufunc(np.multiply, a, options)

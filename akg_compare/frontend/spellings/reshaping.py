@@ -3,25 +3,23 @@
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import ShapeError, TraceError
-from akg_compare.frontend.spellings.common import (
-    assign,
-    dtype_of,
-    only,
-    packed,
-    rank_of,
-    shape_of,
-    sizes,
-)
+from akg_compare.frontend.spellings import common
+from akg_compare.frontend.spellings.common import ALL, dtype_of, packed, rank_of, shape_of, sizes
+from akg_compare.frontend.spellings.probing import sample
 from akg_compare.frontend.table import spelled
 from akg_compare.frontend.tracing import trace
 from akg_compare.frontend.values import (
-    Number,
+    AxisLike,
+    Integer,
+    Operand,
+    ShapeLike,
     Traced,
     array,
     derived,
@@ -29,7 +27,6 @@ from akg_compare.frontend.values import (
     lift,
     number,
     plain,
-    type_of,
 )
 from akg_compare.ir import nodes, selections
 from akg_compare.ir.shapes import sizes as arithmetic
@@ -37,10 +34,9 @@ from akg_compare.ir.shapes.rules import normalise_axes, normalise_axis
 from akg_compare.ir.shapes.views import Permuted, Reshaped, Windows
 
 _views, _sizes = (functools.partial(spelled, group) for group in ("Views", "Sizes and types"))
-_ALL = slice(None)
 
 
-def _axes(axes: Any, rank: int) -> list[int]:
+def _axes(axes: AxisLike, rank: int) -> list[int]:
     """Return one axis or several, counted from the left and in their order."""
     axes = plain(axes)
     axes = tuple(axes) if isinstance(axes, tuple | range | np.ndarray) else (axes,)
@@ -49,7 +45,7 @@ def _axes(axes: Any, rank: int) -> list[int]:
 
 
 @_views("np.transpose np.permute_dims")
-def transpose(a: Any, axes: Any = None) -> Traced:
+def transpose(a: Operand, axes: AxisLike = None) -> Traced:
     a = array(a)
     order = [*range(a.ndim)][::-1] if axes is None else _axes(axes, a.ndim)
     if len(order) != a.ndim:
@@ -66,7 +62,7 @@ _views(".mT", True)(lambda a: a.swapaxes(-1, -2))
 
 
 @_views("np.swapaxes .swapaxes")
-def swapaxes(a: Any, axis1: Any, axis2: Any) -> Traced:
+def swapaxes(a: Operand, axis1: Integer, axis2: Integer) -> Traced:
     order = [*range(rank_of(a))]
     (one,), (other,) = _axes(axis1, len(order)), _axes(axis2, len(order))
     order[one], order[other] = other, one
@@ -74,7 +70,7 @@ def swapaxes(a: Any, axis1: Any, axis2: Any) -> Traced:
 
 
 @_views("np.moveaxis")
-def moveaxis(a: Any, source: Any, destination: Any) -> Traced:
+def moveaxis(a: Operand, source: AxisLike, destination: AxisLike) -> Traced:
     moved, places = _axes(source, rank_of(a)), _axes(destination, rank_of(a))
     order = [axis for axis in range(rank_of(a)) if axis not in moved]
     for place, axis in sorted(zip(places, moved, strict=True)):
@@ -83,46 +79,39 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Traced:
 
 
 @_views("np.reshape")
-def reshape(a: Any, shape: Any, order: Any = "C", *, copy: Any = None) -> Traced:
-    only("order", order, "C", "F", fix="use 'C' or 'F'")
+def reshape(a: Operand, shape: Any, order: str = "C", *, copy: bool | None = None) -> Traced:
+    common.only("order", order, "C", "F", fix="use 'C' or 'F'")
     if order == "F":
         return transpose(reshape(transpose(a), [*map(number, sizes(shape))][::-1], copy=copy))
     own = shape if isinstance(shape, tuple | list) else [shape]
-    if any(map(_is_counted, own)):
+    if any(map(common.is_counted, own)):
         if not _is_own_length(own, a):
             return _reshaped_to_another(array(a), own, copy)
         # A length that the data decides is whatever is left, so a -1 must be worked out.
-        given = (n for n in own if not _is_counted(n) and str(n) != "-1")
-        rest = math.prod(n for n in shape_of(a) if not _is_counted(n)) // math.prod(given)
-        shape = [-1 if _is_counted(n) else rest if str(n) == "-1" else n for n in own]
+        given = (n for n in own if not common.is_counted(n) and str(n) != "-1")
+        rest = math.prod(n for n in shape_of(a) if not common.is_counted(n)) // math.prod(given)
+        shape = [-1 if common.is_counted(n) else rest if str(n) == "-1" else n for n in own]
     source = array(a).copy() if (copy := plain(copy)) else array(a)
     return _reshaped(source, Reshaped(sizes(shape)), False, copy is not False)
 
 
-def _is_counted(size: Any) -> bool:
-    return isinstance(size, Number) and bool(size._length_of)
-
-
-def _is_own_length(shape: Any, a: Any) -> bool:
-    given, own = ([*filter(_is_counted, each)] for each in (shape, shape_of(a)))
+def _is_own_length(shape: Sequence[Any], a: Operand) -> bool:
+    given, own = ([*filter(common.is_counted, each)] for each in (shape, shape_of(a)))
     if len(given) != 1 or len(own) != 1:
         return False
     symbols = {str(trace().shape_of(each._length_of)) for each in given + own}
     return len(symbols) == 1 or selections.are_same(given[0]._node, own[0]._node)
 
 
-def _reshaped_to_another(a: Traced, shape: Any, copy: Any) -> Traced:
+def _reshaped_to_another(a: Traced, shape: Sequence[Any], copy: bool) -> Traced:
     """Reshape by a length that the data decides of another array. The call checks that it fits."""
-    axis, *others = (at for at, n in enumerate(shape) if _is_counted(n) or str(n) == "-1")
+    axis, *others = (at for at, n in enumerate(shape) if common.is_counted(n) or str(n) == "-1")
     if others:
         raise TraceError("beside -1, a length from the data must be the array's own; give the size")
     rows = moveaxis(reshape(a, [*shape[:axis], -1, *shape[axis + 1 :]], copy=copy), axis, 0)
     length = shape[axis]._length_of
-    checked = derived(
-        rows,
-        lambda: fresh(nodes.fitting(rows._node, length, "mask")),
-        functools.partial(assign, rows),
-    )
+    write = functools.partial(common.assign, rows)
+    checked = derived(rows, lambda: fresh(nodes.fitting(rows._node, length, "mask")), write)
     return moveaxis(checked, 0, axis)
 
 
@@ -142,8 +131,8 @@ _views(".reshape")(
 
 
 @_views("np.ravel .ravel")
-def ravel(a: Any, order: Any = "C") -> Traced:
-    only("order", order, "C", "F", fix="use 'C' or 'F'")
+def ravel(a: Operand, order: str = "C") -> Traced:
+    common.only("order", order, "C", "F", fix="use 'C' or 'F'")
     return flattened(transpose(a) if order == "F" else array(a))
 
 
@@ -163,7 +152,7 @@ def _flat(a: Traced) -> Traced:
 
 
 @_views("np.squeeze .squeeze")
-def squeeze(a: Any, axis: Any = None) -> Traced:
+def squeeze(a: Operand, axis: AxisLike = None) -> Traced:
     a, own = array(a), trace()
     shape = own.shape_of(a._node)
     asked = normalise_axes(plain(axis), a.ndim)
@@ -171,38 +160,38 @@ def squeeze(a: Any, axis: Any = None) -> Traced:
     ones = [n for n in asked if not own.value_of(arithmetic.differs(shape[n], 1), assumed)]
     if axis is not None and len(ones) < len(asked):
         raise ShapeError(f"axis {axis} cannot be squeezed out, as its size is not 1; index it")
-    key = (*(0 if n in ones else _ALL for n in range(a.ndim)), ...)
+    key = (*(0 if n in ones else ALL for n in range(a.ndim)), ...)
     if not any(own.value_of(arithmetic.differs(shape[n], 1), 1) for n in ones):
         return a[key]
     # Only the call knows these sizes, and checks that each is that of its first row.
-    first = a[tuple(slice(1) if n in ones else _ALL for n in range(a.ndim))]
+    first = a[tuple(slice(1) if n in ones else ALL for n in range(a.ndim))]
     return derived(
         a,
         lambda: fresh(nodes.fitting(first._node, a._node, "value"))[key],
-        lambda value: assign(a[key], value),
+        lambda value: common.assign(a[key], value),
     )
 
 
 @_views("np.expand_dims")
-def expand_dims(a: Any, axis: Any) -> Traced:
+def expand_dims(a: Operand, axis: AxisLike) -> Traced:
     rank = rank_of(a) + (len(axis) if isinstance(axis := plain(axis), tuple) else 1)
     new = _axes(axis, rank)
-    return array(a)[(*(None if n in new else _ALL for n in range(rank)), ...)]
+    return array(a)[(*(None if n in new else ALL for n in range(rank)), ...)]
 
 
-def _at_least(keys: dict[int, Any], *arrays: Any) -> Any:
+def _at_least(keys: dict[int, object], *arrays: Operand) -> Traced | tuple[Traced, ...]:
     return packed(tuple(array(a)[keys.get(rank_of(a), ...)] for a in arrays))
 
 
 _views("np.atleast_1d")(functools.partial(_at_least, {0: None}))
 _views("np.atleast_2d")(functools.partial(_at_least, {0: (None, None), 1: None}))
 _views("np.atleast_3d")(
-    functools.partial(_at_least, {0: (None,) * 3, 1: (None, _ALL, None), 2: (..., None)})
+    functools.partial(_at_least, {0: (None,) * 3, 1: (None, ALL, None), 2: (..., None)})
 )
 
 
 @_views("np.flip")
-def flip(m: Any, axis: Any = None) -> Traced:
+def flip(m: Operand, axis: AxisLike = None) -> Traced:
     axes = normalise_axes(plain(axis), rank_of(m))
     return array(m)[tuple(slice(None, None, -1 if n in axes else 1) for n in range(rank_of(m)))]
 
@@ -212,7 +201,7 @@ _views("np.fliplr")(lambda m: flip(m, 1))
 
 
 @_views("np.rot90")
-def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Traced:
+def rot90(m: Operand, k: Integer = 1, axes: AxisLike = (0, 1)) -> Traced:
     one, other = _axes(axes, rank_of(m))
     for _ in range(plain(k) % 4):
         m = swapaxes(flip(m, other), one, other)
@@ -220,7 +209,7 @@ def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Traced:
 
 
 @_views("np.broadcast_to")
-def broadcast_to(array_: Any, shape: Any, subok: Any = False) -> Traced:
+def broadcast_to(array_: Operand, shape: ShapeLike, subok: bool = False) -> Traced:
     source, like = array(array_), nodes.blank(sizes(shape))
     return _stretched(source, nodes.fitting(like, source._node, "value"))
 
@@ -230,7 +219,7 @@ def _stretched(source: Traced, like: nodes.Node) -> Traced:
 
 
 @_views("np.broadcast_arrays")
-def broadcast_arrays(*args: Any, subok: Any = False) -> Any:
+def broadcast_arrays(*args: Operand, subok: bool = False) -> tuple[Traced, ...]:
     like = functools.reduce(nodes.spread, (array(each)._node for each in args))
     found = tuple(_stretched(array(each), like) for each in args)
     for each in found:
@@ -239,20 +228,20 @@ def broadcast_arrays(*args: Any, subok: Any = False) -> Any:
 
 
 @_views("np.lib.stride_tricks.sliding_window_view")
-def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Traced:
+def sliding_window_view(x: Operand, window_shape: ShapeLike, axis: AxisLike = None) -> Traced:
     x, widths = array(x), sizes(window_shape)
-    axis = plain(axis)
-    given = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else [axis]
-    axes = [normalise_axis(each, x.ndim) for each in given]
+    axes = [normalise_axis(each, x.ndim) for each in common.axes_in(axis, x.ndim)]
     if len(axes) != len(widths) or any(isinstance(n, int) and n < 0 for n in widths):
         raise ShapeError(f"window_shape is {widths}; give a size of 0 or more for each of {axes}")
     return functools.reduce(Traced._viewed, map(Windows, axes, widths), x)
 
 
 @_views("np.array_split")
-def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0, is_even: bool = False) -> Any:
+def array_split(
+    ary: Operand, indices_or_sections: Operand, axis: Integer = 0, is_even: bool = False
+) -> list[Traced]:
     a, cuts = moveaxis(ary, axis, 0), indices_or_sections
-    if not isinstance(cuts, list | tuple) and not rank_of(cuts):
+    if not common.is_sequence(cuts):
         if (count := plain(cuts)) < 1:
             raise ShapeError(f"the axis cannot split into {count} parts; give 1 or more")
         each, extra = divmod(a.shape[0], count)
@@ -269,7 +258,7 @@ _views("np.split")(
 _views("np.unstack")(lambda x, *, axis=0: tuple(moveaxis(x, axis, 0)))
 
 
-def _size(a: Any, axis: Any = None) -> Any:
+def _size(a: Operand, axis: AxisLike = None) -> Operand:
     shape = shape_of(a)
     return math.prod(shape[each] for each in normalise_axes(plain(axis), len(shape)))
 
@@ -285,9 +274,5 @@ _sizes("np.isscalar")(lambda element: not lift(element).rank)
 
 
 @_sizes("np.result_type")
-def result_type(*arrays_and_dtypes: Any) -> Any:
-    def model(value: Any) -> Any:
-        name = type_of(value)
-        return dtypes.SCALAR_TYPES[name]() if name in dtypes.SCALAR_TYPES else dtypes.to_numpy(name)
-
-    return np.result_type(*(model(n) if isinstance(n, Traced) else n for n in arrays_and_dtypes))
+def result_type(*arrays_and_dtypes: object) -> np.dtype:
+    return np.result_type(*(sample(n) if isinstance(n, Traced) else n for n in arrays_and_dtypes))

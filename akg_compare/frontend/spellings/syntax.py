@@ -1,30 +1,24 @@
 """Python's operators and built-ins on traced values. Numbers and lists keep Python's meaning."""
 
-import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, TraceError
-from akg_compare.frontend.spellings import common, numbers, ufuncs
+from akg_compare.frontend.spellings import common, numbers, probing, ufuncs
 from akg_compare.frontend.spellings.common import cast, dtype_of, rank_of
 from akg_compare.frontend.spellings.numbers import PYTHON
 from akg_compare.frontend.table import spelled
 from akg_compare.frontend.tracing import Access
-from akg_compare.frontend.values import Traced, is_python, plain, refusal_of
+from akg_compare.frontend.values import Integer, Operand, Traced, is_python, plain, refusal_of
 
 # Python unpacks, or loops over, an axis of up to this size.
 MAX_UNPACKED = 64
-IN_PLACE: dict[str, Any] = {
-    name: getattr(operator, f"i{function.__name__.rstrip('_')}", None)
-    for name, function in PYTHON.items()
-}
 
 
 @spelled("", "._operator")
-def _operator(name: str, *operands: Any) -> Any:
+def _operator(name: str, *operands: Operand) -> Operand:
     if name == "matmul":
         raise TraceError(refusal_of("@ or np.matmul"))
     if any(each is None or isinstance(each, str) for each in operands):
@@ -38,43 +32,36 @@ def _operator(name: str, *operands: Any) -> Any:
     return ufuncs.of_operator(name, *operands)
 
 
-def _is_no_array(value: Any) -> bool:
-    return value is None or isinstance(value, str) or is_python(value) or _kind_of(value)
+def _is_no_array(value: Operand) -> bool:
+    return value is None or isinstance(value, str) or is_python(value) or bool(_kind_of(value))
 
 
-def _kind_of(value: Any) -> Any:
+def _kind_of(value: object) -> type | None:
     kind = getattr(value, "_kind", type(value))
     return next((each for each in (list, tuple) if issubclass(kind, each)), None)
 
 
-def _is_on_lists(name: str, operands: tuple[Any, ...]) -> bool:
+def _is_on_lists(name: str, operands: tuple[Operand, ...]) -> bool:
     """Say whether the operator is a list's or a tuple's own. Otherwise those are arrays."""
     if not any(map(_kind_of, operands)) or any(not _kind_of(n) and rank_of(n) for n in operands):
         return False
-
-    def sample(value: Any) -> Any:
-        if kind := _kind_of(value):
-            return kind()
-        one = dtypes.to_numpy(dtype_of(value)).type(1)
-        return one.item() if is_python(value) else one
-
-    try:
-        return not isinstance(PYTHON[name](*map(sample, operands)), np.ndarray)
-    except TypeError:
-        return False
+    samples = [kind() if (kind := _kind_of(each)) else probing.sample(each) for each in operands]
+    return not isinstance(probing.tried(PYTHON[name], samples, {}), np.ndarray | TypeError)
 
 
-def _opened(value: Any) -> Any:
+def _opened(value: Operand) -> object:
     if not (isinstance(value, Traced) and _kind_of(value)):
         return plain(value) if isinstance(value, Traced) else value
     return value._items if hasattr(value, "_items") else value._open()
 
 
 @spelled("", "._augmented")
-def _augmented(name: str, target: Traced, other: Any, by: Callable[..., Any] = _operator) -> Any:
+def _augmented(
+    name: str, target: Traced, other: Operand, by: Callable[..., Traced] = _operator
+) -> Operand:
     """Work in place on an array or a list. Only a scalar or a tuple is replaced."""
     if _kind_of(target) is list and name == ("add" if _kind_of(other) else "multiply"):
-        IN_PLACE[name](_opened(target), _opened(other))
+        probing.in_place(name)(_opened(target), _opened(other))
         return target
     result = by(name, target, other)
     if is_python(target) or _kind_of(target) is tuple:
@@ -93,7 +80,7 @@ spelled("", "._positive")(lambda x: x if is_python(x) else x.copy("K"))
 
 
 @spelled("", "._length")
-def length(x: Traced) -> Any:
+def length(x: Traced) -> Operand:
     if not x.ndim:
         raise TraceError("a scalar has no len() and no items; give it an axis with np.atleast_1d")
     return x.shape[0]
@@ -110,7 +97,7 @@ def _rows(x: Traced) -> list[Traced]:
 
 
 @spelled("", "._round")
-def _round(x: Traced, digits: Any = None) -> Any:
+def _round(x: Traced, digits: Integer | None = None) -> Operand:
     if rank_of(x):
         raise TraceError("round() does not take an array; write np.round(x)")
     if digits is None:

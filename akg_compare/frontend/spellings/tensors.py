@@ -1,10 +1,12 @@
 """torch's spellings, as rules over NumPy's. `libraries` gives them torch's dtypes and values."""
 
+from __future__ import annotations
+
 import collections
-import functools
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,9 +17,23 @@ from akg_compare.frontend.spellings import common, creation, elementwise, indexi
 from akg_compare.frontend.spellings import reshaping as views
 from akg_compare.frontend.spellings.attributes import TensorShape, without_aliases
 from akg_compare.frontend.spellings.common import cast, dtype_of, packed, rank_of
-from akg_compare.frontend.table import SPELLINGS, spelled
+from akg_compare.frontend.table import SPELLINGS, Rule, spelled
 from akg_compare.frontend.tracing import trace
-from akg_compare.frontend.values import Number, Traced, array, call, operate, plain, traced_in
+from akg_compare.frontend.values import (
+    AxisLike,
+    DTypeLike,
+    Integer,
+    Number,
+    Operand,
+    ShapeLike,
+    Traced,
+    array,
+    call,
+    is_python,
+    operate,
+    plain,
+    traced_in,
+)
 from akg_compare.ir.conversions import NARROW_FLOATS
 from akg_compare.ir.shapes.rules import normalise_axis
 
@@ -25,20 +41,15 @@ _KEYWORDS = {"dim": "axis", "dims": "axis", "keepdim": "keepdims"}
 _Pair = collections.namedtuple("_Pair", ["values", "indices"])
 
 
-def _both(names: str) -> Callable[..., Any]:
-    """Enter a rule as functions of `torch` and as methods of a tensor."""
-    return spelled("torch", " ".join(f"torch.{name} tensor.{name}" for name in names.split()))
+def _entered(owners: str, names: str) -> Callable[[Rule], Rule]:
+    """Enter a rule as functions of `torch`, as methods of a tensor, or as both."""
+    return spelled("torch", " ".join(f"{n}.{m}" for n in owners.split() for m in names.split()))
 
 
-def _functions(names: str) -> Callable[..., Any]:
-    return spelled("torch", " ".join(f"torch.{name}" for name in names.split()))
+_both, _functions, _methods = (partial(_entered, n) for n in ("torch tensor", "torch", "tensor"))
 
 
-def _methods(names: str) -> Callable[..., Any]:
-    return spelled("torch", " ".join(f"tensor.{name}" for name in names.split()))
-
-
-def _as_numpy(name: str, *arguments: Any, **keywords: Any) -> Any:
+def _as_numpy(name: str, *arguments: object, **keywords: object) -> Any:
     operands = [keywords.pop(key) for key in ("input", "other") if key in keywords]
     renamed = {_KEYWORDS.get(key, key): value for key, value in keywords.items() if key != "device"}
     return call(trace(), f"np.{name}", (*arguments, *operands), renamed)
@@ -56,22 +67,23 @@ _RENAMED = """abs:absolute mul:multiply true_divide:divide neg:negative pow:powe
     clone:copy movedim:moveaxis"""
 _FUNCTIONS = """where stack hstack vstack dstack column_stack cat:concatenate concat:concatenate
     concatenate zeros_like ones_like full_like empty_like full real imag"""
+_REDUCTIONS = "sum mean prod any all argmax argmin amax amin nansum nanmean"
 NUMPY_NAMES = dict(each.split(":") for each in f"{_RENAMED} {_FUNCTIONS}".split() if ":" in each)
 NUMPY_NAMES |= {"sub": "subtract", "div": "divide", "clamp_min": "clip", "clamp_max": "clip"}
 for _enter, _names in ((_both, f"{_SAME} {_RENAMED}"), (_functions, _FUNCTIONS)):
     for _name in _names.split():
-        _enter(_name.split(":")[0])(functools.partial(_as_numpy, _name.split(":")[-1]))
+        _enter(_name.split(":")[0])(partial(_as_numpy, _name.split(":")[-1]))
 
 
-def _scaled(name: str, input: Any, other: Any, *, alpha: Any = 1) -> Any:
+def _scaled(name: str, input: Traced, other: Operand, *, alpha: Operand = 1) -> Traced:
     # torch may round the product and the sum as one.
     if plain(alpha) != 1 and any(dtypes.is_inexact(dtype_of(n)) for n in (input, other)):
         raise TraceError("alpha= is traced for integers only; write other * alpha")
     return _as_numpy(name, input, other if plain(alpha) == 1 else other * alpha)
 
 
-_both("add")(functools.partial(_scaled, "add"))
-_both("sub subtract")(functools.partial(_scaled, "subtract"))
+_both("add")(partial(_scaled, "add"))
+_both("sub subtract")(partial(_scaled, "subtract"))
 _both("flip")(lambda input, *axes, dims=None: np.flip(input, packed(axes or (dims,))).copy())
 _both("fliplr")(lambda input: np.fliplr(input).copy())
 _both("flipud")(lambda input: np.flipud(input).copy())
@@ -79,66 +91,63 @@ _functions("as_tensor")(lambda data, dtype=None, device=None: elementwise.asarra
 
 
 @_both("split")
-def _split(tensor: Any, split_size_or_sections: Any, dim: Any = 0) -> Any:
+def _split(
+    tensor: Traced, split_size_or_sections: ShapeLike, dim: Integer = 0
+) -> tuple[Traced, ...]:
     each = plain(split_size_or_sections)
     is_listed = isinstance(each, tuple)
     cuts = np.cumsum(each)[:-1].tolist() if is_listed else [*range(each, tensor.shape[dim], each)]
     if is_listed and sum(each) != tensor.shape[dim]:
-        raise ShapeError(
-            f"the sections {each} do not add up to the size of dim {dim}; list them all"
-        )
+        cause = f"the sections {each} do not add up to the size of dim {dim}"
+        raise ShapeError(f"{cause}; list them all")
     return tuple(views.array_split(tensor, cuts, dim))
 
 
 @_both("chunk")
-def _chunk(input: Any, chunks: Any, dim: Any = 0) -> Any:
+def _chunk(input: Traced, chunks: Integer, dim: Integer = 0) -> tuple[Traced, ...]:
     return _split(input, -(-input.shape[dim] // chunks) or [0] * chunks, dim)
 
 
-def _reduction(name: str, input: Any, dim: Any = None, keepdim: Any = False, **rest: Any) -> Any:
+def _reduction(
+    name: str, input: Traced, dim: AxisLike = None, keepdim: bool = False, **rest: object
+) -> Traced:
     # A scalar has a dimension 0, and to most an empty list of dimensions means all.
     is_whole = not rank_of(input) or (plain(dim) == () and name not in ("any", "all"))
     return _as_numpy(name, array(input), axis=None if is_whole else dim, keepdims=keepdim, **rest)
 
 
-for _name in ("sum", "mean", "any", "all", "argmax", "argmin", "amax", "amin", "nansum", "nanmean"):
-    _both(_name)(functools.partial(_reduction, _name))
-_both("prod")(functools.partial(_reduction, "prod"))
-
-
-def _extreme(name: str, input: Any, dim: Any = None, keepdim: Any = False) -> Any:
-    if isinstance(dim, Traced) and not isinstance(dim, Number) and not dim._node.is_weak:
-        return operate(f"{name}imum", input, dim)
+def _extreme(name: str, input: Traced, dim: AxisLike = None, keepdim: bool = False) -> object:
+    """The second argument is a dimension, or another tensor."""
     if dim is None:
         return _reduction(name, input)
-    if not isinstance(dim := plain(dim), int | np.integer):
+    is_tensor = isinstance(dim, Traced) and not is_python(dim)
+    if is_tensor or not isinstance(dim := plain(dim), int | np.integer):
         return operate(f"{name}imum", input, dim)
     pair = [_reduction(each, input, dim, keepdim) for each in (name, f"arg{name}")]
-    return (
-        getattr(sys.modules["torch"].return_types, name)(pair)
-        if "torch" in sys.modules
-        else _Pair(*pair)
-    )
+    torch = sys.modules.get("torch")
+    return getattr(torch.return_types, name)(pair) if torch else _Pair(*pair)
 
 
-def _spread(
+def _variance(
     name: str,
-    input: Any,
-    dim: Any = None,
-    unbiased: Any = True,
-    keepdim: Any = False,
+    input: Traced,
+    dim: AxisLike = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
     *,
-    correction: Any = None,
-) -> Any:
+    correction: Operand | None = None,
+) -> Traced:
     dim, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
     lost = int(plain(unbiased)) if correction is None else correction
     return _reduction(name, input, dim, keepdim, ddof=lost)
 
 
+for _name in _REDUCTIONS.split():
+    _both(_name)(partial(_reduction, _name))
 for _name in ("max", "min"):
-    _both(_name)(functools.partial(_extreme, _name))
+    _both(_name)(partial(_extreme, _name))
 for _name in ("std", "var"):
-    _both(_name)(functools.partial(_spread, _name))
+    _both(_name)(partial(_variance, _name))
 _both("clamp_min")(lambda input, min: elementwise.clip(input, min))
 _both("clamp_max")(lambda input, max: elementwise.clip(input, None, max))
 _both("relu")(lambda input, inplace=False: np.maximum(input, 0, out=input if inplace else None))
@@ -146,73 +155,84 @@ _methods("where")(lambda x, condition, other: operate("where", condition, x, oth
 
 
 @_both("div divide")
-def _divide(input: Any, other: Any, *, rounding_mode: Any = None) -> Any:
+def _divide(input: Traced, other: Operand, *, rounding_mode: str | None = None) -> Traced:
     return operate("divide", input, other, rounding_mode=rounding_mode)
 
 
 @_both("norm")
 def _norm(
-    input: Any, p: Any = "fro", dim: Any = None, keepdim: Any = False, dtype: Any = None
-) -> Any:
+    input: Traced,
+    p: float | str = "fro",
+    dim: AxisLike = None,
+    keepdim: bool = False,
+    dtype: DTypeLike = None,
+) -> Traced:
     input = input if dtype is None else cast(input, dtype)
     return reductions.vector_norm(input, axis=dim, keepdims=keepdim, ord=2 if p == "fro" else p)
 
 
-@_functions("linalg.vector_norm")
-def _vector_norm(x: Any, ord: Any = None, dim: Any = None, keepdim: Any = False) -> Any:
-    return _norm(x, "fro" if ord is None else ord, dim, keepdim)
+_functions("linalg.vector_norm")(
+    lambda x, ord=None, dim=None, keepdim=False: _norm(x, 2 if ord is None else ord, dim, keepdim)
+)
 
 
-@_functions("linalg.norm")
-def _linalg_norm(input: Any, ord: Any = None, dim: Any = None, keepdim: Any = False) -> Any:
-    return reductions.norm(input, ord, dim, keepdim)
+_functions("linalg.norm")(
+    lambda input, ord=None, dim=None, keepdim=False: reductions.norm(input, ord, dim, keepdim)
+)
 
 
-@_both("nan_to_num")
-def _nan_to_num(input: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    return elementwise.nan_to_num(input, True, nan, posinf, neginf)
+_both("nan_to_num")(
+    lambda input, nan=0.0, posinf=None, neginf=None: elementwise.nan_to_num(
+        input, True, nan, posinf, neginf
+    )
+)
 
 
 @_both("masked_fill")
-def _masked_fill(input: Any, mask: Any, value: Any) -> Any:
+def _masked_fill(input: Traced, mask: Operand, value: Operand) -> Traced:
     result = common.spread(input, mask)
     common.assign(result, value, mask)
     return result
 
 
 @_both("masked_select")
-def _masked_select(input: Any, mask: Any) -> Any:
+def _masked_select(input: Traced, mask: Operand) -> Traced:
     return operate("filter", *np.broadcast_arrays(array(input), array(mask)))
 
 
 @_both("nonzero")
-def _nonzero(input: Any, *, as_tuple: Any = False) -> Any:
+def _nonzero(input: Traced, *, as_tuple: bool = False) -> Traced | tuple[Traced, ...]:
     return (np.nonzero if plain(as_tuple) else np.argwhere)(array(input))
 
 
-def _key(dim: Any, index: Any) -> Any:
-    return indexing.key_along(array(index), _not_negative(index), dim)
-
-
-def _not_negative(index: Any) -> Any:
+def _not_negative(index: Operand) -> Traced:
     """Return indices in which a negative one is out of bounds, and does not count from the end."""
     return np.where(array(index) < 0, np.iinfo(dtype_of(index)).max, index)
+
+
+def _key(dim: Integer, index: Operand) -> tuple[Traced, ...]:
+    return indexing.key_along(array(index), _not_negative(index), dim)
 
 
 _both("gather")(lambda input, dim, index: array(input)[_key(dim, index)])
 
 
 def _scatter(
-    name: str | None, input: Any, dim: Any, index: Any, src: Any = None, value: Any = None
-) -> Any:
+    name: str | None,
+    input: Traced,
+    dim: Integer,
+    index: Operand,
+    src: Operand | None = None,
+    value: Operand | None = None,
+) -> Traced:
     result, given = array(input).copy(), value if src is None else src
     given = array(given)[tuple(map(slice, array(index).shape))] if rank_of(given) else given
     indexing.update_at(result, _key(dim, index), given, name)
     return result
 
 
-_both("scatter")(functools.partial(_scatter, None))
-_both("scatter_add")(functools.partial(_scatter, "add"))
+_both("scatter")(partial(_scatter, None))
+_both("scatter_add")(partial(_scatter, "add"))
 _both("index_select")(
     lambda input, dim, index: np.take(array(input), _not_negative(index).reshape(-1), dim)
 )
@@ -222,14 +242,14 @@ _methods("repeat")(lambda x, *sizes: np.tile(x, packed(sizes)))
 
 
 @_functions("bucketize")
-def _bucketize(input: Any, boundaries: Any, *, right: Any = False) -> Any:
+def _bucketize(input: Traced, boundaries: Operand, *, right: bool = False) -> Traced:
     return operate("searchsorted", boundaries, input, side="right" if plain(right) else "left")
 
 
 @_functions("searchsorted")
 def _searchsorted(
-    sorted_sequence: Any, values: Any, *, right: Any = False, side: Any = None
-) -> Any:
+    sorted_sequence: Operand, values: Operand, *, right: bool = False, side: str | None = None
+) -> Traced:
     return _bucketize(values, sorted_sequence, right=plain(right) or side == "right")
 
 
@@ -250,11 +270,8 @@ _both("is_floating_point")(lambda input: dtype_of(input) in dtypes.FLOATS)
 
 
 @_methods("view")
-def _view(x: Any, *shape: Any) -> Any:
-    is_dtype = (
-        len(shape) == 1 and str(shape[0]).startswith("torch.") and not isinstance(shape[0], tuple)
-    )
-    if is_dtype:
+def _view(x: Traced, *shape: ShapeLike) -> Traced:
+    if len(shape) == 1 and str(shape[0]).startswith("torch.") and not isinstance(shape[0], tuple):
         return elementwise.view(x, *shape)
     result = views.reshape(x, packed(shape))
     if result._storage is not x._storage and not x._trace.facts.is_compiled:
@@ -263,13 +280,13 @@ def _view(x: Any, *shape: Any) -> Any:
 
 
 @_both("squeeze")
-def _squeeze(input: Any, dim: Any = None) -> Any:
-    asked = () if dim is None else dim if isinstance(dim := plain(dim), tuple) else (dim,)
-    return views.squeeze(input, None if dim is None else [n for n in asked if input.shape[n] == 1])
+def _squeeze(input: Traced, dim: AxisLike = None) -> Traced:
+    ones = [n for n in common.axes_in(dim, 0) if input.shape[n] == 1]
+    return views.squeeze(input, None if dim is None else ones)
 
 
 @_both("flatten")
-def _flatten(input: Any, start_dim: Any = 0, end_dim: Any = -1) -> Any:
+def _flatten(input: Traced, start_dim: Integer = 0, end_dim: Integer = -1) -> Traced:
     shape = input.shape or (1,)
     first, last = (normalise_axis(plain(each), len(shape)) for each in (start_dim, end_dim))
     merged = -1 if (first, last + 1) == (0, len(shape)) else math.prod(shape[first : last + 1])
@@ -277,32 +294,35 @@ def _flatten(input: Any, start_dim: Any = 0, end_dim: Any = -1) -> Any:
 
 
 @_methods("expand")
-def _expand(x: Any, *sizes: Any) -> Any:
-    given = packed(sizes)
-    given = list(given) if isinstance(given, tuple | list) else [given]
-    own = [None] * (len(given) - x.ndim) + list(x.shape)
+def _expand(x: Traced, *sizes: ShapeLike) -> Traced:
+    given = common.listed(packed(sizes))
+    own: list[Any] = [None] * (len(given) - x.ndim) + list(x.shape)
     pairs = zip(given, own, strict=True)
     return views.broadcast_to(x, [n if str(size) == "-1" else size for size, n in pairs])
 
 
 @_methods("to type type_as")
 def _to(
-    x: Any, *targets: Any, dtype: Any = None, device: Any = None, copy: Any = False, **_: Any
-) -> Any:
+    x: Traced,
+    *targets: object,
+    dtype: DTypeLike = None,
+    device: object = None,
+    copy: bool = False,
+    **_: object,
+) -> Traced:
     for each in targets:
         if isinstance(each, Traced) or hasattr(each, "is_floating_point"):
             dtype = dtype_of(each) if hasattr(each, "shape") else each
         else:
             device = each
     if device is not None and not trace().facts.device.startswith(str(device)):
-        raise TraceError(
-            f"a tensor cannot go to {device} in a kernel; give a dtype, or move it first"
-        )
+        fix = "give a dtype, or move it first"
+        raise TraceError(f"a tensor cannot go to {device} in a kernel; {fix}")
     name = dtype_of(x) if dtype is None else dtypes.name_of(dtype)
     return elementwise.astype(on_the_way_to(name, x), name, copy=copy)
 
 
-def on_the_way_to(dtype: str, value: Any) -> Any:
+def on_the_way_to(dtype: str, value: Operand) -> Operand:
     """torch and JAX round to float32 before they round to a narrower float."""
     is_narrowed = dtype in NARROW_FLOATS and dtypes.itemsize(dtype_of(value)) > 2
     return cast(value, "float32") if is_narrowed else value
@@ -311,63 +331,55 @@ def on_the_way_to(dtype: str, value: Any) -> Any:
 _CASTS = {"float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16"}
 _CASTS |= {"long": "int64", "int": "int32", "short": "int16", "byte": "uint8", "bool": "bool"}
 for _name, _dtype in _CASTS.items():
-    _methods(_name)(functools.partial(_to, dtype=_dtype))
+    _methods(_name)(partial(_to, dtype=_dtype))
 
 
-def _default_dtype() -> Any:
-    return sys.modules["torch"].get_default_dtype()
+def _or_default(dtype: DTypeLike) -> DTypeLike:
+    return dtype or sys.modules["torch"].get_default_dtype()
 
 
-def _buffer(value: int, *size: Any, dtype: Any = None, **_: Any) -> Any:
-    return creation.full(packed(size), value, dtype or _default_dtype())
+def _buffer(value: int, *size: ShapeLike, dtype: DTypeLike = None, **_: object) -> Traced:
+    return creation.full(packed(size), value, _or_default(dtype))
 
 
 for _value, _name in ((0, "zeros"), (1, "ones"), (0, "empty")):
-    _functions(_name)(functools.partial(_buffer, _value))
+    _functions(_name)(partial(_buffer, _value))
 _methods("new_zeros")(lambda x, *size, dtype=None: _buffer(0, *size, dtype=dtype or dtype_of(x)))
 _methods("new_ones")(lambda x, *size, dtype=None: _buffer(1, *size, dtype=dtype or dtype_of(x)))
-_functions("arange")(functools.partial(_as_numpy, "arange"))
+_functions("arange")(partial(_as_numpy, "arange"))
 _functions("eye")(
-    lambda n, m=None, dtype=None, **_: _as_numpy("eye", n, m, dtype=dtype or _default_dtype())
+    lambda n, m=None, dtype=None, **_: _as_numpy("eye", n, m, dtype=_or_default(dtype))
 )
 
 
-def _in_place(name: str, x: Any, *arguments: Any, **keywords: Any) -> Any:
+def _in_place(name: str, x: Traced, *arguments: object, **keywords: object) -> Traced:
     result = SPELLINGS["._in_library"].rule(name, (x, *arguments), keywords)
     return common.update(x, cast(on_the_way_to(dtype_of(x), result), dtype_of(x)), result)
 
 
-_IN_PLACE = "add sub mul div abs neg clamp masked_fill nan_to_num scatter"
+_IN_PLACE = """add sub mul div abs neg clamp masked_fill nan_to_num scatter logical_and logical_or
+    logical_xor logical_not"""
 for _name in _IN_PLACE.split():
-    _methods(f"{_name}_")(functools.partial(_in_place, f"tensor.{_name}"))
-for _name in ("and", "or", "xor", "not"):
-    _methods(f"logical_{_name}_")(functools.partial(_in_place, f"tensor.logical_{_name}"))
+    _methods(f"{_name}_")(partial(_in_place, f"tensor.{_name}"))
 
 
 @_methods("fill_ copy_ zero_")
-def _fill(x: Any, value: Any = 0) -> Any:
+def _fill(x: Traced, value: Operand = 0) -> Traced:
     common.assign(x, value)
     return x
 
 
-def name_in_torch(function: Any) -> str:
-    name = getattr(function, "__name__", "")
-    owner = "tensor" if "Tensor" in getattr(function, "__qualname__", "") else "torch"
-    return f"{owner}.{name.replace('linalg_', 'linalg.')}"
-
-
 @spelled("", "._from_torch")
-def _from_torch(function: Any, arguments: Any, keywords: Any) -> Any:
+def _from_torch(function: Any, arguments: Sequence[object], keywords: dict[str, object]) -> Any:
     """Apply a function of torch's, or a method of a real tensor, that met a traced value."""
-    own, name = next(traced_in([arguments, keywords]))._trace, name_in_torch(function)
-    method = name.removeprefix("tensor.")
-    if method.startswith("__") and hasattr(Traced, method):
+    traced, method = [*traced_in([arguments, keywords])], getattr(function, "__name__", "")
+    owner = "tensor" if "Tensor" in getattr(function, "__qualname__", "") else "torch"
+    name = f"{owner}.{method.replace('linalg_', 'linalg.')}"
+    if owner == "tensor" and method.startswith("__") and hasattr(Traced, method):
         return getattr(array(arguments[0]), method)(*arguments[1:])
-    if name not in SPELLINGS and all(
-        isinstance(n, Number) for n in traced_in([arguments, keywords])
-    ):
+    if name not in SPELLINGS and all(isinstance(each, Number) for each in traced):
         return function(*plain(arguments), **keywords)
-    if name.startswith("tensor."):
+    if owner == "tensor":
         arguments = array(arguments[0]), *arguments[1:]
     given = {key: each for key, each in keywords.items() if key != "out" or each is not None}
-    return call(own, name, arguments, without_aliases(given))
+    return call(traced[0]._trace, name, arguments, without_aliases(given))

@@ -1,5 +1,7 @@
 """NumPy's ufuncs, with their keywords and their methods."""
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Callable
@@ -16,11 +18,14 @@ from akg_compare.frontend.spellings.fitting import exactly
 from akg_compare.frontend.table import spelled
 from akg_compare.frontend.tracing import trace
 from akg_compare.frontend.values import (
+    DTypeLike,
+    Operand,
     Traced,
     array,
     call,
     fresh,
     is_python,
+    lift,
     operate,
     plain,
     refusal_of,
@@ -33,16 +38,16 @@ _POWERS = (
     "** on floats is exact only with the exponents 2, 0.5, -1, 0 and 1, as Python numbers; compute "
     "this power before the call, or write x * x * x if another rounding will do"
 )
-_FLOAT_POWERS: dict[Any, Callable[[Any], Any]] = {
+_FLOAT_POWERS: dict[float, Callable[[Traced], Traced]] = {
     2: np.square,
     0.5: np.sqrt,
     -1: np.reciprocal,
-    0: lambda x: fresh(np.ones_like(x)._node),
+    0: lambda x: fresh(lift(np.ones_like(x))),
     1: np.positive,
 }
 
 
-def of_operator(name: str, *operands: Any) -> Any:
+def of_operator(name: str, *operands: Operand) -> Traced:
     """Apply one of Python's operators. NumPy's scalars have code of their own for a few."""
     if name == "power":
         return power(operands[0], operands[1], True)
@@ -52,7 +57,7 @@ def of_operator(name: str, *operands: Any) -> Any:
     return operate(name, *operands)
 
 
-def _scalar_dtype(*operands: Any) -> str | None:
+def _scalar_dtype(*operands: Operand) -> str | None:
     """Return the dtype in which the user's operands meet, if NumPy takes them all as scalars."""
     own, dtype = trace(), dtypes.promote(*map(type_of, operands))
     typed = [each for each in operands if not is_python(each)]
@@ -63,17 +68,17 @@ def _scalar_dtype(*operands: Any) -> str | None:
     return dtype if not any(map(rank_of, typed)) and all(map(is_scalar, typed)) else None
 
 
-def _in_order(name: str, left: Traced, right: Traced) -> Any:
+def _in_order(name: str, left: Traced, right: Traced) -> Traced:
     by_parts = (getattr(np, name)(part(left), part(right)) for part in (np.imag, np.real))
     return operate("where", left.real == right.real, *by_parts)
 
 
-def _of_floats(op: Op, *operands: Any) -> Traced:
+def _of_floats(op: Op, *operands: Operand) -> Traced:
     return common.by_element(functools.partial(numerics.of_floats, op), *operands)
 
 
 _plain_product = functools.partial(common.by_element, numerics.plain_product)
-_OF_COMPLEX_SCALARS: dict[str, Callable[..., Any]] = {
+_OF_COMPLEX_SCALARS: dict[str, Callable[..., Traced]] = {
     "multiply": _plain_product,
     "abs": lambda z: _of_floats(Op.HYPOT, z.real, z.imag),
     **{
@@ -83,7 +88,7 @@ _OF_COMPLEX_SCALARS: dict[str, Callable[..., Any]] = {
 }
 
 
-def power(base: Any, exponent: Any, is_operator: bool = False) -> Any:
+def power(base: Operand, exponent: Operand, is_operator: bool = False) -> Traced:
     dtype = dtypes.promote(type_of(base), type_of(exponent))
     are_scalars = is_operator and dtypes.is_inexact(dtype) and _scalar_dtype(base, exponent)
     if is_python(exponent) or (dtypes.is_inexact(dtype) and not rank_of(exponent)):
@@ -118,19 +123,19 @@ def _has_short_cuts(dtype: str) -> bool:
         return bool(np.isnan(np.power(np.array([-math.inf], dtypes.to_numpy(dtype)), 0.5)[0]))
 
 
-def _square(x: Any) -> Any:
+def _square(x: Operand) -> Traced:
     is_plain = "complex" in dtype_of(x) and _scalar_dtype(x)
     return _plain_product(x, x) if is_plain else operate("square", x)
 
 
-def _scaled(numerator: float, denominator: float, x: Any) -> Any:
+def _scaled(numerator: float, denominator: float, x: Operand) -> Traced:
     """Multiply by a quotient that C works out in the dtype of the loop."""
     x = np.copysign(x, x)
     wide = np.float64 if dtype_of(x) == "float64" else np.float32
     return cast(cast(x, wide) * (wide(numerator) / wide(denominator)), dtype_of(x))
 
 
-def extreme(name: str, left: Any, right: Any, probe: Any = None) -> Any:
+def extreme(name: str, left: Operand, right: Operand, probe: object = None) -> Traced:
     """Return `maximum` or `minimum`. Of 0.0 and -0.0 it takes the one that this NumPy takes.
 
     That rests on the processor, the dtype and the function, which a `probe` may stand for.
@@ -140,10 +145,8 @@ def extreme(name: str, left: Any, right: Any, probe: Any = None) -> Any:
     is_on_host = not trace().facts.device.startswith("cuda")
     if is_on_host and dtype in dtypes.FLOATS and dtype not in dtypes.FLOAT8:
         zeros = np.array([0.0, -0.0], dtypes.to_numpy(dtype))
-        signs = [
-            bool(np.signbit((probe or getattr(np, name))(n[:1], n[1:])[0]))
-            for n in (zeros, zeros[::-1])
-        ]
+        function = probe or getattr(np, name)
+        signs = [bool(np.signbit(function(n[:1], n[1:])[0])) for n in (zeros, zeros[::-1])]
         if signs[0] != signs[1]:
             is_number = isinstance(right, int | float) and not math.isnan(right)
             rule = functools.partial(numerics.extreme, Op(name), signs[0], is_number)
@@ -151,7 +154,7 @@ def extreme(name: str, left: Any, right: Any, probe: Any = None) -> Any:
     return operate(name, left, right)
 
 
-_OTHERS: dict[str, Callable[..., Any]] = {
+_OTHERS: dict[str, Callable[..., object]] = {
     "absolute": functools.partial(operate, "abs"),
     "positive": lambda x: array(x).copy(),
     "power": power,
@@ -163,11 +166,11 @@ _OTHERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _gives_mask(function: Any) -> bool:
+def _gives_mask(function: np.ufunc) -> bool:
     return not {"d->?", "dd->?"}.isdisjoint(function.types)
 
 
-def _loop(function: Any, inputs: Any, dtype: Any) -> list[str]:
+def _loop(function: np.ufunc, inputs: tuple[Operand, ...], dtype: DTypeLike) -> list[str]:
     """Return the dtypes of the inputs of a ufunc's loop that gives this dtype."""
     given = (dtypes.SCALAR_TYPES.get(n) or dtypes.to_numpy(n) for n in map(type_of, inputs))
     wanted = dtypes.to_numpy(dtypes.name_of(dtype))
@@ -182,15 +185,15 @@ def _loop(function: Any, inputs: Any, dtype: Any) -> list[str]:
     return [*map(dtypes.name_of, found)]
 
 
-def _ufunc(function: Any, rule: Callable[..., Any]) -> Callable[..., Any]:
+def _ufunc(function: np.ufunc, rule: Callable[..., Traced]) -> Callable[..., Traced]:
     def spelling(
-        *inputs: Any,
-        out: Any = None,
-        where: Any = True,
-        dtype: Any = None,
+        *inputs: Operand,
+        out: object = None,
+        where: Operand = True,
+        dtype: DTypeLike = None,
         casting: str = "same_kind",
-        order: Any = None,
-    ) -> Any:
+        order: str | None = None,
+    ) -> Traced:
         inputs, out = inputs[: function.nin], inputs[function.nin :] or out
         if dtype is not None and not _gives_mask(function):
             inputs = tuple(map(common.typed, inputs, _loop(function, inputs, dtype)))
@@ -206,30 +209,28 @@ def _ufunc(function: Any, rule: Callable[..., Any]) -> Callable[..., Any]:
 for _name in (*operators.OPERATORS, *operators.SYNTAX_ONLY, *_OTHERS):
     if isinstance(_function := getattr(np, _name, None), np.ufunc) and _function.__name__ == _name:
         _rule = _OTHERS.get(_name) or functools.partial(operate, _name)
-        spelled("Tests" if _gives_mask(_function) else "Arithmetic", f"np.{_name}")(
-            _ufunc(_function, _rule)
-        )
+        _group = "Tests" if _gives_mask(_function) else "Arithmetic"
+        spelled(_group, f"np.{_name}")(_ufunc(_function, _rule))
 
 _REDUCERS = {"add": "sum", "maximum": "max", "minimum": "min", "fmax": "nanmax", "fmin": "nanmin"}
 _REDUCERS |= {"logical_and": "all", "logical_or": "any", "multiply": "prod"}
 
 
 @spelled("", "._ufunc_method")
-def _method(function: Any, method: str, inputs: Any, keywords: Any) -> Any:
+def _method(function: np.ufunc, method: str, inputs: Any, keywords: dict[str, object]) -> Any:
     name = function.__name__
     if method == "outer":
         first, second = map(array, inputs)
-        return function(first[(..., *[None] * second.ndim)], second, **keywords)
+        return function(common.padded(first, second.ndim), second, **keywords)
     if method == "at" and len(inputs) == 3:
         return array(inputs[0])._call("._at", *inputs, name)
-    if method == "accumulate":
-        return array(inputs[0])._call("._accumulate", function, *inputs, **keywords)
-    if method != "reduce":
+    if method not in ("reduce", "accumulate"):
         raise TraceError(refusal_of(f"np.{name}.{method}"))
-    (x, *rest), keywords = inputs, dict(keywords)
-    keywords = (
-        {"axis": 0} | dict(zip(("axis", "dtype", "out", "keepdims"), rest, strict=False)) | keywords
-    )
+    x, *rest = inputs
+    named = zip(("axis", "dtype", "out", "keepdims"), rest, strict=False)
+    keywords = {"axis": 0, **dict(named), **keywords}
+    if method == "accumulate":
+        return call(trace(), "._accumulate", (function, x), keywords)
     if keywords.get("dtype") is None:
         keywords.pop("dtype", None)
     is_list = isinstance(x, list | tuple) or getattr(x, "_items", None) is not None
