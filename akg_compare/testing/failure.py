@@ -8,7 +8,7 @@ from akg_compare.ir.comparing import isfinite, isinf, isnan
 from akg_compare.testing.rules import Closeness
 from akg_compare.testing.verdict import OPERANDS, Case
 from akg_compare.verify.tensors.differences import distance
-from akg_compare.verify.tensors.locating import spots
+from akg_compare.verify.tensors.locating import true_indices
 from akg_compare.verify.tensors.measure import diff
 from akg_compare.verify.tensors.operands import unravel
 from akg_compare.verify.tensors.report import Index
@@ -70,7 +70,7 @@ class Failure:
         # A NaN or an infinity is worse than any distance.
         self.by_absolute = pair_at(unravel(by_absolute[1], shape))
         self.by_relative = pair_at(unravel(by_relative[1], shape))
-        first, self.ranges, _ = spots(mask, shape, self.mismatches)
+        first, self.ranges, _ = true_indices(mask, shape, self.mismatches)
         self.size, self.first = math.prod(shape), [*map(pair_at, first[:_PAIRS_SHOWN])]
         # A single number stands for every element, and has no SNR.
         is_whole = bool(shape) and all(len(each.shape) for each in pair)

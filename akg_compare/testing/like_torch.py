@@ -70,7 +70,7 @@ def assert_close(
         has_judged = True
         if not verdict:
             failing = failing or (case, path)
-    # Which of several faults is reported, and as which exception, is the original's to say.
+    # Which of several faults is reported, and as which exception, is left to torch.
     if not has_judged or (left and not _original_accepts(left, options)):
         torch.testing.assert_close(actual, expected, **options._asdict(), msg=msg)
     elif failing:

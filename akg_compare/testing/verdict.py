@@ -34,7 +34,7 @@ _run = Rule(OPERANDS, _any_fails).call
 
 
 def passes(case: Case) -> bool | None:
-    """Return the original's verdict, or None if it hangs on pairs that are in doubt."""
+    """Return the original's verdict, or None if it depends on pairs that are in doubt."""
     rule, *operands = case
     if not read(_run((rule, True), None, *operands)[0]):
         return True

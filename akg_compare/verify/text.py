@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 # An object that strict JSON can hold.
-Json = dict[str, Any]
+JsonObject = dict[str, Any]
 
 
 def printable(text: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
-from akg_compare.verify.tensors import locating, short_cuts
+from akg_compare.verify.tensors import fast_paths, locating
 from tests import oracle
 from tests.backends import Cpu
 from tests.oracle import lefts, rights, special
@@ -376,8 +376,8 @@ def test_dask_gives_the_report_of_the_whole():
 
 @pytest.mark.parametrize(("left", "right"), [("float32", "float32"), ("bfloat16", "float32")])
 def test_finite_values_take_the_quick_kernel_to_the_same_figures(left, right, monkeypatch):
-    monkeypatch.setattr(short_cuts, "LARGE", 1)
-    monkeypatch.setattr(short_cuts, "_look_equal", lambda *_: False)
+    monkeypatch.setattr(fast_paths, "LARGE", 1)
+    monkeypatch.setattr(fast_paths, "_look_equal", lambda *_: False)
     a, b = lefts(left), rights(right)
     a, b = (each[np.isfinite(a) & np.isfinite(b)] for each in (a, b))
     check(Cpu(), a, b)
@@ -388,7 +388,7 @@ def test_finite_values_take_the_quick_kernel_to_the_same_figures(left, right, mo
 
 def test_the_quick_kernel_rounds_the_bound_as_numpy_does():
     rtol, atol = 0.3, 0.7
-    expected = np.random.default_rng(0).uniform(-2, -1, 2 * short_cuts.LARGE)
+    expected = np.random.default_rng(0).uniform(-2, -1, 2 * fast_paths.LARGE)
     # Pairs that are on the bound: a fused multiply-add would move it past some of them.
     actual = expected + (atol + rtol * abs(expected))
     failing = abs(actual - expected) > atol + rtol * abs(expected)
@@ -396,8 +396,8 @@ def test_the_quick_kernel_rounds_the_bound_as_numpy_does():
 
 
 def test_arrays_whose_sample_is_not_finite_are_read_once(monkeypatch):
-    monkeypatch.setattr(short_cuts.kernels, "finite_figures", None)
-    monkeypatch.setattr(short_cuts.kernels, "equal_figures", None)
+    monkeypatch.setattr(fast_paths.kernels, "finite_figures", None)
+    monkeypatch.setattr(fast_paths.kernels, "equal_figures", None)
     actual, expected = nearly_equal((300, 300))
     masked = np.triu(np.ones((300, 300), bool))
     check(Cpu(), *(np.where(masked, -np.inf, each) for each in (actual, expected)))

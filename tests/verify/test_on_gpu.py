@@ -9,7 +9,7 @@ from akg_compare.api.extension import uploads
 from akg_compare.ir.operands import kind_of
 from akg_compare.ir.plan.calls import plan
 from akg_compare.ir.plan.strided import View
-from akg_compare.verify.tensors import blockwise, kernels, on_gpu, short_cuts, surveys
+from akg_compare.verify.tensors import blockwise, fast_paths, kernels, on_gpu, surveys
 from tests import emulator, oracle
 from tests.backends import RUNS_ALL
 from tests.oracle import lefts, rights
@@ -39,7 +39,7 @@ def counted(cuda, monkeypatch):
 
 @pytest.fixture
 def as_if_large(monkeypatch):
-    monkeypatch.setattr(short_cuts, "LARGE", 1)
+    monkeypatch.setattr(fast_paths, "LARGE", 1)
     monkeypatch.setattr(on_gpu, "WHOLE", 1)
     monkeypatch.setattr(on_gpu, "BLOCK", 100)
 

@@ -10,7 +10,7 @@ import akg_compare as ac
 from akg_compare.cli import main
 from akg_compare.verify.models import streaming
 from akg_compare.verify.models.outcome import Row
-from akg_compare.verify.tensors import kernels, short_cuts
+from akg_compare.verify.tensors import fast_paths, kernels
 
 VALUES = np.random.default_rng(0).normal(size=1000).astype(np.float32)
 TINY = VALUES * np.float32(1e-6)
@@ -51,7 +51,7 @@ def test_tiny_values_fail_and_the_hint_restores_the_pass(backend, actual):
     assert not backend.run(ac.diff, actual, TINY, rtol=1e-3).ok
 
 
-@pytest.mark.parametrize("size", [4, short_cuts.LARGE])
+@pytest.mark.parametrize("size", [4, fast_paths.LARGE])
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
 def test_the_cap_is_of_finite_values_and_not_of_zeros(size, dtype):
     expected = np.zeros(size, dtype)
@@ -71,7 +71,7 @@ def test_usual_values_are_read_once(monkeypatch):
     calls = []
     for rule in (each for each in vars(kernels).values() if isinstance(each, kernels.Rule)):
         monkeypatch.setattr(rule, "call", lambda *n, call=rule.call: calls.append(1) or call(*n))
-    expected = np.resize(VALUES, short_cuts.LARGE)
+    expected = np.resize(VALUES, fast_paths.LARGE)
     for scale in np.float32([1, 1e-6]):
         assert ac.diff(np.nextafter(expected * scale, 9), expected * scale).ok
     ac.assert_close(np.nextafter(expected, 9), expected)
@@ -158,7 +158,7 @@ def test_a_shared_fill_value_is_no_signal(backend, rows, fill):
 
 
 def test_a_fill_value_that_a_sample_misses():
-    expected = np.ones(short_cuts.LARGE, np.float32)
+    expected = np.ones(fast_paths.LARGE, np.float32)
     actual = expected * 2
     actual[1] = expected[1] = -1e9
     assert ac.diff(actual, expected).snr_db == pytest.approx(0)
@@ -172,7 +172,7 @@ def test_other_large_values_are_signal():
 
 def test_an_equal_block_of_fill_values_is_no_signal():
     da = pytest.importorskip("dask.array")
-    fill = np.full(short_cuts.LARGE, -1e9, np.float32)
+    fill = np.full(fast_paths.LARGE, -1e9, np.float32)
     actual, expected = (np.append(fill, each) for each in (VALUES * 2, VALUES))
     assert ac.diff(da.from_array(actual, fill.size), expected).snr_db == pytest.approx(0)
 

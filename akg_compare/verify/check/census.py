@@ -18,7 +18,7 @@ from akg_compare.verify.tensors.operands import unravel
 from akg_compare.verify.tensors.report import Index
 
 
-class Census(NamedTuple):
+class Statistics(NamedTuple):
     """`min` and `max` are of the finite values. A bad one is NaN, is infinite, or overflows."""
 
     nan: int = 0
@@ -29,13 +29,13 @@ class Census(NamedTuple):
     max: Any = None
     first_bad: tuple[Index, Any] | None = None
 
-    def plus(self, other: "Census") -> "Census":
+    def plus(self, other: "Statistics") -> "Statistics":
         counts = map(operator.add, self[:4], other[:4])
         ends = (
             best((each for each in pair if each is not None), default=None)
             for best, *pair in zip((min, max, min), self[4:], other[4:], strict=True)
         )
-        return Census(*counts, *ends)
+        return Statistics(*counts, *ends)
 
 
 def _figures(_: None, values: Node, low: Node, high: Node, tiny: Node) -> list[Node]:
@@ -69,7 +69,9 @@ def _figures(_: None, values: Node, low: Node, high: Node, tiny: Node) -> list[N
 _KERNEL = Rule("values low high tiny", _figures)
 
 
-def census_of(tensor: StoredTensor, target: str | None, advance: Callable[[int], None]) -> Census:
+def statistics_of(
+    tensor: StoredTensor, target: str | None, advance: Callable[[int], None]
+) -> Statistics:
     """Read a tensor once. `advance` is told of the elements as they are done."""
     limits = _limits(tensor.layout.dtype, target)
     total = None
@@ -84,10 +86,10 @@ def census_of(tensor: StoredTensor, target: str | None, advance: Callable[[int],
         if least > most:
             least = most = None
         nan, inf, overflow, underflow = counts if counts[1:] else (0, 0, counts[0], 0)
-        found = Census(nan, inf, overflow, underflow, least, most, first_bad)
+        found = Statistics(nan, inf, overflow, underflow, least, most, first_bad)
         total = total.plus(found) if total else found
         advance(values.size)
-    return total or Census()
+    return total or Statistics()
 
 
 @functools.cache

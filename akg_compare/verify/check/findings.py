@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from akg_compare.errors import OptionError
 from akg_compare.progress import progress_bar
-from akg_compare.verify.check.census import Census, census_of
+from akg_compare.verify.check.census import Statistics, statistics_of
 from akg_compare.verify.formats.checkpoint import Files, open_checkpoint
 from akg_compare.verify.formats.quantised.scaled import dequantized, scales_in
 from akg_compare.verify.formats.tensors import OpaqueTensor, StoredTensor
 from akg_compare.verify.models.outcome import paths_of
 from akg_compare.verify.models.selection import Named, Selection
 from akg_compare.verify.tensors.report import Index, for_json
-from akg_compare.verify.text import Json, counted, printable, some, with_kinds
+from akg_compare.verify.text import JsonObject, counted, printable, some, with_kinds
 
 # Each status and its words in the verdict, from worst to best. The first four are counts.
 STATUSES = {
@@ -44,14 +44,14 @@ class Finding(NamedTuple):
     status: str
     dtype: str
     shape: Index
-    census: Census | None
+    census: Statistics | None
 
     @property
     def ok(self) -> bool:
         return not self.census.first_bad if self.census else bool(_NEVER_BAD.fullmatch(self.dtype))
 
-    def to_dict(self) -> Json:
-        figures = self.census._asdict() if self.census else dict.fromkeys(Census._fields)
+    def to_dict(self) -> JsonObject:
+        figures = self.census._asdict() if self.census else dict.fromkeys(Statistics._fields)
         index, value = figures.pop("first_bad") or (None, None)
         described = {"name": self.name, "status": self.status, "ok": self.ok, "dtype": self.dtype}
         place = {"first_bad_index": for_json(index), "first_bad_value": for_json(value)}
@@ -109,7 +109,7 @@ class Findings:
         }
         return {heading: printable(text) for heading, text in notes.items() if text}
 
-    def to_dict(self) -> Json:
+    def to_dict(self) -> JsonObject:
         """Return the findings in a form that strict JSON can hold."""
         return {
             "ok": self.ok,
@@ -154,7 +154,7 @@ def _row(
 ) -> Finding:
     if isinstance(tensor, OpaqueTensor):
         return Finding(name, "unchecked", tensor.stored_dtype, tensor.shape, None)
-    census = census_of(tensor, fits, advance)
+    census = statistics_of(tensor, fits, advance)
     status = next((each for each, count in zip(_COUNTS, census, strict=False) if count), "ok")
     return Finding(name, status, tensor.stored_dtype, tensor.layout.shape, census)
 

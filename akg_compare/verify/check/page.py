@@ -4,10 +4,9 @@ from pathlib import Path
 
 from akg_compare.verify.check.findings import STATUSES, Findings
 from akg_compare.verify.check.table import NUMBER_COLUMNS, cells_of, titles_of
-from akg_compare.verify.models.page.rendering import render_other
+from akg_compare.verify.models.page.rendering import PLAIN_ROWS, render_other
 
 _FOLDER = Path(__file__).parent
-_PLAIN_ROWS = 20
 # How a click on a title sorts.
 _ORDERS = dict.fromkeys(NUMBER_COLUMNS, "highest")
 _ORDERS |= {"min": "lowest", "tensor": "position", "status": "status"}
@@ -29,6 +28,7 @@ def render_page(findings: Findings) -> str:
         "notes": findings.notes(),
         "path": str(findings.path),
         "titles": titles,
-        "worst": [cells[position] for position in worst_first[:_PLAIN_ROWS]],
+        "count": len(cells),
+        "worst": [cells[position] for position in worst_first[:PLAIN_ROWS]],
     }
     return render_other(_FOLDER / "check.html", _FOLDER / "check.js", fields, data)

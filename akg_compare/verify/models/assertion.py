@@ -10,14 +10,14 @@ from akg_compare.verify.formats.mapping import TensorMapping
 from akg_compare.verify.formats.registry import format_of
 from akg_compare.verify.models import objects
 from akg_compare.verify.models.comparison import compare, result_of
-from akg_compare.verify.models.containers import LeafPair, is_plain, leaf_pairs, without_notes
+from akg_compare.verify.models.containers import LeafPair, is_plain, leaf_pairs, without_metadata
 from akg_compare.verify.models.criteria import Criteria, Rules
 from akg_compare.verify.models.judging import judge
 from akg_compare.verify.models.objects import Leaf
 from akg_compare.verify.models.outcome import Row
 from akg_compare.verify.models.result import DiffResult
 from akg_compare.verify.models.selection import Selection
-from akg_compare.verify.tensors import short_cuts
+from akg_compare.verify.tensors import fast_paths
 from akg_compare.verify.tensors.operands import Operands, Tolerance, tensor
 from akg_compare.verify.tensors.report import laid_out
 from akg_compare.verify.text import printable
@@ -125,7 +125,7 @@ def _compare_in_memory(
             seen[id(value)] = value, objects.opened(value)
         return seen[id(value)][1]
 
-    pairs, settings = without_notes(leaf_pairs(LeafPair("", "", actual, expected), opened))
+    pairs, settings = without_metadata(leaf_pairs(LeafPair("", "", actual, expected), opened))
     is_quick = not criteria.gates and any(pair.path for pair in pairs)
     if is_quick and all(_passes(pair, criteria) for pair in pairs):
         return DiffResult([], "", settings=settings), []
@@ -140,7 +140,7 @@ def _compare_in_memory(
 
 
 def _surely_passes(actual: Leaf, expected: Leaf, options: Tolerance, check_dtype: bool) -> bool:
-    """Try two plain tensors with a kernel that gives the verdict alone, at the memory's speed."""
+    """Try two plain tensors with a kernel that gives the verdict alone, at memory bandwidth."""
     try:
         if (one := plain_array(actual)) is None or (other := plain_array(expected)) is None:
             if are_plain_on_gpu(actual, expected):
@@ -152,9 +152,9 @@ def _surely_passes(actual: Leaf, expected: Leaf, options: Tolerance, check_dtype
         pair = Operands.of(one, other, options)
         if one.shape != other.shape or (check_dtype and pair.dtypes[0] != pair.dtypes[1]):
             return False
-        return short_cuts.passes(pair)
+        return fast_paths.passes(pair)
     except Error:
-        # The long way reports it, with the path.
+        # The full comparison raises it again, with the path.
         return False
 
 

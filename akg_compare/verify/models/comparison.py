@@ -8,14 +8,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from akg_compare.errors import OptionError
 from akg_compare.progress import progress_bar
 from akg_compare.verify.models import coverage, suggestions
-from akg_compare.verify.models.containers import LeafPair, without_notes
+from akg_compare.verify.models.containers import LeafPair, without_metadata
 from akg_compare.verify.models.criteria import Criteria, Pattern, Rules, patterns_of
 from akg_compare.verify.models.judging import judge
 from akg_compare.verify.models.leaves import shape_of
 from akg_compare.verify.models.outcome import Row, by_snr
 from akg_compare.verify.models.pairing import pair_up
 from akg_compare.verify.models.result import DiffResult
-from akg_compare.verify.models.selection import Selection, renaming, strings
+from akg_compare.verify.models.selection import Selection, renaming, require_matches, strings
 from akg_compare.verify.models.sides import open_sides
 from akg_compare.verify.models.streaming import blocks_of
 from akg_compare.verify.tensors.report import DiffReport
@@ -111,13 +111,11 @@ def compare(
     rules = Rules(usual.changed(rtol=0.0, atol=0.0) if exact else usual, patterns)
     sides = open_sides(actual, expected, selection)
     pairs, tied, matched, passed_over, wired, unchecked = pair_up(*sides, selection)
-    pairs, attributes = without_notes(pairs)
+    pairs, attributes = without_metadata(pairs)
     if not pairs:
         raise OptionError("actual and expected hold only attributes; pass their tensors")
-    for glob in rules.unused([pair.name for pair in pairs]):
-        hint = f"names look like {pairs[0].name!r}"
-        option = "--tolerance" if selection.is_command else "tolerances"
-        raise OptionError(f"{option} {glob!r} matches no tensor; {hint}")
+    option = "--tolerance" if selection.is_command else "tolerances"
+    require_matches(option, dict(patterns), [pair.name for pair in pairs])
     if ignore_missing and all(pair.is_lone for pair in pairs):
         fix = suggestions.for_names(pairs, selection) or selection.spelled("rename")
         raise OptionError(f"no name is on both sides, so nothing would be compared; try {fix}")

@@ -16,7 +16,7 @@ from akg_compare.api.extension import frames, labels, may_be_annotated, take
 from akg_compare.errors import Error, LabelError, ShapeError
 from akg_compare.verify.formats.tensors import FileTensor
 from akg_compare.verify.models import objects
-from akg_compare.verify.models.objects import Leaf, Note, Unseen
+from akg_compare.verify.models.objects import HiddenState, Leaf, Metadata
 
 MAX_NESTING = 64
 MISSING: Leaf = object()
@@ -63,8 +63,8 @@ def leaf_pairs(
         children = [(key, one[key], other[key]) for key in other if key in one]
     else:
         ancestors = _entered(ancestors, (id(given[0]), id(given[1])), "actual and expected", path)
-    if notes := objects.notes_of(expected):
-        own = objects.notes_of(actual)
+    if notes := objects.metadata_of(expected):
+        own = objects.metadata_of(actual)
         children += [(key, own[key], notes[key]) for key in notes if key in own]
     is_keyed = isinstance(expected, Mapping | list) or type(expected) is tuple
     is_keyed = is_keyed or frames.is_frame(expected)
@@ -74,14 +74,14 @@ def leaf_pairs(
         yield from leaf_pairs(LeafPair(inner, path + step, got, wanted), opened, ancestors)
 
 
-def without_notes(
+def without_metadata(
     pairs: Iterable[LeafPair],
 ) -> tuple[list[LeafPair], dict[str, tuple[object, object]]]:
     """Return the pairs that become rows, and the settings that differ."""
     rows, settings = [], {}
     for pair in pairs:
-        notes = [each for each in pair[2:] if isinstance(each, Note)]
-        values = [each.value if isinstance(each, Note) else each for each in pair[2:]]
+        notes = [each for each in pair[2:] if isinstance(each, Metadata)]
+        values = [each.value if isinstance(each, Metadata) else each for each in pair[2:]]
         if not notes:
             rows.append(pair)
         elif any(each is MISSING for each in values) or labels.are_equal(*values):
@@ -100,7 +100,7 @@ def flattened(value: object, side: str, is_whole: Callable[[str], bool]) -> dict
 
     def walk(given: object, name: str, ancestors: tuple[object, ...]) -> None:
         children = children_of(value := objects.opened(given))
-        is_empty = children is not None and all(isinstance(n, Note) for n in children.values())
+        is_empty = children is not None and all(isinstance(n, Metadata) for n in children.values())
         is_leaf = children is None or (is_empty and bool(ancestors))
         if is_leaf or (is_whole(name) and _holds_only_numbers(value)):
             if (key := name if ancestors else None) in leaves:
@@ -111,7 +111,7 @@ def flattened(value: object, side: str, is_whole: Callable[[str], bool]) -> dict
         for key, child in (children or {}).items():
             walk(child, _dotted(name, key, child), ancestors)
         if is_record(value) and not _is_data(value):
-            walk(Note(type(value), is_setting=False), f"{name}@class", ancestors)
+            walk(Metadata(type(value), is_setting=False), f"{name}@class", ancestors)
 
     walk(value, "", ())
     return leaves
@@ -119,7 +119,9 @@ def flattened(value: object, side: str, is_whole: Callable[[str], bool]) -> dict
 
 def is_storable(leaf: object) -> bool:
     """Say whether a file could list a leaf of `flattened`, which no empty container is."""
-    return not isinstance(leaf, Note) and (children_of(leaf) is None or _holds_only_numbers(leaf))
+    return not isinstance(leaf, Metadata) and (
+        children_of(leaf) is None or _holds_only_numbers(leaf)
+    )
 
 
 def is_plain(value: Leaf) -> bool:
@@ -164,7 +166,7 @@ def clash(actual: object, expected: object) -> str | None:
 
 
 def _dotted(name: str, key: object, child: object) -> str:
-    return f"{name}.{key}" if name and not isinstance(child, Note) else f"{name}{key}"
+    return f"{name}.{key}" if name and not isinstance(child, Metadata) else f"{name}{key}"
 
 
 def _entered(
@@ -213,7 +215,7 @@ def children_of(value: object) -> Mapping[Any, Any] | None:
     if isinstance(value, list | tuple):
         keys: Iterable[Hashable] = _fields(value) or itertools.count()
         return dict(zip(keys, value, strict=False)) | _extras(value)
-    if isinstance(value, FileTensor | Note | Unseen | numbers.Number) or is_plain(value):
+    if isinstance(value, FileTensor | Metadata | HiddenState | numbers.Number) or is_plain(value):
         return None
     if any(hasattr(value, each) for each in _TENSOR_MARKS):
         return None
@@ -245,10 +247,10 @@ def _extras(value: object) -> dict[Hashable, Leaf]:
         if str(name)[:1] != "_":
             found[name] = held
         elif any(hasattr(each, "__dlpack__") for each in parts):
-            found[name] = Unseen(f"a private attribute of a {type(value).__name__}")
+            found[name] = HiddenState(f"a private attribute of a {type(value).__name__}")
         elif all(isinstance(each, numbers.Number) or is_plain(each) for each in parts):
             is_one = not isinstance(held, dict | list | tuple)
-            found[f"@{name}"] = Note(held if is_one else repr(held), is_setting=False)
+            found[f"@{name}"] = Metadata(held if is_one else repr(held), is_setting=False)
     return found
 
 

@@ -132,10 +132,6 @@ class Rules:
             self.criteria[globs] = self.criteria[()].changed(**options)
         return globs
 
-    def unused(self, names: Collection[str]) -> list[str]:
-        """Return the patterns that match none of these names."""
-        return [n for n, _ in self._patterns if not any(fnmatchcase(name, n) for name in names)]
-
 
 def patterns_of(tolerances: object) -> list[Pattern]:
     """Check the `tolerances` of `diff_all`."""

@@ -6,7 +6,7 @@ from akg_compare.dtypes import is_inexact, part_of
 from akg_compare.verify.tensors.report import (
     LOW_SNR,
     DiffReport,
-    is_faint,
+    has_low_snr,
     non_finite_mismatches,
     steps_apart,
     uncapped,
@@ -66,7 +66,7 @@ class _Noise:
         self.absolute = max(self.absolute, report.rmse)
 
     def explains(self, report: DiffReport) -> bool:
-        """Say whether a row's error is no jump, and if so take it in."""
+        """Say whether a row's error is no jump, and if so add it to the noise."""
         if non_finite_mismatches(report):
             return False
         dtypes = report.actual_dtype, report.expected_dtype
@@ -82,7 +82,7 @@ class _Noise:
             self.add(report)
             return True
         # Where values cancel, only the noise is left: the signal fell, and the error did not rise.
-        return is_faint(uncapped(report)) and report.rmse <= JUMP * self.absolute
+        return has_low_snr(uncapped(report)) and report.rmse <= JUMP * self.absolute
 
 
 def _is_clipped(report: DiffReport) -> bool:

@@ -67,7 +67,7 @@ def _compared(
     shapes = shape_of(actual), shape_of(expected)
     if None in shapes:
         for side, leaf in ("actual", actual), ("expected", expected):
-            if isinstance(leaf, objects.Unseen):
+            if isinstance(leaf, objects.HiddenState):
                 if leaf.mark is None or not (type(actual) is type(expected) and actual == expected):
                     raise objects.refusal(leaf, side)
                 return _verdict(None)
@@ -148,7 +148,7 @@ def _is_close(actual: object, expected: object, criteria: Criteria) -> bool:
     if type(actual) is type(expected) and (type(actual) is int or containers.is_plain(actual)):
         return bool(actual == expected)
     for pair in containers.leaf_pairs(LeafPair("", "", actual, expected), _item):
-        if isinstance(pair.actual, objects.Note):
+        if isinstance(pair.actual, objects.Metadata):
             continue
         if any(isinstance(each, _TIMES) for each in pair[2:]):
             is_close = all(isinstance(n, _TIMES) for n in pair[2:]) and pair.actual == pair.expected

@@ -21,11 +21,11 @@ def shape_of(leaf: object) -> Shape | None:
     return tuple(shape) if known and shape is not None else None
 
 
-def turns_of(leaf: object) -> dict[Shape, tuple[int, ...]]:
+def transposed_shapes(leaf: object) -> dict[Shape, tuple[int, ...]]:
     """Return the shapes that transposing gives, and the axes: the last two swapped, or all."""
     shape = shape_of(leaf)
-    can_turn = isinstance(leaf, StoredTensor) or hasattr(leaf, "swapaxes")
-    if shape is None or len(shape) < 2 or isinstance(leaf, OpaqueTensor) or not can_turn:
+    can_transpose = isinstance(leaf, StoredTensor) or hasattr(leaf, "swapaxes")
+    if shape is None or len(shape) < 2 or isinstance(leaf, OpaqueTensor) or not can_transpose:
         return {}
     *outer, row, column = every = range(len(shape))
     turns: dict[Shape, tuple[int, ...]] = {}
@@ -34,9 +34,9 @@ def turns_of(leaf: object) -> dict[Shape, tuple[int, ...]]:
     return turns
 
 
-def turned(leaf: Leaf, wanted: Shape | None) -> Leaf:
+def transpose_to(leaf: Leaf, wanted: Shape | None) -> Leaf:
     """Transpose a leaf, to the `wanted` shape if that can be. One with no two axes stays."""
-    if not (turns := turns_of(leaf)):
+    if not (turns := transposed_shapes(leaf)):
         return leaf
     axes = turns.get(wanted or (), next(iter(turns.values())))
     if isinstance(leaf, StoredTensor):

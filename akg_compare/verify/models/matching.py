@@ -13,7 +13,7 @@ from akg_compare.api.extension import Array, astype, may_be_annotated, to_host, 
 from akg_compare.errors import DTypeError
 from akg_compare.verify.formats.blocks import Block, Boxes
 from akg_compare.verify.formats.tensors import OpaqueTensor, StoredTensor
-from akg_compare.verify.models.leaves import Shape, shape_of, turned, turns_of
+from akg_compare.verify.models.leaves import Shape, shape_of, transpose_to, transposed_shapes
 from akg_compare.verify.models.objects import Leaf
 from akg_compare.verify.models.outcome import Match
 from akg_compare.verify.models.streaming import measure_stored
@@ -31,11 +31,11 @@ _HUGE = 1e100
 Sample = NDArray[np.float64]
 
 
-class _Form(NamedTuple):
+class _Oriented(NamedTuple):
     """A tensor of the actual side, one way round."""
 
     name: str
-    is_turned: bool
+    is_transposed: bool
     leaf: Leaf
     sample: Sample
     candidates: "_Candidates"
@@ -49,16 +49,19 @@ def match(actual: Mapping[str, Leaf], expected: Mapping[str, Leaf]) -> Iterator[
     by_kind: dict[object, _Candidates] = {}
     forms = []
     for name, leaf in actual.items():
-        for is_turned, own in [(False, leaf), *((True, turned(leaf, n)) for n in turns_of(leaf))]:
+        for is_transposed, own in [
+            (False, leaf),
+            *((True, transpose_to(leaf, n)) for n in transposed_shapes(leaf)),
+        ]:
             if (kind := _kind(own)) in shaped and (sample := _sample(own)) is not None:
                 by_kind[kind] = by_kind.get(kind) or _Candidates(shaped[kind])
-                forms.append(_Form(name, is_turned, own, sample, by_kind[kind]))
+                forms.append(_Oriented(name, is_transposed, own, sample, by_kind[kind]))
     alike = Counter((id(form.candidates), form.sample.tobytes()) for form in forms)
-    queue = [(0.0, 0.0, form.is_turned, number) for number, form in enumerate(forms)]
+    queue = [(0.0, 0.0, form.is_transposed, number) for number, form in enumerate(forms)]
     heapq.heapify(queue)
     done = set()
     while queue:
-        *known, is_turned, number = heapq.heappop(queue)
+        *known, is_transposed, number = heapq.heappop(queue)
         if (form := forms[number]).name in done:
             continue
         distance, places = form.candidates.nearest(form.sample)
@@ -69,10 +72,10 @@ def match(actual: Mapping[str, Leaf], expected: Mapping[str, Leaf]) -> Iterator[
         error, place = form.candidates.best(places, form.leaf) if is_due else (0.0, places[0])
         if [distance, error] > known:
             # Others go first if they are nearer, and may take its choice.
-            heapq.heappush(queue, (distance, error, is_turned, number))
+            heapq.heappush(queue, (distance, error, is_transposed, number))
         else:
             done.add(form.name)
-            yield Match(form.name, form.candidates.take(place), bool(is_turned)), form.leaf
+            yield Match(form.name, form.candidates.take(place), bool(is_transposed)), form.leaf
 
 
 def interchangeable(shapes: Mapping[str, Shape]) -> set[str]:
@@ -84,7 +87,7 @@ def interchangeable(shapes: Mapping[str, Shape]) -> set[str]:
 
 
 class _Candidates:
-    """The expected tensors of one shape, by a projection that no sample's distance is under."""
+    """The expected tensors of one shape, sorted by a projection that bounds distances below."""
 
     def __init__(self, leaves: Mapping[str, Leaf]) -> None:
         samples = {name: n for name, leaf in leaves.items() if (n := _sample(leaf)) is not None}

@@ -24,16 +24,16 @@ _DERIVED = {("transformers", "_sliding_window_tensor")}
 
 
 @dataclasses.dataclass(frozen=True)
-class Note:
-    """What describes data. It counts if both sides have it, as a setting or else as a row."""
+class Metadata:
+    """An attribute of data. It is compared if both sides have it, as a setting or else a row."""
 
     value: Leaf
     is_setting: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
-class Unseen:
-    """State that cannot be compared. It is refused, unless both sides have one `mark`."""
+class HiddenState:
+    """State that cannot be compared. It raises, unless both sides have an equal `mark`."""
 
     what: str
     mark: object = None
@@ -49,11 +49,11 @@ def opened(value: Leaf) -> Leaf:
         raise
     except Exception as error:
         # Each library has errors of its own.
-        return Unseen(f"a {type(value).__name__} that cannot be read ({error})")
+        return HiddenState(f"a {type(value).__name__} that cannot be read ({error})")
 
 
-def notes_of(value: object) -> dict[str, Note]:
-    return {f"@{name}": Note(each) for name, each in labels.attributes_of(value).items()}
+def metadata_of(value: object) -> dict[str, Metadata]:
+    return {f"@{name}": Metadata(each) for name, each in labels.attributes_of(value).items()}
 
 
 def state_of(value: object) -> dict[str, Leaf]:
@@ -84,7 +84,7 @@ def attributes(value: object) -> dict[str, Leaf] | None:
             is_scalar = isinstance(held, str | bytes | int | float | None)
             twins = [n for n, each in own.items() if each is held and not n.startswith("_")]
             mark = repr(held) if is_scalar else twins or None
-            found[name] = Unseen(f"a private attribute of a {kind.__name__}", mark)
+            found[name] = HiddenState(f"a private attribute of a {kind.__name__}", mark)
     return found
 
 
@@ -92,7 +92,7 @@ def refusal(value: object, side: str) -> DTypeError:
     """Return the error for a leaf that has no data to compare."""
     what = f"a {type(value).__name__}, whose state cannot be seen"
     fix = "pass its tensors in a dict, or give its name to the exclude= of diff_all"
-    if isinstance(value, Unseen):
+    if isinstance(value, HiddenState):
         what = value.what
     elif isinstance(value, Iterator):
         what, fix = f"a {type(value).__name__}, which may never end", "pass a list of its items"
@@ -121,12 +121,12 @@ def _of_xarray(value: Leaf) -> dict[Hashable, Leaf]:
 
 
 def _of_netcdf(group: Leaf) -> dict[str, Leaf]:
-    sizes = {f"@{name}.size": Note(len(n), False) for name, n in group.dimensions.items()}
+    sizes = {f"@{name}.size": Metadata(len(n), False) for name, n in group.dimensions.items()}
     return {**group.variables, **group.groups, **sizes}
 
 
 def _of_h5py(group: Leaf) -> dict[str, Leaf]:
-    broken = Unseen("a link that leads nowhere")
+    broken = HiddenState("a link that leads nowhere")
     return {name: broken if each is None else each for name, each in group.items()}
 
 
@@ -136,10 +136,12 @@ def _of_zarr(group: Leaf) -> dict[str, Leaf]:
 
 def _of_checkpoint(tensors: TensorMapping) -> dict[str, Leaf]:
     listing = tensors._listing
-    found: dict[str, Leaf] = {f"@{name}": Note(each) for name, each in listing.settings.items()}
+    found: dict[str, Leaf] = {f"@{name}": Metadata(each) for name, each in listing.settings.items()}
     for name, entry in listing.unread.items():
-        found[name] = Unseen(f"data that cannot be read ({entry.kind})", entry.digest)
-    found |= dict.fromkeys(tensors._files.missed, Unseen("a file of weights that was not read"))
+        found[name] = HiddenState(f"data that cannot be read ({entry.kind})", entry.digest)
+    found |= dict.fromkeys(
+        tensors._files.missed, HiddenState("a file of weights that was not read")
+    )
     texts = {n + " (text)" * (n in tensors): text for n, text in listing.texts.items()}
     return tensors._tensors | texts | {n + " " * (n in tensors): m for n, m in found.items()}
 
@@ -156,30 +158,32 @@ def _of_arrow(value: object) -> Leaf:
     with no_fork:
         if not find_spec("pyarrow"):
             is_column = hasattr(value, "__arrow_c_array__")
-            return value if is_column else Unseen("an Arrow stream, which needs pyarrow here")
+            return value if is_column else HiddenState("an Arrow stream, which needs pyarrow here")
         pyarrow = import_module("pyarrow")
     is_stream = hasattr(value, "__arrow_c_stream__")
     column = pyarrow.chunked_array(value) if is_stream else pyarrow.array(value)
     if is_stream and not (len(column) or hasattr(value, "__len__")):
-        return Unseen(f"a {type(value).__name__} with no rows left, so it may have been read")
+        return HiddenState(f"a {type(value).__name__} with no rows left, so it may have been read")
     if not pyarrow.types.is_struct(column.type) or column.null_count:
         return column
     return pyarrow.Table.from_arrays(column.flatten(), schema=pyarrow.schema(column.type))
 
 
-def _with_notes(members: Callable[[Leaf], Mapping[Any, Leaf]]) -> Callable[[Leaf], Leaf]:
-    return lambda group: {**notes_of(group), **members(group)}
+def _with_metadata(members: Callable[[Leaf], Mapping[Any, Leaf]]) -> Callable[[Leaf], Leaf]:
+    return lambda group: {**metadata_of(group), **members(group)}
 
 
 # By a class's library and name. The nearest of an object's classes that is here decides.
 _OPENERS: dict[tuple[str, str], Callable[[Leaf], Leaf]] = {
     ("akg_compare", "TensorMapping"): _of_checkpoint,
-    ("xarray", "Dataset"): _with_notes(_of_xarray),
-    ("xarray", "DataTree"): _with_notes(lambda n: _of_xarray(n) | dict(n.children)),
-    ("netCDF4", "Dataset"): _with_notes(_of_netcdf),
-    ("h5py", "Group"): lambda n: _with_notes(_of_h5py)(n) if n else Unseen("a closed HDF5 file"),
+    ("xarray", "Dataset"): _with_metadata(_of_xarray),
+    ("xarray", "DataTree"): _with_metadata(lambda n: _of_xarray(n) | dict(n.children)),
+    ("netCDF4", "Dataset"): _with_metadata(_of_netcdf),
+    ("h5py", "Group"): lambda n: (
+        _with_metadata(_of_h5py)(n) if n else HiddenState("a closed HDF5 file")
+    ),
     ("h5py", "Datatype"): lambda each: each.dtype,
-    ("zarr", "Group"): _with_notes(_of_zarr),
+    ("zarr", "Group"): _with_metadata(_of_zarr),
     ("onnxruntime", "OrtValue"): lambda each: each.numpy(),
     ("scipy", "sparray"): _of_sparse,
     ("scipy", "spmatrix"): _of_sparse,

@@ -25,7 +25,7 @@ from akg_compare.verify.tensors.report import (
     is_only_rounded,
     non_finite_mismatches,
 )
-from akg_compare.verify.text import Json, counted, printable, some, spelled, with_kinds
+from akg_compare.verify.text import JsonObject, counted, printable, some, spelled, with_kinds
 
 # Each status and its words in the verdict, from worst to best.
 STATUSES = {
@@ -48,7 +48,7 @@ _NAMED, _LISTED = 3, 10
 _LEAST_SHARE = 0.5
 
 # Gives each block of a pair again: the index of its first element, and its two sides.
-Revisit = Callable[[], Iterable[tuple[Index, Array, Array]]]
+BlockReader = Callable[[], Iterable[tuple[Index, Array, Array]]]
 
 
 class Match(NamedTuple):
@@ -107,9 +107,9 @@ class Row:
         shapes = (side.shape for side in (self.actual, self.expected) if side)
         return _both(str(shape) for shape in shapes if shape is not None)
 
-    def to_dict(self) -> Json:
+    def to_dict(self) -> JsonObject:
         """Return the row in a form that strict JSON can hold."""
-        fields: Json = {"name": self.name, "status": self.status, "ok": self.ok}
+        fields: JsonObject = {"name": self.name, "status": self.status, "ok": self.ok}
         for name, side in (("actual", self.actual), ("expected", self.expected)):
             fields[f"{name}_dtype"] = side and side.dtype
             fields[f"{name}_shape"] = list(side.shape) if side and side.shape is not None else None
@@ -153,7 +153,7 @@ class Comparison:
     sides: tuple[str, str] = ("actual", "expected")
     """The path of each side that is a checkpoint."""
     files: tuple[Files | None, Files | None] = (None, None)
-    revisits: Mapping[str, Revisit] = dataclasses.field(default_factory=dict, compare=False)
+    revisits: Mapping[str, BlockReader] = dataclasses.field(default_factory=dict, compare=False)
     # Whether advice names flags, and not keywords.
     is_command: bool = False
     tied: Mapping[str, str] = dataclasses.field(default_factory=dict)
@@ -202,17 +202,17 @@ class Comparison:
     def warnings(self) -> list[str]:
         """What the verdict alone would hide."""
         close = (row for row in self.rows if row.status == "close")
-        faint = [row for row in close if row.report is not None and row.report.snr_db < LOW_SNR]
-        if not faint:
+        noisy = [row for row in close if row.report is not None and row.report.snr_db < LOW_SNR]
+        if not noisy:
             return [*self.cautions]
         fix = f"to fail them, give {self._option('min_snr', LOW_SNR)}"
-        if any("min_snr" in row.gates for row in faint):
+        if any("min_snr" in row.gates for row in noisy):
             fix += " in place of the lower one"
         elif not any(row.gates for row in self.rows):
             # Or the gate would pass what only the default tolerance fails.
             fix += f" and {self._option('max_mismatch_share', 0)}"
         cause = f"under {LOW_SNR} dB, so the error is over a tenth of the values"
-        names = some([row.name for row in sorted(faint, key=by_snr)])
+        names = some([row.name for row in sorted(noisy, key=by_snr)])
         return [*self.cautions, f"close, but {cause}: {names}; {fix}"]
 
     def _option(self, keyword: str, value: float) -> str:
@@ -307,7 +307,7 @@ class Comparison:
             notes[heading.format(exclude)] = ", ".join(names)
         return {heading: printable(text) for heading, text in notes.items() if text}
 
-    def to_dict(self, order: str = "worst") -> Json:
+    def to_dict(self, order: str = "worst") -> JsonObject:
         """Return the result in a form that strict JSON can hold."""
         return {
             "ok": self.ok,
@@ -340,7 +340,7 @@ class Comparison:
         vars(self).update(vars(Comparison([], "")) | state)
 
 
-def paths_of(*sides: Files) -> Json:
+def paths_of(*sides: Files) -> JsonObject:
     """Return the paths of the files by what became of them."""
     read, missed, skipped = (
         sorted({str(side.folder / n) for side in sides for n in getattr(side, field)})

@@ -6,7 +6,7 @@ from akg_compare.errors import OptionError
 from akg_compare.verify.formats.derived import is_of_gguf, with_axes_of
 from akg_compare.verify.formats.tensors import FileTensor
 from akg_compare.verify.models.containers import MISSING, LeafPair, leaf_pairs
-from akg_compare.verify.models.leaves import shape_of, turned, turns_of
+from akg_compare.verify.models.leaves import shape_of, transpose_to, transposed_shapes
 from akg_compare.verify.models.objects import Leaf
 from akg_compare.verify.models.outcome import Match
 from akg_compare.verify.models.selection import Named, Selection, matches
@@ -18,7 +18,7 @@ Spares = dict[str, tuple[str, Leaf]]
 
 
 class Pairing(NamedTuple):
-    """The pairs, in the expected side's order, and how those came about that names did not make."""
+    """The pairs, in the expected side's order, and how those without a common name were found."""
 
     pairs: list[LeafPair]
     tied: dict[str, str]
@@ -120,10 +120,10 @@ def _transposed(pair: LeafPair, selection: Selection) -> LeafPair:
     actual = (
         tensor(pair.actual, pair.name) if isinstance(pair.actual, list | tuple) else pair.actual
     )
-    if len(shape_of(actual) or ()) > 1 and not turns_of(actual):
+    if len(shape_of(actual) or ()) > 1 and not transposed_shapes(actual):
         cause = f"{selection.spelled('transpose')} matches {pair.name!r}, which has no arithmetic"
         raise OptionError(f"{cause} here, or is a frame; narrow the glob")
-    return pair._replace(actual=turned(actual, shape_of(pair.expected)))
+    return pair._replace(actual=transpose_to(actual, shape_of(pair.expected)))
 
 
 def _by_graph(
@@ -136,7 +136,7 @@ def _by_graph(
     """Give each parameter the tensor that its module takes in the graph, whatever its name."""
     from akg_compare.verify.models.wiring import claims, renamed_uses
 
-    # Each pair of things below has the graph's first.
+    # In each pair below, the side with the graph comes first.
     step = 1 if sides[0].listing.uses else -1
     ties = spares[::step][1]
     own, other = ({n: leaf for n, leaf in each.items() if n} for each in named[::step])
@@ -146,11 +146,11 @@ def _by_graph(
     found = claims(uses[0], shapes[0], uses[1], shapes[1])
     found = [n for n in found if selection.match_values or n.own in other]
     placed = {claim.own for claim in found}
-    # These rows stay: a namesake that is in its place or in no known one, and the first that came.
+    # These names keep their rows: tensors that the graph does not move, and the first claim.
     taken = (own.keys() - placed) | {n.other for n in found if own.get(n.other) is own[n.own]}
     kept = {n.name: n for n in so_far.pairs if n.name not in placed or n.name in other}
     matched, unchecked, tied = [], [], dict[str, str]()
-    for source, target, is_turned, is_sure in found:
+    for source, target, is_transposed, is_sure in found:
         is_met = own.get(target) is own[source]
         is_given = target in own and matches(target, selection.transpose)
         if not selection.wants(target) or selection.excludes(source) or (is_met and is_given):
@@ -158,11 +158,11 @@ def _by_graph(
         name = target if is_met or target not in taken else f"{source} as {target}"
         taken.add(target)
         unchecked += [name] * (not is_sure)
-        if is_turned or not is_met:
-            leaf = turned(own[source], shapes[1][target]) if is_turned else own[source]
+        if is_transposed or not is_met:
+            leaf = transpose_to(own[source], shapes[1][target]) if is_transposed else own[source]
             kept[name] = LeafPair(name, name, *(leaf, other[target])[::step])
             actual, expected = (source, target)[::step]
-            matched.append(Match(actual, expected, is_turned))
+            matched.append(Match(actual, expected, is_transposed))
             tied |= {target: ties[target][0]} if target in ties else {}
     return so_far._replace(
         pairs=[*kept.values()],

@@ -16,7 +16,7 @@ from akg_compare.api.extension import Array, frames, readable, write_whole
 from akg_compare.errors import DTypeError, FormatError, OptionError, ShapeError, TargetError
 from akg_compare.verify.formats.safetensors import save_in_order
 from akg_compare.verify.models.containers import MAX_NESTING, children_of
-from akg_compare.verify.models.objects import Leaf, Note, Unseen
+from akg_compare.verify.models.objects import HiddenState, Leaf, Metadata
 from akg_compare.verify.models.selection import Selection
 from akg_compare.verify.text import counted, printable, some
 
@@ -127,7 +127,7 @@ class _Hook:
         for keys, tensor in _parts_of(output, (), stem):
             name = stem if all(key == 0 for key in keys) else f"{stem}:{'.'.join(map(str, keys))}"
             if not isinstance(tensor, sys.modules["torch"].Tensor):
-                kind = "private" if isinstance(tensor, Unseen) else type(tensor).__name__
+                kind = "private" if isinstance(tensor, HiddenState) else type(tensor).__name__
                 self.left_out.append(f"{name} ({kind})")
                 continue
             copy = _copy(tensor, f"the output of {printable(name)}", self.keep_on_device)
@@ -210,11 +210,11 @@ def _parts_of(
     if is_numeric and (array := np.asarray(value)).dtype.kind in "biufc":
         yield keys, torch.from_numpy(array.astype(array.dtype.newbyteorder("=").str, "C"))
         return
-    # An object's private number or flag is no part of what it gives.
+    # An object's private number or flag is not part of its output.
     if (
         id(value) in entered
-        or isinstance(value, Note)
-        or (isinstance(value, Unseen) and value.mark)
+        or isinstance(value, Metadata)
+        or (isinstance(value, HiddenState) and value.mark)
     ):
         return
     is_container = isinstance(value, Mapping | list | tuple) or dataclasses.is_dataclass(value)

@@ -79,11 +79,15 @@ class Selection:
         return selected
 
     def require_matches(self, option: str, names: Sequence[str]) -> None:
-        """Refuse a glob that matches nothing: a typo must not pass for "no differences"."""
-        for glob in getattr(self, option):
-            if not any(fnmatchcase(name, glob) for name in names):
-                hint = f"names look like {names[0]!r}" if names else "these tensors have no names"
-                raise OptionError(f"{self.spelled(option)} {glob!r} matches no tensor; {hint}")
+        require_matches(self.spelled(option), getattr(self, option), names)
+
+
+def require_matches(option: str, globs: Iterable[str], names: Sequence[str]) -> None:
+    """Refuse a glob that matches nothing: a typo must not pass for "no differences"."""
+    for glob in globs:
+        if not any(fnmatchcase(name, glob) for name in names):
+            hint = f"names look like {names[0]!r}" if names else "these tensors have no names"
+            raise OptionError(f"{option} {glob!r} matches no tensor; {hint}")
 
 
 def matches(name: str, globs: Iterable[str]) -> bool:

@@ -111,7 +111,7 @@ def _listed(value: object, side: str, stored: set[str] | None, selection: Select
     leaves = containers.flattened(value, side, lambda n: not n or selection.renamed(n) in stored)
     listing = Listing({n: _as_stored(m) for n, m in leaves.items() if containers.is_storable(m)})
     for name, leaf in leaves.items():
-        notes = {"": leaf} if isinstance(leaf, objects.Note) else objects.notes_of(leaf)
+        notes = {"": leaf} if isinstance(leaf, objects.Metadata) else objects.metadata_of(leaf)
         for key, note in notes.items():
             if note.is_setting:
                 listing.settings.update(_as_settings(f"{name or ''}{key}", note.value))

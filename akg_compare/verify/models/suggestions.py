@@ -10,7 +10,7 @@ from glob import escape
 
 from akg_compare.verify.formats.tensors import MappedTensor
 from akg_compare.verify.models.containers import MISSING, LeafPair
-from akg_compare.verify.models.leaves import shape_of, turns_of
+from akg_compare.verify.models.leaves import shape_of, transposed_shapes
 from akg_compare.verify.models.objects import Leaf
 from akg_compare.verify.models.outcome import Row
 from akg_compare.verify.models.selection import Selection
@@ -78,7 +78,7 @@ def for_names(pairs: Sequence[LeafPair], selection: Selection) -> str:
     options = [_spelled(selection, *each) for each in values.items()]
     shapes = set(map(shape_of, right.values())) - {None}
     if not selection.match_values and any(
-        shapes & {shape_of(n), *turns_of(n)} for n in left.values()
+        shapes & {shape_of(n), *transposed_shapes(n)} for n in left.values()
     ):
         options.append(_flag(selection, "match_values"))
     return (" " if selection.is_command else ", ").join(options)
@@ -109,17 +109,17 @@ def _for_shapes(pairs: Sequence[LeafPair], rows: Sequence[Row], selection: Selec
     for pair, row in zip(pairs, rows, strict=True):
         # A square weight that is the wrong way round has nothing in common with the other.
         is_unlike = row.report is not None and not row.ok and abs(row.report.cosine) < _UNLIKE
-        if (row.status == "shape" or is_unlike) and shape_of(pair.expected) in turns_of(
+        if (row.status == "shape" or is_unlike) and shape_of(pair.expected) in transposed_shapes(
             pair.actual
         ):
             glob = re.sub(r"[0-9]+(?=[./])|[\[\]?]", "*", pair.name) or "*"
             if glob not in needs and len(needs) < _MOST_GLOBS * 4:
-                needs[glob] = not is_unlike or _is_turned(pair)
+                needs[glob] = not is_unlike or _is_transposed(pair)
     globs = [glob for glob, is_needed in needs.items() if is_needed]
     return _spelled(selection, "transpose", globs[:_MOST_GLOBS]) if globs else ""
 
 
-def _is_turned(pair: LeafPair) -> bool:
+def _is_transposed(pair: LeafPair) -> bool:
     from akg_compare.verify.models.matching import match
 
     return any(made.transposed for made, _ in match({"": pair.actual}, {"": pair.expected}))

@@ -18,7 +18,7 @@ class Claim(NamedTuple):
 
     own: str
     other: str
-    is_turned: bool
+    is_transposed: bool
     # Whether anything shows which way round the other side keeps a square matrix.
     is_sure: bool
 
@@ -62,12 +62,12 @@ def claims(
         shape, is_named = own[use.name], use.name in other
         turn: bool | None = shape != other[partner.name]
         if use.inputs_first is not None and len(shape) == 2 and shape[0] == shape[1] > 1:
-            turn = _is_square_turned(use, partner, is_named, seen[use.source, is_named])
+            turn = _is_square_transposed(use, partner, is_named, seen[use.source, is_named])
         made.append(Claim(use.name, partner.name, bool(turn), turn is not None))
     return [*dict.fromkeys(made)]
 
 
-def _is_square_turned(
+def _is_square_transposed(
     use: WeightUse, partner: WeightUse, is_named: bool, seen: set[bool]
 ) -> bool | None:
     if partner.inputs_first is not None:

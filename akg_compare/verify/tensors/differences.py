@@ -107,8 +107,8 @@ def finite_figures(
     """Return `FINITE_FIGURES` and the float `Sums`, with no test for a NaN or an infinity.
 
     That saves a third of the instructions. They are right if `rtol` and the sums are finite.
-    Before them may come a uint32 that is of use only within the kernel. Fill values are
-    looked for only if it `has_fill`, as that takes half as long again.
+    They may follow a uint32 bound that only the kernel itself uses. Fill values are
+    looked for only if it `has_fill`, as that takes 1.5 times as long.
     """
     # Equal pairs add to no figure but the sums, so one conversion serves all.
     signal = _without_fill(actual, expected) if has_fill else (actual, expected)

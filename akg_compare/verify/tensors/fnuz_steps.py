@@ -17,18 +17,17 @@ from akg_compare.api.extension import (
     select,
 )
 from akg_compare.verify.formats.fnuz import FORMATS, SIGN, least
+from akg_compare.verify.tensors.report import TOP_STEPS
 
 
 @functools.cache
 def narrower(types: Sequence[str]) -> str | None:
     """Return the dtype in whose steps a pair's distance is counted, if it is one of these."""
-    coarse, fine = FORMATS
-    if coarse in types:
-        return coarse
-    return fine if fine in types and "float8_e5m2" not in types else None
+    narrowest = next((each for each in TOP_STEPS if each in types), None)
+    return narrowest if narrowest in FORMATS else None
 
 
-def _rung(value: Node, name: str) -> Node:
+def _steps_from_zero(value: Node, name: str) -> Node:
     """Count the steps from 0 to the nearest value, ties to even. An overflow is one step more."""
     mantissa, bias = FORMATS[name]
     size, dropped = abs(value), 52 - mantissa
@@ -45,7 +44,9 @@ def _max_ulp(name: str, columns: ColumnPair) -> list[Node]:
     pair, counted = columns[:2], columns.compared
     for each in pair:
         counted = counted & comparing.isfinite(each)
-    one, other = ([_rung(n, name) for n in parts(convert(each, "complex128"))] for each in pair)
+    one, other = (
+        [_steps_from_zero(n, name) for n in parts(convert(each, "complex128"))] for each in pair
+    )
     steps = Node.maximum(*(a.maximum(b) - a.minimum(b) for a, b in zip(one, other, strict=True)))
     return [reduce("_max", select(counted, steps, 0).cast("uint64"))]
 

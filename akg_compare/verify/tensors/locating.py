@@ -40,8 +40,10 @@ class Located(NamedTuple):
     worst: Index
 
 
-def spots(mask: Array, shape: Index, count: int = -1) -> tuple[list[Index], Ranges | None, int]:
-    """Return where a mask first holds, its range on each axis, and a count. Knowing it helps."""
+def true_indices(
+    mask: Array, shape: Index, count: int = -1
+) -> tuple[list[Index], Ranges | None, int]:
+    """Return a mask's first true indices, their range on each axis, and how many there are."""
     if not shape:
         return ([()], (), 1) if read(mask) else ([], None, 0)
     if count == math.prod(shape):
@@ -80,7 +82,7 @@ class _Search:
         self.worst: tuple[tuple[int, int], Index] = (0, 0), ()
 
     def visit_blocks(self, mismatches: int, largest: Index | None) -> None:
-        """Where many pairs fail, the blocks at the two ends tell all that the others could."""
+        """Visit the two ends first: where many pairs fail, the rest can then be skipped."""
         blocks = list(Blocks(self.shape, "C", BLOCK))
         starts = [tuple(side.start for side in block) for block in blocks]
         likely = sum(start <= largest for start in starts[1:]) if largest else 0
@@ -98,7 +100,7 @@ class _Search:
         mask, *records = block.run("failures")
         severe, largest = map(read, records)
         shape = tuple(block.actual.shape)
-        first, ranges, count = spots(mask, shape, count)
+        first, ranges, count = true_indices(mask, shape, count)
         if ranges is None:
             return
         key, flat = (severe[0], largest[0]), (severe if severe[0] else largest)[1]

@@ -23,7 +23,7 @@ from akg_compare.api.extension import (
     tuned_as,
 )
 from akg_compare.verify.formats import fnuz
-from akg_compare.verify.tensors import blockwise, fnuz_steps, short_cuts
+from akg_compare.verify.tensors import blockwise, fast_paths, fnuz_steps
 from akg_compare.verify.tensors.differences import Figures, Sums
 from akg_compare.verify.tensors.locating import locate
 from akg_compare.verify.tensors.moments import Moments
@@ -69,7 +69,7 @@ def diff(
     return capped(report, lambda lower: measure(actual, expected, (rtol, lower, equal_nan)))
 
 
-tuned_as(diff, short_cuts.usual_kernel)
+tuned_as(diff, fast_paths.usual_kernel)
 
 
 def capped(report: DiffReport, again: Callable[[float], DiffReport]) -> DiffReport:
@@ -124,13 +124,13 @@ def _by_column(actual: Array, expected: Array, tolerance: Tolerance) -> DiffRepo
 def _report(pair: Operands, shape: Index, on_gpu: bool = False) -> DiffReport:
     nats = nulls = 0
     survey = Survey(pair, shape) if on_gpu and shape and 0 not in shape else None
-    if not (both := (survey.figures, survey.sums) if survey else short_cuts.results_of(pair)):
+    if not (both := (survey.figures, survey.sums) if survey else fast_paths.results_of(pair)):
         results = _values(pair.run("figures"), on_gpu)
         if pair.is_annotated:
             nats, nulls = results.pop(), results.pop()
         both = Figures(*results[:_FIGURES]), Sums(*results[_FIGURES:])
     found, moments = both[0], Moments(both[1])
-    # A largest error of 0 leaves no record, and the first finite pair has it.
+    # `_argmax` finds nothing if the largest error is 0; then take the first finite pair.
     abs_index = _index(found.huge, found.absolute, found.finite, shape=shape)
     rel_index = _index(found.relative, found.finite, shape=shape)
     bits = struct.pack("2Q", found.absolute[0], found.relative[0])

@@ -8,7 +8,7 @@ from typing import Any
 
 from akg_compare import dtypes
 from akg_compare.api.extension import is_in_c_order, read
-from akg_compare.verify.tensors import kernels, short_cuts, surveys
+from akg_compare.verify.tensors import fast_paths, kernels, surveys
 from akg_compare.verify.tensors.differences import NOT_FINITE, Figures, Sums, Totals, has_ceiling
 from akg_compare.verify.tensors.locating import BLOCK, Located
 from akg_compare.verify.tensors.operands import Operands, unravel
@@ -48,22 +48,19 @@ class Survey:
         self.figures, self.sums = self._measured()
 
     def _measured(self) -> Totals:
-        """No sample of a GPU's memory is free, so the cheapest kernel is simply tried."""
+        """Sampling GPU memory costs a wait, so the cheapest kernel is tried without a sample."""
         pair, size = self._pair, self._size
-        if short_cuts.assumes_finite(size, pair.dtypes) and pair.rtol < math.inf:
-            both = self._if_finite(FINITE)
-            if both and short_cuts.may_have_fill(pair, both):
-                both = self._if_finite(FILLED)
-            if both:
-                return both
+        is_tried = fast_paths.assumes_finite(size, pair.dtypes) and pair.rtol < math.inf
+        if is_tried and (both := fast_paths.retried_for_fill(pair, self._if_finite)):
+            return both
         own = self._run(GENERAL, "15Q" + "d" * (7 - self._is_real))
         found: Any = *own[:5], own[5:7], own[7:9], own[9:11], own[11:13], own[13]
         return Figures(*found), Sums(*own[14:])
 
-    def _if_finite(self, figures: int) -> Totals | None:
+    def _if_finite(self, has_fill: bool) -> Totals | None:
         ceiling = "8x" * has_ceiling(*self._types)
-        own = self._run(figures, ceiling + "8Q" + "d" * (7 - self._is_real))
-        return short_cuts.if_finite([own[:2], *own[2:5], own[5:7], *own[7:]], self._size)
+        own = self._run(FILLED if has_fill else FINITE, ceiling + "8Q" + "d" * (7 - self._is_real))
+        return fast_paths.if_finite([own[:2], *own[2:5], own[5:7], *own[7:]], self._size)
 
     def _run(self, figures: int, codes: str) -> tuple[Any, ...]:
         """Make one call, and return the figures, which `codes` describe as `struct` does."""
@@ -71,10 +68,10 @@ class Survey:
         scope = Coverage(figures, pair.equal_nan, self._corner, self._takes_values)
         words = read(kernels.survey.call(scope, None, *pair[:4])[0])
         content = struct.pack(f"{len(words)}Q", *words)
-        self._spots = words[struct.calcsize(codes) // 8 :]
+        self._locations = words[struct.calcsize(codes) // 8 :]
         rows = len(words) - ROW * (1 + 2 * self._takes_values)
         # Columns past the last mismatch hold nothing, and neither does the worst's with none.
-        count = min(self._spots[4], LISTED)
+        count = min(self._locations[4], LISTED)
         columns = [*range(count), *_COLUMNS[not count : 3 if figures else 1]]
         self._indices = {n: unravel(words[rows + n], self._shape) for n in columns}
         if self._takes_values:
@@ -91,7 +88,7 @@ class Survey:
         return self._values[index]
 
     def locate(self, mismatches: int, largest: Index | None) -> Located:
-        """As `locating.locate`. All is read again only if the two ends leave something open."""
+        """As `locating.locate`. The pair is read again only if its two ends do not suffice."""
         if found := self._located(mismatches, largest):
             return found
         self._corner = None
@@ -101,7 +98,7 @@ class Survey:
         return found
 
     def _located(self, mismatches: int, largest: Index | None) -> Located | None:
-        shape, (severe, _, gap, _, count, *ends) = self._shape, self._spots
+        shape, (severe, _, gap, _, count, *ends) = self._shape, self._locations
         first = [self._indices[column] for column in range(min(count, LISTED))]
         ranges, key = _ranges(ends, len(shape)), (severe, gap)
         worst = self._indices.get(surveys.WORST if any(key) else 0, ())
@@ -125,7 +122,7 @@ class Survey:
         return Located(first, ranges, key, worst) if is_known else None
 
     def _surely_fails(self, index: Index) -> bool:
-        """Python rounds otherwise than a kernel, so a pair near the tolerance is not sure."""
+        """Python rounds differently from a kernel, so a pair near the tolerance is not sure."""
         (actual, expected), pair = self.at(index), self._pair
         gap, size = (math.hypot(n.real, n.imag) for n in (actual - expected, expected))
         return gap > (pair.atol + pair.rtol * size) * (1 + 1e-9) + 1e-300

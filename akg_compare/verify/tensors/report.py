@@ -11,7 +11,7 @@ from akg_compare.errors import DTypeError, ShapeError
 from akg_compare.verify.tensors import surveys
 from akg_compare.verify.tensors.digits import format_values
 from akg_compare.verify.tensors.moments import Moments
-from akg_compare.verify.text import Json
+from akg_compare.verify.text import JsonObject
 
 Index = tuple[int, ...]
 Scalar = bool | int | float | complex
@@ -25,7 +25,7 @@ MISMATCHES_LISTED = surveys.LISTED
 # Under this signal-to-noise ratio, in dB, the error is over a tenth of the values.
 LOW_SNR = 20
 # The distance between each float's two largest values, from the coarsest float to the finest.
-_TOP_STEPS = {
+TOP_STEPS = {
     "float8_e5m2fnuz": 2.0**13,
     "float8_e5m2": 2.0**13,
     "float8_e4m3fnuz": 2.0**4,
@@ -128,7 +128,7 @@ class DiffReport:
         """The number of pairs."""
         return math.prod(self.shape)
 
-    def to_dict(self) -> Json:
+    def to_dict(self) -> JsonObject:
         """Return the fields, `ok` and `size` in a form that strict JSON can hold.
 
         Numbers that are not finite become "inf", "-inf" or "nan", which `float` reads back, and
@@ -202,7 +202,7 @@ class DiffReport:
             details["error"] += f"bias {self.bias:.3g}"
             details["SNR"] = f"{self.snr_db:.1f} dB, relative L2 {self.rel_l2:.3g}, "
             details["SNR"] += f"cosine {self.cosine:.9g}"
-        if is_faint(self):
+        if has_low_snr(self):
             fix = f"lower the tolerance, or gate with min_snr={LOW_SNR}"
             details["warning"] = f"the error is large beside these values; {fix}"
         hints = []
@@ -240,7 +240,7 @@ def non_finite_mismatches(report: DiffReport) -> int:
     return report.nan_mismatches + report.inf_mismatches + report.null_mismatches
 
 
-def is_faint(report: DiffReport) -> bool:
+def has_low_snr(report: DiffReport) -> bool:
     """Say whether the pairs match only because the tolerance is large beside the values."""
     return report.ok and report.snr_db < LOW_SNR
 
@@ -254,13 +254,13 @@ def uncapped(report: DiffReport) -> DiffReport:
 
 
 def steps_apart(report: DiffReport) -> int:
-    """Return `max_ulp`, which counts any overflow as one step, with the top steps going on."""
+    """Return `max_ulp`, but count an overflow in steps of the largest size, not as one."""
     floats = {dtypes.part_of(n) for n in (report.actual_dtype, report.expected_dtype)}
-    if len(floats) == 1 or not (narrow := floats & _TOP_STEPS.keys()):
+    if len(floats) == 1 or not (narrow := floats & TOP_STEPS.keys()):
         return report.max_ulp
     # A complex distance is up to this many times its larger part.
     slack = 2**0.5 if "complex" in report.actual_dtype + report.expected_dtype else 1
-    step = next(step for dtype, step in _TOP_STEPS.items() if dtype in narrow)
+    step = next(step for dtype, step in TOP_STEPS.items() if dtype in narrow)
     return max(report.max_ulp, int(min(report.max_abs / step / slack, 2.0**64)))
 
 

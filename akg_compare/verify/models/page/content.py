@@ -15,7 +15,7 @@ from akg_compare.verify.tensors.report import (
     format_share,
     non_finite_mismatches,
 )
-from akg_compare.verify.text import Json, printable
+from akg_compare.verify.text import JsonObject, printable
 
 # Every figure and ten mismatches take a kilobyte a row.
 _ROWS_IN_FULL = 500
@@ -36,7 +36,7 @@ _GATED = dict(zip(GATES, ("SNR dB", "cosine", "max ULP", "share"), strict=True))
 _NO_FIGURES = "\t" * (sum(worst in ("lowest", "highest") for worst in _COLUMNS.values()) - 1)
 
 
-def of(result: Comparison, worst_first: Sequence[Row]) -> Json:
+def of(result: Comparison, worst_first: Sequence[Row]) -> JsonObject:
     """Return the rows in the model's order, their ranking, and the pictures."""
     positions = {row.name: position for position, row in enumerate(result.rows)}
     # Two leaves may have one name, as in `{"a.b": x, "a": {"b": y}}`.
@@ -62,11 +62,11 @@ def of(result: Comparison, worst_first: Sequence[Row]) -> Json:
     }
 
 
-def _charts(rows: Sequence[Row]) -> list[Json]:
+def _charts(rows: Sequence[Row]) -> list[JsonObject]:
     """Return a chart for each kind of gate, with each row's bound. SNR serves where none is."""
     measured = (row for row in rows if row.report is not None)
     used = {name for row in measured for name in row.gates or ["min_snr"]} or {"min_snr"}
-    charts: list[Json] = []
+    charts: list[JsonObject] = []
     for name, gate in GATES.items():
         if name not in used:
             continue
@@ -164,7 +164,7 @@ def _told_apart(bounds: Sequence[float]) -> list[str]:
     return next(texts for texts in choices if len(set(texts)) == len(set(bounds)))
 
 
-def _picture(row: Row, blocks: Callable[[], Iterable[pictures.Block]]) -> Json:
+def _picture(row: Row, blocks: Callable[[], Iterable[pictures.Block]]) -> JsonObject:
     if (report := row.report) is None:
         return {"absent": "another row has the same name"}
     missed = [n for n in row.gates if any(why.startswith(GATES[n].label) for why in row.problems)]

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from akg_compare.verify.models.outcome import STATUSES, Comparison, by_snr
+from akg_compare.verify.models.outcome import STATUSES, Comparison, Row, by_snr
 from akg_compare.verify.models.page import content
 from akg_compare.verify.tensors.report import format_error
-from akg_compare.verify.text import Json, printable
+from akg_compare.verify.text import JsonObject, printable
 
 _FOLDER = Path(__file__).parent
 _SCRIPTS = ("common.js", "chart.js", "pictures.js", "table.js", "main.js")
-_PLAIN_ROWS, _LISTED = 20, 1000
+PLAIN_ROWS, _LISTED = 20, 1000
 # How the headings of the notes that stand out begin, and the notes that are folded at the end.
 _GAPS = ("not ", "settings", "warning")
 _FOLDED = ("matched", "tied", "skipped entries", "read", "skipped")
@@ -32,17 +32,17 @@ def render_embedded(result: Comparison) -> str:
     return _render("embedded.html", fields | {"page": _render("page.html", fields)})
 
 
-def render_other(template: Path, script: Path, fields: Json, data: Json) -> str:
+def render_other(template: Path, script: Path, fields: JsonObject, data: JsonObject) -> str:
     """Fill a template that extends page.html, for a script that uses its table."""
     parts, notes = _parts(data, "common.js", "table.js", script), _notes(fields["notes"], {})
     return _templates().from_string(template.read_text("utf-8")).render(fields | parts | notes)
 
 
-def _render(template: str, fields: Json) -> str:
+def _render(template: str, fields: JsonObject) -> str:
     return _templates().get_template(template).render(fields)
 
 
-def _fields(result: Comparison) -> Json:
+def _fields(result: Comparison) -> JsonObject:
     worst_first = result.sorted("worst")
     if any("min_snr" in row.gates or "min_cosine" in row.gates for row in worst_first):
         # These gates do not look at the largest error.
@@ -54,11 +54,18 @@ def _fields(result: Comparison) -> Json:
         "sides": result.sides,
         "figures": _figures(result),
         "share": result.share_compared,
-        "worst": worst_first[:_PLAIN_ROWS],
+        "titles": ("tensor", "status", "SNR dB", "max abs", "why it fails"),
+        "worst": [*map(_plain_cells, worst_first[:PLAIN_ROWS])],
         "count": len(result.rows),
     }
     notes = _notes(result.notes(), result._lists())
     return fields | notes | _parts(content.of(result, worst_first), *_SCRIPTS)
+
+
+def _plain_cells(row: Row) -> tuple[str, ...]:
+    found = row.report
+    figures = ("", "") if found is None else (f"{found.snr_db:.2f}", format_error(found.max_abs))
+    return row.name, row.status, *figures, "; ".join(row.problems)
 
 
 def _figures(result: Comparison) -> dict[str, str]:
@@ -70,7 +77,7 @@ def _figures(result: Comparison) -> dict[str, str]:
     return {"lowest SNR": f"{snr:.2f} dB, in {name or 'the tensor'}"}
 
 
-def _notes(notes: dict[str, str], lists: dict[str, list[str]]) -> Json:
+def _notes(notes: dict[str, str], lists: dict[str, list[str]]) -> JsonObject:
     """Return the notes that go under the verdict, and the lines of those that are folded."""
     counts = {name: f"{len(lines):,}" for name, lines in lists.items() if lines}
     if "matched" in counts:
@@ -85,7 +92,7 @@ def _notes(notes: dict[str, str], lists: dict[str, list[str]]) -> Json:
     }
 
 
-def _parts(data: Json, *scripts: str | Path) -> dict[str, str]:
+def _parts(data: JsonObject, *scripts: str | Path) -> dict[str, str]:
     return {
         # With no "<" in it, nothing can end the script element or open a comment.
         "data": json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
@@ -99,7 +106,7 @@ def _templates() -> Environment:
     loader = FileSystemLoader(_FOLDER)
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     environment.trim_blocks = environment.lstrip_blocks = True
-    environment.filters.update(printable=printable, figure=format_error, digest=_digest)
+    environment.filters.update(printable=printable, digest=_digest)
     return environment
 
 

@@ -1,8 +1,9 @@
 """Cheaper kernels: for a verdict alone, and for large arrays that are equal, or at least finite."""
 
 import cmath
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from akg_compare.verify.tensors.differences import (
 )
 from akg_compare.verify.tensors.operands import Operands
 
-# Under this many elements, they would not repay their compiling.
+# Smaller arrays are not worth compiling these kernels for.
 LARGE = 1 << 15
 _FEW_SAMPLES, _SOME_SAMPLES, _MOST_SAMPLES = 8, 32, 1024
 _REAL_FLOATS = {*dtypes.FLOATS, *dtypes.FNUZ}
@@ -71,24 +72,27 @@ def results_of(pair: Operands) -> Totals | None:
         return None
     if _can_fill(pair) and max(map(abs, sample)) >= -BFLOAT16_FILL:
         return _results(pair, True)
-    found = _results(pair, None)
-    return _results(pair, True) if found and may_have_fill(pair, found) else found
+    return retried_for_fill(pair, functools.partial(_results, pair))
 
 
 def _can_fill(pair: Operands) -> bool:
     return _REAL_FLOATS.issuperset(pair.dtypes)
 
 
-def may_have_fill(pair: Operands, found: Totals) -> bool:
-    """Say whether a fill value, which is large and in a pair that is equal, could be among them."""
-    has_equal = found[0].unequal < math.prod(pair.actual.shape)
-    return has_equal and _can_fill(pair) and pair.magnitude(found[0].peak) >= -BFLOAT16_FILL
+def retried_for_fill(pair: Operands, run: Callable[[bool], Totals | None]) -> Totals | None:
+    """Run without `has_fill`, and then with it if some pair is equal and some value is as large."""
+    if not (found := run(False)) or found[0].unequal == math.prod(pair.actual.shape):
+        return found
+    is_large = pair.magnitude(found[0].peak) >= -BFLOAT16_FILL
+    return run(True) if is_large and _can_fill(pair) else found
 
 
-def _results(pair: Operands, has_fill: bool | None) -> Totals | None:
+def _results(pair: Operands, has_fill: bool) -> Totals | None:
     size = pair.actual.size
     if _look_equal(pair.actual, pair.expected):
-        unequal, squares, peak = map(read, kernels.equal_figures.call(has_fill, None, *pair[:2]))
+        unequal, squares, peak = map(
+            read, kernels.equal_figures.call(has_fill or None, None, *pair[:2])
+        )
         if not math.isfinite(squares):
             return None
         if not unequal:
@@ -97,7 +101,7 @@ def _results(pair: Operands, has_fill: bool | None) -> Totals | None:
             return _ALL_EQUAL._replace(peak=peak), sums
     if not assumes_finite(size, pair.dtypes) or math.isinf(pair.rtol):
         return None
-    given = kernels.finite_figures.call(has_fill, None, *pair[:4])
+    given = kernels.finite_figures.call(has_fill or None, None, *pair[:4])
     return if_finite([each.tolist() for each in given if each.dtype != "uint32"], size)
 
 
