@@ -133,7 +133,7 @@ def test_the_kernel_that_is_tuned_is_the_one_that_runs(rule, figures):
         return [step.signature for step in plan(program, views, on_gpu=True).steps]
 
     (tuned,) = signatures(rule, None)
-    assert tuned in signatures(kernels.survey, surveys.Scope(figures, False, None, True))
+    assert tuned in signatures(kernels.survey, surveys.Coverage(figures, False, None, True))
 
 
 def unaligned(array):
