@@ -91,7 +91,7 @@ def _from_cupy(kernel: Any, arguments: Sequence[Any], keywords: Mapping[str, Any
 def apply(step: Step) -> object:
     _RULES.check(step)
     result = _RULES.get(step.op, Step.run)(step)
-    # A total or an element is an array of no axes, which `+=` changes in place.
+    # A reduction's result or an element is an array of no axes, which `+=` changes in place.
     if type(result) is Traced and not is_python(result) and not result._path:
         result._storage.is_scalar = False
     return result
@@ -100,7 +100,7 @@ def apply(step: Step) -> object:
 def _without_subnormals(node: Node) -> Node:
     if node.dtype in dtypes.COMPLEX:
         return nodes.join(*map(_without_subnormals, nodes.parts(node)))
-    # The result of the step before has been through this.
+    # The previous step's result is flushed already.
     if node.op is Op.SELECT and node.operands[0].op is Op.LESS:
         size, bound = node.operands[0].operands
         if (bound.op, bound.detail, size.operands) == (Op.LITERAL, _TINY, node.operands[2:]):
@@ -161,7 +161,7 @@ def _may_be_subnormal(value: Operand) -> bool:
 @_RULES.of("prod cumprod nancumprod divmod arange linspace mgrid ogrid histogram2d")
 @_RULES.of("deg2rad radians rad2deg degrees")
 def _of_integers(step: Step) -> Traced:
-    """Its floats come of another order of steps, or of a fused multiply-add."""
+    """Integers only: on floats CuPy uses another order of operations, or an FMA."""
     result = _computed(step)
     first = result[0] if isinstance(result, tuple | list) else result
     return _refuse(f"{step.op} of floats") if dtypes.is_inexact(dtype_of(first)) else result
@@ -198,7 +198,7 @@ def _remainder(left: Node, right: Node) -> Node:
 
 @_RULES.of("power")
 def _power(step: Step) -> Traced:
-    """Only `**` knows a square, a root and a reciprocal. All else is CUDA's `pow`."""
+    """Only `**` has fast paths, for a square, a root and a reciprocal. The rest is CUDA's `pow`."""
     base, exponent = step.given[:2]
     if dtypes.is_inexact(dtypes.promote(type_of(base), type_of(exponent))):
         known = plain(exponent) if is_python(exponent) and step.name == "._operator" else None
@@ -216,7 +216,7 @@ def _fmod(step: Step) -> Traced:
 
 @_RULES.of("clip")
 def _clip(step: Step) -> Traced:
-    """A bound that is NaN holds nothing back."""
+    """A NaN bound is ignored."""
 
     def or_else(limit: float, bound: Operand) -> Operand:
         if type(bound) is float:

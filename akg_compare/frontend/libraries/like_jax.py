@@ -46,13 +46,13 @@ def apply(step: Step) -> object:
         _refuse(step.op)
     if step.op in ("nonzero", "where"):
         step = step.each(_flushed)
-    return _held(step.run(), step.given[0])
+    return _canonicalized(step.run(), step.given[0])
 
 
-def _held(result: object, source: Operand) -> object:
-    """Return what a step moved or found, in the dtype that JAX holds it in."""
+def _canonicalized(result: object, source: Operand) -> object:
+    """Return a step's result in JAX's canonical dtype: 32 bits, unless x64 is on."""
     if isinstance(result, tuple | list):
-        return type(result)(_held(each, source) for each in result)
+        return type(result)(_canonicalized(each, source) for each in result)
     if type(result) is not Traced or is_python(result):
         return result
     dtype = _canonical(dtype_of(result))
@@ -165,7 +165,7 @@ def _truth(value: Operand) -> Traced:
 
 
 def _as(step: Step, dtype: str) -> Step:
-    """Return the step with its operands as a dtype, by way of those that JAX holds them in."""
+    """Return the step with its operands as a dtype, by way of their canonical dtypes."""
 
     def held(value: Any) -> Operand:
         if type(value) is int or value is None:
@@ -280,7 +280,7 @@ def _quotient(left: Operand, right: Operand) -> Traced:
 
 
 def _masked(step: Step, result: Operand) -> Traced:
-    """XLA takes a product with a whole mask for a choice, so False times NaN is 0."""
+    """XLA turns a product with a full-size mask into a select, so False times NaN is 0."""
     are_masks = [dtype_of(each) == "bool" for each in step.given]
     if are_masks not in ([True, False], [False, step.op == "multiply"]) or not any(are_masks):
         return result

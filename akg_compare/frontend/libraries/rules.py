@@ -9,7 +9,7 @@ from akg_compare import dtypes
 from akg_compare.errors import TraceError
 from akg_compare.frontend.annotated.value import Step
 from akg_compare.frontend.spellings.common import cast, dtype_of, typed
-from akg_compare.frontend.spellings.tensors import on_the_way_to
+from akg_compare.frontend.spellings.tensors import via_float32
 from akg_compare.frontend.table import words
 from akg_compare.frontend.values import Operand, Traced, is_python, plain
 
@@ -96,7 +96,7 @@ def converted(value: Operand, dtype: str, is_checked: bool = False) -> Traced:
             return typed(value, dtype)
     if type(value) is int and dtype in dtypes.INTEGERS:
         return cast(np.uint64(value % 2**64), dtype)
-    return cast(on_the_way_to(dtype, value), dtype)
+    return cast(via_float32(dtype, value), dtype)
 
 
 def with_converted(step: Step, keys: Iterable[Key], dtype: str, is_checked: bool = False) -> Step:

@@ -13,8 +13,8 @@ from akg_compare.errors import ShapeError, TraceError
 from akg_compare.frontend.spellings import common
 from akg_compare.frontend.spellings.common import cast, dtype_of, failing, only, rank_of, size
 from akg_compare.frontend.spellings.creation import full, linspace, positions
-from akg_compare.frontend.spellings.fitting import exactly, is_empty
 from akg_compare.frontend.spellings.ordered import in_order
+from akg_compare.frontend.spellings.shape_checks import exactly, is_empty
 from akg_compare.frontend.table import spelled
 from akg_compare.frontend.values import (
     Integer,
@@ -92,14 +92,14 @@ def digitize(x: Operand, bins: Operand, right: bool = False) -> Traced:
     if _is_known(bins) and np.all(np.asarray(bins)[:-1] <= np.asarray(bins)[1:]):
         return searchsorted(bins, x, side)
     edges = array(bins)
-    # NumPy goes by the first two edges that differ, and a NaN does not rise.
+    # NumPy takes the direction from the first two edges that differ. A NaN counts as falling.
     falls = operate("first", edges[:-1] != edges[1:]) != operate("first", edges[:-1] < edges[1:])
     edges = np.where(falls, edges[::-1], edges)
     if dtype_of(edges) in dtypes.FLOATS:
         # Its search reaches one NaN at the start only if the next edge is too high as well.
         is_first = np.isnan(edges) & (positions(edges.shape, [0]) == 0)
         edges = np.where(is_first, np.nanmin(edges, initial=math.nan), edges)
-    found = searchsorted(_rising(edges, lambda a, b: (a <= b) | np.isnan(b)), x, side)
+    found = searchsorted(_require_increasing(edges, lambda a, b: (a <= b) | np.isnan(b)), x, side)
     return np.where(falls, edges.size - found, found)
 
 
@@ -109,7 +109,7 @@ def _is_known(bins: Operand) -> bool:
     return isinstance(bins, np.ndarray | range)
 
 
-def _rising(edges: Operand, test: Callable[..., Traced] = np.less_equal) -> Traced:
+def _require_increasing(edges: Operand, test: Callable[..., Traced] = np.less_equal) -> Traced:
     return failing(edges, ~test(edges[:-1], edges[1:]).all(), Fault.BAD_RANGE)
 
 
@@ -136,9 +136,9 @@ def bin_edges(a: Operand, bins: Operand = 10, range: Operand | None = None) -> T
         raise TraceError(f"bins={bins!r} needs sorting or a logarithm; give a number, or the edges")
     if _is_known(bins):
         edges = np.histogram_bin_edges([], bins)
-        return _rising(constant(edges)) if np.isnan(edges).any() else constant(edges)
+        return _require_increasing(constant(edges)) if np.isnan(edges).any() else constant(edges)
     if rank_of(bins):
-        return _rising(array(bins))
+        return _require_increasing(array(bins))
     a = cast(a, "uint8") if dtype_of(a) == "bool" else array(a)
     if range is not None:
         model = np.zeros(0, dtypes.to_numpy(dtype_of(a)))
@@ -150,7 +150,7 @@ def bin_edges(a: Operand, bins: Operand = 10, range: Operand | None = None) -> T
     has_none, is_flat = first > last, first == last
     first = np.where(has_none, 0, np.where(is_flat, first - 0.5, first))
     last = np.where(has_none, 1, np.where(is_flat, last + 0.5, last))
-    return _rising(linspace(first, last, count + 1), np.less)
+    return _require_increasing(linspace(first, last, count + 1), np.less)
 
 
 def _counts(

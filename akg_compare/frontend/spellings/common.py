@@ -61,13 +61,13 @@ def _counted(node: Node, axis: int) -> Number:
             raise ShapeError(
                 "a mask has other sizes than the array that it indexes; make them equal"
             )
-        length = Number(reduce("count", found.mask))
-        length._length_of = node if node.rank == 1 else selections.filter(found.mask, found.mask)
-        return length
-    ones = nodes.spread(nodes.literal(1, "bool"), node)
-    others = tuple(each for each in range(node.rank) if each != axis)
-    line = reduce("all", ones, others) if others else ones
-    length = Number(reduce("count", line))
+        counted = found.mask
+        line = node if node.rank == 1 else selections.filter(counted, counted)
+    else:
+        ones = nodes.spread(nodes.literal(1, "bool"), node)
+        others = tuple(each for each in range(node.rank) if each != axis)
+        counted = line = reduce("all", ones, others) if others else ones
+    length = Number(reduce("count", counted))
     length._length_of = line
     return length
 
@@ -130,7 +130,7 @@ def packed(several: tuple[object, ...]) -> Any:
 
 
 def by_element(rule: Callable[..., Node], *operands: Operand) -> Traced:
-    """Apply a rule of nodes. It comes before any selection among its operands."""
+    """Apply a rule of nodes. It is moved above any filter among its operands."""
     given = {str(at): lift(each) for at, each in enumerate(operands)}
     return fresh(selections.elementwise(lambda found: rule(*found.values()), given))
 
@@ -236,7 +236,7 @@ def into(out: Operand, result: Traced, where: Operand = True, casting: str = "sa
 
 
 def is_c(order: str) -> bool:
-    """Say whether an `order=` asks for C's. Any other leaves the layout unknown."""
+    """Say whether an `order=` asks for C's. Any other makes the layout unknown."""
     trace().has_permuted |= order in ("F", "A")
     return bool(order == "C")
 

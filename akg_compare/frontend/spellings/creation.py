@@ -33,7 +33,7 @@ from akg_compare.ir.nodes import Node
 from akg_compare.ir.shapes import sizes as arithmetic
 from akg_compare.ir.shapes.views import WHOLE, Indexed
 
-_making = functools.partial(spelled, "New arrays")
+_creation = functools.partial(spelled, "New arrays")
 # These take no array, so only an overlay can hand them over.
 _FROM_SHAPES = "zeros ones empty full arange linspace indices ogrid mgrid eye tri"
 MADE_FROM_SHAPES = {f"np.{name}" for name in _FROM_SHAPES.split()}
@@ -57,7 +57,7 @@ def positions(shape: ShapeLike, axes: Iterable[int]) -> Traced:
     return fresh(nodes.position(_blank(shape), axes), is_in_c_order=True)
 
 
-@_making("np.full")
+@_creation("np.full")
 def full(
     shape: ShapeLike, fill_value: Operand, dtype: DTypeLike = None, order: str = "C", **_: object
 ) -> Traced:
@@ -73,7 +73,7 @@ def _filled(like: Node, value: Operand, dtype: DTypeLike, is_in_c_order: bool) -
     return made
 
 
-@_making("np.empty")
+@_creation("np.empty")
 def empty(shape: ShapeLike, dtype: DTypeLike = None, order: str = "C", **_: object) -> Traced:
     like, name = _blank(shape), dtypes.name_of(float if dtype is None else dtype)
     is_simple = name in (*dtypes.INTEGERS, "bool", "float32", "float64")
@@ -82,7 +82,7 @@ def empty(shape: ShapeLike, dtype: DTypeLike = None, order: str = "C", **_: obje
     return fresh(nodes.blank(like.detail, name), common.is_c(order))
 
 
-@_making("np.full_like")
+@_creation("np.full_like")
 def full_like(
     a: Operand,
     fill_value: Operand,
@@ -109,12 +109,12 @@ def _constant_like(
 
 
 for _value, _name in enumerate(("zeros", "ones")):
-    _making(f"np.{_name}")(functools.partial(_constant, _value))
-    _making(f"np.{_name}_like")(functools.partial(_constant_like, _value))
-_making("np.empty_like")(functools.partial(_constant_like, 0))
+    _creation(f"np.{_name}")(functools.partial(_constant, _value))
+    _creation(f"np.{_name}_like")(functools.partial(_constant_like, _value))
+_creation("np.empty_like")(functools.partial(_constant_like, 0))
 
 
-@_making("np.arange")
+@_creation("np.arange")
 def arange(
     start: Operand = 0,
     stop: Operand | None = None,
@@ -149,7 +149,7 @@ def arange(
     return cast(index if str(start) == "0" else index + start, dtype or "int64")
 
 
-@_making("np.linspace")
+@_creation("np.linspace")
 def linspace(
     start: Operand,
     stop: Operand,
@@ -175,7 +175,7 @@ def linspace(
     return cast(np.floor(y) if is_whole else y, dtype or wide)
 
 
-@_making("np.meshgrid")
+@_creation("np.meshgrid")
 def meshgrid(
     *xi: Operand, copy: bool = True, sparse: bool = False, indexing: str = "xy"
 ) -> tuple[Traced, ...]:
@@ -188,13 +188,13 @@ def meshgrid(
     return tuple(array(each).copy() for each in grids) if plain(copy) else grids
 
 
-@_making("np.ix_")
+@_creation("np.ix_")
 def ix_(*args: Operand) -> tuple[Traced, ...]:
     lines = (np.flatnonzero(array(n)) if dtype_of(n) == "bool" else n for n in args)
     return tuple(meshgrid(*lines, copy=False, sparse=True, indexing="ij"))
 
 
-@_making("np.indices")
+@_creation("np.indices")
 def indices(
     dimensions: Iterable[Integer], dtype: DTypeLike = int, sparse: bool = False
 ) -> Traced | tuple[Traced, ...]:
@@ -217,8 +217,8 @@ def _grid(sparse: bool, *slices: slice) -> Traced | tuple[Traced, ...]:
     return grids[0] if len(grids) == 1 else grids if sparse else np.stack(grids)
 
 
-_making("np.ogrid")(functools.partial(_grid, True))
-_making("np.mgrid")(functools.partial(_grid, False))
+_creation("np.ogrid")(functools.partial(_grid, True))
+_creation("np.mgrid")(functools.partial(_grid, False))
 
 
 def _band(
@@ -234,8 +234,8 @@ def _band(
     return cast(test(positions([N if M is None else M], [0]), positions([N, 1], [0]) + k), dtype)
 
 
-_making("np.eye")(functools.partial(_band, np.equal))
-_making("np.tri")(functools.partial(_band, np.less_equal))
+_creation("np.eye")(functools.partial(_band, np.equal))
+_creation("np.tri")(functools.partial(_band, np.less_equal))
 
 
 def _triangle(test: np.ufunc, m: Operand, k: Integer = 0) -> Traced:
@@ -244,8 +244,8 @@ def _triangle(test: np.ufunc, m: Operand, k: Integer = 0) -> Traced:
     return np.where(mask, m, np.zeros_like(m))
 
 
-_making("np.tril")(functools.partial(_triangle, np.less_equal))
-_making("np.triu")(functools.partial(_triangle, np.greater_equal))
+_creation("np.tril")(functools.partial(_triangle, np.less_equal))
+_creation("np.triu")(functools.partial(_triangle, np.greater_equal))
 
 
 @spelled("Choices", "np.fill_diagonal")

@@ -1,4 +1,4 @@
-"""Checks a call of NumPy's by making it on arrays of one element, which stand for its operands.
+"""Checks a NumPy call by running it on arrays of one element in place of its operands.
 
 NumPy then says which dtypes, casts and options it refuses, and whether it gives a scalar or an
 array of no axes. No value comes from this.
@@ -13,7 +13,7 @@ import numpy as np
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, OptionError, TraceError
 from akg_compare.frontend.spellings import probing
-from akg_compare.frontend.spellings.fitting import for_out
+from akg_compare.frontend.spellings.shape_checks import for_out
 from akg_compare.frontend.table import signature_of, spelled, words
 from akg_compare.frontend.tracing import Access
 from akg_compare.frontend.values import (
@@ -44,14 +44,14 @@ _LONGEST_LIST = 64
 _NUMPY = ("", "numpy")
 
 
-class _Models:
-    """`are_exact` says whether the models broadcast and join whenever the operands do."""
+class _Samples:
+    """`are_exact` says whether the samples broadcast and join whenever the operands do."""
 
     def __init__(self, are_exact: bool) -> None:
         self.are_exact = are_exact
 
     def of(self, value: Any, parameter: str = "") -> Any:
-        """Return a value's model. It raises `NotImplementedError` for an annotated array."""
+        """Return a value's sample. It raises `NotImplementedError` for an annotated array."""
         kind = type(value)
         if parameter in _OPTIONS:
             return plain(value) if has_traced(value) else value
@@ -70,10 +70,10 @@ class _Models:
         if kind in (Traced, Number, float) and not getattr(value, "_label", ""):
             if is_python(value):
                 return probing.sample(value)
-            model = _one_element(dtypes.to_numpy(type_of(value)), value._node.rank)
+            sample = _one_element(dtypes.to_numpy(type_of(value)), value._node.rank)
             if value._is_flat:
-                return model.flat
-            return model[()] if value._storage.is_scalar else model
+                return sample.flat
+            return sample[()] if value._storage.is_scalar else sample
         if isinstance(value, np.ndarray) and not isinstance(value, np.ma.MaskedArray):
             self.are_exact = False
             return _one_element(value.dtype, value.ndim)
@@ -125,34 +125,34 @@ def _checked(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any], r
         return result
     name = _ITEMS.get(name, name)
     last = name.rpartition(".")[2]
-    models = _Models(last not in _SIZED)
+    samples = _Samples(last not in _SIZED)
     # The last may take several, as the `axes` of `.transpose` do.
     parameters += parameters[-1:] * len(arguments)
     try:
-        given = [*map(models.of, arguments, parameters)]
-        named = {key: models.of(value, key) for key, value in keywords.items()}
+        given = [*map(samples.of, arguments, parameters)]
+        named = {key: samples.of(value, key) for key, value in keywords.items()}
     except NotImplementedError:
         return result
     if not function and type(result) is Traced and is_scalar(arguments[0], not result.ndim):
         given[0] = np.asarray(given[0])[()]
     method = operator.attrgetter(path)
-    model = probing.tried(lambda: method(function or given.pop(0))(*given, **named), (), {}, True)
-    if isinstance(model, Exception):
-        is_sure = isinstance(model, ValueError) and models.are_exact
-        if not (is_sure or isinstance(model, TypeError | np.exceptions.AxisError)):
+    sample = probing.tried(lambda: method(function or given.pop(0))(*given, **named), (), {}, True)
+    if isinstance(sample, Exception):
+        is_sure = isinstance(sample, ValueError) and samples.are_exact
+        if not (is_sure or isinstance(sample, TypeError | np.exceptions.AxisError)):
             return result
-        refusal = DTypeError if isinstance(model, TypeError) else OptionError
+        refusal = DTypeError if isinstance(sample, TypeError) else OptionError
         cause = f"NumPy refuses this call of {name}, tried on one element"
-        raise refusal(f"{cause}: {str(model).rstrip('. ')}; correct the call")
+        raise refusal(f"{cause}: {str(sample).rstrip('. ')}; correct the call")
     out = {**dict(zip(parameters, arguments, strict=False)), **keywords}.get("out")
     if any(result is each for each in traced_in([out])):
         return result
     # With no elements, `bincount` gives another dtype.
-    return result if last == "bincount" else _like(model, result, name)
+    return result if last == "bincount" else _like(sample, result, name)
 
 
 def _is_numpys_call(name: str, arguments: Sequence[object], result: object) -> bool:
-    """NumPy hands some functions on to an array of another library, but never a ufunc."""
+    """NumPy delegates some functions to an array of another library, but never a ufunc."""
     owner, _, path = name.partition(".")
     if owner == "np" and path not in _UNCHECKED:
         return _has_numpys_calls(result) or isinstance(getattr(np, path, None), np.ufunc)
@@ -160,15 +160,15 @@ def _is_numpys_call(name: str, arguments: Sequence[object], result: object) -> b
     return is_method and _has_numpys_calls(arguments[0])
 
 
-def _like(model: object, result: object, name: str) -> object:
-    if type(result) is not Traced or not isinstance(model, np.ndarray | np.generic):
+def _like(sample: object, result: object, name: str) -> object:
+    if type(result) is not Traced or not isinstance(sample, np.ndarray | np.generic):
         return result
-    if not is_python(result) and model.dtype != dtypes.to_numpy(result._node.dtype):
-        cause = f"{name} of these operands gives {model.dtype}, not {result._node.dtype}"
+    if not is_python(result) and sample.dtype != dtypes.to_numpy(result._node.dtype):
+        cause = f"{name} of these operands gives {sample.dtype}, not {result._node.dtype}"
         raise TraceError(f"{cause}, and so cannot be traced; convert before or after the call")
-    is_alike = result._storage.is_scalar == np.isscalar(model)
-    if is_alike or result._node.rank or model.ndim or result._library not in _NUMPY:
+    is_alike = result._storage.is_scalar == np.isscalar(sample)
+    if is_alike or result._node.rank or sample.ndim or result._library not in _NUMPY:
         return result
     made = fresh(array(result)._node)
-    made._storage.is_scalar = np.isscalar(model)
+    made._storage.is_scalar = np.isscalar(sample)
     return made

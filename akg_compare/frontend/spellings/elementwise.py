@@ -10,10 +10,9 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, ShapeError, TraceError
-from akg_compare.frontend.spellings import common, ufuncs
-from akg_compare.frontend.spellings import reshaping as views
+from akg_compare.frontend.spellings import common, reshaping, ufuncs
 from akg_compare.frontend.spellings.common import by_element, cast, dtype_of, only, rank_of, typed
-from akg_compare.frontend.spellings.fitting import differ, element, exactly
+from akg_compare.frontend.spellings.shape_checks import differ, element, exactly
 from akg_compare.frontend.table import spelled
 from akg_compare.frontend.values import (
     DTypeLike,
@@ -218,10 +217,10 @@ def _part(index: int, val: Operand) -> Operand:
     read = functools.partial(by_element, functools.partial(numerics.part, index), whole)
     if whole._storage.is_scalar:
         return read()
-    return _reading(whole, read) if index or dtype_of(whole) in dtypes.COMPLEX else whole
+    return _read_only_view(whole, read) if index or dtype_of(whole) in dtypes.COMPLEX else whole
 
 
-def _reading(whole: Traced, read: Callable[[], Traced]) -> Traced:
+def _read_only_view(whole: Traced, read: Callable[[], Traced]) -> Traced:
     view = derived(whole, read, None)
     view._storage.lock = _NOT_WRITTEN
     return view
@@ -262,8 +261,8 @@ def view(x: Traced, dtype: DTypeLike = None) -> Traced:
         fix = "take it before the call, which copies nothing"
         raise TraceError(f"a view of {source} as {name} changes the shape; {fix}")
     if "bool" in (source, name):
-        return _reading(x, lambda: cast(x, name))
-    return _reading(x, lambda: by_element(lambda node: node.bitcast(name), array(x)))
+        return _read_only_view(x, lambda: cast(x, name))
+    return _read_only_view(x, lambda: by_element(lambda node: node.bitcast(name), array(x)))
 
 
 @_conversions(".copy")
@@ -317,7 +316,7 @@ def _in_order(x: Traced, order: str, may_copy: bool) -> Traced:
     """Return a view of an array that has this order in memory, and a copy of any other."""
     if order == "F":
         return _in_order(x.T, "C", may_copy).T
-    return views.reshape(views.flattened(x, may_copy), x.shape) if x.ndim else x
+    return reshaping.reshape(reshaping.flattened(x, may_copy), x.shape) if x.ndim else x
 
 
 _COPY_MODES = {np._CopyMode.ALWAYS: True, np._CopyMode.NEVER: False, np._CopyMode.IF_NEEDED: None}

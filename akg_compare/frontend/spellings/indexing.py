@@ -14,8 +14,8 @@ from akg_compare.errors import BoundsError, DTypeError, ShapeError, TraceError
 from akg_compare.frontend.spellings import common, dry_run, ordered
 from akg_compare.frontend.spellings.common import by_element, cast, dtype_of, rank_of, size
 from akg_compare.frontend.spellings.creation import positions
-from akg_compare.frontend.spellings.fitting import differ, element, exactly
 from akg_compare.frontend.spellings.reshaping import moveaxis
+from akg_compare.frontend.spellings.shape_checks import differ, element, exactly
 from akg_compare.frontend.table import spelled
 from akg_compare.frontend.tracing import trace
 from akg_compare.frontend.values import (
@@ -96,7 +96,7 @@ def _read(x: Traced, key: object) -> _Key:
     if left < 0 or sum(each is ... for each in items) > 1:
         fix = "give at most one index for each, and one ..."
         raise BoundsError(f"there are too many indices for an array of {x.ndim} axes; {fix}")
-    # As in NumPy, integers count as arrays here, and any other item between two parts them.
+    # As in NumPy, integers count as arrays here, and any other item between two separates them.
     advanced = [at for at, n in enumerate(items) if isinstance(n, _Array | _Integer)]
     are_adjacent = bool(advanced) and advanced[-1] - advanced[0] < len(advanced)
     basic, indexed, place = list[object](), list[int](), 0

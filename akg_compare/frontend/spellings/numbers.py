@@ -52,7 +52,7 @@ _SUMS |= {"negative": functools.partial(sizes.minus, 0)}
 _DIVISIONS = {"floor_divide": sizes.over, "remainder": operator.mod}
 # Rounding in float64 cannot take a result that is past int64 below this.
 _INT64_SAFE = 2.0**63 - 2.0**20
-_WINNER = (
+_TYPE_DEPENDS_ON_DATA = (
     "the winner of a built-in max or min decides whether this is {} or {}; write "
     "np.maximum or np.minimum, or give both one type"
 )
@@ -169,7 +169,7 @@ class Either(Composite):
         return lift(self._as(dtype or self._refuse()))
 
     def _refuse(self) -> NoReturn:
-        self._trace.refuse(_WINNER.format(*map(_type_name, self._choices)))
+        self._trace.refuse(_TYPE_DEPENDS_ON_DATA.format(*map(_type_name, self._choices)))
 
     @property
     def _is_scalar(self) -> bool:
@@ -211,7 +211,7 @@ def either(mask: Operand, first: Operand, second: Operand) -> Operand:
         return tuple(map(functools.partial(either, mask), first, second))
     if not any(isinstance(n, Traced) or is_python(n) or np.isscalar(n) for n in (first, second)):
         is_same = type(first) is type(second) and first == second
-        return first if is_same else trace().refuse(_WINNER.format(first, second))
+        return first if is_same else trace().refuse(_TYPE_DEPENDS_ON_DATA.format(first, second))
     pair = first, second
     if str(_size_of(first)) == str(_size_of(second)) != "None":
         return first

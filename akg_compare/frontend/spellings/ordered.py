@@ -1,4 +1,4 @@
-"""Running totals and scatters. Their elements go one by one in C order, as NumPy's do."""
+"""Scans and scatters. They take their elements one by one in C order, as NumPy does."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from akg_compare import dtypes
 from akg_compare.errors import OptionError, ShapeError, TraceError
 from akg_compare.frontend.spellings import common
 from akg_compare.frontend.spellings.common import cast, dtype_of, failing, only, typed
-from akg_compare.frontend.spellings.fitting import differ, exactly, for_out
+from akg_compare.frontend.spellings.shape_checks import differ, exactly, for_out
 from akg_compare.frontend.table import spelled
 from akg_compare.frontend.values import (
     AxisLike,

@@ -211,17 +211,17 @@ def rot90(m: Operand, k: Integer = 1, axes: AxisLike = (0, 1)) -> Traced:
 @_views("np.broadcast_to")
 def broadcast_to(array_: Operand, shape: ShapeLike, subok: bool = False) -> Traced:
     source, like = array(array_), nodes.blank(sizes(shape))
-    return _stretched(source, nodes.fitting(like, source._node, "value"))
+    return _broadcast(source, nodes.fitting(like, source._node, "value"))
 
 
-def _stretched(source: Traced, like: nodes.Node) -> Traced:
+def _broadcast(source: Traced, like: nodes.Node) -> Traced:
     return derived(source, lambda: fresh(nodes.spread(source._node, like)), None)
 
 
 @_views("np.broadcast_arrays")
 def broadcast_arrays(*args: Operand, subok: bool = False) -> tuple[Traced, ...]:
     like = functools.reduce(nodes.spread, (array(each)._node for each in args))
-    found = tuple(_stretched(array(each), like) for each in args)
+    found = tuple(_broadcast(array(each), like) for each in args)
     for each in found:
         each._storage.lock = "a write to a broadcast array cannot be traced; write to a .copy()"
     return found

@@ -13,8 +13,14 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import ShapeError, TraceError
-from akg_compare.frontend.spellings import common, creation, elementwise, indexing, reductions
-from akg_compare.frontend.spellings import reshaping as views
+from akg_compare.frontend.spellings import (
+    common,
+    creation,
+    elementwise,
+    indexing,
+    reductions,
+    reshaping,
+)
 from akg_compare.frontend.spellings.attributes import TensorShape, without_aliases
 from akg_compare.frontend.spellings.common import cast, dtype_of, packed, rank_of
 from akg_compare.frontend.table import SPELLINGS, Rule, spelled
@@ -100,7 +106,7 @@ def _split(
     if is_listed and sum(each) != tensor.shape[dim]:
         cause = f"the sections {each} do not add up to the size of dim {dim}"
         raise ShapeError(f"{cause}; list them all")
-    return tuple(views.array_split(tensor, cuts, dim))
+    return tuple(reshaping.array_split(tensor, cuts, dim))
 
 
 @_both("chunk")
@@ -253,17 +259,17 @@ def _searchsorted(
     return _bucketize(values, sorted_sequence, right=plain(right) or side == "right")
 
 
-_both("unsqueeze")(lambda input, dim: views.expand_dims(input, dim))
-_both("transpose")(lambda input, dim0, dim1: views.swapaxes(input, dim0, dim1))
-_both("t")(lambda input: views.transpose(input))
-_both("permute")(lambda input, *dims: views.transpose(input, packed(dims)))
-_both("reshape")(lambda input, *shape: views.reshape(input, packed(shape)))
-_both("unbind")(lambda input, dim=0: tuple(views.moveaxis(input, dim, 0)))
+_both("unsqueeze")(lambda input, dim: reshaping.expand_dims(input, dim))
+_both("transpose")(lambda input, dim0, dim1: reshaping.swapaxes(input, dim0, dim1))
+_both("t")(lambda input: reshaping.transpose(input))
+_both("permute")(lambda input, *dims: reshaping.transpose(input, packed(dims)))
+_both("reshape")(lambda input, *shape: reshaping.reshape(input, packed(shape)))
+_both("unbind")(lambda input, dim=0: tuple(reshaping.moveaxis(input, dim, 0)))
 _both("numel")(lambda input: math.prod(input.shape))
 _methods("dim")(rank_of)
 _methods("size")(lambda x, dim=None: TensorShape(x.shape) if dim is None else x.shape[plain(dim)])
-_methods("view_as reshape_as")(lambda x, other: views.reshape(x, other.shape))
-_methods("expand_as")(lambda x, other: views.broadcast_to(x, other.shape))
+_methods("view_as reshape_as")(lambda x, other: reshaping.reshape(x, other.shape))
+_methods("expand_as")(lambda x, other: reshaping.broadcast_to(x, other.shape))
 _methods("detach")(lambda x: x)
 _methods("contiguous")(lambda x: elementwise.ascontiguousarray(x) if x.ndim else x)
 _both("is_floating_point")(lambda input: dtype_of(input) in dtypes.FLOATS)
@@ -273,7 +279,7 @@ _both("is_floating_point")(lambda input: dtype_of(input) in dtypes.FLOATS)
 def _view(x: Traced, *shape: ShapeLike) -> Traced:
     if len(shape) == 1 and str(shape[0]).startswith("torch.") and not isinstance(shape[0], tuple):
         return elementwise.view(x, *shape)
-    result = views.reshape(x, packed(shape))
+    result = reshaping.reshape(x, packed(shape))
     if result._storage is not x._storage and not x._trace.facts.is_compiled:
         raise ShapeError("the tensor's strides allow no view of that shape; use .reshape")
     return result
@@ -282,7 +288,7 @@ def _view(x: Traced, *shape: ShapeLike) -> Traced:
 @_both("squeeze")
 def _squeeze(input: Traced, dim: AxisLike = None) -> Traced:
     ones = [n for n in common.axes_in(dim, 0) if input.shape[n] == 1]
-    return views.squeeze(input, None if dim is None else ones)
+    return reshaping.squeeze(input, None if dim is None else ones)
 
 
 @_both("flatten")
@@ -290,7 +296,7 @@ def _flatten(input: Traced, start_dim: Integer = 0, end_dim: Integer = -1) -> Tr
     shape = input.shape or (1,)
     first, last = (normalise_axis(plain(each), len(shape)) for each in (start_dim, end_dim))
     merged = -1 if (first, last + 1) == (0, len(shape)) else math.prod(shape[first : last + 1])
-    return views.reshape(input, (*shape[:first], merged, *shape[last + 1 :]))
+    return reshaping.reshape(input, (*shape[:first], merged, *shape[last + 1 :]))
 
 
 @_methods("expand")
@@ -298,7 +304,7 @@ def _expand(x: Traced, *sizes: ShapeLike) -> Traced:
     given = common.listed(packed(sizes))
     own: list[Any] = [None] * (len(given) - x.ndim) + list(x.shape)
     pairs = zip(given, own, strict=True)
-    return views.broadcast_to(x, [n if str(size) == "-1" else size for size, n in pairs])
+    return reshaping.broadcast_to(x, [n if str(size) == "-1" else size for size, n in pairs])
 
 
 @_methods("to type type_as")
@@ -319,10 +325,10 @@ def _to(
         fix = "give a dtype, or move it first"
         raise TraceError(f"a tensor cannot go to {device} in a kernel; {fix}")
     name = dtype_of(x) if dtype is None else dtypes.name_of(dtype)
-    return elementwise.astype(on_the_way_to(name, x), name, copy=copy)
+    return elementwise.astype(via_float32(name, x), name, copy=copy)
 
 
-def on_the_way_to(dtype: str, value: Operand) -> Operand:
+def via_float32(dtype: str, value: Operand) -> Operand:
     """torch and JAX round to float32 before they round to a narrower float."""
     is_narrowed = dtype in NARROW_FLOATS and dtypes.itemsize(dtype_of(value)) > 2
     return cast(value, "float32") if is_narrowed else value
@@ -354,7 +360,7 @@ _functions("eye")(
 
 def _in_place(name: str, x: Traced, *arguments: object, **keywords: object) -> Traced:
     result = SPELLINGS["._in_library"].rule(name, (x, *arguments), keywords)
-    return common.update(x, cast(on_the_way_to(dtype_of(x), result), dtype_of(x)), result)
+    return common.update(x, cast(via_float32(dtype_of(x), result), dtype_of(x)), result)
 
 
 _IN_PLACE = """add sub mul div abs neg clamp masked_fill nan_to_num scatter logical_and logical_or

@@ -14,7 +14,7 @@ from akg_compare.errors import DomainError, DTypeError, TraceError
 from akg_compare.frontend.spellings import common
 from akg_compare.frontend.spellings.common import cast, dtype_of, rank_of
 from akg_compare.frontend.spellings.dry_run import is_scalar
-from akg_compare.frontend.spellings.fitting import exactly
+from akg_compare.frontend.spellings.shape_checks import exactly
 from akg_compare.frontend.table import spelled
 from akg_compare.frontend.tracing import trace
 from akg_compare.frontend.values import (
@@ -103,22 +103,22 @@ def power(base: Operand, exponent: Operand, is_operator: bool = False) -> Traced
     if not is_number or exponent not in _FLOAT_POWERS or ("complex" in dtype and exponent != 2):
         raise TraceError(_POWERS)
     # With these operands, `**` calls the ufunc of the same meaning.
-    is_short_cut = is_operator and dtype_of(base) == dtype and is_python(exponent)
+    is_fast_path = is_operator and dtype_of(base) == dtype and is_python(exponent)
     x = cast(base, dtype)
-    if "complex" in dtype and (are_scalars or not is_short_cut or type(exponent) is not int):
+    if "complex" in dtype and (are_scalars or not is_fast_path or type(exponent) is not int):
         return operate("where", x == 0, 0, _plain_product(x, x))
     if are_scalars:
         return _of_floats(Op.POW, x, float(exponent))
-    if is_short_cut or exponent not in (0.5, -1) or _has_short_cuts(dtype):
+    if is_fast_path or exponent not in (0.5, -1) or _has_fast_paths(dtype):
         return _FLOAT_POWERS[exponent](x)
     if dtypes.itemsize(dtype) > 2:
         raise TraceError("this NumPy rounds such a power in its own way; write np.sqrt(x) or 1 / x")
-    # So few digits hide how `pow` rounds, but not that its roots have no sign.
+    # In 16 bits `pow` rounds as `sqrt` does, but gives +0 for -0 and inf for -inf.
     return 1 / x if exponent == -1 else np.sqrt(np.where(x == -math.inf, math.inf, x + 0.0))
 
 
-def _has_short_cuts(dtype: str) -> bool:
-    """Say whether `np.power` takes a root and a reciprocal for what they are."""
+def _has_fast_paths(dtype: str) -> bool:
+    """Say whether `np.power` turns the exponents 0.5 and -1 into a root and a reciprocal."""
     with np.errstate(invalid="ignore"):
         return bool(np.isnan(np.power(np.array([-math.inf], dtypes.to_numpy(dtype)), 0.5)[0]))
 
@@ -138,7 +138,7 @@ def _scaled(numerator: float, denominator: float, x: Operand) -> Traced:
 def extreme(name: str, left: Operand, right: Operand, probe: object = None) -> Traced:
     """Return `maximum` or `minimum`. Of 0.0 and -0.0 it takes the one that this NumPy takes.
 
-    That rests on the processor, the dtype and the function, which a `probe` may stand for.
+    That depends on the processor, the dtype and the function. A `probe` replaces the ufunc.
     """
     dtype = dtypes.promote(type_of(left), type_of(right))
     # No GPU library follows the host's NumPy, and our own rule is one instruction there.

@@ -31,8 +31,8 @@ from akg_compare.ir.conversions import NARROW_FLOATS
 from akg_compare.ir.nodes import in_order
 from akg_compare.ir.operators import OPERATORS, SYNTAX_ONLY
 
-# The functions of NumPy's that hand an array to its own method, or to its own indexing.
-_HANDED_ON = {
+# The functions of NumPy's that delegate to an array's own method or indexing.
+_DELEGATED = {
     "torch": words("""argmax argmin around clip cumprod cumsum diagonal imag real repeat reshape
         round squeeze swapaxes take transpose"""),
     "jax": words("""all amax amin any argmax argmin around cumprod cumsum flip imag max mean min
@@ -42,7 +42,7 @@ _HANDED_ON = {
 _WRITING = words(
     "_augmented _set_item fill copyto put putmask place put_along_axis fill_diagonal _at"
 )
-# These give another object, also where they see the whole array as it is.
+# These return a new object even when the view is the whole array, unchanged.
 _NEW_VIEWS = words("_item transpose swapaxes moveaxis view")
 _OWNERS = {"torch": "torch", "jnp": "jax"}
 
@@ -161,7 +161,7 @@ def _roles(step: Step, library: str, names: Sequence[str]) -> tuple[bool, bool]:
     if library == "foreign":
         return step.name not in ("._apply", "np.array", "np.asarray"), False
     if library == "cupy":
-        # NumPy hands all of its other functions on to CuPy's.
+        # NumPy delegates all of its other functions to CuPy's.
         is_own = bool(trace().library) or step.name not in ("np.array", "np.asarray")
         return is_own and step.name != "._apply", is_own
     if step.name in ("._apply", "._ufunc_method"):
@@ -170,10 +170,10 @@ def _roles(step: Step, library: str, names: Sequence[str]) -> tuple[bool, bool]:
         own = step.name[3:]
         if library == "dask":
             return (own not in ("array", "asarray"),) * 2
-        is_handed_on = own in _HANDED_ON[library] and names[0] == library
+        is_delegated = own in _DELEGATED[library] and names[0] == library
         if library == "jax":
-            return is_handed_on, is_handed_on
-        return False, is_handed_on or isinstance(getattr(np, own, None), np.ufunc)
+            return is_delegated, is_delegated
+        return False, is_delegated or isinstance(getattr(np, own, None), np.ufunc)
     if step.name.startswith((".", "tensor.")) and step.name != "._operator":
         # A method is its receiver's.
         return (names[step.op == "_augmented"] == library,) * 2

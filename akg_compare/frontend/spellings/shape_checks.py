@@ -1,5 +1,7 @@
 """Checks of the operands that NumPy does not broadcast."""
 
+from __future__ import annotations
+
 import numpy as np
 
 from akg_compare import dtypes
@@ -44,7 +46,7 @@ def element(value: Operand, dtype: str) -> Traced:
     return common.typed(value, dtype)
 
 
-def for_out(out: Operand, result: Operand, may_widen: bool = False) -> Traced:
+def for_out(out: Operand | None, result: Operand, may_widen: bool = False) -> Traced:
     """Return the result of a function that is no ufunc, if its `out=` can take it as it is."""
     if out is None or isinstance(result, tuple):
         return result
