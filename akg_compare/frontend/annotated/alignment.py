@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from akg_compare.errors import LabelError
 from akg_compare.frontend.tracing import trace
@@ -18,21 +18,24 @@ _ALIGNING |= {Label.FRAME, Label.MIXED_FRAME, Label.POLARS_FRAME, Label.ARROW_TA
 class Axis(NamedTuple):
     """An axis of an argument, by name, or of a captured column; and the masks that cut it since."""
 
-    source: Any
+    source: object
     number: int
     masks: tuple[Node, ...] = ()
 
 
-def axes(source: Any, label: str, rank: int) -> tuple[Axis, ...] | None:
+Axes = tuple[Axis, ...] | None
+
+
+def axes(source: object, label: str, rank: int) -> Axes:
     return tuple(Axis(source, n) for n in range(rank)) if label in _ALIGNING else None
 
 
-def kept(own: Any, mask: Node) -> tuple[Axis, ...] | None:
+def kept(own: Axes, mask: Node) -> Axes:
     """Return the axes of the rows that a mask keeps."""
     return own and (own[0]._replace(masks=(*own[0].masks, mask)), *own[1:])
 
 
-def meet(operands: Sequence[Any], is_strict: bool = True, from_left: bool = False) -> Any:
+def meet(operands: Sequence[object], is_strict: bool = True, from_left: bool = False) -> Axes:
     """Note the axes that meet, for each call to check. Returns those of the widest operand.
 
     A library aligns by label, so for its steps the check is strict. An operator goes by position.
@@ -56,5 +59,5 @@ def _have_same_rows(one: Axis, other: Axis) -> bool:
     return len(one.masks) == len(other.masks) and all(map(are_same, one.masks, other.masks))
 
 
-def _name(source: Any) -> Any:
+def _name(source: object) -> object:
     return source if isinstance(source, str) else id(source)

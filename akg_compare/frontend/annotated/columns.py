@@ -5,24 +5,16 @@ import functools
 import inspect
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from akg_compare.errors import DTypeError, LabelError, TraceError, UnitError
 from akg_compare.frontend.annotated import alignment, conversions, models, units, writes
-from akg_compare.frontend.annotated.conversions import (
-    MASKED,
-    WITH_NA,
-    as_key,
-    as_numpy,
-    bare,
-    labelled,
-)
-from akg_compare.frontend.annotated.frames import Table
-from akg_compare.frontend.annotated.imitations.in_arrow import as_nullable
-from akg_compare.frontend.annotated.imitations.shared import How
+from akg_compare.frontend.annotated.conversions import MASKED, as_key, as_numpy, bare, labelled
+from akg_compare.frontend.annotated.frames import Table, columns_of
+from akg_compare.frontend.annotated.imitations.shared import How, Rule, as_nullable
 from akg_compare.frontend.annotated.libraries import LIBRARIES, Way
 from akg_compare.frontend.annotated.steps import as_annotated
 from akg_compare.frontend.annotated.value import (
@@ -31,12 +23,14 @@ from akg_compare.frontend.annotated.value import (
     SIZES,
     AnnotatedArray,
     NotImitatedError,
+    NullableScalar,
     Step,
-    Total,
     carrying,
+    is_view,
     leaves,
     mapped,
     meaning_of,
+    traced_label,
     valid_of,
     values_of,
 )
@@ -63,23 +57,24 @@ _PROPERTIES = words("values data mask T magnitude m value")
 _OF_THE_TYPE = words("dtype type units unit")
 # The operands of these do not meet element by element.
 _NOT_MEETING = words("isin is_in searchsorted digitize")
-_WRITES: dict[str, Callable[..., Any]] = {"._augmented": writes.augmented}
+_WRITES: dict[str, Callable[..., object]] = {"._augmented": writes.augmented}
 _WRITES["._set_item"] = writes.set_item
 _SPELLED_AS = {"np.absolute": "np.abs", "np.amax": "np.max", "np.amin": "np.min"}
 _SPELLED_AS |= {"._positive": "positive", "np.permute_dims": "np.transpose"}
 _SPELLED_AS |= {"np.around": "np.round", "._item": "_item", "._as_python": "_as_python"}
+# The names that the rules have for pandas' and Polars' keywords.
+_KEYWORDS = {"left": "lower", "right": "upper", "inclusive": "closed"}
+_KEYWORDS |= {"lower_bound": "lower", "upper_bound": "upper"}
 
 
 @spelled("", "._labelled")
-def _labelled(name: str, arguments: Sequence[Any], keywords: Any) -> Any:
+def _labelled(name: str, arguments: Sequence[Any], keywords: Mapping[str, object]) -> Any:
     """Apply a row of the table to operands of which some have a `Label`."""
     if name == "._attribute":
         return _attribute(*arguments)
     if name == "._method":
         name, *arguments = arguments
-    step = Step.of(
-        name, [*map(as_annotated, arguments)], {k: as_annotated(n) for k, n in keywords.items()}
-    )
+    step = Step.of(name, [*map(as_annotated, arguments)], as_annotated(dict(keywords), 4))
     if name == ".isin" and "pandas" in arguments[0]._label and _holds_na(arguments[-1]):
         step = step.on(step.given[0], arguments[-1])
     if name == "._column":
@@ -89,7 +84,7 @@ def _labelled(name: str, arguments: Sequence[Any], keywords: Any) -> Any:
     if name == "._apply":
         return _by_operator(step)
     if name in _WRITES:
-        label = next(n._label for n in leaves(step.given) if getattr(n, "_label", ""))
+        label = next(filter(None, map(traced_label, leaves(step.given))))
         try:
             return _WRITES[name](*step.given)
         except NotImitatedError as cause:
@@ -103,22 +98,22 @@ def _labelled(name: str, arguments: Sequence[Any], keywords: Any) -> Any:
     key = step.op if name == "._operator" else _SPELLED_AS.get(name, name)
     label = next(each for each in LIBRARIES if each in found)
     try:
-        if key == "_item" and not getattr(step.given[0], "_label", ""):
+        if key == "_item" and not traced_label(step.given[0]):
             return step.on(step.given[0], mapped(as_key, step.given[1])).run()
         return _imitated(key, label, step)
     except NotImitatedError as cause:
         refuse(key, label, f" {cause}")
 
 
-def _in_library(name: str, arguments: Sequence[Any], keywords: Any) -> Any:
-    return SPELLINGS["._in_library"].rule(name, arguments, keywords)
+def _in_library(*call: object) -> Traced:
+    return SPELLINGS["._in_library"].rule(*call)
 
 
-def _holds_na(values: Any) -> bool:
-    return type(values) in (list, tuple) and any(n is sys.modules["pandas"].NA for n in values)
+def _holds_na(values: object) -> bool:
+    return isinstance(values, list | tuple) and any(n is sys.modules["pandas"].NA for n in values)
 
 
-def returned(value: AnnotatedArray) -> Any:
+def returned(value: AnnotatedArray) -> Traced:
     if value._label == Label.ARROW_EQUALITY:
         refuse("the result", value._label)
     return bare(value)
@@ -137,8 +132,8 @@ def refuse(key: str, label: str, cause: str = "") -> NoReturn:
     )
 
 
-def _attribute(x: Any, name: str) -> Any:
-    if isinstance(x, Total):
+def _attribute(x: Traced, name: str) -> Any:
+    if isinstance(x, NullableScalar):
         return run("._attribute", (x._settled(), name), {})
     label, key = x._label, f".{name}"
     if name in ("shape", "ndim") or not label:
@@ -171,8 +166,8 @@ spelled("", "._method")(lambda name, *arguments, **keywords: run(name, arguments
 def _settled(step: Step) -> Step:
     """A total is a plain scalar, unless it meets a column in which its null changes no dtype."""
 
-    def settle(value: Any) -> Any:
-        if type(value) is not Total:
+    def settle(value: Traced) -> Traced:
+        if type(value) is not NullableScalar:
             return value
         other = next((each for each in step.given if type(each) is AnnotatedArray), None)
         if step.name != "._operator" or other is None or other._label != value._label:
@@ -187,11 +182,11 @@ def _settled(step: Step) -> Step:
     return step.each(settle)
 
 
-def _by_operator(step: Step) -> Any:
+def _by_operator(step: Step) -> Traced:
     """An `ac` function gives what it gives outside: a plain array, or a masked one."""
     is_lookup = step.op in _NOT_MEETING
     alignment.meet([] if is_lookup else step.given, False, from_left=step.op == "filter")
-    found = {getattr(each, "_label", "") for each in leaves(step.given)}
+    found = {*map(traced_label, leaves(step.given))}
     if Label.OURS in found:
         return _as_ours(step)
     if Label.ARROW_EQUALITY in found:
@@ -202,35 +197,32 @@ def _by_operator(step: Step) -> Any:
     return conversions.as_masked(result)
 
 
-def _as_ours(step: Step) -> Any:
+def _as_ours(step: Step) -> Traced:
     if step.name not in SPELLINGS:
         raise MissingAttributeError(f"{step.name} cannot be traced; use the ac functions")
     own, first = step.each(bare), step.given[0]
     result = own.run() if "._" in step.name else call(trace(), step.name, *own.split())
     if type(result) not in (AnnotatedArray, Traced) or is_python(result):
         return result
-    is_view = (
-        isinstance(first, AnnotatedArray) and values_of(result)._storage is first._values._storage
-    )
-    return labelled(result, Label.OURS, is_view=is_view)
+    return labelled(result, Label.OURS, is_view=is_view(result, first))
 
 
-def _imitated(key: str, label: str, step: Step) -> Any:
-    columns = [each for each in leaves(step.given) if getattr(each, "_label", "")]
+def _imitated(key: str, label: str, step: Step) -> Traced:
+    columns = [each for each in leaves(step.given) if traced_label(each)]
     if step.operands.get("out") is not None:
         raise NotImitatedError("with out=")
     if any(library_of(each).name in ("torch", "jax", "foreign") for each in step.given):
         raise NotImitatedError("beside a tensor or another library's array")
     # Only `astype` keeps a mask by default.
     keeps = key == ".astype"
-    subok = bool(plain(step.option("subok", step.operands.get(4, True) if keeps else False)))
+    subok = bool(plain(step.option("subok", keeps, at=4 if keeps else None)))
     if subok != keeps and any(each._label in MASKED for each in columns):
         raise NotImitatedError(f"with subok={subok}")
     # A list has no totals of its own, so NumPy makes an array of it.
-    is_listed = type(step.operands.get(0)) in (list, tuple) and step.op in (
+    is_listed = type(step.operands.get(0)) in (list, tuple) and step.op in {
         *models.REDUCING,
         "prod",
-    )
+    }
     row = "np.array" if is_listed else key
     if all(LIBRARIES[each._label].steps.get(row) is Way.CONVERTS for each in columns):
         takes_mask = step.op in ("where", "select", "count", "flatnonzero")
@@ -249,7 +241,7 @@ def _imitated(key: str, label: str, step: Step) -> Any:
         return _of_tables(key, label, step)
     if not is_picking:
         _require_one_library(key, label, step, columns)
-    is_numpys = step.name == "._operator" and not (getattr(first, "_label", "") or _is_weak(first))
+    is_numpys = step.name == "._operator" and not (traced_label(first) or _is_weak(first))
     if is_numpys and (label == Label.POLARS or (label in MASKED and not rank_of(first))):
         # NumPy's operator comes first, and calls its ufunc.
         key = f"np.{key}"
@@ -270,15 +262,15 @@ def _imitated(key: str, label: str, step: Step) -> Any:
     return _computed(key, label, rule, step)
 
 
-def _is_weak(value: Any) -> bool:
+def _is_weak(value: object) -> bool:
     return not isinstance(models.model_of(value), np.ndarray | np.generic)
 
 
-def _is_position(key: Any) -> bool:
+def _is_position(key: object) -> bool:
     return isinstance(key, slice) or (is_python(key) and dtype_of(key) == "int64")
 
 
-def _is_opaque(value: Any) -> bool:
+def _is_opaque(value: object) -> bool:
     return isinstance(meaning_of(value), Opaque)
 
 
@@ -287,7 +279,7 @@ def _is_reflected(step: Step) -> bool:
     first, last = step.given[0], step.given[-1]
     if not (isinstance(first, np.ndarray) and len(step.given) == 2 and step.op in models.OPERATORS):
         return False
-    if getattr(last, "_label", "") not in (*MASKED, Label.ARROW_BACKED):
+    if traced_label(last) not in (*MASKED, Label.ARROW_BACKED):
         return False
     frames_ = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     caller = next(n for n in frames_ if not n.f_globals["__name__"].startswith("akg_compare."))
@@ -296,7 +288,7 @@ def _is_reflected(step: Step) -> bool:
     return True
 
 
-def _require_one_library(key: str, label: str, step: Step, columns: list[Any]) -> None:
+def _require_one_library(key: str, label: str, step: Step, columns: list[Traced]) -> None:
     for each in columns:
         is_alike = LIBRARIES[each._label].family == LIBRARIES[label].family
         if not is_alike and each._label not in _TIME_SCALARS:
@@ -313,21 +305,21 @@ def _require_one_library(key: str, label: str, step: Step, columns: list[Any]) -
         )
 
 
-def _in_arrow(key: str, step: Step) -> Any:
+def _in_arrow(key: str, step: Step) -> Traced:
     """pyarrow has few operators. Those that it lacks follow the rules of the `ac` functions."""
     if key.startswith("np."):
         return None
     if any(map(_is_opaque, step.given)):
         return _as_ours(step)
     mask = step.given[-1] if key in ("_item", ".filter") else None
-    is_bool = getattr(mask, "_label", "") == Label.ARROW_EQUALITY
+    is_bool = traced_label(mask) == Label.ARROW_EQUALITY
     is_array = isinstance(mask, Traced | np.ndarray) and rank_of(values_of(mask))
     if isinstance(mask, tuple) or (is_array and is_bool == (key == ".filter")):
         return _as_ours(step)
     if is_bool:
         refuse(key, Label.ARROW_EQUALITY)
     is_operator = step.name == "._operator"
-    model = _on_models(key, step) if is_operator else None
+    model = models.result_of(key, step) if is_operator else None
     if isinstance(model, TypeError | NotImplementedError) or key == "positive":
         return _as_ours(step)
     if is_operator and type(model) in (bool, int):
@@ -335,7 +327,7 @@ def _in_arrow(key: str, step: Step) -> Any:
     return step.each(as_numpy).run() if isinstance(model, np.ndarray) else None
 
 
-def _of_tables(key: str, label: str, step: Step) -> Any:
+def _of_tables(key: str, label: str, step: Step) -> Traced:
     """A frame of one dtype is one array. In another of pandas', each column is compared apart."""
     tables = [each for each in step.given if isinstance(each, Table)]
     if LIBRARIES[label].steps.get(key) is Way.UNWRAPS and len(step.given) == 1:
@@ -351,47 +343,37 @@ def _of_tables(key: str, label: str, step: Step) -> Any:
     if not are_taken or step.name != "._operator" or key not in COMPARING:
         raise NotImitatedError
     axes = alignment.meet(tables)
-    rows = frames.by_column(
-        step.given, lambda n: n._all_columns() if isinstance(n, Table) else None
-    )
+    rows = frames.by_column(step.given, columns_of)
     found = [_labelled(step.name, (step.op, *each), {}) for each in rows]
     if any(each._label != Label.SERIES for each in found):
         raise NotImitatedError
     return labelled(np.stack([*map(bare, found)], -1), Label.FRAME, axes)
 
 
-def _selected(x: AnnotatedArray, mask: Any = None, *rest: Any) -> Any:
+def _selected(x: AnnotatedArray, mask: object = None, *rest: object) -> Traced:
     is_array = isinstance(mask, Traced | np.ndarray | list) and not rest
     key = as_key(mask, x._label) if is_array else None
-    if key is None or meaning_of(key) or (dtype_of(key), rank_of(key), x.ndim) != ("bool", 1, 1):
+    if not conversions.is_row_mask(key) or x.ndim != 1:
         raise NotImitatedError("but for a mask of one axis")
     alignment.meet([x, mask])
     return conversions.rows(x, key)
 
 
-def _moved(label: str, step: Step) -> Any:
+def _moved(label: str, step: Step) -> Traced:
     first, *rest = step.given
     if step.op in JOINING:
         units.require_quantities(step.op, [*leaves(first)])
     result = step.on(mapped(bare, first), *(mapped(as_key, n) for n in rest)).run()
-    is_view = (
-        isinstance(first, AnnotatedArray) and values_of(result)._storage is first._values._storage
-    )
     if label in (*MASKED, Label.POLARS) and not rank_of(values_of(result)):
         return conversions.total(result, label, models.model_of(first)[0])
     if step.op == "diff":
         label = Label.MASKED if valid_of(result) is not None else Label.NO_MASK
-    made = labelled(result, label, is_view=is_view)
-    if is_view:
+    if is_shared := is_view(result, first):
         first._is_shared = True
-    return made
+    return labelled(result, label, is_view=is_shared)
 
 
-def _on_models(key: str, step: Step) -> Any:
-    return models.tried(models.function_of(key), *models.of_step(step).split())
-
-
-def _computed(key: str, label: str, rule: Callable[..., Any] | Way, step: Step) -> Any:
+def _computed(key: str, label: str, rule: Rule | Way, step: Step) -> Traced:
     is_quantity = label in QUANTITIES
     axes = alignment.meet(step.given[:1] if step.op in _NOT_MEETING else step.given)
     if is_quantity:
@@ -399,7 +381,7 @@ def _computed(key: str, label: str, rule: Callable[..., Any] | Way, step: Step) 
     is_named = any(isinstance(each, str | list | tuple) for each in step.given)
     if label == Label.XARRAY and step.op in models.REDUCING and is_named:
         raise NotImitatedError("along a named dimension")
-    model = _on_models(key, step)
+    model = models.result_of(key, step)
     if isinstance(model, Exception):
         if label in _TIME_SCALARS and isinstance(model, TypeError):
             return step.each(bare).run()
@@ -407,7 +389,7 @@ def _computed(key: str, label: str, rule: Callable[..., Any] | Way, step: Step) 
         raise (UnitError if is_quantity else DTypeError)(f"{cause}; convert the operands first")
     if step.op in ("equal", "not_equal") and not models.compares_times(step, model):
         raise NotImitatedError("for these times, which it never finds equal")
-    if label in WITH_NA and step.op in (*COMPARING, "between"):
+    if label in conversions.WITH_NA and step.op in (*COMPARING, "between"):
         step = step.each(functools.partial(_beside_na, label))
     dtype, meaning = models.form_of(model)
     if not dtype:
@@ -432,25 +414,26 @@ def _computed(key: str, label: str, rule: Callable[..., Any] | Way, step: Step) 
     if is_scalar and kind != Label.XARRAY and kind not in _ARROW and not isinstance(meaning, Unit):
         return conversions.total(result, label, model)
     if label == Label.FRAME and result.ndim == 1:
-        axes = axes and (axes[1 - step.option("axis", step.operands.get(1, 0))],)
+        axes = axes and (axes[1 - step.option("axis", 0, at=1)],)
     if not kind:
         return conversions.locked(result) if key == ".mask" else result
     return labelled(result, kind, None if is_scalar else axes)
 
 
-def _beside_na(label: str, value: Any) -> Any:
+def _beside_na(label: str, value: Traced) -> Traced:
     """pandas first converts what is not yet of its column's kind, which makes NA of NaN."""
-    if isinstance(value, str) or getattr(value, "_label", "") in WITH_NA:
+    if isinstance(value, str) or traced_label(value) in conversions.WITH_NA:
         return value
     is_converted = label == Label.ARROW_BACKED or rank_of(values_of(value))
     return as_nullable(bare(value)) if is_converted else value
 
 
-def _applied(rule: Callable[..., Any], how: How, step: Step) -> Any:
-    placed, named = step.split()
+def _applied(rule: Rule, how: How, step: Step) -> Traced:
+    placed, given = step.split()
+    named = {_KEYWORDS.get(key, key): each for key, each in given.items()}
     try:
         inspect.signature(rule).bind(how, *placed, **named)
     except TypeError:
-        shown = ", ".join(f"{key}=" for key in named) or "these arguments"
+        shown = ", ".join(f"{key}=" for key in given) or "these arguments"
         raise NotImitatedError(f"with {shown}") from None
     return rule(how, *placed, **named)

@@ -1,5 +1,7 @@
 """Puts a library's label on a traced value, and takes it off as that library's conversions do."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 
@@ -10,17 +12,18 @@ from akg_compare.errors import DTypeError
 from akg_compare.frontend.annotated import alignment, models, nulls, ticks
 from akg_compare.frontend.annotated.value import (
     AnnotatedArray,
+    NullableScalar,
     Step,
-    Total,
     carrying,
     decline,
     meaning_of,
+    traced_label,
     valid_of,
     values_of,
 )
 from akg_compare.frontend.spellings.common import cast, dtype_of, rank_of
 from akg_compare.frontend.tracing import trace
-from akg_compare.frontend.values import Number, Traced, fresh, lift, run
+from akg_compare.frontend.values import Number, Operand, Traced, fresh, lift, run
 from akg_compare.interop.columns.column import Opaque, Time
 from akg_compare.interop.columns.libraries import Label, label_of
 
@@ -29,7 +32,9 @@ WITH_NA = (Label.NULLABLE, Label.NULLABLE_ARRAY, Label.ARROW_BACKED)
 _NOT_WRITTEN = "an array that is taken from a column is never written; write to a .copy() of it"
 
 
-def labelled(value: Any, label: str, axes: Any = None, is_view: bool = False) -> Any:
+def labelled(
+    value: Traced, label: str, axes: alignment.Axes = None, is_view: bool = False
+) -> Traced:
     """Return a value as a library's column. Unless it is a view, it has memory of its own."""
     own = values_of(value)
     made = AnnotatedArray(own if is_view else fresh(lift(own)), valid_of(value), meaning_of(value))
@@ -39,7 +44,7 @@ def labelled(value: Any, label: str, axes: Any = None, is_view: bool = False) ->
     return made
 
 
-def bare(value: Any) -> Any:
+def bare(value: Traced) -> Traced:
     """Return a column as the `ac` functions take it."""
     if not (isinstance(value, AnnotatedArray) and value._label):
         return value
@@ -50,13 +55,13 @@ def bare(value: Any) -> Any:
     return made
 
 
-def numbers(value: Any) -> Any:
+def numbers(value: Traced) -> Traced:
     """Return an operand's values alone."""
-    is_python = getattr(value, "_label", "") == Label.PINT_NUMBER
+    is_python = traced_label(value) == Label.PINT_NUMBER
     return Number(lift(value._values)) if is_python else values_of(value)
 
 
-def as_masked(value: AnnotatedArray) -> Any:
+def as_masked(value: AnnotatedArray) -> Traced:
     """Return what an `ac` function gives for a result with nulls, which has 0 under its mask."""
     result = AnnotatedArray(values_of(nulls.filled(value)), value._valid, value._meaning)
     if not rank_of(result._values):
@@ -64,12 +69,12 @@ def as_masked(value: AnnotatedArray) -> Any:
     return labelled(result, Label.OTHER if isinstance(value._meaning, Time) else Label.MASKED)
 
 
-def total(value: Any, label: str, model: Any = None) -> Any:
+def total(value: Traced, label: str, model: object = None) -> Traced:
     """Return a scalar that a column gave. If the model is a Python number, so is this."""
     own, is_python = values_of(value), type(model) in dtypes.WEAK_TYPES
     if is_python and dtype_of(own) != "uint64":
         own = cast(own, type(model))
-    made = Total(fresh(lift(own)), valid_of(value), meaning_of(value))
+    made = NullableScalar(fresh(lift(own)), valid_of(value), meaning_of(value))
     made._label, made._is_python, made._plain_label = label, is_python, label_of(model)
     # `is` cannot be traced, so a function that may test for a null with it gets none.
     is_tested = not trace().identities.isdisjoint(("None", "NA", "masked"))
@@ -77,7 +82,7 @@ def total(value: Any, label: str, model: Any = None) -> Any:
     return made if may_stay and not is_tested else made._settled()
 
 
-def rows(column: Any, mask: Any) -> Any:
+def rows(column: Traced, mask: Traced) -> Traced:
     """Return the rows of a column that a plain mask keeps."""
     label = column._label if isinstance(column, Traced) else label_of(column)
     kept = run("._item", (bare(column), mask), {})
@@ -85,15 +90,15 @@ def rows(column: Any, mask: Any) -> Any:
     return labelled(kept, label, axes) if label else kept
 
 
-def locked(value: Any) -> Any:
+def locked(value: Traced) -> Traced:
     made = fresh(lift(values_of(value)))
     made._storage.lock = _NOT_WRITTEN
     return carrying(made, None, meaning_of(value))
 
 
-def as_numpy(value: Any) -> Any:
+def as_numpy(value: Traced) -> Traced:
     """Return what `np.asarray` makes of an operand."""
-    if not getattr(value, "_label", ""):
+    if not traced_label(value):
         return value
     if not isinstance(value, AnnotatedArray):
         return value._as_numpy()
@@ -102,14 +107,15 @@ def as_numpy(value: Any) -> Any:
     return _converted(value, models.tried(np.asarray, [models.model_of(value)], {}))
 
 
-def as_key(value: Any, owner: str = "") -> Any:
+def is_row_mask(key: Operand | None) -> bool:
+    return key is not None and not meaning_of(key) and (dtype_of(key), rank_of(key)) == ("bool", 1)
+
+
+def as_key(value: Traced, owner: str = "") -> Traced:
     """Return a mask or an index as its `owner` reads it. A null selects nothing."""
-    label = getattr(value, "_label", "")
-    is_mask = (
-        isinstance(value, AnnotatedArray)
-        and not value._meaning
-        and dtype_of(value._values) == "bool"
-    )
+    label = traced_label(value)
+    is_mask = isinstance(value, AnnotatedArray) and not value._meaning
+    is_mask = is_mask and dtype_of(value._values) == "bool"
     if not is_mask or label in (*MASKED, Label.OTHER):
         return as_numpy(bare(value) if label == Label.OURS else value)
     if label == Label.ARROW_EQUALITY and owner not in (Label.ARROW_TABLE, Label.OURS):
@@ -119,14 +125,14 @@ def as_key(value: Any, owner: str = "") -> Any:
     return nulls.as_mask(bare(value))
 
 
-def unwrapped(key: str, step: Step) -> Any:
+def unwrapped(key: str, step: Step) -> Traced:
     """Return `.to_numpy()`, `.values`, `.magnitude` and their kin."""
     x = step.given[0]
     if step.operands.keys() - {0, 1, "dtype", "copy", "zero_copy_only"}:
         decline("with these arguments")
     if x._label == Label.PINT_NUMBER:
         return numbers(x)
-    model = models.tried(models.function_of(key), *models.of_step(step).split())
+    model = models.result_of(key, step)
     if isinstance(model, Exception):
         raise DTypeError(f"{key[1:]} of {x._label} fails ({model}); fill its nulls first")
     result = _converted(x, np.asarray(model))
@@ -136,11 +142,11 @@ def unwrapped(key: str, step: Step) -> Any:
     return result
 
 
-def _converted(x: AnnotatedArray, model: Any) -> Any:
+def _converted(x: AnnotatedArray, model: Any) -> Traced:
     """A null becomes NaN or NaT. Only a masked array's own data can be written."""
     if isinstance(model, Exception) or model.dtype.kind not in "biufcmM":
         decline("where that gives Python objects")
-    own: Any = x._values
+    own = x._values
     is_time = isinstance(x._meaning, Time)
     if is_time != (model.dtype.kind in "mM") or (is_time and model.dtype != x._meaning.dtype):
         decline("for this dtype")

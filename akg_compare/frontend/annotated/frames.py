@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from akg_compare.frontend.annotated.conversions import as_key, as_numpy, bare, l
 from akg_compare.frontend.annotated.value import (
     AnnotatedArray,
     NotImitatedError,
-    Total,
+    NullableScalar,
     carrying,
     decline,
     meaning_of,
@@ -37,19 +37,21 @@ _CONVERTED = (Label.SERIES, Label.POLARS, Label.ARROW_CHUNKS, Label.ARROW)
 def _plain_dtype(column: Any) -> str:
     if not isinstance(column, Traced) and label_of(column) == Label.SERIES:
         return str(column.dtype) if column.dtype.kind in "biufc" else ""
-    is_plain = (
-        isinstance(column, AnnotatedArray) and column._label == Label.SERIES and not column._meaning
-    )
-    return dtype_of(column._values) if is_plain else ""
+    is_plain = isinstance(column, AnnotatedArray) and column._label == Label.SERIES
+    return dtype_of(column._values) if is_plain and not column._meaning else ""
 
 
-def _is_readable(column: Any) -> bool:
+def _is_readable(column: object) -> bool:
     """Text that was assigned as a string or an array is a Series only after the call."""
     return isinstance(column, Traced) or hasattr(column, "iloc")
 
 
-def row_numbers(column: Any) -> Traced:
+def row_numbers(column: object) -> Traced:
     return fresh(nodes.position(lift(column), [0]))
+
+
+def columns_of(value: object) -> list[Traced] | None:
+    return value._all_columns() if isinstance(value, Table) else None
 
 
 class Table(Composite):
@@ -57,36 +59,34 @@ class Table(Composite):
 
     __slots__ = ("_columns", "_is_changed", "_is_shared", "_kept", "_picked", "_template")
 
-    def __init__(self, trace: Trace, template: Columns, columns: dict[Any, Any]) -> None:
+    def __init__(self, trace: Trace, template: Columns, columns: dict[Hashable, Any]) -> None:
         super().__init__(trace)
         self._template, self._columns, self._is_changed = template, columns, False
         self._label = template.label
         self._labels = alignment.axes(template.name, template.label, 2)
         # The table whose rows these are, and the mask that keeps them.
-        self._kept: tuple[Table, Any] | None = None
+        self._kept: tuple[Table, Traced] | None = None
         # The names of its columns, if it has only some of the caller's.
-        self._picked: list[Any] | None = None
+        self._picked: list[Hashable] | None = None
 
     @property
     def _is_mixed(self) -> bool:
         """Whether it goes column by column when it is used whole."""
         return bool(self._is_changed or self._kept or self._column(WHOLE_TABLE) is None)
 
-    def _all_names(self) -> list[Any]:
+    def _all_names(self) -> list[Hashable]:
         missing = [key for key in self._names() if key not in self._columns]
         if missing and not self._kept:
             self._trace.ask(*((RetraceReason.COLUMN, self._template.name, key) for key in missing))
         return self._names()
 
-    def _rows(self) -> Any:
+    def _rows(self) -> Traced:
         """Return the positions of its rows in the caller's table."""
         if self._kept:
             return self._kept[0]._rows()[self._kept[1]]
         first = self._first()
         # A column that its library works on is no operand.
-        return row_numbers(
-            getattr(first, "_values", first) if isinstance(first, Traced) else blank((len(first),))
-        )
+        return row_numbers(values_of(first) if isinstance(first, Traced) else blank((len(first),)))
 
     @property
     def _node(self) -> Node:
@@ -94,14 +94,14 @@ class Table(Composite):
             return lift(self._column(WHOLE_TABLE))
         return lift(np.stack([*map(bare, self._all_columns())], -1))
 
-    def _all_columns(self) -> list[Any]:
+    def _all_columns(self) -> list[Traced]:
         return [call(self._trace, "._column", [self._column(n)], {}) for n in self._all_names()]
 
-    def _whole(self) -> Any:
+    def _whole(self) -> Traced:
         """Return a frame of one dtype as one array, with its labels."""
         return labelled(fresh(self._node), self._label, self._labels)
 
-    def _as_numpy(self) -> Any:
+    def _as_numpy(self) -> Traced:
         if not self._is_mixed:
             return conversions.locked(self._column(WHOLE_TABLE))
         columns = self._all_columns()
@@ -110,15 +110,15 @@ class Table(Composite):
             decline("for these dtypes")
         return conversions.locked(np.stack([*map(as_numpy, columns)], -1))
 
-    def _model(self) -> Any:
+    def _model(self) -> object:
         """Return an empty table of its type, with its columns."""
         kind: Any = self._template.kind
-        empty: dict[Any, list[Any]] = {name: [] for name in self._names()}
+        empty: dict[Hashable, list[object]] = {name: [] for name in self._names()}
         if self._template.dtype is not None:
             return np.zeros(1, self._template.dtype).view(kind)
         return kind.from_pydict(empty) if self._label == Label.ARROW_TABLE else kind(empty)
 
-    def _column(self, key: Any) -> Any:
+    def _column(self, key: Hashable) -> Any:
         if key not in self._columns and self._kept:
             whole, mask = self._kept
             self._columns[key] = conversions.rows(whole._column(key), mask)
@@ -138,11 +138,11 @@ class Table(Composite):
             return own.copy(deep=is_view) if label_of(own) else own
         return labelled(own, own._label, self._labels[:1], is_view)
 
-    def _names(self) -> list[Any]:
+    def _names(self) -> list[Hashable]:
         given = self._kept[0]._names() if self._kept else self._picked or self._template.columns
         return [key for key in dict.fromkeys((*given, *self._columns)) if key is not WHOLE_TABLE]
 
-    def _is_name(self, key: Any) -> bool:
+    def _is_name(self, key: Hashable) -> bool:
         if isinstance(key, str) and key not in self._names():
             raise KeyError(f"{self._template.name} has no column {key!r}; use {self._names()}")
         return isinstance(key, str | int | np.integer) and key in self._names()
@@ -164,7 +164,7 @@ class Table(Composite):
             )
         return rows
 
-    def _with_columns(self, names: list[Any]) -> Any:
+    def _with_columns(self, names: list[Hashable]) -> Traced:
         if not self._label or len(set(names)) < len(names):
             self._refuse("fields as one array")
         made = Table(self._trace, self._template, {name: self._column(name) for name in names})
@@ -179,14 +179,14 @@ class Table(Composite):
             found = {_plain_dtype(self._columns.get(name)) for name in self._names()}
             self._label = Label.FRAME if len(found) == 1 and all(found) else Label.MIXED_FRAME
 
-    def _filter(self, key: Any) -> Any:
+    def _filter(self, key: object) -> Table:
         is_array = isinstance(key, list) or hasattr(key, "__array__")
         given = call(self._trace, "._column", [key], {}) if is_array else None
         try:
             mask = None if given is None else as_key(given, self._label)
         except NotImitatedError:
             mask = None
-        if mask is None or meaning_of(mask) or (rank_of(mask), dtype_of(mask)) != (1, "bool"):
+        if not conversions.is_row_mask(mask):
             self._refuse("rows")
         alignment.meet([self, given], from_left=True)
         # The rows are a copy, which a later write to this table does not reach.
@@ -221,16 +221,16 @@ class Table(Composite):
         self._labels = self._labels[0], alignment.Axis(Named(tuple(self._names())), 1)
         self._note_dtypes()
 
-    def __delitem__(self, key: Any) -> None:
+    def __delitem__(self, key: Hashable) -> None:
         self._trace.refuse("a column cannot be deleted; drop it before or after the call")
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if not name.startswith("_"):
             self._trace.refuse(f"setting .{name} cannot be traced; write table[{name!r}] = values")
         super().__setattr__(name, value)
 
-    def _assigned(self, value: Any) -> Any:
-        value = value._settled() if isinstance(value, Total) else value
+    def _assigned(self, value: Traced) -> Traced:
+        value = value._settled() if isinstance(value, NullableScalar) else value
         meaning, own = meaning_of(value), values_of(value)
         is_plain = value._label in ("", Label.SERIES) and valid_of(value) is None
         if not is_plain or rank_of(own) > 1 or (meaning and not hasattr(meaning, "dtype")):
@@ -245,13 +245,13 @@ class Table(Composite):
             own = np.broadcast_to(array(own), (self._length(),))
         return labelled(carrying(own, None, meaning), Label.SERIES, self._labels[:1])
 
-    def _refuse(self, what: str) -> Any:
+    def _refuse(self, what: str) -> NoReturn:
         self._trace.refuse(
             f"{self._template.name} is traced by its columns, so its {what} cannot be taken; "
             "write table['x'] for a column, and table[mask] for rows"
         )
 
-    def _length(self) -> Any:
+    def _length(self) -> Traced:
         return np.shape(values_of(self._first()))[0]
 
     def _first(self) -> Any:
@@ -262,10 +262,10 @@ class Table(Composite):
         self._trace.ask_for_overlay()
         return plain(self._length())
 
-    def __iter__(self) -> Iterator[Any]:
-        return self._refuse("items")
+    def __iter__(self) -> Iterator[Traced]:
+        self._refuse("items")
 
-    def __contains__(self, key: Any) -> Any:
+    def __contains__(self, key: Hashable) -> Any:
         return key in self._names()
 
     def __getattr__(self, name: str) -> Any:
@@ -290,5 +290,5 @@ class Table(Composite):
             return self._column(name)
         return super().__getattr__(name) if self._label else self._refuse(f".{name}")
 
-    def _as_text(self, write: Callable[[Any], str]) -> str:
+    def _as_text(self, write: Callable[[object], str]) -> str:
         return f"<traced table of {self._names()}>"

@@ -6,18 +6,10 @@ A step is here only if `tests/interop/test_imitations.py` finds that it gives wh
 
 import enum
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from akg_compare.frontend.annotated.imitations import (
-    in_arrow,
-    in_masked,
-    in_pandas,
-    in_polars,
-    shared,
-)
-from akg_compare.frontend.annotated.imitations.in_arrow import nan_as_null
-from akg_compare.frontend.annotated.imitations.shared import How, Rule, only
-from akg_compare.frontend.annotated.value import decline
+from akg_compare.frontend.annotated.imitations import elementwise, methods, reductions
+from akg_compare.frontend.annotated.imitations.shared import Rule, nan_as_null, only
 from akg_compare.frontend.table import words
 from akg_compare.interop.columns.libraries import Label
 
@@ -40,7 +32,7 @@ class Way(enum.Enum):
 Steps = dict[str, Rule | Way]
 
 
-class Library(NamedTuple):
+class ColumnLibrary(NamedTuple):
     """Columns of one `family` may meet. `plain` is how to write `x` as a plain array."""
 
     family: str
@@ -81,58 +73,21 @@ _OF_OTHER_KINDS = _CONVERTING | _rows(
 _OF_PLAIN_VALUES = _OF_OTHER_KINDS | _rows(Way.CONVERTS, "isclose nan_to_num average select", "n")
 
 
-def _with_ddof(ddof: int, rule: Rule) -> Rule:
-    return functools.partial(rule, ddof=ddof)
-
-
-def _pandas_between(compare: Rule) -> Rule:
-    def rule(how: How, x: Any, left: Any, right: Any, inclusive: Any = "both") -> Any:
-        return shared.between(compare)(how, x, left, right, inclusive)
-
-    return rule
-
-
-def _polars_between(
-    how: How, x: Any, lower_bound: Any, upper_bound: Any, closed: Any = "both"
-) -> Any:
-    return shared.between(in_polars.polars_compare)(how, x, lower_bound, upper_bound, closed)
-
-
-def _whole(rule: Rule) -> Rule:
-    """Return a reduction that takes no axis, since the library would go by name."""
-
-    @functools.wraps(rule)
-    def whole(how: How, x: Any, *rest: Any, **named: Any) -> Any:
-        return decline("with an axis") if rest or "axis" in named else rule(how, x, **named)
-
-    return whole
-
-
-def _along_axis(rule: Rule) -> Rule:
-    """A frame's reductions go down its columns, unless told otherwise."""
-
-    @functools.wraps(rule)
-    def along(how: How, x: Any, axis: Any = 0, **named: Any) -> Any:
-        return rule(how, x, axis, **named) if axis in (0, 1) else decline("for this axis")
-
-    return along
-
-
 _PANDAS_OPERATORS = (
-    _rows(in_pandas.pandas_compare, _COMPARISONS, "on")
-    | _rows(shared.arithmetic, f"{_SUMS} {_DIVISIONS} {_SIGNS}", "on")
-    | _rows(in_pandas.pandas_floor_divide, "floor_divide", "on")
-    | _rows(shared.numpy_power, "power")
-    | _rows(shared.logic, _LOGIC, "on")
-    | _rows(only("bif", shared.as_numpy_does), _UFUNCS, "n")
-    | _rows(shared.as_numpy_does, "isnan isnat", "n")
+    _rows(elementwise.pandas_compare, _COMPARISONS, "on")
+    | _rows(elementwise.arithmetic, f"{_SUMS} {_DIVISIONS} {_SIGNS}", "on")
+    | _rows(elementwise.pandas_floor_divide, "floor_divide", "on")
+    | _rows(elementwise.numpy_power, "power")
+    | _rows(elementwise.logic, _LOGIC, "on")
+    | _rows(only("bif", elementwise.as_numpy_does), _UFUNCS, "n")
+    | _rows(elementwise.as_numpy_does, "isnan isnat", "n")
 )
 _PANDAS_METHODS = (
-    _rows(shared.arithmetic, ".abs")
-    | _rows(shared.copy, ".copy positive")
-    | _rows(only("if", shared.rounded), "round", "nm")
-    | _rows(only("if", in_pandas.pandas_clip), "clip", "nm")
-    | _rows(in_pandas.pandas_astype, ".astype")
+    _rows(elementwise.arithmetic, ".abs")
+    | _rows(methods.copy, ".copy positive")
+    | _rows(only("if", methods.rounded), "round", "nm")
+    | _rows(only("if", methods.pandas_clip), "clip", "nm")
+    | _rows(methods.pandas_astype, ".astype")
     | _rows(Way.UNWRAPS, ".to_numpy")
 )
 _MISSING = "isna isnull notna notnull"
@@ -141,114 +96,111 @@ _SERIES = (
     | _PANDAS_OPERATORS
     | _PANDAS_METHODS
     | _rows(Way.CONVERTS, "nansum nanmean nanmax nanmin nanstd nanvar", "n")
-    | _rows(shared.is_missing, _MISSING, "m")
-    | _rows(only("bif", shared.fill_missing), ".fillna")
-    | _rows(_pandas_between(in_pandas.pandas_compare), ".between")
-    | _rows(in_pandas.pandas_isin, ".isin")
-    | _rows(_whole(in_pandas.skipping_nan), _TOTALS, "nm")
-    | _rows(in_pandas.skipping_nan, ".count")
-    | _rows(_with_ddof(1, _whole(in_pandas.skipping_nan)), "std var", "m")
-    | _rows(_with_ddof(0, _whole(in_pandas.skipping_nan)), "std var", "n")
-    | _rows(only("bif", in_pandas.place_skipping_nan), "argmax argmin", "nm")
-    | _rows(only("bi", in_pandas.on_whole_column), "any all cumsum prod", "nm")
+    | _rows(methods.is_missing, _MISSING, "m")
+    | _rows(only("bif", methods.fill_missing), ".fillna")
+    | _rows(elementwise.between(elementwise.pandas_compare), ".between")
+    | _rows(methods.pandas_isin, ".isin")
+    | _rows(reductions.of_series, f"{_TOTALS} count std var", "m")
+    | _rows(functools.partial(reductions.of_series, ddof=0), f"{_TOTALS} std var", "n")
+    | _rows(only("bif", reductions.of_series), "argmax argmin", "nm")
+    | _rows(only("bi", reductions.skipping_nan), "any all cumsum prod", "nm")
     | _rows(Way.SELECTS, "_item")
     | _rows(Way.UNWRAPS, ".values")
 )
 _INDEX = (
     _OF_OTHER_KINDS
-    | _rows(in_pandas.pandas_compare, _COMPARISONS)
-    | _rows(shared.arithmetic, f"{_SUMS} divide")
+    | _rows(elementwise.pandas_compare, _COMPARISONS)
+    | _rows(elementwise.arithmetic, f"{_SUMS} divide")
     | {key: _SERIES[key] for key in (".isin", ".max", ".min", "_item", ".values", ".to_numpy")}
 )
 _FRAME = (
     _CONVERTING
     | _PANDAS_OPERATORS
-    | {key: _SERIES[key] for key in words(".abs .copy .isna .isnull .notna .notnull .values")}
-    | _rows(Way.UNWRAPS, ".to_numpy")
-    | _rows(_along_axis(in_pandas.skipping_nan), f"{_TOTALS} count", "m")
-    | _rows(_with_ddof(1, _along_axis(in_pandas.skipping_nan)), "std var", "m")
-    | _rows(only("b", _along_axis(in_pandas.on_whole_column)), "any all", "m")
+    | {key: _SERIES[key] for key in words(".abs .copy .isna .isnull .notna .notnull")}
+    | _rows(Way.UNWRAPS, ".to_numpy .values")
+    | _rows(reductions.of_frame, f"{_TOTALS} count std var", "m")
+    | _rows(only("b", reductions.of_frame), "any all", "m")
 )
 _WITH_NULLS = (
     _OF_OTHER_KINDS
-    | _rows(only("b", shared.logic), _LOGIC)
-    | _rows(shared.is_null, _MISSING, "m")
-    | _rows(only("bif", in_arrow.nullable_fillna), ".fillna")
-    | _rows(only("b", in_arrow.skipping_nulls), "any all", "m")
+    | _rows(only("b", elementwise.logic), _LOGIC)
+    | _rows(methods.is_null, _MISSING, "m")
+    | _rows(only("bif", methods.nullable_fillna), ".fillna")
+    | _rows(only("b", reductions.skipping_nulls), "any all", "m")
     | _rows(Way.SELECTS, "_item")
     | _rows(Way.UNWRAPS, ".to_numpy")
-    | _rows(shared.copy, ".copy")
-    | _rows(in_pandas.pandas_astype, ".astype")
+    | _rows(methods.copy, ".copy")
+    | _rows(methods.pandas_astype, ".astype")
 )
 _NULLABLE_ARRAY = (
     _WITH_NULLS
-    | _rows(in_pandas.pandas_compare, _COMPARISONS, "on")
-    | _rows(nan_as_null(shared.arithmetic), f"{_SUMS} {_DIVISIONS}", "on")
-    | _rows(nan_as_null(in_pandas.pandas_floor_divide), "floor_divide", "on")
-    | _rows(shared.arithmetic, _SIGNS, "on")
-    | _rows(shared.logic, _LOGIC)
-    | _rows(nan_as_null(shared.power), "power")
-    | _rows(shared.as_numpy_does, _TESTS, "n")
-    | _rows(nan_as_null(shared.as_numpy_does), "sqrt floor ceil maximum minimum", "n")
-    | _rows(in_arrow.nullable_isin, ".isin")
-    | _rows(nan_as_null(in_arrow.skipping_nulls), f"{_TOTALS} std var", "m")
+    | _rows(elementwise.pandas_compare, _COMPARISONS, "on")
+    | _rows(nan_as_null(elementwise.arithmetic), f"{_SUMS} {_DIVISIONS}", "on")
+    | _rows(nan_as_null(elementwise.pandas_floor_divide), "floor_divide", "on")
+    | _rows(elementwise.arithmetic, _SIGNS, "on")
+    | _rows(elementwise.logic, _LOGIC)
+    | _rows(nan_as_null(elementwise.power), "power")
+    | _rows(elementwise.as_numpy_does, _TESTS, "n")
+    | _rows(nan_as_null(elementwise.as_numpy_does), "sqrt floor ceil maximum minimum", "n")
+    | _rows(methods.nullable_isin, ".isin")
+    | _rows(nan_as_null(reductions.skipping_nulls), f"{_TOTALS} std var", "m")
 )
 _NULLABLE = (
     _NULLABLE_ARRAY
     | _PANDAS_METHODS
-    | _rows(in_arrow.skipping_nulls, ".count")
-    | _rows(nan_as_null(in_arrow.skipping_nulls), _TOTALS, "n")
-    | _rows(nan_as_null(only("f", shared.rounded)), "round", "nm")
-    | _rows(only("if", in_arrow.nullable_clip), "clip", "nm")
-    | _rows(_pandas_between(in_pandas.pandas_compare), ".between")
+    | _rows(reductions.skipping_nulls, ".count")
+    | _rows(nan_as_null(reductions.skipping_nulls), _TOTALS, "n")
+    | _rows(nan_as_null(only("f", methods.rounded)), "round", "nm")
+    | _rows(only("if", methods.nullable_clip), "clip", "nm")
+    | _rows(elementwise.between(elementwise.pandas_compare), ".between")
 )
 _ARROW_BACKED = (
     _WITH_NULLS
-    | _rows(in_arrow.arrow_compare, _COMPARISONS)
-    | _rows(nan_as_null(in_arrow.arrow_arithmetic), _SUMS)
-    | _rows(in_arrow.arrow_arithmetic, f"{_SIGNS} .abs")
-    | _rows(nan_as_null(in_arrow.arrow_backed_divide), "divide")
-    | _rows(_pandas_between(in_arrow.arrow_compare), ".between")
-    | _rows(only("i", in_pandas.pandas_isin), ".isin")
-    | _rows(in_arrow.arrow_totals, f"{_TOTALS} count std var", "m")
+    | _rows(elementwise.arrow_compare, _COMPARISONS)
+    | _rows(nan_as_null(elementwise.arrow_arithmetic), _SUMS)
+    | _rows(elementwise.arrow_arithmetic, f"{_SIGNS} .abs")
+    | _rows(nan_as_null(elementwise.arrow_backed_divide), "divide")
+    | _rows(elementwise.between(elementwise.arrow_compare), ".between")
+    | _rows(only("i", methods.pandas_isin), ".isin")
+    | _rows(reductions.of_arrow, f"{_TOTALS} count std var", "m")
 )
 _POLARS = (
     _OF_OTHER_KINDS
-    | _rows(in_polars.polars_compare, _COMPARISONS)
-    | _rows(in_polars.polars_arithmetic, f"{_SUMS} {_DIVISIONS} {_SIGNS} .abs")
-    | _rows(shared.power, "power")
-    | _rows(shared.logic, _LOGIC)
-    | _rows(only("f", shared.as_numpy_does), f"{_SUMS} divide sqrt abs maximum minimum", "n")
-    | _rows(only("f", shared.as_numpy_does), "square floor ceil trunc rint sign", "n")
+    | _rows(elementwise.polars_compare, _COMPARISONS)
+    | _rows(elementwise.polars_arithmetic, f"{_SUMS} {_DIVISIONS} {_SIGNS} .abs")
+    | _rows(elementwise.power, "power")
+    | _rows(elementwise.logic, _LOGIC)
+    | _rows(only("f", elementwise.as_numpy_does), f"{_SUMS} divide sqrt abs maximum minimum", "n")
+    | _rows(only("f", elementwise.as_numpy_does), "square floor ceil trunc rint sign", "n")
     | _rows(Way.CONVERTS, "nansum nanmean nanstd nanvar", "n")
-    | _rows(shared.is_null, "is_null is_not_null", "m")
-    | _rows(only("bif", in_polars.polars_fill_null), ".fill_null")
-    | _rows(_polars_between, ".is_between")
-    | _rows(in_polars.polars_isin, ".is_in")
-    | _rows(only("if", in_polars.polars_clip), ".clip")
-    | _rows(in_polars.polars_totals, f"{_TOTALS} count std var", "m")
-    | _rows(only("b", in_arrow.skipping_nulls), "any all", "m")
-    | _rows(shared.copy, ".clone")
+    | _rows(methods.is_null, "is_null is_not_null", "m")
+    | _rows(only("bif", methods.polars_fill_null), ".fill_null")
+    | _rows(elementwise.between(elementwise.polars_compare), ".is_between")
+    | _rows(methods.polars_isin, ".is_in")
+    | _rows(only("if", methods.polars_clip), ".clip")
+    | _rows(reductions.of_polars, f"{_TOTALS} count std var", "m")
+    | _rows(only("b", reductions.skipping_nulls), "any all", "m")
+    | _rows(methods.copy, ".clone")
     | _rows(Way.SELECTS, "_item .filter")
     | _rows(Way.UNWRAPS, ".to_numpy")
 )
 _XARRAY = (
     _OF_PLAIN_VALUES
-    | _rows(shared.as_numpy_does, f"{_COMPARISONS} {_SUMS} {_DIVISIONS} {_SIGNS} {_LOGIC}", "on")
-    | _rows(only("bif", shared.as_numpy_does), _UFUNCS, "n")
-    | _rows(shared.as_numpy_does, "isnan isnat", "n")
-    | _rows(shared.numpy_power, "power")
-    | _rows(shared.copy, ".copy positive")
-    | _rows(only("bif", shared.on_data(".astype")), ".astype")
-    | _rows(only("if", shared.on_data(".clip")), "clip", "nm")
-    | _rows(only("f", shared.rounded), "round", "nm")
-    | _rows(shared.is_missing, "isnull notnull", "m")
-    | _rows(only("f", shared.fill_missing), ".fillna")
-    | _rows(only("bif", in_pandas.xarray_isin), ".isin")
-    | _rows(_whole(in_pandas.xarray_totals), _TOTALS, "nm")
-    | _rows(_whole(in_pandas.skipping_nan), ".count")
-    | _rows(_with_ddof(0, _whole(in_pandas.skipping_nan)), "std var", "nm")
-    | _rows(only("bi", _whole(in_pandas.on_whole_column)), "any all", "nm")
+    | _rows(
+        elementwise.as_numpy_does, f"{_COMPARISONS} {_SUMS} {_DIVISIONS} {_SIGNS} {_LOGIC}", "on"
+    )
+    | _rows(only("bif", elementwise.as_numpy_does), _UFUNCS, "n")
+    | _rows(elementwise.as_numpy_does, "isnan isnat", "n")
+    | _rows(elementwise.numpy_power, "power")
+    | _rows(methods.copy, ".copy positive")
+    | _rows(only("bif", methods.on_data(".astype")), ".astype")
+    | _rows(only("if", methods.on_data(".clip")), "clip", "nm")
+    | _rows(only("f", methods.rounded), "round", "nm")
+    | _rows(methods.is_missing, "isnull notnull", "m")
+    | _rows(only("f", methods.fill_missing), ".fillna")
+    | _rows(only("bif", methods.xarray_isin), ".isin")
+    | _rows(reductions.of_xarray, f"{_TOTALS} count std var", "nm")
+    | _rows(only("bi", reductions.of_xarray), "any all", "nm")
     | _rows(Way.SELECTS, "_item")
     | _rows(Way.UNWRAPS, ".values .data .to_numpy")
     | _rows(Way.CONVERTS, "_as_python .item")
@@ -256,28 +208,26 @@ _XARRAY = (
 _MASKED = (
     _CONVERTING
     | _rows(Way.CONVERTS, "np.select")
-    | _rows(in_masked.masked_compare, _COMPARISONS)
-    | _rows(in_masked.masked_arithmetic, _SUMS)
-    | _rows(in_masked.masked_divide, "divide floor_divide")
-    | _rows(in_masked.masked_power, "power")
-    | _rows(in_masked.masked_ufunc, f"remainder {_SIGNS} {_LOGIC}", "on")
-    | _rows(in_masked.masked_ufunc, f"{_COMPARISONS} {_SUMS} divide floor_divide {_UFUNCS}", "n")
-    | _rows(only("bif", in_masked.masked_totals), f"{_TOTALS} any all", "nm")
-    | _rows(in_masked.masked_totals, ".count")
-    | _rows(only("bif", in_masked.masked_spread), "std var", "nm")
-    | _rows(only("if", in_masked.masked_place), "argmax argmin", "nm")
-    | _rows(in_masked.masked_positions, "np.flatnonzero")
-    | _rows(in_masked.masked_filled, ".filled")
-    | _rows(in_masked.masked_mask, ".mask")
-    | _rows(shared.on_data(".astype"), ".astype")
-    | _rows(shared.on_data(".clip"), "clip", "nm")
-    | _rows(shared.rounded, "round", "nm")
+    | _rows(elementwise.masked_binary, f"{_COMPARISONS} {_SUMS}")
+    | _rows(elementwise.masked_divide, "divide floor_divide")
+    | _rows(elementwise.masked_power, "power")
+    | _rows(elementwise.masked_ufunc, f"remainder {_SIGNS} {_LOGIC}", "on")
+    | _rows(elementwise.masked_ufunc, f"{_COMPARISONS} {_SUMS} divide floor_divide {_UFUNCS}", "n")
+    | _rows(only("bif", reductions.of_masked), f"{_TOTALS} std var any all", "nm")
+    | _rows(reductions.of_masked, ".count")
+    | _rows(only("if", reductions.masked_arg_extreme), "argmax argmin", "nm")
+    | _rows(methods.masked_positions, "np.flatnonzero")
+    | _rows(methods.masked_filled, ".filled")
+    | _rows(methods.is_null, ".mask")
+    | _rows(methods.on_data(".astype"), ".astype")
+    | _rows(methods.on_data(".clip"), "clip", "nm")
+    | _rows(methods.rounded, "round", "nm")
     | _rows(Way.MOVES, f"{_VIEWS} take repeat", "nm")
     | _rows(Way.MOVES, "_item .T .flatten .copy np.flip np.moveaxis np.expand_dims np.diff")
     | _rows(Way.UNWRAPS, ".data")
 )
 _NO_MASK = _MASKED | _rows(Way.AS_NUMPY, f"{_TOTALS} var any all", "nm")
-_NO_MASK |= _rows(only("bif", in_masked.unmasked_std), "std", "nm")
+_NO_MASK |= _rows(only("bif", reductions.unmasked_std), "std", "nm")
 _QUANTITY = (
     _rows(Way.AS_NUMPY, f"{_COMPARISONS} {_SUMS} divide power {_SIGNS}", "on")
     | _rows(Way.AS_NUMPY, f"{_TOTALS} std var argmax argmin clip cumsum", "nm")
@@ -291,43 +241,48 @@ _QUANTITY = (
 _ARROW = (
     _OF_OTHER_KINDS
     | _rows(Way.CONVERTS, f"{_COMPARISONS} {_SUMS} divide abs {_UFUNCS}", "n")
-    | _rows(in_arrow.arrow_arithmetic, f"{_SUMS} {_SIGNS}")
-    | _rows(in_arrow.arrow_divide, "divide")
-    | _rows(only("bif", in_arrow.arrow_sum), ".sum")
-    | _rows(shared.is_null, ".is_null")
-    | _rows(only("bif", shared.fill_nulls), ".fill_null")
+    | _rows(elementwise.arrow_arithmetic, f"{_SUMS} {_SIGNS}")
+    | _rows(elementwise.arrow_divide, "divide")
+    | _rows(only("bif", reductions.arrow_sum), ".sum")
+    | _rows(methods.is_null, ".is_null")
+    | _rows(only("bif", methods.fill_nulls), ".fill_null")
     | _rows(Way.SELECTS, ".filter")
     | _rows(Way.MOVES, "_item")
     | _rows(Way.UNWRAPS, ".to_numpy")
 )
-_TIME_SCALARS = _rows(shared.of_time_scalars, f"{_COMPARISONS} add subtract", "on")
+_TIME_SCALARS = _rows(elementwise.of_time_scalars, f"{_COMPARISONS} add subtract", "on")
 _TABLE = _CONVERTING | _rows(Way.UNWRAPS, ".to_numpy .values")
 
 # No one value stands for a null in every step: 0 suits a sum, 1 a product, and none a mean.
 _SUITING = "if some v in place of the nulls suits this step"
 _TO_NUMPY, _FILLED = "x.to_numpy()", f"x.filled(v) {_SUITING}"
+_FILLNA, _FILL_NULL = f"x.fillna(v).to_numpy() {_SUITING}", f"np.asarray(x.fill_null(v)) {_SUITING}"
 # Where columns of one family meet, the first that is listed here decides.
-LIBRARIES: dict[str, Library] = {
-    Label.OTHER: Library("", "np.asarray(x), made before the call", _rows(Way.SELECTS, "_item")),
-    Label.MIXED_FRAME: Library("pandas", "t['x'] or t.to_numpy()", _TABLE),
-    Label.POLARS_FRAME: Library("Polars", "t['x'] or t.to_numpy()", _TABLE),
-    Label.ARROW_TABLE: Library("pyarrow", "t['x'] or np.asarray(t)", _CONVERTING),
-    Label.FRAME: Library("pandas", _TO_NUMPY, _FRAME),
-    Label.ARROW_BACKED: Library("pandas", f"x.fillna(v).to_numpy() {_SUITING}", _ARROW_BACKED),
-    Label.NULLABLE: Library("pandas", f"x.fillna(v).to_numpy() {_SUITING}", _NULLABLE),
-    Label.NULLABLE_ARRAY: Library("pandas", f"x.fillna(v).to_numpy() {_SUITING}", _NULLABLE_ARRAY),
-    Label.SERIES: Library("pandas", _TO_NUMPY, _SERIES),
-    Label.INDEX: Library("pandas", _TO_NUMPY, _INDEX),
-    Label.POLARS: Library("Polars", f"x.fill_null(v).to_numpy() {_SUITING}", _POLARS),
-    Label.XARRAY: Library("xarray", _TO_NUMPY, _XARRAY),
-    Label.MASKED: Library("np.ma", _FILLED, _MASKED),
-    Label.NO_MASK: Library("np.ma", _FILLED, _NO_MASK),
-    Label.PINT: Library("pint", "x.magnitude", _QUANTITY),
-    Label.PINT_NUMBER: Library("pint", "x.magnitude", _QUANTITY),
-    Label.ASTROPY: Library("astropy", "x.value", _QUANTITY),
-    Label.ARROW_EQUALITY: Library("pyarrow", "ac.equal(a, b) or ac.not_equal(a, b)", {}),
-    Label.ARROW: Library("pyarrow", f"np.asarray(x.fill_null(v)) {_SUITING}", _ARROW),
-    Label.ARROW_CHUNKS: Library("pyarrow", f"np.asarray(x.fill_null(v)) {_SUITING}", _ARROW),
-    Label.TIMESTAMP: Library("pandas", "x.to_numpy(), made before the call", _TIME_SCALARS),
-    Label.DATETIME: Library("Python", "np.datetime64(x), made before the call", _TIME_SCALARS),
+LIBRARIES: dict[str, ColumnLibrary] = {
+    Label.OTHER: ColumnLibrary(
+        "", "np.asarray(x), made before the call", _rows(Way.SELECTS, "_item")
+    ),
+    Label.MIXED_FRAME: ColumnLibrary("pandas", "t['x'] or t.to_numpy()", _TABLE),
+    Label.POLARS_FRAME: ColumnLibrary("Polars", "t['x'] or t.to_numpy()", _TABLE),
+    Label.ARROW_TABLE: ColumnLibrary("pyarrow", "t['x'] or np.asarray(t)", _CONVERTING),
+    Label.FRAME: ColumnLibrary("pandas", _TO_NUMPY, _FRAME),
+    Label.ARROW_BACKED: ColumnLibrary("pandas", _FILLNA, _ARROW_BACKED),
+    Label.NULLABLE: ColumnLibrary("pandas", _FILLNA, _NULLABLE),
+    Label.NULLABLE_ARRAY: ColumnLibrary("pandas", _FILLNA, _NULLABLE_ARRAY),
+    Label.SERIES: ColumnLibrary("pandas", _TO_NUMPY, _SERIES),
+    Label.INDEX: ColumnLibrary("pandas", _TO_NUMPY, _INDEX),
+    Label.POLARS: ColumnLibrary("Polars", f"x.fill_null(v).to_numpy() {_SUITING}", _POLARS),
+    Label.XARRAY: ColumnLibrary("xarray", _TO_NUMPY, _XARRAY),
+    Label.MASKED: ColumnLibrary("np.ma", _FILLED, _MASKED),
+    Label.NO_MASK: ColumnLibrary("np.ma", _FILLED, _NO_MASK),
+    Label.PINT: ColumnLibrary("pint", "x.magnitude", _QUANTITY),
+    Label.PINT_NUMBER: ColumnLibrary("pint", "x.magnitude", _QUANTITY),
+    Label.ASTROPY: ColumnLibrary("astropy", "x.value", _QUANTITY),
+    Label.ARROW_EQUALITY: ColumnLibrary("pyarrow", "ac.equal(a, b) or ac.not_equal(a, b)", {}),
+    Label.ARROW: ColumnLibrary("pyarrow", _FILL_NULL, _ARROW),
+    Label.ARROW_CHUNKS: ColumnLibrary("pyarrow", _FILL_NULL, _ARROW),
+    Label.TIMESTAMP: ColumnLibrary("pandas", "x.to_numpy(), made before the call", _TIME_SCALARS),
+    Label.DATETIME: ColumnLibrary(
+        "Python", "np.datetime64(x), made before the call", _TIME_SCALARS
+    ),
 }

@@ -12,17 +12,23 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import TraceError
-from akg_compare.frontend.annotated import nulls
-from akg_compare.frontend.annotated.value import Step, Total, meaning_of, valid_of, values_of
+from akg_compare.frontend.annotated.value import (
+    ELEMENTWISE,
+    NullableScalar,
+    Step,
+    meaning_of,
+    valid_of,
+    values_of,
+)
 from akg_compare.frontend.spellings.common import dtype_of, rank_of
 from akg_compare.frontend.table import words
 from akg_compare.frontend.values import Traced, is_python, plain
 from akg_compare.interop.columns import libraries, reading
-from akg_compare.interop.columns.column import Column, Opaque, Time
+from akg_compare.interop.columns.column import Column, Meaning, Opaque, Time
 from akg_compare.interop.columns.libraries import Label, label_of
 from akg_compare.ir import scalars
 
-OPERATORS: dict[str, Callable[..., Any]] = {
+OPERATORS: dict[str, Callable[..., object]] = {
     **scalars.PYTHON_OPERATORS,
     "positive": operator.pos,
     "invert": operator.invert,
@@ -50,7 +56,7 @@ def model_of(value: Any, is_operand: bool = True) -> Any:
     label, meaning, own = value._label, meaning_of(value), values_of(value)
     if label == Label.ARROW_EQUALITY:
         return False
-    if isinstance(value, Total) and not is_operand:
+    if isinstance(value, NullableScalar) and not is_operand:
         raise TraceError("the type of a total that may be null is not traced; test it afterwards")
     if label in _NO_MODEL or isinstance(meaning, Opaque):
         raise TraceError(f"the type of {Label.OTHER} is not traced; test it before the call")
@@ -66,11 +72,11 @@ def model_of(value: Any, is_operand: bool = True) -> Any:
     return libraries.made(label, values, is_null, meaning)
 
 
-def of_step(step: Step) -> Step:
+def _of_step(step: Step) -> Step:
     """Return a step on models. A list that stands for rows gets as many, and an axis is itself."""
-    is_elementwise = step.name == "._operator" or step.op in nulls.ELEMENTWISE
+    is_elementwise = step.name == "._operator" or step.op in ELEMENTWISE
 
-    def model(place: Any, value: Any) -> Any:
+    def model(place: int | str, value: object) -> object:
         if place == "axis" or (place == 1 and step.op in REDUCING):
             return plain(value)
         found = model_of(value)
@@ -80,21 +86,21 @@ def of_step(step: Step) -> Step:
     return step._replace(operands={key: model(key, each) for key, each in step.operands.items()})
 
 
-def function_of(key: str) -> Callable[..., Any]:
+def _function_of(key: str) -> Callable[..., object]:
     """Return the real function of a step, as the table of libraries spells it."""
     if key.startswith("np."):
         return operator.attrgetter(key[3:])(np)
     if not key.startswith("."):
         return operator.getitem if key == "_item" else OPERATORS[key]
 
-    def method(x: Any, *arguments: Any, **keywords: Any) -> Any:
+    def method(x: object, *arguments: object, **keywords: object) -> object:
         found = getattr(x, key[1:])
         return found(*arguments, **keywords) if callable(found) else found
 
     return method
 
 
-def tried(function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
+def tried(function: Callable[..., object], arguments: Any, keywords: Any) -> Any:
     """Return what a function gives for these models, or the error that it raises."""
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
@@ -108,7 +114,12 @@ def tried(function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
             return RuntimeError(str(error))
 
 
-def compares_times(step: Step, model: Any) -> bool:
+def result_of(key: str, step: Step) -> Any:
+    """Return what a step gives on models of its operands, or the error that it raises."""
+    return tried(_function_of(key), *_of_step(step).split())
+
+
+def compares_times(step: Step, model: object) -> bool:
     """Models of times are one instant. A library may still find a date unequal to a `datetime`."""
     meanings = [*map(meaning_of, step.given)]
     is_special = any(isinstance(n, str) for n in step.given) or Time(np.dtype("M8")) in meanings
@@ -117,14 +128,14 @@ def compares_times(step: Step, model: Any) -> bool:
     return bool(np.asarray(model).flat[0]) == (step.op == "equal")
 
 
-def is_plain_step(key: str, step: Step, model: Any) -> bool:
+def is_plain_step(key: str, step: Step, model: object) -> bool:
     """Say whether a step on quantities gave the numbers that it gives on bare ones."""
-    numbers = tried(function_of(key), *of_step(step.each(values_of)).split())
+    numbers = result_of(key, step.each(values_of))
     own = getattr(model, "magnitude", model)
     return bool(np.array_equal(np.asarray(own), numbers, equal_nan=True))
 
 
-def form_of(model: Any) -> tuple[str, Any]:
+def form_of(model: object) -> tuple[str, Meaning]:
     """Return the dtype of a model's numbers, or "" if it has none; and what those mean."""
     if label_of(model) == Label.OTHER and not np.ndim(model):
         return "", None

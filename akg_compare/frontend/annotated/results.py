@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from akg_compare.errors import DTypeError
-from akg_compare.frontend.annotated.value import AnnotatedArray, Total
+from akg_compare.frontend.annotated.value import AnnotatedArray, NullableScalar
 from akg_compare.frontend.dispatch.function import Function, Results, Shapes
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.columns import frames, libraries
@@ -20,7 +20,7 @@ from akg_compare.ir.nodes import Node
 _HOLDING_ZONES = {Label.SERIES, Label.INDEX, Label.ARROW_BACKED, Label.POLARS}
 _HOLDING_ZONES |= {Label.ARROW, Label.ARROW_CHUNKS}
 # A total of nothing. For the other kinds of pandas it is NA.
-_NULLS: dict[str, Callable[[], Any]] = {
+_NULLS: dict[str, Callable[[], object]] = {
     Label.POLARS: lambda: None,
     **dict.fromkeys((Label.MASKED, Label.NO_MASK), lambda: np.ma.masked),
     **dict.fromkeys((Label.SERIES, Label.INDEX, Label.XARRAY), lambda: math.nan),
@@ -28,10 +28,10 @@ _NULLS: dict[str, Callable[[], Any]] = {
 
 
 class _Copy(Function):
-    def names(self, options: Any, count: int) -> Sequence[str]:
+    def names(self, options: object, count: int) -> Sequence[str]:
         return ["the result"]
 
-    def trace(self, options: Any, operands: list[Node], shapes: Shapes) -> Results:
+    def trace(self, options: object, operands: list[Node], shapes: Shapes) -> Results:
         return Results(operands)
 
 
@@ -52,7 +52,7 @@ def kind_of(value: AnnotatedArray) -> Kind:
     if isinstance(meaning, Unit):
         return Kind(meaning, label) if label in QUANTITIES else Kind()
     is_zoned = isinstance(meaning, Time) and meaning.zone and label in _HOLDING_ZONES
-    if is_zoned or isinstance(value, Total) or label in (Label.DATETIME, Label.TIMESTAMP):
+    if is_zoned or isinstance(value, NullableScalar) or label in (Label.DATETIME, Label.TIMESTAMP):
         return Kind(meaning, label, getattr(value, "_is_python", False))
     return Kind(meaning)
 
@@ -62,11 +62,8 @@ def made(values: Any, is_null: Any = None, kind: Kind = Kind()) -> Any:  # noqa:
     dtype = kind.meaning.dtype if isinstance(kind.meaning, Time) else None
     if place_of(values) is Place.DASK:
         values = values if dtype is None else values.view(dtype)
-        return (
-            values
-            if is_null is None
-            else sys.modules["dask.array"].ma.masked_array(values, is_null)
-        )
+        masked = sys.modules["dask.array"].ma.masked_array
+        return values if is_null is None else masked(values, is_null)
     if place_of(values) is not Place.HOST:
         raise DTypeError(
             "a result with nulls, times or text is NumPy's or its column's, so it cannot be "
@@ -86,7 +83,7 @@ def made(values: Any, is_null: Any = None, kind: Kind = Kind()) -> Any:  # noqa:
     return np.ma.MaskedArray(values, np.asarray(is_null), copy=False)
 
 
-def is_masked(value: Any) -> bool:
+def is_masked(value: object) -> bool:
     """`numpy.ma` is slow to import, so this first looks for a mask."""
     return hasattr(type(value), "mask") and np.ma.isMaskedArray(value)
 

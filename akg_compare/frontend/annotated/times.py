@@ -3,8 +3,7 @@
 import datetime
 import functools
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -13,9 +12,6 @@ from akg_compare.errors import DTypeError
 from akg_compare.frontend.annotated import ticks
 from akg_compare.frontend.annotated.ticks import NOT_A_TIME, is_nat, unless_nat
 from akg_compare.frontend.annotated.value import (
-    COMPARING,
-    JOINING,
-    MOVING,
     AnnotatedArray,
     Step,
     is_untyped_and_empty,
@@ -24,32 +20,39 @@ from akg_compare.frontend.annotated.value import (
     meaning_of,
 )
 from akg_compare.frontend.spellings.common import cast, dtype_of
-from akg_compare.frontend.table import words
-from akg_compare.frontend.values import Number, lift, operate, plain
+from akg_compare.frontend.values import Operand, Traced, operate, plain
 from akg_compare.interop.columns import reading
 from akg_compare.interop.columns.column import Time
 
 _ANY_DURATION, _ANY_DATE = Time(np.dtype("m8")), Time(np.dtype("M8"))
 
 
-def as_dtype(value: Any) -> Any:
+def timed(ticks: Operand, unit: Time) -> AnnotatedArray:
+    return AnnotatedArray(ticks, None, unit)
+
+
+def is_time(value: object) -> bool:
+    return isinstance(meaning_of(value), Time)
+
+
+def as_dtype(value: object) -> np.dtype[np.generic] | None:
     """Return what `astype` was given, if it is a dtype of times."""
     if isinstance(value, str):
         match = re.fullmatch(r"[<=]?(datetime64|timedelta64|[mM]8)(\[\w+\])?", value)
         return np.dtype(value) if match else None
-    is_time = isinstance(value, np.dtype) and value.kind in "mM"
-    return np.dtype(value) if is_time or value is np.datetime64 or value is np.timedelta64 else None
+    is_dtype = isinstance(value, np.dtype) and value.kind in "mM"
+    return (
+        np.dtype(value) if is_dtype or value is np.datetime64 or value is np.timedelta64 else None
+    )
 
 
-def as_time(value: Any, beside: Time, name: str = "the target") -> AnnotatedArray:
+def as_time(value: Traced, beside: Time, name: str = "the target") -> AnnotatedArray:
     """As in NumPy, an integer is a duration in the other operand's unit."""
-    if isinstance(meaning := meaning_of(value), Time):
+    if (meaning := meaning_of(value)) == _ANY_DATE:
         # pandas has one NaT for both kinds.
-        return (
-            AnnotatedArray(value._values, None, Time(np.dtype(f"{beside.dtype.kind}8")))
-            if meaning == _ANY_DATE
-            else value
-        )
+        return timed(value._values, Time(np.dtype(f"{beside.dtype.kind}8")))
+    if is_time(value):
+        return value
     if isinstance(value, str) and beside.dtype.kind == "M":
         try:
             is_zoned = re.search(r"[T ].*(Z|[+-]\d\d(:?\d\d)?)$", value)
@@ -57,26 +60,26 @@ def as_time(value: Any, beside: Time, name: str = "the target") -> AnnotatedArra
         except ValueError:
             raise DTypeError(f"{value!r} is no date; write it as in '2024-01-31T12:00'") from None
         column = reading.read(own, "a date")
-        return AnnotatedArray(np.int64(column.at(())), None, column.meaning)
+        return timed(np.int64(column.at(())), column.meaning)
     if isinstance(value, str) or meaning or dtype_of(value) not in ("bool", *dtypes.INTEGERS):
         kind = "a string" if isinstance(value, str) else getattr(meaning, "text", dtype_of(value))
         fix = "make that a np.datetime64 or a np.timedelta64"
         raise DTypeError(f"{name} is {beside} and meets {kind}; {fix}")
-    return AnnotatedArray(cast(value, "int64"), None, _ANY_DURATION)
+    return timed(cast(value, "int64"), _ANY_DURATION)
 
 
-def _first_unit(values: Any) -> Time:
+def _first_unit(values: Iterable[Operand]) -> Time:
     meanings = [each for each in map(meaning_of, values) if isinstance(each, Time)]
     return next((each for each in meanings if each != _ANY_DATE), _ANY_DATE)
 
 
-def _times(values: Any) -> list[AnnotatedArray]:
+def _times(values: Sequence[Traced]) -> list[AnnotatedArray]:
     beside = _first_unit(values)
     name = next((n._name for n in values if meaning_of(n) == beside), "an operand")
     return [as_time(each, beside, name) for each in values]
 
 
-def common(values: Any, is_mixed: bool = False) -> Time:
+def common(values: Iterable[AnnotatedArray], is_mixed: bool = False) -> Time:
     """Return the unit in which times meet. They are all dates or all durations, unless mixed."""
     meanings: list[Time] = [each._meaning for each in values]
     dates = [each for each in meanings if each.dtype.kind == "M"]
@@ -94,12 +97,12 @@ def common(values: Any, is_mixed: bool = False) -> Time:
     return Time(dtype, next((each.zone for each in dates if each.zone), None))
 
 
-def ticks_in(value: Any, unit: Time) -> Any:
+def ticks_in(value: Traced, unit: Time) -> Traced:
     own = value._meaning.dtype
     return ticks.converted(value._values, own, (_duration(unit) if own.kind == "m" else unit).dtype)
 
 
-def aligned(*values: Any) -> tuple[Time, list[Any]]:
+def aligned(*values: Operand) -> tuple[Time, list[Traced]]:
     """Return the common unit of times of one kind, and the ticks of each in it."""
     unit = common(times := _times(values))
     return unit, [ticks_in(each, unit) for each in times]
@@ -109,7 +112,7 @@ def _duration(unit: Time) -> Time:
     return Time(np.dtype(unit.dtype.str.replace("M8", "m8")))
 
 
-def _compare(step: Step) -> Any:
+def compare(step: Step) -> Traced:
     """A time past the finer unit's range, which NumPy would wrap, still compares rightly."""
     is_text = any(isinstance(each, str) for each in step.given)
     if is_text and step.name != "._apply" and step.op in ("equal", "not_equal"):
@@ -130,17 +133,20 @@ def _compare(step: Step) -> Any:
     result = result | either if step.op == "not_equal" else result & ~either
     if step.option("equal_nan"):
         result = result ^ (is_nat(one._values) & is_nat(other._values))
-    return result if step.options.get("dtype") is None else cast(result, step.options["dtype"])
+    return _in_mask_dtype(step, result)
 
 
-def _array_equal(step: Step) -> Any:
+def _in_mask_dtype(step: Step, mask: Traced) -> Traced:
+    return mask if step.options.get("dtype") is None else cast(mask, step.options["dtype"])
+
+
+def array_equal(step: Step) -> Traced:
     _, (left, right) = aligned(*step.given[:2])
     same = operate("array_equal", left, right)
-    same = same if step.option("equal_nan", step.operands.get(2)) else same & ~is_nat(left).any()
-    return same if step.name == "._apply" else Number(lift(same))
+    return step.as_truth(same if step.option("equal_nan", at=2) else same & ~is_nat(left).any())
 
 
-def _sum_of_two(step: Step) -> Any:
+def sum_of_two(step: Step) -> Traced:
     times = _times(step.given[:2])
     kinds = "".join(each._meaning.dtype.kind for each in times)
     if (step.op, kinds) in (("add", "MM"), ("subtract", "mM")):
@@ -148,10 +154,10 @@ def _sum_of_two(step: Step) -> Any:
     unit = common(times, is_mixed=True)
     left, right = (ticks_in(each, unit) for each in times)
     result = unless_nat(operate(step.op, left, right), left, right)
-    return AnnotatedArray(result, None, _duration(unit) if kinds == "MM" else unit)
+    return timed(result, _duration(unit) if kinds == "MM" else unit)
 
 
-def _product(step: Step) -> Any:
+def product(step: Step) -> Traced:
     """Return a duration times or over a number, or the quotient or the remainder of two."""
     left, right = step.given[:2]
     kinds = [getattr(getattr(meaning_of(n), "dtype", None), "kind", "") for n in (left, right)]
@@ -162,151 +168,112 @@ def _product(step: Step) -> Any:
             return unless_nat(left / right, left, right, nat=np.nan)
         if op == "floor_divide":
             return unless_nat(left // right, left, right, nat=0)
-        return AnnotatedArray(
-            np.where(right == 0, NOT_A_TIME, unless_nat(left % right, left, right)), None, unit
-        )
+        return timed(np.where(right == 0, NOT_A_TIME, unless_nat(left % right, left, right)), unit)
     if op == "remainder" or kinds not in (["m", ""], ["", "m"] * (op == "multiply")):
         step.refuse()
     time, number = (left, right) if kinds[0] else (right, left)
     own, number = time._values, cast(number, "float64" if "float" in dtype_of(number) else "int64")
+    result = own * number if op == "multiply" else own / number
     if dtype_of(number) == "float64":
-        exact = own * number if op == "multiply" else own / number
-        result = np.where(np.isfinite(exact), cast(exact, "int64"), NOT_A_TIME)
-    elif op == "multiply":
-        result = own * number
-    else:
-        result = np.where(
-            number == 0, NOT_A_TIME, operate("divide", own, number, rounding_mode="trunc")
-        )
-    return AnnotatedArray(unless_nat(result, own), None, time._meaning)
+        result = np.where(np.isfinite(result), cast(result, "int64"), NOT_A_TIME)
+    elif op != "multiply":
+        quotient = operate("divide", own, number, rounding_mode="trunc")
+        result = np.where(number == 0, NOT_A_TIME, quotient)
+    return timed(unless_nat(result, own), time._meaning)
 
 
-def _of_duration(step: Step) -> Any:
+def of_duration(step: Step) -> Traced:
     """Negating the lowest integer gives itself, and so NaT stays."""
     if (unit := meaning_of(x := step.given[0])).dtype.kind != "m":
         step.refuse()
-    return AnnotatedArray(step.on(x._values).run(), None, unit)
+    return timed(step.on(x._values).run(), unit)
 
 
-def _extreme(step: Step) -> Any:
+def extreme(step: Step) -> Traced:
     unit, (left, right) = aligned(*step.given[:2])
     best = operate("maximum" if "max" in step.op else "minimum", left, right)
     if step.op.startswith("f"):
-        return AnnotatedArray(
-            np.where(is_nat(left), right, np.where(is_nat(right), left, best)), None, unit
-        )
-    return AnnotatedArray(unless_nat(best, left, right), None, unit)
+        return timed(np.where(is_nat(left), right, np.where(is_nat(right), left, best)), unit)
+    return timed(unless_nat(best, left, right), unit)
 
 
-def _clip(step: Step) -> Any:
-    x, *bounds = step.operands
-    result = step.operands[x]
-    for key in bounds:
-        if step.operands[key] is not None:
-            is_low = key in (1, "low", "a_min", "min", "lower")
-            result = (np.maximum if is_low else np.minimum)(result, step.operands[key])
+def clip(step: Step) -> Traced:
+    (_, result), *bounds = step.operands.items()
+    for key, bound in bounds:
+        is_low = key in (1, "low", "a_min", "min", "lower")
+        result = result if bound is None else (np.maximum if is_low else np.minimum)(result, bound)
     return result.copy()
 
 
-def _chosen(step: Step) -> Any:
+def chosen(step: Step) -> Traced:
     """Return `where`, `select` or a join, whose operands take one unit."""
     skipped = step.given[: step.op in ("where", "select")]
     rest = step.given[len(skipped) : None if skipped else 1]
     unit, own = aligned(*leaves(rest))
     found = iter(own)
-    return AnnotatedArray(step.on(*skipped, *mapped(lambda _: next(found), rest)).run(), None, unit)
+    return timed(step.on(*skipped, *mapped(lambda _: next(found), rest)).run(), unit)
 
 
-def _moved(step: Step) -> Any:
+def moved(step: Step) -> Traced:
     x, *rest = step.given
     if any(map(meaning_of, leaves(rest))) or step.option("dtype") is not None:
         step.refuse()
-    return AnnotatedArray(step.on(x._values).run(), None, x._meaning)
+    return timed(step.on(x._values).run(), x._meaning)
 
 
-def _reduced(step: Step) -> Any:
+def reduced(step: Step) -> Traced:
     x, initial = step.given[0], step.option("initial")
     unit, (own, *start) = aligned(x, *[initial] * (initial is not None))
     named = {"initial": start[0]} if start else {}
     if step.op in ("sum", "mean") and unit.dtype.kind != "m":
         step.refuse()
-    if step.op.startswith("nan"):
-        keys = own - 1 if step.op == "nanmin" else own
-        named = {key: each - (step.op == "nanmin") for key, each in named.items()}
-        return AnnotatedArray(step.on(keys, **named).run() + (step.op == "nanmin"), None, unit)
     if step.op == "mean":
         summing = step._replace(name=step.name.replace("mean", "sum"), op="sum")
         count, rough = summing.on(np.ones_like(own)).run(), step.on(own).run()
         exact = (summing.run() / count)._values
         # The sum may wrap round where the mean does not.
         has_nat = summing.on(is_nat(own)).run() > 0
-        return AnnotatedArray(
-            np.where(has_nat | ~(abs(rough * count) > 2.0**62), exact, cast(rough, "int64")),
-            None,
-            unit,
+        return timed(
+            np.where(has_nat | ~(abs(rough * count) > 2.0**62), exact, cast(rough, "int64")), unit
         )
     if step.op == "sum":
         has_nat = step.on(is_nat(own), **dict.fromkeys(named)).run() > 0
-        return AnnotatedArray(
-            np.where(has_nat, NOT_A_TIME, step.on(own, **named).run()), None, unit
-        )
-    # NaT is the lowest integer, and one less wraps round to the highest.
-    shift = int(step.op.endswith("max"))
+        return timed(np.where(has_nat, NOT_A_TIME, step.on(own, **named).run()), unit)
+    # NaT is the lowest integer. Subtracting 1 wraps it round to the highest, so that `max` finds
+    # it and `nanmin` skips it.
+    shift = int(step.op in ("max", "argmax", "nanmin"))
     result = step.on(own - shift, **{key: each - shift for key, each in named.items()}).run()
-    return result if step.op.startswith("arg") else AnnotatedArray(result + shift, None, unit)
+    return result if step.op.startswith("arg") else timed(result + shift, unit)
 
 
-def _times_if_empty(value: Any, beside: Time) -> Any:
-    """An empty list comes as float64, but holds no number to be refused."""
-    return (
-        AnnotatedArray(cast(value, "int64"), None, beside) if is_untyped_and_empty(value) else value
-    )
-
-
-def _looked_up(step: Step) -> Any:
+def lookup(step: Step) -> Traced:
     """NaT is in no set, and sorts last."""
     unit = _first_unit(pair := step.given[:2])
-    _, (one, other) = aligned(*(_times_if_empty(each, unit) for each in pair))
+    # An empty list comes as float64, but holds no number to be refused.
+    pair = [timed(cast(n, "int64"), unit) if is_untyped_and_empty(n) else n for n in pair]
+    _, (one, other) = aligned(*pair)
     if step.op != "isin":
         return step.on(one - 1, other - 1).run()
     found = step.on(one, other).run()
     return found | is_nat(one) if step.option("invert") else found & ~is_nat(one)
 
 
-def _test(step: Step) -> Any:
+def classify(step: Step) -> Traced:
     found = is_nat(step.given[0]._values)
-    found = {"isfinite": ~found, "isinf": found & False}.get(step.op, found)
-    return found if step.options.get("dtype") is None else cast(found, step.options["dtype"])
+    return _in_mask_dtype(step, {"isfinite": ~found, "isinf": found & False}.get(step.op, found))
 
 
-def _astype(step: Step) -> Any:
+def astype(step: Step) -> Traced:
     x, wanted = step.given[0], step.options.get("to") or plain(step.given[1])
     if (dtype := as_dtype(wanted)) is None:
         return step.on(x._values).run()
     own = meaning_of(x)
     if own is None:
         x = np.where(np.isnan(x), NOT_A_TIME, cast(x, "int64")) if "float" in dtype_of(x) else x
-        return AnnotatedArray(cast(x, "int64"), None, Time(dtype))
+        return timed(cast(x, "int64"), Time(dtype))
     if np.datetime_data(dtype)[0] == "generic" and dtype.kind == own.dtype.kind:
-        return AnnotatedArray(x._values.copy(), None, own)
+        return timed(x._values.copy(), own)
     is_same = step.op == "view" or dtype.kind != own.dtype.kind
     values = x._values if is_same else ticks.converted(x._values, own.dtype, dtype)
     values = values if step.op == "view" else values.copy()
-    return AnnotatedArray(values, None, Time(dtype, own.zone if dtype.kind == "M" else None))
-
-
-RULES: dict[str, Callable[[Step], Any]] = {
-    **dict.fromkeys(COMPARING, _compare),
-    **dict.fromkeys(MOVING, _moved),
-    **dict.fromkeys((*JOINING, "where", "select"), _chosen),
-    **dict.fromkeys(("add", "subtract"), _sum_of_two),
-    **dict.fromkeys(("multiply", "divide", "floor_divide", "remainder"), _product),
-    **dict.fromkeys(("negative", "abs", "positive"), _of_duration),
-    **dict.fromkeys(("maximum", "minimum", "fmax", "fmin"), _extreme),
-    **dict.fromkeys(words("max min nanmax nanmin argmax argmin sum mean"), _reduced),
-    **dict.fromkeys(("isin", "searchsorted", "digitize"), _looked_up),
-    **dict.fromkeys(("isnat", "isnan", "isfinite", "isinf"), _test),
-    **dict.fromkeys(("astype", "view"), _astype),
-    "array_equal": _array_equal,
-    "clip": _clip,
-}
+    return timed(values, Time(dtype, own.zone if dtype.kind == "M" else None))

@@ -4,13 +4,10 @@ import contextlib
 import itertools
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from akg_compare.errors import TraceError, UnitError
 from akg_compare.frontend.annotated.value import (
     COMPARING,
-    JOINING,
-    MOVING,
     Step,
     carrying,
     decline,
@@ -24,18 +21,8 @@ from akg_compare.frontend.values import Traced, is_python, plain
 from akg_compare.interop.columns import reading
 from akg_compare.interop.columns.column import Column, Unit
 
-# The operands of these must agree, and the result has their unit.
-_KEEPING = (
-    MOVING
-    | JOINING
-    | words("""add subtract maximum minimum fmax fmin clip where select remainder fmod negative
-    positive abs fabs floor ceil trunc rint round astype real imag conj nan_to_num append
-    pad sum mean max min std nansum nanmean nanmax nanmin nanstd cumsum norm vector_norm""")
-)
-_TESTING = COMPARING | words(
-    """isclose allclose array_equal isin searchsorted digitize histogram _set_item"""
-)
-_MADE: dict[str, Callable[..., Any]] = {
+# The unit of a result, from those of its operands. Any other operation gives plain numbers.
+_DERIVED: dict[str, Callable[..., object]] = {
     "multiply": operator.mul,
     "divide": operator.truediv,
     "square": lambda unit: unit**2,
@@ -44,12 +31,11 @@ _MADE: dict[str, Callable[..., Any]] = {
     "reciprocal": lambda unit: unit**-1,
 }
 _MEETING = COMPARING | words("add subtract maximum minimum clip where")
-_KEEPING |= {"average", "nancumsum", "gradient", "fix", "insert", "delete", "tril", "triu"}
 
 
 def require_alike(step: str, units: Iterable[Unit]) -> None:
-    first, *others = dict.fromkeys(units)
-    for other in others:
+    found = [*dict.fromkeys(units)]
+    for first, other in itertools.product(found[:1], found[1:]):
         with contextlib.suppress(ValueError):
             if first.own == other.own:
                 continue
@@ -59,7 +45,7 @@ def require_alike(step: str, units: Iterable[Unit]) -> None:
         )
 
 
-def check_operands(step: str, operands: Iterable[Any]) -> None:
+def check_operands(step: str, operands: Iterable[object]) -> None:
     """Where it is not known which operands meet, refuse two units of one dimension."""
     found = (each.meaning for each in operands if isinstance(each, Column))
     for pair in itertools.combinations([each for each in found if isinstance(each, Unit)], 2):
@@ -68,7 +54,7 @@ def check_operands(step: str, operands: Iterable[Any]) -> None:
             require_alike(step, pair)
 
 
-def _converted(step: Step) -> Any:
+def converted(step: Step) -> Traced:
     """Return `x.to(unit)`, where that is a product."""
     x, wanted = step.given[:2]
     # Pint refuses to multiply a unit such as degrees Celsius.
@@ -79,11 +65,10 @@ def _converted(step: Step) -> Any:
     raise TraceError(f"{x._meaning.text} to {wanted} is no product; convert it before the call")
 
 
-def require_quantities(step: str, operands: list[Any]) -> None:
+def require_quantities(step: str, operands: list[Traced]) -> None:
     """A plain number has no unit, and so meets only a quantity that has none, or is zero."""
     units = [meaning_of(each) for each in operands if _is_quantity(each)]
-    if units:
-        require_alike(step, units)
+    require_alike(step, units)
     for each in operands if units and units[0].own != units[0].own ** 0 else ():
         if not (each is None or _is_quantity(each) or (is_python(each) and plain(each) == 0)):
             raise UnitError(
@@ -92,7 +77,7 @@ def require_quantities(step: str, operands: list[Any]) -> None:
             )
 
 
-def _is_quantity(value: Any) -> bool:
+def _is_quantity(value: Traced) -> bool:
     return isinstance(meaning_of(value), Unit) and bool(value._label)
 
 
@@ -103,7 +88,7 @@ def as_the_library_reads(step: Step) -> Step:
         is_keyword = ("min", "max", "a_min", "a_max").__contains__
         met = (n for key, n in step.operands.items() if isinstance(key, int) or is_keyword(key))
         require_quantities(step.op, [*met][step.op == "where" :])
-    elif step.op not in _MADE and any(map(_is_quantity, step.given[1:])):
+    elif step.op not in _DERIVED and any(map(_is_quantity, step.given[1:])):
         decline()
     elif step.operands.keys() & {"initial", "where", "weights", "prepend", "append", "dtype"}:
         decline("with these keywords")
@@ -111,32 +96,43 @@ def as_the_library_reads(step: Step) -> Step:
     return step.each(lambda n: plain(n) if is_pinned and _is_given_number(n) else n)
 
 
-def _is_given_number(value: Any) -> bool:
+def _is_given_number(value: Traced) -> bool:
     return isinstance(value, Traced) and not meaning_of(value) and is_python(value)
 
 
-def apply(step: Step) -> Any:
-    if step.op == "to":
-        return _converted(step)
-    # A condition counts only as zero or not.
-    met = step.given[step.op in ("where", "select") :]
-    units = [each for each in map(meaning_of, leaves(met)) if each]
-    if not units:
-        return step.each(values_of).run()
-    if step.op in _KEEPING | _TESTING:
-        require_alike(step.op, units)
-    result = step.each(values_of).run()
-    if type(result) is not Traced or dtype_of(result) == "bool":
-        return result
-    return carrying(result, None, units[0] if step.op in _KEEPING else _made(step, units[0]))
+def _units_of(step: Step) -> list[Unit]:
+    """A condition counts only as zero or not, so its unit is left out."""
+    operands = leaves(step.given[step.op in ("where", "select") :])
+    return [each for each in map(meaning_of, operands) if each]
 
 
-def _made(step: Step, some: Unit) -> Unit | None:
-    own = [getattr(meaning_of(each), "own", None) for each in step.given]
-    # Pint has no product of units such as degrees Celsius, and two libraries have none at all.
-    with contextlib.suppress(KeyError, TypeError, ValueError):
-        given = (some.own**0 if each is None else each for each in own)
-        is_power = step.op == "power" and own[1] is None
-        unit = own[0] ** plain(step.given[1]) if is_power else _MADE[step.op](*given)
-        return Unit(str(unit), unit)
-    return None
+def _with_unit(result: Traced, unit: Callable[[], Unit | None]) -> Traced:
+    is_numbers = type(result) is Traced and dtype_of(result) != "bool"
+    return carrying(result, None, unit()) if is_numbers else result
+
+
+def matched(step: Step) -> Traced:
+    """The operands must have one unit, and the result has none."""
+    require_alike(step.op, _units_of(step))
+    return step.each(values_of).run()
+
+
+def kept(step: Step) -> Traced:
+    """The operands must have one unit, which is the result's."""
+    return _with_unit(matched(step), lambda: next(iter(_units_of(step)), None))
+
+
+def derived(step: Step) -> Traced:
+    """The operands may have any units, as in a product."""
+
+    def unit() -> Unit | None:
+        own = [getattr(meaning_of(each), "own", None) for each in step.given]
+        # Pint has no product of units such as degrees Celsius, and two libraries have none at all.
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            given = (_units_of(step)[0].own ** 0 if each is None else each for each in own)
+            is_power = step.op == "power" and own[1] is None
+            made = own[0] ** plain(step.given[1]) if is_power else _DERIVED[step.op](*given)
+            return Unit(str(made), made)
+        return None
+
+    return _with_unit(step.each(values_of).run(), unit)

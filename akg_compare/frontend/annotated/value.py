@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import functools
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -11,11 +13,21 @@ from akg_compare.errors import DTypeError
 from akg_compare.frontend.spellings.common import cast, dtype_of, failing
 from akg_compare.frontend.table import words
 from akg_compare.frontend.tracing import trace
-from akg_compare.frontend.values import Composite, Number, array, fresh, has_traced, lift, run
+from akg_compare.frontend.values import (
+    Composite,
+    Number,
+    Traced,
+    array,
+    fresh,
+    has_traced,
+    lift,
+    run,
+)
 from akg_compare.interop.columns.column import Form, Meaning, Nulls, Opaque, Time, Unit
 from akg_compare.interop.columns.libraries import Label
 from akg_compare.ir import lookups
 from akg_compare.ir.nodes import Node
+from akg_compare.ir.operators import OPERATORS, SYNTAX_ONLY
 from akg_compare.ir.ops import Fault
 
 
@@ -23,20 +35,24 @@ class AnnotatedArray(Composite):
     """Plain values, the mask of those that are not null, and what the values stand for."""
 
     __slots__ = ("_is_shared", "_meaning", "_source", "_truths", "_valid", "_values")
+    _has_value = False
 
-    def __init__(self, values: Any, valid: Any = None, meaning: Meaning = None) -> None:
+    def __init__(
+        self, values: object, valid: Traced | None = None, meaning: Meaning = None
+    ) -> None:
         super().__init__(trace())
-        self._values, self._valid = array(values), valid
+        self._values = array(values)
+        self._valid: Any = valid
         self._meaning: Any = meaning
         # Where it is surely true and surely false, if it came of three-valued logic.
-        self._truths: tuple[Any, Any] | None = None
-        # Whether it is an argument or has views, so that an in-place step would have to reach far.
+        self._truths: tuple[Traced, Traced] | None = None
+        # Whether it is an argument or has views. Nulls cannot be written through those.
         self._is_shared = False
-        # For what only its library can move: the caller's own, and the mask of rows that are kept.
-        self._source: tuple[Any, Any] | None = None
+        # For text and other opaque values: the caller's column, and the numbers of the kept rows.
+        self._source: tuple[object, Traced | None] | None = None
 
     @classmethod
-    def of(cls, form: Form, arrays: Sequence[Any], source: Any) -> AnnotatedArray:
+    def of(cls, form: Form, arrays: Sequence[object], source: object) -> AnnotatedArray:
         """Put together the operands that a chunk gives."""
         *bitmaps, values = map(array, arrays)
         valid = None
@@ -53,17 +69,16 @@ class AnnotatedArray(Composite):
         return made
 
     @property
-    def _mask(self) -> Any:
+    def _mask(self) -> object:
         """The functions of `np.ma` look for this."""
         is_read = self._valid is not None and self._label in ("", Label.MASKED, Label.OURS)
         return self._call("._attribute", self, "mask") if is_read else np.ma.nomask
 
     @property
     def _node(self) -> Node:
-        """Whatever has no rule here comes to this, and so drops nothing but a unit."""
-        meaning = self._meaning
-        is_numbers = (
-            meaning is None or isinstance(meaning, Unit) or getattr(meaning, "has_values", False)
+        """A step with no row in `operations` gets here. It may drop a unit, but nothing else."""
+        is_numbers = isinstance(self._meaning, Unit | None) or getattr(
+            self._meaning, "has_values", 0
         )
         if self._valid is not None or not is_numbers:
             self._refuse("this step")
@@ -78,30 +93,25 @@ class AnnotatedArray(Composite):
     def _refuse(self, step: str) -> NoReturn:
         name, meaning = self._name, self._meaning
         self._trace.suspects = [lift(self._values)]
-        if isinstance(meaning, Opaque) and not meaning.has_values:
-            fix = "only ac.filter does, so compare it in its own library and pass the mask in"
-            raise DTypeError(
-                f"{name} is a {meaning.name} column, which {step} does not take; {fix}"
-            )
-        if self._valid is not None:
-            fix = "fill them first, by x.filled(v) with a v that suits the step, or filter them out"
-            raise DTypeError(f"{name} has nulls, which {step} does not take; {fix}")
+        cause = f"is {meaning}"
         fix = "subtract a date and divide by a duration, as in np.timedelta64(1, 's'), for numbers"
-        raise DTypeError(f"{name} is {meaning}, which {step} does not take; {fix}")
+        if isinstance(meaning, Opaque) and not meaning.has_values:
+            cause = f"is a {meaning.name} column"
+            fix = "only ac.filter does, so compare it in its own library and pass the mask in"
+        elif self._valid is not None:
+            cause = "has nulls"
+            fix = "fill them first, by x.filled(v) with a v that suits the step, or filter them out"
+        raise DTypeError(f"{name} {cause}, which {step} does not take; {fix}")
 
-    def _known(self, refusal: str) -> Any:
+    def _known(self, refusal: str) -> NoReturn:
         self._trace.refuse(refusal, [lift(self._values)])
 
-    @property
-    def _has_value(self) -> bool:
-        return False
-
-    def _as_text(self, write: Callable[[Any], str]) -> str:
+    def _as_text(self, write: Callable[[object], str]) -> str:
         nulls = " with nulls" * (self._valid is not None)
         return f"<traced {self._meaning or self._values.dtype} of rank {self._values.ndim}{nulls}>"
 
 
-class Total(AnnotatedArray):
+class NullableScalar(AnnotatedArray):
     """A scalar that a library's column gave, and that may be its null: None, NA or masked."""
 
     __slots__ = ("_is_python", "_plain_label")
@@ -109,7 +119,7 @@ class Total(AnnotatedArray):
     # The label of a time once it is known not to be null.
     _plain_label: str
 
-    def _settled(self) -> Any:
+    def _settled(self) -> Traced:
         """Return it as a scalar of its library. The call then raises if it is null."""
         own = self._values
         own = own if self._valid is None else failing(own, ~self._valid, Fault.EMPTY)
@@ -134,7 +144,7 @@ def decline(cause: str = "for these operands") -> NoReturn:
     raise NotImitatedError(cause)
 
 
-def become(target: AnnotatedArray, result: Any) -> AnnotatedArray:
+def become(target: AnnotatedArray, result: Traced) -> AnnotatedArray:
     """Give a value new contents, which all its names then see."""
     target._values, target._valid = values_of(result), valid_of(result)
     target._meaning, target._truths = meaning_of(result), getattr(result, "_truths", None)
@@ -142,23 +152,39 @@ def become(target: AnnotatedArray, result: Any) -> AnnotatedArray:
     return target
 
 
-def carrying(values: Any, valid: Any = None, meaning: Meaning = None) -> Any:
+def carrying(values: Traced, valid: Traced | None = None, meaning: Meaning = None) -> Traced:
     return values if valid is None and not meaning else AnnotatedArray(values, valid, meaning)
 
 
-def meaning_of(value: Any) -> Any:
+def meaning_of(value: object) -> Any:
     return value._meaning if isinstance(value, AnnotatedArray) else None
 
 
-def valid_of(value: Any) -> Any:
+def valid_of(value: object) -> Any:
     return value._valid if isinstance(value, AnnotatedArray) else None
 
 
-def values_of(value: Any) -> Any:
+def values_of(value: object) -> Any:
     return value._values if isinstance(value, AnnotatedArray) else value
 
 
-def is_untyped_and_empty(value: Any) -> bool:
+def traced_label(value: object) -> str:
+    """Return the `Label` of a traced column, or "" for any other operand."""
+    return getattr(value, "_label", "")
+
+
+def all_valid(*operands: object) -> Traced | None:
+    """Return where no operand is null, or None if none can be."""
+    masks = [valid for each in operands if (valid := valid_of(each)) is not None]
+    return functools.reduce(operator.and_, masks) if masks else None
+
+
+def is_view(result: object, source: object) -> bool:
+    is_annotated = isinstance(source, AnnotatedArray)
+    return is_annotated and values_of(result)._storage is values_of(source)._storage
+
+
+def is_untyped_and_empty(value: object) -> bool:
     """Say whether an operand is bare numbers, and is known before the kernel to have none."""
     if meaning_of(value) or isinstance(value, str):
         return False
@@ -166,15 +192,15 @@ def is_untyped_and_empty(value: Any) -> bool:
     return getattr(is_empty, "_has_value", True) and bool(is_empty)
 
 
-def mapped(change: Callable[[Any], Any], value: Any, depth: int = 2) -> Any:
+def mapped(change: Callable[[Any], object], value: Any, depth: int = 2) -> Any:
     """Apply a change to an operand, or to each in a list of them."""
     if depth and type(value) in (list, tuple) and has_traced(*value):
         return type(value)(mapped(change, each, depth - 1) for each in value)
     return change(value)
 
 
-def leaves(value: Any) -> Iterator[Any]:
-    found: list[Any] = []
+def leaves(value: object) -> Iterator[Any]:
+    found: list[object] = []
     mapped(found.append, value)
     return iter(found)
 
@@ -189,7 +215,7 @@ class Step(NamedTuple):
     options: dict[str, Any]
 
     @classmethod
-    def of(cls, name: str, arguments: Sequence[Any], keywords: Any) -> Step:
+    def of(cls, name: str, arguments: Sequence[Any], keywords: Mapping[str, object]) -> Step:
         if name == "._apply":
             return cls(name, arguments[0], dict(arguments[1]), dict(keywords))
         if name == "._operator":
@@ -201,15 +227,16 @@ class Step(NamedTuple):
     def given(self) -> list[Any]:
         return [*self.operands.values()]
 
-    def option(self, name: str, default: Any = None) -> Any:
-        return self.options.get(name, self.operands.get(name, default))
+    def option(self, name: str, default: object = None, at: int | None = None) -> Any:
+        """Return an argument that is given by this keyword, or at this position."""
+        return self.options.get(name, self.operands.get(name, self.operands.get(at, default)))
 
     def each(self, change: Callable[[Any], Any]) -> Step:
         """Return the step with a change to each operand."""
         return self._replace(operands={k: mapped(change, n) for k, n in self.operands.items()})
 
-    def on(self, *first: Any, **named: Any) -> Step:
-        """Return the step with others for its first operands, and for these."""
+    def on(self, *first: object, **named: object) -> Step:
+        """Return the step with its first operands, and these keywords, replaced."""
         return self._replace(
             operands=self.operands | dict(zip(self.operands, first, strict=False)) | named
         )
@@ -225,6 +252,10 @@ class Step(NamedTuple):
         arguments, named = self.split()
         return run(self.name, [self.op] * (self.name == "._operator") + arguments, named)
 
+    def as_truth(self, found: Traced) -> Traced:
+        """NumPy's `allclose` and `array_equal` give Python's bool, and ours give NumPy's."""
+        return found if self.name == "._apply" else Number(lift(found))
+
     def refuse(self) -> NoReturn:
         found = (each for each in leaves(self.given) if isinstance(each, AnnotatedArray))
         next(found)._refuse(self.op.strip("_").replace("set_item", "an assignment"))
@@ -233,10 +264,13 @@ class Step(NamedTuple):
 _SAME = {"amax": "max", "amin": "min", "absolute": "abs", "count_nonzero": "count"}
 _SAME |= {"around": "round", "_round": "round", "_positive": "copy", "true_divide": "divide"}
 
-COMPARING = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
+ELEMENTWISE = words("""round positive real imag conj nan_to_num isposinf isneginf fix deg2rad
+    rad2deg radians degrees isnat view""")
+ELEMENTWISE |= {name for name, row in (OPERATORS | SYNTAX_ONLY).items() if row.is_elementwise}
+COMPARING = words("less less_equal greater greater_equal equal not_equal")
 SIZES = {"shape", "ndim", "size", "_length", "itemsize", "nbytes"}
 # These move the elements of their first operand, or of each in that list, and change none.
 MOVING = words("""_item take take_along_axis filter T mT transpose permute_dims swapaxes moveaxis
     reshape ravel flatten squeeze expand_dims flip fliplr flipud rot90 roll repeat tile broadcast_to
     diagonal atleast_1d atleast_2d atleast_3d sliding_window_view copy array ascontiguousarray""")
-JOINING = {"concatenate", "stack", "hstack", "vstack", "dstack", "column_stack"}
+JOINING = words("concatenate stack hstack vstack dstack column_stack")

@@ -1,28 +1,29 @@
 """In-place steps on other libraries' columns. Each writes as its library does, or is refused."""
 
 import operator
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
 from akg_compare.errors import DTypeError, TraceError
 from akg_compare.frontend.annotated import alignment, models, nulls
 from akg_compare.frontend.annotated.conversions import MASKED, as_key, as_numpy, bare, labelled
-from akg_compare.frontend.annotated.imitations import in_arrow, shared
+from akg_compare.frontend.annotated.imitations import methods, shared
 from akg_compare.frontend.annotated.value import (
     AnnotatedArray,
-    Total,
+    NullableScalar,
     become,
     carrying,
     decline,
     mapped,
     meaning_of,
+    traced_label,
     valid_of,
     values_of,
 )
 from akg_compare.frontend.spellings.common import can_cast, cast, dtype_of, rank_of
 from akg_compare.frontend.table import SPELLINGS
-from akg_compare.frontend.values import Traced, array, fresh, is_python, lift, run
+from akg_compare.frontend.values import Traced, array, fresh, lift, run
 from akg_compare.interop.columns.column import Opaque
 from akg_compare.interop.columns.libraries import Label
 from akg_compare.ir.nodes import fitting
@@ -35,8 +36,8 @@ _OF_PANDAS = (Label.SERIES, Label.NULLABLE, Label.ARROW_BACKED, Label.FRAME)
 _IDENTITIES = {"add": 0, "subtract": 0, "multiply": 1}
 
 
-def augmented(name: str, target: Any, other: Any) -> Any:
-    label = getattr(target, "_label", "")
+def augmented(name: str, target: Traced, other: Traced) -> Traced:
+    label = traced_label(target)
     result = SPELLINGS["._labelled"].rule("._operator", (name, target, other), {})
     if label in _IMMUTABLE or _is_scalar(target):
         return result
@@ -56,9 +57,8 @@ def augmented(name: str, target: Any, other: Any) -> Any:
         own = dtype_of(target._values)
         is_alike = name in _IDENTITIES or name.startswith("bitwise") or label not in MASKED
         is_alike &= label in MASKED or meaning_of(result) == target._meaning
-        if not (
-            is_alike and result.ndim == target.ndim and can_cast(dtype_of(result._values), own)
-        ):
+        is_alike = is_alike and result.ndim == target.ndim
+        if not (is_alike and can_cast(dtype_of(result._values), own)):
             decline("in place")
         values = cast(result._values, own)
         result = labelled(carrying(values, result._valid, result._meaning), result._label)
@@ -66,15 +66,11 @@ def augmented(name: str, target: Any, other: Any) -> Any:
     return become(target, result)
 
 
-def _is_scalar(value: Any) -> bool:
-    if isinstance(value, Total) or (
-        not value._label and not meaning_of(value) and is_python(value)
-    ):
-        return True
-    return not value._label and not rank_of(values_of(value))
+def _is_scalar(value: Traced) -> bool:
+    return isinstance(value, NullableScalar) or not (value._label or rank_of(values_of(value)))
 
 
-def _require_allowed(name: str, target: Any, other: Any) -> Any:
+def _require_allowed(name: str, target: Traced, other: Traced) -> Traced:
     """Return what the step gives for models, and raise if it raises."""
     step = getattr(operator, f"i{models.OPERATORS[name].__name__.strip('_')}")
     model = models.tried(step, [*map(models.model_of, (target, other))], {})
@@ -83,10 +79,10 @@ def _require_allowed(name: str, target: Any, other: Any) -> Any:
     return model
 
 
-def _of_plain(name: str, target: Traced, other: Any) -> Any:
+def _of_plain(name: str, target: Traced, other: Traced) -> Traced:
     """NumPy writes the other's numbers. The name may then be bound to a column that wraps them."""
-    if other._label == Label.OURS or isinstance(other, Total):
-        run_on = other._settled() if isinstance(other, Total) else other
+    if other._label == Label.OURS or isinstance(other, NullableScalar):
+        run_on = other._settled() if isinstance(other, NullableScalar) else other
         return run("._augmented", (name, target, bare(run_on)), {})
     if other._label not in (*MASKED, Label.SERIES, Label.XARRAY, Label.DATETIME, Label.TIMESTAMP):
         decline("in place, into a plain array")
@@ -99,11 +95,11 @@ def _of_plain(name: str, target: Traced, other: Any) -> Any:
     return labelled(result, other._label, other._labels, is_view=other._label == Label.XARRAY)
 
 
-def set_item(x: Any, key: Any, value: Any) -> None:
-    label = getattr(x, "_label", "")
-    value = value._settled() if isinstance(value, Total) else value
-    if not label or Label.OURS in (label, getattr(value, "_label", "")):
-        is_kept = getattr(value, "_label", "") in (Label.OURS, Label.DATETIME, Label.TIMESTAMP)
+def set_item(x: Traced, key: object, value: Traced) -> None:
+    label = traced_label(x)
+    value = value._settled() if isinstance(value, NullableScalar) else value
+    if not label or Label.OURS in (label, traced_label(value)):
+        is_kept = traced_label(value) in (Label.OURS, Label.DATETIME, Label.TIMESTAMP)
         value = bare(value) if is_kept or label else as_numpy(value)
         return run("._set_item", (x, mapped(lambda n: as_key(n, label), key), value), {})
     if label in MASKED:
@@ -117,18 +113,18 @@ def set_item(x: Any, key: Any, value: Any) -> None:
         decline("but for numbers and a mask of one axis")
     alignment.meet([x, key])
     values = fresh(fitting(lift(x._values), lift(mask), "mask"))
-    value = in_arrow.as_nullable(value) if label == Label.NULLABLE else value
-    become(x, shared.replaced(carrying(values, x._valid), mask, bare(value)))
+    value = shared.as_nullable(value) if label == Label.NULLABLE else value
+    become(x, methods.replaced(carrying(values, x._valid), mask, bare(value)))
     return None
 
 
-def _in_masked(x: AnnotatedArray, key: Any, value: Any) -> None:
+def _in_masked(x: AnnotatedArray, key: object, value: Traced) -> None:
     """A key that is itself masked leaves the mask as it is, and any other clears it."""
     is_null = getattr(value, "_source", None) and value._source[0] is np.ma.masked
-    index, has_mask = mapped(as_key, key), getattr(value, "_label", "") in MASKED
+    index, has_mask = mapped(as_key, key), traced_label(value) in MASKED
     if isinstance(meaning_of(value), Opaque) or (meaning_of(value) and not is_null):
         decline()
-    keeps_mask = getattr(key, "_label", "") in MASKED and not has_mask
+    keeps_mask = traced_label(key) in MASKED and not has_mask
     if is_null or valid_of(value) is not None or (x._valid is not None and not keeps_mask):
         if x._is_shared:
             _refuse(x)
@@ -139,7 +135,7 @@ def _in_masked(x: AnnotatedArray, key: Any, value: Any) -> None:
         x._values[index] = as_numpy(value)
 
 
-def _refuse(target: Any) -> NoReturn:
+def _refuse(target: Traced) -> NoReturn:
     raise TraceError(
         f"{target._label} is not written if it is an argument, or has or is a view; write "
         "x = x + y for x += y, or start with x = x.copy()"
