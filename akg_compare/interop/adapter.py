@@ -15,6 +15,8 @@ from akg_compare.errors import DTypeError
 from akg_compare.ir.shapes.rules import MAX_RANK
 
 Array = np.ndarray[Any, Any]
+# An array of an adapter's library. That is never imported, so its class cannot be named.
+Tensor = Any
 
 
 class Place(enum.IntEnum):
@@ -31,19 +33,21 @@ class Adapter:
     array_type = ("", "")
     # The function, by name, that takes over a call on a TRACED operand.
     traced_call = ""
+    # Where its arrays are, if that is the same for all of them.
+    home = Place.HOST
 
-    def recognises(self, value: Any) -> bool:
+    def recognises(self, value: object) -> bool:
         module, name = self.array_type
         return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
-    def place(self, value: Any) -> Place:
-        return Place.HOST
+    def place(self, value: Tensor) -> Place:
+        return self.home
 
-    def readable(self, value: Any, name: str) -> Any:
+    def readable(self, value: Tensor, name: str) -> Tensor:
         """Return an operand as one whose values are in one place, for Python to read."""
         return value
 
-    def to_numpy(self, value: Any, name: str) -> Array:
+    def to_numpy(self, value: Tensor, name: str) -> Array:
         """Return an operand in host memory as an array, in the same memory if that can be."""
         if hasattr(value, "nnz"):
             raise DTypeError(f"{name} is sparse; make it a dense array first")
@@ -64,21 +68,21 @@ class Adapter:
             raise DTypeError(f"{name} has nulls, and their mask would be lost; {fix}")
         return np.asarray(array)
 
-    def give(self, model: Any, result: Any) -> Any:
+    def give(self, model: Tensor, result: Tensor) -> Tensor:
         """Return a NumPy result as the kind of `model`."""
         return result
 
-    def check_out(self, out: Any) -> None:
+    def check_out(self, out: Tensor) -> None:
         """Refuse an `out=` that a kernel may not write."""
         if not hasattr(out, "__dlpack__") or isinstance(out, np.generic):
             raise DTypeError(f"out must be an array or a tensor, not {type(out).__name__}")
 
-    def mark_written(self, out: Any) -> None:
+    def mark_written(self, out: Tensor) -> None:
         """Tell the library that a kernel has written to `out`."""
 
 
-def _holds_masked(value: Any) -> bool:
-    masked: Any = getattr(sys.modules.get("numpy.ma"), "MaskedArray", None)
+def _holds_masked(value: object) -> bool:
+    masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())
     level = [value]
     for _ in range(MAX_RANK + 1 if masked else 0):
         kinds = set(map(type, level))

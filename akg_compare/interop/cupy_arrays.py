@@ -3,9 +3,9 @@
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any
 
 from akg_compare import dtypes
+from akg_compare.interop.adapter import Tensor
 from akg_compare.interop.dlpack import Borrowed, check_aligned
 from akg_compare.interop.dlpack_tensors import DLPack
 from akg_compare.ir.plan.strided import View
@@ -15,11 +15,11 @@ from akg_compare.runtime.driver import Queue
 class CuPy(DLPack):
     array_type, has_allocator = ("cupy", "ndarray"), True
 
-    def stream(self, tensor: Any) -> int:
+    def stream(self, tensor: Tensor) -> int:
         with tensor.device:
             return sys.modules["cupy"].cuda.get_current_stream().ptr
 
-    def borrow(self, tensor: Any, name: str, stream: int, is_own_stream: bool) -> Borrowed:
+    def borrow(self, tensor: Tensor, name: str, stream: int, is_own_stream: bool) -> Borrowed:
         if not is_own_stream:
             # CuPy orders an export after the stream of its current device.
             with tensor.device:
@@ -28,7 +28,7 @@ class CuPy(DLPack):
         view = _view_of(tensor.dtype, tensor.shape, tensor.strides, name)
         return Borrowed(tensor.data.ptr, view, True, tensor)
 
-    def empty(self, model: Any, queue: Queue, view: View) -> tuple[int, Callable[[], Any]]:
+    def empty(self, model: Tensor, queue: Queue, view: View) -> tuple[int, Callable[[], Tensor]]:
         cupy, (nbytes, dtype, strides) = sys.modules["cupy"], _layout_of(view)
         with model.device:
             memory = cupy.cuda.alloc(nbytes)

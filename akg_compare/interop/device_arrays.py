@@ -1,7 +1,6 @@
 """GPU memory of our own, which other libraries take through DLPack."""
 
 import weakref
-from typing import Any
 
 import numpy as np
 
@@ -39,7 +38,7 @@ class DeviceArray:
         max_version: tuple[int, int] | None = None,
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
-    ) -> Any:
+    ) -> object:
         own = self.__dlpack_device__()
         device = own if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
         if device != own and (device != _HOST or copy is False):
@@ -76,6 +75,6 @@ class DeviceArray:
         return twin.address, twin
 
 
-def _is_stream(number: Any) -> bool:
+def _is_stream(number: object) -> bool:
     """DLPack forbids 0, which could be either default stream."""
     return type(number) is int and (number == dlpack.NO_STREAM or 0 < number < 2**63)

@@ -5,12 +5,13 @@ import functools
 import math
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, Error
+from akg_compare.interop.adapter import Array, Tensor
 from akg_compare.ir.plan.strided import View
 from akg_compare.runtime import _native
 
@@ -26,7 +27,7 @@ READ_ONLY, IS_COPIED = 1, 2
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _WHOLE_NAMES = {6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}
 # What is asked of a producer, from the newest protocol to the oldest.
-_REQUESTS: tuple[dict[str, Any], ...] = (
+_REQUESTS: tuple[dict[str, object], ...] = (
     {"max_version": VERSION, "copy": False},
     {"max_version": VERSION},
     {},
@@ -66,7 +67,7 @@ class Borrowed(NamedTuple):
     address: int
     view: View
     is_writable: bool
-    owner: Any
+    owner: Tensor
 
     @property
     def span(self) -> tuple[int, int]:
@@ -83,7 +84,7 @@ def _reach(view: View) -> tuple[int, int]:
     return below, above + dtypes.itemsize(view.dtype)
 
 
-def borrow(tensor: Any, name: str, **request: Any) -> Borrowed:
+def borrow(tensor: Tensor, name: str, **request: object) -> Borrowed:
     """Return the memory of any DLPack tensor. `request` goes to its `__dlpack__`.
 
     A copy is not writable, since the tensor would never see what was written.
@@ -112,7 +113,7 @@ def borrow(tensor: Any, name: str, **request: Any) -> Borrowed:
     return Borrowed(found.data + found.byte_offset, view, is_writable, owner)
 
 
-def _exported(tensor: Any, name: str, request: dict[str, Any]) -> tuple[Any, bool]:
+def _exported(tensor: Tensor, name: str, request: dict[str, object]) -> tuple[object, bool]:
     """Return a capsule, and whether its producer refused to give it without copying."""
     is_copy, reason = False, ""
     for options in _REQUESTS:
@@ -143,6 +144,11 @@ def _view_of(found: _Tensor, name: str) -> View:
     return View.dense(dtype, shape)
 
 
+def code_of(dtype: str) -> int:
+    codes = {name: code for code, name in (_KINDS | _WHOLE_NAMES).items()}
+    return codes.get(dtype) or codes[dtype.rstrip("0123456789")]
+
+
 def _place(kind: int) -> int:
     """Libraries differ on whether pinned and managed memory is a device of its own."""
     return next((group[0] for group in (HOST_DEVICES, CUDA_DEVICES) if kind in group), kind)
@@ -153,7 +159,7 @@ def _refusal(name: str, reason: str) -> DTypeError:
     return DTypeError(f"{name} cannot be shared through DLPack: {reason}; {fix}")
 
 
-def as_array(memory: Borrowed) -> Any:
+def as_array(memory: Borrowed) -> Array:
     """Return borrowed memory as a NumPy array, which can be read only if that is on the host."""
     view, dtype = memory.view, dtypes.to_numpy(memory.view.dtype)
     if 0 in view.shape:
@@ -172,7 +178,7 @@ def check_aligned(offsets: Sequence[int], dtype: str, name: str) -> None:
         raise DTypeError(f"{name} is not aligned to its elements; pass a copy of it")
 
 
-def overlaps(out: Borrowed, operands: Sequence[Any]) -> bool:
+def overlaps(out: Borrowed, operands: Sequence[object]) -> bool:
     """Say whether writing `out` might change an element before it is read."""
     first, last = out.span
     spans = (each.span for each in operands if isinstance(each, Borrowed) and each[:2] != out[:2])
@@ -183,24 +189,24 @@ def lend(
     address: int,
     device: tuple[int, int],
     view: View,
-    owner: Any,
+    owner: object,
     version: tuple[int, int] | None = None,
     flags: int = 0,
-) -> Any:
+) -> object:
     """Return a capsule that keeps `owner` alive while it is used. Flags need a version."""
-    kinds = {name: code for code, name in (_KINDS | _WHOLE_NAMES).items()}
-    code = kinds.get(view.dtype) or kinds[view.dtype.rstrip("0123456789")]
     per_axis = ctypes.c_int64 * len(view.shape)
     sizes = per_axis(*view.shape), per_axis(*view.element_strides)
     bits = 8 * dtypes.itemsize(view.dtype)
     data = 0 if 0 in view.shape else address
-    tensor = _Tensor(data, *device, len(view.shape), code, bits, 1, *sizes, 0)
+    tensor = _Tensor(data, *device, len(view.shape), code_of(view.dtype), bits, 1, *sizes, 0)
     return _native.lend(bytes(tensor), (owner, sizes), version, flags)
 
 
 class Described:
-    """A GPU tensor that speaks DLPack alone, given a shape and a dtype."""
+    """A GPU tensor with a shape, a dtype and DLPack, but no library to give results back to."""
 
-    def __init__(self, tensor: Any, name: str) -> None:
-        self.dtype, self.shape, _ = borrow(tensor, name, stream=NO_STREAM).view
+    def __init__(self, tensor: Tensor, name: str) -> None:
+        has_own = hasattr(tensor, "dtype")
+        own = tensor if has_own else borrow(tensor, name, stream=NO_STREAM).view
+        self.dtype, self.shape = own.dtype, own.shape
         self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__

@@ -2,13 +2,12 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from akg_compare.errors import TargetError
 from akg_compare.interop import dlpack
-from akg_compare.interop.adapter import Adapter, Array, Place
+from akg_compare.interop.adapter import Adapter, Array, Place, Tensor
 from akg_compare.interop.device_arrays import DeviceArray
 from akg_compare.ir.plan.strided import View
 from akg_compare.runtime import holding
@@ -25,7 +24,7 @@ class DLPack(Adapter):
     # Whether what it allocates during a capture stays the graph's after it is freed.
     has_graph_pool = False
 
-    def recognises(self, value: Any) -> bool:
+    def recognises(self, value: object) -> bool:
         if self.array_type[0]:
             return super().recognises(value)
         speaks = hasattr(value, "__dlpack_device__")
@@ -33,16 +32,16 @@ class DLPack(Adapter):
         is_numpys = isinstance(value, np.ndarray | np.generic)
         return speaks and not is_numpys and not hasattr(value, "nnz")
 
-    def place(self, value: Any) -> Place:
+    def place(self, value: Tensor) -> Place:
         return Place.GPU if value.__dlpack_device__()[0] in dlpack.CUDA_DEVICES else Place.HOST
 
-    def to_numpy(self, value: Any, name: str) -> Array:
+    def to_numpy(self, value: Tensor, name: str) -> Array:
         if (device := value.__dlpack_device__()[0]) not in dlpack.HOST_DEVICES:
             fix = "move it to the CPU or to CUDA"
             raise TargetError(f"{name} is on a device of DLPack type {int(device)}; {fix}")
         return dlpack.as_array(dlpack.borrow(value, name))
 
-    def give(self, model: Any, result: Any) -> Any:
+    def give(self, model: Tensor, result: Tensor) -> Tensor:
         if hasattr(model, "__array_namespace__"):
             return model.__array_namespace__().asarray(result)
         if not (from_dlpack := _importer_of(model)):
@@ -54,29 +53,31 @@ class DLPack(Adapter):
         aligned[...] = result
         return from_dlpack(aligned)
 
-    def device(self, tensor: Any) -> int:
+    def device(self, tensor: Tensor) -> int:
         return int(tensor.__dlpack_device__()[1])
 
-    def stream(self, tensor: Any) -> int:
+    def stream(self, tensor: Tensor) -> int:
         """Return the library's current stream on a tensor's device."""
         ffi = sys.modules.get("tvm_ffi")
         return ffi.get_raw_stream(ffi.device("cuda", self.device(tensor))) if ffi else 0
 
-    def borrow(self, tensor: Any, name: str, stream: int, is_own_stream: bool) -> dlpack.Borrowed:
+    def borrow(
+        self, tensor: Tensor, name: str, stream: int, is_own_stream: bool
+    ) -> dlpack.Borrowed:
         """Return a tensor's memory, ready for work on `stream`, which may be its library's own."""
         return dlpack.borrow(tensor, name, stream=stream or dlpack.DEFAULT_STREAM)
 
-    def reserve(self, tensor: Any) -> bool:
+    def reserve(self, tensor: Tensor) -> bool:
         """Have the library keep memory from reuse until its current stream is done, if it can."""
         return False
 
-    def empty(self, model: Any, queue: Queue, view: View) -> tuple[int, Callable[[], Any]]:
+    def empty(self, model: Tensor, queue: Queue, view: View) -> tuple[int, Callable[[], Tensor]]:
         """Allocate a result. Returns its address, and what hands it over once it is written."""
         own = DeviceArray(queue, view)
         return own.address, lambda: handed_over(own, model)
 
 
-def handed_over(own: DeviceArray, model: Any) -> Any:
+def handed_over(own: DeviceArray, model: Tensor) -> Tensor:
     """Return a result, once its work is queued, as the kind of `model`."""
     if not (from_dlpack := _importer_of(model)):
         return own
@@ -90,7 +91,7 @@ def handed_over(own: DeviceArray, model: Any) -> Any:
     return result
 
 
-def _importer_of(tensor: Any) -> Any:
+def _importer_of(tensor: Tensor) -> Callable[[object], Tensor] | None:
     if hasattr(tensor, "__array_namespace__"):
         return tensor.__array_namespace__().from_dlpack
     library = sys.modules.get(type(tensor).__module__.partition(".")[0])

@@ -1,13 +1,14 @@
 """The table of adapters, and what every kind of operand in host memory goes through."""
 
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError
-from akg_compare.interop.adapter import Adapter, Place
+from akg_compare.interop.adapter import Adapter, Place, Tensor
 from akg_compare.interop.columns import reading
 from akg_compare.interop.cupy_arrays import CuPy
 from akg_compare.interop.dlpack import Borrowed
@@ -21,10 +22,7 @@ from akg_compare.ir.plan.strided import View
 class Dask(Adapter):
     """Its blocks go through the other adapters, when they are computed."""
 
-    array_type = ("dask.array", "Array")
-
-    def place(self, value: Any) -> Place:
-        return Place.DASK
+    array_type, home = ("dask.array", "Array"), Place.DASK
 
 
 class Listed(np.ndarray[Any, Any]):
@@ -40,7 +38,7 @@ _PLAIN = {np.ndarray, type(None), *dtypes.WEAK_TYPES}
 _BY_TYPE = dict.fromkeys(_PLAIN, DEFAULT)
 
 
-def adapter_of(value: Any) -> Adapter:
+def adapter_of(value: object) -> Adapter:
     if known := _BY_TYPE.get(kind := type(value)):
         return known
     found = next((adapter for adapter in ADAPTERS if adapter.recognises(value)), DEFAULT)
@@ -50,25 +48,22 @@ def adapter_of(value: Any) -> Adapter:
     return found
 
 
-def place_of(*values: Any) -> Place:
+def place_of(*values: object) -> Place:
     """Return where a call on these operands runs."""
     places = (adapter_of(each).place(each) for each in values if type(each) not in _PLAIN)
     return max(places, default=Place.HOST)
 
 
-def model_of(values: Any) -> Any:
+def model_of(values: Iterable[object]) -> Tensor:
     """Return the operand whose kind the results take: the first of those in the highest place."""
     own = (each for each in values if adapter_of(each) is not DEFAULT)
     return max(own, key=place_of, default=None)
 
 
-def gives_jax(values: Any) -> bool:
+def gives_jax(values: Iterable[object]) -> bool:
     """Say whether a call's results are JAX arrays, which hold fewer dtypes than ours."""
-    return (
-        "jax" in sys.modules
-        and any(map(JAX.recognises, values))
-        and JAX.recognises(model_of(values))
-    )
+    has_jax = "jax" in sys.modules and any(map(JAX.recognises, values))
+    return has_jax and JAX.recognises(model_of(values))
 
 
 def take(value: Any, name: str) -> Any:
@@ -90,7 +85,7 @@ def take(value: Any, name: str) -> Any:
     return np.broadcast_to(stored.astype(array.dtype.newbyteorder("=")), array.shape)
 
 
-def view_of(operand: Any) -> View:
+def view_of(operand: object) -> View:
     """Describe what `take` returned, or memory on a GPU."""
     if isinstance(operand, np.ndarray):
         return View.of_bytes(dtypes.name_of(operand.dtype, "out"), operand.shape, operand.strides)

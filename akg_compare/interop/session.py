@@ -10,7 +10,7 @@ import numpy as np
 from akg_compare import dtypes
 from akg_compare.errors import TargetError
 from akg_compare.interop import kinds
-from akg_compare.interop.adapter import Place
+from akg_compare.interop.adapter import Place, Tensor
 from akg_compare.interop.device_arrays import DeviceArray
 from akg_compare.interop.dlpack import NO_STREAM, Borrowed, check_aligned
 from akg_compare.interop.dlpack_tensors import DLPack
@@ -31,7 +31,7 @@ class Session:
     Work is queued within `with session`, which then holds all that the work may touch.
     """
 
-    def __init__(self, values: Sequence[Any], names: Sequence[str]) -> None:
+    def __init__(self, values: Sequence[object], names: Sequence[str]) -> None:
         named = ((_on_gpu(value), value, name) for value, name in zip(values, names, strict=True))
         self.adapter, self._model, self._name = next((a, v, n) for a, v, n in named if a)
         self.queue = Queue(self.adapter.device(self._model), self.adapter.stream(self._model))
@@ -60,7 +60,7 @@ class Session:
         for stream in self._streams:
             done.precede(stream)
 
-    def take(self, value: Any, name: str) -> Any:
+    def take(self, value: object, name: str) -> Any:
         """Return a GPU tensor's memory, a Python scalar as it is, or a host scalar as NumPy's."""
         if type(value) in dtypes.WEAK_TYPES:
             return value
@@ -68,7 +68,7 @@ class Session:
             return on_host[()]
         return self.borrow(value, name)
 
-    def borrow(self, value: Any, name: str) -> Borrowed:
+    def borrow(self, value: Tensor, name: str) -> Borrowed:
         """Return the memory of a tensor that must be on this GPU. A list is copied there."""
         if isinstance(value, list | tuple | range | kinds.Listed):
             on_host = kinds.take(value, name)
@@ -98,7 +98,7 @@ class Session:
             self._own.append(value)
         return memory
 
-    def empty(self, view: View) -> tuple[int, Callable[[], Any]]:
+    def empty(self, view: View) -> tuple[int, Callable[[], Tensor]]:
         """Allocate a result. Returns its address, and what hands it over once it is written."""
         adapter = self.adapter
         if self.is_capturing and not adapter.has_allocator:
@@ -137,7 +137,7 @@ class Session:
         holding.until_done(self.queue, array, 0)
         return array
 
-    def _stream_for(self, adapter: DLPack, value: Any, name: str) -> int:
+    def _stream_for(self, adapter: DLPack, value: Tensor, name: str) -> int:
         """Return the stream that an operand's library is to make wait for it."""
         stream = self.queue.stream
         # Only a library with an allocator tells us its current stream.
@@ -157,7 +157,7 @@ class Session:
         return NO_STREAM
 
 
-def read(tensor: Any, index: Sequence[int] | None = None) -> Any:
+def read(tensor: Tensor, index: Sequence[int] | None = None) -> Any:
     """Return one element of a tensor, or all of a small one, as Python values, once it exists."""
     if as_python := _QUICKLY.get(type(tensor)):
         return as_python(tensor)
@@ -167,7 +167,7 @@ def read(tensor: Any, index: Sequence[int] | None = None) -> Any:
     return (found or read_all([tensor], [index]))[0]
 
 
-def read_all(tensors: Sequence[Any], indices: Sequence[Sequence[int] | None] = ()) -> list[Any]:
+def read_all(tensors: Sequence[Tensor], indices: Sequence[Sequence[int] | None] = ()) -> list[Any]:
     """Return what `read` gives for each, with one wait. Those on a GPU are all on one."""
     if not any(indices) and (found := _native.fetch(*tensors)):
         return found
@@ -194,6 +194,6 @@ def read_all(tensors: Sequence[Any], indices: Sequence[Sequence[int] | None] = (
     return values
 
 
-def _on_gpu(value: Any) -> DLPack | None:
+def _on_gpu(value: object) -> DLPack | None:
     adapter = kinds.adapter_of(value)
     return adapter if isinstance(adapter, DLPack) and adapter.place(value) is Place.GPU else None

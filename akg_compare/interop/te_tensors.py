@@ -1,8 +1,6 @@
 """The adapter for TE tensors, and their form of a complex operand."""
 
-from typing import Any
-
-from akg_compare.interop.adapter import Adapter, Place
+from akg_compare.interop.adapter import Adapter, Place, Tensor
 
 
 class Complex:
@@ -16,7 +14,7 @@ class Complex:
 
     __slots__ = ("imag", "real")
 
-    def __init__(self, real: Any, imag: Any) -> None:
+    def __init__(self, real: Tensor, imag: Tensor) -> None:
         self.real, self.imag = real, imag
 
     def __repr__(self) -> str:
@@ -24,10 +22,7 @@ class Complex:
 
 
 class TE(Adapter):
-    array_type = ("tvm.te", "Tensor")
+    array_type, home = ("tvm.te", "Tensor"), Place.TE
 
-    def recognises(self, value: Any) -> bool:
+    def recognises(self, value: object) -> bool:
         return isinstance(value, Complex) or super().recognises(value)
-
-    def place(self, value: Any) -> Place:
-        return Place.TE

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ import numpy as np
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, TargetError
 from akg_compare.interop import gradients
-from akg_compare.interop.adapter import Adapter, Array, Place
-from akg_compare.interop.dlpack import Borrowed, as_array
+from akg_compare.interop.adapter import Adapter, Array, Place, Tensor
+from akg_compare.interop.dlpack import Borrowed, as_array, code_of
 from akg_compare.interop.dlpack_tensors import DLPack
 from akg_compare.ir.plan.strided import View
 from akg_compare.runtime import _native
@@ -20,22 +21,21 @@ from akg_compare.runtime.driver import Queue
 
 # NumPy cannot exchange these with torch, so they cross as integers of the same width.
 _CROSSES_AS = {"bfloat16": "int16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
-_DLPACK_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
-_DLPACK_CODES |= {"float8_e4m3fn": 10, "float8_e5m2": 12}
 _MOST_STREAMS = 256
 _CALLS = "akg_compare.api.frameworks.torch_calls:call"
 
 
 class Torch(DLPack):
-    array_type, has_allocator, traced_call = ("torch", "Tensor"), True, _CALLS
+    array_type, traced_call = ("torch", "Tensor"), _CALLS
+    has_allocator = has_graph_pool = True
 
-    def place(self, value: Any) -> Place:
+    def place(self, value: Tensor) -> Place:
         open_short_way(sys.modules["torch"])
         if is_wrapped(value) or is_tracing():
             return Place.TRACED
         return Place.GPU if value.is_cuda else Place.HOST
 
-    def readable(self, value: Any, name: str) -> Any:
+    def readable(self, value: Tensor, name: str) -> Tensor:
         check_dense(value, name)
         if is_distributed(value):
             value = value.full_tensor()
@@ -48,7 +48,7 @@ class Torch(DLPack):
             )
         return value
 
-    def to_numpy(self, value: Any, name: str) -> Array:
+    def to_numpy(self, value: Tensor, name: str) -> Array:
         if (array := _native.view_tensor(value)) is not None:
             return array
         tensor = self.readable(value, name)
@@ -57,37 +57,35 @@ class Torch(DLPack):
         # Not `.numpy()`, after which the storage could never be resized.
         return as_array(_memory(tensor, name))
 
-    def give(self, model: Any, result: Any) -> Any:
+    def give(self, model: Tensor, result: Tensor) -> Tensor:
         torch, array = sys.modules["torch"], np.asarray(result)
         if (dtype := dtypes.name_of(array.dtype)) not in _CROSSES_AS:
             return torch.from_numpy(array)
         return torch.from_numpy(array.view(_CROSSES_AS[dtype])).view(getattr(torch, dtype))
 
-    def check_out(self, out: Any) -> None:
+    def check_out(self, out: Tensor) -> None:
         needs_gradient = out.requires_grad and sys.modules["torch"].is_grad_enabled()
         if needs_gradient or out.is_conj() or out.is_neg():
             raise DTypeError("out needs gradients or is a conjugate view; pass a plain tensor")
 
-    def mark_written(self, out: Any) -> None:
+    def mark_written(self, out: Tensor) -> None:
         # Or autograd would go on to use what it had saved from there.
         if not (is_wrapped(out) or out.is_inference()):
             sys.modules["torch"].autograd.graph.increment_version(out)
 
-    has_graph_pool = True
-
-    def reserve(self, tensor: Any) -> bool:
+    def reserve(self, tensor: Tensor) -> bool:
         # A storage that cannot grow is another library's memory, which torch's pool does not know.
         if is_in_pool := tensor.untyped_storage().resizable():
             tensor.record_stream(sys.modules["torch"].cuda.current_stream(tensor.get_device()))
         return is_in_pool
 
-    def device(self, tensor: Any) -> int:
+    def device(self, tensor: Tensor) -> int:
         return tensor.get_device()
 
-    def stream(self, tensor: Any) -> int:
+    def stream(self, tensor: Tensor) -> int:
         return sys.modules["torch"].cuda.current_stream(tensor.get_device()).cuda_stream
 
-    def borrow(self, tensor: Any, name: str, stream: int, is_own_stream: bool) -> Borrowed:
+    def borrow(self, tensor: Tensor, name: str, stream: int, is_own_stream: bool) -> Borrowed:
         memory = _memory(self.readable(tensor, name), name)
         if is_own_stream:
             return memory
@@ -96,7 +94,7 @@ class Torch(DLPack):
             tensor = memory.owner.detach() if memory.owner.requires_grad else memory.owner
             return super().borrow(tensor, name, stream, False)
 
-    def empty(self, model: Any, queue: Queue, view: View) -> tuple[int, Callable[[], Any]]:
+    def empty(self, model: Tensor, queue: Queue, view: View) -> tuple[int, Callable[[], Tensor]]:
         torch = sys.modules["torch"]
         options = {"dtype": getattr(torch, view.dtype), "device": model.device}
         with allocating():
@@ -107,19 +105,16 @@ class Torch(DLPack):
 class TorchNumber(Adapter):
     """A Python number that torch traces, such as a dynamic size."""
 
-    traced_call = _CALLS
+    traced_call, home = _CALLS, Place.TRACED
 
-    def recognises(self, value: Any) -> bool:
+    def recognises(self, value: object) -> bool:
         return type(value).__name__ in SYMBOLIC and type(value).__module__ == "torch"
-
-    def place(self, value: Any) -> Place:
-        return Place.TRACED
 
 
 SYMBOLIC: dict[str, type] = {"SymBool": bool, "SymInt": int, "SymFloat": float}
 
 
-def pinned(value: Any) -> Any:
+def pinned(value: object) -> Any:
     """Return a traced number's present value, which torch then guards. Others stay as they are."""
     return SYMBOLIC[type(value).__name__](value) if TorchNumber().recognises(value) else value
 
@@ -131,7 +126,7 @@ def hint(size: Any) -> Any:
     return 2 if size.node.hint is None else SYMBOLIC[type(size).__name__](size.node.hint)
 
 
-def is_wrapped(tensor: Any) -> bool:
+def is_wrapped(tensor: Tensor) -> bool:
     """Say whether only torch's dispatcher can reach a tensor's values, if it has any."""
     torch = sys.modules["torch"]
     return bool(
@@ -142,11 +137,11 @@ def is_wrapped(tensor: Any) -> bool:
     )
 
 
-def is_distributed(tensor: Any) -> bool:
+def is_distributed(tensor: Tensor) -> bool:
     return isinstance(tensor, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
 
 
-def local(result: Any) -> Any:
+def local(result: Tensor) -> Tensor:
     """Return this rank's copy of a replicated result, so that Python can read it."""
     return result.to_local() if is_distributed(result) else result
 
@@ -163,12 +158,12 @@ def is_tracing() -> bool:
     )
 
 
-def check_dense(tensor: Any, name: str) -> None:
+def check_dense(tensor: Tensor, name: str) -> None:
     if tensor.is_nested or str(tensor.layout) != "torch.strided" or hasattr(tensor, "get_mask"):
         raise DTypeError(f"{name} is sparse, ragged or masked; make it a dense tensor first")
 
 
-def layers(tensor: Any) -> Iterator[Any]:
+def layers(tensor: Tensor) -> Iterator[Tensor]:
     """Yield a tensor, and what each of torch.func's wrappers around it holds."""
     functorch = sys.modules["torch"]._C._functorch
     yield tensor
@@ -176,7 +171,7 @@ def layers(tensor: Any) -> Iterator[Any]:
         yield (tensor := functorch.get_unwrapped(tensor))
 
 
-def placed(tensor: Any, name: str, storages: list[int]) -> Array:
+def placed(tensor: Tensor, name: str, storages: list[int]) -> Array:
     """Return a traced tensor's layout, at a made-up address that only its own views share."""
     check_dense(tensor, name)
     *_, inner = layers(tensor._local_tensor if is_distributed(tensor) else tensor)
@@ -198,7 +193,7 @@ def allocating() -> Iterator[None]:
         raise
 
 
-def warn_if_detached(operands: Iterable[Any], results: Iterable[Any]) -> None:
+def warn_if_detached(operands: Iterable[object], results: Iterable[Tensor]) -> None:
     """Warn if one of these results, each with a dtype, loses the gradient of a tensor."""
     tensor = getattr(sys.modules.get("torch"), "Tensor", ())
     if any(_has_gradient(each) for each in operands if isinstance(each, tensor)):
@@ -207,7 +202,7 @@ def warn_if_detached(operands: Iterable[Any], results: Iterable[Any]) -> None:
             gradients.warn("tensor.detach()")
 
 
-def _has_gradient(tensor: Any) -> bool:
+def _has_gradient(tensor: Tensor) -> bool:
     torch = sys.modules["torch"]
     forward = torch.autograd.forward_ad
     for each in layers(tensor):
@@ -219,20 +214,20 @@ def _has_gradient(tensor: Any) -> bool:
     return False
 
 
-class _Lazy(dict[Any, Any]):
+class _Lazy(dict[object, object]):
     """A table that C reads, which Python fills when a key is first asked for."""
 
-    def __init__(self, find: Callable[[Any], Any]) -> None:
+    def __init__(self, find: Callable[[Any], object]) -> None:
         self._find = find
 
-    def __missing__(self, key: Any) -> Any:
+    def __missing__(self, key: object) -> object:
         if len(self) > _MOST_STREAMS:
             self.clear()
         return self.setdefault(key, self._find(key))
 
 
 @functools.lru_cache(maxsize=1)
-def open_short_way(torch: Any) -> None:
+def open_short_way(torch: ModuleType) -> None:
     """Let the C dispatcher take plain tensors itself, if this torch has all that it calls."""
     # tvm_ffi lends its own table to older releases, which lack some of these functions.
     if [*map(int, torch.__version__.split(".")[:2])] >= [2, 10]:
@@ -241,10 +236,10 @@ def open_short_way(torch: Any) -> None:
             _know_tensors(torch)
 
 
-def _know_tensors(torch: Any) -> None:
+def _know_tensors(torch: ModuleType) -> None:
     core, tensor = torch._C, torch.Tensor
 
-    def on_gradient(each: Any) -> None:
+    def on_gradient(each: Tensor) -> None:
         if _has_gradient(each):
             gradients.warn("tensor.detach()")
 
@@ -268,9 +263,8 @@ def _know_tensors(torch: Any) -> None:
 @functools.cache
 def _exchange(name: str) -> int:
     """Teach C a dtype when it is first met, since some need another package."""
-    code = _DLPACK_CODES.get(name) or _DLPACK_CODES[name.rstrip("0123456789")]
     dtype = dtypes.to_numpy(name)
-    key = code << 8 | 8 * dtype.itemsize
+    key = code_of(name) << 8 | 8 * dtype.itemsize
     _exchanged[key] = dtype
     return key
 
@@ -279,7 +273,7 @@ def _exchange(name: str) -> int:
 _exchanged = _Lazy(lambda scalar: _exchange(dtypes.name_of(np.dtype(scalar))))
 
 
-def check_stored(tensor: Any, name: str) -> View:
+def check_stored(tensor: Tensor, name: str) -> View:
     """Return the view of a tensor that is not wrapped, if its storage holds all of that."""
     view = View.strided(dtypes.name_of(tensor.dtype, name), tensor.shape, tensor.stride())
     if 0 not in view.shape:
@@ -294,7 +288,7 @@ def check_stored(tensor: Any, name: str) -> View:
     return view
 
 
-def _memory(tensor: Any, name: str) -> Borrowed:
+def _memory(tensor: Tensor, name: str) -> Borrowed:
     """Return memory that holds a tensor's very values."""
     view = check_stored(tensor, name)
     _exchange(view.dtype)

@@ -191,3 +191,8 @@ def test_no_time_is_in_an_empty_set(dtype, nothing):
     assert_alike([ac.isin(da.from_array(x, 30), nothing).compute()], [np.isin(x, none)])
     with pytest.raises(ac.DTypeError, match="meets float64"):
         fused(x, np.array([1.5]))
+
+
+def test_a_time_is_no_condition():
+    with pytest.raises(ac.DTypeError, match="where does not take"):
+        ac.fuse(lambda x: np.where(x, x, x))(times("m8[s]"))

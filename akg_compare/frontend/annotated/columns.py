@@ -1,10 +1,8 @@
 """A step on another library's column gives what that library gives, or is refused."""
 
-import dis
 import functools
 import inspect
 import sys
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -26,6 +24,7 @@ from akg_compare.frontend.annotated.value import (
     NullableScalar,
     Step,
     carrying,
+    is_opaque,
     is_view,
     leaves,
     mapped,
@@ -35,6 +34,7 @@ from akg_compare.frontend.annotated.value import (
     values_of,
 )
 from akg_compare.frontend.spellings.common import dtype_of, rank_of
+from akg_compare.frontend.spellings.probing import OPERATORS
 from akg_compare.frontend.table import SPELLINGS, spelled, words
 from akg_compare.frontend.tracing import trace
 from akg_compare.frontend.values import (
@@ -52,6 +52,8 @@ from akg_compare.interop.columns.libraries import QUANTITIES, Label, label_of
 
 _TIME_SCALARS = (Label.DATETIME, Label.TIMESTAMP)
 _ARROW = (Label.ARROW, Label.ARROW_CHUNKS, Label.ARROW_EQUALITY)
+# For an array on the left, these libraries' operators and NumPy's ufuncs give different things.
+_REFLECTING = (*MASKED, Label.ARROW_BACKED)
 _PROPERTIES = words("values data mask T magnitude m value")
 # These are the same for every column of a type, and so are its model's.
 _OF_THE_TYPE = words("dtype type units unit")
@@ -92,7 +94,7 @@ def _labelled(name: str, arguments: Sequence[Any], keywords: Mapping[str, object
     step = _settled(step)
     found = {each._label for each in leaves(step.given) if isinstance(each, Traced)} - {""}
     if not found:
-        return step.run(_in_library) if name in SPELLINGS else _attribute(step.given[0], name[1:])
+        return _in_library(step) if name in SPELLINGS else _attribute(step.given[0], name[1:])
     if Label.OURS in found:
         return _as_ours(step)
     key = step.op if name == "._operator" else _SPELLED_AS.get(name, name)
@@ -105,15 +107,15 @@ def _labelled(name: str, arguments: Sequence[Any], keywords: Mapping[str, object
         refuse(key, label, f" {cause}")
 
 
-def _in_library(*call: object) -> Traced:
-    return SPELLINGS["._in_library"].rule(*call)
+def _in_library(step: Step) -> Traced:
+    return step.run(SPELLINGS["._in_library"].rule)
 
 
 def _holds_na(values: object) -> bool:
     return isinstance(values, list | tuple) and any(n is sys.modules["pandas"].NA for n in values)
 
 
-def returned(value: AnnotatedArray) -> Traced:
+def returned(value: AnnotatedArray) -> Any:
     if value._label == Label.ARROW_EQUALITY:
         refuse("the result", value._label)
     return bare(value)
@@ -164,7 +166,7 @@ spelled("", "._method")(lambda name, *arguments, **keywords: run(name, arguments
 
 
 def _settled(step: Step) -> Step:
-    """A total is a plain scalar, unless it meets a column in which its null changes no dtype."""
+    """A nullable scalar becomes plain, unless it meets a column where a null changes no dtype."""
 
     def settle(value: Traced) -> Traced:
         if type(value) is not NullableScalar:
@@ -191,7 +193,7 @@ def _by_operator(step: Step) -> Traced:
         return _as_ours(step)
     if Label.ARROW_EQUALITY in found:
         refuse(f"ac.{step.op}", Label.ARROW_EQUALITY)
-    result = step.each(bare).run(_in_library)
+    result = _in_library(step.each(bare))
     if valid_of(result) is None or isinstance(result._meaning, Opaque):
         return result
     return conversions.as_masked(result)
@@ -218,7 +220,7 @@ def _imitated(key: str, label: str, step: Step) -> Traced:
     subok = bool(plain(step.option("subok", keeps, at=4 if keeps else None)))
     if subok != keeps and any(each._label in MASKED for each in columns):
         raise NotImitatedError(f"with subok={subok}")
-    # A list has no totals of its own, so NumPy makes an array of it.
+    # A list has no reductions of its own, so NumPy makes an array of it.
     is_listed = type(step.operands.get(0)) in (list, tuple) and step.op in {
         *models.REDUCING,
         "prod",
@@ -230,9 +232,10 @@ def _imitated(key: str, label: str, step: Step) -> Traced:
             each._is_shared = True
         first = mapped(as_key if takes_mask else as_numpy, step.given[0])
         return step.on(first).each(as_numpy).run()
-    if step.name != "._operator" and key.startswith("np.") and _is_reflected(step):
-        key = step.op
-    first = step.given[0]
+    first, last = step.given[0], step.given[-1]
+    is_ufunc = key.startswith("np.") and step.op in OPERATORS and len(step.given) == 2
+    if is_ufunc and isinstance(first, np.ndarray) and traced_label(last) in _REFLECTING:
+        raise NotImitatedError("as a function with a plain constant first")
     is_picking = key in ("_item", ".filter")
     label = first._label if is_picking else label
     if label in _ARROW and (found := _in_arrow(key, step)) is not None:
@@ -241,14 +244,15 @@ def _imitated(key: str, label: str, step: Step) -> Traced:
         return _of_tables(key, label, step)
     if not is_picking:
         _require_one_library(key, label, step, columns)
-    is_numpys = step.name == "._operator" and not (traced_label(first) or _is_weak(first))
+    is_numpys = step.name == "._operator" and not traced_label(first)
+    is_numpys = is_numpys and isinstance(models.model_of(first), np.ndarray | np.generic)
     if is_numpys and (label == Label.POLARS or (label in MASKED and not rank_of(first))):
         # NumPy's operator comes first, and calls its ufunc.
         key = f"np.{key}"
     rule = LIBRARIES[label].steps.get(key)
-    if rule is None or (rule is not Way.SELECTS and any(map(_is_opaque, columns))):
+    if rule is None or (rule is not Way.SELECTS and any(map(is_opaque, columns))):
         raise NotImitatedError
-    is_polars_item = (key, label) == ("_item", Label.POLARS) and not _is_opaque(first)
+    is_polars_item = (key, label) == ("_item", Label.POLARS) and not is_opaque(first)
     if is_polars_item and _is_position(step.given[1]):
         rule = Way.MOVES
     if rule is Way.SELECTS:
@@ -262,30 +266,8 @@ def _imitated(key: str, label: str, step: Step) -> Traced:
     return _computed(key, label, rule, step)
 
 
-def _is_weak(value: object) -> bool:
-    return not isinstance(models.model_of(value), np.ndarray | np.generic)
-
-
 def _is_position(key: object) -> bool:
     return isinstance(key, slice) or (is_python(key) and dtype_of(key) == "int64")
-
-
-def _is_opaque(value: object) -> bool:
-    return isinstance(meaning_of(value), Opaque)
-
-
-def _is_reflected(step: Step) -> bool:
-    """Say whether a ufunc stands for an operator, which a real array on the left turns into it."""
-    first, last = step.given[0], step.given[-1]
-    if not (isinstance(first, np.ndarray) and len(step.given) == 2 and step.op in models.OPERATORS):
-        return False
-    if traced_label(last) not in (*MASKED, Label.ARROW_BACKED):
-        return False
-    frames_ = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    caller = next(n for n in frames_ if not n.f_globals["__name__"].startswith("akg_compare."))
-    if dis.opname[caller.f_code.co_code[caller.f_lasti]] not in ("BINARY_OP", "COMPARE_OP"):
-        raise NotImitatedError("as a function with a plain constant first")
-    return True
 
 
 def _require_one_library(key: str, label: str, step: Step, columns: list[Traced]) -> None:
@@ -309,7 +291,7 @@ def _in_arrow(key: str, step: Step) -> Traced:
     """pyarrow has few operators. Those that it lacks follow the rules of the `ac` functions."""
     if key.startswith("np."):
         return None
-    if any(map(_is_opaque, step.given)):
+    if any(map(is_opaque, step.given)):
         return _as_ours(step)
     mask = step.given[-1] if key in ("_item", ".filter") else None
     is_bool = traced_label(mask) == Label.ARROW_EQUALITY
@@ -365,7 +347,7 @@ def _moved(label: str, step: Step) -> Traced:
         units.require_quantities(step.op, [*leaves(first)])
     result = step.on(mapped(bare, first), *(mapped(as_key, n) for n in rest)).run()
     if label in (*MASKED, Label.POLARS) and not rank_of(values_of(result)):
-        return conversions.total(result, label, models.model_of(first)[0])
+        return conversions.scalar(result, label, models.model_of(first)[0])
     if step.op == "diff":
         label = Label.MASKED if valid_of(result) is not None else Label.NO_MASK
     if is_shared := is_view(result, first):
@@ -401,18 +383,18 @@ def _computed(key: str, label: str, rule: Rule | Way, step: Step) -> Traced:
     else:
         result = _applied(rule, How(step.op, dtype, meaning, model), step.each(bare))
     own, is_scalar = meaning_of(result), not rank_of(values_of(result))
-    if isinstance(meaning, Time) or isinstance(own, Time):
-        is_same = isinstance(own, Time) and isinstance(meaning, Time)
-        is_same = is_same and (own.dtype == meaning.dtype or (is_scalar and label == Label.POLARS))
-        meaning = is_same and meaning._replace(dtype=own.dtype)
+    if isinstance(meaning, Time) and isinstance(own, Time):
+        is_same = own.dtype == meaning.dtype or (is_scalar and label == Label.POLARS)
+        meaning = meaning._replace(dtype=own.dtype)
     else:
         is_same = dtype_of(values_of(result)) == dtype or type(model) in (bool, int, float)
+        is_same = is_same and not (isinstance(meaning, Time) or isinstance(own, Time))
     if not is_same:
         raise NotImitatedError("for these dtypes")
     result = carrying(values_of(result), valid_of(result), meaning) if meaning or own else result
     kind = label_of(model)
     if is_scalar and kind != Label.XARRAY and kind not in _ARROW and not isinstance(meaning, Unit):
-        return conversions.total(result, label, model)
+        return conversions.scalar(result, label, model)
     if label == Label.FRAME and result.ndim == 1:
         axes = axes and (axes[1 - step.option("axis", 0, at=1)],)
     if not kind:

@@ -1,7 +1,5 @@
 """Puts a library's label on a traced value, and takes it off as that library's conversions do."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -23,7 +21,7 @@ from akg_compare.frontend.annotated.value import (
 )
 from akg_compare.frontend.spellings.common import cast, dtype_of, rank_of
 from akg_compare.frontend.tracing import trace
-from akg_compare.frontend.values import Number, Operand, Traced, fresh, lift, run
+from akg_compare.frontend.values import Number, Traced, fresh, lift, run
 from akg_compare.interop.columns.column import Opaque, Time
 from akg_compare.interop.columns.libraries import Label, label_of
 
@@ -65,11 +63,11 @@ def as_masked(value: AnnotatedArray) -> Traced:
     """Return what an `ac` function gives for a result with nulls, which has 0 under its mask."""
     result = AnnotatedArray(values_of(nulls.filled(value)), value._valid, value._meaning)
     if not rank_of(result._values):
-        return total(result, Label.MASKED)
+        return scalar(result, Label.MASKED)
     return labelled(result, Label.OTHER if isinstance(value._meaning, Time) else Label.MASKED)
 
 
-def total(value: Traced, label: str, model: object = None) -> Traced:
+def scalar(value: Traced, label: str, model: object = None) -> Traced:
     """Return a scalar that a column gave. If the model is a Python number, so is this."""
     own, is_python = values_of(value), type(model) in dtypes.WEAK_TYPES
     if is_python and dtype_of(own) != "uint64":
@@ -104,10 +102,10 @@ def as_numpy(value: Traced) -> Traced:
         return value._as_numpy()
     if value._label in (Label.OTHER, Label.ARROW_EQUALITY) or isinstance(value._meaning, Opaque):
         decline()
-    return _converted(value, models.tried(np.asarray, [models.model_of(value)], {}))
+    return _converted(value, models.result_of("np.asarray", Step.of("np.asarray", [value], {})))
 
 
-def is_row_mask(key: Operand | None) -> bool:
+def is_row_mask(key: object) -> bool:
     return key is not None and not meaning_of(key) and (dtype_of(key), rank_of(key)) == ("bool", 1)
 
 

@@ -50,8 +50,8 @@ def row_numbers(column: object) -> Traced:
     return fresh(nodes.position(lift(column), [0]))
 
 
-def columns_of(value: object) -> list[Traced] | None:
-    return value._all_columns() if isinstance(value, Table) else None
+def columns_of(value: object) -> list[Traced]:
+    return value._all_columns() if isinstance(value, Table) else []
 
 
 class Table(Composite):
@@ -168,13 +168,14 @@ class Table(Composite):
         if not self._label or len(set(names)) < len(names):
             self._refuse("fields as one array")
         made = Table(self._trace, self._template, {name: self._column(name) for name in names})
-        made._picked, made._is_changed = names, True
-        made._labels = self._labels[0], alignment.Axis(Named(tuple(names)), 1)
-        made._note_dtypes()
+        made._picked, made._labels = names, self._labels
+        made._note_change()
         return made
 
-    def _note_dtypes(self) -> None:
+    def _note_change(self) -> None:
         """A frame of pandas is one array only while all its columns have one plain dtype."""
+        self._is_changed = True
+        self._labels = self._labels[0], alignment.Axis(Named(tuple(self._names())), 1)
         if self._label in _OF_PANDAS:
             found = {_plain_dtype(self._columns.get(name)) for name in self._names()}
             self._label = Label.FRAME if len(found) == 1 and all(found) else Label.MIXED_FRAME
@@ -190,16 +191,13 @@ class Table(Composite):
             self._refuse("rows")
         alignment.meet([self, given], from_left=True)
         # The rows are a copy, which a later write to this table does not reach.
+        whole = Table(self._trace, self._template, dict(self._columns))
+        whole._is_changed, whole._kept, whole._picked = self._is_changed, self._kept, self._picked
+        whole._label, whole._labels = self._label, self._labels
         rows = Table(self._trace, self._template, {})
-        rows._kept, rows._label = (self._copy(), fresh(lift(mask))), self._label
+        rows._kept, rows._label = (whole, fresh(lift(mask))), self._label
         rows._labels = alignment.kept(self._labels, lift(mask))
         return rows
-
-    def _copy(self) -> Table:
-        made = Table(self._trace, self._template, dict(self._columns))
-        made._is_changed, made._kept, made._picked = self._is_changed, self._kept, self._picked
-        made._label, made._labels = self._label, self._labels
-        return made
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if not isinstance(key, str):
@@ -217,9 +215,7 @@ class Table(Composite):
             alignment.meet([given, self], from_left=True)
             own = value.copy().rename(key)
         self._columns[key] = own
-        self._is_changed = True
-        self._labels = self._labels[0], alignment.Axis(Named(tuple(self._names())), 1)
-        self._note_dtypes()
+        self._note_change()
 
     def __delitem__(self, key: Hashable) -> None:
         self._trace.refuse("a column cannot be deleted; drop it before or after the call")

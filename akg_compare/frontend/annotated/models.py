@@ -3,15 +3,12 @@
 That gives the kind and the dtype of its result, and its errors, for the version that is installed.
 """
 
-import operator
-import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.errors import TraceError
+from akg_compare.errors import DTypeError, TraceError
 from akg_compare.frontend.annotated.value import (
     ELEMENTWISE,
     NullableScalar,
@@ -21,21 +18,13 @@ from akg_compare.frontend.annotated.value import (
     values_of,
 )
 from akg_compare.frontend.spellings.common import dtype_of, rank_of
+from akg_compare.frontend.spellings.probing import function_of, in_place, tried
 from akg_compare.frontend.table import words
 from akg_compare.frontend.values import Traced, is_python, plain
 from akg_compare.interop.columns import libraries, reading
 from akg_compare.interop.columns.column import Column, Meaning, Opaque, Time
 from akg_compare.interop.columns.libraries import Label, label_of
-from akg_compare.ir import scalars
 
-OPERATORS: dict[str, Callable[..., object]] = {
-    **scalars.PYTHON_OPERATORS,
-    "positive": operator.pos,
-    "invert": operator.invert,
-    "matmul": operator.matmul,
-    "left_shift": operator.lshift,
-    "right_shift": operator.rshift,
-}
 REDUCING = words("""sum mean max min std var any all count argmax argmin cumsum average nansum
     nanmean nanmax nanmin nanstd""")
 # Enough for a variance, beside a null.
@@ -72,8 +61,11 @@ def model_of(value: Any, is_operand: bool = True) -> Any:
     return libraries.made(label, values, is_null, meaning)
 
 
-def _of_step(step: Step) -> Step:
-    """Return a step on models. A list that stands for rows gets as many, and an axis is itself."""
+def result_of(key: str, step: Step) -> object:
+    """Return what a step gives on models of its operands, or the error that it raises.
+
+    A list that stands for rows gets as many as a model has, and an axis stays as it is.
+    """
     is_elementwise = step.name == "._operator" or step.op in ELEMENTWISE
 
     def model(place: int | str, value: object) -> object:
@@ -83,40 +75,16 @@ def _of_step(step: Step) -> Step:
         is_rows = is_elementwise and type(found) in (list, tuple)
         return model_of(np.asarray(found)).tolist() if is_rows else found
 
-    return step._replace(operands={key: model(key, each) for key, each in step.operands.items()})
+    models = {place: model(place, each) for place, each in step.operands.items()}
+    return tried(function_of(key), *step._replace(operands=models).split())
 
 
-def _function_of(key: str) -> Callable[..., object]:
-    """Return the real function of a step, as the table of libraries spells it."""
-    if key.startswith("np."):
-        return operator.attrgetter(key[3:])(np)
-    if not key.startswith("."):
-        return operator.getitem if key == "_item" else OPERATORS[key]
-
-    def method(x: object, *arguments: object, **keywords: object) -> object:
-        found = getattr(x, key[1:])
-        return found(*arguments, **keywords) if callable(found) else found
-
-    return method
-
-
-def tried(function: Callable[..., object], arguments: Any, keywords: Any) -> Any:
-    """Return what a function gives for these models, or the error that it raises."""
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
-        try:
-            return function(*arguments, **keywords)
-        except Exception as error:
-            return error
-        except BaseException as error:
-            if type(error).__name__ != "PanicException":
-                raise
-            return RuntimeError(str(error))
-
-
-def result_of(key: str, step: Step) -> Any:
-    """Return what a step gives on models of its operands, or the error that it raises."""
-    return tried(_function_of(key), *_of_step(step).split())
+def in_place_result_of(name: str, *operands: object) -> object:
+    """Return what an augmented assignment gives on models, and raise if it raises."""
+    model = tried(in_place(name), map(model_of, operands), {})
+    if isinstance(model, Exception):
+        raise DTypeError(f"this in-place step fails ({model}); write it out, as in x = x + y")
+    return model
 
 
 def compares_times(step: Step, model: object) -> bool:

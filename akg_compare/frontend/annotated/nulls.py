@@ -53,13 +53,13 @@ def truths(value: Operand) -> Truths:
     return (own, ~own) if valid is None else (own & valid, ~own & valid)
 
 
-def as_mask(value: Operand) -> Traced:
+def as_mask(value: Traced) -> Traced:
     """A null selects nothing. Other operands stay as they are."""
     is_mask = valid_of(value) is not None and dtype_of(value._values) == "bool"
     return truths(value)[0] if is_mask else value
 
 
-def filled(value: Operand, filler: Operand = None) -> Traced:
+def filled(value: Traced, filler: Operand = None) -> Traced:
     """Return an operand with something in place of its nulls, by default 0."""
     if valid_of(value) is None:
         return value

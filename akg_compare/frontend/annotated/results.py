@@ -19,7 +19,7 @@ from akg_compare.ir.nodes import Node
 
 _HOLDING_ZONES = {Label.SERIES, Label.INDEX, Label.ARROW_BACKED, Label.POLARS}
 _HOLDING_ZONES |= {Label.ARROW, Label.ARROW_CHUNKS}
-# A total of nothing. For the other kinds of pandas it is NA.
+# What a reduction of no elements gives. For the other kinds of pandas it is NA.
 _NULLS: dict[str, Callable[[], object]] = {
     Label.POLARS: lambda: None,
     **dict.fromkeys((Label.MASKED, Label.NO_MASK), lambda: np.ma.masked),

@@ -9,7 +9,7 @@ from akg_compare import dtypes
 from akg_compare.errors import DTypeError, TraceError
 from akg_compare.frontend.annotated import alignment, nulls, operations, ticks, times, units
 from akg_compare.frontend.annotated.conversions import is_row_mask, labelled
-from akg_compare.frontend.annotated.frames import Table, row_numbers
+from akg_compare.frontend.annotated.frames import Table, columns_of, row_numbers
 from akg_compare.frontend.annotated.times import is_time
 from akg_compare.frontend.annotated.value import (
     ELEMENTWISE,
@@ -163,18 +163,14 @@ def _numbers(value: Traced, step: str) -> Traced:
 
 def _of_frames(step: Step) -> Traced:
     """A frame whose columns no one array could hold goes column by column."""
-
-    def columns(value: object) -> Any:
-        return [value[key] for key in value._all_names()] if isinstance(value, Table) else None
-
     if step.op == "filter":
         return step.given[0][step.given[1]]
     if step.op == "isin" and isinstance(step.given[0], Table):
-        return np.stack([step.on(each).run() for each in columns(step.given[0])], -1)
+        return np.stack([step.on(each).run() for each in columns_of(step.given[0])], -1)
     if step.op in ELEMENTWISE:
-        rows = frames.by_column(step.given, columns)
+        rows = frames.by_column(step.given, columns_of)
         return np.stack([step.on(*each).run() for each in rows], -1)
-    return step.each(lambda n: np.stack(columns(n), -1) if isinstance(n, Table) else n).run()
+    return step.each(lambda n: np.stack(columns_of(n), -1) if isinstance(n, Table) else n).run()
 
 
 def _plain_array(step: Step) -> Traced:
@@ -265,7 +261,8 @@ def _ptp(step: Step) -> Traced:
     return high - low
 
 
-_OWN: dict[str, operations.Rule] = {
+# These have one rule for all that an operand may carry.
+_OWN: dict[str, Callable[[Step], object]] = {
     "dtype": _dtype,
     **dict.fromkeys(("values", "to_numpy", "asarray", "asanyarray"), _plain_array),
     "_augmented": _augmented,

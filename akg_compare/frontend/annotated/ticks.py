@@ -13,10 +13,10 @@ from akg_compare.ir.ops import Fault
 
 DType = np.dtype[np.generic]
 NOT_A_TIME, _MOST = -(2**63), 2**63 - 1
-_SECONDS = {
-    unit: Fraction(1, 1000**n) for n, unit in enumerate(["s", "ms", "us", "ns", "ps", "fs", "as"])
+_SECONDS: dict[str, Fraction | int] = {"W": 604800, "D": 86400, "h": 3600, "m": 60, "s": 1}
+_SECONDS |= {
+    unit: Fraction(1, 1000**n) for n, unit in enumerate(["ms", "us", "ns", "ps", "fs", "as"], 1)
 }
-_SECONDS |= {"W": 604800, "D": 86400, "h": 3600, "m": 60}
 _MONTHS = {"Y": 12, "M": 1}
 # The calendar repeats after 400 years. Years are counted from March, which puts leap days last.
 _ERA_MONTHS, _ERA_DAYS = 4800, 146097

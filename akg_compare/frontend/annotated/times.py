@@ -208,6 +208,8 @@ def clip(step: Step) -> Traced:
 def chosen(step: Step) -> Traced:
     """Return `where`, `select` or a join, whose operands take one unit."""
     skipped = step.given[: step.op in ("where", "select")]
+    if any(map(is_time, leaves(skipped))):
+        step.refuse()
     rest = step.given[len(skipped) : None if skipped else 1]
     unit, own = aligned(*leaves(rest))
     found = iter(own)

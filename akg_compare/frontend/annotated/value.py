@@ -168,6 +168,10 @@ def values_of(value: object) -> Any:
     return value._values if isinstance(value, AnnotatedArray) else value
 
 
+def is_opaque(value: object) -> bool:
+    return isinstance(meaning_of(value), Opaque)
+
+
 def traced_label(value: object) -> str:
     """Return the `Label` of a traced column, or "" for any other operand."""
     return getattr(value, "_label", "")

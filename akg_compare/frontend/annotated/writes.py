@@ -1,11 +1,10 @@
 """In-place steps on other libraries' columns. Each writes as its library does, or is refused."""
 
-import operator
 from typing import NoReturn
 
 import numpy as np
 
-from akg_compare.errors import DTypeError, TraceError
+from akg_compare.errors import TraceError
 from akg_compare.frontend.annotated import alignment, models, nulls
 from akg_compare.frontend.annotated.conversions import MASKED, as_key, as_numpy, bare, labelled
 from akg_compare.frontend.annotated.imitations import methods, shared
@@ -46,7 +45,7 @@ def augmented(name: str, target: Traced, other: Traced) -> Traced:
     if not isinstance(target, AnnotatedArray):
         _refuse(target)
     if label not in _OF_PANDAS:
-        _require_allowed(name, target, other)
+        models.in_place_result_of(name, target, other)
     if label in MASKED and name in _IDENTITIES and valid_of(other) is None:
         step = np.where(nulls.validity(bare(target)), array(bare(other)), bool(_IDENTITIES[name]))
         run("._augmented", (name, target._values, step), {})
@@ -70,15 +69,6 @@ def _is_scalar(value: Traced) -> bool:
     return isinstance(value, NullableScalar) or not (value._label or rank_of(values_of(value)))
 
 
-def _require_allowed(name: str, target: Traced, other: Traced) -> Traced:
-    """Return what the step gives for models, and raise if it raises."""
-    step = getattr(operator, f"i{models.OPERATORS[name].__name__.strip('_')}")
-    model = models.tried(step, [*map(models.model_of, (target, other))], {})
-    if isinstance(model, Exception):
-        raise DTypeError(f"this in-place step fails ({model}); write it out, as in x = x + y")
-    return model
-
-
 def _of_plain(name: str, target: Traced, other: Traced) -> Traced:
     """NumPy writes the other's numbers. The name may then be bound to a column that wraps them."""
     if other._label == Label.OURS or isinstance(other, NullableScalar):
@@ -86,7 +76,7 @@ def _of_plain(name: str, target: Traced, other: Traced) -> Traced:
         return run("._augmented", (name, target, bare(run_on)), {})
     if other._label not in (*MASKED, Label.SERIES, Label.XARRAY, Label.DATETIME, Label.TIMESTAMP):
         decline("in place, into a plain array")
-    model = _require_allowed(name, target, other)
+    model = models.in_place_result_of(name, target, other)
     numbers = bare(other) if meaning_of(other) else as_numpy(other)
     result = run("._augmented", (name, target, numbers), {})
     if isinstance(model, np.ndarray):

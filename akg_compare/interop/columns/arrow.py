@@ -1,21 +1,23 @@
 """Reads any column that speaks the Arrow C data interface, where it lies."""
 
 from importlib.util import find_spec
-from typing import Any
 
 import numpy as np
 
 from akg_compare import versions
 from akg_compare.errors import DTypeError
 from akg_compare.forks import no_fork
+from akg_compare.interop.adapter import Array
 from akg_compare.interop.columns.column import (
-    Bits,
+    Bitmap,
     Chunk,
     Column,
-    Opaque,
+    Foreign,
+    Reading,
     Time,
     Zone,
     blank,
+    categorical,
     opaque,
 )
 
@@ -31,7 +33,7 @@ _OTHERS = {"u": "string", "U": "string", "vu": "string", "d": "decimal"}
 _OTHERS |= {"z": "binary", "Z": "binary", "vz": "binary", "w": "binary", "tt": "time of day"}
 
 
-def read(value: Any, name: str) -> Any:
+def read(value: Foreign, name: str) -> Reading:
     """Return a `Column`, or an array if that says it all."""
     with no_fork:
         if not find_spec("nanoarrow"):
@@ -58,9 +60,8 @@ def read(value: Any, name: str) -> Any:
     stored, time = _TIMES.get(code) or (_NUMBERS.get(code, "?"), None)
     views = [each.view() for each in chunks]
     has_nulls = any(each.null_count for each in views)
-    parts = [_chunk(each, np.dtype(stored), has_nulls) for each in views] or [
-        Chunk(np.empty(0, stored))
-    ]
+    parts = [_chunk(each, np.dtype(stored), has_nulls) for each in views]
+    parts = parts or [Chunk(np.empty(0, stored))]
     if extension == b"arrow.bool8":
         parts = [each._replace(values=each.values != 0) for each in parts]
     if len(parts) == 1 and not (has_nulls or time or parts[0].packed):
@@ -68,30 +69,30 @@ def read(value: Any, name: str) -> Any:
     return Column(parts, Time(np.dtype(time), Zone.of(zone)) if time else None)
 
 
-def _chunk(view: Any, dtype: np.dtype[Any], has_nulls: bool) -> Chunk:
+def _chunk(view: Foreign, dtype: np.dtype[np.generic], has_nulls: bool) -> Chunk:
     start, length = view.offset, view.length
 
-    def bits(buffer: int) -> Bits:
+    def bits(buffer: int) -> Bitmap:
         count = (start % 8 + length + 7) // 8
-        return Bits(np.frombuffer(view.buffer(buffer), _BYTE, count, start // 8), start % 8)
+        return Bitmap(np.frombuffer(view.buffer(buffer), _BYTE, count, start // 8), start % 8)
 
     valid = bits(0) if view.null_count else None
     if has_nulls and not valid:
-        valid = Bits(np.broadcast_to(np.uint8(255), ((length + 7) // 8,)), 0)
+        valid = Bitmap(np.broadcast_to(np.uint8(255), ((length + 7) // 8,)), 0)
     if dtype.kind == "b":
         return Chunk(blank((length,)), bits(1), valid)
     return Chunk(np.frombuffer(view.buffer(1), dtype, length, start * dtype.itemsize), None, valid)
 
 
-def _has_nulls(chunk: Any) -> bool:
+def _has_nulls(chunk: Foreign) -> bool:
     return bool(chunk.null_count) or any(map(_has_nulls, chunk.children))
 
 
-def _is_numeric(array: Any) -> bool:
+def _is_numeric(array: Array) -> bool:
     return array.dtype.kind in "biufc"
 
 
-def _categories(schema: Any, chunks: list[Any], shape: tuple[int, ...]) -> Column:
+def _categories(schema: Foreign, chunks: list[Foreign], shape: tuple[int, ...]) -> Column:
     """Categories that are numbers, and have no order of their own, also serve as those.
 
     A null may be among the indices, or among the values that they pick.
@@ -108,12 +109,10 @@ def _categories(schema: Any, chunks: list[Any], shape: tuple[int, ...]) -> Colum
         indices = np.where(is_null, len(own), indices.astype(np.intp))
         values.append(np.append(own, dtype.type(0))[indices])
         nulls.append(np.append(is_own_null, True)[indices])
-    is_null = np.concatenate(nulls)
-    chunk = Chunk(np.concatenate(values), None, is_null if is_null.any() else None)
-    return Column([chunk], Opaque("categorical", has_values=True))
+    return categorical(np.concatenate(values), np.concatenate(nulls))
 
 
-def _without_extra(value: Any, name: str) -> Any:
+def _without_extra(value: Foreign, name: str) -> Reading:
     count = getattr(value, "null_count", 0)
     if not (count() if callable(count) else count) and _is_numeric(array := np.asarray(value)):
         return array

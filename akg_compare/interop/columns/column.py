@@ -4,11 +4,16 @@ import bisect
 import dataclasses
 import enum
 import itertools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from akg_compare.interop.adapter import Array
+from akg_compare.interop.adapter import Array, Tensor
+
+# A column, a data frame or a scalar of pandas, Polars, Arrow, xarray or a library of units. None of
+# those is imported, so their classes cannot be named.
+Foreign = Any
 
 _OFFSETS = [np.array(bit) for bit in range(8)]
 
@@ -18,10 +23,10 @@ class Zone:
     """A time zone as its library gives it, which may not be hashable."""
 
     text: str
-    own: Any = dataclasses.field(compare=False)
+    own: Foreign = dataclasses.field(compare=False)
 
     @classmethod
-    def of(cls, own: Any) -> "Zone | None":
+    def of(cls, own: Foreign) -> "Zone | None":
         return cls(str(own), own) if own else None
 
 
@@ -44,7 +49,7 @@ class Unit:
     """A unit of pint or astropy. Pint refuses to compare those of two registries."""
 
     text: str
-    own: Any = dataclasses.field(compare=False)
+    own: Foreign = dataclasses.field(compare=False)
 
 
 class Opaque(NamedTuple):
@@ -64,46 +69,48 @@ class Nulls(enum.Enum):
     NONE, BYTES, BITS = enum.auto(), enum.auto(), enum.auto()
 
 
-class Bits(NamedTuple):
+class Bitmap(NamedTuple):
     """Arrow's bitmap, from this bit of its first byte on."""
 
     data: Array
     offset: int
 
-    def cut(self, start: int, stop: int) -> "Bits":
+    def cut(self, start: int, stop: int) -> "Bitmap":
         first, offset = divmod(self.offset + start, 8)
-        return Bits(self.data[first : (self.offset + stop + 7) // 8], offset)
+        return Bitmap(self.data[first : (self.offset + stop + 7) // 8], offset)
 
 
 class Chunk(NamedTuple):
     """Booleans may be `packed`, and the values then give only the length."""
 
     values: Any
-    packed: Bits | None = None
-    nulls: Array | Bits | None = None
+    packed: Bitmap | None = None
+    nulls: Array | Bitmap | None = None
 
     def cut(self, start: int, stop: int) -> "Chunk":
         if not start and stop == len(self.values):
             return self
 
-        def own(part: Any) -> Any:
-            return part.cut(start, stop) if isinstance(part, Bits) else part[start:stop]
+        def own(part: Array | Bitmap) -> Any:
+            return part.cut(start, stop) if isinstance(part, Bitmap) else part[start:stop]
 
         return Chunk(*(None if part is None else own(part) for part in self))
 
     def unpacked(self) -> tuple[Array, Array]:
-        """Return the values of a chunk that has a bitmap of nulls, and where those are."""
-        assert isinstance(self.nulls, Bits)
-        length = len(self.values)
-        values = _unpacked(self.packed, length).view(bool) if self.packed else self.values
-        return values, _unpacked(self.nulls, length) == 0
+        """Return the values and where they are null, with a byte for each flag."""
+        values, is_null = self.values, self.nulls
+        if self.packed:
+            values = _unpacked(self.packed, len(values)).view(bool)
+        if isinstance(is_null, Bitmap):
+            is_null = _unpacked(is_null, len(values)) == 0
+        return values, blank(np.shape(values)) if is_null is None else is_null
 
-    def arrays(self) -> list[Any]:
+    def arrays(self) -> list[Array]:
         """Return the operands of a kernel, the values last. A bitmap makes two."""
-        found: list[Any] = []
+        found: list[Array] = []
         for part in self[::-1]:
             if part is not None:
-                found += [part.data, _OFFSETS[part.offset]] if isinstance(part, Bits) else [part]
+                found += [part.data, _OFFSETS[part.offset]] if isinstance(part, Bitmap) else [part]
         return found
 
 
@@ -128,7 +135,7 @@ class Column:
         if len(self.chunks) > 1:
             *self.starts, length = 0, *itertools.accumulate(len(n.values) for n in self.chunks)
             self.shape = (length,)
-        nulls = Nulls.BITS if isinstance(first.nulls, Bits) else Nulls.BYTES
+        nulls = Nulls.BITS if isinstance(first.nulls, Bitmap) else Nulls.BYTES
         self.form = Form(
             self.meaning, bool(first.packed), Nulls.NONE if first.nulls is None else nulls
         )
@@ -152,14 +159,12 @@ class Column:
         chunk = self.chunks[0]
         if len(self.shape) == 1:
             chunk, index = self.cut(index[0], index[0] + 1), (0,)
-        if isinstance(chunk.nulls, Bits):
-            if not _unpacked(chunk.nulls, 1)[0]:
-                return None
-        elif chunk.nulls is not None and chunk.nulls[index]:
-            return None
-        if chunk.packed:
-            return bool(_unpacked(chunk.packed, 1)[0])
-        return np.asarray(chunk.values[index]).item()
+        values, is_null = chunk.unpacked()
+        return None if is_null[index] else np.asarray(values[index]).item()
+
+
+# What reading an operand gives: a `Column`, or an array of any library if numbers say it all.
+Reading = Column | Tensor
 
 
 def blank(shape: tuple[int, ...]) -> Array:
@@ -171,10 +176,16 @@ def opaque(name: str, shape: tuple[int, ...]) -> Column:
     return Column([Chunk(blank(shape))], Opaque(name))
 
 
-def _unpacked(bits: Bits, length: int) -> Array:
+def categorical(values: Array, is_null: Array) -> Column:
+    """Return a column of categories that also serve as numbers."""
+    chunk = Chunk(values, None, is_null if is_null.any() else None)
+    return Column([chunk], Opaque("categorical", has_values=True))
+
+
+def _unpacked(bits: Bitmap, length: int) -> Array:
     return np.unpackbits(bits.data, bitorder="little")[bits.offset : bits.offset + length]
 
 
-def _joined_bits(bitmaps: Any, lengths: list[int]) -> Bits:
+def _joined_bits(bitmaps: Iterable[Bitmap], lengths: list[int]) -> Bitmap:
     whole = np.concatenate([*map(_unpacked, bitmaps, lengths)])
-    return Bits(np.packbits(whole, bitorder="little"), 0)
+    return Bitmap(np.packbits(whole, bitorder="little"), 0)

@@ -9,8 +9,10 @@ import numpy as np
 
 from akg_compare.errors import DTypeError
 from akg_compare.interop.columns import frames, reading
-from akg_compare.interop.columns.column import Column, Opaque
+from akg_compare.interop.columns.column import Column, Foreign, Opaque
 
+# One value of a column, as a Python object.
+Item = Any
 _EPOCH = datetime.datetime(1970, 1, 1)
 # The extensions whose stored values say it all.
 _PLAIN_EXTENSIONS = ("arrow.uuid", "arrow.json", "arrow.bool8")
@@ -20,24 +22,25 @@ _PLAIN_EXTENSIONS = ("arrow.uuid", "arrow.json", "arrow.bool8")
 class FineTime:
     """One of Python's times, which end at microseconds, and the nanoseconds after it."""
 
-    time: Any
+    time: datetime.datetime | datetime.time | datetime.timedelta
     nanoseconds: int
 
     def __repr__(self) -> str:
         return f"{self.time} + {self.nanoseconds} ns"
 
 
-def items_of(column: Any) -> list[Any] | None:
+def items_of(column: Foreign) -> list[Item] | None:
     """Return the values, with None for each null; or None if they are numbers or plain times."""
     found = reading.read(column, "a leaf")
     if isinstance(found, np.ndarray) and found.dtype.hasobject:
         return found.ravel().tolist()
-    is_opaque = isinstance(found, Column) and isinstance(found.meaning, Opaque)
-    if not is_opaque or found.meaning.has_values:
+    meaning = found.meaning if isinstance(found, Column) else None
+    if not isinstance(meaning, Opaque) or meaning.has_values:
         return None
     library = frames.library_of(column)
     if library == "pandas" and hasattr(column.dtype, "pyarrow_dtype"):
-        return _of_arrow(getattr(column, "array", column).__arrow_array__())
+        own: Foreign = getattr(column, "array", column)
+        return _of_arrow(own.__arrow_array__())
     if library == "pandas" and getattr(column, "nlevels", 1) > 1:
         return column.to_list()
     if library == "pandas":
@@ -47,11 +50,11 @@ def items_of(column: Any) -> list[Any] | None:
     if library == "polars":
         return _of_polars(column)
     if not hasattr(column, "__array__"):
-        raise DTypeError(f"a {type(column).__name__} of {found.meaning.name} needs pyarrow")
+        raise DTypeError(f"a {type(column).__name__} of {meaning.name} needs pyarrow")
     return np.ravel(column).tolist()
 
 
-def exact(item: Any) -> Any:
+def exact(item: Item) -> Item:
     """Return NumPy's and pandas' times as `items_of` gives those of Arrow and Polars."""
     is_zoned = getattr(item, "tzinfo", None) is not None
     if frames.library_of(item) == "pandas" and hasattr(item, "asm8"):
@@ -68,21 +71,21 @@ def exact(item: Any) -> Any:
     return _time("duration" if item.dtype.kind == "m" else "date", item.item(), is_zoned)
 
 
-def _time(kind: str, nanoseconds: int, is_zoned: bool) -> Any:
+def _time(kind: str, nanoseconds: int, is_zoned: bool) -> Item:
     whole, rest = divmod(nanoseconds, 1000)
-    time: Any = datetime.timedelta(microseconds=whole)
+    time: Item = datetime.timedelta(microseconds=whole)
     if kind != "duration":
         time = (_EPOCH + time).replace(tzinfo=datetime.UTC if is_zoned else None)
         time = time.time() if kind in ("time", "time64") else time
     return FineTime(time, rest) if rest else time
 
 
-def _of_arrow(column: Any) -> list[Any]:
+def _of_arrow(column: Foreign) -> list[Item]:
     is_exact = not any(mark in str(column.type) for mark in ("[ns", "extension<"))
     return column.to_pylist() if is_exact else [*map(_of_scalar, column)]
 
 
-def _of_scalar(scalar: Any) -> Any:
+def _of_scalar(scalar: Foreign) -> Item:
     pa, kind = sys.modules["pyarrow"], scalar.type
     if not scalar.is_valid:
         return None
@@ -104,7 +107,7 @@ def _of_scalar(scalar: Any) -> Any:
     return scalar.as_py()
 
 
-def _of_polars(column: Any) -> list[Any]:
+def _of_polars(column: Foreign) -> list[Item]:
     pl, kind = sys.modules["polars"], column.dtype
     if not any(mark in str(kind) for mark in ("'ns'", "Time", "Extension")):
         return column.to_list()
@@ -113,7 +116,7 @@ def _of_polars(column: Any) -> list[Any]:
     if isinstance(kind, pl.Struct):
         names = column.struct.fields
         rows = zip(*(_of_polars(column.struct[n]) for n in range(len(names))), strict=True)
-        own: list[Any] = [dict(zip(names, row, strict=True)) for row in rows]
+        own: list[Item] = [dict(zip(names, row, strict=True)) for row in rows]
     elif hasattr(kind, "ext_name"):
         own = [(kind.ext_name(), kind.ext_metadata(), n) for n in _of_polars(column.ext.storage())]
     elif kind.is_temporal():

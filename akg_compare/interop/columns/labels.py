@@ -2,12 +2,13 @@
 
 import itertools
 import reprlib
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from akg_compare.errors import LabelError, LabelWarning, warn
+from akg_compare.interop.columns.column import Foreign
 from akg_compare.interop.columns.frames import library_of
 
 _FIXES = {
@@ -20,18 +21,18 @@ _SIDES = ("actual", "expected")
 
 
 class _Axis(NamedTuple):
-    name: Any
-    labels: Any
+    name: Hashable
+    labels: Foreign
     size: int | None = None
 
 
 class Named(NamedTuple):
     """Stands for some columns of a frame."""
 
-    column_names: tuple[Any, ...]
+    column_names: tuple[Hashable, ...]
 
 
-def axes_of(value: Any) -> list[_Axis]:
+def axes_of(value: Foreign) -> list[_Axis]:
     """Return nothing for an operand with no labels."""
     library = library_of(value)
     if library == "xarray" and hasattr(value, "dims"):
@@ -44,7 +45,7 @@ def axes_of(value: Any) -> list[_Axis]:
     return [_Axis(None, None), _Axis(None, names)] if names else []
 
 
-def check(named: Iterable[tuple[str, Any]], from_left: bool = False) -> None:
+def check(named: Iterable[tuple[str, object]], from_left: bool = False) -> None:
     """Check operands that meet element by element, lined up from the right or from the left."""
     labelled = [(name, value, axes) for name, value in named if (axes := axes_of(value))]
     step = 1 if from_left else -1
@@ -53,7 +54,7 @@ def check(named: Iterable[tuple[str, Any]], from_left: bool = False) -> None:
             _check_axes((one, other), library_of(value), left, right)
 
 
-def require_same(actual: Any, expected: Any, rows_only: bool = False) -> None:
+def require_same(actual: Foreign, expected: Foreign, rows_only: bool = False) -> None:
     """Refuse the two sides of a comparison unless all the labels that both have are equal."""
     axes = [axes_of(each)[: 1 if rows_only else None] for each in (actual, expected)]
     for left, right in zip(axes[0][::-1], axes[1][::-1], strict=False):
@@ -65,12 +66,8 @@ def require_same(actual: Any, expected: Any, rows_only: bool = False) -> None:
     for side, own, its in zip(_SIDES, axes, axes[::-1], strict=True):
         # Row numbers, even with gaps, are what a frame with no index would have too.
         is_lone = own and its and own[0].name is None and its[0].size is None
-        index = own[0].labels if is_lone else None
-        if (
-            index is not None
-            and len(index)
-            and (index.dtype.kind not in "iu" or index.name is not None)
-        ):
+        index: Foreign = own[0].labels if is_lone and own[0].labels is not None else ()
+        if len(index) and (index.dtype.kind not in "iu" or index.name is not None):
             fix = "use .reset_index() to compare it as a column, with drop=True to leave it out"
             raise LabelError(f"only {side} has an index; {fix}")
     one, other = _descriptions(actual), _descriptions(expected)
@@ -87,7 +84,7 @@ def require_same(actual: Any, expected: Any, rows_only: bool = False) -> None:
         raise LabelError(f"{name}: {values}; pass np.asarray() of both to compare the bare values")
 
 
-def attributes_of(value: Any) -> Mapping[Any, Any]:
+def attributes_of(value: Foreign) -> Mapping[Hashable, object]:
     """Return the attributes of an array, a frame or a group."""
     library = library_of(value)
     if library == "netCDF4" and hasattr(value, "ncattrs"):
@@ -95,7 +92,7 @@ def attributes_of(value: Any) -> Mapping[Any, Any]:
     return getattr(value, "attrs", {}) if library in ("xarray", "pandas", "h5py", "zarr") else {}
 
 
-def are_equal(one: Any, other: Any) -> bool:
+def are_equal(one: Foreign, other: Foreign) -> bool:
     """Compare two labels or attributes exactly. A NaN equals another."""
     if isinstance(one, Mapping) and isinstance(other, Mapping):
         return one.keys() == other.keys() and all(are_equal(one[n], other[n]) for n in one)
@@ -110,7 +107,7 @@ def are_equal(one: Any, other: Any) -> bool:
         return one is other
 
 
-def _descriptions(value: Any) -> dict[str, Any]:
+def _descriptions(value: Foreign) -> dict[str, object]:
     """Return what, beside its axes, says what an operand's values mean."""
     library, attributes = library_of(value), attributes_of(value)
     names = _MEANINGS[:2] if library == "netCDF4" and getattr(value, "scale", False) else _MEANINGS
@@ -131,7 +128,7 @@ def _descriptions(value: Any) -> dict[str, Any]:
     return found
 
 
-def _is_same_coordinate(one: Any, other: Any) -> bool:
+def _is_same_coordinate(one: Foreign, other: Foreign) -> bool:
     if {*one.dims} != {*other.dims} or not one.transpose(*other.dims).equals(other):
         return False
     own, its = _descriptions(one), _descriptions(other)
@@ -144,11 +141,11 @@ class Meeting(NamedTuple):
     It is strict in a step of their library, which would align labels that differ, or raise.
     """
 
-    one: tuple[Any, int]
-    other: tuple[Any, int]
+    one: tuple[object, int]
+    other: tuple[object, int]
     is_strict: bool
 
-    def check(self, arguments: Mapping[str, Any]) -> None:
+    def check(self, arguments: Mapping[str, object]) -> None:
         names = [n if isinstance(n, str) else "a captured column" for n, _ in self[:2]]
         values = [arguments[n] if isinstance(n, str) else n for n, _ in self[:2]]
         if not all(axes := [*map(axes_of, values)]):
@@ -177,7 +174,7 @@ def _check_axes(
     warn(f"{one} and {other} have different labels, and are read by position; {fix}", LabelWarning)
 
 
-def _agree(one: Any, other: Any) -> bool:
+def _agree(one: Foreign, other: Foreign) -> bool:
     """Labels of two lengths are left to broadcasting."""
     if one is None or other is None or len(one) != len(other):
         return True
@@ -189,12 +186,12 @@ def _agree(one: Any, other: Any) -> bool:
     return (are_indexes and one.equals(other)) or all(map(_is_same, one, other))
 
 
-def _is_same(one: Any, other: Any) -> bool:
+def _is_same(one: object, other: object) -> bool:
     # The answer for a null is a null.
     return one is other or (isinstance(same := one == other, bool | np.bool_) and bool(same))
 
 
-def _are_reordered(one: Any, other: Any) -> bool:
+def _are_reordered(one: Foreign, other: Foreign) -> bool:
     if getattr(one, "nlevels", 1) != getattr(other, "nlevels", 1):
         return False
     if hasattr(one, "isin") and hasattr(other, "isin"):

@@ -5,12 +5,12 @@ import enum
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from akg_compare.interop.adapter import Array
 from akg_compare.interop.columns import frames
-from akg_compare.interop.columns.column import Time, Unit
+from akg_compare.interop.columns.column import Foreign, Meaning, Time, Unit
 
 
 class Label(enum.StrEnum):
@@ -46,13 +46,13 @@ class Label(enum.StrEnum):
 QUANTITIES = (Label.PINT, Label.PINT_NUMBER, Label.ASTROPY)
 
 
-def label_of(value: Any) -> str:
+def label_of(value: Foreign) -> str:
     """Return "" for NumPy's arrays, tensors, numbers and whatever has no operators."""
     found = _row_of(value.__class__)
     return found if isinstance(found, str) else found(value)
 
 
-def _of_series(value: Any) -> str:
+def _of_series(value: Foreign) -> str:
     dtype = value.dtype
     if _is_numpys(dtype):
         return Label.SERIES
@@ -61,37 +61,36 @@ def _of_series(value: Any) -> str:
     return Label.NULLABLE if hasattr(value.array, "_mask") else Label.OTHER
 
 
-def _is_numpys(dtype: Any) -> bool:
+def _is_numpys(dtype: Foreign) -> bool:
     return not dtype.hasobject if isinstance(dtype, np.dtype) else hasattr(dtype, "tz")
 
 
-def _of_frame(value: Any) -> str:
+def _of_frame(value: Foreign) -> str:
     first, *others = set(value.dtypes) or [None]
     is_one = not others and isinstance(first, np.dtype) and first.kind in "biufc"
     return Label.FRAME if is_one else Label.MIXED_FRAME
 
 
-def _of_masked(value: Any) -> str:
+def _of_masked(value: Foreign) -> str:
     if value.hardmask or value.dtype.kind in "mM" or not value.ndim:
         return Label.OTHER
     return Label.NO_MASK if np.ma.getmask(value) is np.ma.nomask else Label.MASKED
 
 
-def _of_pint(value: Any) -> str:
+def _of_pint(value: Foreign) -> str:
     if type(value.magnitude) in (int, float):
         return Label.PINT_NUMBER
     is_plain = type(value.magnitude) is np.ndarray or isinstance(value.magnitude, np.generic)
     return Label.PINT if is_plain else Label.OTHER
 
 
-def _of_xarray(value: Any) -> str:
+def _of_xarray(value: Foreign) -> str:
     has_unit = any(hasattr(value.variable.data, name) for name in ("magnitude", "unit"))
     is_plain = isinstance(value.dtype, np.dtype) and not (value.dtype.hasobject or has_unit)
     return Label.XARRAY if is_plain else Label.OTHER
 
 
-# By a class's library and name. The nearest of an operand's classes that is here decides.
-_ROWS: dict[tuple[str, str], str | Callable[[Any], str]] = {
+_ROWS: dict[tuple[str, str], str | Callable[[Foreign], str]] = {
     ("pandas", "Series"): _of_series,
     ("pandas", "Index"): lambda n: Label.INDEX if _is_numpys(n.dtype) else Label.OTHER,
     ("pandas", "BaseMaskedArray"): Label.NULLABLE_ARRAY,
@@ -117,18 +116,18 @@ _ROWS: dict[tuple[str, str], str | Callable[[Any], str]] = {
 
 
 @functools.lru_cache(maxsize=1024)
-def _row_of(kind: type) -> str | Callable[[Any], str]:
-    keys = ((base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__)
-    return next((_ROWS[key] for key in keys if key in _ROWS), "")
+def _row_of(kind: type) -> str | Callable[[Foreign], str]:
+    return frames.row_for(kind, _ROWS) or ""
 
 
-def made(label: str, values: Any, is_null: Any = None, meaning: Any = None) -> Any:
+def made(
+    label: str, values: Array, is_null: Array | None = None, meaning: Meaning = None
+) -> Foreign:
     """Return a library's own column of a NumPy array, or its scalar if that has no axes."""
     if isinstance(meaning, Unit):
         if frames.library_of(meaning.own) == "pint":
-            return meaning.own._REGISTRY.Quantity(
-                values.item() if label == Label.PINT_NUMBER else values[()], meaning.own
-            )
+            magnitude = values.item() if label == Label.PINT_NUMBER else values[()]
+            return meaning.own._REGISTRY.Quantity(magnitude, meaning.own)
         return sys.modules["astropy.units"].Quantity(values, meaning.own, values.dtype, None)
     if label == Label.XARRAY:
         return sys.modules["xarray"].DataArray(values)
@@ -142,43 +141,43 @@ def made(label: str, values: Any, is_null: Any = None, meaning: Any = None) -> A
     return _MAKERS[label](values, is_null, zone)
 
 
-def _index(values: Any, _: Any, zone: Any) -> Any:
+def _index(values: Array, _: object, zone: object) -> Foreign:
     index = sys.modules["pandas"].Index(values)
     return index if zone is None else index.tz_localize("UTC").tz_convert(zone)
 
 
-def _series(values: Any, _: Any, zone: Any) -> Any:
+def _series(values: Array, _: object, zone: object) -> Foreign:
     return sys.modules["pandas"].Series(values if zone is None else _index(values, _, zone))
 
 
-def _nullable(values: Any, is_null: Any, _: Any) -> Any:
+def _nullable(values: Array, is_null: Array, _: object) -> Foreign:
     kind = {"b": "BooleanArray", "f": "FloatingArray"}.get(values.dtype.kind, "IntegerArray")
     return getattr(sys.modules["pandas"].arrays, kind)(values, is_null)
 
 
-def _arrow(values: Any, is_null: Any, zone: Any) -> Any:
+def _arrow(values: Array, is_null: Array, zone: object) -> Foreign:
     arrow = sys.modules["pyarrow"]
     column = arrow.array(values, mask=is_null)
     return column if zone is None else column.cast(arrow.timestamp(column.type.unit, zone))
 
 
-def _arrow_backed(*given: Any) -> Any:
+def _arrow_backed(*given: Foreign) -> Foreign:
     pandas = sys.modules["pandas"]
     return pandas.Series(pandas.arrays.ArrowExtensionArray(_arrow(*given)))
 
 
-def _polars(values: Any, is_null: Any, zone: Any) -> Any:
+def _polars(values: Array, is_null: Array, zone: object) -> Foreign:
     column = sys.modules["polars"].Series(values)
     column = column.clone().scatter(np.flatnonzero(is_null), None) if is_null.any() else column
     return column if zone is None else column.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
 
 
-def _python(values: Any, _: Any, zone: Any) -> Any:
+def _python(values: Array, _: object, zone: object) -> Foreign:
     own = values.tolist()
     return own if zone is None else [n.replace(tzinfo=datetime.UTC).astimezone(zone) for n in own]
 
 
-_MAKERS: dict[str, Callable[[Any, Any, Any], Any]] = {
+_MAKERS: dict[str, Callable[[Array, Array, Foreign], Foreign]] = {
     Label.SERIES: _series,
     Label.TIMESTAMP: _index,
     Label.INDEX: _index,

@@ -10,15 +10,19 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError
+from akg_compare.interop.adapter import Array, Tensor
 from akg_compare.interop.columns import arrow, frames
 from akg_compare.interop.columns.column import (
     Chunk,
     Column,
+    Foreign,
     Nulls,
     Opaque,
+    Reading,
     Time,
     Unit,
     Zone,
+    categorical,
     opaque,
 )
 
@@ -27,13 +31,13 @@ _TEXT = {"U": "string", "T": "string", "S": "binary"}
 _NULL = Column([Chunk(np.array(False), None, np.array(True))])
 
 
-def read(value: Any, name: str) -> Any:
+def read(value: Foreign, name: str) -> Reading:
     """Return a `Column`; or else the operand, or a plain array of it that must not be written."""
     reader = _reader_of(value.__class__)
     return reader(value, name) if reader else value
 
 
-def may_be_annotated(value: Any) -> bool:
+def may_be_annotated(value: Foreign) -> bool:
     """A quick test, which is False for plain arrays, tensors and numbers."""
     if type(value) is np.ndarray:
         return value.dtype.kind not in "biufcV"
@@ -41,10 +45,9 @@ def may_be_annotated(value: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _reader_of(kind: type) -> Callable[[Any, str], Any] | None:
-    for base in kind.__mro__:
-        if reader := _READERS.get((base.__module__.partition(".")[0], base.__name__)):
-            return reader
+def _reader_of(kind: type) -> Callable[[Foreign, str], Reading] | None:
+    if reader := frames.row_for(kind, _READERS):
+        return reader
     if issubclass(kind, _TIMES):
         return _time
     if frames.is_kind_of_frame(kind):
@@ -57,16 +60,16 @@ def _reader_of(kind: type) -> Callable[[Any, str], Any] | None:
     return _converted if is_other and "jax" not in kind.__module__ else None
 
 
-def _converted(value: Any, name: str) -> Any:
+def _converted(value: Foreign, name: str) -> Reading:
     """The conversion may give a masked array, as that of a netCDF variable does."""
     return _read_only(read(np.asanyarray(value), name))
 
 
-def _read_only(value: Any) -> Any:
+def _read_only(value: Foreign) -> Any:
     return np.broadcast_to(value, value.shape) if isinstance(value, np.ndarray) else value
 
 
-def _array(array: Any, _: str = "") -> Any:
+def _array(array: Array, _: str = "") -> Reading:
     if array.dtype.kind in "mM":
         ticks = array.view(np.dtype(np.int64).newbyteorder(array.dtype.byteorder))
         return Column([Chunk(ticks)], Time(array.dtype.newbyteorder("=")))
@@ -78,12 +81,12 @@ def _array(array: Any, _: str = "") -> Any:
     return opaque(kind, array.shape) if kind and isinstance(array, np.ndarray) else array
 
 
-def _sequence(items: Any, _: str) -> Any:
+def _sequence(items: Any, _: str) -> Reading:
     are_times = items and all(isinstance(each, _TIMES) for each in items)
     return _times(np.array(items, object)) if are_times else items
 
 
-def _time(value: Any, _: str = "") -> Column:
+def _time(value: Foreign, _: str = "") -> Column:
     """Return a scalar of Python's, NumPy's or pandas'."""
     if isinstance(value, np.generic):
         return _array(_read_only(np.array(value)))
@@ -106,7 +109,7 @@ def _time(value: Any, _: str = "") -> Column:
     return Column(_time(own).chunks, Time(own.dtype, Zone.of(offset is not None and value.tzinfo)))
 
 
-def _times(objects: Any) -> Any:
+def _times(objects: Array) -> Reading:
     if not all(isinstance(each, _TIMES) for each in objects.flat):
         return objects
     each: list[Any] = [_time(each) for each in objects.flat]
@@ -118,7 +121,7 @@ def _times(objects: Any) -> Any:
     return Column(_array(_read_only(array.reshape(objects.shape))).chunks, Time(array.dtype, zone))
 
 
-def _with_nulls(data: Any, is_null: Any, name: str) -> Any:
+def _with_nulls(data: Foreign, is_null: Tensor, name: str) -> Reading:
     found = read(data, name)
     if not is_null.any():
         return found
@@ -127,19 +130,19 @@ def _with_nulls(data: Any, is_null: Any, name: str) -> Any:
     return Column([Chunk(found, None, is_null)])
 
 
-def _masked(array: Any, name: str) -> Any:
+def _masked(array: Array, name: str) -> Reading:
     if array.dtype.names:
         raise DTypeError(f"{name} is a masked array of records; pass its fields, as in x['a']")
     return _with_nulls(np.ma.getdata(array), np.ma.getmask(array), name)
 
 
-def _quantity(magnitude: Any, unit: Any, name: str) -> Any:
+def _quantity(magnitude: Foreign, unit: Foreign, name: str) -> Column:
     found = read(np.asanyarray(magnitude), name)
     chunks = found.chunks if isinstance(found, Column) else [Chunk(_read_only(found))]
     return Column(chunks, Unit(str(unit), unit))
 
 
-def _of_astropy(value: Any, name: str) -> Any:
+def _of_astropy(value: Foreign, name: str) -> Reading:
     """Its quantities, its tables' columns and its masked arrays, which may be combined."""
     data = np.asarray(getattr(value, "unmasked", value))
     if (mask := getattr(value, "mask", None)) is not None:
@@ -148,13 +151,13 @@ def _of_astropy(value: Any, name: str) -> Any:
     return read(data, name) if unit is None else _quantity(data, unit, name)
 
 
-def _of_pandas(value: Any, name: str) -> Any:
+def _of_pandas(value: Foreign, name: str) -> Reading:
     """A series or an index with plain values stays as it is, for its labels' sake."""
     if isinstance(value.dtype, np.dtype) and value.dtype.kind in "biufc":
         return value
     if getattr(value, "nlevels", 1) > 1:
         return opaque("multi-level", value.shape)
-    own = getattr(value, "array", value)
+    own: Foreign = getattr(value, "array", value)
     if hasattr(own, "_mask"):
         # No public way gives these two without a copy.
         return _with_nulls(_read_only(own._data), own._mask, name)
@@ -166,11 +169,7 @@ def _of_pandas(value: Any, name: str) -> Any:
         is_ordered = own.ordered and not own.categories.is_monotonic_increasing
         if is_ordered or own.categories.dtype.kind not in "biuf" or own.categories.empty:
             return opaque("categorical", own.shape)
-        is_null = own.codes < 0
-        chunk = Chunk(
-            np.asarray(own.categories)[own.codes], None, is_null if is_null.any() else None
-        )
-        return Column([chunk], Opaque("categorical", has_values=True))
+        return categorical(np.asarray(own.categories)[own.codes], own.codes < 0)
     if getattr(own.dtype, "tz", None) is not None:
         ticks = _read_only(own.view("i8"))
         return Column([Chunk(ticks)], Time(np.dtype(f"M8[{own.unit}]"), Zone.of(own.dtype.tz)))
@@ -181,40 +180,30 @@ def _of_pandas(value: Any, name: str) -> Any:
     return opaque("object", own.shape) if is_object else found
 
 
-def _of_xarray(value: Any, name: str) -> Any:
+def _of_xarray(value: Foreign, name: str) -> Reading:
     found = read(_read_only(data) if type(data := value.data) is np.ndarray else data, name)
     return found if isinstance(found, Column) else value
 
 
-def _of_dataset(value: Any, name: str) -> Any:
+def _of_dataset(value: Foreign, name: str) -> Reading:
     fix = "pass its variables, as in ds['t'], or dict(ds) to a fused function"
     raise DTypeError(f"{name} is an xarray {type(value).__name__}, which is no one array; {fix}")
 
 
-def _of_dask(value: Any, _: str) -> Any:
+def _of_dask(value: Foreign, _: str) -> Reading:
     is_time = value.dtype.kind in "mM"
     return Column([Chunk(value.view("i8"))], Time(value.dtype)) if is_time else value
 
 
-def _of_arrow_scalar(value: Any, name: str) -> Any:
+def _of_arrow_scalar(value: Foreign, name: str) -> Reading:
     found = arrow.read(sys.modules["pyarrow"].repeat(value, 1), name)
     if not isinstance(found, Column):
         return found[0]
-    null = None if value.is_valid else np.array(True)
-    return Column(
-        [
-            Chunk(
-                np.array(found.at((0,)) if null is None else 0, found.chunks[0].values.dtype),
-                None,
-                null,
-            )
-        ],
-        found.meaning,
-    )
+    number = np.array(found.at((0,)) if value.is_valid else 0, found.chunks[0].values.dtype)
+    return Column([Chunk(number, None, None if value.is_valid else np.array(True))], found.meaning)
 
 
-# By a class's library and name. The nearest of an operand's classes that is here decides.
-_READERS: dict[tuple[str, str], Callable[[Any, str], Any]] = {
+_READERS: dict[tuple[str, str], Callable[[Foreign, str], Reading]] = {
     ("builtins", "list"): _sequence,
     ("builtins", "tuple"): _sequence,
     ("numpy", "ndarray"): _array,
@@ -231,13 +220,10 @@ _READERS: dict[tuple[str, str], Callable[[Any, str], Any]] = {
 }
 
 
-def numbers_of(value: Any, name: str, depth: int = 2) -> Any:
+def numbers_of(value: Foreign, name: str, depth: int = 2) -> Any:
     """Return an operand for what takes numbers alone, such as a compiled kernel or a list."""
-    if (
-        depth
-        and isinstance(value, list | tuple)
-        and not set(map(type, value)) <= {*dtypes.WEAK_TYPES}
-    ):
+    is_list = depth and isinstance(value, list | tuple)
+    if is_list and not set(map(type, value)) <= {*dtypes.WEAK_TYPES}:
         for each in filter(may_be_annotated, value):
             numbers_of(each, f"an item of {name}", depth - 1)
     is_mixed = frames.is_frame(value) and not frames.is_one_array(value)

@@ -33,14 +33,7 @@ from akg_compare.frontend.annotated.value import (
     values_of,
 )
 from akg_compare.frontend.spellings.common import cast, dtype_of, failing, rank_of, typed
-from akg_compare.frontend.values import (
-    Operand,
-    Traced,
-    array,
-    is_python,
-    operate,
-    plain,
-)
+from akg_compare.frontend.values import Operand, Traced, array, is_python, operate, plain
 from akg_compare.ir.ops import Fault
 
 _DIVIDING = ("divide", "floor_divide", "remainder", "fmod")

@@ -3,6 +3,7 @@
 import functools
 import math
 import sys
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from akg_compare import dtypes
 from akg_compare.frontend.annotated import nulls
 from akg_compare.frontend.annotated.imitations.shared import (
     How,
-    Rule,
     as_nullable,
     exactly,
     has_times,
@@ -30,32 +30,18 @@ from akg_compare.frontend.annotated.value import (
 )
 from akg_compare.frontend.spellings.common import cast, dtype_of, rank_of, typed
 from akg_compare.frontend.tracing import trace
-from akg_compare.frontend.values import (
-    DTypeLike,
-    Operand,
-    Traced,
-    call,
-    plain,
-)
+from akg_compare.frontend.values import DTypeLike, Operand, Traced, call, plain
 
 
 def copy(_: How, x: Traced) -> Traced:
     return x
 
 
-def rounded(how: How, x: Traced, decimals: int = 0) -> Traced:
-    return carrying(np.round(values_of(x), decimals), valid_of(x))
-
-
-def on_data(name: str) -> Rule:
-    """Return the rule of a method that works on the data alone, and keeps the mask."""
-
-    def rule(_: How, x: Traced, *rest: Operand, **named: Operand) -> Traced:
-        if any(valid_of(each) is not None for each in (*rest, *named.values())):
-            decline("for a second masked operand")
-        return carrying(call(trace(), name, (values_of(x), *rest), named), valid_of(x))
-
-    return rule
+def on_data(how: How, x: Traced, *rest: Operand, **named: Operand) -> Traced:
+    """NumPy's method, which works on the data alone and keeps the mask."""
+    if any(valid_of(each) is not None for each in (*rest, *named.values())):
+        decline("for a second masked operand")
+    return carrying(call(trace(), f".{how.op}", (values_of(x), *rest), named), valid_of(x))
 
 
 def is_null(how: How, x: Traced) -> Traced:
@@ -104,10 +90,6 @@ def masked_filled(_: How, x: Traced, fill_value: Operand) -> Traced:
     if not is_number or kind_of(fill_value) == "f" != kind_of(x):
         decline("but for a number of the array's kind")
     return np.where(nulls.validity(x), values_of(x), typed(fill_value, dtype_of(values_of(x))))
-
-
-def masked_positions(_: How, x: Traced) -> Traced:
-    return np.flatnonzero(nulls.filled(x))
 
 
 def _clipped(x: Traced, low: Traced | None, high: Traced | None) -> Traced:
@@ -172,7 +154,7 @@ def _is_member(x: Traced, values: Traced) -> Traced:
     return found | (np.isnan(own) & np.isnan(values).any()) if kinds[0] in "fmM" else found
 
 
-def pandas_isin(_: How, x: Traced, values: Operand) -> Traced:
+def pandas_isin(_: How, x: Traced, values: Any) -> Traced:
     """Numbers are compared exactly, NaN is found among NaN, and NA among NA."""
     has_na = False
     if type(values) in (list, tuple, set, frozenset) and not is_time(x):
@@ -191,7 +173,7 @@ def nullable_isin(how: How, x: Traced, values: Operand) -> Traced:
     return pandas_isin(how, x, values)
 
 
-def polars_isin(_: How, x: Traced, other: Operand) -> Traced:
+def polars_isin(_: How, x: Traced, other: Any) -> Traced:
     if type(other) in (list, tuple, set, frozenset) and not is_time(x):
         other = _representable(
             [n for n in plain([*other]) if n is not None], dtype_of(values_of(x))

@@ -6,11 +6,7 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.frontend.annotated import nulls, ticks
-from akg_compare.frontend.annotated.imitations.shared import (
-    How,
-    kind_of,
-    without_nan,
-)
+from akg_compare.frontend.annotated.imitations.shared import How, kind_of, without_nan
 from akg_compare.frontend.annotated.times import is_time
 from akg_compare.frontend.annotated.value import (
     AnnotatedArray,
@@ -21,12 +17,7 @@ from akg_compare.frontend.annotated.value import (
     values_of,
 )
 from akg_compare.frontend.spellings.common import cast, dtype_of, failing
-from akg_compare.frontend.values import (
-    AxisLike,
-    Operand,
-    Traced,
-    array,
-)
+from akg_compare.frontend.values import AxisLike, Operand, Traced, array
 from akg_compare.ir.ops import Fault
 
 
@@ -44,6 +35,7 @@ def _identity(op: str, dtype: str) -> float:
 
 
 def skipping_nulls(how: How, x: Traced, *, ddof: Operand = 1) -> Traced:
+    """The reductions of a column with nulls take no axis."""
     return _reduced(how, x, ddof)
 
 
@@ -149,3 +141,7 @@ def unmasked_std(how: How, x: Traced, axis: AxisLike = None, *, ddof: Operand = 
 def masked_arg_extreme(how: How, x: Traced, axis: AxisLike = None) -> Traced:
     worst = _identity(how.op, dtype_of(own := values_of(x)))
     return getattr(np, how.op)(np.where(nulls.validity(x), own, worst), axis)
+
+
+def positions(_: How, x: Traced) -> Traced:
+    return np.flatnonzero(nulls.filled(x))

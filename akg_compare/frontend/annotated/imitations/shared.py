@@ -23,12 +23,7 @@ from akg_compare.frontend.annotated.value import (
     values_of,
 )
 from akg_compare.frontend.spellings.common import cast, dtype_of, failing, rank_of, typed
-from akg_compare.frontend.values import (
-    Operand,
-    Traced,
-    array,
-    is_python,
-)
+from akg_compare.frontend.values import Operand, Traced, array, is_python
 from akg_compare.interop.columns.column import Meaning
 from akg_compare.ir.ops import Fault
 
