@@ -42,7 +42,8 @@ from akg_compare.api.extension.operands import to_host
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.kinds import place_of, take
 from akg_compare.ir.shapes.spec import Spec
-from akg_compare.api.extension.operands import Array, as_operand, plain_array, readable
+from akg_compare.frontend.tracing import Array
+from akg_compare.api.extension.operands import as_operand, plain_array, readable
 from akg_compare.api.extension.operands import are_plain_on_gpu, dtype_name, in_ticks, is_in_c_order
 from akg_compare.interop.columns.column import Column
 from akg_compare.interop.columns.reading import may_be_annotated

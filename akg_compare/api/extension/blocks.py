@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from akg_compare.api.extension.operands import Array
 from akg_compare.forks import no_fork
 from akg_compare.frontend.dispatch import pieces
+from akg_compare.frontend.tracing import Array
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.columns.column import Column
 from akg_compare.interop.kinds import place_of

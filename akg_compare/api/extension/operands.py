@@ -2,12 +2,12 @@
 
 import functools
 import sys
-from typing import Any, TypeAlias
 
 import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, OptionError
+from akg_compare.frontend.tracing import Array
 from akg_compare.interop import dlpack, kinds, torch_tensors
 from akg_compare.interop.adapter import Adapter, Place
 from akg_compare.interop.columns import reading
@@ -15,9 +15,6 @@ from akg_compare.interop.columns.column import Column, Time
 from akg_compare.interop.dlpack_tensors import DLPack
 from akg_compare.interop.session import Session, read
 from akg_compare.runtime import _native
-
-# An array or a column of any library, on any device. They share no base class.
-Array: TypeAlias = Any
 
 
 def plain_array(value: object) -> Array | None:

@@ -5,13 +5,13 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
-from akg_compare.api.extension.operands import Array
 from akg_compare.forks import no_fork
 from akg_compare.frontend.annotated import nulls, times, units
 from akg_compare.frontend.annotated.ticks import is_nat
 from akg_compare.frontend.annotated.value import meaning_of
 from akg_compare.frontend.dispatch.function import Function, Results
 from akg_compare.frontend.fusion import unwatched
+from akg_compare.frontend.tracing import Array
 from akg_compare.frontend.values import fresh, lift
 from akg_compare.interop.columns.column import Time, Unit
 from akg_compare.ir import aggregates, lookups

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.api.extension.operands import Array
+from akg_compare.frontend.tracing import Array
 from akg_compare.interop import dlpack, kinds
 from akg_compare.interop.device_arrays import DeviceArray
 from akg_compare.interop.session import Session
