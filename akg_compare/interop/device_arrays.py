@@ -18,7 +18,7 @@ class DeviceArray:
     """A dense result, for a library that can only import through DLPack."""
 
     def __init__(self, queue: Queue, view: View) -> None:
-        # That of the last call to use it. Its stream may be gone by now, but not its event.
+        # The queue of the last call to use it. Its stream may be gone by now, but not its event.
         self.queue, self._view = queue, view
         try:
             self.address = queue.allocate(view.nbytes)

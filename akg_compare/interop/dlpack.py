@@ -89,7 +89,7 @@ def borrow(tensor: Tensor, name: str, **request: object) -> Borrowed:
 
     A copy is not writable, since the tensor would never see what was written.
     """
-    # By its method, which a wrapper may have taken over.
+    # The method tells JAX's arrays, also behind a wrapper that borrowed it.
     is_jax = str(getattr(tensor.__dlpack__, "__module__", "")).startswith("jax")
     if is_jax and request.get("stream") == NO_STREAM:
         # It would take -1 for a stream's handle. With none it waits on the host.

@@ -1,4 +1,4 @@
-"""One call's place on a GPU: it takes tensors where they lie, and makes results of their kind."""
+"""The device and stream of one GPU call. It borrows operands and allocates results."""
 
 import contextlib
 import itertools

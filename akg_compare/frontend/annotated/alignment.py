@@ -1,4 +1,4 @@
-"""Follows whose labels each axis of a traced column has, and notes those that meet."""
+"""Tracks where the labels of each traced axis come from, so that each call can check them."""
 
 import itertools
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _ALIGNING |= {Label.FRAME, Label.MIXED_FRAME, Label.POLARS_FRAME, Label.ARROW_TA
 
 
 class Axis(NamedTuple):
-    """An axis of an argument, by name, or of a captured column; and the masks that cut it since."""
+    """An axis of an argument, by name, or of a captured column; and the masks that filtered it."""
 
     source: object
     number: int

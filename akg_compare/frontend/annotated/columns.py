@@ -3,7 +3,7 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -47,7 +47,7 @@ from akg_compare.frontend.values import (
     run,
 )
 from akg_compare.interop.columns import frames
-from akg_compare.interop.columns.column import Opaque, Time, Unit
+from akg_compare.interop.columns.column import Time, Unit
 from akg_compare.interop.columns.libraries import QUANTITIES, Label, label_of
 
 _TIME_SCALARS = (Label.DATETIME, Label.TIMESTAMP)
@@ -59,8 +59,6 @@ _PROPERTIES = words("values data mask T magnitude m value")
 _OF_THE_TYPE = words("dtype type units unit")
 # The operands of these do not meet element by element.
 _NOT_MEETING = words("isin is_in searchsorted digitize")
-_WRITES: dict[str, Callable[..., object]] = {"._augmented": writes.augmented}
-_WRITES["._set_item"] = writes.set_item
 _SPELLED_AS = {"np.absolute": "np.abs", "np.amax": "np.max", "np.amin": "np.min"}
 _SPELLED_AS |= {"._positive": "positive", "np.permute_dims": "np.transpose"}
 _SPELLED_AS |= {"np.around": "np.round", "._item": "_item", "._as_python": "_as_python"}
@@ -85,10 +83,10 @@ def _labelled(name: str, arguments: Sequence[Any], keywords: Mapping[str, object
         return step.each(bare).run()
     if name == "._apply":
         return _by_operator(step)
-    if name in _WRITES:
+    if name in ("._augmented", "._set_item"):
         label = next(filter(None, map(traced_label, leaves(step.given))))
         try:
-            return _WRITES[name](*step.given)
+            return (writes.augmented if name == "._augmented" else writes.set_item)(*step.given)
         except NotImitatedError as cause:
             refuse("a write", label, f" {cause}")
     step = _settled(step)
@@ -140,7 +138,7 @@ def _attribute(x: Traced, name: str) -> Any:
     label, key = x._label, f".{name}"
     if name in ("shape", "ndim") or not label:
         return run("._attribute", (bare(x), name), {})
-    is_known = label not in (Label.OTHER, Label.OURS) and not isinstance(meaning_of(x), Opaque)
+    is_known = label not in (Label.OTHER, Label.OURS) and not is_opaque(x)
     if is_known and not isinstance(x, Table):
         if hasattr(model := models.model_of(x), name):
             if name in SIZES:
@@ -194,7 +192,7 @@ def _by_operator(step: Step) -> Traced:
     if Label.ARROW_EQUALITY in found:
         refuse(f"ac.{step.op}", Label.ARROW_EQUALITY)
     result = _in_library(step.each(bare))
-    if valid_of(result) is None or isinstance(result._meaning, Opaque):
+    if valid_of(result) is None or is_opaque(result):
         return result
     return conversions.as_masked(result)
 
@@ -221,10 +219,8 @@ def _imitated(key: str, label: str, step: Step) -> Traced:
     if subok != keeps and any(each._label in MASKED for each in columns):
         raise NotImitatedError(f"with subok={subok}")
     # A list has no reductions of its own, so NumPy makes an array of it.
-    is_listed = type(step.operands.get(0)) in (list, tuple) and step.op in {
-        *models.REDUCING,
-        "prod",
-    }
+    is_reducing = step.op in models.REDUCING or step.op == "prod"
+    is_listed = is_reducing and type(step.operands.get(0)) in (list, tuple)
     row = "np.array" if is_listed else key
     if all(LIBRARIES[each._label].steps.get(row) is Way.CONVERTS for each in columns):
         takes_mask = step.op in ("where", "select", "count", "flatnonzero")
@@ -287,7 +283,7 @@ def _require_one_library(key: str, label: str, step: Step, columns: list[Traced]
         )
 
 
-def _in_arrow(key: str, step: Step) -> Traced:
+def _in_arrow(key: str, step: Step) -> Traced | None:
     """pyarrow has few operators. Those that it lacks follow the rules of the `ac` functions."""
     if key.startswith("np."):
         return None

@@ -153,7 +153,7 @@ def _converted(x: AnnotatedArray, model: Any) -> Traced:
     if not is_time and model.dtype != dtype_of(own):
         own = cast(own, model.dtype)
     if x._valid is not None:
-        # Only an argument's mask is sure to have a null, which is what makes floats of integers.
+        # Integers become floats only if there is a null, which only an argument is sure to have.
         is_sure = x._source is not None and x._source[1] is None
         if not (is_time or is_sure or dtypes.is_inexact(dtype_of(x._values))):
             decline("for integers that may have nulls")

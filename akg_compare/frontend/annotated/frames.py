@@ -85,7 +85,7 @@ class Table(Composite):
         if self._kept:
             return self._kept[0]._rows()[self._kept[1]]
         first = self._first()
-        # A column that its library works on is no operand.
+        # A column that stays with its library has a length, but no node.
         return row_numbers(values_of(first) if isinstance(first, Traced) else blank((len(first),)))
 
     @property

@@ -32,7 +32,7 @@ class Way(enum.Enum):
 Steps = dict[str, Rule | Way]
 
 
-class ColumnLibrary(NamedTuple):
+class Imitation(NamedTuple):
     """Columns of one `family` may meet. `plain` is how to write `x` as a plain array."""
 
     family: str
@@ -50,10 +50,11 @@ _COMPARISONS = "less less_equal greater greater_equal equal not_equal"
 _SUMS = "add subtract multiply"
 _DIVISIONS = "divide floor_divide remainder"
 _SIGNS = "negative abs"
+_ARITHMETIC = f"{_SUMS} {_DIVISIONS} {_SIGNS}"
 _LOGIC = "bitwise_and bitwise_or bitwise_xor invert"
 _TESTS = "isnan isinf isfinite signbit logical_and logical_or logical_xor logical_not"
 _UFUNCS = f"{_TESTS} sqrt square floor ceil trunc rint sign maximum minimum fmax fmin copysign"
-_TOTALS = "sum mean max min"
+_REDUCTIONS = "sum mean max min"
 _VIEWS = "reshape ravel transpose swapaxes squeeze"
 
 # NumPy's functions that start with `np.asarray`, whatever they are given.
@@ -72,10 +73,9 @@ _OF_OTHER_KINDS = _CONVERTING | _rows(
 )
 _OF_PLAIN_VALUES = _OF_OTHER_KINDS | _rows(Way.CONVERTS, "isclose nan_to_num average select", "n")
 
-
 _PANDAS_OPERATORS = (
     _rows(elementwise.pandas_compare, _COMPARISONS, "on")
-    | _rows(elementwise.arithmetic, f"{_SUMS} {_DIVISIONS} {_SIGNS}", "on")
+    | _rows(elementwise.arithmetic, _ARITHMETIC, "on")
     | _rows(elementwise.pandas_floor_divide, "floor_divide", "on")
     | _rows(elementwise.numpy_power, "power")
     | _rows(elementwise.logic, _LOGIC, "on")
@@ -100,8 +100,8 @@ _SERIES = (
     | _rows(only("bif", methods.fill_missing), ".fillna")
     | _rows(elementwise.between(elementwise.pandas_compare), ".between")
     | _rows(methods.pandas_isin, ".isin")
-    | _rows(reductions.of_series, f"{_TOTALS} count std var", "m")
-    | _rows(functools.partial(reductions.of_series, ddof=0), f"{_TOTALS} std var", "n")
+    | _rows(reductions.of_series, f"{_REDUCTIONS} count std var", "m")
+    | _rows(functools.partial(reductions.of_series, ddof=0), f"{_REDUCTIONS} std var", "n")
     | _rows(only("bif", reductions.of_series), "argmax argmin", "nm")
     | _rows(only("bi", reductions.skipping_nan), "any all cumsum prod", "nm")
     | _rows(Way.SELECTS, "_item")
@@ -118,7 +118,7 @@ _FRAME = (
     | _PANDAS_OPERATORS
     | {key: _SERIES[key] for key in words(".abs .copy .isna .isnull .notna .notnull")}
     | _rows(Way.UNWRAPS, ".to_numpy .values")
-    | _rows(reductions.of_frame, f"{_TOTALS} count std var", "m")
+    | _rows(reductions.of_frame, f"{_REDUCTIONS} count std var", "m")
     | _rows(only("b", reductions.of_frame), "any all", "m")
 )
 _WITH_NULLS = (
@@ -143,13 +143,13 @@ _NULLABLE_ARRAY = (
     | _rows(elementwise.as_numpy_does, _TESTS, "n")
     | _rows(nan_as_null(elementwise.as_numpy_does), "sqrt floor ceil maximum minimum", "n")
     | _rows(methods.nullable_isin, ".isin")
-    | _rows(nan_as_null(reductions.skipping_nulls), f"{_TOTALS} std var", "m")
+    | _rows(nan_as_null(reductions.skipping_nulls), f"{_REDUCTIONS} std var", "m")
 )
 _NULLABLE = (
     _NULLABLE_ARRAY
     | _PANDAS_METHODS
     | _rows(reductions.skipping_nulls, ".count")
-    | _rows(nan_as_null(reductions.skipping_nulls), _TOTALS, "n")
+    | _rows(nan_as_null(reductions.skipping_nulls), _REDUCTIONS, "n")
     | _rows(nan_as_null(only("f", methods.on_data)), "round", "nm")
     | _rows(only("if", methods.nullable_clip), "clip", "nm")
     | _rows(elementwise.between(elementwise.pandas_compare), ".between")
@@ -162,12 +162,12 @@ _ARROW_BACKED = (
     | _rows(nan_as_null(elementwise.arrow_backed_divide), "divide")
     | _rows(elementwise.between(elementwise.arrow_compare), ".between")
     | _rows(only("i", methods.pandas_isin), ".isin")
-    | _rows(reductions.of_arrow, f"{_TOTALS} count std var", "m")
+    | _rows(reductions.of_arrow, f"{_REDUCTIONS} count std var", "m")
 )
 _POLARS = (
     _OF_OTHER_KINDS
     | _rows(elementwise.polars_compare, _COMPARISONS)
-    | _rows(elementwise.polars_arithmetic, f"{_SUMS} {_DIVISIONS} {_SIGNS} .abs")
+    | _rows(elementwise.polars_arithmetic, f"{_ARITHMETIC} .abs")
     | _rows(elementwise.power, "power")
     | _rows(elementwise.logic, _LOGIC)
     | _rows(only("f", elementwise.as_numpy_does), f"{_SUMS} divide sqrt abs maximum minimum", "n")
@@ -178,7 +178,7 @@ _POLARS = (
     | _rows(elementwise.between(elementwise.polars_compare), ".is_between")
     | _rows(methods.polars_isin, ".is_in")
     | _rows(only("if", methods.polars_clip), ".clip")
-    | _rows(reductions.of_polars, f"{_TOTALS} count std var", "m")
+    | _rows(reductions.of_polars, f"{_REDUCTIONS} count std var", "m")
     | _rows(only("b", reductions.skipping_nulls), "any all", "m")
     | _rows(methods.copy, ".clone")
     | _rows(Way.SELECTS, "_item .filter")
@@ -186,12 +186,8 @@ _POLARS = (
 )
 _XARRAY = (
     _OF_PLAIN_VALUES
-    | _rows(
-        elementwise.as_numpy_does, f"{_COMPARISONS} {_SUMS} {_DIVISIONS} {_SIGNS} {_LOGIC}", "on"
-    )
-    | _rows(only("bif", elementwise.as_numpy_does), _UFUNCS, "n")
-    | _rows(elementwise.as_numpy_does, "isnan isnat", "n")
-    | _rows(elementwise.numpy_power, "power")
+    | _PANDAS_OPERATORS
+    | _rows(elementwise.as_numpy_does, f"{_COMPARISONS} {_ARITHMETIC} {_LOGIC}", "on")
     | _rows(methods.copy, ".copy positive")
     | _rows(only("bif", methods.on_data), ".astype")
     | _rows(only("if", methods.on_data), "clip", "nm")
@@ -199,7 +195,8 @@ _XARRAY = (
     | _rows(methods.is_missing, "isnull notnull", "m")
     | _rows(only("f", methods.fill_missing), ".fillna")
     | _rows(only("bif", methods.xarray_isin), ".isin")
-    | _rows(reductions.of_xarray, f"{_TOTALS} count std var", "nm")
+    | _rows(reductions.of_xarray, f"{_REDUCTIONS} std var", "nm")
+    | _rows(reductions.of_xarray, ".count")
     | _rows(only("bi", reductions.of_xarray), "any all", "nm")
     | _rows(Way.SELECTS, "_item")
     | _rows(Way.UNWRAPS, ".values .data .to_numpy")
@@ -213,7 +210,7 @@ _MASKED = (
     | _rows(elementwise.masked_power, "power")
     | _rows(elementwise.masked_ufunc, f"remainder {_SIGNS} {_LOGIC}", "on")
     | _rows(elementwise.masked_ufunc, f"{_COMPARISONS} {_SUMS} divide floor_divide {_UFUNCS}", "n")
-    | _rows(only("bif", reductions.of_masked), f"{_TOTALS} std var any all", "nm")
+    | _rows(only("bif", reductions.of_masked), f"{_REDUCTIONS} std var any all", "nm")
     | _rows(reductions.of_masked, ".count")
     | _rows(only("if", reductions.masked_arg_extreme), "argmax argmin", "nm")
     | _rows(reductions.positions, "np.flatnonzero")
@@ -225,11 +222,11 @@ _MASKED = (
     | _rows(Way.MOVES, "_item .T .flatten .copy np.flip np.moveaxis np.expand_dims np.diff")
     | _rows(Way.UNWRAPS, ".data")
 )
-_NO_MASK = _MASKED | _rows(Way.AS_NUMPY, f"{_TOTALS} var any all", "nm")
+_NO_MASK = _MASKED | _rows(Way.AS_NUMPY, f"{_REDUCTIONS} var any all", "nm")
 _NO_MASK |= _rows(only("bif", reductions.unmasked_std), "std", "nm")
 _QUANTITY = (
     _rows(Way.AS_NUMPY, f"{_COMPARISONS} {_SUMS} divide power {_SIGNS}", "on")
-    | _rows(Way.AS_NUMPY, f"{_TOTALS} std var argmax argmin clip cumsum", "nm")
+    | _rows(Way.AS_NUMPY, f"{_REDUCTIONS} std var argmax argmin clip cumsum", "nm")
     | _rows(Way.AS_NUMPY, "sqrt square isnan isinf isfinite maximum minimum where average", "n")
     | _rows(Way.AS_NUMPY, "nansum nanmean nanmax nanmin nanstd diff", "n")
     | _rows(Way.AS_NUMPY, ".to")
@@ -257,31 +254,27 @@ _SUITING = "if some v in place of the nulls suits this step"
 _TO_NUMPY, _FILLED = "x.to_numpy()", f"x.filled(v) {_SUITING}"
 _FILLNA, _FILL_NULL = f"x.fillna(v).to_numpy() {_SUITING}", f"np.asarray(x.fill_null(v)) {_SUITING}"
 # Where columns of one family meet, the first that is listed here decides.
-LIBRARIES: dict[str, ColumnLibrary] = {
-    Label.OTHER: ColumnLibrary(
-        "", "np.asarray(x), made before the call", _rows(Way.SELECTS, "_item")
-    ),
-    Label.MIXED_FRAME: ColumnLibrary("pandas", "t['x'] or t.to_numpy()", _TABLE),
-    Label.POLARS_FRAME: ColumnLibrary("Polars", "t['x'] or t.to_numpy()", _TABLE),
-    Label.ARROW_TABLE: ColumnLibrary("pyarrow", "t['x'] or np.asarray(t)", _CONVERTING),
-    Label.FRAME: ColumnLibrary("pandas", _TO_NUMPY, _FRAME),
-    Label.ARROW_BACKED: ColumnLibrary("pandas", _FILLNA, _ARROW_BACKED),
-    Label.NULLABLE: ColumnLibrary("pandas", _FILLNA, _NULLABLE),
-    Label.NULLABLE_ARRAY: ColumnLibrary("pandas", _FILLNA, _NULLABLE_ARRAY),
-    Label.SERIES: ColumnLibrary("pandas", _TO_NUMPY, _SERIES),
-    Label.INDEX: ColumnLibrary("pandas", _TO_NUMPY, _INDEX),
-    Label.POLARS: ColumnLibrary("Polars", f"x.fill_null(v).to_numpy() {_SUITING}", _POLARS),
-    Label.XARRAY: ColumnLibrary("xarray", _TO_NUMPY, _XARRAY),
-    Label.MASKED: ColumnLibrary("np.ma", _FILLED, _MASKED),
-    Label.NO_MASK: ColumnLibrary("np.ma", _FILLED, _NO_MASK),
-    Label.PINT: ColumnLibrary("pint", "x.magnitude", _QUANTITY),
-    Label.PINT_NUMBER: ColumnLibrary("pint", "x.magnitude", _QUANTITY),
-    Label.ASTROPY: ColumnLibrary("astropy", "x.value", _QUANTITY),
-    Label.ARROW_EQUALITY: ColumnLibrary("pyarrow", "ac.equal(a, b) or ac.not_equal(a, b)", {}),
-    Label.ARROW: ColumnLibrary("pyarrow", _FILL_NULL, _ARROW),
-    Label.ARROW_CHUNKS: ColumnLibrary("pyarrow", _FILL_NULL, _ARROW),
-    Label.TIMESTAMP: ColumnLibrary("pandas", "x.to_numpy(), made before the call", _TIME_SCALARS),
-    Label.DATETIME: ColumnLibrary(
-        "Python", "np.datetime64(x), made before the call", _TIME_SCALARS
-    ),
+LIBRARIES: dict[str, Imitation] = {
+    Label.OTHER: Imitation("", "np.asarray(x), made before the call", _rows(Way.SELECTS, "_item")),
+    Label.MIXED_FRAME: Imitation("pandas", "t['x'] or t.to_numpy()", _TABLE),
+    Label.POLARS_FRAME: Imitation("Polars", "t['x'] or t.to_numpy()", _TABLE),
+    Label.ARROW_TABLE: Imitation("pyarrow", "t['x'] or np.asarray(t)", _CONVERTING),
+    Label.FRAME: Imitation("pandas", _TO_NUMPY, _FRAME),
+    Label.ARROW_BACKED: Imitation("pandas", _FILLNA, _ARROW_BACKED),
+    Label.NULLABLE: Imitation("pandas", _FILLNA, _NULLABLE),
+    Label.NULLABLE_ARRAY: Imitation("pandas", _FILLNA, _NULLABLE_ARRAY),
+    Label.SERIES: Imitation("pandas", _TO_NUMPY, _SERIES),
+    Label.INDEX: Imitation("pandas", _TO_NUMPY, _INDEX),
+    Label.POLARS: Imitation("Polars", f"x.fill_null(v).to_numpy() {_SUITING}", _POLARS),
+    Label.XARRAY: Imitation("xarray", _TO_NUMPY, _XARRAY),
+    Label.MASKED: Imitation("np.ma", _FILLED, _MASKED),
+    Label.NO_MASK: Imitation("np.ma", _FILLED, _NO_MASK),
+    Label.PINT: Imitation("pint", "x.magnitude", _QUANTITY),
+    Label.PINT_NUMBER: Imitation("pint", "x.magnitude", _QUANTITY),
+    Label.ASTROPY: Imitation("astropy", "x.value", _QUANTITY),
+    Label.ARROW_EQUALITY: Imitation("pyarrow", "ac.equal(a, b) or ac.not_equal(a, b)", {}),
+    Label.ARROW: Imitation("pyarrow", _FILL_NULL, _ARROW),
+    Label.ARROW_CHUNKS: Imitation("pyarrow", _FILL_NULL, _ARROW),
+    Label.TIMESTAMP: Imitation("pandas", "x.to_numpy(), made before the call", _TIME_SCALARS),
+    Label.DATETIME: Imitation("Python", "np.datetime64(x), made before the call", _TIME_SCALARS),
 }

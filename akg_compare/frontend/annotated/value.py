@@ -86,7 +86,7 @@ class AnnotatedArray(Composite):
 
     @property
     def _name(self) -> str:
-        """That of the last argument which it is made of."""
+        """The name of the last argument that it depends on."""
         positions = self._trace.arguments_under([lift(self._values)])
         return self._trace.names[positions[-1]] if positions else "an operand"
 

@@ -1,4 +1,4 @@
-"""Reads any column that speaks the Arrow C data interface, where it lies."""
+"""Reads any column that speaks the Arrow C data interface, with no copy."""
 
 from importlib.util import find_spec
 
@@ -34,7 +34,7 @@ _OTHERS |= {"z": "binary", "Z": "binary", "vz": "binary", "w": "binary", "tt": "
 
 
 def read(value: Foreign, name: str) -> Reading:
-    """Return a `Column`, or an array if that says it all."""
+    """Return a `Column`, or a plain array if it has only numbers."""
     with no_fork:
         if not find_spec("nanoarrow"):
             return _without_extra(value, name)

@@ -1,4 +1,4 @@
-"""Such an operand as plain arrays, and what those mean."""
+"""An operand with nulls, times or units as plain arrays, and what those mean."""
 
 import bisect
 import dataclasses
