@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 from akg_compare.errors import OptionError, TargetError
 from akg_compare.runtime import settings
@@ -18,8 +18,12 @@ _NATIVE = Path(settings.__file__).with_name("native")
 _C_FLAGS = ("-O1", "-w", "-fPIC", "-ffp-contract=off", "-pthread", f"-I{_NATIVE}")
 
 
+class LlvmModule(Protocol):
+    def write_to_file(self, path: str, /) -> None: ...
+
+
 def link(
-    machine: str, modules: Sequence[Any], sources: Mapping[str, str], flags: Sequence[str]
+    machine: str, modules: Sequence[LlvmModule], sources: Mapping[str, str], flags: Sequence[str]
 ) -> bytes:
     """Return the library of these LLVM modules and of the files, by name, in `sources`.
 

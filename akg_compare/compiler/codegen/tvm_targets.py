@@ -1,7 +1,6 @@
 """Describes a user's TVM target in our terms."""
 
 import json
-from typing import Any
 
 import tvm
 
@@ -12,7 +11,7 @@ from akg_compare.runtime import targets
 _KEPT = ("mtriple", "mcpu", "mattr")
 
 
-def describe(named: dict[str, Any]) -> targets.Target | None:
+def describe(named: dict[str, object]) -> targets.Target | None:
     """Return the target, or None if it leaves the hardware open."""
     if named["kind"] == "cuda":
         # TVM calls some GPUs sm_90a or sm_100f, for instructions that no kernel here uses.

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tvm
@@ -28,9 +28,9 @@ from akg_compare.te.kernel import Placed, Stages
 from akg_compare.te.reductions import BOUND, CEILING, FINISHES, PACKS, STOPS_EARLY
 from akg_compare.te.tir.buffers import Buffer, local
 from akg_compare.te.tir.expressions import ZERO, Expr, all_of, int64, substitute
-from akg_compare.te.tir.statements import sequence
+from akg_compare.te.tir.statements import Statement, sequence
 
-_Bindings = dict[Any, Expr]
+_Bindings = dict[tirx.Var, Expr]
 
 
 @dataclasses.dataclass(eq=False)
@@ -42,16 +42,14 @@ class _Assignment:
     value: Expr = None
     operands: list[_Assignment] = dataclasses.field(default_factory=list)
     # For an extern stage: the statements that take the place of `value`, and their own locals.
-    routine: Any = None
+    routine: Statement = None
     locals: Sequence[Buffer] = ()
 
     @property
-    def statement(self) -> Any:
-        return (
-            tirx.BufferStore(self.buffer, self.value, self.index)
-            if self.routine is None
-            else self.routine
-        )
+    def statement(self) -> Statement:
+        if self.routine is not None:
+            return self.routine
+        return tirx.BufferStore(self.buffer, self.value, self.index)
 
 
 def inline_stages(stages: Stages, vector_bytes: int) -> Definition:
@@ -96,10 +94,10 @@ class _Inliner:
         self.tables: dict[str, Memory] = {}
         self.whole: dict[str, Buffer] = {}
         self._tables = {each.tensor.op: each for each in stages.tables}
-        self.loads: dict[Any, Expr] = {}
+        self.loads: dict[str, Expr] = {}
         self.scalars: set[_Assignment] = set()
         self._inputs = {each.tensor.op: each for each in stages.inputs}
-        self._known: dict[Any, _Assignment] = {}
+        self._known: dict[tuple[object, ...], _Assignment] = {}
 
     def output(self, placed: Placed) -> _Assignment:
         """Return the statement that hands an element to an output."""
@@ -124,7 +122,9 @@ class _Inliner:
             pending += self._evaluate(*pending.pop())
         return result
 
-    def _reducer(self, placed: Placed, op: Any, bindings: _Bindings) -> tuple[Reducer, Expr, Expr]:
+    def _reducer(
+        self, placed: Placed, op: te.ComputeOp, bindings: _Bindings
+    ) -> tuple[Reducer, Expr, Expr]:
         """Return a stage's reducer, its value, and any flat index that is its place's address."""
         reduce, last = op.body[0], placed.tensor.op
         value, *rest = reduce.source
@@ -167,7 +167,7 @@ class _Inliner:
         row, slots = self._inputs[rest[0].op], tuple(self._tables[n.op].slot for n in rest[1:])
         return Scatter(form, None, slots, self._place(row, self.at))
 
-    def _evaluate(self, assignment: _Assignment, body: Any, bindings: Any) -> list[Any]:
+    def _evaluate(self, assignment: _Assignment, body: Expr, bindings: Any) -> list[Any]:
         """Give a statement its value. Returns the stages that it is the first to read there.
 
         For an extern stage, `body` is its tensor or its output, and `bindings` its index.
@@ -201,27 +201,24 @@ class _Inliner:
             assignment.value = tvm_ffi.structural_map(body, callbacks)
         return found
 
-    def _take_routine(self, assignment: _Assignment, stage: Any, read: Any) -> None:
+    def _take_routine(
+        self, assignment: _Assignment, stage: te.Tensor | Placed, read: Callable[[te.Tensor], Expr]
+    ) -> None:
         """Take one element's statements from an extern stage. An output is written as a table."""
         op = stage.tensor.op if isinstance(stage, Placed) else stage.op
-        given, (out,) = (
-            dict(zip(op.input_placeholders, op.inputs, strict=True)),
-            op.output_placeholders,
-        )
-        whole = {
-            n: self._table(self._tables[t.op]) for n, t in given.items() if t.op in self._tables
-        }
-        whole |= (
-            {out: self._table(stage._replace(strides=(1,)))} if isinstance(stage, Placed) else {}
-        )
+        given = dict(zip(op.input_placeholders, op.inputs, strict=True))
+        (out,), tables = op.output_placeholders, self._tables
+        whole = {n: self._table(tables[t.op]) for n, t in given.items() if t.op in tables}
+        if isinstance(stage, Placed):
+            whole[out] = self._table(stage._replace(strides=(1,)))
         elements = {buffer: read(tensor) for buffer, tensor in given.items() if buffer not in whole}
 
-        def loaded(load: Any) -> Expr:
+        def loaded(load: ir.TensorLoad) -> Expr:
             if load.source in whole:
                 return tirx.BufferLoad(whole[load.source], load.indices)
             return elements.get(load.source, load)
 
-        def stored(store: Any) -> Any:
+        def stored(store: tirx.BufferStore) -> Statement:
             if store.buffer in whole:
                 return tirx.BufferStore(whole[store.buffer], store.value, store.indices)
             is_result = store.buffer.same_as(out)
@@ -264,7 +261,7 @@ class _Inliner:
         dtype, is_dense = str(placed.tensor.dtype), placed.is_dense and is_declared
         return Memory(placed.slot, dtype, placed.part, placed.width, start, strides, is_dense)
 
-    def _swept(self, axes: Sequence[Any], placed: Placed, is_whole: bool) -> _Bindings:
+    def _swept(self, axes: Sequence[tirx.IterVar], placed: Placed, is_whole: bool) -> _Bindings:
         """Match a stage's reduce axes to the loops that its result does not move with."""
         is_still = (is_whole or (isinstance(s, int) and s == 0) for s in placed.strides)
         loops = [loop for loop, is_swept in zip(self.axes, is_still, strict=True) if is_swept]
@@ -273,7 +270,7 @@ class _Inliner:
         _require(not loops or tvm_ffi.structural_equal(*domains), "reduces a part of an axis")
         return {axis.var: loop.var for axis, loop in zip(axes, loops, strict=False)}
 
-    def _packing(self, op: Any) -> tuple[Expr, tuple[int, ...]]:
+    def _packing(self, op: te.ComputeOp) -> tuple[Expr, tuple[int, ...]]:
         """Return the element that a stage packs, and the bit that it gives each of eight."""
         (mask,), (source,), (bit,) = op.input_tensors, op.body[0].source, op.body[0].axis
         true = tirx.const(True, "bool")
@@ -294,11 +291,11 @@ def _address(placed: Placed, index: Sequence[Expr]) -> Expr:
     return sum((n * s for n, s in zip(index, placed.strides, strict=True)), int64(placed.part))
 
 
-def _buffer(name: str, shape: Sequence[Any], dtype: Any) -> Buffer:
+def _buffer(name: str, shape: Sequence[Expr], dtype: object) -> Buffer:
     return tirx.decl_buffer([int64(size) for size in shape], str(dtype), name)
 
 
-def _region(buffer: Buffer, index: Sequence[Expr]) -> Any:
+def _region(buffer: Buffer, index: Sequence[Expr]) -> tirx.BufferRegion:
     return tirx.BufferRegion(buffer, [ir.Range.from_min_extent(each, int64(1)) for each in index])
 
 
@@ -309,10 +306,5 @@ def _require(holds: bool, fault: str) -> None:
 
 def _element(tensor: te.Tensor, at: Sequence[Expr]) -> Expr:
     """Return what a routine reads of a tensor, which may be one number for all its elements."""
-    sizes = map(size_of, tensor.shape)
-    return tensor(
-        *(
-            ZERO if str(size) == "1" else n
-            for size, n in zip(sizes, at or itertools.repeat(ZERO), strict=False)
-        )
-    )
+    pairs = zip(map(size_of, tensor.shape), at or itertools.repeat(ZERO), strict=False)
+    return tensor(*(ZERO if str(size) == "1" else index for size, index in pairs))

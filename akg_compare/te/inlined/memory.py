@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from akg_compare import dtypes
-from akg_compare.te.tir.expressions import int64
+from akg_compare.te.tir.expressions import Expr, int64
 
 # The strides at which a vector is loaded whole, or by shuffles.
 VECTOR_STRIDES = (1, -1, *range(2, 9))
@@ -23,8 +22,8 @@ class Memory:
     dtype: str
     part: int
     width: int
-    start: Any
-    strides: tuple[Any, ...]
+    start: Expr
+    strides: tuple[Expr, ...]
     is_dense: bool
     # Whether an element is its own index, so that nothing is loaded.
     is_position: bool = False
@@ -33,7 +32,7 @@ class Memory:
         """Say whether the stride on an axis is compiled in, and is this one."""
         return isinstance(self.strides[axis], int) and self.strides[axis] == stride
 
-    def index(self, at: Sequence[Any]) -> Any:
+    def index(self, at: Sequence[Expr]) -> Expr:
         """Return where the element at these coordinates is, counted from the pointer."""
         moves = (each * stride for each, stride in zip(at, self.strides, strict=True))
         return sum(moves, start=int64(self.start))

@@ -1,9 +1,9 @@
 """A TE reducer, in the form that schedules and lowering apply it."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tvm import tirx
+from tvm import te, tirx
 
 from akg_compare import dtypes
 from akg_compare.te.inlined.memory import Memory
@@ -32,7 +32,7 @@ class Partial(NamedTuple):
 class Reducer(NamedTuple):
     """A stage's `CommReducer`, and the dtype that its values have before they join the total."""
 
-    combiner: Any
+    combiner: te.CommReducer
     value_dtype: str
     stops_early: bool
     # If it packs bits: the bit that each of eight elements goes to.
@@ -44,7 +44,7 @@ class Reducer(NamedTuple):
     position: Memory | None = None
     # The position of each element, if it stops early only for those after its total.
     bound: Memory | None = None
-    # Whether it is a ceiling on the keys of the next sink, as `Reduction` says.
+    # Whether it is an upper bound on the keys of the next sink, as `Reduction` says.
     is_ceiling: bool = False
 
     @property
@@ -73,7 +73,7 @@ class Reducer(NamedTuple):
         return self.combiner.identity_element[0]
 
     @property
-    def bare(self) -> Any:
+    def bare(self) -> Callable[[Expr, Expr], Expr] | None:
         """The node, such as `tirx.Add`, if the total is that alone of two totals."""
         result, lhs, rhs = self.combiner.result[0], self.combiner.lhs[0], self.combiner.rhs[0]
         a, b = getattr(result, "a", None), getattr(result, "b", None)

@@ -7,6 +7,7 @@ from tvm import tirx
 
 from akg_compare.te.tir.expressions import ZERO, Expr, both, int64
 
+# A TIR statement.
 Statement = Any
 
 
@@ -16,7 +17,7 @@ def sequence(*statements: Statement | None) -> Statement:
     return tirx.stmt_seq(*flattened) if flattened else tirx.Evaluate(ZERO)
 
 
-def when(condition: Any, then: Statement, otherwise: Statement | None = None) -> Statement:
+def when(condition: Expr, then: Statement, otherwise: Statement | None = None) -> Statement:
     """Return an `if`, or just one branch if the condition is a constant."""
     condition = both(condition)
     if isinstance(condition, tirx.IntImm):
@@ -25,7 +26,7 @@ def when(condition: Any, then: Statement, otherwise: Statement | None = None) ->
 
 
 def repeat(
-    name: str, end: Any, body: Callable[[Expr], Statement], start: Any = 0, unroll: bool = False
+    name: str, end: Expr, body: Callable[[Expr], Statement], start: Expr = 0, unroll: bool = False
 ) -> Statement:
     """Return a loop from `start` to `end`. To be unrolled, both must be ints."""
     if unroll:

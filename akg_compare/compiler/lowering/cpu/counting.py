@@ -75,10 +75,8 @@ class Ranks(Sink):
         return store(self.array, value, at[-1] + step + 1)
 
     def end_task(self) -> Statement:
-        blocks, total = (
-            self.tile.nest.definition.extents[-1],
-            self.tile.nest.allocate("sum", "int64"),
-        )
+        blocks = self.tile.nest.definition.extents[-1]
+        total = self.tile.nest.allocate("sum", "int64")
 
         def add(block: Expr) -> Statement:
             added = store(total, load(total) + load(self.array, block + 1))

@@ -1,24 +1,30 @@
-"""The CPU's sink for a total of words, such as a float sum or a highest element with its index."""
+"""The CPU's totals whose order is fixed, such as a float sum or a maximum with its index.
+
+The tiles of each total are cut into parts, by the sizes alone. One task gathers a part in order,
+and the last task to end merges the parts in order. So no thread's timing reaches the result.
+"""
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
-from akg_compare.compiler.lowering.cpu.sinks import Sink
+from akg_compare.compiler.lowering.accumulators import Accumulator, from_int64, to_int64
+from akg_compare.compiler.lowering.cpu import builtins
+from akg_compare.compiler.lowering.cpu.sinks import Reducing
 from akg_compare.compiler.lowering.cpu.tile import Tile
 from akg_compare.compiler.lowering.cpu.vectors import halving, in_lanes
-from akg_compare.compiler.lowering.nest import Coordinates, Loop, counters_at, moved
-from akg_compare.compiler.lowering.parts import Parts, Unit, fold_into
+from akg_compare.compiler.lowering.nest import Coordinates, Loop, advanced, moved
+from akg_compare.ir.plan.launching import PART_BYTES
 from akg_compare.schedules.cpu import SUM_LANES
 from akg_compare.te.inlined.reducers import Reducer
-from akg_compare.te.tir.buffers import Buffer, load, store
-from akg_compare.te.tir.expressions import ZERO, Expr, int64
-from akg_compare.te.tir.statements import Statement, repeat, sequence
+from akg_compare.te.tir.buffers import load, store, view
+from akg_compare.te.tir.expressions import ZERO, Expr, int64, product, smaller
+from akg_compare.te.tir.statements import Statement, repeat, sequence, when
 
 
-class Folded(Sink):
+class Folded(Reducing):
     """Gathers the innermost loops in registers, and those in the totals of a unit's results.
 
     Registers hold no index, but the count of a loop along which the index rises. That is narrower,
@@ -26,39 +32,32 @@ class Folded(Sink):
     """
 
     def __init__(self, tile: Tile, name: str, reducer: Reducer) -> None:
-        super().__init__(tile, name)
-        self.reducer, kept = reducer, tile.nest.definition.kept_axes
-        self.is_row = tile.run[-1].axis in kept
-        while self.depth and tile.middle[self.depth - 1].axis not in kept:
-            self.depth -= 1
-        self.starts = reducer.starts
+        super().__init__(tile, name, reducer)
+        nest, starts = tile.nest, reducer.starts
         if reducer.position:
             self.depth = max(self.depth, len(tile.middle) - self.is_row)
-            self.starts = [self.starts[0], tirx.const(0, reducer.dtypes[0])]
-        self.own = [loop for loop in tile.inside if loop.axis in kept]
-        self.partial = self._words("partial", self.starts, tile.capacity if self.is_row else 1)
+            starts[1] = tirx.const(0, reducer.dtypes[0])
+        self.own = [loop for loop in tile.inside if loop.axis in self.kept]
+        self.partial = Accumulator(nest, "partial", starts, tile.capacity if self.is_row else 1)
         # With fewer running totals than lanes, a vector waits and is added a piece at a time.
         self.held_lanes, self.waiting = tile.lanes, None
         most = int(tile.inside[-1].annotations.get(SUM_LANES, tile.lanes))
         if most < tile.lanes and not (self.is_row or reducer.position):
             self.held_lanes = most
-            self.waiting = tile.nest.allocate("waiting", reducer.dtypes[0], tile.lanes)
-        self.lanes = self._words("lanes", self.starts, self.held_lanes)
-        self.totals = self._words("totals", reducer.starts, math.prod(n.extent for n in self.own))
+            self.waiting = nest.allocate("waiting", reducer.dtypes[0], tile.lanes)
+        self.lanes = Accumulator(nest, "lanes", starts, self.held_lanes)
+        self.totals = Accumulator(
+            nest, "totals", reducer.starts, math.prod(n.extent for n in self.own)
+        )
 
-    def start_unit(self, corner: Coordinates) -> Statement:
-        def clear(at: Coordinates) -> Statement:
-            return _set(self.totals, self.reducer.starts, self._slot(at))
-
-        return self._each_result(corner, clear)
+    def clear(self, at: Coordinates) -> Statement:
+        return self.totals.clear(self.slot(at))
 
     def open(self, at: Coordinates) -> Statement:
         if self.is_row:
-            return repeat("lane", self._width(at), lambda n: _set(self.partial, self.starts, n))
-        lanes = repeat(
-            "lane", self.held_lanes, lambda n: _set(self.lanes, self.starts, n), unroll=True
-        )
-        return sequence(_set(self.partial, self.starts, ZERO), lanes)
+            return repeat("lane", self.width(at), self.partial.clear)
+        lanes = repeat("lane", self.held_lanes, self.lanes.clear, unroll=True)
+        return sequence(self.partial.clear(), lanes)
 
     def take(self, at: Coordinates, step: Expr, value: Expr, lane: Expr | None) -> Statement:
         held, place = (self.partial, step if self.is_row else ZERO)
@@ -67,89 +66,113 @@ class Folded(Sink):
                 return store(self.waiting, value.astype(self.reducer.dtypes[0]), lane)
             held, place = self.lanes, lane
         if not self.reducer.position:
-            return fold_into(self.reducer, held, place, [value, *self.reducer.rest])
-        best, later = self.reducer.combine([load(held[0], place), ZERO], [value, int64(1)])
+            return held.add(self.reducer, [value, *self.reducer.rest], place)
+        keys, counts = held.words
+        best, later = self.reducer.combine([load(keys, place), ZERO], [value, int64(1)])
         counter = self._counter(at) if self.is_row else step
-        count = tirx.Select(later == 1, counter.astype(str(held[1].dtype)), load(held[1], place))
-        return sequence(store(held[1], count, place), store(held[0], best, place))
+        count = tirx.Select(later == 1, counter.astype(str(counts.dtype)), load(counts, place))
+        return sequence(store(counts, count, place), store(keys, best, place))
 
     def end_vector(self) -> Statement | None:
-        if self.waiting is None:
-            return None
-
         def add(first: int, lane: Expr) -> Statement:
             words = [load(self.waiting, lane + first), *self.reducer.rest]
-            return fold_into(self.reducer, self.lanes, lane, words)
+            return self.lanes.add(self.reducer, words, lane)
 
         starts = range(0, self.tile.lanes, self.held_lanes)
-        return sequence(*(in_lanes(self.held_lanes, functools.partial(add, n)) for n in starts))
+        pieces = (in_lanes(self.held_lanes, functools.partial(add, n)) for n in starts)
+        return None if self.waiting is None else sequence(*pieces)
 
     def close(self, at: Coordinates) -> Statement:
         if not self.is_row:
             gathered = None if self.tile.lanes == 1 else self._across_lanes()
-            return sequence(gathered, self._add(self._slot(at), ZERO, at, self.tile.run[-1:]))
+            return sequence(gathered, self._add(self.slot(at), ZERO, at, self.tile.run[-1:]))
 
         def one(lane: Expr) -> Statement:
-            own, column = at, tirx.truncmod(lane, int64(self.tile.run[-1].extent))
-            for loop, counter in counters_at(lane, self.tile.run):
-                own = moved(own, loop, counter)
-            slot = self._slot(at) + (column if self.tile.is_flattened else lane)
+            column = tirx.truncmod(lane, int64(self.tile.run[-1].extent))
+            slot = self.slot(at) + (column if self.tile.is_flattened else lane)
+            own = advanced(at, self.tile.run, lane)
             return self._add(slot, lane, own, self.tile.middle[self.depth :])
 
-        return repeat("lane", self._width(at), one)
+        return repeat("lane", self.width(at), one)
 
-    def end_unit(self, parts: Parts, unit: Unit) -> Statement:
-        def deliver(at: Coordinates) -> Statement:
-            words = [load(each, self._slot(at)) for each in self.totals]
-            return parts.deliver(self.name, unit, self.place.index(at), words)
-
-        return self._each_result(parts.corner(unit), deliver)
+    def finish(self, index: Expr, words: Sequence[Expr]) -> Statement:
+        return store(self.array, self.reducer.finished(words), index)
 
     def _across_lanes(self) -> Statement:
         def merge(lane: Expr, other: Expr) -> Statement:
-            return fold_into(self.reducer, self.lanes, lane, [load(n, other) for n in self.lanes])
+            return self.lanes.add(self.reducer, self.lanes.get(other), lane)
 
-        total = fold_into(self.reducer, self.partial, ZERO, [load(each) for each in self.lanes])
+        total = self.partial.add(self.reducer, self.lanes.get())
         return sequence(halving(self.held_lanes, merge), total)
 
     def _add(self, slot: Expr, lane: Expr, at: Coordinates, counted: list[Loop]) -> Statement:
-        words = [load(each, lane) for each in self.partial]
+        words = self.partial.get(lane)
         if self.reducer.position:
             for loop in counted:
                 at = moved(at, loop, words[1].astype("int64"))
             words[1] = self.reducer.position.index(at)
-        return fold_into(self.reducer, self.totals, slot, words)
+        return self.totals.add(self.reducer, words, slot)
 
     def _counter(self, at: Coordinates) -> Expr:
         for loop in self.tile.middle[self.depth :]:
             assert loop.axis is not None
-            return tirx.truncmod(
-                tirx.truncdiv(at[loop.axis], int64(loop.scale)), int64(loop.extent)
-            )
+            steps = tirx.truncdiv(at[loop.axis], int64(loop.scale))
+            return tirx.truncmod(steps, int64(loop.extent))
         return ZERO
 
-    def _width(self, at: Coordinates) -> Expr:
-        return self.tile.capacity if self.tile.is_flattened else self.tile.length(at)
-
-    def _slot(self, at: Coordinates) -> Expr:
+    def slot(self, at: Coordinates) -> Expr:
         slot = ZERO
         for loop in self.own:
             assert loop.axis is not None
             slot = slot * loop.extent + tirx.truncmod(at[loop.axis], int64(loop.extent))
         return slot
 
-    def _each_result(
-        self, at: Coordinates, act: Callable[[Coordinates], Statement], depth: int = 0
-    ) -> Statement:
-        if depth == len(self.own):
-            return act(at)
-        loop = self.own[depth]
-        trips = self.tile.nest.trips(loop, at)
-        return repeat("own", trips, lambda n: self._each_result(moved(at, loop, n), act, depth + 1))
 
-    def _words(self, name: str, starts: list[Expr], size: int) -> list[Buffer]:
-        return [self.tile.nest.allocate(name, str(each.ty.dtype), size) for each in starts]
+def in_parts(
+    tile: Tile, sinks: Sequence[Folded], one_tile: Callable[[Expr], Statement]
+) -> tuple[Statement, Statement]:
+    """Return a task's setting up and its work. A unit of work is a part of a tile of the result.
 
+    The workspace has a counter, and then each sink's words for each part and element.
+    """
+    nest, definition = tile.nest, tile.nest.definition
+    *_, address, most = definition.parameters
+    (workspace, declared), parts = view("workspace", "int64", address), tirx.Var("parts", "int64")
+    kept = [loop for loop in tile.outside if loop.axis in definition.kept_axes]
+    steps = product(loop.extent for loop in tile.outside if loop.axis not in definition.kept_axes)
+    results = product(definition.extents[axis] for axis in definition.kept_axes)
 
-def _set(held: list[Buffer], words: list[Expr], at: Expr) -> Statement:
-    return sequence(*(store(each, word, at) for each, word in zip(held, words, strict=True)))
+    def cell(sink: Folded, part: Expr, index: Expr) -> Expr:
+        return ((parts * sinks.index(sink) + part) * results + index) * int64(PART_BYTES // 8) + 1
+
+    def deliver(sink: Folded, part: Expr, at: Coordinates) -> Statement:
+        index, words = sink.place.index(at), sink.totals.get(sink.slot(at))
+        first = cell(sink, part, index)
+        posted = (store(workspace, to_int64(word), first + n) for n, word in enumerate(words))
+        return when(parts == 1, sink.finish(index, words), sequence(*posted))
+
+    def unit(number: Expr) -> Statement:
+        result, part = tirx.truncdiv(number, parts), tirx.truncmod(number, parts)
+        corner = advanced(nest.origin, kept, result)
+        first, end = (result * steps + tirx.truncdiv(steps * n, parts) for n in (part, part + 1))
+        return sequence(
+            *(nest.over(sink.own, corner, sink.clear) for sink in sinks),
+            repeat("tile", end, one_tile, start=first),
+            *(nest.over(n.own, corner, functools.partial(deliver, n, part)) for n in sinks),
+        )
+
+    def merge(sink: Folded, index: Expr) -> Statement:
+        total = Accumulator(nest, "merged", sink.reducer.starts)
+
+        def add(part: Expr) -> Statement:
+            first, starts = cell(sink, part, index), enumerate(total.starts)
+            words = [from_int64(load(workspace, first + n), like) for n, like in starts]
+            return total.add(sink.reducer, words)
+
+        return sequence(total.clear(), repeat("part", parts, add), sink.finish(index, total.get()))
+
+    first, end = tile.share(product(loop.extent for loop in kept) * parts)
+    merged = repeat("result", results, lambda index: sequence(*(merge(n, index) for n in sinks)))
+    last = when(parts > 1, when(builtins.is_last(workspace, ZERO, tile.tasks), merged))
+    setup = declared, tirx.Bind(parts, smaller(most, steps)), tirx.Bind(tile.is_owned, parts == 1)
+    return sequence(*setup), sequence(repeat("unit", end, unit, start=first), last)

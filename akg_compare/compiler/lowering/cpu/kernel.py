@@ -6,15 +6,15 @@ from tvm import ir, tirx
 
 from akg_compare.compiler.lowering.cpu import builtins, vectors
 from akg_compare.compiler.lowering.cpu.counting import Bins, Ranks
-from akg_compare.compiler.lowering.cpu.folding import Folded
-from akg_compare.compiler.lowering.cpu.selecting import Selection
-from akg_compare.compiler.lowering.cpu.sinks import Screen, Sink, UnderCeiling, reducing
+from akg_compare.compiler.lowering.cpu.folding import Folded, in_parts
+from akg_compare.compiler.lowering.cpu.selecting import Compaction
+from akg_compare.compiler.lowering.cpu.sinks import PrunedPlace, Screen, Sink, reducing
 from akg_compare.compiler.lowering.cpu.staging import staged
 from akg_compare.compiler.lowering.cpu.tile import Tile
-from akg_compare.compiler.lowering.nest import Coordinates, Nest, bind, moved
-from akg_compare.compiler.lowering.parts import Parts
+from akg_compare.compiler.lowering.nest import Coordinates, Nest, moved
 from akg_compare.ir.reductions import Form
 from akg_compare.schedules.cpu import SHARED_RESULT_ELEMENTS, STAGE
+from akg_compare.te.broadcasting import unravel
 from akg_compare.te.inlined.reducers import Reducer
 from akg_compare.te.tir.buffers import flat, load, pointer_type, store
 from akg_compare.te.tir.expressions import Expr, int64, product
@@ -23,10 +23,8 @@ from akg_compare.te.tir.statements import Statement, repeat, sequence, when
 
 def lower(nest: Nest, is_inlined: bool) -> tirx.PrimFunc:
     """Return the kernel as explicit loops."""
-    task, tasks = tirx.Var("task", "int64"), tirx.Var("tasks", "int64")
-    nest.atomic, scatter = builtins.atomic, nest.definition.scatter
-    lowering = Selection(nest, scatter) if scatter and scatter.row else _Lowering(nest, tasks)
-    work = lowering.task(task, tasks)
+    tile, nest.atomic = Tile(nest), builtins.atomic
+    work = (Compaction if nest.definition.form is Form.SELECTION else _Lowering)(tile).task()
     pointers, views = nest.pointers()
     parameters, unpack = [*pointers, *nest.definition.parameters], []
     if not is_inlined:
@@ -38,15 +36,15 @@ def lower(nest: Nest, is_inlined: bool) -> tirx.PrimFunc:
             unpack.append(tirx.Bind(var, value))
         parameters = [frame_pointer]
     body = sequence(*unpack, *views, *map(tirx.AllocBuffer, nest.locals), work)
-    kernel = tirx.PrimFunc([*parameters, task, tasks], body, ir.PrimType("int32"))
+    kernel = tirx.PrimFunc([*parameters, tile.task, tile.tasks], body, ir.PrimType("int32"))
     # Only an element's own result may overwrite it, and that is stored after it is read.
     return kernel.with_attr("tirx.noalias", True)
 
 
 class _Lowering:
-    def __init__(self, nest: Nest, tasks: Expr) -> None:
-        self.nest = nest
-        self.tile = Tile(nest, tasks)
+    def __init__(self, tile: Tile) -> None:
+        nest = tile.nest
+        self.nest, self.tile = nest, tile
         self.staged = {
             name: staged(self.tile, name, depth)
             for depth, loop in enumerate(self.tile.inside)
@@ -55,7 +53,7 @@ class _Lowering:
         self.sinks = {name: self._sink(name) for name in nest.definition.sinks}
         for before, name in itertools.pairwise(nest.definition.sinks):
             if getattr(nest.definition.sinks[before], "is_ceiling", False):
-                self.sinks[name] = UnderCeiling(self.sinks[name], self.sinks[before], self.sweep)
+                self.sinks[name] = PrunedPlace(self.sinks[name], self.sinks[before], self.sweep)
         self.stream = vectors.stream_of(self.tile)
 
     def _sink(self, name: str) -> Sink:
@@ -68,16 +66,17 @@ class _Lowering:
         # A routine writes a set or an ordered result, and its sink takes nothing.
         return (Ranks if sink and sink.form is Form.RANKS else Sink)(tile, name)
 
-    def task(self, task: Expr, tasks: Expr) -> Statement:
+    def task(self) -> Statement:
         """Return one task's share of the tiles."""
-        setup, tiles = (self._parts if self.nest.definition.folds else self._tiles)(task, tasks)
+        folded = [sink for sink in self.sinks.values() if isinstance(sink, Folded)]
+        setup, tiles = in_parts(self.tile, folded, self._one_tile) if folded else self._tiles()
         fills = [each.fill_once() for each in self.staged.values()]
         starts = [sink.start_task() for sink in self.sinks.values()]
         ends = [sink.end_task() for sink in self.sinks.values()]
         work = sequence(setup, *fills, *starts, tiles, *ends)
         return self.stream.around(work) if self.stream else work
 
-    def _tiles(self, task: Expr, tasks: Expr) -> tuple[Statement | None, Statement]:
+    def _tiles(self) -> tuple[Statement | None, Statement]:
         definition, loops = self.nest.definition, self.tile.outside
         total = product(loop.extent for loop in loops)
         shares, unit, setup = total, int64(1), None
@@ -85,33 +84,20 @@ class _Lowering:
             # With enough of the result to go round, each task owns whole elements of it.
             owned = product(loop.extent for loop in loops if loop.axis in definition.kept_axes)
             results = product(definition.extents[axis] for axis in definition.kept_axes)
-            is_enough = tirx.any(owned >= tasks, results > SHARED_RESULT_ELEMENTS)
+            is_enough = tirx.any(owned >= self.tile.tasks, results > SHARED_RESULT_ELEMENTS)
             setup = tirx.Bind(self.tile.is_owned, is_enough)
             shares = tirx.Select(self.tile.is_owned, owned, total)
             unit = tirx.truncdiv(total, shares)
-        first, end = (tirx.truncdiv(shares * each, tasks) * unit for each in (task, task + 1))
+        first, end = (each * unit for each in self.tile.share(shares))
         return setup, repeat("tile", end, self._one_tile, start=first)
 
-    def _parts(self, task: Expr, tasks: Expr) -> tuple[Statement | None, Statement]:
-        parts = Parts(self.nest, self.tile.outside)
-        folded = [sink for sink in self.sinks.values() if isinstance(sink, Folded)]
-
-        def one_unit(number: Expr) -> Statement:
-            unit = parts.unit(number)
-            starts = [sink.start_unit(parts.corner(unit)) for sink in folded]
-            first, end = (unit.kept * parts.steps + each for each in (unit.first, unit.end))
-            tiles = repeat("tile", end, self._one_tile, start=first)
-            return sequence(*starts, tiles, *(sink.end_unit(parts, unit) for sink in folded))
-
-        first, end = (tirx.truncdiv(parts.units * each, tasks) for each in (task, task + 1))
-        merged = repeat("result", parts.results, lambda index: parts.merged(index, load))
-        last = when(parts.count > 1, when(builtins.is_last(parts.board, int64(0), tasks), merged))
-        setup = sequence(parts.setup(), tirx.Bind(self.tile.is_owned, parts.count == 1))
-        return setup, sequence(repeat("unit", end, one_unit, start=first), last)
-
     def _one_tile(self, index: Expr) -> Statement:
-        loops = self.tile.outside
-        return sequence(bind(loops, index), self.sweep(0, self.nest.reached_by(loops), self.sinks))
+        loops, at = self.tile.outside, self.nest.origin
+        for loop in loops:
+            at = moved(at, loop, loop.var)
+        counters = unravel(index, [loop.extent for loop in loops])
+        bound = map(tirx.Bind, (loop.var for loop in loops), counters)
+        return sequence(*bound, self.sweep(0, at, self.sinks))
 
     def sweep(self, depth: int, at: Coordinates, sinks: dict[str, Sink]) -> Statement:
         """Return the loops of a tile from `depth` inwards, which feed these sinks."""

@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from tvm import ir, tirx
 
+from akg_compare.compiler.lowering.accumulators import INFINITY
 from akg_compare.compiler.lowering.cpu import builtins
 from akg_compare.compiler.lowering.cpu.shared import SharedResult
 from akg_compare.compiler.lowering.cpu.tile import Tile
 from akg_compare.compiler.lowering.cpu.vectors import halving
-from akg_compare.compiler.lowering.nest import Coordinates, counters_at, moved
+from akg_compare.compiler.lowering.nest import Coordinates, advanced, moved
 from akg_compare.te.elements import reinterpret
 from akg_compare.te.inlined.reducers import Reducer
 from akg_compare.te.tir.buffers import load, store
@@ -18,14 +18,13 @@ from akg_compare.te.tir.expressions import Expr, ceil_div, int64
 from akg_compare.te.tir.statements import Statement, repeat, sequence, when
 
 _HIGHEST_INDEX = int64(2**63 - 1)
-_INFINITY = 0x7F800000
-_ACROSS_LANES: dict[Any, str] = {
+_ACROSS_LANES: dict[object, str] = {
     tirx.Add: "llvm.vector.reduce.add",
     tirx.BitwiseOr: "llvm.vector.reduce.or",
     tirx.Max: "llvm.vector.reduce.umax",
 }
 
-Sweep = Callable[[int, Coordinates, dict[str, "Sink"]], Statement]
+SweepTile = Callable[[int, Coordinates, dict[str, "Sink"]], Statement]
 
 
 class Sink:
@@ -34,7 +33,7 @@ class Sink:
     def __init__(self, tile: Tile, name: str) -> None:
         self.tile, self.name = tile, name
         self.place = tile.nest.definition.memory[name]
-        self.array = tile.nest.arrays[self.place.slot]
+        self.array = tile.nest.array(name)
         self.depth = len(tile.middle)
 
     def take(self, at: Coordinates, step: Expr, value: Expr, lane: Expr | None) -> Statement:
@@ -52,7 +51,7 @@ class Sink:
         return None
 
 
-def reducing(tile: Tile, name: str, reducer: Reducer, sweep: Sweep) -> Sink:
+def reducing(tile: Tile, name: str, reducer: Reducer, sweep: SweepTile) -> Sink:
     """Return the sink of a reducer whose result tasks share."""
     if reducer.bits:
         return _Bits(tile, name, reducer.bits)
@@ -92,7 +91,7 @@ class _Bits(Sink):
         def copy(byte: Expr) -> Statement:
             return store(self.array, load(self.bits, byte), first + byte)
 
-        def share(byte: Any) -> Statement:
+        def share(byte: Expr) -> Statement:
             # The byte's other bits belong to another row, and perhaps to another thread.
             return builtins.update("or", self.array, first + byte, load(self.bits, byte))
 
@@ -112,17 +111,28 @@ class _Bits(Sink):
         return tirx.Broadcast(tirx.const(0, "uint8"), lanes)
 
 
-class _Reduction(Sink):
+class Reducing(Sink):
     """Reduces the innermost loops into a register, or into a row of them if the run is kept."""
 
     def __init__(self, tile: Tile, name: str, reducer: Reducer) -> None:
         super().__init__(tile, name)
-        nest = tile.nest
-        self.reducer, self.kept = reducer, nest.definition.kept_axes
-        self.shared = SharedResult(nest, reducer, self.array)
+        self.reducer, self.kept = reducer, tile.nest.definition.kept_axes
+        self.is_row = tile.run[-1].axis in self.kept
         while self.depth and tile.middle[self.depth - 1].axis not in self.kept:
             self.depth -= 1
-        self.is_row = tile.run[-1].axis in self.kept
+
+    def width(self, at: Coordinates) -> Expr:
+        """Return how many of a row's registers are in use."""
+        return self.tile.capacity if self.tile.is_flattened else self.tile.length(at)
+
+
+class _Reduction(Reducing):
+    """A total that any order gives alike, so that tasks can merge theirs with atomics."""
+
+    def __init__(self, tile: Tile, name: str, reducer: Reducer) -> None:
+        super().__init__(tile, name, reducer)
+        nest = tile.nest
+        self.shared = SharedResult(nest, reducer, self.array)
         spanned = tile.middle[self.depth :] + ([] if self.is_row else tile.run)
         most = math.prod(loop.extent for loop in spanned)
         self.way = reducer.partial(most, nest.definition.widest)
@@ -135,8 +145,7 @@ class _Reduction(Sink):
     def open(self, at: Coordinates) -> Statement:
         start, lanes = self.way.start, self.tile.lanes
         if self.is_row:
-            length = self.tile.capacity if self.tile.is_flattened else self.tile.length(at)
-            return repeat("lane", length, lambda lane: store(self.partial, start, lane))
+            return repeat("lane", self.width(at), lambda lane: store(self.partial, start, lane))
         starts = tirx.Broadcast(self.lane_way.start, lanes) if lanes > 1 else self.lane_way.start
         every = store(self.lanes, starts, lanes=lanes)
         return sequence(store(self.partial, start), every)
@@ -161,9 +170,8 @@ class _Reduction(Sink):
         return sequence(folded, self.report(at))
 
     def _merge_lanes(self, lane: Expr, other: Expr) -> Statement:
-        return store(
-            self.lanes, self.way.merge(load(self.lanes, lane), load(self.lanes, other)), lane
-        )
+        merged = self.way.merge(load(self.lanes, lane), load(self.lanes, other))
+        return store(self.lanes, merged, lane)
 
     def is_decided(self, index: Expr, at: Coordinates) -> Expr | None:
         return self.shared.is_decided(index, self.reducer.bound and self.reducer.bound.index(at))
@@ -172,7 +180,7 @@ class _Reduction(Sink):
         """Pass on what the loops have gathered."""
         raise NotImplementedError
 
-    def result(self, lane: Any = 0) -> Expr:
+    def result(self, lane: Expr = 0) -> Expr:
         """Return the reduction of what the loops have covered."""
         return self.way.total(load(self.partial, lane)).astype(self.place.dtype)
 
@@ -255,7 +263,7 @@ class _AlongAxes(_Reduction):
 class _Place(_Reduction):
     """Finds each tile's total, and sweeps again for its index only if that is the best so far."""
 
-    def __init__(self, tile: Tile, name: str, reducer: Reducer, sweep: Sweep) -> None:
+    def __init__(self, tile: Tile, name: str, reducer: Reducer, sweep: SweepTile) -> None:
         super().__init__(tile, name, reducer)
         self.sweep = sweep
 
@@ -268,10 +276,10 @@ class _Place(_Reduction):
         return self.shared.if_beaten([self.result(), self.place.index(at)], search)
 
 
-class UnderCeiling(Sink):
-    """Sweeps a tile for a place only if the ceiling that the tile has just given is a record."""
+class PrunedPlace(Sink):
+    """Skips the tiles whose upper bound, from the `ceiling` sink, is below the current maximum."""
 
-    def __init__(self, place: Sink, ceiling: Sink, sweep: Sweep) -> None:
+    def __init__(self, place: Sink, ceiling: Sink, sweep: SweepTile) -> None:
         assert isinstance(place, _Place)
         assert isinstance(ceiling, _Reduction)
         super().__init__(place.tile, place.name)
@@ -281,7 +289,7 @@ class UnderCeiling(Sink):
         return sequence()
 
     def close(self, at: Coordinates) -> Statement:
-        bits = tirx.Min(self.ceiling.result().astype("uint32"), tirx.const(_INFINITY, "uint32"))
+        bits = tirx.Min(self.ceiling.result().astype("uint32"), tirx.const(INFINITY, "uint32"))
         key = reinterpret("uint64", reinterpret("float32", bits).astype("float64"))
         sweep = self.sweep(self.depth, at, {self.name: self.exact})
         return self.exact.shared.if_beaten([key, self.place.index(at)], sweep)
@@ -297,8 +305,7 @@ class _Finder(Sink):
         self.worst = _HIGHEST_INDEX - self._preferred(int64(0), _HIGHEST_INDEX)
 
     def take(self, at: Coordinates, step: Expr, value: Expr, lane: Expr | None) -> Statement:
-        for loop, counter in counters_at(step, self.tile.run):
-            at = moved(at, loop, counter)
+        at = advanced(at, self.tile.run, step)
         index = tirx.Select(value == self.total, self.place.index(at), self.worst)
         return store(self.index, self._preferred(load(self.index), index))
 

@@ -1,7 +1,6 @@
-"""Copies of a tile's inputs in which the run is contiguous: turned round, repeated or gathered."""
+"""Copies of a tile's inputs in which the run is contiguous: transposed, repeated or gathered."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from tvm import tirx
 
@@ -41,18 +40,18 @@ class StagedRow:
         return repeat("lane", self.tile.length(at), copy)
 
 
-def staged(tile: Tile, name: str, depth: int) -> "Staged | StagedRow":
+def staged(tile: Tile, name: str, depth: int) -> "StagedTile | StagedRow":
     is_row = name in tile.nest.definition.repeated_rows and not tile.is_flattened
-    return (StagedRow if is_row else Staged)(tile, name, depth)
+    return (StagedRow if is_row else StagedTile)(tile, name, depth)
 
 
-class Staged:
+class StagedTile:
     """An input's copy for the two innermost loops, made just outside the loop at `depth`."""
 
     def __init__(self, tile: Tile, name: str, depth: int) -> None:
         self.tile, self.depth = tile, depth
         self.place = tile.nest.definition.memory[name]
-        self.source = tile.nest.arrays[self.place.slot]
+        self.source = tile.nest.array(name)
         self.row, self.column = tile.inside[-2:]
         # Rows a power of two apart would all fall in a few sets of the cache.
         padding = 0 if tile.is_flattened else CACHE_LINE // self.place.itemsize
@@ -85,11 +84,8 @@ class Staged:
         piece = _PIECE_BYTES // self.place.itemsize
         height = max(piece, _LEAST_HEIGHT)
         width = piece * min(self.tile.nest.definition.vector_bytes // _PIECE_BYTES, 2)
-        blocks_down, blocks_across = (
-            tirx.truncdiv(rows, int64(height)),
-            tirx.truncdiv(int64(columns), int64(width)),
-        )
-
+        blocks_down = tirx.truncdiv(rows, int64(height))
+        blocks_across = tirx.truncdiv(int64(columns), int64(width))
         ahead = int(self.row.annotations[COLUMNS_AHEAD])
 
         def block(row: Expr, column: Expr) -> Statement:
@@ -108,7 +104,9 @@ class Staged:
     def _index(self, at: Coordinates, row: Expr, column: Expr) -> Expr:
         return self.place.index(moved(moved(at, self.row, row), self.column, column))
 
-    def _one_by_one(self, at: Coordinates, rows: Any, columns: Any) -> Statement:
+    def _one_by_one(
+        self, at: Coordinates, rows: tuple[Expr, Expr], columns: tuple[Expr, Expr]
+    ) -> Statement:
         def copy(row: Expr, column: Expr) -> Statement:
             value = self.tile.nest.fetch(self.place, self._index(at, row, column))
             return store(self.copy, value, row * self.pitch + column)

@@ -1,7 +1,6 @@
 """The parts of a CPU nest: loops over tiles, loops inside one, and the innermost run."""
 
 import math
-from typing import Any
 
 from tvm import tirx
 
@@ -14,8 +13,9 @@ from akg_compare.te.tir.expressions import Expr, ceil_div, int64
 class Tile:
     """`outside` picks a tile. `inside` is `middle`, then `run`: one loop, or two made one."""
 
-    def __init__(self, nest: Nest, tasks: Expr) -> None:
-        self.nest, self.tasks = nest, tasks
+    def __init__(self, nest: Nest) -> None:
+        self.nest = nest
+        self.task, self.tasks = tirx.Var("task", "int64"), tirx.Var("tasks", "int64")
         border = 1 + [loop.kind for loop in nest.loops].index(tirx.ForKind.PARALLEL)
         self.outside, self.inside = nest.loops[:border], nest.loops[border:]
         if ONE_ROW_UP_TO in self.inside[0].annotations and not nest.definition.short_axis:
@@ -41,10 +41,17 @@ class Tile:
             each._replace(**tiles) if each.axis == row.axis else each for each in self.outside
         ]
 
-    def length(self, at: Coordinates) -> Any:
+    def share(self, count: Expr) -> list[Expr]:
+        """Return where this task's share of so many things starts and ends."""
+        return [tirx.truncdiv(count * each, self.tasks) for each in (self.task, self.task + 1)]
+
+    def length(self, at: Coordinates) -> Expr:
         """Return how many elements the run that starts at `at` has."""
         return math.prod(self.nest.trips(loop, at) for loop in self.run)
 
     def index(self, place: Memory, at: Coordinates, step: Expr) -> Expr:
         """Return where a run's element is, in a tensor that has one stride along the run."""
+        if place.has_stride(-1, -1):
+            # TVM makes a ramp of a difference, but not of a product with -1.
+            return place.index(at) - step
         return place.index(at) + step * place.strides[-1]

@@ -6,20 +6,20 @@ from collections.abc import Callable
 from tvm import tirx
 
 from akg_compare import dtypes
-from akg_compare.compiler.lowering.cuda import atomics
 from akg_compare.compiler.lowering.nest import Nest
 from akg_compare.ir.plan.commands import ZEROED
-from akg_compare.te.tir.buffers import Buffer, address, flat, load, pointer_type, store
+from akg_compare.te.tir.buffers import Buffer, address, load, pointer_type, store, view
 from akg_compare.te.tir.expressions import Expr, int32, int64
 from akg_compare.te.tir.statements import Statement, rolled, sequence, when
 
 WARP = 32
 ALL_LANES = tirx.const(2**WARP - 1, "uint32")
 BARRIER = tirx.Evaluate(tirx.call_extern("int32", "__syncthreads"))
+_FENCE = tirx.Evaluate(tirx.call_extern("int32", "__threadfence"))
 BREAK = tirx.Evaluate(tirx.break_loop())
 
 
-class Block:
+class ThreadBlock:
     """One of a grid's `blocks`, as its thread number `thread` sees it. All three are int64."""
 
     def __init__(self, nest: Nest, threads: int) -> None:
@@ -64,26 +64,44 @@ class Block:
     def if_last(self, counters: Buffer, index: Expr, count: Expr, then: Statement) -> Statement:
         """Count a task as done, in `zeroed` uint32. The last of `count` sees what all wrote.
 
-        It must read that with `atomics.read`. Every thread of the block comes here.
+        It must read that with `uncached`. Every thread of the block comes here.
         """
         before = self.nest.allocate("before", "int64", 1, "shared")
-        counted = atomics.apply("add", address(counters, index), tirx.const(1, "uint32"))
+        counted = atomic("Add", address(counters, index), tirx.const(1, "uint32"))
         cleared = store(counters, tirx.const(0, "uint32"), index)
         is_first = self.thread == 0
         return sequence(
-            atomics.fence(),
+            _FENCE,
             BARRIER,
-            when(is_first, sequence(store(before, counted.astype("int64")), atomics.fence())),
+            when(is_first, sequence(store(before, counted.astype("int64")), _FENCE)),
             BARRIER,
             when(load(before) == count - 1, sequence(when(is_first, cleared), then)),
         )
 
-    def _in_workspace(self, name: str, dtype: str, start: int) -> Buffer:
-        buffer = flat(f"{name}_{len(self.declarations)}", dtype)
-        at = tirx.handle_add_byte_offset(self.workspace, int64(start))
-        pointer = tirx.reinterpret(pointer_type(dtype), at)
-        self.declarations.append(tirx.DeclBuffer(buffer, data=pointer))
+    def view(self, name: str, dtype: str, at: Expr) -> Buffer:
+        """Return a buffer for the whole kernel, which starts at an address."""
+        buffer, declared = view(f"{name}_{len(self.declarations)}", dtype, at)
+        self.declarations.append(declared)
         return buffer
+
+    def _in_workspace(self, name: str, dtype: str, start: int) -> Buffer:
+        return self.view(name, dtype, tirx.handle_add_byte_offset(self.workspace, int64(start)))
+
+
+def atomic(name: str, pointer: Expr, *values: Expr, dtype: str | None = None) -> Expr:
+    """Call `atomicAdd` or its kin, by default on unsigned bits. Returns what the memory held."""
+    dtype = dtype or f"uint{values[0].ty.dtype.bits}"
+    arguments = tirx.reinterpret(pointer_type(dtype), pointer), *(n.astype(dtype) for n in values)
+    return tirx.call_extern(dtype, f"atomic{name}", *arguments)
+
+
+def atomic_add(buffer: Buffer, index: Expr, value: Expr) -> Statement:
+    return tirx.Evaluate(atomic("Add", address(buffer, index), value))
+
+
+def uncached(buffer: Buffer, index: Expr) -> Expr:
+    """Return an element that another block may be writing."""
+    return tirx.call_extern(str(buffer.dtype), "__ldcv", address(buffer, index))
 
 
 def shuffle(name: str, value: Expr, lane: Expr) -> Expr:

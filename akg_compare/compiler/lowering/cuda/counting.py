@@ -4,10 +4,15 @@ from collections.abc import Callable
 
 from tvm import tirx
 
-from akg_compare.compiler.lowering.cuda import atomics
-from akg_compare.compiler.lowering.cuda.block import BARRIER, Block
+from akg_compare.compiler.lowering.cuda.block import (
+    BARRIER,
+    ThreadBlock,
+    atomic,
+    atomic_add,
+    uncached,
+)
 from akg_compare.compiler.lowering.cuda.groups import Group
-from akg_compare.compiler.lowering.cuda.sinks import Locate, Sink
+from akg_compare.compiler.lowering.cuda.sinks import GroupSink, Locate
 from akg_compare.compiler.lowering.cuda.tiles import Tiles
 from akg_compare.ir.lookups import GUESSED_BINS
 from akg_compare.schedules import cuda
@@ -22,7 +27,7 @@ _MOST_UNFLUSHED = 1 << 31
 _NONE, _ONE = (tirx.const(each, "uint32") for each in (0, 1))
 
 
-class Bins(Sink):
+class SharedBins(GroupSink):
     """If all bins fit in shared memory, one more there takes the indices that are in none.
 
     Otherwise it holds a direct-mapped cache: counts, then tags. The first bin to reach a slot keeps
@@ -71,7 +76,7 @@ class Bins(Sink):
 
     def end_kernel(self) -> Statement:
         def hand_over(index: Expr) -> Statement:
-            total = atomics.read(address(self.totals, index), "int64")
+            total = uncached(self.totals, index)
             return sequence(store(self.array, total, index), store(self.totals, ZERO, index))
 
         block, counter = self.block, self.block.zeroed("counted", "uint32")
@@ -86,16 +91,16 @@ class Bins(Sink):
     def _count(self, index: Expr) -> Statement:
         unsigned = f"uint{index.ty.dtype.bits}"
         slot = tirx.min(reinterpret(unsigned, index), self.length.astype(unsigned))
-        return atomics.update("add", self.counts, slot.astype("uint32"), _ONE)
+        return atomic_add(self.counts, slot.astype("uint32"), _ONE)
 
     def _count_cached(self, index: Expr) -> Statement:
         index, owner = index.astype("int64"), tirx.Var("owner", "uint32")
         slot, tag = index & (self.slots - 1), (index >> self.slot_bits).astype("uint32") + _ONE
-        claim = atomics.apply("compare_and_swap", self._tag(slot), _NONE, tag)
+        claim = atomic("CAS", self._tag(slot), _NONE, tag)
         counted = when(
             tirx.any(owner == _NONE, owner == tag),
-            atomics.update("add", self.counts, slot, _ONE),
-            atomics.update("add", self.array, index, int64(1)),
+            atomic_add(self.counts, slot, _ONE),
+            atomic_add(self.array, index, int64(1)),
         )
         is_inside = both(index >= 0, index < self.length)
         return when(is_inside, sequence(tirx.Bind(owner, claim), counted))
@@ -103,23 +108,21 @@ class Bins(Sink):
     def _flush(self, slot: Expr) -> Statement:
         """Move a slot's count to global memory. Other threads may still be counting."""
         count, owner = tirx.Var("count", "int64"), tirx.Var("owner", "int64")
-        taken = atomics.apply("swap", address(self.counts, slot), _NONE).astype("int64")
-        tag = tirx.Bind(owner, atomics.apply("or", self._tag(slot), _NONE).astype("int64"))
-        cached = atomics.update("add", self.array, ((owner - 1) << self.slot_bits) + slot, count)
-        longer = when(
-            self.fits, atomics.update("add", self.array, slot, count), sequence(tag, cached)
-        )
-        added = when(self.is_short, atomics.update("add", self.totals, slot, count), longer)
+        taken = atomic("Exch", address(self.counts, slot), _NONE).astype("int64")
+        tag = tirx.Bind(owner, atomic("Or", self._tag(slot), _NONE).astype("int64"))
+        cached = atomic_add(self.array, ((owner - 1) << self.slot_bits) + slot, count)
+        longer = when(self.fits, atomic_add(self.array, slot, count), sequence(tag, cached))
+        added = when(self.is_short, atomic_add(self.totals, slot, count), longer)
         return sequence(tirx.Bind(count, taken), when(count != 0, added))
 
     def _tag(self, slot: Expr) -> Expr:
         return address(self.counts, slot + self.slots)
 
 
-def unless_counted(block: Block, counting: Statement) -> Statement:
+def unless_counted(block: ThreadBlock, scatter: Scatter, counting: Statement) -> Statement:
     """Copy the counts that an earlier kernel made on a guess, if they are enough."""
-    scatter, arrays = block.nest.definition.scatter, block.nest.arrays
-    if not (scatter and scatter.tables):
+    arrays = block.nest.arrays
+    if not scatter.tables:
         return counting
 
     def copy(index: Expr) -> Statement:

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 from tvm import tirx
 
-from akg_compare.compiler.lowering.cuda.block import Block
-from akg_compare.compiler.lowering.nest import Nest, unravel
+from akg_compare.compiler.lowering.cuda.block import ThreadBlock
+from akg_compare.compiler.lowering.nest import Nest
 from akg_compare.ir.reductions import TILE
-from akg_compare.te.inlined.definition import Scatter
+from akg_compare.te.broadcasting import unravel
 from akg_compare.te.tir.buffers import load, store
-from akg_compare.te.tir.expressions import Expr, int32, int64, product, smaller
+from akg_compare.te.tir.expressions import Expr, ceil_div, int32, int64, product, smaller
 from akg_compare.te.tir.statements import Statement, sequence, unrolled, when
 
 
-class Code:
+class Builder:
     """Statements in the order in which they are added, among which values can be named."""
 
     def __init__(self) -> None:
@@ -34,19 +34,18 @@ class Code:
 class Origin:
     """Gives the coordinates of up to `TILE` elements from a flat index on, without dividing."""
 
-    def __init__(self, code: Code, first: Expr, extents: Sequence[Expr]) -> None:
+    def __init__(self, code: Builder, first: Expr, extents: Sequence[Expr]) -> None:
         self._start = [code.let("origin", each) for each in unravel(first, extents)]
         self._axes = []
         for start, extent in zip(self._start[1:], map(int64, extents[1:]), strict=True):
             # A longer axis wraps at most once, as one of `TILE` elements does that ends with it.
             short = code.let("short", smaller(extent, TILE))
             lead = code.let("lead", int32(tirx.max(start - extent + short, int64(-TILE))))
-            whole = tirx.truncdiv(
-                short.astype("uint32") + _uint32(2**31 - 1), short.astype("uint32")
-            )
+            divisor = short.astype("uint32")
+            whole = tirx.truncdiv(divisor + tirx.const(2**31 - 1, "uint32"), divisor)
             self._axes.append((start, extent, lead, code.let("reciprocal", whole)))
 
-    def at(self, code: Code, offset: Expr) -> list[Expr]:
+    def at(self, code: Builder, offset: Expr) -> list[Expr]:
         carry, at = int32(offset), []
         for start, extent, lead, reciprocal in self._axes[::-1]:
             reached = tirx.max(lead + carry, 0).astype("uint32").astype("uint64")
@@ -64,35 +63,31 @@ class Where(NamedTuple):
     at: Sequence[Expr]
 
 
-class Tile:
+class FlatTile:
     """The `count` elements, at most `size`, from the flat index `first` on. `count` is an int32."""
 
-    def __init__(self, code: Code, nest: Nest, number: Expr, size: int) -> None:
+    def __init__(self, code: Builder, nest: Nest, number: Expr, size: int) -> None:
         extents = nest.definition.extents
         self.number, self.first = number, code.let("first", number * size)
         self.count = code.let("count", int32(smaller(product(extents) - self.first, size)))
         self._origin = Origin(code, self.first, extents)
 
-    def where(self, code: Code, offset: Expr) -> Where:
+    def where(self, code: Builder, offset: Expr) -> Where:
         return Where(self.first + offset.astype("int64"), self._origin.at(code, offset))
 
 
-def each_tile(block: Block, size: int, take: Callable[[Code, Tile], Statement]) -> Statement:
+def each_tile(
+    block: ThreadBlock, size: int, take: Callable[[Builder, FlatTile], Statement]
+) -> Statement:
     def one(number: Expr) -> Statement:
-        code = Code()
-        return code.then(take(code, Tile(code, block.nest, number, size)))
+        code = Builder()
+        return code.then(take(code, FlatTile(code, block.nest, number, size)))
 
     return block.turns(tiles_of(block.nest, size), one)
 
 
-def scatter_of(block: Block) -> Scatter:
-    scatter = block.nest.definition.scatter
-    assert scatter
-    return scatter
-
-
 def tiles_of(nest: Nest, size: int) -> Expr:
-    return tirx.truncdiv(product(nest.definition.extents) + (size - 1), int64(size))
+    return ceil_div(product(nest.definition.extents), size)
 
 
 def lanes_of(nest: Nest) -> int:
@@ -104,7 +99,7 @@ def evaluated(
     nest: Nest,
     lanes: int,
     exists: Callable[[Expr], Expr],
-    where: Callable[[Code, Expr], Where],
+    where: Callable[[Builder, Expr], Where],
     take: Callable[[str, Expr, Expr], Statement],
 ) -> Statement:
     """Load a thread's elements, then give `take` each sink's name, the lane and the value."""
@@ -112,7 +107,7 @@ def evaluated(
     held = {name: nest.allocate("operand", place.dtype, lanes) for name, place in inputs.items()}
 
     def fetch(lane: Expr) -> Statement:
-        code = Code()
+        code = Builder()
         flat, at = where(code, lane)
         for name, place in inputs.items():
             index = flat * place.width + place.part if place.is_dense else place.index(at)
@@ -126,7 +121,3 @@ def evaluated(
         return when(exists(lane), own)
 
     return sequence(unrolled("lane", lanes, fetch), unrolled("lane", lanes, element))
-
-
-def _uint32(number: int) -> Expr:
-    return tirx.const(number, "uint32")

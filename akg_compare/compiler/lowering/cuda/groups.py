@@ -4,17 +4,17 @@ import copy
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from tvm import tirx
 
-from akg_compare.compiler.lowering.nest import Coordinates, Nest, unravel
+from akg_compare.compiler.lowering.nest import Coordinates, Nest
+from akg_compare.te.broadcasting import unravel
 from akg_compare.te.inlined.memory import Memory
-from akg_compare.te.tir.buffers import Buffer, address, flat, load, pointer_type, store
+from akg_compare.te.tir.buffers import Buffer, address, load, pointer_type, store, view
 from akg_compare.te.tir.expressions import ZERO, Expr, both, int32, int64, product
 from akg_compare.te.tir.statements import Statement, sequence, unrolled, when
 
-# Given a register's number and its element's index in a tensor, returns what to do.
+# Given a register's number, and its element's index in a tensor or its value, returns what to do.
 Visit = Callable[[Expr, Expr], Statement]
 
 
@@ -128,7 +128,7 @@ class Group:
         self,
         space: Space,
         at: Coordinates,
-        distance: Any = 1,
+        distance: Expr = 1,
         count: Expr | None = None,
         cursor: Callable[[Memory], Expr] | None = None,
         phase: Expr | None = None,
@@ -143,7 +143,7 @@ class Group:
         found.distance, found.count = distance, None if is_whole else self.count
         return found
 
-    def has_lane(self, lane: Expr) -> Any:
+    def has_lane(self, lane: Expr) -> Expr:
         return True if self.count is None else int32(lane) < self.count
 
     def index(self, place: Memory, lane: Expr = ZERO, under: Expr = ZERO) -> Expr:
@@ -167,11 +167,11 @@ class Group:
         start = self._cursor(place) if self._cursor else address(array, self.index(place))
         if is_wide and vector > 1:
             return self._in_vectors(place, start, vector, registers, first, is_store)
-        view, declared = _view(place.dtype, start)
+        run, declared = view("run", place.dtype, start)
 
         def one(register: Expr, lane: Expr, under: Expr) -> Statement:
             offset = self.space.offset(place, self._phase, lane * self.distance, under)
-            return _copy_element(place, view, offset, registers, first, register, is_store)
+            return _copy_element(place, run, offset, registers, first, register, is_store)
 
         return sequence(declared, self._each(place, one))
 
@@ -203,8 +203,9 @@ class Group:
             own = own >> (part * 8 * place.itemsize).astype(dtype) if per_word > 1 else own
             return store(registers, own.astype(place.dtype), first + number)
 
-        (view, declared), step = _view(dtype, start), lanes // per_word
-        copies = [_copy(view, n, words, n, is_store, step) for n in range(0, count, step)]
+        # TVM emits a wide access only at an index that it can see is aligned: so, at 0 of a view.
+        (run, declared), step = view("run", dtype, start), lanes // per_word
+        copies = [_copy(run, n, words, n, is_store, step) for n in range(0, count, step)]
         if is_store:
             return sequence(unrolled("word", count, pack), declared, *copies)
         return sequence(declared, *copies, unrolled("number", numbers, unpack))
@@ -256,7 +257,7 @@ class FlatGroup(Group):
 class Odometer:
     """Coordinates that are counted up with carries, since division is slow."""
 
-    def __init__(self, nest: Nest, extents: Sequence[Any]) -> None:
+    def __init__(self, nest: Nest, extents: Sequence[Expr]) -> None:
         self._extents, self._locals = extents, [nest.allocate("digit", "int64") for _ in extents]
         self.digits = [load(each) for each in self._locals]
 
@@ -280,15 +281,8 @@ def in_global(array: Buffer, index: Expr) -> Expr:
 
 def generic(at: Expr) -> Expr:
     """Return such a number as a pointer, which the compiler knows to be to global memory."""
-    return tirx.call_pure_extern(
-        pointer_type("void"), "__cvta_global_to_generic", at.astype("uint64")
-    )
-
-
-def _view(dtype: str, start: Expr) -> tuple[Buffer, Statement]:
-    """TVM emits a wide access only at an index that it can see is aligned: so, at 0 of a view."""
-    view = flat("run", dtype)
-    return view, tirx.DeclBuffer(view, data=tirx.reinterpret(pointer_type(dtype), start))
+    bits = at.astype("uint64")
+    return tirx.call_pure_extern(pointer_type("void"), "__cvta_global_to_generic", bits)
 
 
 def _packed(numbers: Sequence[Expr]) -> Expr:
@@ -318,7 +312,7 @@ def _copy_element(
 
 
 def _copy(
-    memory: Buffer, index: Any, registers: Buffer, own: Any, is_store: bool, lanes: int = 1
+    memory: Buffer, index: Expr, registers: Buffer, own: Expr, is_store: bool, lanes: int = 1
 ) -> Statement:
     if is_store:
         return store(memory, load(registers, own, lanes), index, lanes)

@@ -3,30 +3,32 @@ of blocks."""
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from tvm import ir, tirx
 
-from akg_compare.compiler.lowering.cuda import atomics, scanning, selecting, updating
-from akg_compare.compiler.lowering.cuda.block import BARRIER, Block
-from akg_compare.compiler.lowering.cuda.counting import Bins, unless_counted
+from akg_compare.compiler.lowering.cuda import scanning, selecting, updating
+from akg_compare.compiler.lowering.cuda.block import BARRIER, ThreadBlock, atomic
+from akg_compare.compiler.lowering.cuda.counting import SharedBins, unless_counted
 from akg_compare.compiler.lowering.cuda.groups import Odometer
-from akg_compare.compiler.lowering.cuda.merging import Parts
+from akg_compare.compiler.lowering.cuda.merging import Merger
 from akg_compare.compiler.lowering.cuda.registers import Lanes, Registers
-from akg_compare.compiler.lowering.cuda.sinks import Bits, Sink
+from akg_compare.compiler.lowering.cuda.sinks import GroupSink, PackedBits
 from akg_compare.compiler.lowering.cuda.staging import staged_operands
 from akg_compare.compiler.lowering.cuda.strips import Strip
 from akg_compare.compiler.lowering.cuda.tables import Lookups
-from akg_compare.compiler.lowering.cuda.tiles import Lets, Tiles, Tiling
-from akg_compare.compiler.lowering.cuda.totals import UnderCeiling, totals_of
-from akg_compare.compiler.lowering.nest import Nest, unravel
+from akg_compare.compiler.lowering.cuda.tiles import Counters, Lets, Tiles, Tiling
+from akg_compare.compiler.lowering.cuda.totals import PrunedTotal, totals_of
+from akg_compare.compiler.lowering.nest import Nest
 from akg_compare.errors import TraceError
 from akg_compare.ir.reductions import Form
+from akg_compare.te.broadcasting import unravel
+from akg_compare.te.inlined.definition import Scatter
 from akg_compare.te.inlined.reducers import Reducer
 from akg_compare.te.tir.expressions import ZERO, Expr, int64
 from akg_compare.te.tir.statements import Statement, sequence, when
 
 _DEVICE_KERNEL = 2
+_ATOMICS = {"or": "Or", "compare_and_swap": "CAS"}
 # A kernel's parameters may take 4 KiB.
 _MOST_PARAMETERS = 512
 
@@ -35,9 +37,11 @@ def lower(nest: Nest, _is_inlined: bool) -> tirx.PrimFunc:
     """Return the kernel as explicit loops."""
     threads = [loop.extent for loop in nest.loops if (loop.thread or "").startswith("threadIdx")]
     # Short rows may leave the last few threads idle.
-    block = Block(nest, 1 << (math.prod(threads) - 1).bit_length())
-    nest.atomic, scatter = atomics.apply, nest.definition.scatter
-    work = SKELETONS.get(scatter.form if scatter else None, tiled)(block)
+    block = ThreadBlock(nest, 1 << (math.prod(threads) - 1).bit_length())
+    nest.atomic = lambda name, *arguments: atomic(_ATOMICS[name], *arguments)
+    scatter = nest.definition.scatter
+    skeleton = SKELETONS.get(nest.definition.form)
+    work = skeleton(block, scatter) if scatter and skeleton else tiled(block)
     pointers, views = nest.pointers()
     body = sequence(*views, *block.declarations, *map(tirx.AllocBuffer, nest.locals), work)
     launch = (
@@ -58,8 +62,8 @@ def lower(nest: Nest, _is_inlined: bool) -> tirx.PrimFunc:
     return kernel.with_attr({"calling_conv": _DEVICE_KERNEL, "tirx.kernel_launch_params": tags})
 
 
-def tiled(block: Block) -> Statement:
-    """Return the work of a block whose loops come from `cuda.tiled`."""
+def tiled(block: ThreadBlock) -> Statement:
+    """Return the work of a block whose loops are tiles of rows and columns."""
     tiling = Tiling.of(block.nest)
     work = _over_tiles(Tiles(block, tiling))
     if thin := tiling.for_thin_planes():
@@ -74,10 +78,10 @@ def _over_tiles(tiles: Tiles) -> Statement:
     sinks, registers = {**_sinks(tiles), **totals}, Registers(tiles, staged)
     results = [total.place for total in totals.values() if total.size > 1]
     lanes = Lanes(tiles, registers.in_memory, results)
-    parts = Parts(tiles, lanes, list(totals.values())) if totals else None
+    parts = Merger(tiles, lanes, list(totals.values())) if totals else None
     lookups = Lookups.of(tiles)
 
-    def tile(counters: dict[Any, Expr], let: Lets) -> Statement:
+    def tile(counters: Counters, let: Lets) -> Statement:
         corner = tiles.corner(counters, let)
         fills = [BARRIER, *(each.fill(corner) for each in staged.values()), BARRIER]
         return sequence(
@@ -86,7 +90,7 @@ def _over_tiles(tiles: Tiles) -> Statement:
             *(fills if staged else ()),
             Strip(tiles, lanes, counters, lookups).walk(registers, sinks),
             parts and parts.raise_flags(),
-            *(total.share() for total in totals.values() if isinstance(total, UnderCeiling)),
+            *(total.share() for total in totals.values() if isinstance(total, PrunedTotal)),
         )
 
     def alone(number: Expr) -> Statement:
@@ -129,24 +133,23 @@ def _over_tiles(tiles: Tiles) -> Statement:
     return sequence(*tiles.let.statements, *starts, work, *ends)
 
 
-def _sinks(tiles: Tiles) -> dict[str, Sink]:
+def _sinks(tiles: Tiles) -> dict[str, GroupSink]:
     """Return the sink of each result that is neither stored nor a total."""
-    block, definition = tiles.block, tiles.block.nest.definition
-    sinks: dict[str, Sink] = {}
-    for name, sink in definition.sinks.items():
-        if sink is None or isinstance(sink, Reducer):
-            sinks |= {name: Bits(block, name, sink)} if sink and sink.bits else {}
-        elif sink.form is Form.BINS:
-            sinks[name] = Bins(tiles, name, sink)
+    sinks: dict[str, GroupSink] = {}
+    for name, sink in tiles.block.nest.definition.sinks.items():
+        if isinstance(sink, Reducer) and sink.bits:
+            sinks[name] = PackedBits(tiles.block, name, sink)
+        elif isinstance(sink, Scatter) and sink.form is Form.BINS:
+            sinks[name] = SharedBins(tiles, name, sink)
     return sinks
 
 
-# The skeleton of each form of result that `tiled` does not serve.
-SKELETONS: dict[Form | None, Callable[[Block], Statement]] = {
-    Form.BINS: lambda block: unless_counted(block, tiled(block)),
+# The work of a block for each form of result that `tiled` does not serve.
+SKELETONS: dict[Form | None, Callable[[ThreadBlock, Scatter], Statement]] = {
+    Form.BINS: lambda block, scatter: unless_counted(block, scatter, tiled(block)),
     Form.MARKS: selecting.marks,
     Form.SELECTION: selecting.selection,
     Form.RUNNING_COUNT: selecting.running_count,
     Form.SCAN: scanning.scan,
-    Form.ATOMIC: updating.atomic,
+    Form.ATOMIC: updating.scatter_atomically,
 }

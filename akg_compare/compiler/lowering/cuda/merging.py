@@ -7,20 +7,24 @@ needs a fill or an atomic.
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from tvm import tirx
 
-from akg_compare.compiler.lowering.cuda import atomics
-from akg_compare.compiler.lowering.cuda.block import BARRIER, BREAK, WARP, shuffle
+from akg_compare.compiler.lowering.accumulators import from_int64, to_int64
+from akg_compare.compiler.lowering.cuda.block import (
+    BARRIER,
+    BREAK,
+    WARP,
+    shuffle,
+    uncached,
+)
 from akg_compare.compiler.lowering.cuda.groups import Group
 from akg_compare.compiler.lowering.cuda.registers import Lanes
-from akg_compare.compiler.lowering.cuda.tiles import Lets, Side, Tiles, log2
-from akg_compare.compiler.lowering.cuda.totals import Total
+from akg_compare.compiler.lowering.cuda.tiles import Counters, Lets, Tiles, TileSide, log2
+from akg_compare.compiler.lowering.cuda.totals import ThreadTotal
 from akg_compare.compiler.lowering.nest import Coordinates
 from akg_compare.schedules import cuda
-from akg_compare.te.elements import reinterpret
-from akg_compare.te.tir.buffers import Buffer, address, load, store
+from akg_compare.te.tir.buffers import address, load, store
 from akg_compare.te.tir.expressions import ZERO, Expr, both, int32, int64, smaller
 from akg_compare.te.tir.statements import Statement, repeat, rolled, sequence, unrolled, when
 
@@ -32,13 +36,13 @@ _POSTED_WORDS = 4
 _UNROLLED_BITS = 2
 
 
-class Parts:
+class Merger:
     """A unit of work is one part of one tile of the result. Each has `1 << bits` parts."""
 
-    def __init__(self, tiles: Tiles, lanes: Lanes, totals: Sequence[Total]) -> None:
+    def __init__(self, tiles: Tiles, lanes: Lanes, totals: Sequence[ThreadTotal]) -> None:
         self._tiles, self._lanes, self._totals, self._block = tiles, lanes, totals, tiles.block
         self._slots = max(total.size for total in totals)
-        self._words = sum(len(total.words) for total in totals)
+        self._words = sum(len(total.reducer.starts) for total in totals)
         self._keeper, self._keeper_bits = _number_among(tiles.kept)
         self._sharer, self._sharer_bits = _number_among(tiles.swept)
         self._results = tiles.let("results", tiles.count(tiles.kept))
@@ -59,7 +63,7 @@ class Parts:
         if self.may_split:
             cells *= 1 if tiles.kept else self._slots
             self._counters = self._block.zeroed("counters", "uint32", most if tiles.kept else 1)
-            self._board = self._block.scratch("board", "int64", cells * self._words)
+            self._workspace = self._block.scratch("board", "int64", cells * self._words)
         stops = cuda.stops_early(self._block.nest.definition)
         self._flags = self._block.zeroed("flags", "int64", len(totals)) if stops else None
         self._stop_locals = [self._block.nest.allocate("flag", "int64") for _ in totals]
@@ -74,7 +78,7 @@ class Parts:
         looks, tests = [], []
         for number, (total, own) in enumerate(zip(self._totals, self._stop_locals, strict=True)):
             reducer = total.reducer
-            looks.append(store(own, atomics.read(address(self._flags, number), "int64")))
+            looks.append(store(own, uncached(self._flags, number)))
             if reducer.bound:
                 first = self._tiles.space.index(reducer.bound, corner)
                 tests.append(reducer.merge(load(own) ^ reducer.identity, first) != first)
@@ -89,32 +93,31 @@ class Parts:
         """Tell the other threads. It does no harm that one may undo a better one's flag."""
         if (flags := self._flags) is None:
             return None
-        found = (load(n.words[0]).astype("int64") ^ n.reducer.identity for n in self._totals)
+        found = (n.totals.get()[0].astype("int64") ^ n.reducer.identity for n in self._totals)
         return sequence(*(when(n != 0, store(flags, n, at)) for at, n in enumerate(found)))
 
-    def finish(self, result: Expr, part: Expr, counters: dict[Any, Expr]) -> Statement:
+    def finish(self, result: Expr, part: Expr, counters: Counters) -> Statement:
         """Merge a unit's totals, and store its results if no other part is still at work."""
         alone = sequence(self._stored(counters), self._lowered_flags())
         if not self.may_split:
             return sequence(self._across_threads(), alone)
-        block, is_first = self._block, self._sharer == 0
+        block, workspace, is_first = self._block, self._workspace, self._sharer == 0
 
         def cell(word: int, slot: Expr, part: Expr) -> Expr:
             row = ((word * self._slots + slot) * self.count + part) * self._results + result
             return (row << self._keeper_bits.astype("int64")) + self._keeper.astype("int64")
 
         def post(slot: Expr) -> Statement:
-            words = enumerate(word for total in self._totals for word in total.words)
-            board = self._board
-            return sequence(*(store(board, _wide(w, slot), cell(n, slot, part)) for n, w in words))
+            words = enumerate(_words(self._totals, slot))
+            return sequence(*(store(workspace, to_int64(w), cell(n, slot, part)) for n, w in words))
 
         def gather(part: Expr) -> Statement:
             def one(slot: Expr) -> Statement:
-                def read(word: int) -> Expr:
-                    at = address(self._board, cell(word, slot, part))
-                    return tirx.call_extern("int64", "__ldcg", at)
+                def read(number: int, word: Expr) -> Expr:
+                    at = address(workspace, cell(number, slot, part))
+                    return from_int64(tirx.call_extern("int64", "__ldcg", at), word)
 
-                return self._merged(self._totals, slot, lambda n, word: _narrow(read(n), word))
+                return self._merged(self._totals, slot, read)
 
             return unrolled("slot", self._slots, one)
 
@@ -144,25 +147,22 @@ class Parts:
         thread = int32(block.thread)
 
         def within_warp(distance: Expr) -> Statement:
-            def other(slot: Expr) -> Statement:
-                def take(_: int, word: Buffer) -> Expr:
-                    return shuffle("__shfl_xor_sync", load(word, slot), distance)
+            def take(_: int, word: Expr) -> Expr:
+                return shuffle("__shfl_xor_sync", word, distance)
 
-                return self._merged(self._totals, slot, take)
-
-            return unrolled("slot", self._slots, other)
+            return unrolled("slot", self._slots, lambda n: self._merged(self._totals, n, take))
 
         def between_warps(distance: Expr) -> Statement:
             size = min(self._words, _POSTED_WORDS) * block.threads
             posted = block.shared("posted", "int64", size)
 
-            def exchange(totals: Sequence[Total], slot: Expr) -> Iterator[Statement]:
-                def take(number: int, word: Buffer) -> Expr:
+            def exchange(totals: Sequence[ThreadTotal], slot: Expr) -> Iterator[Statement]:
+                def take(number: int, word: Expr) -> Expr:
                     at = number * block.threads + (thread ^ distance)
-                    return _narrow(load(posted, at), word)
+                    return from_int64(load(posted, at), word)
 
-                for number, word in enumerate(n for total in totals for n in total.words):
-                    yield store(posted, _wide(word, slot), number * block.threads + thread)
+                for number, word in enumerate(_words(totals, slot)):
+                    yield store(posted, to_int64(word), number * block.threads + thread)
                 yield from (BARRIER, self._merged(totals, slot, take), BARRIER)
 
             def other(slot: Expr) -> Statement:
@@ -182,27 +182,28 @@ class Parts:
             statements.append(over(tirx.max(low, log2(WARP)), high, between_warps))
         return sequence(*statements)
 
-    def _batches(self) -> Iterator[list[Total]]:
-        some: list[Total] = []
+    def _batches(self) -> Iterator[list[ThreadTotal]]:
+        some: list[ThreadTotal] = []
         for total in self._totals:
-            if sum(len(each.words) for each in (*some, total)) > _POSTED_WORDS:
+            if sum(len(each.reducer.starts) for each in (*some, total)) > _POSTED_WORDS:
                 yield some
                 some = []
             some.append(total)
         yield some
 
     def _merged(
-        self, totals: Sequence[Total], slot: Expr, take: Callable[[int, Buffer], Expr]
+        self, totals: Sequence[ThreadTotal], slot: Expr, take: Callable[[int, Expr], Expr]
     ) -> Statement:
-        """Merge other words into the totals. `take` is given each word's number and registers."""
+        """Merge other words into the totals. `take` is given each own word and its number."""
         let, merges, number = Lets(self._block.nest), [], 0
         for total in totals:
-            others = [let("other", take(number + n, word)) for n, word in enumerate(total.words)]
+            words = enumerate(total.totals.get(slot), number)
+            others = [let("other", take(*each)) for each in words]
             merges.append(total.merge(slot, others))
             number += len(others)
         return sequence(*let.statements, *merges)
 
-    def _stored(self, counters: dict[Any, Expr]) -> Statement:
+    def _stored(self, counters: Counters) -> Statement:
         tiles, let = self._tiles, Lets(self._block.nest)
         at, is_inside = tiles.start(counters, self._lanes.distance, let)
         count = self._lanes.count(int32(smaller(tiles.extents[-1] - at[-1], 1 << 30)))
@@ -211,10 +212,10 @@ class Parts:
         stores = sequence(*(self._store(total, group) for total in self._totals))
         return sequence(*let.statements, when(both(self._sharer == 0, is_inside), stores))
 
-    def _store(self, total: Total, group: Group) -> Statement:
+    def _store(self, total: ThreadTotal, group: Group) -> Statement:
         if total.reducer.finds_place:
             # The CPU's kernels keep a lock after the total and its index.
-            words = enumerate([*map(load, total.words), ZERO])
+            words = enumerate([*total.totals.get(), ZERO])
             return sequence(
                 *(store(total.array, n.astype(total.place.dtype), at) for at, n in words)
             )
@@ -224,27 +225,17 @@ class Parts:
             return group.move(total.place, own, ZERO, is_store=True, is_wide=is_wide)
 
         finished = unrolled("slot", total.size, lambda slot: store(own, total.result(slot), slot))
-        return sequence(
-            finished, self._lanes.move(group, move) if total.size > 1 else move(group, False)
-        )
+        moved = self._lanes.move(group, move) if total.size > 1 else move(group, False)
+        return sequence(finished, moved)
 
 
-def _number_among(sides: Sequence[Side]) -> tuple[Expr, Expr]:
+def _words(totals: Sequence[ThreadTotal], slot: Expr) -> list[Expr]:
+    return [word for total in totals for word in total.totals.get(slot)]
+
+
+def _number_among(sides: Sequence[TileSide]) -> tuple[Expr, Expr]:
     """Return a thread's number among those that differ from it along these sides, and its bits."""
     number = bits = int32(0)
     for side in sides:
         number, bits = (number << side.bits) + side.thread, bits + side.bits
     return number, bits
-
-
-def _wide(word: Buffer, slot: Expr) -> Expr:
-    bits = word.dtype.bits
-    own = load(word, slot)
-    return (
-        reinterpret("int64", own) if bits == 64 else reinterpret(f"uint{bits}", own).astype("int64")
-    )
-
-
-def _narrow(cell: Expr, word: Buffer) -> Expr:
-    bits = word.dtype.bits
-    return reinterpret(str(word.dtype), cell if bits == 64 else cell.astype(f"uint{bits}"))

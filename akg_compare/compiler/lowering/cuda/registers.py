@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any
 
 from tvm import tirx
 
 from akg_compare.compiler.lowering.cuda.groups import Group
-from akg_compare.compiler.lowering.cuda.staging import Staged
+from akg_compare.compiler.lowering.cuda.staging import SharedTile
 from akg_compare.compiler.lowering.cuda.tiles import Tiles, divided
 from akg_compare.schedules import cuda
 from akg_compare.te.inlined.memory import Memory
@@ -27,7 +26,7 @@ class Lanes:
         may_interleave = bool(tiles.tiling.notes[cuda.INTERLEAVE]) and space.lanes > 1
         has_gaps = any(space.shape(n)[0] > 1 and not space.is_run(n) for n in places)
         off = [space.misalignment(n) for n in (*places, *results) if space.vector(n) > 1]
-        self.is_wide: Any = tiles.let("is_wide", both(*(n == 0 for n in off))) if off else False
+        self.is_wide: Expr = tiles.let("is_wide", both(*(n == 0 for n in off))) if off else False
         if may_interleave and has_gaps and not space.is_fused:
             self.is_wide = False
         self.apart = tiles.team if may_interleave else 1
@@ -59,7 +58,7 @@ class Lanes:
 class Registers:
     """The registers of the operands and the stored results, by slot."""
 
-    def __init__(self, tiles: Tiles, staged: Mapping[int, Staged]) -> None:
+    def __init__(self, tiles: Tiles, staged: Mapping[int, SharedTile]) -> None:
         nest, self._space, self._staged = tiles.block.nest, tiles.space, staged
         definition, tiling = nest.definition, tiles.tiling
         inputs = definition.operands

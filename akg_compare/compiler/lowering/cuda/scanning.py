@@ -9,33 +9,27 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
-from akg_compare.compiler.lowering.cuda.block import BARRIER, WARP, Block, shuffle
-from akg_compare.compiler.lowering.cuda.flat import (
-    Code,
-    Origin,
-    Where,
-    evaluated,
-    lanes_of,
-    scatter_of,
-)
-from akg_compare.compiler.lowering.nest import unravel
+from akg_compare.compiler.lowering.accumulators import Accumulator
+from akg_compare.compiler.lowering.cuda.block import BARRIER, WARP, ThreadBlock, shuffle
+from akg_compare.compiler.lowering.cuda.flat import Builder, Origin, Where, evaluated, lanes_of
 from akg_compare.ir.plan.scanning import RUN, TOTAL_BYTES, Cut
+from akg_compare.te.broadcasting import unravel
 from akg_compare.te.inlined.definition import Scatter
-from akg_compare.te.tir.buffers import Buffer, flat, load, pointer_type, store
+from akg_compare.te.tir.buffers import Buffer, load, store
 from akg_compare.te.tir.expressions import ZERO, Expr, int32, int64, product, smaller
 from akg_compare.te.tir.statements import Statement, repeat, sequence, unrolled, when
 
 Words = Sequence[Expr]
 
 
-def scan(block: Block) -> Statement:
-    return _Scan(block, scatter_of(block)).kernel()
+def scan(block: ThreadBlock, scatter: Scatter) -> Statement:
+    return _Scan(block, scatter).kernel()
 
 
 class _Scan:
-    def __init__(self, block: Block, scatter: Scatter) -> None:
+    def __init__(self, block: ThreadBlock, scatter: Scatter) -> None:
         self.block, self.scatter, self.nest = block, scatter, block.nest
-        definition, self.setup = block.nest.definition, Code()
+        definition, self.setup = block.nest.definition, Builder()
         (place,) = (definition.memory[name] for name in definition.sinks)
         still = (axis for axis in range(len(place.strides)) if place.has_stride(axis, 0))
         self.axis = next(still, len(place.strides))
@@ -53,15 +47,15 @@ class _Scan:
         self.is_last_run = self.run == self.runs - 1
         self._find_lines()
 
-        self.starts = scatter.words("start")
-        self.own, self.before = self._words("own"), self._words("before")
+        starts = scatter.words("start")
+        self.own, self.before = (Accumulator(self.nest, name, starts) for name in ("own", "before"))
         # The total so far of each column, and then that of each team.
-        self.posted = self._words("posted", 2 * block.threads, "shared")
+        self.posted = Accumulator(self.nest, "posted", starts, 2 * block.threads, "shared")
         self.tile = self.nest.allocate("tile", place.dtype, block.threads * (RUN + 1), "shared")
-        self.totals = [flat("totals", str(each.dtype)) for each in self.own]
-        for word, each in enumerate(self.totals):
-            pointer = tirx.reinterpret(pointer_type(str(each.dtype)), totals + 8 * word)
-            block.declarations.append(tirx.DeclBuffer(each, data=pointer))
+        self.totals = [
+            block.view("totals", str(each.ty.dtype), totals + 8 * n)
+            for n, each in enumerate(starts)
+        ]
 
     def _find_lines(self) -> None:
         """Work out where lines start among this thread's rows, which is the same in every tile."""
@@ -92,14 +86,13 @@ class _Scan:
         return self.setup.then(self.block.turns(self.cut.units, self._unit))
 
     def _unit(self, unit: Expr) -> Statement:
-        code, cut = Code(), self.cut
+        code, cut = Builder(), self.cut
         numbers = unravel(unit, [ZERO, cut.parts, cut.strips])
         lines, part, strip = (code.let("of_unit", each) for each in numbers)
         start = code.let("start", lines * cut.whole)
         first = code.let("first", start + part * cut.span)
-        end = code.let(
-            "end", smaller(smaller(first + cut.span, start + cut.whole), product(self.down))
-        )
+        reach = smaller(first + cut.span, start + cut.whole)
+        end = code.let("end", smaller(reach, product(self.down)))
         column = code.let("column", strip * cut.width + self.column.astype("int64"))
         at = [code.let("across", each) for each in unravel(column, self.across)]
 
@@ -112,14 +105,13 @@ class _Scan:
 
         run, runs = self.run.astype("int64"), self.runs.astype("int64")
         gathered = self.block.strided("part", run, part, runs, earlier)
-        so_far = [(each, self.column) for each in self.posted]
-        pairs = zip(self._totals_at(unit), so_far, strict=True)
-        left = sequence(*(store(total, load(*own), index) for (total, index), own in pairs))
+        pairs = zip(self._totals_at(unit), self.posted.get(self.column), strict=True)
+        left = sequence(*(store(total, word, index) for (total, index), word in pairs))
         work = sequence(
-            when(self.is_last_run, self._set(self.posted, self.starts, self.column)),
+            when(self.is_last_run, self.posted.clear(self.column)),
             when(
                 tirx.all(self.is_last != 0, part > 0),
-                sequence(self._set(self.own, self.starts), gathered, self._across(None)),
+                sequence(self.own.clear(), gathered, self._across(None)),
             ),
             self.block.strided("row", first, end, runs * RUN, tile),
             when(tirx.all(self.is_last == 0, self.is_last_run), left),
@@ -128,7 +120,7 @@ class _Scan:
         return code.then(when(tirx.any(self.is_last != 0, part + 1 < cut.parts), work))
 
     def _tile(self, first: Expr, end: Expr, starts_line: Expr, column: Where) -> Statement:
-        code, nest, lanes = Code(), self.nest, lanes_of(self.nest)
+        code, nest, lanes = Builder(), self.nest, lanes_of(self.nest)
         origin, columns = Origin(code, first, self.down), product(self.across)
         rows = int32(smaller(end - first, self.block.threads * RUN)) - self.run
         left = code.let("left", tirx.Select(column.flat < columns, rows, int32(0)))
@@ -148,7 +140,7 @@ class _Scan:
             return int32(step * self.block.threads) + thread + padding
 
         def batch(number: Expr) -> Statement:
-            def where(code: Code, lane: Expr) -> Where:
+            def where(code: Builder, lane: Expr) -> Where:
                 step = number * lanes + lane
                 down = origin.at(code, int32(step) * self.runs + self.run)
                 at = [*down, *column.at][: len(nest.definition.extents)]
@@ -159,19 +151,19 @@ class _Scan:
 
             return evaluated(nest, lanes, lambda lane: exists(number * lanes + lane), where, take)
 
-        def sweep(total: Sequence[Buffer], writes: bool) -> Statement:
+        def sweep(total: Accumulator, writes: bool) -> Statement:
             def one(row: Expr) -> Statement:
-                code = Code()
+                code = Builder()
                 at = (self.run * (RUN + 1) + int32(row) << self.shift) + self.column
                 is_first = tirx.all(starts_line, self.run == 0, row == 0)
                 if self.heads is not None:
                     is_head = load(self.heads) & (int32(1) << int32(row)) != 0
-                    code.add(when(is_head, self._set(total, self.starts)))
+                    code.add(when(is_head, total.clear()))
                     is_first = tirx.any(is_first, is_head)
                 value = code.let("value", load(self.tile, at))
                 words = self.scatter.words("word", value=value, is_first=is_first)
                 code.add(self._merge(total, words))
-                result = self.scatter.step("result", total=[*map(load, total)])
+                result = self.scatter.step("result", total=total.get())
                 return code.then(store(self.tile, result, at) if writes else None)
 
             return unrolled("row", RUN, one)
@@ -183,7 +175,7 @@ class _Scan:
         return code.then(
             repeat("batch", RUN // lanes, batch),
             BARRIER,
-            self._set(self.own, self.starts),
+            self.own.clear(),
             sweep(self.own, False),
             self._across(when(self.is_last != 0, sweep(self.before, True))),
             when(self.is_last != 0, unrolled("step", RUN, put)),
@@ -191,15 +183,15 @@ class _Scan:
 
     def _across(self, use: Statement | None) -> Statement:
         """Give `before` the total ahead of each run, from their `own`, and carry the total on."""
-        code = Code()
+        code = Builder()
 
         def shuffled(distance: Expr) -> Words:
             return [
-                code.let("other", shuffle("__shfl_up_sync", load(n), distance)) for n in self.own
+                code.let("other", shuffle("__shfl_up_sync", n, distance)) for n in self.own.get()
             ]
 
         def of_team(team: Expr) -> Words:
-            return [load(n, (int32(team) + 1 << self.shift) + self.column) for n in self.posted]
+            return self.posted.get((int32(team) + 1 << self.shift) + self.column)
 
         for distance in (1, 2, 4, 8, 16):
             is_reached = tirx.all(self.width <= distance, self.reach >= distance)
@@ -207,30 +199,23 @@ class _Scan:
         neighbour = shuffled(self.width & (WARP - 1))
         ends_team = int32(self.block.thread) + self.width >> self.team_shift != self.team
         slot = (self.team + 1 << self.shift) + self.column
-        code.add(when(ends_team, self._set(self.posted, [*map(load, self.own)], slot)), BARRIER)
+        code.add(when(ends_team, self.posted.set(self.own.get(), slot)), BARRIER)
         teams = self.first_team.astype("int64"), self.team.astype("int64"), 1
         code.add(
-            self._set(self.before, of_team(-1)),
+            self.before.set(of_team(-1)),
             self.block.strided("team", *teams, lambda n: self._merge(self.before, of_team(n))),
-            self._merge(self.own, [*map(load, self.before)]),
+            self._merge(self.own, self.before.get()),
             when(self.lane >= self.width, self._merge(self.before, neighbour)),
         )
-        carried = self._set(self.posted, [*map(load, self.own)], self.column)
+        carried = self.posted.set(self.own.get(), self.column)
         return code.then(use, BARRIER, when(self.is_last_run, carried))
 
     def _totals_at(self, unit: Expr) -> list[tuple[Buffer, Expr]]:
         cell = unit * self.cut.width + self.column.astype("int64")
         return [(each, cell * (8 * TOTAL_BYTES // each.dtype.bits)) for each in self.totals]
 
-    def _words(self, name: str, size: int = 1, scope: str = "local") -> list[Buffer]:
-        return [self.nest.allocate(name, str(each.ty.dtype), size, scope) for each in self.starts]
-
-    def _merge(self, total: Sequence[Buffer], words: Words) -> Statement:
-        code = Code()
+    def _merge(self, total: Accumulator, words: Words) -> Statement:
+        code = Builder()
         words = [code.let("word", each) for each in words]
-        merged = self.scatter.words("merged", total=[*map(load, total)], word=words)
-        return code.then(self._set(total, [code.let("merged", each) for each in merged]))
-
-    @staticmethod
-    def _set(buffers: Sequence[Buffer], words: Words, index: Expr = ZERO) -> Statement:
-        return sequence(*(store(*pair, index) for pair in zip(buffers, words, strict=True)))
+        merged = self.scatter.words("merged", total=total.get(), word=words)
+        return code.then(total.set([code.let("merged", each) for each in merged]))

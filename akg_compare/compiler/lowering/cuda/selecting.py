@@ -5,22 +5,28 @@ A block takes a tile at a time, and each of its threads has one 32-bit word of t
 
 from tvm import tirx
 
-from akg_compare.compiler.lowering.cuda import atomics
-from akg_compare.compiler.lowering.cuda.block import ALL_LANES, BARRIER, WARP, Block, shuffle
+from akg_compare.compiler.lowering.cuda.block import (
+    ALL_LANES,
+    BARRIER,
+    WARP,
+    ThreadBlock,
+    shuffle,
+    uncached,
+)
 from akg_compare.compiler.lowering.cuda.flat import (
-    Code,
+    Builder,
+    FlatTile,
     Origin,
-    Tile,
     Where,
     each_tile,
     evaluated,
     lanes_of,
-    scatter_of,
     tiles_of,
 )
 from akg_compare.ir.reductions import TILE
-from akg_compare.te.tir.buffers import Buffer, address, flat, load, pointer_type, store
-from akg_compare.te.tir.expressions import ZERO, Expr, int32, int64, product, smaller
+from akg_compare.te.inlined.definition import Scatter
+from akg_compare.te.tir.buffers import Buffer, address, load, store
+from akg_compare.te.tir.expressions import ZERO, Expr, ceil_div, int32, int64, product, smaller
 from akg_compare.te.tir.statements import Statement, repeat, sequence, unrolled, when
 
 _WORD = 32
@@ -29,23 +35,18 @@ _COUNTS, _RAGGED_LANES = 8, 8
 _NO_BITS, _ONE_BIT = tirx.const(0, "uint32"), tirx.const(1, "uint32")
 
 
-def marks(block: Block) -> Statement:
+def marks(block: ThreadBlock, scatter: Scatter) -> Statement:
     """Store each tile's bits and its count. The last block to end scans the counts."""
-    scatter = scatter_of(block)
     nest, lane = block.nest, _lane(block)
     out, tiles = nest.arrays[-1], tiles_of(nest, TILE)
-    bits, words = (
-        _bits(block, out, tiles),
-        nest.allocate("words", "uint32", block.threads, "shared"),
-    )
+    bits = _bits(block, out, tiles)
+    words = nest.allocate("words", "uint32", block.threads, "shared")
     # A warp takes its words' elements one word at a time.
     own_words = block.thread & int64(-WARP)
 
-    def vote(tile: Tile, lanes: int, is_whole: bool) -> Statement:
-        is_set, votes = (
-            nest.allocate("is_set", "bool", lanes),
-            nest.allocate("votes", "uint32", lanes),
-        )
+    def vote(tile: FlatTile, lanes: int, is_whole: bool) -> Statement:
+        is_set = nest.allocate("is_set", "bool", lanes)
+        votes = nest.allocate("votes", "uint32", lanes)
 
         def batch(number: Expr) -> Statement:
             def offset(step: Expr) -> Expr:
@@ -71,7 +72,7 @@ def marks(block: Block) -> Statement:
 
         return repeat("batch", _WORD // lanes, batch)
 
-    def mark(code: Code, tile: Tile) -> Statement:
+    def mark(code: Builder, tile: FlatTile) -> Statement:
         whole = vote(tile, lanes_of(nest), True)
         ragged = vote(tile, min(lanes_of(nest), _RAGGED_LANES), False)
         code.add(when(tile.count == TILE, whole, ragged), BARRIER)
@@ -85,7 +86,7 @@ def marks(block: Block) -> Statement:
     return sequence(each_tile(block, TILE, mark), scanned)
 
 
-def _scan_counts(block: Block, out: Buffer, tiles: Expr) -> Statement:
+def _scan_counts(block: ThreadBlock, out: Buffer, tiles: Expr) -> Statement:
     """Replace each tile's count by the sum of those before it, and put the total first."""
     nest, lane = block.nest, _lane(block).astype("int64")
     total, in_warp = nest.allocate("total", "int64"), nest.allocate("in_warp", "int32")
@@ -96,18 +97,17 @@ def _scan_counts(block: Block, out: Buffer, tiles: Expr) -> Statement:
             return first + (block.thread - lane) * _COUNTS + lane + step * WARP
 
         def fetch(step: Expr) -> Statement:
-            count = store(counts, int32(atomics.read(address(out, tile(step) + 1), "int64")), step)
+            count = store(counts, int32(uncached(out, tile(step) + 1)), step)
             return when(tile(step) < tiles, count, store(counts, int32(0), step))
 
         def scan(step: Expr) -> Statement:
-            code = Code()
-            through = code.let(
-                "through", _within_warp(block, code, load(counts, step)) + load(in_warp)
-            )
+            code = Builder()
+            in_step = _within_warp(block, code, load(counts, step))
+            through = code.let("through", in_step + load(in_warp))
             before = store(counts, through - load(counts, step), step)
             return code.then(before, store(in_warp, shuffle("__shfl_sync", through, WARP - 1)))
 
-        code = Code()
+        code = Builder()
         code.add(unrolled("step", _COUNTS, fetch), store(in_warp, int32(0)))
         code.add(unrolled("step", _COUNTS, scan), BARRIER)
         earlier, count = _across_warps(block, code, load(in_warp))
@@ -123,19 +123,17 @@ def _scan_counts(block: Block, out: Buffer, tiles: Expr) -> Statement:
     return sequence(store(total, ZERO), stretches, when(block.thread == 0, store(out, load(total))))
 
 
-def selection(block: Block) -> Statement:
+def selection(block: ThreadBlock, scatter: Scatter) -> Statement:
     """List a tile's kept elements in shared memory, then compute and store those in order."""
-    scatter = scatter_of(block)
-    nest, row, lanes = block.nest, scatter.row, lanes_of(block.nest)
-    assert row
+    nest, row, lanes = block.nest, block.nest.definition.selected_row, lanes_of(block.nest)
     table, extents = nest.arrays[scatter.tables[0]], nest.definition.extents
     trailing = [size for axis, size in enumerate(extents) if row.has_stride(axis, 0)]
     rows = product(size for axis, size in enumerate(extents) if not row.has_stride(axis, 0))
-    bits = _bits(block, table, tirx.truncdiv(rows + (TILE - 1), int64(TILE)))
+    bits = _bits(block, table, ceil_div(rows, TILE))
     kept, word = nest.allocate("kept", "uint16", TILE, "shared"), nest.allocate("word", "uint32")
     slot = nest.allocate("slot", "int32")
 
-    def select(code: Code, tile: Tile) -> Statement:
+    def select(code: Builder, tile: FlatTile) -> Statement:
         if trailing:
             start, before, count = _of_rows(block, code, tile, table, bits, product(trailing), word)
         else:
@@ -145,15 +143,13 @@ def selection(block: Block) -> Statement:
         lowest = tirx.call_extern("int32", "__ffs", load(word)) + (int32(block.thread) * _WORD - 1)
         listed = store(kept, lowest.astype("uint16"), load(slot)), store(slot, load(slot) + 1)
         cleared = store(word, load(word) & (load(word) - _ONE_BIT))
-        code.add(
-            store(slot, before), tirx.While(load(word) != _NO_BITS, sequence(*listed, cleared))
-        )
+        listing = tirx.While(load(word) != _NO_BITS, sequence(*listed, cleared))
+        code.add(store(slot, before), listing)
 
         def batch(first: Expr) -> Statement:
-            def where(code: Code, step: Expr) -> Where:
-                return tile.where(
-                    code, code.let("offset", load(kept, first + step * block.threads))
-                )
+            def where(code: Builder, step: Expr) -> Where:
+                offset = code.let("offset", load(kept, first + step * block.threads))
+                return tile.where(code, offset)
 
             def put(name: str, step: Expr, value: Expr) -> Statement:
                 place = nest.definition.memory[name]
@@ -171,22 +167,26 @@ def selection(block: Block) -> Statement:
 
 
 def _of_rows(
-    block: Block, code: Code, tile: Tile, table: Buffer, bits: Buffer, size: Expr, word: Buffer
+    block: ThreadBlock,
+    code: Builder,
+    tile: FlatTile,
+    table: Buffer,
+    bits: Buffer,
+    size: Expr,
+    word: Buffer,
 ) -> tuple[Expr, Expr, Expr]:
     """Give each element its row's bit. Returns where the tile's result starts, and `_ranks`."""
     row, rest = (block.nest.allocate(name, "int64") for name in ("row", "rest"))
     done, own = block.nest.allocate("done", "int64"), block.thread * _WORD
 
     def is_kept(row: Expr) -> Expr:
-        return (
-            load(bits, row >> int64(5)) >> (row & int64(31)).astype("uint32") & _ONE_BIT != _NO_BITS
-        )
+        place = (row & int64(31)).astype("uint32")
+        return (load(bits, row >> int64(5)) >> place) & _ONE_BIT != _NO_BITS
 
     origin = Origin(code, tile.first, [ZERO, size])
-    code.add(
-        *map(store, (row, rest), origin.at(code, own)), store(done, ZERO), store(word, _NO_BITS)
-    )
-    run = Code()
+    code.add(*map(store, (row, rest), origin.at(code, own)))
+    code.add(store(done, ZERO), store(word, _NO_BITS))
+    run = Builder()
     length = run.let("run", smaller(size - load(rest), _WORD - load(done)))
     marked = store(word, load(word) | _low_bits(length) << load(done).astype("uint32"))
     run.add(when(is_kept(load(row)), marked), store(done, load(done) + length))
@@ -204,14 +204,13 @@ def _of_rows(
     return start, before & 0xFFFF, count & 0xFFFF
 
 
-def running_count(block: Block) -> Statement:
+def running_count(block: ThreadBlock, scatter: Scatter) -> Statement:
     """Let a warp store the counts of its words' elements, one word at a time."""
-    scatter = scatter_of(block)
     nest, lane = block.nest, _lane(block)
     table = nest.arrays[scatter.tables[0]]
     bits = _bits(block, table, tiles_of(nest, TILE))
 
-    def count(code: Code, tile: Tile) -> Statement:
+    def count(code: Builder, tile: FlatTile) -> Statement:
         word = code.let("word", load(bits, tile.number * block.threads + block.thread))
         start = code.let("start", load(table, tile.number + 1))
         code.add(BARRIER)
@@ -219,7 +218,7 @@ def running_count(block: Block) -> Statement:
         own = code.let("own", (block.thread - lane.astype("int64")) * _WORD + lane.astype("int64"))
 
         def put(step: Expr) -> Statement:
-            code = Code()
+            code = Builder()
             votes, earlier = (
                 code.let("of", shuffle("__shfl_sync", n, step)) for n in (word, before)
             )
@@ -233,16 +232,13 @@ def running_count(block: Block) -> Statement:
     return each_tile(block, TILE, count)
 
 
-def _bits(block: Block, table: Buffer, tiles: Expr) -> Buffer:
+def _bits(block: ThreadBlock, table: Buffer, tiles: Expr) -> Buffer:
     """Return the bits of some marks, as 32-bit words."""
     assert block.threads * _WORD == TILE
-    words, pointer = flat("bits", "uint32"), address(table, tiles + 1)
-    view = tirx.DeclBuffer(words, data=tirx.reinterpret(pointer_type("uint32"), pointer))
-    block.declarations.append(view)
-    return words
+    return block.view("bits", "uint32", address(table, tiles + 1))
 
 
-def _ranks(block: Block, code: Code, count: Expr) -> tuple[Expr, Expr]:
+def _ranks(block: ThreadBlock, code: Builder, count: Expr) -> tuple[Expr, Expr]:
     """Return the sum of an int32 over the threads before this one, and over the block."""
     count = code.let("own", count)
     through = _within_warp(block, code, count)
@@ -250,7 +246,7 @@ def _ranks(block: Block, code: Code, count: Expr) -> tuple[Expr, Expr]:
     return code.let("before", earlier + through - count), total
 
 
-def _within_warp(block: Block, code: Code, count: Expr) -> Expr:
+def _within_warp(block: ThreadBlock, code: Builder, count: Expr) -> Expr:
     """Return the sum over the warp's lanes up to this one."""
     for distance in (1, 2, 4, 8, 16):
         other = code.let("other", shuffle("__shfl_up_sync", count, distance))
@@ -258,7 +254,7 @@ def _within_warp(block: Block, code: Code, count: Expr) -> Expr:
     return count
 
 
-def _across_warps(block: Block, code: Code, count: Expr) -> tuple[Expr, Expr]:
+def _across_warps(block: ThreadBlock, code: Builder, count: Expr) -> tuple[Expr, Expr]:
     """Sum the last lanes' counts over the earlier warps, and over all.
 
     The block must meet a barrier before it comes here again.
@@ -271,7 +267,7 @@ def _across_warps(block: Block, code: Code, count: Expr) -> tuple[Expr, Expr]:
     return code.let("earlier", sum(earlier, int32(0))), code.let("total", sum(counts, int32(0)))
 
 
-def _lane(block: Block) -> Expr:
+def _lane(block: ThreadBlock) -> Expr:
     return int32(block.thread) & (WARP - 1)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from tvm import tirx
 
-from akg_compare.compiler.lowering.cuda.block import Block
-from akg_compare.compiler.lowering.cuda.groups import Group
+from akg_compare.compiler.lowering.cuda.block import ThreadBlock
+from akg_compare.compiler.lowering.cuda.groups import Group, Visit
 from akg_compare.te.inlined.memory import Memory
 from akg_compare.te.inlined.reducers import Reducer
 from akg_compare.te.tir.buffers import load, store
@@ -16,26 +16,23 @@ from akg_compare.te.tir.statements import Statement, repeat, when
 Locate = Callable[[Memory, Expr, Expr], Expr]
 
 
-class Sink:
+class GroupSink:
     """The hooks, from the outside in: the kernel, a thread's strip, a group, and one element.
 
     Every thread of a block runs the kernel's hooks. The others are for elements that exist.
     """
 
-    def __init__(self, block: Block, name: str) -> None:
+    def __init__(self, block: ThreadBlock, name: str) -> None:
         self.block, self.nest, self.name = block, block.nest, name
         self.place = block.nest.definition.memory[name]
-        self.array = block.nest.arrays[self.place.slot]
+        self.array = block.nest.array(name)
 
     def take(self, group: Group, step: Expr, element: Expr, value: Expr) -> Statement:
         raise NotImplementedError
 
-    def wants_again(self) -> Expr | None:
-        """Return when the group that was just taken is worked out once more, for `retake`."""
-        return None
+    def revisit(self, group: Group, elements: Callable[[Visit], Statement]) -> Statement | None:
+        """`elements` computes the last group once more, and visits each of this sink's values."""
 
-    def retake(self, group: Group, element: Expr, value: Expr) -> Statement | None: ...
-    def end_again(self) -> Statement | None: ...
     def start_kernel(self) -> Statement | None: ...
     def start_strip(self) -> Statement | None: ...
     def start_group(self, group: Group) -> Statement | None: ...
@@ -44,10 +41,10 @@ class Sink:
     def end_kernel(self) -> Statement | None: ...
 
 
-class Bits(Sink):
+class PackedBits(GroupSink):
     """Packs a group's elements, which are neighbours, into whole bytes."""
 
-    def __init__(self, block: Block, name: str, reducer: Reducer) -> None:
+    def __init__(self, block: ThreadBlock, name: str, reducer: Reducer) -> None:
         super().__init__(block, name)
         self.bits = self.nest.allocate("bits", "uint32")
         # A table, in a number: each element's bit is one hexadecimal digit.

@@ -14,7 +14,7 @@ from akg_compare.te.tir.expressions import Expr, both, int32, smaller
 from akg_compare.te.tir.statements import Statement, sequence, unrolled, when
 
 
-class Staged:
+class SharedTile:
     """One operand's tile. Each column is a row of it, padded by a word to spread it over banks."""
 
     def __init__(self, tiles: Tiles, place: Memory) -> None:
@@ -91,7 +91,7 @@ class Staged:
         return sequence(found, unrolled("number", group.size * width, one))
 
 
-def staged_operands(tiles: Tiles) -> dict[int, Staged]:
+def staged_operands(tiles: Tiles) -> dict[int, SharedTile]:
     """Return the tile of each operand that the schedule stages, by its slot."""
     places = tiles.block.nest.definition.transposed[: tiles.tiling.notes.get(cuda.STAGED, 0)]
-    return {place.slot: Staged(tiles, place) for place in places}
+    return {place.slot: SharedTile(tiles, place) for place in places}

@@ -5,13 +5,20 @@ from functools import partial
 
 from tvm import tirx
 
-from akg_compare.compiler.lowering.cuda.groups import FlatGroup, Group, Odometer, generic, in_global
+from akg_compare.compiler.lowering.cuda.groups import (
+    FlatGroup,
+    Group,
+    Odometer,
+    Visit,
+    generic,
+    in_global,
+)
 from akg_compare.compiler.lowering.cuda.registers import Lanes, Registers
-from akg_compare.compiler.lowering.cuda.sinks import Sink
+from akg_compare.compiler.lowering.cuda.sinks import GroupSink
 from akg_compare.compiler.lowering.cuda.tables import Lookups
-from akg_compare.compiler.lowering.cuda.tiles import Lets, Tiles, divided
-from akg_compare.compiler.lowering.nest import unravel
+from akg_compare.compiler.lowering.cuda.tiles import Counters, Lets, Tiles, divided
 from akg_compare.schedules import cuda
+from akg_compare.te.broadcasting import unravel
 from akg_compare.te.inlined.memory import Memory
 from akg_compare.te.tir.buffers import Buffer, load, store
 from akg_compare.te.tir.expressions import ZERO, Expr, both, int32, int64, smaller
@@ -27,11 +34,7 @@ class Strip:
     """The groups that one thread takes of a tile."""
 
     def __init__(
-        self,
-        tiles: Tiles,
-        lanes: Lanes,
-        counters: dict[tuple[int, ...], Expr],
-        lookups: Lookups | None,
+        self, tiles: Tiles, lanes: Lanes, counters: Counters, lookups: Lookups | None
     ) -> None:
         self._tiles, self._lanes, self.space, self._lookups = tiles, lanes, tiles.space, lookups
         tiling, nest = tiles.tiling, tiles.block.nest
@@ -58,7 +61,7 @@ class Strip:
         group = Group(self.space, tuple(at), self._lanes.distance)
         return group.index(place, *self.space.split(element, self.space.depth))
 
-    def walk(self, registers: Registers, sinks: Mapping[str, Sink]) -> Statement:
+    def walk(self, registers: Registers, sinks: Mapping[str, GroupSink]) -> Statement:
         """Return all of the thread's work on the tile."""
         tiling, lanes, nest = self._tiles.tiling, self._lanes, self.space.nest
         is_long = len(nest.definition.stage_sizes) >= _LONG
@@ -84,10 +87,8 @@ class Strip:
             is_whole = both(self._room > last_lane if tiling.walks_rows else True, has_way)
             loops = [self._until(self._left - reach, tiling.unroll, n) for n in (wide, singly)]
             full = when(is_whole, when(lanes.is_wide, *loops))
-            rest = when(
-                load(self._step) < tiling.steps if tiling.steps == ragged else True, guarded
-            )
-            work = sequence(full, rest)
+            has_rest = load(self._step) < tiling.steps if tiling.steps == ragged else True
+            work = sequence(full, when(has_rest, guarded))
         work = sequence(
             store(self._step, int32(0)),
             *(store(cursor, first) for cursor, first, _ in self._cursors.values()),
@@ -106,9 +107,8 @@ class Strip:
         let, step = Lets(self.space.nest), self._step
         moves = [store(n, load(n) + each * size) for n, _, each in self._cursors.values()]
         if self._odometer:
-            digits = unravel(
-                self._gone(int32(1)).astype("int64"), self.space.nest.definition.extents
-            )
+            stride = self._gone(int32(1)).astype("int64")
+            digits = unravel(stride, self.space.nest.definition.extents)
             moves.append(self._odometer.add([self._tiles.let("digit", each) for each in digits]))
         advanced = sequence(batch, *moves, store(step, load(step) + size))
         span = let("first", load(step)), let("end", self._steps(end))
@@ -153,7 +153,7 @@ class Strip:
         return self._cursors[place.slot]
 
     def _batch(
-        self, registers: Registers, sinks: Mapping[str, Sink], size: int, distance: int | None
+        self, registers: Registers, sinks: Mapping[str, GroupSink], size: int, distance: int | None
     ) -> Statement:
         """Return groups whose lanes are that far apart, or in vectors for 0, or guarded for None.
 
@@ -197,7 +197,7 @@ class Strip:
     def _computed(
         self,
         registers: Registers,
-        sinks: Mapping[str, Sink],
+        sinks: Mapping[str, GroupSink],
         number: Expr,
         group: Group,
         known: Mapping[str, Buffer],
@@ -225,17 +225,14 @@ class Strip:
             buffer, index = registers.at(nest.definition.memory[name], number, own)
             return store(buffer, value, index)
 
-        def again(sink: Sink) -> Statement | None:
+        def again(name: str, visit: Visit) -> Statement:
             """The compiler drops the first copy of what only such a sink needs."""
-            if (is_wanted := sink.wants_again()) is None:
-                return None
-            retaken = elements(lambda n, *at: sink.retake(group, *at) if n == sink.name else None)
-            return when(is_wanted, sequence(retaken, sink.end_again()))
+            return elements(lambda sink, own, value: visit(own, value) if sink == name else None)
 
         return sequence(
             *(sink.start_group(group) for sink in sinks.values()),
             elements(take),
-            *map(again, sinks.values()),
+            *(sink.revisit(group, partial(again, name)) for name, sink in sinks.items()),
             *(sink.end_group(group) for sink in sinks.values()),
         )
 

@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from tvm import ir, tirx
 
-from akg_compare.compiler.lowering.cuda.block import BARRIER, Block
+from akg_compare.compiler.lowering.cuda.block import BARRIER, ThreadBlock
 from akg_compare.compiler.lowering.cuda.tiles import Tiles
-from akg_compare.compiler.lowering.element import Element, Read
-from akg_compare.compiler.lowering.nest import Nest
+from akg_compare.compiler.lowering.nest import Element, Nest, Read
 from akg_compare.ir.reductions import Form
 from akg_compare.schedules import cuda
 from akg_compare.te.routines import INDEX, gathered
@@ -34,7 +33,7 @@ class _Copy:
         narrow = index.astype("uint32")
         return narrow + (narrow >> tirx.const(self._row_bits, "uint32"))
 
-    def fill(self, block: Block) -> Statement:
+    def fill(self, block: ThreadBlock) -> Statement:
         def one(index: Expr) -> Statement:
             return store(self.shared, load(self._array, self._place.index([index])), self.at(index))
 
@@ -44,7 +43,7 @@ class _Copy:
 class Lookups:
     """Evaluates elements that look in tables. Those that are gathered from share `nbytes`."""
 
-    def __init__(self, block: Block, nbytes: int) -> None:
+    def __init__(self, block: ThreadBlock, nbytes: int) -> None:
         self._block, nest = block, block.nest
         tables = gathered(sequence(*nest.statements)) if nbytes else []
         self._copies = {each.name: _Copy(nest, each, nbytes // len(tables)) for each in tables}

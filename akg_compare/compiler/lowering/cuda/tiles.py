@@ -1,24 +1,28 @@
 """The tiles of a launch: their shape for the call's sizes, and each thread's place in one.
 
-Sides are powers of two, so that fitting them takes shifts. They rest on the sizes alone.
+Sides are powers of two, so that fitting them takes shifts. They depend on the sizes alone.
 """
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tvm import tirx
 
-from akg_compare.compiler.lowering.cuda.block import WARP, Block
+from akg_compare.compiler.lowering.cuda.block import WARP, ThreadBlock
 from akg_compare.compiler.lowering.cuda.groups import Space
-from akg_compare.compiler.lowering.nest import Coordinates, Nest, unravel
+from akg_compare.compiler.lowering.nest import Coordinates, Nest
 from akg_compare.schedules import cuda
+from akg_compare.te.broadcasting import unravel
 from akg_compare.te.tir.buffers import load, store
 from akg_compare.te.tir.expressions import ZERO, Expr, both, int32, int64, product
 from akg_compare.te.tir.statements import Statement
 
 # Up to this many rows, such as an image's channels, transposed operands are read in place.
 _FEW_ROWS = 8
+
+# A tile's number along each side, by the side's axes.
+Counters = dict[tuple[int, ...], Expr]
 
 
 class Tiling(NamedTuple):
@@ -89,7 +93,7 @@ class Lets:
         return load(local)
 
 
-class Side(NamedTuple):
+class TileSide(NamedTuple):
     """Axes that are tiled as one. `bits` of a thread's number, from bit `low`, go along them."""
 
     axes: tuple[int, ...]
@@ -105,7 +109,7 @@ class Side(NamedTuple):
 class Tiles:
     """The sides are any outer axes, then the rows, then the columns. `let` has their setting up."""
 
-    def __init__(self, block: Block, tiling: Tiling) -> None:
+    def __init__(self, block: ThreadBlock, tiling: Tiling) -> None:
         self.block, self.tiling, self.space = block, tiling, tiling.space
         self.let = Lets(block.nest)
         definition, rank = block.nest.definition, tiling.space.rank
@@ -133,20 +137,20 @@ class Tiles:
         self.has_team = both(x_bits >= log2(WARP) if is_fitted else True)
 
     @staticmethod
-    def count(sides: Sequence[Side]) -> Expr:
+    def count(sides: Sequence[TileSide]) -> Expr:
         return product(side.tiles for side in sides)
 
     @staticmethod
-    def counters(sides: Sequence[Side], tile: Expr, let: Lets) -> dict[tuple[int, ...], Expr]:
+    def counters(sides: Sequence[TileSide], tile: Expr, let: Lets) -> Counters:
         """Return a tile's number along each of these sides."""
         found = unravel(tile, [side.tiles for side in sides])
         return {side.axes: let("tile", n) for side, n in zip(sides, found, strict=True)}
 
-    def corner(self, counters: dict[tuple[int, ...], Expr], let: Lets) -> Coordinates:
+    def corner(self, counters: Counters, let: Lets) -> Coordinates:
         """Return the coordinates of a tile's first element."""
         return self._at(counters, [ZERO] * len(self.sides), let)[0]
 
-    def is_full(self, counters: dict[tuple[int, ...], Expr]) -> Expr | None:
+    def is_full(self, counters: Counters) -> Expr | None:
         """Return whether every thread has all its elements, unless tiles are fitted."""
         tiling = self.tiling
         if cuda.FITTED in tiling.notes or tiling.across * tiling.down < self.block.threads:
@@ -154,9 +158,7 @@ class Tiles:
         sides = self.sides[-2:]
         return both(*((counters[n.axes] + 1) * n.span <= self.extents[n.axes[0]] for n in sides))
 
-    def start(
-        self, counters: dict[tuple[int, ...], Expr], distance: Expr, let: Lets
-    ) -> tuple[Coordinates, Any]:
+    def start(self, counters: Counters, distance: Expr, let: Lets) -> tuple[Coordinates, Expr]:
         """Return where this thread starts in a tile, and whether all but the column is inside.
 
         A side with no counter is left at 0. Each `distance` threads interleave their lanes.
@@ -171,8 +173,8 @@ class Tiles:
         return at, both(*inside[:-1], x < self.tiling.across if is_idle else True)
 
     def _at(
-        self, counters: dict[tuple[int, ...], Expr], offsets: Sequence[Expr], let: Lets
-    ) -> tuple[Coordinates, list[Any]]:
+        self, counters: Counters, offsets: Sequence[Expr], let: Lets
+    ) -> tuple[Coordinates, list[Expr]]:
         at, inside = [ZERO] * self.space.rank, []
         for side, offset in zip(self.sides, offsets, strict=True):
             sizes = [self.extents[axis] for axis in side.axes]
@@ -218,7 +220,7 @@ class Tiles:
             return 1
         return self.space.lanes * (self.tiling.across if self.space.rank == 1 else 1)
 
-    def _side(self, axes: Sequence[int], low: Expr, bits: Expr) -> Side:
+    def _side(self, axes: Sequence[int], low: Expr, bits: Expr) -> TileSide:
         thread = (int32(self.block.thread) >> low) & ((int32(1) << bits) - 1)
         shift = bits if self.space.rank > 1 else int32(0)
         shift += self.step_bits if axes[0] == self.tiling.walked else 0
@@ -230,7 +232,9 @@ class Tiles:
             (thread, int64(factor) << shift, (last >> shift) + 1),
             strict=True,
         )
-        return Side(tuple(axes), axes[0] in self._kept, low, bits, *(self.let(*n) for n in named))
+        return TileSide(
+            tuple(axes), axes[0] in self._kept, low, bits, *(self.let(*n) for n in named)
+        )
 
 
 def divided(number: Expr, divisor: int) -> Expr:
@@ -239,7 +243,7 @@ def divided(number: Expr, divisor: int) -> Expr:
     return number >> (divisor.bit_length() - 1) if is_power else tirx.truncdiv(number, divisor)
 
 
-def log2(number: Any) -> Expr:
+def log2(number: Expr) -> Expr:
     """Return the logarithm of a positive number, rounded up, as an int32."""
     if isinstance(number, int | tirx.IntImm):
         return int32((int(number) - 1).bit_length())

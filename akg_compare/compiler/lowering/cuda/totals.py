@@ -1,39 +1,37 @@
 """A reduction's totals in one thread's registers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
+from akg_compare.compiler.lowering.accumulators import INFINITY, Accumulator
 from akg_compare.compiler.lowering.cuda.block import WARP, shuffle
-from akg_compare.compiler.lowering.cuda.groups import Group
-from akg_compare.compiler.lowering.cuda.sinks import Locate, Sink
+from akg_compare.compiler.lowering.cuda.groups import Group, Visit
+from akg_compare.compiler.lowering.cuda.sinks import GroupSink, Locate
 from akg_compare.compiler.lowering.cuda.tiles import Tiles
-from akg_compare.compiler.lowering.parts import fold_into
 from akg_compare.te.elements import reinterpret
-from akg_compare.te.inlined.memory import Memory
 from akg_compare.te.inlined.reducers import Reducer
 from akg_compare.te.tir.buffers import load, store
 from akg_compare.te.tir.expressions import ZERO, Expr, both, int32, int64
 from akg_compare.te.tir.statements import Statement, repeat, sequence, unrolled, when
 
-_INFINITY = 0x7F800000
 
-
-class Total(Sink):
+class ThreadTotal(GroupSink):
     """The reducer's words, for each of the `size` results that a group adds to."""
 
     def __init__(self, tiles: Tiles, name: str, reducer: Reducer) -> None:
         super().__init__(tiles.block, name)
         self.reducer, self.space = reducer, tiles.space
         self.size = 1 if reducer.finds_place else self.space.size(self.place)
-        self.words = [self.nest.allocate("total", dtype, self.size) for dtype in reducer.dtypes]
+        self.totals = Accumulator(self.nest, "total", reducer.starts, self.size)
+        # Where it has an index: that of each element.
+        self.position = reducer.position or self.place
 
     def clear(self) -> Statement:
-        pairs = list(zip(self.words, self.reducer.starts, strict=True))
-        return unrolled("slot", self.size, lambda n: sequence(*(store(*p, n) for p in pairs)))
+        return unrolled("slot", self.size, self.totals.clear)
 
     def merge(self, slot: Expr, words: Sequence[Expr]) -> Statement:
-        return fold_into(self.reducer, self.words, slot, words)
+        return self.totals.add(self.reducer, words, slot)
 
     def slot(self, element: Expr) -> Expr:
         return self.space.register(self.place, element) if self.size > 1 else ZERO
@@ -42,12 +40,12 @@ class Total(Sink):
         return self.merge(self.slot(element), [value, *self.reducer.rest])
 
     def result(self, slot: Expr) -> Expr:
-        words = [load(each, slot) for each in self.words]
+        words = self.totals.get(slot)
         found = words[0] if self.reducer.finish is None else self.reducer.finished(words)
         return found.astype(self.place.dtype)
 
 
-class _Narrow(Total):
+class _Narrow(ThreadTotal):
     """Adds up a strip in 32 bits."""
 
     def __init__(self, tiles: Tiles, name: str, reducer: Reducer) -> None:
@@ -76,12 +74,11 @@ class _Narrow(Total):
         return unrolled("slot", self.size, one)
 
 
-class _Indexed(Total):
+class _Indexed(ThreadTotal):
     """Takes each key with its index, in any order."""
 
     def __init__(self, tiles: Tiles, name: str, reducer: Reducer) -> None:
         super().__init__(tiles, name, reducer)
-        self.position = _position(self.place, reducer)
         self.indices = self.nest.allocate("indices", "int64", self.space.size(self.position))
 
     def start_group(self, group: Group) -> Statement:
@@ -92,24 +89,19 @@ class _Indexed(Total):
         return self.merge(self.slot(element), [value, index])
 
 
-class _Ascending(Total):
+class _Ascending(ThreadTotal):
     """For indices that only grow in a strip: a 32-bit count of its elements stands in for them."""
 
     def __init__(self, tiles: Tiles, name: str, reducer: Reducer) -> None:
         super().__init__(tiles, name, reducer)
-        self.position = _position(self.place, reducer)
-        self.start = reducer.starts[0]
-        if reducer.value_dtype == "uint32" and reducer.finds_place:
-            self.start = self.start.astype("uint32")
-        self.keys = self.nest.allocate("key", str(self.start.ty.dtype), self.size)
-        self.counts = self.nest.allocate("count", "int32", self.size)
+        is_narrow = reducer.value_dtype == "uint32" and reducer.finds_place
+        # If no key beats the start, then the first is as good as any.
+        start = reducer.identity.astype("uint32") if is_narrow else reducer.identity
+        self.best = Accumulator(self.nest, "best", [start, int32(0)], self.size)
+        self.keys, self.counts = self.best.words
 
     def start_strip(self) -> Statement:
-        # If no key beats the start, then the first is as good as any.
-        def one(slot: Expr) -> Statement:
-            return sequence(store(self.keys, self.start, slot), store(self.counts, int32(0), slot))
-
-        return unrolled("slot", self.size, one)
+        return unrolled("slot", self.size, self.best.clear)
 
     def take(self, group: Group, step: Expr, element: Expr, value: Expr) -> Statement:
         slot = self.slot(element)
@@ -139,8 +131,8 @@ class _Ascending(Total):
         return slot * (self.space.depth // depth)
 
 
-class Ceiling(Total):
-    """Gathers a group's bound on the keys of the next sink. Its own total is left at 0."""
+class Ceiling(ThreadTotal):
+    """Gathers a group's upper bound on the keys of the next sink. Its own total is left at 0."""
 
     def __init__(self, tiles: Tiles, name: str, reducer: Reducer) -> None:
         super().__init__(tiles, name, reducer)
@@ -153,8 +145,8 @@ class Ceiling(Total):
         return store(self.latest, tirx.const(0, "uint32"))
 
 
-class UnderCeiling(Total):
-    """Works a key out only if its ceiling is above the best so far."""
+class PrunedTotal(ThreadTotal):
+    """Skips the groups whose upper bound is below the current maximum, which is `record`."""
 
     def __init__(self, tiles: Tiles, name: str, reducer: Reducer, ceiling: Ceiling) -> None:
         super().__init__(tiles, name, reducer)
@@ -166,15 +158,16 @@ class UnderCeiling(Total):
     def take(self, group: Group, step: Expr, element: Expr, value: Expr) -> Statement:
         return sequence()
 
-    def wants_again(self) -> Expr:
-        return load(self.ceiling.latest) > load(self.record)
+    def revisit(self, group: Group, elements: Callable[[Visit], Statement]) -> Statement:
+        def take(element: Expr, value: Expr) -> Statement:
+            index = group.index(self.place, *self.space.split(element, self.space.depth))
+            return self.merge(ZERO, [value, index])
 
-    def retake(self, group: Group, element: Expr, value: Expr) -> Statement:
-        index = group.index(self.place, *self.space.split(element, self.space.depth))
-        return self.merge(ZERO, [value, index])
+        may_win = load(self.ceiling.latest) > load(self.record)
+        return when(may_win, sequence(elements(take), self._raise_record()))
 
-    def end_again(self) -> Statement:
-        best = reinterpret("float64", load(self.words[0]))
+    def _raise_record(self) -> Statement:
+        best = reinterpret("float64", self.totals.get()[0])
         near = best.astype("float32")
         # The float32 at or below the best key. In one row, an equal key that comes later loses.
         is_above = near.astype("float64") > best
@@ -182,7 +175,7 @@ class UnderCeiling(Total):
             is_above = near > 0
         bits = reinterpret("uint32", near) - is_above.astype("uint32")
         # Ceilings of infinity, and above, are no higher than a key that is.
-        bits = tirx.Select(bits == _INFINITY, tirx.const(2**32 - 1, "uint32"), bits)
+        bits = tirx.Select(bits == INFINITY, tirx.const(2**32 - 1, "uint32"), bits)
         return store(self.record, tirx.max(bits, load(self.record)))
 
     def share(self) -> Statement:
@@ -195,36 +188,32 @@ class UnderCeiling(Total):
         return repeat("level", WARP.bit_length() - 1, exchange, unroll=True)
 
 
-def totals_of(tiles: Tiles) -> dict[str, Total]:
+def totals_of(tiles: Tiles) -> dict[str, ThreadTotal]:
     """Return the sink of each reducer but those that pack bits."""
-    found: dict[str, Total] = {}
+    found: dict[str, ThreadTotal] = {}
     last = None
     for name, reducer in tiles.block.nest.definition.reducers.items():
         if isinstance(last, Ceiling) and not tiles.space.is_flat:
-            found[name] = last = UnderCeiling(tiles, name, reducer, last)
+            found[name] = last = PrunedTotal(tiles, name, reducer, last)
         elif not reducer.bits:
             found[name] = last = _kind(tiles, name, reducer)(tiles, name, reducer)
     return found
 
 
-def _kind(tiles: Tiles, name: str, reducer: Reducer) -> type[Total]:
+def _kind(tiles: Tiles, name: str, reducer: Reducer) -> type[ThreadTotal]:
     space, place = tiles.space, tiles.block.nest.definition.memory[name]
     if reducer.is_ceiling:
         return Ceiling
     if not (reducer.position or reducer.finds_place):
         is_narrow = reducer.finish is None
         is_narrow &= reducer.partial(_in_a_strip(tiles), 4).dtype != reducer.dtypes[0]
-        return _Narrow if is_narrow else Total
+        return _Narrow if is_narrow else ThreadTotal
     # Positions are in C order, so each grows along an axis.
-    position = _position(place, reducer)
+    position = reducer.position or place
     axes = {tiles.tiling.walked, *range(space.rank - 1, len(position.strides))}
     moving = [axis for axis in axes if not position.has_stride(axis, 0)]
     is_ascending = position.is_dense or (len(moving) < 2 and not space.is_flat)
     return _Ascending if is_ascending else _Indexed
-
-
-def _position(place: Memory, reducer: Reducer) -> Memory:
-    return reducer.position or place
 
 
 def _in_a_strip(tiles: Tiles) -> int:
