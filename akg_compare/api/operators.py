@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from akg_compare.api import assumptions
 from akg_compare.errors import DTypeError, OptionError
 from akg_compare.frontend.annotated import results
 from akg_compare.frontend.annotated.times import as_dtype
-from akg_compare.frontend.dispatch.function import Function, Results, Shapes
+from akg_compare.frontend.dispatch.function import Function, Options, Results, Shapes
 from akg_compare.frontend.fusion import OUT_INSIDE, unwatched
 from akg_compare.frontend.tracing import Array
 from akg_compare.frontend.values import AxisLike, Operand, Traced, array, plain
@@ -26,8 +26,6 @@ from akg_compare.ir.shapes.dims import Dim
 
 # An operand of a public operator. Only the six comparisons take symbolic dimensions.
 ArrayLike: TypeAlias = "Operand | Complex | Dim | Sequence[ArrayLike]"
-# The value of an operator's only option, or a tuple with a value for each of several.
-Options: TypeAlias = Any
 
 # As keys, these would find the plan of the integer that they equal.
 _NOT_AXES = (bool, float, np.bool_, np.floating)
@@ -37,7 +35,7 @@ _WHOLE_COMPARISONS = ("allclose", "array_equal")
 
 
 class OperatorFunction(Function):
-    """A row of the operator table, with a fixed choice of options and operands."""
+    """A row of the operator table, with the options and operands that `operator` was given."""
 
     def __init__(self, name: str, options: Sequence[str], parameters: Sequence[str]) -> None:
         super().__init__()

@@ -9,7 +9,14 @@ import numpy as np
 from akg_compare import dtypes
 from akg_compare.errors import Error
 from akg_compare.frontend.libraries import like_numpy
-from akg_compare.frontend.tracing import Access, Array, Facts, Hint, OperandLibrary, RetraceReason
+from akg_compare.frontend.tracing import (
+    Array,
+    Facts,
+    Hint,
+    OperandLibrary,
+    RetraceReason,
+    Writability,
+)
 from akg_compare.interop import dlpack, kinds, torch_tensors
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.session import Session
@@ -53,10 +60,12 @@ def facts_of(operands: Sequence[Array], names: Sequence[str], hints: Collection[
     storages: list[int] = []
     memory = [_memory(*each, storages) for each in zip(operands, names, strict=True)]
     shared = [at for at in written if (RetraceReason.SHARED, names[at]) in hints]
-    ways = (Access.SHARED if at in shared else _access(operands[at], memory[at]) for at in written)
+    ways = (
+        Writability.SHARED if at in shared else _access(operands[at], memory[at]) for at in written
+    )
     access = tuple((at, way, *_sharing(at, memory)) for at, way in zip(written, ways, strict=True))
     strides = tuple(() if n is None else tuple(s // n.itemsize for s in n.strides) for n in memory)
-    if any(each[1] is Access.WITHOUT_GRADIENT for each in access):
+    if any(each[1] is Writability.WITHOUT_GRADIENT for each in access):
         facts = facts._replace(settings=(*facts.settings, sys.modules["torch"].is_grad_enabled()))
     return facts._replace(
         access=access, strides=strides if RetraceReason.STRIDES in hints else None
@@ -77,18 +86,22 @@ def _memory(value: Array, name: str, storages: list[int]) -> Array:
     return kinds.take(value, name)
 
 
-def _access(value: Array, memory: Array) -> Access:
+def _access(value: Array, memory: Array) -> Writability:
     if isinstance(value, np.generic):
-        return Access.SCALAR
+        return Writability.SCALAR
     if kinds.place_of(value) is Place.DASK:
-        return Access.NO_MEMORY
+        return Writability.NO_MEMORY
     if kinds.TORCH.recognises(value) and value.requires_grad:
-        return Access.WITHOUT_GRADIENT
+        return Writability.WITHOUT_GRADIENT
     try:
         kinds.adapter_of(value).check_out(value)
     except Error:
-        return Access.READ_ONLY
-    return Access.WRITABLE if memory is not None and memory.flags.writeable else Access.READ_ONLY
+        return Writability.READ_ONLY
+    return (
+        Writability.WRITABLE
+        if memory is not None and memory.flags.writeable
+        else Writability.READ_ONLY
+    )
 
 
 def _sharing(at: int, memory: Sequence[Array]) -> tuple[tuple[int, ...], tuple[int, ...]]:

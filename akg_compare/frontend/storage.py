@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from akg_compare.errors import ShapeError
-from akg_compare.frontend.tracing import Access, RetraceReason, Trace
+from akg_compare.frontend.tracing import RetraceReason, Trace, Writability
 from akg_compare.ir import selections
 from akg_compare.ir.nodes import Node, fitting, spread
 from akg_compare.ir.ops import Op
@@ -31,11 +31,11 @@ class Storage:
         self.lock = self.spoiled = ""
 
     @property
-    def access(self) -> Access:
+    def access(self) -> Writability:
         if self.position is None:
-            return Access.READ_ONLY if self.is_read_only else Access.WRITABLE
+            return Writability.READ_ONLY if self.is_read_only else Writability.WRITABLE
         if self.trace.facts.is_compiled:
-            return Access.NO_MEMORY
+            return Writability.NO_MEMORY
         for position, access, _, _ in self.trace.facts.access:
             if position == self.position:
                 return access

@@ -9,7 +9,7 @@ import functools
 import weakref
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -28,11 +28,6 @@ from akg_compare.ir.operands import argument, kind_of
 from akg_compare.ir.shapes import sizes
 from akg_compare.ir.shapes.dims import Dim, Shape, Size, dim
 
-if TYPE_CHECKING:
-    from akg_compare.frontend.overlay import Overlay
-    from akg_compare.frontend.storage import Storage
-    from akg_compare.frontend.values import Traced
-
 # An array or a scalar of any supported library. These have no common base class.
 Array: TypeAlias = Any
 # A function that is traced: it takes and returns containers of arrays and numbers.
@@ -50,7 +45,7 @@ ALIASED = (
 current_trace: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("trace", default=None)
 
 
-class Access(enum.Enum):
+class Writability(enum.Enum):
     """Whether an argument can be written. A scalar cannot, and `+=` replaces it."""
 
     WRITABLE, READ_ONLY, SCALAR, NO_MEMORY = enum.auto(), enum.auto(), enum.auto(), enum.auto()
@@ -115,7 +110,7 @@ class Facts(NamedTuple):
     same: tuple[int, ...] | None = None
     # For the operands that the function is known to change: by position, what that does, the
     # others that are the very same array, and those that overlap it otherwise.
-    access: tuple[tuple[int, Access, tuple[int, ...], tuple[int, ...]], ...] = ()
+    access: tuple[tuple[int, Writability, tuple[int, ...], tuple[int, ...]], ...] = ()
     # Each operand's strides, if the function is known to write through a reshape.
     strides: tuple[tuple[int, ...], ...] | None = None
 
@@ -123,7 +118,7 @@ class Facts(NamedTuple):
 class RetraceReason(enum.Enum):
     """What a function can turn out to need. It is then traced again, with that as a hint."""
 
-    # Of an argument, by name: its value; its items or one of its columns; its `Access`.
+    # Of an argument, by name: its value; its items or one of its columns; its `Writability`.
     VALUE, ITEMS, COLUMN, ACCESS = enum.auto(), enum.auto(), enum.auto(), enum.auto()
     STRIDES = enum.auto()
     # Stand-ins for the functions that NumPy does not hand over, such as `np.zeros` and `len`.
@@ -169,10 +164,10 @@ class Trace:
         self.captured: list[Array] = []
         self.guards: dict[str, sizes.Guard] = {}
         # The memory of each argument, by position.
-        self.storages: list[Storage] = []
-        self.overlay: Overlay | None = None
+        self.storages: list[Any] = []
+        self.overlay: Any = None
         # Weak references to its traced values, none of which may outlive it.
-        self.values: list[weakref.ref[Traced]] = []
+        self.values: list[weakref.ref[Any]] = []
         self.has_real_sizes = RetraceReason.REAL_SIZES in hints and not facts.is_compiled
         # If the function may write to large arrays that it captures: their checksums when read.
         self.checksums: list[tuple[Array, int]] | None = None

@@ -29,7 +29,7 @@ from akg_compare.frontend.annotated.value import (
 from akg_compare.frontend.spellings.common import dtype_of, rank_of
 from akg_compare.frontend.stand_ins import Items
 from akg_compare.frontend.table import SPELLINGS, Rule, spelled
-from akg_compare.frontend.tracing import Access, trace
+from akg_compare.frontend.tracing import Writability, trace
 from akg_compare.frontend.values import (
     DTypeLike,
     MissingAttributeError,
@@ -213,7 +213,7 @@ def _augmented(step: Step) -> Traced:
 def _is_array_of_no_axes(value: Traced) -> bool:
     """A scalar argument is read as one too, but as one that cannot be written."""
     storage = value._values._storage if is_time(value) else None
-    return bool(storage and storage.position is not None and storage.access is Access.WRITABLE)
+    return bool(storage and storage.position is not None and storage.access is Writability.WRITABLE)
 
 
 def _set_item(step: Step) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, ShapeError, TraceError
 from akg_compare.frontend.table import spelled
-from akg_compare.frontend.tracing import ALIASED, Access, trace
+from akg_compare.frontend.tracing import ALIASED, Writability, trace
 from akg_compare.frontend.values import (
     AxisLike,
     DTypeLike,
@@ -174,19 +174,19 @@ def store(target: Operand, node: Node, fits: bool = False) -> None:
         trace().refuse(target._storage.lock, [target._node])
     access, position = target._storage.access, target._storage.position
     name = "the target" if position is None else trace().names[position]
-    if access is Access.SHARED:
+    if access is Writability.SHARED:
         raise TraceError(ALIASED)
-    if access is Access.NO_MEMORY:
+    if access is Writability.NO_MEMORY:
         raise TraceError(
             f"the function writes to {name}, which is a spec, a TE tensor or a Dask array; write "
             "x = x + y for x += y, or start with x = x.copy()"
         )
     if target._library == "jax":
         raise DTypeError(f"{name} is a JAX array, which cannot be written; use jnp.where")
-    if access is Access.WITHOUT_GRADIENT and sys.modules["torch"].is_grad_enabled():
+    if access is Writability.WITHOUT_GRADIENT and sys.modules["torch"].is_grad_enabled():
         raise ShapeError(f"{name} needs a gradient; write to it under torch.no_grad()")
     is_windowed = Windows in map(type, target._path)
-    if is_windowed or access not in (Access.WRITABLE, Access.WITHOUT_GRADIENT):
+    if is_windowed or access not in (Writability.WRITABLE, Writability.WITHOUT_GRADIENT):
         raise ShapeError(
             f"{name} is read-only, a list or a scalar; write x = x + y for x += y, or copy it"
         )

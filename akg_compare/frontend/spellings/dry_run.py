@@ -15,7 +15,7 @@ from akg_compare.errors import DTypeError, OptionError, TraceError
 from akg_compare.frontend.spellings import probing
 from akg_compare.frontend.spellings.shape_checks import for_out
 from akg_compare.frontend.table import signature_of, spelled, words
-from akg_compare.frontend.tracing import Access
+from akg_compare.frontend.tracing import Writability
 from akg_compare.frontend.values import (
     Number,
     Traced,
@@ -102,7 +102,7 @@ def is_scalar(value: object, may_ask: bool = True) -> bool:
         return False
     if storage.position is None:
         return storage.is_scalar
-    return not may_ask or storage.access is Access.SCALAR
+    return not may_ask or storage.access is Writability.SCALAR
 
 
 def _has_numpys_calls(value: object) -> bool:

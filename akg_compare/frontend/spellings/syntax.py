@@ -10,7 +10,7 @@ from akg_compare.frontend.spellings import common, numbers, probing, ufuncs
 from akg_compare.frontend.spellings.common import cast, dtype_of, rank_of
 from akg_compare.frontend.spellings.numbers import PYTHON
 from akg_compare.frontend.table import spelled
-from akg_compare.frontend.tracing import Access
+from akg_compare.frontend.tracing import Writability
 from akg_compare.frontend.values import Integer, Operand, Traced, is_python, plain, refusal_of
 
 # Python unpacks, or loops over, an axis of up to this size.
@@ -68,7 +68,9 @@ def _augmented(
         return result
     if type(target) is not Traced:
         raise TraceError("a list or a table cannot be changed whole; write x = x + y for x += y")
-    if target._storage.is_scalar or (not target.ndim and target._storage.access is Access.SCALAR):
+    if target._storage.is_scalar or (
+        not target.ndim and target._storage.access is Writability.SCALAR
+    ):
         return result
     if not common.can_cast(dtype_of(result), dtype_of(target)):
         cause = f"an in-place step gives {dtype_of(result)}, which {dtype_of(target)} cannot take"
