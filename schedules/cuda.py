@@ -42,7 +42,7 @@ _REGISTERS, _UNROLLED_STATEMENTS, _MOST_IN_A_GROUP = 32, 1024, 64
 # Of 48 KiB, a merge may take 16, and a tile's padding an eighth more than the tile.
 _SHARED_BYTES = 28 << 10
 
-# The choices, beside the threads and their lanes' places, that decide which thread takes what.
+# The choices that decide which thread takes which elements, beside `threads` and `interleave`.
 _SHAPING = "lanes", "steps", "blocks", "team", "tile", "share_rows", "table_bytes"
 
 # For each form that `flat` serves: the elements that a thread takes from a tile, the most that it
@@ -190,7 +190,7 @@ class _Tiler:
         # The shared memory for bins and tables. A call whose own need more uses global memory.
         self.shared = {}
         if definition.form is Form.BINS:
-            # A count on a guess needs no more, and transposed operands need the rest.
+            # A speculative count needs no more, and transposed operands need the rest.
             most = GUESSED_BINS * (1 if definition.reducers or definition.transposed else 2)
             self.shared[SHARED_BINS] = choose("shared_bins", most, (GUESSED_BINS,))
         if gathered(sch.get(sch.get_sblock(ELEMENT)).body):

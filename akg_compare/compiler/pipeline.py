@@ -54,7 +54,7 @@ class Generated(NamedTuple):
     launch: Launch
 
 
-class Pass(NamedTuple):
+class NamedPass(NamedTuple):
     """`apply` takes the previous pass's result and the options. `text` prints its own result."""
 
     name: str
@@ -75,7 +75,7 @@ def _te_text(stages: Stages) -> str:
     return te.create_prim_func([*tensors, *stages.parameters]).script()
 
 
-def _schedule(rule: ScheduleRule) -> Pass:
+def _schedule(rule: ScheduleRule) -> NamedPass:
     def apply(definition: Definition, options: Options) -> Scheduled:
         sch = s_tir.Schedule(definition.func)
         return Scheduled(sch, definition, rule(sch, definition, options.choices))
@@ -83,20 +83,20 @@ def _schedule(rule: ScheduleRule) -> Pass:
     def text(kernel: Scheduled) -> str:
         return "\n".join([*kernel.sch.trace.as_python(), "", kernel.sch.mod["main"].script()])
 
-    return Pass("schedule", apply, text)
+    return NamedPass("schedule", apply, text)
 
 
-def _loops(lower: Callable[[Nest, bool], tirx.PrimFunc]) -> Pass:
+def _loops(lower: Callable[[Nest, bool], tirx.PrimFunc]) -> NamedPass:
     def apply(kernel: Scheduled, options: Options) -> Lowered:
         func = lower(nest := Nest(kernel.sch, kernel.definition), options.is_inlined)
         launch = kernel.launch._replace(stack=nest.local_bytes, workspace=nest.workspace_bytes)
         return Lowered(func, kernel.definition, launch)
 
-    return Pass("loops", apply)
+    return NamedPass("loops", apply)
 
 
-def _rewrite(name: str, transform: Callable[[tirx.PrimFunc], tirx.PrimFunc]) -> Pass:
-    return Pass(name, lambda kernel, _: kernel._replace(func=transform(kernel.func)))
+def _rewrite(name: str, transform: Callable[[tirx.PrimFunc], tirx.PrimFunc]) -> NamedPass:
+    return NamedPass(name, lambda kernel, _: kernel._replace(func=transform(kernel.func)))
 
 
 def _tvm(transform: tvm.transform.Pass) -> Callable[[tirx.PrimFunc], tirx.PrimFunc]:
@@ -122,8 +122,8 @@ def _ptx(code: Generated, options: Options) -> str:
     return nvrtc.compile_source(nvrtc.source_of(code.module), options.target.name).ptx
 
 
-_TE = Pass("te", _define, _te_text)
-_INLINE = Pass("inline", lambda stages, options: inline_stages(stages, options.target.vector_bytes))
+_TE = NamedPass("te", _define, _te_text)
+_INLINE = NamedPass("inline", lambda stages, opts: inline_stages(stages, opts.target.vector_bytes))
 
 # The rest of TVM's usual pipeline has nothing left to do but simplify, which is not safe here.
 PASSES = {
@@ -136,9 +136,9 @@ PASSES = {
         _rewrite("vectorize", cpu_passes.vectorize),
         _rewrite("shuffle", cpu_passes.shuffle_loads),
         _rewrite("builtins", cpu_passes.import_builtins),
-        Pass("tir", _lower_intrinsics),
-        Pass("llvm", _emit, lambda code: code.module.inspect_source("ll")),
-        Pass("asm", lambda code, _: code.module.inspect_source("s"), str),
+        NamedPass("tir", _lower_intrinsics),
+        NamedPass("llvm", _emit, lambda code: code.module.inspect_source("ll")),
+        NamedPass("asm", lambda code, _: code.module.inspect_source("s"), str),
     ],
     "cuda": [
         _TE,
@@ -147,9 +147,9 @@ PASSES = {
         _loops(cuda_kernel.lower),
         # An element's statements come once for full batches and once for ragged ones.
         _rewrite("ssa", _tvm(tirx.transform.ConvertSSA())),
-        Pass("tir", _lower_intrinsics),
-        Pass("cuda", _emit, lambda code: nvrtc.source_of(code.module)),
-        Pass("ptx", _ptx, str),
+        NamedPass("tir", _lower_intrinsics),
+        NamedPass("cuda", _emit, lambda code: nvrtc.source_of(code.module)),
+        NamedPass("ptx", _ptx, str),
     ],
 }
 
@@ -174,7 +174,7 @@ def generate(kernel: Signature | Stages, options: Options) -> Generated:
     return code
 
 
-def _passes(target: Target, last: str) -> list[Pass]:
+def _passes(target: Target, last: str) -> list[NamedPass]:
     names = [each.name for each in PASSES[target.kind]]
     if last not in names:
         raise OptionError(f"a {target.kind} kernel has no {last!r} source; use {', '.join(names)}")

@@ -58,6 +58,14 @@ def test_each_pass_does_its_own_work():
         assert sign in (before := kernel.source(name))
 
 
+@pytest.mark.parametrize("step", [-1, 2])
+def test_a_reversed_or_interleaved_operand_is_loaded_in_vectors(step):
+    x = np.random.default_rng(0).random(1001, "float32")
+    kernel = ac.compile(lambda x: x[::step] < 0.5, x)
+    assert "T.Shuffle(" in kernel.source("tir")
+    assert np.array_equal(kernel(x), x[::step] < 0.5)
+
+
 def test_each_cuda_pass_can_be_printed():
     kernel = ac.compile(ac.less_equal, ROWS, COLUMN, target="sm_90")
     assert "threadIdx.x" not in kernel.source("inline")

@@ -9,11 +9,11 @@ from akg_compare.te.tir.buffers import load, store
 from akg_compare.te.tir.expressions import ZERO, Expr
 from akg_compare.te.tir.statements import Statement, sequence
 
-# The bits of float32's.
+# The bits of an infinite float32.
 INFINITY = 0x7F800000
 
 
-class Accumulator:
+class RunningTotals:
     """Holds `size` totals. Each is one word or two, such as a maximum and its index."""
 
     def __init__(

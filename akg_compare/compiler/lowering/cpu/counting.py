@@ -3,7 +3,7 @@
 from tvm import tirx
 
 from akg_compare.compiler.lowering.cpu import builtins
-from akg_compare.compiler.lowering.cpu.sinks import Sink
+from akg_compare.compiler.lowering.cpu.sinks import TileSink
 from akg_compare.compiler.lowering.cpu.tile import Tile
 from akg_compare.compiler.lowering.nest import Coordinates
 from akg_compare.te.elements import reinterpret
@@ -18,8 +18,8 @@ _OWN_BINS = 1 << 16
 _COPIES, _FEW_BINS = 4, 1 << 10
 
 
-class Bins(Sink):
-    """Notes a run's indices in vectors, and then counts them. One more bin takes the rest."""
+class Bins(TileSink):
+    """Computes a run's indices in vectors, then counts them. A spare bin takes those outside."""
 
     def __init__(self, tile: Tile, name: str, scatter: Scatter) -> None:
         super().__init__(tile, name)
@@ -68,7 +68,7 @@ class Bins(Sink):
         return when(self.tile.tasks == 1, alone, builtins.update("add", self.array, index, count))
 
 
-class Ranks(Sink):
+class Ranks(TileSink):
     """Stores each count. The last task to end adds them up."""
 
     def take(self, at: Coordinates, step: Expr, value: Expr, lane: Expr | None) -> Statement:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
-from akg_compare.compiler.lowering.accumulators import Accumulator, from_int64, to_int64
+from akg_compare.compiler.lowering.accumulators import RunningTotals, from_int64, to_int64
 from akg_compare.compiler.lowering.cpu import builtins
 from akg_compare.compiler.lowering.cpu.sinks import Reducing
 from akg_compare.compiler.lowering.cpu.tile import Tile
@@ -25,10 +25,10 @@ from akg_compare.te.tir.statements import Statement, repeat, sequence, when
 
 
 class Folded(Reducing):
-    """Gathers the innermost loops in registers, and those in the totals of a unit's results.
+    """Accumulates the innermost loops in registers, and adds those to a unit's totals.
 
-    Registers hold no index, but the count of a loop along which the index rises. That is narrower,
-    and the first of equal elements stays with no test of it.
+    In place of an index, a register holds the counter of a loop along which the index rises. That
+    is narrower, and the first of equal elements wins with no comparison of indices.
     """
 
     def __init__(self, tile: Tile, name: str, reducer: Reducer) -> None:
@@ -38,15 +38,15 @@ class Folded(Reducing):
             self.depth = max(self.depth, len(tile.middle) - self.is_row)
             starts[1] = tirx.const(0, reducer.dtypes[0])
         self.own = [loop for loop in tile.inside if loop.axis in self.kept]
-        self.partial = Accumulator(nest, "partial", starts, tile.capacity if self.is_row else 1)
+        self.partial = RunningTotals(nest, "partial", starts, tile.capacity if self.is_row else 1)
         # With fewer running totals than lanes, a vector waits and is added a piece at a time.
         self.held_lanes, self.waiting = tile.lanes, None
         most = int(tile.inside[-1].annotations.get(SUM_LANES, tile.lanes))
         if most < tile.lanes and not (self.is_row or reducer.position):
             self.held_lanes = most
             self.waiting = nest.allocate("waiting", reducer.dtypes[0], tile.lanes)
-        self.lanes = Accumulator(nest, "lanes", starts, self.held_lanes)
-        self.totals = Accumulator(
+        self.lanes = RunningTotals(nest, "lanes", starts, self.held_lanes)
+        self.totals = RunningTotals(
             nest, "totals", reducer.starts, math.prod(n.extent for n in self.own)
         )
 
@@ -162,7 +162,7 @@ def in_parts(
         )
 
     def merge(sink: Folded, index: Expr) -> Statement:
-        total = Accumulator(nest, "merged", sink.reducer.starts)
+        total = RunningTotals(nest, "merged", sink.reducer.starts)
 
         def add(part: Expr) -> Statement:
             first, starts = cell(sink, part, index), enumerate(total.starts)

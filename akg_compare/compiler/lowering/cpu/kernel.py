@@ -8,7 +8,7 @@ from akg_compare.compiler.lowering.cpu import builtins, vectors
 from akg_compare.compiler.lowering.cpu.counting import Bins, Ranks
 from akg_compare.compiler.lowering.cpu.folding import Folded, in_parts
 from akg_compare.compiler.lowering.cpu.selecting import Compaction
-from akg_compare.compiler.lowering.cpu.sinks import PrunedPlace, Screen, Sink, reducing
+from akg_compare.compiler.lowering.cpu.sinks import PrunedPlace, Screen, TileSink, reducing
 from akg_compare.compiler.lowering.cpu.staging import staged
 from akg_compare.compiler.lowering.cpu.tile import Tile
 from akg_compare.compiler.lowering.nest import Coordinates, Nest, moved
@@ -56,7 +56,7 @@ class _Lowering:
                 self.sinks[name] = PrunedPlace(self.sinks[name], self.sinks[before], self.sweep)
         self.stream = vectors.stream_of(self.tile)
 
-    def _sink(self, name: str) -> Sink:
+    def _sink(self, name: str) -> TileSink:
         tile, sink = self.tile, self.nest.definition.sinks[name]
         if isinstance(sink, Reducer):
             is_fold = sink.finish is not None
@@ -64,7 +64,7 @@ class _Lowering:
         if sink and sink.form is Form.BINS:
             return Bins(tile, name, sink)
         # A routine writes a set or an ordered result, and its sink takes nothing.
-        return (Ranks if sink and sink.form is Form.RANKS else Sink)(tile, name)
+        return (Ranks if sink and sink.form is Form.RANKS else TileSink)(tile, name)
 
     def task(self) -> Statement:
         """Return one task's share of the tiles."""
@@ -99,7 +99,7 @@ class _Lowering:
         bound = map(tirx.Bind, (loop.var for loop in loops), counters)
         return sequence(*bound, self.sweep(0, at, self.sinks))
 
-    def sweep(self, depth: int, at: Coordinates, sinks: dict[str, Sink]) -> Statement:
+    def sweep(self, depth: int, at: Coordinates, sinks: dict[str, TileSink]) -> Statement:
         """Return the loops of a tile from `depth` inwards, which feed these sinks."""
         tile = self.tile
         if depth < len(tile.middle):
@@ -123,8 +123,8 @@ class _Lowering:
         skip = None if definition.kept_axes or may_return else tirx.Evaluate(tirx.break_loop())
         return when(tirx.Not(tirx.all(*settled)), statements, skip)
 
-    def _screened(self, at: Coordinates, sinks: dict[str, Sink]) -> Statement:
-        """Return the innermost loop. `first` screens it, as a mask is narrower than its indices."""
+    def _screened(self, at: Coordinates, sinks: dict[str, TileSink]) -> Statement:
+        """Return the innermost loop. A search tests a narrow mask before it computes any index."""
         tile, vector = self.tile, self._vector(at, sinks)
         (name, sink), *others = self.nest.definition.sinks.items()
         if others or not (isinstance(sink, Reducer) and sink.bound) or tile.lanes == 1:
@@ -156,7 +156,7 @@ class _Lowering:
         return vectors.run(tile, at, vector, self.stream)
 
     def _vector(
-        self, at: Coordinates, sinks: dict[str, Sink], blank: int | None = None
+        self, at: Coordinates, sinks: dict[str, TileSink], blank: int | None = None
     ) -> vectors.Vector:
         """Return the body of the innermost loop. The position in the slot `blank` reads as 0."""
         tile, memory = self.tile, self.nest.definition.memory

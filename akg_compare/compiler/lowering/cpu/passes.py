@@ -60,13 +60,10 @@ def _shuffled(gather: ir.TensorLoad) -> Expr:
     if not isinstance(stride, int) or stride not in VECTOR_STRIDES[1:]:
         return gather
     lanes, array = int(ramp.lanes), gather.source
-    if stride == -1:
-        return tirx.Shuffle([load(array, ramp.base - (lanes - 1), lanes)], list(range(lanes))[::-1])
-    reach = (lanes - 1) * stride + 1
-    starts = [min(start, reach - lanes) for start in range(0, reach, lanes)]
-    places = {
-        start + lane: n * lanes + lane for n, start in enumerate(starts) for lane in range(lanes)
-    }
+    reach, lowest = (lanes - 1) * abs(stride) + 1, min((lanes - 1) * stride, 0)
+    starts = [lowest + min(start, reach - lanes) for start in range(0, reach, lanes)]
+    loaded = [start + lane for start in starts for lane in range(lanes)]
+    places = {offset: place for place, offset in enumerate(loaded)}
     pieces = [load(array, ramp.base + start, lanes) for start in starts]
     return tirx.Shuffle(pieces, [places[lane * stride] for lane in range(lanes)])
 

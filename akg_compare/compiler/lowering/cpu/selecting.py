@@ -1,4 +1,4 @@
-"""Lowers a selection for the CPU. Its bits drive the loops, so dropped rows need not be read."""
+"""Lowers a selection for the CPU. The loops follow the mask's bits, and skip the dropped rows."""
 
 from tvm import tirx
 

@@ -24,10 +24,10 @@ _ACROSS_LANES: dict[object, str] = {
     tirx.Max: "llvm.vector.reduce.umax",
 }
 
-SweepTile = Callable[[int, Coordinates, dict[str, "Sink"]], Statement]
+SweepTile = Callable[[int, Coordinates, dict[str, "TileSink"]], Statement]
 
 
-class Sink:
+class TileSink:
     """Stores each element. Other sinks `open` and `close` around the tile's loops from `depth`."""
 
     def __init__(self, tile: Tile, name: str) -> None:
@@ -51,7 +51,7 @@ class Sink:
         return None
 
 
-def reducing(tile: Tile, name: str, reducer: Reducer, sweep: SweepTile) -> Sink:
+def reducing(tile: Tile, name: str, reducer: Reducer, sweep: SweepTile) -> TileSink:
     """Return the sink of a reducer whose result tasks share."""
     if reducer.bits:
         return _Bits(tile, name, reducer.bits)
@@ -60,7 +60,7 @@ def reducing(tile: Tile, name: str, reducer: Reducer, sweep: SweepTile) -> Sink:
     return (_AlongAxes if tile.nest.definition.kept_axes else _Total)(tile, name, reducer)
 
 
-class _Bits(Sink):
+class _Bits(TileSink):
     """Collects a run as bytes, placed so that each eight make one byte of the result."""
 
     _LANES = 64
@@ -111,7 +111,7 @@ class _Bits(Sink):
         return tirx.Broadcast(tirx.const(0, "uint8"), lanes)
 
 
-class Reducing(Sink):
+class Reducing(TileSink):
     """Reduces the innermost loops into a register, or into a row of them if the run is kept."""
 
     def __init__(self, tile: Tile, name: str, reducer: Reducer) -> None:
@@ -177,7 +177,7 @@ class _Reduction(Reducing):
         return self.shared.is_decided(index, self.reducer.bound and self.reducer.bound.index(at))
 
     def report(self, at: Coordinates) -> Statement:
-        """Pass on what the loops have gathered."""
+        """Merge the registers into the result."""
         raise NotImplementedError
 
     def result(self, lane: Expr = 0) -> Expr:
@@ -261,7 +261,7 @@ class _AlongAxes(_Reduction):
 
 
 class _Place(_Reduction):
-    """Finds each tile's total, and sweeps again for its index only if that is the best so far."""
+    """Finds each tile's maximum, and sweeps again for its index only if it is the best so far."""
 
     def __init__(self, tile: Tile, name: str, reducer: Reducer, sweep: SweepTile) -> None:
         super().__init__(tile, name, reducer)
@@ -276,10 +276,10 @@ class _Place(_Reduction):
         return self.shared.if_beaten([self.result(), self.place.index(at)], search)
 
 
-class PrunedPlace(Sink):
+class PrunedPlace(TileSink):
     """Skips the tiles whose upper bound, from the `ceiling` sink, is below the current maximum."""
 
-    def __init__(self, place: Sink, ceiling: Sink, sweep: SweepTile) -> None:
+    def __init__(self, place: TileSink, ceiling: TileSink, sweep: SweepTile) -> None:
         assert isinstance(place, _Place)
         assert isinstance(ceiling, _Reduction)
         super().__init__(place.tile, place.name)
@@ -295,7 +295,7 @@ class PrunedPlace(Sink):
         return self.exact.shared.if_beaten([key, self.place.index(at)], sweep)
 
 
-class _Finder(Sink):
+class _Finder(TileSink):
     """Finds the index that the reducer prefers among the elements that equal `total`."""
 
     def __init__(self, tile: Tile, name: str, reducer: Reducer, total: Expr) -> None:
@@ -313,8 +313,8 @@ class _Finder(Sink):
         return self.reducer.combine([self.reducer.identity, one], [self.reducer.identity, other])[1]
 
 
-class Screen(Sink):
-    """Notes whether any element is other than the reducer's identity."""
+class Screen(TileSink):
+    """Records whether any element differs from the reducer's identity."""
 
     def __init__(self, tile: Tile, name: str, reducer: Reducer) -> None:
         super().__init__(tile, name)

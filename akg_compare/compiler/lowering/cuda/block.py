@@ -34,18 +34,18 @@ class ThreadBlock:
         self.shared = functools.cache(functools.partial(nest.allocate, scope="shared"))
 
     def turns(self, count: Expr, take: Callable[[Expr], Statement]) -> Statement:
-        """Take every `blocks`-th of so many tasks, so that any grid does them all."""
+        """Return a grid-stride loop over `count` tasks, so that any grid does them all."""
         return self.strided("task", self.number, count, self.blocks, take)
 
     def shared_out(self, count: Expr, act: Callable[[Expr], Statement]) -> Statement:
-        """Act on each of so many things, with the block's threads taking turns."""
+        """Return a loop over `count` items that the block's threads share."""
         return self.strided("item", self.thread, count, self.threads, act)
 
     @staticmethod
     def strided(
         name: str, start: Expr, end: Expr, step: Expr, body: Callable[[Expr], Statement]
     ) -> Statement:
-        """Return a loop in steps, whose number no thread then has to divide for."""
+        """Return a strided loop, which needs no division to find its trip count."""
         return rolled(name, int64(start), int64(end), body, int64(step))
 
     def zeroed(self, name: str, dtype: str, size: int = 1) -> Buffer:

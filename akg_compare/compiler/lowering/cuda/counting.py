@@ -37,7 +37,7 @@ class SharedBins(GroupSink):
     def __init__(self, tiles: Tiles, name: str, scatter: Scatter) -> None:
         super().__init__(tiles.block, name)
         self.length, words = scatter.length, tiles.tiling.notes[cuda.SHARED_BINS]
-        # Only a count on a guess shares its kernel with totals.
+        # Only a speculative count, made before the number of bins is known, comes with totals.
         is_guess = bool(self.nest.definition.reducers)
         self.fits, self.is_short = (is_guess or self.length <= n for n in (words, GUESSED_BINS))
         self.counts = self.nest.allocate("counts", "uint32", words + 1, "shared")
@@ -69,7 +69,7 @@ class SharedBins(GroupSink):
         return when(self.fits, each(self._count), each(self._count_cached))
 
     def end_strip(self, locate: Locate) -> Statement:
-        """Threads keep no pace with each other, so each flushes all the counts in its own time."""
+        """Flush the 32-bit counts before they overflow. Threads do so without a barrier."""
         flushed = store(self.strips, int32(0)), rolled("slot", ZERO, self._used, self._flush)
         counted = store(self.strips, load(self.strips) + 1)
         return sequence(counted, when(load(self.strips) == self.period, sequence(*flushed)))
@@ -120,7 +120,7 @@ class SharedBins(GroupSink):
 
 
 def unless_counted(block: ThreadBlock, scatter: Scatter, counting: Statement) -> Statement:
-    """Copy the counts that an earlier kernel made on a guess, if they are enough."""
+    """Copy an earlier kernel's speculative counts, if it guessed enough bins."""
     arrays = block.nest.arrays
     if not scatter.tables:
         return counting

@@ -97,7 +97,7 @@ def _over_tiles(tiles: Tiles) -> Statement:
         return tile(tiles.counters(tiles.kept, number, let := Lets(block.nest)), let)
 
     def counted_up() -> Statement:
-        """A square tile is too little work to divide for."""
+        """Step the tile's coordinates with carries: a division costs too much for one square."""
         sizes, let = [side.tiles for side in tiles.kept], Lets(block.nest)
         odometer, step = Odometer(block.nest, sizes), unravel(block.blocks, sizes)
         counters = dict(zip((side.axes for side in tiles.kept), odometer.digits, strict=True))

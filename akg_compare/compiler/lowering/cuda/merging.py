@@ -1,6 +1,6 @@
 """Merges totals across a block's threads, and then across the blocks that share a result.
 
-The tiles of a result are dealt into parts by the sizes alone. Each part leaves its totals in the
+The tiles of a result are cut into parts by the sizes alone. Each part leaves its totals in the
 workspace, and the block that ends last merges them. So no timing reaches a result, and no result
 needs a fill or an atomic.
 """
@@ -90,7 +90,7 @@ class Merger:
         return sequence(*looks, when(is_settled, BREAK))
 
     def raise_flags(self) -> Statement | None:
-        """Tell the other threads. It does no harm that one may undo a better one's flag."""
+        """Publish the totals so far. Overwriting a better one only delays the early exit."""
         if (flags := self._flags) is None:
             return None
         found = (n.totals.get()[0].astype("int64") ^ n.reducer.identity for n in self._totals)

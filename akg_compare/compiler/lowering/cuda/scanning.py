@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
-from akg_compare.compiler.lowering.accumulators import Accumulator
+from akg_compare.compiler.lowering.accumulators import RunningTotals
 from akg_compare.compiler.lowering.cuda.block import BARRIER, WARP, ThreadBlock, shuffle
 from akg_compare.compiler.lowering.cuda.flat import Builder, Origin, Where, evaluated, lanes_of
 from akg_compare.ir.plan.scanning import RUN, TOTAL_BYTES, Cut
@@ -48,9 +48,11 @@ class _Scan:
         self._find_lines()
 
         starts = scatter.words("start")
-        self.own, self.before = (Accumulator(self.nest, name, starts) for name in ("own", "before"))
+        self.own, self.before = (
+            RunningTotals(self.nest, name, starts) for name in ("own", "before")
+        )
         # The total so far of each column, and then that of each team.
-        self.posted = Accumulator(self.nest, "posted", starts, 2 * block.threads, "shared")
+        self.posted = RunningTotals(self.nest, "posted", starts, 2 * block.threads, "shared")
         self.tile = self.nest.allocate("tile", place.dtype, block.threads * (RUN + 1), "shared")
         self.totals = [
             block.view("totals", str(each.ty.dtype), totals + 8 * n)
@@ -58,7 +60,7 @@ class _Scan:
         ]
 
     def _find_lines(self) -> None:
-        """Work out where lines start among this thread's rows, which is the same in every tile."""
+        """Find where lines start among this thread's rows, which is the same in every tile."""
         let, first = self.setup.let, self.run * RUN
         self.heads, begun, reached = None, first, first + (RUN - 1)
         if self.axis:
@@ -151,7 +153,7 @@ class _Scan:
 
             return evaluated(nest, lanes, lambda lane: exists(number * lanes + lane), where, take)
 
-        def sweep(total: Accumulator, writes: bool) -> Statement:
+        def sweep(total: RunningTotals, writes: bool) -> Statement:
             def one(row: Expr) -> Statement:
                 code = Builder()
                 at = (self.run * (RUN + 1) + int32(row) << self.shift) + self.column
@@ -214,7 +216,7 @@ class _Scan:
         cell = unit * self.cut.width + self.column.astype("int64")
         return [(each, cell * (8 * TOTAL_BYTES // each.dtype.bits)) for each in self.totals]
 
-    def _merge(self, total: Accumulator, words: Words) -> Statement:
+    def _merge(self, total: RunningTotals, words: Words) -> Statement:
         code = Builder()
         words = [code.let("word", each) for each in words]
         merged = self.scatter.words("merged", total=total.get(), word=words)

@@ -1,4 +1,4 @@
-"""A mask's marks, and the two kernels that read them: a selection and a running count.
+"""A mask's bits and counts (its marks), and their readers: a selection and a running count.
 
 A block takes a tile at a time, and each of its threads has one 32-bit word of that tile's bits.
 """

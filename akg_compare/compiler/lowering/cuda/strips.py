@@ -202,7 +202,7 @@ class Strip:
         group: Group,
         known: Mapping[str, Buffer],
     ) -> Statement:
-        """Work out a group's results, unless they are `known`, and hand them on."""
+        """Compute a group's results, unless they are `known`, and hand them on."""
         nest, step = self.space.nest, load(self._step) + int32(number)
 
         def elements(write: Callable[[str, Expr, Expr], Statement | None]) -> Statement:

@@ -61,7 +61,7 @@ class Lookups:
         return sequence(*fills, BARRIER) if fills else None
 
     def evaluate(self, read: Read, count: int, values: dict[str, Buffer]) -> Statement:
-        """Work out so many elements. `values` gets the registers that hold each sink's.
+        """Compute `count` elements. `values` gets the registers that hold each sink's.
 
         They go through each step of a lookup together: the loop and its uniform loads are then
         shared, and one element's loads do not wait for another's.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
-from akg_compare.compiler.lowering.accumulators import INFINITY, Accumulator
+from akg_compare.compiler.lowering.accumulators import INFINITY, RunningTotals
 from akg_compare.compiler.lowering.cuda.block import WARP, shuffle
 from akg_compare.compiler.lowering.cuda.groups import Group, Visit
 from akg_compare.compiler.lowering.cuda.sinks import GroupSink, Locate
@@ -23,7 +23,7 @@ class ThreadTotal(GroupSink):
         super().__init__(tiles.block, name)
         self.reducer, self.space = reducer, tiles.space
         self.size = 1 if reducer.finds_place else self.space.size(self.place)
-        self.totals = Accumulator(self.nest, "total", reducer.starts, self.size)
+        self.totals = RunningTotals(self.nest, "total", reducer.starts, self.size)
         # Where it has an index: that of each element.
         self.position = reducer.position or self.place
 
@@ -97,7 +97,7 @@ class _Ascending(ThreadTotal):
         is_narrow = reducer.value_dtype == "uint32" and reducer.finds_place
         # If no key beats the start, then the first is as good as any.
         start = reducer.identity.astype("uint32") if is_narrow else reducer.identity
-        self.best = Accumulator(self.nest, "best", [start, int32(0)], self.size)
+        self.best = RunningTotals(self.nest, "best", [start, int32(0)], self.size)
         self.keys, self.counts = self.best.words
 
     def start_strip(self) -> Statement:
