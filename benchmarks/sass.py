@@ -73,7 +73,7 @@ def plan_of(row: Row) -> tuple[Plan, list[View]]:
 
 
 def show_row(row: Row, architecture: str, dump: Path | None) -> None:
-    from akg_compare.compiler.codegen import building
+    from akg_compare.compiler import building
 
     (plan, views), target = plan_of(row), targets.named(architecture)
     built = [building.generate(step.signature, target, {}) for step in plan.steps]

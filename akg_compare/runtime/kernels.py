@@ -25,6 +25,6 @@ def _loaded(
     signature: Signature, target: Target, choices: tuple[tuple[str, int], ...]
 ) -> tuple[Library | bytes, Launch]:
     """A GPU's image is left for the driver to load."""
-    build, is_cuda = "akg_compare.compiler.codegen.building:build", target.kind == "cuda"
+    build, is_cuda = "akg_compare.compiler.building:build", target.kind == "cuda"
     image, launch = cache.built(build, signature, target, choices, is_cuda=is_cuda)
     return image if is_cuda else Library(image), Launch(*launch)

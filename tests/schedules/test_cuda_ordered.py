@@ -303,7 +303,8 @@ def weighty(x):
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_100"])
 @pytest.mark.parametrize("function", [all_kinds, weighty])
 def test_every_kernel_fits_in_registers_and_shared_memory(function, architecture):
-    from akg_compare.compiler.codegen import building, nvrtc
+    from akg_compare.compiler import building
+    from akg_compare.compiler.codegen import nvrtc
 
     x = numbers((40, 500), "float64")
     program = signatures.trace(function, [x], {}).program

@@ -1,1 +1,1 @@
-"""From a kernel's TE to machine code. This folder imports TVM, and runs in the worker."""
+"""The tools that turn generated code into a library or a cubin, and TVM's targets."""

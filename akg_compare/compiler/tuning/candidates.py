@@ -7,7 +7,8 @@ from pathlib import Path
 
 import tvm_ffi.libinfo
 
-from akg_compare.compiler.codegen import building, linking
+from akg_compare.compiler import building
+from akg_compare.compiler.codegen import linking
 from akg_compare.compiler.export.library import launcher
 from akg_compare.ir.plan import encoding, launching
 from akg_compare.ir.plan.commands import Command

@@ -91,7 +91,8 @@ class Reducer(NamedTuple):
 
     def partial(self, most: int, least_bytes: int) -> Partial:
         """Return the narrowest way to gather up to `most` values, so that a vector holds many."""
-        bare = self.bare
+        if (bare := self.bare) is None:
+            return Partial(self.identity, self.merge)
         if self.value_dtype == "bool" and bare in (tirx.Add, tirx.Max, tirx.Min):
             most, merge = (most, tirx.Add) if bare is tirx.Add else (1, tirx.BitwiseOr)
             size = next(n for n in (1, 2, 4, 8) if n >= least_bytes and most < 256**n)

@@ -6,7 +6,8 @@ import re
 import pytest
 
 import akg_compare as ac
-from akg_compare.compiler.codegen import building, nvrtc
+from akg_compare.compiler import building
+from akg_compare.compiler.codegen import nvrtc
 from akg_compare.ir.plan.strided import View
 from akg_compare.runtime import targets, toolkit
 from tests.backends import RUNS_ALL
