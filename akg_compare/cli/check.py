@@ -9,7 +9,7 @@ from akg_compare.cli.reports import FORMS, add_flags, add_output, add_repeated, 
 from akg_compare.verify.check.findings import check
 from akg_compare.verify.check.limits import TARGETS
 from akg_compare.verify.check.table import lines_of
-from akg_compare.verify.models.selection import Selection
+from akg_compare.verify.models.selection import NameFilter
 from akg_compare.verify.terminal import print_lines
 
 
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     """Check and report; return 1 if there are bad values."""
     globs = arguments.include, arguments.exclude
-    selection = Selection((), *globs, is_command=True, dequantize=arguments.dequantize)
+    selection = NameFilter((), *globs, is_command=True, dequantize=arguments.dequantize)
     checking = functools.partial(check, arguments.file, arguments.fits, selection)
     findings = with_page(arguments.html, checking, "akg_compare.verify.check.page")
     if arguments.json:

@@ -12,7 +12,7 @@ from akg_compare.verify.models.comparison import compare
 from akg_compare.verify.models.criteria import BY_NAME, GATES, Criteria, Pattern, bound_of
 from akg_compare.verify.models.outcome import ORDERS
 from akg_compare.verify.models.result import DiffResult
-from akg_compare.verify.models.selection import Renaming, Selection, renaming
+from akg_compare.verify.models.selection import NameFilter, Renaming, renaming
 from akg_compare.verify.models.table import lines_of
 from akg_compare.verify.terminal import print_lines
 from akg_compare.verify.text import spelled
@@ -123,7 +123,7 @@ def _compare(arguments: argparse.Namespace) -> DiffResult:
     given = vars(arguments)
     within = arguments.rtol, arguments.atol, arguments.equal_nan
     usual = Criteria.of(within, (given[name] for name in GATES), arguments.check_dtype)
-    options = {each.name for each in dataclasses.fields(Selection)} & given.keys()
-    selection = Selection(is_command=True, **{name: given[name] for name in options})
+    options = {each.name for each in dataclasses.fields(NameFilter)} & given.keys()
+    selection = NameFilter(is_command=True, **{name: given[name] for name in options})
     rest = arguments.tolerance, arguments.ignore_missing, arguments.exact
     return compare(arguments.actual, arguments.expected, usual, selection, *rest)

@@ -19,7 +19,7 @@ from akg_compare.frontend.pytrees import SEQUENCES, Entries, PyTree, entries, is
 from akg_compare.frontend.tracing import LARGE, Array, Hint, RetraceReason, has_own_operators
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.columns import frames, reading
-from akg_compare.interop.columns.column import Column, Form
+from akg_compare.interop.columns.column import Column, ColumnForm
 from akg_compare.interop.columns.libraries import label_of
 from akg_compare.interop.kinds import TORCH_NUMBER, place_of
 from akg_compare.interop.te_tensors import TE
@@ -56,7 +56,7 @@ class Carried(NamedTuple):
     """An operand that carries more than numbers, as the plain ones that it is made of."""
 
     name: str
-    form: Form
+    form: ColumnForm
     label: str
     items: tuple[Leaf, ...]
 

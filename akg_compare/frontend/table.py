@@ -94,7 +94,6 @@ def as_markdown() -> str:
         if not own.startswith("_"):
             kind = "methods" if owner in ("", "tensor") else "functions"
             groups.setdefault(group, {"functions": [], "methods": []})[kind].append(f"`{own}`")
-    order = dict.fromkeys(each.group for each in SPELLINGS.values())
-    rows = ([name, *map(" ".join, groups[name].values())] for name in order if name in groups)
+    rows = ([name, *map(" ".join, groups[name].values())] for name in sorted(groups))
     lines = [f"| {' | '.join(row)} |" for row in rows]
     return "\n".join(["| Kind | Functions | Methods and attributes |", "|---|---|---|", *lines])

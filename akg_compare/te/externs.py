@@ -13,7 +13,7 @@ from akg_compare.ir.reductions import Form
 from akg_compare.ir.shapes.dims import SizeExpr
 from akg_compare.te import routines
 from akg_compare.te.broadcasting import copy, size_of
-from akg_compare.te.routines import Locals, Table
+from akg_compare.te.routines import Locals, LookupTable
 from akg_compare.te.tir.buffers import Buffer, load, local, store
 from akg_compare.te.tir.expressions import ZERO, Expr, int64
 from akg_compare.te.tir.statements import Statement, repeat, sequence, when
@@ -39,7 +39,9 @@ def lookup(
             scope, key = Locals(), tirx.BufferLoad(inputs[1], at)
             rest = (tirx.BufferLoad(each, [ZERO] * len(each.shape)) for each in inputs[2:])
             given = rest if isinstance(name, str) else (name, inputs[2])
-            steps, result = routines.LOOKUPS[routine](scope, Table(inputs[0], of), key, *given)
+            steps, result = routines.LOOKUPS[routine](
+                scope, LookupTable(inputs[0], of), key, *given
+            )
             return _routine(scope, sequence(steps, tirx.BufferStore(out, result, at)))
 
         return over(x.shape, element)
@@ -55,7 +57,7 @@ def set_of(
     def body(inputs: list[Buffer], out: Buffer) -> Statement:
         def element(at: At) -> Statement:
             scope, member = Locals(is_shared), (tirx.BufferLoad(each, at) for each in inputs)
-            return _routine(scope, routines.add_to_set(scope, Table(out, dtype), *member))
+            return _routine(scope, routines.add_to_set(scope, LookupTable(out, dtype), *member))
 
         return sequence(cleared(out), over(members[0].shape, element))
 
@@ -79,7 +81,7 @@ def ordered(
     def body(inputs: list[Buffer], out: Buffer) -> Statement:
         def element(at: At) -> Statement:
             given = (tirx.BufferLoad(each, at) for each in inputs[: len(words)])
-            return _routine(Locals(), routines.update(name, Table(out, dtype), *given))
+            return _routine(Locals(), routines.update(name, LookupTable(out, dtype), *given))
 
         def line(at: At) -> Statement:
             steps = over([shape[axis]], lambda step: element((*at[:axis], *step, *at[axis:])))

@@ -44,7 +44,7 @@ _LIST, _BITMAP, _HASHED = 1, 2, 3
 _GOLDEN, _MIXER = 0x9E3779B1, 0x85EBCA6B
 
 
-class Table(NamedTuple):
+class LookupTable(NamedTuple):
     """A buffer of one axis, and the dtype that its elements stand for."""
 
     buffer: Buffer
@@ -106,7 +106,7 @@ def gathered(statements: Statement) -> list[Buffer]:
     return [*dict.fromkeys(found)]
 
 
-def count_bits(scope: Locals, bits: Table, block: Expr) -> tuple[Statement, Expr]:
+def count_bits(scope: Locals, bits: LookupTable, block: Expr) -> tuple[Statement, Expr]:
     """Count the bits that are set in one block."""
     count, first = scope.local("count", "int64"), block * (BLOCK // 64)
 
@@ -118,7 +118,7 @@ def count_bits(scope: Locals, bits: Table, block: Expr) -> tuple[Statement, Expr
 
 
 def search(
-    is_right: bool, few: int, scope: Locals, edges: Table, x: Expr
+    is_right: bool, few: int, scope: Locals, edges: LookupTable, x: Expr
 ) -> tuple[Statement, Expr]:
     """Count the edges before `x`: one by one if they are `few`, or else by branchless halving."""
     dtype, found = str(x.ty.dtype), scope.local(INDEX, "int64")
@@ -155,7 +155,7 @@ def search(
     return when(edges.length <= few, one_by_one, by_halves), result
 
 
-def take(scope: Locals, table: Table, index: Expr) -> tuple[Statement, Expr]:
+def take(scope: Locals, table: LookupTable, index: Expr) -> tuple[Statement, Expr]:
     """Load one element. An index outside the table, which is a fault, gets the last."""
     found, place = scope.local("found", str(table.buffer.dtype)), scope.local(INDEX, "int64")
     last = (table.length - 1).astype("uint64")
@@ -163,10 +163,10 @@ def take(scope: Locals, table: Table, index: Expr) -> tuple[Statement, Expr]:
     nothing = store(found, elements.literal(0, str(found.dtype)))
     loaded = store(place, inside), store(found, load(table.buffer, load(place)))
     steps = when(table.length > 0, sequence(*loaded), nothing)
-    return steps, Table(found, table.dtype)(0)
+    return steps, LookupTable(found, table.dtype)(0)
 
 
-def bit(scope: Locals, data: Table, index: Expr, offset: Expr) -> tuple[Statement, Expr]:
+def bit(scope: Locals, data: LookupTable, index: Expr, offset: Expr) -> tuple[Statement, Expr]:
     """Read a bit, counted from an offset. The elements of a run take theirs from one word."""
     start, word = scope.local(RUN_START, "int64"), scope.local(UNIFORM, "int64")
     place = scope.local(UNIFORM, "int64")
@@ -186,7 +186,7 @@ def bit(scope: Locals, data: Table, index: Expr, offset: Expr) -> tuple[Statemen
     return steps, (bits & own) != tirx.const(0, "uint32")
 
 
-def update(name: str, table: Table, value: Expr, target: Expr, source: Expr) -> Statement:
+def update(name: str, table: LookupTable, value: Expr, target: Expr, source: Expr) -> Statement:
     """Store a value at `target`, combined with the one at `source` unless that is outside."""
     own = table.buffer
 
@@ -204,7 +204,7 @@ def update(name: str, table: Table, value: Expr, target: Expr, source: Expr) -> 
 class _Set:
     """A set's words. A hashed table holds `key ^ low`, so 0 is both empty and `low`."""
 
-    def __init__(self, table: Table, key: Expr, low: Expr) -> None:
+    def __init__(self, table: LookupTable, key: Expr, low: Expr) -> None:
         self.words, self.dtype = table.buffer, table.dtype
         self.room, self.width = table.length - _HEADER, 8 * dtypes.itemsize(table.dtype)
         self.values = tirx.truncdiv(table.length - SET_ROOM, int64(SET_SPARSITY))
@@ -238,7 +238,7 @@ class _Set:
         return sequence(look, tirx.While(is_other, sequence(store(place, after), look)))
 
 
-def add_to_set(scope: Locals, table: Table, *member: Expr) -> Statement:
+def add_to_set(scope: Locals, table: LookupTable, *member: Expr) -> Statement:
     """Put one key into a set that starts as zeros, in the form that its size and range call for."""
     key, is_valid, index, low, high = member
     own = _Set(table, key, low)
@@ -260,7 +260,7 @@ def add_to_set(scope: Locals, table: Table, *member: Expr) -> Statement:
 
 
 def is_member(
-    scope: Locals, table: Table, key: Expr, has_many: bool = False
+    scope: Locals, table: LookupTable, key: Expr, has_many: bool = False
 ) -> tuple[Statement, Expr]:
     """Look a key up in a set."""
     words, found = table.buffer, scope.local("found", table.dtype)
@@ -289,7 +289,7 @@ def is_member(
 
 
 def is_listed(
-    scope: Locals, table: Table, key: Expr, listed: FewValues, values: Buffer
+    scope: Locals, table: LookupTable, key: Expr, listed: FewValues, values: Buffer
 ) -> tuple[Statement, Expr]:
     """Compare a key with those of a few values. Of more than a few, `table` is the set."""
     count, found = values.shape[0].astype("int64"), scope.local("found", "uint32")
@@ -304,7 +304,7 @@ def is_listed(
         known: list[tuple[Expr, str]] = []
         for op, operands, dtype, detail in listed.terms[:-1]:
             if op is Op.ARGUMENT:
-                value = Table(values, dtype)(tirx.min(index, last).astype("int64"))
+                value = LookupTable(values, dtype)(tirx.min(index, last).astype("int64"))
             elif op is Op.LITERAL and isinstance(detail, int | float):
                 value = elements.literal(detail, dtype)
             else:

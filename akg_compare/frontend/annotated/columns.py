@@ -22,7 +22,7 @@ from akg_compare.frontend.annotated.value import (
     AnnotatedArray,
     NotImitatedError,
     NullableScalar,
-    Step,
+    TracedStep,
     carrying,
     is_opaque,
     is_view,
@@ -74,7 +74,7 @@ def _labelled(name: str, arguments: Sequence[Any], keywords: Mapping[str, object
         return _attribute(*arguments)
     if name == "._method":
         name, *arguments = arguments
-    step = Step.of(name, [*map(as_annotated, arguments)], as_annotated(dict(keywords), 4))
+    step = TracedStep.of(name, [*map(as_annotated, arguments)], as_annotated(dict(keywords), 4))
     if name == ".isin" and "pandas" in arguments[0]._label and _holds_na(arguments[-1]):
         step = step.on(step.given[0], arguments[-1])
     if name == "._column":
@@ -105,7 +105,7 @@ def _labelled(name: str, arguments: Sequence[Any], keywords: Mapping[str, object
         refuse(key, label, f" {cause}")
 
 
-def _in_library(step: Step) -> Traced:
+def _in_library(step: TracedStep) -> Traced:
     return step.run(SPELLINGS["._in_library"].rule)
 
 
@@ -163,7 +163,7 @@ def _attribute(x: Traced, name: str) -> Any:
 spelled("", "._method")(lambda name, *arguments, **keywords: run(name, arguments, keywords))
 
 
-def _settled(step: Step) -> Step:
+def _settled(step: TracedStep) -> TracedStep:
     """A nullable scalar becomes plain, unless it meets a column where a null changes no dtype."""
 
     def settle(value: Traced) -> Traced:
@@ -182,7 +182,7 @@ def _settled(step: Step) -> Step:
     return step.each(settle)
 
 
-def _by_operator(step: Step) -> Traced:
+def _by_operator(step: TracedStep) -> Traced:
     """An `ac` function gives what it gives outside: a plain array, or a masked one."""
     is_lookup = step.op in _NOT_MEETING
     alignment.meet([] if is_lookup else step.given, False, from_left=step.op == "filter")
@@ -197,7 +197,7 @@ def _by_operator(step: Step) -> Traced:
     return conversions.as_masked(result)
 
 
-def _as_ours(step: Step) -> Traced:
+def _as_ours(step: TracedStep) -> Traced:
     if step.name not in SPELLINGS:
         raise MissingAttributeError(f"{step.name} cannot be traced; use the ac functions")
     own, first = step.each(bare), step.given[0]
@@ -207,7 +207,7 @@ def _as_ours(step: Step) -> Traced:
     return labelled(result, Label.OURS, is_view=is_view(result, first))
 
 
-def _imitated(key: str, label: str, step: Step) -> Traced:
+def _imitated(key: str, label: str, step: TracedStep) -> Traced:
     columns = [each for each in leaves(step.given) if traced_label(each)]
     if step.operands.get("out") is not None:
         raise NotImitatedError("with out=")
@@ -266,7 +266,7 @@ def _is_position(key: object) -> bool:
     return isinstance(key, slice) or (is_python(key) and dtype_of(key) == "int64")
 
 
-def _require_one_library(key: str, label: str, step: Step, columns: list[Traced]) -> None:
+def _require_one_library(key: str, label: str, step: TracedStep, columns: list[Traced]) -> None:
     for each in columns:
         is_alike = LIBRARIES[each._label].family == LIBRARIES[label].family
         if not is_alike and each._label not in _TIME_SCALARS:
@@ -283,7 +283,7 @@ def _require_one_library(key: str, label: str, step: Step, columns: list[Traced]
         )
 
 
-def _in_arrow(key: str, step: Step) -> Traced | None:
+def _in_arrow(key: str, step: TracedStep) -> Traced | None:
     """pyarrow has few operators. Those that it lacks follow the rules of the `ac` functions."""
     if key.startswith("np."):
         return None
@@ -305,7 +305,7 @@ def _in_arrow(key: str, step: Step) -> Traced | None:
     return step.each(as_numpy).run() if isinstance(model, np.ndarray) else None
 
 
-def _of_tables(key: str, label: str, step: Step) -> Traced:
+def _of_tables(key: str, label: str, step: TracedStep) -> Traced:
     """A frame of one dtype is one array. In another of pandas', each column is compared apart."""
     tables = [each for each in step.given if isinstance(each, Table)]
     if LIBRARIES[label].steps.get(key) is Way.UNWRAPS and len(step.given) == 1:
@@ -337,7 +337,7 @@ def _selected(x: AnnotatedArray, mask: object = None, *rest: object) -> Traced:
     return conversions.rows(x, key)
 
 
-def _moved(label: str, step: Step) -> Traced:
+def _moved(label: str, step: TracedStep) -> Traced:
     first, *rest = step.given
     if step.op in JOINING:
         units.require_quantities(step.op, [*leaves(first)])
@@ -351,7 +351,7 @@ def _moved(label: str, step: Step) -> Traced:
     return labelled(result, label, is_view=is_shared)
 
 
-def _computed(key: str, label: str, rule: Rule | Way, step: Step) -> Traced:
+def _computed(key: str, label: str, rule: Rule | Way, step: TracedStep) -> Traced:
     is_quantity = label in QUANTITIES
     axes = alignment.meet(step.given[:1] if step.op in _NOT_MEETING else step.given)
     if is_quantity:
@@ -406,7 +406,7 @@ def _beside_na(label: str, value: Traced) -> Traced:
     return as_nullable(bare(value)) if is_converted else value
 
 
-def _applied(rule: Rule, how: How, step: Step) -> Traced:
+def _applied(rule: Rule, how: How, step: TracedStep) -> Traced:
     placed, given = step.split()
     named = {_KEYWORDS.get(key, key): each for key, each in given.items()}
     try:

@@ -11,7 +11,7 @@ from akg_compare.frontend.annotated import alignment, models, nulls, ticks
 from akg_compare.frontend.annotated.value import (
     AnnotatedArray,
     NullableScalar,
-    Step,
+    TracedStep,
     carrying,
     decline,
     meaning_of,
@@ -102,7 +102,9 @@ def as_numpy(value: Traced) -> Traced:
         return value._as_numpy()
     if value._label in (Label.OTHER, Label.ARROW_EQUALITY) or isinstance(value._meaning, Opaque):
         decline()
-    return _converted(value, models.result_of("np.asarray", Step.of("np.asarray", [value], {})))
+    return _converted(
+        value, models.result_of("np.asarray", TracedStep.of("np.asarray", [value], {}))
+    )
 
 
 def is_row_mask(key: object) -> bool:
@@ -123,7 +125,7 @@ def as_key(value: Traced, owner: str = "") -> Traced:
     return nulls.as_mask(bare(value))
 
 
-def unwrapped(key: str, step: Step) -> Traced:
+def unwrapped(key: str, step: TracedStep) -> Traced:
     """Return `.to_numpy()`, `.values`, `.magnitude` and their kin."""
     x = step.given[0]
     if step.operands.keys() - {0, 1, "dtype", "copy", "zero_copy_only"}:

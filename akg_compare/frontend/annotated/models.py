@@ -12,7 +12,7 @@ from akg_compare.errors import DTypeError, TraceError
 from akg_compare.frontend.annotated.value import (
     ELEMENTWISE,
     NullableScalar,
-    Step,
+    TracedStep,
     meaning_of,
     valid_of,
     values_of,
@@ -61,7 +61,7 @@ def model_of(value: Any, is_operand: bool = True) -> Any:
     return libraries.made(label, values, is_null, meaning)
 
 
-def result_of(key: str, step: Step) -> object:
+def result_of(key: str, step: TracedStep) -> object:
     """Return what a step gives on models of its operands, or the error that it raises.
 
     A list that stands for rows gets as many as a model has, and an axis stays as it is.
@@ -87,7 +87,7 @@ def in_place_result_of(name: str, *operands: object) -> object:
     return model
 
 
-def compares_times(step: Step, model: object) -> bool:
+def compares_times(step: TracedStep, model: object) -> bool:
     """Models of times are one instant. A library may still find a date unequal to a `datetime`."""
     meanings = [*map(meaning_of, step.given)]
     is_special = any(isinstance(n, str) for n in step.given) or Time(np.dtype("M8")) in meanings
@@ -96,7 +96,7 @@ def compares_times(step: Step, model: object) -> bool:
     return bool(np.asarray(model).flat[0]) == (step.op == "equal")
 
 
-def is_plain_step(key: str, step: Step, model: object) -> bool:
+def is_plain_step(key: str, step: TracedStep, model: object) -> bool:
     """Say whether a step on quantities gave the numbers that it gives on bare ones."""
     numbers = result_of(key, step.each(values_of))
     own = getattr(model, "magnitude", model)

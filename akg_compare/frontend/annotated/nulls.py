@@ -8,7 +8,7 @@ import numpy as np
 from akg_compare import dtypes
 from akg_compare.frontend.annotated.value import (
     AnnotatedArray,
-    Step,
+    TracedStep,
     all_valid,
     carrying,
     is_untyped_and_empty,
@@ -81,14 +81,14 @@ def _with(result: Operand, valid: Operand) -> AnnotatedArray:
     return AnnotatedArray(values_of(result), valid, meaning_of(result))
 
 
-def elementwise(step: Step) -> Traced:
+def elementwise(step: TracedStep) -> Traced:
     result = _with(step.each(known).run(), all_valid(*leaves(step.given)))
     # Whatever lies under a null must not raise.
     may_fail = step.op in _MAY_FAIL or any(map(meaning_of, leaves(step.given)))
     return _with(filled(result), result._valid) if may_fail else result
 
 
-def logic(step: Step) -> Traced:
+def logic(step: TracedStep) -> Traced:
     is_bitwise = not step.op.startswith("logical")
     if is_bitwise and any(dtype_of(known(each)) != "bool" for each in step.given):
         return elementwise(step)
@@ -100,7 +100,7 @@ def logic(step: Step) -> Traced:
     return result
 
 
-def is_nan(step: Step) -> Traced:
+def is_nan(step: TracedStep) -> Traced:
     x = step.given[0]
     if not dtypes.is_inexact(dtype_of(x._values)) and step.op == "isnan":
         return elementwise(step)
@@ -108,7 +108,7 @@ def is_nan(step: Step) -> Traced:
     return cast(cast(found, bool) | ~x._valid, dtype_of(found))
 
 
-def where(step: Step) -> Traced:
+def where(step: TracedStep) -> Traced:
     if len(step.given) == 1:
         return step.on(truths(step.given[0])[0]).run()
     mask, one, other = step.given
@@ -119,7 +119,7 @@ def where(step: Step) -> Traced:
     return _with(filled(result), valid)
 
 
-def select(step: Step) -> Traced:
+def select(step: TracedStep) -> Traced:
     masks, choices, *rest = step.given
     masks = [truths(each)[0] for each in masks]
     result = step.on(masks).each(known).run()
@@ -128,7 +128,7 @@ def select(step: Step) -> Traced:
     return _with(result, np.select(masks, [*map(validity, choices)], validity((*rest, 0)[0])))
 
 
-def moved(step: Step) -> Traced:
+def moved(step: TracedStep) -> Traced:
     first, *rest = step.given
     rest = [mapped(as_mask, each) for each in rest]
     if any_nullable(*rest):
@@ -139,7 +139,7 @@ def moved(step: Step) -> Traced:
     return _with(result, cast(step.on(mapped(validity, first), *rest).run(), bool))
 
 
-def skipping(step: Step) -> Traced:
+def skipping(step: TracedStep) -> Traced:
     x, taken = step.given[0], step.operands.get("where", True)
     if valid_of(x) is not None:
         taken = x._valid if taken is True else x._valid & as_mask(taken)
@@ -148,22 +148,22 @@ def skipping(step: Step) -> Traced:
     return step.on(known(x), where=as_mask(taken)).run()
 
 
-def bincount(step: Step) -> Traced:
+def bincount(step: TracedStep) -> Traced:
     if step.name == "._apply":
         return skipping(step)
     x = step.given[0]
     if valid_of(x) is None or step.option("weights", at=1) is not None:
         step.refuse()
     least = step.option("minlength", 0, at=2)
-    return Step("._apply", "bincount", {"x": x, "minlength": least}, {}).run()
+    return TracedStep("._apply", "bincount", {"x": x, "minlength": least}, {}).run()
 
 
-def of_mask(step: Step) -> Traced:
+def of_mask(step: TracedStep) -> Traced:
     true, false = truths(step.given[0])
     return step.each(as_mask).on(~false if step.op == "all" else true).run()
 
 
-def arg_extreme(step: Step) -> Traced:
+def arg_extreme(step: TracedStep) -> Traced:
     x, axis = step.given[0], step.option("axis", at=1)
     skips_nan = step.op.startswith("nan")
     best = getattr(np, step.op.replace("arg", ""))(x, axis=axis, keepdims=True)
@@ -173,7 +173,7 @@ def arg_extreme(step: Step) -> Traced:
     return failing(first, first < 0, Fault.EMPTY)
 
 
-def lookup(step: Step) -> Traced:
+def lookup(step: TracedStep) -> Traced:
     """A null among a set's values matches nothing."""
     order = -1 if step.op == "searchsorted" else 1
     x, table = step.given[:2][::order]
@@ -187,7 +187,7 @@ def lookup(step: Step) -> Traced:
     return result if valid_of(x) is None else _with(result, x._valid)
 
 
-def all_match(step: Step) -> Traced:
+def all_match(step: TracedStep) -> Traced:
     one, other = step.given[:2]
     valid = [validity(each) for each in (one, other)]
     if step.op == "array_equal":

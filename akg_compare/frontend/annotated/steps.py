@@ -17,7 +17,7 @@ from akg_compare.frontend.annotated.value import (
     MOVING,
     SIZES,
     AnnotatedArray,
-    Step,
+    TracedStep,
     become,
     carrying,
     is_view,
@@ -103,7 +103,7 @@ def _apply(name: str, arguments: Sequence[Any], keywords: Mapping[str, object]) 
         if SPELLINGS[name].group and name != ".filter":
             arguments[0] = _numbers(arguments[0], name[1:])
         return SPELLINGS[name].rule(*arguments, **keywords)
-    step = Step.of(name, arguments, keywords)
+    step = TracedStep.of(name, arguments, keywords)
     if step.op not in (*JOINING, "select", "_item", "_set_item"):
         step = step.on(*map(_stacked, step.given))
     if step.op in ("shape", "ndim") and isinstance(table := step.given[0], Table):
@@ -126,9 +126,9 @@ def _apply(name: str, arguments: Sequence[Any], keywords: Mapping[str, object]) 
     return result
 
 
-def _rule_of(step: Step, found: list[AnnotatedArray], makes_time: bool) -> operations.Rule:
+def _rule_of(step: TracedStep, found: list[AnnotatedArray], makes_time: bool) -> operations.Rule:
     kinds = {type(each._meaning) for each in found}
-    rules = operations.RULES.get(step.op, operations.Rules())
+    rules = operations.RULES.get(step.op, operations.Handlers())
     if step.op in _OWN:
         return _OWN[step.op]
     if Opaque in kinds:
@@ -140,7 +140,7 @@ def _rule_of(step: Step, found: list[AnnotatedArray], makes_time: bool) -> opera
     return rules.units if Unit in kinds else lambda _: step.each(values_of).run()
 
 
-def _opaque(step: Step) -> Traced:
+def _opaque(step: TracedStep) -> Traced:
     x, mask = step.given[0], step.given[-1]
     if step.op in ("filter", "_item") and isinstance(meaning_of(x), Opaque) and x._source:
         is_array = isinstance(mask, Traced | np.ndarray | list) and not meaning_of(mask)
@@ -161,7 +161,7 @@ def _numbers(value: Traced, step: str) -> Traced:
     return carrying(value._values, value._valid) if meaning.has_values else value._refuse(step)
 
 
-def _of_frames(step: Step) -> Traced:
+def _of_frames(step: TracedStep) -> Traced:
     """A frame whose columns no one array could hold goes column by column."""
     if step.op == "filter":
         return step.given[0][step.given[1]]
@@ -173,7 +173,7 @@ def _of_frames(step: Step) -> Traced:
     return step.each(lambda n: np.stack(columns_of(n), -1) if isinstance(n, Table) else n).run()
 
 
-def _plain_array(step: Step) -> Traced:
+def _plain_array(step: TracedStep) -> Traced:
     """`.values` and `.to_numpy()` keep what the numbers mean, and drop only the labels."""
     x, dtype = step.given[0], step.option("dtype", at=1)
     if isinstance(x._meaning, Opaque):
@@ -181,17 +181,17 @@ def _plain_array(step: Step) -> Traced:
     return AnnotatedArray(x._values, x._valid, x._meaning) if dtype is None else x.astype(dtype)
 
 
-def _dtype(step: Step) -> object:
+def _dtype(step: TracedStep) -> object:
     x, meaning = step.given[0], meaning_of(step.given[0])
     if isinstance(meaning, Opaque) and not meaning.has_values:
         return np.dtype(object)
     return meaning.dtype if is_time(x) else dtypes.to_numpy(dtype_of(x._values))
 
 
-def _augmented(step: Step) -> Traced:
+def _augmented(step: TracedStep) -> Traced:
     """Times are written in place. Nulls only reach a value that the function made."""
     name, target, other = step.given
-    result = Step("._operator", name, {0: target, 1: other}, {}).run()
+    result = TracedStep("._operator", name, {0: target, 1: other}, {}).run()
     if not rank_of(values_of(target)) and not _is_array_of_no_axes(target):
         return result
     if not isinstance(target, AnnotatedArray):
@@ -216,7 +216,7 @@ def _is_array_of_no_axes(value: Traced) -> bool:
     return bool(storage and storage.position is not None and storage.access is Writability.WRITABLE)
 
 
-def _set_item(step: Step) -> None:
+def _set_item(step: TracedStep) -> None:
     x, key, value = step.given
     key = tuple(map(nulls.as_mask, key)) if type(key) is tuple else nulls.as_mask(key)
     if not isinstance(x, AnnotatedArray):
@@ -239,7 +239,7 @@ def _set_item(step: Step) -> None:
     return None
 
 
-def _diff(step: Step) -> Traced:
+def _diff(step: TracedStep) -> Traced:
     x, count, axis = step.given[0], step.option("n", 1, at=1), step.option("axis", -1, at=2)
     before = (slice(None),) * normalise_axis(plain(axis), x.ndim)
     if {"prepend", "append"} & step.operands.keys():
@@ -250,19 +250,19 @@ def _diff(step: Step) -> Traced:
     return x
 
 
-def _average(step: Step) -> Traced:
+def _average(step: TracedStep) -> Traced:
     if not step.operands.keys() & {2, "weights"}:
         return step._replace(name="np.mean", op="mean").run()
     return units.kept(step) if isinstance(meaning_of(step.given[0]), Unit) else step.refuse()
 
 
-def _ptp(step: Step) -> Traced:
+def _ptp(step: TracedStep) -> Traced:
     high, low = (step._replace(name=f"np.{op}", op=op).run() for op in ("max", "min"))
     return high - low
 
 
 # These have one rule for all that an operand may carry.
-_OWN: dict[str, Callable[[Step], object]] = {
+_OWN: dict[str, Callable[[TracedStep], object]] = {
     "dtype": _dtype,
     **dict.fromkeys(("values", "to_numpy", "asarray", "asanyarray"), _plain_array),
     "_augmented": _augmented,

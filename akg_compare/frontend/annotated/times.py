@@ -13,7 +13,7 @@ from akg_compare.frontend.annotated import ticks
 from akg_compare.frontend.annotated.ticks import NOT_A_TIME, is_nat, unless_nat
 from akg_compare.frontend.annotated.value import (
     AnnotatedArray,
-    Step,
+    TracedStep,
     is_untyped_and_empty,
     leaves,
     mapped,
@@ -112,7 +112,7 @@ def _duration(unit: Time) -> Time:
     return Time(np.dtype(unit.dtype.str.replace("M8", "m8")))
 
 
-def compare(step: Step) -> Traced:
+def compare(step: TracedStep) -> Traced:
     """A time past the finer unit's range, which NumPy would wrap, still compares rightly."""
     is_text = any(isinstance(each, str) for each in step.given)
     if is_text and step.name != "._apply" and step.op in ("equal", "not_equal"):
@@ -136,17 +136,17 @@ def compare(step: Step) -> Traced:
     return _in_mask_dtype(step, result)
 
 
-def _in_mask_dtype(step: Step, mask: Traced) -> Traced:
+def _in_mask_dtype(step: TracedStep, mask: Traced) -> Traced:
     return mask if step.options.get("dtype") is None else cast(mask, step.options["dtype"])
 
 
-def array_equal(step: Step) -> Traced:
+def array_equal(step: TracedStep) -> Traced:
     _, (left, right) = aligned(*step.given[:2])
     same = operate("array_equal", left, right)
     return step.as_truth(same if step.option("equal_nan", at=2) else same & ~is_nat(left).any())
 
 
-def sum_of_two(step: Step) -> Traced:
+def sum_of_two(step: TracedStep) -> Traced:
     times = _times(step.given[:2])
     kinds = "".join(each._meaning.dtype.kind for each in times)
     if (step.op, kinds) in (("add", "MM"), ("subtract", "mM")):
@@ -157,7 +157,7 @@ def sum_of_two(step: Step) -> Traced:
     return timed(result, _duration(unit) if kinds == "MM" else unit)
 
 
-def product(step: Step) -> Traced:
+def product(step: TracedStep) -> Traced:
     """Return a duration times or over a number, or the quotient or the remainder of two."""
     left, right = step.given[:2]
     kinds = [getattr(getattr(meaning_of(n), "dtype", None), "kind", "") for n in (left, right)]
@@ -182,14 +182,14 @@ def product(step: Step) -> Traced:
     return timed(unless_nat(result, own), time._meaning)
 
 
-def of_duration(step: Step) -> Traced:
+def of_duration(step: TracedStep) -> Traced:
     """Negating the lowest integer gives itself, and so NaT stays."""
     if (unit := meaning_of(x := step.given[0])).dtype.kind != "m":
         step.refuse()
     return timed(step.on(x._values).run(), unit)
 
 
-def extreme(step: Step) -> Traced:
+def extreme(step: TracedStep) -> Traced:
     unit, (left, right) = aligned(*step.given[:2])
     best = operate("maximum" if "max" in step.op else "minimum", left, right)
     if step.op.startswith("f"):
@@ -197,7 +197,7 @@ def extreme(step: Step) -> Traced:
     return timed(unless_nat(best, left, right), unit)
 
 
-def clip(step: Step) -> Traced:
+def clip(step: TracedStep) -> Traced:
     (_, result), *bounds = step.operands.items()
     for key, bound in bounds:
         is_low = key in (1, "low", "a_min", "min", "lower")
@@ -205,7 +205,7 @@ def clip(step: Step) -> Traced:
     return result.copy()
 
 
-def chosen(step: Step) -> Traced:
+def chosen(step: TracedStep) -> Traced:
     """Return `where`, `select` or a join, whose operands take one unit."""
     skipped = step.given[: step.op in ("where", "select")]
     if any(map(is_time, leaves(skipped))):
@@ -216,14 +216,14 @@ def chosen(step: Step) -> Traced:
     return timed(step.on(*skipped, *mapped(lambda _: next(found), rest)).run(), unit)
 
 
-def moved(step: Step) -> Traced:
+def moved(step: TracedStep) -> Traced:
     x, *rest = step.given
     if any(map(meaning_of, leaves(rest))) or step.option("dtype") is not None:
         step.refuse()
     return timed(step.on(x._values).run(), x._meaning)
 
 
-def reduced(step: Step) -> Traced:
+def reduced(step: TracedStep) -> Traced:
     x, initial = step.given[0], step.option("initial")
     unit, (own, *start) = aligned(x, *[initial] * (initial is not None))
     named = {"initial": start[0]} if start else {}
@@ -248,7 +248,7 @@ def reduced(step: Step) -> Traced:
     return result if step.op.startswith("arg") else timed(result + shift, unit)
 
 
-def lookup(step: Step) -> Traced:
+def lookup(step: TracedStep) -> Traced:
     """NaT is in no set, and sorts last."""
     unit = _first_unit(pair := step.given[:2])
     # An empty list comes as float64, but holds no number to be refused.
@@ -260,12 +260,12 @@ def lookup(step: Step) -> Traced:
     return found | is_nat(one) if step.option("invert") else found & ~is_nat(one)
 
 
-def classify(step: Step) -> Traced:
+def classify(step: TracedStep) -> Traced:
     found = is_nat(step.given[0]._values)
     return _in_mask_dtype(step, {"isfinite": ~found, "isinf": found & False}.get(step.op, found))
 
 
-def astype(step: Step) -> Traced:
+def astype(step: TracedStep) -> Traced:
     x, wanted = step.given[0], step.options.get("to") or plain(step.given[1])
     if (dtype := as_dtype(wanted)) is None:
         return step.on(x._values).run()

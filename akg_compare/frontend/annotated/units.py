@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from akg_compare.errors import TraceError, UnitError
 from akg_compare.frontend.annotated.value import (
     COMPARING,
-    Step,
+    TracedStep,
     carrying,
     decline,
     leaves,
@@ -54,7 +54,7 @@ def check_operands(step: str, operands: Iterable[object]) -> None:
             require_alike(step, pair)
 
 
-def converted(step: Step) -> Traced:
+def converted(step: TracedStep) -> Traced:
     """Return `x.to(unit)`, where that is a product."""
     x, wanted = step.given[:2]
     # Pint refuses to multiply a unit such as degrees Celsius.
@@ -81,7 +81,7 @@ def _is_quantity(value: Traced) -> bool:
     return isinstance(meaning_of(value), Unit) and bool(value._label)
 
 
-def as_the_library_reads(step: Step) -> Step:
+def as_the_library_reads(step: TracedStep) -> TracedStep:
     """Check the units of a step on quantities. What an `ac` function gave has none."""
     step = step.each(lambda each: each if _is_quantity(each) else values_of(each))
     if step.op in _MEETING:
@@ -100,7 +100,7 @@ def _is_given_number(value: Traced) -> bool:
     return isinstance(value, Traced) and not meaning_of(value) and is_python(value)
 
 
-def _units_of(step: Step) -> list[Unit]:
+def _units_of(step: TracedStep) -> list[Unit]:
     """A condition counts only as zero or not, so its unit is left out."""
     operands = leaves(step.given[step.op in ("where", "select") :])
     return [each for each in map(meaning_of, operands) if each]
@@ -111,18 +111,18 @@ def _with_unit(result: Traced, unit: Callable[[], Unit | None]) -> Traced:
     return carrying(result, None, unit()) if is_numbers else result
 
 
-def matched(step: Step) -> Traced:
+def matched(step: TracedStep) -> Traced:
     """The operands must have one unit, and the result has none."""
     require_alike(step.op, _units_of(step))
     return step.each(values_of).run()
 
 
-def kept(step: Step) -> Traced:
+def kept(step: TracedStep) -> Traced:
     """The operands must have one unit, which is the result's."""
     return _with_unit(matched(step), lambda: next(iter(_units_of(step)), None))
 
 
-def derived(step: Step) -> Traced:
+def derived(step: TracedStep) -> Traced:
     """The operands may have any units, as in a product."""
 
     def unit() -> Unit | None:

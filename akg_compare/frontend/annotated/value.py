@@ -23,7 +23,7 @@ from akg_compare.frontend.values import (
     lift,
     run,
 )
-from akg_compare.interop.columns.column import Form, Meaning, Nulls, Opaque, Time, Unit
+from akg_compare.interop.columns.column import ColumnForm, Meaning, Nulls, Opaque, Time, Unit
 from akg_compare.interop.columns.libraries import Label
 from akg_compare.ir import lookups
 from akg_compare.ir.nodes import Node
@@ -52,7 +52,7 @@ class AnnotatedArray(Composite):
         self._source: tuple[object, Traced | None] | None = None
 
     @classmethod
-    def of(cls, form: Form, arrays: Sequence[object], source: object) -> AnnotatedArray:
+    def of(cls, form: ColumnForm, arrays: Sequence[object], source: object) -> AnnotatedArray:
         """Put together the operands that a chunk gives."""
         *bitmaps, values = map(array, arrays)
         valid = None
@@ -209,7 +209,7 @@ def leaves(value: object) -> Iterator[Any]:
     return iter(found)
 
 
-class Step(NamedTuple):
+class TracedStep(NamedTuple):
     """A row of the table, or an operator, with its operands by position or keyword."""
 
     name: str
@@ -219,7 +219,7 @@ class Step(NamedTuple):
     options: dict[str, Any]
 
     @classmethod
-    def of(cls, name: str, arguments: Sequence[Any], keywords: Mapping[str, object]) -> Step:
+    def of(cls, name: str, arguments: Sequence[Any], keywords: Mapping[str, object]) -> TracedStep:
         if name == "._apply":
             return cls(name, arguments[0], dict(arguments[1]), dict(keywords))
         if name == "._operator":
@@ -235,11 +235,11 @@ class Step(NamedTuple):
         """Return an argument that is given by this keyword, or at this position."""
         return self.options.get(name, self.operands.get(name, self.operands.get(at, default)))
 
-    def each(self, change: Callable[[Any], Any]) -> Step:
+    def each(self, change: Callable[[Any], Any]) -> TracedStep:
         """Return the step with a change to each operand."""
         return self._replace(operands={k: mapped(change, n) for k, n in self.operands.items()})
 
-    def on(self, *first: object, **named: object) -> Step:
+    def on(self, *first: object, **named: object) -> TracedStep:
         """Return the step with its first operands, and these keywords, replaced."""
         return self._replace(
             operands=self.operands | dict(zip(self.operands, first, strict=False)) | named

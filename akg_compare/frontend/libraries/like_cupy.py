@@ -10,10 +10,10 @@ import numpy as np
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError
 from akg_compare.frontend import table
-from akg_compare.frontend.annotated.value import COMPARING, JOINING, Step
+from akg_compare.frontend.annotated.value import COMPARING, JOINING, TracedStep
 from akg_compare.frontend.libraries.rules import (
     Key,
-    Rules,
+    LibraryRules,
     argument,
     has_decimals,
     is_array,
@@ -41,7 +41,7 @@ from akg_compare.ir.conversions import convert, widen
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.ops import Op
 
-_RULES = Rules("CuPy", way="on np.asarray(x)")
+_RULES = LibraryRules("CuPy", way="on np.asarray(x)")
 _RULES.limit("round", "with decimals", has_decimals)
 _RULES.limit("histogram", "with a number of bins", lambda n: not np.ndim(argument(n, "bins", 1)))
 _PLACES = "argmax argmin nanargmax nanargmin"
@@ -88,9 +88,9 @@ def _from_cupy(kernel: Any, arguments: Sequence[Any], keywords: Mapping[str, Any
     return call(kernel, "__call__", arguments, keywords)
 
 
-def apply(step: Step) -> object:
+def apply(step: TracedStep) -> object:
     _RULES.check(step)
-    result = _RULES.get(step.op, Step.run)(step)
+    result = _RULES.get(step.op, TracedStep.run)(step)
     # A reduction's result or an element is an array of no axes, which `+=` changes in place.
     if type(result) is Traced and not is_python(result) and not result._path:
         result._storage.is_scalar = False
@@ -118,7 +118,7 @@ def _flushed(value: object) -> Any:
     return Traced(Storage(trace(), node))
 
 
-def _out_key(step: Step) -> Key:
+def _out_key(step: TracedStep) -> Key:
     """Return where among a step's operands an `out=` would be."""
     if step.name.startswith("._") or "out" in step.operands:
         return "out"
@@ -128,7 +128,7 @@ def _out_key(step: Step) -> Key:
     return names.index("out") if "out" in names else "out"
 
 
-def _inputs(step: Step) -> tuple[Step, object]:
+def _inputs(step: TracedStep) -> tuple[TracedStep, object]:
     """Return the step without its `out=`, and that."""
     key = _out_key(step)
     rest = {n: each for n, each in step.operands.items() if n != key}
@@ -136,7 +136,7 @@ def _inputs(step: Step) -> tuple[Step, object]:
 
 
 @_RULES.of(f"{_COMPUTED} {_PLACES}", *_OF_TWO, *_OF_REALS)
-def _computed(step: Step) -> Traced:
+def _computed(step: TracedStep) -> Traced:
     """Return a step of arithmetic or a test, with no subnormal going in or coming out."""
     inputs, out = _inputs(step)
     types = {dtype_of(each) for each in inputs.given if is_array(each)}
@@ -160,7 +160,7 @@ def _may_be_subnormal(value: Operand) -> bool:
 
 @_RULES.of("prod cumprod nancumprod divmod arange linspace mgrid ogrid histogram2d")
 @_RULES.of("deg2rad radians rad2deg degrees")
-def _of_integers(step: Step) -> Traced:
+def _of_integers(step: TracedStep) -> Traced:
     """Integers only: on floats CuPy uses another order of operations, or an FMA."""
     result = _computed(step)
     first = result[0] if isinstance(result, tuple | list) else result
@@ -173,7 +173,7 @@ def _widened(value: Operand, dtype: str) -> Traced:
 
 
 @_RULES.of("floor_divide remainder")
-def _floored(step: Step) -> Traced:
+def _floored(step: TracedStep) -> Traced:
     """The quotient is rounded before its floor is taken, and the remainder is one FMA."""
     inputs, out = _inputs(step)
     dtype = step.option("dtype") or dtypes.promote(*map(type_of, inputs.given[:2]))
@@ -197,7 +197,7 @@ def _remainder(left: Node, right: Node) -> Node:
 
 
 @_RULES.of("power")
-def _power(step: Step) -> Traced:
+def _power(step: TracedStep) -> Traced:
     """Only `**` has fast paths, for a square, a root and a reciprocal. The rest is CUDA's `pow`."""
     base, exponent = step.given[:2]
     if dtypes.is_inexact(dtypes.promote(type_of(base), type_of(exponent))):
@@ -208,14 +208,14 @@ def _power(step: Step) -> Traced:
 
 
 @_RULES.of("fmod")
-def _fmod(step: Step) -> Traced:
+def _fmod(step: TracedStep) -> Traced:
     result = _computed(step)
     is_rounded = dtype_of(result) in ("int64", "uint64")
     return _refuse("fmod of 64-bit integers") if is_rounded else result
 
 
 @_RULES.of("clip")
-def _clip(step: Step) -> Traced:
+def _clip(step: TracedStep) -> Traced:
     """A NaN bound is ignored."""
 
     def or_else(limit: float, bound: Operand) -> Operand:
@@ -235,7 +235,7 @@ def _clip(step: Step) -> Traced:
 
 
 @_RULES.of("isclose allclose")
-def _isclose(step: Step) -> Traced:
+def _isclose(step: TracedStep) -> Traced:
     """The tolerance is one fused multiply-add, of numbers that have the operands' dtype."""
     defaults = {"a": None, "b": None, "rtol": 1e-5, "atol": 1e-8, "equal_nan": False}
     *given, equal_nan = (argument(step, key, at, defaults[key]) for at, key in enumerate(defaults))
@@ -251,14 +251,14 @@ def _isclose(step: Step) -> Traced:
 
 
 @_RULES.of("array_equal count")
-def _as_array(step: Step) -> Traced:
+def _as_array(step: TracedStep) -> Traced:
     """NumPy gives a Python number here."""
     result = _computed(step)
     return fresh(result._node) if isinstance(result, Number) else result
 
 
 @_RULES.of("where astype array asarray asanyarray append", *JOINING)
-def _converted(step: Step) -> Traced:
+def _converted(step: TracedStep) -> Traced:
     """Moving a subnormal keeps it, but converting it to or from float32 does not."""
     if step.op == "where" and len(step.given) == 1:
         return _computed(step)
@@ -281,7 +281,7 @@ def _converted(step: Step) -> Traced:
 
 
 @_RULES.of("_set_item copyto")
-def _assigned(step: Step) -> Traced | None:
+def _assigned(step: TracedStep) -> Traced | None:
     at = 2 if step.op == "_set_item" else 1
     target, value = step.given[0], step.operands.get(at)
     if is_array(value) and {dtype_of(target), dtype_of(value)} == {"float32", "float64"}:
@@ -290,7 +290,7 @@ def _assigned(step: Step) -> Traced | None:
 
 
 @_RULES.of("select")
-def _select(step: Step) -> Traced:
+def _select(step: TracedStep) -> Traced:
     """The default has no part in the dtype."""
     result, choices = step.run(), argument(step, "choicelist", 1)
     if dtype_of(result) != dtypes.promote(*map(dtype_of, choices)):
@@ -299,7 +299,7 @@ def _select(step: Step) -> Traced:
 
 
 @_RULES.of("_item")
-def _item(step: Step) -> Traced:
+def _item(step: TracedStep) -> Traced:
     """An element is a view."""
     x, key = step.given
     items = key if type(key) is tuple else (key,)
@@ -308,20 +308,20 @@ def _item(step: Step) -> Traced:
 
 
 @_RULES.of("_rows")
-def _rows(step: Step) -> list[Traced]:
+def _rows(step: TracedStep) -> list[Traced]:
     (x,), rows = step.given, step.run()
     return [x[at, ...] for at in range(len(rows))] if x.ndim == 1 and not x._is_flat else rows
 
 
 @_RULES.of("_augmented")
-def _augmented(step: Step) -> Traced:
-    return step.on(by=lambda *given: apply(Step.of("._operator", given, {}))).run()
+def _augmented(step: TracedStep) -> Traced:
+    return step.on(by=lambda *given: apply(TracedStep.of("._operator", given, {}))).run()
 
 
 @_RULES.of("_ufunc_method")
-def _ufunc_method(step: Step) -> Traced | None:
+def _ufunc_method(step: TracedStep) -> Traced | None:
     function, method, arguments, keywords = step.given
-    name = Step.of(f"np.{function.__name__}", (), {}).op
+    name = TracedStep.of(f"np.{function.__name__}", (), {}).op
     is_float = any(is_array(n) and dtypes.is_inexact(dtype_of(n)) for n in arguments)
     is_product = name == "multiply" and method != "outer"
     if is_float and (is_product or _RULES.get(name, _computed) is not _computed):

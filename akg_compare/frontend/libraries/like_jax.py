@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.frontend.annotated.value import COMPARING, JOINING, Step
+from akg_compare.frontend.annotated.value import COMPARING, JOINING, TracedStep
 from akg_compare.frontend.libraries import result_types, rules
-from akg_compare.frontend.libraries.rules import Rules, argument, converted
+from akg_compare.frontend.libraries.rules import LibraryRules, argument, converted
 from akg_compare.frontend.spellings import probing
 from akg_compare.frontend.spellings.common import by_element, cast, dtype_of, store, typed
 from akg_compare.frontend.table import SPELLINGS, words
@@ -22,7 +22,7 @@ from akg_compare.ir.conversions import NARROW_FLOATS
 from akg_compare.ir.ops import Op
 from akg_compare.ir.shapes import sizes
 
-_RULES = Rules("JAX")
+_RULES = LibraryRules("JAX")
 _RULES.limit("arange", "of floats", rules.has_floats)
 _RULES.limit("round", "with decimals", rules.has_decimals)
 _RULES.limit("abs", "of complex numbers", lambda step: "complex" in dtype_of(step.given[0]))
@@ -30,9 +30,9 @@ _refuse = _RULES.refuse
 _REFUSED = words("choose compress trace put")
 
 
-def apply(step: Step) -> object:
+def apply(step: TracedStep) -> object:
     if step.op == "_augmented":
-        step = Step.of("._operator", step.given, {})
+        step = TracedStep.of("._operator", step.given, {})
     if step.op in ("_set_item", "fill"):
         store(step.given[0], lift(step.given[0]))
     is_own = step.name != "._round" and not step.name.startswith("tensor.")
@@ -77,7 +77,7 @@ def _ask(asked: result_types.Query) -> tuple[str, bool]:
     return dtypes.name_of(found.dtype), found.weak_type
 
 
-def _type(step: Step, function: object = None) -> tuple[str, bool]:
+def _type(step: TracedStep, function: object = None) -> tuple[str, bool]:
     """Return the dtype that JAX gives, and whether that is weak. It raises where JAX does."""
     jax, own = sys.modules["jax"], step.name.rpartition(".")[2]
     if function is None:
@@ -164,7 +164,7 @@ def _truth(value: Operand) -> Traced:
     return _flushed(value) if is_float and _quirks(dtype_of(value)).are_subnormals_false else value
 
 
-def _as(step: Step, dtype: str) -> Step:
+def _as(step: TracedStep, dtype: str) -> TracedStep:
     """Return the step with its operands as a dtype, by way of their canonical dtypes."""
 
     def held(value: Any) -> Operand:
@@ -184,7 +184,7 @@ def _as(step: Step, dtype: str) -> Step:
 
 @_RULES.of("negative abs where", *JOINING)
 @_RULES.of("bitwise_and bitwise_or bitwise_xor invert left_shift right_shift")
-def _moved(step: Step, dtype: str) -> Traced:
+def _moved(step: TracedStep, dtype: str) -> Traced:
     """Return a step that does no arithmetic on floats."""
     if step.op == "where":
         step = step.on(_truth(step.given[0]))
@@ -193,7 +193,7 @@ def _moved(step: Step, dtype: str) -> Traced:
 
 @_RULES.of("add subtract multiply divide floor_divide remainder power square sqrt sign")
 @_RULES.of("floor ceil trunc maximum minimum clip")
-def _arithmetic(step: Step, dtype: str) -> Traced:
+def _arithmetic(step: TracedStep, dtype: str) -> Traced:
     if dtype in dtypes.COMPLEX and step.op not in ("add", "subtract"):
         _refuse(f"{step.op} of complex numbers")
     own = _as(step, dtype)
@@ -203,14 +203,14 @@ def _arithmetic(step: Step, dtype: str) -> Traced:
         own = _as(step.on(*(n if dtype_of(n) in dtypes.FLOATS else m for n, m in pairs)), "float32")
     if step.op == "remainder":
         return rules.remainder(own, _flushed)
-    result = _flushed(_VALUES.get(step.op, Step.run)(own.each(_flushed)))
+    result = _flushed(_VALUES.get(step.op, TracedStep.run)(own.each(_flushed)))
     is_product = step.op in ("multiply", "divide") and dtype in dtypes.FLOATS
     return _masked(step, result) if is_product else result
 
 
 @_RULES.of("isin searchsorted", *COMPARING)
-def _compared(step: Step, _: str) -> Traced:
-    pair = Step.of("._operator", ["add", *step.given[:2]], {})
+def _compared(step: TracedStep, _: str) -> Traced:
+    pair = TracedStep.of("._operator", ["add", *step.given[:2]], {})
     dtype, _ = _type(pair, lambda *both: sys.modules["jax"].numpy.where(True, *both))
     if dtype in dtypes.COMPLEX and step.op.removeprefix("not_") != "equal":
         _refuse("the order of complex numbers")
@@ -219,13 +219,13 @@ def _compared(step: Step, _: str) -> Traced:
 
 
 @_RULES.of("isnan isinf isfinite logical_and logical_or logical_xor logical_not")
-def _tested(step: Step, _: str) -> Traced:
+def _tested(step: TracedStep, _: str) -> Traced:
     return step.each(_truth).run()
 
 
 @_RULES.of("sum prod mean std var max min argmax argmin any all count cumsum cumprod")
 @_RULES.of("nansum nanmean nanmax nanmin")
-def _reduced(step: Step, dtype: str) -> Traced:
+def _reduced(step: TracedStep, dtype: str) -> Traced:
     x = (_truth if step.op in ("any", "all", "count") else _flushed)(step.given[0])
     if dtypes.is_inexact(dtype) and "prod" in step.op:
         _refuse(f"{step.op} of floats")
@@ -240,7 +240,7 @@ def _reduced(step: Step, dtype: str) -> Traced:
 
 
 @_RULES.of("astype")
-def _astype(step: Step, dtype: str) -> Traced:
+def _astype(step: TracedStep, dtype: str) -> Traced:
     """A float out of an integer's range becomes the nearest integer, and NaN becomes 0."""
     x = array(step.given[0])
     if dtype_of(x) not in dtypes.FLOATS or dtype not in dtypes.INTEGERS:
@@ -279,7 +279,7 @@ def _quotient(left: Operand, right: Operand) -> Traced:
     return _chosen(_is_broadcast(right, exact), left * _flushed(_reciprocal(right)), exact)
 
 
-def _masked(step: Step, result: Operand) -> Traced:
+def _masked(step: TracedStep, result: Operand) -> Traced:
     """XLA turns a product with a full-size mask into a select, so False times NaN is 0."""
     are_masks = [dtype_of(each) == "bool" for each in step.given]
     if are_masks not in ([True, False], [False, step.op == "multiply"]) or not any(are_masks):
@@ -293,7 +293,7 @@ def _masked(step: Step, result: Operand) -> Traced:
     return _chosen(is_product, chosen, result)
 
 
-def _floor_divide(step: Step) -> Traced:
+def _floor_divide(step: TracedStep) -> Traced:
     left, right = step.given
     if dtype_of(left) in NARROW_FLOATS:
         _refuse(f"// of {dtype_of(left)}")
@@ -304,7 +304,7 @@ def _floor_divide(step: Step) -> Traced:
     return np.rint(np.where((rest != 0) & (np.sign(right) != np.sign(rest)), whole - 1, whole))
 
 
-def _power(step: Step) -> Traced:
+def _power(step: TracedStep) -> Traced:
     base, exponent = step.given[:2]
     if type(exponent) is not int and dtypes.is_inexact(dtype_of(base)):
         _refuse("** with an exponent that is no Python int")
@@ -312,7 +312,7 @@ def _power(step: Step) -> Traced:
 
 
 # Where JAX's values are not NumPy's, on operands of one dtype.
-_VALUES: dict[str, Callable[[Step], Traced]] = {
+_VALUES: dict[str, Callable[[TracedStep], Traced]] = {
     "divide": lambda step: _quotient(*step.given),
     "floor_divide": _floor_divide,
     "power": _power,

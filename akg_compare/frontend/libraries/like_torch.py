@@ -8,9 +8,15 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.frontend.annotated.value import COMPARING, JOINING, Step
+from akg_compare.frontend.annotated.value import COMPARING, JOINING, TracedStep
 from akg_compare.frontend.libraries import result_types, rules
-from akg_compare.frontend.libraries.rules import Key, Rules, argument, converted, with_converted
+from akg_compare.frontend.libraries.rules import (
+    Key,
+    LibraryRules,
+    argument,
+    converted,
+    with_converted,
+)
 from akg_compare.frontend.spellings import common, ordered, probing
 from akg_compare.frontend.spellings.common import cast, dtype_of, rank_of
 from akg_compare.frontend.spellings.tensors import NUMPY_NAMES
@@ -27,7 +33,7 @@ from akg_compare.frontend.values import (
 )
 from akg_compare.ir.conversions import NARROW_FLOATS
 
-_RULES = Rules("torch")
+_RULES = LibraryRules("torch")
 _RULES.limit("arange", "of floats", rules.has_floats)
 _refuse = _RULES.refuse
 _ELEMENTWISE = """abs absolute remainder fmod power square sqrt reciprocal negative floor ceil trunc
@@ -41,7 +47,7 @@ _AUTOCAST = words("reciprocal power prod cumprod cumsum sum norm vector_norm")
 _CHECKING = words("clip where masked_fill power")
 
 
-def apply(step: Step) -> Any:
+def apply(step: TracedStep) -> Any:
     if step.name == "._operator" and not all(map(_is_torchs, step.given)):
         # torch hands an array to NumPy, and finds a list equal to nothing.
         is_list = any(isinstance(n, list | tuple) or hasattr(n, "_kind") for n in step.given)
@@ -54,12 +60,12 @@ def apply(step: Step) -> Any:
     if step.op.endswith("_"):
         _dtype(step, 2 if op == "scatter_" else None)
     _RULES.check(step := step._replace(op=op))
-    return _RULES.get(op, Step.run)(step)
+    return _RULES.get(op, TracedStep.run)(step)
 
 
 def _by(name: str, *operands: Operand) -> Traced:
     """Apply a function of torch's that another is made of."""
-    result = apply(Step.of(f"torch.{name}", operands, {}))
+    result = apply(TracedStep.of(f"torch.{name}", operands, {}))
     result._library = "torch"
     return result
 
@@ -96,7 +102,7 @@ def _ask(asked: result_types.Query) -> str | None:
     return dtypes.name_of(found) if isinstance(found, sys.modules["torch"].dtype) else None
 
 
-def _dtype(step: Step, operands: int | None = None, function: object = None) -> Any:
+def _dtype(step: TracedStep, operands: int | None = None, function: object = None) -> Any:
     """Return the dtype of the tensor that torch gives, or None. It raises where torch does."""
     torch, (owner, _, own) = sys.modules["torch"], step.name.partition(".")
     if function is None and not owner:
@@ -107,7 +113,7 @@ def _dtype(step: Step, operands: int | None = None, function: object = None) -> 
     return result_types.answer("torch", _ask, asked, torch.get_default_dtype())
 
 
-def _operands(step: Step) -> list[Key]:
+def _operands(step: TracedStep) -> list[Key]:
     """Return the keys of the operands that are promoted: all but a mask."""
     keys = rules.operand_keys(step)
     if step.op in JOINING:
@@ -119,7 +125,7 @@ def _operands(step: Step) -> list[Key]:
 
 
 @_RULES.of(_ELEMENTWISE, *JOINING)
-def _promoted(step: Step) -> Traced:
+def _promoted(step: TracedStep) -> Traced:
     """Convert each operand to the result's dtype, in which the step is then NumPy's."""
     if step.name == "torch.where" and len(step.given) == 1:
         return step.run()
@@ -134,20 +140,20 @@ def _promoted(step: Step) -> Traced:
             # Some releases wrap it round, and others pass it over.
             _refuse(f"a negative bound of {dtype}")
     own = with_converted(step, keys, dtype, step.op in _CHECKING)
-    return cast(_VALUES.get(step.op, Step.run)(own), dtype)
+    return cast(_VALUES.get(step.op, TracedStep.run)(own), dtype)
 
 
 @_RULES.of("array_equal isin bucketize searchsorted", *COMPARING)
-def _compared(step: Step) -> Traced:
+def _compared(step: TracedStep) -> Traced:
     """Return a test or a search, whose two operands meet in their common dtype."""
     given, keys = _dtype(step), _operands(step)[:2]
-    dtype = _dtype(Step.of("torch.result_type", [step.operands[key] for key in keys], {}))
+    dtype = _dtype(TracedStep.of("torch.result_type", [step.operands[key] for key in keys], {}))
     result = with_converted(step, keys, dtype).run()
     return result if given is None else cast(result, given)
 
 
 @_RULES.of("add subtract multiply divide floor_divide")
-def _arithmetic(step: Step) -> Traced:
+def _arithmetic(step: TracedStep) -> Traced:
     """Some kernels take a scalar in float32 beside narrower floats, or take its reciprocal."""
     dtype, (left, right) = _dtype(step), (step.operands[key] for key in _operands(step))
     mode = "floor" if step.op == "floor_divide" else plain(step.option("rounding_mode"))
@@ -186,7 +192,7 @@ def _is_close(
 
 
 @_RULES.of("isclose allclose")
-def _close(step: Step) -> Traced:
+def _close(step: TracedStep) -> Traced:
     _dtype(step, 2)
     close = step.run(lambda _, arguments, named: _is_close(*arguments, **named))
     return close if step.op == "isclose" else close.all().item()
@@ -194,7 +200,7 @@ def _close(step: Step) -> Traced:
 
 @_RULES.of("sum mean prod nansum nanmean any all max min argmax argmin std var norm vector_norm")
 @_RULES.of("count signbit isposinf isneginf")
-def _reduced(step: Step) -> Traced:
+def _reduced(step: TracedStep) -> Traced:
     """Return a reduction or a test of one tensor, in the dtype that torch gives."""
     other = argument(step, "other", 1)
     if step.op in ("max", "min") and library_of(other).name == "torch":
@@ -207,7 +213,7 @@ def _reduced(step: Step) -> Traced:
 
 
 @_RULES.of("cumsum cumprod")
-def _running(step: Step) -> Traced:
+def _running(step: TracedStep) -> Traced:
     """torch keeps a running total in a wider float."""
     dtype, x = _dtype(step, 1), step.given[0]
     if step.op == "cumprod" and dtype in (*dtypes.COMPLEX, *dtypes.FLOATS * _is_on_gpu()):
@@ -220,7 +226,7 @@ def _running(step: Step) -> Traced:
 
 
 @_RULES.of("bincount")
-def _bincount(step: Step) -> Traced:
+def _bincount(step: TracedStep) -> Traced:
     dtype, weights = _dtype(step, 2), argument(step, "weights", 1)
     if dtype != "float32":
         return step.run()
@@ -232,7 +238,7 @@ def _bincount(step: Step) -> Traced:
 
 
 @_RULES.of("full arange as_tensor")
-def _made_like(step: Step) -> Traced:
+def _made_like(step: TracedStep) -> Traced:
     """Return a new tensor, whose dtype torch takes from its Python numbers."""
     shortened = {"full": step.on((1,)), "arange": step.each(lambda n: 1 if _is_number(n) else n)}
     dtype, result = _dtype(shortened.get(step.op, step)), step.on(dtype=None).run()
@@ -240,9 +246,9 @@ def _made_like(step: Step) -> Traced:
 
 
 @_RULES.of("_augmented")
-def _augmented(step: Step) -> Traced:
+def _augmented(step: TracedStep) -> Traced:
     name, target, other = step.given
-    pair = Step.of("._operator", step.given, {})
+    pair = TracedStep.of("._operator", step.given, {})
     if not _is_torchs(other):
         _refuse("an in-place step with a NumPy array or a list")
     dtype = _dtype(pair, function=probing.in_place(name))
@@ -250,7 +256,7 @@ def _augmented(step: Step) -> Traced:
 
 
 @_RULES.of("_item _set_item")
-def _indexed(step: Step) -> Traced | None:
+def _indexed(step: TracedStep) -> Traced | None:
     """torch applies the integers and slices of a key first, and never gives a scalar."""
     x, key, *value = step.given
     if isinstance(key, list) and not all(map(_is_number, key)):
@@ -274,20 +280,20 @@ def _indexed(step: Step) -> Traced | None:
     return step.on(x, (*first,), *value).run()
 
 
-def _sign(step: Step) -> Traced:
+def _sign(step: TracedStep) -> Traced:
     x = step.given[0]
     if dtype_of(x) == "bool":
         return x.copy()
     return np.where(np.isnan(x), 0, np.sign(x)) if dtype_of(x) in dtypes.FLOATS else np.sign(x)
 
 
-def _widened(step: Step) -> Traced:
+def _widened(step: TracedStep) -> Traced:
     """torch computes a narrower float in float32."""
     x = step.given[0]
     return cast(x, "float32") if dtype_of(x) in NARROW_FLOATS else x
 
 
-def _power(step: Step) -> Traced:
+def _power(step: TracedStep) -> Traced:
     """For float16 alone, torch does not treat a power of 0.5 as a square root."""
     x, exponent = step.given
     if dtype_of(x) == "float16" and is_python(exponent) and plain(exponent) == 0.5:
@@ -296,7 +302,7 @@ def _power(step: Step) -> Traced:
 
 
 # Where torch's values are not NumPy's, on operands of one dtype.
-_VALUES: dict[str, Callable[[Step], Traced]] = {
+_VALUES: dict[str, Callable[[TracedStep], Traced]] = {
     "remainder": rules.remainder,
     "sign": _sign,
     "heaviside": lambda step: np.where(step.given[0] == 0, step.given[1], step.given[0] > 0),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
 
 from akg_compare.errors import DTypeError
-from akg_compare.frontend.annotated.value import Step
+from akg_compare.frontend.annotated.value import TracedStep
 from akg_compare.frontend.libraries.rules import is_array, is_operand, items_of
 from akg_compare.frontend.spellings import probing
 from akg_compare.frontend.spellings.common import dtype_of, rank_of
@@ -52,7 +52,7 @@ def _abstract(value: object) -> object:
     return value
 
 
-def query(function: Callable[..., object], step: Step, operands: int | None = None) -> Query:
+def query(function: Callable[..., object], step: TracedStep, operands: int | None = None) -> Query:
     """Return a step as a call. Only so many of its first arguments are operands, or else all."""
     given = {k: n if is_operand(k, operands) else plain(n) for k, n in step.operands.items()}
     arguments, named = step._replace(operands=given).split()

@@ -7,7 +7,7 @@ import numpy as np
 
 from akg_compare.errors import TraceError
 from akg_compare.frontend.annotated.steps import as_annotated
-from akg_compare.frontend.annotated.value import SIZES, AnnotatedArray, Step, leaves
+from akg_compare.frontend.annotated.value import SIZES, AnnotatedArray, TracedStep, leaves
 from akg_compare.frontend.libraries import like_cupy, like_jax, like_numpy, like_torch
 from akg_compare.frontend.libraries.rules import items_of
 from akg_compare.frontend.spellings.common import dtype_of
@@ -47,15 +47,15 @@ _NEW_VIEWS = words("_item transpose swapaxes moveaxis view")
 _OWNERS = {"torch": "torch", "jnp": "jax"}
 
 
-def _like_dask(step: Step) -> object:
+def _like_dask(step: TracedStep) -> object:
     """Dask has NumPy's rules, but no views and no in-place operators."""
     if step.op == "_augmented":
-        return Step.of("._operator", step.given, {}).run()
+        return TracedStep.of("._operator", step.given, {}).run()
     result = step.run()
     return fresh(result._node) if type(result) is Traced and result._path else result
 
 
-def _foreign(step: Step) -> object:
+def _foreign(step: TracedStep) -> object:
     """Nothing is known of the operators of `np.matrix`, or of another library's arrays."""
     if step.op in SIZES or step.op == "_attribute":
         return step.run()
@@ -65,7 +65,7 @@ def _foreign(step: Step) -> object:
     )
 
 
-_RULES: dict[str, Callable[[Step], object]] = {
+_RULES: dict[str, Callable[[TracedStep], object]] = {
     "foreign": _foreign,
     "torch": like_torch.apply,
     "jax": like_jax.apply,
@@ -77,7 +77,7 @@ _RULES: dict[str, Callable[[Step], object]] = {
 @spelled("", "._step")
 def _step(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Apply a row of the table that the user's own code has reached."""
-    step = Step.of(name, arguments, keywords)
+    step = TracedStep.of(name, arguments, keywords)
     operands = [n for each in step.given for n in _items(each)]
     for choice in (each for each in operands if isinstance(each, Either)):
         return _on_either(step, choice, operands)
@@ -109,7 +109,7 @@ def _with_real_sizes(value: object) -> object:
     return plain(value) if isinstance(value, Number) and value._has_value else value
 
 
-def _on_either(step: Step, choice: Either, operands: Sequence[object]) -> object:
+def _on_either(step: TracedStep, choice: Either, operands: Sequence[object]) -> object:
     """Apply a step to each of two scalars, unless the array beside them takes both alike."""
 
     def given(value: Operand) -> Any:
@@ -124,7 +124,7 @@ def _on_either(step: Step, choice: Either, operands: Sequence[object]) -> object
     if is_promoted and choice._is_scalar and is_absorbed:
         return given(choice._as(dtype))
     if step.op == "_augmented" and step.given[1] is choice and choice._is_scalar:
-        return Step.of("._operator", step.given, {}).run(_step)
+        return TracedStep.of("._operator", step.given, {}).run(_step)
     if step.op in _WRITING or step.op.endswith("_") or step.option("out") is not None:
         choice._refuse()
     found = [*map(given, choice._choices)]
@@ -135,7 +135,7 @@ def _on_either(step: Step, choice: Either, operands: Sequence[object]) -> object
 
 @spelled("", "._in_library")
 def apply(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    step = Step.of(name, arguments, keywords)
+    step = TracedStep.of(name, arguments, keywords)
     operands = [n for each in step.given for n in _items(each)]
     names = [library_of(each).name for each in operands]
     library = trace().library or _OWNERS.get(name.partition(".")[0])
@@ -156,7 +156,7 @@ def _items(value: object) -> list[object]:
     return [*value] if isinstance(value, list | tuple) and len(value) < 256 else [*leaves(value)]
 
 
-def _roles(step: Step, library: str, names: Sequence[str]) -> tuple[bool, bool]:
+def _roles(step: TracedStep, library: str, names: Sequence[str]) -> tuple[bool, bool]:
     """Say whether a library's rules hold for a step on its arrays, and whether it gives one."""
     if library == "foreign":
         return step.name not in ("._apply", "np.array", "np.asarray"), False

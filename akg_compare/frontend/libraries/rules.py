@@ -7,7 +7,7 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import TraceError
-from akg_compare.frontend.annotated.value import Step
+from akg_compare.frontend.annotated.value import TracedStep
 from akg_compare.frontend.spellings.common import cast, dtype_of, typed
 from akg_compare.frontend.spellings.tensors import via_float32
 from akg_compare.frontend.table import words
@@ -21,12 +21,12 @@ _OPTIONS = words("""axis correction ddof decimals device dim dtype equal_nan inv
     right rounding_mode side unbiased assume_unique alpha rtol atol inplace minlength""")
 
 
-class Rules(dict[str, Callable[..., Any]]):
+class LibraryRules(dict[str, Callable[..., Any]]):
     """A library's rule for each operation in which it differs from NumPy."""
 
     def __init__(self, library: str, way: str = "with NumPy's function") -> None:
         self._library, self._way = library, way
-        self._limits: dict[str, tuple[str, Callable[[Step], object]]] = {}
+        self._limits: dict[str, tuple[str, Callable[[TracedStep], object]]] = {}
 
     def of(self, names: str, *more: str) -> Callable[[Rule], Rule]:
         """Enter a rule for these operations."""
@@ -37,11 +37,11 @@ class Rules(dict[str, Callable[..., Any]]):
 
         return enter
 
-    def limit(self, names: str, case: str, test: Callable[[Step], object]) -> None:
+    def limit(self, names: str, case: str, test: Callable[[TracedStep], object]) -> None:
         """Have `check` refuse these operations in the case that a test finds."""
         self._limits |= dict.fromkeys(names.split(), (case, test))
 
-    def check(self, step: Step) -> None:
+    def check(self, step: TracedStep) -> None:
         if (limit := self._limits.get(step.op)) and limit[1](step):
             self.refuse(f"{step.op} {limit[0]}")
 
@@ -56,23 +56,23 @@ def is_operand(key: Key, operands: int | None = None) -> bool:
     return key not in _OPTIONS if isinstance(key, str) else operands is None or key < operands
 
 
-def operand_keys(step: Step) -> list[Key]:
+def operand_keys(step: TracedStep) -> list[Key]:
     return [key for key, each in step.operands.items() if is_operand(key) and each is not None]
 
 
-def argument(step: Step, name: str, position: int, default: object = None) -> Any:
+def argument(step: TracedStep, name: str, position: int, default: object = None) -> Any:
     return step.option(name, step.operands.get(position, default))
 
 
-def replaced(step: Step, operands: Mapping[Key, object]) -> Step:
+def replaced(step: TracedStep, operands: Mapping[Key, object]) -> TracedStep:
     return step._replace(operands={**step.operands, **operands})
 
 
-def has_decimals(step: Step) -> bool:
+def has_decimals(step: TracedStep) -> bool:
     return bool(plain(argument(step, "decimals", 1)))
 
 
-def has_floats(step: Step) -> bool:
+def has_floats(step: TracedStep) -> bool:
     return any(dtypes.is_inexact(dtype_of(step.operands[key])) for key in operand_keys(step))
 
 
@@ -99,7 +99,9 @@ def converted(value: Operand, dtype: str, is_checked: bool = False) -> Traced:
     return cast(via_float32(dtype, value), dtype)
 
 
-def with_converted(step: Step, keys: Iterable[Key], dtype: str, is_checked: bool = False) -> Step:
+def with_converted(
+    step: TracedStep, keys: Iterable[Key], dtype: str, is_checked: bool = False
+) -> TracedStep:
     """Return the step with these operands, or the items of those that are lists, as a dtype."""
 
     def convert(value: Operand) -> Operand:
@@ -113,7 +115,9 @@ def with_converted(step: Step, keys: Iterable[Key], dtype: str, is_checked: bool
     return replaced(step, {key: convert(step.operands[key]) for key in keys})
 
 
-def remainder(step: Step, flushed: Callable[[Traced], Traced] = lambda value: value) -> Traced:
+def remainder(
+    step: TracedStep, flushed: Callable[[Traced], Traced] = lambda value: value
+) -> Traced:
     """Unlike NumPy's, a remainder of zero has the sign of the dividend."""
     left, right = step.given
     if dtype_of(left) not in dtypes.FLOATS:

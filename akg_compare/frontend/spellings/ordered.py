@@ -11,7 +11,7 @@ from akg_compare import dtypes
 from akg_compare.errors import TraceError
 from akg_compare.frontend.spellings import common
 from akg_compare.frontend.spellings.common import cast, dtype_of
-from akg_compare.frontend.spellings.reductions import Options, reduction
+from akg_compare.frontend.spellings.reductions import ReductionOptions, reduction
 from akg_compare.frontend.values import (
     Operand,
     Traced,
@@ -59,7 +59,7 @@ def in_order(
 
 
 @reduction("._accumulate", "function a axis dtype out", group="")
-def _accumulate(function: np.ufunc, a: Operand, options: Options) -> Traced:
+def _accumulate(function: np.ufunc, a: Operand, options: ReductionOptions) -> Traced:
     name, own, dtype = function.__name__, dtype_of(a), options.dtype_for(a)
     if dtype is None and name in ("add", "multiply") and not dtypes.is_inexact(own):
         dtype = common.accumulator_of(own)
@@ -71,7 +71,9 @@ def _accumulate(function: np.ufunc, a: Operand, options: Options) -> Traced:
     return in_order(name, place, source, a)
 
 
-def _running_total(function: np.ufunc, skips_nan: bool, a: Operand, options: Options) -> Traced:
+def _running_total(
+    function: np.ufunc, skips_nan: bool, a: Operand, options: ReductionOptions
+) -> Traced:
     a, axis = common.along(a, options.axis)
     if skips_nan and dtypes.is_inexact(dtype_of(a)):
         a = np.where(np.isnan(a), function.identity, a)

@@ -44,7 +44,7 @@ _ROWS = {"multiply": "_product", "bitwise_and": "_and", "bitwise_or": "_or", "bi
 _Rule = Callable[..., Traced]
 
 
-class Options(NamedTuple):
+class ReductionOptions(NamedTuple):
     """Every option of a reduction, with NumPy's default."""
 
     axis: AxisLike = None
@@ -67,7 +67,7 @@ class Options(NamedTuple):
 def reduction(
     names: str, parameters: str, may_widen: bool = False, group: str = "Reductions"
 ) -> Callable[[_Rule], _Rule]:
-    """Enter a rule that takes its operands and then `Options`, and write its result to `out=`.
+    """Enter a rule that takes its operands and then its options, and write its result to `out=`.
 
     The `parameters` are NumPy's, with a `*` before those that are keywords only. With `may_widen`,
     an `out=` of a wider dtype does not change how NumPy computes.
@@ -75,7 +75,7 @@ def reduction(
     first, _, last = parameters.partition("*")
     kinds = dict.fromkeys(first.split(), Parameter.POSITIONAL_OR_KEYWORD)
     kinds |= dict.fromkeys(last.split(), Parameter.KEYWORD_ONLY)
-    defaults = Options._field_defaults
+    defaults = ReductionOptions._field_defaults
     signature = Signature(
         [Parameter(n, kind, default=defaults.get(n, Parameter.empty)) for n, kind in kinds.items()]
     )
@@ -84,7 +84,7 @@ def reduction(
         def spelling(*arguments: object, **keywords: object) -> Traced:
             given = signature.bind(*arguments, **keywords).arguments
             operands = [given.pop(name) for name in kinds if name not in defaults]
-            result = rule(*operands, options := Options(**given))
+            result = rule(*operands, options := ReductionOptions(**given))
             result = for_out(options.out, result, may_widen and options.initial is None)
             return result if options.out is None else common.into(options.out, result)
 
@@ -95,7 +95,7 @@ def reduction(
     return enter
 
 
-def _reduce(name: str, a: Operand, options: Options) -> Traced:
+def _reduce(name: str, a: Operand, options: ReductionOptions) -> Traced:
     """Apply a reduction of the operator table."""
     where = None if options.where is True else options.where
     given = {OPERATORS[name].parameters[0]: array(a), "initial": options.initial, "where": where}
@@ -103,13 +103,15 @@ def _reduce(name: str, a: Operand, options: Options) -> Traced:
     return apply(name, operands, axis=options.axis, keepdims=options.keepdims)
 
 
-def _aggregate(rule: Callable[..., Node], a: Operand, options: Options, **rest: Node) -> Traced:
+def _aggregate(
+    rule: Callable[..., Node], a: Operand, options: ReductionOptions, **rest: Node
+) -> Traced:
     mask = None if options.where is True else lift(options.where)
     axis, keepdims = plain(options.axis), plain(options.keepdims)
     return fresh(aggregates.aggregate(rule, lift(a), axis, keepdims, mask, **rest))
 
 
-def _by_row(row: str, a: Operand, options: Options) -> Traced:
+def _by_row(row: str, a: Operand, options: ReductionOptions) -> Traced:
     """Apply a row of the reduction table to the elements that `where=` keeps."""
     return _aggregate(lambda node, over: over.reduce(row, node), a, options)
 
@@ -118,28 +120,28 @@ def _as(a: Operand, dtype: DTypeLike) -> Traced:
     return array(a) if dtype is None else cast(a, dtype)
 
 
-def _sum(a: Operand, options: Options) -> Traced:
+def _sum(a: Operand, options: ReductionOptions) -> Traced:
     a = _as(a, dtype := options.dtype_for(a))
     name = "count" if dtype_of(a) == "bool" and options.where is True else "sum"
     total = _as(_reduce(name, a, options._replace(initial=None)), dtype)
     return total if options.initial is None else total + typed(options.initial, dtype_of(total))
 
 
-def _mean(a: Operand, options: Options) -> Traced:
+def _mean(a: Operand, options: ReductionOptions) -> Traced:
     if (dtype := options.dtype) is not None and not dtypes.is_inexact(dtypes.name_of(dtype)):
         raise TraceError("a mean is traced in floats only; write x.sum(dtype=dtype) // x.size")
     a = _as(a, dtype if dtypes.is_inexact(dtype_of(a)) else None)
     return _as(_reduce("mean", a, options), dtype)
 
 
-def _test(name: str, a: Operand, options: Options) -> Traced:
+def _test(name: str, a: Operand, options: ReductionOptions) -> Traced:
     if options.where is True:
         return _reduce(name, a, options)
     return _by_row(name, cast(a, bool), options)
 
 
 @reduction("np.count_nonzero", "a axis * keepdims")
-def _count_nonzero(a: Operand, options: Options) -> Traced:
+def _count_nonzero(a: Operand, options: ReductionOptions) -> Traced:
     count = _reduce("count", a, options)
     # NumPy gave a Python integer until 2.3.
     is_whole = options.axis is None and not plain(options.keepdims)
@@ -147,7 +149,7 @@ def _count_nonzero(a: Operand, options: Options) -> Traced:
     return Number(lift(count)) if is_python else count
 
 
-def _variance(is_root: bool, skips_nan: bool, a: Operand, options: Options) -> Traced:
+def _variance(is_root: bool, skips_nan: bool, a: Operand, options: ReductionOptions) -> Traced:
     least, correction = dtypes.promote(dtype_of(a), "float16"), options.correction
     if options.dtype is not None and not common.can_cast(least, dtypes.name_of(options.dtype)):
         raise TraceError(f"a variance of {dtype_of(a)} is not traced in that dtype; omit dtype=")
@@ -160,14 +162,14 @@ def _variance(is_root: bool, skips_nan: bool, a: Operand, options: Options) -> T
     return _skipping_nan(rule, a, options) if skips_nan else rule(a, options)
 
 
-def _skipping_nan(rule: _Rule, a: Operand, options: Options) -> Traced:
+def _skipping_nan(rule: _Rule, a: Operand, options: ReductionOptions) -> Traced:
     if not dtypes.is_inexact(dtype_of(a := array(a))):
         return rule(a, options)
     kept = ~np.isnan(a)
     return rule(a, options._replace(where=kept if options.where is True else kept & options.where))
 
 
-def _nan_extreme(name: str, a: Operand, options: Options) -> Traced:
+def _nan_extreme(name: str, a: Operand, options: ReductionOptions) -> Traced:
     if (dtype := dtype_of(a := array(a))) not in dtypes.FLOATS:
         only("dtype", dtype, *dtypes.INTEGERS, "bool", fix="pass .real or abs(z)")
         return _reduce(name, a, options)
@@ -180,7 +182,7 @@ def _nan_extreme(name: str, a: Operand, options: Options) -> Traced:
     return best if initial is None else operate(f"f{name}", best, typed(initial, dtype))
 
 
-def _nan_position(name: str, a: Operand, options: Options) -> Traced:
+def _nan_position(name: str, a: Operand, options: ReductionOptions) -> Traced:
     if not dtypes.is_inexact(dtype_of(a := array(a))):
         return _reduce(name, a, options)
     filled = np.where(np.isnan(a), -math.inf if name == "argmax" else math.inf, a)
@@ -207,12 +209,12 @@ for _name, _is_root in (("std", True), ("var", False)):
 
 
 @reduction("np.ptp", "a axis out keepdims")
-def _ptp(a: Operand, options: Options) -> Traced:
+def _ptp(a: Operand, options: ReductionOptions) -> Traced:
     return _reduce("max", a := array(a), options) - _reduce("min", a, options)
 
 
 @reduction("np.average", "a axis weights * keepdims")
-def _average(a: Operand, options: Options) -> Traced:
+def _average(a: Operand, options: ReductionOptions) -> Traced:
     if options.weights is None:
         return _mean(a, options)
     a, weights = array(a), array(options.weights)
@@ -244,7 +246,7 @@ def norm(x: Operand, ord: object = None, axis: AxisLike = None, keepdims: bool =
     return vector_norm(x, axis=axis, keepdims=keepdims, ord=2 if ord in (None, "fro") else ord)
 
 
-_NORMS: dict[float, Callable[[Traced, Options], Operand]] = {
+_NORMS: dict[float, Callable[[Traced, ReductionOptions], Operand]] = {
     2: lambda x, options: np.sqrt(_sum((x.conj() * x).real, options)),
     1: lambda x, options: _sum(abs(x), options),
     0: lambda x, options: cast(_sum(x != 0, options), dtypes.part_of(dtype_of(x))),
@@ -259,11 +261,11 @@ def vector_norm(
 ) -> Traced:
     if (ord := plain(ord)) not in _NORMS:
         raise TraceError(f"a norm with ord={ord!r} needs a power; compute it before the call")
-    return _NORMS[ord](common.inexact(x), Options(axis, keepdims=keepdims))
+    return _NORMS[ord](common.inexact(x), ReductionOptions(axis, keepdims=keepdims))
 
 
 @reduction("._reduce", "function a axis dtype keepdims where out", group="")
-def _by_ufunc(function: np.ufunc, a: Operand, options: Options) -> Traced:
+def _by_ufunc(function: np.ufunc, a: Operand, options: ReductionOptions) -> Traced:
     a, name = _as(a, dtype := options.dtype_for(a)), function.__name__
     if name == "logical_xor":
         return _sum(cast(a, bool), options._replace(dtype=None, out=None)) % 2 == 1
@@ -290,8 +292,8 @@ def _by_ufunc(function: np.ufunc, a: Operand, options: Options) -> Traced:
 
 
 @reduction("np.prod .prod", _MEAN)
-def _prod(a: Operand, options: Options) -> Traced:
+def _prod(a: Operand, options: ReductionOptions) -> Traced:
     is_shape = isinstance(a, tuple) and a and all(type_of(each) == "weak_int" for each in a)
-    if is_shape and all(map(operator.is_, options, Options())):
+    if is_shape and all(map(operator.is_, options, ReductionOptions())):
         return array(math.prod(a))
     return _by_ufunc(np.multiply, a, options)

@@ -114,7 +114,7 @@ class Chunk(NamedTuple):
         return found
 
 
-class Form(NamedTuple):
+class ColumnForm(NamedTuple):
     """All that a trace knows of a column, beside its operands."""
 
     meaning: Meaning
@@ -136,7 +136,7 @@ class Column:
             *self.starts, length = 0, *itertools.accumulate(len(n.values) for n in self.chunks)
             self.shape = (length,)
         nulls = Nulls.BITS if isinstance(first.nulls, Bitmap) else Nulls.BYTES
-        self.form = Form(
+        self.form = ColumnForm(
             self.meaning, bool(first.packed), Nulls.NONE if first.nulls is None else nulls
         )
 

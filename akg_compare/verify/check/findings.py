@@ -15,7 +15,7 @@ from akg_compare.verify.formats.checkpoint import Files, open_checkpoint
 from akg_compare.verify.formats.quantised.scaled import dequantized, scales_in
 from akg_compare.verify.formats.tensors import OpaqueTensor, StoredTensor
 from akg_compare.verify.models.outcome import paths_of
-from akg_compare.verify.models.selection import Named, Selection
+from akg_compare.verify.models.selection import Named, NameFilter
 from akg_compare.verify.tensors.report import Index, for_json
 from akg_compare.verify.text import JsonObject, counted, printable, some, with_kinds
 
@@ -123,7 +123,7 @@ class Findings:
         }
 
 
-def check(path: Path, fits: str | None, selection: Selection) -> Findings:
+def check(path: Path, fits: str | None, selection: NameFilter) -> Findings:
     """Count the bad values of each selected tensor of a file or a folder."""
     listing, files = open_checkpoint(path, None, selection.exclude)
     warnings = []

@@ -16,7 +16,7 @@ from akg_compare.verify.models.judging import judge
 from akg_compare.verify.models.objects import Leaf
 from akg_compare.verify.models.outcome import Row
 from akg_compare.verify.models.result import DiffResult
-from akg_compare.verify.models.selection import Selection
+from akg_compare.verify.models.selection import NameFilter
 from akg_compare.verify.tensors import fast_paths
 from akg_compare.verify.tensors.operands import Operands, Tolerance, tensor
 from akg_compare.verify.tensors.report import laid_out
@@ -75,7 +75,7 @@ def assert_close(
     bounds = min_snr, min_cosine, max_ulp, max_mismatch_share
     criteria = Criteria.of(options, bounds, check_dtype)
     if are_files := _are_files(actual, expected):
-        result = compare(actual, expected, criteria, Selection())
+        result = compare(actual, expected, criteria, NameFilter())
         rows = [(f"[{row.name!r}]", row) for row in result.rows]
     else:
         result, rows = _compare_in_memory(actual, expected, criteria)

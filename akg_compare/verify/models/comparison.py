@@ -15,7 +15,7 @@ from akg_compare.verify.models.leaves import shape_of
 from akg_compare.verify.models.outcome import Row, by_snr
 from akg_compare.verify.models.pairing import pair_up
 from akg_compare.verify.models.result import DiffResult
-from akg_compare.verify.models.selection import Selection, renaming, require_matches, strings
+from akg_compare.verify.models.selection import NameFilter, renaming, require_matches, strings
 from akg_compare.verify.models.sides import open_sides
 from akg_compare.verify.models.streaming import blocks_of
 from akg_compare.verify.tensors.report import DiffReport
@@ -78,7 +78,7 @@ def diff_all(
     usual = Criteria.of((rtol, atol, equal_nan), bounds, check_dtype)
     if not isinstance(rename := rename or {}, Mapping):
         raise OptionError(f"rename is {rename!r}; give a dict of patterns and their replacements")
-    selection = Selection(
+    selection = NameFilter(
         strip_prefix=strings("strip_prefix", strip_prefix),
         include=strings("include", include),
         exclude=strings("exclude", exclude),
@@ -95,7 +95,7 @@ def compare(
     actual: object,
     expected: object,
     usual: Criteria,
-    selection: Selection,
+    selection: NameFilter,
     patterns: Sequence[Pattern] = (),
     ignore_missing: bool = False,
     exact: bool = False,

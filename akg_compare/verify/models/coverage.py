@@ -6,13 +6,13 @@ from typing import TypeVar
 
 from akg_compare.verify.formats.tensors import Listing
 from akg_compare.verify.models.outcome import Row
-from akg_compare.verify.models.selection import Selection
+from akg_compare.verify.models.selection import NameFilter
 
 Entry = TypeVar("Entry")
 
 
 def other_settings(
-    actual: Listing, expected: Listing, selection: Selection
+    actual: Listing, expected: Listing, selection: NameFilter
 ) -> dict[str, tuple[object, object]]:
     """Return the settings that both sides have with different values."""
     one, other = _meeting(actual.settings, expected.settings, selection)
@@ -22,7 +22,7 @@ def other_settings(
 
 
 def unread_entries(
-    actual: Listing, expected: Listing, selection: Selection
+    actual: Listing, expected: Listing, selection: NameFilter
 ) -> tuple[dict[str, str], dict[str, str]]:
     """Return the kinds of the unread entries: those whose bytes are equal, and the rest."""
     one, other = _meeting(actual.unread, expected.unread, selection)
@@ -48,7 +48,7 @@ def share_compared(rows: Iterable[Row]) -> float:
 
 
 def _meeting(
-    one: Mapping[str, Entry], other: Mapping[str, Entry], selection: Selection
+    one: Mapping[str, Entry], other: Mapping[str, Entry], selection: NameFilter
 ) -> list[dict[str, Entry]]:
     """Rename what does not meet as it is. An entry whose new name is taken keeps its own."""
     sides = []

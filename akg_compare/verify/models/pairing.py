@@ -9,7 +9,7 @@ from akg_compare.verify.models.containers import MISSING, LeafPair, leaf_pairs
 from akg_compare.verify.models.leaves import shape_of, transpose_to, transposed_shapes
 from akg_compare.verify.models.objects import Leaf
 from akg_compare.verify.models.outcome import Match
-from akg_compare.verify.models.selection import Named, Selection, matches
+from akg_compare.verify.models.selection import Named, NameFilter, matches
 from akg_compare.verify.models.sides import Opened
 from akg_compare.verify.tensors.operands import tensor
 
@@ -29,7 +29,7 @@ class Pairing(NamedTuple):
     unchecked: tuple[str, ...] = ()
 
 
-def pair_up(actual: Opened, expected: Opened, selection: Selection) -> Pairing:
+def pair_up(actual: Opened, expected: Opened, selection: NameFilter) -> Pairing:
     """Return the selected tensors side by side."""
     sides = actual, expected
     named = [selection.rename_all(side.leaves(), side.title) for side in sides]
@@ -83,12 +83,12 @@ def pair_up(actual: Opened, expected: Opened, selection: Selection) -> Pairing:
     return found
 
 
-def _renamed(notes: list[dict[str, str]], selection: Selection) -> dict[str, str]:
+def _renamed(notes: list[dict[str, str]], selection: NameFilter) -> dict[str, str]:
     renamed = ((selection.renamed(name), kind) for own in notes for name, kind in own.items())
     return {name: kind for name, kind in renamed if selection.wants(name)}
 
 
-def _unstored(side: Opened, own: Named, selection: Selection) -> dict[str, str]:
+def _unstored(side: Opened, own: Named, selection: NameFilter) -> dict[str, str]:
     """Return the names that a side ties to a tensor that it has, each with that tensor's name."""
     aliases = {selection.renamed(n): selection.renamed(m) for n, m in side.listing.aliases.items()}
     return {n: m for n, m in aliases.items() if n not in own and m in own}
@@ -114,7 +114,7 @@ def _aligned(pair: LeafPair) -> LeafPair:
     return pair
 
 
-def _transposed(pair: LeafPair, selection: Selection) -> LeafPair:
+def _transposed(pair: LeafPair, selection: NameFilter) -> LeafPair:
     if not (matches(pair.name, selection.transpose) and selection.wants(pair.name)):
         return pair
     actual = (
@@ -131,7 +131,7 @@ def _by_graph(
     sides: tuple[Opened, Opened],
     named: list[Named],
     spares: list[Spares],
-    selection: Selection,
+    selection: NameFilter,
 ) -> Pairing:
     """Give each parameter the tensor that its module takes in the graph, whatever its name."""
     from akg_compare.verify.models.wiring import claims, renamed_uses

@@ -17,7 +17,7 @@ from akg_compare.errors import DTypeError, FormatError, OptionError, ShapeError,
 from akg_compare.verify.formats.safetensors import save_in_order
 from akg_compare.verify.models.containers import MAX_NESTING, children_of
 from akg_compare.verify.models.objects import HiddenState, Leaf, Metadata
-from akg_compare.verify.models.selection import Selection
+from akg_compare.verify.models.selection import NameFilter
 from akg_compare.verify.text import counted, printable, some
 
 ROOT = "<output>"
@@ -179,7 +179,7 @@ def _select(
     modules: dict[str, Module], include: object, exclude: object
 ) -> list[tuple[str, Module]]:
     named = [(name or ROOT, module) for name, module in modules.items()]
-    selection = Selection(include=_globs(include, "include"), exclude=_globs(exclude, "exclude"))
+    selection = NameFilter(include=_globs(include, "include"), exclude=_globs(exclude, "exclude"))
     for glob in selection.include:
         if not any(fnmatchcase(name, glob) for name, _ in named):
             first = printable(", ".join(name for name, _ in named[:6]))

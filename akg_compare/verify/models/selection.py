@@ -18,7 +18,7 @@ Renaming = tuple[re.Pattern[str], str]
 
 
 @dataclass(frozen=True)
-class Selection:
+class NameFilter:
     """Prefixes are stripped and names are rewritten, in order. The globs see what is left."""
 
     strip_prefix: Sequence[str] = ()

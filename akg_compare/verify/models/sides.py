@@ -16,7 +16,7 @@ from akg_compare.verify.formats.registry import format_of
 from akg_compare.verify.formats.tensors import Listing
 from akg_compare.verify.models import containers, objects
 from akg_compare.verify.models.objects import Leaf
-from akg_compare.verify.models.selection import Named, Selection
+from akg_compare.verify.models.selection import Named, NameFilter
 
 
 class Opened(NamedTuple):
@@ -36,7 +36,7 @@ class Opened(NamedTuple):
         return leaves
 
 
-def open_sides(actual: object, expected: object, selection: Selection) -> tuple[Opened, Opened]:
+def open_sides(actual: object, expected: object, selection: NameFilter) -> tuple[Opened, Opened]:
     """List both sides. A converted model takes the names and the layout of the other."""
     given = {"actual": actual, "expected": expected}
     paths = {side: _path(n, side) for side, n in given.items() if isinstance(n, str | os.PathLike)}
@@ -66,7 +66,7 @@ def open_sides(actual: object, expected: object, selection: Selection) -> tuple[
     return _as_source(one, other_side.listing), _as_source(other_side, one.listing)
 
 
-def _dequantized(side: Opened, selection: Selection) -> Opened:
+def _dequantized(side: Opened, selection: NameFilter) -> Opened:
     if not selection.dequantize:
         return side
     from akg_compare.verify.formats.quantised import leaves as scaled_leaves
@@ -102,7 +102,7 @@ def _path(given: Leaf, side: str) -> Path:
     return Path(text)
 
 
-def _listed(value: object, side: str, stored: set[str] | None, selection: Selection) -> Listing:
+def _listed(value: object, side: str, stored: set[str] | None, selection: NameFilter) -> Listing:
     if hasattr(value, "state_dict") and callable(value):
         raise DTypeError(f"{side} is a model; pass its state_dict(), or a recording of it")
     if stored is None:

@@ -13,7 +13,7 @@ from akg_compare.verify.models.containers import MISSING, LeafPair
 from akg_compare.verify.models.leaves import shape_of, transposed_shapes
 from akg_compare.verify.models.objects import Leaf
 from akg_compare.verify.models.outcome import Row
-from akg_compare.verify.models.selection import Selection
+from akg_compare.verify.models.selection import NameFilter
 from akg_compare.verify.models.sides import Opened
 
 _WORD = re.compile(r"[^./]+")
@@ -27,7 +27,7 @@ Step = tuple[str, Sequence[str], Callable[[str], str]]
 
 
 def for_all(
-    pairs: Sequence[LeafPair], rows: Sequence[Row], sides: Sequence[Opened], selection: Selection
+    pairs: Sequence[LeafPair], rows: Sequence[Row], sides: Sequence[Opened], selection: NameFilter
 ) -> list[str]:
     """Return each hint, as a clause."""
     hints = []
@@ -49,7 +49,7 @@ def for_all(
     return hints
 
 
-def for_names(pairs: Sequence[LeafPair], selection: Selection) -> str:
+def for_names(pairs: Sequence[LeafPair], selection: NameFilter) -> str:
     """Return the options to try on the names that are left over, if any would help."""
     left = {pair.name: pair.actual for pair in pairs if pair.expected is MISSING}
     right = {pair.name: pair.expected for pair in pairs if pair.actual is MISSING}
@@ -84,14 +84,16 @@ def for_names(pairs: Sequence[LeafPair], selection: Selection) -> str:
     return (" " if selection.is_command else ", ").join(options)
 
 
-def _failing_texts(rows: Sequence[Row], sides: Sequence[Opened], selection: Selection) -> list[str]:
+def _failing_texts(
+    rows: Sequence[Row], sides: Sequence[Opened], selection: NameFilter
+) -> list[str]:
     """Return globs for the texts of a file that fail, if no other row does."""
     texts = {selection.renamed(name) for side in sides for name in side.listing.texts}
     failing = [row.name for row in rows if not row.ok]
     return [*map(escape, failing)] if texts.issuperset(failing) else []
 
 
-def _lacks_scales(side: Opened, rows: Sequence[Row], selection: Selection) -> bool:
+def _lacks_scales(side: Opened, rows: Sequence[Row], selection: NameFilter) -> bool:
     """Say whether a side has scales that were neither applied nor compared."""
     # Keras numbers its variables. The test spares most comparisons the import.
     is_likely = any("scale" in n or "vars/" in n for n in side.listing.tensors if n)
@@ -103,7 +105,7 @@ def _lacks_scales(side: Opened, rows: Sequence[Row], selection: Selection) -> bo
     return not compared.issuperset(map(selection.renamed, scales_in(side.listing)))
 
 
-def _for_shapes(pairs: Sequence[LeafPair], rows: Sequence[Row], selection: Selection) -> str:
+def _for_shapes(pairs: Sequence[LeafPair], rows: Sequence[Row], selection: NameFilter) -> str:
     """Return the option that transposes the tensors whose shapes or values would then meet."""
     needs: dict[str, bool] = {}
     for pair, row in zip(pairs, rows, strict=True):
@@ -137,11 +139,11 @@ def _ties(pairs: Sequence[LeafPair]) -> dict[str, str]:
     return found
 
 
-def _flag(selection: Selection, option: str) -> str:
+def _flag(selection: NameFilter, option: str) -> str:
     return selection.spelled(option) + "True" * (not selection.is_command)
 
 
-def _spelled(selection: Selection, option: str, values: list[str]) -> str:
+def _spelled(selection: NameFilter, option: str, values: list[str]) -> str:
     if selection.is_command:
         return " ".join(f"{selection.spelled(option)} {shlex.quote(each)}" for each in values)
     given = dict(n.rsplit("=", 1) for n in values) if option == "rename" else values
@@ -164,7 +166,7 @@ def _prefixes(left: Names, right: Names) -> Iterator[Step]:
         starts.append(["", *dict(Counter(filter(None, found)).most_common(_CANDIDATES))])
     for pair in itertools.product(*starts):
         if prefixes := sorted(filter(None, pair), key=len, reverse=True):
-            yield "strip_prefix", prefixes, Selection(prefixes).renamed
+            yield "strip_prefix", prefixes, NameFilter(prefixes).renamed
 
 
 def _starts(name: str) -> list[int]:
