@@ -69,10 +69,10 @@ class Form(enum.Enum):
 class Fold(NamedTuple):
     """A total of one or two words. No two threads share one, and they are merged in one order."""
 
-    merge: Callable[[Nodes, Nodes], Nodes]
     # The words of no elements, given the dtype of the first.
-    start: Callable[[str], tuple[float, ...]]
-    finish: Callable[..., Node]
+    init: Callable[[str], tuple[float, ...]]
+    merge: Callable[[Nodes, Nodes], Nodes]
+    finalize: Callable[..., Node]
 
 
 class Aggregate(NamedTuple):
@@ -149,8 +149,8 @@ class Reduction(NamedTuple):
             values = (value.cast(total) for value, *_ in elements)
             return convert(functools.reduce(self.combine, values), dtype)
         types = (word.dtype for word in elements[0])
-        start = tuple(map(literal, self.fold.start(elements[0][0].dtype), types))
-        return self.fold.finish(*functools.reduce(self.fold.merge, elements, start)).cast(dtype)
+        start = tuple(map(literal, self.fold.init(elements[0][0].dtype), types))
+        return self.fold.finalize(*functools.reduce(self.fold.merge, elements, start)).cast(dtype)
 
 
 _LENGTHS: dict[Form, Callable[[Size, int, Size], Size]] = {
@@ -235,9 +235,9 @@ _FLOAT_SUM = _by_rows()._replace(
     merge=lambda how, dtype, sums: compensated_sum(sums, dtype, *how[1:]), dtype="float64"
 )
 _EARLIEST = Aggregate(_first_of_chunk, _by_rows(merges="_lowest").merge, Node.bitcast, "uint64")
-_IN_FLOAT64 = Fold(lambda a, b: (a[0] + b[0],), lambda _: (0.0,), lambda total: total)
-_COMPENSATED = Fold(_add_exactly, lambda _: (0.0, 0.0), _corrected)
-_LOCATED = Fold(_better, lambda dtype: (lowest(dtype), highest("int64")), lambda _, index: index)
+_IN_FLOAT64 = Fold(lambda _: (0.0,), lambda a, b: (a[0] + b[0],), lambda total: total)
+_COMPENSATED = Fold(lambda _: (0.0, 0.0), _add_exactly, _corrected)
+_LOCATED = Fold(lambda dtype: (lowest(dtype), highest("int64")), _better, lambda _, index: index)
 # One chunk may have no elements, though the whole has some.
 _HIGHEST = Reduction(
     Node.maximum, lowest, str, unrolls=True, aggregate=_by_rows("_highest", "_highest")

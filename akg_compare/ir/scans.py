@@ -16,11 +16,11 @@ _BIAS, _FRACTION_BITS = 1023, 52
 class Accumulator(NamedTuple):
     """A running total of one or two words. `merge` is associative and commutative."""
 
-    start: Nodes
+    init: Nodes
     # The words of one element, given whether it is the first of its line.
-    enter: Callable[[Node, Node], Nodes]
+    consume: Callable[[Node, Node], Nodes]
     merge: Callable[[Nodes, Nodes], Nodes]
-    finish: Callable[..., Node]
+    finalize: Callable[..., Node]
 
 
 def axis_of(terms: Sequence[Term], scan: Term) -> int:
@@ -39,11 +39,11 @@ def accumulator(ufunc: str, dtype: str) -> Accumulator:
     if ufunc == "subtract":
         own = accumulator("add", dtype)
 
-        def enter(value: Node, is_first: Node) -> Nodes:
-            (word,) = own.enter(value, is_first)
+        def consume(value: Node, is_first: Node) -> Nodes:
+            (word,) = own.consume(value, is_first)
             return (select(is_first, word, -word),)
 
-        return own._replace(enter=enter)
+        return own._replace(consume=consume)
     is_float, is_wide = dtypes.is_inexact(dtype), dtypes.itemsize(dtype) == 8
     if is_float and ufunc == "multiply":
         return _product(dtype)
@@ -64,7 +64,7 @@ def accumulator(ufunc: str, dtype: str) -> Accumulator:
 def _product(dtype: str) -> Accumulator:
     """Keep the exponent apart: a stretch that overflowed would make NaN of an earlier zero."""
 
-    def enter(value: Node, _: Node) -> Nodes:
+    def consume(value: Node, _: Node) -> Nodes:
         value = convert(widen(value), "float64")
         is_subnormal = exponent_field(value).equals(0)
         value = select(is_subnormal, value * 2.0**64, value)
@@ -77,11 +77,11 @@ def _product(dtype: str) -> Accumulator:
         carries = abs(fraction) >= 2.0
         return select(carries, fraction * 0.5, fraction), select(carries, exponent + 1.0, exponent)
 
-    def finish(fraction: Node, exponent: Node) -> Node:
+    def finalize(fraction: Node, exponent: Node) -> Node:
         bounded = select(exponent > 2000.0, 2000.0, select(exponent < -2000.0, -2000.0, exponent))
         return convert(scaled(fraction, bounded.cast("int32")), dtype)
 
-    return Accumulator((literal(1, "float64"), literal(0, "float64")), enter, merge, finish)
+    return Accumulator((literal(1, "float64"), literal(0, "float64")), consume, merge, finalize)
 
 
 def exponent_field(value: Node) -> Node:

@@ -95,7 +95,7 @@ def scan(name: str, values: te.Tensor, dtype: str, axis: int | None) -> te.Tenso
 
     def body(inputs: list[Buffer], out: Buffer) -> Statement:
         steps = _Steps()
-        started, starts = steps.words("start", applied(lambda: own.start))
+        started, starts = steps.words("start", applied(lambda: own.init))
         cleared, totals = steps.words("total", starts)
 
         def element(line: At, index: Expr) -> Statement:
@@ -103,10 +103,10 @@ def scan(name: str, values: te.Tensor, dtype: str, axis: int | None) -> te.Tenso
             read, value = steps.named("value", tirx.BufferLoad(inputs[0], at))
             tested, is_first = steps.named("is_first", tirx.EQ(index, ZERO))
             given = (value, dtype), (is_first, "bool")
-            entered, words = steps.words("word", applied(own.enter, *given))
+            entered, words = steps.words("word", applied(own.consume, *given))
             merging, merged = steps.words("merged", _merged(own.merge, totals, words))
             kept = (store(total.source, each) for total, each in zip(totals, merged, strict=True))
-            finished, result = steps.named("result", applied(own.finish, *typed(*totals)))
+            finished, result = steps.named("result", applied(own.finalize, *typed(*totals)))
             written = tirx.BufferStore(out, result, at)
             return sequence(read, tested, entered, merging, *kept, finished, written)
 

@@ -67,13 +67,13 @@ def _folded(reduce: Reduce, dtype: str, fold: Fold, words: Sequence[te.Tensor]) 
         return applied(lambda *n: fold.merge(n[:count], n[count:]), *typed(*one, *other))
 
     def total(at: Indices, swept: list[tirx.IterVar]) -> Value:
-        starts = tuple(map(elements.literal, fold.start(types[0]), types))
+        starts = tuple(map(elements.literal, fold.init(types[0]), types))
         values = tuple(each(*at) for each in words)
         return te.comm_reducer(merge, lambda *_: starts)(values, axis=swept or [_reduce_axis(1)])
 
     def finished(index: Indices) -> Expr:
         values = typed(*(each(*index) for each in found))
-        return applied(lambda *own: fold.finish(*own).cast(dtype), *values)
+        return applied(lambda *own: fold.finalize(*own).cast(dtype), *values)
 
     found = parts_of(_stage(reduce, words[0].shape, total, {}))
     return compute(found[0].shape, finished, "finished", attrs={FINISHES: 1})

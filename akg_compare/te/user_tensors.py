@@ -247,7 +247,7 @@ def _reduced(reduce: Reduce, dtype: str, operand: Value, *rest: Value) -> Value:
             [broadcasting.copy(n, "member") for n in words], length, dtype, is_shared=False
         )
     first = str(words[0].dtype)
-    starts = row.fold.start(first) if row.fold else (row.identity(first),)
+    starts = row.fold.init(first) if row.fold else (row.identity(first),)
     pairs = zip(words, starts, strict=False)
     padded = (_never_empty(word, reduce.axes, start) for word, start in pairs)
     totals = reductions.totals(reduce, dtype, *padded)
