@@ -120,7 +120,7 @@ def count_bits(scope: Locals, bits: LookupTable, block: Expr) -> tuple[Statement
 def search(
     is_right: bool, few: int, scope: Locals, edges: LookupTable, x: Expr
 ) -> tuple[Statement, Expr]:
-    """Count the edges before `x`: one by one if they are `few`, or else by branchless halving."""
+    """Count the edges before `x`: one by one if they are `few`, or else by binary search."""
     dtype, found = str(x.ty.dtype), scope.local(INDEX, "int64")
     count, left = scope.local("count", "int32"), scope.local(f"{UNIFORM}_{INDEX}", "int64")
 

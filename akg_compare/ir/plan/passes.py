@@ -1,4 +1,4 @@
-"""Splits a program, for given shapes, into passes: one kernel and one sweep over memory each.
+"""Splits a program, for given shapes, into passes over memory, each of which is one kernel.
 
 Results of one shape share a pass. One ends only where another step needs a whole array: a
 reduction, a table, or a term that `storing` keeps.

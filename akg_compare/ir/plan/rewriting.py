@@ -1,4 +1,4 @@
-"""Rewrites a program's terms for a GPU, where a pass costs a launch and a read costs a wait."""
+"""Rewrites a program's terms for a GPU, where a pass costs a launch and reading back a wait."""
 
 import functools
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""The extern stages that lowering implements. It refuses any other.
+"""The outline, as text, of each `te.extern` stage that lowering implements. It refuses any other.
 
 Lowering replaces such a stage's serial loops with a parallel algorithm. It takes the stage's
 `routine`, and each value that is written `...` below, from the stage. All the rest must be as here.

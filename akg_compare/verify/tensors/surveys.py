@@ -33,7 +33,7 @@ Corner = tuple[int, int]
 
 
 class Coverage(NamedTuple):
-    """What a survey covers."""
+    """What `survey` works out, and in which elements it locates mismatches."""
 
     figures: int
     equal_nan: bool
@@ -44,11 +44,11 @@ class Coverage(NamedTuple):
 
 
 def survey(scope: Coverage, actual: Node, expected: Node, rtol: Node, atol: Node) -> list[Node]:
-    """Return one array. It starts with these numbers, and two for each result of `_argmax`.
+    """Return all the numbers of a report, packed into one array.
 
-    They are the figures; the keys of `Failures` and the `extent` at the start; and with a corner,
-    the `extent` at the end. Its last rows are the flat indices, and if it `takes_values`, the
-    elements of `actual` and `expected` there.
+    First come the figures, then the keys of `Failures` and the `extent` at the tensors' start, and
+    with a corner the `extent` at their end. A result of `_argmax` takes two numbers. The last rows
+    are the flat indices, and with `takes_values` the elements of `actual` and `expected` there.
     """
     found: list[Node] = []
     if scope.figures == GENERAL:

@@ -1,4 +1,4 @@
-"""What the rules of all libraries share.
+"""What is shared by the rules that imitate pandas, Polars and other column libraries.
 
 A rule gets its operands with no labels, and what the library itself gave for stand-ins of them.
 """
