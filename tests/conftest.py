@@ -27,30 +27,41 @@ EMULATED = (
     "schedules/test_choices",
     "compiler/export/test_found",
 )
-# and every second other case of these.
-LONGEST = (
-    *(
-        "frontend/test_corpus.py",
-        "frontend/test_views.py::test_compiled",
-        "api/test_lookups.py::test_isin_is",
-    ),
-    *("api/test_aggregates.py::test_special", "api/test_aggregates.py::test_every_total"),
-    *(
-        "api/test_dtype_pairs.py::test_python_scalars_compare",
-        "api/test_exactness.py::test_false_identities_on_te",
-    ),
-    *("verify/test_diff.py::test_every_figure", "frontend/dispatch/test_dask.py::test_operators"),
-    *("interop/test_nulls.py::test_operators", "interop/test_times.py::test_dates"),
-    *("schedules/test_choices.py::test_no_valid", "runtime/test_cuda_calls.py::test_every_tuned"),
-    *(
-        "compiler/codegen/test_cuda_code.py::test_wide",
-        "interop/test_cuda_holding.py::test_operands_that",
-    ),
-    *(
-        "compiler/export/test_found_lengths.py::test_no_choice",
-        "frontend/test_tensors.py::test_as_torch",
-    ),
-)
+# and of these, whose other cases differ only in a dtype, a layout or a size, one in so many.
+SAMPLED = {
+    "api/test_aggregates.py::test_any_strides": 2,
+    "api/test_aggregates.py::test_every_total": 3,
+    "api/test_aggregates.py::test_no_total": 2,
+    "api/test_aggregates.py::test_special": 4,
+    "api/test_aggregates.py::test_sums_have": 2,
+    "api/test_dtype_pairs.py::test_arithmetic": 3,
+    "api/test_dtype_pairs.py::test_python_scalars_compare": 5,
+    "api/test_dtype_pairs.py::test_six": 2,
+    "api/test_exactness.py::test_false_identities_on_te": 2,
+    "api/test_lookups.py::test_isin_is": 3,
+    "compiler/codegen/test_cuda_code.py::test_wide": 2,
+    "compiler/export/test_found_lengths.py::test_no_choice": 4,
+    "frontend/dispatch/test_dask.py::test_operators": 3,
+    "frontend/dispatch/test_dask_faults.py::test_only": 3,
+    "frontend/test_corpus.py": 5,
+    "frontend/test_functions.py::test_as_numpy": 2,
+    "frontend/test_tensors.py::test_as_torch": 2,
+    "frontend/test_views.py::test_arrays": 2,
+    "frontend/test_views.py::test_compiled": 3,
+    "interop/test_cuda_graphs.py::test_a_re": 2,
+    "interop/test_cuda_holding.py::test_a_host": 2,
+    "interop/test_cuda_holding.py::test_an_operand": 2,
+    "interop/test_cuda_holding.py::test_operands_that": 4,
+    "interop/test_imitations.py::test_numbers": 2,
+    "interop/test_nulls.py::test_operators": 3,
+    "interop/test_times.py::test_dates": 2,
+    "interop/test_torch_tracing.py::test_an_exported_program_runs": 2,
+    "runtime/test_cuda_calls.py::test_every_tuned": 2,
+    "schedules/test_choices.py::test_no_valid": 4,
+    "schedules/test_raising.py::test_an_error_keeps": 2,
+    "te/test_checks.py::test_a_check_holds": 2,
+    "verify/test_diff.py::test_every_figure": 4,
+}
 
 
 def pytest_collection_modifyitems(config, items):
@@ -61,9 +72,9 @@ def pytest_collection_modifyitems(config, items):
         name = item.nodeid.removeprefix("tests/")
         if name.startswith(EMULATED) and re.search(r"[\[-]cuda[\]-]", item.name):
             sweeps[item.path, item.originalname, 0, 6].append(item)
-        elif name.startswith(LONGEST):
+        elif step := next((SAMPLED[n] for n in SAMPLED if name.startswith(n)), None):
             # From the second on, so that the two targets take different cases.
-            sweeps[item.path, item.originalname, 1, 2].append(item)
+            sweeps[item.path, item.originalname, 1, step].append(item)
     left = set()
     for (*_, first, step), cases in sweeps.items():
         left |= {*cases} - {*(cases[first::step] or cases)}

@@ -19,7 +19,7 @@ from akg_compare.frontend import table
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-MODULES = [each.name for each in pkgutil.walk_packages(ac.__path__, "akg_compare.")]
+MODULES = ["akg_compare", *(n.name for n in pkgutil.walk_packages(ac.__path__, "akg_compare."))]
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE | doctest.DONT_ACCEPT_TRUE_FOR_1
 
 

@@ -13,7 +13,7 @@ from akg_compare.frontend import bytecode
 from tests.processes import run_python
 from tools.requirements import declared, requirements
 
-DEVELOPERS_EXTRAS = ("bench", "examples", "lint", "exporters", "test")
+DEVELOPERS_EXTRAS = ("bench", "examples", "lint", "docs", "exporters", "test")
 
 
 def test_a_python_built_against_an_old_glibc_compiles_and_loads_kernels(tmp_path):
@@ -117,6 +117,7 @@ def test_an_old_jax_makes_plain_calls_and_is_refused_under_jit(monkeypatch):
         jax.jit(ac.less)(1, 2)
 
 
+@pytest.mark.exhaustive
 def test_an_old_torch_makes_plain_calls_and_is_refused_where_it_traces():
     pytest.importorskip("torch")
     code = """

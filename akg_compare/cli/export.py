@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     calls.add_schedule(parser)
     output = parser.add_argument("-o", "--output", type=input_path, required=True, metavar="FOLDER")
     output.help = "the folder to write"
-    parser.add_argument("--name", help="the C function's name (default: ac_ and the function's)")
+    parser.add_argument("--name", help="the C function's name (default: `ac_` and the function's)")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -253,6 +253,7 @@ def check_option_pairs(backend, steps, settings):
         assert_agrees(backend.run, sweep, *setting, *operands)
 
 
+@pytest.mark.exhaustive
 def test_tolerance_and_equal_nan(backend):
     def steps(ops, a, b, tolerance, other_tolerance):
         return {

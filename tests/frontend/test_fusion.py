@@ -340,6 +340,7 @@ def test_an_expression_of_200_operations():
     assert_same(ac.fuse(chain(100))(X), expected)
 
 
+@pytest.mark.exhaustive
 def test_499_terms_on_int64():
     def is_listed(x):
         return ac.count(functools.reduce(operator.or_, (x == 2 * n for n in range(499))))

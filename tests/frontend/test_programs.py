@@ -34,7 +34,7 @@ import numpy as np
 from akg_compare.ir.plan import commands, encoding
 from akg_compare.ir.plan.strided import View
 from akg_compare.runtime import _native
-encoding._Memory.checks = lambda *_: ()
+encoding._MemoryChecker.checks = lambda *_: ()
 array, scratch = commands.allocate(0, View.dense("uint8", [24])), commands.scratch(24)
 listed = encoding.encode([], [array, commands.fill({}, {}, "uint8", 1)])
 print(_native.run((listed, (np.dtype("uint8"),), 1, False, False), False, [], None).max())

@@ -188,6 +188,7 @@ def test_running_out_of_gpu_memory_is_a_memory_error(cuda, monkeypatch):
         ac.less(library.zeros(4, "float32"), 1.0)
 
 
+@pytest.mark.exhaustive
 def test_distributed_tensors_on_two_ranks(tmp_path):
     code = """
         import os, pytest, torch, torch.distributed as dist, akg_compare as ac

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
+from akg_compare.ir.operators import OPERATORS
 from tests import processes
 from tests.interop import calls
 
@@ -60,8 +61,7 @@ def check(function, cases, *shape, seed=1):
 
 
 def test_the_cases_hold_every_operator():
-    names = (name for name in dir(ac) if "api" in getattr(getattr(ac, name), "__module__", ""))
-    assert {*names} - {*calls.EVERY} == {"infer"}
+    assert {*OPERATORS} <= {*calls.EVERY}
 
 
 def test_every_call_compiles_whole_with_dynamic_shapes():

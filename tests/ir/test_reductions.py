@@ -13,7 +13,7 @@ ROWS = """
 """
 FUNCTION = """
 def {name}(input1, axis=None, *, keepdims=False):
-    return _reduce("{name}", input1, axis, keepdims)
+    return reduce("{name}", input1, axis, keepdims)
 """
 PROGRAM = """
 import dask.array as da

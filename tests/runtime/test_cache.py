@@ -226,9 +226,7 @@ def test_a_bound_that_means_nothing_is_refused(compiles, monkeypatch):
         check()
 
 
-@pytest.mark.parametrize(
-    "file", ["ir/comparing.py", "dtypes.py", "akg_compare/compiler/lowering/nest.py"]
-)
+@pytest.mark.parametrize("file", ["ir/comparing.py", "dtypes.py", "compiler/lowering/nest.py"])
 def test_any_edit_of_the_source_changes_the_keys(file, monkeypatch, tmp_path):
     copy = shutil.copytree(Path(ac.__file__).parent, tmp_path / "copy")
     monkeypatch.setattr(source, "__file__", str(copy / "runtime/cache.py"))

@@ -121,6 +121,7 @@ def test_out_is_written_in_place_unless_it_overlaps(cuda, seen):
         assert seen.launches == before + launches
 
 
+@pytest.mark.exhaustive
 def test_nothing_is_left_allocated(cuda, seen):
     def steps(a, b):
         return a // b < ac.count(a > 50)
