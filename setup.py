@@ -8,7 +8,7 @@ from setuptools import Extension, setup
 NATIVE = "akg_compare/runtime/native"
 native = Extension(
     "akg_compare.runtime._native",
-    sources=sorted(set(glob(f"{NATIVE}/*.c")) - {f"{NATIVE}/export.c"}),
+    sources=sorted(set(glob(f"{NATIVE}/*.c")) - {f"{NATIVE}/export.c", f"{NATIVE}/packed.c"}),
     depends=sorted(glob(f"{NATIVE}/*.h")),
     include_dirs=[numpy.get_include()],
     define_macros=[("Py_LIMITED_API", "0x030B0000")],

@@ -90,6 +90,11 @@ extern "C" {{
  */
 {prototype(name, taken)};
 
+/* The same for TVM's FFI, on tensors and scalars. Include its headers first to call it directly. */
+#ifdef TVM_FFI_C_API_H_
+int __tvm_ffi_{name}(void *, const TVMFFIAny *, int32_t, TVMFFIAny *);
+#endif
+
 #ifdef __cplusplus
 }}
 #endif

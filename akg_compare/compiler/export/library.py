@@ -1,4 +1,4 @@
-"""Builds the library of a compiled kernel: its kernels, their commands, and the two C functions."""
+"""Builds the library of a compiled kernel: its kernels, their commands, and the C functions."""
 
 import array
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from tvm.runtime import Module
 from akg_compare import dtypes
 from akg_compare.compiler import pipeline
 from akg_compare.compiler.codegen import linking, nvrtc
-from akg_compare.compiler.export import header
+from akg_compare.compiler.export import header, packed
 from akg_compare.compiler.export.design import Design, numbered
 from akg_compare.compiler.export.interface import Interface
 from akg_compare.ir.plan import commands, encoding, launching, scalars, variants
@@ -34,9 +34,10 @@ def build(name: str, design: Design) -> Binary:
     listed = launching.commands_for(plan, kernels, frame.memory, frame.scalars, is_cuda)
     encoded = encoding.encode([*frame.numbers, *(kernel.address for kernel in kernels)], listed)
     source = launcher(modules, target, len(frame.numbers), encoded)
-    source += _function(name, interface, target)
+    source += _function(name, interface, target) + packed.source(name, interface, target)
     # Several exports can share a program: each keeps its symbols to itself and binds to its own.
-    symbols = f"{{ global: {name}; akg_entry; akg_runner; akg_gpu_launcher; local: *; }};"
+    public = f"{name}; __tvm_ffi_*; akg_entry; akg_runner; akg_gpu_launcher;"
+    symbols = f"{{ global: {public} local: *; }};"
     text = header.header(name, interface, target, nvrtc.version() if is_cuda else None)
     sources = {"interface.h": text, "library.c": source, "symbols": symbols}
     flags = ["-Wl,--version-script=symbols", f"-Wl,-soname,lib{name}.so"]
@@ -134,9 +135,12 @@ def _function(name: str, interface: Interface, target: Target) -> str:
 AKG_PUBLIC int32_t akg_entry(int64_t *frame, int64_t task, int64_t tasks) {{
   return akg_own_entry(frame);
 }}
-AKG_PUBLIC {header.prototype(name, parameters)} {{
+static int akg_own_has_features(void) {{
   static _Atomic int has_features;
-  if (!has_features && !(has_features = {features})) return AKG_WRONG_CPU;
+  return has_features || (has_features = {features});
+}}
+AKG_PUBLIC {header.prototype(name, parameters)} {{
+  if (!akg_own_has_features()) return AKG_WRONG_CPU;
   static const int64_t checking[] = {checking}, running[] = {running};
   const akg_number inputs[] = {{{inputs}, (intptr_t)akg_entry}};
   return akg_own_launch(checking, inputs, 0) ? AKG_BAD_SIZE : akg_own_launch(running, inputs, 0);

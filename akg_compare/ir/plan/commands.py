@@ -143,7 +143,7 @@ def at_most(number: Number, limit: Number) -> Number:
     return compute(Code.LESS, number, limit + 1)
 
 
-def require(condition: Number, status: Status, value: Number = 0) -> Number:
+def require(condition: Number, status: int, value: Number = 0) -> Number:
     """End the list with `status` unless `condition` holds. Gives `value`."""
     is_sure = isinstance(condition, int) and condition
     return value if is_sure else Command(Code.REQUIRE, value, condition, status)

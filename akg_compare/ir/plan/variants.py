@@ -29,8 +29,9 @@ _NAMES |= {"max": "max", "min": "min"}
 class Sizes:
     """The command that works out each size. Sizes that are written alike share theirs."""
 
-    def __init__(self, symbols: Mapping[str, Number]) -> None:
-        self._known = dict(symbols)
+    def __init__(self, symbols: Mapping[str, Number], clash: int = Status.BAD_SIZE) -> None:
+        """`clash` is the status for sizes that do not broadcast."""
+        self._known, self._clash = dict(symbols), clash
 
     def __call__(self, size: Size) -> Number:
         if not isinstance(size, Dim):
@@ -39,7 +40,7 @@ class Sizes:
             one, other = map(self, size.operands)
             if size.operator == "broadcast":
                 full = compute(Code.SELECT, _equal(one, 1), other, one)
-                self._known[str(size)] = require(broadcasts_to(other, full), Status.BAD_SIZE, full)
+                self._known[str(size)] = require(broadcasts_to(other, full), self._clash, full)
             else:
                 self._known[str(size)] = scalars.whole(_NAMES[size.operator], one, other)
         return self._known[str(size)]

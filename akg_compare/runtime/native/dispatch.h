@@ -13,6 +13,7 @@
 #endif
 #include <numpy/arrayobject.h>
 
+#include "dlpack.h"
 #include "driver.h"
 
 /* A call with a longer key is looked up in Python each time. */
@@ -81,16 +82,7 @@ PyObject *akg_as_tensor(PyObject *array);
 /* Tells autograd of `out`, and warns if a result of floats has lost a gradient. */
 bool akg_tell_autograd(const akg_call *call, bool is_inexact);
 
-/* DLPack's DLTensor and DLManagedTensorVersioned. Every major version keeps the deleter in place. */
-typedef struct {
-  char *data;
-  int32_t device_type, device, rank;
-  uint8_t code, bits;
-  uint16_t lanes;
-  int64_t *shape, *strides;
-  uint64_t byte_offset;
-} dl_tensor;
-
+/* DLPack's DLManagedTensorVersioned. Every major version keeps the deleter in place. */
 typedef struct dl_managed {
   uint32_t version[2];
   PyObject *owner;

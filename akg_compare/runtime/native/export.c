@@ -6,6 +6,7 @@
 #include "features.c"
 #include "launcher.c"
 #include "limits.c"
+#include "packed.c"
 #include "runner.c"
 #include "workspace.c"
 

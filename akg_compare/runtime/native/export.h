@@ -26,3 +26,33 @@ typedef struct {
 
 /* Notes the elements that are needed, and gives the buffer if it has room for them, or else 0. */
 int akg_own_take_room(akg_caller *room, const int64_t *request, int64_t rank, int64_t *address);
+
+/* An argument of the packed entry. A ROOM is an output whose length the data decides. */
+typedef struct {
+  enum { AKG_BOOL, AKG_INT, AKG_FLOAT, AKG_INPUT, AKG_OUTPUT, AKG_ROOM } role;
+  /* Its name, and what it must be, for messages. */
+  const char *name, *wanted;
+  int rank, code, bits;
+} akg_own_port;
+
+/* The error for a status. In its text, "\1A B" stands for axis B of argument A, or with -1 its shape. */
+typedef struct {
+  int status;
+  const char *kind, *text;
+} akg_own_error;
+
+/* What `compiler/export/packed.py` writes of a library. */
+typedef struct {
+  const char *name, *usage;
+  int is_cuda, writes_in_place, count, numbers;
+  const akg_own_port *ports;
+  /* The last has status 0, and serves any other. */
+  const akg_own_error *errors;
+  /* It takes `numbers` inputs: those of each port, a device, a stream and `entry`. */
+  const int64_t *list;
+  akg_kernel entry;
+  int (*has_features)(void);
+} akg_own_signature;
+
+/* A call by TVM's FFI. Returns 0, or -1 with an error raised. */
+int akg_own_call_packed(const akg_own_signature *signature, const void *arguments, int32_t count, void *result);
