@@ -19,6 +19,7 @@ from akg_compare.interop import dlpack
 from akg_compare.ir.plan.commands import Status
 from akg_compare.ir.plan.strided import View
 from tests import emulator, oracle, processes
+from tests.compiler.export.test_export import build_program, needs, on_x86
 
 NATIVE = processes.ROOT / "akg_compare/runtime/native"
 FOLDER = tempfile.TemporaryDirectory()
@@ -42,6 +43,11 @@ def divide(x, row, offset):
 def divider(target="cpu"):
     specs = ac.Spec(("n", "m"), "int32"), ac.Spec(("k",), "int32"), 0
     return library(divide, *specs, target=target)
+
+
+@functools.cache
+def filterer():
+    return library(ac.filter, ac.Spec(("n",), "int32"), ac.Spec(("n",), "bool"))
 
 
 @pytest.fixture
@@ -185,7 +191,7 @@ def test_a_length_that_the_data_decides(backend):
 
 
 def test_one_found_length_is_a_tensor_that_keeps_its_memory():
-    call = entry(ac.filter, ac.Spec(("n",), "int32"), ac.Spec(("n",), "bool"))
+    call = tvm_ffi.load_module(filterer())["main"]
     kept = call(ROW, ROW > 0, np.zeros(1 << 20, "int32"))
     gc.collect()
     assert np.from_dlpack(kept).tolist() == [2, 5]
@@ -235,6 +241,72 @@ def test_relax(is_registered):
     oracle.assert_same(out.numpy(), divide(X, ROW, 7))
 
 
+def test_a_python_with_only_tvm_ffi():
+    printed = processes.run_python(
+        f"""
+        import ctypes, struct, sys
+
+        class OnlyFfi:
+            def find_spec(self, name, path, target=None):
+                allowed = *sys.stdlib_module_names, "tvm_ffi", "typing_extensions"
+                if name.split(".")[0] not in allowed:
+                    raise ModuleNotFoundError(name, name=name)
+
+        sys.meta_path.insert(0, OnlyFfi())
+        # The library comes first, so it cannot have found the FFI when it was loaded.
+        ctypes.CDLL({str(divider())!r})
+        import tvm_ffi
+
+        new, held = ctypes.pythonapi.PyCapsule_New, []
+        new.restype = ctypes.py_object
+
+        def tensor(values, *shape):
+            held.append(sizes := (ctypes.c_int64 * len(shape))(*shape))
+            data, axes = map(ctypes.addressof, (values, sizes))
+            held.append(struct.pack("PiiiBBHP32x", data, 1, 0, len(shape), 0, 32, 1, axes))
+            return tvm_ffi.from_dlpack(new(held[-1], b"dltensor", None))
+
+        x, row, out = ((ctypes.c_int32 * 2)(*each) for each in ((9, -9), (2, 4), ()))
+        call = tvm_ffi.load_module({str(divider())!r})["main"]
+        call(tensor(x, 1, 2), tensor(row, 2), 1, tensor(out, 1, 2))
+        try:
+            call()
+        except TypeError:
+            print(*out)
+        """
+    )
+    assert printed == "5 -2"
+
+
+def test_a_program_that_links_it_and_passes_bare_tensors(tmp_path):
+    folder = filterer().parent
+    source = """
+    #include <stdio.h>
+    #include <tvm/ffi/c_api.h>
+    #include "ac_filter.h"
+    int main(void) {
+      int32_t values[] = {0, 3, -1, 4}, out[3];
+      uint8_t mask[] = {1, 0, 1};
+      int64_t size = 3;
+      DLTensor tensors[] = {{values, {kDLCPU, 0}, 1, {kDLInt, 32, 1}, &size, 0, 4},
+                            {mask, {kDLCPU, 0}, 1, {kDLBool, 8, 1}, &size, 0, 0},
+                            {out, {kDLCPU, 0}, 1, {kDLInt, 32, 1}, &size, 0, 0}};
+      TVMFFIAny given[3], result = {0};
+      for (int n = 0; n < 3; n++) given[n] = (TVMFFIAny){kTVMFFIDLTensorPtr, .v_ptr = tensors + n};
+      if (__tvm_ffi_ac_filter(0, given, 3, &result) || result.type_index != kTVMFFITensor) return 1;
+      DLTensor *kept = (DLTensor *)(result.v_obj + 1);
+      printf("%d %ld %d %d", kept->data == out, kept->shape[0], out[0], out[1]);
+      return TVMFFIObjectDecRef(result.v_obj);
+    }
+    """
+    runtime = Path(tvm_ffi.libinfo.find_libtvm_ffi())
+    command = ["cc", "-Wall", "-Werror", "-o", tmp_path / "main", filterer(), runtime]
+    command += [f"-I{each}" for each in (*tvm_ffi.libinfo.include_paths(), folder)]
+    command[3:3] = [f"-Wl,-rpath,{folder}:{runtime.parent}", "-x", "c", "-", "-x", "none"]
+    subprocess.run(command, input=source, text=True, check=True)
+    assert subprocess.check_output(tmp_path / "main", env={}) == b"1 2 3 4"
+
+
 def test_a_process_with_no_ffi_gets_a_status():
     printed = processes.run_python(
         f"""
@@ -244,6 +316,65 @@ def test_a_process_with_no_ffi_gets_a_status():
         """
     )
     assert re.fullmatch("TypeError: ac_divide: it takes 4 arguments.*\n-1", printed)
+
+
+@on_x86
+@pytest.mark.exhaustive
+@needs("aarch64-linux-gnu-gcc", "qemu-aarch64")
+@pytest.mark.parametrize(
+    ("target", "uses_zig"), [("x86-64", True), ("aarch64", False), ("aarch64", True)]
+)
+def test_other_toolchains(tmp_path, target, uses_zig):
+    folder = tmp_path / "out"
+    processes.run_python(
+        f"""
+        import akg_compare as ac
+        ac.compile(ac.less, ac.Spec(("n",), "int8"), 0.0, target={target!r}).export({str(folder)!r})
+        """,
+        AKG_COMPARE_HOME=tmp_path,
+        **{"PATH": "", "CC": ""} if uses_zig else {},
+    )
+    source = """
+    #include <stdio.h>
+    #include <tvm/ffi/c_api.h>
+    #include "ac_less.h"
+    int main(void) {
+      int8_t x[] = {1, 9, 5, 9, -1}, out[3];
+      int64_t size = 3, stride = 2;
+      DLTensor tensors[] = {{x, {kDLCPU, 0}, 1, {kDLInt, 8, 1}, &size, &stride, 0},
+                            {out, {kDLCPU, 0}, 1, {kDLBool, 8, 1}, &size, 0, 0}};
+      TVMFFIAny result = {0}, given[] = {{kTVMFFIDLTensorPtr, .v_ptr = tensors},
+                                         {kTVMFFIInt, .v_int64 = 2},
+                                         {kTVMFFIDLTensorPtr, .v_ptr = tensors + 1}};
+      if (__tvm_ffi_ac_less(0, given, 3, &result)) return 1;
+      printf("%d%d%d", out[0], out[1], out[2]);
+      tensors[1].shape = &stride;
+      return __tvm_ffi_ac_less(0, given, 3, &result) != -1;
+    }
+    """
+    is_cross = target == "aarch64"
+    compiler = ["aarch64-linux-gnu-gcc" if is_cross else "cc"]
+    compiler += [f"-I{each}" for each in tvm_ffi.libinfo.include_paths()]
+    command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"] * is_cross
+    command.append(build_program(source, [folder], compiler))
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout == "101"
+    assert "out has shape (2,), but the kernel takes Spec(('n',), 'bool') with n = 3" in done.stderr
+
+
+def test_relax_gets_a_length_that_the_data_decides():
+    import tvm
+    from tvm import relax
+
+    tvm_ffi.register_global_func("tests.keep", tvm_ffi.load_module(filterer())["main"], True)
+    builder, arrays = relax.BlockBuilder(), (ROW, ROW > 0, ROW * 0)
+    given = [relax.Var("given", relax.TensorType((3,), each.dtype.name)) for each in arrays]
+    with builder.function("graph", given):
+        kind = relax.TensorType(dtype="int32", ndim=1)
+        kept = relax.call_pure_packed("tests.keep", *given, ty_args=kind)
+        builder.emit_func_output(builder.emit(kept))
+    machine = relax.VirtualMachine(tvm.compile(builder.get(), target="llvm"), tvm.cpu())
+    assert machine["graph"](*map(tvm.runtime.tensor, arrays)).numpy().tolist() == [2, 5]
 
 
 def test_our_declarations_are_those_of_the_installed_headers():
