@@ -37,7 +37,7 @@ docs: .venv-test/ready
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
-.venv-test/ready: EXTRAS := [cuda,dask,formats,tables,toolchain,tune,lint,docs,test]
+.venv-test/ready: EXTRAS := [cuda,dask,formats,tables,toolchain,lint,docs,test]
 .venv-bench/ready: EXTRAS := [bench,cuda,formats,tables]
 .venv/ready .venv-test/ready .venv-bench/ready: $(NATIVE)
 	$(PYTHON) -m venv $(@D)

@@ -17,8 +17,17 @@ OLDEST = {
     "torch": "2.8",
     "torch._dynamo": "2.12",
 }
-# Later releases crash when this TVM serialises a function, as only the tuner does.
-TUNERS_FFI = "0.1.14.post1"
+# Later releases crash when this TVM serialises a function.
+FFI = "0.1.14.post1"
+
+
+def require_ffi(step: str) -> None:
+    """Refuse a step that serialises TIR, if another package has replaced the pinned release."""
+    if (found := installed("apache-tvm-ffi")) not in ("", FFI):
+        raise TargetError(
+            f"{step} needs apache-tvm-ffi {FFI}, and this is {found}; "
+            f"run `pip install apache-tvm-ffi=={FFI}`"
+        )
 
 
 def require(module: str, step: str, error: type[Error] = TargetError) -> None:

@@ -1,4 +1,4 @@
-"""The tuning group: what the tuner makes of the defaults of another processor."""
+"""The tuning group: what the tuner makes of another processor's defaults, and how near the best."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 
 import akg_compare as ac
-from benchmarks import machine, timing
+from benchmarks import exhaustive, machine, timing
 from benchmarks.contest import announce
 from benchmarks.operands import draw
 from benchmarks.results import ALLOCATING, FAILED, Goal, Group, Result, Settings, ratio
@@ -34,7 +34,12 @@ def run(settings: Settings) -> Group:
     is_intel = machine.proc_fields("/proc/cpuinfo").get("vendor_id") == "GenuineIntel"
     other = "zen" if is_intel else "skylake"
     rows = select((row for row in COMPARISONS + FUSED if row.title in _TITLES), settings)
-    group = Group("tuning", [_FOREIGN, _OWN], [_tuned(row, other, settings) for row in rows])
+    results = [_tuned(row, other, settings) for row in rows]
+    group = Group("tuning", [_FOREIGN, _OWN, exhaustive.BEST], results)
+    for space in (each for each in exhaustive.SPACES if settings.wants_row(each.name)):
+        announce(space.name)
+        with _untuned(other), exhaustive.Prebuilt(space) as bench:
+            group.results.append(exhaustive.measure(bench, _FOREIGN))
     if settings.wants_row(_MACHINE):
         announce(_MACHINE)
         with _untuned(other):

@@ -1,4 +1,4 @@
-"""Where a schedule gets its numbers: the default, a record, the user, or the tuner's sample."""
+"""Where a schedule gets its numbers: the default, a record, the user, or the tuner."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -32,12 +32,9 @@ class Choices:
         if name in self._fixed:
             return default if (fixed := self._fixed[name]) is None else fixed
         self.offered[name] = sorted({default, *offered})
-        self.taken[name] = self.pick(name, default, self.offered[name])
+        is_stored = self._stored.get(name) in self.offered[name]
+        self.taken[name] = self._stored[name] if is_stored else default
         return self.taken[name]
-
-    def pick(self, name: str, default: int, offered: Sequence[int]) -> int:
-        """Return one of `offered`, which holds the default."""
-        return self._stored[name] if self._stored.get(name) in offered else default
 
 
 # Schedules one kind of loop, and says how to launch the kernel.

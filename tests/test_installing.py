@@ -59,13 +59,13 @@ def test_the_table_of_oldest_releases_has_the_bounds_of_setup_cfg():
         needed[module.partition(".")[0]] = release
     pins = {f"{package}=={release}" for package, release in needed.items()}
     assert pins <= {*requirements("oldest")}
-    assert f"apache-tvm-ffi=={versions.TUNERS_FFI}" in declared()["tune"]
+    assert f"apache-tvm-ffi=={versions.FFI}" in declared()["install"]
 
 
-def test_tuning_refuses_an_ffi_that_would_crash_it(monkeypatch, own_home):
+def test_an_ffi_that_would_crash_is_refused(monkeypatch):
     monkeypatch.setattr(versions, "installed", lambda _: "0.1.16")
-    with pytest.raises(ac.TargetError, match=r"needs apache-tvm-ffi 0\.1\.14\.post1; .*\[tune\]"):
-        ac.tune(ac.less, ac.Spec((64, 4096), "float32"), 0.0, trials=2)
+    with pytest.raises(ac.TargetError, match=r"needs apache-tvm-ffi 0\.1\.14\.post1, .*0\.1\.16"):
+        versions.require_ffi("this")
 
 
 def test_whatever_users_install_has_a_lower_bound():

@@ -32,10 +32,9 @@ def run(arguments: argparse.Namespace) -> int:
     table.add_row("time", *(f"{seconds * 1e3:.4g} ms" for seconds in times))
     for name, value in result.default_choices.items():
         table.add_row(name, str(value), str(result.best_choices.get(name, value)))
-    Console().print(table)
-    speedup = result.speedup
-    verdict = f"{speedup:.2f}x the default" if speedup > 1 else "The default stays the best"
-    print(f"{verdict}, after {result.trials} trials, of which {result.failures} failed")
+    if result.trials:
+        Console().print(table)
+    print(result)
     for path in result.records:
         print(f"Stored {printable(str(path))}")
     return 0

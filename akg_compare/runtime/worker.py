@@ -57,7 +57,7 @@ class CrashError(TargetError):
     status = 0
 
 
-class _NotTakenError(CrashError):
+class NotTakenError(CrashError):
     """The worker had ended before it took the request."""
 
 
@@ -66,7 +66,7 @@ def call(function: str, *arguments: object, library: str = "tvm") -> Any:
     with _turn:
         worker = _idle.pop(library, None) or Worker(library)
         try:
-            with contextlib.suppress(_NotTakenError):
+            with contextlib.suppress(NotTakenError):
                 return worker.call(function, arguments)
             worker = Worker(library)
             return worker.call(function, arguments)
@@ -142,7 +142,7 @@ class Worker:
         except BaseException as error:
             # Any other error is the user's, such as a TimeoutError from a signal's handler.
             if type(error) in (EOFError, OSError) or isinstance(error, ConnectionError):
-                raise self._ended(CrashError if kind else _NotTakenError) from None
+                raise self._ended(CrashError if kind else NotTakenError) from None
             self.close()
             raise
         finally:

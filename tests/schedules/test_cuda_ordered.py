@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
-from akg_compare.compiler.tuning import problems
+from akg_compare.compiler.tuning import bench, problems, trials
 from akg_compare.frontend import signatures
 from akg_compare.ir.plan import calls
 from akg_compare.ir.plan.strided import View
@@ -270,11 +270,7 @@ def test_one_compiled_kernel_serves_every_size(cuda):
 
 
 @long
-def test_the_tuner_checks_each_kind_and_no_choice_changes_an_answer(cuda, tmp_path):
-    import tvm
-
-    from akg_compare.compiler.tuning import bench
-
+def test_the_tuner_checks_each_kind_and_no_choice_changes_an_answer(cuda):
     x = numbers((40, 500))
     call = signatures.trace(all_kinds, [x], {})
     planned = calls.plan(call.program, [View.dense("float32", x.shape)], on_gpu=True)
@@ -286,11 +282,7 @@ def test_the_tuner_checks_each_kind_and_no_choice_changes_an_answer(cuda, tmp_pa
         figures = []
         for choices in ({}, {"unroll": 2, "blocks": 512}):
             request = jobs[name].step, target_of("cuda"), choices
-            path = tmp_path / f"{name}{len(choices)}.so"
-            path.write_bytes(worker.call("tests.compiler.tuning.faults:library", *request))
-            figures.append(
-                bench.solve(jobs[name].problems, tvm.runtime.load_module(path), tvm.cpu())
-            )
+            figures.append(trials.solve(worker.call(bench.BUILD, *request), jobs[name].problems))
         assert figures[0][1:] == figures[1][1:]
         assert len({*figures[0][1:]}) > 1, name
 

@@ -1,1 +1,1 @@
-"""Searches a kernel's schedule choices with MetaSchedule."""
+"""Searches a kernel's schedule choices, by timing candidates."""

@@ -1,29 +1,31 @@
-"""Builds candidates, and has MetaSchedule's runner try them, each in processes of its own."""
+"""Builds candidates and tries them, in workers: one that crashes or hangs fails its own trial."""
 
-import functools
+import contextlib
 import math
 import os
-import socket
-import sys
-import tempfile
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
 
-import tvm
-from tvm.s_tir.meta_schedule import runner
-from tvm.support.popen_pool import PopenPoolExecutor
-
-from akg_compare.compiler.tuning import candidates
-from akg_compare.compiler.tuning.problems import Job, Problem
+from akg_compare.compiler.tuning.optimizer import Chosen
+from akg_compare.compiler.tuning.problems import Job
+from akg_compare.compiler.tuning.trials import Problem
 from akg_compare.errors import TargetError
 from akg_compare.runtime.targets import Target
+from akg_compare.runtime.worker import CrashError, NotTakenError, Worker
 
-# Both include starting a worker, which imports TVM.
-BUILD_SECONDS, RUN_SECONDS = 120, 60
-_CONNECT_SECONDS = 5
+BUILD_SECONDS, RUN_SECONDS = 120.0, 60.0
+# A remote trial may have to wait for its device.
+_QUEUE_SECONDS = 600
 _MOST_BUILDERS = 4
+# Each library that a worker has run leaves its threads there.
+_RUNS_A_WORKER = 32
+_PACKAGE = "akg_compare.compiler.tuning"
+BUILD = f"{_PACKAGE}.candidates:build"
 
+T = TypeVar("T")
+R = TypeVar("R")
 # An RPC tracker's host and port, and the key that its devices registered under.
 Tracker = tuple[str, int, str]
 
@@ -32,8 +34,8 @@ class Built(NamedTuple):
     """A candidate's library, or why it has none."""
 
     job: Job
-    choices: dict[str, int]
-    path: str
+    choices: Chosen
+    library: bytes
     error: str | None = None
 
 
@@ -46,103 +48,91 @@ class Measurement(NamedTuple):
 
 
 class Bench:
-    """A candidate that crashes or hangs only fails its own trial."""
+    """Its workers are its own, so that other threads can go on compiling."""
 
-    def __init__(self, tracker: Tracker | None) -> None:
-        _share_imports()
-        self.devices = _servers(tracker) if tracker else 1
-        hooks = {"f_alloc_argument": lambda *_: [], "f_run_evaluator": _evaluate}
-        # MetaSchedule's builder would start its workers again for each batch.
-        workers = min(len(os.sched_getaffinity(0)), _MOST_BUILDERS)
-        self._builders = PopenPoolExecutor(workers, BUILD_SECONDS)
-        if tracker is None:
-            self._runner = runner.LocalRunner(timeout_sec=RUN_SECONDS, **hooks)
-        else:
-            config = runner.RPCConfig(*tracker, session_timeout_sec=RUN_SECONDS)
-            self._runner = runner.RPCRunner(config, max_workers=self.devices, **hooks)
+    def __init__(self, tracker: Tracker | None = None) -> None:
+        self._tracker, self._ends, self._is_closed = tracker, contextlib.ExitStack(), False
+        self._idle: dict[str, list[Worker]] = {"tvm": [], "numpy": []}
+        self.devices, self._runs = 1, 0
 
-    def build(self, requests: Sequence[tuple[Job, Target, dict[str, int]]]) -> list[Built]:
-        futures = [self._builders.submit(candidates.build, job.step, *r) for job, *r in requests]
-        built = []
-        for (job, _, choices), future in zip(requests, futures, strict=True):
-            error = future.exception()
-            built.append(
-                Built(job, choices, "" if error else future.result(), error and repr(error))
-            )
-        return built
+    def __enter__(self) -> "Bench":
+        if self._tracker:
+            with contextlib.ExitStack() as on_failure:
+                on_failure.push(self)
+                count = f"{_PACKAGE}.remote:count_devices"
+                self.devices = self._call("tvm", RUN_SECONDS, count, self._tracker)
+                on_failure.pop_all()
+        return self
 
-    def run(self, built: Sequence[Built], together: bool = False) -> Iterator[Measurement]:
-        """Time and check each candidate: in turn, or `together` on all the remote devices."""
-        started = (self._start(each, each.job.problems) for each in built)
-        return map(_measurement, built, list(started) if together else started)
+    def __exit__(self, *_: object) -> None:
+        self._is_closed = True
+        self._ends.close()
+
+    def choices(self, job: Job, target: Target) -> tuple[Chosen, dict[str, list[int]]]:
+        """Return the choices that the default schedule takes, and those that it offers."""
+        function = f"{_PACKAGE}.candidates:default_choices"
+        return self._call("tvm", BUILD_SECONDS, function, job.step.signature, target)
+
+    def build(self, requests: Sequence[tuple[Job, Target, Chosen]]) -> list[Built]:
+        def built(job: Job, target: Target, choices: Chosen) -> Built:
+            try:
+                library = self._call("tvm", BUILD_SECONDS, BUILD, job.step, target, choices)
+            except TargetError as error:
+                return Built(job, choices, b"", str(error))
+            return Built(job, choices, library)
+
+        builders = min(len(os.sched_getaffinity(0)), _MOST_BUILDERS)
+        return [*_in_threads(builders, lambda request: built(*request), requests)]
+
+    def run(self, built: Sequence[Built]) -> Iterator[Measurement]:
+        """Time and check each candidate, one at a time on each device."""
+        return _in_threads(self.devices, lambda n: self._measure(n, n.job.problems), built)
 
     def seconds(self, built: Built) -> float:
         """Time a candidate once more."""
-        return _measurement(built, self._start(built, built.job.problems[:1])).seconds
+        return self._measure(built, built.job.problems[:1]).seconds
 
-    def close(self) -> None:
-        self._builders.shutdown()
-        self._runner.pool.shutdown()
-
-    def _start(self, built: Built, tasks: Sequence[Problem]) -> runner.RunnerFuture | None:
+    def _measure(self, built: Built, tasks: Sequence[Problem]) -> Measurement:
         if built.error:
-            return None
-        self._runner.f_run_evaluator = functools.partial(_evaluate, tasks)
-        return self._runner.run([runner.RunnerInput(built.path, "cpu", [])])[0]
+            return Measurement(math.inf, error=built.error)
+        try:
+            if self._tracker:
+                request = built.library, tasks, self._tracker, RUN_SECONDS
+                limit = RUN_SECONDS + _QUEUE_SECONDS
+                figures = self._call("tvm", limit, f"{_PACKAGE}.remote:solve", *request)
+            else:
+                self._runs, solve = self._runs + 1, f"{_PACKAGE}.trials:solve"
+                if self._runs % _RUNS_A_WORKER == 0 and self._idle["numpy"]:
+                    self._idle["numpy"].pop().close()
+                figures = self._call("numpy", RUN_SECONDS, solve, built.library, tasks)
+        except TargetError as error:
+            return Measurement(math.inf, error=str(error))
+        return Measurement(figures[0], tuple(figures[1:]))
+
+    def _call(self, library: str, seconds: float, *request: object) -> Any:
+        """Call a function in an idle worker that has imported the library, or in a new one."""
+        idle, timed = self._idle[library], (f"{_PACKAGE}.trials:within", (seconds, *request))
+        worker = None
+        try:
+            # There may be none, and one that has crashed or been idle for long takes no request.
+            with contextlib.suppress(IndexError, NotTakenError):
+                return (worker := idle.pop()).call(*timed)
+            if self._is_closed:
+                raise TargetError("the search was stopped")
+            worker = self._ends.enter_context(contextlib.closing(Worker(library)))
+            return worker.call(*timed)
+        except CrashError as error:
+            if error.status == -signal.SIGALRM:
+                raise TargetError(f"it did not end within {seconds:g} s") from None
+            raise
+        finally:
+            idle += [worker] if worker else []
 
 
-def _measurement(built: Built, future: runner.RunnerFuture) -> Measurement:
-    result = future and future.result()
-    if error := built.error or result.error_msg:
-        return Measurement(math.inf, error=str(error).strip().splitlines()[-1])
-    seconds, *answers = (float(each.value) for each in result.run_secs)
-    return Measurement(seconds, tuple(answers))
-
-
-def _share_imports() -> None:
-    """Have TVM's workers start as this process did: with our package, and with no slow import."""
-    hiding = Path(tempfile.mkdtemp())
-    for slow in ("torch", "ml_dtypes"):
-        (hiding / f"{slow}.py").write_text("raise ImportError")
-    (hiding / "akg_compare").symlink_to(Path(__file__).parents[2])
-    os.environ["PYTHONPATH"] = os.pathsep.join([str(hiding), *sys.path])
-
-
-def _servers(tracker: Tracker) -> int:
+def _in_threads(count: int, function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """An interrupt does not wait for the threads, which end when their workers are closed."""
+    pool = ThreadPoolExecutor(count)
     try:
-        # TVM's own attempt leaves a thread behind that prints a traceback.
-        socket.create_connection(tracker[:2], _CONNECT_SECONDS).close()
-        config = runner.RPCConfig(*tracker, session_timeout_sec=_CONNECT_SECONDS)
-        servers = config.count_num_servers()
-    except (OSError, ValueError) as error:
-        raise TargetError(
-            f"no RPC tracker answers at {tracker[0]}:{tracker[1]} "
-            f"({str(error).splitlines()[0]}); start one with `python -m tvm.exec.rpc_tracker`"
-        ) from None
-    if not servers:
-        raise TargetError(
-            f"the tracker has no device with the key {tracker[2]!r}; start `python -m "
-            "tvm.exec.rpc_server` on one, with --tracker and --key"
-        )
-    return servers
-
-
-def _evaluate(tasks: Sequence[Problem], *arguments: Any) -> list[float]:
-    # A remote runner passes its session first.
-    module, device, _, _ = arguments[-4:]
-    return solve(tasks, module, device)
-
-
-def solve(
-    tasks: Sequence[Problem], module: tvm.runtime.Module, device: tvm.runtime.Device
-) -> list[float]:
-    """Return a candidate's seconds on a timed problem, and a checksum for each of the others."""
-    figures = []
-    for task in tasks:
-        numbers, samples = (tvm.runtime.tensor(each, device) for each in task[:2])
-        module["trial"](numbers, samples)
-        status, is_timed, nanoseconds = numbers.numpy()[:3].tolist()
-        if status:
-            raise RuntimeError(f"the candidate failed with status {status}")
-        figures.append(nanoseconds / 1e9 if is_timed else task.checksum(samples.numpy()))
-    return figures
+        yield from pool.map(function, items)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -1,26 +1,30 @@
 """Builds a candidate schedule into a library that `trial.c` can time."""
 
 import itertools
-import os
-import tempfile
 from pathlib import Path
 
 import tvm_ffi.libinfo
 
-from akg_compare.compiler import building
+from akg_compare.compiler import building, pipeline
 from akg_compare.compiler.codegen import linking
 from akg_compare.compiler.export.library import launcher
 from akg_compare.ir.plan import encoding, launching
 from akg_compare.ir.plan.commands import Command
-from akg_compare.ir.plan.steps import Step
+from akg_compare.ir.plan.steps import Signature, Step
 from akg_compare.runtime.targets import Target
+from akg_compare.schedules.choices import Choices
 
 
-def build(step: Step, target: Target, choices: dict[str, int]) -> str:
-    """Return the path of a library in the temporary folder, which goes when the search ends.
+def default_choices(
+    signature: Signature, target: Target
+) -> tuple[dict[str, int], dict[str, list[int]]]:
+    """Return the choices that the default schedule takes, and those that it offers."""
+    pipeline.run(signature, pipeline.Options(target, choices := Choices({}, target)), "schedule")
+    return choices.taken, choices.offered
 
-    It has a real call's commands, with every number left for a problem to give.
-    """
+
+def build(step: Step, target: Target, choices: dict[str, int]) -> bytes:
+    """Return a library with a real call's commands, and every number left for a problem to give."""
     code, launch = building.generate(step.signature, target, choices)
     work, is_cuda = step.work, target.kind == "cuda"
     counted = work.inputs + work.outputs, work.outputs, work.scalars, step.arguments, range(3)
@@ -39,7 +43,4 @@ def build(step: Step, target: Target, choices: dict[str, int]) -> str:
     trial = Path(__file__).with_name("trial.c").read_text()
     flags = [f"-DON_GPU={int(is_cuda)}", *(f"-I{n}" for n in tvm_ffi.libinfo.include_paths())]
     sources = {"candidate.h": entry, "trial.c": trial}
-    descriptor, path = tempfile.mkstemp(".so")
-    with os.fdopen(descriptor, "wb") as file:
-        file.write(linking.link(target.machine, [] if is_cuda else [code], sources, flags))
-    return path
+    return linking.link(target.machine, [] if is_cuda else [code], sources, flags)

@@ -2,7 +2,6 @@
 
 import ctypes
 import math
-import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from akg_compare import dtypes
+from akg_compare.compiler.tuning.trials import Problem
 from akg_compare.frontend.dispatch.runner import Runner
 from akg_compare.frontend.signatures import Call
 from akg_compare.ir.ops import Op
@@ -32,28 +32,6 @@ _PAGE, _MISALIGNMENT = 4096, 16
 # The last two extents. Between them they end inside the first and a later tile of every schedule.
 _RAGGED = ((3, 5), (37, 8209), (2053, 67))
 _SPECIAL = (0.0, -0.0, 1.0, -1.0, 0.1, math.inf, -math.inf, math.nan, 1e-45, 5e-324, 65504.0, 1e300)
-
-
-class Problem(NamedTuple):
-    """`numbers` and `samples` are the arguments of `trial.c`.
-
-    A result is a slice of the samples, the bytes in a number, and the largest that is not a NaN.
-    """
-
-    numbers: np.ndarray
-    samples: np.ndarray
-    results: list[tuple[slice, int, int]]
-
-    def checksum(self, samples: np.ndarray) -> float:
-        """Sum up the results that a trial left in a copy of the samples."""
-        checksum = 0
-        for where, size, largest in self.results:
-            values = samples[where].view(f"u{size}").copy()
-            # Which NaN comes out depends on the order of an instruction's operands.
-            values[values << 1 >> 1 > largest] = np.iinfo(values.dtype).max
-            checksum = zlib.crc32(values.tobytes(), checksum)
-        # A runner returns float32 figures.
-        return float(checksum % 2**24)
 
 
 class Job(NamedTuple):

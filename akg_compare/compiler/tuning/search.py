@@ -1,66 +1,95 @@
-"""The searches, in a worker: try candidates, keep those that are right, and confirm the winner."""
+"""The searches: try candidates, keep those that are right, and confirm the winner."""
 
-import contextlib
 import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
-from akg_compare.compiler.tuning.bench import Bench, Built, Tracker
-from akg_compare.compiler.tuning.evolution import Chosen, Evolution, default_choices
+from akg_compare.compiler.tuning.bench import Bench, Built
+from akg_compare.compiler.tuning.optimizer import Chosen, Optimizer
 from akg_compare.compiler.tuning.problems import Job
 from akg_compare.errors import TargetError
 from akg_compare.runtime import processors
 from akg_compare.runtime.targets import Target
 
-# The cost model learns between batches.
+# The model learns between batches.
 _BATCH = 4
 T = TypeVar("T")
-# The first six fields of a `TuneResult`.
-Found = tuple[float, float, Chosen, Chosen, int, int]
 
+# The finalists are timed this many times more, and after that the faster half, down to one.
 _FINALISTS, _FINAL_ROUNDS = 4, 3
 # By chance alone, a schedule no faster than the default wins this often 2% of the time.
-_PAIRED_RUNS, _WINS_NEEDED, _LEAST_GAIN = 9, 8, 1.03
+_PAIRED_RUNS, _WINS_NEEDED = 9, 8
+# A machine's defaults need more, since they also reach calls that were not timed.
+_LEAST_GAIN, _LEAST_FITTED_GAIN = 1.01, 1.03
+
+
+class Found(NamedTuple):
+    """The fields of a `TuneResult`, for one search."""
+
+    default_seconds: float
+    best_seconds: float
+    default: Chosen
+    best: Chosen
+    trials: int
+    failures: int
+    reason: str
+
+
+class Verdict(NamedTuple, Generic[T]):
+    """The best, the default's seconds and the best's, and why the default stands if it does."""
+
+    best: T
+    default_seconds: float
+    best_seconds: float
+    reason: str = ""
 
 
 def search(
+    bench: Bench,
     job: Job,
     target: Target,
     most_trials: int,
     deadline: float,
     seed: int,
     known: Chosen,
-    tracker: Tracker | None,
     advance: Callable[[int], None],
 ) -> Found:
     """Search a step's schedule. `known` holds an earlier record's choices, to try again.
 
     Only a confirmed winner is the best.
     """
-    choices = default_choices(job.step.signature, target)
-    default, evolution = choices.taken, Evolution(job.step.signature, target, seed)
-    earlier = default | {n: v for n, v in known.items() if v in choices.offered.get(n, ())}
+    default, offered = bench.choices(job, target)
+    optimizer = Optimizer(offered, default, seed)
+    earlier = default | {n: v for n, v in known.items() if v in offered.get(n, ())}
     batch, trials = [default, *[earlier] * (earlier != default)], 0
-    right: list[tuple[float, Built]] = []
-    with contextlib.closing(Bench(tracker)) as bench:
-        while batch:
-            built = bench.build([(job, target, each) for each in batch])
-            for candidate, outcome in zip(built, bench.run(built, together=True), strict=True):
-                if not trials:
-                    expected = outcome
-                if expected.error:
-                    raise TargetError(f"the default schedule could not be tried: {expected.error}")
-                is_right, trials = outcome.answers == expected.answers, trials + 1
-                right += [(outcome.seconds, candidate)] * is_right
-                evolution.tell(candidate.choices, outcome.seconds if is_right else math.inf)
-                advance(1)
-            room = min(max(_BATCH, bench.devices), most_trials - trials)
-            batch = evolution.propose(room) if room > 0 and time.monotonic() < deadline else []
-        ranked = [candidate for _, candidate in sorted(right[1:], key=lambda each: each[0])]
-        best, *seconds = winner(bench.seconds, right[0][1], ranked)
-    return seconds[0], seconds[1], default, best.choices, trials, trials - len(right)
+    right: dict[str, Built] = {}
+    while batch:
+        built = bench.build([(job, target, each) for each in batch])
+        for candidate, outcome in zip(built, bench.run(built), strict=True):
+            if not trials:
+                expected = outcome
+            if expected.error:
+                raise TargetError(f"the default schedule could not be tried: {expected.error}")
+            is_right, trials = not outcome.error and outcome.answers == expected.answers, trials + 1
+            right |= {str(candidate.choices): candidate} if is_right else {}
+            optimizer.tell(candidate.choices, outcome.seconds if is_right else math.inf)
+            advance(1)
+        size = max(_BATCH, bench.devices)
+        room = min(size - trials % size, most_trials - trials)
+        batch = optimizer.propose(room) if room > 0 and time.monotonic() < deadline else []
+    failures, usual = trials - len(right), right.pop(str(default))
+    ranked = [right[str(each)] for each in optimizer.ranked() if str(each) in right]
+    if not ranked:
+        reason = "its schedule has no other choices"
+        if failures:
+            reason = "every other candidate crashed, hung or gave a wrong answer"
+        elif any(len(values) > 1 for values in offered.values()):
+            reason = "no other candidate was tried; allow more trials or seconds"
+        return Found(expected.seconds, expected.seconds, default, default, trials, failures, reason)
+    best, before, after, reason = winner(bench.seconds, usual, ranked)
+    return Found(before, after, default, best.choices, trials, failures, reason)
 
 
 class _OutOfTimeError(Exception):
@@ -68,18 +97,24 @@ class _OutOfTimeError(Exception):
 
 
 def fit(
-    jobs: Sequence[Job], target: Target, deadline: float, advance: Callable[[int], None]
+    bench: Bench,
+    jobs: Sequence[Job],
+    target: Target,
+    deadline: float,
+    advance: Callable[[int], None],
 ) -> Found:
     """Fit each default in turn, to the kernels that it changes. Times are geometric means."""
-    with contextlib.closing(Bench(None)) as bench:
-        fitting = _Fitting(bench, jobs, target, deadline)
-        with contextlib.suppress(_OutOfTimeError):
-            for name, values in processors.OFFERED[target.kind].items():
-                fitting.improve(name, values)
-                advance(1)
+    fitting, default = _Fitting(bench, jobs, target, deadline), dict(target.defaults)
+    reason = f"no other value of any number was confirmed to be {_LEAST_FITTED_GAIN - 1:.0%} faster"
+    try:
+        for name, values in processors.OFFERED[target.kind].items():
+            fitting.improve(name, values)
+            advance(1)
+    except _OutOfTimeError:
+        reason = f"the time ran out at {name}, before any gain was confirmed; allow more seconds"
     seconds = statistics.geometric_mean(each.seconds for each in fitting.expected)
-    counts = fitting.trials, fitting.failures
-    return seconds, seconds / fitting.gain, dict(target.defaults), fitting.best, *counts
+    counts, reason = (fitting.trials, fitting.failures), reason * (fitting.best == default)
+    return Found(seconds, seconds / fitting.gain, default, fitting.best, *counts, reason)
 
 
 class _Fitting:
@@ -111,16 +146,15 @@ class _Fitting:
             return math.prod(map(self._seconds, kernels)) ** (1 / len(places))
 
         if alternatives:
-            self.best[name], before, after = winner(seconds, self.best[name], list(alternatives))
+            verdict = winner(seconds, self.best[name], [*alternatives], _LEAST_FITTED_GAIN)
+            self.best[name], before, after, _ = verdict
             self.gain *= (before / after) ** (len(places) / len(self._jobs))
             for place, kernel in alternatives.get(self.best[name], {}).items():
                 self._kernels[place] = kernel
 
     def _requests(self, defaults: Chosen) -> list[tuple[Job, Target, Chosen]]:
         target = self._target._replace(defaults=tuple(defaults.items()))
-        return [
-            (job, target, default_choices(job.step.signature, target).taken) for job in self._jobs
-        ]
+        return [(job, target, self._bench.choices(job, target)[0]) for job in self._jobs]
 
     def _seconds(self, kernel: Built) -> float:
         self._check_time()
@@ -131,24 +165,41 @@ class _Fitting:
             raise _OutOfTimeError
 
 
-def winner(timer: Callable[[T], float], default: T, ranked: Sequence[T]) -> tuple[T, float, float]:
-    """Return the best, the default's seconds and the best's, all timed afresh and in turns.
+def winner(
+    timer: Callable[[T], float], default: T, ranked: Sequence[T], least_gain: float = _LEAST_GAIN
+) -> Verdict[T]:
+    """Time the first of `ranked` afresh and in turns, and then the best against the default.
 
     The lowest of many timings is partly luck, so `ranked` only names the finalists.
     """
-    finalists = [*ranked[:_FINALISTS], default]
-    *medians, usual = map(statistics.median, _interleaved(timer, finalists, _FINAL_ROUNDS))
-    if min(medians, default=math.inf) >= usual:
-        return default, usual, usual
-    challenger = finalists[medians.index(min(medians))]
-    theirs, own = _interleaved(timer, [default, challenger], _PAIRED_RUNS)
+    finalists = [(list[float](), each) for each in ranked[:_FINALISTS]]
+    while len(finalists) > 1:
+        more = interleaved(timer, [each for _, each in finalists], _FINAL_ROUNDS)
+        for (times, _), new in zip(finalists, more, strict=True):
+            times += new
+        finalists.sort(key=lambda each: statistics.median(each[0]))
+        del finalists[(len(finalists) + 1) // 2 :]
+    theirs, own = interleaved(timer, [default, challenger := finalists[0][1]], _PAIRED_RUNS)
     usual, best = statistics.median(theirs), statistics.median(own)
     wins = sum(mine < other for mine, other in zip(own, theirs, strict=True))
-    is_confirmed = wins >= _WINS_NEEDED and best * _LEAST_GAIN < usual < math.inf
-    return (challenger, usual, best) if is_confirmed else (default, usual, usual)
+    if not best < usual < math.inf:
+        reason = "no other candidate was faster when timed again"
+    elif best * least_gain >= usual:
+        reason = (
+            f"the best other candidate was only {usual / best - 1:.1%} faster, "
+            f"and a record needs over {least_gain - 1:.0%}"
+        )
+    elif wins < _WINS_NEEDED:
+        reason = (
+            f"the best other candidate seemed {usual / best - 1:.0%} faster, but won only {wins} "
+            f"of {_PAIRED_RUNS} timings, and a record needs {_WINS_NEEDED}; tune on an idle machine"
+        )
+    else:
+        return Verdict(challenger, usual, best)
+    return Verdict(default, usual, usual, reason)
 
 
-def _interleaved(
+def interleaved(
     timer: Callable[[T], float], candidates: Sequence[T], rounds: int
 ) -> list[list[float]]:
     times: list[list[float]] = [[] for _ in candidates]

@@ -1,4 +1,4 @@
-/* The entry through which MetaSchedule's runners, local or remote, try one candidate. */
+/* The entries through which one candidate is tried: here, and by TVM's RPC server. */
 #define _GNU_SOURCE
 #include <stdlib.h>
 #include <string.h>
@@ -79,18 +79,12 @@ static int run_on_device(problem *task, const array *arrays, char *host) {
   return status;
 }
 
-static void *data_of(const TVMFFIAny *tensor) {
-  size_t header = tensor->type_index == kTVMFFITensor ? sizeof(TVMFFIObject) : 0;
-  return ((DLTensor *)((char *)tensor->v_ptr + header))->data;
-}
-
-/* trial(problem, samples): each array is its sample, repeated. Afterwards the sample is its start. */
-AKG_PUBLIC int __tvm_ffi_trial(void *self, const TVMFFIAny *args, int32_t count, TVMFFIAny *result) {
-  problem *task = data_of(args);
+/* Each array is its sample, repeated. Afterwards the sample is its start. */
+AKG_PUBLIC void akg_trial(problem *task, char *samples) {
   const array *arrays = (const array *)(task + 1), *end = arrays + task->arrays;
-  char *samples = data_of(args + 1), *arena;
+  char *arena;
   task->status = OUT_OF_MEMORY;
-  if (posix_memalign((void **)&arena, HUGE_PAGE, task->arena_bytes)) return 0;
+  if (posix_memalign((void **)&arena, HUGE_PAGE, task->arena_bytes)) return;
   /* As NumPy does for its own arrays. */
   madvise(arena, task->arena_bytes, MADV_HUGEPAGE);
   for (const array *each = arrays; each < end; each++)
@@ -100,5 +94,14 @@ AKG_PUBLIC int __tvm_ffi_trial(void *self, const TVMFFIAny *args, int32_t count,
   for (const array *each = arrays; each < end; each++)
     memcpy(samples + each->sample_at, arena + each->at, each->sample_bytes);
   free(arena);
+}
+
+static void *data_of(const TVMFFIAny *tensor) {
+  size_t header = tensor->type_index == kTVMFFITensor ? sizeof(TVMFFIObject) : 0;
+  return ((DLTensor *)((char *)tensor->v_ptr + header))->data;
+}
+
+AKG_PUBLIC int __tvm_ffi_trial(void *self, const TVMFFIAny *args, int32_t count, TVMFFIAny *result) {
+  akg_trial(data_of(args), data_of(args + 1));
   return 0;
 }

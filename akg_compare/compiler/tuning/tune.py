@@ -1,22 +1,20 @@
-"""`tune` and `tune_machine`, in the caller's process: they start a search and store its result."""
+"""`tune` and `tune_machine`: they start a search and store its result."""
 
 import contextlib
 import dataclasses
-import importlib.util
 import inspect
 import math
 import numbers
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from akg_compare import versions
 from akg_compare.api import arithmetic, comparisons, reductions
 from akg_compare.compiler.export.design import numbered
-from akg_compare.compiler.tuning import problems
+from akg_compare.compiler.tuning import problems, search
+from akg_compare.compiler.tuning.bench import Bench, Tracker
 from akg_compare.errors import OptionError, ShapeError, TargetError
 from akg_compare.frontend import signatures
 from akg_compare.frontend.dispatch.function import forget_plans
@@ -28,7 +26,7 @@ from akg_compare.ir.plan.strided import View
 from akg_compare.ir.shapes.dims import Dim, is_integer
 from akg_compare.ir.shapes.spec import Spec
 from akg_compare.progress import progress_bar
-from akg_compare.runtime import cache, driver, processors, records, settings, targets
+from akg_compare.runtime import driver, processors, records, settings, targets
 from akg_compare.runtime.choosing import target_of
 
 DEFAULT_TRIALS = 64
@@ -49,12 +47,26 @@ class TuneResult:
     failures: int
     """Trials that crashed, hung or gave a wrong answer."""
     records: tuple[Path, ...]
-    """The files written. None is, when the default schedule stays the best."""
+    """The files written. None is when the default stands, unless it replaces an earlier record."""
+    reason: str = ""
+    """Why the default stands, if it does."""
+
+    @property
+    def default_stands(self) -> bool:
+        """Whether no other schedule was confirmed to be faster."""
+        return self.best_choices == self.default_choices
 
     @property
     def speedup(self) -> float:
-        """The measured gain over the default schedule; 1.0 if no gain was confirmed."""
-        return self.default_seconds / self.best_seconds
+        """The measured gain over the default schedule; 1.0 if it stands."""
+        return 1.0 if self.default_stands else self.default_seconds / self.best_seconds
+
+    def __str__(self) -> str:
+        trials = f"after {self.trials} trial{'s' * (self.trials != 1)}"
+        trials += f", of which {self.failures} failed"
+        if self.default_stands:
+            return f"The default stands, {trials}{self.reason and ': '}{self.reason}"
+        return f"{self.speedup:.2f}x the default, {trials}"
 
 
 def _budget(trials: int | None, seconds: float | None, seed: int) -> tuple[int, float]:
@@ -77,26 +89,14 @@ def _check_here(machine: targets.Target) -> None:
 
 
 @contextlib.contextmanager
-def _searcher(description: str, total: int) -> Iterator[Callable[..., Any]]:
-    """Yield what calls a function of `search.py` in a worker, and shows its progress."""
-    missing = [n for n in ("cloudpickle", "psutil", "tornado") if not importlib.util.find_spec(n)]
-    if versions.installed("apache-tvm-ffi") not in ("", versions.TUNERS_FFI):
-        missing.append(f"apache-tvm-ffi {versions.TUNERS_FFI}")
-    if missing:
-        raise TargetError(
-            f'tuning needs {missing[0]}; run `pip install ".[tune]"` in a checkout of akg-compare'
-        )
+def _bench(
+    description: str, total: int, tracker: Tracker | None = None
+) -> Iterator[tuple[Bench, Callable[[int], None]]]:
+    """Yield a bench, and what advances the progress bar."""
     # Before the search, so that a folder which cannot be made loses nothing.
     settings.tuning_folder().mkdir(parents=True, exist_ok=True)
-
-    # A worker of its own, so that other threads can go on compiling.
-    with (
-        progress_bar(description, total) as advance,
-        contextlib.closing(cache.compiler().Worker()) as worker,
-    ):
-        yield lambda name, *request: worker.call(
-            f"akg_compare.compiler.tuning.search:{name}", request, advance
-        )
+    with Bench(tracker) as bench, progress_bar(description, total) as advance:
+        yield bench, advance
 
 
 def _store(record: records.Record) -> Path:
@@ -144,28 +144,32 @@ def tune(
     views = [_view(each, call.arrays.get(n)) for n, each in enumerate(call.inputs)]
     planned = plan(call.program, views, _out(out, call, views), on_gpu=machine.kind == "cuda")
     jobs = problems.jobs(call, planned, out is not None)
-    if not jobs:
+    if not jobs and any(0 in each.shape for each in views):
         raise ShapeError("the specs have no elements, so there is nothing to time; give real sizes")
+    if not jobs:
+        reason = "none of its passes has choices that can be timed"
+        return TuneResult(math.nan, math.nan, {}, {}, 0, 0, (), reason)
 
     text = f"{signatures.name_of(function)}({', '.join(map(repr, call.inputs))})"
     found, written = [], []
-    with _searcher("Tuning", min(trials, 8 * DEFAULT_TRIALS)) as run:
+    with _bench("Tuning", min(trials, 8 * DEFAULT_TRIALS), remote) as (bench, advance):
         for number, job in enumerate(jobs, 1):
             share = max(trials // len(jobs), 1), started + seconds * number / len(jobs)
             signature, elements = job.step.signature, job.step.elements
             known = records.choices_for(signature, machine, elements)
-            found.append(
-                run("search", job, processors.fitted(machine), *share, seed, known, remote)
-            )
-            *timings, default, best = found[-1][:4]
+            fitted = processors.fitted(machine)
+            found.append(search.search(bench, job, fitted, *share, seed, known, advance))
+            timings, (default, best) = found[-1][:2], found[-1][2:4]
             # A record that has just lost to the default is replaced by one that chooses nothing.
             if best != default or known:
                 place = records.digest(signature), records.hardware_of(machine), elements
                 choices = best if best != default else {}
                 written.append(_store(records.Record(*place, choices, text, *timings)))
-    default_seconds, best_seconds, defaults, bests, tried, failed = zip(*found, strict=True)
-    times, chosen = (sum(default_seconds), sum(best_seconds)), (numbered(defaults), numbered(bests))
-    return TuneResult(*times, *chosen, sum(tried), sum(failed), tuple(written))
+    before, after, defaults, bests, tried, failed, reasons = zip(*found, strict=True)
+    times, chosen = (sum(before), sum(after)), (numbered(defaults), numbered(bests))
+    by_pass = "; ".join(f"in pass {n}, {each}" for n, each in enumerate(reasons, 1))
+    reason = (reasons[0] if len(set(reasons)) == 1 else by_pass) * all(reasons)
+    return TuneResult(*times, *chosen, sum(tried), sum(failed), tuple(written), reason)
 
 
 def _out(out: object, call: signatures.Call, views: Sequence[View]) -> View | None:
@@ -178,7 +182,7 @@ def _out(out: object, call: signatures.Call, views: Sequence[View]) -> View | No
     return view if runner.can_write_to(view, is_operand=False) else None
 
 
-def _tracker(address: object, key: object) -> tuple[str, int, str] | None:
+def _tracker(address: object, key: object) -> Tracker | None:
     if address is None and key is None:
         return None
     host, _, port = str(address).rpartition(":")
@@ -239,10 +243,8 @@ def tune_machine(target: object = "cpu", *, seconds: float | None = None) -> Tun
         call = signatures.trace(function, [Spec(each.shape, each.dtype) for each in views], {})
         planned = plan(call.program, views, on_gpu=machine.kind == "cuda")
         jobs += problems.jobs(call, planned, has_out)
-    with _searcher("Fitting", len(processors.OFFERED[machine.kind])) as run:
-        found = run("fit", jobs, processors.fitted(machine), deadline)
-    *timings, default, best, trials, failures = found
+    with _bench("Fitting", len(processors.OFFERED[machine.kind])) as (bench, advance):
+        found = search.fit(bench, jobs, processors.fitted(machine), deadline, advance)
     place = processors.MACHINE, processors.hardware_of(machine), 1
-    record = records.Record(*place, best, "the default schedules", *timings)
-    written = (_store(record),) if best != default else ()
-    return TuneResult(timings[0], timings[1], default, best, trials, failures, written)
+    record = records.Record(*place, found.best, "the default schedules", *found[:2])
+    return TuneResult(*found[:6], () if found.reason else (_store(record),), found.reason)

@@ -3,7 +3,6 @@
 import math
 import random
 import tempfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +11,8 @@ from tvm.rpc import server, tracker
 
 import akg_compare as ac
 from akg_compare.cli import main
-from akg_compare.compiler.tuning import bench, candidates, evolution, problems, tune
+from akg_compare.compiler.tuning import bench, candidates, problems, trials, tune
+from akg_compare.compiler.tuning.optimizer import Optimizer
 from akg_compare.compiler.tuning.search import winner
 from akg_compare.frontend import signatures
 from akg_compare.interop.kinds import view_of
@@ -20,7 +20,7 @@ from akg_compare.ir.plan.calls import plan
 from akg_compare.ir.plan.strided import View
 from akg_compare.runtime import processors, records, settings, targets, worker
 from akg_compare.runtime.choosing import target_of
-from tests.compiler.tuning import faults
+from tests.compiler.tuning import faults, given_times
 from tests.plans import steps_of
 
 VECTOR = ac.Spec((1 << 18,), "uint8")
@@ -33,26 +33,19 @@ def own_records(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def search_by(monkeypatch):
-    """Names a function of `faults` that takes the search's place in the worker."""
-    call = worker.Worker.call
+def slow_default(monkeypatch):
+    """Candidates are built, run and checked as usual, but the default takes twice as long."""
+    choices, defaults = bench.Bench.choices, []
 
-    def choose(name):
-        def redirected(self, function, *rest):
-            own = (
-                f"tests.compiler.tuning.faults:{name}"
-                if function.endswith((":search", ":fit"))
-                else function
-            )
-            return call(self, own, *rest)
+    def noted(*request):
+        defaults.append((found := choices(*request))[0])
+        return found
 
-        monkeypatch.setattr(worker.Worker, "call", redirected)
-
-    return choose
+    monkeypatch.setattr(bench.Bench, "choices", noted)
+    monkeypatch.setattr(bench.Bench, "seconds", lambda _, built: 1.0 + (built.choices in defaults))
 
 
-def test_a_poor_default_is_replaced_and_the_winner_is_used(search_by, capsys):
-    search_by("where_the_default_takes_twice_as_long")
+def test_a_poor_default_is_replaced_and_the_winner_is_used(slow_default, capsys):
     assert main(["tune", "less", "uint8:262144", "uint8:262144", "--trials", "4"]) == 0
     assert "2.00x the default, after 4 trials, of which 0 failed" in capsys.readouterr().out
     assert main(["show", "less", "uint8:n", "uint8:n"]) == 0
@@ -61,16 +54,29 @@ def test_a_poor_default_is_replaced_and_the_winner_is_used(search_by, capsys):
     assert np.array_equal(ac.less(a, b), a < b)
 
 
-def test_a_crash_a_hang_and_a_wrong_answer_cost_one_trial_each(search_by):
-    search_by("among_spoilt_candidates")
+def test_a_crash_a_hang_and_a_wrong_answer_cost_one_trial_each(monkeypatch):
+    default, run = ac.compile(ac.less, VECTOR, VECTOR).choices, bench.Bench.run
+
+    def run_impatiently(self, built):
+        for each in built:
+            monkeypatch.setattr(bench, "RUN_SECONDS", 1 if each.choices["run"] == 1024 else 60)
+            outcomes.extend(run(self, [each]))
+            yield outcomes[-1]
+
+    runs, outcomes = iter([1024, 512, 2048, 8192]), []
+    monkeypatch.setattr(Optimizer, "propose", lambda *_: [default | {"run": next(runs)}])
+    monkeypatch.setattr(bench, "BUILD", "tests.compiler.tuning.faults:spoilt_build")
+    monkeypatch.setattr(bench.Bench, "run", run_impatiently)
+    monkeypatch.setattr(bench.Bench, "seconds", lambda _, n: 1 - (n.choices["run"] == 2048) / 2)
     result = ac.tune(ac.less, VECTOR, VECTOR, trials=5)
     assert (result.trials, result.failures) == (5, 3)
     assert result.best_choices["run"] not in faults.FAULTS
+    assert "did not end within 1 s" in outcomes[1].error
+    assert [bool(each.error) for each in outcomes] == [False, True, True, False, False]
 
 
 @pytest.mark.exhaustive
-def test_diff_is_tuned_on_a_remote_device(search_by):
-    search_by("where_the_default_takes_twice_as_long")
+def test_diff_is_tuned_on_a_remote_device(slow_default):
     hub = tracker.Tracker(host="127.0.0.1", port=19190, port_end=19290, silent=True)
     address = f"127.0.0.1:{hub.port}"
     try:
@@ -101,10 +107,8 @@ def test_diff_is_tuned_on_a_remote_device(search_by):
         ac.tune(ac.less, VECTOR, VECTOR, tracker=address, key="board")
 
 
-def test_a_machines_defaults_are_fitted_and_reach_kernels_never_tuned(
-    search_by, monkeypatch, capsys
-):
-    search_by("where_only_a_fine_grain_or_few_threads_are_faster")
+def test_a_machines_defaults_are_fitted_and_reach_kernels_never_tuned(monkeypatch, capsys):
+    monkeypatch.setattr(bench.Bench, "seconds", lambda _, n: 2.0 - (n.choices["grain"] == 48 << 10))
     monkeypatch.setattr(tune, "SUITE", [(ac.less, (View.dense("int8", [999]),) * 2, False)])
     assert main(["tune", "--machine"]) == 0
     assert "2.00x the default" in capsys.readouterr().out
@@ -130,7 +134,7 @@ def wins(true_seconds):
 
     default, lucky = [1.0], [[true_seconds]] * 3
     verdicts = (winner(noisy(random.Random(seed)), default, lucky) for seed in range(200))
-    return sum(best is not default for best, _, _ in verdicts)
+    return sum(each.best is not default for each in verdicts)
 
 
 def test_noise_does_not_crown_a_slower_schedule():
@@ -142,11 +146,13 @@ def test_noise_does_not_crown_a_slower_schedule():
 ROW_CALL = ac.less, np.zeros((9, 99), "float32"), np.zeros(99, "float32")
 
 
-def searched(target, seed, cost, trials, call=ROW_CALL):
+def searched(target, seed, cost, most, call=ROW_CALL):
     """Returns the choices that the search tries, when their times are given."""
     signature = steps_of(*call, on_gpu=target.kind == "cuda")[-1].signature
-    search, tried = evolution.Evolution(signature, target, seed), []
-    while len(tried) < trials and (batch := search.propose(4)):
+    default, offered = candidates.default_choices(signature, target)
+    search, tried = Optimizer(offered, default, seed), [default]
+    search.tell(default, cost(default))
+    while len(tried) < most and (batch := search.propose(min(4, most - len(tried)))):
         for choices in batch:
             search.tell(choices, cost(choices))
         tried += batch
@@ -175,6 +181,40 @@ def test_the_search_reaches_a_schedule_that_is_far_from_the_default():
 
     # One draw in 40,000 has all five.
     assert min(map(cost, searched(targets.host(), 0, cost, 64))) == 1
+
+
+@pytest.mark.parametrize("seeds", [2, pytest.param(50, marks=pytest.mark.exhaustive)])
+def test_32_trials_come_near_the_best_of_an_exhaustive_search_on_a_gpu(seeds):
+    cases = [(kernel, seed) for kernel in given_times.CALLS for seed in range(seeds)]
+    tuned, default, drawn = np.array([given_times.over_the_best(*each) for each in cases]).T
+    assert np.mean(tuned <= 1.03) >= 0.8 > 0.5 > np.mean(drawn <= 1.03)
+    assert tuned.mean() < 1.02 < 1.05 < default.mean()
+
+
+@pytest.mark.parametrize(
+    ("times", "noise", "most", "words"),
+    [
+        ([1], 0, 9, "has no other choices"),
+        ([1, 0.5], 0, 1, "no other candidate was tried"),
+        ([1, 1.2, 1.3], 0, 9, "no other candidate was faster"),
+        ([1, 0.995], 0, 9, "only 0.5% faster, and a record needs over 1%"),
+        ([1, 0.6], 0.8, 9, "of 9 timings, and a record needs 8"),
+        ([1, math.inf], 0, 9, "of which 1 failed: every other candidate crashed"),
+    ],
+)
+def test_a_result_says_why_the_default_stands(times, noise, most, words):
+    space = {"run": 0}, {"run": [*range(len(times))]}, np.array(times, float)
+    found = given_times.GivenBench(*space, np.random.default_rng(1), noise).search(most)
+    result = ac.TuneResult(*found[:6], (), found.reason)
+    assert (result.default_stands, result.speedup) == (True, 1)
+    assert str(result).startswith("The default stands, after ")
+    assert words in str(result)
+
+
+def test_a_call_with_nothing_to_time_says_so(capsys):
+    result = ac.tune(lambda x: np.cumsum(x), ac.Spec((99,), "float32"))
+    assert (result.default_stands, result.speedup, result.trials) == (True, 1, 0)
+    assert "none of its passes has choices" in str(result)
 
 
 def jobs_of(function, *operands, has_out=False):
@@ -209,8 +249,7 @@ KERNELS = {
 @pytest.mark.parametrize("kind", KERNELS)
 def test_a_trial_checks_answers_at_several_sizes(kind):
     ((step, tasks),) = jobs_of(*KERNELS[kind])
-    module = tvm.runtime.load_module(candidates.build(step, targets.host(), {}))
-    seconds, *answers = bench.solve(tasks, module, tvm.cpu())
+    seconds, *answers = trials.solve(candidates.build(step, targets.host(), {}), tasks)
     assert seconds > 0
     assert len(set(answers)) == len(tasks) - 1
 
@@ -223,9 +262,7 @@ def test_cuda_candidates_give_the_default_answers(cuda):
         (gpu, {"lanes": 4}),
         (gpu, {"threads": 64}),
     ]:
-        library = worker.call("tests.compiler.tuning.faults:library", step, where, choices)
-        (path := Path(tempfile.mkdtemp(), "library.so")).write_bytes(library)
-        figures.append(bench.solve(tasks, tvm.runtime.load_module(path), tvm.cpu()))
+        figures.append(trials.solve(worker.call(bench.BUILD, step, where, choices), tasks))
     assert figures[0][1:] == figures[1][1:] == figures[2][1:]
     assert all(seconds > 0 for seconds, *_ in figures)
 
