@@ -1,6 +1,10 @@
 """Builds functions of TE tensors as a user of TVM would, and runs them on NumPy arrays."""
 
+import collections
 import math
+import os
+import re
+from unittest import mock
 
 import numpy as np
 import tvm
@@ -8,6 +12,9 @@ import tvm_ffi
 from tvm import te
 
 import akg_compare as ac
+from akg_compare.compiler.codegen import nvrtc
+from akg_compare.runtime import driver
+from akg_compare.te.tir.expressions import all_of, substitute
 from tests import oracle
 
 HOST = {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
@@ -84,6 +91,44 @@ def call(module, inputs, outputs):
     module(*given, *taken)
     for array, tensor in zip(arrays, taken, strict=True):
         array[...] = tensor.numpy()
+
+
+def call_on_cuda(cuda, module, inputs, output, sizes=None):
+    """Launch the kernels that TVM builds of a scheduled module, and return their source."""
+    # Common subexpressions would be worked out on the host, and passed in.
+    as_they_are = tvm.transform.PassContext(config={"tirx.disable_cse_tir": True})
+    with mock.patch.dict(os.environ, TVM_COMPILE_FORCE_FALLBACK="1"), as_they_are:
+        built = tvm.tirx.build(module, {"kind": "cuda", "arch": driver.target_of(0).name})
+    text = "".join(each.inspect_source("cuda") for each in built.imports)
+    ours = "".join(re.findall(r"namespace \w+ \{\n.*?\n\}\n(?=#endif)", text, re.S))
+    tensors = collections.defaultdict(lambda: cuda.put(np.full(5 << 20, 77, "uint8"))[0])
+    given = cuda.put(*inputs, output)
+    tensors.update(zip((each.name for each in module["main"].params), given, strict=True))
+    kernels = re.findall(r'extern "C" __global__ [^;{#]*\{.*?\n\}\n', text, re.S)
+    loops = [n for n in all_of(module["main"].body, tvm.tirx.For) if n.thread_binding is not None]
+    grids = [each.extent for each in loops if each.thread_binding.thread_tag == "blockIdx.x"]
+    for kernel, grid in zip(sorted(kernels, key=_name_in), grids, strict=True):
+        known = {n: tvm.tirx.const(sizes[n.name], n.ty.dtype) for n in all_of(grid, tvm.ir.Var)}
+        blocks = int(tvm.sym.Analyzer().simplify(substitute(grid, known)))
+        head = re.search(rf"{_name_in(kernel)}\((.*?)\)", kernel)
+        taken = [
+            tensors[name].storage.address + tensors[name].offset if is_pointer else sizes[name]
+            for is_pointer, name in re.findall(
+                r"(\*)? (?:__restrict__ )?(\w+?)(?:_ptr)?(?:,|$)", head[1]
+            )
+        ]
+        # Our launcher passes the number of blocks last.
+        source = kernel.replace(head[0], f"kernel({head[1]}, int64_t)")
+        source = nvrtc.PREAMBLE + ours.replace(nvrtc.PREAMBLE, "") + source
+        if blocks:
+            cuda.launch(source, blocks, int(re.search(r"bounds__\((\d+)", kernel)[1]), taken)
+    output[...] = cuda.get(given[-1])
+    assert not cuda.emulator or not cuda.emulator.emulated_take_fault()
+    return text
+
+
+def _name_in(kernel):
+    return re.search(r"main_kernel\w*", kernel)[0]
 
 
 def _empty_like(result):

@@ -22,6 +22,9 @@ const uint64_t *emulated_exchange(uint64_t value);
 void emulated_fault(const char *what);
 float fmaf(float, float, float), fmodf(float, float), floorf(float), truncf(float), sqrtf(float);
 float ceilf(float), nearbyintf(float), fabsf(float), nextafterf(float, float);
+inline float rsqrtf(float a) { return 1 / sqrtf(a); }
+float expf(float), logf(float), tanhf(float), powf(float, float), fmaxf(float, float), fminf(float, float);
+double exp(double), log(double), tanh(double), pow(double, double), fmax(double, double), fmin(double, double);
 double ceil(double), nearbyint(double), fabs(double);
 double fma(double, double, double), fmod(double, double), floor(double), trunc(double), sqrt(double);
 }
@@ -43,6 +46,11 @@ VECTOR(double2, double, 2) VECTOR(longlong2, int64_t, 2) VECTOR(ulonglong2, uint
 
 template <typename T> T min(T a, T b) { return b < a ? b : a; }
 template <typename T> T max(T a, T b) { return a < b ? b : a; }
+// For floats, CUDA's drop a NaN.
+inline float min(float a, float b) { return fminf(a, b); }
+inline float max(float a, float b) { return fmaxf(a, b); }
+inline double min(double a, double b) { return fmin(a, b); }
+inline double max(double a, double b) { return fmax(a, b); }
 template <typename T> T __ldcv(T *at) { return *at; }
 template <typename T> T __ldcg(T *at) { return *at; }
 template <typename T> T __ldg(T *at) { return *at; }
@@ -56,6 +64,10 @@ template <typename T> T __shfl_sync(unsigned, T value, int lane) {
 template <typename T> T __shfl_xor_sync(unsigned all, T value, int by) { return __shfl_sync(all, value, LANE ^ by); }
 template <typename T> T __shfl_up_sync(unsigned all, T value, int by) { return __shfl_sync(all, value, LANE < by ? LANE : LANE - by); }
 template <typename T> T __shfl_down_sync(unsigned all, T value, int by) { return __shfl_sync(all, value, LANE + by > 31 ? LANE : LANE + by); }
+// TVM's reductions pass a width, which is always a warp's.
+template <typename T> T __shfl_sync(unsigned all, T value, int lane, int) { return __shfl_sync(all, value, lane); }
+template <typename T> T __shfl_down_sync(unsigned all, T value, int by, int) { return __shfl_down_sync(all, value, by); }
+inline unsigned __activemask() { return ~0u; }
 #define ACROSS_WARP(name, type, given, step)                    \
   inline type name(unsigned, type value) {                      \
     const uint64_t *all = emulated_exchange(given);             \

@@ -1,6 +1,5 @@
 """`akg_compare.schedules.schedule`, for a user's own TE."""
 
-import collections
 import re
 from functools import partial
 
@@ -10,8 +9,6 @@ import tvm
 from tvm import relax, te
 
 import akg_compare as ac
-from akg_compare.compiler.codegen import nvrtc
-from akg_compare.runtime import driver
 from akg_compare.schedules import schedule
 from tests import expressions, oracle, processes, te_builds
 from tests.api.test_exactness import SEEDS
@@ -215,36 +212,12 @@ def test_on_cuda(cuda, steps):
     a, b = (RNG.integers(0, 9, shape).astype("float32") for shape in ((301, 70), 70))
     expected = np.asarray(steps(oracle, a, b))
     x, y = te.placeholder(a.shape, "float32", "A"), te.placeholder(b.shape, "float32", "B")
-    module = schedule(te.create_prim_func([x, y, made := steps(ac, x, y)]), "cuda")
-    # Common subexpressions would be worked out on the host, and passed in.
-    as_they_are = tvm.transform.PassContext(config={"tirx.disable_cse_tir": True})
-    with pytest.MonkeyPatch.context() as patch, as_they_are:
-        patch.setenv("TVM_COMPILE_FORCE_FALLBACK", "1")
-        built = tvm.tirx.build(module, {"kind": "cuda", "arch": driver.target_of(0).name})
-    text = built.imports[0].inspect_source("cuda")
-    ours = "".join(re.findall(r"namespace \w+ \{\n.*?\n\}\n(?=#endif)", text, re.S))
-    tensors = collections.defaultdict(lambda: cuda.put(np.full(5 << 20, 77, "uint8"))[0])
-    given = cuda.put(a, b, np.full_like(expected, 77))
-    tensors.update(zip(("A", "B", made.op.name), given, strict=True))
-    kernels = sorted(
-        re.findall(r'extern "C" __global__ [^;{]*\{.*?\n\}\n', text, re.S), key=name_in
-    )
-    grids = re.findall(r'thread_binding\((?:T.int64\()?(\d+)\)?, thread="blockIdx', module.script())
-    assert bool(ours) == (steps in (mask, counts, verdict))
+    module = schedule(te.create_prim_func([x, y, steps(ac, x, y)]), "cuda")
+    found = np.full_like(expected, 77)
+    text = te_builds.call_on_cuda(cuda, module, [a, b], found)
+    assert ("namespace akg_" in text) == (steps in (mask, counts, verdict))
     assert "threadIdx.x) < 1)" not in text
-    for kernel, blocks in zip(kernels, grids, strict=True):
-        # Our launcher passes the number of blocks last.
-        source = re.sub(rf"{name_in(kernel)}(\(.*?)\)", r"kernel\1, int64_t)", kernel)
-        names = re.findall(r"\* (?:__restrict__ )?(\w+?)(?:_ptr)?\b", kernel.partition("{")[0])
-        taken = [tensors[name].storage.address + tensors[name].offset for name in names]
-        source = nvrtc.PREAMBLE + ours.replace(nvrtc.PREAMBLE, "") + source
-        cuda.launch(source, int(blocks), int(re.search(r"bounds__\((\d+)", kernel)[1]), taken)
-    oracle.assert_same(cuda.get(given[2]), expected)
-    assert not cuda.emulator or not cuda.emulator.emulated_take_fault()
-
-
-def name_in(kernel):
-    return re.search(r"main_kernel\w*", kernel)[0]
+    oracle.assert_same(found, expected)
 
 
 def test_bad_arguments():

@@ -1,67 +1,137 @@
-"""Shares among threads the blocks of a user's function that no rule recognises."""
+"""Schedules the blocks of a user's function that our own rules do not recognise."""
 
 import contextlib
-import math
 from collections.abc import Sequence
 
-import tvm
 import tvm_ffi
 from tvm import ir, s_tir, tirx
-from tvm.s_tir.schedule import LoopRV, SBlockRV, Schedule
+from tvm.s_tir.schedule import SBlockRV, Schedule
 
-from akg_compare.compiler.user_te.embedding import EMBEDDED, THREADS, for_each
+from akg_compare.compiler.user_te import cpu_loops, cuda_loops, loops
+from akg_compare.compiler.user_te.blocks import block_of, recognised
+from akg_compare.compiler.user_te.embedding import EMBEDDED, for_each
+from akg_compare.compiler.user_te.loops import with_root as with_root
+from akg_compare.ir.ops import Op
 from akg_compare.ir.reductions import Form
+from akg_compare.te import elements
 from akg_compare.te.checks import may_raise
 from akg_compare.te.externs import INDEPENDENT, SCATTERS
 from akg_compare.te.tir.buffers import Buffer, address
-from akg_compare.te.tir.expressions import Expr, all_of, smaller, substitute
+from akg_compare.te.tir.expressions import Expr, all_of, substitute
 from akg_compare.te.tir.statements import Statement, sequence, when
 
 # Inlining copies a stage into each reader, so a stage larger than this is stored instead.
 _INLINED_NODES = 2000
 # TVM's simplifier takes about 16 times as long for each of the first, and twice for the second.
 _NESTED_CONDITIONS, _NESTED_CASTS = 3, 10
-_RUN = 4096
-_THREADS_FROM_ELEMENTS = 1 << 16
+# The most stages in one of dlight's kernels. A layer norm that is written out has about ten.
+_LARGEST_GROUP = 12
 
 
 def schedule(prim_func: tirx.PrimFunc, is_cuda: bool) -> tirx.PrimFunc:
-    """Inline stages where that is cheap, and give the rest threads. Reductions stay serial."""
-    sch = Schedule(prim_func)
-    for block in _open_blocks(sch, is_cuda):
-        if _is_cheap_to_inline(sch, block):
+    """Inline stages where that is cheap, and schedule each of the rest on its own."""
+    root = _inlined(prim_func, is_cuda).body.block
+    nests, temporaries, done = list(tirx.stmt_list(root.body)), list(root.alloc_buffers), []
+    while nests:
+        nest = nests.pop(0)
+        block = block_of(nest)
+        if block is None:
+            # Loops that were written by hand round several blocks keep their order.
+            done.append(cuda_loops.on_one_thread(nest) if is_cuda else nest)
+        elif not _is_open(block, is_cuda):
+            done.append(nest)
+        elif loops.outputs(block):
+            one = _apart(prim_func, [nest], temporaries, [])
+            parts = cuda_loops.in_parts(one) if is_cuda else None
+            made = (parts or (cuda_loops if is_cuda else cpu_loops).schedule(one)).body.block
+            done += tirx.stmt_list(made.body)
+            temporaries += made.alloc_buffers
+            if parts:
+                # The merging of the parts is a reduction like any other.
+                nests.insert(0, done.pop())
+    shared = (s_tir.SBlock, lambda block: _shared_out(block, is_cuda))
+    return with_root(prim_func, tvm_ffi.structural_map(sequence(*done), shared), temporaries)
+
+
+def fused(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """Make one CUDA kernel of each group such as a softmax, before our rules take its stages."""
+    nests, temporaries = list(tirx.stmt_list(func.body.block.body)), func.body.block.alloc_buffers
+    for start, _ in enumerate(nests):
+        for end in range(min(start + _LARGEST_GROUP, len(nests)), start + 1, -1):
+            if kernel := _kernel_of(func, nests[start:end], [*nests[:start], *nests[end:]]):
+                nests[start:end] = [kernel]
+                break
+    body = sequence(*nests)
+    inner = {n for each in all_of(body, s_tir.SBlock) for n in each.alloc_buffers}
+    return with_root(func, body, [each for each in temporaries if each not in inner])
+
+
+def _kernel_of(func: tirx.PrimFunc, group: list[Statement], rest: list[Statement]) -> Statement:
+    """Return an opaque block for nests of which only the last writes what others see, or None."""
+    blocks, temporaries = [*map(block_of, group)], func.body.block.alloc_buffers
+    if not all(each and each.iter_vars and _is_open(each, True) for each in blocks):
+        return None
+    reductions = [nest for nest in group if block_of(nest).init is not None]
+    if not reductions or blocks[-1].init is not None or any(recognised(n, {}) for n in reductions):
+        return None
+    inner = {region.source for each in blocks[:-1] for region in each.writes}
+    # An extern stage lists no regions, but a buffer is a variable wherever it is used.
+    if not inner <= set(temporaries) - {var for each in rest for var in all_of(each, ir.Var)}:
+        return None
+    own, outer = ([n for n in temporaries if (n in inner) is each] for each in (True, False))
+    if not (found := cuda_loops.shared(_inlined(_apart(func, group, outer, own), True))):
+        return None
+    read = dict.fromkeys(n.source for each in blocks for n in each.reads if n.source not in inner)
+    reads, writes = (
+        [tirx.BufferRegion(n, [*map(ir.Range, n.shape)]) for n in buffers]
+        for buffers in (read, [each.source for each in blocks[-1].writes])
+    )
+    root, name = found.body.block, blocks[-1].name_hint
+    block = s_tir.SBlock(
+        [], reads, writes, name, root.body, None, root.alloc_buffers, annotations={EMBEDDED: 1}
+    )
+    return s_tir.SBlockRealize([], True, block)
+
+
+def _apart(
+    func: tirx.PrimFunc, nests: Sequence[Statement], outer: Sequence[Buffer], own: Sequence[Buffer]
+) -> tirx.PrimFunc:
+    """Return some nests as a function, since TVM's rules take only a whole one."""
+    return tirx.PrimFunc([*func.params, *outer], with_root(func, sequence(*nests), own).body)
+
+
+def _inlined(func: tirx.PrimFunc, is_cuda: bool) -> tirx.PrimFunc:
+    sch = Schedule(tvm_ffi.structural_map(func, (s_tir.SBlock, _with_bare_sum)))
+    for block in loops.children(sch):
+        if _is_open(sch.get(block), is_cuda) and _is_cheap_to_inline(sch, block):
             # A result, or a reduction, has to stay.
             with contextlib.suppress(s_tir.ScheduleError):
                 sch.compute_inline(block)
-    for block in _open_blocks(sch, is_cuda):
-        kinds = [axis.iter_type for axis in sch.get(block).iter_vars]
-        loops = zip(sch.get_loops(block), kinds, strict=False)
-        spatial = [loop for loop, kind in loops if kind == 0]
-        if is_cuda:
-            _bind(sch, block, spatial)
-        elif spatial:
-            _cut(sch, spatial)
-    func = sch.mod["main"]
-    steps = [(tirx.For, _shorten), (s_tir.SBlock, lambda block: _shared_out(block, is_cuda))]
-    root = tvm_ffi.structural_map(func.body, steps).block
-    return with_root(prim_func, root.body, root.alloc_buffers)
+    return sch.mod["main"]
 
 
-def with_root(func: tirx.PrimFunc, body: Statement, temporaries: Sequence[Buffer]) -> tirx.PrimFunc:
-    """Return the function with other contents in its root block."""
-    old = func.body.block
-    root = s_tir.SBlock([], [], [], old.name_hint, body, None, temporaries, old.match_buffers)
-    return func.with_body(s_tir.SBlockRealize([], True, root))
+def _with_bare_sum(block: s_tir.SBlock) -> s_tir.SBlock:
+    """Stop hiding the total of our own float sum, so that TVM knows it. Its terms stay hidden."""
+    store = block.body
+    if not (block.init is not None and isinstance(getattr(store, "value", None), tirx.Add)):
+        return block
+    total, dtype = tirx.BufferLoad(store.buffer, store.indices), str(store.buffer.dtype)
+    if dtype != "float64" or not tvm_ffi.structural_equal(
+        [block.init.value, store.value.a],
+        [elements.literal(0, dtype), elements.evaluate(Op.ADD, dtype, dtype, total, total).a],
+    ):
+        return block
+    init, body = (
+        tirx.BufferStore(store.buffer, value, store.indices)
+        for value in (tirx.const(0, dtype), tirx.Add(total, store.value.b))
+    )
+    return s_tir.SBlock(block.iter_vars, block.reads, block.writes, block.name_hint, body, init)
 
 
-def _open_blocks(sch: Schedule, is_cuda: bool) -> list[SBlockRV]:
-    """Return the blocks that may be inlined and given threads."""
-
-    def is_open(block: s_tir.SBlock) -> bool:
-        is_done = EMBEDDED in block.annotations or _has_own_threads(block, is_cuda)
-        return not (is_done or may_raise(block))
-
-    return [each for each in sch.get_child_blocks(sch.get_sblock("root")) if is_open(sch.get(each))]
+def _is_open(block: s_tir.SBlock, is_cuda: bool) -> bool:
+    """Say whether a block may be inlined and given threads."""
+    is_done = EMBEDDED in block.annotations or _has_own_threads(block, is_cuda)
+    return not (is_done or may_raise(block))
 
 
 def _has_own_threads(block: s_tir.SBlock, is_cuda: bool) -> bool:
@@ -109,6 +179,9 @@ def _is_cheap_to_inline(sch: Schedule, block: SBlockRV) -> bool:
     copies = sum(each.same_as(region.source) for each in loads for region in sch.get(block).writes)
     return (
         not (has_words and all_of(body, tirx.Select))
+        and not any(EMBEDDED in each.annotations for each in readers)
+        # That would work each element out many times, and hide the product from its rule.
+        and not any(map(loops.is_matrix_product, readers))
         and len(all_of(body, ir.Expr)) * copies <= _INLINED_NODES
         and _nesting(body, tirx.Select, "condition") < _NESTED_CONDITIONS
         and _nesting(body, tirx.Cast, "value") < _NESTED_CASTS
@@ -122,37 +195,3 @@ def _nesting(body: Statement, kind: type, field: str) -> int:
         inner = (depths[each] for each in all_of(getattr(node, field), kind))
         depths[node] = 1 + max(inner, default=0)
     return max(depths.values(), default=0)
-
-
-def _bind(sch: Schedule, block: SBlockRV, spatial: list[LoopRV]) -> None:
-    if not spatial:
-        loops = sch.get_loops(block)
-        spatial = [sch.add_unit_loop(loops[0] if loops else block)]
-    blocks, threads = sch.split(sch.fuse(*spatial), [None, THREADS])
-    sch.bind(blocks, "blockIdx.x")
-    sch.bind(threads, "threadIdx.x")
-
-
-def _cut(sch: Schedule, spatial: list[LoopRV]) -> None:
-    extents = [sch.get(loop).extent for loop in spatial]
-    is_fixed = all(isinstance(extent, tirx.IntImm) for extent in extents)
-    if is_fixed and math.prod(map(int, extents)) < _THREADS_FROM_ELEMENTS:
-        return
-    *outer, last = spatial
-    if not isinstance(extents[-1], tirx.IntImm) or int(extents[-1]) > _RUN or not outer:
-        outer.append(sch.split(last, [None, _RUN])[0])
-    sch.parallel(sch.fuse(*outer))
-
-
-def _shorten(loop: tirx.For) -> tirx.For:
-    """Turn the guard of a ragged run into its loop's end, so that LLVM sees a plain loop."""
-    realize = loop.body
-    is_guarded = isinstance(getattr(realize, "predicate", None), tirx.LT)
-    if not (loop.kind == tirx.ForKind.SERIAL and is_guarded):
-        return loop
-    terms = tvm.sym.detect_linear_equation(realize.predicate.a, [loop.loop_var])
-    if len(terms) != 2 or not (isinstance(terms[0], tirx.IntImm) and int(terms[0]) == 1):
-        return loop
-    end = smaller(loop.extent, realize.predicate.b - terms[1]).astype(loop.extent.ty.dtype)
-    unguarded = s_tir.SBlockRealize(realize.iter_values, True, realize.block)
-    return tirx.For(loop.loop_var, loop.min, end, loop.kind, unguarded)

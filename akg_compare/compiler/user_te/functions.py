@@ -26,7 +26,7 @@ def schedule(prim_func: tirx.PrimFunc | tvm.IRModule, target: object = "cpu") ->
 
     In a module, such as one from Relax, every TIR function that is not yet scheduled is replaced.
     Elementwise stages and reductions of integers and bools get the schedules that arrays do. Any
-    other loop is shared among threads.
+    other loop gets a rule of dlight's on CUDA, and threads on the CPU.
 
     >>> import tvm
     >>> from akg_compare.schedules import schedule
@@ -55,6 +55,7 @@ def _scheduled(func: tirx.PrimFunc, target: Target) -> tirx.PrimFunc:
             "do not fit a reduction or a selection; call the function on tensors or through "
             "ac.compile, which do"
         )
+    func = fallback.fused(func) if target.kind == "cuda" else func
     root = func.body.block
     nests = tirx.stmt_list(root.body)
     roots, inlined, others = _sorted(nests, set(root.alloc_buffers))
