@@ -52,6 +52,9 @@ def take(capsule: object, /) -> tuple[object, int, bool] | None:
     Returns what calls its deleter in the end, its struct's address, and whether it has a version.
     """
 
+def xla_handlers(planner: Callable[[bytes, int], object], /) -> dict[str, object]:
+    """Return the capsule of XLA's FFI handler for each platform: see `native/xla.c`."""
+
 def set_threads(threads: int, /) -> int: ...
 def limit_threads(threads: int, /) -> int: ...
 def cpu_has(feature: str, /) -> int: ...

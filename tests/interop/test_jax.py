@@ -82,7 +82,7 @@ def test_nothing_is_narrowed_unless_it_is_exact():
     for call in (lambda k: ac.maximum(k, WIDE), third, lambda k: ac.sum(k * 2**29 + 2**29)):
         with pytest.raises(ac.DTypeError, match="jax_enable_x64"):
             call(small)
-        # The values are known only when it runs, where JAX wraps what a callback raises.
+        # The values are known only when it runs, so the error is one of XLA's.
         with pytest.raises(jax.errors.JaxRuntimeError, match=r"DTypeError.*jax_enable_x64"):
             jax.jit(call)(small).block_until_ready()
     for wrap in (lambda f: f, jax.jit):
@@ -123,11 +123,6 @@ def test_what_cannot_be_read_or_written_is_refused():
         ac.isnan(jax.random.key(0))
     with pytest.raises(ac.ShapeError, match=r"input2 of shape \(2,\)"):
         jax.jit(ac.less)(x, x[:2])
-
-
-def test_the_callback_for_other_platforms(monkeypatch):
-    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *given, cpu, default: default(*given))
-    assert jax.jit(lambda x: ac.count(ac.less(x, 2)))(jnp.arange(5.0)) == 2
 
 
 def test_sharded_arrays():

@@ -1,6 +1,6 @@
-"""Registers the custom op when torch is imported, whether before this package or after.
+"""Registers with torch or JAX when it is imported, whether before this package or after.
 
-The first call would be too late: `torch.export.load` and `torch.compile` need it before that.
+The first call would be too late: `torch.compile` and saved programs need it before that.
 """
 
 import importlib
@@ -13,8 +13,9 @@ from typing import Any
 
 from akg_compare import versions
 
-# A module of torch's, and ours that registers with it.
+# A framework's module, and ours that registers with it.
 _WAITING = {
+    "jax": "akg_compare.api.frameworks.jax_calls",
     "torch": "akg_compare.api.frameworks.torch_op",
     "torch._dynamo": "akg_compare.api.frameworks.torch_compile",
 }
@@ -35,9 +36,9 @@ def _register(name: str) -> None:
         elif ours and name == "torch._dynamo":
             importlib.import_module("akg_compare.api.frameworks.torch_entries").refuse()
     except Exception as error:
-        # A release of torch that we do not fit must still import, and run plain calls.
+        # A release that we do not fit must still import, and run plain calls.
         cause = f"akg-compare cannot register with this {name} ({error!r})"
-        warnings.warn(f"{cause}; call it outside torch's tracers", RuntimeWarning, stacklevel=2)
+        warnings.warn(f"{cause}; call it outside its tracers", RuntimeWarning, stacklevel=2)
 
 
 class _Watcher:

@@ -1,10 +1,11 @@
-"""Calls whose results are JAX arrays: at once, or as a callback in what JAX traces.
+"""Calls whose results are JAX arrays: at once, or as a custom call in what JAX traces.
 
 Unless `jax_enable_x64` is set, JAX would cut a 64-bit result to 32 bits without a word. Here a
 kernel narrows it, and checks that no value changed.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
@@ -13,7 +14,9 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from akg_compare import dtypes, versions
-from akg_compare.api.frameworks.staged import Replay, Slot, Staged, stage
+from akg_compare.api.frameworks import xla_plans
+from akg_compare.api.frameworks.staged import Slot, Staged, stage
+from akg_compare.api.frameworks.xla_plans import Buffer
 from akg_compare.errors import DTypeError, TraceError
 from akg_compare.frontend.dispatch.function import Function, Results, Unfinished
 from akg_compare.frontend.tracing import Array
@@ -21,11 +24,8 @@ from akg_compare.interop import gradients, kinds
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.dlpack_tensors import handed_over
 from akg_compare.interop.session import read
-from akg_compare.ir import comparing
-from akg_compare.ir.conversions import convert
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.operands import kind_of
-from akg_compare.ir.reductions import reduce
 from akg_compare.ir.shapes.dims import Shape
 
 
@@ -36,9 +36,7 @@ class _Narrowing(Function):
         return ["the result"]
 
     def trace(self, options: Any, operands: list[Node], shapes: object) -> Results:
-        narrow = convert(wide := operands[0], options)
-        is_same = comparing.equal(convert(narrow, wide.dtype), wide, equal_nan=True)
-        return Results([narrow, reduce("all", is_same)], True)
+        return Results(xla_plans.narrowed(operands[0], options), True)
 
 
 _narrowing = _Narrowing().call
@@ -53,10 +51,7 @@ def _narrowed(result: Array, dtype: str, names: Sequence[str]) -> Array:
         return result
     narrow, is_exact = _narrowing(dtype, None, result)
     if not read(is_exact):
-        raise DTypeError(
-            f"the {wide} result of {', '.join(dict.fromkeys(names))} has values that JAX's {dtype} "
-            f"cannot hold; set jax_enable_x64, or end a fused function with .astype('{dtype}')"
-        )
+        raise xla_plans.not_held(wide, dtype, names)
     return narrow
 
 
@@ -158,49 +153,43 @@ def _differentiable(staged: Staged, is_users: bool) -> Callable[..., list[jax.Ar
 
 
 def _mappable(staged: Staged) -> Callable[..., list[jax.Array]]:
-    call = jax.custom_batching.custom_vmap(functools.partial(_called_back, staged))
+    call = jax.custom_batching.custom_vmap(functools.partial(_custom_call, staged))
 
     def mapped(_: int, is_mapped: Sequence[bool], *arrays: jax.Array) -> tuple[object, ...]:
+        def turn(parts: dict[int, jax.Array]) -> list[jax.Array]:
+            return call(*(parts.get(at, each) for at, each in enumerate(arrays)))
+
         given = [each.shape[has:] for each, has in zip(arrays, is_mapped, strict=True)]
-        results = _mappable(staged.batched(given, is_mapped))(*arrays)
+        if (batched := staged.batched(given, is_mapped)).loops:
+            results = jax.lax.map(turn, dict(itertools.compress(enumerate(arrays), is_mapped)))
+        else:
+            results = _mappable(batched)(*arrays)
         return results, [True] * len(results)
 
     call.def_vmap(mapped)
     return call
 
 
-def _called_back(staged: Staged, *arrays: jax.Array) -> list[Array]:
-    # A JAX that is too old for this still makes calls that are not traced.
-    from jax.experimental.buffer_callback import buffer_callback
-
-    shapes, replay = staged.shapes([each.shape for each in arrays]), Replay(staged)
-    held = [*map(_held_as, staged.dtypes)]
-    promised = [*map(jax.ShapeDtypeStruct, shapes, map(dtypes.to_numpy, held))]
-    is_direct = len(held) == 1 and held == staged.dtypes
-
-    def fill(_: object, outs: Sequence[Array], *buffers: Array) -> None:
-        outs, buffers = [*map(np.asarray, outs)], (*map(np.asarray, buffers),)
-        for index, parts in replay.turns(buffers) if staged.loops else [((), buffers)]:
-            targets = [each[(*index, ...)] for each in outs]
-            if is_direct:
-                replay.run(parts, targets[0])
-                continue
-            for target, result, dtype in zip(targets, replay.run(parts), held, strict=True):
-                target[...] = _narrowed(result, dtype, staged.program.names)
-
-    def on_copies(*copies: Array) -> list[Array]:
-        outs = [np.empty(each.shape, each.dtype) for each in promised]
-        fill(None, outs, *map(np.asarray, copies))
-        return outs
-
-    results = jax.lax.platform_dependent(
-        *arrays,
-        cpu=buffer_callback(fill, promised),
-        default=functools.partial(jax.pure_callback, on_copies, promised),
+def _custom_call(staged: Staged, *arrays: jax.Array) -> list[Array]:
+    shapes = staged.shapes([each.shape for each in arrays])
+    results = [*map(Buffer, map(_held_as, staged.dtypes), shapes)]
+    rest, slots, operands, buffers = iter(arrays), [], [], []
+    for slot in staged.slots:
+        # XLA keeps a captured array with the program, and on its device.
+        is_captured = isinstance(slot.constant, np.ndarray)
+        slots.append(Slot(slot.kind) if is_captured else slot)
+        if is_captured or slot.constant is None:
+            each = slot.constant if is_captured else next(rest)
+            buffers.append(Buffer(dtypes.name_of(each.dtype), each.shape, is_captured))
+            operands.append(np.asarray(each).ravel().view(np.uint8) if is_captured else each)
+    call = xla_plans.written(Staged(staged.program, tuple(slots), ()), buffers, results)
+    promised = [jax.ShapeDtypeStruct(each.shape, dtypes.to_numpy(each.dtype)) for each in results]
+    # Under `shard_map`, the results would be taken for the same on every device.
+    axes = {axis for each in arrays for axis in _varying_axes(jax.typeof(each))}
+    made = jax.ffi.ffi_call(xla_plans.TARGET, promised)(
+        *(_made_varying(each, axes) for each in operands), call=call
     )
-    # Under `shard_map`, a callback's results would be taken for the same on every device.
-    varying = tuple({axis for each in arrays for axis in _varying_axes(jax.typeof(each))})
-    return [_made_varying(each, varying) if varying else each for each in results]
+    return [_made_varying(each, axes) for each in made]
 
 
 def _varying_axes(kind: jax.core.ShapedArray) -> Iterable[Hashable]:
@@ -208,7 +197,16 @@ def _varying_axes(kind: jax.core.ShapedArray) -> Iterable[Hashable]:
     return kind.manual_axis_type.varying if hasattr(kind, "manual_axis_type") else kind.vma
 
 
-def _made_varying(array: jax.Array, axes: Sequence[Hashable]) -> Array:
+def _made_varying(array: Array, axes: set[Hashable]) -> Array:
+    if not (missing := tuple(axes.difference(_varying_axes(jax.typeof(array))))):
+        return array
     if hasattr(jax.lax, "pcast"):
-        return jax.lax.pcast(array, axes, to="varying")
-    return jax.lax.pvary(array, axes)
+        return jax.lax.pcast(array, missing, to="varying")
+    return jax.lax.pvary(array, missing)
+
+
+# A JAX that is too old for this still makes calls that are not traced.
+if not versions.is_too_old("jax"):
+    for _platform, _handler in xla_plans.HANDLERS.items():
+        _stages = {"instantiate": _handler, "execute": _handler}
+        jax.ffi.register_ffi_target(xla_plans.TARGET, _stages, _platform)

@@ -1,7 +1,7 @@
 """Arithmetic among Python scalars, as commands. It gives Python's answers, or else a status."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -65,7 +65,9 @@ def whole(name: str, *operands: Number) -> Number:
     return _apply(_RULES[name][0], *operands)
 
 
-def translate(program: Program, positions: Sequence[int], given: Sequence[Scalar]) -> list[Number]:
+def translate(
+    program: Program, positions: Sequence[int], given: Sequence[Scalar] | Mapping[int, Scalar]
+) -> list[Number]:
     """Return what kernels see for these SCALAR terms, given the call's arguments."""
     values: dict[int, Scalar] = {}
     for position in reachable(program.terms, positions):
@@ -80,7 +82,7 @@ def translate(program: Program, positions: Sequence[int], given: Sequence[Scalar
             parts = [_real(detail, *operands)] if is_real else _complex(detail, *operands)
             values[position] = Scalar(stays_whole or not dtypes.is_inexact(dtype), *parts)
         else:
-            values[position] = given[term.place] if op is Op.ARGUMENT else _constant(detail)
+            values[position] = given[term.place] if op is Op.ARGUMENT else constant(detail)
     return [values[position].value for position in positions]
 
 
@@ -89,7 +91,8 @@ def _apply(rule: Rule, *operands: Number) -> Number:
     return compute(rule, *operands) if isinstance(rule, Code) else rule(*operands)
 
 
-def _constant(value: object) -> Scalar:
+def constant(value: object) -> Scalar:
+    """Return a Python scalar as commands take it."""
     assert isinstance(value, int | float | complex)
     if not isinstance(value, int):
         parts = (value.real, value.imag)[: 1 + isinstance(value, complex)]

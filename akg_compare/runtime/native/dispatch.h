@@ -102,6 +102,6 @@ PyObject *akg_or_none(PyObject *result);
 typedef PyObject *akg_py_function(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
 akg_py_function akg_py_know_tensors, akg_py_view_tensor, akg_py_with_settings, akg_py_fetch;
 akg_py_function akg_py_dispatcher, akg_py_run, akg_py_queue, akg_py_key, akg_py_overlaps, akg_py_lend;
-akg_py_function akg_py_take;
+akg_py_function akg_py_take, akg_py_xla_handlers;
 
 #endif

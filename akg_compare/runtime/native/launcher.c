@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "workspace.h"
 
@@ -25,6 +26,12 @@ typedef struct {
 
 int akg_cuda_status(int result) {
   return !result ? OK : result == AKG_CUDA_OUT_OF_MEMORY ? OUT_OF_MEMORY : CUDA_FAILED + result;
+}
+
+void *akg_own_huge_pages(void *start, int64_t bytes) {
+  const uintptr_t huge = 2 << 20, skipped = -(uintptr_t)start % huge;
+  if (start && bytes >= (int64_t)(2 * huge)) madvise((char *)start + skipped, (bytes - skipped) / huge * huge, MADV_HUGEPAGE);
+  return start;
 }
 
 static double real(akg_number bits) {
@@ -143,7 +150,7 @@ static int execute(akg_caller *caller, int64_t code, int64_t *operands, int64_t 
   if (code == ALLOCATE || code == SCRATCH) {
     if (code == SCRATCH && !operands[0]) return OK;
     if (queue) return akg_cuda_status(akg_cuda_scratch(queue, operands[0], result));
-    return (*result = (intptr_t)malloc(operands[0] ?: 1)) ? OK : OUT_OF_MEMORY;
+    return (*result = (intptr_t)akg_own_huge_pages(malloc(operands[0] ?: 1), operands[0])) ? OK : OUT_OF_MEMORY;
   }
   if (code == FILL) return fill(queue, operands[0], operands[1], operands[2], operands[3]);
   if (code == READ) return memcpy(result, (void *)operands[0], operands[1]), OK;

@@ -42,6 +42,9 @@ int akg_cuda_status(int result);
 /* Returns `status` if the stream is being captured into a graph. */
 int akg_refuse_capture(const akg_queue *queue, int status);
 
+/* Asks for huge pages, as NumPy does: faulting in small ones takes longer than most kernels. */
+void *akg_own_huge_pages(void *start, int64_t bytes);
+
 static inline int64_t akg_own_bits(double real) {
   return (union { double real; int64_t bits; }){real}.bits;
 }

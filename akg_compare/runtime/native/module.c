@@ -40,6 +40,7 @@ static PyMethodDef methods[] = {
     FAST(overlaps),
     FAST(lend),
     FAST(take),
+    FAST(xla_handlers),
     {"set_threads", set_threads, METH_VARARGS, NULL},
     {"limit_threads", limit_threads, METH_VARARGS, NULL},
     {"cpu_has", cpu_has, METH_VARARGS, NULL},

@@ -1,0 +1,260 @@
+"""XLA's custom call: its declarations, its plans' lives, and its handler for CUDA."""
+
+import concurrent.futures
+import ctypes
+import gc
+import hashlib
+import pickle
+import re
+import subprocess
+import weakref
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import akg_compare as ac
+from akg_compare.api.frameworks import xla_plans
+from akg_compare.runtime import _native
+from tests import backends, gpu_streams, processes
+from tests.interop import calls
+
+jax = pytest.importorskip("jax")
+serialize_executable = pytest.importorskip("jax.experimental.serialize_executable")
+jnp = jax.numpy
+# JAX raises the second from a function that has run before.
+XLA_ERRORS = (jax.errors.JaxRuntimeError, ValueError)
+HERE = Path(__file__).parent
+X, K = np.float32([0.1, 1.5, -3, 4]), np.int32([7, 0, -2, 2**31 - 1])
+
+
+@pytest.fixture(scope="module")
+def xla(tmp_path_factory):
+    """Building it checks our declarations against this jaxlib's."""
+    path = tmp_path_factory.mktemp("xla") / "xla.so"
+    folders = [jax.ffi.include_dir(), Path(_native.__file__).with_name("native")]
+    command = ["g++", "-shared", "-fPIC", "-std=c++17", "-o", path, HERE / "xla_frame.cpp"]
+    subprocess.run([*command, *(f"-I{each}" for each in folders)], check=True)
+    library = ctypes.CDLL(path)
+    library.call.restype = ctypes.c_char_p
+    return library
+
+
+def call_handler(xla, platform, text, operands, results, device=0, stream=0):
+    """Each buffer is an address and a count of elements. Returns the error's message, if any."""
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    handler = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(
+        xla_plans.HANDLERS[platform], None
+    )
+    buffers = np.int64([*operands, *results]).tobytes()
+    counts = len(operands), len(results), device
+    error = xla.call(
+        ctypes.c_void_p(handler), text.encode(), buffers, *counts, ctypes.c_void_p(stream)
+    )
+    return error and error.decode()
+
+
+def calls_in(jaxpr):
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "ffi_call":
+            yield equation
+        elif inner := equation.params.get("call_jaxpr") or equation.params.get("call"):
+            yield from calls_in(inner.jaxpr)
+
+
+def attribute_of(function, *given):
+    """Returns the text of a function's one call, and its results' shapes and dtypes."""
+    (equation,) = calls_in(jax.make_jaxpr(function)(*given).jaxpr)
+    return dict(equation.params["attributes"])["call"], [each.aval for each in equation.outvars]
+
+
+@pytest.fixture
+def on_gpu(xla, cuda):
+    """Queues a traced function's one call as XLA would. Gives what then fetches its results."""
+
+    def queue(function, *given, captured=(), device=0, stream=0):
+        text, promised = attribute_of(function, *given)
+        arrays = [*(np.array(jnp.asarray(each)) for each in given), *captured]
+        results = [np.full(each.shape, 99, each.dtype) for each in promised]
+        held = cuda.put(*arrays, *results, device=device)
+        buffers = [(n.storage.address + n.offset, np.prod(n.shape, dtype=int)) for n in held]
+        parts = buffers[: len(arrays)], buffers[len(arrays) :]
+        if error := call_handler(xla, "CUDA", text, *parts, device, stream):
+            raise RuntimeError(error)
+
+        def fetch():
+            if stream:
+                gpu_streams.call("cuStreamSynchronize", ctypes.c_void_p(stream))
+            assert not cuda.emulator or not cuda.emulator.emulated_take_fault()
+            return [cuda.get(each).tolist() for each in held[len(arrays) :]]
+
+        return fetch
+
+    return queue
+
+
+@pytest.fixture
+def planned(monkeypatch):
+    """Lists a weak reference to what each plan keeps, as it is made."""
+    made, plan = [], xla_plans._plan
+
+    def noted(*call):
+        *native, keep = plan(*call)
+        made.append(weakref.ref(holder := lambda: keep))
+        return *native, holder
+
+    monkeypatch.setattr(xla_plans, "_plan", noted)
+    return made
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+def test_lowering_gives_our_call_and_no_callback(platform):
+    text = jax.jit(ac.less).trace(X, X).lower(lowering_platforms=(platform,)).as_text()
+    assert re.findall(r"custom_call @(\w+)", text) == ["akg_compare"]
+
+
+def test_an_executable_needs_neither_its_function_nor_python(planned):
+    table = np.int64([2**40, 3, 5, 7])
+    compiled = jax.jit(ac.fuse(lambda k, n: ac.less(k, table) & (k > n))).lower(K, 0).compile()
+    table[:] = 0
+    jax.clear_caches(), processes.forget_kernels(), gc.collect()
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        found = pool.map(lambda limit: compiled(K, limit).tolist(), [*range(-4, 9)] * 8)
+        assert [*found] == [[n < 7, n < 0, n < -2, False] for n in range(-4, 9)] * 8
+    assert len(planned) == 1
+
+
+def test_plans_are_bounded_and_come_back(xla, planned):
+    compiled = jax.jit(lambda x: ac.less(x, 1)).lower(X).compile()
+    text, out = attribute_of(lambda x: ac.less(x, 1), X)[0][64:], np.zeros(4, bool)
+    buffers = [(X.ctypes.data, 4)], [(out.ctypes.data, 4)]
+    # Only the start of a digest picks the bucket.
+    start = hashlib.sha256(text.encode()).hexdigest()[:8]
+    for number in range(20):
+        assert not call_handler(xla, "cpu", f"{start}{number:56}{text}", *buffers)
+    assert (len(planned), sum(each() is not None for each in planned)) == (21, 8)
+    assert compiled(X).tolist() == out.tolist() == [True, False, True, False]
+    assert len(planned) == 22
+
+
+def test_a_damaged_call_is_refused(xla):
+    text, result = attribute_of(ac.isnan, X)[0], np.zeros(4, bool)
+    operand, out = [(X.ctypes.data, 4)], [(result.ctypes.data, 4)]
+    later = "0" * 64 + text[64:].replace("[1,", "[99,", 1)
+    for each in (("", operand), (later, operand), (text, []), (text, [(X.ctypes.data, 3)])):
+        assert re.match("FormatError.*damaged", call_handler(xla, "cpu", *each, out))
+
+
+def test_errors_have_our_messages_and_spoil_nothing():
+    divide = jax.jit(lambda a, b: ac.divide(a, b, "floor"))
+    for _ in range(2):
+        with pytest.raises(XLA_ERRORS, match=r"DivisionByZeroError: .* input2 of shape \(4,\)"):
+            divide(K, K).block_until_ready()
+        assert divide(K, K | 1).tolist() == (K // (K | 1)).tolist()
+    small = K.astype("int8")
+    with pytest.raises(XLA_ERRORS, match="ScalarOverflowError"):
+        jax.jit(ac.add)(small, 300).block_until_ready()
+    either = jax.jit(lambda take, k: jax.lax.cond(take, lambda: ac.add(k, 300), lambda: k))
+    assert either(False, small).tolist() == small.tolist()
+    with pytest.raises(XLA_ERRORS, match="input2 is 300, which does not fit int8"):
+        either(True, small).block_until_ready()
+
+
+@pytest.mark.parametrize("has_x64", [False, True])
+def test_traced_scalars_have_pythons_values(has_x64):
+    def check(function, array, *scalars):
+        for each in scalars:
+            assert jax.jit(function)(array, each).tolist() == function(array, each).tolist()
+
+    with backends.jax_x64(has_x64):
+        check(ac.less, K.astype("int8"), -(2**31), -2, 300)
+        check(ac.add, X * np.float32(2.0**-140), -(2.0**-140), np.inf)
+        check(ac.equal, X.astype("complex64") * -1j, -1.5j)
+        check(ac.fuse(lambda k, n: ac.less(k, n * n // 3 - 5)), K, -4, 40000)
+        check(ac.fuse(lambda x, z: ac.equal(x, z * z)), X.astype("complex64"), 2 + 0j)
+        batch = jax.vmap(ac.less, (None, 0))(X, jnp.full(2, 1.0))
+        assert batch.tolist() == [[True, False, True, False]] * 2
+
+
+def test_empty_arrays_and_batches():
+    assert jax.jit(ac.count)(X[:0]) == 0
+    assert jax.jit(ac.less)(X[:0], np.float32([])).shape == (0,)
+    assert jax.vmap(ac.isin, (None, 0))(X, jnp.zeros((0, 2))).shape == (0, 4)
+
+
+def test_a_saved_export_runs_in_a_process_that_traced_nothing(tmp_path):
+    checks = [jax.export.DisabledSafetyCheck.custom_call("akg_compare")]
+    function = jax.jit(lambda k: ac.less(k, np.int64([2**40, 3, -5, 7])))
+    exported = jax.export.export(function, disabled_checks=checks)(K)
+    saved = serialize_executable.serialize(jax.jit(exported.call).lower(K).compile())
+    (tmp_path / "saved").write_bytes(pickle.dumps(saved))
+    code = f"""
+        import pickle, akg_compare, numpy
+        from jax.experimental.serialize_executable import deserialize_and_load
+        loaded = deserialize_and_load(*pickle.load(open({str(tmp_path / "saved")!r}, "rb")))
+        print(loaded(numpy.int32({K.tolist()})).tolist())
+    """
+    assert processes.run_python(code) == "[True, True, False, False]"
+
+
+@pytest.mark.exhaustive
+def test_the_persistent_cache_serves_another_process(tmp_path):
+    code = """
+        import os, jax, akg_compare as ac
+        hits = []
+        jax.monitoring.register_event_listener(lambda name, **_: hits.append("cache_hits" in name))
+        x = jax.device_put(jax.numpy.array([1.0, 2, 3]))
+        hits.clear()
+        limits = map(float, os.environ["LIMITS"])
+        print([jax.jit(lambda x: ac.less(x, n))(x).tolist().count(True) for n in limits], sum(hits))
+    """
+    cache = {"JAX_COMPILATION_CACHE_DIR": tmp_path, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0}
+    assert processes.run_python(code, LIMITS="23", **cache) == "[1, 2] 0"
+    assert processes.run_python(code, LIMITS="432", **cache) == "[3, 2, 1] 2"
+
+
+def test_on_a_gpu_it_is_queued_in_xlas_stream_with_no_wait(on_gpu, cuda):
+    table = np.int64([2**40, 3, 5, 7])
+    function = ac.fuse(lambda x, k, low, n: ac.greater(x, low) & ac.less(k, n) & ac.less(k, table))
+    given, stream = (X, K, 0.1, 8), gpu_streams.new_stream()
+    options = {"captured": [table.view("uint8")], "stream": stream}
+    assert on_gpu(function, *given, **options)() == [[False, True, False, False]]
+    if cuda.emulator:
+        with gpu_streams.paused(stream) as backlog:
+            fetch = on_gpu(function, X, K, -3.5, 7, **options)
+            assert backlog() == 1
+        assert fetch() == [[False, True, True, False]]
+
+
+def test_on_a_gpu_results_are_narrowed_and_errors_are_ours(on_gpu):
+    function = ac.fuse(lambda k, n: ac.sum(ac.divide(k, n - 1, "floor")))
+    assert on_gpu(function, K, -1)() == [(K // -2).sum()]
+    for n, error in ((1, "DivisionByZeroError: "), (2, "DTypeError: .*jax_enable_x64")):
+        with pytest.raises(RuntimeError, match=error):
+            on_gpu(function, K, n)
+
+
+def test_a_gpu_that_is_not_there(xla, cuda):
+    error = call_handler(xla, "CUDA", attribute_of(ac.isnan, X)[0], [], [], device=63)
+    assert error.startswith("TargetError: CUDA")
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    "name", ["views", "a patch", "a reduced selection", "a result of one operand"]
+)
+def test_several_passes_and_results_on_a_gpu(on_gpu, name):
+    given, case = calls.operands(4, 6), {name: calls.FIXED[name]}
+    wanted = [each.tolist() for each in calls.expected(case, *given)[name]]
+    assert on_gpu(case[name][0], *given)() == wanted
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("has_x64", [False, True])
+@pytest.mark.parametrize("scalar", [-2, 300, 1.5])
+@pytest.mark.parametrize("dtype", ["int8", "uint32", "int64", "float16", "float32"])
+def test_traced_scalars_on_a_gpu(on_gpu, dtype, scalar, has_x64):
+    function = ac.fuse(lambda k, n: (ac.less(k, n), ac.equal(n, k)))
+    with backends.jax_x64(has_x64):
+        array = np.asarray(jnp.asarray(np.int16([7, 0, -2, 300]).astype(dtype)))
+        assert on_gpu(function, array, scalar)() == [n.tolist() for n in function(array, scalar)]
