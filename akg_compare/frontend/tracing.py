@@ -19,6 +19,7 @@ from akg_compare.frontend import bytecode
 from akg_compare.frontend.captures import MAX_BYTES, contents
 from akg_compare.frontend.table import words
 from akg_compare.interop import kinds
+from akg_compare.interop.adapter import Place
 from akg_compare.interop.columns.labels import Meeting
 from akg_compare.interop.cupy_arrays import CuPy
 from akg_compare.interop.kinds import Listed
@@ -205,7 +206,12 @@ class Trace:
         is_copied &= not isinstance(array, np.ma.MaskedArray)
         key = id(array), is_copied and contents(array)
         if key not in self._captures:
-            node = self._captures[key] = argument(len(self.shapes), kind_of(array, name))
+            kind = kind_of(array, name)
+            is_scalar = getattr(array, "weak_type", False) is True and not array.shape
+            if is_scalar and self.positions and kinds.place_of(array) is Place.TRACED:
+                # `jax.jit` has made this of a Python scalar, and it counts as one if it is passed.
+                kind = kind_of(np.zeros((), array.dtype).item())
+            node = self._captures[key] = argument(len(self.shapes), kind)
             self.positions[node] = len(self.names)
             if is_copied:
                 self._held.append(array)

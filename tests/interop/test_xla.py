@@ -176,6 +176,15 @@ def test_traced_scalars_have_pythons_values(has_x64):
         assert batch.tolist() == [[True, False, True, False]] * 2
 
 
+@pytest.mark.parametrize(("x", "scalar"), [(np.float16([0.3, 1]), 0.3), (np.int8([100, 1]), 100)])
+def test_a_traced_scalar_that_is_captured_stays_weak(x, scalar):
+    def steps(wrap, x, s):
+        return wrap(lambda t: (t == s, t + s * s, ac.equal(t, s), ac.add(t, s)))(x)
+
+    fused, plain = (jax.jit(steps, static_argnums=0)(f, x, scalar) for f in (ac.fuse, lambda f: f))
+    assert repr(fused) == repr(plain)
+
+
 def test_empty_arrays_and_batches():
     assert jax.jit(ac.count)(X[:0]) == 0
     assert jax.jit(ac.less)(X[:0], np.float32([])).shape == (0,)

@@ -114,11 +114,13 @@ def _plan(call: str, architecture: int) -> tuple[bytes, bytes, bytes, object]:
     rest = zip(operands, sources, strict=True)
     views, addresses, traced = list[View](), list[Number](), dict[int, scalars.Scalar]()
     program, errors = staged.program, list[Exception]()
+    taken = {term.place: term.dtype for term in program.terms if term.op is Op.ARGUMENT}
     for at, ((dtype, _), constant) in enumerate(staged.slots):
         buffer, address = next(rest) if constant is None else (Buffer(dtype, ()), 0)
+        dtype = taken.get(at, buffer.dtype)
         if constant is None and dtype in dtypes.WEAK_DEFAULT:
-            # Reading a scalar back would wait for a GPU. One that `vmap` has batched is unused.
-            if (architecture or buffer.shape) and (loads := _with_loaded(program, at, buffer)):
+            # Reading a scalar back would wait for a GPU.
+            if architecture and (loads := _with_loaded(program, at, buffer)):
                 program, dtype = loads, buffer.dtype
             else:
                 traced[at] = planner.scalar(dtype, buffer.dtype, address)
