@@ -112,10 +112,15 @@ def _lower_intrinsics(kernel: Lowered, options: Options) -> Lowered:
 
 
 def _emit(kernel: Lowered, options: Options) -> Generated:
-    target = kernel.func.attrs["target"]
+    return Generated(emitted(kernel.func), kernel.launch)
+
+
+def emitted(func: tirx.PrimFunc) -> tvm.runtime.Module:
+    """Return the LLVM IR or the CUDA C of a function that is lowered, named and has its target."""
+    name, target = str(func.attrs["global_symbol"]), func.attrs["target"]
     build = tvm.get_global_func(f"target.build.{target.kind.name}")
     with _source_only():
-        return Generated(build(tvm.IRModule({options.name: kernel.func}), target), kernel.launch)
+        return build(tvm.IRModule({name: func}), target)
 
 
 def _ptx(code: Generated, options: Options) -> str:
@@ -157,14 +162,14 @@ PASSES = {
 def run(kernel: Signature | Stages, options: Options, until: str) -> object:
     """Return the result of the named pass."""
     result: object = kernel
-    for each in _passes(options.target, until):
+    for each in passes_up_to(options.target, until):
         result = each.apply(result, options)
     return result
 
 
 def source(kernel: Signature, options: Options, after: str) -> str:
     """Return the kernel as text, after the named pass."""
-    return _passes(options.target, after)[-1].text(run(kernel, options, after))
+    return passes_up_to(options.target, after)[-1].text(run(kernel, options, after))
 
 
 def generate(kernel: Signature | Stages, options: Options) -> Generated:
@@ -174,7 +179,7 @@ def generate(kernel: Signature | Stages, options: Options) -> Generated:
     return code
 
 
-def _passes(target: Target, last: str) -> list[NamedPass]:
+def passes_up_to(target: Target, last: str) -> list[NamedPass]:
     names = [each.name for each in PASSES[target.kind]]
     if last not in names:
         raise OptionError(f"a {target.kind} kernel has no {last!r} source; use {', '.join(names)}")

@@ -34,6 +34,8 @@ class Op(enum.StrEnum):
     CEIL, RINT, SHIFT_LEFT, SHIFT_RIGHT, POPCOUNT = auto(), auto(), auto(), auto(), auto()
     AND, OR, XOR, NOT = auto(), auto(), auto(), auto()
     CAST, BITCAST, SELECT = auto(), auto(), auto()
+    # A user's own expression. The detail is TVM's JSON of it, then of a variable for each operand.
+    TIR = auto()
 
     # A value with the mask of where it met a `Fault`, and a SELECT that can hide that mask.
     CHECKED, WHERE = auto(), auto()

@@ -20,6 +20,8 @@ from akg_compare.te.tir.expressions import Expr, all_of
 CHECKED = "akg.checked."
 # The tag of a copy that waits for gates. Its inputs are those, and then the values.
 GATED = "akg.gated"
+# The attribute of a gate.
+GATE = "akg.gate"
 # The prefix of the packed functions that a stage calls to raise an error.
 RAISE = "akg_compare.raise_"
 
@@ -68,7 +70,7 @@ def gate(name: str, *tests: Expr) -> te.Tensor:
     distinct = (n for at, n in enumerate(tests) if not any(is_same(n, m) for m in tests[:at]))
     once = te.reduce_axis((0, 1), "once")
     failure = tirx.if_then_else(tirx.any(*distinct), _raise(name), 0)
-    return compute((), lambda _: te.sum(failure, axis=once), "gate")
+    return compute((), lambda _: te.sum(failure, axis=once), "gate", attrs={GATE: 1})
 
 
 def gated(tensor: te.Tensor, gates: Sequence[te.Tensor]) -> te.Tensor:

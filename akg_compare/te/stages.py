@@ -3,12 +3,13 @@
 import functools
 from collections.abc import Sequence
 
-from tvm import te
+from tvm import ir, te
 
 from akg_compare.ir.ops import COMPARISONS, Op
 from akg_compare.ir.program import Term
 from akg_compare.te import comparisons, elements, externs
 from akg_compare.te.broadcasting import Value, compute, elementwise
+from akg_compare.te.tir.expressions import substitute
 
 
 def of_term(terms: Sequence[Term], position: int, values: dict[int, Value]) -> Value:
@@ -22,6 +23,9 @@ def of_term(terms: Sequence[Term], position: int, values: dict[int, Value]) -> V
     if op is Op.LOOKUP:
         (keys, *rest), of = map(as_tensor, operands[1:]), terms[positions[0]].dtype
         return externs.lookup(detail, operands[0], of, keys, elements.carrier(dtype), *rest)
+    if op is Op.TIR:
+        value, *own = ir.load_json(detail)
+        return elementwise("own", lambda *n: substitute(value, dict(zip(own, n, strict=True))), *operands)
     if op is Op.SPREAD:
         return elementwise(op.value, lambda value, _: value, *operands)
     source = terms[positions[0]].dtype

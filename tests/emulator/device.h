@@ -94,6 +94,7 @@ inline float max_nanf(float a, float b) { return a != a || b != b ? a + b : a > 
 inline float min_nanf(float a, float b) { return -max_nanf(-a, -b); }
 inline uint64_t __cvta_generic_to_global(const void *at) { return (uint64_t)at; }
 inline void *__cvta_global_to_generic(uint64_t at) { return (void *)at; }
+inline int akg_own_fail(int *flag, int status) { return *flag = status, 0; }
 inline void __threadfence() {}
 #define ATOMIC(name, step) \
   template <typename T> T atomic##name(T *at, T value) { T old = *at; *at = step; return old; }

@@ -48,6 +48,7 @@ __device__ inline float sqrt_approxf(float a) {
 #endif
 __device__ inline float max_nanf(float a, float b) { AKG_EXTREME(max) }
 __device__ inline float min_nanf(float a, float b) { AKG_EXTREME(min) }
+__device__ inline int akg_own_fail(int *flag, int status) { return *flag = status, 0; }
 """
 
 

@@ -11,6 +11,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from akg_compare.compiler.user_te.parts import UserFunction
 from akg_compare.dtypes import SCALAR_TYPES
 from akg_compare.errors import DTypeError, ShapeError
 from akg_compare.ir.ops import Encoding, Op
@@ -54,13 +55,23 @@ class Interface(NamedTuple):
         )
         broadcasts = tuple(n for n in split.relations if symbols_in(n).isdisjoint(split.lengths))
         in_place, can_fail = program.writes_in_place, bool(program.faults)
-        made = cls(tuple(inputs), outputs, is_tuple, in_place, broadcasts, scalars, can_fail)
-        if unbound := symbols_in(shapes) - set(made.size_names):
+        return cls(tuple(inputs), outputs, is_tuple, in_place, broadcasts, scalars, can_fail)._bound()
+
+    @classmethod
+    def of_users(cls, function: UserFunction) -> Interface:
+        """Return the interface of a user's TE."""
+        outputs = tuple(function.arrays[array] for array in function.outputs)
+        made = cls(function.ports, outputs, len(outputs) > 1, False, (), function.program)
+        pairs = tuple(n for n in function.broadcasts if symbols_in(n) <= {*made.size_names})
+        return made._replace(broadcasts=pairs, can_fail=function.can_fail)._bound()
+
+    def _bound(self) -> Interface:
+        if unbound := symbols_in(n.shape for n in self.arrays.values()) - set(self.size_names):
             raise ShapeError(
                 f"no input has {' or '.join(sorted(unbound))} alone as a size, so a call could not "
                 "tell its value; give the whole size a name instead"
             )
-        return made
+        return self
 
     @property
     def arrays(self) -> dict[int, Spec]:

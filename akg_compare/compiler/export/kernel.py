@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import re
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from akg_compare.compiler.export.design import Design, checked
+from akg_compare.compiler.export.design import Design, checked, is_tvms
+from akg_compare.compiler.export.design import read as read_te
 from akg_compare.compiler.export.entry import LibraryRunner
 from akg_compare.compiler.export.folder import Export, check_name, read, write
 from akg_compare.compiler.export.interface import Interface
@@ -34,18 +35,20 @@ _LIBRARY = "akg_compare.compiler.export.library"
 
 
 def compile(
-    function: Callable[..., object],
+    function: Any,
     /,
     *specs: object,
     target: object = "cpu",
     schedule: object = _UNSET,
     **options: object,
 ) -> Kernel:
-    """Compile an operator or a fused function for these inputs.
+    """Compile an operator or a fused function for these inputs, or a function of your own TE.
 
     A name in a spec's shape is a run-time size, and a Python scalar stands for a run-time scalar
     of its type. An array stands for its spec, and its strides get the fastest code. Keywords such
     as `axis` or `tolerance` are fixed in the kernel. `schedule` sets any of the kernel's `choices`.
+    A function from `te.create_prim_func` needs no specs: its kernel takes the inputs and returns
+    the outputs.
 
     >>> kernel = ac.compile(ac.less, ac.Spec(("n",), "float32"), 0.0)
     >>> kernel(np.float32([1, 2, 3]), 2.5)
@@ -53,16 +56,21 @@ def compile(
     >>> ac.compile(ac.less, np.zeros(100, "float32"), 0.0, schedule={"lanes": 8}).choices["lanes"]
     8
     """
-    is_given = schedule is not _UNSET and callable(function)
+    is_given = schedule is not _UNSET and callable(function) and not is_tvms(function)
     if is_given and "schedule" in signatures.signature_of(function).parameters:
         options["schedule"], schedule = schedule, _UNSET
     asked = checked(_UNSET if schedule is None else schedule)
-    call, machine = signatures.trace(function, specs, options), target_of(target)
-    interface = Interface.of(call.program, call.is_tuple, call.ports, machine.kind == "cuda")
-    design = Design(call.program, interface, processors.fitted(machine), call.strides)
+    if is_tvms(function):
+        own, machine = read_te(function, specs, options), target_of(target)
+        name, design = own.name, Design(own, Interface.of_users(own), processors.fitted(machine), {})
+    else:
+        call, machine = signatures.trace(function, specs, options), target_of(target)
+        interface = Interface.of(call.program, call.is_tuple, call.ports, machine.kind == "cuda")
+        design = Design(call.program, interface, processors.fitted(machine), call.strides)
+        name = signatures.name_of(function)
     recorded = [records.choices_for(s.signature, machine, s.elements) for s in design.first_steps]
     design = design._replace(recorded=recorded, asked=asked)
-    name = "ac_" + re.sub("[^A-Za-z0-9]+", "_", signatures.name_of(function)).strip("_")[:48]
+    name = "ac_" + re.sub("[^A-Za-z0-9]+", "_", name).strip("_")[:48]
     return Kernel(_built(name, design), design)
 
 

@@ -1,7 +1,8 @@
 """Builds the library of a compiled kernel: its kernels, their commands, and the C functions."""
 
 import array
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 
 from tvm.runtime import Module
 
@@ -11,29 +12,55 @@ from akg_compare.compiler.codegen import linking, nvrtc
 from akg_compare.compiler.export import header, packed
 from akg_compare.compiler.export.design import Design, numbered
 from akg_compare.compiler.export.interface import Interface
-from akg_compare.ir.plan import commands, encoding, launching, scalars, variants
+from akg_compare.compiler.user_te import foreign
+from akg_compare.compiler.user_te.parts import Theirs
+from akg_compare.ir.plan import commands, encoding, scalars, variants
 from akg_compare.ir.plan.commands import Code, Command, Number, Status, at_most, compute, negation
-from akg_compare.ir.plan.steps import MAX_ELEMENTS
+from akg_compare.ir.plan.launching import Launchable
+from akg_compare.ir.plan.steps import MAX_ELEMENTS, Signature, Step
 from akg_compare.ir.shapes.dims import symbols_in
 from akg_compare.runtime.cache import Binary
 from akg_compare.runtime.targets import Target
 from akg_compare.schedules.choices import Choices
 
 
+class _Kernels:
+    """A library's kernels by their symbols, and the numbers that stand for their addresses."""
+
+    def __init__(self, target: Target) -> None:
+        self._target, self._plain = target, dict[Signature, Launchable]()
+        self.modules, self.addresses = dict[str, Module](), list[Command]()
+
+    def define(self, generate: Callable[[str], Module]) -> Command:
+        symbol = f"akg_kernel{len(self.modules)}"
+        self.modules[symbol] = generate(symbol)
+        self.addresses.append(Command())
+        return self.addresses[-1]
+
+    def of(self, step: Step, choices: Choices | None = None) -> Launchable:
+        """Return a step's kernel. Steps that are alike and have no choices share one."""
+        if choices is None:
+            if step.signature not in self._plain:
+                self._plain[step.signature] = self.of(step, Choices({}, self._target))
+            return self._plain[step.signature]
+        options = pipeline.Options(self._target, choices, f"akg_kernel{len(self.modules)}")
+        module, launch = pipeline.generate(step.signature, options)
+        return Launchable(self.define(lambda _: module), launch)
+
+
 def build(name: str, design: Design) -> Binary:
     """Return the library; and its header, its choices and the values that those could have."""
-    (frame, plan), interface, target = design.planned(), design.interface, design.target
-    firsts, modules, kernels = _choices(design), {}, []
-    for number, step in enumerate(plan.steps):
-        symbol = f"akg_kernel{number}"
-        choices = Choices({}, target) if number % 2 else firsts[number // 2]
-        options = pipeline.Options(target, choices, symbol)
-        modules[symbol], launch = pipeline.generate(step.signature, options)
-        kernels.append(launching.Launchable(Command(), launch))
-    is_cuda = target.kind == "cuda"
-    listed = launching.commands_for(plan, kernels, frame.memory, frame.scalars, is_cuda)
-    encoded = encoding.encode([*frame.numbers, *(kernel.address for kernel in kernels)], listed)
-    source = launcher(modules, target, len(frame.numbers), encoded)
+    (frame, steps, commands_of), interface, target = design.planned(), design.interface, design.target
+    firsts, kernels, is_cuda = _choices(design), _Kernels(target), target.kind == "cuda"
+    launchables: list[Launchable] = []
+    for first, other, choices in zip(steps[::2], steps[1::2], firsts, strict=True):
+        launchables.append(kernels.of(first, choices))
+        # If the strides are known, the kernel for any others would never run.
+        launchables.append(kernels.of(other) if other.condition else launchables[-1])
+    theirs = functools.partial(foreign.launches, target=target, define=kernels.define)
+    listed = [*commands_of(launchables, kernels.of, theirs)]
+    modules, encoded = kernels.modules, encoding.encode([*frame, *kernels.addresses], listed)
+    source = launcher(modules, target, len(frame), encoded)
     source += _function(name, interface, target) + packed.source(name, interface, target)
     # Several exports can share a program: each keeps its symbols to itself and binds to its own.
     public = f"{name}; __tvm_ffi_*; akg_entry; akg_runner; akg_gpu_launcher;"
@@ -42,8 +69,7 @@ def build(name: str, design: Design) -> Binary:
     sources = {"interface.h": text, "library.c": source, "symbols": symbols}
     flags = ["-Wl,--version-script=symbols", f"-Wl,-soname,lib{name}.so"]
     objects = [] if is_cuda else [*modules.values()]
-    taken, offered = zip(*((each.taken, each.offered) for each in firsts), strict=True)
-    about = text, numbered(taken), numbered(offered)
+    about = text, numbered([n.taken for n in firsts]), numbered([n.offered for n in firsts])
     return linking.link(target.machine, objects, sources, flags), about
 
 
@@ -59,10 +85,13 @@ def _choices(design: Design) -> list[Choices]:
 
 def source(design: Design, form: str) -> str:
     """Return the first kernel of each pass as text, after the compiler's pass of this name."""
+    pipeline.passes_up_to(design.target, form)
     texts = []
-    for number, choices in enumerate(_choices(design)):
+    for number, (step, choices) in enumerate(zip(design.first_steps, _choices(design), strict=True)):
         options = pipeline.Options(design.target, choices, f"kernel{number or ''}")
-        texts.append(pipeline.source(design.first_steps[number].signature, options, form))
+        texts.append(pipeline.source(step.signature, options, form))
+    for part in getattr(design.program, "parts", ()):
+        texts += [foreign.source(part, design.target, form)] if isinstance(part, Theirs) else []
     return "\n".join(texts)
 
 

@@ -14,9 +14,12 @@ from tvm import ir, s_tir, tirx
 
 from akg_compare import dtypes
 from akg_compare.ir.conversions import NARROW_FLOATS
+from akg_compare.ir.reductions import Form
 from akg_compare.ir.shapes.dims import Shape, SizeExpr
 from akg_compare.te import elements
 from akg_compare.te.broadcasting import size_of
+from akg_compare.te.checks import GATE, RAISE, may_raise
+from akg_compare.te.externs import SCATTERS
 from akg_compare.te.reductions import PACKS, PADS, STOPS_EARLY, Attributes
 from akg_compare.te.tir.buffers import Buffer
 from akg_compare.te.tir.expressions import Expr, all_of
@@ -50,6 +53,14 @@ class UserBlock(NamedTuple):
     attributes: Attributes = MappingProxyType({})
     # What raises if the sizes that it reduces do not broadcast.
     check: Expr = None
+    # Where it raises, each with the name of its error; or with None, the rows that it selects.
+    masks: tuple[tuple[str | None, "UserBlock"], ...] = ()
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        """Those that it reads."""
+        blocks = self, *(mask for _, mask in self.masks)
+        return [each.buffer for block in blocks for each in block.reads.values()]
 
     @property
     def packs(self) -> bool:
@@ -83,6 +94,49 @@ def recognised(nest: Statement, writers: dict[Buffer, s_tir.SBlock]) -> UserBloc
         return _reduction(extents, block, writers)
     except _UnrecognisedError:
         return None
+
+
+def recognised_with_masks(nest: Statement, writers: dict[Buffer, s_tir.SBlock]) -> UserBlock | None:
+    """Describe also a selection, and a stage that raises: our launcher serves those."""
+    try:
+        if block_of(nest).annotations.get(SCATTERS) == Form.SELECTION.name:
+            return _selection(block_of(nest))
+        if not may_raise(nest):
+            return recognised(nest, writers)
+        extents, block = ({}, block_of(nest)) if is_gate(block_of(nest)) else _axes(nest)
+        _require(isinstance(store := block.body, tirx.BufferStore))
+        value, masks = store.value.b if is_gate(block) else store.value, []
+        _require_whole(store, dict(extents))
+        while _is_call(value, "tirx.if_then_else") and may_raise(value.args[1]):
+            failed, error, value = value.args
+            _require(not all_of(error, ir.TensorLoad))
+            name = all_of(error, ir.StringImm)[0].value.removeprefix(RAISE)
+            masks.append((name, _swept(extents, failed)))
+        return _elementwise(extents, store, value)._replace(masks=tuple(masks))
+    except _UnrecognisedError:
+        return None
+
+
+def is_gate(block: s_tir.SBlock) -> bool:
+    """Say whether a block is one of `checks.gate`."""
+    return GATE in block.annotations
+
+
+def _swept(extents: Extents, value: Expr) -> UserBlock:
+    """Return an expression that is not stored as a block of its own."""
+    unused = tirx.decl_buffer([], value.ty.dtype, "swept")
+    return _elementwise(extents, tirx.BufferStore(unused, value, []), value)
+
+
+def _selection(block: s_tir.SBlock) -> UserBlock:
+    def whole(load: Expr) -> UserBlock:
+        extents = {tirx.Var("axis", "int64"): _wide(size) for size in load.source.shape}
+        return _swept(extents, tirx.BufferLoad(load.source, list(extents)))
+
+    loads = (each for each in all_of(block.body, ir.TensorLoad) if each.source.scope() == "global")
+    mask, values = map(whole, loads)
+    (result,) = (n.buffer for n in all_of(block.body, tirx.BufferStore) if n.buffer.scope() == "global")
+    return values._replace(write=BufferAccess(result, ()), masks=((None, mask),))
 
 
 def _require(holds: object) -> None:

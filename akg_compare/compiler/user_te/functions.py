@@ -1,6 +1,6 @@
 """`schedule`: the kernels that arrays get, inside a user's own function or Relax module."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import tvm
 import tvm_ffi
@@ -58,16 +58,22 @@ def _scheduled(func: tirx.PrimFunc, target: Target) -> tirx.PrimFunc:
     func = fallback.fused(func) if target.kind == "cuda" else func
     root = func.body.block
     nests = tirx.stmt_list(root.body)
-    roots, inlined, others = _sorted(nests, set(root.alloc_buffers))
+    roots, inlined, others = sorted_blocks(nests, set(root.alloc_buffers), recognised)
     kernels = {n: embedded(Fusion(roots[n], inlined), target) for n in sorted(roots)}
     body = sequence(*(nest if n in others else kernels.get(n) for n, nest in enumerate(nests)))
-    used = {n for each in all_of(body, s_tir.SBlock) for n in _reads(each) | _writes(each)}
+    used = buffers_of(body)
     func = fallback.with_root(func, body, [each for each in root.alloc_buffers if each in used])
     return fallback.schedule(func, target.kind == "cuda") if others else func
 
 
-def _sorted(
-    nests: Sequence[Statement], temporaries: set[Buffer]
+def buffers_of(body: Statement) -> set[Buffer]:
+    return {n for each in all_of(body, s_tir.SBlock) for n in _reads(each) | _writes(each)}
+
+
+def sorted_blocks(
+    nests: Sequence[Statement],
+    temporaries: set[Buffer],
+    recognise: Callable[[Statement, dict[Buffer, s_tir.SBlock]], UserBlock | None],
 ) -> tuple[dict[int, UserBlock], dict[Buffer, UserBlock], set[int]]:
     """Return the blocks that get a kernel, those inlined into one, and the places of the rest."""
     raw = [block_of(nest) for nest in nests]
@@ -79,11 +85,11 @@ def _sorted(
     others: set[int] = set()
     readers: dict[Buffer, list[int]] = {}
     for number in reversed(range(len(nests))):
-        block, written = recognised(nests[number], writers), _writes(raw[number])
+        block, written = recognise(nests[number], writers), _writes(raw[number])
         later = [reader for buffer in written for reader in readers.get(buffer, ())]
-        if written and written <= temporaries and not later:
+        if written and written <= temporaries and not later and not may_raise(raw[number]):
             continue
-        is_elementwise = block and not block.combiner and written <= temporaries
+        is_elementwise = block and not (block.combiner or block.masks) and written <= temporaries
         if not block or (is_elementwise and others.issuperset(later)):
             others.add(number)
         elif is_elementwise and others.isdisjoint(later):
@@ -93,7 +99,7 @@ def _sorted(
             roots[number] = block._replace(write=write)
         else:
             roots[number] = block
-        read = [each.buffer for each in block.reads.values()] if block else _reads(raw[number])
+        read = block.buffers if block else _reads(raw[number])
         for buffer in read:
             readers.setdefault(buffer, []).append(number)
     return roots, inlined, others
@@ -124,7 +130,7 @@ def _writes(block: s_tir.SBlock) -> set[Buffer]:
 
 def _only_casts(reduction: UserBlock, reader: UserBlock | None) -> bool:
     """Say whether a block just calls bool the totals of `any` or `all`, which are 0 or 1."""
-    if not (reader and STOPS_EARLY in reduction.attributes and not reader.combiner):
+    if not (reader and STOPS_EARLY in reduction.attributes and not reader.combiner) or reader.masks:
         return False
     is_cast = isinstance(reader.value, tirx.Cast) and isinstance(reader.value.value, ir.Var)
     sides = ([each.indices, each.buffer.shape] for each in (reader.write, *reader.reads.values()))

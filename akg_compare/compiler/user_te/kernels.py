@@ -40,9 +40,7 @@ class Fusion:
         self.root, self.shape = root, root.extents
         rank = len(self.shape)
         axes = [tuple(int(a == b) for b in range(rank + 1)) for a in range(rank)]
-        # These have operands, as nodes do.
-        order: Any = in_order
-        self._values = order([_expanded(root, axes, inlined)])
+        self._values = values_of(root, axes, inlined)
         self._loads = [each for each in self._values if each.block is None]
         accesses = [*(each.access for each in self._loads), root.write]
         self.buffers = [each.buffer for each in accesses]
@@ -112,8 +110,10 @@ class Fusion:
         return kernel
 
 
-def _expanded(root: UserBlock, axes: Sequence[Linear], inlined: dict[Buffer, UserBlock]) -> _Value:
-    """Return the root's value, with each element that it needs found once."""
+def values_of(
+    root: UserBlock, axes: Sequence[Linear], inlined: dict[Buffer, UserBlock]
+) -> list[_Value]:
+    """Return each element that the root's value needs, once and in order, and then that value."""
     known: dict[tuple[Buffer, int], _Value] = {}
     pending = [(top := _Value(root.write, root), root, axes)]
     while pending:
@@ -126,7 +126,9 @@ def _expanded(root: UserBlock, axes: Sequence[Linear], inlined: dict[Buffer, Use
                 if writer:
                     pending.append((known[key], writer, _axes_at(writer, index, len(axes))))
             value.operands.append(known[key])
-    return top
+    # These have operands, as nodes do.
+    order: Any = in_order
+    return order([top])
 
 
 def _composed(index: Linear, at: Sequence[Linear], rank: int) -> Linear:

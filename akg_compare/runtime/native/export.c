@@ -29,8 +29,40 @@ AKG_PUBLIC __typeof__(akg_launch_on_gpu) *akg_gpu_launcher = akg_launch_on_gpu;
 
 int akg_own_launch(const int64_t *list, const akg_number *inputs, const akg_queue *queue) {
   if (queue) return akg_gpu_launcher(list, inputs, queue);
-  return akg_launch(list, &(akg_caller){.inputs = inputs, .run = akg_runner});
+  int status = akg_launch(list, &(akg_caller){.inputs = inputs, .run = akg_runner});
+  /* That is how a function that TVM built says that it got no memory. */
+  return status < 0 ? OUT_OF_MEMORY : status;
 }
+
+/* What the loops that TVM builds take from its runtime: memory, and threads, which are ours. */
+typedef struct { void *barrier; int32_t tasks; } tvm_group;
+typedef int (*tvm_loop)(int task, tvm_group *, void *closure);
+enum { MOST_TVM_TASKS = 256, TVM_ALIGNMENT = 64 };
+static _Thread_local int64_t next_extent;
+
+int32_t akg_own_split(int64_t extent) { return next_extent = extent, 0; }
+int32_t akg_own_fail(_Atomic int32_t *flag, int32_t status) { return *flag = status, 0; }
+
+static int32_t run_tvm_task(int64_t *frame, int64_t task, int64_t tasks) {
+  if (((tvm_loop)frame[0])(task, &(tvm_group){0, tasks}, (void *)frame[1])) frame[2] = -1;
+  return 0;
+}
+
+static int run_tvm_loop(tvm_loop loop, void *closure, int threads) {
+  int64_t frame[] = {(intptr_t)loop, (intptr_t)closure, 0};
+  akg_runner(run_tvm_task, frame, next_extent < MOST_TVM_TASKS ? next_extent : MOST_TVM_TASKS);
+  return frame[2];
+}
+
+static void *allocate_for_tvm(int kind, int device, uint64_t bytes, int code, int bits) {
+  void *made;
+  return posix_memalign(&made, TVM_ALIGNMENT, bytes ?: 1) ? NULL : made;
+}
+
+static int free_for_tvm(int kind, int device, void *made) { return free(made), 0; }
+
+void *__TVMBackendParallelLaunch = run_tvm_loop, *__TVMBackendAllocWorkspace = allocate_for_tvm,
+     *__TVMBackendFreeWorkspace = free_for_tvm;
 
 /* Machine code runs within its own family of GPUs. For a later family the driver compiles PTX. */
 int akg_own_load(akg_gpu *code, const akg_queue *queue, akg_number *kernel) {

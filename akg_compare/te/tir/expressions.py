@@ -27,7 +27,7 @@ def substitute(expression: Expr, values: dict[tirx.Var, Expr]) -> Expr:
     return tvm_ffi.structural_map(expression, (ir.Var, lambda var: values.get(var, var)))
 
 
-def all_of(node: ir.Node, kind: type) -> list[ir.Node]:
+def all_of(node: ir.Node, kind: type | tuple[type, ...]) -> list[ir.Node]:
     """Return the nodes of a kind under `node`, each after those inside it."""
     found: list[ir.Node] = []
     tvm_ffi.structural_walk(node, (kind, found.append))
