@@ -99,13 +99,15 @@ def is_tvms(function: object) -> bool:
     return any(type(each).__module__.partition(".")[0] == "tvm" for each in parts)
 
 
-def read(function: object, specs: Sequence[object], options: Mapping[str, object]) -> UserFunction:
+def read(
+    function: object, specs: Sequence[object], options: Mapping[str, object], is_cuda: bool = False
+) -> UserFunction:
     """Return a user's TE as plain data. They have imported TVM, so that is done here."""
     for name in options:
         raise OptionError(f"a TE function takes no option such as {name}; fix it in the function")
     with no_fork:
         from akg_compare.compiler.user_te import reading
-    return reading.read(function, specs)
+    return reading.read(function, specs, is_cuda)
 
 
 def numbered(passes: Sequence[Mapping[str, T]]) -> dict[str, T]:

@@ -55,7 +55,9 @@ class Interface(NamedTuple):
         )
         broadcasts = tuple(n for n in split.relations if symbols_in(n).isdisjoint(split.lengths))
         in_place, can_fail = program.writes_in_place, bool(program.faults)
-        return cls(tuple(inputs), outputs, is_tuple, in_place, broadcasts, scalars, can_fail)._bound()
+        return cls(
+            tuple(inputs), outputs, is_tuple, in_place, broadcasts, scalars, can_fail
+        )._bound()
 
     @classmethod
     def of_users(cls, function: UserFunction) -> Interface:

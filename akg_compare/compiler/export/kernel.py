@@ -61,8 +61,12 @@ def compile(
         options["schedule"], schedule = schedule, _UNSET
     asked = checked(_UNSET if schedule is None else schedule)
     if is_tvms(function):
-        own, machine = read_te(function, specs, options), target_of(target)
-        name, design = own.name, Design(own, Interface.of_users(own), processors.fitted(machine), {})
+        machine = target_of(target)
+        own = read_te(function, specs, options, machine.kind == "cuda")
+        name, design = (
+            own.name,
+            Design(own, Interface.of_users(own), processors.fitted(machine), {}),
+        )
     else:
         call, machine = signatures.trace(function, specs, options), target_of(target)
         interface = Interface.of(call.program, call.is_tuple, call.ports, machine.kind == "cuda")

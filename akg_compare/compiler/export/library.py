@@ -50,7 +50,11 @@ class _Kernels:
 
 def build(name: str, design: Design) -> Binary:
     """Return the library; and its header, its choices and the values that those could have."""
-    (frame, steps, commands_of), interface, target = design.planned(), design.interface, design.target
+    (frame, steps, commands_of), interface, target = (
+        design.planned(),
+        design.interface,
+        design.target,
+    )
     firsts, kernels, is_cuda = _choices(design), _Kernels(target), target.kind == "cuda"
     launchables: list[Launchable] = []
     for first, other, choices in zip(steps[::2], steps[1::2], firsts, strict=True):
@@ -87,7 +91,9 @@ def source(design: Design, form: str) -> str:
     """Return the first kernel of each pass as text, after the compiler's pass of this name."""
     pipeline.passes_up_to(design.target, form)
     texts = []
-    for number, (step, choices) in enumerate(zip(design.first_steps, _choices(design), strict=True)):
+    for number, (step, choices) in enumerate(
+        zip(design.first_steps, _choices(design), strict=True)
+    ):
         options = pipeline.Options(design.target, choices, f"kernel{number or ''}")
         texts.append(pipeline.source(step.signature, options, form))
     for part in getattr(design.program, "parts", ()):

@@ -7,8 +7,19 @@ from akg_compare import dtypes
 from akg_compare.compiler.user_te.parts import Length, Operand, Ours, Theirs, UserFunction
 from akg_compare.ir.operands import argument
 from akg_compare.ir.plan import calls, commands, launching, variants
-from akg_compare.ir.plan.commands import Code, Command, Found, Listed, Number, Numbers, Status
-from akg_compare.ir.plan.commands import at_most, compute, negation, require
+from akg_compare.ir.plan.commands import (
+    Code,
+    Command,
+    Found,
+    Listed,
+    Number,
+    Numbers,
+    Status,
+    at_most,
+    compute,
+    negation,
+    require,
+)
 from akg_compare.ir.plan.launching import Buffers, Launchable
 from akg_compare.ir.plan.steps import Plan, Step
 from akg_compare.ir.plan.strided import View
@@ -77,7 +88,10 @@ class Assembly:
                 yield from self._place(part.arrays)
                 for array in (each for each in part.arrays if each not in self._dense):
                     yield from self._made_dense(array, build)
-                frame = [*map(self._dense.__getitem__, part.arrays), *map(self._sizes, part.numbers)]
+                frame = [
+                    *map(self._dense.__getitem__, part.arrays),
+                    *map(self._sizes, part.numbers),
+                ]
                 yield from foreign(part, frame)
         yield from self._place(self._function.outputs)
         yield require(negation(sum(self._fallbacks)), Status.NO_ROOM)

@@ -107,7 +107,7 @@ def recognised_with_masks(nest: Statement, writers: dict[Buffer, s_tir.SBlock]) 
         _require(isinstance(store := block.body, tirx.BufferStore))
         value, masks = store.value.b if is_gate(block) else store.value, []
         _require_whole(store, dict(extents))
-        while _is_call(value, "tirx.if_then_else") and may_raise(value.args[1]):
+        while _is_lazy(value) and may_raise(value.args[1]):
             failed, error, value = value.args
             _require(not all_of(error, ir.TensorLoad))
             name = all_of(error, ir.StringImm)[0].value.removeprefix(RAISE)
@@ -135,7 +135,9 @@ def _selection(block: s_tir.SBlock) -> UserBlock:
 
     loads = (each for each in all_of(block.body, ir.TensorLoad) if each.source.scope() == "global")
     mask, values = map(whole, loads)
-    (result,) = (n.buffer for n in all_of(block.body, tirx.BufferStore) if n.buffer.scope() == "global")
+    (result,) = (
+        n.buffer for n in all_of(block.body, tirx.BufferStore) if n.buffer.scope() == "global"
+    )
     return values._replace(write=BufferAccess(result, ()), masks=((None, mask),))
 
 
@@ -201,12 +203,16 @@ def _is_call(node: Expr, name: str) -> bool:
     return isinstance(node, ir.Call) and node.op.name == name
 
 
+def _is_lazy(node: Expr) -> bool:
+    return isinstance(node, ir.Call) and getattr(node.op, "name", "").endswith("if_then_else")
+
+
 def _can_lower(node: Expr) -> bool:
     if not isinstance(getattr(node, "ty", None), ir.PrimType):
         return isinstance(node, ir.Op | ir.StringImm)
     if isinstance(node, ir.Call):
         effect = node.op.get_attr("TCallEffectKind") if isinstance(node.op, ir.Op) else None
-        if effect is None or int(effect) > _PURE or node.op.name.endswith("if_then_else"):
+        if effect is None or int(effect) > _PURE or _is_lazy(node):
             return False
     # float16 may be converted, but only TVM's own pipeline computes in narrow floats.
     operand: Expr = getattr(node, "a", node)

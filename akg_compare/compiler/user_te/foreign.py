@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import tvm
 import tvm_ffi
@@ -19,8 +19,19 @@ from akg_compare.compiler.user_te.ports import is_buffer
 from akg_compare.compiler.user_te.symbols import Symbols
 from akg_compare.errors import TargetError
 from akg_compare.ir.plan import commands, variants
-from akg_compare.ir.plan.commands import Code, Command, Found, Listed, Number, Numbers, Status
-from akg_compare.ir.plan.commands import at_most, compute, negation, require
+from akg_compare.ir.plan.commands import (
+    Code,
+    Command,
+    Found,
+    Listed,
+    Number,
+    Numbers,
+    Status,
+    at_most,
+    compute,
+    negation,
+    require,
+)
 from akg_compare.runtime.targets import Target
 from akg_compare.te.broadcasting import unravel
 from akg_compare.te.checks import RAISE
@@ -95,7 +106,9 @@ def source(part: Theirs, target: Target, form: str) -> str:
         return module.script()
     kernels = (func for name, func in module.functions.items() if name.name_hint != "main")
     texts = (nvrtc.source_of(_on_gpu(func, "kernel")) for func in kernels)
-    return "\n".join(n if form == "cuda" else nvrtc.compile_source(n, target.name).ptx for n in texts)
+    return "\n".join(
+        n if form == "cuda" else nvrtc.compile_source(n, target.name).ptx for n in texts
+    )
 
 
 def _scheduled(part: Theirs, target: Target) -> tirx.PrimFunc:

@@ -119,7 +119,9 @@ class UserFunction(NamedTuple):
         for name, port in zip(self.program.names, self.ports, strict=True):
             if isinstance(port, Spec) and symbols_in(port.shape):
                 cause = f"{name} is {port}, and a named size cannot be timed"
-                raise ShapeError(f"{cause}; give an array or a spec of a typical size for each input")
+                raise ShapeError(
+                    f"{cause}; give an array or a spec of a typical size for each input"
+                )
         fixed = self._replace(arrays=tuple(map(self._sampled, self.arrays)))
         for part in substituted(self.parts, self.samples):
             if isinstance(part, Ours) and not symbols_in(part):

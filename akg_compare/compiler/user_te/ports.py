@@ -27,7 +27,9 @@ def function_of(given: object) -> tirx.PrimFunc:
             given = te.create_prim_func(list(given))
         except (TypeError, ValueError, RuntimeError) as error:
             cause = f"function is a list that TVM refuses: {str(error).strip().splitlines()[-1]}"
-            raise DTypeError(f"{cause}; list every placeholder and scalar, and the outputs") from None
+            raise DTypeError(
+                f"{cause}; list every placeholder and scalar, and the outputs"
+            ) from None
     if isinstance(given, tvm.IRModule):
         if len(given.functions) != 1:
             names = ", ".join(sorted(repr(each.name_hint) for each in given.functions)) or "none"
@@ -137,4 +139,6 @@ def _check_fits(var: tirx.Var, spec: object) -> None:
             raise DTypeError(f"{var.name} is a scalar, but is given as {spec}; give a number")
     elif not (isinstance(spec, Spec) and (spec.dtype, spec.ndim) == (var.dtype, len(var.shape))):
         takes = f"{var.dtype} of rank {len(var.shape)}"
-        raise DTypeError(f"{var.name} is given as {spec}, but the function takes {takes}; give that")
+        raise DTypeError(
+            f"{var.name} is given as {spec}, but the function takes {takes}; give that"
+        )

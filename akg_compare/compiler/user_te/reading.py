@@ -7,10 +7,10 @@ import tvm
 import tvm_ffi
 from tvm import ir, s_tir, tirx
 
-from akg_compare import dtypes
+from akg_compare import dtypes, versions
 from akg_compare.compiler.user_te import foreign, ports
 from akg_compare.compiler.user_te.blocks import UserBlock, block_of, is_gate, recognised_with_masks
-from akg_compare.compiler.user_te.fallback import with_root
+from akg_compare.compiler.user_te.fallback import fused, with_root
 from akg_compare.compiler.user_te.functions import buffers_of, sorted_blocks
 from akg_compare.compiler.user_te.lifting import Lifting
 from akg_compare.compiler.user_te.parts import Length, Ours, Requirement, Theirs, UserFunction
@@ -32,8 +32,9 @@ from akg_compare.te.tir.statements import Statement, sequence
 _ENCODINGS = {"weak_bool": Encoding("truth", "bool"), "weak_float": Encoding("real", "float64")}
 
 
-def read(function: object, specs: Sequence[object]) -> UserFunction:
+def read(function: object, specs: Sequence[object], is_cuda: bool) -> UserFunction:
     """Return a function as plain data. `specs` is empty, or has one for each input."""
+    versions.require_ffi("compiling TE")
     func = ports.function_of(function)
     func = _on_plain_buffers(func, func.params, func.body)
     outputs, symbols = ports.outputs_of(func), Symbols()
@@ -59,7 +60,7 @@ def read(function: object, specs: Sequence[object]) -> UserFunction:
     for var, port in zip(inputs, kinds, strict=True):
         if isinstance(port, Spec):
             ports.check_sizes(var, port, symbols)
-    parts = tuple(reader.parts())
+    parts = tuple(reader.parts(is_cuda))
     made = tuple(map(reader.array_of, outputs))
     names = tuple(each.name for each in inputs)
     return UserFunction(
@@ -111,12 +112,13 @@ class _Reader:
         shape = [larger(self._symbols.size(each), 0) for each in buffer.shape]
         return self.add(buffer, Spec(shape, ports.dtype_of(buffer)))
 
-    def parts(self) -> Iterator[Ours | Theirs | Length]:
+    def parts(self, is_cuda: bool) -> Iterator[Ours | Theirs | Length]:
         func = self._func
         if _is_scheduled(func):
             own = func.with_attr("tirx.is_scheduled", True)
             yield self._theirs(own, [*filter(ports.is_buffer, func.params)])
             return
+        func = fused(func) if is_cuda else func
         temporaries = func.body.block.alloc_buffers
         nests = _ungated(tirx.stmt_list(func.body.block.body))
         roots, inlined, others = sorted_blocks(nests, set(temporaries), recognised_with_masks)
@@ -147,7 +149,9 @@ class _Reader:
             shared = [each for each in (*func.params, *temporaries) if each in used - set(own)]
             yield self._theirs(with_root(func, sequence(*(nests[n] for n in run)), own), shared)
 
-    def _ours(self, block: s_tir.SBlock, root: UserBlock, inlined: dict[Buffer, UserBlock]) -> Iterator[Ours]:
+    def _ours(
+        self, block: s_tir.SBlock, root: UserBlock, inlined: dict[Buffer, UserBlock]
+    ) -> Iterator[Ours]:
         symbols, length = self._symbols, None
         for name, mask in root.masks:
             if name is None:
@@ -189,7 +193,9 @@ def _temporaries(func: tirx.PrimFunc) -> Sequence[Buffer]:
 
 def _is_scheduled(func: tirx.PrimFunc) -> bool:
     """Say whether a function has other loops than `te.create_prim_func` makes."""
-    if (func.attrs or {}).get("tirx.is_scheduled") or not isinstance(func.body, s_tir.SBlockRealize):
+    if (func.attrs or {}).get("tirx.is_scheduled") or not isinstance(
+        func.body, s_tir.SBlockRealize
+    ):
         return True
     for nest in tirx.stmt_list(func.body.block.body):
         while isinstance(nest, tirx.For) and nest.kind == tirx.ForKind.SERIAL:

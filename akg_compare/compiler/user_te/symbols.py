@@ -39,7 +39,10 @@ _NAMES = {"Add": "+", "Sub": "-", "Mul": "*", "FloorDiv": "//", "FloorMod": "%"}
 # A condition is 1 or 0.
 _RULES: dict[type, Callable[[SizeExpr, SizeExpr], SizeExpr]] = {
     **{getattr(tirx, node): functools.partial(_apply, name) for node, name in _NAMES.items()},
-    **{tirx.Max: _max, tirx.Or: _max, tirx.Min: _min, tirx.And: _min},
+    tirx.Max: _max,
+    tirx.Or: _max,
+    tirx.Min: _min,
+    tirx.And: _min,
     tirx.Div: _truncated,
     tirx.Mod: lambda a, b: a - _truncated(a, b) * b,
     tirx.LT: _less,
