@@ -51,6 +51,17 @@ def lower_triangle(x):
     return te.compute(x.shape[:1], lambda i: te.sum(tirx.if_then_else(k <= i, x[i, k], 0), axis=k))
 
 
+def ranged(bounds):
+    def stages(x):
+        def total(i):
+            k = te.reduce_axis(bounds(i))
+            return te.sum(x[i, k], axis=k)
+
+        return te.compute(x.shape[:1], total)
+
+    return stages
+
+
 def softmax(x, axis=-1):
     raised = np.exp(x - x.max(axis, keepdims=True, initial=-99))
     return raised / raised.sum(axis, keepdims=True)
@@ -93,6 +104,12 @@ CASES = {
     "half sums": summed(1, 3, 99, dtype="float16"),
     "sums from seven": Case(from_seven, lambda x: x.sum(1) + 7, [(2, 70_001)]),
     "sums of some": Case(lower_triangle, lambda x: np.tril(x).sum(1), [(9, 99)]),
+    "sums from the sixth": Case(
+        ranged(lambda _: (5, 70_001)), lambda x: x[:, 5:].sum(1), [(2, 70_001)]
+    ),
+    "sums up to the diagonal": Case(
+        ranged(lambda i: (0, i + 1)), lambda x: np.tril(x).sum(1), [(301, 301)]
+    ),
     "row maxima": Case(lambda x: topi.max(x, 1), lambda x: x.max(1), [(5, 301)]),
     "whole minimum": Case(topi.min, np.min, [(70_001,)]),
     "maxima of any size": Case(
@@ -109,6 +126,13 @@ CASES = {
     "our whole sum of doubles": Case(ac.sum, np.sum, [(70_001,)], "float64"),
     "our whole maximum": Case(ac.max, np.max, [(70_001,)]),
     "our whole argmax": Case(ac.argmax, np.argmax, [(70_001,)]),
+    "our long minima": Case(
+        lambda x: ac.min(spoiled(ac, x), axis=0, keepdims=True),
+        lambda x: spoiled(np, x).min(0, keepdims=True),
+        [(301, 3)],
+    ),
+    "our argmax of rows": Case(lambda x: ac.argmax(x, axis=1), lambda x: x.argmax(1), [(3, 999)]),
+    "our doubles of any size": Case(ac.sum, np.sum, [("n", "m")], "float64"),
     "sums of NaN": Case(
         lambda x: topi.sum(spoiled(ac, x), 1), lambda x: spoiled(np, x).sum(1), [(9, 70)]
     ),

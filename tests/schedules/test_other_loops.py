@@ -54,6 +54,9 @@ def test_on_cuda(cuda, name):
         ("convolution", 2, True),
         ("whole sum", 2, False),
         ("our whole sum", 3, False),
+        ("our whole sum of doubles", 4, False),
+        ("our whole maximum", 3, False),
+        ("our whole argmax", 5, False),
         ("matches", 1, False),
     ],
 )

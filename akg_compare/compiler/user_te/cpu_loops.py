@@ -25,9 +25,8 @@ _FEW_TERMS = 9
 def schedule(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """Schedule one nest. A sum of rows whose length is symbolic gets two, for short and long."""
     block = block_of(func.body.block.body)
-    if not (
-        loops.combiner(block) is tirx.Add and loops.reduces_rows(block) and loops.terms(block) > 1
-    ):
+    is_sum = loops.combiner(block) is tirx.Add and loops.is_box(func.body)
+    if not (is_sum and loops.reduces_rows(block) and loops.terms(block) > 1):
         return _scheduled(func, False)
     length = loops.axes(block, tirx.IterVar.CommReduce)[-1].dom.extent
     if isinstance(length, tirx.IntImm):
@@ -50,8 +49,9 @@ def _schedule(sch: Schedule, block: SBlockRV, in_lanes: bool) -> None:
     stage, (spatial, reduced) = sch.get(block), loops.loops_of(sch, block)
     outputs, terms = loops.outputs(stage), loops.terms(stage)
     is_large = outputs * max(terms, 1) >= _THREADS_FROM_ELEMENTS
-    # With a NaN, the answer of TVM's `max` depends on the order.
-    is_sum, by_rows = loops.combiner(stage) is tirx.Add, loops.reduces_rows(stage)
+    is_box, by_rows = loops.is_box(sch.mod["main"].body), loops.reduces_rows(stage)
+    # Only a sum is taken in parts: with a NaN, the answer of TVM's `max` depends on the order.
+    is_sum = is_box and loops.combiner(stage) is tirx.Add
     if not reduced or stage.init is None:
         if spatial and is_large:
             sch.parallel(sch.fuse(*_runs(sch, spatial, _RUN)[:-1]))
@@ -63,7 +63,7 @@ def _schedule(sch: Schedule, block: SBlockRV, in_lanes: bool) -> None:
         block = sch.rfactor(part, 0)
         spatial, reduced = loops.loops_of(sch, block)
         sch.reorder(*(spatial := [spatial[-1], *spatial[:-1]]), *reduced)
-    if not by_rows and terms > _FEW_TERMS:
+    if is_box and not by_rows and terms > _FEW_TERMS:
         is_product = loops.is_matrix_product(stage)
         *outer, run = _runs(sch, spatial, _TILE[1] if is_product else _RUN // 4)
         tile = [run]

@@ -43,7 +43,9 @@ def shared(func: tirx.PrimFunc) -> tirx.PrimFunc | None:
     sch = Schedule(func)
     blocks = [sch.get(each) for each in loops.children(sch)]
     first, last, reductions = blocks[0], blocks[-1], blocks[:-1] or blocks
-    if not all(map(loops.combiner, reductions)) or _wants_parts(first):
+    if not (loops.is_box(func.body) and all(map(loops.combiner, reductions))) or _wants_parts(
+        first
+    ):
         return None
     is_even = 0 < loops.outputs(last) <= loops.outputs(first) * loops.terms(first)
     if not (is_even and all(_reads_own_row(each, blocks) for each in blocks[1:])):
@@ -65,7 +67,7 @@ def in_parts(func: tirx.PrimFunc) -> tirx.PrimFunc | None:
     """Take a long reduction in parts, a thread each. What merges those is still to be scheduled."""
     sch = Schedule(func)
     block, *others = loops.children(sch)
-    if others or not _wants_parts(stage := sch.get(block)):
+    if others or not (_wants_parts(stage := sch.get(block)) and loops.is_box(func.body)):
         return None
     by_rows, reduced = loops.reduces_rows(stage), loops.loops_of(sch, block)[1]
     parts = int(min(_PARTIAL_TOTALS // loops.outputs(stage), loops.terms(stage) / 16))
@@ -167,6 +169,9 @@ def _can_launch(func: tirx.PrimFunc) -> bool:
         transform.LiftThreadBinding(),
         transform.CompactBufferAllocation(),
     ]
-    lowered = tvm.transform.Sequential(passes)(tvm.IRModule({"main": func}))["main"]
+    try:
+        lowered = tvm.transform.Sequential(passes)(tvm.IRModule({"main": func}))["main"]
+    except (RuntimeError, ValueError):
+        return False
     arrays = [n for block in all_of(lowered.body, s_tir.SBlock) for n in block.alloc_buffers]
     return sum(loops.size(n.shape) * n.dtype.itemsize for n in arrays) <= _MOST_BYTES

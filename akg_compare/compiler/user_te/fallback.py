@@ -7,13 +7,11 @@ import tvm_ffi
 from tvm import ir, s_tir, tirx
 from tvm.s_tir.schedule import SBlockRV, Schedule
 
-from akg_compare.compiler.user_te import cpu_loops, cuda_loops, loops
+from akg_compare.compiler.user_te import cpu_loops, cuda_loops, loops, own_totals
 from akg_compare.compiler.user_te.blocks import block_of, recognised
 from akg_compare.compiler.user_te.embedding import EMBEDDED, for_each
 from akg_compare.compiler.user_te.loops import with_root as with_root
-from akg_compare.ir.ops import Op
 from akg_compare.ir.reductions import Form
-from akg_compare.te import elements
 from akg_compare.te.checks import may_raise
 from akg_compare.te.externs import INDEPENDENT, SCATTERS
 from akg_compare.te.tir.buffers import Buffer, address
@@ -30,7 +28,7 @@ _LARGEST_GROUP = 12
 
 def schedule(prim_func: tirx.PrimFunc, is_cuda: bool) -> tirx.PrimFunc:
     """Inline stages where that is cheap, and schedule each of the rest on its own."""
-    root = _inlined(prim_func, is_cuda).body.block
+    root = _inlined(own_totals.in_steps(prim_func) if is_cuda else prim_func, is_cuda).body.block
     nests, temporaries, done = list(tirx.stmt_list(root.body)), list(root.alloc_buffers), []
     while nests:
         nest = nests.pop(0)
@@ -101,31 +99,13 @@ def _apart(
 
 
 def _inlined(func: tirx.PrimFunc, is_cuda: bool) -> tirx.PrimFunc:
-    sch = Schedule(tvm_ffi.structural_map(func, (s_tir.SBlock, _with_bare_sum)))
+    sch = Schedule(tvm_ffi.structural_map(func, (s_tir.SBlock, own_totals.with_bare_sum)))
     for block in loops.children(sch):
         if _is_open(sch.get(block), is_cuda) and _is_cheap_to_inline(sch, block):
             # A result, or a reduction, has to stay.
             with contextlib.suppress(s_tir.ScheduleError):
                 sch.compute_inline(block)
     return sch.mod["main"]
-
-
-def _with_bare_sum(block: s_tir.SBlock) -> s_tir.SBlock:
-    """Stop hiding the total of our own float sum, so that TVM knows it. Its terms stay hidden."""
-    store = block.body
-    if not (block.init is not None and isinstance(getattr(store, "value", None), tirx.Add)):
-        return block
-    total, dtype = tirx.BufferLoad(store.buffer, store.indices), str(store.buffer.dtype)
-    if dtype != "float64" or not tvm_ffi.structural_equal(
-        [block.init.value, store.value.a],
-        [elements.literal(0, dtype), elements.evaluate(Op.ADD, dtype, dtype, total, total).a],
-    ):
-        return block
-    init, body = (
-        tirx.BufferStore(store.buffer, value, store.indices)
-        for value in (tirx.const(0, dtype), tirx.Add(total, store.value.b))
-    )
-    return s_tir.SBlock(block.iter_vars, block.reads, block.writes, block.name_hint, body, init)
 
 
 def _is_open(block: s_tir.SBlock, is_cuda: bool) -> bool:

@@ -54,6 +54,13 @@ def loops_of(sch: Schedule, block: SBlockRV) -> tuple[list[LoopRV], list[LoopRV]
     return spatial, reduced
 
 
+def is_box(nest: Statement) -> bool:
+    """Say whether loops start at 0 and end whatever the others are at, so that they can be cut."""
+    found = all_of(nest, tirx.For)
+    used = {var for each in found for var in all_of(each.extent, ir.Var)}
+    return all(size([each.min]) == 0 and each.loop_var not in used for each in found)
+
+
 def combiner(block: s_tir.SBlock) -> type | None:
     """Return `Add`, `Max` or `Min` if a block is that reduction, and starts from its identity.
 
