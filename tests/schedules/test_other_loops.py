@@ -1,10 +1,13 @@
 """The schedules of loops that our own rules do not know, against NumPy."""
 
+import re
+
 import numpy as np
 import pytest
 import tvm
 from tvm import te, topi
 
+import akg_compare as ac
 from akg_compare.schedules import schedule
 from tests import processes, te_builds
 from tests.schedules.other_loops import CASES, function_of, samples
@@ -66,6 +69,25 @@ def test_which_loops_share_a_kernel(name, kernels, is_shared):
     assert ('scope="shared"' in text) == is_shared
     assert "Idx.y" not in text
     assert "vectorized" not in text
+
+
+@pytest.mark.parametrize("name", ["mixed maxima", "mixed softmax"])
+def test_threads_that_share_a_total_exchange_it(name):
+    # With a cast in an index, TVM would let them all write it at once.
+    module = schedule(function_of(CASES[name]), "cuda")
+    text = tvm.s_tir.transform.LowerCrossThreadReduction()(module).script()
+    threads = set(re.findall(r'for (\w+) in T.thread_binding\(.*"threadIdx.x"', text))
+    reduced = set(re.findall(r"\w+", " ".join(re.findall(r"T.axis.reduce\(.*", text))))
+    assert threads
+    assert "allreduce" in text or not threads & reduced
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ON_CUDA)
+def test_through_compile(backend, name):
+    function = function_of(CASES[name])
+    kernel = ac.compile(function, target=backend.name)
+    check(CASES[name], function, lambda given, out, _: np.copyto(out, backend.run(kernel, *given)))
 
 
 def print_a_sum():

@@ -56,11 +56,11 @@ def shared(func: tirx.PrimFunc) -> tirx.PrimFunc | None:
     elif all(loops.reduces_rows(n) and loops.terms(n) >= _SHARED_FROM_TERMS for n in reductions):
         rules = [gpu.Reduction(), gpu.GeneralReduction()]
         if len(blocks) == 1 and loops.combiner(first) is not tirx.Add:
-            return _block_for_each(sch)
+            return found if _can_launch(found := _block_for_each(sch)) else None
     else:
         return None
-    found = (_applied(rule, func) for rule in rules)
-    return next((each for each in found if each and _can_launch(each)), None)
+    tried = (_applied(rule, func) for rule in rules)
+    return next((each for each in tried if each and _can_launch(each)), None)
 
 
 def in_parts(func: tirx.PrimFunc) -> tirx.PrimFunc | None:
@@ -162,7 +162,6 @@ def _can_launch(func: tirx.PrimFunc) -> bool:
     if any(_tag(each).endswith(("Idx.y", "Idx.z")) for each in all_of(func.body, tirx.For)):
         return False
     passes = [
-        transform.LowerCrossThreadReduction(),
         transform.LowerInitBlock(),
         transform.PlanAndUpdateBufferAllocationLocation(),
         transform.ConvertBlocksToOpaque(),
@@ -170,8 +169,21 @@ def _can_launch(func: tirx.PrimFunc) -> bool:
         transform.CompactBufferAllocation(),
     ]
     try:
-        lowered = tvm.transform.Sequential(passes)(tvm.IRModule({"main": func}))["main"]
+        joined = transform.LowerCrossThreadReduction()(tvm.IRModule({"main": func}))
+        lowered = tvm.transform.Sequential(passes)(joined)["main"]
     except (RuntimeError, ValueError):
         return False
     arrays = [n for block in all_of(lowered.body, s_tir.SBlock) for n in block.alloc_buffers]
-    return sum(loops.size(n.shape) * n.dtype.itemsize for n in arrays) <= _MOST_BYTES
+    nbytes = sum(loops.size(each.shape) * each.dtype.itemsize for each in arrays)
+    return nbytes <= _MOST_BYTES and not _has_race(joined["main"].body)
+
+
+def _has_race(body: Statement) -> bool:
+    """Say whether TVM missed a reduction across threads, as it does if an index has a cast."""
+    threads = {each.loop_var for each in all_of(body, tirx.For) if _tag(each)}
+    return any(
+        axis.iter_type == tirx.IterVar.CommReduce and threads & set(all_of(value, ir.Var))
+        for each in all_of(body, s_tir.SBlockRealize)
+        if each.block.init is not None
+        for axis, value in zip(each.block.iter_vars, each.iter_values, strict=True)
+    )
