@@ -40,6 +40,7 @@ class OperatorFunction(Function):
     def __init__(self, name: str, options: Sequence[str], parameters: Sequence[str]) -> None:
         super().__init__()
         self._name, self._options, self._parameters = name, options, parameters
+        self.needs_arrays = "" if operators.OPERATORS[name].is_elementwise else name
 
     def names(self, options: Options, count: int) -> Sequence[str]:
         return self._parameters

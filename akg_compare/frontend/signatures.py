@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from akg_compare.dtypes import WEAK_TYPES
 from akg_compare.errors import DTypeError, TraceError
+from akg_compare.forks import no_fork
 from akg_compare.frontend.facts import libraries_of
 from akg_compare.frontend.fusion import specialise
 from akg_compare.frontend.tracing import Array, UserFunction
@@ -13,7 +14,7 @@ from akg_compare.interop.adapter import Place
 from akg_compare.interop.kinds import place_of, take, view_of
 from akg_compare.interop.session import Session
 from akg_compare.ir.program import Program
-from akg_compare.ir.shapes.dims import Shape
+from akg_compare.ir.shapes.dims import Shape, symbols_in
 from akg_compare.ir.shapes.spec import Spec
 
 
@@ -71,19 +72,26 @@ def signature_of(function: UserFunction) -> inspect.Signature:
 def _is_input(keyword: Any) -> bool:
     """A NumPy scalar or a 0-d array, such as a tolerance, is fixed."""
     is_array = not isinstance(keyword, type) and len(getattr(keyword, "shape", ())) > 0
-    return is_array or isinstance(keyword, Spec)
+    return is_array or isinstance(keyword, Spec) or place_of(keyword) is Place.TE
 
 
 def described(given: Sequence[Array]) -> tuple[tuple[Array, ...], dict[int, Array]]:
-    """Return specs and scalars, with its spec for each array; and those arrays by position."""
+    """Return specs and scalars, with its spec for each array or placeholder; and the arrays."""
     inputs, arrays = list(given), {}
-    for position, each in enumerate(given):
+    if place_of(*given) is Place.TE:
+        with no_fork:
+            from akg_compare.te.user_specs import Placeholders
+        own = Placeholders(symbols_in(each.shape for each in given if isinstance(each, Spec)))
+        for position, each in enumerate(given):
+            if place_of(each) is Place.TE:
+                inputs[position] = own.spec(each, f"spec {position + 1}")
+    for position, each in enumerate(inputs):
         if isinstance(each, Spec) or type(each) in WEAK_TYPES:
             continue
         name, place = f"spec {position + 1}", place_of(each)
         is_array = isinstance(each, list) or hasattr(each, "shape") or hasattr(each, "__dlpack__")
         if place > Place.GPU or not is_array:
-            fix = "give an array or ac.Spec(shape, dtype), and give options by keyword"
+            fix = "give an array, a te.placeholder or ac.Spec(shape, dtype), and options by keyword"
             raise DTypeError(f"{name} is a {type(each).__name__}; {fix}")
         read = Session([each], [name]).borrow if place is Place.GPU else take
         arrays[position] = read(each, name)

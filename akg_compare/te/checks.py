@@ -14,7 +14,7 @@ from akg_compare.errors import ShapeError
 from akg_compare.ir import faults
 from akg_compare.ir.ops import Fault
 from akg_compare.te.broadcasting import Indices, Value, compute, elementwise
-from akg_compare.te.tir.expressions import Expr, all_of
+from akg_compare.te.tir.expressions import Expr, all_of, is_call
 
 # The start of the tag of a stage that raises at a fault. Its inputs are a mask and the values.
 CHECKED = "akg.checked."
@@ -83,11 +83,25 @@ def gated(tensor: te.Tensor, gates: Sequence[te.Tensor]) -> te.Tensor:
     )
 
 
+def raising(value: Expr, raised: tuple[Fault, Expr]) -> Expr:
+    """Return a value, or raise a fault's error if its mask holds."""
+    return tirx.if_then_else(raised[1], _raise(raised[0]).astype(value.ty.dtype), value)
+
+
+def fault_of(value: Expr) -> Fault | None:
+    """Return the fault of what `raising` returned, and None of any other expression."""
+    if not (isinstance(value, ir.Call) and value.op.name.endswith("if_then_else")):
+        return None
+    call = value.args[1].value if isinstance(value.args[1], tirx.Cast) else value.args[1]
+    name = call.args[0].value if is_call(call, "tirx.tvm_call_packed") else ""
+    return next((fault for fault in Fault if name == RAISE + fault), None)
+
+
 def checked(tensor: te.Tensor, raised: tuple[Fault, Value]) -> te.Tensor:
     """Return a copy that raises at each element where a mask holds."""
     fault, mask = raised[0], elementwise("has_failed", lambda failed, _: failed, raised[1], tensor)
 
     def element(index: Indices) -> Expr:
-        return tirx.if_then_else(mask(*index), _raise(fault).astype(tensor.dtype), tensor(*index))
+        return raising(tensor(*index), (fault, mask(*index)))
 
     return compute(tensor.shape, element, "checked", tag=CHECKED + fault)

@@ -234,7 +234,7 @@ def _extreme_float(op: Op, dtype: str, left: Expr, right: Expr) -> Expr:
     # One instruction on x86. It gives the right operand unless the left one wins outright.
     best = _bits(dtype, tirx.Select(_RELATIONS[op](*pair), *pair))
     # Equal operands differ at most in the sign of zero.
-    tie = tirx.Cast(_unsigned(dtype), tirx.EQ(*pair)) * _all_ones(_unsigned(dtype))
+    tie = tirx.Cast(_unsigned(dtype), tirx.EQ(*pair)) * all_ones(_unsigned(dtype))
     best = best & (one | ~tie) if op is Op.GREATER else best | (one & tie)
     return reinterpret(dtype, tirx.Select(tirx.isnan(pair[0]), one, best))
 
@@ -314,7 +314,7 @@ def _plain(node: Callable[..., Expr]) -> Callable[..., Expr]:
     return rule
 
 
-def _all_ones(dtype: str) -> Expr:
+def all_ones(dtype: str) -> Expr:
     return tirx.const(-1 if dtype in dtypes.SIGNED else dtypes.integer_range(dtype)[1], dtype)
 
 
@@ -335,7 +335,7 @@ _RULES: dict[str, dict[Op, Callable[..., Expr]]] = {
         Op.SHIFT_RIGHT: partial(_shift, tirx.shift_right),
         Op.POPCOUNT: _plain(tirx.popcount),
         # In CUDA C, `~` of a narrow unsigned integer is a negative int.
-        Op.NOT: lambda dtype, value: tirx.BitwiseXor(_hide(dtype, value), _all_ones(dtype)),
+        Op.NOT: lambda dtype, value: tirx.BitwiseXor(_hide(dtype, value), all_ones(dtype)),
     },
     "float": {
         Op.ADD: _plain(tirx.Add),

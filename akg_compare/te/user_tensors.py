@@ -25,6 +25,7 @@ from akg_compare.te.comparisons import as_bool
 from akg_compare.te.stages import as_tensor
 from akg_compare.te.tir.buffers import Buffer
 from akg_compare.te.tir.expressions import Expr, int64
+from akg_compare.te.user_scalars import as_expression, is_element
 
 # Each fault that a result can raise, and the elements where it does.
 Masks = list[tuple[Fault, Value]]
@@ -45,8 +46,13 @@ class Leaves:
             return constant
         if isinstance(operand, Complex):
             return self._complex(operand, name)
-        if tvm.ir.is_prim_expr(operand):
-            operand = as_tensor(operand)
+        if (value := as_expression(operand, name)) is not None:
+            if is_element(value):
+                raise DTypeError(
+                    f"{name} is one element of a tensor, but another operand is a whole tensor; "
+                    "inside te.compute index both, as in a[i], or as in t() if it has no axes"
+                )
+            operand = as_tensor(value)
         if not isinstance(operand, te.Tensor):
             others = " and ".join(dict.fromkeys(self.names)) or "another operand"
             raise DTypeError(
@@ -71,7 +77,7 @@ class Leaves:
             self.shapes.append(tuple(map(self._size, operand.shape)))
         return argument(position, kind_of(operand, name))
 
-    def tensors_of(self, results: Sequence[Node]) -> list[te.Tensor | Complex]:
+    def results(self, results: Sequence[Node]) -> list[te.Tensor | Complex]:
         """Return the tensors of nodes that were built from these leaves."""
         results = [widen(each) if each.is_weak else each for each in results]
         spoiled = {fault: faults.spoiled(results, fault) for fault in Fault}

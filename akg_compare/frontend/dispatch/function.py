@@ -17,6 +17,7 @@ from akg_compare.interop import kinds, torch_tensors
 from akg_compare.interop.adapter import Adapter, Place
 from akg_compare.interop.dlpack import Borrowed, overlaps
 from akg_compare.interop.session import CONSTANT, Session
+from akg_compare.interop.te_tensors import TE
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.operands import Kind, Operand, argument, kind_of
 from akg_compare.ir.program import finish
@@ -88,6 +89,8 @@ class Function:
 
     # Whether it stands for the user's own function, which a framework could differentiate.
     is_users = False
+    # Its name, if it is an operator that is not elementwise.
+    needs_arrays = ""
 
     def __init__(self) -> None:
         self.table: dict[object, object] = {}
@@ -210,10 +213,13 @@ class Function:
         self, options: Options, out: Operand, operands: Sequence[Operand], names: Names
     ) -> Returned:
         with no_fork:
+            from akg_compare.te.user_scalars import NOT_ELEMENTWISE, Scalars
             from akg_compare.te.user_tensors import Leaves
         if out is not None:
             raise DTypeError("out= takes an array, but TE tensors give a new tensor; omit it")
-        leaves = Leaves()
+        leaves = Leaves() if any(map(TE().is_whole, operands)) else Scalars()
+        if isinstance(leaves, Scalars) and self.needs_arrays:
+            raise DTypeError(NOT_ELEMENTWISE.format(self.needs_arrays))
         nodes = list(map(leaves.node, operands, names))
         results = self.trace(options, nodes, leaves.shapes)
         if results.captured:
@@ -221,7 +227,7 @@ class Function:
                 "the function uses a captured array or tensor beside TE tensors; pass it as an "
                 "argument, as a te.placeholder"
             )
-        return results.pack(leaves.tensors_of(results.nodes))
+        return results.pack(leaves.results(results.nodes))
 
 
 @functools.cache

@@ -34,6 +34,10 @@ def all_of(node: ir.Node, kind: type | tuple[type, ...]) -> list[ir.Node]:
     return found
 
 
+def is_call(node: object, name: str) -> bool:
+    return isinstance(node, ir.Call) and getattr(node.op, "name", None) == name
+
+
 def both(*conditions: Expr) -> Expr:
     """Return whether all hold. Those that are constants, Python's too, are folded."""
     return functools.reduce(tirx.all, conditions, tirx.const(True, "bool"))
