@@ -22,6 +22,8 @@ from benchmarks.results import ALLOCATING, Goal, Result
 
 BEST = "exhaustive"
 TRIALS, SEEDS = 32, (0, 1, 2)
+# Each library is first timed for this long, which is half of a trial.
+_FIRST_NANOSECONDS = 30_000_000
 # How many of the leaders are timed again, and how many times, in two heats.
 _HEATS = (16, 3), (4, 9)
 _FINAL_ROUNDS = 15
@@ -95,7 +97,10 @@ def measure(bench: Prebuilt, foreign: str) -> Result:
     """Time each distinct library, run the tuner with each seed, and then time those in turns."""
     every, start = bench.build_all(), time.perf_counter()
     distinct = list({each.library: each for each in every}.values())
-    leaders = sorted(distinct, key=bench.seconds)
+    timed = bench.job.problems[0]
+    (numbers := timed.numbers.copy())[1] = _FIRST_NANOSECONDS
+    brief = bench.job._replace(problems=[timed._replace(numbers=numbers)])
+    leaders = sorted(distinct, key=lambda each: bench.seconds(each._replace(job=brief)))
     for count, rounds in _HEATS:
         seconds = _medians(bench, leaders[:count], rounds)
         leaders = sorted(leaders[:count], key=lambda each: seconds[each.library])

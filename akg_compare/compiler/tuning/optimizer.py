@@ -8,13 +8,15 @@ import numpy as np
 Chosen = dict[str, int]
 
 # Two schedules are unlike for each choice in which they differ: at all, and by the square of how
-# far. These weights are where each choice's own start, and what the fit pulls them back to.
-_WEIGHTS, _NOISE, _SPREAD = (0.02, 0.3), 0.03, 1.5
-_FIT_STEPS, _FIT_RATE = 25, 0.25
+# far. Each choice's weights start from these, and the fit pulls them back, as it does the rest.
+_WEIGHTS, _VARIANCE, _NOISE, _SPREAD = (0.02, 0.3), 2, 0.03, 1.5
+_FIT_STEPS, _FIT_RATE = 12, 0.25
 # Times more than this far above the best are compressed: how bad they are says little.
 _NEAR = 0.2
 # Until it has this many times, it draws at random.
-_FIRST_TRIALS, _FIRST_RATE = 4, 0.5
+_FIRST_TRIALS = 4
+# The most that a candidate's choices are likely to be drawn again, and not kept from its parent.
+_RATE = 0.5
 # It scores this many changes of the leaders, and remembers this many trials, being cubic in them.
 _POOL, _LEADERS, _MOST_TRIALS = 800, 4, 128
 _EXPLORATION = 1.5
@@ -38,10 +40,10 @@ class Optimizer:
         """Return up to `count` choices. There are none when the space is covered."""
         if len(self._seconds) < _FIRST_TRIALS:
             # Most good schedules share much with the default.
-            picked = self._changes(np.array([self._default], int), _FIRST_RATE)[:count]
+            picked = self._changes(np.array([self._default], int), _RATE)[:count]
         else:
             model = self._model()
-            pool = self._changes(model.ranked()[:_LEADERS], self._rng.uniform(0, 0.6, (_POOL, 1)))
+            pool = self._changes(model.ranked()[:_LEADERS], self._rng.uniform(0, _RATE, (_POOL, 1)))
             picked = pool[model.most_promising(pool, count)]
         self._seen.update(map(tuple, picked.tolist()))
         return [*map(self._chosen, picked)]
@@ -86,7 +88,7 @@ class _GaussianProcess:
         self._costs = (costs - costs.mean()) / (costs.std() or 1)
         gaps, ones = self._gaps(points, points), np.eye(len(points))
         # The logarithms of the weights, the variance and the noise climb their posterior.
-        prior = np.log([*np.repeat(_WEIGHTS, len(sizes)), 1, _NOISE])
+        prior = np.log([*np.repeat(_WEIGHTS, len(sizes)), _VARIANCE, _NOISE])
         fitted, squares = prior.copy(), np.zeros_like(prior)
         for step in range(1, _FIT_STEPS + 1):
             self._weights, (self._variance, self._noise) = np.split(np.exp(fitted), [-2])
@@ -95,7 +97,9 @@ class _GaussianProcess:
             pull = self._inverse @ self._costs
             excess = (np.outer(pull, pull) - self._inverse) / 2
             shares = excess * covariance
-            by_weight = -self._weights * np.einsum("ij,ijk", shares, gaps)
+            by_weight = -self._weights * np.einsum(
+                "ij,ijk", shares * covariance / self._variance, gaps
+            )
             slope = np.array([*by_weight, shares.sum(), self._noise * excess.trace()])
             slope -= (fitted - prior) / _SPREAD**2
             squares += slope**2
@@ -126,4 +130,5 @@ class _GaussianProcess:
         return np.concatenate([gaps > 0, gaps], -1)
 
     def _covariance(self, gaps: np.ndarray) -> np.ndarray:
-        return self._variance * np.exp(-np.einsum("ijk,k", gaps, self._weights))
+        """The rational quadratic one, under which far points still say something."""
+        return self._variance / (1 + np.einsum("ijk,k", gaps, self._weights))
