@@ -24,7 +24,7 @@ from akg_compare.ir.shapes.spec import Spec
 
 _SECONDS_A_TIMING = 0.06
 # A pass with this many times fewer elements than the largest keeps its default.
-_WORTH_TUNING = 1000
+WORTH_TUNING = 1000
 # A timed array repeats this many of its elements: a prime, so that they line up with no tile.
 _SAMPLE = 65_521
 # NumPy's large arrays start this far past a page, and alignment changes timings.
@@ -47,7 +47,7 @@ def jobs(call: Call, plan: Plan, has_out: bool) -> list[Job]:
     allocated, found = set(plan.arrays) - set(plan.split.results[:has_out]), []
     steps = [step for step in plan.steps if isinstance(step.elements, int)]
     most = max((step.elements for step in steps), default=0)
-    for step in (each for each in steps if each.elements * _WORTH_TUNING >= most):
+    for step in (each for each in steps if each.elements * WORTH_TUNING >= most):
         if any(row.form in (Form.RANKS, Form.SET, Form.ORDERED) for _, row in step.work.reductions):
             continue
         scalars, layout = (

@@ -19,8 +19,9 @@ T = TypeVar("T")
 
 # The finalists are timed this many times more, and after that the faster half, down to one.
 _FINALISTS, _FINAL_ROUNDS = 4, 3
-# By chance alone, a schedule no faster than the default wins this often 2% of the time.
-_PAIRED_RUNS, _WINS_NEEDED = 9, 8
+# The paired timings and the wins that confirm a gain. The second test is for a gain that the first
+# left in doubt. By chance alone, a schedule no faster than the default passes 3% of the time.
+_TESTS = (9, 8), (27, 20)
 # A machine's defaults need more, since they also reach calls that were not timed.
 _LEAST_GAIN, _LEAST_FITTED_GAIN = 1.01, 1.03
 
@@ -179,9 +180,13 @@ def winner(
             times += new
         finalists.sort(key=lambda each: statistics.median(each[0]))
         del finalists[(len(finalists) + 1) // 2 :]
-    theirs, own = interleaved(timer, [default, challenger := finalists[0][1]], _PAIRED_RUNS)
-    usual, best = statistics.median(theirs), statistics.median(own)
-    wins = sum(mine < other for mine, other in zip(own, theirs, strict=True))
+    challenger, pairs = finalists[0][1], list[tuple[float, float]]()
+    for runs, needed in _TESTS:
+        pairs += zip(*interleaved(timer, [default, challenger], runs - len(pairs)), strict=True)
+        usual, best = map(statistics.median, zip(*pairs, strict=True))
+        wins = sum(own < theirs for theirs, own in pairs)
+        if wins >= needed or 2 * wins < runs or best * least_gain >= usual:
+            break
     if not best < usual < math.inf:
         reason = "no other candidate was faster when timed again"
     elif best * least_gain >= usual:
@@ -189,10 +194,10 @@ def winner(
             f"the best other candidate was only {usual / best - 1:.1%} faster, "
             f"and a record needs over {least_gain - 1:.0%}"
         )
-    elif wins < _WINS_NEEDED:
+    elif wins < needed:
         reason = (
             f"the best other candidate seemed {usual / best - 1:.0%} faster, but won only {wins} "
-            f"of {_PAIRED_RUNS} timings, and a record needs {_WINS_NEEDED}; tune on an idle machine"
+            f"of {runs} timings, and a record needs {needed}; tune on an idle machine"
         )
     else:
         return Verdict(challenger, usual, best)

@@ -47,7 +47,8 @@ static int call_once(const problem *task, const array *arrays, int64_t *frame) {
   return status;
 }
 
-/* Sets the median time of a call, over rounds that are each long enough for the clock. */
+/* Sets the time of a call, from rounds that are each long enough for the clock.
+ * It is their lower quartile, since other programs only ever add to it. */
 static int run(problem *task, const array *arrays, int64_t arena) {
   int64_t frame[task->frame_length], times[MOST_ROUNDS], rounds = 0, calls = 1, start = now();
   memcpy(frame, arrays + task->arrays, task->frame_length * sizeof *frame);
@@ -63,7 +64,7 @@ static int run(problem *task, const array *arrays, int64_t arena) {
   } while (!status && task->nanoseconds_wanted && rounds < MOST_ROUNDS &&
            (rounds < 3 || now() - start < task->nanoseconds_wanted));
   qsort(times, rounds, sizeof *times, ascending);
-  task->nanoseconds_each = rounds ? times[rounds / 2] : 0;
+  task->nanoseconds_each = rounds ? times[rounds / 4] : 0;
   return status;
 }
 

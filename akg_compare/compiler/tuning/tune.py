@@ -8,11 +8,12 @@ import numbers
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from akg_compare.api import arithmetic, comparisons, reductions
-from akg_compare.compiler.export.design import numbered
+from akg_compare.compiler.export import design
 from akg_compare.compiler.tuning import problems, search
 from akg_compare.compiler.tuning.bench import Bench, Tracker
 from akg_compare.errors import OptionError, ShapeError, TargetError
@@ -107,7 +108,7 @@ def _store(record: records.Record) -> Path:
 
 
 def tune(
-    function: Callable[..., object],
+    function: object,
     /,
     *specs: object,
     target: object = "cpu",
@@ -118,9 +119,10 @@ def tune(
     key: str | None = None,
     **options: object,
 ) -> TuneResult:
-    """Search the schedule of an operator, a fused function or `diff`, at these fixed sizes.
+    """Search the schedule of an operator, a fused function, `diff` or TE, at these fixed sizes.
 
     An array in place of a spec also gives its strides and values, and `out` is timed as in a call.
+    A function from `te.create_prim_func` needs specs only if it has scalars or symbolic sizes.
     The search ends after `trials` candidates (64 by default) or after about `seconds`. With
     `tracker="host:port"` and `key`, candidates run on remote devices. A confirmed winner is stored,
     and later calls of nearby sizes use it.
@@ -131,26 +133,17 @@ def tune(
     """
     started, (trials, seconds) = time.monotonic(), _budget(trials, seconds, seed)
     remote, machine = _tracker(tracker, key), target_of(target)
-    # A fused function may have a parameter of that name.
-    is_own = isinstance(function, Fused) and "out" in inspect.signature(function).parameters
-    out = None if is_own else options.pop("out", None)
-    # A function that cannot be traced as a whole, such as `diff`, names the kernel to tune.
-    if trace := getattr(function, "trace_for_tuning", None):
-        call = trace(specs, options, machine.kind == "cuda")
-    else:
-        call = signatures.trace(function, specs, options)
+    text, jobs = (_of_te if design.is_tvms(function) else _of_call)(
+        function, specs, options, machine
+    )
     if remote is None:
         _check_here(machine)
-    views = [_view(each, call.arrays.get(n)) for n, each in enumerate(call.inputs)]
-    planned = plan(call.program, views, _out(out, call, views), on_gpu=machine.kind == "cuda")
-    jobs = problems.jobs(call, planned, out is not None)
-    if not jobs and any(0 in each.shape for each in views):
-        raise ShapeError("the specs have no elements, so there is nothing to time; give real sizes")
     if not jobs:
         reason = "none of its passes has choices that can be timed"
+        if design.is_tvms(function):
+            reason += "; loops that are left to TVM's rules have none"
         return TuneResult(math.nan, math.nan, {}, {}, 0, 0, (), reason)
 
-    text = f"{signatures.name_of(function)}({', '.join(map(repr, call.inputs))})"
     found, written = [], []
     with _bench("Tuning", min(trials, 8 * DEFAULT_TRIALS), remote) as (bench, advance):
         for number, job in enumerate(jobs, 1):
@@ -166,10 +159,48 @@ def tune(
                 choices = best if best != default else {}
                 written.append(_store(records.Record(*place, choices, text, *timings)))
     before, after, defaults, bests, tried, failed, reasons = zip(*found, strict=True)
-    times, chosen = (sum(before), sum(after)), (numbered(defaults), numbered(bests))
+    times, chosen = (sum(before), sum(after)), (design.numbered(defaults), design.numbered(bests))
     by_pass = "; ".join(f"in pass {n}, {each}" for n, each in enumerate(reasons, 1))
     reason = (reasons[0] if len(set(reasons)) == 1 else by_pass) * all(reasons)
     return TuneResult(*times, *chosen, sum(tried), sum(failed), tuple(written), reason)
+
+
+def _of_call(
+    function: Any, specs: Sequence[object], options: dict[str, object], machine: targets.Target
+) -> tuple[str, list[problems.Job]]:
+    """Return a call's text for its records, and its jobs."""
+    # A fused function may have a parameter of that name.
+    is_own = isinstance(function, Fused) and "out" in inspect.signature(function).parameters
+    out = None if is_own else options.pop("out", None)
+    # A function that cannot be traced as a whole, such as `diff`, names the kernel to tune.
+    if trace := getattr(function, "trace_for_tuning", None):
+        call = trace(specs, options, machine.kind == "cuda")
+    else:
+        call = signatures.trace(function, specs, options)
+    views = [_view(each, call.arrays.get(n)) for n, each in enumerate(call.inputs)]
+    planned = plan(call.program, views, _out(out, call, views), on_gpu=machine.kind == "cuda")
+    if not (jobs := problems.jobs(call, planned, out is not None)):
+        _require_elements(views)
+    return f"{signatures.name_of(function)}({', '.join(map(repr, call.inputs))})", jobs
+
+
+def _of_te(
+    function: object, specs: Sequence[object], options: dict[str, object], machine: targets.Target
+) -> tuple[str, list[problems.Job]]:
+    """Likewise for a user's TE, each of whose parts is a call of its own."""
+    user, jobs = design.read(function, specs, options, on_gpu := machine.kind == "cuda"), []
+    for call, views in (calls := [*user.calls()]):
+        jobs += problems.jobs(call, plan(call.program, views, c_order=True, on_gpu=on_gpu), False)
+    if not jobs:
+        _require_elements([view for _, views in calls for view in views])
+    most = max((each.step.elements for each in jobs), default=0)
+    jobs = [each for each in jobs if each.step.elements * problems.WORTH_TUNING >= most]
+    return f"{user.name}({', '.join(map(str, user.ports))})", jobs
+
+
+def _require_elements(views: Sequence[View]) -> None:
+    if any(0 in each.shape for each in views):
+        raise ShapeError("the specs have no elements, so there is nothing to time; give real sizes")
 
 
 def _out(out: object, call: signatures.Call, views: Sequence[View]) -> View | None:

@@ -141,6 +141,8 @@ def test_noise_does_not_crown_a_slower_schedule():
     assert wins(1.1) == 0
     assert wins(1.0) <= 8
     assert wins(0.6) == 200
+    # Nine timings alone would confirm this in three searches of five.
+    assert wins(0.85) >= 185
 
 
 ROW_CALL = ac.less, np.zeros((9, 99), "float32"), np.zeros(99, "float32")
@@ -198,7 +200,7 @@ def test_32_trials_come_near_the_best_of_an_exhaustive_search_on_a_gpu(seeds):
         ([1, 0.5], 0, 1, "no other candidate was tried"),
         ([1, 1.2, 1.3], 0, 9, "no other candidate was faster"),
         ([1, 0.995], 0, 9, "only 0.5% faster, and a record needs over 1%"),
-        ([1, 0.6], 0.8, 9, "of 9 timings, and a record needs 8"),
+        ([1, 0.6], 0.8, 9, "of 27 timings, and a record needs 20"),
         ([1, math.inf], 0, 9, "of which 1 failed: every other candidate crashed"),
     ],
 )
