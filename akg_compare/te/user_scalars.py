@@ -219,8 +219,11 @@ def _is_large(value: Value) -> bool:
 def _carried(value: Expr, dtype: str) -> Expr:
     """Return a user's expression as the rules take it, so that none of them changes its value."""
     if dtype in NARROW_FLOATS:
-        bits = value.args[0] if is_call(value, "tirx.reinterpret") else value
-        return elements.reinterpret(elements.carrier(dtype), bits)
+        if _is_load(value) or is_call(value, "tirx.reinterpret"):
+            bits = value if _is_load(value) else value.args[0]
+            return elements.reinterpret(elements.carrier(dtype), bits)
+        # TVM may compute it in float32, and then has no bits to give.
+        return elements.evaluate(Op.CAST, "float32", dtype, value.astype("float32"))
     if isinstance(value, tirx.Mul) and dtype in dtypes.FLOATS:
         return elements.evaluate(Op.MULTIPLY, dtype, dtype, value.a, value.b)
     if _is_relation(value):
