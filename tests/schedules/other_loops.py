@@ -128,6 +128,8 @@ CASES = {
     "whole mean": Case(lambda x: topi.divide(topi.sum(x), 301.0), np.mean, [(301,)]),
     "row means": Case(lambda x: topi.sum(x, 1) / 301.0, lambda x: x.sum(1) / 301, [("n", 301)]),
     "argmax": Case(lambda x: topi.argmax(x, 1), lambda x: x.argmax(1), [(5, 301)]),
+    "argmax of any rows": Case(lambda x: topi.argmax(x, 1), lambda x: x.argmax(1), [("n", 9)]),
+    "argmax of many rows": Case(lambda x: topi.argmax(x, 1), lambda x: x.argmax(1), [(601, 9)]),
     "our maxima": Case(
         lambda x: ac.max(spoiled(ac, x), axis=1), lambda x: spoiled(np, x).max(1), [(9, 70)]
     ),

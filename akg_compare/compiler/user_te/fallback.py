@@ -1,6 +1,7 @@
 """Schedules the blocks of a user's function that our own rules do not recognise."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Sequence
 
 import tvm_ffi
@@ -29,6 +30,7 @@ _LARGEST_GROUP = 12
 def schedule(prim_func: tirx.PrimFunc, is_cuda: bool) -> tirx.PrimFunc:
     """Inline stages where that is cheap, and schedule each of the rest on its own."""
     root = _inlined(own_totals.in_steps(prim_func) if is_cuda else prim_func, is_cuda).body.block
+    root = _with_local_words(root) if is_cuda else root
     nests, temporaries, done = list(tirx.stmt_list(root.body)), list(root.alloc_buffers), []
     while nests:
         nest = nests.pop(0)
@@ -106,6 +108,20 @@ def _inlined(func: tirx.PrimFunc, is_cuda: bool) -> tirx.PrimFunc:
             with contextlib.suppress(s_tir.ScheduleError):
                 sch.compute_inline(block)
     return sch.mod["main"]
+
+
+def _with_local_words(root: s_tir.SBlock) -> s_tir.SBlock:
+    """Keep in registers a total that no other stage reads, such as the value of an `argmax`.
+
+    TVM would allocate it inside the kernel, where there is no global memory to be had.
+    """
+    nests = tirx.stmt_list(root.body)
+    users = Counter(var for nest in nests for var in set(all_of(nest, ir.Var)))
+    blocks = (each for each in map(block_of, nests) if each and each.init is not None)
+    words = {region.source for each in blocks if len(each.writes) > 1 for region in each.writes}
+    own = (each for each in root.alloc_buffers if each in words and users[each] == 1)
+    local = {n: tirx.decl_buffer(n.shape, n.dtype, n.name, scope="local") for n in own}
+    return substitute(root, local) if local else root
 
 
 def _is_open(block: s_tir.SBlock, is_cuda: bool) -> bool:
