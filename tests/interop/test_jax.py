@@ -144,6 +144,10 @@ def test_sharded_arrays():
                 assert ac.diff(x, whole[::-1]).max_abs == 21
             total = lambda part: jax.lax.psum(ac.count(part), "rows")
             assert jax.shard_map(total, mesh=mesh, in_specs=spec, out_specs=P())(x) == 23
+            mixed = lambda part, all: jax.vmap(ac.isin)(ac.add(part, whole[1]), all[:2] * 5)
+            mixed = jax.shard_map(mixed, mesh=mesh, in_specs=(spec, P()), out_specs=spec)
+            found = jax.jit(mixed)(x, whole)
+            assert np.argwhere(np.asarray(found)).tolist() == [[0, 1], [5, 1]]
         third = jax.devices()[2]
         print(ac.count(jax.device_put(whole, third)).devices() == {third})
     """

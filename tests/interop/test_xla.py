@@ -21,9 +21,7 @@ from tests.interop import calls
 
 jax = pytest.importorskip("jax")
 serialize_executable = pytest.importorskip("jax.experimental.serialize_executable")
-jnp = jax.numpy
-# JAX raises the second from a function that has run before.
-XLA_ERRORS = (jax.errors.JaxRuntimeError, ValueError)
+export, jnp = pytest.importorskip("jax.export"), jax.numpy
 HERE = Path(__file__).parent
 X, K = np.float32([0.1, 1.5, -3, 4]), np.int32([7, 0, -2, 2**31 - 1])
 
@@ -146,21 +144,23 @@ def test_a_damaged_call_is_refused(xla):
 
 
 def test_errors_have_our_messages_and_spoil_nothing():
-    divide = jax.jit(lambda a, b: ac.divide(a, b, "floor"))
+    divide, k = jax.jit(lambda a, b: ac.divide(a, b, "floor")), jnp.asarray(K)
     for _ in range(2):
-        with pytest.raises(XLA_ERRORS, match=r"DivisionByZeroError: .* input2 of shape \(4,\)"):
-            divide(K, K).block_until_ready()
-        assert divide(K, K | 1).tolist() == (K // (K | 1)).tolist()
+        with pytest.raises(
+            jax.errors.JaxRuntimeError, match=r"DivisionByZeroError: .* input2 of shape \(4,\)"
+        ):
+            divide(k, k).block_until_ready()
+        assert divide(k, k | 1).tolist() == (K // (K | 1)).tolist()
     small = K.astype("int8")
-    with pytest.raises(XLA_ERRORS, match="ScalarOverflowError"):
+    with pytest.raises(jax.errors.JaxRuntimeError, match="ScalarOverflowError"):
         jax.jit(ac.add)(small, 300).block_until_ready()
     either = jax.jit(lambda take, k: jax.lax.cond(take, lambda: ac.add(k, 300), lambda: k))
     assert either(False, small).tolist() == small.tolist()
-    with pytest.raises(XLA_ERRORS, match="input2 is 300, which does not fit int8"):
+    with pytest.raises(jax.errors.JaxRuntimeError, match="input2 is 300, which does not fit int8"):
         either(True, small).block_until_ready()
 
 
-@pytest.mark.parametrize("has_x64", [False, True])
+@pytest.mark.parametrize("has_x64", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
 def test_traced_scalars_have_pythons_values(has_x64):
     def check(function, array, *scalars):
         for each in scalars:
@@ -192,9 +192,9 @@ def test_empty_arrays_and_batches():
 
 
 def test_a_saved_export_runs_in_a_process_that_traced_nothing(tmp_path):
-    checks = [jax.export.DisabledSafetyCheck.custom_call("akg_compare")]
+    checks = [export.DisabledSafetyCheck.custom_call("akg_compare")]
     function = jax.jit(lambda k: ac.less(k, np.int64([2**40, 3, -5, 7])))
-    exported = jax.export.export(function, disabled_checks=checks)(K)
+    exported = export.export(function, disabled_checks=checks)(K)
     saved = serialize_executable.serialize(jax.jit(exported.call).lower(K).compile())
     (tmp_path / "saved").write_bytes(pickle.dumps(saved))
     code = f"""
