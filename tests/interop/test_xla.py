@@ -156,7 +156,8 @@ def test_errors_have_our_messages_and_spoil_nothing():
         jax.jit(ac.add)(small, 300).block_until_ready()
     either = jax.jit(lambda take, k: jax.lax.cond(take, lambda: ac.add(k, 300), lambda: k))
     assert either(False, small).tolist() == small.tolist()
-    with pytest.raises(jax.errors.JaxRuntimeError, match="input2 is 300, which does not fit int8"):
+    # JAX's fast path gives the second, if it ran the program in the calling thread.
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="300, which does not fit"):
         either(True, small).block_until_ready()
 
 
