@@ -197,6 +197,21 @@ def test_one_found_length_is_a_tensor_that_keeps_its_memory():
     assert np.from_dlpack(kept).tolist() == [2, 5]
 
 
+@pytest.mark.exhaustive
+def test_a_users_te_with_strides_and_a_scalar(backend):
+    from tvm import te
+
+    x, scale = te.placeholder((te.var("n", "int64"), 3), "int32", "x"), te.var("scale", "int32")
+    axis = te.reduce_axis((0, 3))
+    sums = te.compute(x.shape[:1], lambda i: te.sum(x[i, axis] * scale, axis), "sums")
+    call = entry(te.create_prim_func([x, scale, ac.less(sums, 30)]), target=backend.name)
+    held = [np.asfortranarray(X)[::-1], np.zeros(4, bool)]
+    held = backend.put(*held) if backend.name == "cuda" else held
+    call(tvm_ffi.from_dlpack(held[0]), 2, tvm_ffi.from_dlpack(held[1]))
+    out = backend.get(held[1]) if backend.name == "cuda" else held[1]
+    oracle.assert_same(out, X[::-1].sum(axis=1) * 2 < 30)
+
+
 def test_cuda_runs_on_the_callers_stream(cuda):
     call = tvm_ffi.load_module(divider("cuda"))["main"]
     device = int(bool(cuda.emulator))
