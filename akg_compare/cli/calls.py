@@ -10,6 +10,7 @@ from typing import Any
 
 import akg_compare as ac
 from akg_compare.cli.options import add_operator_options, number, operator_options
+from akg_compare.compiler.export.design import is_tvms
 from akg_compare.dtypes import WEAK_TYPES
 from akg_compare.errors import FormatError, OptionError, TraceError
 from akg_compare.ir.operators import OPERATORS
@@ -24,9 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser, is_required: bool = True) -> 
     )
     specs = "DTYPE:SIZES, as in float32:n,3, or float32: for rank 0"
     specs += "; or int, float, bool, complex or a number for a run-time scalar"
-    parser.add_argument(
-        "specs", nargs="+" if is_required else "*", type=_spec, metavar="SPEC", help=specs
-    )
+    specs += ". A function from te.create_prim_func needs none"
+    parser.add_argument("specs", nargs="*", default=[], type=_spec, metavar="SPEC", help=specs)
     targets = "cpu (this one), cuda, x86-64-v2, -v3, -v4, aarch64, or sm_80 and later"
     parser.add_argument("--target", default="cpu", help=targets)
     where = "the mask of a reduction, which becomes the last input"
@@ -49,6 +49,11 @@ def function_of(arguments: argparse.Namespace) -> tuple[Callable[..., object], d
     else:
         cause = f"{name} is not an operator"
         raise OptionError(f"{cause}; use FILE.py:FUNCTION or one of {', '.join(OPERATORS)}")
+    if is_tvms(function):
+        # It takes no options.
+        return function, operator_options(arguments, lambda: None, name)
+    if not arguments.specs:
+        raise OptionError(f"{name} needs a SPEC for each input, as in float32:n,3")
     return function, operator_options(arguments, function, name)
 
 
@@ -75,7 +80,7 @@ def _from_file(file: str, name: str) -> Callable[..., object]:
         module = runpy.run_path(file, run_name=Path(file).stem)
     except (Exception, SystemExit) as error:
         raise FormatError(f"running {file} raised {error!r}; fix the file first") from error
-    if not callable(module.get(name)):
+    if not (callable(module.get(name)) or is_tvms(module.get(name))):
         raise OptionError(f"{file} defines no function {name!r}; check the name after the colon")
     return module[name]
 

@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _tuned(arguments: argparse.Namespace) -> ac.TuneResult:
-    if not arguments.specs:
+    if not arguments.function:
         raise OptionError("tune needs a FUNCTION and its SPECs, or --machine")
     function, options = calls.function_of(arguments)
     names = ("target", "trials", "seconds", "seed", "tracker", "key")

@@ -19,6 +19,10 @@ typedef unsigned int uint;
 typedef long long int64_t;
 typedef unsigned long long uint64_t;
 typedef unsigned long long uintptr_t;
+#define CUDART_INF_F __int_as_float(0x7f800000)
+#define CUDART_NAN_F __int_as_float(0x7fffffff)
+#define CUDART_INF ((double)CUDART_INF_F)
+#define CUDART_NAN ((double)CUDART_NAN_F)
 struct half {
   unsigned short bits;
   half() = default;

@@ -166,7 +166,9 @@ def _on_cpu(module: tvm.IRModule, name: str) -> Module:
 
 def _on_gpu(func: tirx.PrimFunc, name: str) -> Module:
     """Return a kernel whose blocks and threads each have one axis, as our launcher's do."""
-    func = _finished(func, tirx.get_tir_pipeline("s_tir")[2]())
+    func = _finished(func, tirx.transform.LowerWarpMemory())
+    func = func.with_body(tvm_ffi.structural_map(func.body, (ir.Expr, _in_float32)))
+    func = _finished(func, tirx.transform.LowerIntrin())
     axes: dict[str, tuple[tirx.Var, Expr]] = {}
 
     def unbound(scope: tirx.AttrStmt) -> Statement:
@@ -187,6 +189,28 @@ def _on_gpu(func: tirx.PrimFunc, name: str) -> Module:
     return pipeline.emitted(func.with_body(body).with_attr(attributes))
 
 
+def _in_float32(node: Expr) -> Expr:
+    """Do a step on float16 in float32, and round it: our CUDA C has only those conversions."""
+
+    def is_half(value: Expr) -> bool:
+        return str(getattr(getattr(value, "ty", None), "dtype", "")) == "float16"
+
+    def wide(value: Expr) -> Expr:
+        return tirx.Cast("float32", value) if is_half(value) else value
+
+    if isinstance(node, tirx.FloatImm) and is_half(node):
+        made = tirx.const(node.value, "float32")
+    elif isinstance(node, tirx.Cast) and (is_half(node) or is_half(node.value)):
+        made = tirx.Cast("float32", node.value)
+    elif isinstance(node, ir.Call) and is_half(node) and node.op.name != "tirx.reinterpret":
+        made = tirx.call_intrin("float32", node.op.name, *map(wide, node.args))
+    elif is_half(getattr(node, "b", None)):
+        made = type(node)(wide(node.a), wide(node.b))
+    else:
+        return node
+    return made if made.ty.dtype == node.ty.dtype else tirx.Cast(node.ty.dtype, made)
+
+
 class _Host:
     """Restates as commands what TVM's function does on the host: allocate, and launch."""
 
@@ -202,7 +226,7 @@ class _Host:
 
     def _number(self, value: Expr) -> Number:
         if isinstance(value.ty, ir.PointerType | tirx.BufferType):
-            (buffer,) = all_of(value, ir.Var)
+            *_, buffer = all_of(value, ir.Var)
             return self._numbers[str(self._symbols.known[buffer])]
         return variants.Sizes(self._numbers)(self._symbols.number(value))
 

@@ -95,7 +95,7 @@ class UserFunction(NamedTuple):
     def can_fail(self) -> bool:
         """Whether the data can end a call."""
         return any(
-            (part.program.faults or part.length) if isinstance(part, Ours) else part[-1] != ()
+            part.raises if isinstance(part, Theirs) else part.length or part.program.faults  # type: ignore[union-attr]
             for part in self.parts
         )
 

@@ -140,9 +140,11 @@ class _Reader:
                 yield from self._ours(block_of(nests[first]), roots[first], inlined)
                 continue
             for length, source in needed[first].items():
-                if length not in self._symbols.known:
-                    self._symbols.known[length] = symbol = self._symbols.fresh(length.name)
-                    yield Length(str(symbol), self.array_of(source))
+                least = self._symbols.fresh(length.name)
+                spare = self._symbols.known.setdefault(length, least) - least
+                self._symbols.require(Requirement(spare))
+                yield Length(str(least), self.array_of(source))
+                nests[first] = tvm_ffi.structural_map(nests[first], (tirx.SeqStmt, _unchecked))
             outside = set().union(*(own for n, own in enumerate(uses) if n not in run))
             used = set().union(*(uses[n] for n in run))
             own = [each for each in temporaries if each in used - outside]
@@ -232,5 +234,9 @@ def _needed_bins(block: s_tir.SBlock) -> dict[tirx.Var, Buffer]:
     """Return the length of a `bincount`, with the buffer that says how long it must be."""
     if block.annotations.get(SCATTERS) != Form.BINS.name or not may_raise(block):
         return {}
-    test = tirx.stmt_list(block.body)[0].condition
-    return {all_of(test, ir.Var)[-1]: all_of(test, ir.TensorLoad)[0].source}
+    check, cleared, _ = tirx.stmt_list(block.body)
+    return {cleared.body.buffer.shape[0]: all_of(check, ir.TensorLoad)[0].source}
+
+
+def _unchecked(steps: tirx.SeqStmt) -> Statement:
+    return sequence(*(each for each in steps.seq if not may_raise(each)))
