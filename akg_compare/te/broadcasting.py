@@ -94,12 +94,28 @@ def _same(one: SizeExpr, other: SizeExpr) -> bool:
     return tvm_ffi.structural_equal(one, other)
 
 
+def _pair_of(size: Expr) -> tuple[Expr, Expr] | None:
+    """Return the two sizes that this one is the common size of, if it is one."""
+    fitting = getattr(size, "false_value", None)
+    is_common = isinstance(fitting, tirx.Select) and _same(size_of(fitting.false_value), -1)
+    return (fitting.true_value, size.true_value) if is_common else None
+
+
+def _broadcast(size: Expr) -> list[Expr]:
+    pair = _pair_of(size)
+    return [part for each in pair for part in _broadcast(each)] if pair else [size]
+
+
 def _common_size(one: SizeExpr, other: SizeExpr) -> SizeExpr:
     if _same(one, other) or _same(other, 1):
         return one
     if _same(one, 1):
         return other
     one, other = (int64(size).astype("int64") for size in (one, other))
+    for whole, part in (one, other), (other, one):
+        # Or the size would grow at each stage, and TVM's time with it, exponentially.
+        if all(any(_same(n, each) for each in _broadcast(whole)) for n in _broadcast(part)):
+            return whole
     # No tensor has a size of -1, so TVM's check of the output refuses sizes that clash.
     fitting = tirx.Select(tirx.any(other == 1, other == one), one, tirx.const(-1, "int64"))
     return tirx.Select(one == 1, other, fitting)
