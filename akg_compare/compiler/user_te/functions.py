@@ -55,6 +55,8 @@ def _scheduled(func: tirx.PrimFunc, target: Target) -> tirx.PrimFunc:
             "do not fit a reduction or a selection; call the function on tensors or through "
             "ac.compile, which do"
         )
+    # A user may have copied a `Let`, and a `Schedule` wants each variable defined once.
+    func = tirx.transform.ConvertSSA()(tvm.IRModule({"main": func}))["main"]
     func = fallback.fused(func) if target.kind == "cuda" else func
     root = func.body.block
     nests = tirx.stmt_list(root.body)

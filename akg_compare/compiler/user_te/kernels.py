@@ -18,8 +18,9 @@ from akg_compare.ir.plan import layout
 from akg_compare.ir.plan.layout import Layout, Strided
 from akg_compare.ir.shapes.dims import SizeExpr
 from akg_compare.te import reductions
-from akg_compare.te.broadcasting import broadcast_to, elementwise, size_of
+from akg_compare.te.broadcasting import broadcast_to, size_of
 from akg_compare.te.kernel import Stages, stored
+from akg_compare.te.stages import of_expression
 from akg_compare.te.tir.buffers import Buffer
 from akg_compare.te.tir.expressions import Expr, all_of, int64, substitute
 
@@ -50,7 +51,9 @@ class Fusion:
         if root.packs:
             self._operands[-1] = Strided(layout.dense_strides(self.shape, range(rank)))
         blocks = [each.block for each in self._values if each.block]
-        free = (var for b in blocks for var in all_of(b.value, ir.Var) if var not in b.reads)
+        named = {let.var for b in blocks for let in all_of(b.value, tirx.Let)}
+        named.update(var for b in blocks for var in b.reads)
+        free = (var for b in blocks for var in all_of(b.value, ir.Var) if var not in named)
         self._scalars = list(dict.fromkeys(free))
 
     def variants(self) -> Iterator[tuple[Expr, Stages, list[Expr]]]:
@@ -86,15 +89,12 @@ class Fusion:
             value: kernel.input(slot, str(value.access.buffer.dtype))
             for slot, value in enumerate(self._loads)
         }
-        for value in (each for each in self._values if each.block):
-            block, operands = value.block, [tensors[each] for each in value.operands]
-
-            def rule(*elements: Expr, block: UserBlock = block) -> Expr:
-                return substitute(block.value, own | dict(zip(block.reads, elements, strict=True)))
-
+        for value, block in ((each, each.block) for each in self._values if each.block):
+            operands = [tensors[each] for each in value.operands]
+            given = own | dict(zip(block.reads, operands, strict=True))
             is_copy = operands and isinstance(block.value, ir.Var)
             name = value.access.buffer.name
-            tensors[value] = operands[0] if is_copy else elementwise(name, rule, *operands)
+            tensors[value] = operands[0] if is_copy else of_expression(name, block.value, given)
         result, slot = broadcast_to(tensors[self._values[-1]], kernel.extents), len(self._loads)
         dtype = stored(str(root.write.buffer.dtype))
         if root.packs:
