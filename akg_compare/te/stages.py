@@ -26,9 +26,7 @@ def of_term(terms: Sequence[Term], position: int, values: dict[int, Value]) -> V
         return externs.lookup(detail, operands[0], of, keys, elements.carrier(dtype), *rest)
     if op is Op.TIR:
         value, *own = ir.load_json(detail)
-        return elementwise(
-            "own", lambda *n: substitute(value, dict(zip(own, n, strict=True))), *operands
-        )
+        return of_expression("own", value, dict(zip(own, operands, strict=True)))
     if op is Op.SPREAD:
         return elementwise(op.value, lambda value, _: value, *operands)
     source = terms[positions[0]].dtype

@@ -84,7 +84,8 @@ class Lifting:
     def _computed(self, block: UserBlock, operands: list[Node]) -> Node:
         if operands and isinstance(block.value, ir.Var):
             return operands[0]
-        free = [*dict.fromkeys(n for n in all_of(block.value, ir.Var) if n not in block.reads)]
+        named = {*block.reads, *(let.var for let in all_of(block.value, tirx.Let))}
+        free = [*dict.fromkeys(var for var in all_of(block.value, ir.Var) if var not in named)]
         taken = [*operands, *(nodes.size(self._symbols.of(var)) for var in free)]
         # Names are left out, so that they have no part in a tuning record's key.
         own = [tirx.Var("operand", node.dtype) for node in taken]

@@ -35,7 +35,8 @@ _ENCODINGS = {"weak_bool": Encoding("truth", "bool"), "weak_float": Encoding("re
 def read(function: object, specs: Sequence[object], is_cuda: bool) -> UserFunction:
     """Return a function as plain data. `specs` is empty, or has one for each input."""
     versions.require_ffi("compiling TE")
-    func = ports.function_of(function)
+    # A user may have copied a `Let`, and a `Schedule` wants each variable defined once.
+    func = tirx.transform.ConvertSSA()(tvm.IRModule({"main": ports.function_of(function)}))["main"]
     func = _on_plain_buffers(func, func.params, func.body)
     outputs, symbols = ports.outputs_of(func), Symbols()
     inputs = [each for each in func.params if each not in outputs]
@@ -83,7 +84,9 @@ def _on_plain_buffers(
 ) -> tirx.PrimFunc:
     """Return a function of dense buffers that are aligned only to their elements."""
     plain = {
-        each: tirx.decl_buffer(each.shape, each.dtype, each.name, data_alignment=1)
+        each: tirx.decl_buffer(
+            each.shape, each.dtype, each.name, data_alignment=each.dtype.itemsize
+        )
         for each in filter(ports.is_buffer, parameters)
     }
     parameters = [plain.get(each, each) for each in parameters]

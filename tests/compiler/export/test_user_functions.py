@@ -206,7 +206,9 @@ def test_a_size_is_found_from_an_expression(backend):
 @exhaustive
 def test_a_schedule_of_ones_own_is_kept(backend):
     x = tensor("x", N, N)
-    sch = tvm.s_tir.Schedule(te.create_prim_func([x, te.compute(x.shape, lambda i, j: x[j, i] + 1)]))
+    sch = tvm.s_tir.Schedule(
+        te.create_prim_func([x, te.compute(x.shape, lambda i, j: x[j, i] + 1)])
+    )
     rows, columns = sch.get_loops(sch.get_sblock("compute"))
     if backend.name == "cpu":
         sch.parallel(rows)
@@ -290,7 +292,9 @@ def unbound(x):
         (lambda x: [x, x.astype("int4")], ac.DTypeError, "dtype int4"),
         (lambda _: schedule(count_of_nan(9)), ac.DTypeError, "as it was before"),
         (
-            lambda _: tvm.IRModule({n: count_of_nan(9).with_attr("global_symbol", n) for n in "ab"}),
+            lambda _: tvm.IRModule(
+                {n: count_of_nan(9).with_attr("global_symbol", n) for n in "ab"}
+            ),
             ac.DTypeError,
             r"'a', 'b'.*module\[name\]",
         ),
