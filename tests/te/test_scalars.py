@@ -20,7 +20,8 @@ def scheduled(function):
 
 
 BUILDS = [te_builds.unscheduled, te_builds.vectorised, scheduled]
-each_build = pytest.mark.parametrize("build", BUILDS)
+rarely = functools.partial(pytest.param, marks=pytest.mark.exhaustive)
+each_build = pytest.mark.parametrize("build", [BUILDS[0], *map(rarely, BUILDS[1:])])
 
 
 def _element(operand, index):
@@ -195,7 +196,7 @@ def test_nested_operators(build):
     agrees(build, chain, lefts("float32"), rights("float32"))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int64", "uint8"])
+@pytest.mark.parametrize("dtype", ["float32", rarely("int64"), rarely("uint8")])
 def test_on_cuda(cuda, dtype):
     def steps(ops, a, b):
         highest, chosen = chain(ops, a, b, 3).values()
@@ -297,9 +298,7 @@ def test_a_deep_expression_may_be_used_twice_in_any_loop():
     assert_same(te_builds.runner(scheduled)(staged, x), expected)
 
 
-@pytest.mark.parametrize(
-    "build", [BUILDS[0], *(pytest.param(n, marks=pytest.mark.exhaustive) for n in BUILDS[1:])]
-)
+@each_build
 def test_a_zero_divisor_raises_unless_it_is_hidden(build):
     def quotient(a, b):
         return ac.divide(a, b, rounding_mode="floor")
