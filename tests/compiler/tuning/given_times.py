@@ -1,6 +1,6 @@
 """The search on the real choices of CUDA kernels, with times that a formula gives.
 
-`python -m tests.compiler.tuning.given_times SEEDS` prints how near the best it comes.
+`python -m tests.compiler.tuning.given_times SEEDS TRIALS` prints how near the best it comes.
 """
 
 import functools
@@ -117,7 +117,8 @@ def over_the_best(kernel, seed, trials=32):
 
 if __name__ == "__main__":
     print("kernel, schedules; then within 3%, median and worst of: tuned, default, random")
+    seeds, trials = map(int, sys.argv[1:])
     for name in CALLS:
-        ratios = np.array([over_the_best(name, seed) for seed in range(int(sys.argv[1]))]).T
+        ratios = np.array([over_the_best(name, seed, trials) for seed in range(seeds)]).T
         figures = (f"{np.mean(n <= 1.03):4.0%} {np.median(n):.3f} {n.max():.3f}" for n in ratios)
         print(f"{name:12}{len(space(name)[2]['threads']):6}", *figures, sep="   ")
