@@ -15,6 +15,8 @@ from tests.schedules.other_loops import CASES, function_of, samples
 NAMES = list(CASES)
 # The emulator's harness has no arithmetic on float16.
 ON_CUDA = [name for name in NAMES if CASES[name].dtype != "float16"]
+# A case for each rule.
+QUICK = ["whole sum", "row maxima", "softmax", "product as bools", "matches", "our long minima"]
 
 
 def check(case, function, call):
@@ -41,7 +43,9 @@ def test_on_the_cpu(step, index):
     processes.run_python(f"import sys; sys.modules['torch'] = None; {code}", TVM_NUM_THREADS=2)
 
 
-@pytest.mark.parametrize("name", ON_CUDA)
+@pytest.mark.parametrize(
+    "name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.exhaustive) for n in ON_CUDA]
+)
 def test_on_cuda(cuda, name):
     function = function_of(CASES[name])
     module = schedule(function, "cuda")
