@@ -57,6 +57,22 @@ def test_show(capsys, options, first_line, content):
     assert content in code
 
 
+def test_a_function_of_te_needs_no_specs(capsys):
+    Path("own.py").write_text(
+        "import akg_compare as ac\n"
+        "from tvm import te\n"
+        "x = te.placeholder((te.var('n'),), 'int8')\n"
+        "odd = te.create_prim_func([x, ac.count(te.compute(x.shape, lambda i: x[i] % 2 == 1))])\n"
+    )
+    assert run("show own.py:odd --as te") == 0
+    assert "% T.int8(2)" in capsys.readouterr().out
+    assert run("export own.py:odd -o odd") == 0
+    assert ac.load("odd")(np.int8([1, 2, -3])) == 2
+    for line, text in ("own.py:x", "te.create_prim_func"), ("less", "needs a SPEC"):
+        assert run(f"show {line}") == 2
+        assert text in capsys.readouterr().err
+
+
 def test_export_an_operator(capsys):
     assert run("export equal float32:n,3 -0.5 --tolerance 0.3 -o build/near") == 0
     assert capsys.readouterr().out.startswith("Wrote build/near for ")
