@@ -26,7 +26,6 @@ EMULATED = (
     "verify/test_diff",
     "schedules/test_choices",
     "compiler/export/test_found",
-    "compiler/export/test_user",
 )
 # and of these, whose other cases differ only in a dtype, a layout or a size, one in so many.
 SAMPLED = {

@@ -96,7 +96,7 @@ def _same(one: SizeExpr, other: SizeExpr) -> bool:
 
 def _pair_of(size: Expr) -> tuple[Expr, Expr] | None:
     """Return the two sizes that this one is the common size of, if it is one."""
-    fitting = getattr(size, "false_value", None)
+    fitting: Expr = getattr(size, "false_value", None)
     is_common = isinstance(fitting, tirx.Select) and _same(size_of(fitting.false_value), -1)
     return (fitting.true_value, size.true_value) if is_common else None
 

@@ -65,7 +65,7 @@ def test_a_function_of_te_needs_no_specs(capsys):
         "odd = te.create_prim_func([x, ac.count(te.compute(x.shape, lambda i: x[i] % 2 == 1))])\n"
     )
     assert run("show own.py:odd --as te") == 0
-    assert "% T.int8(2)" in capsys.readouterr().out
+    assert "% 2 == 1" in capsys.readouterr().out
     assert run("export own.py:odd -o odd") == 0
     assert ac.load("odd")(np.int8([1, 2, -3])) == 2
     for line, text in ("own.py:x", "te.create_prim_func"), ("less", "needs a SPEC"):

@@ -15,7 +15,7 @@ from akg_compare.compiler.codegen import nvrtc
 from akg_compare.compiler.user_te import fallback
 from akg_compare.compiler.user_te.lifting import from_bits
 from akg_compare.compiler.user_te.parts import Theirs
-from akg_compare.compiler.user_te.ports import is_buffer
+from akg_compare.compiler.user_te.ports import is_buffer, is_packed
 from akg_compare.compiler.user_te.symbols import Symbols
 from akg_compare.errors import TargetError
 from akg_compare.ir.plan import commands, variants
@@ -55,13 +55,9 @@ def status_of(error: str) -> Status:
 def self_contained(func: tirx.PrimFunc) -> tuple[tirx.PrimFunc, tuple[Status, ...]]:
     """Return a function that takes only integers, and sets a flag where it raised; and to what."""
     flag, raises = flat("status", "int32"), dict[Status, None]()
-    for call in filter(_is_packed, all_of(func.body, ir.Call)):
-        if not (name := str(getattr(call.args[0], "value", ""))).startswith(RAISE):
-            cause = f"function calls {name}, which only TVM's runtime has"
-            raise TargetError(f"{cause}; use schedules.schedule and TVM's own build for it")
 
     def flagged(call: ir.Call) -> Expr:
-        if not _is_packed(call):
+        if not is_packed(call):
             return call
         raises[status := status_of(call.args[0].value.removeprefix(RAISE))] = None
         return tirx.call_extern("int32", "akg_own_fail", flag.data, int(status))
@@ -73,10 +69,6 @@ def self_contained(func: tirx.PrimFunc) -> tuple[tirx.PrimFunc, tuple[Status, ..
     body = tvm_ffi.structural_map(body, (ir.Call, flagged))
     parameters = [flag] * bool(raises) + [bits.get(each, each) for each in func.params]
     return tirx.PrimFunc(parameters, body, attrs=func.attrs), tuple(raises)
-
-
-def _is_packed(call: ir.Call) -> bool:
-    return "call_packed" in getattr(call.op, "name", "")
 
 
 def launches(part: Theirs, frame: Numbers, target: Target, define: Define) -> Iterator[Listed]:
@@ -133,9 +125,12 @@ def _lowered(func: tirx.PrimFunc, target: Target) -> tvm.IRModule:
 
 
 def _finished(func: tirx.PrimFunc, passes: tvm.transform.Pass) -> tirx.PrimFunc:
-    storage = tirx.transform.FP8StorageLegalize(), tirx.transform.BF16StorageLegalize()
-    every = tvm.transform.Sequential([tirx.transform.SkipAssert(), *storage, passes])
-    return every(tvm.IRModule({"main": func}))["main"]
+    """Hold narrow floats as bits, which TVM does only for a CPU, and then run these passes."""
+    own, target = tirx.transform, func.attrs["target"]
+    steps = own.BF16ComputeLegalize(), own.FP8ComputeLegalize("float32"), own.FP8StorageLegalize()
+    legalize = tvm.transform.Sequential([own.SkipAssert(), *steps, own.BF16StorageLegalize()])
+    module = legalize(tvm.IRModule({"main": func.with_attr("target", tvm.target.Target("llvm"))}))
+    return passes(tvm.IRModule({"main": module["main"].with_attr("target", target)}))["main"]
 
 
 def _on_cpu(module: tvm.IRModule, name: str) -> Module:
@@ -249,7 +244,7 @@ class _Host:
                 yield from self._launch(step.value, when)
             elif not isinstance(step, tirx.Evaluate):
                 cause = f"function has a {type(step).__name__} outside its CUDA kernels"
-                raise TargetError(f"{cause}; bind its outer loops to blocks and threads")
+                raise TargetError(f"{cause}; schedule it for a GPU, or pass it unscheduled")
 
     def _launch(self, call: ir.Call, when: Number) -> Iterator[Number]:
         func, given = self._module[call.args[0].value], [*map(self._number, call.args[1:])]

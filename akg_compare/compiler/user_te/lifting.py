@@ -65,7 +65,7 @@ class Lifting:
     def _value(self, root: UserBlock, order: list[int]) -> Node:
         extents = tuple(self._symbols.size(root.extents[axis]) for axis in order)
         axes = [tuple(int(axis == n) for n in (*order, None)) for axis in range(len(order))]
-        made = {}
+        made: dict[object, Node] = {}
         for value in values_of(root, axes, self._inlined):
             if value.block:
                 node = self._computed(value.block, [made[each] for each in value.operands])

@@ -8,10 +8,11 @@ from tvm import ir, s_tir, te, tirx
 from akg_compare import dtypes
 from akg_compare.compiler.user_te.embedding import EMBEDDED
 from akg_compare.compiler.user_te.symbols import Symbols
-from akg_compare.errors import DTypeError, ShapeError
+from akg_compare.errors import DTypeError, ShapeError, TargetError
 from akg_compare.ir.shapes.dims import Dim, Size, symbols_in
 from akg_compare.ir.shapes.sizes import substituted
 from akg_compare.ir.shapes.spec import Spec
+from akg_compare.te.checks import RAISE
 from akg_compare.te.tir.buffers import Buffer
 from akg_compare.te.tir.expressions import Expr, all_of
 
@@ -42,7 +43,15 @@ def function_of(given: object) -> tirx.PrimFunc:
     if any(EMBEDDED in block.annotations for block in all_of(given.body, s_tir.SBlock)):
         cause = "function comes from schedules.schedule, and holds code for TVM's runtime"
         raise DTypeError(f"{cause}; pass the function as it was before that")
+    for call in filter(is_packed, all_of(given.body, ir.Call)):
+        if not (name := str(getattr(call.args[0], "value", ""))).startswith(RAISE):
+            cause = f"function calls {name}, which only TVM's runtime has"
+            raise TargetError(f"{cause}; use schedules.schedule and TVM's own build for it")
     return given
+
+
+def is_packed(call: ir.Call) -> bool:
+    return "call_packed" in getattr(call.op, "name", "")
 
 
 def is_buffer(var: tirx.Var) -> bool:
@@ -61,6 +70,11 @@ def outputs_of(func: tirx.PrimFunc) -> list[Buffer]:
         buffer = use.buffer if is_store else use.source
         is_set.setdefault(buffer := whole.get(buffer, buffer), is_store)
         written |= {buffer} if is_store else set()
+    pointers = (n for n in all_of(func.body, ir.Call) if isinstance(n.ty, ir.PointerType))
+    passed = {whole.get(var, var) for call in pointers for var in all_of(call, ir.Var)} - written
+    for each in (each for each in func.params if each in passed and is_buffer(each)):
+        cause = f"function passes the address of {each.name}, which may be an input or an output"
+        raise DTypeError(f"{cause}; load and store its elements instead")
     outputs = [each for each in func.params if each in written]
     if not outputs:
         raise DTypeError(f"function writes none of its parameters; {_LIST_THEM}")

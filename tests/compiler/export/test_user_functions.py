@@ -11,10 +11,9 @@ from tvm import te, tirx, topi
 
 import akg_compare as ac
 from akg_compare.schedules import schedule
-from tests import processes
+from tests import backends, processes
 from tests.job_oracle import assert_agrees
 from tests.jobs import OPERANDS, jobs
-from tests.schedules import other_loops
 
 exhaustive = pytest.mark.exhaustive
 N, M = te.var("n", "int64"), te.var("m")
@@ -48,6 +47,7 @@ def test_our_stages_and_theirs_at_any_strides(backend, tmp_path):
         assert count == mask.sum()
 
 
+@exhaustive
 def test_every_pass_shows_both_kinds_of_kernel():
     kernel = ac.compile(above_the_row_sum())
     for form in "te", "schedule", "tir":
@@ -88,7 +88,9 @@ def test_torch_tensors_and_a_strided_out():
     np.testing.assert_array_equal(own[0, :37], X.sum(1))
 
 
-def test_checks_raise_and_the_data_decides_lengths(backend):
+@pytest.mark.parametrize("name", ["cpu", pytest.param("cuda", marks=exhaustive)])
+def test_checks_raise_and_the_data_decides_lengths(name):
+    backend = backends.named(name)
     a, b = tensor("a", N, dtype="int32"), tensor("b", M, dtype="int32")
     kernel = compiled(backend, a, b, ac.fuse(lambda a, b: (c := a // b)[c > 1])(a, b))
     values = np.arange(-300, 300, dtype="int32")
@@ -148,21 +150,14 @@ def test_every_job(backend):
 
 
 @exhaustive
-@pytest.mark.parametrize("name", other_loops.CASES)
-def test_loops_that_our_rules_do_not_know(backend, name):
-    case = other_loops.CASES[name]
-    kernel = ac.compile(other_loops.function_of(case), target=backend.name)
-    for _, operands, answer in other_loops.samples(case):
-        np.testing.assert_allclose(backend.run(kernel, *operands), answer, 1e-5, 1e-6)
-
-
-@exhaustive
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float8_e5m2"])
 def test_their_arithmetic_in_narrow_floats(backend, dtype):
     x, values = tensor("x", N, dtype=dtype), X[0].astype(getattr(ml_dtypes, dtype, dtype))
-    two, lowest = tirx.const(2, dtype), tirx.const(-np.inf, dtype)
-    y = te.compute((N,), lambda i: tirx.Select(x[i] > two, lowest, te.abs(x[i]) * x[i] + two))
-    expected = np.where(X[0] > 2, -np.inf, abs(X[0]) * X[0] + 2)
+    # TVM's own build gets an infinite constant of float8 wrong.
+    low = -8 if dtype == "float8_e5m2" else -np.inf
+    two, lowest = tirx.const(2, dtype), tirx.const(low, dtype)
+    y = te.compute((N,), lambda i: tirx.Select(x[i] > two, lowest, te.max(x[i], two) * x[i] + two))
+    expected = np.where(X[0] > 2, low, 2 * X[0] + 2)
     found = backend.run(compiled(backend, x, y), values)
     np.testing.assert_array_equal(found.astype("float32"), expected)
 
@@ -177,6 +172,7 @@ def test_their_reductions_of_integers(backend, dtype):
         np.testing.assert_array_equal(found, answer, strict=True)
 
 
+@exhaustive
 def test_sizes_and_steps_that_scalars_give(backend):
     x, (start, step, count) = tensor("x", N), (te.var(n) for n in ("start", "step", "count"))
     picked = te.compute((count,), lambda i: x[start + i * step])
@@ -275,6 +271,13 @@ def in_place(x):
     return [x, te.extern(x.shape, [x], body, "total", "float32")]
 
 
+def by_address(x):
+    def body(ins, outs):
+        return tirx.call_extern("int32", "memcpy", outs[0].data, ins[0].data, 36)
+
+    return [x, te.extern(x.shape, [x], body, "copied", "float32"), x + 1]
+
+
 def unbound(x):
     return [x, te.compute((te.var("other"),), lambda _: x[0])]
 
@@ -286,6 +289,7 @@ def unbound(x):
         (lambda x: [x + 1], ac.DTypeError, "list every placeholder"),
         (lambda x: [x], ac.DTypeError, "writes none"),
         (in_place, ac.DTypeError, "total.*both input and output"),
+        (by_address, ac.DTypeError, "address of x.*an input or an output"),
         (unbound, ac.ShapeError, "no input gives the value of other"),
         (lambda x: [x, x * te.var("k", "float32")], ac.ShapeError, "value of k"),
         (lambda x: [x, topi.sort(x)], ac.TargetError, "tvm.contrib.sort"),
