@@ -52,7 +52,7 @@ def _measure(row: Row, name: str, build: Function, goal: float, seconds: float) 
     def function(*values: Any) -> Any:
         return ac.count(row.ours(*values)) if is_mask else row.ours(*values)
 
-    on_arrays = ac.fuse(function) if build is _compiled else ac.compile(function, *operands)
+    on_arrays = ac.compile(function, *operands)
     calls = {ALLOCATING: build(*_as_te(function, operands)), _ARRAYS: partial(on_arrays, *operands)}
     result, found = Result(name), calls[ALLOCATING]()
     found = found.numpy() if build is _in_relax else found
