@@ -17,7 +17,7 @@ from akg_compare.compiler.user_te.lifting import from_bits
 from akg_compare.compiler.user_te.parts import Theirs
 from akg_compare.compiler.user_te.ports import is_buffer, is_packed
 from akg_compare.compiler.user_te.symbols import Symbols
-from akg_compare.errors import TargetError
+from akg_compare.errors import DTypeError, TargetError
 from akg_compare.ir.plan import commands, variants
 from akg_compare.ir.plan.commands import (
     Code,
@@ -43,7 +43,8 @@ from akg_compare.te.tir.statements import Statement, sequence
 Define = Callable[[Callable[[str], Module]], Number]
 
 _STACK_BYTES = 1 << 18
-_SKIPPED = ["tirx.MakePackedAPI", "tirx.FP8StorageLegalize", "tirx.BF16StorageLegalize"]
+_SKIPPED = ["MakePackedAPI", "FP8ComputeLegalize", "FP8StorageLegalize", "BF16StorageLegalize"]
+_ON_TWO = [getattr(tirx, n) for n in "Add Sub Mul Div Min Max EQ NE LT LE GT GE".split()]  # noqa: SIM905
 _AXES = [[f"{kind}Idx.{axis}" for axis in "zyx"] for kind in ("block", "thread")]
 
 
@@ -55,6 +56,11 @@ def status_of(error: str) -> Status:
 def self_contained(func: tirx.PrimFunc) -> tuple[tirx.PrimFunc, tuple[Status, ...]]:
     """Return a function that takes only integers, and sets a flag where it raised; and to what."""
     flag, raises = flat("status", "int32"), dict[Status, None]()
+    for node in all_of(func.body, (tirx.Cast, tirx.FloatImm, *_ON_TWO)):
+        values = node, getattr(node, "value", node), getattr(node, "a", node)
+        if any("float8" in str(each.ty.dtype) for each in values if isinstance(each, ir.Expr)):
+            cause = "function computes in float8, which TVM converts wrongly"
+            raise DTypeError(f"{cause}; convert to and from it with ac.astype")
 
     def flagged(call: ir.Call) -> Expr:
         if not is_packed(call):
@@ -117,7 +123,10 @@ def _lowered(func: tirx.PrimFunc, target: Target) -> tvm.IRModule:
     # A GPU's vectors need an alignment that a view may lack, and TVM miscompiles those of bools.
     config = {"tirx.disable_cse_tir": True, "tirx.disable_vectorize": target.kind == "cuda"}
     try:
-        with own, tvm.transform.PassContext(config=config, disabled_pass=_SKIPPED):
+        with (
+            own,
+            tvm.transform.PassContext(config=config, disabled_pass=[f"tirx.{n}" for n in _SKIPPED]),
+        ):
             return tirx.get_tir_pipeline("s_tir")[0](tvm.IRModule({"main": func}))
     except (RuntimeError, ValueError) as error:
         cause = f"TVM cannot build the function for {target.name}: {str(error).strip()[:300]}"
@@ -127,7 +136,7 @@ def _lowered(func: tirx.PrimFunc, target: Target) -> tvm.IRModule:
 def _finished(func: tirx.PrimFunc, passes: tvm.transform.Pass) -> tirx.PrimFunc:
     """Hold narrow floats as bits, which TVM does only for a CPU, and then run these passes."""
     own, target = tirx.transform, func.attrs["target"]
-    steps = own.BF16ComputeLegalize(), own.FP8ComputeLegalize("float32"), own.FP8StorageLegalize()
+    steps = own.BF16ComputeLegalize(), own.FP8StorageLegalize()
     legalize = tvm.transform.Sequential([own.SkipAssert(), *steps, own.BF16StorageLegalize()])
     module = legalize(tvm.IRModule({"main": func.with_attr("target", tvm.target.Target("llvm"))}))
     return passes(tvm.IRModule({"main": module["main"].with_attr("target", target)}))["main"]

@@ -150,16 +150,30 @@ def test_every_job(backend):
 
 
 @exhaustive
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float8_e5m2"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_their_arithmetic_in_narrow_floats(backend, dtype):
     x, values = tensor("x", N, dtype=dtype), X[0].astype(getattr(ml_dtypes, dtype, dtype))
-    # TVM's own build gets an infinite constant of float8 wrong.
-    low = -8 if dtype == "float8_e5m2" else -np.inf
-    two, lowest = tirx.const(2, dtype), tirx.const(low, dtype)
+    two, lowest = tirx.const(2, dtype), tirx.const(-np.inf, dtype)
     y = te.compute((N,), lambda i: tirx.Select(x[i] > two, lowest, te.max(x[i], two) * x[i] + two))
-    expected = np.where(X[0] > 2, low, 2 * X[0] + 2)
+    expected = np.where(X[0] > 2, -np.inf, 2 * X[0] + 2)
     found = backend.run(compiled(backend, x, y), values)
     np.testing.assert_array_equal(found.astype("float32"), expected)
+
+
+@exhaustive
+def test_float8_is_moved_and_converted_only_by_our_rules(backend):
+    x = tensor("x", 256, dtype="float8_e5m2")
+    values = np.arange(256, dtype="uint8").view(ml_dtypes.float8_e5m2)
+    moved = te.compute(x.shape, lambda i: x[i * 3 % 256])
+    kernel = compiled(
+        backend, x, moved, topi.sum(topi.reshape(ac.astype(x, "float32"), (256, 1)), 1)
+    )
+    found, wide = backend.run(kernel, values)
+    np.testing.assert_array_equal(found.view("uint8"), np.arange(256) * 3 % 256)
+    np.testing.assert_array_equal(wide, values.astype("float32"))
+    for wrong in x.astype("float32"), x + x:
+        with pytest.raises(ac.DTypeError, match=r"ac\.astype"):
+            compiled(backend, x, wrong)
 
 
 @exhaustive
