@@ -134,14 +134,14 @@ class Replay(Function):
             raise ShapeError(f"{cause}; trace it again")
         return self._only
 
-    def run(self, arrays: Sequence[Array], out: Array = None) -> Sequence[Array]:
-        """Return the results of one turn of the loops. `out` is for a lone result."""
+    def run(self, arrays: Sequence[Array]) -> Sequence[Array]:
+        """Return the results of one turn of the loops."""
         rest, operands = iter(arrays), []
         for (dtype, _), constant in self.staged.slots:
             each = next(rest) if constant is None else constant
             is_boxed = constant is None and dtype in dtypes.WEAK_DEFAULT
             operands.append(each.item() if is_boxed else each)
-        result = self.call(None, out, *operands)
+        result = self.call(None, None, *operands)
         return result if self._is_tuple else [result]
 
     def turns(self, arrays: Sequence[Array]) -> Iterator[tuple[tuple[int, ...], list[Array]]]:
