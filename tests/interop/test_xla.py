@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
+from akg_compare import dtypes
 from akg_compare.api.frameworks import xla_plans
 from akg_compare.runtime import _native
 from tests import backends, gpu_streams, processes
@@ -39,12 +40,15 @@ def xla(tmp_path_factory):
 
 
 def call_handler(xla, platform, text, operands, results, device=0, stream=0):
-    """Each buffer is an address and a count of elements. Returns the error's message, if any."""
+    """Each buffer is an address and an array like it. Returns the error's message, if any."""
     pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     handler = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(
         xla_plans.HANDLERS[platform], None
     )
-    buffers = np.int64([*operands, *results]).tobytes()
+    buffers = b"".join(
+        np.int64([address, xla_plans._CODES[like.dtype.name], like.ndim, *like.shape]).tobytes()
+        for address, like in (*operands, *results)
+    )
     counts = len(operands), len(results), device
     error = xla.call(
         ctypes.c_void_p(handler), text.encode(), buffers, *counts, ctypes.c_void_p(stream)
@@ -75,7 +79,9 @@ def on_gpu(xla, cuda):
         arrays = [*(np.array(jnp.asarray(each)) for each in given), *captured]
         results = [np.full(each.shape, 99, each.dtype) for each in promised]
         held = cuda.put(*arrays, *results, device=device)
-        buffers = [(n.storage.address + n.offset, np.prod(n.shape, dtype=int)) for n in held]
+        buffers = [
+            *zip((n.storage.address + n.offset for n in held), arrays + results, strict=True)
+        ]
         parts = buffers[: len(arrays)], buffers[len(arrays) :]
         if error := call_handler(xla, "CUDA", text, *parts, device, stream):
             raise RuntimeError(error)
@@ -125,7 +131,7 @@ def test_an_executable_needs_neither_its_function_nor_python(planned):
 def test_plans_are_bounded_and_come_back(xla, planned):
     compiled = jax.jit(lambda x: ac.less(x, 1)).lower(X).compile()
     text, out = attribute_of(lambda x: ac.less(x, 1), X)[0][64:], np.zeros(4, bool)
-    buffers = [(X.ctypes.data, 4)], [(out.ctypes.data, 4)]
+    buffers = [(X.ctypes.data, X)], [(out.ctypes.data, out)]
     # Only the start of a digest picks the bucket.
     start = hashlib.sha256(text.encode()).hexdigest()[:8]
     for number in range(20):
@@ -137,10 +143,38 @@ def test_plans_are_bounded_and_come_back(xla, planned):
 
 def test_a_damaged_call_is_refused(xla):
     text, result = attribute_of(ac.isnan, X)[0], np.zeros(4, bool)
-    operand, out = [(X.ctypes.data, 4)], [(result.ctypes.data, 4)]
+    operand, out = [(X.ctypes.data, X)], [(result.ctypes.data, result)]
     later = "0" * 64 + text[64:].replace("[1,", "[99,", 1)
-    for each in (("", operand), (later, operand), (text, []), (text, [(X.ctypes.data, 3)])):
+    for each in (("", operand), (later, operand), (text, [])):
         assert re.match("FormatError.*damaged", call_handler(xla, "cpu", *each, out))
+    assert "traced for" in call_handler(xla, "cpu", text, [(X.ctypes.data, X[:3])], out)
+
+
+def test_a_jaxpr_refuses_other_operands_than_it_was_traced_for():
+    x = jnp.ones((2, 3))
+    traced = jax.make_jaxpr(lambda x: ac.count(x, axis=0))(x)
+    for other in (x.astype("float16"), x.astype("int32"), x.T, x[:1]):
+        with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="other dtypes or sh"):
+            jax.block_until_ready(jax.core.eval_jaxpr(traced.jaxpr, traced.consts, other))
+
+
+def test_every_dtype_has_xlas_number():
+    arrays = [np.ones(2, dtypes.to_numpy(each)) for each in dtypes.DTYPES]
+    with backends.jax_x64(True):
+        assert jax.jit(ac.fuse(lambda *each: ac.count(each[0])))(*arrays) == 2
+
+
+@pytest.mark.parametrize("has_x64", [False, True])
+def test_vmap_keeps_the_dtypes_of_the_trace(has_x64):
+    @jax.jit
+    def inner(k):
+        with backends.jax_x64(has_x64):
+            return ac.divide(k, 3 if has_x64 else 2)
+
+    with backends.jax_x64(not has_x64):
+        alone, batch = inner(K[:3]), jax.vmap(inner)(K[None, :3])
+    assert alone.dtype == batch.dtype == ("float64" if has_x64 else "float32")
+    assert batch.tolist() == [alone.tolist()]
 
 
 def test_errors_have_our_messages_and_spoil_nothing():
@@ -268,3 +302,20 @@ def test_traced_scalars_on_a_gpu(on_gpu, dtype, scalar, has_x64):
     with backends.jax_x64(has_x64):
         array = np.asarray(jnp.asarray(np.int16([7, 0, -2, 300]).astype(dtype)))
         assert on_gpu(function, array, scalar)() == [n.tolist() for n in function(array, scalar)]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("dtype", "scalar"),
+    [
+        ("float32", 2**60 + 2**36 + 1),
+        ("bfloat16", 2**30 + 2**22 + 1),
+        ("bfloat16", 1 + 2**-8 + 2**-40),
+        ("float16", 1 + 2**-11 + 2**-40),
+        ("float32", 2.0**-140),
+    ],
+)
+def test_a_traced_scalar_is_rounded_on_a_gpu_as_on_the_host(on_gpu, dtype, scalar):
+    zeros = np.zeros(1, dtypes.to_numpy(dtype))
+    with backends.jax_x64(True):
+        assert on_gpu(ac.add, zeros, scalar)() == [ac.add(zeros, scalar).tolist()]

@@ -19,6 +19,7 @@ SAME(xla_stream_request, context, Stream_Get_Args, ctx);
 SAME(xla_stream_request, stream, Stream_Get_Args, stream);
 SAME(xla_device_request, context, DeviceOrdinal_Get_Args, ctx);
 SAME(xla_device_request, device, DeviceOrdinal_Get_Args, device_ordinal);
+SAME(xla_buffer, dtype, Buffer, dtype);
 SAME(xla_buffer, data, Buffer, data);
 SAME(xla_buffer, rank, Buffer, rank);
 SAME(xla_buffer, shape, Buffer, dims);
@@ -48,7 +49,7 @@ struct Context {
   void *stream;
 };
 
-// `buffers` holds the address and the elements of each. Returns the error's message, or NULL.
+// `buffers` holds the address, dtype, rank and shape of each. Returns the error's message, or NULL.
 extern "C" const char *call(XLA_FFI_Handler *handler, const char *text, int64_t *buffers, int operands,
                             int results, int device, void *stream) {
   static char message[4096];
@@ -59,8 +60,9 @@ extern "C" const char *call(XLA_FFI_Handler *handler, const char *text, int64_t 
 
   XLA_FFI_Buffer described[16] = {};
   void *pointers[16];
-  for (int at = 0; at < operands + results; at++) {
-    described[at].data = (void *)buffers[2 * at], described[at].rank = 1, described[at].dims = buffers + 2 * at + 1;
+  for (int at = 0; at < operands + results; at++, buffers += 3 + buffers[2]) {
+    described[at].data = (void *)buffers[0], described[at].dtype = (XLA_FFI_DataType)buffers[1];
+    described[at].rank = buffers[2], described[at].dims = buffers + 3;
     pointers[at] = described + at;
   }
   XLA_FFI_ByteSpan span{text, strlen(text)};

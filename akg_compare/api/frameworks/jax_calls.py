@@ -129,7 +129,7 @@ def _described(has_dtype: bool, value: Array, name: str) -> tuple[Slot, Shape]:
 
 def _differentiable(staged: Staged, is_users: bool) -> Callable[..., list[jax.Array]]:
     """As in torch, results are constants to differentiation."""
-    call = jax.custom_jvp(_mappable(staged))
+    call = jax.custom_jvp(_mappable(staged, [*map(_held_as, staged.dtypes)]))
 
     def without_tangents(primals: Sequence[jax.Array], _: object) -> tuple[list[Array], ...]:
         if any(map(dtypes.is_inexact, staged.dtypes)):
@@ -152,8 +152,9 @@ def _differentiable(staged: Staged, is_users: bool) -> Callable[..., list[jax.Ar
     return call
 
 
-def _mappable(staged: Staged) -> Callable[..., list[jax.Array]]:
-    call = jax.custom_batching.custom_vmap(functools.partial(_custom_call, staged))
+def _mappable(staged: Staged, held: Sequence[str]) -> Callable[..., list[jax.Array]]:
+    """The results keep the dtypes `held`, though `jax_enable_x64` may change before a `vmap`."""
+    call = jax.custom_batching.custom_vmap(functools.partial(_custom_call, staged, held))
 
     def mapped(_: int, is_mapped: Sequence[bool], *arrays: jax.Array) -> tuple[object, ...]:
         def turn(parts: dict[int, jax.Array]) -> list[jax.Array]:
@@ -163,16 +164,16 @@ def _mappable(staged: Staged) -> Callable[..., list[jax.Array]]:
         if (batched := staged.batched(given, is_mapped)).loops:
             results = jax.lax.map(turn, dict(itertools.compress(enumerate(arrays), is_mapped)))
         else:
-            results = _mappable(batched)(*arrays)
+            results = _mappable(batched, held)(*arrays)
         return results, [True] * len(results)
 
     call.def_vmap(mapped)
     return call
 
 
-def _custom_call(staged: Staged, *arrays: jax.Array) -> list[Array]:
+def _custom_call(staged: Staged, held: Sequence[str], *arrays: jax.Array) -> list[Array]:
     shapes = staged.shapes([each.shape for each in arrays])
-    results = [*map(Buffer, map(_held_as, staged.dtypes), shapes)]
+    results = [*map(Buffer, held, shapes)]
     rest, slots, operands, buffers = iter(arrays), [], [], []
     for slot in staged.slots:
         # XLA keeps a captured array with the program, and on its device.

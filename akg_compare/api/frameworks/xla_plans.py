@@ -31,6 +31,8 @@ TARGET = "akg_compare"
 # The statuses from this one up say which result JAX cannot hold.
 _NARROWED = 1 + max(each for each in Status if each is not Status.CUDA_FAILED)
 _LOADED = ("int32", "int64", "float32", "float64")
+# XLA's number for each dtype.
+_CODES = dict(zip(dtypes.DTYPES, (*range(1, 11), 16, 11, 12, 20, 19, 15, 18), strict=True))
 
 
 class Buffer(NamedTuple):
@@ -41,10 +43,11 @@ class Buffer(NamedTuple):
     is_bytes: bool = False
 
     @property
-    def size(self) -> tuple[int, int]:
-        """The elements that XLA sees, and their bytes."""
+    def described(self) -> tuple[int, ...]:
+        """Its bytes, and the dtype, rank and shape that XLA sees."""
         view = View.dense(self.dtype, self.shape)
-        return view.nbytes if self.is_bytes else view.size, view.nbytes
+        seen = View.dense("uint8", (view.nbytes,)) if self.is_bytes else view
+        return view.nbytes, _CODES[seen.dtype], len(seen.shape), *seen.shape
 
 
 def narrowed(wide: Node, dtype: str) -> list[Node]:
@@ -140,9 +143,10 @@ def _plan(call: str, architecture: int) -> tuple[bytes, bytes, bytes, object]:
         planner.steps.append(Command(Code.REQUIRE, 0, commands.read(flag, "bool"), status))
 
     errors[:0] = (runner.failure(views, status) for status in range(_NARROWED))
+    described = (n for each in (*operands, *results) for n in each.described)
     return (
         encoding.encode([*planner.queue, *sources, *outs], planner.steps),
-        array.array("q", [n for each in (*operands, *results) for n in each.size]).tobytes(),
+        array.array("q", [len(sources) + len(outs), *described]).tobytes(),
         b"\0".join(map(_message, errors)),
         planner.keep,
     )

@@ -16,18 +16,20 @@
 
 enum { DIGEST = 64, BUCKETS = 256, PLANS_IN_A_BUCKET = 8, MESSAGE = 2048, CUDA_FAILED = 1000 };
 
+typedef struct { int64_t bytes, dtype, rank, shape[]; } planned_buffer;
+
 typedef struct plan {
   struct plan *next;
   char digest[DIGEST];
   /* The GPU's, or 0 for the CPU. */
   int64_t architecture;
   atomic_int users;
-  /* What holds the rest: the commands, the size of each buffer, and each status's message. */
+  /* What holds the rest: the commands, the buffers, and each status's message. */
   PyObject *owner;
   const int64_t *commands;
-  const struct { int64_t elements, bytes; } *sizes;
+  /* Their count, and then a `planned_buffer` for each. */
+  const int64_t *buffers;
   const char *messages;
-  Py_ssize_t buffers;
 } plan;
 
 /* Each bucket has its latest plan first. */
@@ -82,7 +84,6 @@ static plan *make(const xla_string *call, int64_t architecture, char *message) {
   if (made) {
 #define FIELD(place) (void *)PyBytes_AsString(PyTuple_GetItem(given, place))
     *made = (plan){NULL, {0}, architecture, 1, Py_NewRef(given), FIELD(0), FIELD(1), FIELD(2)};
-    made->buffers = PyBytes_Size(PyTuple_GetItem(given, 1)) / sizeof *made->sizes;
     memcpy(made->digest, call->start, DIGEST);
     keep(made);
   } else if (given && PyBytes_Check(given)) {
@@ -106,19 +107,22 @@ static void *fail_in_cuda(const xla_frame *frame, int result) {
 }
 
 static const char DAMAGED[] = "FormatError: the program holds a call of akg-compare that is damaged; trace it again";
+/* JAX does not check the operands of a jaxpr that is evaluated or rewritten. */
+static const char RETYPED[] = "TraceError: a call of akg-compare has other dtypes or shapes than it was traced for; trace it again";
 
 /* The list's inputs are a GPU's device and stream, then the operands and the results. */
 static void *run(const xla_frame *frame, const plan *found, const akg_queue *queue) {
-  int64_t operands = frame->operands.count;
-  if (operands + frame->results.count != found->buffers) return fail(frame, DAMAGED);
-  akg_number inputs[2 + found->buffers], *end = inputs;
+  int64_t operands = frame->operands.count, count = *found->buffers;
+  if (operands + frame->results.count != count) return fail(frame, DAMAGED);
+  const planned_buffer *planned = (const void *)(found->buffers + 1);
+  akg_number inputs[2 + count], *end = inputs;
   if (queue) *end++ = queue->device, *end++ = queue->stream;
-  for (int64_t place = 0; place < found->buffers; place++) {
+  for (int64_t place = 0; place < count; place++, planned = (const void *)(planned->shape + planned->rank)) {
     const xla_buffer *buffer = place < operands ? frame->operands.buffers[place] : frame->results.buffers[place - operands];
-    int64_t elements = 1;
-    for (int64_t axis = 0; axis < buffer->rank; axis++) elements *= buffer->shape[axis];
-    if (elements != found->sizes[place].elements) return fail(frame, DAMAGED);
-    if (!queue && place >= operands) akg_own_huge_pages(buffer->data, found->sizes[place].bytes);
+    bool is_same = buffer->dtype == planned->dtype && buffer->rank == planned->rank;
+    for (int64_t axis = 0; is_same && axis < buffer->rank; axis++) is_same = buffer->shape[axis] == planned->shape[axis];
+    if (!is_same) return fail(frame, RETYPED);
+    if (!queue && place >= operands) akg_own_huge_pages(buffer->data, planned->bytes);
     *end++ = (intptr_t)buffer->data;
   }
   int status = akg_launch(found->commands, &(akg_caller){.inputs = inputs, .queue = queue, .carves = queue != NULL});
