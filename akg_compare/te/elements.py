@@ -19,7 +19,7 @@ from tvm import ir, tirx
 from akg_compare import dtypes
 from akg_compare.ir.conversions import NARROW_FLOATS
 from akg_compare.ir.ops import Op
-from akg_compare.te.tir.expressions import Expr
+from akg_compare.te.tir.expressions import Expr, is_call
 
 _is_for_cuda = contextvars.ContextVar("is_for_cuda", default=False)
 
@@ -93,6 +93,15 @@ def reinterpret(dtype: str, value: Expr) -> Expr:
         # The LLVM back end takes the reinterpretation of a plain zero for a null pointer.
         value = tirx.BitwiseNot(tirx.BitwiseNot(value))
     return tirx.reinterpret(dtype, value)
+
+
+def with_folded_bits(call: Expr) -> Expr:
+    """Work out the bits of a constant float: TVM's CUDA C would take the literal's address."""
+    if not (is_call(call, "tirx.reinterpret") and isinstance(call.args[0], tirx.FloatImm)):
+        return call
+    dtype = str(call.args[0].ty.dtype)
+    bits = dtypes.bits_of(call.args[0].value, dtype) % 256 ** dtypes.itemsize(dtype)
+    return reinterpret(str(call.ty.dtype), tirx.const(bits, _unsigned(dtype)))
 
 
 def _hide(dtype: str, value: Expr) -> Expr:

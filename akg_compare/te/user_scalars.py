@@ -20,7 +20,7 @@ from akg_compare.ir.program import Program, finish, reachable
 from akg_compare.ir.shapes.dims import Shape
 from akg_compare.te import checks, elements
 from akg_compare.te.broadcasting import Value
-from akg_compare.te.tir.expressions import Expr, all_of, is_call, substitute
+from akg_compare.te.tir.expressions import Expr, all_of, is_call, nesting, substitute
 
 NOT_ELEMENTWISE = (
     "{} is not elementwise, so it cannot take a scalar expression such as a[i]; give it the whole "
@@ -29,7 +29,7 @@ NOT_ELEMENTWISE = (
 # An operand of more nodes than the first stays out of conditions, and its copies have the second.
 _SMALL_NODES, _COPIED_NODES = 50, 1000
 _NESTED_ORDERINGS = 8
-_ORDERINGS = tirx.LT | tirx.LE | tirx.GT | tirx.GE
+_ORDERINGS = tirx.LT, tirx.LE, tirx.GT, tirx.GE
 # With no axes, these give their first operand.
 _UNCHANGED = (Op.SPREAD, Op.MASKED, Op.VIEW)
 _OF_ARRAYS = (Op.REDUCE, Op.IF_SAME_SHAPE, Op.TABLE, Op.LOOKUP, Op.POSITION, *SHAPING)
@@ -168,8 +168,8 @@ def _bound(values: dict[tirx.Var, Expr], body: Expr) -> Expr:
     for var, value in reversed(values.items()):
         copies = sum(map(var.same_as, all_of(body, ir.Var))) - 1
         # TVM simplifies the sides of a `<` twice, so comparisons in comparisons double its time.
-        is_nested = _orderings(body) and _orderings(value) > _NESTED_ORDERINGS
-        if copies * len(all_of(value, ir.Expr)) <= _COPIED_NODES and not is_nested:
+        depth = nesting(value, _ORDERINGS, "a", "b") if all_of(body, _ORDERINGS) else 0
+        if copies * len(all_of(value, ir.Expr)) <= _COPIED_NODES and depth <= _NESTED_ORDERINGS:
             body = substitute(body, {var: value})
         else:
             body = tvm_ffi.structural_map(body, (tirx.BitwiseNot, _out_of_reach))
@@ -181,15 +181,6 @@ def _renamed(let: tirx.Let) -> Expr:
     """A `Schedule` refuses two copies of a `Let` that have one variable."""
     var = tirx.Var(let.var.name, let.var.ty)
     return tirx.Let(var, let.value, substitute(let.body, {let.var: var}))
-
-
-def _orderings(value: Expr) -> int:
-    """Return how deep `<` and its kin lie inside each other."""
-    depths: dict[Expr, int] = {}
-    for node in all_of(value, ir.Expr):
-        if isinstance(node, _ORDERINGS):
-            depths[node] = 1 + max((depths.get(n, 0) for n in all_of(node, ir.Expr)), default=0)
-    return max(depths.values(), default=0)
 
 
 def _out_of_reach(inverse: tirx.BitwiseNot) -> Expr:
@@ -224,6 +215,8 @@ def _carried(value: Expr, dtype: str) -> Expr:
             return elements.reinterpret(elements.carrier(dtype), bits)
         # TVM may compute it in float32, and then has no bits to give.
         return elements.evaluate(Op.CAST, "float32", dtype, value.astype("float32"))
+    if isinstance(value, tirx.FloatImm):
+        return elements.literal(value.value, dtype)
     if isinstance(value, tirx.Mul) and dtype in dtypes.FLOATS:
         return elements.evaluate(Op.MULTIPLY, dtype, dtype, value.a, value.b)
     if _is_relation(value):
@@ -235,4 +228,4 @@ def _carried(value: Expr, dtype: str) -> Expr:
 def _is_relation(value: Expr) -> bool:
     if isinstance(value, tirx.And | tirx.Or | tirx.Not):
         return _is_relation(value.a) or _is_relation(getattr(value, "b", None))
-    return isinstance(value, _ORDERINGS | tirx.EQ | tirx.NE)
+    return isinstance(value, (*_ORDERINGS, tirx.EQ, tirx.NE))

@@ -22,7 +22,7 @@ from akg_compare.te.checks import GATE, RAISE, may_raise
 from akg_compare.te.externs import SCATTERS
 from akg_compare.te.reductions import PACKS, PADS, STOPS_EARLY, Attributes
 from akg_compare.te.tir.buffers import Buffer
-from akg_compare.te.tir.expressions import Expr, all_of
+from akg_compare.te.tir.expressions import Expr, all_of, is_call
 from akg_compare.te.tir.statements import Statement
 
 # An index, as a coefficient for each axis of a block and then a constant.
@@ -61,6 +61,12 @@ class UserBlock(NamedTuple):
         """Those that it reads."""
         blocks = self, *(mask for _, mask in self.masks)
         return [each.buffer for block in blocks for each in block.reads.values()]
+
+    @property
+    def scalars(self) -> list[tirx.Var]:
+        """The other variables in its value: sizes, and parameters of the function."""
+        named = {*self.reads, *(let.var for let in all_of(self.value, tirx.Let))}
+        return [*dict.fromkeys(var for var in all_of(self.value, ir.Var) if var not in named)]
 
     @property
     def packs(self) -> bool:
@@ -185,39 +191,38 @@ def _elementwise(extents: Extents, store: tirx.BufferStore, value: Expr) -> User
     value = tvm_ffi.structural_map(value, (ir.TensorLoad, read))
     if (dtype := str(store.buffer.dtype)) in NARROW_FLOATS:
         value = tirx.reinterpret(elements.carrier(dtype), value)
-    value = tvm_ffi.structural_map(value, (ir.Call, _without_round_trip))
+    value = tvm_ffi.structural_map(value, (ir.Call, _with_plain_bits))
     for node in all_of(value, ir.Expr):
         _require(not (isinstance(node, ir.Var) and node in extents) and _can_lower(node))
     write = _access(tirx.BufferLoad(store.buffer, store.indices), extents)
     return UserBlock(tuple(extents.values()), write, value, reads)
 
 
-def _without_round_trip(call: Expr) -> Expr:
-    is_twice = _is_call(call, "tirx.reinterpret") and _is_call(call.args[0], "tirx.reinterpret")
+def _with_plain_bits(call: Expr) -> Expr:
+    is_twice = is_call(call, "tirx.reinterpret") and is_call(call.args[0], "tirx.reinterpret")
     if is_twice and str(call.args[0].ty.dtype) in NARROW_FLOATS:
         return elements.reinterpret(str(call.ty.dtype), call.args[0].args[0])
-    return call
-
-
-def _is_call(node: Expr, name: str) -> bool:
-    return isinstance(node, ir.Call) and node.op.name == name
+    return elements.with_folded_bits(call)
 
 
 def _is_lazy(node: Expr) -> bool:
     return isinstance(node, ir.Call) and getattr(node.op, "name", "").endswith("if_then_else")
 
 
+def is_pure(call: ir.Call) -> bool:
+    effect = call.op.get_attr("TCallEffectKind") if isinstance(call.op, ir.Op) else None
+    return effect is not None and int(effect) <= _PURE
+
+
 def _can_lower(node: Expr) -> bool:
     if not isinstance(getattr(node, "ty", None), ir.PrimType):
         return isinstance(node, ir.Op | ir.StringImm)
-    if isinstance(node, ir.Call):
-        effect = node.op.get_attr("TCallEffectKind") if isinstance(node.op, ir.Op) else None
-        if effect is None or int(effect) > _PURE or _is_lazy(node):
-            return False
+    if isinstance(node, ir.Call) and (not is_pure(node) or _is_lazy(node)):
+        return False
     # float16 may be converted, but only TVM's own pipeline computes in narrow floats.
     operand: Expr = getattr(node, "a", node)
     dtype = str(node.ty.dtype)
-    if isinstance(node, tirx.Cast) or _is_call(node, "tirx.reinterpret"):
+    if isinstance(node, tirx.Cast) or is_call(node, "tirx.reinterpret"):
         return dtype == "float16" or _is_plain(dtype)
     return _is_plain(dtype) and _is_plain(str(operand.ty.dtype))
 

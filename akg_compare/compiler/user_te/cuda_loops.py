@@ -13,7 +13,7 @@ from tvm.s_tir.dlight import gpu
 from tvm.s_tir.schedule import LoopRV, SBlockRV, Schedule
 
 from akg_compare.compiler.user_te import loops
-from akg_compare.compiler.user_te.embedding import THREADS, for_each
+from akg_compare.compiler.user_te.embedding import THREADS
 from akg_compare.te.tir.expressions import all_of, substitute
 from akg_compare.te.tir.statements import Statement
 
@@ -78,12 +78,6 @@ def in_parts(func: tirx.PrimFunc) -> tirx.PrimFunc | None:
     # `rfactor` lists the axis of parts first and loops over it last. dlight wants one order.
     sch.reorder_block_iter_var(block, [*range(1, len(sch.get(block).iter_vars)), 0])
     return sch.mod["main"]
-
-
-def on_one_thread(nest: Statement) -> Statement:
-    """Run a nest as it is, unless it has threads of its own."""
-    has_threads = any(map(_tag, all_of(nest, tirx.For)))
-    return nest if has_threads else for_each((), lambda _: nest, True)
 
 
 def _bind(sch: Schedule, block: SBlockRV, spatial: list[LoopRV], reduced: list[LoopRV]) -> None:

@@ -4,19 +4,20 @@ import contextlib
 from collections import Counter
 from collections.abc import Sequence
 
+import tvm
 import tvm_ffi
 from tvm import ir, s_tir, tirx
 from tvm.s_tir.schedule import SBlockRV, Schedule
 
 from akg_compare.compiler.user_te import cpu_loops, cuda_loops, loops, own_totals
-from akg_compare.compiler.user_te.blocks import block_of, recognised
+from akg_compare.compiler.user_te.blocks import block_of, is_pure, recognised
 from akg_compare.compiler.user_te.embedding import EMBEDDED, for_each
 from akg_compare.compiler.user_te.loops import with_root as with_root
 from akg_compare.ir.reductions import Form
 from akg_compare.te.checks import may_raise
 from akg_compare.te.externs import INDEPENDENT, SCATTERS
 from akg_compare.te.tir.buffers import Buffer, address
-from akg_compare.te.tir.expressions import Expr, all_of, substitute
+from akg_compare.te.tir.expressions import Expr, all_of, nesting, product, substitute
 from akg_compare.te.tir.statements import Statement, sequence, when
 
 # Inlining copies a stage into each reader, so a stage larger than this is stored instead.
@@ -27,17 +28,28 @@ _NESTED_CONDITIONS, _NESTED_CASTS = 3, 10
 _LARGEST_GROUP = 12
 
 
+def prepared(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """Return a function with a root block, which TVM leaves out round a lone extern stage."""
+    if isinstance(func.body, s_tir.SBlockRealize) and func.body.block.name_hint != "root":
+        root = s_tir.SBlock([], [], [], "root", func.body)
+        func = func.with_body(s_tir.SBlockRealize([], True, root))
+    # A user may have copied a `Let`, and a `Schedule` wants each variable defined once.
+    return tirx.transform.ConvertSSA()(tvm.IRModule({"main": func}))["main"]
+
+
 def schedule(prim_func: tirx.PrimFunc, is_cuda: bool) -> tirx.PrimFunc:
     """Inline stages where that is cheap, and schedule each of the rest on its own."""
     root = _inlined(own_totals.in_steps(prim_func) if is_cuda else prim_func, is_cuda).body.block
     root = _with_local_words(root) if is_cuda else root
     nests, temporaries, done = list(tirx.stmt_list(root.body)), list(root.alloc_buffers), []
     while nests:
-        nest = nests.pop(0)
+        nest = _unless_empty(nests.pop(0))
         block = block_of(nest)
-        if block is None:
+        if loops.is_on_gpu(nest):
+            done.append(nest)
+        elif block is None:
             # Loops that were written by hand round several blocks keep their order.
-            done.append(cuda_loops.on_one_thread(nest) if is_cuda else nest)
+            done.append(for_each((), lambda _, own=nest: own, True) if is_cuda else nest)
         elif not _is_open(block, is_cuda):
             done.append(nest)
         elif loops.outputs(block):
@@ -51,6 +63,18 @@ def schedule(prim_func: tirx.PrimFunc, is_cuda: bool) -> tirx.PrimFunc:
                 nests.insert(0, done.pop())
     shared = (s_tir.SBlock, lambda block: _shared_out(block, is_cuda))
     return with_root(prim_func, tvm_ffi.structural_map(sequence(*done), shared), temporaries)
+
+
+def _unless_empty(nest: Statement) -> Statement:
+    """Skip an extern stage with no results. TOPI's scans write a first element regardless."""
+    if not isinstance(nest, s_tir.SBlockRealize) or (block := nest.block).iter_vars:
+        return nest
+    written = sorted(loops.writes(block), key=lambda each: each.name)
+    if block.annotations or not (written and all(map(is_pure, all_of(block.body, ir.Call)))):
+        return nest
+    body = when(tirx.any(*(product(each.shape) > 0 for each in written)), block.body)
+    fields = block.reads, block.writes, block.name_hint, body, None, block.alloc_buffers
+    return s_tir.SBlockRealize([], nest.predicate, s_tir.SBlock([], *fields, block.match_buffers))
 
 
 def fused(func: tirx.PrimFunc) -> tirx.PrimFunc:
@@ -179,15 +203,6 @@ def _is_cheap_to_inline(sch: Schedule, block: SBlockRV) -> bool:
         # That would work each element out many times, and hide the product from its rule.
         and not any(map(loops.is_matrix_product, readers))
         and len(all_of(body, ir.Expr)) * copies <= _INLINED_NODES
-        and _nesting(body, tirx.Select, "condition") < _NESTED_CONDITIONS
-        and _nesting(body, tirx.Cast, "value") < _NESTED_CASTS
+        and nesting(body, tirx.Select, "condition") < _NESTED_CONDITIONS
+        and nesting(body, tirx.Cast, "value") < _NESTED_CASTS
     )
-
-
-def _nesting(body: Statement, kind: type, field: str) -> int:
-    """Return how deep nodes of a kind lie inside that field of each other."""
-    depths: dict[Expr, int] = {}
-    for node in all_of(body, kind):
-        inner = (depths[each] for each in all_of(getattr(node, field), kind))
-        depths[node] = 1 + max(inner, default=0)
-    return max(depths.values(), default=0)

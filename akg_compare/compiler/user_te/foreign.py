@@ -12,7 +12,7 @@ from tvm.runtime import Module
 from akg_compare import dtypes
 from akg_compare.compiler import pipeline
 from akg_compare.compiler.codegen import nvrtc
-from akg_compare.compiler.user_te import fallback
+from akg_compare.compiler.user_te import fallback, loops
 from akg_compare.compiler.user_te.lifting import from_bits
 from akg_compare.compiler.user_te.parts import Theirs
 from akg_compare.compiler.user_te.ports import is_buffer, is_packed
@@ -33,6 +33,7 @@ from akg_compare.ir.plan.commands import (
     require,
 )
 from akg_compare.runtime.targets import Target
+from akg_compare.te import elements
 from akg_compare.te.broadcasting import unravel
 from akg_compare.te.checks import RAISE
 from akg_compare.te.tir.buffers import flat, load, pointer_type
@@ -111,6 +112,9 @@ def source(part: Theirs, target: Target, form: str) -> str:
 
 def _scheduled(part: Theirs, target: Target) -> tirx.PrimFunc:
     func = tvm.ir.load_json(part.text).with_attr("global_symbol", "main")
+    if target.kind == "cpu" and loops.is_on_gpu(func.body):
+        cause = "function has loops that are bound to a GPU's threads"
+        raise TargetError(f'{cause}; pass target="cuda", or write those stages for the CPU')
     if func.attrs.get("tirx.is_scheduled"):
         return func
     return fallback.schedule(func, target.kind == "cuda")
@@ -173,6 +177,7 @@ def _on_gpu(func: tirx.PrimFunc, name: str) -> Module:
     func = _finished(func, tirx.transform.LowerWarpMemory())
     func = func.with_body(tvm_ffi.structural_map(func.body, (ir.Expr, _in_float32)))
     func = _finished(func, tirx.transform.LowerIntrin())
+    func = func.with_body(tvm_ffi.structural_map(func.body, (ir.Call, elements.with_folded_bits)))
     axes: dict[str, tuple[tirx.Var, Expr]] = {}
 
     def unbound(scope: tirx.AttrStmt) -> Statement:
@@ -245,6 +250,8 @@ class _Host:
                 self._bind(step.buffer, self._number(step.data))
             elif isinstance(step, tirx.Bind):
                 self._bind(step.var, self._number(step.value))
+            elif isinstance(step, tirx.AttrStmt) and step.attr_key.startswith("pragma_"):
+                yield from self.run(step.body, when)
             elif isinstance(step, tirx.IfThenElse):
                 holds = self._number(step.condition)
                 yield from self.run(step.then_case, when * holds)

@@ -10,6 +10,7 @@ from akg_compare.compiler.user_te import fallback
 from akg_compare.compiler.user_te.blocks import UserBlock, block_of, recognised
 from akg_compare.compiler.user_te.embedding import embedded
 from akg_compare.compiler.user_te.kernels import Fusion
+from akg_compare.compiler.user_te.loops import writes
 from akg_compare.errors import DTypeError, TargetError
 from akg_compare.runtime import processors
 from akg_compare.runtime.choosing import target_of
@@ -55,8 +56,7 @@ def _scheduled(func: tirx.PrimFunc, target: Target) -> tirx.PrimFunc:
             "do not fit a reduction or a selection; call the function on tensors or through "
             "ac.compile, which do"
         )
-    # A user may have copied a `Let`, and a `Schedule` wants each variable defined once.
-    func = tirx.transform.ConvertSSA()(tvm.IRModule({"main": func}))["main"]
+    func = fallback.prepared(func)
     func = fallback.fused(func) if target.kind == "cuda" else func
     root = func.body.block
     nests = tirx.stmt_list(root.body)
@@ -69,7 +69,7 @@ def _scheduled(func: tirx.PrimFunc, target: Target) -> tirx.PrimFunc:
 
 
 def buffers_of(body: Statement) -> set[Buffer]:
-    return {n for each in all_of(body, s_tir.SBlock) for n in _reads(each) | _writes(each)}
+    return {n for each in all_of(body, s_tir.SBlock) for n in _reads(each) | writes(each)}
 
 
 def sorted_blocks(
@@ -81,13 +81,13 @@ def sorted_blocks(
     raw = [block_of(nest) for nest in nests]
     if any(each is None for each in raw) or not _each_buffer_is_written_once(raw):
         return {}, {}, set(range(len(nests)))
-    writers = {buffer: block for block in raw for buffer in _writes(block)}
+    writers = {buffer: block for block in raw for buffer in writes(block)}
     roots: dict[int, UserBlock] = {}
     inlined: dict[Buffer, UserBlock] = {}
     others: set[int] = set()
     readers: dict[Buffer, list[int]] = {}
     for number in reversed(range(len(nests))):
-        block, written = recognise(nests[number], writers), _writes(raw[number])
+        block, written = recognise(nests[number], writers), writes(raw[number])
         later = [reader for buffer in written for reader in readers.get(buffer, ())]
         if written and written <= temporaries and not later and not may_raise(raw[number]):
             continue
@@ -111,7 +111,7 @@ def _each_buffer_is_written_once(blocks: Sequence[s_tir.SBlock]) -> bool:
     """Say whether no block overwrites what an earlier one used, so that it may be read late."""
     used: set[Buffer] = set()
     for block in blocks:
-        written, read = _writes(block), _reads(block)
+        written, read = writes(block), _reads(block)
         used |= read - written if block.init is not None or not block.iter_vars else read
         if written & used:
             return False
@@ -122,12 +122,6 @@ def _each_buffer_is_written_once(blocks: Sequence[s_tir.SBlock]) -> bool:
 def _reads(block: s_tir.SBlock) -> set[Buffer]:
     """TVM lists no regions for the block of an extern stage, so its statements count too."""
     return {each.source for each in (*block.reads, *all_of(block.body, ir.TensorLoad))}
-
-
-def _writes(block: s_tir.SBlock) -> set[Buffer]:
-    stored = {each.buffer for each in all_of(block.body, tirx.BufferStore)}
-    own = {each.buffer for each in all_of(block.body, tirx.AllocBuffer)}
-    return {region.source for region in block.writes} | (stored - own)
 
 
 def _only_casts(reduction: UserBlock, reader: UserBlock | None) -> bool:

@@ -51,10 +51,7 @@ class Fusion:
         if root.packs:
             self._operands[-1] = Strided(layout.dense_strides(self.shape, range(rank)))
         blocks = [each.block for each in self._values if each.block]
-        named = {let.var for b in blocks for let in all_of(b.value, tirx.Let)}
-        named.update(var for b in blocks for var in b.reads)
-        free = (var for b in blocks for var in all_of(b.value, ir.Var) if var not in named)
-        self._scalars = list(dict.fromkeys(free))
+        self._scalars = [*dict.fromkeys(var for each in blocks for var in each.scalars)]
 
     def variants(self) -> Iterator[tuple[Expr, Stages, list[Expr]]]:
         """Yield the kernel for a likely size, and one for any other if that is needed.

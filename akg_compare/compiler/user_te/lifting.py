@@ -23,7 +23,7 @@ from akg_compare.ir.shapes.dims import Shape
 from akg_compare.te import elements
 from akg_compare.te.reductions import STOPS_EARLY
 from akg_compare.te.tir.buffers import Buffer
-from akg_compare.te.tir.expressions import Expr, all_of, substitute
+from akg_compare.te.tir.expressions import Expr, substitute
 
 # The row of the reduction table for each combiner: of masks, and of integers.
 _ROWS = {tirx.Add: ("count", "sum"), tirx.Max: ("any", "_highest"), tirx.Min: ("all", "_lowest")}
@@ -84,8 +84,7 @@ class Lifting:
     def _computed(self, block: UserBlock, operands: list[Node]) -> Node:
         if operands and isinstance(block.value, ir.Var):
             return operands[0]
-        named = {*block.reads, *(let.var for let in all_of(block.value, tirx.Let))}
-        free = [*dict.fromkeys(var for var in all_of(block.value, ir.Var) if var not in named)]
+        free = block.scalars
         taken = [*operands, *(nodes.size(self._symbols.of(var)) for var in free)]
         # Names are left out, so that they have no part in a tuning record's key.
         own = [tirx.Var("operand", node.dtype) for node in taken]

@@ -105,6 +105,20 @@ def reduces_rows(block: s_tir.SBlock) -> bool:
     return not spatial
 
 
+def writes(block: s_tir.SBlock) -> set[Buffer]:
+    """TVM lists no regions for the block of an extern stage, so its statements count too."""
+    stored = {each.buffer for each in all_of(block.body, tirx.BufferStore)}
+    own = {each.buffer for each in all_of(block.body, tirx.AllocBuffer)}
+    return {region.source for region in block.writes} | (stored - own)
+
+
+def is_on_gpu(nest: Statement) -> bool:
+    """Say whether any of it is bound to a GPU's blocks or threads."""
+    return any(each.thread_binding is not None for each in all_of(nest, tirx.For)) or any(
+        each.attr_key == "thread_extent" for each in all_of(nest, tirx.AttrStmt)
+    )
+
+
 def with_root(func: tirx.PrimFunc, body: Statement, temporaries: Sequence[Buffer]) -> tirx.PrimFunc:
     """Return the function with other contents in its root block."""
     old = func.body.block

@@ -24,6 +24,7 @@ _LIST_THEM = "pass te.create_prim_func([*inputs, *outputs])"
 def function_of(given: object) -> tirx.PrimFunc:
     """Return the one function that a list of tensors, or a module, stands for."""
     if isinstance(given, list | tuple):
+        _check_reductions(given)
         try:
             given = te.create_prim_func(list(given))
         except (TypeError, ValueError, RuntimeError) as error:
@@ -40,6 +41,8 @@ def function_of(given: object) -> tirx.PrimFunc:
     if not isinstance(given, tirx.PrimFunc):
         cause = f"function is a {type(given).__name__}, which does not list inputs and outputs"
         raise DTypeError(f"{cause}; {_LIST_THEM}")
+    for var in (n for at, n in enumerate(given.params) if n in set(given.params[:at])):
+        raise DTypeError(f"function lists {var.name} twice; list each tensor and scalar once")
     if any(EMBEDDED in block.annotations for block in all_of(given.body, s_tir.SBlock)):
         cause = "function comes from schedules.schedule, and holds code for TVM's runtime"
         raise DTypeError(f"{cause}; pass the function as it was before that")
@@ -48,6 +51,21 @@ def function_of(given: object) -> tirx.PrimFunc:
             cause = f"function calls {name}, which only TVM's runtime has"
             raise TargetError(f"{cause}; use schedules.schedule and TVM's own build for it")
     return given
+
+
+def _check_reductions(listed: Sequence[object]) -> None:
+    """Refuse the two options of a reduction that `te.create_prim_func` drops without a word."""
+    stages = [each.op for each in listed if isinstance(each, te.Tensor)]
+    seen = set(stages)
+    for stage in stages:
+        for total in all_of(stage.body, tirx.Reduce) if isinstance(stage, te.ComputeOp) else ():
+            if total.init or not (isinstance(total.condition, tirx.IntImm) and total.condition):
+                raise DTypeError(
+                    f"{stage.name} reduces with where= or init=, which TVM ignores; reduce "
+                    "if_then_else(condition, value, identity), and add a first value afterwards"
+                )
+        stages += (new := {each.op for each in stage.input_tensors} - seen)
+        seen |= new
 
 
 def is_packed(call: ir.Call) -> bool:

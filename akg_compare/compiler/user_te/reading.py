@@ -10,7 +10,7 @@ from tvm import ir, s_tir, tirx
 from akg_compare import dtypes, versions
 from akg_compare.compiler.user_te import foreign, ports
 from akg_compare.compiler.user_te.blocks import UserBlock, block_of, is_gate, recognised_with_masks
-from akg_compare.compiler.user_te.fallback import fused, with_root
+from akg_compare.compiler.user_te.fallback import fused, prepared, with_root
 from akg_compare.compiler.user_te.functions import buffers_of, sorted_blocks
 from akg_compare.compiler.user_te.lifting import Lifting
 from akg_compare.compiler.user_te.parts import Length, Ours, Requirement, Theirs, UserFunction
@@ -35,8 +35,7 @@ _ENCODINGS = {"weak_bool": Encoding("truth", "bool"), "weak_float": Encoding("re
 def read(function: object, specs: Sequence[object], is_cuda: bool) -> UserFunction:
     """Return a function as plain data. `specs` is empty, or has one for each input."""
     versions.require_ffi("compiling TE")
-    # A user may have copied a `Let`, and a `Schedule` wants each variable defined once.
-    func = tirx.transform.ConvertSSA()(tvm.IRModule({"main": ports.function_of(function)}))["main"]
+    func = prepared(ports.function_of(function))
     func = _on_plain_buffers(func, func.params, func.body)
     outputs, symbols = ports.outputs_of(func), Symbols()
     inputs = [each for each in func.params if each not in outputs]

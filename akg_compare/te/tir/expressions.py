@@ -34,6 +34,15 @@ def all_of(node: ir.Node, kind: type | tuple[type, ...]) -> list[ir.Node]:
     return found
 
 
+def nesting(node: ir.Node, kind: type | tuple[type, ...], *fields: str) -> int:
+    """Return how deep nodes of a kind lie inside these fields of each other."""
+    depths: dict[Expr, int] = {}
+    for each in all_of(node, kind):
+        inner = (depths[n] for field in fields for n in all_of(getattr(each, field), kind))
+        depths[each] = 1 + max(inner, default=0)
+    return max(depths.values(), default=0)
+
+
 def is_call(node: object, name: str) -> bool:
     return isinstance(node, ir.Call) and getattr(node.op, "name", None) == name
 

@@ -335,3 +335,69 @@ def test_what_is_not_a_usable_function(make, error, text):
 def test_specs_must_fit(specs, options, error, text):
     with pytest.raises(error, match=text):
         ac.compile(count_of_nan(N, N), *specs, **options)
+
+
+def test_a_lone_extern_stage_and_one_with_no_results(backend):
+    x = tensor("x", N, M)
+    kernel = compiled(backend, x, topi.cumsum(x, 1))
+    # TOPI's loop writes the first column, even if there is none.
+    for values in X, X[:, :0], X[:0]:
+        np.testing.assert_array_equal(backend.run(kernel, values), values.cumsum(1))
+
+
+def scattered_on_a_gpu():
+    from tvm.topi import gpu
+
+    x, at, rows = tensor("x", 6, 3), tensor("at", 1, 2, dtype="int64"), tensor("rows", 2, 3)
+    with tvm.target.Target({"kind": "cuda", "arch": "sm_80"}):
+        return [x, at, rows, topi.sum(gpu.scatter_nd(x, at, rows, "update"), 1)]
+
+
+def test_a_gpus_threads_are_refused_on_the_cpu():
+    with pytest.raises(ac.TargetError, match="bound to a GPU's threads"):
+        ac.compile(scattered_on_a_gpu())
+
+
+@exhaustive
+def test_an_extern_stage_keeps_its_own_threads(cuda):
+    kernel = ac.compile(scattered_on_a_gpu(), target="cuda")
+    found = cuda.run(kernel, X[:6, :3], np.int64([[1, 4]]), X[6:8, :3])
+    np.testing.assert_array_equal(found, X[[0, 6, 2, 3, 7, 5], :3].sum(1))
+
+
+@exhaustive
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_their_reductions_of_narrow_floats(backend, dtype):
+    x, values = tensor("x", N, M, dtype=dtype), X.astype(getattr(ml_dtypes, dtype, dtype))
+    sums, maxima = backend.run(compiled(backend, x, topi.sum(x, 1), topi.max(x, 0)), values)
+    np.testing.assert_array_equal(sums.astype("float32"), X.sum(1))
+    np.testing.assert_array_equal(maxima.astype("float32"), X.max(0))
+
+
+@exhaustive
+def test_constants_of_tir(backend):
+    x, half = tensor("x", N), tirx.const(-0.5, "float32")
+    below = te.compute((N,), lambda i: ac.less(x[i], half))
+    bits = te.compute(
+        (N,), lambda i: tirx.reinterpret("int32", x[i]) ^ tirx.reinterpret("int32", half)
+    )
+    found = backend.run(compiled(backend, x, below, bits), X[0])
+    np.testing.assert_array_equal(found[0], X[0] < -0.5)
+    np.testing.assert_array_equal(found[1], X[0].view("int32") ^ np.float32(-0.5).view("int32"))
+
+
+@pytest.mark.parametrize("option", ["where", "init"])
+def test_options_that_tvm_drops_are_refused(option):
+    x, k = tensor("x", 3, 4), te.reduce_axis((0, 4))
+    given = {option: k < 2 if option == "where" else tirx.const(7, "float32")}
+    total = te.compute((3,), lambda i: te.sum(x[i, k], axis=k, **given), "total")
+    with pytest.raises(ac.DTypeError, match="total reduces with where= or init="):
+        ac.compile([x, total + 1.0])
+
+
+def test_a_tensor_that_is_listed_twice_is_refused():
+    x = tensor("x", 3)
+    y = topi.negative(x)
+    for listed in [x, x, y], [x, y, y]:
+        with pytest.raises(ac.DTypeError, match="twice"):
+            ac.compile(listed)
