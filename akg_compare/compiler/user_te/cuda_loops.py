@@ -13,7 +13,8 @@ from tvm.s_tir.dlight import gpu
 from tvm.s_tir.schedule import LoopRV, SBlockRV, Schedule
 
 from akg_compare.compiler.user_te import loops
-from akg_compare.compiler.user_te.embedding import THREADS
+from akg_compare.compiler.user_te.embedding import THREADS, for_each
+from akg_compare.compiler.user_te.loops import thread_of
 from akg_compare.te.tir.expressions import all_of, substitute
 from akg_compare.te.tir.statements import Statement
 
@@ -80,6 +81,10 @@ def in_parts(func: tirx.PrimFunc) -> tirx.PrimFunc | None:
     return sch.mod["main"]
 
 
+def on_one_thread(nest: Statement) -> Statement:
+    return for_each((), lambda _: nest, True)
+
+
 def _bind(sch: Schedule, block: SBlockRV, spatial: list[LoopRV], reduced: list[LoopRV]) -> None:
     spatial = spatial or [sch.add_unit_loop([*reduced, block][0])]
     sch.reorder(*spatial, *reduced)
@@ -129,17 +134,14 @@ def _applied(rule: gpu.base.GPUScheduleRule, func: tirx.PrimFunc) -> tirx.PrimFu
     return tvm_ffi.structural_map(sch.mod["main"], (tirx.For, _plain)) if sch else None
 
 
-def _tag(loop: Statement) -> str:
-    binding = getattr(loop, "thread_binding", None)
-    return "" if binding is None else str(binding.thread_tag)
-
-
 def _plain(loop: tirx.For) -> tirx.For:
     """Undo vectors, which spoil bools, and fold y into x: a grid has only 65,535 blocks in y."""
     inner = loop.body
     if loop.kind == tirx.ForKind.VECTORIZED:
         return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.UNROLLED, inner)
-    if (_tag(loop), _tag(inner)) not in [(f"{n}Idx.y", f"{n}Idx.x") for n in ("block", "thread")]:
+    if (thread_of(loop), thread_of(inner)) not in [
+        (f"{n}Idx.y", f"{n}Idx.x") for n in ("block", "thread")
+    ]:
         return loop
     both = tirx.Var("fused", inner.loop_var.ty)
     at = {loop.loop_var: both // inner.extent, inner.loop_var: both % inner.extent}
@@ -151,9 +153,9 @@ def _plain(loop: tirx.For) -> tirx.For:
 
 def _can_launch(func: tirx.PrimFunc) -> bool:
     """Say whether this is one kernel, of one dimension, with arrays that a block has room for."""
-    if not _tag(func.body.block.body):
+    if not thread_of(func.body.block.body):
         return False
-    if any(_tag(each).endswith(("Idx.y", "Idx.z")) for each in all_of(func.body, tirx.For)):
+    if any(thread_of(each).endswith(("Idx.y", "Idx.z")) for each in all_of(func.body, tirx.For)):
         return False
     passes = [
         transform.LowerInitBlock(),
@@ -174,7 +176,7 @@ def _can_launch(func: tirx.PrimFunc) -> bool:
 
 def _has_race(body: Statement) -> bool:
     """Say whether TVM missed a reduction across threads, as it does if an index has a cast."""
-    threads = {each.loop_var for each in all_of(body, tirx.For) if _tag(each)}
+    threads = {each.loop_var for each in all_of(body, tirx.For) if thread_of(each)}
     return any(
         axis.iter_type == tirx.IterVar.CommReduce and threads & set(all_of(value, ir.Var))
         for each in all_of(body, s_tir.SBlockRealize)

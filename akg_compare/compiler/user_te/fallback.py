@@ -49,7 +49,7 @@ def schedule(prim_func: tirx.PrimFunc, is_cuda: bool) -> tirx.PrimFunc:
             done.append(nest)
         elif block is None:
             # Loops that were written by hand round several blocks keep their order.
-            done.append(for_each((), lambda _, own=nest: own, True) if is_cuda else nest)
+            done.append(cuda_loops.on_one_thread(nest) if is_cuda else nest)
         elif not _is_open(block, is_cuda):
             done.append(nest)
         elif loops.outputs(block):

@@ -10,7 +10,7 @@ from akg_compare.compiler.user_te import fallback
 from akg_compare.compiler.user_te.blocks import UserBlock, block_of, recognised
 from akg_compare.compiler.user_te.embedding import embedded
 from akg_compare.compiler.user_te.kernels import Fusion
-from akg_compare.compiler.user_te.loops import writes
+from akg_compare.compiler.user_te.loops import addressed, writes
 from akg_compare.errors import DTypeError, TargetError
 from akg_compare.runtime import processors
 from akg_compare.runtime.choosing import target_of
@@ -121,7 +121,8 @@ def _each_buffer_is_written_once(blocks: Sequence[s_tir.SBlock]) -> bool:
 
 def _reads(block: s_tir.SBlock) -> set[Buffer]:
     """TVM lists no regions for the block of an extern stage, so its statements count too."""
-    return {each.source for each in (*block.reads, *all_of(block.body, ir.TensorLoad))}
+    loaded = {each.source for each in (*block.reads, *all_of(block.body, ir.TensorLoad))}
+    return loaded | addressed(block.body)
 
 
 def _only_casts(reduction: UserBlock, reader: UserBlock | None) -> bool:

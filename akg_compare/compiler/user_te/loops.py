@@ -112,11 +112,23 @@ def writes(block: s_tir.SBlock) -> set[Buffer]:
     return {region.source for region in block.writes} | (stored - own)
 
 
+def addressed(body: Statement) -> set[Buffer]:
+    """Return the buffers whose address is passed on, to be read or written."""
+    pointers = (n for n in all_of(body, ir.Call) if isinstance(n.ty, ir.PointerType))
+    return {
+        n for each in pointers for n in all_of(each, ir.Var) if isinstance(n.ty, tirx.BufferType)
+    }
+
+
 def is_on_gpu(nest: Statement) -> bool:
     """Say whether any of it is bound to a GPU's blocks or threads."""
-    return any(each.thread_binding is not None for each in all_of(nest, tirx.For)) or any(
-        each.attr_key == "thread_extent" for each in all_of(nest, tirx.AttrStmt)
-    )
+    is_launched = any(each.attr_key == "thread_extent" for each in all_of(nest, tirx.AttrStmt))
+    return is_launched or any("Idx." in thread_of(each) for each in all_of(nest, tirx.For))
+
+
+def thread_of(loop: Statement) -> str:
+    binding = getattr(loop, "thread_binding", None)
+    return "" if binding is None else str(binding.thread_tag)
 
 
 def with_root(func: tirx.PrimFunc, body: Statement, temporaries: Sequence[Buffer]) -> tirx.PrimFunc:

@@ -7,6 +7,7 @@ from tvm import ir, s_tir, te, tirx
 
 from akg_compare import dtypes
 from akg_compare.compiler.user_te.embedding import EMBEDDED
+from akg_compare.compiler.user_te.loops import addressed
 from akg_compare.compiler.user_te.symbols import Symbols
 from akg_compare.errors import DTypeError, ShapeError, TargetError
 from akg_compare.ir.shapes.dims import Dim, Size, symbols_in
@@ -58,8 +59,9 @@ def _check_reductions(listed: Sequence[object]) -> None:
     stages = [each.op for each in listed if isinstance(each, te.Tensor)]
     seen = set(stages)
     for stage in stages:
-        for total in all_of(stage.body, tirx.Reduce) if isinstance(stage, te.ComputeOp) else ():
-            if total.init or not (isinstance(total.condition, tirx.IntImm) and total.condition):
+        if isinstance(stage, te.ComputeOp) and isinstance(total := stage.body[0], tirx.Reduce):
+            is_whole = isinstance(total.condition, tirx.IntImm) and total.condition
+            if total.init or not is_whole:
                 raise DTypeError(
                     f"{stage.name} reduces with where= or init=, which TVM ignores; reduce "
                     "if_then_else(condition, value, identity), and add a first value afterwards"
@@ -88,9 +90,8 @@ def outputs_of(func: tirx.PrimFunc) -> list[Buffer]:
         buffer = use.buffer if is_store else use.source
         is_set.setdefault(buffer := whole.get(buffer, buffer), is_store)
         written |= {buffer} if is_store else set()
-    pointers = (n for n in all_of(func.body, ir.Call) if isinstance(n.ty, ir.PointerType))
-    passed = {whole.get(var, var) for call in pointers for var in all_of(call, ir.Var)} - written
-    for each in (each for each in func.params if each in passed and is_buffer(each)):
+    passed = {whole.get(each, each) for each in addressed(func.body)} - written
+    for each in (each for each in func.params if each in passed):
         cause = f"function passes the address of {each.name}, which may be an input or an output"
         raise DTypeError(f"{cause}; load and store its elements instead")
     outputs = [each for each in func.params if each in written]

@@ -11,7 +11,7 @@ from tvm import te, tirx, topi
 
 import akg_compare as ac
 from akg_compare.schedules import schedule
-from tests import backends, processes
+from tests import backends, processes, te_builds
 from tests.job_oracle import assert_agrees
 from tests.jobs import OPERANDS, jobs
 
@@ -401,3 +401,19 @@ def test_a_tensor_that_is_listed_twice_is_refused():
     for listed in [x, x, y], [x, y, y]:
         with pytest.raises(ac.DTypeError, match="twice"):
             ac.compile(listed)
+
+
+def test_stages_that_are_passed_by_address_are_stored():
+    def body(ins, outs):
+        return tirx.call_extern("int32", "memcpy", outs[0].data, ins[0].data, 36)
+
+    x = tensor("x", 9)
+    kernel = ac.compile([x, te.extern((9,), [x + 1.0], body, "copied", "float32") * 2.0])
+    np.testing.assert_array_equal(kernel(X[0, :9]), (X[0, :9] + 1) * 2)
+
+
+def test_schedule_keeps_the_stage_that_a_sort_reads():
+    x, found = tensor("x", 70), np.zeros(70, "float32")
+    module = schedule(te.create_prim_func([x, topi.sort(ac.maximum(x, 0))]))
+    te_builds.call(tirx.build(module, "llvm"), [X[0]], [found])
+    np.testing.assert_array_equal(found, np.sort(np.maximum(X[0], 0)))
