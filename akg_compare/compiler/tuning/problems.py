@@ -1,4 +1,4 @@
-"""The inputs that candidates are tried on: the call's own for time, ragged ones for answers."""
+"""The inputs that candidates are tried on: the call's own for time, special ones for answers."""
 
 import ctypes
 import math
@@ -25,7 +25,7 @@ from akg_compare.ir.shapes.spec import Spec
 _SECONDS_A_TIMING = 0.06
 # A pass with this many times fewer elements than the largest keeps its default.
 WORTH_TUNING = 1000
-# A timed array repeats this many of its elements: a prime, so that they line up with no tile.
+# An array of the call's size repeats this many elements: a prime, so they line up with no tile.
 _SAMPLE = 65_521
 # NumPy's large arrays start this far past a page, and alignment changes timings.
 _PAGE, _MISALIGNMENT = 4096, 16
@@ -57,15 +57,17 @@ def jobs(call: Call, plan: Plan, has_out: bool) -> list[Job]:
         given: Any = iter(step.arguments)
         extents = [next(given) for _ in range(layout.rank)]
         strides = [[next(given) if s is None else s for s in own] for own, _ in layout.accesses]
-        timed = _Timed(strides, arrays, allocated & set(step.work.outputs))
+        timed = _Timed(arrays, allocated & set(step.work.outputs))
         real = _tables(call, plan, step.work)
-        made = [_problem(step, extents, scalars, real, timed)]
+        made = [_problem(step, extents, scalars, real, strides, timed)]
         for rows, columns in _RAGGED:
             short = layout.short_axis
             last = [rows * columns // short, short] if short else [rows, columns]
             ragged = [*[1] * layout.rank, 2, *last][-layout.rank :]
             ragged = ragged if layout.rank > 1 else [rows * columns]
             made.append(_problem(step, ragged, scalars, _resized(real, step, ragged)))
+        # Only the call's own size and strides reach some of the code, such as streamed stores.
+        made.append(_problem(step, extents, scalars, real, strides))
         found.append(Job(step, made))
     return found
 
@@ -78,9 +80,8 @@ class Tables(NamedTuple):
 
 
 class _Timed(NamedTuple):
-    """What the real call has: strides for each loop, its arrays, and those that it allocates."""
+    """What the real call has: its arrays, and those that it allocates."""
 
-    strides: list[list[int]]
     arrays: dict[int, np.ndarray]
     allocated: set[int]
 
@@ -90,6 +91,7 @@ def _problem(
     extents: Sequence[int],
     scalars: Sequence[float],
     whole: Tables,
+    own_strides: Sequence[list[int]] = (),
     timed: _Timed | None = None,
 ) -> Problem:
     work, elements, rng = step.work, math.prod(extents), np.random.default_rng(0)
@@ -103,7 +105,7 @@ def _problem(
         width, unit = dtypes.width(dtype), dtypes.itemsize(part := dtypes.part_of(dtype))
         form = rows[array].form if array in rows else Form.TOTALS
         is_index = form in (Form.BITS, Form.PLACE)
-        strides = timed.strides[slot] if timed else _strides(access, extents, width, is_index)
+        strides = own_strides[slot] if own_strides else _strides(access, extents, width, is_index)
         free_strides += [s for axis, s in enumerate(strides) if access.strides[axis] is None]
         reaches = [(n - 1) * stride for n, stride in zip(extents, strides, strict=True)]
         span = 1 if array == NO_ARRAY else sum(map(abs, reaches)) + width
@@ -111,7 +113,7 @@ def _problem(
         count *= whole.length if form.is_scatter else 1
         if form in (Form.MARKS, Form.RUNNING_COUNT, Form.SCAN):
             (count,) = rows[array].shape((elements,), (), False)
-        held, lead = min(count, _SAMPLE * width) if timed else count, _MISALIGNMENT
+        held, lead = min(count, _SAMPLE * width) if own_strides else count, _MISALIGNMENT
         if slot in whole.arrays:
             sample = whole.arrays[slot].view(np.uint8)
             lengths += (count := sample.size // unit), 1

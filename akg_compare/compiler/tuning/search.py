@@ -187,7 +187,9 @@ def winner(
         wins = sum(own < theirs for theirs, own in pairs)
         if wins >= needed or 2 * wins < runs or best * least_gain >= usual:
             break
-    if not best < usual < math.inf:
+    if math.inf in (*finalists[0][0], *(own for _, own in pairs)):
+        reason = "the best other candidate crashed or hung when timed again"
+    elif not best < usual < math.inf:
         reason = "no other candidate was faster when timed again"
     elif best * least_gain >= usual:
         reason = (

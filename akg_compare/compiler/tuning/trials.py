@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from akg_compare.errors import TargetError
+from akg_compare.ir.plan.commands import Status
 from akg_compare.runtime.loading import Library
 
 _TRIAL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
@@ -28,6 +29,8 @@ class Problem(NamedTuple):
     def figure(self, numbers: np.ndarray, samples: np.ndarray) -> float:
         """Read the copies that a trial has changed: its seconds if timed, or else a checksum."""
         status, is_timed, nanoseconds = numbers[:3].tolist()
+        if status == Status.OUT_OF_MEMORY:
+            raise TargetError("its arrays do not fit in memory; tune at a smaller size")
         if status:
             raise TargetError(f"the candidate failed with status {status}")
         if is_timed:

@@ -144,21 +144,24 @@ def tune(
             reason += "; loops that are left to TVM's rules have none"
         return TuneResult(math.nan, math.nan, {}, {}, 0, 0, (), reason)
 
-    found, written = [], []
+    # Passes that would share a record share a search, or the last would overwrite the others'.
+    keys = [(job.step.signature, job.step.elements.bit_length()) for job in jobs]
+    distinct, found, written = dict(zip(keys, jobs, strict=True)), {}, []
     with _bench("Tuning", min(trials, 8 * DEFAULT_TRIALS), remote) as (bench, advance):
-        for number, job in enumerate(jobs, 1):
-            share = max(trials // len(jobs), 1), started + seconds * number / len(jobs)
+        for number, (kernel, job) in enumerate(distinct.items(), 1):
+            share = max(trials // len(distinct), 1), started + seconds * number / len(distinct)
             signature, elements = job.step.signature, job.step.elements
             known = records.choices_for(signature, machine, elements)
             fitted = processors.fitted(machine)
-            found.append(search.search(bench, job, fitted, *share, seed, known, advance))
-            timings, (default, best) = found[-1][:2], found[-1][2:4]
+            found[kernel] = search.search(bench, job, fitted, *share, seed, known, advance)
+            timings, (default, best) = found[kernel][:2], found[kernel][2:4]
             # A record that has just lost to the default is replaced by one that chooses nothing.
             if best != default or known:
                 place = records.digest(signature), records.hardware_of(machine), elements
                 choices = best if best != default else {}
                 written.append(_store(records.Record(*place, choices, text, *timings)))
-    before, after, defaults, bests, tried, failed, reasons = zip(*found, strict=True)
+    before, after, defaults, bests, *_, reasons = zip(*(found[n] for n in keys), strict=True)
+    *_, tried, failed, _ = zip(*found.values(), strict=True)
     times, chosen = (sum(before), sum(after)), (design.numbered(defaults), design.numbered(bests))
     by_pass = "; ".join(f"in pass {n}, {each}" for n, each in enumerate(reasons, 1))
     reason = (reasons[0] if len(set(reasons)) == 1 else by_pass) * all(reasons)

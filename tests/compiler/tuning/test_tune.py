@@ -3,6 +3,7 @@
 import math
 import random
 import tempfile
+import zlib
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from tvm.rpc import server, tracker
 
 import akg_compare as ac
 from akg_compare.cli import main
-from akg_compare.compiler.tuning import bench, candidates, problems, trials, tune
+from akg_compare.compiler.tuning import bench, candidates, problems, search, trials, tune
 from akg_compare.compiler.tuning.optimizer import Optimizer
 from akg_compare.compiler.tuning.search import winner
 from akg_compare.frontend import signatures
@@ -145,6 +146,29 @@ def test_noise_does_not_crown_a_slower_schedule():
     assert wins(0.85) >= 185
 
 
+@pytest.mark.parametrize("failing", [0, 5])
+def test_a_candidate_that_crashes_now_and_then_does_not_win(failing):
+    times = iter([0.5] * failing + [math.inf] + [0.5] * 99)
+    timers = {"default": lambda: 1.0, "slow": lambda: 2.0, "flaky": lambda: next(times)}
+    verdict = winner(lambda name: timers[name](), "default", ["flaky", "slow"])
+    assert verdict.best == "default"
+    assert "crashed" in verdict.reason
+
+
+def test_passes_that_share_a_record_share_a_search(monkeypatch):
+    # A second search would find nothing, and erase the record of the first.
+    gains = iter([{"lanes": 4}, {"lanes": 8}])
+
+    def found(*_):
+        return search.Found(2.0, 1.0, {"lanes": 8}, next(gains), 3, 0, "")
+
+    monkeypatch.setattr(search, "search", found)
+    specs = ac.Spec((9999,), "float32"), ac.Spec((10_000,), "float32")
+    result = ac.tune(lambda a, b: (ac.count(a < 1), ac.count(b < 1)), *specs)
+    assert [records.read(path).choices for path in result.records] == [{"lanes": 4}]
+    assert (result.best_choices, result.trials) == ({"lanes 1": 4, "lanes 2": 4}, 3)
+
+
 ROW_CALL = ac.less, np.zeros((9, 99), "float32"), np.zeros(99, "float32")
 
 
@@ -152,11 +176,11 @@ def searched(target, seed, cost, most, call=ROW_CALL):
     """Returns the choices that the search tries, when their times are given."""
     signature = steps_of(*call, on_gpu=target.kind == "cuda")[-1].signature
     default, offered = candidates.default_choices(signature, target)
-    search, tried = Optimizer(offered, default, seed), [default]
-    search.tell(default, cost(default))
-    while len(tried) < most and (batch := search.propose(min(4, most - len(tried)))):
+    optimizer, tried = Optimizer(offered, default, seed), [default]
+    optimizer.tell(default, cost(default))
+    while len(tried) < most and (batch := optimizer.propose(min(4, most - len(tried)))):
         for choices in batch:
-            search.tell(choices, cost(choices))
+            optimizer.tell(choices, cost(choices))
         tried += batch
     return tried
 
@@ -254,6 +278,20 @@ def test_a_trial_checks_answers_at_several_sizes(kind):
     seconds, *answers = trials.solve(candidates.build(step, targets.host(), {}), tasks)
     assert seconds > 0
     assert len(set(answers)) == len(tasks) - 1
+
+
+def test_answers_are_checked_at_the_calls_own_size():
+    x = np.zeros(1 << 21, "float32")
+    ((step, (timed, *_, task)),) = jobs_of(ac.less, x, x.copy())
+    assert np.array_equal(task.numbers[24:], timed.numbers[24:])
+    library = candidates.build(step, targets.host(), {})
+    a, b = task.samples[: task.results[0][0].start].view("float32").reshape(2, -1)
+    assert 0 < np.mean(a < b) < 1
+    assert trials.solve(library, [task]) == [zlib.crc32(a < b)]
+
+    task.numbers[3] = 1 << 60
+    with pytest.raises(ac.TargetError, match="do not fit in memory"):
+        trials.solve(library, [task])
 
 
 def test_cuda_candidates_give_the_default_answers(cuda):
