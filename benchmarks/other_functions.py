@@ -22,6 +22,12 @@ SMALL = 400
 _SLOW = """zscore skew entropy sigmaclip canberra softmax argrelmax apply_hysteresis_threshold scale
     mean_absolute_percentage_error mean_pinball_loss box_iou unwrap sinc pearsonr logsumexp square
     rgb2hsv accuracy_score generalized_box_iou chebyshev"""
+# Their results rest on float sums, whose last bits may differ.
+_SUMS = """zscore gmean skew sem variation tmean entropy sigmaclip pearsonr cityblock canberra
+    braycurtis cosine softmax logsumexp detrend center_of_mass trapezoid whiten threshold_mean
+    mean_squared_error normalized_root_mse peak_signal_noise_ratio mean_absolute_error
+    mean_absolute_percentage_error mean_pinball_loss r2_score brier_score_loss scale normalize
+    paired_manhattan_distances l1_loss corr nanstd average"""
 _SLOWEST = "confusion_matrix brier_score_loss corr"
 
 
@@ -96,7 +102,8 @@ def _tensor(array: np.ndarray) -> Any:
 
 
 @functools.cache
-def _import_torchvision() -> None:
+def import_torchvision() -> None:
+    """Make torchvision importable beside any build of torch."""
     import torch
 
     # PyPI's build cannot load its compiled operators beside a torch without CUDA, and its import
@@ -123,9 +130,13 @@ class Other:
         return MI // 2 if name in _SLOWEST.split() else MI if name in _SLOW.split() else 2 * MI
 
     @property
+    def sums(self) -> bool:
+        return self.name.rpartition(".")[2] in _SUMS.split()
+
+    @property
     def function(self) -> Callable[..., Any]:
         if self.name.startswith("torchvision"):
-            _import_torchvision()
+            import_torchvision()
         return pkgutil.resolve_name(self.name)
 
     def arguments(self, size: int, seed: int = 0) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -2,11 +2,13 @@ import collections
 import os
 import re
 import shutil
+from importlib.util import find_spec
 
 import pytest
 
 from akg_compare.frontend import fusion
 from akg_compare.runtime import source, worker
+from benchmarks.other_functions import import_torchvision
 from tests import backends, processes
 
 
@@ -66,6 +68,9 @@ SAMPLED = {
 
 def pytest_collection_modifyitems(config, items):
     if backends.RUNS_ALL:
+        if find_spec("transformers"):
+            # It imports torchvision wherever that is installed.
+            import_torchvision()
         return
     sweeps = collections.defaultdict(list)
     for item in items:
