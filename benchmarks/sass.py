@@ -19,7 +19,7 @@ import akg_compare as ac
 from akg_compare.compiler.codegen import nvrtc
 from akg_compare.frontend import signatures
 from akg_compare.frontend.facts import libraries_of
-from akg_compare.frontend.fusion import specialise
+from akg_compare.frontend.whole import specialise
 from akg_compare.interop.kinds import take, view_of
 from akg_compare.ir.operands import kind_of
 from akg_compare.ir.plan import calls, launching

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from akg_compare.frontend import fusion
+from akg_compare.frontend import whole
 from akg_compare.runtime import source, worker
 from benchmarks.other_functions import import_torchvision
 from tests import backends, processes
@@ -136,14 +136,14 @@ def own_home(tmp_path, monkeypatch):
 @pytest.fixture
 def traces(monkeypatch):
     """Lists the dtypes and ranks of each trace that a fused function finishes."""
-    finished, trace = [], fusion._Version.trace
+    finished, trace = [], whole.Version.trace
 
     def noting(self, options, operands, shapes):
         results = trace(self, options, operands, shapes)
         finished.append([(each.dtype, each.rank) for each in operands])
         return results
 
-    monkeypatch.setattr(fusion._Version, "trace", noting)
+    monkeypatch.setattr(whole.Version, "trace", noting)
     return finished
 
 

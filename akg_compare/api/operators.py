@@ -13,9 +13,9 @@ from akg_compare.errors import DTypeError, OptionError
 from akg_compare.frontend.annotated import results
 from akg_compare.frontend.annotated.times import as_dtype
 from akg_compare.frontend.dispatch.function import Function, Options, Results, Shapes
-from akg_compare.frontend.fusion import OUT_INSIDE, unwatched
 from akg_compare.frontend.tracing import Array
 from akg_compare.frontend.values import AxisLike, Operand, Traced, array, plain
+from akg_compare.frontend.whole import OUT_INSIDE, unwatched
 from akg_compare.interop.columns import frames, labels, reading
 from akg_compare.interop.columns.column import Column, Opaque
 from akg_compare.interop.te_tensors import Complex

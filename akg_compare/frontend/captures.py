@@ -15,14 +15,15 @@ import math
 import operator
 from collections.abc import Callable
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from akg_compare.frontend.bytecode import package_of
+from akg_compare.frontend.bytecode import package_of, place_of
 from akg_compare.frontend.pytrees import PyTree
 from akg_compare.frontend.table import SPELLINGS, is_cupys, name_in_jax
 
+T = TypeVar("T")
 _MAX_VALUES, MAX_BYTES = 500, 4096
 _SCALARS = (type(None), type(...), bool, int, float, complex, str, bytes, range)
 _TIMES = (datetime.date, datetime.datetime, datetime.timedelta, np.datetime64, np.timedelta64)
@@ -87,6 +88,10 @@ def is_constant(value: Any) -> bool:
     return kind is FunctionType and value.__globals__.get("__package__") == "akg_compare.api"
 
 
+def is_fused(value: object) -> bool:
+    return (package_of(type(value)), type(value).__name__) == ("akg_compare", "Fused")
+
+
 def contents(value: PyTree) -> object:
     """Return something that equals its earlier self while an array, list or dict is unchanged."""
     if isinstance(value, np.ndarray):
@@ -100,27 +105,27 @@ class Captures:
     def __init__(self, function: object = _MISSING) -> None:
         self.are_unchanged: Callable[[], bool] = lambda: False
         self._tests, self._names = ["True"], dict[str, Any]()
-        self._has_printed = False
+        self.has_printed = False
+        # Why it cannot be watched, if it cannot.
+        self.cause = f"it reads a value that cannot be watched{place_of(function)}"
         self._functions: dict[FunctionType, FunctionType] = {}
         with contextlib.suppress(ValueError, RecursionError):
             self._frozen = self._copy(function)
             exec(_compile(_TEST.format(" and ".join(self._tests)), "<test>", "exec"), self._names)
             self.are_unchanged = self._names["test"]
 
-    def rehearse(self, trace: Callable[[FunctionType], object]) -> object:
+    def rehearse(self, trace: Callable[[FunctionType], T]) -> T | None:
         """Return the trace of the function's private copy, on which effects do no harm, or None."""
-        self._has_printed = False
-        with contextlib.suppress(Exception):
-            return trace(self._frozen) if self.are_unchanged() else None
-        return None
+        self.has_printed = False
+        return trace(self._frozen) if self.are_unchanged() else None
 
     def confirm(self, is_alike: bool) -> None:
         """Count as changed from now on, unless the function has traced as its copy did."""
-        if self._has_printed or not is_alike:
+        if self.has_printed or not is_alike:
             self.are_unchanged = lambda: False
 
     def _print(self, *values: object, **_: object) -> None:
-        self._has_printed = True
+        self.has_printed = True
         for each in values:
             str(each)
 
@@ -140,7 +145,7 @@ class Captures:
             return self._print
         if kind is FunctionType:
             return self._functions.get(value) or self._copy_function(value)
-        if (package_of(kind), kind.__name__) == ("akg_compare", "Fused"):
+        if is_fused(value):
             return self._copy(value._function)
         if kind is functools.partial:
             return kind(*self._copy((value.func, *value.args)), **self._copy(value.keywords))

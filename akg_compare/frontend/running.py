@@ -63,10 +63,21 @@ class CallForm(NamedTuple):
     facts: Facts = Facts()
 
 
-def invoke(function: UserFunction, keywords: Sequence[str], arguments: Sequence[PyTree]) -> PyTree:
+class ImpureError(TraceError):
+    """A function that had to be pure has changed something outside itself."""
+
+
+def split(
+    keywords: Sequence[str], arguments: Sequence[PyTree]
+) -> tuple[Sequence[PyTree], dict[str, PyTree]]:
+    """Return the positional arguments, and the last ones by their keywords."""
     positional = len(arguments) - len(keywords)
-    named = dict(zip(keywords, arguments[positional:], strict=True))
-    return function(*arguments[:positional], **named)
+    return arguments[:positional], dict(zip(keywords, arguments[positional:], strict=True))
+
+
+def invoke(function: UserFunction, keywords: Sequence[str], arguments: Sequence[PyTree]) -> PyTree:
+    given, named = split(keywords, arguments) if keywords else (arguments, {})
+    return function(*given, **named)
 
 
 def run(
@@ -75,6 +86,7 @@ def run(
     nodes: list[Node],
     shapes: Sequence[Shape],
     hints: Collection[Hint],
+    must_be_pure: bool = False,
 ) -> tuple[Results, bool]:
     """Return what a function computes, and whether NumPy made a large array on its way.
 
@@ -114,6 +126,8 @@ def run(
     finally:
         current_trace.reset(token)
         trace.close()
+    if must_be_pure and before.changed():
+        raise ImpureError(f"it changes a value that it captures{bytecode.place_of(function)}")
     if refusal:
         before.undo()
         raise TraceError(f"{refusal}{bytecode.place_of(function)}")

@@ -8,8 +8,8 @@ from akg_compare.dtypes import WEAK_TYPES
 from akg_compare.errors import DTypeError, TraceError
 from akg_compare.forks import no_fork
 from akg_compare.frontend.facts import libraries_of
-from akg_compare.frontend.fusion import specialise
 from akg_compare.frontend.tracing import Array, UserFunction
+from akg_compare.frontend.whole import specialise
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.kinds import place_of, take, view_of
 from akg_compare.interop.session import Session

@@ -31,7 +31,7 @@ from akg_compare.api.extension.blocks import fold_blocks
 from akg_compare.api.extension.uploads import uploaded_beside
 
 # Or write it as NumPy code.
-from akg_compare.frontend.fusion import unwatched
+from akg_compare.frontend.whole import unwatched
 from akg_compare.api.arithmetic import astype
 
 # Read its results.

@@ -10,9 +10,9 @@ from akg_compare.frontend.annotated import nulls, times, units
 from akg_compare.frontend.annotated.ticks import is_nat
 from akg_compare.frontend.annotated.value import meaning_of
 from akg_compare.frontend.dispatch.function import Function, Results
-from akg_compare.frontend.fusion import unwatched
 from akg_compare.frontend.tracing import Array
 from akg_compare.frontend.values import fresh, lift
+from akg_compare.frontend.whole import unwatched
 from akg_compare.interop.columns.column import Time, Unit
 from akg_compare.ir import aggregates, lookups
 from akg_compare.ir.nodes import Node, blank, position, select, view
