@@ -6,10 +6,11 @@ from importlib.util import find_spec
 
 import pytest
 
+import akg_compare as ac
 from akg_compare.frontend import whole
 from akg_compare.runtime import source, worker
 from benchmarks.other_functions import import_torchvision
-from tests import backends, processes
+from tests import backends, processes, strict
 
 
 def pytest_addoption(parser):
@@ -131,6 +132,12 @@ def own_home(tmp_path, monkeypatch):
     processes.forget_kernels()
     yield tmp_path
     processes.forget_kernels()
+
+
+@pytest.fixture
+def all_strict(monkeypatch):
+    """Makes `ac.fuse` strict in the examples and the benchmarks, which use the default."""
+    monkeypatch.setattr(ac, "fuse", strict.fuse)
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import ml_dtypes
 import numpy as np
 
 import akg_compare as ac
+from tests.strict import fuse
 
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 FLOATS = ("float16", "bfloat16", "float32", "float64")
@@ -340,7 +341,7 @@ def assert_same(actual, expected, note=""):
 
 @functools.cache
 def _fused(steps):
-    return ac.fuse(lambda *operands: tuple(steps(ac, *operands).values()))
+    return fuse(lambda *operands: tuple(steps(ac, *operands).values()))
 
 
 def assert_agrees(run, steps, *operands, note="", reference=None):

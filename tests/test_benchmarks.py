@@ -38,6 +38,7 @@ from benchmarks.operands import LAYOUTS, MI, Array, draw
 from benchmarks.peers import PEERS
 from benchmarks.results import ALLOCATING, NUMPY, OUT, Goal, Group, Result, Settings, geometric_mean
 from benchmarks.rows import COMPARISONS, DIFFS, FUSED
+from tests import strict
 
 INSTANT = 1e-3
 ONLY_NUMPY = {NUMPY: PEERS[NUMPY]}
@@ -182,15 +183,15 @@ def test_each_row_gives_numpys_answer_on_data_with_both_outcomes(row):
     case = Case.on_host(row.scaled(20_000 / math.prod(row.shape)))
     if np.ndim(case.expected):
         assert len(np.unique(case.expected)) > 1
-    assert matches(row.ours(*case.operands), case.expected, ours=True)
+    assert matches(strict.again(row.ours)(*case.operands), case.expected, ours=True)
 
 
 @pytest.mark.parametrize("job", jobs.JOBS, ids=lambda job: job.name)
 def test_each_job_is_checked_against_numpy(job, monkeypatch):
     monkeypatch.setattr(jobs, "read_probe", lambda: Probe(lambda: None, 1))
+    monkeypatch.setitem(jobs.OURS, job.kind, right := strict.again(jobs.OURS[job.kind]))
     small, settings = job.scaled(20_000 / math.prod(job.swept.shape)), Settings(seconds=INSTANT)
     assert set(jobs.measure(small, [NUMPY], settings).times) == {ALLOCATING, NUMPY}
-    right = jobs.OURS[job.kind]
     monkeypatch.setitem(jobs.OURS, job.kind, lambda *operands: np.asarray(right(*operands)) * 2 + 1)
     assert jobs.measure(small, [], settings).failed
 
@@ -213,7 +214,7 @@ def test_each_idiom_keeps_its_arguments_and_has_data_with_both_outcomes(idiom):
 
 
 @each_idiom
-def test_each_idiom_fuses_unchanged(idiom):
+def test_each_idiom_fuses_unchanged(idiom, all_strict):
     result = idioms.measure(idiom, [NUMPY], Settings(seconds=INSTANT))
     assert set(result.times) == {ALLOCATING, NUMPY}, result.notes
 

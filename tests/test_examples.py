@@ -26,7 +26,7 @@ EXAMPLES = ROOT / "examples"
         ("relax_function", "outliers in each row: [2, 0]"),
     ],
 )
-def test_script(capsys, name, printed):
+def test_script(all_strict, capsys, name, printed):
     if name == "column_filter":
         pytest.importorskip("pyarrow")
     runpy.run_path(EXAMPLES / f"{name}.py", run_name="__main__")

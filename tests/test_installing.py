@@ -39,7 +39,7 @@ def test_only_a_narrow_float_imports_ml_dtypes(tmp_path):
         steps = [
             lambda: runpy.run_path("examples/demo.py")["count_in_range"](x, 0, 2),
             lambda: ac.less(x.astype("float16"), 2).sum(),
-            lambda: ac.fuse(lambda x: x[x > 1].astype("float16").max())(x),
+            lambda: ac.fuse(lambda x: x[x > 1].astype("float16").max(), strict=True)(x),
             lambda: main(["diff", *files]),
             lambda: main(["check", files[0]]),
             lambda: ac.astype(x, "bfloat16").dtype,
@@ -126,7 +126,7 @@ def test_an_old_torch_makes_plain_calls_and_is_refused_where_it_traces():
         warnings.simplefilter("error", RuntimeWarning)
         import akg_compare as ac
 
-        x, low = torch.tensor([1.0, 3.0]), ac.fuse(lambda x: x < 2)
+        x, low = torch.tensor([1.0, 3.0]), ac.fuse(lambda x: x < 2, strict=True)
         print(ac.less(x, 2).tolist(), low(x).tolist())
         compiled = [low, ac.isnan, lambda x: ac.less(x, 2), lambda x: ac.diff(x, x).ok]
         for function in torch.vmap(low), *(torch.compile(n, backend="eager") for n in compiled):

@@ -54,7 +54,8 @@ def run(arguments: argparse.Namespace) -> int:
             if arguments.count:
                 print(int(ac.count(result)))
         elif arguments.count:
-            print(int(ac.fuse(lambda *values: ac.count(function(*values, **options)))(*operands)))
+            count = ac.fuse(lambda *values: ac.count(function(*values, **options)), strict=True)
+            print(int(count(*operands)))
         else:
             print(function(*operands, **options))
     except (ac.Error, OverflowError) as error:

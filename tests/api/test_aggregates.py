@@ -11,6 +11,7 @@ import akg_compare as ac
 from tests import job_oracle, oracle, plans, processes, views
 from tests.job_oracle import assert_agrees
 from tests.oracle import assert_same
+from tests.strict import fuse
 
 RNG = np.random.default_rng(0)
 # Between them: every kind of tile, ragged ends, and totals in one part and in several.
@@ -150,7 +151,7 @@ def test_a_sums_bits_rest_on_no_threads_cpu_level_or_choice(monkeypatch, shape, 
 
 def test_a_zero_divisor_that_is_left_out_has_no_effect(backend):
     a, b = np.arange(1, 200), np.arange(199) % 3
-    guarded = ac.fuse(lambda a, b, least: ac.sum(a // b, where=b >= least))
+    guarded = fuse(lambda a, b, least: ac.sum(a // b, where=b >= least))
     assert backend.run(guarded, a, b, 1) == (a[b > 0] // b[b > 0]).sum()
     with pytest.raises(ac.DivisionByZeroError):
         backend.run(guarded, a, b, 0)
@@ -165,11 +166,11 @@ def test_no_total_of_a_selection_meets_the_faults_that_it_left_out(backend, name
 
     table, b = np.float64([4, 8, 0, 4]), np.array([2, -9, 0, 4, 1, 0, 3])
     for found, expected in zip(
-        backend.run(ac.fuse(totals), table, b, 1), totals(table, b, 1), strict=True
+        backend.run(fuse(totals), table, b, 1), totals(table, b, 1), strict=True
     ):
         assert_same(found, expected)
     with pytest.raises(ac.DivisionByZeroError):
-        backend.run(ac.fuse(totals), table, b, 0)
+        backend.run(fuse(totals), table, b, 0)
 
 
 def test_nothing_to_reduce(backend):
@@ -185,16 +186,16 @@ def test_nothing_to_reduce(backend):
     assert_same(backend.run(ac.mean, empty, 1), np.float32([np.nan] * 3))
     assert_same(backend.run(ac.sum, empty), np.float32(0))
     assert backend.run(ac.first, empty) == -1
-    assert backend.run(ac.fuse(lambda x: ac.first(ac.filter(x, x > 0))), empty) == -1
+    assert backend.run(fuse(lambda x: ac.first(ac.filter(x, x > 0))), empty) == -1
     assert_same(backend.run(ac.max, empty.astype("int8"), initial=-2.7), np.int8(-2))
-    guarded = ac.fuse(lambda x: ac.where(ac.any(x > 2, 1), ac.max(x, 1, where=x > 2), -1))
+    guarded = fuse(lambda x: ac.where(ac.any(x > 2, 1), ac.max(x, 1, where=x > 2), -1))
     assert_same(backend.run(guarded, x), np.float32([-1, 4]))
 
 
 def test_a_failed_call_leaves_out_as_it_was():
     x, out = np.ones((2, 5)), np.full(2, 7.0)
     with pytest.raises(ac.ShapeError):
-        ac.fuse(lambda x: ac.max(x, 1, where=x > 2))(x, out=out)
+        fuse(lambda x: ac.max(x, 1, where=x > 2))(x, out=out)
     assert out.tolist() == [7, 7]
 
 
@@ -238,7 +239,7 @@ def test_the_place_of_a_masks_extreme(backend, shape, axis):
 def test_the_place_of_a_masks_extreme_among_few_elements(backend):
     with pytest.raises(ValueError, match=r"x has shape \(3, 0\).*no element"):
         backend.run(ac.argmax, np.zeros((3, 0), bool), 1)
-    among, x = ac.fuse(lambda x, low, high: np.argmax(x[x > low] > high)), np.arange(99)
+    among, x = fuse(lambda x, low, high: np.argmax(x[x > low] > high)), np.arange(99)
     assert [backend.run(among, x, 9, high) for high in (0, 20, 99)] == [0, 11, 0]
     with pytest.raises(ac.ShapeError, match="no element"):
         backend.run(among, x, 99, 0)
@@ -312,5 +313,5 @@ def test_a_star_import_hides_no_more_built_ins():
 def test_a_place_on_dask_meets_no_fault_that_was_left_out():
     import dask.array as da
 
-    place, b = ac.fuse(lambda b: (60 // b[b != 0]).argmax()), np.array([2, 0, 4, 1])
+    place, b = fuse(lambda b: (60 // b[b != 0]).argmax()), np.array([2, 0, 4, 1])
     assert place(da.from_array(b, 2)).compute() == 2

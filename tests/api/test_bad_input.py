@@ -9,6 +9,7 @@ import pytest
 
 import akg_compare as ac
 from tests import oracle
+from tests.strict import fuse
 
 X = np.arange(6, dtype="float32").reshape(2, 3)
 
@@ -38,7 +39,7 @@ def test_shapes_that_do_not_broadcast_name_both_operands():
     with pytest.raises(ac.ShapeError, match=r"mask.*\(2,\).*input1.*\(2, 3\)"):
         ac.where([True, False], X, 0)
     with pytest.raises(ac.ShapeError, match=r"image.*\(2, 3\).*bound.*\(2,\)"):
-        ac.fuse(lambda image, bound: image + 1 < bound)(X, bound=X[:, 0])
+        fuse(lambda image, bound: image + 1 < bound)(X, bound=X[:, 0])
     with pytest.raises(ac.ShapeError, match=r"actual.*\(2, 3\).*expected.*\(3,\)"):
         ac.diff(X, X[0])
 
@@ -98,7 +99,7 @@ def test_masked_and_ragged_operands_are_refused(operand, word):
     with pytest.raises(ac.DTypeError, match=f"input1.*{word}"):
         ac.less(operand, X)
     with pytest.raises(ac.DTypeError, match=word):
-        ac.fuse(lambda x: x < operand)(X)
+        fuse(lambda x: x < operand)(X)
 
 
 def test_a_sparse_matrix_is_refused():
@@ -131,7 +132,7 @@ def test_a_sparse_matrix_is_refused():
         (lambda: ac.count(X, axis="rows"), ac.DTypeError, "axis"),
         (lambda: ac.diff(X, X, rtol=-1), ac.OptionError, "rtol"),
         (lambda: ac.diff(X, X, atol=math.nan), ac.OptionError, "atol"),
-        (lambda: ac.fuse(3), ac.DTypeError, "function"),
+        (lambda: fuse(3), ac.DTypeError, "function"),
     ],
 )
 def test_options_and_operators_that_do_not_apply(call, error, message):
@@ -169,7 +170,7 @@ def test_a_wrong_out_is_refused_and_untouched(out, error):
 
 def test_out_is_refused_for_a_tuple():
     with pytest.raises(ac.DTypeError, match="tuple"):
-        ac.fuse(lambda x: (x, x))(X, out=X.copy())
+        fuse(lambda x: (x, x))(X, out=X.copy())
 
 
 @pytest.mark.parametrize(
@@ -178,7 +179,7 @@ def test_out_is_refused_for_a_tuple():
         (lambda a, out: ac.add(a, a[:7], out=out), ac.ShapeError),
         (lambda a, out: ac.add(a, 2**31, out=out), OverflowError),
         (lambda a, out: ac.divide(a, a, "floor", out=out), ac.DivisionByZeroError),
-        (lambda a, out: ac.fuse(lambda x, n: x + 1 // n)(a, 0, out=out), ac.DivisionByZeroError),
+        (lambda a, out: fuse(lambda x, n: x + 1 // n)(a, 0, out=out), ac.DivisionByZeroError),
     ],
 )
 def test_a_call_that_fails_leaves_out_untouched(call, error):
@@ -198,4 +199,4 @@ def test_a_broadcast_too_large_for_memory_names_both_operands():
 def test_a_broadcast_past_64_bits_is_refused():
     row = np.broadcast_to(np.int8(0), 2**40)
     with pytest.raises((ac.ShapeError, MemoryError), match=r"a of.*b of"):
-        ac.fuse(lambda a, b: ac.count(a < b))(row[:, None], row)
+        fuse(lambda a, b: ac.count(a < b))(row[:, None], row)

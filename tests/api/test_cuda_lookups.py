@@ -10,6 +10,7 @@ from akg_compare.ir.plan import passes
 from akg_compare.runtime import records, worker
 from tests import emulator, job_oracle, oracle
 from tests.oracle import assert_same
+from tests.strict import fuse
 
 RNG = np.random.default_rng(0)
 EXHAUSTIVE = pytest.mark.exhaustive
@@ -43,7 +44,7 @@ def test_bins_on_both_sides_of_the_guess(cuda, bins):
 
 @EXHAUSTIVE
 def test_a_minlength_past_the_guess_and_two_counts_in_one_function(cuda):
-    @ac.fuse
+    @fuse
     def counts(x, y, least):
         return ac.bincount(x, least), ac.bincount(y, where=y > x), ac.count(x > least // 9)
 
@@ -61,7 +62,7 @@ def test_known_bins_need_one_launch(cuda):
         def histogram(x, bins=bins):
             return np.histogram(x, bins, (-2, 2))[0]
 
-        found, made = counted(cuda, ac.fuse(histogram), x)
+        found, made = counted(cuda, fuse(histogram), x)
         assert_same(found, histogram(x))
         assert made in (None, (1, int(bins > GUESSED_BINS), 0))
 
@@ -93,7 +94,7 @@ def test_the_ends_of_each_choice(cuda, monkeypatch, choices):
     def counts(edges, x, values):
         return np.bincount(np.searchsorted(edges, x).ravel()), np.isin(x, values)
 
-    x, fused = RNG.integers(0, 20_000, (67, 131), "int32"), ac.fuse(counts)
+    x, fused = RNG.integers(0, 20_000, (67, 131), "int32"), fuse(counts)
     for count, own in ((200, x), (5000, x[:, 1:]), (9000, x[:, :3])):
         operands = np.arange(count, dtype="int32") * 2, own, x[0, : count // 99]
         for pair in zip(cuda.run(fused, *operands), counts(*operands), strict=True):
@@ -102,7 +103,7 @@ def test_the_ends_of_each_choice(cuda, monkeypatch, choices):
 
 @EXHAUSTIVE
 def test_operands_in_two_orders_beside_the_bins(cuda):
-    confusion = ac.fuse(lambda a, b, table: ac.bincount(table[a] * 21 + b.T))
+    confusion = fuse(lambda a, b, table: ac.bincount(table[a] * 21 + b.T))
     a, b = RNG.integers(0, 21, (2, 150, 150))
     table = RNG.permutation(21)
     assert_same(cuda.run(confusion, a, b, table), np.bincount((table[a] * 21 + b.T).ravel()))
@@ -128,7 +129,7 @@ def test_a_few_values_need_one_launch(cuda, dtype, other, is_compiled):
 
 @EXHAUSTIVE
 def test_values_that_are_worked_out_or_used_again(cuda):
-    @ac.fuse
+    @fuse
     def members(x, values, shift):
         found = np.isin(x, -values), np.isin(x + shift, values + shift), np.isin(x, values[::2])
         return *found, values.max(initial=0), x > shift
@@ -143,7 +144,7 @@ def test_values_that_are_worked_out_or_used_again(cuda):
 
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=EXHAUSTIVE)])
 def test_tables_on_both_sides_of_shared_memory(cuda, dtype):
-    @ac.fuse
+    @fuse
     def looked_up(edges, x, table):
         return table[np.searchsorted(edges, x, "right")]
 

@@ -22,6 +22,7 @@ from tests.oracle import (
     rights,
     special,
 )
+from tests.strict import fuse
 
 PYTHON_INTS = [0, 1, -1, 7, 127, 128, -129, 255, 300, 2049, 65520, 2**24 + 1, 2**31, -(2**31) - 1]
 PYTHON_INTS += [2**53 + 1, 2**63 - 1, 2**63, -(2**63), -(2**63) - 1, 2**64 - 1, 2**64, -(2**70)]
@@ -301,7 +302,7 @@ def test_an_integer_tolerance_is_not_rounded():
 
 
 def test_dtype_gives_ones_and_zeros(backend):
-    function = ac.fuse(lambda a, b: tuple(ac.less(a, b, dtype=each) for each in NUMBERS))
+    function = fuse(lambda a, b: tuple(ac.less(a, b, dtype=each) for each in NUMBERS))
     a, b = lefts("float32"), rights("float32")
     for dtype, result in zip(NUMBERS, backend.run(function, a, b), strict=True):
         assert_same(result, oracle.astype(oracle.less(a, b), dtype), dtype)

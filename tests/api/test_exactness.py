@@ -9,9 +9,9 @@ import os
 import numpy as np
 import pytest
 
-import akg_compare as ac
 from tests import expressions, oracle
 from tests.oracle import assert_agrees
+from tests.strict import fuse
 
 TREES_IN_A_KERNEL = 16
 TREES = int(os.environ.get("AKG_COMPARE_TEST_TREES", 96))
@@ -119,4 +119,4 @@ def test_a_complex_product_of_real_numbers_is_rounded_before_it_is_used(backend)
 
     # The product needs 54 bits, and the difference is what rounding it loses.
     x = np.full(67, 2.0**27 + 1)
-    assert not backend.run(ac.fuse(steps), x, x, x * x).any()
+    assert not backend.run(fuse(steps), x, x, x * x).any()

@@ -9,6 +9,7 @@ import akg_compare as ac
 from tests import oracle
 from tests.oracle import assert_same
 from tests.processes import threads
+from tests.strict import fuse
 from tests.views import scrambled, view_like
 
 SHAPES = [
@@ -89,7 +90,7 @@ def test_a_transposed_operand_at_the_edges_of_tiles(backend, dtype):
 
 @pytest.mark.parametrize("width", [2, 3, 7, 16])
 def test_a_short_last_axis_with_a_value_for_each_column_and_row(backend, width):
-    inside = ac.fuse(lambda x, low, high: (x >= low) & (x < high))
+    inside = fuse(lambda x, low, high: (x >= low) & (x < high))
     for rows in (2**14 // width - 1, 2**14 // width + 1, 12_289, 50_001):
         x, low, high = numbers((rows, width)), numbers(width, seed=1), numbers((rows, 1), seed=2)
         assert_same(backend.run(inside, x, low, high), (x >= low) & (x < high), rows)
@@ -106,7 +107,7 @@ def test_views_of_an_image(backend, view):
 
 
 def test_many_transposed_operands_in_one_function():
-    function = ac.fuse(lambda *operands: sum(operands))
+    function = fuse(lambda *operands: sum(operands))
     operands = [numbers((300, 270), "float64", seed) for seed in range(12)]
     mixed = [np.asfortranarray(x) if n % 2 else x for n, x in enumerate(operands)]
     assert_same(function(*mixed), sum(operands))
@@ -269,7 +270,7 @@ def test_out_may_be_an_input_that_is_read_twice_or_reduced():
     assert_same(ac.multiply(z, z, out=z), expected)
     x = numbers((300, 300), "int64")
     expected = x - np.sum(x > 50, axis=0)
-    assert_same(ac.fuse(lambda x: x - ac.count(x > 50, axis=0))(x, out=x), expected)
+    assert_same(fuse(lambda x: x - ac.count(x > 50, axis=0))(x, out=x), expected)
 
 
 def test_more_than_2_to_the_31_elements():
@@ -279,7 +280,7 @@ def test_more_than_2_to_the_31_elements():
     marked = [0, 2**31 - 1, 2**31, size - 1]
     x[marked] = 1
     assert np.flatnonzero(ac.greater(x, 0)).tolist() == marked
-    assert ac.fuse(lambda x: ac.count(x == 0))(x) == size - len(marked)
+    assert fuse(lambda x: ac.count(x == 0))(x) == size - len(marked)
     far = x[:: 2**31]
     assert ac.greater(far, 0).tolist() == [True, True]
     bits = ac.packbits(x)
@@ -288,4 +289,4 @@ def test_more_than_2_to_the_31_elements():
 
 def test_a_count_past_2_to_the_32():
     column, row = np.zeros((2**16 + 1, 1), "uint8"), np.ones(2**16 + 1, "uint8")
-    assert ac.fuse(lambda a, b: ac.count(a < b))(column, row) == (2**16 + 1) ** 2
+    assert fuse(lambda a, b: ac.count(a < b))(column, row) == (2**16 + 1) ** 2

@@ -6,6 +6,7 @@ import pytest
 import akg_compare as ac
 from tests import job_oracle, oracle, processes, views
 from tests.oracle import assert_same
+from tests.strict import fuse
 
 RNG = np.random.default_rng(0)
 PAIRS = [(each, each) for each in ("bool", "int8", "uint32", "int64", "float16", "float32")]
@@ -43,7 +44,7 @@ def test_values_are_first_an_array(backend):
 
 def test_a_list_goes_to_the_gpu(cuda):
     (x,) = cuda.put(np.arange(5))
-    for found in (ac.isin(x, [1, 3]), ac.fuse(lambda x: ac.isin(x, [1, 3]))(x)):
+    for found in (ac.isin(x, [1, 3]), fuse(lambda x: ac.isin(x, [1, 3]))(x)):
         assert cuda.get(found).tolist() == [False, True, False, True, False]
 
 
@@ -75,7 +76,7 @@ def test_edges_that_are_not_sorted_give_some_index(backend):
 def test_out_may_be_the_edges():
     edges, x = np.arange(5000) * 2, np.arange(5000)[::-1].copy()
     expected = np.searchsorted(edges, x)
-    assert_same(ac.fuse(lambda e, x: ac.searchsorted(e, x))(edges, x, out=edges), expected)
+    assert_same(fuse(lambda e, x: ac.searchsorted(e, x))(edges, x, out=edges), expected)
 
 
 def test_other_sets_and_edges_need_no_other_kernel(compiles):

@@ -12,6 +12,7 @@ import akg_compare as ac
 from tests import oracle
 from tests.oracle import assert_agrees, assert_same
 from tests.processes import in_fork, threads
+from tests.strict import fuse
 from tests.views import scrambled, view_like
 
 
@@ -143,7 +144,7 @@ def test_packbits_of_every_length(backend):
     ids=["rows", "short rows", "planes"],
 )
 def test_packbits_where_rows_end_inside_a_byte(backend, shapes):
-    below = ac.fuse(lambda x, bound: ac.packbits(x < bound))
+    below = fuse(lambda x, bound: ac.packbits(x < bound))
     for shape in shapes:
         x, bound = uniform(shape), uniform(shape[-1], seed=1)
         assert_same(backend.run(below, x, bound), oracle.packbits(x < bound), shape)
@@ -186,7 +187,7 @@ def test_a_tuple_of_every_kind_of_result(backend, shape):
 def test_one_early_answer_does_not_stop_another_reduction(backend):
     x = np.zeros(900_001, "float32")
     x[0], x[-1] = 1, -1
-    function = ac.fuse(lambda x: (ac.any(x > 0), ac.any(x < 0), ac.all(x >= 0)))
+    function = fuse(lambda x: (ac.any(x > 0), ac.any(x < 0), ac.all(x >= 0)))
     assert [bool(each) for each in backend.run(function, x)] == [True, True, False]
 
 
@@ -205,9 +206,7 @@ def test_reductions_feed_further_steps(backend):
 
 def test_packed_bits_and_verdicts_feed_further_steps():
     x = uniform(1001)
-    function = ac.fuse(
-        lambda x, y: (ac.packbits(x < 0.5) ^ 255, ac.allclose(x, y) & ac.any(x < 0.5))
-    )
+    function = fuse(lambda x, y: (ac.packbits(x < 0.5) ^ 255, ac.allclose(x, y) & ac.any(x < 0.5)))
     bits, verdict = function(x, x)
     assert_same(bits, ~oracle.packbits(x < 0.5))
     assert_same(verdict, np.True_)
@@ -217,13 +216,13 @@ def test_packed_bits_and_verdicts_feed_further_steps():
 
 def test_a_reduction_writes_to_out():
     x, out = uniform((517, 301)), np.full(2 * 301, 9, "int64")
-    ac.fuse(lambda x: ac.count(x < 0.5, axis=0))(x, out=out[::2])
+    fuse(lambda x: ac.count(x < 0.5, axis=0))(x, out=out[::2])
     assert_same(out[::2], oracle.count(x < 0.5, 0))
     assert (out[1::2] == 9).all()
 
 
 def test_the_mask_of_a_fused_reduction_is_never_stored():
-    function, x = ac.fuse(lambda x: ac.count((x > 0.2) & (x < 0.7))), uniform(4_000_000)
+    function, x = fuse(lambda x: ac.count((x > 0.2) & (x < 0.7))), uniform(4_000_000)
     function(x)
     tracemalloc.start()
     try:
@@ -249,7 +248,7 @@ def readable_only_at_first():
     [
         (ac.any, True),
         (ac.all, False),
-        (ac.fuse(lambda x: ac.any(x > 0.5)), True),
+        (fuse(lambda x: ac.any(x > 0.5)), True),
         (lambda x: ac.allclose(x, 0.0), False),
         (lambda x: ac.array_equal(x[1:], x[:-1]), False),
     ],
@@ -265,7 +264,7 @@ def test_an_early_answer_leaves_later_pages_unread(function, answer):
 
 
 def test_an_answer_on_one_thread_stops_the_others():
-    meets = ac.fuse(lambda column, row: ac.any(column & row))
+    meets = fuse(lambda column, row: ac.any(column & row))
     first = np.zeros(2**26, bool)
     first[0] = True
     assert meets(first[:99, None], first[:99])
@@ -285,14 +284,14 @@ def test_no_axes_keep_the_shape_of_each_call(backend, name):
 
 
 def test_no_axes_beside_all_axes(backend):
-    function = ac.fuse(lambda a: (ac.count(a, axis=()), ac.count(a), ac.all(a, (), keepdims=True)))
+    function = fuse(lambda a: (ac.count(a, axis=()), ac.count(a), ac.all(a, (), keepdims=True)))
     each, total, every = backend.run(function, np.int32([0, 3, 0, 1]))
     assert (each.tolist(), total, every.tolist()) == ([0, 1, 0, 1], 2, [False, True, False, True])
 
 
 @pytest.mark.parametrize("reduce", [ac.count, ac.any, ac.packbits])
 def test_a_scalar_that_overflows_leaves_out_untouched(backend, reduce):
-    function, x = ac.fuse(lambda x, step: reduce(x + step > 0)), np.arange(100, dtype="int8")
+    function, x = fuse(lambda x, step: reduce(x + step > 0)), np.arange(100, dtype="int8")
     out = np.array(backend.run(function, x, 1))
     backend.run(function, x, 1, out=out)
     before = out.copy()
@@ -312,5 +311,5 @@ def test_what_only_equals_an_axis_is_refused_after_that_axis(axis):
 
 def test_packed_bits_of_rank_zero_go_to_out(backend):
     out = np.zeros(1, "uint8")
-    backend.run(ac.fuse(ac.packbits), np.array(True), out=out)
+    backend.run(fuse(ac.packbits), np.array(True), out=out)
     assert out.tolist() == [1]

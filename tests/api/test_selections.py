@@ -13,6 +13,7 @@ from tests import oracle, plans, processes, views
 from tests.job_oracle import assert_agrees
 from tests.jobs import followed, stored_on_the_way
 from tests.oracle import assert_same
+from tests.strict import fuse
 
 RNG = np.random.default_rng(0)
 
@@ -135,12 +136,12 @@ def test_empty_lists():
 
 def test_a_zero_divisor_matters_only_in_the_mask_or_in_a_kept_row(backend):
     a, b = np.arange(1, 200), np.arange(199) % 3
-    kept = ac.fuse(lambda a, b, least: ac.filter(a // b, b >= least))
+    kept = fuse(lambda a, b, least: ac.filter(a // b, b >= least))
     assert_same(backend.run(kept, a, b, 1), a[b > 0] // b[b > 0])
     with pytest.raises(ac.DivisionByZeroError):
         backend.run(kept, a, b, 0)
     with pytest.raises(ac.DivisionByZeroError):
-        backend.run(ac.fuse(lambda a, b: ac.filter(a, a // b < 0)), a, b)
+        backend.run(fuse(lambda a, b: ac.filter(a, a // b < 0)), a, b)
 
 
 def test_data_that_changes_during_a_call_is_never_written_out_of_bounds():
@@ -153,7 +154,7 @@ def test_data_that_changes_during_a_call_is_never_written_out_of_bounds():
 
         threading.Thread(target=flip, daemon=True).start()
         for _ in range(60):
-            assert set(np.unique(ac.fuse(lambda x: ac.filter(x, x > 0))(x))) <= {0, 2_000_000}
+            assert set(np.unique(fuse(lambda x: ac.filter(x, x > 0))(x))) <= {0, 2_000_000}
             assert ac.bincount(x).sum() <= x.size
             assert ac.isin(x[:9], x).shape == (9,)
         stop.set()
@@ -175,11 +176,11 @@ HUGE = np.broadcast_to(np.int8(1), (2**20, 2**30))
         (lambda x: ac.nonzero(1), ac.ShapeError, "scalar"),
         (lambda x: ac.filter(HUGE, np.ones(2**20, bool)), MemoryError, "does not fit in memory"),
         (lambda x: ac.flatnonzero(HUGE), MemoryError, "does not fit in memory"),
-        (lambda x: ac.fuse(lambda x: ac.filter(x, x > 0))(x, out=x), ac.ShapeError, "out= cannot"),
-        (ac.fuse(lambda x: ac.max(ac.filter(x, x > 9))), ac.ShapeError, "no element"),
-        (ac.fuse(lambda x: ac.argmax(ac.filter(x, x > 9))), ac.ShapeError, "no element"),
-        (ac.fuse(lambda x: ac.filter(x, x > 0) + x), ac.ShapeError, "another length"),
-        (ac.fuse(lambda x: ac.filter(x, x > 0) + ac.filter(x, x > 1)), ac.ShapeError, "length"),
+        (lambda x: fuse(lambda x: ac.filter(x, x > 0))(x, out=x), ac.ShapeError, "out= cannot"),
+        (fuse(lambda x: ac.max(ac.filter(x, x > 9))), ac.ShapeError, "no element"),
+        (fuse(lambda x: ac.argmax(ac.filter(x, x > 9))), ac.ShapeError, "no element"),
+        (fuse(lambda x: ac.filter(x, x > 0) + x), ac.ShapeError, "another length"),
+        (fuse(lambda x: ac.filter(x, x > 0) + ac.filter(x, x > 1)), ac.ShapeError, "length"),
     ],
 )
 def test_bad_input(call, error, words):

@@ -8,6 +8,7 @@ import pytest
 
 import akg_compare as ac
 from tests.oracle import assert_same, complaint
+from tests.strict import fuse
 
 # One element, less than a vector, and whole tiles followed by a tail of every vector width.
 LENGTHS = (1, 3, 2 * 4096 + 511)
@@ -51,12 +52,12 @@ def floor(a, b):
 GROUPS = {
     "nan and infinity": [
         row(ac.not_equal, f32(nan), f32(1), gives=YES),
-        row(ac.fuse(lambda x: x != x), f32(nan), gives=YES),
-        row(ac.fuse(lambda x: x == x), f32(nan), gives=NO),
-        row(ac.fuse(lambda x, y: ~(x < y)), f32(nan), f32(1), gives=YES),
-        row(ac.fuse(lambda x, y: (x < y) | (x >= y)), f32(nan), f32(1), gives=NO),
-        row(ac.fuse(lambda x: x - x), f32(inf), gives=f32(nan)),
-        row(ac.fuse(lambda x: x * 0), f32(inf), gives=f32(nan)),
+        row(fuse(lambda x: x != x), f32(nan), gives=YES),
+        row(fuse(lambda x: x == x), f32(nan), gives=NO),
+        row(fuse(lambda x, y: ~(x < y)), f32(nan), f32(1), gives=YES),
+        row(fuse(lambda x, y: (x < y) | (x >= y)), f32(nan), f32(1), gives=NO),
+        row(fuse(lambda x: x - x), f32(inf), gives=f32(nan)),
+        row(fuse(lambda x: x * 0), f32(inf), gives=f32(nan)),
         row(ac.maximum, f32(nan), f32(1), gives=f32(nan)),
         row(ac.maximum, f32(1), f32(nan), gives=f32(nan)),
         row(ac.minimum, f32(nan), f32(1), gives=f32(nan)),
@@ -71,13 +72,13 @@ GROUPS = {
         row(ac.maximum, f32(0.0), f32(-0.0), gives=f32(0.0)),
         row(ac.minimum, f32(-0.0), f32(0.0), gives=f32(-0.0)),
         row(ac.minimum, f32(0.0), f32(-0.0), gives=f32(-0.0)),
-        row(ac.fuse(lambda x, y: x * x - y), f32(1 + 2**-12), f32(1 + 2**-11), gives=f32(0)),
-        row(ac.fuse(lambda x: x + 1 + 1), f16(2048), gives=f16(2048)),
-        row(ac.fuse(lambda x: x + 1 + 1), bf16(256), gives=bf16(256)),
+        row(fuse(lambda x, y: x * x - y), f32(1 + 2**-12), f32(1 + 2**-11), gives=f32(0)),
+        row(fuse(lambda x: x + 1 + 1), f16(2048), gives=f16(2048)),
+        row(fuse(lambda x: x + 1 + 1), bf16(256), gives=bf16(256)),
     ],
     "mixed integers": [
-        row(ac.fuse(lambda x: x + 1 > x), i32(2**31 - 1), gives=NO),
-        row(ac.fuse(lambda x: x + 1 > x), u8(255), gives=NO),
+        row(fuse(lambda x: x + 1 > x), i32(2**31 - 1), gives=NO),
+        row(fuse(lambda x: x + 1 > x), u8(255), gives=NO),
         row(ac.less, i32(-1), u32(1), gives=YES),
         row(ac.less, i64(-1), u64(2**63), gives=YES),
         row(ac.equal, i64(2**63 - 1), u64(2**63), gives=NO),
@@ -106,8 +107,8 @@ GROUPS = {
         row(floor, f64(1), f64(0.1), gives=f64(9)),
         row(floor, f32(-5), f32(inf), gives=f32(-1)),
         row(ac.divide, i32(1), i32(0), gives=f64(inf)),
-        row(ac.fuse(lambda a, b: ac.where(b != 0, a // b, 9)), i32(1), i32(0), gives=i32(9)),
-        row(ac.fuse(lambda a, b: ac.where(b == 0, 9, a // b + 1)), i32(1), i32(0), gives=i32(9)),
+        row(fuse(lambda a, b: ac.where(b != 0, a // b, 9)), i32(1), i32(0), gives=i32(9)),
+        row(fuse(lambda a, b: ac.where(b == 0, 9, a // b + 1)), i32(1), i32(0), gives=i32(9)),
     ],
     "bool": [
         row(ac.multiply, YES, NO, gives=NO),
@@ -117,7 +118,7 @@ GROUPS = {
         row(ac.less, byte(2), byte(255), gives=NO),
         row(ac.multiply, byte(2), byte(1), gives=YES),
         row(ac.logical_xor, byte(2), byte(1), gives=NO),
-        row(ac.fuse(lambda x: ~x), byte(2), gives=NO),
+        row(fuse(lambda x: ~x), byte(2), gives=NO),
         row(ac.add, byte(255), u8(1), gives=u8(2)),
         row(ac.where, byte(2), 1.0, 0.0, gives=f64(1)),
     ],
@@ -170,7 +171,7 @@ def test_each_case_as_its_own_kernel(case):
 def test_each_group_of_cases_fused(backend, group):
     rows = GROUPS[group]
 
-    @ac.fuse
+    @fuse
     def together(*operands):
         rest = iter(operands)
         return tuple(case.function(*(next(rest) for _ in case.operands)) for case in rows)
@@ -267,7 +268,7 @@ def test_a_zero_divisor_that_meets_no_element_does_not_raise():
 
 
 def test_the_chosen_branch_of_where_raises(backend):
-    choose = ac.fuse(lambda mask, a, b: ac.where(mask, a // b, -1))
+    choose = fuse(lambda mask, a, b: ac.where(mask, a // b, -1))
     a, b = np.int32([6, 6]), np.int32([3, 0])
     assert_same(backend.run(choose, np.array([True, False]), a, b), np.int32([2, -1]))
     with pytest.raises(ac.DivisionByZeroError):
@@ -289,11 +290,11 @@ def test_a_zero_divisor_outside_a_branch_always_raises(function):
     b = np.ones(200_000, "int32")
     b[-1] = 0
     with pytest.raises(ac.DivisionByZeroError):
-        ac.fuse(function)(np.ones_like(b), b)
+        fuse(function)(np.ones_like(b), b)
 
 
 def test_reductions_take_any_byte_but_zero_for_true(backend):
-    function = ac.fuse(lambda x: (ac.any(x), ac.all(x), ac.count(x), ac.packbits(x)))
+    function = fuse(lambda x: (ac.any(x), ac.all(x), ac.count(x), ac.packbits(x)))
     for length in LENGTHS:
         mask = np.resize(np.uint8([2, 255, 128, 1]), length)
         found, every, count, bits = backend.run(function, mask.view(bool))

@@ -23,7 +23,7 @@ def in_a_project(tmp_path, monkeypatch):
     Path("my rules/rules.py").write_text(
         "import akg_compare as ac\n"
         "from neighbour_of_rules import TOP\n"
-        "@ac.fuse\n"
+        "@ac.fuse(strict=True)\n"
         "def inside(x, low, axis=None):\n"
         "    return ac.count((x >= low) & (x < TOP), axis=axis)\n"
         "def mistaken(x):\n"

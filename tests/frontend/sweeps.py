@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 
 import akg_compare as ac
+from tests.strict import fuse
 
 SPECIAL = [
     0.0,
@@ -64,14 +65,14 @@ def differences(steps, names, make, to_numpy):
             if "unsupported ScalarType" in str(error):
                 continue
             try:
-                run(ac.fuse(function([step])))
+                run(fuse(function([step])))
                 yield f"{step} should raise {error!r}"[:200]
             except ac.Error:
                 pass
     pending = [[*expected][at : at + 12] for at in range(0, len(expected), 12)]
     for texts in pending:
         try:
-            found = run(ac.fuse(function(texts)))
+            found = run(fuse(function(texts)))
         except Exception as error:
             if len(texts) > 1:
                 pending += texts[: len(texts) // 2], texts[len(texts) // 2 :]

@@ -7,6 +7,7 @@ import pytest
 
 import akg_compare as ac
 from tests.frontend.unchanged import assert_unchanged
+from tests.strict import fuse
 
 INTEGERS = ["int8", "uint8", "int16", "int32", "uint32", "int64", "uint64"]
 FLOATS = ["float16", "float32", "float64"]
@@ -83,7 +84,7 @@ def test_python_scalars_keep_pythons_meaning():
     def function(x, radius, bit):
         return x < radius**2, (x.astype(int) & (1 << bit)) > 0, x * math.cos(radius), x * bit**2
 
-    fused = ac.fuse(function)
+    fused = fuse(function)
     for radius, bit in [(0.1, 0), (2.7, 2), (3, 1)]:
         assert_unchanged(function, np.float32([0, 0.01, 5, 7.29]), radius, bit, fused=fused)
 
@@ -101,4 +102,4 @@ def test_python_scalars_keep_pythons_meaning():
 )
 def test_errors(function, error):
     with pytest.raises(error):
-        ac.fuse(function)(np.int8([1, 0, -1]))
+        fuse(function)(np.int8([1, 0, -1]))

@@ -21,6 +21,7 @@ import pytest
 import akg_compare as ac
 from akg_compare.runtime import cache
 from tests.oracle import assert_same
+from tests.strict import fuse
 
 X = np.arange(10, dtype="float32")
 LIMIT = 3.0
@@ -319,7 +320,7 @@ CAPTURES = {
 @pytest.mark.parametrize("kind", CAPTURES)
 def test_a_captured_value_that_changes_is_seen(kind, monkeypatch):
     read, change = CAPTURES[kind](monkeypatch)
-    function = ac.fuse(lambda x: ac.count(x < read()))
+    function = fuse(lambda x: ac.count(x < read()))
     with np.errstate(under="ignore"):
         assert [function(X), function(X)] == [3, 3]
         change()
@@ -328,28 +329,28 @@ def test_a_captured_value_that_changes_is_seen(kind, monkeypatch):
 
 def test_a_change_is_seen_through_another_fused_function_and_for_every_signature():
     limits = [3.0]
-    inner = ac.fuse(lambda x: x < limits[0])
-    outer = ac.fuse(lambda x: ac.count(inner(x)))
+    inner = fuse(lambda x: x < limits[0])
+    outer = fuse(lambda x: ac.count(inner(x)))
     assert [outer(X), outer(X[None])] == [3, 3]
     limits[0] = 7.0
     assert [outer(X[None]), outer(X)] == [7, 7]
 
 
 def test_a_function_passed_in_is_seen_afresh():
-    function = ac.fuse(lambda x, rule: ac.count(rule(x, 3.0)))
+    function = fuse(lambda x, rule: ac.count(rule(x, 3.0)))
     assert [function(X, ac.less), function(X, ac.greater), function(X, undecorated)] == [3, 6, 3]
 
 
 def test_captured_values_that_compare_equal_are_told_apart():
     factors = [0.0]
-    function = ac.fuse(lambda x: x * factors[0])
+    function = fuse(lambda x: x * factors[0])
     x = np.int8([1, 2])
     for factors[0] in (0.0, -0.0, 0, False):
         assert_same(function(x), x * factors[0], factors)
 
 
 def test_the_functions_own_code_is_replaced():
-    function = ac.fuse(lambda x: ac.count(x < 3))
+    function = fuse(lambda x: ac.count(x < 3))
     assert function(X) == 3
     function.__wrapped__.__code__ = (lambda x, out=7: ac.count(x < out)).__code__
     assert function(X, out=5) == 5
@@ -357,7 +358,7 @@ def test_the_functions_own_code_is_replaced():
 
 def test_a_name_that_is_deleted_is_missed():
     limit = 3.0
-    function = ac.fuse(lambda x: ac.count(x < limit))  # noqa: F821
+    function = fuse(lambda x: ac.count(x < limit))  # noqa: F821
     assert function(X) == 3
     del limit
     with pytest.raises(NameError, match="limit"):
@@ -366,7 +367,7 @@ def test_a_name_that_is_deleted_is_missed():
 
 def test_an_enum_passed_in_is_seen_afresh():
     member = enum.Enum("Mode", {"LOW": [3.0]}).LOW
-    function = ac.fuse(lambda x, mode: ac.count(x < mode.value[0]))
+    function = fuse(lambda x, mode: ac.count(x < mode.value[0]))
     assert function(X, member) == 3
     member.value[0] = 7.0
     assert function(X, member) == 7
@@ -402,7 +403,7 @@ def test_a_function_with_state_runs_once_for_each_call(make):
     read = make()
     expected = [read() for _ in range(3)]
     read = make()
-    function = ac.fuse(lambda x: ac.count(x < read()))
+    function = fuse(lambda x: ac.count(x < read()))
     assert [function(X) for _ in range(3)] == expected
 
 
@@ -436,7 +437,7 @@ def after():
 
 
 def reading_slowly(read):
-    return ac.fuse(lambda x: ac.count(x < (before(), read(), after())[1]))
+    return fuse(lambda x: ac.count(x < (before(), read(), after())[1]))
 
 
 @pytest.fixture(params=["global", "list", "array", "attribute"])
@@ -482,7 +483,7 @@ def halved(x, times=1, *, by=2):
     return halved(x / by, times - 1) if times else x
 
 
-fused_helper = ac.fuse(undecorated)
+fused_helper = fuse(undecorated)
 SETTINGS = {"limits": [1.0, (2, np.float32(3))], "dtype": np.dtype("int8"), "rule": undecorated}
 WEIGHTS, OPTIONS = np.ones(10, "float32"), types.SimpleNamespace(limit=3.0)
 PLAIN = {
@@ -503,7 +504,7 @@ PLAIN = {
 @pytest.mark.parametrize("kind", PLAIN)
 def test_a_plain_function_is_traced_once(kind, traces):
     body = PLAIN[kind]
-    function = ac.fuse(lambda x: body(x))
+    function = fuse(lambda x: body(x))
     expected = body(X)
     traces.clear()
     for _ in range(3):
@@ -513,7 +514,7 @@ def test_a_plain_function_is_traced_once(kind, traces):
 
 def test_tracing_again_compiles_nothing(monkeypatch):
     limits = collections.deque([3.0])
-    function = ac.fuse(lambda x: ac.count(x < limits[0]))
+    function = fuse(lambda x: ac.count(x < limits[0]))
     assert function(X) == 3
     monkeypatch.delattr(cache, "fetch")
     for limits[0] in (1.0, 2.0, 7.0):
@@ -528,7 +529,7 @@ def test_tracing_again_keeps_no_earlier_arrays(is_passed_in):
         arrays.append(weakref.ref(array := np.full(10, 3, "float32")))
         return array
 
-    function = ac.fuse(lambda x, make=make: ac.count(x < make()))
+    function = fuse(lambda x, make=make: ac.count(x < make()))
     # The collector runs too seldom to be relied on for large arrays.
     gc.disable()
     try:

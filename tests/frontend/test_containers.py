@@ -10,6 +10,7 @@ import pytest
 import akg_compare as ac
 from tests.frontend.unchanged import assert_unchanged
 from tests.oracle import assert_same
+from tests.strict import fuse
 
 X = np.arange(6, dtype="float32")
 LARGE = np.linspace(0, 1, 1 << 16, dtype="float32")
@@ -41,7 +42,7 @@ def test_nested_arguments_and_results(backend):
 
 
 def test_a_dict_is_traced_once_and_its_numbers_are_run_time_values(traces):
-    @ac.fuse
+    @fuse
     def function(p):
         return (p["x"] > p["t"]).sum()
 
@@ -50,8 +51,8 @@ def test_a_dict_is_traced_once_and_its_numbers_are_run_time_values(traces):
 
 
 def test_a_list_is_one_array_or_its_items():
-    assert_same(ac.fuse(lambda x, v: x * v)(X[:2], [2, 4]), X[:2] * np.array([2, 4]))
-    assert_same(ac.fuse(lambda rows: rows > 2)([X, X[::-1]]), np.array([X, X[::-1]]) > 2)
+    assert_same(fuse(lambda x, v: x * v)(X[:2], [2, 4]), X[:2] * np.array([2, 4]))
+    assert_same(fuse(lambda rows: rows > 2)([X, X[::-1]]), np.array([X, X[::-1]]) > 2)
     assert_unchanged(lambda x, v: (x + v[0], x[: v[0]] * v[1], np.isin(x, v)), X, [2, 0.1])
     assert_unchanged(
         lambda bands: (np.stack(bands).max(0), sum(bands[1:]), len(bands) * X), [X, -X, X]
@@ -72,13 +73,13 @@ def test_frames_and_structured_arrays_are_read_by_their_columns():
     import pandas as pd
 
     frame = pd.DataFrame({"x": X, "k": np.arange(6) % 2, "name": list("abcdef")})
-    chosen = ac.fuse(lambda t: (t.x[t["k"] == 1].to_numpy().sum() / len(t), t[["x", "k"]] > 0))
+    chosen = fuse(lambda t: (t.x[t["k"] == 1].to_numpy().sum() / len(t), t[["x", "k"]] > 0))
     assert_same(chosen(frame)[0], np.float32(1.5))
     assert_same(chosen(frame)[1], (frame[["x", "k"]] > 0).to_numpy())
-    assert_same(ac.fuse(lambda t: t > 0)(frame[["x", "k"]]), (frame[["x", "k"]] > 0).to_numpy())
-    assert_same(ac.fuse(lambda t: (t["x"] > 0) & (t["name"] != "b"))(frame), X > 1)
+    assert_same(fuse(lambda t: t > 0)(frame[["x", "k"]]), (frame[["x", "k"]] > 0).to_numpy())
+    assert_same(fuse(lambda t: (t["x"] > 0) & (t["name"] != "b"))(frame), X > 1)
     records = np.array([(1.5, 2), (-1, 3)], [("x", "f4"), ("k", "u1")])
-    assert_same(ac.fuse(lambda t: t["k"][t["x"] > 0])(records), np.uint8([2]))
+    assert_same(fuse(lambda t: t["k"][t["x"] > 0])(records), np.uint8([2]))
 
 
 def test_a_column_is_traced_only_where_its_library_would_agree():
@@ -88,18 +89,18 @@ def test_a_column_is_traced_only_where_its_library_would_agree():
         return s.between(1, 3) | s.isna(), s.fillna(0).values.max(), s.notna().sum(), s.isin({2})
 
     series = pd.Series([1, np.nan, 2, 9], index=[3, 2, 1, 0])
-    for actual, expected in zip(ac.fuse(function)(series), function(series), strict=True):
+    for actual, expected in zip(fuse(function)(series), function(series), strict=True):
         assert_same(actual, expected)
     for refused in (lambda s: s.cumsum(), lambda s: s.diff(), lambda s: s[0]):
         with pytest.raises(ac.TraceError, match="to_numpy"):
-            ac.fuse(refused)(series)
+            fuse(refused)(series)
 
 
 def test_a_step_on_items_that_cannot_be_traced_runs_in_numpy():
     def function(x, p):
         return x < np.exp(p["t"]).mean() if p["is_on"] else x > 0
 
-    fused = ac.fuse(function)
+    fused = fuse(function)
     for t, is_on in [(X / 9, True), (X / 3, True), (X, False)]:
         assert_unchanged(function, X, {"t": t, "is_on": is_on}, fused=fused)
     with pytest.warns(ac.FusionWarning, match=r"p\['t'\]"):
@@ -126,7 +127,7 @@ def test_the_methods_of_a_dataclass_see_present_values():
         def value(self):
             return self.base * scale[0]
 
-    fused = ac.fuse(lambda x, limit: (x < limit.value).sum())
+    fused = fuse(lambda x, limit: (x < limit.value).sum())
     assert fused(X, Limit(2.0)) == 2
     scale[0] = 2
     assert fused(X, Limit(2.0)) == 4
@@ -135,4 +136,4 @@ def test_the_methods_of_a_dataclass_see_present_values():
 def test_a_container_that_holds_itself_is_no_trouble():
     looped = {"x": X}
     looped["self"] = looped
-    assert_same(ac.fuse(lambda p: p["self"]["x"] > 1)(looped), X > 1)
+    assert_same(fuse(lambda p: p["self"]["x"] > 1)(looped), X > 1)

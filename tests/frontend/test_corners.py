@@ -8,6 +8,7 @@ import pytest
 import akg_compare as ac
 from tests import oracle
 from tests.frontend.unchanged import assert_unchanged
+from tests.strict import fuse
 
 NAN, INF = np.nan, np.inf
 X = np.array([[1.5, -0.0, 3.0], [4.0, 2.5, -1.0]])
@@ -142,7 +143,7 @@ def test_it_raises_where_numpy_does(function):
         with pytest.raises((TypeError, ValueError, IndexError, OverflowError)):
             function(X.copy())
         with pytest.raises((ac.Error, OverflowError)):
-            ac.fuse(function)(X.copy())
+            fuse(function)(X.copy())
 
 
 @pytest.mark.parametrize(
@@ -159,7 +160,7 @@ def test_it_raises_where_numpy_does(function):
 )
 def test_what_would_differ_is_refused_by_name(function, named):
     with pytest.raises(ac.TraceError, match=named):
-        ac.fuse(function)(X.copy())
+        fuse(function)(X.copy())
 
 
 def of_real_scalars(x):
@@ -175,7 +176,7 @@ def test_scalars_have_their_own_bits(dtype):
     values = np.random.default_rng(0).standard_normal((4000, 4)).view(complex) * 3
     values[:3] = [[-0.0, 1], [-INF, 1], [complex(1, NAN), 2]]
     function = of_complex_scalars if "complex" in dtype else of_real_scalars
-    rows, fused = (values if "complex" in dtype else values.real).astype(dtype), ac.fuse(function)
+    rows, fused = (values if "complex" in dtype else values.real).astype(dtype), fuse(function)
     with np.errstate(all="ignore"):
         found, expected = (zip(*map(each, rows), strict=True) for each in (fused, function))
     for ours, theirs in zip(found, expected, strict=True):
@@ -191,7 +192,7 @@ def test_a_root_of_each_float16_as_a_power():
 
 
 def test_a_nan_extreme_of_an_empty_selection_raises():
-    fused = ac.fuse(lambda x, limit: np.nanmax(x[~(x < limit)]))
+    fused = fuse(lambda x, limit: np.nanmax(x[~(x < limit)]))
     assert fused(np.float16([1, NAN, 3]), 2) == 3
     assert np.isnan(fused(np.float16([1, NAN]), 2))
     with pytest.raises(ac.ShapeError):

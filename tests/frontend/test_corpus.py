@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-import akg_compare as ac
 from tests import views
 from tests.backends import RUNS_ALL
 from tests.frontend import corpus
 from tests.frontend.unchanged import assert_alike, assert_unchanged, mapped
+from tests.strict import fuse
 
 
 def odd(array):
@@ -18,7 +18,7 @@ def odd(array):
 
 @pytest.mark.parametrize("idiom", corpus.IDIOMS, ids=lambda idiom: idiom.name)
 def test_numpy(idiom, backend):
-    fused, rng = ac.fuse(idiom.function), np.random.default_rng(0)
+    fused, rng = fuse(idiom.function), np.random.default_rng(0)
     sums, layouts = idiom.sums and "float32", [np.asarray, odd] * 4
     if not RUNS_ALL:
         # Each layout has kernels of its own, so the idioms take them in turn.
@@ -38,7 +38,7 @@ def test_torch(idiom):
     def arrays(values):
         return mapped(lambda n: n.numpy() if isinstance(n, torch.Tensor) else n, values)
 
-    fused = ac.fuse(idiom.function)
+    fused = fuse(idiom.function)
     for seed, layout in enumerate([np.asarray, odd] * 4):
         theirs, ours = (tensors(idiom.draw(np.random.default_rng(seed), layout)) for _ in "ab")
         expected, actual = (idiom.function(*theirs), theirs), (fused(*ours), ours)

@@ -18,6 +18,7 @@ import torch
 import akg_compare as ac
 from tests.frontend.unchanged import assert_unchanged
 from tests.oracle import assert_same
+from tests.strict import fuse
 
 X = np.float32([1, -2, 3, 0.5])
 CALLS = 0
@@ -93,7 +94,7 @@ def test_an_effect_happens_once_a_call_however_often_the_trace_runs(at):
             x += np.zeros(len(x), x.dtype) + bounds[0]
         return x.reshape(2, 2) * 2
 
-    fused = ac.fuse(function)
+    fused = fuse(function)
     for calls in (1, 2, 3):
         assert_same(fused(X.copy(), 1, [calls]), (X + calls).reshape(2, 2) * 2)
         assert count() == calls
@@ -102,7 +103,7 @@ def test_an_effect_happens_once_a_call_however_often_the_trace_runs(at):
 def test_output_logging_and_random_numbers_come_once_a_call(capsys, caplog):
     rng, same = np.random.default_rng(0), np.random.default_rng(0)
 
-    @ac.fuse
+    @fuse
     def function(x, k):
         print("size", x.shape, k)
         logging.getLogger("fused").warning("k is %s", k)
@@ -123,10 +124,10 @@ def test_a_captured_logger_is_an_effect(caplog):
 def test_a_step_that_would_repeat_an_effect_is_refused(capsys):
     own = Counter()
     with pytest.raises(ac.TraceError, match=f"(?s)exp.*run again.*{NAMES_THE_LINE}"):
-        ac.fuse(lambda x: sys.stdout.write("once") * x * np.exp(np.arange(4)))(X)
+        fuse(lambda x: sys.stdout.write("once") * x * np.exp(np.arange(4)))(X)
     assert capsys.readouterr().out == "once"
     with pytest.raises(ac.TraceError, match=f"(?s)run again.*{NAMES_THE_LINE}"):
-        ac.fuse(lambda x, k: (own.tensor.add_(1), x * len(x))[1])(X, 1)
+        fuse(lambda x, k: (own.tensor.add_(1), x * len(x))[1])(X, 1)
     assert own.tensor.tolist() == [1, 1]
 
 
@@ -145,14 +146,14 @@ def test_a_traced_value_is_never_left_outside(at):
     seen = types.SimpleNamespace(best=None, items=[], line=queue.Queue())
     store = [*stores(seen)][at]
     with pytest.raises(ac.TraceError, match=f"(?s)stores a traced value.*{NAMES_THE_LINE}"):
-        ac.fuse(lambda x: (store(x), x + 1)[1])(X)
+        fuse(lambda x: (store(x), x + 1)[1])(X)
     assert (seen.best, seen.items, seen.line.qsize()) == (None, [], 0)
 
 
 def test_a_traced_value_is_found_wherever_it_is_left():
     kept = threading.local()
     with pytest.raises(ac.TraceError, match="stores a traced value"):
-        ac.fuse(lambda x, keep: keep("best", x.max()) or x)(X, kept.__setattr__)
+        fuse(lambda x, keep: keep("best", x.max()) or x)(X, kept.__setattr__)
 
 
 def test_sizes_and_numbers_are_stored_as_they_are():
@@ -167,14 +168,12 @@ def test_sizes_and_numbers_are_stored_as_they_are():
         return x
 
     for _ in range(2):
-        ac.fuse(function)(X, 2.5), ac.fuse(watched)(X)
+        fuse(function)(X, 2.5), fuse(watched)(X)
     assert repr((own.count, own.last, state)) == "(8, 2.5, {'rows': 8})"
 
 
 def test_a_print_that_is_not_reached_costs_no_trace(traces, capsys):
-    fused = ac.fuse(
-        lambda x, k, mode: (mode == "loud" and print(k), x * np.exp(np.arange(4)) > k)[1]
-    )
+    fused = fuse(lambda x, k, mode: (mode == "loud" and print(k), x * np.exp(np.arange(4)) > k)[1])
     for k in (1, 2, 3):
         fused(X, k, "quiet")
     assert len(traces) == 1
@@ -188,7 +187,7 @@ def test_torchs_random_numbers_are_drawn_once():
         return x * torch.distributions.Normal(0.0, 1.0).sample((4,)) if k > 0 else x
 
     results = []
-    for each in (function, ac.fuse(function), torch.compile(ac.fuse(function), backend="eager")):
+    for each in (function, fuse(function), torch.compile(fuse(function), backend="eager")):
         torch.manual_seed(0)
         results.append([each(torch.ones(4), 1).tolist() for _ in range(2)])
     assert results[0] == results[1] == results[2]
@@ -206,13 +205,13 @@ def test_a_method_sees_the_real_class():
     assert_unchanged(function, X, 1.5)
     with torch.no_grad():
         weight = torch.nn.Parameter(torch.ones(1))
-        assert ac.fuse(function)(weight) == function(weight)
+        assert fuse(function)(weight) == function(weight)
 
 
 def test_a_traced_value_is_never_printed(capsys):
     for function in (lambda x: print(x.max()) or x, lambda x: print([x]) or x):
         with pytest.raises(ac.TraceError, match=f"(?s)no text.*{NAMES_THE_LINE}"):
-            ac.fuse(function)(X)
+            fuse(function)(X)
     assert not capsys.readouterr().out
 
 
@@ -248,7 +247,7 @@ def suppressing(x):
 )
 def test_a_refusal_holds_even_if_it_is_caught(function):
     with pytest.raises(ac.TraceError, match=NAMES_THE_LINE):
-        ac.fuse(function)(X)
+        fuse(function)(X)
 
 
 @pytest.mark.parametrize(
@@ -269,7 +268,7 @@ def test_one_array_under_two_names_is_one_object():
     def function(x, y):
         return x * (x is y), x * (x[:] is x), x * (np.asarray(x) is x)
 
-    fused = ac.fuse(function)
+    fused = fuse(function)
     for y in (X.copy(), X, X.copy(), X[:]):
         for actual, expected in zip(fused(X, y), function(X, y), strict=True):
             assert_same(actual, expected)
@@ -289,12 +288,12 @@ def test_an_argument_that_is_also_captured_is_not_written(make, size):
         x += 1
         return x + holder.part[:1]
 
-    for function in map(ac.fuse, (by_name, by_attribute)):
+    for function in map(fuse, (by_name, by_attribute)):
         assert function(make(size))[0] == 3
         with pytest.raises(ac.TraceError, match=f"(?s)also a variable.*{NAMES_THE_LINE}"):
             function(shared)
     with pytest.raises(ac.TraceError, match="also a variable"):
-        ac.fuse(lambda x: x if x is shared else -x)(shared)
+        fuse(lambda x: x if x is shared else -x)(shared)
     assert shared[0] == 1
 
 
@@ -306,11 +305,11 @@ def test_a_write_to_a_captured_array_that_a_kernel_reads_is_refused():
         target()[0] = 5
         return result
 
-    assert ac.fuse(after_reading)(np.ones(2), lambda: own.array).tolist() == [1, 1]
+    assert fuse(after_reading)(np.ones(2), lambda: own.array).tolist() == [1, 1]
     own.array[0] = 0
     for target in (lambda: own.tensor, lambda: large.values, lambda: own.array):
         with pytest.raises(ac.TraceError, match=f"(?s)an array that it captures.*{NAMES_THE_LINE}"):
-            ac.fuse(after_reading)(own.array if target() is own.array else target() + 1, target)
+            fuse(after_reading)(own.array if target() is own.array else target() + 1, target)
     assert own.array.tolist() == [0, 0]
 
 
@@ -329,12 +328,12 @@ def test_an_error_state_that_raises_is_never_ignored(kind, step):
         with np.errstate(**{kind: "raise"}):
             return step(x)
 
-    fused = ac.fuse(step)
+    fused = fuse(step)
     fused(X)
     with pytest.raises(FloatingPointError):
         inside(X)
     with pytest.raises(ac.TraceError, match=f"errstate has {kind}='raise'"):
-        ac.fuse(inside)(X)
+        fuse(inside)(X)
     with np.errstate(**{kind: "raise"}), pytest.raises(ac.TraceError, match="errstate"):
         fused(X)
     with np.errstate(all="ignore"):
@@ -343,5 +342,5 @@ def test_an_error_state_that_raises_is_never_ignored(kind, step):
 
 def test_steps_that_signal_nothing_run_in_any_error_state():
     with np.errstate(all="raise"):
-        assert ac.fuse(lambda x: ((x > 0.1) & ~np.isnan(x))[1:].sum())(X) == 2
-        assert ac.fuse(lambda x: (1 / x).max())(torch.zeros(2)) == np.inf
+        assert fuse(lambda x: ((x > 0.1) & ~np.isnan(x))[1:].sum())(X) == 2
+        assert fuse(lambda x: (1 / x).max())(torch.zeros(2)) == np.inf

@@ -15,12 +15,13 @@ import akg_compare as ac
 from tests import oracle
 from tests.oracle import assert_same
 from tests.processes import run_python
+from tests.strict import fuse
 
 X = np.arange(10, dtype="float32")
 PROTOCOLS = range(pickle.HIGHEST_PROTOCOL + 1)
 
 
-@ac.fuse
+@fuse
 def in_range(x, low, high=8.0):
     """Counts the values from `low` up to `high`."""
     return ac.count((x >= low) & (x < high))
@@ -33,18 +34,18 @@ def undecorated(x, limit):
 class Rules:
     limit = 3.0
 
-    @ac.fuse
+    @fuse
     def below(self, x):
         return x < self.limit
 
     @staticmethod
-    @ac.fuse
+    @fuse
     def static(x):
         return undecorated(x, 3.0)
 
 
 def test_it_is_traced_once_for_each_signature(traces):
-    @ac.fuse
+    @fuse
     def below(x, limit):
         return x < limit
 
@@ -69,7 +70,7 @@ def test_keywords_and_defaults():
 
 
 def test_star_arguments_and_keyword_only_parameters():
-    function = ac.fuse(lambda *terms, scale, **more: sum(terms) * scale + more["shift"])
+    function = fuse(lambda *terms, scale, **more: sum(terms) * scale + more["shift"])
     assert_same(function(X, X, 1, shift=X, scale=2), (X + X + 1) * 2 + X)
 
 
@@ -87,7 +88,7 @@ def test_it_looks_like_the_function_that_it_wraps():
 
 
 def test_arguments_that_are_not_operands_choose_the_expression():
-    @ac.fuse
+    @fuse
     def select(x, side, dtype=None):
         mask = x < 3 if side == "below" else x > 3
         return mask if dtype is None else mask.astype(dtype)
@@ -99,7 +100,7 @@ def test_arguments_that_are_not_operands_choose_the_expression():
 
 
 def test_an_axis_may_be_an_argument():
-    function = ac.fuse(lambda x, axis, keep: ac.count(x > 2, axis, keepdims=keep))
+    function = fuse(lambda x, axis, keep: ac.count(x > 2, axis, keepdims=keep))
     x = X.reshape(2, 5)
     for axis, keep in [
         (0, False),
@@ -113,14 +114,14 @@ def test_an_axis_may_be_an_argument():
 
 
 def test_a_tolerance_and_equal_nan_may_be_arguments():
-    function = ac.fuse(lambda x, y, within, nans: ac.equal(x, y, within, equal_nan=nans))
+    function = fuse(lambda x, y, within, nans: ac.equal(x, y, within, equal_nan=nans))
     x, y = np.float32([1, 1, math.nan]), np.float32([1.5, 3, math.nan])
     for within, nans in [(1.0, False), (3.0, True), (0.0, False)]:
         assert_same(function(x, y, within, nans), oracle.equal(x, y, within, nans))
 
 
 def test_a_loop_count_may_be_an_argument():
-    @ac.fuse
+    @fuse
     def doubled(x, times):
         for _ in range(times):
             x = x + x
@@ -136,7 +137,7 @@ def test_python_operators_in_both_directions():
         return (*bits, 2 - x, -x, +x, abs(x), 7 // y, x // y, 1 / y, 3 < x, y != x)  # noqa: SIM300
 
     x, y = np.int16([-9, 0, 4, 32767]), np.int16([2, -3, 4, 1])
-    for result, expected in zip(ac.fuse(function)(x, y), function(x, y), strict=True):
+    for result, expected in zip(fuse(function)(x, y), function(x, y), strict=True):
         assert_same(result, expected)
 
 
@@ -146,7 +147,7 @@ def test_arithmetic_among_python_scalars_stays_in_python():
             width * 0.1
         )
 
-    for result, expected in zip(ac.fuse(function)(X, 0.1, 3), function(X, 0.1, 3), strict=True):
+    for result, expected in zip(fuse(function)(X, 0.1, 3), function(X, 0.1, 3), strict=True):
         assert_same(result, expected)
 
 
@@ -154,12 +155,12 @@ def test_a_numpy_scalar_or_array_on_the_left():
     def function(x):
         return np.float64(0.1) < x / 10, np.int8([1, 2, 3, 4, 5] * 2) * x
 
-    for result, expected in zip(ac.fuse(function)(X), function(X), strict=True):
+    for result, expected in zip(fuse(function)(X), function(X), strict=True):
         assert_same(result, expected)
 
 
 def test_a_fused_function_calls_others():
-    @ac.fuse
+    @fuse
     def outer(x):
         return in_range(x, 1.0) - in_range(x * 2, low=4.0, high=6.0) + in_range(X, 7.0)
 
@@ -167,9 +168,9 @@ def test_a_fused_function_calls_others():
 
 
 def test_tuples():
-    (one,) = ac.fuse(lambda x: (x < 3,))(X)
+    (one,) = fuse(lambda x: (x < 3,))(X)
     assert_same(one, X < 3)
-    first, second, same, constant = ac.fuse(lambda x: (x + 1, x + 1, x, 2.5))(X)
+    first, second, same, constant = fuse(lambda x: (x + 1, x + 1, x, 2.5))(X)
     assert_same(first, X + 1)
     assert_same(second, X + 1)
     assert_same(same, X)
@@ -180,25 +181,25 @@ def test_tuples():
 
 def test_a_named_tuple_keeps_its_names():
     sides = collections.namedtuple("sides", "below above")
-    assert_same(ac.fuse(lambda x: sides(x < 3, x > 3))(X).above, X > 3)
+    assert_same(fuse(lambda x: sides(x < 3, x > 3))(X).above, X > 3)
 
 
 def test_only_the_trace_that_returns_a_named_tuple_gives_one():
     sides = collections.namedtuple("sides", "below above")
-    function = ac.fuse(lambda x: sides(x < 3, x > 3) if x.ndim == 1 else (x < 3,))
+    function = fuse(lambda x: sides(x < 3, x > 3) if x.ndim == 1 else (x < 3,))
     kinds = [type(function(x)) for x in (X[None], X, X[None], X)]
     assert kinds == [tuple, sides, tuple, sides]
 
 
 def test_an_unused_argument_does_not_shape_the_result():
-    assert_same(ac.fuse(lambda x, unused: x < 3)(X, np.zeros((7, 3))), X < 3)
+    assert_same(fuse(lambda x, unused: x < 3)(X, np.zeros((7, 3))), X < 3)
 
 
 def test_out():
     out = X >= 3
-    assert ac.fuse(undecorated)(X, limit=3.0, out=out) is out
+    assert fuse(undecorated)(X, limit=3.0, out=out) is out
     assert_same(out, X < 3)
-    assert_same(ac.fuse(lambda x, out: x + out)(X, out=X), X + X)
+    assert_same(fuse(lambda x, out: x + out)(X, out=X), X + X)
 
 
 def test_a_method_sees_its_instance():
@@ -206,7 +207,7 @@ def test_a_method_sees_its_instance():
         def __init__(self, limit):
             self.limit = limit
 
-        @ac.fuse
+        @fuse
         def below(self, x):
             return ac.count(x < self.limit)
 
@@ -225,8 +226,8 @@ def test_copies_and_pickles(duplicate):
     assert in_range(X, 2.0) == 6
     assert duplicate(in_range)(X, 2.0) == 6
     assert duplicate(duplicate(in_range))(X, 2.0) == 6
-    assert_same(duplicate(ac.fuse(undecorated))(X, 3.0), X < 3)
-    assert_same(duplicate(ac.fuse(ac.less))(X, 3.0), X < 3)
+    assert_same(duplicate(fuse(undecorated))(X, 3.0), X < 3)
+    assert_same(duplicate(fuse(ac.less))(X, 3.0), X < 3)
     assert_same(duplicate(Rules.below)(Rules(), X), X < 3)
     assert_same(duplicate(Rules().below)(X), X < 3)
     assert_same(duplicate(Rules.static)(X), X < 3)
@@ -257,7 +258,7 @@ def test_a_function_of_a_script_goes_by_name_with_pickle_and_by_value_with_cloud
         import pickle, cloudpickle, akg_compare as ac
         LIMIT = 3.0
 
-        @ac.fuse
+        @ac.fuse(strict=True)
         def below(x, again=True):
             return below(x, False) if again else x < LIMIT
 
@@ -275,7 +276,7 @@ def test_a_function_of_a_script_goes_by_name_with_pickle_and_by_value_with_cloud
 def test_cloudpickle_takes_a_closure():
     cloudpickle = pytest.importorskip("cloudpickle")
     limit = 3.0
-    function = ac.fuse(lambda x: x < limit)
+    function = fuse(lambda x: x < limit)
     function(X)
     assert_same(pickle.loads(cloudpickle.dumps(function))(X), X < 3)
 
@@ -299,7 +300,7 @@ def test_cloudpickle_takes_a_closure():
 )
 def test_what_cannot_be_traced_says_what_to_write(function, advice):
     with pytest.raises(ac.Error, match=advice):
-        ac.fuse(function)(X)
+        fuse(function)(X)
 
 
 def test_a_traced_value_cannot_be_kept_for_another_call():
@@ -307,14 +308,14 @@ def test_a_traced_value_cannot_be_kept_for_another_call():
         raise KeyError(lambda: x)
 
     with pytest.raises(KeyError) as caught:
-        ac.fuse(failing)(X)
+        fuse(failing)(X)
     (kept,) = caught.value.args
     with pytest.raises(ac.TraceError, match="another call"):
-        ac.fuse(lambda x: x + kept())(X)
+        fuse(lambda x: x + kept())(X)
 
 
 def test_the_functions_own_error_passes_and_leaves_it_usable():
-    @ac.fuse
+    @fuse
     def function(x):
         if x.ndim > 1:
             raise LookupError("mine")
@@ -337,7 +338,7 @@ def chain(steps):
 def test_an_expression_of_200_operations():
     expected = chain(100)(X)
     assert len(np.unique(expected)) == len(np.unique(X))
-    assert_same(ac.fuse(chain(100))(X), expected)
+    assert_same(fuse(chain(100))(X), expected)
 
 
 @pytest.mark.exhaustive
@@ -345,7 +346,7 @@ def test_499_terms_on_int64():
     def is_listed(x):
         return ac.count(functools.reduce(operator.or_, (x == 2 * n for n in range(499))))
 
-    assert ac.fuse(is_listed)(np.arange(-50, 2000)) == 499
+    assert fuse(is_listed)(np.arange(-50, 2000)) == 499
 
 
 def test_a_shared_step_is_computed_once():
@@ -355,18 +356,18 @@ def test_a_shared_step_is_computed_once():
             x = x + x
         return x
 
-    assert_same(ac.fuse(function)(X), X * 2.0**60)
+    assert_same(fuse(function)(X), X * 2.0**60)
 
 
 def test_the_size_limit_is_stated_and_can_be_reached():
     # No element, so nothing is compiled.
-    assert_same(ac.fuse(chain(500))(X[:0]), X[:0])
+    assert_same(fuse(chain(500))(X[:0]), X[:0])
     with pytest.raises(ac.TraceError, match=r"1000 operations; split"):
-        ac.fuse(chain(501))(X)
+        fuse(chain(501))(X)
 
 
 def test_the_limit_on_operands_is_stated_and_can_be_reached():
-    function = ac.fuse(lambda *terms: sum(terms))
+    function = fuse(lambda *terms: sum(terms))
     terms = [X + n for n in range(257)]
     assert_same(function(*terms[:256]), sum(terms[:256]))
     with pytest.raises(ac.TraceError, match="256"):

@@ -6,6 +6,7 @@ import pytest
 import akg_compare as ac
 from tests.frontend.unchanged import assert_unchanged
 from tests.oracle import assert_same
+from tests.strict import fuse
 
 X = np.arange(12, dtype="float32").reshape(3, 4) - 4
 
@@ -70,7 +71,7 @@ STEPS = [an_alias, the_dtype_is_kept, views_see_it, overlapping_parts, masks, co
 
 @pytest.mark.parametrize("function", [*STEPS, through_a_reshape, scalars_are_rebound])
 def test_as_numpy(function, backend):
-    fused = ac.fuse(function)
+    fused = fuse(function)
     for x in (X, np.asfortranarray(X), X + 1):
         assert_unchanged(function, x, backend=backend, fused=fused)
 
@@ -83,12 +84,12 @@ def add_to(x, y):
 def test_a_changed_argument_comes_back_as_itself():
     for x in (X.copy(), X.astype(">f4"), np.array(2.0)):
         expected = x + 1
-        assert ac.fuse(add_to)(x, 1) is x
+        assert fuse(add_to)(x, 1) is x
         assert (x == expected).all()
 
 
 def test_what_numpy_refuses_is_refused_and_only_a_scalar_is_replaced():
-    fused, locked = ac.fuse(add_to), np.broadcast_to(X, X.shape)
+    fused, locked = fuse(add_to), np.broadcast_to(X, X.shape)
     for x, y in [(np.uint8([1]), 0.5), (X[:1].copy(), X), (X[0].copy(), X), (locked, 1)]:
         before = x.copy()
         with pytest.raises((TypeError, ValueError)):
@@ -105,7 +106,7 @@ def test_whether_a_step_fits_is_asked_at_every_size():
         m &= y > 2
         return kept
 
-    fused = ac.fuse(function)
+    fused = fuse(function)
     for _ in range(2):
         assert_same(fused(X, X + 1), (X > 0) & (X > 1))
         with pytest.raises(ac.ShapeError, match="broadcasts to that one"):
@@ -117,7 +118,7 @@ def test_arguments_that_share_memory():
         a += 1
         return a + b
 
-    fused, x = ac.fuse(function), X.copy()
+    fused, x = fuse(function), X.copy()
     assert_same(fused(x, x), 2 * X + 2)
     x = X.copy()
     assert_same(fused(x[:, 0], x[:, 1]), X[:, 0] + 1 + X[:, 1])
@@ -132,13 +133,13 @@ def test_nothing_is_written_by_a_call_that_fails():
 
     x = np.int8([1, 2])
     with pytest.raises(ac.DivisionByZeroError):
-        ac.fuse(function)(x, np.int8([1, 0]))
+        fuse(function)(x, np.int8([1, 0]))
     assert_same(x, np.int8([1, 2]))
 
 
 def test_out_beside_a_write():
     x, out = X.copy(), np.empty(X.shape, "float32")
-    assert ac.fuse(add_to)(x, 1, out=out) is out
+    assert fuse(add_to)(x, 1, out=out) is out
     assert_same(np.stack([x, out]), np.stack([X + 1] * 2))
 
 
@@ -151,30 +152,30 @@ def test_a_write_to_what_has_no_memory_is_refused():
         lambda: ac.compile(masks, X),
         lambda: ac.compile(add_to, X, 1),
         lambda: ac.infer(add_to, X, 1),
-        lambda: ac.fuse(masks)(lazy),
-        lambda: ac.fuse(masks)(frozen),
+        lambda: fuse(masks)(lazy),
+        lambda: fuse(masks)(frozen),
     ):
         with pytest.raises(ac.Error, match=r"(?s)\bx\b.*test_in_place.py"):
             call()
     assert_same(ac.compile(lambda x: masks(x.copy()), X)(X)[0], masks(X.copy())[0])
     # These two have no in-place operators and no views.
     for x in (lazy, frozen):
-        assert_same(np.asarray(ac.fuse(an_alias)(x)), np.asarray(an_alias(x)))
-        assert_same(np.asarray(ac.fuse(add_to)(x, 1)), X + 1)
+        assert_same(np.asarray(fuse(an_alias)(x)), np.asarray(an_alias(x)))
+        assert_same(np.asarray(fuse(add_to)(x, 1)), X + 1)
 
 
 def test_torch_learns_of_the_write():
     import torch
 
     x, weight = torch.zeros(3), torch.nn.Parameter(torch.zeros(3))
-    assert ac.fuse(add_to)(x, 1) is x
+    assert fuse(add_to)(x, 1) is x
     assert (x.tolist(), x._version) == ([1, 1, 1], 1)
     with pytest.raises(ac.ShapeError, match="needs a gradient"):
-        ac.fuse(add_to)(weight, 1)
+        fuse(add_to)(weight, 1)
     with torch.no_grad():
-        assert ac.fuse(add_to)(weight, 1) is weight
+        assert fuse(add_to)(weight, 1) is weight
     assert (weight.tolist(), weight._version) == ([1, 1, 1], 1)
-    ac.fuse(torch.no_grad()(add_to))(weight, 1)
+    fuse(torch.no_grad()(add_to))(weight, 1)
     assert weight.tolist() == [2, 2, 2]
 
 
@@ -186,17 +187,17 @@ def test_writes_that_are_refused():
         z.real[0] = 0
 
     with pytest.raises(ac.TraceError, match="pass it as an argument"):
-        ac.fuse(to_a_capture)(X.copy())
+        fuse(to_a_capture)(X.copy())
     with pytest.raises(ac.TraceError, match=r"\.real"):
-        ac.fuse(to_a_part)(X.astype("complex64"))
+        fuse(to_a_part)(X.astype("complex64"))
     with pytest.raises(ac.ShapeError, match="x is read-only"):
-        ac.fuse(masks)(np.broadcast_to(X, X.shape))
+        fuse(masks)(np.broadcast_to(X, X.shape))
     with pytest.raises(ac.ShapeError, match="assigned to a part of shape"):
-        ac.fuse(lambda x: x.__setitem__(np.s_[1:], x))(X.copy())
+        fuse(lambda x: x.__setitem__(np.s_[1:], x))(X.copy())
 
 
 def test_a_date_of_no_axes_is_written_and_a_scalar_one_is_replaced():
-    fused, day = ac.fuse(add_to), np.datetime64("2030-01-01")
+    fused, day = fuse(add_to), np.datetime64("2030-01-01")
     for _ in range(2):
         boxed = np.array(day)
         assert fused(boxed, np.timedelta64(2, "D")) == boxed == day + 2

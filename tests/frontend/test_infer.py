@@ -9,6 +9,7 @@ import akg_compare as ac
 from akg_compare.ir.shapes import dims
 from akg_compare.runtime import cache
 from tests import oracle
+from tests.strict import fuse
 
 N, M = ac.dim("n"), ac.dim("m")
 IMAGE, BOUND = ac.Spec(("n", "m", 3), "uint8"), ac.Spec((3,), "int16")
@@ -57,7 +58,7 @@ def test_the_spec_is_numpys_at_every_size(case):
 def test_options_keywords_and_tuples():
     assert ac.infer(ac.less, IMAGE, 1, dtype="float16") == ac.Spec((N, M, 3), "float16")
     assert ac.infer(ac.less, IMAGE, input2=BOUND) == ac.Spec((N, M, 3), "bool")
-    both = ac.infer(ac.fuse(lambda x: (x > 0, ac.count(x))), ROWS)
+    both = ac.infer(fuse(lambda x: (x > 0, ac.count(x))), ROWS)
     assert both == (ac.Spec((N, 4), "bool"), ac.Spec((), "int64"))
 
 

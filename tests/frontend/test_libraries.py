@@ -16,6 +16,7 @@ from akg_compare.frontend.libraries import like_jax
 from akg_compare.ir.ops import Op
 from tests.backends import RUNS_ALL, jax_x64
 from tests.frontend import sweeps
+from tests.strict import fuse
 
 T = torch.tensor
 DTYPES = ["uint8", "float32", "bfloat16", "int64", "float16", "bool", "int8", "int32", "float64"]
@@ -173,7 +174,7 @@ def test_jax_on_a_gpu_that_divides_roughly(monkeypatch):
     rough = (Op.DIV_FULL, Op.SQRT_APPROX)
     quirks = like_jax._Quirks(False, False, False, False, True, rough)
     monkeypatch.setattr(like_jax, "_probed", lambda *_: quirks)
-    steps = ac.fuse(lambda x, y: (x / y, x / 255, x**-1, x // y, jnp.sqrt(x)))
+    steps = fuse(lambda x, y: (x / y, x / 255, x**-1, x // y, jnp.sqrt(x)))
     kernel = ac.compile(steps, jnp.ones(8), jnp.ones(8), target="sm_90")
     assert {"div.full.f32", "sqrt.approx.f32"} <= {*kernel.source("ptx").split()}
     assert "div.rn" not in kernel.source("ptx")
@@ -184,7 +185,7 @@ def test_jax_that_keeps_a_scalar_divisor_wide(monkeypatch):
     monkeypatch.setattr(like_jax, "_probed", lambda *_: quirks)
     x = np.arange(1, 99).astype(ml_dtypes.bfloat16)
     wide, tenth = x.astype("float32"), np.float32(0.1)
-    found = ac.fuse(lambda x: (x / 0.1, 0.1 / x, x % 0.1))(jnp.asarray(x))
+    found = fuse(lambda x: (x / 0.1, 0.1 / x, x % 0.1))(jnp.asarray(x))
     for got, wanted in zip(found, (wide / tenth, tenth / wide, wide % tenth), strict=True):
         assert got.dtype == x.dtype
         assert np.array_equal(got, wanted.astype(x.dtype))

@@ -7,12 +7,13 @@ import torch
 import akg_compare as ac
 from tests.frontend.unchanged import assert_unchanged
 from tests.oracle import assert_same
+from tests.strict import fuse
 
 X, WIDE = np.float32([1, -2, 3, 0.5]), np.int64([2**40, 2**53 + 1, -(2**62)])
 
 
 def assert_identical(function, *arguments):
-    fused = ac.fuse(function)
+    fused = fuse(function)
     for _ in range(2):
         assert repr(fused(*arguments)) == repr(function(*arguments))
 
@@ -45,7 +46,7 @@ def test_returned_numbers_are_pythons_own(function):
 )
 def test_a_number_that_a_kernel_cannot_hold_raises(function):
     with pytest.raises(ac.ScalarOverflowError):
-        ac.fuse(function)(WIDE)
+        fuse(function)(WIDE)
 
 
 def scaled_in_place(x):
@@ -66,7 +67,7 @@ def scaled_in_place(x):
     ],
 )
 def test_the_builtin_max_gives_the_winners_value(function):
-    fused = ac.fuse(function)
+    fused = fuse(function)
     for x in (X, -abs(X)):
         assert_unchanged(function, x, fused=fused)
 
@@ -123,7 +124,7 @@ def test_a_class_with_its_own_operators_is_refused_by_name():
         (lambda x: x * 2, Wrapper()),
     ]:
         with pytest.raises(ac.TraceError, match=r"its own rules.*np\.asarray"):
-            ac.fuse(function)(x)
-        assert_same(ac.fuse(lambda x: np.asarray(x) * 2)(x), np.asarray(x) * 2)
+            fuse(function)(x)
+        assert_same(fuse(lambda x: np.asarray(x) * 2)(x), np.asarray(x) * 2)
     tagged = X.view(type("Tagged", (np.ndarray,), {}))
-    assert_same(ac.fuse(lambda x: x * x)(tagged), X * X)
+    assert_same(fuse(lambda x: x * x)(tagged), X * X)

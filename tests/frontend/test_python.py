@@ -11,6 +11,7 @@ import torch
 import akg_compare as ac
 from tests.frontend.unchanged import assert_unchanged
 from tests.oracle import assert_same
+from tests.strict import fuse
 
 X, M = np.float32([1, -2, 3, 0.5]), np.arange(6.0).reshape(2, 3) - 2
 TABLE, SETTINGS = np.float32([10, 20, 30, 40]), types.SimpleNamespace(scale=2)
@@ -44,7 +45,7 @@ def zeroed(x, key):
     ],
 )
 def test_an_argument_is_to_python_what_it_is(function, values):
-    fused = ac.fuse(function)
+    fused = fuse(function)
     for value in values:
         assert_unchanged(function, M, value, fused=fused)
 
@@ -110,7 +111,7 @@ def test_containers_grow_shrink_and_keep_their_own_items():
         return same["last"] * 2
 
     history, totals = [X, M], {"first": X}
-    assert_same(ac.fuse(function)(history, totals, totals), X * 2)
+    assert_same(fuse(function)(history, totals, totals), X * 2)
     assert history[0] is M
     assert history[1:] == [3]
     assert [*totals] == ["last"]
@@ -119,12 +120,12 @@ def test_containers_grow_shrink_and_keep_their_own_items():
 
 def test_a_namespace_is_a_container_and_other_objects_are_not():
     given = types.SimpleNamespace(x=X)
-    ac.fuse(lambda p: setattr(p, "top", p.x.max()))(given)
+    fuse(lambda p: setattr(p, "top", p.x.max()))(given)
     assert_same(given.top, np.float32(3))
     with pytest.raises(ac.TraceError, match="stores a traced value"):
-        ac.fuse(lambda x, p: p.setdefault("top", x.max()))(X, collections.defaultdict(list))
+        fuse(lambda x, p: p.setdefault("top", x.max()))(X, collections.defaultdict(list))
     with pytest.warns(ac.FusionWarning, match="NumPy ran it on p"):
-        ac.fuse(lambda p: p["x"].sum())(collections.defaultdict(list, x=np.ones(1 << 16)))
+        fuse(lambda p: p["x"].sum())(collections.defaultdict(list, x=np.ones(1 << 16)))
 
 
 def halved(x):
@@ -143,7 +144,7 @@ def halved(x):
 def test_what_would_lose_a_value_is_refused_with_nothing_written(function, arguments, error):
     before = arguments[0].copy()
     with pytest.raises(error):
-        ac.fuse(function)(*arguments)
+        fuse(function)(*arguments)
     assert_same(arguments[0], before)
 
 
@@ -155,10 +156,10 @@ def set_columns(t):
 
 def test_a_field_keeps_its_dtype_and_a_frames_column_does_not():
     ours, theirs = (np.array([(1, 2), (3, 4)], [("a", "f4"), ("b", "i2")]) for _ in "ab")
-    assert_same(ac.fuse(set_columns)(ours), set_columns(theirs))
+    assert_same(fuse(set_columns)(ours), set_columns(theirs))
     assert ours.tobytes() == theirs.tobytes()
     ours, theirs = (pd.DataFrame({"a": [1.0, 3], "b": [2, 4]}) for _ in "ab")
-    assert_same(ac.fuse(set_columns)(ours), set_columns(theirs).to_numpy())
+    assert_same(fuse(set_columns)(ours), set_columns(theirs).to_numpy())
     pd.testing.assert_frame_equal(ours, theirs)
 
 
@@ -175,7 +176,7 @@ def test_a_field_keeps_its_dtype_and_a_frames_column_does_not():
 )
 def test_a_frames_columns_keep_pandas_meaning(function):
     frame = pd.DataFrame({"a": [1, np.nan, 3], "b": [3.0, 2, 1]})
-    assert_same(ac.fuse(function)(frame), function(frame).to_numpy())
+    assert_same(fuse(function)(frame), function(frame).to_numpy())
 
 
 def torch_aliases(x):
@@ -197,6 +198,6 @@ def torch_aliases(x):
     ],
 )
 def test_tensors_keep_torchs_meaning(function):
-    actual, expected = ac.fuse(function)(torch.tensor(M)), function(torch.tensor(M))
+    actual, expected = fuse(function)(torch.tensor(M)), function(torch.tensor(M))
     assert type(actual) is type(expected)
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)

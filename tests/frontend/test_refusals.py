@@ -10,6 +10,7 @@ import scipy.special
 import torch
 
 import akg_compare as ac
+from tests.strict import fuse
 
 X = np.arange(6, dtype="float32").reshape(2, 3)
 
@@ -39,7 +40,7 @@ REFUSED = {
 )
 def test_the_error_has_advice_and_the_line(advice, function):
     with pytest.raises(ac.TraceError, match=advice) as caught:
-        ac.fuse(function)(X)
+        fuse(function)(X)
     line = function.__code__.co_firstlineno
     assert re.search(rf'test_refusals\.py", line {line}\n.*lambda x', str(caught.value))
 
@@ -49,11 +50,11 @@ def test_the_line_is_the_helpers():
         return np.log(x)
 
     with pytest.raises(ac.TraceError, match=r"return np\.log\(x\)$"):
-        ac.fuse(lambda x: helper(x + 1))(X)
+        fuse(lambda x: helper(x + 1))(X)
 
 
 def test_a_failed_call_leaves_nothing_to_numpy():
-    fused = ac.fuse(lambda x, p, is_bad: np.exp(x + p["t"]) if is_bad == "yes" else x + p["t"])
+    fused = fuse(lambda x, p, is_bad: np.exp(x + p["t"]) if is_bad == "yes" else x + p["t"])
     with pytest.raises(ac.TraceError, match=r"np\.exp"):
         fused(X, {"t": X}, "yes")
     large = np.ones(1 << 16)
@@ -63,4 +64,4 @@ def test_a_failed_call_leaves_nothing_to_numpy():
 
 def test_a_histogram_needs_a_finite_range():
     with pytest.raises(ac.DomainError, match="range="):
-        ac.fuse(lambda x: np.histogram(x))(np.float32([1, np.nan]))
+        fuse(lambda x: np.histogram(x))(np.float32([1, np.nan]))

@@ -6,6 +6,7 @@ import pytest
 import akg_compare as ac
 from tests.frontend.unchanged import assert_unchanged
 from tests.oracle import assert_same
+from tests.strict import fuse
 
 PALETTE = np.uint8([[0, 0, 0], [255, 0, 0], [0, 9, 255]])
 
@@ -16,7 +17,7 @@ def ramp(*shape):
 
 def traces_of(seen, function, *arrays):
     """Returns how many more traces of a function the later arrays take than the first did."""
-    fused = ac.fuse(function)
+    fused = fuse(function)
     assert_unchanged(function, arrays[0], fused=fused)
     seen.clear()
     for x in arrays[1:] * 2:
@@ -63,9 +64,9 @@ def test_the_length_of_a_selection_is_a_python_number(backend):
 
     assert_unchanged(function, ramp(6), backend=backend)
     with pytest.raises(ac.DivisionByZeroError):
-        backend.run(ac.fuse(lambda x: x.size / len(x[x > 9])), ramp(6))
+        backend.run(fuse(lambda x: x.size / len(x[x > 9])), ramp(6))
     with pytest.raises(ac.ScalarOverflowError):
-        backend.run(ac.fuse(lambda x: x.astype("int8") + x.size), ramp(200))
+        backend.run(fuse(lambda x: x.astype("int8") + x.size), ramp(200))
 
 
 def test_a_compiled_kernel_needs_a_number_where_python_does():
@@ -93,6 +94,6 @@ def test_stand_ins_reach_helpers_and_leave_types_as_they_are(backend):
 
 
 def test_a_step_on_sizes_alone_may_be_any():
-    fused = ac.fuse(function := lambda x: x * np.cos(np.linspace(0, 3, len(x))) + np.log(x.size))
+    fused = fuse(function := lambda x: x * np.cos(np.linspace(0, 3, len(x))) + np.log(x.size))
     for size in (4, 5):
         assert_unchanged(function, ramp(size), fused=fused)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-import akg_compare as ac
 from tests.frontend.unchanged import assert_alike, mapped
+from tests.strict import fuse
 
 X = torch.tensor([[1.0, -2.0, 3.5], [0.0, 4.0, -1.5]])
 K = torch.tensor([[2, 0, 1], [1, 1, 0]])
@@ -53,13 +53,13 @@ def arrays(values):
 @pytest.mark.parametrize("group", [elementwise, reductions, shapes, in_place])
 def test_as_torch(group):
     ours, theirs = ([X.clone(), K.clone()] for _ in range(2))
-    actual, expected = ac.fuse(lambda x, k: [*group(x, k)])(*ours), [*group(*theirs)]
+    actual, expected = fuse(lambda x, k: [*group(x, k)])(*ours), [*group(*theirs)]
     assert mapped(type, actual) == mapped(type, expected)
     assert_alike(arrays((actual, ours)), arrays((expected, theirs)), group is reductions)
 
 
 def test_the_operands_library_is_part_of_the_key():
-    fused = ac.fuse(lambda x: (x.transpose(0, 1), x.nonzero()[0]))
+    fused = fuse(lambda x: (x.transpose(0, 1), x.nonzero()[0]))
     for _ in range(2):
         assert [each.shape for each in fused(X)] == [(3, 2), (2,)]
         assert [each.shape for each in fused(X.numpy())] == [(2, 3), (5,)]
@@ -77,8 +77,8 @@ def test_in_a_mix_each_value_has_its_own_librarys_rules():
         )
 
     given = X, K, K.numpy()
-    assert_alike(arrays(ac.fuse(function)(*given)), arrays(function(*given)))
+    assert_alike(arrays(fuse(function)(*given)), arrays(function(*given)))
 
 
 def test_torchs_methods_on_an_array_have_numpys_rules():
-    assert ac.fuse(lambda x: x.max(dim=1).values / 2)(np.int8([[1, 2]])).dtype == "float64"
+    assert fuse(lambda x: x.max(dim=1).values / 2)(np.int8([[1, 2]])).dtype == "float64"

@@ -11,6 +11,7 @@ from akg_compare.frontend import signatures
 from akg_compare.ir.plan import passes
 from tests import oracle, te_builds, views
 from tests.frontend.unchanged import assert_unchanged, like
+from tests.strict import fuse
 
 CHAINS = int(os.environ.get("AKG_COMPARE_TEST_TREES", "1")) * 12
 SEED = int(os.environ.get("AKG_COMPARE_TEST_SEED", "0"))
@@ -85,7 +86,7 @@ SHAPES = [(5, 6, 4), (7, 9, 3), (8, 10, 5), (2, 3, 4)]
 @pytest.mark.parametrize("seed", range(CHAINS))
 def test_arrays(backend, seed):
     function = random_chain(seed, SHAPES)
-    fused, rng = ac.fuse(function), np.random.default_rng(seed)
+    fused, rng = fuse(function), np.random.default_rng(seed)
     arrays = [*map(counting, SHAPES), views.scrambled(rng, counting(SHAPES[0]))]
     for x in arrays if backend.name == "cpu" else arrays[-1:]:
         assert_unchanged(function, x, backend=backend, fused=fused)
@@ -99,7 +100,7 @@ def test_compiled_kernels_and_dask(seed):
     kernel = ac.compile(function, ac.Spec(("a", "b", "c"), "int32"))
     for x in [*map(counting, SHAPES), np.asfortranarray(counting(SHAPES[0]))]:
         oracle.assert_same(kernel(x), function(like(x)))
-    lazy = ac.fuse(function)(da.from_array(counting(SHAPES[0]), chunks=(2, 4, 3)))
+    lazy = fuse(function)(da.from_array(counting(SHAPES[0]), chunks=(2, 4, 3)))
     oracle.assert_same(lazy.compute(scheduler="synchronous"), function(counting(SHAPES[0])))
 
 
@@ -113,7 +114,7 @@ def test_te_tensors(is_symbolic):
 
     x = counting((4, 6)) ** 2
     given = te.placeholder((te.var("n", "int64"), 6) if is_symbolic else x.shape, "int32")
-    module = te_builds.unscheduled(te_builds.prim_func(given, *ac.fuse(function)(given)))
+    module = te_builds.unscheduled(te_builds.prim_func(given, *fuse(function)(given)))
     results = [np.ones_like(each, order="C") for each in function(x)]
     te_builds.call(module, [x], results)
     for actual, expected in zip(results, function(x), strict=True):
@@ -187,7 +188,7 @@ def test_large_operands_with_rows_that_are_stored_first():
 )
 def test_errors(function, error, text):
     with pytest.raises(error, match=text):
-        ac.fuse(function)(counting((4, 6)))
+        fuse(function)(counting((4, 6)))
 
 
 def test_a_compiled_kernel_checks_what_its_views_need():

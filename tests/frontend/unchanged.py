@@ -6,9 +6,9 @@ import warnings
 
 import numpy as np
 
-import akg_compare as ac
 from tests import oracle
 from tests.backends import Cpu
+from tests.strict import fuse
 
 
 def mapped(change, value):
@@ -84,6 +84,6 @@ def assert_unchanged(function, *arguments, backend=Cpu, sums=False, fused=None):
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         expected = function(*theirs)
-    actual, ours = called(backend, fused or ac.fuse(function), mapped(like, arguments))
+    actual, ours = called(backend, fused or fuse(function), mapped(like, arguments))
     assert_alike(actual, expected, sums, "result")
     assert_alike(ours, theirs, sums, "argument")

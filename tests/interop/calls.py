@@ -6,6 +6,7 @@ Each takes two float32 matrices and an int32 one, all of one shape.
 import numpy as np
 
 import akg_compare as ac
+from tests.strict import fuse
 
 TABLE = np.float32([0.5, -1, 4, 9, 2])
 BATCH_AXES = (0, None, 0)
@@ -34,7 +35,7 @@ def _on(name, count, **options):
 
 
 def _both(function):
-    return ac.fuse(function), function
+    return fuse(function), function
 
 
 def _rises(x, y, k):

@@ -17,6 +17,7 @@ import pyarrow as pa
 import xarray as xr
 
 import akg_compare as ac
+from tests.strict import fuse
 
 UNITS = pint.UnitRegistry()
 ROWS = 12
@@ -232,7 +233,7 @@ def is_traced(case, form):
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            ac.fuse(case.function([form], "stop"))(*case.operands(0))
+            fuse(case.function([form], "stop"))(*case.operands(0))
     except _StopError:
         return True
     except ac.Error:
@@ -302,7 +303,7 @@ def faults(case, forms, seeds):
     """Yields what differs from the library. The forms share kernels, unless one of them raises."""
     # np.select of Polars' columns ends the process, with no decorator too.
     forms = [n for n in forms if "np.select" not in n or "polars" not in case]
-    fused = functools.cache(lambda own: ac.fuse(case.function(own)))
+    fused = functools.cache(lambda own: fuse(case.function(own)))
 
     def ours(own, seed):
         found = _outcome(fused(own), case.operands(seed), ac.Error)

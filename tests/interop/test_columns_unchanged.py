@@ -14,6 +14,7 @@ import xarray as xr
 
 import akg_compare as ac
 from tests.interop.imitations import UNITS, described
+from tests.strict import fuse
 
 S, NAN = pd.Series, math.nan
 MASKED = np.ma.array([1.0, 2, 4, 0], mask=[0, 1, 0, 0])
@@ -51,18 +52,18 @@ CAPTURED = S([1.0, NAN])
     ],
 )
 def test_the_answer_is_the_librarys(function, given):
-    assert repr(described(ac.fuse(function)(given))) == repr(described(function(given)))
+    assert repr(described(fuse(function)(given))) == repr(described(function(given)))
 
 
 def test_a_total_of_nothing_is_the_librarys_null_and_raises_once_it_is_used():
-    mean = ac.fuse(lambda s: s.mean())
+    mean = fuse(lambda s: s.mean())
     assert mean(pl.Series([None], dtype=pl.Float64)) is None
     assert type(mean(pl.Series([1.0]))) is float
     assert mean(S([None], dtype="Int8")) is pd.NA
     assert mean(np.ma.masked_all(2)) is np.ma.masked
     for used in (lambda s: s.mean() + 1, lambda s: 0.0 if (own := s.mean()) is None else own):
         with pytest.raises(ac.ShapeError):
-            ac.fuse(used)(pl.Series([None], dtype=pl.Float64))
+            fuse(used)(pl.Series([None], dtype=pl.Float64))
 
 
 @pytest.mark.parametrize(
@@ -83,13 +84,13 @@ def test_a_total_of_nothing_is_the_librarys_null_and_raises_once_it_is_used():
 )
 def test_a_refusal_says_what_to_write(refused, advised, given):
     with pytest.raises(ac.TraceError) as error:
-        ac.fuse(eval(f"lambda x: {refused}"))(given)
+        fuse(eval(f"lambda x: {refused}"))(given)
     ways = ("fillna(0)", "fill_null(0)", "filled(0)", "to_numpy()", "magnitude", ".value")
     way = next(n for n in (*ways, "not_equal(", ".filter(") if n in advised)
     assert way.replace("(0)", "(v)") in str(error.value)
     assert ("suits this step" in str(error.value)) == ("(0)" in way)
     function = eval(f"lambda x: {advised}")
-    assert repr(described(ac.fuse(function)(given))) == repr(described(function(given)))
+    assert repr(described(fuse(function)(given))) == repr(described(function(given)))
 
 
 @pytest.mark.parametrize(
@@ -106,12 +107,12 @@ def test_a_refusal_says_what_to_write(refused, advised, given):
 )
 def test_what_a_library_would_align_is_refused(function, given):
     with pytest.raises(ac.LabelError):
-        ac.fuse(function)(*given)
+        fuse(function)(*given)
 
 
 @pytest.mark.parametrize("metres", [UNITS.m, u.m])
 def test_a_quantity_meets_no_plain_number_but_zero(metres):
-    above = ac.fuse(lambda q, limit: q > limit)
+    above = fuse(lambda q, limit: q > limit)
     assert above(np.arange(2.0) * metres, 0).tolist() == [False, True]
     for limit in (1, np.ones(2)):
         with pytest.raises(ac.UnitError, match="plain number"):
@@ -145,7 +146,7 @@ def cap(x):
 )
 def test_a_write_reaches_the_argument_as_in_its_library(function, given):
     ours, theirs = (given.clone() if hasattr(given, "clone") else given.copy() for _ in "ab")
-    assert described(ac.fuse(function)(ours)) == described(function(theirs))
+    assert described(fuse(function)(ours)) == described(function(theirs))
     assert described(ours) == described(theirs)
     np.testing.assert_array_equal(np.asarray(ours), np.asarray(theirs))
 
@@ -182,7 +183,7 @@ def into(x):
 )
 def test_any_other_write_is_refused(function, given):
     with pytest.raises((ac.TraceError, ac.ShapeError)):
-        ac.fuse(function)(given)
+        fuse(function)(given)
 
 
 def test_an_in_place_step_on_a_mask_that_the_function_made():
@@ -192,9 +193,9 @@ def test_an_in_place_step_on_a_mask_that_the_function_made():
         return same
 
     given = S([1, 1, 0]), S([2, None, None], dtype="Int8")
-    assert described(ac.fuse(narrowed)(*given)) == described(narrowed(*given))
+    assert described(fuse(narrowed)(*given)) == described(narrowed(*given))
     with pytest.raises(ac.TraceError, match="in place"):
-        ac.fuse(narrowed)(given[0].to_numpy(), given[1])
+        fuse(narrowed)(given[0].to_numpy(), given[1])
 
 
 def test_a_column_that_is_assigned_reaches_the_callers_frame():
@@ -208,7 +209,7 @@ def test_a_column_that_is_assigned_reaches_the_callers_frame():
         return before["e"], own
 
     ours, theirs = ORDERS.copy(), ORDERS.copy()
-    assert described(ac.fuse(function)(ours)) == described(function(theirs))
+    assert described(fuse(function)(ours)) == described(function(theirs))
     pd.testing.assert_frame_equal(ours, theirs)
 
 
@@ -216,14 +217,14 @@ def test_numpy_finds_no_date_equal_to_text_or_to_a_datetime_of_another_unit():
     days = np.array(["2024-01-05"], "M8[D]")
     for other in ("2024-01-05", dt.datetime(2024, 1, 5)):
         with pytest.raises(ac.Error, match=r"np\.datetime64"):
-            ac.fuse(lambda x, y: x == y)(days, other)
-    assert ac.fuse(lambda x, y: x == y)(days, dt.date(2024, 1, 5)).all()
+            fuse(lambda x, y: x == y)(days, other)
+    assert fuse(lambda x, y: x == y)(days, dt.date(2024, 1, 5)).all()
 
 
 def test_the_place_of_an_extreme_among_no_rows_raises():
     for place in (ac.argmin, ac.argmax):
         with pytest.raises(ac.ShapeError):
-            ac.fuse(lambda x, b, place=place: place(ac.filter(x, b)))(
+            fuse(lambda x, b, place=place: place(ac.filter(x, b)))(
                 pa.array([1, None]), np.zeros(2, bool)
             )
 
@@ -238,10 +239,10 @@ def test_a_dictionary_with_nulls_and_bool8():
 
 def test_a_dataset_is_refused_by_name():
     data = GRID.to_dataset(name="t")
-    for call in (lambda: ac.less(data, 1), lambda: ac.fuse(lambda ds: ds["t"] > 1)(data)):
+    for call in (lambda: ac.less(data, 1), lambda: fuse(lambda ds: ds["t"] > 1)(data)):
         with pytest.raises(ac.DTypeError, match=r"xarray Dataset.*dict\(ds\)"):
             call()
-    assert ac.fuse(lambda ds: (ds["t"] > 1).sum())(dict(data)) == 2
+    assert fuse(lambda ds: (ds["t"] > 1).sum())(dict(data)) == 2
 
 
 def assigning(value, then):
@@ -283,7 +284,7 @@ def ranks(x):
 )
 def test_everyday_steps_on_frames_lists_and_selections(function, given):
     mine, theirs = (copy.deepcopy(given) for _ in range(2))
-    assert repr(described(ac.fuse(function)(mine))) == repr(described(function(theirs)))
+    assert repr(described(fuse(function)(mine))) == repr(described(function(theirs)))
     assert repr(mine) == repr(theirs)
 
 
@@ -310,4 +311,4 @@ def test_everyday_steps_on_frames_lists_and_selections(function, given):
 def test_a_refusal_names_its_cause(function, given, cause):
     function(copy.deepcopy(given))
     with pytest.raises(ac.Error, match=cause):
-        ac.fuse(function)(copy.deepcopy(given))
+        fuse(function)(copy.deepcopy(given))

@@ -9,6 +9,7 @@ import pytest
 
 import akg_compare as ac
 from tests import emulator, gpu_streams, oracle
+from tests.strict import fuse
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(2, 300)).astype("float32")
@@ -29,7 +30,7 @@ CALLS = {
     "NumPy's number": lambda x, _: ac.less(x, np.float64(0.5)),
     "count": lambda x, _: ac.count(x),
     "allclose": ac.allclose,
-    **{name: ac.fuse(steps) for name, steps in STEPS.items()},
+    **{name: fuse(steps) for name, steps in STEPS.items()},
 }
 
 
@@ -84,7 +85,7 @@ def test_no_more_python_than_for_numpy_even_on_a_new_shape(torch, name):
 
 @pytest.mark.parametrize("kind", ["plain", "fused", "compiled"])
 def test_out(torch, kind):
-    function = ac.fuse(lambda x, y: ac.less(x, y)) if kind == "fused" else ac.less
+    function = fuse(lambda x, y: ac.less(x, y)) if kind == "fused" else ac.less
     function = ac.compile(function, ROW, ROW, target="cuda") if kind == "compiled" else function
     x, y, out = torch.put(X), torch.put(Y), torch.put(X > Y)
     function(y, x, out=out), function(y, x, out=out)
@@ -111,7 +112,7 @@ def test_a_compiled_kernel_takes_new_sizes_and_strides_in_c_and_still_checks_the
         return ac.less(x[1:], y)
 
     specs = ac.Spec(("n", 5), "float32"), ac.Spec(("m", 1), "float32")
-    kernel = ac.compile(ac.fuse(steps), *specs, target="cuda")
+    kernel = ac.compile(fuse(steps), *specs, target="cuda")
 
     def run(rows, step, others=None, columns=5, written=None):
         x, y = X.reshape(-1, step)[:rows, :columns], Y[: others or rows - 1, None]
@@ -152,7 +153,7 @@ def test_an_out_that_overlaps_is_not_written_in_place(torch):
 
 @pytest.mark.parametrize("is_compiled", [False, True])
 def test_an_out_like_its_operand_is_copied_to_only_if_it_is_that(torch, counter, is_compiled):
-    function = ac.fuse(lambda x: ac.subtract(x, np.flip(x)))
+    function = fuse(lambda x: ac.subtract(x, np.flip(x)))
     on_gpu = ac.compile(function, ROW, target="cuda") if is_compiled else function
     x, out = torch.put(X), torch.put(Y)
     for _ in range(3):
@@ -168,7 +169,7 @@ def test_an_out_like_its_operand_is_copied_to_only_if_it_is_that(torch, counter,
 
 def test_a_captured_array_meets_only_sizes_that_fit(torch):
     table = X[:5].copy()
-    function = ac.fuse(lambda x: ac.less(x, table))
+    function = fuse(lambda x: ac.less(x, table))
     for put in (np.asarray, torch.put):
         for _ in range(3):
             function(put(Y[:5]))
@@ -253,7 +254,7 @@ def test_a_list_is_copied_once_and_never_waited_for(library, counter):
 
 def test_a_fused_call_on_cpu_tensors_follows_torchs_settings():
     torch = pytest.importorskip("torch")
-    half, x = ac.fuse(lambda x: x / 2), torch.arange(4)
+    half, x = fuse(lambda x: x / 2), torch.arange(4)
     half(x), half(x), half(x.numpy())
     result, frames = profiled(half, x)
     assert (result.dtype, frames) == (torch.float32, ["__call__"])

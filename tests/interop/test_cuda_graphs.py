@@ -11,6 +11,7 @@ import pytest
 import akg_compare as ac
 from tests import emulator, gpu_libraries, processes
 from tests.gpu_streams import Graph, eventually, new_stream, settle
+from tests.strict import fuse
 
 X, Y, Z = np.random.default_rng(0).normal(size=(3, 300)).astype("float32")
 WHOLE = np.arange(1, 301, dtype="int32")
@@ -48,7 +49,7 @@ def stand_ins(monkeypatch):
 
 @pytest.mark.parametrize("is_compiled", [False, True])
 def test_a_replay_sees_new_values_after_all_else_is_gone(library, is_compiled):
-    function = ac.fuse(above_its_count)
+    function = fuse(above_its_count)
     if is_compiled:
         function = ac.compile(function, ROW, ROW, target="cuda")
     x, y = library.put(X), library.put(Y)
@@ -67,7 +68,7 @@ def test_a_replay_sees_new_values_after_all_else_is_gone(library, is_compiled):
 
 def test_what_must_be_read_or_uploaded_is_refused_and_the_capture_goes_on(library):
     x, y, whole = library.put(X), library.put(Y), library.put(WHOLE)
-    floor = ac.fuse(lambda a, b: np.floor_divide(a, b))
+    floor = fuse(lambda a, b: np.floor_divide(a, b))
     compiled = ac.compile(floor, *[ac.Spec(("n",), "int32")] * 2, target="cuda")
     fresh = iter([0.1234, 0.5678])
     refused = [
@@ -123,7 +124,7 @@ def test_the_c_function_of_an_export(cuda, tmp_path):
 
 
 def test_any_other_library_needs_an_out_and_is_held_by_the_graph(cuda, stream):
-    function, (x,), (y, out) = ac.fuse(above_its_count), cuda.put(X), cuda.put(Y, X > Y)
+    function, (x,), (y, out) = fuse(above_its_count), cuda.put(X), cuda.put(Y, X > Y)
     function(x, y), function(x, y, out=out)
     with Graph(stream) as graph:
         with pytest.raises(ac.TargetError, match=REFUSED + "library of x cannot .*pass an out="):

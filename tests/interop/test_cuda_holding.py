@@ -13,6 +13,7 @@ from akg_compare.interop import dlpack
 from akg_compare.runtime import holding
 from tests import backends, emulator, gpu_libraries, processes
 from tests.gpu_streams import Graph, Pointer, call, eventually, new_stream, paused, settle
+from tests.strict import fuse
 
 X, Y = np.random.default_rng(0).normal(size=(2, 300)).astype("float32")
 ROW = ac.Spec(("n",), "float32")
@@ -39,7 +40,7 @@ def count_of(name):
 
 
 def capturing(x, y):
-    fused = ac.fuse(lambda a: a < box[0])
+    fused = fuse(lambda a: a < box[0])
     box = [y]
     result = fused(x)
     box.clear()
@@ -48,7 +49,7 @@ def capturing(x, y):
 
 CALLS = {
     "operator": ac.less,
-    "fused": lambda x, y: ac.fuse(lambda a, b: (a < b) & (ac.count(a) > 0))(x, y),
+    "fused": lambda x, y: fuse(lambda a, b: (a < b) & (ac.count(a) > 0))(x, y),
     "compiled": lambda x, y: ac.compile(ac.less, ROW, ROW, target="cuda")(x, y),
     "captured": capturing,
 }

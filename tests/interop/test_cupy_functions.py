@@ -11,6 +11,7 @@ import pytest
 
 import akg_compare as ac
 from tests import cupy_functions, gpu_libraries, oracle
+from tests.strict import fuse
 
 X = np.float32([[1.5, np.nan, -2, 0], [7, 0.25, np.inf, -0.5]])
 TINY = 1e-40
@@ -26,7 +27,7 @@ def cupy(open_library):
 
 def check(cupy, function, operands, expected):
     is_real = not isinstance(cupy, gpu_libraries.StandIn)
-    for each in [ac.fuse(function), *[function] * is_real]:
+    for each in [fuse(function), *[function] * is_real]:
         results = each(*(cupy.put(n.copy()) if isinstance(n, np.ndarray) else n for n in operands))
         for result, wanted in zip(results, expected, strict=True):
             assert type(result) is cupy.type
@@ -79,7 +80,7 @@ def test_however_it_is_imported(cupy):
 
 def test_a_warm_call_is_not_traced_again(cupy, monkeypatch):
     cp, x = cupy.module, cupy.put(X)
-    clean = ac.fuse(lambda x: cp.where(cp.isnan(x), 0, x))
+    clean = fuse(lambda x: cp.where(cp.isnan(x), 0, x))
     clean(x)
     monkeypatch.setattr("akg_compare.frontend.running.run", None)
     oracle.assert_same(cupy.get(clean(x)), np.where(np.isnan(X), 0, X))
@@ -87,10 +88,10 @@ def test_a_warm_call_is_not_traced_again(cupy, monkeypatch):
 
 def test_an_array_names_its_own_module(cupy):
     cp = cupy.module
-    names = ac.fuse(lambda x: (x + 1, cp.get_array_module(x).__name__))
+    names = fuse(lambda x: (x + 1, cp.get_array_module(x).__name__))
     assert names(X)[1] == "numpy"
-    assert ac.fuse(lambda x: x.__array_namespace__().isnan(x))(X).sum() == 1
-    has_one = ac.fuse(lambda x: (x + 1, hasattr(x, "__array_namespace__")))
+    assert fuse(lambda x: x.__array_namespace__().isnan(x))(X).sum() == 1
+    has_one = fuse(lambda x: (x + 1, hasattr(x, "__array_namespace__")))
     assert has_one(cupy.put(X))[1] == hasattr(cp.ndarray, "__array_namespace__")
 
 
@@ -122,7 +123,7 @@ def test_floats_are_divided_clipped_and_compared_as_cupy_does(cupy):
 @pytest.mark.exhaustive
 def test_np_asarray_gives_numpys_rules(cupy):
     x, y = cupy.put(np.float64([1])), cupy.put(np.float64([0.1]))
-    assert cupy.get(ac.fuse(lambda x, y: np.asarray(x) // np.asarray(y))(x, y)) == 9
+    assert cupy.get(fuse(lambda x, y: np.asarray(x) // np.asarray(y))(x, y)) == 9
 
 
 @pytest.mark.exhaustive
@@ -152,7 +153,7 @@ def test_an_element_is_a_view_and_a_total_is_an_array(cupy):
 )
 def test_what_has_other_bits_or_no_meaning_in_cupy_is_refused(cupy, step, words):
     with pytest.raises((ac.TraceError, ac.DTypeError), match=words):
-        ac.fuse(functools.partial(step, cupy.module))(cupy.put(X))
+        fuse(functools.partial(step, cupy.module))(cupy.put(X))
 
 
 SWEPT = """add subtract multiply divide floor_divide remainder maximum minimum fmax less equal
@@ -170,6 +171,6 @@ def test_each_function_against_cupy_itself(cupy, dtype):
         # An integer zero divisor is an error here.
         kept = (right != 0) | oracle.is_inexact(left.dtype)
         operands = [cupy.put(each[kept]) for each in (left, right)][:count]
-        fused = ac.fuse(lambda *given, own=function: own(*given))
+        fused = fuse(lambda *given, own=function: own(*given))
         result, expected = (cupy.get(each(*operands)) for each in (fused, function))
         np.testing.assert_array_equal(result, expected, name, strict=True)

@@ -9,6 +9,7 @@ import pytest
 import akg_compare as ac
 from akg_compare.interop import dlpack
 from akg_compare.ir.plan.strided import View
+from tests.strict import fuse
 
 X = np.float32([1, 5, 3, 9])
 name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
@@ -122,7 +123,7 @@ def increment(x):
 def test_a_write_asks_for_no_copy():
     producer = Producer(X.copy())
     ac.add(X, 1.0, out=producer)
-    ac.fuse(increment)(producer)
+    fuse(increment)(producer)
     assert producer.values.tolist() == (X + 2).tolist()
     assert all(request["copy"] is False for request in producer.requests)
 
@@ -134,7 +135,7 @@ def test_a_copy_is_read_but_not_written(kind):
     with pytest.raises(ac.ShapeError, match=r"out is .*only a copy"):
         ac.add(X, 1.0, out=producer)
     with pytest.raises(ac.ShapeError, match="x is read-only"):
-        ac.fuse(increment)(producer)
+        fuse(increment)(producer)
 
 
 def test_a_copy_on_cuda_is_not_written(cuda):

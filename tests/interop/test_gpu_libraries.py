@@ -8,6 +8,7 @@ import pytest
 
 import akg_compare as ac
 from tests import backends, emulator, oracle
+from tests.strict import fuse
 
 RNG = np.random.default_rng(0)
 A, B = oracle.sample(RNG, "float32", (2, 203, 203))
@@ -38,7 +39,7 @@ def test_reductions_a_temporary_and_a_flag(library):
         above = ops.count(ops.greater(x, 0), axis=0)
         return above, ops.any(ops.less(above, x)), ops.packbits(ops.less(ops.count(x), x))
 
-    results = ac.fuse(lambda x: steps(ac, x))(library.put(A))
+    results = fuse(lambda x: steps(ac, x))(library.put(A))
     for got, wanted in zip(results, steps(oracle, A), strict=True):
         check(library, got, wanted)
     whole = library.put(np.int32([7, -7, 0]))

@@ -9,6 +9,7 @@ import pytest
 import akg_compare as ac
 from tests import oracle
 from tests.oracle import assert_same
+from tests.strict import fuse
 
 X = np.float32([1, 5, 3, 7])
 
@@ -67,7 +68,7 @@ class OldProducer(Producer):
 )
 def test_what_numpy_takes(operand):
     assert_same(ac.less(X, operand), np.less(X, operand))
-    assert_same(ac.fuse(lambda a, b: a < b)(X, operand), np.less(X, operand))
+    assert_same(fuse(lambda a, b: a < b)(X, operand), np.less(X, operand))
 
 
 def test_a_list_has_a_dtype_and_a_python_scalar_has_none():
@@ -126,7 +127,7 @@ def test_torch_in_gives_torch_out(torch, dtype):
 
 def test_torch_results_of_every_kind(torch):
     x = torch.tensor([0.1, 5, 3], dtype=torch.bfloat16)
-    total, count = ac.fuse(lambda x: (x + x, ac.count(x > 1)))(x)
+    total, count = fuse(lambda x: (x + x, ac.count(x > 1)))(x)
     torch.testing.assert_close((total, count), (x + x, torch.tensor(2)), rtol=0, atol=0)
     assert ac.less(x, 1, dtype=torch.float16).dtype == torch.float16
     assert ac.array_equal(x, x) is True
@@ -171,7 +172,7 @@ def test_autograd_notices_that_out_overwrote_a_saved_tensor(torch):
 
 def test_a_captured_torch_tensor(torch):
     limit = torch.tensor([4.0])
-    function = ac.fuse(lambda x: ac.count(limit > x))
+    function = fuse(lambda x: ac.count(limit > x))
     assert function(torch.from_numpy(X)) == 2
     limit += 2
     assert function(torch.from_numpy(X)) == 3

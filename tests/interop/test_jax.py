@@ -9,6 +9,7 @@ import pytest
 import akg_compare as ac
 from tests import backends, processes
 from tests.interop import calls
+from tests.strict import fuse
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
@@ -47,7 +48,7 @@ def test_vmap_in_vmap_scan_and_closures():
     assert jnp.array_equal(among(x, k), (x[:, None, :, None] == k[:, None]).any(-1))
     assert jax.lax.scan(lambda total, row: (total + ac.count(row), None), 0, x)[0] == 5
     low = x[1] - 2
-    assert jnp.array_equal(jax.vmap(lambda row: ac.fuse(lambda t: t < row)(low))(x), low < x)
+    assert jnp.array_equal(jax.vmap(lambda row: fuse(lambda t: t < row)(low))(x), low < x)
 
 
 @pytest.mark.parametrize("name", calls.FOUND)
@@ -65,7 +66,7 @@ def test_narrow_floats_and_a_python_number_through_jit(dtype):
 
 
 def test_containers_and_steps_in_place_under_jit():
-    @ac.fuse
+    @fuse
     def clean(batch, *, low):
         x = batch["x"]
         x += jnp.where(x < low, low - x, 0)
@@ -78,7 +79,7 @@ def test_containers_and_steps_in_place_under_jit():
 
 
 def test_nothing_is_narrowed_unless_it_is_exact():
-    small, third = jnp.array([1, 2]), ac.fuse(lambda k: ac.divide(k, 3))
+    small, third = jnp.array([1, 2]), fuse(lambda k: ac.divide(k, 3))
     for call in (lambda k: ac.maximum(k, WIDE), third, lambda k: ac.sum(k * 2**29 + 2**29)):
         with pytest.raises(ac.DTypeError, match="jax_enable_x64"):
             call(small)
@@ -91,7 +92,7 @@ def test_nothing_is_narrowed_unless_it_is_exact():
         with backends.jax_x64():
             assert wrap(lambda k: ac.maximum(k, WIDE))(small).tolist() == [2**32 + 5, 2]
     assert ac.maximum(small, WIDE, out=np.empty_like(WIDE)).tolist() == [2**32 + 5, 2]
-    assert ac.fuse(lambda k: int(np.add(k, WIDE).sum()))(small) == 2**32 + 8
+    assert fuse(lambda k: int(np.add(k, WIDE).sum()))(small) == 2**32 + 8
 
 
 @pytest.mark.filterwarnings("error::akg_compare.GradientWarning")
@@ -102,8 +103,8 @@ def test_results_are_constants_to_grad():
         with pytest.raises(ac.GradientWarning):
             jax.grad(wrap(lambda x: ac.sum(x)))(x)
         with pytest.raises(ac.TraceError, match="stop_gradient"):
-            jax.grad(wrap(ac.fuse(lambda x: (x * x).sum())))(x)
-    squares = ac.fuse(lambda x: x * x)
+            jax.grad(wrap(fuse(lambda x: (x * x).sum())))(x)
+    squares = fuse(lambda x: x * x)
     assert jax.grad(lambda x: x @ squares(jax.lax.stop_gradient(x)))(x).tolist() == [1, 4]
     assert jax.grad(lambda x: (x * ac.abs(jax.lax.stop_gradient(x))).sum())(x).tolist() == [1, 2]
 
@@ -130,7 +131,7 @@ def test_sharded_arrays():
         import jax, numpy as np, akg_compare as ac
         from jax.sharding import PartitionSpec as P
         whole = np.arange(24, dtype="float32").reshape(8, 3)
-        rises = ac.fuse(lambda x: np.count_nonzero(x[1:] > x[:-1]))
+        rises = ac.fuse(lambda x: np.count_nonzero(x[1:] > x[:-1]), strict=True)
         for kind in (jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit):
             mesh = jax.make_mesh((4,), ("rows",), axis_types=(kind,))
             for spec in (P(), P("rows")):
@@ -199,7 +200,7 @@ def test_nulls_and_times_beside_jax_arrays_stay_numpys():
     k, masked = jnp.array([1, 2]), np.ma.array([2**40, 0], mask=[0, 1])
     assert ac.multiply(k, np.timedelta64(2**33, "s")).astype("int64").tolist() == [2**33, 2**34]
     assert ac.add(k, masked).tolist() == [2**40 + 1, None]
-    assert jax.jit(ac.fuse(lambda x: ac.count(ac.less(x, masked))))(k) == 1
+    assert jax.jit(fuse(lambda x: ac.count(ac.less(x, masked))))(k) == 1
     for refused in (lambda x: ac.less(x, masked), lambda x: ac.isin(x, [x[0], 2])):
         with pytest.raises(ac.DTypeError, match="traced"):
             jax.jit(refused)(k)

@@ -14,6 +14,7 @@ import akg_compare as ac
 from tests import processes
 from tests.interop.columns import FORMS, MANY, drawn, listed, masked
 from tests.oracle import assert_same
+from tests.strict import fuse
 
 
 def kept(x, mask):
@@ -85,7 +86,7 @@ def job_in_arrow(i, f, p, q):
 
 @pytest.mark.parametrize("form", [each for each in FORMS if each != "masked"])
 def test_a_fused_job(form):
-    fused = ac.fuse(job)
+    fused = fuse(job)
     for seed, rows in enumerate([203, 67, MANY]):
         arrays, given = operands(form, rows, seed)
         assert listed(fused(*given)) == listed(job_in_arrow(*arrays))
@@ -107,12 +108,12 @@ def test_views_and_broadcasting(rows):
 
     arrays, given = operands("chunks", rows)
     expected = function(*map(masked, arrays))
-    assert listed(ac.fuse(function)(*given)) == tuple(each.tolist() for each in expected)
+    assert listed(fuse(function)(*given)) == tuple(each.tolist() for each in expected)
 
 
 def test_chunks_are_not_copied():
     chunk = pa.array(np.arange(1 << 17), mask=np.arange(1 << 17) % 5 == 0)
-    column, total = pa.chunked_array([chunk[3:]] * 16), ac.fuse(lambda x: x[x > x.mean()].sum())
+    column, total = pa.chunked_array([chunk[3:]] * 16), fuse(lambda x: x[x > x.mean()].sum())
     expected = pc.sum(kept(column, pc.greater(column, pc.mean(column)))).as_py()
     assert total(column) == expected
     tracemalloc.start()
@@ -125,7 +126,7 @@ def test_chunks_are_not_copied():
 def test_values_keep_their_dtype():
     left, right = (pd.array([2**60 + n, None], "Int64") for n in (1, 2))
     assert listed(ac.equal(left, right)) == [False, None]
-    assert ac.fuse(lambda x: ac.count(x != 1))(pd.Series([1, None, 3], dtype="Int64")) == 1
+    assert fuse(lambda x: ac.count(x != 1))(pd.Series([1, None, 3], dtype="Int64")) == 1
     assert ac.negative(pa.array([1, None], pa.int8())).dtype == np.int8
 
 
@@ -154,7 +155,7 @@ def test_a_mask_that_a_conversion_gives_is_kept():
             return np.ma.array([1.0, -999.0], mask=[0, 1])
 
     assert listed(ac.less(Variable(), 2)) == [True, None]
-    assert ac.fuse(lambda x: x.sum())(Variable()) == 1
+    assert fuse(lambda x: x.sum())(Variable()) == 1
 
 
 def test_the_libraries_own_methods_and_captured_columns():
@@ -165,7 +166,7 @@ def test_the_libraries_own_methods_and_captured_columns():
         y[x > 2] = -1
         return x.is_null(), x.fill_null(7), x.is_between(0, 1), x > limits, y, x.is_in([3])
 
-    nulls, filled, between, above, set_, member = listed(ac.fuse(function)(pl.Series([1, None, 3])))
+    nulls, filled, between, above, set_, member = listed(fuse(function)(pl.Series([1, None, 3])))
     assert (nulls, filled, between) == ([False, True, False], [1, 7, 3], [True, None, False])
     assert (above, set_, member) == ([True, None, False], [1, None, -1], [False, None, True])
 
@@ -181,8 +182,8 @@ def test_out_must_be_able_to_hold_nulls():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda x: ac.fuse(lambda a: np.cumsum(a // 1))(x),
-        lambda x: ac.fuse(lambda i: np.arange(5)[i // 1])(x),
+        lambda x: fuse(lambda a: np.cumsum(a // 1))(x),
+        lambda x: fuse(lambda i: np.arange(5)[i // 1])(x),
         lambda x: ac.searchsorted(x, [1]),
         lambda x: ac.compile(ac.negative, ac.Spec(("n",), "int64"))(x),
     ],
@@ -234,7 +235,7 @@ OPAQUE = [
 @pytest.mark.parametrize(("kind", "column"), OPAQUE)
 def test_text_passes_through_filter_and_is_refused_elsewhere(kind, column):
     x = pa.array([None, 0, 5])
-    for rows in (ac.filter(column, ac.greater(x, 1)), ac.fuse(lambda s, x: s[x > 1])(column, x)):
+    for rows in (ac.filter(column, ac.greater(x, 1)), fuse(lambda s, x: s[x > 1])(column, x)):
         assert type(rows) is type(column)
         assert list(rows) == list(column[2:])
     with pytest.raises(ac.DTypeError, match=f"input1 is a {kind} column"):
@@ -274,7 +275,7 @@ except ac.DTypeError as error:
 def test_chunks_with_no_nulls_and_single_elements():
     values = np.random.default_rng(0).permutation(MANY)
     assert ac.argmax(pa.chunked_array([values[:15001], values[15001:]])) == values.argmax()
-    first, second = ac.fuse(lambda x: (x - x[0], x[1]))(pa.array([1, None, 4]))
+    first, second = fuse(lambda x: (x - x[0], x[1]))(pa.array([1, None, 4]))
     assert (listed(first), second is np.ma.masked) == ([0, None, 3], True)
 
 
@@ -284,7 +285,7 @@ def test_the_usual_tests_for_nulls_and_other_spellings():
         found = np.ma.getmaskarray(x), pd.isna(x), np.bincount(x), np.average(x)
         return *found, np.add.reduce(x)
 
-    found = listed(ac.fuse(function)(pa.chunked_array([[1, None, 3]])))
+    found = listed(fuse(function)(pa.chunked_array([[1, None, 3]])))
     assert found == ([False, True, False], [False, True, False], [0, 1, 0, 1], 2, 4)
     assert listed(ac.less(pl.Series([None, None]), 1)) == [None, None]
     assert listed(ac.less([1, 3], 2, out=np.ma.array([False, True], mask=True))) == [True, False]
@@ -306,8 +307,8 @@ def test_in_place_steps_are_seen_or_refused():
         return rest
 
     x = np.ma.array(np.float32([1, 2]), mask=[0, 1])
-    result = ac.fuse(aliased)(x, np.ones(2))
+    result = fuse(aliased)(x, np.ones(2))
     assert (listed(result), result.dtype) == ([2, None], np.float32)
-    assert listed(ac.fuse(viewed)(x[::-1])) == [2]
+    assert listed(fuse(viewed)(x[::-1])) == [2]
     with pytest.raises(ac.DTypeError, match="nulls"):
-        ac.fuse(lambda plain, x: plain.__iadd__(x * 1))(np.ones(2), pa.chunked_array([[1, None]]))
+        fuse(lambda plain, x: plain.__iadd__(x * 1))(np.ones(2), pa.chunked_array([[1, None]]))

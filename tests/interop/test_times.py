@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 import akg_compare as ac
+from tests.strict import fuse
 
 
 def times(dtype, seed=0):
@@ -36,7 +37,7 @@ def of_dates(a, b):
 @pytest.mark.parametrize("units", ["s s", "D ns", "ms h", "Y M", "3h 2h"])
 def test_dates(units):
     a, b = (times(f"M8[{unit}]", seed) for seed, unit in enumerate(units.split()))
-    assert_alike(ac.fuse(of_dates)(a, b), of_dates(a, b))
+    assert_alike(fuse(of_dates)(a, b), of_dates(a, b))
 
 
 @pytest.mark.parametrize("units", ["M D", "W M", "us Y"])
@@ -45,7 +46,7 @@ def test_months_beside_days(units):
         return a < b, a - b, a.astype(b.dtype)
 
     a, b = (times(f"M8[{unit}]", seed) for seed, unit in enumerate(units.split()))
-    assert_alike(ac.fuse(function)(a, b), function(a, b))
+    assert_alike(fuse(function)(a, b), function(a, b))
 
 
 def of_durations(a, b):
@@ -58,7 +59,7 @@ def of_durations(a, b):
 def test_durations(units):
     a, b = (times(f"m8[{unit}]", seed) for seed, unit in enumerate(units.split()))
     with np.errstate(all="ignore"):
-        assert_alike(ac.fuse(of_durations)(a, b), of_durations(a, b))
+        assert_alike(fuse(of_durations)(a, b), of_durations(a, b))
 
 
 def test_the_calendar():
@@ -90,12 +91,12 @@ def test_scalars_and_columns_of_each_library(limit):
         assert np.asarray(ac.less(column, limit)).tolist() == [True, False, False]
     for column in (pa.array(DAYS), pl.Series(DAYS), pa.array(DAYS.astype("M8[us]"))):
         assert ac.less(column, limit).tolist() == [True, None, False]
-    assert ac.fuse(lambda x: x < limit)(DAYS).tolist() == [True, False, False]
+    assert fuse(lambda x: x < limit)(DAYS).tolist() == [True, False, False]
     assert ac.less([FIRST.date(), dt.date(2020, 1, 1)], limit).tolist() == [False, True]
 
 
 def test_durations_nat_and_bounds_that_do_not_recompile(traces):
-    @ac.fuse
+    @fuse
     def recent(day, now, window):
         return (now - day < window) & (day > "2024-01-01")
 
@@ -164,13 +165,13 @@ def test_long_durations_and_strings_with_a_zone():
     assert ac.less(np.timedelta64(1, "D"), dt.timedelta.max)
     year = np.timedelta64(365, "D").astype("m8[ns]")
     assert ac.mean(np.full(600, year)) == year
-    before = ac.fuse(lambda x: x < "2024-01-05T02:00+05:00")
+    before = fuse(lambda x: x < "2024-01-05T02:00+05:00")
     assert before(
         pd.Series(pd.to_datetime(["2024-01-04T20:59Z", "2024-01-04T21:00Z"]))
     ).tolist() == [True, False]
     with pytest.raises(ac.DTypeError, match="zone"):
         before(DAYS)
-    assert ac.fuse(lambda s: s.isin([pd.NaT]))(pd.Series(DAYS)).tolist() == [False, True, False]
+    assert fuse(lambda s: s.isin([pd.NaT]))(pd.Series(DAYS)).tolist() == [False, True, False]
 
 
 @pytest.mark.parametrize("nothing", [pl.Series([]), pa.array([])])
@@ -186,7 +187,7 @@ def test_no_time_is_in_an_empty_set(dtype, nothing):
     def function(x, values):
         return np.isin(x, values), np.isin(x, values, invert=True), np.searchsorted(values, x)
 
-    fused = ac.fuse(function)
+    fused = fuse(function)
     assert_alike(fused(x, nothing), function(x, none))
     assert_alike([ac.isin(da.from_array(x, 30), nothing).compute()], [np.isin(x, none)])
     with pytest.raises(ac.DTypeError, match="meets float64"):
@@ -195,4 +196,4 @@ def test_no_time_is_in_an_empty_set(dtype, nothing):
 
 def test_a_time_is_no_condition():
     with pytest.raises(ac.DTypeError, match="where does not take"):
-        ac.fuse(lambda x: np.where(x, x, x))(times("m8[s]"))
+        fuse(lambda x: np.where(x, x, x))(times("m8[s]"))

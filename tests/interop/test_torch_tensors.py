@@ -9,9 +9,10 @@ import pytest
 import akg_compare as ac
 from akg_compare.frontend.dispatch.function import Function
 from tests import gpu_libraries, oracle, processes
+from tests.strict import fuse
 
 torch = pytest.importorskip("torch")
-FUSED = ac.fuse(lambda x, limit: x < limit)
+FUSED = fuse(lambda x, limit: x < limit)
 
 
 @pytest.fixture(scope="module")
@@ -156,7 +157,7 @@ def test_modes_that_only_watch_change_nothing():
 
 def test_a_lost_gradient_warns_once_for_each_line():
     weight = torch.nn.Parameter(torch.tensor([1.0, 5.0]))
-    captures, plain = ac.fuse(lambda x: x * weight), weight.detach()
+    captures, plain = fuse(lambda x: x * weight), weight.detach()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for _ in range(3):
@@ -199,7 +200,7 @@ def test_distributed_tensors_on_two_ranks(tmp_path):
         every = DTensor.from_local(whole, mesh, [Replicate()])
         rows, columns = (every.redistribute(mesh, [Shard(axis)]) for axis in (0, 1))
         halves = DTensor.from_local(whole / 2, mesh, [Partial()])
-        rises = ac.fuse(lambda x: int((x[1:] > x[:-1]).sum()))
+        rises = ac.fuse(lambda x: int((x[1:] > x[:-1]).sum()), strict=True)
         for x in (every, rows, columns, halves):
             assert torch.equal(ac.less(x, 7).full_tensor(), whole < 7)
             assert ac.equal(x, rows).full_tensor().all()

@@ -13,6 +13,7 @@ import akg_compare as ac
 from akg_compare.ir.operators import OPERATORS
 from tests import processes
 from tests.interop import calls
+from tests.strict import fuse
 
 torch = pytest.importorskip("torch")
 LIMIT = 1.0
@@ -75,8 +76,8 @@ def test_every_call_compiles_whole_with_dynamic_shapes():
 def test_an_operator_or_a_fused_function_compiles_by_itself(backend):
     x = torch.tensor([0.1, 0.3, 5], dtype=torch.bfloat16)
     same(compiled(ac.less, backend)(x, 0.3), x < 0.3)
-    same(compiled(ac.fuse(lambda x: x + x), backend)(x), x + x)
-    same(compiled(ac.fuse(lambda x: x.max(dim=0)), backend)(x).indices, torch.tensor(2))
+    same(compiled(fuse(lambda x: x + x), backend)(x), x + x)
+    same(compiled(fuse(lambda x: x.max(dim=0)), backend)(x).indices, torch.tensor(2))
     same(compiled(ac.allclose, backend)(x, x), torch.tensor(True))
 
 
@@ -90,7 +91,7 @@ def test_inductor_takes_results_of_any_layout_and_length():
 
 
 def test_python_numbers_stay_weak_and_dynamic():
-    fused = ac.fuse(lambda x, limits, axis: np.count_nonzero(x > limits["low"], axis=axis))
+    fused = fuse(lambda x, limits, axis: np.count_nonzero(x > limits["low"], axis=axis))
 
     def function(x, real, whole, axis):
         return ac.less(x, real), ac.add(x, whole), ac.any(x, axis), fused(x, {"low": whole}, axis)
@@ -105,7 +106,7 @@ def test_python_numbers_stay_weak_and_dynamic():
 
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
 def test_containers_keywords_and_steps_in_place(backend):
-    @ac.fuse
+    @fuse
     def clean(batch, state, *, bounds, mode):
         keep = (batch.x > bounds.low) & (batch.x < bounds.high)
         batch.x[~keep] = 0
@@ -127,7 +128,7 @@ def test_containers_keywords_and_steps_in_place(backend):
 
 
 def test_an_attribute_and_an_item_are_removed():
-    @ac.fuse
+    @fuse
     def drop(record, items):
         del record.x
         return items.pop() > record.kept
@@ -139,7 +140,7 @@ def test_an_attribute_and_an_item_are_removed():
 
 
 def test_a_namespace_and_one_tensor_given_twice():
-    @ac.fuse
+    @fuse
     def bump(a, b):
         a.x += 1
         return b * 2
@@ -156,14 +157,14 @@ def test_out_is_written():
 
 
 def test_a_size_that_python_has_read_is_guarded():
-    fused = ac.fuse(lambda x: x + 1 if len(x) > 4 else x - 1)
+    fused = fuse(lambda x: x + 1 if len(x) > 4 else x - 1)
     function = compiled(lambda x: fused(x), dynamic=True)
     for size, step in [(3, -1), (6, 1), (4, -1)]:
         same(function(torch.zeros(size)), torch.zeros(size) + step)
 
 
 def test_a_changed_global_compiles_again(monkeypatch):
-    fused, x = ac.fuse(lambda x: x > LIMIT), torch.arange(4.0)
+    fused, x = fuse(lambda x: x > LIMIT), torch.arange(4.0)
     function = compiled(lambda x: fused(x))
     same(function(x), x > 1)
     monkeypatch.setitem(globals(), "LIMIT", 2.0)
@@ -176,7 +177,7 @@ def test_a_fused_method_follows_its_module_and_lets_it_go():
             super().__init__()
             self.low, self.high = 0.0, torch.nn.Buffer(torch.tensor([3.0]))
 
-        @ac.fuse
+        @fuse
         def inside(self, x):
             return (x > self.low) & (x < self.high)
 
@@ -208,7 +209,7 @@ def test_an_assignment_in_the_compiled_code_is_seen_or_refused(way, monkeypatch)
     monkeypatch.setitem(globals(), "LIMIT", 0.0)
     limit, model = 0.0, Wrapper(Wrapper(None))
     model.function.limit = 0.0
-    fused = ac.fuse(lambda x, own: x > limit + LIMIT + model.function.limit + own.limit)
+    fused = fuse(lambda x, own: x > limit + LIMIT + model.function.limit + own.limit)
 
     def function(x, own):
         nonlocal limit
@@ -240,7 +241,7 @@ def test_errors_and_breaks_in_the_graph():
         compiled(lambda k: ac.divide(7, k, "floor"))(x.int())
 
     def broken(x):
-        rows = ac.fuse(lambda x: x[x > 3])(x + 1)
+        rows = fuse(lambda x: x[x > 3])(x + 1)
         return ac.diff(x, x + 1).max_abs, rows, ac.flatnonzero(x), ac.count(np.arange(3))
 
     gap, rows, places, count = compiled(broken, fullgraph=False)(x)
@@ -291,7 +292,7 @@ def test_torch_is_never_imported_first_and_its_compiler_may_be():
 @pytest.mark.parametrize("strict", [False, True])
 def test_export_with_a_size_as_an_operand_and_a_large_table(strict):
     table = np.arange(5000.0)
-    fused = ac.fuse(lambda k, n: table[k] < n)
+    fused = fuse(lambda k, n: table[k] < n)
     module = Wrapper(lambda k: (ac.less(k, k.shape[0]), fused(k, k.shape[0])))
     shapes = {"given": ({0: torch.export.Dim.DYNAMIC},)}
     program = torch.export.export(module, (torch.arange(3),), dynamic_shapes=shapes, strict=strict)
@@ -346,7 +347,7 @@ def test_vmap_in_vmap_with_faults_writes_and_closures():
     same(outer(x, x[0] * 2), x[:, None] < 2 * x[0, :, None])
     among = torch.vmap(torch.vmap(ac.isin, (None, 0)), (0, None))
     same(among(x, k), (x[:, None, :, None] == k[:, None]).any(-1))
-    same(torch.vmap(lambda row: ac.fuse(lambda t: t < row)(x[1] - 2))(x), x[1] - 2 < x)
+    same(torch.vmap(lambda row: fuse(lambda t: t < row)(x[1] - 2))(x), x[1] - 2 < x)
     same(torch.vmap(ac.argmin, 1)(x - x[:, 1:2] * 2), (x - x[:, 1:2] * 2).argmin(0))
     same(torch.vmap(ac.count)(x[:0]), torch.zeros(0, dtype=torch.int64))
     with pytest.raises(ac.DivisionByZeroError):
@@ -354,7 +355,7 @@ def test_vmap_in_vmap_with_faults_writes_and_closures():
     with pytest.raises(ac.ShapeError, match="out cannot take"):
         torch.vmap(lambda row: ac.add(row, 1, out=torch.zeros(3)))(x)
 
-    @ac.fuse
+    @fuse
     def floor(row):
         row[row < 2] = 2
         return row.sum()
@@ -388,7 +389,7 @@ def test_a_column_is_never_fixed_in_a_graph_nor_a_report():
     import pandas as pd
 
     x, column = torch.tensor([1.0, 2.0]), pd.Series(np.zeros(2, "float32"))
-    captured = ac.fuse(lambda a: ac.less(a, column))
+    captured = fuse(lambda a: ac.less(a, column))
     both = torch.compile(lambda a, s: ac.less(a, s) & captured(a), backend="eager")
     assert not both(x, column).any()
     column.iloc[:] = 9
@@ -401,7 +402,7 @@ def test_a_module_whose_forward_is_fused():
     class Above(torch.nn.Module):
         limit = 1
 
-        @ac.fuse
+        @fuse
         def forward(self, x):
             return x > self.limit
 

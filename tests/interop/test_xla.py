@@ -19,6 +19,7 @@ from akg_compare.api.frameworks import xla_plans
 from akg_compare.runtime import _native
 from tests import backends, gpu_streams, processes
 from tests.interop import calls
+from tests.strict import fuse
 
 jax = pytest.importorskip("jax")
 serialize_executable = pytest.importorskip("jax.experimental.serialize_executable")
@@ -119,7 +120,7 @@ def test_lowering_gives_our_call_and_no_callback(platform):
 
 def test_an_executable_needs_neither_its_function_nor_python(planned):
     table = np.int64([2**40, 3, 5, 7])
-    compiled = jax.jit(ac.fuse(lambda k, n: ac.less(k, table) & (k > n))).lower(K, 0).compile()
+    compiled = jax.jit(fuse(lambda k, n: ac.less(k, table) & (k > n))).lower(K, 0).compile()
     table[:] = 0
     jax.clear_caches(), processes.forget_kernels(), gc.collect()
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
@@ -161,7 +162,7 @@ def test_a_jaxpr_refuses_other_operands_than_it_was_traced_for():
 def test_every_dtype_has_xlas_number():
     arrays = [np.ones(2, dtypes.to_numpy(each)) for each in dtypes.DTYPES]
     with backends.jax_x64(True):
-        assert jax.jit(ac.fuse(lambda *each: ac.count(each[0])))(*arrays) == 2
+        assert jax.jit(fuse(lambda *each: ac.count(each[0])))(*arrays) == 2
 
 
 @pytest.mark.parametrize("has_x64", [False, True])
@@ -205,8 +206,8 @@ def test_traced_scalars_have_pythons_values(has_x64):
         check(ac.less, K.astype("int8"), -(2**31), -2, 300)
         check(ac.add, X * np.float32(2.0**-140), -(2.0**-140), np.inf)
         check(ac.equal, X.astype("complex64") * -1j, -1.5j)
-        check(ac.fuse(lambda k, n: ac.less(k, n * n // 3 - 5)), K, -4, 40000)
-        check(ac.fuse(lambda x, z: ac.equal(x, z * z)), X.astype("complex64"), 2 + 0j)
+        check(fuse(lambda k, n: ac.less(k, n * n // 3 - 5)), K, -4, 40000)
+        check(fuse(lambda x, z: ac.equal(x, z * z)), X.astype("complex64"), 2 + 0j)
         batch = jax.vmap(ac.less, (None, 0))(X, jnp.full(2, 1.0))
         assert batch.tolist() == [[True, False, True, False]] * 2
 
@@ -216,7 +217,7 @@ def test_a_traced_scalar_that_is_captured_stays_weak(x, scalar):
     def steps(wrap, x, s):
         return wrap(lambda t: (t == s, t + s * s, ac.equal(t, s), ac.add(t, s)))(x)
 
-    fused, plain = (jax.jit(steps, static_argnums=0)(f, x, scalar) for f in (ac.fuse, lambda f: f))
+    fused, plain = (jax.jit(steps, static_argnums=0)(f, x, scalar) for f in (fuse, lambda f: f))
     assert repr(fused) == repr(plain)
 
 
@@ -259,7 +260,7 @@ def test_the_persistent_cache_serves_another_process(tmp_path):
 
 def test_on_a_gpu_it_is_queued_in_xlas_stream_with_no_wait(on_gpu, cuda):
     table = np.int64([2**40, 3, 5, 7])
-    function = ac.fuse(lambda x, k, low, n: ac.greater(x, low) & ac.less(k, n) & ac.less(k, table))
+    function = fuse(lambda x, k, low, n: ac.greater(x, low) & ac.less(k, n) & ac.less(k, table))
     given, stream = (X, K, 0.1, 8), gpu_streams.new_stream()
     options = {"captured": [table.view("uint8")], "stream": stream}
     assert on_gpu(function, *given, **options)() == [[False, True, False, False]]
@@ -271,7 +272,7 @@ def test_on_a_gpu_it_is_queued_in_xlas_stream_with_no_wait(on_gpu, cuda):
 
 
 def test_on_a_gpu_results_are_narrowed_and_errors_are_ours(on_gpu):
-    function = ac.fuse(lambda k, n: ac.sum(ac.divide(k, n - 1, "floor")))
+    function = fuse(lambda k, n: ac.sum(ac.divide(k, n - 1, "floor")))
     assert on_gpu(function, K, -1)() == [(K // -2).sum()]
     for n, error in ((1, "DivisionByZeroError: "), (2, "DTypeError: .*jax_enable_x64")):
         with pytest.raises(RuntimeError, match=error):
@@ -298,7 +299,7 @@ def test_several_passes_and_results_on_a_gpu(on_gpu, name):
 @pytest.mark.parametrize("scalar", [-2, 300, 1.5])
 @pytest.mark.parametrize("dtype", ["int8", "uint32", "int64", "float16", "float32"])
 def test_traced_scalars_on_a_gpu(on_gpu, dtype, scalar, has_x64):
-    function = ac.fuse(lambda k, n: (ac.less(k, n), ac.equal(n, k)))
+    function = fuse(lambda k, n: (ac.less(k, n), ac.equal(n, k)))
     with backends.jax_x64(has_x64):
         array = np.asarray(jnp.asarray(np.int16([7, 0, -2, 300]).astype(dtype)))
         assert on_gpu(function, array, scalar)() == [n.tolist() for n in function(array, scalar)]

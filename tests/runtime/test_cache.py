@@ -19,6 +19,7 @@ from akg_compare.runtime import cache, source, worker
 from tests.oracle import assert_same
 from tests.processes import PATIENCE, in_fork, run_python
 from tests.processes import forget_kernels as forget
+from tests.strict import fuse
 
 X = np.arange(100, dtype="float32")
 
@@ -43,7 +44,7 @@ def test_python_ints_of_any_size_reuse_the_kernel(compiles):
 
 
 def test_arithmetic_among_scalars_stays_on_the_native_path():
-    function = ac.fuse(lambda x, middle, width: abs(x - middle) < width / 2 + 1)
+    function = fuse(lambda x, middle, width: abs(x - middle) < width / 2 + 1)
     function(X, 1.0, 1)
     for middle, width in [(50.0, 7), (-3.5, 2**40)]:
         with mock.patch.object(runner.Runner, "on_host", side_effect=AssertionError):
@@ -52,7 +53,7 @@ def test_arithmetic_among_scalars_stays_on_the_native_path():
 
 def test_new_sizes_of_a_broadcast_and_new_captured_values_reuse_the_kernel(compiles):
     limits = [0.0]
-    function = ac.fuse(lambda x, row: ac.count(x + row < limits[0]))
+    function = fuse(lambda x, row: ac.count(x + row < limits[0]))
     for shape, limits[0] in [((4, 25), 30.0), ((300, 517), 70.5), ((2, 2), 1.0)]:
         x, row = np.resize(X, shape), np.resize(X, shape[1])
         assert function(x, row) == np.sum(x + row < limits[0])
@@ -105,7 +106,7 @@ def test_a_warm_process_never_imports_tvm(compiles):
         import akg_compare as ac
 
         x = np.arange(100, dtype="float32")
-        in_range = ac.fuse(lambda x, low, high: ac.count((x >= low) & (x < high)))
+        in_range = ac.fuse(lambda x, low, high: ac.count((x >= low) & (x < high)), strict=True)
         assert (ac.less(x, 50.0).sum(), in_range(x, 2.0, 9.0)) == (50, 7)
         assert ac.diff(x, -x).unequal == 99
     """
@@ -195,7 +196,7 @@ def test_concurrent_writers_leave_one_whole_entry(compiles, monkeypatch):
 
 def test_plans_in_memory_are_evicted_one_at_a_time(compiles, monkeypatch):
     monkeypatch.setattr(runner, "PLANS_REMEMBERED", 50)
-    function, held = ac.fuse(lambda x, y: x < y), []
+    function, held = fuse(lambda x, y: x < y), []
     for columns in range(2, 202):
         # No family of calls has such an `out`, so each has a plan of its own.
         x, out = np.resize(X, (3, columns)), np.empty((3, columns + 1), bool)[:, 1:]

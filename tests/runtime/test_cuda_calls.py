@@ -10,6 +10,7 @@ import akg_compare as ac
 from akg_compare.ir.plan import commands
 from akg_compare.runtime import driver, records
 from tests import backends, emulator, gpu_streams, oracle, processes
+from tests.strict import fuse
 
 RNG = np.random.default_rng(0)
 X, Y = oracle.sample(RNG, "float32", (2, 5001))
@@ -61,7 +62,7 @@ def test_only_a_flag_or_a_python_value_waits(cuda, seen):
     x, y, whole, out = cuda.put(X, Y, WHOLE, X < Y)
     before = seen.launches, seen.waits
     ac.less(x, y), ac.less(x, y, out=out), ac.count(x), ac.any(x)
-    ac.fuse(below_its_count)(x)
+    fuse(below_its_count)(x)
     assert (seen.launches, seen.waits) == (before[0] + 6, before[1])
     ac.divide(whole, whole, rounding_mode="floor")
     assert seen.waits == before[1] + 1
@@ -93,7 +94,7 @@ def test_operands_on_two_devices(cuda, seen):
         "input1 is on GPU 0 but out is on GPU 1": lambda: ac.less(x, x, out=out),
         "input1 is on GPU 0 but out is on the CPU": lambda: ac.less(x, x, out=X < Y),
         "out is on GPU 1 but input1 is on the CPU": lambda: ac.less(X, Y, out=out),
-        "a captured array is on the CPU": lambda: ac.fuse(lambda x: x < Y)(x),
+        "a captured array is on the CPU": lambda: fuse(lambda x: x < Y)(x),
     }.items():
         with pytest.raises(ac.TargetError, match=message):
             call()
@@ -127,7 +128,7 @@ def test_nothing_is_left_allocated(cuda, seen):
         return a // b < ac.count(a > 50)
 
     spec = ac.Spec(("n",), "int32")
-    functions = ac.fuse(steps), ac.compile(steps, spec, spec, target="cuda")
+    functions = fuse(steps), ac.compile(steps, spec, spec, target="cuda")
     before = seen.allocations()
     for function in functions:
         out = np.zeros(WHOLE.shape, bool)
@@ -208,7 +209,7 @@ def test_every_tuned_choice_gives_the_right_answer(cuda, monkeypatch, nest, choi
     chosen = dict(zip(("threads", "lanes", "vector_bytes"), choices, strict=True))
     monkeypatch.setattr(records, "choices_for", lambda *_: chosen)
     steps, *operands = NESTS[nest]
-    results = cuda.run(ac.fuse(lambda *each: steps(ac, *each)), *operands)
+    results = cuda.run(fuse(lambda *each: steps(ac, *each)), *operands)
     for got, wanted in zip(results, steps(oracle, *operands), strict=True):
         oracle.assert_same(got, wanted)
     # A short row's three columns leave some threads over.

@@ -14,7 +14,7 @@ from benchmarks import gpu
 from benchmarks.gpu_formulas import written_for
 from benchmarks.gpu_operands import Tensor, draw
 from benchmarks.gpu_rows import ROWS
-from tests import emulator
+from tests import emulator, strict
 
 # Several tiles of any kernel, and more than a short axis needs to be compiled in.
 ELEMENTS = 40_000
@@ -61,7 +61,7 @@ def test_a_warm_call(row, cuda, traces):
 
     tensors = draw(row.operands, "cpu")
     operands = cuda.put(*(take(x, "x") if torch.is_tensor(x) else x for x in tensors))
-    function = row.function(np)
+    function = strict.again(row.function(np))
     function(*operands)
     traces.clear()
     before = counters()

@@ -16,6 +16,7 @@ import pytest
 import akg_compare as ac
 from tests.oracle import assert_same
 from tests.processes import PATIENCE, in_fork, run_python, threads
+from tests.strict import fuse
 
 LARGE = np.random.default_rng(0).random(2_000_000, "float32")
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86's MXCSR register")
@@ -37,7 +38,7 @@ def thread_ids():
 
 
 def test_one_kernel_from_several_threads():
-    function = ac.fuse(lambda x, limit: (x < limit, ac.count(x < limit)))
+    function = fuse(lambda x, limit: (x < limit, ac.count(x < limit)))
     start = threading.Barrier(6)
 
     def work(seed):
@@ -69,9 +70,9 @@ def test_a_fault_in_one_thread_does_not_reach_another():
 
 
 def test_a_call_during_another_threads_trace_is_not_traced():
-    results, below = [], ac.fuse(lambda x: x < 0.5)
+    results, below = [], fuse(lambda x: x < 0.5)
 
-    @ac.fuse
+    @fuse
     def outer(x):
         other = threading.Thread(target=lambda: results.append(below(LARGE)))
         other.start()
@@ -87,7 +88,7 @@ def test_a_fork_after_a_threaded_call_runs_threads_and_compiles():
         with threads(3):
             check_a_threaded_call()
         assert len(thread_ids()) >= 3
-        assert_same(ac.fuse(lambda x: x * x * x > x)(LARGE), LARGE * LARGE * LARGE > LARGE)
+        assert_same(fuse(lambda x: x * x * x > x)(LARGE), LARGE * LARGE * LARGE > LARGE)
 
     check_a_threaded_call()
     assert in_fork(child) == 0
@@ -182,7 +183,7 @@ def test_threads_are_capped(limit):
 def test_a_thread_setting_that_means_nothing_is_refused(monkeypatch):
     monkeypatch.setenv("AKG_COMPARE_NUM_THREADS", "many")
     with pytest.raises(ac.OptionError, match="AKG_COMPARE_NUM_THREADS"):
-        ac.fuse(lambda x: x < 0.5)(LARGE)
+        fuse(lambda x: x < 0.5)(LARGE)
 
 
 def test_idle_workers_sleep():
@@ -255,7 +256,7 @@ def test_the_callers_floating_point_mode_does_not_change_results(mode):
 
 def test_calls_keep_no_reference_to_their_operands():
     x, out = LARGE[:100].copy(), np.zeros(100, bool)
-    function = ac.fuse(lambda x, limit: x < limit)
+    function = fuse(lambda x, limit: x < limit)
     before = sys.getrefcount(x), sys.getrefcount(out)
     for _ in range(10):
         ac.less(x, x, out=out)

@@ -14,6 +14,7 @@ from akg_compare.ir.plan import commands
 from akg_compare.runtime import driver, worker
 from tests import gpu_streams
 from tests.runtime.test_cuda_calls import WHOLE, X, seen  # noqa: F401
+from tests.strict import fuse
 
 ZEROED = commands.ZEROED
 # Notes its first word and the one after the zeroed part, and leaves its marks in both.
@@ -102,7 +103,7 @@ def test_an_export_that_is_closed_frees_its_own(cuda, seen, tmp_path):  # noqa: 
 
 
 def test_the_flags_of_a_pass_share_a_wait(cuda, seen):  # noqa: F811
-    function, (a, b) = ac.fuse(lambda a, b: (a // b) ** (b - 2)), cuda.put(WHOLE, WHOLE + 1)
+    function, (a, b) = fuse(lambda a, b: (a // b) ** (b - 2)), cuda.put(WHOLE, WHOLE + 1)
     before = seen.waits
     function(a, b)
     assert seen.waits == before + 1

@@ -15,6 +15,7 @@ from akg_compare.ir.reductions import IN_ORDER
 from akg_compare.runtime import worker
 from akg_compare.runtime.choosing import target_of
 from tests.oracle import assert_same
+from tests.strict import fuse
 
 long = pytest.mark.exhaustive
 
@@ -32,7 +33,7 @@ def numbers(shape, dtype="float32", seed=0):
 def check(cuda, function, *operands):
     with np.errstate(all="ignore"):
         expected = function(*operands)
-    found = cuda.run(FUSED.setdefault(function, ac.fuse(function)), *operands)
+    found = cuda.run(FUSED.setdefault(function, fuse(function)), *operands)
     for pair in zip(*(n if type(n) is tuple else [n] for n in (found, expected)), strict=True):
         assert_same(*pair)
 
@@ -142,10 +143,10 @@ def running_sum(x):
 def test_a_float_scan_is_accurate_and_rests_on_the_sizes_alone(cuda):
     x = np.random.default_rng(0).standard_normal(40_000).astype("float32")
     exact = np.cumsum(x[::2].astype("float64"))
-    found = cuda.run(ac.fuse(running_sum), x[::2].copy())
+    found = cuda.run(fuse(running_sum), x[::2].copy())
     assert np.all(abs(found - exact) <= np.spacing(abs(found)) * 0.501)
     wide = x.astype("float64") / 3
-    runs = [cuda.run(ac.fuse(running_sum), each) for each in (wide[::2], wide[::2].copy())]
+    runs = [cuda.run(fuse(running_sum), each) for each in (wide[::2], wide[::2].copy())]
     assert runs[0].tobytes() == runs[1].tobytes()
 
 
@@ -223,7 +224,7 @@ def test_float_updates_are_accurate_in_any_order(cuda, scale):
     values[index == 1] /= 2**30
     exact = np.array([math.fsum(values[index == n]) for n in range(4)])
     orders = np.arange(9000), rng.permutation(9000)
-    one, other = (cuda.run(ac.fuse(add_at), np.zeros(4), index[n], values[n]) for n in orders)
+    one, other = (cuda.run(fuse(add_at), np.zeros(4), index[n], values[n]) for n in orders)
     assert one.tobytes() == other.tobytes()
     assert np.all(abs(one - exact) <= np.spacing(abs(exact)))
 
@@ -263,7 +264,7 @@ def all_kinds(x):
 
 @long
 def test_one_compiled_kernel_serves_every_size(cuda):
-    kernel = ac.compile(ac.fuse(all_kinds), ac.Spec(("n", "m"), "float32"), target="cuda")
+    kernel = ac.compile(fuse(all_kinds), ac.Spec(("n", "m"), "float32"), target="cuda")
     for shape in [(1, 5), (700, 9), (2, 13_000)]:
         for pair in zip(cuda.run(kernel, numbers(shape)), all_kinds(numbers(shape)), strict=True):
             assert_same(*pair)

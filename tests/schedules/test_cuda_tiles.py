@@ -7,6 +7,7 @@ import akg_compare as ac
 from akg_compare.runtime import driver, records
 from tests import oracle
 from tests.backends import RUNS_ALL
+from tests.strict import fuse
 
 # Kernels take their sizes at run time, so many shapes cost little more than one.
 ROWS = [(1,), (2,), (1023,), (4096,), (4097,), (70_001,)]
@@ -123,7 +124,7 @@ def offset(x, elements):
 def test_every_tile_gives_numpys_answer(cuda, monkeypatch, name, choices):
     steps, dtype, shapes, second = CASES[name]
     monkeypatch.setattr(records, "choices_for", lambda *_: dict(zip(NAMES, choices, strict=False)))
-    fused, rng = ac.fuse(lambda *operands: steps(ac, *operands)), np.random.default_rng(0)
+    fused, rng = fuse(lambda *operands: steps(ac, *operands)), np.random.default_rng(0)
     for turn, shape in enumerate(shapes):
         for skew in (0, 1) if RUNS_ALL or turn % 3 == 0 else (0,):
             a, b = (rng.integers(0, 9, shape).astype(dtype) for _ in range(2))
@@ -136,7 +137,7 @@ def test_every_tile_gives_numpys_answer(cuda, monkeypatch, name, choices):
 
 def test_rows_that_only_seemed_shared(cuda):
     # One family of calls, in which the two operands are at first a row apart, and then more.
-    fused = ac.fuse(lambda a: a[-40:, 1:] > a[:40, 1:])
+    fused = fuse(lambda a: a[-40:, 1:] > a[:40, 1:])
     for rows in (41, 43):
         a = np.random.default_rng(0).random((rows, 300), "float32")
         oracle.assert_same(cuda.run(fused, a), a[-40:, 1:] > a[:40, 1:])
@@ -162,7 +163,7 @@ def test_one_channels_answer_does_not_end_the_search_in_the_others(cuda, shape):
 
 def test_a_float_sum_has_the_same_bits_at_any_alignment(cuda):
     values = np.random.default_rng(0).standard_normal((9, 4096)) * 10.0 ** np.arange(9)[:, None]
-    fused = ac.fuse(lambda x: ac.sum(x, 0))
+    fused = fuse(lambda x: ac.sum(x, 0))
     sums = {cuda.run(fused, offset(values, skew)).tobytes() for skew in (0, 1)}
     assert len(sums) == 1
 
@@ -173,7 +174,7 @@ def test_only_the_imaginary_parts_are_read(cuda):
         return imag[1:] > imag[:-1], imag > w.conj().imag
 
     z, w = np.random.default_rng(0).random((2, 70, 140), "float32").view("complex64")
-    for pair in zip(cuda.run(ac.fuse(rises), z, w.T), rises(z, w.T), strict=True):
+    for pair in zip(cuda.run(fuse(rises), z, w.T), rises(z, w.T), strict=True):
         oracle.assert_same(*pair)
 
 

@@ -8,6 +8,7 @@ from tvm import te
 import akg_compare as ac
 from akg_compare.schedules import schedule
 from tests import processes, te_builds
+from tests.strict import fuse
 
 GOOD = np.arange(1, 70_001, dtype="int32").reshape(-1, 2) % 7 + 1
 ZEROED = np.where(np.arange(70_000).reshape(-1, 2) == 69_990, 0, GOOD)
@@ -35,7 +36,7 @@ CASES = {
 
 def scheduled(function):
     x = te.placeholder((te.var("n", "int64"), te.var("m", "int64")), "int32")
-    return schedule(te.create_prim_func([x, ac.fuse(function)(x)]))
+    return schedule(te.create_prim_func([x, fuse(function)(x)]))
 
 
 def check_errors():

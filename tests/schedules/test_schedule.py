@@ -12,6 +12,7 @@ import akg_compare as ac
 from akg_compare.schedules import schedule
 from tests import expressions, oracle, processes, te_builds
 from tests.api.test_exactness import SEEDS
+from tests.strict import fuse
 
 RNG = np.random.default_rng(0)
 
@@ -197,14 +198,14 @@ def float_sums(ops, a, b):
 
 
 def scan(ops, a, b):
-    return a.cumsum(0) if ops is oracle else ac.fuse(lambda x: x.cumsum(0))(a)
+    return a.cumsum(0) if ops is oracle else fuse(lambda x: x.cumsum(0))(a)
 
 
 def histogram(ops, a, b):
     def counted(x):
         return np.histogram(x, 5, (1, 7))[0]
 
-    return (counted if ops is oracle else ac.fuse(counted))(a)
+    return (counted if ops is oracle else fuse(counted))(a)
 
 
 @pytest.mark.parametrize("steps", [mask, counts, verdict, float_sums, scan, histogram])

@@ -8,6 +8,7 @@ from tvm import te
 import akg_compare as ac
 from akg_compare.schedules import schedule
 from tests import te_builds
+from tests.strict import fuse
 
 GOOD = np.int32([[1, 2], [2, 1]])
 
@@ -48,7 +49,7 @@ def scheduled(function):
 def test_a_check_holds_for_any_output(name, build):
     function, bad, shape, error = CASES[name]
     x = te.placeholder((te.var("n", "int64"), te.var("m", "int64")), "int32")
-    module, expected = build(te.create_prim_func([x, ac.fuse(function)(x)])), function(GOOD)
+    module, expected = build(te.create_prim_func([x, fuse(function)(x)])), function(GOOD)
     out = np.full_like(expected, -1)
     te_builds.call(module, [GOOD], [out])
     assert np.array_equal(out, expected)

@@ -13,6 +13,7 @@ from akg_compare.schedules import schedule
 from akg_compare.te.tir.expressions import all_of, substitute
 from tests import oracle, te_builds
 from tests.oracle import assert_agrees, assert_same, lefts, rights
+from tests.strict import fuse
 
 
 def scheduled(function):
@@ -241,7 +242,7 @@ def test_a_fused_function_of_numpy_code():
 
     a, b = np.broadcast_arrays(lefts("float32"), rights("int8"))
     with np.errstate(all="ignore"):
-        assert_same(*runner(te_builds.unscheduled)(ac.fuse(steps), a, b), steps(a, b))
+        assert_same(*runner(te_builds.unscheduled)(fuse(steps), a, b), steps(a, b))
 
 
 @each_build
@@ -321,7 +322,7 @@ def test_what_is_not_elementwise_is_refused():
             call(x[i])
     for step in (lambda n: n[n > 0], lambda n: n + np.arange(3), np.count_nonzero):
         with pytest.raises((ac.DTypeError, ac.ShapeError)):
-            ac.fuse(step)(x[i])
+            fuse(step)(x[i])
 
 
 def test_bad_operands_are_refused_by_name():

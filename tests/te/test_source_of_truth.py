@@ -8,6 +8,7 @@ from akg_compare.ir.reductions import Form
 from akg_compare.runtime import targets, worker
 from tests.oracle import assert_same
 from tests.plans import steps_of
+from tests.strict import fuse
 
 X = np.random.default_rng(0).random((37, 301), "float32")
 
@@ -57,7 +58,7 @@ def test_every_form_of_stage_has_a_spoiler():
 def test_an_emptied_stage_is_refused(backend, spoil, form):
     spoil(f"empty {form.name}")
     with pytest.raises(ac.TargetError, match="lowering implements"):
-        backend.run(ac.fuse(EXTERNS[form][1]), KEYS)
+        backend.run(fuse(EXTERNS[form][1]), KEYS)
 
 
 @pytest.mark.parametrize(("form", "kind"), CASES)
@@ -119,12 +120,12 @@ class TestTheStagesOfAGpu:
 
     def test_the_running_count(self, backend, spoil):
         spoil("count")
-        assert_same(backend.run(ac.fuse(lambda x: np.cumsum(x < 0.5)), X), 2 * np.cumsum(X < 0.5))
+        assert_same(backend.run(fuse(lambda x: np.cumsum(x < 0.5)), X), 2 * np.cumsum(X < 0.5))
 
     def test_the_merge_of_a_scan(self, backend, spoil):
         spoil("merge")
         x = X.view("int32").astype("int64")
-        found = backend.run(ac.fuse(lambda x: np.cumsum(x, 0)), x)
+        found = backend.run(fuse(lambda x: np.cumsum(x, 0)), x)
         assert_same(found, np.bitwise_xor.accumulate(x))
 
     def test_the_merge_of_a_scatter(self, backend, spoil):
@@ -133,5 +134,5 @@ class TestTheStagesOfAGpu:
             return totals
 
         spoil("merge")
-        found = backend.run(ac.fuse(lambda x: update(np.add, x)), X.view("int32"))
+        found = backend.run(fuse(lambda x: update(np.add, x)), X.view("int32"))
         assert_same(found, update(np.bitwise_xor, X.view("int32")))

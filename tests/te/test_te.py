@@ -11,6 +11,7 @@ from tvm import te
 import akg_compare as ac
 from tests import oracle, te_builds
 from tests.oracle import assert_agrees, assert_same, lefts, rights
+from tests.strict import fuse
 from tests.te_builds import call, prim_func, runner, unscheduled
 
 run = runner(unscheduled)
@@ -212,7 +213,7 @@ def test_division_by_zero_raises_and_the_lowest_value_wraps(build):
         lambda a, b: ac.divide(a, 0, "trunc"),
         lambda a, b: ac.greater(ac.divide(a, b, "floor"), 0),
         lambda a, b: ac.count(ac.divide(a, b, "floor")),
-        ac.fuse(lambda a, b: (a // b).astype("bfloat16")),
+        fuse(lambda a, b: (a // b).astype("bfloat16")),
     ],
     ids=["a constant", "compared", "reduced", "converted"],
 )
@@ -225,7 +226,7 @@ def test_where_hides_a_zero_divisor_fused_or_not():
     def guarded(a, b):
         return ac.where(ac.not_equal(b, 0), ac.divide(a, b, "floor"), -1)
 
-    for function in (guarded, ac.fuse(guarded)):
+    for function in (guarded, fuse(guarded)):
         assert_same(run(function, np.int32([6, 6]), np.int32([3, 0])), np.int32([2, -1]))
 
 
@@ -260,7 +261,7 @@ def test_inlining_a_chain_of_operators_grows_it_linearly(name, dtype):
 
 def test_a_fused_function_may_return_an_operand_or_one_result_twice():
     a = numbers(5)
-    results = run(ac.fuse(lambda x: (x, x < 3, x < 3)), a)
+    results = run(fuse(lambda x: (x, x < 3, x < 3)), a)
     for result, expected in zip(results, (a, a < 3, a < 3), strict=True):
         assert_same(result, expected)
 

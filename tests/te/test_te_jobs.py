@@ -9,6 +9,7 @@ from akg_compare.schedules import schedule
 from tests import job_oracle, processes, te_builds
 from tests.job_oracle import assert_agrees
 from tests.jobs import EDGES, OPERANDS, X, jobs
+from tests.strict import fuse
 
 
 def on_te(build, expected):
@@ -45,7 +46,7 @@ def test_a_te_selection_takes_its_length_from_the_output():
         with pytest.raises(ac.ShapeError, match=r"ac.count\(mask\) rows"):
             te_builds.call(module, [X], [np.zeros(length, "float32"), np.zeros((), "float32")])
     with pytest.raises(ac.ShapeError, match="no output gives the length"):
-        ac.fuse(lambda x: ac.max(ac.flatnonzero(ac.filter(x, x > 0))))(x)
+        fuse(lambda x: ac.max(ac.flatnonzero(ac.filter(x, x > 0))))(x)
 
 
 def test_a_lookup_gets_threads_on_both_targets(monkeypatch):

@@ -9,6 +9,7 @@ import pytest
 
 import akg_compare as ac
 from tests import oracle
+from tests.strict import fuse
 
 ROWS, ROW = ac.Spec(("n", "m"), "float32"), ac.Spec(("k",), "float32")
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86-64 targets")
@@ -109,7 +110,7 @@ A, B = floats(2, 3), floats(3)
         (ac.DTypeError, "input2 is a Python float", lambda k: k(A, 1.0)),
         (ac.DTypeError, "input1, input2 and out, but got 4", lambda k: k(A, B, A, B)),
         (ac.DTypeError, "but got 0", lambda k: k()),
-        (ac.DTypeError, "traced values", lambda k: ac.fuse(lambda a, b: k(a, b))(A, B)),
+        (ac.DTypeError, "traced values", lambda k: fuse(lambda a, b: k(a, b))(A, B)),
         (ac.ShapeError, "input2 has rank 2", lambda k: k(A, A)),
         (ac.ShapeError, r"input2 of shape \(2,\) do not broadcast", lambda k: k(A, B[:2])),
         (ac.ShapeError, r"out has shape \(3,\)", lambda k: k(A, B, out=B < 0)),

@@ -20,6 +20,7 @@ from akg_compare.ir.plan.commands import Status
 from akg_compare.ir.plan.strided import View
 from tests import emulator, oracle, processes
 from tests.compiler.export.test_export import build_program, needs, on_x86
+from tests.strict import fuse
 
 NATIVE = processes.ROOT / "akg_compare/runtime/native"
 FOLDER = tempfile.TemporaryDirectory()
@@ -171,7 +172,7 @@ def test_a_length_that_the_data_decides(backend):
     def function(x, bound):
         return x[x[:, 0] > bound], ac.count(x > bound), x[x > bound]
 
-    call = entry(ac.fuse(function), ac.Spec(("n", 3), "int32"), 0, target=backend.name)
+    call = entry(fuse(function), ac.Spec(("n", 3), "int32"), 0, target=backend.name)
 
     def run(bound, room):
         arrays = [X, np.zeros((4, 3), "int32"), np.zeros((), "int64"), np.zeros(room, "int32")]

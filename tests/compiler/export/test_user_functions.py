@@ -14,6 +14,7 @@ from akg_compare.schedules import schedule
 from tests import backends, processes, te_builds
 from tests.job_oracle import assert_agrees
 from tests.jobs import OPERANDS, jobs
+from tests.strict import fuse
 
 exhaustive = pytest.mark.exhaustive
 N, M = te.var("n", "int64"), te.var("m")
@@ -92,7 +93,7 @@ def test_torch_tensors_and_a_strided_out():
 def test_checks_raise_and_the_data_decides_lengths(name):
     backend = backends.named(name)
     a, b = tensor("a", N, dtype="int32"), tensor("b", M, dtype="int32")
-    kernel = compiled(backend, a, b, ac.fuse(lambda a, b: (c := a // b)[c > 1])(a, b))
+    kernel = compiled(backend, a, b, fuse(lambda a, b: (c := a // b)[c > 1])(a, b))
     values = np.arange(-300, 300, dtype="int32")
     found = backend.run(kernel, values, np.int32([7]))
     np.testing.assert_array_equal(found, (values // 7)[values >= 14])
@@ -106,7 +107,7 @@ def test_checks_raise_and_the_data_decides_lengths(name):
 @exhaustive
 def test_a_check_in_each_element(backend):
     a, at = tensor("a", N, dtype="int32"), tensor("at", M, dtype="int32")
-    kernel = compiled(backend, a, at, ac.fuse(lambda a, at: 100 // a[at])(a, at))
+    kernel = compiled(backend, a, at, fuse(lambda a, at: 100 // a[at])(a, at))
     values, out = np.int32([5, 0, 7]), np.int32([9, 9])
     np.testing.assert_array_equal(backend.run(kernel, values, np.int32([-1, 0])), [14, 20])
     for index, error in (3, ac.BoundsError), (1, ac.DivisionByZeroError):
@@ -118,7 +119,7 @@ def test_a_check_in_each_element(backend):
 @exhaustive
 def test_a_check_inside_loops_that_tvm_builds(backend):
     a, k = tensor("a", N, M, dtype="int32"), te.reduce_axis((0, M))
-    quotient = ac.fuse(lambda x: 100 // x)
+    quotient = fuse(lambda x: 100 // x)
     total = te.compute((N,), lambda i: te.sum(quotient(a[i, k]).astype("float32"), axis=k))
     kernel, values = compiled(backend, a, total), X.astype("int32")
     np.testing.assert_array_equal(backend.run(kernel, values + 5), (100 // (values + 5)).sum(1))

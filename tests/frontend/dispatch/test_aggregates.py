@@ -8,11 +8,12 @@ import pytest
 import akg_compare as ac
 from akg_compare.frontend.dispatch import pieces
 from tests.oracle import assert_same
+from tests.strict import fuse
 
 ROWS = pieces.FEWEST_ROWS
 
 
-@ac.fuse
+@fuse
 def totals(x):
     return ac.argmax(x), ac.first(x > 6), ac.first(x > 9), ac.count(x > 2), ac.max(x), ac.sum(x)
 

@@ -8,6 +8,7 @@ import pytest
 import akg_compare as ac
 from akg_compare.runtime import _native
 from tests import oracle, processes
+from tests.strict import fuse
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -63,14 +64,14 @@ def test_operators_and_fused_functions(case):
     steps, *operands = CASES[case]
     expected = np.asarray(steps(oracle, *operands))
     chunked = [lazy(each, 20 - 7 * position) for position, each in enumerate(operands)]
-    for function in (lambda *x: steps(ac, *x), ac.fuse(lambda *x: steps(ac, *x))):
+    for function in (lambda *x: steps(ac, *x), fuse(lambda *x: steps(ac, *x))):
         result = function(*chunked)
         assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
         oracle.assert_same(np.asarray(result.compute()), expected)
 
 
 def test_empty_blocks_numpy_operands_and_tuples():
-    fused = ac.fuse(lambda a, b: (a < b, ac.count(a < ROW, axis=1), ac.packbits(a < b)))
+    fused = fuse(lambda a, b: (a < b, ac.count(a < ROW, axis=1), ac.packbits(a < b)))
     expected = A < B, oracle.count(oracle.less(A, ROW), axis=1), oracle.packbits(A < B)
     for got, wanted in zip(da.compute(*fused(lazy(A), B)), expected, strict=True):
         oracle.assert_same(got, wanted)
@@ -91,7 +92,7 @@ def test_verdicts():
 def test_calls_that_differ_only_in_a_scalar_stay_apart():
     ones = lazy(np.ones(4, "float32"), 2)
     results = [ac.multiply(ones, each) for each in (0.0, -0.0)]
-    results += [ac.fuse(lambda x: x * 0.0)(ones), ac.fuse(lambda x: x * -0.0)(ones)]
+    results += [fuse(lambda x: x * 0.0)(ones), fuse(lambda x: x * -0.0)(ones)]
     assert [np.signbit(each[0]) for each in da.compute(*results)] == [False, True] * 2
 
 
@@ -160,7 +161,7 @@ def test_arrays_made_with_query_planning_are_refused():
     code = """
         import dask.array as da, akg_compare as ac
         x = da.arange(10, chunks=3)
-        for call in (ac.less, ac.fuse(lambda a, b: a < b), ac.diff, ac.assert_close):
+        for call in (ac.less, ac.fuse(lambda a, b: a < b, strict=True), ac.diff, ac.assert_close):
             try:
                 call(x, x)
             except ac.DTypeError as error:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import akg_compare as ac
+from tests.strict import fuse
 
 A = np.arange(1, 13).reshape(4, 3)
 # The first row has a zero divisor and a bad index, and the mask leaves it out.
@@ -25,7 +26,7 @@ STEPS = {
 
 
 def on_dask(function, *operands):
-    return ac.fuse(function)(*(da.from_array(each, 2) for each in operands)).compute()
+    return fuse(function)(*(da.from_array(each, 2) for each in operands)).compute()
 
 
 @pytest.mark.parametrize("name", STEPS)

@@ -8,6 +8,7 @@ import pytest
 import akg_compare as ac
 from tests.job_oracle import assert_agrees
 from tests.jobs import OPERANDS, X, followed, jobs, stored_on_the_way
+from tests.strict import fuse
 
 
 def on_dask(function, *operands):
@@ -25,7 +26,7 @@ def test_dask():
 def test_dask_raises_the_same_errors_and_takes_empty_blocks():
     x = da.from_array(np.arange(-1, 9), ((4, 0, 6),))
     assert dask.compute(ac.max(x), ac.argmin(x), ac.first(x > 3), ac.mean(x)) == (8, 0, 5, 3.5)
-    assert ac.fuse(lambda x: ac.filter(8 // x, x > 4))(x).compute().tolist() == [1] * 4
+    assert fuse(lambda x: ac.filter(8 // x, x > 4))(x).compute().tolist() == [1] * 4
     assert ac.argwhere(da.zeros((4, 0), chunks=2)).compute().shape == (0, 2)
     with pytest.raises(ac.BinError):
         ac.bincount(x).compute()

@@ -7,12 +7,13 @@ import numpy as np
 import akg_compare as ac
 from akg_compare.ir.plan.encoding import UnsoundError
 from tests.frontend.programs.writing import plainly
+from tests.strict import fuse
 
 
 def verdicts(program):
     """Yields a word for each call, and what there is to say of it."""
     function = program.function()
-    fused = ac.fuse(function)
+    fused = fuse(function)
     for call in program.calls:
         (theirs, their_memory), (ours, our_memory) = map(call.arguments, [program.library] * 2)
         expected = plainly(function, theirs)

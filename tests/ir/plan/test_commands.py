@@ -13,6 +13,7 @@ from akg_compare.ir.plan.strided import View
 from akg_compare.runtime import _native, driver, kernels, targets
 from tests.oracle import assert_same
 from tests.plans import step_of
+from tests.strict import fuse
 
 
 def sevens_for_each_true(target, queue=()):
@@ -149,6 +150,6 @@ def test_an_extent_that_only_the_call_knows_is_checked_then():
 def test_a_common_call_has_nothing_left_to_check(function, monkeypatch):
     left, doubts = [], Bounds.doubts
     monkeypatch.setattr(Bounds, "doubts", lambda *given: left.append([*doubts(*given)]) or left[-1])
-    ac.fuse(function)(np.ones((30, 20)))
+    fuse(function)(np.ones((30, 20)))
     assert left
     assert not any(left)

@@ -7,6 +7,7 @@ import akg_compare as ac
 from akg_compare.frontend.dispatch.runner import Runner
 from tests import oracle
 from tests.oracle import assert_same
+from tests.strict import fuse
 
 POOL = np.random.default_rng(0).integers(0, 9, 1 << 20).astype("float32")
 LAYOUTS = {
@@ -37,7 +38,7 @@ def plans(monkeypatch):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_ragged_shapes_share_a_plan(layout, plans):
-    function = ac.fuse(several)
+    function = fuse(several)
     for rows, columns in [(n, m) for n in range(4, 15) for m in range(20, 60, 3)]:
         x, row = LAYOUTS[layout](array(rows, columns)), array(columns)
         wanted = x < row, oracle.packbits(x < row), (x < row).sum(0) > row
@@ -48,7 +49,7 @@ def test_ragged_shapes_share_a_plan(layout, plans):
 
 def test_random_layouts_in_turn_give_what_each_gives_alone():
     rng, less = np.random.default_rng(0), lambda a, b: a < b
-    shared = ac.fuse(less)
+    shared = fuse(less)
     for _ in range(400):
         shape = rng.choice([1, 2, 3, 4, 6], 2)
         # Windows into one buffer have strides that coincide with their sizes in every way.
@@ -56,7 +57,7 @@ def test_random_layouts_in_turn_give_what_each_gives_alone():
             np.lib.stride_tricks.as_strided(POOL[500:], shape, 4 * rng.choice([0, 1, 3, 4, 6], 2))
             for _ in range(2)
         )
-        result, alone = shared(a, b), ac.fuse(less)(a, b)
+        result, alone = shared(a, b), fuse(less)(a, b)
         assert_same(result, a < b)
         assert result.strides == alone.strides or 1 in shape
 
@@ -76,7 +77,7 @@ def test_sizes_that_do_not_broadcast_find_no_plan():
 
 
 def test_the_size_of_packed_bits_is_checked_at_each_call():
-    pack, same = ac.fuse(ac.packbits), ac.fuse(lambda x, y: ac.array_equal(ac.packbits(x), y))
+    pack, same = fuse(ac.packbits), fuse(lambda x, y: ac.array_equal(ac.packbits(x), y))
     bits = np.full(3, 255, "uint8")
     assert [bool(same(np.ones(n, bool), bits)) for n in (24, 32, 16)] == [True, False, False]
     pack(np.ones(24, bool), out=bits)
@@ -85,7 +86,7 @@ def test_the_size_of_packed_bits_is_checked_at_each_call():
 
 
 def test_a_pass_far_larger_than_its_operands_is_planned_again(plans):
-    function = ac.fuse(lambda a, b: ac.count(a, axis=1, keepdims=True) < ac.count(b, axis=1))
+    function = fuse(lambda a, b: ac.count(a, axis=1, keepdims=True) < ac.count(b, axis=1))
     for a, b in [(array(2, 600), array(3, 500)), (array(600, 2), array(500, 3))]:
         assert_same(function(a, b), (a != 0).sum(1, keepdims=True) < (b != 0).sum(1))
     assert len(plans) == 2

@@ -6,6 +6,7 @@ import pytest
 import akg_compare as ac
 from tests.frontend.unchanged import assert_unchanged
 from tests.oracle import assert_same
+from tests.strict import fuse
 
 
 def _over_its_width(x, m):
@@ -37,7 +38,7 @@ def calls():
 
 @pytest.mark.parametrize("name", USES)
 def test_each_call_has_its_own_length(backend, name):
-    fused = ac.fuse(USES[name])
+    fused = fuse(USES[name])
     for operands in calls():
         assert_same(backend.run(fused, *operands), USES[name](*operands))
 
@@ -45,20 +46,20 @@ def test_each_call_has_its_own_length(backend, name):
 @pytest.mark.parametrize("name", ["ones", "width"])
 def test_an_export_finds_its_length_first(name, tmp_path):
     specs = ac.Spec(("n",), "int64"), ac.Spec((2, "n"), "float64")
-    kernel = ac.load(ac.compile(ac.fuse(USES[name]), *specs).export(tmp_path))
+    kernel = ac.load(ac.compile(fuse(USES[name]), *specs).export(tmp_path))
     for operands in calls():
         assert_same(kernel(*operands), USES[name](*operands))
 
 
 def test_a_length_must_broadcast_though_no_element_is_read():
-    fused = ac.fuse(lambda x, y: np.ones_like(x[x > 0]) + y)
+    fused = fuse(lambda x, y: np.ones_like(x[x > 0]) + y)
     assert_same(fused(np.array([1, -1, 2]), np.arange(2)), np.array([1, 2]))
     with pytest.raises(ac.ShapeError, match="another length"):
         fused(np.array([1, 1, 2]), np.arange(2))
 
 
 def test_a_size_past_int64_is_not_cut():
-    fused = ac.fuse(lambda x: x[:1] + x.size * x.size * x.size * x.size)
+    fused = fuse(lambda x: x[:1] + x.size * x.size * x.size * x.size)
     compiled = ac.compile(fused, ac.Spec(("n",), "int64"))
     for function in (fused, compiled):
         assert function(np.zeros(55_000, int)) == 55_000**4
@@ -70,13 +71,13 @@ def test_a_size_past_int64_is_not_cut():
 
 def test_a_reshape_takes_only_its_own_arrays_length():
     x, m = np.array([1, -1, 2]), np.ones((3, 4))
-    assert ac.fuse(lambda x, m: m[x > 0].reshape(len(x[x > 0]), 2, -1))(x, m).shape == (2, 2, 2)
+    assert fuse(lambda x, m: m[x > 0].reshape(len(x[x > 0]), 2, -1))(x, m).shape == (2, 2, 2)
     with pytest.raises(ac.TraceError, match="the array's own"):
-        ac.fuse(lambda x, m: m.reshape(len(x[x > 0]), -1))(x, m)
+        fuse(lambda x, m: m.reshape(len(x[x > 0]), -1))(x, m)
 
 
 def test_a_mask_that_is_only_counted_must_fit():
-    fused = ac.fuse(lambda x, y: len(x[y > 0]))
+    fused = fuse(lambda x, y: len(x[y > 0]))
     assert fused(np.ones((3, 2)), np.ones(3)) == 3
     with pytest.raises(ac.ShapeError, match="mask"):
         fused(np.ones((3, 2)), np.ones(4))
@@ -84,7 +85,7 @@ def test_a_mask_that_is_only_counted_must_fit():
 
 @pytest.mark.parametrize("last", [lambda s: s, np.sum])
 def test_the_maximum_of_no_rows_raises_though_no_row_takes_it(last):
-    fused = ac.fuse(lambda x: last(x[x > 0] - x[x > 0].max()))
+    fused = fuse(lambda x: last(x[x > 0] - x[x > 0].max()))
     assert_same(fused(np.array([1, -1, 3])), last(np.array([-2, 0])))
     with pytest.raises(ac.ShapeError):
         fused(np.array([-1, -1, -3]))
@@ -96,7 +97,7 @@ def test_a_reshape_checks_another_arrays_length():
         rows[0] += 1
         return rows * 2
 
-    fused = ac.fuse(function)
+    fused = fuse(function)
     assert_unchanged(function, np.array([1, -1, 2]), np.arange(4), fused=fused)
     for x in ([1, 1, 2], [1, 0, 0], [0, 0, 0]):
         with pytest.raises(ac.ShapeError):

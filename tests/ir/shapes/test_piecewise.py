@@ -9,6 +9,7 @@ import akg_compare as ac
 from akg_compare.ir.shapes.dims import Dim
 from akg_compare.ir.shapes.piecewise import shortest
 from tests.oracle import assert_same
+from tests.strict import fuse
 
 
 def random_size(rng, depth):
@@ -63,14 +64,14 @@ STEPS = {
 @pytest.mark.parametrize("name", STEPS)
 def test_dozens_of_steps(name):
     function = repeated(STEPS[name])
-    fused = ac.fuse(function)
+    fused = fuse(function)
     for size in (7, 12):
         assert_same(fused(np.arange(size)), function(np.arange(size)))
 
 
 def test_dozens_of_steps_on_a_selection():
     function = repeated(rolled, lambda x: x[x > 0])
-    fused = ac.fuse(function)
+    fused = fuse(function)
     for kept in (5, 0, 1, 3):
         x = np.arange(8) - 7 + kept
         assert_same(fused(x), function(x))
@@ -79,4 +80,4 @@ def test_dozens_of_steps_on_a_selection():
 @pytest.mark.parametrize("name", ["roll", "pad"])
 def test_dozens_of_steps_keep_a_symbolic_size(name):
     spec = ac.Spec(("n",), "int64")
-    assert ac.infer(ac.fuse(repeated(STEPS[name])), spec) == spec
+    assert ac.infer(fuse(repeated(STEPS[name])), spec) == spec
