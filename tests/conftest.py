@@ -46,6 +46,7 @@ SAMPLED = {
     "compiler/export/test_found_lengths.py::test_no_choice": 4,
     "frontend/dispatch/test_dask.py::test_operators": 3,
     "frontend/dispatch/test_dask_faults.py::test_only": 3,
+    "frontend/stepwise/test_any_function.py::test_the_corpus": 12,
     "frontend/test_corpus.py": 5,
     "frontend/test_functions.py::test_as_numpy": 2,
     "frontend/test_tensors.py::test_as_torch": 2,

@@ -105,6 +105,8 @@ class Version(Function):
     """A fused function for as long as the values that it captures stay the same."""
 
     is_users = True
+    # Whether the function is one of ours, which captures only constants.
+    reads_nothing = False
 
     def __init__(
         self,
@@ -234,7 +236,7 @@ class Version(Function):
         templates = tuple(map(flat.argument, arguments, names))
         self.check(flat)
         function = self.function
-        is_pure = self.captures.are_unchanged() and flat.is_constant
+        is_pure = (self.reads_nothing or self.captures.are_unchanged()) and flat.is_constant
         if is_pure and not self.reach.traits:
             return flat, templates
         reach = self.reach if is_pure else Reach(function, fixed_in(templates))

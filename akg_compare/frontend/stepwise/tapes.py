@@ -103,7 +103,9 @@ class _Tape:
 
     @functools.cached_property
     def fused(self) -> Version:
-        return Version(self.function)
+        made = Version(self.function)
+        made.reads_nothing = True
+        return made
 
 
 CONSTANTS["check"] = _check_new
