@@ -54,8 +54,8 @@ def run(arguments: argparse.Namespace) -> int:
             if arguments.count:
                 print(int(ac.count(result)))
         elif arguments.count:
-            count = ac.fuse(lambda *values: ac.count(function(*values, **options)), strict=True)
-            print(int(count(*operands)))
+            counted = ac.fuse(lambda *values: ac.count(function(*values, **options)), strict=True)
+            print(int(counted(*operands)))
         else:
             print(function(*operands, **options))
     except (ac.Error, OverflowError) as error:
