@@ -89,7 +89,7 @@ def read(code: CodeType) -> CodeSummary:
     constants = (n for each in code.co_consts for n in (each if type(each) is tuple else [each]))
     steps |= {("LOAD_CONST", each) for each in constants if type(each) is str and len(each) < 99}
     has = {
-        "writes": ("LOAD_CONST", "out") in steps or any(map(_writes, own)),
+        "writes": ("LOAD_CONST", "out") in steps or any(map(writes, own)),
         "handles": "suppress" in names
         or any(
             step.opname == "PUSH_EXC_INFO" and following.opname != "WITH_EXCEPT_START"
@@ -105,7 +105,7 @@ def read(code: CodeType) -> CodeSummary:
     return CodeSummary(*(frozenset().union(*each) for each in zip(*parts, strict=True)))
 
 
-def _writes(step: dis.Instruction) -> bool:
+def writes(step: dis.Instruction) -> bool:
     name = step.argval if step.opcode in dis.hasname else ""
     is_augmented = step.opname == "BINARY_OP" and step.argrepr.endswith("=")
     is_named = name in _WRITING_NAMES or (name.endswith("_") and len(name) > 2)
@@ -121,6 +121,6 @@ def place_of(function: object) -> str:
     """Name a function's first line that may write, or else its first."""
     if (code := getattr(function, "__code__", None)) is None:
         return ""
-    writes = (n.positions for n in dis.get_instructions(code) if _writes(n))
-    line = next((each.lineno for each in writes if each and each.lineno), code.co_firstlineno)
+    found = (n.positions for n in dis.get_instructions(code) if writes(n))
+    line = next((each.lineno for each in found if each and each.lineno), code.co_firstlineno)
     return place(code.co_filename, line)

@@ -13,13 +13,15 @@ import inspect
 import itertools
 import math
 import operator
+import sys
 from collections.abc import Callable
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
 
-from akg_compare.frontend.bytecode import package_of, place_of
+from akg_compare.frontend.bytecode import is_users, package_of, place, place_of
+from akg_compare.frontend.origins import Read, place_of_step
 from akg_compare.frontend.pytrees import PyTree
 from akg_compare.frontend.table import SPELLINGS, is_cupys, name_in_jax
 
@@ -50,6 +52,8 @@ _PURE = {
 }
 # Only the first two can be watched. `except` and `match` can see that an attribute is absent.
 _READING_STEPS = ("LOAD_GLOBAL", "LOAD_DEREF", "IMPORT_NAME", "PUSH_EXC_INFO", "MATCH_CLASS")
+_STATEMENTS = {"IMPORT_NAME": "imports a module", "MATCH_CLASS": "matches a class"}
+_STATEMENTS["PUSH_EXC_INFO"] = "handles exceptions"
 _MISSING, _PRINT = object(), print
 # Every call runs the test, and one expression takes a third of the time of a loop.
 _TEST = """def test():
@@ -105,33 +109,53 @@ class Captures:
     def __init__(self, function: object = _MISSING) -> None:
         self.are_unchanged: Callable[[], bool] = lambda: False
         self._tests, self._names = ["True"], dict[str, Any]()
-        self.has_printed = False
-        # Why it cannot be watched, if it cannot.
-        self.cause = f"it reads a value that cannot be watched{place_of(function)}"
+        # Where its private copy has printed, if it has.
+        self.printed, self._function = "", function
+        # What each test is about; what is being copied; and the step that cannot be watched.
+        self._tested: list[Read | None] = [None]
+        self._read: Read | None = None
+        self._step = ""
         self._functions: dict[FunctionType, FunctionType] = {}
         with contextlib.suppress(ValueError, RecursionError):
             self._frozen = self._copy(function)
             exec(_compile(_TEST.format(" and ".join(self._tests)), "<test>", "exec"), self._names)
             self.are_unchanged = self._names["test"]
 
+    @property
+    def cause(self) -> str:
+        """Why `are_unchanged()` is false, with the user's line."""
+        if self.printed:
+            return f"it prints{self.printed}"
+        if (read := self._read) and self._step in _STATEMENTS:
+            return f"it {_STATEMENTS[self._step]}{place_of_step(read.code, self._step)}"
+        if read:
+            return f"it reads `{read.name}`{read.place}" if self._step else read.described
+        for test, read in zip(self._tests, self._tested, strict=True):
+            exec(_TEST.format(test), names := dict(self._names))
+            if read and not names["test"]():
+                return f"`{read.name}` changes from call to call{read.place}"
+        return f"it is not a plain function that only computes{place_of(self._function)}"
+
     def rehearse(self, trace: Callable[[FunctionType], T]) -> T | None:
         """Return the trace of the function's private copy, on which effects do no harm, or None."""
-        self.has_printed = False
+        self.printed = ""
         return trace(self._frozen) if self.are_unchanged() else None
 
     def confirm(self, is_alike: bool) -> None:
         """Count as changed from now on, unless the function has traced as its copy did."""
-        if self.has_printed or not is_alike:
+        if self.printed or not is_alike:
             self.are_unchanged = lambda: False
 
     def _print(self, *values: object, **_: object) -> None:
-        self.has_printed = True
+        caller = sys._getframe(1)
+        self.printed = place(caller.f_code.co_filename, caller.f_lineno)
         for each in values:
             str(each)
 
     def _watch(self, form: str, holder: Any, value: Any) -> Any:
         """Expect the expression `form` of `holder` to give this very value at each call."""
         at = len(self._tests)
+        self._tested.append(self._read)
         self._names |= {f"holder{at}": holder, f"value{at}": value}
         self._tests.append(f"{form.format(f'holder{at}')} is value{at}")
         return value
@@ -164,10 +188,19 @@ class Captures:
         if not uses or None in uses:
             raise ValueError
         # Of a module or an object, only stored attributes count: a descriptor is not on the list.
-        stand_in = SimpleNamespace()
+        stand_in, outer = SimpleNamespace(), self._read
+        assert outer
         for name, further in uses.items():
             found = inspect.getattr_static(value, name, _MISSING)
+            if type(found) is FunctionType and found is inspect.getattr_static(kind, name, None):
+                self._read = outer
+                raise ValueError
+            is_own = not outer.is_closed and name in getattr(value, "__dict__", ())
+            self._read = (
+                outer._replace(name=f"{outer.name}.{name}", value=found) if is_own else outer
+            )
             setattr(stand_in, name, self._copy(self._watch(f"{{}}.{name}", value, found), further))
+        self._read = outer
         return stand_in
 
     def _copy_function(self, function: Any) -> FunctionType:
@@ -177,9 +210,18 @@ class Captures:
         names: dict[str, Any] = {"__builtins__": {"__import__": __import__}}
         names["__name__"] = function.__globals__.get("__name__")
         copy = self._functions[function] = FunctionType(code, names, closure=(*cells.values(),))
+        outer = self._read
+        is_closed = outer and (not is_users(function) or "-packages" in code.co_filename)
+
+        def reading(name: str, value: object = None) -> None:
+            self._read = (
+                outer._replace(is_closed=True) if outer and is_closed else Read(code, name, value)
+            )
+
         for name in ("__defaults__", "__kwdefaults__"):
             # Without any, a call that worked gave every argument.
             if defaults := getattr(function, name):
+                reading(f"{function.__name__}.{name}", defaults)
                 setattr(copy, name, self._copy(self._watch(f"{{}}.{name}", function, defaults)))
         for (step, name), uses in _reads(code).items():
             if step == "LOAD_GLOBAL":
@@ -187,14 +229,18 @@ class Captures:
                 if name not in scope:
                     self._watch(f"({name!r} in {{}})", scope, False)
                     scope = function.__builtins__
-                found = self._watch(f"{{}}[{name!r}]", scope, scope.get(name, _MISSING))
-                names[name] = self._copy(found, uses)
+                reading(name, found := scope.get(name, _MISSING))
+                names[name] = self._copy(self._watch(f"{{}}[{name!r}]", scope, found), uses)
             elif step != "LOAD_DEREF":
+                reading(name)
+                self._step = "" if is_closed else step
                 raise ValueError
             elif name in cells:
                 cell = function.__closure__[code.co_freevars.index(name)]
+                reading(name, cell.cell_contents)
                 found = self._watch("{}.cell_contents", cell, cell.cell_contents)
                 cells[name].cell_contents = self._copy(found, uses)
+        self._read = outer
         return copy
 
 

@@ -15,6 +15,7 @@ from akg_compare import dtypes
 from akg_compare.errors import DTypeError
 from akg_compare.frontend.captures import is_constant
 from akg_compare.frontend.dispatch import pieces
+from akg_compare.frontend.origins import called
 from akg_compare.frontend.pytrees import SEQUENCES, Entries, PyTree, entries, is_record
 from akg_compare.frontend.tracing import LARGE, Array, Hint, RetraceReason, has_own_operators
 from akg_compare.interop.adapter import Place
@@ -117,12 +118,16 @@ class Flattened:
         self.captured: list[int] = []
         # Whether all that is fixed is sure to stay as it is, so that the trace can be kept.
         self.is_constant = True
+        # If not, the first argument that has what may change, and its class.
+        self.varying = ""
         # The large arrays that the function gets as they are, for NumPy to work on.
         self.left_to_numpy: list[str] = []
 
     def argument(self, value: PyTree, name: str) -> Template:
         operands, containers = len(self.operands), len(self.containers)
         found = self._take(value, name, 0)
+        if not (self.is_constant or self.varying):
+            self.varying = called(name, value)
         if len(self.operands) <= MAX_OPERANDS or isinstance(found, Leaf):
             return found
         del self.operands[operands:], self.names[operands:], self.containers[containers:]

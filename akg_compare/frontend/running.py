@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from akg_compare.errors import DTypeError, Error, TraceError
-from akg_compare.frontend import bytecode, effects, outcomes, overlay
+from akg_compare.frontend import bytecode, effects, origins, outcomes, overlay
 from akg_compare.frontend.arguments import Arguments
 from akg_compare.frontend.containers import Role, Template, fixed_in, operands_in
 from akg_compare.frontend.dispatch.function import Results
@@ -126,8 +126,9 @@ def run(
     finally:
         current_trace.reset(token)
         trace.close()
-    if must_be_pure and before.changed():
-        raise ImpureError(f"it changes a value that it captures{bytecode.place_of(function)}")
+    if must_be_pure and (changed := before.changed()):
+        named = origins.of_change(filter(bytecode.is_users, reach.values.values()), changed)
+        raise ImpureError(named or f"it changes what it captures{bytecode.place_of(function)}")
     if refusal:
         before.undo()
         raise TraceError(f"{refusal}{bytecode.place_of(function)}")

@@ -157,8 +157,8 @@ class Version(Function):
         run = self._runner(options, operands, shapes)
         found = self.captures.rehearse(lambda copy: run(copy, must_be_pure=True))
         place = bytecode.place_of(self.function)
-        if self.captures.has_printed:
-            raise ImpureError(f"it prints{place}")
+        if self.captures.printed:
+            raise ImpureError(self.captures.cause)
         if found is None or found[1] or not self.captures.are_unchanged():
             raise TraceError(
                 f"it makes a large array outside a kernel, or its captures changed{place}"

@@ -13,12 +13,12 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from akg_compare.frontend import bytecode
+from akg_compare.frontend import bytecode, origins
 from akg_compare.frontend.captures import is_constant
 from akg_compare.frontend.dispatch.runner import remember
 from akg_compare.frontend.stepwise import recordable, rewriting
@@ -108,7 +108,7 @@ class Recorder:
 
     def finish(self, value: Value) -> Value:
         value = self.settled(value)
-        if self._fused == self._progress.fused and self._progress.events is None:
+        if self._fused == self._progress.fused and not self._progress.listener:
             self._idle.add(self._block)
         return value
 
@@ -278,14 +278,9 @@ class Recorder:
         if self._steps and not (is_pure and all(map(_is_inert, operands))):
             self._flush()
             operands = [*map(_known, operands)]
-        events = self._progress.events
-        if (
-            events is not None
-            and name
-            and not _is_users(name)
-            and any(map(self._is_large, operands))
-        ):
-            events.append(Break(_title(name), *_users_place()))
+        listener = self._progress.listener
+        if listener and name and not _is_users(name) and any(map(self._is_large, operands)):
+            listener(Break(_title(name), *origins.of_step(_users_frame())[1:]))
         return operands
 
     def _record(
@@ -296,7 +291,7 @@ class Recorder:
         if not self._steps:
             self._values: dict[int, Value] = {}
             self._lazies: list[weakref.ref[Lazy]] = []
-            self._places: dict[int, tuple[str, int]] = {}
+            self._places: dict[int, origins.Origin] = {}
         values, names, reads = self._values, list[str](), list[int]()
         for at, each in enumerate(operands):
             if type(each) is Lazy:
@@ -318,11 +313,17 @@ class Recorder:
         self._steps.append(Step(text, tuple(reads), result, name, target))
         self._lazies.append(weakref.ref(lazy))
         self._progress.recorded += 1
-        if self._progress.events is not None:
-            self._places[result] = _users_place()
+        if self._progress.listener:
+            self._note(result, reads)
         if len(self._steps) >= _MOST_STEPS:
             self._flush()
         return lazy
+
+    def _note(self, result: int, reads: Sequence[int]) -> None:
+        step = self._places[result] = origins.of_step(frame := _users_frame())
+        for slot in (each for each in reads if each not in self._places):
+            name = origins.variable_of(frame, lambda n, at=slot: _known(n) is self._values[at])  # type: ignore[misc]
+            self._places[slot] = step._replace(name=name or f"an operand of {step.name}")
 
     def _flush(self) -> None:
         steps, values, self._steps, self._values = tuple(self._steps), self._values, [], {}
@@ -392,11 +393,11 @@ def _title(step: Value) -> str:
     return f"{public.replace('numpy', 'np', 1)}.{name}".lstrip(".")
 
 
-def _users_place() -> tuple[str, int]:
+def _users_frame() -> FrameType:
     frame: Any = sys._getframe(1)
     while frame.f_globals is globals():
         frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno
+    return frame
 
 
 _CODES: dict[int, tuple[CodeType, CodeType | str]] = {}

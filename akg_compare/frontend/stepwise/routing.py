@@ -9,7 +9,7 @@ import enum
 import itertools
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import NamedTuple
 
@@ -61,6 +61,8 @@ class Route(NamedTuple):
     error: Exception | None = None
     # Whether the trace can take over if the plain function raises, as for torch's names on arrays.
     has_trace: bool = False
+    # Whether it would be traced whole if its arrays were larger.
+    is_small: bool = False
 
 
 _WHOLE = Route(Way.WHOLE)
@@ -138,7 +140,7 @@ class Router(Version):
         if not made.captures.are_unchanged():
             made._give_up(made.captures.cause)
         elif made._changes > _MOST_CHANGES:
-            made._give_up(f"a value that it captures keeps changing{self._place}")
+            made._give_up(self.captures.cause)
         return made
 
     @property
@@ -228,7 +230,7 @@ class Router(Version):
 
     def check(self, flat: Flattened) -> None:
         if not flat.is_constant:
-            cause = "an argument is an object that may change, or that a step needs the data of"
+            cause = f"it is passed {flat.varying or 'a container'}, which cannot be watched"
             raise _DeclinedError(TraceError(f"{cause}{self._place}"))
 
     def _judged(self, survey: Survey, call: CallForm, flat: Flattened) -> Route:
@@ -264,7 +266,7 @@ class Router(Version):
             return _WHOLE
         reason = f"its arrays are too small to pay for unpacking its arguments{self._place}"
         writes = results.written or (results.outcome and results.outcome.updates)
-        return Route(Way.PLAIN, reason, has_trace=not writes)
+        return Route(Way.PLAIN, reason, has_trace=not writes, is_small=True)
 
     def _in_python(
         self, route: Route, survey: Survey, keywords: Sequence[str], arguments: Sequence[PyTree]
@@ -295,11 +297,12 @@ def _is_view(node: Node) -> bool:
 
 
 def observed(
-    function: UserFunction, arguments: Sequence[PyTree], keywords: dict[str, PyTree]
-) -> list[Pass | Break]:
-    """Run a function step by step, however small its arrays, and return what ran where."""
-    events: list[Pass | Break] = []
+    function: UserFunction,
+    arguments: Sequence[PyTree],
+    keywords: dict[str, PyTree],
+    listener: Callable[[Pass | Break], None],
+) -> None:
+    """Run a function step by step, however small its arrays, and tell what runs where."""
     largest = Survey(None, [*arguments, *keywords.values()]).largest
     least = LEAST_ELEMENTS if largest >= LEAST_ELEMENTS else 2
-    recording.run(function, arguments, keywords, Progress(least, events))
-    return events
+    recording.run(function, arguments, keywords, Progress(least, listener))

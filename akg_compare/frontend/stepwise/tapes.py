@@ -9,10 +9,11 @@ from __future__ import annotations
 import dataclasses
 import functools
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from akg_compare.errors import DTypeError, TargetError, TraceError
+from akg_compare.frontend.origins import Origin
 from akg_compare.frontend.storage import Storage
 from akg_compare.frontend.tracing import Array, UserFunction
 from akg_compare.frontend.values import Composite, Traced
@@ -35,12 +36,13 @@ class Step(NamedTuple):
 
 
 class Pass(NamedTuple):
-    """A fused tape: a function that the tracer takes whole, its operands, and the user's line."""
+    """A fused tape: a function that the tracer takes whole, and its operands."""
 
     function: UserFunction
     operands: Sequence[Array]
-    file: str
-    line: int
+    # The user's names of those, and the user's step for each line of the function's body.
+    names: Sequence[str]
+    steps: Sequence[Origin]
 
 
 class Break(NamedTuple):
@@ -58,7 +60,7 @@ class Progress:
     # The fewest elements of an array that is worth a kernel.
     least: int
     # For `explain`.
-    events: list[Pass | Break] | None = None
+    listener: Callable[[Pass | Break], None] | None = None
     recorded: int = 0
     fused: int = 0
 
@@ -124,10 +126,10 @@ def size_of(value: Array) -> int:
 
 
 class Playing:
-    """Runs steps on `values`, by slot. `places` has the user's file and line of each, if asked."""
+    """Runs steps on `values`, by slot. `places` has the user's name and line of each, if asked."""
 
     def __init__(
-        self, values: dict[int, Array], progress: Progress, places: dict[int, tuple[str, int]]
+        self, values: dict[int, Array], progress: Progress, places: dict[int, Origin]
     ) -> None:
         self._values, self._progress, self._places = values, progress, places
 
@@ -145,8 +147,9 @@ class Playing:
             return self._around(steps, wanted, at)
         if results is None:
             results = tape.plain(*operands)
-            if progress.events is not None and is_large:
-                progress.events += (Break(n.name, *self._places[n.result]) for n in steps if n.name)
+            for each in steps if is_large else ():
+                if progress.listener and each.name:
+                    progress.listener(Break(each.name, *self._places[each.result][1:]))
         self._values.update(zip(wanted, results, strict=True))
 
     def _fused(
@@ -168,8 +171,10 @@ class Playing:
             return None, None
         else:
             self._progress.fused += 1
-            if (events := self._progress.events) is not None:
-                events.append(Pass(tape.function, operands, *self._places[steps[-1].result]))
+            if listener := self._progress.listener:
+                names = [self._places[each].name for each in tape.inputs]
+                places = [self._places[each.result] for each in steps]
+                listener(Pass(tape.function, operands, names, places))
             return results, None
         return None, tape.breaks[kinds]
 
