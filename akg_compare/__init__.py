@@ -77,7 +77,8 @@ __all__ = [  # noqa: RUF022
     "any", "all", "count", "packbits", "allclose", "array_equal",
     "flatnonzero", "nonzero", "argwhere", "first", "mean", "argmax", "argmin",
     "isin", "searchsorted", "bincount",
-    "fuse", "Fused", "Complex", "compile", "load", "Kernel", "tune", "tune_machine", "TuneResult",
+    "fuse", "Fused", "Explanation", "Complex",
+    "compile", "load", "Kernel", "tune", "tune_machine", "TuneResult",
     "diff", "assert_close", "DiffReport", "diff_all", "DiffResult", "record", "Recording",
     "open_tensors", "TensorMapping",
     "Spec", "dim", "Dim", "Relation", "assume", "infer", "Inferred", "AxisChange",
@@ -94,6 +95,7 @@ if TYPE_CHECKING:
     from akg_compare import testing as testing
     from akg_compare.compiler.export.kernel import Kernel, compile, load
     from akg_compare.compiler.tuning.tune import TuneResult, tune, tune_machine
+    from akg_compare.frontend.explaining import Explanation
     from akg_compare.verify.formats.mapping import TensorMapping, open_tensors
     from akg_compare.verify.models.assertion import assert_close
     from akg_compare.verify.models.comparison import diff_all

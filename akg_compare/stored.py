@@ -16,6 +16,7 @@ from akg_compare.forks import no_fork
 # compares arrays starts sooner, and those that a worker is sent.
 PUBLIC = {
     "assert_close": "verify.models.assertion",
+    "Explanation": "frontend.explaining",
     "diff": "verify.tensors.measure",
     "DiffReport": "verify.tensors.report",
     "diff_all": "verify.models.comparison",

@@ -7,9 +7,11 @@ import pkgutil
 import sys
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
+from akg_compare import stored
 from akg_compare.errors import DTypeError, OptionError
+from akg_compare.forks import no_fork
 from akg_compare.frontend.libraries.like_numpy import ERROR_STATE, traps
 from akg_compare.frontend.pytrees import PyTree
 from akg_compare.frontend.running import CallForm
@@ -18,6 +20,9 @@ from akg_compare.frontend.tracing import (
     UserFunction,
 )
 from akg_compare.frontend.whole import Version
+
+if TYPE_CHECKING:
+    from akg_compare.frontend.explaining import Explanation
 
 _error_state = ERROR_STATE.get
 _UNSET = object()
@@ -72,6 +77,22 @@ class Fused:
         call = CallForm(tuple(keywords)) if keywords else None
         return enter(call, out, (*arguments, *keywords.values()))
 
+    def explain(self, /, *arguments: PyTree, **keywords: PyTree) -> Explanation:
+        """Say how a call would run: its passes over memory, its breaks, and why its Python runs.
+
+        Arrays and containers that are passed stay as they are, but other effects happen once.
+
+        >>> report = ac.fuse(lambda x: (x > 0).sum()).explain(np.ones(8))
+        >>> report.route, len(report.kernels), report.breaks, report.retraces
+        ('whole', 1, [], None)
+        """
+        with no_fork:
+            from akg_compare.frontend import explaining
+        stored.publish("akg_compare")
+        out = None if "out" in self._current.parameters else keywords.pop("out", None)
+        route = self._route(arguments, keywords)
+        return explaining.explain(self._current, route, arguments, keywords, out)
+
     def _route(self, arguments: Sequence[PyTree], keywords: dict[str, PyTree]) -> Route:
         if not self._current.captures.are_unchanged():
             self._current = self._current.renewed()
@@ -81,12 +102,14 @@ class Fused:
         return router.route_of(call, (*arguments, *keywords.values()))
 
     def __get__(self, instance: object, owner: type | None = None) -> UserFunction:
-        return self if instance is None else types.MethodType(self._method, instance)
+        return self if instance is None else _Bound(self._method, instance)
 
     @functools.cached_property
     def _method(self) -> UserFunction:
         """`torch.compile` of a module asks for the file of its `forward`, as of a real function."""
-        return functools.wraps(self._function)(lambda *given, **named: self(*given, **named))
+        method = functools.wraps(self._function)(lambda *given, **named: self(*given, **named))
+        vars(method)["explain"] = self.explain
+        return method
 
     def __reduce__(self) -> tuple[object, ...]:
         found: Any = sys.modules.get(self._alias.get.__module__)
@@ -103,6 +126,39 @@ class Fused:
 
     def __repr__(self) -> str:
         return f"<fused {getattr(self, '__name__', self._function)}>"
+
+
+class _Bound:
+    """A bound method whose `explain` is bound too, as no attribute of Python's own can be."""
+
+    __slots__ = ("__func__", "__self__", "__weakref__")
+    __class__ = types.MethodType  # type: ignore[assignment]
+    __doc__ = property(lambda self: self.__func__.__doc__)
+
+    def __init__(self, function: Any, instance: object) -> None:
+        self.__func__, self.__self__ = function, instance
+
+    def __call__(self, /, *arguments: PyTree, **keywords: PyTree) -> PyTree:
+        return self.__func__(self.__self__, *arguments, **keywords)
+
+    def __getattr__(self, name: str) -> object:
+        found = getattr(self.__func__, name)
+        return functools.partial(found, self.__self__) if name == "explain" else found
+
+    def _plain(self) -> types.MethodType:
+        return types.MethodType(self.__func__, self.__self__)
+
+    def __eq__(self, other: object) -> bool:
+        return other == self._plain()
+
+    def __hash__(self) -> int:
+        return hash(self._plain())
+
+    def __repr__(self) -> str:
+        return repr(self._plain())
+
+    def __reduce_ex__(self, _: object) -> Any:
+        return self._plain().__reduce__()
 
 
 class _Alias:

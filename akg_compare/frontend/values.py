@@ -8,6 +8,7 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, NoReturn, SupportsIndex, TypeAlias
 
 import numpy as np
@@ -66,6 +67,8 @@ _NOT_OWNED = (
 _BEFORE_OR_AFTER = "compute it before or after the call, outside the fused function"
 # A compiled kernel holds a constant array of up to this many elements in its code.
 _WRITTEN_OUT = 64
+# After each of the user's steps, `explain` is told the nodes of its results and operands.
+step_listener = ContextVar[Callable[[list[Node]], None] | None]("step_listener", default=None)
 
 
 def _syntax(name: str, is_reflected: bool = False) -> Callable[..., Result]:
@@ -395,7 +398,10 @@ def call(
         result = (SPELLINGS["._step"].rule if own.depth == 1 else run)(name, arguments, keywords)
         if own.depth == 1:
             result = SPELLINGS["._dry_run"].rule(name, arguments, given, result)
-        return result if out is None else SPELLINGS["._into"].rule(out, result)
+        result = result if out is None else SPELLINGS["._into"].rule(out, result)
+        if own.depth == 1 and (listener := step_listener.get()):
+            listener([*contents([result, arguments])])
+        return result
     except Error as error:
         if isinstance(error, TraceError | DTypeError) and error is not own.refusal:
             own.suspects = [*contents([arguments, keywords])]

@@ -76,6 +76,11 @@ class Program(NamedTuple):
 
 def finish(results: Sequence[Node], names: Sequence[str]) -> Program:
     """Freeze nodes into a program. `names` are those of its arguments."""
+    return numbered(results, names)[0]
+
+
+def numbered(results: Sequence[Node], names: Sequence[str]) -> tuple[Program, dict[Node, int]]:
+    """Return the program, and the position in it of each node."""
     results = [widen(each) if each.is_weak else each for each in results]
     flags = [(flag, fault) for fault in Fault for flag in faults.flags(results, fault)]
     terms: list[Term] = []
@@ -91,7 +96,8 @@ def finish(results: Sequence[Node], names: Sequence[str]) -> Program:
             op = Op.SELECT if node.op is Op.WHERE else node.op
             terms.append(Term(op, operands, node.dtype, node.detail))
     given, raised = tuple(positions[n] for n in results), tuple(positions[n] for n, _ in flags)
-    return Program(tuple(terms), given, raised, tuple(names), tuple(fault for _, fault in flags))
+    causes = tuple(fault for _, fault in flags)
+    return Program(tuple(terms), given, raised, tuple(names), causes), positions
 
 
 def reachable(terms: Sequence[Term], roots: Sequence[int]) -> list[int]:

@@ -22,7 +22,7 @@ LOG = logging.getLogger(__name__)
 
 
 def events(function, *arguments):
-    found = routing.observed(function, mapped(like, arguments), {})
+    routing.observed(function, mapped(like, arguments), {}, (found := []).append)
     return [each.step if isinstance(each, Break) else "pass" for each in found]
 
 
