@@ -14,11 +14,15 @@ import pytest
 import akg_compare as ac
 from akg_compare.frontend.stepwise import recording, routing
 from akg_compare.frontend.stepwise.tapes import Break, Progress
-from tests.frontend import corpus
-from tests.frontend.unchanged import assert_alike, assert_unchanged, like, mapped
+from tests.frontend import corpus, unchanged
+from tests.frontend.unchanged import assert_alike, like, mapped
 
 X = np.float32([3, -1, 0.5, 8, -0.0, 2, 7, 1])
 LOG = logging.getLogger(__name__)
+
+
+def assert_unchanged(function, *arguments, fused=None, **options):
+    unchanged.assert_unchanged(function, *arguments, fused=fused or ac.fuse(function), **options)
 
 
 def events(function, *arguments):
