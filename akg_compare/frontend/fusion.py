@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from akg_compare.frontend.explaining import Explanation
 
 _error_state = ERROR_STATE.get
+_call_form = functools.lru_cache(maxsize=1024)(CallForm)
 _UNSET = object()
 
 
@@ -74,7 +75,7 @@ class Fused:
         if not keywords:
             return enter(None, None, arguments)
         out = None if "out" in version.parameters else keywords.pop("out", None)
-        call = CallForm(tuple(keywords)) if keywords else None
+        call = _call_form(tuple(keywords)) if keywords else None
         return enter(call, out, (*arguments, *keywords.values()))
 
     def explain(self, /, *arguments: PyTree, **keywords: PyTree) -> Explanation:
@@ -98,7 +99,7 @@ class Fused:
             self._current = self._current.renewed()
         if not isinstance(router := self._current, Router):
             return Route(Way.WHOLE)
-        call = CallForm(tuple(keywords)) if keywords else None
+        call = _call_form(tuple(keywords)) if keywords else None
         return router.route_of(call, (*arguments, *keywords.values()))
 
     def __get__(self, instance: object, owner: type | None = None) -> UserFunction:

@@ -6,7 +6,7 @@ The choice rests on the function and on its operands' types and sizes, and never
 from __future__ import annotations
 
 import enum
-import itertools
+import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -68,47 +68,84 @@ class Route(NamedTuple):
 _WHOLE = Route(Way.WHOLE)
 
 
-class Survey:
-    """What a route depends on. `form` has the types and the flags, and `sizes` the rest."""
+class _Sort:
+    """What a survey notes of a value, which its type decides."""
 
-    __slots__ = ("form", "is_arrow", "is_foreign", "is_numpy", "is_staged", "largest", "sizes")
+    FLAG, INTEGER, FIXED, SEQUENCE, RECORD, TENSOR, JAX, FOREIGN = range(8)
+
+
+@functools.lru_cache(maxsize=1024)
+def _sort_of(kind: type) -> int:
+    if kind in _FLAGS or kind is int:
+        return _Sort.INTEGER if kind is int else _Sort.FLAG
+    if kind in NUMBERS or kind is FunctionType or issubclass(kind, type | np.dtype | np.ufunc):
+        return _Sort.FIXED
+    if kind in (tuple, list, dict) or pytrees.is_record(kind):
+        return _Sort.SEQUENCE if kind in (tuple, list) else _Sort.RECORD
+    if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return _Sort.TENSOR
+    return _Sort.JAX if bytecode.package_of(kind) in ("jax", "jaxlib") else _Sort.FOREIGN
+
+
+class Survey:
+    """What a route depends on. `form` has the types and the flags, and `sizes` the rest.
+
+    Every small call that is not traced whole pays for this, so it reads no more than it must.
+    """
+
+    __slots__ = ("form", "largest", "others", "sizes")
 
     def __init__(self, call: CallForm | None, arguments: Sequence[PyTree]) -> None:
-        form, sizes, largest, pending = [call], list[object](), 0, [*arguments]
-        self.is_numpy, self.is_foreign, self.is_staged, self.is_arrow = True, False, False, False
+        form: list[PyTree] = [call and call.keywords]
+        sizes: list[object] = []
+        # The arrays and the objects that are not NumPy's.
+        self.others: list[Array] = []
+        largest, pending = 0, [*arguments]
         for value in pending:
             kind: PyTree = type(value)
             if kind is np.ndarray and value.dtype.kind in "biufc":
                 form += value.dtype, value.ndim
                 sizes.append(value.shape)
-                largest = max(largest, value.size)
+                largest = value.size if value.size > largest else largest
                 continue
-            form.append(value if kind in _FLAGS else kind)
-            if kind is int:
+            sort = _sort_of(kind)
+            form.append(value if sort == _Sort.FLAG else kind)
+            if sort == _Sort.INTEGER:
                 sizes.append(value)
-            elif kind in NUMBERS or kind in _FLAGS:
-                pass
-            elif kind in (tuple, list, dict) or pytrees.is_record(kind):
-                items = value if kind in (tuple, list) else (pytrees.entries(value) or {}).values()
+            elif sort in (_Sort.SEQUENCE, _Sort.RECORD):
+                is_record = sort == _Sort.RECORD
+                items = [*(pytrees.entries(value) or {}).values()] if is_record else value
                 sizes.append(len(items))
-                pending += itertools.islice(items, _MOST_ITEMS * (len(pending) < _MOST_VALUES))
-            elif not (kind is FunctionType or isinstance(value, type | np.dtype | np.ufunc)):
-                largest = max(largest, self._other(value, form, sizes))
+                pending += items[: _MOST_ITEMS * (len(pending) < _MOST_VALUES)]
+            elif sort == _Sort.TENSOR:
+                self.others.append(value)
+                form += value.dtype, value.ndim, _needs_gradient(value)
+                shape = () if value.is_nested else value.shape
+                # A traced size must not be compared, or torch would guard on it.
+                if type(size := math.prod(shape)) is int:
+                    sizes.append(shape)
+                    largest = size if size > largest else largest
+            elif sort >= _Sort.JAX:
+                self.others.append(value)
+                if sort == _Sort.JAX or isinstance(value, np.ndarray):
+                    form += getattr(value, "dtype", None), getattr(value, "ndim", None)
+                    sizes.append(getattr(value, "shape", None))
         self.form, self.sizes, self.largest = tuple(form), tuple(sizes), largest
 
-    def _other(self, value: Array, form: list[PyTree], sizes: list[object]) -> int:
-        adapter = kinds.adapter_of(value)
-        self.is_staged |= isinstance(value, Traced) or adapter.place(value) > Place.GPU
-        self.is_numpy = False
-        if self.is_staged or adapter not in (kinds.TORCH, kinds.JAX):
-            self.is_foreign = True
-            self.is_arrow |= type(value).__module__.startswith("pyarrow")
-            form.append(value.dtype if isinstance(value, np.ndarray) else None)
-            return 0
-        is_tensor = adapter is kinds.TORCH
-        form += value.dtype, value.ndim, is_tensor and _needs_gradient(value)
-        sizes.append(None if is_tensor and value.is_nested else value.shape)
-        return value.numel() if is_tensor else 0
+    @property
+    def is_staged(self) -> bool:
+        is_traced = any(isinstance(each, Traced) for each in self.others)
+        # An xarray that Dask backs has lazy steps of its own, so it may run as any column does.
+        bare = (each for each in self.others if not hasattr(type(each), "dims"))
+        return is_traced or kinds.place_of(*bare) > Place.GPU
+
+    @property
+    def is_foreign(self) -> bool:
+        return any(kinds.adapter_of(n) not in (kinds.TORCH, kinds.JAX) for n in self.others)
+
+    @property
+    def is_arrow(self) -> bool:
+        return any(type(each).__module__.startswith("pyarrow") for each in self.others)
 
 
 def _needs_gradient(value: Array) -> bool:
@@ -130,6 +167,8 @@ class Router(Version):
     def __init__(self, *given: PyTree) -> None:
         super().__init__(*given)
         self._routes = {}
+        # Beside arrays and lists, the types on which it has run as itself, and which are tensors.
+        self._met = dict.fromkeys((*NUMBERS, *_FLAGS), False)
 
     def renewed(self) -> Version:
         if self._cause:
@@ -149,7 +188,31 @@ class Router(Version):
 
     def _give_up(self, cause: str) -> None:
         self._cause, self.captures, self._routes = cause, Captures(), {}
+        # C has no plan to find.
+        self.enter = self._enter_in_python
         self.close()
+
+    def _enter_in_python(
+        self, call: CallForm | None, out: Array, arguments: tuple[PyTree, ...]
+    ) -> PyTree:
+        if out is None and self._is_small(arguments):
+            return invoke(self.function, call.keywords if call else (), arguments)
+        return self.sort_arguments(call, out, arguments)
+
+    def _is_small(self, values: Sequence[PyTree]) -> bool:
+        """Say, in a fraction of a survey's time, that a call is surely too small to record."""
+        for value in values:
+            if (kind := type(value)) is np.ndarray:
+                if value.size >= LEAST_ELEMENTS:
+                    return False
+            elif kind is tuple or kind is list:
+                if not NUMBERS.issuperset(map(type, value[:_MOST_ITEMS])):
+                    return False
+            elif (is_tensor := self._met.get(kind)) is None or (
+                is_tensor and value.numel() >= LEAST_ELEMENTS
+            ):
+                return False
+        return not current_trace.get()
 
     def trace(self, options: CallForm | None, operands: list[Node], shapes: Shapes) -> Results:
         try:
@@ -161,13 +224,18 @@ class Router(Version):
         self, call: CallForm | None, out: Array, arguments: tuple[PyTree, ...]
     ) -> PyTree:
         survey = Survey(call, arguments)
-        if current_trace.get() or self._is_strict(survey):
+        route = self._known(survey)
+        # Calls like this one have run the function itself, which also serves under torch's tracers.
+        is_plain = route and route.way is not Way.WHOLE and not _is_recorded(route, survey)
+        if current_trace.get() or (not is_plain and self._is_strict(survey)):
             return self._strict().sort_arguments(call, out, arguments)
         if self._changes > _MOST_CHANGES and survey.is_foreign:
             # The kind of a column's results must not change with the number of calls.
             fresh = Router(self.function, self.hints).renewed()
             return fresh.sort_arguments(call, out, arguments)
-        route = self._chosen(survey, call, arguments)
+        route = route or self._chosen(survey, call, arguments)
+        if is_plain and out is None and not route.has_trace:
+            return invoke(self.function, call.keywords if call else (), arguments)
         if route.has_trace and out is None:
             try:
                 return invoke(self.function, call.keywords if call else (), arguments)
@@ -207,14 +275,20 @@ class Router(Version):
             return route._replace(way=Way.PLAIN, reason=f"{route.reason}; and {code}")
         return route._replace(way=Way.PLAIN) if survey.largest < LEAST_ELEMENTS else route
 
+    def _known(self, survey: Survey) -> Route | None:
+        return self._routes.get((survey.form, survey.sizes)) or self._routes.get(survey.form)
+
     def _chosen(
         self, survey: Survey, call: CallForm | None, arguments: tuple[PyTree, ...]
     ) -> Route:
-        key = survey.form, survey.sizes
-        if route := self._routes.get(key) or self._routes.get(survey.form):
+        if route := self._known(survey):
             return route
         if self._cause:
-            return Route(Way.STEPWISE, self._cause)
+            for kind in map(type, survey.others):
+                remember(self._met, kind, _sort_of(kind) == _Sort.TENSOR)
+            remember(self._routes, survey.form, route := Route(Way.STEPWISE, self._cause))
+            return route
+        key = survey.form, survey.sizes
         try:
             route = self.retried(call, arguments, lambda *flat: self._judged(survey, *flat))
         except (_DeclinedError, *_REFUSALS) as error:
@@ -248,7 +322,7 @@ class Router(Version):
         if has_gradient and any(dtypes.is_inexact(each.dtype) for each in results.nodes):
             return Route(Way.STEPWISE, f"a kernel's result would have no gradient{self._place}")
         # NumPy's functions give a tensor back only when they are traced.
-        if not survey.is_numpy and "numpy" in map(bytecode.package_of, self.reach.variables):
+        if survey.others and "numpy" in map(bytecode.package_of, self.reach.variables):
             return _WHOLE
         if any(map(_is_view, results.nodes)):
             return Route(Way.STEPWISE, f"a kernel would copy a view that it returns{self._place}")
@@ -273,7 +347,7 @@ class Router(Version):
     ) -> PyTree:
         own = None
         try:
-            if route.way is Way.PLAIN or survey.largest < LEAST_ELEMENTS:
+            if not _is_recorded(route, survey):
                 result = invoke(self.function, keywords, arguments)
             else:
                 own = Progress(LEAST_ELEMENTS)
@@ -288,6 +362,10 @@ class Router(Version):
         if own and not own.recorded:
             remember(self._routes, (survey.form, survey.sizes), Route(Way.PLAIN, route.reason))
         return result
+
+
+def _is_recorded(route: Route, survey: Survey) -> bool:
+    return survey.largest >= LEAST_ELEMENTS and route.way is Way.STEPWISE
 
 
 def _is_view(node: Node) -> bool:
