@@ -3,6 +3,7 @@
 import functools
 import math
 import sys
+from collections.abc import Sequence
 from types import BuiltinFunctionType, ModuleType
 from typing import NamedTuple
 
@@ -55,19 +56,21 @@ _FREE = words("""reshape ravel squeeze expand_dims asarray asanyarray atleast_1d
 _NOT_OF_TORCH = words("""as_tensor broadcast_to cat chunk column_stack concat concatenate contiguous
     cumprod cumsum diagonal dstack expand expand_as flatten flip fliplr flipud gather hstack imag
     index_select moveaxis movedim permute real repeat repeat_interleave reshape_as roll scatter
-    scatter_add split stack swapaxes t take tile transpose unbind view_as vstack""")
+    scatter_add split stack swapaxes t take tile transpose unbind view_as vstack conj conjugate
+    values""")
 _CONVERSIONS = words("to type type_as float double half bfloat16 int long short byte bool")
 _PURE = {id(each) for each in (len, isinstance, min, max, int, float, bool, abs, round, range)}
 _PURE |= {id(each) for each in vars(math).values() if isinstance(each, BuiltinFunctionType)}
 _PURE |= {id(each) for each in (np.finfo, np.iinfo, np.issubdtype, np.dtype)}
 # With one of these, a result may share memory with an operand, or be laid out in another order.
-KEYWORDS_NOT_RECORDED = words("out copy order subok like memory_format device inplace")
+KEYWORDS_NOT_RECORDED = words("""out copy order subok like memory_format device inplace layout
+    requires_grad pin_memory""")
 
 
 def library_of(value: Array) -> str | None:
     """Return the library of a plain array or tensor, if a kernel's result would be like its own."""
     if type(value) is np.ndarray:
-        is_plain = value.flags.c_contiguous or _descends(value.strides)
+        is_plain = value.flags.c_contiguous or _descends(value.shape, value.strides)
         return "numpy" if is_plain and value.dtype in _DTYPES else None
     torch = sys.modules.get("torch")
     if not torch or type(value) not in (torch.Tensor, torch.nn.Parameter):
@@ -75,12 +78,30 @@ def library_of(value: Array) -> str | None:
     if (value.requires_grad and torch.is_grad_enabled()) or value.layout is not torch.strided:
         return None
     is_plain = not value.is_nested and place_of(value) <= Place.GPU and not value.is_meta
-    return "torch" if is_plain and _descends(value.stride()) else None
+    is_in_order = is_plain and (value.is_contiguous() or _descends(value.shape, value.stride()))
+    return "torch" if is_in_order else None
 
 
-def _descends(strides: tuple[int, ...]) -> bool:
-    steps = [abs(each) for each in strides if each]
+def _descends(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    steps = [abs(each) for size, each in zip(shape, strides, strict=True) if size > 1]
     return steps == sorted(steps, reverse=True)
+
+
+def size_of(value: Array) -> int:
+    size = getattr(value, "size", 0)
+    return size if type(size) is int else value.numel()
+
+
+def is_option(value: Array) -> bool:
+    """Say whether a tape can take a value that is no array."""
+    if type(value) is slice:
+        return all(map(is_option, (value.start, value.stop, value.step)))
+    if type(value) is tuple:
+        return len(value) <= 64 and all(map(is_option, value))
+    if type(value) in (bool, int, float, str, type(None), type(...)):
+        return True
+    is_dtype = isinstance(value, np.dtype | type) or type(value).__name__ == "dtype"
+    return is_dtype and is_constant(value)
 
 
 def is_pure(function: object) -> bool:

@@ -18,7 +18,8 @@ from akg_compare.frontend.stepwise.sources import Definition, recompiled
 from akg_compare.frontend.table import words
 
 # No identifier can clash with these. The constant stands for whatever makes a recorder.
-_RECORDER, _IS_ON, _MAKER = "<recorder>", "<is on>", "<maker of recorders>"
+_RECORDER, _MAKER = "<recorder>", "<maker of recorders>"
+_BLOCK_NUMBERS = itertools.count()
 SYMBOLS: dict[type, str] = {
     ast.Add: "+",
     ast.Sub: "-",
@@ -46,9 +47,11 @@ _STEPS = ast.BinOp | ast.UnaryOp | ast.Compare | ast.Subscript | ast.Call | ast.
 _SCOPES = (
     *(ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda),
     *(ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp),
+    getattr(ast, "TypeAlias", ast.Lambda),
 )
-# These would see the recorder and the lazy values.
-_INSPECTING = words("locals vars dir eval exec breakpoint f_locals")
+# These would see the lazy values. pandas, numexpr and patsy look names up in their caller's frame.
+_INSPECTING = words("""locals vars dir eval exec breakpoint set_trace f_locals query evaluate
+    dmatrix dmatrices from_formula""")
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -56,7 +59,8 @@ def rewritten(code: CodeType, module: dict[str, object], maker: object) -> CodeT
     """Return code that calls `maker.start()` for its recorder, or else why there is none."""
     if code.co_flags & _SUSPENDS:
         return "it is a generator or a coroutine"
-    if found := _INSPECTING.intersection(name for _, name in bytecode.read(code).steps):
+    names = (name for step, name in bytecode.read(code).steps if step != "LOAD_CONST")
+    if found := _INSPECTING.intersection(names):
         return f"it names `{min(found)}`, which can read its variables"
     if not (made := recompiled(code, module, lambda tree: _Rewriter(tree, code).rewrite())):
         return "its source cannot be found, or has changed since it was imported"
@@ -144,6 +148,11 @@ def _ask(method: str, *arguments: ast.expr | str | int) -> ast.Call:
     return ast.Call(ast.Attribute(_name(_RECORDER), method, ast.Load()), given, [])
 
 
+def _step(place: ast.AST, method: str, *arguments: ast.expr | str) -> ast.Call:
+    """The recorder gives back a callable, so that logs and warnings name the user's own frame."""
+    return ast.Call(ast.copy_location(_ask(method, *arguments), place), [], [])
+
+
 def _item(items: Sequence[ast.expr], place: int) -> ast.expr:
     """Evaluate them all in turn, for the value of one."""
     return ast.Subscript(ast.Tuple([*items], ast.Load()), ast.Constant(place), ast.Load())
@@ -152,8 +161,12 @@ def _item(items: Sequence[ast.expr], place: int) -> ast.expr:
 class _Rewriter:
     def __init__(self, definition: Definition, code: CodeType) -> None:
         self._definition, self._reads = definition, [*_reads(definition)]
-        self._locals = {*code.co_varnames} - {*code.co_cellvars}
-        self._numbers = itertools.count()
+        # From Python 3.12, a comprehension's variable is listed too, and may share a name.
+        outer = (n for n in ast.walk(definition) if isinstance(n, ast.Global | ast.Nonlocal))
+        self._locals = {*code.co_varnames}.difference(code.co_cellvars, *(n.names for n in outer))
+        # What the function does first.
+        start = ast.Call(ast.Attribute(ast.Constant(_MAKER), "start", ast.Load()), [], [])
+        self._first = [_set(_RECORDER, start)]
         # Where the outermost loop starts, and whether a handler could see a block half done.
         self._loop: tuple[int, int] | None = None
         self._is_guarded = False
@@ -161,12 +174,22 @@ class _Rewriter:
         self._last_reads: set[ast.Name] = set()
 
     def rewrite(self) -> None:
-        start = ast.Call(ast.Attribute(ast.Constant(_MAKER), "start", ast.Load()), [], [])
-        own, first = self._definition, _set(_RECORDER, start)
-        if isinstance(own, ast.Lambda):
-            own.body = _item([first, self._within(own.body)], 1)
+        if isinstance(own := self._definition, ast.Lambda):
+            value = self._within(own.body)
+            own.body = _item([*self._first, value], -1)
         else:
-            own.body = [ast.Expr(first), *self._statements(own.body)]
+            body = self._statements(own.body)
+            own.body = [*map(ast.Expr, self._first), *body]
+
+    def _entry(self) -> tuple[ast.expr, str]:
+        """Return the test of whether a new block is recorded, and the variable that keeps it."""
+        flag = f"<block {(number := next(_BLOCK_NUMBERS))}>"
+        test = _set(flag, _ask("enters", number))
+        if not self._loop:
+            return test, flag
+        # A loop over scalars cannot afford a call at each turn.
+        self._first.append(_set(flag, ast.Constant(True)))
+        return ast.BoolOp(ast.And(), [_name(flag), test]), flag
 
     def _statements(self, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
         made, block = list[ast.stmt](), list[ast.stmt]()
@@ -215,7 +238,7 @@ class _Rewriter:
             return node
         if not _is_worth_recording([node]):
             return node
-        is_on, recorded = _ask("enters", next(self._numbers)), _ask("finish", self._recorded(node))
+        (is_on, _), recorded = self._entry(), _ask("finish", self._recorded(node))
         return ast.copy_location(ast.IfExp(is_on, recorded, node), node)
 
     def _blocks(self, block: list[ast.stmt]) -> list[ast.stmt]:
@@ -236,13 +259,13 @@ class _Rewriter:
                 return self._blocks(block[: at + 1]) + self._blocks(block[at + 1 :])
         if not _is_worth_recording(steps):
             return [*body, self._inside(last, field)]
-        live -= {_bound(last)}
+        seen, live = live if self._is_guarded else set(), live - {_bound(last)}
         self._last_reads = _last_reads(steps, live)
-        recorded = [ast.copy_location(self._statement(each), each) for each in body]
+        recorded = [ast.copy_location(self._statement(each, seen), each) for each in body]
         result = _ask("finish", self._recorded(value))
         made = _item([result, *(_set(n, _ask("value", _name(n))) for n in sorted(live))], 0)
-        is_on = _set(_IS_ON, _ask("enters", next(self._numbers)))
-        choice = ast.IfExp(_name(_IS_ON), made, value)
+        is_on, flag = self._entry()
+        choice = ast.IfExp(_name(flag), made, value)
         setattr(last, field, ast.copy_location(choice, last))
         self._last_reads = set()
         first = ast.copy_location(ast.If(is_on, recorded or [ast.Pass()], body), block[0])
@@ -260,15 +283,18 @@ class _Rewriter:
         later = (n for n in self._reads if n not in satisfied and _place(n) >= start)
         return {each.id for each in later if each.id in bound}
 
-    def _statement(self, statement: ast.stmt) -> ast.stmt:
+    def _statement(self, statement: ast.stmt, seen: set[str]) -> ast.stmt:
+        """A handler may read `seen`, so those must not change before an earlier step has raised."""
         match statement:
             case ast.Assign([ast.Subscript(owner, index)], value):
                 parts = self._recorded(value), self._recorded(owner), *self._index(index)
-                return ast.Expr(_ask("store", *parts))
+                return ast.Expr(_step(statement, "store", *parts))
             case ast.Assign([ast.Name(name)], value):
                 made = self._recorded(value)
             case ast.AugAssign(ast.Name(name), op, value):
-                made = _ask("update", SYMBOLS[type(op)], _name(name), self._recorded(value))
+                made = self._recorded(value)
+                made = _ask("settled", made) if name in seen else made
+                made = _step(statement, "update", SYMBOLS[type(op)], _name(name), made)
             case _:
                 return ast.Expr(_ask("value", self._recorded(statement.value)))  # type: ignore[attr-defined]
         return ast.Assign([ast.Name(name, ast.Store())], made)
@@ -294,15 +320,14 @@ class _Rewriter:
                 # Nothing stores a lazy value that nothing holds.
                 return _item([_name(name), _set(name, _ask("unless_lazy", _name(name)))], 0)
             case ast.Attribute(value, name):
-                return _ask("attribute", own(value), name)
+                return _step(node, "attribute", own(value), name)
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
-                return _ask("binary", SYMBOLS[type(op)], own(left), own(right))
+                return _step(node, "binary", SYMBOLS[type(op)], own(left), own(right))
             case ast.UnaryOp(op, operand) if not isinstance(operand, ast.Constant):
-                return _ask("unary", SYMBOLS[type(op)], own(operand))
+                return _step(node, "unary", SYMBOLS[type(op)], own(operand))
             case ast.Subscript(value, index):
-                return _ask("item", own(value), *self._index(index))
+                return _step(node, "item", own(value), *self._index(index))
             case ast.Call():
-                # The call itself is made from the user's frame, for logs and warnings to name.
                 return ast.Call(ast.copy_location(self._prepared(node), node), [], [])
             case ast.Tuple(items) | ast.List(items) if not _is_literal(node):
                 return _ask("filled", type(node)([*map(own, items)], ast.Load()))
@@ -313,7 +338,7 @@ class _Rewriter:
     def _prepared(self, call: ast.Call) -> ast.Call:
         own, function = self._recorded, call.func
         if isinstance(function, ast.Attribute):
-            made = _ask("call", _ask("method", own(function.value), function.attr))
+            made = _ask("call", _step(function, "method", own(function.value), function.attr))
         else:
             made = _ask("call", own(function))
         for each in call.args:
