@@ -52,12 +52,13 @@ _NUMPY = {
 }  # fmt: skip
 _FREE = words("""reshape ravel squeeze expand_dims asarray asanyarray atleast_1d atleast_2d ndim
     size shape result_type iscomplexobj isscalar unsqueeze view dim numel detach""")
-# Those of torch's that may give their operand back, or that only move elements.
+# Those of torch's that may give their operand back, that only move elements, that autocast widens
+# on the CPU, or whose result is often resized as an `out`.
 _NOT_OF_TORCH = words("""as_tensor broadcast_to cat chunk column_stack concat concatenate contiguous
     cumprod cumsum diagonal dstack expand expand_as flatten flip fliplr flipud gather hstack imag
     index_select moveaxis movedim permute real repeat repeat_interleave reshape_as roll scatter
     scatter_add split stack swapaxes t take tile transpose unbind view_as vstack conj conjugate
-    values""")
+    values prod trace new_zeros""")
 _CONVERSIONS = words("to type type_as float double half bfloat16 int long short byte bool")
 _PURE = {id(each) for each in (len, isinstance, min, max, int, float, bool, abs, round, range)}
 _PURE |= {id(each) for each in vars(math).values() if isinstance(each, BuiltinFunctionType)}
@@ -76,6 +77,9 @@ def library_of(value: Array) -> str | None:
     if not torch or type(value) not in (torch.Tensor, torch.nn.Parameter):
         return None
     if (value.requires_grad and torch.is_grad_enabled()) or value.layout is not torch.strided:
+        return None
+    # Any tensor may have a tangent while forward differentiation is on.
+    if torch.autograd.forward_ad._current_level >= 0:
         return None
     is_plain = not value.is_nested and place_of(value) <= Place.GPU and not value.is_meta
     is_in_order = is_plain and (value.is_contiguous() or _descends(value.shape, value.stride()))

@@ -49,9 +49,13 @@ _SCOPES = (
     *(ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp),
     getattr(ast, "TypeAlias", ast.Lambda),
 )
-# These would see the lazy values. pandas, numexpr and patsy look names up in their caller's frame.
-_INSPECTING = words("""locals vars dir eval exec breakpoint set_trace f_locals query evaluate
-    dmatrix dmatrices from_formula""")
+# What could tell the copy from the function. pandas, numexpr and patsy read their caller's frame.
+_TELLING = {
+    "can read its variables": words("""locals vars dir eval exec breakpoint set_trace f_locals query
+        evaluate dmatrix dmatrices from_formula"""),
+    "would miss the warnings that a kernel does not give": words("catch_warnings"),
+    "cannot grow a kernel's tensor": words("resize_ resize_as_"),
+}  # fmt: skip
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -59,9 +63,10 @@ def rewritten(code: CodeType, module: dict[str, object], maker: object) -> CodeT
     """Return code that calls `maker.start()` for its recorder, or else why there is none."""
     if code.co_flags & _SUSPENDS:
         return "it is a generator or a coroutine"
-    names = (name for step, name in bytecode.read(code).steps if step != "LOAD_CONST")
-    if found := _INSPECTING.intersection(names):
-        return f"it names `{min(found)}`, which can read its variables"
+    names = {name for step, name in bytecode.read(code).steps if step != "LOAD_CONST"}
+    for reason, telling in _TELLING.items():
+        if found := names.intersection(telling):
+            return f"it names `{min(found)}`, which {reason}"
     if not (made := recompiled(code, module, lambda tree: _Rewriter(tree, code).rewrite())):
         return "its source cannot be found, or has changed since it was imported"
     constants = (maker if type(n) is str and n == _MAKER else n for n in made.co_consts)
@@ -158,6 +163,14 @@ def _item(items: Sequence[ast.expr], place: int) -> ast.expr:
     return ast.Subscript(ast.Tuple([*items], ast.Load()), ast.Constant(place), ast.Load())
 
 
+def _raising_in_order(body: list[ast.stmt]) -> list[ast.stmt]:
+    """Run the tape before an error leaves these statements, since an earlier step may have one."""
+    handler = ast.ExceptHandler(
+        None, None, [ast.Expr(_ask("settled", ast.Constant(None))), ast.Raise()]
+    )
+    return [ast.copy_location(ast.Try(body, [handler], [], []), body[0])]
+
+
 class _Rewriter:
     def __init__(self, definition: Definition, code: CodeType) -> None:
         self._definition, self._reads = definition, [*_reads(definition)]
@@ -178,7 +191,7 @@ class _Rewriter:
             value = self._within(own.body)
             own.body = _item([*self._first, value], -1)
         else:
-            body = self._statements(own.body)
+            body = _raising_in_order(self._statements(own.body))
             own.body = [*map(ast.Expr, self._first), *body]
 
     def _entry(self) -> tuple[ast.expr, str]:
@@ -215,14 +228,16 @@ class _Rewriter:
         before = self._loop, self._is_guarded
         if isinstance(node, ast.For | ast.While):
             self._loop = self._loop or _place(node)
-        self._is_guarded |= isinstance(node, ast.Try | ast.TryStar | ast.With)
+        guards = isinstance(node, ast.Try | ast.TryStar | ast.With | ast.ExceptHandler)
+        self._is_guarded |= guards
         for name, part in () if isinstance(node, _SCOPES) else ast.iter_fields(node):
             if name in (skipped, "annotation", "pattern", "type_params"):
                 continue
             if not isinstance(part, list):
                 setattr(node, name, self._within(part))
             elif part and isinstance(part[0], ast.stmt):
-                setattr(node, name, self._statements(part))
+                made = self._statements(part)
+                setattr(node, name, _raising_in_order(made) if guards else made)
             else:
                 setattr(node, name, [*map(self._within, part)])
         self._loop, self._is_guarded = before

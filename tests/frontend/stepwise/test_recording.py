@@ -79,6 +79,14 @@ def counts_after_an_error(x):
     return done
 
 
+def has_two_errors(x):
+    try:
+        return (x * 2 + x[:, :3]) * {}["absent"]
+    except ValueError:
+        y = x * 2 + x[:, :3]
+        return y * absent  # noqa: F821
+
+
 def calls_a_number(x):
     return (x * 2 + 1).ndim()
 
@@ -94,6 +102,7 @@ def holds_itself(x):
     "function",
     [
         counts_after_an_error,
+        has_two_errors,
         calls_a_number,
         holds_itself,
         lambda x: np.where((x * 2).max() > 0, 1, 2),
@@ -119,6 +128,40 @@ def test_tensors_are_written_in_order_and_keep_a_new_gradient():
     assert_alike(writes, lambda: torch.tensor(X))
     made = stepwise(lambda x: torch.ones_like(x, requires_grad=True) * 2 + x, torch.tensor(X))
     assert made.requires_grad
+
+
+@pytest.mark.exhaustive
+def test_tensors_keep_their_tangent_and_autocast_and_can_grow(all_large):
+    import torch
+    from torch.autograd import forward_ad
+
+    def differentiates(x):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(forward_ad.make_dual(x, x) * 2 + 1).tangent
+
+    def widens(x):
+        with torch.autocast("cpu"):
+            return (x.bfloat16() * 2).prod(0)
+
+    def fills(x):
+        buffer, y = x.new_zeros(0), x * 2 + 1
+        return torch.sort(torch.add(y, 1, out=buffer))[0]
+
+    def grows(x):
+        return (x.sort()[0] * 2 + 1).resize_(99).shape[0]
+
+    for function in (differentiates, widens, fills, grows):
+        x = torch.tensor(X)
+        assert described(ac.fuse(function), x) == described(function, x)
+
+
+def test_a_function_that_listens_for_warnings_gets_them(all_large):
+    def has_zero(x):
+        with warnings.catch_warnings(record=True) as warned:
+            warnings.simplefilter("always")
+            return 1 / x + 1, len(warned)
+
+    assert ac.fuse(has_zero)(X)[1] == 1
 
 
 def test_an_error_state_holds_for_a_kernel_that_is_already_made():
