@@ -17,6 +17,8 @@ from benchmarks.results import ALLOCATING, FAILED, Goal, Group, Result, Settings
 
 PLAIN = "plain"
 _SECONDS, _BOUND, _GRACE_SECONDS = 0.3, 1.25, 10e-6
+# Just large enough to run step by step, where recording costs the most beside the steps.
+_MIDDLE = 270_000
 log = logging.getLogger(__name__)
 
 
@@ -30,6 +32,17 @@ def with_a_break(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
     power = real * real + imaginary * imaginary + 1e-12
     decibels = 10 * np.log10(power)
     return (decibels > -20) & (decibels < 3) & (real > 0)
+
+
+def with_a_sort(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    distance = np.abs(x - y) / (np.abs(x) + np.abs(y) + 1e-9)
+    limit = np.sort(distance)[distance.size // 2]
+    return (distance > 0.5 * limit) & (distance < 1.5 * limit) & (x > 0)
+
+
+def with_a_product(points: np.ndarray, planes: np.ndarray) -> np.ndarray:
+    heights = ((points - 0.5) * 2) @ planes
+    return ((heights > -1) & (heights < 1)).sum(axis=1)
 
 
 def with_a_loop(image: np.ndarray) -> np.ndarray:
@@ -52,6 +65,8 @@ def with_a_log(x: np.ndarray, limit: float) -> np.ndarray:
 KINDS = (
     Other(f"{__name__}.with_a_branch", lambda d: (d.normal(),)),
     Other(f"{__name__}.with_a_break", lambda d: (d.normal(), d.normal())),
+    Other(f"{__name__}.with_a_sort", lambda d: (d.normal(), d.normal())),
+    Other(f"{__name__}.with_a_product", lambda d: (d.normal(16), d.rng.standard_normal((16, 16)))),
     Other(f"{__name__}.with_a_loop", lambda d: (d.grey(),)),
     Other(f"{__name__}.with_a_log", lambda d: (d.gaps(), 2.5)),
 )
@@ -59,10 +74,15 @@ KINDS = (
 
 def run(settings: Settings) -> Group:
     group = Group("others", [PLAIN], [])
-    for label, scale in (("small", 0.0), ("large", settings.scale)):
+    sizes: dict[str, Callable[[Other], int]] = {
+        "small": lambda _: SMALL,
+        "middle": lambda _: _MIDDLE,
+        "large": lambda other: int(other.large * settings.scale),
+    }
+    for label, size_of in sizes.items():
         for listed in (OTHERS, KINDS):
             results = [
-                measure(other, name, int(other.large * scale), settings.seconds or _SECONDS)
+                measure(other, name, size_of(other), settings.seconds or _SECONDS)
                 for other in listed
                 if settings.wants_row(name := f"{other.name.removeprefix(f'{__name__}.')}, {label}")
             ]

@@ -188,8 +188,11 @@ def explain(
         reason = code if isinstance(code, str) else "no argument is a NumPy array or a tensor"
         return Explanation("plain", reason, retraces, name, events)
     copies, keywords = _copied((given, named), {})
-    routing.observed(function, copies, keywords, hear)
+    has_lost = routing.observed(function, copies, keywords, hear)
     if survey.largest >= routing.LEAST_ELEMENTS:
+        if route.has_paid is False or (has_lost and not route.has_paid):
+            reason, note = "its passes save less than recording them costs", "Step by step, it has:"
+            return Explanation("plain", reason, retraces, name, events, note)
         return Explanation("stepwise", retraces, retraces, name, events)
     note = "With such an argument, it runs step by step:"
     return Explanation("plain", f"no argument has {large}", retraces, name, events, note)

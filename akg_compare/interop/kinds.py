@@ -43,7 +43,9 @@ def adapter_of(value: object) -> Adapter:
         return known
     found = next((adapter for adapter in ADAPTERS if adapter.recognises(value)), DEFAULT)
     module, name = found.array_type
-    if module and kind is getattr(sys.modules[module], name):
+    is_own = module and kind is getattr(sys.modules[module], name)
+    # pandas takes microseconds to say that it lacks an attribute.
+    if is_own or kind.__module__.partition(".")[0] == "pandas":
         _BY_TYPE[kind] = found
     return found
 

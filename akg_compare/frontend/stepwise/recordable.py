@@ -24,6 +24,17 @@ NUMBERS = {*dtypes.WEAK_TYPES, *(each.type for each in _DTYPES)}
 INERT = {*NUMBERS, str, type(None), type(...), slice, range, ModuleType, np.finfo, np.iinfo}
 
 
+class Step(NamedTuple):
+    """A statement over the variables v0, v1 and so on. It binds `result`, or writes to `target`."""
+
+    text: str
+    reads: tuple[int, ...]
+    result: int
+    # What a report calls it. A step with no name takes no pass over memory.
+    name: str
+    target: int | None = None
+
+
 class Call(NamedTuple):
     """How a function or a method is recorded."""
 

@@ -83,6 +83,7 @@ class Recorder:
         tries = own.tries[block] = own.tries.get(block, 0) + 1
         # An exception may have left steps of another block.
         self._block, self._fused, self._tape = block, own.fused, None
+        own.blocks += tries <= _MOST_TRIES
         return tries <= _MOST_TRIES or bool(own.listener)
 
     def finish(self, value: Value) -> Value:

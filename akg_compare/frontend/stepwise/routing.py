@@ -63,6 +63,8 @@ class Route(NamedTuple):
     has_trace: bool = False
     # Whether it would be traced whole if its arrays were larger.
     is_small: bool = False
+    # Whether recording a call of this scale has saved more than it cost, once one has shown that.
+    has_paid: bool | None = None
 
 
 _WHOLE = Route(Way.WHOLE)
@@ -71,7 +73,7 @@ _WHOLE = Route(Way.WHOLE)
 class _Sort:
     """What a survey notes of a value, which its type decides."""
 
-    FLAG, INTEGER, FIXED, SEQUENCE, RECORD, TENSOR, JAX, FOREIGN = range(8)
+    FLAG, INTEGER, FIXED, SEQUENCE, RECORD, TENSOR, JAX, COLUMN, FOREIGN = range(9)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -84,7 +86,11 @@ def _sort_of(kind: type) -> int:
         return _Sort.SEQUENCE if kind in (tuple, list) else _Sort.RECORD
     if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
         return _Sort.TENSOR
-    return _Sort.JAX if bytecode.package_of(kind) in ("jax", "jaxlib") else _Sort.FOREIGN
+    if (package := bytecode.package_of(kind)) in ("jax", "jaxlib"):
+        return _Sort.JAX
+    # Any other object's `dtype` might run the user's code.
+    is_known = issubclass(kind, np.ndarray) or package in ("pandas", "polars", "xarray")
+    return _Sort.COLUMN if is_known and hasattr(kind, "dtype") else _Sort.FOREIGN
 
 
 class Survey:
@@ -127,10 +133,16 @@ class Survey:
                     largest = size if size > largest else largest
             elif sort >= _Sort.JAX:
                 self.others.append(value)
-                if sort == _Sort.JAX or isinstance(value, np.ndarray):
+                if sort != _Sort.FOREIGN:
                     form += getattr(value, "dtype", None), getattr(value, "ndim", None)
+                if sort == _Sort.JAX:
                     sizes.append(getattr(value, "shape", None))
         self.form, self.sizes, self.largest = tuple(form), tuple(sizes), largest
+
+    @property
+    def scale(self) -> object:
+        """What calls share if their largest arrays are within the same power of two."""
+        return self.form, self.largest.bit_length()
 
     @property
     def is_staged(self) -> bool:
@@ -276,7 +288,9 @@ class Router(Version):
         return route._replace(way=Way.PLAIN) if survey.largest < LEAST_ELEMENTS else route
 
     def _known(self, survey: Survey) -> Route | None:
-        return self._routes.get((survey.form, survey.sizes)) or self._routes.get(survey.form)
+        get, form = self._routes.get, survey.form
+        is_large = survey.largest >= LEAST_ELEMENTS
+        return get((form, survey.sizes)) or (get(survey.scale) if is_large else None) or get(form)
 
     def _chosen(
         self, survey: Survey, call: CallForm | None, arguments: tuple[PyTree, ...]
@@ -357,10 +371,16 @@ class Router(Version):
             if isinstance(route.error, Error) and not isinstance(route.error, TraceError):
                 raise route.error from None
             raise
-        if route.error:
+        # Of columns, any other refusal may be of these data alone, such as of their labels.
+        if route.error and (isinstance(route.error, TraceError) or not survey.is_foreign):
             remember(self._routes, survey.form, route._replace(error=None))
-        if own and not own.recorded:
-            remember(self._routes, (survey.form, survey.sizes), Route(Way.PLAIN, route.reason))
+            if survey.is_foreign:
+                self._routes.pop((survey.form, survey.sizes), None)
+        # A verdict stands for good, so equal calls give equal bits.
+        has_paid = own.has_paid(survey.largest) if own else None
+        if has_paid is not None and route.has_paid is None:
+            way = Way.STEPWISE if has_paid else Way.PLAIN
+            remember(self._routes, survey.scale, Route(way, route.reason, has_paid=has_paid))
         return result
 
 
@@ -379,8 +399,9 @@ def observed(
     arguments: Sequence[PyTree],
     keywords: dict[str, PyTree],
     listener: Callable[[Pass | Break], None],
-) -> None:
-    """Run a function step by step, however small its arrays, and tell what runs where."""
+) -> bool:
+    """Run a function step by step at any size, tell what runs where, and say if that is a loss."""
     largest = Survey(None, [*arguments, *keywords.values()]).largest
     least = LEAST_ELEMENTS if largest >= LEAST_ELEMENTS else 2
-    recording.run(function, arguments, keywords, Progress(least, listener))
+    recording.run(function, arguments, keywords, own := Progress(least, listener))
+    return own.has_paid(largest) is False

@@ -19,7 +19,8 @@ from typing import NamedTuple
 from akg_compare.errors import DTypeError, TargetError, TraceError
 from akg_compare.frontend import origins
 from akg_compare.frontend.libraries.like_numpy import traps
-from akg_compare.frontend.stepwise.recordable import NUMBERS, is_option, library_of, size_of
+from akg_compare.frontend.stepwise import costs
+from akg_compare.frontend.stepwise.recordable import NUMBERS, Step, is_option, library_of, size_of
 from akg_compare.frontend.storage import Storage
 from akg_compare.frontend.tracing import Array, UserFunction
 from akg_compare.frontend.values import Composite, Traced
@@ -28,17 +29,6 @@ from akg_compare.frontend.whole import Version
 _FILE = "<recorded steps>"
 # An axis, a flag or an exponent. Any other number may change at each call, and must not recompile.
 _WRITTEN_OUT = {-4, -3, -2, -1, 0, 0.5, 1, 2, 3, 4}
-
-
-class Step(NamedTuple):
-    """A statement over the variables v0, v1 and so on. It binds `result`, or writes to `target`."""
-
-    text: str
-    reads: tuple[int, ...]
-    result: int
-    # What a report calls it. A step with no name takes no pass over memory.
-    name: str
-    target: int | None = None
 
 
 class Pass(NamedTuple):
@@ -60,15 +50,11 @@ class Break(NamedTuple):
 
 
 @dataclasses.dataclass(slots=True)
-class Progress:
-    """What one call of a fused function has done so far, its helpers included."""
+class Progress(costs.Ledger):
+    """The state of one call of a fused function, its helpers included."""
 
-    # The fewest elements of an array that is worth a kernel.
-    least: int
     # For `explain`.
     listener: Callable[[Pass | Break], None] | None = None
-    recorded: int = 0
-    fused: int = 0
     # By block, how often it has been recorded since it last fused anything.
     tries: dict[int, int] = dataclasses.field(default_factory=dict)
 
@@ -277,6 +263,9 @@ class Tape:
         if not self._odd.isdisjoint(own.inputs):
             at = next(n for n, each in enumerate(steps) if self._odd.intersection(each.reads))
         if at is None:
+            gain = costs.gain_of(steps, dict(zip(own.inputs, operands, strict=True)), own.wanted)
+            if not self._progress.admits(gain):
+                return [(each,) for each in steps]
             # No plan that C finds was made for an error state that raises.
             enter = own.fused.sort_arguments if trapped else own.fused.enter
             try:
@@ -290,7 +279,7 @@ class Tape:
                 return [(each,) for each in steps]
         if at is not None:
             return [steps[:at], steps[at : at + 1], steps[at + 1 :]]
-        self._progress.fused += 1
+        self._progress.add(gain)
         if listener := self._progress.listener:
             names = [self._places[each].name for each in own.inputs]
             places = [self._places[each.result] for each in steps]
