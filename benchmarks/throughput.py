@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from benchmarks import jobs, peers
+from benchmarks import jobs, lazy, peers
 from benchmarks.bandwidth import read_probe
 from benchmarks.contest import Case, Peer, measure
 from benchmarks.results import (
@@ -64,7 +64,7 @@ def fused(settings: Settings) -> Group:
 def scaling(settings: Settings) -> Group:
     contenders = {NUMPY: peers.PEERS[NUMPY]}
     rows = [row for row in COMPARISONS + FUSED + DIFFS if row.title in _SCALING_TITLES]
-    pairs = list(jobs.scaling(settings))
+    pairs = [*jobs.scaling(settings), *lazy.scaling(settings)]
     for row in select(rows, settings):
         small, large = (
             against_limit(row.scaled(times), contenders, settings, with_memory=True)
@@ -78,7 +78,7 @@ def scaling(settings: Settings) -> Group:
         # Linear growth, with a fifth to spare for the share of the small row that stays in cache.
         large.goals.append(Goal("x time at 1x", ratio(large.ours, small.ours), 12.0, at_most=True))
         results += [small, large]
-    return Group("scaling", list(contenders), results)
+    return Group("scaling", [*contenders, lazy.DASK], results)
 
 
 def _group(

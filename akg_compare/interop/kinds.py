@@ -24,15 +24,21 @@ class Dask(Adapter):
 
     array_type, home = ("dask.array", "Array"), Place.DASK
 
+    def recognises(self, value: object) -> bool:
+        return super().recognises(reading.chunked_data(value))
+
+    def readable(self, value: Tensor, name: str) -> Tensor:
+        return reading.chunked_data(value)
+
 
 class Listed(np.ndarray[Any, Any]):
     """A list, or a small constant of a fused function, which may be copied to any device."""
 
 
 TORCH, DEFAULT = Torch(), Adapter()
-TORCH_NUMBER, JAX = TorchNumber(), Jax()
+TORCH_NUMBER, JAX, DASK = TorchNumber(), Jax(), Dask()
 # The first that recognises an operand takes it.
-ADAPTERS = (TORCH, TORCH_NUMBER, JAX, CuPy(), Dask(), TE(), DLPack())
+ADAPTERS = (TORCH, TORCH_NUMBER, JAX, CuPy(), DASK, TE(), DLPack())
 _PLAIN = {np.ndarray, type(None), *dtypes.WEAK_TYPES}
 # Those, and each library's own class once it has been met.
 _BY_TYPE = dict.fromkeys(_PLAIN, DEFAULT)

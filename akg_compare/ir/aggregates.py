@@ -14,6 +14,7 @@ from akg_compare.ir.nodes import (
     checked,
     expand,
     fitting,
+    in_order,
     join,
     literal,
     parts,
@@ -22,7 +23,7 @@ from akg_compare.ir.nodes import (
     spread,
     together,
 )
-from akg_compare.ir.ops import Fault, Op
+from akg_compare.ir.ops import Fault, Op, Reduce
 from akg_compare.ir.reductions import (
     REDUCTIONS,
     Form,
@@ -60,6 +61,7 @@ class Over(NamedTuple):
         return checked(total, ~has_some, Fault.EMPTY)
 
 
+_AROUND_GAPS = (Op.TUPLE, Op.WHERE, Op.CAST, Op.ADD, Op.MULTIPLY)
 Rule = Callable[..., Node]
 AxisOption = int | Sequence[int] | None
 
@@ -146,6 +148,13 @@ def variance(is_root: bool, is_strict: bool, node: Node, over: Over, lost: Node)
     With none left NumPy divides by zero, or if `is_strict` gives NaN.
     """
     dtype = dtypes.part_of(node.dtype) if dtypes.is_inexact(node.dtype) else "float64"
+    summed, free = _deviations(node, over), _count(node, over) - lost
+    result = select(free > 0, summed / free, math.nan) if is_strict else summed / free.maximum(0)
+    return convert(result.apply(Op.SQRT) if is_root else result, dtype)
+
+
+def _deviations(node: Node, over: Over) -> Node:
+    """Return the sum of squared distances from the mean."""
     # A total of everything broadcasts as it is, and is then the very one that `mean` takes.
     wide = over._replace(keepdims=over.keepdims or len(over.axes) < node.rank)
     squares = []
@@ -154,13 +163,26 @@ def variance(is_root: bool, is_strict: bool, node: Node, over: Over, lost: Node)
         gap = widen(part).cast("float64") - centre
         squares.append(gap * gap)
     added = functools.reduce(Node.__add__, squares)
-    if dtype == "float64":
-        summed = _real_sum(added, over)
-    else:
-        summed = reduction("_sum_in_float64", over.padded(added, 0), "float64", *over[:2])
-    free = _count(node, over) - lost
-    result = select(free > 0, summed / free, math.nan) if is_strict else summed / free.maximum(0)
-    return convert(result.apply(Op.SQRT) if is_root else result, dtype)
+    if not dtypes.is_inexact(node.dtype) or dtypes.part_of(node.dtype) == "float64":
+        return _real_sum(added, over)
+    return reduction("_sum_in_float64", over.padded(added, 0), "float64", *over[:2])
+
+
+def as_deviations(total: Node) -> tuple[Node, Over] | None:
+    """Return what a node is the `_deviations` of, if it is that step of a variance."""
+    if not (isinstance(how := total.detail, Reduce) and how.name.startswith("_sum")):
+        return None
+    node, where = total, None
+    while node.operands and (node is total or node.op in _AROUND_GAPS):
+        where = node.operands[0] if node.op is Op.WHERE else where
+        node = node.operands[node.op is Op.WHERE]
+    if node.op is not Op.SUBTRACT or node.operands[1].op is not Op.DIVIDE:
+        return None
+    over, centre = Over(how.axes, how.keepdims, where), node.operands[1]
+    # The count of the mean has the operand, as it was given, for its shape.
+    given = [each.operands[1] for each in in_order(centre.operands[1:]) if each.op is Op.SPREAD]
+    is_found = given and selections.are_same(_deviations(given[-1], over), total)
+    return (given[-1], over) if is_found else None
 
 
 def _real_sum(node: Node, over: Over, dtype: str = "float64") -> Node:

@@ -8,7 +8,7 @@ import numpy as np
 
 from akg_compare.frontend.dispatch.runner import Runner
 from akg_compare.interop import kinds
-from akg_compare.ir.nodes import Node
+from akg_compare.ir.nodes import Node, Nodes
 from akg_compare.ir.operands import Operand, argument, kind_of
 from akg_compare.ir.program import Program, finish
 from akg_compare.ir.reductions import reduce
@@ -36,7 +36,7 @@ class BlockTask:
 @functools.lru_cache(maxsize=64)
 def _runner(_text: str, program: Program) -> Runner:
     # The text tells apart constants that compare equal, such as 0.0 and -0.0.
-    return Runner(program)
+    return Runner(program, len(program.results) > 1)
 
 
 def on_one_thread(function: Callable[..., T], *arguments: object) -> T:
@@ -48,10 +48,11 @@ def on_one_thread(function: Callable[..., T], *arguments: object) -> T:
         _native.limit_threads(before)
 
 
-def on_block(rule: Callable[..., Node], *models: Operand) -> BlockTask:
+def on_block(rule: Callable[..., Node | Nodes], *models: Operand) -> BlockTask:
     """Return the task that applies a rule to blocks of these dtypes and ranks."""
     node = rule(*(argument(position, kind_of(each)) for position, each in enumerate(models)))
-    return BlockTask(finish([node], ["a block"] * len(models)), tuple(range(len(models))))
+    nodes = node if isinstance(node, tuple) else (node,)
+    return BlockTask(finish(nodes, ["a block"] * len(models)), tuple(range(len(models))))
 
 
 def added(least: int, *counts: np.ndarray) -> np.ndarray:

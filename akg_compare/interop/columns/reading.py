@@ -182,7 +182,13 @@ def _of_pandas(value: Foreign, name: str) -> Reading:
 
 def _of_xarray(value: Foreign, name: str) -> Reading:
     found = read(_read_only(data) if type(data := value.data) is np.ndarray else data, name)
-    return found if isinstance(found, Column) else value
+    return found if isinstance(found, Column) else chunked_data(value)
+
+
+def chunked_data(value: Foreign) -> Foreign:
+    """Return the Dask array of an xarray that has one, and any other value as it is."""
+    is_chunked = _reader_of(value.__class__) is _of_xarray and value.chunks is not None
+    return value.data if is_chunked and frames.library_of(value.data) == "dask" else value
 
 
 def _of_dataset(value: Foreign, name: str) -> Reading:
