@@ -192,7 +192,8 @@ class Captures:
         assert outer
         for name, further in uses.items():
             found = inspect.getattr_static(value, name, _MISSING)
-            if type(found) is FunctionType and found is inspect.getattr_static(kind, name, None):
+            is_method = type(found) is FunctionType or is_fused(found)
+            if is_method and found is inspect.getattr_static(kind, name, None):
                 self._read = outer
                 raise ValueError
             is_own = not outer.is_closed and name in getattr(value, "__dict__", ())

@@ -7,6 +7,7 @@ import copy
 import dataclasses
 import functools
 import html
+import inspect
 import itertools
 import os
 import re
@@ -21,7 +22,8 @@ from akg_compare import dtypes
 from akg_compare.errors import DTypeError
 from akg_compare.forks import no_fork
 from akg_compare.frontend import bytecode, origins, pytrees, running
-from akg_compare.frontend.captures import Captures
+from akg_compare.frontend.annotated import results as annotated
+from akg_compare.frontend.captures import Captures, is_fused
 from akg_compare.frontend.containers import Flattened
 from akg_compare.frontend.dispatch import pieces
 from akg_compare.frontend.dispatch.function import CAPTURED, Results, Shapes
@@ -102,7 +104,7 @@ class Explanation:
     reason: str
     retraces: str | None
     _name: str
-    _events: Sequence[Pass | Break]
+    _events: list[Pass | Break]
     # What the events are, if not simply those of this call.
     _note: str = ""
 
@@ -122,7 +124,7 @@ class Explanation:
     def __repr__(self) -> str:
         lines = [f"{self._name} {_HEADINGS[self.route]}."]
         lines += [f"Python runs on every call: {self.retraces}."] * bool(self.retraces)
-        lines += [f"Nothing is fused: {self.reason}."] * (self.reason not in ("", self.retraces))
+        lines += [f"It is not fused, as {self.reason}."] * (self.reason not in ("", self.retraces))
         lines += [self._note] * bool(self._note and self._events)
         # A loop repeats its steps.
         for text, count in collections.Counter(map(_text, self._events)).items():
@@ -142,9 +144,10 @@ def _at(file: str, line: object) -> str:
     return f"at {os.path.basename(file)}:{line}"
 
 
-def _short(reason: str) -> str:
+def _short(reason: str, function: UserFunction) -> str:
     """Return a reason with its line, but not its advice, which is for a strict function."""
-    cause, place = re.split(r"[;\n]|\. [A-Z]", reason)[0], _PLACE.search(reason)
+    cause = re.split(r"[;\n]|\. [A-Z]", reason)[0]
+    place = _PLACE.search(reason and reason + bytecode.place_of(function))
     cause = "it branches on the data" if "has no truth value" in cause else cause
     return f"{cause}, {_at(*place.groups())}" if place else cause
 
@@ -159,12 +162,19 @@ def explain(
         raise DTypeError("explain takes arrays, and not a tracer's or TE's; call it on real ones")
     survey, events = Survey(call, everything), list[Pass | Break]()
     large = f"{routing.LEAST_ELEMENTS:,} elements"
+    if route.has_trace:
+        copies, keywords = _copied((given, named), {})
+        try:
+            function(*copies, **keywords)
+        except Exception:
+            route = Route(Way.WHOLE)
     if route.way is Way.WHOLE or route.is_small:
-        planned = _Planned(function, not isinstance(version, Router) or version._is_strict(survey))
+        is_final = not isinstance(version, Router) or survey.is_staged
+        planned = _Planned(function, _is_strict(version, everything))
         # A trace reads no data, but a strict one may hand a container over as it is.
         memo = {id(each): each for each in everything if hasattr(each, "dtype")}
         copies = _copied(everything, memo) if planned.is_strict else everything
-        declined = () if planned.is_strict else (routing._DeclinedError, *routing._REFUSALS)
+        declined = () if is_final else (routing._DeclinedError, *routing._REFUSALS)
         try:
             events += planned.passes(call, copies, out)
         except declined as error:
@@ -172,10 +182,12 @@ def explain(
             route = planned._declined(error)
         else:
             if route.is_small:
-                reason, note = _short(route.reason), f"From {large} on, it is traced whole:"
+                reason = _short(route.reason, function)
+                note = f"With a step of {large}, it is traced whole:"
                 return Explanation("plain", reason, reason, name, events, note)
             note = "Dask runs these steps block by block:" * planned.is_lazy
-            return Explanation("whole", "", _short(planned.cause) or None, name, events, note)
+            cause = _short(planned.why or getattr(version, "cause", ""), function) or None
+            return Explanation("whole", "", cause, name, events, note)
 
     def hear(event: tapes.Pass | Break) -> None:
         if isinstance(event, Break):
@@ -183,19 +195,57 @@ def explain(
         else:
             events.extend(_Planned(event.function, True, event).passes(None, event.operands))
 
-    retraces, code = _short(route.reason), recording.code_of(function)
+    retraces, code = _short(route.reason, function), recording.code_of(function)
     if isinstance(code, str) or not survey.largest:
-        reason = code if isinstance(code, str) else "no argument is a NumPy array or a tensor"
-        return Explanation("plain", reason, retraces, name, events)
+        reason = "no argument is a plain NumPy array or a tensor that holds numbers"
+        return Explanation("plain", code if isinstance(code, str) else reason, retraces, name, [])
     copies, keywords = _copied((given, named), {})
-    has_lost = routing.observed(function, copies, keywords, hear)
+    own = routing.observed(function, copies, keywords, hear, functools.partial(_followed, events))
+    if not own.recorded and survey.largest > 1:
+        return Explanation("plain", "none of its own steps gains by it", retraces, name, events)
     if survey.largest >= routing.LEAST_ELEMENTS:
-        if route.has_paid is False or (has_lost and not route.has_paid):
+        if route.has_paid is False or (
+            own.has_paid(survey.largest) is False and not route.has_paid
+        ):
             reason, note = "its passes save less than recording them costs", "Step by step, it has:"
             return Explanation("plain", reason, retraces, name, events, note)
         return Explanation("stepwise", retraces, retraces, name, events)
     note = "With such an argument, it runs step by step:"
     return Explanation("plain", f"no argument has {large}", retraces, name, events, note)
+
+
+def _is_strict(version: Version, arguments: Sequence[PyTree]) -> bool:
+    """Say whether a trace would run the function itself, and so have its effects."""
+    if not isinstance(version, Router):
+        return True
+    return (survey := Survey(None, arguments)).is_staged or version._tries_strictly(
+        survey, arguments
+    )
+
+
+def _followed(events: list[Pass | Break], callee: PyTree) -> UserFunction | None:
+    """Return what calls a fused function or method, and adds its passes and breaks to `events`."""
+    owner = (callee.__self__,) if inspect.ismethod(callee) else ()
+    held = vars(callee.__func__).get("explain") if owner and hasattr(callee, "explain") else None
+    fused: PyTree = getattr(held, "__self__", callee)
+    if not is_fused(fused):
+        return None
+
+    def call(*given: PyTree, **named: PyTree) -> PyTree:
+        out = None if fused._current.takes_out else named.pop("out", None)
+        route, version = fused._route((*owner, *given), named), fused._current
+        if route.way is not Way.WHOLE and not route.has_trace:
+            result = recording.stepwise(version.function)(*owner, *given, **named)
+            return result if out is None else annotated.write(out, result)
+        if not _is_strict(version, (*owner, *given, *named.values())):
+            report = fused.explain(*owner, *given, **named)
+            events.extend(report._events * (report.route == "whole"))
+        else:
+            # A strict function may have effects, which a second trace would repeat.
+            events.append(Break(version.function.__name__, *origins.of_step(sys._getframe(1))[1:]))
+        return callee(*given, **named, **({} if out is None else {"out": out}))
+
+    return call
 
 
 class _Planned(Router):
@@ -207,7 +257,7 @@ class _Planned(Router):
         super().__init__(function, None, Captures(function))
         self.is_strict, self._tape, self._origins = is_strict, tape, dict[Node, Origin]()
         # Why the function is traced at every call, if it is.
-        self.cause, self.is_lazy = "", False
+        self.why, self.is_lazy = "", False
 
     def trace(self, options: CallForm | None, operands: list[Node], shapes: Shapes) -> Results:
         return (Version if self.is_strict else Router).trace(self, options, operands, shapes)
@@ -251,11 +301,11 @@ class _Planned(Router):
             runner.check_out(_view_of(out, "out"), views)
         self.is_lazy, first = place is Place.DASK, bytecode.place_of(self.function)
         if not self.captures.are_unchanged():
-            self.cause = self.captures.cause
+            self.why = self.captures.cause
         elif not flat.is_constant:
-            self.cause = f"it is passed {flat.varying}, which cannot be watched{first}"
+            self.why = f"it is passed {flat.varying}, which cannot be watched{first}"
         elif self.is_lazy:
-            self.cause = f"it builds a graph of Dask's{first}"
+            self.why = f"it builds a graph of Dask's{first}"
         own = dict(zip(self.parameters, self._tape.names, strict=True)) if self._tape else {}
         names = [own.get(each, each) for each in flat.names]
         return [*self._described(results, names, views, place is Place.GPU)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import pkgutil
 import sys
 import types
@@ -51,6 +52,8 @@ def fuse(function: Any = _UNSET, *, strict: bool = False) -> Any:
         raise OptionError(f"strict is {strict!r}; give True or False")
     if function is _UNSET:
         return functools.partial(fuse, strict=strict)
+    if isinstance(function, classmethod | staticmethod):
+        return type(function)(fuse(function.__func__, strict=strict))
     if not callable(function):
         raise DTypeError(f"fuse takes a function, not {type(function).__name__}; write @ac.fuse")
     if isinstance(function, Fused):
@@ -74,7 +77,7 @@ class Fused:
         enter = version.sort_arguments if _error_state(None) and traps() else version.enter
         if not keywords:
             return enter(None, None, arguments)
-        out = None if "out" in version.parameters else keywords.pop("out", None)
+        out = None if version.takes_out else keywords.pop("out", None)
         call = _call_form(tuple(keywords)) if keywords else None
         return enter(call, out, (*arguments, *keywords.values()))
 
@@ -90,7 +93,7 @@ class Fused:
         with no_fork:
             from akg_compare.frontend import explaining
         stored.publish("akg_compare")
-        out = None if "out" in self._current.parameters else keywords.pop("out", None)
+        out = None if self._current.takes_out else keywords.pop("out", None)
         route = self._route(arguments, keywords)
         return explaining.explain(self._current, route, arguments, keywords, out)
 
@@ -103,7 +106,12 @@ class Fused:
         return router.route_of(call, (*arguments, *keywords.values()))
 
     def __get__(self, instance: object, owner: type | None = None) -> UserFunction:
-        return self if instance is None else _Bound(self._method, instance)
+        return _Bound(self._method, instance) if instance is not None and self._binds else self
+
+    @functools.cached_property
+    def _binds(self) -> bool:
+        """Whether the function would be a method in a class, as a ufunc would not."""
+        return hasattr(type(self._function), "__get__") and not inspect.ismethod(self._function)
 
     @functools.cached_property
     def _method(self) -> UserFunction:

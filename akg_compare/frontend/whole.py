@@ -118,7 +118,15 @@ class Version(Function):
         super().__init__()
         self.function, self.captures = function, captures or Captures()
         self.hints = set[Hint]() if hints is None else hints
-        self.parameters = inspect.signature(function).parameters
+        try:
+            self.parameters = inspect.signature(function).parameters
+        except ValueError:
+            # A function in C may not say.
+            self.parameters = inspect.signature(lambda *arguments, **keywords: None).parameters
+        # Whether `out=` is the function's own to handle.
+        self.takes_out = any(
+            name == "out" or each.kind is each.VAR_KEYWORD for name, each in self.parameters.items()
+        )
         self.enter = _native.dispatcher((self.table, self.sort_arguments, True, True), True)
 
     def __repr__(self) -> str:

@@ -296,3 +296,31 @@ def test_a_function_with_no_source():
     report = ac.fuse(eval("lambda x: np.sort(x) + 1")).explain(LARGE)
     assert report.route == "plain"
     assert "source" in report.reason
+
+
+def test_a_fused_callee_shows_its_own_passes():
+    whole, model = ac.fuse(scaled), Model(2.0)
+
+    def outer(x):
+        return whole(np.sort(model.apply(np.log(x))), 0.5)
+
+    report = ac.fuse(outer).explain(np.tile(LARGE, 8))
+    assert [each.step for each in report.breaks] == ["np.log", "np.sort"]
+    lines = [line_of(Model, "+ 1"), line_of(scaled, "peak ="), line_of(scaled, "return")]
+    assert [each.line for each in report.kernels] == lines
+
+
+def test_a_function_with_nothing_to_fuse_is_plain():
+    report = ac.fuse(lambda x: x[1:]).explain(LARGE)
+    assert (report.route, report.kernels) == ("plain", [])
+
+
+def test_what_only_a_trace_can_run_is_whole():
+    assert ac.fuse(lambda x: x.unsqueeze(0)).explain(X).route == "whole"
+
+
+def test_a_reason_with_no_line_has_the_functions():
+    def gives_set(x):
+        return {x.ndim}
+
+    assert ac.fuse(gives_set).explain(X).retraces.endswith(f":{line_of(gives_set, 'def')}")

@@ -198,6 +198,8 @@ class Recorder:
         is_pure = is_pure or recordable.is_pure(function)
         is_free = recordable.is_pure(function) or bool(call and call.is_free)
         name = "" if is_free else call.name if call else function
+        if (follow := self._progress.follow) and (followed := follow(function)):
+            name, function = "", followed
         operands = (*self._real(operands, name, is_pure),)
         given, named = operands[: len(given)], dict(zip(named, operands[len(given) :], strict=True))
         if is_method:

@@ -9,6 +9,7 @@ import enum
 import functools
 import math
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import NamedTuple
@@ -25,6 +26,7 @@ from akg_compare.frontend.dispatch.function import Results, Shapes
 from akg_compare.frontend.dispatch.runner import remember
 from akg_compare.frontend.facts import libraries_of
 from akg_compare.frontend.pytrees import PyTree
+from akg_compare.frontend.reach import Reach, is_array
 from akg_compare.frontend.running import CallForm, ImpureError, invoke
 from akg_compare.frontend.stepwise import recording
 from akg_compare.frontend.stepwise.recordable import NUMBERS
@@ -44,7 +46,7 @@ LEAST_ELEMENTS = 1 << 18
 # After its captured values have changed so often, tracing again costs more than it gains.
 _MOST_CHANGES = 8
 _MOST_ITEMS, _MOST_VALUES = 16, 256
-_FLAGS = {bool, str, type(None)}
+_FLAGS = {bool, str, type(None), type(...)}
 # What a whole trace raises, before any write, where the plain function may have an answer.
 _REFUSALS = TraceError, DTypeError, LabelError, ScalarOverflowError
 
@@ -68,6 +70,8 @@ class Route(NamedTuple):
 
 
 _WHOLE = Route(Way.WHOLE)
+# For a call with tensors that a survey does not reach: those of the next may need a gradient.
+_WHOLE_ONCE = Route(Way.WHOLE)
 
 
 class _Sort:
@@ -173,7 +177,7 @@ class Router(Version):
 
     _routes: dict[object, Route]
     # Why its Python runs at every call, whatever the arguments.
-    _cause = ""
+    cause = ""
     _changes = 0
 
     def __init__(self, *given: PyTree) -> None:
@@ -182,8 +186,8 @@ class Router(Version):
         # Beside arrays and lists, the types on which it has run as itself, and which are tensors.
         self._met = dict.fromkeys((*NUMBERS, *_FLAGS), False)
 
-    def renewed(self) -> Version:
-        if self._cause:
+    def renewed(self) -> Router:
+        if self.cause:
             return self
         made = super().renewed()
         assert isinstance(made, Router)
@@ -192,6 +196,7 @@ class Router(Version):
             made._give_up(made.captures.cause)
         elif made._changes > _MOST_CHANGES:
             made._give_up(self.captures.cause)
+            made.enter = made._enter_or_trace
         return made
 
     @property
@@ -199,7 +204,7 @@ class Router(Version):
         return bytecode.place_of(self.function)
 
     def _give_up(self, cause: str) -> None:
-        self._cause, self.captures, self._routes = cause, Captures(), {}
+        self.cause, self.captures, self._routes = cause, Captures(), {}
         # C has no plan to find.
         self.enter = self._enter_in_python
         self.close()
@@ -210,6 +215,20 @@ class Router(Version):
         if out is None and self._is_small(arguments):
             return invoke(self.function, call.keywords if call else (), arguments)
         return self.sort_arguments(call, out, arguments)
+
+    def _enter_or_trace(
+        self, call: CallForm | None, out: Array, arguments: tuple[PyTree, ...]
+    ) -> PyTree:
+        """Run a pure function whose captures keep changing. What worked at first must go on so."""
+        try:
+            return self._enter_in_python(call, out, arguments)
+        except (AttributeError, TypeError):
+            if "writes" in self.reach.traits or (fresh := self._fresh()).cause:
+                raise
+        return fresh.sort_arguments(call, out, arguments)
+
+    def _fresh(self) -> Router:
+        return Router(self.function, self.hints).renewed()
 
     def _is_small(self, values: Sequence[PyTree]) -> bool:
         """Say, in a fraction of a survey's time, that a call is surely too small to record."""
@@ -239,39 +258,61 @@ class Router(Version):
         route = self._known(survey)
         # Calls like this one have run the function itself, which also serves under torch's tracers.
         is_plain = route and route.way is not Way.WHOLE and not _is_recorded(route, survey)
-        if current_trace.get() or (not is_plain and self._is_strict(survey)):
+        if current_trace.get() or (not is_plain and survey.is_staged):
             return self._strict().sort_arguments(call, out, arguments)
-        if self._changes > _MOST_CHANGES and survey.is_foreign:
-            # The kind of a column's results must not change with the number of calls.
-            fresh = Router(self.function, self.hints).renewed()
-            return fresh.sort_arguments(call, out, arguments)
+        if self._needs_fresh(survey):
+            return self._fresh().sort_arguments(call, out, arguments)
+        if not route and self._tries_strictly(survey, arguments):
+            try:
+                return self._strict().sort_arguments(call, out, arguments)
+            except TraceError as error:
+                route = self._declined(error)
         route = route or self._chosen(survey, call, arguments)
         if is_plain and out is None and not route.has_trace:
             return invoke(self.function, call.keywords if call else (), arguments)
         if route.has_trace and out is None:
             try:
-                return invoke(self.function, call.keywords if call else (), arguments)
-            except Exception:
-                remember(self._routes, (survey.form, survey.sizes), _WHOLE)
+                return self._in_python(route, survey, call.keywords if call else (), arguments)
+            except Exception as error:
+                # Running out of memory is no reason to drop a gradient.
+                if "Memory" in type(error).__name__:
+                    raise
         if route.way is Way.WHOLE or route.has_trace:
             try:
-                return super().sort_arguments(call, out, arguments)
+                result = super().sort_arguments(call, out, arguments)
             except (_DeclinedError, *_REFUSALS) as error:
                 # A bad `out` is found only after the function's writes.
                 if out is not None and isinstance(error, DTypeError):
                     raise
                 route = self._declined(error)
+            else:
+                if route.has_trace and out is None:
+                    remember(self._routes, (survey.form, survey.sizes), _WHOLE)
+                return result
         result = self._in_python(route, survey, call.keywords if call else (), arguments)
         if out is not None and isinstance(result, tuple | list | dict):
             raise DTypeError("out= takes one array, but the function returns several; omit it")
         return result if out is None else annotated.write(out, result)
 
-    def _is_strict(self, survey: Survey) -> bool:
-        """Lazy values have no data to branch on, and Arrow's columns no operators of their own."""
-        return survey.is_staged or (survey.is_arrow and bool(self._cause))
+    def _needs_fresh(self, survey: Survey) -> bool:
+        """The kind of a call's results must not change with the number of calls."""
+        is_changing = self._changes > _MOST_CHANGES
+        return is_changing and (survey.is_foreign or self._mixes_libraries(survey))
+
+    def _mixes_libraries(self, survey: Survey) -> bool:
+        """NumPy's functions give a tensor back only when they are traced."""
+        return bool(survey.others) and "numpy" in map(bytecode.package_of, self.reach.variables)
+
+    def _tries_strictly(self, survey: Survey, arguments: Sequence[PyTree]) -> bool:
+        """Arrow's columns have few operators, so trace on them if a refusal can be undone."""
+        has_object = not bytecode.LIBRARIES.issuperset(map(bytecode.package_of, survey.others))
+        if not (survey.is_arrow and (self.cause or has_object)):
+            return False
+        reach = Reach(self.function, [each for each in arguments if not is_array(each)])
+        return not (reach.effect or ("writes" in reach.traits and reach.arrays))
 
     def _strict(self) -> Version:
-        if self._cause:
+        if self.cause:
             return Version(self.function, self.hints, Captures(self.function))
         if "_sibling" not in vars(self):
             self._sibling = Version(self.function, self.hints, self.captures)
@@ -280,7 +321,10 @@ class Router(Version):
     def route_of(self, call: CallForm | None, arguments: tuple[PyTree, ...]) -> Route:
         """Return the route of a call, without running the user's own function on its arguments."""
         survey = Survey(call, arguments)
-        route = _WHOLE if self._is_strict(survey) else self._chosen(survey, call, arguments)
+        if self._needs_fresh(survey):
+            return self._fresh().route_of(call, arguments)
+        is_strict = not self._known(survey) and self._tries_strictly(survey, arguments)
+        route = _WHOLE if is_strict or survey.is_staged else self._chosen(survey, call, arguments)
         if route.way is not Way.STEPWISE:
             return route
         if isinstance(code := recording.code_of(self.function), str):
@@ -297,17 +341,18 @@ class Router(Version):
     ) -> Route:
         if route := self._known(survey):
             return route
-        if self._cause:
+        if self.cause:
             for kind in map(type, survey.others):
                 remember(self._met, kind, _sort_of(kind) == _Sort.TENSOR)
-            remember(self._routes, survey.form, route := Route(Way.STEPWISE, self._cause))
+            remember(self._routes, survey.form, route := Route(Way.STEPWISE, self.cause))
             return route
         key = survey.form, survey.sizes
         try:
             route = self.retried(call, arguments, lambda *flat: self._judged(survey, *flat))
         except (_DeclinedError, *_REFUSALS) as error:
             return self._declined(error)
-        remember(self._routes, survey.form if route.way is Way.STEPWISE else key, route)
+        if route is not _WHOLE_ONCE:
+            remember(self._routes, survey.form if route.way is Way.STEPWISE else key, route)
         return route
 
     def _declined(self, error: Exception) -> Route:
@@ -323,23 +368,27 @@ class Router(Version):
 
     def _judged(self, survey: Survey, call: CallForm, flat: Flattened) -> Route:
         """Trace a call, and say whether its kernels would pay."""
-        if survey.is_foreign or flat.sources:
-            return _WHOLE
         operands, is_on_host = flat.operands, call.facts.is_on_host
         has_gradient = any(map(_needs_gradient, operands))
-        if not (is_on_host or has_gradient):
-            return _WHOLE
+        loses_gradient = f"a kernel's result would have no gradient{self._place}"
+        is_seen = sum(map(kinds.TORCH.recognises, operands)) <= len(survey.others)
+        whole = _WHOLE if is_seen else _WHOLE_ONCE
+        if has_gradient and (survey.is_foreign or flat.sources):
+            return Route(Way.STEPWISE, loses_gradient, has_trace="writes" not in self.reach.traits)
+        if survey.is_foreign or flat.sources or not (is_on_host or has_gradient):
+            return whole
         taken = [*map(kinds.take, operands, flat.names)] if is_on_host else operands
         shapes = [tuple(getattr(each, "shape", ())) for each in taken]
         options = None if call == CallForm(()) else call
         results, runner = self.traced(options, tuple(map(kind_of, taken)), shapes)
+        writes = results.written or (results.outcome and results.outcome.updates)
         if has_gradient and any(dtypes.is_inexact(each.dtype) for each in results.nodes):
-            return Route(Way.STEPWISE, f"a kernel's result would have no gradient{self._place}")
-        # NumPy's functions give a tensor back only when they are traced.
-        if survey.others and "numpy" in map(bytecode.package_of, self.reach.variables):
-            return _WHOLE
+            return Route(Way.STEPWISE, loses_gradient, has_trace=not writes)
+        if self._mixes_libraries(survey):
+            return whole
         if any(map(_is_view, results.nodes)):
-            return Route(Way.STEPWISE, f"a kernel would copy a view that it returns{self._place}")
+            reason = f"it returns a view or a bare copy of an argument{self._place}"
+            return Route(Way.STEPWISE, reason, has_trace=not writes)
         is_native = not call.templates and call.facts == libraries_of(operands) and results.is_plain
         if is_native and not (has_gradient or kinds.gives_jax(operands)):
             return _WHOLE
@@ -351,9 +400,8 @@ class Router(Version):
             return _WHOLE
         sizes = (math.prod(n for n in each if isinstance(n, int)) for each in found.values())
         if max(sizes, default=0) >= LEAST_ELEMENTS:
-            return _WHOLE
-        reason = f"its arrays are too small to pay for unpacking its arguments{self._place}"
-        writes = results.written or (results.outcome and results.outcome.updates)
+            return whole
+        reason = f"its steps are too small to pay for unpacking its arguments{self._place}"
         return Route(Way.PLAIN, reason, has_trace=not writes, is_small=True)
 
     def _in_python(
@@ -366,9 +414,8 @@ class Router(Version):
             else:
                 own = Progress(LEAST_ELEMENTS)
                 result = recording.run(self.function, *running.split(keywords, arguments), own)
-        except Exception:
-            # Our error names the line and the fix, unless it only says what cannot be traced.
-            if isinstance(route.error, Error) and not isinstance(route.error, TraceError):
+        except Exception as error:
+            if route.error and _explains(route.error, error):
                 raise route.error from None
             raise
         # Of columns, any other refusal may be of these data alone, such as of their labels.
@@ -380,12 +427,22 @@ class Router(Version):
         has_paid = own.has_paid(survey.largest) if own else None
         if has_paid is not None and route.has_paid is None:
             way = Way.STEPWISE if has_paid else Way.PLAIN
-            remember(self._routes, survey.scale, Route(way, route.reason, has_paid=has_paid))
+            verdict = route._replace(way=way, error=None, has_paid=has_paid)
+            remember(self._routes, survey.scale, verdict)
         return result
 
 
 def _is_recorded(route: Route, survey: Survey) -> bool:
     return survey.largest >= LEAST_ELEMENTS and route.way is Way.STEPWISE
+
+
+def _explains(ours: Exception, theirs: Exception) -> bool:
+    """Our error names the fix, if it is of the same line and not only about what can be traced."""
+    if not isinstance(ours, Error) or isinstance(ours, TraceError):
+        return False
+    text, frames = traceback.format_exception_only(ours), traceback.walk_tb(theirs.__traceback__)
+    places = (bytecode.place(frame.f_code.co_filename, line).strip() for frame, line in frames)
+    return any(each in "".join(text) for each in places)
 
 
 def _is_view(node: Node) -> bool:
@@ -399,9 +456,10 @@ def observed(
     arguments: Sequence[PyTree],
     keywords: dict[str, PyTree],
     listener: Callable[[Pass | Break], None],
-) -> bool:
-    """Run a function step by step at any size, tell what runs where, and say if that is a loss."""
+    follow: Callable[[object], UserFunction | None] | None = None,
+) -> Progress:
+    """Run a function step by step, however small its arrays, and tell what runs where."""
     largest = Survey(None, [*arguments, *keywords.values()]).largest
     least = LEAST_ELEMENTS if largest >= LEAST_ELEMENTS else 2
-    recording.run(function, arguments, keywords, own := Progress(least, listener))
-    return own.has_paid(largest) is False
+    recording.run(function, arguments, keywords, own := Progress(least, listener, follow))
+    return own

@@ -55,6 +55,8 @@ class Progress(costs.Ledger):
 
     # For `explain`.
     listener: Callable[[Pass | Break], None] | None = None
+    # What to call in place of a fused function, so that its passes are told too.
+    follow: Callable[[object], UserFunction | None] | None = None
     # By block, how often it has been recorded since it last fused anything.
     tries: dict[int, int] = dataclasses.field(default_factory=dict)
 

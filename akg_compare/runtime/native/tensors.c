@@ -115,6 +115,11 @@ PyObject *akg_with_settings(PyObject *options, PyObject *const *objects, Py_ssiz
   for (Py_ssize_t index = 0; index < count; index++) {
     PyObject *type = (PyObject *)Py_TYPE(objects[index]);
     classes[index] = type == known[TENSOR] ? 1 : type == known[PARAMETER] ? 2 : as_array(objects[index]) ? 3 : 0;
+    /* A call that needs a gradient may take another route, so it must not find the plan of one that does not. */
+    int64_t needs_gradient = akg_is_tensor(objects[index]) ? query(objects[index], REQUIRES_GRAD) : 0;
+    if (needs_gradient > 0) needs_gradient = query_torch(IS_GRAD_ENABLED);
+    if (needs_gradient < 0) return NULL;
+    classes[index] |= needs_gradient << 2;
   }
   if ((classes[count] = query_torch(IS_AUTOCAST)) < 0) return NULL;
   return Py_BuildValue("(Oy#N)", options, classes, count + 1, apply(DEFAULT_DTYPE, NULL));
