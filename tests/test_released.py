@@ -50,7 +50,9 @@ def test_a_program_prints_what_it_did(capsys):
 def test_every_function_keeps_its_parameters():
     for name, released in json.loads((FIXTURES / "signatures.json").read_text()).items():
         parameters = inspect.signature(getattr(ac, name)).parameters.values()
-        now = [str(each.replace(annotation=each.empty)) for each in parameters]
+        # One that had to be given may gain a default, as for `fuse(strict=True)`.
+        bare = (each.replace(annotation=each.empty) for each in parameters)
+        now = [each.name if each.name in released else str(each) for each in bare]
         assert [each for each in now if each in released] == released, name
 
 
