@@ -234,15 +234,17 @@ def _followed(events: list[Pass | Break], callee: PyTree) -> UserFunction | None
     def call(*given: PyTree, **named: PyTree) -> PyTree:
         out = None if fused._current.takes_out else named.pop("out", None)
         route, version = fused._route((*owner, *given), named), fused._current
-        if route.way is not Way.WHOLE and not route.has_trace:
+        is_traced = route.way is Way.WHOLE or route.has_trace
+        if not (is_traced or isinstance(recording.code_of(version.function), str)):
             result = recording.stepwise(version.function)(*owner, *given, **named)
             return result if out is None else annotated.write(out, result)
-        if not _is_strict(version, (*owner, *given, *named.values())):
+        if is_traced and not _is_strict(version, (*owner, *given, *named.values())):
             report = fused.explain(*owner, *given, **named)
             events.extend(report._events * (report.route == "whole"))
         else:
-            # A strict function may have effects, which a second trace would repeat.
-            events.append(Break(version.function.__name__, *origins.of_step(sys._getframe(1))[1:]))
+            # It has no source, or may have effects that a second trace would repeat.
+            name = getattr(version.function, "__name__", type(version.function).__name__)
+            events.append(Break(name, *origins.of_step(sys._getframe(1))[1:]))
         return callee(*given, **named, **({} if out is None else {"out": out}))
 
     return call

@@ -310,6 +310,19 @@ def test_a_fused_callee_shows_its_own_passes():
     assert [each.line for each in report.kernels] == lines
 
 
+def test_a_fused_callee_that_cannot_be_followed_is_a_break():
+    strict, compiled = ac.fuse(counts, strict=True), ac.fuse(np.sort)
+
+    def outer(x):
+        return compiled(strict(x))
+
+    before = SEEN["calls"]
+    report = ac.fuse(outer).explain(LARGE)
+    line = line_of(outer, "return")
+    assert [(each.step, each.line) for each in report.breaks] == [("counts", line), ("sort", line)]
+    assert SEEN["calls"] == before + 1
+
+
 def test_a_function_with_nothing_to_fuse_is_plain():
     report = ac.fuse(lambda x: x[1:]).explain(LARGE)
     assert (report.route, report.kernels) == ("plain", [])

@@ -284,14 +284,16 @@ class Runner:
             raise DTypeError(f"{cause}; omit it")
         if symbols_in(result.shape):
             raise ShapeError("out= cannot take a result whose length the data decides; omit it")
+        # A result that is only copied has that name itself.
+        subject = "the result" + f" of {given}" * (self.program.names != ("the result",))
         if out.shape != result.shape:
             raise ShapeError(
-                f"out has shape {out.shape}, but the result of {given} has {result.shape}; "
+                f"out has shape {out.shape}, but {subject} has {result.shape}; "
                 "pass an array of that shape"
             )
         if out.dtype != result.dtype:
             raise DTypeError(
-                f"out has dtype {out.dtype}, but the result of {given} has {result.dtype}; "
+                f"out has dtype {out.dtype}, but {subject} has {result.dtype}; "
                 "pass an array of that dtype, or convert the result with dtype= or ac.astype"
             )
         if out.may_overlap_itself:

@@ -115,6 +115,11 @@ def test_a_function_that_takes_any_keyword_gets_out():
     assert out.tolist() == [4, 0, 0, 9]
 
 
+def test_a_bad_out_of_a_plain_call_is_named():
+    with pytest.raises(ac.ShapeError, match=r"\(3,\), but the result has \(4,\)"):
+        ac.fuse(lambda x: np.sort(x))(X, out=X[:3].copy())
+
+
 def test_only_what_python_would_bind_is_bound():
     class Holder:
         scale = 2
