@@ -16,6 +16,8 @@ from collections.abc import Callable, Collection, Sequence
 from types import CodeType, FrameType
 from typing import NamedTuple
 
+import numpy as np
+
 from akg_compare.errors import DTypeError, TargetError, TraceError
 from akg_compare.frontend import origins
 from akg_compare.frontend.libraries.like_numpy import traps
@@ -196,15 +198,18 @@ class Tape:
     def _text(self, value: Array, may_be_option: bool, reads: list[int]) -> str:
         """Return how a step names an operand, and add the slots that it reads."""
         kind = type(value)
+        if kind is Lazy:
+            reads.append(value.slot)
+            return f"v{value.slot}"
         if kind in (tuple, slice):
             items = value if kind is tuple else (value.start, value.stop, value.step)
             text = f"({''.join(f'{self._text(each, True, reads)}, ' for each in items)})"
             return text if kind is tuple else constant(slice) + text
         if may_be_option and kind in (bool, int, float) and value in _WRITTEN_OUT:
             return f"({value!r})"
-        if kind not in NUMBERS and is_option(value):
+        if not (kind is np.ndarray or kind in NUMBERS) and is_option(value):
             return constant(value)
-        reads.append(value.slot if kind is Lazy else self._slot(value))
+        reads.append(self._slot(value))
         return f"v{reads[-1]}"
 
     def _slot(self, value: Array) -> int:
