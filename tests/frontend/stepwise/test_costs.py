@@ -18,10 +18,25 @@ def recorded(monkeypatch):
     return calls
 
 
-def validates(x):
-    from sklearn.utils import check_array
+def check(x):
+    if np.ndim(x) != 1:
+        raise ValueError
+    if np.size(x) < 2:
+        raise ValueError
+    if not np.isrealobj(x):
+        raise ValueError
+    if not np.issubdtype(x.dtype, np.floating):
+        raise ValueError
+    if not np.isfinite(x[0]):
+        raise ValueError
+    if not np.isfinite(x[-1]):
+        raise ValueError
 
-    return (check_array(x, ensure_2d=False) * 3).sum()
+
+def validates(x):
+    for _ in range(4):
+        check(x)
+    return (x * 3).sum()
 
 
 def returns_early(x):
