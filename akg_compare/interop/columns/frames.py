@@ -39,8 +39,9 @@ def is_frame(value: object) -> bool:
     return is_kind_of_frame(type(value))
 
 
-def is_kind_of_frame(kind: type) -> bool:
-    return bool(row_for(kind, _FRAMES))
+is_kind_of_frame: Callable[[type], bool] = functools.lru_cache(maxsize=1024)(
+    lambda kind: bool(row_for(kind, _FRAMES))
+)
 
 
 def names_of(value: Foreign) -> tuple[Hashable, ...] | None:
