@@ -6,10 +6,8 @@ import pytest
 import akg_compare as ac
 from akg_compare.frontend.stepwise import routing
 from benchmarks.other_functions import OTHERS, SMALL, Other
-from benchmarks.others import KINDS, disagreements
+from benchmarks.others import BETWEEN, KINDS, disagreements
 
-# A pure function of a column gives an array, with the same values.
-BETWEEN = "pandas.Series.between"
 AGREEING = [other for other in OTHERS + KINDS if other.name != BETWEEN]
 
 

@@ -118,6 +118,9 @@ class Survey:
                 sizes.append(value.shape)
                 largest = value.size if value.size > largest else largest
                 continue
+            if kind is float:
+                form.append(kind)
+                continue
             sort = _sort_of(kind)
             form.append(value if sort == _Sort.FLAG else kind)
             if sort == _Sort.INTEGER:
@@ -257,10 +260,10 @@ class Router(Version):
         survey = Survey(call, arguments)
         route = self._known(survey)
         # Calls like this one have run the function itself, which also serves under torch's tracers.
-        is_plain = route and route.way is not Way.WHOLE and not _is_recorded(route, survey)
+        is_plain = route and route.way is not _WHOLE.way and not _is_recorded(route, survey)
         if current_trace.get() or (not is_plain and survey.is_staged):
             return self._strict().sort_arguments(call, out, arguments)
-        if self._needs_fresh(survey):
+        if survey.others and self._needs_fresh(survey):
             return self._fresh().sort_arguments(call, out, arguments)
         if not route and self._tries_strictly(survey, arguments):
             try:
