@@ -168,7 +168,12 @@ class Survey:
 
 
 def _needs_gradient(value: Array) -> bool:
-    return getattr(value, "requires_grad", False) and sys.modules["torch"].is_grad_enabled()
+    if (requires_grad := getattr(value, "requires_grad", None)) is None:
+        return False
+    torch = sys.modules["torch"]
+    # Any tensor may have a tangent while forward differentiation is on.
+    has_duals: bool = torch.autograd.forward_ad._current_level >= 0
+    return has_duals or (requires_grad and torch.is_grad_enabled())
 
 
 class _DeclinedError(Exception):

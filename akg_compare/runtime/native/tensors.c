@@ -110,6 +110,8 @@ bool akg_describe_tensor(akg_call *call, akg_operand *operand) {
   return device == call->device;
 }
 
+static bool has_duals(void) { return number_of(PyObject_GetAttr(known[FORWARD_AD], known[DUAL_LEVEL])) >= 0; }
+
 PyObject *akg_with_settings(PyObject *options, PyObject *const *objects, Py_ssize_t count) {
   char classes[count + 1];
   for (Py_ssize_t index = 0; index < count; index++) {
@@ -122,6 +124,7 @@ PyObject *akg_with_settings(PyObject *options, PyObject *const *objects, Py_ssiz
     classes[index] |= needs_gradient << 2;
   }
   if ((classes[count] = query_torch(IS_AUTOCAST)) < 0) return NULL;
+  classes[count] |= has_duals() << 1;
   return Py_BuildValue("(Oy#N)", options, classes, count + 1, apply(DEFAULT_DTYPE, NULL));
 }
 
@@ -237,9 +240,9 @@ bool akg_tell_autograd(const akg_call *call, bool is_inexact) {
     if (!is_notified) return false;
   }
   if (!is_inexact) return true;
-  bool has_duals = number_of(PyObject_GetAttr(known[FORWARD_AD], known[DUAL_LEVEL])) >= 0;
+  bool is_dual = has_duals();
   for (const akg_operand *each = call->operands + 1; each < call->operands + call->count && !PyErr_Occurred(); each++)
-    if (each->is_tensor && (has_duals || (query(each->object, REQUIRES_GRAD) > 0 && query_torch(IS_GRAD_ENABLED) > 0)))
+    if (each->is_tensor && (is_dual || (query(each->object, REQUIRES_GRAD) > 0 && query_torch(IS_GRAD_ENABLED) > 0)))
       notify(ON_GRADIENT, each->object);
   return !PyErr_Occurred();
 }

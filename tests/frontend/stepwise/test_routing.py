@@ -129,3 +129,15 @@ def test_only_what_python_would_bind_is_bound():
 
     for each in (Holder, Holder()):
         assert (each.root(4.0), each.bound(1), each.static(1), each.shared(3)) == (2, 2, 2, 6)
+
+
+@pytest.mark.parametrize("size", [8, 2**18])
+def test_a_tangent_is_kept_after_calls_that_had_none(size):
+    def plain(x):
+        return x * x + 1
+
+    fused, x, forward = ac.fuse(plain), torch.arange(float(size)), torch.autograd.forward_ad
+    fused(x), fused(x)
+    with forward.dual_level():
+        dual = forward.make_dual(x, torch.ones(size))
+        assert forward.unpack_dual(fused(dual)).tangent.equal(2 * x)
