@@ -21,7 +21,7 @@ from akg_compare.runtime import kernels
 
 log = logging.getLogger(__name__)
 SEEN, COUNT, TABLE = {"calls": 0}, 0, np.zeros(10_000)
-X, LARGE = np.arange(1.0, 13).reshape(4, 3), np.arange(1.0, LEAST_ELEMENTS + 1)
+X, LARGE = np.arange(1.0, 13).reshape(4, 3), np.arange(1.0, 2 * LEAST_ELEMENTS + 1)
 
 
 def line_of(function, text):

@@ -23,6 +23,8 @@ _MASKS = words("""< <= > >= == != less less_equal greater greater_equal equal no
 # NumPy takes several passes for each of these, or a branch for each element.
 _SLOW = words("""where assignment isclose allclose isin digitize searchsorted nan_to_num std var
     nansum nanmean nanstd nanvar""")
+# A smaller temporary stays in the cache, where it costs about half as much.
+_CACHED_BYTES = 3 << 20
 
 
 class Gain(NamedTuple):
@@ -44,7 +46,7 @@ def gain_of(steps: Sequence[Step], inputs: Mapping[int, Array], wanted: Collecti
         count, width = 0 if name in _REDUCTIONS else count, 1 if name in _MASKS else width
         sizes[step.result] = count, width
         if name and step.result not in wanted:
-            saved += 2 * count * width
+            saved += count * width * (1 if count * width < _CACHED_BYTES else 2)
     return Gain(saved >> 10, has_sum)
 
 
