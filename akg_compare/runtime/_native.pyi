@@ -1,6 +1,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 def dispatcher(bound: tuple[object, object, bool, bool], is_packed: bool, /) -> Callable[..., Any]:
     """Return a `call(options, out, *operands)` that runs the table's plan, or else `on_miss`.
 
@@ -55,8 +57,15 @@ def take(capsule: object, /) -> tuple[object, int, bool] | None:
 def xla_handlers(planner: Callable[[bytes, int], object], /) -> dict[str, object]:
     """Return the capsule of XLA's FFI handler for each platform: see `native/xla.c`."""
 
+def empty(length: int, dtype: np.dtype[Any], /) -> np.ndarray[Any, Any]:
+    """Return what `np.empty` does, from the pool if it is large: see `native/pool.c`."""
+
+def release_pool() -> int:
+    """Unmap all that the pool holds, and return how many bytes that was."""
+
 def set_threads(threads: int, /) -> int: ...
 def limit_threads(threads: int, /) -> int: ...
 def cpu_has(feature: str, /) -> int: ...
 def runner_address() -> int: ...
 def launcher_address() -> int: ...
+def pool_address() -> int: ...

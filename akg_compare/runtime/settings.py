@@ -24,11 +24,12 @@ def cache_bytes() -> int:
     return (whole_number("AKG_COMPARE_CACHE_MB") or CACHE_MEGABYTES) * 10**6
 
 
-def whole_number(name: str) -> int | None:
+def whole_number(name: str, least: int = 1) -> int | None:
     """Return a setting that counts something, or None if it is not set."""
     setting = os.environ.get(name, "").strip()
-    if setting and not (setting.isascii() and setting.isdigit() and int(setting) > 0):
-        raise OptionError(f"{name} is {setting!r}; set it to a whole number from 1, or unset it")
+    if setting and not (setting.isascii() and setting.isdigit() and int(setting) >= least):
+        fix = f"set it to a whole number from {least}, or unset it"
+        raise OptionError(f"{name} is {setting!r}; {fix}")
     return int(setting) if setting else None
 
 

@@ -17,7 +17,11 @@ from akg_compare.runtime.loading import Library
 
 # A library of the first release runs its kernels on the stack that it is called with.
 _STACK_BYTES = 4 << 20
-_SHARED = {"akg_runner": _native.runner_address(), "akg_gpu_launcher": _native.launcher_address()}
+_SHARED = {
+    "akg_runner": _native.runner_address(),
+    "akg_gpu_launcher": _native.launcher_address(),
+    "akg_host_memory": _native.pool_address(),
+}
 
 
 class LibraryRunner(Runner):
@@ -45,7 +49,7 @@ class LibraryRunner(Runner):
                 raise driver.not_loaded()
             targets.check_runnable(self._target, "the kernel")
             library = self._library = Library(self._image)
-        # It shares this process's threads and workspaces. Older ones lack the second symbol.
+        # It shares this process's threads, workspaces and pool. Older ones lack some symbols.
         for symbol, own in _SHARED.items():
             with contextlib.suppress(ValueError):
                 ctypes.c_void_p.from_address(library.address(symbol)).value = own

@@ -67,7 +67,7 @@ def build(name: str, design: Design) -> Binary:
     source = launcher(modules, target, len(frame), encoded)
     source += _function(name, interface, target) + packed.source(name, interface, target)
     # Several exports can share a program: each keeps its symbols to itself and binds to its own.
-    public = f"{name}; __tvm_ffi_*; akg_entry; akg_runner; akg_gpu_launcher;"
+    public = f"{name}; __tvm_ffi_*; akg_entry; akg_runner; akg_gpu_launcher; akg_host_memory;"
     symbols = f"{{ global: {public} local: *; }};"
     text = header.header(name, interface, target, nvrtc.version() if is_cuda else None)
     sources = {"interface.h": text, "library.c": source, "symbols": symbols}

@@ -203,6 +203,7 @@ class Runner:
                 return out
         if plan is None:
             settings.whole_number("AKG_COMPARE_NUM_THREADS")
+            settings.whole_number("AKG_COMPARE_POOL_MB", least=0)
             plan = self._plan(views, target, targets.host(), False, is_family=family is not None)
             remember(self._plans, family if plan.is_family else (views, target), plan)
         values = self.program.scalar_values(operands, plan.scalar_terms)

@@ -36,7 +36,7 @@ static python_caller *with_gil(akg_caller *caller) {
 
 static PyObject *new_array(PyObject *dtype, const int64_t *request, int64_t rank, int64_t *address) {
   const npy_intp *shape = (const npy_intp *)request + 2;
-  PyObject *array = PyArray_NewFromDescr(&PyArray_Type, (PyArray_Descr *)Py_NewRef(dtype), (int)rank, shape, shape + rank, NULL, 0, NULL);
+  PyObject *array = akg_new_array(dtype, request[0], (int)rank, shape, shape + rank);
   if (array) *address = (intptr_t)PyArray_DATA((PyArrayObject *)array);
   return array;
 }
@@ -132,7 +132,7 @@ static int run_plan(PyObject *plan, const akg_call *call, const akg_geometry *ge
   PyObject *arrays[made + 1];
   for (Py_ssize_t index = 0; index < made; index++) arrays[index] = NULL;
   akg_queue queue;
-  python_caller self = {{.allocate = make_array, .queue = call->device == HOST ? NULL : &queue}, dtypes, arrays, call};
+  python_caller self = {{.allocate = make_array, .queue = call->device == HOST ? NULL : &queue, .memory = &akg_pool}, dtypes, arrays, call};
   if (self.caller.queue && !akg_open_queue(call, &queue, &self.caller.is_eager)) return FAILED;
   int status = launch(plan, &self, geometry, scalars);
   if (!status) *result = results_of(plan, call, arrays);

@@ -67,6 +67,9 @@ bool akg_overlaps(const akg_call *call, bool in_place);
 PyObject *akg_exact_key(PyObject *options, const akg_call *call, int device);
 PyObject *akg_family_key(PyObject *options, const akg_call *call, int device, akg_geometry *geometry);
 
+/* pool.c. An array of so many bytes, which may be those of an earlier one. */
+PyObject *akg_new_array(PyObject *dtype, int64_t bytes, int rank, const npy_intp *shape, const npy_intp *strides);
+
 /* tensors.c. Each fails, perhaps with an error set, if Python must take the call. */
 bool akg_is_tensor(PyObject *object);
 bool akg_describe_tensor(akg_call *call, akg_operand *operand);
@@ -102,6 +105,6 @@ PyObject *akg_or_none(PyObject *result);
 typedef PyObject *akg_py_function(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
 akg_py_function akg_py_know_tensors, akg_py_view_tensor, akg_py_with_settings, akg_py_fetch;
 akg_py_function akg_py_dispatcher, akg_py_run, akg_py_queue, akg_py_key, akg_py_overlaps, akg_py_lend;
-akg_py_function akg_py_take, akg_py_xla_handlers;
+akg_py_function akg_py_take, akg_py_xla_handlers, akg_py_empty, akg_py_release_pool;
 
 #endif

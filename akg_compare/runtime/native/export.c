@@ -27,9 +27,12 @@ AKG_PUBLIC __typeof__(akg_run) *akg_runner = pin_and_run;
 /* And this at its own launcher, so that all its kernels share their workspaces. */
 AKG_PUBLIC __typeof__(akg_launch_on_gpu) *akg_gpu_launcher = akg_launch_on_gpu;
 
+/* And this at its pool of memory. */
+AKG_PUBLIC const akg_memory *akg_host_memory;
+
 int akg_own_launch(const int64_t *list, const akg_number *inputs, const akg_queue *queue) {
   if (queue) return akg_gpu_launcher(list, inputs, queue);
-  int status = akg_launch(list, &(akg_caller){.inputs = inputs, .run = akg_runner});
+  int status = akg_launch(list, &(akg_caller){.inputs = inputs, .run = akg_runner, .memory = akg_host_memory});
   /* That is how a function that TVM built says that it got no memory. */
   return status < 0 ? OUT_OF_MEMORY : status;
 }

@@ -150,7 +150,8 @@ static int execute(akg_caller *caller, int64_t code, int64_t *operands, int64_t 
   if (code == ALLOCATE || code == SCRATCH) {
     if (code == SCRATCH && !operands[0]) return OK;
     if (queue) return akg_cuda_status(akg_cuda_scratch(queue, operands[0], result));
-    return (*result = (intptr_t)akg_own_huge_pages(malloc(operands[0] ?: 1), operands[0])) ? OK : OUT_OF_MEMORY;
+    void *made = caller->memory ? caller->memory->take(operands[0]) : akg_own_huge_pages(malloc(operands[0] ?: 1), operands[0]);
+    return (*result = (intptr_t)made) ? OK : OUT_OF_MEMORY;
   }
   if (code == FILL) return fill(queue, operands[0], operands[1], operands[2], operands[3]);
   if (code == READ) return memcpy(result, (void *)operands[0], operands[1]), OK;
@@ -255,7 +256,10 @@ int akg_launch(const int64_t *list, akg_caller *caller) {
   if (caller->queue) akg_workspace_release(&workspace, caller->queue);
   for (at = start; holds_memory && at < end; at += 3 + at[2]) {
     int64_t address = is_own_memory(caller, at[0]) ? (int64_t)registers[at[1]] : 0;
-    if (address && !akg_workspace_holds(&workspace, address)) caller->queue ? (void)akg_cuda_free(caller->queue, address) : free((void *)address);
+    if (!address || akg_workspace_holds(&workspace, address)) continue;
+    if (caller->queue) akg_cuda_free(caller->queue, address);
+    else if (caller->memory) caller->memory->give_back((void *)address, registers[at[3]]);
+    else free((void *)address);
   }
   if (registers != few) free(registers);
   return status;

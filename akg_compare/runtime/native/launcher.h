@@ -8,6 +8,15 @@
 /* Wide enough for every size, and for a Python integer on its way to any dtype. */
 typedef __int128 akg_number;
 
+/* A source of host memory. */
+typedef struct {
+  void *(*take)(int64_t bytes);
+  void (*give_back)(void *start, int64_t bytes);
+} akg_memory;
+
+/* That of `pool.c`, which an export does not hold. */
+extern const akg_memory akg_pool;
+
 typedef struct akg_caller akg_caller;
 struct akg_caller {
   /* Makes an array, given its bytes, its number, then `rank` sizes and strides. Returns a status.
@@ -28,6 +37,8 @@ struct akg_caller {
   void (*before_launch)(akg_caller *);
   /* If set, it takes the place of `akg_run`. */
   __typeof__(akg_run) *run;
+  /* If set, it takes the place of `malloc` for the list's own arrays. */
+  const akg_memory *memory;
 };
 
 /* Returns one of the statuses of `ir/plan/commands.py`. */

@@ -1,4 +1,4 @@
-/* What the machine allows a thread and a process: stack and cores. */
+/* What the machine allows a thread and a process: stack, cores and memory. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <stdio.h>
@@ -53,19 +53,29 @@ static long number_in(const char *folder, const char *file, const char *format) 
   return free(path), number;
 }
 
-/* A group's quota binds all below it. In a container the mount may be of a group partway down, and
+static long cores_in(const char *folder) {
+  long quota = number_in(folder, "cpu.max", "%ld") ?: number_in(folder, "cpu.cfs_quota_us", "%ld");
+  long period = number_in(folder, "cpu.max", "%*s %ld") ?: number_in(folder, "cpu.cfs_period_us", "%ld");
+  return quota > 0 && period > 0 ? (quota + period - 1) / period : 0;
+}
+
+static long bytes_in(const char *folder) {
+  long most = number_in(folder, "memory.max", "%ld") ?: number_in(folder, "memory.limit_in_bytes", "%ld");
+  long throttled = number_in(folder, "memory.high", "%ld");
+  return throttled && (!most || throttled < most) ? throttled : most;
+}
+
+/* A group's limit binds all below it. In a container the mount may be of a group partway down, and
  * the folders that are then missing count for nothing. */
-static long least_quota(char *folder, size_t mount, long least) {
+static long least_above(char *folder, size_t mount, long limit_in(const char *), long least) {
   for (;; *strrchr(folder, '/') = 0) {
-    long quota = number_in(folder, "cpu.max", "%ld") ?: number_in(folder, "cpu.cfs_quota_us", "%ld");
-    long period = number_in(folder, "cpu.max", "%*s %ld") ?: number_in(folder, "cpu.cfs_period_us", "%ld");
-    long cores = quota > 0 && period > 0 ? (quota + period - 1) / period : 0;
-    if (cores && (!least || cores < least)) least = cores;
+    long limit = limit_in(folder);
+    if (limit && (!least || limit < least)) least = limit;
     if (strlen(folder) <= mount) return least;
   }
 }
 
-long akg_own_quota(const char *groups, const char *root) {
+static long least_limit(const char *groups, const char *root, const char *controller, long limit_in(const char *)) {
   char line[4096], *folder;
   long least = 0;
   FILE *listed = fopen(groups, "re");
@@ -75,11 +85,15 @@ long akg_own_quota(const char *groups, const char *root) {
     if (!rest) continue;
     const char *mount = *controllers ? NULL : "";
     while ((name = strsep(&controllers, ",")))
-      if (!strcmp(name, "cpu")) mount = "/cpu";
+      if (!strcmp(name, controller + 1)) mount = controller;
     if (!mount || asprintf(&folder, "%s%s%s", root, mount, strsep(&rest, "\n")) < 0) continue;
-    least = least_quota(folder, strlen(root) + strlen(mount), least);
+    least = least_above(folder, strlen(root) + strlen(mount), limit_in, least);
     free(folder);
   }
   if (listed) fclose(listed);
   return least;
 }
+
+long akg_own_quota(const char *groups, const char *root) { return least_limit(groups, root, "/cpu", cores_in); }
+
+long akg_own_memory_limit(const char *groups, const char *root) { return least_limit(groups, root, "/memory", bytes_in); }

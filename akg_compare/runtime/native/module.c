@@ -26,6 +26,10 @@ static PyObject *launcher_address(PyObject *module, PyObject *unused) {
   return PyLong_FromVoidPtr((void *)akg_launch_on_gpu);
 }
 
+static PyObject *pool_address(PyObject *module, PyObject *unused) {
+  return PyLong_FromVoidPtr((void *)&akg_pool);
+}
+
 #define FAST(name) {#name, (PyCFunction)(void (*)(void))akg_py_##name, METH_FASTCALL, NULL}
 
 static PyMethodDef methods[] = {
@@ -41,11 +45,14 @@ static PyMethodDef methods[] = {
     FAST(lend),
     FAST(take),
     FAST(xla_handlers),
+    FAST(empty),
+    FAST(release_pool),
     {"set_threads", set_threads, METH_VARARGS, NULL},
     {"limit_threads", limit_threads, METH_VARARGS, NULL},
     {"cpu_has", cpu_has, METH_VARARGS, NULL},
     {"runner_address", runner_address, METH_NOARGS, NULL},
     {"launcher_address", launcher_address, METH_NOARGS, NULL},
+    {"pool_address", pool_address, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -109,23 +109,23 @@ __attribute__((constructor)) static void watch_forks(void) {
   pthread_atfork(NULL, NULL, forget_workers);
 }
 
-static void start_workers(int workers) {
+int akg_own_thread(void *(*function)(void *), void *argument, int64_t stack) {
   sigset_t every_signal, callers_signals;
   sigfillset(&every_signal);
   pthread_sigmask(SIG_SETMASK, &every_signal, &callers_signals);
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, AKG_WORKER_STACK);
-  for (pthread_t thread; pool.workers < workers; pool.workers++) {
-    if (pthread_create(&thread, &attributes, work, (void *)(intptr_t)(pool.workers + 1))) break;
-    pthread_detach(thread);
-  }
+  pthread_attr_setstacksize(&attributes, stack);
+  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+  pthread_t thread;
+  int error = pthread_create(&thread, &attributes, function, argument);
   pthread_attr_destroy(&attributes);
   pthread_sigmask(SIG_SETMASK, &callers_signals, NULL);
+  return !error;
 }
 
 static void run_in_parallel(akg_kernel kernel, int64_t *frame, int64_t tasks, int threads) {
-  if (pool.workers < threads - 1) start_workers(threads - 1);
+  while (pool.workers < threads - 1 && akg_own_thread(work, (void *)(intptr_t)(pool.workers + 1), AKG_WORKER_STACK)) pool.workers++;
   pool.kernel = kernel, pool.frame = frame, pool.tasks = tasks, pool.threads = threads;
   for (int thread = 0; thread < threads; thread++) {
     atomic_store_explicit(&pool.shares[thread].next, tasks * thread / threads, memory_order_relaxed);

@@ -27,6 +27,12 @@ int akg_own_stack(int64_t bytes, void (*function)(void *), void *argument);
 /* Returns the cores' worth of time that the control groups listed in a file allow; 0 for any. */
 long akg_own_quota(const char *groups, const char *root);
 
+/* Returns the bytes of memory that they allow; 0 for any. */
+long akg_own_memory_limit(const char *groups, const char *root);
+
+/* Starts a detached thread that takes no signals. Returns 0 if it cannot. */
+int akg_own_thread(void *(*function)(void *), void *argument, int64_t stack);
+
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 typedef unsigned int akg_float_state;

@@ -125,7 +125,7 @@ static void *run(const xla_frame *frame, const plan *found, const akg_queue *que
     if (!queue && place >= operands) akg_own_huge_pages(buffer->data, planned->bytes);
     *end++ = (intptr_t)buffer->data;
   }
-  int status = akg_launch(found->commands, &(akg_caller){.inputs = inputs, .queue = queue, .carves = queue != NULL});
+  int status = akg_launch(found->commands, &(akg_caller){.inputs = inputs, .queue = queue, .carves = queue != NULL, .memory = &akg_pool});
   if (status >= CUDA_FAILED + AKG_NO_DRIVER) return fail_in_cuda(frame, status - CUDA_FAILED);
   const char *message = found->messages;
   for (int before = 0; before < status; before++) message += strlen(message) + 1;

@@ -267,6 +267,7 @@ def test_load_needs_only_numpy_and_runs_on_threads(folder):
         print(os.waitstatus_to_exitcode(os.wait()[1]))
         """,
         AKG_COMPARE_HOME="",
+        AKG_COMPARE_POOL_MB=0,  # It has a thread of its own.
     )
     assert printed.split() == ["1000000", "2", "True", "7"]
 

@@ -121,12 +121,13 @@ def test_workers_start_no_threads_of_their_own(client):
         call()
         return len(set(os.listdir("/proc/self/task")) - before)
 
+    # Results are under 4 MiB, from which the pool of memory starts a thread.
     def outside_dask():
-        x = np.ones(1 << 22, "float32")
+        x = np.ones(1 << 21, "float32")
         return started_by(lambda: ac.less(x, x))
 
     client.run(lambda: ac.runtime._native.set_threads(4))
-    x = da.ones(1 << 24, dtype="float32", chunks=1 << 22)
+    x = da.ones(1 << 23, dtype="float32", chunks=1 << 21)
     da.compute(ac.count(ac.less(x, x)), ac.packbits(x).sum())
     assert ac.diff(x, x).ok
     # A pool that had been used would have its three threads already.
