@@ -70,6 +70,8 @@ def rule_for(definition: Definition) -> ScheduleRule:
         return selection
     if definition.form is Form.ORDERED:
         return serial
+    if definition.form is Form.RANKED:
+        return serial
     if _can_flatten(definition):
         return short_rows
     reduces_rows = definition.kept_axes and not definition.keeps_column

@@ -7,7 +7,7 @@ from akg_compare import dtypes
 from akg_compare.ir.inference import Shapes
 from akg_compare.ir.ops import SHAPING, Op, Reduce
 from akg_compare.ir.program import Program, Term, reachable
-from akg_compare.ir.reductions import Form, row_of
+from akg_compare.ir.reductions import row_of
 from akg_compare.ir.shapes import sizes
 from akg_compare.ir.shapes.dims import Dim, dim
 from akg_compare.ir.shapes.views import WHOLE, Indexed, Permuted, Reshaped, Viewing, Windows
@@ -61,7 +61,7 @@ def batched(
         row = row_of(term)
         if op in _NO_RULE or dtype in dtypes.WEAK_DEFAULT or at not in shapes:
             return None
-        if row and (row.form is not Form.TOTALS or len(operands) > 1):
+        if row and (not row.form.keeps_axes or len(operands) > 1):
             return None
         if op is Op.MASKED and (detail == "mask" or operands[0] not in has_batch):
             return None

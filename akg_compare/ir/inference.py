@@ -236,7 +236,7 @@ def _sources(
             consumed.update(*(axis or () for each in term.operands[1:] for axis in found[each]))
             surviving = surviving_axes(len(own), axes, keepdims)
             kept = (frozenset() if axis in axes else own[axis] for axis in surviving)
-            is_totals = REDUCTIONS[name].form is Form.TOTALS
+            is_totals = REDUCTIONS[name].form.keeps_axes
             found[position] = list(kept) if is_totals else [None] * rank
             if REDUCTIONS[name].form is Form.SELECTION:
                 found[position][1:] = own[len(axes) :]

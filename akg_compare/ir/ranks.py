@@ -1,34 +1,47 @@
 """The element at a rank, from which medians, quantiles and `topk` are built."""
 
+import math
 from collections.abc import Sequence
 
 from akg_compare import dtypes
 from akg_compare.ir.conversions import convert, widen
-from akg_compare.ir.nodes import Node, expand, literal, select, view
+from akg_compare.ir.nodes import Node, select, spread, together
 from akg_compare.ir.ops import Op
-from akg_compare.ir.reductions import highest, lowest, reduce
-from akg_compare.ir.shapes.views import WHOLE, Indexed, Permuted
+from akg_compare.ir.reductions import highest, lowest, reduction
+from akg_compare.ir.shapes.dims import Dim, Shape
+
+# A network sorts an axis of up to this size, in a call that is worth a kernel for that one size.
+_NETWORK_AXIS, _NETWORK_FROM = 0, 1 << 14
+# The bits of the largest number that is not NaN, so that narrow floats need no widening.
+_LARGEST = {"float16": 0x7C00, "bfloat16": 0x7F80, "float8_e5m2": 0x7C, "float8_e4m3fn": 0x7E}
 
 
 def keys_of(node: Node) -> Node:
-    """Return int32 or int64 keys in the order of the values. NaN is highest; -0.0 is 0.0."""
-    node, signed = widen(node), "int64" if dtypes.itemsize(node.dtype) == 8 else "int32"
-    if node.dtype in dtypes.FLOATS:
+    """Return signed keys of the values' width, in their order. NaN is highest, and -0.0 < 0.0."""
+    node = widen(node) if node.is_weak else node
+    signed = f"int{8 * dtypes.itemsize(node.dtype)}"
+    if dtypes.is_inexact(node.dtype):
         bits = node.bitcast(signed)
-        ordered = select(bits < 0, literal(lowest(signed), signed) - bits, bits)
-        return select(node.apply(Op.ISNAN), highest(signed), ordered)
-    return (
-        node.bitcast(signed) ^ lowest(signed) if node.dtype == f"u{signed}" else node.cast(signed)
-    )
+        largest = _LARGEST.get(node.dtype)
+        is_nan = (bits & highest(signed)) > largest if largest else node.apply(Op.ISNAN)
+        return select(is_nan, highest(signed), _mirrored(bits))
+    is_unsigned = node.dtype == f"u{signed}"
+    return node.bitcast(signed) ^ lowest(signed) if is_unsigned else node.cast(signed)
 
 
 def values_of(keys: Node, dtype: str) -> Node:
     """Return the values that have these keys."""
+    keys = keys.cast(f"int{8 * dtypes.itemsize(dtype)}")
     if dtypes.is_inexact(dtype):
-        bits = select(keys < 0, literal(lowest(keys.dtype), keys.dtype) - keys, keys)
-        return convert(bits.bitcast("float64" if dtype == "float64" else "float32"), dtype)
+        return _mirrored(keys).bitcast(dtype)
     is_unsigned = dtype == f"u{keys.dtype}"
     return (keys ^ lowest(keys.dtype)).bitcast(dtype) if is_unsigned else convert(keys, dtype)
+
+
+def _mirrored(bits: Node) -> Node:
+    """Reverse the order of the negative numbers."""
+    sign = bits.apply(Op.SHIFT_RIGHT, 8 * dtypes.itemsize(bits.dtype) - 1)
+    return bits ^ (sign & highest(bits.dtype))
 
 
 def ranked(keys: Node, ranks: Node, axes: Sequence[int]) -> Node:
@@ -37,12 +50,14 @@ def ranked(keys: Node, ranks: Node, axes: Sequence[int]) -> Node:
     `ranks` is int64, with one more axis in front that lists them. Its others have size 1 along
     `axes`, and broadcast along the rest, as the result's do. A rank past either end is that end.
     """
-    kept = [axis for axis in range(keys.rank) if axis not in axes]
-    order = (*kept, *axes)
-    lines = view(keys, Permuted(order))
-    others = view(lines, Indexed((*[WHOLE] * len(kept), *[None] * len(axes), *[WHOLE] * len(axes))))
-    is_below = others < expand(lines, others.rank)
-    below = reduce("count", is_below, tuple(range(keys.rank, others.rank)))
-    below = view(below, Permuted(tuple(order.index(axis) for axis in range(keys.rank))))
-    candidates = select(below <= ranks.maximum(0), keys, lowest(keys.dtype))
-    return reduce("_highest", candidates, tuple(axis + 1 for axis in axes), True)
+    if not axes:
+        return spread(keys, ranks)
+    along = tuple(sorted(axis + 1 for axis in axes))
+    return reduction("_ranked", together(keys, ranks), keys.dtype, along, True)
+
+
+def has_network(shape: Shape, axes: Sequence[int]) -> bool:
+    """Say whether a pass writes out the comparisons that sort these axes of keys and ranks."""
+    size = shape[axes[0]] if len(axes) == 1 else None
+    is_large = Dim in map(type, shape[1:]) or math.prod(shape[1:]) >= _NETWORK_FROM
+    return is_large and isinstance(size, int) and 1 < size <= _NETWORK_AXIS

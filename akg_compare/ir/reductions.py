@@ -45,6 +45,8 @@ class Form(enum.Enum):
     SET = enum.auto()
     # An array that the elements update one after another: a running total, or a scatter.
     ORDERED = enum.auto()
+    # The key at a rank, for each element of the axes that are kept.
+    RANKED = enum.auto()
     # The rest are what `ir/plan/rewriting.py` makes of those, for a GPU.
     # How many elements of a mask are set, how many before each tile, and then each tile's bits.
     MARKS = enum.auto()
@@ -59,6 +61,11 @@ class Form(enum.Enum):
     def is_scatter(self) -> bool:
         """Whether the data says where an element goes. Such a result has a pass to itself."""
         return self not in (Form.TOTALS, Form.BITS, Form.PLACE)
+
+    @property
+    def keeps_axes(self) -> bool:
+        """Whether the result has one element for each of the axes that are not reduced."""
+        return self in (Form.TOTALS, Form.RANKED)
 
     @property
     def updates(self) -> bool:
@@ -133,7 +140,7 @@ class Reduction(NamedTuple):
         self, operand: Shape, axes: tuple[int, ...], keepdims: bool, found: Size = 1
     ) -> Shape:
         """Return the shape of the result. `found` is a length that the data decides."""
-        if self.form is Form.TOTALS:
+        if self.form.keeps_axes:
             kept = surviving_axes(len(operand), axes, keepdims)
             return tuple(1 if axis in axes else operand[axis] for axis in kept)
         if self.form.updates or self.form in (Form.SCAN, Form.RUNNING_COUNT):
@@ -302,6 +309,7 @@ REDUCTIONS: dict[str, Reduction] = {
     "_filter": _adding(form=Form.SELECTION),
     "_bins": _adding(form=Form.BINS),
     "_set": _adding(form=Form.SET),
+    "_ranked": Reduction(Node.minimum, highest, str, form=Form.RANKED, needs_elements=True),
     "_marks": _adding(form=Form.MARKS),
     "_compact": _adding(form=Form.SELECTION),
     "_running_count": _adding(form=Form.RUNNING_COUNT),

@@ -9,11 +9,12 @@ from akg_compare import dtypes
 from akg_compare.ir.ops import Op, Reduce
 from akg_compare.ir.plan.expressions import Sink
 from akg_compare.ir.plan.layout import Layout
+from akg_compare.ir.plan.ranking import axes_of
 from akg_compare.ir.plan.scanning import Cut
 from akg_compare.ir.plan.steps import Signature
 from akg_compare.ir.reductions import REDUCTIONS, Form
 from akg_compare.ir.shapes.dims import Shape
-from akg_compare.te import elements, externs, indexing, parallel, reductions, stages
+from akg_compare.te import elements, externs, indexing, parallel, ranking, reductions, stages
 from akg_compare.te.broadcasting import Indices, Value, broadcast_to, elementwise, parts_of
 from akg_compare.te.comparisons import as_bool
 from akg_compare.te.tir.buffers import Buffer, load
@@ -50,6 +51,8 @@ class Stages:
         self.parameters = (*scalars, *sizes, *free)
         # A table is an array that is read whole, with one stride.
         self.inputs, self.outputs, self.tables = list[Placed](), list[Placed](), list[Placed]()
+        # The loops along which ranks differ, but not the keys that they are taken among.
+        self.listed: tuple[int, ...] = ()
 
     def number(self, name: str) -> Expr:
         """Add a parameter at the end, and return it."""
@@ -112,6 +115,8 @@ def define(signature: Signature) -> Stages:
             values[position] = _unpacked(numbers[term.op][term.place], term.dtype)
         else:
             values[position] = stages.of_term(terms, position, values)
+    if sinks[0].reduction == "_ranked":
+        kernel.listed = axes_of(signature).listed
     for slot, sink in enumerate(sinks, len(layout.accesses) - len(sinks)):
         kernel.output(slot, _sunk(sink, values[sink.term], kernel, slot))
     if any(sink.reduction and REDUCTIONS[sink.reduction].fold for sink in sinks):
@@ -144,6 +149,8 @@ def _sunk(sink: Sink, value: Value, kernel: Stages, slot: int) -> list[te.Tensor
     if row.form is Form.RUNNING_COUNT:
         return [parallel.running_count(first, rest[0], dtype)]
     words = [broadcast_to(each, kernel.extents) for each in (first, *rest)]
+    if row.form is Form.RANKED:
+        return [ranking.ranked(words[0], words[1], kernel.still_axes(slot))]
     if row.form is Form.MARKS:
         return [parallel.marks(*words)]
     if row.form is Form.ATOMIC:

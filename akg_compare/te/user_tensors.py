@@ -19,7 +19,16 @@ from akg_compare.ir.plan.layout import dense_strides
 from akg_compare.ir.program import Program, Term, finish, reachable
 from akg_compare.ir.reductions import REDUCTIONS, Form, row_of
 from akg_compare.ir.shapes.dims import Shape, Size, SizeExpr, dim, same_size, symbols_in
-from akg_compare.te import broadcasting, checks, elements, externs, indexing, reductions, stages
+from akg_compare.te import (
+    broadcasting,
+    checks,
+    elements,
+    externs,
+    indexing,
+    ranking,
+    reductions,
+    stages,
+)
 from akg_compare.te.broadcasting import Indices, Value, compute, elementwise, parts_of, size_of
 from akg_compare.te.comparisons import as_bool
 from akg_compare.te.stages import as_tensor
@@ -182,7 +191,7 @@ def _misfits(
         taken = [n for each in term.operands for n in _sizes(values[each])] if hides else []
         if isinstance(term.detail, Reduce) and (row := row_of(term)):
             own, axes = _sizes(values[term.operands[0]]), term.detail.axes
-            taken = [own[axis] for axis in axes] if row.form is Form.TOTALS else own
+            taken = [own[axis] for axis in axes] if row.form.keeps_axes else own
             needed = (n for n in taken if row.needs_elements and not isinstance(n, int))
             found[Fault.EMPTY] += (size == 0 for size in needed)
         # A size that broadcasting worked out is -1 where it failed, and these steps hide that.
@@ -229,6 +238,11 @@ def _recast(tensor: te.Tensor, dtype: str) -> te.Tensor:
 
 def _reduced(reduce: Reduce, dtype: str, operand: Value, *rest: Value) -> Value:
     row, shape = REDUCTIONS[reduce.name], _sizes(operand)
+    if row.form is Form.RANKED:
+        # Neither is repeated along the other's axes, since TE stores them.
+        keys = broadcasting.broadcast_to(operand[0], [1, *shape[1:]])
+        kept = [1 if axis in reduce.axes else size for axis, size in enumerate(shape)]
+        return ranking.ranked(keys, broadcasting.broadcast_to(operand[1], kept), reduce.axes)
     words = [broadcasting.broadcast_to(each, shape) for each in parts_of(operand)]
     if row.form is Form.SELECTION:
         parts = tuple(_selection(part, as_tensor(*rest)) for part in words)

@@ -8,6 +8,7 @@ from akg_compare.ir.reductions import Form
 from akg_compare.runtime import targets, worker
 from tests.oracle import assert_same
 from tests.plans import steps_of
+from tests.ranks import at_ranks
 from tests.strict import fuse
 
 X = np.random.default_rng(0).random((37, 301), "float32")
@@ -35,6 +36,7 @@ EXTERNS = {
     Form.BINS: ("cpu cuda", lambda x: ac.bincount(x.reshape(-1))),
     Form.SET: ("cpu cuda", lambda x: ac.isin(x, x[0])),
     Form.ORDERED: ("cpu", scatter),
+    Form.RANKED: ("cpu", lambda x: at_ranks(x, x[:2, :1, None].astype("int64"), (1,))),
     Form.MARKS: ("cuda", lambda x: ac.filter(x, x < 50)),
     Form.RUNNING_COUNT: ("cuda", lambda x: np.cumsum(x < 50)),
     Form.SCAN: ("cuda", lambda x: np.cumsum(x, 0)),

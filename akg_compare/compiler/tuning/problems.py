@@ -48,7 +48,10 @@ def jobs(call: Call, plan: Plan, has_out: bool) -> list[Job]:
     steps = [step for step in plan.steps if isinstance(step.elements, int)]
     most = max((step.elements for step in steps), default=0)
     for step in (each for each in steps if each.elements * WORTH_TUNING >= most):
-        if any(row.form in (Form.RANKS, Form.SET, Form.ORDERED) for _, row in step.work.reductions):
+        if any(
+            row.form in (Form.RANKS, Form.SET, Form.ORDERED, Form.RANKED)
+            for _, row in step.work.reductions
+        ):
             continue
         scalars, layout = (
             call.program.scalar_values(call.inputs, step.work.scalars),

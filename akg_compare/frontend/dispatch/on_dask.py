@@ -152,7 +152,7 @@ class _Graph:
             ordered = self._scattered if operands[1:] else self._scanned
             return ordered(node, ufunc_of(detail.name), *operands)
         has_blocks = self._has_sizes if row.form is Form.BITS else self._lines_up
-        if row.form is Form.SET or not has_blocks(operands[0]):
+        if row.form in (Form.SET, Form.RANKED) or not has_blocks(operands[0]):
             return self._argument(self._whole(rebuilt))
         if row.form is Form.BITS:
             return self._argument(_packed(self.array(operands[0])))

@@ -93,7 +93,7 @@ def _footprints(work: Pass, views: Views, loops: Layout, arguments: Numbers) -> 
         if how is Op.TABLE or (row and row.form in SIZED):
             # The kernel is told its length.
             yield Extent(use, 0, views[array].nbytes)
-        elif row and row.form is not Form.TOTALS:
+        elif row and not row.form.keeps_axes:
             found = views[array].shape[0]
             yield Extent(use, 0, math.prod(row.shape(work.shape, axes, False, found)) * size)
         else:
@@ -192,7 +192,7 @@ def seen_by(work: Pass, views: Views) -> list[Strided]:
         view, form = views[array], forms.get(array, Form.TOTALS)
         if place is not None:
             seen.append(_seen(rank, view, place))
-        elif form is Form.TOTALS:
+        elif form.keeps_axes:
             kept = surviving_axes(rank, axes, keepdims=len(view.shape) == rank)
             strides = dict(zip(kept, view.strides, strict=True))
             own = tuple(0 if axis in axes else strides[axis] for axis in range(rank))

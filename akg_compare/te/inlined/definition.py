@@ -28,6 +28,8 @@ class Scatter(NamedTuple):
     row: Memory | None = None
     # What its stage stores in each local, by name.
     steps: Mapping[str, Expr] = MappingProxyType({})
+    # For ranks: the loops that list them.
+    listed: tuple[int, ...] = ()
 
     def step(self, name: str, **given: Expr | Sequence[Expr]) -> Expr:
         """Return a step's value, given the locals that it reads. A list gives numbered ones."""

@@ -31,6 +31,8 @@ from akg_compare.te.tir.expressions import ZERO, Expr, all_of, int64, substitute
 from akg_compare.te.tir.statements import Statement, sequence
 
 _Bindings = dict[tirx.Var, Expr]
+# These take a target, or a rank, as if that were a second part of their value.
+_PAIRED = (Form.ATOMIC.name, Form.RANKED.name)
 
 
 @dataclasses.dataclass(eq=False)
@@ -56,8 +58,7 @@ def inline_stages(stages: Stages, vector_bytes: int) -> Definition:
     """Return the kernel as loops around one element block."""
     inliner = _Inliner(stages)
     outputs = [inliner.output(each) for each in stages.outputs]
-    # An atomic update takes its target as if that were a second part of its value.
-    updates = (n for n in stages.outputs if n.tensor.op.attrs.get(SCATTERS) == Form.ATOMIC.name)
+    updates = (n for n in stages.outputs if n.tensor.op.attrs.get(SCATTERS) in _PAIRED)
     outputs += [inliner.output(each._replace(part=1)) for each in updates]
     assignments: list[Any] = in_order(outputs)  # type: ignore[arg-type]
     statements = [each.statement for each in assignments]
@@ -107,7 +108,7 @@ class _Inliner:
         if SCATTERS in op.attrs:
             outlines.check(op)
             sink = self._scatter(placed)
-            value = op.input_tensors[placed.part if sink.form is Form.ATOMIC else 0](*self.at)
+            value = op.input_tensors[placed.part if sink.form.name in _PAIRED else 0](*self.at)
         else:
             stage = op.input_tensors[0].op if FINISHES in op.attrs else op
             bindings = dict(zip((axis.var for axis in stage.axis), self.at, strict=False))
@@ -163,7 +164,9 @@ class _Inliner:
             steps = {
                 n.buffer.name: n.value for n in all_of(placed.tensor.op.body, tirx.BufferStore)
             }
-            return Scatter(form, placed.tensor.shape[0], tuple(counted), None, steps)
+            return Scatter(
+                form, placed.tensor.shape[0], tuple(counted), None, steps, self.stages.listed
+            )
         row, slots = self._inputs[rest[0].op], tuple(self._tables[n.op].slot for n in rest[1:])
         return Scatter(form, None, slots, self._place(row, self.at))
 

@@ -41,12 +41,23 @@ IMPLEMENTED: dict[Form | None, list[str]] = {
         "start = ...; total = start; value = a; is_first = (k == 0); word = ...; merged = ...; "
         "total = merged; result = ...; out = result"
     ],
+    Form.RANKED: [
+        f"given = b; length = ...; wanted = ...; rank = wanted; shift = {bits}; first = -128; "
+        "while (shift >= 8) {shift = (shift - 8); 256 times {counts[i] = 0}; high = (a >> shift); "
+        "if ((high >= first) and (high <= (first + 255))) "
+        "{counts[(high - first)] = (counts[(high - first)] + 1)}; digit = 0; "
+        "while ((digit < 255) and (rank >= counts[digit])) "
+        "{rank = (rank - counts[digit]); digit = (digit + 1)}; first = (first + digit); "
+        "if (shift >= 8) {first = (first * 256)}}; out = first"
+        for bits in (8, 16, 32, 64)
+    ],
     Form.ATOMIC: [
         "start = ...; if ((b >= 0) and (b < len(out))) "
         "{total = out[b]; word = a; merged = ...; out[b] = merged}"
     ],
 }
 _SIGNS = {"Add": "+", "Mul": "*", "Div": "/", "EQ": "==", "GE": ">=", "LT": "<", "LE": "<="}
+_SIGNS |= {"Sub": "-"}
 _SIGNS |= {"And": "and", "BitwiseAnd": "&", "BitwiseOr": "|", "LShift": "<<", "RShift": ">>"}
 
 
@@ -71,6 +82,13 @@ class _Outliner:
                 # The words of a total share a name, and so their lines are merged.
                 lines = filter(None, (self.statement(each, loops) for each in node.seq))
                 return "; ".join(line for line, _ in itertools.groupby(lines))
+            case tirx.For(loop_var=counter) if counter.name == "bin" and _same(node.min, 0):
+                return (
+                    f"{self._value(node.extent, ())} times {{{self.statement(node.body, (node,))}}}"
+                )
+            case tirx.While():
+                body = self.statement(node.body, loops)
+                return f"while {self._value(node.condition, loops)} {{{body}}}"
             case tirx.For() if _same(node.min, 0) and any(
                 _same(node.extent, n) for n in self._sizes
             ):
@@ -107,7 +125,8 @@ class _Outliner:
 
     def _element(self, buffer: Expr, indices: Sequence[Expr], loops: Sequence[tirx.For]) -> str:
         if (name := self._names.get(buffer)) is None:
-            return buffer.name.rstrip("0123456789")
+            at = "" if _same(buffer.shape[0], 1) else f"[{self._value(indices[0], loops)}]"
+            return buffer.name.rstrip("0123456789") + at
 
         def is_position(index: Expr, size: Expr) -> bool:
             is_counter = any(n.loop_var.same_as(index) and _same(n.extent, size) for n in loops)

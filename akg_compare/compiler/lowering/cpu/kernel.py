@@ -4,7 +4,7 @@ import itertools
 
 from tvm import ir, tirx
 
-from akg_compare.compiler.lowering.cpu import builtins, vectors
+from akg_compare.compiler.lowering.cpu import builtins, ranking, vectors
 from akg_compare.compiler.lowering.cpu.counting import Bins, Ranks
 from akg_compare.compiler.lowering.cpu.folding import Folded, in_parts
 from akg_compare.compiler.lowering.cpu.selecting import Compaction
@@ -24,7 +24,10 @@ from akg_compare.te.tir.statements import Statement, repeat, sequence, when
 def lower(nest: Nest, is_inlined: bool) -> tirx.PrimFunc:
     """Return the kernel as explicit loops."""
     tile, nest.atomic = Tile(nest), builtins.atomic
-    work = (Compaction if nest.definition.form is Form.SELECTION else _Lowering)(tile).task()
+    if nest.definition.form is Form.RANKED:
+        work = ranking.task(tile)
+    else:
+        work = (Compaction if nest.definition.form is Form.SELECTION else _Lowering)(tile).task()
     pointers, views = nest.pointers()
     parameters, unpack = [*pointers, *nest.definition.parameters], []
     if not is_inlined:
