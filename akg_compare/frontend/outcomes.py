@@ -30,7 +30,7 @@ from akg_compare.interop.columns.column import Opaque
 from akg_compare.interop.kinds import place_of
 from akg_compare.interop.session import read
 from akg_compare.interop.torch_tensors import local
-from akg_compare.ir.nodes import Node
+from akg_compare.ir.nodes import Node, in_order
 
 MAX_RESULTS = 256
 
@@ -248,6 +248,9 @@ def results_of(trace: Trace, returned: PyTree, given: Sequence[Made]) -> Results
             f"the function returned a {kind} with {len(nodes)} arrays or numbers that it "
             f"computes; return a value, or a container of up to {MAX_RESULTS}"
         )
+    for needed in filter(trace.unknown.__contains__, in_order(nodes) if trace.unknown else ()):
+        trace.refusal = TraceError(trace.unknown[needed][1])
+        trace.ask(trace.unknown[needed][0])
     flat = tuple(map(_Value, range(len(nodes))))
     # A tuple is never written in place, which would come before the labels are checked.
     is_tuple = (

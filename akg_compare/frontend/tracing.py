@@ -134,6 +134,8 @@ class RetraceReason(enum.Enum):
     SHARED = enum.auto()
     # Python's own integers for sizes.
     REAL_SIZES = enum.auto()
+    # That a result needs one of the trace's `unknown` arrays, by number, so its step is refused.
+    UNKNOWN = enum.auto()
 
 
 # A reason alone, or in a tuple with the name of the argument, and of the column, that it is about.
@@ -190,6 +192,8 @@ class Trace:
         self.probes = False
         # The operands of the step that was refused.
         self.suspects: list[Node] = []
+        # What stands for an array that no kernel gives, such as a whole sort, and its refusal.
+        self.unknown: dict[Node, tuple[Hint, str]] = {}
         self._operations = 0
         self._captures: dict[object, Node] = {}
         self._held: list[Array] = []

@@ -35,7 +35,7 @@ _SEQUENCES = words("shape arrays tup condlist choicelist")
 _ITEMS = {"._item": ".__getitem__", "._set_item": ".__setitem__"}
 # These need certain sizes, so a ValueError on one element says nothing of the real call.
 _SIZED = words("""reshape broadcast_to sliding_window_view split array_split gradient cross choose
-    concatenate stack select unravel_index ravel_multi_index histogram2d""")
+    concatenate stack select unravel_index ravel_multi_index histogram2d partition""")
 # These raise a TypeError about sizes, or are no functions.
 _UNCHECKED = words("average r_ c_ mgrid ogrid")
 # An integer may be a size, so it is cut down to this.

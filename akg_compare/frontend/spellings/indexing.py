@@ -16,6 +16,7 @@ from akg_compare.frontend.spellings.common import by_element, cast, dtype_of, ra
 from akg_compare.frontend.spellings.creation import positions
 from akg_compare.frontend.spellings.reshaping import moveaxis
 from akg_compare.frontend.spellings.shape_checks import differ, element, exactly
+from akg_compare.frontend.spellings.sorting import Sorted
 from akg_compare.frontend.table import spelled
 from akg_compare.frontend.tracing import trace
 from akg_compare.frontend.values import (
@@ -55,7 +56,7 @@ class _Key(NamedTuple):
     place: int
 
 
-def _item(item: Any) -> Any:
+def _item(item: Any, is_sorted: bool) -> Any:
     """Return None, `...`, a `Slice`, a size, or an array."""
     if item is None or item is ...:
         return item
@@ -72,6 +73,8 @@ def _item(item: Any) -> Any:
         kind = "str" if isinstance(item, str) else dtype
         raise DTypeError(f"an index is {kind}; use integers or a mask, as in x[i.astype(int)]")
     is_known = item._size is not None if isinstance(item, Number) else lift(item).is_weak
+    # A rank such as `int(0.9 * len(x))` is worth a trace for each of its values.
+    is_known |= is_sorted and isinstance(item, Number) and item._has_value
     if is_integer(item) or (is_known and dtype != "bool"):
         return _Integer(size(item))
     return item if isinstance(item, np.ndarray) else array(item)
@@ -91,7 +94,8 @@ def _axes_of(item: object) -> int:
 def _read(x: Traced, key: object) -> _Key:
     if isinstance(key, Traced) and getattr(key, "_kind", None) is tuple:
         key = tuple(key)
-    items = [_item(each) for each in (key if isinstance(key, tuple) else (key,))]
+    is_sorted = isinstance(x._storage, Sorted)
+    items = [_item(each, is_sorted) for each in (key if isinstance(key, tuple) else (key,))]
     left = x.ndim - sum(map(_axes_of, items))
     if left < 0 or sum(each is ... for each in items) > 1:
         fix = "give at most one index for each, and one ..."

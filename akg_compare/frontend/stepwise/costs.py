@@ -9,7 +9,7 @@ import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from akg_compare.frontend.stepwise.recordable import Step, size_of
+from akg_compare.frontend.stepwise.recordable import SORTS, Step, size_of
 from akg_compare.frontend.table import words
 from akg_compare.frontend.tracing import Array
 
@@ -41,7 +41,7 @@ def gain_of(steps: Sequence[Step], inputs: Mapping[int, Array], wanted: Collecti
         name = step.name.rpartition(".")[2]
         # NumPy widens each flag or byte that it adds up.
         is_slow = name in _SLOW or (name in _SUMS and width == 1)
-        saved += 16 * count * is_slow
+        saved += 16 * count * is_slow + 64 * count * (name in SORTS)
         has_sum |= name in _SUMS
         count, width = 0 if name in _REDUCTIONS else count, 1 if name in _MASKS else width
         sizes[step.result] = count, width

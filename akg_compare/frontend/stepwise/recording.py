@@ -145,6 +145,8 @@ class Recorder:
         is_worth = Lazy in map(type, (owner, *items))
         # NumPy lays the result of `x[:, columns]` out in another order than a kernel.
         is_in_order = are_arrays == sorted(are_arrays, reverse=True)
+        is_sorted = type(owner) is Lazy and owner.is_sorted
+        are_fixed = [True] * len(items) if is_sorted else are_fixed
         form = _index_form(index, items, are_fixed, 1) if is_worth and is_in_order else ""
         if form and (library := self._library((owner, *items), True)):
             return self._record(f"{{0}}[{form}]", (owner, *items), 1, name, library, False)
@@ -165,6 +167,8 @@ class Recorder:
         owner = known(owner)
         if type(owner) is Lazy and (name, owner.library) == ("size", "numpy"):
             return self._record("{}.size", (owner,), 1, "", "numpy", False)
+        if type(owner) is Lazy and owner.is_sorted and (name, owner.library) == ("values", "torch"):
+            return self._record("{}.values", (owner,), 1, "", "torch", False)
         if type(owner) is Lazy or (
             self._tape and not (_is_inert(owner) or _is_stored(owner, name))
         ):

@@ -21,8 +21,16 @@ import numpy as np
 from akg_compare.errors import DTypeError, TargetError, TraceError
 from akg_compare.frontend import origins
 from akg_compare.frontend.libraries.like_numpy import traps
+from akg_compare.frontend.spellings.sorting import Sorted
 from akg_compare.frontend.stepwise import costs
-from akg_compare.frontend.stepwise.recordable import NUMBERS, Step, is_option, library_of, size_of
+from akg_compare.frontend.stepwise.recordable import (
+    NUMBERS,
+    SORTS,
+    Step,
+    is_option,
+    library_of,
+    size_of,
+)
 from akg_compare.frontend.storage import Storage
 from akg_compare.frontend.tracing import Array, UserFunction
 from akg_compare.frontend.values import Composite, Traced
@@ -66,12 +74,14 @@ class Progress(costs.Ledger):
 class Lazy:
     """The result of a recorded step. It has its `value`, and no slot, once the tape has run."""
 
-    __slots__ = ("__weakref__", "is_new", "library", "slot", "value")
+    __slots__ = ("__weakref__", "is_new", "is_sorted", "library", "slot", "value")
 
     def __init__(self, slot: int, library: str, is_new: bool) -> None:
         self.slot: int | None = slot
         self.library, self.is_new = library, is_new
         self.value: Array = None
+        # Whether it is what a sort gives, or a part of that.
+        self.is_sorted = False
 
     def __call__(self) -> Lazy:
         """It also stands for the call that gives it."""
@@ -89,13 +99,14 @@ class _NotNewError(BaseException):
 def _check_new(slots: Sequence[int], *results: object) -> None:
     storages = set[Storage]()
     for slot, each in zip(slots, results, strict=True):
-        if not isinstance(each, Traced) or isinstance(each, Composite) or each._path:
+        if not isinstance(each, Traced) or isinstance(each, Composite):
             raise _NotNewError(slot)
         storage = each._storage
-        if type(storage) is not Storage or storage.position is not None or storage in storages:
+        is_whole = type(storage) is Sorted or (type(storage) is Storage and not each._path)
+        if not is_whole or storage.position is not None or storage in storages:
             raise _NotNewError(slot)
         # A kernel gives a scalar in place of NumPy's array of no axes.
-        if not (storage.node.rank or storage.is_scalar or each._library == "torch"):
+        if not (each._node.rank or storage.is_scalar or each._library == "torch"):
             raise _NotNewError(slot)
         storages.add(storage)
 
@@ -119,7 +130,8 @@ class _Stretch:
         made = {each.result for each in steps}
         self.steps, self.wanted = steps, wanted
         self.inputs = [*dict.fromkeys(n for each in steps for n in each.reads if n not in made)]
-        self.pays = bool(wanted) and sum(bool(each.name) for each in steps) > 1
+        names = [each.name.rpartition(".")[2] for each in steps if each.name]
+        self.pays = bool(wanted) and (len(names) > 1 or not SORTS.isdisjoint(names))
         # A write to an array in memory is quicker in place.
         self.write = next((n for n, each in enumerate(steps) if each.target in self.inputs), None)
         # By the kinds of its operands, the first step that cannot be fused.
@@ -186,6 +198,8 @@ class Tape:
         reads: list[int] = []
         texts = [self._text(each, at >= count, reads) for at, each in enumerate(operands)]
         lazy = Lazy(result := len(self._values) + len(self.steps), library, is_new)
+        is_part = not name and getattr(operands[0], "is_sorted", False)
+        lazy.is_sorted = is_part or name.rpartition(".")[2] in SORTS
         text = f"v{result} = {form.format(*texts, result=f'v{result}')}"
         self.steps.append(Step(text, (*reads,), result, name, target))
         self._lazies.append(weakref.ref(lazy))
