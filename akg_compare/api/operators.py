@@ -139,11 +139,16 @@ def operator(name: str, options: str = "", *parameters: str) -> Callable[..., Ar
     return OperatorFunction(name, options.split(), parameters).call
 
 
-def reduce(name: str, x: ArrayLike, axis: AxisLike, keepdims: bool, **optional: object) -> Array:
-    """Call a reduction, with those of its optional operands that are not None."""
+def check_axis(axis: AxisLike) -> None:
     for each in axis if type(axis) is tuple else (axis,):
         if isinstance(each, _NOT_AXES):
             raise DTypeError(f"axis must be an integer, not {type(each).__name__}")
+
+
+def reduce(name: str, x: ArrayLike, axis: AxisLike, keepdims: bool, **optional: object) -> Array:
+    """Call a reduction, with those of its optional operands that are not None."""
+    if axis is not None:
+        check_axis(axis)
     if not optional:
         return operator(name, "axis keepdims")((axis, keepdims), None, x)
     given = {key: each for key, each in optional.items() if each is not None}

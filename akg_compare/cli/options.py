@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from akg_compare.errors import OptionError
+from akg_compare.ir.quantiles import METHODS
 from akg_compare.verify.text import spelled
 
 _OPTIONS = ["tolerance", "equal_nan", "rtol", "atol", "rounding_mode", "dtype"]
-_OPTIONS += ["axis", "keepdims", "initial", "where", "invert", "side", "minlength"]
+_OPTIONS += ["axis", "keepdims", "initial", "where", "invert", "side", "minlength", "method"]
 
 
 def number(text: str) -> int | float | complex | None:
@@ -60,6 +61,7 @@ def add_operator_options(parser: argparse.ArgumentParser) -> argparse._ActionsCo
     options.add_argument("--invert", action="store_true", default=None, help="negate isin")
     options.add_argument("--side", choices=("left", "right"), help="the side of searchsorted")
     options.add_argument("--minlength", type=int, help="the fewest bins of bincount")
+    options.add_argument("--method", choices=METHODS, help="how quantile goes between elements")
     return options
 
 

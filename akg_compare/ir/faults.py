@@ -12,6 +12,7 @@ from akg_compare.errors import (
     DomainError,
     ScalarOverflowError,
     ShapeError,
+    TraceError,
 )
 from akg_compare.ir.nodes import Node, expand, in_order, literal, select, spread
 from akg_compare.ir.ops import Fault, Op, Reduce
@@ -28,9 +29,9 @@ FAILURES: dict[Fault, tuple[type[Exception], str]] = {
     ),
     Fault.EMPTY: (
         ShapeError,
-        "no element is left for a total in the call on {}, so it has no highest or lowest, or it "
-        "is a column's null (as is a deviation of one) and is used further; check for that with "
-        "ac.any, or for max and min give an initial=",
+        "no element is left for a total in the call on {}, so it has no highest, lowest or "
+        "quantile, or it is a column's null (as is a deviation of one) and is used further; check "
+        "for that with ac.any, or for max and min give an initial=",
     ),
     Fault.SCALAR_OVERFLOW: (
         ScalarOverflowError,
@@ -62,6 +63,16 @@ FAILURES: dict[Fault, tuple[type[Exception], str]] = {
         "a histogram's range is not finite, or its edges do not rise, in the call on {}; leave "
         "out NaN and infinity with np.isfinite, or give a range= or sorted bins",
     ),
+    Fault.BAD_QUANTILE: (
+        DomainError,
+        "q is NaN or out of range in the call on {}; give a quantile from 0 to 1, or a percentile "
+        "from 0 to 100",
+    ),
+    Fault.ALL_NAN: (
+        TraceError,
+        "the first line of np.nanquantile or np.nanpercentile has no number in the call on {}, "
+        "for which NumPy gives another dtype or shape; write ac.quantile(x, q, where=x == x)",
+    ),
 }
 # These take just the shape of all but that many of their operands.
 _VALUES_TAKEN = {Op.MASKED: 1, Op.SPREAD: 1, Op.POSITION: 0, Op.RANGE: 0}
@@ -80,7 +91,7 @@ def spoiled(results: Sequence[Node], fault: Fault) -> Spoiled:
     for node in in_order(results):
         sources = [each for each in node.operands[: _VALUES_TAKEN.get(node.op)] if each in masks]
         own = [node.operands[1]] if node.op is Op.CHECKED and node.detail is fault else []
-        if node.rank and fault is Fault.EMPTY:
+        if node.rank and fault in (Fault.EMPTY, Fault.BAD_QUANTILE, Fault.ALL_NAN):
             # The maximum of an empty selection raises, even if no element uses it.
             flags += (_one_flag(masks[each], each) for each in sources if not each.rank)
             sources = [each for each in sources if each.rank]

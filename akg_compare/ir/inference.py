@@ -180,7 +180,8 @@ class _Shapes:
         if row.needs_elements and any(same_size(shape[axis], 0) for axis in axes):
             raise ShapeError(
                 f"{self._program.describe(source)} has shape {shape}, so there is no element to be "
-                "the highest or the lowest; check for that, or for max and min give an initial="
+                "the highest, the lowest or a quantile; check for that, or for max and min give an "
+                "initial="
             )
         if length and row.form.updates:
             return self.shapes[length[0]]

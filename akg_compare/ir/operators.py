@@ -6,7 +6,15 @@ from typing import Any, NamedTuple
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError
-from akg_compare.ir import aggregates, arithmetic, comparing, lookups, numerics, selections
+from akg_compare.ir import (
+    aggregates,
+    arithmetic,
+    comparing,
+    lookups,
+    numerics,
+    quantiles,
+    selections,
+)
 from akg_compare.ir.conversions import convert
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.ops import Op
@@ -86,6 +94,8 @@ OPERATORS: dict[str, Operator] = {
     "argmax": _aggregate(aggregates.one_axis, aggregates.place, Op.MAXIMUM),
     "argmin": _aggregate(aggregates.one_axis, aggregates.place, Op.MINIMUM),
     "first": _aggregate(aggregates.one_axis, aggregates.first),
+    "median": _reduction(_X, quantiles.median, takes_float8=False),
+    "quantile": _reduction(("x", "q"), quantiles.quantile, takes_float8=False),
     "filter": _reduction(("values", "mask"), selections.filter),
     "flatnonzero": _reduction(_MASK, selections.flatnonzero),
     "nonzero": _reduction(_MASK, selections.nonzero),

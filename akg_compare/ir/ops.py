@@ -78,6 +78,7 @@ class Fault(enum.StrEnum):
 
     DIVISION_BY_ZERO, EMPTY, NEGATIVE_BIN, TOO_MANY_BINS = auto(), auto(), auto(), auto()
     SCALAR_OVERFLOW, BAD_INDEX, NEGATIVE_POWER, BAD_RANGE = auto(), auto(), auto(), auto()
+    BAD_QUANTILE, ALL_NAN = auto(), auto()
 
 
 COMPARISONS = {
@@ -101,13 +102,13 @@ class Reduce(NamedTuple):
 class Encoding(NamedTuple):
     """How a Python scalar becomes a value of `dtype`.
 
-    `real`, `imag` and `truth` take that of any scalar. The others take an integer and differ in
-    what they do outside the dtype's range: `exact` raises, `clamp` takes the nearest value,
-    `lower` and `upper` clamp on their own side only, and `side` gives -1, 0 or 1 for below,
-    inside or above.
+    `real`, `imag` and `truth` take that of any scalar, and `share` is a `real` that must be from 0
+    to 1. The others take an integer and differ in what they do outside the dtype's range: `exact`
+    raises, `clamp` takes the nearest value, `lower` and `upper` clamp on their own side only, and
+    `side` gives -1, 0 or 1 for below, inside or above.
     """
 
-    kind: Literal["real", "imag", "truth", "exact", "clamp", "lower", "upper", "side"]
+    kind: Literal["real", "imag", "truth", "exact", "clamp", "lower", "upper", "side", "share"]
     dtype: str
 
 

@@ -281,6 +281,10 @@ REDUCTIONS: dict[str, Reduction] = {
     "any": Reduction(Node.maximum, lambda _: 0, lambda _: "bool", True, stops_early=True),
     "all": Reduction(Node.minimum, lambda _: 1, lambda _: "bool", True, stops_early=True),
     "count": _adding(lambda _: "int64", takes_mask=True, aggregate=_by_rows(merges="sum")),
+    # A count of all the elements along some axes, of which there must be some.
+    "_length": _adding(
+        lambda _: "int64", takes_mask=True, needs_elements=True, aggregate=_by_rows("count", "sum")
+    ),
     "packbits": _adding(lambda _: "uint8", takes_mask=True, form=Form.BITS),
     "sum": _adding(lambda dtype: "uint64" if dtype in dtypes.UNSIGNED else "int64", unrolls=True),
     "_sum_in_float64": _adding(fold=_IN_FLOAT64, unrolls=True, aggregate=_FLOAT_SUM),

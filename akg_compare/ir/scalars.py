@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from akg_compare import dtypes
-from akg_compare.errors import DivisionByZeroError, DTypeError, ScalarOverflowError
+from akg_compare.errors import DivisionByZeroError, DomainError, DTypeError, ScalarOverflowError
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.ops import Encoding, Op
 
@@ -70,6 +70,12 @@ def encode(scalar: Any, encoding: Encoding, name: str) -> float:
     kind, dtype = encoding
     if kind == "truth":
         return int(scalar != 0)
+    if kind == "share":
+        if 0 <= scalar <= 1:
+            return float(scalar)
+        raise DomainError(
+            "q is NaN or out of range; give a quantile from 0 to 1, or a percentile from 0 to 100"
+        )
     if kind in ("real", "imag"):
         try:
             return float(getattr(scalar, kind))

@@ -55,6 +55,8 @@ FIXED |= {name: _on(name, 1, axis=1) for name in ("any", "all", "sum", "min", "a
 FIXED |= {name: _on(name, 1, keepdims=True) for name in ("max", "argmin")}
 FIXED |= {
     "mean": (lambda x, y, k: ac.mean(x[:2], 0), lambda x, y, k: x[:2].mean(0)),
+    "median": _on("median", 1, axis=1),
+    "quantile": _on("quantile", 1, q=0.25, axis=0),
     "divide": (lambda x, y, k: ac.divide(k, 2, "floor"), lambda x, y, k: k // 2),
     "clip": (lambda x, y, k: ac.clip(x, -1, y[0]), lambda x, y, k: np.clip(x, -1, y[0])),
     "where": (lambda x, y, k: ac.where(k, x, -np.inf), lambda x, y, k: np.where(k, x, -np.inf)),

@@ -5,14 +5,22 @@ import inspect
 import torch
 
 from akg_compare import versions
-from akg_compare.api import aggregates, arithmetic, comparisons, lookups, reductions, selections
+from akg_compare.api import (
+    aggregates,
+    arithmetic,
+    comparisons,
+    lookups,
+    order,
+    reductions,
+    selections,
+)
 from akg_compare.errors import TargetError
 from akg_compare.frontend.fusion import Fused
 from akg_compare.interop import kinds
 
 OPERATORS = [
     value
-    for module in (aggregates, arithmetic, comparisons, lookups, reductions, selections)
+    for module in (aggregates, arithmetic, comparisons, lookups, order, reductions, selections)
     for name, value in vars(module).items()
     if inspect.isfunction(value) and value.__globals__ is vars(module) and name[0] != "_"
 ]

@@ -47,6 +47,13 @@ enum {                      /* the stream is being captured, and the graph is le
   AKG_NOT_CAPTURABLE = 15,  /* the function must read a flag or a length */
   AKG_NOT_LOADED = 16       /* call it once before the capture */
 };
+#endif
+#ifndef AKG_QUANTILE_STATUSES
+#define AKG_QUANTILE_STATUSES
+enum {
+  AKG_BAD_QUANTILE = 17,    /* q is not from 0 to 1 */
+  AKG_ALL_NAN = 18          /* np.nanquantile would give another dtype or shape */
+};
 #endif"""
 
 

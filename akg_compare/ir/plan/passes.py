@@ -144,6 +144,7 @@ def split(
     program = rewriting.program
     terms, shapes = inference.resolve(program, argument_shapes)
     storing.take_dense_tables(terms, views)
+    storing.take_lengths(terms, shapes, argument_shapes)
     needed = reachable(terms, [*program.results, *program.faults])
     storing.unroll(terms, shapes, needed)
     results = program.results

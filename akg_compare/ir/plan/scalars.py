@@ -136,6 +136,10 @@ def _encoded(encoding: Encoding, scalar: Scalar) -> Number:
     kind, dtype = encoding
     if kind == "truth":
         return _complex("not_equal", scalar, Scalar(scalar.is_whole, 0))[0]
+    if kind == "share":
+        ends = (Scalar(True, 0), scalar), (scalar, Scalar(True, 1))
+        fits = compute(Code.AND, *(_real("less_equal", *each) for each in ends))
+        return commands.require(fits, Status.BAD_QUANTILE, scalar.real)
     if kind in ("real", "imag"):
         return scalar.real if kind == "real" else scalar.imag or 0
     value, (low, high) = scalar.value, dtypes.integer_range(dtype)

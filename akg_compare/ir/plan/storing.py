@@ -10,7 +10,7 @@ from akg_compare.ir.plan.layout import SHORT_AXIS, SHORT_AXIS_FROM
 from akg_compare.ir.plan.strided import View
 from akg_compare.ir.program import Term
 from akg_compare.ir.reductions import row_of
-from akg_compare.ir.shapes.dims import Dim
+from akg_compare.ir.shapes.dims import Dim, Shape, symbols_in
 from akg_compare.ir.shapes.views import Reshaped
 
 # A reduction is written out along an axis of up to this size, while the kernel stays short.
@@ -46,6 +46,15 @@ def unroll(terms: list[Term], shapes: Shapes, needed: Sequence[int]) -> None:
         is_short = isinstance(size, int) and 1 < size <= _UNROLLED_AXIS
         if is_large and is_short and count * below * size <= _UNROLLED_TERMS:
             terms[position], copies[position] = term._replace(op=Op.UNROLLED), below * size
+
+
+def take_lengths(terms: list[Term], shapes: Shapes, arguments: Sequence[Shape]) -> None:
+    """Put a size in place of each count that the arguments' shapes alone decide."""
+    for position, (_, operands, dtype, how) in enumerate(terms):
+        if isinstance(how, Reduce) and how.name == "_length" and position in shapes:
+            counted = tuple(shapes[operands[0]][axis] for axis in how.axes)
+            if symbols_in([counted]) <= symbols_in(arguments):
+                terms[position] = Term(Op.SIZE, (), dtype, math.prod(counted))
 
 
 def take_dense_tables(terms: list[Term], views: Sequence[View]) -> None:
