@@ -14,7 +14,9 @@ from tvm.s_tir import Schedule
 from tvm.s_tir.schedule import LoopRV
 
 from akg_compare.ir.lookups import GUESSED_BINS
+from akg_compare.ir.plan.digits import Shares
 from akg_compare.ir.plan.launching import Launch
+from akg_compare.ir.plan.ranking import Axes
 from akg_compare.ir.plan.scanning import RUN
 from akg_compare.ir.plan.steps import MAX_ELEMENTS
 from akg_compare.ir.reductions import TILE, Form
@@ -57,6 +59,9 @@ _FLAT: dict[Form | None, tuple[int, int, int]] = {
     Form.ATOMIC: (4, 4, 1024),
 }
 
+# For a radix select: the keys that a thread holds, and the blocks that take turns at many lines.
+_KEYS_AT_ONCE, _MOST_UNITS = 16, 1 << 16
+
 
 class _Loops(NamedTuple):
     tiles: list[LoopRV]
@@ -86,6 +91,8 @@ def rule_for(definition: Definition) -> ScheduleRule:
     rank, short, kept = len(definition.extents), definition.short_axis, definition.kept_axes
     if definition.form in _FLAT:
         return flat
+    if definition.form is Form.RANKED:
+        return radix_select
     if rank == 1 or _is_in_order(definition) or (rank == 2 and short and not kept):
         return one_row
     if _is_staged(definition) and not short:
@@ -151,17 +158,69 @@ def flat(sch: Schedule, definition: Definition, choose: Choices) -> Launch:
     (elements, unroll, blocks), threads = _FLAT[definition.form], _FLAT_THREADS
     # An operand with gaps has an address of its own for each element.
     registers = sum(_registers(n) + 2 * (not n.is_dense) for n in definition.inputs.values())
-    statements = len(sch.get(sch.get_sblock(ELEMENT)).alloc_buffers)
-    while unroll > 1 and (
-        unroll * registers > _REGISTERS or unroll * statements > _UNROLLED_STATEMENTS // 4
-    ):
-        unroll //= 2
+    unroll = _loaded_at_once(sch, registers, unroll)
     choose.fix({"unroll": elements} if definition.form is Form.RUNNING_COUNT else {})
     unroll = choose("unroll", unroll, [n for n in (1, 2, 4, 8, 16, 32) if n <= elements])
     tile, batch, step, thread = sch.split(_fused(sch), [None, elements // unroll, unroll, threads])
     _bind(sch, _Loops([tile], [thread], batch, [step], {}))
     blocks = choose("blocks", blocks, (512, 1024, 2048, 4096, 16384))
     return Launch(elements * threads, blocks, threads, fills=[0] * len(definition.outputs))
+
+
+def radix_select(sch: Schedule, definition: Definition, choose: Choices) -> Launch:
+    """Count the digits of each line's keys in shared memory.
+
+    A call fits the shape to its sizes: a line gets from four threads to several blocks.
+    """
+    (reduced, listed, kept), loops = axes_of_ranks(definition), list(sch.get_loops(ELEMENT))
+    streams = [n for n in definition.operands if not all(n.has_stride(a, 0) for a in reduced)]
+    widest = max((place.itemsize * place.width for place in streams), default=4)
+    batch = _loaded_at_once(sch, sum(_registers(n) * n.width for n in streams), _KEYS_AT_ONCE)
+    if reduced != (len(loops) - 1,):
+        choose.fix({"lanes": min(batch, 4), "vector_bytes": None})
+    lanes = choose("lanes", min(max(16 // widest, 4), batch), (1, 2, 4, 8))
+    unroll = min(choose("unroll", max(batch // lanes, 1), (1, 2, 4)), _KEYS_AT_ONCE // lanes)
+    choose.fix({} if listed else {"ranks": 1})
+    choose.fix({} if kept and max(kept) > max(reduced, default=-1) else {"team": 1})
+    shares = Shares(
+        choose("threads", 512, (128, 256)),
+        choose("elements", 32, (16, 64, 128)),
+        choose("blocks", 512, (256, 1024, 2048)),
+        choose("shared_bins", 8192, (4096,)),
+        choose("ranks", 8, (1, 2, 4, 16)),
+        # A row of neighbouring lines fills a burst of memory, and leaves each the most bins.
+        choose("team", 16 if widest >= 4 else 32, (8, 16, 32)),
+    )
+    along = [loops[axis] for axis in reduced] or [sch.add_unit_loop(sch.get_sblock(ELEMENT))]
+    outer = [loops[axis] for axis in (*kept, *listed)]
+    if len(loops) > 1:
+        sch.reorder(*outer, *along)
+    walk = [None, shares.elements // (unroll * lanes), unroll, shares.threads, lanes]
+    part, turn, step, x, lane = sch.split(sch.fuse(*along) if along[1:] else along[0], walk)
+    _bind(sch, _Loops([*outer, part], [x], turn, [step, lane], {}))
+    sch.annotate(part, SHARED_BINS, shares.bins)
+    widths = choose.machine["vector_bytes"], (4, 8, 16)
+    sch.annotate(part, VECTOR_BYTES, choose("vector_bytes", *widths))
+    return Launch(0, _MOST_UNITS, shares.threads, fills=[0], shares=tuple(shares))
+
+
+def axes_of_ranks(definition: Definition) -> Axes:
+    """Return what each loop is for, in a kernel that finds the keys at some ranks."""
+    assert definition.scatter
+    result, listed = definition.memory[next(iter(definition.sinks))], definition.scatter.listed
+    axes = range(len(definition.extents))
+    reduced = tuple(axis for axis in axes if result.has_stride(axis, 0))
+    return Axes(reduced, listed, tuple(axis for axis in axes if axis not in reduced + listed))
+
+
+def _loaded_at_once(sch: Schedule, registers: int, most: int) -> int:
+    """Return how many elements a thread loads before it uses any, if each takes these registers."""
+    statements = len(sch.get(sch.get_sblock(ELEMENT)).alloc_buffers)
+    while most > 1 and (
+        most * registers > _REGISTERS or most * statements > _UNROLLED_STATEMENTS // 4
+    ):
+        most //= 2
+    return most
 
 
 def _fused(sch: Schedule) -> LoopRV:

@@ -36,7 +36,7 @@ EXTERNS = {
     Form.BINS: ("cpu cuda", lambda x: ac.bincount(x.reshape(-1))),
     Form.SET: ("cpu cuda", lambda x: ac.isin(x, x[0])),
     Form.ORDERED: ("cpu", scatter),
-    Form.RANKED: ("cpu", lambda x: at_ranks(x, x[:2, :1, None].astype("int64"), (1,))),
+    Form.RANKED: ("cpu cuda", lambda x: at_ranks(x, x[:2, :1, None].astype("int64"), (1,))),
     Form.MARKS: ("cuda", lambda x: ac.filter(x, x < 50)),
     Form.RUNNING_COUNT: ("cuda", lambda x: np.cumsum(x < 50)),
     Form.SCAN: ("cuda", lambda x: np.cumsum(x, 0)),

@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from akg_compare import dtypes
-from akg_compare.ir.plan import commands, scanning
+from akg_compare.ir.plan import commands, digits, scanning
 from akg_compare.ir.plan.commands import Code, Number, Numbers, Status, at_most, compute, negation
 from akg_compare.ir.plan.expressions import NO_ARRAY
 from akg_compare.ir.plan.passes import Pass
@@ -41,6 +41,8 @@ class Launch(NamedTuple):
     workspace: int = 0
     # Up to this many bins are counted in that workspace, and their array needs no fill.
     own_bins: int = 0
+    # For a GPU's radix select, its `digits.Shares`.
+    shares: Sequence[int] = ()
 
 
 class Launchable(NamedTuple):
@@ -144,7 +146,7 @@ def run(
     is_cuda: bool,
 ) -> Iterator[Number]:
     """Yield the commands of one step. `sizes` holds the elements of each output."""
-    grain, most_tasks, threads, stack, fills, workspace, own_bins = kernel.launch
+    grain, most_tasks, threads, stack, fills, workspace, own_bins, chosen = kernel.launch
     sinks = step.work.expression.sinks
     outputs, frame = pointers[-len(sinks) :], [*pointers, *scalars, *step.arguments]
     runs = step.condition * compute(Code.LESS, 0, step.elements)
@@ -183,6 +185,13 @@ def run(
             tasks = compute(Code.MINIMUM, cut.units, most_tasks) * runs * when
             own = [*frame, totals, is_last, *cut]
             yield commands.launch(kernel.address, stack, tasks, threads, own, extents)
+        return
+    if chosen:
+        bins, sweeps = digits.launches(step, digits.Shares(*chosen), runs)
+        yield commands.fill(bins.address, bins.nbytes // 4, "int32", 0, bins.when)
+        for units, end in sweeps:
+            tasks, own = compute(Code.MINIMUM, units, most_tasks), [*frame, *end]
+            yield commands.launch(kernel.address, stack, tasks, threads, own, [*extents, bins])
         return
     if is_cuda:
         frame += [commands.workspace(workspace, runs)] if workspace else []

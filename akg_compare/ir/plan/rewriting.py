@@ -12,11 +12,10 @@ from akg_compare.ir.ops import FewValues, Op, Reduce
 from akg_compare.ir.plan.expressions import append_node
 from akg_compare.ir.plan.strided import View
 from akg_compare.ir.program import Program, Term, reachable
-from akg_compare.ir.ranks import has_network
-from akg_compare.ir.reductions import IN_ORDER, lowest, reduce, reduction
+from akg_compare.ir.reductions import IN_ORDER, reduction
 from akg_compare.ir.shapes import sizes
 from akg_compare.ir.shapes.dims import Shape
-from akg_compare.ir.shapes.views import WHOLE, Indexed, Permuted, Reshaped
+from akg_compare.ir.shapes.views import Reshaped
 
 # A pass can be up to four times as large in another call of its family.
 _SMALL = 2**31 // 4
@@ -213,26 +212,6 @@ def _bisect(new: Rewriting, search: Term) -> int:
     return new.add(search._replace(detail=str(search.detail).replace("search", "bisect")))
 
 
-def _rank_by_counting(new: Rewriting, term: Term) -> int:
-    """Compare each key with all the others of its line, which takes quadratic time."""
-    assert isinstance(term.detail, Reduce)
-    shape = new.shape(term.operands[0])
-    if shape is None or has_network(shape, term.detail.axes):
-        return new.add(term)
-    keys, ranks = map(new.node, new.terms[term.operands[0]].operands)
-    axes = [axis - 1 for axis in term.detail.axes]
-    kept = [axis for axis in range(keys.rank) if axis not in axes]
-    order = (*kept, *axes)
-    lines = nodes.view(keys, Permuted(order))
-    apart = Indexed((*[WHOLE] * len(kept), *[None] * len(axes), *[WHOLE] * len(axes)))
-    others = nodes.view(lines, apart)
-    is_below = others < nodes.expand(lines, others.rank)
-    below = reduce("count", is_below, tuple(range(keys.rank, others.rank)))
-    below = nodes.view(below, Permuted(tuple(order.index(axis) for axis in range(keys.rank))))
-    candidates = nodes.select(below <= ranks.maximum(0), keys, lowest(keys.dtype))
-    return new.built(reduce("max", candidates, term.detail.axes, True))
-
-
 # By op, or by a reduction's or a lookup's name. Each adds terms, and returns the one to use.
 _RULES: dict[object, Callable[[Rewriting, Term], int]] = {
     "_bits": lambda new, bits: new.marks(*bits.operands),
@@ -240,7 +219,6 @@ _RULES: dict[object, Callable[[Rewriting, Term], int]] = {
     "_filter": _select_by_marks,
     Op.CAST: _narrow_a_scan,
     **{f"_{ufunc}_in_order": functools.partial(_in_any_order, ufunc) for ufunc in IN_ORDER},
-    "_ranked": _rank_by_counting,
     "_bins": _count_on_a_guess,
     "_set": _skip_a_small_set,
     "is_member": _compare_with_few,

@@ -29,9 +29,15 @@ class ThreadBlock:
         )
         self.workspace = tirx.Var("workspace", pointer_type("uint8"))
         self.declarations: list[Statement] = []
+        self.parameters: list[Expr] = []
         self._zeroed = 0
         # Shared memory by name, dtype and size: a kernel's shapes of tile use the same.
         self.shared = functools.cache(functools.partial(nest.allocate, scope="shared"))
+
+    def number_given(self, name: str) -> Expr:
+        """Add a parameter after those of the definition, and return it."""
+        self.parameters.append(tirx.Var(name, "int64"))
+        return self.parameters[-1]
 
     def turns(self, count: Expr, take: Callable[[Expr], Statement]) -> Statement:
         """Return a grid-stride loop over `count` tasks, so that any grid does them all."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tvm import ir, tirx
 
-from akg_compare.compiler.lowering.cuda import scanning, selecting, updating
+from akg_compare.compiler.lowering.cuda import ranking, scanning, selecting, updating
 from akg_compare.compiler.lowering.cuda.block import BARRIER, ThreadBlock, atomic
 from akg_compare.compiler.lowering.cuda.counting import SharedBins, unless_counted
 from akg_compare.compiler.lowering.cuda.groups import Odometer
@@ -52,7 +52,8 @@ def lower(nest: Nest, _is_inlined: bool) -> tirx.PrimFunc:
         axis = tirx.IterVar(ir.Range(ZERO, extent), var, 1, tag)
         body = tirx.AttrStmt(axis, "thread_extent", extent, body)
     last = [block.workspace, block.blocks] if nest.workspace_bytes else [block.blocks]
-    kernel = tirx.PrimFunc([*pointers, *nest.definition.parameters, *last], body, ir.TupleType([]))
+    numbers = *nest.definition.parameters, *block.parameters
+    kernel = tirx.PrimFunc([*pointers, *numbers, *last], body, ir.TupleType([]))
     if len(kernel.params) > _MOST_PARAMETERS:
         raise TraceError(
             f"a CUDA kernel takes {_MOST_PARAMETERS} pointers, scalars, sizes and strides, "
@@ -151,5 +152,6 @@ SKELETONS: dict[Form | None, Callable[[ThreadBlock, Scatter], Statement]] = {
     Form.SELECTION: selecting.selection,
     Form.RUNNING_COUNT: selecting.running_count,
     Form.SCAN: scanning.scan,
+    Form.RANKED: ranking.ranked,
     Form.ATOMIC: updating.scatter_atomically,
 }
