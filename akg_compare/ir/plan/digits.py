@@ -67,7 +67,7 @@ def launches(step: Step, shares: Shares, runs: Number) -> tuple[Extent, Sequence
     is_cut = compute(Code.LESS, 1, found.parts) * runs
     ranks = found.units // found.parts * found.width * found.together
     scratch = commands.scratch(nbytes := is_cut * ranks * found.words * 8)
-    count, most = _select(is_cut, found.sweeps, runs), _ceil_over(key_bits, _LAUNCHED_BITS)
+    count, most = _select(is_cut, found.sweeps, runs), math.ceil(key_bits / _LAUNCHED_BITS)
     each = [(found.units * compute(Code.LESS, n, count), (scratch, n, *found)) for n in range(most)]
     return Extent(Use.WRITE, scratch, nbytes, (), is_cut), each
 

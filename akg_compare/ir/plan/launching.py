@@ -189,8 +189,8 @@ def run(
     if chosen:
         bins, sweeps = digits.launches(step, digits.Shares(*chosen), runs)
         yield commands.fill(bins.address, bins.nbytes // 4, "int32", 0, bins.when)
-        for units, end in sweeps:
-            tasks, own = compute(Code.MINIMUM, units, most_tasks), [*frame, *end]
+        for units, numbers in sweeps:
+            tasks, own = compute(Code.MINIMUM, units, most_tasks), [*frame, *numbers]
             yield commands.launch(kernel.address, stack, tasks, threads, own, [*extents, bins])
         return
     if is_cuda:
