@@ -4,7 +4,7 @@ import pkgutil
 from typing import TYPE_CHECKING
 
 from akg_compare import errors, forks, stored
-from akg_compare.api.aggregates import argmax, argmin, first, max, mean, min, sum  # noqa: F401
+from akg_compare.api.aggregates import argmax, argmin, cumsum, first, max, mean, min, sum  # noqa: F401
 from akg_compare.api.arithmetic import (
     abs,
     add,
@@ -76,7 +76,7 @@ __all__ = [  # noqa: RUF022
     "add", "subtract", "multiply", "divide", "maximum", "minimum", "negative", "abs", "clip",
     "where", "astype",
     "any", "all", "count", "packbits", "allclose", "array_equal",
-    "flatnonzero", "nonzero", "argwhere", "first", "mean", "argmax", "argmin",
+    "flatnonzero", "nonzero", "argwhere", "first", "mean", "argmax", "argmin", "cumsum",
     "isin", "searchsorted", "bincount", "median", "quantile",
     "fuse", "Fused", "Explanation", "Complex",
     "compile", "load", "Kernel", "tune", "tune_machine", "TuneResult",

@@ -11,6 +11,7 @@ from tvm.s_tir import Schedule
 from tvm.s_tir.schedule import LoopRV
 
 from akg_compare.ir.plan.launching import Launch
+from akg_compare.ir.plan.scanning import TILE_COLUMNS, TILE_LENGTH, TILE_ROWS
 from akg_compare.ir.plan.steps import MAX_ELEMENTS
 from akg_compare.ir.reductions import Form
 from akg_compare.schedules.choices import Choices, ScheduleRule
@@ -47,6 +48,7 @@ _GRAINS = [size << 10 for size in (24, 48, 96, 192, 768, 4096, 1 << 20)]
 _KIB, _MIB = 1 << 10, 1 << 20
 _FEW_STAGES, _SEVERAL_STAGES, _MANY_STAGES = 6, 16, 48
 _STAGES_PER_LOAD = 5
+_SCAN_LANES = 8
 # Staged tiles live on the stack, and should stay in the second-level cache.
 _STAGING_BYTES = 512 * _KIB
 # A broadcast row of up to this many elements stays in that cache with no tiles.
@@ -68,6 +70,8 @@ def rule_for(definition: Definition) -> ScheduleRule:
     """Return the first rule that suits the kernel's loops."""
     if definition.form is Form.SELECTION:
         return selection
+    if definition.form is Form.SCAN:
+        return scan
     if definition.form is Form.ORDERED:
         return serial
     if definition.form is Form.RANKED:
@@ -164,8 +168,28 @@ def selection(sch: Schedule, definition: Definition, choose: Choices) -> Launch:
     return Launch(grain, _MOST_SELECTING_TASKS, fills=[0] * len(definition.outputs))
 
 
+def scan(sch: Schedule, definition: Definition, choose: Choices) -> Launch:
+    """Cut lines into tiles. A vector lies along a line on the last axis, and else across lines."""
+    *tiles, column = sch.get_loops(ELEMENT)
+    axis, machine = definition.scanned_axis, choose.machine
+    usual = TILE_LENGTH if axis == len(tiles) else TILE_COLUMNS
+    column_tile, *inside = sch.split(column, [None, definition.short_axis or usual])
+    tiles.append(column_tile)
+    if axis < len(tiles) - 1:
+        row_tile, row = sch.split(tiles.pop(axis), [None, TILE_ROWS])
+        tiles, inside = [*tiles, row_tile], [row, *inside]
+    sch.reorder(*tiles, *inside)
+    sch.parallel(tiles[-1])
+    if not definition.short_axis or definition.short_axis >= _SCAN_LANES:
+        sch.vectorize(inside[-1])
+        hints = {LANES: _SCAN_LANES, UNROLL: 1, PREFETCH: max(machine["prefetch"], 2048)}
+        for name, value in {**hints, STREAM_FROM: machine["stream_from"] * _MIB}.items():
+            sch.annotate(inside[-1], name, value)
+    return Launch(machine["grain"], _MOST_TASKS, fills=[0])
+
+
 def serial(sch: Schedule, definition: Definition, choose: Choices) -> Launch:
-    """Give every element of a scan or a scatter to one task, in C order."""
+    """Give every element of a scatter to one task, in C order."""
     tile, _ = sch.split(sch.get_loops(ELEMENT)[-1], [None, 1 << 16])
     sch.parallel(tile)
     return Launch(_GRAINS[-1], 1, fills=[0])

@@ -7,7 +7,7 @@ NaN or a zero divisor.
 
 from __future__ import annotations
 
-from akg_compare.api.operators import ArrayLike, reduce
+from akg_compare.api.operators import ArrayLike, check_axis, operator, reduce
 from akg_compare.frontend.tracing import Array
 from akg_compare.frontend.values import AxisLike
 
@@ -66,6 +66,19 @@ def min(
     array([ 1., nan])
     """
     return reduce("min", x, axis, keepdims, where=where, initial=initial)
+
+
+def cumsum(x: ArrayLike, axis: int | None = None) -> Array:
+    """Return the running totals along an axis, or with none those of the flattened array.
+
+    Integers and bools are added in 64 bits. On the CPU floats have NumPy's order and bits.
+
+    >>> ac.cumsum(np.array([[3, -1, 4], [-1, 5, 9]]) > 0, axis=1)
+    array([[1, 1, 2],
+           [0, 1, 2]])
+    """
+    check_axis(axis)
+    return operator("cumsum", "axis")(axis, None, x)
 
 
 def argmax(x: ArrayLike, axis: AxisLike = None, keepdims: bool = False) -> Array:

@@ -1,4 +1,4 @@
-"""The rules of `isin`, `searchsorted`, `take` and `bincount`. Their tables are run-time values."""
+"""The rules of lookups, `bincount`, scans and scatters. Their tables are run-time values."""
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, OptionError, ShapeError
@@ -19,12 +19,17 @@ from akg_compare.ir.nodes import (
     together,
 )
 from akg_compare.ir.ops import Fault, Op
-from akg_compare.ir.reductions import reduce, reduction
+from akg_compare.ir.reductions import REDUCTIONS, reduce, reduction
 from akg_compare.ir.shapes.dims import Size
+from akg_compare.ir.shapes.rules import normalise_axis
+from akg_compare.ir.shapes.views import Reshaped
 
 # A GPU counts into this many bins before it knows how many are needed, and compares with up to
 # this many values before it builds a set.
 GUESSED_BINS, LISTED_VALUES = 1 << 12, 32
+# What a ufunc is on bools, which are taken as 0 and 1.
+ON_BOOL = {"add": "bitwise_or", "multiply": "bitwise_and", "not_equal": "bitwise_xor"}
+ON_BOOL |= {f"logical_{name}": f"bitwise_{name}" for name in ("and", "or", "xor")}
 
 
 def isin(x: Node, values: Node, invert: bool = False) -> Node:
@@ -100,8 +105,32 @@ def bits(data: Node, offset: Node, like: Node) -> Node:
     return Node(Op.LOOKUP, (table(data), position(like, [0]), offset), "bool", "bit")
 
 
+def running(name: str, x: Node, axis: int | None = None, widens: bool = False) -> Node:
+    """Return a ufunc's running totals, with no axis those of the flattened array.
+
+    If it `widens`, those of integers and bools have 64 bits.
+    """
+    x = convert(x, dtypes.promote(x.dtype))
+    if not x.rank or (axis is None and x.rank > 1):
+        x = selections.viewed(x, Reshaped((-1,)))
+    axis = normalise_axis(0 if axis is None else axis, x.rank)
+    if widens and not dtypes.is_inexact(x.dtype):
+        x = convert(x, REDUCTIONS["sum"].dtype(x.dtype))
+    return in_order(name, position(x, range(x.rank)), position(x, [axis]), x, None)
+
+
 def in_order(name: str, target: Node, source: Node, value: Node, base: Node | None) -> Node:
-    """Return the array in which each value, combined with the one at `source`, is at `target`."""
+    """Return `base` after each value, combined with the element at `source`, is put at `target`.
+
+    Indices are flat, and a `source` of -1 stores the value itself. With no base it is a scan, and
+    `source` is the index along its axis.
+    """
+    if value.dtype == "bool":
+        given, start = convert(value, "uint8"), base and convert(base, "uint8")
+        return in_order(ON_BOOL.get(name, name), target, source, given, start).differs(0)
+    if value.dtype in dtypes.COMPLEX:
+        pairs = zip(parts(value), parts(base) if base else (None, None), strict=True)
+        return join(*(in_order(name, target, source, *pair) for pair in pairs))
     words = together(value, target, source)
     node = reduction(f"_{name}_in_order", words, value.dtype, length=base)
     node.rank = (base or words).rank

@@ -96,6 +96,7 @@ OPERATORS: dict[str, Operator] = {
     "first": _aggregate(aggregates.one_axis, aggregates.first),
     "median": _reduction(_X, quantiles.median, takes_float8=False),
     "quantile": _reduction(("x", "q"), quantiles.quantile, takes_float8=False),
+    "cumsum": Operator(_X, partial(lookups.running, "add", widens=True), False, False),
     "filter": _reduction(("values", "mask"), selections.filter),
     "flatnonzero": _reduction(_MASK, selections.flatnonzero),
     "nonzero": _reduction(_MASK, selections.nonzero),

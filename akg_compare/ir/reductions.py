@@ -47,7 +47,7 @@ class Form(enum.Enum):
     ORDERED = enum.auto()
     # The key at a rank, for each element of the axes that are kept.
     RANKED = enum.auto()
-    # The rest are what `ir/plan/rewriting.py` makes of those, for a GPU.
+    # The rest are what `ir/plan/rewriting.py` makes of those. The CPU has only `SCAN`.
     # How many elements of a mask are set, how many before each tile, and then each tile's bits.
     MARKS = enum.auto()
     # How many of those are set up to each element.
@@ -274,7 +274,9 @@ IN_ORDER: dict[str, Reduction] = {
     "minimum": Reduction(Node.minimum, highest, str),
     "fmin": Reduction(functools.partial(_unless_nan, Node.minimum), lambda _: math.nan, str),
 }
-_UFUNC_FORMS = {"in_order": Form.ORDERED, "scan": Form.SCAN, "at": Form.ATOMIC}
+# A GPU's scan may group floats as it likes. The CPU's is chained, and keeps their order.
+_UFUNC_FORMS = {"in_order": Form.ORDERED, "scan": Form.SCAN, "chained": Form.SCAN}
+_UFUNC_FORMS |= {"at": Form.ATOMIC}
 
 # Each name is also a row of the operator table, but for those that start with an underscore.
 REDUCTIONS: dict[str, Reduction] = {

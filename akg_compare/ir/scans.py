@@ -8,13 +8,14 @@ from akg_compare.ir.conversions import convert, widen
 from akg_compare.ir.nodes import Node, Nodes, literal, select
 from akg_compare.ir.ops import Op
 from akg_compare.ir.program import Term
-from akg_compare.ir.reductions import REDUCTIONS
+from akg_compare.ir.reductions import REDUCTIONS, ufunc_of
 
 _BIAS, _FRACTION_BITS = 1023, 52
+_ARITHMETIC = ("add", "subtract", "multiply")
 
 
 class Accumulator(NamedTuple):
-    """A running total of one or two words. `merge` is associative and commutative."""
+    """A running total of one or two words. Unless `merge` rounds, any order gives it."""
 
     init: Nodes
     # The words of one element, given whether it is the first of its line.
@@ -24,7 +25,7 @@ class Accumulator(NamedTuple):
 
 
 def axis_of(terms: Sequence[Term], scan: Term) -> int:
-    """Past the first axis, a scan's source tests the index on its axis for the start of a line."""
+    """A scan's source is the index on its axis. In saved programs it is worked out from that."""
     _, target, *pending = terms[scan.operands[0]].operands
     while pending:
         op, operands, _, detail = terms[position := pending.pop()]
@@ -34,10 +35,21 @@ def axis_of(terms: Sequence[Term], scan: Term) -> int:
     return 0
 
 
-def accumulator(ufunc: str, dtype: str) -> Accumulator:
-    """Return the running total of a ufunc of `IN_ORDER`, for elements of a real dtype."""
-    if ufunc == "subtract":
-        own = accumulator("add", dtype)
+def is_chained(name: str) -> bool:
+    """Say whether a row of the form `SCAN` is the CPU's."""
+    return name.endswith("_chained")
+
+
+def is_associative(name: str, dtype: str) -> bool:
+    """Say whether such a row may group its elements in any way."""
+    rounds = dtypes.is_inexact(dtype) and ufunc_of(name) in _ARITHMETIC
+    return not (rounds and is_chained(name))
+
+
+def accumulator(name: str, dtype: str) -> Accumulator:
+    """Return the running total of such a row, for elements of a real dtype."""
+    if (ufunc := ufunc_of(name)) == "subtract":
+        own = accumulator(name.replace(ufunc, "add"), dtype)
 
         def consume(value: Node, is_first: Node) -> Nodes:
             (word,) = own.consume(value, is_first)
@@ -45,18 +57,25 @@ def accumulator(ufunc: str, dtype: str) -> Accumulator:
 
         return own._replace(consume=consume)
     is_float, is_wide = dtypes.is_inexact(dtype), dtypes.itemsize(dtype) == 8
-    if is_float and ufunc == "multiply":
+    row, rounds = REDUCTIONS[name], not is_associative(name, dtype)
+    if is_float and ufunc == "multiply" and not rounds:
         return _product(dtype)
     if is_float:
-        total = "float64" if is_wide or ufunc == "add" else "float32"
+        total = "float64" if is_wide or (ufunc == "add" and not rounds) else "float32"
     else:
         has_sign = dtype in dtypes.SIGNED and ufunc in ("maximum", "minimum")
+        # CUDA C wraps only unsigned integers, and LLVM would take their sums for never negative.
+        has_sign |= is_chained(name) and ufunc in _ARITHMETIC
         total = f"{'int' if has_sign else 'uint'}{64 if is_wide else 32}"
-    row = REDUCTIONS[f"_{ufunc}_scan"]
+
+    def merge(one: Nodes, other: Nodes) -> Nodes:
+        exact = row.combine(one[0], other[0])
+        return (widen(convert(exact, dtype)) if rounds else exact,)
+
     return Accumulator(
         (literal(row.identity(total), total),),
         lambda value, _: (convert(value, total),),
-        lambda one, other: (row.combine(one[0], other[0]),),
+        merge,
         lambda word: convert(word, dtype),
     )
 

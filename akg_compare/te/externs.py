@@ -22,6 +22,8 @@ from akg_compare.te.tir.statements import Statement, repeat, sequence, when
 SCATTERS, ROUTINE = "akg.scatters", "akg.routine"
 # The attribute of a stage whose elements do not depend on each other.
 INDEPENDENT = "akg.independent"
+# That of a scan whose totals depend on how its elements are grouped.
+KEEPS_ORDER = "akg.keeps_order"
 
 At = tuple[Expr, ...]
 # Returns what to do if the length that the caller gave is not the one that the data needs.
@@ -171,6 +173,7 @@ def extern(
     inputs: Sequence[te.Tensor],
     body: Callable[[list[Buffer], Buffer], Statement],
     form: Form | None = None,
+    *marks: str,
 ) -> te.Tensor:
     shape = [int64(size_of(size)) for size in shape]
     return te.extern(
@@ -180,7 +183,7 @@ def extern(
         name,
         in_buffers=[tirx.decl_buffer(n.shape, n.dtype, n.op.name, layout=None) for n in inputs],
         out_buffers=[tirx.decl_buffer(shape, dtype, name, layout=None)],
-        attrs={SCATTERS: form.name} if form else {INDEPENDENT: 1},
+        attrs={SCATTERS: form.name, **dict.fromkeys(marks, 1)} if form else {INDEPENDENT: 1},
     )
 
 

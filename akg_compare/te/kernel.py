@@ -13,6 +13,7 @@ from akg_compare.ir.plan.ranking import axes_of
 from akg_compare.ir.plan.scanning import Cut
 from akg_compare.ir.plan.steps import Signature
 from akg_compare.ir.reductions import REDUCTIONS, Form
+from akg_compare.ir.scans import is_chained
 from akg_compare.ir.shapes.dims import Shape
 from akg_compare.te import elements, externs, indexing, parallel, ranking, reductions, stages
 from akg_compare.te.broadcasting import Indices, Value, broadcast_to, elementwise, parts_of
@@ -156,7 +157,7 @@ def _sunk(sink: Sink, value: Value, kernel: Stages, slot: int) -> list[te.Tensor
     if row.form is Form.ATOMIC:
         return [parallel.atomic(name, words[0], words[1], kernel.number("elements"))]
     if row.form is Form.SCAN:
-        for each in ("totals", "is_last", *Cut._fields):
+        for each in ("totals", *(["words"] if is_chained(name) else ["is_last", *Cut._fields])):
             kernel.number(each)
         return [parallel.scan(name, words[0], dtype, next(iter(kernel.still_axes(slot)), None))]
     if row.form is Form.BITS:

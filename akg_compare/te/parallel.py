@@ -1,4 +1,4 @@
-"""The extern stages of the forms that `ir/plan/rewriting.py` gives a GPU.
+"""The extern stages of the forms that `ir/plan/rewriting.py` makes.
 
 Each is written as plain loops that name their steps, by storing each in a local of its own. The
 lowering replaces the loops, and takes those steps from here.
@@ -12,8 +12,8 @@ from tvm import te, tirx
 from akg_compare import dtypes
 from akg_compare.ir.nodes import Node, Nodes
 from akg_compare.ir.operands import argument
-from akg_compare.ir.reductions import REDUCTIONS, TILE, Form, ufunc_of
-from akg_compare.ir.scans import accumulator
+from akg_compare.ir.reductions import REDUCTIONS, TILE, Form
+from akg_compare.ir.scans import accumulator, is_associative
 from akg_compare.te import elements, externs
 from akg_compare.te.broadcasting import copy, size_of
 from akg_compare.te.externs import At, extern, over
@@ -90,7 +90,7 @@ def running_count(position: te.Tensor, table: te.Tensor, dtype: str) -> te.Tenso
 
 def scan(name: str, values: te.Tensor, dtype: str, axis: int | None) -> te.Tensor:
     """Return the running totals along an axis. With none, each element is a line of its own."""
-    own, shape = accumulator(ufunc_of(name), dtype), [*values.shape, 1]
+    own, shape = accumulator(name, dtype), [*values.shape, 1]
     along = len(shape) - 1 if axis is None else axis
 
     def body(inputs: list[Buffer], out: Buffer) -> Statement:
@@ -117,7 +117,8 @@ def scan(name: str, values: te.Tensor, dtype: str, axis: int | None) -> te.Tenso
         loops = over([*shape[:along], *shape[along + 1 :]], line)
         return steps.around(started, loops)
 
-    return extern("scan", values.shape, str(values.dtype), [values], body, Form.SCAN)
+    marks = () if is_associative(name, dtype) else (externs.KEEPS_ORDER,)
+    return extern("scan", values.shape, str(values.dtype), [values], body, Form.SCAN, *marks)
 
 
 def atomic(name: str, values: te.Tensor, target: te.Tensor, length: Expr) -> te.Tensor:

@@ -33,7 +33,7 @@ from akg_compare.te.broadcasting import Indices, Value, compute, elementwise, pa
 from akg_compare.te.comparisons import as_bool
 from akg_compare.te.stages import as_tensor
 from akg_compare.te.tir.buffers import Buffer
-from akg_compare.te.tir.expressions import Expr, int64
+from akg_compare.te.tir.expressions import Expr, int64, product
 from akg_compare.te.user_scalars import as_expression, is_element
 
 # Each fault that a result can raise, and the elements where it does.
@@ -258,8 +258,13 @@ def _reduced(reduce: Reduce, dtype: str, operand: Value, *rest: Value) -> Value:
         model = as_tensor(*rest) if rest else words[0]
         flat = indexing.flattened(model)
         base, axis = ([flat], None) if rest else ([], reduce.axes[0])
-        made = externs.ordered(reduce.name, words, flat.shape[0], dtype, *base, axis=axis)
         index = _position(range(len(model.shape)), model)
+        if axis is not None:
+            gap = product(int64(size).astype("int64") for size in shape[axis + 1 :])
+            words[2] = compute(
+                shape, lambda at: tirx.Select(at[axis] > 0, index(*at) - gap, int64(-1)), "before"
+            )
+        made = externs.ordered(reduce.name, words, flat.shape[0], dtype, *base, axis=axis)
         return compute(model.shape, lambda at: made(index(*at)), "updated")
     if row.form is Form.SET:
         (length,) = row.shape((int64(1), *shape), (), False)

@@ -39,7 +39,7 @@ EXTERNS = {
     Form.RANKED: ("cpu cuda", lambda x: at_ranks(x, x[:2, :1, None].astype("int64"), (1,))),
     Form.MARKS: ("cuda", lambda x: ac.filter(x, x < 50)),
     Form.RUNNING_COUNT: ("cuda", lambda x: np.cumsum(x < 50)),
-    Form.SCAN: ("cuda", lambda x: np.cumsum(x, 0)),
+    Form.SCAN: ("cpu cuda", lambda x: np.cumsum(x, 0)),
     Form.ATOMIC: ("cuda", scatter),
 }
 CASES = [(form, kind) for form, (kinds, _) in EXTERNS.items() for kind in kinds.split()]
@@ -114,6 +114,13 @@ def test_the_routine_of_a_lookup(backend, spoil):
     assert_same(backend.run(ac.searchsorted, edges, X), np.searchsorted(edges, X, "right"))
 
 
+def test_the_merge_of_a_scan(backend, spoil):
+    spoil("merge")
+    x = X.view("int32").astype("int64")
+    found = backend.run(fuse(lambda x: np.cumsum(x, 0)), x)
+    assert_same(found, np.bitwise_xor.accumulate(x))
+
+
 @pytest.mark.parametrize("backend", ["cuda"], indirect=True)
 class TestTheStagesOfAGpu:
     def test_the_bit_that_marks_an_element(self, backend, spoil):
@@ -123,12 +130,6 @@ class TestTheStagesOfAGpu:
     def test_the_running_count(self, backend, spoil):
         spoil("count")
         assert_same(backend.run(fuse(lambda x: np.cumsum(x < 0.5)), X), 2 * np.cumsum(X < 0.5))
-
-    def test_the_merge_of_a_scan(self, backend, spoil):
-        spoil("merge")
-        x = X.view("int32").astype("int64")
-        found = backend.run(fuse(lambda x: np.cumsum(x, 0)), x)
-        assert_same(found, np.bitwise_xor.accumulate(x))
 
     def test_the_merge_of_a_scatter(self, backend, spoil):
         def update(ufunc, x):

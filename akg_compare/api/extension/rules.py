@@ -143,7 +143,7 @@ def nth_true(mask: Node, number: Node) -> Node:
         return word.apply(Op.POPCOUNT).cast("int64")
 
     each = Node(Op.RANGE, (mask,), "int64", 64, rank=1)
-    totals = lookups.in_order("add", each, each - 1, ones(word_at(each)), None)
+    totals = lookups.running("add", ones(word_at(each)))
     at = lookups.searchsorted(totals, number, "right")
     word, flat = word_at(at), at * 64
     left = number - (lookups.take(totals, at) - ones(word))

@@ -148,6 +148,15 @@ def skipping(step: TracedStep) -> Traced:
     return step.on(known(x), where=as_mask(taken)).run()
 
 
+def running(step: TracedStep) -> Traced:
+    """A null adds nothing, and stays a null. NumPy's own function has no such rule."""
+    if step.name != "._apply":
+        step.refuse()
+    x = step.given[0]
+    result = step.on(filled(x)).run()
+    return _with(result, validity(x).reshape(np.shape(result)))
+
+
 def bincount(step: TracedStep) -> Traced:
     if step.name == "._apply":
         return skipping(step)

@@ -17,10 +17,8 @@ from akg_compare.frontend.dispatch.blocks import BlockTask, on_block
 from akg_compare.frontend.dispatch.dask_views import DaskArray
 from akg_compare.ir import lookups
 from akg_compare.ir.faults import MAX_BINS
-from akg_compare.ir.nodes import Node, literal, position, select, size
+from akg_compare.ir.nodes import Node, literal, position, select
 from akg_compare.ir.reductions import reduce
-from akg_compare.ir.shapes import sizes
-from akg_compare.ir.shapes.dims import dim
 
 # How many blocks may be ready ahead of a chain, and after how long with no step it has stalled.
 _AHEAD, _STALLED_SECONDS = 2, 0.05
@@ -91,11 +89,7 @@ def scanned(ufunc: str, array: DaskArray, axis: int) -> DaskArray:
     """Return the running totals along an axis. Each block starts from the last row before it."""
 
     def scan(block: Node, head: Node) -> Node:
-        place, step = position(block, range(block.rank)), position(block, [axis])
-        trailing = (dim(sizes.of_argument(0, n)) for n in range(axis + 1, block.rank))
-        before = place - size(sizes.times(*trailing))
-        source = select(step > 0, before, -1) if axis else before
-        return lookups.in_order(ufunc, place, source, select(step > 0, block, head), None)
+        return lookups.running(ufunc, select(position(block, [axis]) > 0, block, head), axis)
 
     run = functools.partial(_scan, on_block(scan, array, array), axis)
     name, graph = f"accumulate-{tokenize(ufunc, array, axis)}", _Graph()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 
 import numpy as np
 
@@ -28,47 +27,36 @@ from akg_compare.ir.reductions import IN_ORDER
 from akg_compare.ir.shapes.rules import normalise_axis
 
 _running = functools.partial(reduction, parameters="a axis dtype out", group="Running totals")
-# What a ufunc is on bools, which are taken as 0 and 1.
-_ON_BOOL = {"add": "bitwise_or", "multiply": "bitwise_and", "not_equal": "bitwise_xor"}
-_ON_BOOL |= {f"logical_{name}": f"bitwise_{name}" for name in ("and", "or", "xor")}
 _EXTREMES = ("maximum", "minimum", "fmax", "fmin")
 
 
-def in_order(
-    name: str, target: Operand, source: Operand, values: Operand, base: Operand | None = None
-) -> Traced:
+def _row_for(name: str, dtype: str) -> str:
+    """Return the key of `IN_ORDER` that does a ufunc on this dtype."""
+    name = lookups.ON_BOOL.get(name, name) if dtype == "bool" else name
+    if not dtypes.is_inexact(dtype):
+        name = {"fmax": "maximum", "fmin": "minimum"}.get(name, name)
+    mixes_parts = dtype in dtypes.COMPLEX and name not in ("add", "subtract")
+    if name not in IN_ORDER or mixes_parts or ("bitwise" in name and "float" in dtype):
+        raise TraceError(refusal_of(f"np.{name} of {dtype}, one element after another,"))
+    return name
+
+
+def in_order(name: str, target: Operand, source: Operand, values: Operand, base: Operand) -> Traced:
     """Do `result[target] = ufunc(result[source], value)` for each value, with flat indices.
 
-    A `source` of -1 stores the value itself. The result starts as `base`, or has the values' shape.
+    A `source` of -1 stores the value itself. The result starts as `base`.
     """
-    dtype = dtype_of(values)
-    if dtype == "bool":
-        values, base = (each if each is None else cast(each, "uint8") for each in (values, base))
-        return in_order(_ON_BOOL.get(name, name), target, source, values, base) != 0
-    if dtype in dtypes.COMPLEX and name in ("add", "subtract"):
-        parts = ((of(values), base if base is None else of(base)) for of in (np.real, np.imag))
-        found = (lift(in_order(name, target, source, own, start)) for own, start in parts)
-        return fresh(nodes.join(*found))
-    if dtype not in dtypes.FLOATS:
-        name = {"fmax": "maximum", "fmin": "minimum"}.get(name, name)
-    if name not in IN_ORDER or dtype in dtypes.COMPLEX or ("bitwise" in name and "float" in dtype):
-        raise TraceError(refusal_of(f"np.{name} of {dtype}, one element after another,"))
-    target, source, values = (lift(array(each)) for each in (target, source, values))
-    start = base if base is None else lift(base)
-    return fresh(lookups.in_order(name, target, source, values, start), True)
+    given = (lift(array(each)) for each in (target, source, values, base))
+    return fresh(lookups.in_order(_row_for(name, dtype_of(values)), *given), True)
 
 
 @reduction("._accumulate", "function a axis dtype out", group="")
 def _accumulate(function: np.ufunc, a: Operand, options: ReductionOptions) -> Traced:
-    name, own, dtype = function.__name__, dtype_of(a), options.dtype_for(a)
-    if dtype is None and name in ("add", "multiply") and not dtypes.is_inexact(own):
-        dtype = common.accumulator_of(own)
-    a = cast(a, bool if name.startswith("logical") else dtype or own)
-    axis = normalise_axis(plain(options.axis), a.ndim)
-    place, step = (fresh(nodes.position(a._node, n)) for n in (range(a.ndim), [axis]))
-    before = place - math.prod(a.shape[axis + 1 :])
-    source = np.where(step > 0, before, -1) if axis else before
-    return in_order(name, place, source, a)
+    name, dtype = function.__name__, options.dtype_for(a)
+    a = cast(a, bool if name.startswith("logical") else dtype or dtype_of(a))
+    widens, axis = dtype is None and name in ("add", "multiply"), plain(options.axis)
+    row = name if widens and dtype_of(a) == "bool" else _row_for(name, dtype_of(a))
+    return fresh(lookups.running(row, lift(a), normalise_axis(axis, a.ndim), widens), True)
 
 
 def _running_total(

@@ -177,7 +177,12 @@ def run(
         yield commands.fill(partials := commands.scratch(nbytes), shares, "int64", 0)
         extents.append(commands.Extent(commands.Use.WRITE, partials, nbytes))
         frame += partials, parts
-    if rows[0] and rows[0].form is Form.SCAN:
+    if rows[0] and rows[0].form is Form.SCAN and not is_cuda:
+        words = scanning.posted_words(step) * runs * at_most(2 * grain, step.traffic)
+        yield commands.fill(posts := commands.scratch(8 * words), words, "int64", 0)
+        extents.append(commands.Extent(commands.Use.WRITE, posts, 8 * words))
+        frame += posts, words
+    elif rows[0] and rows[0].form is Form.SCAN:
         cut = scanning.cut(step, grain)
         totals = commands.scratch(nbytes := cut.scratch_bytes * runs)
         extents.append(commands.Extent(commands.Use.WRITE, totals, nbytes))

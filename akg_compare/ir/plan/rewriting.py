@@ -1,4 +1,7 @@
-"""Rewrites a program's terms for a GPU, where a pass costs a launch and reading back a wait."""
+"""Rewrites a program's terms for a GPU, where a pass costs a launch and reading back a wait.
+
+For the CPU it rewrites only scans.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -53,14 +56,15 @@ class Rewriting:
         self._shapes = functools.cache(lambda: inference.resolve(program, arguments)[1])
         self._planned = functools.cache(lambda: inference.resolve(program, planned)[1])
         self._positions: dict[Node, int] = {}
-        if not on_gpu:
+        rules = _RULES if on_gpu else _CPU_RULES
+        if not (on_gpu or any(getattr(n.detail, "name", "") in rules for n in program.terms)):
             self.origins += range(len(program.terms))
             return
         moved: list[int] = []
         for term in program.terms:
             term = term._replace(operands=tuple(moved[each] for each in term.operands))
             name = term.detail.name if isinstance(term.detail, Reduce) else term.detail
-            rule = _RULES.get(name if term.op in (Op.REDUCE, Op.LOOKUP) else term.op)
+            rule = rules.get(name if term.op in (Op.REDUCE, Op.LOOKUP) else term.op)
             moved.append(rule(self, term) if rule else self.add(term))
             self.origins += [len(moved) - 1] * (len(self.terms) - len(self.origins))
         if not program.writes_in_place:
@@ -127,21 +131,23 @@ def _select_by_marks(new: Rewriting, selection: Term) -> int:
 
 
 def _in_any_order(ufunc: str, new: Rewriting, ordered: Term) -> int:
-    """Restate a scan or a scatter, which the CPU runs one element after another."""
+    """Restate a scan or a scatter. The CPU runs a scatter one element after another."""
     words, *base = ordered.operands
     (values, target, source), shape = new.terms[words].operands, new.shape(words)
-    if shape is None:
+    if shape is None or (base and not new.on_gpu):
         return new.add(ordered)
     given, index = new.node(values), new.node(target)
     whole = given if str(new.shape(values)) == str(shape) else nodes.spread(given, index)
     if not base:
         op, operands, dtype, _ = new.terms[values]
         is_count = ufunc == "add" and op is Op.CAST and new.terms[operands[0]].dtype == "bool"
+        is_count &= new.on_gpu
         if is_count and dtype in dtypes.INTEGERS and len(shape) == 1 and whole is given:
             pair = new.add(new.terms[words], target, new.table(new.marks(operands[0])))
             return new.add(ordered._replace(detail=Reduce("_running_count", (0,), False)), pair)
         axes = (scans.axis_of(new.terms, ordered),)
-        return new.built(reduction(f"_{ufunc}_scan", whole, dtype, axes))
+        way = "scan" if new.on_gpu else "chained"
+        return new.built(reduction(f"_{ufunc}_{way}", whole, dtype, axes))
     if source == target:
         made = scatters.updated(ufunc, new.node(*base), index, given, sizes.times(*shape))
     else:
@@ -225,3 +231,4 @@ _RULES: dict[object, Callable[[Rewriting, Term], int]] = {
     "search_left": _bisect,
     "search_right": _bisect,
 }
+_CPU_RULES = {name: rule for name, rule in _RULES.items() if str(name).endswith("_in_order")}

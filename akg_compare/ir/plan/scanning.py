@@ -1,8 +1,9 @@
-"""Cuts a GPU's scan into units, one for each block. This fixes the order of a float scan.
+"""Cuts a scan into tiles for the CPU, or into a unit for each block of a GPU.
 
 The elements are rows of columns, and each column is scanned in lines of some length. A unit is a
 strip of columns, and either several short lines or a part of a long one. If lines have
-several parts, a first launch leaves the total of each for the second.
+several parts, a first launch leaves the total of each for the second. This fixes the order of a
+GPU's float scan.
 """
 
 import math
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 from akg_compare.ir.plan.commands import Code, Number, at_most, compute
 from akg_compare.ir.plan.steps import Step
+from akg_compare.ir.scans import is_associative
 
 # The rows that a thread scans by itself.
 RUN = 16
@@ -21,6 +23,10 @@ _ENOUGH_UNITS, _UNITS = 384, 2048
 _MOST_TOTALS = 1 << 14
 # A line of up to this many tiles is not worth a second launch.
 _FEW_TILES = 2
+# A tile of the CPU's has this much of a line along the last axis, or else these rows and columns.
+TILE_LENGTH, TILE_ROWS, TILE_COLUMNS = 1 << 14, 1024, 512
+# From this many chains of tiles on, each of its tasks takes whole ones.
+_ENOUGH_CHAINS = 16
 
 
 class Cut(NamedTuple):
@@ -60,6 +66,22 @@ def cut(step: Step, tile: Number) -> Cut:
     each = _ceil_over(tiles, compute(Code.SELECT, is_uncut, 1, most))
     parts = _ceil_over(tiles, each)
     return Cut(uncut * parts, parts, strips, width, together * length, each * rows)
+
+
+def posted_words(step: Step) -> Number:
+    """Return the words in which the CPU's tasks post their tiles' totals, if they need to."""
+    layout, (sink,) = step.loops.layout, step.work.expression.sinks
+    tiles, strides = [*step.arguments[: layout.rank]], layout.accesses[-1].strides
+    if 0 not in strides or not is_associative(str(sink.reduction), sink.dtype):
+        return 0
+    links = _ceil_over(tiles.pop(strides.index(0)), TILE_ROWS if strides[-1] != 0 else TILE_LENGTH)
+    width: Number = 1
+    if strides[-1] != 0:
+        width = compute(Code.MINIMUM, tiles[-1], TILE_COLUMNS)
+        tiles[-1] = _ceil_over(tiles[-1], TILE_COLUMNS)
+    chains = math.prod(tiles)
+    is_needed = compute(Code.LESS, chains, _ENOUGH_CHAINS) * compute(Code.LESS, 1, links)
+    return is_needed * (chains * links * (width + 1) + 1)
 
 
 def _at_least_one(number: Number) -> Number:

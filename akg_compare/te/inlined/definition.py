@@ -30,6 +30,8 @@ class Scatter(NamedTuple):
     steps: Mapping[str, Expr] = MappingProxyType({})
     # For ranks: the loops that list them.
     listed: tuple[int, ...] = ()
+    # For a scan: whether its elements may be grouped in any way.
+    is_associative: bool = True
 
     def step(self, name: str, **given: Expr | Sequence[Expr]) -> Expr:
         """Return a step's value, given the locals that it reads. A list gives numbered ones."""
@@ -115,6 +117,12 @@ class Definition(NamedTuple):
         assert self.scatter
         assert self.scatter.row
         return self.scatter.row
+
+    @property
+    def scanned_axis(self) -> int:
+        """For a scan: the loop along its lines, or one past the last if each has one element."""
+        (place,), rank = (self.memory[name] for name in self.sinks), len(self.extents)
+        return next((axis for axis in range(rank) if place.has_stride(axis, 0)), rank)
 
     @property
     def transposed(self) -> list[Memory]:

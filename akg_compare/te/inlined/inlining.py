@@ -19,7 +19,7 @@ from akg_compare.errors import TargetError
 from akg_compare.ir.nodes import in_order
 from akg_compare.ir.reductions import Form
 from akg_compare.te.broadcasting import size_of
-from akg_compare.te.externs import ROUTINE, SCATTERS
+from akg_compare.te.externs import KEEPS_ORDER, ROUTINE, SCATTERS
 from akg_compare.te.inlined import outlines
 from akg_compare.te.inlined.definition import ELEMENT, Definition, Scatter
 from akg_compare.te.inlined.memory import Memory
@@ -164,9 +164,8 @@ class _Inliner:
             steps = {
                 n.buffer.name: n.value for n in all_of(placed.tensor.op.body, tirx.BufferStore)
             }
-            return Scatter(
-                form, placed.tensor.shape[0], tuple(counted), None, steps, self.stages.listed
-            )
+            traits = self.stages.listed, KEEPS_ORDER not in placed.tensor.op.attrs
+            return Scatter(form, placed.tensor.shape[0], tuple(counted), None, steps, *traits)
         row, slots = self._inputs[rest[0].op], tuple(self._tables[n.op].slot for n in rest[1:])
         return Scatter(form, None, slots, self._place(row, self.at))
 

@@ -12,6 +12,7 @@ from tvm import ir, te, tirx
 
 from akg_compare.errors import TargetError
 from akg_compare.ir.reductions import Form
+from akg_compare.te.broadcasting import size_of
 from akg_compare.te.externs import ROUTINE, SCATTERS
 from akg_compare.te.tir.expressions import Expr, int64, product
 from akg_compare.te.tir.statements import Statement
@@ -138,7 +139,7 @@ class _Outliner:
 
 
 def _same(one: Expr, other: Expr) -> bool:
-    return tvm_ffi.structural_equal(one, int64(other))
+    return tvm_ffi.structural_equal(int64(size_of(one)), int64(size_of(other)))
 
 
 def _is_flat_index(node: Expr, loops: Sequence[tirx.For]) -> bool:

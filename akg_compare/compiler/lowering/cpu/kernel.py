@@ -7,6 +7,7 @@ from tvm import ir, tirx
 from akg_compare.compiler.lowering.cpu import builtins, ranking, vectors
 from akg_compare.compiler.lowering.cpu.counting import Bins, Ranks
 from akg_compare.compiler.lowering.cpu.folding import Folded, in_parts
+from akg_compare.compiler.lowering.cpu.scanning import Scan
 from akg_compare.compiler.lowering.cpu.selecting import Compaction
 from akg_compare.compiler.lowering.cpu.sinks import PrunedPlace, Screen, TileSink, reducing
 from akg_compare.compiler.lowering.cpu.staging import staged
@@ -26,6 +27,8 @@ def lower(nest: Nest, is_inlined: bool) -> tirx.PrimFunc:
     tile, nest.atomic = Tile(nest), builtins.atomic
     if nest.definition.form is Form.RANKED:
         work = ranking.task(tile)
+    elif nest.definition.form is Form.SCAN:
+        work = Scan(tile).task()
     else:
         work = (Compaction if nest.definition.form is Form.SELECTION else _Lowering)(tile).task()
     pointers, views = nest.pointers()

@@ -31,8 +31,7 @@ class _Scan:
         self.block, self.scatter, self.nest = block, scatter, block.nest
         definition, self.setup = block.nest.definition, Builder()
         (place,) = (definition.memory[name] for name in definition.sinks)
-        still = (axis for axis in range(len(place.strides)) if place.has_stride(axis, 0))
-        self.axis = next(still, len(place.strides))
+        self.axis = definition.scanned_axis
         extents = [*definition.extents, *[1] * (self.axis == len(place.strides))]
         self.down, self.across = extents[: self.axis + 1], extents[self.axis + 1 :]
         totals, self.is_last, *cut = definition.parameters[-2 - len(Cut._fields) :]
