@@ -41,7 +41,7 @@ def save(groups: list[Group], path: Path) -> None:
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_yticks(range(len(results)), [result.name for result in results], fontsize=8)
     axes.invert_yaxis()
-    axes.set_xlabel("speed-up of akg-compare")
+    axes.set_xlabel("speed-up of akg-compare; every contender allocates its result")
     axes.spines[["top", "right"]].set_visible(False)
     if results:
         figure.legend(loc="outside upper right", ncols=2, frameon=False)

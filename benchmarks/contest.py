@@ -39,7 +39,7 @@ class Case:
     row: Row
     operands: list[Any]
     expected: Any
-    # One output for all contenders, and contents for it that are wrong in every element.
+    # An output for our `out=`, and contents for it that are wrong in every element.
     out: Any = None
     wrong: Any = None
     # For a row that exits early: operands with no mismatch.
@@ -95,7 +95,7 @@ def measure(
             result.drop(ALLOCATING, FAILED, "wrong result with no mismatch")
     if any(each.layout == "column" for each in case.row.arrays):
         dense = [x.copy() if isinstance(x, np.ndarray) else x for x in case.operands]
-        calls["contiguous", 0] = partial(case.row.ours, *dense, out=case.out)
+        calls["contiguous", 0] = partial(case.row.ours, *dense)
         calls["contiguous", 0]()
     samplers = {key: timing.bursts(call, seconds, clock) for key, call in calls.items()}
     medians = timing.interleave(samplers, seconds)
@@ -113,9 +113,8 @@ def measure(
         cost = ratio(result.ours, medians["contiguous", 0])
         result.goals.append(Goal("x contiguous", cost, _COLUMNS_GOAL, at_most=True))
     if with_memory:
-        sized = {ALLOCATING: forms.get(OUT, forms[ALLOCATING]), NUMPY: forms.get(NUMPY)}
-        for name, listed in sized.items():
-            if listed and (extra := memory.extra_bytes(listed[0])) is not None:
+        for name in (ALLOCATING, NUMPY):
+            if (listed := forms.get(name)) and (extra := memory.extra_bytes(listed[0])) is not None:
                 result.extra_bytes[name] = extra
     return result
 
@@ -129,6 +128,7 @@ def _our_forms(case: Case, result: Result) -> dict[str, list[Call]]:
     calls = {ALLOCATING: partial(case.row.ours, *case.operands)}
     if case.out is not None:
         calls[OUT] = partial(case.row.ours, *case.operands, out=case.out)
+        case.out[...] = case.wrong
     forms: dict[str, list[Call]] = {}
     for name, call in calls.items():
         fault = _fault(case, call, ours=True)
@@ -157,8 +157,6 @@ def _peer_forms(case: Case, result: Result, name: str, peer: Peer) -> list[Call]
 
 
 def _fault(case: Case, call: Call, *, ours: bool) -> str | Exception | None:
-    if case.out is not None:
-        case.out[...] = case.wrong
     try:
         return None if matches(call(), case.expected, ours=ours) else "wrong result"
     except Exception as error:

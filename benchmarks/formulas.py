@@ -16,8 +16,8 @@ def fused_count_in_range(x: Any, low: Any, high: Any) -> Any:
     return ac.count((x >= low) & (x < high))
 
 
-def pixels_in_range(xp: Any, image: Any, low: Any, high: Any, **out: Any) -> Any:
-    return xp.all((image >= low) & (image <= high), -1, **out)
+def pixels_in_range(xp: Any, image: Any, low: Any, high: Any) -> Any:
+    return xp.all((image >= low) & (image <= high), -1)
 
 
 @ac.fuse
@@ -25,10 +25,10 @@ def fused_pixels_in_range(image: Any, low: Any, high: Any) -> Any:
     return ac.all((image >= low) & (image <= high), axis=-1)
 
 
-def query6(xp: Any, day: Any, discount: Any, quantity: Any, *bounds: Any, **out: Any) -> Any:
+def query6(xp: Any, day: Any, discount: Any, quantity: Any, *bounds: Any) -> Any:
     start, stop, low, high, most = bounds
     kept = (day >= start) & (day < stop) & (discount >= low) & (discount <= high)
-    return xp.logical_and(kept, quantity < most, **out)
+    return kept & (quantity < most)
 
 
 @ac.fuse
@@ -55,8 +55,8 @@ def fused_query6_bits(
     return ac.packbits(fused_query6(day, discount, quantity, start, stop, low, high, most))
 
 
-def attention(xp: Any, query: Any, key: Any, length: Any, window: Any, **out: Any) -> Any:
-    return xp.logical_and((key <= query) & (key > query - window), key < length, **out)
+def attention(xp: Any, query: Any, key: Any, length: Any, window: Any) -> Any:
+    return (key <= query) & (key > query - window) & (key < length)
 
 
 @ac.fuse
@@ -64,13 +64,13 @@ def fused_attention(query: Any, key: Any, length: Any, window: Any) -> Any:
     return (key <= query) & (key > query - window) & (key < length)
 
 
-def overlaps(xp: Any, *operands: Any, **out: Any) -> Any:
+def overlaps(xp: Any, *operands: Any) -> Any:
     left, top, right, bottom, x1, y1, x2, y2, least = operands
     width = xp.clip(xp.minimum(right, x2) - xp.maximum(left, x1), 0, None)
     height = xp.clip(xp.minimum(bottom, y2) - xp.maximum(top, y1), 0, None)
     shared = width * height
     both = (right - left) * (bottom - top) + (x2 - x1) * (y2 - y1)
-    return xp.greater(shared / (both - shared), least, **out)
+    return shared / (both - shared) > least
 
 
 @ac.fuse

@@ -111,7 +111,7 @@ def measure(row: Row, peers: Sequence[str], settings: Settings) -> Result:
     import torch
 
     announce(row.name)
-    result, operands = Result(row.name, compared=ALLOCATING), draw(row.operands, settings.device)
+    result, operands = Result(row.name), draw(row.operands, settings.device)
     expected = written_for(torch, row.formula)(*operands)
     calls = _our_calls(row, operands, expected, result)
     for name in peers:

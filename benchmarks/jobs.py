@@ -115,7 +115,7 @@ def _members(count: int, span: int) -> tuple[Array, Array]:
 
 JOBS = (
     Job("x[x < t], 1% kept", "select", (_X, 0.01), {LIMIT: 1.5}),
-    Job("x[x < t], 50% kept", "select", (_X, 0.5), {"Polars": 2}),
+    Job("x[x < t], 50% kept", "select", (_X, 0.5), {"Polars": 1.5}),
     Job("flatnonzero(x < t), 1% kept", "positions", (_X, 0.01), {NUMPY: 3}),
     Job("flatnonzero(x < t), 50% kept", "positions", (_X, 0.5), {NUMPY: 2}),
     Job(

@@ -9,6 +9,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from akg_compare.runtime import _native
 from benchmarks.machine import proc_fields
 from benchmarks.timing import Call
 
@@ -17,6 +18,7 @@ def extra_bytes(call: Call) -> int | None:
     """Return how far a call lifts resident memory beyond its result; None if that is unknown."""
     earlier = call()
     # Freed memory that stayed resident would hide a temporary.
+    _native.release_pool()
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
     try:

@@ -1,4 +1,4 @@
-"""The other libraries on the CPU, each in its best forms: all cores, `out=`, its own tensors."""
+"""The other libraries on the CPU, each on all cores and its own tensors, allocating its result."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ from benchmarks.results import NUMPY, Settings
 from benchmarks.rows import Row
 from benchmarks.timing import Call
 
-_WITHOUT_OUT = ("isclose", "query6_bits")
 _TORCH_NAMES = {"equal": "eq", "array_equal": "equal"}
 
 _CLOSE = "(abs(a - b) <= c + d * abs(b)) & isfinite(b) | (a == b)"
@@ -38,13 +37,6 @@ _NUMEXPR: dict[str, tuple[str, Callable[[np.ndarray], Any] | None]] = {
 }
 
 
-def _bind(row: Row, function: Callable[..., Any], operands: list[Any], out: Any) -> Call:
-    """Return the call of a NumPy-like function, with `out=` where it has one."""
-    if out is None or row.operation in _WITHOUT_OUT:
-        return partial(function, *operands)
-    return partial(function, *operands, out=out)
-
-
 def _torch_function(row: Row) -> Callable[..., Any]:
     """Return the row as a function of torch tensors."""
     import torch
@@ -54,7 +46,7 @@ def _torch_function(row: Row) -> Callable[..., Any]:
 
 
 def _numpy(case: Case) -> Iterator[Call]:
-    yield _bind(case.row, case.row.written_for(np), case.operands, case.out)
+    yield partial(case.row.written_for(np), *case.operands)
 
 
 def _torch(case: Case) -> Iterator[Call]:
@@ -68,7 +60,7 @@ def _torch(case: Case) -> Iterator[Call]:
         return torch.from_numpy(x)
 
     torch.set_num_threads(CORES)
-    yield _bind(case.row, _torch_function(case.row), list(map(view, case.operands)), view(case.out))
+    yield partial(_torch_function(case.row), *map(view, case.operands))
 
 
 def _jax(case: Case) -> Iterator[Call]:
@@ -86,19 +78,8 @@ def _jax(case: Case) -> Iterator[Call]:
     def compute(*arrays: Any) -> Any:
         return formula(*(x.T if flip else x for x, flip in zip(arrays, flips, strict=True)))
 
-    allocating = jax.jit(compute)
-    yield lambda: allocating(*operands).block_until_ready()
-    if case.out is not None:
-        # Donating the last result is JAX's `out=`.
-        reusing = jax.jit(lambda _, *arrays: compute(*arrays), donate_argnums=0, keep_unused=True)
-        out = jax.numpy.zeros(case.out.shape, case.out.dtype)
-
-        def call() -> Any:
-            nonlocal out
-            out = reusing(out, *operands).block_until_ready()
-            return out
-
-        yield call
+    compiled = jax.jit(compute)
+    yield lambda: compiled(*operands).block_until_ready()
 
 
 def aligned(x: Any) -> Any:
@@ -127,8 +108,7 @@ def _numexpr(case: Case) -> Iterator[Call]:
     types = map(numexpr.necompiler.getType, operands)
     # Compiled once, which spares each call the parsing and lookups of `evaluate`.
     program = numexpr.NumExpr(expression, list(zip("abcdefghi", types, strict=False)))
-    out = np.empty(case.row.shape, bool) if finish or case.out is None else case.out
-    call = partial(program, *operands, out=out, order="K", casting="safe", ex_uses_vml=False)
+    call = partial(program, *operands, out=None, order="K", casting="safe", ex_uses_vml=False)
     yield (lambda: finish(call())) if finish else call
 
 
@@ -136,10 +116,9 @@ def _numba(case: Case) -> Iterator[Call]:
     from benchmarks import numba_loops
 
     if case.row.loop:
-        operands = _narrow_operands(case)
-        if np.ndim(case.expected):
-            operands.append(np.empty_like(case.expected) if case.out is None else case.out)
-        yield partial(getattr(numba_loops, case.row.loop), *operands)
+        loop = partial(getattr(numba_loops, case.row.loop), *_narrow_operands(case))
+        # NumPy asks for huge pages, and Numba's own allocator does not.
+        yield (lambda: loop(np.empty_like(case.expected))) if np.ndim(case.expected) else loop
 
 
 PEERS = {

@@ -37,6 +37,7 @@ def as_json(machine: dict[str, str], groups: list[Group]) -> dict[str, Any]:
             "speedup_over_numpy": result.speedup(NUMPY),
             "speedup_over_fastest_peer": result.speedup(result.fastest_peer),
             "time_over_limit": result.over_limit,
+            "time_over_time_with_out": result.over_out,
         }
 
     return {
@@ -93,7 +94,7 @@ def _summary(group: Group) -> list[str]:
 
 def _times(result: Result, peers: list[str]) -> dict[str, str]:
     cells = {"row": result.name, "limit": _duration(result.limit)}
-    for name in (OUT, ALLOCATING, *peers):
+    for name in (ALLOCATING, OUT, *peers):
         cells[name] = result.absent.get(name) or _duration(result.times.get(name))
     return cells
 
@@ -108,6 +109,7 @@ def _ratios(result: Result) -> dict[str, str]:
         "x NumPy": _number(result.speedup(NUMPY)),
         "x fastest peer": f"{_number(best)} {result.fastest_peer}" if best else "",
         "x limit": _number(result.over_limit),
+        "x out=": _number(result.over_out),
         "extra MB": _megabytes(result.extra_bytes.get(ALLOCATING)),
         "NumPy extra MB": _megabytes(result.extra_bytes.get(NUMPY)),
         "goals": "; ".join(unmet + spelt) or ("met" if result.goals else ""),

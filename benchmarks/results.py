@@ -58,8 +58,6 @@ class Result:
     bandwidth: float | None = None
     extra_bytes: dict[str, int] = field(default_factory=dict)
     goals: list[Goal] = field(default_factory=list)
-    # Which of our forms the ratios are of: the one that is timed as the peers are.
-    compared: str = OUT
 
     @property
     def failed(self) -> bool:
@@ -67,7 +65,12 @@ class Result:
 
     @property
     def ours(self) -> float | None:
-        return None if self.failed else self.times.get(self.compared, self.times.get(ALLOCATING))
+        """Return the time of the plain call, which allocates its result as each peer does."""
+        return None if self.failed else self.times.get(ALLOCATING)
+
+    @property
+    def over_out(self) -> float | None:
+        return ratio(self.ours, self.times.get(OUT))
 
     @property
     def fastest_peer(self) -> str | None:

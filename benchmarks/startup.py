@@ -57,8 +57,8 @@ def run(settings: Settings) -> Group:
     rows: dict[str, Callable[[str, Settings], Result]] = {
         SMALL_CALL.name: _plain_call,
         "less on torch tensors, 16": _torch_call,
-        "compiled kernel with out=, 16": _compiled_call,
-        "loaded kernel with out=, 16": _loaded_call,
+        "compiled kernel, 16": _compiled_call,
+        "loaded kernel, 16": _loaded_call,
         "new process to first result (NumPy: its import)": _new_process,
         "first call of a new signature": partial(_first_compile, is_started=True),
         "first compile of a process": partial(_first_compile, is_started=False),

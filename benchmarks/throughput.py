@@ -19,7 +19,7 @@ from benchmarks.results import (
 )
 from benchmarks.rows import COMPARISONS, DIFFS, FUSED, Row
 
-_SECONDS = 4.0
+_SECONDS, _OUT_GOAL = 4.0, 1.1
 # Below the smallest mask that a row could store, and above the kernel's counting error.
 _NO_TEMPORARY_MB = 1.0
 _SCALING_TITLES = (
@@ -40,12 +40,14 @@ def select(rows: Iterable[Row], settings: Settings) -> list[Row]:
 def against_limit(
     row: Row, contenders: Mapping[str, Peer], settings: Settings, *, with_memory: bool
 ) -> Result:
-    """Measure a row beside the read bandwidth, and hold it to its multiple of the limit."""
+    """Measure a row beside the read bandwidth, and hold it to the limit and to `out=`."""
     probe = read_probe() if row.limit_goal else None
     seconds = settings.seconds or _SECONDS
     result = measure(Case.on_host(row), contenders, seconds, probe, with_memory=with_memory)
     if row.limit_goal:
         result.goals.append(Goal("x limit", result.over_limit, row.limit_goal, at_most=True))
+    if row.takes_out:
+        result.goals.append(Goal("x out=", result.over_out, _OUT_GOAL, at_most=True))
     return result
 
 

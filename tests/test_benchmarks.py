@@ -63,7 +63,8 @@ def test_a_right_result_is_timed_in_both_forms():
     result = measured()
     assert not result.failed
     assert set(result.times) == {OUT, ALLOCATING, NUMPY}
-    assert result.ours == result.times[OUT]
+    assert result.ours == result.times[ALLOCATING]
+    assert result.over_out == result.ours / result.times[OUT]
 
 
 @pytest.mark.parametrize(
@@ -159,6 +160,9 @@ def test_extra_memory_counts_a_temporary_but_not_the_result():
         pytest.skip("this kernel cannot reset a process's peak memory")
     assert temporary == pytest.approx(size, rel=0.2)
     assert memory.extra_bytes(lambda: np.ones(size, np.uint8)) < size / 5
+    x = np.zeros(size, np.uint8)
+    assert memory.extra_bytes(lambda: ac.less(x, 1).max()) == pytest.approx(size, rel=0.2)
+    assert memory.extra_bytes(lambda: ac.less(x, 1)) < size / 5
 
 
 def test_a_failing_process_is_not_timed():
@@ -266,11 +270,12 @@ def test_row_names_are_distinct():
 
 @pytest.mark.parametrize("markdown", [False, True])
 def test_tables_show_ratios_absences_and_verdicts(markdown, capsys):
-    result = Result("row", {OUT: 0.002, NUMPY: 0.007, "JAX": 0.001}, absent={"torch": "missing"})
+    result = Result("row", {ALLOCATING: 0.002, OUT: 0.0016, NUMPY: 0.007, "JAX": 0.001})
+    result.absent["torch"] = "missing"
     result.goals.append(throughput.beats_every_peer(result))
     report.show(Group("group", [NUMPY, "torch", "JAX"], [result]), markdown=markdown)
     printed = capsys.readouterr().out
-    for text in ("2.00 ms", "3.50", "0.50 JAX", "missing", "MISSED"):
+    for text in ("2.00 ms", "1.60 ms", "1.25", "3.50", "0.50 JAX", "missing", "MISSED"):
         assert text in printed
 
 
