@@ -59,6 +59,9 @@ class Torch(DLPack):
 
     def give(self, model: Tensor, result: Tensor) -> Tensor:
         torch, array = sys.modules["torch"], np.asarray(result)
+        # With no model it is a constant, which torch's tracers must see made.
+        if model is not None and (tensor := _native.as_tensor(array)) is not None:
+            return tensor
         if (dtype := dtypes.name_of(array.dtype)) not in _CROSSES_AS:
             return torch.from_numpy(array)
         return torch.from_numpy(array.view(_CROSSES_AS[dtype])).view(getattr(torch, dtype))
@@ -248,10 +251,11 @@ def _know_tensors(torch: ModuleType) -> None:
     streams = _Lazy(lambda key: torch.cuda.current_stream(key[0]))
     # What torch.compile's code allocates with. It takes half the time, on the current device.
     empty_here = getattr(core._dynamo.guards, "_empty_strided_cuda", None)
+    empty_on_host = getattr(core._dynamo.guards, "_empty_strided_cpu", None)
     current_device, storage = getattr(core, "_cuda_getDevice", None), torch.UntypedStorage
     _native.know_tensors(
         *(tensor, torch.nn.Parameter, tensor.__dlpack_c_exchange_api__, _exchanged, types, streams),
-        *(torch.empty_strided, current_device and empty_here, current_device),
+        *(torch.empty_strided, empty_on_host, current_device and empty_here, current_device),
         *(on_gradient, torch.autograd.forward_ad, "_current_level", torch.is_grad_enabled),
         *(core._increment_version, torch.get_default_dtype, torch.is_autocast_enabled),
         *(tensor.requires_grad.__get__, tensor.is_neg, tensor.is_conj, tensor.record_stream),
@@ -261,16 +265,14 @@ def _know_tensors(torch: ModuleType) -> None:
 
 
 @functools.cache
-def _exchange(name: str) -> int:
+def _exchange(name: str) -> None:
     """Teach C a dtype when it is first met, since some need another package."""
     dtype = dtypes.to_numpy(name)
-    key = code_of(name) << 8 | 8 * dtype.itemsize
-    _exchanged[key] = dtype
-    return key
+    _exchanged[code_of(name) << 8 | 8 * dtype.itemsize] = dtype
 
 
-# For `native/tensors.c`: NumPy's dtype by DLPack's code and bits, and those by the scalar type.
-_exchanged = _Lazy(lambda scalar: _exchange(dtypes.name_of(np.dtype(scalar))))
+# For `native/tensors.c`: NumPy's dtype by DLPack's code and bits.
+_exchanged: dict[int, np.dtype] = {}
 
 
 def check_stored(tensor: Tensor, name: str) -> View:

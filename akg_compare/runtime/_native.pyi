@@ -16,6 +16,9 @@ def know_tensors(*known: object) -> None:
 def view_tensor(tensor: object, /) -> Any:
     """Return an array in a plain CPU tensor's memory, or None if Python must look at it."""
 
+def as_tensor(array: object, /) -> Any:
+    """Return a tensor of torch's own that takes over an array's memory, or None if it cannot."""
+
 def with_settings(options: object, out: object, /, *operands: object) -> Any:
     """Return the options with all that torch's rules depend on, or None if there is no tensor."""
 

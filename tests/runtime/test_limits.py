@@ -1,4 +1,4 @@
-"""Calls keep within what the machine allows: a thread's stack and a container's CPU quota."""
+"""Calls keep within what the machine allows: a thread's stack, a container's cores and memory."""
 
 import ctypes
 import subprocess
@@ -29,11 +29,19 @@ def test_a_kernel_that_needs_more_stack_than_its_thread_has(kibibytes):
 
 
 @pytest.fixture(scope="module")
-def quota(tmp_path_factory):
+def limits(tmp_path_factory):
     library = tmp_path_factory.mktemp("limits") / "limits.so"
     source = ROOT / "akg_compare/runtime/native/limits.c"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
-    return ctypes.CDLL(library).akg_own_quota
+    return ctypes.CDLL(library)
+
+
+def limit_of(function, folder, groups, files):
+    for name, content in {**files, "groups": groups}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(f"{content}\n")
+    function.restype = ctypes.c_long
+    return function(bytes(folder / "groups"), bytes(folder))
 
 
 def version_1(folder, microseconds):
@@ -54,8 +62,18 @@ def version_1(folder, microseconds):
         ("nonsense", {}, 0),
     ],
 )
-def test_the_cpu_quota(quota, tmp_path, groups, files, cores):
-    for name, content in {**files, "groups": groups}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(f"{content}\n")
-    assert quota(bytes(tmp_path / "groups"), bytes(tmp_path)) == cores
+def test_the_cpu_quota(limits, tmp_path, groups, files, cores):
+    assert limit_of(limits.akg_own_quota, tmp_path, groups, files) == cores
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "size"),
+    [
+        ("0::/", {"memory.max": "max", "memory.high": "max"}, 0),
+        ("0::/a/b", {"a/memory.max": 5 << 30, "a/b/memory.max": 6 << 30}, 5 << 30),
+        ("0::/", {"memory.max": 2 << 30, "memory.high": 1 << 30}, 1 << 30),
+        ("4:cpu:/b\n3:memory:/a", {"memory/a/memory.limit_in_bytes": 1 << 30}, 1 << 30),
+    ],
+)
+def test_the_memory_limit(limits, tmp_path, groups, files, size):
+    assert limit_of(limits.akg_own_memory_limit, tmp_path, groups, files) == size

@@ -87,10 +87,11 @@ def _bare(array: jax.Array, name: str) -> Array:
 
 def _placed(result: Array, model: jax.Array) -> Array:
     """Return a result on the devices of `model`, and sharded like it if it has its shape."""
-    library, sharding = model.__array_namespace__(), model.sharding
+    sharding = model.sharding
     is_on_gpu = kinds.place_of(result) is Place.GPU
     if len(sharding.device_set) == 1 and (is_on_gpu or not model.committed):
-        return handed_over(result, model) if is_on_gpu else library.asarray(result)
+        # `jnp.asarray` would copy it.
+        return handed_over(result, model) if is_on_gpu else jax.device_put(np.asarray(result))
     if result.shape != model.shape and isinstance(sharding, NamedSharding):
         sharding = NamedSharding(sharding.mesh, PartitionSpec())
     return jax.device_put(handed_over(result, model) if is_on_gpu else np.asarray(result), sharding)

@@ -12,7 +12,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from akg_compare.frontend.dispatch.function import CAPTURED, Function, Options, Results, Shapes
-from akg_compare.interop.columns.column import Column
+from akg_compare.interop.columns.column import Column, concatenated
 from akg_compare.ir import selections
 from akg_compare.ir.nodes import Node, Nodes, post_order
 from akg_compare.ir.operands import Operand, argument
@@ -223,7 +223,7 @@ def run(
             piece[len(operands)] = np.array(start)
             found.append(stage.call(None, None, *piece))
         for slot, parts in zip(slots, zip(*found, strict=True), strict=True):
-            values[slot] = np.concatenate(parts) if parts[0].ndim else np.array(parts)
+            values[slot] = concatenated(parts) if parts[0].ndim else np.array(parts)
     rest = (False if at in cut else each for at, each in enumerate(values))
     last = iter(split.last.call(None, None, *rest) if split.last else ())
     return [next(last) if slot is None else values[slot] for slot in split.slots]

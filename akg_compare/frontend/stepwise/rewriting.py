@@ -54,7 +54,6 @@ _TELLING = {
     "can read its variables": words("""locals vars dir eval exec breakpoint set_trace f_locals query
         evaluate dmatrix dmatrices from_formula"""),
     "would miss the warnings that a kernel does not give": words("catch_warnings"),
-    "cannot grow a kernel's tensor": words("resize_ resize_as_"),
 }  # fmt: skip
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 

@@ -4,12 +4,13 @@ import bisect
 import dataclasses
 import enum
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from akg_compare.interop.adapter import Array, Tensor
+from akg_compare.runtime import _native
 
 # A column, a data frame or a scalar of pandas, Polars, Arrow, xarray or a library of units. None of
 # those is imported, so their classes cannot be named.
@@ -152,7 +153,7 @@ class Column:
         lengths = [len(each.values) for each in self.chunks]
         values, packed, nulls = zip(*self.chunks, strict=True)
         bitmaps = (n[0] and _joined_bits(n, lengths) for n in (packed, nulls))
-        return Chunk(blank(self.shape) if packed[0] else np.concatenate(values), *bitmaps)
+        return Chunk(blank(self.shape) if packed[0] else concatenated(values), *bitmaps)
 
     def at(self, index: tuple[int, ...]) -> Any:
         """Return one value as a Python number, or None for a null."""
@@ -170,6 +171,11 @@ Reading = Column | Tensor
 def blank(shape: tuple[int, ...]) -> Array:
     """Return an array that has a shape and takes no memory."""
     return np.broadcast_to(False, shape)
+
+
+def concatenated(parts: Sequence[Array]) -> Array:
+    """Return rows of one dtype end to end, in memory from the pool."""
+    return np.concatenate(parts, out=_native.empty(sum(map(len, parts)), parts[0].dtype))
 
 
 def opaque(name: str, shape: tuple[int, ...]) -> Column:

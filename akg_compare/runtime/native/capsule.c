@@ -15,17 +15,17 @@ typedef struct plain {
   void (*deleter)(struct plain *);
 } plain;
 
-static void release(void *loan, PyObject *owner) {
-  if (Py_IsInitialized()) {
-    PyGILState_STATE lock = PyGILState_Ensure();
-    Py_DECREF(owner);
-    PyGILState_Release(lock);
-  }
-  free(loan);
+void akg_release_owner(void *owner) {
+  if (!Py_IsInitialized()) return;
+  PyGILState_STATE lock = PyGILState_Ensure();
+  Py_DECREF((PyObject *)owner);
+  PyGILState_Release(lock);
 }
 
+static void release(void *loan, PyObject *owner) { akg_release_owner(owner), free(loan); }
+
 static void release_plain(plain *loan) { release(loan, loan->owner); }
-void akg_release_loan(dl_managed *loan) { release(loan, loan->owner); }
+static void release_versioned(dl_managed *loan) { release(loan, loan->owner); }
 
 /* A deleter may be null, and may run Python code while an exception is on its way. */
 void akg_end_loan(void *loan, int is_versioned) {
@@ -57,7 +57,7 @@ PyObject *akg_py_lend(PyObject *module, PyObject *const *args, Py_ssize_t nargs)
   memcpy(&described, PyBytes_AsString(args[0]), sizeof described);
   PyObject *owner = Py_NewRef(args[1]);
   uint64_t flags = PyLong_AsUnsignedLongLongMask(args[3]);
-  if (is_versioned) *(dl_managed *)loan = (dl_managed){{major, minor}, owner, akg_release_loan, flags, described};
+  if (is_versioned) *(dl_managed *)loan = (dl_managed){{major, minor}, owner, release_versioned, flags, described};
   else *(plain *)loan = (plain){described, owner, release_plain};
   PyObject *capsule = PyCapsule_New(loan, is_versioned ? VERSIONED : PLAIN, end_if_unused);
   if (!capsule) release(loan, owner);

@@ -45,9 +45,9 @@ static int make_array(akg_caller *caller, const int64_t *request, int64_t rank, 
   bool was_released = ((python_caller *)caller)->released;
   python_caller *self = with_gil(caller);
   PyObject *dtype = PyTuple_GetItem(self->maker, request[1]);
-  void *made = !caller->queue                ? new_array(dtype, request, rank, address)
-               : request[1] < caller->results ? akg_new_tensor(self->call, dtype, request, rank, address)
-                                              : akg_new_scratch(self->call, request[0], address);
+  void *made = request[1] < caller->results ? akg_new_tensor(self->call, dtype, request, rank, address)
+               : caller->queue              ? akg_new_scratch(self->call, request[0], address)
+                                            : new_array(dtype, request, rank, address);
   if (!(self->arrays[request[1]] = made)) return FAILED;
   /* An export launches its kernels without calling `before_launch` again. */
   if (was_released) release_gil(caller);
@@ -88,10 +88,8 @@ static int launch(PyObject *plan, python_caller *self, const akg_geometry *geome
   for (Py_ssize_t index = 0; index < given; index++) read_scalar(PyList_GetItem(scalars, index), end++);
   self->caller.inputs = inputs, self->caller.has_scalars = scalars != NULL;
   self->caller.before_launch = PyTuple_GetItem(plan, IS_LONG) == Py_True ? release_gil : NULL;
-  if (queue) {
-    self->caller.carves = field_of(plan, CARVES) == Py_True;
-    self->caller.results = PyLong_AsSsize_t(PyTuple_GetItem(plan, RESULTS));
-  }
+  if (queue) self->caller.carves = field_of(plan, CARVES) == Py_True;
+  if (queue || self->call->tensor) self->caller.results = PyLong_AsSsize_t(PyTuple_GetItem(plan, RESULTS));
   if (!status) status = akg_launch((int64_t *)PyBytes_AsString(PyTuple_GetItem(plan, COMMANDS)), &self->caller);
   with_gil(&self->caller);
   if (inputs != few) free(inputs);
@@ -99,8 +97,7 @@ static int launch(PyObject *plan, python_caller *self, const akg_geometry *geome
 }
 
 static PyObject *wrap_result(const akg_call *call, PyObject *array) {
-  if (call->device != HOST) return Py_NewRef(array);
-  return call->tensor ? akg_as_tensor(array) : PyArray_Return((PyArrayObject *)Py_NewRef(array));
+  return call->tensor ? Py_NewRef(array) : PyArray_Return((PyArrayObject *)Py_NewRef(array));
 }
 
 static PyObject *results_of(PyObject *plan, const akg_call *call, PyObject **arrays) {

@@ -69,6 +69,9 @@ PyObject *akg_family_key(PyObject *options, const akg_call *call, int device, ak
 
 /* pool.c. An array of so many bytes, which may be those of an earlier one. */
 PyObject *akg_new_array(PyObject *dtype, int64_t bytes, int rank, const npy_intp *shape, const npy_intp *strides);
+/* Returns NULL for a block that is not the pool's to give. Neither needs the GIL. */
+void *akg_pool_take(int64_t bytes);
+void akg_pool_give_back(void *data);
 
 /* tensors.c. Each fails, perhaps with an error set, if Python must take the call. */
 bool akg_is_tensor(PyObject *object);
@@ -81,7 +84,6 @@ bool akg_open_queue(const akg_call *call, akg_queue *queue, int *is_eager);
 PyObject *akg_new_tensor(const akg_call *call, PyObject *dtype, const int64_t *request, int64_t rank, int64_t *address);
 void *akg_new_scratch(const akg_call *call, int64_t bytes, int64_t *address);
 void akg_free_scratch(void *scratch);
-PyObject *akg_as_tensor(PyObject *array);
 /* Tells autograd of `out`, and warns if a result of floats has lost a gradient. */
 bool akg_tell_autograd(const akg_call *call, bool is_inexact);
 
@@ -95,15 +97,15 @@ typedef struct dl_managed {
   int64_t axes[];
 } dl_managed;
 
-/* capsule.c. The deleter of a tensor that we export; and a call to the deleter of any tensor. */
-void akg_release_loan(dl_managed *loan);
+/* capsule.c. Drops a reference to an object, on any thread; and calls the deleter of any tensor. */
+void akg_release_owner(void *owner);
 void akg_end_loan(void *loan, int is_versioned);
 
 /* Turns a failure into None, unless it is an interrupt. */
 PyObject *akg_or_none(PyObject *result);
 
 typedef PyObject *akg_py_function(PyObject *module, PyObject *const *args, Py_ssize_t nargs);
-akg_py_function akg_py_know_tensors, akg_py_view_tensor, akg_py_with_settings, akg_py_fetch;
+akg_py_function akg_py_know_tensors, akg_py_view_tensor, akg_py_as_tensor, akg_py_with_settings, akg_py_fetch;
 akg_py_function akg_py_dispatcher, akg_py_run, akg_py_queue, akg_py_key, akg_py_overlaps, akg_py_lend;
 akg_py_function akg_py_take, akg_py_xla_handlers, akg_py_empty, akg_py_release_pool;
 

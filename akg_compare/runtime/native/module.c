@@ -36,6 +36,7 @@ static PyMethodDef methods[] = {
     FAST(dispatcher),
     FAST(know_tensors),
     FAST(view_tensor),
+    FAST(as_tensor),
     FAST(with_settings),
     FAST(fetch),
     FAST(run),

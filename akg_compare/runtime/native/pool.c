@@ -181,11 +181,15 @@ static bool is_pooled(size_t bytes) {
   return bytes >= SMALLEST && (pthread_once(&once, start), bound);
 }
 
+void *akg_pool_take(int64_t bytes) { return is_pooled(bytes) ? take(NULL, bytes) : NULL; }
+
+void akg_pool_give_back(void *data) { give_back(NULL, data, 0); }
+
 static void *take_scratch(int64_t bytes) {
   return is_pooled(bytes) ? take(NULL, bytes) : akg_own_huge_pages(malloc(bytes ?: 1), bytes);
 }
 
-static void give_back_scratch(void *data, int64_t bytes) { is_pooled(bytes) ? give_back(NULL, data, 0) : free(data); }
+static void give_back_scratch(void *data, int64_t bytes) { is_pooled(bytes) ? akg_pool_give_back(data) : free(data); }
 
 const akg_memory akg_pool = {take_scratch, give_back_scratch};
 

@@ -12,14 +12,14 @@ typedef struct {
   void *older;
   int (*allocate)(dl_tensor *, dl_managed **, void *, void (*)(void *, const char *, const char *));
   void *export_managed;
-  int (*import_managed)(dl_managed *, void **);
+  void *import_managed;
   int (*describe)(void *, dl_tensor *);
   int (*current_stream)(int32_t, int32_t, void **);
 } dl_exchange;
 
 /* What `know_tensors` is given. Methods come unbound, which spares each call their lookup. */
 enum {
-  TENSOR, PARAMETER, CAPSULE, DTYPES, TORCH_DTYPES, STREAMS, EMPTY, EMPTY_HERE, CURRENT_DEVICE,
+  TENSOR, PARAMETER, CAPSULE, DTYPES, TORCH_DTYPES, STREAMS, EMPTY, EMPTY_ON_HOST, EMPTY_HERE, CURRENT_DEVICE,
   ON_GRADIENT, FORWARD_AD, DUAL_LEVEL, IS_GRAD_ENABLED, INCREMENT_VERSION, DEFAULT_DTYPE, IS_AUTOCAST,
   REQUIRES_GRAD, IS_NEG, IS_CONJ, RECORD_STREAM, STORAGE, DATA_PTR, NBYTES, RESIZABLE,
   MODE_TESTS, KNOWN = MODE_TESTS + 3,
@@ -175,12 +175,12 @@ static PyObject *tuple_of(const int64_t *numbers, int64_t count, int64_t unit) {
 
 /* Not by the table, which ignores strides, and gives a tensor that torch takes for another
  * library's: `resize_` would fail on it, and `record_stream` would do nothing. */
-PyObject *akg_new_tensor(const akg_call *call, PyObject *dtype, const int64_t *request, int64_t rank, int64_t *address) {
-  PyObject *shape = tuple_of(request + 2, rank, 1), *tensor = NULL;
-  PyObject *strides = shape ? tuple_of(request + 2 + rank, rank, PyDataType_ELSIZE((PyArray_Descr *)dtype)) : NULL;
+static PyObject *empty(const akg_call *call, PyObject *dtype, int64_t rank, const int64_t *sizes, const int64_t *steps, int64_t *address) {
+  PyObject *shape = tuple_of(sizes, rank, 1), *tensor = NULL, *quick = known[call->device == HOST ? EMPTY_ON_HOST : EMPTY_HERE];
+  PyObject *strides = shape ? tuple_of(steps, rank, PyDataType_ELSIZE((PyArray_Descr *)dtype)) : NULL;
   PyObject *type = strides ? PyObject_GetItem(known[TORCH_DTYPES], (PyObject *)((PyArray_Descr *)dtype)->typeobj) : NULL;
-  if (type && known[EMPTY_HERE] != Py_None && query_torch(CURRENT_DEVICE) == call->device) {
-    tensor = PyObject_CallFunctionObjArgs(known[EMPTY_HERE], shape, strides, type, NULL);
+  if (type && quick != Py_None && (call->device == HOST || query_torch(CURRENT_DEVICE) == call->device)) {
+    tensor = PyObject_CallFunctionObjArgs(quick, shape, strides, type, NULL);
   } else if (type && !PyErr_Occurred()) {
     PyObject *given = PyTuple_Pack(2, shape, strides);
     PyObject *named = given ? Py_BuildValue("{sOsN}", "dtype", type, "device", PyObject_GetAttrString(call->tensor, "device")) : NULL;
@@ -191,6 +191,30 @@ PyObject *akg_new_tensor(const akg_call *call, PyObject *dtype, const int64_t *r
   dl_tensor made;
   if (tensor && exchange->describe(tensor, &made)) Py_CLEAR(tensor);
   if (tensor) *address = (intptr_t)made.data + made.byte_offset;
+  return tensor;
+}
+
+/* The start of c10::DataPtr, and of the c10::StorageImpl that holds one. */
+typedef struct { void *data; void (*deleter)(void *); void *context; } data_pointer;
+typedef struct { void *methods; uint64_t references; data_pointer memory; } storage_head;
+
+/* Frees a new tensor's memory, and gives it other memory of that size. This is C++'s `set_data_ptr`,
+ * which Python lacks: a storage that Python makes over given memory can never be resized.
+ * It changes nothing unless the storage has the expected layout. */
+static bool replace_memory(PyObject *tensor, int64_t address, data_pointer other) {
+  PyObject *storage = apply(STORAGE, tensor);
+  storage_head *head = (storage_head *)(storage ? number_of(PyObject_GetAttrString(storage, "_cdata")) : -1);
+  bool fits = (intptr_t)head > 0 && (intptr_t)head->memory.data == address && (intptr_t)head->memory.context == address;
+  if (fits) head->memory.deleter(head->memory.context), head->memory = other;
+  Py_XDECREF(storage);
+  return PyErr_Clear(), fits;
+}
+
+PyObject *akg_new_tensor(const akg_call *call, PyObject *dtype, const int64_t *request, int64_t rank, int64_t *address) {
+  PyObject *tensor = empty(call, dtype, rank, request + 2, request + 2 + rank, address);
+  void *pooled = tensor && call->device == HOST ? akg_pool_take(request[0]) : NULL;
+  if (pooled && replace_memory(tensor, *address, (data_pointer){pooled, akg_pool_give_back, pooled})) *address = (intptr_t)pooled;
+  else akg_pool_give_back(pooled);
   return tensor;
 }
 
@@ -207,23 +231,17 @@ void akg_free_scratch(void *scratch) {
   if (scratch) akg_end_loan(scratch, true);
 }
 
-PyObject *akg_as_tensor(PyObject *result) {
-  PyArrayObject *array = (PyArrayObject *)result;
-  PyObject *key = PyObject_GetItem(known[DTYPES], (PyObject *)PyArray_DESCR(array)->typeobj);
-  if (!key) return NULL;
-  long type = PyLong_AsLong(key);
-  Py_DECREF(key);
-  int rank = PyArray_NDIM(array);
-  dl_managed *loan = malloc(sizeof *loan + 2 * rank * sizeof(int64_t));
-  if (!loan) return PyErr_NoMemory();
-  dl_tensor tensor = {PyArray_DATA(array), CPU, 0, rank, type >> 8, type & 255, 1, loan->axes, loan->axes + rank};
-  *loan = (dl_managed){{1, 0}, Py_NewRef(result), akg_release_loan, 0, tensor};
-  for (int axis = 0; axis < rank; axis++) {
-    tensor.shape[axis] = PyArray_DIM(array, axis);
-    tensor.strides[axis] = PyArray_STRIDE(array, axis) / PyArray_ITEMSIZE(array);
-  }
-  void *made;
-  return exchange->import_managed(loan, &made) ? NULL : made;
+/* as_tensor(array) */
+PyObject *akg_py_as_tensor(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
+  PyArrayObject *array = as_array(args[0]);
+  if (!exchange || known[EMPTY_ON_HOST] == Py_None || !array || !PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA)) Py_RETURN_NONE;
+  int64_t address;
+  const int64_t *shape = (int64_t *)PyArray_DIMS(array), *strides = (int64_t *)PyArray_STRIDES(array);
+  PyObject *tensor = empty(&(akg_call){.device = HOST}, (PyObject *)PyArray_DESCR(array), PyArray_NDIM(array), shape, strides, &address);
+  if (!tensor || !PyArray_SIZE(array)) return akg_or_none(tensor);
+  if (replace_memory(tensor, address, (data_pointer){PyArray_DATA(array), akg_release_owner, array})) Py_INCREF(args[0]);
+  else Py_CLEAR(tensor);
+  return akg_or_none(tensor);
 }
 
 static bool notify(int function, PyObject *argument) {
