@@ -12,6 +12,7 @@ from tvm import s_tir, te, tirx
 from akg_compare.compiler.codegen import nvrtc
 from akg_compare.compiler.lowering.cpu import kernel as cpu_kernel
 from akg_compare.compiler.lowering.cpu import passes as cpu_passes
+from akg_compare.compiler.lowering.cpu.hoisting import hoisted
 from akg_compare.compiler.lowering.cuda import kernel as cuda_kernel
 from akg_compare.compiler.lowering.nest import Nest
 from akg_compare.errors import OptionError
@@ -64,8 +65,10 @@ class NamedPass(NamedTuple):
 
 def _define(kernel: Signature | Stages, options: Options) -> Stages:
     """Write the TE, in the target's own instructions where those give the same values."""
+    if isinstance(kernel, Stages):
+        return kernel
     with elements.for_target(options.target.kind):
-        return kernel if isinstance(kernel, Stages) else define(kernel)
+        return define(hoisted(kernel) if options.target.kind == "cpu" else kernel)
 
 
 def _te_text(stages: Stages) -> str:
@@ -97,6 +100,10 @@ def _loops(lower: Callable[[Nest, bool], tirx.PrimFunc]) -> NamedPass:
 
 def _rewrite(name: str, transform: Callable[[tirx.PrimFunc], tirx.PrimFunc]) -> NamedPass:
     return NamedPass(name, lambda kernel, _: kernel._replace(func=transform(kernel.func)))
+
+
+def _shuffle(kernel: Lowered, options: Options) -> Lowered:
+    return kernel._replace(func=cpu_passes.shuffle_loads(kernel.func, options.target.vector_bytes))
 
 
 def _tvm(transform: tvm.transform.Pass) -> Callable[[tirx.PrimFunc], tirx.PrimFunc]:
@@ -139,7 +146,7 @@ PASSES = {
         _loops(cpu_kernel.lower),
         _rewrite("stream", cpu_passes.stream_stores),
         _rewrite("vectorize", cpu_passes.vectorize),
-        _rewrite("shuffle", cpu_passes.shuffle_loads),
+        NamedPass("shuffle", _shuffle),
         _rewrite("builtins", cpu_passes.import_builtins),
         NamedPass("tir", _lower_intrinsics),
         NamedPass("llvm", _emit, lambda code: code.module.inspect_source("ll")),

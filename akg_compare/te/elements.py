@@ -22,6 +22,7 @@ from akg_compare.ir.ops import Op
 from akg_compare.te.tir.expressions import Expr, is_call
 
 _is_for_cuda = contextvars.ContextVar("is_for_cuda", default=False)
+_is_for_cpu = contextvars.ContextVar("is_for_cpu", default=False)
 
 _RELATIONS = {
     Op.LESS: tirx.LT,
@@ -78,11 +79,12 @@ def evaluate(op: Op, source: str, result: str, *operands: Expr) -> Expr:
 @contextlib.contextmanager
 def for_target(kind: str) -> Iterator[None]:
     """Use a target's own instructions, for stages that only our pipeline will build."""
-    before = _is_for_cuda.set(kind == "cuda")
+    before = _is_for_cuda.set(kind == "cuda"), _is_for_cpu.set(kind == "cpu")
     try:
         yield
     finally:
-        _is_for_cuda.reset(before)
+        _is_for_cuda.reset(before[0])
+        _is_for_cpu.reset(before[1])
 
 
 def reinterpret(dtype: str, value: Expr) -> Expr:
@@ -304,7 +306,8 @@ def _shift(node: Callable[..., Expr], dtype: str, value: Expr, count: Expr) -> E
     """The caller has put the count below the width."""
     # CUDA C shifts a narrow integer as an int, and a negative one not at all to the left.
     own = _unsigned(dtype) if node is tirx.shift_left else dtype
-    wide = dtypes.promote(own, "int32" if own in dtypes.SIGNED else "uint32")
+    promoted = dtypes.promote(own, "int32" if own in dtypes.SIGNED else "uint32")
+    wide = own if _is_for_cpu.get() else promoted
     pair = (tirx.Cast(wide, _hide(own, reinterpret(own, each))) for each in (value, count))
     return reinterpret(dtype, tirx.Cast(own, _hide(wide, node(*_hide_pair(wide, *pair)))))
 

@@ -41,7 +41,7 @@ class Stages:
 
     def __init__(self, layout: Layout, scalars: Sequence[Expr], may_be_in_place: bool) -> None:
         self._accesses, self.shifts = layout.accesses, layout.shifts
-        self.may_be_in_place = may_be_in_place
+        self.may_be_in_place, self.channels = may_be_in_place, layout.channels
         sizes = [te.var(f"size{axis}", "int64") for axis in range(layout.rank)]
         self.extents = (*sizes[:-1], layout.short_axis or sizes[-1])
         self.strides = [

@@ -45,6 +45,14 @@ class Shift(NamedTuple):
     rows: int
 
 
+class Channel(NamedTuple):
+    """An input that is interleaved with another of the same array, so many numbers after it."""
+
+    slot: int
+    first: int
+    start: int
+
+
 class Layout(NamedTuple):
     """What a kernel is specialised on, beside its expression: inputs first, then outputs."""
 
@@ -53,6 +61,8 @@ class Layout(NamedTuple):
     accesses: tuple[Access, ...]
     # A hint, which a kernel checks before it relies on it.
     shifts: tuple[Shift, ...] = ()
+    # A step's guards check these, so one vector load may serve them all.
+    channels: tuple[Channel, ...] = ()
 
 
 class Loops(NamedTuple):

@@ -10,7 +10,7 @@ from akg_compare.ir.ops import Op
 from akg_compare.ir.plan import commands, layout
 from akg_compare.ir.plan.commands import Code, Command, Extent, Number, Numbers, Use, compute
 from akg_compare.ir.plan.expressions import Axes, Expression
-from akg_compare.ir.plan.layout import Layout, Loops, Shift, Strided
+from akg_compare.ir.plan.layout import Channel, Layout, Loops, Shift, Strided
 from akg_compare.ir.plan.passes import Pass, Passes
 from akg_compare.ir.plan.strided import View
 from akg_compare.ir.reductions import REDUCTIONS, Form
@@ -59,7 +59,12 @@ class Step(NamedTuple):
 
     def guards(self, work: Pass, views: Views) -> list[Number]:
         """Return the conditions under which its kernel serves these sizes and strides too."""
-        pairs = self.loops.requirements(work.shape, seen_by(work, views))
+        seen = seen_by(work, views)
+        pairs = [*self.loops.requirements(work.shape, seen)]
+        for slot, first, start in self.loops.layout.channels:
+            own, other = (_offset(views[work.inputs[n]], work.reads[n].axes) for n in (slot, first))
+            pairs.append((own, other + start * dtypes.itemsize(work.reads[slot].dtype)))
+            pairs += zip(seen[slot].strides, seen[first].strides, strict=True)
         return [compute(Code.EQUAL, *pair) for pair in pairs]
 
     def on(self, work: Pass, views: Views) -> "Step":
@@ -139,10 +144,28 @@ def laid_out(work: Pass, views: Views, order: Sequence[int]) -> Step:
         traffic += sum(views[array].nbytes for array, _ in work.taken(Op.TABLE))
     step = Step(work, with_rows(work, loops), (), traffic).on(work, views)
     numbers = [*step.offsets, *(stride for each in seen for stride in each.strides)]
-    if step.loops is not loops or loops.layout.rank == 1 or Command in map(type, numbers):
+    if step.loops is not loops or Command in map(type, numbers):
         return step
-    shifted = loops.layout._replace(shifts=tuple(_shifts(work, loops, seen, step.offsets)))
-    return step._replace(loops=loops._replace(layout=shifted))
+    shifts = tuple(_shifts(work, loops, seen, step.offsets)) if loops.layout.rank > 1 else ()
+    channels = tuple(_channels(work, loops.layout, seen, step.offsets))
+    shared = loops.layout._replace(shifts=shifts, channels=channels)
+    return step._replace(loops=loops._replace(layout=shared))
+
+
+def _channels(
+    work: Pass, loops: Layout, seen: Sequence[Strided], offsets: Shape
+) -> Iterator[Channel]:
+    """Yield the inputs that lie between two elements of another, as a pixel's green does."""
+    firsts: dict[tuple[int, Strided], int] = {}
+    for slot in sorted(range(len(work.inputs)), key=offsets.__getitem__):
+        stride, read = loops.accesses[slot].strides[-1], work.reads[slot]
+        if read.op is Op.INPUT and seen[slot].width == 1 and stride and stride > 1:
+            first = firsts.setdefault(key := (work.inputs[slot], seen[slot]), slot)
+            start = (offsets[slot] - offsets[first]) // dtypes.itemsize(read.dtype)
+            if start >= stride:
+                firsts[key] = slot
+            elif slot != first:
+                yield Channel(slot, first, start)
 
 
 def _shifts(work: Pass, loops: Loops, seen: Sequence[Strided], offsets: Shape) -> Iterator[Shift]:

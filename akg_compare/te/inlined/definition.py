@@ -8,7 +8,7 @@ from typing import NamedTuple
 import tvm_ffi
 from tvm import ir, tirx
 
-from akg_compare.ir.plan.layout import Shift
+from akg_compare.ir.plan.layout import Channel, Shift
 from akg_compare.ir.reductions import Form
 from akg_compare.te.inlined.memory import VECTOR_STRIDES, Memory
 from akg_compare.te.inlined.reducers import Reducer
@@ -68,6 +68,16 @@ class Definition(NamedTuple):
     # How many of those numbers take arithmetic on 32 bits or more.
     wide_steps: int
     shifts: tuple[Shift, ...]
+    channels: tuple[Channel, ...]
+
+    def with_joined_channels(self) -> "Definition":
+        """Return it with interleaved inputs read through one pointer."""
+        memory, by_slot = dict(self.memory), {each.slot: each for each in self.inputs.values()}
+        for slot, first, start in self.channels:
+            for name in (n for n, own in self.inputs.items() if own.slot == slot):
+                if first in by_slot:
+                    memory[name] = replace(by_slot[first], start=by_slot[first].start + start)
+        return self._replace(memory=memory)
 
     @property
     def is_long(self) -> bool:

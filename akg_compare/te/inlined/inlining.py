@@ -80,7 +80,8 @@ def inline_stages(stages: Stages, vector_bytes: int) -> Definition:
     counts = sizes, vector_bytes, sum(each.buffer.dtype.bits >= 32 for each in steps)
     slots = {n.slot: str(n.tensor.dtype) for n in (*stages.inputs, *stages.tables, *stages.outputs)}
     places = inliner.memory, stages.parameters, inliner.sinks, slots, inliner.tables
-    return Definition(func, stages.extents, *places, stages.may_be_in_place, *counts, stages.shifts)
+    shared = stages.shifts, stages.channels
+    return Definition(func, stages.extents, *places, stages.may_be_in_place, *counts, *shared)
 
 
 class _Inliner:

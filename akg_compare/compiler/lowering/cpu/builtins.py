@@ -86,6 +86,11 @@ def definitions(symbol: str) -> list[str]:
         return [f"define {result} @{symbol}{_FUNCTIONS[name]}"]
     if name == "compress":
         return _compress(symbol, *map(int, sizes))
+    if name.startswith("wrapping_"):
+        own, op = "<{1} x i{0}>".format(*sizes), name.removeprefix("wrapping_")
+        return [
+            f"define {own} @{symbol}({own} %a, {own} %b) {{ %c = {op} {own} %a, %b ret {own} %c }}"
+        ]
     if not name.startswith("atomic_"):
         return []
     (bits,) = map(int, sizes)

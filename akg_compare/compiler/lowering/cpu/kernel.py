@@ -24,6 +24,7 @@ from akg_compare.te.tir.statements import Statement, repeat, sequence, when
 
 def lower(nest: Nest, is_inlined: bool) -> tirx.PrimFunc:
     """Return the kernel as explicit loops."""
+    nest.definition = nest.definition.with_joined_channels()
     tile, nest.atomic = Tile(nest), builtins.atomic
     if nest.definition.form is Form.RANKED:
         work = ranking.task(tile)

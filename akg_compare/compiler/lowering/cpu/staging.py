@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from tvm import tirx
 
+from akg_compare.compiler.lowering.cpu.passes import PIECE_BYTES
 from akg_compare.compiler.lowering.cpu.tile import Tile
 from akg_compare.compiler.lowering.cpu.vectors import CACHE_LINE, prefetch
 from akg_compare.compiler.lowering.nest import Coordinates, moved
@@ -15,8 +16,6 @@ from akg_compare.te.tir.statements import Statement, repeat, sequence
 
 # Room for the last row's vector to run on.
 _OVERRUN = 2 * SHORT_AXIS
-# Shuffles are cheapest within this many bytes of a vector.
-_PIECE_BYTES = 16
 _LEAST_HEIGHT = 8
 
 
@@ -81,9 +80,9 @@ class StagedTile:
         rows, columns = (self.tile.nest.trips(loop, at) for loop in (self.row, self.column))
         if self.tile.is_flattened or self.place.width > 1:
             return self._one_by_one(at, (0, rows), (0, columns))
-        piece = _PIECE_BYTES // self.place.itemsize
+        piece = PIECE_BYTES // self.place.itemsize
         height = max(piece, _LEAST_HEIGHT)
-        width = piece * min(self.tile.nest.definition.vector_bytes // _PIECE_BYTES, 2)
+        width = piece * min(self.tile.nest.definition.vector_bytes // PIECE_BYTES, 2)
         blocks_down = tirx.truncdiv(rows, int64(height))
         blocks_across = tirx.truncdiv(int64(columns), int64(width))
         ahead = int(self.row.annotations[COLUMNS_AHEAD])
@@ -132,7 +131,7 @@ class StagedTile:
 
         Each round interleaves pairs of vectors within their pieces, which takes one instruction.
         """
-        side, statements = _PIECE_BYTES // self.place.itemsize, []
+        side, statements = PIECE_BYTES // self.place.itemsize, []
         half, starts = side // 2, range(0, width, side)
 
         def held(vectors: list[Expr], picks: Iterable[int]) -> Expr:
