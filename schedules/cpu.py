@@ -35,6 +35,10 @@ STREAM_FROM = "akg.stream_from"
 ONE_ROW_UP_TO = "akg.one_row_up_to"
 # On a selection's run: move whole vectors once one row in this many is kept.
 DENSE_FROM = "akg.dense_from"
+# On the run of a search for ranks: the longest line that is copied whole; the size of a sample, in
+# sixteenths of the line's length to the power 2/3; half a bracket's width, in halves of a standard
+# deviation; and the depth to which quickselect takes pivots from the keys.
+COPIED_UP_TO, SAMPLE, MARGIN, PIVOTS = "akg.copied_up_to", "akg.sample", "akg.margin", "akg.pivots"
 
 # Threads fold into a reduction's result of up to this many elements, so it is filled beforehand.
 # A larger one has enough elements for each thread to own some.
@@ -75,7 +79,7 @@ def rule_for(definition: Definition) -> ScheduleRule:
     if definition.form is Form.ORDERED:
         return serial
     if definition.form is Form.RANKED:
-        return serial
+        return ranks
     if _can_flatten(definition):
         return short_rows
     reduces_rows = definition.kept_axes and not definition.keeps_column
@@ -193,6 +197,22 @@ def serial(sch: Schedule, definition: Definition, choose: Choices) -> Launch:
     tile, _ = sch.split(sch.get_loops(ELEMENT)[-1], [None, 1 << 16])
     sch.parallel(tile)
     return Launch(_GRAINS[-1], 1, fills=[0])
+
+
+def ranks(sch: Schedule, definition: Definition, choose: Choices) -> Launch:
+    """Cut each line into runs, whose keys are computed and then sifted while in the cache."""
+    axes, loops = definition.ranked_axes, list(sch.get_loops(ELEMENT))
+    along = loops.pop(axes.reduced[-1] if axes.reduced else -1)
+    tile, run = sch.split(along, [None, choose("run", 256, (128, 256, 512, 1024))])
+    sch.reorder(*loops, tile, run)
+    sch.parallel(tile)
+    sch.annotate(run, PREFETCH, choose("prefetch", 2048, (1024, 2048, 4096, 8192)))
+    sch.annotate(run, COPIED_UP_TO, choose("copied_up_to", 8192, (0, 2048, 8192, 32768)))
+    sch.annotate(run, SAMPLE, choose("sample", 4, (1, 2, 4, 8)))
+    sch.annotate(run, MARGIN, choose("margin", 7, (0, 5, 6, 7, 8)))
+    sch.annotate(run, PIVOTS, choose("pivots", 40, (0, 24, 40)))
+    grain = choose("grain", choose.machine["grain"] // 2, _GRAINS)
+    return Launch(grain, _MOST_TASKS, fills=[0] * len(definition.outputs))
 
 
 def _parallel(

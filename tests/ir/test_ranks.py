@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 
+import akg_compare as ac
 from akg_compare import dtypes
 from tests.oracle import assert_same
 from tests.ranks import at_ranks, by_sorting, listed
@@ -40,3 +41,84 @@ def test_any_bits_of_every_dtype(backend, dtype):
     found = backend.run(along(0), x, wanted)
     assert found.dtype == own
     np.testing.assert_array_equal(found.astype(wide.dtype), by_sorting(wide, wanted, (0,)))
+
+
+ORDERS = {
+    "random": lambda n, rng: rng.standard_normal(n),
+    "sorted": lambda n, rng: np.arange(n) - n // 3,
+    "reversed": lambda n, rng: -np.arange(n),
+    "constant": lambda n, rng: np.full(n, 3),
+    "periodic": lambda n, rng: np.arange(n) % 1024,
+    "three values": lambda n, rng: rng.integers(-1, 2, n),
+    "organ pipe": lambda n, rng: np.abs(np.arange(n) - n // 2),
+    "crowded": lambda n, rng: np.where(rng.random(n) < 0.9, 1 + rng.random(n) * 1e-5, -1e30),
+    "ends": lambda n, rng: rng.choice([-np.inf, np.nan, np.inf, 0], n),
+}
+SHARES = {
+    "median": [1, 0.5, 0.5001],
+    "tails": [0.98, 0.02, 0],
+    "last": [1, 1],
+    "percentiles": np.linspace(0, 1, 101),
+}
+
+
+def check(function, x, axes, shares):
+    length = np.prod([x.shape[axis] for axis in axes])
+    wanted = listed(np.multiply(shares, length - 1), x)
+    assert_same(function(x, wanted), by_sorting(x, wanted, axes))
+
+
+def cases(size, dtype):
+    """Yield every order of the data with every list of ranks."""
+    for make in ORDERS.values():
+        with np.errstate(invalid="ignore", over="ignore"):
+            x = make(size, np.random.default_rng(size)).astype(dtype)
+        yield from ((x, shares) for shares in SHARES.values())
+
+
+@pytest.mark.parametrize("dtype", ["float32", slow("float64"), slow("int16"), slow("uint8")])
+@pytest.mark.parametrize("size", [1, 31, 33, 1000, 9000, 140_001, slow(3_000_017)])
+def test_one_line_in_any_order(dtype, size):
+    for x, shares in cases(size, dtype):
+        check(along(0), x, (0,), shares)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [
+        ((37, 9001), (1,)),
+        ((9001, 37), (0,)),
+        slow((3, 200_000), (1,)),
+        slow((150_000, 3), (0,)),
+        slow((70_000, 21), (0,)),
+        slow((50, 3, 1000), (0,)),
+        slow((40, 5, 300), (0, 2)),
+        slow((5, 4000, 19), (1,)),
+    ],
+)
+def test_many_lines(shape, axes):
+    for x, shares in cases(np.prod(shape), "float32"):
+        check(along(*axes), x.reshape(shape), axes, shares)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("axes", [(0,), (1,), (0, 1)])
+def test_any_layout(axes):
+    x = np.random.default_rng(0).standard_normal((700, 600), "float32")
+    for view in (x.T, x[::-1, ::-1], x[:, ::2], x[:, 5:8], np.broadcast_to(x[0], x.shape)):
+        check(along(*axes), view, axes, SHARES["median"])
+
+
+def test_more_ranks_than_one_search_takes():
+    x = np.random.default_rng(0).standard_normal(50_000, "float32")
+    check(along(0), x, (0,), np.random.default_rng(1).random(2500))
+
+
+@pytest.mark.parametrize("dtype", ["float32", slow("float64"), slow("int8")])
+def test_brackets_that_miss_and_pivots_that_halve_the_range(dtype):
+    """With no margin nearly every bracket misses, so the histograms give the answers."""
+    specs = ac.Spec(("n",), dtype), ac.Spec(("ranks", 1), "int64")
+    kernel = ac.compile(along(0), *specs, schedule={"margin": 0, "pivots": 0, "copied_up_to": 0})
+    for size in (5, 2000, 140_001):
+        for x, shares in cases(size, dtype):
+            check(kernel, x, (0,), shares)

@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from akg_compare import dtypes
-from akg_compare.ir.plan import commands, digits, scanning
+from akg_compare.ir.plan import commands, digits, ranking, scanning
 from akg_compare.ir.plan.commands import Code, Number, Numbers, Status, at_most, compute, negation
 from akg_compare.ir.plan.expressions import NO_ARRAY
 from akg_compare.ir.plan.passes import Pass
@@ -197,6 +197,11 @@ def run(
         for units, numbers in sweeps:
             tasks, own = compute(Code.MINIMUM, units, most_tasks), [*frame, *numbers]
             yield commands.launch(kernel.address, stack, tasks, threads, own, [*extents, bins])
+        return
+    if rows[0] and rows[0].form is Form.RANKED and not is_cuda:
+        for before, tasks, search in ranking.launches(step, grain, runs, extents):
+            own = [*frame, *search]
+            yield from (before, commands.launch(kernel.address, stack, tasks, 0, own, extents))
         return
     if is_cuda:
         frame += [commands.workspace(workspace, runs)] if workspace else []

@@ -212,7 +212,7 @@ def _split(
         for write in writes_of(terms, shapes, position, kept):
             key = (
                 depth[write.end] - write.is_beneath,
-                _group_key(terms, write, shared.get(write.end)),
+                _group_key(terms, write, shared.get(write.end), rewriting.on_gpu),
             )
             groups.setdefault(key, []).append((array, write))
     # Callers know terms by their positions in the program that they gave.
@@ -267,12 +267,15 @@ def _stored_operands(terms: Sequence[Term], position: int, kept: set[int]) -> li
     return [n for n in computed if n in whole or n in kept or terms[n].op is Op.REDUCE]
 
 
-def _group_key(terms: Sequence[Term], write: Write, own: SharedPass | None) -> object:
+def _group_key(terms: Sequence[Term], write: Write, own: SharedPass | None, on_gpu: bool) -> object:
     """Return what the writes that can share a pass have in common."""
     position, shape, axes = write.end, write.shape, write.axes
     if own and len(axes) == len(shape):
         return str(shape), own
     if (row := row_of(terms[position])) and row.form.is_scatter and not write.is_beneath:
+        if row.form is Form.RANKED and not on_gpu:
+            # Ranks among the same keys are found together.
+            return str(shape), axes, terms[write.source].operands[0]
         # Columns under one mask are copied together.
         return (str(shape), terms[position].operands[1]) if row.form is Form.SELECTION else position
     return str(shape), () if len(axes) == len(shape) else axes

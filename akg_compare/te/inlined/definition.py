@@ -9,6 +9,7 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from akg_compare.ir.plan.layout import Channel, Shift
+from akg_compare.ir.plan.ranking import Axes
 from akg_compare.ir.reductions import Form
 from akg_compare.te.inlined.memory import VECTOR_STRIDES, Memory
 from akg_compare.te.inlined.reducers import Reducer
@@ -133,6 +134,15 @@ class Definition(NamedTuple):
         """For a scan: the loop along its lines, or one past the last if each has one element."""
         (place,), rank = (self.memory[name] for name in self.sinks), len(self.extents)
         return next((axis for axis in range(rank) if place.has_stride(axis, 0)), rank)
+
+    @property
+    def ranked_axes(self) -> Axes:
+        """For ranks: what each loop is for."""
+        assert self.scatter
+        result, listed = self.memory[next(iter(self.sinks))], self.scatter.listed
+        loops = range(len(self.extents))
+        reduced = tuple(axis for axis in loops if result.has_stride(axis, 0))
+        return Axes(reduced, listed, tuple(n for n in loops if n not in reduced + listed))
 
     @property
     def transposed(self) -> list[Memory]:

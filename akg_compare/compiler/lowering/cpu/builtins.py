@@ -13,6 +13,7 @@ STREAMED_BYTES = 16
 _ATOMICS = {
     "add": "(ptr %at, {0} %a) {{ %old = atomicrmw add ptr %at, {0} %a monotonic",
     "arrive": "(ptr %at, {0} %a) {{ %old = atomicrmw add ptr %at, {0} %a acq_rel",
+    "max": "(ptr %at, {0} %a) {{ %old = atomicrmw max ptr %at, {0} %a monotonic",
     "or": "(ptr %at, {0} %a) {{ %old = atomicrmw or ptr %at, {0} %a monotonic",
     "swap": "(ptr %at, {0} %a) {{ %old = atomicrmw xchg ptr %at, {0} %a acq_rel",
     "read": "(ptr %at) {{ %old = load atomic {0}, ptr %at acquire, align {1}",
@@ -32,6 +33,12 @@ _FUNCTIONS = {
       %rest = and i64 %bits, %less
       ret i64 %rest }""",
 }
+_SIGNS = """(ptr %from) {{
+  %values = load <{1} x i{0}>, ptr %from, align 1
+  %signs = icmp slt <{1} x i{0}> %values, zeroinitializer
+  %bits = bitcast <{1} x i1> %signs to i{1}
+  %mask = zext i{1} %bits to i64
+  ret i64 %mask }}"""
 # Moves the lanes whose bits are set to the front of a register, and stores that whole. Compressing
 # straight to memory is slow on some processors, and AVX2 has only permutations.
 _COMPRESS = """(ptr %to, ptr %from, i64 %mask) {{
@@ -84,6 +91,8 @@ def definitions(symbol: str) -> list[str]:
     if name in _FUNCTIONS:
         result = "i64" if name == "without_lowest" else "void"
         return [f"define {result} @{symbol}{_FUNCTIONS[name]}"]
+    if name == "signs":
+        return [f"define i64 @{symbol}{_SIGNS.format(*sizes)}"]
     if name == "compress":
         return _compress(symbol, *map(int, sizes))
     if name.startswith("wrapping_"):

@@ -1,12 +1,14 @@
 """Lowers a scheduled nest to `int32 kernel(int64 *frame, int64 task, int64 tasks)`."""
 
 import itertools
+from collections.abc import Sequence
 
 from tvm import ir, tirx
 
-from akg_compare.compiler.lowering.cpu import builtins, ranking, vectors
+from akg_compare.compiler.lowering.cpu import builtins, vectors
 from akg_compare.compiler.lowering.cpu.counting import Bins, Ranks
 from akg_compare.compiler.lowering.cpu.folding import Folded, in_parts
+from akg_compare.compiler.lowering.cpu.ranking import task as ranking
 from akg_compare.compiler.lowering.cpu.scanning import Scan
 from akg_compare.compiler.lowering.cpu.selecting import Compaction
 from akg_compare.compiler.lowering.cpu.sinks import PrunedPlace, Screen, TileSink, reducing
@@ -26,14 +28,15 @@ def lower(nest: Nest, is_inlined: bool) -> tirx.PrimFunc:
     """Return the kernel as explicit loops."""
     nest.definition = nest.definition.with_joined_channels()
     tile, nest.atomic = Tile(nest), builtins.atomic
+    added: Sequence[Expr] = ()
     if nest.definition.form is Form.RANKED:
-        work = ranking.task(tile)
+        work, added = ranking.task(tile)
     elif nest.definition.form is Form.SCAN:
         work = Scan(tile).task()
     else:
         work = (Compaction if nest.definition.form is Form.SELECTION else _Lowering)(tile).task()
     pointers, views = nest.pointers()
-    parameters, unpack = [*pointers, *nest.definition.parameters], []
+    parameters, unpack = [*pointers, *nest.definition.parameters, *added], []
     if not is_inlined:
         frame_pointer, frame = tirx.Var("frame", pointer_type("int64")), flat("arguments", "int64")
         unpack = [tirx.DeclBuffer(frame, data=frame_pointer)]

@@ -1,0 +1,1 @@
+"""Lowers the search for the keys at some ranks, for the CPU."""
