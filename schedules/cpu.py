@@ -27,8 +27,8 @@ COLUMNS_AHEAD = "akg.columns_ahead"
 FLATTEN = "akg.flatten"
 # On the vectorised loop: the lanes of a vector, the vectors in a pass, and the bytes to read ahead.
 LANES, UNROLL, PREFETCH = "akg.lanes", "akg.unroll", "akg.prefetch"
-# On the innermost loop: the running totals of a float sum, if they are fewer than its lanes.
-SUM_LANES = "akg.sum_lanes"
+# On the innermost loop: the lanes of totals that take 64-bit arithmetic, and a loop of their own.
+WIDE_LANES, FISSION = "akg.wide_lanes", "akg.fission"
 # On the innermost loop: the bytes of a result from which it is stored past the caches.
 STREAM_FROM = "akg.stream_from"
 # On the loop over a tile's rows: take one row of more than a run, unless it has more than this.
@@ -66,7 +66,8 @@ def schedule(sch: Schedule, definition: Definition, choose: Choices) -> Launch:
         choose.fix({"run": None, "rows": None, "runs": None, "columns_first": 0, "in_order": 0})
         choose.machine |= {"square_rows": 64, "square_run": 256}
     if definition.adds_floats:
-        choose.fix({"lanes": 8 if _is_short_of_registers(definition) else 16, "unroll": 1})
+        is_narrow = _is_short_of_registers(definition) and definition.vector_bytes < 64
+        choose.fix({"lanes": 8 if is_narrow else 16, "unroll": 1})
     return rule_for(definition)(sch, definition, choose)
 
 
@@ -247,7 +248,9 @@ def _vectorize(sch: Schedule, loop: LoopRV, definition: Definition, choose: Choi
         sch.vectorize(loop)
         sch.annotate(loop, LANES, lanes)
     if _is_short_of_registers(definition):
-        sch.annotate(loop, SUM_LANES, definition.vector_bytes // 8)
+        sch.annotate(loop, WIDE_LANES, definition.vector_bytes // 8)
+        if definition.vector_bytes < 64:
+            sch.annotate(loop, FISSION, 1)
     sch.annotate(loop, UNROLL, choose("unroll", unroll, (1, 2, 4)))
     ahead = _prefetch_distance(definition, choose)
     sch.annotate(loop, PREFETCH, choose("prefetch", ahead, (0, 512, 1024, 2048, 4096, 8192)))
@@ -295,12 +298,12 @@ def _prefetch_distance(definition: Definition, choose: Choices) -> int:
 
 
 def _is_short_of_registers(definition: Definition) -> bool:
-    """Beside a maximum with its index, 16 lanes of each sum would spill without AVX-512.
+    """Beside a maximum with its index, 16 lanes of each sum would spill, so each gets one register.
 
     So the last bits of such sums may differ between processors.
     """
     has_index = any(each.finds_place for each in definition.reducers.values())
-    return has_index and definition.vector_bytes < 64
+    return has_index and definition.adds_floats
 
 
 def _suits_vectors(definition: Definition, staged: Collection[str]) -> bool:

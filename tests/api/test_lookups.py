@@ -1,9 +1,13 @@
 """`isin`, `searchsorted` and `bincount`."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import akg_compare as ac
+from akg_compare.frontend import signatures
+from akg_compare.ir.plan import passes
 from tests import job_oracle, oracle, processes, views
 from tests.oracle import assert_same
 from tests.strict import fuse
@@ -100,6 +104,25 @@ def test_bins_that_threads_share():
     x = RNG.integers(0, 70_000, 6_000_000, dtype="int32")
     with processes.threads(3):
         assert_same(ac.bincount(x), np.bincount(x))
+
+
+def test_many_elements_are_counted_on_a_guess_of_the_length():
+    def counts(x, least):
+        return ac.bincount(x, least, x >= 0)
+
+    fused, few = fuse(counts), RNG.integers(-1, 441, 1_100_003, dtype="int32")
+    call = signatures.trace(counts, (few, 0), {})
+    first = passes.split(call.program, [few.shape, ()]).passes[0]
+    assert {sink.reduction for sink in first.expression.sinks} == {"_lowest", "_highest", "_bins"}
+    # One index, early or late, ends the copies of few bins, or is past the guess.
+    for at, most in itertools.product((0, -1), (0, 1023, 1024, 4095, 4096, 2**16, 2**20)):
+        x = few.copy()
+        x[at] = most
+        for threads, least in ((1, 0), (3, 0), (3, 4096), (1, 4097)):
+            with processes.threads(threads):
+                assert_same(fused(x, least), np.bincount(x[x >= 0], minlength=least))
+    with pytest.raises(ac.BinError, match="negative value"):
+        ac.bincount(few)
 
 
 def test_minlength_where_and_nothing_to_count(backend):

@@ -210,9 +210,10 @@ def run(
         tasks = compute(Code.MAXIMUM, step.traffic // grain, 1)
         parts, (first, *others) = step.traffic // _FIRST_TRY_BYTES, rows
         tries = at_most(_FIRST_TRY_FROM_PARTS, parts) * runs
-        if first and first.form is Form.BINS:
-            worth = step.elements // (sizes[0] * _ELEMENTS_A_BIN + 1)
-            tasks = compute(Code.MINIMUM, tasks, worth + 1)
+        for row, size in zip(rows, sizes, strict=True):
+            if row and row.form is Form.BINS:
+                worth = step.elements // (size * _ELEMENTS_A_BIN + 1)
+                tasks = compute(Code.MINIMUM, tasks, worth + 1)
         is_final = (
             first and first.stops_early and (step.loops.layout.rank == 1 or not first.is_bounded)
         )

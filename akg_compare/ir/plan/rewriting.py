@@ -1,9 +1,7 @@
-"""Rewrites a program's terms for a GPU, where a pass costs a launch and reading back a wait.
-
-For the CPU it rewrites only scans.
-"""
+"""Rewrites a program's terms for a target. On a GPU a pass costs a launch, and a length a wait."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -22,10 +20,13 @@ from akg_compare.ir.shapes.views import Reshaped
 
 # A pass can be up to four times as large in another call of its family.
 _SMALL = 2**31 // 4
+_BOUNDS = "_lowest", "_highest"
 _OPS = [*Op]
 _PRIMITIVES = {Op.LITERAL, *_OPS[_OPS.index(Op.LESS) : _OPS.index(Op.SELECT) + 1]}
 # A lookup repeats the terms that give a listed value its key, so they must be few.
 _MOST_KEY_TERMS = 100
+# Below this many elements, a CPU reads them again sooner than its tasks clear the guessed bins.
+_GUESSED_FROM = 1 << 20
 
 
 class SharedPass(NamedTuple):
@@ -86,10 +87,15 @@ class Rewriting:
         """Return the shape of a term that stands for one of the program's, unless sizes clash."""
         return self._shapes().get(self.origins[position])
 
+    def elements(self, position: int) -> float:
+        """Return how many such a term has in the call that is planned, or NaN if it is unknown."""
+        shape = self._planned().get(self.origins[position])
+        count = None if shape is None else sizes.times(*shape)
+        return count if isinstance(count, int) else math.nan
+
     def is_small(self, position: int) -> bool:
         """Say whether int32 can index such a term, in every call of the plan's family."""
-        count = sizes.times(*self._planned()[self.origins[position]])
-        return isinstance(count, int) and count < _SMALL
+        return self.elements(position) < _SMALL
 
     def node(self, position: int) -> Node:
         """Return such a term as a node, on which a rule can build others."""
@@ -172,14 +178,13 @@ def _narrow_a_scan(new: Rewriting, cast: Term) -> int:
 def _count_on_a_guess(new: Rewriting, bins: Term) -> int:
     """Count in the pass that finds the length. If the guess was enough, the counts are copied."""
     index, length = bins.operands
-    if new.terms[length].op is Op.SIZE:
+    later = set(reachable(new.terms, [length])).difference(reachable(new.terms, [index]))
+    bounds = [n for n in later if getattr(new.terms[n].detail, "name", "") in _BOUNDS]
+    is_worth = new.on_gpu or (bounds and new.elements(index) >= _GUESSED_FROM)
+    if new.terms[length].op is Op.SIZE or not is_worth:
         return new.add(bins)
     counted = new.add(bins, index, new.add(Term(Op.SIZE, (), "int64", GUESSED_BINS)))
-    for position in set(reachable(new.terms, [length])).difference(reachable(new.terms, [index])):
-        detail = new.terms[position].detail
-        if isinstance(detail, Reduce) and detail.name in ("_lowest", "_highest"):
-            new.shared[position] = SharedPass(counted)
-    new.shared[counted] = SharedPass(counted)
+    new.shared |= dict.fromkeys([*bounds, counted], SharedPass(counted))
     pair = Term(Op.TUPLE, (index, new.table(counted)), new.terms[index].dtype)
     return new.add(bins, new.add(pair), length)
 
@@ -231,4 +236,4 @@ _RULES: dict[object, Callable[[Rewriting, Term], int]] = {
     "search_left": _bisect,
     "search_right": _bisect,
 }
-_CPU_RULES = {name: rule for name, rule in _RULES.items() if str(name).endswith("_in_order")}
+_CPU_RULES = {n: rule for n, rule in _RULES.items() if str(n).endswith(("_in_order", "_bins"))}

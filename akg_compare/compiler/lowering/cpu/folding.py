@@ -14,10 +14,9 @@ from akg_compare.compiler.lowering.accumulators import RunningTotals, from_int64
 from akg_compare.compiler.lowering.cpu import builtins
 from akg_compare.compiler.lowering.cpu.sinks import Reducing
 from akg_compare.compiler.lowering.cpu.tile import Tile
-from akg_compare.compiler.lowering.cpu.vectors import halving, in_lanes
+from akg_compare.compiler.lowering.cpu.vectors import halving
 from akg_compare.compiler.lowering.nest import Coordinates, Loop, advanced, moved
 from akg_compare.ir.plan.launching import PART_BYTES
-from akg_compare.schedules.cpu import SUM_LANES
 from akg_compare.te.inlined.reducers import Reducer
 from akg_compare.te.tir.buffers import load, store, view
 from akg_compare.te.tir.expressions import ZERO, Expr, int64, product, smaller
@@ -39,13 +38,7 @@ class Folded(Reducing):
             starts[1] = tirx.const(0, reducer.dtypes[0])
         self.own = [loop for loop in tile.inside if loop.axis in self.kept]
         self.partial = RunningTotals(nest, "partial", starts, tile.capacity if self.is_row else 1)
-        # With fewer running totals than lanes, a vector waits and is added a piece at a time.
-        self.held_lanes, self.waiting = tile.lanes, None
-        most = int(tile.inside[-1].annotations.get(SUM_LANES, tile.lanes))
-        if most < tile.lanes and not (self.is_row or reducer.position):
-            self.held_lanes = most
-            self.waiting = nest.allocate("waiting", reducer.dtypes[0], tile.lanes)
-        self.lanes = RunningTotals(nest, "lanes", starts, self.held_lanes)
+        self.lanes = RunningTotals(nest, "lanes", starts, self.lane_count)
         self.totals = RunningTotals(
             nest, "totals", reducer.starts, math.prod(n.extent for n in self.own)
         )
@@ -56,14 +49,12 @@ class Folded(Reducing):
     def open(self, at: Coordinates) -> Statement:
         if self.is_row:
             return repeat("lane", self.width(at), self.partial.clear)
-        lanes = repeat("lane", self.held_lanes, self.lanes.clear, unroll=True)
+        lanes = repeat("lane", self.lane_count, self.lanes.clear, unroll=True)
         return sequence(self.partial.clear(), lanes)
 
     def take(self, at: Coordinates, step: Expr, value: Expr, lane: Expr | None) -> Statement:
         held, place = (self.partial, step if self.is_row else ZERO)
         if not self.is_row and lane is not None:
-            if self.waiting is not None:
-                return store(self.waiting, value.astype(self.reducer.dtypes[0]), lane)
             held, place = self.lanes, lane
         if not self.reducer.position:
             return held.add(self.reducer, [value, *self.reducer.rest], place)
@@ -72,15 +63,6 @@ class Folded(Reducing):
         counter = self._counter(at) if self.is_row else step
         count = tirx.Select(later == 1, counter.astype(str(counts.dtype)), load(counts, place))
         return sequence(store(counts, count, place), store(keys, best, place))
-
-    def end_vector(self) -> Statement | None:
-        def add(first: int, lane: Expr) -> Statement:
-            words = [load(self.waiting, lane + first), *self.reducer.rest]
-            return self.lanes.add(self.reducer, words, lane)
-
-        starts = range(0, self.tile.lanes, self.held_lanes)
-        pieces = (in_lanes(self.held_lanes, functools.partial(add, n)) for n in starts)
-        return None if self.waiting is None else sequence(*pieces)
 
     def close(self, at: Coordinates) -> Statement:
         if not self.is_row:
@@ -103,7 +85,7 @@ class Folded(Reducing):
             return self.lanes.add(self.reducer, self.lanes.get(other), lane)
 
         total = self.partial.add(self.reducer, self.lanes.get())
-        return sequence(halving(self.held_lanes, merge), total)
+        return sequence(halving(self.lane_count, merge), total)
 
     def _add(self, slot: Expr, lane: Expr, at: Coordinates, counted: list[Loop]) -> Statement:
         words = self.partial.get(lane)

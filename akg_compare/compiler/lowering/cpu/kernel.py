@@ -16,7 +16,7 @@ from akg_compare.compiler.lowering.cpu.staging import staged
 from akg_compare.compiler.lowering.cpu.tile import Tile
 from akg_compare.compiler.lowering.nest import Coordinates, Nest, moved
 from akg_compare.ir.reductions import Form
-from akg_compare.schedules.cpu import SHARED_RESULT_ELEMENTS, STAGE
+from akg_compare.schedules.cpu import FISSION, SHARED_RESULT_ELEMENTS, STAGE, WIDE_LANES
 from akg_compare.te.broadcasting import unravel
 from akg_compare.te.inlined.reducers import Reducer
 from akg_compare.te.tir.buffers import flat, load, pointer_type, store
@@ -84,6 +84,8 @@ class _Lowering:
         starts = [sink.start_task() for sink in self.sinks.values()]
         ends = [sink.end_task() for sink in self.sinks.values()]
         work = sequence(setup, *fills, *starts, tiles, *ends)
+        for bins in (sink for sink in self.sinks.values() if isinstance(sink, Bins)):
+            work = bins.unless_counted(work)
         return self.stream.around(work) if self.stream else work
 
     def _tiles(self) -> tuple[Statement | None, Statement]:
@@ -137,6 +139,8 @@ class _Lowering:
         """Return the innermost loop. A search tests a narrow mask before it computes any index."""
         tile, vector = self.tile, self._vector(at, sinks)
         (name, sink), *others = self.nest.definition.sinks.items()
+        if sinks is self.sinks and WIDE_LANES in tile.inside[-1].annotations:
+            return self._by_width(at)
         if others or not (isinstance(sink, Reducer) and sink.bound) or tile.lanes == 1:
             # A second sweep for one sink is rare, and not worth the code of vectors.
             return self._run(at, vector, is_scalar=sinks is not self.sinks)
@@ -156,6 +160,22 @@ class _Lowering:
             return screen.before(at, look(first, lanes), taken)
 
         return self._run(at, until_found)
+
+    def _by_width(self, at: Coordinates) -> Statement:
+        """Return the innermost loop, in which some sinks take each vector in pieces."""
+
+        def vector_for(counts: Sequence[int]) -> vectors.Vector:
+            def vector(first: Expr, lanes: int = 1, _: vectors.Stream | None = None) -> Statement:
+                starts = ((most, n) for most in counts for n in range(0, lanes, most))
+                return sequence(*(pieces[most](first + n, min(lanes, most)) for most, n in starts))
+
+            return vector
+
+        counts = sorted({sink.lane_count for sink in self.sinks.values()})
+        groups = ({n: s for n, s in self.sinks.items() if s.lane_count == most} for most in counts)
+        pieces = {most: self._vector(at, own) for most, own in zip(counts, groups, strict=True)}
+        loops = [[n] for n in counts] if FISSION in self.tile.inside[-1].annotations else [counts]
+        return sequence(*(self._run(at, vector_for(each)) for each in loops))
 
     def _run(self, at: Coordinates, vector: vectors.Vector, is_scalar: bool = False) -> Statement:
         tile = self.tile
@@ -186,7 +206,6 @@ class _Lowering:
                 return sink and sink.take(at, first + lane, value, lane if lanes > 1 else None)
 
             element = self.nest.element(lambda name, lane: read(name, first + lane), write, lanes)
-            ends = [sink.end_vector() for sink in sinks.values() if lanes > 1]
-            return sequence(element, *ends, stream.flush(at, first) if stream else None)
+            return sequence(element, stream.flush(at, first) if stream else None)
 
         return vector

@@ -11,10 +11,11 @@ from akg_compare.compiler.lowering.cpu.shared import SharedResult
 from akg_compare.compiler.lowering.cpu.tile import Tile
 from akg_compare.compiler.lowering.cpu.vectors import halving
 from akg_compare.compiler.lowering.nest import Coordinates, advanced, moved
+from akg_compare.schedules.cpu import WIDE_LANES
 from akg_compare.te.elements import reinterpret
 from akg_compare.te.inlined.reducers import Reducer
-from akg_compare.te.tir.buffers import load, store
-from akg_compare.te.tir.expressions import Expr, ceil_div, int64
+from akg_compare.te.tir.buffers import Buffer, load, store
+from akg_compare.te.tir.expressions import Expr, all_of, ceil_div, int64
 from akg_compare.te.tir.statements import Statement, repeat, sequence, when
 
 _HIGHEST_INDEX = int64(2**63 - 1)
@@ -34,7 +35,7 @@ class TileSink:
         self.tile, self.name = tile, name
         self.place = tile.nest.definition.memory[name]
         self.array = tile.nest.array(name)
-        self.depth = len(tile.middle)
+        self.depth, self.lane_count = len(tile.middle), _lanes_for(tile, name)
 
     def take(self, at: Coordinates, step: Expr, value: Expr, lane: Expr | None) -> Statement:
         """Take the element that is `step` into the run from `at`, and perhaps a vector's `lane`."""
@@ -42,7 +43,6 @@ class TileSink:
 
     def start_task(self) -> Statement | None: ...
     def open(self, at: Coordinates) -> Statement | None: ...
-    def end_vector(self) -> Statement | None: ...
     def close(self, at: Coordinates) -> Statement | None: ...
     def end_task(self) -> Statement | None: ...
 
@@ -58,6 +58,18 @@ def reducing(tile: Tile, name: str, reducer: Reducer, sweep: SweepTile) -> TileS
     if reducer.finds_place:
         return _Place(tile, name, reducer, sweep)
     return (_AlongAxes if tile.nest.definition.kept_axes else _Total)(tile, name, reducer)
+
+
+def _lanes_for(tile: Tile, name: str) -> int:
+    """Return a sink's lanes: fewer after 64-bit arithmetic, if the schedule says so."""
+    if not (fewer := int(tile.inside[-1].annotations.get(WIDE_LANES, 0))):
+        return tile.lanes
+    wide = set[Buffer]()
+    for stage in (each for each in tile.nest.statements if isinstance(each, tirx.BufferStore)):
+        read = (each.source for each in all_of(stage.value, ir.TensorLoad))
+        if stage.buffer.dtype.bits == 64 or wide.intersection(read):
+            wide.add(stage.buffer)
+    return min(fewer, tile.lanes) if any(each.name == name for each in wide) else tile.lanes
 
 
 class _Bits(TileSink):
@@ -135,15 +147,24 @@ class _Reduction(Reducing):
         self.shared = SharedResult(nest, reducer, self.array)
         spanned = tile.middle[self.depth :] + ([] if self.is_row else tile.run)
         most = math.prod(loop.extent for loop in spanned)
-        self.way = reducer.partial(most, nest.definition.widest)
+        self.way = reducer.partial(most, max(nest.definition.widest, self._mask_bytes()))
         self.partial = nest.allocate("partial", self.way.dtype, tile.capacity if self.is_row else 1)
-        self.has_lanes = tile.lanes > 1 and not self.is_row
+        self.has_lanes = self.lane_count > 1 and not self.is_row
         # A lane sees few of the values, and so may count them in fewer bits.
-        self.lane_way = reducer.partial(most // tile.lanes, nest.definition.widest)
-        self.lanes = nest.allocate("lanes", self.lane_way.dtype, tile.lanes)
+        self.lane_way = reducer.partial(most // self.lane_count, self._mask_bytes())
+        self.lanes = nest.allocate("lanes", self.lane_way.dtype, self.lane_count)
+
+    def _mask_bytes(self) -> int:
+        """Return how wide the lanes of a mask are. Those that fill several registers are packed."""
+        definition = self.tile.nest.definition
+        filling = max(definition.vector_bytes // self.lane_count, 1)
+        if self.lane_count < self.tile.lanes:
+            return filling
+        narrowest = min((place.itemsize for place in definition.moved.values()), default=1)
+        return min(max(filling, narrowest), definition.widest)
 
     def open(self, at: Coordinates) -> Statement:
-        start, lanes = self.way.start, self.tile.lanes
+        start, lanes = self.way.start, self.lane_count
         if self.is_row:
             return repeat("lane", self.width(at), lambda lane: store(self.partial, start, lane))
         starts = tirx.Broadcast(self.lane_way.start, lanes) if lanes > 1 else self.lane_way.start
@@ -162,11 +183,11 @@ class _Reduction(Reducing):
 
         folded = None
         if self.has_lanes and (across := _ACROSS_LANES.get(self.way.merge)):
-            lanes = load(self.lanes, lanes=self.tile.lanes)
-            lanes = lanes.astype(f"{self.way.dtype}x{self.tile.lanes}")
+            lanes = load(self.lanes, lanes=self.lane_count)
+            lanes = lanes.astype(f"{self.way.dtype}x{self.lane_count}")
             folded = fold(tirx.call_llvm_pure_intrin(self.way.dtype, across, lanes))
         elif self.has_lanes:
-            folded = sequence(halving(self.tile.lanes, self._merge_lanes), fold(load(self.lanes)))
+            folded = sequence(halving(self.lane_count, self._merge_lanes), fold(load(self.lanes)))
         return sequence(folded, self.report(at))
 
     def _merge_lanes(self, lane: Expr, other: Expr) -> Statement:
