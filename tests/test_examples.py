@@ -23,6 +23,7 @@ EXAMPLES = ROOT / "examples"
         ("parquet_filter", "were late or returned"),
         ("crop_points", "of 2,000,000 points kept"),
         ("accuracy", "top-1 accuracy 8"),
+        ("outliers", "40 of 40 faults found"),
         ("relax_function", "outliers in each row: [2, 0]"),
     ],
 )

@@ -68,10 +68,10 @@ FAILURES: dict[Fault, tuple[type[Exception], str]] = {
         "q is NaN or out of range in the call on {}; give a quantile from 0 to 1, or a percentile "
         "from 0 to 100",
     ),
-    Fault.ALL_NAN: (
+    Fault.NAN_QUANTILE: (
         TraceError,
-        "the first line of np.nanquantile or np.nanpercentile has no number in the call on {}, "
-        "for which NumPy gives another dtype or shape; write ac.quantile(x, q, where=x == x)",
+        "the first quantile or percentile is NaN in the call on {}, for which NumPy may give "
+        "another dtype or shape; write ac.quantile, with where=x == x to skip NaN",
     ),
 }
 # These take just the shape of all but that many of their operands.
@@ -91,7 +91,7 @@ def spoiled(results: Sequence[Node], fault: Fault) -> Spoiled:
     for node in in_order(results):
         sources = [each for each in node.operands[: _VALUES_TAKEN.get(node.op)] if each in masks]
         own = [node.operands[1]] if node.op is Op.CHECKED and node.detail is fault else []
-        if node.rank and fault in (Fault.EMPTY, Fault.BAD_QUANTILE, Fault.ALL_NAN):
+        if node.rank and fault in (Fault.EMPTY, Fault.BAD_QUANTILE, Fault.NAN_QUANTILE):
             # The maximum of an empty selection raises, even if no element uses it.
             flags += (_one_flag(masks[each], each) for each in sources if not each.rank)
             sources = [each for each in sources if each.rank]

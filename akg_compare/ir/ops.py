@@ -78,7 +78,7 @@ class Fault(enum.StrEnum):
 
     DIVISION_BY_ZERO, EMPTY, NEGATIVE_BIN, TOO_MANY_BINS = auto(), auto(), auto(), auto()
     SCALAR_OVERFLOW, BAD_INDEX, NEGATIVE_POWER, BAD_RANGE = auto(), auto(), auto(), auto()
-    BAD_QUANTILE, ALL_NAN = auto(), auto()
+    BAD_QUANTILE, NAN_QUANTILE = auto(), auto()
 
 
 COMPARISONS = {

@@ -40,21 +40,18 @@ class Lines(NamedTuple):
     values: Node
     over: Over
     keepdims: bool
+    # The mask that was given, before NaN was left out too.
+    where: Node | None
     # Whether a NaN may be among the elements, and makes the result NaN.
     spreads_nan: bool
     # Whether the values are the ticks of times, whose NaN is the lowest integer.
     are_times: bool
 
     @property
-    def length(self) -> Node:
-        return reduce("_length", spread(literal(1, "bool"), self.values), self.over.axes, True)
-
-    @property
     def last(self) -> Node:
         """The highest rank of each line, which is -1 if `where` leaves it no element."""
-        if self.over.where is None:
-            return self.length - 1
-        return self.over.reduce("count", spread(literal(1, "bool"), self.values)) - 1
+        name = "_length" if self.over.where is None else "count"
+        return self.over.reduce(name, spread(literal(1, "bool"), self.values)) - 1
 
     def dropped(self, node: Node, listed: int | Slice = WHOLE) -> Node:
         """Drop the axes that are reduced, and index the one in front that lists ranks, if any."""
@@ -67,20 +64,22 @@ class Lines(NamedTuple):
 
         They are NaN for a line that has a NaN, or no element.
         """
-        # A NaN sorts last, so the last rank is listed too, in front.
-        extra, is_listed, last = int(self.spreads_nan), bool(q.rank), self.last
-        if is_listed:
+        # A NaN sorts last, so the last rank ends the list.
+        if is_listed := bool(q.rank):
             q = view(spread(expand(q, 2), blank((count,))), Reshaped((-1,))) if count > 1 else q
-            q = selections.joined([*[blank((1,), q.dtype)] * extra, q], 0)
-        q = expand(q if is_listed else spread(q, blank((extra + count,))), last.rank + 1)
-        slot = position(q, [0]) - extra
-        ranks = select(slot < 0, last, rank_of(q, slot & 1).minimum(last))
+            end = convert(spread(literal(math.inf, "float64"), blank((1,))), q.dtype)
+            q = selections.joined([q, end], 0)
+        else:
+            q = spread(q, blank((count + self.spreads_nan,)))
+        slot = position(q := expand(q, self.values.rank + 1), [0])
+        is_end = widen(q) > 1 if is_listed else slot >= count
+        ranks = select(is_end, self.last, rank_of(q, slot & 1).minimum(self.last))
         keys = keys_of(self.values - 1 if self.are_times else self.values)
         found = ranked(self.over.padded(keys, highest(keys.dtype)), ranks, self.over.axes)
-        starts = range(extra, extra + count)
-        picked = [self.dropped(found, Slice(n, None, count) if is_listed else n) for n in starts]
+        parts = (Slice(n, None if n else -1, count) if is_listed else n for n in range(count))
+        picked = [self.dropped(found, each) for each in parts]
         if self.spreads_nan:
-            top = self.dropped(found, 0)
+            top = self.dropped(found, -1)
             picked = [select(top.equals(highest(keys.dtype)), top, each) for each in picked]
         values = [values_of(each, self.values.dtype) for each in picked]
         return [each + 1 if self.are_times else each for each in values]
@@ -121,12 +120,12 @@ def of_lines(
             # Each element is a line.
             kept = over.where and expand(spread(over.where, values), values.rank + 1)
             values, over = expand(values, values.rank + 1), Over((values.rank,), False, kept)
-        has_nan = are_times or values.dtype in dtypes.FLOATS
+        given, has_nan = over.where, are_times or values.dtype in dtypes.FLOATS
         if skips_nan and has_nan:
             kept = ~widen(values).apply(Op.ISNAN)
-            over = over._replace(where=kept if over.where is None else over.where & kept)
+            over = over._replace(where=kept if given is None else given & kept)
         over = over._replace(keepdims=True)
-        lines = Lines(values, over, keeps, has_nan and not skips_nan, are_times)
+        lines = Lines(values, over, keeps, given, has_nan and not skips_nan, are_times)
         return lines.finished(rule(lines, *q, **options))
 
     found, axes = selections.as_selection(node), normalise_axes(axis, node.rank)
@@ -157,7 +156,8 @@ def _median(lines: Lines, doubles_below: int = 0) -> Node:
     mean = select(is_lone, widen(low), (widen(low) + widen(high)) / 2)
     if doubles_below:
         doubled = widen(arithmetic.combine(Op.ADD, low, high)) / 2
-        mean = select(lines.dropped(lines.length < doubles_below), doubled, mean)
+        last = lines._replace(over=lines.over._replace(where=lines.where)).last
+        mean = select(lines.dropped(last + 1 < doubles_below), doubled, mean)
     return convert(mean, dtype)
 
 
@@ -177,9 +177,19 @@ def virtual_index(lines: Lines, q: Node) -> Node:
     return widen(arithmetic.combine(Op.MULTIPLY, last, expand(q, last.rank + 1)))
 
 
-def as_rank(whole: Node, zero: Node) -> Node:
+def _as_rank(whole: Node, zero: Node) -> Node:
     """Return a whole float as an integer. One that is NaN or infinite is the last rank."""
     return select(abs(whole) < 2.0**62, whole, 2.0**62).cast("int64").maximum(zero)
+
+
+def nearby(lines: Lines, q: Node, zero: Node, *roundings: Op) -> list[Node]:
+    """Return the elements at the virtual index, rounded in one way or in each of two."""
+
+    def rank_of(each: Node, is_second: Node) -> Node:
+        first, *rest = map(virtual_index(lines, each).apply, roundings)
+        return _as_rank(select(is_second > 0, rest[0], first) if rest else first, zero)
+
+    return lines.at(rank_of, q, len(roundings))
 
 
 def _quantile(lines: Lines, q: Node, method: str = "linear", is_weak: bool = False) -> Node:
@@ -191,7 +201,7 @@ def _quantile(lines: Lines, q: Node, method: str = "linear", is_weak: bool = Fal
     is_weak = (is_weak or q.is_weak) and "bool" not in q.dtype
     q, zero = shares(q)
     if op := ROUNDINGS.get(method):
-        return lines.at(lambda n, _: as_rank(virtual_index(lines, n).apply(op), zero), q, 1)[0]
+        return nearby(lines, q, zero, op)[0]
     if lines.values.dtype == "bool":
         fix = "use method='lower', 'higher' or 'nearest', or convert it with ac.astype"
         raise DTypeError(f"x is bool, which has nothing between two values; {fix}")
@@ -209,7 +219,7 @@ def _quantile(lines: Lines, q: Node, method: str = "linear", is_weak: bool = Fal
     def rank_of(each: Node, is_upper: Node) -> Node:
         _, floor, is_last = index_of(each)
         whole = select(is_upper > 0, rounded(floor + 1), floor)
-        return as_rank(select(is_last, math.inf, whole), zero)
+        return _as_rank(select(is_last, math.inf, whole), zero)
 
     (low, high), (index, floor, is_last) = lines.at(rank_of, q, 2), index_of(q)
     if method == "midpoint":

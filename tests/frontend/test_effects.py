@@ -234,7 +234,7 @@ def suppressing(x):
 @pytest.mark.parametrize(
     "function",
     [
-        catching(np.median, TypeError),
+        catching(np.unique, TypeError),
         catching(lambda x: 2 if x.any() else 3),
         catching(lambda x: x.tolist()[0], AttributeError),
         catching(lambda x: x.dot(x), BaseException),

@@ -24,7 +24,7 @@ REFUSED = {
         lambda x: x.no_such_method(),
         lambda x: torch.sigmoid(x),
     ],
-    "sorting": [lambda x: np.median(x), lambda x: np.percentile(x, 5), lambda x: x.argsort()],
+    "sorting": [lambda x: np.unique(x), lambda x: np.lexsort(x), lambda x: x.argsort()],
     r"\(a \* b\)\.sum\(-1\)": [lambda x: x @ x[0], lambda x: x.dot(x[0])],
     "exponents": [lambda x: x**3, lambda x: 2**x, lambda x: x ** x.max()],
     "truth value": [lambda x: x if x.any() else -x, lambda x: 1 in x],

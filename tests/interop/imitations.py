@@ -102,6 +102,8 @@ OF_ONE = [
         transpose squeeze size zeros_like ones_like"""),
     *_each("a.{f}(); np.{f}(a); a[p].{f}(); a[p & ~p].{f}(); a.{f}(axis=0); a.{f}(1)",
            f="sum mean max min std var any all argmax argmin cumsum prod"),
+    *_each("np.{f}(a); a.{f}(); a[p].{f}(); a[p & ~p].{f}(); a > a.{f}()", f="median"),
+    *_each("np.nanmedian(a); np.quantile(a, 0.3); np.nanpercentile(a, [10, 75])"),
     *_each("a.count(); a[p].count(); a.count(axis=0)"),
     *_each("a.{f}()", f="""abs copy clone round isna isnull notna notnull is_null is_not_null
         to_numpy ravel flatten"""),

@@ -52,7 +52,7 @@ enum {                      /* the stream is being captured, and the graph is le
 #define AKG_QUANTILE_STATUSES
 enum {
   AKG_BAD_QUANTILE = 17,    /* q is not from 0 to 1 */
-  AKG_ALL_NAN = 18          /* np.nanquantile would give another dtype or shape */
+  AKG_NAN_QUANTILE = 18     /* for which np.quantile may give another dtype or shape */
 };
 #endif"""
 

@@ -68,7 +68,8 @@ _CONVERTING = _rows(
 _OF_OTHER_KINDS = _CONVERTING | _rows(
     Way.CONVERTS,
     """asanyarray flatnonzero concatenate stack column_stack hstack vstack diff roll allclose
-    array_equal linalg.norm zeros_like ones_like""",
+    array_equal linalg.norm zeros_like ones_like median nanmedian quantile nanquantile percentile
+    nanpercentile""",
     "n",
 )
 _OF_PLAIN_VALUES = _OF_OTHER_KINDS | _rows(Way.CONVERTS, "isclose nan_to_num average select", "n")
@@ -102,6 +103,7 @@ _SERIES = (
     | _rows(methods.pandas_isin, ".isin")
     | _rows(reductions.of_series, f"{_REDUCTIONS} count std var", "m")
     | _rows(functools.partial(reductions.of_series, ddof=0), f"{_REDUCTIONS} std var", "n")
+    | _rows(only("if", reductions.median_of_series), ".median")
     | _rows(only("bif", reductions.of_series), "argmax argmin", "nm")
     | _rows(only("bi", reductions.skipping_nan), "any all cumsum prod", "nm")
     | _rows(Way.SELECTS, "_item")
@@ -179,6 +181,7 @@ _POLARS = (
     | _rows(methods.polars_isin, ".is_in")
     | _rows(only("if", methods.polars_clip), ".clip")
     | _rows(reductions.of_polars, f"{_REDUCTIONS} count std var", "m")
+    | _rows(only("if", reductions.median_of_polars), ".median")
     | _rows(only("b", reductions.skipping_nulls), "any all", "m")
     | _rows(methods.copy, ".clone")
     | _rows(Way.SELECTS, "_item .filter")
@@ -229,6 +232,7 @@ _QUANTITY = (
     | _rows(Way.AS_NUMPY, f"{_REDUCTIONS} std var argmax argmin clip cumsum", "nm")
     | _rows(Way.AS_NUMPY, "sqrt square isnan isinf isfinite maximum minimum where average", "n")
     | _rows(Way.AS_NUMPY, "nansum nanmean nanmax nanmin nanstd diff", "n")
+    | _rows(Way.AS_NUMPY, "median nanmedian quantile nanquantile percentile nanpercentile", "n")
     | _rows(Way.AS_NUMPY, ".to")
     | _rows(Way.MOVES, _VIEWS, "nm")
     | _rows(Way.MOVES, "_item .T .copy np.concatenate np.stack")

@@ -69,7 +69,7 @@ def result_of(key: str, step: TracedStep) -> object:
     is_elementwise = step.name == "._operator" or step.op in ELEMENTWISE
 
     def model(place: int | str, value: object) -> object:
-        if place == "axis" or (place == 1 and step.op in REDUCING):
+        if place == "axis" or (place == 1 and step.op in (*REDUCING, "median", "nanmedian")):
             return plain(value)
         found = model_of(value)
         is_rows = is_elementwise and type(found) in (list, tuple)

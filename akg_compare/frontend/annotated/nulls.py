@@ -157,6 +157,11 @@ def running(step: TracedStep) -> Traced:
     return _with(result, validity(x).reshape(np.shape(result)))
 
 
+def ranked(step: TracedStep) -> Traced:
+    """NumPy's functions of these names have no `where`."""
+    return skipping(step) if step.name == "._apply" else step.refuse()
+
+
 def bincount(step: TracedStep) -> Traced:
     if step.name == "._apply":
         return skipping(step)

@@ -52,6 +52,8 @@ _ROWS = {
     # Reductions and scans
     words("sum mean max min nanmax nanmin"): Handlers(nulls.skipping, times.reduced, units.kept),
     words("nansum nanmean std nanstd"): Handlers(nulls.skipping, units=units.kept),
+    words("median quantile"): Handlers(nulls.ranked, times.ranked, units.kept),
+    words("nanmedian nanquantile percentile nanpercentile"): Handlers(units=units.kept),
     words("prod var nanvar"): Handlers(nulls.skipping),
     words("cumsum"): Handlers(nulls.running, units=units.kept),
     words("nancumsum norm vector_norm gradient"): Handlers(units=units.kept),

@@ -248,6 +248,15 @@ def reduced(step: TracedStep) -> Traced:
     return result if step.op.startswith("arg") else timed(result + shift, unit)
 
 
+def ranked(step: TracedStep) -> Traced:
+    """Return our own median or quantile. NumPy's functions each round times in their own way."""
+    x, *rest = step.given
+    if step.name != "._apply" or any(map(meaning_of, rest)):
+        step.refuse()
+    own = step._replace(options=step.options | {"are_times": True})
+    return timed(own.on(x._values).run(), x._meaning)
+
+
 def lookup(step: TracedStep) -> Traced:
     """NaT is in no set, and sorts last."""
     unit = _first_unit(pair := step.given[:2])

@@ -46,6 +46,8 @@ _RULES.limit("round", "with decimals", has_decimals)
 _RULES.limit("histogram", "with a number of bins", lambda n: not np.ndim(argument(n, "bins", 1)))
 _PLACES = "argmax argmin nanargmax nanargmin"
 _RULES.limit(_PLACES, "with a third positional argument", lambda n: n.operands.get(2) is not None)
+_ORDER = "median nanmedian quantile nanquantile percentile nanpercentile"
+_RULES.limit(_ORDER, "of a CuPy array", lambda _: True)
 _refuse = _RULES.refuse
 _OF_TWO = words("add subtract multiply divide maximum minimum fmax fmin fmod") | COMPARING
 _OF_REALS = words("multiply divide power square sqrt reciprocal abs sign outer cross norm")

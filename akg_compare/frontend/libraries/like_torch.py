@@ -45,6 +45,7 @@ _OF_REALS = words("abs absolute square outer power multiply divide floor_divide"
 _AUTOCAST = words("reciprocal power prod cumprod cumsum sum norm vector_norm")
 # These raise for a number that the dtype cannot hold. The others wrap it round.
 _CHECKING = words("clip where masked_fill power")
+_LERPING = ("linear", "midpoint")
 
 
 def apply(step: TracedStep) -> Any:
@@ -210,6 +211,18 @@ def _reduced(step: TracedStep) -> Traced:
     if is_product and np.size(step.given[0], plain(argument(step, "dim", 1))) > 2:
         _refuse("a product of more than two floats")
     return step.run() if dtype is None else cast(step.run(), dtype)
+
+
+@_RULES.of("median nanmedian quantile nanquantile")
+def _ranked(step: TracedStep) -> object:
+    """torch is asked outside autocast, which widens only the dtypes that it then refuses."""
+    _dtype(step, 2 if "quantile" in step.op else 1)
+    between = "quantile" in step.op and step.option("interpolation", "linear") in _LERPING
+    # Only there is `lerp` known to be one fused multiply-add.
+    is_fused = "AVX" in sys.modules["torch"].backends.cpu.get_cpu_capability()
+    if between and (_is_on_gpu() or not is_fused):
+        _refuse(f"{step.op} between two elements, on this device,")
+    return step.run()
 
 
 @_RULES.of("cumsum cumprod")

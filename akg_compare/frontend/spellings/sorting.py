@@ -31,7 +31,7 @@ from akg_compare.ir.shapes.dims import Size
 # Each rank takes passes of its own, so a sort is quicker than more of them.
 _MOST_RANKS = 8
 _OF_TORCH = (*dtypes.SIGNED, "uint8", "float16", "bfloat16", "float32", "float64")
-_OF_NUMPY = ("bool", *dtypes.INTEGERS, "float16", "float32", "float64")
+OF_NUMPY = ("bool", *dtypes.INTEGERS, "float16", "float32", "float64")
 # Gives the rank that stands at a place of the result, or None if the library does not say.
 _RankAt = Callable[[Size], Size | None]
 
@@ -88,7 +88,7 @@ def _line(name: str, a: Operand, axis: Integer | None, is_stable: object) -> tup
     """Return what is sorted, the axis, and its size."""
     is_torchs, dtype = name.startswith("torch"), dtype_of(a)
     # A stable sort says which of 0.0 and -0.0 stands where.
-    is_taken = dtype in (_OF_TORCH if is_torchs else _OF_NUMPY) and rank_of(a)
+    is_taken = dtype in (_OF_TORCH if is_torchs else OF_NUMPY) and rank_of(a)
     if not is_taken or (plain(is_stable) and dtype in dtypes.FLOATS):
         raise TraceError(refusal_of(name))
     a, axis = common.along(a, axis)
@@ -107,7 +107,7 @@ def _sorted(name: str, x: Node, axis: int, rank_at: _RankAt, like: Node | None =
     return Traced(Sorted(_unknown(name, like or x, x.dtype), like or x, x, axis, rank_at))
 
 
-def _pair(name: str, values: Traced, like: Node) -> object:
+def pair(name: str, values: Traced, like: Node) -> object:
     """Among equal elements, torch's choice of index is its own."""
     indices = fresh(_unknown(f"an index of torch.{name}", like, "int64"))
     return getattr(sys.modules["torch"].return_types, name)((values, indices))
@@ -142,7 +142,7 @@ def _torch_sort(
 ) -> object:
     x, axis, count = _line("torch.sort", input, dim, stable)
     values = _sorted("torch.sort", x, axis, _from_an_end(count, plain(descending)))
-    return _pair("sort", values, x)
+    return pair("sort", values, x)
 
 
 @spelled("torch", "tensor.sort")
@@ -158,7 +158,7 @@ def _kthvalue(input: Traced, k: Integer, dim: Integer = -1, keepdim: bool = Fals
     x, axis, count = _line("torch.kthvalue", input, dim, False)
     place = (*[common.ALL] * axis, number(_within("k", k, 1, count) - 1), *[None] * plain(keepdim))
     values = _sorted("torch.kthvalue", x, axis, lambda at: at)[(*place, ...)]._node
-    return _pair("kthvalue", fresh(values), values)
+    return pair("kthvalue", fresh(values), values)
 
 
 @spelled("torch", "torch.topk tensor.topk")
@@ -168,4 +168,4 @@ def _torch_topk(
     x, axis, count = _line("torch.topk", input, dim, False)
     like = topk.leading(x, _within("k", k, 0, count), axis)
     rank_at = _from_an_end(count, plain(largest)) if plain(sorted) else lambda _: None
-    return _pair("topk", _sorted("torch.topk", x, axis, rank_at, like), like)
+    return pair("topk", _sorted("torch.topk", x, axis, rank_at, like), like)

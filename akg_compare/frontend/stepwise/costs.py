@@ -9,14 +9,18 @@ import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from akg_compare.frontend.stepwise.recordable import SORTS, Step, size_of
+from akg_compare.frontend.stepwise.recordable import QUANTILES, RANKING, Step, size_of
 from akg_compare.frontend.table import words
 from akg_compare.frontend.tracing import Array
 
 # Their last bits rest on the order of addition.
 _SUMS = words("sum mean std var prod norm vector_norm nansum nanmean nanstd nanvar bincount")
-_REDUCTIONS = _SUMS | words("""min max amin amax nanmin nanmax ptp argmin argmax any all count
-    count_nonzero first allclose array_equal""")
+_REDUCTIONS = (
+    _SUMS
+    | QUANTILES
+    | words("""min max amin amax nanmin nanmax ptp argmin argmax any all
+    count count_nonzero first allclose array_equal""")
+)
 _MASKS = words("""< <= > >= == != less less_equal greater greater_equal equal not_equal lt le gt
     ge eq ne isnan isinf isfinite isposinf isneginf signbit logical_and logical_or logical_xor
     logical_not isclose isin""")
@@ -41,7 +45,7 @@ def gain_of(steps: Sequence[Step], inputs: Mapping[int, Array], wanted: Collecti
         name = step.name.rpartition(".")[2]
         # NumPy widens each flag or byte that it adds up.
         is_slow = name in _SLOW or (name in _SUMS and width == 1)
-        saved += 16 * count * is_slow + 64 * count * (name in SORTS)
+        saved += 16 * count * is_slow + 64 * count * (name in RANKING)
         has_sum |= name in _SUMS
         count, width = 0 if name in _REDUCTIONS else count, 1 if name in _MASKS else width
         sizes[step.result] = count, width

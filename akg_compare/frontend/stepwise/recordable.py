@@ -60,10 +60,14 @@ _NUMPY = {
     **dict.fromkeys(words("""isclose allclose array_equal isin digitize searchsorted
         full_like"""), (2, 2)),
     **dict.fromkeys(words("where clip"), (3, 3)),
-    **dict.fromkeys(words("sort partition"), (3, 1)),
+    **dict.fromkeys(words("sort partition quantile nanquantile percentile nanpercentile"), (3, 1)),
+    **dict.fromkeys(words("median nanmedian"), (2, 1)),
 }  # fmt: skip
 # A kernel gives a few ranks of these, so it pays to record any index of one.
 SORTS = words("sort partition topk kthvalue")
+QUANTILES = words("median nanmedian quantile nanquantile percentile nanpercentile")
+# Each of these pays for a kernel by itself.
+RANKING = SORTS | QUANTILES
 _FREE = words("""reshape ravel squeeze expand_dims asarray asanyarray atleast_1d atleast_2d ndim
     size shape result_type iscomplexobj isscalar unsqueeze view dim numel detach""")
 # Those of torch's that may give their operand back, that only move elements, that autocast widens

@@ -188,6 +188,9 @@ class Recorder:
         else:
             call = recordable.of_function(function := self.value(function))
         operands = (*map(known, (*given, *named.values())),)
+        if call and call.name.rpartition(".")[2] in recordable.QUANTILES:
+            # A list of shares could change before the tape runs.
+            operands = (*operands[:1], *(tuple(n) if type(n) is list else n for n in operands[1:]))
         if call and len(given) <= call.most_arguments:
             is_pure = recordable.KEYWORDS_NOT_RECORDED.isdisjoint(named)
             is_worth = is_pure and not (call.is_free and Lazy not in map(type, operands))

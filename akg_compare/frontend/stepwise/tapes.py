@@ -25,6 +25,8 @@ from akg_compare.frontend.spellings.sorting import Sorted
 from akg_compare.frontend.stepwise import costs
 from akg_compare.frontend.stepwise.recordable import (
     NUMBERS,
+    QUANTILES,
+    RANKING,
     SORTS,
     Step,
     is_option,
@@ -131,7 +133,7 @@ class _Stretch:
         self.steps, self.wanted = steps, wanted
         self.inputs = [*dict.fromkeys(n for each in steps for n in each.reads if n not in made)]
         names = [each.name.rpartition(".")[2] for each in steps if each.name]
-        self.pays = bool(wanted) and (len(names) > 1 or not SORTS.isdisjoint(names))
+        self.pays = bool(wanted) and (len(names) > 1 or not RANKING.isdisjoint(names))
         # A write to an array in memory is quicker in place.
         self.write = next((n for n, each in enumerate(steps) if each.target in self.inputs), None)
         # By the kinds of its operands, the first step that cannot be fused.
@@ -199,7 +201,9 @@ class Tape:
         texts = [self._text(each, at >= count, reads) for at, each in enumerate(operands)]
         lazy = Lazy(result := len(self._values) + len(self.steps), library, is_new)
         is_part = not name and getattr(operands[0], "is_sorted", False)
-        lazy.is_sorted = is_part or name.rpartition(".")[2] in SORTS
+        # torch's `median` may give a pair, as its `sort` does.
+        sorts = RANKING if library == "torch" else SORTS
+        lazy.is_sorted = is_part or name.rpartition(".")[2] in sorts
         text = f"v{result} = {form.format(*texts, result=f'v{result}')}"
         self.steps.append(Step(text, (*reads,), result, name, target))
         self._lazies.append(weakref.ref(lazy))
@@ -249,7 +253,9 @@ class Tape:
             steps = pending.pop()
             kept = {*held, *(slot for slot, at in last.items() if at > steps[-1].result)}
             if len(steps) == 1:
-                self._run_plainly(steps[0], kept, frame)
+                is_slow = steps[0].name.rpartition(".")[2] in QUANTILES
+                if not is_slow or self._fuse(steps, kept):
+                    self._run_plainly(steps[0], kept, frame)
             elif parts := self._fuse(steps, kept):
                 pending += filter(None, reversed(parts))
                 continue

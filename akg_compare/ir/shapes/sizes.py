@@ -69,6 +69,11 @@ def _factors(sizes: Iterable[Size]) -> tuple[int, list[SizeExpr]]:
 
 def over(size: Size, divisor: Size) -> Size:
     """Divide, rounding down. Common factors cancel, so the divisor must not be 0."""
+    terms: _Sum = {}
+    _add_to(terms, size, 1)
+    rest = terms.pop("1", (1, 0))[1]
+    if rest and isinstance(divisor, int) and not any(n % divisor for _, n in terms.values()):
+        return plus(over(minus(size, rest), divisor), rest // divisor) if terms else rest // divisor
     (above, kept), (below, parts) = _factors([size]), _factors([divisor])
     left = []
     for part in parts:

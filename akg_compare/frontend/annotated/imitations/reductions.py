@@ -17,7 +17,11 @@ from akg_compare.frontend.annotated.value import (
     values_of,
 )
 from akg_compare.frontend.spellings.common import cast, dtype_of, failing
-from akg_compare.frontend.values import AxisLike, Operand, Traced, array
+from akg_compare.frontend.spellings.quantiles import has_none
+from akg_compare.frontend.values import AxisLike, Operand, Traced, array, fresh, lift
+from akg_compare.ir import quantiles
+from akg_compare.ir.conversions import convert
+from akg_compare.ir.nodes import Node, select
 from akg_compare.ir.ops import Fault
 
 
@@ -80,6 +84,10 @@ def of_series(how: How, x: Traced, *, ddof: Operand = 1) -> Traced:
     return skipping_nan(how, x, ddof=ddof)
 
 
+def median_of_series(how: How, x: Traced) -> Traced:
+    return np.nanmedian(cast(x, how.dtype))
+
+
 def of_frame(how: How, x: Traced, axis: AxisLike = 0, *, ddof: Operand = 1) -> Traced:
     return skipping_nan(how, x, axis, ddof=ddof) if axis in (0, 1) else decline("for this axis")
 
@@ -109,6 +117,22 @@ def of_polars(how: How, x: Traced, ddof: Operand = 1) -> Traced:
     own = dtype_of(values_of(x))
     is_own = own == "float32" or (how.op == "sum" and own in ("int32", "uint32", "uint64"))
     return of_arrow(how._replace(dtype=own) if is_own else how, x, ddof=ddof)
+
+
+def median_of_polars(how: How, x: Traced) -> Traced:
+    """NaN is just the highest value, and the middle of two is found in float64."""
+
+    def rule(lines: quantiles.Lines) -> Node:
+        found = quantiles.middles(lines._replace(spreads_nan=False), 2)
+        low, high = (convert(each, "float64") for each in found)
+        return select(low.equals(high), low, (high - low) * 0.5 + low)
+
+    own, valid = values_of(x), valid_of(x)
+    if has_none("Polars' median", own):
+        decline("of no elements")
+    where = None if valid is None else lift(nulls.validity(x))
+    found = fresh(quantiles.of_lines(rule, lift(own), where=where, if_empty=None))
+    return AnnotatedArray(cast(found, "float32" if own.dtype == "f4" else how.dtype), _has_some(x))
 
 
 def of_masked(
