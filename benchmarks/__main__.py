@@ -26,6 +26,7 @@ from benchmarks import (
     job_peers,
     jobs,
     machine,
+    order,
     others,
     peers,
     ragged,
@@ -41,6 +42,7 @@ GROUPS: dict[str, Callable[[Settings], Group]] = {
     "comparisons": throughput.comparisons,
     "fused": throughput.fused,
     "jobs": jobs.run,
+    "order": order.run,
     "idioms": idioms.run,
     "columns": columns.run,
     "diff": diff.run,
@@ -54,7 +56,17 @@ GROUPS: dict[str, Callable[[Settings], Group]] = {
     "scaling": throughput.scaling,
     "gpu": gpu.run,
 }
-DEFAULT_GROUPS = ("comparisons", "fused", "jobs", "idioms", "columns", "diff", "startup", "ragged")
+DEFAULT_GROUPS = (
+    "comparisons",
+    "fused",
+    "jobs",
+    "order",
+    "idioms",
+    "columns",
+    "diff",
+    "startup",
+    "ragged",
+)
 PEER_NAMES = sorted({name.lower() for name in (*peers.PEERS, *gpu.PEERS, *job_peers.PEERS)})
 
 

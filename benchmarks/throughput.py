@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from benchmarks import jobs, lazy, peers
+from benchmarks import jobs, lazy, order, peers
 from benchmarks.bandwidth import read_probe
 from benchmarks.contest import Case, Peer, measure
 from benchmarks.results import (
@@ -66,7 +66,7 @@ def fused(settings: Settings) -> Group:
 def scaling(settings: Settings) -> Group:
     contenders = {NUMPY: peers.PEERS[NUMPY]}
     rows = [row for row in COMPARISONS + FUSED + DIFFS if row.title in _SCALING_TITLES]
-    pairs = [*jobs.scaling(settings), *lazy.scaling(settings)]
+    pairs = [*jobs.scaling(settings), *order.scaling(settings), *lazy.scaling(settings)]
     for row in select(rows, settings):
         small, large = (
             against_limit(row.scaled(times), contenders, settings, with_memory=True)

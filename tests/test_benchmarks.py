@@ -1,6 +1,7 @@
 """The benchmark harness: its rows, its checks and its arithmetic, but never a speed."""
 
 import copy
+import dataclasses
 import itertools
 import json
 import math
@@ -23,6 +24,7 @@ from benchmarks import (
     listing,
     memory,
     numpy_functions,
+    order,
     processes,
     report,
     sass,
@@ -188,6 +190,15 @@ def test_each_row_gives_numpys_answer_on_data_with_both_outcomes(row):
     if np.ndim(case.expected):
         assert len(np.unique(case.expected)) > 1
     assert matches(strict.again(row.ours)(*case.operands), case.expected, ours=True)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("row", order.ROWS, ids=lambda row: row.name)
+def test_each_order_row_is_checked_against_numpy(row):
+    small, settings = row.scaled(20_000 / math.prod(row.data.shape)), Settings(seconds=INSTANT)
+    assert set(order.measure(small, [NUMPY], settings).times) == {ALLOCATING, NUMPY}
+    wrong = dataclasses.replace(small, ours=lambda x: row.forms[NUMPY](x) * 2 + 1)
+    assert order.measure(wrong, [], settings).failed
 
 
 @pytest.mark.parametrize("job", jobs.JOBS, ids=lambda job: job.name)
