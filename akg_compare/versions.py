@@ -58,6 +58,7 @@ def installed(package: str) -> str:
     return next((each.version for each in metadata.distributions(name=package)), "")
 
 
+@functools.cache
 def _release(version: str) -> list[int]:
     """A nightly build, such as 2.12.0a0+git1234, counts as the release that it leads to."""
     return [int(each) for each in re.findall(r"\d+", re.split(r"[^\d.]", version)[0])]

@@ -95,7 +95,9 @@ class OperatorFunction(Function):
             return result if out is None else results.write(out, result)
         read = tuple(map(reading.read, given, parameters))
         if not (makes_time or is_mixed or any(isinstance(each, Column) for each in read)):
-            return super().route(options, out, read)
+            if any(map(reading.may_be_annotated, read)):
+                return super().route(options, out, read)
+            return self.call(options, out, *read)
         return _fused(self, options, repr(options))(out, tuple(map(_unlabelled, given, read)))
 
     def _by_column(self, options: Options, given: Sequence[Array]) -> Array:

@@ -11,6 +11,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from akg_compare import dtypes
 from akg_compare.frontend.dispatch.function import CAPTURED, Function, Options, Results, Shapes
 from akg_compare.interop.columns.column import Column, concatenated
 from akg_compare.ir import selections
@@ -20,6 +21,7 @@ from akg_compare.ir.ops import SHAPING, Detail, Op, Reduce
 from akg_compare.ir.reductions import Form, row_of
 from akg_compare.ir.shapes import sizes
 from akg_compare.ir.shapes.views import Indexed
+from akg_compare.runtime import _native
 
 # With fewer rows to a piece than this, the calls cost more than a copy.
 FEWEST_ROWS = 4096
@@ -67,7 +69,11 @@ class _Stage(Function):
         return [*self._names, *["a step"] * (count - len(self._names))]
 
     def trace(self, options: Options, operands: list[Node], shapes: Shapes) -> Results:
-        return Results(self._nodes, True)
+        return Results(self._nodes, len(self._nodes) > 1)
+
+    def values(self, operands: Sequence[Operand], out: Operand = None) -> Sequence[Operand]:
+        found = self.call(None, out, *operands)
+        return found if len(self._nodes) > 1 else [found]
 
 
 class _NeedsAllRowsError(Exception):
@@ -101,7 +107,10 @@ class _Split:
         self.stages = []
         for level in sorted({level for level, _, _ in self._found}):
             own = [(slot, node) for at, slot, node in self._found if at == level]
-            self.stages.append(([slot for slot, _ in own], _Stage([n for _, n in own], names)))
+            slots, nodes = [slot for slot, _ in own], [node for _, node in own]
+            # A lone result with an element for each row is written in place.
+            in_place = nodes[0].dtype if not nodes[1:] and nodes[0] in self._of_rows else None
+            self.stages.append((slots, _Stage(nodes, names), in_place))
         gathered = {slot for _, slot, _ in self._found}
         self.slots = [
             cast("int", n.detail) if n.op is Op.ARGUMENT and n.detail in gathered else None
@@ -210,8 +219,8 @@ def run(
     known = sizes.of_arguments([getattr(each, "shape", ()) for each in operands])
     for slot, size in split.sizes.items():
         values[slot] = np.array(sizes.substituted(size, known))
-    for slots, stage in split.stages:
-        found = []
+    for slots, stage, in_place in split.stages:
+        found, out = [], _native.empty(shape[0], dtypes.to_numpy(in_place)) if in_place else None
         for start, stop in bounds:
             arrays = {key: each.cut(start, stop).arrays() for key, each in columns.items()}
             piece = values.copy()
@@ -221,9 +230,10 @@ def run(
                     arrays[id(own.column)][own.number] if type(own) is Part else own[start:stop]
                 )
             piece[len(operands)] = np.array(start)
-            found.append(stage.call(None, None, *piece))
+            found.append(stage.values(piece, None if out is None else out[start:stop]))
         for slot, parts in zip(slots, zip(*found, strict=True), strict=True):
-            values[slot] = concatenated(parts) if parts[0].ndim else np.array(parts)
-    rest = (False if at in cut else each for at, each in enumerate(values))
-    last = iter(split.last.call(None, None, *rest) if split.last else ())
+            join = concatenated if parts[0].ndim else np.array
+            values[slot] = out if in_place else join(parts)
+    rest = [False if at in cut else each for at, each in enumerate(values)]
+    last = iter(split.last.values(rest) if split.last else ())
     return [next(last) if slot is None else values[slot] for slot in split.slots]

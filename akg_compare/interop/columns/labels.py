@@ -9,7 +9,7 @@ import numpy as np
 
 from akg_compare.errors import LabelError, LabelWarning, warn
 from akg_compare.interop.columns.column import Foreign
-from akg_compare.interop.columns.frames import library_of
+from akg_compare.interop.columns.frames import is_frame, library_of
 
 _FIXES = {
     "pandas": "align them, as in b.reindex_like(a) or b.loc[a.index]",
@@ -40,8 +40,11 @@ def axes_of(value: Foreign) -> list[_Axis]:
         return [_Axis(name, indexes.get(name), size) for name, size in value.sizes.items()]
     if library == "pandas":
         return [_Axis(None, each, len(each)) for each in getattr(value, "axes", ())]
-    names = getattr(type(value), "column_names", None) and value.column_names
-    names = value.columns if library == "polars" and hasattr(value, "get_columns") else names
+    if library == "polars":
+        # It takes microseconds to say that it lacks an attribute.
+        names = is_frame(value) and value.columns
+    else:
+        names = getattr(type(value), "column_names", None) and value.column_names
     return [_Axis(None, None), _Axis(None, names)] if names else []
 
 

@@ -236,7 +236,8 @@ def numbers_of(value: Foreign, name: str, depth: int = 2) -> Any:
     for each in frames.columns_of(value) if is_mixed else ():
         numbers_of(each, name)
     if not isinstance(found := read(value, name), Column):
-        return found
+        # NumPy would first ask a series for attributes that it is slow to deny.
+        return found.to_numpy() if _reader_of(found.__class__) is _of_pandas else found
     meaning, _, nulls = found.form
     if nulls is not Nulls.NONE:
         fix = "fill them first, as with .filled(value), or pass it alone to an operator"

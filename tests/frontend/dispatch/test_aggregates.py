@@ -34,3 +34,12 @@ def test_ties_and_misses_across_chunks(run, monkeypatch):
     wanted = ROWS + 3, ROWS + 3, -1, (x > 2).sum(), x.max(), x.sum()
     for got, each in zip(run(x), wanted, strict=True):
         assert_same(np.asarray(got), np.asarray(each))
+
+
+def test_rows_of_chunks_are_written_where_they_belong(monkeypatch):
+    monkeypatch.setattr(pieces, "concatenated", lambda _: pytest.fail("the pieces were copied"))
+    x = np.arange(1, 5 * ROWS, dtype="int32")
+    a, b = (pa.chunked_array(np.split(x, [at])) for at in (ROWS + 3, 3 * ROWS + 1))
+    assert_same(ac.add(a, b), x + x)
+    with pytest.raises(ac.DivisionByZeroError):
+        ac.divide(a, pa.chunked_array(np.split(x - x[-1], [ROWS + 3])), "floor")
