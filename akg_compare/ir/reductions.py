@@ -324,6 +324,8 @@ REDUCTIONS: dict[str, Reduction] = {
         for ufunc, row in IN_ORDER.items()
         for way, form in _UFUNC_FORMS.items()
     },
+    # In order too, but with a total in float64.
+    "_add_wide_chained": IN_ORDER["add"]._replace(form=Form.SCAN),
     # Of the unsigned keys by which `diff` orders its errors.
     "_max": Reduction(Node.maximum, lambda _: 0, lambda _: "uint64"),
     "_ceiling": Reduction(Node.maximum, lambda _: 0, str, is_ceiling=True),

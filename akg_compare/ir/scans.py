@@ -57,7 +57,7 @@ def accumulator(name: str, dtype: str) -> Accumulator:
 
         return own._replace(consume=consume)
     is_float, is_wide = dtypes.is_inexact(dtype), dtypes.itemsize(dtype) == 8
-    row, rounds = REDUCTIONS[name], not is_associative(name, dtype)
+    row, rounds = REDUCTIONS[name], not (is_associative(name, dtype) or "wide" in name)
     if is_float and ufunc == "multiply" and not rounds:
         return _product(dtype)
     if is_float:

@@ -86,6 +86,15 @@ def test_a_computed_input_is_not_stored_and_large_results_are_streamed():
         assert_same(fuse(counted)(x), np.cumsum(x > 0))
 
 
+def test_a_total_in_a_wider_float_is_not_stored():
+    def as_torch_does(x):
+        return np.cumsum(x, dtype="float64").astype("float32")
+
+    x = RNG.standard_normal(70_001, "float32")
+    assert len(plans.steps_of(as_torch_does, x)) == 1
+    assert_same(fuse(as_torch_does)(x), as_torch_does(x))
+
+
 def test_a_scan_may_be_written_over_its_input():
     x = RNG.integers(-9, 9, 300_007)
     expected = np.cumsum(x)
@@ -112,6 +121,7 @@ def test_a_null_adds_nothing_and_stays():
         assert ac.cumsum(x, axis).tolist() == x.cumsum(axis).tolist()
 
 
+@pytest.mark.exhaustive
 def test_compiled_for_any_shape():
     spec = ac.Spec((ac.dim("rows"), ac.dim("columns")), "int32")
     kernel = ac.compile(lambda x: ac.cumsum(x, 0), spec)
@@ -119,6 +129,13 @@ def test_compiled_for_any_shape():
         x = RNG.integers(-99, 99, shape, "int32")
         assert_same(kernel(x), np.cumsum(x, 0))
         assert_same(kernel(x[::-1]), np.cumsum(x[::-1], 0))
+
+
+@pytest.mark.exhaustive
+def test_exported(tmp_path):
+    ac.compile(lambda x: ac.cumsum(x > 0), ac.Spec(("n",), "float32")).export(tmp_path / "scan")
+    x = RNG.standard_normal(1_000_003, "float32")
+    assert_same(ac.load(tmp_path / "scan")(x), np.cumsum(x > 0))
 
 
 @pytest.mark.parametrize("axis", [None, 0, 1])

@@ -165,13 +165,15 @@ def _in_any_order(ufunc: str, new: Rewriting, ordered: Term) -> int:
 
 
 def _narrow_a_scan(new: Rewriting, cast: Term) -> int:
-    """A float scan adds in float64 anyway, so it need not store what torch's rules widen."""
+    """A float scan can add in float64 by itself, and need not store what torch's rules widen."""
     scan = new.terms[cast.operands[0]]
-    if isinstance(scan.detail, Reduce) and scan.detail.name == "_add_scan":
+    if isinstance(scan.detail, Reduce) and scan.detail.name in ("_add_scan", "_add_chained"):
         op, operands, wide, _ = new.terms[scan.operands[0]]
         is_widened = op is Op.CAST and wide in ("float32", "float64") and cast.dtype != "float64"
         if is_widened and new.terms[operands[0]].dtype == cast.dtype in dtypes.FLOATS:
-            return new.add(scan._replace(dtype=cast.dtype), *operands)
+            how = scan.detail._replace(name="_add_scan" if new.on_gpu else "_add_wide_chained")
+            if new.on_gpu or wide == "float64":
+                return new.add(scan._replace(dtype=cast.dtype, detail=how), *operands)
     return new.add(cast)
 
 
@@ -237,3 +239,4 @@ _RULES: dict[object, Callable[[Rewriting, Term], int]] = {
     "search_right": _bisect,
 }
 _CPU_RULES = {n: rule for n, rule in _RULES.items() if str(n).endswith(("_in_order", "_bins"))}
+_CPU_RULES[Op.CAST] = _narrow_a_scan
