@@ -12,9 +12,10 @@ import numpy as np
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, ShapeError
-from akg_compare.frontend.dispatch import chains, dask_views, moments
+from akg_compare.frontend.dispatch import chains, dask_views, moments, rounds
 from akg_compare.frontend.dispatch.blocks import BlockTask, added, on_block
 from akg_compare.frontend.dispatch.dask_views import DaskArray
+from akg_compare.frontend.dispatch.reloading import in_later_pass
 from akg_compare.interop import kinds
 from akg_compare.interop.adapter import Place
 from akg_compare.ir import aggregates, arithmetic, faults, inference, lookups, scans, selections
@@ -37,7 +38,7 @@ from akg_compare.ir.operands import Operand, argument, kind_of
 from akg_compare.ir.ops import SHAPING, Fault, Op, Reduce
 from akg_compare.ir.plan.layout import dense_strides
 from akg_compare.ir.program import finish
-from akg_compare.ir.reductions import REDUCTIONS, Form, reduce, row_of, ufunc_of
+from akg_compare.ir.reductions import REDUCTIONS, Form, reduce, reduction, row_of, ufunc_of
 from akg_compare.ir.shapes import sizes
 from akg_compare.ir.shapes.axes import Inferred
 from akg_compare.ir.shapes.dims import Dim, dim
@@ -152,13 +153,16 @@ class _Graph:
             ordered = self._scattered if operands[1:] else self._scanned
             return ordered(node, ufunc_of(detail.name), *operands)
         has_blocks = self._has_sizes if row.form is Form.BITS else self._lines_up
-        if row.form in (Form.SET, Form.RANKED) or not has_blocks(operands[0]):
+        if row.form is Form.RANKED and len(detail.axes) + 1 < node.rank:
+            has_blocks = self._has_sizes
+        if row.form is Form.SET or not has_blocks(operands[0]):
             return self._argument(self._whole(rebuilt))
         if row.form is Form.BITS:
             return self._argument(_packed(self.array(operands[0])))
         if row.form is Form.BINS:
             return self._argument(self._bins(*operands))
-        total = self._totals(operands[0], node.dtype, detail)
+        of_blocks = self._ranked if row.form is Form.RANKED else self._totals
+        total = of_blocks(operands[0], node.dtype, detail)
         if row.needs_elements and not self._has_sizes(operands[0]):
             some = reduce("any", spread(literal(1, "bool"), operands[0]), *detail[1:])
             return checked(total, ~self.elementwise(some), Fault.EMPTY)
@@ -275,6 +279,22 @@ class _Graph:
             state = da.reduction(state, _same, task, *how[1:], state.dtype, meta=state._meta)
         return finalize(self._argument(state), dtype)
 
+    def _ranked(self, operand: Node, dtype: str, how: Reduce) -> Node:
+        """One line takes several passes over its blocks. Several are each made one block."""
+        keys, ranks = (
+            self._blockwise(operand.operands[0], operand.operands[0], {}),
+            self.array(operand.operands[1]),
+        )
+        axes = [axis - 1 for axis in how.axes]
+        if any(keys.numblocks[axis] > 1 for axis in axes):
+            others = (size for axis, size in enumerate(keys.shape) if axis not in axes)
+            if all(size == 1 for size in (*others, *ranks.shape[1:])) and ranks.size > 0:
+                return self._argument(rounds.ranked(keys, ranks))
+            keys = keys.rechunk({n: -1 if n in axes else "auto" for n in range(keys.ndim)})
+        words = together(self._argument(keys), self._argument(ranks))
+        made = reduction(how.name, words, dtype, *how[1:])
+        return self._argument(self._blockwise(words, made, dict.fromkeys(how.axes, 1)))
+
     def _selected(self, values: Node, mask: Node) -> Node:
         if any(each.op is Op.CHECKED for each in in_order([values])):
             is_kept = self.elementwise(expand(mask, values.rank))
@@ -286,7 +306,7 @@ class _Graph:
             return self._argument(self._whole(selections.filter(values, mask)))
         # In C order, a block's rows follow those of the last only if it is whole on the other axes.
         chunks = {0: "auto"} | dict.fromkeys(range(1, mask.rank), -1) if mask.rank > 1 else {}
-        rows, kept = rows.rechunk(chunks), self.array(mask).rechunk(chunks)
+        rows, kept = (each.rechunk(chunks) for each in in_later_pass([rows, self.array(mask)]))
         run, axes = on_block(selections.filter, rows, kept), tuple(range(rows.ndim))
         cut = da.core.unify_chunks(rows, axes, kept, axes[: mask.rank], warn=False)[0][0]
         self._masks[len(self.values)] = mask, cut
@@ -357,8 +377,8 @@ class _Graph:
         spec, program, used = self._infer(swept), finish([result], self.names), self._used(result)
         feeds = [spec.input_axes(axis) for axis in range(spec.ndim)]
         arguments: list[Operand] = []
-        for position in used:
-            value = self.values[position]
+        values = in_later_pass([self.values[position] for position in used])
+        for position, value in zip(used, values, strict=True):
             if not hasattr(value, "shape"):
                 arguments += [value, None]
                 continue

@@ -169,3 +169,11 @@ def test_arrays_made_with_query_planning_are_refused():
                 print("query-planning" in str(error))
     """
     assert processes.run_python(code, DASK_ARRAY__QUERY_PLANNING="True").split() == ["True"] * 4
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("is_persisted", [False, True])
+def test_a_median_of_a_median_takes_several_passes_on_a_cluster(is_persisted):
+    blocks = (lazy(WHOLE) + 1).persist() if is_persisted else (lazy(WHOLE) + 1).rechunk(9)
+    found = fuse(lambda x: ac.median(abs(x - ac.median(x))))(blocks * 2)
+    assert found.compute() == 2 * np.median(abs(WHOLE - np.median(WHOLE)))
