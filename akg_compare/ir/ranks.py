@@ -1,6 +1,5 @@
 """The element at a rank, from which medians, quantiles and `topk` are built."""
 
-import math
 from collections.abc import Sequence
 
 from akg_compare import dtypes
@@ -8,10 +7,7 @@ from akg_compare.ir.conversions import convert, widen
 from akg_compare.ir.nodes import Node, select, spread, together
 from akg_compare.ir.ops import Op
 from akg_compare.ir.reductions import highest, lowest, reduction
-from akg_compare.ir.shapes.dims import Dim, Shape
 
-# A network sorts an axis of up to this size, in a call that is worth a kernel for that one size.
-_NETWORK_AXIS, _NETWORK_FROM = 0, 1 << 14
 # The bits of the largest number that is not NaN, so that narrow floats need no widening.
 _LARGEST = {"float16": 0x7C00, "bfloat16": 0x7F80, "float8_e5m2": 0x7C, "float8_e4m3fn": 0x7E}
 
@@ -56,8 +52,22 @@ def ranked(keys: Node, ranks: Node, axes: Sequence[int]) -> Node:
     return reduction("_ranked", together(keys, ranks), keys.dtype, along, True)
 
 
-def has_network(shape: Shape, axes: Sequence[int]) -> bool:
-    """Say whether a pass writes out the comparisons that sort these axes of keys and ranks."""
-    size = shape[axes[0]] if len(axes) == 1 else None
-    is_large = Dim in map(type, shape[1:]) or math.prod(shape[1:]) >= _NETWORK_FROM
-    return is_large and isinstance(size, int) and 1 < size <= _NETWORK_AXIS
+def by_network(keys: Sequence[Node]) -> list[Node]:
+    """Return a few keys in order, by the minima and maxima of Batcher's merge exchange."""
+    ordered, top = list(keys), (len(keys) - 1).bit_length() - 1
+    for bit in range(top, -1, -1):
+        gaps = ((1 << higher) - (1 << bit) for higher in range(top, bit, -1))
+        for turn, gap in enumerate((1 << bit, *gaps)):
+            for at in (n for n in range(len(keys) - gap) if n >> bit & 1 == bool(turn)):
+                one, other = ordered[at], ordered[at + gap]
+                ordered[at], ordered[at + gap] = one.minimum(other), one.maximum(other)
+    return ordered
+
+
+def picked(ordered: Sequence[Node], rank: Node) -> Node:
+    """Return one of a few keys that are in order."""
+    found, *rest = ordered
+    rank = rank.maximum(0).minimum(len(rest)).cast(found.dtype)
+    for at, key in enumerate(rest):
+        found = select(rank > at, key, found)
+    return found

@@ -7,7 +7,12 @@ import pytest
 
 import akg_compare as ac
 from akg_compare import dtypes
+from akg_compare.ir import ranks
+from akg_compare.ir.nodes import in_order
+from akg_compare.ir.operands import argument
+from akg_compare.ir.ops import Op
 from tests.oracle import assert_same
+from tests.plans import steps_of
 from tests.ranks import at_ranks, by_sorting, listed
 from tests.strict import fuse
 
@@ -122,3 +127,55 @@ def test_brackets_that_miss_and_pivots_that_halve_the_range(dtype):
     for size in (5, 2000, 140_001):
         for x, shares in cases(size, dtype):
             check(kernel, x, (0,), shares)
+
+
+@pytest.mark.parametrize("size", range(2, 19))
+def test_a_network_sorts_every_list_of_bits(size):
+    """So it sorts any list."""
+    bits = np.arange(1 << size) >> np.arange(size)[:, None] & 1
+    values = {argument(at, ("int8", 0)): row.astype("int8") for at, row in enumerate(bits)}
+    ordered = ranks.by_network([*values])
+    for node in in_order(ordered):
+        if node not in values:
+            rule = np.minimum if node.op is Op.MINIMUM else np.maximum
+            values[node] = rule(*map(values.get, node.operands))
+    np.testing.assert_array_equal([values[each] for each in ordered], np.sort(bits, 0))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((5, 4001), 0), slow((12, 40, 41), 0), slow((3001, 9), 1), slow((20, 32, 30), 1)],
+)
+def test_a_short_axis_with_ranks_that_differ_by_pixel(backend, shape, axis):
+    rng = np.random.default_rng(0)
+    x = np.where(rng.random(shape) < 0.1, np.nan, rng.integers(-9, 9, shape)).astype("float32")
+    wanted = rng.integers(-2, shape[axis] + 2, (2, *x.sum(axis, keepdims=True).shape))
+    (step,) = steps_of(along(axis), x, wanted, on_gpu=backend.name == "cuda")
+    assert not step.work.reductions
+    assert_same(backend.run(along(axis), x, wanted), by_sorting(x, wanted, (axis,)))
+
+
+def deviation(x):
+    return np.median(np.abs(x - np.median(x, 0, keepdims=True)), 0)
+
+
+def quartiles(x):
+    return np.percentile(x, 75) - np.percentile(x, 25)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "passes"),
+    [
+        slow(lambda x: np.nanmedian(x, 0), (12, 2000), 1),
+        slow(lambda x: x > np.median(x, 0), (12, 2000), 2),
+        slow(lambda x: np.percentile(x, [10, 50, 95], 0), (12, 2000), 1),
+        slow(deviation, (7, 3000), 2),
+        slow(deviation, (20_000,), 2),
+        (quartiles, (20_000,), 1),
+    ],
+)
+def test_the_passes_over_the_data(function, shape, passes):
+    x = np.random.default_rng(0).standard_normal(shape, "float32")
+    steps = steps_of(function, x)
+    assert sum(0 in step.work.inputs for step in steps) == passes
+    assert_same(fuse(function)(x), function(x))

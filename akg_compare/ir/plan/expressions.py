@@ -6,7 +6,7 @@ Views cost nothing: they only change the indices at which the terms beneath them
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from akg_compare.ir import inference
+from akg_compare.ir import inference, ranks
 from akg_compare.ir.inference import Shapes
 from akg_compare.ir.nodes import Node, in_order
 from akg_compare.ir.operands import argument
@@ -14,7 +14,7 @@ from akg_compare.ir.ops import Op, Reduce
 from akg_compare.ir.plan.layout import SHORT_AXIS
 from akg_compare.ir.plan.writes import Write
 from akg_compare.ir.program import Term
-from akg_compare.ir.reductions import REDUCTIONS
+from akg_compare.ir.reductions import REDUCTIONS, Form
 from akg_compare.ir.shapes import sizes
 from akg_compare.ir.shapes.dims import Dim, Shape, Size, SizeExpr, same_size
 from akg_compare.ir.shapes.rules import MAX_RANK
@@ -94,6 +94,9 @@ class KernelBody:
         self._terms, self._shapes, self._array_of = terms, shapes, array_of
         self._kept = set(kept).difference(each.end for each in writes if each.end == each.source)
         self._own: list[Term] = []
+        # The ranks among the same keys share a network, whose nodes have these positions.
+        self._networks: dict[tuple[int, ...], list[Node]] = {}
+        self._sorted: dict[Node, int] = {}
         self.inputs: list[int] = []
         self.reads: list[Read] = []
         self.scalars: list[int] = []
@@ -133,7 +136,11 @@ class KernelBody:
         assert isinstance(detail, Reduce)
         (axis,), source = detail.axes, self._terms[operands[0]]
         size, words = self._shapes[operands[0]][axis], source.operands
-        fixed = ((*axes[:axis], Index(at, (), size), *axes[axis:]) for at in range(size))
+        before, after = axes[:axis], axes[axis + detail.keepdims :]
+        fixed = ((*before, Index(at, (), size), *after) for at in range(size))
+        if REDUCTIONS[detail.name].form is Form.RANKED:
+            rank = self._lined_up(words[1], (*before, Index(0, (), 1), *after))
+            return [*(self._lined_up(words[0], each) for each in fixed), rank]
         words = words if source.op is Op.TUPLE else operands
         return [self._lined_up(word, each) for each in fixed for word in words]
 
@@ -230,10 +237,21 @@ class KernelBody:
 
     def _unrolled(self, reduce: Reduce, dtype: str, size: int, operands: tuple[int, ...]) -> int:
         words = [argument(n, (self._own[n].dtype, 0)) for n in operands]
+        known, row = dict(zip(words, operands, strict=True)), REDUCTIONS[reduce.name]
+        if row.form is Form.RANKED:
+            if (keys := operands[:-1]) not in self._networks:
+                self._networks[keys] = ranks.by_network(words[:-1])
+            self._sorted |= known
+            return append_node(
+                self._own, ranks.picked(self._networks[keys], words[-1]), self._sorted
+            )
         width = len(words) // size
         elements = [tuple(words[at : at + width]) for at in range(0, len(words), width)]
-        total = REDUCTIONS[reduce.name].unrolled(elements, dtype)
-        return append_node(self._own, total, dict(zip(words, operands, strict=True)))
+        # A count for a network takes the lanes of its keys, and not twice as many vectors.
+        is_narrow = reduce.name == "count" and reduce.keepdims
+        return append_node(
+            self._own, row.unrolled(elements, "int32" if is_narrow else dtype).cast(dtype), known
+        )
 
 
 def append_node(terms: list[Term], root: Node, positions: dict[Node, int]) -> int:

@@ -147,6 +147,7 @@ def split(
     storing.take_lengths(terms, shapes, argument_shapes)
     needed = reachable(terms, [*program.results, *program.faults])
     storing.unroll(terms, shapes, needed)
+    storing.take_networks(terms, shapes, needed)
     results = program.results
     keeping = set(storing.to_keep(terms, shapes, needed, results, on_gpu) if kept is None else kept)
     keeping.update(rewriting.stored)

@@ -1,5 +1,6 @@
 """Decides which terms are written out inside a pass, and which are stored between passes."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,13 +9,15 @@ from akg_compare.ir.inference import Shapes
 from akg_compare.ir.ops import Op, Reduce
 from akg_compare.ir.plan.layout import SHORT_AXIS, SHORT_AXIS_FROM
 from akg_compare.ir.plan.strided import View
-from akg_compare.ir.program import Term
-from akg_compare.ir.reductions import row_of
-from akg_compare.ir.shapes.dims import Dim, Shape, symbols_in
+from akg_compare.ir.program import Term, reachable
+from akg_compare.ir.reductions import Form, row_of
+from akg_compare.ir.shapes.dims import Dim, Shape, same_size, symbols_in
 from akg_compare.ir.shapes.views import Reshaped
 
 # A reduction is written out along an axis of up to this size, while the kernel stays short.
 _UNROLLED_AXIS, _UNROLLED_TERMS = 8, 1000
+# So is the network that sorts an axis of up to that size, if its keys take few terms.
+_NETWORK_AXIS, _NETWORK_TERMS = 32, 1500
 # A step is computed anew for each view of it, until that would take this many loads; or
 # under one view, as in many steps of `x + x[::-1]`, this many.
 _REPEATED_LOADS, _MOST_LOADS = 48, 192
@@ -46,6 +49,47 @@ def unroll(terms: list[Term], shapes: Shapes, needed: Sequence[int]) -> None:
         is_short = isinstance(size, int) and 1 < size <= _UNROLLED_AXIS
         if is_large and is_short and count * below * size <= _UNROLLED_TERMS:
             terms[position], copies[position] = term._replace(op=Op.UNROLLED), below * size
+
+
+def take_networks(terms: list[Term], shapes: Shapes, needed: Sequence[int]) -> None:
+    """Mark the ranks along a short axis, and the counts along it from which they come."""
+    for position in needed:
+        if not ((row := row_of(terms[position])) and row.form is Form.RANKED):
+            continue
+        size, (pair,) = _length(terms[position], shapes), terms[position].operands
+        keys, ranks = (reachable(terms, [each]) for each in terms[pair].operands)
+        shape = shapes[pair][1:]
+        is_large = Dim in map(type, shape) or math.prod(shape) >= SHORT_AXIS_FROM
+        steps = _steps(terms, terms[pair].operands[0])
+        if not (is_large and 1 < size <= _NETWORK_AXIS and steps * size <= _NETWORK_TERMS):
+            continue
+        terms[position] = terms[position]._replace(op=Op.UNROLLED)
+        for each in set(ranks).difference(keys):
+            term, own = terms[each], row_of(terms[each])
+            if own and own.takes_mask and own.form is Form.TOTALS and _length(term, shapes) == size:
+                terms[each] = term._replace(op=Op.UNROLLED)
+            elif term.op is Op.SIZE and str(term.detail) == str(size):
+                # LLVM can then drop the comparisons that a median does not need.
+                terms[each] = term._replace(op=Op.LITERAL)
+
+
+def _length(reduction: Term, shapes: Shapes) -> int:
+    """Return the size of the one axis that is reduced, if that is fixed, or else 0."""
+    assert isinstance(reduction.detail, Reduce)
+    size, *others = [shapes[reduction.operands[0]][n] for n in reduction.detail.axes] or [0]
+    return size if isinstance(size, int) and not others else 0
+
+
+def _steps(terms: Sequence[Term], root: int) -> int:
+    """Return about how many terms a kernel takes for one element of a term."""
+    times = {root: 1}
+    for position in range(root, -1, -1):
+        op, operands, _, detail = terms[position]
+        is_stored = op is Op.REDUCE or (isinstance(detail, Reduce) and detail.keepdims)
+        for each in operands if position in times and not is_stored else ():
+            own = times[position] * (_UNROLLED_AXIS if op is Op.UNROLLED else 1)
+            times[each] = max(times.get(each, 0), own)
+    return sum(times.values())
 
 
 def take_lengths(terms: list[Term], shapes: Shapes, arguments: Sequence[Shape]) -> None:
@@ -81,6 +125,7 @@ def to_keep(
     uses = Counter([*results, *(each for position in needed for each in terms[position].operands)])
     viewers = Counter(terms[n].operands[0] for n in needed if terms[n].op is Op.VIEW)
     kept = set(() if on_gpu else _repeated(terms, shapes, needed))
+    kept.update(_resorted(terms, shapes, needed))
     loads: dict[int, set[object]] = {}
     for position in needed:
         op, operands, _, _ = terms[position]
@@ -94,6 +139,24 @@ def to_keep(
             kept.add(position)
         loads[position] = {position} if op in (Op.ARGUMENT, Op.REDUCE) or position in kept else own
     return kept
+
+
+def _resorted(terms: Sequence[Term], shapes: Shapes, needed: Sequence[int]) -> Iterator[int]:
+    """Yield what comes from a network and is broadcast back, as in `x > median(x, 0)`."""
+    lengths: dict[int, int] = {}
+    for position in needed:
+        op, operands, _, detail = term = terms[position]
+        if op is Op.UNROLLED and isinstance(detail, Reduce) and detail.name == "_ranked":
+            lengths[position] = _length(term, shapes)
+            continue
+        for each in (n for n in operands if n in lengths and op is not Op.REDUCE):
+            pairs = itertools.zip_longest(shapes[each][::-1], shapes[position][::-1], fillvalue=1)
+            repeats = [full for own, full in pairs if same_size(own, 1)]
+            is_broadcast = op not in (Op.VIEW, Op.EXPAND, Op.PATCHED, Op.JOINED)
+            if is_broadcast and (Dim in map(type, repeats) or math.prod(repeats) >= lengths[each]):
+                yield each
+            else:
+                lengths[position] = lengths[each]
 
 
 def _repeated(terms: Sequence[Term], shapes: Shapes, needed: Sequence[int]) -> Iterator[int]:
