@@ -5,6 +5,7 @@ the same order and pattern, and they have about as many elements.
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from akg_compare import dtypes
@@ -16,8 +17,10 @@ from akg_compare.ir.plan.commands import Code, Command, Number, Status, at_most,
 from akg_compare.ir.plan.expressions import MustStore
 from akg_compare.ir.plan.passes import Pass
 from akg_compare.ir.plan.steps import Plan, reshape_gaps
+from akg_compare.ir.plan.storing import NETWORK_AXIS
 from akg_compare.ir.plan.strided import View
 from akg_compare.ir.program import Program
+from akg_compare.ir.reductions import Form
 from akg_compare.ir.shapes.dims import Shape, Size, dim, symbols_in
 from akg_compare.ir.shapes.sizes import Guard, of_arguments, substituted
 
@@ -94,6 +97,10 @@ def generalised(
             views[array] = _in_the_order_of(plan.arrays[array], shape)
         holds += step.guards(work, views)
         holds += [*map(negation, reshape_gaps(work, views)), work.elements] if has_views else []
+        if (row := next(iter(work.reductions), None)) and row[1].form is Form.RANKED:
+            # A short axis gets a network instead.
+            was, now = (math.prod(n.shape[a] for a in n.reduced[0]) for n in (step.work, work))
+            holds += [at_most(NETWORK_AXIS + 1, now)] if was > NETWORK_AXIS else []
         if not is_bounded:
             holds.append(at_most(work.elements, max(_GROWTH * step.elements, _ALWAYS_SMALL)))
         steps.append(step.on(work, views))

@@ -17,7 +17,7 @@ from akg_compare.ir.shapes.views import Reshaped
 # A reduction is written out along an axis of up to this size, while the kernel stays short.
 _UNROLLED_AXIS, _UNROLLED_TERMS = 8, 1000
 # So is the network that sorts an axis of up to that size, if its keys take few terms.
-_NETWORK_AXIS, _NETWORK_TERMS = 32, 1500
+NETWORK_AXIS, _NETWORK_TERMS = 32, 1500
 # A step is computed anew for each view of it, until that would take this many loads; or
 # under one view, as in many steps of `x + x[::-1]`, this many.
 _REPEATED_LOADS, _MOST_LOADS = 48, 192
@@ -61,7 +61,9 @@ def take_networks(terms: list[Term], shapes: Shapes, needed: Sequence[int]) -> N
         shape = shapes[pair][1:]
         is_large = Dim in map(type, shape) or math.prod(shape) >= SHORT_AXIS_FROM
         steps = _steps(terms, terms[pair].operands[0])
-        if not (is_large and 1 < size <= _NETWORK_AXIS and steps * size <= _NETWORK_TERMS):
+        # Vectors of longer rows than these would be gathered an element at a time.
+        most = SHORT_AXIS if shape[-1:] == (size,) else NETWORK_AXIS
+        if not (is_large and 1 < size <= most and steps * size <= _NETWORK_TERMS):
             continue
         terms[position] = terms[position]._replace(op=Op.UNROLLED)
         for each in set(ranks).difference(keys):

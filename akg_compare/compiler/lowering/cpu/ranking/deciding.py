@@ -27,9 +27,9 @@ class Decision:
         work.set(line.way, Way.COPY)
         work.set(line.kept, work.length)
         with work.when(work.length > smaller(work.choices[COPIED_UP_TO], work.search.room)):
-            size = self._place_brackets()
+            size, covered = self._place_brackets()
             with work.when(size > 0):
-                self._sample(size)
+                self._sample(size, covered)
             with work.otherwise(), work.when(work.length > work.search.room):
                 self._count_anew()
 
@@ -81,8 +81,8 @@ class Decision:
         """Any bracket's sweep finds the highest key too, which tells whether there is a NaN."""
         return tirx.all(each > 0, self._line.rank(each) == self._work.length - 1)
 
-    def _place_brackets(self) -> Expr:
-        """Return the size of a sample whose brackets are few and keep little, or 0 if none does."""
+    def _place_brackets(self) -> tuple[Expr, Expr]:
+        """Return the size of a sample with few and narrow brackets, or 0; and what they cover."""
         work, line, length = self._work, self._line, self._work.length
         margin = tirx.const(work.choices[MARGIN] / 2, "float64")
         most = work.var("most", smaller(work.search.room * 3 >> 2, tirx.truncdiv(length, _KEPT)))
@@ -110,9 +110,9 @@ class Decision:
             work.set(size, tirx.Select(tirx.all(opened <= BRACKETS, is_little), tried, ZERO))
             work.set(line.opened, opened)
             work.bump(tried, (tried >> 1) + 1)
-        return size
+        return size, covered
 
-    def _sample(self, size: Expr) -> None:
+    def _sample(self, size: Expr, covered: Expr) -> None:
         """Take one key from each equal stretch, at a hashed place, which no period can match."""
         work, line = self._work, self._line
         stretch = work.var("stretch", _real(work.length) / _real(size))
@@ -129,7 +129,13 @@ class Decision:
             work.set(line.edge(each), tirx.Select(is_past, int64(-1), line.edge(each)))
             for tally in line.tallies:
                 work.set(tally(each >> 1), 0)
-        select(work, line, size, line.edge, line.bound, 2 * line.opened)
+        select(work, line, size, line.edge, line.bound, 2 * line.opened, keeps_all=True)
+        within = work.var("within", tirx.const(0, "int32"))
+        with work.each(line.opened) as bracket, work.each(size) as each:
+            low, high = (line.bound(2 * bracket + n).astype(work.dtype) for n in (0, 1))
+            key = load(work.keys, line.keys + each)
+            work.bump(within, tirx.all(low <= key, key <= high).astype("int32"))
+        work.set(line.has_ties, within > covered + (covered >> 3) + 2 * line.opened)
         work.set(line.way, Way.BRACKET)
         work.set(line.kept, 0)
         work.set(line.top, work.lowest)
@@ -138,7 +144,8 @@ class Decision:
         """Ranks are counted from the top here, so the lowest keys that pad a run do not matter."""
         work, line = self._work, self._line
         bracket, before = work.var("bracket"), work.var("before")
-        on_low, above_low, inside, above = (tally(bracket) for tally in line.tallies)
+        above, above_low, on_low, inside = (tally(bracket) for tally in line.tallies)
+        above_low = tirx.Select(line.has_ties != 0, above_low, above + inside)
         work.set(is_found, line.kept <= work.search.room)
         with work.each(self._reader.ranks) as each:
             higher = work.var("higher", work.length - 1 - line.rank(each))

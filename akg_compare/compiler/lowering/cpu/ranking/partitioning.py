@@ -11,14 +11,23 @@ from akg_compare.te.tir.expressions import ZERO, Expr, int64
 _FEW_BYTES = 128
 
 
-def select(work: Work, line: Line, size: Expr, place: Listed, found: Listed, wanted: Expr) -> None:
+def select(
+    work: Work,
+    line: Line,
+    size: Expr,
+    place: Listed,
+    found: Listed,
+    wanted: Expr,
+    keeps_all: bool = False,
+) -> None:
     """Find the key at each place that is not -1. Places rise, so the parts to come are a stack."""
     few = _FEW_BYTES * 8 // max(work.bits, 32)
     deepest = work.choices[PIVOTS] + work.bits + 1
     stack = [work.nest.allocate(name, "int64", deepest) for name in ("ends", "highs", "depths")]
     start, end = work.var("start"), work.var("end", tirx.max(size, 1))
     low, high = work.var("low", work.lowest), work.var("high", work.highest)
-    depth, waiting, turn, last = (work.var(name) for name in ("depth", "waiting", "turn", "last"))
+    depth, waiting, turn = (work.var(name) for name in ("depth", "waiting", "turn"))
+    last = work.var("last", size if keeps_all else 0)
     # Places are out of range only if the data changed between two sweeps.
     with work.each(wanted) as each:
         work.set(place(each), tirx.min(place(each), end - 1))
@@ -71,7 +80,8 @@ def _counted(work: Work, first: Expr, size: Expr, few: int) -> tuple[Expr, Expr]
     below = work.var("below", work.spread(0, work.wide, few))
     with work.each(size) as each:
         work.bump(
-            below, work.ones(work.spread(load(work.keys, first + each), work.wide, few) < keys)
+            below,
+            work.ones(work.spread(load(work.keys, first + each), work.wide, few) < keys, work.wide),
         )
     return keys, below
 

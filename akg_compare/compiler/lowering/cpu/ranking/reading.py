@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
-from akg_compare.compiler.lowering.cpu.ranking.state import Work
+from akg_compare.compiler.lowering.cpu.ranking.state import WORD, Work
 from akg_compare.compiler.lowering.cpu.vectors import CACHE_LINE, prefetch
 from akg_compare.compiler.lowering.nest import Coordinates
 from akg_compare.ir.plan.ranking import GROUP
@@ -33,10 +33,10 @@ class Reader:
         self.ranks = work.var("ranks", smaller(work.search.batch, ranks - self._first_rank))
         own = {axis: work.var("at", n) for axis, n in zip(work.axes.kept, at, strict=True)}
         self._corner = tuple(own.get(axis, ZERO) for axis in range(len(self._extents)))
-        self.keys = self._nest.allocate("run", work.dtype, work.run + work.lanes)
+        self.keys = work.aligned("run", work.dtype, work.run + WORD)
         # Long rows are read as they lie, since their strides can crowd a few sets of the cache.
         self._is_tiled = work.axes.has_columns and not definition.short_axis
-        self._tile = self._is_tiled and self._nest.allocate("tile", work.dtype, work.run * GROUP)
+        self._tile = self._is_tiled and work.aligned("tile", work.dtype, work.run * GROUP)
 
     def key(self, column: Expr, index: Expr, to: Expr) -> None:
         """Compute one key of a line."""
@@ -95,7 +95,8 @@ class Reader:
             at = [work.var("at", n) for n in self._at(column, work.axes.reduced, start + done)]
             left = self._extents[axis] - at[axis] if outer else size
             piece = work.var("piece", smaller(size - done, left))
-            self._stretch(tuple(at), axis, piece, _ALONG, self.keys, done)
+            lanes = max(_ALONG, self._nest.definition.vector_bytes * 8 // work.bits)
+            self._stretch(tuple(at), axis, piece, lanes, self.keys, done)
             work.bump(done, piece)
 
     def _stretch(
@@ -115,7 +116,7 @@ class Reader:
                 for line in range(0, lanes * abs(spacing), CACHE_LINE // place.itemsize):
                     work.add(prefetch(self._nest.arrays[place.slot], index + line))
             work.add(some(work.var("step", smaller(step, size - lanes)), lanes))
-        with work.otherwise(), work.each(size) as step:
+        with work.otherwise(), work.each(size & (lanes - 1)) as step:
             work.add(some(step, 1))
 
     def _streams(self, axis: int) -> list[Memory]:

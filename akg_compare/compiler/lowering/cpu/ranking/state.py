@@ -4,14 +4,19 @@ import enum
 
 from tvm import tirx
 
+from akg_compare import dtypes
 from akg_compare.compiler.lowering.cpu import builtins
 from akg_compare.compiler.lowering.cpu.tile import Tile
+from akg_compare.compiler.lowering.cpu.vectors import CACHE_LINE
 from akg_compare.ir.plan import ranking
 from akg_compare.ir.plan.ranking import BRACKETS, Search
 from akg_compare.ir.reductions import highest, lowest
 from akg_compare.te.tir.buffers import Buffer, address, load, view
 from akg_compare.te.tir.expressions import Expr, int64, product
 from akg_compare.te.tir.steps import Steps
+
+# A run is sifted this many keys at a time, with a bit for each.
+WORD = 64
 
 
 class Way(enum.IntEnum):
@@ -42,19 +47,28 @@ class Work(Steps):
         self.keys, keys = view("keys", self.dtype, self.search.scratch)
         self.add(words, keys)
 
+    def aligned(self, name: str, dtype: str, size: int) -> Buffer:
+        """Return a local that starts a cache line, since TVM aligns none to a whole vector."""
+        room = self.nest.allocate(name, "int8", size * dtypes.itemsize(dtype) + CACHE_LINE)
+        start = (tirx.reinterpret("int64", address(room)) + (CACHE_LINE - 1)) & -CACHE_LINE
+        made, declared = view(name, dtype, start)
+        self.add(declared)
+        return made
+
     def spread(self, value: Expr, dtype: str = "", lanes: int = 0) -> Expr:
         """Return a vector of one number."""
         return tirx.Broadcast(int64(value).astype(dtype or self.dtype), lanes or self.lanes)
 
-    def ones(self, holds: Expr) -> Expr:
+    def ones(self, holds: Expr, dtype: str) -> Expr:
         """Return 1 in the lanes where a comparison holds, and 0 in the others."""
         lanes = holds.ty.dtype.lanes
-        return tirx.Select(holds, *(self.spread(n, self.wide, lanes) for n in (1, 0)))
+        return tirx.Select(holds, *(self.spread(n, dtype, lanes) for n in (1, 0)))
 
     def bitmask(self, holds: Expr) -> Expr:
         """Return a bit for each lane where a comparison holds."""
-        signs = self.var("signs", tirx.Select(holds, self.spread(-1), self.spread(0)))
-        name = f"signs.{self.bits}.{self.lanes}"
+        lanes = holds.ty.dtype.lanes
+        signs = self.var("signs", tirx.Select(holds, *(self.spread(n, "", lanes) for n in (-1, 0))))
+        name = f"signs.{self.bits}.{lanes}"
         return self.var("mask", tirx.call_extern("int64", name, address(signs.source)))
 
     def append(self, to: Buffer, end: Expr, keys: Expr, mask: Expr) -> None:
@@ -87,9 +101,11 @@ class Line:
         self.way, self.opened, self.kept, self.top = (self._list(1)(0) for _ in range(4))
         # The low bits of the keys that are not known yet, and how many of those are being counted.
         self.shift, self.digit = (self._list(1)(0) for _ in range(2))
+        # Whether so many keys equal a bound that those must not be kept.
+        self.has_ties = self._list(1)(0)
         # For each end of a bracket: its place in the sorted sample, and its key.
         self.edge, self.bound = (self._list(2 * BRACKETS) for _ in range(2))
-        # For each bracket: the keys on its low end, above that, inside it, and above it.
+        # For each bracket: the keys above it, above its low end, on that end, and kept from it.
         self.tallies = [self._list(BRACKETS) for _ in range(4)]
         self._next = start + ranking.LINE_WORDS
         # For each rank: its number, its place among the kept keys or -1, and its key so far.

@@ -3,13 +3,15 @@
 from tvm import tirx
 
 from akg_compare.compiler.lowering.cpu.ranking.reading import Reader
-from akg_compare.compiler.lowering.cpu.ranking.state import Line, Way, Work, across
+from akg_compare.compiler.lowering.cpu.ranking.state import WORD, Line, Way, Work, across
 from akg_compare.ir.plan.ranking import BATCH, BRACKETS, CELLS, GROUP
 from akg_compare.te.tir.buffers import load
 from akg_compare.te.tir.expressions import ZERO, Expr, ceil_div, int64, smaller
 
 # A task hands its kept keys over this many at a time.
 _HANDED = 512
+# It holds up to this many keys of a word with no test, as branches would be mispredicted.
+_AT_ONCE = 4
 # The open prefixes are looked up by this many bits of a hash.
 _HASH_BITS = 14
 # A task clears and merges its own counts, so it takes this many keys for each cell.
@@ -24,11 +26,14 @@ class Sweep:
     def __init__(self, work: Work, reader: Reader, slot: Expr) -> None:
         self._work, self._reader, self._slot = work, reader, slot
         allocate, lines = work.nest.allocate, GROUP if work.axes.has_columns else 1
-        self._pitch = _HANDED + work.run + work.lanes
+        self._pitch = _HANDED + work.run + WORD
+        self._lanes = lanes = work.nest.definition.vector_bytes * 8 // work.bits
         self._held = allocate("held", work.dtype, lines * self._pitch)
         self._ends = allocate("ends", "int64", lines)
-        self._tops = allocate("tops", work.dtype, lines * work.lanes)
-        self._tallies = allocate("tallies", work.wide, lines * BRACKETS * 4 * work.lanes)
+        self._tops = work.aligned("tops", work.dtype, lines * lanes)
+        self._tallies = work.aligned("tallies", work.wide, lines * BRACKETS * 3 * lanes)
+        self._inside = allocate("inside", "int64", lines * BRACKETS)
+        self._words = allocate("words", "int64", work.run // WORD)
         self._counts = allocate("counts", "int32", CELLS)
         # Chains of the open prefixes, which are numbered from 1.
         self._heads = allocate("heads", "int16", 1 << _HASH_BITS)
@@ -80,9 +85,10 @@ class Sweep:
         work = self._work
         work.set(load(self._ends, column), column * self._pitch)
         with work.when(line.way == Way.BRACKET):
-            work.set(self._top(column), work.spread(work.lowest))
-            with work.each(4 * line.opened) as each:
-                work.set(self._tally(column, each), work.spread(0, work.wide))
+            work.set(self._top(column), work.spread(work.lowest, lanes=self._lanes))
+            with work.each(3 * line.opened) as each:
+                work.set(self._tally(column, each), work.spread(0, work.wide, self._lanes))
+                work.set(load(self._inside, column * BRACKETS + tirx.truncdiv(each, 3)), 0)
         with work.when(line.way == Way.COUNT), work.each(line.opened << line.digit) as cell:
             work.set(load(self._counts, cell), 0)
         with work.when(line.way >= Way.COUNT, line.shift < work.bits):
@@ -103,7 +109,8 @@ class Sweep:
         with work.when(way == Way.COPY), work.each(size, ZERO, lanes) as each:
             work.set(load(work.keys, line.keys + at + each, lanes), load(keys, each, lanes))
         with work.when(way == Way.BRACKET):
-            work.set(load(keys, size, lanes), work.spread(work.lowest))
+            with work.when(size < work.run):
+                work.set(load(keys, size, WORD), work.spread(work.lowest, lanes=WORD))
             with work.each(line.opened) as bracket:
                 self._bracket(line, column, bracket, size)
                 self._hand_over(line, column, _HANDED)
@@ -112,24 +119,60 @@ class Sweep:
             self._hand_over(line, column, _HANDED)
 
     def _bracket(self, line: Line, column: Expr, bracket: Expr, size: Expr) -> None:
-        """Keys on a bound are only counted, so that ties take no room."""
         work, end = self._work, self._work.var("end", load(self._ends, column))
-        low, high = (work.var("bound", work.spread(line.bound(2 * bracket + n))) for n in (0, 1))
-        saved = [self._top(column), *(self._tally(column, 4 * bracket + n) for n in (0, 1, 3))]
-        top, on_low, above_low, above = own = [work.var("tally", each) for each in saved]
-        with work.each(size, ZERO, work.lanes) as each:
-            keys = work.var("keys", load(self._reader.keys, each, work.lanes))
-            work.set(top, tirx.max(top, keys))
-            work.bump(on_low, work.ones(tirx.EQ(keys, low)))
-            work.bump(above_low, work.ones(keys > low))
-            work.bump(above, work.ones(keys > high))
-            work.append(self._held, end, keys, work.bitmask(tirx.And(keys > low, keys < high)))
-        for place, value in zip(saved, own, strict=True):
-            work.set(place, value)
-        inside = self._tally(column, 4 * bracket + 2)
-        first_lane = load(inside.source, inside.indices[0].base)
-        work.bump(first_lane, end - load(self._ends, column))
+        with work.when(line.has_ties != 0):
+            self._compare(line, column, bracket, size, has_ties=True)
+        with work.otherwise():
+            self._compare(line, column, bracket, size, has_ties=False)
+        # In a loop of its own, or LLVM would put off the tallies until after its branch, and spill.
+        with work.each(size, ZERO, WORD) as first:
+            self._hold(first, work.var("inside", load(self._words, first >> 6)), end)
+        work.bump(load(self._inside, column * BRACKETS + bracket), end - load(self._ends, column))
         work.set(load(self._ends, column), end)
+
+    def _compare(self, line: Line, column: Expr, bracket: Expr, size: Expr, has_ties: bool) -> None:
+        """Tally a run, and give a bit to each key to keep. Ties on a bound may be just counted."""
+        work, lanes = self._work, self._lanes
+        ends = (work.spread(line.bound(2 * bracket + n), lanes=lanes) for n in (0, 1))
+        low, high = (work.var("bound", each) for each in ends)
+        top, count = work.var("top", self._top(column)), 3 if has_ties else 1
+        tallies = [work.var("tally", work.spread(0, lanes=lanes)) for _ in range(count)]
+        with work.each(size, ZERO, WORD) as first:
+            word = work.var("word")
+            for lane in range(0, WORD, lanes):
+                keys = work.var("keys", load(self._reader.keys, first + lane, lanes))
+                work.set(top, tirx.max(top, keys))
+                tests = keys > high, keys > low, tirx.EQ(keys, low)
+                for tally, holds in zip(tallies, tests, strict=False):
+                    work.bump(tally, work.ones(holds, work.dtype))
+                inside, outside = (
+                    tirx.And(keys > low, keys < high),
+                    tirx.Or(keys > high, keys < low),
+                )
+                work.set(word, word | (work.bitmask(inside if has_ties else outside) << lane))
+            work.set(load(self._words, first >> 6), word if has_ties else ~word)
+        work.set(self._top(column), top)
+        for number, tally in enumerate(tallies):
+            work.bump(
+                self._tally(column, 3 * bracket + number), tally.astype(f"{work.wide}x{lanes}")
+            )
+
+    def _hold(self, first: Expr, word: Expr, end: Expr) -> None:
+        """Hold the keys that have a bit. If they are few, that is quicker one by one."""
+        work, bits = self._work, self._work.var("bits", word.astype("uint64"))
+        count = work.var("count", tirx.popcount(bits).astype("int64"))
+        with work.when(count <= _AT_ONCE):
+            for number in range(_AT_ONCE):
+                lane = tirx.call_llvm_pure_intrin("uint64", "llvm.cttz", bits, False)
+                work.set(
+                    load(self._held, end + number),
+                    load(self._reader.keys, first + lane.astype("int64")),
+                )
+                work.set(bits, tirx.call_extern("uint64", "without_lowest", bits))
+            work.bump(end, count)
+        with work.otherwise(), work.each(WORD, ZERO, work.lanes) as lane:
+            keys = work.var("keys", load(self._reader.keys, first + lane, work.lanes))
+            work.append(self._held, end, keys, (word >> lane) & ((1 << work.lanes) - 1))
 
     def _by_prefix(self, line: Line, column: Expr, size: Expr) -> None:
         """Count the next digit of the keys that have an open prefix, or keep them."""
@@ -177,9 +220,10 @@ class Sweep:
         with work.when(line.way == Way.BRACKET):
             work.atomically("max", line.top, across("smax", self._top(column)))
             with work.each(line.opened) as bracket:
-                for number, tally in enumerate(line.tallies):
-                    own = self._tally(column, 4 * bracket + number)
-                    work.atomically("add", tally(bracket), across("add", own))
+                own = [across("add", self._tally(column, 3 * bracket + n)) for n in range(3)]
+                own.append(load(self._inside, column * BRACKETS + bracket))
+                for tally, count in zip(line.tallies, own, strict=True):
+                    work.atomically("add", tally(bracket), count)
         with work.when(line.way == Way.COUNT), work.each(line.opened << line.digit) as cell:
             count = load(self._counts, cell).astype("int64")
             with work.when(count != 0):
@@ -192,8 +236,7 @@ class Sweep:
         return load(self._heads, folded & ((1 << _HASH_BITS) - 1))
 
     def _top(self, column: Expr) -> Expr:
-        return load(self._tops, column * self._work.lanes, self._work.lanes)
+        return load(self._tops, column * self._lanes, self._lanes)
 
     def _tally(self, column: Expr, number: Expr) -> Expr:
-        lanes = self._work.lanes
-        return load(self._tallies, (column * (4 * BRACKETS) + number) * lanes, lanes)
+        return load(self._tallies, (column * (3 * BRACKETS) + number) * self._lanes, self._lanes)
