@@ -255,10 +255,11 @@ def test_te_tensors():
     from tvm import te
 
     x = te.placeholder((te.var("n"), te.var("m")), "float64", "x")
-    results = [ac.median(x, axis=1), ac.quantile(x, (0.1, 0.8), axis=1)]
-    kernel, given = ac.compile(te.create_prim_func([x, *results])), drawn("float64", (6, 25), 2)
+    q = te.placeholder((2,), "float64", "q")
+    results = [ac.median(x, axis=1), ac.quantile(x, q, axis=1)]
+    kernel, given = ac.compile(te.create_prim_func([x, q, *results])), drawn("float64", (6, 25), 2)
     expected = quietly(np.median, given, 1), quietly(np.quantile, given, (0.1, 0.8), 1)
-    for actual, right in zip(kernel(given), expected, strict=True):
+    for actual, right in zip(kernel(given, np.array([0.1, 0.8])), expected, strict=True):
         same(actual, right)
 
 
