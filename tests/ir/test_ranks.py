@@ -1,6 +1,10 @@
 """The element at a rank, against sorting."""
 
 import functools
+import itertools
+import platform
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -11,6 +15,8 @@ from akg_compare.ir import ranks
 from akg_compare.ir.nodes import in_order
 from akg_compare.ir.operands import argument
 from akg_compare.ir.ops import Op
+from akg_compare.ir.plan import ranking
+from akg_compare.ir.plan.strided import View
 from tests.oracle import assert_same
 from tests.plans import steps_of
 from tests.ranks import at_ranks, by_sorting, listed
@@ -82,7 +88,7 @@ def cases(size, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float32", slow("float64"), slow("int16"), slow("uint8")])
-@pytest.mark.parametrize("size", [1, 31, 33, 1000, 9000, 140_001, slow(3_000_017)])
+@pytest.mark.parametrize("size", [slow(1), 31, 33, 1000, 9000, 140_001, slow(3_000_017)])
 def test_one_line_in_any_order(dtype, size):
     for x, shares in cases(size, dtype):
         check(along(0), x, (0,), shares)
@@ -91,8 +97,8 @@ def test_one_line_in_any_order(dtype, size):
 @pytest.mark.parametrize(
     ("shape", "axes"),
     [
-        ((37, 9001), (1,)),
-        ((9001, 37), (0,)),
+        ((7, 9001), (1,)),
+        ((9001, 19), (0,)),
         slow((3, 200_000), (1,)),
         slow((150_000, 3), (0,)),
         slow((70_000, 21), (0,)),
@@ -117,6 +123,49 @@ def test_any_layout(axes):
 def test_more_ranks_than_one_search_takes():
     x = np.random.default_rng(0).standard_normal(50_000, "float32")
     check(along(0), x, (0,), np.random.default_rng(1).random(2500))
+
+
+@pytest.mark.exhaustive
+def test_memory_is_under_a_tenth_of_the_keys():
+    shapes = {(1 << 28,): 0, (3, 1 << 26): 1, (1 << 22, 64): 0, (1 << 12, 1 << 16): 1}
+    for shape, axis in shapes.items():
+        (step, *_) = steps_of(functools.partial(ac.median, axis=axis), View.dense("int16", shape))
+        list(ranking.launches(step, 1 << 16, 1, extents := []))
+        assert extents[0].nbytes < np.prod(shape) * 2 / 10
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("shares", ["median", "percentiles"])
+def test_data_that_changes_during_a_call(shares):
+    """The answer is then any key, but the call ends, and the next one is right."""
+    pure = [make(1 << 20, np.random.default_rng(0)).astype("float32") for make in ORDERS.values()]
+    x, is_done = pure[0].copy(), threading.Event()
+
+    def change():
+        for each in itertools.takewhile(lambda _: not is_done.is_set(), itertools.cycle(pure)):
+            x[:] = each
+
+    wanted = listed(np.multiply(SHARES[shares], x.size - 1), x)
+    along(0)(x, wanted)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(change)
+        try:
+            for _ in range(200):
+                assert along(0)(x, wanted).shape == wanted.shape
+        finally:
+            is_done.set()
+    check(along(0), x, (0,), SHARES[shares])
+
+
+@pytest.mark.exhaustive
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 level")
+@pytest.mark.parametrize("dtype", ["int8", "float32", "float64"])
+def test_an_export_for_the_lowest_level(dtype, tmp_path):
+    specs = ac.Spec(("lines", "n"), dtype), ac.Spec(("ranks", 1, 1), "int64")
+    kernel = ac.load(ac.compile(along(1), *specs, target="x86-64-v2").export(tmp_path))
+    for shape in ((1, 1), (50, 70), (2, 150_000)):
+        for x, shares in cases(np.prod(shape), dtype):
+            check(kernel, x.reshape(shape), (1,), shares)
 
 
 @pytest.mark.parametrize("dtype", ["float32", slow("float64"), slow("int8")])

@@ -62,7 +62,7 @@ def take_networks(terms: list[Term], shapes: Shapes, needed: Sequence[int]) -> N
         is_large = Dim in map(type, shape) or math.prod(shape) >= SHORT_AXIS_FROM
         steps = _steps(terms, terms[pair].operands[0])
         # Vectors of longer rows than these would be gathered an element at a time.
-        most = SHORT_AXIS if shape[-1:] == (size,) else NETWORK_AXIS
+        most = SHORT_AXIS if same_size(shape[-1], size) else NETWORK_AXIS
         if not (is_large and 1 < size <= most and steps * size <= _NETWORK_TERMS):
             continue
         terms[position] = terms[position]._replace(op=Op.UNROLLED)
