@@ -40,6 +40,8 @@ def vectorize(kernel: tirx.PrimFunc) -> tirx.PrimFunc:
     kernel = kernel.with_body(tvm_ffi.structural_map(kernel.body, (ir.Call, _with_vector_form)))
     kernel = tirx.transform.VectorizeLoop()(tvm.IRModule({"kernel": kernel}))["kernel"]
     cheaper = [(ir.Call, _fenced), (tirx.Cast, _narrowed)]
+    if any(str(each.ty.dtype).startswith("float64x") for each in all_of(kernel.body, tirx.Cast)):
+        cheaper.append((tirx.Select, _before_widening))
     return kernel.with_body(tvm_ffi.structural_map(kernel.body, cheaper))
 
 
@@ -107,6 +109,11 @@ def _opaque(vector: Expr) -> Expr:
     bits = ir.Call("tirx.reinterpret", [vector], ret_ty=floats)
     fenced = tirx.call_llvm_pure_intrin(floats, "llvm.arithmetic.fence", bits)
     return ir.Call("tirx.reinterpret", [fenced], ret_ty=str(dtype))
+
+
+def _before_widening(select: tirx.Select) -> Expr:
+    """LLVM would select after a conversion to float64, and widen the mask for each piece."""
+    return _opaque(select) if str(select.ty.dtype).startswith("float32x") else select
 
 
 def _fenced(call: ir.Call) -> Expr:
