@@ -85,6 +85,8 @@ def is_constant(value: Any) -> bool:
         return True
     if kind is type and (value.__module__, value.__name__) == ("cupy", "ndarray"):
         return True
+    if kind is type and value.__module__ == "torch" and value.__name__ in ("finfo", "iinfo"):
+        return True
     if kind is not ModuleType and is_cupys(value):
         return True
     if kind is BuiltinFunctionType and value.__module__ == "torch":

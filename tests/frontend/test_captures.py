@@ -512,6 +512,18 @@ def test_a_plain_function_is_traced_once(kind, traces):
     assert len(traces) == 1
 
 
+def test_a_function_that_reads_torchs_limits_is_traced_whole():
+    torch = pytest.importorskip("torch")
+
+    def additive(keep):
+        zeros = torch.zeros(keep.shape, dtype=torch.bfloat16)
+        return zeros.masked_fill(~keep, torch.finfo(zeros.dtype).min), torch.iinfo(torch.int8).max
+
+    keep, function = torch.arange(5) < 3, ac.fuse(additive)
+    assert "is traced whole" in str(function.explain(keep))
+    torch.testing.assert_close(function(keep), additive(keep), rtol=0, atol=0)
+
+
 def test_tracing_again_compiles_nothing(monkeypatch):
     limits = collections.deque([3.0])
     function = fuse(lambda x: ac.count(x < limits[0]))
