@@ -64,6 +64,17 @@ def fused_attention(query: Any, key: Any, length: Any, window: Any) -> Any:
     return (key <= query) & (key > query - window) & (key < length)
 
 
+def additive_mask(xp: Any, keep: Any, zero: Any, lowest: Any) -> Any:
+    if xp.__name__ == "torch":
+        return xp.zeros(keep.shape, dtype=zero.dtype).masked_fill_(~keep, lowest[0])
+    return xp.where(keep, zero, lowest)
+
+
+@ac.fuse
+def fused_additive_mask(keep: Any, zero: Any, lowest: Any) -> Any:
+    return ac.where(keep, zero, lowest)
+
+
 def overlaps(xp: Any, *operands: Any) -> Any:
     left, top, right, bottom, x1, y1, x2, y2, least = operands
     width = xp.clip(xp.minimum(right, x2) - xp.maximum(left, x1), 0, None)

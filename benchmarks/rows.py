@@ -136,6 +136,10 @@ def _lengths(rng: np.random.Generator, array: Array, earlier: list[Any]) -> np.n
     return rng.integers(earlier[0].size // 2, earlier[0].size, array.shape)
 
 
+def _causal(rng: np.random.Generator, array: Array, earlier: list[Any]) -> np.ndarray:
+    return np.tril(np.ones(array.shape, bool))
+
+
 def _cents(rng: np.random.Generator, array: Array, earlier: list[Any]) -> np.ndarray:
     return rng.integers(0, 11, array.shape, dtype=np.uint8) / np.float32(100)
 
@@ -245,6 +249,15 @@ FUSED = (
         formulas.attention,
         _SEQUENCES,
         loop="attention",
+    ),
+    Row(
+        "additive attention mask bfloat16",
+        formulas.fused_additive_mask,
+        formulas.additive_mask,
+        (
+            Array("bool", (8, 2048, 2048), _causal),
+            *(Array("bfloat16", (1,), constant([n])) for n in (0.0, -255 * 2.0**120)),
+        ),
     ),
     Row(
         "pairwise IoU from columns",
