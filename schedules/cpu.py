@@ -101,7 +101,7 @@ def long_rows(sch: Schedule, definition: Definition, choose: Choices) -> Launch:
     column_tile, column = sch.split(column, [None, run])
     if not outer:
         return _parallel(sch, definition, choose, [column_tile], [column])
-    usual = 512 if sums_columns else 32 if staged else 8
+    usual = 512 if sums_columns else 64 if staged else 8
     if sums_columns and definition.folds:
         # A part is whole tiles, and a unit's totals are on the stack.
         usual = 2 if len(outer) - 1 in definition.kept_axes else 64
@@ -275,8 +275,8 @@ def _vector_shape(definition: Definition, choose: Choices) -> tuple[int, int]:
     elif definition.vector_bytes < 64 and definition.wide_steps > _FEW_STAGES:
         # Sixteen registers do not hold several vectors for each step of such arithmetic.
         lanes = min(lanes, max(in_one, 8))
-        if definition.stores_one_run and definition.reducers:
-            # But a mask is counted in bytes, and a line is streamed whole.
+        if definition.stores_one_run and (definition.reducers or (narrowest == 1 and in_one >= 8)):
+            # But a mask is packed and counted in bytes, and a line is streamed whole.
             lanes = max(lanes, 16)
     if definition.tables:
         # Each step of a lookup waits for the last, so several vectors go through it together.
@@ -290,7 +290,10 @@ def _vector_shape(definition: Definition, choose: Choices) -> tuple[int, int]:
 def _prefetch_distance(definition: Definition, choose: Choices) -> int:
     # A long loop body leaves the processor fewer loads in flight, and gains more from hints.
     is_busy = definition.tables or definition.has_slow_reducer or definition.packs_bits
-    is_short = len(definition.stage_sizes) <= _FEW_STAGES and not is_busy
+    # So does one that shuffles, widens or repeats its inputs.
+    is_plain = all(place.has_stride(-1, 1) for place in definition.streams)
+    is_plain &= max(definition.stage_sizes) <= definition.widest and not definition.short_axis
+    is_short = len(definition.stage_sizes) <= _FEW_STAGES and is_plain and not is_busy
     ahead = choose.machine["prefetch_short" if is_short else "prefetch"]
     ahead *= 1 if len(definition.streams) > 1 else 2
     # The processor cannot foresee the jump from one short run of a square tile to the next.

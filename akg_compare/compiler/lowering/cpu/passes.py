@@ -47,7 +47,8 @@ def vectorize(kernel: tirx.PrimFunc) -> tirx.PrimFunc:
 
 def shuffle_loads(kernel: tirx.PrimFunc, vector_bytes: int) -> tirx.PrimFunc:
     """Replace gathers of reversed or interleaved elements by contiguous loads and a shuffle."""
-    gathers = [each for each in all_of(kernel.body, ir.TensorLoad) if _stride_of(each)]
+    every = filter(_stride_of, all_of(kernel.body, ir.TensorLoad))
+    gathers = [*{tvm_ffi.structural_hash(each): each for each in every}.values()]
     shuffled = ir.TensorLoad, lambda each: _shuffled(each, gathers, vector_bytes)
     return kernel.with_body(tvm_ffi.structural_map(kernel.body, shuffled))
 
