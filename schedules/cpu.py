@@ -165,8 +165,15 @@ def selection(sch: Schedule, definition: Definition, choose: Choices) -> Launch:
     length = choose("run", usual, (8, 64, 512, 2048, 8192, 32768))
     tile, run = sch.split(loops[last], [None, length])
     sch.parallel(tile)
-    if is_short:
+    is_whole = all(n.has_stride(-1, 0) or n.has_stride(-1, 1) for n in definition.memory.values())
+    if is_short and is_whole and not definition.tables:
+        # Left to LLVM, a vector would span several rows, and gather each of their elements.
+        sch.vectorize(within[0])
+        sch.annotate(within[0], LANES, definition.short_axis)
+    elif is_short:
         sch.unroll(within[0])
+    if is_short or not within:
+        sch.annotate(run, PREFETCH, choose("prefetch", 2048, (0, 512, 1024, 2048, 4096, 8192)))
     if not within and all(definition.memory[name].width == 1 for name in definition.sinks):
         sch.annotate(run, DENSE_FROM, choose("dense_from", 12, (0, 4, 8, 12, 24, 64)))
     grain = choose("grain", choose.machine["grain"], _GRAINS)

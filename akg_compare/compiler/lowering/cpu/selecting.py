@@ -4,9 +4,10 @@ from tvm import tirx
 
 from akg_compare.compiler.lowering.cpu import builtins
 from akg_compare.compiler.lowering.cpu.tile import Tile
+from akg_compare.compiler.lowering.cpu.vectors import CACHE_LINE, prefetch
 from akg_compare.compiler.lowering.nest import Coordinates, advanced, moved
 from akg_compare.ir.reductions import BLOCK
-from akg_compare.schedules.cpu import DENSE_FROM
+from akg_compare.schedules.cpu import DENSE_FROM, PREFETCH
 from akg_compare.te.tir.buffers import Buffer, address, load, store
 from akg_compare.te.tir.expressions import ZERO, Expr, ceil_div, int64, product
 from akg_compare.te.tir.statements import Statement, repeat, sequence, when
@@ -14,6 +15,8 @@ from akg_compare.te.tir.statements import Statement, repeat, sequence, when
 # This many of a word's bits are listed with no test, since a branch on each is often mispredicted.
 _LISTED_AT_ONCE = 4
 _WORD = 64
+# Listed rows are prefetched once one in this many is kept.
+_HINTED_FROM = 4
 
 
 class Compaction:
@@ -31,6 +34,7 @@ class Compaction:
         self.words = nest.allocate("words", "uint64", -(-self.run.extent // _WORD))
         self.listed = nest.allocate("listed", "int32", self.run.extent + _LISTED_AT_ONCE)
         self.dense_from = int(self.run.annotations.get(DENSE_FROM, 0))
+        self.ahead = int(self.run.annotations.get(PREFETCH, 0))
         self.lanes = definition.vector_bytes // 4 if definition.vector_bytes > 16 else 1
 
     def task(self) -> Statement:
@@ -99,22 +103,43 @@ class Compaction:
 
         def copy(number: Expr) -> Statement:
             own = moved(at, self.run, load(self.listed, number).astype("int64"))
-            return self._row(own, load(self.kept) + number)
+            hints = self._hints(own, 1, ahead) if self.within else None
+            return sequence(hints, self._row(own, load(self.kept) + number))
+
+        # Where few rows are kept, most lines would be fetched in vain.
+        ahead = tirx.Select(load(self.count) * _HINTED_FROM >= rows, int64(self.ahead), ZERO)
 
         listing = store(done, ZERO), repeat("word", ceil_div(rows, _WORD), list_word)
         copying = repeat("row", load(self.count), copy), self._advance(load(self.count))
         return when(load(self.count) > 0, sequence(*listing, *copying))
 
     def _row(self, at: Coordinates, row: Expr) -> Statement:
+        if self.tile.lanes > 1:
+            return self._element(at, row, self.tile.lanes)
         return self.nest.over(self.within, at, lambda at: self._element(at, row))
 
-    def _element(self, at: Coordinates, row: Expr) -> Statement:
-        def write(name: str, _: Expr, value: Expr) -> Statement:
+    def _element(self, at: Coordinates, row: Expr, lanes: int = 1) -> Statement:
+        def read(name: str, lane: Expr) -> Expr:
+            place = self.nest.definition.memory[name]
+            return self.nest.fetch(place, self.tile.index(place, at, lane))
+
+        def write(name: str, lane: Expr, value: Expr) -> Statement:
             place = self.places[name]
-            index = row * self.row_size * place.width + place.index(at)
+            index = row * self.row_size * place.width + self.tile.index(place, at, lane)
             return store(self.nest.array(name), value, index)
 
-        return self.nest.element(lambda name, _: self.nest.read(name, at), write)
+        return self.nest.element(read, write, lanes)
+
+    def _hints(self, at: Coordinates, rows: int, ahead: Expr) -> Statement:
+        """Prefetch what lies `ahead` bytes after these rows."""
+        nest, hints = self.nest, {}
+        for name, place in nest.definition.moved.items():
+            step = place.strides[self.run.axis or 0]
+            if self.ahead and isinstance(step, int) and step > 0:
+                index = place.index(at) + tirx.truncdiv(ahead, int64(place.itemsize))
+                lines = range(0, rows * step, CACHE_LINE // place.itemsize)
+                hints[place.slot] = [prefetch(nest.array(name), index + line) for line in lines]
+        return sequence(*(hint for own in hints.values() for hint in own))
 
     def _by_vectors(self, at: Coordinates, rows: Expr) -> Statement:
         def one(row: Expr) -> Statement:
@@ -135,6 +160,7 @@ class Compaction:
         mask = nest.allocate("mask", "uint64")
         word = load(self.words, row >> int64(6)) >> (row & int64(_WORD - 1)).astype("uint64")
         statements = [
+            self._hints(at, self.lanes, int64(self.ahead)),
             store(mask, word),
             nest.element(
                 lambda name, lane: nest.read(name, moved(at, self.run, lane)),
