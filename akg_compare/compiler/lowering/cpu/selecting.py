@@ -170,6 +170,10 @@ class Compaction:
         ]
         for name, place in self.places.items():
             bits = 8 * place.itemsize
+            if self.ahead:
+                # The processor's own prefetcher does little for stores.
+                later = load(self.kept) + self.ahead // place.itemsize
+                statements.append(prefetch(nest.arrays[place.slot], later))
             at_once = 8 * nest.definition.vector_bytes // max(bits, 32)
             for first in range(0, self.lanes, at_once):
                 index = load(self.kept) + _ones(_lowest(load(mask), int64(first)))

@@ -12,7 +12,7 @@ from akg_compare.compiler.lowering.cpu.tile import Tile
 from akg_compare.compiler.lowering.cpu.vectors import halving
 from akg_compare.compiler.lowering.nest import Coordinates, advanced, moved
 from akg_compare.schedules.cpu import WIDE_LANES
-from akg_compare.te.elements import reinterpret
+from akg_compare.te.elements import all_ones, reinterpret
 from akg_compare.te.inlined.reducers import Reducer
 from akg_compare.te.tir.buffers import Buffer, load, store
 from akg_compare.te.tir.expressions import Expr, all_of, ceil_div, int64
@@ -175,6 +175,10 @@ class _Reduction(Reducing):
         way, total, place = self.way, self.partial, step if self.is_row else 0
         if self.has_lanes and lane is not None:
             way, total, place = self.lane_way, self.lanes, lane
+            if way.merge is tirx.BitwiseOr:
+                # A comparison gives all ones, which take a step less to gather than 1.
+                found = way.add(way.start, value) * all_ones(way.dtype)
+                return store(total, load(total, place) | found, place)
         return store(total, way.add(load(total, place), value), place)
 
     def close(self, at: Coordinates) -> Statement:
@@ -185,7 +189,9 @@ class _Reduction(Reducing):
         if self.has_lanes and (across := _ACROSS_LANES.get(self.way.merge)):
             lanes = load(self.lanes, lanes=self.lane_count)
             lanes = lanes.astype(f"{self.way.dtype}x{self.lane_count}")
-            folded = fold(tirx.call_llvm_pure_intrin(self.way.dtype, across, lanes))
+            found = tirx.call_llvm_pure_intrin(self.way.dtype, across, lanes)
+            is_mask = self.way.merge is tirx.BitwiseOr
+            folded = fold(found & tirx.const(1, self.way.dtype) if is_mask else found)
         elif self.has_lanes:
             folded = sequence(halving(self.lane_count, self._merge_lanes), fold(load(self.lanes)))
         return sequence(folded, self.report(at))
