@@ -36,28 +36,27 @@ def in_later_pass(values: Sequence[Operand]) -> list[Operand]:
     if not any(str(name).startswith(ROUND) for each in arrays for name in each.dask.layers):
         return [*values]
     graph = HighLevelGraph.merge(*(each.dask for each in arrays))
-    is_split = (isinstance(each, da.Array) and each.npartitions > 1 for each in values)
-    return [_reloaded(n, graph) if split else n for n, split in zip(values, is_split, strict=True)]
+    awaited = dict(_totals(graph))
+    for each in (each for each in arrays if each.npartitions == 1):
+        awaited |= dict.fromkeys(dask.core.flatten(each.__dask_keys__()), *each.__dask_layers__())
+    split = {id(each) for each in arrays if each.npartitions > 1}
+    return [_reloaded(n, graph, awaited) if id(n) in split else n for n in values]
 
 
-def _totals(graph: HighLevelGraph) -> Iterator[tuple[Key, Hashable, bool]]:
-    """Yield each lone block that several feed, its layer, and whether it follows a round."""
-    fed, late = set[Hashable](), set[Hashable]()
+def _totals(graph: HighLevelGraph) -> Iterator[tuple[Key, Hashable]]:
+    """Yield each lone block that several feed, with its layer."""
+    fed = set[Hashable]()
     for name in graphlib.TopologicalSorter(graph.dependencies).static_order():
-        keys, inputs = graph.layers[name].get_output_keys(), graph.dependencies[name]
-        if str(name).startswith(ROUND) or inputs & late:
-            late.add(name)
-        if inputs & fed and len(keys) == 1:
-            yield next(iter(keys)), name, name in late
-        if inputs & fed or len(keys) > 1:
+        keys, is_fed = graph.layers[name].get_output_keys(), graph.dependencies[name] & fed
+        if is_fed and len(keys) == 1:
+            yield next(iter(keys)), name
+        if is_fed or len(keys) > 1:
             fed.add(name)
 
 
-def _reloaded(array: DaskArray, graph: HighLevelGraph) -> DaskArray:
-    """Copy the tasks that make an array's blocks. Totals and data in memory stay as they are."""
-    found = [*_totals(graph)]
-    totals = {key: layer for key, layer, _ in found}
-    awaited = sorted((key for key, _, is_late in found if is_late), key=str)
+def _reloaded(array: DaskArray, graph: HighLevelGraph, totals: dict[Key, Hashable]) -> DaskArray:
+    """Copy the tasks that make an array's blocks, to run after `totals`. Data is not copied."""
+    awaited = sorted(totals, key=str)
     suffix = f"-{tokenize(awaited)}"
     if array.name.endswith(suffix):
         return array
