@@ -27,11 +27,18 @@ def _labelled(x: Any) -> Any:
     return import_module("xarray").DataArray(x, dims="t")
 
 
+def _median(x: Any) -> Any:
+    # Dask's own needs an axis, which it makes one block.
+    return np.median(x, axis=0)
+
+
 # Each row's function of floats and of integers below 1,000, and what those are wrapped in.
 _ROWS: dict[str, tuple[Callable[..., Any], Callable[[Any], Any]]] = {
     "Dask cumsum": (lambda x, _: x.cumsum(0).max(), lambda x: x),
     "Dask weighted bincount": (lambda x, i: np.bincount(i, weights=x), lambda x: x),
     "Dask std": (lambda x, _: x.std(), lambda x: x),
+    "Dask median": (lambda x, _: _median(x), lambda x: x),
+    "Dask MAD": (lambda x, _: _median(abs(x - _median(x))), lambda x: x),
     "Dask-backed xarray, sum in range": (lambda x, i: (x * (i < 500)).sum(), _labelled),
 }
 

@@ -76,6 +76,10 @@ def _top_mask(x: Any) -> Any:
     return x >= np.partition(x, -50)[:, -50, None]
 
 
+def _running_total(axis: int) -> Form:
+    return lambda x: x.cumsum(axis)
+
+
 _SIZE, _LOGITS = 32 * MI, _floats(256, 151936)
 _PATTERNS: dict[str, Form] = {
     "random": lambda x: x,
@@ -130,6 +134,19 @@ ROWS = (
             "torch": lambda x: torch.cumsum(x > 0, 0),
         },
         {NUMPY: 4},
+    ),
+    Row(
+        "running maximum",
+        _floats(_SIZE),
+        {NUMPY: lambda x: np.maximum.accumulate(x), "Polars": lambda x: x.cum_max()},
+    ),
+    *(
+        Row(
+            f"float cumsum along axis {axis}",
+            _floats(_SIZE // 4096, 4096),
+            {NUMPY: _running_total(axis), "torch": _running_total(axis)},
+        )
+        for axis in (0, 1)
     ),
 )
 _SCALED = ("median, random", "median, sorted", "median, periodic", "top-50 mask", "cumsum(x > 0)")
