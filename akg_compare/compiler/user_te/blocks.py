@@ -22,13 +22,16 @@ from akg_compare.te.checks import GATE, RAISE, may_raise
 from akg_compare.te.externs import SCATTERS
 from akg_compare.te.reductions import PACKS, PADS, STOPS_EARLY, Attributes
 from akg_compare.te.tir.buffers import Buffer
-from akg_compare.te.tir.expressions import Expr, all_of, is_call
+from akg_compare.te.tir.expressions import Expr, all_of, int64, is_call
 from akg_compare.te.tir.statements import Statement
 
 # An index, as a coefficient for each axis of a block and then a constant.
 Linear = Shape
 # How far each of a block's variables runs.
 Extents = dict[tirx.Var, SizeExpr]
+
+# In place of an error's name, for the block that gives the ranks at which values are taken.
+RANKS = "ranks"
 
 _PURE, _REDUCE = 1, 2
 _COMBINERS = {tirx.Add: tirx.Add, tirx.Max: tirx.Max, tirx.Min: tirx.Min}
@@ -103,10 +106,12 @@ def recognised(nest: Statement, writers: dict[Buffer, s_tir.SBlock]) -> UserBloc
 
 
 def recognised_with_masks(nest: Statement, writers: dict[Buffer, s_tir.SBlock]) -> UserBlock | None:
-    """Describe also a selection, and a stage that raises: our launcher serves those."""
+    """Describe also a selection, ranks, and a stage that raises: our launcher serves those."""
     try:
         if block_of(nest).annotations.get(SCATTERS) == Form.SELECTION.name:
             return _selection(block_of(nest))
+        if block_of(nest).annotations.get(SCATTERS) == Form.RANKED.name:
+            return _ranked(block_of(nest))
         if not may_raise(nest):
             return recognised(nest, writers)
         extents, block = ({}, block_of(nest)) if is_gate(block_of(nest)) else _axes(nest)
@@ -134,17 +139,28 @@ def _swept(extents: Extents, value: Expr) -> UserBlock:
     return _elementwise(extents, tirx.BufferStore(unused, value, []), value)
 
 
-def _selection(block: s_tir.SBlock) -> UserBlock:
-    def whole(load: Expr) -> UserBlock:
-        extents = {tirx.Var("axis", "int64"): _wide(size) for size in load.source.shape}
-        return _swept(extents, tirx.BufferLoad(load.source, list(extents)))
+def _whole(buffer: Buffer, *first: int) -> UserBlock:
+    """Return a sweep over a buffer, or over what it has at these first indices."""
+    sizes = list(buffer.shape)[len(first) :]
+    extents = {tirx.Var("axis", "int64"): _wide(size) for size in sizes}
+    return _swept(extents, tirx.BufferLoad(buffer, [*map(int64, first), *extents]))
 
-    loads = (each for each in all_of(block.body, ir.TensorLoad) if each.source.scope() == "global")
-    mask, values = map(whole, loads)
-    (result,) = (
-        n.buffer for n in all_of(block.body, tirx.BufferStore) if n.buffer.scope() == "global"
-    )
-    return values._replace(write=BufferAccess(result, ()), masks=((None, mask),))
+
+def _arrays(block: s_tir.SBlock) -> list[Buffer]:
+    """Return those that an extern stage loads, in that order, and then the one that it stores."""
+    loaded = (each.source for each in all_of(block.body, ir.TensorLoad))
+    stored = (each.buffer for each in all_of(block.body, tirx.BufferStore))
+    return [each for each in (*loaded, *stored) if each.scope() == "global"]
+
+
+def _selection(block: s_tir.SBlock) -> UserBlock:
+    mask, values, result = _arrays(block)
+    return _whole(values)._replace(write=BufferAccess(result, ()), masks=((None, _whole(mask)),))
+
+
+def _ranked(block: s_tir.SBlock) -> UserBlock:
+    ranks, keys, result = _arrays(block)
+    return _whole(keys, 0)._replace(write=BufferAccess(result, ()), masks=((RANKS, _whole(ranks)),))
 
 
 def _require(holds: object) -> None:

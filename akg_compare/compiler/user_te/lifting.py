@@ -9,11 +9,11 @@ import tvm
 from tvm import ir, tirx
 
 from akg_compare import dtypes
-from akg_compare.compiler.user_te.blocks import BufferAccess, UserBlock
+from akg_compare.compiler.user_te.blocks import RANKS, BufferAccess, UserBlock
 from akg_compare.compiler.user_te.kernels import values_of
 from akg_compare.compiler.user_te.parts import Operand, Ours
 from akg_compare.compiler.user_te.symbols import Symbols
-from akg_compare.ir import nodes, selections
+from akg_compare.ir import nodes, ranks, selections
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.operands import argument
 from akg_compare.ir.ops import Fault, Op
@@ -52,6 +52,9 @@ class Lifting:
         for name, mask in root.masks:
             if name is None:
                 value = selections.filter(value, self._value(mask, [*range(len(mask.extents))]))
+            elif name == RANKS:
+                axes = [axis for axis, size in enumerate(mask.extents[1:]) if str(size) == "1"]
+                value = ranks.ranked(value, self._value(mask, [*range(len(mask.extents))]), axes)
             else:
                 value = nodes.checked(value, self._value(mask, order), Fault(name))
         if root.packs:
