@@ -10,13 +10,13 @@ import itertools
 import math
 from typing import NamedTuple
 
+from tvm import tirx
 from tvm.s_tir import Schedule
 from tvm.s_tir.schedule import LoopRV
 
 from akg_compare.ir.lookups import GUESSED_BINS
 from akg_compare.ir.plan.digits import Shares
 from akg_compare.ir.plan.launching import Launch
-from akg_compare.ir.plan.ranking import Axes
 from akg_compare.ir.plan.scanning import RUN
 from akg_compare.ir.plan.steps import MAX_ELEMENTS
 from akg_compare.ir.reductions import TILE, Form
@@ -24,6 +24,7 @@ from akg_compare.schedules.choices import Choices, ScheduleRule
 from akg_compare.te.inlined.definition import ELEMENT, Definition, Scatter
 from akg_compare.te.inlined.memory import Memory
 from akg_compare.te.routines import UNIFORM, gathered
+from akg_compare.te.tir.expressions import all_of
 
 # Annotations of the loop over tiles. The first three hold the choices of those names.
 VECTOR_BYTES, INTERLEAVE, BLOCKS = "akg.vector_bytes", "akg.interleave", "akg.blocks"
@@ -158,7 +159,7 @@ def flat(sch: Schedule, definition: Definition, choose: Choices) -> Launch:
     (elements, unroll, blocks), threads = _FLAT[definition.form], _FLAT_THREADS
     # An operand with gaps has an address of its own for each element.
     registers = sum(_registers(n) + 2 * (not n.is_dense) for n in definition.inputs.values())
-    unroll = _loaded_at_once(sch, registers, unroll)
+    unroll = _loaded_at_once(registers, len(sch.get(sch.get_sblock(ELEMENT)).alloc_buffers), unroll)
     choose.fix({"unroll": elements} if definition.form is Form.RUNNING_COUNT else {})
     unroll = choose("unroll", unroll, [n for n in (1, 2, 4, 8, 16, 32) if n <= elements])
     tile, batch, step, thread = sch.split(_fused(sch), [None, elements // unroll, unroll, threads])
@@ -172,10 +173,12 @@ def radix_select(sch: Schedule, definition: Definition, choose: Choices) -> Laun
 
     A call fits the shape to its sizes: a line gets from four threads to several blocks.
     """
-    (reduced, listed, kept), loops = axes_of_ranks(definition), list(sch.get_loops(ELEMENT))
+    (reduced, listed, kept), loops = definition.ranked_axes, list(sch.get_loops(ELEMENT))
     streams = [n for n in definition.operands if not all(n.has_stride(a, 0) for a in reduced)]
     widest = max((place.itemsize * place.width for place in streams), default=4)
-    batch = _loaded_at_once(sch, sum(_registers(n) * n.width for n in streams), _KEYS_AT_ONCE)
+    registers, key = sum(_registers(n) * n.width for n in streams), next(iter(definition.sinks))
+    # Few threads fit beside the histograms, so each may have twice the usual code.
+    batch = _loaded_at_once(registers, _stages_of(sch, key) // 2, _KEYS_AT_ONCE)
     if reduced != (len(loops) - 1,):
         choose.fix({"lanes": min(batch, 4), "vector_bytes": None})
     lanes = choose("lanes", min(max(16 // widest, 4), batch), (1, 2, 4, 8))
@@ -204,18 +207,14 @@ def radix_select(sch: Schedule, definition: Definition, choose: Choices) -> Laun
     return Launch(0, _MOST_UNITS, shares.threads, fills=[0], shares=tuple(shares))
 
 
-def axes_of_ranks(definition: Definition) -> Axes:
-    """Return what each loop is for, in a kernel that finds the keys at some ranks."""
-    assert definition.scatter
-    result, listed = definition.memory[next(iter(definition.sinks))], definition.scatter.listed
-    axes = range(len(definition.extents))
-    reduced = tuple(axis for axis in axes if result.has_stride(axis, 0))
-    return Axes(reduced, listed, tuple(axis for axis in axes if axis not in reduced + listed))
+def _stages_of(sch: Schedule, sink: str) -> int:
+    """Return how many of the element's stages one sink needs, which come before it."""
+    stores = all_of(sch.get(sch.get_sblock(ELEMENT)).body, tirx.BufferStore)
+    return [each.buffer.name for each in stores].index(sink)
 
 
-def _loaded_at_once(sch: Schedule, registers: int, most: int) -> int:
-    """Return how many elements a thread loads before it uses any, if each takes these registers."""
-    statements = len(sch.get(sch.get_sblock(ELEMENT)).alloc_buffers)
+def _loaded_at_once(registers: int, statements: int, most: int) -> int:
+    """Return how many elements a thread loads before it uses any, if each takes so much."""
     while most > 1 and (
         most * registers > _REGISTERS or most * statements > _UNROLLED_STATEMENTS // 4
     ):

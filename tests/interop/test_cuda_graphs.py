@@ -66,6 +66,20 @@ def test_a_replay_sees_new_values_after_all_else_is_gone(library, is_compiled):
     graph.reset()
 
 
+@pytest.mark.exhaustive
+def test_a_median_that_blocks_share_is_replayed(library):
+    first, second = np.random.default_rng(0).normal(size=(2, 70_001)).astype("float32")
+    x = library.put(first)
+    ac.median(x)
+    with library.capture() as graph:
+        result = ac.median(x)
+    for values in (second, first):
+        library.assign(x, values)
+        graph.replay()
+        assert library.get(result) == np.median(values)
+    graph.reset()
+
+
 def test_what_must_be_read_or_uploaded_is_refused_and_the_capture_goes_on(library):
     x, y, whole = library.put(X), library.put(Y), library.put(WHOLE)
     floor = fuse(lambda a, b: np.floor_divide(a, b))

@@ -2,13 +2,19 @@
 
 import functools
 import math
+import re
 
 import numpy as np
 import pytest
+from tvm import te
 
 import akg_compare as ac
-from akg_compare.ir.plan import digits
+from akg_compare.compiler.tuning import bench, problems, trials
+from akg_compare.frontend import signatures
+from akg_compare.ir.plan import calls, digits
 from akg_compare.ir.plan.strided import View
+from akg_compare.runtime import worker
+from akg_compare.runtime.choosing import target_of
 from tests import emulator
 from tests.oracle import assert_same
 from tests.plans import steps_of
@@ -159,6 +165,53 @@ def test_each_choice(cuda, axis):
         own = {name: values[end] for name, values in offered.items() if name.split()[0] in names}
         kernel = ac.compile(function, *specs, target="cuda", schedule=own)
         assert_same(cuda.run(kernel, x, wanted), expected)
+
+
+@pytest.mark.exhaustive
+def test_the_tuner_checks_it(cuda):
+    x = numbers((3, 5000))
+    call = signatures.trace(lambda x: ac.median(x, 1), [x], {})
+    planned = calls.plan(call.program, [View.dense("float32", x.shape)], on_gpu=True)
+    (job,), figures = problems.jobs(call, planned, False), []
+    for choices in ({}, {"threads": 128, "ranks": 2}):
+        built = worker.call(bench.BUILD, job.step, target_of("cuda"), choices)
+        figures.append(trials.solve(built, job.problems)[1:])
+    assert figures[0] == figures[1]
+    assert len({*figures[0]}) > 1
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90", "sm_100"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_it_loads_vectors_and_fits_in_shared_memory(dtype, architecture):
+    x = ac.Spec((64, 1 << 16), dtype)
+    ptx = ac.compile(lambda x: ac.median(x, 1), x, target=architecture).source("ptx")
+    assert re.search(r"ld\.global\.(v4\.\w32|v2\.\w64)", ptx)
+    # The hardware merges a warp's additions only if they are of the constant 1.
+    assert set(re.findall(r"atom\.shared\.add\.u32.*, (\S+);", ptx)) == {"1"}
+
+
+def deviation(x):
+    return ac.median(ac.abs(ac.subtract(x, ac.median(x, 1, keepdims=True))), 1)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("given", ["specs", "tensors"])
+def test_compiled_and_exported(backend, given, tmp_path):
+    if given == "specs":
+        kernel = ac.compile(deviation, ac.Spec(("n", "m"), "float32"), target=backend.name)
+    else:
+        x = te.placeholder([te.var(name, "int64") for name in "nm"], "float32", "x")
+        kernel = ac.compile(te.create_prim_func([x, deviation(x)]), target=backend.name)
+    # Only the radix select has this choice.
+    assert backend.name == "cpu" or "elements" in {name.split()[0] for name in kernel.choices}
+    loaded = ac.load(kernel.export(tmp_path / "deviation"))
+    for x in numbers((2, LONG)), numbers((50, 40)), numbers((40, 50)).T, numbers((3, 1)):
+        expected = np.median(abs(x - np.median(x, 1, keepdims=True)), 1)
+        assert_same(backend.run(kernel, x), expected)
+        assert_same(backend.run(loaded, x), expected)
+    with pytest.raises(ac.ShapeError):
+        backend.run(loaded, numbers((3, 0)))
 
 
 def cut_of(shape, axis, count=1, dtype="float32", shares=SHARES):

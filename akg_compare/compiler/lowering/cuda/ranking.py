@@ -6,10 +6,11 @@ its line's team, and it picks the digit in one rank's crew.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 from tvm import tirx
 
-from akg_compare import dtypes
 from akg_compare.compiler.lowering.cuda.block import (
     BARRIER,
     WARP,
@@ -17,15 +18,16 @@ from akg_compare.compiler.lowering.cuda.block import (
     atomic_add,
     shuffle,
 )
-from akg_compare.compiler.lowering.cuda.flat import Builder, Origin, Where, evaluated
-from akg_compare.compiler.lowering.cuda.groups import Group, Space
+from akg_compare.compiler.lowering.cuda.flat import Builder, Origin
+from akg_compare.compiler.lowering.cuda.groups import Group, Space, generic, in_global
 from akg_compare.compiler.lowering.cuda.tiles import Lets, log2
+from akg_compare.compiler.lowering.nest import Coordinates
 from akg_compare.ir.plan.digits import STATE_WORDS, Cut
-from akg_compare.ir.plan.layout import dense_strides
 from akg_compare.schedules import cuda
 from akg_compare.te.broadcasting import unravel
 from akg_compare.te.inlined.definition import Scatter
-from akg_compare.te.tir.buffers import address, load, store
+from akg_compare.te.inlined.memory import Memory
+from akg_compare.te.tir.buffers import Buffer, address, load, store, view
 from akg_compare.te.tir.expressions import ZERO, Expr, both, ceil_div, int32, int64, product
 from akg_compare.te.tir.statements import Statement, repeat, rolled, sequence, unrolled, when
 
@@ -42,7 +44,7 @@ class _RadixSelect:
         nest, self.extents, self.scatter = self.nest, definition.extents, scatter
         self.key, self.rank = definition.sinks
         self.result = definition.memory[self.key]
-        self.swept, self.listed, self.kept = cuda.axes_of_ranks(definition)
+        self.swept, self.listed, self.kept = definition.ranked_axes
         self.lines, self.length, self.ranks = (
             product(self._sizes(each)) for each in (self.kept, self.swept, self.listed)
         )
@@ -57,8 +59,8 @@ class _RadixSelect:
         self.counters = block.view("counters", "uint32", scratch)
 
         (notes,) = (loop.annotations for loop in nest.loops if loop.annotations)
-        self.steps, lanes = (loop.extent for loop in nest.loops[-2:])
-        self.size = self.steps * lanes
+        steps, lanes = (loop.extent for loop in nest.loops[-2:])
+        self.size = steps * lanes
         self.space = Space(nest, len(self.extents), lanes, 1, int(notes[cuda.VECTOR_BYTES]))
         # A word of padding follows each histogram, so that lines with like digits use other banks.
         words = int(notes[cuda.SHARED_BINS]) + block.threads
@@ -74,14 +76,14 @@ class _RadixSelect:
         thread, every = int32(block.thread), log2(block.threads)
         self.together, self.together_bits = int32(cut.together), let("bits", log2(cut.together))
         line_bits = let("bits", log2(cut.width))
-        self.team = let("team", int32(1) << (every - line_bits))
+        self.team_bits = let("team_bits", every - line_bits)
         # Neighbouring threads take elements that are neighbours in memory.
         if max(self.kept, default=-1) > max(self.swept, default=-1):
             line, member = thread & (int32(cut.width) - 1), thread >> line_bits
         else:
-            line, member = thread >> (every - line_bits), thread & (self.team - 1)
+            line, member = thread >> self.team_bits, thread & ((int32(1) << self.team_bits) - 1)
         self.line, self.member = let("line", line), let("member", member)
-        self.crew_bits = let("crew_bits", every - line_bits - self.together_bits)
+        self.crew_bits = let("crew_bits", self.team_bits - self.together_bits)
         self.own = let("own", thread >> self.crew_bits)
         self.hand = let("hand", thread - (self.own << self.crew_bits))
         # The bins from one histogram to the next. The first digit's run on over a line's others.
@@ -94,17 +96,13 @@ class _RadixSelect:
     def _sizes(self, axes: Sequence[int]) -> list[Expr]:
         return [self.extents[axis] for axis in axes]
 
-    def _at(self, let: Lets, *numbers: tuple[Sequence[int], Expr]) -> list[Expr]:
+    def _at(self, let: Lets, *numbers: tuple[Sequence[int], Expr]) -> Coordinates:
         """Return coordinates, given the flat index along each of some groups of axes."""
         at = [ZERO] * len(self.extents)
         for axes, number in numbers:
             for axis, each in zip(axes, unravel(number, self._sizes(axes)), strict=False):
                 at[axis] = let("at", each)
-        return at
-
-    def _where(self, at: Sequence[Expr]) -> Where:
-        strides = dense_strides(self.extents, range(len(at)))
-        return Where(sum((n * stride for n, stride in zip(at, strides, strict=True)), ZERO), at)
+        return tuple(at)
 
     def _unit(self, unit: Expr) -> Statement:
         let, cut, own = Lets(self.nest), self.cut, self.own
@@ -121,14 +119,15 @@ class _RadixSelect:
         exists = let("exists", both(own_line < self.lines, listed < self.ranks))
         own_at = self._at(let, (self.kept, own_line), (self.listed, listed))
 
-        def asked(name: str, _: Expr, rank: Expr) -> Statement:
+        def asked(name: str, _: Expr, rank: Expr) -> Statement | None:
             clamped = self.scatter.step("wanted", given=rank, length=self.scatter.step("length"))
-            return store(self.lefts, clamped, own) if name == self.rank else sequence()
+            return store(self.lefts, clamped, own) if name == self.rank else None
 
-        lowest = tirx.const(dtypes.integer_range(self.result.dtype)[0], self.result.dtype)
+        # Unsigned differences wrap round, so one test says whether a key is in a range.
+        lowest = (1 << max(self.key_bits, 32)) - (1 << self.key_bits - 1)
         started = sequence(
-            store(self.lows, self._unsigned(lowest), own),
-            evaluated(self.nest, 1, lambda _: exists, lambda *_: self._where(own_at), asked),
+            store(self.lows, tirx.const(lowest, self.unsigned), own),
+            when(exists, self.nest.element(lambda n, _: self.nest.read(n, own_at), asked)),
         )
         resumed = sequence(
             store(self.lows, load(self.totals, state).astype(self.unsigned), own),
@@ -160,7 +159,7 @@ class _RadixSelect:
                 )
 
             def each_bin(act: Callable[[Expr], Statement]) -> Statement:
-                thread, used = int32(self.block.thread), self.histograms * self.stride
+                thread, used = int32(self.block.thread), self.histograms * self.stride - 1
                 return rolled("bin", thread, used, act, int32(self.block.threads))
 
             def flush(slot: Expr) -> Statement:
@@ -171,7 +170,7 @@ class _RadixSelect:
                 total = tirx.call_extern("int64", "__ldcg", address(self.totals, cell + slot))
                 return tirx.if_then_else(is_cut, total, load(self.counts, slot).astype("int64"))
 
-            # A padding word, to which nothing is added, counts the parts that are done.
+            # The last word of padding, which `each_bin` omits, counts the parts that are done.
             counter = (cell + (self.histograms * self.stride - 1)) * 2
             last = self.block.if_last(self.counters, counter, cut.parts, store(is_last, True))
             place = self.result.index(own_at)
@@ -202,12 +201,6 @@ class _RadixSelect:
             rolled("sweep", *sweeps, sweep),
         )
 
-    def _unsigned(self, key: Expr) -> Expr:
-        """Differences of these wrap round, and so one test says whether a key is in a range."""
-        if isinstance(key, tirx.IntImm):
-            return tirx.const(int(key) % (1 << max(self.key_bits, 32)), self.unsigned)
-        return key.astype(self.unsigned)
-
     def _find_source(self) -> Statement:
         """Note the first of its line's ranks that has the same range as this crew's."""
 
@@ -221,86 +214,107 @@ class _RadixSelect:
         self, at: Sequence[Expr], start: Expr, end: Expr, ranks: Expr, shift: Expr, bits: Expr
     ) -> Statement:
         """Count this thread's keys of the line at `at`: in whole vectors, and then singly."""
-        nest, space, let, team = self.nest, self.space, Lets(self.nest), self.team
-        every = tirx.const(dtypes.integer_range(self.unsigned)[1], self.unsigned)
-        reach = let("reach", every >> (every.ty.dtype.bits - shift - bits).astype(self.unsigned))
-        batch = let("batch", (team * self.size).astype("int64"))
+        let, unsigned = Lets(self.nest), self.unsigned
+        # The word after a histogram takes the keys that are out of its range, so none branches.
+        outside = let("outside", (int32(1) << bits).astype(unsigned))
+        size = let("batch", (int32(self.size) << self.team_bits).astype("int64"))
 
-        def take(name: str, element: Expr, key: Expr) -> Statement:
-            is_key = name == self.key
-            return store(self.keys, self._unsigned(key), element) if is_key else sequence()
+        def batch(space: Space, is_full: bool, first: Expr) -> Statement:
+            code = Builder()
+            left = int32(tirx.min(end - first, size)) - self.member
+            count = code.let("count", (left - 1 >> self.team_bits) + 1)
 
-        def counted(exists: Callable[[Expr], Expr]) -> Statement:
+            def exists(element: Expr) -> Expr:
+                return is_full or int32(element) < count
+
             def in_range(rank: Expr) -> Statement:
                 code, own = Builder(), (self.line << self.together_bits) + rank
-                low, bins = code.let("low", load(self.lows, own)), own * self.stride
+                low = code.let("low", load(self.lows, own))
+                bins, declared = view("bins", "uint32", address(self.counts, own * self.stride))
 
                 def one(element: Expr) -> Statement:
-                    offset = load(self.keys, element) - low
-                    digit = int32(offset >> shift.astype(self.unsigned))
-                    # From sm_80 on, a warp adds a constant 1 to one address in one step.
-                    added = atomic_add(self.counts, bins + digit, _ONE)
-                    return when(both(exists(element), offset <= reach), added)
+                    digit = (load(self.keys, element) - low) >> shift.astype(unsigned)
+                    digit = tirx.Select(both(exists(element)), tirx.min(digit, outside), outside)
+                    # From sm_80 on, the threads of a warp that add 1 to one bin do so in one step.
+                    return atomic_add(bins, digit.astype("int64"), _ONE)
 
+                code.add(declared)
                 is_own = load(self.sources, own) == own if self.listed else True
                 return when(is_own, code.then(unrolled("element", self.size, one)))
 
-            return rolled("rank", int32(0), ranks, in_range) if self.listed else in_range(int32(0))
+            counted = rolled("rank", int32(0), ranks, in_range) if self.listed else in_range(0)
+            return code.then(self._keys(space, at, first, exists), counted)
 
-        def singly(first: Expr) -> Statement:
-            code = Builder()
-            origin = Origin(code, first, self._sizes(self.swept) or [1])
-            left = code.let("left", int32(tirx.min(end - first, batch)) - self.member)
-
-            def exists(element: Expr) -> Expr:
-                return int32(element) * team < left
-
-            def where(code: Builder, element: Expr) -> Where:
-                along = origin.at(code, int32(element) * team + self.member)
-                own = dict(zip(self.swept, along, strict=False))
-                return self._where([own.get(axis, each) for axis, each in enumerate(at)])
-
-            return code.then(evaluated(nest, self.size, exists, where, take), counted(exists))
-
-        def in_vectors(first: Expr) -> Statement:
-            operands = {place.slot: place for place in nest.definition.operands}
-            sizes = {slot: space.size(place) * place.width for slot, place in operands.items()}
-            held = {
-                slot: nest.allocate("operand", operands[slot].dtype, self.steps * size)
-                for slot, size in sizes.items()
-            }
-
-            def loaded(step: Expr) -> Statement:
-                further = (int32(step) * team + self.member) * space.lanes
-                group = Group(space, (*at[:-1], first + further.astype("int64")))
-                return sequence(
-                    *(
-                        group.move(place, held[n], step * sizes[n], is_store=False, is_wide=True)
-                        for n, place in operands.items()
-                    )
-                )
-
-            def computed(element: Expr) -> Statement:
-                step, lane = space.split(element, space.lanes)
-
-                def read(name: str, _: Expr) -> Expr:
-                    place = nest.definition.memory[name]
-                    own = space.register(place, lane) * place.width + place.part
-                    return load(held[place.slot], step * sizes[place.slot] + own)
-
-                return nest.element(read, lambda name, _, value: take(name, element, value))
-
-            loads = unrolled("step", self.steps, loaded)
-            return sequence(
-                loads, unrolled("element", self.size, computed), counted(lambda _: True)
-            )
-
-        whole, vectors = start, None
+        whole, vectors, space = start, None, self.space
         if self.swept == (len(at) - 1,):
-            is_aligned = both(*(space.misalignment(n) == 0 for n in nest.definition.operands))
-            whole = let("whole", start + tirx.Select(is_aligned, (end - start) & -batch, ZERO))
-            vectors = rolled("first", start, whole, in_vectors, batch)
-        return sequence(*let.statements, vectors, rolled("first", whole, end, singly, batch))
+            is_aligned = both(*(space.misalignment(n) == 0 for n in self.nest.definition.operands))
+            whole = let("whole", start + tirx.Select(is_aligned, (end - start) & -size, ZERO))
+            vectors = rolled("first", start, whole, partial(batch, space, True), size)
+        singly = rolled("first", whole, end, partial(batch, replace(space, lanes=1), False), size)
+        return sequence(*let.statements, vectors, singly)
+
+    def _keys(
+        self, space: Space, at: Sequence[Expr], first: Expr, exists: Callable[[Expr], Expr]
+    ) -> Statement:
+        """Load all this thread's groups of the batch from `first` on, and then compute its keys."""
+        nest, code, steps = self.nest, Builder(), self.size // space.lanes
+        origin = Origin(code, first, self._sizes(self.swept) or [1])
+        operands = nest.definition.operands
+        # Those that are the same all along a line are loaded once.
+        streams = [n for n in operands if not all(n.has_stride(axis, 0) for axis in self.swept)]
+        sizes = {n.slot: space.size(n) * n.width for n in operands}
+        gaps = {n.slot: sizes[n.slot] * (n in streams) for n in operands}
+        held = {n.slot: nest.allocate("operand", n.dtype, steps * sizes[n.slot]) for n in operands}
+
+        def move(place: Memory, group: Group, step: Expr) -> Statement:
+            own = held[place.slot], step * gaps[place.slot]
+            return group.move(place, *own, is_store=False, is_wide=space.lanes > 1)
+
+        def at_step(code: Builder, step: Expr) -> tuple[Expr, ...]:
+            along = origin.at(code, ((int32(step) << self.team_bits) + self.member) * space.lanes)
+            own = dict(zip(self.swept, along, strict=False))
+            return tuple(own.get(axis, each) for axis, each in enumerate(at))
+
+        # Along one axis, an operand's address only needs a stride added.
+        cursors, start = dict[int, tuple[Buffer, Expr]](), at_step(code, ZERO)
+        code.add(*(move(n, Group(space, start), ZERO) for n in operands if n not in streams))
+        for place in streams if len(self.swept) == 1 else ():
+            stride = int64(place.strides[self.swept[0]] * place.itemsize * space.lanes)
+            cursors[place.slot] = (
+                (own := nest.allocate("cursor", "int64")),
+                stride << self.team_bits,
+            )
+            code.add(store(own, in_global(nest.arrays[place.slot], place.index(start))))
+
+        def loaded(step: Expr) -> Statement:
+            code = Builder()
+            cursor = (lambda place: generic(load(cursors[place.slot][0]))) if cursors else None
+            group = Group(space, at_step(code, step), cursor=cursor)
+            code.add(*(move(place, group, step) for place in streams))
+            # Or the compiler would carry each register's old value round the loop.
+            zeros = (
+                store(held[n.slot], tirx.const(0, n.dtype), step * gaps[n.slot] + part)
+                for n in streams
+                for part in range(gaps[n.slot])
+            )
+            moves = (store(each, load(each) + stride) for each, stride in cursors.values())
+            return sequence(when(exists(step), code.then(), sequence(*zeros)), *moves)
+
+        def computed(element: Expr) -> Statement:
+            step, lane = space.split(element, space.lanes)
+
+            def read(name: str, _: Expr) -> Expr:
+                place = nest.definition.memory[name]
+                own = space.register(place, lane) * place.width + place.part
+                return load(held[place.slot], step * gaps[place.slot] + own)
+
+            def take(name: str, _: Expr, key: Expr) -> Statement | None:
+                is_key = name == self.key
+                return store(self.keys, key.astype(self.unsigned), element) if is_key else None
+
+            return nest.element(read, take)
+
+        return code.then(unrolled("step", steps, loaded), unrolled("element", self.size, computed))
 
     def _pick(
         self,
