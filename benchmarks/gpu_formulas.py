@@ -13,6 +13,7 @@ from benchmarks import formulas
 
 # Stands for the array module; see `written_for`.
 xp: Any = np
+is_torch = False
 # What `ac.diff` and `ac.assert_close` take by default for float32.
 RTOL, ATOL = 1.3e-6, 1e-5
 
@@ -22,7 +23,8 @@ def written_for(module: Any, formula: Any) -> Callable[..., Any]:
 
     As an argument, a module would make `ac.fuse` trace the function at every call.
     """
-    return FunctionType(formula.__code__, formula.__globals__ | {"xp": module})
+    own = {"xp": module, "is_torch": module.__name__ == "torch"}
+    return FunctionType(formula.__code__, formula.__globals__ | own)
 
 
 def local_maxima(heat: Any, threshold: float) -> Any:
@@ -57,6 +59,14 @@ def scatter(indices: Any, values: Any) -> Any:
 
 def min_p(logits: Any, log_p: float) -> Any:
     return xp.where(logits < xp.amax(logits, axis=-1, keepdims=True) + log_p, -math.inf, logits)
+
+
+def top_k_mask(logits: Any) -> Any:
+    if is_torch:
+        least = logits.topk(50).values[:, -1:]
+    else:
+        least = xp.partition(logits, -50, axis=-1)[:, -50, None]
+    return xp.where(logits < least, -math.inf, logits)
 
 
 def revenue(day: Any, discount: Any, quantity: Any, price: Any, *bounds: Any) -> Any:

@@ -131,6 +131,14 @@ def _cumsum(detail: str, *row: Any) -> Row:
     return Row(f"cumsum {detail}", lambda x, t: (x < t).cumsum(-1), _with(0.5), *row)
 
 
+def _top_k_mask(rows: int, *goals: Any) -> Row:
+    return Row("top-50 mask", gpu_formulas.top_k_mask, _logits, (rows, 151936), *goals)
+
+
+def _logits(*shape: int) -> Sequence[Operand]:
+    return [Tensor("float32", shape, fills.logits)]
+
+
 _SMALL, _LARGE, _MATRIX, _FRAMES = (64 * KI,), (128 * MI,), (16384, 8192), (8, 2160, 3840, 3)
 _DARK, _BRIGHT = [20, 30, 40], [200, 220, 240]
 
@@ -235,8 +243,7 @@ ROWS = (
     Row(
         "argmax",
         lambda logits: logits.argmax(1),
-        lambda *shape: [Tensor("float32", shape, fills.logits)],
-        *((256, 151936), 60 / 52),
+        *(_logits, (256, 151936), 60 / 52),
     ),
     Row(
         "min-p mask",
@@ -265,6 +272,20 @@ ROWS = (
         gpu_formulas.scatter,
         lambda n: [Tensor("int64", (n,), fills.permutation), _floats(n)],
         *((4 * MI,), 160 / 22, 82 / 160),
+    ),
+    # Order statistics.
+    _top_k_mask(256, 290 / 103, 976 / 290),
+    _top_k_mask(8, None, 142 / 65),
+    # An odd count, since torch takes the lower of two middle elements and CuPy their mean.
+    Row("median", lambda x: xp.median(x), _logits, (128 * MI - 1,), 3.3),
+    Row(
+        "percentiles 2 and 98",
+        lambda x, q: xp.quantile(x, q),
+        lambda n: [_floats(n), Tensor("float32", (2,), constant([0.02, 0.98]))],
+        # The most elements that torch takes.
+        *((16 * MI,), None),
+        ours=ac.fuse(lambda x, q: ac.quantile(x, q)),
+        rtol=1e-5,
     ),
     # Bins and tables.
     Row(

@@ -123,12 +123,15 @@ def _device_work(listed: Iterator[Listed]) -> Iterator[str]:
 
 
 def _traffic(step: Step, plan: Plan, views: list[View]) -> Traffic:
-    known = dict(enumerate(views)) | plan.arrays
+    known, elements = dict(enumerate(views)) | plan.arrays, step.elements
+    if step.work.expression.sinks[0].reduction == "_ranked":
+        # The first axis lists ranks, which share each load.
+        elements //= step.work.shape[0]
 
     def each_element(arrays: Sequence[int]) -> float:
         sizes = (known[n].nbytes for n in set(arrays) if n in known)
         total = sum(size for size in sizes if isinstance(size, int))
-        return total / step.elements if isinstance(step.elements, int) else 0
+        return total / elements if isinstance(elements, int) else 0
 
     return Traffic(each_element(step.work.inputs), each_element(step.work.outputs))
 

@@ -20,13 +20,16 @@ from tests import emulator, strict
 ELEMENTS = 40_000
 # The most launches of the rows that may take more than one, by the first word of the title.
 LAUNCHES = {"select": 3, "nonzero,": 3, "cumsum": 3, "scatter": 3, "confusion": 3}
-LAUNCHES |= dict.fromkeys(["top-1", "min-p"], 2)
+LAUNCHES |= dict.fromkeys(["top-1", "min-p", "top-50", "median"], 2)
+# All but one are on a few numbers: they check `q`, list its ranks, and interpolate.
+LAUNCHES["percentiles"] = 7
 # Its function makes an array of zeros, and then writes a part of that.
 LAUNCHES["local"] = 2
 # The figures, the mask at its ends, a scan of that, and the pass that packs the report.
 LAUNCHES["diff,"] = 5
 # Other tests launch these kernels, so a plain run saves the time to compile them.
 PLAIN = (ac.less_equal, ac.equal, ac.isclose)
+RANKED = ("median", "percentiles 2 and 98")
 
 
 def ragged(row):
@@ -42,7 +45,11 @@ def ragged(row):
 
 
 CASES = [
-    pytest.param(ragged(row), id=title, marks=[pytest.mark.exhaustive] * (row.ours in PLAIN))
+    pytest.param(
+        ragged(row),
+        id=title,
+        marks=[pytest.mark.exhaustive] * (row.ours in PLAIN or title in RANKED),
+    )
     for title, row in {row.title: row for row in ROWS}.items()
 ]
 
@@ -74,7 +81,7 @@ def test_a_warm_call(row, cuda, traces):
     if cuda.emulator:
         assert not cuda.emulator.emulated_take_fault()
         launches, fills, waits = asked.tolist()
-        # A scatter reads a flag, to raise for an index out of bounds.
-        reads = bool(row.on_host or row.finds_length or row.title == "scatter")
+        # A flag is read, to raise for an index or a `q` that is out of bounds.
+        reads = bool(row.on_host or row.finds_length or row.title in ("scatter", RANKED[1]))
         most = LAUNCHES.get(row.title.split()[0], 1)
         assert (max(launches, most), fills, waits) == (most, 0, int(reads))
