@@ -13,6 +13,8 @@ from akg_compare.runtime import _native
 from benchmarks.machine import proc_fields
 from benchmarks.timing import Call
 
+_SET_THP_DISABLE, _GET_THP_DISABLE = 41, 42
+
 
 def extra_bytes(call: Call) -> int | None:
     """Return how far a call lifts resident memory beyond its result; None if that is unknown."""
@@ -26,7 +28,14 @@ def extra_bytes(call: Call) -> int | None:
         before = _status_bytes("self", "VmRSS")
     except (OSError, KeyError):
         return None
-    result = call()
+    # With huge pages, a small result can lift it by 2 MB.
+    prctl = ctypes.CDLL(None).prctl
+    were_off = prctl(_GET_THP_DISABLE, 0, 0, 0, 0) > 0
+    prctl(_SET_THP_DISABLE, 1, 0, 0, 0)
+    try:
+        result = call()
+    finally:
+        prctl(_SET_THP_DISABLE, were_off, 0, 0, 0)
     growth = _status_bytes("self", "VmHWM") - before
     allocated = 0 if result is earlier else getattr(result, "nbytes", 0)
     return max(0, growth - allocated)
