@@ -51,7 +51,9 @@ def wait_until(is_done):
 def test_a_dropped_result_serves_the_next(way, library):
     compiled = way == "compiled" and ac.compile(ac.less, ac.Spec(("n",), "uint8"), 0)
     less = compiled or (ac.less if way == "operator" else fuse(lambda x, t: x < t))
-    x, results = pytest.importorskip(library).asarray(X), []
+    x = pytest.importorskip(library).asarray(X)
+    # A compile may outlast what the pool holds.
+    results = [less(x, 0)]
     for bound in (10, 50, 90):
         spare = filled(X.size, 255).ctypes.data
         results.append(np.from_dlpack(less(x, bound)))
@@ -60,7 +62,9 @@ def test_a_dropped_result_serves_the_next(way, library):
 
 
 def test_selections_of_other_lengths_reuse_it_too():
-    select, spare = fuse(lambda x, t: x[x < t]), filled(X.size, 255).ctypes.data
+    select = fuse(lambda x, t: x[x < t])
+    select(X, 0)
+    spare = filled(X.size, 255).ctypes.data
     for bound in (90, 55, 99, 70):
         kept = select(X, bound)
         assert kept.ctypes.data == spare
