@@ -17,6 +17,7 @@ from akg_compare.ir.operands import argument
 from akg_compare.ir.ops import Op
 from akg_compare.ir.plan import ranking
 from akg_compare.ir.plan.strided import View
+from akg_compare.runtime import worker
 from tests.oracle import assert_same
 from tests.plans import steps_of
 from tests.ranks import at_ranks, by_sorting, listed
@@ -228,3 +229,31 @@ def test_the_passes_over_the_data(function, shape, passes):
     steps = steps_of(function, x)
     assert sum(0 in step.work.inputs for step in steps) == passes
     assert_same(fuse(function)(x), function(x))
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "int64"])
+def test_the_vectors_of_avx512_on_any_cpu(dtype, own_home, monkeypatch):
+    call = worker.call
+    monkeypatch.setattr(worker, "call", lambda *r: call("tests.te.spoilers:answer", "wide", *r))
+    for size in (70, 140_001):
+        for x, shares in cases(size, dtype):
+            check(along(0), x, (0,), shares)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "int64"])
+def test_a_stage_on_te_tensors(dtype):
+    import tvm
+
+    from akg_compare.schedules import schedule
+
+    lines, length = (tvm.te.var(name, "int64") for name in ("lines", "length"))
+    given = tvm.te.placeholder((lines, length), dtype), tvm.te.placeholder((3, 1, 1), "int64")
+    function = tvm.te.create_prim_func([*given, along(1)(*given)])
+    x = np.random.default_rng(0).integers(-(2**40), 2**40, (5, 1000)).astype(dtype)
+    wanted = listed([1000, -1, 321], x)
+    arrays = [*map(tvm.runtime.tensor, (x, wanted, np.zeros((3, 5, 1), dtype)))]
+    tvm.tirx.build(schedule(function, "cpu"), "llvm")(*arrays)
+    assert_same(arrays[-1].numpy(), by_sorting(x, wanted, (1,)))
+    assert_same(ac.compile(function)(x, wanted), by_sorting(x, wanted, (1,)))

@@ -37,7 +37,8 @@ _SIGNS = """(ptr %from) {{
   %values = load <{1} x i{0}>, ptr %from, align 1
   %signs = icmp slt <{1} x i{0}> %values, zeroinitializer
   %bits = bitcast <{1} x i1> %signs to i{1}
-  %mask = zext i{1} %bits to i64
+  %wide = zext i{1} %bits to i128
+  %mask = trunc i128 %wide to i64
   ret i64 %mask }}"""
 # Moves the lanes whose bits are set to the front of a register, and stores that whole. Compressing
 # straight to memory is slow on some processors, and AVX2 has only permutations.

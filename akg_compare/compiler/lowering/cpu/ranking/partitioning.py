@@ -59,7 +59,7 @@ def select(
                 # Halving the range of the keys ends in so many steps, whatever their order.
                 pivot = work.var("pivot", (low >> 1) + (high >> 1))
                 with work.when(depth < work.choices[PIVOTS]):
-                    work.set(pivot, _middle_of_three(work, line.keys + start, end - start))
+                    work.set(pivot, _middle_of_three(work, line.keys + start, end - start, depth))
                 work.set(pivot, tirx.max(tirx.min(pivot, high - 1), low))
                 work.bump(depth)
                 for variable, saved in zip((end, high, depth), stack, strict=True):
@@ -86,8 +86,10 @@ def _counted(work: Work, first: Expr, size: Expr, few: int) -> tuple[Expr, Expr]
     return keys, below
 
 
-def _middle_of_three(work: Work, first: Expr, size: Expr) -> Expr:
-    one, two, three = (load(work.keys, first + (size * n >> 6)) for n in (13, 33, 53))
+def _middle_of_three(work: Work, first: Expr, size: Expr, depth: Expr) -> Expr:
+    """The three are steps of the golden ratio apart, which no period in the keys matches."""
+    shares = ((depth * 3 + n) * 0x9E3779 & 0xFFFFFF for n in (1, 2, 3))
+    one, two, three = (load(work.keys, first + (size * share >> 24)) for share in shares)
     return tirx.max(tirx.min(one, two), tirx.min(tirx.max(one, two), three))
 
 
