@@ -55,6 +55,7 @@ FIXED |= {name: _on(name, 1, axis=1) for name in ("any", "all", "sum", "min", "a
 FIXED |= {name: _on(name, 1, keepdims=True) for name in ("max", "argmin")}
 FIXED |= {
     "mean": (lambda x, y, k: ac.mean(x[:2], 0), lambda x, y, k: x[:2].mean(0)),
+    "cumsum": (lambda x, y, k: ac.cumsum(x > 0, 1), lambda x, y, k: np.cumsum(x > 0, 1)),
     "median": _on("median", 1, axis=1),
     "quantile": _on("quantile", 1, q=0.25, axis=0),
     "divide": (lambda x, y, k: ac.divide(k, 2, "floor"), lambda x, y, k: k // 2),
