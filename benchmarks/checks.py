@@ -49,7 +49,9 @@ def matches(result: Any, expected: Any, *, ours: bool) -> bool:
     if isinstance(expected, DiffFacts):
         ok = expected.mismatches == 0
         return bool(result.ok) == ok and expected.agree_with(result) if ours else result is ok
-    result = np.asarray(result)
+    # NumPy cannot take such a tensor.
+    is_bfloat16 = str(getattr(result, "dtype", "")) == "torch.bfloat16"
+    result = np.asarray(result.float() if is_bfloat16 else result)
     if ours and result.dtype != np.asarray(expected).dtype:
         return False
     return bool(np.array_equal(result, expected))
