@@ -38,7 +38,7 @@ from akg_compare.api.comparisons import (
 from akg_compare.api.frameworks import imports as _imports
 from akg_compare.api.inference import infer
 from akg_compare.api.lookups import bincount, isin, searchsorted
-from akg_compare.api.order import median, quantile
+from akg_compare.api.order import median, quantile, topk
 from akg_compare.api.reductions import all, allclose, any, array_equal, count, packbits
 from akg_compare.api.selections import argwhere, filter, flatnonzero, nonzero  # noqa: F401
 from akg_compare.errors import (
@@ -77,7 +77,7 @@ __all__ = [  # noqa: RUF022
     "where", "astype",
     "any", "all", "count", "packbits", "allclose", "array_equal",
     "flatnonzero", "nonzero", "argwhere", "first", "mean", "argmax", "argmin", "cumsum",
-    "isin", "searchsorted", "bincount", "median", "quantile",
+    "isin", "searchsorted", "bincount", "median", "quantile", "topk",
     "fuse", "Fused", "Explanation", "Complex",
     "compile", "load", "Kernel", "tune", "tune_machine", "TuneResult",
     "diff", "assert_close", "DiffReport", "diff_all", "DiffResult", "record", "Recording",

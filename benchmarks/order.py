@@ -47,6 +47,8 @@ class Row:
     ours: Form | None = None
     # The axis that `scaled` lengthens.
     axis: int = 0
+    # The bytes that it may also take for each element of its result.
+    working: int = 0
 
     @property
     def name(self) -> str:
@@ -78,6 +80,21 @@ def _top_mask(x: Any) -> Any:
 
 def _running_total(axis: int) -> Form:
     return lambda x: x.cumsum(axis)
+
+
+def _top(k: int, data: Array, pattern: str = "") -> Row:
+    """Each contender gives the values. Ours and torch's find the indices too."""
+    forms = {
+        NUMPY: lambda x: np.sort(np.partition(x, -min(k, x.shape[-1]))[..., -k:])[..., ::-1],
+        "torch": lambda x: x.topk(min(k, x.shape[-1])).values,
+    }
+    return Row(
+        f"topk(x, {k}){pattern}",
+        data,
+        forms,
+        ours=lambda x: ac.topk(x, min(k, x.shape[-1]))[0],
+        working=68,
+    )
 
 
 _SIZE, _LOGITS = 32 * MI, _floats(256, 151936)
@@ -125,6 +142,13 @@ ROWS = (
         {NUMPY: _top_mask, "torch": lambda x: x >= x.topk(50).values[:, -1:]},
         {"torch": 3},
     ),
+    _top(50, _LOGITS),
+    *(
+        _top(100, _floats(_SIZE, change=_PATTERNS[name]), f", {name}")
+        for name in ("random", "sorted", "constant")
+    ),
+    _top(8, _floats(MI // 4, 64)),
+    _top(MI // 4, _floats(4 * MI)),
     Row(
         "cumsum(x > 0)",
         _floats(_SIZE),
@@ -196,7 +220,7 @@ def measure(row: Row, peers: list[str], settings: Settings) -> Result:
     if result.fastest_peer:
         result.goals.append(Goal("x fastest peer", result.speedup(result.fastest_peer), 1.0))
     result.goals += (Goal(f"x {n}", result.speedup(n), least) for n, least in row.goals.items())
-    allowed = max(x.nbytes / 10, _SLACK_BYTES) / 1e6
+    allowed = max(x.nbytes / 10 + row.working * expected.size, _SLACK_BYTES) / 1e6
     result.goals.append(Goal("MB extra", ratio(extra, 1e6), allowed, at_most=True))
     return result
 

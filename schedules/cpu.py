@@ -77,6 +77,8 @@ def rule_for(definition: Definition) -> ScheduleRule:
         return selection
     if definition.form is Form.SCAN:
         return scan
+    if definition.form is Form.RUNS:
+        return sorted_runs
     if definition.form is Form.ORDERED:
         return serial
     if definition.form is Form.RANKED:
@@ -221,6 +223,13 @@ def ranks(sch: Schedule, definition: Definition, choose: Choices) -> Launch:
     sch.annotate(run, PIVOTS, choose("pivots", 40, (0, 24, 40)))
     grain = choose("grain", choose.machine["grain"] // 2, _GRAINS)
     return Launch(grain, _MOST_TASKS, fills=[0] * len(definition.outputs))
+
+
+def sorted_runs(sch: Schedule, definition: Definition, choose: Choices) -> Launch:
+    """Share the runs among threads. Their steps are serial, so fewer bytes are worth one."""
+    tile, _ = sch.split(sch.get_loops(ELEMENT)[0], [None, 1 << 16])
+    sch.parallel(tile)
+    return Launch(choose("grain", choose.machine["grain"] // 4, _GRAINS), _MOST_TASKS, fills=[0])
 
 
 def _parallel(

@@ -92,6 +92,8 @@ def rule_for(definition: Definition) -> ScheduleRule:
     rank, short, kept = len(definition.extents), definition.short_axis, definition.kept_axes
     if definition.form in _FLAT:
         return flat
+    if definition.form is Form.RUNS:
+        return sorted_runs
     if definition.form is Form.RANKED:
         return radix_select
     if rank == 1 or _is_in_order(definition) or (rank == 2 and short and not kept):
@@ -166,6 +168,15 @@ def flat(sch: Schedule, definition: Definition, choose: Choices) -> Launch:
     _bind(sch, _Loops([tile], [thread], batch, [step], {}))
     blocks = choose("blocks", blocks, (512, 1024, 2048, 4096, 16384))
     return Launch(elements * threads, blocks, threads, fills=[0] * len(definition.outputs))
+
+
+def sorted_runs(sch: Schedule, definition: Definition, choose: Choices) -> Launch:
+    """Give each run, or each stretch of a merge, to one thread. Small blocks spread them widely."""
+    threads = choose("threads", 64, (32, 128, 256))
+    block, thread = sch.split(_fused(sch), [None, threads])
+    sch.bind(block, "blockIdx.x")
+    sch.bind(thread, "threadIdx.x")
+    return Launch(threads, choose("blocks", 4096, (1024, 16384)), threads, fills=[0])
 
 
 def radix_select(sch: Schedule, definition: Definition, choose: Choices) -> Launch:

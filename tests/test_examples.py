@@ -19,6 +19,7 @@ EXAMPLES = ROOT / "examples"
         ("column_filter", "rows kept, by a mask of 125,001 bytes"),
         ("image_in_range", "of 2,073,600 pixels are green"),
         ("attention_mask", ", 1 is NaN"),
+        ("top_k_logits", "400 of 1,215,488 logits"),
         ("query6", "of 6,000,000 orders bring"),
         ("parquet_filter", "were late or returned"),
         ("crop_points", "of 2,000,000 points kept"),

@@ -80,12 +80,13 @@ class OperatorFunction(Function):
         return traced._call("._apply", self._name, named, **self._keywords(options))
 
     def _on_arrays(self, options: Options, out: Array, given: Sequence[Array]) -> Array:
-        """Operands with nulls, times or units go through a fused function of this one step."""
+        """Operands with nulls, times or units, and rules that need sizes, go through the tracer."""
         name, parameters = self._name, self._parameters
         if results.is_masked(out):
             return results.write(out, self._on_arrays(options, None, given))
         makes_time = name == "astype" and as_dtype(options) is not None
-        if not (makes_time or any(map(reading.may_be_annotated, given))):
+        is_traced = makes_time or operators.OPERATORS[name].needs_sizes
+        if not (is_traced or any(map(reading.may_be_annotated, given))):
             return super().route(options, out, tuple(given))
         if name not in _LOOKUPS:
             labels.check(zip(parameters, given, strict=True), from_left=name == "filter")
@@ -94,7 +95,7 @@ class OperatorFunction(Function):
             result = self._by_column(options, given)
             return result if out is None else results.write(out, result)
         read = tuple(map(reading.read, given, parameters))
-        if not (makes_time or is_mixed or any(isinstance(each, Column) for each in read)):
+        if not (is_traced or is_mixed or any(isinstance(each, Column) for each in read)):
             if any(map(reading.may_be_annotated, read)):
                 return super().route(options, out, read)
             return self.call(options, out, *read)

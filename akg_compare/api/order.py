@@ -1,4 +1,4 @@
-"""Medians and quantiles, found by comparing and counting, with no sort.
+"""Medians, quantiles and the top k, found by comparing and counting, with no sort of the input.
 
 `axis`, `keepdims` and `where` are those of the aggregates. A NaN spreads, unless `where` leaves it
 out. An axis with no elements is an error, and a result that `where` leaves none is NaN.
@@ -7,8 +7,9 @@ out. An axis with no elements is an error, and a result that `where` leaves none
 from __future__ import annotations
 
 from akg_compare.api.operators import ArrayLike, check_axis, operator, reduce
+from akg_compare.errors import DTypeError
 from akg_compare.frontend.tracing import Array
-from akg_compare.frontend.values import AxisLike, Number
+from akg_compare.frontend.values import AxisLike, Integer, Number
 
 
 def median(
@@ -44,3 +45,18 @@ def quantile(
     if where is None:
         return operator("quantile", names)(options, None, x, q)
     return operator("quantile", names, "x", "q", "where")(options, None, x, q, where)
+
+
+def topk(x: ArrayLike, k: Integer, axis: Integer = -1, largest: bool = True) -> tuple[Array, Array]:
+    """Return the `k` largest elements along an axis, or the smallest, and their int64 indices.
+
+    The best comes first. NaN is the largest, and of equal elements the lowest index is the best.
+
+    >>> ac.topk([3, 9, 4, 9], 3)
+    (array([9, 9, 4]), array([1, 3, 2]))
+    """
+    check_axis(axis)
+    if isinstance(k, bool) or not hasattr(k, "__index__"):
+        raise DTypeError(f"k must be an integer, not {type(k).__name__}; use // or int()")
+    found: tuple[Array, Array] = operator("topk", "k axis largest")((k, axis, largest), None, x)
+    return found

@@ -20,7 +20,7 @@ _FLAGS = ("minlength",)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     # A file holds one array, and `argwhere` gives what `nonzero` does.
-    names = [name for name in OPERATORS if name != "nonzero"]
+    names = [name for name in OPERATORS if name not in ("nonzero", "topk")]
     parser.add_argument("operator", choices=names, metavar="OPERATOR", help=", ".join(names))
     operand = (
         "a .npy file, a number such as 3, -1e5, -inf, nan, 1+2j or true, or a list as in 1,2,5"

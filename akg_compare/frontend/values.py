@@ -564,6 +564,7 @@ def apply(name: str, operands: Mapping[str, PyTree], **options: PyTree) -> Resul
         # Integers are compared and divided exactly, whether or not they fit.
         if dtypes.is_inexact(dtype) or name not in (*COMPARISONS, "divide", "isclose"):
             lifted |= {k: as_dtype(v, dtype) for k, v in met.items() if isinstance(v, Number)}
+    options |= {"sizes": trace()} if row.needs_sizes else {}
     built = operators.build(name, lifted, **{key: plain(each) for key, each in options.items()})
     return tuple(map(fresh, built)) if isinstance(built, tuple) else fresh(built)
 

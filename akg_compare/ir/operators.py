@@ -14,6 +14,7 @@ from akg_compare.ir import (
     numerics,
     quantiles,
     selections,
+    topk,
 )
 from akg_compare.ir.conversions import convert
 from akg_compare.ir.nodes import Node
@@ -31,6 +32,8 @@ class Operator(NamedTuple):
     rule: Callable[..., Built]
     takes_float8: bool = True
     is_elementwise: bool = True
+    # Whether the rule also takes the trace, as `sizes`, because it chooses its steps by those.
+    needs_sizes: bool = False
 
 
 def _allclose(left: Node, right: Node, rtol: Node, atol: Node, equal_nan: bool = False) -> Node:
@@ -97,6 +100,7 @@ OPERATORS: dict[str, Operator] = {
     "median": _reduction(_X, quantiles.median, takes_float8=False),
     "quantile": _reduction(("x", "q"), quantiles.quantile, takes_float8=False),
     "cumsum": Operator(_X, partial(lookups.running, "add", widens=True), False, False),
+    "topk": _reduction(_X, topk.topk, needs_sizes=True),
     "filter": _reduction(("values", "mask"), selections.filter),
     "flatnonzero": _reduction(_MASK, selections.flatnonzero),
     "nonzero": _reduction(_MASK, selections.nonzero),

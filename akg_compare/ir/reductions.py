@@ -47,6 +47,8 @@ class Form(enum.Enum):
     ORDERED = enum.auto()
     # The key at a rank, for each element of the axes that are kept.
     RANKED = enum.auto()
+    # A flat array of sorted runs, which tasks write that each read a line at any index.
+    RUNS = enum.auto()
     # The rest are what `ir/plan/rewriting.py` makes of those. The CPU has only `SCAN`.
     # How many elements of a mask are set, how many before each tile, and then each tile's bits.
     MARKS = enum.auto()
@@ -166,6 +168,7 @@ _LENGTHS: dict[Form, Callable[[Size, int, Size], Size]] = {
     Form.RANKS: lambda size, *_: size + 2,
     Form.MARKS: lambda size, *_: (size + (TILE - 1)) // TILE * (1 + TILE // 64) + 1,
     Form.BINS: lambda size, _, found: found,
+    Form.RUNS: lambda size, _, found: found,
     Form.SET: lambda size, *_: size * SET_SPARSITY + SET_ROOM,
 }
 
@@ -316,6 +319,8 @@ REDUCTIONS: dict[str, Reduction] = {
     "_bins": _adding(form=Form.BINS),
     "_set": _adding(form=Form.SET),
     "_ranked": Reduction(Node.minimum, highest, str, form=Form.RANKED, needs_elements=True),
+    "_best_of_runs": _adding(form=Form.RUNS),
+    "_merged_runs": _adding(form=Form.RUNS),
     "_marks": _adding(form=Form.MARKS),
     "_compact": _adding(form=Form.SELECTION),
     "_running_count": _adding(form=Form.RUNNING_COUNT),

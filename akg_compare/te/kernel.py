@@ -15,7 +15,7 @@ from akg_compare.ir.plan.steps import Signature
 from akg_compare.ir.reductions import REDUCTIONS, Form
 from akg_compare.ir.scans import is_chained
 from akg_compare.ir.shapes.dims import Shape
-from akg_compare.te import elements, externs, indexing, parallel, ranking, reductions, stages
+from akg_compare.te import elements, externs, indexing, parallel, ranking, reductions, runs, stages
 from akg_compare.te.broadcasting import Indices, Value, broadcast_to, elementwise, parts_of
 from akg_compare.te.comparisons import as_bool
 from akg_compare.te.tir.buffers import Buffer, load
@@ -152,6 +152,10 @@ def _sunk(sink: Sink, value: Value, kernel: Stages, slot: int) -> list[te.Tensor
     words = [broadcast_to(each, kernel.extents) for each in (first, *rest)]
     if row.form is Form.RANKED:
         return [ranking.ranked(words[0], words[1], kernel.still_axes(slot))]
+    if row.form is Form.RUNS:
+        # The first word is the index along a line, which says what loop that is.
+        along = set(range(len(kernel.extents))) - set(kernel.still_axes(kernel.slot_of(first)))
+        return [runs.written(name, words[1:], min(along, default=None), kernel.number("elements"))]
     if row.form is Form.MARKS:
         return [parallel.marks(*words)]
     if row.form is Form.ATOMIC:

@@ -27,6 +27,7 @@ from akg_compare.te import (
     indexing,
     ranking,
     reductions,
+    runs,
     stages,
 )
 from akg_compare.te.broadcasting import Indices, Value, compute, elementwise, parts_of, size_of
@@ -243,6 +244,11 @@ def _reduced(reduce: Reduce, dtype: str, operand: Value, *rest: Value) -> Value:
         keys = broadcasting.broadcast_to(operand[0], [1, *shape[1:]])
         kept = [1 if axis in reduce.axes else size for axis, size in enumerate(shape)]
         return ranking.ranked(keys, broadcasting.broadcast_to(operand[1], kept), reduce.axes)
+    if row.form is Form.RUNS:
+        count, given = runs.ROUTINES[reduce.name][1], operand[1:]
+        numbers = [broadcasting.broadcast_to(n, [*shape[:-1], 1]) for n in given[:count]]
+        line = [broadcasting.broadcast_to(n, [*shape[:-2], 1, shape[-1]]) for n in given[count:]]
+        return runs.written(reduce.name, numbers + line, len(shape) - 1, *rest)
     words = [broadcasting.broadcast_to(each, shape) for each in parts_of(operand)]
     if row.form is Form.SELECTION:
         parts = tuple(_selection(part, as_tensor(*rest)) for part in words)

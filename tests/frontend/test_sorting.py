@@ -62,6 +62,8 @@ def test_numpys_ranks(function):
                 lambda x, k: torch.sort(x.half(), dim=0)[0][-k],
                 lambda x, k: x[0].topk(k).values[-1],
                 lambda x, k: x[0].kthvalue(k).values,
+                lambda x, k: (x * 2).topk(k).values + 1,
+                lambda x, k: x.topk(x.shape[0] - k, 0, False)[0],
             )
         ),
     ],

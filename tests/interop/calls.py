@@ -58,6 +58,10 @@ FIXED |= {
     "cumsum": (lambda x, y, k: ac.cumsum(x > 0, 1), lambda x, y, k: np.cumsum(x > 0, 1)),
     "median": _on("median", 1, axis=1),
     "quantile": _on("quantile", 1, q=0.25, axis=0),
+    "topk": (
+        lambda x, y, k: ac.topk(x, 2),
+        lambda x, y, k: (-np.sort(-x)[:, :2], np.argsort(-x, kind="stable")[:, :2]),
+    ),
     "divide": (lambda x, y, k: ac.divide(k, 2, "floor"), lambda x, y, k: k // 2),
     "clip": (lambda x, y, k: ac.clip(x, -1, y[0]), lambda x, y, k: np.clip(x, -1, y[0])),
     "where": (lambda x, y, k: ac.where(k, x, -np.inf), lambda x, y, k: np.where(k, x, -np.inf)),

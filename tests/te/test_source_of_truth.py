@@ -37,6 +37,7 @@ EXTERNS = {
     Form.SET: ("cpu cuda", lambda x: ac.isin(x, x[0])),
     Form.ORDERED: ("cpu", scatter),
     Form.RANKED: ("cpu cuda", lambda x: at_ranks(x, x[:2, :1, None].astype("int64"), (1,))),
+    Form.RUNS: ("cpu cuda", lambda x: ac.topk(x, 2)),
     Form.MARKS: ("cuda", lambda x: ac.filter(x, x < 50)),
     Form.RUNNING_COUNT: ("cuda", lambda x: np.cumsum(x < 50)),
     Form.SCAN: ("cpu cuda", lambda x: np.cumsum(x, 0)),

@@ -48,7 +48,7 @@ def jobs(call: Call, plan: Plan, has_out: bool) -> list[Job]:
     steps = [step for step in plan.steps if isinstance(step.elements, int)]
     most = max((step.elements for step in steps), default=0)
     for step in (each for each in steps if each.elements * WORTH_TUNING >= most):
-        fixed = [Form.RANKS, Form.SET, Form.ORDERED]
+        fixed = [Form.RANKS, Form.SET, Form.ORDERED, Form.RUNS]
         fixed += [] if plan.split.on_gpu else [Form.SCAN, Form.RANKED]
         if any(row.form in fixed for _, row in step.work.reductions):
             continue

@@ -157,8 +157,8 @@ def _is_open(block: s_tir.SBlock, is_cuda: bool) -> bool:
 def _has_own_threads(block: s_tir.SBlock, is_cuda: bool) -> bool:
     """Say whether a block is an extern stage whose loops can be shared as they are."""
     counts_bins = block.annotations.get(SCATTERS) == Form.BINS.name
-    is_ranked = block.annotations.get(SCATTERS) == Form.RANKED.name
-    return INDEPENDENT in block.annotations or is_ranked or (is_cuda and counts_bins)
+    is_by_line = block.annotations.get(SCATTERS) in (Form.RANKED.name, Form.RUNS.name)
+    return INDEPENDENT in block.annotations or is_by_line or (is_cuda and counts_bins)
 
 
 def _shared_out(block: s_tir.SBlock, is_cuda: bool) -> s_tir.SBlock:

@@ -147,6 +147,9 @@ class _Graph:
             return self._taken(node) or rebuilt
         if not (isinstance(detail, Reduce) and (row := row_of(node))):
             return rebuilt
+        if row.form is Form.RUNS:
+            fix = "use dask.array.topk and argtopk, or call it on each block with map_blocks"
+            raise DTypeError(f"topk does not take a Dask array, whose lines are in pieces; {fix}")
         if row.form is Form.SELECTION:
             return self._selected(*operands)
         if row.form is Form.ORDERED:

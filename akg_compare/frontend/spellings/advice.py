@@ -8,7 +8,9 @@ _REASONS = {
         log2 log10 log1p sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh
         arctanh cbrt logaddexp float_power angle sigmoid softmax erf""",
     f"it needs sorting, so compute it {_OUTSIDE}": """sort argsort partition argpartition unique
-        lexsort intersect1d union1d setdiff1d topk kthvalue""",
+        lexsort intersect1d union1d setdiff1d""",
+    "torch has its own order among equal elements; read only sorted values, or call ac.topk, "
+    "which takes the lowest index first": "topk kthvalue",
     f"compute it {_OUTSIDE}, or write the sum of products, as in (a * b).sum(-1) for a vector b, "
     "which rounds otherwise": "matmul dot vdot vecdot inner einsum tensordot mm bmm",
     f"compute it {_OUTSIDE}, or write np.sqrt(x * x + y * y), which rounds otherwise and can "

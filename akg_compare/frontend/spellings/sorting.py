@@ -103,8 +103,8 @@ def _within(name: str, k: Integer, least: Size, most: Size) -> Size:
     return k
 
 
-def _sorted(name: str, x: Node, axis: int, rank_at: _RankAt, like: Node | None = None) -> Traced:
-    return Traced(Sorted(_unknown(name, like or x, x.dtype), like or x, x, axis, rank_at))
+def _sorted(name: str, x: Node, axis: int, rank_at: _RankAt) -> Traced:
+    return Traced(Sorted(_unknown(name, x, x.dtype), x, x, axis, rank_at))
 
 
 def pair(name: str, values: Traced, like: Node) -> object:
@@ -166,6 +166,12 @@ def _torch_topk(
     input: Traced, k: Integer, dim: Integer = -1, largest: bool = True, sorted: bool = True
 ) -> object:
     x, axis, count = _line("torch.topk", input, dim, False)
-    like = topk.leading(x, _within("k", k, 0, count), axis)
-    rank_at = _from_an_end(count, plain(largest)) if plain(sorted) else lambda _: None
-    return pair("topk", _sorted("torch.topk", x, axis, rank_at, like), like)
+    own, kept, largest = trace(), _within("k", k, 0, count), plain(largest)
+    like = topk.leading(x, kept, axis)
+    rank_at = _from_an_end(count, largest) if plain(sorted) else lambda _: None
+    is_fixed = plain(sorted) and not any(map(own.is_found, own.shape_of(x)))
+    if is_fixed and (known := own.value_of(kept, -1)) >= 0:
+        whole, _ = topk.topk(x, own, known, axis, largest)
+    else:
+        whole = _unknown("torch.topk", like, x.dtype)
+    return pair("topk", Traced(Sorted(whole, like, x, axis, rank_at)), like)

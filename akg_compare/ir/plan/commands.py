@@ -49,6 +49,8 @@ class Use(enum.Enum):
     """What a command does to memory. Nothing may write it after a READ, as it may after a PEEK."""
 
     READ, PEEK, WRITE = auto(), auto(), auto()
+    # What it held is spent, so that it counts as new memory.
+    RECYCLE = auto()
 
 
 class Extent(NamedTuple):
@@ -186,6 +188,11 @@ def fill(address: Number, count: Number, dtype: str, value: float, when: Number 
     size, bits = dtypes.itemsize(dtype), dtypes.bits_of(value, dtype)
     extent = Extent(Use.WRITE, address, count * size, (), when)
     return when and Command(Code.FILL, address, count * when, size, bits, extents=[extent])
+
+
+def recycle(address: Number) -> Command:
+    """Say that an allocation now holds another array. It fills no element."""
+    return Command(Code.FILL, address, 0, 1, 0, extents=[Extent(Use.RECYCLE, address, 0)])
 
 
 def read(address: Number, dtype: str, use: Use = Use.READ) -> Command:

@@ -93,6 +93,9 @@ class _MemoryChecker:
         for extent in command.extents:
             if not (blocks := self._bounds.blocks(extent.address)):
                 continue
+            if extent.use is Use.RECYCLE:
+                self._written, self._read = self._written - {*blocks}, self._read - {*blocks}
+                continue
             if extent.use is Use.WRITE and blocks[0] in self._read:
                 raise UnsoundError("reads an array before the last write to it")
             if extent.use is not Use.WRITE and blocks[0] not in self._written:

@@ -100,7 +100,9 @@ def commands_for(
         unread.clear()
 
     yield from plan.checks
-    yield from allocated(array for array in plan.arrays if array not in late)
+    heirs = dict(_heirs(plan))
+    yield from allocated(n for n in plan.arrays if n not in late and n not in heirs)
+    addresses |= {heir: addresses[array] for heir, array in heirs.items()}
     for work in plan.split.passes:
         if not work.lengths:
             yield from _checks(work)
@@ -108,6 +110,7 @@ def commands_for(
         if work.lengths or late.intersection(work.inputs + work.outputs):
             yield from read_back()
         yield from (*_checks(work), *allocated(work.outputs))
+        yield from (commands.recycle(addresses[n]) for n in work.outputs if n in heirs)
         if work.elements == 0 or work.skipped:
             # Later passes may read what this one has no need to write.
             yield from (commands.fill(addresses[array], 0, "bool", 0) for array in work.outputs)
@@ -128,6 +131,19 @@ def commands_for(
         unread += sorted(work.outputs, key=lambda array: array in plan.lengths)
     yield from read_back()
     yield commands.require(negation(sum(fallbacks)), Status.NO_ROOM)
+
+
+def _heirs(plan: Plan) -> Iterator[tuple[int, int]]:
+    """Yield each round of a sort that can take a spent one's memory, and whose that was first."""
+    passes, arrays = plan.split.passes, plan.split.arrays
+    last = {array: work.turn for work in passes for array in work.inputs}
+    free_after: dict[int, int] = {}
+    for work in passes:
+        for array in (n for n, row in work.reductions if row.form is Form.RUNS):
+            spent = (n for n, turn in free_after.items() if turn < work.turn)
+            owner = next((n for n in spent if str(arrays[n]) == str(arrays[array])), array)
+            free_after[owner] = last.get(array, work.turn)
+            yield from [(array, owner)] if owner != array else []
 
 
 def _checks(work: Pass) -> Iterator[Number]:

@@ -126,11 +126,17 @@ def memory_order(shape: Ints, operands: Sequence[Strided]) -> list[int]:
 
 
 def choose(
-    shape: Ints, order: Ints, operands: Sequence[Strided], reduced: Ints, in_order: bool
+    shape: Ints,
+    order: Ints,
+    operands: Sequence[Strided],
+    reduced: Ints,
+    in_order: bool,
+    is_serial: bool = False,
 ) -> Loops:
     """Return the loops for these operands.
 
-    `reduced` holds the axes of an axis reduction. `in_order` forbids any change to `order`.
+    `reduced` holds the axes of an axis reduction. `in_order` forbids any change to `order`. A
+    kernel whose tasks are serial has no vectors, and so gains nothing from a short axis.
     """
     groups: list[Group] = []
     for axis in (axis for axis in order if shape[axis] != 1):
@@ -148,7 +154,7 @@ def choose(
         groups.insert(-1, groups.pop(_row_axis(groups, shape, operands, reduced)))
     extents = [math.prod(shape[axis] for axis in group) for group in groups]
     is_short = len(groups) > 1 and extents[-1] <= SHORT_AXIS and math.prod(shape) >= SHORT_AXIS_FROM
-    short_axis = extents[-1] if is_short else None
+    short_axis = extents[-1] if is_short and not is_serial else None
     accesses = (_access(each, groups, extents, short_axis) for each in operands)
     return Loops(Layout(len(groups), short_axis, tuple(accesses)), tuple(groups))
 

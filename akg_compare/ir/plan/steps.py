@@ -106,7 +106,7 @@ def _footprints(work: Pass, views: Views, loops: Layout, arguments: Numbers) -> 
 
 
 # The forms of a result whose length a kernel is told.
-SIZED = (Form.BINS, Form.SET, Form.ORDERED, Form.ATOMIC)
+SIZED = (Form.BINS, Form.SET, Form.RUNS, Form.ORDERED, Form.ATOMIC)
 
 
 class Length(NamedTuple):
@@ -131,7 +131,8 @@ class Plan(NamedTuple):
 def laid_out(work: Pass, views: Views, order: Sequence[int]) -> Step:
     """Return the step of a pass that has elements, with its axes in this order."""
     seen = seen_by(work, views)
-    loops = layout.choose(work.shape, order, seen, work.reduced_axes, work.is_in_order)
+    is_serial = any(row.form is Form.RUNS for _, row in work.reductions)
+    loops = layout.choose(work.shape, order, seen, work.reduced_axes, work.is_in_order, is_serial)
     # Broadcast operands are read from the cache, but not for free.
     widest = max(dtypes.itemsize(term.dtype) for term in work.expression.terms)
     touched = Counter([*(array for array, _ in work.taken(Op.INPUT)), *work.stored])

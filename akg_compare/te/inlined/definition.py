@@ -31,6 +31,8 @@ class Scatter(NamedTuple):
     steps: Mapping[str, Expr] = MappingProxyType({})
     # For ranks: the loops that list them.
     listed: tuple[int, ...] = ()
+    # For sorted runs: the extern stage, whose own statements are lowered.
+    stage: Expr = None
     # For a scan: whether its elements may be grouped in any way.
     is_associative: bool = True
 

@@ -31,8 +31,8 @@ from akg_compare.te.tir.expressions import ZERO, Expr, all_of, int64, substitute
 from akg_compare.te.tir.statements import Statement, sequence
 
 _Bindings = dict[tirx.Var, Expr]
-# These take a target, or a rank, as if that were a second part of their value.
-_PAIRED = (Form.ATOMIC.name, Form.RANKED.name)
+# These take their other inputs, such as a target or a rank, as further parts of their value.
+_PAIRED = (Form.ATOMIC.name, Form.RANKED.name, Form.RUNS.name)
 
 
 @dataclasses.dataclass(eq=False)
@@ -59,7 +59,8 @@ def inline_stages(stages: Stages, vector_bytes: int) -> Definition:
     inliner = _Inliner(stages)
     outputs = [inliner.output(each) for each in stages.outputs]
     updates = (n for n in stages.outputs if n.tensor.op.attrs.get(SCATTERS) in _PAIRED)
-    outputs += [inliner.output(each._replace(part=1)) for each in updates]
+    parts = ((each, n) for each in updates for n in range(1, len(each.tensor.op.input_tensors)))
+    outputs += [inliner.output(each._replace(part=n)) for each, n in parts]
     assignments: list[Any] = in_order(outputs)  # type: ignore[arg-type]
     statements = [each.statement for each in assignments]
     own = [each.buffer for each in assignments if each not in outputs]
@@ -160,6 +161,8 @@ class _Inliner:
 
     def _scatter(self, placed: Placed) -> Scatter:
         form, (_, *rest) = Form[placed.tensor.op.attrs[SCATTERS]], placed.tensor.op.input_tensors
+        if form is Form.RUNS:
+            return Scatter(form, placed.tensor.shape[0], stage=placed.tensor.op)
         if form is not Form.SELECTION:
             counted = (self._tables[n.op].slot for n in rest if n.op in self._tables)
             steps = {

@@ -26,6 +26,7 @@ _MARKED = "out[(((len(out) / 129) + 1) + (i >> 6))]"
 IMPLEMENTED: dict[Form | None, list[str]] = {
     None: ["routine"],
     Form.ORDERED: ["routine"],
+    Form.RUNS: ["routine"],
     Form.SET: ["out = 0; routine"],
     Form.BINS: [_COUNTING, f"if (len(out) <= len(b)) {{out = b[i]}} else {{{_COUNTING}}}"],
     Form.RANKS: ["out = 0; out[0] = (out[0] + a); out[(i + 1)] = out[0]"],

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from tvm import ir, tirx
 
+from akg_compare.compiler.lowering import runs
 from akg_compare.compiler.lowering.cpu import builtins, vectors
 from akg_compare.compiler.lowering.cpu.counting import Bins, Ranks
 from akg_compare.compiler.lowering.cpu.folding import Folded, in_parts
@@ -33,6 +34,8 @@ def lower(nest: Nest, is_inlined: bool) -> tirx.PrimFunc:
         work, added = ranking.task(tile)
     elif nest.definition.form is Form.SCAN:
         work = Scan(tile).task()
+    elif nest.definition.form is Form.RUNS:
+        work = runs.tasks(nest, tile.among_tasks)
     else:
         work = (Compaction if nest.definition.form is Form.SELECTION else _Lowering)(tile).task()
     pointers, views = nest.pointers()

@@ -1,6 +1,7 @@
 """The parts of a CPU nest: loops over tiles, loops inside one, and the innermost run."""
 
 import math
+from collections.abc import Callable
 
 from tvm import tirx
 
@@ -8,6 +9,7 @@ from akg_compare.compiler.lowering.nest import Coordinates, Nest
 from akg_compare.schedules.cpu import FLATTEN, LANES, ONE_ROW_UP_TO
 from akg_compare.te.inlined.memory import Memory
 from akg_compare.te.tir.expressions import Expr, ceil_div, int64
+from akg_compare.te.tir.statements import Statement, repeat
 
 
 class Tile:
@@ -44,6 +46,11 @@ class Tile:
     def share(self, count: Expr) -> list[Expr]:
         """Return where this task's share of so many things starts and ends."""
         return [tirx.truncdiv(count * each, self.tasks) for each in (self.task, self.task + 1)]
+
+    def among_tasks(self, count: Expr, take: Callable[[Expr], Statement]) -> Statement:
+        """Return the loop over this task's share of so many things."""
+        first, end = self.share(count)
+        return repeat("each", end, take, first)
 
     def length(self, at: Coordinates) -> Expr:
         """Return how many elements the run that starts at `at` has."""

@@ -43,6 +43,11 @@ class ThreadBlock:
         """Return a grid-stride loop over `count` tasks, so that any grid does them all."""
         return self.strided("task", self.number, count, self.blocks, take)
 
+    def among_threads(self, count: Expr, take: Callable[[Expr], Statement]) -> Statement:
+        """Return a loop over `count` tasks, each of which is one thread's."""
+        first = self.number * self.threads + self.thread
+        return self.strided("task", first, count, self.blocks * self.threads, take)
+
     def shared_out(self, count: Expr, act: Callable[[Expr], Statement]) -> Statement:
         """Return a loop over `count` items that the block's threads share."""
         return self.strided("item", self.thread, count, self.threads, act)

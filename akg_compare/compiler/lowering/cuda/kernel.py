@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from tvm import ir, tirx
 
+from akg_compare.compiler.lowering import runs
 from akg_compare.compiler.lowering.cuda import ranking, scanning, selecting, updating
 from akg_compare.compiler.lowering.cuda.block import BARRIER, ThreadBlock, atomic
 from akg_compare.compiler.lowering.cuda.counting import SharedBins, unless_counted
@@ -152,6 +153,7 @@ SKELETONS: dict[Form | None, Callable[[ThreadBlock, Scatter], Statement]] = {
     Form.SELECTION: selecting.selection,
     Form.RUNNING_COUNT: selecting.running_count,
     Form.SCAN: scanning.scan,
+    Form.RUNS: lambda block, _: runs.tasks(block.nest, block.among_threads),
     Form.RANKED: ranking.ranked,
     Form.ATOMIC: updating.scatter_atomically,
 }
