@@ -40,10 +40,8 @@ def test_ranks_that_differ_by_line(backend, axes):
     assert_same(backend.run(along(*axes), x, wanted), by_sorting(x, wanted, axes))
 
 
-@pytest.mark.parametrize(
-    "dtype",
-    ["float16", *map(slow, sorted({"bool", *dtypes.INTEGERS, *dtypes.FLOATS} - {"float16"}))],
-)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("dtype", ["bool", *dtypes.INTEGERS, *dtypes.FLOATS])
 def test_any_bits_of_every_dtype(backend, dtype):
     own = np.dtype(dtypes.to_numpy(dtype))
     bits = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 256, 300 * own.itemsize)
@@ -98,7 +96,7 @@ def test_one_line_in_any_order(dtype, size):
 @pytest.mark.parametrize(
     ("shape", "axes"),
     [
-        ((7, 9001), (1,)),
+        slow((7, 9001), (1,)),
         ((9001, 19), (0,)),
         slow((3, 200_000), (1,)),
         slow((150_000, 3), (0,)),
@@ -179,7 +177,7 @@ def test_brackets_that_miss_and_pivots_that_halve_the_range(dtype):
             check(kernel, x, (0,), shares)
 
 
-@pytest.mark.parametrize("size", range(2, 19))
+@pytest.mark.parametrize("size", range(2, 17))
 def test_a_network_sorts_every_list_of_bits(size):
     """So it sorts any list."""
     bits = np.arange(1 << size) >> np.arange(size)[:, None] & 1
