@@ -69,6 +69,10 @@ def top_k_mask(logits: Any) -> Any:
     return xp.where(logits < least, -math.inf, logits)
 
 
+def top_k(logits: Any) -> Any:
+    return logits.topk(50).values if is_torch else xp.sort(logits)[:, :-51:-1]
+
+
 def revenue(day: Any, discount: Any, quantity: Any, price: Any, *bounds: Any) -> Any:
     kept = formulas.query6(xp, day, discount, quantity, *bounds)
     return xp.where(kept, price * discount, 0).sum()

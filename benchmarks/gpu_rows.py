@@ -276,6 +276,14 @@ ROWS = (
     # Order statistics.
     _top_k_mask(256, 290 / 103, 976 / 290),
     _top_k_mask(8, None, 142 / 65),
+    Row(
+        "topk of 50",
+        gpu_formulas.top_k,
+        _logits,
+        (256, 151936),
+        None,
+        ours=ac.fuse(lambda x: ac.topk(x, 50)[0]),
+    ),
     # An odd count, since torch takes the lower of two middle elements and CuPy their mean.
     Row("median", lambda x: xp.median(x), _logits, (128 * MI - 1,), 3.3),
     Row(

@@ -23,13 +23,15 @@ LAUNCHES = {"select": 3, "nonzero,": 3, "cumsum": 3, "scatter": 3, "confusion": 
 LAUNCHES |= dict.fromkeys(["top-1", "min-p", "top-50", "median"], 2)
 # All but one are on a few numbers: they check `q`, list its ranks, and interpolate.
 LAUNCHES["percentiles"] = 7
+# Two read the logits. The rest are on counts of blocks, and on the 50 that win.
+LAUNCHES["topk"] = 12
 # Its function makes an array of zeros, and then writes a part of that.
 LAUNCHES["local"] = 2
 # The figures, the mask at its ends, a scan of that, and the pass that packs the report.
 LAUNCHES["diff,"] = 5
 # Other tests launch these kernels, so a plain run saves the time to compile them.
 PLAIN = (ac.less_equal, ac.equal, ac.isclose)
-RANKED = ("median", "percentiles 2 and 98")
+RANKED = ("median", "percentiles 2 and 98", "topk of 50")
 
 
 def ragged(row):
