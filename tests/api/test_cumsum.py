@@ -27,7 +27,7 @@ def rest(cases, quick):
     return [pytest.param(n, marks=() if n in quick else pytest.mark.exhaustive) for n in cases]
 
 
-@pytest.mark.parametrize("dtype", rest(["int32", "float32", "uint8"], ["int32"]))
+@pytest.mark.parametrize("dtype", rest(["int32", "float32", "uint8"], ["int32", "float32"]))
 def test_every_kind_of_tile(dtype):
     for shape, axis in LAYOUTS:
         x = (RNG.random(shape) * 200 - 90).astype("int16" if dtype == "uint8" else dtype)

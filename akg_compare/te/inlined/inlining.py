@@ -168,8 +168,14 @@ class _Inliner:
             steps = {
                 n.buffer.name: n.value for n in all_of(placed.tensor.op.body, tirx.BufferStore)
             }
-            traits = self.stages.listed, KEEPS_ORDER not in placed.tensor.op.attrs
-            return Scatter(form, placed.tensor.shape[0], tuple(counted), None, steps, *traits)
+            return Scatter(
+                form,
+                placed.tensor.shape[0],
+                tuple(counted),
+                steps=steps,
+                listed=self.stages.listed,
+                is_associative=KEEPS_ORDER not in placed.tensor.op.attrs,
+            )
         row, slots = self._inputs[rest[0].op], tuple(self._tables[n.op].slot for n in rest[1:])
         return Scatter(form, None, slots, self._place(row, self.at))
 
