@@ -50,6 +50,17 @@ def test_chains_of_tests_against_python_ints():
         assert_same(fused(x, *bounds), chains(x, *bounds))
 
 
+def test_other_steps_on_the_same_mask_and_scalar_are_no_part_of_a_chain():
+    def joined(x, number):
+        mask, flag = x > 0, number > 0
+        both, either, one = mask & flag, mask | flag, mask ^ flag
+        return both & one, one & both, both & either, either | one, both | either, both & both
+
+    x, fused = np.arange(-40.0, 40), fuse(joined)
+    for number in (-1.0, 1.0):
+        assert_same(fused(x, number), joined(x, number))
+
+
 @pytest.mark.parametrize(
     "dtype", ["float32", pytest.param("float64", marks=pytest.mark.exhaustive)]
 )

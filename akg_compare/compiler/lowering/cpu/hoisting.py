@@ -72,11 +72,11 @@ def _extreme(node: Node, invariant: set[Node]) -> Node:
 
 def _regrouped(node: Node, scalars: set[Node]) -> Node:
     """Join the scalar terms of a chain of `&` or of `|` into one, which comes last."""
-    pairs = [n.operands for n in node.operands if n.op is node.op and n.operands[1] in scalars]
-    if not pairs or not scalars.isdisjoint(node.operands):
+    chains = [n for n in node.operands if n.op is node.op and n.operands[1] in scalars]
+    if not chains or not scalars.isdisjoint(node.operands):
         return node
-    one, other = (n.operands[0] if n.operands in pairs else n for n in node.operands)
-    scalars.add(last := pairs[0][1].apply(node.op, pairs[-1][1]))
+    one, other = (n.operands[0] if n in chains else n for n in node.operands)
+    scalars.add(last := chains[0].operands[1].apply(node.op, chains[-1].operands[1]))
     return one.apply(node.op, other).apply(node.op, last)
 
 
