@@ -145,7 +145,7 @@ class _Split:
         has_rows = not self._of_rows.isdisjoint(operands)
         if node.op is Op.IF_SAME_SHAPE and self._of_rows.issuperset(operands[1:]):
             return operands[0]
-        # Operand other view may name a size, which a piece would take for its own.
+        # Any other view may name a size, which a piece would take for its own.
         is_item = isinstance(node.detail, Indexed) and {*map(type, node.detail.items)} == {int}
         if node.op in (_NEEDS_ALL_ROWS if has_rows else () if is_item else SHAPING):
             raise _NeedsAllRowsError
