@@ -93,11 +93,9 @@ class Pass(NamedTuple):
 class Explanation:
     """What `Fused.explain` returns. It prints as the call's passes and breaks, in order.
 
-    Attributes:
-        route: "whole" for kernels alone, "stepwise" for Python with its array steps fused, or
-            "plain" for the function as it is.
-        reason: Why the route is not "whole", or else "".
-        retraces: Why the function's Python runs on every call, with its line; or None.
+    `route` is "whole" for kernels alone, "stepwise" for Python with its array steps fused, or
+    "plain" for the function as it is. `reason` says why it is not "whole", or else is "".
+    `retraces` says why the function's Python runs on every call, with its line, or is None.
     """
 
     route: str
