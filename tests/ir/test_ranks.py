@@ -124,6 +124,23 @@ def test_more_ranks_than_one_search_takes():
     check(along(0), x, (0,), np.random.default_rng(1).random(2500))
 
 
+@pytest.mark.parametrize("count", [1025, 2500, 20_000, 100_000])
+@pytest.mark.parametrize("length", [1 << 20, 1 << 24, 1 << 28])
+def test_many_ranks_of_a_long_line_are_shared_among_tasks(length, count):
+    operands = View.dense("float32", (length,)), View.dense("int64", (count, 1))
+    step, *_ = steps_of(along(0), *operands)
+    launches = ranking.launches(step, 1 << 16, 1, extents := [])
+    assert max(tasks for _, tasks, _ in itertools.islice(launches, 3)) >= 16
+    assert extents[0].nbytes < max(length * 4 / 10, 8.01 * 2**20)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_many_ranks_of_a_long_line(dtype):
+    for x, _ in itertools.islice(cases(3_000_017, dtype), None, None, len(SHARES)):
+        check(along(0), x, (0,), np.linspace(0, 1, 2500))
+
+
 @pytest.mark.exhaustive
 def test_memory_is_under_a_tenth_of_the_keys():
     shapes = {(1 << 28,): 0, (3, 1 << 26): 1, (1 << 22, 64): 0, (1 << 12, 1 << 16): 1}

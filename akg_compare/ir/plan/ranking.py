@@ -28,6 +28,8 @@ SHARED_WORDS = _MOST_TASKS + 8
 # A line can keep one key in this many, or so many bytes. All slots then take under a tenth of the
 # keys' bytes, or else the floor.
 _KEPT, _KEPT_BYTES, _FLOOR_BYTES = 26, 1 << 17, 8 << 20
+# Up to so many batches of a line's ranks divide that room, so that each has a slot for its tasks.
+_SIDE_BY_SIDE = 32
 # Tasks share a group of lines that has this many keys, and that many in a line for each group.
 _SHARED_FROM, _KEYS_A_GROUP = 1 << 17, 1 << 14
 
@@ -90,9 +92,10 @@ def launches(
     columns = _max(step.arguments[axes.kept[-1]], 1) if axes.has_columns else 1
     nbytes, width = lines * length * itemsize, _min(columns, GROUP)
     batch = _min(ranks * len(sinks), BATCH)
-    lines *= (ranks * len(sinks) + (BATCH - 1)) // BATCH
+    lines *= (batches := (ranks * len(sinks) + (BATCH - 1)) // BATCH)
     groups = _max(lines // columns * ((columns + (GROUP - 1)) // GROUP), 1)
-    room = _min(length, _max(length // _KEPT, _KEPT_BYTES // itemsize >> axes.has_columns))
+    room = length // (_KEPT * _max(_min(batches, _SIDE_BY_SIDE), 1))
+    room = _min(length, _max(room, _KEPT_BYTES // itemsize >> axes.has_columns))
     cells = _min(_max(room * itemsize // 16, batch * 4), CELLS)
     pitch = batch * 4 + cells + (room + OVERRUN) * itemsize // 4 + (LINE_WORDS + 1)
     slots = _max(nbytes // 10, _FLOOR_BYTES) // (pitch * 8)
