@@ -171,10 +171,19 @@ def shares(q: Node) -> tuple[Node, Node]:
     return q, checked(zero, reduce("any", is_bad) if q.rank else is_bad, Fault.BAD_QUANTILE)
 
 
-def virtual_index(lines: Lines, q: Node) -> Node:
+def _rounded(lines: Lines, dtype: str, overflows: bool, index: Node) -> Node:
+    """Round an index to the dtype of `q`, unless that is float16 and cannot count so far."""
+    near = widen(convert(index, dtype))
+    if overflows or dtype != "float16":
+        return near
+    fits = near.maximum(widen(convert(lines.last, dtype))) < math.inf
+    return select(fits, near, index.cast(near.dtype))
+
+
+def virtual_index(lines: Lines, q: Node, overflows: bool = False) -> Node:
     """Return the rank of each `q` as a float, rounded to its dtype, along an axis in front."""
-    last = convert(lines.last, q.dtype)
-    return widen(arithmetic.combine(Op.MULTIPLY, last, expand(q, last.rank + 1)))
+    rounded = functools.partial(_rounded, lines, q.dtype, overflows)
+    return rounded(rounded(lines.last) * widen(expand(q, lines.last.rank + 1)))
 
 
 def _as_rank(whole: Node, zero: Node) -> Node:
@@ -192,8 +201,13 @@ def nearby(lines: Lines, q: Node, zero: Node, *roundings: Op) -> list[Node]:
     return lines.at(rank_of, q, len(roundings))
 
 
-def _quantile(lines: Lines, q: Node, method: str = "linear", is_weak: bool = False) -> Node:
-    """Python's own number for `q` is weak, and leaves the dtype of floats as it is."""
+def _quantile(
+    lines: Lines, q: Node, method: str = "linear", is_weak: bool = False, overflows: bool = False
+) -> Node:
+    """Python's own number for `q` is weak, and leaves the dtype of floats as it is.
+
+    With `overflows`, an index or a weight that is too large for float16 is infinite, as in NumPy.
+    """
     if method not in METHODS:
         raise OptionError(f"method is {method!r}; use one of {', '.join(map(repr, METHODS))}")
     # Whole numbers, which are 0 or 1, need no interpolation.
@@ -206,12 +220,11 @@ def _quantile(lines: Lines, q: Node, method: str = "linear", is_weak: bool = Fal
         fix = "use method='lower', 'higher' or 'nearest', or convert it with ac.astype"
         raise DTypeError(f"x is bool, which has nothing between two values; {fix}")
 
-    def rounded(node: Node) -> Node:
-        return widen(convert(node, q.dtype))
+    rounded = functools.partial(_rounded, lines, q.dtype, overflows)
 
     def index_of(each: Node) -> tuple[Node, Node, Node]:
         """Return the virtual index, its floor, and whether it is the last."""
-        index = virtual_index(lines, each)
+        index = virtual_index(lines, each, overflows)
         if method == "midpoint":
             index = rounded(rounded(index.apply(Op.FLOOR) + index.apply(Op.CEIL)) * 0.5)
         return index, index.apply(Op.FLOOR), index >= rounded(lines.last)
@@ -225,12 +238,12 @@ def _quantile(lines: Lines, q: Node, method: str = "linear", is_weak: bool = Fal
     if method == "midpoint":
         weight = select((index - floor).equals(0), 0, literal(0.5, index.dtype))
     else:
-        # NumPy counts the last element as -1.
-        weight = rounded(index - select(is_last, -1, floor))
-    weight = lines.dropped(weight, WHOLE if q.rank else 0)
+        # NumPy counts the last element as -1. The gap is 0 there, so only an infinite weight shows.
+        weight = rounded(select(is_last, index + 1 if overflows else 1, index - floor))
+    weight, rest = (lines.dropped(n, WHOLE if q.rank else 0) for n in (weight, rounded(weight - 1)))
     # It goes from the nearer end, by a part of a gap that has the elements' own dtype.
     dtype, is_high = dtypes.promote(low.dtype, "weak_float" if is_weak else q.dtype), weight >= 0.5
-    part = convert(select(is_high, rounded(weight - 1), weight), dtype)
+    part = convert(select(is_high, rest, weight), dtype)
     step = arithmetic.combine(Op.MULTIPLY, arithmetic.combine(Op.SUBTRACT, high, low), part)
     step = convert(step, "int64") if lines.are_times else step
     return arithmetic.combine(Op.ADD, arithmetic.where(is_high, high, low), step)

@@ -106,6 +106,15 @@ def test_each_method_and_kind_of_q(backend, dtype, method):
 
 
 @exhaustive
+@pytest.mark.parametrize("method", METHODS)
+def test_an_axis_that_float16_cannot_count(method):
+    x = np.random.default_rng(0).permutation(np.arange(200_001) // 1000).astype("float16")
+    for q in (1.0, np.float16([0, 0.125, 0.5, 0.75, 1])):
+        expected = np.quantile(x.astype("float64"), np.float64(q), method=method)
+        same(ac.quantile(x, q, method=method), expected.astype("float16"))
+
+
+@exhaustive
 @pytest.mark.parametrize("axis", [None, 0, -1, (0, 2), (2, 1), (0, 1, 2), ()])
 @pytest.mark.parametrize("keepdims", [False, True])
 def test_axes(backend, axis, keepdims):

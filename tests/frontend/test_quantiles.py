@@ -69,6 +69,14 @@ def test_numpys_corners(text):
 
 
 @exhaustive
+@pytest.mark.parametrize("method", ["linear", "midpoint"])
+@pytest.mark.parametrize("q", [1.0, np.float16([0, 0.5, 1])], ids=type)
+def test_numpys_index_overflows_in_float16(q, method):
+    calls = (samples("float16", length, q, seeds=1) for length in (2000, 40_001, 70_001))
+    check(f"np.quantile(x, q, method={method!r})", *(each for (each,) in calls))
+
+
+@exhaustive
 @pytest.mark.parametrize(
     "text",
     ["np.nanpercentile(x, (2, 98), 1)", "np.quantile(x[0], np.float64(0.5))"],

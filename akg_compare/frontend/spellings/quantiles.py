@@ -117,6 +117,7 @@ def _quantile(
         _refuse(name, "of no elements")
     rest = {"method": method, "is_weak": is_weak, "skips_nan": skips_nan}
     rest["if_empty"] = Fault.NAN_QUANTILE if skips_nan else Fault.EMPTY
+    rest["overflows"] = "float16" in (dtype_of(a), shares.dtype)
     result = fresh(quantiles.quantile(a._node, shares, axis=axis, keepdims=keepdims, **rest))
     is_one = not shares.rank and (axis is None or np.size(axis) == a.ndim)
     if dtype_of(a) in (dtype_of(result), "bool", *dtypes.INTEGERS) or not (skips_nan or is_one):
