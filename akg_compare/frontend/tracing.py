@@ -302,6 +302,15 @@ class Trace:
             )
         return self._proved(value)
 
+    def likely(self, size: Size, assumed: int) -> int:
+        """Return `value_of` a size, for a choice that changes the speed and not the result."""
+        if known := self.guards.get(str(size)):
+            return int(known[1])
+        value = self.value_of(size, assumed)
+        if str(size) in self.guards:
+            self.guards[str(size)] = size, sizes.Preferred(value)
+        return value
+
     def _proved(self, value: Dim) -> int:
         # A slice's length may be decided by the assumptions alone.
         with contextlib.suppress(UndeterminedError, ShapeError):

@@ -46,6 +46,7 @@ class Sizes(Protocol):
     def shape_of(self, node: Node) -> Shape: ...
     def is_found(self, size: Size) -> bool: ...
     def value_of(self, size: Size, assumed: Size | None = None) -> int: ...
+    def likely(self, size: Size, assumed: int) -> int: ...
 
 
 def at_rank(x: Node, rank: Size, axis: int) -> Node:
@@ -78,7 +79,7 @@ def topk(x: Node, sizes: Sizes, k: int, axis: int = -1, largest: bool = True) ->
     if any(map(sizes.is_found, shape := sizes.shape_of(x))):
         fix = "return the selection, and call topk on that"
         raise TraceError(f"topk cannot be traced on a length that the data decides; {fix}")
-    if k < 0 or sizes.value_of(is_positive(minus(k, shape[axis])), 0):
+    if not 0 <= k <= highest("int64") or sizes.value_of(is_positive(minus(k, shape[axis])), 0):
         cause = f"k is {k}, and the axis has {sizes.value_of(shape[axis], shape[axis])} elements"
         raise BoundsError(f"{cause}; give a k from 0 to that size")
     # A fault's mask would be as large as all the tasks' lines together.
@@ -99,7 +100,8 @@ class _Choice:
         self._x, self._axis, self._k, self._largest, self._sizes = x, axis, k, largest, sizes
         self._lines, self._count = (*shape[:axis], *shape[axis + 1 :]), shape[axis]
         self._keys = self._ordered(keys_of(x))
-        self._is_packed = dtypes.itemsize(x.dtype) < 8 and self._has_up_to(1 << 32)
+        is_long = is_positive(minus(self._count, _LOW_HALF + 1))
+        self._is_packed = dtypes.itemsize(x.dtype) < 8 and not sizes.value_of(is_long, 1)
 
     def results(self) -> Nodes:
         x, k = self._x, self._k
@@ -121,7 +123,7 @@ class _Choice:
         return _from_last(values, self._axis), _from_last(index, self._axis)
 
     def _has_up_to(self, count: int) -> bool:
-        return not self._sizes.value_of(is_positive(minus(self._count, count)), 1)
+        return not self._sizes.likely(is_positive(minus(self._count, count)), 1)
 
     def _ordered(self, keys: Node) -> Node:
         """Return keys that are highest for the best element, and equal for 0.0 and -0.0."""

@@ -93,6 +93,7 @@ def test_no_elements():
     [
         (([1, 2], 3), ac.BoundsError, "k is 3, and the axis has 2 elements"),
         (([1, 2], -1), ac.BoundsError, "from 0 to"),
+        (([1, 2], 10**30), ac.BoundsError, "the axis has 2 elements"),
         (([1, 2], 1.0), ac.DTypeError, "k must be an integer"),
         (([1, 2], True), ac.DTypeError, "k must be an integer"),
         (([1, 2], 1, 1), np.exceptions.AxisError, "axis"),
@@ -160,7 +161,7 @@ def test_compiled_and_exported_for_any_shape(tmp_path):
         for shape in [(3, 20), (1, 5000), (40, 256), (0, 30)]:
             check(each(x := awkward(shape)), x, 20)
             check(each(x[:, ::-1]), x[:, ::-1], 20)
-        with pytest.raises((ac.ShapeError, ac.BoundsError)):
+        with pytest.raises(ac.ShapeError, match="the k of topk"):
             each(awkward((3, 19)))
 
 
@@ -198,3 +199,22 @@ def test_in_the_tracers(size, k):
     for traced in (jax.jit(best.forward), jax.vmap(best.forward)):
         values, indices = traced(x)
         check((values, np.asarray(indices, "int64")), x, k)
+
+
+@more
+@pytest.mark.parametrize(("size", "k"), [(50, 3), (50, 40), (9000, 3)])
+def test_one_torch_export_serves_every_length(size, k):
+    torch = pytest.importorskip("torch")
+    values = fuse(lambda x: x.topk(k).values.maximum(x.topk(k).values))
+
+    class Best(torch.nn.Module):
+        def forward(self, x):
+            return ac.topk(x, k), values(x)
+
+    lengths = ({1: torch.export.Dim("words", min=k, max=2**32)},)
+    best = torch.export.export(Best(), (torch.ones(4, size),), dynamic_shapes=lengths).module()
+    for length in (k, 700, 20_011):
+        x = RNG.integers(-999, 999, (4, length)).astype("float32")
+        found, own = best(torch.from_numpy(x))
+        check(found, x, k)
+        check((own, found[1]), x, k)

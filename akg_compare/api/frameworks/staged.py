@@ -104,7 +104,9 @@ def stage(
     slots = [slot for slot, _ in described] + [describe(n, CAPTURED)[0] for n in results.captured]
     every = enumerate([*operands, *results.captured])
     passed = {at: each for at, each in every if slots[at].constant is None}
-    return results, Staged(runner.program, tuple(slots), results.guards), passed
+    # An exported graph must serve all of a dynamic size's range.
+    guards = tuple(each for each in results.guards if not isinstance(each[1], sizes.Preferred))
+    return results, Staged(runner.program, tuple(slots), guards), passed
 
 
 class Replay(Function):

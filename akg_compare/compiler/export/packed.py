@@ -26,7 +26,7 @@ _ERRORS: dict[int, tuple[type[Exception], str]] = {
     Status.BAD_SIZE: (
         ValueError,
         "in the call on {}, a selection has another length than what it meets, or a size does "
-        "not fit a reshape, a join, a window or your own TE; check the sizes",
+        "not fit a reshape, a join, a window, the k of topk or your own TE; check the sizes",
     ),
     _CLASH: (ValueError, "{} do not broadcast; on each axis give equal sizes, or 1"),
     Status.WRONG_CPU: (RuntimeError, "this CPU cannot run code for {target}; compile for its own"),

@@ -40,8 +40,8 @@ _FAILURES: dict[Status, tuple[type[Exception], str]] = {
     Status.BAD_SIZE: (
         ShapeError,
         "in the call on {}, a selection or a bincount has another length than what it meets, or a "
-        "size does not fit a reshape, a join, a window or your own TE; take all the operands "
-        "with one mask, give one minlength, or check the sizes",
+        "size does not fit a reshape, a join, a window, the k of topk or your own TE; take all "
+        "the operands with one mask, give one minlength, or check the sizes",
     ),
 }
 

@@ -14,6 +14,12 @@ from akg_compare.ir.shapes.rules import broadcast
 _Sum = dict[str, tuple[Size, int]]
 # A size in terms of the arguments' own, and the value that it had when a function was traced.
 Guard = tuple[Size, int]
+
+
+class Preferred(int):
+    """The value of a guard that only chose the quicker of two ways. Either is right at any size."""
+
+
 # What each operator of a `Dim` means.
 Operators = Mapping[str, Callable[[SizeExpr, SizeExpr], SizeExpr]]
 
