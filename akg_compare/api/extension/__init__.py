@@ -20,7 +20,7 @@ from akg_compare.ir import comparing
 from akg_compare.ir.arithmetic import absolute, combine
 from akg_compare.ir.conversions import convert, widen
 from akg_compare.ir.integer_gap import IntegerGap
-from akg_compare.ir.nodes import position
+from akg_compare.ir.nodes import expand, position
 from akg_compare.ir.selections import joined
 from akg_compare.api.extension.rules import arange, first_true, nth_true, sliced, take_flat
 from akg_compare.ir.reductions import reduce, reduction

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from akg_compare.forks import no_fork
@@ -69,25 +69,30 @@ class ColumnPair(NamedTuple):
     nat_mismatch: Node
 
 
-def column_rule(rule: Callable[..., Sequence[Node]]) -> Callable[..., Sequence[Array]]:
-    """Return `call(equal_nan, actual, expected, *numbers)`, for operands that may be columns.
+def column_rule(
+    rule: Callable[..., Sequence[Node]], others: Mapping[str, str] | None = None
+) -> Callable[..., Sequence[Array]]:
+    """Return `call(equal_nan, actual, expected, *others, *numbers)`, for operands or columns.
 
-    `rule` gets a `ColumnPair`, and then a node for each number.
+    `rule` gets a `ColumnPair`, one more for each of `others`, and then a node for each number.
+    `others` has the names of further operands, each with that of the one it is paired with.
     """
+    partners = {"actual": "expected", **(others or {})}
+    sides = ["actual", "expected", *(others or ())]
 
-    def traced(actual: Array, expected: Array, nan: str, *numbers: Array) -> tuple[Array, ...]:
-        pair = _aligned(actual, expected, nan == "equal")
-        return tuple(map(fresh, rule(pair, *map(lift, numbers))))
+    def traced(nan: str, *given: Array) -> tuple[Array, ...]:
+        named = dict(zip(sides, given, strict=False))
+        pairs = (_aligned(named[a], named[b], nan == "equal") for a, b in partners.items())
+        return tuple(map(fresh, rule(*pairs, *map(lift, given[len(sides) :]))))
 
     @functools.cache
     def kernel(count: int) -> Callable[..., Sequence[Array]]:
-        names = ["actual", "expected", "equal_nan", *(f"number_{n}" for n in range(count))]
+        names = ["equal_nan", *sides, *(f"number_{n}" for n in range(count - len(sides)))]
         return unwatched(lambda *operands: traced(*operands), names)
 
-    def call(equal_nan: bool, actual: Array, expected: Array, *numbers: float) -> Sequence[Array]:
+    def call(equal_nan: bool, *given: Array) -> Sequence[Array]:
         # A string is fixed at trace time, where a bool would be a run-time scalar.
-        nan = "equal" if equal_nan else "unequal"
-        return kernel(len(numbers))(None, (actual, expected, nan, *numbers))
+        return kernel(len(given))(None, ("equal" if equal_nan else "unequal", *given))
 
     return call
 

@@ -1,7 +1,7 @@
 """Copying a block of a host array to the GPU that another tensor is on."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -17,15 +17,24 @@ Box = tuple[slice, ...]
 
 
 def uploaded_beside(
-    tensor: Array, array: Array, block: Box, is_reversed: bool, names: Sequence[str]
-) -> tuple[Array, Array]:
-    """Return a block of both, on the tensor's GPU. A copy that `is_reversed` has Fortran order."""
-    session = Session([tensor], [names[0]])
+    named: Mapping[str, Array], blocks: Sequence[Box], is_reversed: bool
+) -> list[Array]:
+    """Return a block of each operand, on the GPU. A copy that `is_reversed` has Fortran order."""
+    on_host = [name for name, each in named.items() if isinstance(each, np.ndarray)]
+    there = {name: Session([each], [name]) for name, each in named.items() if name not in on_host}
+    session = next(iter(there.values()))
     if session.is_capturing:
-        raise driver.not_captured(f"{names[1]} would be copied from the host")
-    if (part := array[(*block, ...)]).shape != array.shape:
-        tensor = tensor[block] if session.adapter.has_allocator else _Window(tensor, block)
-    return tensor, _uploaded(part, is_reversed, session)
+        raise driver.not_captured(f"{on_host[0]} would be copied from the host")
+
+    def part(name: str, block: Box) -> Array:
+        value = named[name]
+        if name in on_host:
+            return _uploaded(value[(*block, ...)], is_reversed, session)
+        if tuple(n.stop - n.start for n in block) == tuple(value.shape):
+            return value
+        return value[block] if there[name].adapter.has_allocator else _Window(value, block)
+
+    return [*map(part, named, blocks)]
 
 
 def _uploaded(array: Array, is_reversed: bool, session: Session) -> Array:

@@ -111,7 +111,7 @@ def finite_figures(
     looked for only if it `has_fill`, as that takes 1.5 times as long.
     """
     # Equal pairs add to no figure but the sums, so one conversion serves all.
-    signal = _without_fill(actual, expected) if has_fill else (actual, expected)
+    signal = without_fill(actual, expected) if has_fill else (actual, expected)
     gap, size = _gap_and_size(*signal)
     unequal = ~comparing.equal(actual, expected)
     exact = size if len(parts(expected)) > 1 else convert(signal[1], "float64")
@@ -158,7 +158,7 @@ def _ratio_ceiling(actual: Node, expected: Node, unequal: Node, on_gpu: bool) ->
 
 def equal_figures(actual: Node, expected: Node, has_fill: bool) -> list[Node]:
     """Return how many pairs are unequal, and if none is, the one sum that is not 0 and the peak."""
-    signal = _without_fill(actual, expected)[1] if has_fill else expected
+    signal = without_fill(actual, expected)[1] if has_fill else expected
     squares = Sums(actual, *_float_sums(signal, signal, None, ())).expected_squares
     unequal = reduce("count", ~comparing.equal(actual, expected))
     return [unequal, squares, reduce("_highest", _magnitude(expected))]
@@ -181,7 +181,7 @@ def _magnitude(value: Node) -> Node:
     return abs(widen(value)).bitcast("int64" if value.dtype == "float64" else "int32")
 
 
-def _without_fill(actual: Node, expected: Node) -> tuple[Node, Node]:
+def without_fill(actual: Node, expected: Node) -> tuple[Node, Node]:
     """Return two floats with zeros for the finite fill values that they share."""
     if not all(each.dtype in dtypes.FLOATS for each in (actual, expected)):
         return actual, expected
@@ -216,7 +216,7 @@ def sums(
     counted = is_finite if where is None else is_finite & where
     return [
         reduce("count", spread(counted, actual)),
-        *_float_sums(*_without_fill(actual, expected), counted, scales),
+        *_float_sums(*without_fill(actual, expected), counted, scales),
     ]
 
 

@@ -8,7 +8,6 @@ from akg_compare.api.extension import (
     ColumnPair,
     Node,
     Op,
-    column_rule,
     comparing,
     convert,
     parts,
@@ -17,6 +16,7 @@ from akg_compare.api.extension import (
     select,
 )
 from akg_compare.verify.formats.fnuz import FORMATS, SIGN, least
+from akg_compare.verify.tensors.extras import PairKernel
 from akg_compare.verify.tensors.report import TOP_STEPS
 
 
@@ -51,8 +51,8 @@ def _max_ulp(name: str, columns: ColumnPair) -> list[Node]:
     return [reduce("_max", select(counted, steps, 0).cast("uint64"))]
 
 
-_KERNELS = {name: column_rule(functools.partial(_max_ulp, name)) for name in FORMATS}
+_KERNELS = {name: PairKernel(functools.partial(_max_ulp, name)) for name in FORMATS}
 
 
-def max_ulp(actual: Array, expected: Array, name: str) -> int:
-    return read(_KERNELS[name](True, actual, expected)[0])
+def max_ulp(actual: Array, expected: Array, name: str, **extras: Array) -> int:
+    return read(_KERNELS[name](True, actual, expected, **extras)[0])

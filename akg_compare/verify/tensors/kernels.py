@@ -3,8 +3,9 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from akg_compare.api.extension import ColumnPair, Node, Rule, column_rule, reduce
+from akg_compare.api.extension import ColumnPair, Node, Rule, reduce
 from akg_compare.verify.tensors import differences, surveys
+from akg_compare.verify.tensors.extras import PairKernel
 
 
 def _on_pairs(rule: Callable[..., Sequence[Node]]) -> Rule:
@@ -29,19 +30,19 @@ scaled_sums = Rule(
 )
 
 
-@column_rule
+@functools.partial(PairKernel, measures=True)
 def column_figures(pair: ColumnPair, rtol: Node, atol: Node) -> list[Node]:
     """Return the usual figures, then how often a null meets a value, and a NaT fails."""
     found = differences.figures(*pair[:2], rtol, atol, pair.equal_nan, pair.compared)
     return [*found, reduce("count", pair.null_mismatch), reduce("count", pair.nat_mismatch)]
 
 
-@column_rule
+@PairKernel
 def column_failures(pair: ColumnPair, rtol: Node, atol: Node) -> Sequence[Node]:
     masks = pair.compared, pair.null_mismatch | pair.nat_mismatch
     return differences.failures(*pair[:2], rtol, atol, pair.equal_nan, masks)
 
 
-@column_rule
+@PairKernel
 def column_scaled_sums(pair: ColumnPair, *scales: Node) -> list[Node]:
     return differences.sums(*pair[:2], pair.compared, scales)

@@ -93,8 +93,7 @@ class _Search:
             if is_done or self.count == mismatches:
                 return
             if not self._can_skip(blocks[number], starts[number], largest):
-                actual, expected = (each[blocks[number]] for each in self.pair[:2])
-                self.visit(self.pair._replace(actual=actual, expected=expected), starts[number])
+                self.visit(self.pair.cut(blocks[number]), starts[number])
 
     def visit(self, block: Operands, offset: Index, count: int = -1) -> None:
         mask, *records = block.run("failures")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import operator
 import struct
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from akg_compare.api.extension import (
     Place,
     are_plain_on_gpu,
     frames,
+    in_ticks,
     labels,
     place_of,
     plain_array,
@@ -22,21 +24,34 @@ from akg_compare.api.extension import (
     read_all,
     tuned_as,
 )
+from akg_compare.errors import LabelError, OptionError, ShapeError
 from akg_compare.verify.formats import fnuz
 from akg_compare.verify.tensors import blockwise, fast_paths, fnuz_steps
+from akg_compare.verify.tensors.baseline import MAX_TIMES, RMSE_TIMES, Baseline
 from akg_compare.verify.tensors.differences import Figures, Sums
+from akg_compare.verify.tensors.extras import fits
 from akg_compare.verify.tensors.locating import locate
-from akg_compare.verify.tensors.moments import Moments
+from akg_compare.verify.tensors.moments import Moments, safe_exponent
 from akg_compare.verify.tensors.on_gpu import Survey
 from akg_compare.verify.tensors.operands import (
     Operands,
     Stored,
     Tolerance,
     common_shape,
+    mask_of,
+    require_fit,
     tensor,
     unravel,
 )
-from akg_compare.verify.tensors.report import Cap, DiffReport, Index, merge_reports, report_of
+from akg_compare.verify.tensors.operands import tolerance as checked
+from akg_compare.verify.tensors.report import (
+    Cap,
+    DiffReport,
+    Index,
+    baseline_fields,
+    merge_reports,
+    report_of,
+)
 
 _FIGURES = len(Figures._fields)
 _INEXACT = {*dtypes.FLOATS, *dtypes.COMPLEX, *dtypes.FNUZ}
@@ -50,6 +65,9 @@ def diff(
     rtol: float | None = None,
     atol: float | None = None,
     equal_nan: bool = False,
+    *,
+    baseline: Array = None,
+    where: Array = None,
 ) -> DiffReport:
     """Measure, in one pass, how two tensors of one shape and any two dtypes differ.
 
@@ -58,6 +76,10 @@ def diff(
     dtypes' defaults, and such an `atol` is at most 1% of the largest magnitude in `expected`.
     With `equal_nan`, NaN matches NaN.
 
+    `baseline` is the same computation in the same precision, known to be right. `actual` then
+    passes if its RMSE is at most 2 times the baseline's, and its largest error at most 4 times.
+    `where` is a mask with the tensors' leading axes; pairs where it is False count in no figure.
+
     The tensors may be of different libraries, on the CPU, on a GPU or in Dask. They do not
     broadcast: unequal shapes raise `ShapeError`. The result is a `DiffReport`.
 
@@ -65,11 +87,38 @@ def diff(
     >>> report.mismatches, report.max_abs, report.max_abs_index, report.bias
     (2, 5, (1,), -2.0)
     """
-    report = measure(actual, expected, (rtol, atol, equal_nan))
-    return capped(report, lambda lower: measure(actual, expected, (rtol, lower, equal_nan)))
+    if baseline is None and where is None:
+        report = measure(actual, expected, (rtol, atol, equal_nan))
+        return capped(report, lambda lower: measure(actual, expected, (rtol, lower, equal_nan)))
+    if where is not None:
+        own, shape = (tuple(_shaped(each).shape) for each in (where, expected))
+        is_either = fits(own, shape) and fits(own[::-1], shape[::-1])
+        if is_either and len(own) < len(shape) and math.prod(own) > 1:
+            cause = f"where has shape {own}, which fits the first and the last axes of {shape}"
+            raise ShapeError(f"{cause}; add axes of size 1, as in where[..., None] or where[None]")
+    run = functools.partial(measure, actual, expected, baseline=baseline, where=where)
+    return concluded(run, (rtol, atol, equal_nan), baseline is not None)
 
 
 tuned_as(diff, fast_paths.usual_kernel)
+
+
+def concluded(
+    run: Callable[[Tolerance], DiffReport], tolerance: Tolerance, has_baseline: bool
+) -> DiffReport:
+    """Return the verdict on a whole tensor, which `run` measures with the tolerance it is given."""
+    rtol, atol, equal_nan = tolerance
+    # No bound is known before the baseline has been read, so at first no finite pair fails.
+    if has_baseline and (report := run((0.0, math.inf, equal_nan))).by_baseline:
+        for name, given in ("rtol", rtol), ("atol", in_ticks(atol, "atol")):
+            checked(name, 0.0 if given is None else given)
+        largest, rmse = report.baseline_max_abs or 0.0, report.baseline_rmse or 0.0
+        if not report.baseline_problems:
+            return dataclasses.replace(report, atol=MAX_TIMES * largest)
+        # The highest bound that some pair breaks takes in the fewest that are merely rounded.
+        bounds = (each for each in (MAX_TIMES * largest, largest) if each < report.max_abs)
+        return run((0.0, next(bounds, RMSE_TIMES * rmse), equal_nan))
+    return capped(run(tolerance), lambda lower: run((rtol, lower, equal_nan)))
 
 
 def capped(report: DiffReport, again: Callable[[float], DiffReport]) -> DiffReport:
@@ -82,50 +131,95 @@ def capped(report: DiffReport, again: Callable[[float], DiffReport]) -> DiffRepo
 
 
 def measure(
-    actual: Array, expected: Array, tolerance: Tolerance, stored: Stored = ()
+    actual: Array,
+    expected: Array,
+    tolerance: Tolerance,
+    stored: Stored = (),
+    *,
+    baseline: Array = None,
+    where: Array = None,
 ) -> DiffReport:
-    """Report on a tensor or a block, before the cap. `stored` has the dtypes that were decoded."""
-    if (one := plain_array(actual)) is not None and (other := plain_array(expected)) is not None:
-        shape = common_shape(one, other)
-        return _report(Operands.of(one, other, tolerance, stored), shape)
-    if are_plain_on_gpu(actual, expected):
-        shape = common_shape(actual, expected)
-        return _report(Operands.of(actual, expected, tolerance, stored), shape, True)
+    """Report on a tensor or a block, before `concluded`. `stored` has the decoded dtypes."""
+    if baseline is None and where is None:
+        if (one := plain_array(actual)) is not None and (
+            other := plain_array(expected)
+        ) is not None:
+            shape = common_shape(one, other)
+            return _report(Operands.of(one, other, tolerance, stored), shape)
+        if are_plain_on_gpu(actual, expected):
+            shape = common_shape(actual, expected)
+            return _report(Operands.of(actual, expected, tolerance, stored), shape, True)
     labels.require_same(actual, expected)
-    if any(frames.is_frame(n) and not frames.is_one_array(n) for n in (actual, expected)):
-        return _by_column(actual, expected, tolerance)
+    for name, extra in ("baseline", baseline), ("where", where):
+        try:
+            if extra is not None:
+                labels.require_same(extra, expected, len(_shaped(extra).shape) == 1)
+        except LabelError as error:
+            raise LabelError(str(error).replace("actual", name)) from None
+    if any(
+        frames.is_frame(n) and not frames.is_one_array(n)
+        for n in (actual, expected, baseline, where)
+    ):
+        return _by_column(actual, expected, tolerance, baseline, where)
     stored = stored or (fnuz.name_of(actual), fnuz.name_of(expected))
     actual, expected = tensor(actual, "actual"), tensor(expected, "expected")
     shape = common_shape(actual, expected)
     pair = Operands.of(actual, expected, tolerance, stored)
+    if baseline is not None or where is not None:
+        baseline = None if baseline is None else tensor(baseline, "baseline")
+        require_fit(shape, baseline, where := None if where is None else mask_of(where))
+        # Times are counted, not rounded, so a baseline has nothing to say of them.
+        pair = pair._replace(baseline=None if "time" in pair.dtypes[1] else baseline, where=where)
     # The blocks take the tolerances as numbers.
     own = pair.rtol, None if pair.has_default_atol else pair.atol, pair.equal_nan
-    if parts := blockwise.fold(
-        functools.partial(_part, own, stored), operator.add, actual, expected
-    ):
+    run = functools.partial(_part, own, stored)
+    if parts := blockwise.fold(run, operator.add, actual, expected, **pair.extras):
         return merge_reports(shape, parts) if parts[1:] else parts[0][1]
-    return _report(pair, shape, not pair.is_annotated and place_of(actual, expected) is Place.GPU)
+    is_plain = pair.has_extras or not pair.is_annotated
+    return _report(pair, shape, is_plain and place_of(actual, expected) is Place.GPU)
 
 
-def _part(tolerance: Tolerance, stored: Stored, start: Index, *pair: Array) -> list[Part]:
-    return [(start, measure(pair[0], pair[1], tolerance, stored))]
+def _part(
+    tolerance: Tolerance, stored: Stored, start: Index, *pair: Array, **extras: Array
+) -> list[Part]:
+    return [(start, measure(pair[0], pair[1], tolerance, stored, **extras))]
 
 
-def _by_column(actual: Array, expected: Array, tolerance: Tolerance) -> DiffReport:
+def _shaped(value: Array) -> Array:
+    return value if hasattr(value, "shape") else tensor(value, "an operand")
+
+
+def _by_column(
+    actual: Array, expected: Array, tolerance: Tolerance, baseline: Array, where: Array
+) -> DiffReport:
     shape = common_shape(*(n if hasattr(n, "shape") else np.asarray(n) for n in (actual, expected)))
-    pairs = enumerate(frames.by_column((actual, expected), frames.unlabelled_columns))
-    # Each column has its own dtype, and so its own tolerance.
-    report = merge_reports(
-        shape, (((0, n), diff(one, other, *tolerance)) for n, (one, other) in pairs)
-    )
-    return dataclasses.replace(report, _peak=0.0)
+    require_fit(shape, *(n if n is None else _shaped(n) for n in (baseline, where)))
+    named = {"actual": actual, "expected": expected, "baseline": baseline, "where": where}
+    split = {name: n for name, n in named.items() if n is not None and _shaped(n).shape[1:]}
+    if where is not None and "where" not in split:
+        named["where"] = mask_of(where)
+    options: dict[str, Any] = dict(zip(("rtol", "atol", "equal_nan"), tolerance, strict=True))
+    columns = frames.by_column([*split.values()], frames.unlabelled_columns)
+    # Each column has its own dtype, and so its own tolerance and its own baseline.
+    reports = (diff(**named | dict(zip(split, each, strict=True)), **options) for each in columns)
+    report = merge_reports(shape, (((0, n), each) for n, each in enumerate(reports)))
+    return dataclasses.replace(report, _peak=0.0, _baseline=None)
 
 
 def _report(pair: Operands, shape: Index, on_gpu: bool = False) -> DiffReport:
-    nats = nulls = 0
-    survey = Survey(pair, shape) if on_gpu and shape and 0 not in shape else None
+    nats = nulls = left_out = fills = 0
+    baseline = None
+    survey = (
+        Survey(pair, shape) if on_gpu and shape and 0 not in shape and not pair.has_extras else None
+    )
     if not (both := (survey.figures, survey.sums) if survey else fast_paths.results_of(pair)):
-        results = _values(pair.run("figures"), on_gpu)
+        results = _values(pair.run("figures", *[1.0] * (pair.baseline is not None)), on_gpu)
+        if pair.where is not None:
+            if results.pop():
+                raise OptionError("where holds integers other than 0 and 1; give a mask of bools")
+            left_out = results.pop()
+        if pair.baseline is not None:
+            fills, baseline = results.pop(), _baseline_of(pair, results, on_gpu)
         if pair.is_annotated:
             nats, nulls = results.pop(), results.pop()
         both = Figures(*results[:_FIGURES]), Sums(*results[_FIGURES:])
@@ -139,7 +233,7 @@ def _report(pair: Operands, shape: Index, on_gpu: bool = False) -> DiffReport:
     if _INEXACT.isdisjoint(pair.dtypes):
         max_ulp = max_abs = 2**64 + found.huge[0] - 1 if found.huge[0] else found.absolute[0]
     elif found.unequal and (narrow := fnuz_steps.narrower(pair.dtypes)):
-        max_ulp = fnuz_steps.max_ulp(*pair[:2], narrow)
+        max_ulp = fnuz_steps.max_ulp(*pair[:2], narrow, **pair.extras)
     if not _WIDE.isdisjoint(pair.dtypes) and any(exponents := moments.safe_exponents(max_abs > 0)):
         moments = Moments(Sums(*_values(pair.scaled_sums(exponents), on_gpu)), exponents)
 
@@ -156,7 +250,7 @@ def _report(pair: Operands, shape: Index, on_gpu: bool = False) -> DiffReport:
         null_mismatches=nulls,
         nan_mismatches=found.nan_mismatches + nats,
         inf_mismatches=not_finite - found.nan_mismatches,
-        unequal=found.unequal + nulls + nats,
+        unequal=found.unequal + nulls + nats + fills,
         max_abs=max_abs,
         max_abs_index=abs_index,
         max_abs_values=None if abs_index is None else at(abs_index),
@@ -167,6 +261,10 @@ def _report(pair: Operands, shape: Index, on_gpu: bool = False) -> DiffReport:
         _peak=pair.magnitude(found.peak) if pair.has_default_atol else 0.0,
         **moments.fields(),
     )
+    if left_out:
+        fields["left_out"] = left_out
+    if baseline:
+        fields |= baseline_fields(baseline, moments, fields["rmse"])
     if mismatches:
         largest = None if not_finite + nulls + nats else abs_index
         first, ranges, key, worst = (
@@ -176,6 +274,16 @@ def _report(pair: Operands, shape: Index, on_gpu: bool = False) -> DiffReport:
         fields.update(worst_index=worst, worst_values=at(worst), _worst_key=key)
         fields["mismatch_ranges"] = ranges
     return report_of(fields)
+
+
+def _baseline_of(pair: Operands, results: list[Any], on_gpu: bool) -> Baseline:
+    """Take a baseline's figures off the end of a kernel's results."""
+    gaps, peak, largest, squares = (results.pop() for _ in range(4))
+    largest, peak = struct.unpack("2d", struct.pack("2q", max(largest, 0), max(peak, 0)))
+    scale = 2.0 ** -safe_exponent(squares) if largest else 1.0
+    if scale != 1:
+        squares = _values(pair.run("figures", scale), on_gpu)[len(results)]
+    return Baseline(math.sqrt(squares) / scale, largest, peak, gaps)
 
 
 def _values(results: Sequence[Array], on_gpu: bool) -> list[Any]:

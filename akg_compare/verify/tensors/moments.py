@@ -35,10 +35,13 @@ class Moments(NamedTuple):
     def squares(self) -> tuple[float, ...]:
         return self.sums[3:6]
 
+    @property
+    def expected_norm(self) -> float:
+        return _scaled(math.sqrt(self.squares[2]), self.exponents[2])
+
     def safe_exponents(self, has_error: bool) -> tuple[int, ...]:
         """Return the exponents at which unscaled sums of float64 values must be taken again."""
-        low, high = _SAFE
-        found = [0 if low <= n <= high else -_SHIFT if n < low else _SHIFT for n in self.squares]
+        found = [*map(safe_exponent, self.squares)]
         # With no error nothing is too small, and a block of zeros need not be read again.
         if not has_error:
             found[0] = 0
@@ -72,6 +75,10 @@ class Moments(NamedTuple):
         shifts = error, error, 2 * error, 2 * one, 2 * other, one + other, error
         scaled = (each and _scaled(each, n) for each, n in zip(self.sums[1:], shifts, strict=True))
         return self.sums.pairs, *scaled
+
+
+def safe_exponent(squares: float) -> int:
+    return 0 if _SAFE[0] <= squares <= _SAFE[1] else -_SHIFT if squares < _SAFE[0] else _SHIFT
 
 
 def _scaled(value: float, exponent: int) -> float:

@@ -26,7 +26,9 @@ from akg_compare.api.extension import (
 )
 from akg_compare.errors import DTypeError, Error, OptionError, ShapeError
 from akg_compare.verify.formats import fnuz
+from akg_compare.verify.formats.blocks import Block
 from akg_compare.verify.tensors import kernels
+from akg_compare.verify.tensors.extras import cut, fits
 from akg_compare.verify.tensors.report import Index, Values
 
 # rtol and atol, as `torch.testing.assert_close` has them. Any other dtype must match exactly.
@@ -52,6 +54,8 @@ class Operands(NamedTuple):
     equal_nan: bool
     dtypes: tuple[str, str]
     has_default_atol: bool
+    baseline: Array = None
+    where: Array = None
 
     @classmethod
     def of(cls, actual: Array, expected: Array, given: Tolerance, stored: Stored = ()) -> Operands:
@@ -78,24 +82,45 @@ class Operands(NamedTuple):
         return float(struct.unpack(code, max(bits, 0).to_bytes(size, "little"))[0])
 
     @property
+    def extras(self) -> dict[str, Array]:
+        return {"baseline": self.baseline, "where": self.where}
+
+    @property
+    def has_extras(self) -> bool:
+        return self.baseline is not None or self.where is not None
+
+    @property
     def is_annotated(self) -> bool:
-        return isinstance(self.actual, Column) or isinstance(self.expected, Column)
+        """Whether the kernels for columns are needed."""
+        return (
+            self.has_extras or isinstance(self.actual, Column) or isinstance(self.expected, Column)
+        )
 
     @property
     def are_arrays(self) -> bool:
-        """Whether both are plain and on the host."""
+        """Whether both are plain and on the host, as are a baseline and a mask."""
+        if isinstance(self.baseline, Column) or isinstance(self.where, Column):
+            return False
         return isinstance(self.actual, np.ndarray) and isinstance(self.expected, np.ndarray)
 
-    def run(self, name: str) -> Sequence[Array]:
+    def run(self, name: str, *numbers: float) -> Sequence[Array]:
         """Return the results of a kernel that takes the pair and its tolerance."""
         if self.is_annotated:
-            return getattr(kernels, f"column_{name}")(self.equal_nan, *self[:4])
+            return getattr(kernels, f"column_{name}")(
+                self.equal_nan, *self[:4], *numbers, **self.extras
+            )
         return getattr(kernels, name).call(self.equal_nan or None, None, *self[:4])
+
+    def cut(self, block: Block) -> Operands:
+        """Return a block of arrays on the host."""
+        named = {"actual": self.actual, "expected": self.expected, **self.extras}
+        own = {name: n[(*cut(block, n.shape), ...)] for name, n in named.items() if n is not None}
+        return self._replace(**own)
 
     def scaled_sums(self, exponents: Sequence[int]) -> Sequence[Array]:
         operands = *self[:2], *(2.0**-each for each in exponents)
         if self.is_annotated:
-            return kernels.column_scaled_sums(True, *operands)
+            return kernels.column_scaled_sums(True, *operands, **self.extras)
         return kernels.scaled_sums.call(None, None, *operands)
 
     def at(self, index: Index) -> Values:
@@ -137,6 +162,25 @@ def common_shape(actual: Array, expected: Array) -> Index:
         cause = f"actual has shape {shape} and expected has shape {tuple(expected.shape)}"
         raise ShapeError(f"{cause}; diff does not broadcast, so reshape one or use np.broadcast_to")
     return shape
+
+
+def require_fit(shape: Index, baseline: Array, where: Array) -> None:
+    """Refuse a baseline or a mask, if not None, that is not for tensors of this shape."""
+    if baseline is not None and (own := tuple(baseline.shape)) != shape:
+        cause = f"baseline has shape {own} and expected has shape {shape}"
+        raise ShapeError(f"{cause}; give the result of the same computation")
+    if where is not None and not fits(own := tuple(where.shape), shape):
+        cause = f"where has shape {own} and expected has shape {shape}"
+        raise ShapeError(f"{cause}; give a mask with its leading axes, each of that size or of 1")
+
+
+def mask_of(where: Array) -> Array:
+    """Return `where` as `Operands` holds it."""
+    dtype = dtype_name(where := tensor(where, "where"), "where")
+    if not dtype.startswith(("bool", "int", "uint")):
+        fix = "give True for the pairs to compare, such as `mask == 0` for an additive mask"
+        raise DTypeError(f"where has dtype {dtype}; {fix}")
+    return where
 
 
 def number(given: Array) -> float | None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, ShapeError
 from akg_compare.verify.tensors import surveys
+from akg_compare.verify.tensors.baseline import MAX_TIMES, RMSE_TIMES, Baseline, ratio
 from akg_compare.verify.tensors.digits import format_values
 from akg_compare.verify.tensors.moments import Moments
 from akg_compare.verify.text import JsonObject
@@ -36,6 +37,7 @@ TOP_STEPS = {
 }
 # These details speak of the pairs outside the tolerance.
 _OF_TOLERANCE = ("tolerance", "first", "range", "warning", "hint")
+_OF_BASELINE = ("baseline_rmse", "baseline_max_abs", "error_ratio")
 CAP_WORDS = "1% of the largest expected magnitude"
 
 
@@ -110,8 +112,17 @@ class DiffReport:
     """Up to ten of `(index, actual, expected)`, in C order."""
     mismatch_ranges: Ranges | None = None
     """For each axis, the lowest and the highest index that fails."""
+    left_out: int = 0
+    """Pairs that `where` leaves out. They count in no other figure."""
+    baseline_rmse: float | None = None
+    """The baseline's RMSE against `expected`; None with no baseline, as are the next two."""
+    baseline_max_abs: float | None = None
+    """The baseline's largest error."""
+    error_ratio: float | None = None
+    """`rmse` over `baseline_rmse`: 0 with no error, and inf if only the baseline has none."""
 
     # What the reports of blocks need to be merged.
+    _baseline: Baseline | None = dataclasses.field(default=None, compare=False)
     _moments: Moments | None = dataclasses.field(default=None, compare=False)
     _worst_key: tuple[int, int] = dataclasses.field(default=(0, 0), compare=False)
     # The largest finite magnitude in `expected`, while it may still cap `atol`.
@@ -120,13 +131,33 @@ class DiffReport:
 
     @property
     def ok(self) -> bool:
-        """Whether every pair is within the tolerance."""
-        return self.mismatches == 0
+        """Whether no pair fails. It is False if `where` leaves out every pair."""
+        return self.mismatches == 0 and not (self.left_out and not self.size)
 
     @property
     def size(self) -> int:
-        """The number of pairs."""
-        return math.prod(self.shape)
+        """The number of pairs, but for those that `where` leaves out."""
+        return math.prod(self.shape) - self.left_out
+
+    @property
+    def by_baseline(self) -> bool:
+        """Whether a baseline decides: there is one, and it is neither exact nor too far off."""
+        if not (self._baseline and self._moments and self.baseline_rmse):
+            return False
+        return not self._baseline.is_too_far(self._moments.expected_norm)
+
+    @property
+    def baseline_problems(self) -> tuple[str, ...]:
+        """Each of the baseline's limits that is broken, in words."""
+        return tuple(
+            f"{label} is {times:.3g} times the baseline's, over {most}"
+            for label, times, most in (self._ratios() if self.by_baseline else ())
+            if not times <= most
+        )
+
+    def _ratios(self) -> list[tuple[str, float, int]]:
+        largest = ratio(self.max_abs, self.baseline_max_abs or 0)
+        return [("RMSE", self.error_ratio or 0, RMSE_TIMES), ("max abs", largest, MAX_TIMES)]
 
     def to_dict(self) -> JsonObject:
         """Return the fields, `ok` and `size` in a form that strict JSON can hold.
@@ -139,8 +170,9 @@ class DiffReport:
         'inf'
         """
         fields = {name: for_json(getattr(self, name)) for name in _PUBLIC}
-        if not self.null_mismatches:
-            del fields["null_mismatches"]
+        unused = [name for name in ("null_mismatches", "left_out") if not fields[name]]
+        for name in [*unused, *(_OF_BASELINE if self.error_ratio is None else ())]:
+            del fields[name]
         return fields
 
     def __bool__(self) -> bool:
@@ -168,12 +200,29 @@ class DiffReport:
         return format_error(error) + (f" {format_pair(self, index, values)}" if values else "")
 
     def _verdict(self) -> str:
+        if self.left_out and not self.size:
+            return f"Incomplete: where leaves out all {self.left_out:,} elements"
+        if self.mismatches and (problems := self.baseline_problems):
+            return f"Different: {'; '.join(problems)}"
         if not self.ok:
             share = format_share(self.mismatches, self.size)
             return f"Different: {self.mismatches:,} of {self.size:,} elements mismatch ({share})"
         if self.unequal:
-            return f"Close: {self.unequal:,} of {self.size:,} elements differ, all within tolerance"
+            within = "within the baseline's limits" if self.by_baseline else "all within tolerance"
+            return f"Close: {self.unequal:,} of {self.size:,} elements differ, {within}"
         return f"Same: {self.size:,} of {self.size:,} elements are equal"
+
+    def _beside_baseline(self) -> str:
+        rmse, largest = (f"{times:.3g}" for _, times, _ in self._ratios())
+        text = f"RMSE {self.baseline_rmse:.3g} (ratio {rmse}), "
+        text += f"max abs {self.baseline_max_abs:.3g} (ratio {largest})"
+        if not self.baseline_rmse:
+            text = "has no error, so the tolerance decides"
+        elif self._baseline and not self.by_baseline:
+            text += "; that is half of the values or more, so the tolerance decides"
+        if self._baseline and self._baseline.gaps:
+            text += f"; not a finite number in {self._baseline.gaps:,} of the pairs"
+        return text
 
     def details(self, counts_mismatches: bool = True) -> dict[str, str]:
         """Return the lines that are printed under the verdict, by their labels."""
@@ -181,6 +230,14 @@ class DiffReport:
         details = {"compared": compared, "tolerance": f"rtol={self.rtol:g}, atol={self.atol:g}"}
         if self._cap and self.atol < self._cap.atol:
             details["tolerance"] += f" ({CAP_WORDS})"
+        if self.by_baseline:
+            over = f"over {self.atol:.3g} in {self.mismatches:,} of {self.size:,} elements"
+            limits = f"{RMSE_TIMES} times the baseline's RMSE, {MAX_TIMES} times its max abs"
+            details["tolerance"] = limits + f"; the error is {over}" * bool(self.mismatches)
+        if self.left_out:
+            details["compared"] += f", but for {self.left_out:,} that where leaves out"
+        if self.error_ratio is not None:
+            details["baseline"] = self._beside_baseline()
         if self.equal_nan:
             details["tolerance"] += ", equal_nan=True"
         counts = self.nan_mismatches, self.inf_mismatches, self.null_mismatches
@@ -231,6 +288,13 @@ def report_of(fields: dict[str, Any]) -> DiffReport:
     return report
 
 
+def baseline_fields(baseline: Baseline, moments: Moments, rmse: float) -> dict[str, Any]:
+    """Return the report's fields for a baseline."""
+    own = baseline.norm / math.sqrt(moments.sums.pairs or 1)
+    figures = own, baseline.largest, ratio(rmse, own)
+    return dict(zip(_OF_BASELINE, figures, strict=True), _baseline=baseline)
+
+
 def laid_out(verdict: str, details: dict[str, str]) -> str:
     return "\n".join([verdict, *(f"  {label + ':':<12}{text}" for label, text in details.items())])
 
@@ -242,7 +306,7 @@ def non_finite_mismatches(report: DiffReport) -> int:
 
 def has_low_snr(report: DiffReport) -> bool:
     """Say whether the pairs match only because the tolerance is large beside the values."""
-    return report.ok and report.snr_db < LOW_SNR
+    return report.ok and report.snr_db < LOW_SNR and not report.by_baseline
 
 
 def uncapped(report: DiffReport) -> DiffReport:
@@ -267,7 +331,7 @@ def steps_apart(report: DiffReport) -> int:
 def is_only_rounded(report: DiffReport) -> bool:
     """Say whether pairs fail although one side is the other, cast to a narrower float."""
     is_cast = report.actual_dtype != report.expected_dtype and not steps_apart(report)
-    return is_cast and not report.ok and not non_finite_mismatches(report)
+    return is_cast and report.mismatches > 0 and not non_finite_mismatches(report)
 
 
 def merge_reports(shape: Index, parts: Iterable[tuple[Index, DiffReport]]) -> DiffReport:
@@ -281,7 +345,7 @@ def merge_reports(shape: Index, parts: Iterable[tuple[Index, DiffReport]]) -> Di
     (3,)
     """
     blocks = [_moved(block, offset) for offset, block in parts]
-    covered = sum(block.size for block in blocks)
+    covered = sum(math.prod(block.shape) for block in blocks)
     if not blocks or covered != math.prod(shape):
         cause = f"blocks of {covered} elements in all do not make up the shape {tuple(shape)}"
         raise ShapeError(f"{cause}; pass every block once, and one empty block for an empty tensor")
@@ -290,8 +354,11 @@ def merge_reports(shape: Index, parts: Iterable[tuple[Index, DiffReport]]) -> Di
     fields = {key: getattr(by_rel, key) for key in ("max_rel", "max_rel_index", "max_rel_values")}
     for count in ("mismatches", "nan_mismatches", "inf_mismatches", "null_mismatches", "unequal"):
         fields[count] = sum(getattr(block, count) for block in blocks)
+    fields["left_out"] = sum(block.left_out for block in blocks)
     if all(moments := [block._moments for block in blocks]):
         fields |= Moments.merged([*filter(None, moments)]).fields()
+    if baselines := [block._baseline for block in blocks if block._baseline]:
+        fields |= baseline_fields(Baseline.merged(baselines), fields["_moments"], fields["rmse"])
     if failing := [block for block in blocks if block.worst_index is not None]:
         worst = min(failing, key=lambda block: worst_rank(block._worst_key, block.worst_index))
         fields |= {n: getattr(worst, n) for n in ("worst_index", "worst_values", "_worst_key")}
