@@ -46,6 +46,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     by_name = "other tolerances or gates for the names that match; may be repeated"
     add_repeated(matching, "GLOB:rtol=X,atol=Y", _by_pattern, tolerance=by_name)
 
+    baseline = "a run in the same precision that is known to be right; errors may be twice its own"
+    matching.add_argument("--baseline", type=input_path, metavar="PATH", help=baseline)
+    where = (
+        "a file of one mask: compare where it is true, in the tensors whose leading axes it fits"
+    )
+    matching.add_argument("--where", type=input_path, metavar="FILE", help=where)
+
     gates = parser.add_argument_group("gates (they replace the default tolerances)")
     for name, (metavar, summary) in _GATES.items():
         flag = spelled(name, True)
@@ -126,4 +133,5 @@ def _compare(arguments: argparse.Namespace) -> DiffResult:
     options = {each.name for each in dataclasses.fields(NameFilter)} & given.keys()
     selection = NameFilter(is_command=True, **{name: given[name] for name in options})
     rest = arguments.tolerance, arguments.ignore_missing, arguments.exact
-    return compare(arguments.actual, arguments.expected, usual, selection, *rest)
+    beside = {"baseline": arguments.baseline, "where": arguments.where}
+    return compare(arguments.actual, arguments.expected, usual, selection, *rest, **beside)

@@ -1,7 +1,7 @@
 """`assert_close`: `diff` as an assertion, over nested containers and files."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from akg_compare.api.extension import Place, are_plain_on_gpu, place_of, plain_array
 from akg_compare.errors import Error, OptionError, warn
@@ -9,10 +9,12 @@ from akg_compare.verify.formats import fnuz
 from akg_compare.verify.formats.mapping import TensorMapping
 from akg_compare.verify.formats.registry import format_of
 from akg_compare.verify.models import objects
+from akg_compare.verify.models.baselines import baselines_of
 from akg_compare.verify.models.comparison import compare, result_of
 from akg_compare.verify.models.containers import LeafPair, is_plain, leaf_pairs, without_metadata
 from akg_compare.verify.models.criteria import Criteria, Rules
 from akg_compare.verify.models.judging import judge
+from akg_compare.verify.models.masks import Masks, masks_of
 from akg_compare.verify.models.objects import Leaf
 from akg_compare.verify.models.outcome import Row
 from akg_compare.verify.models.result import DiffResult
@@ -37,6 +39,8 @@ def assert_close(
     min_cosine: float | None = None,
     max_ulp: int | None = None,
     max_mismatch_share: float | None = None,
+    baseline: object = None,
+    where: object = None,
     check_dtype: bool = False,
     msg: str | Callable[[str], str] | None = None,
 ) -> None:
@@ -51,6 +55,13 @@ def assert_close(
     - `min_cosine` is the lowest cosine between the two tensors.
     - `max_ulp` is the most steps of the narrower dtype between a pair.
     - `max_mismatch_share` is the share of pairs, 0 to 1, that may be outside the tolerance.
+
+    `baseline` is the same computation in the same precision, known to be right, with the names and
+    shapes of the others. A tensor's RMSE may then be 2 times the baseline's, and its largest error
+    4 times. The gates hold too, but the tolerances decide only where the baseline is exact.
+
+    `where` is true, or 1, for the pairs to compare. In containers and files it applies to each
+    tensor whose leading axes it fits, as an attention mask does. A dict gives masks by glob.
 
     An operand that is a path stands for the checkpoint there, as in `diff_all`.
 
@@ -70,16 +81,19 @@ def assert_close(
         raise OptionError(f"msg is {msg!r}; give a string, or a function of the message")
     options = rtol, atol, equal_nan
     has_gates = not (min_snr is min_cosine is max_ulp is max_mismatch_share is None)
-    if not has_gates and _surely_passes(actual, expected, options, check_dtype):
+    is_bare = not has_gates and baseline is None and where is None
+    if is_bare and _surely_passes(actual, expected, options, check_dtype):
         return
     bounds = min_snr, min_cosine, max_ulp, max_mismatch_share
     criteria = Criteria.of(options, bounds, check_dtype)
-    if are_files := _are_files(actual, expected):
-        result = compare(actual, expected, criteria, NameFilter())
+    is_stored = isinstance(baseline, str | os.PathLike | TensorMapping)
+    if are_files := is_stored or _are_files(actual, expected):
+        result = compare(actual, expected, criteria, NameFilter(), baseline=baseline, where=where)
         rows = [(f"[{row.name!r}]", row) for row in result.rows]
     else:
-        result, rows = _compare_in_memory(actual, expected, criteria)
-    notes = result.notes() if are_files or result.settings else {}
+        result, rows = _compare_in_memory(actual, expected, criteria, baseline, where)
+    has_notes = are_files or result.settings or result.unmasked or baseline is not None
+    notes = result.notes() if has_notes else {}
     told = [f"{heading}: {text}" for heading, text in notes.items() if heading not in _ROUTINE]
     if result.ok:
         for heading in filter(notes.__contains__, ("settings", "warning")):
@@ -114,7 +128,7 @@ def _are_files(actual: Leaf, expected: Leaf) -> bool:
 
 
 def _compare_in_memory(
-    actual: Leaf, expected: object, criteria: Criteria
+    actual: Leaf, expected: object, criteria: Criteria, baseline: object, where: object
 ) -> tuple[DiffResult, list[tuple[str, Row]]]:
     """Return the result, and each row with its path. Those of a pass may be left out."""
     seen: dict[int, tuple[object, object]] = {}
@@ -126,14 +140,23 @@ def _compare_in_memory(
         return seen[id(value)][1]
 
     pairs, settings = without_metadata(leaf_pairs(LeafPair("", "", actual, expected), opened))
-    is_quick = not criteria.gates and any(pair.path for pair in pairs)
+    is_nested = any(pair.path for pair in pairs)
+    is_quick = is_nested and not criteria.gates and baseline is None and where is None
     if is_quick and all(_passes(pair, criteria) for pair in pairs):
         return DiffResult([], "", settings=settings), []
     # The message goes in the order of `actual`, and the rows in that of `expected`.
     turned = leaf_pairs(LeafPair("", "", expected, actual), opened)
     places = {pair.name: place for place, pair in enumerate(turned)}
     ordered = sorted(range(len(pairs)), key=lambda n: places.get(pairs[n].name, 0))
-    result = result_of([pairs[n] for n in ordered], Rules(criteria))
+    own, baselines, masks = [pairs[n] for n in ordered], None, None
+    if baseline is not None:
+        known, _ = without_metadata(leaf_pairs(LeafPair("", "", baseline, expected), opened))
+        baselines = baselines_of(own, known)
+    if where is not None:
+        # One pair takes any mask that `diff` takes, wherever it is.
+        is_direct = not is_nested and not isinstance(where, str | os.PathLike | Mapping)
+        masks = Masks([where]) if is_direct else masks_of(own, where)
+    result = result_of(own, Rules(criteria), baselines=baselines, masks=masks)
     result.settings = settings
     rows = dict(zip(ordered, result.rows, strict=True))
     return result, [(pair.path, rows[n]) for n, pair in enumerate(pairs)]

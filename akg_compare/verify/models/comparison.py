@@ -8,10 +8,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from akg_compare.errors import OptionError
 from akg_compare.progress import progress_bar
 from akg_compare.verify.models import coverage, suggestions
+from akg_compare.verify.models.baselines import baselines_of
 from akg_compare.verify.models.containers import LeafPair, without_metadata
 from akg_compare.verify.models.criteria import Criteria, Pattern, Rules, patterns_of
 from akg_compare.verify.models.judging import judge
 from akg_compare.verify.models.leaves import shape_of
+from akg_compare.verify.models.masks import Masks, masks_of
+from akg_compare.verify.models.objects import Leaf
 from akg_compare.verify.models.outcome import Row, by_snr
 from akg_compare.verify.models.pairing import pair_up
 from akg_compare.verify.models.result import DiffResult
@@ -35,6 +38,8 @@ def diff_all(
     min_cosine: float | None = None,
     max_ulp: int | None = None,
     max_mismatch_share: float | None = None,
+    baseline: object = None,
+    where: object = None,
     check_dtype: bool = False,
     exact: bool = False,
     tolerances: Mapping[str, Mapping[str, float | None]] | None = None,
@@ -50,8 +55,8 @@ def diff_all(
     """Compare every tensor of two sides, each a container or the path of a checkpoint.
 
     Tensors are paired by their dotted names. Differences raise nothing: the result is a
-    `DiffResult`, with a row for each name. The tolerances, the gates and `check_dtype` are as in
-    `assert_close`. Each keyword is also an option of `akg-compare diff`.
+    `DiffResult`, with a row for each name. The tolerances, the gates, `baseline`, `where` and
+    `check_dtype` are as in `assert_close`. Each keyword is also an option of `akg-compare diff`.
 
     What passes:
 
@@ -88,7 +93,8 @@ def diff_all(
         dequantize=bool(dequantize),
     )
     patterns = () if tolerances is None else patterns_of(tolerances)
-    return compare(actual, expected, usual, selection, patterns, ignore_missing, exact)
+    rest = patterns, ignore_missing, exact
+    return compare(actual, expected, usual, selection, *rest, baseline=baseline, where=where)
 
 
 def compare(
@@ -99,6 +105,9 @@ def compare(
     patterns: Sequence[Pattern] = (),
     ignore_missing: bool = False,
     exact: bool = False,
+    *,
+    baseline: object = None,
+    where: object = None,
 ) -> DiffResult:
     """Compare two sides, each a container or a path."""
     if exact and (usual.rtol is not None or usual.atol is not None):
@@ -108,6 +117,9 @@ def compare(
             else "exact=True sets rtol and atol"
         )
         raise OptionError(f"{cause} to 0; omit it or them")
+    if exact and baseline is not None:
+        cause = f"{selection.spelled('exact')} allows no error, and a baseline allows some"
+        raise OptionError(f"{cause}; give one of them")
     rules = Rules(usual.changed(rtol=0.0, atol=0.0) if exact else usual, patterns)
     sides = open_sides(actual, expected, selection)
     pairs, tied, matched, passed_over, wired, unchecked = pair_up(*sides, selection)
@@ -126,7 +138,12 @@ def compare(
         uncompared["wiring"] = "the graph does not show where some tensors belong"
     # The other side may well hold the same, in a form that can be read.
     pairs = [pair for pair in pairs if pair.name not in uncompared or not pair.is_lone]
-    result = result_of(pairs, rules, ignore_missing, shows_progress=any(files))
+    baselines = None
+    if baseline is not None:
+        known = pair_up(*open_sides(baseline, expected, selection, "baseline"), selection).pairs
+        baselines = baselines_of(pairs, without_metadata(known)[0], selection.is_command)
+    masks = None if where is None else masks_of(pairs, where, selection.is_command)
+    result = result_of(pairs, rules, ignore_missing, any(files), baselines=baselines, masks=masks)
     # In place, so that the first divergence is not sought again.
     vars(result).update(
         sides=(sides[0].title, sides[1].title),
@@ -152,23 +169,39 @@ def result_of(
     rules: Rules,
     ignore_missing: bool = False,
     shows_progress: bool = False,
+    *,
+    baselines: Sequence[Leaf] | None = None,
+    masks: Masks | None = None,
 ) -> DiffResult:
     """Judge each pair by the criteria for its name."""
     keys = [rules.matching(pair.name) for pair in pairs]
+    nothing = [None] * len(pairs)
+    wheres = masks.each if masks else nothing
     shapes = ((shape_of(pair.actual), shape_of(pair.expected)) for pair in pairs if shows_progress)
     total = sum(math.prod(one) for one, other in shapes if one is not None and one == other)
     with progress_bar("comparing", total) as advance:
         tell = advance if shows_progress else lambda _: None
-        rows = [judge(n, rules.criteria[key], tell) for n, key in zip(pairs, keys, strict=True)]
+        rows = [
+            judge(pair, rules.criteria[key], tell, baseline=known, where=mask)
+            for pair, key, known, mask in zip(
+                pairs, keys, baselines or nothing, wheres, strict=True
+            )
+        ]
     if ignore_missing:
         excuse = functools.partial(dataclasses.replace, ok=True, problems=())
         rows = [excuse(row) if row.status.startswith("only_") else row for row in rows]
     required = _required(rules, zip(keys, rows, strict=True))
     result = DiffResult(rows, required + "; names on one side pass" * ignore_missing)
+    if masks:
+        measured = [(n.name, m) for n, m in zip(rows, wheres, strict=True) if n.report is not None]
+        result.masked = [name for name, mask in measured if mask is not None]
+        result.unmasked = [name for name, mask in measured if mask is None]
+        result._padded = masks.padded
     differing = [n for n, row in enumerate(rows) if row.report is not None and row.report.unequal]
     cause = result.first_divergence
     differing.sort(key=lambda n: (rows[n].name != cause, rows[n].ok, by_snr(rows[n])))
-    worst = differing[:_REVISITED]
+    # A picture would show the pairs that a mask leaves out.
+    worst = [n for n in differing if wheres[n] is None][:_REVISITED]
     result.revisits = {rows[n].name: functools.partial(blocks_of, *pairs[n][2:]) for n in worst}
     return result
 

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from akg_compare.errors import OptionError
+from akg_compare.verify.tensors.baseline import MAX_TIMES, RMSE_TIMES
 from akg_compare.verify.tensors.operands import Tolerance, number
 from akg_compare.verify.tensors.report import (
     CAP_WORDS,
@@ -76,14 +77,20 @@ class Criteria:
 
     def problems(self, report: DiffReport) -> tuple[str, ...]:
         """Say each way in which a report fails."""
-        found = []
-        if self.holds_tolerance and not report.ok:
+        found: list[str] = []
+        if report.left_out and not report.size:
+            return ("where leaves out every pair",)
+        if report.by_baseline:
+            found += report.baseline_problems
+        if self.holds_tolerance and not (report.by_baseline or report.ok):
             share = format_share(report.mismatches, report.size)
             found.append(f"{share} of the pairs are outside the tolerance")
         elif count := non_finite_mismatches(report):
             found.append(f"a NaN, infinity or null mismatches in {count:,} of the pairs")
         for name, bound in self.gates.items():
             gate, is_least = GATES[name], name.startswith("min_")
+            if report.by_baseline and name == "max_mismatch_share":
+                continue
             value = gate.figure(report)
             if not (value >= bound if is_least else value <= bound):
                 side = "under" if is_least else "over"
@@ -92,6 +99,8 @@ class Criteria:
 
     def requirement(self, reports: Collection[DiffReport]) -> str:
         """Say what these reports had to meet, with the default tolerances that applied to them."""
+        has_baseline = any(each.by_baseline for each in reports)
+        reports = [each for each in reports if not each.by_baseline]
         used = sorted({(each.rtol, each.atol) for each in map(uncapped, reports)}, reverse=True)
         within = " or ".join(f"rtol={rtol:g}, atol={atol:g}" for rtol, atol in used)
         if self.rtol is None and self.atol is None and used:
@@ -99,6 +108,12 @@ class Criteria:
         if any(each._cap for each in reports):
             within += f", with atol at most {CAP_WORDS}"
         parts = [f"every pair within {within or 'the tolerance'}"] * self.holds_tolerance
+        if has_baseline:
+            limits = (
+                f"RMSE at most {RMSE_TIMES} and max abs at most {MAX_TIMES} times the baseline's"
+            )
+            rest = f" (where that sets no limit, {parts[0]})" if parts and reports else ""
+            parts = [limits + rest]
         for name, bound in self.gates.items():
             gate, side = GATES[name], "at least" if name.startswith("min_") else "at most"
             outside = f" outside {within}" if name == "max_mismatch_share" and used else ""

@@ -35,7 +35,8 @@ Rows = Sequence[tuple[str, str, bool, DiffReport | None]]
 def first_divergence(rows: Rows) -> str | None:
     """Name the first failing row whose error is far above its rounding and all before it.
 
-    If only rows that pass jump so, name the first to fail after one of them.
+    If only rows that pass jump so, name the first to fail after one of them. A row that
+    has a baseline jumps if it is over the baseline's limits.
     """
     noise, has_jumped, fallback = _Noise(), False, None
     end = max((place + 1 for place, (_, _, ok, _) in enumerate(rows) if not ok), default=0)
@@ -43,6 +44,11 @@ def first_divergence(rows: Rows) -> str | None:
         if report is None:
             if status in ("shape", "different"):
                 return name
+        elif report.by_baseline:
+            # The baseline shows what the noise is here, so nothing need be guessed.
+            if not report.ok:
+                return name
+            noise.add(report)
         elif noise.explains(report):
             if has_jumped and fallback is None and status == "different":
                 fallback = name

@@ -26,12 +26,18 @@ _SHORT.maxother = 80
 
 
 def judge(
-    pair: LeafPair, criteria: Criteria, advance: Callable[[int], None] = lambda _: None
+    pair: LeafPair,
+    criteria: Criteria,
+    advance: Callable[[int], None] = lambda _: None,
+    **beside: Leaf,
 ) -> Row:
-    """Compare the leaves. `advance` is told of the elements as they are done."""
+    """Compare the leaves. `advance` is told of the elements as they are done.
+
+    `beside` has the pair's `baseline` and `where`.
+    """
     name, path, actual, expected = pair
     try:
-        found = _compared(actual, expected, criteria, advance)
+        found = _compared(actual, expected, criteria, advance, **beside)
     except Error as error:
         if not path or isinstance(error, FormatError):
             raise
@@ -50,12 +56,16 @@ def judge(
     if criteria.check_dtype and one != other:
         status = "dtype"
         problems = (f"dtype {one}, expected {other}", *problems)
-    required = criteria.gates, criteria.holds_tolerance
+    required = criteria.gates, criteria.holds_tolerance or found.by_baseline
     return Row(name, status, not problems, *sides, found, problems, *required)
 
 
 def _compared(
-    actual: Leaf, expected: object, criteria: Criteria, advance: Callable[[int], None]
+    actual: Leaf,
+    expected: object,
+    criteria: Criteria,
+    advance: Callable[[int], None],
+    **beside: Leaf,
 ) -> DiffReport | tuple[str, str | None]:
     """Return a report, or else the status and what is wrong."""
     if actual is MISSING:
@@ -98,8 +108,12 @@ def _compared(
         return _verdict(problem)
     try:
         options = criteria.rtol, criteria.atol, criteria.equal_nan
-        return measure_stored(actual, expected, options, advance)
+        return measure_stored(actual, expected, options, advance, **beside)
     except ShapeError as error:
+        has_extras = any(each is not None for each in beside.values())
+        if has_extras and None not in shapes and not isinstance(error, LabelError):
+            # The two sides have one shape, so it is the baseline or the mask that does not fit.
+            raise
         return "different" if isinstance(error, LabelError) else "shape", str(error)
 
 

@@ -21,6 +21,13 @@ def shape_of(leaf: object) -> Shape | None:
     return tuple(shape) if known and shape is not None else None
 
 
+def is_measured(leaf: object) -> bool:
+    """Say whether a leaf is a tensor or a number, and so gets figures."""
+    if isinstance(leaf, OpaqueTensor) or containers.is_plain(leaf):
+        return False
+    return shape_of(leaf) is not None or containers.is_tensor(leaf)
+
+
 def transposed_shapes(leaf: object) -> dict[Shape, tuple[int, ...]]:
     """Return the shapes that transposing gives, and the axes: the last two swapped, or all."""
     shape = shape_of(leaf)

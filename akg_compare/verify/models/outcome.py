@@ -85,7 +85,7 @@ class Row:
     gates: Mapping[str, float] = dataclasses.field(default_factory=dict, hash=False)
     """The gates that its report had to meet, by their keywords."""
     holds_tolerance: bool = True
-    """Whether every pair had to be within the tolerance."""
+    """Whether every pair had to be within the tolerance, or the baseline's limits."""
 
     def __setstate__(self, state: Sequence[Any]) -> None:
         # A field that is newer than the pickle takes its default.
@@ -95,6 +95,13 @@ class Row:
     def counts_mismatches(self) -> bool:
         """Whether the tolerance had a part in its verdict."""
         return self.holds_tolerance or "max_mismatch_share" in self.gates
+
+    @property
+    def error_ratio(self) -> float | None:
+        """Its RMSE over the baseline's, or None unless a baseline decides."""
+        return (
+            self.report.error_ratio if self.report is not None and self.report.by_baseline else None
+        )
 
     @property
     def dtype_text(self) -> str:
@@ -175,6 +182,12 @@ class Comparison:
     """With `ignore_missing`, the share of the elements that both sides have."""
     cautions: Sequence[str] = ()
     hints: Sequence[str] = ()
+    masked: Sequence[str] = ()
+    """The tensors to which `where` applied."""
+    unmasked: Sequence[str] = ()
+    """The tensors that `where` does not fit, which were compared whole."""
+    # Those of them that have the mask's axes elsewhere, and so may differ only in their padding.
+    _padded: frozenset[str] = frozenset()
 
     @property
     def ok(self) -> bool:
@@ -196,7 +209,10 @@ class Comparison:
     @functools.cached_property
     def first_divergence(self) -> str | None:
         """The name of the first row at which the error jumps above rounding noise."""
-        return divergence.first_divergence([(n.name, n.status, n.ok, n.report) for n in self.rows])
+        rows = [(n.name, n.status, n.ok, n.report) for n in self.rows]
+        sure = [row for row in rows if row[0] not in self._padded or row[3] is None]
+        found = divergence.first_divergence(sure)
+        return divergence.first_divergence(rows) if found is None and self._padded else found
 
     @functools.cached_property
     def warnings(self) -> list[str]:
@@ -235,6 +251,10 @@ class Comparison:
             if not all(row.counts_mismatches for row in self.rows):
                 fix += f" for their names, in {'--tolerance' if self.is_command else 'tolerances='}"
             yield f"failing only as atol is at most {CAP_WORDS}: {some(tiny)}; {fix}"
+        if padded := [row.name for row, _ in failing if row.name in self._padded]:
+            own = "" if self.is_command else "a mask of their own, as in where={glob: mask}, or "
+            fix = f"give them {own}to {spelled('exclude', self.is_command)}"
+            yield f"padding may be what fails, as the mask does not fit: {some(padded)}; {fix}"
 
     def sorted(self, order: str = "worst") -> list[Row]:
         """Return the rows by "worst" status and error, lowest "snr", "order" or "name"."""
@@ -259,6 +279,12 @@ class Comparison:
             # Rounded down, so that neither half nor all is claimed too soon.
             percent = math.floor(self.share_compared * 10_000) / 100
             clauses.append(f"{percent:g}% of the elements were compared")
+        if ratios := [(n.error_ratio, n.name) for n in self.rows if n.error_ratio is not None]:
+            ratio, name = max(ratios, key=lambda each: each[0])
+            place = f", in {printable(name)}" * (len(ratios) > 1)
+            clauses.append(f"highest error ratio {ratio:.3g}{place}")
+        if self.masked:
+            clauses.append(f"the mask applied to {len(self.masked):,}")
         if self.unchecked:
             clauses.append(f"wiring not checked: {printable(some(self.unchecked))}")
         if self.settings:
@@ -272,6 +298,8 @@ class Comparison:
             "not compared": with_kinds(self.uncompared),
             "settings that differ": ["{} is {}, expected {}".format(*each) for each in values],
             "wiring not checked": [*self.unchecked],
+            "masked": [*self.masked],
+            "compared whole": [*self.unmasked],
             "matched": [f"{a} with {b}{', transposed' * turned}" for a, b, turned in self.matched],
             "tied": [f"{name} is {target}" for name, target in self.tied.items()],
             "skipped entries": with_kinds(self.passed_over),
@@ -282,6 +310,8 @@ class Comparison:
         notes = {"required": self.required, "first divergence": self.first_divergence}
         lists = self._lists()
         notes["tied"] = some(lists["tied"], _LISTED)
+        if self.unmasked:
+            notes |= {heading: some(lists[heading]) for heading in ("masked", "compared whole")}
         many = {kind: n for kind, n in Counter(self.passed_over.values()).items() if n > _NAMED}
         objects = [f"{count:,} ({kind})" for kind, count in many.items()]
         objects += [f"{n} ({kind})" for n, kind in self.passed_over.items() if kind not in many]
@@ -324,7 +354,7 @@ class Comparison:
                 for name, (actual, expected) in self.settings.items()
             },
             "share_compared": self.share_compared,
-            "unchecked": [*self.unchecked],
+            **{name: [*getattr(self, name)] for name in ("unchecked", "masked", "unmasked")},
             "matched": [each._asdict() for each in self.matched],
         }
 

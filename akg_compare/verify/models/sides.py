@@ -36,14 +36,16 @@ class Opened(NamedTuple):
         return leaves
 
 
-def open_sides(actual: object, expected: object, selection: NameFilter) -> tuple[Opened, Opened]:
+def open_sides(
+    actual: object, expected: object, selection: NameFilter, first: str = "actual"
+) -> tuple[Opened, Opened]:
     """List both sides. A converted model takes the names and the layout of the other."""
-    given = {"actual": actual, "expected": expected}
+    given = {first: actual, "expected": expected}
     paths = {side: _path(n, side) for side, n in given.items() if isinstance(n, str | os.PathLike)}
     sides: dict[str, Opened] = {}
     for side, value in given.items():
         if side in paths:
-            other = paths.get("actual" if side == "expected" else "expected")
+            other = paths.get(first if side == "expected" else "expected")
             opened = Opened(
                 str(paths[side]), *open_checkpoint(paths[side], other, selection.exclude)
             )
@@ -57,7 +59,7 @@ def open_sides(actual: object, expected: object, selection: NameFilter) -> tuple
     for side in [each for each in given if each not in sides]:
         listing = _listed(given[side], side, stored if has_files else None, selection)
         sides[side] = _dequantized(Opened(side, listing), selection)
-    one, other_side = sides["actual"], sides["expected"]
+    one, other_side = sides[first], sides["expected"]
     if one.files and other_side.files:
         own, theirs = with_unlike_missed(one.files, other_side.files, selection.excludes)
         one, other_side = one._replace(files=own), other_side._replace(files=theirs)

@@ -4,11 +4,14 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 
+import numpy as np
+
 from akg_compare.api.extension import Array
 from akg_compare.verify.formats.blocks import Blocks
 from akg_compare.verify.formats.tensors import StoredTensor
 from akg_compare.verify.models.objects import Leaf
-from akg_compare.verify.tensors.measure import capped, measure
+from akg_compare.verify.tensors.extras import cut
+from akg_compare.verify.tensors.measure import concluded, diff, measure
 from akg_compare.verify.tensors.operands import Tolerance
 from akg_compare.verify.tensors.report import DiffReport, Index, merge_reports
 
@@ -32,16 +35,28 @@ def stored_blocks(*tensors: StoredTensor) -> Iterator[tuple[Index, *tuple[Array,
             yield tuple(side.start for side in block), *data
 
 
-def blocks_of(actual: Leaf, expected: Leaf) -> Iterator[tuple[Index, Array, Array]]:
-    """Yield the start and the two sides of each block. A tensor in memory is a single block."""
-    stored = [each for each in (actual, expected) if isinstance(each, StoredTensor)]
-    if len(stored) == 2:
-        yield from ((start, one, other) for start, one, other in stored_blocks(*stored))
+def blocks_of(*leaves: Leaf) -> Iterator[tuple[Index, *tuple[Array, ...]]]:
+    """Yield the start of each block, and each leaf there: the two sides, and then any others.
+
+    A side in memory is a single block. None stays None, and an axis of size 1 stays whole.
+    """
+    if not all(isinstance(each, StoredTensor) for each in leaves[:2]):
+        arrays = [each.whole() if isinstance(each, StoredTensor) else each for each in leaves]
+        yield (0,) * len(getattr(arrays[0], "shape", getattr(arrays[1], "shape", (0,)))), *arrays
         return
-    if stored:
-        array = stored[0].whole()
-        actual, expected = (array if each is stored[0] else each for each in (actual, expected))
-    yield (0,) * len(getattr(actual, "shape", getattr(expected, "shape", (0,)))), actual, expected
+    for start, *data in stored_blocks(*[n for n in leaves if isinstance(n, StoredTensor)]):
+        read, shape = iter(data), data[0].shape
+        own = (next(read) if isinstance(n, StoredTensor) else _cut(n, start, shape) for n in leaves)
+        yield start, *own
+
+
+def _cut(leaf: Leaf, start: Index, shape: Index) -> Array:
+    if leaf is None or not shape:
+        return leaf
+    whole = leaf if hasattr(leaf, "shape") else np.asarray(leaf)
+    return whole[
+        cut(tuple(slice(at, at + n) for at, n in zip(start, shape, strict=True)), whole.shape)
+    ]
 
 
 def measure_stored(
@@ -49,15 +64,23 @@ def measure_stored(
     expected: Leaf,
     tolerance: Tolerance,
     advance: Callable[[int], None] = lambda _: None,
+    *,
+    baseline: Leaf = None,
+    where: Array = None,
 ) -> DiffReport:
-    """Report on two tensors of one shape, of which either may be in a file."""
-    rtol, atol, equal_nan = tolerance
+    """Report on tensors of one shape, of which any may be in a file."""
+    if not any(isinstance(each, StoredTensor) for each in (actual, expected, baseline)):
+        report = diff(actual, expected, *tolerance, baseline=baseline, where=where)
+        advance(math.prod(report.shape))
+        return report
+    # Only the first reading counts as progress.
+    tellers = [advance]
 
-    def merged(atol: float | None, advance: Callable[[int], None] = lambda _: None) -> DiffReport:
-        parts = []
-        for start, got, wanted in blocks_of(actual, expected):
-            parts.append((start, report := measure(got, wanted, (rtol, atol, equal_nan))))
-            advance(report.size)
+    def merged(own: Tolerance) -> DiffReport:
+        parts, tell = [], tellers.pop() if tellers else lambda _: None
+        for start, got, wanted, known, mask in blocks_of(actual, expected, baseline, where):
+            parts.append((start, report := measure(got, wanted, own, baseline=known, where=mask)))
+            tell(math.prod(report.shape))
         return merge_reports(actual.layout.shape, parts) if parts[1:] else report
 
-    return capped(merged(atol, advance), merged)
+    return concluded(merged, tolerance, baseline is not None)

@@ -10,10 +10,11 @@ from akg_compare.verify.terminal import aligned
 from akg_compare.verify.text import printable
 
 _CLOSE_ROWS, _EXPLAINED_ROWS = 10, 3
-_NUMBER_COLUMNS = ("mismatches", "SNR dB", "max abs", "max rel", "max ULP")
+_NUMBER_COLUMNS = ("error ratio", "mismatches", "SNR dB", "max abs", "max rel", "max ULP")
 _COLUMNS = ("tensor", "status", *_NUMBER_COLUMNS, "max abs at", "dtype", "shape")
 _ABOVE_THE_VERDICT = (
-    *("read", "tied", "skipped entries", "settings", "first divergence", "warning", "hint"),
+    *("read", "tied", "skipped entries", "masked", "compared whole", "settings"),
+    *("first divergence", "warning", "hint"),
 )
 _STYLES = dict.fromkeys(("shape", "dtype", "different"), "red") | {"close": "green", "same": ""}
 
@@ -33,6 +34,8 @@ def lines_of(
         rows = [row for row in rows if not row.ok or id(row) in close]
     if rows:
         cells = [_COLUMNS, *map(_cells, rows)]
+        if all(row.error_ratio is None for row in result.rows):
+            cells = [each[:2] + each[3:] for each in cells]
         styles = ["bold", *(_STYLES.get(row.status, "yellow") for row in rows)]
         yield from zip(aligned(cells, _NUMBER_COLUMNS, width), styles, strict=True)
     if hidden := len(result.rows) - len(rows):
@@ -76,4 +79,5 @@ def _cells(row: Row) -> tuple[str, ...]:
         place = str(report.max_abs_index) if report.max_abs else ""
         figures = [mismatches, snr, *errors, place]
     shape = "" if row.status == "shape" else row.shape_text
-    return printable(row.name), row.status, *figures, printable(row.dtype_text), shape
+    ratio = "" if row.error_ratio is None else f"{row.error_ratio:.2f}"
+    return printable(row.name), row.status, ratio, *figures, printable(row.dtype_text), shape
