@@ -15,17 +15,19 @@ class Baseline(NamedTuple):
 
     `peak` is the largest magnitude in `expected` there, but for fill values. `gaps` counts its
     NaNs, infinities and nulls there. They add no error, so they can only tighten the limits.
+    `fills` counts the fill values that it and `actual` round alike, which are in neither's error.
     """
 
     norm: float
     largest: float
     peak: float
     gaps: int
+    fills: int
 
     @classmethod
     def merged(cls, blocks: Sequence[Baseline]) -> Baseline:
-        norms, largest, peaks, gaps = zip(*blocks, strict=True)
-        return cls(math.hypot(*sorted(norms)), max(largest), max(peaks), sum(gaps))
+        norms, largest, peaks, gaps, fills = zip(*blocks, strict=True)
+        return cls(math.hypot(*sorted(norms)), max(largest), max(peaks), sum(gaps), sum(fills))
 
     def is_too_far(self, expected_norm: float) -> bool:
         """Say whether its error is half of the values or more, so that zeros could pass."""

@@ -82,7 +82,7 @@ def _of_mask(pair: ColumnPair, mask: ColumnPair) -> tuple[ColumnPair, list[Node]
 
 
 def _of_baseline(pair: ColumnPair, own: ColumnPair, scale: Node) -> tuple[ColumnPair, list[Node]]:
-    """Also return its squared error, the rest of `Baseline`, and the count of rounded fills."""
+    """Also return the sum of its squared errors, and the other fields of `Baseline`."""
     (actual, expected), baseline = pair[:2], own.actual
     gap, size = differences.distance(baseline, expected)
     # The rounding of an attention mask's -1e9 would dwarf every other error, on both sides.

@@ -38,6 +38,7 @@ from akg_compare.verify.tensors.operands import (
     Stored,
     Tolerance,
     common_shape,
+    extras_of,
     mask_of,
     require_fit,
     tensor,
@@ -166,10 +167,7 @@ def measure(
     shape = common_shape(actual, expected)
     pair = Operands.of(actual, expected, tolerance, stored)
     if baseline is not None or where is not None:
-        baseline = None if baseline is None else tensor(baseline, "baseline")
-        require_fit(shape, baseline, where := None if where is None else mask_of(where))
-        # Times are counted, not rounded, so a baseline has nothing to say of them.
-        pair = pair._replace(baseline=None if "time" in pair.dtypes[1] else baseline, where=where)
+        pair = pair._replace(**extras_of(expected, baseline, where))
     # The blocks take the tolerances as numbers.
     own = pair.rtol, None if pair.has_default_atol else pair.atol, pair.equal_nan
     run = functools.partial(_part, own, stored)
@@ -207,7 +205,7 @@ def _by_column(
 
 
 def _report(pair: Operands, shape: Index, on_gpu: bool = False) -> DiffReport:
-    nats = nulls = left_out = fills = 0
+    nats = nulls = left_out = 0
     baseline = None
     survey = (
         Survey(pair, shape) if on_gpu and shape and 0 not in shape and not pair.has_extras else None
@@ -219,7 +217,7 @@ def _report(pair: Operands, shape: Index, on_gpu: bool = False) -> DiffReport:
                 raise OptionError("where holds integers other than 0 and 1; give a mask of bools")
             left_out = results.pop()
         if pair.baseline is not None:
-            fills, baseline = results.pop(), _baseline_of(pair, results, on_gpu)
+            baseline = _baseline_of(pair, results, on_gpu)
         if pair.is_annotated:
             nats, nulls = results.pop(), results.pop()
         both = Figures(*results[:_FIGURES]), Sums(*results[_FIGURES:])
@@ -250,7 +248,7 @@ def _report(pair: Operands, shape: Index, on_gpu: bool = False) -> DiffReport:
         null_mismatches=nulls,
         nan_mismatches=found.nan_mismatches + nats,
         inf_mismatches=not_finite - found.nan_mismatches,
-        unequal=found.unequal + nulls + nats + fills,
+        unequal=found.unequal + nulls + nats + (baseline.fills if baseline else 0),
         max_abs=max_abs,
         max_abs_index=abs_index,
         max_abs_values=None if abs_index is None else at(abs_index),
@@ -278,12 +276,12 @@ def _report(pair: Operands, shape: Index, on_gpu: bool = False) -> DiffReport:
 
 def _baseline_of(pair: Operands, results: list[Any], on_gpu: bool) -> Baseline:
     """Take a baseline's figures off the end of a kernel's results."""
-    gaps, peak, largest, squares = (results.pop() for _ in range(4))
+    fills, gaps, peak, largest, squares = (results.pop() for _ in Baseline._fields)
     largest, peak = struct.unpack("2d", struct.pack("2q", max(largest, 0), max(peak, 0)))
     scale = 2.0 ** -safe_exponent(squares) if largest else 1.0
     if scale != 1:
         squares = _values(pair.run("figures", scale), on_gpu)[len(results)]
-    return Baseline(math.sqrt(squares) / scale, largest, peak, gaps)
+    return Baseline(math.sqrt(squares) / scale, largest, peak, gaps, fills)
 
 
 def _values(results: Sequence[Array], on_gpu: bool) -> list[Any]:

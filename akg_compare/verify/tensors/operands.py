@@ -183,6 +183,16 @@ def mask_of(where: Array) -> Array:
     return where
 
 
+def extras_of(expected: Array, baseline: Array, where: Array) -> dict[str, Array]:
+    """Return a baseline and a mask, or None for either, as `Operands` holds them."""
+    baseline = None if baseline is None else tensor(baseline, "baseline")
+    where = None if where is None else mask_of(where)
+    require_fit(tuple(expected.shape), baseline, where)
+    # Times are counted, not rounded, so a baseline has nothing to say of them.
+    is_time = "time" in dtype_name(expected, "expected")
+    return {"baseline": None if is_time else baseline, "where": where}
+
+
 def number(given: Array) -> float | None:
     """Return a real number, or a tensor of one with no axes, as a float; or else None."""
     if not isinstance(given, numbers.Real) and getattr(given, "shape", None) == ():

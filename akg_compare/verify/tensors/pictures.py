@@ -16,7 +16,6 @@ from akg_compare.api.extension import (
     ColumnPair,
     Node,
     Op,
-    column_rule,
     convert,
     frames,
     position,
@@ -30,10 +29,12 @@ from akg_compare.api.extension import (
 )
 from akg_compare.errors import DTypeError, ShapeError
 from akg_compare.verify.tensors import blockwise, differences
-from akg_compare.verify.tensors.operands import common_shape, tensor
+from akg_compare.verify.tensors.extras import PairKernel
+from akg_compare.verify.tensors.operands import common_shape, extras_of, tensor
 from akg_compare.verify.tensors.report import DiffReport, Index, shifted
 
-Block = tuple[Index, Array, Array]
+# Its start, its two sides, and then any baseline and mask, of which either may be None.
+Block = tuple[Index, *tuple[Array, ...]]
 Counts = NDArray[np.int64]
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_IN_A_LINE = 64, 128, 2048
@@ -126,7 +127,8 @@ class Picture(NamedTuple):
         """Whether the tensors still give the counts and the largest error that they gave."""
         passing, failing = self.sizes.sum(axis=1).tolist()
         failing += self.no_number
-        has_counts = (failing, passing + failing) == (report.mismatches, report.unequal)
+        fills = report._baseline.fills if report._baseline else 0
+        has_counts = (failing, passing + failing + fills) == (report.mismatches, report.unequal)
         return has_counts and math.isclose(self.largest, report.max_abs, rel_tol=1e-12)
 
 
@@ -170,31 +172,32 @@ def _folds(shape: Index) -> list[tuple[MapAxis, MapAxis]]:
 
 
 def _of_pair(
-    report: DiffReport, palette: Palette, offset: Index, actual: Array, expected: Array
+    report: DiffReport, palette: Palette, offset: Index, actual: Array, expected: Array, baseline: Array = None, where: Array = None
 ) -> Picture:
     """Cut a block into what one kernel can take."""
     if any(frames.is_frame(each) and not frames.is_one_array(each) for each in (actual, expected)):
         raise DTypeError("each column of a frame has its own tolerance; give both sides as frames")
     pair = tensor(actual, "actual"), tensor(expected, "expected")
     shape = common_shape(*pair)
+    extras = extras_of(pair[1], baseline, where)
     offset = (*offset, *[0] * len(shape))[: len(shape)]
     ends = map(operator.add, offset, shape)
     if len(shape) != len(report.shape) or any(map(operator.gt, ends, report.shape)):
         raise ShapeError(f"a block of shape {shape} at {offset} is not within {report.shape}")
     of_part = functools.partial(_of_part, report, palette, offset)
-    return blockwise.fold(of_part, Picture.merged, *pair) or _of_block(
-        report, palette, offset, *pair
+    return blockwise.fold(of_part, Picture.merged, *pair, **extras) or _of_block(
+        report, palette, offset, *pair, **extras
     )
 
 
 def _of_part(
-    report: DiffReport, palette: Palette, offset: Index, at: Index, *pair: Array
+    report: DiffReport, palette: Palette, offset: Index, at: Index, *pair: Array, **extras: Array
 ) -> Picture:
-    return _of_pair(report, palette, shifted(at, offset), *pair)
+    return _of_pair(report, palette, shifted(at, offset), *pair, **extras)
 
 
 def _of_block(
-    report: DiffReport, palette: Palette, offset: Index, actual: Array, expected: Array
+    report: DiffReport, palette: Palette, offset: Index, actual: Array, expected: Array, **extras: Array
 ) -> Picture:
     compared = report.equal_nan, actual, expected, report.rtol, report.atol
     grading = palette.shift, palette.level(report.max_abs), LEVELS * palette.marks_tolerance
@@ -205,7 +208,7 @@ def _of_block(
             steps = side.steps(report.shape)
             start = sum(at * step for at, step in zip(offset, steps, strict=True))
             grid += [side.shift, start, *steps]
-        cells, sizes, largest = _counts(*compared, *grading, down.cells, across.cells, *grid)
+        cells, sizes, largest = _counts(*compared, *grading, down.cells, across.cells, *grid, **extras)
         by_grade = to_host(cells).reshape(-1, _GRADES)
         grades = ((by_grade > 0) * np.arange(_GRADES)).max(axis=1)
         maps.append(Map(down, across, grades, by_grade[:, LEVELS + 1 :].sum(axis=1)))
@@ -214,7 +217,7 @@ def _of_block(
     return Picture(maps, to_host(sizes).reshape(2, -1), no_number, error, palette)
 
 
-@column_rule
+@PairKernel
 def _counts(own: ColumnPair, rtol: Node, atol: Node, *numbers: Node) -> list[Node]:
     """Return the count of each grade in each cell, that of each exponent, and the largest error.
 
