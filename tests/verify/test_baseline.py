@@ -1,5 +1,6 @@
 """`ac.diff` with a baseline or a mask, against NumPy in float64."""
 
+import itertools
 import pickle
 import tracemalloc
 
@@ -9,7 +10,7 @@ from ml_dtypes import bfloat16, float8_e4m3fnuz
 
 import akg_compare as ac
 from akg_compare.frontend.dispatch import pieces
-from akg_compare.verify.tensors import blockwise, locating, pictures
+from akg_compare.verify.tensors import blockwise, fast_paths, locating, pictures
 from tests import emulator
 
 
@@ -219,6 +220,27 @@ def test_large_tensors_are_located_block_by_block(monkeypatch):
     monkeypatch.setattr(locating, "BLOCK", 30)
     for where in ROWS, ROWS[None, :40]:
         check(masked(WRONG, where=where), WRONG, where.reshape(len(where), -1))
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("extras", ["baseline", "where", "baseline where"])
+def test_the_kernel_for_finite_tensors_changes_no_report(backend, monkeypatch, extras):
+    cases = [(n, EXPECTED, BASELINE) for n in (RIGHT, WRONG)]
+    cases.append((BASELINE, BASELINE.astype("float32"), BASELINE))
+    for value in np.nan, -np.inf, -1e9, -9970:
+        for sides, row in itertools.product(([0], [1], [2], [0, 1, 2]), (0, 1)):
+            cases.append(own := [n.copy() for n in (WRONG, EXPECTED, BASELINE)])
+            for side in sides:
+                own[side][row, 1] = value
+    for case in cases:
+        given = backend.put(*case, ROWS) if backend.name == "cuda" else (*case, ROWS)
+        named = dict(zip(("baseline", "where"), given[2:], strict=True))
+        reports = []
+        for large in 1, 1 << 30:
+            monkeypatch.setattr(fast_paths, "LARGE", large)
+            reports.append(ac.diff(*given[:2], **{n: named[n] for n in extras.split()}).to_dict())
+        for name, value in reports[1].items():
+            assert reports[0][name] == (pytest.approx(value) if type(value) is float else value)
 
 
 @pytest.mark.exhaustive

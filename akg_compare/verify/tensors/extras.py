@@ -24,7 +24,7 @@ from akg_compare.verify.formats.blocks import Block, Shape
 from akg_compare.verify.tensors import differences
 
 # Rounding to bfloat16, or taking its lowest value for float32's, moves a number by less than this.
-_ROUNDING = 2.0**-7
+ROUNDING = 2.0**-7
 
 
 def fits(mask: Shape, shape: Shape) -> bool:
@@ -41,11 +41,14 @@ class PairKernel:
     """As `column_rule`, but the `ColumnPair` has only the pairs that count.
 
     With `measures`, the last number is a scale for the baseline's errors, and more results follow
-    the rule's: those of `_of_baseline`, and then those of `_of_mask`.
+    the rule's: those of `_of_baseline`, and then those of `_of_mask`. With `is_finite`, all three
+    are taken to be finite and to have no fill values, and the pairs left out become zeros.
     """
 
-    def __init__(self, rule: Callable[..., Sequence[Node]], measures: bool = False) -> None:
-        self._rule, self._measures = rule, measures
+    def __init__(
+        self, rule: Callable[..., Sequence[Node]], measures: bool = False, is_finite: bool = False
+    ) -> None:
+        self._rule, self._measures, self._is_finite = rule, measures, is_finite
         self._kernels = functools.cache(self._kernel)
 
     def __call__(
@@ -61,14 +64,23 @@ class PairKernel:
             baseline = rest.pop(0) if has_baseline else None
             if has_mask:
                 pair, more = _of_mask(pair, rest.pop(0))
+            if self._is_finite:
+                actual, expected = (_or_zero(pair.compared, each) for each in pair[:2])
+                pair = pair._replace(actual=actual, expected=expected)
             if baseline:
                 scale = rest.pop() if self._measures else literal(1, "float64")
-                pair, own = _of_baseline(pair, baseline, scale)
+                pair, own = _of_baseline(pair, baseline, scale, self._is_finite)
                 more = own + more
             return [*self._rule(pair, *rest), *(more if self._measures else ())]
 
         others = {"baseline": "expected"} if has_baseline else {}
         return column_rule(rule, others | ({"where": "where"} if has_mask else {}))
+
+
+def _or_zero(kept: Node, value: Node) -> Node:
+    """By its bits, as kernels hold the narrow floats as integers."""
+    bits = value.bitcast(f"uint{8 * dtypes.itemsize(value.dtype)}")
+    return select(kept, bits, 0).bitcast(value.dtype)
 
 
 def _of_mask(pair: ColumnPair, mask: ColumnPair) -> tuple[ColumnPair, list[Node]]:
@@ -81,24 +93,28 @@ def _of_mask(pair: ColumnPair, mask: ColumnPair) -> tuple[ColumnPair, list[Node]
     return pair._replace(**{name: getattr(pair, name) & kept for name in masks}), counts
 
 
-def _of_baseline(pair: ColumnPair, own: ColumnPair, scale: Node) -> tuple[ColumnPair, list[Node]]:
+def _of_baseline(
+    pair: ColumnPair, own: ColumnPair, scale: Node, is_finite: bool
+) -> tuple[ColumnPair, list[Node]]:
     """Also return the sum of its squared errors, and the other fields of `Baseline`."""
-    (actual, expected), baseline = pair[:2], own.actual
+    actual, expected = pair[:2]
+    baseline = _or_zero(pair.compared, own.actual) if is_finite else own.actual
     gap, size = differences.distance(baseline, expected)
-    # The rounding of an attention mask's -1e9 would dwarf every other error, on both sides.
-    is_fill = pair.compared & literal(0, "bool")
-    if all(each.dtype in dtypes.FLOATS for each in (actual, expected, baseline)):
-        is_shared = comparing.equal(actual, baseline) & (widen(actual) <= differences.BFLOAT16_FILL)
-        is_fill = pair.compared & own.compared & is_shared & (gap > 0) & (gap < size * _ROUNDING)
-    compared = pair.compared & ~is_fill
-    counted = compared & comparing.isfinite(actual) & comparing.isfinite(expected)
-    is_known = own.compared & comparing.isfinite(baseline)
-    gap = select(counted & is_known, gap, 0)
+    is_fill = is_gap = spread(literal(0, "bool"), actual)
+    if not is_finite:
+        # The rounding of an attention mask's -1e9 would dwarf every other error, on both sides.
+        if all(each.dtype in dtypes.FLOATS for each in (actual, expected, baseline)):
+            is_low = widen(actual) <= differences.BFLOAT16_FILL
+            is_rounded = comparing.equal(actual, baseline) & (gap > 0) & (gap < size * ROUNDING)
+            is_fill = pair.compared & own.compared & is_low & is_rounded
+        pair = pair._replace(compared=pair.compared & ~is_fill)
+        counted = pair.compared & comparing.isfinite(actual) & comparing.isfinite(expected)
+        is_gap = counted & ~(own.compared & comparing.isfinite(baseline))
+        gap = select(counted & ~is_gap, gap, 0)
+        size = select(counted, differences.distance(*differences.without_fill(*pair[:2]))[1], 0)
     scaled = gap * convert(scale, "float64")
-    signal = differences.distance(*differences.without_fill(actual, expected))[1]
-    return pair._replace(compared=compared), [
+    return pair, [
         reduction("_sum_in_float64", scaled.apply(Op.PRODUCT, scaled), "float64"),
-        *(reduce("_highest", n.bitcast("int64")) for n in (gap, select(counted, signal, 0))),
-        reduce("count", counted & ~is_known),
-        reduce("count", is_fill),
+        *(reduce("_highest", each.bitcast("int64")) for each in (gap, size)),
+        *(reduce("count", each) for each in (is_gap, is_fill)),
     ]

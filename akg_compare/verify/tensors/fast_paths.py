@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from akg_compare import dtypes
-from akg_compare.api.extension import Array, Rule, Spec, read
+from akg_compare.api.extension import Array, Column, Rule, Spec, dtype_name, read
 from akg_compare.errors import ShapeError
 from akg_compare.verify.tensors import kernels
 from akg_compare.verify.tensors.differences import (
@@ -21,13 +21,16 @@ from akg_compare.verify.tensors.differences import (
     Figures,
     Sums,
     Totals,
+    has_ceiling,
 )
+from akg_compare.verify.tensors.extras import ROUNDING
 from akg_compare.verify.tensors.operands import Operands
 
 # Smaller arrays are not worth compiling these kernels for.
 LARGE = 1 << 15
 _FEW_SAMPLES, _SOME_SAMPLES, _MOST_SAMPLES = 8, 32, 1024
 _REAL_FLOATS = {*dtypes.FLOATS, *dtypes.FNUZ}
+_NEAR_FILL = -BFLOAT16_FILL * (1 - ROUNDING)
 _NO_PLACE = 0, 0, 0
 _ALL_EQUAL = Figures[Any](0, 0, 0, 0, 0, _NO_PLACE, _NO_PLACE, _NO_PLACE, (1, 0, 0), peak=0)
 
@@ -64,7 +67,7 @@ def passes(pair: Operands) -> bool:
 
 def results_of(pair: Operands) -> Totals | None:
     """Return what the general kernel would, or None if only that can tell."""
-    if not pair.are_arrays or pair.actual.size < LARGE or pair.has_extras:
+    if not pair.are_arrays or pair.actual.size < LARGE:
         return None
     sample = [n for each in pair[:2] for n in _sample(each, _SOME_SAMPLES)]
     # Neither kernel can tell with a mask of -inf, or a layer that has turned to NaN.
@@ -73,6 +76,25 @@ def results_of(pair: Operands) -> Totals | None:
     if _can_fill(pair) and max(map(abs, sample)) >= -BFLOAT16_FILL:
         return _results(pair, True)
     return retried_for_fill(pair, functools.partial(_results, pair))
+
+
+def may_be_finite(pair: Operands) -> bool:
+    """Say whether a pair with a baseline or a mask is first taken to be finite, with no fills."""
+    given = [each for each in (*pair[:2], pair.baseline) if each is not None]
+    if any(isinstance(n, Column) or dtype_name(n, "it") not in dtypes.FLOATS for n in given):
+        return False
+    if math.prod(pair.actual.shape) < LARGE or math.isinf(pair.rtol):
+        return False
+    sample = _sample(pair.expected, _SOME_SAMPLES) if pair.are_arrays else ()
+    return all(abs(each) < _NEAR_FILL for each in sample)
+
+
+def if_finite_and_unequal(pair: Operands, results: Sequence[Any], size: int) -> Totals | None:
+    """As `if_finite`, after `may_be_finite`. With no error, it cannot name a pair that was kept."""
+    types = (dtype_name(each, "it") for each in pair[:2])
+    found = if_finite(results[has_ceiling(*types) :], size)
+    is_right = found and found[0].relative[0] and pair.magnitude(found[0].peak) < _NEAR_FILL
+    return found if is_right else None
 
 
 def _can_fill(pair: Operands) -> bool:

@@ -37,6 +37,16 @@ def column_figures(pair: ColumnPair, rtol: Node, atol: Node) -> list[Node]:
     return [*found, reduce("count", pair.null_mismatch), reduce("count", pair.nat_mismatch)]
 
 
+def _finite_figures(on_gpu: bool, pair: ColumnPair, rtol: Node, atol: Node) -> list[Node]:
+    return differences.finite_figures(*pair[:2], rtol, atol, False, on_gpu)
+
+
+column_finite_figures, column_finite_figures_on_gpu = (
+    PairKernel(functools.partial(_finite_figures, on_gpu), measures=True, is_finite=True)
+    for on_gpu in (False, True)
+)
+
+
 @PairKernel
 def column_failures(pair: ColumnPair, rtol: Node, atol: Node) -> Sequence[Node]:
     masks = pair.compared, pair.null_mismatch | pair.nat_mismatch

@@ -210,14 +210,15 @@ def _report(pair: Operands, shape: Index, on_gpu: bool = False) -> DiffReport:
     survey = (
         Survey(pair, shape) if on_gpu and shape and 0 not in shape and not pair.has_extras else None
     )
-    if not (both := (survey.figures, survey.sums) if survey else fast_paths.results_of(pair)):
-        results = _values(pair.run("figures", *[1.0] * (pair.baseline is not None)), on_gpu)
-        if pair.where is not None:
-            if results.pop():
-                raise OptionError("where holds integers other than 0 and 1; give a mask of bools")
-            left_out = results.pop()
-        if pair.baseline is not None:
-            baseline = _baseline_of(pair, results, on_gpu)
+    both = (survey.figures, survey.sums) if survey else None
+    if not pair.has_extras:
+        both = both or fast_paths.results_of(pair)
+    elif fast_paths.may_be_finite(pair):
+        results, baseline, left_out = _run(pair, "finite_figures" + "_on_gpu" * on_gpu, on_gpu)
+        if not baseline or math.isfinite(baseline.norm):
+            both = fast_paths.if_finite_and_unequal(pair, results, math.prod(shape) - left_out)
+    if not both:
+        results, baseline, left_out = _run(pair, "figures", on_gpu)
         if pair.is_annotated:
             nats, nulls = results.pop(), results.pop()
         both = Figures(*results[:_FIGURES]), Sums(*results[_FIGURES:])
@@ -274,14 +275,21 @@ def _report(pair: Operands, shape: Index, on_gpu: bool = False) -> DiffReport:
     return report_of(fields)
 
 
-def _baseline_of(pair: Operands, results: list[Any], on_gpu: bool) -> Baseline:
-    """Take a baseline's figures off the end of a kernel's results."""
+def _run(pair: Operands, name: str, on_gpu: bool) -> tuple[list[Any], Baseline | None, int]:
+    """Return a kernel's own results, any baseline's figures, and how many pairs are left out."""
+    results, left_out = _values(pair.run(name, *[1.0] * (pair.baseline is not None)), on_gpu), 0
+    if pair.where is not None:
+        if results.pop():
+            raise OptionError("where holds integers other than 0 and 1; give a mask of bools")
+        left_out = results.pop()
+    if pair.baseline is None:
+        return results, None, left_out
     fills, gaps, peak, largest, squares = (results.pop() for _ in Baseline._fields)
     largest, peak = struct.unpack("2d", struct.pack("2q", max(largest, 0), max(peak, 0)))
-    scale = 2.0 ** -safe_exponent(squares) if largest else 1.0
+    scale = 2.0 ** -safe_exponent(squares) if 0 < largest < math.inf else 1.0
     if scale != 1:
-        squares = _values(pair.run("figures", scale), on_gpu)[len(results)]
-    return Baseline(math.sqrt(squares) / scale, largest, peak, gaps, fills)
+        squares = _values(pair.run(name, scale), on_gpu)[len(results)]
+    return results, Baseline(math.sqrt(squares) / scale, largest, peak, gaps, fills), left_out
 
 
 def _values(results: Sequence[Array], on_gpu: bool) -> list[Any]:

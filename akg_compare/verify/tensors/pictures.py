@@ -172,7 +172,13 @@ def _folds(shape: Index) -> list[tuple[MapAxis, MapAxis]]:
 
 
 def _of_pair(
-    report: DiffReport, palette: Palette, offset: Index, actual: Array, expected: Array, baseline: Array = None, where: Array = None
+    report: DiffReport,
+    palette: Palette,
+    offset: Index,
+    actual: Array,
+    expected: Array,
+    baseline: Array = None,
+    where: Array = None,
 ) -> Picture:
     """Cut a block into what one kernel can take."""
     if any(frames.is_frame(each) and not frames.is_one_array(each) for each in (actual, expected)):
@@ -197,7 +203,12 @@ def _of_part(
 
 
 def _of_block(
-    report: DiffReport, palette: Palette, offset: Index, actual: Array, expected: Array, **extras: Array
+    report: DiffReport,
+    palette: Palette,
+    offset: Index,
+    actual: Array,
+    expected: Array,
+    **extras: Array,
 ) -> Picture:
     compared = report.equal_nan, actual, expected, report.rtol, report.atol
     grading = palette.shift, palette.level(report.max_abs), LEVELS * palette.marks_tolerance
@@ -208,7 +219,9 @@ def _of_block(
             steps = side.steps(report.shape)
             start = sum(at * step for at, step in zip(offset, steps, strict=True))
             grid += [side.shift, start, *steps]
-        cells, sizes, largest = _counts(*compared, *grading, down.cells, across.cells, *grid, **extras)
+        cells, sizes, largest = _counts(
+            *compared, *grading, down.cells, across.cells, *grid, **extras
+        )
         by_grade = to_host(cells).reshape(-1, _GRADES)
         grades = ((by_grade > 0) * np.arange(_GRADES)).max(axis=1)
         maps.append(Map(down, across, grades, by_grade[:, LEVELS + 1 :].sum(axis=1)))
