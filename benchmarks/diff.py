@@ -60,6 +60,7 @@ def run(settings: Settings) -> Group:
     others = {
         "assert_close on NumPy arrays, 16": partial(_small_assertion, np.asarray),
         "assert_close on torch tensors, 16": partial(_small_assertion, lambda tensor: tensor),
+        "diff in bfloat16 with a baseline and a mask": _with_baseline,
         name: _checkpoints,
         gguf_diff.NAME: gguf_diff.row,
         f"{_count(settings):,} small tensors, table and HTML (CPU time)": _many_tensors,
@@ -90,6 +91,36 @@ def _small_assertion(convert: Callable[[Any], Any], result: Result, settings: Se
     samplers = {who: timing.bursts(call, seconds, timing.wall_clock) for who, call in calls.items()}
     result.times.update(timing.interleave(samplers, seconds, on_cpu=True))
     result.goals.append(Goal("x torch", result.speedup("torch"), 5.0))
+    return result
+
+
+def _with_baseline(result: Result, settings: Settings) -> Result:
+    """The peer finds only the two ratios, in float32."""
+    if find_spec("torch") is None:
+        result.absent[ALLOCATING] = result.absent["torch"] = MISSING
+        return result
+    import torch
+
+    rows, seconds = max(8, int(8192 * settings.scale)), settings.seconds or 2.0
+    expected = torch.randn(rows, 4096, generator=torch.Generator().manual_seed(0))
+    actual, baseline = (expected * 1.001).bfloat16(), expected.bfloat16()
+    where = torch.arange(rows) % 8 > 0
+
+    def ours() -> list[float]:
+        report = ac.diff(actual, expected, baseline=baseline, where=where)
+        return [report.error_ratio, report.max_abs / report.baseline_max_abs]
+
+    def theirs() -> list[float]:
+        own, usual = ((each - expected)[where].abs_() for each in (actual, baseline))
+        return [(figure(own) / figure(usual)).item() for figure in (torch.norm, torch.max)]
+
+    calls = {ALLOCATING: ours, "torch": theirs}
+    if not np.allclose(ours(), theirs(), rtol=0.02):
+        result.drop(ALLOCATING, FAILED, "wrong result")
+        return result
+    samplers = {who: timing.bursts(call, seconds, timing.wall_clock) for who, call in calls.items()}
+    result.times.update(timing.interleave(samplers, seconds, on_cpu=True))
+    result.goals.append(Goal("x torch", result.speedup("torch"), 3.0))
     return result
 
 

@@ -145,10 +145,12 @@ def test_a_mask_that_keeps_nothing_is_not_ok():
     [
         ({"baseline": BASELINE.T}, ac.ShapeError, r"baseline has shape \(40, 48\)"),
         ({"baseline": BASELINE[:1]}, ac.ShapeError, "baseline has shape"),
-        ({"baseline": "eager"}, ac.DTypeError, "baseline"),
+        ({"baseline": np.full((48, 40), "a")}, ac.DTypeError, "baseline"),
+        ({"where": np.full(48, "a")}, ac.DTypeError, "where"),
         ({"where": ROWS[:40]}, ac.ShapeError, "where has shape .* leading axes"),
         ({"where": ROWS[:, None, None]}, ac.ShapeError, "where has shape"),
         ({"where": ROWS * 1.0}, ac.DTypeError, "where has dtype float64"),
+        ({"baseline": "eager"}, ac.DTypeError, "baseline"),
         ({"atol": -1}, ac.OptionError, "atol is -1"),
     ],
 )
@@ -192,7 +194,8 @@ def test_a_mask_alone_gives_the_report_of_the_pairs_that_it_keeps(dtype):
     # This would lift the cap on the default `atol`.
     expected[0] = 200
     report, alone = ac.diff(actual, expected, where=ROWS), ac.diff(actual[ROWS], expected[ROWS])
-    for name in "size atol mismatches unequal max_abs max_rel max_ulp rmse bias cosine".split():
+    counts = "size", "mismatches", "unequal", "max_ulp"
+    for name in *counts, "atol", "max_abs", "max_rel", "rmse", "bias", "cosine":
         assert getattr(report, name) == pytest.approx(getattr(alone, name), rel=1e-12), name
     rows = np.flatnonzero(ROWS)
     assert [n[0] for n in report.first_mismatches] == [
@@ -210,8 +213,9 @@ def test_integers_that_are_no_mask_are_refused():
 @pytest.mark.parametrize("scale", [2.0**-1000, 2.0**1000])
 def test_squares_that_overflow_or_vanish(scale):
     for actual in RIGHT, WRONG:
-        report = masked(*(n.astype("float64") * scale for n in (actual, EXPECTED, BASELINE)))
-        assert report.error_ratio == pytest.approx(masked(actual).error_ratio, rel=1e-12)
+        given = [abs(n.astype("float64")) for n in (actual, EXPECTED, BASELINE)]
+        report = masked(*(n * scale for n in given))
+        assert report.error_ratio == pytest.approx(masked(*given).error_ratio, rel=1e-12)
         assert report.ok == (actual is RIGHT)
 
 
@@ -293,7 +297,7 @@ def test_a_picture_has_the_pairs_of_its_report():
 
 
 @pytest.mark.exhaustive
-def test_a_passing_tensor_takes_one_kernel_and_no_copy(cuda):
+def test_a_passing_tensor_is_read_once_with_no_copy(cuda):
     if not cuda.emulator:
         pytest.skip("reads the emulator's counters, which a GPU lacks")
     given = [np.tile(n, (100, 1)) for n in (RIGHT, EXPECTED, BASELINE, ROWS[:, None])]
@@ -308,4 +312,5 @@ def test_a_passing_tensor_takes_one_kernel_and_no_copy(cuda):
     waits = emulator.variable(cuda.emulator, "waits")
     before = waits.value
     masked(*given)
-    print("WAITS", waits.value - before)
+    # The figures, and then the two values at each of the two maxima.
+    assert waits.value - before == 5

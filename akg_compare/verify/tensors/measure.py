@@ -92,7 +92,7 @@ def diff(
         report = measure(actual, expected, (rtol, atol, equal_nan))
         return capped(report, lambda lower: measure(actual, expected, (rtol, lower, equal_nan)))
     if where is not None:
-        own, shape = (tuple(_shaped(each).shape) for each in (where, expected))
+        own, shape = (tuple(_shaped(*n).shape) for n in ((where, "where"), (expected, "expected")))
         is_either = fits(own, shape) and fits(own[::-1], shape[::-1])
         if is_either and len(own) < len(shape) and math.prod(own) > 1:
             cause = f"where has shape {own}, which fits the first and the last axes of {shape}"
@@ -154,7 +154,7 @@ def measure(
     for name, extra in ("baseline", baseline), ("where", where):
         try:
             if extra is not None:
-                labels.require_same(extra, expected, len(_shaped(extra).shape) == 1)
+                labels.require_same(extra, expected, len(_shaped(extra, name).shape) == 1)
         except LabelError as error:
             raise LabelError(str(error).replace("actual", name)) from None
     if any(
@@ -183,17 +183,18 @@ def _part(
     return [(start, measure(pair[0], pair[1], tolerance, stored, **extras))]
 
 
-def _shaped(value: Array) -> Array:
-    return value if hasattr(value, "shape") else tensor(value, "an operand")
+def _shaped(value: Array, name: str) -> Array:
+    return value if hasattr(value, "shape") else tensor(value, name)
 
 
 def _by_column(
     actual: Array, expected: Array, tolerance: Tolerance, baseline: Array, where: Array
 ) -> DiffReport:
     shape = common_shape(*(n if hasattr(n, "shape") else np.asarray(n) for n in (actual, expected)))
-    require_fit(shape, *(n if n is None else _shaped(n) for n in (baseline, where)))
     named = {"actual": actual, "expected": expected, "baseline": baseline, "where": where}
-    split = {name: n for name, n in named.items() if n is not None and _shaped(n).shape[1:]}
+    shaped = {name: _shaped(each, name) for name, each in named.items() if each is not None}
+    require_fit(shape, shaped.get("baseline"), shaped.get("where"))
+    split = {name: named[name] for name, each in shaped.items() if each.shape[1:]}
     if where is not None and "where" not in split:
         named["where"] = mask_of(where)
     options: dict[str, Any] = dict(zip(("rtol", "atol", "equal_nan"), tolerance, strict=True))

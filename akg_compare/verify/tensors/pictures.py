@@ -134,7 +134,8 @@ class Picture(NamedTuple):
 
 def picture_of(report: DiffReport, blocks: Iterable[Block], palette: Palette) -> Picture:
     """Return the picture of the two tensors that gave a report, from blocks that cover them."""
-    return functools.reduce(Picture.merged, (_of_pair(report, palette, *each) for each in blocks))
+    pictures = (_of_pair(report, palette, start, *sides) for start, *sides in blocks)
+    return functools.reduce(Picture.merged, pictures)
 
 
 def sharp_picture_of(
