@@ -15,13 +15,14 @@ from akg_compare.api.extension import Array
 from akg_compare.errors import DTypeError, OptionError
 from akg_compare.verify.formats.checkpoint import Files
 from akg_compare.verify.formats.tensors import natural_order
-from akg_compare.verify.models import divergence
+from akg_compare.verify.models import divergence, kinds
 from akg_compare.verify.models.criteria import restoring_atol
 from akg_compare.verify.tensors.report import (
     CAP_WORDS,
     LOW_SNR,
     DiffReport,
     Index,
+    for_json,
     is_only_rounded,
     non_finite_mismatches,
 )
@@ -215,6 +216,20 @@ class Comparison:
         return divergence.first_divergence(rows) if found is None and self._padded else found
 
     @functools.cached_property
+    def _pooled(self) -> kinds.Pooled:
+        return kinds.pooled((row.name, row.report) for row in self.rows)
+
+    @property
+    def snr_db(self) -> float | None:
+        """The SNR of all the float tensors that were measured, or None if there are none."""
+        return self._pooled.snr_db
+
+    @property
+    def snr_db_by_kind(self) -> dict[str, float]:
+        """The same for each kind of layer, such as "q_proj", lowest first."""
+        return self._pooled.by_kind
+
+    @functools.cached_property
     def warnings(self) -> list[str]:
         """What the verdict alone would hide."""
         close = (row for row in self.rows if row.status == "close")
@@ -346,6 +361,8 @@ class Comparison:
             **paths_of(*filter(None, self.files)),
             "required": self.required,
             "first_divergence": self.first_divergence,
+            "snr_db": for_json(self.snr_db),
+            "snr_db_by_kind": {kind: for_json(snr) for kind, snr in self.snr_db_by_kind.items()},
             "warnings": self.warnings,
             "hints": [*self.hints, *self._tolerance_hints()],
             **{name: {**getattr(self, name)} for name in ("tied", "passed_over", "uncompared")},

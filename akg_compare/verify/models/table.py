@@ -1,16 +1,17 @@
 """The result of a comparison as a table in the terminal."""
 
 import itertools
+import math
 import sys
 from collections.abc import Iterator
 
 from akg_compare.verify.models.outcome import Comparison, Row
 from akg_compare.verify.tensors.report import format_error, format_share, non_finite_mismatches
 from akg_compare.verify.terminal import aligned
-from akg_compare.verify.text import printable
+from akg_compare.verify.text import printable, some
 
-_CLOSE_ROWS, _EXPLAINED_ROWS = 10, 3
 _NUMBER_COLUMNS = ("error ratio", "mismatches", "SNR dB", "max abs", "max rel", "max ULP")
+_CLOSE_ROWS, _EXPLAINED_ROWS, _KINDS = 10, 3, 12
 _COLUMNS = ("tensor", "status", *_NUMBER_COLUMNS, "max abs at", "dtype", "shape")
 _ABOVE_THE_VERDICT = (
     *("read", "tied", "skipped entries", "masked", "compared whole", "settings"),
@@ -44,6 +45,10 @@ def lines_of(
     failing = (row for row in rows if row.status == "different")
     for row in itertools.islice(failing, _EXPLAINED_ROWS):
         yield printable(f"{row.name}{': ' * bool(row.name)}{_explained(row)}"), ""
+    whole, by_kind, has_layers = result._pooled
+    if has_layers and whole != math.inf:
+        kinds = some((f"{n} {snr:.1f}" for n, snr in by_kind.items() if snr < math.inf), _KINDS)
+        yield printable(f"SNR: {whole:.1f} dB in all; {kinds}"), ""
     notes = result.notes()
     if result.ok or len(result.rows) == 1:
         notes.pop("first divergence", None)
