@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 import akg_compare as ac
-from benchmarks import gguf_diff, memory, peers, processes, timing
+from benchmarks import gguf_diff, gptq_diff, memory, peers, processes, timing
 from benchmarks.checks import DiffFacts
 from benchmarks.contest import announce
 from benchmarks.operands import Array, draw, first_operand
@@ -63,6 +63,7 @@ def run(settings: Settings) -> Group:
         "diff in bfloat16 with a baseline and a mask": _with_baseline,
         name: _checkpoints,
         gguf_diff.NAME: gguf_diff.row,
+        gptq_diff.NAME: gptq_diff.row,
         f"{_count(settings):,} small tensors, table and HTML (CPU time)": _many_tensors,
     }
     for name, row in others.items():

@@ -18,7 +18,7 @@ from benchmarks.results import ALLOCATING, FAILED, MISSING, NUMPY, Goal, Result,
 NAME = "akg-compare diff, a Q4_0 GGUF file against its source"
 # At scale 1, the sizes of SmolLM2-135M and of its tokenizer.
 _LAYERS, _TOKENS, _WIDTH, _HIDDEN, _HEADS, _KV_HEADS = 30, 49_152, 576, 1536, 9, 3
-_MIN_SNR = 15
+MIN_SNR = 15
 _COMMAND_LINE = "import sys; from akg_compare.cli import main; sys.exit(main())"
 # It works in float32, a tensor at a time, and finds only two of our figures.
 _SCRIPT = f"""
@@ -42,7 +42,7 @@ with safe_open(sys.argv[2], "numpy") as source:
         rel_l2 = np.sqrt(np.square(error).sum() / np.square(expected).sum())
         rows.append(dict(name=name, max_abs=float(np.abs(error).max()), rel_l2=float(rel_l2)))
 print(json.dumps(dict(tensors=rows)))
-sys.exit(any(row["rel_l2"] > 10 ** (-{_MIN_SNR} / 20) for row in rows))
+sys.exit(any(row["rel_l2"] > 10 ** (-{MIN_SNR} / 20) for row in rows))
 """
 
 
@@ -53,21 +53,28 @@ def row(result: Result, settings: Settings) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         files = [str(Path(folder, name)) for name in ("model-q4_0.gguf", "source.safetensors")]
         write_model(*files, settings.scale)
-        ours = _COMMAND_LINE, "diff", *files, f"--min-snr={_MIN_SNR}"
-        jobs = {ALLOCATING: ours, NUMPY: (_SCRIPT, *files)}
-        samplers = {name: lambda job=job: [processes.run(*job)[0]] for name, job in jobs.items()}
-        try:
-            _check(processes.run(*ours, "--json")[1], processes.run(*jobs[NUMPY])[1])
-        except processes.ChildError as error:
-            result.drop(ALLOCATING, FAILED, error)
-            del samplers[ALLOCATING]
-        processes.race(result, samplers, settings.seconds or 8.0)
-        for name in result.times:
-            command = processes.command(*jobs[name])
-            if peak := memory.peak_anonymous_bytes(command, processes.environment()):
-                result.extra_bytes[name] = peak
+        return against_script(result, settings, NUMPY, _SCRIPT, files)
+
+
+def against_script(
+    result: Result, settings: Settings, peer: str, script: str, files: list[str], *flags: str
+) -> Result:
+    """Race the command line against a script that prints the same rows."""
+    ours = _COMMAND_LINE, "diff", *files, f"--min-snr={MIN_SNR}", *flags
+    jobs = {ALLOCATING: ours, peer: (script, *files)}
+    samplers = {name: lambda job=job: [processes.run(*job)[0]] for name, job in jobs.items()}
+    try:
+        _check(processes.run(*ours, "--json")[1], processes.run(*jobs[peer])[1])
+    except processes.ChildError as error:
+        result.drop(ALLOCATING, FAILED, error)
+        del samplers[ALLOCATING]
+    processes.race(result, samplers, settings.seconds or 8.0)
+    for name in result.times:
+        command = processes.command(*jobs[name])
+        if peak := memory.peak_anonymous_bytes(command, processes.environment()):
+            result.extra_bytes[name] = peak
     result.goals += [
-        Goal("x NumPy", result.speedup(NUMPY), 3.0),
+        Goal(f"x {peer}", result.speedup(peer), 3.0),
         Goal("MB anonymous", ratio(result.extra_bytes.get(ALLOCATING), 1e6), 150.0, at_most=True),
     ]
     return result

@@ -211,10 +211,18 @@ BYTES, WORDS = codes(9, 32, dtype="uint8"), codes(9, 4, dtype="int32")
     ("tensors", "config", "named"),
     [
         ({"qweight": WORDS, "qzeros": WORDS, "scales": scales(2)}, None, "GPTQ or AWQ"),
-        ({"qweight": WORDS, "scales": scales(2)}, {"quant_method": "awq"}, "(awq)"),
+        (
+            {"qweight": WORDS, "scales": scales(2)},
+            {"quant_method": "awq"},
+            "'up.qzeros' is missing",
+        ),
         ({"weight": BYTES, "weight.absmax": scales(2)}, None, "bitsandbytes"),
         ({"weight": codes(9, 32), "SCB": scales(9)}, None, "bitsandbytes"),
-        ({"weight_packed": WORDS, "weight_scale": scales(9, 1)}, compressed({}), "packed integers"),
+        (
+            {"weight_packed": WORDS, "weight_scale": scales(9, 1)},
+            compressed({}),
+            "weight_shape' is missing",
+        ),
         ({"down_proj_blocks": BYTES, "down_proj_scales": BYTES}, None, "MXFP4"),
         ({"codes": WORDS}, {"quant_method": "aqlm"}, "(aqlm)"),
         ({"weight": codes(9, 32, dtype=FLOAT8), "scale_weight": scales()}, None, "scale_weight"),
@@ -257,5 +265,5 @@ def test_a_container_is_dequantised_too():
     actual = {"up": {"weight": weight, "weight_scale": scale}, "name": "mlp"}
     rows = ac.diff_all(actual, expected, dequantize=True).rows
     assert [(row.name, row.status) for row in rows] == [("up.weight", "same"), ("name", "same")]
-    with pytest.raises(ac.FormatError, match=r"actual holds 'qweight'.*GPTQ"):
+    with pytest.raises(ac.FormatError, match=r"actual holds 'weight'.*GPTQ"):
         ac.diff_all({"qweight": WORDS}, {"qweight": WORDS}, dequantize=True)

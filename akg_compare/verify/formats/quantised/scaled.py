@@ -12,6 +12,7 @@ from akg_compare.verify.formats.derived import transposed
 from akg_compare.verify.formats.file_names import subfolder_of
 from akg_compare.verify.formats.quantised.grids import Grid, grid_along, grid_of, spelled
 from akg_compare.verify.formats.quantised.keras import holds_int4, keras_scalings
+from akg_compare.verify.formats.quantised.packed import Decoder, Packed, packed_in
 from akg_compare.verify.formats.quantised.schemes import Config, marked_scheme, read_config
 from akg_compare.verify.formats.quantised.tensor import ScaledTensor
 from akg_compare.verify.formats.scaling import ACTIVATION, UNAPPLIED, Scaling, unknown
@@ -43,7 +44,9 @@ _FLOAT8 = ("f8", "float8")
 
 def scales_in(listing: Listing) -> set[str]:
     """Return the names of the scales that belong to weights."""
-    return {name for each in _Model(listing, None).scalings.values() for name in each.scales}
+    model = _Model(listing, None)
+    packed = {each.stem + each.scheme.scales for each in model.packed.values()} & {*model.held}
+    return packed | {name for each in model.scalings.values() for name in each.scales}
 
 
 def dequantized(listing: Listing, folder: Path | None) -> Listing:
@@ -54,6 +57,8 @@ def dequantized(listing: Listing, folder: Path | None) -> Listing:
     model = _Model(listing, folder)
     for name, scaling in model.scalings.items():
         model.apply_scales(name, scaling)
+    for name, packed in model.packed.items():
+        model.unpack(name, packed)
     model.set_aside_activations()
     model.refuse_other_schemes()
     tensors = {
@@ -64,7 +69,7 @@ def dequantized(listing: Listing, folder: Path | None) -> Listing:
     aliases = {}
     for name, target in listing.aliases.items():
         if name in model.changed:
-            tensors[name] = model.changed[name]
+            tensors[model.renamed(name) if name in model.packed else name] = model.changed[name]
         elif name not in model.used and model.renamed(target) in tensors:
             aliases[name] = model.renamed(target)
     as_source = listing.as_source
@@ -101,6 +106,12 @@ class _Model:
         self.scalings = keras_scalings(self.held, listing.settings)
         self.scalings |= {name: each for name, each in said.items() if isinstance(each, Scaling)}
         taken = {*self.optional, *(n for each in self.scalings.values() for n in each.beside)}
+        # By the first of its tensors, whose place it takes.
+        self.packed = {
+            next(filter(self.held.__contains__, each.parts)): each
+            for each in packed_in(self.held, self.config)
+        }
+        taken |= {name for each in self.packed.values() for name in each.parts}
         for name in self.held:
             named = None if name in self.scalings else _by_name(name, self.held)
             if named and taken.isdisjoint(named.scales):
@@ -110,7 +121,25 @@ class _Model:
         return self._read(subfolder_of(name))
 
     def renamed(self, name: str) -> str:
+        if name in self.packed:
+            return self.packed[name].name
         return self.scalings[name].name if name in self.scaled else name
+
+    def unpack(self, name: str, packed: Packed) -> None:
+        parts = [each for each in packed.parts if each in self.held]
+        # A config may tie a head that was then quantised on its own.
+        self.used |= {*parts, packed.name} - {name}
+        others = [n for n in self.modules[packed.stem] if n not in self.used and n != name]
+        others = [n for n in others if not _ACTIVATION.fullmatch(_last_of(n))]
+        try:
+            if packed.name in self.held and packed.name not in (*parts, *self.aliases):
+                raise UnreadableError(f"is also stored packed, as {name!r}; remove one")
+            if other := next((n for n in others if _LIKE_A_SCALE.search(_last_of(n))), None):
+                raise UnreadableError(unknown(f"{packed.scheme.title} with {other!r} beside it"))
+            held = {each: self._readable(each, is_scale=True) for each in parts}
+            self.changed[name] = Decoder(packed, held, self.config(name)).decoded()
+        except UnreadableError as refusal:
+            self._refuse(name, str(refusal))
 
     def apply_scales(self, name: str, scaling: Scaling) -> None:
         beside = scaling.beside
@@ -224,18 +253,18 @@ class _Model:
                 self.optional[name] = ACTIVATION
 
     def refuse_other_schemes(self) -> None:
-        quantised = set(map(subfolder_of, self.scaled))
-        marks = [found for name in self.held if (found := marked_scheme(name))]
+        quantised = set(map(subfolder_of, (*self.scaled, *self.packed)))
+        unpacked = {name for each in self.packed.values() for name in each.parts}
+        marks = [found for n in self.held if n not in unpacked and (found := marked_scheme(n))]
         # Attention's own weights may be called W_q too.
         marks = [(m, s) for m, s in marks if s != "HQQ" or not _is_wide(self.held[f"{m}W_q"])]
-        # Of several marks in a module, that which says more wins.
-        for module, scheme in sorted(marks, key=lambda mark: mark[1] == "NVFP4"):
+        for module, scheme in marks:
             config = self.config(module)
             for name in self.modules[module] + self.modules[f"{module}weight."]:
                 if _last_of(name) != "bias":
                     self._refuse(name, unknown(config.method if config.is_unknown else scheme))
         for name, tensor in self.held.items():
-            is_done = name in self.used or name in self.optional
+            is_done = name in self.used or name in self.optional or name in self.packed
             if is_done or isinstance(self.changed.get(name), UnreadableTensor):
                 continue
             if _may_be_quantised(tensor) and self.config(name).is_unknown:
@@ -328,7 +357,7 @@ def _refuse_packing(
     is_exponent = scales.layout.dtype.name == "uint8" or "e8m0" in scales.stored_dtype.lower()
     has_groups_of_16 = bool(shape) and scales.layout.shape == (*shape[:-1], shape[-1] / 16)
     if has_groups_of_16 and (is_exponent or config.method == "fp8"):
-        raise UnreadableError(unknown("MXFP4"))
+        raise UnreadableError(unknown("MXFP4 under other names"))
     if dtype.name != "int8" and not (dtype.name == "uint8" and has_zero_points):
         raise UnreadableError(unknown(f"values packed in {weight.stored_dtype}"))
 
