@@ -14,6 +14,8 @@ from akg_compare.verify.tensors.report import (
 
 # In sound runs of four transformers and ResNet-50, no layer multiplied the noise by as much as 4.
 JUMP = 6
+# Two steps of a float are up to this many times its rounding.
+_OUTLIER = 4
 # Masks hold -1e9, or the dtype's lowest value.
 _MASKED = 1e9
 # The relative error that one layer may add. Narrow floats are summed in float32 and rounded once,
@@ -46,7 +48,7 @@ def first_divergence(rows: Rows) -> str | None:
                 return name
         elif report.by_baseline:
             # The baseline shows what the noise is here, so nothing need be guessed.
-            if not report.ok:
+            if not (report.ok or _is_rounded_outlier(report)):
                 return name
             noise.add(report)
         elif noise.explains(report):
@@ -89,6 +91,16 @@ class _Noise:
             return True
         # Where values cancel, only the noise is left: the signal fell, and the error did not rise.
         return has_low_snr(uncapped(report)) and report.rmse <= JUMP * self.absolute
+
+
+def _is_rounded_outlier(report: DiffReport) -> bool:
+    """Say whether the whole error is within a few roundings of the largest value.
+
+    One huge activation then decides the RMSE, and the baseline may have rounded it luckily.
+    """
+    peak = report._baseline.peak if report._baseline else 0.0
+    most = _OUTLIER * _ROUNDING.get(part_of(report.actual_dtype), 0.0) * peak
+    return not non_finite_mismatches(report) and report.rmse * report.size**0.5 <= most
 
 
 def _is_clipped(report: DiffReport) -> bool:
