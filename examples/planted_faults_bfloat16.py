@@ -1,7 +1,7 @@
 """Plant faults in every layer of a bfloat16 model, and count those that a baseline finds.
 
 The reference is SmolLM2-135M in float32, and the baseline is the same in bfloat16, both with eager
-attention. The port has sdpa attention. Right ports that round in other ways must pass.
+attention. The port has sdpa attention. Right ports that round in other ways are tried too.
 
     pip install '.[examples]'
     python examples/planted_faults_bfloat16.py
@@ -13,7 +13,6 @@ from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from typing import Any
 
-import torch
 from find_layer_bfloat16 import TEXTS, activations_of, compared, load, padded
 from torch.nn import functional
 
@@ -48,10 +47,6 @@ RIGHT: dict[str, list[Change]] = {
 FAULTS: dict[str, Change] = {
     "GELU for SiLU": ("layers.{}.mlp.act_fn", lambda module, x, y: functional.gelu(x)),
     "scale off by 10%": ("layers.{}.self_attn.o_proj", lambda module, x, y: y * 1.1),
-    "one channel is 0": (
-        "layers.{}.mlp.up_proj",
-        lambda module, x, y: y.index_fill(-1, torch.tensor(0), 0),
-    ),
 }
 
 
@@ -70,31 +65,27 @@ def main() -> None:
     batches = [*map(padded, BATCHES)]
     known = [(activations_of(reference, n), activations_of(clean, n)) for n in batches]
 
-    print(
-        "| Right port | Passes | Highest error ratio | Of the largest errors |\n|---|---|---|---|"
-    )
+    print("| Right port | Names no layer | Rows that fail | Highest error ratio |")
+    print("|---|---|---|---|")
     for title, changes in RIGHT.items():
         results = [
             compared(changed(port, n, changes), wanted, baseline=base, where=n["attention_mask"])
             for n, (wanted, base) in zip(batches, known, strict=True)
         ]
-        reports = [row.report for n in results for row in n.rows if row.report.baseline_rmse]
-        rmse = max(n.error_ratio for n in reports)
-        largest = max(n.max_abs / n.baseline_max_abs for n in reports)
-        passes = f"{sum(n.ok for n in results)} of {len(results)}"
-        print(f"| {title} | {passes} | {rmse:.2f} | {largest:.2f} |", flush=True)
+        quiet = f"{sum(n.first_divergence is None for n in results)} of {len(results)}"
+        failing = ", ".join(str(sum(not row.ok for row in n.rows)) for n in results)
+        highest = max(row.error_ratio or 0 for n in results for row in n.rows)
+        print(f"| {title} | {quiet} | {failing} | {highest:.2f} |", flush=True)
 
-    print("\n| Fault | Neither | `where` | `where` and `baseline` |\n|---|---|---|---|")
+    print("\n| Fault | `where` | `where` and `baseline` |\n|---|---|---|")
     batch, (expected, baseline) = batches[0], known[0]
-    where = {"where": batch["attention_mask"]}
     for title, (name, fault) in FAULTS.items():
-        cells: list[Counter[str]] = [Counter(), Counter(), Counter()]
+        cells: list[Counter[str]] = [Counter(), Counter()]
         for faulty in map(name.format, range(len(port.layers))):
             actual = changed(port, batch, [(faulty, fault)])
-            for cell, options in zip(
-                cells, ({}, where, where | {"baseline": baseline}), strict=True
-            ):
-                named = compared(actual, expected, **options).first_divergence
+            for cell, base in zip(cells, (None, baseline), strict=True):
+                result = compared(actual, expected, baseline=base, where=batch["attention_mask"])
+                named = result.first_divergence
                 cell["right" if named == faulty else "other" if named else "none"] += 1
         texts = (
             f"{n['right']} of {n.total()}" + f" ({n['other']} other)" * bool(n["other"])

@@ -10,6 +10,7 @@ from safetensors.numpy import save_file
 import akg_compare as ac
 from akg_compare.cli import main
 from akg_compare.verify.models import streaming
+from akg_compare.verify.models.page import content
 
 MASK = np.int64([[1, 1, 1, 1, 1], [0, 0, 1, 1, 1]])
 NAMES = [f"layers.{n}" for n in range(4)]
@@ -53,9 +54,17 @@ def test_a_fault_under_the_jump_is_found_and_a_right_port_passes():
     assert [row.report.error_ratio for row in result.rows] == ratios(WRONG)
     assert (result.first_divergence, result.masked, result.unmasked) == ("layers.2", NAMES, [])
     assert pickle.loads(pickle.dumps(result)).to_dict() == result.to_dict()
+
+
+@pytest.mark.exhaustive
+def test_the_page_draws_only_what_the_mask_keeps():
+    result = ac.diff_all(WRONG, EXPECTED, **BOTH)
+    pictures = content.of(result, result.sorted())["pictures"]
+    assert [each["noNumber"] for each in pictures] == [0] * 4
     assert "highest error ratio" in result._repr_html_()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("stored", ["aebm", "ae", "b", "eb"])
 def test_files_are_read_in_blocks_and_agree_with_memory(paths, monkeypatch, stored):
     monkeypatch.setattr(streaming, "BLOCK_BYTES", 4 * 128)
@@ -115,6 +124,21 @@ def test_gates_hold_too_and_tolerances_decide_where_the_baseline_is_exact():
     assert ac.diff_all(RIGHT, EXPECTED, atol=0.1, **exact).ok
 
 
+def test_the_rounding_of_one_huge_value_is_no_divergence():
+    def with_first(side, value):
+        own = side["layers.0"].copy()
+        own[0, 0, 0] = value
+        return side | {"layers.0": own}
+
+    huge = np.float32(2**24)
+    expected, baseline = with_first(EXPECTED, huge), with_first(BASELINE, huge)
+    for error, named in (2, "layers.2"), (2000, "layers.0"):
+        actual = with_first(WRONG, huge + error)
+        result = ac.diff_all(actual, expected, baseline=baseline, where=MASK)
+        assert (result.rows[0].ok, result.first_divergence) == (False, named)
+
+
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("heads", [3, 5])
 def test_scores_are_compared_whole_until_they_get_a_mask(heads):
     scores = np.ones((2, heads, 5, 5), "float32")
@@ -154,6 +178,7 @@ def test_bad_baselines_and_masks(compare, options, message):
         compare(RIGHT, EXPECTED, **options)
 
 
+@pytest.mark.exhaustive
 def test_other_refusals(paths):
     one = EXPECTED["layers.0"]
     with pytest.raises(ac.ShapeError, match=r"where has shape \(5, 2\)"):

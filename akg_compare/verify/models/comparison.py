@@ -176,16 +176,14 @@ def result_of(
     """Judge each pair by the criteria for its name."""
     keys = [rules.matching(pair.name) for pair in pairs]
     nothing = [None] * len(pairs)
-    wheres = masks.each if masks else nothing
+    baselines, wheres = baselines or nothing, masks.each if masks else nothing
     shapes = ((shape_of(pair.actual), shape_of(pair.expected)) for pair in pairs if shows_progress)
     total = sum(math.prod(one) for one, other in shapes if one is not None and one == other)
     with progress_bar("comparing", total) as advance:
         tell = advance if shows_progress else lambda _: None
         rows = [
             judge(pair, rules.criteria[key], tell, baseline=known, where=mask)
-            for pair, key, known, mask in zip(
-                pairs, keys, baselines or nothing, wheres, strict=True
-            )
+            for pair, key, known, mask in zip(pairs, keys, baselines, wheres, strict=True)
         ]
     if ignore_missing:
         excuse = functools.partial(dataclasses.replace, ok=True, problems=())
@@ -200,9 +198,10 @@ def result_of(
     differing = [n for n, row in enumerate(rows) if row.report is not None and row.report.unequal]
     cause = result.first_divergence
     differing.sort(key=lambda n: (rows[n].name != cause, rows[n].ok, by_snr(rows[n])))
-    # A picture would show the pairs that a mask leaves out.
-    worst = [n for n in differing if wheres[n] is None][:_REVISITED]
-    result.revisits = {rows[n].name: functools.partial(blocks_of, *pairs[n][2:]) for n in worst}
+    result.revisits = {
+        rows[n].name: functools.partial(blocks_of, *pairs[n][2:], baselines[n], wheres[n])
+        for n in differing[:_REVISITED]
+    }
     return result
 
 
