@@ -81,7 +81,7 @@ __all__ = [  # noqa: RUF022
     "fuse", "Fused", "Explanation", "Complex",
     "compile", "load", "Kernel", "tune", "tune_machine", "TuneResult",
     "diff", "assert_close", "DiffReport", "diff_all", "DiffResult", "record", "Recording",
-    "open_tensors", "TensorMapping",
+    "record_onnx", "open_tensors", "TensorMapping",
     "Spec", "dim", "Dim", "Relation", "assume", "infer", "Inferred", "AxisChange",
     "Error", "DTypeError", "DivisionByZeroError", "FormatError", "OptionError", "ShapeError",
     "ScalarOverflowError", "TargetError", "TraceError", "UndeterminedError", "BinError",
@@ -100,6 +100,7 @@ if TYPE_CHECKING:
     from akg_compare.verify.formats.mapping import TensorMapping, open_tensors
     from akg_compare.verify.models.assertion import assert_close
     from akg_compare.verify.models.comparison import diff_all
+    from akg_compare.verify.models.onnx_recording import record_onnx
     from akg_compare.verify.models.recording import Recording, record
     from akg_compare.verify.models.result import DiffResult
     from akg_compare.verify.tensors.measure import diff

@@ -22,6 +22,7 @@ PUBLIC = {
     "diff_all": "verify.models.comparison",
     "DiffResult": "verify.models.result",
     **dict.fromkeys(("record", "Recording"), "verify.models.recording"),
+    "record_onnx": "verify.models.onnx_recording",
     **dict.fromkeys(("open_tensors", "TensorMapping"), "verify.formats.mapping"),
     **dict.fromkeys(("compile", "load", "Kernel"), "compiler.export.kernel"),
     **dict.fromkeys(("tune", "tune_machine", "TuneResult"), "compiler.tuning.tune"),

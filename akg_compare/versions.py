@@ -14,6 +14,7 @@ OLDEST = {
     "jax": "0.6.2",
     "nanoarrow": "0.10",
     "onnx": "1.19",
+    "onnxruntime": "1.22",
     "torch": "2.8",
     "torch._dynamo": "2.12",
 }

@@ -12,6 +12,9 @@ from akg_compare.runtime import source, worker
 from benchmarks.other_functions import import_torchvision
 from tests import backends, processes, strict
 
+# ONNX Runtime reads this at its import.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 
 def pytest_addoption(parser):
     parser.addoption(

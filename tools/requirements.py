@@ -7,7 +7,7 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-_EXTRAS = ("dask", "formats", "jax", "tables", "toolchain", "torch")
+_EXTRAS = ("dask", "formats", "jax", "onnxruntime", "tables", "toolchain", "torch")
 
 
 def declared() -> dict[str, list[str]]:

@@ -43,6 +43,7 @@ _OPAQUE = {
 }
 # The format stores tensors by dtype and name, so a recording lists its order in the metadata.
 _ORDER_KEY, _ORDER_VERSION = "akg_compare.order", 1
+_EXPORT_KEY = "akg_compare.export"
 
 
 def list_safetensors(source: SourceFile) -> Listing:
@@ -60,9 +61,9 @@ def list_safetensors(source: SourceFile) -> Listing:
         name: or_unreadable(source, _tensor, source, header[name], data_start)
         for name in _in_order(names, metadata)
     }
-    listing = Listing(tensors, _ties(metadata, tensors))
+    listing = Listing(tensors, _ties(metadata, tensors), is_export=_EXPORT_KEY in metadata)
     for key, text in sorted(metadata.items()):
-        if key not in ("format", _ORDER_KEY):  # The format is the library that saved it.
+        if key not in ("format", _ORDER_KEY, _EXPORT_KEY):  # The format is its writer.
             listing.settings |= of_text(f"__metadata__.{key}", text)
     return listing
 
@@ -100,7 +101,7 @@ def _in_order(names: list[str], metadata: dict[str, str]) -> list[str]:
     return sorted(names, key=natural_order)
 
 
-def save_in_order(tensors: dict[str, Any], path: Path) -> None:
+def save_in_order(tensors: dict[str, Any], path: Path, is_export: bool) -> None:
     """Overwrite a file with torch tensors, contiguous and sharing no memory, and their order."""
     from safetensors.torch import save_file
 
@@ -112,7 +113,7 @@ def save_in_order(tensors: dict[str, Any], path: Path) -> None:
     # The library puts a file in its place that only the owner can read.
     mode = path.stat().st_mode
     try:
-        save_file(tensors, path, {_ORDER_KEY: order})
+        save_file(tensors, path, {_ORDER_KEY: order} | ({_EXPORT_KEY: "1"} if is_export else {}))
     except safetensors.SafetensorError as error:
         raise OSError(f"the recording could not be written: {error}") from None
     path.chmod(mode)

@@ -21,6 +21,9 @@ from akg_compare.verify.formats.scaling import Scalings
 from akg_compare.verify.formats.source import Json, SourceFile
 
 MAX_RANK = 64  # NumPy's
+# In the recording of an export, the marks of a value whose place among its module's outputs or
+# calls is not known, and of a convolution that holds the output of a BatchNorm whose name is lost.
+UNPLACED, FOLDED = ":?", ":?folded"
 _NUMBER = re.compile("[0-9]+")
 _SMALL_BYTES = 64 << 10
 _T = TypeVar("_T")
@@ -215,6 +218,8 @@ class Listing:
     scalings: Scalings = field(default_factory=dict)
     # The other files that it takes in, by their paths from its folder.
     parts: list[str] = field(default_factory=list)
+    # Whether it is a recording of an export, which has values for only some of its source's names.
+    is_export: bool = False
     # For a converted model: given the other side's names, the listing as its source has it.
     as_source: Callable[[Collection[str]], Listing] | None = None
 

@@ -17,6 +17,7 @@ from akg_compare.verify.models.judging import judge
 from akg_compare.verify.models.masks import Masks, masks_of
 from akg_compare.verify.models.objects import Leaf
 from akg_compare.verify.models.outcome import Row
+from akg_compare.verify.models.recording import is_export
 from akg_compare.verify.models.result import DiffResult
 from akg_compare.verify.models.selection import NameFilter
 from akg_compare.verify.tensors import fast_paths
@@ -115,7 +116,8 @@ def _are_files(actual: Leaf, expected: Leaf) -> bool:
 
     def is_file(value: object) -> bool:
         is_named = isinstance(value, str) and os.path.exists(value)
-        return is_named or isinstance(value, os.PathLike | TensorMapping)
+        # The recording of an export is paired as a file is.
+        return is_named or isinstance(value, os.PathLike | TensorMapping) or is_export(value)
 
     pair = actual, expected
     if all(isinstance(each, str) for each in pair):

@@ -38,6 +38,7 @@ STATUSES = {
     "close": "close",
     "same": "same",
 }
+NO_VALUE = "no value in the export"
 _FILE_HEADINGS = {
     "read": "read",
     "missed": "not read (compare separately, or {})",
@@ -300,6 +301,8 @@ class Comparison:
             clauses.append(f"highest error ratio {ratio:.3g}{place}")
         if self.masked:
             clauses.append(f"the mask applied to {len(self.masked):,}")
+        if lost := [name for name, kind in self.passed_over.items() if kind == NO_VALUE]:
+            clauses.append(f"the export has no value for {printable(some(lost))}")
         if self.unchecked:
             clauses.append(f"wiring not checked: {printable(some(self.unchecked))}")
         if self.settings:

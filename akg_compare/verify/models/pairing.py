@@ -33,6 +33,13 @@ def pair_up(actual: Opened, expected: Opened, selection: NameFilter) -> Pairing:
     """Return the selected tensors side by side."""
     sides = actual, expected
     named = [selection.rename_all(side.leaves(), side.title) for side in sides]
+    left_out: dict[str, str] = {}
+    if actual.listing.is_export != expected.listing.is_export:
+        from akg_compare.verify.models.exports import lined_up
+
+        step = 1 if actual.listing.is_export else -1
+        export, source, left_out = lined_up(*named[::step])
+        named = [export, source][::step]
     tied: dict[str, str] = {}
     for side, own, theirs in zip(sides, named, named[::-1], strict=True):
         # A tied name is compared if the other side has it.
@@ -58,6 +65,7 @@ def pair_up(actual: Opened, expected: Opened, selection: NameFilter) -> Pairing:
     if known and not (pairs and ((left and right) or (left.keys() | right.keys()) - {None})):
         raise OptionError(f"{selection.spelled('exclude')} leaves no tensor to compare; narrow it")
     passed_over = _renamed([side.listing.passed_over for side in sides], selection)
+    passed_over |= {name: kind for name, kind in left_out.items() if selection.wants(name)}
     optional = _renamed([side.listing.optional for side in sides], selection)
     lone = (pair.name for pair in pairs if pair.is_lone)
     # Where both sides have entries of a kind, one that a side lacks is missing.

@@ -34,6 +34,9 @@ class Recording(Mapping[str, Array]):
     It is a read-only mapping, so `diff_all` and `assert_close` take it as either side.
     """
 
+    # Whether `record_onnx` made it.
+    _is_export = False
+
     def __init__(self, tensors: dict[str, Array]) -> None:
         self._tensors = tensors
 
@@ -60,7 +63,16 @@ class Recording(Mapping[str, Array]):
         if not self:
             raise FormatError("the recording is empty; call the model inside the `with` block")
         with write_whole(path) as draft:
-            save_in_order(self._tensors, draft)
+            save_in_order(self._tensors, draft, self._is_export)
+
+
+def module_of(name: str) -> str:
+    """Return a recorded name without its call and its part."""
+    return name.partition(":")[0].partition("#")[0]
+
+
+def is_export(value: object) -> bool:
+    return isinstance(value, Recording) and value._is_export
 
 
 @contextlib.contextmanager
@@ -91,7 +103,7 @@ def record(
         raise DTypeError(f"{cause}; record it before it is scripted or traced")
     if not isinstance(keep_on_device, bool):
         raise OptionError(f"keep_on_device is {keep_on_device!r}; pass True or False")
-    modules = _select(dict(_named_modules(model, "", set())), include, exclude)
+    modules = select(dict(_named_modules(model, "", set())), include, exclude)
     tensors: dict[str, Array] = {}
     left_out: list[str] = []
     with contextlib.ExitStack() as undo:
@@ -175,7 +187,7 @@ def _named_modules(module: Module, name: str, seen: set[int]) -> Iterator[tuple[
             yield from _named_modules(child, f"{name}.{key}" if name else key, seen)
 
 
-def _select(
+def select(
     modules: dict[str, Module], include: object, exclude: object
 ) -> list[tuple[str, Module]]:
     named = [(name or ROOT, module) for name, module in modules.items()]

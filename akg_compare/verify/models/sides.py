@@ -16,6 +16,7 @@ from akg_compare.verify.formats.registry import format_of
 from akg_compare.verify.formats.tensors import Listing
 from akg_compare.verify.models import containers, objects
 from akg_compare.verify.models.objects import Leaf
+from akg_compare.verify.models.recording import is_export
 from akg_compare.verify.models.selection import Named, NameFilter
 
 
@@ -58,6 +59,7 @@ def open_sides(
     stored = {selection.renamed(n) for own in sides.values() for n in own.listing.tensors if n}
     for side in [each for each in given if each not in sides]:
         listing = _listed(given[side], side, stored if has_files else None, selection)
+        listing.is_export = is_export(given[side])
         sides[side] = _dequantized(Opened(side, listing), selection)
     one, other_side = sides[first], sides["expected"]
     if one.files and other_side.files:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator
 
@@ -27,14 +28,20 @@ _BLOB_BYTES = 1024
 _CLASSIC_ML = "ai.onnx.ml"
 
 
-def list_onnx(source: SourceFile) -> Listing:
-    """Return the weights in the file's order. The library loads all that are inside the file."""
+def load_model(source: SourceFile) -> onnx.ModelProto:
+    """Return the model with the weights that are inside the file, and no external data."""
     if source.size > MAX_BYTES:
         raise source.damaged("an ONNX", f"it is over the format's {MAX_BYTES:,} bytes")
     with source.open() as file, source.parsing("an ONNX", DecodeError):
         model = onnx.load_model(file, "protobuf", load_external_data=False)
     if not model.HasField("graph"):
         raise source.damaged("an ONNX", "it has no graph")
+    return model
+
+
+def list_onnx(source: SourceFile) -> Listing:
+    """Return the weights in the file's order."""
+    model = load_model(source)
     decoder, listing, small = Decoder(source), Listing({}), set()
     # torch.export lists the parameters and buffers.
     signature = "".join(as_text(n.value) for n in model.graph.metadata_props if n.key == _SIGNATURE)
@@ -71,6 +78,21 @@ def list_onnx(source: SourceFile) -> Listing:
     extras = [name for name in listing.tensors if name in small and name not in listing.unread]
     listing.as_source = functools.partial(listing.without, [*filter(None, extras)], "constant")
     return listing
+
+
+def locate_data(model: onnx.ModelProto, source: SourceFile) -> str:
+    """Point the tensors at the real files of their external data, and return those files' folder.
+
+    A hub's cache holds links, which ONNX Runtime does not follow for a model in memory.
+    """
+    entries = (n for _, proto, _ in _in_model(model) for n in getattr(proto, "external_data", ()))
+    places = [entry for entry in entries if entry.key == "location"]
+    names = {as_text(place.value) for place in places}
+    files = {n: SourceFile(source.path.parent / source.inside(n)).path.resolve() for n in names}
+    folder = os.path.commonpath([n.parent for n in files.values() or [source.path.resolve()]])
+    for place in places:
+        place.value = os.path.relpath(files[as_text(place.value)], folder)
+    return folder
 
 
 def _is_small(tensor: object) -> bool:

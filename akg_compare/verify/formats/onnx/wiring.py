@@ -84,18 +84,33 @@ def dequantized_use(use: WeightUse) -> WeightUse:
     return use._replace(name=use.name[: added.start()], inputs_first=inputs_first)
 
 
+def modules_of(node: NodeProto) -> list[str] | None:
+    """Return the modules that made a node, from the outside in, or None if it does not show."""
+    if scopes := _scopes(node):
+        return [*filter(None, scopes[:-1])]
+    if not str(node.name).startswith("/"):
+        return None
+    modules: list[str] = []
+    outer = last = ""
+    for part in node.name.split("/")[1:-1]:
+        # TorchScript repeats the name of a Sequential in those of its children: /mlp/mlp.0/MatMul.
+        if modules and not part.startswith(f"{last}."):
+            outer = f"{modules[-1]}."
+        modules.append(outer + (last := part))
+    return modules
+
+
+def _scopes(node: NodeProto) -> list[str]:
+    """torch.export lists the modules from the outside in, and then the call."""
+    listed = "".join(str(each.value) for each in node.metadata_props if each.key == _SCOPES)
+    return scopes if (scopes := re.findall("'([^']*)'", listed))[1:] else []
+
+
 def _scope(node: NodeProto) -> tuple[str | None, str]:
     """Return the module that made a node, and the function that it called, as far as they show."""
-    for entry in node.metadata_props:
-        # torch.export lists the modules from the outside in, and then the call.
-        if entry.key == _SCOPES and (scopes := re.findall("'([^']*)'", str(entry.value)))[1:]:
-            return scopes[-2], re.sub(r"_\d+$", "", scopes[-1])
-    if not str(node.name).startswith("/"):
+    if (modules := modules_of(node)) is None:
         return None, ""
-    # TorchScript repeats the name of a Sequential in those of its children: /mlp/mlp.0/MatMul.
-    parts = node.name.split("/")[1:-1]
-    inner = zip(parts, [*parts[1:], ""], strict=False)
-    return ".".join(n for n, child in inner if not child.startswith(f"{n}.")), ""
+    return "".join(modules[-1:]), re.sub(r"_\d+$", "", "".join(_scopes(node)[-1:]))
 
 
 def _source_layout(node: NodeProto, call: str, before: NodeProto | None) -> str | None:
