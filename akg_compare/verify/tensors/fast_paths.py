@@ -67,7 +67,7 @@ def passes(pair: Operands) -> bool:
 
 def results_of(pair: Operands) -> Totals | None:
     """Return what the general kernel would, or None if only that can tell."""
-    if not pair.are_arrays or pair.actual.size < LARGE:
+    if not isinstance(pair.actual, np.ndarray) or pair.actual.size < LARGE or not pair.are_arrays:
         return None
     sample = [n for each in pair[:2] for n in _sample(each, _SOME_SAMPLES)]
     # Neither kernel can tell with a mask of -inf, or a layer that has turned to NaN.

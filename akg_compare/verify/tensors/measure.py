@@ -13,6 +13,7 @@ import numpy as np
 from akg_compare import dtypes
 from akg_compare.api.extension import (
     Array,
+    Column,
     Place,
     are_plain_on_gpu,
     frames,
@@ -173,7 +174,7 @@ def measure(
     run = functools.partial(_part, own, stored)
     if parts := blockwise.fold(run, operator.add, actual, expected, **pair.extras):
         return merge_reports(shape, parts) if parts[1:] else parts[0][1]
-    is_plain = pair.has_extras or not pair.is_annotated
+    is_plain = not (isinstance(actual, Column) or isinstance(expected, Column))
     return _report(pair, shape, is_plain and place_of(actual, expected) is Place.GPU)
 
 
@@ -208,18 +209,20 @@ def _by_column(
 def _report(pair: Operands, shape: Index, on_gpu: bool = False) -> DiffReport:
     nats = nulls = left_out = 0
     baseline = None
-    survey = (
-        Survey(pair, shape) if on_gpu and shape and 0 not in shape and not pair.has_extras else None
-    )
+    has_extras = pair.baseline is not None or pair.where is not None
+    survey = Survey(pair, shape) if on_gpu and shape and 0 not in shape and not has_extras else None
     both = (survey.figures, survey.sums) if survey else None
-    if not pair.has_extras:
+    if not has_extras:
         both = both or fast_paths.results_of(pair)
     elif fast_paths.may_be_finite(pair):
         results, baseline, left_out = _run(pair, "finite_figures" + "_on_gpu" * on_gpu, on_gpu)
         if not baseline or math.isfinite(baseline.norm):
             both = fast_paths.if_finite_and_unequal(pair, results, math.prod(shape) - left_out)
     if not both:
-        results, baseline, left_out = _run(pair, "figures", on_gpu)
+        if has_extras:
+            results, baseline, left_out = _run(pair, "figures", on_gpu)
+        else:
+            results = _values(pair.run("figures"), on_gpu)
         if pair.is_annotated:
             nats, nulls = results.pop(), results.pop()
         both = Figures(*results[:_FIGURES]), Sums(*results[_FIGURES:])

@@ -86,20 +86,16 @@ class Operands(NamedTuple):
         return {"baseline": self.baseline, "where": self.where}
 
     @property
-    def has_extras(self) -> bool:
-        return self.baseline is not None or self.where is not None
-
-    @property
     def is_annotated(self) -> bool:
-        """Whether the kernels for columns are needed."""
-        return (
-            self.has_extras or isinstance(self.actual, Column) or isinstance(self.expected, Column)
-        )
+        """Whether the kernels for columns are needed, as they are for a baseline or a mask."""
+        if self.baseline is not None or self.where is not None:
+            return True
+        return type(self.actual) is Column or type(self.expected) is Column
 
     @property
     def are_arrays(self) -> bool:
         """Whether both are plain and on the host, as are a baseline and a mask."""
-        if isinstance(self.baseline, Column) or isinstance(self.where, Column):
+        if type(self.baseline) is Column or type(self.where) is Column:
             return False
         return isinstance(self.actual, np.ndarray) and isinstance(self.expected, np.ndarray)
 
