@@ -71,6 +71,8 @@ class Moments(NamedTuple):
         }
 
     def _at(self, exponents: Sequence[int]) -> tuple[Any, ...]:
+        if self.exponents == exponents:
+            return self.sums
         error, one, other = (own - new for own, new in zip(self.exponents, exponents, strict=True))
         shifts = error, error, 2 * error, 2 * one, 2 * other, one + other, error
         scaled = (each and _scaled(each, n) for each, n in zip(self.sums[1:], shifts, strict=True))
