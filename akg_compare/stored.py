@@ -42,6 +42,8 @@ PARTS = {
     "_Idle": "verify.models.recording",
     "Sums": "verify.tensors.differences",
     "Moments": "verify.tensors.moments",
+    **dict.fromkeys(("Pattern", "Period"), "verify.tensors.regions"),
+    "Slice": "verify.tensors.slices",
 }
 # The packages and modules of earlier releases that are gone, and where their public names are.
 _GONE = {

@@ -9,7 +9,7 @@ from akg_compare.api.extension import uploads
 from akg_compare.ir.operands import kind_of
 from akg_compare.ir.plan.calls import plan
 from akg_compare.ir.plan.strided import View
-from akg_compare.verify.tensors import blockwise, fast_paths, kernels, on_gpu, surveys
+from akg_compare.verify.tensors import blockwise, fast_paths, kernels, measure, on_gpu, surveys
 from tests import emulator, oracle
 from tests.backends import RUNS_ALL
 from tests.oracle import lefts, rights
@@ -21,19 +21,34 @@ BASE = np.random.default_rng(0).uniform(1, 2, SHAPE).astype("float32")
 
 @pytest.fixture
 def counted(cuda, monkeypatch):
-    """Returns the waits of a warm `diff` that is right, and the figures of each of its calls."""
+    """Returns the waits of a warm `diff` that is right, and the figures of each of its calls.
+
+    The waits for the shape of an error are counted apart, in `for_shape`.
+    """
     if not cuda.emulator:
         pytest.skip("reads the emulator's counters, which a GPU lacks")
     waits, call, scopes = emulator.variable(cuda.emulator, "waits"), kernels.survey.call, []
     monkeypatch.setattr(kernels.survey, "call", lambda *n: scopes.append(n[0].figures) or call(*n))
 
+    def apart(function):
+        def run(*given):
+            before, result = waits.value, function(*given)
+            count.for_shape += waits.value - before
+            return result
+
+        return run
+
+    for name in ("with_pattern", "_sums_within"):
+        monkeypatch.setattr(measure, name, apart(getattr(measure, name)))
+
     def count(actual, expected, **options):
         check(cuda, actual, expected, **options)
         pair = cuda.put(actual, expected)
-        before, scopes[:] = waits.value, []
+        before, scopes[:], count.for_shape = waits.value, [], 0
         ac.diff(*pair, **options)
-        return waits.value - before, scopes
+        return waits.value - before - count.for_shape, scopes
 
+    count.for_shape = 0
     return count
 
 
@@ -52,8 +67,15 @@ def changed(*places, by=1.0):
 
 
 def test_a_small_pair_takes_one_wait_whether_or_not_it_fails(counted):
-    for actual in BASE, changed((3, 4, 5)), changed(np.s_[1:5, ::2, 7]), BASE * np.nan:
-        assert counted(actual, BASE) == (1, [surveys.GENERAL])
+    noise = changed(np.random.default_rng(0).random(SHAPE) < 0.1)
+    for actual in BASE, changed((3, 4, 5)), noise, BASE * np.nan:
+        assert (counted(actual, BASE), counted.for_shape) == ((1, [surveys.GENERAL]), 0)
+
+
+@pytest.mark.exhaustive
+def test_an_error_with_a_shape_takes_a_wait_for_its_slices_and_one_for_each_box(counted):
+    assert counted(changed(np.s_[1:5, ::2, 7]), BASE) == (1, [surveys.GENERAL])
+    assert counted.for_shape == 2
 
 
 @pytest.mark.exhaustive

@@ -83,7 +83,7 @@ def test_dict_survives_strict_json():
     fields = json.loads(json.dumps(report.to_dict(), allow_nan=False))
     public = {field.name for field in dataclasses.fields(report) if field.name[0] != "_"}
     unused = {"null_mismatches", "left_out", "baseline_rmse", "baseline_max_abs", "error_ratio"}
-    assert fields.keys() == {"ok", "size", *public} - unused
+    assert fields.keys() == {"ok", "size", "regions", "periods", *public} - unused
     assert fields["max_abs"] == 2**64 - 1
     assert fields["max_abs_values"] == [{"real": 1.0, "imag": 2.0}, "-inf"]
     assert float(fields["max_rel"]) == math.inf

@@ -28,7 +28,7 @@ from akg_compare.ir.reductions import reduce, reduction
 # Run it: on plain tensors, on columns with nulls, times or units, or block by block.
 from akg_compare.api.extension.rules import ColumnPair, Rule, column_rule, tuned_as
 from akg_compare.api.extension.blocks import fold_blocks
-from akg_compare.api.extension.uploads import uploaded_beside
+from akg_compare.api.extension.uploads import block_of, uploaded_beside
 
 # Or write it as NumPy code.
 from akg_compare.frontend.whole import unwatched

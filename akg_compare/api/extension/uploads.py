@@ -8,6 +8,7 @@ import numpy as np
 from akg_compare import dtypes
 from akg_compare.frontend.tracing import Array
 from akg_compare.interop import dlpack, kinds
+from akg_compare.interop.adapter import Place
 from akg_compare.interop.device_arrays import DeviceArray
 from akg_compare.interop.session import Session
 from akg_compare.ir.plan.strided import View
@@ -21,20 +22,25 @@ def uploaded_beside(
 ) -> list[Array]:
     """Return a block of each operand, on the GPU. A copy that `is_reversed` has Fortran order."""
     on_host = [name for name, each in named.items() if isinstance(each, np.ndarray)]
-    there = {name: Session([each], [name]) for name, each in named.items() if name not in on_host}
-    session = next(iter(there.values()))
+    session = next(Session([each], [name]) for name, each in named.items() if name not in on_host)
     if session.is_capturing:
         raise driver.not_captured(f"{on_host[0]} would be copied from the host")
 
     def part(name: str, block: Box) -> Array:
-        value = named[name]
-        if name in on_host:
-            return _uploaded(value[(*block, ...)], is_reversed, session)
-        if tuple(n.stop - n.start for n in block) == tuple(value.shape):
-            return value
-        return value[block] if there[name].adapter.has_allocator else _Window(value, block)
+        own = block_of(named[name], block)
+        return _uploaded(own, is_reversed, session) if name in on_host else own
 
     return [*map(part, named, blocks)]
+
+
+def block_of(tensor: Array, block: Box) -> Array:
+    """Return a view of a NumPy array, or of a tensor on a GPU."""
+    if kinds.place_of(tensor) is not Place.GPU:
+        return tensor[(*block, ...)]
+    if tuple(n.stop - n.start for n in block) == tuple(tensor.shape):
+        return tensor
+    can_slice = Session([tensor], ["the tensor"]).adapter.has_allocator
+    return tensor[block] if can_slice else _Window(tensor, block)
 
 
 def _uploaded(array: Array, is_reversed: bool, session: Session) -> Array:

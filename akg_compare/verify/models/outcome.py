@@ -26,6 +26,7 @@ from akg_compare.verify.tensors.report import (
     is_only_rounded,
     non_finite_mismatches,
 )
+from akg_compare.verify.tensors.slices import RUINED, format_slice
 from akg_compare.verify.text import JsonObject, counted, printable, some, spelled, with_kinds
 
 # Each status and its words in the verdict, from worst to best.
@@ -235,8 +236,9 @@ class Comparison:
         """What the verdict alone would hide."""
         close = (row for row in self.rows if row.status == "close")
         noisy = [row for row in close if row.report is not None and row.report.snr_db < LOW_SNR]
+        cautions = [*self.cautions, *self._wrong_slices()]
         if not noisy:
-            return [*self.cautions]
+            return cautions
         fix = f"to fail them, give {self._option('min_snr', LOW_SNR)}"
         if any("min_snr" in row.gates for row in noisy):
             fix += " in place of the lower one"
@@ -245,7 +247,19 @@ class Comparison:
             fix += f" and {self._option('max_mismatch_share', 0)}"
         cause = f"under {LOW_SNR} dB, so the error is over a tenth of the values"
         names = some([row.name for row in sorted(noisy, key=by_snr)])
-        return [*self.cautions, f"close, but {cause}: {names}; {fix}"]
+        return [*cautions, f"close, but {cause}: {names}; {fix}"]
+
+    def _wrong_slices(self) -> Iterator[str]:
+        """Name the rows and channels that are ruined in tensors that pass."""
+        passing = ((n.name, n.report) for n in self.rows if n.ok and n.report is not None)
+        found = sorted(
+            (own.snr_db, f"{format_slice(own.at, report.shape)} of {name or 'the tensor'}")
+            for name, report in passing
+            if (own := report.worst_slice) and own.snr_db < RUINED
+        )
+        if found:
+            names = some(f"{place} ({snr_db:z.1f} dB)" for snr_db, place in found)
+            yield f"close, but one row or channel is under {RUINED} dB, far below the rest: {names}"
 
     def _option(self, keyword: str, value: float) -> str:
         return spelled(keyword, self.is_command, f"{value:g}")

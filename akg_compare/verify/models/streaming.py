@@ -11,7 +11,7 @@ from akg_compare.verify.formats.blocks import Blocks
 from akg_compare.verify.formats.tensors import StoredTensor
 from akg_compare.verify.models.objects import Leaf
 from akg_compare.verify.tensors.extras import cut
-from akg_compare.verify.tensors.measure import concluded, diff, measure
+from akg_compare.verify.tensors.measure import concluded, measure, measure_whole
 from akg_compare.verify.tensors.operands import Tolerance
 from akg_compare.verify.tensors.report import DiffReport, Index, merge_reports
 
@@ -70,7 +70,7 @@ def measure_stored(
 ) -> DiffReport:
     """Report on tensors of one shape, of which any may be in a file."""
     if not any(isinstance(each, StoredTensor) for each in (actual, expected, baseline)):
-        report = diff(actual, expected, *tolerance, baseline=baseline, where=where)
+        report = measure_whole(actual, expected, tolerance, baseline, where)
         advance(math.prod(report.shape))
         return report
     # Only the first reading counts as progress.

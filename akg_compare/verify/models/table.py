@@ -6,7 +6,12 @@ import sys
 from collections.abc import Iterator
 
 from akg_compare.verify.models.outcome import Comparison, Row
-from akg_compare.verify.tensors.report import format_error, format_share, non_finite_mismatches
+from akg_compare.verify.tensors.report import (
+    format_error,
+    format_share,
+    non_finite_mismatches,
+    shape_details,
+)
 from akg_compare.verify.terminal import aligned
 from akg_compare.verify.text import printable, some
 
@@ -64,6 +69,8 @@ def _explained(row: Row) -> str:
     details = {} if row.report is None else row.report.details()
     where = [f"worst {details['worst']}"] if "worst" in details else []
     where += [details["range"]] if "range" in details and row.counts_mismatches else []
+    if row.report is not None:
+        where += shape_details(row.report, row.counts_mismatches).values()
     return "; ".join([*row.problems, *where])
 
 

@@ -27,7 +27,7 @@ from akg_compare.api.extension import (
 )
 from akg_compare.errors import LabelError, OptionError, ShapeError
 from akg_compare.verify.formats import fnuz
-from akg_compare.verify.tensors import blockwise, fast_paths, fnuz_steps
+from akg_compare.verify.tensors import blockwise, fast_paths, fnuz_steps, slices
 from akg_compare.verify.tensors.baseline import MAX_TIMES, RMSE_TIMES, Baseline
 from akg_compare.verify.tensors.differences import Figures, Sums
 from akg_compare.verify.tensors.extras import fits
@@ -46,6 +46,8 @@ from akg_compare.verify.tensors.operands import (
     unravel,
 )
 from akg_compare.verify.tensors.operands import tolerance as checked
+from akg_compare.verify.tensors.profiles import with_pattern
+from akg_compare.verify.tensors.regions import Ranges
 from akg_compare.verify.tensors.report import (
     Cap,
     DiffReport,
@@ -89,6 +91,17 @@ def diff(
     >>> report.mismatches, report.max_abs, report.max_abs_index, report.bias
     (2, 5, (1,), -2.0)
     """
+    report = measure_whole(actual, expected, (rtol, atol, equal_nan), baseline, where)
+    if not report.mismatches:
+        return report
+    return with_pattern(report, lambda: [((), actual, expected, baseline, where)])
+
+
+def measure_whole(
+    actual: Array, expected: Array, tolerance: Tolerance, baseline: Array, where: Array
+) -> DiffReport:
+    """As `diff`, but with no search for regions."""
+    rtol, atol, equal_nan = tolerance
     if baseline is None and where is None:
         report = measure(actual, expected, (rtol, atol, equal_nan))
         return capped(report, lambda lower: measure(actual, expected, (rtol, lower, equal_nan)))
@@ -198,10 +211,12 @@ def _by_column(
     split = {name: named[name] for name, each in shaped.items() if each.shape[1:]}
     if where is not None and "where" not in split:
         named["where"] = mask_of(where)
-    options: dict[str, Any] = dict(zip(("rtol", "atol", "equal_nan"), tolerance, strict=True))
     columns = frames.by_column([*split.values()], frames.unlabelled_columns)
     # Each column has its own dtype, and so its own tolerance and its own baseline.
-    reports = (diff(**named | dict(zip(split, each, strict=True)), **options) for each in columns)
+    reports = (
+        measure_whole(**named | dict(zip(split, each, strict=True)), tolerance=tolerance)
+        for each in columns
+    )
     report = merge_reports(shape, (((0, n), each) for n, each in enumerate(reports)))
     return dataclasses.replace(report, _peak=0.0, _baseline=None)
 
@@ -276,7 +291,19 @@ def _report(pair: Operands, shape: Index, on_gpu: bool = False) -> DiffReport:
         fields["first_mismatches"] = tuple([(index, *at(index)) for index in first])
         fields.update(worst_index=worst, worst_values=at(worst), _worst_key=key)
         fields["mismatch_ranges"] = ranges
+    if mismatches > 7 and shape[1:] and abs_index and max_abs and not any(moments.exponents):
+        sums_of = functools.partial(_sums_within, pair, on_gpu)
+        fields["worst_slice"] = slices.worst_slice(shape, moments.sums, abs_index, max_abs, sums_of)
     return report_of(fields)
+
+
+def _sums_within(pair: Operands, on_gpu: bool, boxes: list[Ranges]) -> list[Sums[Any]]:
+    if not (boxes and pair.can_be_cut):
+        return []
+    parts = (pair.cut(tuple(slice(low, high + 1) for low, high in box)) for box in boxes)
+    values = _values([each for part in parts for each in part.scaled_sums((0, 0, 0))], on_gpu)
+    each = len(values) // len(boxes)
+    return [Sums(*values[at : at + each]) for at in range(0, len(values), each)]
 
 
 def _run(pair: Operands, name: str, on_gpu: bool) -> tuple[list[Any], Baseline | None, int]:

@@ -17,6 +17,7 @@ from akg_compare.api.extension import (
     Column,
     Place,
     as_operand,
+    block_of,
     dtype_name,
     in_ticks,
     place_of,
@@ -107,10 +108,14 @@ class Operands(NamedTuple):
             )
         return getattr(kernels, name).call(self.equal_nan or None, None, *self[:4])
 
+    @property
+    def can_be_cut(self) -> bool:
+        return not any(isinstance(n, Column) for n in (*self[:2], self.baseline, self.where))
+
     def cut(self, block: Block) -> Operands:
-        """Return a block of arrays on the host."""
+        """Return a block of plain tensors."""
         named = {"actual": self.actual, "expected": self.expected, **self.extras}
-        own = {name: n[(*cut(block, n.shape), ...)] for name, n in named.items() if n is not None}
+        own = {name: block_of(n, cut(block, n.shape)) for name, n in named.items() if n is not None}
         return self._replace(**own)
 
     def scaled_sums(self, exponents: Sequence[int]) -> Sequence[Array]:

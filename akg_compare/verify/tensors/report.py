@@ -8,19 +8,20 @@ from typing import Any, NamedTuple
 
 from akg_compare import dtypes
 from akg_compare.errors import DTypeError, ShapeError
-from akg_compare.verify.tensors import surveys
+from akg_compare.verify.tensors import regions, slices, surveys
 from akg_compare.verify.tensors.baseline import MAX_TIMES, RMSE_TIMES, Baseline, ratio
 from akg_compare.verify.tensors.digits import format_values
 from akg_compare.verify.tensors.moments import Moments
+from akg_compare.verify.tensors.regions import Index as Index
+from akg_compare.verify.tensors.regions import Pattern, Period
+from akg_compare.verify.tensors.regions import Ranges as Ranges
 from akg_compare.verify.text import JsonObject
 
-Index = tuple[int, ...]
 Scalar = bool | int | float | complex
 # An index, and `actual` and `expected` there. A null is None.
 Mismatch = tuple[Index, Scalar | None, Scalar | None]
 # The two numbers of a pair, of any kind.
 Values = tuple[Any, Any]
-Ranges = tuple[tuple[int, int], ...]
 
 MISMATCHES_LISTED = surveys.LISTED
 # Under this signal-to-noise ratio, in dB, the error is over a tenth of the values.
@@ -36,8 +37,9 @@ TOP_STEPS = {
     "float32": 2.0**104,
 }
 # These details speak of the pairs outside the tolerance.
-_OF_TOLERANCE = ("tolerance", "first", "range", "warning", "hint")
+_OF_TOLERANCE = ("tolerance", "first", "range", "regions", "period", "warning", "hint")
 _OF_BASELINE = ("baseline_rmse", "baseline_max_abs", "error_ratio")
+_BOXES_SHOWN = 4
 CAP_WORDS = "1% of the largest expected magnitude"
 
 
@@ -120,7 +122,10 @@ class DiffReport:
     """The baseline's largest error."""
     error_ratio: float | None = None
     """`rmse` over `baseline_rmse`: 0 with no error, and inf if only the baseline has none."""
+    worst_slice: slices.Slice | None = dataclasses.field(default=None, compare=False)
+    """The row, column or channel whose error stands out, with its SNR and share of the error."""
 
+    _pattern: Pattern | None = dataclasses.field(default=None, compare=False)
     # What the reports of blocks need to be merged.
     _baseline: Baseline | None = dataclasses.field(default=None, compare=False)
     _moments: Moments | None = dataclasses.field(default=None, compare=False)
@@ -138,6 +143,24 @@ class DiffReport:
     def size(self) -> int:
         """The number of pairs, but for those that `where` leaves out."""
         return math.prod(self.shape) - self.left_out
+
+    @property
+    def regions(self) -> tuple[Ranges, ...]:
+        """Up to 16 boxes, each like `mismatch_ranges`, that together hold every pair that fails."""
+        return self._shape_of_error.boxes
+
+    @property
+    def periods(self) -> tuple[Period, ...]:
+        """For each axis on which the mismatches repeat: `(axis, start, last, step, width)`."""
+        return self._shape_of_error.periods
+
+    @property
+    def _shape_of_error(self) -> Pattern:
+        if self._pattern or self.mismatch_ranges is None:
+            return self._pattern or Pattern()
+        if self.mismatches == len(self.first_mismatches) and may_have_pattern(self):
+            return regions.pattern_of_listed(tuple(each[0] for each in self.first_mismatches))
+        return Pattern((self.mismatch_ranges,), (self.mismatches,))
 
     @property
     def by_baseline(self) -> bool:
@@ -250,6 +273,7 @@ class DiffReport:
             details["first"] = ", ".join(str(index) for index, *_ in self.first_mismatches)
             details["first"] += ", ..." * (self.mismatches > len(self.first_mismatches))
             details["range"] = format_ranges(self.mismatch_ranges, self.shape)
+        details |= shape_details(self)
         if self.max_abs:
             details["max abs"] = self._at(self.max_abs, self.max_abs_index, self.max_abs_values)
             details["max rel"] = self._at(self.max_rel, self.max_rel_index, self.max_rel_values)
@@ -279,6 +303,32 @@ class DiffReport:
 
 
 _PUBLIC = ("ok", "size", *(n.name for n in dataclasses.fields(DiffReport) if n.name[0] != "_"))
+_PUBLIC += ("regions", "periods")
+
+
+def may_have_pattern(report: DiffReport) -> bool:
+    """Say whether the mismatches may be more than one solid box, or noise."""
+    first, ranges = [each[0] for each in report.first_mismatches], report.mismatch_ranges or ()
+    return not regions.is_shapeless(report.mismatches, ranges, first, math.prod(report.shape))
+
+
+def shape_details(report: DiffReport, counts_mismatches: bool = True) -> dict[str, str]:
+    """Return the lines on the shape of the error, by their labels."""
+    details, shape = {}, report.shape
+    boxes, counts, periods = report._shape_of_error if counts_mismatches else Pattern()
+    if periods:
+        details["period"] = " and ".join(regions.format_period(n, shape) for n in periods)
+    if boxes[1:] and not periods:
+        largest = sorted(zip(counts, boxes, strict=True), key=lambda each: -each[0])[:_BOXES_SHOWN]
+        shown = (f"{count:,} in {regions.format_box(box, shape)}" for count, box in largest)
+        details["regions"] = ", ".join(shown)
+        if more := len(boxes) - len(largest):
+            details["regions"] += f", and {more} more"
+    if report.worst_slice:
+        at, snr_db, share = report.worst_slice
+        details["stands out"] = f"{slices.format_slice(at, shape)} has an SNR of {snr_db:z.1f} dB"
+        details["stands out"] += f" and {share:.0%} of the squared error"
+    return details
 
 
 def report_of(fields: dict[str, Any]) -> DiffReport:
@@ -368,7 +418,14 @@ def merge_reports(shape: Index, parts: Iterable[tuple[Index, DiffReport]]) -> Di
     if caps := [block._cap for block in blocks if block._cap]:
         fields["_cap"] = Cap(max(caps).atol, sum(cap.mismatches for cap in caps))
     fields |= {n: max(getattr(block, n) for block in blocks) for n in ("max_ulp", "_peak")}
-    return dataclasses.replace(by_abs, shape=tuple(shape), **fields)
+    own = [
+        (n.worst_slice, n.shape, m.squares[0])
+        for n in blocks
+        if n.worst_slice and (m := n._moments)
+    ]
+    is_known = own and "_moments" in fields and not any(fields["_moments"].exponents)
+    fields["worst_slice"] = slices.merged(shape, fields["_moments"].sums, own) if is_known else None
+    return dataclasses.replace(by_abs, shape=tuple(shape), _pattern=None, **fields)
 
 
 def worst_rank(key: tuple[int, int], index: Index | None) -> tuple[Any, ...]:
@@ -427,6 +484,9 @@ def _moved(block: DiffReport, offset: Index) -> DiffReport:
         listed = ((shifted(at, offset), *values) for at, *values in block.first_mismatches)
         fields["first_mismatches"] = tuple(listed)
         fields["mismatch_ranges"] = shifted_ranges(block.mismatch_ranges, offset)
+    if own := block.worst_slice:
+        sides = zip(own.at, shifted(tuple(n or 0 for n in own.at), offset), strict=True)
+        fields["worst_slice"] = own._replace(at=tuple(n if n is None else to for n, to in sides))
     return dataclasses.replace(block, **fields)
 
 
@@ -440,6 +500,8 @@ def format_pair(report: DiffReport, index: Index | None, values: Values) -> str:
 
 
 def for_json(value: object) -> object:
+    if isinstance(value, Period | slices.Slice):
+        return {name: for_json(item) for name, item in value._asdict().items()}
     if isinstance(value, tuple):
         return [for_json(item) for item in value]
     if isinstance(value, complex):

@@ -14,6 +14,7 @@ from akg_compare.verify.tensors.report import (
     format_ranges,
     format_share,
     non_finite_mismatches,
+    shape_details,
 )
 from akg_compare.verify.text import JsonObject, printable
 
@@ -146,7 +147,8 @@ def _in_brief(report: DiffReport, counts: bool) -> str:
     if not values:
         return ""
     worst = f"\nworst\t{format_pair(report, index, values)}"
-    return f"{worst}\nrange\t{_ranges(ranges, report.shape)}" if ranges and counts else worst
+    worst += f"\nrange\t{_ranges(ranges, report.shape)}" if ranges and counts else ""
+    return worst + "".join(f"\n{n}\t{text}" for n, text in shape_details(report, counts).items())
 
 
 def _in_full(report: DiffReport, counts: bool) -> str:
