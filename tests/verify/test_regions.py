@@ -9,7 +9,7 @@ from numpy import s_
 from safetensors.numpy import save_file
 
 import akg_compare as ac
-from akg_compare.verify.models import streaming
+from akg_compare.verify.models import comparison, streaming
 from akg_compare.verify.tensors import profiles
 from tests.backends import Cuda
 
@@ -155,6 +155,14 @@ def test_a_tensor_that_passes_is_not_read_for_boxes(monkeypatch):
     assert ac.diff(expected, expected).regions == ()
     assert ac.diff_all({"w": actual}, {"w": expected}, min_snr=10).ok
     assert ac.diff_all({"w": actual}, {"w": expected}, max_mismatch_share=0.1).ok
+
+
+def test_only_the_worst_of_many_small_tensors_are_searched(monkeypatch):
+    monkeypatch.setattr(comparison, "_SEARCHED", 1)
+    large, small = planted(*TILES), planted(*TILES, shape=(150, 280))
+    worse = 2 * small[0] - small[1], small[1]
+    result = ac.diff_all(*map(list, zip(small, worse, large, strict=True)))
+    assert [len(row.report.regions) for row in result.rows] == [1, 2, 2]
 
 
 def weights(shape=(512, 256)):

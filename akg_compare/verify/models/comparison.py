@@ -15,16 +15,19 @@ from akg_compare.verify.models.judging import judge
 from akg_compare.verify.models.leaves import shape_of
 from akg_compare.verify.models.masks import Masks, masks_of
 from akg_compare.verify.models.objects import Leaf
-from akg_compare.verify.models.outcome import Row, by_snr
+from akg_compare.verify.models.outcome import BlockReader, Row, by_error, by_snr
 from akg_compare.verify.models.pairing import pair_up
 from akg_compare.verify.models.result import DiffResult
 from akg_compare.verify.models.selection import NameFilter, renaming, require_matches, strings
 from akg_compare.verify.models.sides import open_sides
 from akg_compare.verify.models.streaming import blocks_of
+from akg_compare.verify.tensors.profiles import with_pattern
 from akg_compare.verify.tensors.report import DiffReport
 
 # How many of the worst pairs a result keeps within reach, for its pictures.
 _REVISITED = 6
+# Of the failing tensors under this size, only so many of the worst are read again for regions.
+_SMALL, _SEARCHED = 1 << 16, 500
 
 
 def diff_all(
@@ -185,6 +188,15 @@ def result_of(
             judge(pair, rules.criteria[key], tell, baseline=known, where=mask)
             for pair, key, known, mask in zip(pairs, keys, baselines, wheres, strict=True)
         ]
+
+    def reader(n: int) -> BlockReader:
+        return functools.partial(blocks_of, *pairs[n][2:], baselines[n], wheres[n])
+
+    failing = [n for n, row in enumerate(rows) if not row.ok and row.report is not None]
+    failing = [n for n in failing if rows[n].counts_mismatches]
+    for rank, n in enumerate(sorted(failing, key=lambda n: by_error(rows[n]))):
+        if (own := rows[n].report) is not None and (rank < _SEARCHED or own.size >= _SMALL):
+            rows[n] = dataclasses.replace(rows[n], report=with_pattern(own, reader(n)))
     if ignore_missing:
         excuse = functools.partial(dataclasses.replace, ok=True, problems=())
         rows = [excuse(row) if row.status.startswith("only_") else row for row in rows]
@@ -198,10 +210,7 @@ def result_of(
     differing = [n for n, row in enumerate(rows) if row.report is not None and row.report.unequal]
     cause = result.first_divergence
     differing.sort(key=lambda n: (rows[n].name != cause, rows[n].ok, by_snr(rows[n])))
-    result.revisits = {
-        rows[n].name: functools.partial(blocks_of, *pairs[n][2:], baselines[n], wheres[n])
-        for n in differing[:_REVISITED]
-    }
+    result.revisits = {rows[n].name: reader(n) for n in differing[:_REVISITED]}
     return result
 
 

@@ -14,9 +14,8 @@ from akg_compare.verify.models.criteria import Criteria
 from akg_compare.verify.models.leaves import shape_of
 from akg_compare.verify.models.objects import Leaf
 from akg_compare.verify.models.outcome import Row, Side
-from akg_compare.verify.models.streaming import blocks_of, measure_stored
+from akg_compare.verify.models.streaming import measure_stored
 from akg_compare.verify.tensors.operands import is_too_long
-from akg_compare.verify.tensors.profiles import with_pattern
 from akg_compare.verify.tensors.report import DiffReport
 
 _TIMES = (datetime.date, datetime.timedelta)
@@ -57,11 +56,8 @@ def judge(
     if criteria.check_dtype and one != other:
         status = "dtype"
         problems = (f"dtype {one}, expected {other}", *problems)
-    holds = criteria.holds_tolerance or found.by_baseline
-    if problems and (holds or "max_mismatch_share" in criteria.gates):
-        leaves = actual, expected, beside.get("baseline"), beside.get("where")
-        found = with_pattern(found, lambda: blocks_of(*leaves))
-    return Row(name, status, not problems, *sides, found, problems, criteria.gates, holds)
+    required = criteria.gates, criteria.holds_tolerance or found.by_baseline
+    return Row(name, status, not problems, *sides, found, problems, *required)
 
 
 def _compared(

@@ -131,7 +131,7 @@ class Row:
         return f"<Row {self.name!r} {self.status}{snr}>"
 
 
-def _by_error(row: Row) -> tuple[float, ...]:
+def by_error(row: Row) -> tuple[float, ...]:
     if row.report is None:
         return _RANKS[row.status], False, 0
     return _RANKS[row.status], not non_finite_mismatches(row.report), -row.report.max_abs
@@ -145,7 +145,7 @@ def by_snr(row: Row) -> tuple[float, ...]:
 
 
 ORDERS: dict[str, Callable[[Row], tuple[float, ...]] | None] = {
-    "worst": _by_error,
+    "worst": by_error,
     "snr": by_snr,
     "order": None,
     "name": None,
