@@ -1,4 +1,3 @@
-import collections
 import os
 import re
 import shutil
@@ -10,7 +9,7 @@ import akg_compare as ac
 from akg_compare.frontend import whole
 from akg_compare.runtime import source, worker
 from benchmarks.other_functions import import_torchvision
-from tests import backends, processes, strict
+from tests import backends, processes, sampling, strict
 
 # ONNX Runtime reads this at its import.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -24,71 +23,13 @@ def pytest_addoption(parser):
     )
 
 
-# Each case of a sweep compiles its own kernels, and the emulator compiles them twice. So a plain
-# run takes every sixth CUDA case of these tests,
-EMULATED = (
-    "api/",
-    "frontend/",
-    "verify/test_diff",
-    "schedules/test_choices",
-    "compiler/export/test_found",
-)
-# and of these, whose other cases differ only in a dtype, a layout or a size, one in so many.
-SAMPLED = {
-    "api/test_aggregates.py::test_any_strides": 2,
-    "api/test_aggregates.py::test_every_total": 3,
-    "api/test_aggregates.py::test_no_total": 2,
-    "api/test_aggregates.py::test_special": 4,
-    "api/test_aggregates.py::test_sums_have": 2,
-    "api/test_dtype_pairs.py::test_arithmetic": 3,
-    "api/test_dtype_pairs.py::test_python_scalars_compare": 5,
-    "api/test_dtype_pairs.py::test_six": 2,
-    "api/test_exactness.py::test_false_identities_on_te": 2,
-    "api/test_lookups.py::test_isin_is": 3,
-    "compiler/codegen/test_cuda_code.py::test_wide": 2,
-    "compiler/export/test_found_lengths.py::test_no_choice": 4,
-    "frontend/dispatch/test_dask.py::test_operators": 3,
-    "frontend/dispatch/test_dask_faults.py::test_only": 3,
-    "frontend/stepwise/test_any_function.py::test_the_corpus": 12,
-    "frontend/test_corpus.py": 5,
-    "frontend/test_functions.py::test_as_numpy": 2,
-    "frontend/test_tensors.py::test_as_torch": 2,
-    "frontend/test_views.py::test_arrays": 2,
-    "frontend/test_views.py::test_compiled": 3,
-    "interop/test_cuda_graphs.py::test_a_re": 2,
-    "interop/test_cuda_holding.py::test_a_host": 2,
-    "interop/test_cuda_holding.py::test_an_operand": 2,
-    "interop/test_cuda_holding.py::test_operands_that": 4,
-    "interop/test_imitations.py::test_numbers": 2,
-    "interop/test_nulls.py::test_operators": 3,
-    "interop/test_times.py::test_dates": 2,
-    "interop/test_torch_tracing.py::test_an_exported_program_runs": 2,
-    "runtime/test_cuda_calls.py::test_every_tuned": 2,
-    "schedules/test_choices.py::test_no_valid": 4,
-    "schedules/test_raising.py::test_an_error_keeps": 2,
-    "te/test_checks.py::test_a_check_holds": 2,
-    "verify/test_diff.py::test_every_figure": 4,
-}
-
-
 def pytest_collection_modifyitems(config, items):
     if backends.RUNS_ALL:
         if find_spec("transformers"):
             # It imports torchvision wherever that is installed.
             import_torchvision()
         return
-    sweeps = collections.defaultdict(list)
-    for item in items:
-        name = item.nodeid.removeprefix("tests/")
-        if name.startswith(EMULATED) and re.search(r"[\[-]cuda[\]-]", item.name):
-            sweeps[item.path, item.originalname, 0, 6].append(item)
-        elif step := next((SAMPLED[n] for n in SAMPLED if name.startswith(n)), None):
-            # From the second on, so that the two targets take different cases.
-            sweeps[item.path, item.originalname, 1, step].append(item)
-    left = set()
-    for (*_, first, step), cases in sweeps.items():
-        left |= {*cases} - {*(cases[first::step] or cases)}
-    left |= {item for item in items if item.get_closest_marker("exhaustive")}
+    left = sampling.left_out(items)
     config.hook.pytest_deselected(items=[*left])
     items[:] = [item for item in items if item not in left]
 

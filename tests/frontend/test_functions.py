@@ -153,8 +153,14 @@ def creation(x, gaps, k):
     yield np.indices(x.shape), np.meshgrid(x[0], k[:, 0]), np.ogrid[:h, 1:w], np.mgrid[0:1:3j, :w]
 
 
+def ranks(x, gaps, k):
+    yield np.median(x), np.quantile(x, 0.25, 0), np.percentile(k, 40, 1), np.sort(x)[:, 1]
+    yield np.nanmedian(gaps, 0), np.nanquantile(gaps, 0.5, 0), np.nanpercentile(gaps, 30, 0)
+    yield np.partition(k, 2)[:, 2]
+
+
 GROUPS = [masks, arithmetic, choices, conversions, extremes, sums, running, bins, views]
-GROUPS += [indexing, joining, neighbours, creation]
+GROUPS += [indexing, joining, neighbours, creation, ranks]
 
 
 def listed(group):

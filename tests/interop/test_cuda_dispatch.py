@@ -1,5 +1,6 @@
 """Warm calls on torch's CUDA tensors stay in C, and keep the guarantees of the first call."""
 
+import contextvars
 import gc
 import sys
 from pathlib import Path
@@ -56,7 +57,8 @@ def profiled(function, *operands, **options):
 
     sys.setprofile(note)
     try:
-        return function(*operands, **options), frames
+        # Any `np.seterr` of an earlier test would add a look at NumPy's error state.
+        return contextvars.Context().run(function, *operands, **options), frames
     finally:
         sys.setprofile(None)
 
