@@ -124,6 +124,23 @@ def test_the_rounding_of_a_fill_value_hides_nothing():
     assert all(row >= column for (row, column), *_ in report.first_mismatches)
 
 
+@pytest.mark.parametrize(
+    ("fill", "types"),
+    [
+        (-1e9, ("float32", "float64", bfloat16)),
+        pytest.param(-1e4, ("float32", "float32", bfloat16), marks=pytest.mark.exhaustive),
+        pytest.param(-1e4, ("float16", "float64", "float16"), marks=pytest.mark.exhaustive),
+    ],
+)
+def test_a_fill_value_that_the_two_round_apart_hides_nothing(fill, types):
+    scores = np.random.default_rng(0).normal(0, 10, (48, 40))
+    added = np.where(np.tri(48, 40, dtype=bool), 0, fill)
+    right, expected, baseline = ((scores + added).astype(each) for each in types)
+    assert ac.diff(right, expected, baseline=baseline).ok
+    wrong = scores * 1.02 + added
+    assert ac.diff(wrong.astype(types[0]), expected, baseline=baseline).baseline_problems
+
+
 def test_the_tolerances_decide_where_the_baseline_is_exact():
     expected = BASELINE.astype("float32")
     actual = (expected * 1.01).astype(bfloat16)

@@ -15,7 +15,7 @@ class Baseline(NamedTuple):
 
     `peak` is the largest magnitude in `expected` there, but for fill values. `gaps` counts its
     NaNs, infinities and nulls there. They add no error, so they can only tighten the limits.
-    `fills` counts the fill values that it and `actual` round alike, which are in neither's error.
+    `fills` counts the fill values that it and `actual` both round, which are in neither's error.
     """
 
     norm: float

@@ -25,6 +25,9 @@ from akg_compare.verify.tensors import differences
 
 # Rounding to bfloat16, or taking its lowest value for float32's, moves a number by less than this.
 ROUNDING = 2.0**-7
+NEAR_FILL = -differences.BFLOAT16_FILL * (1 - ROUNDING)
+# As `ROUNDING`, for one step of each finer float.
+_STEPS = {"float16": 2.0**-10, "float32": 2.0**-23, "float64": 2.0**-52}
 
 
 def fits(mask: Shape, shape: Shape) -> bool:
@@ -104,9 +107,16 @@ def _of_baseline(
     if not is_finite:
         # The rounding of an attention mask's -1e9 would dwarf every other error, on both sides.
         if all(each.dtype in dtypes.FLOATS for each in (actual, expected, baseline)):
-            is_low = widen(actual) <= differences.BFLOAT16_FILL
-            is_rounded = comparing.equal(actual, baseline) & (gap > 0) & (gap < size * ROUNDING)
-            is_fill = pair.compared & own.compared & is_low & is_rounded
+            is_low = widen(expected) <= -NEAR_FILL
+            is_rounded = is_low & (gap > 0) & (gap < size * ROUNDING)
+            mine, theirs = (_STEPS.get(each.dtype, ROUNDING) for each in (actual, baseline))
+            error = differences.distance(actual, expected)[0]
+            is_near = (error > 0) & (error < size * min(mine, theirs)) & (gap < size * theirs)
+            is_alike = comparing.equal(actual, baseline) | is_near
+            is_fill = pair.compared & own.compared & is_rounded & is_alike
+            if mine < theirs:
+                # What a coarser baseline loses of a fill value is no allowance for other pairs.
+                gap = select(is_rounded, 0, gap)
         pair = pair._replace(compared=pair.compared & ~is_fill)
         counted = pair.compared & comparing.isfinite(actual) & comparing.isfinite(expected)
         is_gap = counted & ~(own.compared & comparing.isfinite(baseline))

@@ -23,14 +23,13 @@ from akg_compare.verify.tensors.differences import (
     Totals,
     has_ceiling,
 )
-from akg_compare.verify.tensors.extras import ROUNDING
+from akg_compare.verify.tensors.extras import NEAR_FILL
 from akg_compare.verify.tensors.operands import Operands
 
 # Smaller arrays are not worth compiling these kernels for.
 LARGE = 1 << 15
 _FEW_SAMPLES, _SOME_SAMPLES, _MOST_SAMPLES = 8, 32, 1024
 _REAL_FLOATS = {*dtypes.FLOATS, *dtypes.FNUZ}
-_NEAR_FILL = -BFLOAT16_FILL * (1 - ROUNDING)
 _NO_PLACE = 0, 0, 0
 _ALL_EQUAL = Figures[Any](0, 0, 0, 0, 0, _NO_PLACE, _NO_PLACE, _NO_PLACE, (1, 0, 0), peak=0)
 
@@ -86,14 +85,14 @@ def may_be_finite(pair: Operands) -> bool:
     if math.prod(pair.actual.shape) < LARGE or math.isinf(pair.rtol):
         return False
     sample = _sample(pair.expected, _SOME_SAMPLES) if pair.are_arrays else ()
-    return all(abs(each) < _NEAR_FILL for each in sample)
+    return all(abs(each) < NEAR_FILL for each in sample)
 
 
 def if_finite_and_unequal(pair: Operands, results: Sequence[Any], size: int) -> Totals | None:
     """As `if_finite`, after `may_be_finite`. With no error, it cannot name a pair that was kept."""
     types = (dtype_name(each, "it") for each in pair[:2])
     found = if_finite(results[has_ceiling(*types) :], size)
-    is_right = found and found[0].relative[0] and pair.magnitude(found[0].peak) < _NEAR_FILL
+    is_right = found and found[0].relative[0] and pair.magnitude(found[0].peak) < NEAR_FILL
     return found if is_right else None
 
 
