@@ -105,6 +105,15 @@ def test_new_pickles_name_no_file_that_may_move():
     assert [pair for pair in found if pair[0] not in STABLE] == []
 
 
+def test_nor_does_a_result_with_a_baseline_and_a_mask():
+    exact = np.arange(1.0, 13).reshape(3, 4)
+    given = {"baseline": {"a": exact + 0.01}, "where": np.array([True, True, False])}
+    result = ac.diff_all({"a": exact + 1}, {"a": exact}, **given)
+    summary = result.summary()
+    assert [pair for pair in globals_in(result) if pair[0] not in STABLE] == []
+    assert pickle.loads(pickle.dumps(result)).summary() == summary
+
+
 def test_a_result_has_its_public_name_though_its_class_was_never_asked_for():
     code = """import pickle, numpy as np, akg_compare as ac
 try:
