@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 import akg_compare as ac
-from benchmarks import gguf_diff, gptq_diff, memory, peers, processes, timing
+from benchmarks import gguf_diff, gptq_diff, peers, processes, timing
 from benchmarks.checks import DiffFacts
 from benchmarks.contest import announce
 from benchmarks.operands import Array, draw, first_operand
@@ -37,7 +37,6 @@ from benchmarks.throughput import against_limit, select
 _FILE_BYTES = 250_000_000
 _TENSORS = 25
 _RTOL, _ATOL = 1.3e-6, 1e-5
-_COMMAND_LINE = "import sys; from akg_compare.cli import main; sys.exit(main())"
 _SCRIPT = f"""
 import sys
 import numpy as np
@@ -139,7 +138,9 @@ def _many_tensors(result: Result, settings: Settings) -> Result:
         files = [str(Path(folder, f"{name}.safetensors")) for name in ("actual", "expected")]
         for file, tensors in zip(files, pair, strict=True):
             save_file({f"layers.{n}.weight": each for n, each in enumerate(tensors)}, file)
-        command = processes.command(_COMMAND_LINE, "diff", *files, "--html", f"{folder}/page.html")
+        command = processes.command(
+            processes.COMMAND_LINE, "diff", *files, "--html", f"{folder}/page.html"
+        )
 
         def sample() -> list[float]:
             before = sum(os.times()[2:4])
@@ -160,18 +161,9 @@ def _checkpoints(result: Result, settings: Settings) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         files = [str(Path(folder, f"{name}.safetensors")) for name in ("actual", "expected")]
         facts = _write_checkpoints(files, max(1, int(_FILE_BYTES * settings.scale / 4 / _TENSORS)))
-        jobs = {ALLOCATING: (_COMMAND_LINE, "diff", *files), NUMPY: (_SCRIPT, *files)}
-        samplers = {name: lambda job=job: [processes.run(*job)[0]] for name, job in jobs.items()}
-        try:
-            _check_report(processes.run(*jobs[ALLOCATING], "--json")[1], facts)
-        except processes.ChildError as error:
-            result.drop(ALLOCATING, FAILED, error)
-            del samplers[ALLOCATING]
-        processes.race(result, samplers, settings.seconds or 4.0)
-        for name in result.times:
-            command = processes.command(*jobs[name])
-            if peak := memory.peak_anonymous_bytes(command, processes.environment()):
-                result.extra_bytes[name] = peak
+        jobs = {ALLOCATING: (processes.COMMAND_LINE, "diff", *files), NUMPY: (_SCRIPT, *files)}
+        seconds = settings.seconds or 4.0
+        processes.race_jobs(result, jobs, lambda text: _check_report(text, facts), seconds)
     result.goals += [
         Goal("x NumPy", result.speedup(NUMPY), 5.0),
         Goal("MB anonymous", ratio(result.extra_bytes.get(ALLOCATING), 1e6), 150.0, at_most=True),

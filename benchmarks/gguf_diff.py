@@ -12,14 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import memory, processes
-from benchmarks.results import ALLOCATING, FAILED, MISSING, NUMPY, Goal, Result, Settings, ratio
+from benchmarks import processes
+from benchmarks.results import ALLOCATING, MISSING, NUMPY, Goal, Result, Settings, ratio
 
 NAME = "akg-compare diff, a Q4_0 GGUF file against its source"
 # At scale 1, the sizes of SmolLM2-135M and of its tokenizer.
 _LAYERS, _TOKENS, _WIDTH, _HIDDEN, _HEADS, _KV_HEADS = 30, 49_152, 576, 1536, 9, 3
 MIN_SNR = 15
-_COMMAND_LINE = "import sys; from akg_compare.cli import main; sys.exit(main())"
 # It works in float32, a tensor at a time, and finds only two of our figures.
 _SCRIPT = f"""
 import json, sys
@@ -60,19 +59,12 @@ def against_script(
     result: Result, settings: Settings, peer: str, script: str, files: list[str], *flags: str
 ) -> Result:
     """Race the command line against a script that prints the same rows."""
-    ours = _COMMAND_LINE, "diff", *files, f"--min-snr={MIN_SNR}", *flags
+    ours = processes.COMMAND_LINE, "diff", *files, f"--min-snr={MIN_SNR}", *flags
     jobs = {ALLOCATING: ours, peer: (script, *files)}
-    samplers = {name: lambda job=job: [processes.run(*job)[0]] for name, job in jobs.items()}
-    try:
-        _check(processes.run(*ours, "--json")[1], processes.run(*jobs[peer])[1])
-    except processes.ChildError as error:
-        result.drop(ALLOCATING, FAILED, error)
-        del samplers[ALLOCATING]
-    processes.race(result, samplers, settings.seconds or 8.0)
-    for name in result.times:
-        command = processes.command(*jobs[name])
-        if peak := memory.peak_anonymous_bytes(command, processes.environment()):
-            result.extra_bytes[name] = peak
+    seconds = settings.seconds or 8.0
+    processes.race_jobs(
+        result, jobs, lambda text: _check(text, processes.run(*jobs[peer])[1]), seconds
+    )
     result.goals += [
         Goal(f"x {peer}", result.speedup(peer), 3.0),
         Goal("MB anonymous", ratio(result.extra_bytes.get(ALLOCATING), 1e6), 150.0, at_most=True),

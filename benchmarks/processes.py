@@ -6,12 +6,14 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import akg_compare as ac
-from benchmarks import timing
+from benchmarks import memory, timing
 from benchmarks.results import ALLOCATING, FAILED, NOT_APPLICABLE, Result
+
+COMMAND_LINE = "import sys; from akg_compare.cli import main; sys.exit(main())"
 
 
 class ChildError(Exception):
@@ -50,3 +52,19 @@ def race(result: Result, samplers: Mapping[str, timing.Sampler], seconds: float)
         except ChildError as error:
             result.drop(name, FAILED if name == ALLOCATING else NOT_APPLICABLE, error)
     result.times.update(timing.interleave(working, seconds))
+
+
+def race_jobs(
+    result: Result, jobs: Mapping[str, Sequence[str]], check: Callable[[str], None], seconds: float
+) -> None:
+    """Time each job and take its peak memory. Ours runs only if `check` accepts its JSON."""
+    samplers = {name: lambda job=job: [run(*job)[0]] for name, job in jobs.items()}
+    try:
+        check(run(*jobs[ALLOCATING], "--json")[1])
+    except ChildError as error:
+        result.drop(ALLOCATING, FAILED, error)
+        del samplers[ALLOCATING]
+    race(result, samplers, seconds)
+    for name in result.times:
+        if peak := memory.peak_anonymous_bytes(command(*jobs[name]), environment()):
+            result.extra_bytes[name] = peak
