@@ -205,13 +205,18 @@ def warn_if_detached(operands: Iterable[object], results: Iterable[Tensor]) -> N
             gradients.warn("tensor.detach()")
 
 
+def has_duals() -> bool:
+    """Say whether forward differentiation is on. Any tensor may then have a tangent."""
+    return bool(sys.modules["torch"].autograd.forward_ad._current_level >= 0)
+
+
 def _has_gradient(tensor: Tensor) -> bool:
     torch = sys.modules["torch"]
     forward = torch.autograd.forward_ad
     for each in layers(tensor):
         if each.requires_grad and torch.is_grad_enabled():
             return True
-        is_open = forward._current_level >= 0 and not torch._C._functorch.is_batchedtensor(each)
+        is_open = has_duals() and not torch._C._functorch.is_batchedtensor(each)
         if is_open and forward.unpack_dual(each).tangent is not None:
             return True
     return False

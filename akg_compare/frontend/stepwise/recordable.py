@@ -16,6 +16,7 @@ from akg_compare.frontend.table import SPELLINGS, words
 from akg_compare.frontend.tracing import Array
 from akg_compare.interop.adapter import Place
 from akg_compare.interop.kinds import place_of
+from akg_compare.interop.torch_tensors import has_duals
 from akg_compare.ir.operators import OPERATORS
 
 _DTYPES = {np.dtype(name) for name in dtypes.DTYPES if hasattr(np, name)}
@@ -96,8 +97,7 @@ def library_of(value: Array) -> str | None:
         return None
     if (value.requires_grad and torch.is_grad_enabled()) or value.layout is not torch.strided:
         return None
-    # Any tensor may have a tangent while forward differentiation is on.
-    if torch.autograd.forward_ad._current_level >= 0:
+    if has_duals():
         return None
     is_plain = not value.is_nested and place_of(value) <= Place.GPU and not value.is_meta
     is_in_order = is_plain and (value.is_contiguous() or _descends(value.shape, value.stride()))

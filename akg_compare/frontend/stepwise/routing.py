@@ -36,6 +36,7 @@ from akg_compare.frontend.values import Traced
 from akg_compare.frontend.whole import Version
 from akg_compare.interop import kinds
 from akg_compare.interop.adapter import Place
+from akg_compare.interop.torch_tensors import has_duals
 from akg_compare.ir import inference
 from akg_compare.ir.nodes import Node
 from akg_compare.ir.operands import kind_of
@@ -170,10 +171,7 @@ class Survey:
 def _needs_gradient(value: Array) -> bool:
     if (requires_grad := getattr(value, "requires_grad", None)) is None:
         return False
-    torch = sys.modules["torch"]
-    # Any tensor may have a tangent while forward differentiation is on.
-    has_duals: bool = torch.autograd.forward_ad._current_level >= 0
-    return has_duals or (requires_grad and torch.is_grad_enabled())
+    return has_duals() or (requires_grad and sys.modules["torch"].is_grad_enabled())
 
 
 class _DeclinedError(Exception):
